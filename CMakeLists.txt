@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.24)
+project(renderkit LANGUAGES CXX)
+
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+include(cmake/cuda.cmake)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS csrc/*.cpp)
+nanobind_add_module(_native NOMINSIZE NB_DOMAIN renderkit ${sources})
+target_include_directories(_native PRIVATE csrc)
+target_compile_features(_native PRIVATE cxx_std_20)
+target_compile_definitions(_native PRIVATE
+  RK_CUDA_VERSION="${RENDERKIT_CUDA_VERSION}" RK_CUDA_ARCHITECTURES="${RENDERKIT_CUDA_TARGETS}")
+# Without the two -fno flags, loops with a square root or a comparison do not vectorise.
+target_compile_options(_native PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:-O3;-Wall;-Wno-psabi;-fopenmp-simd;-fno-math-errno;-fno-trapping-math>")
+
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
+else()
+  message(WARNING "This compiler has no OpenMP, so the CPU kernels will use one thread.")
+endif()
+
+if(RENDERKIT_CUDA_VERSION)
+  file(GLOB_RECURSE kernels CONFIGURE_DEPENDS csrc/*.cu)
+  target_sources(_native PRIVATE ${kernels})
+  target_compile_definitions(_native PRIVATE RK_WITH_CUDA)
+  target_compile_options(_native PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;--expt-relaxed-constexpr;-lineinfo>")
+  set_target_properties(_native PROPERTIES
+    CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
+    CUDA_ARCHITECTURES "${RENDERKIT_CUDA_ARCHITECTURES}")
+endif()
+
+install(TARGETS _native LIBRARY DESTINATION renderkit)

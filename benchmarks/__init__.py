@@ -1,0 +1,1 @@
+"""Speed and memory, on seeded workloads: `python -m benchmarks --help`."""

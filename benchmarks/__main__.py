@@ -1,0 +1,83 @@
+"""Times each op on seeded workloads, beside the peers' recorded figures, and optionally whole fits."""
+
+import argparse
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from benchmarks import fits, gaussians2d
+from benchmarks.measure import Workload, kernel_milliseconds, milliseconds, peak_mib
+from renderkit.ops.native import choose_device
+
+WORKLOADS = [*gaussians2d.WORKLOADS]
+
+
+def op_row(workload: Workload, device: torch.device) -> list[str]:
+    case, peer = workload.build(device), workload.peer
+
+    def forward() -> torch.Tensor:
+        with torch.no_grad():
+            return case.render()
+
+    gradient = torch.randn_like(forward())
+
+    def both() -> None:
+        torch.autograd.grad(case.render(), case.inputs, gradient)
+
+    ours = [milliseconds(call, device) for call in (forward, both)]
+    if device.type == "cuda":
+        detail = [kernel_milliseconds(call) for call in (forward, both)]
+    else:
+        detail = [time * 1e6 / case.pairs for time in ours]
+    theirs = [peer.forward_ms, peer.both_ms]
+    ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
+    memory = f"{peak_mib(both, device):.1f}"
+    return [
+        workload.name,
+        _pair(ours),
+        _pair(detail),
+        memory,
+        _pair(theirs),
+        _pair(ratios),
+        str(peer.mib or "-"),
+        peer.name,
+    ]
+
+
+def _pair(values: list[float]) -> str:
+    return " / ".join(f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in values)
+
+
+def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    """As Markdown, a row as soon as it is measured."""
+    print()
+    for group in ([header, ["---"] * len(header)], rows):
+        for row in group:
+            print("| " + " | ".join(cell.replace("|", "\\|").ljust(16) for cell in row) + " |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    parser.add_argument("--only", default="", metavar="TEXT", help="the workloads with this in their name")
+    parser.add_argument("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
+    options = parser.parse_args()
+    device = choose_device(options.device)
+    if on_gpu := device.type == "cuda":
+        torch.cuda.set_device(device)
+    print(torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads", end=", ")
+    print(
+        f"torch {torch.__version__}. Pairs of figures are forward / forward + backward; the peers ran on an H100."
+    )
+    detail = "kernels, ms" if on_gpu else "ns a pair"
+    header = ["workload", "ms", detail, "MiB", "peer, ms", "peer / ours", "peer, MiB", "peer"]
+    _print_table(
+        header, (op_row(workload, device) for workload in WORKLOADS if options.only in workload.name)
+    )
+    if options.fit:
+        _print_table(fits.HEADER, fits.rows(options.fit, device))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,57 @@
+"""Whole fits of pictures that the caller supplies."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import renderkit
+from benchmarks.measure import peak_mib
+from renderkit.io.images import read_picture
+from renderkit.io.picture import Floats
+
+HEADER = ["picture", "count", "steps", "fit_seconds", "PSNR", "MiB"]
+
+# (count, steps)
+_GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
+_CPU_FITS = [(70_000, 200), (70_000, 1000)]
+_MOSAIC_FIT = (1_400_000, 1000)
+_MOSAIC_TILES = (4, 5)
+
+
+def rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
+    pictures = {path.stem: read_picture(path).pixels for path in paths}
+    for count, steps in _GPU_FITS if device.type == "cuda" else _CPU_FITS:
+        for name, pixels in pictures.items():
+            yield _row(name, pixels, count, steps, device)
+    if device.type == "cuda" and (mosaic := _mosaic(list(pictures.values()))) is not None:
+        yield _row(f"mosaic {mosaic.shape[1]}x{mosaic.shape[0]}", mosaic, *_MOSAIC_FIT, device)
+
+
+def _row(name: str, pixels: Floats, count: int, steps: int, device: torch.device) -> list[str]:
+    """The median time of three fits on a GPU; a CPU does one. Memory includes the target and the scoring."""
+    summaries = []
+
+    def fit() -> None:
+        summaries.append(renderkit.fit(pixels, count=count, steps=steps, device=device).summary)
+
+    if device.type == "cuda":
+        memory = [f"{peak_mib(fit, device):.0f}" for _ in range(3)][-1]
+    else:
+        fit()
+        memory = "-"
+    seconds = statistics.median(summary["fit_seconds"] for summary in summaries)
+    return [name, f"{count:,}", str(steps), f"{seconds:.4f}", f"{summaries[0]['psnr']:.2f}", memory]
+
+
+def _mosaic(pictures: list[Floats]) -> Floats | None:
+    """The pictures, turned to landscape, repeated over a grid; None if their shapes differ."""
+    tiles = [tile if tile.shape[1] >= tile.shape[0] else np.rot90(tile) for tile in pictures]
+    if len({tile.shape for tile in tiles}) > 1:
+        return None
+    down, across = _MOSAIC_TILES
+    return np.vstack(
+        [np.hstack([tiles[(y * across + x) % len(tiles)] for x in range(across)]) for y in range(down)]
+    )

@@ -1,0 +1,52 @@
+// Arrays and devices as they cross from Python. Tensors arrive as DLPack capsules: no torch headers.
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "core/common.h"
+
+namespace rk {
+
+namespace nb = nanobind;
+
+#ifdef RK_WITH_CUDA
+constexpr bool kWithCuda = true;
+#else
+constexpr bool kWithCuda = false;
+#endif
+
+template <class T>
+using Array = nb::ndarray<T, nb::c_contig>;
+using Workspace = Array<uint8_t>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+// Python words the errors that users see. This is the last guard before a kernel indexes the array.
+template <class T>
+T* checked(const Array<T>& array, size_t size, const Device& device, const char* name) {
+  const bool on_device = device.is_cuda() ? array.device_type() == nb::device::cuda::value &&
+                                                array.device_id() == device.cuda_index
+                                          : array.device_type() != nb::device::cuda::value;
+  if (array.size() < size || !on_device) {
+    throw std::invalid_argument(std::string(name) + ": too small, or on another device");
+  }
+  return array.data();
+}
+
+// Calls the function for the device. Without CUDA, `on_cuda` is never called, so nothing links to it.
+template <class OnCpu, class OnCuda>
+auto dispatch(const Device& device, OnCpu on_cpu, OnCuda on_cuda) {
+  if (device.is_cuda()) {
+    if constexpr (kWithCuda) {
+      return on_cuda();
+    } else {
+      throw std::runtime_error("renderkit was built without CUDA; `renderkit doctor` says how to rebuild it");
+    }
+  }
+  return on_cpu();
+}
+
+}  // namespace rk

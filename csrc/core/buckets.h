@@ -1,0 +1,49 @@
+// A stable sort of items by small integer keys. Being stable, it gives lists a fixed order, and with it
+// sums that repeat bit for bit.
+#pragma once
+
+#include <algorithm>
+
+#include "core/common.h"
+
+namespace rk {
+
+// Both sorts leave the items of bucket k in order[starts[k]] to order[starts[k + 1] - 1].
+class CpuBuckets {
+ public:
+  CpuBuckets(Arena& arena, int buckets) : starts(arena.take<int>(size_t(buckets) + 2)), buckets_(buckets) {}
+
+  void sort(const int* keys, int count, int* order) const {
+    std::fill_n(starts, buckets_ + 2, 0);
+    for (int i = 0; i < count; ++i) ++starts[keys[i] + 2];
+    for (int k = 2; k < buckets_ + 2; ++k) starts[k] += starts[k - 1];
+    // starts[k + 1] is where bucket k begins. Filling the bucket moves it to where k + 1 begins.
+    for (int i = 0; i < count; ++i) order[starts[keys[i] + 1]++] = i;
+  }
+
+  int* const starts;
+
+ private:
+  int buckets_;
+};
+
+class Stream;
+
+class CudaBuckets {
+ public:
+  CudaBuckets(Arena& arena, int buckets, int most_items);
+
+  // The caller's kernel fills `identity` with 0, 1, 2, ... while it writes the keys.
+  void sort(const Stream& stream, const int* keys, int count, int* order) const;
+
+  int* const starts;
+  int* const identity;
+
+ private:
+  int buckets_;
+  int* sorted_keys_;
+  size_t scratch_bytes_;
+  void* scratch_;
+};
+
+}  // namespace rk

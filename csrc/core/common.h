@@ -1,0 +1,113 @@
+// What every kernel uses, on either device.
+#pragma once
+
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#ifdef __CUDACC__
+#define RK_HD __host__ __device__ __forceinline__
+#else
+#define RK_HD inline __attribute__((always_inline))
+#endif
+
+namespace rk {
+
+// Comparisons, because fminf and fmaxf are library calls on the CPU. A NaN in `a` yields `b`.
+template <class T>
+RK_HD T lesser(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+RK_HD T greater(T a, T b) {
+  return a > b ? a : b;
+}
+template <class T>
+RK_HD T clamp(T value, T low, T high) {
+  return lesser(greater(value, low), high);
+}
+
+RK_HD int ceil_div(int64_t a, int b) { return int((a + b - 1) / b); }
+RK_HD bool is_finite(float value) { return value - value == 0.f; }
+
+// Pixels along one axis, both ends included.
+struct Span {
+  int first, last;
+};
+
+// The whole numbers within `half` of `centre`, kept inside `limits`. Any float is safe to pass.
+template <class Real>
+RK_HD Span span_around(Real centre, Real half, Span limits) {
+  return {int(std::ceil(clamp(centre - half, Real(limits.first), Real(limits.last + 1)))),
+          int(std::floor(clamp(centre + half, Real(limits.first - 1), Real(limits.last))))};
+}
+
+// A rectangle of pixels, edges included.
+struct alignas(16) Box {
+  int left, top, right, bottom;
+
+  RK_HD static Box none() { return {0, 0, -1, -1}; }
+  RK_HD static Box of_size(int width, int height) { return {0, 0, width - 1, height - 1}; }
+  RK_HD int width() const { return right - left + 1; }
+  RK_HD int height() const { return bottom - top + 1; }
+  RK_HD bool empty() const { return right < left || bottom < top; }
+  RK_HD Box moved(int dx, int dy) const { return {left + dx, top + dy, right + dx, bottom + dy}; }
+  RK_HD Box within(const Box& other) const {
+    return {greater(left, other.left), greater(top, other.top), lesser(right, other.right),
+            lesser(bottom, other.bottom)};
+  }
+};
+
+// Where a call runs.
+struct Device {
+  int cuda_index;    // negative for the CPU
+  uintptr_t stream;  // a cudaStream_t
+  int threads;       // on the CPU
+
+  bool is_cuda() const { return cuda_index >= 0; }
+};
+
+// Cuts arrays from a workspace that the caller owns. With no workspace it only adds up the size.
+class Arena {
+ public:
+  explicit Arena(void* memory = nullptr) : base_(reinterpret_cast<uintptr_t>(memory)) {}
+
+  template <class T>
+  T* take(size_t count) {
+    T* array = reinterpret_cast<T*>(base_ + used_);
+    used_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+    return array;
+  }
+  size_t used() const { return used_; }
+
+ private:
+  static constexpr size_t kAlignment = 256;
+  uintptr_t base_;
+  size_t used_ = 0;
+};
+
+// Kernels keep up to this many channels in registers, and take a pass for each such group.
+constexpr int kChannelGroup = 4;
+
+// Calls body(width, first_channel) for each group of channels; `width` is a compile-time constant.
+template <class Body>
+void for_each_channel_group(int channels, Body body) {
+  for (int first = 0; first < channels; first += kChannelGroup) {
+    switch (channels - first) {
+      case 1:
+        body(std::integral_constant<int, 1>{}, first);
+        break;
+      case 2:
+        body(std::integral_constant<int, 2>{}, first);
+        break;
+      case 3:
+        body(std::integral_constant<int, 3>{}, first);
+        break;
+      default:
+        body(std::integral_constant<int, kChannelGroup>{}, first);
+    }
+  }
+}
+
+}  // namespace rk

@@ -1,0 +1,51 @@
+// Eight floats at a time, in the compiler's vector types: AVX2 where threads.h finds it, and whatever
+// the baseline offers elsewhere.
+#pragma once
+
+#include <cstring>
+
+#include "core/common.h"
+
+namespace rk {
+
+constexpr int kLanes = 8;
+using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
+using Ints = int __attribute__((vector_size(kLanes * sizeof(int))));
+constexpr Floats kLaneIndex = {0, 1, 2, 3, 4, 5, 6, 7};
+
+RK_HD Floats broadcast(float value) { return value - Floats{}; }
+
+RK_HD Floats load(const float* from) {
+  Floats value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+RK_HD void store(float* to, Floats value) { std::memcpy(to, &value, sizeof value); }
+
+// `value` in the lanes where a comparison held, and zero in the others, even if `value` is NaN there.
+RK_HD Floats keep(Ints where, Floats value) { return Floats(Ints(value) & where); }
+
+// 2^x for x in [-126, 0], to a relative 2e-7. Adding 1.5 * 2^23 leaves round(x) in the low bits, from
+// where it is shifted into the exponent; a minimax polynomial covers the remaining [-0.5, 0.5].
+RK_HD Floats exp2(Floats x) {
+  constexpr float kRounder = 12582912.f;
+  const Floats rounded = x + kRounder, f = x - (rounded - kRounder);
+  const Floats high = 5.55073375e-2f + f * (9.67151264e-3f + f * 1.32647272e-3f);
+  const Floats power = 1.f + f * (6.93146978e-1f + f * (2.40222421e-1f + f * high));
+  using Bits = unsigned __attribute__((vector_size(sizeof(Floats))));
+  return Floats(Bits(power) + (Bits(rounded) << 23));
+}
+
+// Lane k of the result is the sum of the lanes of vectors[k].
+RK_HD Floats totals(const Floats* vectors) {
+  const auto pairs = [](Floats a, Floats b) {
+    return Floats{a[0], a[2], b[0], b[2], a[4], a[6], b[4], b[6]} +
+           Floats{a[1], a[3], b[1], b[3], a[5], a[7], b[5], b[7]};
+  };
+  const Floats a = pairs(pairs(vectors[0], vectors[1]), pairs(vectors[2], vectors[3]));
+  const Floats b = pairs(pairs(vectors[4], vectors[5]), pairs(vectors[6], vectors[7]));
+  return Floats{a[0], a[1], a[2], a[3], b[0], b[1], b[2], b[3]} +
+         Floats{a[4], a[5], a[6], a[7], b[4], b[5], b[6], b[7]};
+}
+
+}  // namespace rk

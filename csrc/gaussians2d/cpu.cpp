@@ -1,0 +1,120 @@
+// The op on the CPU. Forward, a thread owns a tile and adds its Gaussians in their sorted order. Backward, a
+// thread owns a Gaussian. Neither depends on the number of threads.
+#include "core/buckets.h"
+#include "core/threads.h"
+#include "gaussians2d/op.h"
+#include "gaussians2d/walk.h"
+
+namespace rk::gaussians2d::cpu {
+namespace {
+
+constexpr int kPrepareGrain = 4096;
+
+struct Index {
+  Grid grid;
+  CpuBuckets buckets;
+  int* keys;
+  Footprint* footprints;  // in sorted order
+
+  Index(Arena& arena, const Inputs& in)
+      : grid(in.width, in.height, in.batch, kCellShift),
+        buckets(arena, grid.keys()),
+        keys(arena.take<int>(in.total())),
+        footprints(arena.take<Footprint>(in.total())) {}
+
+  void build(int threads, const Inputs& in, int* order) {
+    parallel_ranges(threads, in.total(), kPrepareGrain, [&](int begin, int end) {
+      for (int n = begin; n < end; ++n) keys[n] = grid.key(n / in.count, in.drawn_footprint(n).box);
+    });
+    buckets.sort(keys, in.total(), order);
+    parallel_ranges(threads, in.total(), kPrepareGrain, [&](int begin, int end) {
+      for (int k = begin; k < end; ++k) footprints[k] = in.footprint(order[k]);
+    });
+  }
+};
+
+template <int C>
+void draw_tile(const Inputs& in, const Index& index, const int* order, int picture, Box tile,
+               int first_channel, float* out) {
+  TileBuffer<C> buffer;
+  const Planes<C> planes = buffer.planes().from(-tile.left, -tile.top);
+  for_each_near(index.grid, index.buckets.starts, picture, tile, [&](int k) {
+    const auto& [box, ellipse] = index.footprints[k];
+    const Box shared = box.within(tile);
+    if (shared.empty()) return;
+    splat<C>(ellipse, in.color(order[k]) + first_channel, in.cutoff, shared.moved(-box.left, -box.top),
+             planes.from(box.left, box.top));
+  });
+  for (int y = tile.top; y <= tile.bottom; ++y) {
+    float* row = out + (picture * in.pixels() + int64_t(y) * in.width) * in.channels + first_channel;
+    for (int x = tile.left; x <= tile.right; ++x) {
+      for (int k = 0; k < C; ++k) row[int64_t(x) * in.channels + k] = *planes.at(x, y, k);
+    }
+  }
+}
+
+template <int C>
+void split_row(const Inputs& in, const float* pixels, Planes<C> row) {
+  for (int x = 0; x < in.width; ++x) {
+    for (int k = 0; k < C; ++k) *row.at(x, 0, k) = pixels[int64_t(x) * in.channels + k];
+  }
+  for (int k = 0; k < C; ++k) std::fill(row.at(in.width, 0, k), row.at(0, 0, k + 1), 0.f);
+}
+
+template <int C>
+void differentiate(const Inputs& in, int n, Planes<C> gradients, int first_channel, const Gradients& out) {
+  const auto [box, ellipse] = in.drawn_footprint(n);
+  float sums[kSums<C>] = {};
+  if (!box.empty()) {
+    gather<C, true>(ellipse, in.color(n) + first_channel, in.cutoff, box.moved(-box.left, -box.top),
+                    gradients.from(box.left, n / in.count * in.height + box.top), sums);
+  }
+  in.store_gradient<C>(n, !box.empty(), sums, first_channel, out);
+}
+
+}  // namespace
+
+size_t forward_bytes(const Inputs& in) {
+  Arena arena;
+  const Index index(arena, in);
+  return arena.used();
+}
+
+void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order) {
+  Arena arena(workspace);
+  Index index(arena, in);
+  index.build(device.threads, in, order);
+  std::fill_n(order + in.total(), kOrderExtras, 0);
+  const Tiling tiles = {in.width, in.height, kTileWidth, kTileHeight};
+  for_each_channel_group(in.channels, [&](auto channels, int first) {
+    parallel_for(device.threads, in.batch * tiles.count(), [&](int task) {
+      const Box tile = tiles.tile(task % tiles.count());
+      draw_tile<channels.value>(in, index, order, task / tiles.count(), tile, first, picture);
+    });
+  });
+}
+
+size_t backward_bytes(const Inputs& in) {
+  const size_t rows = size_t(in.batch) * in.height * lesser(in.channels, kChannelGroup);
+  return rows * Planes<1>::stride_for(in.width) * sizeof(float);
+}
+
+void backward(const Device& device, const Inputs& in, void* workspace, const float* grad_picture,
+              const int* order, const Gradients& out) {
+  constexpr int kRowGrain = 16, kLeastTasks = 256, kLargestGrain = 256;
+  const int grain = clamp(in.total() / kLeastTasks, 1, kLargestGrain);
+  for_each_channel_group(in.channels, [&](auto channels, int first) {
+    constexpr int C = channels.value;
+    const Planes<C> planes = {static_cast<float*>(workspace), Planes<C>::stride_for(in.width)};
+    parallel_ranges(device.threads, in.batch * in.height, kRowGrain, [&](int begin, int end) {
+      for (int y = begin; y < end; ++y) {
+        split_row(in, grad_picture + int64_t(y) * in.width * in.channels + first, planes.from(0, y));
+      }
+    });
+    parallel_ranges(device.threads, in.total(), grain, [&](int begin, int end) {
+      for (int k = begin; k < end; ++k) differentiate(in, order[k], planes, first, out);
+    });
+  });
+}
+
+}  // namespace rk::gaussians2d::cpu

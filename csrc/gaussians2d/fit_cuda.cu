@@ -1,0 +1,213 @@
+// The fused fit on CUDA, one kernel a step: a team of threads gathers its Gaussian's gradient from this
+// step's residual, moves it, and splats it into the next step's. Three residuals take turns, the third being
+// reset meanwhile. Nothing is binned by place; every few steps the Gaussians are sorted by size, to pick
+// their teams.
+#include "core/buckets.h"
+#include "gaussians2d/fit.h"
+#include "gaussians2d/fixed_point.cuh"
+#include "gaussians2d/walk.cuh"
+
+namespace rk::gaussians2d::cuda {
+namespace {
+
+// A class spans a factor of √2 in area; class 0 is the largest. A step changes an area by some 7% at most.
+constexpr int kSizeClasses = 63, kStepsPerSort = 16;
+
+// A warp serves the Gaussians under 2^kWarpAreaLog2 pixels, and 8 lanes those under 2^kSmallAreaLog2.
+constexpr int kWarpAreaLog2 = 11, kSmallAreaLog2 = 8;
+constexpr int kFirstWarpClass = kSizeClasses - 2 * kWarpAreaLog2;
+constexpr int kFirstSmallClass = kSizeClasses - 2 * kSmallAreaLog2;
+
+template <class Format>
+struct Step {
+  using Pixel = typename Format::Pixel;
+
+  FitTarget target;
+  FitSettings settings;
+  FitState state;
+  const int *order, *class_starts;
+  const Pixel* blank;  // the residual of no Gaussians: minus the target
+  const Pixel* now;    // null to draw the Gaussians without moving them
+  Pixel *next, *spare;
+  float gain;
+};
+
+template <class Format>
+__global__ void pack_target(FitTarget target, typename Format::Pixel* blank, typename Format::Pixel* first) {
+  const int64_t p = thread_index();
+  if (p >= target.pixels()) return;
+  float values[Format::C];
+  for (int k = 0; k < Format::C; ++k) values[k] = target.values[k * target.pixels() + p];
+  first[p] = blank[p] = Format::pack(-Format::kOne, values, Format::kHalf);
+}
+
+template <class Format>
+__global__ void unpack_residual(const typename Format::Pixel* residual, int64_t pixels, float* out) {
+  const int64_t p = thread_index();
+  if (p >= pixels) return;
+  float values[Format::C];
+  Format::unpack(residual[p], values);
+  for (int k = 0; k < Format::C; ++k) out[k * pixels + p] = values[k] / Format::kOne;
+}
+
+// Without `measure` it keeps the classes that a checkpoint held, within the range that the sort takes.
+template <int C>
+__global__ void classify(FitState state, float cutoff, bool measure, int* identity) {
+  const int64_t i = thread_index();
+  if (i >= state.count) return;
+  const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
+  const float area = float(M_PI) * cutoff * cutoff / (e.a * e.c);
+  const int size_class =
+      measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
+  state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1);
+  identity[i] = int(i);
+}
+
+// Lane k of the team keeps the moments of parameter k (and of k + 8).
+template <class Format, class Team>
+__device__ void descend(Team team, const Step<Format>& step, int i, bool active, Gaussian<Format::C>& g) {
+  constexpr int C = Format::C, P = kParameters<C>, kRounds = kSums<C> / kOctet;
+  const FitSettings& s = step.settings;
+  const int lane = threadIdx.x % kOctet, width = step.target.width;
+  float* means = step.state.moments + int64_t(i) * P + lane;
+  float* squares = means + int64_t(step.state.count) * P;
+  float mean[kRounds] = {}, square[kRounds] = {};
+  for (int k = 0; k < kRounds; ++k) {
+    if (active && k * kOctet + lane < P) mean[k] = means[k * kOctet], square[k] = squares[k * kOctet];
+  }
+
+  float sums[kSums<C>] = {};
+  const auto gather = [&](auto weight_at) {
+    const Box box =
+        active ? bounds(g.ellipse, s.cutoff, Box::of_size(width, step.target.height)) : Box::none();
+    for_each_pixel(team, g.ellipse, s.cutoff, box, [&](int x, int y, float u, float v, float q) {
+      float residual[C];
+      Format::unpack(step.now[y * width + x], residual);
+      add_pixel<C>(sums, g.color, u, v, falloff(q) * weight_at(y * width + x), residual);
+    });
+  };
+  if (step.target.weights) {
+    gather([&](int pixel) { return step.target.weights[pixel]; });
+  } else {
+    gather([](int) { return 1.f; });
+  }
+  to_luma_chroma<C>(sums);
+
+#pragma unroll
+  for (int k = 0; k < kRounds; ++k) {
+    const float gradient = team.total(sums + k * kOctet) / Format::kOne;
+    team.share(adam(gradient, mean[k], square[k], s.beta1, s.beta2), sums + k * kOctet);
+    if (active && team.rank() < kOctet && k * kOctet + lane < P) {
+      means[k * kOctet] = mean[k], squares[k * kOctet] = square[k];
+    }
+  }
+  apply_step(g, sums, step.gain, s);
+}
+
+template <class Format, class Team>
+__device__ void splat(Team team, const Step<Format>& step, const Gaussian<Format::C>& g) {
+  float color[Format::C];
+  for (int k = 0; k < Format::C; ++k) color[k] = g.color[k] * Format::kOne;
+  const float cutoff = step.settings.cutoff;
+  const Box box = bounds(g.ellipse, cutoff, Box::of_size(step.target.width, step.target.height));
+  for_each_pixel(team, g.ellipse, cutoff, box, [&](int x, int y, float, float, float q) {
+    Format::add(step.next + (y * step.target.width + x), Format::pack(falloff(q), color));
+  });
+}
+
+template <class Format>
+__global__ void __launch_bounds__(kBlock) take_step(const __grid_constant__ Step<Format> step) {
+  auto* gaussians = reinterpret_cast<Gaussian<Format::C>*>(step.state.gaussians);
+  const int large_end = step.class_starts[kFirstWarpClass], middle_end = step.class_starts[kFirstSmallClass];
+  for_each_team(large_end, middle_end, step.state.count, [&](auto team, int k) {
+    const bool active = k >= 0;
+    const int i = active ? step.order[k] : 0;
+    Gaussian<Format::C> g = {{0.f, 0.f, 1.f, 0.f, 1.f}};
+    if (active) g = gaussians[i];
+    if (step.now) {
+      descend(team, step, i, active, g);
+      if (active && team.rank() == 0) gaussians[i] = g;
+    }
+    if (active) splat(team, step, g);
+  });
+  for (int64_t p = thread_index(); p < step.target.pixels(); p += int64_t(gridDim.x) * kBlock) {
+    step.spare[p] = step.blank[p];
+  }
+}
+
+template <class Format>
+class CudaFitter final : public Fitter {
+ public:
+  CudaFitter(Arena& arena, const FitTarget& target, const FitSettings& settings, int capacity)
+      : target_(target),
+        settings_(settings),
+        buckets_(arena, kSizeClasses, capacity),
+        order_(arena.take<int>(capacity)),
+        blank_(arena.take<Pixel>(target.pixels())) {
+    for (Pixel*& residual : residuals_) residual = arena.take<Pixel>(target.pixels());
+  }
+
+  void load(const Device& device, const FitState& state) override {
+    const Stream stream(device);
+    state_ = state;
+    sort_by_size(stream);
+    stream.launch(pack_target<Format>, target_.pixels(), target_, blank_, residuals_[1]);
+    launch_step(stream, nullptr, 0.f);
+  }
+
+  void advance(const Device& device, const float* gains, int steps) override {
+    const Stream stream(device);
+    for (int k = 0; k < steps; ++k) {
+      launch_step(stream, residuals_[0], gains[k] * adam_bias_correction(settings_, state_.step));
+      if (++state_.step % kStepsPerSort == 0) sort_by_size(stream);
+    }
+  }
+
+  void residual(const Device& device, float* out) override {
+    Stream(device).launch(unpack_residual<Format>, target_.pixels(), residuals_[0], target_.pixels(), out);
+  }
+
+ private:
+  using Pixel = typename Format::Pixel;
+
+  void sort_by_size(const Stream& stream) {
+    const bool measure = state_.step % kStepsPerSort == 0;
+    stream.launch(classify<Format::C>, state_.count, state_, settings_.cutoff, measure, buckets_.identity);
+    buckets_.sort(stream, state_.size_classes, state_.count, order_);
+  }
+
+  void launch_step(const Stream& stream, const Pixel* now, float gain) {
+    constexpr int kResetPerThread = 8;  // so that few Gaussians do not leave the reset to few blocks
+    const int blocks =
+        greater(blocks_for_teams(state_.count), ceil_div(target_.pixels(), kBlock * kResetPerThread));
+    const Step<Format> step = {target_, settings_, state_,        order_,        buckets_.starts,
+                               blank_,  now,       residuals_[1], residuals_[2], gain};
+    stream.launch_blocks(take_step<Format>, blocks, step);
+    std::rotate(residuals_, residuals_ + 1, residuals_ + 3);
+  }
+
+  FitTarget target_;
+  FitSettings settings_;
+  FitState state_ = {};
+  CudaBuckets buckets_;
+  int* order_;
+  Pixel* blank_;
+  Pixel* residuals_[3];  // this step's, the next one's (blank until then), and the spare
+};
+
+}  // namespace
+
+std::unique_ptr<Fitter> make_fitter(const Device& device, Arena& arena, const FitTarget& target,
+                                    const FitSettings& settings, int capacity) {
+  const Stream stream(device);
+  if (target.channels == 3 && !target.deep) {
+    return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, capacity);
+  }
+  std::unique_ptr<Fitter> fitter;
+  for_each_channel_group(target.channels, [&](auto channels, int) {
+    fitter = std::make_unique<CudaFitter<FixedPoint<channels.value, 32>>>(arena, target, settings, capacity);
+  });
+  return fitter;
+}
+
+}  // namespace rk::gaussians2d::cuda

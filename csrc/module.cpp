@@ -1,0 +1,22 @@
+// The extension module: what was built, and a submodule for each family of kernels.
+#include "core/bind.h"
+#include "core/threads.h"
+
+namespace rk::gaussians2d {
+void bind(nb::module_ module);
+}
+
+NB_MODULE(_native, module) {
+  using namespace rk;
+  module.attr("cuda_version") = RK_CUDA_VERSION;
+  module.attr("cuda_architectures") = RK_CUDA_ARCHITECTURES;
+  module.attr("simd") = uses_avx2() ? "AVX2" : "portable";
+#ifdef _OPENMP
+  module.attr("threaded") = true;
+#else
+  module.attr("threaded") = false;
+#endif
+  nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int>());
+
+  gaussians2d::bind(module.def_submodule("gaussians2d"));
+}

@@ -1,0 +1,26 @@
+"""Fast, exact differentiable rendering on CUDA and the CPU.
+
+The public names are `load`, `fit`, `ops`, `compat` and `testing`. They are imported on first use, so that the
+command line starts without torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from renderkit import compat, ops, testing
+    from renderkit.fitting.api import fit
+    from renderkit.scene.build import load
+
+__all__ = ["compat", "fit", "load", "ops", "testing"]
+__version__ = "0.1.0"
+
+_FUNCTIONS = {"fit": "renderkit.fitting.api", "load": "renderkit.scene.build"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _FUNCTIONS:
+        return getattr(import_module(_FUNCTIONS[name]), name)
+    if name in __all__:
+        return import_module(f"renderkit.{name}")
+    raise AttributeError(f"module 'renderkit' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+import sys
+
+from renderkit.cli import main
+
+sys.exit(main())

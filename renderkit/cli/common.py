@@ -1,0 +1,49 @@
+"""What the commands share: exit codes, options and printing."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from renderkit.io.files import to_json
+
+DONE, DIFFERENT, BAD_INPUT, MACHINE_FAILED, INTERRUPTED = 0, 1, 2, 3, 130
+
+
+def add_set_option(parser: argparse.ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help=f"override a key of the scene, as in {example}; may be repeated",
+    )
+
+
+def printable(text: object) -> str:
+    """Spells out control characters, so that a name from a file cannot drive the terminal."""
+    return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
+
+
+def complain(message: object, label: str = "error") -> None:
+    for line in printable(message).splitlines():
+        print(f"{label}: {line}", file=sys.stderr)
+
+
+def say(options: argparse.Namespace, text: str) -> None:
+    """A line for people, which `--json` and `--quiet` leave out."""
+    if not (options.json or options.quiet):
+        print(printable(text), flush=True)
+
+
+def conclude(options: argparse.Namespace, summary: Any, text: str = "") -> None:
+    if options.json:
+        print(to_json(summary, indent=2), flush=True)
+    elif text:
+        say(options, text)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [[printable(cell).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

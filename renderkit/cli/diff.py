@@ -1,0 +1,40 @@
+"""Say how two pictures differ; exit with 1 if they do."""
+
+import argparse
+from pathlib import Path
+
+from renderkit.cli.common import DIFFERENT, DONE, conclude
+from renderkit.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("a", type=Path, metavar="A")
+    parser.add_argument("b", type=Path, metavar="B")
+    parser.add_argument("--heatmap", type=Path, metavar="FILE", help="write a picture of where they differ")
+
+
+def run(options: argparse.Namespace) -> int:
+    import numpy as np
+
+    from renderkit.compare import alike, difference, psnr
+    from renderkit.io.images import read_picture, write_picture
+
+    if options.heatmap and options.heatmap.resolve() in (options.a.resolve(), options.b.resolve()):
+        raise InputError(f"{options.heatmap}: the heatmap would replace this input")
+    a, b = read_picture(options.a), read_picture(options.b)
+    if a.size != b.size:
+        text = f"the sizes differ: {a.size[0]}x{a.size[1]} and {b.size[0]}x{b.size[1]}"
+        conclude(options, {"same": False, "sizes": [a.size, b.size]}, text)
+        return DIFFERENT
+    a, b = alike(a, b)
+    found = difference(a, b)
+    finite = np.isfinite(a.pixels) & np.isfinite(b.pixels)
+    decibels = psnr(np.where(finite, a.pixels, 0), np.where(finite, b.pixels, 0))
+    if options.heatmap:
+        write_picture(options.heatmap, found.heatmap())
+    same = found.max_error == 0
+    summary = {"same": same, "psnr": decibels, "max_error": found.max_error, "changed": found.changed}
+    conclude(
+        options, summary, "the same, to 8 bits" if same else f"{found.describe()}; PSNR {decibels:.2f} dB"
+    )
+    return DONE if same else DIFFERENT

@@ -1,0 +1,95 @@
+"""Describe a picture, a scene, a run or a model file."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from renderkit.cli.common import DONE, add_set_option, conclude, table
+from renderkit.errors import InputError
+
+if TYPE_CHECKING:
+    from renderkit.io.picture import Floats
+
+_LAYOUTS = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", type=Path, metavar="FILE")
+    add_set_option(parser, "image.size=[64,64]")
+
+
+def run(options: argparse.Namespace) -> int:
+    from renderkit.scene.source import is_scene
+
+    conclude(options, *(_scene if is_scene(options.file) else _picture)(options))
+    return DONE
+
+
+def _statistics(values: "Floats") -> dict[str, float | None]:
+    """Of the finite values."""
+    import numpy as np
+
+    finite = values[np.isfinite(values)]
+    if not finite.size:
+        return dict.fromkeys(("min", "mean", "max"))
+    return {
+        "min": float(finite.min()),
+        "mean": float(finite.mean(dtype=np.float64)),
+        "max": float(finite.max()),
+    }
+
+
+def _numbers(*values: float | None) -> list[str]:
+    return ["-" if value is None else f"{value:.5g}" for value in values]
+
+
+def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from renderkit.io.images import read_picture
+
+    if options.set:
+        raise InputError("--set: is for a scene, not a picture")
+    picture = read_picture(options.file)
+    channels = [_statistics(picture.pixels[..., index]) for index in range(picture.pixels.shape[2])]
+    by_kind = {kind: [channel[kind] for channel in channels] for kind in channels[0]}
+    summary = {"kind": "picture", "size": picture.size, "channels": len(channels), **by_kind}
+    title = f"{options.file}: {picture.size[0]}x{picture.size[1]}, {_LAYOUTS[len(channels)]}"
+    return summary, f"{title}\n{table([[kind, *_numbers(*values)] for kind, values in by_kind.items()])}"
+
+
+def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from renderkit.scene.source import parse_overrides, read_source
+
+    source = read_source(options.file, parse_overrides(options.set))
+
+    from renderkit.ops.native import choose_device
+    from renderkit.scene.build import build_scene
+
+    scene = build_scene(source, choose_device("cpu"))
+    models = {name: scene.objects[name] for name in scene.objects}
+    objects: dict[str, dict[str, Any]] = {
+        name: {"type": model.spec.type, "count": model.count, "bounds": model.extent()}
+        for name, model in models.items()
+    }
+    parameters: dict[str, dict[str, Any]] = {
+        name: {"shape": list(value.shape), **_statistics(value.detach().numpy())}
+        for name, value in scene.named_parameters()
+    }
+    count = sum(model.count for model in models.values())
+    summary = {
+        "kind": "scene",
+        "size": scene.size,
+        "count": count,
+        "objects": objects,
+        "parameters": parameters,
+    }
+    if len(objects) == 1:
+        summary["bounds"] = next(iter(objects.values()))["bounds"]
+    lines = [f"{options.file}: {scene.size[0]}x{scene.size[1]}"]
+    for name, about in objects.items():
+        corners = [f"({', '.join(_numbers(*corner))})" for corner in about["bounds"] or []]
+        lines.append(f"objects.{name}: {about['count']:,} of {about['type']} {' to '.join(corners)}".rstrip())
+    rows = [
+        [name, "x".join(map(str, about["shape"])), *_numbers(about["min"], about["mean"], about["max"])]
+        for name, about in parameters.items()
+    ]
+    return summary, "\n".join([*lines, "", table([["parameter", "shape", "min", "mean", "max"], *rows])])

@@ -1,0 +1,78 @@
+"""How two pictures differ, in NumPy alone."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from renderkit.errors import InputError
+from renderkit.io.picture import Floats, Picture
+
+# A value this close to halfway between two levels may round either way, depending on the device.
+_TIE = 0.05
+
+# An error in 8-bit levels, and its colour.
+_HEAT_LEVELS = (0, 1, 4, 16, 64, 255)
+_HEAT_COLORS = np.array(
+    [[0, 0, 0], [30, 15, 75], [120, 28, 109], [212, 72, 66], [250, 175, 20], [255, 255, 220]]
+)
+
+
+@dataclass(frozen=True)
+class Difference:
+    errors: Floats
+    """`(H, W)`: each pixel's largest error over its channels, in 8-bit levels; 0 if it only rounds otherwise."""
+
+    @property
+    def max_error(self) -> float:
+        return float(self.errors.max())
+
+    @property
+    def changed(self) -> float:
+        """The share of the pixels that differ."""
+        return float(np.count_nonzero(self.errors) / self.errors.size)
+
+    def within(self, max_error: float, max_changed: float) -> bool:
+        return self.max_error <= max_error and self.changed <= max_changed
+
+    def describe(self) -> str:
+        return f"{self.changed:.3%} of the pixels differ, by up to {self.max_error:g} level(s)"
+
+    def heatmap(self) -> Picture:
+        """Black where equal, through purple (4 levels), red (16) and yellow (64) to white."""
+        table = np.stack([np.interp(np.arange(256), _HEAT_LEVELS, channel) for channel in _HEAT_COLORS.T], 1)
+        return Picture((table / 255).astype(np.float32)[np.minimum(self.errors, 255).astype(np.uint8)])
+
+
+def alike(a: Picture, b: Picture) -> tuple[Picture, Picture]:
+    """Both pictures with the same channels."""
+    if a.size != b.size:
+        raise InputError(f"the sizes differ: {a.size[0]}x{a.size[1]} and {b.size[0]}x{b.size[1]}")
+    rgb, alpha = 3 in (a.color.shape[2], b.color.shape[2]), a.has_alpha or b.has_alpha
+    return a.widened(rgb=rgb, alpha=alpha), b.widened(rgb=rgb, alpha=alpha)
+
+
+def difference(a: Picture, b: Picture) -> Difference:
+    """Colour counts in proportion to alpha, since what cannot be seen is arbitrary."""
+    a, b = alike(a, b)
+    with np.errstate(invalid="ignore", over="ignore"):
+        gaps = np.abs(a.pixels - b.pixels)
+        if not np.isfinite(gaps).all():
+            same = (a.pixels == b.pixels) | (np.isnan(a.pixels) & np.isnan(b.pixels))
+            gaps = np.where(same, np.float32(0), np.nan_to_num(gaps, nan=1, posinf=1))
+        if a.has_alpha:
+            gaps[..., :-1] *= np.fmin(np.fmax(a.alpha, b.alpha), 1)
+        worst = np.maximum.reduce(list(np.moveaxis(gaps, 2, 0)))
+        return Difference(np.floor(np.minimum(worst, 1e30) * 255 + (0.5 - _TIE)))
+
+
+def psnr(a: Floats, b: Floats, weights: Floats | None = None, data_range: float = 1) -> float:
+    """Over all the channels of two `(H, W, C)` arrays; infinite if they are equal."""
+    squares = np.square((a - b) / np.float32(data_range))
+    if weights is None:
+        return decibels(float(squares.mean(dtype=np.float64)))
+    return decibels(float((squares.mean(2) * weights).sum(dtype=np.float64) / weights.sum(dtype=np.float64)))
+
+
+def decibels(squared_error: float) -> float:
+    return math.inf if squared_error == 0 else -10 * math.log10(squared_error)

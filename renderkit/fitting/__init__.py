@@ -1,0 +1,1 @@
+"""Optimising a scene to match a target, and the run folder that results."""

@@ -1,0 +1,21 @@
+"""What a fit reports as it goes. The progress line and the log only read these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Progress:
+    step: int
+    seconds: float
+    loss: float
+    psnr: float
+    """Of the float render, neither clipped nor rounded."""
+    count: int
+    position: float
+    """How much of the schedule is done, from 0 to 1."""
+    logged: bool
+    """Whether the log has a line for it. Such steps do not depend on the machine's speed, unless time is limited."""
+
+
+Listener = Callable[[Progress], None]

@@ -1,0 +1,90 @@
+"""The files of a run, and the rules on replacing them. Nothing here imports torch."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from renderkit.errors import InputError
+from renderkit.io.files import to_json, write_text
+from renderkit.io.tensors import Arrays, read_tensors, write_tensors
+from renderkit.scene.source import MODEL_FILE, SCENE_FILE
+
+FORMAT_VERSION = 1
+
+CHECKPOINT, LOG, SUMMARY = "checkpoint.safetensors", "log.jsonl", "summary.json"
+RENDER, RENDER_FLOAT, COMPARE, CURVES = "render.png", "render.exr", "compare.png", "curves.png"
+_RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, RENDER_FLOAT, COMPARE, CURVES, SUMMARY)
+
+Record = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    options: dict[str, Any]
+    """The overrides that the fit was begun with, and the defaults that it chose."""
+    settings: dict[str, Any]
+    """What they came to."""
+    fingerprint: int
+    step: int
+    seconds: float
+    finished: str | None
+    """Why the fit ended, if it has."""
+    log: list[Record]
+    state: Arrays
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    def check_usable(self, *, resume: bool, overwrite: bool) -> None:
+        if resume and overwrite:
+            raise InputError("give --resume or --overwrite, not both")
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path}: is a file, but a run is a folder")
+        present = [name for name in (CHECKPOINT, *_RESULTS) if (self.path / name).exists()]
+        if overwrite or not present or (resume and CHECKPOINT in present):
+            return
+        go_on = "--resume to go on with it, " if CHECKPOINT in present else ""
+        missing = " but no checkpoint" if resume else ""
+        raise InputError(
+            f"{self.path}: already holds {present[-1]}{missing}; give {go_on}--overwrite to replace it, "
+            "or -o for another folder"
+        )
+
+    def check_spares(self, inputs: Iterable[Path]) -> None:
+        own = {(self.path / name).resolve() for name in (CHECKPOINT, LOG, *_RESULTS)}
+        for path in inputs:
+            if path.resolve() in own:
+                raise InputError(f"{path}: the run would replace this input; give -o for another folder")
+
+    def clear(self) -> None:
+        """Removes a run's own files, and no others."""
+        for name in (CHECKPOINT, *_RESULTS):
+            (self.path / name).unlink(missing_ok=True)
+
+    def begin_log(self, records: Iterable[Record]) -> None:
+        write_text(self.path / LOG, "".join(to_json(record) + "\n" for record in records))
+
+    def extend_log(self, record: Record) -> None:
+        with (self.path / LOG).open("a", encoding="utf-8") as log:
+            log.write(to_json(record) + "\n")
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        write_text(self.path / SUMMARY, to_json(summary, indent=2) + "\n")
+
+    def write_checkpoint(self, checkpoint: Checkpoint) -> None:
+        header = {key: value for key, value in vars(checkpoint).items() if key != "state"}
+        write_tensors(self.path / CHECKPOINT, checkpoint.state, "checkpoint", header)
+
+    def read_checkpoint(self) -> Checkpoint | None:
+        if not (path := self.path / CHECKPOINT).exists():
+            return None
+        state, header = read_tensors(path, "checkpoint")
+        try:
+            return Checkpoint(
+                state=state, **{key: header[key] for key in Checkpoint.__annotations__ if key != "state"}
+            )
+        except KeyError:
+            raise InputError(f"{path}: is not a renderkit checkpoint") from None

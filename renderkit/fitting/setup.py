@@ -1,0 +1,103 @@
+"""From a job to a scene and the stepper that will optimise it."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from renderkit.errors import suggestion
+from renderkit.fitting.autograd import AutogradStepper
+from renderkit.fitting.job import Job
+from renderkit.io.picture import Picture
+from renderkit.primitives import recipe_class
+from renderkit.primitives.goal import Goal
+from renderkit.primitives.stepper import Stepper
+from renderkit.scene.build import build_scene
+from renderkit.scene.module import Scene, background_of, channels_of
+from renderkit.scene.schema import FitSpec
+from renderkit.scene.source import Source
+
+_SCENE_STEPS = 1000
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A job on its device, with the defaults filled in."""
+
+    job: Job
+    fit: FitSpec
+    picture: Picture
+    """The target, with the channels that the scene draws."""
+    goal: Goal
+    scene: Scene | None
+    """None if it is to be started from the target."""
+
+    def start(self) -> tuple[Scene, Stepper]:
+        """Chooses the start values, if the scene has none."""
+        source, fit, scene, recipe = self.job.source, self.fit, self.scene, None
+        if scene is None:
+            ((name, spec),) = source.spec.objects.items()
+            assert fit.count
+            recipe = recipe_class(spec.type)(spec, self.goal, count=fit.count, steps=fit.steps, seed=fit.seed)
+            model = recipe.start()
+            scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0])
+            scene.to(self.goal.values.device)
+        names = _optimised(source, scene)
+        all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
+        fused = recipe.fused_stepper(model) if recipe and all_by_l2 else None
+        return scene, fused or AutogradStepper(scene, self.goal, fit.loss, names, recipe)
+
+
+def set_up(job: Job, device: torch.device) -> Setup:
+    source, fit = job.source, job.source.spec.fit
+    if not job.starts_from_target:
+        scene = build_scene(source, device, job.picture.size)
+        scene.size = job.picture.size
+        picture = _as_drawn_by(scene, job.picture)
+        defaults = {"steps": fit.steps or (None if fit.time else _SCENE_STEPS)}
+        return Setup(job, fit.model_copy(update=defaults), picture, _goal(job, picture, device), scene)
+    ((name, spec),) = source.spec.objects.items()
+    for key in sorted(spec.model_fields_set & {"size", "opaque", *spec.ARRAYS}):
+        raise source.error(("objects", name, key), "comes from the target, as the object has no values")
+    for key in sorted(source.spec.image.model_fields_set):
+        raise source.error(("image", key), "comes from the target; set it when you render the result")
+    goal, recipe = _goal(job, job.picture, device), recipe_class(spec.type)
+    defaults = {
+        "count": fit.count or recipe.default_count(goal),
+        "steps": fit.steps or (None if fit.time else recipe.default_steps(goal)),
+    }
+    return Setup(job, fit.model_copy(update=defaults), job.picture, goal, None)
+
+
+def _goal(job: Job, picture: Picture, device: torch.device) -> Goal:
+    values = torch.from_numpy(picture.premultiplied()).to(device).permute(2, 0, 1).contiguous()
+    if job.weights is None:
+        return Goal(values, None)
+    weights = torch.from_numpy(job.weights).to(device).contiguous()
+    return Goal(values * (weights > 0), weights)
+
+
+def _as_drawn_by(scene: Scene, target: Picture) -> Picture:
+    """The target over the scene's background, or with alpha if that is transparent; in RGB if the scene is."""
+    background = background_of(scene)
+    if background is not None and target.has_alpha:
+        target = target.over(np.array(background, np.float32))
+    with torch.no_grad():
+        channels = channels_of(scene, scene.render(size=(1, 1))).shape[2]
+    return target.widened(rgb=channels >= 3, alpha=background is None)
+
+
+def _optimised(source: Source, scene: Scene) -> list[str]:
+    """The parameters that `fit.optimize` names. An object's name stands for all of its own."""
+    names = [name for name, _ in scene.named_parameters()]
+    chosen: set[str] = set()
+    for index, pattern in enumerate(source.spec.fit.optimize):
+        expression = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))) + r"(\..*)?")
+        if not (matches := set(filter(expression.fullmatch, names))):
+            message = f"{pattern!r} names no parameter{suggestion(pattern, names)}"
+            raise source.error(("fit", "optimize", index), message)
+        chosen |= matches
+    if not chosen:
+        raise source.error(("fit", "optimize"), "names no parameter")
+    return [name for name in names if name in chosen]

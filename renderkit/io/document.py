@@ -1,0 +1,191 @@
+"""YAML as plain data that remembers where each value stood.
+
+The tree is built from the parser's events, with YAML 1.2's scalars: PyYAML's own loader reads `1e-3` as text,
+`no` as false and `16:9` as 969, lets a repeated key win in silence, and expands aliases without limit.
+"""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from renderkit.errors import InputError
+from renderkit.io.files import require_file
+from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_DEPTH, MAX_SCENE_VALUES
+
+Keys = Sequence[str | int]
+
+_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?")
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)")
+
+
+@dataclass(slots=True)
+class Node:
+    value: Any
+    """A scalar, a list of nodes or a dict of nodes."""
+    where: str
+    """Such as `scene.yaml:14:5`; for a value in a mapping, where its key is."""
+    weight: int = 1
+    """The values in it, once aliases are expanded."""
+    height: int = 0
+    """How deeply they nest."""
+
+    def data(self) -> Any:
+        if isinstance(self.value, dict):
+            return {key: node.data() for key, node in self.value.items()}
+        if isinstance(self.value, list):
+            return [node.data() for node in self.value]
+        return self.value
+
+    @classmethod
+    def of(cls, data: Any, where: str) -> "Node":
+        """Takes a program's values, arrays and paths included."""
+        if hasattr(data, "tolist"):
+            data = data.tolist()
+        if isinstance(data, Path):
+            data = str(data)
+        if isinstance(data, Mapping):
+            return cls({str(key): cls.of(value, where) for key, value in data.items()}, where)
+        if isinstance(data, list | tuple):
+            return cls([cls.of(value, where) for value in data], where)
+        return cls(data, where)
+
+    def locate(self, keys: Keys) -> tuple[str, Keys]:
+        """Follows the keys as far as they exist; returns that place and the keys followed."""
+        node: Node = self
+        for depth, key in enumerate(keys):
+            in_dict = isinstance(node.value, dict) and key in node.value
+            if not (in_dict or (isinstance(node.value, list) and key in range(len(node.value)))):
+                return node.where, keys[:depth]
+            node = node.value[key]
+        return node.where, keys
+
+    def replaced(self, keys: Sequence[str], new: "Node") -> "Node":
+        """A copy with `new` under the keys; mappings on the way are made if need be."""
+        if not keys:
+            return new
+        key, rest = keys[0], keys[1:]
+        if isinstance(self.value, list):
+            if not (key.isdecimal() and int(key) < len(self.value)):
+                raise InputError(f"{new.where}: {key!r} is no index into a list of {len(self.value)}")
+            items = list(self.value)
+            items[int(key)] = items[int(key)].replaced(rest, new)
+            return Node(items, self.where)
+        entries = self.value if isinstance(self.value, dict) else {}
+        return Node({**entries, key: entries.get(key, Node(None, new.where)).replaced(rest, new)}, self.where)
+
+
+@dataclass
+class Document:
+    root: Node
+    problems: list[str] = field(default_factory=list)
+    """Faults that did not stop the reading, to be reported with the schema's."""
+
+
+def read_document(path: Path) -> Document:
+    require_file(path)
+    if path.stat().st_size > MAX_SCENE_BYTES:
+        raise InputError(
+            f"{path}: a scene's text is at most {MAX_SCENE_BYTES >> 20} MiB; put arrays in a `file`"
+        )
+    return parse_document(path.read_bytes(), str(path))
+
+
+def parse_document(text: str | bytes, source: str) -> Document:
+    try:
+        return _Builder(yaml.parse(text, yaml.CSafeLoader), source).document()
+    except yaml.MarkedYAMLError as error:
+        problem = " ".join(filter(None, [error.problem, error.context]))
+        hint = "; YAML is indented with spaces, not tabs" if "cannot start any token" in problem else ""
+        raise InputError(f"{_place(source, error.problem_mark)}: {problem}{hint}") from None
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise InputError(f"{source}: is not UTF-8 text ({str(error).splitlines()[0]})") from None
+
+
+def _place(source: str, mark: Any) -> str:
+    return f"{source}:{mark.line + 1}:{mark.column + 1}"
+
+
+def _scalar(text: str) -> Any:
+    word = text.lower()
+    if _INTEGER.fullmatch(word):
+        return int(word)
+    if _FLOAT.fullmatch(word):
+        return float(word)
+    if _NOT_FINITE.fullmatch(word):
+        return float(word.replace(".", ""))
+    return _WORDS.get(word, text)
+
+
+class _Builder:
+    def __init__(self, events: Iterator[Any], source: str) -> None:
+        self.events, self.source = events, source
+        self.anchors: dict[str, Node] = {}
+        self.problems: list[str] = []
+
+    def document(self) -> Document:
+        roots = [
+            self.node(next(self.events), 0) for e in self.events if isinstance(e, yaml.DocumentStartEvent)
+        ]
+        roots = [root for root in roots if root.value is not None]
+        if len(roots) > 1:
+            raise InputError(f"{roots[1].where}: a second document begins here; a file holds one")
+        return Document(roots[0] if roots else Node(None, self.source), self.problems)
+
+    def node(self, event: Any, depth: int) -> Node:
+        where = _place(self.source, event.start_mark)
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self.anchors:
+                raise InputError(f"{where}: *{event.anchor} names no finished anchor; quote it if it is text")
+            node = self.anchors[event.anchor]
+            self.check_depth(depth + node.height, where)
+            return Node(node.value, where, node.weight, node.height)
+        if event.tag:
+            raise InputError(f"{where}: a scene is plain data, and takes no tags such as {event.tag}")
+        self.check_depth(depth, where)
+        if isinstance(event, yaml.ScalarEvent):
+            node = Node(event.value if event.style else _scalar(event.value), where)
+        else:
+            node = Node([] if isinstance(event, yaml.SequenceStartEvent) else {}, where)
+            while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
+                added = self.add(node.value, child, depth + 1)
+                node.weight += added.weight
+                node.height = max(node.height, added.height + 1)
+                if node.weight > MAX_SCENE_VALUES:
+                    raise InputError(
+                        f"{where}: holds over {MAX_SCENE_VALUES:,} values; put arrays in a `file`"
+                    )
+        if event.anchor:
+            self.anchors[event.anchor] = node
+        return node
+
+    def add(self, container: list[Node] | dict[str, Node], event: Any, depth: int) -> Node:
+        if isinstance(container, list):
+            container.append(self.node(event, depth))
+            return container[-1]
+        where = _place(self.source, event.start_mark)
+        if not isinstance(event, yaml.ScalarEvent):
+            raise InputError(f"{where}: a key must be a plain word")
+        key, node = event.value, self.node(next(self.events), depth)
+        if key == "<<" and isinstance(node.value, dict):
+            for name, inherited in node.value.items():
+                container.setdefault(name, _Inherited(inherited.value, inherited.where))
+            return node
+        if key in container and not isinstance(container[key], _Inherited):
+            self.problems.append(f"{where}: repeated key {key!r}; it first stands at {container[key].where}")
+        container[key] = Node(node.value, where)
+        return node
+
+    @staticmethod
+    def check_depth(depth: int, where: str) -> None:
+        if depth > MAX_SCENE_DEPTH:
+            raise InputError(f"{where}: is nested more than {MAX_SCENE_DEPTH} deep")
+
+
+class _Inherited(Node):
+    """Merged in by `<<`, so a key of the mapping's own may replace it."""

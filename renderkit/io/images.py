@@ -1,0 +1,144 @@
+"""Reading and writing pictures.
+
+OpenImageIO reads the formats that may be deeper than 8 bits, which Pillow would cut down. Pillow reads the
+rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored, with no gamma or profile.
+"""
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from renderkit.errors import InputError
+from renderkit.io.files import replacing, require_file
+from renderkit.io.picture import Picture
+from renderkit.limits import check_size
+
+_DEEP_SIGNATURES = (b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
+_PILLOW_FORMATS = ("JPEG", "WEBP", "GIF", "BMP")
+_PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
+    ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
+    ".jpg": {"quality": 95, "subsampling": 0},
+    ".jpeg": {"quality": 95, "subsampling": 0},
+    ".webp": {"lossless": True, "method": 1},
+}
+WRITABLE_SUFFIXES = (*_PILLOW_OPTIONS, ".tif", ".tiff", ".exr")
+_LONGEST_SIDE = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
+
+
+def read_picture(path: Path) -> Picture:
+    """Reads the file's first picture, upright. The format is told from the content."""
+    require_file(path)
+    with path.open("rb") as file:
+        deep = file.read(4) in _DEEP_SIGNATURES
+    return _read_deep(path) if deep else _read_shallow(path)
+
+
+@contextmanager
+def _without_pillow_limit() -> Iterator[None]:
+    """Pillow refuses a 200-megapixel photo; `check_size` stands in for its limit."""
+    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+    try:
+        yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
+
+
+def _read_shallow(path: Path) -> Picture:
+    try:
+        with _without_pillow_limit(), Image.open(path, formats=_PILLOW_FORMATS) as image:
+            check_size(*image.size, path)
+            mode = "L" if image.mode in ("1", "L") else "RGB"
+            upright = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
+    except InputError:
+        raise
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{path}: is not a whole PNG, JPEG, WebP, TIFF, EXR, GIF or BMP picture") from None
+    except (OSError, SyntaxError, ValueError, EOFError) as error:
+        raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error
+    return Picture.from_array(upright, str(path))
+
+
+def _read_deep(path: Path) -> Picture:
+    import OpenImageIO as oiio
+
+    def require(succeeded: bool, source: Any) -> None:
+        if not succeeded:
+            reason = source.geterror().strip().partition("\n")[0]
+            raise InputError(f"{path}: the picture is truncated or damaged ({reason})")
+
+    config = oiio.ImageSpec()
+    config.attribute("oiio:UnassociatedAlpha", 1)
+    buffer = oiio.ImageBuf(str(path), 0, 0, config)
+    spec = buffer.spec()
+    require(not buffer.has_error, buffer)
+    check_size(spec.width, spec.height, path)
+    check_size(spec.full_width, spec.full_height, path)
+    if spec.deep or spec.depth > 1:
+        raise InputError(f"{path}: holds a volume or deep samples, not a flat picture")
+    channels = _picture_channels(path, list(spec.channelnames), spec.alpha_channel)
+    floating = spec.format.basetype in (oiio.HALF, oiio.FLOAT, oiio.DOUBLE)
+    premultiplied = buffer.file_format_name != "png" and not spec.get_int_attribute("oiio:UnassociatedAlpha")
+    require(buffer.read(0, 0, True, oiio.FLOAT), buffer)
+    if buffer.roi != buffer.roi_full:  # an EXR may store more or less than it shows
+        buffer = oiio.ImageBufAlgo.cut(buffer, buffer.roi_full)
+    if buffer.orientation != 1:
+        buffer = oiio.ImageBufAlgo.reorient(buffer)
+    pixels = buffer.get_pixels(oiio.FLOAT)
+    if channels != list(range(pixels.shape[2])):
+        pixels = np.ascontiguousarray(pixels[..., channels])
+    return Picture.from_premultiplied(pixels, floating) if premultiplied else Picture(pixels, floating)
+
+
+def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:
+    """Where the colour and alpha are among channels that may include depth, normals and the like."""
+    short = [name.rpartition(".")[2].upper() for name in names]
+    others = [index for index in range(len(names)) if index != alpha]
+    if all(letter in short for letter in "RGB"):
+        color = [short.index(letter) for letter in "RGB"]
+    elif len(others) in (1, 3) and "RY" not in short:
+        color = others
+    else:
+        raise InputError(f"{path}: expected grey or RGB channels, found {', '.join(names)}")
+    return [*color, alpha] if alpha >= 0 else color
+
+
+def check_writable(path: Path) -> None:
+    if path.suffix.lower() not in WRITABLE_SUFFIXES:
+        raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(WRITABLE_SUFFIXES)}")
+
+
+def write_picture(path: Path, picture: Picture) -> None:
+    """Writes floats to EXR, 16 bits to TIFF, and 8 bits to the others."""
+    check_writable(path)
+    suffix = path.suffix.lower()
+    if picture.has_alpha and suffix in (".jpg", ".jpeg"):
+        raise InputError(f"{path}: JPEG has no alpha; write a PNG, or add --set image.background=white")
+    if suffix in _LONGEST_SIDE and max(picture.size) > _LONGEST_SIDE[suffix]:
+        raise InputError(f"{path}: this format holds at most {_LONGEST_SIDE[suffix]:,} pixels a side")
+    with replacing(path) as temporary:
+        if suffix in _PILLOW_OPTIONS:
+            levels = picture.levels()
+            image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+            image.save(temporary, **_PILLOW_OPTIONS[suffix])
+        else:
+            _write_deep(temporary, picture, suffix == ".exr")
+
+
+def _write_deep(path: Path, picture: Picture, exr: bool) -> None:
+    import OpenImageIO as oiio
+
+    pixels = picture.premultiplied() if exr else picture.levels(65_535)  # EXR is premultiplied by definition
+    spec = oiio.ImageSpec(*picture.size, pixels.shape[2], oiio.FLOAT if exr else oiio.UINT16)
+    spec.channelnames = (*("RGB" if picture.color.shape[2] == 3 else "Y"), *"A" * picture.has_alpha)
+    spec.alpha_channel = pixels.shape[2] - 1 if picture.has_alpha else -1
+    spec.attribute("oiio:UnassociatedAlpha", int(not exr))
+    output = oiio.ImageOutput.create(str(path))
+    if not (
+        output.open(str(path), spec) and output.write_image(np.ascontiguousarray(pixels)) and output.close()
+    ):
+        raise OSError(errno.EIO, output.geterror().strip())

@@ -1,0 +1,93 @@
+"""A picture in memory."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError
+from renderkit.limits import check_size
+
+Floats = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: Floats
+    """`(H, W, C)`: grey, grey and alpha, RGB or RGBA, with straight alpha. Integer files span 0 to 1."""
+    floating: bool = False
+    """Whether it was stored as floats, which may lie outside 0 to 1."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.pixels.shape[1], self.pixels.shape[0]
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.pixels.shape[2] in (2, 4)
+
+    @property
+    def color(self) -> Floats:
+        return self.pixels[..., :-1] if self.has_alpha else self.pixels
+
+    @property
+    def alpha(self) -> Floats:
+        """`(H, W, 1)`; ones if the picture is opaque."""
+        if self.has_alpha:
+            return self.pixels[..., -1:]
+        return np.broadcast_to(np.float32(1), (*self.pixels.shape[:2], 1))
+
+    @classmethod
+    def from_array(cls, array: Any, name: str) -> "Picture":
+        """Takes a tensor or an array: floats as they are, uint8 and uint16 over their range."""
+        values = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+        if values.ndim not in (2, 3) or np.atleast_3d(values).shape[2] not in (1, 2, 3, 4):
+            raise InputError(f"{name}: expected shape (H, W) or (H, W, 1 to 4 channels), got {values.shape}")
+        check_size(values.shape[1], values.shape[0], name)
+        if values.dtype in (np.uint8, np.uint16):
+            return cls(np.divide(np.atleast_3d(values), np.iinfo(values.dtype).max, dtype=np.float32))
+        if values.dtype.kind not in "fb":
+            raise InputError(f"{name}: expected floats, uint8 or uint16, got {values.dtype}")
+        pixels = np.atleast_3d(values).astype(np.float32)
+        return cls(pixels, floating=not (pixels.min() >= 0 and pixels.max() <= 1))
+
+    def clipped(self) -> "Picture":
+        return Picture(np.clip(self.pixels, 0, 1))
+
+    def premultiplied(self) -> Floats:
+        return np.concatenate([self.color * self.alpha, self.alpha], 2) if self.has_alpha else self.pixels
+
+    @classmethod
+    def from_premultiplied(cls, pixels: Floats, floating: bool = False) -> "Picture":
+        picture = cls(pixels, floating)
+        if not picture.has_alpha:
+            return picture
+        visible = picture.alpha > 0
+        color = np.divide(picture.color, picture.alpha, out=np.zeros_like(picture.color), where=visible)
+        return cls(np.concatenate([color, picture.alpha], 2), floating)
+
+    def over(self, background: Floats) -> "Picture":
+        return replace(self, pixels=self.color * self.alpha + background * (1 - self.alpha))
+
+    def widened(self, *, rgb: bool, alpha: bool) -> "Picture":
+        """The same picture with three colour channels, an alpha channel or both, where asked and lacking."""
+        planes = [np.broadcast_to(self.color, (*self.pixels.shape[:2], 3)) if rgb else self.color]
+        if alpha or self.has_alpha:
+            planes.append(self.alpha)
+        if sum(plane.shape[2] for plane in planes) == self.pixels.shape[2]:
+            return self
+        return replace(self, pixels=np.concatenate(planes, 2))
+
+    def levels(self, top: int = 255) -> NDArray[np.unsignedinteger]:
+        """Clipped to 0 to 1 and rounded to whole numbers up to `top`. NaN and hidden colours give 0."""
+        scaled = np.fmin(np.fmax(self.pixels, 0), 1)
+        scaled *= top
+        rounded: NDArray[np.unsignedinteger] = np.rint(scaled, out=scaled).astype(np.min_scalar_type(top))
+        if self.has_alpha:
+            rounded[..., :-1] *= rounded[..., -1:] > 0  # under no alpha, a rendered colour is noise
+        return rounded
+
+    def as_8_bit(self) -> "Picture":
+        """What a PNG of it holds."""
+        return Picture(np.divide(self.levels(), 255, dtype=np.float32))

@@ -1,0 +1,20 @@
+"""The sizes past which input is refused. docs/formats.md states them."""
+
+from renderkit.errors import InputError
+
+MAX_SIDE = 65_535
+MAX_PIXELS = 2**28
+MAX_COUNT = 100_000_000
+MAX_STEPS = 1_000_000_000
+MAX_SCENE_BYTES = 16 * 2**20
+MAX_SCENE_VALUES = 2_000_000
+MAX_SCENE_DEPTH = 32
+
+
+def check_size(width: float, height: float, what: object) -> None:
+    """Refuses a picture that is empty or too large, before any memory is taken for it."""
+    if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE and width * height <= MAX_PIXELS):
+        raise InputError(
+            f"{what}: {width}x{height} is out of range; a picture has 1 to {MAX_SIDE:,} pixels a side "
+            f"and at most {MAX_PIXELS:,} in all"
+        )

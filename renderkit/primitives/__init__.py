@@ -1,0 +1,33 @@
+"""The types of object. Each is a folder with three modules, imported only when needed:
+
+- `schema.Spec`, its YAML block, which imports no torch;
+- `model.Model`, its parameters and how it is drawn;
+- `recipe.Recipe`, how it is started from a target and grown.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from renderkit.primitives.base import Primitive
+    from renderkit.primitives.fields import ObjectSpec
+    from renderkit.primitives.growth import BaseRecipe
+
+TYPES = {
+    "gaussians2d": "renderkit.primitives.gaussians2d",
+}
+
+# What a picture is fitted with when no type is named.
+DEFAULT_TYPE = "gaussians2d"
+
+
+def spec_class(name: str) -> "type[ObjectSpec]":
+    return cast("type[ObjectSpec]", import_module(f"{TYPES[name]}.schema").Spec)
+
+
+def model_class(name: str) -> "type[Primitive]":
+    return cast("type[Primitive]", import_module(f"{TYPES[name]}.model").Model)
+
+
+def recipe_class(name: str) -> "type[BaseRecipe]":
+    return cast("type[BaseRecipe]", import_module(f"{TYPES[name]}.recipe").Recipe)

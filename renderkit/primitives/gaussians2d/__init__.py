@@ -1,0 +1,1 @@
+"""Additive Gaussians in the picture's plane."""

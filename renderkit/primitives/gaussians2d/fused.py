@@ -1,0 +1,97 @@
+"""The native stepper of 2D Gaussians: many whole steps in one call, with no autograd."""
+
+import torch
+from torch import Tensor
+
+from renderkit.ops.native import kernels, place_of, view, workspace
+from renderkit.primitives.gaussians2d.model import Model
+from renderkit.primitives.gaussians2d.seeder import SHAPE_COLUMNS, Seeder
+from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
+
+_SHIFT_RATE, _SHAPE_RATE = 0.05, 0.035
+_LUMA_RATE, _CHROMA_RATE = 0.0043, 0.0013
+_BETAS = 0.92, 0.94
+
+# Under this level the picture's bulk would be too few steps of CUDA's narrow fixed-point format.
+_DEEP_LEVEL = 0.1
+# Gaussians are stored by the patch that holds their centre, so that neighbours in memory share the cache.
+_PATCH_WIDTH, _PATCH_HEIGHT = 256, 32
+
+
+class FusedStepper(Stepper):
+    def __init__(self, model: Model, seeder: Seeder, stages: Stages) -> None:
+        super().__init__(stages)
+        self.model, self.seeder = model, seeder
+        goal = seeder.goal
+        self.device = goal.values.device
+        # Gaussians that share a pixel move its colour together.
+        crowding = max(seeder.count / goal.area * (seeder.min_sigma / 0.42) ** 2, 1)
+        settings = kernels.gaussians2d.FitSettings(
+            shift_rate=_SHIFT_RATE,
+            shape_rate=_SHAPE_RATE,
+            luma_rate=_LUMA_RATE / crowding,
+            chroma_rate=_CHROMA_RATE / crowding,
+            least_color_scale=goal.level,
+            beta1=_BETAS[0],
+            beta2=_BETAS[1],
+            min_sigma=seeder.min_sigma,
+            max_sigma=seeder.max_sigma,
+            cutoff=model.spec.cutoff,
+        )
+        place = place_of(self.device)
+        weights = None if goal.weights is None else view(goal.weights)
+        self.fit = kernels.gaussians2d.Fit(
+            place, view(seeder.target), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
+        )
+        self.workspace = workspace(self.fit.workspace_bytes(place), self.device)
+        inverse = model.scales.detach().reciprocal()  # the first Gaussians are round
+        shapes = [
+            model.means.detach() - 0.5,
+            inverse[:, :1],
+            torch.zeros_like(inverse[:, :1]),
+            inverse[:, 1:],
+        ]
+        self._start_from(torch.cat([*shapes, model.channels().detach() / seeder.units], 1))
+
+    def grow(self) -> None:
+        newborn = self.seeder.more(self._residual(), self.stage, len(self.gaussians))
+        self._start_from(torch.cat([self.gaussians, newborn]))
+
+    def descend(self, gains: Gains) -> None:
+        self.fit.advance(place_of(self.device), gains)
+
+    def measure(self) -> Measurement:
+        goal, residual = self.seeder.goal, self._residual()
+        if goal.peak != 1:
+            residual *= self.seeder.units[:, None, None] / goal.data_range
+        error = goal.mean(residual.square_()).item() * goal.data_range**2
+        return Measurement(error, error, len(self.gaussians))
+
+    def publish(self) -> None:
+        self.model.set_arrays(self.seeder.plain_arrays(self.gaussians))
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {"gaussians": self.gaussians, "moments": self.moments, "size_classes": self.size_classes}
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        self.gaussians, self.moments = tensors["gaussians"], tensors["moments"]
+        self.size_classes = tensors["size_classes"]
+        arrays = map(view, (self.workspace, self.gaussians, self.moments, self.size_classes))
+        self.fit.load(place_of(self.device), *arrays, self.stage_step)
+
+    def _start_from(self, gaussians: Tensor) -> None:
+        x, y, _, _, c = gaussians[:, :SHAPE_COLUMNS].unbind(1)
+        rows = (2 * self.model.spec.cutoff / c).clamp_(max=255).long()  # runs of one height predict well
+        keys = ((y / _PATCH_HEIGHT).long() * 2**9 + (x / _PATCH_WIDTH).long()) * 2**8 + rows
+        self.restore(
+            {
+                "gaussians": gaussians[keys.int().argsort(stable=True)],
+                "moments": gaussians.new_zeros(2, *gaussians.shape),
+                "size_classes": gaussians.new_zeros(len(gaussians), dtype=torch.int32),
+            }
+        )
+
+    def _residual(self) -> Tensor:
+        residual = torch.empty_like(self.seeder.target)
+        self.fit.residual(place_of(self.device), view(residual))
+        return residual

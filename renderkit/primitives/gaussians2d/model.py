@@ -1,0 +1,109 @@
+"""2D Gaussians as a module."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from renderkit import ops
+from renderkit.io.tensors import Arrays
+from renderkit.ops.native import kernels
+from renderkit.primitives.base import LogSpace, Parameter, Primitive, View
+from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.gaussians2d.schema import Spec
+from renderkit.primitives.goal import Goal
+
+# The blur, in output pixels, that keeps a much smaller picture from aliasing: a pattern with the pixels' own
+# pitch keeps under 1% of its contrast.
+_FILTER_SIGMA = 0.5
+_SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
+
+
+class Model(Primitive):
+    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+        "means": Parameter(((2,),), rate=0.05),  # in sigmas
+        "scales": Parameter(((2,),), rate=0.035, space=LogSpace()),
+        "angles": Parameter(((),), rate=3.0),
+        "colors": Parameter(((3,), (1,)), rate=0.004),
+        "alphas": Parameter(((),), rate=0.004),
+    }
+
+    spec: Spec
+    means: Tensor
+    scales: Tensor
+    angles: Tensor
+    colors: Tensor
+    alphas: Tensor
+
+    max_sigma: float = 1e9
+    """Set by a fit that grows the object: a few huge Gaussians would cost more than all the rest."""
+
+    @classmethod
+    def array_names(cls, spec: ObjectSpec) -> list[str]:
+        assert isinstance(spec, Spec)
+        return [name for name in spec.ARRAYS if not (spec.opaque and name == "alphas")]
+
+    @classmethod
+    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+        assert isinstance(spec, Spec) and spec.size
+        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
+        spacing = math.sqrt(math.prod(spec.size) / count)
+        return {
+            "means": draw.uniform(0, spec.size, (count, 2)),
+            "scales": 0.2 * spacing * draw.lognormal(0, 0.4, (count, 2)),
+            "angles": draw.uniform(0, 180, count),
+            "colors": draw.uniform(0, 1, (count, 3)),
+        }
+
+    def channels(self) -> Tensor:
+        """Colour, then alpha unless opaque."""
+        return self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
+
+    def render(self, view: View) -> ops.Frame:
+        assert self.spec.size
+        zoom = view.width / self.spec.size[0], view.height / self.spec.size[1]
+        cholesky, dimming = _footprints(self.scales, self.angles, zoom)
+        means = self.means if zoom == (1, 1) else self.means * self.means.new_tensor(zoom)
+        channels = self.channels() if dimming is None else self.channels() * dimming[:, None]
+        picture = ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
+        depth = picture.new_zeros(picture.shape[:2])
+        if self.spec.opaque:
+            return ops.Frame(picture, torch.ones_like(depth), depth)
+        return ops.Frame(picture[..., :-1], picture[..., -1].clamp(0, 1), depth)
+
+    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
+        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
+        rates["means"] *= self.scales.detach().prod(1, keepdim=True).sqrt()
+        # As in the fused step: under highlights far above the rest, a colour moves in step with its own size.
+        brightest = self.colors.detach().abs().amax(1, keepdim=True)
+        rates["colors"] *= (_SCALE_PER_COLOR * brightest).clamp_(goal.level * goal.peak, goal.peak)
+        return rates
+
+    def bounds(self, key: str) -> tuple[float, float] | None:
+        return (self.spec.min_sigma, self.max_sigma) if key == "scales" else None
+
+
+def _footprints(scales: Tensor, angles: Tensor, zoom: tuple[float, float]) -> tuple[Tensor, Tensor | None]:
+    """Cholesky factors in output pixels, and the factor on the colours if the picture is shrunk.
+
+    Shrinking convolves with a filter that fades out as the zoom nears 1. That adds its variance to the
+    covariance [[xx, xy], [xy, yy]], and the peak falls as the area grows. The determinant is summed from
+    positive terms, as xx·yy - xy² would cancel for a needle. Float64 holds the squares of any scale.
+    """
+    first, second = scales.double().square().unbind(1)
+    turn = torch.deg2rad(angles.double())
+    cos, sin = turn.cos(), turn.sin()
+    xx = zoom[0] ** 2 * (first * cos * cos + second * sin * sin)
+    xy = zoom[0] * zoom[1] * (first - second) * cos * sin
+    determinant = (zoom[0] * zoom[1]) ** 2 * first * second
+    dimming = None
+    if min(zoom) < 1:
+        blur_x, blur_y = (_FILTER_SIGMA**2 * max(1 - factor**2, 0) for factor in zoom)
+        yy = zoom[1] ** 2 * (first * sin * sin + second * cos * cos)
+        blurred = determinant + blur_x * yy + blur_y * xx + blur_x * blur_y
+        dimming, determinant, xx = (determinant / blurred).sqrt().float(), blurred, xx + blur_x
+    l11 = xx.sqrt()
+    return torch.stack([l11, xy / l11, determinant.sqrt() / l11], 1).float(), dimming

@@ -1,0 +1,63 @@
+"""A picture to fit, on the device."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+# Enough pixels to find a picture's usual brightness.
+_SAMPLES = 4096
+
+
+@dataclass(frozen=True)
+class Goal:
+    values: Tensor
+    """`(C, H, W)`, premultiplied, with alpha last if C is 2 or 4. Zero where the weight is."""
+    weights: Tensor | None
+    """`(H, W)`: each pixel's share in the loss, from 0 to 1."""
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.values.shape[2], self.values.shape[1]
+
+    @property
+    def has_alpha(self) -> bool:
+        return len(self.values) in (2, 4)
+
+    @property
+    def color_channels(self) -> int:
+        return len(self.values) - self.has_alpha
+
+    @cached_property
+    def area(self) -> float:
+        """The pixels that count, by weight."""
+        if self.weights is None:
+            return float(math.prod(self.size))
+        return float(self.weights.cpu().numpy().sum(dtype="float64"))  # NumPy's sum ignores the thread count
+
+    @cached_property
+    def peak(self) -> float:
+        """The size of the largest colour value; 1 for a black picture."""
+        low, high = torch.stack(torch.aminmax(self.values[: self.color_channels])).tolist()
+        peak: float = max(-low, high)
+        return peak if peak > 1e-30 else 1.0
+
+    @cached_property
+    def level(self) -> float:
+        """How bright the bulk of the picture is, as a share of the peak. It is 1 for an ordinary photo."""
+        colors = self.values[: self.color_channels].flatten(1)
+        samples = colors[:, :: colors.shape[1] // _SAMPLES | 1].abs().amax(0).cpu()
+        lit = samples[samples > 0]
+        return min(max(4 * lit.median().item() / self.peak, 1e-6), 1.0) if len(lit) else 1.0
+
+    @property
+    def data_range(self) -> float:
+        """The peak signal of PSNR and SSIM."""
+        return max(self.peak, 1.0)
+
+    def mean(self, by_pixel: Tensor) -> Tensor:
+        """The weighted mean of a `(C, H, W)` tensor."""
+        weighted = by_pixel if self.weights is None else by_pixel * self.weights
+        return weighted.sum() / (self.area * len(by_pixel))

@@ -1,0 +1,1 @@
+"""Scenes: their YAML form, building them, and drawing their objects into one picture."""

@@ -1,0 +1,117 @@
+"""From a checked description to a scene with its arrays on a device."""
+
+import os
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import ValidationError
+
+from renderkit.errors import InputError
+from renderkit.io.tensors import Arrays
+from renderkit.ops.native import choose_device
+from renderkit.primitives import model_class
+from renderkit.primitives.base import LogSpace, Parameter, Primitive
+from renderkit.primitives.fields import ObjectSpec, check_rows
+from renderkit.scene.module import Scene
+from renderkit.scene.schema import DEFAULT_SIZE
+from renderkit.scene.source import Source, given_overrides, read_source
+from renderkit.scene.store import read_object
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    device: str | torch.device = "auto",
+    overrides: Mapping[str, Any] | None = None,
+) -> Scene:
+    """Opens a YAML scene, a run folder or a model file.
+
+    Args:
+        device: `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes the GPU if there is one.
+        overrides: values by dotted name, as `--set` takes them.
+
+    Raises:
+        ValueError: for a missing file or a wrong scene, with every fault and its place.
+    """
+    return build_scene(read_source(Path(path), given_overrides(overrides)), choose_device(device))
+
+
+def build_scene(source: Source, device: torch.device, default_size: tuple[int, int] = DEFAULT_SIZE) -> Scene:
+    source.require_values()
+    specs, stored = {}, {}
+    for name, spec in source.spec.objects.items():
+        specs[name], stored[name] = _with_file(source, name, spec)
+    sizes = [source.spec.image.size, *(getattr(spec, "size", None) for spec in specs.values()), default_size]
+    size = next(filter(None, sizes))
+    objects = {}
+    for name, spec in specs.items():
+        if getattr(spec, "size", size) is None:  # a plane object is made at the picture's size
+            spec = spec.model_copy(update={"size": size})
+        try:
+            objects[name] = _build_object(name, spec, stored[name])
+        except ValueError as error:
+            raise source.error(("objects", name), str(error)) from error
+    return Scene(objects, size, source.spec.image.background).to(device)
+
+
+def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec, Arrays]:
+    """The arrays in the object's file, and its block with the file's settings where it gives none."""
+    if spec.file is None:
+        return spec, {}
+    try:
+        settings, arrays = read_object(source.path(spec.file), name, spec.type)
+        return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
+    except InputError as error:
+        raise source.error(("objects", name, "file"), str(error)) from error
+    except ValidationError as error:
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        raise source.error(("objects", name), f"with the settings in {spec.file}: {reason}") from error
+
+
+def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
+    model = model_class(spec.type)
+    if unknown := sorted(stored.keys() - set(spec.ARRAYS)):
+        raise ValueError(
+            f"{spec.file} holds {', '.join(unknown)}; a {spec.type} has {', '.join(spec.ARRAYS)}"
+        )
+    given = {**stored, **(model.generate(spec, spec.random) if spec.random else {})}
+    counted_by = given.get(spec.ARRAYS[0])
+    given.update(spec.inline_arrays())
+    if spec.ARRAYS[0] not in given:
+        raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
+    arrays = {
+        key: _checked(key, given.get(key, getattr(spec, key)), model.PARAMETERS[key])
+        for key in model.array_names(spec)
+    }
+    count = len(arrays[spec.ARRAYS[0]] if counted_by is None else np.atleast_1d(counted_by))
+    check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
+    arrays = {key: array if len(array) == count else array.repeat(count, 0) for key, array in arrays.items()}
+    return model(spec, {key: torch.from_numpy(array) for key, array in _finite_rows(name, arrays).items()})
+
+
+def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:
+    with np.errstate(over="ignore"):
+        array = np.asarray(values, np.float32)
+    if array.shape == (0,):
+        array = array.reshape(0, *parameter.row_shapes[0])
+    if array.ndim == 0 or array.shape[1:] not in parameter.row_shapes:
+        shapes = " or ".join(str(("N", *shape)).replace("'", "") for shape in parameter.row_shapes)
+        raise ValueError(f"{key}: expected shape {shapes}, got {array.shape}")
+    if isinstance(parameter.space, LogSpace) and (array <= 0).any():
+        raise ValueError(f"{key}: must be greater than 0, but row {np.argwhere(array <= 0)[0, 0]} is not")
+    return array
+
+
+def _finite_rows(name: str, arrays: Arrays) -> Arrays:
+    if all(np.isfinite(array).all() for array in arrays.values()):
+        return arrays
+    finite = np.all([np.isfinite(array).reshape(len(array), -1).all(1) for array in arrays.values()], axis=0)
+    warnings.warn(
+        f"objects.{name}: skipped {(~finite).sum()} item(s) with a NaN or infinite value", stacklevel=2
+    )
+    return {key: array[finite] for key, array in arrays.items()}

@@ -1,0 +1,152 @@
+"""The blocks of a scene file, apart from the objects' own. Nothing here imports torch."""
+
+import functools
+import operator
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, create_model, model_validator
+
+from renderkit.errors import suggestion
+from renderkit.limits import MAX_STEPS
+from renderkit.primitives import TYPES, spec_class
+from renderkit.primitives.fields import (
+    Block,
+    ColorInput,
+    Count,
+    NotNegative,
+    Number,
+    ObjectSpec,
+    Positive,
+    Seed,
+    Size,
+    WholeNumber,
+    color_channels,
+    one_or_many,
+)
+
+FORMAT_VERSION = 1
+DEFAULT_SIZE = (512, 512)
+
+
+def _background(value: Any) -> Any:
+    return (
+        None if isinstance(value, str) and value.strip().lower() == "transparent" else color_channels(value)
+    )
+
+
+class ImageSpec(Block):
+    """The picture that the scene draws."""
+
+    size: Size | None = None
+    """[width, height] in pixels. Default: the first object's `size`, or else 512 x 512."""
+    background: Annotated[
+        list[Number] | None, BeforeValidator(_background, json_schema_input_type=ColorInput)
+    ] = [0.0]
+    """A colour, or `transparent` for a picture with an alpha channel."""
+
+
+class LossSpec(Block):
+    """Weights of the terms of the loss."""
+
+    l2: NotNegative = 0
+    """Mean squared error."""
+    l1: NotNegative = 0
+    """Mean absolute error."""
+    ssim: NotNegative = 0
+    """1 - SSIM."""
+
+    @model_validator(mode="after")
+    def _has_a_term(self) -> "LossSpec":
+        if not (self.l2 or self.l1 or self.ssim):
+            raise ValueError("at least one of l2, l1 and ssim needs a weight above 0")
+        return self
+
+
+def _loss_terms(value: Any) -> Any:
+    """Reads `l1` and `l1=0.8,ssim=0.2`."""
+    if not isinstance(value, str):
+        return value
+    terms = {}
+    for term in value.lower().split(","):
+        name, equals, weight = (part.strip() for part in term.partition("="))
+        try:
+            terms[name] = float(weight) if equals else 1.0
+        except ValueError:
+            raise ValueError(f"expected a loss such as l1 or l1=0.8,ssim=0.2, got {value!r}") from None
+    return terms
+
+
+class FitSpec(Block):
+    """What `renderkit fit` does. Its options override these."""
+
+    target: str | None = None
+    """The picture to match, relative to the scene."""
+    mask: str | None = None
+    """A picture of the target's size that weights each pixel: white counts fully, black not at all."""
+    optimize: Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = [
+        "*"
+    ]
+    """Names of the parameters to fit, in which `*` stands for any text. The others stay as they are."""
+    loss: Annotated[LossSpec, BeforeValidator(_loss_terms, json_schema_input_type=LossSpec | str)] = LossSpec(
+        l2=1
+    )
+    """One of l2, l1 and ssim, or their weights."""
+    count: Count | None = None
+    """The items to grow to, for an object that is started from the target. Default: suits the picture."""
+    steps: Annotated[int, Field(strict=True, ge=1, le=MAX_STEPS), WholeNumber] | None = None
+    """Default: suits the picture and the device; with `time`, as many as fit in it."""
+    time: Positive | None = None
+    """Seconds to fit the schedule into."""
+    psnr: Positive | None = None
+    """Stops early, once the saved picture reaches this many dB."""
+    seed: Seed = 0
+    """Varies where items are placed."""
+
+
+class TestSpec(Block):
+    """How far `renderkit test` lets a render stray from its golden image."""
+
+    max_error: Annotated[float, Field(strict=True, ge=0, le=255)] = 2
+    """8-bit levels by which any pixel may differ."""
+    max_changed: Annotated[float, Field(strict=True, ge=0, le=1)] = 0.001
+    """The share of the pixels that may differ at all."""
+
+
+def _readable_version(value: Any) -> Any:
+    if type(value) is int and value > FORMAT_VERSION:
+        raise ValueError(f"this renderkit reads version {FORMAT_VERSION}, not {value}; upgrade renderkit")
+    return value
+
+
+class SceneSpec(Block):
+    """A renderkit scene."""
+
+    version: Annotated[Literal[1], BeforeValidator(_readable_version)] = 1
+    """Of the format."""
+    image: ImageSpec = ImageSpec()
+    objects: dict[str, ObjectSpec]
+    """By name: any word without a dot. Objects in the picture's plane are layered, the first at the bottom."""
+    fit: FitSpec = FitSpec()
+    test: TestSpec = TestSpec()
+
+
+def object_class(block: Any) -> type[ObjectSpec]:
+    """The schema that an object's `type` names."""
+    if not isinstance(block, dict):
+        raise ValueError("expected a mapping with a `type`")
+    if "type" not in block:
+        raise ValueError(f"missing key 'type', which is one of {', '.join(TYPES)}")
+    if not isinstance(block["type"], str) or block["type"] not in TYPES:
+        raise ValueError(f"unknown type {block['type']!r}{suggestion(str(block['type']), TYPES)}")
+    return spec_class(block["type"])
+
+
+def json_schema() -> dict[str, Any]:
+    """For editors. Each type's block is defined under the type's name."""
+    blocks = [
+        create_model(name, __base__=spec_class(name), __doc__=spec_class(name).__doc__) for name in TYPES
+    ]
+    any_block: Any = functools.reduce(operator.or_, blocks)
+    objects = (dict[str, any_block], Field(description=SceneSpec.model_fields["objects"].description))
+    model = create_model("Scene", __base__=SceneSpec, __doc__=SceneSpec.__doc__, objects=objects)
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **model.model_json_schema()}

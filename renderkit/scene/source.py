@@ -1,0 +1,103 @@
+"""From a path and overrides to a checked scene description. Nothing here imports torch."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from renderkit.errors import InputError
+from renderkit.io import tensors
+from renderkit.io.document import Document, Keys, Node, parse_document, read_document
+from renderkit.scene.schema import SceneSpec
+from renderkit.scene.validate import placed, validate
+
+SCENE_FILE, MODEL_FILE = "scene.yaml", "model.safetensors"
+YAML_SUFFIXES = (".yaml", ".yml")
+
+# Values by dotted name, each knowing where it came from.
+Overrides = dict[str, Node]
+
+
+@dataclass(frozen=True)
+class Source:
+    spec: SceneSpec
+    document: Document
+    folder: Path
+    """What the scene's relative paths start from."""
+
+    def error(self, keys: Keys, message: str) -> InputError:
+        return InputError(placed(self.document, keys, message))
+
+    def path(self, relative: str) -> Path:
+        """Takes either kind of slash, so that a scene typed on Windows opens anywhere."""
+        exact = self.folder / os.path.expanduser(relative)  # noqa: PTH111 - pathlib's raises on an unknown user
+        return exact if exact.exists() else self.folder / relative.replace("\\", "/")
+
+    def require_values(self) -> None:
+        for name, spec in self.spec.objects.items():
+            if not spec.has_values:
+                raise self.error(("objects", name), f"needs `{spec.ARRAYS[0]}`, `file` or `random`")
+
+
+def is_scene(path: Path) -> bool:
+    return path.is_dir() or path.suffix.lower() in (*YAML_SUFFIXES, ".json", tensors.SUFFIX)
+
+
+def read_source(path: Path, overrides: Overrides | None = None) -> Source:
+    """`path` is a YAML file, a run folder or a model file."""
+    if path.is_dir():
+        if not (path / SCENE_FILE).is_file():
+            raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run")
+        path = path / SCENE_FILE
+    if path.suffix.lower() == tensors.SUFFIX:
+        return source_of(_model_document(path), path.parent, overrides)
+    if path.is_file() and b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise InputError(
+            f"{path}: is not a scene; expected a YAML file, a run folder or a {tensors.SUFFIX} model"
+        )
+    return source_of(read_document(path), path.parent, overrides)
+
+
+def source_of(document: Document, folder: Path, overrides: Overrides | None = None) -> Source:
+    for name, value in (overrides or {}).items():
+        if isinstance(document.root.value, dict):
+            document.root = document.root.replaced(name.split("."), value)
+    return Source(validate(document), document, folder)
+
+
+def _head(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(64)
+
+
+def _model_document(path: Path) -> Document:
+    """The scene that a model file was saved from."""
+    scene = tensors.read_tensors(path, "model", header_only=True)[1].get("scene")
+    if not isinstance(scene, dict) or not isinstance(scene.get("objects"), dict):
+        raise InputError(f"{path}: has no renderkit header; name it as the `file` of an object in a scene")
+    root = Node.of(scene, str(path))
+    for name in scene["objects"]:
+        root = root.replaced(("objects", name, "file"), Node(path.name, str(path)))
+    return Document(root)
+
+
+def parse_overrides(assignments: Iterable[str]) -> Overrides:
+    """Reads the command line's `KEY=VALUE`s; a value is YAML."""
+    overrides = {}
+    for assignment in assignments:
+        name, equals, text = (part.strip() for part in assignment.partition("="))
+        if not (name and equals):
+            raise InputError(f"--set: expected KEY=VALUE, such as image.background=white, got {assignment!r}")
+        if text.startswith(("#", "*")):  # a hex colour or a pattern, not a comment or an alias
+            overrides[name] = Node(text, "--set")
+            continue
+        document = parse_document(text, f"--set {name}")
+        if document.problems:
+            raise InputError("\n".join(document.problems))
+        overrides[name] = Node.of(document.root.data(), "--set")
+    return overrides
+
+
+def given_overrides(values: Mapping[str, Any] | None, where: str = "overrides") -> Overrides:
+    return {name: Node.of(value, where) for name, value in (values or {}).items()}

@@ -1,0 +1,62 @@
+"""Saving a scene as YAML with a model file, and reading an object back from such a file.
+
+A model file holds the arrays under their dotted names, and the rest of the scene in its header.
+"""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from renderkit.errors import InputError
+from renderkit.io.files import write_text
+from renderkit.io.tensors import Arrays, read_tensors, write_tensors
+from renderkit.scene.module import Scene, background_of
+from renderkit.scene.schema import FORMAT_VERSION
+from renderkit.scene.source import MODEL_FILE, SCENE_FILE
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes short lists on one line."""
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def save_scene(scene: Scene, folder: Path) -> None:
+    image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
+    objects = {name: scene.objects[name].spec.settings() for name in scene.objects}
+    document = {"version": FORMAT_VERSION, "image": image, "objects": objects}
+    arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
+    write_tensors(folder / MODEL_FILE, arrays, "model", {"scene": document})
+    document["objects"] = {name: {**settings, "file": MODEL_FILE} for name, settings in objects.items()}
+    write_text(folder / SCENE_FILE, yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+
+
+def read_object(path: Path, name: str, type_name: str) -> tuple[dict[str, Any], Arrays]:
+    """The settings and arrays of the object with this name in the file, or else of its only one of the type.
+
+    A file that another program wrote has no settings, and its arrays are named by their keys alone.
+    """
+    arrays, header = read_tensors(path, "model")
+    if not header:
+        return {}, arrays
+    try:
+        objects = {
+            key: block for key, block in header["scene"]["objects"].items() if block["type"] == type_name
+        }
+    except (KeyError, TypeError, AttributeError):
+        raise InputError(f"{path}: its header is damaged") from None
+    if name not in objects:
+        if len(objects) != 1:
+            raise InputError(
+                f"{path}: has no {type_name} named {name!r}; it has {', '.join(objects) or 'none'}"
+            )
+        (name,) = objects
+    prefix = f"objects.{name}."
+    return objects[name], {
+        key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)
+    }

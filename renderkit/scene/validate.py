@@ -1,0 +1,102 @@
+"""Checks a document against the schema, and words every fault with its place. Nothing here imports torch."""
+
+import reprlib
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ValidationError
+
+from renderkit.errors import InputError, suggestion
+from renderkit.io.document import Document, Keys
+from renderkit.scene.schema import SceneSpec, object_class
+
+_MOST_SHOWN = 20
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def validate(document: Document) -> SceneSpec:
+    checker = _Checker(document)
+    data = document.root.data()
+    if not isinstance(data, dict):
+        raise InputError(
+            f"{document.root.where}: expected a scene, which is a mapping with the key `objects`"
+        )
+    data = {key: value for key, value in data.items() if value is not None}  # a heading with nothing under it
+    if isinstance(data.get("objects"), dict):
+        objects = {name: checker.object(name, block) for name, block in data["objects"].items()}
+        data["objects"] = {name: spec for name, spec in objects.items() if spec is not None}
+    scene = checker.block(SceneSpec, data, ())
+    if scene is None or checker.problems:
+        problems = list(dict.fromkeys(checker.problems))
+        more = [f"... and {len(problems) - _MOST_SHOWN} more"] if len(problems) > _MOST_SHOWN else []
+        raise InputError("\n".join(problems[:_MOST_SHOWN] + more))
+    return scene
+
+
+def placed(document: Document, keys: Keys, message: str) -> str:
+    """The message, behind the place and the dotted name of what it is about."""
+    where, found = document.root.locate(keys)
+    return ": ".join(filter(None, [where, ".".join(map(str, found)), message]))
+
+
+class _Checker:
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.problems = list(document.problems)
+
+    def object(self, name: str, block: Any) -> BaseModel | None:
+        keys = ("objects", name)
+        if not name or "." in name or not name.isprintable():
+            self.problems.append(placed(self.document, keys, "an object's name is a word without a dot"))
+        try:
+            schema = object_class(block)
+        except ValueError as error:
+            self.problems.append(placed(self.document, keys, str(error)))
+            return None
+        return self.block(schema, block, keys)
+
+    def block(self, schema: type[Model], data: Any, keys: Keys) -> Model | None:
+        try:
+            return schema.model_validate(data)
+        except ValidationError as failure:
+            errors = failure.errors(include_url=False)
+            self.problems += [self.describe(schema, keys, dict(error)) for error in errors]
+            return None
+
+    def describe(self, schema: type[BaseModel], keys: Keys, error: dict[str, Any]) -> str:
+        full = (*keys, *error["loc"])
+        if error["type"] == "extra_forbidden":
+            known = _keys_at(schema, error["loc"][:-1])
+            where, name = self.document.root.locate(full)[0], ".".join(map(str, full[:-1]))
+            return ": ".join(
+                filter(None, [where, name, f"unknown key {full[-1]!r}{suggestion(full[-1], known)}"])
+            )
+        if error["type"] == "missing":
+            wanted = f"missing key {full[-1]!r}" if isinstance(full[-1], str) else "has too few items"
+            return placed(self.document, full[:-1], wanted)
+        return placed(self.document, full, _complaint(error))
+
+
+def _complaint(error: dict[str, Any]) -> str:
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if error["type"] in ("too_short", "too_long"):
+        expected = f"expected {error['ctx'].get('min_length') or error['ctx']['max_length']} items"
+    elif error["type"] in ("model_type", "dict_type"):
+        expected = "expected a mapping of keys"
+    elif error["type"] in ("list_type", "tuple_type"):
+        expected = "expected a list"
+    else:
+        expected = (
+            error["msg"].replace("Input should be a valid", "expected a").replace("a integer", "an integer")
+        )
+        expected = expected.replace("Input should be", "must be").replace(str(10**18), "1e18")
+    return f"{expected}, got {'nothing' if error['input'] is None else reprlib.repr(error['input'])}"
+
+
+def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
+    for key in keys:
+        annotation = schema.model_fields[str(key)].annotation
+        options = (annotation, *get_args(annotation))
+        schema = next(kind for kind in options if isinstance(kind, type) and issubclass(kind, BaseModel))
+    return list(schema.model_fields)

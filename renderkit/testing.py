@@ -1,0 +1,54 @@
+"""Golden-image tests, for your own test suite."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from torch import Tensor
+
+from renderkit.golden import FAILURES, check_golden
+from renderkit.io.picture import Picture
+from renderkit.ops import Frame
+from renderkit.ops.native import choose_device
+from renderkit.scene.build import build_scene
+from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.schema import TestSpec
+from renderkit.scene.source import read_source
+
+__all__ = ["assert_matches_golden"]
+
+
+def assert_matches_golden(
+    actual: str | os.PathLike[str] | Scene | Frame | Tensor | NDArray[Any],
+    golden: str | os.PathLike[str],
+    *,
+    max_error: float | None = None,
+    max_changed: float | None = None,
+    update: bool = False,
+    failures: str | os.PathLike[str] = FAILURES,
+) -> None:
+    """Raises `AssertionError` if a picture differs from its golden image, or if that is missing.
+
+    Args:
+        actual: a scene or its path, a `Frame`, or an `(H, W)` or `(H, W, C)` array from 0 to 1.
+        golden: the PNG to compare with.
+        max_error: 8-bit levels by which any pixel may differ. Default: the scene file's `test` block, or 2.
+        max_changed: the share of the pixels that may differ at all. Default: likewise, or 0.001.
+        update: writes the golden image where it is missing or differs, instead of failing.
+        failures: the folder that gets the expected, actual and difference pictures of a failure.
+    """
+    __tracebackhide__ = True
+    tolerance = TestSpec()
+    if isinstance(actual, str | os.PathLike):
+        source = read_source(Path(actual))
+        actual, tolerance = build_scene(source, choose_device()), source.spec.test
+    if isinstance(actual, Scene):
+        picture = draw_picture(actual)
+    else:
+        picture = Picture.from_array(actual.color if isinstance(actual, Frame) else actual, "actual")
+    given = {"max_error": max_error, "max_changed": max_changed}
+    tolerance = tolerance.model_copy(update={key: value for key, value in given.items() if value is not None})
+    verdict = check_golden(picture, Path(golden), tolerance, update=update, failures=Path(failures))
+    if verdict.status == "failed":
+        raise AssertionError(verdict.message)

@@ -1,0 +1,89 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from renderkit.cli import main
+from renderkit.io.images import write_picture
+from renderkit.io.picture import Picture
+from renderkit.ops.native import why_no_cuda
+from tests.pictures import photo
+
+ROOT = Path(__file__).parent.parent
+
+hypothesis.settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(params=["cpu"] if why_no_cuda() else ["cpu", "cuda"])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def root():
+    return ROOT
+
+
+@pytest.fixture
+def shared():
+    """Real files and other renderers' results, which are not part of the project."""
+    folder = Path(os.environ.get("RENDERKIT_TEST_DATA", ROOT.parent / "shared")).absolute()
+    if not folder.is_dir():
+        pytest.skip("needs the external test data")
+    return folder
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def target(here):
+    write_picture(here / "photo.png", Picture(photo()))
+    return here / "photo.png"
+
+
+@pytest.fixture
+def scene_file(here):
+    def write(text, name="scene.yaml"):
+        (here / name).parent.mkdir(parents=True, exist_ok=True)
+        (here / name).write_text(text, encoding="utf-8")
+        return Path(name)
+
+    return write
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(here, capsys):
+    def run(*arguments):
+        try:
+            code = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            code = stop.code
+        return Outcome(code, *capsys.readouterr())
+
+    return run

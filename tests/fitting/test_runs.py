@@ -1,0 +1,184 @@
+"""Repeating, stopping and resuming a fit, and what it leaves in its folder."""
+
+import json
+import signal
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from skimage import metrics
+
+import renderkit
+from renderkit.fitting import loop, losses
+from renderkit.fitting.job import fit_overrides
+from renderkit.fitting.run_folder import RunFolder
+from renderkit.fitting.runner import run_fit
+from renderkit.io.images import read_picture, write_picture
+from renderkit.io.picture import Picture
+from renderkit.ops.native import choose_device
+from tests import pictures
+
+LOSSES = ["l2", "l1=0.8,ssim=0.2"]
+
+
+def same_parameters(a, b):
+    return all(torch.equal(x, y) for x, y in zip(a.parameters(), b.parameters(), strict=True))
+
+
+def log_of(run):
+    return [json.loads(line) for line in Path(run, "log.jsonl").read_text().splitlines()]
+
+
+def fit_until(step, action, target, device, **options):
+    """Calls `action` once the fit has taken that many steps."""
+
+    def listen(progress):
+        if progress.step >= step:
+            action()
+
+    overrides, folder = fit_overrides("{}", **options), RunFolder(Path("broken"))
+    return run_fit(target, overrides, choose_device(device), folder, listener=listen)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_seed_gives_the_same_bits(device, loss):
+    first, again, other = (
+        renderkit.fit(pictures.photo(), device=device, steps=60, seed=seed, loss=loss).scene
+        for seed in (1, 1, 2)
+    )
+    assert same_parameters(first, again)
+    assert not same_parameters(first, other)
+
+
+def test_the_fused_fit_ignores_the_thread_count():
+    threads, scenes = torch.get_num_threads(), []
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            scenes.append(renderkit.fit(pictures.photo(501, 333), device="cpu", steps=50, count=40_001).scene)
+    finally:
+        torch.set_num_threads(threads)
+    assert same_parameters(*scenes)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_how_steps_are_cut_into_calls_changes_nothing(device, loss, monkeypatch):
+    whole = renderkit.fit(pictures.photo(), device=device, steps=70, loss=loss).scene
+    monkeypatch.setattr(loop, "_CALL_SECONDS", 0)
+    assert same_parameters(whole, renderkit.fit(pictures.photo(), device=device, steps=70, loss=loss).scene)
+
+
+@pytest.mark.parametrize(("loss", "step"), [("l2", 1), ("l2", 20), ("l2", 100), ("l2", 170), (LOSSES[1], 50)])
+def test_an_interrupted_run_resumes_to_the_same_bits(device, target, loss, step):
+    options = {"steps": 240 if loss == "l2" else 80, "count": 700, "loss": loss, "seed": 3}
+    renderkit.fit(target, "whole", device=device, **options)
+    stopped = fit_until(step, lambda: signal.raise_signal(signal.SIGINT), target, device, **options).summary
+    assert stopped["stopped"] == "interrupted"
+    assert step <= stopped["steps"] < options["steps"]
+    assert renderkit.load("broken").render().color.shape == (64, 96, 3)
+
+    renderkit.fit(target, "broken", device=device, resume=True)
+    for name in ("model.safetensors", "render.png"):
+        assert Path("broken", name).read_bytes() == Path("whole", name).read_bytes()
+    assert [line["step"] for line in log_of("broken")] == [line["step"] for line in log_of("whole")]
+
+
+def test_a_crashed_run_resumes_from_its_last_checkpoint(device, target, monkeypatch):
+    whole = renderkit.fit(target, device=device, steps=100).scene
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    with pytest.raises(ZeroDivisionError):
+        fit_until(50, lambda: 1 / 0, target, device, steps=100)
+    assert same_parameters(whole, renderkit.fit(target, "broken", device=device, resume=True).scene)
+    assert [line["step"] for line in log_of("broken")] == [1, *range(10, 101, 10)]
+
+
+def test_resuming_refuses_another_fit(target):
+    first = renderkit.fit(target, "run", steps=10)
+    with pytest.raises(ValueError, match="was begun with steps 10, not 20"):
+        renderkit.fit(target, "run", steps=20, resume=True)
+    with pytest.raises(ValueError, match="another target"):
+        renderkit.fit(pictures.photo(seed=1), "run", resume=True)
+    assert same_parameters(first.scene, renderkit.fit(target, "run", resume=True).scene)
+
+
+@pytest.mark.parametrize("loss", ["l2", "l1"])
+def test_psnr_stops_early_and_a_higher_one_goes_on(device, target, loss):
+    early = renderkit.fit(target, "run", device=device, steps=400, psnr=33, loss=loss).summary
+    assert early["stopped"] == "psnr"
+    assert early["steps"] < 300
+    assert early["psnr"] >= 33
+    later = renderkit.fit(target, "run", device=device, psnr=38, resume=True).summary
+    assert later["steps"] > early["steps"]
+    assert later["psnr"] >= 38
+
+
+def test_time_spreads_the_schedule_over_the_time_given(device, target, monkeypatch):
+    """On a clock that only steps advance, a millisecond each."""
+    now, advance = [0.0], loop.Stepper.advance
+
+    def timed_advance(self, positions):
+        now[0] += len(positions) / 1000
+        advance(self, positions)
+
+    by_steps = renderkit.fit(target, device=device, steps=300, count=900).summary
+    monkeypatch.setattr(loop.Stepper, "advance", timed_advance)
+    monkeypatch.setattr(loop.time, "perf_counter", lambda: now[0])
+    by_time = renderkit.fit(target, device=device, time=0.3, count=900).summary
+    assert (by_time["stopped"], by_time["steps"], by_time["count"]) == ("time", 300, 900)
+    assert by_time["psnr"] == pytest.approx(by_steps["psnr"], abs=0.5)
+    assert renderkit.fit(target, device=device, time=0.3, steps=40).summary["steps"] == 40
+
+
+@pytest.mark.parametrize("channels", [[0], [0, 1], [0, 1, 2], [0, 1, 2, 0]])
+def test_a_run_reproduces_and_its_scores_are_another_librarys(cli, device, channels):
+    write_picture(Path("target.png"), Picture(pictures.photo()[..., channels]))
+    summary = cli("fit", "target.png", "-o", "run", "--steps", 100, "--device", device, "--json").json
+    assert json.loads(Path("run/summary.json").read_text()).items() <= summary.items()
+    for source in ("run", "run/scene.yaml", "run/model.safetensors"):
+        assert cli("render", source, "--device", device).code == 0
+        assert Path("out.png").read_bytes() == Path("run/render.png").read_bytes()
+
+    target, result = (np.atleast_3d(Image.open(name)) for name in ("target.png", "run/render.png"))
+    assert result.shape == target.shape
+    assert summary["psnr"] == pytest.approx(metrics.peak_signal_noise_ratio(target, result), abs=1e-4)
+    options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2}
+    assert summary["ssim"] == pytest.approx(
+        metrics.structural_similarity(target, result, **options), abs=1e-4
+    )
+    assert summary["fit_psnr"] > 38
+    assert read_picture(Path("run/compare.png")).size == (3 * 96, 64)
+    assert read_picture(Path("run/curves.png")).pixels.std() > 0
+    assert list(log_of("run")[-1]) == ["step", "seconds", "loss", "psnr", "count"]
+
+
+def test_ssim_in_strips_is_ssim_whole(monkeypatch):
+    a, b = (torch.tensor(pictures.photo(seed=seed)).permute(2, 0, 1) for seed in (0, 1))
+    whole = losses.ssim(a, b)
+    monkeypatch.setattr(losses, "_STRIP_VALUES", 3 * 96 * 13)
+    assert losses.ssim(a, b) == pytest.approx(whole, abs=1e-6)
+
+
+def test_a_float_target_is_also_written_as_floats(here, device):
+    picture = pictures.photo() * 50
+    write_picture(here / "bright.exr", Picture(picture, floating=True))
+    renderkit.fit("bright.exr", "run", device=device, steps=200)
+    assert np.abs(read_picture(here / "run/render.exr").pixels - picture).mean() < 0.5
+
+
+def test_a_scene_fits_only_what_it_names(scene_file, device):
+    dots = "image: {size: 48x32, background: white}\nobjects:\n  dots: {type: gaussians2d, scales: 4, %s}\n"
+    truth = renderkit.load(
+        scene_file(dots % "means: [[14, 12], [33, 20]], colors: [red, blue]", "truth.yaml")
+    )
+    write_picture(Path("truth.png"), Picture(truth.render().color.detach().cpu().numpy()))
+    fit = "fit: {target: truth.png, optimize: [objects.dots.means, '*.colors'], steps: 500}"
+    guess = scene_file(dots % "means: [[17, 14], [30, 17]], colors: [grey, grey]" + fit)
+    renderkit.fit(guess, "run", device=device)
+    dots = renderkit.load("run", device="cpu").objects["dots"]
+    torch.testing.assert_close(dots.means, torch.tensor([[14.0, 12], [33, 20]]), atol=0.05, rtol=0)
+    torch.testing.assert_close(dots.colors, torch.tensor([[1.0, 0, 0], [0, 0, 1]]), atol=0.02, rtol=0)
+    assert dots.scales.unique().tolist() == [4]
+    with pytest.raises(ValueError, match="names no parameter; did you mean 'objects.dots.means'"):
+        renderkit.fit(guess, overrides={"fit.optimize": "objects.dots.mean"})

@@ -1,0 +1,107 @@
+"""The native step against the same step in float64 autograd."""
+
+import numpy as np
+import pytest
+import torch
+
+from renderkit.ops.native import choose_device, kernels, place_of, view, workspace
+from tests.agreement import assert_near
+
+WIDTH, HEIGHT, CUTOFF = 150, 90, 7.0
+SETTINGS = {
+    "shift_rate": 0.05,
+    "shape_rate": 0.03,
+    "luma_rate": 0.004,
+    "chroma_rate": 0.001,
+    "least_color_scale": 1.0,
+    "beta1": 0.9,
+    "beta2": 0.95,
+    "min_sigma": 0.3,
+    "max_sigma": 100.0,
+    "cutoff": CUTOFF,
+}
+TO_RGB = torch.tensor([[1, 1, 1], [1, 0, -1], [0.5, -1, 0.5]], dtype=torch.float64)
+
+
+def problem(channels, count=70):
+    """Gaussians small, middling and large, so that every kind of CUDA team has work."""
+    rng = np.random.default_rng(channels)
+    inverse = np.exp(-rng.uniform(np.log(0.6), np.log(25), count))
+    shapes = inverse * rng.uniform((0.8, -0.4, 0.8), (1.2, 0.4, 1.2), (count, 3)).T
+    columns = [rng.uniform(0, WIDTH, count), rng.uniform(0, HEIGHT, count), *shapes]
+    gaussians = np.column_stack([*columns, rng.normal(0, 0.2, (count, channels))])
+    arrays = gaussians, rng.random((channels, HEIGHT, WIDTH)), rng.random((HEIGHT, WIDTH))
+    return [torch.tensor(array, dtype=torch.float32) for array in arrays]
+
+
+def render(gaussians, change):
+    """The Gaussians after a small `change` in their whitened frames, and in luma and chroma."""
+    x, y, a, b, c = (column[:, None, None] for column in gaussians.double()[:, :5].unbind(1))
+    shift_u, shift_v, stretch_u, stretch_v, shear = (
+        column[:, None, None] for column in change[:, :5].unbind(1)
+    )
+    dx, dy = torch.arange(WIDTH) - x, torch.arange(HEIGHT)[:, None] - y
+    u, v = a * dx + b * dy, c * dy
+    q = (u - shift_u - stretch_u * u - shear * v) ** 2 + (v - shift_v - stretch_v * v) ** 2
+    tone = change[:, 5:]
+    if tone.shape[1] >= 3:
+        tone = torch.cat([tone[:, :3] @ TO_RGB, tone[:, 3:]], 1)
+    return torch.einsum("nhw,nc->chw", torch.exp(-q / 2) * (q <= CUTOFF**2), gaussians[:, 5:] + tone)
+
+
+def native_step(device, gaussians, target, weights, deep=False, **settings):
+    """The residual before a step, the mean of the gradients, the Gaussians after it, and their residual."""
+    device = choose_device(device)
+    place, gaussians, target = place_of(device), gaussians.to(device).clone(), target.to(device)
+    fit = kernels.gaussians2d.Fit(
+        place,
+        view(target),
+        None if weights is None else view(weights.to(device)),
+        deep,
+        kernels.gaussians2d.FitSettings(**{**SETTINGS, **settings}),
+        len(gaussians),
+    )
+    moments = gaussians.new_zeros(2, *gaussians.shape)
+    classes = gaussians.new_zeros(len(gaussians), dtype=torch.int32)
+    fit.load(
+        place, *map(view, (workspace(fit.workspace_bytes(place), device), gaussians, moments, classes)), 0
+    )
+    before, after = torch.empty_like(target), torch.empty_like(target)
+    fit.residual(place, view(before))
+    fit.advance(place, np.ones(1, np.float32))
+    fit.residual(place, view(after))
+    return [tensor.cpu() for tensor in (before, moments[0], gaussians, after)]
+
+
+@pytest.mark.parametrize(("channels", "deep"), [(1, False), (2, False), (3, False), (3, True), (4, False)])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_step_follows_the_true_gradient(device, channels, deep, masked):
+    gaussians, target, weights = problem(channels)
+    before, mean, moved, after = native_step(device, gaussians, target, weights if masked else None, deep)
+
+    change = torch.zeros(gaussians.shape, dtype=torch.float64, requires_grad=True)
+    residual = render(gaussians, change) - target
+    (gradient,) = torch.autograd.grad((residual.square() * (weights if masked else 1)).sum() / 2, change)
+    assert_near(before, residual, 5e-5)
+    for column in range(gaussians.shape[1]):
+        assert_near(mean[:, column] / (1 - SETTINGS["beta1"]), gradient[:, column], 2e-4)
+
+    # Adam's first step is the rate, against the gradient's sign. The two agree to first order in the rate.
+    rates = [0.05, 0.05, 0.03, 0.03, 0.03, *([0.004, 0.001, 0.001, 0.004] if channels >= 3 else [0.004] * 2)]
+    wanted = render(gaussians, -mean.sign().double() * torch.tensor(rates[: 5 + channels])) - target
+    assert_near(after - before, wanted - residual, 0.1)
+    assert_near(after, render(moved, torch.zeros_like(change)) - target, 5e-5)
+
+
+def test_axes_are_kept_within_their_bounds_and_keep_their_direction(device):
+    gaussians, target, _ = problem(3)
+    still = {"shift_rate": 0.0, "shape_rate": 0.0}
+    moved = native_step(device, gaussians, target, None, min_sigma=2.0, max_sigma=6.0, **still)[2]
+
+    def inverse_covariance(rows):
+        a, b, c = rows[:, 2:5].double().unbind(1)
+        return torch.stack([a * a, a * b, a * b, b * b + c * c], 1).view(-1, 2, 2)
+
+    values, vectors = torch.linalg.eigh(inverse_covariance(gaussians))
+    wanted = vectors @ values.clamp(1 / 6**2, 1 / 2**2).diag_embed() @ vectors.mT
+    assert_near(inverse_covariance(moved), wanted, 1e-5)

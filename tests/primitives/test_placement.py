@@ -1,0 +1,29 @@
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from renderkit.primitives.placement import Placer
+
+
+@given(width=st.integers(1, 90), height=st.integers(1, 90))
+def test_the_curve_passes_each_pixel_once(width, height):
+    assert Placer(width, height, torch.device("cpu")).curve.sort().values.tolist() == list(
+        range(width * height)
+    )
+
+
+def test_picks_follow_the_density(device):
+    density = torch.ones(64, 64, device=device)
+    density[:, 32:] = 3
+    density[:16] = 0
+    pixels, crowding = Placer(64, 64, torch.device(device)).pick(density, 600, phase=0.3)
+    assert (pixels // 64).min() >= 16
+    assert abs((pixels % 64 >= 32).sum() - 450) <= 3
+    torch.testing.assert_close(crowding, density.flatten()[pixels] * 600 / density.sum())
+
+
+def test_a_spike_does_not_draw_a_crowd(device):
+    density = torch.ones(64, 64, device=device)
+    density[5, 5] = 1e7
+    pixels, _ = Placer(64, 64, torch.device(device)).pick(density, 500, phase=0.5)
+    assert pixels.bincount().max() <= 2
