@@ -62,7 +62,7 @@ def _once(call: Call, device: torch.device) -> float:
 
 def kernel_milliseconds(call: Call, repeats: int = 10) -> float:
     """The time for which the GPU is busy in a call."""
-    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+    with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for _ in range(repeats):
             call()
         torch.cuda.synchronize()

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
+#include <tuple>
 
 #include "core/launch.cuh"
 
@@ -15,9 +16,16 @@ cudaError_t radix_sort(void* scratch, size_t& bytes, const int* keys, int* sorte
                                          int(std::bit_width(unsigned(buckets))), stream);
 }
 
+// CUB asks the driver several things to answer this, and callers mostly repeat their last question.
 size_t scratch_bytes(int count, int buckets) {
-  size_t bytes = 0;
-  check(radix_sort(nullptr, bytes, nullptr, nullptr, nullptr, nullptr, count, buckets, nullptr));
+  thread_local std::tuple<int, int, int> last_asked = {-1, 0, 0};
+  thread_local size_t bytes = 0;
+  int device = 0;
+  check(cudaGetDevice(&device));
+  if (const std::tuple asked = {device, count, buckets}; asked != last_asked) {
+    check(radix_sort(nullptr, bytes, nullptr, nullptr, nullptr, nullptr, count, buckets, nullptr));
+    last_asked = asked;
+  }
   return bytes;
 }
 

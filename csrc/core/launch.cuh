@@ -10,7 +10,7 @@
 
 namespace rk {
 
-constexpr int kWarp = 32, kBlock = 256;
+constexpr int kWarp = 32, kBlock = 256, kLargestBlock = 1024;
 constexpr unsigned kAllLanes = ~0u;
 
 inline void check(cudaError_t status) {
@@ -37,16 +37,17 @@ class Stream {
   cudaStream_t handle() const { return handle_; }
 
   template <class... Parameters, class... Arguments>
-  void launch_blocks(void (*kernel)(Parameters...), int blocks, const Arguments&... arguments) const {
+  void launch_blocks(void (*kernel)(Parameters...), int blocks, int threads,
+                     const Arguments&... arguments) const {
     if (blocks == 0) return;
-    kernel<<<blocks, kBlock, 0, handle_>>>(arguments...);
+    kernel<<<blocks, threads, 0, handle_>>>(arguments...);
     check(cudaGetLastError());
   }
 
   // At least `threads` threads; the kernel finds its own with thread_index().
   template <class Kernel, class... Arguments>
   void launch(Kernel kernel, int64_t threads, const Arguments&... arguments) const {
-    launch_blocks(kernel, ceil_div(threads, kBlock), arguments...);
+    launch_blocks(kernel, ceil_div(threads, kBlock), kBlock, arguments...);
   }
 
  private:

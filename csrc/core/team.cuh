@@ -9,12 +9,16 @@ namespace rk {
 // A team sums eight values at once.
 constexpr int kOctet = 8;
 
-// The threads form a stamp of Wide x Tall pixels.
-template <int Wide, int Tall>
+// The threads form a stamp Wide pixels across. Size 0 stands for the whole block, whatever its size.
+// A thread keeps up to InFlight loads in flight, since waiting for each in turn would leave it mostly idle.
+template <int Size, int Wide, int InFlight>
 struct Team {
-  static constexpr int kWide = Wide, kTall = Tall, kSize = Wide * Tall, kPerBlock = kBlock / kSize;
+  static constexpr bool kWholeBlock = Size == 0;
+  static constexpr int kWide = Wide, kInFlight = InFlight;
 
-  __device__ static int rank() { return threadIdx.x % kSize; }
+  __device__ static int size() { return kWholeBlock ? blockDim.x : Size; }
+  __device__ static int rank() { return kWholeBlock ? threadIdx.x : threadIdx.x % size(); }
+  __device__ static int tall() { return unsigned(size()) / Wide; }
 
   // The team's total of values[rank() % 8], added in a fixed order. Every thread of the block calls it.
   // Each round of shuffles halves the values that a lane still carries: 7 shuffles instead of 24.
@@ -28,19 +32,15 @@ struct Team {
         values[k] = kept + __shfl_xor_sync(kAllLanes, sent, half);
       }
     }
-    float sum = values[0];
-#pragma unroll
-    for (int stride = kOctet; stride < lesser(kSize, kWarp); stride *= 2) {
-      sum += __shfl_xor_sync(kAllLanes, sum, stride);
-    }
-    if constexpr (kSize > kWarp) {
-      __shared__ float of_warp[kBlock / kWarp][kOctet];
+    float sum = across_octets(values[0]);
+    if constexpr (kWholeBlock) {
+      __shared__ float of_warp[kLargestBlock / kWarp * kOctet];
       __syncthreads();  // the previous total has been read
-      if (lane_index() < kOctet) of_warp[threadIdx.x / kWarp][lane_index()] = sum;
+      if (lane_index() < kOctet) of_warp[threadIdx.x / kWarp * kOctet + lane_index()] = sum;
       __syncthreads();
       sum = 0.f;
-#pragma unroll
-      for (int warp = 0; warp < kBlock / kWarp; ++warp) sum += of_warp[warp][threadIdx.x % kOctet];
+      for (int k = lane_index(); k < blockDim.x / kWarp * kOctet; k += kWarp) sum += of_warp[k];
+      sum = across_octets(sum);
     }
     return sum;
   }
@@ -50,35 +50,49 @@ struct Team {
 #pragma unroll
     for (int k = 0; k < kOctet; ++k) values[k] = __shfl_sync(kAllLanes, mine, k, kOctet);
   }
+
+ private:
+  __device__ static float across_octets(float sum) {
+#pragma unroll
+    for (int stride = kOctet; stride < (kWholeBlock ? kWarp : Size); stride *= 2) {
+      sum += __shfl_xor_sync(kAllLanes, sum, stride);
+    }
+    return sum;
+  }
 };
 
-using SmallTeam = Team<4, 2>;
-using WarpTeam = Team<8, 4>;
-using BlockTeam = Team<16, 16>;
+using SmallTeam = Team<kOctet, 2, 4>;
+using WarpTeam = Team<kWarp, 8, 4>;
+using BlockTeam = Team<0, 16, 4>;
 
 // Only the device knows how many items are large, so this is a guess that for_each_team strides over.
-inline int blocks_for_teams(int count) {
-  constexpr int kForLargeItems = 2048;
-  return lesser(count, count / SmallTeam::kPerBlock + kForLargeItems);
+inline int blocks_for_teams(int count, int threads) {
+  constexpr int kThreadsForLargeItems = 1 << 19;
+  return lesser(count, count / (threads / kOctet) + kThreadsForLargeItems / threads);
 }
 
 // Items are listed largest first: [0, large_end) take a block each, [large_end, middle_end) a warp, and the
-// rest 8 lanes. Calls work(team, item) in every thread of the block; a team with no item is given -1.
+// rest 8 lanes. Calls work(team, item) in every thread of the first `blocks` blocks; a team with no item is
+// given -1.
 template <class Work>
-__device__ void for_each_team(int large_end, int middle_end, int count, Work work) {
-  const auto run = [&](auto team, int begin, int end, int block) {
-    const int item = begin + block * team.kPerBlock + threadIdx.x / team.kSize;
+__device__ void for_each_team(int blocks, int large_end, int middle_end, int count, Work work) {
+  // A block's size is a power of two, so a shift divides.
+  const auto tasks_for = [](auto team, int items) {
+    return (unsigned(items) + blockDim.x / team.size() - 1) >> (31 - __clz(blockDim.x / team.size()));
+  };
+  const auto run = [&](auto team, int begin, int end, int task) {
+    const int item = begin + task * (blockDim.x / team.size()) + threadIdx.x / team.size();
     work(team, item < end ? item : -1);
   };
-  const int first_small = large_end + ceil_div(middle_end - large_end, WarpTeam::kPerBlock);
-  const int blocks = first_small + ceil_div(count - middle_end, SmallTeam::kPerBlock);
-  for (int block = blockIdx.x; block < blocks; block += gridDim.x) {
-    if (block < large_end) {
-      work(BlockTeam{}, block);
-    } else if (block < first_small) {
-      run(WarpTeam{}, large_end, middle_end, block - large_end);
+  const int first_small = large_end + tasks_for(WarpTeam{}, middle_end - large_end);
+  const int tasks = first_small + tasks_for(SmallTeam{}, count - middle_end);
+  for (int task = blockIdx.x; task < tasks; task += blocks) {
+    if (task < large_end) {
+      work(BlockTeam{}, task);
+    } else if (task < first_small) {
+      run(WarpTeam{}, large_end, middle_end, task - large_end);
     } else {
-      run(SmallTeam{}, middle_end, count, block - first_small);
+      run(SmallTeam{}, middle_end, count, task - first_small);
     }
   }
 }

@@ -37,7 +37,7 @@ class Call {
     return dispatch(
         device_, [&] { return cpu::forward_bytes(in_); }, [&] { return cuda::forward_bytes(device_, in_); });
   }
-  size_t backward_bytes() const { return device_.is_cuda() ? 0 : cpu::backward_bytes(in_); }
+  size_t backward_bytes() const { return cpu::backward_bytes(in_); }
 
   void forward(Workspace workspace, Array<float> picture, Array<int> order) const {
     void* work = checked(workspace, forward_bytes(), device_, "workspace");
@@ -48,10 +48,12 @@ class Call {
         [&] { cuda::forward(device_, in_, work, out, sorted); });
   }
 
-  void backward(Workspace workspace, Values grad_picture, Array<const int> order, Array<float> grad_means,
-                Array<float> grad_shapes, Array<float> grad_colors) const {
+  // CUDA needs no workspace.
+  void backward(std::optional<Workspace> workspace, Values grad_picture, Array<const int> order,
+                Array<float> grad_means, Array<float> grad_shapes, Array<float> grad_colors) const {
     const size_t total = in_.total();
-    void* work = checked(workspace, backward_bytes(), device_, "workspace");
+    void* work =
+        device_.is_cuda() ? nullptr : checked(workspace.value(), backward_bytes(), device_, "workspace");
     const float* grad = checked(grad_picture, picture_size(), device_, "grad_picture");
     const int* sorted = checked(order, total + kOrderExtras, device_, "order");
     const Gradients out = {checked(grad_means, total * 2, device_, "grad_means"),
@@ -149,7 +151,8 @@ void bind(nb::module_ module) {
       .def("forward_bytes", &Call::forward_bytes)
       .def("backward_bytes", &Call::backward_bytes)
       .def("forward", &Call::forward, WithoutGil())
-      .def("backward", &Call::backward, WithoutGil());
+      .def("backward", &Call::backward, WithoutGil(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
+           nb::arg(), nb::arg());
 
   nb::class_<FitSettings>(module, "FitSettings")
       .def(nb::init<float, float, float, float, float, float, float, float, float, float>(), "shift_rate"_a,

@@ -11,8 +11,8 @@ namespace {
 constexpr int kPatchShift = 3, kPatch = 1 << kPatchShift;
 constexpr int kWarpsPerBlock = kBlock / kWarp;
 
-// The coarsest levels of the grid that a warp, and 8 lanes, serve backward: boxes up to 65 and 17 pixels.
-constexpr int kLastWarpLevel = 2, kLastSmallLevel = 0;
+// The coarsest levels of the grid that a warp, and 8 lanes, serve backward: boxes up to 65 and 33 pixels.
+constexpr int kLastWarpLevel = 2, kLastSmallLevel = 1;
 
 // Widens the tests that only skip work, so that rounding leaves the decision to q <= cutoff².
 constexpr float kSlack = 1.001f;
@@ -192,10 +192,16 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 template <int C>
-__global__ void __launch_bounds__(kBlock) differentiate(Inputs in, const float* __restrict__ grad_picture,
-                                                        const int* order, int first_channel, Gradients out) {
+struct Channels {
+  float values[C];
+};
+
+template <int C>
+__global__ void __launch_bounds__(kBlock, 4)
+    differentiate(Inputs in, const float* __restrict__ grad_picture, const int* order, int first_channel,
+                  Gradients out) {
   const float limit = in.cutoff * in.cutoff;
-  for_each_team(order[in.total()], order[in.total() + 1], in.total(), [&](auto team, int k) {
+  for_each_team(gridDim.x, order[in.total()], order[in.total() + 1], in.total(), [&](auto team, int k) {
     const int n = order[greater(k, 0)];
     const auto [box, ellipse] = in.drawn_footprint(n);
     float color[C], sums[kSums<C>] = {};
@@ -203,14 +209,16 @@ __global__ void __launch_bounds__(kBlock) differentiate(Inputs in, const float* 
     if (k >= 0 && !box.empty()) {
       const int64_t corner = n / in.count * in.pixels() + int64_t(box.top) * in.width + box.left;
       const float* pixels = grad_picture + corner * in.channels + first_channel;
-      for_each_pixel(team, ellipse, kSlack * in.cutoff, box.moved(-box.left, -box.top),
-                     [&](int x, int y, float u, float v, float q) {
-                       if (!(q <= limit)) return;
-                       const float* pixel = pixels + (int64_t(y) * in.width + x) * in.channels;
-                       float gradient[C];
-                       for (int c = 0; c < C; ++c) gradient[c] = pixel[c];
-                       add_pixel<C>(sums, color, u, v, falloff(q), gradient);
-                     });
+      const auto read = [&](int x, int y) {
+        Channels<C> gradient;
+        for (int c = 0; c < C; ++c)
+          gradient.values[c] = __ldg(pixels + (int64_t(y) * in.width + x) * in.channels + c);
+        return gradient;
+      };
+      const auto add = [&](const Channels<C>& gradient, float u, float v, float q) {
+        if (q <= limit) add_pixel<C>(sums, color, u, v, falloff(q), gradient.values);
+      };
+      gather(team, ellipse, kSlack * in.cutoff, box.moved(-box.left, -box.top), read, add);
     }
 #pragma unroll
     for (int first = 0; first < kSums<C>; first += kOctet) team.share(team.total(sums + first), sums + first);
@@ -246,8 +254,8 @@ void backward(const Device& device, const Inputs& in, const float* grad_picture,
               const Gradients& out) {
   const Stream stream(device);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
-    stream.launch_blocks(differentiate<channels.value>, blocks_for_teams(in.total()), in, grad_picture, order,
-                         first, out);
+    stream.launch_blocks(differentiate<channels.value>, blocks_for_teams(in.total(), kBlock), kBlock, in,
+                         grad_picture, order, first, out);
   });
 }
 

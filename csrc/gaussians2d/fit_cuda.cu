@@ -14,9 +14,21 @@ namespace {
 constexpr int kSizeClasses = 63, kStepsPerSort = 16;
 
 // A warp serves the Gaussians under 2^kWarpAreaLog2 pixels, and 8 lanes those under 2^kSmallAreaLog2.
-constexpr int kWarpAreaLog2 = 11, kSmallAreaLog2 = 8;
+constexpr int kWarpAreaLog2 = 11, kSmallAreaLog2 = 7;
 constexpr int kFirstWarpClass = kSizeClasses - 2 * kWarpAreaLog2;
 constexpr int kFirstSmallClass = kSizeClasses - 2 * kSmallAreaLog2;
+
+constexpr int kResetPerThread = 8;
+
+// The largest Gaussian sets how long a step takes, so where it can be very large the blocks are too.
+int block_size(const FitTarget& target, const FitSettings& s) {
+  constexpr int kSmallestBlock = 128, kMostPixelsPerThread = 96;
+  const float reach = s.cutoff * s.max_sigma,
+              area = lesser(float(M_PI) * reach * reach, float(target.pixels()));
+  int threads = kSmallestBlock;
+  while (threads < kLargestBlock && area > float(threads * kMostPixelsPerThread)) threads *= 2;
+  return threads;
+}
 
 template <class Format>
 struct Step {
@@ -30,6 +42,7 @@ struct Step {
   const Pixel* now;    // null to draw the Gaussians without moving them
   Pixel *next, *spare;
   float gain;
+  int team_blocks;  // the blocks after these reset the spare
 };
 
 template <class Format>
@@ -63,6 +76,19 @@ __global__ void classify(FitState state, float cutoff, bool measure, int* identi
   identity[i] = int(i);
 }
 
+// The whole rows that the ellipse crosses; the walk finds each one's span.
+template <class Format>
+__device__ Box rows_of(const Ellipse& e, const Step<Format>& step) {
+  const Span rows = span_around(e.y, step.settings.cutoff / e.c, {0, step.target.height - 1});
+  return {0, rows.first, step.target.width - 1, rows.last};
+}
+
+template <class Format>
+struct Weighted {
+  typename Format::Pixel pixel;
+  float weight;
+};
+
 // Lane k of the team keeps the moments of parameter k (and of k + 8).
 template <class Format, class Team>
 __device__ void descend(Team team, const Step<Format>& step, int i, bool active, Gaussian<Format::C>& g) {
@@ -77,19 +103,22 @@ __device__ void descend(Team team, const Step<Format>& step, int i, bool active,
   }
 
   float sums[kSums<C>] = {};
-  const auto gather = [&](auto weight_at) {
-    const Box box =
-        active ? bounds(g.ellipse, s.cutoff, Box::of_size(width, step.target.height)) : Box::none();
-    for_each_pixel(team, g.ellipse, s.cutoff, box, [&](int x, int y, float u, float v, float q) {
-      float residual[C];
-      Format::unpack(step.now[y * width + x], residual);
-      add_pixel<C>(sums, g.color, u, v, falloff(q) * weight_at(y * width + x), residual);
-    });
+  const Box box = active ? rows_of(g.ellipse, step) : Box::none();
+  const auto gather_with = [&](auto weight_at) {
+    const auto read = [&](int x, int y) {
+      return Weighted<Format>{step.now[y * width + x], weight_at(y * width + x)};
+    };
+    gather(team, g.ellipse, s.cutoff, box, read,
+           [&](const Weighted<Format>& sample, float u, float v, float q) {
+             float residual[C];
+             Format::unpack(sample.pixel, residual);
+             add_pixel<C>(sums, g.color, u, v, falloff(q) * sample.weight, residual);
+           });
   };
   if (step.target.weights) {
-    gather([&](int pixel) { return step.target.weights[pixel]; });
+    gather_with([&](int pixel) { return step.target.weights[pixel]; });
   } else {
-    gather([](int) { return 1.f; });
+    gather_with([](int) { return 1.f; });
   }
   to_luma_chroma<C>(sums);
 
@@ -109,17 +138,29 @@ __device__ void splat(Team team, const Step<Format>& step, const Gaussian<Format
   float color[Format::C];
   for (int k = 0; k < Format::C; ++k) color[k] = g.color[k] * Format::kOne;
   const float cutoff = step.settings.cutoff;
-  const Box box = bounds(g.ellipse, cutoff, Box::of_size(step.target.width, step.target.height));
-  for_each_pixel(team, g.ellipse, cutoff, box, [&](int x, int y, float, float, float q) {
+  const Box box = rows_of(g.ellipse, step);
+  scatter(team, g.ellipse, cutoff, box, [&](int x, int y, float q) {
     Format::add(step.next + (y * step.target.width + x), Format::pack(falloff(q), color));
   });
 }
 
 template <class Format>
-__global__ void __launch_bounds__(kBlock) take_step(const __grid_constant__ Step<Format> step) {
+__device__ void reset_spare(const Step<Format>& step) {
+  const int64_t first = int64_t(blockIdx.x - step.team_blocks) * blockDim.x * kResetPerThread + threadIdx.x;
+  typename Format::Pixel pixels[kResetPerThread];
+  for (int k = 0; k < kResetPerThread; ++k)
+    pixels[k] = step.blank[lesser(first + k * blockDim.x, step.target.pixels() - 1)];
+  for (int k = 0; k < kResetPerThread; ++k) {
+    if (first + k * blockDim.x < step.target.pixels()) step.spare[first + k * blockDim.x] = pixels[k];
+  }
+}
+
+template <class Format>
+__global__ void __launch_bounds__(kLargestBlock) take_step(const __grid_constant__ Step<Format> step) {
+  if (blockIdx.x >= step.team_blocks) return reset_spare(step);
   auto* gaussians = reinterpret_cast<Gaussian<Format::C>*>(step.state.gaussians);
   const int large_end = step.class_starts[kFirstWarpClass], middle_end = step.class_starts[kFirstSmallClass];
-  for_each_team(large_end, middle_end, step.state.count, [&](auto team, int k) {
+  for_each_team(step.team_blocks, large_end, middle_end, step.state.count, [&](auto team, int k) {
     const bool active = k >= 0;
     const int i = active ? step.order[k] : 0;
     Gaussian<Format::C> g = {{0.f, 0.f, 1.f, 0.f, 1.f}};
@@ -130,9 +171,6 @@ __global__ void __launch_bounds__(kBlock) take_step(const __grid_constant__ Step
     }
     if (active) splat(team, step, g);
   });
-  for (int64_t p = thread_index(); p < step.target.pixels(); p += int64_t(gridDim.x) * kBlock) {
-    step.spare[p] = step.blank[p];
-  }
 }
 
 template <class Format>
@@ -177,12 +215,11 @@ class CudaFitter final : public Fitter {
   }
 
   void launch_step(const Stream& stream, const Pixel* now, float gain) {
-    constexpr int kResetPerThread = 8;  // so that few Gaussians do not leave the reset to few blocks
-    const int blocks =
-        greater(blocks_for_teams(state_.count), ceil_div(target_.pixels(), kBlock * kResetPerThread));
-    const Step<Format> step = {target_, settings_, state_,        order_,        buckets_.starts,
-                               blank_,  now,       residuals_[1], residuals_[2], gain};
-    stream.launch_blocks(take_step<Format>, blocks, step);
+    const int threads = block_size(target_, settings_), team_blocks = blocks_for_teams(state_.count, threads);
+    const Step<Format> step = {target_, settings_,     state_,        order_, buckets_.starts, blank_,
+                               now,     residuals_[1], residuals_[2], gain,   team_blocks};
+    stream.launch_blocks(take_step<Format>,
+                         team_blocks + ceil_div(target_.pixels(), threads * kResetPerThread), threads, step);
     std::rotate(residuals_, residuals_ + 1, residuals_ + 3);
   }
 

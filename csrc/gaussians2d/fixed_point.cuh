@@ -39,16 +39,23 @@ struct FixedPoint {
   __device__ static void unpack(const Pixel& pixel, float* values) {
     for (int k = 0; k < C; ++k) {
       const unsigned field = unsigned(pixel.words[k / kPerWord] >> (k % kPerWord * kBits) & (2 * kHalf - 1));
-      values[k] = float(int(field - unsigned(kHalf)));
+      if constexpr (kBits < kMantissaBits) {
+        constexpr unsigned kTwoToThe23 = 0x4B000000;  // as a float, its low bits count ones
+        values[k] = __uint_as_float(field | kTwoToThe23) - float((1 << kMantissaBits) + kHalf);
+      } else {
+        values[k] = float(int(field - unsigned(kHalf)));
+      }
     }
   }
 
  private:
+  static constexpr int kMantissaBits = 23;
+
   // Adding 1.5 · 2^23 leaves a small product, rounded, in the low bits, at the cost of no conversion.
   __device__ static Word rounded_product(float a, float b) {
     constexpr float kRounder = 12582912.f;
     constexpr Word kRounderBits = 0x4B400000;
-    if constexpr (kBits < 23) return Word(__float_as_uint(fmaf(a, b, kRounder))) - kRounderBits;
+    if constexpr (kBits < kMantissaBits) return Word(__float_as_uint(fmaf(a, b, kRounder))) - kRounderBits;
     return Word(int64_t(__float2int_rn(a * b)));
   }
 };

@@ -63,6 +63,7 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
     from renderkit.ops.native import choose_device
     from renderkit.scene.build import build_scene
+    from renderkit.scene.module import count_of
 
     scene = build_scene(source, choose_device("cpu"))
     models = {name: scene.objects[name] for name in scene.objects}
@@ -74,7 +75,7 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         name: {"shape": list(value.shape), **_statistics(value.detach().numpy())}
         for name, value in scene.named_parameters()
     }
-    count = sum(model.count for model in models.values())
+    count = count_of(scene)
     summary = {
         "kind": "scene",
         "size": scene.size,

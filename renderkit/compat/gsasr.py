@@ -41,4 +41,4 @@ def gaussiansplatting_render(
     window = math.inf if dmax is None else float(dmax)
     if not window >= 0:
         raise ValueError(f"dmax: expected a distance of zero or more, got {dmax}")
-    return draw(*tensors, width, height, _CUTOFF, True, window)[0]
+    return draw(tensors, (width, height, _CUTOFF, True, window))[0]

@@ -12,7 +12,7 @@ from renderkit.primitives.base import Primitive, Space
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.growth import BaseRecipe
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
-from renderkit.scene.module import Scene, channels_of
+from renderkit.scene.module import Scene, channels_of, count_of
 from renderkit.scene.schema import LossSpec
 
 # torch.optim is not used: its first call imports dynamo, which takes seconds.
@@ -96,8 +96,7 @@ class AutogradStepper(Stepper):
         with torch.no_grad():
             drawn = self._draw()
             values = loss(drawn, self.goal, self.weights), self.goal.mean((drawn - self.goal.values).square())
-        total, error = torch.stack(values).tolist()
-        return Measurement(total, error, sum(self.scene.objects[name].count for name in self.scene.objects))
+        return Measurement(torch.stack(values), count_of(self.scene))
 
     def publish(self) -> None:
         """The scene's parameters are always current."""

@@ -20,7 +20,7 @@ PICTURE_OBJECT = "picture"
 TYPE_KEY = f"objects.{PICTURE_OBJECT}.type"
 
 # Past this, squared errors overflow float32.
-_BRIGHTEST = 1e15
+_BRIGHTEST = 1e12
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,25 @@
 """The fit loop: cuts the schedule into calls of a stepper, reports, and decides when to stop."""
 
-import math
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
+import torch
 
 from renderkit.compare import decibels
 from renderkit.fitting.events import Listener, Progress
-from renderkit.primitives.stepper import Positions, Stepper
+from renderkit.primitives.stepper import Stepper
 
 CHECKPOINT_SECONDS = 60.0
+# Steps are queued for about this long at a time, which is how soon Ctrl-C is heard.
+BURST_SECONDS = 0.25
 
-# A call of the stepper lasts about this long at most, which is how soon Ctrl-C is heard.
-_CALL_SECONDS = 0.25
 # The log has about this many lines, a line being 10 to 100 steps from the last.
 _LOG_LINES = 20
 _LOG_INTERVAL = (10, 100)
@@ -58,40 +59,57 @@ class Loop:
     """Writes a checkpoint. Its time is not the fit's."""
     is_good_enough: Callable[[Progress], bool] | None = None
 
+    _step_seconds: float = field(default=0.0, init=False)
+    _position: float = field(default=0.0, init=False)
+
     def run(self) -> Outcome:
         clock = self.clock
-        origin, saved_at = time.perf_counter() - clock.seconds, clock.seconds
-        step_seconds, position = 0.0, 0.0
+        mark, saved_at = time.perf_counter(), clock.seconds
         with _deferred_interrupt() as interrupted:
-            while not (outcome := clock.spent(step_seconds)):
-                call_began = time.perf_counter()
-                clock.seconds = call_began - origin
-                positions = np.maximum(self._next_positions(step_seconds), position)
-                self.stepper.advance(positions)
-                measured = self.stepper.measure()
-                now = time.perf_counter()
-                step_seconds, position = (now - call_began) / len(positions), positions[-1]
-                clock.step, clock.seconds = clock.step + len(positions), now - origin
-                progress = Progress(
-                    step=clock.step,
-                    seconds=clock.seconds,
-                    loss=measured.loss,
-                    psnr=decibels(measured.squared_error / self.data_range**2),
-                    count=measured.count,
-                    position=float(clock.position_after(0, 0.0)),
-                    logged=bool(clock.time)
-                    or clock.step in (1, clock.steps)
-                    or not clock.step % self._interval(),
-                )
-                self.report(progress)
-                if progress.logged and self.is_good_enough and self.is_good_enough(progress):
-                    return "psnr"
-                if interrupted.is_set() and not clock.spent(step_seconds):
+            while not (outcome := clock.spent(self._step_seconds)):
+                if interrupted.is_set():
                     return "interrupted"
                 if clock.seconds - saved_at >= CHECKPOINT_SECONDS:
                     self.save()
-                    origin, saved_at = time.perf_counter() - clock.seconds, clock.seconds
+                    mark, saved_at = time.perf_counter(), clock.seconds
+                reports, mark = self._burst(mark)
+                for progress in reports:
+                    self.report(progress)
+                if reports[-1].logged and self.is_good_enough and self.is_good_enough(reports[-1]):
+                    return "psnr"
         return outcome
+
+    def _burst(self, since: float) -> tuple[list[Progress], float]:
+        """Queues steps, measuring at each logged one, and waits for the device only once, at the end.
+
+        Returns a report for each measurement, its time interpolated within the burst, and the time now.
+        """
+        clock, interval, count = self.clock, self._interval(), self._burst_steps()
+        middles = clock.position_after(np.arange(count) + 0.5, self._step_seconds)
+        positions = np.maximum(middles, self._position)
+        ends = [*range(interval - clock.step % interval, count, interval), count]
+        measurements = []
+        for begin, end in pairwise([0, *ends]):
+            self.stepper.advance(positions[begin:end])
+            measurements.append(self.stepper.measure())
+        errors = torch.stack([measurement.errors for measurement in measurements]).tolist()
+        now = time.perf_counter()
+        self._step_seconds, self._position = (now - since) / count, positions[-1]
+        reports = []
+        for end, measurement, (loss, squared_error) in zip(ends, measurements, errors, strict=True):
+            step = clock.step + end
+            progress = Progress(
+                step=step,
+                seconds=clock.seconds + end * self._step_seconds,
+                loss=loss,
+                psnr=decibels(squared_error / self.data_range**2),
+                count=measurement.count,
+                position=float(clock.position_after(end, self._step_seconds)),
+                logged=bool(clock.time) or step in (1, clock.steps) or step % interval == 0,
+            )
+            reports.append(progress)
+        clock.step, clock.seconds = reports[-1].step, reports[-1].seconds
+        return reports, now
 
     def _interval(self) -> int:
         shortest, longest = _LOG_INTERVAL
@@ -99,18 +117,17 @@ class Loop:
             return shortest
         return min(max((self.clock.steps or self.clock.step) // _LOG_LINES, shortest), longest)
 
-    def _next_positions(self, step_seconds: float) -> Positions:
-        """The middle of each step of the next call. The first call is one step, which gives the pace."""
-        clock = self.clock
-        seconds = _CALL_SECONDS
+    def _burst_steps(self) -> int:
+        """The first burst is one step, which gives the pace."""
+        clock, seconds = self.clock, BURST_SECONDS
         if clock.time:
             seconds = min(seconds, clock.time / (2 * _LOG_LINES), clock.time - clock.seconds)
-        count = max(round(seconds / step_seconds), 1) if step_seconds else 1
-        count = min(
-            count, self._interval() - clock.step % self._interval(), (clock.steps or math.inf) - clock.step
-        )
-        positions: Positions = clock.position_after(np.arange(count) + 0.5, step_seconds)
-        return positions
+        limits = [max(round(seconds / self._step_seconds), 1) if self._step_seconds else 1]
+        if clock.steps:
+            limits.append(clock.steps - clock.step)
+        if self.is_good_enough:
+            limits.append(self._interval() - clock.step % self._interval())
+        return min(limits)
 
 
 @contextmanager

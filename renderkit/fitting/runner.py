@@ -19,7 +19,7 @@ from renderkit.fitting.setup import Setup, set_up
 from renderkit.io.document import Node
 from renderkit.io.images import write_picture
 from renderkit.io.picture import Picture
-from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.module import Scene, count_of, draw_picture
 from renderkit.scene.source import Overrides, given_overrides
 from renderkit.scene.store import save_scene
 
@@ -99,7 +99,7 @@ def _rehearse(setup: Setup) -> None:
     fit = setup.fit.model_copy(update={"count": _REHEARSAL_COUNT, "steps": None})
     _, stepper = replace(setup, goal=tiny, fit=fit).start()
     stepper.advance(np.linspace(0.1, 0.9, 4))
-    stepper.measure()
+    torch.stack([stepper.measure().errors] * 2).tolist()
 
 
 class _Run:
@@ -153,7 +153,7 @@ class _Run:
             "version": run_folder.FORMAT_VERSION,
             **report.scores(setup, drawn),
             "steps": self.clock.step,
-            "count": sum(self.scene.objects[name].count for name in self.scene.objects),
+            "count": count_of(self.scene),
             "fit_seconds": self.clock.seconds,
             "stopped": outcome,
             "size": list(setup.picture.size),

@@ -17,8 +17,8 @@ def item_arrays(**arrays: tuple[Tensor, int | None]) -> list[Tensor]:
 
     Returns them as contiguous float32, with the batch axis on all if any had it.
     """
-    (first_name, (first, _)), *_ = arrays.items()
-    batch: tuple[int, ...] = ()
+    first_name = next(iter(arrays))
+    rows = batch = device = None
     tensors = []
     for name, (tensor, columns) in arrays.items():
         if not isinstance(tensor, Tensor):
@@ -27,26 +27,29 @@ def item_arrays(**arrays: tuple[Tensor, int | None]) -> list[Tensor]:
         if len(shape) not in (2, 3) or shape[-1] != (columns or shape[-1] or 1):
             wanted = columns or "C"
             raise ValueError(f"{name}: expected shape (N, {wanted}) or (B, N, {wanted}), got {tuple(shape)}")
-        if shape[-2] != first.shape[-2]:
-            raise ValueError(
-                f"{name}: expected {first.shape[-2]} rows to match {first_name}, got {shape[-2]}"
-            )
+        if rows is None:
+            rows, device = shape[-2], tensor.device
+        elif shape[-2] != rows:
+            raise ValueError(f"{name}: expected {rows} rows to match {first_name}, got {shape[-2]}")
+        elif tensor.device != device:
+            raise ValueError(f"{name}: is on {tensor.device}, but {first_name} is on {device}")
         if len(shape) == 3:
-            if batch and shape[0] != batch[0]:
-                raise ValueError(f"{name}: expected a batch of {batch[0]}, got {shape[0]}")
-            batch = (shape[0],)
-        if tensor.device != first.device:
-            raise ValueError(f"{name}: is on {tensor.device}, but {first_name} is on {first.device}")
+            if batch is not None and shape[0] != batch:
+                raise ValueError(f"{name}: expected a batch of {batch}, got {shape[0]}")
+            batch = shape[0]
         if tensor.dtype != torch.float32:
             if tensor.is_complex():
                 raise TypeError(f"{name}: expected real numbers, got {tensor.dtype}")
             tensor = tensor.float()
-        tensors.append(tensor)
+        tensors.append(tensor.contiguous())
+    first = tensors[0]
     if not (first.is_cuda or first.is_cpu or first.is_meta):
-        raise ValueError(f"{first_name}: is on {first.device}; renderkit runs on the CPU and on CUDA")
-    if first.shape[-2] * (batch[0] if batch else 1) > MAX_ITEMS:
+        raise ValueError(f"{first_name}: is on {device}; renderkit runs on the CPU and on CUDA")
+    if (rows or 0) * (batch or 1) > MAX_ITEMS:
         raise ValueError(f"{first_name}: one call takes at most {MAX_ITEMS:,} rows, the batch included")
-    return [(tensor.expand(*batch, -1, -1) if batch else tensor).contiguous() for tensor in tensors]
+    if batch is None:
+        return tensors
+    return [tensor if tensor.ndim == 3 else tensor.expand(batch, -1, -1).contiguous() for tensor in tensors]
 
 
 def side(name: str, value: Any, least: int = 1) -> int:

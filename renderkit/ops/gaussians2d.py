@@ -42,32 +42,39 @@ def gaussians2d(
     tensors = item_arrays(means=(means, 2), cholesky=(cholesky, 3), colors=(colors, None))
     if not cutoff > 0:
         raise ValueError(f"cutoff: expected a positive number of sigmas, got {cutoff}")
-    return draw(*tensors, side("width", width), side("height", height), float(cutoff), False, math.inf)[0]
+    return draw(tensors, (side("width", width), side("height", height), float(cutoff), False, math.inf))[0]
 
 
 def _allocate(means: Tensor, shapes: Tensor, colors: Tensor, width: int, height: int, *_: Any) -> Tensors:
-    picture = colors.new_empty((*colors.shape[:-2], height, width, colors.shape[-1]))
-    return picture, means.new_empty(means.numel() // 2 + _ORDER_EXTRAS, dtype=torch.int32)
+    *batch, _count, channels = colors.shape
+    order = means.new_empty(means.numel() // 2 + _ORDER_EXTRAS, dtype=torch.int32)
+    return colors.new_empty((*batch, height, width, channels)), order
 
 
-def _call(means: Tensor, shapes: Tensor, colors: Tensor, *options: Any) -> Any:
+def _call(means: Tensor, shapes: Tensor, colors: Tensor, options: tuple[Any, ...]) -> Any:
     *batch, count, channels = colors.shape
-    arrays = view(means), view(shapes), view(colors)
-    return kernels.gaussians2d.Call(
-        place_of(means.device), *arrays, math.prod(batch), count, channels, *options
-    )
+    place, pictures = place_of(means.device), batch[0] if batch else 1
+    return _Call(place, view(means), view(shapes), view(colors), pictures, count, channels, *options)
 
 
-def _forward(results: Tensors, means: Tensor, *rest: Any) -> None:
-    call = _call(means, *rest)
-    call.forward(view(workspace(call.forward_bytes(), means.device)), *map(view, results))
+def _forward(means: Tensor, shapes: Tensor, colors: Tensor, *options: Any) -> Tensors:
+    picture, order = _allocate(means, shapes, colors, *options)
+    call = _call(means, shapes, colors, options)
+    call.forward(view(workspace(call.forward_bytes(), means.device)), view(picture), view(order))
+    return picture, order
 
 
-def _backward(grads: Tensors, grad_picture: Tensors, order: Tensors, means: Tensor, *rest: Any) -> None:
-    call = _call(means, *rest)
-    call.backward(*map(view, (workspace(call.backward_bytes(), means.device), *grad_picture, *order, *grads)))
+def _backward(
+    grad: Tensor, order: Tensor, means: Tensor, shapes: Tensor, colors: Tensor, *options: Any
+) -> Tensors:
+    grads = torch.empty_like(means), torch.empty_like(shapes), torch.empty_like(colors)
+    call = _call(means, shapes, colors, options)
+    scratch = None if means.is_cuda else view(workspace(call.backward_bytes(), means.device))
+    call.backward(scratch, view(grad), view(order), *map(view, grads))
+    return grads
 
 
+_Call = kernels.gaussians2d.Call
 _ORDER_EXTRAS: int = kernels.gaussians2d.order_extras
 
 # `Inputs` in csrc/gaussians2d/op.h explains the options.

@@ -16,6 +16,10 @@ _LIBRARY = torch.library.Library("renderkit", "DEF")
 Tensors = tuple[Tensor, ...]
 
 
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_under_functorch = torch._C._are_functorch_transforms_active
+
+
 def define_op(
     name: str,
     *,
@@ -24,86 +28,68 @@ def define_op(
     outputs: Sequence[str],
     saved: Sequence[str],
     allocate: Callable[..., Tensors],
-    forward: Callable[..., None],
-    backward: Callable[..., None],
-) -> Callable[..., Tensors]:
-    """Returns `op(*inputs, *options) -> outputs`. `options` is in torch's schema syntax.
+    forward: Callable[..., Tensors],
+    backward: Callable[..., Tensors],
+) -> Callable[[Sequence[Tensor], tuple[Any, ...]], Tensors]:
+    """Returns `op(inputs, options) -> outputs`. `options` is in torch's schema syntax.
 
-    `allocate(*inputs, *options)` makes the outputs and then the tensors saved for the backward pass.
-    `forward(those, *inputs, *options)` fills them. `backward(input_grads, output_grads, saved, *inputs,
-    *options)` fills `input_grads`. Inputs must be contiguous; gradients are made so.
+    `forward(*inputs, *options)` returns the outputs and then the tensors saved for the backward pass, and
+    `allocate` returns the same unfilled. `backward(*output_grads, *saved, *inputs, *options)` returns the
+    inputs' gradients. Every tensor that they get is contiguous, provided that `op`'s inputs are.
     """
-    input_count, output_count, saved_count = len(inputs), len(outputs), len(saved)
-
-    def run_forward(*arguments: Any) -> Tensors:
-        results = allocate(*arguments)
-        forward(results, *arguments)
-        return results
+    input_count, output_count = len(inputs), len(outputs)
+    result_count = output_count + len(saved)
 
     def allocate_grads(*arguments: Any) -> Tensors:
-        tensors = arguments[output_count + saved_count :][:input_count]
-        return tuple(tensor.new_empty(tensor.shape) for tensor in tensors)
+        return tuple(tensor.new_empty(tensor.shape) for tensor in arguments[result_count:][:input_count])
 
-    def run_backward(*arguments: Any) -> Tensors:
-        input_grads = allocate_grads(*arguments)
-        output_grads = [grad.contiguous() for grad in arguments[:output_count]]
-        rest = arguments[output_count:]
-        backward(input_grads, output_grads, rest[:saved_count], *rest[saved_count:])
-        return input_grads
+    traced = _register(name, inputs, options, result_count, forward, allocate)
+    backward_inputs = [*(f"grad_{output}" for output in outputs), *saved, *inputs]
+    traced_backward = _register(
+        f"{name}_backward", backward_inputs, options, input_count, backward, allocate_grads
+    )
 
     def remember(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
         ctx.save_for_backward(*output[output_count:], *inputs[:input_count])
         ctx.options = inputs[input_count:]
 
-    def differentiate(run: Callable[..., Tensors], ctx: Any, grads: Tensors) -> tuple[Tensor | None, ...]:
-        return (*run(*grads[:output_count], *ctx.saved_tensors, *ctx.options), *[None] * len(ctx.options))
+    def differentiate(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        input_grads = traced_backward(*grads[:output_count], *ctx.saved_tensors, *ctx.options)
+        return (*input_grads, *[None] * len(ctx.options))
 
-    grad_names = [f"grad_{output}" for output in outputs]
-    traced = _register(name, inputs, options, output_count + saved_count, run_forward, allocate)
-    traced_backward = _register(
-        f"{name}_backward", [*grad_names, *saved, *inputs], options, input_count, run_backward, allocate_grads
-    )
-    torch.library.register_autograd(
-        traced,
-        lambda ctx, *grads: differentiate(traced_backward, ctx, grads),
-        setup_context=remember,
-        lib=_LIBRARY,
-    )
+    torch.library.register_autograd(traced, differentiate, setup_context=remember, lib=_LIBRARY)
 
+    # A small op's time is mostly Python's, so the eager path makes as few calls as it can.
     class Eager(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, *arguments: Any) -> Tensors:
-            results = run_forward(*arguments)
-            remember(ctx, arguments, results)
+        def forward(ctx: Any, options: tuple[Any, ...], *tensors: Tensor) -> Tensors:
+            results = forward(*tensors, *options)
+            ctx.save_for_backward(*results[output_count:], *tensors)
+            ctx.options = options
             return results[:output_count]
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor) -> Any:
             if torch.is_grad_enabled():
                 raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
-            return differentiate(run_backward, ctx, grads)
+            return None, *backward(*map(Tensor.contiguous, grads), *ctx.saved_tensors, *ctx.options)
 
-    def op(*arguments: Any) -> Tensors:
-        tensors = arguments[:input_count]
+    def op(tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Tensors:
         results: Tensors
-        if torch.compiler.is_compiling() or not all(map(_is_plain, tensors)):
-            results = traced(*arguments)
-        elif torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            results = Eager.apply(*arguments)
+        plain = not (torch.compiler.is_compiling() or _under_functorch() or tensors[0].is_meta)
+        needs_grad = False
+        for tensor in tensors:
+            plain = plain and type(tensor) in _PLAIN_TYPES
+            needs_grad = needs_grad or tensor.requires_grad
+        if not plain:
+            results = traced(*tensors, *options)
+        elif needs_grad and torch.is_grad_enabled():
+            results = Eager.apply(options, *tensors)
         else:
-            results = run_forward(*arguments)
+            results = forward(*tensors, *options)
         return results[:output_count]
 
     return op
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    """Whether the tensor owns memory that a kernel can read: not fake, meta, or wrapped by vmap."""
-    return (
-        type(tensor) in (Tensor, torch.nn.Parameter)
-        and not tensor.is_meta
-        and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
-    )
 
 
 def _register(

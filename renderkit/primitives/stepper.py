@@ -28,8 +28,8 @@ class Stages:
     """Of a stage, after which they fall: to nothing in the last stage, and to `stage_end` in the others."""
     stage_end: float = 0.5
 
-    def aligned(self, steps: int | None) -> "Stages":
-        """The same, with a whole number of steps in each stage. A ragged warm-up costs a short fit 0.3 dB."""
+    def aligned_to(self, steps: int | None) -> "Stages":
+        """The same, with a whole number of steps in each stage: a ragged warm-up costs a short fit 0.3 dB."""
         if not (steps and self.growths):
             return self
         each = max(round(steps * self.growth_share / self.growths), 1)
@@ -47,8 +47,8 @@ class Stages:
 
 @dataclass(frozen=True)
 class Measurement:
-    loss: float
-    squared_error: float
+    errors: Tensor
+    """The loss and the mean squared error. They stay on the device, so that measuring does not wait for it."""
     count: int
 
 
@@ -88,7 +88,7 @@ class Stepper(ABC):
 
     @abstractmethod
     def measure(self) -> Measurement:
-        """How the fit stands. It waits for the device."""
+        """How the fit stands."""
 
     @abstractmethod
     def publish(self) -> None:

@@ -94,6 +94,10 @@ def background_of(scene: Scene) -> list[float] | None:
     return scene._background_channels
 
 
+def count_of(scene: Scene) -> int:
+    return sum(scene.objects[name].count for name in scene.objects)
+
+
 def channels_of(scene: Scene, frame: Frame) -> Tensor:
     """`(H, W, C)`, premultiplied, with alpha last if the background is transparent."""
     if background_of(scene) is not None:

@@ -3,6 +3,7 @@
 import json
 import signal
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -39,7 +40,8 @@ def fit_until(step, action, target, device, **options):
             action()
 
     overrides, folder = fit_overrides("{}", **options), RunFolder(Path("broken"))
-    return run_fit(target, overrides, choose_device(device), folder, listener=listen)
+    with mock.patch.object(loop, "BURST_SECONDS", 0):
+        return run_fit(target, overrides, choose_device(device), folder, listener=listen)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -66,7 +68,7 @@ def test_the_fused_fit_ignores_the_thread_count():
 @pytest.mark.parametrize("loss", LOSSES)
 def test_how_steps_are_cut_into_calls_changes_nothing(device, loss, monkeypatch):
     whole = renderkit.fit(pictures.photo(), device=device, steps=70, loss=loss).scene
-    monkeypatch.setattr(loop, "_CALL_SECONDS", 0)
+    monkeypatch.setattr(loop, "BURST_SECONDS", 0)
     assert same_parameters(whole, renderkit.fit(pictures.photo(), device=device, steps=70, loss=loss).scene)
 
 

@@ -11,6 +11,9 @@ from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
 _SHIFT_RATE, _SHAPE_RATE = 0.05, 0.035
 _LUMA_RATE, _CHROMA_RATE = 0.0043, 0.0013
 _BETAS = 0.92, 0.94
+# A fit with fewer steps than usual takes bolder ones: the rates go with these powers of the ratio.
+_USUAL_STEPS, _MOST_HASTE = 1000, 8
+_SHAPE_HASTE, _LUMA_HASTE = 0.15, 0.25
 
 # Under this level the picture's bulk would be too few steps of CUDA's narrow fixed-point format.
 _DEEP_LEVEL = 0.1
@@ -19,17 +22,18 @@ _PATCH_WIDTH, _PATCH_HEIGHT = 256, 32
 
 
 class FusedStepper(Stepper):
-    def __init__(self, model: Model, seeder: Seeder, stages: Stages) -> None:
+    def __init__(self, model: Model, seeder: Seeder, stages: Stages, steps: int | None) -> None:
         super().__init__(stages)
         self.model, self.seeder = model, seeder
         goal = seeder.goal
         self.device = goal.values.device
         # Gaussians that share a pixel move its colour together.
         crowding = max(seeder.count / goal.area * (seeder.min_sigma / 0.42) ** 2, 1)
+        haste = min(max(_USUAL_STEPS / (steps or _USUAL_STEPS), 1 / _MOST_HASTE), _MOST_HASTE)
         settings = kernels.gaussians2d.FitSettings(
             shift_rate=_SHIFT_RATE,
-            shape_rate=_SHAPE_RATE,
-            luma_rate=_LUMA_RATE / crowding,
+            shape_rate=_SHAPE_RATE * haste**_SHAPE_HASTE,
+            luma_rate=_LUMA_RATE * haste**_LUMA_HASTE / crowding,
             chroma_rate=_CHROMA_RATE / crowding,
             least_color_scale=goal.level,
             beta1=_BETAS[0],
@@ -63,9 +67,8 @@ class FusedStepper(Stepper):
     def measure(self) -> Measurement:
         goal, residual = self.seeder.goal, self._residual()
         if goal.peak != 1:
-            residual *= self.seeder.units[:, None, None] / goal.data_range
-        error = goal.mean(residual.square_()).item() * goal.data_range**2
-        return Measurement(error, error, len(self.gaussians))
+            residual *= self.seeder.units[:, None, None]
+        return Measurement(goal.mean(residual.square_()).expand(2), len(self.gaussians))
 
     def publish(self) -> None:
         self.model.set_arrays(self.seeder.plain_arrays(self.gaussians))

@@ -30,7 +30,8 @@ class Recipe(BaseRecipe):
         assert isinstance(spec, Spec)
         self.spec = spec.model_copy(update={"size": goal.size, "opaque": not goal.has_alpha})
         growths = min(_MOST_GROWTHS, count - 1, steps // _LEAST_STEPS_PER_GROWTH if steps else _MOST_GROWTHS)
-        self.stages = Stages(growths).aligned(steps)
+        self.stages = Stages(growths).aligned_to(steps)
+        self.steps = steps
         self.seeder = Seeder(goal, count=count, growths=growths, min_sigma=spec.min_sigma, seed=seed)
 
     @staticmethod
@@ -55,4 +56,4 @@ class Recipe(BaseRecipe):
 
     def fused_stepper(self, model: Primitive) -> Stepper:
         assert isinstance(model, Model)
-        return FusedStepper(model, self.seeder, self.stages)
+        return FusedStepper(model, self.seeder, self.stages, self.steps)
