@@ -27,7 +27,7 @@ if(RENDERKIT_CUDA_VERSION)
   target_sources(_native PRIVATE ${kernels})
   target_compile_definitions(_native PRIVATE RK_WITH_CUDA)
   target_compile_options(_native PRIVATE
-    "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;--expt-relaxed-constexpr;-lineinfo>")
+    "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;--expt-relaxed-constexpr;--extended-lambda;-lineinfo>")
   set_target_properties(_native PROPERTIES
     CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
     CUDA_ARCHITECTURES "${RENDERKIT_CUDA_ARCHITECTURES}")

@@ -67,9 +67,8 @@ def main() -> None:
     if on_gpu := device.type == "cuda":
         torch.cuda.set_device(device)
     print(torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads", end=", ")
-    print(
-        f"torch {torch.__version__}. Pairs of figures are forward / forward + backward; the peers ran on an H100."
-    )
+    print(f"torch {torch.__version__}")
+    print("Pairs of figures are forward / forward + backward. The peers' were recorded on an H100.")
     detail = "kernels, ms" if on_gpu else "ns a pair"
     header = ["workload", "ms", detail, "MiB", "peer, ms", "peer / ours", "peer, MiB", "peer"]
     _print_table(

@@ -21,7 +21,7 @@ def _leaves(device: torch.device, *arrays: NDArray[Any]) -> list[Tensor]:
 
 
 def _sigmoid(x: NDArray[np.float64]) -> NDArray[np.float64]:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def super_resolution(low_res: int, scale: int, dmax: float, device: torch.device) -> Case:
@@ -39,7 +39,9 @@ def super_resolution(low_res: int, scale: int, dmax: float, device: torch.device
     colors = rng.random((count, 3)) * _sigmoid(rng.normal(-2.5, 0.7, (count, 1)))
     inputs = _leaves(device, sigmas, coords, colors)
     pairs = math.pi * 5**2 * (sigma_pixels.prod(1) * np.sqrt(1 - rho[:, 0] ** 2)).sum()
-    return Case(inputs, partial(gsasr.gaussiansplatting_render, *inputs, (size, size), dmax), pairs)
+    return Case(
+        inputs, partial(gsasr.gaussiansplatting_render, *inputs, image_size=(size, size), dmax=dmax), pairs
+    )
 
 
 def image_fit(count: int, height: int, width: int, device: torch.device) -> Case:
@@ -51,7 +53,7 @@ def image_fit(count: int, height: int, width: int, device: torch.device) -> Case
     means = (rng.uniform(-1, 1, (count, 2)) + 1) / 2 * (width, height) + 0.5
     inputs = _leaves(device, means, cholesky, rng.normal(0.22, 0.2, (count, 3)))
     pairs = math.pi * 2 * math.log(255) * diagonal.prod(1).sum()
-    return Case(inputs, partial(ops.gaussians2d, *inputs, width, height), pairs)
+    return Case(inputs, partial(ops.gaussians2d, *inputs, width=width, height=height), pairs)
 
 
 WORKLOADS = [

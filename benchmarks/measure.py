@@ -57,7 +57,7 @@ def _once(call: Call, device: torch.device) -> float:
     call()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end)
+    return float(start.elapsed_time(end))
 
 
 def kernel_milliseconds(call: Call, repeats: int = 10) -> float:
@@ -81,4 +81,4 @@ def peak_mib(call: Call, device: torch.device) -> float:
     assert profiler.kineto_results
     changes = [event for event in profiler.kineto_results.events() if event.name() == "[memory]"]
     changes.sort(key=lambda event: event.start_ns())
-    return max(itertools.accumulate(event.nbytes() for event in changes)) / MIB
+    return float(max(itertools.accumulate(event.nbytes() for event in changes)) / MIB)

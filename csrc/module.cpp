@@ -5,6 +5,9 @@
 namespace rk::gaussians2d {
 void bind(nb::module_ module);
 }
+namespace rk::placement {
+void bind(nb::module_ module);
+}
 
 NB_MODULE(_native, module) {
   using namespace rk;
@@ -19,4 +22,5 @@ NB_MODULE(_native, module) {
   nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int>());
 
   gaussians2d::bind(module.def_submodule("gaussians2d"));
+  placement::bind(module.def_submodule("placement"));
 }

@@ -21,7 +21,7 @@ _HEAT_COLORS = np.array(
 @dataclass(frozen=True)
 class Difference:
     errors: Floats
-    """`(H, W)`: each pixel's largest error over its channels, in 8-bit levels; 0 if it only rounds otherwise."""
+    """`(H, W)`: each pixel's largest error over its channels, in whole 8-bit levels."""
 
     @property
     def max_error(self) -> float:

@@ -7,7 +7,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/common.h"
+#include "core/runner.h"
 
 namespace rk {
 
@@ -26,7 +26,7 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // Python words the errors that users see. This is the last guard before a kernel indexes the array.
 template <class T>
-T* checked(const Array<T>& array, size_t size, const Device& device, const char* name) {
+auto* checked(const T& array, size_t size, const Device& device, const char* name) {
   const bool on_device = device.is_cuda() ? array.device_type() == nb::device::cuda::value &&
                                                 array.device_id() == device.cuda_index
                                           : array.device_type() != nb::device::cuda::value;
@@ -47,6 +47,14 @@ auto dispatch(const Device& device, OnCpu on_cpu, OnCuda on_cuda) {
     }
   }
   return on_cpu();
+}
+
+// Runs work that is written on a Runner (runner.h).
+template <class Work>
+void run_on(const Device& device, const Work& work) {
+  const nb::gil_scoped_release unlocked;
+  dispatch(
+      device, [&] { work.template run<CpuRunner>(device); }, [&] { work.template run<CudaRunner>(device); });
 }
 
 }  // namespace rk

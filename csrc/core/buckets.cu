@@ -32,17 +32,7 @@ size_t scratch_bytes(int count, int buckets) {
 // A thread for each bucket bisects the sorted keys, so long runs of empty buckets cost nothing extra.
 __global__ void find_starts(const int* sorted_keys, int count, int buckets, int* starts) {
   const int64_t bucket = thread_index();
-  if (bucket > buckets) return;
-  int low = 0, high = count;
-  while (low < high) {
-    const int middle = low + (high - low) / 2;
-    if (sorted_keys[middle] < bucket) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  starts[bucket] = low;
+  if (bucket <= buckets) starts[bucket] = first_above(sorted_keys, count, int(bucket) - 1);
 }
 
 }  // namespace

@@ -31,6 +31,21 @@ RK_HD T clamp(T value, T low, T high) {
 RK_HD int ceil_div(int64_t a, int b) { return int((a + b - 1) / b); }
 RK_HD bool is_finite(float value) { return value - value == 0.f; }
 
+// The first place in sorted values that holds more than `bound`, or `count` if none does.
+template <class T>
+RK_HD int first_above(const T* sorted, int count, T bound) {
+  int low = 0, high = count;
+  while (low < high) {
+    const int middle = low + (high - low) / 2;
+    if (sorted[middle] > bound) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return low;
+}
+
 // Pixels along one axis, both ends included.
 struct Span {
   int first, last;

@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `add_arguments` and `run`; torch is imported only when needed."""
+"""The command line. A command is a module with `add_arguments` and `run`, and imports torch late or never."""
 
 import argparse
 import errno
@@ -13,8 +13,8 @@ from renderkit.errors import InputError, MachineError
 
 _COMMANDS = (render, fit, test, diff, info, schema, doctor)
 
-_WRONG_PATH = (errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST)
-_WRONG_PATH += (errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS)
+_WRONG_PATH = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
+_WRONG_PATH |= {errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS}
 
 
 def build_parser() -> argparse.ArgumentParser:

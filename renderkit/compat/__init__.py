@@ -1,4 +1,4 @@
-"""Other renderers' call signatures over renderkit's kernels, so that changing one import is the whole port."""
+"""Other renderers' call signatures over renderkit's kernels, so that a port changes one import."""
 
 from renderkit.compat import gsasr
 

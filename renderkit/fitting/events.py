@@ -15,7 +15,7 @@ class Progress:
     position: float
     """How much of the schedule is done, from 0 to 1."""
     logged: bool
-    """Whether the log has a line for it. Such steps do not depend on the machine's speed, unless time is limited."""
+    """Whether the log has a line for it. Without a time limit, that depends only on the step."""
 
 
 Listener = Callable[[Progress], None]

@@ -93,7 +93,7 @@ def read_job(target: Path | Picture, overrides: Overrides) -> Job:
     picture = target if isinstance(target, Picture) else read_picture(paths["target"])
     weights = _read_mask(paths["mask"], picture.size) if "mask" in paths else None
     name = paths.get("target", "target")
-    if picture.floating and not (finite := np.isfinite(picture.pixels).all(2)).all():
+    if picture.floating and not (finite := np.asarray(np.isfinite(picture.pixels).all(2))).all():
         warnings.warn(
             f"{name}: skipped {(~finite).sum()} pixel(s) with a NaN or infinite value", stacklevel=2
         )

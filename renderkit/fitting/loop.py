@@ -132,7 +132,7 @@ class Loop:
 
 @contextmanager
 def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C or SIGTERM into a flag, so that the fit stops between steps. A second acts at once."""
+    """Turns the first Ctrl-C or SIGTERM into a flag, to stop between steps. A second acts at once."""
     heard = threading.Event()
     previous: dict[int, Any] = {}
 

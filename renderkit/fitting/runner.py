@@ -48,7 +48,7 @@ def run_fit(
     resume: bool = False,
     listener: Listener | None = None,
 ) -> FitResult:
-    """The caller has checked that the folder is usable. An interrupted fit is saved, and says so in `stopped`."""
+    """The caller has checked that the folder is usable. An interrupted fit is saved and returned."""
     checkpoint = folder.read_checkpoint() if folder and resume else None
     if checkpoint:
         overrides = {**given_overrides(checkpoint.options, "the checkpoint"), **overrides}

@@ -79,7 +79,7 @@ def _goal(job: Job, picture: Picture, device: torch.device) -> Goal:
 
 
 def _as_drawn_by(scene: Scene, target: Picture) -> Picture:
-    """The target over the scene's background, or with alpha if that is transparent; in RGB if the scene is."""
+    """The target over the scene's background, or with alpha if it has none; in RGB if the scene is."""
     background = background_of(scene)
     if background is not None and target.has_alpha:
         target = target.over(np.array(background, np.float32))

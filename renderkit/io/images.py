@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from renderkit.errors import InputError
 from renderkit.io.files import replacing, require_file
@@ -56,7 +56,7 @@ def _read_shallow(path: Path) -> Picture:
             upright = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
     except InputError:
         raise
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InputError(f"{path}: is not a whole PNG, JPEG, WebP, TIFF, EXR, GIF or BMP picture") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error

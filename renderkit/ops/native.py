@@ -4,7 +4,6 @@ from typing import Any
 
 import torch  # before the extension, so that both use torch's OpenMP runtime
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack as view
 
 from renderkit.errors import InputError, MachineError
 
@@ -17,6 +16,9 @@ except ImportError as error:
     ) from error
 
 __all__ = ["choose_device", "kernels", "place_of", "view", "why_no_cuda", "workspace"]
+
+# A tensor as the kernels take it: a DLPack capsule, good for one call.
+view = torch.to_dlpack
 
 
 def place_of(device: torch.device) -> Any:

@@ -80,7 +80,7 @@ class Primitive(nn.Module, ABC):
         return len(next(self.parameters()))
 
     def extent(self) -> list[list[float]] | None:
-        """The least and the greatest corner of the items' places, which are the first array; None if it is empty."""
+        """The least and the greatest corner of the items' places, which are the first array."""
         places = next(self.parameters()).detach()
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
 

@@ -59,5 +59,6 @@ class Goal:
 
     def mean(self, by_pixel: Tensor) -> Tensor:
         """The weighted mean of a `(C, H, W)` tensor."""
-        weighted = by_pixel if self.weights is None else by_pixel * self.weights
-        return weighted.sum() / (self.area * len(by_pixel))
+        if self.weights is None:
+            return by_pixel.mean()
+        return (by_pixel * self.weights).sum() / (self.area * len(by_pixel))

@@ -1,20 +1,18 @@
-"""Choosing pixels evenly from a density.
+"""Choosing pixels evenly from a density. csrc/placement/placement.h explains the method."""
 
-A fit must not depend on the thread count, and torch's float sums and powers do. So sums here are of integers,
-and powers are made of square roots.
-"""
-
-from functools import lru_cache
+from functools import lru_cache, reduce
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
+
+from renderkit.ops.native import kernels, place_of, view
 
 _BLOCK = 16
-# The mass of the densest pixel: the most pixels of a picture then sum to under 2^63.
-_FULL_MASS = 2.0**34
-_LEVELLING_ROUNDS = 4
+# A density in these units sums within 63 bits over the largest picture.
+_WHOLE = 2.0**34
 
 
 def _hilbert_cells(columns: int, rows: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
@@ -40,7 +38,7 @@ class Placer:
     """Steps along a space-filling curve, so that picks are spread without the clumps of random draws."""
 
     def __init__(self, width: int, height: int, device: torch.device) -> None:
-        # A curve over blocks and one within a block: it spreads as well as one over all pixels, with no big sort.
+        # A curve over blocks and one within a block: as good as one over all pixels, with no big sort.
         blocks = _hilbert_tensor(-(-width // _BLOCK), -(-height // _BLOCK)).to(device)
         within = _hilbert_tensor(_BLOCK, _BLOCK).to(device)
         x, y = (blocks[:, :, None] * _BLOCK + within[:, None]).flatten(1)
@@ -49,40 +47,43 @@ class Placer:
             self.curve = self.curve[(x < width) & (y < height)]
 
     def pick(self, density: Tensor, count: int, phase: float) -> tuple[Tensor, Tensor]:
-        """`count` flat pixel indices, and the picks per pixel at each. `phase`, in [0, 1), shifts them all.
+        """`count` flat pixel indices, and the picks to a pixel at each.
 
-        The density is levelled off at about one pick a pixel: a crowd on one spot only overshoots together.
+        `density` is from 0 to 1, and `phase`, in [0, 1), shifts all the picks.
         """
-        along = density.flatten().index_select(0, self.curve)
-        mass = along.div_(along.max().clamp(min=1e-37)).mul_(_FULL_MASS).long().add_(1)
-        for _ in range(_LEVELLING_ROUNDS):
-            mass.clamp_(max=mass.sum() // min(count, len(mass)) + 1)
-        running = mass.cumsum(0)
-        spacing = running[-1].double() / count
-        marks = (torch.arange(count, dtype=torch.float64, device=mass.device) + phase) * spacing
-        places = torch.searchsorted(running, marks.long(), right=True).clamp_(max=len(mass) - 1)
-        return self.curve[places].long(), (mass[places] / spacing).float()
+        place, pixels = place_of(density.device), len(self.curve)
+        scratch = density.new_empty(pixels + kernels.placement.totals, dtype=torch.int64)
+        masses = scratch[:pixels]
+        kernels.placement.weigh(
+            place, view(density), view(self.curve), count, view(masses), view(scratch[pixels:])
+        )
+        picked, crowding = self.curve.new_empty(count), density.new_empty(count)
+        kernels.placement.pick(
+            place, view(masses.cumsum_(0)), view(self.curve), phase, view(picked), view(crowding)
+        )
+        return picked, crowding
 
 
-def squared_length(planes: Tensor) -> Tensor:
-    """The sum of squares over the first axis, added in order."""
-    total = planes[0].square()
-    for plane in planes[1:]:
-        total += plane.square()
-    return total
+def error_density(residual: Tensor, target: Tensor, level: float) -> Tensor:
+    """From 0 to 1, for `(C, H, W)` tensors in units of the target's peak. `level` is `Goal.level`."""
+    density = residual.new_empty(residual.shape[1:])
+    kernels.placement.error_map(place_of(residual.device), view(residual), view(target), level, view(density))
+    return density
 
 
-def edge_strength(picture: Tensor) -> Tensor:
-    """The size of a `(C, H, W)` picture's gradient, averaged over 5 x 5 pixels."""
-    squares = torch.zeros_like(picture[0])
-    for axis in (1, 2):
-        if picture.shape[axis] > 1:
-            squares += squared_length(torch.gradient(picture, dim=axis)[0])
-    padded = torch.nn.functional.pad(squares.sqrt_()[None], (2, 2, 2, 2))
-    return torch.nn.functional.avg_pool2d(padded, 5, stride=1)[0]
+def edge_density(picture: Tensor, floor: float) -> Tensor:
+    """From 0 to 1: a `(C, H, W)` picture's gradient over 5 x 5 pixels, to the power 1.25.
 
+    `floor` times its mean is added everywhere.
 
-def mean_of(density: Tensor) -> Tensor:
-    """The mean of values that are not negative."""
-    unit = density.max().clamp(min=1e-20) / _FULL_MASS
-    return ((density / unit).long().sum().double() / density.numel()).float() * unit
+    A fit must not depend on the thread count, and torch's float sums and powers do. So the mean is a sum of
+    integers, and the power is made of square roots.
+    """
+    padded = functional.pad(picture[None], (1, 1, 1, 1), mode="replicate")[0]
+    squares = (padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]).square_()
+    squares += (padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]).square_()
+    strength = functional.pad(reduce(torch.add, squares).sqrt()[None], (2, 2, 2, 2))
+    density = functional.avg_pool2d(strength, 5, stride=1)[0]
+    density *= density.sqrt().sqrt_()
+    density /= 2 * density.max().clamp(min=1e-30)
+    return density.add_((density * _WHOLE).long().sum() * (floor / _WHOLE / density.numel()) + 1 / _WHOLE)

@@ -48,7 +48,7 @@ class Stages:
 @dataclass(frozen=True)
 class Measurement:
     errors: Tensor
-    """The loss and the mean squared error. They stay on the device, so that measuring does not wait for it."""
+    """The loss and the mean squared error. They stay on the device, so that measuring need not wait."""
     count: int
 
 

@@ -79,7 +79,7 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
         raise ValueError(
             f"{spec.file} holds {', '.join(unknown)}; a {spec.type} has {', '.join(spec.ARRAYS)}"
         )
-    given = {**stored, **(model.generate(spec, spec.random) if spec.random else {})}
+    given: dict[str, Any] = {**stored, **(model.generate(spec, spec.random) if spec.random else {})}
     counted_by = given.get(spec.ARRAYS[0])
     given.update(spec.inline_arrays())
     if spec.ARRAYS[0] not in given:

@@ -34,14 +34,15 @@ def _background(value: Any) -> Any:
     )
 
 
+_Background = Annotated[list[Number] | None, BeforeValidator(_background, json_schema_input_type=ColorInput)]
+
+
 class ImageSpec(Block):
     """The picture that the scene draws."""
 
     size: Size | None = None
     """[width, height] in pixels. Default: the first object's `size`, or else 512 x 512."""
-    background: Annotated[
-        list[Number] | None, BeforeValidator(_background, json_schema_input_type=ColorInput)
-    ] = [0.0]
+    background: _Background = [0.0]
     """A colour, or `transparent` for a picture with an alpha channel."""
 
 
@@ -76,6 +77,10 @@ def _loss_terms(value: Any) -> Any:
     return terms
 
 
+_Loss = Annotated[LossSpec, BeforeValidator(_loss_terms, json_schema_input_type=LossSpec | str)]
+_Patterns = Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
+
+
 class FitSpec(Block):
     """What `renderkit fit` does. Its options override these."""
 
@@ -83,13 +88,9 @@ class FitSpec(Block):
     """The picture to match, relative to the scene."""
     mask: str | None = None
     """A picture of the target's size that weights each pixel: white counts fully, black not at all."""
-    optimize: Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])] = [
-        "*"
-    ]
+    optimize: _Patterns = ["*"]
     """Names of the parameters to fit, in which `*` stands for any text. The others stay as they are."""
-    loss: Annotated[LossSpec, BeforeValidator(_loss_terms, json_schema_input_type=LossSpec | str)] = LossSpec(
-        l2=1
-    )
+    loss: _Loss = LossSpec(l2=1)
     """One of l2, l1 and ssim, or their weights."""
     count: Count | None = None
     """The items to grow to, for an object that is started from the target. Default: suits the picture."""
@@ -125,7 +126,7 @@ class SceneSpec(Block):
     """Of the format."""
     image: ImageSpec = ImageSpec()
     objects: dict[str, ObjectSpec]
-    """By name: any word without a dot. Objects in the picture's plane are layered, the first at the bottom."""
+    """By name: any word without a dot. Plane objects are layered, the first at the bottom."""
     fit: FitSpec = FitSpec()
     test: TestSpec = TestSpec()
 

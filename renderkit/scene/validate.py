@@ -69,7 +69,7 @@ class _Checker:
             known = _keys_at(schema, error["loc"][:-1])
             where, name = self.document.root.locate(full)[0], ".".join(map(str, full[:-1]))
             return ": ".join(
-                filter(None, [where, name, f"unknown key {full[-1]!r}{suggestion(full[-1], known)}"])
+                filter(None, [where, name, f"unknown key {full[-1]!r}{suggestion(str(full[-1]), known)}"])
             )
         if error["type"] == "missing":
             wanted = f"missing key {full[-1]!r}" if isinstance(full[-1], str) else "has too few items"

@@ -182,5 +182,5 @@ def test_a_scene_fits_only_what_it_names(scene_file, device):
     torch.testing.assert_close(dots.means, torch.tensor([[14.0, 12], [33, 20]]), atol=0.05, rtol=0)
     torch.testing.assert_close(dots.colors, torch.tensor([[1.0, 0, 0], [0, 0, 1]]), atol=0.02, rtol=0)
     assert dots.scales.unique().tolist() == [4]
-    with pytest.raises(ValueError, match="names no parameter; did you mean 'objects.dots.means'"):
+    with pytest.raises(ValueError, match=r"names no parameter; did you mean 'objects\.dots\.means'"):
         renderkit.fit(guess, overrides={"fit.optimize": "objects.dots.mean"})

@@ -9,13 +9,11 @@ from hypothesis import strategies as st
 
 from renderkit import ops
 from tests.agreement import assert_agrees, assert_near, assert_results_near, with_gradients
-from tests.reference.gaussians2d import cholesky_distances, render_cholesky
-
-CUTOFF = math.sqrt(2 * math.log(255))
+from tests.reference.gaussians2d import CUTOFF, cholesky_distances, render_cholesky
 
 
 def gaussians(count, width, height, channels=3, sigmas=(0.5, 6), seed=0, cutoff=CUTOFF):
-    """Random ones of either sign, some outside the picture. Those with a pixel on their cut-off are dropped."""
+    """Random ones of either sign, some outside the picture. None has a pixel right on its cut-off."""
     rng = np.random.default_rng(seed)
     means = rng.uniform(-0.1, 1.1, (count, 2)) * (width, height)
     size = np.exp(rng.uniform(*np.log(sigmas), (count, 1)))

@@ -14,7 +14,7 @@ def test_the_curve_passes_each_pixel_once(width, height):
 
 def test_picks_follow_the_density(device):
     density = torch.ones(64, 64, device=device)
-    density[:, 32:] = 3
+    density[:, :32] = 1 / 3
     density[:16] = 0
     pixels, crowding = Placer(64, 64, torch.device(device)).pick(density, 600, phase=0.3)
     assert (pixels // 64).min() >= 16
@@ -23,7 +23,7 @@ def test_picks_follow_the_density(device):
 
 
 def test_a_spike_does_not_draw_a_crowd(device):
-    density = torch.ones(64, 64, device=device)
-    density[5, 5] = 1e7
+    density = torch.full((64, 64), 1e-7, device=device)
+    density[5, 5] = 1
     pixels, _ = Placer(64, 64, torch.device(device)).pick(density, 500, phase=0.5)
     assert pixels.bincount().max() <= 2

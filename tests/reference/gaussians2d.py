@@ -4,6 +4,8 @@ import math
 
 import torch
 
+CUTOFF = math.sqrt(2 * math.log(255))
+
 
 def cholesky_distances(means, cholesky, width, height):
     """q for each Gaussian at each pixel, as (N, H, W)."""
@@ -14,7 +16,7 @@ def cholesky_distances(means, cholesky, width, height):
     return u * u + v * v
 
 
-def render_cholesky(means, cholesky, colors, width, height, cutoff=math.sqrt(2 * math.log(255))):
+def render_cholesky(means, cholesky, colors, width, height, cutoff=CUTOFF):
     q = cholesky_distances(means, cholesky, width, height)
     return torch.einsum("nhw,nc->hwc", torch.exp(-q / 2) * (q <= cutoff**2), colors)
 

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from renderkit.ops.native import kernels, place_of, view, workspace
 from renderkit.primitives.gaussians2d.model import Model
-from renderkit.primitives.gaussians2d.seeder import SHAPE_COLUMNS, Seeder
+from renderkit.primitives.gaussians2d.seeder import Seeder
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
 
 _SHIFT_RATE, _SHAPE_RATE = 0.05, 0.035
@@ -17,12 +17,12 @@ _SHAPE_HASTE, _LUMA_HASTE = 0.15, 0.25
 
 # Under this level the picture's bulk would be too few steps of CUDA's narrow fixed-point format.
 _DEEP_LEVEL = 0.1
-# Gaussians are stored by the patch that holds their centre, so that neighbours in memory share the cache.
-_PATCH_WIDTH, _PATCH_HEIGHT = 256, 32
 
 
 class FusedStepper(Stepper):
-    def __init__(self, model: Model, seeder: Seeder, stages: Stages, steps: int | None) -> None:
+    def __init__(
+        self, model: Model, first: Tensor, seeder: Seeder, stages: Stages, steps: int | None
+    ) -> None:
         super().__init__(stages)
         self.model, self.seeder = model, seeder
         goal = seeder.goal
@@ -48,14 +48,7 @@ class FusedStepper(Stepper):
             place, view(seeder.target), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
         )
         self.workspace = workspace(self.fit.workspace_bytes(place), self.device)
-        inverse = model.scales.detach().reciprocal()  # the first Gaussians are round
-        shapes = [
-            model.means.detach() - 0.5,
-            inverse[:, :1],
-            torch.zeros_like(inverse[:, :1]),
-            inverse[:, 1:],
-        ]
-        self._start_from(torch.cat([*shapes, model.channels().detach() / seeder.units], 1))
+        self._start_from(first)
 
     def grow(self) -> None:
         newborn = self.seeder.more(self._residual(), self.stage, len(self.gaussians))
@@ -83,14 +76,15 @@ class FusedStepper(Stepper):
         self.fit.load(place_of(self.device), *arrays, self.stage_step)
 
     def _start_from(self, gaussians: Tensor) -> None:
-        x, y, _, _, c = gaussians[:, :SHAPE_COLUMNS].unbind(1)
-        rows = (2 * self.model.spec.cutoff / c).clamp_(max=255).long()  # runs of one height predict well
-        keys = ((y / _PATCH_HEIGHT).long() * 2**9 + (x / _PATCH_WIDTH).long()) * 2**8 + rows
+        keys = gaussians.new_empty(len(gaussians), dtype=torch.int32)
+        kernels.gaussians2d.storage_keys(
+            place_of(self.device), view(gaussians), self.model.spec.cutoff, view(keys)
+        )
         self.restore(
             {
-                "gaussians": gaussians[keys.int().argsort(stable=True)],
+                "gaussians": gaussians.index_select(0, keys.argsort(stable=True)),
                 "moments": gaussians.new_zeros(2, *gaussians.shape),
-                "size_classes": gaussians.new_zeros(len(gaussians), dtype=torch.int32),
+                "size_classes": torch.zeros_like(keys),
             }
         )
 

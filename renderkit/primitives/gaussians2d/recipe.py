@@ -20,7 +20,7 @@ _LEAST_COUNT = 2000
 _MOST_GROWTHS = 7
 _LEAST_STEPS_PER_GROWTH = 6
 
-# By default the CPU takes the steps that visit about this many pixels, within the range; a GPU takes the most.
+# By default the CPU takes the steps that visit this many pixels, within the range; a GPU takes the most.
 _CPU_PIXEL_STEPS = 80_000_000
 _STEPS = (100, 1000)
 
@@ -33,6 +33,7 @@ class Recipe(BaseRecipe):
         self.stages = Stages(growths).aligned_to(steps)
         self.steps = steps
         self.seeder = Seeder(goal, count=count, growths=growths, min_sigma=spec.min_sigma, seed=seed)
+        self.first = self.seeder.first()
 
     @staticmethod
     def default_count(goal: Goal) -> int:
@@ -46,14 +47,16 @@ class Recipe(BaseRecipe):
         return min(max(round(_CPU_PIXEL_STEPS / math.prod(goal.size) / 50) * 50, least), most)
 
     def start(self) -> Primitive:
-        model = Model(self.spec, self.seeder.plain_arrays(self.seeder.first()))
+        model = Model(self.spec, self.seeder.plain_arrays(self.first))
         model.max_sigma = self.seeder.max_sigma
         return model
 
     def grow(self, model: Primitive, residual: Tensor, stage: int) -> Rows:
-        newborn = self.seeder.more(residual / self.seeder.units[:, None, None], stage, model.count)
+        newborn = self.seeder.more(
+            (residual / self.seeder.units[:, None, None]).contiguous(), stage, model.count
+        )
         return Rows(torch.arange(model.count, device=residual.device), self.seeder.plain_arrays(newborn))
 
     def fused_stepper(self, model: Primitive) -> Stepper:
         assert isinstance(model, Model)
-        return FusedStepper(model, self.seeder, self.stages, self.steps)
+        return FusedStepper(model, self.first, self.seeder, self.stages, self.steps)

@@ -27,7 +27,7 @@ class Spec(ObjectSpec):
     type: Literal["gaussians2d"]
     size: Size | None = None
     """The canvas that the pixel units refer to; it is stretched over the picture. Default: `image.size`."""
-    means: Pairs = Field(default=[], json_schema_extra=lambda schema: schema.pop("default"))
+    means: Pairs = Field(default_factory=list)
     """Centres as [x, y], in pixels from the top-left corner."""
     scales: _Scales = [[8.0, 8.0]]
     """Standard deviations in pixels. A row is one number, or a pair for the two axes."""

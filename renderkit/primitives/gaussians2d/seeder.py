@@ -10,8 +10,9 @@ import random
 import torch
 from torch import Tensor
 
+from renderkit.ops.native import kernels, place_of, view
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.placement import Placer, edge_strength, mean_of, squared_length
+from renderkit.primitives.placement import Placer, edge_density, error_density
 
 SHAPE_COLUMNS = 5
 
@@ -19,16 +20,11 @@ _FIRST_SHARE = 0.056
 _GROWTH_CURVE = 1.5
 # Flat areas get this share of the mean density.
 _EDGE_FLOOR = 0.03
-# The first Gaussians' sigma, over their local spacing.
-_OVERLAP = 0.46
-# These two are in mean spacings of the finished fit.
-_MAX_SIGMA = 4.0
-_NEWBORN_SIGMA = 0.42
-# The share of the error at its centre that a newborn takes away.
-_NEWBORN_GAIN = 0.3
-# Twins on one pixel are parted by up to this, along the R2 low-discrepancy sequence.
-_JITTER = 0.2
-_R2_STEPS = (0.7548776662466927, 0.5698402909980532)
+# A Gaussian's sigma at birth over the local spacing of its generation. Its colour is such that the generation
+# together draws the target, or takes away the error; one that stands alone takes away 0.3 of it.
+_OVERLAP, _NEWBORN_OVERLAP = 0.46, 0.73
+# The largest sigma, and a newborn's largest, in mean spacings of the finished fit.
+_MAX_SIGMA, _NEWBORN_SIGMA = 4.0, 0.42
 
 
 class Seeder:
@@ -37,7 +33,6 @@ class Seeder:
         self.units = goal.values.new_tensor([goal.peak] * goal.color_channels + [1.0] * goal.has_alpha)
         self.target = goal.values if goal.peak == 1 else goal.values / self.units[:, None, None]
         self.placer = Placer(*goal.size, goal.values.device)
-        self.r2_steps = torch.tensor(_R2_STEPS, dtype=torch.float64, device=goal.values.device)
         spacing = math.sqrt(goal.area / count)
         self.max_sigma = max(_MAX_SIGMA * spacing, 2 * min_sigma)
         self.newborn_sigma = max(_NEWBORN_SIGMA * spacing, min_sigma)
@@ -47,58 +42,42 @@ class Seeder:
         return max(round(self.count * (_FIRST_SHARE + (1 - _FIRST_SHARE) * grown)), 1)
 
     def first(self) -> Tensor:
-        edges = edge_strength(self._relative(self.target))
-        edges *= edges.sqrt().sqrt_()
-        density = edges.div_(mean_of(edges).clamp(min=1e-30)).add_(_EDGE_FLOOR)
-        pixels, crowding = self._pick(density, self.count_in(0), stage=0)
-        sigma = (_OVERLAP / crowding.sqrt()).clamp_(self.min_sigma, self.max_sigma)
-        cover = _cover(sigma, crowding).clamp_(min=2 * math.pi * _OVERLAP**2)
-        return self._round(pixels, sigma, self.target.flatten(1)[:, pixels] / cover)
+        # Edges under highlights far above the picture's level count less, or those would draw every Gaussian.
+        relative = (
+            self.target
+            if self.goal.level == 1
+            else self.target / self.target.abs().clamp_(min=self.goal.level)
+        )
+        density = edge_density(relative, _EDGE_FLOOR)
+        return self._bear(density, self.target, 0, self.count_in(0), _OVERLAP, self.max_sigma)
 
     def more(self, residual: Tensor, stage: int, present: int) -> Tensor:
         """The Gaussians to add on entering a stage, given render minus target in the peak's units."""
-        count = self.count_in(stage) - present
-        if count <= 0:
-            return residual.new_empty(0, SHAPE_COLUMNS + len(residual))
-        error = squared_length(self._relative(residual))
-        root = error.sqrt().sqrt_()
-        pixels, crowding = self._pick(error.mul_(root).mul_(root.sqrt_()), count, stage)  # error^(11/8)
-        # In a crowd, newborns are narrower and then fainter, so that together they take away no more than the error.
-        sigma = (2 * math.pi * _NEWBORN_GAIN * crowding).sqrt_().reciprocal_()
-        sigma.clamp_(self.min_sigma, self.newborn_sigma)
-        cover = _cover(sigma, crowding).clamp_(min=1 / _NEWBORN_GAIN)
-        return self._round(pixels, sigma, -residual.flatten(1)[:, pixels] / cover)
+        density = error_density(residual, self.target, self.goal.level)
+        count = max(self.count_in(stage) - present, 0)
+        return self._bear(density, residual, stage, count, _NEWBORN_OVERLAP, self.newborn_sigma)
 
-    def _relative(self, planes: Tensor) -> Tensor:
-        """Scales highlights far above the picture's level down, or they would draw every Gaussian."""
-        if self.goal.level == 1:
-            return planes
-        return planes / self.target.abs().clamp_(min=self.goal.level)
-
-    def _pick(self, density: Tensor, count: int, stage: int) -> tuple[Tensor, Tensor]:
-        if self.goal.weights is not None:
-            density *= self.goal.weights
-        return self.placer.pick(density, count, phase=random.Random(f"{self.seed} {stage}").random())
-
-    def _round(self, pixels: Tensor, sigma: Tensor, channels: Tensor) -> Tensor:
-        width = self.goal.size[0]
-        turns = torch.arange(self.seed, self.seed + len(pixels), dtype=torch.float64, device=pixels.device)
-        jitter = (((turns * self.r2_steps[:, None] + 0.5).frac_() - 0.5) * (2 * _JITTER)).float()
-        inverse = sigma.reciprocal()
-        shape = (
-            pixels % width + jitter[0],
-            pixels // width + jitter[1],
-            inverse,
-            torch.zeros_like(sigma),
-            inverse,
-        )
-        return torch.stack([*shape, *channels], 1)
+    def _bear(
+        self, density: Tensor, values: Tensor, stage: int, count: int, overlap: float, max_sigma: float
+    ) -> Tensor:
+        """Gaussians that draw `values` at the start, and take them away in later stages."""
+        gaussians = values.new_empty(count, SHAPE_COLUMNS + len(values))
+        if count:
+            if self.goal.weights is not None:
+                density *= self.goal.weights
+            picks = self.placer.pick(density, count, phase=random.Random(self.seed << 8 | stage).random())
+            gain = (-1 if stage else 1) / (2 * math.pi * overlap**2)
+            arrays = map(view, (*picks, values, gaussians))
+            kernels.gaussians2d.bear(
+                place_of(values.device), *arrays, overlap, self.min_sigma, max_sigma, gain
+            )
+        return gaussians
 
     def plain_arrays(self, gaussians: Tensor) -> dict[str, Tensor]:
         """The model's arrays for these rows.
 
-        The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the shorter axis,
-        and the product of the two is (ac)².
+        The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the shorter
+        axis, and the product of the two is (ac)².
         """
         a, b, c = gaussians[:, 2:SHAPE_COLUMNS].double().unbind(1)
         xx, xy, yy = a * a, a * b, b * b + c * c
@@ -112,8 +91,3 @@ class Seeder:
             "colors": channels[:, : self.goal.color_channels],
         }
         return {**arrays, "alphas": channels[:, -1]} if self.goal.has_alpha else arrays
-
-
-def _cover(sigma: Tensor, crowding: Tensor) -> Tensor:
-    """The summed weight of round Gaussians that stand `crowding` to a pixel."""
-    return 2 * math.pi * sigma * sigma * crowding

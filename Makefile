@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+NATIVE := $(shell find csrc -type f)
+
+.PHONY: demo test lint format benchmark cuda-check
+
+demo: .venv/installed
+	for scene in configs/*.yaml; do \
+	  $(BIN)/renderkit render $$scene -o out/$$(basename $$scene .yaml).png || exit; \
+	done
+	$(BIN)/renderkit fit assets/golden/flower.png -o out/fit --count 3k --steps 500 --overwrite
+	$(BIN)/renderkit render out/fit --scale 3 -o out/fit-3x.png
+	@echo "The pictures are in out/; out/fit/compare.png shows the fit beside its target."
+
+test: .venv/installed
+	$(BIN)/pytest -q
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+
+format: .venv/installed
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(NATIVE)
+
+benchmark: .venv/installed
+	$(BIN)/python -m benchmarks
+
+# Compiles the kernels for the oldest card we support and for the one we tune on. It needs no GPU.
+cuda-check: .venv/installed
+	RENDERKIT_CUDA=1 RENDERKIT_CUDA_ARCHITECTURES="75;90" $(BIN)/pip wheel --no-deps -c constraints.txt -w build/wheel .
+
+.venv/pyvenv.cfg:
+	$(PYTHON) -m venv .venv
+
+# An editable install with all extras. The build folder is kept, so a rebuild compiles only what changed.
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt CMakeLists.txt $(wildcard cmake/*) $(NATIVE)
+	$(BIN)/pip install --quiet -c constraints.txt pip scikit-build-core nanobind cmake ninja $(COMPILER_WHEELS)
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet -c constraints.txt --no-build-isolation \
+	  --config-settings build-dir=build/editable --editable ".[dev]"
+	touch $@
+
+# Without build isolation, NVIDIA's compiler has to be installed here if the machine has none.
+ifeq ($(shell uname -s)$(shell command -v nvcc)$(CUDACXX)$(filter 0,$(RENDERKIT_CUDA)),Linux)
+COMPILER_WHEELS := $(shell grep -o '"nvidia-[^"]*"' pyproject.toml)
+endif

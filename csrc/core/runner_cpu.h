@@ -1,0 +1,38 @@
+#pragma once
+
+#include <atomic>
+
+#include "core/runner.h"
+#include "core/threads.h"
+
+namespace rk {
+
+class CpuRunner {
+ public:
+  explicit CpuRunner(const Device& device) : threads_(device.threads) {}
+
+  template <class Body>
+  void each(int count, Body body) const {
+    parallel_ranges(threads_, count, kGrain, [&](int begin, int end) {
+      const Body local = body;  // so that the compiler sees that no store changes it
+      for (int i = begin; i < end; ++i) local(i);
+    });
+  }
+
+  template <class Term>
+  void sum(int count, int64_t* total, Term term) const {
+    std::atomic<int64_t> all = 0;
+    parallel_ranges(threads_, count, kGrain, [&](int begin, int end) {
+      int64_t part = 0;
+      for (int i = begin; i < end; ++i) part += term(i);
+      all += part;
+    });
+    *total = all;
+  }
+
+ private:
+  static constexpr int kGrain = 8192;
+  int threads_;
+};
+
+}  // namespace rk

@@ -1,0 +1,185 @@
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from renderkit.io.images import read_picture, write_picture
+from renderkit.io.picture import Picture
+
+DOT = "image: {size: 32x20}\nobjects: {dot: {type: gaussians2d, means: [8, 8], scales: 2}}"
+
+
+def modules_after(root, *arguments):
+    program = (
+        "import sys; from renderkit.cli import main\ntry: main(sys.argv[1:])\nfinally: print(*sys.modules)"
+    )
+    program = f"import sys; sys.path.insert(0, {str(root)!r})\n{program}"
+    return subprocess.run(
+        [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+    ).stdout.split()
+
+
+@pytest.mark.parametrize("command", ["--help", "schema", "render bad.yaml", "fit gone.png", "info photo.png"])
+def test_help_and_errors_need_no_torch(root, scene_file, target, command):
+    scene_file("objects: {a: {type: gaussians2d, mean: 1}}", "bad.yaml")
+    modules = modules_after(root, *command.split())
+    assert "renderkit.cli" in modules
+    assert "torch" not in modules
+
+
+def test_a_fit_does_not_import_dynamo(root, target):
+    modules = modules_after(root, "fit", "photo.png", "--steps", "8", "--loss", "l1=1,ssim=1")
+    assert "matplotlib" in modules
+    assert "torch._dynamo" not in modules
+
+
+@pytest.mark.parametrize(
+    ("options", "shape"),
+    [
+        ([], (20, 32, 3)),
+        (["--size", "50X7"], (7, 50, 3)),
+        (["--scale", "0.5"], (10, 16, 3)),
+        (["--scale", "1e-6"], (1, 1, 3)),
+        (["--set", "image.background=transparent", "--set", "image.size=[9,5]"], (5, 9, 4)),
+        (["--set", "objects.dot.colors=[0.5]"], (20, 32, 1)),
+    ],
+)
+def test_render(cli, scene_file, options, shape):
+    outcome = cli("render", scene_file(DOT), "-o", "new/folder/a.png", "--json", *options)
+    assert (outcome.code, outcome.json["size"]) == (0, [shape[1], shape[0]])
+    assert read_picture(Path("new/folder/a.png")).pixels.shape == shape
+
+
+def test_set_takes_a_bare_hex_colour(cli, scene_file):
+    cli("render", scene_file(DOT), "--set", "image.background=#ff0000")
+    assert read_picture(Path("out.png")).pixels[-1, -1].tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("render gone.yaml", "gone.yaml: no such file"),
+        ("render ..", "no scene.yaml"),
+        ("render photo.png", "is not a scene"),
+        ("render scene.yaml -o a.xyz", "the suffix picks the format"),
+        ("render scene.yaml -o photo.png/a.png", "photo.png"),
+        ("render scene.yaml -o a.jpg --set image.background=transparent", "JPEG has no alpha"),
+        ("render scene.yaml --size 99999x99999", "out of range"),
+        ("render scene.yaml --size big", "such as 1280x720"),
+        ("render scene.yaml --scale nan", "expected a positive number"),
+        ("render scene.yaml --scale 5000", "out of range"),
+        ("render scene.yaml --set objects.dot.scale=2", "--set: objects.dot: unknown key 'scale'"),
+        ("render scene.yaml --set objects.dot.means.7=2", "no index"),
+        ("render scene.yaml --set oops", "expected KEY=VALUE"),
+        ("render scene.yaml --device tpu", "expected auto, cpu, cuda"),
+        ("fit gone.png", "gone.png: no such file"),
+        ("fit scene.yaml", "needs `fit.target`"),
+        ("fit photo.png --count 0", "--count: fit.count: must be greater than or equal to 1"),
+        ("fit photo.png --steps many", "expected a whole number"),
+        ("fit photo.png --time -1", "must be greater than 0"),
+        ("fit photo.png --type gaussian2d", "did you mean 'gaussians2d'"),
+        ("fit photo.png --loss l2=x", "expected a loss such as"),
+        ("fit photo.png --mask scene.yaml", "is not a whole PNG"),
+        ("fit photo.png --set image.size=8x8", "comes from the target"),
+        ("fit photo.png -o photo.png", "a run is a folder"),
+        ("fit photo.png -o .", "already holds scene.yaml"),
+        ("fit photo.png --resume --overwrite", "not both"),
+        ("test nowhere", "no such file or folder"),
+        ("diff photo.png gone.png", "no such file"),
+        ("info gone.png", "no such file"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, target, command, message):
+    scene_file(DOT)
+    outcome = cli(*command.split())
+    assert (outcome.code, outcome.out) == (2, "")
+    assert message in outcome.err
+    assert sorted(path.name for path in here.iterdir()) == ["photo.png", "scene.yaml"]
+
+
+def test_a_missing_gpu_exits_with_3(cli, scene_file):
+    outcome = cli("render", scene_file(DOT), "--device", "cuda:99")
+    assert outcome.code == 3
+    assert "cuda" in outcome.err.lower()
+
+
+def test_running_out_of_memory_exits_with_3(cli, scene_file, monkeypatch):
+    monkeypatch.setattr("renderkit.scene.module.draw_picture", lambda *_, **__: torch.empty(2**60))
+    outcome = cli("render", scene_file(DOT))
+    assert (outcome.code, "out of memory" in outcome.err) == (3, True)
+
+
+def test_names_from_files_cannot_drive_the_terminal(cli, scene_file):
+    outcome = cli("render", scene_file('objects: {"\\e[2J": 1}'))
+    assert "\\x1b[2J" in outcome.err
+    assert "\x1b" not in outcome.err
+
+
+def test_a_run_is_replaced_only_when_asked(cli, target):
+    assert cli("fit", target, "--steps", 5).code == 0
+    Path("runs/photo/notes.txt").write_text("mine")
+    refused = cli("fit", target, "--steps", 6)
+    assert (refused.code, "--overwrite" in refused.err) == (2, True)
+    assert cli("fit", "runs/photo/render.png", "-o", "runs/photo", "--overwrite").code == 2
+    assert cli("fit", target, "--overwrite", "--set", "fit.optimize=nothing").code == 2
+    assert json.loads(Path("runs/photo/summary.json").read_text())["steps"] == 5
+    assert cli("fit", target, "--steps", 6, "--overwrite", "--json").json["steps"] == 6
+    assert Path("runs/photo/notes.txt").read_text() == "mine"
+
+
+def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target):
+    write_picture(Path("photo.jpg"), read_picture(target))
+    shutil.copy(target, "other.png")
+    Path("broken.png").write_bytes(target.read_bytes()[:500])
+    outcome = cli(
+        "fit", "photo.png", "broken.png", "photo.jpg", "other.png", "-o", "all", "--steps", 20, "--json"
+    )
+    assert outcome.code == 2
+    assert "broken.png: the picture is truncated" in outcome.err
+    assert [run["output"] for run in outcome.json["runs"]] == ["all/photo-png", "all/photo-jpg", "all/other"]
+    assert Path("all/photo-png/render.png").read_bytes() == Path("all/other/render.png").read_bytes()
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_saves_and_exits_with_130(root, target, here, number):
+    command = [sys.executable, "-m", "renderkit", "fit", target, "-o", here / "run", "--steps", "100M"]
+    with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
+        assert "step 1 " in process.stderr.readline()
+        process.send_signal(number)
+        assert "--resume" in process.stderr.read()
+    assert process.returncode == 130
+    assert json.loads(Path("run/summary.json").read_text())["stopped"] == "interrupted"
+
+
+def test_info_on_a_picture_covers_its_finite_values(cli):
+    write_picture(Path("a.exr"), Picture(np.float32([[[1], [np.nan], [4]]])))
+    about = cli("info", "a.exr", "--json").json
+    assert (about["size"], about["mean"], about["max"]) == ([3, 1], [2.5], [4])
+
+
+def test_info_on_a_scene(cli, scene_file):
+    about = cli("info", scene_file(DOT), "--set", "objects.dot.means=[[1, 8], [5, 2]]", "--json").json
+    assert (about["count"], about["bounds"]) == (2, [[1, 2], [5, 8]])
+    assert about["parameters"]["objects.dot.means"] == {"shape": [2, 2], "min": 1, "mean": 4, "max": 8}
+    assert "objects.dot.scales  1x2" in cli("info", "scene.yaml").out
+
+
+def test_the_schema_accepts_the_examples_and_no_unknown_key(cli, root):
+    jsonschema, yaml = pytest.importorskip("jsonschema"), pytest.importorskip("yaml")
+    validator = jsonschema.Draft202012Validator(cli("schema").json)
+    for path in (root / "configs").glob("*.yaml"):
+        validator.validate(yaml.safe_load(path.read_text()))
+    assert validator.is_valid(yaml.safe_load(DOT))
+    assert not validator.is_valid(yaml.safe_load(DOT.replace("scales", "scale")))
+
+
+def test_doctor_tries_each_device(cli, device):
+    outcome = cli("doctor", "--json")
+    assert outcome.code == 0
+    assert outcome.json["devices"][device if device == "cpu" else "cuda:0"]["problem"] is None

@@ -1,0 +1,101 @@
+"""`renderkit test`, `renderkit diff` and `assert_matches_golden`."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+import torch
+
+import renderkit
+from renderkit.io.images import read_picture, write_picture
+from renderkit.io.picture import Picture
+from renderkit.testing import assert_matches_golden
+from tests import pictures
+
+DOT = "image: {size: 32x32}\nobjects: {dot: {type: gaussians2d, means: [16, 16]}}"
+EXAMPLES = sorted(path.stem for path in (Path(__file__).parents[2] / "configs").glob("*.yaml"))
+
+
+def test_the_examples_match_their_golden_images(cli, root, device):
+    outcome = cli("test", root / "configs", "--golden", root / "assets/golden", "--device", device, "--json")
+    assert (outcome.code, outcome.json["passed"]) == (0, len(EXAMPLES))
+
+
+def test_the_portable_code_draws_them_too(here, root):
+    command = [sys.executable, "-m", "renderkit", "test", "configs", "--device", "cpu", "-o", here]
+    subprocess.run(command, cwd=root, env={**os.environ, "RENDERKIT_PORTABLE": "1"}, check=True)
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_a_half_pixel_shift_or_one_lost_gaussian_fails(here, root, example):
+    path, golden = root / f"configs/{example}.yaml", root / f"assets/golden/{example}.png"
+    for name in renderkit.load(path).objects:
+        for row, shift in ((0, 1e6), (slice(None), 0.5)):
+            scene = renderkit.load(path)
+            with torch.no_grad():
+                model = scene.objects[name]
+                model.means[row, 0] += shift * model.spec.size[0] / scene.size[0]
+            with pytest.raises(AssertionError, match="pixels differ"):
+                assert_matches_golden(scene, golden)
+
+
+def test_a_missing_golden_fails_until_it_is_made(cli, scene_file):
+    scene_file(DOT, "scenes/dot.yaml")
+    missing = cli("test", "scenes", "--golden", "gold")
+    assert missing.code == 1
+    assert "gold/dot.png is missing" in missing.err
+    assert cli("test", "scenes", "--golden", "gold", "--update").code == 0
+    assert cli("test", "scenes", "--golden", "gold").out.endswith("1 passed, 0 failed\n")
+
+
+def test_a_failure_leaves_pictures_and_a_report(cli, scene_file):
+    name = 'a<b>&"c'
+    scene_file(DOT, f"scenes/{name}.yaml")
+    cli("test", "scenes", "--update")
+    outcome = cli("test", "scenes", "--set", "objects.dot.colors=red", "--junit", "report.xml")
+    assert outcome.code == 1
+    expected, actual, heat = (
+        read_picture(Path(f"renderkit-failures/{name}.{kind}.png")).pixels
+        for kind in ("expected", "actual", "difference")
+    )
+    assert (expected[16, 16].round().tolist(), actual[16, 16].round().tolist()) == ([1, 1, 1], [1, 0, 0])
+    assert heat[16, 16].sum() > heat[0, 0].sum()
+    case = ElementTree.parse("report.xml").find("testcase")
+    assert (case.get("name"), case[0].tag) == (name, "failure")
+    loose = ["--set", "test={max_error: 255, max_changed: 1}"]
+    assert cli("test", "scenes", "--set", "objects.dot.colors=red", *loose).code == 0
+
+
+def test_a_wrong_scene_does_not_hide_the_others(cli, scene_file):
+    scene_file("objects: 3", "scenes/a.yaml")
+    scene_file(DOT, "scenes/b.yml")
+    outcome = cli("test", "scenes", "--update", "--json")
+    assert (outcome.code, outcome.json["invalid"], outcome.json["updated"]) == (2, 1, 1)
+
+
+def test_rounding_ties_pass_but_a_level_everywhere_does_not(here):
+    assert_matches_golden(np.full((8, 8), 127.499 / 255), "grey.png", update=True)
+    assert_matches_golden(torch.full((8, 8), 127.501 / 255), "grey.png")
+    for wrong in (np.full((8, 8), 128 / 255), np.full((8, 9), 127 / 255), np.full((8, 8), np.nan)):
+        with pytest.raises(AssertionError, match="differ"):
+            assert_matches_golden(wrong, "grey.png")
+
+
+def test_diff(cli):
+    changed = pictures.photo()
+    changed[3, 5, 1] += 20 / 255
+    for name, pixels in {"a.png": pictures.photo(), "b.png": changed, "small.png": changed[:9]}.items():
+        write_picture(Path(name), Picture(pixels))
+    same, other = (
+        cli("diff", "a.png", "a.png", "--json"),
+        cli("diff", "a.png", "b.png", "--json", "--heatmap", "h.png"),
+    )
+    assert (same.code, same.json) == (0, {"same": True, "psnr": None, "max_error": 0, "changed": 0})
+    assert (other.code, other.json["max_error"], other.json["changed"]) == (1, 20, 1 / (96 * 64))
+    assert other.json["psnr"] == pytest.approx(10 * np.log10(255**2 * changed.size / 400))
+    assert np.argwhere(read_picture(Path("h.png")).pixels.any(2)).tolist() == [[3, 5]]
+    assert cli("diff", "a.png", "small.png").code == 1

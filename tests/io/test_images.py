@@ -1,0 +1,146 @@
+import struct
+import zlib
+from pathlib import Path
+
+import numpy as np
+import OpenImageIO as oiio
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from renderkit.errors import InputError
+from renderkit.io.images import read_picture, write_picture
+from renderkit.io.picture import Picture
+from tests import pictures
+
+
+def real_files(shared):
+    """The rows of the data's own table of facts: (path, size, means)."""
+    section = (shared / "data/README.md").read_text(encoding="utf-8").split("## images/")[1].split("\n## ")[0]
+    for line in section.splitlines():
+        cells = [cell.strip() for cell in line.split("|")]
+        if len(cells) == 6 and cells[3][0].isdigit():
+            names = cells[1].replace("`_6.jpg`", "hopper_orientation_6.jpg").split(", ")
+            yield from ((shared / "data/images" / name, cells[3], cells[4]) for name in names)
+
+
+def test_real_files_load_with_their_known_facts(shared):
+    seen = set()
+    for path, size, facts in real_files(shared):
+        pixels = read_picture(path).pixels.astype(np.float64)
+        height, width = pixels.shape[:2]
+        assert f"{width}x{height}" == size, path.name
+        for fact in facts.split(";"):
+            wanted = [float(word) for word in fact.split() if word[-1].isdigit()]
+            region = pixels[: height // 2, : width // 2] if "quarter" in fact else pixels
+            means = region.mean((0, 1))[-1:] if "alpha" in fact else region.mean((0, 1))
+            tolerance = 0.003 if path.suffix in (".jpg", ".webp") else 0.0006 if "each" in fact else 0.00006
+            assert means == pytest.approx(wanted * 3 if "each" in fact else wanted, abs=tolerance), path.name
+        seen.add(path)
+    assert seen == set((shared / "data/images").iterdir())
+
+
+@pytest.mark.parametrize(("suffix", "top"), [(".png", 255), (".PNG", 255), (".tif", 65_535), (".exr", None)])
+@given(seed=st.integers(0, 2**31), shape=st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(1, 4)))
+def test_what_is_written_is_read_back(here, suffix, top, seed, shape):
+    pixels = np.random.default_rng(seed).uniform(0.01, 1 if top else 50, shape).astype(np.float32)
+    write_picture(here / f"a{suffix}", Picture(pixels))
+    picture = read_picture(here / f"a{suffix}")
+    assert picture.floating == (top is None)
+    np.testing.assert_allclose(picture.pixels, np.round(pixels * top) / top if top else pixels, rtol=1e-6)
+
+
+def test_webp_is_lossless_and_jpeg_close(here):
+    for name, tolerance in (("a.webp", 1e-7), ("a.jpg", 0.02)):
+        write_picture(here / name, Picture(pictures.photo()))
+        assert np.abs(read_picture(here / name).pixels - pictures.photo()).mean() < tolerance
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_pictures_come_upright(here, suffix, orientation):
+    stored = (pictures.photo(24, 16) * 255).round().astype(np.uint8)
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    options = {} if suffix == ".tif" else {"quality": 100, "subsampling": 0}
+    Image.fromarray(stored).save(here / f"a{suffix}", exif=exif, **options)
+    turned = stored.transpose(1, 0, 2) if orientation > 4 else stored
+    flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
+    assert np.abs(read_picture(here / f"a{suffix}").pixels - np.flip(turned, flips) / 255).mean() < 0.02
+
+
+@pytest.mark.parametrize(
+    ("mode", "suffix"),
+    [
+        ("CMYK", ".jpg"),
+        ("CMYK", ".tif"),
+        ("P", ".png"),
+        ("P", ".gif"),
+        ("P", ".tif"),
+        ("RGB", ".bmp"),
+        ("RGBA", ".tif"),
+    ],
+)
+def test_other_colour_modes(here, mode, suffix):
+    image = Image.new("RGBA", (16, 8), (204, 102, 51, 128))
+    image.convert("RGB" if mode != "RGBA" else mode).convert(mode).save(here / f"a{suffix}")
+    wanted = [0.8, 0.4, 0.2, 0.5][: 4 if mode == "RGBA" else 3]
+    assert read_picture(here / f"a{suffix}").pixels.mean((0, 1)) == pytest.approx(wanted, abs=0.01)
+
+
+def test_an_exr_gives_its_display_window_and_colour_channels(here):
+    spec = oiio.ImageSpec(2, 2, 5, oiio.FLOAT)
+    spec.channelnames = ("R", "G", "B", "A", "Z")
+    spec.alpha_channel, spec.x, spec.y, spec.full_width, spec.full_height = 3, 1, 1, 4, 3
+    output = oiio.ImageOutput.create("a.exr")
+    output.open("a.exr", spec)
+    output.write_image(np.tile(np.float32([1, 2, 3, 0.5, 99]), (2, 2, 1)))
+    output.close()
+    wanted = np.zeros((3, 4, 4))
+    wanted[1:, 1:3] = 2, 4, 6, 0.5
+    np.testing.assert_array_equal(read_picture(Path("a.exr")).pixels, wanted)
+
+
+@pytest.mark.parametrize(("real", "named"), [(".png", ".jpg"), (".jpg", ".png"), (".tif", "")])
+def test_the_content_decides_the_format(here, real, named):
+    write_picture(here / f"a{real}", Picture(pictures.photo()))
+    assert read_picture((here / f"a{real}").rename(here / f"b{named}")).size == (96, 64)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif", ".exr"])
+@pytest.mark.parametrize("share", [0, 0.002, 0.02, 0.5, 0.95])
+def test_a_truncated_file_is_refused(here, suffix, share):
+    path = here / f"a{suffix}"
+    write_picture(path, Picture(pictures.noise(64, 64)))
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    with pytest.raises(InputError, match=r"truncated or damaged|not a whole"):
+        read_picture(path)
+
+
+@pytest.mark.parametrize("size", [(17_000, 16_000), (70_000, 1)])
+def test_an_oversized_file_is_refused_from_its_header(here, size):
+    write_picture(here / "a.png", Picture(pictures.noise()))
+    data = bytearray((here / "a.png").read_bytes())
+    data[16:24] = struct.pack(">II", *size)
+    data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
+    (here / "a.png").write_bytes(data)
+    Image.new("L", (8, 8)).save(here / "a.bmp")
+    data = bytearray((here / "a.bmp").read_bytes())
+    data[18:26] = struct.pack("<II", *size)
+    (here / "a.bmp").write_bytes(data)
+    for name in ("a.png", "a.bmp"):
+        with pytest.raises(InputError, match=f"{size[0]}x{size[1]} is out of range"):
+            read_picture(here / name)
+
+
+def test_a_failed_write_leaves_the_old_file(here, monkeypatch):
+    def full_disk(self, path, **_):
+        Path(path).write_bytes(b"half")
+        raise OSError(28, "No space left on device")
+
+    (here / "a.png").write_bytes(b"old")
+    monkeypatch.setattr(Image.Image, "save", full_disk)
+    with pytest.raises(OSError, match=r"No space.*a\.png"):
+        write_picture(here / "a.png", Picture(pictures.noise()))
+    assert [(path.name, path.read_bytes()) for path in here.iterdir()] == [("a.png", b"old")]
