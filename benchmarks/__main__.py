@@ -62,7 +62,9 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--only", default="", metavar="TEXT", help="the workloads with this in their name")
     parser.add_argument("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
+    parser.add_argument("--one-thread", action="store_true", help="keep autograd on the calling thread")
     options = parser.parse_args()
+    torch.autograd.set_multithreading_enabled(not options.one_thread)
     device = choose_device(options.device)
     if on_gpu := device.type == "cuda":
         torch.cuda.set_device(device)

@@ -1,6 +1,7 @@
 """Workloads for 2D Gaussians."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -38,10 +39,9 @@ def super_resolution(low_res: int, scale: int, dmax: float, device: torch.device
     sigmas = np.concatenate([sigma_pixels * 2 / (size - 1), rho], axis=1)
     colors = rng.random((count, 3)) * _sigmoid(rng.normal(-2.5, 0.7, (count, 1)))
     inputs = _leaves(device, sigmas, coords, colors)
+    render: Callable[..., Tensor] = gsasr.gaussiansplatting_render
     pairs = math.pi * 5**2 * (sigma_pixels.prod(1) * np.sqrt(1 - rho[:, 0] ** 2)).sum()
-    return Case(
-        inputs, partial(gsasr.gaussiansplatting_render, *inputs, image_size=(size, size), dmax=dmax), pairs
-    )
+    return Case(inputs, partial(render, *inputs, image_size=(size, size), dmax=dmax), pairs)
 
 
 def image_fit(count: int, height: int, width: int, device: torch.device) -> Case:
@@ -53,7 +53,8 @@ def image_fit(count: int, height: int, width: int, device: torch.device) -> Case
     means = (rng.uniform(-1, 1, (count, 2)) + 1) / 2 * (width, height) + 0.5
     inputs = _leaves(device, means, cholesky, rng.normal(0.22, 0.2, (count, 3)))
     pairs = math.pi * 2 * math.log(255) * diagonal.prod(1).sum()
-    return Case(inputs, partial(ops.gaussians2d, *inputs, width=width, height=height), pairs)
+    render: Callable[..., Tensor] = ops.gaussians2d
+    return Case(inputs, partial(render, *inputs, width=width, height=height), pairs)
 
 
 WORKLOADS = [

@@ -11,6 +11,7 @@ void bind(nb::module_ module);
 
 NB_MODULE(_native, module) {
   using namespace rk;
+  nb::set_leak_warnings(false);  // an object that a traceback holds until exit is no leak
   module.attr("cuda_version") = RK_CUDA_VERSION;
   module.attr("cuda_architectures") = RK_CUDA_ARCHITECTURES;
   module.attr("simd") = uses_avx2() ? "AVX2" : "portable";

@@ -33,15 +33,13 @@ class CudaBuckets {
  public:
   CudaBuckets(Arena& arena, int buckets, int most_items);
 
-  // The caller's kernel fills `identity` with 0, 1, 2, ... while it writes the keys.
   void sort(const Stream& stream, const int* keys, int count, int* order) const;
 
   int* const starts;
-  int* const identity;
 
  private:
   int buckets_;
-  int* sorted_keys_;
+  int *keys_, *items_;
   size_t scratch_bytes_;
   void* scratch_;
 };

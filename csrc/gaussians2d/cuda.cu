@@ -42,11 +42,10 @@ struct Index {
         sorted{buckets.starts, arena.take<Box>(in.total()), arena.take<Entry>(in.total())} {}
 };
 
-__global__ void write_keys(Inputs in, const __grid_constant__ Grid grid, int* keys, int* identity) {
+__global__ void write_keys(Inputs in, const __grid_constant__ Grid grid, int* keys) {
   const int64_t n = thread_index();
   if (n >= in.total()) return;
   keys[n] = grid.key(int(n) / in.count, in.drawn_footprint(int(n)).box);
-  identity[n] = int(n);
 }
 
 __global__ void write_sorted(Inputs in, const __grid_constant__ Grid grid, int* order, Sorted sorted) {
@@ -239,7 +238,7 @@ void forward(const Device& device, const Inputs& in, void* workspace, float* pic
   const Stream stream(device);
   Arena arena(workspace);
   const Index index(arena, in);
-  stream.launch(write_keys, in.total(), in, index.grid, index.keys, index.buckets.identity);
+  stream.launch(write_keys, in.total(), in, index.grid, index.keys);
   index.buckets.sort(stream, index.keys, in.total(), order);
   stream.launch(write_sorted, greater(in.total(), 1), in, index.grid, order, index.sorted);
   const int64_t patches = int64_t(in.batch) * Tiling{in.width, in.height, kPatch, kPatch}.count();

@@ -65,7 +65,7 @@ __global__ void unpack_residual(const typename Format::Pixel* residual, int64_t 
 
 // Without `measure` it keeps the classes that a checkpoint held, within the range that the sort takes.
 template <int C>
-__global__ void classify(FitState state, float cutoff, bool measure, int* identity) {
+__global__ void classify(FitState state, float cutoff, bool measure) {
   const int64_t i = thread_index();
   if (i >= state.count) return;
   const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
@@ -73,7 +73,6 @@ __global__ void classify(FitState state, float cutoff, bool measure, int* identi
   const int size_class =
       measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
   state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1);
-  identity[i] = int(i);
 }
 
 // The whole rows that the ellipse crosses; the walk finds each one's span.
@@ -210,7 +209,7 @@ class CudaFitter final : public Fitter {
 
   void sort_by_size(const Stream& stream) {
     const bool measure = state_.step % kStepsPerSort == 0;
-    stream.launch(classify<Format::C>, state_.count, state_, settings_.cutoff, measure, buckets_.identity);
+    stream.launch(classify<Format::C>, state_.count, state_, settings_.cutoff, measure);
     buckets_.sort(stream, state_.size_classes, state_.count, order_);
   }
 

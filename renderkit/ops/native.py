@@ -18,7 +18,7 @@ except ImportError as error:
 __all__ = ["choose_device", "kernels", "place_of", "view", "why_no_cuda", "workspace"]
 
 # A tensor as the kernels take it: a DLPack capsule, good for one call.
-view = torch.to_dlpack
+view = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
 
 
 def place_of(device: torch.device) -> Any:

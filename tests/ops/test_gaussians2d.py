@@ -85,6 +85,23 @@ def test_tens_of_thousands_on_one_spot(device):
     check(gaussians(30_000, 6, 5, sigmas=(1, 3), cutoff=7), 6, 5, device, cutoff=7)
 
 
+@pytest.mark.parametrize("count", [4095, 4096, 4097, 98_304, 98_305, 300_000])
+def test_counts_around_the_sorts_thresholds(device, count):
+    """Many Gaussians draw what they do in parts, and have the same gradients."""
+    generator = torch.Generator().manual_seed(count)
+    means, shapes, colors = (
+        torch.rand(count, columns, generator=generator).to(device) for columns in (2, 3, 2)
+    )
+    inputs = [means * 220 - 10, 0.3 / (shapes + 0.05), colors]
+    picture, *gradients = with_gradients(draw(200, 200), inputs)
+    parts = [
+        with_gradients(draw(200, 200), part) for part in zip(*(t.split(4000) for t in inputs), strict=True)
+    ]
+    assert_near(picture, sum(part[0] for part in parts).cpu(), 2e-5)
+    for index, gradient in enumerate(gradients, start=1):
+        assert torch.equal(gradient, torch.cat([part[index] for part in parts]))
+
+
 def test_a_gaussian_over_millions_of_pixels_keeps_its_precision(device):
     inputs = [torch.tensor([[900.0, 700.0]]), torch.tensor([[900.0, 100.0, 800.0]]), torch.ones(1, 1)]
     upstream = torch.ones(1500, 2000, 1)
