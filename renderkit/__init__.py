@@ -1,7 +1,7 @@
 """Fast, exact differentiable rendering on CUDA and the CPU.
 
-The public names are `load`, `fit`, `ops`, `compat` and `testing`. They are imported on first use, so that the
-command line starts without torch.
+The public names are `load`, `Scene`, `fit`, `ops`, `compat` and `testing`. They are imported on first use, so
+that the command line starts without torch.
 """
 
 from importlib import import_module
@@ -11,16 +11,17 @@ if TYPE_CHECKING:
     from renderkit import compat, ops, testing
     from renderkit.fitting.api import fit
     from renderkit.scene.build import load
+    from renderkit.scene.module import Scene
 
-__all__ = ["compat", "fit", "load", "ops", "testing"]
+__all__ = ["Scene", "compat", "fit", "load", "ops", "testing"]
 __version__ = "0.1.0"
 
-_FUNCTIONS = {"fit": "renderkit.fitting.api", "load": "renderkit.scene.build"}
+_HOMES = {"Scene": "renderkit.scene.module", "fit": "renderkit.fitting.api", "load": "renderkit.scene.build"}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _FUNCTIONS:
-        return getattr(import_module(_FUNCTIONS[name]), name)
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
     if name in __all__:
         return import_module(f"renderkit.{name}")
     raise AttributeError(f"module 'renderkit' has no attribute {name!r}")

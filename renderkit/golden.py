@@ -23,6 +23,8 @@ def check_golden(
     actual: Picture, golden: Path, tolerance: TestSpec, *, update: bool, failures: Path
 ) -> Verdict:
     """With `update`, a golden image that still matches is left alone, so that it does not churn."""
+    if golden.suffix.lower() != ".png":
+        raise InputError(f"{golden}: a golden image is a .png")
     actual = actual.clipped()
     evidence = {"actual": actual}
     try:
@@ -40,6 +42,5 @@ def check_golden(
         return Verdict("updated", f"wrote {golden}")
     for kind, picture in evidence.items():
         write_picture(failures / f"{golden.stem}.{kind}.png", picture)
-    return Verdict(
-        "failed", f"{problem}; see {failures / golden.stem}.*.png, and update if the change is right"
-    )
+    advice = "if the render is right, give --update (in Python, update=True)"
+    return Verdict("failed", f"{problem}; see {failures / golden.stem}.*.png, and {advice}")

@@ -4,10 +4,12 @@ import os
 from pathlib import Path
 from typing import Any
 
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from renderkit.golden import FAILURES, check_golden
+from renderkit.io.images import as_picture, read_picture
 from renderkit.io.picture import Picture
 from renderkit.ops import Frame
 from renderkit.ops.native import choose_device
@@ -32,6 +34,7 @@ def assert_matches_golden(
 
     Args:
         actual: a scene or its path, a `Frame`, or an `(H, W)` or `(H, W, C)` array from 0 to 1.
+            A `Frame` stands for its colour, and for its alpha too if the golden image has alpha.
         golden: the PNG to compare with.
         max_error: 8-bit levels by which any pixel may differ. Default: the scene file's `test` block, or 2.
         max_changed: the share of the pixels that may differ at all. Default: likewise, or 0.001.
@@ -45,10 +48,21 @@ def assert_matches_golden(
         actual, tolerance = build_scene(source, choose_device()), source.spec.test
     if isinstance(actual, Scene):
         picture = draw_picture(actual)
+    elif isinstance(actual, Frame):
+        picture = _picture_of(actual, Path(golden))
     else:
-        picture = Picture.from_array(actual.color if isinstance(actual, Frame) else actual, "actual")
+        picture = as_picture(actual, "actual")
     given = {"max_error": max_error, "max_changed": max_changed}
     tolerance = tolerance.model_copy(update={key: value for key, value in given.items() if value is not None})
     verdict = check_golden(picture, Path(golden), tolerance, update=update, failures=Path(failures))
     if verdict.status == "failed":
         raise AssertionError(verdict.message)
+
+
+def _picture_of(frame: Frame, golden: Path) -> Picture:
+    """A frame does not say whether it has a background, so the golden image does."""
+    if not (golden.is_file() and read_picture(golden).has_alpha):
+        return as_picture(frame.color, "actual")
+    return Picture.from_premultiplied(
+        as_picture(torch.cat([frame.color, frame.alpha[..., None]], 2), "actual").pixels
+    )

@@ -14,9 +14,14 @@ namespace rk {
 #ifdef __x86_64__
 
 // RENDERKIT_PORTABLE=1 runs the baseline code, so that it can be tested on any machine.
+inline bool wants_portable() {
+  const char* setting = std::getenv("RENDERKIT_PORTABLE");
+  return setting && setting[0] == '1';
+}
+
 inline bool uses_avx2() {
   static const bool chosen =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && !std::getenv("RENDERKIT_PORTABLE");
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && !wants_portable();
   return chosen;
 }
 

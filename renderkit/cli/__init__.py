@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -40,6 +41,10 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # a name that the terminal cannot spell is no failure
     parser = build_parser()
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments:

@@ -28,8 +28,9 @@ def run(options: argparse.Namespace) -> int:
         return DIFFERENT
     a, b = alike(a, b)
     found = difference(a, b)
-    finite = np.isfinite(a.pixels) & np.isfinite(b.pixels)
-    decibels = psnr(np.where(finite, a.pixels, 0), np.where(finite, b.pixels, 0))
+    first, second = a.premultiplied(), b.premultiplied()
+    finite = np.isfinite(first) & np.isfinite(second)
+    decibels = psnr(np.where(finite, first, 0), np.where(finite, second, 0))
     if options.heatmap:
         write_picture(options.heatmap, found.heatmap())
     same = found.max_error == 0

@@ -51,7 +51,8 @@ def run(options: argparse.Namespace) -> int:
     from renderkit.fitting.runner import run_fit
     from renderkit.ops.native import choose_device
 
-    device, code, summaries = choose_device(options.device), DONE, []
+    device, code = choose_device(options.device), DONE
+    summaries: list[dict[str, Any]] = []
     for target, folder in folders.items():
         try:
             with show_progress(target.name, options.quiet) as listener:
@@ -62,6 +63,7 @@ def run(options: argparse.Namespace) -> int:
             if len(folders) == 1:
                 raise
             complain(error)  # one bad file does not cost the others their fits
+            summaries.append({"output": str(folder.path), "error": str(error)})
             code = BAD_INPUT
             continue
         summaries.append({**summary, "output": str(folder.path)})
@@ -81,14 +83,12 @@ def _run_paths(targets: list[Path], output: Path | None) -> dict[Path, Path]:
     """A run is named after its target: by the stem, with the suffix and then the folder if stems clash."""
     if output and len(targets) == 1:
         return {targets[0]: output}
-    whole = {target: target.absolute() for target in targets}
-    names = {target: path.stem for target, path in whole.items()}
-    for longer in (
-        lambda p: f"{p.stem}-{p.suffix[1:]}",
-        lambda p: f"{p.parent.name}-{p.stem}-{p.suffix[1:]}",
-    ):
+    names = dict.fromkeys(targets, "")
+    for naming in ("{0.stem}", "{0.name}", "{0.parent.name}-{0.name}"):
         uses = Counter(names.values())
-        names = {target: longer(whole[target]) if uses[name] > 1 else name for target, name in names.items()}
+        for target, name in names.items():
+            if not name or uses[name] > 1:
+                names[target] = naming.format(target.resolve()).replace(".", "-")
     for name, number in Counter(names.values()).items():
         if number > 1:
             raise InputError(

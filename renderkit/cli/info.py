@@ -66,7 +66,7 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from renderkit.scene.module import count_of
 
     scene = build_scene(source, choose_device("cpu"))
-    models = {name: scene.objects[name] for name in scene.objects}
+    models = dict(scene.objects.items())
     objects: dict[str, dict[str, Any]] = {
         name: {"type": model.spec.type, "count": model.count, "bounds": model.extent()}
         for name, model in models.items()

@@ -88,8 +88,16 @@ def _test(name: str, path: Path, options: argparse.Namespace) -> _Result:
     from renderkit.scene.source import parse_overrides, read_source
 
     overrides = parse_overrides(options.set)
+    golden, failures = options.golden / f"{name}.png", options.output or Path(FAILURES)
     try:
         source = read_source(path, overrides)
+        inputs = [
+            source.path(file).resolve() for file in (source.spec.fit.target, source.spec.fit.mask) if file
+        ]
+        if options.update and golden.resolve() in inputs:
+            raise InputError(
+                f"{golden}: the golden image would replace an input of {path}; give another --golden"
+            )
 
         from renderkit.ops.native import choose_device
         from renderkit.scene.build import build_scene
@@ -100,7 +108,6 @@ def _test(name: str, path: Path, options: argparse.Namespace) -> _Result:
     except InputError as error:
         complain(error)
         return _Result(name, str(path), "invalid", str(error), 0.0)
-    golden, failures = options.golden / f"{name}.png", options.output or Path(FAILURES)
     verdict = check_golden(picture, golden, source.spec.test, update=options.update, failures=failures)
     if verdict.status == "failed":
         complain(f"{path}: {verdict.message}", "failed")

@@ -7,18 +7,21 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from PIL.Image import Image
 
 from renderkit.errors import InputError
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import FitResult, run_fit
-from renderkit.io.picture import Picture
+from renderkit.io.images import as_picture
 from renderkit.ops.native import choose_device
 from renderkit.scene.source import given_overrides
 
+_PathOrPixels = str | os.PathLike[str] | torch.Tensor | NDArray[Any] | Image
+
 
 def fit(
-    target: str | os.PathLike[str] | torch.Tensor | NDArray[Any],
+    target: _PathOrPixels,
     output: str | os.PathLike[str] | None = None,
     *,
     type: str | None = None,
@@ -27,7 +30,7 @@ def fit(
     time: float | None = None,
     psnr: float | None = None,
     loss: str | Mapping[str, float] | None = None,
-    mask: str | os.PathLike[str] | None = None,
+    mask: _PathOrPixels | None = None,
     seed: int | None = None,
     resume: bool = False,
     overwrite: bool = False,
@@ -38,6 +41,7 @@ def fit(
 
     Args:
         target: the path of a picture or of a scene with a `fit` block, or an `(H, W)` or `(H, W, C)` array.
+        mask: a path or an array, likewise.
         output: the run folder. With none, nothing is written.
         overrides: values by dotted name, as `--set` takes them.
 
@@ -53,13 +57,14 @@ def fit(
         folder.check_usable(resume=resume, overwrite=overwrite)
     elif resume:
         raise InputError("resume: needs `output`, the run folder")
+    picture = Path(target) if isinstance(target, str | os.PathLike) else as_picture(target, "target")
+    mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
+    mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")
     options = fit_overrides(
-        "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask, seed=seed
+        "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask_path, seed=seed
     )
-    picture = Path(target) if isinstance(target, str | os.PathLike) else Picture.from_array(target, "target")
-    result = run_fit(
-        picture, {**given_overrides(overrides), **options}, choose_device(device), folder, resume=resume
-    )
+    options = {**given_overrides(overrides), **options}
+    result = run_fit(picture, options, choose_device(device), folder, resume=resume, mask=mask_picture)
     if result.summary["stopped"] == "interrupted":
         raise KeyboardInterrupt
     return result

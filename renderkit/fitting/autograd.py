@@ -30,16 +30,20 @@ class _Slot:
     state: Tensor
     """The raw values, then Adam's means and squares."""
 
-    def step(self, model: Primitive, gradient: Tensor, rate: float | Tensor) -> None:
+    def step(self, model: Primitive, goal: Goal, gradient: Tensor, rate: float | Tensor) -> None:
         raw, mean, square = self.state
         plain = model.get_parameter(self.key).detach()
         gradient = self.space.raw_gradient(gradient, plain).nan_to_num(0, 0, 0)
         mean.lerp_(gradient, 1 - _BETA1)
         square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
         raw.addcdiv_(mean * rate, square.sqrt().add_(_EPSILON), value=-1)
-        plain.copy_(self.space.plain(raw))
-        if bounds := model.bounds(self.key):
-            raw.copy_(self.space.raw(plain.clamp_(*bounds)))
+        moved = self.space.plain(raw)
+        if limits := model.limits(
+            self.key, goal
+        ):  # a value that begins outside them only gets no further out
+            moved = moved.clamp(plain.clamp(max=limits[0]), plain.clamp(min=limits[1]))
+            raw.copy_(self.space.raw(moved))
+        plain.copy_(moved)
 
 
 class AutogradStepper(Stepper):
@@ -72,8 +76,7 @@ class AutogradStepper(Stepper):
 
     def grow(self) -> None:
         assert self.recipe
-        (name,) = self.scene.objects
-        model = self.scene.objects[name]
+        ((_, model),) = self.scene.objects.items()
         with torch.no_grad():
             self.recipe.grow(model, self._draw() - self.goal.values, self.stage).apply(model)
         self._start_adam()
@@ -90,7 +93,7 @@ class AutogradStepper(Stepper):
             corrected = gain * math.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
             rates = {name: model.rates(self.goal) for name, model in owners.items()}
             for slot, gradient in zip(self.slots.values(), gradients, strict=True):
-                slot.step(owners[slot.owner], gradient, rates[slot.owner][slot.key] * corrected)
+                slot.step(owners[slot.owner], self.goal, gradient, rates[slot.owner][slot.key] * corrected)
 
     def measure(self) -> Measurement:
         with torch.no_grad():
@@ -106,8 +109,7 @@ class AutogradStepper(Stepper):
         return {**state, **{name: value.detach() for name, value in self.scene.named_parameters()}}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        for name in self.scene.objects:
-            model = self.scene.objects[name]
+        for name, model in self.scene.objects.items():
             model.set_arrays({key: tensors[f"objects.{name}.{key}"] for key in model.arrays()})
         self._start_adam()
         for name, slot in self.slots.items():

@@ -1,8 +1,7 @@
 """What to fit: the scene, the target picture and the mask, read and checked. Nothing here imports torch."""
 
 import warnings
-import zlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,7 @@ from renderkit.io.document import Document, Node
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats, Picture
 from renderkit.primitives import DEFAULT_TYPE, TYPES
-from renderkit.scene.source import SCENE_FILE, Overrides, Source, is_scene, read_source, source_of
+from renderkit.scene.source import SCENE_FILE, Overrides, Source, is_scene, override, read_source, source_of
 
 # The name of the object that a bare picture is fitted with.
 PICTURE_OBJECT = "picture"
@@ -37,21 +36,13 @@ class Job:
         """Whether the scene is one object with no values, which the fit then starts and grows."""
         return [spec.has_values for spec in self.source.spec.objects.values()] == [False]
 
-    def fingerprint(self) -> int:
-        """Tells a checkpoint of this target and mask from one of another."""
-        checksum = zlib.crc32(str(self.picture.pixels.shape).encode())
-        for array in (self.picture.pixels, self.weights):
-            if array is not None:
-                checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
-        return checksum
 
-
-def fit_overrides(flag: str, *, mask: Any = None, type: str | None = None, **options: Any) -> Overrides:
+def fit_overrides(flag: str, *, type: str | None = None, **options: Any) -> Overrides:
     """The options that were given, under their dotted names. `flag` formats an option's name for messages."""
-    if mask is not None:
-        options["mask"] = str(Path(mask).absolute())
     overrides = {
-        f"fit.{key}": Node.of(value, flag.format(key)) for key, value in options.items() if value is not None
+        f"fit.{key}": override(f"fit.{key}", value, flag.format(key))
+        for key, value in options.items()
+        if value is not None
     }
     if type is not None:
         if type.lower() not in TYPES:
@@ -71,18 +62,21 @@ def describe_job(target: Path | Picture, overrides: Overrides) -> Source:
         if source.spec.fit.target is None:
             raise source.error(("fit",), "a scene to fit needs `fit.target`, the picture to match")
         return source
+    if "fit.target" in overrides:
+        raise InputError(
+            f"{overrides['fit.target'].where}: fit.target is for a scene; this target is a picture"
+        )
     scene: dict[str, Any] = {"objects": {PICTURE_OBJECT: {"type": DEFAULT_TYPE}}}
     if isinstance(target, Path):
         scene["fit"] = {"target": str(target)}
     source = source_of(Document(Node.of(scene, "fit")), Path(), overrides)
-    for name in source.spec.objects.keys() - {PICTURE_OBJECT}:
-        raise source.error(
-            ("objects", name), f"a picture is fitted with one object, named {PICTURE_OBJECT!r}"
-        )
+    if len(source.spec.objects) > 1:
+        raise source.error(("objects",), f"a picture is fitted with one object, named {PICTURE_OBJECT!r}")
     return source
 
 
-def read_job(target: Path | Picture, overrides: Overrides) -> Job:
+def read_job(target: Path | Picture, overrides: Overrides, mask: Picture | None = None) -> Job:
+    """`mask` stands in for the scene's."""
     source = describe_job(target, overrides)
     fit = source.spec.fit
     paths = {
@@ -91,15 +85,17 @@ def read_job(target: Path | Picture, overrides: Overrides) -> Job:
         if value is not None
     }
     picture = target if isinstance(target, Picture) else read_picture(paths["target"])
-    weights = _read_mask(paths["mask"], picture.size) if "mask" in paths else None
+    if mask is None and "mask" in paths:
+        mask = read_picture(paths["mask"])
+    weights = None if mask is None else _mask_weights(mask, picture.size, paths.get("mask", "mask"))
     name = paths.get("target", "target")
     if picture.floating and not (finite := np.asarray(np.isfinite(picture.pixels).all(2))).all():
         warnings.warn(
             f"{name}: skipped {(~finite).sum()} pixel(s) with a NaN or infinite value", stacklevel=2
         )
-        picture = replace(picture, pixels=np.where(finite[..., None], picture.pixels, np.float32(0)))
+        picture = Picture(np.where(finite[..., None], picture.pixels, np.float32(0)), floating=True)
         weights = finite.astype(np.float32) if weights is None else weights * finite
-    if picture.floating and np.abs(picture.pixels).max() > _BRIGHTEST:
+    if picture.floating and np.abs(picture.premultiplied()).max() > _BRIGHTEST:
         raise InputError(f"{name}: holds values beyond ±{_BRIGHTEST:g}; scale it down")
     if weights is not None and not weights.any():
         raise InputError(
@@ -117,11 +113,9 @@ def read_job(target: Path | Picture, overrides: Overrides) -> Job:
     return job
 
 
-def _read_mask(path: Path, size: tuple[int, int]) -> Floats:
-    mask = read_picture(path)
+def _mask_weights(mask: Picture, size: tuple[int, int], name: object) -> Floats:
+    """Scaled so that the brightest is 1: a segmentation tool marks its pixels with level 1 of 255."""
     if mask.size != size:
-        raise InputError(
-            f"{path}: the mask is {mask.size[0]}x{mask.size[1]}, but the target is {size[0]}x{size[1]}"
-        )
-    weights: Floats = np.nan_to_num(mask.color.mean(2) * mask.alpha[..., 0]).clip(0, 1)
-    return weights
+        raise InputError(f"{name}: is {mask.size[0]}x{mask.size[1]}, but the target is {size[0]}x{size[1]}")
+    weights: Floats = np.nan_to_num(mask.color.mean(2) * mask.alpha[..., 0]).clip(min=0)
+    return weights / weights.max() if weights.any() else weights

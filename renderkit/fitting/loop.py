@@ -19,6 +19,8 @@ from renderkit.primitives.stepper import Stepper
 CHECKPOINT_SECONDS = 60.0
 # Steps are queued for about this long at a time, which is how soon Ctrl-C is heard.
 BURST_SECONDS = 0.25
+# Measuring costs about half a step, so even a huge picture takes a few steps at a time.
+_LEAST_BURST_STEPS = 5
 
 # The log has about this many lines, a line being 10 to 100 steps from the last.
 _LOG_LINES = 20
@@ -119,7 +121,7 @@ class Loop:
 
     def _burst_steps(self) -> int:
         """The first burst is one step, which gives the pace."""
-        clock, seconds = self.clock, BURST_SECONDS
+        clock, seconds = self.clock, max(BURST_SECONDS, _LEAST_BURST_STEPS * self._step_seconds)
         if clock.time:
             seconds = min(seconds, clock.time / (2 * _LOG_LINES), clock.time - clock.seconds)
         limits = [max(round(seconds / self._step_seconds), 1) if self._step_seconds else 1]

@@ -7,6 +7,7 @@ from typing import Any
 
 from renderkit.errors import InputError
 from renderkit.io.files import to_json, write_text
+from renderkit.io.images import WRITABLE_SUFFIXES
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
@@ -41,10 +42,11 @@ class RunFolder:
     def check_usable(self, *, resume: bool, overwrite: bool) -> None:
         if resume and overwrite:
             raise InputError("give --resume or --overwrite, not both")
-        if self.path.exists() and not self.path.is_dir():
-            raise InputError(f"{self.path}: is a file, but a run is a folder")
-        present = [name for name in (CHECKPOINT, *_RESULTS) if (self.path / name).exists()]
-        if overwrite or not present or (resume and CHECKPOINT in present):
+        if not self.path.is_dir() and (self.path.exists() or self.path.suffix.lower() in WRITABLE_SUFFIXES):
+            raise InputError(f"{self.path}: names a file, but a run is a folder, which gets {RENDER}")
+        present = [name for name in (LOG, CHECKPOINT, *_RESULTS) if (self.path / name).exists()]
+        # A run that was killed before its first checkpoint has only its log, and resumes from the start.
+        if overwrite or not present or (resume and (CHECKPOINT in present or present == [LOG])):
             return
         go_on = "--resume to go on with it, " if CHECKPOINT in present else ""
         missing = " but no checkpoint" if resume else ""

@@ -1,5 +1,6 @@
 """One fit from beginning to end: resuming, looping, scoring and saving."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,7 @@ from renderkit.fitting.setup import Setup, set_up
 from renderkit.io.document import Node
 from renderkit.io.images import write_picture
 from renderkit.io.picture import Picture
-from renderkit.scene.module import Scene, count_of, draw_picture
+from renderkit.scene.module import Scene, count_of, draw_picture, settings_of
 from renderkit.scene.source import Overrides, given_overrides
 from renderkit.scene.store import save_scene
 
@@ -39,6 +40,7 @@ class FitResult:
     """What a run's summary.json holds."""
 
 
+@torch.inference_mode(False)
 def run_fit(
     target: Path | Picture,
     overrides: Overrides,
@@ -46,19 +48,21 @@ def run_fit(
     folder: RunFolder | None,
     *,
     resume: bool = False,
+    mask: Picture | None = None,
     listener: Listener | None = None,
 ) -> FitResult:
     """The caller has checked that the folder is usable. An interrupted fit is saved and returned."""
     checkpoint = folder.read_checkpoint() if folder and resume else None
     if checkpoint:
         overrides = {**given_overrides(checkpoint.options, "the checkpoint"), **overrides}
-    setup = set_up(read_job(target, overrides), device)
+    setup = set_up(read_job(target, overrides, mask), device)
     if folder:
         folder.check_spares(setup.job.inputs)
     if folder and checkpoint:
         _check_same_fit(folder, checkpoint, setup)
-    _rehearse(setup)
-    return _Run(setup, overrides, folder, checkpoint, listener).finish()
+    with torch.autocast(device.type, enabled=False):
+        _rehearse(setup)
+        return _Run(setup, overrides, folder, checkpoint, listener).finish()
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
@@ -68,8 +72,8 @@ def _settings(setup: Setup) -> dict[str, Any]:
 
 def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, setup: Setup) -> None:
     advice = "give --overwrite to start again, or -o for another folder"
-    if checkpoint.fingerprint != setup.job.fingerprint():
-        raise InputError(f"{folder.path}: was begun with another target or mask; {advice}")
+    if checkpoint.fingerprint != setup.fingerprint():
+        raise InputError(f"{folder.path}: was begun with another target, mask or scene; {advice}")
     for key, value in _settings(setup).items():
         if key not in ("target", "mask", "psnr") and checkpoint.settings.get(key) != value:
             raise InputError(
@@ -117,10 +121,11 @@ class _Run:
             f"fit.{key}": Node(getattr(fit, key), "") for key in ("count", "steps") if getattr(fit, key)
         }
         self.options = {name: node.data() for name, node in {**overrides, **chosen}.items()}
+        self.fingerprint = setup.fingerprint() if folder else 0
         self.clock = Clock(fit.steps, fit.time)
         self.log: list[Record] = list(checkpoint.log) if checkpoint else []
         self.ended = checkpoint.finished if checkpoint else None
-        if self.ended == "psnr" and checkpoint and checkpoint.settings["psnr"] != fit.psnr:
+        if self.ended == "psnr" and checkpoint and (fit.psnr or math.inf) > checkpoint.settings["psnr"]:
             self.ended = None
 
         if device.type == "cuda":
@@ -159,7 +164,7 @@ class _Run:
             "size": list(setup.picture.size),
             "device": str(setup.goal.values.device),
             "renderkit": __version__,
-            "settings": _settings(setup),
+            "settings": {**_settings(setup), "objects": settings_of(self.scene)},
         }
         if self.folder:
             self._write_results(self.folder, drawn, summary)
@@ -187,7 +192,7 @@ class _Run:
             checkpoint = Checkpoint(
                 options=self.options,
                 settings=_settings(self.setup),
-                fingerprint=self.setup.job.fingerprint(),
+                fingerprint=self.fingerprint,
                 step=self.clock.step,
                 seconds=self.clock.seconds,
                 finished=self.ended,

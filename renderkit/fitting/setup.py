@@ -1,6 +1,8 @@
 """From a job to a scene and the stepper that will optimise it."""
 
 import re
+import warnings
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,6 +35,19 @@ class Setup:
     scene: Scene | None
     """None if it is to be started from the target."""
 
+    def fingerprint(self) -> int:
+        """A checksum of the target, the mask and the scene's start values. Call it before the first step."""
+        arrays = [self.picture.pixels, self.job.weights]
+        if self.scene is not None:
+            arrays += [value.detach().cpu().numpy() for value in self.scene.parameters()]
+        checksum = zlib.crc32(
+            repr((self.picture.pixels.shape, self.job.source.spec.image.background)).encode()
+        )
+        for array in arrays:
+            if array is not None:
+                checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, checksum)
+        return checksum
+
     def start(self) -> tuple[Scene, Stepper]:
         """Chooses the start values, if the scene has none."""
         source, fit, scene, recipe = self.job.source, self.fit, self.scene, None
@@ -45,7 +60,7 @@ class Setup:
             scene.to(self.goal.values.device)
         names = _optimised(source, scene)
         all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
-        fused = recipe.fused_stepper(model) if recipe and all_by_l2 else None
+        fused = recipe.fused_stepper(model, fit.loss.l2) if recipe and all_by_l2 else None
         return scene, fused or AutogradStepper(scene, self.goal, fit.loss, names, recipe)
 
 
@@ -58,10 +73,12 @@ def set_up(job: Job, device: torch.device) -> Setup:
         defaults = {"steps": fit.steps or (None if fit.time else _SCENE_STEPS)}
         return Setup(job, fit.model_copy(update=defaults), picture, _goal(job, picture, device), scene)
     ((name, spec),) = source.spec.objects.items()
-    for key in sorted(spec.model_fields_set & {"size", "opaque", *spec.ARRAYS}):
-        raise source.error(("objects", name, key), "comes from the target, as the object has no values")
-    for key in sorted(source.spec.image.model_fields_set):
-        raise source.error(("image", key), "comes from the target; set it when you render the result")
+    if given := spec.model_fields_set & {"size", "opaque", *spec.ARRAYS}:
+        raise source.error(
+            ("objects", name, min(given)), "comes from the target, as the object has no values"
+        )
+    if given := source.spec.image.model_fields_set:
+        raise source.error(("image", min(given)), "comes from the target; set it when you render the result")
     goal, recipe = _goal(job, job.picture, device), recipe_class(spec.type)
     defaults = {
         "count": fit.count or recipe.default_count(goal),
@@ -85,6 +102,9 @@ def _as_drawn_by(scene: Scene, target: Picture) -> Picture:
         target = target.over(np.array(background, np.float32))
     with torch.no_grad():
         channels = channels_of(scene, scene.render(size=(1, 1))).shape[2]
+    if channels < 3 and target.color.shape[2] == 3:
+        advice = "give its colours by name or as [r, g, b]"
+        warnings.warn(f"the scene has only grey levels, and the target has colour; {advice}", stacklevel=2)
     return target.widened(rgb=channels >= 3, alpha=background is None)
 
 

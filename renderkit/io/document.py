@@ -18,6 +18,8 @@ from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_DEPTH, MAX_SCENE_VALUES
 
 Keys = Sequence[str | int]
 
+_SHOWN_CHARACTERS = 60
+
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?")
@@ -101,8 +103,13 @@ def parse_document(text: str | bytes, source: str) -> Document:
         return _Builder(yaml.parse(text, yaml.CSafeLoader), source).document()
     except yaml.MarkedYAMLError as error:
         problem = " ".join(filter(None, [error.problem, error.context]))
-        hint = "; YAML is indented with spaces, not tabs" if "cannot start any token" in problem else ""
-        raise InputError(f"{_place(source, error.problem_mark)}: {problem}{hint}") from None
+        lines = text.splitlines()[error.problem_mark.line :] if error.problem_mark else []
+        line = lines[0] if lines else ""
+        line = line.decode(errors="replace") if isinstance(line, bytes) else line
+        # The line is shown with escapes, since the usual causes cannot be seen: a tab, a no-break space.
+        shown = f", in {line.strip(' ')[:_SHOWN_CHARACTERS]!r}" if line.strip() and "\0" not in line else ""
+        hint = "; YAML is indented with spaces, not tabs" if line.lstrip(" ").startswith("\t") else ""
+        raise InputError(f"{_place(source, error.problem_mark)}: {problem}{shown}{hint}") from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{source}: is not UTF-8 text ({str(error).splitlines()[0]})") from None
 
@@ -172,8 +179,9 @@ class _Builder:
         if not isinstance(event, yaml.ScalarEvent):
             raise InputError(f"{where}: a key must be a plain word")
         key, node = event.value, self.node(next(self.events), depth)
-        if key == "<<" and isinstance(node.value, dict):
-            for name, inherited in node.value.items():
+        merged = node.value if isinstance(node.value, list) else [node]
+        if key == "<<" and all(isinstance(source.value, dict) for source in merged):
+            for name, inherited in (entry for source in merged for entry in source.value.items()):
                 container.setdefault(name, _Inherited(inherited.value, inherited.where))
             return node
         if key in container and not isinstance(container[key], _Inherited):

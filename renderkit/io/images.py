@@ -38,6 +38,14 @@ def read_picture(path: Path) -> Picture:
     return _read_deep(path) if deep else _read_shallow(path)
 
 
+def as_picture(image: Any, name: str) -> Picture:
+    """Takes an array, a tensor, or a Pillow image, whose own array may hold palette indices or inks."""
+    if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        image = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
+    return Picture.from_array(image, name)
+
+
 @contextmanager
 def _without_pillow_limit() -> Iterator[None]:
     """Pillow refuses a 200-megapixel photo; `check_size` stands in for its limit."""
@@ -52,15 +60,13 @@ def _read_shallow(path: Path) -> Picture:
     try:
         with _without_pillow_limit(), Image.open(path, formats=_PILLOW_FORMATS) as image:
             check_size(*image.size, path)
-            mode = "L" if image.mode in ("1", "L") else "RGB"
-            upright = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
+            return as_picture(image, str(path))
     except InputError:
         raise
     except UnidentifiedImageError:
         raise InputError(f"{path}: is not a whole PNG, JPEG, WebP, TIFF, EXR, GIF or BMP picture") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error
-    return Picture.from_array(upright, str(path))
 
 
 def _read_deep(path: Path) -> Picture:

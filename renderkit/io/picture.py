@@ -1,6 +1,6 @@
 """A picture in memory."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,8 @@ class Picture:
     """`(H, W, C)`: grey, grey and alpha, RGB or RGBA, with straight alpha. Integer files span 0 to 1."""
     floating: bool = False
     """Whether it was stored as floats, which may lie outside 0 to 1."""
+    original: Floats | None = None
+    """The premultiplied values, if it came from such. Straight ones cannot hold light that covers nothing."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -41,7 +43,12 @@ class Picture:
     @classmethod
     def from_array(cls, array: Any, name: str) -> "Picture":
         """Takes a tensor or an array: floats as they are, uint8 and uint16 over their range."""
-        values = np.asarray(array.detach().cpu() if hasattr(array, "detach") else array)
+        if hasattr(array, "detach"):
+            array = array.detach().cpu()
+            array = array.float() if array.is_floating_point() else array
+        values = np.asarray(array)
+        if values.dtype == object:
+            raise InputError(f"{name}: expected a path or an array, got a {type(array).__name__}")
         if values.ndim not in (2, 3) or np.atleast_3d(values).shape[2] not in (1, 2, 3, 4):
             raise InputError(f"{name}: expected shape (H, W) or (H, W, 1 to 4 channels), got {values.shape}")
         check_size(values.shape[1], values.shape[0], name)
@@ -56,6 +63,8 @@ class Picture:
         return Picture(np.clip(self.pixels, 0, 1))
 
     def premultiplied(self) -> Floats:
+        if self.original is not None:
+            return self.original
         return np.concatenate([self.color * self.alpha, self.alpha], 2) if self.has_alpha else self.pixels
 
     @classmethod
@@ -65,10 +74,10 @@ class Picture:
             return picture
         visible = picture.alpha > 0
         color = np.divide(picture.color, picture.alpha, out=np.zeros_like(picture.color), where=visible)
-        return cls(np.concatenate([color, picture.alpha], 2), floating)
+        return cls(np.concatenate([color, picture.alpha], 2), floating, pixels)
 
     def over(self, background: Floats) -> "Picture":
-        return replace(self, pixels=self.color * self.alpha + background * (1 - self.alpha))
+        return Picture(Picture(self.premultiplied()).color + background * (1 - self.alpha), self.floating)
 
     def widened(self, *, rgb: bool, alpha: bool) -> "Picture":
         """The same picture with three colour channels, an alpha channel or both, where asked and lacking."""
@@ -77,7 +86,7 @@ class Picture:
             planes.append(self.alpha)
         if sum(plane.shape[2] for plane in planes) == self.pixels.shape[2]:
             return self
-        return replace(self, pixels=np.concatenate(planes, 2))
+        return Picture(np.concatenate(planes, 2), self.floating)
 
     def levels(self, top: int = 255) -> NDArray[np.unsignedinteger]:
         """Clipped to 0 to 1 and rounded to whole numbers up to `top`. NaN and hidden colours give 0."""

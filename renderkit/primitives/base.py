@@ -102,6 +102,6 @@ class Primitive(nn.Module, ABC):
     def rates(self, goal: Goal) -> dict[str, float | Tensor]:
         """The arrays' learning rates at this step: `Parameter.rate`, scaled to the goal or row by row."""
 
-    def bounds(self, key: str) -> tuple[float, float] | None:
+    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
         """The range that a fit keeps an array within, in plain units."""
         return None

@@ -1,6 +1,7 @@
 """The kinds of value that scene blocks are made of, and what every object's block has."""
 
 import re
+import warnings
 from decimal import Decimal
 from typing import Annotated, Any, ClassVar
 
@@ -31,7 +32,7 @@ def _whole_number(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     match = re.fullmatch(
-        r"(\d{1,3}(?:[,_]\d{3}){1,5}(?=$)|\d{1,18}(?:\.\d{1,9})?) ?([km]?)", value.strip().lower()
+        r"(\d{1,3}(?:[,_]\d{3}){1,5}(?=$)|\d{1,18}(?:\.\d{1,9})?(?:e\d)?) ?([km]?)", value.strip().lower()
     )
     if match:
         number = Decimal(re.sub("[,_]", "", match[1])) * {"": 1, "k": 10**3, "m": 10**6}[match[2]]
@@ -81,7 +82,17 @@ def color_channels(value: Any) -> Any:
             ) from None
         return [red / 255, green / 255, blue / 255]
     if isinstance(value, list) and len(value) not in (1, 3):
-        raise ValueError(f"expected a colour of 3 channels, or 1 for grey, got {len(value)}")
+        raise ValueError(
+            f"expected a colour of 3 channels, or 1 for grey, got {len(value)}; greys are [[0.2], [0.5]]"
+        )
+    if (
+        isinstance(value, list)
+        and all(type(part) is int and 0 <= part <= 255 for part in value)
+        and max(value) > 16
+    ):
+        warnings.warn(
+            f"the colour {value} is far brighter than white, which is 1; divide by 255?", stacklevel=2
+        )
     return value if isinstance(value, list) else [value]
 
 
@@ -160,5 +171,10 @@ class ObjectSpec(Block):
 
 
 def check_rows(rows: dict[str, int], count: int, source: str) -> None:
-    if wrong := [f"{name} has {number}" for name, number in rows.items() if number not in (1, count)]:
-        raise ValueError(f"expected {count} rows to match {source}, or 1 for all, but {' and '.join(wrong)}")
+    if wrong := {name: number for name, number in rows.items() if number not in (1, count)}:
+        found = " and ".join(f"{name} has {number}" for name, number in wrong.items())
+        wanted = "1 row" if count == 1 else f"{count} rows"
+        hint = "; one row of several numbers is written [[a, b]]" if 2 in wrong.values() else ""
+        raise ValueError(
+            f"expected {wanted} to match {source}{'' if count == 1 else ', or 1 for all'}, but {found}{hint}"
+        )

@@ -31,11 +31,9 @@ class Goal:
         return len(self.values) - self.has_alpha
 
     @cached_property
-    def area(self) -> float:
-        """The pixels that count, by weight."""
-        if self.weights is None:
-            return float(math.prod(self.size))
-        return float(self.weights.cpu().numpy().sum(dtype="float64"))  # NumPy's sum ignores the thread count
+    def area(self) -> int:
+        """The pixels that count at all."""
+        return math.prod(self.size) if self.weights is None else int(self.weights.count_nonzero())
 
     @cached_property
     def peak(self) -> float:
@@ -46,11 +44,14 @@ class Goal:
 
     @cached_property
     def level(self) -> float:
-        """How bright the bulk of the picture is, as a share of the peak. It is 1 for an ordinary photo."""
+        """How bright the bulk of an HDR picture is, as a share of its peak. It is 1 for any other picture."""
+        if self.peak <= 1:
+            return 1.0
         colors = self.values[: self.color_channels].flatten(1)
         samples = colors[:, :: colors.shape[1] // _SAMPLES | 1].abs().amax(0).cpu()
         lit = samples[samples > 0]
-        return min(max(4 * lit.median().item() / self.peak, 1e-6), 1.0) if len(lit) else 1.0
+        bulk = max(4 * lit.median().item(), 1.0) if len(lit) else 1.0
+        return min(max(bulk / self.peak, 1e-6), 1.0)
 
     @property
     def data_range(self) -> float:
@@ -61,4 +62,4 @@ class Goal:
         """The weighted mean of a `(C, H, W)` tensor."""
         if self.weights is None:
             return by_pixel.mean()
-        return (by_pixel * self.weights).sum() / (self.area * len(by_pixel))
+        return (by_pixel * self.weights).sum() / (self.weights.sum() * len(by_pixel))

@@ -47,6 +47,6 @@ class BaseRecipe(ABC):
     def grow(self, model: Primitive, residual: Tensor, stage: int) -> Rows:
         """The change on entering a stage, given render minus target as `(C, H, W)`."""
 
-    def fused_stepper(self, model: Primitive) -> Stepper | None:
-        """A native stepper for the l2 loss, if the type has one."""
+    def fused_stepper(self, model: Primitive, weight: float) -> Stepper | None:
+        """A native stepper for the l2 loss with that weight, if the type has one."""
         return None

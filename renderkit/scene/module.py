@@ -1,6 +1,6 @@
 """A scene as a torch module."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -31,6 +31,9 @@ class Objects(nn.Module):
 
     def __len__(self) -> int:
         return len(self._modules)
+
+    def items(self) -> list[tuple[str, Primitive]]:
+        return [(name, self[name]) for name in self]
 
 
 class Scene(nn.Module):
@@ -73,6 +76,8 @@ class Scene(nn.Module):
 
 
 def picture_size(own: tuple[int, int], size: tuple[int, int] | None, scale: float | None) -> tuple[int, int]:
+    if size is not None and (not isinstance(size, Sequence) or len(size) != 2):
+        raise InputError(f"size: expected (width, height), got {size!r}")
     if scale is None:
         width, height = own if size is None else (side("width", size[0]), side("height", size[1]))
     elif size is not None:
@@ -94,8 +99,12 @@ def background_of(scene: Scene) -> list[float] | None:
     return scene._background_channels
 
 
+def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:
+    return {name: model.spec.settings() for name, model in scene.objects.items()}
+
+
 def count_of(scene: Scene) -> int:
-    return sum(scene.objects[name].count for name in scene.objects)
+    return sum(model.count for _, model in scene.objects.items())
 
 
 def channels_of(scene: Scene, frame: Frame) -> Tensor:

@@ -1,12 +1,13 @@
 """From a path and overrides to a checked scene description. Nothing here imports torch."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, suggestion
 from renderkit.io import tensors
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.scene.schema import SceneSpec
@@ -14,6 +15,8 @@ from renderkit.scene.validate import placed, validate
 
 SCENE_FILE, MODEL_FILE = "scene.yaml", "model.safetensors"
 YAML_SUFFIXES = (".yaml", ".yml")
+
+_PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
 
 # Values by dotted name, each knowing where it came from.
 Overrides = dict[str, Node]
@@ -60,10 +63,35 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
 
 
 def source_of(document: Document, folder: Path, overrides: Overrides | None = None) -> Source:
-    for name, value in (overrides or {}).items():
-        if isinstance(document.root.value, dict):
+    overrides = overrides or {}
+    if isinstance(document.root.value, dict):
+        for name, value in overrides.items():
+            _check_override(document.root, name, value.where, overrides)
             document.root = document.root.replaced(name.split("."), value)
     return Source(validate(document), document, folder)
+
+
+def _check_override(root: Node, name: str, where: str, overrides: Overrides) -> None:
+    """Names the slips that the schema would only see the effects of."""
+    section, *keys = name.split(".")
+    objects = root.value[section].value if section == "objects" and section in root.value else None
+    if not isinstance(objects, dict) or len(keys) < 2:
+        return
+    if keys[0] not in objects:
+        if f"objects.{keys[0]}.type" not in overrides:
+            raise InputError(f"{where}: there is no object {keys[0]!r}{suggestion(keys[0], objects)}")
+    elif len(keys) > 2 and keys[2].isdecimal():
+        block = objects[keys[0]].value
+        if not (isinstance(block, dict) and keys[1] in block and isinstance(block[keys[1]].value, list)):
+            raise InputError(f"{where}: {name}: only a list that the scene spells out can be set by row")
+
+
+def override(name: str, value: Any, where: str) -> Node:
+    """A path that is given beside the scene starts from the working folder, not from the scene's."""
+    node = Node.of(value, where)
+    if isinstance(node.value, str) and _PATH_KEYS.fullmatch(name):
+        node.value = str(Path(os.path.expanduser(node.value)).absolute())  # noqa: PTH111
+    return node
 
 
 def _head(path: Path) -> bytes:
@@ -95,9 +123,9 @@ def parse_overrides(assignments: Iterable[str]) -> Overrides:
         document = parse_document(text, f"--set {name}")
         if document.problems:
             raise InputError("\n".join(document.problems))
-        overrides[name] = Node.of(document.root.data(), "--set")
+        overrides[name] = override(name, document.root.data(), "--set")
     return overrides
 
 
 def given_overrides(values: Mapping[str, Any] | None, where: str = "overrides") -> Overrides:
-    return {name: Node.of(value, where) for name, value in (values or {}).items()}
+    return {name: override(name, value, where) for name, value in (values or {}).items()}

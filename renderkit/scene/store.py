@@ -11,7 +11,7 @@ import yaml
 from renderkit.errors import InputError
 from renderkit.io.files import write_text
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
-from renderkit.scene.module import Scene, background_of
+from renderkit.scene.module import Scene, background_of, settings_of
 from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
@@ -28,7 +28,7 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 def save_scene(scene: Scene, folder: Path) -> None:
     image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
-    objects = {name: scene.objects[name].spec.settings() for name in scene.objects}
+    objects = settings_of(scene)
     document = {"version": FORMAT_VERSION, "image": image, "objects": objects}
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
     write_tensors(folder / MODEL_FILE, arrays, "model", {"scene": document})

@@ -1,5 +1,6 @@
 """Checks a document against the schema, and words every fault with its place. Nothing here imports torch."""
 
+import re
 import reprlib
 from typing import Any, TypeVar, get_args
 
@@ -10,6 +11,7 @@ from renderkit.io.document import Document, Keys
 from renderkit.scene.schema import SceneSpec, object_class
 
 _MOST_SHOWN = 20
+_QUOTED_NUMBER = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -91,6 +93,10 @@ def _complaint(error: dict[str, Any]) -> str:
             error["msg"].replace("Input should be a valid", "expected a").replace("a integer", "an integer")
         )
         expected = expected.replace("Input should be", "must be").replace(str(10**18), "1e18")
+    if isinstance(error["input"], str) and _QUOTED_NUMBER.fullmatch(error["input"]):
+        return (
+            f"{expected}, got the text {error['input']!r}; a number has no quotes, and a point for decimals"
+        )
     return f"{expected}, got {'nothing' if error['input'] is None else reprlib.repr(error['input'])}"
 
 

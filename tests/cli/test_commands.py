@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 
+import renderkit
 from renderkit.io.images import read_picture, write_picture
 from renderkit.io.picture import Picture
 
@@ -78,6 +79,11 @@ def test_set_takes_a_bare_hex_colour(cli, scene_file):
         ("render scene.yaml --set objects.dot.means.7=2", "no index"),
         ("render scene.yaml --set oops", "expected KEY=VALUE"),
         ("render scene.yaml --device tpu", "expected auto, cpu, cuda"),
+        ("render scene.yaml --set objects.dots.scales=2", "no object 'dots'; did you mean 'dot'"),
+        ("render scene.yaml --set objects.dot.angles.0=2", "can be set by row"),
+        ("fit photo.png --set fit.target=photo.png", "is for a scene"),
+        ("fit photo.png -o result.png", "a run is a folder"),
+        ("test scene.yaml --set fit.target=scene.png --golden . --update -q", "would replace an input"),
         ("fit gone.png", "gone.png: no such file"),
         ("fit scene.yaml", "needs `fit.target`"),
         ("fit photo.png --count 0", "--count: fit.count: must be greater than or equal to 1"),
@@ -133,6 +139,34 @@ def test_a_run_is_replaced_only_when_asked(cli, target):
     assert Path("runs/photo/notes.txt").read_text() == "mine"
 
 
+def test_a_run_is_refined_with_paths_from_the_working_folder(cli, target):
+    first = cli("fit", target, "--steps", "1e1", "--count", "0.3k", "--json").json
+    refined = cli(
+        "fit", "runs/photo", "--set", "fit.target=photo.png", "-o", "more", "--steps", 100, "--json"
+    ).json
+    assert (refined["count"], refined["settings"]["objects"]["picture"]["opaque"]) == (300, True)
+    assert refined["psnr"] > first["psnr"] + 3
+
+
+def test_light_that_covers_nothing_survives_in_an_exr(cli, scene_file):
+    cli(
+        "render",
+        scene_file(DOT),
+        "-o",
+        "a.exr",
+        "--set",
+        "image.background=transparent",
+        "--set",
+        "objects.dot.alphas=0",
+    )
+    assert read_picture(Path("a.exr")).premultiplied()[8, 8] == pytest.approx([0.94, 0.94, 0.94, 0], abs=0.01)
+
+
+def test_colours_from_0_to_255_get_a_warning(cli, scene_file):
+    with pytest.warns(UserWarning, match="divide by 255"):
+        renderkit.load(scene_file(DOT), overrides={"objects.dot.colors": [255, 128, 0]})
+
+
 def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target):
     write_picture(Path("photo.jpg"), read_picture(target))
     shutil.copy(target, "other.png")
@@ -142,7 +176,11 @@ def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target
     )
     assert outcome.code == 2
     assert "broken.png: the picture is truncated" in outcome.err
-    assert [run["output"] for run in outcome.json["runs"]] == ["all/photo-png", "all/photo-jpg", "all/other"]
+    assert [run["output"] for run in outcome.json["runs"] if "error" not in run] == [
+        "all/photo-png",
+        "all/photo-jpg",
+        "all/other",
+    ]
     assert Path("all/photo-png/render.png").read_bytes() == Path("all/other/render.png").read_bytes()
 
 

@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import renderkit
 from renderkit.io.images import read_picture, write_picture
@@ -83,6 +84,27 @@ def test_rounding_ties_pass_but_a_level_everywhere_does_not(here):
     for wrong in (np.full((8, 8), 128 / 255), np.full((8, 9), 127 / 255), np.full((8, 8), np.nan)):
         with pytest.raises(AssertionError, match="differ"):
             assert_matches_golden(wrong, "grey.png")
+
+
+def test_a_frame_with_alpha_matches_its_scenes_golden(here, root):
+    frame, golden = (
+        renderkit.load(root / "configs/confetti.yaml").render(),
+        root / "assets/golden/confetti.png",
+    )
+    assert_matches_golden(frame, golden)
+    with pytest.raises(AssertionError, match="differ"):
+        assert_matches_golden(frame._replace(alpha=frame.alpha.sqrt()), golden)
+
+
+def test_diff_ignores_colours_that_cannot_be_seen(cli):
+    for name, hidden in (("a.png", 0), ("b.png", 255)):
+        Image.new("RGBA", (4, 4), (hidden, 0, 0, 0)).save(name)
+    assert cli("diff", "a.png", "b.png", "--json").json == {
+        "same": True,
+        "psnr": None,
+        "max_error": 0,
+        "changed": 0,
+    }
 
 
 def test_diff(cli):

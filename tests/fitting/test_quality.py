@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+import torch
+from PIL import Image
 
 import renderkit
 from renderkit.io.images import write_picture
@@ -111,6 +113,33 @@ def test_a_mask_hides_what_is_under_it(device, here, loss):
     clean, dirty = (renderkit.fit(picture, **options) for picture in (pictures.photo(), spoiled))
     assert clean.summary["fit_psnr"] == dirty.summary["fit_psnr"] > 36
     assert clean.scene.objects["picture"].means[:, 0].quantile(0.98) < 44
+
+
+def test_a_masks_brightness_does_not_matter(device):
+    labels = np.zeros((64, 96), np.uint8)
+    labels[10:50, 20:70] = 1
+    faint, full = (quality(pictures.photo(), device, steps=50, mask=mask) for mask in (labels, labels > 0))
+    assert faint == full
+
+
+def test_a_nearly_black_surround_costs_no_more_than_a_black_one(device):
+    black, nearly = (
+        np.pad(pictures.photo(), [(60, 60), (60, 60), (0, 0)], constant_values=v) for v in (0, 1 / 255)
+    )
+    assert quality(nearly, device, steps=200, count=1500) > quality(black, device, steps=200, count=1500) - 2
+
+
+@pytest.mark.parametrize("mode", ["P", "CMYK"])
+def test_a_pillow_image_is_fitted_by_its_colours(mode):
+    image = Image.new("RGB", (16, 16), (204, 102, 51)).convert(mode)
+    color = renderkit.fit(image, steps=100).scene.render().color
+    assert color.mean((0, 1)).tolist() == pytest.approx([0.8, 0.4, 0.2], abs=0.01)
+
+
+def test_the_callers_torch_modes_do_not_matter(device):
+    plain = quality(pictures.photo(), device, steps=20, loss="ssim")
+    with torch.inference_mode(), torch.autocast(device):
+        assert quality(pictures.photo(), device, steps=20, loss="ssim") == plain
 
 
 def test_pixels_that_are_not_finite_are_skipped_and_counted(device):

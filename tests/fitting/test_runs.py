@@ -35,9 +35,11 @@ def log_of(run):
 def fit_until(step, action, target, device, **options):
     """Calls `action` once the fit has taken that many steps."""
 
+    pending = [action]
+
     def listen(progress):
-        if progress.step >= step:
-            action()
+        if progress.step >= step and pending:
+            pending.pop()()
 
     overrides, folder = fit_overrides("{}", **options), RunFolder(Path("broken"))
     with mock.patch.object(loop, "BURST_SECONDS", 0):
@@ -111,6 +113,9 @@ def test_psnr_stops_early_and_a_higher_one_goes_on(device, target, loss):
     assert early["stopped"] == "psnr"
     assert early["steps"] < 300
     assert early["psnr"] >= 33
+    assert (
+        renderkit.fit(target, "run", device=device, psnr=30, resume=True).summary["steps"] == early["steps"]
+    )
     later = renderkit.fit(target, "run", device=device, psnr=38, resume=True).summary
     assert later["steps"] > early["steps"]
     assert later["psnr"] >= 38
@@ -184,3 +189,14 @@ def test_a_scene_fits_only_what_it_names(scene_file, device):
     assert dots.scales.unique().tolist() == [4]
     with pytest.raises(ValueError, match=r"names no parameter; did you mean 'objects\.dots\.means'"):
         renderkit.fit(guess, overrides={"fit.optimize": "objects.dots.mean"})
+    with pytest.raises(ValueError, match="another target, mask or scene"):
+        renderkit.fit(guess, "run", resume=True, overrides={"objects.dots.means.0": [1, 1]})
+
+
+@pytest.mark.parametrize(
+    "block", ["size: 1x1, means: [0.3, 0.5], scales: 0.05", "means: [20.5, 30.5], scales: 0.3"]
+)
+def test_a_scene_that_is_already_right_stays_so(scene_file, block):
+    path = scene_file(f"image: {{size: 64x64}}\nobjects: {{a: {{type: gaussians2d, {block}}}}}")
+    write_picture(Path("own.png"), Picture(renderkit.load(path).render().color.detach().cpu().numpy()))
+    assert renderkit.fit(path, steps=200, overrides={"fit.target": "own.png"}).summary["psnr"] > 65

@@ -44,7 +44,7 @@ def test_windows_files_read_the_same(encoding):
 
 
 def test_anchors_and_merges():
-    document = parse_document("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}\nc: {q: 4, <<: *x}", "a.yaml")
+    document = parse_document("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}\nc: {q: 4, <<: [*x, {p: 9}]}", "a.yaml")
     assert document.root.data() == {"a": {"p": 1, "q": 2}, "b": {"p": 1, "q": 3}, "c": {"p": 1, "q": 4}}
     assert not document.problems
 
@@ -61,6 +61,7 @@ def test_anchors_and_merges():
             "over 2,000,000 values",
         ),
         ("a:\n\tb: 1", "a.yaml:2:1: .*spaces, not tabs"),
+        ("v: 1\na:\u00a0b\nc: 1", "a.yaml:3:1: could not find expected ':'"),
         ("a: 1\n---\nb: 2", "a.yaml:3:1: a second document"),
         (b"a: \xe9t\xe9", "not UTF-8"),
     ],

@@ -44,6 +44,7 @@ objects:
         ("means: [1, 2, 3]", "expected 2 items"),
         ("means: [1, 2], scales: 0", "must be greater than 0"),
         ("means: [1, 2], scales: true", "expected a number, got True"),
+        ("means: [1, 2], scales: '2,5'", "a number has no quotes, and a point for decimals"),
         ("means: [1, 1e39]", "must be less than or equal to 1e18"),
         ("means: [1, 2], colors: blurple", "expected a colour"),
         ("means: [1, 2], colors: [1, 0]", "colour of 3 channels"),

@@ -104,6 +104,12 @@ def test_shrinking_does_not_alias(device, size):
     assert inner.std() < 0.02
 
 
+@pytest.mark.parametrize("scale", [0.5, 1 / 4, 1 / 32])
+def test_shrinking_keeps_the_edges_as_bright_as_the_rest(device, scale):
+    scene = renderkit.fit(np.full((128, 128), 0.5, np.float32), device=device, steps=200).scene
+    assert (scene.render(scale=scale).color - 0.5).abs().max() < 0.03
+
+
 def test_overrides_reach_keys_and_rows(scene_file):
     overrides = {"objects.dots.means.1": np.array([3, 4]), "objects.dots.scales": 2, "image.size": "8x6"}
     scene = renderkit.load(scene_file(DOTS), overrides=overrides)

@@ -1,5 +1,7 @@
 """The native stepper of 2D Gaussians: many whole steps in one call, with no autograd."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -21,14 +23,15 @@ _DEEP_LEVEL = 0.1
 
 class FusedStepper(Stepper):
     def __init__(
-        self, model: Model, first: Tensor, seeder: Seeder, stages: Stages, steps: int | None
+        self, model: Model, first: Tensor, seeder: Seeder, stages: Stages, steps: int | None, weight: float
     ) -> None:
         super().__init__(stages)
         self.model, self.seeder = model, seeder
         goal = seeder.goal
         self.device = goal.values.device
+        self.error_weights = goal.values.new_tensor([weight, 1])
         # Gaussians that share a pixel move its colour together.
-        crowding = max(seeder.count / goal.area * (seeder.min_sigma / 0.42) ** 2, 1)
+        crowding = max(2 * math.pi * seeder.min_sigma**2 * seeder.count / goal.area, 1)
         haste = min(max(_USUAL_STEPS / (steps or _USUAL_STEPS), 1 / _MOST_HASTE), _MOST_HASTE)
         settings = kernels.gaussians2d.FitSettings(
             shift_rate=_SHIFT_RATE,
@@ -61,7 +64,7 @@ class FusedStepper(Stepper):
         goal, residual = self.seeder.goal, self._residual()
         if goal.peak != 1:
             residual *= self.seeder.units[:, None, None]
-        return Measurement(goal.mean(residual.square_()).expand(2), len(self.gaussians))
+        return Measurement(goal.mean(residual.square_()) * self.error_weights, len(self.gaussians))
 
     def publish(self) -> None:
         self.model.set_arrays(self.seeder.plain_arrays(self.gaussians))

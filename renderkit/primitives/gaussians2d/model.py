@@ -19,6 +19,8 @@ from renderkit.primitives.goal import Goal
 # The blur, in output pixels, that keeps a much smaller picture from aliasing: a pattern with the pixels' own
 # pitch keeps under 1% of its contrast.
 _FILTER_SIGMA = 0.5
+# A share of a Gaussian within the picture that is as good as none.
+_FAR_OUTSIDE = 1e-6
 _SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
 
 
@@ -65,8 +67,8 @@ class Model(Primitive):
     def render(self, view: View) -> ops.Frame:
         assert self.spec.size
         zoom = view.width / self.spec.size[0], view.height / self.spec.size[1]
-        cholesky, dimming = _footprints(self.scales, self.angles, zoom)
         means = self.means if zoom == (1, 1) else self.means * self.means.new_tensor(zoom)
+        cholesky, dimming = _footprints(means, self.scales, self.angles, zoom, view)
         channels = self.channels() if dimming is None else self.channels() * dimming[:, None]
         picture = ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
         depth = picture.new_zeros(picture.shape[:2])
@@ -82,11 +84,17 @@ class Model(Primitive):
         rates["colors"] *= (_SCALE_PER_COLOR * brightest).clamp_(goal.level * goal.peak, goal.peak)
         return rates
 
-    def bounds(self, key: str) -> tuple[float, float] | None:
-        return (self.spec.min_sigma, self.max_sigma) if key == "scales" else None
+    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
+        assert self.spec.size
+        if key != "scales":
+            return None
+        target_pixel = math.sqrt(math.prod(self.spec.size) / math.prod(goal.size))
+        return self.spec.min_sigma * target_pixel, self.max_sigma * target_pixel
 
 
-def _footprints(scales: Tensor, angles: Tensor, zoom: tuple[float, float]) -> tuple[Tensor, Tensor | None]:
+def _footprints(
+    means: Tensor, scales: Tensor, angles: Tensor, zoom: tuple[float, float], view: View
+) -> tuple[Tensor, Tensor | None]:
     """Cholesky factors in output pixels, and the factor on the colours if the picture is shrunk.
 
     Shrinking convolves with a filter that fades out as the zoom nears 1. That adds its variance to the
@@ -104,6 +112,17 @@ def _footprints(scales: Tensor, angles: Tensor, zoom: tuple[float, float]) -> tu
         blur_x, blur_y = (_FILTER_SIGMA**2 * max(1 - factor**2, 0) for factor in zoom)
         yy = zoom[1] ** 2 * (first * sin * sin + second * cos * cos)
         blurred = determinant + blur_x * yy + blur_y * xx + blur_x * blur_y
-        dimming, determinant, xx = (determinant / blurred).sqrt().float(), blurred, xx + blur_x
+        spill = _spill(means[:, 0], xx, blur_x, view.width) * _spill(means[:, 1], yy, blur_y, view.height)
+        dimming, determinant, xx = ((determinant / blurred).sqrt() * spill).float(), blurred, xx + blur_x
     l11 = xx.sqrt()
     return torch.stack([l11, xy / l11, determinant.sqrt() / l11], 1).float(), dimming
+
+
+def _spill(centres: Tensor, variances: Tensor, blur: float, length: int) -> Tensor:
+    """Makes up for what the filter moves over the picture's edges, which would darken them."""
+
+    def inside(variances: Tensor) -> Tensor:
+        width = (2 * variances).sqrt()
+        return torch.erf((length - centres) / width) + torch.erf(centres / width) + _FAR_OUTSIDE
+
+    return inside(variances) / inside(variances + blur)

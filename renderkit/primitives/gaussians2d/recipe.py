@@ -57,6 +57,6 @@ class Recipe(BaseRecipe):
         )
         return Rows(torch.arange(model.count, device=residual.device), self.seeder.plain_arrays(newborn))
 
-    def fused_stepper(self, model: Primitive) -> Stepper:
+    def fused_stepper(self, model: Primitive, weight: float) -> Stepper:
         assert isinstance(model, Model)
-        return FusedStepper(model, self.first, self.seeder, self.stages, self.steps)
+        return FusedStepper(model, self.first, self.seeder, self.stages, self.steps, weight)

@@ -42,7 +42,7 @@ class Spec(ObjectSpec):
     cutoff: Annotated[float, Field(strict=True, ge=1, le=13)] = math.sqrt(2 * math.log(255))
     """Sigmas past which a Gaussian adds nothing. Fitted values rely on it."""
     min_sigma: Annotated[float, Field(strict=True, ge=0.1, le=1000)] = 0.42
-    """The least standard deviation that a fit gives, in pixels. 0.6 enlarges more smoothly."""
+    """The least standard deviation that a fit gives, in the target's pixels. 0.6 enlarges more smoothly."""
 
     @model_validator(mode="after")
     def _opaque_has_no_alphas(self) -> "Spec":
