@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.24)
 project(renderkit LANGUAGES CXX)
 
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(OpenMP COMPONENTS CXX)
 include(cmake/cuda.cmake)

@@ -86,7 +86,7 @@ def test_tens_of_thousands_on_one_spot(device):
 
 
 @pytest.mark.parametrize("count", [4095, 4096, 4097, 98_304, 98_305, 300_000])
-def test_counts_around_the_sorts_thresholds(device, count):
+def test_counts_around_the_sorts_limits(device, count):
     """Many Gaussians draw what they do in parts, and have the same gradients."""
     generator = torch.Generator().manual_seed(count)
     means, shapes, colors = (
