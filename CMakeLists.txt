@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.26)  # earlier ones drop C++20 for nvcc, in silence
 project(renderkit LANGUAGES CXX)
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
@@ -29,7 +29,7 @@ if(RENDERKIT_CUDA_VERSION)
   target_compile_options(_native PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;--expt-relaxed-constexpr;--extended-lambda;-lineinfo>")
   set_target_properties(_native PROPERTIES
-    CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
+    CUDA_STANDARD 20 CUDA_STANDARD_REQUIRED ON CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden
     CUDA_ARCHITECTURES "${RENDERKIT_CUDA_ARCHITECTURES}")
 endif()
 
