@@ -10,7 +10,7 @@
 namespace rk::gaussians2d::cuda {
 namespace {
 
-// A class spans a factor of √2 in area; class 0 is the largest. A step changes an area by some 7% at most.
+// A class spans a factor of √2 in area; class 0 is the largest. A step changes an area by a tenth at most.
 constexpr int kSizeClasses = 63, kStepsPerSort = 16;
 
 // A warp serves the Gaussians under 2^kWarpAreaLog2 pixels, and 8 lanes those under 2^kSmallAreaLog2.
