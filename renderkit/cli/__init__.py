@@ -41,10 +41,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # a name that the terminal cannot spell is no failure
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell is no failure
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
     arguments = sys.argv[1:] if arguments is None else arguments
     if not arguments:

@@ -38,9 +38,8 @@ class _Slot:
         square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
         raw.addcdiv_(mean * rate, square.sqrt().add_(_EPSILON), value=-1)
         moved = self.space.plain(raw)
-        if limits := model.limits(
-            self.key, goal
-        ):  # a value that begins outside them only gets no further out
+        if limits := model.limits(self.key, goal):
+            # A value that begins outside them only gets no further out.
             moved = moved.clamp(plain.clamp(max=limits[0]), plain.clamp(min=limits[1]))
             raw.copy_(self.space.raw(moved))
         plain.copy_(moved)

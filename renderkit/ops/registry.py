@@ -1,7 +1,7 @@
 """Turns a pair of kernels into a differentiable torch op.
 
 The op is registered with `torch.library`, which is what `torch.compile`, fake tensors and `opcheck` see.
-Plain eager calls go through an `autograd.Function` over the same kernels, at a quarter of the overhead.
+Plain eager calls go through an `autograd.Function` over the same kernels, which has less overhead.
 `custom_op` is avoided because its first call imports dynamo, which takes seconds.
 """
 

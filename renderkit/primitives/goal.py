@@ -62,4 +62,9 @@ class Goal:
         """The weighted mean of a `(C, H, W)` tensor."""
         if self.weights is None:
             return by_pixel.mean()
-        return (by_pixel * self.weights).sum() / (self.weights.sum() * len(by_pixel))
+        return (by_pixel * self.weights).sum() / (self._total_weight * len(by_pixel))
+
+    @cached_property
+    def _total_weight(self) -> Tensor:
+        assert self.weights is not None
+        return self.weights.sum()

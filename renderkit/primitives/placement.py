@@ -4,7 +4,6 @@ from functools import lru_cache, reduce
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -15,7 +14,8 @@ _BLOCK = 16
 _WHOLE = 2.0**34
 
 
-def _hilbert_cells(columns: int, rows: int) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
+@lru_cache(maxsize=8)
+def _hilbert_cells(columns: int, rows: int) -> Tensor:
     """The (x, y) of a grid's cells, in the order in which a Hilbert curve passes them."""
     cell_y, cell_x = np.divmod(np.arange(rows * columns, dtype=np.int32), columns)
     x, y, key = cell_x, cell_y, np.zeros(rows * columns, np.int64)
@@ -26,12 +26,7 @@ def _hilbert_cells(columns: int, rows: int) -> tuple[NDArray[np.int32], NDArray[
         flip = ((1 - up) & right) * (2**bits - 1)
         x, y = np.where(up, x, y ^ flip), np.where(up, y, x ^ flip)
     order = key.argsort()
-    return cell_x[order], cell_y[order]
-
-
-@lru_cache(maxsize=8)
-def _hilbert_tensor(columns: int, rows: int) -> Tensor:
-    return torch.from_numpy(np.stack(_hilbert_cells(columns, rows)))
+    return torch.from_numpy(np.stack([cell_x[order], cell_y[order]]))
 
 
 class Placer:
@@ -39,8 +34,8 @@ class Placer:
 
     def __init__(self, width: int, height: int, device: torch.device) -> None:
         # A curve over blocks and one within a block: as good as one over all pixels, with no big sort.
-        blocks = _hilbert_tensor(-(-width // _BLOCK), -(-height // _BLOCK)).to(device)
-        within = _hilbert_tensor(_BLOCK, _BLOCK).to(device)
+        blocks = _hilbert_cells(-(-width // _BLOCK), -(-height // _BLOCK)).to(device)
+        within = _hilbert_cells(_BLOCK, _BLOCK).to(device)
         x, y = (blocks[:, :, None] * _BLOCK + within[:, None]).flatten(1)
         self.curve = y * width + x
         if width % _BLOCK or height % _BLOCK:

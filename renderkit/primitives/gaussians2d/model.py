@@ -60,16 +60,14 @@ class Model(Primitive):
             "colors": draw.uniform(0, 1, (count, 3)),
         }
 
-    def channels(self) -> Tensor:
-        """Colour, then alpha unless opaque."""
-        return self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
-
     def render(self, view: View) -> ops.Frame:
         assert self.spec.size
         zoom = view.width / self.spec.size[0], view.height / self.spec.size[1]
         means = self.means if zoom == (1, 1) else self.means * self.means.new_tensor(zoom)
         cholesky, dimming = _footprints(means, self.scales, self.angles, zoom, view)
-        channels = self.channels() if dimming is None else self.channels() * dimming[:, None]
+        channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
+        if dimming is not None:
+            channels = channels * dimming[:, None]
         picture = ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
         depth = picture.new_zeros(picture.shape[:2])
         if self.spec.opaque:
