@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -83,12 +84,13 @@ def _run_paths(targets: list[Path], output: Path | None) -> dict[Path, Path]:
     """A run is named after its target: by the stem, with the suffix and then the folder if stems clash."""
     if output and len(targets) == 1:
         return {targets[0]: output}
+    whole = {target: Path(os.path.normpath(target.absolute())) for target in targets}  # links stay as named
     names = dict.fromkeys(targets, "")
     for naming in ("{0.stem}", "{0.name}", "{0.parent.name}-{0.name}"):
         uses = Counter(names.values())
         for target, name in names.items():
             if not name or uses[name] > 1:
-                names[target] = naming.format(target.resolve()).replace(".", "-")
+                names[target] = naming.format(whole[target]).replace(".", "-")
     for name, number in Counter(names.values()).items():
         if number > 1:
             raise InputError(

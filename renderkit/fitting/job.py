@@ -89,7 +89,8 @@ def read_job(target: Path | Picture, overrides: Overrides, mask: Picture | None 
         mask = read_picture(paths["mask"])
     weights = None if mask is None else _mask_weights(mask, picture.size, paths.get("mask", "mask"))
     name = paths.get("target", "target")
-    if picture.floating and not (finite := np.asarray(np.isfinite(picture.pixels).all(2))).all():
+    stored = picture.pixels if picture.original is None else picture.original
+    if picture.floating and not (finite := np.asarray(np.isfinite(stored).all(2))).all():
         warnings.warn(
             f"{name}: skipped {(~finite).sum()} pixel(s) with a NaN or infinite value", stacklevel=2
         )

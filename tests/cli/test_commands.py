@@ -221,3 +221,16 @@ def test_doctor_tries_each_device(cli, device):
     outcome = cli("doctor", "--json")
     assert outcome.code == 0
     assert outcome.json["devices"][device if device == "cpu" else "cuda:0"]["problem"] is None
+
+
+def test_a_run_is_named_after_a_link_not_after_what_it_points_to(cli, target):
+    Path("holiday.png").symlink_to(target)
+    assert cli("fit", "holiday.png", "--steps", 2, "--json").json["output"] == "runs/holiday"
+
+
+def test_a_nan_under_no_alpha_is_skipped_too(here):
+    pixels = np.full((8, 8, 4), 0.5, np.float32)
+    pixels[2, 2] = np.nan, 0, 0, 0
+    write_picture(here / "a.exr", Picture.from_premultiplied(pixels, floating=True))
+    with pytest.warns(UserWarning, match="skipped 1 pixel"):
+        assert renderkit.fit("a.exr", steps=100).summary["fit_psnr"] > 40
