@@ -3,7 +3,8 @@
 Pictures are float32 `(H, W, C)` with row 0 on top and pixel centres at +0.5. The device is the tensors'.
 """
 
+from renderkit.ops.camera import Camera
 from renderkit.ops.frame import Frame
 from renderkit.ops.gaussians2d import gaussians2d
 
-__all__ = ["Frame", "gaussians2d"]
+__all__ = ["Camera", "Frame", "gaussians2d"]
