@@ -9,6 +9,8 @@ MAX_STEPS = 1_000_000_000
 MAX_SCENE_BYTES = 16 * 2**20
 MAX_SCENE_VALUES = 2_000_000
 MAX_SCENE_DEPTH = 32
+MAX_PLY_HEADER_BYTES = 2**20
+MAX_SPZ_BYTES = 2**31
 
 
 def check_size(width: float, height: float, what: object) -> None:
@@ -18,3 +20,9 @@ def check_size(width: float, height: float, what: object) -> None:
             f"{what}: {width}x{height} is out of range; a picture has 1 to {MAX_SIDE:,} pixels a side "
             f"and at most {MAX_PIXELS:,} in all"
         )
+
+
+def check_count(count: int, what: object) -> None:
+    """Refuses a file of too many items, before any memory is taken for them."""
+    if count > MAX_COUNT:
+        raise InputError(f"{what}: has {count:,} items, and the limit is {MAX_COUNT:,}")

@@ -1,0 +1,261 @@
+"""PLY files, as one structured array an element. List properties, such as a face's corners, are skipped."""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError, suggestion
+from renderkit.io.files import replacing, require_file
+from renderkit.limits import MAX_PLY_HEADER_BYTES, check_count
+
+Rows = NDArray[np.void]
+
+_ENCODINGS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_CLASSIC_TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+_CLASSIC_TYPES |= {"float": "f4", "double": "f8"}
+_TYPES = _CLASSIC_TYPES | {np.dtype(code).name: code for code in (*_CLASSIC_TYPES.values(), "i8", "u8", "f2")}
+_TYPE_NAMES = {code: name for name, code in reversed(_TYPES.items())}
+
+_HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)")
+_SHOWN_CHARACTERS = 60
+_TEXT_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Property:
+    type: np.dtype[Any]
+    length_type: np.dtype[Any] | None = None
+    """Set for a list."""
+
+
+@dataclass(frozen=True)
+class Element:
+    name: str
+    count: int
+    properties: dict[str, Property] = field(default_factory=dict)
+
+    @property
+    def dtype(self) -> np.dtype[np.void]:
+        """Of a row without its lists."""
+        return np.dtype([(name, p.type) for name, p in self.properties.items() if p.length_type is None])
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self.dtype.names or ()
+
+    @property
+    def has_lists(self) -> bool:
+        return len(self.columns) < len(self.properties)
+
+
+@dataclass
+class Ply:
+    """A file's header, from which its elements are read."""
+
+    path: Path
+    header_bytes: int
+    header_lines: int
+    encoding: str = ""
+    elements: dict[str, Element] = field(default_factory=dict)
+
+    def read(self, *names: str) -> dict[str, Rows]:
+        """The named elements, which may be read-only views of the file. What follows them is not read."""
+        for name in names:
+            if name not in self.elements:
+                found = ", ".join(self.elements) or "none"
+                raise InputError(f"{self.path}: has no element {name!r}; its elements are: {found}")
+            check_count(self.elements[name].count, self.path)
+        last = max(map(list(self.elements).index, names))
+        elements = list(self.elements.values())[: last + 1]
+        _check_room(self, elements)
+        read = _read_text(self, elements, names) if self.encoding == "ascii" else _read_binary(self, elements)
+        return {name: rows for name, rows in read if name in names}
+
+
+def open_ply(path: Path) -> Ply:
+    require_file(path)
+    with path.open("rb") as file:
+        head = file.read(MAX_PLY_HEADER_BYTES)
+    end = _HEADER_END.search(head)
+    lines = [
+        line.decode("utf-8-sig", "replace") for line in head[: end.start() if end else None].splitlines()
+    ]
+    if not lines or lines[0].strip().lower() != "ply":
+        raise InputError(f"{path}: is not a PLY file, which begins with 'ply'; it {_beginning(head)}")
+    if not end:
+        raise InputError(
+            f"{path}: has no 'end_header' line; it is truncated, or its header is over "
+            f"{MAX_PLY_HEADER_BYTES >> 20} MiB"
+        )
+    ply = Ply(path, end.end(), len(head[: end.end()].splitlines()))
+    for number, line in enumerate(lines[1:], 2):
+        _add_header_line(ply, line, f"{path}:{number}")
+    if not ply.encoding:
+        raise InputError(f"{path}: the header has no 'format' line")
+    return ply
+
+
+def write_ply(path: Path, elements: Mapping[str, Rows]) -> None:
+    """Writes binary, little-endian."""
+    lines = ["ply", "format binary_little_endian 1.0"]
+    packed = []
+    for name, rows in elements.items():
+        codes = {column: rows.dtype[column].str[1:] for column in rows.dtype.names or ()}
+        lines.append(f"element {name} {len(rows)}")
+        lines += [f"property {_TYPE_NAMES[code]} {column}" for column, code in codes.items()]
+        packed.append(np.ascontiguousarray(rows, [(column, f"<{code}") for column, code in codes.items()]))
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write("\n".join([*lines, "end_header\n"]).encode())
+        file.writelines(rows.data for rows in packed)
+
+
+def _beginning(head: bytes) -> str:
+    return f"begins with {repr(head[: _SHOWN_CHARACTERS // 2])[1:]}" if head else "is empty"
+
+
+def _add_header_line(ply: Ply, line: str, where: str) -> None:
+    def known(word: str, choices: Mapping[str, str], what: str) -> str:
+        if word not in choices:
+            raise InputError(
+                f"{where}: unknown {what} {word[:_SHOWN_CHARACTERS]!r}{suggestion(word, choices)}"
+            )
+        return word
+
+    def dtype(word: str) -> np.dtype[Any]:
+        return np.dtype(_ENCODINGS[ply.encoding] + _TYPES[known(word, _TYPES, "type")])
+
+    def add(entries: dict[str, Any], name: str, entry: object) -> None:
+        if entries.setdefault(name, entry) is not entry:
+            raise InputError(f"{where}: {name!r} is declared twice")
+
+    element = next(reversed(ply.elements.values()), None)
+    match line.split():
+        case [] | ["comment" | "obj_info", *_]:
+            pass
+        case ["format", encoding, _] if not element:
+            ply.encoding = known(encoding, _ENCODINGS, "format")
+        case ["element", name, count] if ply.encoding and re.fullmatch("[0-9]{1,20}", count):
+            add(ply.elements, name, Element(name, int(count)))
+        case ["property", "list", length, kind, name] if element and dtype(length).kind in "iu":
+            add(element.properties, name, Property(dtype(kind), dtype(length)))
+        case ["property", kind, name] if element:
+            add(element.properties, name, Property(dtype(kind)))
+        case _:
+            raise InputError(
+                f"{where}: this header line is wrong or out of place: {line[:_SHOWN_CHARACTERS]!r}"
+            )
+
+
+def _truncated(ply: Ply, element: Element) -> InputError:
+    return InputError(
+        f"{ply.path}: is truncated; it ends within the {element.count:,} {element.name!r} rows of its header"
+    )
+
+
+def _check_room(ply: Ply, elements: list[Element]) -> None:
+    """Holds the header's counts against the fewest bytes that such rows take."""
+    room = ply.path.stat().st_size - ply.header_bytes
+    for element in elements:
+        types = [p.type if p.length_type is None else p.length_type for p in element.properties.values()]
+        room -= element.count * sum(1 if ply.encoding == "ascii" else kind.itemsize for kind in types)
+        if room < 0:
+            raise _truncated(ply, element)
+
+
+def _read_binary(ply: Ply, elements: list[Element]) -> Iterator[tuple[str, Rows]]:
+    data = np.memmap(ply.path, mode="r").data[ply.header_bytes :]
+    for element in elements:
+        packed, size = _without_lists(data, element)
+        if size > len(data):
+            raise _truncated(ply, element)
+        yield element.name, np.ndarray(element.count if element.columns else 0, element.dtype, packed)
+        data = data[size:]
+
+
+def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]:
+    """The bytes of the single values, and how many bytes the whole element takes."""
+    if not element.has_lists:
+        return data, element.count * element.dtype.itemsize
+    kept, end = bytearray(), 0
+    for _ in range(element.count):
+        for p in element.properties.values():
+            start = end
+            if p.length_type is None:
+                end += p.type.itemsize
+                kept += data[start:end]
+            else:
+                end += p.length_type.itemsize
+                length = int.from_bytes(data[start:end], "big" if p.length_type.str[0] == ">" else "little")
+                end += length * p.type.itemsize
+        if end > len(data):
+            break
+    return memoryview(kept), end
+
+
+def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
+    with ply.path.open("rb") as file:
+        file.seek(ply.header_bytes)
+        numbered = enumerate(io.TextIOWrapper(file, "utf-8", "replace"), ply.header_lines + 1)
+        lines = ((number, line) for number, line in numbered if not line.isspace())
+        for element in elements:
+            count = element.count if element.properties else 0
+            rows = np.empty(count if element.name in wanted and element.columns else 0, element.dtype)
+            for start in range(0, count, _TEXT_ROWS_AT_ONCE):
+                size = min(_TEXT_ROWS_AT_ONCE, count - start)
+                if len(batch := list(islice(lines, size))) < size:
+                    raise _truncated(ply, element)
+                if len(rows):
+                    rows[start : start + size] = _parse_batch(ply, element, batch)
+            yield element.name, rows
+
+
+def _parse_batch(ply: Ply, element: Element, batch: list[tuple[int, str]]) -> Rows:
+    try:
+        return _parse_rows(element, [line for _, line in batch])
+    except ValueError as error:
+        if len(batch) == 1:
+            raise InputError(f"{ply.path}:{batch[0][0]}: {error}") from None
+    return np.concatenate([_parse_batch(ply, element, [line]) for line in batch])  # to name the line at fault
+
+
+def _parse_rows(element: Element, lines: list[str]) -> Rows:
+    """A `ValueError` describes the first line."""
+    if element.has_lists:
+        lines = [_drop_lists(element, line) for line in lines]
+    try:
+        table = np.loadtxt(lines, comments=None, ndmin=2)
+    except ValueError as error:
+        raise ValueError(
+            f"expected numbers with spaces between; {str(error).partition(' to float')[0]}"
+        ) from None
+    if table.shape[1] != len(element.columns):
+        raise ValueError(
+            f"has {table.shape[1]} values, and a {element.name!r} row has {len(element.columns)}"
+        )
+    rows = np.empty(len(lines), element.dtype)
+    for name, values in zip(element.columns, table.T, strict=True):
+        with np.errstate(all="ignore"):
+            rows[name] = values
+        if rows.dtype[name].kind != "f" and (rows[name] != values).any():
+            raise ValueError(f"{name} is {values[0]:g}, which is no {_TYPE_NAMES[rows.dtype[name].str[1:]]}")
+    return rows
+
+
+def _drop_lists(element: Element, line: str) -> str:
+    words, kept, at = line.split(), [], 0
+    for name, p in element.properties.items():
+        if at >= len(words) or (p.length_type is not None and not words[at].isdecimal()):
+            raise ValueError(f"the row lacks {'a value' if p.length_type is None else 'a length'} for {name}")
+        if p.length_type is None:
+            kept.append(words[at])
+        else:
+            at += int(words[at])
+        at += 1
+    return " ".join(kept + words[at:])

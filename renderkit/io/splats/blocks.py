@@ -1,0 +1,30 @@
+"""Working through rows in blocks that stay in the cache, on threads: NumPy releases the GIL."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+BLOCK_ROWS = 8192
+_MAX_THREADS = 4  # more only wait for memory and the GIL
+
+
+def blocks(count: int) -> Iterator[slice]:
+    return (slice(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
+
+
+def run_jobs(jobs: Iterable[Callable[[], object]]) -> None:
+    """Each job starts as soon as it is made. Overflows and NaNs in them raise no warning."""
+    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+        list(pool.map(_quietly, jobs))
+
+
+def for_blocks(count: int, work: Callable[[slice], object]) -> None:
+    run_jobs(partial(work, block) for block in blocks(count))
+
+
+def _quietly(job: Callable[[], object]) -> None:
+    with np.errstate(all="ignore"):
+        job()

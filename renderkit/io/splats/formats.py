@@ -1,0 +1,67 @@
+"""Choosing a splat file's format: by its content to read it, and by its name to write it."""
+
+from pathlib import Path
+
+from renderkit.errors import InputError
+from renderkit.io.files import require_file
+from renderkit.io.ply import open_ply
+from renderkit.io.splats import compressed_ply, dot_splat, plain_ply, spz
+from renderkit.io.splats.model import Splats
+from renderkit.io.splats.spz_streams import signs_of
+
+SUFFIXES = (".ply", ".splat", ".spz")
+
+_ENDINGS = {".compressed.ply": "compressed ply", ".ply": "ply", ".splat": "splat", ".spz": "spz"}
+_PLY_SIGNATURES = (b"ply\n", b"ply\r")
+
+
+def format_to_write(path: Path) -> str:
+    """One of `ply`, `compressed ply`, `splat` and `spz`."""
+    for ending, name in _ENDINGS.items():
+        if path.name.lower().endswith(ending):
+            return name
+    raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(_ENDINGS)}")
+
+
+def format_of(path: Path) -> str:
+    """Of a file that exists. The suffix decides only where there is no signature, as in .splat."""
+    require_file(path)
+    with path.open("rb") as file:
+        head = file.read(4)
+    if head.startswith(spz.SIGNATURES):
+        return "spz"
+    if head in _PLY_SIGNATURES or path.suffix.lower() == ".ply":
+        return "compressed ply" if compressed_ply.is_compressed(open_ply(path)) else "ply"
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"{path}: is not a splat file; expected one of {', '.join(SUFFIXES)}")
+    return format_to_write(path)
+
+
+def read_splats(path: Path, *, spz_axes: str = "rub") -> Splats:
+    """`spz_axes` is what an SPZ file holds: `rub` is turned to the PLY's axes, and `rdf` is taken as stored."""
+    signs = signs_of(spz_axes)
+    match format_of(path):
+        case "spz":
+            return spz.read(path, signs)
+        case "splat":
+            return dot_splat.read(path)
+        case "compressed ply":
+            return compressed_ply.read(open_ply(path))
+        case _:
+            return plain_ply.read(open_ply(path))
+
+
+def write_splats(path: Path, splats: Splats, *, spz_axes: str = "rub") -> None:
+    """`spz_axes` is what an SPZ file is to hold. Every value must be finite."""
+    signs, name = signs_of(spz_axes), format_to_write(path)
+    if broken := int((~splats.finite()).sum()):
+        raise InputError(f"{path}: {broken:,} of the splats to write have a NaN or an infinity")
+    match name:
+        case "spz":
+            spz.write(path, splats, signs)
+        case "splat":
+            dot_splat.write(path, splats)
+        case "compressed ply":
+            compressed_ply.write(path, splats)
+        case _:
+            plain_ply.write(path, splats)

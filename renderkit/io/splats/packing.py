@@ -1,0 +1,54 @@
+"""The small encodings that the compact formats share."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.io.picture import Floats
+
+Bytes = NDArray[np.uint8]
+Words = NDArray[np.uint32]
+
+# A unit quaternion in 32 bits: 2 say which component is the largest, and 10 code each of the other three.
+QUAT_FIELDS = (2, 10, 10, 10)
+_OTHERS = np.array([[1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]])
+
+
+def to_bytes(values: NDArray[np.floating]) -> Bytes:
+    return np.asarray(np.rint(values.clip(0, 255)), np.uint8)
+
+
+def split_bits(words: Words, widths: tuple[int, ...]) -> list[Words]:
+    """The fields of each word, from its top."""
+    return [(words >> sum(widths[at + 1 :])) & ((1 << width) - 1) for at, width in enumerate(widths)]
+
+
+def join_bits(fields: NDArray[np.number], widths: tuple[int, ...]) -> Words:
+    """`fields` is `(N, len(widths))`."""
+    shifts = np.array([sum(widths[at + 1 :]) for at in range(len(widths))], np.uint32)
+    return np.asarray(np.bitwise_or.reduce(fields.astype(np.uint32) << shifts, 1))
+
+
+def unit_quats(quats: Floats) -> NDArray[np.float64]:
+    """One of no length becomes no rotation."""
+    wide = quats.astype(np.float64)
+    wide[:, 0] += ~wide.any(1)
+    return np.asarray(wide / np.linalg.norm(wide, axis=1, keepdims=True))
+
+
+def smallest_three(unit: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
+    """Which component is the largest, and the others once that one is made positive."""
+    largest = np.abs(unit).argmax(1)[:, None]
+    sign = np.sign(np.take_along_axis(unit, largest, 1))
+    return largest, sign * np.take_along_axis(unit, _OTHERS[largest[:, 0]], 1)
+
+
+def unpack_quats(words: Words, values: Floats) -> Floats:
+    """`values` holds what each 10-bit code stands for. The components keep the file's order."""
+    largest, *codes = split_bits(words, QUAT_FIELDS)
+    a, b, c = (values.take(code) for code in codes)
+    quats = np.empty((len(words), 4), np.float32)
+    flat, starts = quats.reshape(-1), np.arange(0, quats.size, 4)
+    flat[starts + largest] = np.sqrt(np.maximum(1 - a * a - b * b - c * c, 0))
+    for at, component in enumerate((a, b, c)):
+        flat[starts + at + (largest <= at)] = component
+    return quats

@@ -1,0 +1,163 @@
+"""Niantic's SPZ: a header, then one stream of bytes an array.
+
+Versions 1 to 3 gzip the whole. Version 4 has a plain header, a table of sizes, and a zstd frame a stream.
+"""
+
+import gzip
+import io
+import struct
+import sys
+import warnings
+import zlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from renderkit.errors import InputError
+from renderkit.io.files import replacing
+from renderkit.io.splats.blocks import blocks, run_jobs
+from renderkit.io.splats.model import Splats, kept_degree
+from renderkit.io.splats.spz_streams import Signs, Stream, encode, streams
+from renderkit.limits import MAX_SPZ_BYTES, check_count
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_MAGIC, _GZIP_MAGIC = b"NGSP", b"\x1f\x8b\x08"
+SIGNATURES = (_MAGIC, _GZIP_MAGIC)
+
+_HEADER = struct.Struct("<4sIIBBBB")
+_VERSIONS, _WRITTEN_VERSION = range(1, 5), 3
+_MAX_DEGREE = 4
+_ANTIALIASED, _HAS_EXTENSIONS = 1, 2
+_POSITION_BITS = 23  # and a sign
+_USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS = 12, 4
+_MAX_EXTENSION_BYTES = 2**20
+_GZIP_LEVEL = 1
+
+
+class _Header(NamedTuple):
+    magic: bytes
+    version: int
+    splats: int
+    degree: int
+    fraction_bits: int
+    flags: int
+    frames: int
+
+
+def read(path: Path, signs: Signs) -> Splats:
+    with path.open("rb") as file:
+        zipped = file.peek().startswith(_GZIP_MAGIC)
+        source: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if zipped else file
+        try:
+            header = _read_header(path, source)
+            layout = streams(header.version, header.degree, header.fraction_bits, signs)
+            sizes = [header.splats * stream.width for stream in layout]
+            _check_unpacked_size(path, sum(sizes))
+            if not zipped:
+                source = _open_frames(file, header, sizes)
+            splats = Splats.empty(
+                header.splats, kept_degree(header.degree, path), bool(header.flags & _ANTIALIASED)
+            )
+            run_jobs(_decodings(source, layout, splats))
+            if zipped:
+                source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
+        except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+            raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
+    return splats
+
+
+def _take(source: io.BufferedIOBase, size: int) -> bytes:
+    if len(data := source.read(size)) < size:
+        raise EOFError("it holds less than its header says")
+    return data
+
+
+def _read_header(path: Path, source: io.BufferedIOBase) -> _Header:
+    if (magic := source.read(len(_MAGIC))) != _MAGIC:
+        hint = "; unpack it with gunzip" if isinstance(source, gzip.GzipFile) and magic else ""
+        raise InputError(f"{path}: is not an SPZ file, whose data begins with {_MAGIC.decode()!r}{hint}")
+    header = _Header(*_HEADER.unpack(magic + _take(source, _HEADER.size - len(magic))))
+    if header.version not in _VERSIONS:
+        raise InputError(
+            f"{path}: has SPZ version {header.version}, and this renderkit reads 1 to {_VERSIONS[-1]}"
+        )
+    if header.degree > _MAX_DEGREE:
+        raise InputError(f"{path}: the SPZ header is damaged; it gives harmonics of degree {header.degree}")
+    check_count(header.splats, path)
+    if header.flags & _HAS_EXTENSIONS:
+        warnings.warn(f"{path}: its SPZ extensions are ignored, with any axes that they name", stacklevel=2)
+    return header
+
+
+def _check_unpacked_size(path: Path, size: int) -> None:
+    if size > MAX_SPZ_BYTES:
+        raise InputError(
+            f"{path}: is {size:,} bytes unpacked, and the limit for SPZ is {MAX_SPZ_BYTES >> 30} GiB"
+        )
+
+
+def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> io.BufferedIOBase:
+    """The frames follow one another, so they unpack as one stream."""
+    file.seek(int.from_bytes(_take(file, 4), "little"))
+    table = list(struct.iter_unpack("<QQ", _take(file, 16 * header.frames)))
+    if [size for _, size in table if size] != [size for size in sizes if size]:
+        raise EOFError("its table of streams disagrees with its header")
+    if file.tell() + sum(packed for packed, _ in table) > Path(file.name).stat().st_size:
+        raise EOFError("it holds less than its table of streams says")
+    return zstd.ZstdFile(file)
+
+
+def _decodings(
+    source: io.BufferedIOBase, layout: list[Stream], splats: Splats
+) -> Iterator[Callable[[], object]]:
+    """Unpacks the next block while other threads decode the last."""
+    for stream in layout:
+        for block in blocks(splats.count):
+            out = splats.arrays()[stream.array][block]
+            data = np.frombuffer(_take(source, len(out) * stream.width), np.uint8)
+            yield partial(stream.decode, data.reshape(len(out), -1), out)
+
+
+def write(path: Path, splats: Splats, signs: Signs) -> None:
+    bits = _fraction_bits(path, splats)
+    layout = streams(_WRITTEN_VERSION, splats.degree, bits, signs)
+    _check_unpacked_size(path, splats.count * sum(stream.width for stream in layout))
+    header = _Header(
+        _MAGIC, _WRITTEN_VERSION, splats.count, splats.degree, bits, _ANTIALIASED * splats.antialiased, 0
+    )
+    with np.errstate(over="ignore"):
+        parts = [encode(splats.select(block), bits, signs) for block in blocks(splats.count)]
+    with (
+        replacing(path) as temporary,
+        temporary.open("wb") as file,
+        gzip.GzipFile(
+            "", "wb", _GZIP_LEVEL, file, mtime=0
+        ) as zipped,  # no name or time, so that files repeat
+    ):
+        zipped.write(_HEADER.pack(*header))
+        zipped.writelines(piece.tobytes() for stream in zip(*parts, strict=True) for piece in stream)
+
+
+def _fraction_bits(path: Path, splats: Splats) -> int:
+    """The usual number, or as many as leave room for the farthest splat."""
+    reach = float(np.abs(splats.means).max(initial=0))
+    for bits in range(_USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS - 1, -1):
+        if round(reach * 2**bits) < 2**_POSITION_BITS:
+            if bits < _USUAL_FRACTION_BITS:
+                warnings.warn(
+                    f"{path}: positions reach {reach:g}, so SPZ keeps them in steps of 1/{2**bits}, "
+                    f"not 1/{2**_USUAL_FRACTION_BITS}; crop the far splats for finer steps",
+                    stacklevel=2,
+                )
+            return bits
+    raise InputError(
+        f"{path}: positions reach {reach:g}, and SPZ holds them below "
+        f"{2 ** (_POSITION_BITS - _FEWEST_FRACTION_BITS):,}; crop the far splats, or write a .ply"
+    )

@@ -1,0 +1,120 @@
+"""How SPZ codes each array. A decoder takes `(N, width)` bytes and fills its rows of the array."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError, suggestion
+from renderkit.io.picture import Floats
+from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
+from renderkit.io.splats.packing import (
+    QUAT_FIELDS,
+    Bytes,
+    join_bits,
+    smallest_three,
+    to_bytes,
+    unit_quats,
+    unpack_quats,
+)
+
+_WRITTEN_STEPS = np.array(
+    [8] * 9 + [16] * 36, np.float32
+)  # 5 bits for band 1, then 4, as Niantic's writer keeps
+_COLOR_SCALE = 0.15 / Y0
+_LEAST_LOG_SCALE, _SCALE_STEPS = -10, 16
+_QUAT_SIGN, _QUAT_STEP = 512, math.sqrt(0.5) / 511
+
+_CODES = np.arange(256)
+_OPACITIES = (_CODES / 255).astype(np.float32)
+_COLORS = (0.5 + (_CODES / 255 - 0.5) / _COLOR_SCALE).astype(np.float32)
+_SCALES = np.exp(_CODES / _SCALE_STEPS + _LEAST_LOG_SCALE).astype(np.float32)
+_QUAT_VALUES = np.outer([_QUAT_STEP, -_QUAT_STEP], np.arange(_QUAT_SIGN)).astype(np.float32).ravel()
+
+
+@dataclass(frozen=True)
+class Signs:
+    """What takes each array from a file's axes to the PLY's, and back."""
+
+    means: Floats
+    quats: Floats
+    harmonics: Floats
+    """One a coefficient and channel."""
+
+
+# Half a turn about x negates y and z, and so each harmonic that is odd in the two together.
+_HALF_TURN = [1, -1, -1], [1, 1, -1, -1], np.repeat([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1], 3)
+_SIGNS = {
+    "rub": Signs(*(np.array(signs, np.float32) for signs in _HALF_TURN)),
+    "rdf": Signs(*(np.ones(len(signs), np.float32) for signs in _HALF_TURN)),
+}
+
+
+def signs_of(axes: str) -> Signs:
+    if axes not in _SIGNS:
+        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, _SIGNS)}")
+    return _SIGNS[axes]
+
+
+@dataclass(frozen=True)
+class Stream:
+    array: str
+    width: int
+    decode: Callable[[Bytes, Floats], object]
+
+
+def streams(version: int, degree: int, fraction_bits: int, signs: Signs) -> list[Stream]:
+    """In the file's order."""
+
+    def half_means(data: Bytes, out: Floats) -> None:
+        np.multiply(data.view("<f2"), signs.means, out=out)
+
+    def fixed_means(data: Bytes, out: Floats) -> None:
+        low, middle, high = data.reshape(-1, 3).T
+        whole = high.view(np.int8).astype(np.int32) << 16 | middle.astype(np.int32) << 8 | low
+        np.multiply(whole.reshape(-1, 3), signs.means * 0.5**fraction_bits, out=out, dtype=np.float32)
+
+    def xyz_quats(data: Bytes, out: Floats) -> None:
+        xyz = data / np.float32(127.5) - 1
+        out[:, 0] = np.sqrt(np.maximum(1 - np.einsum("ij,ij->i", xyz, xyz), 0))
+        np.multiply(xyz, signs.quats[1:], out=out[:, 1:])
+
+    def packed_quats(data: Bytes, out: Floats) -> None:
+        np.multiply(np.roll(unpack_quats(data.view("<u4")[:, 0], _QUAT_VALUES), 1, 1), signs.quats, out=out)
+
+    def harmonics(data: Bytes, out: Floats) -> None:
+        flat = out.reshape(len(out), -1)
+        flat[:] = (data[:, : flat.shape[1]] ^ 128).view(np.int8)
+        flat *= signs.harmonics[: flat.shape[1]] / 128
+
+    def look_up(table: Floats) -> Callable[[Bytes, Floats], object]:
+        return lambda data, out: table.take(data.reshape(out.shape), out=out, mode="clip")
+
+    every = [
+        Stream("means", 6, half_means) if version == 1 else Stream("means", 9, fixed_means),
+        Stream("opacities", 1, look_up(_OPACITIES)),
+        Stream("colors", 3, look_up(_COLORS)),
+        Stream("scales", 3, look_up(_SCALES)),
+        Stream("quats", 3, xyz_quats) if version <= 2 else Stream("quats", 4, packed_quats),
+        Stream("harmonics", 3 * coefficients(degree), harmonics),
+    ]
+    return [stream for stream in every if stream.width]
+
+
+def encode(part: Splats, fraction_bits: int, signs: Signs) -> list[NDArray[np.unsignedinteger]]:
+    """The streams of version 3. The positions must fit."""
+    whole = np.rint(part.means * signs.means * 2**fraction_bits).astype("<i4")
+    largest, others = smallest_three(np.roll(unit_quats(part.quats) * signs.quats, -1, 1))
+    codes = np.rint(np.abs(others) / _QUAT_STEP) + _QUAT_SIGN * (others < 0)
+    flat = part.harmonics.reshape(part.count, -1)
+    steps = _WRITTEN_STEPS[: flat.shape[1]]
+    return [
+        whole.reshape(-1, 1).view(np.uint8)[:, :3],
+        to_bytes(255 * part.opacities),
+        to_bytes(255 * (0.5 + (part.colors - 0.5) * _COLOR_SCALE)),
+        to_bytes((np.log(np.maximum(part.scales, MIN_SCALE)) - _LEAST_LOG_SCALE) * _SCALE_STEPS),
+        join_bits(np.hstack([largest, codes]), QUAT_FIELDS).astype("<u4"),
+        to_bytes(np.rint(128 * flat * signs.harmonics[: flat.shape[1]] / steps) * steps + 128),
+    ]
