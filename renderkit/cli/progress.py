@@ -1,13 +1,17 @@
-"""A fit's progress on stderr: a live bar on a terminal, and a plain line now and then elsewhere."""
+"""Progress on stderr: a live bar on a terminal, and a plain line now and then elsewhere."""
 
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from renderkit.cli.common import printable
 from renderkit.fitting.events import Listener, Progress
 
 _SECONDS_BETWEEN_LINES = 2.0
+
+# Takes the share that is done, from 0 to 1, and a few words on how it stands.
+Report = Callable[[float, str], None]
 
 
 def _status(progress: Progress) -> str:
@@ -18,30 +22,36 @@ def _status(progress: Progress) -> str:
 
 @contextmanager
 def show_progress(name: str, quiet: bool) -> Iterator[Listener | None]:
-    name = printable(name)
-    if quiet:
-        yield None
-    elif sys.stderr.isatty():
-        with _bar(name) as listener:
-            yield listener
-    else:
-        yield _lines(name)
-
-
-def _lines(name: str) -> Listener:
-    due = 0.0
-
-    def listen(progress: Progress) -> None:
-        nonlocal due
-        if progress.seconds >= due or progress.position == 1:
-            due = progress.seconds + _SECONDS_BETWEEN_LINES
-            print(f"{name}: {progress.position:4.0%}  {_status(progress)}", file=sys.stderr)
-
-    return listen
+    """Of a fit."""
+    with reporting(name, quiet) as report:
+        yield None if quiet else lambda progress: report(progress.position, _status(progress))
 
 
 @contextmanager
-def _bar(name: str) -> Iterator[Listener]:
+def reporting(name: str, quiet: bool) -> Iterator[Report]:
+    if quiet:
+        yield lambda done, status: None
+    elif sys.stderr.isatty():
+        with _bar(printable(name)) as report:
+            yield report
+    else:
+        yield _lines(printable(name))
+
+
+def _lines(name: str) -> Report:
+    due = time.monotonic()
+
+    def report(done: float, status: str) -> None:
+        nonlocal due
+        if time.monotonic() >= due or done == 1:
+            due = time.monotonic() + _SECONDS_BETWEEN_LINES
+            print(f"{name}: {done:4.0%}  {status}", file=sys.stderr)
+
+    return report
+
+
+@contextmanager
+def _bar(name: str) -> Iterator[Report]:
     from rich import progress as rich
     from rich.console import Console
 
@@ -54,4 +64,4 @@ def _bar(name: str) -> Iterator[Listener]:
     )
     with rich.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(name, total=1, status="")
-        yield lambda progress: bar.update(task, completed=progress.position, status=_status(progress))
+        yield lambda done, status: bar.update(task, completed=done, status=status)

@@ -1,5 +1,6 @@
 """Opening files with clear errors, and writing them whole or not at all."""
 
+import itertools
 import json
 import math
 import os
@@ -9,6 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
+
+# Keeps apart the files that one process is writing at once.
+_serials = itertools.count()
 
 
 def require_file(path: Path) -> None:
@@ -24,7 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path}: is a folder, not a file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{os.getpid()}{path.suffix}")
+    temporary = path.with_name(f".partial-{os.getpid()}-{next(_serials)}{path.suffix}")
     try:
         temporary.touch()
         yield temporary

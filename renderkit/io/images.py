@@ -113,9 +113,9 @@ def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:
     return [*color, alpha] if alpha >= 0 else color
 
 
-def check_writable(path: Path) -> None:
-    if path.suffix.lower() not in WRITABLE_SUFFIXES:
-        raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(WRITABLE_SUFFIXES)}")
+def check_writable(path: Path, other_suffixes: tuple[str, ...] = ()) -> None:
+    if path.suffix.lower() not in (suffixes := WRITABLE_SUFFIXES + other_suffixes):
+        raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(suffixes)}")
 
 
 def write_picture(path: Path, picture: Picture) -> None:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 TYPES = {
     "gaussians2d": "renderkit.primitives.gaussians2d",
+    "gaussians3d": "renderkit.primitives.gaussians3d",
 }
 
 # What a picture is fitted with when no type is named.

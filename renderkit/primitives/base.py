@@ -5,17 +5,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from renderkit.io.tensors import Arrays
-from renderkit.ops import Frame
+from renderkit.ops import Camera, Frame
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
+
+# How near to 0 and 1 a value is taken to be when it enters a logit: real opacities round to 1.
+_LOGIT_MARGIN = 1e-6
+# Stands for 0 under a logarithm.
+_TINY = 1e-30
 
 
 class Space:
     """Where a field is optimised. Users and files see plain values; the optimiser steps in raw ones."""
+
+    def check(self, plain: NDArray[np.float32]) -> None:
+        """Raises `ValueError` for a value that has no place in it. NaN passes."""
 
     def raw(self, plain: Tensor) -> Tensor:
         return plain
@@ -27,15 +37,60 @@ class Space:
         return gradient
 
 
+@dataclass(frozen=True)
 class LogSpace(Space):
+    takes_zero: bool = False
+
+    def check(self, plain: NDArray[np.float32]) -> None:
+        if self.takes_zero:
+            _refuse(plain < 0, "0 or more")
+        else:
+            _refuse(plain <= 0, "greater than 0")
+
     def raw(self, plain: Tensor) -> Tensor:
-        return plain.log()
+        return (plain.clamp(min=_TINY) if self.takes_zero else plain).log()
 
     def plain(self, raw: Tensor) -> Tensor:
         return raw.exp()
 
     def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
         return gradient * plain
+
+
+class LogitSpace(Space):
+    """For values from 0 to 1."""
+
+    def check(self, plain: NDArray[np.float32]) -> None:
+        _refuse((plain < 0) | (plain > 1), "from 0 to 1")
+
+    def raw(self, plain: Tensor) -> Tensor:
+        return plain.logit(_LOGIT_MARGIN)
+
+    def plain(self, raw: Tensor) -> Tensor:
+        return raw.sigmoid()
+
+    def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
+        inside = plain.clamp(_LOGIT_MARGIN, 1 - _LOGIT_MARGIN)
+        return gradient * inside * (1 - inside)
+
+
+class UnitSpace(Space):
+    """For rows of which only the direction counts. A row of zeros stays as it is."""
+
+    def raw(self, plain: Tensor) -> Tensor:
+        return nn.functional.normalize(plain, dim=-1)
+
+    def plain(self, raw: Tensor) -> Tensor:
+        return nn.functional.normalize(raw, dim=-1)
+
+    def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
+        unit = self.raw(plain)
+        return gradient - unit * (gradient * unit).sum(-1, keepdim=True)
+
+
+def _refuse(wrong: NDArray[np.bool_], wanted: str) -> None:
+    if wrong.any():
+        raise ValueError(f"must be {wanted}, but row {np.argwhere(wrong)[0, 0]} is not")
 
 
 @dataclass(frozen=True)
@@ -55,6 +110,10 @@ class View:
 
     width: int
     height: int
+    camera: Camera | None = None
+    """For objects in space. Its `viewmat` may be float64."""
+    near: float = 0.0
+    far: float = 0.0
 
 
 class Primitive(nn.Module, ABC):

@@ -3,11 +3,15 @@
 import re
 import warnings
 from decimal import Decimal
-from typing import Annotated, Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from renderkit.limits import MAX_COUNT, check_size
+
+if TYPE_CHECKING:
+    from renderkit.io.tensors import Arrays
 
 # Leaves room in float32 for the square of any value.
 _LARGEST = 1e18
@@ -17,6 +21,8 @@ Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=_LA
 NotNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_LARGEST)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
+Triple = Annotated[list[Number], Field(min_length=3, max_length=3)]
+Quadruple = Annotated[list[Number], Field(min_length=4, max_length=4)]
 
 
 class Block(BaseModel):
@@ -113,6 +119,9 @@ def one_or_many_vectors(value: Any) -> Any:
 
 Numbers = Annotated[list[Number], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])]
 Pairs = Annotated[list[Pair], BeforeValidator(one_or_many_vectors, json_schema_input_type=Pair | list[Pair])]
+Triples = Annotated[
+    list[Triple], BeforeValidator(one_or_many_vectors, json_schema_input_type=Triple | list[Triple])
+]
 Colors = Annotated[
     list[Color],
     BeforeValidator(one_or_many_vectors, json_schema_input_type=ColorInput | list[ColorInput]),
@@ -140,6 +149,10 @@ class ObjectSpec(Block):
 
     ARRAYS: ClassVar[tuple[str, ...]]
     """The keys that hold a row for each item. The first one sets the count."""
+    SOURCE_KEYS: ClassVar[tuple[str, ...]] = ("file", "random")
+    """The keys that only say where the arrays come from."""
+    SUFFIXES: ClassVar[tuple[str, ...]] = ()
+    """Of the files that `read_file` takes. Every type reads model files besides."""
 
     type: str
     file: str | None = None
@@ -147,22 +160,32 @@ class ObjectSpec(Block):
     random: Random | None = None
     """Generates the arrays. Keys given here override the generated ones."""
 
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        """Whether the file, given as a scene by itself, is an object of this type."""
+        return path.suffix.lower() in cls.SUFFIXES
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], "Arrays"]:
+        """The settings that the file states or that its format usually has, and its arrays."""
+        raise NotImplementedError
+
     @property
     def has_values(self) -> bool:
         return self.file is not None or self.random is not None or self.ARRAYS[0] in self.model_fields_set
 
-    def inline_arrays(self) -> dict[str, list[Any]]:
+    def inline_arrays(self) -> dict[str, list[Any] | None]:
+        """None stands for an optional array that the object is to do without."""
         return {name: getattr(self, name) for name in self.ARRAYS if name in self.model_fields_set}
 
     def settings(self) -> dict[str, Any]:
         """All but the arrays and their source."""
-        return self.model_dump(mode="json", exclude={"file", "random", *self.ARRAYS})
+        return self.model_dump(mode="json", exclude={*self.SOURCE_KEYS, *self.ARRAYS})
 
     @model_validator(mode="after")
     def _rows_agree(self) -> "ObjectSpec":
         if self.file is not None and self.random is not None:
             raise ValueError("`file` and `random` exclude each other")
-        rows = {name: len(values) for name, values in self.inline_arrays().items()}
+        rows = {name: len(values) for name, values in self.inline_arrays().items() if values is not None}
         if self.random is not None:
             check_rows(rows, self.random.count, "random.count")
         elif self.file is None and self.ARRAYS[0] in rows:
@@ -174,7 +197,8 @@ def check_rows(rows: dict[str, int], count: int, source: str) -> None:
     if wrong := {name: number for name, number in rows.items() if number not in (1, count)}:
         found = " and ".join(f"{name} has {number}" for name, number in wrong.items())
         wanted = "1 row" if count == 1 else f"{count} rows"
-        hint = "; one row of several numbers is written [[a, b]]" if 2 in wrong.values() else ""
+        row = "a, b" if 2 in wrong.values() else "a, b, c" if 3 in wrong.values() else None
+        hint = f"; one row of several numbers is written [[{row}]]" if row else ""
         raise ValueError(
             f"expected {wanted} to match {source}{'' if count == 1 else ', or 1 for all'}, but {found}{hint}"
         )

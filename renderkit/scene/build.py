@@ -15,7 +15,7 @@ from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import choose_device
 from renderkit.primitives import model_class
-from renderkit.primitives.base import LogSpace, Parameter, Primitive
+from renderkit.primitives.base import Parameter, Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import DEFAULT_SIZE
@@ -29,7 +29,7 @@ def load(
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> Scene:
-    """Opens a YAML scene, a run folder or a model file.
+    """Opens a YAML scene, a run folder, a model file or a splat file.
 
     Args:
         device: `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes the GPU if there is one.
@@ -56,7 +56,7 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
             objects[name] = _build_object(name, spec, stored[name])
         except ValueError as error:
             raise source.error(("objects", name), str(error)) from error
-    return Scene(objects, size, source.spec.image.background).to(device)
+    return Scene(objects, size, source.spec.image.background, source.spec.camera).to(device)
 
 
 def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec, Arrays]:
@@ -64,7 +64,7 @@ def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec,
     if spec.file is None:
         return spec, {}
     try:
-        settings, arrays = read_object(source.path(spec.file), name, spec.type)
+        settings, arrays = read_object(source.path(spec.file), name, spec)
         return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
     except InputError as error:
         raise source.error(("objects", name, "file"), str(error)) from error
@@ -85,8 +85,9 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
     if spec.ARRAYS[0] not in given:
         raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
     arrays = {
-        key: _checked(key, given.get(key, getattr(spec, key)), model.PARAMETERS[key])
+        key: _checked(key, values, model.PARAMETERS[key])
         for key in model.array_names(spec)
+        if (values := given.get(key, getattr(spec, key))) is not None
     }
     count = len(arrays[spec.ARRAYS[0]] if counted_by is None else np.atleast_1d(counted_by))
     check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
@@ -102,16 +103,18 @@ def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]
     if array.ndim == 0 or array.shape[1:] not in parameter.row_shapes:
         shapes = " or ".join(str(("N", *shape)).replace("'", "") for shape in parameter.row_shapes)
         raise ValueError(f"{key}: expected shape {shapes}, got {array.shape}")
-    if isinstance(parameter.space, LogSpace) and (array <= 0).any():
-        raise ValueError(f"{key}: must be greater than 0, but row {np.argwhere(array <= 0)[0, 0]} is not")
+    try:
+        parameter.space.check(array)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
     return array
 
 
 def _finite_rows(name: str, arrays: Arrays) -> Arrays:
-    if all(np.isfinite(array).all() for array in arrays.values()):
+    # A sum shows any such value, in one threaded pass that takes no memory.
+    if all(torch.from_numpy(array).sum().isfinite() for array in arrays.values()):
         return arrays
     finite = np.all([np.isfinite(array).reshape(len(array), -1).all(1) for array in arrays.values()], axis=0)
-    warnings.warn(
-        f"objects.{name}: skipped {(~finite).sum()} item(s) with a NaN or infinite value", stacklevel=2
-    )
+    if skipped := (~finite).sum():
+        warnings.warn(f"objects.{name}: skipped {skipped} item(s) with a NaN or infinite value", stacklevel=2)
     return {key: array[finite] for key, array in arrays.items()}

@@ -1,6 +1,7 @@
 """A scene as a torch module."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,9 +10,13 @@ from torch import Tensor, nn
 from renderkit.errors import InputError
 from renderkit.io.picture import Picture
 from renderkit.limits import check_size
-from renderkit.ops import Frame
+from renderkit.ops import Camera, Frame
 from renderkit.ops.checks import side
 from renderkit.primitives.base import Primitive, View
+from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.scene import stacking
+from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.rig import Rig
 
 
 class Objects(nn.Module):
@@ -37,12 +42,17 @@ class Objects(nn.Module):
 
 
 class Scene(nn.Module):
-    """Objects and a background. Parameters are named by their YAML paths, such as `objects.dots.means`."""
+    """Objects, a camera and a background. Parameters have their YAML paths, such as `objects.dots.means`."""
 
     _background: Tensor | None
+    _nothing: Tensor
 
     def __init__(
-        self, objects: Mapping[str, Primitive], size: tuple[int, int], background: list[float] | None
+        self,
+        objects: Mapping[str, Primitive],
+        size: tuple[int, int],
+        background: list[float] | None,
+        camera: CameraSpec | None = None,
     ) -> None:
         super().__init__()
         self.objects = Objects(objects)
@@ -52,20 +62,48 @@ class Scene(nn.Module):
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_nothing", torch.zeros(()), persistent=False)
+        spatial = [model for model in objects.values() if isinstance(model, SpatialPrimitive)]
+        self._batches = stacking.batches(spatial)
+        self._rig = Rig(camera or CameraSpec(), spatial, size) if spatial or camera else None
 
-    def render(self, *, size: tuple[int, int] | None = None, scale: float | None = None) -> Frame:
-        """Draws the scene at its own size, at `size` as (width, height), or at `scale` times its size."""
-        view = View(*picture_size(self.size, size, scale))
-        frame: Frame | None = None
-        for name in self.objects:
-            layer = self.objects[name].render(view)
-            frame = layer if frame is None else _over(layer, frame)
-        if frame is None:
-            empty = self.get_buffer("_nothing").new_zeros(view.height, view.width)
+    def render(
+        self, *, size: tuple[int, int] | None = None, scale: float | None = None, camera: Camera | None = None
+    ) -> Frame:
+        """Draws the scene at its own size, at `size` as (width, height), or at `scale` times its size.
+
+        A `camera` replaces the scene's, and brings its own size. The scene's near and far still hold.
+        """
+        view = self._view(size, scale) if camera is None else self._view_through(camera, size, scale)
+        if self._batches:
+            frame = stacking.by_depth([batch.render(view) for batch in self._batches])
+        elif len(self.objects):
+            frame = stacking.in_order(model.render(view) for _, model in self.objects.items())
+        else:
+            empty = self._nothing.new_zeros(view.height, view.width)
             frame = Frame(empty[..., None], empty, empty)
         if self._background is None or self._background_channels == [0]:
             return frame
         return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self._background)
+
+    def _view(self, size: tuple[int, int] | None, scale: float | None) -> View:
+        size = picture_size(self.size, size, scale)
+        return self._rig.view(size, self._nothing.device) if self._rig else View(*size)
+
+    def _view_through(self, camera: Camera, size: tuple[int, int] | None, scale: float | None) -> View:
+        if not isinstance(camera, Camera):
+            raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
+        if size is not None or scale is not None:
+            raise InputError("camera: has its own width and height, so give no size or scale with it")
+        if len(self.objects) and not self._batches:
+            raise InputError("camera: is for objects in space, and these lie in the picture's plane")
+        width, height = picture_size(self.size, (camera.width, camera.height), None)
+        viewmat, intrinsics = (torch.as_tensor(matrix, device=self._nothing.device) for matrix in camera[:2])
+        if viewmat.shape[-2:] != (4, 4):
+            raise InputError(
+                f"camera.viewmat: expected shape (4, 4) or (B, 4, 4), got {tuple(viewmat.shape)}"
+            )
+        camera = camera._replace(viewmat=viewmat, K=intrinsics)
+        return replace(self._view(None, None), width=width, height=height, camera=camera)
 
     def forward(self, **options: Any) -> Frame:
         return self.render(**options)
@@ -90,9 +128,9 @@ def picture_size(own: tuple[int, int], size: tuple[int, int] | None, scale: floa
     return width, height
 
 
-def _over(top: Frame, bottom: Frame) -> Frame:
-    through = 1 - top.alpha
-    return Frame(top.color + through[..., None] * bottom.color, top.alpha + through * bottom.alpha, top.depth)
+def rig_of(scene: Scene) -> Rig | None:
+    """None for a scene in the picture's plane."""
+    return scene._rig
 
 
 def background_of(scene: Scene) -> list[float] | None:
@@ -117,5 +155,8 @@ def channels_of(scene: Scene, frame: Frame) -> Tensor:
 def draw_picture(scene: Scene, **options: Any) -> Picture:
     """The picture that a file gets. `options` are those of `Scene.render`."""
     with torch.no_grad():
-        pixels = channels_of(scene, scene.render(**options)).contiguous()
-    return Picture.from_premultiplied(pixels.cpu().numpy(), floating=True)
+        return picture_of(scene, scene.render(**options))
+
+
+def picture_of(scene: Scene, frame: Frame) -> Picture:
+    return Picture.from_premultiplied(channels_of(scene, frame).contiguous().cpu().numpy(), floating=True)

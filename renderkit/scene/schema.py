@@ -23,6 +23,8 @@ from renderkit.primitives.fields import (
     color_channels,
     one_or_many,
 )
+from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.scene.camera_schema import CameraSpec
 
 FORMAT_VERSION = 1
 DEFAULT_SIZE = (512, 512)
@@ -125,10 +127,17 @@ class SceneSpec(Block):
     version: Annotated[Literal[1], BeforeValidator(_readable_version)] = 1
     """Of the format."""
     image: ImageSpec = ImageSpec()
+    camera: CameraSpec | None = None
+    """For objects in space. Default: framed for you."""
     objects: dict[str, ObjectSpec]
     """By name: any word without a dot. Plane objects are layered, the first at the bottom."""
     fit: FitSpec = FitSpec()
     test: TestSpec = TestSpec()
+
+    @property
+    def in_space(self) -> bool:
+        """Whether it is seen through a camera."""
+        return self.camera is not None or any(isinstance(spec, SpatialSpec) for spec in self.objects.values())
 
 
 def object_class(block: Any) -> type[ObjectSpec]:

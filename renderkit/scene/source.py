@@ -10,11 +10,15 @@ from typing import Any
 from renderkit.errors import InputError, suggestion
 from renderkit.io import tensors
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
+from renderkit.io.files import require_file
+from renderkit.primitives import TYPES, spec_class
 from renderkit.scene.schema import SceneSpec
 from renderkit.scene.validate import placed, validate
 
 SCENE_FILE, MODEL_FILE = "scene.yaml", "model.safetensors"
 YAML_SUFFIXES = (".yaml", ".yml")
+# The name of the object in the scene that a bare file, such as a .ply, stands for.
+FILE_OBJECT = "model"
 
 _PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
 
@@ -44,21 +48,33 @@ class Source:
 
 
 def is_scene(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in (*YAML_SUFFIXES, ".json", tensors.SUFFIX)
+    return path.is_dir() or path.suffix.lower() in (
+        *YAML_SUFFIXES,
+        ".json",
+        tensors.SUFFIX,
+        *_type_suffixes(),
+    )
+
+
+def _type_suffixes() -> list[str]:
+    return list(dict.fromkeys(suffix for name in TYPES for suffix in spec_class(name).SUFFIXES))
 
 
 def read_source(path: Path, overrides: Overrides | None = None) -> Source:
-    """`path` is a YAML file, a run folder or a model file."""
+    """`path` is a YAML file, a run folder, a model file or a file that one of the types reads."""
     if path.is_dir():
         if not (path / SCENE_FILE).is_file():
             raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run")
         path = path / SCENE_FILE
     if path.suffix.lower() == tensors.SUFFIX:
         return source_of(_model_document(path), path.parent, overrides)
-    if path.is_file() and b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise InputError(
-            f"{path}: is not a scene; expected a YAML file, a run folder or a {tensors.SUFFIX} model"
-        )
+    require_file(path)
+    if claimed := next((name for name in TYPES if spec_class(name).claims(path)), None):
+        scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
+        return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
+    if b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        models = ", ".join([tensors.SUFFIX, *_type_suffixes()])
+        raise InputError(f"{path}: is not a scene; expected a YAML file, a run folder or a model ({models})")
     return source_of(read_document(path), path.parent, overrides)
 
 

@@ -11,7 +11,8 @@ import yaml
 from renderkit.errors import InputError
 from renderkit.io.files import write_text
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
-from renderkit.scene.module import Scene, background_of, settings_of
+from renderkit.primitives.fields import ObjectSpec
+from renderkit.scene.module import Scene, background_of, rig_of, settings_of
 from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
@@ -29,31 +30,36 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 def save_scene(scene: Scene, folder: Path) -> None:
     image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
     objects = settings_of(scene)
-    document = {"version": FORMAT_VERSION, "image": image, "objects": objects}
+    document = {"version": FORMAT_VERSION, "image": image}
+    if rig := rig_of(scene):
+        document["camera"] = rig.resolved(scene.size).model_dump(mode="json", exclude_none=True)
+    document["objects"] = objects
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
     write_tensors(folder / MODEL_FILE, arrays, "model", {"scene": document})
     document["objects"] = {name: {**settings, "file": MODEL_FILE} for name, settings in objects.items()}
     write_text(folder / SCENE_FILE, yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
 
 
-def read_object(path: Path, name: str, type_name: str) -> tuple[dict[str, Any], Arrays]:
+def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any], Arrays]:
     """The settings and arrays of the object with this name in the file, or else of its only one of the type.
 
-    A file that another program wrote has no settings, and its arrays are named by their keys alone.
+    A model file from another program has no settings, and its arrays are named by their keys alone.
     """
+    if path.suffix.lower() in spec.SUFFIXES:
+        return spec.read_file(path)
     arrays, header = read_tensors(path, "model")
     if not header:
         return {}, arrays
     try:
         objects = {
-            key: block for key, block in header["scene"]["objects"].items() if block["type"] == type_name
+            key: block for key, block in header["scene"]["objects"].items() if block["type"] == spec.type
         }
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{path}: its header is damaged") from None
     if name not in objects:
         if len(objects) != 1:
             raise InputError(
-                f"{path}: has no {type_name} named {name!r}; it has {', '.join(objects) or 'none'}"
+                f"{path}: has no {spec.type} named {name!r}; it has {', '.join(objects) or 'none'}"
             )
         (name,) = objects
     prefix = f"objects.{name}."

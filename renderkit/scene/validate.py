@@ -2,12 +2,14 @@
 
 import re
 import reprlib
+from collections.abc import Iterator
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io.document import Document, Keys
+from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.scene.schema import SceneSpec, object_class
 
 _MOST_SHOWN = 20
@@ -28,11 +30,26 @@ def validate(document: Document) -> SceneSpec:
         objects = {name: checker.object(name, block) for name, block in data["objects"].items()}
         data["objects"] = {name: spec for name, spec in objects.items() if spec is not None}
     scene = checker.block(SceneSpec, data, ())
+    if scene is not None:
+        checker.problems += [placed(document, keys, message) for keys, message in _clashes(scene)]
     if scene is None or checker.problems:
         problems = list(dict.fromkeys(checker.problems))
         more = [f"... and {len(problems) - _MOST_SHOWN} more"] if len(problems) > _MOST_SHOWN else []
         raise InputError("\n".join(problems[:_MOST_SHOWN] + more))
     return scene
+
+
+def _clashes(scene: SceneSpec) -> Iterator[tuple[Keys, str]]:
+    """The faults that lie between blocks."""
+    spatial = [name for name, spec in scene.objects.items() if isinstance(spec, SpatialSpec)]
+    plane = [name for name in scene.objects if name not in spatial]
+    if plane and spatial:
+        kinds = f"lies in the picture's plane, and {spatial[0]!r} is in space"
+        yield ("objects", plane[0]), f"{kinds}; a scene holds one kind or the other"
+    elif plane and scene.camera:
+        yield ("camera",), f"is for objects in space, and {plane[0]!r} lies in the picture's plane"
+    if scene.camera and scene.camera.K and not (scene.image.size or scene.fit.target):
+        yield ("camera", "K"), "is in pixels, so it needs `image.size`"
 
 
 def placed(document: Document, keys: Keys, message: str) -> str:
@@ -102,7 +119,13 @@ def _complaint(error: dict[str, Any]) -> str:
 
 def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
     for key in keys:
-        annotation = schema.model_fields[str(key)].annotation
-        options = (annotation, *get_args(annotation))
-        schema = next(kind for kind in options if isinstance(kind, type) and issubclass(kind, BaseModel))
+        if isinstance(key, str):  # not an index into a list of blocks
+            schema = next(_blocks_in(schema.model_fields[key].annotation))
     return list(schema.model_fields)
+
+
+def _blocks_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _blocks_in(argument)

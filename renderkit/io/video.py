@@ -1,0 +1,154 @@
+"""Writing a run of pictures: as MP4, as GIF or as numbered files."""
+
+import errno
+import importlib.util
+import itertools
+import re
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import GifImagePlugin, Image
+
+from renderkit.errors import InputError, MachineError
+from renderkit.io.files import replacing
+from renderkit.io.images import write_picture
+from renderkit.io.picture import Picture
+
+VIDEO_SUFFIXES = (".mp4", ".gif")
+MAX_FRAMES = 100_000
+MIN_FPS, MAX_FPS = 0.01, 240
+
+# A GIF counts in hundredths of a second, and browsers slow down a frame that is shorter than two.
+_GIF_TICKS, _GIF_MAX_FPS = 100, 50
+_H264_LONGEST_SIDE = 16_384
+_H264_OPTIONS = {
+    "crf": "18",
+    "preset": "fast",
+    "color_range": "tv",
+    "colorspace": "bt709",
+    "color_primaries": "bt709",
+    "color_trc": "iec61966-2-1",  # sRGB
+}
+_NTSC_DENOMINATOR = 1001
+_NUMBER = re.compile(r"%(0\d)?d")
+# Frames that may wait for the encoder.
+_QUEUED = 3
+
+_Write = Callable[[Picture], None]
+
+
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def is_numbered(path: Path) -> bool:
+    """Whether the name has a place for a frame's number, such as `%04d`."""
+    return _NUMBER.search(path.name) is not None
+
+
+def check_video(path: Path, fps: float) -> None:
+    """What can be refused before any frame is drawn."""
+    suffix = path.suffix.lower()
+    if suffix == ".gif" and fps > _GIF_MAX_FPS:
+        raise InputError(f"{path}: a GIF plays at most {_GIF_MAX_FPS} frames a second; lower --fps")
+    if suffix == ".mp4" and not importlib.util.find_spec("av"):
+        raise MachineError(f"{path}: MP4 needs PyAV: pip install 'renderkit[video]'; or write a .gif")
+
+
+@contextmanager
+def recording(paths: Mapping[str, Path], fps: float) -> Iterator[Callable[[Mapping[str, Picture]], None]]:
+    """Gives a function that takes a frame's picture for each path, and has another thread encode them.
+
+    A video appears under its name only if the block ends without an error.
+    """
+    with ExitStack() as stack:
+        writers = {name: stack.enter_context(_writer(path, fps)) for name, path in paths.items()}
+        encoder = ThreadPoolExecutor(1, "renderkit-encoder")
+        stack.callback(encoder.shutdown, cancel_futures=True)
+        waiting: deque[Future[None]] = deque()
+
+        def add(pictures: Mapping[str, Picture]) -> None:
+            waiting.extend(encoder.submit(write, pictures[name]) for name, write in writers.items())
+            while len(waiting) > _QUEUED * len(writers):
+                waiting.popleft().result()
+
+        yield add
+        for job in waiting:
+            job.result()
+
+
+@contextmanager
+def _writer(path: Path, fps: float) -> Iterator[_Write]:
+    if not is_video(path):
+        numbers = itertools.count()
+        yield lambda picture: write_picture(_with_number(path, next(numbers)), picture)
+        return
+    encoder = _mp4 if path.suffix.lower() == ".mp4" else _gif
+    with replacing(path) as temporary, encoder(temporary, fps) as encode:
+        yield lambda picture: encode(_rgb_levels(path, picture))
+
+
+def _with_number(path: Path, number: int) -> Path:
+    return path.with_name(_NUMBER.sub(lambda place: place[0] % number, path.name))
+
+
+def _rgb_levels(path: Path, picture: Picture) -> NDArray[Any]:
+    if picture.has_alpha:
+        raise InputError(
+            f"{path}: a video has no alpha; write numbered PNGs, or add --set image.background=white"
+        )
+    if path.suffix.lower() == ".mp4" and max(picture.size) > _H264_LONGEST_SIDE:
+        raise InputError(f"{path}: this format holds at most {_H264_LONGEST_SIDE:,} pixels a side")
+    levels = picture.levels()
+    return levels if levels.shape[2] == 3 else levels.repeat(3, 2)
+
+
+@contextmanager
+def _mp4(path: Path, fps: float) -> Iterator[Callable[[NDArray[Any]], None]]:
+    import av
+
+    def encode(levels: NDArray[Any]) -> None:
+        height, width = levels.shape[:2]
+        if height % 2 or width % 2:  # 4:2:0 has only even sides
+            levels = np.pad(levels, ((0, height % 2), (0, width % 2), (0, 0)), mode="edge")
+        if not stream.codec_context.is_open:
+            stream.height, stream.width = levels.shape[:2]
+        frame = av.VideoFrame.from_ndarray(levels, format="rgb24")
+        frame = frame.reformat(format="yuv420p", dst_colorspace="ITU709", dst_color_range="MPEG")
+        container.mux(stream.encode(frame))
+
+    rate = Fraction(fps).limit_denominator(_NTSC_DENOMINATOR)
+    try:
+        # The path is absolute because FFmpeg would take `a:b/c.mp4` for a protocol.
+        with av.open(str(path.absolute()), "w", "mp4", {"movflags": "+faststart"}) as container:
+            stream = container.add_stream("libx264", rate, dict(_H264_OPTIONS))
+            stream.pix_fmt = "yuv420p"
+            yield encode
+            container.mux(stream.encode())
+    except av.FFmpegError as error:
+        raise OSError(error.errno or errno.EIO, error.strerror) from error
+
+
+@contextmanager
+def _gif(path: Path, fps: float) -> Iterator[Callable[[NDArray[Any]], None]]:
+    """Frame by frame, each with its own palette: Pillow's `save` would keep them all in memory."""
+    numbers = itertools.count()
+
+    def encode(levels: NDArray[Any]) -> None:
+        number, image = next(numbers), Image.fromarray(levels).quantize()
+        if number == 0:
+            file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
+        begin, end = (round(frames * _GIF_TICKS / fps) for frames in (number, number + 1))
+        milliseconds = (end - begin) * 1000 // _GIF_TICKS
+        file.writelines(GifImagePlugin.getdata(image, duration=milliseconds, include_color_table=True))
+
+    with path.open("wb") as file:
+        yield encode
+        file.write(b";")  # the trailer

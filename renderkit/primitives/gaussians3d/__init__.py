@@ -1,0 +1,1 @@
+"""Gaussian splats: Gaussians in space, blended from front to back."""

@@ -1,0 +1,118 @@
+"""3D Gaussians as a module."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from renderkit.io.tensors import Arrays
+from renderkit.ops import Frame
+from renderkit.ops.gaussians3d import draw_split
+from renderkit.primitives.base import LogitSpace, LogSpace, Parameter, UnitSpace, View
+from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.gaussians3d.harmonics import turning_matrix
+from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
+from renderkit.primitives.goal import Goal
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import (
+    SpatialPrimitive,
+    Tensors,
+    constant,
+    moved_points,
+    scaled,
+    turned_quats,
+)
+
+# For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
+_REACH = 2.5
+_FAINTEST = 1 / 255
+
+
+class Model(SpatialPrimitive):
+    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+        "means": Parameter(((3,),), rate=0.05),  # in sigmas
+        "quats": Parameter(((4,),), rate=0.02, space=UnitSpace()),
+        "scales": Parameter(((3,),), rate=0.03, space=LogSpace(takes_zero=True)),
+        "opacities": Parameter(((),), rate=0.05, space=LogitSpace()),
+        "colors": Parameter(((3,), (1,)), rate=0.01),
+        "harmonics": Parameter(tuple((length, 3) for length in HARMONICS), rate=0.0005),
+    }
+
+    spec: Spec
+    means: Tensor
+    quats: Tensor
+    scales: Tensor
+    opacities: Tensor
+    colors: Tensor
+
+    @classmethod
+    def array_names(cls, spec: ObjectSpec) -> list[str]:
+        return list(spec.ARRAYS)
+
+    @classmethod
+    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+        """They fill the ball of radius 1."""
+        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
+        directions, quats = (draw.normal(size=(count, length)) for length in (3, 4))
+        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        return {
+            "means": directions * np.cbrt(draw.uniform(0, 1, (count, 1))),
+            "quats": quats / np.linalg.norm(quats, axis=1, keepdims=True),
+            "scales": 0.25 / np.cbrt(count) * draw.lognormal(0, 0.4, (count, 3)),
+            "colors": draw.uniform(0, 1, (count, 3)),
+        }
+
+    def moved_arrays(self, by: Similarity) -> Tensors:
+        arrays = self.arrays()
+        arrays.update(
+            means=moved_points(self.means, by),
+            quats=turned_quats(self.quats, by),
+            scales=scaled(self.scales, by),
+        )
+        if by.turns and "harmonics" in arrays:
+            arrays["harmonics"] = _turned_harmonics(arrays["harmonics"], by)
+        return arrays
+
+    def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
+        assert view.camera
+        length = max(part["harmonics"].shape[1] if "harmonics" in part else 0 for part in parts)
+        columns = zip(*(_op_arrays(part, length) for part in parts), strict=True)
+        means, quats, scales, opacities, colors, harmonics = (
+            column[0] if len(parts) == 1 else torch.cat(column) for column in columns
+        )
+        frame = draw_split(
+            means, quats, scales, opacities, colors, harmonics, view.camera,
+            antialiased=self.spec.antialiased, near=view.near, far=view.far,
+        )  # fmt: skip
+        grey = not length and all(part["colors"].shape[1] == 1 for part in parts)
+        return frame._replace(color=frame.color[..., :1]) if grey else frame
+
+    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+        seen = self.opacities[rows] >= _FAINTEST
+        return self.means[rows][seen], _REACH * self.scales[rows][seen].amax(1)
+
+    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
+        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
+        rates["means"] *= self.scales.detach().mean(1, keepdim=True)
+        return rates
+
+
+def _turned_harmonics(harmonics: Tensor, by: Similarity) -> Tensor:
+    rows = harmonics.flatten(1)
+    matrix = constant(turning_matrix, by, rows.device, rows.dtype)[: rows.shape[1], : rows.shape[1]]
+    with torch.autocast(rows.device.type, enabled=False):
+        return (rows @ matrix).view_as(harmonics)
+
+
+def _op_arrays(part: Tensors, length: int) -> tuple[Tensor, ...]:
+    """In the op's order, in RGB, and with `length` harmonics."""
+    colors, harmonics = part["colors"], part.get("harmonics")
+    if colors.shape[1] == 1:
+        colors = colors.expand(-1, 3)
+    if harmonics is None:
+        harmonics = colors.new_zeros(len(colors), length, 3)
+    elif harmonics.shape[1] < length:
+        harmonics = torch.nn.functional.pad(harmonics, (0, 0, 0, length - harmonics.shape[1]))
+    return part["means"], part["quats"], part["scales"], part["opacities"], colors, harmonics

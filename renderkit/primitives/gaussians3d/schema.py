@@ -1,0 +1,91 @@
+"""The YAML block of 3D Gaussians."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from renderkit.io import splats
+from renderkit.io.tensors import Arrays
+from renderkit.primitives.fields import (
+    Colors,
+    Positive,
+    Quadruple,
+    Triple,
+    Triples,
+    one_or_many,
+    one_or_many_vectors,
+)
+from renderkit.primitives.spatial_schema import SpatialSpec
+
+# The coefficients above the base colour, for degrees 1, 2 and 3.
+HARMONICS = (3, 8, 15)
+
+
+def _all_axes(value: Any) -> Any:
+    return value if isinstance(value, list) else [value] * 3
+
+
+def _a_rotation(quat: list[float]) -> list[float]:
+    if not any(quat):
+        raise ValueError("a quaternion of zeros is no rotation; [1, 0, 0, 0] leaves a Gaussian unturned")
+    return quat
+
+
+def _one_degree(rows: list[list[Triple]]) -> list[list[Triple]]:
+    lengths = sorted({len(row) for row in rows})
+    if len(lengths) > 1 or not set(lengths) <= set(HARMONICS):
+        found = " and ".join(map(str, lengths))
+        raise ValueError(f"expected 3, 8 or 15 coefficients, the same number in every row, got {found}")
+    return rows
+
+
+_Axes = Annotated[list[Positive], Field(min_length=3, max_length=3)]
+_Scales = Annotated[
+    list[Annotated[_Axes, BeforeValidator(_all_axes)]],
+    BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
+]
+_Quats = Annotated[
+    list[Annotated[Quadruple, AfterValidator(_a_rotation)]],
+    BeforeValidator(one_or_many_vectors, json_schema_input_type=Quadruple | list[Quadruple]),
+]
+_Opacity = Annotated[float, Field(strict=True, ge=0, le=1)]
+_Opacities = Annotated[
+    list[_Opacity], BeforeValidator(one_or_many, json_schema_input_type=_Opacity | list[_Opacity])
+]
+_Harmonics = Annotated[list[list[Triple]], AfterValidator(_one_degree)]
+
+
+class Spec(SpatialSpec):
+    """Gaussian splats. One row of an array serves all the Gaussians."""
+
+    ARRAYS: ClassVar[tuple[str, ...]] = ("means", "quats", "scales", "opacities", "colors", "harmonics")
+    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "spz_axes")
+    SUFFIXES: ClassVar[tuple[str, ...]] = splats.SUFFIXES
+
+    type: Literal["gaussians3d"]
+    file: str | None = None
+    """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
+    spz_axes: Literal["rub", "rdf"] = "rub"
+    """How an .spz file's axes point: right, up, back as its format says, or right, down, forward as a PLY."""
+    means: Triples = Field(default_factory=list)
+    """Centres as [x, y, z]."""
+    quats: _Quats = [[1.0, 0.0, 0.0, 0.0]]
+    """Rotations as [w, x, y, z], of any length but 0."""
+    scales: _Scales = [[0.1, 0.1, 0.1]]
+    """Standard deviations. A row is one number, or three for the Gaussian's own axes."""
+    opacities: _Opacities = [1.0]
+    """At the centre, from 0 to 1."""
+    colors: Colors = [[1.0, 1.0, 1.0]]
+    """The base colour: a name, a hex code, [r, g, b] or [grey]."""
+    harmonics: _Harmonics | None = None
+    """What the view's direction adds. A row is 3, 8 or 15 coefficients of [r, g, b]; null drops a file's."""
+    antialiased: bool = False
+    """Dims a Gaussian that is smaller than a pixel. For splats trained so; an .spz says if it was."""
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
+        found = splats.read_splats(path, spz_axes=self.spz_axes)
+        arrays: Arrays = found.arrays()
+        if not found.degree:
+            del arrays["harmonics"]
+        return {"up": "-y", "antialiased": found.antialiased}, arrays

@@ -1,0 +1,97 @@
+"""What the models of all types in space share, and drawing several of them in one call."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from renderkit.ops import Frame
+from renderkit.primitives.base import Primitive, View
+from renderkit.primitives.similarity import Doubles, Similarity
+from renderkit.primitives.spatial_schema import Axis, SpatialSpec
+
+Tensors = dict[str, Tensor]
+
+_CACHED_CONSTANTS = 4096
+
+
+class SpatialPrimitive(Primitive):
+    """An object in space. Its parameters are in its own coordinates, which `stance` takes to the scene's."""
+
+    spec: SpatialSpec
+
+    def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
+        super().__init__(spec, arrays)
+        self.stance = Similarity.of(spec.up, spec.transform)
+
+    def baked_arrays(self, up: Axis = "y") -> Tensors:
+        """The arrays of an object that looks the same with this `up` and no transform."""
+        return self.moved_arrays(Similarity.upright(up).inverse().after(self.stance))
+
+    def render(self, view: View) -> Frame:
+        return Batch([self]).render(view)
+
+    @abstractmethod
+    def moved_arrays(self, by: Similarity) -> Tensors:
+        """An array that the move does not change is the parameter itself."""
+
+    @abstractmethod
+    def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
+        """Draws several objects' arrays as one, with this object's settings."""
+
+    @abstractmethod
+    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+        """Centres and radii, in the object's own coordinates, that hold what can be seen of these rows."""
+
+
+class Batch:
+    """Objects that are drawn in one call, in the frame of the largest: the camera moves in its stead."""
+
+    def __init__(self, models: Sequence[SpatialPrimitive]) -> None:
+        self.largest = max(models, key=lambda model: model.count)
+        self.frame = self.largest.stance.rigid()
+        self.members = [(model, self.frame.inverse().after(model.stance)) for model in models]
+
+    def render(self, view: View) -> Frame:
+        assert view.camera
+        viewmat = view.camera.viewmat
+        if not self.frame.is_identity:
+            viewmat = _product(
+                viewmat, constant(Similarity.matrix, self.frame, viewmat.device, torch.float64)
+            )
+        view = replace(view, camera=view.camera._replace(viewmat=viewmat.float()))
+        return self.largest.draw([model.moved_arrays(by) for model, by in self.members], view)
+
+
+@functools.lru_cache(_CACHED_CONSTANTS)
+@torch.inference_mode(False)
+def constant(
+    make: Callable[[Similarity], Doubles], of: Similarity, device: torch.device, dtype: torch.dtype
+) -> Tensor:
+    """`make(of)`, kept on the device so that no frame waits for its upload."""
+    return torch.tensor(make(of), dtype=dtype, device=device)
+
+
+def moved_points(points: Tensor, by: Similarity) -> Tensor:
+    if not by.turns and not any(by.shift):
+        return scaled(points, by)
+    matrix = constant(Similarity.matrix, by, points.device, points.dtype)
+    return _product(points, matrix[:3, :3].T) + matrix[:3, 3]
+
+
+def scaled(lengths: Tensor, by: Similarity) -> Tensor:
+    return lengths if by.scale == 1 else lengths * by.scale
+
+
+def turned_quats(quats: Tensor, by: Similarity) -> Tensor:
+    if not by.turns:
+        return quats
+    return _product(quats, constant(Similarity.quat_product, by, quats.device, quats.dtype).T)
+
+
+def _product(rows: Tensor, matrix: Tensor) -> Tensor:
+    """`rows @ matrix`, which autocast and TF32 would round to three digits."""
+    return (rows[..., None] * matrix).sum(-2)

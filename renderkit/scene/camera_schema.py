@@ -1,0 +1,127 @@
+"""The `camera` block of a scene file. Nothing here imports torch."""
+
+import itertools
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from renderkit.primitives.fields import Block, NotNegative, Positive, Quadruple, Triple
+from renderkit.primitives.spatial_schema import Axis, axis_name
+
+DEFAULT_FOV = 45.0
+
+_EXCLUSIVE = (
+    ("viewmat", "position"),
+    ("viewmat", "look_at"),
+    ("viewmat", "keyframes"),
+    ("K", "fov"),
+    ("K", "height"),
+)
+
+
+def _axis_vector(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if (name := axis_name(value)) not in get_args(Axis):
+        raise ValueError(f"expected [x, y, z] or one of {', '.join(get_args(Axis))}, got {value!r}")
+    return [(-1.0 if name[0] == "-" else 1.0) if letter == name[-1] else 0.0 for letter in "xyz"]
+
+
+def _a_direction(vector: list[float]) -> list[float]:
+    if not any(vector):
+        raise ValueError("[0, 0, 0] is no direction")
+    return vector
+
+
+def _a_viewmat(rows: list[list[float]]) -> list[list[float]]:
+    if [round(value, 4) for value in rows[3]] != [0, 0, 0, 1]:
+        raise ValueError("expected the last row to be [0, 0, 0, 1]; is the matrix transposed?")
+    return rows
+
+
+def _intrinsics(rows: list[list[float]]) -> list[list[float]]:
+    if rows[0][1] or rows[1][0] or rows[2] != [0, 0, 1] or min(rows[0][0], rows[1][1]) <= 0:
+        raise ValueError("expected [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy above 0")
+    return rows
+
+
+_Direction = Annotated[
+    Triple, AfterValidator(_a_direction), BeforeValidator(_axis_vector, json_schema_input_type=Triple | Axis)
+]
+_Viewmat = Annotated[list[Quadruple], Field(min_length=4, max_length=4), AfterValidator(_a_viewmat)]
+_Intrinsics = Annotated[list[Triple], Field(min_length=3, max_length=3), AfterValidator(_intrinsics)]
+_Fov = Annotated[float, Field(strict=True, ge=0.001, le=180)]
+
+
+class Aim(Block):
+    """The keys that may change along a path."""
+
+    position: Triple | None = None
+    """Where the camera is."""
+    look_at: Triple | None = None
+    """The point that it faces."""
+    fov: _Fov | None = None
+    """Degrees from the top of the picture to the bottom."""
+
+    @model_validator(mode="after")
+    def _faces_somewhere(self) -> "Aim":
+        if self.position is not None and self.position == self.look_at:
+            raise ValueError("`position` and `look_at` are the same point, so the camera faces nowhere")
+        return self
+
+    def given(self) -> dict[str, Any]:
+        return {key: value for key in Aim.model_fields if (value := getattr(self, key)) is not None}
+
+
+class Keyframe(Aim):
+    """The camera at one time. A key left out stays as in the keyframe before, or as in `camera`."""
+
+    time: NotNegative
+    """Seconds from the start."""
+
+
+def _in_order(keyframes: list[Keyframe]) -> list[Keyframe]:
+    for before, after in itertools.pairwise(keyframes):
+        if after.time <= before.time:
+            raise ValueError(f"the times must rise, but {after.time:g} follows {before.time:g}")
+    if len(keyframes) < 2:
+        raise ValueError("a path needs two keyframes or more")
+    return keyframes
+
+
+class CameraSpec(Aim):
+    """How objects in space are seen. `position` and `look_at` are framed for you, and `fov` is 45."""
+
+    model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
+    """The fisheye is equidistant."""
+    up: _Direction = [0.0, 1.0, 0.0]  # noqa: RUF012
+    """The direction that is up in the picture, and the axis of an orbit."""
+    height: Positive | None = None
+    """In place of `fov` for `ortho`: the picture's height in world units. Default: framed for you."""
+    viewmat: _Viewmat | None = None
+    """In place of `position` and `look_at`: 4 x 4, from world to camera, with x right, y down, z forward."""
+    K: _Intrinsics | None = None
+    """In place of `fov` or `height`: [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in the pixels of `image.size`."""
+    near: Positive | None = None
+    """Nothing nearer is drawn. Default: 1% of the subject's radius, or of its distance if that is less."""
+    far: Positive | None = None
+    """Nothing further is drawn. Default: no limit."""
+    keyframes: Annotated[list[Keyframe], AfterValidator(_in_order)] | None = None
+    """A smooth path, for a video. A still picture shows the first."""
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> "CameraSpec":
+        fovs = [aim.fov for aim in (self, *(self.keyframes or ())) if aim.fov]
+        given = {key for key, value in self if value is not None} | ({"fov"} if fovs else set())
+        for first, second in _EXCLUSIVE:
+            if {first, second} <= given:
+                raise ValueError(f"`{first}` and `{second}` exclude each other")
+        if self.model == "ortho" and fovs:
+            raise ValueError("an ortho camera has a `height` in world units, and no `fov`")
+        if self.model != "ortho" and self.height:
+            raise ValueError("`height` is for `model: ortho`; the picture's size is `image.size`")
+        if self.model == "pinhole" and 180 in fovs:
+            raise ValueError("a pinhole's `fov` is under 180; `model: fisheye` reaches it")
+        if self.near and self.far and self.near >= self.far:
+            raise ValueError("`near` must be less than `far`")
+        return self

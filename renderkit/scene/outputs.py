@@ -1,0 +1,44 @@
+"""A frame's colour, alpha and depth as the pictures that files get."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from renderkit.io.picture import Picture
+from renderkit.ops import Frame
+from renderkit.scene.module import Scene, picture_of
+
+DepthRange = tuple[float, float]
+
+# The grey level of the furthest depth, which sets it apart from the black of empty pixels.
+_FURTHEST = 0.1
+_PERCENTILES = (1, 99)
+_SAMPLES = 65_536
+
+
+def depth_range(frames: Iterable[Frame]) -> DepthRange:
+    """The near and the far depth between which nearly all of the covered pixels lie."""
+    covered = (frame.depth[frame.depth > 0] for frame in frames)
+    depths = torch.cat([depths[:: len(depths) // _SAMPLES + 1].cpu() for depths in covered]).numpy()
+    near, far = np.percentile(depths, _PERCENTILES).tolist() if len(depths) else (0.0, 0.0)
+    return near, far
+
+
+def pictures_of(
+    scene: Scene, frame: Frame, outputs: Iterable[str], depths: DepthRange | None
+) -> dict[str, Picture]:
+    """With a range, depth is shown as grey levels; with none it keeps its values."""
+    if depths is not None:
+        frame = frame._replace(depth=_as_grey(frame.depth, *depths))
+    return {
+        name: picture_of(scene, frame)
+        if name == "color"
+        else Picture(getattr(frame, name)[..., None].contiguous().cpu().numpy(), floating=True)
+        for name in outputs
+    }
+
+
+def _as_grey(depth: torch.Tensor, near: float, far: float) -> torch.Tensor:
+    share = ((depth - near) / (far - near)).clamp(0, 1) if far > near else 0.0
+    return (depth > 0) * (1 - (1 - _FURTHEST) * share)

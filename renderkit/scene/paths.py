@@ -1,0 +1,55 @@
+"""The cameras of a video's frames: round an orbit, or through keyframes."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from renderkit.ops import Camera
+from renderkit.primitives.similarity import Doubles
+from renderkit.scene.framing import pivot_of
+from renderkit.scene.optics import circled, viewmat_of
+from renderkit.scene.rig import Rig, camera_of
+
+# The camera at a time in seconds.
+CameraPath = Callable[[float], Camera]
+
+
+def orbit(rig: Rig, size: tuple[int, int], device: torch.device, period: float) -> CameraPath:
+    """One turn in `period` seconds about `up`, through the point that the camera looks at."""
+    spec = rig.resolved(size, orbit=True)
+    start, pivot = viewmat_of(spec), pivot_of(spec, rig.subject)
+    return lambda time: camera_of(spec, size, device, circled(start, pivot, spec.up, time / period))
+
+
+def flight(rig: Rig, size: tuple[int, int], device: torch.device) -> CameraPath:
+    """Through the keyframes. Before the first and after the last, the camera stands still."""
+    spec = rig.resolved(size)
+    assert spec.keyframes
+    times, aims = np.array([keyframe.time for keyframe in spec.keyframes]), [spec.given()]
+    for keyframe in spec.keyframes[1:]:
+        aims.append({**aims[-1], **keyframe.given()})
+    curves = {key: _smooth(times, np.array([aim[key] for aim in aims])) for key in aims[0]}
+    return lambda time: camera_of(
+        spec.model_copy(update={key: curve(time).tolist() for key, curve in curves.items()}), size, device
+    )
+
+
+def _smooth(times: Doubles, values: Doubles) -> Callable[[float], Doubles]:
+    """A cubic through the values that never overshoots them, so a value that is repeated is held.
+
+    The slope at a keyframe is the harmonic mean of those on its two sides, or 0 if they differ in sign.
+    """
+    spans = np.diff(times)
+    secants = (np.diff(values, axis=0).T / spans).T
+    before, after = np.concatenate([secants[:1], secants]), np.concatenate([secants, secants[-1:]])
+    slopes = np.divide(2 * before * after, before + after, np.zeros_like(before), where=before * after > 0)
+
+    def at(time: float) -> Doubles:
+        index = int(np.searchsorted(times[1:-1], time))
+        t = np.clip((time - times[index]) / spans[index], 0, 1)
+        bend = (1 - t) * (slopes[index] - secants[index]) - t * (slopes[index + 1] - secants[index])
+        value: Doubles = values[index] + t * spans[index] * (secants[index] + (1 - t) * bend)
+        return value
+
+    return at

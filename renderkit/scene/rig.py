@@ -1,0 +1,54 @@
+"""A scene's camera, for any size of picture."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import torch
+
+from renderkit.ops import Camera
+from renderkit.primitives.base import View
+from renderkit.primitives.similarity import Doubles
+from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.framing import Subject, framed
+from renderkit.scene.optics import intrinsics_of, viewmat_of
+
+# Past any number that a scene may hold, and within float32.
+_NO_FAR_LIMIT = 1e30
+
+
+class Rig:
+    """Frames the objects as they were when it was made, so the camera stays still while they are fitted."""
+
+    def __init__(self, spec: CameraSpec, models: Iterable[SpatialPrimitive], size: tuple[int, int]) -> None:
+        """`size` is the picture that `spec.K` refers to."""
+        self.spec, self.size = spec, size
+        self.subject = Subject.of(models)
+        self._latest: tuple[object, View] | None = None
+
+    def resolved(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
+        """The block for a picture of this size, with nothing left out."""
+        spec = self.spec
+        if spec.K:
+            zoom = np.array([*np.divide(size, self.size), 1])
+            spec = spec.model_copy(update={"K": (zoom[:, None] * spec.K).tolist()})
+        return framed(spec, self.subject, size, orbit=orbit)
+
+    def view(self, size: tuple[int, int], device: torch.device) -> View:
+        latest = self._latest
+        if latest is None or latest[0] != (size, device):
+            spec = self.resolved(size)
+            assert spec.near
+            camera = camera_of(spec, size, device)
+            latest = self._latest = (size, device), View(*size, camera, spec.near, spec.far or _NO_FAR_LIMIT)
+        return latest[1]
+
+
+@torch.inference_mode(False)
+def camera_of(
+    spec: CameraSpec, size: tuple[int, int], device: torch.device, viewmat: Doubles | None = None
+) -> Camera:
+    """Of a resolved block. The view matrix stays float64 until an object's own frame has been applied."""
+    pose = torch.tensor(viewmat_of(spec) if viewmat is None else viewmat, dtype=torch.float64, device=device)
+    intrinsics = torch.tensor(intrinsics_of(spec, size), dtype=torch.float32, device=device)
+    return Camera(pose, intrinsics, *size, spec.model)
