@@ -8,11 +8,11 @@ import warnings
 from collections.abc import Sequence
 
 from renderkit import __version__
-from renderkit.cli import diff, doctor, fit, info, render, schema, test
+from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test
 from renderkit.cli.common import BAD_INPUT, INTERRUPTED, MACHINE_FAILED, complain
 from renderkit.errors import InputError, MachineError
 
-_COMMANDS = (render, fit, test, diff, info, schema, doctor)
+_COMMANDS = (render, fit, test, diff, info, convert, schema, doctor)
 
 _WRONG_PATH = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
 _WRONG_PATH |= {errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS}
@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if not arguments:
         parser.print_help(sys.stderr)
         return BAD_INPUT
-    options = parser.parse_args(arguments)
+    options = parser.parse_args(convert.join_box(arguments))
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: (
             None if options.quiet else complain(message, "warning")

@@ -1,6 +1,7 @@
-"""Describe a picture, a scene, a run or a model file."""
+"""Describe a picture, a splat file, a scene, a run or a model file."""
 
 import argparse
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +20,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from renderkit.io.splats import SUFFIXES
     from renderkit.scene.source import is_scene
 
-    conclude(options, *(_scene if is_scene(options.file) else _picture)(options))
+    if options.file.suffix.lower() in SUFFIXES and not options.file.is_dir():
+        describe = _splats
+    else:
+        describe = _scene if is_scene(options.file) else _picture
+    conclude(options, *describe(options))
     return DONE
 
 
@@ -41,6 +47,52 @@ def _statistics(values: "Floats") -> dict[str, float | None]:
 
 def _numbers(*values: float | None) -> list[str]:
     return ["-" if value is None else f"{value:.5g}" for value in values]
+
+
+def _corners(bounds: list[list[float]] | None) -> str:
+    return " to ".join(f"({', '.join(_numbers(*corner))})" for corner in bounds or [])
+
+
+def _parameters(arrays: Mapping[str, "Floats"]) -> tuple[dict[str, dict[str, Any]], str]:
+    """The shape and statistics of each array, as data and as a table."""
+    parameters: dict[str, dict[str, Any]] = {
+        name: {"shape": list(array.shape), **_statistics(array)} for name, array in arrays.items()
+    }
+    rows = [
+        [name, "x".join(map(str, about["shape"])), *_numbers(about["min"], about["mean"], about["max"])]
+        for name, about in parameters.items()
+    ]
+    return parameters, table([["parameter", "shape", "min", "mean", "max"], *rows])
+
+
+def _splats(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from renderkit.io.splats import format_of, read_splats
+
+    if options.set:
+        raise InputError("--set: is for a scene, not a splat file")
+    splats = read_splats(options.file)
+    parameters, listing = _parameters(splats.arrays())
+    summary: dict[str, Any] = {
+        "kind": "splats",
+        "format": format_of(options.file),
+        "count": splats.count,
+        "bounds": splats.bounds(),
+        "degree": splats.degree,
+        "mean_opacity": parameters["opacities"]["mean"],
+        "not_finite": splats.count - int(splats.finite().sum()),
+        "antialiased": splats.antialiased,
+        "parameters": parameters,
+    }
+    facts = [summary["format"], f"{splats.count:,} splats of degree {splats.degree}"]
+    facts.append(f"mean opacity {_numbers(summary['mean_opacity'])[0]}")
+    if splats.antialiased:
+        facts.append("trained with antialiasing")
+    if summary["not_finite"]:
+        facts.append(f"{summary['not_finite']:,} with a NaN or infinite value")
+    return (
+        summary,
+        f"{options.file}: {', '.join(facts)}\nbounds: {_corners(summary['bounds']) or '-'}\n\n{listing}",
+    )
 
 
 def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
@@ -71,10 +123,9 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         name: {"type": model.spec.type, "count": model.count, "bounds": model.extent()}
         for name, model in models.items()
     }
-    parameters: dict[str, dict[str, Any]] = {
-        name: {"shape": list(value.shape), **_statistics(value.detach().numpy())}
-        for name, value in scene.named_parameters()
-    }
+    parameters, listing = _parameters(
+        {name: value.detach().numpy() for name, value in scene.named_parameters()}
+    )
     count = count_of(scene)
     summary = {
         "kind": "scene",
@@ -87,10 +138,6 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         summary["bounds"] = next(iter(objects.values()))["bounds"]
     lines = [f"{options.file}: {scene.size[0]}x{scene.size[1]}"]
     for name, about in objects.items():
-        corners = [f"({', '.join(_numbers(*corner))})" for corner in about["bounds"] or []]
-        lines.append(f"objects.{name}: {about['count']:,} of {about['type']} {' to '.join(corners)}".rstrip())
-    rows = [
-        [name, "x".join(map(str, about["shape"])), *_numbers(about["min"], about["mean"], about["max"])]
-        for name, about in parameters.items()
-    ]
-    return summary, "\n".join([*lines, "", table([["parameter", "shape", "min", "mean", "max"], *rows])])
+        corners = _corners(about["bounds"])
+        lines.append(f"objects.{name}: {about['count']:,} of {about['type']} {corners}".rstrip())
+    return summary, "\n".join([*lines, "", listing])

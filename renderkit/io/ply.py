@@ -65,13 +65,16 @@ class Ply:
     encoding: str = ""
     elements: dict[str, Element] = field(default_factory=dict)
 
+    def element(self, name: str) -> Element:
+        if name not in self.elements:
+            found = ", ".join(self.elements) or "none"
+            raise InputError(f"{self.path}: has no element {name!r}; its elements are: {found}")
+        return self.elements[name]
+
     def read(self, *names: str) -> dict[str, Rows]:
         """The named elements, which may be read-only views of the file. What follows them is not read."""
         for name in names:
-            if name not in self.elements:
-                found = ", ".join(self.elements) or "none"
-                raise InputError(f"{self.path}: has no element {name!r}; its elements are: {found}")
-            check_count(self.elements[name].count, self.path)
+            check_count(self.element(name).count, self.path)
         last = max(map(list(self.elements).index, names))
         elements = list(self.elements.values())[: last + 1]
         _check_room(self, elements)

@@ -38,7 +38,7 @@ def format_of(path: Path) -> str:
 
 
 def read_splats(path: Path, *, spz_axes: str = "rub") -> Splats:
-    """`spz_axes` is what an SPZ file holds: `rub` is turned to the PLY's axes, and `rdf` is taken as stored."""
+    """`spz_axes` is what an SPZ file holds: `rub` is turned to the PLY's axes, `rdf` is left as it is."""
     signs = signs_of(spz_axes)
     match format_of(path):
         case "spz":

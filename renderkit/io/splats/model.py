@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,18 @@ class Splats:
         """`(N,)`: which splats have no NaN and no infinity."""
         rows = [np.isfinite(array).all(tuple(range(1, array.ndim))) for array in self.arrays().values()]
         return np.asarray(np.all(rows, 0))
+
+    def within(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
+        """`(N,)`: which centres lie in or on the box, in float32: a bound of 0.1 meets a stored 0.1."""
+        with np.errstate(over="ignore"):
+            low, high = np.array([lowest, highest], np.float32)
+        return np.asarray(((low <= self.means) & (self.means <= high)).all(1))
+
+    def bounds(self) -> list[list[float]] | None:
+        """The lowest and the highest corner around the finite centres, if there are any."""
+        axes = np.ascontiguousarray(self.means.T)
+        axes = axes.compress(np.isfinite(axes).all(0), 1)
+        return [axes.min(1).tolist(), axes.max(1).tolist()] if axes.size else None
 
     def select(self, rows: slice | NDArray[Any]) -> "Splats":
         """A slice gives views; a mask or indices give copies."""

@@ -17,15 +17,21 @@ def to_bytes(values: NDArray[np.floating]) -> Bytes:
     return np.asarray(np.rint(values.clip(0, 255)), np.uint8)
 
 
+def _shifts(widths: tuple[int, ...]) -> Words:
+    return np.array([sum(widths[at + 1 :]) for at in range(len(widths))], np.uint32)
+
+
 def split_bits(words: Words, widths: tuple[int, ...]) -> list[Words]:
     """The fields of each word, from its top."""
-    return [(words >> sum(widths[at + 1 :])) & ((1 << width) - 1) for at, width in enumerate(widths)]
+    return [
+        words >> shift & np.uint32((1 << width) - 1)
+        for width, shift in zip(widths, _shifts(widths), strict=True)
+    ]
 
 
 def join_bits(fields: NDArray[np.number], widths: tuple[int, ...]) -> Words:
     """`fields` is `(N, len(widths))`."""
-    shifts = np.array([sum(widths[at + 1 :]) for at in range(len(widths))], np.uint32)
-    return np.asarray(np.bitwise_or.reduce(fields.astype(np.uint32) << shifts, 1))
+    return np.asarray(np.bitwise_or.reduce(fields.astype(np.uint32) << _shifts(widths), 1))
 
 
 def unit_quats(quats: Floats) -> NDArray[np.float64]:

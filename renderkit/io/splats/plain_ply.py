@@ -49,7 +49,7 @@ def harmonic_columns(path: Path, element: Element) -> tuple[int, list[str]]:
 
 
 def read(ply: Ply) -> Splats:
-    rows, vertex = ply.read("vertex")["vertex"], ply.elements["vertex"]
+    vertex = ply.element("vertex")
     require_columns(ply.path, vertex, (name for names in _COLUMNS.values() for name in names))
     degree, harmonics = harmonic_columns(ply.path, vertex)
     places = {
@@ -57,6 +57,7 @@ def read(ply: Ply) -> Splats:
         for key, names in {**_COLUMNS, "harmonics": harmonics}.items()
     }
     floats = np.dtype([(name, np.float32) for name in vertex.columns])
+    rows = ply.read("vertex")["vertex"]
     splats = Splats.empty(len(rows), degree)
 
     def decode(block: slice) -> None:

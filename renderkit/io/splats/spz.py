@@ -3,7 +3,6 @@
 Versions 1 to 3 gzip the whole. Version 4 has a plain header, a table of sizes, and a zstd frame a stream.
 """
 
-import gzip
 import io
 import struct
 import sys
@@ -19,6 +18,7 @@ import numpy as np
 from renderkit.errors import InputError
 from renderkit.io.files import replacing
 from renderkit.io.splats.blocks import blocks, run_jobs
+from renderkit.io.splats.gunzip import GZIP_MAGIC, GZIP_WINDOW, Gunzip
 from renderkit.io.splats.model import Splats, kept_degree
 from renderkit.io.splats.spz_streams import Signs, Stream, encode, streams
 from renderkit.limits import MAX_SPZ_BYTES, check_count
@@ -28,8 +28,8 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-_MAGIC, _GZIP_MAGIC = b"NGSP", b"\x1f\x8b\x08"
-SIGNATURES = (_MAGIC, _GZIP_MAGIC)
+_MAGIC = b"NGSP"
+SIGNATURES = (_MAGIC, GZIP_MAGIC)
 
 _HEADER = struct.Struct("<4sIIBBBB")
 _VERSIONS, _WRITTEN_VERSION = range(1, 5), 3
@@ -38,7 +38,8 @@ _ANTIALIASED, _HAS_EXTENSIONS = 1, 2
 _POSITION_BITS = 23  # and a sign
 _USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS = 12, 4
 _MAX_EXTENSION_BYTES = 2**20
-_GZIP_LEVEL = 1
+
+_Source = io.BufferedIOBase | Gunzip
 
 
 class _Header(NamedTuple):
@@ -53,14 +54,14 @@ class _Header(NamedTuple):
 
 def read(path: Path, signs: Signs) -> Splats:
     with path.open("rb") as file:
-        zipped = file.peek().startswith(_GZIP_MAGIC)
-        source: io.BufferedIOBase = gzip.GzipFile(fileobj=file) if zipped else file
+        zipped = file.peek().startswith(GZIP_MAGIC)
+        source: _Source = Gunzip(file) if zipped else file
         try:
             header = _read_header(path, source)
             layout = streams(header.version, header.degree, header.fraction_bits, signs)
             sizes = [header.splats * stream.width for stream in layout]
             _check_unpacked_size(path, sum(sizes))
-            if not zipped:
+            if header.version >= 4 and not zipped:
                 source = _open_frames(file, header, sizes)
             splats = Splats.empty(
                 header.splats, kept_degree(header.degree, path), bool(header.flags & _ANTIALIASED)
@@ -68,20 +69,20 @@ def read(path: Path, signs: Signs) -> Splats:
             run_jobs(_decodings(source, layout, splats))
             if zipped:
                 source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
-        except (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError) as error:
+        except (EOFError, zlib.error, zstd.ZstdError) as error:
             raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
     return splats
 
 
-def _take(source: io.BufferedIOBase, size: int) -> bytes:
+def _take(source: _Source, size: int) -> bytes:
     if len(data := source.read(size)) < size:
         raise EOFError("it holds less than its header says")
     return data
 
 
-def _read_header(path: Path, source: io.BufferedIOBase) -> _Header:
+def _read_header(path: Path, source: _Source) -> _Header:
     if (magic := source.read(len(_MAGIC))) != _MAGIC:
-        hint = "; unpack it with gunzip" if isinstance(source, gzip.GzipFile) and magic else ""
+        hint = "; unpack it with gunzip" if isinstance(source, Gunzip) and magic else ""
         raise InputError(f"{path}: is not an SPZ file, whose data begins with {_MAGIC.decode()!r}{hint}")
     header = _Header(*_HEADER.unpack(magic + _take(source, _HEADER.size - len(magic))))
     if header.version not in _VERSIONS:
@@ -114,9 +115,7 @@ def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> 
     return zstd.ZstdFile(file)
 
 
-def _decodings(
-    source: io.BufferedIOBase, layout: list[Stream], splats: Splats
-) -> Iterator[Callable[[], object]]:
+def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterator[Callable[[], object]]:
     """Unpacks the next block while other threads decode the last."""
     for stream in layout:
         for block in blocks(splats.count):
@@ -134,15 +133,13 @@ def write(path: Path, splats: Splats, signs: Signs) -> None:
     )
     with np.errstate(over="ignore"):
         parts = [encode(splats.select(block), bits, signs) for block in blocks(splats.count)]
-    with (
-        replacing(path) as temporary,
-        temporary.open("wb") as file,
-        gzip.GzipFile(
-            "", "wb", _GZIP_LEVEL, file, mtime=0
-        ) as zipped,  # no name or time, so that files repeat
-    ):
-        zipped.write(_HEADER.pack(*header))
-        zipped.writelines(piece.tobytes() for stream in zip(*parts, strict=True) for piece in stream)
+    # Such noisy bytes hold few repeats: seeking only runs packs as well as the default, many times as fast.
+    packer = zlib.compressobj(wbits=GZIP_WINDOW, memLevel=9, strategy=zlib.Z_RLE)
+    with replacing(path) as temporary, temporary.open("wb") as file:
+        file.write(packer.compress(_HEADER.pack(*header)))
+        for stream in zip(*parts, strict=True):
+            file.writelines(packer.compress(piece.tobytes()) for piece in stream)
+        file.write(packer.flush())
 
 
 def _fraction_bits(path: Path, splats: Splats) -> int:

@@ -1,0 +1,142 @@
+"""Convert Gaussian splats between PLY, compressed PLY, .splat and .spz, and filter them."""
+
+import argparse
+import math
+import warnings
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from renderkit.cli.common import DONE, conclude
+from renderkit.errors import InputError
+
+if TYPE_CHECKING:
+    from renderkit.io.splats import Splats
+
+_CROP, _BOX = "--crop", "X0,Y0,Z0,X1,Y1,Z1"
+_SPZ_AXES = ("rub", "rdf")
+_REASONS = {"not_finite": "not finite", "crop": f"outside {_CROP}", "opacity": "below --min-opacity"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("input", type=Path, metavar="IN", help="a .ply, .splat or .spz file")
+    parser.add_argument(
+        "output",
+        type=Path,
+        metavar="OUT",
+        help="its suffix picks the format: .ply, .compressed.ply, .splat or .spz",
+    )
+    parser.add_argument(
+        _CROP,
+        type=_box,
+        metavar=_BOX,
+        help="keep the splats whose centres lie in this box: the lowest corner, then the highest, "
+        "in the coordinates that `renderkit info IN` shows; inf leaves a side open",
+    )
+    parser.add_argument(
+        "--min-opacity", type=_opacity, metavar="A", help="keep the splats at least this opaque, from 0 to 1"
+    )
+    parser.add_argument(
+        "--degree", type=int, choices=range(4), help="keep the harmonics up to this degree (default: all)"
+    )
+    parser.add_argument(
+        "--spz-axes-in",
+        choices=_SPZ_AXES,
+        help="the axes in an SPZ input: rub (default; y and z negated against PLY) or rdf (as in PLY)",
+    )
+    parser.add_argument("--spz-axes-out", choices=_SPZ_AXES, help="the same, for an SPZ output")
+
+
+def join_box(arguments: Sequence[str]) -> list[str]:
+    """Joins the numbers after `--crop` to it: argparse would take `-1,0` or `-1e-3` for an option."""
+    joined = list(arguments)
+    for at in reversed([at for at, word in enumerate(joined) if word == _CROP]):
+        if words := list(takewhile(lambda word: _numbers(word) is not None, joined[at + 1 :])):
+            joined[at : at + 1 + len(words)] = [f"{_CROP}={' '.join(words)}"]
+    return joined
+
+
+def _numbers(text: str) -> list[float] | None:
+    try:
+        return [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        return None
+
+
+def _box(text: str) -> tuple[list[float], list[float]]:
+    numbers = _numbers(text) or []
+    if len(numbers) != 6 or any(map(math.isnan, numbers)):
+        raise argparse.ArgumentTypeError(f"expected six numbers, {_BOX}, got {text!r}")
+    lowest, highest = numbers[:3], numbers[3:]
+    for axis, low, high in zip("xyz", lowest, highest, strict=True):
+        if low > high:
+            raise argparse.ArgumentTypeError(
+                f"{axis} runs from {low:g} down to {high:g}; the order is {_BOX}"
+            )
+    return lowest, highest
+
+
+def _opacity(text: str) -> float:
+    match _numbers(text):
+        case [opacity] if 0 <= opacity <= 1:
+            return opacity
+    raise argparse.ArgumentTypeError(f"expected a number from 0 to 1, such as 0.05, got {text!r}")
+
+
+def run(options: argparse.Namespace) -> int:
+    from renderkit.io.splats import format_to_write, write_splats
+
+    written = format_to_write(options.output)
+    out_axes = _spz_axes(options.spz_axes_out, "--spz-axes-out", options.output, written)
+    source = _read(options)
+    splats, dropped = _filter(source, options)
+    why = ", ".join(f"{count:,} {_REASONS[reason]}" for reason, count in dropped.items() if count)
+    if not splats.count:
+        raise InputError(f"{options.input}: no splats are left to write ({why or 'it has none'})")
+    if (degree := 0 if written == "splat" else options.degree) is not None:
+        splats = splats.up_to_degree(degree)
+    write_splats(options.output, splats, spz_axes=out_axes)
+    size = options.output.stat().st_size
+    summary = {
+        "output": str(options.output),
+        "format": written,
+        "count": splats.count,
+        "degree": splats.degree,
+        "bytes": size,
+        "input_count": source.count,
+        "dropped": dropped,
+    }
+    text = f"{options.output}: {splats.count:,} splats of degree {splats.degree}, {size:,} bytes"
+    conclude(options, summary, f"{text}; dropped {why}" if why else text)
+    return DONE
+
+
+def _spz_axes(given: str | None, flag: str, path: Path, found: str) -> str:
+    if given and found != "spz":
+        raise InputError(f"{flag}: is for an SPZ file, and {path} is not one")
+    return given or _SPZ_AXES[0]
+
+
+def _read(options: argparse.Namespace) -> "Splats":
+    from renderkit.io.splats import format_of, read_splats
+
+    axes = _spz_axes(options.spz_axes_in, "--spz-axes-in", options.input, format_of(options.input))
+    return read_splats(options.input, spz_axes=axes)
+
+
+def _filter(splats: "Splats", options: argparse.Namespace) -> tuple["Splats", dict[str, int]]:
+    """What is left, and how many went for each reason. A splat counts under the first that applies."""
+    kept = splats.finite()
+    dropped = dict.fromkeys(_REASONS, 0) | {"not_finite": splats.count - int(kept.sum())}
+    if broken := dropped["not_finite"]:
+        warnings.warn(
+            f"{options.input}: skipped {broken:,} splat(s) with a NaN or infinite value", stacklevel=2
+        )
+    tests = {"crop": splats.within(*options.crop)} if options.crop else {}
+    if options.min_opacity:
+        tests["opacity"] = splats.opacities >= options.min_opacity
+    for reason, passed in tests.items():
+        dropped[reason] = int((kept & ~passed).sum())
+        kept &= passed
+    return splats if kept.all() else splats.select(kept), dropped

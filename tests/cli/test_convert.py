@@ -1,0 +1,144 @@
+import errno
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from renderkit.io.splats import read_splats, write_splats
+from tests.cli.test_commands import modules_after
+from tests.io.test_splats import COLUMNS, ENDINGS, column_file, random_splats
+
+
+@pytest.fixture
+def row(here):
+    """Five splats along x from -0.2 to 0.2, with opacities from 0 to 1."""
+    splats = random_splats(5)
+    splats.means[:] = [[x, 2, -3] for x in (-0.2, -0.1, 0, 0.1, 0.2)]
+    splats.opacities[:] = 0, 0.25, 0.5, 0.75, 1
+    write_splats(here / "in.ply", splats)
+    return splats
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_suffix_picks_the_format_and_info_describes_it(cli, row, ending):
+    out, name, degree = Path(f"new/out{ending}"), ending[1:].replace(".", " "), 0 if ending == ".splat" else 3
+    assert cli("convert", "in.ply", out, "--json").json == {
+        "output": str(out),
+        "format": name,
+        "count": 5,
+        "degree": degree,
+        "bytes": out.stat().st_size,
+        "input_count": 5,
+        "dropped": {"not_finite": 0, "crop": 0, "opacity": 0},
+    }
+    about = cli("info", out, "--json").json
+    assert (about["kind"], about["format"], about["count"], about["degree"]) == ("splats", name, 5, degree)
+    np.testing.assert_allclose(about["bounds"], [[-0.2, 2, -3], [0.2, 2, -3]], atol=2e-4)
+    assert about["mean_opacity"] == pytest.approx(0.5, abs=0.002)
+    assert about["parameters"]["quats"]["shape"] == [5, 4]
+    assert f"{name}, 5 splats of degree {degree}, mean opacity 0.5" in cli("info", out).out
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--crop", "-0.1,-5,-5,0.1,5,5"],
+        ["--crop=-0.1,-5,-5,0.1,5,5"],
+        ["--crop", "-.1", "-inf", "-1e3", "+.1", "inf", "-3"],
+        ["--crop", "-0.1,", "-5,", "-5,", "0.1,", "5,", "5"],
+        ["--crop", "-0.1 -5 -1e99 0.1 5 5"],
+        ["--crop", "-0.1,-5,-5", "0.1,5,5"],
+    ],
+)
+def test_a_box_is_taken_as_typed_and_holds_its_faces(cli, row, words):
+    for arguments in (["in.ply", "out.ply", *words], [*words, "in.ply", "out.ply"]):
+        outcome = cli("convert", *arguments)
+        assert (outcome.code, outcome.err) == (0, "")
+        assert "3 splats of degree 3" in outcome.out
+        np.testing.assert_array_equal(read_splats(Path("out.ply")).means, row.means[1:4])
+
+
+def test_filters_combine_and_count_each_splat_once(cli, row):
+    filters = ["--crop", "-0.15,0,-9,9,9,9", "--min-opacity", "0.5", "--degree", "1"]
+    summary = cli("convert", "in.ply", "out.ply", *filters, "--json").json
+    assert summary["dropped"] == {"not_finite": 0, "crop": 1, "opacity": 1}
+    np.testing.assert_array_equal(read_splats(Path("out.ply")).harmonics, row.harmonics[2:, :3])
+    assert cli("convert", "out.ply", "again.ply", "--degree", "3", "--json").json["degree"] == 1
+
+
+def test_spz_axes_are_stated_for_each_side(cli, row):
+    cli("convert", "in.ply", "rub.spz")
+    cli("convert", "rub.spz", "rdf.spz", "--spz-axes-out", "rdf")
+    cli("convert", "rdf.spz", "out.ply", "--spz-axes-in", "rdf")
+    assert read_splats(Path("rub.spz"), spz_axes="rdf").means[2].tolist() == [0, -2, 3]
+    assert read_splats(Path("rdf.spz"), spz_axes="rdf").means[2].tolist() == [0, 2, -3]
+    assert read_splats(Path("out.ply")).means[2].tolist() == [0, 2, -3]
+
+
+def test_broken_splats_are_skipped_and_counted(cli, here):
+    column_file(here / "in.ply", COLUMNS | {"x": [1, np.nan, 5, 3], "opacity": [np.inf, 0, np.nan, -np.inf]})
+    outcome = cli("convert", "in.ply", "out.spz", "--json")
+    assert outcome.err == "warning: in.ply: skipped 2 splat(s) with a NaN or infinite value\n"
+    assert (outcome.json["count"], outcome.json["dropped"]["not_finite"]) == (2, 2)
+    assert read_splats(here / "out.spz").opacities.tolist() == [1, 0]
+    about = cli("info", "in.ply", "--json").json
+    assert (about["count"], about["not_finite"], about["mean_opacity"]) == (4, 2, 0.5)
+    assert about["bounds"] == [[1, -2, 3], [5, -2, 3]]
+
+
+def test_a_file_with_no_splats_is_described_but_not_converted(cli, here):
+    write_splats(here / "in.ply", random_splats(0))
+    assert "0 splats of degree 3, mean opacity -\nbounds: -" in cli("info", "in.ply").out
+    assert "no splats are left to write (it has none)" in cli("convert", "in.ply", "out.ply").err
+
+
+def test_a_file_may_be_filtered_in_place(cli, row):
+    assert cli("convert", "in.ply", "in.ply", "--min-opacity", "0.6").code == 0
+    np.testing.assert_array_equal(read_splats(Path("in.ply")).means, row.means[3:])
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_a_failed_write_leaves_the_input(cli, here, monkeypatch, ending):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = here / f"in{ending}"
+    write_splats(path, random_splats(20))
+    before = path.read_bytes()
+    monkeypatch.setattr(Path, "replace", full_disk)
+    assert cli("convert", path, path, "--min-opacity", "0.5").code == 3
+    assert (list(here.iterdir()), path.read_bytes()) == ([path], before)
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("convert in.ply out.obj", "use one of .compressed.ply, .ply, .splat, .spz"),
+        ("convert gone.ply out.ply", "gone.ply: no such file"),
+        ("convert in.ply in.ply --crop 5,5,5,6,6,6", "no splats are left to write (5 outside --crop)"),
+        ("convert in.ply out.ply --crop -1,-1,-1", "expected six numbers"),
+        ("convert in.ply out.ply --crop 0,0,0,1,1,nan", "expected six numbers"),
+        ("convert in.ply out.ply --crop -1,1,-1,1,-1,1", "y runs from 1 down to -1"),
+        ("convert in.ply out.ply --min-opacity 50", "from 0 to 1"),
+        ("convert in.ply out.ply --degree 4", "invalid choice"),
+        (
+            "convert in.ply out.spz --spz-axes-in rdf",
+            "--spz-axes-in: is for an SPZ file, and in.ply is not one",
+        ),
+        ("convert in.ply out.ply --spz-axes-out rdf", "out.ply is not one"),
+        ("info in.ply --set image.size=8x8", "--set: is for a scene"),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(cli, here, row, command, message):
+    before = Path("in.ply").read_bytes()
+    outcome = cli(*command.split())
+    assert outcome.code == 2
+    assert message in outcome.err
+    assert (list(here.iterdir()), Path("in.ply").read_bytes()) == ([here / "in.ply"], before)
+
+
+@pytest.mark.parametrize("command", ["convert in.ply out.spz", "info in.ply"])
+def test_splat_files_need_no_torch(root, row, command):
+    modules = modules_after(root, *command.split(), "--json")
+    assert '"count":' in modules
+    assert "torch" not in modules
