@@ -32,7 +32,8 @@ _MAGIC = b"NGSP"
 SIGNATURES = (_MAGIC, GZIP_MAGIC)
 
 _HEADER = struct.Struct("<4sIIBBBB")
-_VERSIONS, _WRITTEN_VERSION = range(1, 5), 3
+_VERSIONS, _FIRST_ZSTD_VERSION = range(1, 5), 4
+_WRITTEN_VERSION = 3  # older viewers lack zstd, and version 2 can be 10 degrees off in a rotation
 _MAX_DEGREE = 4
 _ANTIALIASED, _HAS_EXTENSIONS = 1, 2
 _POSITION_BITS = 23  # and a sign
@@ -61,7 +62,7 @@ def read(path: Path, signs: Signs) -> Splats:
             layout = streams(header.version, header.degree, header.fraction_bits, signs)
             sizes = [header.splats * stream.width for stream in layout]
             _check_unpacked_size(path, sum(sizes))
-            if header.version >= 4 and not zipped:
+            if header.version >= _FIRST_ZSTD_VERSION and not zipped:
                 source = _open_frames(file, header, sizes)
             splats = Splats.empty(
                 header.splats, kept_degree(header.degree, path), bool(header.flags & _ANTIALIASED)
