@@ -14,6 +14,8 @@ DepthRange = tuple[float, float]
 # The grey level of the furthest depth, which sets it apart from the black of empty pixels.
 _FURTHEST = 0.1
 _PERCENTILES = (1, 99)
+# Of the far depth to the near one, so that a flat wall does not show its rounding errors.
+_LEAST_RATIO = 1.01
 _SAMPLES = 65_536
 
 
@@ -22,7 +24,7 @@ def depth_range(frames: Iterable[Frame]) -> DepthRange:
     covered = (frame.depth[frame.depth > 0] for frame in frames)
     depths = torch.cat([depths[:: len(depths) // _SAMPLES + 1].cpu() for depths in covered]).numpy()
     near, far = np.percentile(depths, _PERCENTILES).tolist() if len(depths) else (0.0, 0.0)
-    return near, far
+    return near, max(far, near * _LEAST_RATIO)
 
 
 def pictures_of(

@@ -100,3 +100,38 @@ def test_a_model_of_a_later_format_asks_for_an_upgrade(here):
     write_tensors(here / "a.safetensors", {}, "model", {"version": 2})
     with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
         renderkit.load("a.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("block", "message"),
+    [
+        ("means: [1, 2]", "expected 3 items"),
+        ("means: [0, 0, 0], scales: [1, 2, 3]", r"is written \[\[a, b, c\]\]"),
+        ("means: [0, 0, 0], quats: [0, 0, 0, 0]", "no rotation"),
+        ("means: [0, 0, 0], opacities: 1.5", "less than or equal to 1"),
+        ("means: [0, 0, 0], harmonics: [[[1, 2, 3]]]", "3, 8 or 15 coefficients"),
+        ("means: [0, 0, 0], up: w", "must be 'x', 'y', 'z'"),
+        ("means: [0, 0, 0], transform: {scale: -1}", "greater than 0"),
+        ("means: [0, 0, 0], transform: {scale: [1, 2, 1]}", "expected a number"),
+        ("means: [0, 0, 0], transform: {rotation: [0, 0, 0]}", "did you mean 'rotate'"),
+        ("file: gone.ply", "gone.ply: no such file"),
+    ],
+)
+def test_a_wrong_object_in_space(scene_file, block, message):
+    with pytest.raises(ValueError, match=rf"^scene.yaml:1:\d+: objects.a.*{message}"):
+        renderkit.load(scene_file(f"objects: {{a: {{type: gaussians3d, {block}}}}}"))
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (
+            "  b: {type: gaussians3d, means: []}",
+            "scene.yaml:2:3: objects.a: lies in the picture's plane, and 'b'",
+        ),
+        ("camera: {fov: 30}", "scene.yaml:3:1: camera: is for objects in space"),
+    ],
+)
+def test_plane_objects_mix_with_nothing_in_space(scene_file, other, message):
+    with pytest.raises(ValueError, match=message):
+        renderkit.load(scene_file(f"objects:\n  a: {{type: gaussians2d, means: []}}\n{other}"))
