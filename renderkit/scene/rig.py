@@ -1,5 +1,6 @@
 """A scene's camera, for any size of picture."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,9 +13,6 @@ from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.framing import Subject, framed
 from renderkit.scene.optics import intrinsics_of, viewmat_of
-
-# Past any number that a scene may hold, and within float32.
-_NO_FAR_LIMIT = 1e30
 
 
 class Rig:
@@ -40,7 +38,7 @@ class Rig:
             spec = self.resolved(size)
             assert spec.near
             camera = camera_of(spec, size, device)
-            latest = self._latest = (size, device), View(*size, camera, spec.near, spec.far or _NO_FAR_LIMIT)
+            latest = self._latest = (size, device), View(*size, camera, spec.near, spec.far or math.inf)
         return latest[1]
 
 

@@ -26,9 +26,12 @@ def modules_after(root, *arguments):
     ).stdout.split()
 
 
-@pytest.mark.parametrize("command", ["--help", "schema", "render bad.yaml", "fit gone.png", "info photo.png"])
+@pytest.mark.parametrize(
+    "command",
+    ["--help", "schema", "render bad.yaml", "render gone.ply --orbit 1", "fit gone.png", "info photo.png"],
+)
 def test_help_and_errors_need_no_torch(root, scene_file, target, command):
-    scene_file("objects: {a: {type: gaussians2d, mean: 1}}", "bad.yaml")
+    scene_file("objects: {a: {type: gaussians2d, mean: 1}, b: {type: gaussians3d, up: 1}}", "bad.yaml")
     modules = modules_after(root, *command.split())
     assert "renderkit.cli" in modules
     assert "torch" not in modules
@@ -116,7 +119,7 @@ def test_a_missing_gpu_exits_with_3(cli, scene_file):
 
 
 def test_running_out_of_memory_exits_with_3(cli, scene_file, monkeypatch):
-    monkeypatch.setattr("renderkit.scene.module.draw_picture", lambda *_, **__: torch.empty(2**60))
+    monkeypatch.setattr("renderkit.Scene.render", lambda *_, **__: torch.empty(2**60))
     outcome = cli("render", scene_file(DOT))
     assert (outcome.code, "out of memory" in outcome.err) == (3, True)
 

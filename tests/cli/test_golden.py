@@ -14,6 +14,7 @@ from PIL import Image
 import renderkit
 from renderkit.io.images import read_picture, write_picture
 from renderkit.io.picture import Picture
+from renderkit.scene.module import rig_of
 from renderkit.testing import assert_matches_golden
 from tests import pictures
 
@@ -32,16 +33,39 @@ def test_the_portable_code_draws_them_too(here, root):
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_a_half_pixel_shift_or_one_lost_gaussian_fails(here, root, example):
-    path, golden = root / f"configs/{example}.yaml", root / f"assets/golden/{example}.png"
-    for name in renderkit.load(path).objects:
-        for row, shift in ((0, 1e6), (slice(None), 0.5)):
-            scene = renderkit.load(path)
-            with torch.no_grad():
-                model = scene.objects[name]
-                model.means[row, 0] += shift * model.spec.size[0] / scene.size[0]
-            with pytest.raises(AssertionError, match="pixels differ"):
-                assert_matches_golden(scene, golden)
+def test_one_lost_gaussian_fails(here, root, example):
+    scene = renderkit.load(root / f"configs/{example}.yaml")
+    scene.render().color.sum().backward()
+    for _, model in scene.objects.items():
+        # In space a Gaussian may be hidden by others, so there the one that shows most is lost.
+        row = model.colors.grad.sum(1).argmax() if rig_of(scene) else 0
+        place = model.means.data[row].clone()
+        model.means.data[row] += 1e6
+        with pytest.raises(AssertionError, match="pixels differ"):
+            assert_matches_golden(scene, root / f"assets/golden/{example}.png")
+        model.means.data[row] = place
+
+
+def shifted_by_half_a_pixel(path):
+    """The whole picture of a scene in space, or each object of a plane scene in turn."""
+    scene = renderkit.load(path, device="cpu")
+    if rig := rig_of(scene):
+        camera = rig.view(scene.size, torch.device("cpu")).camera
+        camera.K[0, 2] += 0.5
+        yield scene.render(camera=camera)
+        return
+    for name in scene.objects:
+        scene = renderkit.load(path)
+        model = scene.objects[name]
+        model.means.data[:, 0] += 0.5 * model.spec.size[0] / scene.size[0]
+        yield scene
+
+
+@pytest.mark.parametrize("example", EXAMPLES)
+def test_a_half_pixel_shift_fails(here, root, example):
+    for shifted in shifted_by_half_a_pixel(root / f"configs/{example}.yaml"):
+        with pytest.raises(AssertionError, match="pixels differ"):
+            assert_matches_golden(shifted, root / f"assets/golden/{example}.png")
 
 
 def test_a_missing_golden_fails_until_it_is_made(cli, scene_file):

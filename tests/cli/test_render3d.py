@@ -1,0 +1,133 @@
+"""`renderkit render` on objects in space: extra outputs and videos."""
+
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import renderkit
+from renderkit.io.images import read_picture
+from tests.splat_scenes import centroid
+
+BALLS = """
+image: {size: 48x32}
+camera: {position: [0, 0, 4], look_at: [0, 0, 0]}
+objects:
+  balls: {type: gaussians3d, means: [[-1, 0, 0], [0, 0.6, 1]], scales: 0.15, colors: [red, blue]}
+"""
+KEYFRAMES = "camera.keyframes=[{time: 0}, {time: 1, position: [0, 0, 8]}]"
+
+
+def pixels(path):
+    return read_picture(Path(path)).pixels
+
+
+def test_an_exr_keeps_alpha_and_depth_as_they_are(cli, scene_file):
+    outcome = cli("render", scene_file(BALLS), "-o", "a.b.exr", "--outputs", "depth, Alpha,color", "--json")
+    assert outcome.json["outputs"] == {"color": "a.b.exr", "alpha": "a.b.alpha.exr", "depth": "a.b.depth.exr"}
+    for file, plane in zip(
+        outcome.json["outputs"].values(), renderkit.load("scene.yaml").render(), strict=True
+    ):
+        assert np.array_equal(pixels(file).squeeze(), plane.detach().cpu().numpy())
+
+
+def test_depth_in_a_png_runs_from_white_to_dark_grey(cli, scene_file, here):
+    outcome = cli("render", scene_file(BALLS), "--outputs", "depth", "--json")
+    assert outcome.json["depth_range"] == pytest.approx([3, 4], abs=1e-3)
+    assert pixels("out.depth.png")[[8, 16, 31], [24, 14, 47], 0] == pytest.approx([1, 0.1, 0], abs=0.003)
+    assert not (here / "out.png").exists()
+
+
+def test_a_plane_scene_has_alpha_and_no_depth(cli, scene_file):
+    scene_file("objects: {a: {type: gaussians2d, means: [0.5, 0.5]}}")
+    assert cli("render", "scene.yaml", "-o", "%d.png", "--outputs", "alpha,depth").code == 0
+    assert (pixels("%d.alpha.png").max(), pixels("%d.depth.png").max()) == (1, 0)
+
+
+def test_an_orbit_goes_round_once(cli, scene_file, here):
+    outcome = cli("render", scene_file(BALLS), "--orbit", 2, "--fps", 2, "-o", "turn/a.png")
+    assert "100%  frame 4 of 4" in outcome.err
+    frames = [pixels(file) for file in sorted((here / "turn").iterdir())]
+    reds = [centroid(frame[..., 0])[0] for frame in frames]
+    assert reds == pytest.approx([14.3, 24, 33.7, 24], abs=0.1)
+    cli("render", "scene.yaml")
+    assert np.array_equal(pixels("turn/a.0000.png"), pixels("out.png"))
+
+
+def test_videos_hold_the_frames(cli, scene_file):
+    av = pytest.importorskip("av")
+    scene_file(BALLS)
+    for output in ([], ["-o", "out.gif"], ["-o", "%d.png"]):
+        outcome = cli(
+            "render", "scene.yaml", "--orbit", 0.2, "--outputs", "color,alpha", "--scale", 2, "-q", *output
+        )
+        assert (outcome.code, outcome.out, outcome.err) == (0, "", "")
+    for kind in ("", ".alpha"):
+        with av.open(f"out{kind}.mp4") as container, Image.open(f"out{kind}.gif") as gif:
+            frames = [frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)]
+            assert (len(frames), gif.n_frames) == (6, 6)
+            for index, frame in enumerate(frames):
+                gif.seek(index)
+                for decoded in (frame, np.array(gif.convert("RGB"))):
+                    assert np.abs(decoded / 255 - pixels(f"{index}{kind}.png")).mean() < 0.01
+
+
+def test_keyframes_give_a_video_with_steady_depth_or_a_still_of_the_first(cli, scene_file):
+    scene_file(BALLS)
+    outcome = cli("render", "scene.yaml", "--set", KEYFRAMES, "--fps", 4, "-o", "%d.png", "--outputs",
+                  "color,depth", "--json")  # fmt: skip
+    assert (outcome.json["frames"], outcome.json["depth_range"]) == (5, pytest.approx([3, 8], abs=1e-3))
+    nearest = [pixels(f"{index}.depth.png").max() for index in range(5)]
+    assert nearest == pytest.approx(1 - 0.9 * np.arange(5) / 5, abs=0.003)
+    cli("render", "scene.yaml", "--set", KEYFRAMES)
+    assert np.array_equal(pixels("out.png"), pixels("0.png"))
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("scene.yaml -o a.gif", "needs a camera path"),
+        ("scene.yaml -o %04d.png", "needs a camera path"),
+        ("scene.yaml -o a.avi --orbit 1", ".mp4, .gif"),
+        ("scene.yaml --fps 10", "is for a video"),
+        ("scene.yaml --orbit 0", "a positive number of seconds"),
+        ("scene.yaml --orbit nan", "a positive number of seconds"),
+        ("scene.yaml --orbit 1e9", "at most 100,000 frames"),
+        ("scene.yaml --orbit 1 --fps 0", "--fps: expected"),
+        ("scene.yaml --orbit 1 --fps 60 -o a.gif", "at most 50 frames a second"),
+        ("scene.yaml --orbit 1 -o a.gif --set image.background=transparent", "a video has no alpha"),
+        ("scene.yaml --outputs colour", "did you mean 'color'"),
+        ("flat.yaml --orbit 1", "no objects in space"),
+        ("gone.ply", "error: gone.ply: no such file"),
+        ("broken.spz", "broken.spz: "),
+        ("broken.spz --set objects.broken.up=z", "the choices are model"),
+    ],
+)
+def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, command, message):
+    inputs = {
+        "scene.yaml": BALLS,
+        "flat.yaml": "objects: {a: {type: gaussians2d, means: []}}",
+        "broken.spz": "?",
+    }
+    for name, text in inputs.items():
+        scene_file(text, name)
+    outcome = cli("render", *command.split())
+    assert (outcome.code, outcome.out) == (2, "")
+    assert message in outcome.err
+    assert {path.name for path in here.iterdir()} == set(inputs)
+
+
+def test_ctrl_c_leaves_no_video(root, scene_file, here):
+    command = [sys.executable, "-m", "renderkit", "render", here / scene_file(BALLS), "--orbit", "3000"]
+    with subprocess.Popen(
+        [*command, "-o", here / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True
+    ) as process:
+        assert "frame 1 " in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert "interrupted" in process.stderr.read()
+    assert process.returncode == 130
+    assert [path.name for path in here.iterdir()] == ["scene.yaml"]

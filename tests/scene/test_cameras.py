@@ -1,0 +1,232 @@
+"""The camera block, framing, and camera paths."""
+
+import numpy as np
+import pytest
+import torch
+
+import renderkit
+from renderkit import ops
+from renderkit.scene import paths
+from renderkit.scene.module import rig_of
+from renderkit.scene.store import save_scene
+from tests.splat_scenes import assert_fills, assert_same_frame, centroid, cloud, covered_box
+
+FRONT = {"position": [0, 0, 4], "look_at": [0, 0, 0]}
+MODELS = ["pinhole", "ortho", "fisheye"]
+
+
+def ball(count=600, seed=0):
+    directions = np.random.default_rng(seed).normal(size=(count, 3))
+    return directions / np.linalg.norm(directions, axis=1, keepdims=True)
+
+
+def position_of(camera):
+    return torch.linalg.inv(camera.viewmat)[:3, 3].tolist()
+
+
+@pytest.mark.parametrize("camera", [None, FRONT, {"model": "ortho"}, {"model": "fisheye"}])
+def test_x_is_right_and_y_is_up(space, camera):
+    block = {"means": [[1, 0, 0], [0, 1, 0], [0, 0, 0]], "colors": ["red", "lime", "blue"]}
+    red, green, blue = map(centroid, space(block, camera=camera).render().color.unbind(2))
+    assert red[0] > blue[0] + 5 and red[1] == pytest.approx(blue[1], abs=1)
+    assert green[1] < blue[1] - 5 and green[0] == pytest.approx(blue[0], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("lens", "pixels"),
+    [
+        ({"fov": 90}, 16 / 4),
+        ({"model": "ortho", "height": 4}, 32 / 4),
+        ({"model": "fisheye", "fov": 60}, np.degrees(np.arctan(1 / 4)) * 32 / 60),
+    ],
+)
+def test_the_lens_is_measured_by_the_height(space, lens, pixels):
+    scene = space({"means": [0, 1, 0], "scales": 0.2}, camera={**FRONT, **lens})
+    assert centroid(scene.render().alpha) == pytest.approx([24, 16 - pixels], abs=0.02)
+    assert centroid(scene.render(size=(40, 64)).alpha) == pytest.approx([20, 32 - 2 * pixels], abs=0.02)
+
+
+def test_k_is_honoured_and_scales_with_the_output(space, here):
+    camera = {"viewmat": np.eye(4), "K": [[60, 0, 15], [0, 20, 19.5], [0, 0, 1]]}
+    scene = space({"means": [0.5, -1, 5], "scales": 0.2}, camera=camera)
+    assert centroid(scene.render().alpha) == pytest.approx([21, 15.5], abs=0.02)
+    assert centroid(scene.render(size=(96, 96)).alpha) == pytest.approx([42, 46.5], abs=0.02)
+    scene.size = (96, 96)
+    save_scene(scene, here / "run")
+    assert centroid(renderkit.load("run").render().alpha) == pytest.approx([42, 46.5], abs=0.02)
+
+
+def test_near_and_far_cut(space):
+    block = {"means": [[0, 0, 2], [0, 0, 0], [0, 0, -2]], "colors": ["red", "lime", "blue"]}
+    frame = space(block, camera={**FRONT, "near": 3, "far": 5}).render()
+    assert frame.color.amax((0, 1)).round().tolist() == [0, 1, 0]
+    assert frame.depth[16, 24].item() == pytest.approx(4)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("size", [(96, 48), (32, 96)])
+def test_the_subject_fills_any_shape_of_frame(space, model, size):
+    scene = space(
+        {"means": ball() * [1, 0.7, 0.5] + 7, "scales": 0.02}, camera={"model": model}, size=(64, 64)
+    )
+    assert_fills(scene.render(size=size).alpha)
+
+
+@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(("scale", "shift"), [(1e-5, 0), (1e6, 0), (1, 1e7)])
+def test_framing_works_at_any_scale_and_place(space, model, scale, shift):
+    transform = {"scale": scale, "translate": [shift] * 3}
+    frame = space({**cloud(), "transform": transform}, camera={"model": model}).render()
+    assert_same_frame(
+        frame._replace(depth=frame.depth / scale), space(cloud(), camera={"model": model}).render()
+    )
+
+
+def test_floaters_and_sky_do_not_shrink_the_subject(space):
+    means = np.concatenate([ball(1000), 1.8 * ball(10, 1), 300 * ball(200, 2)])
+    colors = [[1, 0, 0]] * 1000 + [[0, 0, 1]] * 210
+    assert_fills(
+        space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64)).render().color[..., 0]
+    )
+
+
+def test_a_small_object_beside_a_large_one_is_in_view(space):
+    frame = space({"means": ball(), "colors": "red"}, {"means": [5, 0, 0], "colors": "lime"}).render()
+    assert_fills(frame.alpha)
+    assert frame.color[..., 1].max() > 0.5
+
+
+def test_a_floor_is_seen_from_above(space):
+    _, top, _, bottom = covered_box(space({"means": ball() * [1, 0, 1], "scales": 0.01}).render().alpha)
+    assert bottom - top > 0.5
+
+
+@pytest.mark.parametrize(
+    "camera",
+    [{"look_at": [0.2, 0, 0]}, {"fov": 10}, {"up": "z"}, {"K": [[30, 0, 24], [0, 50, 14], [0, 0, 1]]}],
+)
+def test_a_partial_camera_is_completed(space, camera):
+    assert_fills(space({"means": ball(), "scales": 0.02}, camera=camera).render().alpha, 0.55)
+
+
+def test_the_automatic_camera_does_not_follow_the_parameters(space):
+    scene = space({"means": [0, 0, 0]})
+    with torch.no_grad():
+        scene.objects["a"].means[0, 0] += 0.1
+    assert centroid(scene.render(size=(60, 32)).alpha)[0] > 33
+
+
+@pytest.mark.parametrize("camera", [None, {"model": "ortho"}, {"position": [0, 0, 0]}])
+@pytest.mark.parametrize("blocks", [[], [{"means": []}], [{"means": [0, 0, 0], "opacities": 0}]])
+def test_nothing_to_see_gives_the_background(space, camera, blocks):
+    frame = space(*blocks, camera=camera, background="red", size=(5, 4)).render()
+    assert frame.color.tolist() == [[[1, 0, 0]] * 5] * 4
+
+
+@pytest.mark.parametrize("count", [1, 500])
+def test_items_at_one_point_are_in_the_middle(space, count):
+    alpha = space(
+        {"random": {"count": count}, "means": [3, 4, 5], "scales": 0.1, "opacities": 1 / count**0.5}
+    )
+    assert centroid(alpha.render().alpha) == pytest.approx([24, 16], abs=0.01)
+
+
+def test_looking_straight_down_keeps_x_to_the_right(space):
+    x, y = centroid(space({"means": [1, 0, -1]}, camera={**FRONT, "position": [0, 5, 0]}).render().alpha)
+    assert x > 30 and y < 10
+
+
+def test_render_takes_a_camera_and_gives_it_gradients(space):
+    block = {**cloud(), "up": "z"}
+    viewmat = torch.tensor([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1.0]], requires_grad=True)
+    K = torch.tensor([[20, 0, 15], [0, 20, 20], [0, 0, 1.0]], requires_grad=True)
+    frame = space(block).render(camera=ops.Camera(viewmat, K, 30, 40))
+    assert_same_frame(frame, space(block, camera={**FRONT, "fov": 90}, size=(30, 40)).render())
+    frame.color.sum().backward()
+    assert viewmat.grad.any() and K.grad.any()
+    both = space(block).render(camera=ops.Camera(viewmat.expand(2, 4, 4), K.expand(2, 3, 3), 30, 40))
+    assert torch.equal(both.color[1], frame.color)
+
+
+def test_render_refuses_a_camera_that_cannot_apply(space, scene_file):
+    camera = ops.Camera(torch.eye(4), torch.eye(3), 8, 8)
+    with pytest.raises(ValueError, match="no size or scale"):
+        space(cloud()).render(camera=camera, scale=2)
+    with pytest.raises(ValueError, match=r"viewmat: expected shape \(4, 4\)"):
+        space(cloud()).render(camera=camera._replace(viewmat=torch.eye(3)))
+    with pytest.raises(TypeError, match=r"expected a renderkit\.ops\.Camera"):
+        space(cloud()).render(camera=FRONT)
+    with pytest.raises(ValueError, match="picture's plane"):
+        renderkit.load(scene_file("objects: {a: {type: gaussians2d, means: []}}")).render(camera=camera)
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
+    scene = space({"means": ball() * [0.2, 0.2, 2], "scales": 0.02}, camera={"model": model}, size=(64, 64))
+    path = paths.orbit(rig_of(scene), scene.size, torch.device(device), 12)
+    boxes = np.array([covered_box(scene.render(camera=path(time)).alpha) for time in range(12)])
+    assert boxes.min() > 0 and boxes.max() < 1
+    assert (boxes[:, 2] - boxes[:, 0]).max() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("camera", "quarter"),
+    [
+        ({"position": [1, 2, 5], "look_at": [1, 0, 1]}, [5, 2, 1]),
+        ({"position": [0, -3, 1], "look_at": [0, 0, 0], "up": "z"}, [3, 0, 1]),
+        ({"viewmat": [[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1]]}, [4, 0, 0]),
+    ],
+)
+def test_an_orbit_starts_at_the_camera_and_closes(space, device, camera, quarter):
+    scene = space({"means": [0, 0, 0]}, camera=camera)
+    path = paths.orbit(rig_of(scene), scene.size, torch.device(device), 4)
+    assert position_of(path(1)) == pytest.approx(quarter)
+    for time in (0, 4):
+        assert_same_frame(scene.render(camera=path(time)), scene.render())
+
+
+def test_keyframes_are_passed_smoothly_and_held_values_stay(space, device):
+    keyframes = [
+        {"time": 1, "position": [0, 1, 4], "look_at": [0, 0, 0]},
+        {"time": 2, "position": [1, 1, 3]},
+        {"time": 5, "position": [9, 1, 2], "fov": 90},
+    ]
+    scene = space(cloud(), camera={"fov": 30, "keyframes": keyframes})
+    path = paths.flight(rig_of(scene), scene.size, torch.device(device))
+    assert_same_frame(scene.render(camera=path(0)), scene.render())
+    for keyframe in keyframes:
+        assert position_of(path(keyframe["time"])) == pytest.approx(keyframe["position"], abs=1e-9)
+    track = np.array([position_of(path(time)) for time in np.linspace(1, 5, 401)])
+    assert track[:, 1] == pytest.approx(1)
+    assert np.abs(np.diff(track, 2, axis=0)).max() < 1e-3  # a corner would give 0.017
+    focals = [path(time).K[1, 1].item() for time in (1.5, 5)]
+    assert focals == pytest.approx([16 / np.tan(np.radians(15)), 16])
+
+
+@pytest.mark.parametrize(
+    ("camera", "message"),
+    [
+        ("positon: [0, 0, 1]", "unknown key 'positon'; did you mean 'position'"),
+        ("position: [1, 2, 3], look_at: [1, 2, 3]", "the same point"),
+        ("position: [1, 2]", "expected 3 items"),
+        ("up: [0, 0, 0]", "no direction"),
+        ("up: sky", "one of x, y, z"),
+        ("fov: 180", "under 180"),
+        ("fov: 0", "greater than"),
+        ("model: ortho, fov: 30", "has a `height`"),
+        ("height: 720", "is for `model: ortho`"),
+        ("model: perspective", "'pinhole', 'ortho' or 'fisheye'"),
+        ("near: 2, far: 1", "less than `far`"),
+        ("K: [[9, 0, 4], [0, 9, 4], [0, 0, 1]]", "needs `image.size`"),
+        ("K: [[9, 0, 4], [0, 9, 4], [0, 0, 1]], fov: 30", "`K` and `fov` exclude"),
+        ("K: [[9, 0, 0], [0, 9, 0], [4, 4, 1]]", r"expected \[\[fx"),
+        ("viewmat: [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 4, 1]]", "transposed"),
+        ("keyframes: [{time: 1}, {time: 1}]", "the times must rise"),
+        ("keyframes: [{time: 1}]", "two keyframes or more"),
+        ("keyframes: [{time: 0}, {time: 1, lookat: 3}]", "keyframes.1: unknown key 'lookat'; did you mean"),
+        ("keyframes: [{time: 0}, {fov: 3}]", "missing key 'time'"),
+    ],
+)
+def test_a_wrong_camera(scene_file, camera, message):
+    with pytest.raises(ValueError, match=rf"^scene.yaml:1:\d+: camera.*{message}"):
+        renderkit.load(scene_file(f"camera: {{{camera}}}\nobjects: {{}}"))
