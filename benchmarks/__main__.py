@@ -1,38 +1,37 @@
 """Times each op on seeded workloads, beside the peers' recorded figures, and optionally whole fits."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 import torch
 
-from benchmarks import fits, gaussians2d
-from benchmarks.measure import Workload, kernel_milliseconds, milliseconds, peak_mib
+from benchmarks import fits, gaussians2d, gaussians3d
+from benchmarks.measure import Call, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
-WORKLOADS = [*gaussians2d.WORKLOADS]
+WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS]
 
 
 def op_row(workload: Workload, device: torch.device) -> list[str]:
     case, peer = workload.build(device), workload.peer
+    gradient = torch.randn_like(case.renders[0]())
 
-    def forward() -> torch.Tensor:
-        with torch.no_grad():
-            return case.render()
+    def backward(render: Callable[[], torch.Tensor]) -> None:
+        torch.autograd.grad(render(), case.inputs, gradient)
 
-    gradient = torch.randn_like(forward())
-
-    def both() -> None:
-        torch.autograd.grad(case.render(), case.inputs, gradient)
-
-    ours = [milliseconds(call, device) for call in (forward, both)]
+    forwards: list[Call] = [torch.no_grad()(render) for render in case.renders]
+    boths: list[Call] = [partial(backward, render) for render in case.renders]
+    ours = [fmean(milliseconds(call, device) for call in calls) for calls in (forwards, boths)]
     if device.type == "cuda":
-        detail = [kernel_milliseconds(call) for call in (forward, both)]
+        detail = [fmean(map(kernel_milliseconds, calls)) for calls in (forwards, boths)]
     else:
         detail = [time * 1e6 / case.pairs for time in ours]
     theirs = [peer.forward_ms, peer.both_ms]
     ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
-    memory = f"{peak_mib(both, device):.1f}"
+    memory = f"{max(peak_mib(call, device) for call in boths):.1f}"
     return [
         workload.name,
         _pair(ours),

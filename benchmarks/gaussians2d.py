@@ -41,7 +41,7 @@ def super_resolution(low_res: int, scale: int, dmax: float, device: torch.device
     inputs = _leaves(device, sigmas, coords, colors)
     render: Callable[..., Tensor] = gsasr.gaussiansplatting_render
     pairs = math.pi * 5**2 * (sigma_pixels.prod(1) * np.sqrt(1 - rho[:, 0] ** 2)).sum()
-    return Case(inputs, partial(render, *inputs, image_size=(size, size), dmax=dmax), pairs)
+    return Case(inputs, [partial(render, *inputs, image_size=(size, size), dmax=dmax)], pairs)
 
 
 def image_fit(count: int, height: int, width: int, device: torch.device) -> Case:
@@ -54,7 +54,7 @@ def image_fit(count: int, height: int, width: int, device: torch.device) -> Case
     inputs = _leaves(device, means, cholesky, rng.normal(0.22, 0.2, (count, 3)))
     pairs = math.pi * 2 * math.log(255) * diagonal.prod(1).sum()
     render: Callable[..., Tensor] = ops.gaussians2d
-    return Case(inputs, partial(render, *inputs, width=width, height=height), pairs)
+    return Case(inputs, [partial(render, *inputs, width=width, height=height)], pairs)
 
 
 WORKLOADS = [

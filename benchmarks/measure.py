@@ -29,9 +29,10 @@ class Peer:
 class Case:
     inputs: list[Tensor]
     """Those that take gradients."""
-    render: Callable[[], Tensor]
+    renders: list[Callable[[], Tensor]]
+    """One for each camera. A time is the mean of theirs, and the memory is the largest."""
     pairs: float
-    """The (item, pixel) pairs that are blended."""
+    """The (item, pixel) pairs that overlap in one picture."""
 
 
 @dataclass(frozen=True)

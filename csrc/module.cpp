@@ -1,8 +1,13 @@
 // The extension module: what was built, and a submodule for each family of kernels.
 #include "core/bind.h"
+#include "core/camera.h"
 #include "core/threads.h"
+#include "core/tiles.h"
 
 namespace rk::gaussians2d {
+void bind(nb::module_ module);
+}
+namespace rk::gaussians3d {
 void bind(nb::module_ module);
 }
 namespace rk::placement {
@@ -20,8 +25,14 @@ NB_MODULE(_native, module) {
 #else
   module.attr("threaded") = false;
 #endif
+  module.attr("camera_size") = Camera<float>::kSize;
+  module.attr("tile_width") = kTileWidth;
+  module.attr("tile_height") = kTileHeight;
+  module.attr("most_tiles") = kMostTiles;
+  module.attr("most_pairs") = kMostPairs;
   nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int>());
 
   gaussians2d::bind(module.def_submodule("gaussians2d"));
+  gaussians3d::bind(module.def_submodule("gaussians3d"));
   placement::bind(module.def_submodule("placement"));
 }

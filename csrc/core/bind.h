@@ -3,6 +3,7 @@
 
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
 
 #include <stdexcept>
 #include <string>
@@ -34,6 +35,12 @@ auto* checked(const T& array, size_t size, const Device& device, const char* nam
     throw std::invalid_argument(std::string(name) + ": too small, or on another device");
   }
   return array.data();
+}
+
+// Null for an array that was left out.
+template <class T>
+auto* checked(const std::optional<T>& array, size_t size, const Device& device, const char* name) {
+  return array ? checked(*array, size, device, name) : nullptr;
 }
 
 // Calls the function for the device. Without CUDA, `on_cuda` is never called, so nothing links to it.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 
 #ifdef __CUDACC__
@@ -30,6 +31,17 @@ RK_HD T clamp(T value, T low, T high) {
 
 RK_HD int ceil_div(int64_t a, int b) { return int((a + b - 1) / b); }
 RK_HD bool is_finite(float value) { return value - value == 0.f; }
+
+RK_HD uint32_t bits_of(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+RK_HD float float_of(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
 
 // The first place in sorted values that holds more than `bound`, or `count` if none does.
 template <class T>

@@ -36,6 +36,10 @@ class Stream {
 
   cudaStream_t handle() const { return handle_; }
 
+  void clear(void* memory, size_t bytes) const {
+    if (bytes) check(cudaMemsetAsync(memory, 0, bytes, handle_));
+  }
+
   template <class... Parameters, class... Arguments>
   void launch_blocks(void (*kernel)(Parameters...), int blocks, int threads,
                      const Arguments&... arguments) const {
@@ -57,5 +61,28 @@ class Stream {
 
 __device__ inline int64_t thread_index() { return int64_t(blockIdx.x) * kBlock + threadIdx.x; }
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
+__device__ inline unsigned lanes_below() { return (1u << lane_index()) - 1; }
+
+template <class T>
+__device__ T warp_total(T value) {
+  for (int stride = kWarp / 2; stride > 0; stride /= 2) value += __shfl_xor_sync(kAllLanes, value, stride);
+  return value;
+}
+
+__device__ inline int warp_greatest(int value) {
+  for (int stride = kWarp / 2; stride > 0; stride /= 2)
+    value = max(value, __shfl_xor_sync(kAllLanes, value, stride));
+  return value;
+}
+
+// One instruction from Hopper on.
+__device__ inline void add_atomically(float4* to, float4 value) {
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+  atomicAdd(to, value);
+#else
+  atomicAdd(&to->x, value.x), atomicAdd(&to->y, value.y), atomicAdd(&to->z, value.z),
+      atomicAdd(&to->w, value.w);
+#endif
+}
 
 }  // namespace rk

@@ -14,7 +14,7 @@ template <class Term>
 __global__ void run_sum(int count, int64_t* total, Term term) {
   unsigned long long part = 0;
   for (int64_t i = thread_index(); i < count; i += gridDim.x * kBlock) part += term(int(i));
-  for (int stride = kWarp / 2; stride > 0; stride /= 2) part += __shfl_xor_sync(kAllLanes, part, stride);
+  part = warp_total(part);
   if (lane_index() == 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), part);
 }
 
@@ -30,7 +30,7 @@ class CudaRunner {
   template <class Term>
   void sum(int count, int64_t* total, Term term) const {
     constexpr int kMostThreads = 1 << 17;
-    check(cudaMemsetAsync(total, 0, sizeof *total, stream_.handle()));
+    stream_.clear(total, sizeof *total);
     stream_.launch(run_sum<Term>, lesser(count, kMostThreads), count, total, term);
   }
 

@@ -25,6 +25,20 @@ RK_HD void store(float* to, Floats value) { std::memcpy(to, &value, sizeof value
 // `value` in the lanes where a comparison held, and zero in the others, even if `value` is NaN there.
 RK_HD Floats keep(Ints where, Floats value) { return Floats(Ints(value) & where); }
 
+// A bit for each of the first `count` lanes in which a comparison held.
+RK_HD unsigned lane_bits(Ints where, int count = kLanes) {
+  const Ints bits = where & Ints{1, 2, 4, 8, 16, 32, 64, 128};
+  using Quad = uint64_t __attribute__((vector_size(sizeof(Ints))));
+  const Quad quad = Quad(bits);
+  const uint64_t halves = (quad[0] | quad[1]) | (quad[2] | quad[3]);
+  return unsigned(halves | halves >> 32) & ((1u << count) - 1);
+}
+
+template <class Visit>
+RK_HD void for_each_bit(unsigned bits, Visit visit) {
+  for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
+}
+
 // 2^x for x in [-126, 0], to a relative 2e-7. Adding 1.5 * 2^23 leaves round(x) in the low bits, from
 // where it is shifted into the exponent; a minimax polynomial covers the remaining [-0.5, 0.5].
 RK_HD Floats exp2(Floats x) {
@@ -35,6 +49,8 @@ RK_HD Floats exp2(Floats x) {
   using Bits = unsigned __attribute__((vector_size(sizeof(Floats))));
   return Floats(Bits(power) + (Bits(rounded) << 23));
 }
+
+RK_HD float total(Floats v) { return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7])); }
 
 // Lane k of the result is the sum of the lanes of vectors[k].
 RK_HD Floats totals(const Floats* vectors) {

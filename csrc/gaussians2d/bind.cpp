@@ -1,7 +1,5 @@
 #include "core/bind.h"
 
-#include <nanobind/stl/optional.h>
-
 #include "gaussians2d/op.h"
 
 namespace rk::gaussians2d {

@@ -6,5 +6,6 @@ Pictures are float32 `(H, W, C)` with row 0 on top and pixel centres at +0.5. Th
 from renderkit.ops.camera import Camera
 from renderkit.ops.frame import Frame
 from renderkit.ops.gaussians2d import gaussians2d
+from renderkit.ops.gaussians3d import gaussians3d
 
-__all__ = ["Camera", "Frame", "gaussians2d"]
+__all__ = ["Camera", "Frame", "gaussians2d", "gaussians3d"]

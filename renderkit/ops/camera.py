@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from renderkit.errors import suggestion
+
 # In the order of `Lens` in csrc/core/camera.h.
 MODELS = ("pinhole", "ortho", "fisheye")
 
@@ -20,3 +22,10 @@ class Camera(NamedTuple):
     model: str = "pinhole"
     """`pinhole`; `ortho`, for which fx and fy are pixels to a world unit; or `fisheye`, which is
     equidistant, with fx and fy in pixels to a radian."""
+
+
+def check_lens(name: str, model: str) -> int:
+    """The model's number, as the kernels take it."""
+    if model not in MODELS:
+        raise ValueError(f"{name}: unknown camera model {model!r}{suggestion(str(model), MODELS)}")
+    return MODELS.index(model)

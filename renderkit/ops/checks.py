@@ -1,15 +1,93 @@
 """Checks on an op's arguments, made before any kernel runs and worded with the argument's name."""
 
+import contextlib
+import math
 import operator
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from renderkit.errors import InputError
+from renderkit.ops.native import kernels
+
 # Pixel coordinates stay exact in float32 well past this.
 MAX_SIDE = 2**20
 # Items and rows are counted in 32 bits.
 MAX_ITEMS = 2**31 - 2**16
+
+_TILE_WIDTH: int = kernels.tile_width
+_TILE_HEIGHT: int = kernels.tile_height
+_MOST_TILES: int = kernels.most_tiles
+_MOST_SORTED: int = kernels.most_pairs
+
+# An axis has a fixed size, or a name. N counts the items, and may be 0. B is the batch.
+Axes = tuple[int | str, ...]
+
+
+class Arguments:
+    """Takes an op's tensors one by one, and holds each to the device and the named sizes of those before."""
+
+    def __init__(self, *, batch: bool = True) -> None:
+        """With `batch`, any tensor may have the axis B before its own."""
+        self.sizes: dict[str, int] = {}
+        self.taken: list[Tensor] = []
+        self._batch = batch
+
+    def take(self, name: str, tensor: Any, axes: Axes, *, move: bool = False) -> Tensor:
+        """Returns it as contiguous float32. With `move`, it may be on any device, or be a list or an array."""
+        if not isinstance(tensor, Tensor):
+            tensor = _as_tensor(name, tensor, move)
+        self._check_shape(name, tensor.shape, axes)
+        if not self.taken:
+            self._first, self._device = name, tensor.device
+            if not (tensor.is_cuda or tensor.is_cpu or tensor.is_meta):
+                raise ValueError(f"{name}: is on {tensor.device}; renderkit runs on the CPU and on CUDA")
+        elif tensor.device != self._device:
+            if not move:
+                raise ValueError(f"{name}: is on {tensor.device}, but {self._first} is on {self._device}")
+            tensor = tensor.to(self._device)
+        if tensor.dtype != torch.float32:
+            if tensor.is_complex():
+                raise TypeError(f"{name}: expected real numbers, got {tensor.dtype}")
+            tensor = tensor.float()
+        self.taken.append(tensor.contiguous())
+        return self.taken[-1]
+
+    def batched(self, tensor: Any, axes: int) -> Any:
+        """A tensor with that many axes of its own, or None, repeated along the batch if there is one."""
+        if tensor is None or "B" not in self.sizes or tensor.ndim > axes:
+            return tensor
+        return tensor.expand(self.sizes["B"], *tensor.shape).contiguous()
+
+    def _check_shape(self, name: str, shape: torch.Size, axes: Axes) -> None:
+        full = ("B", *axes) if self._batch and len(shape) > len(axes) else axes
+        fits = len(shape) == len(full)
+        for axis, size in zip(full, shape if fits else (), strict=False):
+            if isinstance(axis, int):
+                fits = fits and size == axis
+            elif size != self.sizes.setdefault(axis, size):
+                if axis == "N" and full is axes:
+                    raise ValueError(
+                        f"{name}: expected {self.sizes[axis]} rows to match {self._first}, got {size}"
+                    )
+                if axis == "B":
+                    raise ValueError(f"{name}: expected a batch of {self.sizes[axis]}, got {size}")
+                fits = False
+            elif axis == "C" and size == 0:
+                fits = False
+        if not fits:
+            known: dict[int | str, int] = {axis: size for axis, size in self.sizes.items() if size}
+            own = ", ".join(str(axis if axis == "N" else known.get(axis, axis)) for axis in axes)
+            shapes = f"({own}{',' * (len(axes) == 1)})" + f" or (B, {own})" * self._batch
+            raise ValueError(f"{name}: expected shape {shapes}, got {tuple(shape)}")
+
+
+def _as_tensor(name: str, value: Any, allowed: bool) -> Tensor:
+    if allowed:
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):
+            return torch.tensor(value, dtype=torch.float32)
+    raise TypeError(f"{name}: expected a torch.Tensor, got {type(value).__name__}")
 
 
 def item_arrays(**arrays: tuple[Tensor, int | None]) -> list[Tensor]:
@@ -17,39 +95,39 @@ def item_arrays(**arrays: tuple[Tensor, int | None]) -> list[Tensor]:
 
     Returns them as contiguous float32, with the batch axis on all if any had it.
     """
-    first_name = next(iter(arrays))
-    rows = batch = device = None
-    tensors = []
+    arguments = Arguments()
     for name, (tensor, columns) in arrays.items():
-        if not isinstance(tensor, Tensor):
-            raise TypeError(f"{name}: expected a torch.Tensor, got {type(tensor).__name__}")
-        shape = tensor.shape
-        if len(shape) not in (2, 3) or shape[-1] != (columns or shape[-1] or 1):
-            wanted = columns or "C"
-            raise ValueError(f"{name}: expected shape (N, {wanted}) or (B, N, {wanted}), got {tuple(shape)}")
-        if rows is None:
-            rows, device = shape[-2], tensor.device
-        elif shape[-2] != rows:
-            raise ValueError(f"{name}: expected {rows} rows to match {first_name}, got {shape[-2]}")
-        elif tensor.device != device:
-            raise ValueError(f"{name}: is on {tensor.device}, but {first_name} is on {device}")
-        if len(shape) == 3:
-            if batch is not None and shape[0] != batch:
-                raise ValueError(f"{name}: expected a batch of {batch}, got {shape[0]}")
-            batch = shape[0]
-        if tensor.dtype != torch.float32:
-            if tensor.is_complex():
-                raise TypeError(f"{name}: expected real numbers, got {tensor.dtype}")
-            tensor = tensor.float()
-        tensors.append(tensor.contiguous())
-    first = tensors[0]
-    if not (first.is_cuda or first.is_cpu or first.is_meta):
-        raise ValueError(f"{first_name}: is on {device}; renderkit runs on the CPU and on CUDA")
-    if (rows or 0) * (batch or 1) > MAX_ITEMS:
-        raise ValueError(f"{first_name}: one call takes at most {MAX_ITEMS:,} rows, the batch included")
-    if batch is None:
-        return tensors
-    return [tensor if tensor.ndim == 3 else tensor.expand(batch, -1, -1).contiguous() for tensor in tensors]
+        arguments.take(name, tensor, ("N", columns or "C"))
+    if arguments.sizes["N"] * arguments.sizes.get("B", 1) > MAX_ITEMS:
+        raise ValueError(
+            f"{next(iter(arrays))}: one call takes at most {MAX_ITEMS:,} rows, the batch included"
+        )
+    return [arguments.batched(tensor, 2) for tensor in arguments.taken]
+
+
+def check_tiles(pictures: int, count: int, width: int, height: int) -> None:
+    """The limits of csrc/core/tiles.h that are known before anything is drawn."""
+    if pictures * count > _MOST_SORTED:
+        raise InputError(
+            f"one call takes at most {_MOST_SORTED:,} items times cameras, got {pictures * count:,}"
+        )
+    if pictures * -(-width // _TILE_WIDTH) * -(-height // _TILE_HEIGHT) > _MOST_TILES:
+        raise InputError(
+            f"one call draws at most {_MOST_TILES:,} tiles of {_TILE_WIDTH}x{_TILE_HEIGHT} pixels, "
+            f"and {pictures} picture(s) of {width}x{height} have more"
+        )
+
+
+def number(name: str, value: Any, least: float = -math.inf) -> float:
+    try:
+        real = float(value)
+    except (TypeError, ValueError):
+        raise TypeError(f"{name}: expected a number, got {value!r}") from None
+    if not real >= least:
+        raise ValueError(
+            f"{name}: expected a number{f' of at least {least:g}' * (least > -math.inf)}, got {real}"
+        )
+    return real
 
 
 def side(name: str, value: Any, least: int = 1) -> int:

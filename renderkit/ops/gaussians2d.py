@@ -65,7 +65,7 @@ def _forward(means: Tensor, shapes: Tensor, colors: Tensor, *options: Any) -> Te
 
 
 def _backward(
-    grad: Tensor, order: Tensor, means: Tensor, shapes: Tensor, colors: Tensor, *options: Any
+    _wanted: Any, grad: Tensor, order: Tensor, means: Tensor, shapes: Tensor, colors: Tensor, *options: Any
 ) -> Tensors:
     grads = torch.empty_like(means), torch.empty_like(shapes), torch.empty_like(colors)
     call = _call(means, shapes, colors, options)

@@ -15,10 +15,14 @@ except ImportError as error:
         "to import it from inside the checkout, `pip install -e .`"
     ) from error
 
-__all__ = ["choose_device", "kernels", "place_of", "view", "why_no_cuda", "workspace"]
+__all__ = ["choose_device", "kernels", "maybe_view", "place_of", "view", "why_no_cuda", "workspace"]
 
 # A tensor as the kernels take it: a DLPack capsule, good for one call.
 view = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
+
+
+def maybe_view(tensor: Tensor | None) -> Any:
+    return None if tensor is None else view(tensor)
 
 
 def place_of(device: torch.device) -> Any:

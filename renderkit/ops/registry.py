@@ -5,6 +5,7 @@ Plain eager calls go through an `autograd.Function` over the same kernels, which
 `custom_op` is avoided because its first call imports dynamo, which takes seconds.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 _LIBRARY = torch.library.Library("renderkit", "DEF")
 
 Tensors = tuple[Tensor, ...]
-
+MaybeTensors = Sequence[Tensor | None]
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _under_functorch = torch._C._are_functorch_transforms_active
@@ -29,24 +30,33 @@ def define_op(
     saved: Sequence[str],
     allocate: Callable[..., Tensors],
     forward: Callable[..., Tensors],
-    backward: Callable[..., Tensors],
-) -> Callable[[Sequence[Tensor], tuple[Any, ...]], Tensors]:
+    backward: Callable[..., MaybeTensors],
+) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
     """Returns `op(inputs, options) -> outputs`. `options` is in torch's schema syntax.
 
+    An input whose name ends in `?` may be None; the first may not.
     `forward(*inputs, *options)` returns the outputs and then the tensors saved for the backward pass, and
-    `allocate` returns the same unfilled. `backward(*output_grads, *saved, *inputs, *options)` returns the
-    inputs' gradients. Every tensor that they get is contiguous, provided that `op`'s inputs are.
+    `allocate` returns the same unfilled. `backward(wanted, *output_grads, *saved, *inputs, *options)` returns
+    the inputs' gradients, of which those that are not `wanted` may be None. An output that the loss does not
+    use has None for its gradient. Every tensor that they get is contiguous, provided that `op`'s inputs are.
     """
     input_count, output_count = len(inputs), len(outputs)
     result_count = output_count + len(saved)
 
-    def allocate_grads(*arguments: Any) -> Tensors:
-        return tuple(tensor.new_empty(tensor.shape) for tensor in arguments[result_count:][:input_count])
+    def wanted_grads(wanted: Sequence[bool], *arguments: Any) -> list[Tensor | None]:
+        return [grad for grad, keep in zip(backward(wanted, *arguments), wanted, strict=True) if keep]
 
-    traced = _register(name, inputs, options, result_count, forward, allocate)
-    backward_inputs = [*(f"grad_{output}" for output in outputs), *saved, *inputs]
+    def allocate_grads(wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
+        tensors = arguments[result_count:][:input_count]
+        return [tensor.new_empty(tensor.shape) for tensor, keep in zip(tensors, wanted, strict=True) if keep]
+
+    results = ", ".join(["Tensor"] * result_count)
+    traced = _register(f"{name}({_tensors(inputs)}, {options}) -> ({results})", forward, allocate)
+    backward_inputs = _tensors([*(f"grad_{output}?" for output in outputs), *saved, *inputs])
     traced_backward = _register(
-        f"{name}_backward", backward_inputs, options, input_count, backward, allocate_grads
+        f"{name}_backward(bool[] wanted, {backward_inputs}, {options}) -> Tensor[]",
+        wanted_grads,
+        allocate_grads,
     )
 
     def remember(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
@@ -54,33 +64,42 @@ def define_op(
         ctx.options = inputs[input_count:]
 
     def differentiate(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        input_grads = traced_backward(*grads[:output_count], *ctx.saved_tensors, *ctx.options)
-        return (*input_grads, *[None] * len(ctx.options))
+        wanted = list(ctx.needs_input_grad[:input_count])
+        used = [
+            grad if grad is not None and grad.is_floating_point() else None for grad in grads[:output_count]
+        ]
+        found = iter(traced_backward(wanted, *used, *ctx.saved_tensors, *ctx.options))
+        return (*(next(found) if keep else None for keep in wanted), *[None] * len(ctx.options))
 
     torch.library.register_autograd(traced, differentiate, setup_context=remember, lib=_LIBRARY)
 
     # A small op's time is mostly Python's, so the eager path makes as few calls as it can.
     class Eager(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, options: tuple[Any, ...], *tensors: Tensor) -> Tensors:
+        def forward(ctx: Any, options: tuple[Any, ...], *tensors: Tensor | None) -> Tensors:
             results = forward(*tensors, *options)
             ctx.save_for_backward(*results[output_count:], *tensors)
+            ctx.set_materialize_grads(False)
             ctx.options = options
             return results[:output_count]
 
         @staticmethod
-        def backward(ctx: Any, *grads: Tensor) -> Any:
+        def backward(ctx: Any, *grads: Tensor | None) -> Any:
             if torch.is_grad_enabled():
                 raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
-            return None, *backward(*map(Tensor.contiguous, grads), *ctx.saved_tensors, *ctx.options)
+            used = [None if grad is None else grad.contiguous() for grad in grads]
+            if used.count(None) == output_count:
+                return (None,) * (1 + input_count)
+            return None, *backward(ctx.needs_input_grad[1:], *used, *ctx.saved_tensors, *ctx.options)
 
-    def op(tensors: Sequence[Tensor], options: tuple[Any, ...]) -> Tensors:
+    def op(tensors: Any, options: tuple[Any, ...]) -> Tensors:
         results: Tensors
         plain = not (torch.compiler.is_compiling() or _under_functorch() or tensors[0].is_meta)
         needs_grad = False
         for tensor in tensors:
-            plain = plain and type(tensor) in _PLAIN_TYPES
-            needs_grad = needs_grad or tensor.requires_grad
+            if tensor is not None:
+                plain = plain and type(tensor) in _PLAIN_TYPES
+                needs_grad = needs_grad or tensor.requires_grad
         if not plain:
             results = traced(*tensors, *options)
         elif needs_grad and torch.is_grad_enabled():
@@ -92,14 +111,27 @@ def define_op(
     return op
 
 
-def _register(
-    name: str, tensors: Sequence[str], options: str, results: int, run: Callable[..., Tensors], fake: Any
-) -> Any:
-    def run_contiguous(*arguments: Any) -> Tensors:
+def alert_unordered_sums(name: str) -> None:
+    """Does what torch's own ops do when they add floats atomically and determinism was asked for."""
+    if torch.are_deterministic_algorithms_enabled():
+        message = (
+            f"the backward pass of {name} does not have a deterministic implementation on CUDA, but "
+            "torch.use_deterministic_algorithms(True) is set; use the CPU, or pass warn_only=True"
+        )
+        if not torch.is_deterministic_algorithms_warn_only_enabled():
+            raise RuntimeError(message)
+        warnings.warn(message, stacklevel=1)
+
+
+def _tensors(names: Sequence[str]) -> str:
+    return ", ".join(f"Tensor? {name[:-1]}" if name.endswith("?") else f"Tensor {name}" for name in names)
+
+
+def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    def run_contiguous(*arguments: Any) -> Any:
         return run(*(value.contiguous() if isinstance(value, Tensor) else value for value in arguments))
 
-    parameters = ", ".join([*(f"Tensor {tensor}" for tensor in tensors), options])
-    _LIBRARY.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * results)})")
+    name = _LIBRARY.define(schema)
     for backend in ("CPU", "CUDA"):
         _LIBRARY.impl(name, run_contiguous, backend)
     torch.library.register_fake(f"renderkit::{name}", fake, lib=_LIBRARY)

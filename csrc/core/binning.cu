@@ -1,0 +1,126 @@
+#include <cub/block/block_scan.cuh>
+
+#include "core/binning.cuh"
+
+namespace rk {
+namespace {
+
+constexpr int kScanThreads = 512, kItemsPerThread = 4, kScanRun = kScanThreads * kItemsPerThread;
+
+// A running sum of the items' pairs. Each block reports its own total, which is never zero, and adds up those
+// of the blocks that started before it.
+__global__ void __launch_bounds__(kScanThreads)
+    add_up_pairs(PairPlan plan, int* tickets, volatile uint32_t* reports) {
+  using Scan = cub::BlockScan<uint32_t, kScanThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ Scan::TempStorage scan;
+  __shared__ int ticket;
+  __shared__ uint32_t before;
+  const int count = *plan.count;
+  if (int64_t(blockIdx.x) * kScanRun >= count) return;
+  if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1), before = 0;
+  __syncthreads();
+
+  const int block = ticket, first = block * kScanRun + threadIdx.x * kItemsPerThread;
+  uint32_t pairs[kItemsPerThread], ends[kItemsPerThread], total, earlier = 0;
+#pragma unroll
+  for (int k = 0; k < kItemsPerThread; ++k) {
+    pairs[k] = first + k < count ? plan.boxes[plan.items[first + k]].tiles() : 0;
+  }
+  Scan(scan).InclusiveSum(pairs, ends, total);
+  if (threadIdx.x == 0) reports[block] = total;
+  for (int other = threadIdx.x; other < block; other += kScanThreads) {
+    uint32_t report = 0;
+    while (!report) report = reports[other];
+    earlier += report;
+  }
+  earlier = warp_total(earlier);
+  if (lane_index() == 0) atomicAdd(&before, earlier);
+  __syncthreads();
+
+#pragma unroll
+  for (int k = 0; k < kItemsPerThread; ++k) {
+    if (first + k >= count) break;
+    const uint32_t end = plan.ends[first + k] = before + ends[k];
+    for (uint32_t chunk = (end - pairs[k] + kChunk - 1) / kChunk; chunk * kChunk < end; ++chunk) {
+      plan.chunk_firsts[chunk] = first + k;
+    }
+  }
+}
+
+// A warp for each tile searches the sorted keys, narrowing the range to a 33rd in each round.
+__global__ void find_list_starts(TileLists lists, int tiles, const int* count) {
+  const int64_t tile = thread_index() / kWarp;
+  if (tile > tiles) return;
+  int low = 0, high = *count;
+  while (low < high) {
+    const int step = (high - low + kWarp) / (kWarp + 1), probe = low + (lane_index() + 1) * step - 1;
+    const int below =
+        __popc(__ballot_sync(kAllLanes, probe < high && lists.pairs.keys[probe] >> kPatches < tile));
+    low += below * step;
+    if (below < kWarp) high = lesser(high, low + step - 1);
+  }
+  if (lane_index() == 0) lists.starts[tile] = low;
+}
+
+// Brings a number to the host, which waits only for the work that was queued before it.
+class Readback {
+ public:
+  Readback(const Stream& stream, const unsigned long long* source) {
+    check(cudaMemcpyAsync(slot(), source, sizeof *source, cudaMemcpyDeviceToHost, stream.handle()));
+    check(cudaEventCreateWithFlags(&copied_, cudaEventDisableTiming));
+    check(cudaEventRecord(copied_, stream.handle()));
+  }
+  Readback(const Readback&) = delete;
+  ~Readback() { cudaEventDestroy(copied_); }
+
+  int64_t wait() const {
+    check(cudaEventSynchronize(copied_));
+    return *slot();
+  }
+
+ private:
+  // Page-locked, or the copy itself would wait. A thread keeps its slot, as freeing one waits for the GPU.
+  static int64_t* slot() {
+    thread_local int64_t* memory = nullptr;
+    if (!memory) check(cudaHostAlloc(&memory, sizeof *memory, cudaHostAllocPortable));
+    return memory;
+  }
+
+  cudaEvent_t copied_;
+};
+
+}  // namespace
+
+CudaBinning::CudaBinning(Arena& arena, const TileGrid& grid)
+    : grid_(grid),
+      boxes_(arena.take<TileBox>(grid.items())),
+      nearest_(KeyedItems::take(arena, grid.items())),
+      by_depth_(arena, grid.items(), 0, 32, nearest_, ceil_div(grid.items(), kScanRun)) {}
+
+CudaBinning::ByTile::ByTile(Arena& scratch, const TileGrid& grid, int pairs, KeyedItems result)
+    : chunk_firsts(scratch.take<int>(ceil_div(pairs, kChunk))),
+      sort(scratch, pairs, kPatches, grid.tile_bits(), result) {}
+
+int64_t CudaBinning::sort_and_count(const Stream& stream) const {
+  const Readback pairs(stream, &by_depth_.ledger->total);
+  by_depth_.run(stream, true);
+  return pairs.wait();
+}
+
+PairPlan CudaBinning::plan_pairs(const Stream& stream, const ByTile& by_tile, int pairs) const {
+  // The depths have served, and make room for the ends.
+  const PairPlan plan = {nearest_.items, &by_depth_.ledger->kept, boxes_,
+                         nearest_.keys,  by_tile.chunk_firsts,    pairs};
+  stream.launch_blocks(add_up_pairs, ceil_div(lesser(grid_.items(), pairs), kScanRun), kScanThreads, plan,
+                       &by_depth_.ledger->ticket, by_depth_.extra);
+  by_tile.sort.clear(stream);
+  return plan;
+}
+
+void CudaBinning::sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const {
+  sort.run(stream, false);
+  stream.launch(find_list_starts, (int64_t(grid_.tiles()) + 1) * kWarp, lists, grid_.tiles(),
+                &sort.ledger->kept);
+}
+
+}  // namespace rk

@@ -1,0 +1,123 @@
+// The lists of tiles.h on the GPU. The host waits once, for the number of pairs, while the GPU sorts by
+// depth.
+#pragma once
+
+#include "core/radix_sort.cuh"
+#include "core/tiles.h"
+
+namespace rk {
+
+// Pairs are written in chunks of equal size, so that an item as large as the picture holds nobody up.
+constexpr int kPairsPerThread = 4, kChunk = kBlock * kPairsPerThread;
+
+// The items that are drawn, nearest first, and where their pairs go.
+struct PairPlan {
+  const int *items, *count;
+  const TileBox* boxes;  // by item
+  uint32_t* ends;        // of each one's pairs
+  int* chunk_firsts;     // which of them has the first pair of each chunk
+  int pairs;
+};
+
+template <class Footprints>
+__global__ void __launch_bounds__(kBlock) survey_items(TileGrid grid, Footprints footprints, TileBox* boxes,
+                                                       uint32_t* keys, Digits digits, SortLedger* ledger) {
+  __shared__ DigitCounter counter;
+  counter.clear();
+  unsigned long long pairs = 0;
+  for (int64_t item = thread_index(); item < grid.items(); item += gridDim.x * kBlock) {
+    TileBox box;
+    const uint32_t key = survey_item(grid, footprints(int(item)), box);
+    keys[item] = key, boxes[item] = box;
+    counter.add(digits, key);
+    if (key != kDropped) pairs += box.tiles();
+  }
+  pairs = warp_total(pairs);
+  if (lane_index() == 0 && pairs) atomicAdd(&ledger->total, pairs);
+  counter.hand_in(ledger);
+}
+
+template <class Footprints>
+__global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints footprints, PairPlan plan,
+                                                      KeyedItems pairs, Digits digits, SortLedger* ledger) {
+  __shared__ DigitCounter counter;
+  __shared__ uint32_t ends[kChunk];  // every item has a pair, so a chunk spans no more items than this
+  counter.clear();
+  const int count = *plan.count;
+  for (int chunk = blockIdx.x; chunk < ceil_div(plan.pairs, kChunk); chunk += gridDim.x) {
+    const int first = plan.chunk_firsts[chunk];
+    for (int k = threadIdx.x; k < kChunk; k += kBlock)
+      ends[k] = first + k < count ? plan.ends[first + k] : ~0u;
+    __syncthreads();
+    uint32_t keys[kPairsPerThread];
+    int items[kPairsPerThread];
+#pragma unroll
+    for (int k = 0; k < kPairsPerThread; ++k) {
+      const uint32_t place = lesser(chunk * kChunk + k * kBlock + int(threadIdx.x), plan.pairs - 1);
+      int owner = 0;
+#pragma unroll
+      for (int stride = kChunk / 2; stride > 0; stride /= 2)
+        owner += ends[owner + stride - 1] <= place ? stride : 0;
+      items[k] = plan.items[first + owner];
+      const TileBox box = plan.boxes[items[k]];
+      const unsigned from_last = ends[owner] - 1 - place, up = from_last / box.across();
+      const int picture = grid.pictures > 1 ? items[k] / grid.count : 0;
+      keys[k] = TileRow(grid, footprints(items[k]), picture, box.bottom - up)
+                    .key(box.right - (from_last - up * box.across()));
+    }
+#pragma unroll
+    for (int k = 0; k < kPairsPerThread; ++k) {
+      const int place = chunk * kChunk + k * kBlock + threadIdx.x;
+      if (place >= plan.pairs) break;
+      pairs.keys[place] = keys[k], pairs.items[place] = items[k];
+      counter.add(digits, keys[k]);
+    }
+    __syncthreads();
+  }
+  counter.hand_in(ledger);
+}
+
+class CudaBinning {
+ public:
+  CudaBinning(Arena& arena, const TileGrid& grid);
+
+  struct ByTile {
+    ByTile(Arena& scratch, const TileGrid& grid, int pairs, KeyedItems result = {});
+
+    int* chunk_firsts;
+    CudaSort sort;
+  };
+
+  template <class Footprints>
+  int64_t survey(const Stream& stream, const Footprints& footprints) const {
+    by_depth_.clear(stream);
+    stream.launch(survey_items<Footprints>, lesser(grid_.items(), kCountingThreads), grid_, footprints,
+                  boxes_, by_depth_.input().keys, by_depth_.digits, by_depth_.ledger);
+    return sort_and_count(stream);
+  }
+
+  template <class Footprints>
+  void list(const Stream& stream, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
+    const ByTile by_tile(scratch, grid_, lists.capacity, lists.pairs);
+    const CudaSort& sort = by_tile.sort;
+    const PairPlan plan = plan_pairs(stream, by_tile, lists.capacity);
+    stream.launch(write_pairs<Footprints>, lesser(ceil_div(plan.pairs, kPairsPerThread), kCountingThreads),
+                  grid_, footprints, plan, sort.input(), sort.digits, sort.ledger);
+    sort_into_lists(stream, sort, lists);
+  }
+
+ private:
+  // Enough to fill a GPU. More blocks would only hand in more counts.
+  static constexpr int kCountingThreads = 1 << 19;
+
+  int64_t sort_and_count(const Stream& stream) const;
+  PairPlan plan_pairs(const Stream& stream, const ByTile& by_tile, int pairs) const;
+  void sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const;
+
+  TileGrid grid_;
+  TileBox* boxes_;
+  KeyedItems nearest_;
+  CudaSort by_depth_;
+};
+
+}  // namespace rk

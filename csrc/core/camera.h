@@ -1,0 +1,174 @@
+// The camera of every 3D type: OpenCV's axes, with pixel centres at +0.5.
+#pragma once
+
+#include "core/vec.h"
+
+namespace rk {
+
+enum class Lens { kPinhole, kOrtho, kFisheye };
+
+// The gradient of a camera has the same form.
+template <class T>
+struct Camera {
+  Mat33<T> rotation;
+  Vec3<T> translation;
+  Vec2<T> focal, principal;
+
+  static constexpr int kViewmatSize = 16, kIntrinsicsSize = 9, kSize = kViewmatSize + kIntrinsicsSize;
+
+  // Calls visit(value, place) for each number, with its place in the 4x4 view matrix followed by the 3x3 K.
+  template <class Visit>
+  RK_HD void each(Visit visit) {
+    const auto row = [&](Vec3<T>& r, T& t, int at) {
+      visit(r.x, at), visit(r.y, at + 1), visit(r.z, at + 2), visit(t, at + 3);
+    };
+    row(rotation.x, translation.x, 0), row(rotation.y, translation.y, 4), row(rotation.z, translation.z, 8);
+    visit(focal.x, kViewmatSize), visit(principal.x, kViewmatSize + 2);
+    visit(focal.y, kViewmatSize + 4), visit(principal.y, kViewmatSize + 5);
+  }
+
+  RK_HD Vec3<T> to_camera(const Vec3<T>& world) const { return rotation.times(world) + translation; }
+
+  RK_HD Vec3<T> to_camera_vjp(const Vec3<T>& world, const Vec3<T>& grad, Camera& grad_camera) const {
+    grad_camera.rotation.add_outer(grad, world);
+    grad_camera.translation += grad;
+    return rotation.transposed_times(grad);
+  }
+
+  // From the camera to a point, in the world's axes.
+  RK_HD Vec3<T> sight_line(const Vec3<T>& world) const {
+    return world + rotation.transposed_times(translation);
+  }
+
+  // The point's gradient is `grad` itself.
+  RK_HD void sight_line_vjp(const Vec3<T>& grad, Camera& grad_camera) const {
+    grad_camera.rotation.add_outer(translation, grad);
+    grad_camera.translation += rotation.times(grad);
+  }
+};
+
+// A batch of cameras, as they come from Python.
+struct Cameras {
+  const float *viewmats, *intrinsics;
+  int width, height;
+  Lens lens;
+
+  template <class T>
+  RK_HD Camera<T> at(int index) const {
+    using Layout = Camera<T>;
+    const float* viewmat = viewmats + size_t(index) * Layout::kViewmatSize;
+    const float* k = intrinsics + size_t(index) * Layout::kIntrinsicsSize;
+    Camera<T> camera;
+    camera.each([&](T& value, int at) {
+      value = uniform<T>(at < Layout::kViewmatSize ? viewmat[at] : k[at - Layout::kViewmatSize]);
+    });
+    return camera;
+  }
+};
+
+// Where a point in the camera's axes lands, and the derivative of that.
+template <class T>
+struct Landing {
+  Vec2<T> pixel;
+  Mat23<T> jacobian;
+};
+
+// Far outside the picture a pinhole's derivative would stretch an item across it. So the derivative is taken
+// as if the point landed within this share of the picture's size from its edges.
+constexpr float kPinholeMargin = 0.15f;
+
+template <class T>
+struct PinholeAxis {
+  T offset, held;  // from the principal point, as it is and within the margin
+
+  RK_HD PinholeAxis(T slope, T focal, T principal, int pixels)
+      : offset(focal * slope),
+        held(clamp(offset, -kPinholeMargin * pixels - principal, (1 + kPinholeMargin) * pixels - principal)) {
+  }
+};
+
+// An equidistant fisheye scales (x, y) by g = θ / r. Its derivatives are ∂g/∂x = x k, ∂g/∂z = -q, ∂k/∂x = x l
+// and ∂k/∂z = 2 q², with q = 1 / (r² + z²). Near the axis the closed forms cancel, and series stand in.
+template <class T>
+struct Fisheye {
+  T q, g, k, l;
+
+  RK_HD explicit Fisheye(const Vec3<T>& p) {
+    const T r2 = p.x * p.x + p.y * p.y, r = square_root(r2), w = 1.f / p.z, w2 = w * w, t = r2 * w2;
+    const auto central = t < 0.01f && p.z > 0.f;
+    q = 1.f / (r2 + p.z * p.z);
+    g = central ? w * (1.f - t * (1.f / 3 - t * (1.f / 5 - t * (1.f / 7)))) : arc_tangent(r, p.z) / r;
+    k = central ? w * w2 * (-2.f / 3 + t * (4.f / 5 - t * (6.f / 7))) : (p.z * q - g) / r2;
+    l = central ? w * w2 * w2 * (8.f / 5 - t * (24.f / 7)) : (-2.f * p.z * q * q - 3.f * k) / r2;
+  }
+
+  RK_HD Mat23<T> jacobian(const Vec3<T>& p) const {
+    return {{g + p.x * p.x * k, p.x * p.y * k, -p.x * q}, {p.x * p.y * k, g + p.y * p.y * k, -p.y * q}};
+  }
+};
+
+template <class T>
+RK_HD Landing<T> land(const Cameras& all, const Camera<T>& camera, const Vec3<T>& p) {
+  const Vec2<T> f = camera.focal, c = camera.principal;
+  if (all.lens == Lens::kPinhole) {
+    const T w = 1.f / p.z;
+    const PinholeAxis<T> x(p.x * w, f.x, c.x, all.width), y(p.y * w, f.y, c.y, all.height);
+    return {{x.offset + c.x, y.offset + c.y}, {{f.x * w, T{}, -x.held * w}, {T{}, f.y * w, -y.held * w}}};
+  }
+  if (all.lens == Lens::kOrtho)
+    return {{f.x * p.x + c.x, f.y * p.y + c.y}, {{f.x, T{}, T{}}, {T{}, f.y, T{}}}};
+  const Fisheye<T> lens(p);
+  const Mat23<T> unit = lens.jacobian(p);
+  return {{f.x * lens.g * p.x + c.x, f.y * lens.g * p.y + c.y}, {unit.x * f.x, unit.y * f.y}};
+}
+
+// One axis of a pinhole. Returns the gradients of the point's coordinate on that axis, and of its z.
+template <class T>
+RK_HD Vec2<T> pinhole_vjp(T along, T w, T focal, T principal, int pixels, T grad_pixel, T grad_zoom,
+                          T grad_shear, T& grad_focal, T& grad_principal) {
+  const PinholeAxis<T> axis(along * w, focal, principal, pixels);
+  const T grad_held = -grad_shear * w, passed = axis.held == axis.offset ? grad_held : T{};
+  const T grad_offset = grad_pixel + passed;
+  grad_focal += (grad_offset * along + grad_zoom) * w;
+  grad_principal += passed - grad_held;  // the margins move with it
+  const T grad_w = (grad_offset * along + grad_zoom) * focal - grad_shear * axis.held;
+  return {grad_offset * focal * w, -grad_w * w * w};
+}
+
+template <class T>
+RK_HD Vec3<T> fisheye_vjp(const Vec2<T>& f, const Vec3<T>& p, const Landing<T>& grad, Vec2<T>& grad_focal) {
+  const Fisheye<T> lens(p);
+  const Mat23<T> unit = lens.jacobian(p), n = {grad.jacobian.x * f.x, grad.jacobian.y * f.y};
+  grad_focal.x += grad.pixel.x * lens.g * p.x + dot(grad.jacobian.x, unit.x);
+  grad_focal.y += grad.pixel.y * lens.g * p.y + dot(grad.jacobian.y, unit.y);
+  const T mixed = n.x.y + n.y.x, grad_g = n.x.x + n.y.y, grad_q = -(n.x.z * p.x + n.y.z * p.y);
+  const T grad_k = n.x.x * p.x * p.x + mixed * p.x * p.y + n.y.y * p.y * p.y, q2 = 2.f * lens.q * lens.q;
+  const T radial = grad_g * lens.k + grad_k * lens.l - grad_q * q2;
+  return unit.x * (f.x * grad.pixel.x) + unit.y * (f.y * grad.pixel.y) +
+         Vec3<T>{radial * p.x + lens.k * (2.f * n.x.x * p.x + mixed * p.y) - n.x.z * lens.q,
+                 radial * p.y + lens.k * (2.f * n.y.y * p.y + mixed * p.x) - n.y.z * lens.q,
+                 (grad_k - grad_q * p.z) * q2 - grad_g * lens.q};
+}
+
+// Returns the point's gradient, and adds to those of the focal lengths and the principal point.
+template <class T>
+RK_HD Vec3<T> land_vjp(const Cameras& all, const Camera<T>& camera, const Vec3<T>& p, const Landing<T>& grad,
+                       Camera<T>& grad_camera) {
+  const Vec2<T> f = camera.focal, c = camera.principal;
+  Vec2<T>&grad_f = grad_camera.focal, &grad_c = grad_camera.principal;
+  const Mat23<T>& j = grad.jacobian;
+  grad_c.x += grad.pixel.x, grad_c.y += grad.pixel.y;
+  if (all.lens == Lens::kPinhole) {
+    const T w = 1.f / p.z;
+    const Vec2<T> x =
+        pinhole_vjp(p.x, w, f.x, c.x, all.width, grad.pixel.x, j.x.x, j.x.z, grad_f.x, grad_c.x);
+    const Vec2<T> y =
+        pinhole_vjp(p.y, w, f.y, c.y, all.height, grad.pixel.y, j.y.y, j.y.z, grad_f.y, grad_c.y);
+    return {x.x, y.x, x.y + y.y};
+  }
+  if (all.lens == Lens::kFisheye) return fisheye_vjp(f, p, grad, grad_f);
+  grad_f.x += grad.pixel.x * p.x + j.x.x, grad_f.y += grad.pixel.y * p.y + j.y.y;
+  return {f.x * grad.pixel.x, f.y * grad.pixel.y, T{}};
+}
+
+}  // namespace rk

@@ -1,0 +1,74 @@
+// Small vectors and rotations, on any number type of real.h.
+#pragma once
+
+#include "core/real.h"
+
+namespace rk {
+
+template <class T>
+struct Vec2 {
+  T x, y;
+};
+
+template <class T>
+struct Vec3 {
+  T x, y, z;
+
+  RK_HD Vec3 operator+(const Vec3& o) const { return {x + o.x, y + o.y, z + o.z}; }
+  RK_HD Vec3 operator-(const Vec3& o) const { return {x - o.x, y - o.y, z - o.z}; }
+  RK_HD Vec3 operator*(const Vec3& o) const { return {x * o.x, y * o.y, z * o.z}; }
+  RK_HD Vec3 operator*(T factor) const { return {x * factor, y * factor, z * factor}; }
+  RK_HD void operator+=(const Vec3& o) { *this = *this + o; }
+};
+
+template <class T>
+RK_HD T dot(const Vec3<T>& a, const Vec3<T>& b) {
+  return a.x * b.x + a.y * b.y + a.z * b.z;
+}
+
+template <class T>
+RK_HD Vec3<T> cross(const Vec3<T>& a, const Vec3<T>& b) {
+  return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
+}
+
+// Matrices, by rows.
+template <class T>
+struct Mat23 {
+  Vec3<T> x, y;
+};
+
+template <class T>
+struct Mat33 {
+  Vec3<T> x, y, z;
+
+  RK_HD Vec3<T> times(const Vec3<T>& v) const { return {dot(x, v), dot(y, v), dot(z, v)}; }
+  RK_HD Vec3<T> transposed_times(const Vec3<T>& v) const { return x * v.x + y * v.y + z * v.z; }
+  RK_HD void add_outer(const Vec3<T>& column, const Vec3<T>& row) {
+    x += row * column.x, y += row * column.y, z += row * column.z;
+  }
+};
+
+// A rotation, as a quaternion of any length but zero.
+template <class T>
+struct Quaternion {
+  T w;
+  Vec3<T> v;
+
+  RK_HD Quaternion inverse() const { return {-w, v}; }
+
+  RK_HD Vec3<T> rotate(const Vec3<T>& p) const {
+    const Vec3<T> side = cross(v, p) * twice_inverse_square();
+    return p + side * w + cross(v, side);
+  }
+
+  // From the gradient of a small turn ω about the rotated axes, which makes q into q (1, ω / 2).
+  RK_HD Quaternion gradient(const Vec3<T>& grad_turn) const {
+    const Vec3<T> scaled = grad_turn * twice_inverse_square();
+    return {-dot(v, scaled), scaled * w + cross(v, scaled)};
+  }
+
+ private:
+  RK_HD T twice_inverse_square() const { return 2.f / (w * w + dot(v, v)); }
+};
+
+}  // namespace rk

@@ -1,0 +1,220 @@
+#include "core/bind.h"
+
+#include <nanobind/stl/tuple.h>
+
+#include "gaussians3d/blend.h"
+#include "gaussians3d/project.h"
+
+namespace rk::gaussians3d {
+namespace {
+
+using Values = Array<const float>;
+template <class T>
+using Maybe = std::optional<Array<T>>;
+using MaybeValues = Maybe<const float>;
+using MaybeResults = Maybe<float>;
+
+// Splats are moved 16 bytes at a time.
+template <class Float>
+auto* splats_of(const Array<Float>& array, size_t count, const Device& device) {
+  Float* data = checked(array, count * kSplatSize, device, "splats");
+  if (reinterpret_cast<uintptr_t>(data) % alignof(Splat)) throw std::invalid_argument("splats: not aligned");
+  return reinterpret_cast<std::conditional_t<std::is_const_v<Float>, const Splat, Splat>*>(data);
+}
+
+// One call of projection. It holds its arrays, so the pointers stay good while it lives.
+class Project {
+ public:
+  // `degree` is negative if there are no harmonics. With `bases`, the rows of harmonics lack the constant
+  // one.
+  Project(const Device& device, Values means, MaybeValues quats, Values scales, Values opacities,
+          MaybeValues bases, MaybeValues harmonics, Values viewmats, Values intrinsics, int scenes, int views,
+          int count, int row_size, int width, int height, int lens, int degree, bool antialiased, float near,
+          float far, float blur, float radius_clip)
+      : device_(device), held_{means, quats, scales, opacities, bases, harmonics, viewmats, intrinsics} {
+    const size_t pictures = size_t(scenes) * views;
+    const Bands bands =
+        degree < 0 ? Bands{} : Bands{bases.has_value(), (degree + 1) * (degree + 1), row_size};
+    if (bands.end > kMostHarmonics || bands.used() > row_size || (degree >= 0 && !harmonics)) {
+      throw std::invalid_argument("harmonics: too few for the degree");
+    }
+    in_ = {.cameras = {checked(viewmats, pictures * Camera<float>::kViewmatSize, device, "viewmats"),
+                       checked(intrinsics, pictures * Camera<float>::kIntrinsicsSize, device, "Ks"), width,
+                       height, Lens(lens)},
+           .scenes = scenes,
+           .views = views,
+           .count = count,
+           .shaded = degree >= 0,
+           .bands = bands,
+           .antialiased = antialiased,
+           .near = near,
+           .far = far,
+           .blur = blur,
+           .radius_clip = radius_clip};
+    in_.arrays = arrays<const float>(means, quats, scales, opacities, bases, harmonics);
+  }
+
+  void forward(Array<float> splats, MaybeResults colors, Maybe<int> radii, MaybeResults conics) const {
+    const Projected out = {splats_of(splats, items(), device_),
+                           in_.shaded ? checked(colors.value(), items() * 3, device_, "colors") : nullptr,
+                           checked(radii, items() * 2, device_, "radii"),
+                           radii ? checked(conics.value(), items() * 3, device_, "conics") : nullptr};
+    dispatch(device_, [&] { cpu::project(device_, in_, out); }, [&] { cuda::project(device_, in_, out); });
+  }
+
+  int camera_parts() const {
+    return dispatch(device_, [&] { return cpu::camera_parts(in_); }, [&] { return cuda::camera_parts(in_); });
+  }
+
+  void backward(Values grad_splats, MaybeValues grad_colors, MaybeResults means, MaybeResults quats,
+                MaybeResults scales, MaybeResults opacities, MaybeResults bases, MaybeResults harmonics,
+                MaybeResults cameras) const {
+    const ProjectGradients grad = {
+        splats_of(grad_splats, items(), device_), checked(grad_colors, items() * 3, device_, "grad_colors"),
+        arrays<float>(means, quats, scales, opacities, bases, harmonics),
+        checked(cameras, size_t(in_.pictures()) * camera_parts() * Camera<float>::kSize, device_, "cameras")};
+    dispatch(
+        device_, [&] { cpu::project_backward(device_, in_, grad); },
+        [&] { cuda::project_backward(device_, in_, grad); });
+  }
+
+ private:
+  size_t items() const { return size_t(in_.pictures()) * in_.count; }
+
+  template <class Float>
+  GaussianArrays<Float> arrays(const Maybe<Float>& means, const Maybe<Float>& quats,
+                               const Maybe<Float>& scales, const Maybe<Float>& opacities,
+                               const Maybe<Float>& bases, const Maybe<Float>& harmonics) const {
+    const size_t rows = size_t(in_.scenes) * in_.count;
+    return {checked(means, rows * 3, device_, "means"),
+            checked(quats, rows * 4, device_, "quats"),
+            checked(scales, rows * (held_[1] ? 3 : 6), device_, "scales"),
+            checked(opacities, rows, device_, "opacities"),
+            checked(bases, rows * 3, device_, "bases"),
+            checked(harmonics, rows * in_.bands.row_size, device_, "harmonics")};
+  }
+
+  Device device_;
+  MaybeValues held_[8];
+  ProjectInputs in_;
+};
+
+// One call of blending, which holds its arrays likewise.
+class Blend {
+ public:
+  Blend(const Device& device, Values splats, Values colors, MaybeValues backgrounds, int pictures,
+        int sharing, int count, int channels, int width, int height, bool raw_colors)
+      : device_(device), held_{splats, colors, backgrounds} {
+    const size_t items = size_t(pictures) * count;
+    in_ = {{pictures, count, width, height},
+           splats_of(splats, items, device),
+           checked(colors, items / sharing * channels, device, "colors"),
+           checked(backgrounds, size_t(pictures) * channels, device, "backgrounds"),
+           channels,
+           sharing,
+           raw_colors};
+  }
+
+  size_t survey_bytes() const {
+    return dispatch(device_, [&] { return cpu::survey_bytes(in_); }, [&] { return cuda::survey_bytes(in_); });
+  }
+
+  // Returns the number of pairs, and the sizes of the lists and of the scratch unless they are too many.
+  std::tuple<int64_t, size_t, size_t> survey(Workspace workspace) const {
+    void* work = checked(workspace, survey_bytes(), device_, "workspace");
+    const int64_t pairs = dispatch(
+        device_, [&] { return cpu::survey(device_, in_, work); },
+        [&] { return cuda::survey(device_, in_, work); });
+    if (pairs > kMostPairs) return {pairs, 0, 0};
+    return {pairs, TileLists::size(in_.grid, int(pairs)), scratch_bytes(int(pairs))};
+  }
+
+  void list(Workspace workspace, Workspace scratch, Array<int> memory) const {
+    const TileLists lists = lists_in(memory);
+    void* work = checked(workspace, survey_bytes(), device_, "workspace");
+    void* spare = checked(scratch, scratch_bytes(lists.capacity), device_, "scratch");
+    dispatch(
+        device_, [&] { cpu::list(device_, in_, work, spare, lists); },
+        [&] { cuda::list(device_, in_, work, spare, lists); });
+  }
+
+  void forward(Array<int> memory, Array<float> color, Array<float> alpha, Array<float> depth,
+               Array<float> states) const {
+    const size_t pixels = in_.grid.pixels();
+    const TileLists lists = lists_in(memory);
+    const Blended out = {checked(color, pixels * in_.channels, device_, "color"),
+                         checked(alpha, pixels, device_, "alpha"), checked(depth, pixels, device_, "depth"),
+                         states_in(states)};
+    dispatch(
+        device_, [&] { cpu::blend(device_, in_, lists, out); },
+        [&] { cuda::blend(device_, in_, lists, out); });
+  }
+
+  // On the CPU. CUDA needs no scratch.
+  size_t backward_bytes(Array<int> memory) const {
+    return device_.is_cuda() ? 0 : cpu::backward_bytes(in_, lists_in(memory));
+  }
+
+  void backward(std::optional<Workspace> scratch, MaybeValues color, MaybeValues alpha, MaybeValues depth,
+                Values states, Array<int> memory, Array<float> splats, MaybeResults colors,
+                MaybeResults pulls) const {
+    const size_t pixels = in_.grid.pixels(), items = in_.grid.items();
+    const TileLists lists = lists_in(memory);
+    const BlendGradients grad = {checked(color, pixels * in_.channels, device_, "grad_color"),
+                                 checked(alpha, pixels, device_, "grad_alpha"),
+                                 checked(depth, pixels, device_, "grad_depth"),
+                                 states_in(states),
+                                 splats_of(splats, items, device_),
+                                 checked(colors, items / in_.sharing * in_.channels, device_, "grad_colors"),
+                                 checked(pulls, items * 2, device_, "pulls")};
+    const auto on_cpu = [&] {
+      cpu::blend_backward(device_, in_, checked(scratch.value(), backward_bytes(memory), device_, "scratch"),
+                          lists, grad);
+    };
+    dispatch(device_, on_cpu, [&] { cuda::blend_backward(device_, in_, lists, grad); });
+  }
+
+ private:
+  size_t scratch_bytes(int pairs) const {
+    return dispatch(
+        device_, [&] { return cpu::scratch_bytes(in_, pairs); },
+        [&] { return cuda::scratch_bytes(in_, pairs); });
+  }
+
+  TileLists lists_in(const Array<int>& memory) const {
+    return {in_.grid, checked(memory, TileLists::size(in_.grid, 0), device_, "lists"), memory.size()};
+  }
+
+  template <class Float>
+  PixelStates<Float> states_in(const Array<Float>& planes) const {
+    return {checked(planes, in_.grid.pixels() * PixelStates<Float>::kPlanes, device_, "states"),
+            in_.grid.pixels()};
+  }
+
+  Device device_;
+  MaybeValues held_[3];
+  BlendInputs in_;
+};
+
+}  // namespace
+
+void bind(nb::module_ module) {
+  module.attr("splat_size") = kSplatSize;
+  module.attr("state_planes") = PixelStates<float>::kPlanes;
+  nb::class_<Project>(module, "Project")
+      .def(nb::init<const Device&, Values, MaybeValues, Values, Values, MaybeValues, MaybeValues, Values,
+                    Values, int, int, int, int, int, int, int, int, bool, float, float, float, float>())
+      .def("forward", &Project::forward, WithoutGil())
+      .def("camera_parts", &Project::camera_parts)
+      .def("backward", &Project::backward, WithoutGil());
+  nb::class_<Blend>(module, "Blend")
+      .def(nb::init<const Device&, Values, Values, MaybeValues, int, int, int, int, int, int, bool>())
+      .def("survey_bytes", &Blend::survey_bytes)
+      .def("survey", &Blend::survey, WithoutGil())
+      .def("list", &Blend::list, WithoutGil())
+      .def("forward", &Blend::forward, WithoutGil())
+      .def("backward_bytes", &Blend::backward_bytes)
+      .def("backward", &Blend::backward, WithoutGil());
+}
+
+}  // namespace rk::gaussians3d

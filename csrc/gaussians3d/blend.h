@@ -1,0 +1,70 @@
+// Blending: from splats and their colours to pictures, front to back.
+#pragma once
+
+#include "core/tiles.h"
+#include "gaussians3d/splat.h"
+
+namespace rk::gaussians3d {
+
+struct BlendInputs {
+  TileGrid grid;
+  const Splat* splats;
+  const float* colors;
+  const float* backgrounds;  // a colour for each picture; may be null
+  int channels;
+  int sharing;      // how many pictures in a row share one set of colours
+  bool raw_colors;  // whether some may not be finite
+
+  // Adding this to an item of the picture gives its row of `colors`.
+  RK_HD int color_shift(int picture) const { return (picture / sharing - picture) * grid.count; }
+};
+
+// What the backward pass starts from, as planes.
+template <class Float>
+struct PixelStates {
+  static constexpr int kPlanes = 3;
+  Float *transmittance, *stop, *depth;
+
+  PixelStates(Float* planes, size_t pixels)
+      : transmittance(planes), stop(planes + pixels), depth(planes + 2 * pixels) {}
+};
+
+struct Blended {
+  float *color, *alpha, *depth;
+  PixelStates<float> states;
+};
+
+struct BlendGradients {
+  const float *color, *alpha, *depth;  // any may be null
+  PixelStates<const float> states;
+  Splat* splats;
+  float* colors;  // may be null
+  float*
+      pulls;  // for each splat, the sums of the magnitudes of the pixels' gradients of x and y; may be null
+};
+
+// `survey` fills the workspace, and returns the capacity that the lists need. `list` goes on from there.
+namespace cpu {
+size_t survey_bytes(const BlendInputs& in);
+int64_t survey(const Device& device, const BlendInputs& in, void* workspace);
+size_t scratch_bytes(const BlendInputs& in, int pairs);
+void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+          const TileLists& lists);
+void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
+size_t backward_bytes(const BlendInputs& in, const TileLists& lists);
+void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
+                    const BlendGradients& grad);
+}  // namespace cpu
+
+namespace cuda {
+size_t survey_bytes(const BlendInputs& in);
+int64_t survey(const Device& device, const BlendInputs& in, void* workspace);
+size_t scratch_bytes(const BlendInputs& in, int pairs);
+void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+          const TileLists& lists);
+void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
+void blend_backward(const Device& device, const BlendInputs& in, const TileLists& lists,
+                    const BlendGradients& grad);
+}  // namespace cuda
+
+}  // namespace rk::gaussians3d

@@ -1,0 +1,81 @@
+#include "core/binning.cuh"
+#include "gaussians3d/patch.cuh"
+
+namespace rk::gaussians3d::cuda {
+namespace {
+
+constexpr int kBlendWarps = 4;
+
+// Layers between two checks of whether all the pixels have stopped.
+template <int C>
+constexpr int kStride = C < kWidestPass ? 8 : 2;
+
+template <int C>
+__global__ void __launch_bounds__(kBlendWarps* kWarp)
+    blend_patches(BlendInputs in, Channels channels, TileLists lists, Blended out) {
+  __shared__ PatchWalk<1>::Queue queues[kBlendWarps];
+  __shared__ Layer<C> staged[kBlendWarps][kWarp];
+  Layer<C>* layers = staged[threadIdx.x / kWarp];
+  const Patch patch(in.grid);
+  const int end = lists.starts[patch.tile + 1], color_shift = in.color_shift(patch.corner.picture);
+  PatchWalk<1> walk(lists, lists.starts[patch.tile], end, patch.number, queues[threadIdx.x / kWarp]);
+
+  using Pixel = Blending<float, C>;
+  Pixel pixels[kPixelsPerLane] = {Pixel::start(patch.inside(in.grid, 0)),
+                                  Pixel::start(patch.inside(in.grid, 1))};
+  const float x[kPixelsPerLane] = {Patch::x(0), Patch::x(1)}, y = Patch::y();
+  for (bool stopped = false; !stopped;) {
+    ListEntry entry;
+    const int count = walk.next(entry);
+    if (count == 0) break;
+    patch.stage(in, channels, color_shift, entry, layers);
+    for (int first = 0; first < count && !stopped; first += kStride<C>) {
+#pragma unroll
+      for (int k = 0; k < kStride<C>; ++k) {
+        const Layer<C> layer = layers[first + k];
+        pixels[0].add(layer, x[0], y), pixels[1].add(layer, x[1], y);
+      }
+      stopped = __all_sync(kAllLanes, pixels[0].stopped() && pixels[1].stopped());
+    }
+  }
+#pragma unroll
+  for (int p = 0; p < kPixelsPerLane; ++p) {
+    if (!patch.inside(in.grid, p)) continue;
+    pixels[p].write(in, channels, patch.corner.picture, patch.index(in.grid, p), end, out,
+                    [](float v) { return v; });
+  }
+}
+
+}  // namespace
+
+size_t survey_bytes(const BlendInputs& in) {
+  Arena arena;
+  CudaBinning(arena, in.grid);
+  return arena.used();
+}
+
+int64_t survey(const Device& device, const BlendInputs& in, void* workspace) {
+  Arena arena(workspace);
+  return CudaBinning(arena, in.grid).survey(Stream(device), Footprints{in, in.raw_colors});
+}
+
+size_t scratch_bytes(const BlendInputs& in, int pairs) {
+  Arena arena;
+  CudaBinning::ByTile(arena, in.grid, pairs);
+  return arena.used();
+}
+
+void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+          const TileLists& lists) {
+  Arena arena(workspace);
+  CudaBinning(arena, in.grid).list(Stream(device), Footprints{in, false}, Arena(scratch), lists);
+}
+
+void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
+  const Stream stream(device);
+  for_each_pass(in.channels, [&](auto width, Channels channels) {
+    launch_patches(stream, blend_patches<width()>, kBlendWarps, in.grid, in, channels, lists, out);
+  });
+}
+
+}  // namespace rk::gaussians3d::cuda

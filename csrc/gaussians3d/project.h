@@ -1,0 +1,67 @@
+// Projection: from Gaussians in the world to a splat and a colour in each picture.
+#pragma once
+
+#include "core/camera.h"
+#include "gaussians3d/harmonics.h"
+#include "gaussians3d/splat.h"
+
+namespace rk::gaussians3d {
+
+// A row for each Gaussian of each scene. Gradients have the same form, and are null where they are not
+// wanted.
+template <class Float>
+struct GaussianArrays {
+  Float *means, *quats;
+  Float* scales;  // without quats, the six numbers of the covariance's upper triangle
+  Float* opacities;
+  Float* bases;  // the colour that the harmonics are added to; null for mid grey
+  Float* harmonics;
+};
+
+// Each scene is seen in `views` pictures, each of which has a camera.
+struct ProjectInputs {
+  GaussianArrays<const float> arrays;
+  Cameras cameras;
+  int scenes, views, count;
+  bool shaded;  // whether there are harmonics to turn into colours
+  Bands bands;
+  bool antialiased;
+  float near, far;
+  float blur;         // a variance, in square pixels
+  float radius_clip;  // splats with no larger radius are culled
+
+  RK_HD int pictures() const { return scenes * views; }
+  RK_HD Float3 base(size_t row) const {
+    return arrays.bases ? read3(arrays.bases + 3 * row) : Float3{.5f, .5f, .5f};
+  }
+};
+
+// A row for each Gaussian in each picture.
+struct Projected {
+  Splat* splats;
+  float* colors;  // if shaded
+  int* radii;     // along x and y; may be null
+  float* conics;  // with the radii: xx, xy and yy of the inverse covariance
+};
+
+struct ProjectGradients {
+  const Splat* splats;
+  const float* colors;  // may be null
+  GaussianArrays<float> arrays;
+  float*
+      cameras;  // (pictures, parts, Camera::kSize), zeros to begin with, for the caller to sum; may be null
+};
+
+namespace cpu {
+int camera_parts(const ProjectInputs& in);
+void project(const Device& device, const ProjectInputs& in, const Projected& out);
+void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad);
+}  // namespace cpu
+
+namespace cuda {
+int camera_parts(const ProjectInputs& in);
+void project(const Device& device, const ProjectInputs& in, const Projected& out);
+void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad);
+}  // namespace cuda
+
+}  // namespace rk::gaussians3d

@@ -1,0 +1,199 @@
+// A thread projects a Gaussian. Its warp moves the rows of harmonics through shared memory, so that they are
+// read and written whole whatever their size, and are read only for the Gaussians that need them.
+#include <cuda_pipeline.h>
+
+#include "core/launch.cuh"
+#include "gaussians3d/project_math.h"
+
+namespace rk::gaussians3d::cuda {
+namespace {
+
+constexpr int kProjectThreads = 128;
+
+// One for each warp. The odd length of a row keeps the lanes on different banks.
+class Rows {
+ public:
+  __device__ float* mine() { return rows_[lane_index()]; }
+
+  // `from` is the first lane's row.
+  __device__ void read(const Bands& bands, const float* from, bool wanted) {
+    const int lane = lane_index();
+    for (unsigned left = __ballot_sync(kAllLanes, wanted); left; left &= left - 1) {
+      const int row = __ffs(left) - 1;
+      const float* source = from + size_t(row) * bands.row_size + lane;
+      if (lane < bands.used()) __pipeline_memcpy_async(&rows_[row][lane], source, sizeof(float));
+      if (lane + kWarp < bands.used())
+        __pipeline_memcpy_async(&rows_[row][lane + kWarp], source + kWarp, sizeof(float));
+    }
+    __pipeline_commit();
+  }
+
+  __device__ void await() {
+    __pipeline_wait_prior(0);
+    __syncwarp();
+  }
+
+  // Writes `count` whole rows, with zeros where nothing is `filled` or used.
+  __device__ void write(const Bands& bands, float* to, int count, bool filled) {
+    const unsigned full = __ballot_sync(kAllLanes, filled);
+    __syncwarp();
+    for (int column = lane_index(); column < bands.row_size; column += kWarp) {
+      const unsigned rows = column < bands.used() ? full : 0;
+#pragma unroll 8
+      for (int row = 0; row < count; ++row) {
+        to[size_t(row) * bands.row_size + column] = rows >> row & 1 ? rows_[row][column] : 0.f;
+      }
+    }
+    __syncwarp();
+  }
+
+  __device__ void add(const Bands& bands, float* to, bool filled) {
+    const unsigned full = __ballot_sync(kAllLanes, filled);
+    __syncwarp();
+    for (int column = lane_index(); column < bands.used(); column += kWarp) {
+      for (unsigned left = full; left; left &= left - 1) {
+        const int row = __ffs(left) - 1;
+        atomicAdd(to + size_t(row) * bands.row_size + column, rows_[row][column]);  // alone, but with no wait
+      }
+    }
+    __syncwarp();
+  }
+
+ private:
+  float rows_[kWarp][3 * kMostHarmonics + 1];
+};
+
+// A warp's 32 Gaussians of one picture or scene. Lanes past the end repeat the last Gaussian.
+struct Share {
+  int owner, part, first, index;
+  bool real;
+
+  __device__ explicit Share(int count) {
+    const unsigned warp = blockIdx.x * (kProjectThreads / kWarp) + threadIdx.x / kWarp,
+                   parts = ceil_div(count, kWarp);
+    owner = warp / parts, part = warp - owner * parts, first = part * kWarp;
+    real = first + lane_index() < count, index = real ? first + lane_index() : count - 1;
+  }
+};
+
+template <template <class> class Shape>
+__device__ Gaussian<float, Shape> read_gaussian(const ProjectInputs& in, size_t row) {
+  Gaussian<float, Shape> gaussian;
+  gaussian.each(in.arrays, [&](float& value, const float* array, int columns, int column) {
+    value = __ldg(array + row * columns + column);
+  });
+  return gaussian;
+}
+
+template <template <class> class Shape>
+__global__ void __launch_bounds__(kProjectThreads) project_gaussians(const ProjectInputs in, Projected out) {
+  __shared__ Rows of_warp[kProjectThreads / kWarp];
+  Rows& rows = of_warp[threadIdx.x / kWarp];
+  const Share share(in.count);
+  if (share.owner >= in.pictures()) return;
+  const size_t scene_start = size_t(share.owner / in.views) * in.count, row = scene_start + share.index;
+  const Camera<float> camera = in.cameras.at<float>(share.owner);
+  const auto gaussian = read_gaussian<Shape>(in, row);
+  const Projection<float, Shape> projection(in, camera, gaussian);
+  bool visible = share.real && projection.visible();
+  Float3 color = {};
+  if (in.shaded) {
+    rows.read(in.bands, in.arrays.harmonics + (scene_start + share.first) * in.bands.row_size, visible);
+    const Float3 base = in.base(row);
+    rows.await();
+    if (visible) {
+      const Shading shading(in.bands, rows.mine(), base, camera.sight_line(gaussian.mean));
+      if ((visible = shading.finite())) color = shading.color();
+    }
+  }
+  if (!share.real) return;
+  const size_t item = size_t(share.owner) * in.count + share.index;
+  const Splat splat = out.splats[item] = visible ? projection.splat : Splat{};
+  if (in.shaded) write3(out.colors + 3 * item, color);
+  if (out.radii)
+    write_extras(out, item, splat, visible ? projection.radii.x : 0.f, visible ? projection.radii.y : 0.f);
+}
+
+// A thread takes its Gaussian through each of the scene's cameras, so its sums have a fixed order.
+template <template <class> class Shape, bool WithCameras>
+__global__ void __launch_bounds__(kProjectThreads, 4)
+    unproject_gradients(const ProjectInputs in, ProjectGradients grad) {
+  __shared__ Rows of_warp[kProjectThreads / kWarp];
+  Rows& rows = of_warp[threadIdx.x / kWarp];
+  const Share share(in.count);
+  if (share.owner >= in.scenes) return;
+  const size_t row = size_t(share.owner) * in.count + share.index;
+  const size_t first_harmonic = (size_t(share.owner) * in.count + share.first) * in.bands.row_size;
+  const auto gaussian = read_gaussian<Shape>(in, row);
+
+  for (int view = 0; view < in.views; ++view) {
+    const int picture = share.owner * in.views + view;
+    const size_t item = size_t(picture) * in.count + share.index;
+    const Splat grad_splat = grad.splats[item];
+    const Float3 grad_color = grad.colors ? read3(grad.colors + 3 * item) : Float3{};
+    bool reached = share.real && is_reached(grad_splat, grad_color);
+    if (in.shaded) rows.read(in.bands, in.arrays.harmonics + first_harmonic, reached);
+    const Camera<float> camera = in.cameras.at<float>(picture);
+    const Projection<float, Shape> projection(in, camera, gaussian);
+    reached = reached && projection.visible();
+
+    Float3 grad_base = {}, grad_sight = {};
+    if (in.shaded) {
+      const Float3 base = in.base(row);
+      rows.await();
+      if (reached) {
+        const Shading shading(in.bands, rows.mine(), base, camera.sight_line(gaussian.mean));
+        if ((reached = shading.finite())) grad_base = shading.base_vjp(grad_color);
+        grad_sight = shading.vjp(grad_base, rows.mine());
+      }
+      if (float* to = grad.arrays.harmonics) {
+        view ? rows.add(in.bands, to + first_harmonic, reached)
+             : rows.write(in.bands, to + first_harmonic, lesser(kWarp, in.count - share.first), reached);
+      }
+    }
+
+    Camera<float> grad_camera;
+    const auto keep = [&](float value, float* array, int columns, int column) {
+      if (!array || !share.real) return;
+      if (view == 0) array[row * columns + column] = reached ? value : 0.f;
+      if (view > 0 && reached) atomicAdd(array + row * columns + column, value);
+    };
+    projection.vjp(grad_splat, grad_sight, grad_camera).each(grad.arrays, keep);
+    keep(grad_base.x, grad.arrays.bases, 3, 0), keep(grad_base.y, grad.arrays.bases, 3, 1);
+    keep(grad_base.z, grad.arrays.bases, 3, 2);
+    if constexpr (WithCameras) {
+      float* part =
+          grad.cameras + (size_t(picture) * ceil_div(in.count, kWarp) + share.part) * Camera<float>::kSize;
+      grad_camera.each([&](float value, int place) {
+        const float total = warp_total(reached ? value : 0.f);
+        if (lane_index() == 0) part[place] = total;
+      });
+    }
+  }
+}
+
+int blocks_for(int owners, int count) {
+  return ceil_div(int64_t(owners) * ceil_div(count, kWarp), kProjectThreads / kWarp);
+}
+
+template <template <class> class Shape>
+auto backward_kernel(bool with_cameras) {
+  return with_cameras ? unproject_gradients<Shape, true> : unproject_gradients<Shape, false>;
+}
+
+}  // namespace
+
+int camera_parts(const ProjectInputs& in) { return ceil_div(in.count, kWarp); }
+
+void project(const Device& device, const ProjectInputs& in, const Projected& out) {
+  const auto kernel = in.arrays.quats ? project_gaussians<Axes> : project_gaussians<Covariance>;
+  Stream(device).launch_blocks(kernel, blocks_for(in.pictures(), in.count), kProjectThreads, in, out);
+}
+
+void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad) {
+  const auto kernel =
+      in.arrays.quats ? backward_kernel<Axes>(grad.cameras) : backward_kernel<Covariance>(grad.cameras);
+  Stream(device).launch_blocks(kernel, blocks_for(in.scenes, in.count), kProjectThreads, in, grad);
+}
+
+}  // namespace rk::gaussians3d::cuda

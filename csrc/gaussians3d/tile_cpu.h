@@ -1,0 +1,68 @@
+// A CPU thread blends one tile, which stays in its cache. A vector is one row of a patch.
+#pragma once
+
+#include "gaussians3d/blend_math.h"
+
+namespace rk::gaussians3d::cpu {
+
+static_assert(kPatch == kLanes);
+
+// The state of a tile's pixels, by patch and row.
+template <class Pixels>
+using TileOf = Pixels[kPatches][kPatch];
+
+// Calls visit(patch, row, lane, pixel) for the tile's pixels that are in the picture.
+template <class Visit>
+void for_each_pixel(const TileGrid& grid, const TileGrid::Corner& corner, Visit visit) {
+  const int width = lesser(kTileWidth, grid.width - corner.x),
+            height = lesser(kTileHeight, grid.height - corner.y);
+  for (int y = 0; y < height; ++y) {
+    const size_t first = grid.pixel(corner.picture, corner.x, corner.y + y);
+    for (int x = 0; x < width; ++x)
+      visit(y / kPatch * kPatchesAcross + x / kPatch, y % kPatch, x % kPatch, first + x);
+  }
+}
+
+// An entry of a tile's list. Its falloff's origin is the point of the tile that is nearest to the splat's
+// centre.
+template <int C>
+class TileLayer {
+ public:
+  TileLayer(const BlendInputs& in, Channels channels, const TileGrid::Corner& corner, int color_shift,
+            int item, int place) {
+    const Splat& splat = in.splats[item];
+    const float x = splat.x - corner.x, y = splat.y - corner.y;
+    origin_x_ = clamp(x, 0.f, float(kTileWidth)), origin_y_ = clamp(y, 0.f, float(kTileHeight));
+    dx = origin_x_ - x, dy = origin_y_ - y;
+    layer = Layer<C>::of(in, channels, splat, item + color_shift, place, dx, dy);
+    const Ellipse ellipse = Footprints::of(splat);
+    rows_ = span_around(y - .5f, ellipse.half_height(), {0, kTileHeight - 1});
+  }
+
+  Floats x(int patch) const { return kLaneIndex + (patch % kPatchesAcross * kPatch + .5f - origin_x_); }
+
+  // Calls visit(row, y) for the patch's rows that the splat may touch.
+  template <class Visit>
+  void for_each_row(int patch, Visit visit) const {
+    const int top = patch / kPatchesAcross * kPatch, first = greater(rows_.first - top, 0);
+    float y = top + first + .5f - origin_y_;
+    for (int row = first; row <= lesser(rows_.last - top, kPatch - 1); ++row, y += 1.f) visit(row, y);
+  }
+
+  Layer<C> layer;
+  float dx, dy;
+
+ private:
+  float origin_x_, origin_y_;
+  Span rows_;
+};
+
+// Splats lie in no order, so each is asked for this many entries ahead.
+constexpr int kPrefetch = 8;
+
+inline void prefetch(const BlendInputs& in, int color_shift, int item) {
+  __builtin_prefetch(in.splats + item),
+      __builtin_prefetch(in.colors + size_t(item + color_shift) * in.channels);
+}
+
+}  // namespace rk::gaussians3d::cpu

@@ -1,0 +1,185 @@
+// The backward pass of blending. Threads take tiles, and leave a gradient for each entry of their lists.
+// Those are then added to the splats' in the order of the lists, so the sums do not depend on the threads.
+#include <algorithm>
+
+#include "core/threads.h"
+#include "gaussians3d/tile_cpu.h"
+
+namespace rk::gaussians3d::cpu {
+namespace {
+
+template <int C>
+struct EntryGradient {
+  Splat splat;
+  float pull[2], colors[C];
+};
+
+// Tiles are taken in bands, whose entries' gradients fit in this many bytes. A band holds any one list.
+constexpr size_t kBandBytes = 16 << 20;
+
+template <int C>
+int band_capacity(const BlendInputs& in, const TileLists& lists) {
+  int longest = 0;
+  for (int tile = 0; tile < in.grid.tiles(); ++tile)
+    longest = greater(longest, lists.starts[tile + 1] - lists.starts[tile]);
+  return clamp(int(kBandBytes / sizeof(EntryGradient<C>)), longest, lists.starts[in.grid.tiles()]);
+}
+
+template <int C, bool WithPulls>
+EntryGradient<C> unblend_entry(const TileLayer<C>& entry, unsigned patches,
+                               TileOf<Unblending<Floats, C>>& pixels) {
+  // The moments, the pulls and the values, in whole groups for `totals`.
+  constexpr int kPulls = kMoments, kValues = kPulls + 2, kSums = (kValues + C + kLanes) / kLanes * kLanes;
+  Floats sums[kSums] = {};
+  for_each_bit(patches, [&](int patch) {
+    const Floats x = entry.x(patch);
+    Floats one = {}, by_y = {};
+    entry.for_each_row(patch, [&](int row, float y) {
+      Unblending<Floats, C>& state = pixels[patch][row];
+      const auto [h, weight] = state.remove(entry.layer, x, y);
+      one += h, by_y += h * y, sums[kYY] += h * y * y;
+      for (int k = 0; k <= C; ++k) sums[kValues + k] += weight * state.upstream[k];
+      if constexpr (WithPulls) entry.layer.falloff.add_pull(x, y, h, sums + kPulls);
+    });
+    sums[kOne] += one, sums[kX] += one * x, sums[kXX] += one * x * x, sums[kY] += by_y, sums[kXY] += by_y * x;
+  });
+  float all[kSums];
+  for (int k = 0; k < kSums; k += kLanes) store(all + k, totals(sums + k));
+  EntryGradient<C> grad = {splat_gradient(entry.layer.falloff, entry.dx, entry.dy, all, all[kValues + C])};
+  std::copy_n(all + kPulls, 2, grad.pull), std::copy_n(all + kValues, C, grad.colors);
+  return grad;
+}
+
+// Writes the gradients of the entries that any pixel got to, and returns how many those are.
+template <int C>
+int unblend_tile(const BlendInputs& in, Channels channels, const TileLists& lists, int tile,
+                 const BlendGradients& grad, EntryGradient<C>* entries) {
+  const TileGrid::Corner corner = in.grid.corner(tile);
+  const int begin = lists.starts[tile], color_shift = in.color_shift(corner.picture);
+  if (begin == lists.starts[tile + 1]) return 0;
+  TileOf<Unblending<Floats, C>> pixels;
+  for (auto& patch : pixels) std::fill_n(patch, kPatch, Unblending<Floats, C>::outside());
+  Ints ends = begin + Ints{};  // of each patch
+  for_each_pixel(in.grid, corner, [&](int patch, int row, int lane, size_t pixel) {
+    const Unblending<float, C> one = resume_pixel<C>(in, channels, corner.picture, pixel, grad);
+    Unblending<Floats, C>& state = pixels[patch][row];
+    state.transmittance[lane] = one.transmittance, state.stop[lane] = one.stop,
+    state.behind[lane] = one.behind;
+    for (int k = 0; k <= C; ++k) state.upstream[k][lane] = one.upstream[k];
+    ends[patch] = greater(ends[patch], place_of(one.stop));
+  });
+
+  int end = begin;
+  for (int patch = 0; patch < kPatches; ++patch) end = greater(end, ends[patch]);
+  for (int place = end - 1; place >= begin; --place) {
+    prefetch(in, color_shift, lists.pairs.items[greater(place - kPrefetch, begin)]);
+    EntryGradient<C>& result = entries[place - begin];
+    if (const unsigned patches = lists.pairs.keys[place] & lane_bits(place < ends)) {
+      const TileLayer<C> entry(in, channels, corner, color_shift, lists.pairs.items[place], place);
+      result = grad.pulls ? unblend_entry<C, true>(entry, patches, pixels)
+                          : unblend_entry<C, false>(entry, patches, pixels);
+    } else {
+      result = {};
+    }
+  }
+  return end - begin;
+}
+
+template <int C>
+void add_entry(const BlendInputs& in, Channels channels, int item, int color_shift,
+               const EntryGradient<C>& entry, const BlendGradients& grad) {
+  store(&grad.splats[item].x, load(&grad.splats[item].x) + load(&entry.splat.x));
+  if (grad.pulls)
+    grad.pulls[2 * size_t(item)] += entry.pull[0], grad.pulls[2 * size_t(item) + 1] += entry.pull[1];
+  if (!grad.colors) return;
+  float* color = grad.colors + size_t(item + color_shift) * in.channels + channels.first;
+  for (int k = 0; k < channels.count; ++k) color[k] += entry.colors[k];
+}
+
+// Each thread goes through the whole band, and adds the entries of its own range of Gaussians.
+template <int C>
+void add_band(int threads, const BlendInputs& in, Channels channels, const TileLists& lists, Span tiles,
+              const int* written, const EntryGradient<C>* entries, const BlendGradients& grad) {
+  parallel_ranges(threads, in.grid.count, ceil_div(in.grid.count, threads), [&](int low, int high) {
+    constexpr int kPicks = 256;
+    int picks[kPicks];
+    for (int tile = tiles.first; tile <= tiles.last; ++tile) {
+      const int picture = in.grid.corner(tile).picture, color_shift = in.color_shift(picture);
+      const int first_item = picture * in.grid.count + low, end = lists.starts[tile] + written[tile];
+      for (int place = lists.starts[tile]; place < end;) {
+        int count = 0;
+        for (; place < end && count < kPicks; ++place) {  // with no branch to guess
+          picks[count] = place;
+          count += unsigned(lists.pairs.items[place] - first_item) < unsigned(high - low);
+        }
+        for (int k = 0; k < count; ++k) {
+          add_entry(in, channels, lists.pairs.items[picks[k]], color_shift,
+                    entries[picks[k] - lists.starts[tiles.first]], grad);
+        }
+      }
+    }
+  });
+}
+
+template <int C>
+struct Scratch {
+  int capacity;
+  int* written;  // for each tile
+  EntryGradient<C>* entries;
+
+  Scratch(Arena& arena, const BlendInputs& in, const TileLists& lists)
+      : capacity(band_capacity<C>(in, lists)),
+        written(arena.take<int>(in.grid.tiles())),
+        entries(arena.take<EntryGradient<C>>(capacity)) {}
+};
+
+template <int C>
+void unblend_pass(int threads, const BlendInputs& in, Channels channels, Arena arena, const TileLists& lists,
+                  const BlendGradients& grad) {
+  const Scratch<C> scratch(arena, in, lists);
+  for (int first = 0; first < in.grid.tiles();) {
+    const int start = lists.starts[first];
+    const int count =
+        first_above(lists.starts + first + 1, in.grid.tiles() - first, start + scratch.capacity);
+    parallel_for(threads, count, [&](int k) {
+      const int tile = first + k;
+      scratch.written[tile] =
+          unblend_tile<C>(in, channels, lists, tile, grad, scratch.entries + (lists.starts[tile] - start));
+    });
+    add_band(threads, in, channels, lists, {first, first + count - 1}, scratch.written, scratch.entries,
+             grad);
+    first += count;
+  }
+}
+
+void clear(int threads, float* array, int rows, size_t columns) {
+  if (!array) return;
+  parallel_ranges(threads, rows, 1 << 15, [&](int begin, int end) {
+    std::fill(array + begin * columns, array + end * columns, 0.f);
+  });
+}
+
+}  // namespace
+
+size_t backward_bytes(const BlendInputs& in, const TileLists& lists) {
+  size_t bytes = 0;
+  for_each_pass(in.channels, [&](auto width, Channels) {
+    Arena arena;
+    Scratch<width()>(arena, in, lists);
+    bytes = greater(bytes, arena.used());
+  });
+  return bytes;
+}
+
+void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
+                    const BlendGradients& grad) {
+  if (in.grid.items() == 0) return;
+  clear(device.threads, &grad.splats->x, in.grid.items(), kSplatSize);
+  clear(device.threads, grad.colors, in.grid.items() / in.sharing, in.channels);
+  clear(device.threads, grad.pulls, in.grid.items(), 2);
+  for_each_pass(in.channels, [&](auto width, Channels channels) {
+    unblend_pass<width()>(device.threads, in, channels, Arena(scratch), lists, grad);
+  });
+}
+
+}  // namespace rk::gaussians3d::cpu

@@ -1,0 +1,230 @@
+import enum
+
+import numpy as np
+import pytest
+import torch
+
+from renderkit import ops
+from renderkit.compat.gsplat import rasterization
+from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
+from tests.clouds import cloud, moved
+from tests.reference import gaussians3d as reference
+
+WIDTH, HEIGHT = 36, 22
+
+
+def call(device, count=60, row=(3,)):
+    """gsplat's arguments, with two cameras."""
+    tensors = moved(cloud(count, WIDTH, HEIGHT, row=row, spread=1.8), device)
+    viewmat, K = tensors.pop("viewmat"), tensors.pop("K")
+    tensors.update(viewmats=torch.stack([viewmat, viewmat]), Ks=torch.stack([K, 1.2 * K]))
+    tensors["viewmats"][1, 0, 3] += 0.5
+    return {name: tensor.requires_grad_() for name, tensor in tensors.items()}
+
+
+def draw(arguments, **options):
+    return rasterization(**{**arguments, "width": WIDTH, "height": HEIGHT, **options})
+
+
+def loss_of(image):
+    return (image * torch.randn(image.shape, generator=torch.Generator().manual_seed(2)).to(image)).sum()
+
+
+def assert_same(got, want, leaves):
+    assert_near(got, want.cpu(), OUTPUT_TOLERANCE)
+    found = (
+        torch.autograd.grad(loss_of(image), list(leaves), materialize_grads=True) for image in (got, want)
+    )
+    for gradient, wanted in zip(*found, strict=True):
+        assert_near(gradient, wanted.cpu(), GRADIENT_TOLERANCE)
+
+
+@pytest.mark.parametrize("case", ["basic", "sh3", "antialiased", "dense", "edges", "ortho", "fisheye"])
+def test_conformance(device, shared, case):
+    data = np.load(shared / "conformance" / f"gaussians3d_{case}.npz")
+    names = ["means", "quats", "scales", "opacities", "colors", "viewmats", "Ks", "backgrounds"]
+    tensors = {
+        name: torch.tensor(data[name], device=device, requires_grad=True) for name in names if name in data
+    }
+    names = ["width", "height", "near_plane", "far_plane", "radius_clip", "eps2d", "sh_degree"]
+    options = {name: data[name].item() for name in [*names, "render_mode", "rasterize_mode", "camera_model"]}
+    options["sh_degree"] = None if options["sh_degree"] < 0 else options["sh_degree"]
+    image, alpha, meta = rasterization(**tensors, **options, packed=False, absgrad=True)
+    meta["means2d"].retain_grad()
+    torch.autograd.backward(
+        [image, alpha], [torch.tensor(data[key], device=device) for key in ("v_image", "v_alpha")]
+    )
+
+    for got, want in [(image, data["image"]), (alpha, data["alpha"])]:
+        error = np.abs(got.detach().cpu().numpy() - want) / np.maximum(1, np.abs(want))
+        assert error[data["stable"]].max() <= 1e-4 and error.max() <= 2e-2
+    assert np.abs(meta["means2d"].detach().cpu().numpy() - data["means2d"]).max() <= 1e-3
+    assert np.array_equal(meta["radii"].cpu(), data["radii"])
+    for name, tensor in {**tensors, "means2d": meta["means2d"]}.items():
+        if name != "Ks":
+            assert_near(tensor.grad, data[f"grad_{name}"], 2e-3)
+    assert_near(meta["means2d"].absgrad, data["absgrad_means2d"], 2e-3)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("mode", ["RGB", "D", "ED", "RGB+D", "RGB+ED"])
+def test_render_modes(device, mode, packed):
+    arguments = {
+        **call(device, row=(4, 3)),
+        "backgrounds": torch.rand(2, 3, device=device, requires_grad=True),
+    }
+    image, alpha, _ = draw(arguments, sh_degree=1, render_mode=mode, packed=packed)
+    *arrays, viewmats, Ks, backgrounds = arguments.values()
+    frame = ops.gaussians3d(*arrays, ops.Camera(viewmats, Ks, WIDTH, HEIGHT), 1, backgrounds)
+    planes = {"RGB": frame.color, "D": (frame.depth * frame.alpha)[..., None], "ED": frame.depth[..., None]}
+    assert_same(image, torch.cat([planes[part] for part in mode.split("+")], 3), arguments.values())
+    assert torch.equal(alpha, frame.alpha[..., None])
+
+
+@pytest.mark.parametrize("mode", ["classic", "antialiased"])
+def test_covariances(device, mode):
+    arguments = call(device)
+    leaves = [arguments[name] for name in ("means", "quats", "scales", "viewmats")]
+    covars = reference.covariances(arguments["quats"], arguments["scales"])
+    got = draw(arguments, quats=None, scales=None, covars=covars, rasterize_mode=mode)[0]
+    assert_same(got, draw(arguments, rasterize_mode=mode)[0], leaves)
+
+
+@pytest.mark.parametrize("degree", [None, 1])
+@pytest.mark.parametrize("own_colors", [False, True])
+def test_batches_and_colours_for_each_camera(device, degree, own_colors):
+    single = call(device, row=(5,) if degree is None else (4, 3))
+    if own_colors:
+        single["colors"] = torch.stack([single["colors"], -single["colors"]])
+    scenes = [{name: tensor * (1 + 0.03 * k) for name, tensor in single.items()} for k in range(6)]
+    batch = {
+        name: torch.stack([one[name] for one in scenes]).unflatten(0, (2, 3)).detach().requires_grad_()
+        for name in single
+    }
+    image, alpha, meta = draw(batch, sh_degree=degree)
+
+    def alone(i, j, camera):
+        one = {name: tensor[i, j] for name, tensor in batch.items()}
+        one.update({name: one[name][camera, None] for name in ("viewmats", "Ks")})
+        return draw(one, colors=one["colors"][camera] if own_colors else one["colors"], sh_degree=degree)[0]
+
+    assert_same(
+        image,
+        torch.cat([alone(*index) for index in np.ndindex(2, 3, 2)]).unflatten(0, (2, 3, 2)),
+        batch.values(),
+    )
+    assert alpha.shape == (2, 3, 2, HEIGHT, WIDTH, 1)
+    assert (meta["n_batches"], meta["n_cameras"], meta["batch_ids"].unique().tolist()) == (6, 2, [*range(6)])
+
+
+def trained(arguments, **options):
+    image, _, meta = draw(arguments, absgrad=True, **options)
+    meta["means2d"].retain_grad()
+    loss_of(image).backward()
+    return {**meta, "grad": meta["means2d"].grad, "absgrad": meta["means2d"].absgrad}
+
+
+def test_packed_arrays_are_the_visible_rows(device):
+    full, packed = trained(call(device), packed=False), trained(call(device))
+    assert full["camera_ids"] is None and full["gaussian_ids"] is None
+    assert (full["width"], full["height"], full["radii"].dtype) == (WIDTH, HEIGHT, torch.int32)
+    seen = (full["radii"] > 0).all(2)
+    assert 0 < seen.sum() < seen.numel()
+    assert torch.equal(torch.stack([packed["camera_ids"], packed["gaussian_ids"]], 1), seen.nonzero())
+    for key in ("radii", "means2d", "depths", "conics", "opacities", "grad", "absgrad"):
+        assert_near(packed[key], full[key][seen].cpu(), OUTPUT_TOLERANCE)
+        assert not full[key][~seen].any()
+
+
+def test_what_trainers_read(device):
+    """One round Gaussian, whose pulls to the left and to the right cancel."""
+    arrays = [
+        [[0.0, 0, 2]],
+        [[1.0, 0, 0, 0]],
+        [[0.2] * 3],
+        [0.5],
+        [[1.0]],
+        [np.eye(4).tolist()],
+        [[[20.0, 0, 16], [0, 20, 12], [0, 0, 1]]],
+    ]
+    tensors = [torch.tensor(array, device=device, requires_grad=True) for array in arrays]
+    image, _, meta = rasterization(*tensors, 32, 24, absgrad=True)
+    (grad,) = torch.autograd.grad(image.sum(), meta["means2d"])
+    variance, offsets = 2**2 + 0.3, torch.arange(32) + 0.5 - 16
+    assert meta["means2d"].tolist() == [[16, 12]] and meta["radii"].tolist() == [[7, 7]]
+    assert [*meta["conics"][0].tolist(), meta["depths"].item(), meta["opacities"].item()] == pytest.approx(
+        [1 / variance, 0, 1 / variance, 2, 0.5]
+    )
+    assert grad.abs().max() < 1e-4
+    pull = (image[0, ..., 0].detach().cpu() * offsets.abs() / variance).sum().item()
+    assert meta["means2d"].absgrad[0].tolist() == pytest.approx([pull, pull], rel=1e-4)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_loss_may_use_the_projected_values(device, packed):
+    arguments = call(device)
+    image, _, meta = draw(arguments, packed=packed)
+    seen = (draw(arguments, packed=False)[2]["radii"] > 0).all(2)
+    points = arguments["means"] @ arguments["viewmats"][:, :3, :3].mT + arguments["viewmats"][:, None, :3, 3]
+    centres = (points / points[..., 2:]) @ arguments["Ks"].mT
+    got = meta["means2d"].sum() + meta["depths"].square().sum() + meta["opacities"].sum() + loss_of(image)
+    want = (centres[..., :2].sum(2) + points[..., 2].square() + arguments["opacities"])[seen].sum()
+    assert_same(got, want + loss_of(draw(arguments)[0]), [arguments["means"], arguments["opacities"]])
+
+
+def test_radius_clip_culls_the_small(device):
+    arguments = call(device)
+    radii = draw(arguments, packed=False)[2]["radii"]
+    clipped = draw(arguments, packed=False, radius_clip=6)[2]["radii"]
+    assert torch.equal(clipped, radii * (radii.amax(2, keepdim=True) > 6))
+    assert not torch.equal(clipped, radii)
+
+
+def test_sparse_gradients(device):
+    dense, sparse = call(device), call(device)
+    trained(dense)
+    trained(sparse, sparse_grad=True)
+    for name in ("means", "quats", "scales"):
+        assert sparse[name].grad.is_sparse
+        assert_near(sparse[name].grad.to_dense(), dense[name].grad.cpu(), GRADIENT_TOLERANCE)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_no_gaussians(device, packed):
+    arguments = call(device, count=0)
+    meta = trained(arguments, packed=packed, backgrounds=torch.ones(3, device=device))
+    assert meta["grad"].shape == meta["absgrad"].shape == ((0, 2) if packed else (2, 0, 2))
+    assert not arguments["viewmats"].grad.any()
+
+
+def test_tuning_options_and_those_at_rest_change_nothing():
+    shutter = enum.Enum("RollingShutterType", "GLOBAL")
+    options = {"tile_size": 8, "channel_chunk": 2, "segmented": True, "with_ut": False, "radial_coeffs": None}
+    image = draw(call("cpu"), **options, rolling_shutter=shutter.GLOBAL, global_z_order=True)[0]
+    assert torch.equal(image, draw(call("cpu"))[0])
+
+
+@pytest.mark.parametrize(
+    ("change", "error"),
+    [
+        ({"with_ut": True}, NotImplementedError),
+        ({"with_eval3d": True}, NotImplementedError),
+        ({"distributed": True}, NotImplementedError),
+        ({"radial_coeffs": torch.zeros(2, 6)}, NotImplementedError),
+        ({"rolling_shutter": "ROLLING_TOP_TO_BOTTOM"}, NotImplementedError),
+        ({"global_z_order": False}, NotImplementedError),
+        ({"camera_model": "ftheta"}, NotImplementedError),
+        ({"near": 1}, TypeError),
+        ({"quats": None}, TypeError),
+        ({"render_mode": "RGBD"}, ValueError),
+        ({"rasterize_mode": "mip"}, ValueError),
+        ({"viewmats": torch.eye(4)}, ValueError),
+        ({"Ks": torch.ones(3, 3, 3)}, ValueError),
+        ({"colors": torch.ones(60, 16, 3)}, ValueError),
+        ({"backgrounds": torch.ones(2, 4)}, ValueError),
+        ({"sparse_grad": True, "packed": False}, ValueError),
+    ],
+)
+def test_what_is_lacking_or_wrong_is_named(change, error):
+    with pytest.raises(error, match=next(iter(change))):
+        draw(call("cpu"), **change)

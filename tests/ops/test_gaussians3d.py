@@ -1,0 +1,477 @@
+import math
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from renderkit import ops
+from renderkit.ops.gaussians3d import draw_split
+from renderkit.ops.splatting import Projection, project
+from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
+from tests.clouds import NAMES, cloud, moved
+from tests.reference import gaussians3d as reference
+
+MODELS = ("pinhole", "ortho", "fisheye")
+ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def draw(tensors, width, height, model="pinhole", **options):
+    arrays = {name: value for name, value in tensors.items() if name not in ("viewmat", "K")}
+    camera = ops.Camera(tensors["viewmat"], tensors["K"], width, height, model)
+    return ops.gaussians3d(**arrays, camera=camera, **options)
+
+
+def draw_reference(tensors, width, height, **options):
+    arrays = dict(tensors)
+    covars = reference.covariances(arrays.pop("quats"), arrays.pop("scales"))
+    return reference.render(**arrays, covars=covars, width=width, height=height, **options)
+
+
+def leaves_of(tensors, to=None):
+    return {
+        name: tensor.detach().to(to or tensor.device).clone().requires_grad_()
+        for name, tensor in tensors.items()
+    }
+
+
+def gradients(frame, leaves, mask=None):
+    """Of a seeded loss on colour, alpha and depth."""
+    generator, loss = torch.Generator().manual_seed(1), 0
+    for plane in frame[:3]:
+        weights = torch.randn(plane.shape, generator=generator)
+        if mask is not None:
+            weights[~mask] = 0
+        loss = loss + (plane * weights.to(plane)).sum()
+    return dict(
+        zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True), strict=True)
+    )
+
+
+def results(tensors, width, height, render=draw, **options):
+    leaves = leaves_of(tensors)
+    frame = render(leaves, width, height, **options)
+    return {**frame._asdict(), **gradients(frame, leaves)}
+
+
+def assert_same(got, want):
+    for name in want:
+        assert_near(
+            got[name], want[name].cpu(), OUTPUT_TOLERANCE if name in ops.Frame._fields else GRADIENT_TOLERANCE
+        )
+
+
+def assert_agrees(tensors, width, height, device, **options):
+    exact, leaves = leaves_of(tensors, torch.float64), leaves_of(tensors, device)
+    *want, stable = draw_reference(exact, width, height, **options)
+    got = draw(leaves, width, height, **options)
+    assert (~stable).sum() <= 1 + 0.1 * stable.numel()
+    for plane, wanted in zip(got, want, strict=True):
+        assert plane.shape == wanted.shape
+        assert_near(plane.cpu()[stable], wanted[stable], OUTPUT_TOLERANCE)
+    assert_same(gradients(got, leaves, stable), gradients(want, exact, stable))
+    return got
+
+
+@pytest.mark.parametrize("antialiased", [False, True])
+@pytest.mark.parametrize("model", MODELS)
+def test_cameras_and_modes(device, model, antialiased):
+    tensors = {**cloud(120, 45, 37, row=(16, 3), model=model), "background": torch.tensor([0.2, 0.5, 0.9])}
+    frame = assert_agrees(tensors, 45, 37, device, model=model, antialiased=antialiased, sh_degree=3)
+    assert frame.alpha.mean() > 0.3
+
+
+@pytest.mark.parametrize(("degree", "stored"), [(0, 1), (1, 4), (2, 9), (0, 16), (2, 16), (3, 25)])
+def test_degrees_of_harmonics(device, degree, stored):
+    assert_agrees(cloud(70, 24, 20, row=(stored, 3)), 24, 20, device, sh_degree=degree)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 8, 9, 32, 33, 70])
+def test_any_channel_count(device, channels):
+    tensors = {**cloud(60, 35, 18, row=(channels,)), "background": torch.linspace(-1, 1, channels)}
+    assert_agrees(tensors, 35, 18, device)
+
+
+@pytest.mark.parametrize("antialiased", [False, True])
+@pytest.mark.parametrize("sigmas", [(0.002, 0.3), (0.3, 2), (5, 40), (100, 3000)])
+def test_from_far_under_a_pixel_to_larger_than_the_picture(device, sigmas, antialiased):
+    assert_agrees(cloud(50, 70, 40, sigmas=sigmas), 70, 40, device, antialiased=antialiased)
+
+
+def test_needles_and_flakes(device):
+    tensors = cloud(30, 96, 80, sigmas=(20, 200), spread=0.8)
+    tensors["scales"][:20, 1:] *= 1e-3
+    tensors["scales"][20:, 2] = 0
+    assert_agrees(tensors, 96, 80, device)
+
+
+def test_gaussians_far_outside_the_picture_reach_into_it(device):
+    assert assert_agrees(cloud(60, 32, 24, sigmas=(8, 30), spread=4), 32, 24, device).alpha.min() > 0
+
+
+def test_a_fisheye_is_smooth_on_its_axis(device):
+    tensors = cloud(6, 24, 24, sigmas=(1, 3))
+    tensors["viewmat"] = torch.eye(4)
+    tensors["means"] = torch.tensor([[r, -r / 2, 2 + r] for r in (0, 1e-4, 1e-2, 0.15, 0.25, 1)])
+    tensors["opacities"] = torch.full((6,), 0.4)
+    assert_agrees(tensors, 24, 24, device, model="fisheye")
+
+
+def test_near_far_and_blur(device):
+    tensors = cloud(80, 30, 30)
+    frame = assert_agrees(tensors, 30, 30, device, near=2.5, far=3.5, blur=0.1)
+    assert 2.5 < frame.depth[frame.alpha > 0].min() < frame.depth.max() < 3.5
+
+
+def test_an_orthographic_camera_may_see_behind_itself(device):
+    tensors = cloud(40, 20, 20, model="ortho")
+    tensors["viewmat"][2, 3] -= 3
+    assert assert_agrees(tensors, 20, 20, device, model="ortho", near=-5).depth.min() < 0
+
+
+@pytest.mark.parametrize("count", [1, 7, 8, 9, 31, 32, 33, 255, 256, 257, 512, 513])
+def test_counts_around_block_sizes(device, count):
+    tensors = cloud(count, 20, 12, row=(4, 3), spread=1)
+    tensors["opacities"] = tensors["opacities"] * 0.1 + 0.02
+    assert_agrees(tensors, 20, 12, device, sh_degree=1)
+
+
+@given(
+    seed=st.integers(0, 2**31),
+    count=st.integers(1, 150),
+    width=st.integers(1, 70),
+    height=st.integers(1, 40),
+    model=st.sampled_from(MODELS),
+    degree=st.sampled_from([None, 0, 1, 2, 3]),
+    antialiased=st.booleans(),
+)
+def test_random_scenes(device, seed, count, width, height, model, degree, antialiased):
+    tensors = cloud(count, width, height, row=(2,) if degree is None else (16, 3), model=model, seed=seed)
+    assert_agrees(tensors, width, height, device, model=model, sh_degree=degree, antialiased=antialiased)
+
+
+def test_pixels_stop_early(device):
+    frame = assert_agrees(cloud(600, 24, 20, sigmas=(2, 8), spread=1), 24, 20, device)
+    assert 0.99 < frame.alpha.median() <= frame.alpha.max() <= 1 - 1e-4
+
+
+def test_tens_of_thousands_in_one_tile(device):
+    """So small and faint that no pixel stops, and the last of the list still shows."""
+    tensors = cloud(20_000, 12, 12, sigmas=(0.01, 0.02), spread=1)
+    tensors["opacities"] = torch.full((20_000,), 0.02)
+    assert assert_agrees(tensors, 12, 12, device, blur=0.1).alpha.max() < 0.99
+
+
+@pytest.mark.parametrize("count", [2047, 2049, 4096, 4097, 70_000, 300_000])
+def test_the_order_holds_around_the_sorts_limits(device, count):
+    """Each pixel has a stack of Gaussians of its own, many of them at equal depths."""
+    width, height, generator = 320, 200, torch.Generator().manual_seed(0)
+    pixels = torch.randint(width * height, (count,), generator=generator)
+    depths = torch.randint(1, 6, (count,), generator=generator) * 10.0 ** torch.randint(
+        -1, 2, (count,), generator=generator
+    )
+    means = torch.stack([pixels % width + 0.5, pixels // width + 0.5, depths], 1)
+    colors = torch.rand(count, 1, generator=generator)
+    want, through = np.zeros(width * height), np.ones(width * height)
+    for item in np.argsort(depths.numpy(), kind="stable"):
+        pixel = pixels.numpy()[item]
+        want[pixel] += 0.25 * through[pixel] * colors.numpy()[item, 0]
+        through[pixel] *= 0.75
+    arrays = means, torch.ones(count, 4), torch.full((count, 3), 0.2), torch.full((count,), 0.25), colors
+    camera = ops.Camera(torch.eye(4), torch.eye(3), width, height, "ortho")
+    got = ops.gaussians3d(*(array.to(device) for array in arrays), camera, blur=0)
+    assert_near(got.color.flatten(), want, OUTPUT_TOLERANCE)
+
+
+def test_a_few_huge_among_many_small_in_a_large_picture(device):
+    """A window of the picture is what a camera with its principal point moved sees."""
+    size, (left, top) = (4500, 2100), (3001, 1503)
+    tensors = cloud(3000, *size, sigmas=(2, 40), model="ortho")
+    tensors["scales"][:6] *= 200
+    tensors["opacities"][:6] = 0.3
+    got = draw(moved(tensors, device), *size, "ortho").color[top : top + 30, left : left + 40].cpu()
+    tensors["K"][:2, 2] -= torch.tensor([left, top])
+    want, _, _, stable = draw_reference(moved(tensors, torch.float64), 40, 30, model="ortho")
+    assert_near(got[stable], want[stable], 1e-4)  # float32 holds these coordinates to 2e-4 pixels
+
+
+def test_too_many_pairs_are_refused(device):
+    tensors = cloud(80_000, 3840, 2160, sigmas=(5000, 6000), spread=0.5)
+    with pytest.raises(ValueError, match="at most 1,000,000,000"):
+        draw(moved(tensors, device), 3840, 2160)
+    tensors["opacities"][:] = 0.5
+    tensors = {
+        name: tensor.repeat(2, *[1] * (tensor.ndim - 1)) if len(tensor) > 4 else tensor
+        for name, tensor in tensors.items()
+    }
+    with pytest.raises(ValueError, match="overlap 2,592,000,000 tiles"):  # past 2^31
+        draw(moved(tensors, device), 3840, 2160)
+
+
+def test_a_point_lands_where_the_camera_says(device):
+    K = torch.tensor([[40.0, 0, 10], [0, 20, 17], [0, 0, 1]])
+    arrays = [[[1.025, -0.65, 2]], [[1.0, 0, 0, 0]], [[1e-4] * 3], [0.8], [[1.0]]]
+    frame = ops.gaussians3d(
+        *(torch.tensor(a, device=device) for a in arrays), ops.Camera(torch.eye(4), K, 48, 24)
+    )
+    assert divmod(frame.alpha.argmax().item(), 48) == (10, 30)
+    assert (frame.alpha.max().item(), frame.depth[10, 30].item()) == pytest.approx((0.8, 2))
+
+
+@pytest.mark.parametrize("degree", [None, 2])
+@pytest.mark.parametrize(
+    "batched", [("viewmat",), ("viewmat", "K", "background"), ("colors",), ("means",), (*NAMES, "background")]
+)
+def test_a_batch_is_its_pictures(device, batched, degree):
+    base = {
+        **cloud(75, 40, 21, row=(5,) if degree is None else (9, 3)),
+        "background": torch.rand(3 if degree else 5),
+    }
+    base = moved(base, device)
+    tensors = {
+        **base,
+        **{name: torch.stack([base[name] * (1 + 0.04 * k) for k in range(3)]) for name in batched},
+    }
+
+    def one_by_one(leaves, *size, **options):
+        singles = [{**leaves, **{name: leaves[name][k] for name in batched}} for k in range(3)]
+        return ops.Frame(
+            *map(torch.stack, zip(*(draw(one, *size, **options) for one in singles), strict=True))
+        )
+
+    assert_same(
+        results(tensors, 40, 21, sh_degree=degree), results(tensors, 40, 21, one_by_one, sh_degree=degree)
+    )
+
+
+@pytest.mark.parametrize("degree", range(4))
+def test_a_base_colour_apart_from_the_harmonics(device, degree):
+    def split(leaves, width, height, sh_degree):
+        *geometry, colors, viewmat, K = leaves.values()
+        base = 0.5 + colors[:, 0] / math.sqrt(4 * math.pi)
+        return draw_split(*geometry, base, colors[:, 1:], ops.Camera(viewmat, K, width, height))
+
+    tensors = moved(cloud(100, 30, 20, row=((degree + 1) ** 2, 3)), device)
+    assert_same(results(tensors, 30, 20, split, sh_degree=degree), results(tensors, 30, 20, sh_degree=degree))
+
+
+@pytest.mark.parametrize("output", ops.Frame._fields)
+@pytest.mark.parametrize("name", [*NAMES, "background"])
+def test_one_output_and_one_input_at_a_time(device, output, name):
+    tensors = moved({**cloud(40, 20, 12, row=(4, 3)), "background": torch.ones(3)}, device)
+    every = leaves_of(tensors)
+    frame = draw(every, 20, 12, sh_degree=1)
+    loss = getattr(frame, output).square().sum() + 0 * sum(plane.sum() for plane in frame)
+    (want,) = torch.autograd.grad(loss, every[name])
+    tensors[name].requires_grad_()
+    (got,) = torch.autograd.grad(
+        getattr(draw(tensors, 20, 12, sh_degree=1), output).square().sum(), tensors[name]
+    )
+    assert_near(got, want.cpu(), GRADIENT_TOLERANCE)
+
+
+@pytest.mark.parametrize("degree", [None, 1])
+@pytest.mark.parametrize("case", ["none", "behind", "no cameras"])
+def test_nothing_to_draw(device, case, degree):
+    tensors = {
+        **cloud(0 if case == "none" else 9, 12, 10, row=(3,) if degree is None else (4, 3)),
+        "background": torch.ones(3),
+    }
+    tensors["viewmat"][2, 3] -= 100
+    if case == "no cameras":
+        tensors["viewmat"] = torch.zeros(0, 4, 4)
+    got = results(moved(tensors, device), 12, 10, sh_degree=degree)
+    assert got["color"].shape[-3:] == (10, 12, 3)
+    assert (got["color"] == 1).all() and not got["alpha"].any() and not got["depth"].any()
+    for name in NAMES:
+        assert got[name].shape == tensors[name].shape and not got[name].any()
+
+
+@pytest.mark.parametrize("degree", [None, 1])
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [(name, value) for name in NAMES[:5] for value in (math.nan, math.inf, -math.inf)]
+    + [("quats", 0), ("opacities", -1), ("scales", 1e30), ("means", 1e30)],
+)
+def test_a_broken_gaussian_is_skipped(device, name, value, degree):
+    tensors = moved(cloud(20, 16, 12, row=(3,) if degree is None else (4, 3), spread=0.8), device)
+    tensors["opacities"][-1] = 0.5
+    want = results(
+        {key: a if key in NAMES[5:] else a[:-1] for key, a in tensors.items()}, 16, 12, sh_degree=degree
+    )
+    tensors[name][-1:].view(-1)[slice(None) if value == 0 else -1] = value
+    got = results(tensors, 16, 12, sh_degree=degree)
+    for key in NAMES[:5]:
+        assert not got[key][-1].any()
+        got[key] = got[key][:-1]
+    assert_same(got, want)
+
+
+@pytest.mark.parametrize("name", ["viewmat", "K"])
+def test_a_broken_camera_sees_nothing(device, name):
+    tensors = cloud(20, 16, 12)
+    tensors[name][0, 0] = math.nan
+    assert not any(result.any() for result in results(moved(tensors, device), 16, 12).values())
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_world_may_have_any_unit(device, scale):
+    tensors = cloud(50, 24, 20, row=(4, 3))
+    tensors["means"] *= scale
+    tensors["scales"] *= scale
+    tensors["viewmat"][:3, 3] *= scale
+    assert_agrees(tensors, 24, 20, device, sh_degree=1, near=0.01 * scale)
+
+
+def test_results_repeat_bit_for_bit_on_any_thread_count(device):
+    tensors = {**cloud(70_000, 300, 200, row=(4, 3), sigmas=(0.3, 9)), "background": torch.ones(3)}
+    tensors["opacities"] *= 0.05
+    threads, runs = torch.get_num_threads(), []
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            runs.append(results(moved(tensors, device), 300, 200, sh_degree=1))
+    finally:
+        torch.set_num_threads(threads)
+    for name in runs[0] if device == "cpu" else ops.Frame._fields:
+        assert torch.equal(runs[0][name], runs[1][name])
+
+
+def test_a_crowd_of_more_entries_than_one_band_of_the_cpu(device):
+    """With colours of one, the colours' gradients add up to the picture's alpha."""
+    tensors = cloud(60_000, 640, 400, row=(1,), sigmas=(8, 20))
+    tensors["opacities"][:] = 0.01
+    leaves = leaves_of(tensors, device)
+    frame = draw(leaves, 640, 400)
+    frame.color.sum().backward()
+    assert leaves["colors"].grad.sum(dtype=torch.float64).item() == pytest.approx(
+        frame.alpha.sum().item(), rel=1e-5
+    )
+
+
+def test_the_portable_code_agrees(root, monkeypatch):
+    monkeypatch.setenv("RENDERKIT_PORTABLE", "1")
+    script = "from tests.ops.test_gaussians3d import *; test_cameras_and_modes('cpu', 'fisheye', True)"
+    subprocess.run([sys.executable, "-c", script], cwd=root, check=True)
+
+
+def test_other_types_and_layouts_are_converted(device):
+    tensors = moved(cloud(20, 16, 12), device)
+    tensors["colors"] = tensors["colors"].half().float()
+    want = results(tensors, 16, 12, background=torch.tensor([0.0, 0.5, 1.0]))
+    tensors["means"] = tensors["means"].double()
+    tensors["quats"] = tensors["quats"].T.contiguous().T
+    tensors["viewmat"] = tensors["viewmat"].cpu()
+    leaves = {name: tensor.requires_grad_() for name, tensor in tensors.items()}
+    with torch.autocast(device):
+        frame = draw({**leaves, "colors": leaves["colors"].half()}, np.int64(16), 12, background=[0, 0.5, 1])
+    got = {**frame._asdict(), **gradients(frame, leaves)}
+    assert_near(got.pop("colors"), want.pop("colors").cpu(), 1e-3)
+    assert_same(got, want)
+
+
+def test_the_frame_may_be_changed_in_place_and_used_twice(device):
+    leaves = leaves_of(cloud(20, 16, 12), device)
+    frame = draw(leaves, 16, 12)
+    loss = sum(plane.mul_(2).sum() for plane in frame)
+    first, second = (torch.autograd.grad(loss, leaves["means"], retain_graph=True)[0] for _ in range(2))
+    assert first.any()
+    assert_near(first, second.cpu(), GRADIENT_TOLERANCE)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"means": torch.ones(4, 2)}, r"means: expected shape \(N, 3\)"),
+        ({"quats": torch.ones(5, 4)}, "quats: expected 4 rows to match means, got 5"),
+        ({"opacities": torch.ones(4, 1)}, r"opacities: expected shape \(N,\) or \(B, N\), got \(4, 1\)"),
+        ({"scales": np.ones((4, 3))}, "scales: expected a torch.Tensor"),
+        ({"scales": torch.ones(4, 3, device="meta")}, "scales: is on meta"),
+        ({"colors": torch.ones(4, 16, 3)}, "colors: .* sh_degree"),
+        ({"sh_degree": 1}, r"colors: expected shape \(N, K, 3\)"),
+        ({"sh_degree": 2, "colors": torch.ones(4, 4, 3)}, "colors: degree 2 needs 9"),
+        ({"sh_degree": 4, "colors": torch.ones(4, 25, 3)}, "sh_degree: expected 0 to 3"),
+        ({"background": [1, 1]}, r"background: expected shape \(3,\)"),
+        ({"background": "white"}, "background: expected a torch.Tensor"),
+        ({"viewmat": torch.ones(3, 4)}, r"camera.viewmat: expected shape \(4, 4\)"),
+        ({"viewmat": torch.ones(2, 4, 4), "K": torch.ones(3, 3, 3)}, "camera.K: expected a batch of 2"),
+        ({"model": "orthographic"}, "camera.model: .* pinhole, ortho, fisheye"),
+        ({"width": 0}, "camera.width: expected 1 to"),
+        ({"width": 2**20, "height": 2**20}, "at most 16,777,215 tiles"),
+        ({"near": math.nan}, "near: expected a number"),
+        ({"far": 0}, "far: expected a number of at least 0.01"),
+        ({"blur": -1}, "blur: expected a number of at least 0"),
+    ],
+)
+def test_a_wrong_argument_is_named(change, message):
+    given = {**cloud(4, 8, 8), "width": 8, "height": 8, **change}
+    with pytest.raises((ValueError, TypeError), match=message):
+        draw({name: given.pop(name) for name in NAMES}, **given)
+
+
+@pytest.fixture
+def filled_memory():
+    """Saved buffers have unwritten parts, which opcheck compares too."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.mark.filterwarnings("ignore:the backward pass of gaussians3d")
+def test_opcheck(device, filled_memory):
+    means, quats, scales, opacities, colors, *camera = leaves_of(
+        cloud(10, 12, 9, row=(4, 3)), device
+    ).values()
+    inputs = means, quats, scales, opacities, None, colors, *camera
+    options = Projection(12, 9, 0, 1, True, 0.01, 1e10, 0.3)
+    splats, shades = (tensor.detach().requires_grad_() for tensor in project(inputs, options)[:2])
+    for op, arguments in [
+        (torch.ops.renderkit.gaussians3d_project, (*inputs, *options)),
+        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, 12, 9, False)),
+    ]:
+        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
+
+
+def test_compiles_to_one_graph(device):
+    tensors = moved({**cloud(30, 12, 9, row=(4, 3)), "background": torch.ones(3)}, device)
+    compiled = torch.compile(draw, fullgraph=True, backend="aot_eager")
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        assert_same(results(tensors, 12, 9, compiled, sh_degree=1), results(tensors, 12, 9, sh_degree=1))
+
+
+def test_shapes_on_the_meta_device():
+    assert draw(moved(cloud(5, 12, 9), "meta"), 12, 9).color.shape == (9, 12, 3)
+
+
+@ON_GPU
+def test_side_streams():
+    tensors = moved(cloud(2000, 200, 100), "cuda")
+    want, stream = results(tensors, 200, 100), torch.cuda.Stream()
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        got = results(tensors, 200, 100)
+    stream.synchronize()
+    assert_same(got, want)
+
+
+@ON_GPU
+def test_a_request_for_determinism_is_heard(filled_memory):
+    tensors = moved(cloud(20, 16, 12), "cuda")
+    with pytest.warns(UserWarning, match="deterministic"):
+        results(tensors, 16, 12)
+    torch.use_deterministic_algorithms(True)
+    with pytest.raises(RuntimeError, match="gaussians3d does not have a deterministic"):
+        results(tensors, 16, 12)
+
+
+@ON_GPU
+def test_the_devices_agree_on_a_large_scene():
+    """A few pixels may fall on either side of a threshold, so errors are measured in the mean."""
+    tensors = cloud(400_000, 1280, 720, row=(16, 3), sigmas=(0.3, 8))
+    tensors["opacities"] *= 0.3
+    got, want = (results(moved(tensors, device), 1280, 720, sh_degree=3) for device in ("cuda", "cpu"))
+    for name in (*ops.Frame._fields, *NAMES[:5]):
+        assert (got[name].cpu() - want[name]).abs().mean() <= 1e-3 * want[name].abs().mean()

@@ -1,0 +1,107 @@
+"""3D Gaussians in plain float64 torch: every Gaussian at every pixel, with gradients by autograd."""
+
+import math
+
+import torch
+
+
+def rotations(quats):
+    w, x, y, z = (quats / quats.norm(dim=1, keepdim=True)).unbind(1)
+    rows = [
+        [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+        [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
+        [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+    ]
+    return torch.stack([torch.stack(row, 1) for row in rows], 1)
+
+
+def covariances(quats, scales):
+    axes = rotations(quats) * scales[:, None]
+    return axes @ axes.mT
+
+
+def harmonics(directions, degree):
+    """Real spherical harmonics with the Condon-Shortley phase, by the recurrence of Legendre's functions."""
+    x, y, z = (directions / directions.norm(dim=1, keepdim=True)).unbind(1)
+    around = [torch.complex(torch.ones_like(x), torch.zeros_like(x))]
+    for _ in range(degree):
+        around.append(around[-1] * torch.complex(x, y))
+
+    def legendre(band, m):  # without the factor sin^m, which `around` holds
+        if band <= m:
+            return torch.full_like(z, (band == m) * (-1) ** m * math.prod(range(1, 2 * m, 2)))
+        return ((2 * band - 1) * z * legendre(band - 1, m) - (band + m - 1) * legendre(band - 2, m)) / (
+            band - m
+        )
+
+    columns = []
+    for band in range(degree + 1):
+        for order in range(-band, band + 1):
+            m = abs(order)
+            square = (2 * band + 1) / (4 * math.pi) * math.factorial(band - m) / math.factorial(band + m)
+            wave = around[m].imag if order < 0 else around[m].real
+            columns.append(math.sqrt(square * (2 if m else 1)) * legendre(band, m) * wave)
+    return torch.stack(columns, 1)
+
+
+def _landing(points, K, width, height, model):
+    """Pixels, and the derivative that shapes the Gaussians."""
+    focal, principal = K.diagonal()[:2], K[:2, 2]
+
+    def pixels(p):
+        if model == "fisheye":
+            radius = (p[:, :2].square().sum(1, keepdim=True) + 1e-16).sqrt()
+            return focal * p[:, :2] * torch.atan2(radius, p[:, 2:]) / radius + principal
+        return focal * (p[:, :2] if model == "ortho" else p[:, :2] / p[:, 2:]) + principal
+
+    held = points
+    if model == "pinhole":
+        size = K.new_tensor([width, height])
+        slopes = (points[:, :2] / points[:, 2:]).clamp(
+            (-0.15 * size - principal) / focal, (1.15 * size - principal) / focal
+        )
+        held = torch.cat([slopes * points[:, 2:], points[:, 2:]], 1)
+    return pixels(points), torch.func.jacrev(lambda p: pixels(p).sum(0))(held).transpose(0, 1)
+
+
+def render(
+    means, covars, opacities, colors, viewmat, K, width, height, *,
+    model="pinhole", sh_degree=None, background=None, antialiased=False, near=0.01, far=1e10, blur=0.3,
+):  # fmt: skip
+    """Colour, alpha, expected depth, and where no threshold is so near that rounding could decide it."""
+    turn, shift = viewmat[:3, :3], viewmat[:3, 3]
+    points = means @ turn.T + shift
+    depths = points[:, 2].detach()
+    order = depths.float().argsort(stable=True)
+    order = order[(depths[order] >= near) & (depths[order] <= far)]
+    means, covars, opacities, colors, points = (a[order] for a in (means, covars, opacities, colors, points))
+    centres, slopes = _landing(points, K, width, height, model)
+    sharp = slopes @ turn @ covars @ (slopes @ turn).mT
+    blurred = sharp + blur * torch.eye(2)
+    if antialiased:
+        opacities = opacities * (_determinants(sharp) / _determinants(blurred)).clamp(min=0.005**2).sqrt()
+    if sh_degree is not None:
+        basis = harmonics(means + shift @ turn, sh_degree)
+        colors = (0.5 + (basis[..., None] * colors[:, : basis.shape[1]]).sum(1)).clamp(min=0)
+
+    y, x = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
+    offsets = torch.stack([x, y], 2)[:, :, None] - centres
+    raw = opacities * torch.exp(
+        -0.5 * torch.einsum("hwni,nij,hwnj->hwn", offsets, blurred.inverse(), offsets)
+    )
+    alphas = torch.where(raw >= 1 / 255, raw.clamp(max=0.99), 0)
+    after = (1 - alphas).cumprod(2)
+    weights = torch.where(after > 1e-4, alphas * after / (1 - alphas), 0)
+    alpha = weights.sum(2)
+    color = weights @ colors if background is None else weights @ colors + (1 - alpha[..., None]) * background
+    depth = weights @ points[:, 2] / alpha.clamp(min=1e-10)
+
+    reached = after / (1 - alphas) > 1e-4
+    close = (
+        ((raw * 255 - 1).abs() < 2e-4) | ((raw / 0.99 - 1).abs() < 2e-6) | ((after * 1e4 - 1).abs() < 2e-4)
+    )
+    return color, alpha, depth, ~(close & reached).any(2)
+
+
+def _determinants(matrices):
+    return matrices[:, 0, 0] * matrices[:, 1, 1] - matrices[:, 0, 1] * matrices[:, 1, 0]
