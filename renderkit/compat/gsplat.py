@@ -211,7 +211,7 @@ def _rows(tensor: Tensor, seen: Seen) -> Tensor:
 
 
 class _TakeCentres(torch.autograd.Function):
-    """With `_ReturnCentres`, leads the centres' gradient through a tensor of their own, and copies no splats."""
+    """With `_ReturnCentres`, leads the centres' gradient through a tensor of their own, copying no splats."""
 
     @staticmethod
     def forward(ctx: Any, splats: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:

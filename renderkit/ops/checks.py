@@ -35,7 +35,7 @@ class Arguments:
         self._batch = batch
 
     def take(self, name: str, tensor: Any, axes: Axes, *, move: bool = False) -> Tensor:
-        """Returns it as contiguous float32. With `move`, it may be on any device, or be a list or an array."""
+        """Returns it as contiguous float32. With `move`, it may be on any device, or be a list."""
         if not isinstance(tensor, Tensor):
             tensor = _as_tensor(name, tensor, move)
         self._check_shape(name, tensor.shape, axes)

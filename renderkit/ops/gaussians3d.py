@@ -32,10 +32,10 @@ def gaussians3d(
 ) -> Frame:
     """Projects Gaussians through a camera, and blends them in the order of their means' depths.
 
-    A Gaussian's alpha at a pixel is `min(0.99, opacity * exp(-q / 2))`, for the squared distance q in standard
-    deviations, and counts from 1/255 on. A pixel stops before the Gaussian that would leave it a transmittance
-    of 1e-4 or less. One that holds a value that is not finite, or a zero quaternion, draws nothing and gets
-    zero gradients.
+    A Gaussian's alpha at a pixel is `min(0.99, opacity * exp(-q / 2))`, for the squared distance q in sigmas,
+    and counts from 1/255 on. A pixel stops before the Gaussian that would leave it a transmittance of 1e-4 or
+    less. A Gaussian with a zero quaternion, or a value that is not finite, draws nothing and gets zero
+    gradients.
 
     Gradients reach every tensor, the camera's too. The forward pass repeats bit for bit, and so does the
     backward pass on the CPU. On CUDA that adds floats atomically, and the call waits once for the GPU.
@@ -47,8 +47,8 @@ def gaussians3d(
         quats: `([B,] N, 4)`, as (w, x, y, z), of any length but zero.
         scales: `([B,] N, 3)`, standard deviations along the Gaussian's own axes.
         opacities: `([B,] N)`, from 0 to 1.
-        colors: `([B,] N, C)`, any values. With `sh_degree`, spherical harmonics `([B,] N, K, 3)`, of which the
-            first `(sh_degree + 1)²` give the colour `max(0, 0.5 + their sum)`.
+        colors: `([B,] N, C)`, any values. With `sh_degree`, spherical harmonics `([B,] N, K, 3)`, of which
+            the first `(sh_degree + 1)²` give the colour `max(0, 0.5 + their sum)`.
         sh_degree: 0 to 3.
         background: `([B,] C)`. Without one, the colour is premultiplied by alpha.
         antialiased: dims a Gaussian by as much as `blur` widens it.
@@ -60,7 +60,7 @@ def gaussians3d(
     """
     arguments = _geometry(means, quats, scales, opacities)
     if sh_degree is None:
-        count, shape = arguments.sizes["N"], getattr(colors, "shape", ())
+        count, shape = arguments.sizes["N"], list(getattr(colors, "shape", ()))
         if len(shape) == 3 and shape[0] == count != shape[1]:
             raise ValueError(f"colors: {tuple(shape)} is the shape of harmonics, which need sh_degree")
         degree, plain, harmonics = PLAIN, arguments.take("colors", colors, ("N", "C")), None
@@ -83,7 +83,7 @@ def draw_split(
     near: float = NEAR,
     far: float = FAR,
 ) -> Frame:
-    """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, without joining them."""
+    """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, kept apart."""
     arguments = _geometry(means, quats, scales, opacities)
     colors, harmonics = (
         arguments.take("colors", colors, ("N", 3)),

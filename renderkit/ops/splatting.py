@@ -108,7 +108,7 @@ def _unproject(
     return *grads, grad_viewmats.float().view(viewmats.shape), grad_intrinsics.float().view(intrinsics.shape)
 
 
-# Without `quats`, `scales` is the upper triangle of the covariance. `colors` is empty without `harmonics`, and
+# Without `quats`, `scales` is the upper triangle of the covariance. `colors` is empty without `harmonics`.
 # `radii` and `conics`, which pass no gradient, are empty without `with_extras`.
 project = define_op(
     "gaussians3d_project",
@@ -151,8 +151,9 @@ def _blend(
     pairs, list_size, scratch_bytes = call.survey(view(nearest_first))
     if pairs > kernels.most_pairs:
         raise InputError(
-            f"the Gaussians overlap {pairs:,} tiles of {kernels.tile_width}x{kernels.tile_height} pixels in all, "
-            f"and one call takes at most {kernels.most_pairs:,}; draw fewer or smaller Gaussians, or fewer pixels"
+            f"the Gaussians overlap {pairs:,} tiles of {kernels.tile_width}x{kernels.tile_height} pixels in "
+            f"all, and one call takes at most {kernels.most_pairs:,}; draw fewer or smaller Gaussians, or "
+            "fewer pixels"
         )
     lists = splats.new_empty(list_size, dtype=torch.int32)
     call.list(view(nearest_first), view(workspace(scratch_bytes, device)), view(lists))
