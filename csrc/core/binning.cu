@@ -10,7 +10,7 @@ constexpr int kScanThreads = 512, kItemsPerThread = 4, kScanRun = kScanThreads *
 // A running sum of the items' pairs. Each block reports its own total, which is never zero, and adds up those
 // of the blocks that started before it.
 __global__ void __launch_bounds__(kScanThreads)
-    add_up_pairs(PairPlan plan, int* tickets, volatile uint32_t* reports) {
+    add_up_pairs(PairPlan plan, const TileBox* by_item, int* tickets, volatile uint32_t* reports) {
   using Scan = cub::BlockScan<uint32_t, kScanThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __shared__ int ticket;
@@ -21,10 +21,12 @@ __global__ void __launch_bounds__(kScanThreads)
   __syncthreads();
 
   const int block = ticket, first = block * kScanRun + threadIdx.x * kItemsPerThread;
+  TileBox boxes[kItemsPerThread];
   uint32_t pairs[kItemsPerThread], ends[kItemsPerThread], total, earlier = 0;
 #pragma unroll
   for (int k = 0; k < kItemsPerThread; ++k) {
-    pairs[k] = first + k < count ? plan.boxes[plan.items[first + k]].tiles() : 0;
+    if (first + k < count) boxes[k] = by_item[plan.items[first + k]];
+    pairs[k] = first + k < count ? boxes[k].tiles() : 0;
   }
   Scan(scan).InclusiveSum(pairs, ends, total);
   if (threadIdx.x == 0) reports[block] = total;
@@ -40,6 +42,7 @@ __global__ void __launch_bounds__(kScanThreads)
 #pragma unroll
   for (int k = 0; k < kItemsPerThread; ++k) {
     if (first + k >= count) break;
+    plan.boxes[first + k] = boxes[k];
     const uint32_t end = plan.ends[first + k] = before + ends[k];
     for (uint32_t chunk = (end - pairs[k] + kChunk - 1) / kChunk; chunk * kChunk < end; ++chunk) {
       plan.chunk_firsts[chunk] = first + k;
@@ -94,6 +97,7 @@ class Readback {
 CudaBinning::CudaBinning(Arena& arena, const TileGrid& grid)
     : grid_(grid),
       boxes_(arena.take<TileBox>(grid.items())),
+      nearest_boxes_(arena.take<TileBox>(grid.items())),
       nearest_(KeyedItems::take(arena, grid.items())),
       by_depth_(arena, grid.items(), 0, 32, nearest_, ceil_div(grid.items(), kScanRun)) {}
 
@@ -109,10 +113,10 @@ int64_t CudaBinning::sort_and_count(const Stream& stream) const {
 
 PairPlan CudaBinning::plan_pairs(const Stream& stream, const ByTile& by_tile, int pairs) const {
   // The depths have served, and make room for the ends.
-  const PairPlan plan = {nearest_.items, &by_depth_.ledger->kept, boxes_,
+  const PairPlan plan = {nearest_.items, &by_depth_.ledger->kept, nearest_boxes_,
                          nearest_.keys,  by_tile.chunk_firsts,    pairs};
   stream.launch_blocks(add_up_pairs, ceil_div(lesser(grid_.items(), pairs), kScanRun), kScanThreads, plan,
-                       &by_depth_.ledger->ticket, by_depth_.extra);
+                       boxes_, &by_depth_.ledger->ticket, by_depth_.extra);
   by_tile.sort.clear(stream);
   return plan;
 }

@@ -13,9 +13,9 @@ constexpr int kPairsPerThread = 4, kChunk = kBlock * kPairsPerThread;
 // The items that are drawn, nearest first, and where their pairs go.
 struct PairPlan {
   const int *items, *count;
-  const TileBox* boxes;  // by item
-  uint32_t* ends;        // of each one's pairs
-  int* chunk_firsts;     // which of them has the first pair of each chunk
+  TileBox* boxes;
+  uint32_t* ends;     // of each one's pairs
+  int* chunk_firsts;  // which of them has the first pair of each chunk
   int pairs;
 };
 
@@ -59,7 +59,7 @@ __global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints 
       for (int stride = kChunk / 2; stride > 0; stride /= 2)
         owner += ends[owner + stride - 1] <= place ? stride : 0;
       items[k] = plan.items[first + owner];
-      const TileBox box = plan.boxes[items[k]];
+      const TileBox box = plan.boxes[first + owner];
       const unsigned from_last = ends[owner] - 1 - place, up = from_last / box.across();
       const int picture = grid.pictures > 1 ? items[k] / grid.count : 0;
       keys[k] = TileRow(grid, footprints(items[k]), picture, box.bottom - up)
@@ -115,7 +115,7 @@ class CudaBinning {
   void sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const;
 
   TileGrid grid_;
-  TileBox* boxes_;
+  TileBox *boxes_, *nearest_boxes_;
   KeyedItems nearest_;
   CudaSort by_depth_;
 };

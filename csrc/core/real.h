@@ -27,7 +27,7 @@ RK_HD float round_up(float x) { return ceilf(x); }
 RK_HD float arc_tangent(float y, float x) { return atan2f(y, x); }
 RK_HD float binary_log(float x) { return log2f(x); }
 
-// 2^x, for a caller to whom all results of 1 or more are alike.
+// 2^x. For an x under -126 the result may be anything.
 RK_HD float two_to_the(float x) { return exp2f(x); }
 
 #ifndef __CUDACC__
@@ -65,7 +65,7 @@ RK_HD Floats binary_log(Floats x) {
   return __builtin_convertvector(exponent, Floats) + (2 / kLn2) * s * series;
 }
 
-RK_HD Floats two_to_the(Floats x) { return exp2(clamp(x, broadcast(-126.f), Floats{})); }
+RK_HD Floats two_to_the(Floats x) { return exp2(x); }
 
 #endif
 

@@ -39,7 +39,7 @@ RK_HD void for_each_bit(unsigned bits, Visit visit) {
   for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
 }
 
-// 2^x for x in [-126, 0], to a relative 2e-7. Adding 1.5 * 2^23 leaves round(x) in the low bits, from
+// 2^x for x in [-126, 127], to a relative 2e-7. Adding 1.5 * 2^23 leaves round(x) in the low bits, from
 // where it is shifted into the exponent; a minimax polynomial covers the remaining [-0.5, 0.5].
 RK_HD Floats exp2(Floats x) {
   constexpr float kRounder = 12582912.f;

@@ -40,8 +40,8 @@ void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists
     if (const unsigned patches = lists.pairs.keys[place] & open) {
       const TileLayer<C> entry(in, channels, corner, color_shift, lists.pairs.items[place], place);
       for_each_bit(patches, [&](int patch) {
-        const Floats x = entry.x(patch);
-        entry.for_each_row(patch, [&](int row, float y) { pixels[patch][row].add(entry.layer, x, y); });
+        entry.for_each_row(
+            patch, [&](int row, float, const auto& sample) { pixels[patch][row].add(entry.layer, sample); });
       });
     }
     if (place % kStride == 0) open = still_open(pixels, open);

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(kBlendWarps* kWarp)
 #pragma unroll
       for (int k = 0; k < kStride<C>; ++k) {
         const Layer<C> layer = layers[first + k];
-        pixels[0].add(layer, x[0], y), pixels[1].add(layer, x[1], y);
+        for (int p = 0; p < kPixelsPerLane; ++p) pixels[p].add(layer, layer.falloff.at(x[p], y));
       }
       stopped = __all_sync(kAllLanes, pixels[0].stopped() && pixels[1].stopped());
     }

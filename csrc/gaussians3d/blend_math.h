@@ -57,10 +57,16 @@ struct Footprints {
   }
 };
 
-// A place in the lists, as a float above any alpha. Later places have larger marks.
-constexpr uint32_t kFirstMark = 0x40000000;
+// A place in the lists, as a float above the logarithm of any alpha. Later places have larger marks.
+constexpr uint32_t kFirstMark = 0x43000000;  // 128
 RK_HD float mark_of(int place) { return float_of(kFirstMark + place); }
 RK_HD int place_of(float mark) { return int(bits_of(mark) - kFirstMark); }
+
+// A splat at one pixel. Where `power` is under kLogLeastAlpha, `alpha` may be anything.
+template <class T>
+struct Sample {
+  T power, alpha;  // alpha is 2^power, not yet capped
+};
 
 // A splat's shape around an origin close to the pixels that it is blended into.
 struct Falloff {
@@ -71,12 +77,12 @@ struct Falloff {
     return {s.a, s.b, s.c, s.a * dx + s.b * dy, s.c * dy, s.log_opacity};
   }
 
-  // Before the cap.
   template <class T>
-  RK_HD T alpha(T x, float y) const {
+  RK_HD Sample<T> at(T x, float y) const {
     const T u_here = a * x + (b * y + u);
     const float v_here = c * y + v;
-    return two_to_the((log_opacity - v_here * v_here) - u_here * u_here);
+    const T power = (log_opacity - v_here * v_here) - u_here * u_here;
+    return {power, two_to_the(power)};
   }
 
   // Adds the magnitudes of one pixel's gradients of the splat's x and y.
@@ -109,7 +115,7 @@ struct alignas(16) Layer {
 template <class T, int C>
 struct Blending {
   T transmittance;
-  // The least alpha that is blended. On stopping it becomes that layer's mark, which no alpha reaches.
+  // The least power that is blended. On stopping it becomes that layer's mark, which no power reaches.
   T threshold;
   T sums[C + 1];
   T coverage;  // the weights' sum: 1 - transmittance is too coarse to divide a faint pixel's depth by
@@ -118,15 +124,15 @@ struct Blending {
   RK_HD static Blending start(Mask inside) {
     Blending state = Blending();
     state.transmittance = uniform<T>(1.f);
-    state.threshold = inside ? uniform<T>(kLeastAlpha) : uniform<T>(mark_of(0));
+    state.threshold = inside ? uniform<T>(kLogLeastAlpha) : uniform<T>(mark_of(0));
     return state;
   }
 
   RK_HD auto stopped() const { return threshold > 1.f; }
 
-  RK_HD void add(const Layer<C>& layer, T x, float y) {
-    const T alpha = lesser(layer.falloff.alpha(x, y), uniform<T>(kMostAlpha));
-    const T offered = alpha >= threshold ? alpha * transmittance : T{};
+  RK_HD void add(const Layer<C>& layer, const Sample<T>& sample) {
+    const T alpha = lesser(sample.alpha, uniform<T>(kMostAlpha));
+    const T offered = sample.power >= threshold ? alpha * transmittance : T{};
     const auto stops = transmittance - offered <= kLeastTransmittance;
     const T weight = stops ? T{} : offered;
     threshold = stops ? uniform<T>(layer.mark) : threshold;
@@ -175,15 +181,15 @@ struct Unblending {
     return state;
   }
 
-  RK_HD Share<T> remove(const Layer<C>& layer, T x, float y) {
-    const T raw = layer.falloff.alpha(x, y);
-    const T alpha = raw >= kLeastAlpha && layer.mark < stop ? lesser(raw, uniform<T>(kMostAlpha)) : T{};
+  RK_HD Share<T> remove(const Layer<C>& layer, const Sample<T>& sample) {
+    const auto blended = sample.power >= kLogLeastAlpha && layer.mark < stop;
+    const T alpha = blended ? lesser(sample.alpha, uniform<T>(kMostAlpha)) : T{};
     T contrast = -behind;
     for (int k = 0; k <= C; ++k) contrast += layer.values[k] * upstream[k];
     transmittance /= 1.f - alpha;
     behind += alpha * contrast;
     const T weight = alpha * transmittance;
-    return {raw < kMostAlpha ? weight * contrast : T{}, weight};
+    return {alpha < kMostAlpha ? weight * contrast : T{}, weight};
   }
 };
 

@@ -35,18 +35,20 @@ class TileLayer {
     origin_x_ = clamp(x, 0.f, float(kTileWidth)), origin_y_ = clamp(y, 0.f, float(kTileHeight));
     dx = origin_x_ - x, dy = origin_y_ - y;
     layer = Layer<C>::of(in, channels, splat, item + color_shift, place, dx, dy);
-    const Ellipse ellipse = Footprints::of(splat);
-    rows_ = span_around(y - .5f, ellipse.half_height(), {0, kTileHeight - 1});
   }
 
   Floats x(int patch) const { return kLaneIndex + (patch % kPatchesAcross * kPatch + .5f - origin_x_); }
 
-  // Calls visit(row, y) for the patch's rows that the splat may touch.
+  // Calls visit(row, y, sample) for the patch's rows. A sample is a long chain of steps, so all are begun
+  // first.
   template <class Visit>
   void for_each_row(int patch, Visit visit) const {
-    const int top = patch / kPatchesAcross * kPatch, first = greater(rows_.first - top, 0);
-    float y = top + first + .5f - origin_y_;
-    for (int row = first; row <= lesser(rows_.last - top, kPatch - 1); ++row, y += 1.f) visit(row, y);
+    const Floats across = x(patch), down = kLaneIndex + (patch / kPatchesAcross * kPatch + .5f - origin_y_);
+    Sample<Floats> samples[kPatch];
+#pragma GCC unroll 8
+    for (int row = 0; row < kPatch; ++row) samples[row] = layer.falloff.at(across, down[row]);
+#pragma GCC unroll 8
+    for (int row = 0; row < kPatch; ++row) visit(row, down[row], samples[row]);
   }
 
   Layer<C> layer;
@@ -54,7 +56,6 @@ class TileLayer {
 
  private:
   float origin_x_, origin_y_;
-  Span rows_;
 };
 
 // Splats lie in no order, so each is asked for this many entries ahead.

@@ -34,9 +34,9 @@ EntryGradient<C> unblend_entry(const TileLayer<C>& entry, unsigned patches,
   for_each_bit(patches, [&](int patch) {
     const Floats x = entry.x(patch);
     Floats one = {}, by_y = {};
-    entry.for_each_row(patch, [&](int row, float y) {
+    entry.for_each_row(patch, [&](int row, float y, const Sample<Floats>& sample) {
       Unblending<Floats, C>& state = pixels[patch][row];
-      const auto [h, weight] = state.remove(entry.layer, x, y);
+      const auto [h, weight] = state.remove(entry.layer, sample);
       one += h, by_y += h * y, sums[kYY] += h * y * y;
       for (int k = 0; k <= C; ++k) sums[kValues + k] += weight * state.upstream[k];
       if constexpr (WithPulls) entry.layer.falloff.add_pull(x, y, h, sums + kPulls);

@@ -138,8 +138,9 @@ __global__ void __launch_bounds__(kUnblendWarps* kWarp)
 #pragma unroll kUnrolled
       for (int k = 0; k < kRound; ++k) {
         const Layer<C> layer = desk.layers[first + k];
-        desk.shares[k * kLanesPerLayer + lane / kRound][lane % kRound] = {pixels[0].remove(layer, x[0], y),
-                                                                          pixels[1].remove(layer, x[1], y)};
+        desk.shares[k * kLanesPerLayer + lane / kRound][lane % kRound] = {
+            pixels[0].remove(layer, layer.falloff.at(x[0], y)),
+            pixels[1].remove(layer, layer.falloff.at(x[1], y))};
       }
       __syncwarp();
 

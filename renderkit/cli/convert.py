@@ -20,7 +20,12 @@ _REASONS = {"not_finite": "not finite", "crop": f"outside {_CROP}", "opacity": "
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", type=Path, metavar="IN", help="a .ply, .splat or .spz file")
+    parser.add_argument(
+        "input",
+        type=Path,
+        metavar="IN",
+        help="a .ply, .splat or .spz file, or a scene or run of 3D Gaussians",
+    )
     parser.add_argument(
         "output",
         type=Path,
@@ -32,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=_box,
         metavar=_BOX,
         help="keep the splats whose centres lie in this box: the lowest corner, then the highest, "
-        "in the coordinates that `renderkit info IN` shows; inf leaves a side open",
+        "in the coordinates that `renderkit info` shows for a file; inf leaves a side open",
     )
     parser.add_argument(
         "--min-opacity", type=_opacity, metavar="A", help="keep the splats at least this opaque, from 0 to 1"
@@ -119,10 +124,20 @@ def _spz_axes(given: str | None, flag: str, path: Path, found: str) -> str:
 
 
 def _read(options: argparse.Namespace) -> "Splats":
-    from renderkit.io.splats import format_of, read_splats
+    from renderkit.io.splats import SUFFIXES, format_of, read_splats
+    from renderkit.scene.source import is_scene, read_source
 
-    axes = _spz_axes(options.spz_axes_in, "--spz-axes-in", options.input, format_of(options.input))
-    return read_splats(options.input, spz_axes=axes)
+    path = options.input
+    if path.suffix.lower() in SUFFIXES or not is_scene(path):
+        return read_splats(
+            path, spz_axes=_spz_axes(options.spz_axes_in, "--spz-axes-in", path, format_of(path))
+        )
+    _spz_axes(options.spz_axes_in, "--spz-axes-in", path, "scene")
+    source = read_source(path)
+
+    from renderkit.scene.export import splats_of
+
+    return splats_of(source)
 
 
 def _filter(splats: "Splats", options: argparse.Namespace) -> tuple["Splats", dict[str, int]]:

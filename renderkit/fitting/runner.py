@@ -87,7 +87,8 @@ def _rehearse(setup: Setup) -> None:
     That is start-up, which would otherwise eat into `time` and be counted in `fit_seconds`.
     """
     goal = setup.goal
-    kind = goal.values.device, len(goal.values), goal.weights is None, str(setup.fit.loss)
+    types = tuple(spec.type for spec in setup.job.source.spec.objects.values())
+    kind = types, goal.values.device, len(goal.values), goal.weights is None, str(setup.fit.loss)
     if not goal.values.is_cuda or setup.scene is not None or kind in _rehearsed:
         return
     _rehearsed.add(kind)

@@ -16,6 +16,7 @@ from renderkit.primitives import recipe_class
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.build import build_scene
+from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.module import Scene, background_of, channels_of
 from renderkit.scene.schema import FitSpec
 from renderkit.scene.source import Source
@@ -36,13 +37,15 @@ class Setup:
     """None if it is to be started from the target."""
 
     def fingerprint(self) -> int:
-        """A checksum of the target, the mask and the scene's start values. Call it before the first step."""
+        """A checksum of the target, the mask, the camera and the start values. Call it before any step."""
         arrays = [self.picture.pixels, self.job.weights]
         if self.scene is not None:
             arrays += [value.detach().cpu().numpy() for value in self.scene.parameters()]
         checksum = zlib.crc32(
             repr((self.picture.pixels.shape, self.job.source.spec.image.background)).encode()
         )
+        if camera := self.job.source.spec.camera:
+            checksum = zlib.crc32(camera.model_dump_json(exclude_defaults=True).encode(), checksum)
         for array in arrays:
             if array is not None:
                 checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, checksum)
@@ -56,7 +59,8 @@ class Setup:
             assert fit.count
             recipe = recipe_class(spec.type)(spec, self.goal, count=fit.count, steps=fit.steps, seed=fit.seed)
             model = recipe.start()
-            scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0])
+            camera = CameraSpec(**recipe.camera) if recipe.camera else None
+            scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0], camera)
             scene.to(self.goal.values.device)
         names = _optimised(source, scene)
         all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
@@ -73,12 +77,14 @@ def set_up(job: Job, device: torch.device) -> Setup:
         defaults = {"steps": fit.steps or (None if fit.time else _SCENE_STEPS)}
         return Setup(job, fit.model_copy(update=defaults), picture, _goal(job, picture, device), scene)
     ((name, spec),) = source.spec.objects.items()
-    if given := spec.model_fields_set & {"size", "opaque", *spec.ARRAYS}:
+    if given := spec.model_fields_set & {"size", "opaque", "up", "transform", *spec.ARRAYS}:
         raise source.error(
             ("objects", name, min(given)), "comes from the target, as the object has no values"
         )
     if given := source.spec.image.model_fields_set:
         raise source.error(("image", min(given)), "comes from the target; set it when you render the result")
+    if source.spec.camera:
+        raise source.error(("camera",), "comes from the target; set it when you render the result")
     goal, recipe = _goal(job, job.picture, device), recipe_class(spec.type)
     defaults = {
         "count": fit.count or recipe.default_count(goal),

@@ -7,6 +7,7 @@ Plain eager calls go through an `autograd.Function` over the same kernels, which
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,13 +29,13 @@ def define_op(
     options: str,
     outputs: Sequence[str],
     saved: Sequence[str],
-    allocate: Callable[..., Tensors],
-    forward: Callable[..., Tensors],
+    allocate: Callable[..., MaybeTensors],
+    forward: Callable[..., MaybeTensors],
     backward: Callable[..., MaybeTensors],
 ) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
     """Returns `op(inputs, options) -> outputs`. `options` is in torch's schema syntax.
 
-    An input whose name ends in `?` may be None; the first may not.
+    An input whose name ends in `?` may be None; the first may not. So may an output but the first.
     `forward(*inputs, *options)` returns the outputs and then the tensors saved for the backward pass, and
     `allocate` returns the same unfilled. `backward(wanted, *output_grads, *saved, *inputs, *options)` returns
     the inputs' gradients, of which those that are not `wanted` may be None. An output that the loss does not
@@ -76,7 +77,7 @@ def define_op(
     # A small op's time is mostly Python's, so the eager path makes as few calls as it can.
     class Eager(torch.autograd.Function):
         @staticmethod
-        def forward(ctx: Any, options: tuple[Any, ...], *tensors: Tensor | None) -> Tensors:
+        def forward(ctx: Any, options: tuple[Any, ...], *tensors: Tensor | None) -> Any:
             results = forward(*tensors, *options)
             ctx.save_for_backward(*results[output_count:], *tensors)
             ctx.set_materialize_grads(False)
@@ -87,13 +88,16 @@ def define_op(
         def backward(ctx: Any, *grads: Tensor | None) -> Any:
             if torch.is_grad_enabled():
                 raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
-            used = [None if grad is None else grad.contiguous() for grad in grads]
-            if used.count(None) == output_count:
+            if all(grad is None for grad in grads):
                 return (None,) * (1 + input_count)
+            used = [None if grad is None else grad.contiguous() for grad in grads]
             return None, *backward(ctx.needs_input_grad[1:], *used, *ctx.saved_tensors, *ctx.options)
 
+    # Function.apply would only look for functorch again.
+    apply = super(torch.autograd.Function, Eager).apply
+
     def op(tensors: Any, options: tuple[Any, ...]) -> Tensors:
-        results: Tensors
+        results: Any
         plain = not (torch.compiler.is_compiling() or _under_functorch() or tensors[0].is_meta)
         needs_grad = False
         for tensor in tensors:
@@ -103,10 +107,10 @@ def define_op(
         if not plain:
             results = traced(*tensors, *options)
         elif needs_grad and torch.is_grad_enabled():
-            results = Eager.apply(options, *tensors)
+            results = apply(options, *tensors)
         else:
             results = forward(*tensors, *options)
-        return results[:output_count]
+        return tuple(results[:output_count])
 
     return op
 
@@ -128,11 +132,15 @@ def _tensors(names: Sequence[str]) -> str:
 
 
 def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
-    def run_contiguous(*arguments: Any) -> Any:
-        return run(*(value.contiguous() if isinstance(value, Tensor) else value for value in arguments))
+    def with_tensors(function: Callable[..., Any], *arguments: Any) -> Any:
+        """Contiguous tensors go in, and an empty one stands for a result that is None."""
+        results = function(
+            *(value.contiguous() if isinstance(value, Tensor) else value for value in arguments)
+        )
+        return type(results)(results[0].new_empty(0) if result is None else result for result in results)
 
     name = _LIBRARY.define(schema)
     for backend in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, run_contiguous, backend)
-    torch.library.register_fake(f"renderkit::{name}", fake, lib=_LIBRARY)
+        _LIBRARY.impl(name, partial(with_tensors, run), backend)
+    torch.library.register_fake(f"renderkit::{name}", partial(with_tensors, fake), lib=_LIBRARY)
     return getattr(torch.ops.renderkit, name).default

@@ -44,15 +44,11 @@ class Projection(NamedTuple):
 _PROJECT_INPUTS = 8
 
 
-def _allocate_splats(*arguments: Any) -> Tensors:
+def _allocate_splats(*arguments: Any) -> MaybeTensors:
     means, *_, harmonics, viewmats, _ = arguments[:_PROJECT_INPUTS]
-    rows = (*viewmats.shape[:-2], means.shape[-2])
-    splats, colors = (
-        means.new_empty((*rows, _SPLAT_SIZE)),
-        means.new_empty(0 if harmonics is None else (*rows, 3)),
-    )
-    rows = rows if arguments[-1] else (0,)
-    return splats, colors, means.new_empty((*rows, 2), dtype=torch.int32), means.new_empty((*rows, 3))
+    rows, new = (*viewmats.shape[:-2], means.shape[-2]), means.new_empty
+    extras = (new((*rows, 2), dtype=torch.int32), new((*rows, 3))) if arguments[-1] else (None, None)
+    return new((*rows, _SPLAT_SIZE)), None if harmonics is None else new((*rows, 3)), *extras
 
 
 def _projector(arguments: Sequence[Any]) -> Any:
@@ -66,11 +62,9 @@ def _projector(arguments: Sequence[Any]) -> Any:
     )
 
 
-def _project(*arguments: Any) -> Tensors:
-    splats, colors, *extras = results = _allocate_splats(*arguments)
-    _projector(arguments).forward(
-        view(splats), view(colors), *map(view, extras) if arguments[-1] else (None, None)
-    )
+def _project(*arguments: Any) -> MaybeTensors:
+    results = _allocate_splats(*arguments)
+    _projector(arguments).forward(*map(maybe_view, results))
     return results
 
 
@@ -108,8 +102,8 @@ def _unproject(
     return *grads, grad_viewmats.float().view(viewmats.shape), grad_intrinsics.float().view(intrinsics.shape)
 
 
-# Without `quats`, `scales` is the upper triangle of the covariance. `colors` is empty without `harmonics`.
-# `radii` and `conics`, which pass no gradient, are empty without `with_extras`.
+# Without `quats`, `scales` is the upper triangle of the covariance. `colors` comes only with `harmonics`.
+# `radii` and `conics`, which pass no gradient, come only `with_extras`.
 project = define_op(
     "gaussians3d_project",
     inputs=("means", "quats?", "scales", "opacities", "bases?", "harmonics?", "viewmats", "Ks"),

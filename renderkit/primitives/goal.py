@@ -53,6 +53,18 @@ class Goal:
         bulk = max(4 * lit.median().item(), 1.0) if len(lit) else 1.0
         return min(max(bulk / self.peak, 1e-6), 1.0)
 
+    @cached_property
+    def units(self) -> Tensor:
+        """`(C, 1, 1)`: the peak for each colour channel, and 1 for alpha."""
+        return self.values.new_tensor([self.peak] * self.color_channels + [1.0] * self.has_alpha)[
+            :, None, None
+        ]
+
+    @cached_property
+    def scaled(self) -> Tensor:
+        """The values in those units."""
+        return self.values if self.peak == 1 else self.values / self.units
+
     @property
     def data_range(self) -> float:
         """The peak signal of PSNR and SSIM."""

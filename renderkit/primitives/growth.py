@@ -1,7 +1,9 @@
 """How a type is started from a picture and grown towards its count."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +12,12 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.stepper import Stages, Stepper
+
+_PIXELS_PER_ITEM = 5.6
+_LEAST_COUNT = 2000
+# By default the CPU takes the steps that visit this many pixels, within the range; a GPU takes the most.
+_CPU_PIXEL_STEPS = 80_000_000
+_STEPS = (100, 1000)
 
 
 @dataclass(frozen=True)
@@ -26,18 +34,23 @@ class Rows:
 
 class BaseRecipe(ABC):
     stages: Stages
+    camera: dict[str, Any] | None = None
+    """The scene's `camera` block, for a type in space."""
 
     @abstractmethod
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
         """`steps` is None for a fit that only time limits."""
 
-    @staticmethod
-    @abstractmethod
-    def default_count(goal: Goal) -> int: ...
+    @classmethod
+    def default_count(cls, goal: Goal) -> int:
+        return math.ceil(max(goal.area / _PIXELS_PER_ITEM, min(goal.area, _LEAST_COUNT)))
 
-    @staticmethod
-    @abstractmethod
-    def default_steps(goal: Goal) -> int: ...
+    @classmethod
+    def default_steps(cls, goal: Goal) -> int:
+        least, most = _STEPS
+        if goal.values.is_cuda:
+            return most
+        return min(max(round(_CPU_PIXEL_STEPS / math.prod(goal.size) / 50) * 50, least), most)
 
     @abstractmethod
     def start(self) -> Primitive:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit.ops.native import kernels, place_of, view
+from renderkit.primitives.goal import Goal
 
 _BLOCK = 16
 # A density in these units sums within 63 bits over the largest picture.
@@ -59,21 +60,25 @@ class Placer:
         return picked, crowding
 
 
-def error_density(residual: Tensor, target: Tensor, level: float) -> Tensor:
-    """From 0 to 1, for `(C, H, W)` tensors in units of the target's peak. `level` is `Goal.level`."""
+def error_density(residual: Tensor, goal: Goal) -> Tensor:
+    """From 0 to 1, for a `(C, H, W)` residual in the goal's units."""
     density = residual.new_empty(residual.shape[1:])
-    kernels.placement.error_map(place_of(residual.device), view(residual), view(target), level, view(density))
+    kernels.placement.error_map(
+        place_of(residual.device), view(residual), view(goal.scaled), goal.level, view(density)
+    )
     return density
 
 
-def edge_density(picture: Tensor, floor: float) -> Tensor:
-    """From 0 to 1: a `(C, H, W)` picture's gradient over 5 x 5 pixels, to the power 1.25.
+def edge_density(goal: Goal, floor: float) -> Tensor:
+    """From 0 to 1: the goal's gradient over 5 x 5 pixels, to the power 1.25.
 
     `floor` times its mean is added everywhere.
 
     A fit must not depend on the thread count, and torch's float sums and powers do. So the mean is a sum of
     integers, and the power is made of square roots.
     """
+    # Edges under highlights far above the picture's level count less, or those would draw every item.
+    picture = goal.scaled if goal.level == 1 else goal.scaled / goal.scaled.abs().clamp_(min=goal.level)
     padded = functional.pad(picture[None], (1, 1, 1, 1), mode="replicate")[0]
     squares = (padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2]).square_()
     squares += (padded[:, 2:, 1:-1] - padded[:, :-2, 1:-1]).square_()

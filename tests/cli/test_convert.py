@@ -4,7 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from renderkit.io.images import read_picture
 from renderkit.io.splats import read_splats, write_splats
+from renderkit.testing import assert_matches_golden
 from tests.cli.test_commands import modules_after
 from tests.io.test_splats import COLUMNS, ENDINGS, column_file, random_splats
 
@@ -142,3 +144,28 @@ def test_splat_files_need_no_torch(root, row, command):
     modules = modules_after(root, *command.split(), "--json")
     assert '"count":' in modules
     assert "torch" not in modules
+
+
+def test_a_scene_becomes_one_file_that_looks_the_same(cli, scene_file):
+    scene = scene_file("""
+camera: {position: [1, 2, 5], look_at: [0, 0, 0]}
+objects:
+  cloud: {type: gaussians3d, random: {count: 50}, up: z, transform: {scale: 0.7, translate: [1, 0, 0]}}
+  grey: {type: gaussians3d, means: [0, 1, 0], colors: 0.4}
+  shiny:
+    type: gaussians3d
+    means: [-1, 0, 0]
+    scales: [[0.5, 0.1, 0.2]]
+    colors: 0.5
+    harmonics: [[[0.5, 0, 0], [0, 0.5, 0], [0, 0, 0.5]]]
+    transform: {rotate: [20, 70, 40]}
+""")
+    assert cli("convert", scene, "all.ply", "--json").json["count"] == 52
+    assert cli("render", scene, "-o", "scene.png").code == 0
+    assert cli("render", "all.ply", "--set", "camera={position: [1, 2, 5], look_at: [0, 0, 0]}").code == 0
+    assert_matches_golden(read_picture(Path("out.png")).pixels, "scene.png")
+
+
+def test_a_scene_of_another_type_is_refused(cli, root):
+    done = cli("convert", root / "configs/blobs.yaml", "all.ply")
+    assert done.code == 2 and "is a gaussians2d" in done.err

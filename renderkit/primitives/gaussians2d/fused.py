@@ -48,7 +48,7 @@ class FusedStepper(Stepper):
         place = place_of(self.device)
         weights = None if goal.weights is None else view(goal.weights)
         self.fit = kernels.gaussians2d.Fit(
-            place, view(seeder.target), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
+            place, view(seeder.goal.scaled), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
         )
         self.workspace = workspace(self.fit.workspace_bytes(place), self.device)
         self._start_from(first)
@@ -63,7 +63,7 @@ class FusedStepper(Stepper):
     def measure(self) -> Measurement:
         goal, residual = self.seeder.goal, self._residual()
         if goal.peak != 1:
-            residual *= self.seeder.units[:, None, None]
+            residual *= self.seeder.goal.units
         return Measurement(goal.mean(residual.square_()) * self.error_weights, len(self.gaussians))
 
     def publish(self) -> None:
@@ -92,6 +92,6 @@ class FusedStepper(Stepper):
         )
 
     def _residual(self) -> Tensor:
-        residual = torch.empty_like(self.seeder.target)
+        residual = torch.empty_like(self.seeder.goal.scaled)
         self.fit.residual(place_of(self.device), view(residual))
         return residual

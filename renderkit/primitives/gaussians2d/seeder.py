@@ -30,8 +30,6 @@ _MAX_SIGMA, _NEWBORN_SIGMA = 4.0, 0.42
 class Seeder:
     def __init__(self, goal: Goal, *, count: int, growths: int, min_sigma: float, seed: int) -> None:
         self.goal, self.count, self.growths, self.min_sigma, self.seed = goal, count, growths, min_sigma, seed
-        self.units = goal.values.new_tensor([goal.peak] * goal.color_channels + [1.0] * goal.has_alpha)
-        self.target = goal.values if goal.peak == 1 else goal.values / self.units[:, None, None]
         self.placer = Placer(*goal.size, goal.values.device)
         spacing = math.sqrt(goal.area / count)
         self.max_sigma = max(_MAX_SIGMA * spacing, 2 * min_sigma)
@@ -42,18 +40,12 @@ class Seeder:
         return max(round(self.count * (_FIRST_SHARE + (1 - _FIRST_SHARE) * grown)), 1)
 
     def first(self) -> Tensor:
-        # Edges under highlights far above the picture's level count less, or those would draw every Gaussian.
-        relative = (
-            self.target
-            if self.goal.level == 1
-            else self.target / self.target.abs().clamp_(min=self.goal.level)
-        )
-        density = edge_density(relative, _EDGE_FLOOR)
-        return self._bear(density, self.target, 0, self.count_in(0), _OVERLAP, self.max_sigma)
+        density = edge_density(self.goal, _EDGE_FLOOR)
+        return self._bear(density, self.goal.scaled, 0, self.count_in(0), _OVERLAP, self.max_sigma)
 
     def more(self, residual: Tensor, stage: int, present: int) -> Tensor:
         """The Gaussians to add on entering a stage, given render minus target in the peak's units."""
-        density = error_density(residual, self.target, self.goal.level)
+        density = error_density(residual, self.goal)
         count = max(self.count_in(stage) - present, 0)
         return self._bear(density, residual, stage, count, _NEWBORN_OVERLAP, self.newborn_sigma)
 
@@ -83,7 +75,7 @@ class Seeder:
         xx, xy, yy = a * a, a * b, b * b + c * c
         half_difference = (yy - xx) / 2
         larger = (xx + yy) / 2 + (half_difference * half_difference + xy * xy).sqrt()
-        channels = gaussians[:, SHAPE_COLUMNS:] * self.units
+        channels = gaussians[:, SHAPE_COLUMNS:] * self.goal.units.flatten()
         arrays = {
             "means": gaussians[:, :2] + 0.5,
             "scales": torch.stack([larger.sqrt() / (a * c), 1 / larger.sqrt()], 1).float(),

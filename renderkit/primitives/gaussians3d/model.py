@@ -1,5 +1,6 @@
 """3D Gaussians as a module."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
@@ -32,12 +33,12 @@ _FAINTEST = 1 / 255
 
 class Model(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((3,),), rate=0.05),  # in sigmas
+        "means": Parameter(((3,),), rate=0.1),  # in sigmas
         "quats": Parameter(((4,),), rate=0.02, space=UnitSpace()),
-        "scales": Parameter(((3,),), rate=0.03, space=LogSpace(takes_zero=True)),
-        "opacities": Parameter(((),), rate=0.05, space=LogitSpace()),
-        "colors": Parameter(((3,), (1,)), rate=0.01),
-        "harmonics": Parameter(tuple((length, 3) for length in HARMONICS), rate=0.0005),
+        "scales": Parameter(((3,),), rate=0.06, space=LogSpace(takes_zero=True)),
+        "opacities": Parameter(((),), rate=0.15, space=LogitSpace()),
+        "colors": Parameter(((3,), (1,)), rate=0.007),
+        "harmonics": Parameter(tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005),
     }
 
     spec: Spec
@@ -77,16 +78,12 @@ class Model(SpatialPrimitive):
 
     def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
         assert view.camera
-        length = max(part["harmonics"].shape[1] if "harmonics" in part else 0 for part in parts)
-        columns = zip(*(_op_arrays(part, length) for part in parts), strict=True)
-        means, quats, scales, opacities, colors, harmonics = (
-            column[0] if len(parts) == 1 else torch.cat(column) for column in columns
-        )
+        means, quats, scales, opacities, colors, harmonics = joined(parts)
         frame = draw_split(
             means, quats, scales, opacities, colors, harmonics, view.camera,
             antialiased=self.spec.antialiased, near=view.near, far=view.far,
         )  # fmt: skip
-        grey = not length and all(part["colors"].shape[1] == 1 for part in parts)
+        grey = not harmonics.shape[1] and all(part["colors"].shape[1] == 1 for part in parts)
         return frame._replace(color=frame.color[..., :1]) if grey else frame
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
@@ -96,7 +93,19 @@ class Model(SpatialPrimitive):
     def rates(self, goal: Goal) -> dict[str, float | Tensor]:
         rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
         rates["means"] *= self.scales.detach().mean(1, keepdim=True)
+        # Under highlights far above the rest, a colour moves in step with its own size.
+        rates["colors"] *= (
+            self.colors.detach().amax(1, keepdim=True).clamp_(goal.level * goal.peak, goal.peak)
+        )
         return rates
+
+    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
+        return (darkest(goal), math.inf) if key == "colors" and not hasattr(self, "harmonics") else None
+
+
+def darkest(goal: Goal) -> float:
+    """As good as black. A colour of zero or less is clamped, and would get no gradient to bring it back."""
+    return 1e-4 * goal.level * goal.peak
 
 
 def _turned_harmonics(harmonics: Tensor, by: Similarity) -> Tensor:
@@ -106,8 +115,15 @@ def _turned_harmonics(harmonics: Tensor, by: Similarity) -> Tensor:
         return (rows @ matrix).view_as(harmonics)
 
 
+def joined(parts: Sequence[Tensors]) -> list[Tensor]:
+    """Several objects' arrays as one's, in the op's order, with the harmonics of the highest degree."""
+    length = max(part["harmonics"].shape[1] if "harmonics" in part else 0 for part in parts)
+    columns = zip(*(_op_arrays(part, length) for part in parts), strict=True)
+    return [column[0] if len(parts) == 1 else torch.cat(column) for column in columns]
+
+
 def _op_arrays(part: Tensors, length: int) -> tuple[Tensor, ...]:
-    """In the op's order, in RGB, and with `length` harmonics."""
+    """In RGB, and with `length` harmonics."""
     colors, harmonics = part["colors"], part.get("harmonics")
     if colors.shape[1] == 1:
         colors = colors.expand(-1, 3)

@@ -1,7 +1,7 @@
 """The YAML block of 3D Gaussians."""
 
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -20,6 +20,9 @@ from renderkit.primitives.spatial_schema import SpatialSpec
 
 # The coefficients above the base colour, for degrees 1, 2 and 3.
 HARMONICS = (3, 8, 15)
+
+# What splat files usually have.
+FILE_UP: Final = "-y"
 
 
 def _all_axes(value: Any) -> Any:
@@ -88,4 +91,4 @@ class Spec(SpatialSpec):
         arrays: Arrays = found.arrays()
         if not found.degree:
             del arrays["harmonics"]
-        return {"up": "-y", "antialiased": found.antialiased}, arrays
+        return {"up": FILE_UP, "antialiased": found.antialiased}, arrays

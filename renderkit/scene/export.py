@@ -1,0 +1,29 @@
+"""A scene as the contents of a splat file."""
+
+import torch
+
+from renderkit.io.splats import Splats
+from renderkit.primitives.gaussians3d.model import Model, joined
+from renderkit.primitives.gaussians3d.schema import FILE_UP, Spec
+from renderkit.scene.build import build_scene
+from renderkit.scene.source import Source
+
+
+@torch.no_grad()
+def splats_of(source: Source) -> Splats:
+    """All its objects in one, with their transforms applied, the way up that splat files are."""
+    for name, spec in source.spec.objects.items():
+        if not isinstance(spec, Spec):
+            raise source.error(
+                ("objects", name), f"is a {spec.type}, and a splat file holds only gaussians3d"
+            )
+    scene = build_scene(source, torch.device("cpu"))
+    models = [model for _, model in scene.objects.items() if isinstance(model, Model)]
+    if not models:
+        return Splats.empty(0, 0)
+    arrays = joined([model.baked_arrays(FILE_UP) for model in models])
+    means, quats, scales, opacities, colors, harmonics = (
+        array.detach().contiguous().numpy() for array in arrays
+    )
+    antialiased = all(model.spec.antialiased for model in models)
+    return Splats(means, quats, scales, opacities, colors, harmonics, antialiased)
