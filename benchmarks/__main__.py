@@ -1,7 +1,7 @@
 """Times each op on seeded workloads, beside the peers' recorded figures, and optionally whole fits."""
 
 import argparse
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -9,7 +9,7 @@ from statistics import fmean
 import torch
 
 from benchmarks import fits, gaussians2d, gaussians3d
-from benchmarks.measure import Call, Workload, kernel_milliseconds, milliseconds, peak_mib
+from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
 WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS]
@@ -17,10 +17,11 @@ WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS]
 
 def op_row(workload: Workload, device: torch.device) -> list[str]:
     case, peer = workload.build(device), workload.peer
-    gradient = torch.randn_like(case.renders[0]())
+    gradient = torch.randn_like(_pictures(case.renders[0])[0])
 
-    def backward(render: Callable[[], torch.Tensor]) -> None:
-        torch.autograd.grad(render(), case.inputs, gradient)
+    def backward(render: Render) -> None:
+        pictures = _pictures(render)
+        torch.autograd.grad(pictures[0], case.inputs, gradient)
 
     forwards: list[Call] = [torch.no_grad()(render) for render in case.renders]
     boths: list[Call] = [partial(backward, render) for render in case.renders]
@@ -42,6 +43,11 @@ def op_row(workload: Workload, device: torch.device) -> list[str]:
         str(peer.mib or "-"),
         peer.name,
     ]
+
+
+def _pictures(render: Render) -> tuple[torch.Tensor, ...]:
+    pictures = render()
+    return pictures if isinstance(pictures, tuple) else (pictures,)
 
 
 def _pair(values: list[float]) -> str:

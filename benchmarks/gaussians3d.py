@@ -18,18 +18,21 @@ _PEERS = {
     "garden_5m": Peer(_GSPLAT, 3.79, 11.09, 1459),
 }
 
+# Colour and alpha, which is what gsplat was measured with.
+Pictures = tuple[Tensor, Tensor]
+
 _scene = lru_cache(maxsize=1)(splat_scenes.make)
 
 
-def _by_op(inputs: list[Tensor], camera: ops.Camera) -> Tensor:
+def _by_op(inputs: list[Tensor], camera: ops.Camera) -> Pictures:
     means, quats, scales, opacities, harmonics = inputs
-    return ops.gaussians3d(means, quats, scales, opacities, harmonics, camera, 3).color
+    return ops.gaussians3d(means, quats, scales, opacities, harmonics, camera, 3)[:2]
 
 
-def _by_gsplat_call(inputs: list[Tensor], camera: ops.Camera) -> Tensor:
+def _by_gsplat_call(inputs: list[Tensor], camera: ops.Camera) -> Pictures:
     means, quats, scales, opacities, harmonics = inputs
     return rasterization(means, quats, scales, opacities, harmonics, *camera[:4], sh_degree=3, packed=False)[
-        0
+        :2
     ]
 
 
@@ -47,7 +50,7 @@ def _overlaps(inputs: list[Tensor], camera: ops.Camera) -> float:
     return float((high - low).prod(1)[inside].sum())
 
 
-def build(name: str, draw: Callable[[list[Tensor], ops.Camera], Tensor], device: torch.device) -> Case:
+def build(name: str, draw: Callable[[list[Tensor], ops.Camera], Pictures], device: torch.device) -> Case:
     scene = _scene(name)
     arrays = scene.means, scene.quats, scene.scales, scene.opacities, scene.sh
     inputs = [torch.from_numpy(array).to(device).requires_grad_() for array in arrays]

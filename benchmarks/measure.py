@@ -11,6 +11,8 @@ from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
 Call = Callable[[], object]
+# Gives the picture that takes the gradient, alone or before others that are held meanwhile.
+Render = Callable[[], Tensor | tuple[Tensor, ...]]
 
 MIB = 2**20
 
@@ -29,7 +31,7 @@ class Peer:
 class Case:
     inputs: list[Tensor]
     """Those that take gradients."""
-    renders: list[Callable[[], Tensor]]
+    renders: list[Render]
     """One for each camera. A time is the mean of theirs, and the memory is the largest."""
     pairs: float
     """The (item, pixel) pairs that overlap in one picture."""

@@ -54,9 +54,11 @@ class Project {
     in_.arrays = arrays<const float>(means, quats, scales, opacities, bases, harmonics);
   }
 
-  void forward(Array<float> splats, MaybeResults colors, Maybe<int> radii, MaybeResults conics) const {
+  void forward(Array<float> splats, MaybeResults colors, MaybeResults centres, Maybe<int> radii,
+               MaybeResults conics) const {
     const Projected out = {splats_of(splats, items(), device_),
                            in_.shaded ? checked(colors.value(), items() * 3, device_, "colors") : nullptr,
+                           radii ? checked(centres.value(), items() * 2, device_, "centres") : nullptr,
                            checked(radii, items() * 2, device_, "radii"),
                            radii ? checked(conics.value(), items() * 3, device_, "conics") : nullptr};
     dispatch(device_, [&] { cpu::project(device_, in_, out); }, [&] { cuda::project(device_, in_, out); });
@@ -66,11 +68,12 @@ class Project {
     return dispatch(device_, [&] { return cpu::camera_parts(in_); }, [&] { return cuda::camera_parts(in_); });
   }
 
-  void backward(Values grad_splats, MaybeValues grad_colors, MaybeResults means, MaybeResults quats,
-                MaybeResults scales, MaybeResults opacities, MaybeResults bases, MaybeResults harmonics,
-                MaybeResults cameras) const {
+  void backward(Values grad_splats, MaybeValues grad_colors, MaybeValues grad_centres, MaybeResults means,
+                MaybeResults quats, MaybeResults scales, MaybeResults opacities, MaybeResults bases,
+                MaybeResults harmonics, MaybeResults cameras) const {
     const ProjectGradients grad = {
         splats_of(grad_splats, items(), device_), checked(grad_colors, items() * 3, device_, "grad_colors"),
+        checked(grad_centres, items() * 2, device_, "grad_centres"),
         arrays<float>(means, quats, scales, opacities, bases, harmonics),
         checked(cameras, size_t(in_.pictures()) * camera_parts() * Camera<float>::kSize, device_, "cameras")};
     dispatch(

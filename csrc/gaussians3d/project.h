@@ -40,16 +40,26 @@ struct ProjectInputs {
 struct Projected {
   Splat* splats;
   float* colors;  // if shaded
-  int* radii;     // along x and y; may be null
-  float* conics;  // with the radii: xx, xy and yy of the inverse covariance
+  // The extras, which are all null or none:
+  float* centres;  // x and y again
+  int* radii;
+  float* conics;  // xx, xy and yy of the inverse covariance
 };
 
 struct ProjectGradients {
   const Splat* splats;
-  const float* colors;  // may be null
+  const float* colors;   // may be null
+  const float* centres;  // unless null, these stand in for the splats' x and y
   GaussianArrays<float> arrays;
   float*
       cameras;  // (pictures, parts, Camera::kSize), zeros to begin with, for the caller to sum; may be null
+
+  RK_HD Splat splat(size_t item) const {
+    Splat grad = splats[item];
+    if (centres) grad.x = centres[2 * item], grad.y = centres[2 * item + 1];
+    return grad;
+  }
+  RK_HD Float3 color(size_t item) const { return colors ? read3(colors + 3 * item) : Float3{}; }
 };
 
 namespace cpu {

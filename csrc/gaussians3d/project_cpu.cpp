@@ -78,12 +78,12 @@ Float3 unshade(const ProjectInputs& in, const Shading& shading, size_t row, cons
 template <template <class> class Shape>
 void unproject_octet(const ProjectInputs& in, const Camera<Floats>& camera, const Octet& rows,
                      size_t first_item, const ProjectGradients& grad, Floats* camera_sums) {
-  const auto grad_color = [&](int lane) {
-    return grad.colors ? read3(grad.colors + 3 * (first_item + lane)) : Float3{};
-  };
+  Splat grad_splats[kLanes];
   Ints reached = {};
-  for (int lane = 0; lane < rows.size; ++lane)
-    reached[lane] = -is_reached(grad.splats[first_item + lane], grad_color(lane));
+  for (int lane = 0; lane < rows.size; ++lane) {
+    grad_splats[lane] = grad.splat(first_item + lane);
+    reached[lane] = -is_reached(grad_splats[lane], grad.color(first_item + lane));
+  }
   if (!lane_bits(reached)) return;
   const auto gaussian = rows.gaussians<Shape>(in);
   const Projection<Floats, Shape> projection(in, camera, gaussian);
@@ -95,14 +95,14 @@ void unproject_octet(const ProjectInputs& in, const Camera<Floats>& camera, cons
     for_each_bit(lane_bits(reached), [&](int lane) {
       const Shading shading = shade(in, sight, rows, lane);
       if (!shading.finite()) return void(reached[lane] = 0);
-      const Float3 one = unshade(in, shading, rows.first + lane, grad_color(lane), grad.arrays);
+      const Float3 one = unshade(in, shading, rows.first + lane, grad.color(first_item + lane), grad.arrays);
       grad_sight.x[lane] = one.x, grad_sight.y[lane] = one.y, grad_sight.z[lane] = one.z;
     });
   }
 
   SplatOf<Floats> grad_splat;
   grad_splat.each([&](Floats& value, int column) {
-    value = Octet{first_item, rows.size}.read(&grad.splats->x, kSplatSize, column);
+    value = Octet{0, rows.size}.read(reinterpret_cast<const float*>(grad_splats), kSplatSize, column);
   });
   Camera<Floats> grad_camera;
   projection.vjp(grad_splat, grad_sight, grad_camera)

@@ -129,8 +129,8 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
   for (int view = 0; view < in.views; ++view) {
     const int picture = share.owner * in.views + view;
     const size_t item = size_t(picture) * in.count + share.index;
-    const Splat grad_splat = grad.splats[item];
-    const Float3 grad_color = grad.colors ? read3(grad.colors + 3 * item) : Float3{};
+    const Splat grad_splat = grad.splat(item);
+    const Float3 grad_color = grad.color(item);
     bool reached = share.real && is_reached(grad_splat, grad_color);
     if (in.shaded) rows.read(in.bands, in.arrays.harmonics + first_harmonic, reached);
     const Camera<float> camera = in.cameras.at<float>(picture);

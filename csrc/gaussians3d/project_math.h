@@ -213,6 +213,7 @@ RK_HD bool is_reached(Splat grad_splat, const Float3& grad_color) {
 // Given zeros for a splat that is culled.
 RK_HD void write_extras(const Projected& out, size_t item, const Splat& s, float radius_x, float radius_y) {
   constexpr float kLargestRadius = 1e9f;  // fits an int
+  out.centres[2 * item] = s.x, out.centres[2 * item + 1] = s.y;
   out.radii[2 * item] = int(lesser(radius_x, kLargestRadius)),
                 out.radii[2 * item + 1] = int(lesser(radius_y, kLargestRadius));
   write3(out.conics + 3 * item, Float3{s.a * s.a, s.a * s.b, s.b * s.b + s.c * s.c} * (2 * kLn2));

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from renderkit.cli.common import DONE, conclude
 from renderkit.errors import InputError
+from renderkit.io import SPLAT_SUFFIXES
 
 if TYPE_CHECKING:
     from renderkit.io.splats import Splats
@@ -124,11 +125,11 @@ def _spz_axes(given: str | None, flag: str, path: Path, found: str) -> str:
 
 
 def _read(options: argparse.Namespace) -> "Splats":
-    from renderkit.io.splats import SUFFIXES, format_of, read_splats
+    from renderkit.io.splats import format_of, read_splats
     from renderkit.scene.source import is_scene, read_source
 
     path = options.input
-    if path.suffix.lower() in SUFFIXES or not is_scene(path):
+    if path.suffix.lower() in SPLAT_SUFFIXES or not is_scene(path):
         return read_splats(
             path, spz_axes=_spz_axes(options.spz_axes_in, "--spz-axes-in", path, format_of(path))
         )

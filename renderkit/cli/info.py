@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import DONE, add_set_option, conclude, table
 from renderkit.errors import InputError
+from renderkit.io import SPLAT_SUFFIXES
 
 if TYPE_CHECKING:
     from renderkit.io.picture import Floats
@@ -20,10 +21,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from renderkit.io.splats import SUFFIXES
     from renderkit.scene.source import is_scene
 
-    if options.file.suffix.lower() in SUFFIXES and not options.file.is_dir():
+    if options.file.suffix.lower() in SPLAT_SUFFIXES and not options.file.is_dir():
         describe = _splats
     else:
         describe = _scene if is_scene(options.file) else _picture

@@ -2,6 +2,7 @@
 
 import math
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -41,7 +42,7 @@ Batch = tuple[int, ...]
 Seen = Tensor | None
 
 # The columns of a splat.
-_CENTRE, _DEPTH, _OPACITY = slice(0, 2), 6, 7
+_DEPTH, _OPACITY = 6, 7
 _UPPER_TRIANGLE = [0, 1, 2, 4, 5, 8]
 
 
@@ -103,8 +104,7 @@ def rasterization(
     geometry.append(arguments.take("opacities", opacities, (*batch, "N")))
     viewmats = arguments.take("viewmats", viewmats, (*batch, "cameras", 4, 4))
     Ks = arguments.take("Ks", Ks, (*batch, "cameras", 3, 3))
-    with_color = render_mode.startswith("RGB")
-    if with_color:
+    if render_mode.startswith("RGB"):
         colors, degree = _colors(arguments, batch, colors, sh_degree)
     else:
         colors, degree, backgrounds = viewmats.new_empty((*batch, arguments.sizes["N"], 0)), PLAIN, None
@@ -125,24 +125,36 @@ def rasterization(
         with_extras=True,
     )
 
-    harmonics = None if degree == PLAIN else colors
-    if (
-        harmonics is not None and harmonics.ndim == len(batch) + 4
-    ):  # each camera has its own, and so its own scene
-        geometry = [_for_each_camera(tensor, batch, viewmats.shape[-3]) for tensor in geometry]
-    splats, shades, radii, conics = project((*geometry, None, harmonics, viewmats, Ks), options)
-    meta, seen = _meta(splats, radii, conics.detach(), packed)
-    splats, meta["means2d"] = _TakeCentres.apply(splats, seen)
-    splats, probe = _ReturnCentres.apply(splats, meta["means2d"], seen)
-    color, alpha, depth = blend(
-        (splats, colors if harmonics is None else shades, backgrounds, probe if absgrad else None),
-        (width, height, harmonics is None),
+    image, alpha, meta = _draw(
+        geometry, colors, viewmats, Ks, backgrounds, options, render_mode, packed, absgrad
     )
     meta.update(width=width, height=height, n_batches=math.prod(batch), n_cameras=viewmats.shape[-3])
+    return image, alpha, meta
+
+
+def _draw(
+    geometry: list[Any], colors: Tensor, viewmats: Tensor, intrinsics: Tensor, backgrounds: Tensor | None,
+    options: Projection, render_mode: str, packed: bool, absgrad: bool,
+) -> tuple[Tensor, Tensor, dict[str, Any]]:  # fmt: skip
+    plain = options.degree == PLAIN
+    if not plain and colors.ndim > viewmats.ndim:  # each camera has harmonics, and so a scene, of its own
+        axis, cameras = viewmats.ndim - 3, viewmats.shape[-3]
+        geometry = [part if part is None else torch.stack([part] * cameras, axis) for part in geometry]
+    splats, shades, centres, radii, conics = project(
+        (*geometry, None, None if plain else colors, viewmats, intrinsics), options
+    )
+    seen = radii[..., 1].flatten().nonzero()[:, 0] if packed else None
+    means2d, probe = _rows(centres, seen), None
+    if (packed or absgrad) and means2d.requires_grad:
+        centres, probe = _Unpack.apply(means2d, centres.detach(), seen)
+    color, alpha, depth = blend(
+        (splats, colors if plain else shades, backgrounds, centres, probe if absgrad else None),
+        (options.width, options.height, plain),
+    )
     if render_mode != "RGB":
-        depth = (depth if render_mode.endswith("ED") else depth * alpha)[..., None]
-        color = torch.cat([color, depth], -1) if with_color else depth
-    return color, alpha[..., None], meta
+        depth = (depth if render_mode.endswith("ED") else depth * alpha).unsqueeze(-1)
+        color = torch.cat([color, depth], -1) if render_mode.startswith("RGB") else depth
+    return color, alpha.unsqueeze(-1), {"means2d": means2d, **_meta(splats, radii, conics.detach(), seen)}
 
 
 def _refuse_lacking(options: dict[str, Any]) -> None:
@@ -189,59 +201,40 @@ def _backgrounds(arguments: Arguments, pictures: Batch, backgrounds: Any, channe
     return arguments.take("backgrounds", backgrounds, (*pictures, channels))
 
 
-def _for_each_camera(tensor: Tensor | None, batch: Batch, cameras: int) -> Tensor | None:
-    return None if tensor is None else tensor.unsqueeze(len(batch)).repeat_interleave(cameras, len(batch))
-
-
-def _meta(splats: Tensor, radii: Tensor, conics: Tensor, packed: bool) -> tuple[dict[str, Any], Seen]:
-    meta: dict[str, Any] = dict.fromkeys(("batch_ids", "camera_ids", "gaussian_ids"))
-    seen = None
-    if packed:
+def _meta(splats: Tensor, radii: Tensor, conics: Tensor, seen: Seen) -> dict[str, Tensor | None]:
+    ids: Sequence[Tensor | None] = None, None, None
+    if seen is not None:
         cameras, count = splats.shape[-3:-1]
-        seen = radii[..., 1].flatten().nonzero()[:, 0]
-        splats, radii, conics = (_rows(tensor, seen) for tensor in (splats, radii, conics))
         picture = seen // count
-        meta.update(batch_ids=picture // cameras, camera_ids=picture % cameras, gaussian_ids=seen % count)
-    meta.update(radii=radii, conics=conics, depths=splats[..., _DEPTH], opacities=splats[..., _OPACITY])
-    return meta, seen
+        ids = picture // cameras, picture % cameras, seen % count
+    rows = _rows(splats, seen)
+    return {
+        "radii": _rows(radii, seen),
+        "conics": _rows(conics, seen),
+        "depths": rows.select(-1, _DEPTH),
+        "opacities": rows.select(-1, _OPACITY),
+        **dict(zip(("batch_ids", "camera_ids", "gaussian_ids"), ids, strict=True)),
+    }
 
 
 def _rows(tensor: Tensor, seen: Seen) -> Tensor:
     return tensor if seen is None else tensor.flatten(0, -2).index_select(0, seen)
 
 
-class _TakeCentres(torch.autograd.Function):
-    """With `_ReturnCentres`, leads the centres' gradient through a tensor of their own, copying no splats."""
+class _Unpack(torch.autograd.Function):
+    """Gives the blend its centres and its probe, whose gradients become `means2d`'s and its `absgrad`."""
 
     @staticmethod
-    def forward(ctx: Any, splats: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
-        ctx.seen = seen
-        return splats, _rows(splats[..., _CENTRE], seen)
-
-    @staticmethod
-    def backward(ctx: Any, grad_splats: Tensor, grad_centres: Tensor) -> Any:
-        # The blend made this gradient for us alone, so it may be written to.
-        if ctx.seen is None:
-            grad_splats[..., _CENTRE] = grad_centres
-        else:
-            grad_splats.flatten(0, -2)[:, _CENTRE].index_copy_(0, ctx.seen, grad_centres)
-        return grad_splats, None
-
-
-class _ReturnCentres(torch.autograd.Function):
-    """Also gives the blend's probe, whose gradient becomes the centres' `absgrad`."""
-
-    @staticmethod
-    def forward(ctx: Any, splats: Tensor, centres: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
-        ctx.centres, ctx.seen = weakref.ref(centres), seen
+    def forward(ctx: Any, means2d: Tensor, centres: Tensor, seen: Seen) -> tuple[Tensor, Tensor]:
+        ctx.means2d, ctx.seen = weakref.ref(means2d), seen
         ctx.set_materialize_grads(False)
-        return splats, splats[..., _CENTRE]
+        return centres.detach(), centres.detach()
 
     @staticmethod
-    def backward(ctx: Any, grad_splats: Tensor, pulls: Tensor | None) -> Any:
-        if pulls is not None and (centres := ctx.centres()) is not None:
-            centres.absgrad = _rows(pulls, ctx.seen)
-        return grad_splats, _rows(grad_splats[..., _CENTRE], ctx.seen), None
+    def backward(ctx: Any, grad_centres: Tensor, pulls: Tensor | None) -> Any:
+        if pulls is not None and (means2d := ctx.means2d()) is not None:
+            means2d.absgrad = _rows(pulls, ctx.seen)
+        return _rows(grad_centres, ctx.seen), None, None
 
 
 class _SparseGradient(torch.autograd.Function):

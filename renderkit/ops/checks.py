@@ -30,7 +30,7 @@ class Arguments:
 
     def __init__(self, *, batch: bool = True) -> None:
         """With `batch`, any tensor may have the axis B before its own."""
-        self.sizes: dict[str, int] = {}
+        self.sizes: dict[int | str, int] = {}
         self.taken: list[Tensor] = []
         self._batch = batch
 
@@ -38,7 +38,8 @@ class Arguments:
         """Returns it as contiguous float32. With `move`, it may be on any device, or be a list."""
         if not isinstance(tensor, Tensor):
             tensor = _as_tensor(name, tensor, move)
-        self._check_shape(name, tensor.shape, axes)
+        if tensor.shape != tuple(map(self.sizes.get, axes, axes)):
+            self._check_shape(name, tensor.shape, axes)
         if not self.taken:
             self._first, self._device = name, tensor.device
             if not (tensor.is_cuda or tensor.is_cpu or tensor.is_meta):
@@ -77,7 +78,7 @@ class Arguments:
             elif axis == "C" and size == 0:
                 fits = False
         if not fits:
-            known: dict[int | str, int] = {axis: size for axis, size in self.sizes.items() if size}
+            known = {axis: size for axis, size in self.sizes.items() if size}
             own = ", ".join(str(axis if axis == "N" else known.get(axis, axis)) for axis in axes)
             shapes = f"({own}{',' * (len(axes) == 1)})" + f" or (B, {own})" * self._batch
             raise ValueError(f"{name}: expected shape {shapes}, got {tuple(shape)}")

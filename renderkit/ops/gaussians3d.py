@@ -158,5 +158,7 @@ def _draw(
     else:
         splats, drawn, *_ = project((*gaussians, *cameras), options)
     return Frame(
-        *blend((splats, drawn, arguments.batched(background, 1), None), (width, height, harmonics is None))
+        *blend(
+            (splats, drawn, arguments.batched(background, 1), None, None), (width, height, harmonics is None)
+        )
     )

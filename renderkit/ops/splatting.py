@@ -47,7 +47,11 @@ _PROJECT_INPUTS = 8
 def _allocate_splats(*arguments: Any) -> MaybeTensors:
     means, *_, harmonics, viewmats, _ = arguments[:_PROJECT_INPUTS]
     rows, new = (*viewmats.shape[:-2], means.shape[-2]), means.new_empty
-    extras = (new((*rows, 2), dtype=torch.int32), new((*rows, 3))) if arguments[-1] else (None, None)
+    extras = (
+        (new((*rows, 2)), new((*rows, 2), dtype=torch.int32), new((*rows, 3)))
+        if arguments[-1]
+        else [None] * 3
+    )
     return new((*rows, _SPLAT_SIZE)), None if harmonics is None else new((*rows, 3)), *extras
 
 
@@ -73,20 +77,18 @@ def _new_gradient(tensor: Tensor, pictures: Tensor) -> Tensor:
     return torch.empty_like(tensor) if pictures.numel() else torch.zeros_like(tensor)
 
 
-def _unproject(
-    wanted: Sequence[bool],
-    grad_splats: Tensor | None,
-    grad_colors: Tensor | None,
-    _: Any,
-    __: Any,
-    *arguments: Any,
-) -> MaybeTensors:
+def _unproject(wanted: Sequence[bool], *given: Any) -> MaybeTensors:
+    (grad_splats, grad_colors, grad_centres, _, _), arguments = given[:5], given[5:]
     *gaussians, viewmats, intrinsics = arguments[:_PROJECT_INPUTS]
     call, lead = _projector(arguments), viewmats.shape[:-2]
     if grad_splats is None:
         grad_splats = viewmats.new_zeros((*lead, gaussians[0].shape[-2], _SPLAT_SIZE))
-    if gaussians[-1] is None:
-        grad_colors = None
+    # In a traced graph, the outputs that were not made have empty gradients.
+    upstream = (
+        grad_splats,
+        None if gaussians[-1] is None else grad_colors,
+        grad_centres if arguments[-1] else None,
+    )
     grads = [
         _new_gradient(tensor, viewmats) if keep else None
         for tensor, keep in zip(gaussians, wanted, strict=False)
@@ -94,7 +96,7 @@ def _unproject(
     parts = (
         viewmats.new_zeros((*lead, call.camera_parts(), kernels.camera_size)) if any(wanted[-2:]) else None
     )
-    call.backward(view(grad_splats), maybe_view(grad_colors), *map(maybe_view, grads), maybe_view(parts))
+    call.backward(*map(maybe_view, (*upstream, *grads, parts)))
     if parts is None:
         return *grads, None, None
     # In float64, the order that torch's threads add in is lost in rounding to float32.
@@ -103,13 +105,13 @@ def _unproject(
 
 
 # Without `quats`, `scales` is the upper triangle of the covariance. `colors` comes only with `harmonics`.
-# `radii` and `conics`, which pass no gradient, come only `with_extras`.
+# The last three come `with_extras`. Of those only `centres` passes a gradient, for the splats' x and y.
 project = define_op(
     "gaussians3d_project",
     inputs=("means", "quats?", "scales", "opacities", "bases?", "harmonics?", "viewmats", "Ks"),
     options="SymInt width, SymInt height, int lens, int degree, bool antialiased, float near, float far, "
     "float blur, float radius_clip, bool with_extras",
-    outputs=("splats", "colors", "radii", "conics"),
+    outputs=("splats", "colors", "centres", "radii", "conics"),
     saved=(),
     allocate=_allocate_splats,
     forward=_project,
@@ -122,9 +124,8 @@ def _allocate_frame(splats: Tensor, colors: Tensor, width: int, height: int) -> 
     return new((*plane, colors.shape[-1])), new(plane), new(plane), new((_STATE_PLANES, *plane))
 
 
-def _allocate_blend(
-    splats: Tensor, colors: Tensor, _: Any, __: Any, width: int, height: int, ___: bool
-) -> Tensors:
+def _allocate_blend(splats: Tensor, colors: Tensor, *others: Any) -> Tensors:
+    *_, width, height, _ = others
     size = 0 if splats.is_meta and type(splats) is Tensor else torch.library.get_ctx().new_dynamic_size()
     return *_allocate_frame(splats, colors, width, height), splats.new_empty(size, dtype=torch.int32)
 
@@ -137,9 +138,8 @@ def _blender(splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *option
     return _native.Blend(place_of(splats.device), *arrays, pictures, sharing, count, channels, *options)
 
 
-def _blend(
-    splats: Tensor, colors: Tensor, backgrounds: Tensor | None, _: Any, width: int, height: int, raw: bool
-) -> Tensors:
+def _blend(splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *others: Any) -> Tensors:
+    *_, width, height, raw = others
     call, device = _blender(splats, colors, backgrounds, width, height, raw), splats.device
     nearest_first = workspace(call.survey_bytes(), device)
     pairs, list_size, scratch_bytes = call.survey(view(nearest_first))
@@ -158,15 +158,15 @@ def _blend(
 
 
 def _unblend(wanted: Sequence[bool], *arguments: Any) -> MaybeTensors:
-    *grad_frame, states, lists, splats, colors, backgrounds, probe = arguments[:9]
-    call, scratch = _blender(splats, colors, backgrounds, *arguments[9:]), None
+    *grad_frame, states, lists, splats, colors, backgrounds, _, probe = arguments[:10]
+    call, scratch = _blender(splats, colors, backgrounds, *arguments[10:]), None
     if splats.is_cuda:
         alert_unordered_sums("gaussians3d")
     else:
         scratch = view(workspace(call.backward_bytes(view(lists)), splats.device))
     grad_splats = torch.empty_like(splats)
     grad_colors = _new_gradient(colors, splats) if wanted[1] else None
-    pulls = splats.new_empty(probe.shape) if wanted[3] else None
+    pulls = splats.new_empty(probe.shape) if wanted[4] else None
     results = view(grad_splats), maybe_view(grad_colors), maybe_view(pulls)
     call.backward(scratch, *map(maybe_view, grad_frame), view(states), view(lists), *results)
     grad_backgrounds = None
@@ -174,14 +174,16 @@ def _unblend(wanted: Sequence[bool], *arguments: Any) -> MaybeTensors:
         grad_backgrounds = torch.zeros_like(backgrounds)
     elif wanted[2]:
         grad_backgrounds = (grad_frame[0] * states[0, ..., None]).sum((-3, -2), dtype=torch.float64).float()
-    return grad_splats, grad_colors, grad_backgrounds, pulls
+    grad_centres = grad_splats[..., :2].clone() if wanted[3] else None
+    return grad_splats, grad_colors, grad_backgrounds, grad_centres, pulls
 
 
-# `probe` is not read. Its gradient, `(..., N, 2)`, is the sum over the pixels of the magnitudes of what each
-# gives to a splat's centre. `raw_colors` skips the splats whose colours are not finite.
+# `centres` and `probe`, both `(..., N, 2)`, are not read. The first gets the gradient of the splats' x and y,
+# and the second the sum of the magnitudes of what each pixel gives to that.
+# `raw_colors` skips the splats whose colours are not finite.
 blend = define_op(
     "gaussians3d_blend",
-    inputs=("splats", "colors", "backgrounds?", "probe?"),
+    inputs=("splats", "colors", "backgrounds?", "centres?", "probe?"),
     options="SymInt width, SymInt height, bool raw_colors",
     outputs=("color", "alpha", "depth"),
     saved=("states", "lists"),

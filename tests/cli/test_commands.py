@@ -37,6 +37,14 @@ def test_help_and_errors_need_no_torch(root, scene_file, target, command):
     assert "torch" not in modules
 
 
+def test_readers_are_imported_only_for_their_files(root, here):
+    assert "renderkit.io.splats" not in modules_after(root, "render", "gone.yaml")
+    (here / "one.splat").write_bytes(bytes(32))
+    modules = modules_after(root, "info", "one.splat")
+    assert "renderkit.io.splats" in modules
+    assert not any("zstd" in name for name in modules if name.startswith(("renderkit", "backports")))
+
+
 def test_a_fit_does_not_import_dynamo(root, target):
     modules = modules_after(root, "fit", "photo.png", "--steps", "8", "--loss", "l1=1,ssim=1")
     assert "matplotlib" in modules

@@ -430,7 +430,7 @@ def test_opcheck(device, filled_memory):
     splats, shades = (tensor.detach().requires_grad_() for tensor in project(inputs, options)[:2])
     for op, arguments in [
         (torch.ops.renderkit.gaussians3d_project, (*inputs, *options)),
-        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, 12, 9, False)),
+        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, None, 12, 9, False)),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
 

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from renderkit.errors import InputError
+from renderkit.io import SPLAT_SUFFIXES
 from renderkit.io.files import require_file
 from renderkit.io.ply import open_ply
 from renderkit.io.splats import compressed_ply, dot_splat, plain_ply, spz
 from renderkit.io.splats.model import Splats
 from renderkit.io.splats.spz_streams import signs_of
-
-SUFFIXES = (".ply", ".splat", ".spz")
 
 _ENDINGS = {".compressed.ply": "compressed ply", ".ply": "ply", ".splat": "splat", ".spz": "spz"}
 _PLY_SIGNATURES = (b"ply\n", b"ply\r")
@@ -32,8 +31,8 @@ def format_of(path: Path) -> str:
         return "spz"
     if head in _PLY_SIGNATURES or path.suffix.lower() == ".ply":
         return "compressed ply" if compressed_ply.is_compressed(open_ply(path)) else "ply"
-    if path.suffix.lower() not in SUFFIXES:
-        raise InputError(f"{path}: is not a splat file; expected one of {', '.join(SUFFIXES)}")
+    if path.suffix.lower() not in SPLAT_SUFFIXES:
+        raise InputError(f"{path}: is not a splat file; expected one of {', '.join(SPLAT_SUFFIXES)}")
     return format_to_write(path)
 
 

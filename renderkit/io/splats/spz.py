@@ -5,13 +5,12 @@ Versions 1 to 3 gzip the whole. Version 4 has a plain header, a table of sizes, 
 
 import io
 import struct
-import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -22,11 +21,6 @@ from renderkit.io.splats.gunzip import GZIP_MAGIC, GZIP_WINDOW, Gunzip
 from renderkit.io.splats.model import Splats, kept_degree
 from renderkit.io.splats.spz_streams import Signs, Stream, encode, streams
 from renderkit.limits import MAX_SPZ_BYTES, check_count
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 _MAGIC = b"NGSP"
 SIGNATURES = (_MAGIC, GZIP_MAGIC)
@@ -40,7 +34,9 @@ _POSITION_BITS = 23  # and a sign
 _USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS = 12, 4
 _MAX_EXTENSION_BYTES = 2**20
 
-_Source = io.BufferedIOBase | Gunzip
+
+class _Source(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 class _Header(NamedTuple):
@@ -70,7 +66,7 @@ def read(path: Path, signs: Signs) -> Splats:
             run_jobs(_decodings(source, layout, splats))
             if zipped:
                 source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
-        except (EOFError, zlib.error, zstd.ZstdError) as error:
+        except (EOFError, zlib.error) as error:
             raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
     return splats
 
@@ -105,15 +101,17 @@ def _check_unpacked_size(path: Path, size: int) -> None:
         )
 
 
-def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> io.BufferedIOBase:
+def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> _Source:
     """The frames follow one another, so they unpack as one stream."""
+    from renderkit.io.splats.unzstd import Unzstd
+
     file.seek(int.from_bytes(_take(file, 4), "little"))
     table = list(struct.iter_unpack("<QQ", _take(file, 16 * header.frames)))
     if [size for _, size in table if size] != [size for size in sizes if size]:
         raise EOFError("its table of streams disagrees with its header")
     if file.tell() + sum(packed for packed, _ in table) > Path(file.name).stat().st_size:
         raise EOFError("it holds less than its table of streams says")
-    return zstd.ZstdFile(file)
+    return Unzstd(file)
 
 
 def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterator[Callable[[], object]]:

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from renderkit.io import splats
+from renderkit.io import SPLAT_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
@@ -64,7 +64,7 @@ class Spec(SpatialSpec):
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "quats", "scales", "opacities", "colors", "harmonics")
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "spz_axes")
-    SUFFIXES: ClassVar[tuple[str, ...]] = splats.SUFFIXES
+    SUFFIXES: ClassVar[tuple[str, ...]] = SPLAT_SUFFIXES
 
     type: Literal["gaussians3d"]
     file: str | None = None
@@ -87,7 +87,9 @@ class Spec(SpatialSpec):
     """Dims a Gaussian that is smaller than a pixel. For splats trained so; an .spz says if it was."""
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
-        found = splats.read_splats(path, spz_axes=self.spz_axes)
+        from renderkit.io.splats import read_splats
+
+        found = read_splats(path, spz_axes=self.spz_axes)
         arrays: Arrays = found.arrays()
         if not found.degree:
             del arrays["harmonics"]
