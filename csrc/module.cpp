@@ -1,6 +1,5 @@
 // The extension module: what was built, and a submodule for each family of kernels.
 #include "core/bind.h"
-#include "core/camera.h"
 #include "core/threads.h"
 #include "core/tiles.h"
 
@@ -25,7 +24,6 @@ NB_MODULE(_native, module) {
 #else
   module.attr("threaded") = false;
 #endif
-  module.attr("camera_size") = Camera<float>::kSize;
   module.attr("tile_width") = kTileWidth;
   module.attr("tile_height") = kTileHeight;
   module.attr("most_tiles") = kMostTiles;

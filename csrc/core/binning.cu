@@ -1,4 +1,6 @@
 #include <cub/block/block_scan.cuh>
+#include <mutex>
+#include <vector>
 
 #include "core/binning.cuh"
 
@@ -8,7 +10,7 @@ namespace {
 constexpr int kScanThreads = 512, kItemsPerThread = 4, kScanRun = kScanThreads * kItemsPerThread;
 
 // A running sum of the items' pairs. Each block reports its own total, which is never zero, and adds up those
-// of the blocks that started before it.
+// of the blocks that started before it. That is quadratic, but only 50 loads a thread at 100 million items.
 __global__ void __launch_bounds__(kScanThreads)
     add_up_pairs(PairPlan plan, const TileBox* by_item, int* tickets, volatile uint32_t* reports) {
   using Scan = cub::BlockScan<uint32_t, kScanThreads, cub::BLOCK_SCAN_WARP_SCANS>;
@@ -69,7 +71,7 @@ __global__ void find_list_starts(TileLists lists, int tiles, const int* count) {
 class Readback {
  public:
   Readback(const Stream& stream, const unsigned long long* source) {
-    check(cudaMemcpyAsync(slot(), source, sizeof *source, cudaMemcpyDeviceToHost, stream.handle()));
+    check(cudaMemcpyAsync(slot_.value, source, sizeof *source, cudaMemcpyDeviceToHost, stream.handle()));
     check(cudaEventCreateWithFlags(&copied_, cudaEventDisableTiming));
     check(cudaEventRecord(copied_, stream.handle()));
   }
@@ -78,16 +80,29 @@ class Readback {
 
   int64_t wait() const {
     check(cudaEventSynchronize(copied_));
-    return *slot();
+    return *slot_.value;
   }
 
  private:
-  // Page-locked, or the copy itself would wait. A thread keeps its slot, as freeing one waits for the GPU.
-  static int64_t* slot() {
-    thread_local int64_t* memory = nullptr;
-    if (!memory) check(cudaHostAlloc(&memory, sizeof *memory, cudaHostAllocPortable));
-    return memory;
-  }
+  // Page-locked, or the copy itself would wait. Freeing one waits for the GPU, so they are used again.
+  struct Slot {
+    static inline std::mutex guard;
+    static inline std::vector<int64_t*> idle;
+    int64_t* value;
+
+    Slot() {
+      const std::lock_guard lock(guard);
+      if (idle.empty()) {
+        check(cudaHostAlloc(&value, sizeof *value, cudaHostAllocPortable));
+      } else {
+        value = idle.back(), idle.pop_back();
+      }
+    }
+    ~Slot() {
+      const std::lock_guard lock(guard);
+      idle.push_back(value);
+    }
+  } slot_;
 
   cudaEvent_t copied_;
 };

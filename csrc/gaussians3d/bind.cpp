@@ -30,8 +30,10 @@ class Project {
   Project(const Device& device, Values means, MaybeValues quats, Values scales, Values opacities,
           MaybeValues bases, MaybeValues harmonics, Values viewmats, Values intrinsics, int scenes, int views,
           int count, int row_size, int width, int height, int lens, int degree, bool antialiased, float near,
-          float far, float blur, float radius_clip)
-      : device_(device), held_{means, quats, scales, opacities, bases, harmonics, viewmats, intrinsics} {
+          float far, float blur, float radius_clip, bool with_extras)
+      : device_(device),
+        with_extras_(with_extras),
+        held_{means, quats, scales, opacities, bases, harmonics, viewmats, intrinsics} {
     const size_t pictures = size_t(scenes) * views;
     const Bands bands =
         degree < 0 ? Bands{} : Bands{bases.has_value(), (degree + 1) * (degree + 1), row_size};
@@ -56,11 +58,13 @@ class Project {
 
   void forward(Array<float> splats, MaybeResults colors, MaybeResults centres, Maybe<int> radii,
                MaybeResults conics) const {
-    const Projected out = {splats_of(splats, items(), device_),
-                           in_.shaded ? checked(colors.value(), items() * 3, device_, "colors") : nullptr,
-                           radii ? checked(centres.value(), items() * 2, device_, "centres") : nullptr,
-                           checked(radii, items() * 2, device_, "radii"),
-                           radii ? checked(conics.value(), items() * 3, device_, "conics") : nullptr};
+    Projected out = {splats_of(splats, items(), device_)};
+    if (in_.shaded) out.colors = checked(colors.value(), items() * 3, device_, "colors");
+    if (with_extras_) {
+      out.centres = checked(centres.value(), items() * 2, device_, "centres");
+      out.radii = checked(radii.value(), items() * 2, device_, "radii");
+      out.conics = checked(conics.value(), items() * 3, device_, "conics");
+    }
     dispatch(device_, [&] { cpu::project(device_, in_, out); }, [&] { cuda::project(device_, in_, out); });
   }
 
@@ -98,6 +102,7 @@ class Project {
   }
 
   Device device_;
+  bool with_extras_;
   MaybeValues held_[8];
   ProjectInputs in_;
 };
@@ -203,10 +208,12 @@ class Blend {
 
 void bind(nb::module_ module) {
   module.attr("splat_size") = kSplatSize;
+  module.attr("depth_column") = offsetof(Splat, depth) / sizeof(float);
+  module.attr("opacity_column") = offsetof(Splat, opacity) / sizeof(float);
   module.attr("state_planes") = PixelStates<float>::kPlanes;
   nb::class_<Project>(module, "Project")
       .def(nb::init<const Device&, Values, MaybeValues, Values, Values, MaybeValues, MaybeValues, Values,
-                    Values, int, int, int, int, int, int, int, int, bool, float, float, float, float>())
+                    Values, int, int, int, int, int, int, int, int, bool, float, float, float, float, bool>())
       .def("forward", &Project::forward, WithoutGil())
       .def("camera_parts", &Project::camera_parts)
       .def("backward", &Project::backward, WithoutGil());

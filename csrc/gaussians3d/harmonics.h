@@ -68,9 +68,9 @@ class Shading {
   RK_HD bool finite() const { return is_finite(sum_.x + sum_.y + sum_.z); }
   RK_HD Float3 color() const { return {greater(sum_.x, 0.f), greater(sum_.y, 0.f), greater(sum_.z, 0.f)}; }
 
-  // The base's gradient, given the colour's.
+  // The base's gradient, given the colour's. Exactly zero passes it, so that pure red can become green.
   RK_HD Float3 base_vjp(const Float3& grad) const {
-    return {sum_.x > 0.f ? grad.x : 0.f, sum_.y > 0.f ? grad.y : 0.f, sum_.z > 0.f ? grad.z : 0.f};
+    return {sum_.x >= 0.f ? grad.x : 0.f, sum_.y >= 0.f ? grad.y : 0.f, sum_.z >= 0.f ? grad.z : 0.f};
   }
 
   // Returns the gradient of the line of sight, and writes the row's, which may take the row's place.

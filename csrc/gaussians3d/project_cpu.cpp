@@ -144,10 +144,10 @@ void unproject_all(const Device& device, const ProjectInputs& in, const ProjectG
     const auto clear = [&](float* array, size_t columns) {
       if (array) std::fill_n(array + (scene_start + begin) * columns, (end - begin) * columns, 0.f);
     };
-    clear(grad.arrays.means, 3), clear(grad.arrays.quats, 4),
-        clear(grad.arrays.scales, in.arrays.quats ? 3 : 6);
-    clear(grad.arrays.opacities, 1), clear(grad.arrays.bases, 3),
-        clear(grad.arrays.harmonics, in.bands.row_size);
+    clear(grad.arrays.means, 3), clear(grad.arrays.quats, 4);
+    clear(grad.arrays.scales, in.arrays.quats ? 3 : 6);
+    clear(grad.arrays.opacities, 1), clear(grad.arrays.bases, 3);
+    clear(grad.arrays.harmonics, in.bands.row_size);
 
     for (int picture = scene * in.views; picture < (scene + 1) * in.views; ++picture) {
       const Camera<Floats> camera = in.cameras.at<Floats>(picture);

@@ -18,6 +18,7 @@ class Rows {
   // `from` is the first lane's row.
   __device__ void read(const Bands& bands, const float* from, bool wanted) {
     const int lane = lane_index();
+    __syncwarp();  // the last rows have been used
     for (unsigned left = __ballot_sync(kAllLanes, wanted); left; left &= left - 1) {
       const int row = __ffs(left) - 1;
       const float* source = from + size_t(row) * bands.row_size + lane;
@@ -64,11 +65,11 @@ class Rows {
 };
 
 // A warp's 32 Gaussians of one picture or scene. Lanes past the end repeat the last Gaussian.
-struct Share {
+struct Assignment {
   int owner, part, first, index;
   bool real;
 
-  __device__ explicit Share(int count) {
+  __device__ explicit Assignment(int count) {
     const unsigned warp = blockIdx.x * (kProjectThreads / kWarp) + threadIdx.x / kWarp,
                    parts = ceil_div(count, kWarp);
     owner = warp / parts, part = warp - owner * parts, first = part * kWarp;
@@ -89,16 +90,16 @@ template <template <class> class Shape>
 __global__ void __launch_bounds__(kProjectThreads) project_gaussians(const ProjectInputs in, Projected out) {
   __shared__ Rows of_warp[kProjectThreads / kWarp];
   Rows& rows = of_warp[threadIdx.x / kWarp];
-  const Share share(in.count);
-  if (share.owner >= in.pictures()) return;
-  const size_t scene_start = size_t(share.owner / in.views) * in.count, row = scene_start + share.index;
-  const Camera<float> camera = in.cameras.at<float>(share.owner);
+  const Assignment mine(in.count);
+  if (mine.owner >= in.pictures()) return;
+  const size_t scene_start = size_t(mine.owner / in.views) * in.count, row = scene_start + mine.index;
+  const Camera<float> camera = in.cameras.at<float>(mine.owner);
   const auto gaussian = read_gaussian<Shape>(in, row);
   const Projection<float, Shape> projection(in, camera, gaussian);
-  bool visible = share.real && projection.visible();
+  bool visible = mine.real && projection.visible();
   Float3 color = {};
   if (in.shaded) {
-    rows.read(in.bands, in.arrays.harmonics + (scene_start + share.first) * in.bands.row_size, visible);
+    rows.read(in.bands, in.arrays.harmonics + (scene_start + mine.first) * in.bands.row_size, visible);
     const Float3 base = in.base(row);
     rows.await();
     if (visible) {
@@ -106,8 +107,8 @@ __global__ void __launch_bounds__(kProjectThreads) project_gaussians(const Proje
       if ((visible = shading.finite())) color = shading.color();
     }
   }
-  if (!share.real) return;
-  const size_t item = size_t(share.owner) * in.count + share.index;
+  if (!mine.real) return;
+  const size_t item = size_t(mine.owner) * in.count + mine.index;
   const Splat splat = out.splats[item] = visible ? projection.splat : Splat{};
   if (in.shaded) write3(out.colors + 3 * item, color);
   if (out.radii)
@@ -120,18 +121,18 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
     unproject_gradients(const ProjectInputs in, ProjectGradients grad) {
   __shared__ Rows of_warp[kProjectThreads / kWarp];
   Rows& rows = of_warp[threadIdx.x / kWarp];
-  const Share share(in.count);
-  if (share.owner >= in.scenes) return;
-  const size_t row = size_t(share.owner) * in.count + share.index;
-  const size_t first_harmonic = (size_t(share.owner) * in.count + share.first) * in.bands.row_size;
+  const Assignment mine(in.count);
+  if (mine.owner >= in.scenes) return;
+  const size_t row = size_t(mine.owner) * in.count + mine.index;
+  const size_t first_harmonic = (size_t(mine.owner) * in.count + mine.first) * in.bands.row_size;
   const auto gaussian = read_gaussian<Shape>(in, row);
 
   for (int view = 0; view < in.views; ++view) {
-    const int picture = share.owner * in.views + view;
-    const size_t item = size_t(picture) * in.count + share.index;
+    const int picture = mine.owner * in.views + view;
+    const size_t item = size_t(picture) * in.count + mine.index;
     const Splat grad_splat = grad.splat(item);
     const Float3 grad_color = grad.color(item);
-    bool reached = share.real && is_reached(grad_splat, grad_color);
+    bool reached = mine.real && is_reached(grad_splat, grad_color);
     if (in.shaded) rows.read(in.bands, in.arrays.harmonics + first_harmonic, reached);
     const Camera<float> camera = in.cameras.at<float>(picture);
     const Projection<float, Shape> projection(in, camera, gaussian);
@@ -148,13 +149,13 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
       }
       if (float* to = grad.arrays.harmonics) {
         view ? rows.add(in.bands, to + first_harmonic, reached)
-             : rows.write(in.bands, to + first_harmonic, lesser(kWarp, in.count - share.first), reached);
+             : rows.write(in.bands, to + first_harmonic, lesser(kWarp, in.count - mine.first), reached);
       }
     }
 
     Camera<float> grad_camera;
     const auto keep = [&](float value, float* array, int columns, int column) {
-      if (!array || !share.real) return;
+      if (!array || !mine.real) return;
       if (view == 0) array[row * columns + column] = reached ? value : 0.f;
       if (view > 0 && reached) atomicAdd(array + row * columns + column, value);
     };
@@ -163,7 +164,7 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
     keep(grad_base.z, grad.arrays.bases, 3, 2);
     if constexpr (WithCameras) {
       float* part =
-          grad.cameras + (size_t(picture) * ceil_div(in.count, kWarp) + share.part) * Camera<float>::kSize;
+          grad.cameras + (size_t(picture) * ceil_div(in.count, kWarp) + mine.part) * Camera<float>::kSize;
       grad_camera.each([&](float value, int place) {
         const float total = warp_total(reached ? value : 0.f);
         if (lane_index() == 0) part[place] = total;

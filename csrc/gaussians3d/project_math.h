@@ -19,16 +19,16 @@ struct Spread {
   T xx, xy, yy, determinant;
 };
 
-// The gradient of S is ½ Uᵀ G U, plus what its determinant and trace add. G is well scaled even for a needle.
+// The gradient of S is ½ Uᵀ G U, plus what its determinant and trace add.
 template <class T>
 struct SpreadGradient {
-  T a, b, c;
+  T a, b, c, blur;
   T g_uu, g_uv, g_vv;
   T determinant, trace;
 
-  // Twice that gradient times a matrix, but for the determinant's part.
-  RK_HD Mat23<T> twice_times(const Mat23<T>& rows) const {
-    const Vec3<T> u = rows.x * a + rows.y * b, v = rows.y * c;
+  // Twice that gradient times a matrix, but for the determinant's part. `u` is the first row of U times it.
+  RK_HD Mat23<T> twice_times(const Mat23<T>& rows, const Vec3<T>& u) const {
+    const Vec3<T> v = rows.y * c;
     const Vec3<T> gu = u * g_uu + v * g_uv, gv = u * g_uv + v * g_vv;
     return {gu * a + rows.x * (2.f * trace), gu * b + gv * c + rows.y * (2.f * trace)};
   }
@@ -58,8 +58,11 @@ struct Axes {
   RK_HD Mat23<T> spread_vjp(const Mat23<T>& a, const SpreadGradient<T>& grad_s, Axes& grad) const {
     const Mat23<T> turned = {turn.inverse().rotate(a.x), turn.inverse().rotate(a.y)};
     const Mat23<T> b = {turned.x * scales, turned.y * scales};
-    const Vec3<T> grad_area = cross(b.x, b.y) * (2.f * grad_s.determinant);
-    Mat23<T> grad_b = grad_s.twice_times(b);
+    const Vec3<T> area = cross(b.x, b.y), grad_area = area * (2.f * grad_s.determinant);
+    // U's first row is a c² (Σyy, -Σxy). Times B that cancels along a needle, unless written as a triple
+    // product.
+    const Vec3<T> u = (cross(b.y, area) + b.x * grad_s.blur) * (grad_s.a * grad_s.c * grad_s.c);
+    Mat23<T> grad_b = grad_s.twice_times(b, u);
     grad_b.x += cross(b.y, grad_area), grad_b.y += cross(grad_area, b.x);
     const Mat23<T> grad_turned = {grad_b.x * scales, grad_b.y * scales};
     grad.scales = grad_b.x * turned.x + grad_b.y * turned.y;
@@ -90,7 +93,7 @@ struct Covariance {
   // With Z twice S's gradient times A: A's gradient is Z W, and W's is ½ Aᵀ Z.
   RK_HD Mat23<T> spread_vjp(const Mat23<T>& a, const SpreadGradient<T>& grad_s, Covariance& grad) const {
     const Spread<T> s = spread(a);
-    Mat23<T> z = grad_s.twice_times(a);
+    Mat23<T> z = grad_s.twice_times(a, a.x * grad_s.a + a.y * grad_s.b);
     z.x += (a.x * s.yy - a.y * s.xy) * (2.f * grad_s.determinant);
     z.y += (a.y * s.xx - a.x * s.xy) * (2.f * grad_s.determinant);
     Mat33<T> twice = {};
@@ -186,6 +189,7 @@ class Projection {
     return {.a = splat.a * kBitsToSigmas,
             .b = splat.b * kBitsToSigmas,
             .c = splat.c * kBitsToSigmas,
+            .blur = uniform<T>(in_.blur),
             .g_uu = -(grad.a * splat.a + grad.b * splat.b),
             .g_uv = -grad.b * splat.c,
             .g_vv = -grad.c * splat.c,
@@ -214,8 +218,8 @@ RK_HD bool is_reached(Splat grad_splat, const Float3& grad_color) {
 RK_HD void write_extras(const Projected& out, size_t item, const Splat& s, float radius_x, float radius_y) {
   constexpr float kLargestRadius = 1e9f;  // fits an int
   out.centres[2 * item] = s.x, out.centres[2 * item + 1] = s.y;
-  out.radii[2 * item] = int(lesser(radius_x, kLargestRadius)),
-                out.radii[2 * item + 1] = int(lesser(radius_y, kLargestRadius));
+  out.radii[2 * item] = int(lesser(radius_x, kLargestRadius));
+  out.radii[2 * item + 1] = int(lesser(radius_y, kLargestRadius));
   write3(out.conics + 3 * item, Float3{s.a * s.a, s.a * s.b, s.b * s.b + s.c * s.c} * (2 * kLn2));
 }
 

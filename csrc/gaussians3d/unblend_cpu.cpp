@@ -63,7 +63,7 @@ int unblend_tile(const BlendInputs& in, Channels channels, const TileLists& list
   for_each_pixel(in.grid, corner, [&](int patch, int row, int lane, size_t pixel) {
     const Unblending<float, C> one = resume_pixel<C>(in, channels, corner.picture, pixel, grad);
     Unblending<Floats, C>& state = pixels[patch][row];
-    state.transmittance[lane] = one.transmittance, state.stop[lane] = one.stop,
+    state.transmittance[lane] = one.transmittance, state.stop[lane] = one.stop;
     state.behind[lane] = one.behind;
     for (int k = 0; k <= C; ++k) state.upstream[k][lane] = one.upstream[k];
     ends[patch] = greater(ends[patch], place_of(one.stop));

@@ -21,7 +21,9 @@ struct alignas(16) Upstream {
   float values[C + 1];
 };
 
-// A warp's shared memory. The spare columns keep the lanes of the second phase on different banks.
+// A warp's shared memory. A part is the upper or the lower half of the patch. In the first phase a lane's
+// pixels lie in part lane / kRound, and in the second it sums part lane % kLanesPerLayer.
+// The spare columns keep the lanes of the second phase on different banks.
 template <int C>
 struct Desk {
   SharePair shares[kWarp][kRound + 1];  // by the lane that reads them
@@ -95,11 +97,12 @@ __device__ void add_pulls(const Desk<C>& desk, const Falloff& falloff, int part,
   if (item >= 0) add_by_turns(pulls + 2 * size_t(item), sums, 2, part);
 }
 
-// Two lanes add half each.
+// The two lanes add half each.
 __device__ void add_splat(Splat* to, const Splat& grad, int part) {
+  static_assert(kLanesPerLayer == 2);
   const float4 half =
       part ? float4{grad.c, grad.log_opacity, grad.depth, 0.f} : float4{grad.x, grad.y, grad.a, grad.b};
-  if (part < 2 && (half.x != 0.f || half.y != 0.f || half.z != 0.f || half.w != 0.f)) {
+  if (half.x != 0.f || half.y != 0.f || half.z != 0.f || half.w != 0.f) {
     add_atomically(reinterpret_cast<float4*>(to) + part, half);
   }
 }

@@ -3,6 +3,7 @@
 import argparse
 import math
 import time
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -117,7 +118,9 @@ def _timeline(options: argparse.Namespace, output: Path, spec: "SceneSpec") -> _
         options.orbit is not None or video.is_video(output) or (spec.in_space and video.is_numbered(output))
     ):
         if options.fps is not None:
-            raise InputError("--fps: is for a video; write a .mp4, a .gif or numbered pictures")
+            raise InputError(
+                "--fps: is for a video; write a .mp4, a .gif, or pictures named like frames/%04d.png"
+            )
         return None
     if not spec.in_space:
         raise InputError(f"{output}: a video moves the camera, and this scene has no objects in space")
@@ -146,10 +149,13 @@ def _depth_is_grey(files: dict[str, Path]) -> bool:
 
 def _write_still(scene: "Scene", size: tuple[int, int], files: dict[str, Path]) -> dict[str, Any]:
     from renderkit.io.images import write_picture
+    from renderkit.scene.module import rig_of
     from renderkit.scene.outputs import depth_range, pictures_of
 
     began = time.perf_counter()
     frame = scene.render(size=size)
+    if rig_of(scene) and not frame.alpha.any():
+        warnings.warn("nothing is in view, so the picture is only the background", stacklevel=2)
     depths = depth_range([frame]) if _depth_is_grey(files) else None
     pictures = pictures_of(scene, frame, files, depths)
     seconds = time.perf_counter() - began

@@ -3,15 +3,19 @@
 import math
 import weakref
 from collections.abc import Sequence
+from enum import Enum
+from numbers import Number
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from renderkit.ops.camera import check_lens
 from renderkit.ops.checks import Arguments, Axes, check_tiles, number, side
-from renderkit.ops.gaussians3d import check_degree
-from renderkit.ops.splatting import PLAIN, Projection, blend, project
+from renderkit.ops.gaussians3d import check_degree, check_not_harmonics
+from renderkit.ops.native import kernels
+from renderkit.ops.splatting import PLAIN, ProjectOptions, blend, project
 
 __all__ = ["rasterization"]
 
@@ -41,8 +45,8 @@ Batch = tuple[int, ...]
 # The flat numbers of the (camera, Gaussian) pairs that packed arrays hold. None if they are not packed.
 Seen = Tensor | None
 
-# The columns of a splat.
-_DEPTH, _OPACITY = 6, 7
+_DEPTH: int = kernels.gaussians3d.depth_column
+_OPACITY: int = kernels.gaussians3d.opacity_column
 _UPPER_TRIANGLE = [0, 1, 2, 4, 5, 8]
 
 
@@ -112,7 +116,7 @@ def rasterization(
         backgrounds = _backgrounds(arguments, viewmats.shape[:-2], backgrounds, colors.shape[-1])
     width, height = side("width", width), side("height", height)
     check_tiles(viewmats.numel() // 16, arguments.sizes["N"], width, height)
-    options = Projection(
+    options = ProjectOptions(
         width,
         height,
         check_lens("camera_model", camera_model),
@@ -125,7 +129,9 @@ def rasterization(
         with_extras=True,
     )
 
-    image, alpha, meta = _draw(
+    # In a compiled graph, `means2d` would not be the tensor that the gradient passes through.
+    draw = torch.compiler.disable(_draw) if torch.compiler.is_compiling() else _draw
+    image, alpha, meta = draw(
         geometry, colors, viewmats, Ks, backgrounds, options, render_mode, packed, absgrad
     )
     meta.update(width=width, height=height, n_batches=math.prod(batch), n_cameras=viewmats.shape[-3])
@@ -134,7 +140,7 @@ def rasterization(
 
 def _draw(
     geometry: list[Any], colors: Tensor, viewmats: Tensor, intrinsics: Tensor, backgrounds: Tensor | None,
-    options: Projection, render_mode: str, packed: bool, absgrad: bool,
+    options: ProjectOptions, render_mode: str, packed: bool, absgrad: bool,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:  # fmt: skip
     plain = options.degree == PLAIN
     if not plain and colors.ndim > viewmats.ndim:  # each camera has harmonics, and so a scene, of its own
@@ -161,10 +167,9 @@ def _refuse_lacking(options: dict[str, Any]) -> None:
     for name, value in options.items():
         if name not in _LACKING:
             raise TypeError(f"rasterization() got an unexpected keyword argument {name!r}")
-        at_rest = _LACKING[name]
-        if value is None or value is (at_rest or False):
-            continue
-        if not (isinstance(at_rest, str) and str(value).endswith(at_rest)):
+        at_rest = _LACKING[name] or False
+        plain = isinstance(value, str | Number | np.bool_ | Enum)
+        if value is not None and not (plain and getattr(value, "name", value) == at_rest):
             raise NotImplementedError(f"{name}: renderkit's rasterization lacks this option of gsplat's")
 
 
@@ -188,6 +193,8 @@ def _geometry(
 
 
 def _colors(arguments: Arguments, batch: Batch, colors: Any, sh_degree: int | None) -> tuple[Tensor, int]:
+    if sh_degree is None and not batch:
+        check_not_harmonics(colors, arguments.sizes["N"])
     row: Axes = ("N", "C") if sh_degree is None else ("N", "K", 3)
     cameras = ("cameras",) * (getattr(colors, "ndim", 0) > len(batch) + len(row))
     colors = arguments.take("colors", colors, (*batch, *cameras, *row))

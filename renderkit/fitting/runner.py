@@ -75,10 +75,16 @@ def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, setup: Setup) -> 
     if checkpoint.fingerprint != setup.fingerprint():
         raise InputError(f"{folder.path}: was begun with another target, mask or scene; {advice}")
     for key, value in _settings(setup).items():
-        if key not in ("target", "mask", "psnr") and checkpoint.settings.get(key) != value:
-            raise InputError(
-                f"{folder.path}: was begun with {key} {checkpoint.settings.get(key)}, not {value}; {advice}"
-            )
+        if key not in ("target", "mask", "psnr") and (before := checkpoint.settings.get(key)) != value:
+            raise InputError(f"{folder.path}: was begun with {_difference(key, before, value)}; {advice}")
+
+
+def _difference(name: str, before: Any, now: Any) -> str:
+    """Goes down to the first key that differs."""
+    if isinstance(before, dict) and isinstance(now, dict):
+        key = next(key for key in {**now, **before} if before.get(key, ...) != now.get(key, ...))
+        return _difference(f"{name}.{key}", before.get(key), now.get(key))
+    return f"{name} {before}, not {now}"
 
 
 def _rehearse(setup: Setup) -> None:

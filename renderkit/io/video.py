@@ -4,6 +4,7 @@ import errno
 import importlib.util
 import itertools
 import re
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -37,7 +38,7 @@ _H264_OPTIONS = {
     "color_trc": "iec61966-2-1",  # sRGB
 }
 _NTSC_DENOMINATOR = 1001
-_NUMBER = re.compile(r"%(0\d)?d")
+_NUMBER = re.compile(r"%0?(\d?)d(?![a-z])")  # not the % of 100%done.png
 # Frames that may wait for the encoder.
 _QUEUED = 3
 
@@ -89,6 +90,10 @@ def _writer(path: Path, fps: float) -> Iterator[_Write]:
     if not is_video(path):
         numbers = itertools.count()
         yield lambda picture: write_picture(_with_number(path, next(numbers)), picture)
+        if (stale := _with_number(path, next(numbers))).exists():
+            warnings.warn(
+                f"{stale} and any after it are left from an earlier, longer run of pictures", stacklevel=2
+            )
         return
     encoder = _mp4 if path.suffix.lower() == ".mp4" else _gif
     with replacing(path) as temporary, encoder(temporary, fps) as encode:
@@ -96,7 +101,7 @@ def _writer(path: Path, fps: float) -> Iterator[_Write]:
 
 
 def _with_number(path: Path, number: int) -> Path:
-    return path.with_name(_NUMBER.sub(lambda place: place[0] % number, path.name))
+    return path.with_name(_NUMBER.sub(lambda place: str(number).zfill(int(place[1] or 0)), path.name))
 
 
 def _rgb_levels(path: Path, picture: Picture) -> NDArray[Any]:

@@ -62,26 +62,24 @@ class Arguments:
         return tensor.expand(self.sizes["B"], *tensor.shape).contiguous()
 
     def _check_shape(self, name: str, shape: torch.Size, axes: Axes) -> None:
+        """Learns the sizes that are new."""
         full = ("B", *axes) if self._batch and len(shape) > len(axes) else axes
-        fits = len(shape) == len(full)
-        for axis, size in zip(full, shape if fits else (), strict=False):
-            if isinstance(axis, int):
-                fits = fits and size == axis
-            elif size != self.sizes.setdefault(axis, size):
-                if axis == "N" and full is axes:
-                    raise ValueError(
-                        f"{name}: expected {self.sizes[axis]} rows to match {self._first}, got {size}"
-                    )
-                if axis == "B":
-                    raise ValueError(f"{name}: expected a batch of {self.sizes[axis]}, got {size}")
-                fits = False
-            elif axis == "C" and size == 0:
-                fits = False
-        if not fits:
-            known = {axis: size for axis, size in self.sizes.items() if size}
-            own = ", ".join(str(axis if axis == "N" else known.get(axis, axis)) for axis in axes)
+        if len(shape) != len(full) or not all(map(self._can_be, full, shape)):
+            own = ", ".join(str(axis if axis == "N" else self.sizes.get(axis, axis)) for axis in axes)
             shapes = f"({own}{',' * (len(axes) == 1)})" + f" or (B, {own})" * self._batch
             raise ValueError(f"{name}: expected shape {shapes}, got {tuple(shape)}")
+        for axis, size in zip(full, shape, strict=True):
+            if isinstance(axis, str) and size != self.sizes.setdefault(axis, size):
+                wanted = self.sizes[axis]
+                what = f"a batch of {wanted}" if axis == "B" else f"{wanted} rows to match {self._first}"
+                reading = "" if full is axes else f", reading {tuple(shape)} as ({', '.join(map(str, full))})"
+                raise ValueError(f"{name}: expected {what}, got {size}{reading}")
+
+    def _can_be(self, axis: int | str, size: int) -> bool:
+        """The count and the batch pass here, as they have messages of their own."""
+        if isinstance(axis, int):
+            return size == axis
+        return axis in ("N", "B") or (size == self.sizes.get(axis, size) and (size > 0 or axis != "C"))
 
 
 def _as_tensor(name: str, value: Any, allowed: bool) -> Tensor:
@@ -134,7 +132,7 @@ def number(name: str, value: Any, least: float = -math.inf) -> float:
 def side(name: str, value: Any, least: int = 1) -> int:
     """A picture's width or height."""
     try:
-        pixels = operator.index(value)
+        pixels = value if type(value) is int else operator.index(value)  # index() pins a traced size
     except TypeError:
         raise TypeError(f"{name}: expected a whole number, got {value!r}") from None
     if not least <= pixels <= MAX_SIDE:

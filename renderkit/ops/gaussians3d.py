@@ -9,10 +9,13 @@ from torch import Tensor
 from renderkit.ops.camera import Camera, check_lens
 from renderkit.ops.checks import Arguments, check_tiles, number, side
 from renderkit.ops.frame import Frame
-from renderkit.ops.splatting import PLAIN, Projection, blend, project
+from renderkit.ops.splatting import PLAIN, ProjectOptions, Sources, draw
 
 MAX_DEGREE = 3
 NEAR, FAR, BLUR = 0.01, 1e10, 0.3
+
+# Of the means, quats, scales, opacities, colours and harmonics.
+_OWN_AXES = 2, 2, 2, 1, 2, 3
 
 
 def gaussians3d(
@@ -44,7 +47,7 @@ def gaussians3d(
 
     Args:
         means: `([B,] N, 3)`.
-        quats: `([B,] N, 4)`, as (w, x, y, z), of any length but zero.
+        quats: `([B,] N, 4)`, as (w, x, y, z), of any length from 1e-18 to 1e18.
         scales: `([B,] N, 3)`, standard deviations along the Gaussian's own axes.
         opacities: `([B,] N)`, from 0 to 1.
         colors: `([B,] N, C)`, any values. With `sh_degree`, spherical harmonics `([B,] N, K, 3)`, of which
@@ -60,9 +63,7 @@ def gaussians3d(
     """
     arguments = _geometry(means, quats, scales, opacities)
     if sh_degree is None:
-        count, shape = arguments.sizes["N"], list(getattr(colors, "shape", ()))
-        if len(shape) == 3 and shape[0] == count != shape[1]:
-            raise ValueError(f"colors: {tuple(shape)} is the shape of harmonics, which need sh_degree")
+        check_not_harmonics(colors, arguments.sizes["N"])
         degree, plain, harmonics = PLAIN, arguments.take("colors", colors, ("N", "C")), None
     else:
         plain, harmonics = None, arguments.take("colors", colors, ("N", "K", 3))
@@ -107,6 +108,12 @@ def check_degree(sh_degree: Any, coefficients: int) -> int:
     return degree
 
 
+def check_not_harmonics(colors: Any, count: int) -> None:
+    shape = list(getattr(colors, "shape", ()))
+    if len(shape) == 3 and shape[0] == count != shape[1]:
+        raise ValueError(f"colors: {tuple(shape)} is the shape of harmonics, which need sh_degree")
+
+
 def _geometry(means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor) -> Arguments:
     arguments = Arguments()
     arguments.take("means", means, ("N", 3))
@@ -128,22 +135,20 @@ def _draw(
         raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
     degree, antialiased, near, far, blur = settings
     width, height = side("camera.width", camera.width), side("camera.height", camera.height)
-    options = Projection(
+    near = number("near", near)
+    options = ProjectOptions(
         width,
         height,
         check_lens("camera.model", camera.model),
         degree,
         bool(antialiased),
-        number("near", near),
+        near,
         number("far", far, least=near),
         number("blur", blur, least=0),
     )
-    gaussians: list[Tensor | None] = [*arguments.taken[:4], colors, harmonics]
+    gaussians: list[Any] = [*arguments.taken[:4], colors, harmonics]
     if "B" in arguments.sizes:  # several scenes, and not just several views of one
-        gaussians = [
-            arguments.batched(tensor, axes)
-            for tensor, axes in zip(gaussians, (2, 2, 2, 1, 2, 3), strict=True)
-        ]
+        gaussians = [*map(arguments.batched, gaussians, _OWN_AXES)]
     viewmat = arguments.take("camera.viewmat", camera.viewmat, (4, 4), move=True)
     intrinsics = arguments.take("camera.K", camera.K, (3, 3), move=True)
     if background is not None:
@@ -151,14 +156,8 @@ def _draw(
         background = arguments.take("background", background, (channels,), move=True)
     check_tiles(arguments.sizes.get("B", 1), arguments.sizes["N"], width, height)
 
+    means, quats, scales, opacities, colors, harmonics = gaussians
+    bases, plain = (None, colors) if harmonics is None else (colors, None)
     cameras = arguments.batched(viewmat, 2), arguments.batched(intrinsics, 2)
-    if harmonics is None:
-        drawn = gaussians[4]
-        splats = project((*gaussians[:4], None, None, *cameras), options)[0]
-    else:
-        splats, drawn, *_ = project((*gaussians, *cameras), options)
-    return Frame(
-        *blend(
-            (splats, drawn, arguments.batched(background, 1), None, None), (width, height, harmonics is None)
-        )
-    )
+    sources = Sources(means, quats, scales, opacities, bases, harmonics, *cameras)
+    return Frame(*draw(sources, plain, arguments.batched(background, 1), options))

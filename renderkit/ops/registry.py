@@ -12,11 +12,15 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 
 _LIBRARY = torch.library.Library("renderkit", "DEF")
 
 Tensors = tuple[Tensor, ...]
 MaybeTensors = Sequence[Tensor | None]
+
+# Through `torch.library`, through an `autograd.Function`, or straight to the kernels.
+TRACED, RECORDED, DIRECT = range(3)
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _under_functorch = torch._C._are_functorch_transforms_active
@@ -82,37 +86,50 @@ def define_op(
             ctx.save_for_backward(*results[output_count:], *tensors)
             ctx.set_materialize_grads(False)
             ctx.options = options
-            return results[:output_count]
+            return tuple(results[:output_count])
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor | None) -> Any:
-            if torch.is_grad_enabled():
-                raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
-            if all(grad is None for grad in grads):
+            upstream = upstream_of(name, grads)
+            if all(grad is None for grad in upstream):
                 return (None,) * (1 + input_count)
-            used = [None if grad is None else grad.contiguous() for grad in grads]
-            return None, *backward(ctx.needs_input_grad[1:], *used, *ctx.saved_tensors, *ctx.options)
+            return None, *backward(ctx.needs_input_grad[1:], *upstream, *ctx.saved_tensors, *ctx.options)
 
-    # Function.apply would only look for functorch again.
-    apply = super(torch.autograd.Function, Eager).apply
+    apply = bare_apply(Eager)
 
     def op(tensors: Any, options: tuple[Any, ...]) -> Tensors:
-        results: Any
-        plain = not (torch.compiler.is_compiling() or _under_functorch() or tensors[0].is_meta)
-        needs_grad = False
-        for tensor in tensors:
-            if tensor is not None:
-                plain = plain and type(tensor) in _PLAIN_TYPES
-                needs_grad = needs_grad or tensor.requires_grad
-        if not plain:
-            results = traced(*tensors, *options)
-        elif needs_grad and torch.is_grad_enabled():
-            results = apply(options, *tensors)
-        else:
-            results = forward(*tensors, *options)
+        route = route_of(tensors)
+        if route == RECORDED:
+            return tuple(apply(options, *tensors))
+        results: Any = (traced if route == TRACED else forward)(*tensors, *options)
         return tuple(results[:output_count])
 
     return op
+
+
+def route_of(tensors: Sequence[Any]) -> int:
+    """Which way a call with these inputs goes."""
+    if torch.compiler.is_compiling() or _under_functorch() or tensors[0].is_meta:
+        return TRACED
+    needs_grad = False
+    for tensor in tensors:
+        if tensor is not None:
+            if type(tensor) not in _PLAIN_TYPES:
+                return TRACED
+            needs_grad = needs_grad or tensor.requires_grad
+    return RECORDED if needs_grad and torch.is_grad_enabled() else DIRECT
+
+
+def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
+    """For the route RECORDED, on which `Function.apply` would only look for functorch again."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
+
+
+def upstream_of(name: str, grads: MaybeTensors) -> list[Any]:
+    """The gradients of an eager op's outputs, as its kernels take them."""
+    if torch.is_grad_enabled():
+        raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
+    return [None if grad is None else grad.contiguous() for grad in grads]
 
 
 def alert_unordered_sums(name: str) -> None:
@@ -141,6 +158,8 @@ def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
 
     name = _LIBRARY.define(schema)
     for backend in ("CPU", "CUDA"):
-        _LIBRARY.impl(name, partial(with_tensors, run), backend)
+        # After a graph break, dynamo would trace into the kernels' calls. The public torch.compiler.disable
+        # would import it here and now.
+        _LIBRARY.impl(name, _disable_dynamo(lambda *arguments: with_tensors(run, *arguments)), backend)
     torch.library.register_fake(f"renderkit::{name}", partial(with_tensors, fake), lib=_LIBRARY)
     return getattr(torch.ops.renderkit, name).default

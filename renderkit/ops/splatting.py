@@ -1,8 +1,6 @@
 """The two differentiable steps of drawing 3D Gaussians. Their callers have checked the arguments.
 
-They are two ops so that the blend's lists are freed before the Gaussians' gradients take their memory, and so
-that a trainer can read the gradients between them. csrc/gaussians3d/splat.h says what a splat holds.
-
+Between them lies a splat for each Gaussian in each picture; csrc/gaussians3d/splat.h says what it holds.
 The cameras' leading axes are the pictures'. The Gaussians' are the first few of those, or none.
 """
 
@@ -15,19 +13,40 @@ from torch import Tensor
 
 from renderkit.errors import InputError
 from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
-from renderkit.ops.registry import MaybeTensors, Tensors, alert_unordered_sums, define_op
+from renderkit.ops.registry import (
+    RECORDED,
+    MaybeTensors,
+    Tensors,
+    alert_unordered_sums,
+    bare_apply,
+    define_op,
+    route_of,
+    upstream_of,
+)
 
 _native = kernels.gaussians3d
 _SPLAT_SIZE: int = _native.splat_size
 _STATE_PLANES: int = _native.state_planes
+_VIEWMAT_SIZE, _INTRINSICS_SIZE = 4 * 4, 3 * 3
 
 # The degree of plain colours, which have no harmonics.
 PLAIN = -1
 
 
-class Projection(NamedTuple):
-    """The options of `project`, as `ProjectInputs` in csrc/gaussians3d/project.h has them."""
+class Sources(NamedTuple):
+    """What `project` takes. `ProjectInputs` in csrc/gaussians3d/project.h explains these and the options."""
 
+    means: Tensor
+    quats: Tensor | None
+    scales: Tensor
+    opacities: Tensor
+    bases: Tensor | None
+    harmonics: Tensor | None
+    viewmats: Tensor
+    intrinsics: Tensor
+
+
+class ProjectOptions(NamedTuple):
     width: int
     height: int
     lens: int
@@ -40,82 +59,78 @@ class Projection(NamedTuple):
     with_extras: bool = False
 
 
-# means, quats, scales, opacities, bases, harmonics, viewmats and Ks
-_PROJECT_INPUTS = 8
+def _named(arguments: Sequence[Any]) -> tuple[Sources, ProjectOptions]:
+    count = len(Sources._fields)
+    return Sources(*arguments[:count]), ProjectOptions(*arguments[count:])
 
 
-def _allocate_splats(*arguments: Any) -> MaybeTensors:
-    means, *_, harmonics, viewmats, _ = arguments[:_PROJECT_INPUTS]
-    rows, new = (*viewmats.shape[:-2], means.shape[-2]), means.new_empty
-    extras = (
-        (new((*rows, 2)), new((*rows, 2), dtype=torch.int32), new((*rows, 3)))
-        if arguments[-1]
-        else [None] * 3
-    )
-    return new((*rows, _SPLAT_SIZE)), None if harmonics is None else new((*rows, 3)), *extras
+def _allocate_splats(sources: Sources, options: ProjectOptions) -> list[Any]:
+    rows, new = (*sources.viewmats.shape[:-2], sources.means.shape[-2]), sources.means.new_empty
+    results = [new((*rows, _SPLAT_SIZE)), None if sources.harmonics is None else new((*rows, 3))]
+    if options.with_extras:
+        return [*results, new((*rows, 2)), new((*rows, 2), dtype=torch.int32), new((*rows, 3))]
+    return [*results, None, None, None]
 
 
-def _projector(arguments: Sequence[Any]) -> Any:
-    means, *_, harmonics, viewmats, _ = tensors = arguments[:_PROJECT_INPUTS]
-    scenes, count = math.prod(means.shape[:-2]), means.shape[-2]
-    views = viewmats.numel() // (16 * scenes) if scenes else 1
-    row_size = 0 if harmonics is None else 3 * harmonics.shape[-2]
-    arrays = map(maybe_view, tensors)
-    return _native.Project(
-        place_of(means.device), *arrays, scenes, views, count, row_size, *arguments[_PROJECT_INPUTS:-1]
-    )
+def _projector(sources: Sources, options: ProjectOptions) -> Any:
+    *lead, count, _ = sources.means.shape
+    scenes = math.prod(lead)
+    views = sources.viewmats.numel() // (_VIEWMAT_SIZE * scenes) if scenes else 1
+    row_size = 0 if sources.harmonics is None else 3 * sources.harmonics.shape[-2]
+    place, arrays = place_of(sources.means.device), map(maybe_view, sources)
+    return _native.Project(place, *arrays, scenes, views, count, row_size, *options)
 
 
-def _project(*arguments: Any) -> MaybeTensors:
-    results = _allocate_splats(*arguments)
-    _projector(arguments).forward(*map(maybe_view, results))
+def _project(sources: Sources, options: ProjectOptions) -> list[Any]:
+    results = _allocate_splats(sources, options)
+    _projector(sources, options).forward(*map(maybe_view, results))
     return results
 
 
-def _new_gradient(tensor: Tensor, pictures: Tensor) -> Tensor:
-    """With no pictures, no kernel will fill it."""
-    return torch.empty_like(tensor) if pictures.numel() else torch.zeros_like(tensor)
-
-
-def _unproject(wanted: Sequence[bool], *given: Any) -> MaybeTensors:
-    (grad_splats, grad_colors, grad_centres, _, _), arguments = given[:5], given[5:]
-    *gaussians, viewmats, intrinsics = arguments[:_PROJECT_INPUTS]
-    call, lead = _projector(arguments), viewmats.shape[:-2]
-    if grad_splats is None:
-        grad_splats = viewmats.new_zeros((*lead, gaussians[0].shape[-2], _SPLAT_SIZE))
-    # In a traced graph, the outputs that were not made have empty gradients.
-    upstream = (
-        grad_splats,
-        None if gaussians[-1] is None else grad_colors,
-        grad_centres if arguments[-1] else None,
-    )
-    grads = [
-        _new_gradient(tensor, viewmats) if keep else None
-        for tensor, keep in zip(gaussians, wanted, strict=False)
-    ]
-    parts = (
-        viewmats.new_zeros((*lead, call.camera_parts(), kernels.camera_size)) if any(wanted[-2:]) else None
-    )
+def _unproject(
+    wanted: Sequence[bool], upstream: MaybeTensors, sources: Sources, options: ProjectOptions
+) -> list[Any]:
+    """`upstream` is the gradients of the splats, the colours and the centres."""
+    *gaussians, viewmats, intrinsics = sources
+    *wanted, wants_viewmats, wants_intrinsics = wanted
+    call, parts = _projector(sources, options), None
+    new: Any = torch.empty_like if viewmats.numel() else torch.zeros_like  # with no pictures, no kernel runs
+    grads = [new(tensor) if keep else None for tensor, keep in zip(gaussians, wanted, strict=True)]
+    if wants_viewmats or wants_intrinsics:
+        parts = viewmats.new_zeros(
+            (*viewmats.shape[:-2], call.camera_parts(), _VIEWMAT_SIZE + _INTRINSICS_SIZE)
+        )
     call.backward(*map(maybe_view, (*upstream, *grads, parts)))
     if parts is None:
-        return *grads, None, None
+        return [*grads, None, None]
     # In float64, the order that torch's threads add in is lost in rounding to float32.
-    grad_viewmats, grad_intrinsics = parts.sum(-2, dtype=torch.float64).split([16, 9], -1)
-    return *grads, grad_viewmats.float().view(viewmats.shape), grad_intrinsics.float().view(intrinsics.shape)
+    of_viewmats, of_intrinsics = parts.sum(-2, dtype=torch.float64).split(_VIEWMAT_SIZE, -1)
+    return [*grads, of_viewmats.float().view(viewmats.shape), of_intrinsics.float().view(intrinsics.shape)]
 
 
-# Without `quats`, `scales` is the upper triangle of the covariance. `colors` comes only with `harmonics`.
-# The last three come `with_extras`. Of those only `centres` passes a gradient, for the splats' x and y.
+def _project_backward(
+    wanted: Sequence[bool], splats: Any, colors: Any, centres: Any, _radii: Any, _conics: Any, *arguments: Any
+) -> MaybeTensors:
+    sources, options = _named(arguments)
+    if splats is None:
+        splats = _allocate_splats(sources, options)[0].zero_()
+    # In a traced graph, the outputs that were not made have empty gradients.
+    upstream = splats, None if sources.harmonics is None else colors, centres if options.with_extras else None
+    return _unproject(wanted, upstream, sources, options)
+
+
+# `colors` comes with `harmonics`, and the last three `with_extras`. Of those only `centres` passes a
+# gradient, which stands for that of the splats' x and y.
 project = define_op(
     "gaussians3d_project",
-    inputs=("means", "quats?", "scales", "opacities", "bases?", "harmonics?", "viewmats", "Ks"),
+    inputs=("means", "quats?", "scales", "opacities", "bases?", "harmonics?", "viewmats", "intrinsics"),
     options="SymInt width, SymInt height, int lens, int degree, bool antialiased, float near, float far, "
     "float blur, float radius_clip, bool with_extras",
     outputs=("splats", "colors", "centres", "radii", "conics"),
     saved=(),
-    allocate=_allocate_splats,
-    forward=_project,
-    backward=_unproject,
+    allocate=lambda *arguments: _allocate_splats(*_named(arguments)),
+    forward=lambda *arguments: _project(*_named(arguments)),
+    backward=_project_backward,
 )
 
 
@@ -124,8 +139,16 @@ def _allocate_frame(splats: Tensor, colors: Tensor, width: int, height: int) -> 
     return new((*plane, colors.shape[-1])), new(plane), new(plane), new((_STATE_PLANES, *plane))
 
 
-def _allocate_blend(splats: Tensor, colors: Tensor, *others: Any) -> Tensors:
-    *_, width, height, _ = others
+def _allocate_blend(
+    splats: Tensor,
+    colors: Tensor,
+    _backgrounds: Any,
+    _centres: Any,
+    _probe: Any,
+    width: int,
+    height: int,
+    _: bool,
+) -> Tensors:
     size = 0 if splats.is_meta and type(splats) is Tensor else torch.library.get_ctx().new_dynamic_size()
     return *_allocate_frame(splats, colors, width, height), splats.new_empty(size, dtype=torch.int32)
 
@@ -138,8 +161,16 @@ def _blender(splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *option
     return _native.Blend(place_of(splats.device), *arrays, pictures, sharing, count, channels, *options)
 
 
-def _blend(splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *others: Any) -> Tensors:
-    *_, width, height, raw = others
+def _blend(
+    splats: Tensor,
+    colors: Tensor,
+    backgrounds: Any,
+    _centres: Any,
+    _probe: Any,
+    width: int,
+    height: int,
+    raw: bool,
+) -> Tensors:
     call, device = _blender(splats, colors, backgrounds, width, height, raw), splats.device
     nearest_first = workspace(call.survey_bytes(), device)
     pairs, list_size, scratch_bytes = call.survey(view(nearest_first))
@@ -157,24 +188,28 @@ def _blend(splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *others: 
     return *frame, lists
 
 
-def _unblend(wanted: Sequence[bool], *arguments: Any) -> MaybeTensors:
-    *grad_frame, states, lists, splats, colors, backgrounds, _, probe = arguments[:10]
-    call, scratch = _blender(splats, colors, backgrounds, *arguments[10:]), None
+def _unblend(
+    wanted: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, states: Tensor, lists: Tensor,
+    splats: Tensor, colors: Tensor, backgrounds: Any, _centres: Any, probe: Any, *options: Any,
+) -> MaybeTensors:  # fmt: skip
+    _, wants_colors, wants_backgrounds, wants_centres, wants_pulls = wanted
+    call, scratch = _blender(splats, colors, backgrounds, *options), None
     if splats.is_cuda:
         alert_unordered_sums("gaussians3d")
     else:
-        scratch = view(workspace(call.backward_bytes(view(lists)), splats.device))
-    grad_splats = torch.empty_like(splats)
-    grad_colors = _new_gradient(colors, splats) if wanted[1] else None
-    pulls = splats.new_empty(probe.shape) if wanted[4] else None
-    results = view(grad_splats), maybe_view(grad_colors), maybe_view(pulls)
-    call.backward(scratch, *map(maybe_view, grad_frame), view(states), view(lists), *results)
-    grad_backgrounds = None
-    if wanted[2] and grad_frame[0] is None:
+        scratch = workspace(call.backward_bytes(view(lists)), splats.device)
+    grad_splats, grad_colors, grad_backgrounds = torch.empty_like(splats), None, None
+    if wants_colors:
+        grad_colors = torch.empty_like(colors) if splats.numel() else torch.zeros_like(colors)
+    pulls = splats.new_empty(probe.shape) if wants_pulls else None
+    upstream = grad_color, grad_alpha, grad_depth
+    call.backward(*map(maybe_view, (scratch, *upstream, states, lists, grad_splats, grad_colors, pulls)))
+    if wants_backgrounds and grad_color is None:
         grad_backgrounds = torch.zeros_like(backgrounds)
-    elif wanted[2]:
-        grad_backgrounds = (grad_frame[0] * states[0, ..., None]).sum((-3, -2), dtype=torch.float64).float()
-    grad_centres = grad_splats[..., :2].clone() if wanted[3] else None
+    elif wants_backgrounds:
+        transmittance = states[0, ..., None]
+        grad_backgrounds = (grad_color * transmittance).sum((-3, -2), dtype=torch.float64).float()
+    grad_centres = grad_splats[..., :2].clone() if wants_centres else None
     return grad_splats, grad_colors, grad_backgrounds, grad_centres, pulls
 
 
@@ -191,3 +226,52 @@ blend = define_op(
     forward=_blend,
     backward=_unblend,
 )
+
+
+def draw(
+    sources: Sources, colors: Tensor | None, backgrounds: Tensor | None, options: ProjectOptions
+) -> Tensors:
+    """Both steps. `colors` is for Gaussians with no harmonics."""
+    tensors = *sources, colors, backgrounds
+    if route_of(tensors) == RECORDED:
+        frame: Tensors = _draw_as_one(options, *tensors)
+        return frame
+    splats, shades, *_ = project(sources, options)
+    inputs = splats, shades if colors is None else colors, backgrounds, None, None
+    return blend(inputs, (options.width, options.height, colors is not None))
+
+
+class _Draw(torch.autograd.Function):
+    """Both steps as one node of the graph, which takes a fifth off a small scene's time on a GPU."""
+
+    @staticmethod
+    def forward(ctx: Any, options: ProjectOptions, *tensors: Any) -> Any:
+        *arrays, colors, backgrounds = tensors
+        splats, shades, *_ = _project(Sources(*arrays), options)
+        inputs = splats, shades if colors is None else colors, backgrounds
+        ctx.options, ctx.blend_options = options, (options.width, options.height, colors is not None)
+        color, alpha, depth, states, lists = _blend(*inputs, None, None, *ctx.blend_options)
+        ctx.save_for_backward(states, lists, *inputs, *arrays)
+        ctx.set_materialize_grads(False)
+        return color, alpha, depth
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        _, *wanted, wants_colors, wants_backgrounds = ctx.needs_input_grad
+        states, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
+        sources, shaded = Sources(*arrays), ctx.options.degree != PLAIN
+        blend_wants = True, shaded or wants_colors, wants_backgrounds, False, False
+        grad_splats, grad_colors, grad_backgrounds, *_ = _unblend(
+            blend_wants, *upstream_of("gaussians3d", grads),
+            states, lists, splats, colors, backgrounds, None, None, *ctx.blend_options,
+        )  # fmt: skip
+        # Unless the graph is retained, the blend's memory is free for the Gaussians' gradients.
+        del states, lists, splats, colors
+        ctx.maybe_clear_saved_tensors()
+        results = _unproject(
+            wanted, (grad_splats, grad_colors if shaded else None, None), sources, ctx.options
+        )
+        return None, *results, None if shaded else grad_colors, grad_backgrounds
+
+
+_draw_as_one = bare_apply(_Draw)

@@ -67,6 +67,8 @@ def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec,
         settings, arrays = read_object(source.path(spec.file), name, spec)
         return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
     except InputError as error:
+        if source.document.root.where == str(source.path(spec.file)):  # it stands for the scene
+            raise
         raise source.error(("objects", name, "file"), str(error)) from error
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")

@@ -36,6 +36,9 @@ def _a_direction(vector: list[float]) -> list[float]:
 def _a_viewmat(rows: list[list[float]]) -> list[list[float]]:
     if [round(value, 4) for value in rows[3]] != [0, 0, 0, 1]:
         raise ValueError("expected the last row to be [0, 0, 0, 1]; is the matrix transposed?")
+    (a, b, c, _), (d, e, f, _), (g, h, i, _) = rows[:3]
+    if a * (e * i - f * h) - b * (d * i - f * g) + c * (d * h - e * g) == 0:
+        raise ValueError("expected a rotation in the first three rows and columns, but they are singular")
     return rows
 
 

@@ -1,5 +1,7 @@
 """A scene as the contents of a splat file."""
 
+import warnings
+
 import torch
 
 from renderkit.io.splats import Splats
@@ -26,4 +28,6 @@ def splats_of(source: Source) -> Splats:
         array.detach().contiguous().numpy() for array in arrays
     )
     antialiased = all(model.spec.antialiased for model in models)
+    if not antialiased and any(model.spec.antialiased for model in models):
+        warnings.warn("only some of the objects are `antialiased`, which one file cannot say", stacklevel=2)
     return Splats(means, quats, scales, opacities, colors, harmonics, antialiased)

@@ -57,15 +57,10 @@ class Subject:
         kept = near & ((lows >= low) & (highs <= high)).all(1)
         return Subject(self.centres[kept], self.radii[kept])
 
-    def box(self, axes: Doubles) -> tuple[Doubles, Doubles]:
-        """The least and the greatest coordinates along these rows."""
-        along = axes @ self.centres.T
-        return (along - self.radii).min(1), (along + self.radii).max(1)
-
     @cached_property
     def middle(self) -> Doubles:
-        low, high = self.box(np.eye(3))
-        return (low + high) / 2
+        middle: Doubles = ((self.centres.T - self.radii).min(1) + (self.centres.T + self.radii).max(1)) / 2
+        return middle
 
     def reach(self, point: Doubles) -> float:
         return float((np.linalg.norm(self.centres - point, axis=1) + self.radii).max())
@@ -115,8 +110,7 @@ def pivot_of(camera: CameraSpec, subject: Subject) -> Doubles:
 def _position(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Doubles) -> Doubles:
     """In front, and raised as the subject is flat: level with a wall, and 45 degrees above a floor."""
     look_at, axes = np.array(camera.look_at), upright_axes(camera.up)
-    low, high = subject.box(axes)
-    _, tall, deep = high - low
+    _, tall, deep = np.ptp(axes @ subject.centres.T, axis=1)
     elevation = math.atan2(deep, tall) / 2
     back = math.sin(elevation) * axes[1] + math.cos(elevation) * axes[2]
     distance = _LEAST_DISTANCE * subject.reach(look_at)

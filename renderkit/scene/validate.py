@@ -48,7 +48,7 @@ def _clashes(scene: SceneSpec) -> Iterator[tuple[Keys, str]]:
         yield ("objects", plane[0]), f"{kinds}; a scene holds one kind or the other"
     elif plane and scene.camera:
         yield ("camera",), f"is for objects in space, and {plane[0]!r} lies in the picture's plane"
-    if scene.camera and scene.camera.K and not (scene.image.size or scene.fit.target):
+    if scene.camera and scene.camera.K and not scene.image.size:
         yield ("camera", "K"), "is in pixels, so it needs `image.size`"
 
 

@@ -169,3 +169,22 @@ objects:
 def test_a_scene_of_another_type_is_refused(cli, root):
     done = cli("convert", root / "configs/blobs.yaml", "all.ply")
     assert done.code == 2 and "is a gaussians2d" in done.err
+
+
+@pytest.mark.parametrize(
+    ("keys", "output", "warning"),
+    [
+        ("antialiased: true}", "a.ply", "only SPZ can mark"),
+        ("antialiased: true}", "a.spz", None),
+        ("antialiased: true}, b: {type: gaussians3d, means: [1, 0, 0]}", "a.spz", "only some of the objects"),
+        ("colors: 50}", "a.spz", "clips colours"),
+        ("colors: 50}", "a.ply", None),
+        ("colors: 1.2}", "a.splat", None),
+    ],
+)
+def test_what_changes_the_look_is_warned_of(cli, scene_file, keys, output, warning):
+    done = cli(
+        "convert", scene_file(f"objects: {{a: {{type: gaussians3d, means: [0, 0, 0], {keys}}}"), output
+    )
+    assert done.code == 0
+    assert warning in done.err if warning else not done.err

@@ -121,13 +121,60 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, comman
     assert {path.name for path in here.iterdir()} == set(inputs)
 
 
-def test_ctrl_c_leaves_no_video(root, scene_file, here):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_ctrl_c_leaves_no_video(root, scene_file, here, number):
     command = [sys.executable, "-m", "renderkit", "render", here / scene_file(BALLS), "--orbit", "3000"]
     with subprocess.Popen(
         [*command, "-o", here / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True
     ) as process:
         assert "frame 1 " in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
+        process.send_signal(number)
         assert "interrupted" in process.stderr.read()
     assert process.returncode == 130
     assert [path.name for path in here.iterdir()] == ["scene.yaml"]
+
+
+ONE = "image: {size: 16x16}\nobjects: {a: {type: gaussians3d, means: [0, 0, 0]}}\n"
+
+
+def test_a_picture_with_nothing_in_view_says_so(cli, scene_file):
+    assert not cli("render", scene_file(ONE)).err
+    done = cli("render", scene_file(ONE + "camera: {position: [0, 0, 3], look_at: [0, 0, 9]}"))
+    assert done.code == 0 and "nothing is in view" in done.err
+
+
+def test_a_singular_view_matrix_is_refused(cli, scene_file):
+    done = cli("render", scene_file(ONE + f"camera: {{viewmat: {[[0, 0, 0, 1]] * 4}}}"))
+    assert done.code == 2 and "singular" in done.err
+
+
+def test_intrinsics_need_a_size_even_beside_a_target(cli, scene_file):
+    text = ONE.partition("\n")[2] + "camera: {K: [[9, 0, 8], [0, 9, 8], [0, 0, 1]]}\nfit: {target: a.png}"
+    assert "needs `image.size`" in cli("render", scene_file(text)).err
+
+
+def test_a_splat_too_large_for_floats_does_not_spoil_the_framing(cli, here):
+    rows = np.zeros((2, 8), np.float32)
+    rows[:, 3:6] = [[0.1], [3e38]]
+    rows.view(np.uint8)[:, 24:] = [255, 255, 255, 255, 255, 128, 128, 128]
+    rows.tofile(here / "two.splat")
+    done = cli("render", "two.splat")
+    assert (done.code, done.err) == (0, "")
+
+
+def test_a_damaged_file_is_named_once(cli, here):
+    (here / "cut.splat").write_bytes(bytes(33))
+    assert cli("render", "cut.splat").err.count("cut.splat") == 1
+
+
+def test_names_with_a_percent_sign(cli, scene_file, here):
+    assert cli("render", scene_file(ONE), "-o", "100%done.png").code == 0
+    assert cli("render", "scene.yaml", "-o", "%3d.png", "--orbit", 1, "--fps", 2).code == 0
+    assert sorted(path.name for path in here.glob("*.png")) == ["000.png", "001.png", "100%done.png"]
+
+
+def test_pictures_left_from_a_longer_run_are_warned_of(cli, scene_file):
+    assert "warning" not in cli("render", scene_file(ONE), "-o", "%d.png", "--orbit", 1, "--fps", 4).err
+    assert (
+        "2.png and any after it" in cli("render", "scene.yaml", "-o", "%d.png", "--orbit", 1, "--fps", 2).err
+    )

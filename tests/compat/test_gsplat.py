@@ -172,6 +172,17 @@ def test_a_loss_may_use_the_projected_values(device, packed):
     assert_same(got, want + loss_of(draw(arguments)[0]), [arguments["means"], arguments["opacities"]])
 
 
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_compiled_trainer_still_reads_the_centres_gradients(packed):
+    torch.compiler.reset()
+    image, _, meta = torch.compile(draw, backend="aot_eager")(call("cpu"), absgrad=True, packed=packed)
+    meta["means2d"].retain_grad()
+    loss_of(image).backward()
+    want = trained(call("cpu"), packed=packed)
+    assert torch.equal(meta["means2d"].grad, want["grad"])
+    assert torch.equal(meta["means2d"].absgrad, want["absgrad"])
+
+
 def test_radius_clip_culls_the_small(device):
     arguments = call(device)
     radii = draw(arguments, packed=False)[2]["radii"]
@@ -198,8 +209,15 @@ def test_no_gaussians(device, packed):
 
 
 def test_tuning_options_and_those_at_rest_change_nothing():
-    shutter = enum.Enum("RollingShutterType", "GLOBAL")
-    options = {"tile_size": 8, "channel_chunk": 2, "segmented": True, "with_ut": False, "radial_coeffs": None}
+    shutter = enum.IntEnum("RollingShutterType", "GLOBAL")
+    options = {
+        "tile_size": 8,
+        "channel_chunk": 2,
+        "segmented": True,
+        "with_ut": 0,
+        "distributed": np.False_,
+        "radial_coeffs": None,
+    }
     image = draw(call("cpu"), **options, rolling_shutter=shutter.GLOBAL, global_z_order=True)[0]
     assert torch.equal(image, draw(call("cpu"))[0])
 

@@ -6,7 +6,6 @@ import renderkit
 from renderkit.compare import decibels
 from renderkit.fitting import loop
 from renderkit.io.images import read_picture
-from renderkit.io.splats import read_splats
 from tests.pictures import photo
 
 
@@ -36,7 +35,16 @@ def test_the_result_converts_to_a_splat_file_that_shows_the_same(cli, target):
         size=drawn.alpha.shape[::-1]
     )
     assert (again.color - drawn.color).abs().mean() < 1e-4
-    assert np.ptp(read_splats(target.with_name("card.ply")).means[:, 2]) <= 0.002
+    for position in ([0.1, 0, 2], [0, -0.1, 2]):  # three degrees off
+        slanted = renderkit.load(
+            "card.ply", device="cpu", overrides={"camera": {**camera, "position": position}}
+        )
+        assert (
+            decibels(
+                (slanted.render(size=drawn.alpha.shape[::-1]).color - drawn.color).square().mean().item()
+            )
+            > 28
+        )
 
 
 @pytest.mark.parametrize("channels", [1, 2, 4])
@@ -90,6 +98,25 @@ def test_a_resumed_run_ends_with_the_same_bits(target, monkeypatch):
             fit(target, "cpu", output="run")
     resumed = fit(target, "cpu", output="run", resume=True).scene
     assert all(map(torch.equal, whole.parameters(), resumed.parameters()))
+
+
+@pytest.mark.parametrize(
+    "start", ["colors: red", "colors: black, harmonics: [[[0, 0, 0], [0, 0, 0], [0, 0, 0]]]"]
+)
+def test_a_gaussian_of_the_wrong_colour_changes_it_and_does_not_fade_away(cli, scene_file, start):
+    text = "image: {size: 32x32}\ncamera: {position: [0, 0, 3], look_at: [0, 0, 0]}\n"
+    text += "objects: {b: {type: gaussians3d, scales: 0.2, %s}}"
+    assert cli("render", scene_file(text % "means: [0, 0, 0], colors: lime")).code == 0
+    scene = scene_file(text % f"means: [0.2, 0.1, 0], {start}")
+    assert cli("fit", scene, "--set", "fit.target=out.png", "--steps", 400, "--json").json["psnr"] > 50
+
+
+def test_resuming_names_another_type(cli, target):
+    assert cli("fit", target, "--type", "gaussians3d", "--steps", 2).code == 0
+    assert (
+        "objects.picture.type gaussians3d, not gaussians2d"
+        in cli("fit", target, "--type", "gaussians2d", "--resume").err
+    )
 
 
 def test_resuming_notices_another_camera(cli, target, scene_file):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from renderkit import ops
 from renderkit.ops.gaussians3d import draw_split
-from renderkit.ops.splatting import Projection, project
+from renderkit.ops.splatting import ProjectOptions, project
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
 from tests.clouds import NAMES, cloud, moved
 from tests.reference import gaussians3d as reference
@@ -108,6 +108,23 @@ def test_needles_and_flakes(device):
     assert_agrees(tensors, 96, 80, device)
 
 
+@pytest.mark.parametrize("length", [100, 1000])
+def test_needles_far_longer_than_the_picture(device, length):
+    tensors = cloud(8, 40, 32, spread=0.7)
+    tensors["scales"][:] = torch.tensor([length, 1e-3, 1e-3])
+    assert_agrees(tensors, 40, 32, device)
+
+
+def test_black_can_brighten(device):
+    means, quats, scales, opacities, colors, *camera = moved(cloud(9, 16, 12, spread=0.5), device).values()
+    black = torch.zeros_like(colors, requires_grad=True)
+    frame = draw_split(
+        means, quats, scales, opacities, black, colors.new_empty(9, 0, 3), ops.Camera(*camera, 16, 12)
+    )
+    frame.color.sum().backward()
+    assert black.grad.sum().item() == pytest.approx(3 * frame.alpha.sum().item(), rel=1e-5)
+
+
 def test_gaussians_far_outside_the_picture_reach_into_it(device):
     assert assert_agrees(cloud(60, 32, 24, sigmas=(8, 30), spread=4), 32, 24, device).alpha.min() > 0
 
@@ -196,6 +213,18 @@ def test_a_few_huge_among_many_small_in_a_large_picture(device):
     tensors["K"][:2, 2] -= torch.tensor([left, top])
     want, _, _, stable = draw_reference(moved(tensors, torch.float64), 40, 30, model="ortho")
     assert_near(got[stable], want[stable], 1e-4)  # float32 holds these coordinates to 2e-4 pixels
+
+
+def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
+    def entries(count, side):
+        means, quats, scales, opacities, colors, *camera = moved(cloud(count, side, side), device).values()
+        options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
+        splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
+        return len(
+            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, side, side, True)[-1]
+        )
+
+    assert entries(20_000, 512) / entries(5000, 256) == pytest.approx(4, rel=0.1)
 
 
 def test_too_many_pairs_are_refused(device):
@@ -387,7 +416,7 @@ def test_the_frame_may_be_changed_in_place_and_used_twice(device):
     [
         ({"means": torch.ones(4, 2)}, r"means: expected shape \(N, 3\)"),
         ({"quats": torch.ones(5, 4)}, "quats: expected 4 rows to match means, got 5"),
-        ({"opacities": torch.ones(4, 1)}, r"opacities: expected shape \(N,\) or \(B, N\), got \(4, 1\)"),
+        ({"opacities": torch.ones(4, 1)}, r"opacities: .* reading \(4, 1\) as \(B, N\)"),
         ({"scales": np.ones((4, 3))}, "scales: expected a torch.Tensor"),
         ({"scales": torch.ones(4, 3, device="meta")}, "scales: is on meta"),
         ({"colors": torch.ones(4, 16, 3)}, "colors: .* sh_degree"),
@@ -401,6 +430,8 @@ def test_the_frame_may_be_changed_in_place_and_used_twice(device):
         ({"model": "orthographic"}, "camera.model: .* pinhole, ortho, fisheye"),
         ({"width": 0}, "camera.width: expected 1 to"),
         ({"width": 2**20, "height": 2**20}, "at most 16,777,215 tiles"),
+        ({"sh_degree": 3, "colors": torch.ones(4, 3, 16)}, r"colors: expected shape \(N, K, 3\)"),
+        ({"near": "close"}, "near: expected a number"),
         ({"near": math.nan}, "near: expected a number"),
         ({"far": 0}, "far: expected a number of at least 0.01"),
         ({"blur": -1}, "blur: expected a number of at least 0"),
@@ -426,7 +457,7 @@ def test_opcheck(device, filled_memory):
         cloud(10, 12, 9, row=(4, 3)), device
     ).values()
     inputs = means, quats, scales, opacities, None, colors, *camera
-    options = Projection(12, 9, 0, 1, True, 0.01, 1e10, 0.3)
+    options = ProjectOptions(12, 9, 0, 1, True, 0.01, 1e10, 0.3)
     splats, shades = (tensor.detach().requires_grad_() for tensor in project(inputs, options)[:2])
     for op, arguments in [
         (torch.ops.renderkit.gaussians3d_project, (*inputs, *options)),
@@ -435,11 +466,16 @@ def test_opcheck(device, filled_memory):
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
 
 
-def test_compiles_to_one_graph(device):
+@pytest.mark.parametrize("fullgraph", [False, True])
+def test_compiles_once_for_all_sizes(device, fullgraph):
+    torch.compiler.reset()
     tensors = moved({**cloud(30, 12, 9, row=(4, 3)), "background": torch.ones(3)}, device)
-    compiled = torch.compile(draw, fullgraph=True, backend="aot_eager")
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
-        assert_same(results(tensors, 12, 9, compiled, sh_degree=1), results(tensors, 12, 9, sh_degree=1))
+    compiled = torch.compile(draw, fullgraph=fullgraph, backend="aot_eager")
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=fullgraph):
+        for width in range(12, 22):  # more than it would compile for, one by one
+            assert_same(
+                results(tensors, width, 9, compiled, sh_degree=1), results(tensors, width, 9, sh_degree=1)
+            )
 
 
 def test_shapes_on_the_meta_device():

@@ -1,5 +1,6 @@
 """Choosing a splat file's format: by its content to read it, and by its name to write it."""
 
+import warnings
 from pathlib import Path
 
 from renderkit.errors import InputError
@@ -11,6 +12,8 @@ from renderkit.io.splats.model import Splats
 from renderkit.io.splats.spz_streams import signs_of
 
 _ENDINGS = {".compressed.ply": "compressed ply", ".ply": "ply", ".splat": "splat", ".spz": "spz"}
+# Real captures have some splats brighter than the formats of bytes hold. A warning is for losing much more.
+_BRIGHTEST_BYTE, _LIGHT_KEPT = 1.44, 0.8
 _PLY_SIGNATURES = (b"ply\n", b"ply\r")
 
 
@@ -55,6 +58,7 @@ def write_splats(path: Path, splats: Splats, *, spz_axes: str = "rub") -> None:
     signs, name = signs_of(spz_axes), format_to_write(path)
     if broken := int((~splats.finite()).sum()):
         raise InputError(f"{path}: {broken:,} of the splats to write have a NaN or an infinity")
+    _warn_of_losses(path, name, splats)
     match name:
         case "spz":
             spz.write(path, splats, signs)
@@ -64,3 +68,15 @@ def write_splats(path: Path, splats: Splats, *, spz_axes: str = "rub") -> None:
             compressed_ply.write(path, splats)
         case _:
             plain_ply.write(path, splats)
+
+
+def _warn_of_losses(path: Path, name: str, splats: Splats) -> None:
+    if splats.antialiased and name != "spz":
+        warnings.warn(
+            f"{path}: only SPZ can mark splats as antialiased; set `antialiased` to draw it", stacklevel=3
+        )
+    light = splats.colors.clip(min=0)
+    if name in ("splat", "spz") and light.clip(max=_BRIGHTEST_BYTE).sum() < _LIGHT_KEPT * light.sum():
+        warnings.warn(
+            f"{path}: this format clips colours so far above white; a .ply keeps them", stacklevel=3
+        )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import ClassVar
 
 import numpy as np
@@ -26,18 +27,20 @@ from renderkit.primitives.spatial import (
     turned_quats,
 )
 
-# For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
+# For framing: how far a Gaussian can be made out, in sigmas, the least opacity that the op draws, and the
+# distance past which its squares leave float32.
 _REACH = 2.5
 _FAINTEST = 1 / 255
+_FURTHEST = 1e18
 
 
 class Model(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((3,),), rate=0.1),  # in sigmas
+        "means": Parameter(((3,),), rate=0.05),  # in sigmas
         "quats": Parameter(((4,),), rate=0.02, space=UnitSpace()),
-        "scales": Parameter(((3,),), rate=0.06, space=LogSpace(takes_zero=True)),
-        "opacities": Parameter(((),), rate=0.15, space=LogitSpace()),
-        "colors": Parameter(((3,), (1,)), rate=0.007),
+        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(takes_zero=True)),
+        "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
+        "colors": Parameter(((3,), (1,)), rate=0.02),
         "harmonics": Parameter(tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005),
     }
 
@@ -47,6 +50,10 @@ class Model(SpatialPrimitive):
     scales: Tensor
     opacities: Tensor
     colors: Tensor
+
+    # Set by a fit that grows the object.
+    own_rates: Mapping[str, float] = MappingProxyType({})
+    own_limits: Mapping[str, tuple[float, float]] = MappingProxyType({})
 
     @classmethod
     def array_names(cls, spec: ObjectSpec) -> list[str]:
@@ -87,11 +94,13 @@ class Model(SpatialPrimitive):
         return frame._replace(color=frame.color[..., :1]) if grey else frame
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
-        seen = self.opacities[rows] >= _FAINTEST
-        return self.means[rows][seen], _REACH * self.scales[rows][seen].amax(1)
+        means, radii = self.means[rows], _REACH * self.scales[rows].amax(1)
+        seen = (self.opacities[rows] >= _FAINTEST) & (means.abs().amax(1) + radii < _FURTHEST)
+        return means[seen], radii[seen]
 
     def rates(self, goal: Goal) -> dict[str, float | Tensor]:
         rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
+        rates.update(self.own_rates)
         rates["means"] *= self.scales.detach().mean(1, keepdim=True)
         # Under highlights far above the rest, a colour moves in step with its own size.
         rates["colors"] *= (
@@ -100,12 +109,9 @@ class Model(SpatialPrimitive):
         return rates
 
     def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
-        return (darkest(goal), math.inf) if key == "colors" and not hasattr(self, "harmonics") else None
-
-
-def darkest(goal: Goal) -> float:
-    """As good as black. A colour of zero or less is clamped, and would get no gradient to bring it back."""
-    return 1e-4 * goal.level * goal.peak
+        # A colour under zero is clamped, and would get no gradient to bring it back.
+        usual = (0.0, math.inf) if key == "colors" and not hasattr(self, "harmonics") else None
+        return self.own_limits.get(key, usual)
 
 
 def _turned_harmonics(harmonics: Tensor, by: Similarity) -> Tensor:
