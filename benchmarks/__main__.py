@@ -1,14 +1,14 @@
-"""Times each op on seeded workloads, beside the peers' recorded figures, and optionally whole fits."""
+"""Times each op on seeded workloads, beside the peers' recorded figures, and optionally fits and files."""
 
 import argparse
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import torch
 
-from benchmarks import fits, gaussians2d, gaussians3d
+from benchmarks import files, fits, gaussians2d, gaussians3d
 from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
@@ -23,13 +23,15 @@ def op_row(workload: Workload, device: torch.device) -> list[str]:
         pictures = _pictures(render)
         torch.autograd.grad(pictures[0], case.inputs, gradient)
 
-    forwards: list[Call] = [torch.no_grad()(render) for render in case.renders]
     boths: list[Call] = [partial(backward, render) for render in case.renders]
-    ours = [fmean(milliseconds(call, device) for call in calls) for calls in (forwards, boths)]
-    if device.type == "cuda":
-        detail = [fmean(map(kernel_milliseconds, calls)) for calls in (forwards, boths)]
-    else:
-        detail = [time * 1e6 / case.pairs for time in ours]
+
+    def means(measure: Callable[[Call], float]) -> list[float]:
+        with torch.no_grad():
+            forward = fmean(map(measure, case.renders))
+        return [forward, fmean(map(measure, boths))]
+
+    ours = means(partial(milliseconds, device=device))
+    detail = means(kernel_milliseconds) if device.type == "cuda" else [ms * 1e6 / case.pairs for ms in ours]
     theirs = [peer.forward_ms, peer.both_ms]
     ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
     memory = f"{max(peak_mib(call, device) for call in boths):.1f}"
@@ -67,6 +69,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--only", default="", metavar="TEXT", help="the workloads with this in their name")
     parser.add_argument("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
+    parser.add_argument("--files", action="store_true", help="also load a million splats from each format")
     parser.add_argument("--one-thread", action="store_true", help="keep autograd on the calling thread")
     options = parser.parse_args()
     torch.autograd.set_multithreading_enabled(not options.one_thread)
@@ -83,6 +86,8 @@ def main() -> None:
     )
     if options.fit:
         _print_table(fits.HEADER, fits.rows(options.fit, device))
+    if options.files:
+        _print_table(files.HEADER, files.rows())
 
 
 if __name__ == "__main__":

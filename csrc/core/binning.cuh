@@ -1,5 +1,4 @@
-// The lists of tiles.h on the GPU. The host waits once, for the number of pairs, while the GPU sorts by
-// depth.
+// The lists of tiles.h on the GPU. The host waits once, for the number of pairs, during the sort by depth.
 #pragma once
 
 #include "core/radix_sort.cuh"

@@ -94,8 +94,7 @@ class TileRow {
   Span patches_[kPatchesDown];
 };
 
-// The list of tile t is at the places from starts[t] up to starts[t + 1]. All of it lies in one array of
-// ints.
+// The list of tile t is at the places from starts[t] up to starts[t + 1]. All of it lies in one array.
 struct TileLists {
   int* starts;
   KeyedItems pairs;

@@ -25,8 +25,7 @@ auto* splats_of(const Array<Float>& array, size_t count, const Device& device) {
 // One call of projection. It holds its arrays, so the pointers stay good while it lives.
 class Project {
  public:
-  // `degree` is negative if there are no harmonics. With `bases`, the rows of harmonics lack the constant
-  // one.
+  // `degree` is negative if there are no harmonics. With `bases`, their rows lack the constant one.
   Project(const Device& device, Values means, MaybeValues quats, Values scales, Values opacities,
           MaybeValues bases, MaybeValues harmonics, Values viewmats, Values intrinsics, int scenes, int views,
           int count, int row_size, int width, int height, int lens, int degree, bool antialiased, float near,

@@ -205,8 +205,7 @@ RK_HD Unblending<float, C> resume_pixel(const BlendInputs& in, Channels channels
     if (in.backgrounds)
       state.behind += state.upstream[k] * in.backgrounds[size_t(picture) * in.channels + channel];
   }
-  // A pixel that blended nothing has nothing to pass on, not even the NaN of a loss that divides by its
-  // alpha.
+  // A pixel that blended nothing passes nothing on, not even the NaN of a loss that divides by its alpha.
   if (state.transmittance == 1.f) return Unblending<float, C>::outside();
   if (channels.first > 0) return state;
   if (grad.alpha) state.behind -= grad.alpha[pixel];

@@ -9,8 +9,7 @@ using Float3 = Vec3<float>;
 
 constexpr int kMostHarmonics = 16;
 
-// A Gaussian's row has (r, g, b) for each of the harmonics from `first` up to `end`, and perhaps more,
-// unused.
+// A Gaussian's row has (r, g, b) for each harmonic from `first` up to `end`, and perhaps unused ones.
 struct Bands {
   int first, end, row_size;
 

@@ -32,8 +32,7 @@ struct Patch {
     return grid.pixel(corner.picture, corner.x + column(pixel), corner.y + row());
   }
 
-  // Each lane makes its entry into a layer, for all the lanes to read. Returns the origin's offset from its
-  // splat.
+  // Each lane makes its entry into a layer, for all to read. Returns the origin's offset from its splat.
   template <int C>
   __device__ float2 stage(const BlendInputs& in, Channels channels, int color_shift, ListEntry entry,
                           Layer<C>* layers) const {

@@ -7,8 +7,7 @@
 
 namespace rk::gaussians3d {
 
-// A row for each Gaussian of each scene. Gradients have the same form, and are null where they are not
-// wanted.
+// A row for each Gaussian of each scene. Gradients have the same form, and are null where not wanted.
 template <class Float>
 struct GaussianArrays {
   Float *means, *quats;

@@ -1,8 +1,7 @@
 // The geometry of projection, forward and backward, on any number type of core/real.h.
 //
 // With A the derivative of the pixel by the world position, a Gaussian with covariance W has the covariance
-// S = A W Aᵀ in the picture, and Σ = S + blur I once blurred. The splat holds the triangular U with UᵀU =
-// Σ⁻¹.
+// S = A W Aᵀ in the picture, and Σ = S + blur I once blurred. The splat holds a triangular U: UᵀU = Σ⁻¹.
 #pragma once
 
 #include "gaussians3d/project.h"
@@ -44,8 +43,8 @@ struct Axes {
   RK_HD void each(const GaussianArrays<Float>& arrays, Visit visit) {
     visit(turn.w, arrays.quats, 4, 0), visit(turn.v.x, arrays.quats, 4, 1);
     visit(turn.v.y, arrays.quats, 4, 2), visit(turn.v.z, arrays.quats, 4, 3);
-    visit(scales.x, arrays.scales, 3, 0), visit(scales.y, arrays.scales, 3, 1),
-        visit(scales.z, arrays.scales, 3, 2);
+    visit(scales.x, arrays.scales, 3, 0), visit(scales.y, arrays.scales, 3, 1);
+    visit(scales.z, arrays.scales, 3, 2);
   }
 
   // The determinant is the squared area between B's rows: xx yy - xy² would cancel.
@@ -59,8 +58,8 @@ struct Axes {
     const Mat23<T> turned = {turn.inverse().rotate(a.x), turn.inverse().rotate(a.y)};
     const Mat23<T> b = {turned.x * scales, turned.y * scales};
     const Vec3<T> area = cross(b.x, b.y), grad_area = area * (2.f * grad_s.determinant);
-    // U's first row is a c² (Σyy, -Σxy). Times B that cancels along a needle, unless written as a triple
-    // product.
+    // U's first row is a c² (Σyy, -Σxy). Times B that cancels along a needle, but this triple product does
+    // not.
     const Vec3<T> u = (cross(b.y, area) + b.x * grad_s.blur) * (grad_s.a * grad_s.c * grad_s.c);
     Mat23<T> grad_b = grad_s.twice_times(b, u);
     grad_b.x += cross(b.y, grad_area), grad_b.y += cross(grad_area, b.x);
@@ -137,9 +136,14 @@ class Projection {
     }
     const T opacity = gaussian.opacity * dimming_;
     const T c = kSigmasToBits / square_root(blurred_.yy), slant = c / square_root(blurred_.determinant);
-    splat = {
-        landing_.pixel.x, landing_.pixel.y, blurred_.yy * slant, -blurred_.xy * slant, c, binary_log(opacity),
-        point_.z,         opacity};
+    splat = {.x = landing_.pixel.x,
+             .y = landing_.pixel.y,
+             .a = blurred_.yy * slant,
+             .b = -blurred_.xy * slant,
+             .c = c,
+             .log_opacity = binary_log(opacity),
+             .depth = point_.z,
+             .opacity = opacity};
     const T bits = greater(splat.log_opacity - kLogLeastAlpha, T{});
     const T reach = lesser(square_root(2 * kLn2 * bits), uniform<T>(kWidestReach));
     radii = {round_up(reach * square_root(blurred_.xx)), round_up(reach * square_root(blurred_.yy))};

@@ -23,8 +23,7 @@ void for_each_pixel(const TileGrid& grid, const TileGrid::Corner& corner, Visit 
   }
 }
 
-// An entry of a tile's list. Its falloff's origin is the point of the tile that is nearest to the splat's
-// centre.
+// An entry of a tile's list. Its falloff's origin is the tile's nearest point to the splat's centre.
 template <int C>
 class TileLayer {
  public:
@@ -39,8 +38,7 @@ class TileLayer {
 
   Floats x(int patch) const { return kLaneIndex + (patch % kPatchesAcross * kPatch + .5f - origin_x_); }
 
-  // Calls visit(row, y, sample) for the patch's rows. A sample is a long chain of steps, so all are begun
-  // first.
+  // Calls visit(row, y, sample) for the patch's rows. A sample is a long chain, so all are begun first.
   template <class Visit>
   void for_each_row(int patch, Visit visit) const {
     const Floats across = x(patch), down = kLaneIndex + (patch / kPatchesAcross * kPatch + .5f - origin_y_);

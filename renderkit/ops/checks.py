@@ -64,22 +64,23 @@ class Arguments:
     def _check_shape(self, name: str, shape: torch.Size, axes: Axes) -> None:
         """Learns the sizes that are new."""
         full = ("B", *axes) if self._batch and len(shape) > len(axes) else axes
-        if len(shape) != len(full) or not all(map(self._can_be, full, shape)):
+        sizes = self.sizes.copy()
+        wrong = [
+            (axis, size)
+            for axis, size in zip(full, shape, strict=False)
+            if size != (sizes.setdefault(axis, size) if isinstance(axis, str) else axis)
+        ]
+        if len(shape) != len(full) or sizes.get("C") == 0 or any(axis not in ("N", "B") for axis, _ in wrong):
             own = ", ".join(str(axis if axis == "N" else self.sizes.get(axis, axis)) for axis in axes)
             shapes = f"({own}{',' * (len(axes) == 1)})" + f" or (B, {own})" * self._batch
             raise ValueError(f"{name}: expected shape {shapes}, got {tuple(shape)}")
-        for axis, size in zip(full, shape, strict=True):
-            if isinstance(axis, str) and size != self.sizes.setdefault(axis, size):
-                wanted = self.sizes[axis]
-                what = f"a batch of {wanted}" if axis == "B" else f"{wanted} rows to match {self._first}"
-                reading = "" if full is axes else f", reading {tuple(shape)} as ({', '.join(map(str, full))})"
-                raise ValueError(f"{name}: expected {what}, got {size}{reading}")
-
-    def _can_be(self, axis: int | str, size: int) -> bool:
-        """The count and the batch pass here, as they have messages of their own."""
-        if isinstance(axis, int):
-            return size == axis
-        return axis in ("N", "B") or (size == self.sizes.get(axis, size) and (size > 0 or axis != "C"))
+        for axis, size in wrong:
+            what = (
+                f"a batch of {sizes[axis]}" if axis == "B" else f"{sizes[axis]} rows to match {self._first}"
+            )
+            reading = "" if full is axes else f", reading {tuple(shape)} as ({', '.join(map(str, full))})"
+            raise ValueError(f"{name}: expected {what}, got {size}{reading}")
+        self.sizes = sizes
 
 
 def _as_tensor(name: str, value: Any, allowed: bool) -> Tensor:

@@ -384,9 +384,8 @@ def test_a_file_may_hold_no_splats_or_have_the_wrong_suffix(tmp_path, ending):
     assert (splats.count, splats.degree, splats.bounds()) == (0, 2, None)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:.*clips colours")
 @pytest.mark.parametrize("ending", ENDINGS[1:])
-@pytest.mark.filterwarnings("ignore:.*clips colours")
 def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, ending):
     splats = random_splats(1, 1)
     splats.colors[:], splats.scales[:], splats.quats[:] = (50, -50, 0.5), (1e30, 1e-30, 1), 0

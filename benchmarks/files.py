@@ -1,0 +1,27 @@
+"""Loading a million splats of degree 3 from each format, with the file in the system's cache."""
+
+import tempfile
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import torch
+
+from benchmarks import splat_scenes
+from benchmarks.measure import MIB, milliseconds
+from renderkit import load
+from renderkit.io.splats import Splats, write_splats
+
+HEADER = ["format", "MiB", "load, ms"]
+
+
+def rows() -> Iterator[list[str]]:
+    scene = splat_scenes.make("room_1m")
+    colors = 0.5 + splat_scenes.SH_C0 * scene.sh[:, 0]
+    splats = Splats(scene.means, scene.quats, scene.scales, scene.opacities, colors, scene.sh[:, 1:].copy())
+    with tempfile.TemporaryDirectory() as folder:
+        for ending in (".ply", ".compressed.ply", ".splat", ".spz"):
+            path = Path(folder, f"room{ending}")
+            write_splats(path, splats)
+            time = milliseconds(partial(load, path, device="cpu"), torch.device("cpu"))
+            yield [ending, f"{path.stat().st_size / MIB:.0f}", f"{time:.0f}"]
