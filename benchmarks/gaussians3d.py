@@ -1,6 +1,6 @@
 """Workloads for 3D Gaussians: harmonics of degree 3, through the op and through gsplat's call.
 
-A render gives the colour and the alpha, which is what gsplat's memory was measured with.
+A render gives the colour and the alpha, the two that gsplat returns.
 """
 
 from collections.abc import Callable
