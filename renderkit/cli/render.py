@@ -173,6 +173,7 @@ def _write_video(
     quiet: bool,
 ) -> dict[str, Any]:
     from renderkit.cli.progress import reporting
+    from renderkit.interrupts import deferred_interrupt
     from renderkit.io.video import recording
     from renderkit.scene import paths
     from renderkit.scene.module import rig_of
@@ -187,8 +188,11 @@ def _write_video(
         scene.render(camera=path(index / fps)) for index in range(0, count, count // _DEPTH_PROBES or 1)
     )
     depths = depth_range(probes) if _depth_is_grey(files) else None
-    with reporting(next(iter(files.values())).name, quiet) as report, recording(files, fps) as add:
+    name = next(iter(files.values())).name
+    with deferred_interrupt() as interrupted, reporting(name, quiet) as report, recording(files, fps) as add:
         for index in range(count):
+            if interrupted.is_set():
+                raise KeyboardInterrupt
             add(pictures_of(scene, scene.render(camera=path(index / fps)), files, depths))
             report((index + 1) / count, f"frame {index + 1:,} of {count:,}")
     return {"render_seconds": time.perf_counter() - began, "depth_range": depths, "frames": count, "fps": fps}

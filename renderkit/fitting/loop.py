@@ -1,10 +1,7 @@
 """The fit loop: cuts the schedule into calls of a stepper, reports, and decides when to stop."""
 
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any, Literal
@@ -14,6 +11,7 @@ import torch
 
 from renderkit.compare import decibels
 from renderkit.fitting.events import Listener, Progress
+from renderkit.interrupts import deferred_interrupt
 from renderkit.primitives.stepper import Stepper
 
 CHECKPOINT_SECONDS = 60.0
@@ -67,7 +65,7 @@ class Loop:
     def run(self) -> Outcome:
         clock = self.clock
         mark, saved_at = time.perf_counter(), clock.seconds
-        with _deferred_interrupt() as interrupted:
+        with deferred_interrupt() as interrupted:
             while not (outcome := clock.spent(self._step_seconds)):
                 if interrupted.is_set():
                     return "interrupted"
@@ -130,27 +128,3 @@ class Loop:
         if self.is_good_enough:
             limits.append(self._interval() - clock.step % self._interval())
         return min(limits)
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C or SIGTERM into a flag, to stop between steps. A second acts at once."""
-    heard = threading.Event()
-    previous: dict[int, Any] = {}
-
-    def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
-
-    def hear(*_: Any) -> None:
-        heard.set()
-        restore()
-
-    if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) is not None:  # None is a handler that Python could not put back
-                previous[number] = signal.signal(number, hear)
-    try:
-        yield heard
-    finally:
-        restore()

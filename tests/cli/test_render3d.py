@@ -3,7 +3,6 @@
 import signal
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -125,9 +124,8 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, comman
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_leaves_no_video(root, scene_file, here, number):
     command = [sys.executable, "-m", "renderkit", "render", here / scene_file(BALLS), "--orbit", "3000"]
-    listen = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore it
     with subprocess.Popen(
-        [*command, "-o", here / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True, preexec_fn=listen
+        [*command, "-o", here / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True
     ) as process:
         assert "frame 1 " in process.stderr.readline()
         process.send_signal(number)

@@ -1,0 +1,31 @@
+"""Stopping a long loop between its steps. An exception at any point could land inside a lock or an import."""
+
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+
+@contextmanager
+def deferred_interrupt() -> Iterator[threading.Event]:
+    """Turns the first Ctrl-C or SIGTERM into a flag, to stop between steps. A second acts at once."""
+    heard = threading.Event()
+    previous: dict[int, Any] = {}
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+
+    def hear(*_: Any) -> None:
+        heard.set()
+        restore()
+
+    if threading.current_thread() is threading.main_thread():
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(number) is not None:  # None is a handler that Python could not put back
+                previous[number] = signal.signal(number, hear)
+    try:
+        yield heard
+    finally:
+        restore()
