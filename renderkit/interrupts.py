@@ -1,4 +1,4 @@
-"""Stopping a long loop between its steps. An exception at any point could land inside a lock or an import."""
+"""Ctrl-C and SIGTERM."""
 
 import signal
 import threading
@@ -9,7 +9,10 @@ from typing import Any
 
 @contextmanager
 def deferred_interrupt() -> Iterator[threading.Event]:
-    """Turns the first Ctrl-C or SIGTERM into a flag, to stop between steps. A second acts at once."""
+    """Turns the first Ctrl-C or SIGTERM into a flag, to stop between steps. A second acts at once.
+
+    An exception at any point could land inside a lock or an import.
+    """
     heard = threading.Event()
     previous: dict[int, Any] = {}
 
@@ -29,3 +32,13 @@ def deferred_interrupt() -> Iterator[threading.Event]:
         yield heard
     finally:
         restore()
+
+
+@contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    """So that a command that is told to end removes its half-written files."""
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)

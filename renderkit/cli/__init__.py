@@ -3,16 +3,15 @@
 import argparse
 import errno
 import io
-import signal
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from renderkit import __version__
 from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test
 from renderkit.cli.common import BAD_INPUT, INTERRUPTED, MACHINE_FAILED, complain
 from renderkit.errors import InputError, MachineError
+from renderkit.interrupts import sigterm_as_interrupt
 
 _COMMANDS = (render, fit, test, diff, info, convert, schema, doctor)
 
@@ -51,7 +50,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return BAD_INPUT
     options = parser.parse_args(convert.join_box(arguments))
-    with warnings.catch_warnings(), _sigterm_as_interrupt():
+    with warnings.catch_warnings(), sigterm_as_interrupt():
         warnings.showwarning = lambda message, *_, **__: (
             None if options.quiet else complain(message, "warning")
         )
@@ -69,16 +68,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
             code, message = _explain(error)
             complain(message)
             return code
-
-
-@contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    """So that a command that is told to end removes its half-written files."""
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
 
 def _explain(error: Exception) -> tuple[int, str]:

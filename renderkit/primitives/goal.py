@@ -56,9 +56,8 @@ class Goal:
     @cached_property
     def units(self) -> Tensor:
         """`(C, 1, 1)`: the peak for each colour channel, and 1 for alpha."""
-        return self.values.new_tensor([self.peak] * self.color_channels + [1.0] * self.has_alpha)[
-            :, None, None
-        ]
+        units = [self.peak] * self.color_channels + [1.0] * self.has_alpha
+        return self.values.new_tensor(units)[:, None, None]
 
     @cached_property
     def scaled(self) -> Tensor:

@@ -1,5 +1,6 @@
 """Choosing pixels evenly from a density. csrc/placement/placement.h explains the method."""
 
+import random
 from functools import lru_cache, reduce
 
 import numpy as np
@@ -41,6 +42,14 @@ class Placer:
         self.curve = y * width + x
         if width % _BLOCK or height % _BLOCK:
             self.curve = self.curve[(x < width) & (y < height)]
+
+    def pick_for(
+        self, goal: Goal, density: Tensor, count: int, seed: int, stage: int
+    ) -> tuple[Tensor, Tensor]:
+        """A stage's picks, within the goal's mask, by which `density` is multiplied in place."""
+        if goal.weights is not None:
+            density *= goal.weights
+        return self.pick(density, count, phase=random.Random(seed << 8 | stage).random())
 
     def pick(self, density: Tensor, count: int, phase: float) -> tuple[Tensor, Tensor]:
         """`count` flat pixel indices, and the picks to a pixel at each.

@@ -75,8 +75,10 @@ def _warn_of_losses(path: Path, name: str, splats: Splats) -> None:
         warnings.warn(
             f"{path}: only SPZ can mark splats as antialiased; set `antialiased` to draw it", stacklevel=3
         )
+    if name not in ("splat", "spz"):
+        return
     light = splats.colors.clip(min=0)
-    if name in ("splat", "spz") and light.clip(max=_BRIGHTEST_BYTE).sum() < _LIGHT_KEPT * light.sum():
+    if light.clip(max=_BRIGHTEST_BYTE).sum() < _LIGHT_KEPT * light.sum():
         warnings.warn(
             f"{path}: this format clips colours so far above white; a .ply keeps them", stacklevel=3
         )

@@ -5,7 +5,6 @@ them. Channels are in units of the target's peak, so a fit does not depend on th
 """
 
 import math
-import random
 
 import torch
 from torch import Tensor
@@ -55,9 +54,7 @@ class Seeder:
         """Gaussians that draw `values` at the start, and take them away in later stages."""
         gaussians = values.new_empty(count, SHAPE_COLUMNS + len(values))
         if count:
-            if self.goal.weights is not None:
-                density *= self.goal.weights
-            picks = self.placer.pick(density, count, phase=random.Random(self.seed << 8 | stage).random())
+            picks = self.placer.pick_for(self.goal, density, count, self.seed, stage)
             gain = (-1 if stage else 1) / (2 * math.pi * overlap**2)
             arrays = map(view, (*picks, values, gaussians))
             kernels.gaussians2d.bear(

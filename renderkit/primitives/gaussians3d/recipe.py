@@ -5,7 +5,6 @@ are blended stays as they were born: each generation in front of the last, where
 """
 
 import math
-import random
 
 import torch
 from torch import Tensor
@@ -82,9 +81,7 @@ class Recipe(BaseRecipe):
         goal, growths = self.goal, self.stages.growths
         share = _FIRST_SHARE + (1 - _FIRST_SHARE) * stage / growths if growths else 1
         count = max(max(round(self.count * share), 1) - present, 0)
-        if goal.weights is not None:
-            density *= goal.weights
-        pixels, crowding = self.placer.pick(density, count, random.Random(self.seed << 8 | stage).random())
+        pixels, crowding = self.placer.pick_for(goal, density, count, self.seed, stage)
         values = goal.values.flatten(1)[:, pixels].T
         alphas = values[:, -1].clamp(_LEAST_ALPHA, 1) if goal.has_alpha else torch.ones_like(crowding)
         return {
