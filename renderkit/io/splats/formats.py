@@ -39,6 +39,11 @@ def format_of(path: Path) -> str:
     return format_to_write(path)
 
 
+def holds_splats(path: Path) -> bool:
+    """Of a file with a splat file's suffix. A PLY may hold a cloud or a mesh instead."""
+    return format_of(path) != "ply" or plain_ply.is_meant_as_splats(open_ply(path))
+
+
 def read_splats(path: Path, *, spz_axes: str = "rub") -> Splats:
     """`spz_axes` is what an SPZ file holds: `rub` is turned to the PLY's axes, `rdf` is left as it is."""
     signs = signs_of(spz_axes)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from renderkit.io.boxes import bounds_of, in_box
 from renderkit.io.picture import Floats
 
 MAX_DEGREE = 3
@@ -76,16 +77,10 @@ class Splats:
         return np.asarray(np.all(rows, 0))
 
     def within(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
-        """`(N,)`: which centres lie in or on the box, in float32: a bound of 0.1 meets a stored 0.1."""
-        with np.errstate(over="ignore"):
-            low, high = np.array([lowest, highest], np.float32)
-        return np.asarray(((low <= self.means) & (self.means <= high)).all(1))
+        return in_box(self.means, lowest, highest)
 
     def bounds(self) -> list[list[float]] | None:
-        """The lowest and the highest corner around the finite centres, if there are any."""
-        axes = np.ascontiguousarray(self.means.T)
-        axes = axes.compress(np.isfinite(axes).all(0), 1)
-        return [axes.min(1).tolist(), axes.max(1).tolist()] if axes.size else None
+        return bounds_of(self.means)
 
     def select(self, rows: slice | NDArray[Any]) -> "Splats":
         """A slice gives views; a mask or indices give copies."""

@@ -27,6 +27,12 @@ def harmonic_names(per_channel: int) -> list[str]:
     return [f"f_rest_{index}" for index in range(3 * per_channel)]
 
 
+def is_meant_as_splats(ply: Ply) -> bool:
+    """Also if some columns are missing: that is a fault to report, and no reason to take it for a cloud."""
+    present = set(ply.element("vertex").columns)
+    return sum(not present.isdisjoint(_COLUMNS[key]) for key in ("colors", "scales", "quats")) > 1
+
+
 def require_columns(path: Path, element: Element, names: Iterable[str]) -> None:
     present = set(element.columns)
     if missing := [name for name in names if name not in present]:

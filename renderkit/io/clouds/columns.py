@@ -1,0 +1,105 @@
+"""A cloud as named columns, which is how every format stores one."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError
+from renderkit.io.clouds.model import Cloud
+
+Columns = Mapping[str, NDArray[Any]]
+
+POSITIONS, COLORS, NORMALS, RADIUS = ("x", "y", "z"), ("red", "green", "blue"), ("nx", "ny", "nz"), "radius"
+BYTE, WORD = 255, 65_535
+
+# Each group's spellings, the preferred one first, as `_plain` leaves them.
+_SPELLINGS = {
+    POSITIONS: (
+        "x y z, posx posy posz, positionx positiony positionz, points0 points1 points2, "
+        "easting northing elevation, easting northing height, easting northing z, x y elevation, x y height"
+    ),
+    COLORS: (
+        "red green blue, r g b, diffusered diffusegreen diffuseblue, colorr colorg colorb, "
+        "colourr colourg colourb, rf gf bf, scalarred scalargreen scalarblue"
+    ),
+    NORMALS: "nx ny nz, normalx normaly normalz, normals0 normals1 normals2",
+    (RADIUS,): "radius",
+}
+_UNIT_AND_PUNCTUATION = re.compile(r"[(\[].*|[\W_]")
+# Floats that run from 0 to 1 overshoot a little after filtering or a change of colour space.
+_OVERSHOOT = 0.5
+# So dark a 16-bit cloud is less likely than a wrong value among bytes.
+_DARKEST_WORD = 1024
+
+
+def _plain(name: str) -> str:
+    return _UNIT_AND_PUNCTUATION.sub("", name.lower())
+
+
+def recognise(names: Sequence[str]) -> dict[str, int]:
+    """Where a file's columns of use are, under our names. A group, such as the colours, is whole or absent."""
+    plain = [_plain(name) for name in names]
+    places: dict[str, int] = {}
+    for group, spellings in _SPELLINGS.items():
+        for spelling in map(str.split, spellings.split(",")):
+            if all(name in plain for name in spelling):
+                places.update(zip(group, map(plain.index, spelling), strict=True))
+                break
+    return places
+
+
+def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
+    """As `recognise`, for a file that must be a cloud."""
+    places = recognise(names)
+    if POSITIONS[0] not in places:
+        raise InputError(f"{where}: a cloud needs the columns x, y and z; found {', '.join(names)[:200]!r}")
+    for place in places.values():
+        if names.count(names[place]) > 1:
+            raise InputError(f"{where}: the column {names[place][:60]!r} is named twice")
+    return places
+
+
+def from_columns(path: Path, columns: Columns, line_of: Callable[[int], int] | None = None) -> Cloud:
+    """The columns have our names. `line_of` gives a row's line in a text file, for messages."""
+
+    def group(names: Sequence[str], dtype: type[np.floating]) -> NDArray[Any] | None:
+        if names[0] not in columns:
+            return None
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.stack([columns[name] for name in names], 1, dtype=dtype)
+
+    def where(row: int) -> str:
+        return f"{path}:{line_of(row)}" if line_of else f"{path}: point {row + 1:,}"
+
+    positions, colors = group(POSITIONS, np.float64), group(COLORS, np.float32)
+    normals, radii = group(NORMALS, np.float32), group([RADIUS], np.float32)
+    assert positions is not None
+    if colors is not None:
+        _scale_colors(colors, columns[COLORS[0]].dtype, where)
+    return Cloud(
+        positions,
+        colors,
+        normals if normals is not None and normals.any() else None,
+        None if radii is None else radii[:, 0],
+    )
+
+
+def _scale_colors(colors: NDArray[np.float32], stored: np.dtype[Any], where: Callable[[int], str]) -> None:
+    """To 0..1, in place. The values show their range: bytes are found in 16-bit fields and in floats."""
+    if stored.kind == "i" and stored.itemsize == 1:  # some writers declare bytes as signed
+        colors %= BYTE + 1
+    finite = np.where(np.isfinite(colors), colors, 0) if stored.kind == "f" else colors
+    low, high = finite.min(initial=0), finite.max(initial=0)
+    if low < -_OVERSHOOT or high > WORD or (stored.kind == "f" and BYTE < high < _DARKEST_WORD):
+        odd = low if low < -_OVERSHOOT else high
+        raise InputError(
+            f"{where(int((finite == odd).argmax()) // 3)}: has a colour value of {odd:g}; "
+            f"colours run from 0 to 1, to {BYTE} or to {WORD}"
+        )
+    if stored.kind != "f" or high > 1 + _OVERSHOOT:
+        colors /= BYTE if high <= BYTE else WORD
+    colors.clip(0, 1, colors)

@@ -1,0 +1,28 @@
+"""Choosing a cloud's format, by its name."""
+
+from pathlib import Path
+
+from renderkit.errors import InputError
+from renderkit.io import CLOUD_SUFFIXES
+from renderkit.io.clouds import vertices
+from renderkit.io.clouds.model import Cloud
+from renderkit.io.files import require_file
+from renderkit.io.ply import open_ply
+from renderkit.io.splats.formats import holds_splats
+
+
+def is_cloud(path: Path) -> bool:
+    """By the suffix. A .ply's header is read too, so a missing or damaged one raises an `InputError`."""
+    suffix = path.suffix.lower()
+    return suffix in CLOUD_SUFFIXES and not path.is_dir() and not (suffix == ".ply" and holds_splats(path))
+
+
+def read_cloud(path: Path) -> Cloud:
+    require_file(path)
+    match path.suffix.lower():
+        case ".ply" if holds_splats(path):
+            raise InputError(f"{path}: holds 3D Gaussian splats, not a point cloud")
+        case ".ply":
+            return vertices.read(open_ply(path))
+        case _:
+            raise InputError(f"{path}: is not a point cloud; expected one of {', '.join(CLOUD_SUFFIXES)}")

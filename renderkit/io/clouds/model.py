@@ -1,0 +1,54 @@
+"""A point cloud in memory."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.io.boxes import bounds_of, in_box
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """Contiguous, writable arrays. A file's NaNs and infinities are passed on."""
+
+    positions: NDArray[np.float64]
+    """`(N, 3)`, in the file's own coordinates. Subtract an origin before going to float32."""
+    colors: NDArray[np.float32] | None = None
+    """`(N, 3)`, from 0 to 1, with no gamma applied."""
+    normals: NDArray[np.float32] | None = None
+    """`(N, 3)`, of any length; `None` also where the file's are all zero."""
+    radii: NDArray[np.float32] | None = None
+    """`(N,)`."""
+    up: str = "y"
+    """The axis that usually points up in the file's format."""
+
+    @property
+    def count(self) -> int:
+        return len(self.positions)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """Those that it has."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
+
+    def finite(self) -> NDArray[np.bool_]:
+        """`(N,)`: which points have a finite position."""
+        return np.asarray(np.isfinite(self.positions).all(1))
+
+    def compact_positions(self) -> NDArray[np.floating]:
+        """In float32 if that loses nothing."""
+        with np.errstate(over="ignore"):
+            single = self.positions.astype(np.float32)
+        return single if np.array_equal(single, self.positions, equal_nan=True) else self.positions
+
+    def within(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
+        return in_box(self.compact_positions(), lowest, highest)
+
+    def bounds(self) -> list[list[float]] | None:
+        return bounds_of(self.positions)
+
+    def select(self, rows: slice | NDArray[Any]) -> "Cloud":
+        arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
+        return replace(self, **arrays)
