@@ -1,4 +1,4 @@
-"""Convert Gaussian splats between PLY, compressed PLY, .splat and .spz, and filter them."""
+"""Convert Gaussian splats or a point cloud to another format, and filter them."""
 
 import argparse
 import math
@@ -6,14 +6,17 @@ import warnings
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from renderkit.cli.common import DONE, conclude
 from renderkit.errors import InputError
 from renderkit.io import SPLAT_SUFFIXES
 
 if TYPE_CHECKING:
+    from renderkit.io.clouds import Cloud
     from renderkit.io.splats import Splats
+
+_Items = TypeVar("_Items", "Splats", "Cloud")
 
 _CROP, _BOX = "--crop", "X0,Y0,Z0,X1,Y1,Z1"
 _SPZ_AXES = ("rub", "rdf")
@@ -25,19 +28,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "input",
         type=Path,
         metavar="IN",
-        help="a .ply, .splat or .spz file, or a scene or run of 3D Gaussians",
+        help="a .ply, .splat or .spz file, a scene or run of 3D Gaussians, or a point cloud",
     )
     parser.add_argument(
         "output",
         type=Path,
         metavar="OUT",
-        help="its suffix picks the format: .ply, .compressed.ply, .splat or .spz",
+        help="its suffix picks the format: .ply, .compressed.ply, .splat or .spz for splats; "
+        ".ply, .xyz or .csv for a cloud",
     )
     parser.add_argument(
         _CROP,
         type=_box,
         metavar=_BOX,
-        help="keep the splats whose centres lie in this box: the lowest corner, then the highest, "
+        help="keep the splats or points that lie in this box: the lowest corner, then the highest, "
         "in the coordinates that `renderkit info` shows for a file; inf leaves a side open",
     )
     parser.add_argument(
@@ -91,31 +95,55 @@ def _opacity(text: str) -> float:
 
 
 def run(options: argparse.Namespace) -> int:
+    from renderkit.io.clouds import is_cloud
+
+    convert = _convert_cloud if is_cloud(options.input) else _convert_splats
+    convert(options)
+    return DONE
+
+
+def _convert_splats(options: argparse.Namespace) -> None:
     from renderkit.io.splats import format_to_write, write_splats
 
     written = format_to_write(options.output)
     out_axes = _spz_axes(options.spz_axes_out, "--spz-axes-out", options.output, written)
-    source = _read(options)
-    splats, dropped = _filter(source, options)
-    why = ", ".join(f"{count:,} {_REASONS[reason]}" for reason, count in dropped.items() if count)
-    if not splats.count:
-        raise InputError(f"{options.input}: no splats are left to write ({why or 'it has none'})")
+    splats, dropped = _filter(_read(options), "splat", options)
     if (degree := 0 if written == "splat" else options.degree) is not None:
         splats = splats.up_to_degree(degree)
     write_splats(options.output, splats, spz_axes=out_axes)
-    size = options.output.stat().st_size
+    facts = {"format": written, "count": splats.count, "degree": splats.degree}
+    _report(options, facts, f"splats of degree {splats.degree}", dropped)
+
+
+def _convert_cloud(options: argparse.Namespace) -> None:
+    from renderkit.io.clouds import check_cloud_output, read_cloud, write_cloud
+
+    check_cloud_output(options.output)
+    for name in ("min_opacity", "degree", "spz_axes_in", "spz_axes_out"):
+        if getattr(options, name) is not None:
+            raise InputError(
+                f"--{name.replace('_', '-')}: is for splats, and {options.input} is a point cloud"
+            )
+    cloud, dropped = _filter(read_cloud(options.input), "point", options)
+    write_cloud(options.output, cloud)
+    _report(options, {"format": options.output.suffix[1:].lower(), "count": cloud.count}, "points", dropped)
+
+
+def _why(dropped: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {_REASONS[reason]}" for reason, count in dropped.items() if count)
+
+
+def _report(options: argparse.Namespace, facts: dict[str, Any], what: str, dropped: dict[str, int]) -> None:
+    size, why = options.output.stat().st_size, _why(dropped)
     summary = {
         "output": str(options.output),
-        "format": written,
-        "count": splats.count,
-        "degree": splats.degree,
+        **facts,
         "bytes": size,
-        "input_count": source.count,
+        "input_count": facts["count"] + sum(dropped.values()),
         "dropped": dropped,
     }
-    text = f"{options.output}: {splats.count:,} splats of degree {splats.degree}, {size:,} bytes"
+    text = f"{options.output}: {facts['count']:,} {what}, {size:,} bytes"
     conclude(options, summary, f"{text}; dropped {why}" if why else text)
-    return DONE
 
 
 def _spz_axes(given: str | None, flag: str, path: Path, found: str) -> str:
@@ -141,18 +169,20 @@ def _read(options: argparse.Namespace) -> "Splats":
     return splats_of(source)
 
 
-def _filter(splats: "Splats", options: argparse.Namespace) -> tuple["Splats", dict[str, int]]:
-    """What is left, and how many went for each reason. A splat counts under the first that applies."""
-    kept = splats.finite()
-    dropped = dict.fromkeys(_REASONS, 0) | {"not_finite": splats.count - int(kept.sum())}
+def _filter(items: _Items, noun: str, options: argparse.Namespace) -> tuple[_Items, dict[str, int]]:
+    """What is left, and how many went for each reason. An item counts under the first that applies."""
+    kept = items.finite()
+    dropped = dict.fromkeys(_REASONS, 0) | {"not_finite": items.count - int(kept.sum())}
     if broken := dropped["not_finite"]:
         warnings.warn(
-            f"{options.input}: skipped {broken:,} splat(s) with a NaN or infinite value", stacklevel=2
+            f"{options.input}: skipped {broken:,} {noun}(s) with a NaN or infinite value", stacklevel=2
         )
-    tests = {"crop": splats.within(*options.crop)} if options.crop else {}
+    tests = {"crop": items.within(*options.crop)} if options.crop else {}
     if options.min_opacity:
-        tests["opacity"] = splats.opacities >= options.min_opacity
+        tests["opacity"] = items.arrays()["opacities"] >= options.min_opacity
     for reason, passed in tests.items():
         dropped[reason] = int((kept & ~passed).sum())
         kept &= passed
-    return splats if kept.all() else splats.select(kept), dropped
+    if not kept.any():
+        raise InputError(f"{options.input}: no {noun}s are left to write ({_why(dropped) or 'it has none'})")
+    return items if kept.all() else items.select(kept), dropped

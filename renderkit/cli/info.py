@@ -1,4 +1,4 @@
-"""Describe a picture, a splat file, a scene, a run or a model file."""
+"""Describe a picture, a splat file, a point cloud, a scene, a run or a model file."""
 
 import argparse
 from collections.abc import Mapping
@@ -21,9 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from renderkit.io.clouds import is_cloud
     from renderkit.scene.source import is_scene
 
-    if options.file.suffix.lower() in SPLAT_SUFFIXES and not options.file.is_dir():
+    if is_cloud(options.file):
+        describe = _cloud
+    elif options.file.suffix.lower() in SPLAT_SUFFIXES and not options.file.is_dir():
         describe = _splats
     else:
         describe = _scene if is_scene(options.file) else _picture
@@ -93,6 +96,39 @@ def _splats(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         summary,
         f"{options.file}: {', '.join(facts)}\nbounds: {_corners(summary['bounds']) or '-'}\n\n{listing}",
     )
+
+
+def _cloud(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from renderkit.io.clouds import read_cloud
+
+    if options.set:
+        raise InputError("--set: is for a scene, not a point cloud")
+    cloud = read_cloud(options.file)
+    finite = cloud.finite()
+    mean = (
+        None if cloud.colors is None else [_statistics(channel[finite])["mean"] for channel in cloud.colors.T]
+    )
+    has = {name: name in cloud.arrays() for name in ("colors", "normals", "radii")}
+    summary: dict[str, Any] = {
+        "kind": "cloud",
+        "format": options.file.suffix[1:].lower(),
+        "count": cloud.count,
+        "bounds": cloud.bounds(),
+        "not_finite": cloud.count - int(finite.sum()),
+        **{f"has_{name}": present for name, present in has.items()},
+        "mean": mean,
+        "up": cloud.up,
+    }
+    title = f"{options.file}: {summary['format']}, {cloud.count:,} points"
+    if summary["not_finite"]:
+        title += f", {summary['not_finite']:,} with a NaN or infinite position"
+    lines = [
+        title,
+        f"bounds: {' to '.join(str(tuple(corner)) for corner in summary['bounds'] or []) or '-'}",
+        f"colours: mean ({', '.join(_numbers(*mean))})" if mean else "colours: no",
+        *(f"{name}: {'yes' if has[name] else 'no'}" for name in ("normals", "radii")),
+    ]
+    return summary, "\n".join(lines)
 
 
 def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:

@@ -91,7 +91,7 @@ def open_ply(path: Path) -> Ply:
         line.decode("utf-8-sig", "replace") for line in head[: end.start() if end else None].splitlines()
     ]
     if not lines or lines[0].strip().lower() != "ply":
-        raise InputError(f"{path}: is not a PLY file, which begins with 'ply'; it {_beginning(head)}")
+        raise InputError(f"{path}: is not a PLY file, which begins with 'ply'; it {beginning(head)}")
     if not end:
         raise InputError(
             f"{path}: has no 'end_header' line; it is truncated, or its header is over "
@@ -119,7 +119,8 @@ def write_ply(path: Path, elements: Mapping[str, Rows]) -> None:
         file.writelines(rows.data for rows in packed)
 
 
-def _beginning(head: bytes) -> str:
+def beginning(head: bytes) -> str:
+    """The end of a message about a file of the wrong kind."""
     return f"begins with {repr(head[: _SHOWN_CHARACTERS // 2])[1:]}" if head else "is empty"
 
 

@@ -41,7 +41,7 @@ def _plain(name: str) -> str:
 
 
 def recognise(names: Sequence[str]) -> dict[str, int]:
-    """Where a file's columns of use are, under our names. A group, such as the colours, is whole or absent."""
+    """Where a file's columns of use are, under our names. A group of three is whole or absent."""
     plain = [_plain(name) for name in names]
     places: dict[str, int] = {}
     for group, spellings in _SPELLINGS.items():
@@ -63,8 +63,8 @@ def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
     return places
 
 
-def from_columns(path: Path, columns: Columns, line_of: Callable[[int], int] | None = None) -> Cloud:
-    """The columns have our names. `line_of` gives a row's line in a text file, for messages."""
+def from_columns(path: Path, columns: Columns, lines: NDArray[np.int64] | None = None) -> Cloud:
+    """The columns have our names. `lines` are where the rows stood in a text, for messages."""
 
     def group(names: Sequence[str], dtype: type[np.floating]) -> NDArray[Any] | None:
         if names[0] not in columns:
@@ -73,7 +73,7 @@ def from_columns(path: Path, columns: Columns, line_of: Callable[[int], int] | N
             return np.stack([columns[name] for name in names], 1, dtype=dtype)
 
     def where(row: int) -> str:
-        return f"{path}:{line_of(row)}" if line_of else f"{path}: point {row + 1:,}"
+        return f"{path}: point {row + 1:,}" if lines is None else f"{path}:{lines[row]}"
 
     positions, colors = group(POSITIONS, np.float64), group(COLORS, np.float32)
     normals, radii = group(NORMALS, np.float32), group([RADIUS], np.float32)
@@ -86,6 +86,23 @@ def from_columns(path: Path, columns: Columns, line_of: Callable[[int], int] | N
         normals if normals is not None and normals.any() else None,
         None if radii is None else radii[:, 0],
     )
+
+
+def to_columns(cloud: Cloud) -> Columns:
+    """For writing. Colours become bytes, which is what other programs expect."""
+    colors = None if cloud.colors is None else np.rint(np.nan_to_num(cloud.colors) * BYTE).astype(np.uint8)
+    groups = {
+        POSITIONS: cloud.compact_positions(),
+        COLORS: colors,
+        NORMALS: cloud.normals,
+        (RADIUS,): cloud.radii,
+    }
+    return {
+        name: column
+        for names, array in groups.items()
+        if array is not None
+        for name, column in zip(names, array.reshape(-1, len(names)).T, strict=True)
+    }
 
 
 def _scale_colors(colors: NDArray[np.float32], stored: np.dtype[Any], where: Callable[[int], str]) -> None:

@@ -3,12 +3,14 @@
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.io import CLOUD_SUFFIXES
-from renderkit.io.clouds import vertices
+from renderkit.io import CLOUD_SUFFIXES, TEXT_CLOUD_SUFFIXES
+from renderkit.io.clouds import las, pcd, text, vertices
 from renderkit.io.clouds.model import Cloud
 from renderkit.io.files import require_file
 from renderkit.io.ply import open_ply
 from renderkit.io.splats.formats import holds_splats
+
+_WRITERS = {".ply": vertices.write, ".xyz": text.write, ".csv": text.write}
 
 
 def is_cloud(path: Path) -> bool:
@@ -24,5 +26,24 @@ def read_cloud(path: Path) -> Cloud:
             raise InputError(f"{path}: holds 3D Gaussian splats, not a point cloud")
         case ".ply":
             return vertices.read(open_ply(path))
+        case ".pcd":
+            return pcd.read(path)
+        case ".las" | ".laz":
+            return las.read(path)
+        case suffix if suffix in TEXT_CLOUD_SUFFIXES:
+            return text.read(path)
         case _:
             raise InputError(f"{path}: is not a point cloud; expected one of {', '.join(CLOUD_SUFFIXES)}")
+
+
+def check_cloud_output(path: Path) -> None:
+    if path.suffix.lower() not in _WRITERS or path.name.lower().endswith(".compressed.ply"):
+        raise InputError(
+            f"{path}: the input is a point cloud, not splats, and is written as one of {', '.join(_WRITERS)}"
+        )
+
+
+def write_cloud(path: Path, cloud: Cloud) -> None:
+    """Positions keep every digit, and colours 8 bits."""
+    check_cloud_output(path)
+    _WRITERS[path.suffix.lower()](path, cloud)

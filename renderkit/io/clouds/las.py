@@ -1,0 +1,96 @@
+"""LAS and LAZ, through laspy and lazrs. Both trust a file's counts, so those are checked first."""
+
+import struct
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError, MachineError
+from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, from_columns, recognise
+from renderkit.io.clouds.extra import optional_module
+from renderkit.io.clouds.model import Cloud
+from renderkit.io.ply import beginning
+from renderkit.limits import check_count
+
+_SIGNATURE = b"LASF"
+_START = struct.Struct("<96xII")  # where the points begin, and how many records stand before them
+_RECORD_HEADER_BYTES = 54
+_BYTES_AT_ONCE = 2**26
+_MAX_CHUNK_BYTES = 2**30  # unpacked; writers keep to a few megabytes
+
+
+def read(path: Path) -> Cloud:
+    size = path.stat().st_size
+    with path.open("rb") as file:
+        _check_start(path, file.read(_START.size), size)
+        laspy = optional_module("laspy", path, "LAS or LAZ")
+        file.seek(0)
+        try:
+            columns = _read_columns(path, laspy.open(file, closefd=False, read_evlrs=False), file, size)
+        except (InputError, MachineError, MemoryError, KeyboardInterrupt):
+            raise
+        except BaseException as error:  # a panic in lazrs is no `Exception`
+            raise InputError(f"{path}: is damaged or truncated ({type(error).__name__}: {error})") from None
+    cloud = from_columns(path, columns)
+    has_colors = cloud.colors is not None and cloud.colors.any()
+    return replace(cloud, colors=cloud.colors if has_colors else None, up="z")
+
+
+def _check_start(path: Path, head: bytes, size: int) -> None:
+    if not head.startswith(_SIGNATURE):
+        raise InputError(f"{path}: is not a LAS or LAZ file, which begins with 'LASF'; it {beginning(head)}")
+    offset, records = _START.unpack(head.ljust(_START.size, b"\xff"))
+    if not records * _RECORD_HEADER_BYTES <= offset <= size:
+        raise InputError(f"{path}: is damaged or truncated; it ends before its points begin")
+
+
+def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[str, NDArray[Any]]:
+    header = reader.header
+    count, point_bytes = header.point_count, header.point_format.size
+    check_count(count, path)
+    if header.are_points_compressed and count:
+        room = _points_in_chunks(path, header, file, size)
+    else:
+        room = (size - header.offset_to_point_data) // point_bytes
+    if room < count:
+        raise InputError(f"{path}: is truncated; it ends within the {count:,} points of its header")
+    theirs = list(header.point_format.dimension_names)
+    names = {ours: theirs[at] for ours, at in recognise(theirs).items() if ours in (*COLORS, *NORMALS)}
+    parts: dict[str, list[NDArray[Any]]] = {name: [] for name in (*POSITIONS, *names)}
+    for _ in range(0, max(count, 1), step := _BYTES_AT_ONCE // point_bytes):
+        points = reader.read_points(step)
+        with np.errstate(all="ignore"):
+            for axis, scale, offset in zip(POSITIONS, header.scales, header.offsets, strict=True):
+                # 0.01 is inexact and 100 is not, so dividing gives the decimals that the writer meant.
+                parts[axis].append(points[axis.upper()] / (1 / scale) + offset)
+        for ours, name in names.items():
+            parts[ours].append(np.array(points[name]).reshape(len(points)))
+    return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+
+
+def _points_in_chunks(path: Path, header: Any, file: BinaryIO, size: int) -> int:
+    """The most that a LAZ's table of chunks allows. lazrs ends the process if it asks for too much memory."""
+
+    def number(at: int, layout: str) -> int:
+        file.seek(at)
+        return int(struct.unpack(layout, file.read(struct.calcsize(layout)))[0])
+
+    lazrs = optional_module("lazrs", path, "LAZ")
+    start, point_bytes = header.offset_to_point_data, header.point_format.size
+    record = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
+    if (table := number(start, "<q")) == -1:  # a writer that cannot seek puts the table's place last
+        table = number(size - 8, "<q")
+    if not start < table <= size - 8:
+        return 0
+    if record.item_size() != point_bytes or number(table + 4, "<I") > size // point_bytes:
+        raise ValueError("its compression record or its number of chunks is wrong")
+    file.seek(start)
+    chunks = lazrs.read_chunk_table(file, record)
+    file.seek(start)
+    points, lengths = [count for count, _ in chunks], [length for _, length in chunks]
+    if sum(lengths) > size or max(points, default=0) * point_bytes > _MAX_CHUNK_BYTES:
+        raise ValueError("its chunks have impossible sizes")
+    return sum(points)

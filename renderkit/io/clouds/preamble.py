@@ -1,0 +1,142 @@
+"""What the top of a text shows: where its rows begin, how they are written, and the columns' names."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from renderkit.errors import InputError
+from renderkit.io.clouds.columns import POSITIONS, recognise, require_positions
+from renderkit.io.clouds.rows import COMMENT, Dialect, bare, cells_of, is_number, shown
+
+COUNT = re.compile("[0-9]{1,18}")
+
+_SEPARATORS = (";", "|", ",", "\t", None)
+_WORD = re.compile(r'[^\s,;|"]+')
+_COMMENT_MARK = re.compile(r'^\s*("?)(?:#|//|%)+ *(?:[A-Za-z ]+: +)?')
+_SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
+_THOUSANDS = re.compile("[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_HEADER_REACH = 1000  # lines above the first row
+
+
+@dataclass(frozen=True)
+class Preamble:
+    start: int
+    """The index of the first row, or of the count above it."""
+    dialect: Dialect
+    names: tuple[str, ...] = ()
+    """Ours, for the dialect's columns; none without a header."""
+    header: str = ""
+
+
+def read_preamble(path: Path, lines: list[str]) -> Preamble:
+    """`lines` are the file's first."""
+    header, first = _find_start(path, lines)
+    where, row = f"{path}:{first + 1}", lines[first]
+    above = [at for at in range(first) if bare(lines[at]) and not _is_comment(lines[at])]
+    counts = [at for at in above[-2:] if COUNT.fullmatch(bare(lines[at]))]
+    titles = [at for at in above if at not in counts]
+    places: dict[str, int] = {}
+    if header is not None:
+        names = _names(lines[header])
+        places, width = require_positions(names, f"{path}:{header + 1}"), len(names)
+        separator = _separator_under(places, width, row)
+    else:
+        separator = _separator_alone(row)
+        width = len(cells_of(row, separator))
+        if width < len(POSITIONS):
+            raise InputError(f"{where}: has {width} value(s), and a point needs x, y and z: {shown(row)}")
+        if titles and _is_foreign_header(lines[titles[-1]], separator, width):
+            require_positions(cells_of(lines[titles[-1]], separator), f"{path}:{titles[-1] + 1}")
+    used = tuple(places.values() or range(width))
+    dialect = Dialect(width, used, separator, _has_decimal_commas(lines[first:], separator, used, where))
+    return Preamble(
+        min([first, *counts[-1:]]), dialect, tuple(places), "" if header is None else lines[header]
+    )
+
+
+def _is_comment(line: str) -> bool:
+    return bare(line).startswith(COMMENT)
+
+
+def _names(line: str) -> list[str]:
+    """The line's cells if it is a header, else none."""
+    line = _COMMENT_MARK.sub(r"\1", line)
+    for separator in _SEPARATORS:
+        cells = cells_of(line if separator else _SPACED_UNIT.sub("", line), separator)
+        if POSITIONS[0] in recognise(cells):
+            return cells
+    return []
+
+
+def _is_like_a_row(line: str) -> bool:
+    """Also a faulty row, which must not pass for a title."""
+    numbers = [is_number(word) for word in _WORD.findall(line)]
+    return (
+        len(numbers) > 1 and not _is_comment(line) and (numbers[0] or sum(numbers) > max(1, len(numbers) / 2))
+    )
+
+
+def _is_a_row(line: str) -> bool:
+    return _is_like_a_row(line) and sum(map(is_number, _WORD.findall(line))) >= len(POSITIONS)
+
+
+def _find_start(path: Path, lines: list[str]) -> tuple[int | None, int]:
+    """The index of the header, if there is one, and of the first row."""
+    end = next((at for at, line in enumerate(lines) if _is_a_row(line)), len(lines))
+    widths = {len(cells_of(row, separator)) for row in lines[end : end + 1] for separator in _SEPARATORS}
+    for header in reversed(range(end)[-_HEADER_REACH:]):
+        if not (names := _names(lines[header])):
+            continue
+        if _is_comment(lines[header]) and len(names) not in widths:
+            continue  # a remark that only mentions x, y and z
+        for first, line in enumerate(lines[header + 1 :], header + 1):
+            if bare(line) and not _is_comment(line) and not COUNT.fullmatch(bare(line)):
+                return header, first
+    for first, line in enumerate(lines):
+        if _is_like_a_row(line):
+            return None, first
+    text = next((f"it begins with {shown(line)}" for line in lines if line.strip()), "it is empty")
+    raise InputError(f"{path}: has no rows of x, y and z; {text}")
+
+
+def _separator_under(places: dict[str, int], width: int, row: str) -> str | None:
+    """The one that gives the most numbers in the header's places, then the nearest to its width."""
+
+    def merit(separator: str | None) -> tuple[int, int]:
+        cells = cells_of(row, separator)
+        return sum(at < len(cells) and is_number(cells[at]) for at in places.values()), -abs(
+            len(cells) - width
+        )
+
+    return max(_SEPARATORS, key=merit)
+
+
+def _separator_alone(row: str) -> str | None:
+    def merit(separator: str | None) -> tuple[bool, int]:
+        numbers = [is_number(cell) for cell in cells_of(row, separator)]
+        return len(numbers) >= len(POSITIONS) and all(numbers), sum(numbers)
+
+    return max((separator for separator in _SEPARATORS if separator != "\t"), key=merit)
+
+
+def _is_foreign_header(line: str, separator: str | None, width: int) -> bool:
+    """Whether it names the columns, in words that leave x, y and z in doubt. Three can be nothing else."""
+    separates = separator is not None or "\t" in line
+    return width > len(POSITIONS) and separates and len(cells_of(line, separator)) == width
+
+
+def _has_decimal_commas(lines: list[str], separator: str | None, used: tuple[int, ...], where: str) -> bool:
+    found = []
+    for line in lines:
+        if ('"' if separator == "," else ",") in line and not _is_comment(line):
+            cells = cells_of(line, separator)
+            for cell in (cells[at] for at in used if at < len(cells) and "," in cells[at]):
+                if is_number(cell) and (separator == ";" or not _THOUSANDS.fullmatch(cell)):
+                    return True
+                found.append(cell)
+    if doubtful := next(filter(is_number, found), None):
+        raise InputError(
+            f"{where}: the comma in {doubtful!r} may mark decimals or thousands; "
+            "save the numbers with a decimal point and no other marks"
+        )
+    return False
