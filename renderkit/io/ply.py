@@ -2,7 +2,9 @@
 
 import io
 import re
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -218,6 +220,14 @@ def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> It
                 if len(rows):
                     rows[start : start + size] = _parse_batch(ply, element, batch)
             yield element.name, rows
+        if len(elements) == len(ply.elements) and elements[-1].columns and (spare := next(lines, None)):
+            with suppress(ValueError):
+                _parse_rows(elements[-1], [spare[1]])
+                warnings.warn(
+                    f"{ply.path}:{spare[0]}: the rows from here on are not read, as the header counts only "
+                    f"{elements[-1].count:,}",
+                    stacklevel=2,
+                )
 
 
 def _parse_batch(ply: Ply, element: Element, batch: list[tuple[int, str]]) -> Rows:

@@ -2,6 +2,7 @@
 
 import struct
 from dataclasses import replace
+from itertools import accumulate
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,7 +20,8 @@ _SIGNATURE = b"LASF"
 _START = struct.Struct("<96xII")  # where the points begin, and how many records stand before them
 _RECORD_HEADER_BYTES = 54
 _BYTES_AT_ONCE = 2**26
-_MAX_CHUNK_BYTES = 2**30  # unpacked; writers keep to a few megabytes
+_CHUNKED = (2, 3)  # LASzip's compressors: point by point, and in layers
+_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # in a chunk, by point format; each extra byte adds one
 
 
 def read(path: Path) -> Cloud:
@@ -52,7 +54,10 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[st
     count, point_bytes = header.point_count, header.point_format.size
     check_count(count, path)
     if header.are_points_compressed and count:
-        room = _points_in_chunks(path, header, file, size)
+        chunks = _chunk_counts(path, header, file, size)
+        if max(chunks, default=0) * point_bytes > _BYTES_AT_ONCE:  # the parallel reader holds whole chunks
+            reader.laz_backend = optional_module("laspy", path, "LAZ").LazBackend.Lazrs
+        room = sum(chunks)
     else:
         room = (size - header.offset_to_point_data) // point_bytes
     if room < count:
@@ -71,26 +76,37 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[st
     return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
 
 
-def _points_in_chunks(path: Path, header: Any, file: BinaryIO, size: int) -> int:
-    """The most that a LAZ's table of chunks allows. lazrs ends the process if it asks for too much memory."""
+def _chunk_counts(path: Path, header: Any, file: BinaryIO, size: int) -> list[int]:
+    """The most points in each chunk of a LAZ. lazrs ends the process if it is denied memory."""
 
-    def number(at: int, layout: str) -> int:
+    def numbers(at: int, layout: str) -> tuple[int, ...]:
         file.seek(at)
-        return int(struct.unpack(layout, file.read(struct.calcsize(layout)))[0])
+        return struct.unpack(layout, file.read(struct.calcsize(layout)))
 
     lazrs = optional_module("lazrs", path, "LAZ")
     start, point_bytes = header.offset_to_point_data, header.point_format.size
-    record = lazrs.LazVlr(header.vlrs.get("LasZipVlr")[0].record_data)
-    if (table := number(start, "<q")) == -1:  # a writer that cannot seek puts the table's place last
-        table = number(size - 8, "<q")
+    settings = header.vlrs.get("LasZipVlr")[0].record_data
+    if settings[0] not in _CHUNKED:
+        raise InputError(
+            f"{path}: is damaged, or an early LAZ without chunks; `laszip` can turn that into LAS"
+        )
+    record = lazrs.LazVlr(settings)
+    if (table := numbers(start, "<q")[0]) == -1:  # a writer that cannot seek puts the table's place last
+        table = numbers(size - 8, "<q")[0]
     if not start < table <= size - 8:
-        return 0
-    if record.item_size() != point_bytes or number(table + 4, "<I") > size // point_bytes:
+        return []
+    if record.item_size() != point_bytes or numbers(table + 4, "<I")[0] > size // point_bytes:
         raise ValueError("its compression record or its number of chunks is wrong")
     file.seek(start)
     chunks = lazrs.read_chunk_table(file, record)
-    file.seek(start)
     points, lengths = [count for count, _ in chunks], [length for _, length in chunks]
-    if sum(lengths) > size or max(points, default=0) * point_bytes > _MAX_CHUNK_BYTES:
-        raise ValueError("its chunks have impossible sizes")
-    return sum(points)
+    if sum(lengths) > size:
+        raise ValueError("its chunks are longer than the file")
+    if header.point_format.id in _LAYERS:
+        # A chunk begins with one whole point, its count and the length of each layer.
+        layers = f"<{_LAYERS[header.point_format.id] + header.point_format.num_extra_bytes}I"
+        for begin, length in zip(accumulate(lengths, initial=start + 8), lengths, strict=False):
+            if length and sum(numbers(begin + point_bytes + 4, layers)) > length:
+                raise ValueError("a chunk's layers are longer than the chunk")
+    file.seek(start)
+    return points

@@ -21,7 +21,8 @@ _LAYOUTS = {
     9: ["rgbnnn", "nnnrgb"],
     10: [".rgbnnn", "rgb.nnn", "rgbnnn.", ".nnnrgb", "nnn.rgb", "nnnrgb."],
 }
-_BY_SUFFIX = {".xyzrgb": ("rgb",), ".xyzn": ("nnn",), ".pts": ("rgb", ".rgb", ".rgbnnn")}
+_NAMED_BY_SUFFIX = {(".xyzrgb", 6): "rgb", (".xyzn", 6): "nnn"}
+_USUAL_IN_PTS = ("rgb", ".rgb", ".rgbnnn")
 _UNIT_TOLERANCE = 0.02  # normals written with two decimals
 _SAMPLE_ROWS = 50_000
 _HINT = "name them in a first row, such as 'x y z intensity r g b nx ny nz'"
@@ -56,12 +57,14 @@ class _Layout:
 def judge_columns(table: Table, suffix: str, where: str) -> dict[str, int]:
     """The places of the columns, under our names. `where` is the first row."""
     width = table.shape[1]
+    if letters := _NAMED_BY_SUFFIX.get((suffix, width)):
+        return _Layout(letters).columns
     if width not in _LAYOUTS:
         raise InputError(f"{where}: cannot tell what {width} columns without a header are; {_HINT}")
     sample = table[:: len(table) // _SAMPLE_ROWS + 1]
     sample = sample[np.isfinite(sample[:, : len(POSITIONS)]).all(1)]
     layouts = [_Layout(letters) for letters in _LAYOUTS[width]]
-    usual = [layout for layout in layouts if layout.letters in _BY_SUFFIX.get(suffix, ())]
+    usual = [layout for layout in layouts if suffix == ".pts" and layout.letters in _USUAL_IN_PTS]
     with np.errstate(all="ignore"):
         scores = {
             layout: _score(layout, sample, layout in usual) for layout in layouts if _fits(layout, sample)

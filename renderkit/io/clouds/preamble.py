@@ -6,7 +6,7 @@ from pathlib import Path
 
 from renderkit.errors import InputError
 from renderkit.io.clouds.columns import POSITIONS, recognise, require_positions
-from renderkit.io.clouds.rows import COMMENT, Dialect, bare, cells_of, is_number, shown
+from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_number, is_remark, shown
 
 COUNT = re.compile("[0-9]{1,18}")
 
@@ -32,7 +32,7 @@ def read_preamble(path: Path, lines: list[str]) -> Preamble:
     """`lines` are the file's first."""
     header, first = _find_start(path, lines)
     where, row = f"{path}:{first + 1}", lines[first]
-    above = [at for at in range(first) if bare(lines[at]) and not _is_comment(lines[at])]
+    above = [at for at in range(first) if not is_remark(lines[at])]
     counts = [at for at in above[-2:] if COUNT.fullmatch(bare(lines[at]))]
     titles = [at for at in above if at not in counts]
     places: dict[str, int] = {}
@@ -54,10 +54,6 @@ def read_preamble(path: Path, lines: list[str]) -> Preamble:
     )
 
 
-def _is_comment(line: str) -> bool:
-    return bare(line).startswith(COMMENT)
-
-
 def _names(line: str) -> list[str]:
     """The line's cells if it is a header, else none."""
     line = _COMMENT_MARK.sub(r"\1", line)
@@ -70,10 +66,10 @@ def _names(line: str) -> list[str]:
 
 def _is_like_a_row(line: str) -> bool:
     """Also a faulty row, which must not pass for a title."""
-    numbers = [is_number(word) for word in _WORD.findall(line)]
-    return (
-        len(numbers) > 1 and not _is_comment(line) and (numbers[0] or sum(numbers) > max(1, len(numbers) / 2))
-    )
+    if is_remark(line) or COUNT.fullmatch(bare(line)):
+        return False
+    numbers = [is_number(word) or ERROR_CELL.match(word) is not None for word in _WORD.findall(line)]
+    return any(numbers[:1]) or sum(numbers) > max(1, len(numbers) / 2)
 
 
 def _is_a_row(line: str) -> bool:
@@ -87,10 +83,10 @@ def _find_start(path: Path, lines: list[str]) -> tuple[int | None, int]:
     for header in reversed(range(end)[-_HEADER_REACH:]):
         if not (names := _names(lines[header])):
             continue
-        if _is_comment(lines[header]) and len(names) not in widths:
+        if is_remark(lines[header]) and len(names) not in widths:
             continue  # a remark that only mentions x, y and z
         for first, line in enumerate(lines[header + 1 :], header + 1):
-            if bare(line) and not _is_comment(line) and not COUNT.fullmatch(bare(line)):
+            if not is_remark(line) and not COUNT.fullmatch(bare(line)):
                 return header, first
     for first, line in enumerate(lines):
         if _is_like_a_row(line):
@@ -112,9 +108,9 @@ def _separator_under(places: dict[str, int], width: int, row: str) -> str | None
 
 
 def _separator_alone(row: str) -> str | None:
-    def merit(separator: str | None) -> tuple[bool, int]:
+    def merit(separator: str | None) -> tuple[bool, int, int]:
         numbers = [is_number(cell) for cell in cells_of(row, separator)]
-        return len(numbers) >= len(POSITIONS) and all(numbers), sum(numbers)
+        return len(numbers) >= len(POSITIONS) and all(numbers), sum(numbers), len(numbers)
 
     return max((separator for separator in _SEPARATORS if separator != "\t"), key=merit)
 
@@ -128,7 +124,7 @@ def _is_foreign_header(line: str, separator: str | None, width: int) -> bool:
 def _has_decimal_commas(lines: list[str], separator: str | None, used: tuple[int, ...], where: str) -> bool:
     found = []
     for line in lines:
-        if ('"' if separator == "," else ",") in line and not _is_comment(line):
+        if ('"' if separator == "," else ",") in line and not is_remark(line):
             cells = cells_of(line, separator)
             for cell in (cells[at] for at in used if at < len(cells) and "," in cells[at]):
                 if is_number(cell) and (separator == ";" or not _THOUSANDS.fullmatch(cell)):

@@ -17,7 +17,8 @@ from renderkit.limits import MAX_LINE_CHARACTERS, check_count
 Block = tuple[int, list[str]]
 """The number of its first line, and its lines."""
 
-COMMENT = ("#", "//", "%")
+ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]{3,12}[!?]|#{3,40}+(?=[,;\t])")
+"""What a spreadsheet writes for a formula that failed, or for a number too wide for its column."""
 
 _NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
 _LONGEST_NUMBER = 400
@@ -48,6 +49,18 @@ def bare(line: str) -> str:
     return line.strip().strip(_FILLER)
 
 
+def is_remark(line: str) -> bool:
+    """Whether it is blank or a comment."""
+    text = bare(line)
+    return not text or (text.startswith(("#", "//", "%")) and not ERROR_CELL.match(text))
+
+
+def _spaced(line: str) -> str:
+    """Undoes what a spreadsheet does to values between spaces, which it takes for one cell."""
+    line = line.rstrip(",; \t")
+    return line[1:-1] if line.count('"') == 2 and line[0] == line[-1] == '"' else line
+
+
 def is_number(cell: str) -> bool:
     """With either decimal mark."""
     return len(cell) < _LONGEST_NUMBER and _NUMBER.fullmatch(cell) is not None
@@ -55,7 +68,7 @@ def is_number(cell: str) -> bool:
 
 def cells_of(line: str, separator: str | None) -> list[str]:
     """Without empty cells at the end. `None` separates at any white space."""
-    line = line.strip("\n ") if separator else " ".join(line.split())
+    line = line.strip(" ") if separator else " ".join(_spaced(line).split())
     cells = [
         cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))
     ]
@@ -97,9 +110,7 @@ class Dialect:
                 rows = {
                     number: line
                     for number, line in enumerate(lines, first)
-                    if (text := bare(line))
-                    and not text.startswith(COMMENT)
-                    and not (takes and takes(number, line))
+                    if not is_remark(line) and not (takes and takes(number, line))
                 }
                 values += self._parse_untidy(path, rows)
                 places.append(np.fromiter(rows, np.int64))
@@ -136,7 +147,7 @@ class Dialect:
     def _tidy(self, line: str) -> str:
         """Without separators beyond the last column, and without the spaces that hide an opening quote."""
         if not (separator := self.separator):
-            return line
+            return _spaced(line)
         short = line.rstrip(separator + " \t")
         empty_cells = min(line.count(separator), self.width - 1) - short.count(separator)
         return short.lstrip(" ").replace(f'{separator} "', f'{separator}"') + separator * empty_cells

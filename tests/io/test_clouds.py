@@ -1,0 +1,525 @@
+import struct
+import subprocess
+import sys
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+from renderkit.errors import InputError, MachineError
+from renderkit.io import CLOUD_SUFFIXES
+from renderkit.io.clouds import Cloud, is_cloud, read_cloud, write_cloud
+from renderkit.io.splats import write_splats
+from tests.io.test_ply import CLOUDS, ENCODINGS, FACES, ply_bytes
+from tests.io.test_splats import ENDINGS, random_splats
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+XYZ = [[665187.522, 5648349.895, 241.5], [-1.25, 0.5, 3.0], [4.0, -5.5, 6.125]]
+RGB = [[255, 0, 51], [10, 20, 30], [0, 128, 200]]
+NORMALS = [[0.6, 0.8, 0.0], [0.0, 0.0, 1.0], [-0.8, 0.0, 0.6]]
+UNIT_RGB = np.divide(RGB, 255).tolist()
+WORD_RGB = np.multiply(RGB, 257).tolist()
+
+
+def text_of(*groups, separator=" ", spell=str):
+    rows = [[value for part in parts for value in part] for parts in zip(*groups, strict=True)]
+    return "".join(separator.join(map(spell, row)) + "\n" for row in rows)
+
+
+def column(*values):
+    return [[value] for value in values]
+
+
+def with_comma(value):
+    return str(value).replace(".", ",")
+
+
+def read(folder, name, data):
+    (folder / name).write_bytes(data.encode() if isinstance(data, str) else data)
+    return read_cloud(folder / name)
+
+
+def assert_holds(cloud, positions=XYZ, colors=UNIT_RGB, normals=None, radii=None):
+    assert cloud.positions.dtype == np.float64
+    assert_array_equal(cloud.positions, positions)
+    for got, want in ((cloud.colors, colors), (cloud.normals, normals), (cloud.radii, radii)):
+        assert (got is None) == (want is None)
+        if want is not None:
+            assert got.dtype == np.float32 and got.flags.c_contiguous and got.flags.writeable
+            assert_allclose(got, want, atol=1e-6)
+
+
+AGISOFT_TOP = (665187.871, 5648381.899, 245.903)
+REAL = {f"{name}.ply": facts for name, facts in CLOUDS.items()} | {
+    "points_agisoft.xyz": (100, (665171.375, 5648340.499, 233.514), AGISOFT_TOP, (86.99, 66.46, 56.96)),
+    "points_cloudcompare.xyz": (101, (665171.375, 5648298.097, 228.049), AGISOFT_TOP, (87.19, 66.83, 57.27)),
+    "point_cloud_sample1.pts": (10, (-9.318, -14.001, -65.561), (4.246, -6.014, -50.215), (80.0, 72.7, 95.7)),
+    "bunny.pcd": (397, (-0.0939, 0.0374, -0.0550), (0.0596, 0.1845, 0.0578), None),
+    "colored_cloud.pcd": (
+        1000,
+        (-0.8871, -0.6507, 0.882),
+        (0.4888, -0.3755, 1.532),
+        (140.63, 139.28, 136.78),
+    ),
+    "milk_color.pcd": (13704, (-0.1401, -0.2638, 0.714), (0.0138, -0.0117, 0.891), (91.48, 92.70, 94.82)),
+    "samp24-utm.pcd": (7492, (513748.125, 5403125.0, 289.92), (513869.969, 5403197.0, 326.31), None),
+    "simple.las": (
+        1065,
+        (635619.85, 848899.7, 406.59),
+        (638982.55, 853535.43, 586.38),
+        (121.66, 111.34, 126.54),
+    ),
+    "test1_4.las": (1000, (1694038.446, 1816492.706, 5592.75), (1694539.677, 1816497.976, 5599.07), None),
+}
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_files(shared, name):
+    count, lowest, highest, color = REAL[name]
+    path = shared / "data/clouds" / name
+    try:
+        cloud = read_cloud(path)
+    except MachineError:
+        pytest.skip("needs the clouds extra")
+    assert is_cloud(path)
+    assert (cloud.count, cloud.up) == (count, "z" if name.endswith(".las") else "y")
+    assert_allclose(cloud.bounds(), [lowest, highest], rtol=0, atol=6e-4)
+    assert (cloud.normals is not None) == (name in ("livingroom_double.ply", "colored_cloud.pcd"))
+    if color:
+        assert_allclose(cloud.colors.mean(0, np.float64) * 255, color, atol=6e-3)
+    else:
+        assert cloud.colors is None
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_splats_are_no_cloud(tmp_path, ending):
+    write_splats(tmp_path / f"a{ending}", random_splats(3))
+    for path in (tmp_path / f"a{ending}", tmp_path / "renamed.ply")[: 1 if ending == ".splat" else 2]:
+        path.write_bytes((tmp_path / f"a{ending}").read_bytes())
+        assert not is_cloud(path)
+        with pytest.raises(InputError, match="not a point cloud"):
+            read_cloud(path)
+
+
+@pytest.mark.parametrize(("extra", "cloud"), [("opacity", True), ("scale_0", True), ("f_dc_0 rot_0", False)])
+def test_a_ply_with_some_columns_of_splats(tmp_path, extra, cloud):
+    lines = "".join(f"property float {name}\n" for name in ["x", "y", "z", *extra.split()])
+    (tmp_path / "a.PLY").write_bytes(ply_bytes("ascii", (f"element vertex 0\n{lines}", [])))
+    assert is_cloud(tmp_path / "a.PLY") == cloud
+
+
+@pytest.mark.parametrize("suffix", CLOUD_SUFFIXES)
+def test_what_is_no_cloud_is_refused_under_every_suffix(tmp_path, suffix):
+    with pytest.raises(InputError, match="no such file"):
+        read_cloud(tmp_path / f"gone{suffix}")
+    (folder := tmp_path / f"folder{suffix}").mkdir()
+    assert not is_cloud(folder)
+    with pytest.raises(InputError, match="is a folder"):
+        read_cloud(folder)
+    with pytest.raises(InputError, match="is empty"):
+        read(tmp_path, f"a{suffix}", b"")
+    for junk in (np.random.default_rng(0).bytes(5000), bytes(5000), b"<html>Not found</html>"):
+        with pytest.raises(InputError, match=r"is not|not a PCD|has no rows"):
+            read(tmp_path, f"a{suffix}", junk)
+
+
+def vertex_ply(encoding, kind="uchar", code="B", names="red green blue", colors=RGB):
+    lines = "element vertex 3\nproperty float radius\n"
+    lines += "".join(f"property {kind} {name}\n" for name in names.split())
+    lines += "".join(f"property double {name}\n" for name in ("x", "y", "z", "nx", "ny", "nz"))
+    rows = [(f"f3{code}6d", 0.5, *c, *p, *n) for c, p, n in zip(colors, XYZ, NORMALS, strict=True)]
+    return ply_bytes(encoding, FACES, (lines, rows))
+
+
+@pytest.mark.parametrize(
+    "colors",
+    [
+        ("uchar", "B", "red green blue", RGB),
+        ("uchar", "B", "diffuse_red diffuse_green diffuse_blue", RGB),
+        ("uchar", "B", "B G R", np.fliplr(RGB).tolist()),
+        ("char", "b", "r g b", np.uint8(RGB).view(np.int8).tolist()),
+        ("ushort", "H", "red green blue", WORD_RGB),
+        ("ushort", "H", "red green blue", RGB),
+        ("float", "f", "red green blue", UNIT_RGB),
+        ("float", "f", "red green blue", RGB),
+    ],
+)
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_a_ply_of_any_kind(tmp_path, encoding, colors):
+    assert_holds(read(tmp_path, "a.ply", vertex_ply(encoding, *colors)), normals=NORMALS, radii=[0.5] * 3)
+
+
+def test_dark_bytes_stay_dark_and_floats_may_overshoot(tmp_path):
+    cloud = read(tmp_path, "a.ply", vertex_ply("ascii", colors=[[1, 0, 0]] * 3))
+    assert_allclose(cloud.colors, [[1 / 255, 0, 0]] * 3)
+    cloud = read(tmp_path, "a.ply", vertex_ply("ascii", "float", colors=[[1.02, 0.5, -0.01]] * 3))
+    assert cloud.colors.tolist() == [[1, 0.5, 0]] * 3
+
+
+def test_an_ascii_ply_keeps_its_digits_and_tells_of_uncounted_rows(tmp_path):
+    data = vertex_ply("ascii").replace(b"double", b"float")
+    assert read(tmp_path, "a.ply", data).positions.tolist() == XYZ
+    with pytest.warns(UserWarning, match=r"a\.ply:24: .* not read.* only 2"):
+        assert read(tmp_path, "a.ply", data.replace(b"vertex 3", b"vertex 2")).count == 2
+    with pytest.raises(InputError, match="needs the columns x, y and z; found 'radius, red"):
+        read(tmp_path, "a.ply", data.replace(b"float z", b"float w"))
+
+
+PLAIN, COMMAS = text_of(XYZ, RGB), text_of(XYZ, RGB, separator=",")
+FIRST, SECOND, THIRD = PLAIN.splitlines(keepends=True)
+SPELLINGS = {
+    "plain": PLAIN,
+    "no last line end": PLAIN.strip(),
+    "aligned": text_of(XYZ, RGB, spell=lambda value: f"{value:>14}"),
+    "tabs and spaces": text_of(XYZ, RGB, separator="\t \t"),
+    "exponents": text_of(XYZ, RGB, spell=lambda value: f"{value:+.17E}"),
+    "typeset": text_of(XYZ, RGB, separator="\xa0").replace("-", "\N{MINUS SIGN}"),
+    **{f"parted by {s!r}": text_of(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
+    **{f"quoted, {s!r}": text_of(XYZ, RGB, separator=s, spell='"{}"'.format) for s in (",", ", ", " ", ";")},
+    **{f"decimal commas, {s!r}": text_of(XYZ, RGB, separator=s, spell=with_comma) for s in ";\t "},
+    "quoted decimal commas": text_of(XYZ, RGB, separator=",", spell=lambda value: f'"{with_comma(value)}"'),
+    "quoted whole": "".join(f'"{line}"\n' for line in PLAIN.splitlines()),
+    "trailing commas": COMMAS.replace("\n", ",,\n"),
+    "trailing commas after spaces": PLAIN.replace("\n", ",\n"),
+    "blank rows": "\n,,,,,\n" + COMMAS.replace("\n", '\n \n,,,,,\n"",""\n'),
+    "titles": f"Scan 12 of the café\nExported,2024-05-01\n\n{PLAIN}",
+    "comments": f"# 1 2 3\n# x y z in metres\n{FIRST}// 4 5 6\n{SECOND}% seven\n{THIRD}",
+    "count": f"3\n{PLAIN}",
+    "blocks": f"1\n{FIRST}0\n\n2\n{SECOND}{THIRD}",
+    "header": f"X,Y,Z,Red,GREEN,blue\n{COMMAS}",
+    "header and count": f"//X,Y,Z,R,G,B\n3\n{COMMAS}",
+    "header under a title": f'2024 survey\n\n"x","y","z","r","g","b",\n{COMMAS}',
+    "header with units": f"X (m) Y (m) Z [m] R G B\n{PLAIN}",
+    "header in a comment": "# columns: r g b x y z\n" + text_of(RGB, XYZ),
+    "header repeated": f"x y z r g b\n{FIRST}x y z r g b\n{SECOND}{THIRD}",
+    "header in any order": ",B,G,R,Elevation,Northing,Easting\n"
+    + text_of(column(0, 1, 2), np.fliplr(RGB), np.fliplr(XYZ), separator=","),
+    "labels": "x,y,z,label,r,g,b,note\n"
+    + text_of(XYZ, column('"a, b"', "", "#1"), RGB, column("", "two words", ""), separator=","),
+    "labels between tabs": "point name\tx\ty\tz\tr\tg\tb\n"
+    + text_of(column("a, b", "", "c"), XYZ, RGB, separator="\t"),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+def test_text_as_people_and_spreadsheets_write_it(tmp_path, name):
+    for suffix, mark, newline in ((".xyz", "", "\n"), (".CSV", "\ufeff", "\r\n"), (".pts", "", "\r")):
+        assert_holds(read(tmp_path, f"a{suffix}", mark + SPELLINGS[name].replace("\n", newline)))
+
+
+BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
+
+
+@pytest.mark.parametrize(
+    ("suffix", "groups", "colors", "normals"),
+    [
+        (".xyz", [], None, None),
+        (".xyz", [BYTES], None, None),
+        (".xyz", [UNIT_RGB], UNIT_RGB, None),
+        (".xyz", [WORD_RGB], UNIT_RGB, None),
+        (".xyz", [[[0, 0, 0]] * 3], [[0, 0, 0]] * 3, None),
+        (".xyz", [[[25.5, 51, 255]] * 3], [[0.1, 0.2, 1]] * 3, None),
+        (".xyz", [NORMALS], None, NORMALS),
+        (".xyz", [np.abs(NORMALS)], None, np.abs(NORMALS)),
+        (".xyzn", [AXES], None, AXES),
+        (".xyzn", [RGB], None, RGB),
+        (".xyzrgb", [AXES], AXES, None),
+        (".xyz", [RGB, column(255, 255, 255)], UNIT_RGB, None),
+        (".xyz", [UNIT_RGB, column(1, 1, 1)], UNIT_RGB, None),
+        (".xyz", [RGB, column(0.5, 0.25, 0.1)], UNIT_RGB, None),
+        (".xyz", [column(0.5, 0.25, 0.1), RGB], UNIT_RGB, None),
+        (".xyz", [column(-1200, 40, 7), RGB], UNIT_RGB, None),
+        (".xyz", [column(1200, 40, 7), RGB], UNIT_RGB, None),
+        (".xyz", [column(0, 0, 0), RGB], UNIT_RGB, None),
+        (".pts", [BYTES, RGB], UNIT_RGB, None),
+        (".xyz", [BYTES, NORMALS], None, NORMALS),
+        (".xyz", [RGB, NORMALS], UNIT_RGB, NORMALS),
+        (".xyz", [NORMALS, UNIT_RGB], UNIT_RGB, NORMALS),
+        (".xyz", [RGB, [[0, 0, 0]] * 3], UNIT_RGB, None),
+        (".pts", [BYTES, RGB, NORMALS], UNIT_RGB, NORMALS),
+    ],
+)
+def test_the_values_show_what_unnamed_columns_are(tmp_path, suffix, groups, colors, normals):
+    assert_holds(read(tmp_path, f"a{suffix}", text_of(XYZ, *groups)), XYZ, colors, normals)
+
+
+def test_rows_that_are_not_finite_are_kept(tmp_path):
+    cloud = read(tmp_path, "a.csv", "x,y,z,radius\nNaN,nan,nan,1\n1,2,3,0.5\n-inf,1e999,0,2\n")
+    assert_holds(cloud, [[np.nan] * 3, [1, 2, 3], [-np.inf, np.inf, 0]], None, radii=[1, 0.5, 2])
+    assert cloud.bounds() == [[1, 2, 3]] * 2
+
+
+def test_a_column_of_point_numbers_is_warned_of(tmp_path):
+    with pytest.warns(UserWarning, match="first column counts up"):
+        read(tmp_path, "a.txt", "".join(f"{number} 1.5 2.5 3.5\n" for number in range(1, 9)))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("x,y,z\n", "has no rows"),
+        ("1 2\n3 4\n", ":1: has 2 value"),
+        ("1.5\n1 2 3\n", ":1: has 1 value"),
+        ("1 2 3\n\n4 5\n", ":3: has 2 value.*a row has 3"),
+        ("1 2 3\n4 5 6 7\n", ":2: has 4 value"),
+        ("1 2 3\n4\n", ":2: has 1 value"),
+        ("1 2 3\nThe end\n", ":2: has 2 value"),
+        ("1.x 2 3\n4 5 6\n", ":1: column 1 is '1.x'"),
+        ("1 abc def\n4 5 6\n", ":1: column 2 is 'abc'"),
+        ("1,2,3\n4,,6\n", ":2: column 2 is empty"),
+        ("1,2,3\n#VALUE!,5,6\n", ":2: column 1 is '#VALUE!'"),
+        ("#N/A,#N/A,#N/A\n1,2,3\n", ":1: column 1 is '#N/A'"),
+        ("x,y,z\n1,2,3\n########,5,6\n", ":3: column 1 is '########'"),
+        ("x,y,z\nm,m,m\n1,2,3\n", ":2: column 1 is 'm'"),
+        ("x,y,z\n1,5,2,5,3,5\n", ":2: has 6 value"),
+        ("x,y,z,i\n1,2,3,4\n1,2,3", ":3: expected 4 values"),
+        ('x,y,z,note\n1,2,3,"open\n4,5,6,b"\n7,8', ":4: has 2 value"),
+        ("x,y,z,x\n1,2,3,4\n", ":1: the column 'x' is named twice"),
+        ("id,lat,lon,alt\n1,2,3,4\n", ":1: a cloud needs the columns x, y and z; found 'id, lat"),
+        ("1,250 2,500 3,750\n", ":1: the comma in '1,250' may mark decimals or thousands"),
+        ("1,5;2;3\n1.250;2;3\n", ":2: column 1 is '1.250', but .* a comma"),
+        (f"4\n{PLAIN}", ":1: announces 4 points, but 3 follow; the file is truncated"),
+        (f"1\n{FIRST}1\n{SECOND}{THIRD}", ":3: announces 1 points, but 2 follow"),
+        (f"{10**17}\n{PLAIN}", ":1: announces"),
+        (text_of(XYZ, BYTES, RGB), ":1: .* 'x y z other red green blue' or 'x y z red green blue other'"),
+        (text_of(XYZ, AXES), ":1: .* 'x y z red green blue' or 'x y z nx ny nz'"),
+        (text_of(XYZ, XYZ), ":1: .* neither colours"),
+        (text_of(XYZ, RGB, BYTES, BYTES), ":1: cannot tell what 8 columns"),
+        (f"{PLAIN}1 2 3 300 0 0\n", ":4: has a colour value of 300"),
+        (f"x y z r g b\n{PLAIN}1 2 3 0 -9 0\n", ":5: has a colour value of -9"),
+        (PLAIN.encode("utf-16"), "is not UTF-8 text"),
+        ("1 2 3\n" + "1 " * 200_000, ":2: is no row of a cloud"),
+    ],
+    ids=lambda value: repr(value[:24]),
+)
+def test_a_fault_in_a_text_is_named(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, "a.xyz", text)
+
+
+def test_a_long_text_keeps_its_order_its_line_numbers_and_the_limit(tmp_path, monkeypatch):
+    rows = "".join(f"{row} 0.5 0.25\n" for row in range(40_000))
+    text = f"40000\n{rows}\n40000\n{rows}"
+    assert read(tmp_path, "a.pts", text).positions[:, 0].tolist() == [*range(40_000)] * 2
+    with pytest.raises(InputError, match=r"a\.pts:80004: column 3"):
+        read(tmp_path, "a.pts", text + "1 2 ?\n")
+    monkeypatch.setattr("renderkit.limits.MAX_COUNT", 1000)
+    with pytest.raises(InputError, match="the limit is 1,000"):
+        read(tmp_path, "a.pts", text)
+
+
+PCD_ENCODINGS = ["ascii", "binary", "binary_compressed"]
+
+
+def pcd_bytes(encoding, color_type="U", alpha=255):
+    fields = [("_", "u1", 3), *((axis, "<f8") for axis in "xyz"), ("rgb", f"<{color_type.lower()}4")]
+    rows = np.zeros(3, [*fields, ("histogram", "<i2", 2), *((f"normal_{axis}", "<f4") for axis in "xyz")])
+    for at, axis in enumerate("xyz"):
+        rows[axis], rows[f"normal_{axis}"] = np.transpose(XYZ)[at], np.transpose(NORMALS)[at]
+    rows["rgb"].view("<u4")[:] = np.dot(RGB, [2**16, 2**8, 1]) + alpha * 2**24
+    head = (
+        f"# .PCD v0.7\nVERSION 0.7\nFIELDS {' '.join(rows.dtype.names)}\nSIZE 1 8 8 8 4 2 4 4 4\n"
+        f"TYPE U F F F {color_type} I F F F\nCOUNT 3 1 1 1 1 2 1 1 1\nWIDTH 1\nHEIGHT 3\n"
+        f"VIEWPOINT 0 0 0 1 0 0 0\nPOINTS 3\nDATA {encoding}\n"
+    ).encode()
+    if encoding == "ascii":
+        return head + text_of(*(rows[name].reshape(3, -1) for name in rows.dtype.names)).encode()
+    if encoding == "binary":
+        return head + rows.tobytes()
+    plain = b"".join(rows[name].tobytes() for name in rows.dtype.names)
+    packed = pytest.importorskip("lzf").compress(plain, 2 * len(plain))
+    return head + struct.pack("<II", len(packed), len(plain)) + packed
+
+
+@pytest.mark.parametrize(("color_type", "alpha"), [("U", 255), ("I", 255), ("F", 0)])
+@pytest.mark.parametrize("encoding", PCD_ENCODINGS)
+def test_a_pcd_of_any_kind(tmp_path, encoding, color_type, alpha):
+    assert_holds(read(tmp_path, "a.pcd", pcd_bytes(encoding, color_type, alpha)), normals=NORMALS)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+def test_an_early_pcd_with_gaps(tmp_path, newline):
+    text = "\ufeffCOLUMNS x y z\nPOINTS 2\nDATA ascii\nnan nan nan\n\n1 2 3\n".replace("\n", newline)
+    assert_holds(read(tmp_path, "a.pcd", text), [[np.nan] * 3, [1, 2, 3]], None)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"POINTS 3", b"POINTS 2", "POINTS is 2, but WIDTH and HEIGHT make 3"),
+        (b"POINTS 3", b"POINTS -3", ":10: POINTS takes 1 whole number"),
+        (b"POINTS 3", b"POINTS 100000001", "the limit is 100,000,000"),
+        (b"3\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS 3", b"99999999", "truncated|damaged"),
+        (b"SIZE 1 ", b"SIZE ", ":4: SIZE takes 9"),
+        (b"SIZE 1 8", b"SIZE 1 3", "no TYPE F of SIZE 3"),
+        (b"COUNT 3", b"COUNT 99999999999", "a point takes"),
+        (b"COUNT 3 1", b"COUNT 3 0", "'x' has a COUNT of 0"),
+        (b" x ", b" w ", "needs the columns x, y and z"),
+        (b"FIELDS", b"FEELDS", "no FIELDS line"),
+        (b"DATA ", b"DATA x", ":11: unknown DATA .* did you mean"),
+    ],
+)
+@pytest.mark.parametrize("encoding", PCD_ENCODINGS)
+def test_a_fault_in_a_pcd_is_named(tmp_path, encoding, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, "a.pcd", pcd_bytes(encoding).replace(old, new))
+
+
+def test_a_pcd_has_no_rows_to_spare(tmp_path):
+    with pytest.raises(InputError, match=":15: is a row beyond the 3 points"):
+        read(tmp_path, "a.pcd", pcd_bytes("ascii") + b"0 " * 12)
+
+
+def las_bytes(folder, suffix, colors=WORD_RGB, point_format=3, count=3):
+    laspy = pytest.importorskip("laspy")
+    pytest.importorskip("lazrs")
+    las = laspy.create(point_format=point_format)
+    las.header.scales, las.header.offsets = [0.001] * 3, [0, 5e6, 0]
+    positions = np.resize(np.add(XYZ, [[0, 0, 0], [0, 5e6, 0], [0, 5e6, 0]]), (count, 3))
+    las.x, las.y, las.z = positions.T
+    if colors:
+        las.red, las.green, las.blue = np.resize(colors, (count, 3)).T
+    las.write(folder / f"made{suffix}")
+    return (folder / f"made{suffix}").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("point_format", "stored", "colors"),
+    [
+        (3, WORD_RGB, UNIT_RGB),
+        (7, RGB, UNIT_RGB),
+        (2, [[0, 0, 0]], None),
+        (6, None, None),
+        (8, RGB, UNIT_RGB),
+        (9, None, None),
+        (10, RGB, UNIT_RGB),
+    ],
+)
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_las_and_laz(tmp_path, monkeypatch, suffix, point_format, stored, colors):
+    monkeypatch.setattr("renderkit.io.clouds.las._BYTES_AT_ONCE", 80)
+    cloud = read(tmp_path, f"a{suffix}", las_bytes(tmp_path, suffix, stored, point_format))
+    assert_holds(cloud, [XYZ[0], [-1.25, 5000000.5, 3], [4, 4999994.5, 6.125]], colors)
+    assert cloud.up == "z"
+
+
+@pytest.mark.parametrize(
+    ("at", "number", "message"),
+    [
+        (96, 2**32 - 1, "ends before its points begin"),
+        (100, 2**32 - 1, "ends before its points begin"),
+        (107, 99_999_999, "is truncated"),
+        (107, 4, "truncated"),
+        (107, 2**32 - 1, "the limit is"),
+    ],
+)
+@pytest.mark.parametrize("suffix", [".las", ".laz"])
+def test_the_counts_of_a_las_are_not_trusted(tmp_path, suffix, at, number, message):
+    data = bytearray(las_bytes(tmp_path, suffix))
+    struct.pack_into("<I", data, at, number)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, f"a{suffix}", data)
+
+
+def test_a_laz_of_several_chunks(tmp_path):
+    cloud = read(tmp_path, "a.laz", las_bytes(tmp_path, ".laz", point_format=7, count=120_000))
+    assert_array_equal(cloud.positions[:, 2], [241.5, 3, 6.125] * 40_000)
+
+
+def test_the_layers_of_a_laz_are_not_trusted(tmp_path):
+    data = bytearray(las_bytes(tmp_path, ".laz", point_format=7))
+    (points,), point_bytes = struct.unpack_from("<I", data, 96), 36
+    struct.pack_into("<I", data, points + 8 + point_bytes + 4, 2**32 - 1)
+    with pytest.raises(InputError, match="layers are longer than the chunk"):
+        read(tmp_path, "a.laz", data)
+
+
+SAMPLES = {
+    "a.ply": lambda _: vertex_ply("binary_big_endian"),
+    "a.pcd": lambda _: pcd_bytes("binary"),
+    "packed.pcd": lambda _: pcd_bytes("binary_compressed"),
+    "a.las": lambda folder: las_bytes(folder, ".las"),
+    "a.laz": lambda folder: las_bytes(folder, ".laz"),
+    "layered.laz": lambda folder: las_bytes(folder, ".laz", point_format=7),
+}
+TEXT_SAMPLES = {
+    "text.ply": lambda _: vertex_ply("ascii"),
+    "text.pcd": lambda _: pcd_bytes("ascii"),
+    "a.pts": lambda _: SPELLINGS["blocks"].encode(),
+    "a.csv": lambda _: SPELLINGS["labels"].encode(),
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_cut_is_noticed_or_loses_nothing(tmp_path, name):
+    data = SAMPLES[name](tmp_path)
+    whole = read(tmp_path, name, data)
+    for length in range(len(data)):
+        with suppress(InputError):
+            assert_holds(read(tmp_path, name, data[:length]), whole.positions, normals=whole.normals)
+            assert name.endswith(".laz")  # it ends in padding
+
+
+@pytest.mark.parametrize(("module", "name"), [("laspy", "a.las"), ("lazrs", "a.laz"), ("lzf", "packed.pcd")])
+def test_a_missing_package_is_named_with_its_remedy(tmp_path, monkeypatch, module, name):
+    data = SAMPLES[name](tmp_path)
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(MachineError, match=rf"{module}.*pip install 'renderkit\[clouds\]'"):
+        read(tmp_path, name, data)
+
+
+def assert_read_or_refused(folder, name, data):
+    with suppress(InputError), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", str(folder))
+        cloud = read(folder, name, data)
+        assert cloud.positions.shape == (cloud.count, 3)
+        assert all(len(array) == cloud.count for array in cloud.arrays().values())
+        assert cloud.colors is None or not ((cloud.colors < 0) | (cloud.colors > 1)).any()
+
+
+@pytest.mark.parametrize("name", SAMPLES | TEXT_SAMPLES)
+def test_a_damaged_file_is_read_or_refused_quietly(tmp_path, capfd, name):
+    whole, random = (SAMPLES | TEXT_SAMPLES)[name](tmp_path), np.random.default_rng(1)
+    for _ in range(200):
+        data = bytearray(whole)
+        for at in random.integers(len(data), size=random.integers(1, 4)):
+            data[at] = random.choice([random.integers(256), *b'\xff\x7f9 \n,"'])
+        assert_read_or_refused(tmp_path, name, data)
+    assert capfd.readouterr() == ("", "")
+
+
+WORDS = [*'0123 ,;\t\n\n\r"#-.e|', "x,y,z", "x y z r g b", "1 2 3", "1,2,3", "nan", "1e999", "\xa0", "\x0c"]
+
+
+@settings(max_examples=300)
+@given(words=st.lists(st.sampled_from(WORDS), max_size=30))
+def test_any_text_is_read_or_refused(tmp_path, words):
+    assert_read_or_refused(tmp_path, "a.xyz", "".join(words))
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".xyz", ".csv"])
+@given(data=st.data(), count=st.integers(1, 6), width=st.sampled_from([32, 64]))
+def test_what_is_written_reads_back(tmp_path, suffix, data, count, width):
+    def maybe(strategy):
+        return data.draw(st.none() | strategy)
+
+    positions = data.draw(arrays(float, (count, 3), elements=st.floats(width=width)))
+    cloud = Cloud(
+        positions,
+        maybe(arrays(np.float32, (count, 3), elements=st.integers(2, 255)).map(lambda levels: levels / 255)),
+        maybe(arrays(np.float32, (count, 3), elements=st.floats(0.125, 1, width=32))),
+        maybe(arrays(np.float32, count, elements=st.floats(0, 9, width=32))),
+    )
+    write_cloud(tmp_path / f"a{suffix}", cloud)
+    assert_holds(read_cloud(tmp_path / f"a{suffix}"), positions, cloud.colors, cloud.normals, cloud.radii)
+
+
+def test_the_suffixes_are_known_without_numpy(root):
+    program = "import sys, renderkit.io; sys.exit('numpy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program], cwd=root).returncode == 0
