@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 TYPES = {
     "gaussians2d": "renderkit.primitives.gaussians2d",
     "gaussians3d": "renderkit.primitives.gaussians3d",
+    "points": "renderkit.primitives.points",
+    "spheres": "renderkit.primitives.spheres",
 }
 
 # What a picture is fitted with when no type is named.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.similarity import Similarity
 
 # How near to 0 and 1 a value is taken to be when it enters a logit: real opacities round to 1.
 _LOGIT_MARGIN = 1e-6
@@ -114,6 +115,14 @@ class View:
     """For objects in space. Its `viewmat` may be float64."""
     near: float = 0.0
     far: float = 0.0
+    horizon: float = 0.0
+    """For the types that need one: `far` if that is finite, or else a distance past all their items."""
+    zoom: float = 1.0
+    """The picture's height over the scene's own."""
+    limit: Tensor | None = None
+    """For a volume, `([B,] H, W)`: each pixel shows only what lies at a lesser depth."""
+    frame: Similarity = Similarity()  # noqa: RUF009
+    """Takes the coordinates that the camera looks at to the scene's."""
 
 
 class Primitive(nn.Module, ABC):
@@ -144,9 +153,19 @@ class Primitive(nn.Module, ABC):
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
 
     @classmethod
-    @abstractmethod
     def array_names(cls, spec: ObjectSpec) -> list[str]:
-        """The arrays that an object with these settings has."""
+        """The arrays that an object with these settings may have."""
+        return list(spec.ARRAYS)
+
+    @classmethod
+    def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+        """The same object, in values that bear rounding to float32. Their shapes are not checked yet."""
+        return spec, values
+
+    @classmethod
+    def completed(cls, spec: ObjectSpec, arrays: dict[str, Tensor]) -> Self:
+        """From finite arrays on the CPU, deriving those that are left out. Raises `ValueError`."""
+        return cls(spec, arrays)
 
     @classmethod
     @abstractmethod

@@ -19,6 +19,7 @@ _LARGEST = 1e18
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_LARGEST, le=_LARGEST)]
 Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=_LARGEST)]
 NotNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_LARGEST)]
+Share = Annotated[float, Field(strict=True, ge=0, le=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
 Triple = Annotated[list[Number], Field(min_length=3, max_length=3)]
@@ -118,6 +119,7 @@ def one_or_many_vectors(value: Any) -> Any:
 
 
 Numbers = Annotated[list[Number], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])]
+Opacities = Annotated[list[Share], BeforeValidator(one_or_many, json_schema_input_type=Share | list[Share])]
 Pairs = Annotated[list[Pair], BeforeValidator(one_or_many_vectors, json_schema_input_type=Pair | list[Pair])]
 Triples = Annotated[
     list[Triple], BeforeValidator(one_or_many_vectors, json_schema_input_type=Triple | list[Triple])

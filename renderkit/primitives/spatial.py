@@ -2,26 +2,40 @@
 
 import functools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
 from renderkit.primitives.base import Primitive, View
+from renderkit.primitives.goal import Goal
 from renderkit.primitives.similarity import Doubles, Similarity
 from renderkit.primitives.spatial_schema import Axis, SpatialSpec
 
 Tensors = dict[str, Tensor]
 
+# The distance past which squares leave float32.
+FURTHEST = 1e18
 _CACHED_CONSTANTS = 4096
 
 
 class SpatialPrimitive(Primitive):
     """An object in space. Its parameters are in its own coordinates, which `stance` takes to the scene's."""
 
+    IS_VOLUME: ClassVar[bool] = False
+    """Whether it heeds `View.limit`, so that surfaces can lie inside it."""
+    NEEDS_HORIZON: ClassVar[bool] = False
+    """Whether it reads `View.horizon`."""
+
     spec: SpatialSpec
+
+    # Set by a fit that grows the object.
+    own_rates: Mapping[str, float] = MappingProxyType({})
+    own_limits: Mapping[str, tuple[float, float]] = MappingProxyType({})
 
     def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__(spec, arrays)
@@ -33,6 +47,22 @@ class SpatialPrimitive(Primitive):
 
     def render(self, view: View) -> Frame:
         return Batch([self]).render(view)
+
+    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
+        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
+        rates.update(self.own_rates)
+        rates[self.spec.ARRAYS[0]] *= self.strides(goal)
+        # Under highlights far above the rest, a colour moves in step with its own size.
+        brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
+        rates["colors"] *= brightest.clamp_(goal.level * goal.peak, goal.peak)
+        return rates
+
+    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
+        return self.own_limits.get(key)
+
+    @abstractmethod
+    def strides(self, goal: Goal) -> Tensor:
+        """`(N, 1)`: each item's size in its own coordinates, which is the unit of its place's rate."""
 
     @abstractmethod
     def moved_arrays(self, by: Similarity) -> Tensors:
@@ -62,14 +92,15 @@ class Batch:
             viewmat = _product(
                 viewmat, constant(Similarity.matrix, self.frame, viewmat.device, torch.float64)
             )
-        view = replace(view, camera=view.camera._replace(viewmat=viewmat.float()))
+        camera = view.camera._replace(viewmat=viewmat.float(), K=view.camera.K.float())
+        view = replace(view, camera=camera, frame=self.frame)
         return self.largest.draw([model.moved_arrays(by) for model, by in self.members], view)
 
 
 @functools.lru_cache(_CACHED_CONSTANTS)
 @torch.inference_mode(False)
 def constant(
-    make: Callable[[Similarity], Doubles], of: Similarity, device: torch.device, dtype: torch.dtype
+    make: Callable[[Any], Doubles], of: Hashable, device: torch.device, dtype: torch.dtype
 ) -> Tensor:
     """`make(of)`, kept on the device so that no frame waits for its upload."""
     return torch.tensor(make(of), dtype=dtype, device=device)

@@ -1,8 +1,8 @@
 """What the blocks of all types in space share. Nothing here imports torch."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, get_args
 
-from pydantic import BeforeValidator
+from pydantic import AfterValidator, BeforeValidator
 
 from renderkit.primitives.fields import Block, ObjectSpec, Positive, Triple
 
@@ -13,6 +13,25 @@ def axis_name(value: Any) -> Any:
 
 
 Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
+
+
+def _axis_vector(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    if (name := axis_name(value)) not in get_args(Axis):
+        raise ValueError(f"expected [x, y, z] or one of {', '.join(get_args(Axis))}, got {value!r}")
+    return [(-1.0 if name[0] == "-" else 1.0) if letter == name[-1] else 0.0 for letter in "xyz"]
+
+
+def _a_direction(vector: list[float]) -> list[float]:
+    if not any(vector):
+        raise ValueError("[0, 0, 0] is no direction")
+    return vector
+
+
+Direction = Annotated[
+    Triple, AfterValidator(_a_direction), BeforeValidator(_axis_vector, json_schema_input_type=Triple | Axis)
+]
 
 
 class Transform(Block):
@@ -28,6 +47,9 @@ class Transform(Block):
 class SpatialSpec(ObjectSpec):
     """An object that is seen through the camera. Its arrays stay in its own coordinates."""
 
+    PLACING_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
+    """The settings that only say where it stands."""
+
     up: Annotated[Axis, BeforeValidator(axis_name)] = "y"
     """The object's own axis that is turned to the scene's +y. Default: what its file usually has, or y."""
     transform: Transform = Transform()
@@ -35,4 +57,4 @@ class SpatialSpec(ObjectSpec):
 
     def draw_settings(self) -> dict[str, Any]:
         """Objects that agree in these are drawn in one call."""
-        return {key: value for key, value in self.settings().items() if key not in ("up", "transform")}
+        return {key: value for key, value in self.settings().items() if key not in self.PLACING_KEYS}

@@ -29,7 +29,7 @@ def load(
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> Scene:
-    """Opens a YAML scene, a run folder, a model file or a splat file.
+    """Opens a YAML scene, a run folder, a model file, a splat file or a point cloud.
 
     Args:
         device: `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes the GPU if there is one.
@@ -86,6 +86,7 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
     given.update(spec.inline_arrays())
     if spec.ARRAYS[0] not in given:
         raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
+    spec, given = model.rebased(spec, given)
     arrays = {
         key: _checked(key, values, model.PARAMETERS[key])
         for key in model.array_names(spec)
@@ -94,7 +95,8 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
     count = len(arrays[spec.ARRAYS[0]] if counted_by is None else np.atleast_1d(counted_by))
     check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
     arrays = {key: array if len(array) == count else array.repeat(count, 0) for key, array in arrays.items()}
-    return model(spec, {key: torch.from_numpy(array) for key, array in _finite_rows(name, arrays).items()})
+    finite = _finite_rows(name, arrays)
+    return model.completed(spec, {key: torch.from_numpy(array) for key, array in finite.items()})
 
 
 def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:

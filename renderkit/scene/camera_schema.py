@@ -1,12 +1,12 @@
 """The `camera` block of a scene file. Nothing here imports torch."""
 
 import itertools
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from renderkit.primitives.fields import Block, NotNegative, Positive, Quadruple, Triple
-from renderkit.primitives.spatial_schema import Axis, axis_name
+from renderkit.primitives.spatial_schema import Direction
 
 DEFAULT_FOV = 45.0
 
@@ -17,20 +17,6 @@ _EXCLUSIVE = (
     ("K", "fov"),
     ("K", "height"),
 )
-
-
-def _axis_vector(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if (name := axis_name(value)) not in get_args(Axis):
-        raise ValueError(f"expected [x, y, z] or one of {', '.join(get_args(Axis))}, got {value!r}")
-    return [(-1.0 if name[0] == "-" else 1.0) if letter == name[-1] else 0.0 for letter in "xyz"]
-
-
-def _a_direction(vector: list[float]) -> list[float]:
-    if not any(vector):
-        raise ValueError("[0, 0, 0] is no direction")
-    return vector
 
 
 def _a_viewmat(rows: list[list[float]]) -> list[list[float]]:
@@ -48,9 +34,6 @@ def _intrinsics(rows: list[list[float]]) -> list[list[float]]:
     return rows
 
 
-_Direction = Annotated[
-    Triple, AfterValidator(_a_direction), BeforeValidator(_axis_vector, json_schema_input_type=Triple | Axis)
-]
 _Viewmat = Annotated[list[Quadruple], Field(min_length=4, max_length=4), AfterValidator(_a_viewmat)]
 _Intrinsics = Annotated[list[Triple], Field(min_length=3, max_length=3), AfterValidator(_intrinsics)]
 _Fov = Annotated[float, Field(strict=True, ge=0.001, le=180)]
@@ -97,7 +80,7 @@ class CameraSpec(Aim):
 
     model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
     """The fisheye is equidistant."""
-    up: _Direction = [0.0, 1.0, 0.0]  # noqa: RUF012
+    up: Direction = [0.0, 1.0, 0.0]  # noqa: RUF012
     """The direction that is up in the picture, and the axis of an orbit."""
     height: Positive | None = None
     """In place of `fov` for `ortho`: the picture's height in world units. Default: framed for you."""
@@ -109,6 +92,9 @@ class CameraSpec(Aim):
     """Nothing nearer is drawn. Default: 1% of the subject's radius, or of its distance if that is less."""
     far: Positive | None = None
     """Nothing further is drawn. Default: no limit."""
+    horizon: Positive | None = None
+    """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
+    more. Default: twice the distance to their far side."""
     keyframes: Annotated[list[Keyframe], AfterValidator(_in_order)] | None = None
     """A smooth path, for a video. A still picture shows the first."""
 

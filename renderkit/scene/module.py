@@ -75,7 +75,7 @@ class Scene(nn.Module):
         """
         view = self._view(size, scale) if camera is None else self._view_through(camera, size, scale)
         if self._batches:
-            frame = stacking.by_depth([batch.render(view) for batch in self._batches])
+            frame = stacking.in_space(self._batches, view)
         elif len(self.objects):
             frame = stacking.in_order(model.render(view) for _, model in self.objects.items())
         else:
@@ -87,7 +87,10 @@ class Scene(nn.Module):
 
     def _view(self, size: tuple[int, int] | None, scale: float | None) -> View:
         size = picture_size(self.size, size, scale)
-        return self._rig.view(size, self._nothing.device) if self._rig else View(*size)
+        if not self._rig:
+            return View(*size)
+        view = self._rig.view(size, self._nothing.device)
+        return view if size == self.size else replace(view, zoom=size[1] / self.size[1])
 
     def _view_through(self, camera: Camera, size: tuple[int, int] | None, scale: float | None) -> View:
         if not isinstance(camera, Camera):
@@ -98,12 +101,15 @@ class Scene(nn.Module):
             raise InputError("camera: is for objects in space, and these lie in the picture's plane")
         width, height = picture_size(self.size, (camera.width, camera.height), None)
         viewmat, intrinsics = (torch.as_tensor(matrix, device=self._nothing.device) for matrix in camera[:2])
-        if viewmat.shape[-2:] != (4, 4):
-            raise InputError(
-                f"camera.viewmat: expected shape (4, 4) or (B, 4, 4), got {tuple(viewmat.shape)}"
-            )
+        for name, matrix, length in (("viewmat", viewmat, 4), ("K", intrinsics, 3)):
+            if matrix.shape[-2:] != (length, length) or matrix.ndim > 3:
+                shapes = f"({length}, {length}) or (B, {length}, {length})"
+                raise InputError(f"camera.{name}: expected shape {shapes}, got {tuple(matrix.shape)}")
         camera = camera._replace(viewmat=viewmat, K=intrinsics)
-        return replace(self._view(None, None), width=width, height=height, camera=camera)
+        view = self._view(None, None)
+        if self._rig:
+            view = self._rig.through(view, camera)
+        return replace(view, width=width, height=height, zoom=height / self.size[1])
 
     def forward(self, **options: Any) -> Frame:
         return self.render(**options)

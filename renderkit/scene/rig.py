@@ -1,7 +1,8 @@
 """A scene's camera, for any size of picture."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,16 +13,18 @@ from renderkit.primitives.similarity import Doubles
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.framing import Subject, framed
+from renderkit.scene.horizon import Horizon
 from renderkit.scene.optics import intrinsics_of, viewmat_of
 
 
 class Rig:
     """Frames the objects as they were when it was made, so the camera stays still while they are fitted."""
 
-    def __init__(self, spec: CameraSpec, models: Iterable[SpatialPrimitive], size: tuple[int, int]) -> None:
+    def __init__(self, spec: CameraSpec, models: Sequence[SpatialPrimitive], size: tuple[int, int]) -> None:
         """`size` is the picture that `spec.K` refers to."""
         self.spec, self.size = spec, size
         self.subject = Subject.of(models)
+        self._horizon = None if spec.far else Horizon.of(models)
         self._latest: tuple[object, View] | None = None
 
     def resolved(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
@@ -30,16 +33,31 @@ class Rig:
         if spec.K:
             zoom = np.array([*np.divide(size, self.size), 1])
             spec = spec.model_copy(update={"K": (zoom[:, None] * spec.K).tolist()})
-        return framed(spec, self.subject, size, orbit=orbit)
+        spec = framed(spec, self.subject, size, orbit=orbit)
+        if self._horizon:
+            assert spec.near
+            horizon = self._horizon.seen_from(viewmat_of(spec), spec.near, spec.horizon)
+            spec = spec.model_copy(update={"horizon": horizon})
+        return spec
 
     def view(self, size: tuple[int, int], device: torch.device) -> View:
         latest = self._latest
         if latest is None or latest[0] != (size, device):
             spec = self.resolved(size)
             assert spec.near
-            camera = camera_of(spec, size, device)
-            latest = self._latest = (size, device), View(*size, camera, spec.near, spec.far or math.inf)
+            far, horizon = spec.far or math.inf, spec.far or spec.horizon or 0.0
+            view = View(*size, camera_of(spec, size, device), spec.near, far, horizon)
+            latest = self._latest = (size, device), view
         return latest[1]
+
+    def through(self, view: View, camera: Camera) -> View:
+        """The view with another camera. To find its horizon, the view matrix is read back from its device."""
+        if not self._horizon:
+            return replace(view, camera=camera)
+        viewmats = camera.viewmat.detach().cpu().double().numpy()
+        return replace(
+            view, camera=camera, horizon=self._horizon.seen_from(viewmats, view.near, view.horizon)
+        )
 
 
 @torch.inference_mode(False)

@@ -21,6 +21,7 @@ YAML_SUFFIXES = (".yaml", ".yml")
 FILE_OBJECT = "model"
 
 _PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
+_OBJECTS_KEY = re.compile(rb'objects"?\s*:')
 
 # Values by dotted name, each knowing where it came from.
 Overrides = dict[str, Node]
@@ -69,7 +70,8 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
     if path.suffix.lower() == tensors.SUFFIX:
         return source_of(_model_document(path), path.parent, overrides)
     require_file(path)
-    if claimed := next((name for name in TYPES if spec_class(name).claims(path)), None):
+    claimed = next((name for name in TYPES if spec_class(name).claims(path)), None)
+    if claimed and not _is_scene_text(path):
         scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
@@ -110,9 +112,14 @@ def override(name: str, value: Any, where: str) -> Node:
     return node
 
 
-def _head(path: Path) -> bytes:
+def _head(path: Path, length: int = 64) -> bytes:
     with path.open("rb") as file:
-        return file.read(64)
+        return file.read(length)
+
+
+def _is_scene_text(path: Path) -> bool:
+    """A .txt may hold a scene as well as a cloud."""
+    return path.suffix.lower() == ".txt" and bool(_OBJECTS_KEY.search(_head(path, 2**16).replace(b"\0", b"")))
 
 
 def _model_document(path: Path) -> Document:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from types import MappingProxyType
 from typing import ClassVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import (
+    FURTHEST,
     SpatialPrimitive,
     Tensors,
     constant,
@@ -27,11 +27,9 @@ from renderkit.primitives.spatial import (
     turned_quats,
 )
 
-# For framing: how far a Gaussian can be made out, in sigmas, the least opacity that the op draws, and the
-# distance past which its squares leave float32.
+# For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
 _REACH = 2.5
 _FAINTEST = 1 / 255
-_FURTHEST = 1e18
 
 
 class Model(SpatialPrimitive):
@@ -43,6 +41,7 @@ class Model(SpatialPrimitive):
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "harmonics": Parameter(tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005),
     }
+    IS_VOLUME: ClassVar[bool] = True
 
     spec: Spec
     means: Tensor
@@ -50,14 +49,6 @@ class Model(SpatialPrimitive):
     scales: Tensor
     opacities: Tensor
     colors: Tensor
-
-    # Set by a fit that grows the object.
-    own_rates: Mapping[str, float] = MappingProxyType({})
-    own_limits: Mapping[str, tuple[float, float]] = MappingProxyType({})
-
-    @classmethod
-    def array_names(cls, spec: ObjectSpec) -> list[str]:
-        return list(spec.ARRAYS)
 
     @classmethod
     def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
@@ -95,18 +86,11 @@ class Model(SpatialPrimitive):
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         means, radii = self.means[rows], _REACH * self.scales[rows].amax(1)
-        seen = (self.opacities[rows] >= _FAINTEST) & (means.abs().amax(1) + radii < _FURTHEST)
+        seen = (self.opacities[rows] >= _FAINTEST) & (means.abs().amax(1) + radii < FURTHEST)
         return means[seen], radii[seen]
 
-    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
-        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
-        rates.update(self.own_rates)
-        rates["means"] *= self.scales.detach().mean(1, keepdim=True)
-        # Under highlights far above the rest, a colour moves in step with its own size.
-        rates["colors"] *= (
-            self.colors.detach().amax(1, keepdim=True).clamp_(goal.level * goal.peak, goal.peak)
-        )
-        return rates
+    def strides(self, goal: Goal) -> Tensor:
+        return self.scales.detach().mean(1, keepdim=True)
 
     def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
         # A colour under zero is clamped, and would get no gradient to bring it back.

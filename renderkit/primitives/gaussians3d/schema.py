@@ -5,10 +5,12 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from renderkit.errors import InputError
 from renderkit.io import SPLAT_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
+    Opacities,
     Positive,
     Quadruple,
     Triple,
@@ -52,10 +54,6 @@ _Quats = Annotated[
     list[Annotated[Quadruple, AfterValidator(_a_rotation)]],
     BeforeValidator(one_or_many_vectors, json_schema_input_type=Quadruple | list[Quadruple]),
 ]
-_Opacity = Annotated[float, Field(strict=True, ge=0, le=1)]
-_Opacities = Annotated[
-    list[_Opacity], BeforeValidator(one_or_many, json_schema_input_type=_Opacity | list[_Opacity])
-]
 _Harmonics = Annotated[list[list[Triple]], AfterValidator(_one_degree)]
 
 
@@ -77,7 +75,7 @@ class Spec(SpatialSpec):
     """Rotations as [w, x, y, z], of any length but 0."""
     scales: _Scales = [[0.1, 0.1, 0.1]]
     """Standard deviations. A row is one number, or three for the Gaussian's own axes."""
-    opacities: _Opacities = [1.0]
+    opacities: Opacities = [1.0]
     """At the centre, from 0 to 1."""
     colors: Colors = [[1.0, 1.0, 1.0]]
     """The base colour: a name, a hex code, [r, g, b] or [grey]."""
@@ -86,11 +84,23 @@ class Spec(SpatialSpec):
     antialiased: bool = False
     """Dims a Gaussian that is smaller than a pixel. For splats trained so; an .spz says if it was."""
 
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        return super().claims(path) and not _is_cloud(path)
+
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.io.splats import read_splats
 
+        if _is_cloud(path):
+            raise InputError(f"{path}: holds a point cloud, not 3D Gaussian splats; write `type: points`")
         found = read_splats(path, spz_axes=self.spz_axes)
         arrays: Arrays = found.arrays()
         if not found.degree:
             del arrays["harmonics"]
         return {"up": FILE_UP, "antialiased": found.antialiased}, arrays
+
+
+def _is_cloud(path: Path) -> bool:
+    from renderkit.io.splats.formats import holds_splats
+
+    return not holds_splats(path)

@@ -1,0 +1,26 @@
+"""Colouring a cloud by height."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from renderkit.primitives.cloud.neighbours import sample
+from renderkit.primitives.spatial_schema import Axis
+
+# From low to high: blue, teal, green, yellow and coral. Each stands out from black and from white, also in
+# the shade.
+_RAMP = np.array(
+    [[0.27, 0.36, 0.85], [0.16, 0.66, 0.84], [0.36, 0.82, 0.52], [0.97, 0.85, 0.3], [0.98, 0.45, 0.3]]
+)
+# The ramp spans these percentiles, so that a few stray points do not take it up.
+_PERCENTILES = (2, 98)
+
+
+def height_colors(positions: Tensor, up: Axis) -> Tensor:
+    """A level cloud gets the ramp's middle."""
+    heights = positions[:, "xyz".index(up[-1])].double() * (-1 if up[0] == "-" else 1)
+    low, high = np.percentile(sample(heights).numpy(), _PERCENTILES) if len(heights) else (0, 0)
+    levels = (heights - low) / (high - low) if high > low else (1 + (heights - low).sign()) / 2
+    stops = np.linspace(0, 1, len(_RAMP))
+    channels = [np.interp(levels.numpy(), stops, channel) for channel in _RAMP.T]
+    return torch.from_numpy(np.stack(channels, 1, dtype=np.float32))

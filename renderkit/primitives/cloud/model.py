@@ -1,0 +1,140 @@
+"""What the models of spheres and points share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from renderkit import ops
+from renderkit.io.tensors import Arrays
+from renderkit.primitives.base import LogitSpace, LogSpace, Parameter
+from renderkit.primitives.cloud.heights import height_colors
+from renderkit.primitives.cloud.neighbours import Neighbours, sample
+from renderkit.primitives.cloud.schema import CloudSpec
+from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.goal import Goal
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, Tensors, moved_points, scaled
+
+# Map coordinates lie so far out that float32 steps by a millimetre in a metre's unit, and this many times as
+# far as the points lie from each other.
+_MAP_DISTANCE, _MAP_RATIO = 1e4, 10
+
+
+class CloudPrimitive(SpatialPrimitive):
+    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+        "positions": Parameter(((3,),), rate=0.05),  # in radii
+        "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True)),
+        "colors": Parameter(((3,), (1,)), rate=0.02),
+        "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
+    }
+    RADIUS_PER_SPACING: ClassVar[float]
+    """For `radius: auto`."""
+
+    spec: CloudSpec
+    positions: Tensor
+    radii: Tensor
+    colors: Tensor
+    opacities: Tensor
+
+    def __init__(self, spec: CloudSpec, arrays: Mapping[str, Tensor]) -> None:
+        super().__init__(spec, arrays)
+        if spec.origin:
+            self.stance = self.stance.after(Similarity(shift=tuple(spec.origin)))
+
+    @classmethod
+    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+        """They fill the ball of radius 1."""
+        assert isinstance(spec, CloudSpec)
+        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
+        directions = draw.normal(size=(count, 3))
+        lengths = np.cbrt(draw.uniform(0, 1, count)) / np.linalg.norm(directions, axis=1)
+        arrays = {"positions": directions * lengths[:, None], "colors": draw.uniform(0, 1, (count, 3))}
+        if spec.radius_units == "world":
+            arrays["radii"] = 0.3 / np.cbrt(count) * draw.lognormal(0, 0.3, count)
+        return arrays
+
+    @classmethod
+    def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+        assert isinstance(spec, CloudSpec)
+        if spec.origin:
+            return spec, values
+        positions = np.asarray(values["positions"])
+        origin = _origin(positions) if positions.shape[1:] == (3,) else [0.0] * 3
+        if any(origin):
+            values = {**values, "positions": positions - np.array(origin)}
+        return spec.model_copy(update={"origin": origin}), values
+
+    @classmethod
+    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+        assert isinstance(spec, CloudSpec)
+        if spec.max_count and spec.max_count < len(arrays["positions"]):
+            kept = ops.farthest_points(arrays["positions"], spec.max_count).sort().values
+            arrays = {key: array[kept] for key, array in arrays.items()}
+        positions, neighbours = arrays["positions"], Neighbours(arrays["positions"])
+        if "radii" not in arrays:
+            if spec.radius_units == "pixels":
+                raise ValueError("`radius_units: pixels` needs a `radius` or `radii`")
+            arrays["radii"] = cls.RADIUS_PER_SPACING * neighbours.spacings()
+        if "colors" not in arrays and (spec.file or "colors" in spec.model_fields_set):
+            arrays["colors"] = height_colors(positions, spec.up)
+            if "shading" not in spec.model_fields_set:
+                spec = spec.model_copy(update={"shading": "lambert"})
+        if "colors" not in arrays:
+            arrays["colors"] = torch.ones_like(positions)
+        if "normals" in spec.ARRAYS and "normals" not in arrays and spec.shading == "lambert":
+            arrays["normals"] = neighbours.normals()
+        return cls(spec, arrays)
+
+    def extent(self) -> list[list[float]] | None:
+        corners = super().extent()
+        return corners and np.add(corners, self.spec.origin or 0).tolist()
+
+    @property
+    def in_pixels(self) -> bool:
+        return self.spec.radius_units == "pixels"
+
+    def moved_arrays(self, by: Similarity) -> Tensors:
+        arrays = self.arrays()
+        arrays["positions"] = moved_points(self.positions, by)
+        if not self.in_pixels:
+            arrays["radii"] = scaled(self.radii, by)
+        return arrays
+
+    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+        positions, radii = self.positions[rows], self.radii[rows] * (not self.in_pixels)
+        seen = (self.opacities[rows] > 0) & (positions.abs().amax(1) + radii < FURTHEST)
+        return positions[seen], radii[seen]
+
+    def strides(self, goal: Goal) -> Tensor:
+        radii = self.radii.detach()[:, None]
+        if not (self.in_pixels and self.count):
+            return radii
+        # As if the object filled the picture. One with no size is taken to be 1 across.
+        low, high = self.positions.detach().aminmax(dim=0)
+        size = (high - low).amax()
+        return radii * size.where(size > 0, 1) / max(goal.size)
+
+
+def joined(parts: Sequence[Tensors], key: str) -> Tensor:
+    """An array of several objects as one's. Grey stays grey unless another has colour."""
+    arrays = [part[key] for part in parts]
+    if len(arrays) == 1:
+        return arrays[0]
+    row = max(array.shape[1:] for array in arrays)
+    return torch.cat([array.expand(-1, *row) for array in arrays])
+
+
+def _origin(positions: np.ndarray[Any, Any]) -> list[float]:
+    """Whole numbers near the middle of map coordinates, and zeros for any others."""
+    few = sample(torch.from_numpy(positions)).double()
+    few = few[(few.abs() < FURTHEST).all(1)]
+    if len(few):
+        middle = few.median(0).values
+        spread = (few - middle).abs().amax(1).quantile(0.75).item()
+        if middle.abs().max() > max(_MAP_DISTANCE, _MAP_RATIO * spread):
+            origin: list[float] = (middle.round() + 0).tolist()
+            return origin
+    return [0.0] * 3

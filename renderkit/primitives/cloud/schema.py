@@ -1,0 +1,136 @@
+"""What the blocks of spheres and points share. Nothing here imports torch."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Final, Literal, Self
+
+from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
+
+from renderkit.errors import InputError
+from renderkit.io import CLOUD_SUFFIXES
+from renderkit.io.tensors import Arrays
+from renderkit.primitives.fields import (
+    Block,
+    Colors,
+    Count,
+    Opacities,
+    Positive,
+    Share,
+    Triple,
+    Triples,
+    one_or_many,
+)
+from renderkit.primitives.spatial_schema import Direction, SpatialSpec
+
+AUTO: Final = "auto"
+
+Shading = Literal["lambert", "flat"]
+
+_IN_PIXELS = re.compile(r"(\d{1,9}(?:\.\d{1,20})?|\.\d{1,20}) ?px")
+_NUMBER: TypeAdapter[float] = TypeAdapter(Positive, config=ConfigDict(defer_build=True))
+_NUMBERS: TypeAdapter[list[float]] = TypeAdapter(list[Positive], config=ConfigDict(defer_build=True))
+
+
+def _radius_word(text: str) -> str:
+    word = text.strip().lower()
+    if word != AUTO and not ((match := _IN_PIXELS.fullmatch(word)) and float(match[1])):
+        raise ValueError(f"expected a number above 0, pixels such as 3px, or auto, got {text!r}")
+    return word
+
+
+def _radius(value: Any) -> float | str:
+    if isinstance(value, list):
+        raise ValueError("is one value for all; a list goes under `radii`")
+    return _radius_word(value) if isinstance(value, str) else _NUMBER.validate_python(value)
+
+
+def _radii(value: Any) -> list[float] | str:
+    return _radius_word(value) if isinstance(value, str) else _NUMBERS.validate_python(one_or_many(value))
+
+
+_Radius = Annotated[float | str, PlainValidator(_radius, json_schema_input_type=Positive | str)]
+_Radii = Annotated[
+    list[float] | str, PlainValidator(_radii, json_schema_input_type=Positive | list[Positive] | str)
+]
+
+
+class Light(Block):
+    """A distant white light, for `shading: lambert`."""
+
+    direction: Direction | None = None
+    """Towards the light, in the scene's axes. Default: it moves with the camera, above it and to its left."""
+    ambient: Share = 0.3
+    """The share of its colour that a surface keeps where the light does not reach."""
+
+
+class CloudSpec(SpatialSpec):
+    ARRAYS: ClassVar[tuple[str, ...]] = ("positions", "radii", "colors", "opacities")
+    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "radius", "max_count")
+    PLACING_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.PLACING_KEYS, "origin")
+    SUFFIXES: ClassVar[tuple[str, ...]] = CLOUD_SUFFIXES
+
+    file: str | None = None
+    """A point cloud or a model file, relative to the scene. Keys given here override the file's."""
+    positions: Triples = Field(default_factory=list)
+    """Centres as [x, y, z], from `origin` if that is given."""
+    origin: Triple | None = None
+    """What the positions are stored relative to. Default: [0, 0, 0], or the middle of map coordinates."""
+    radii: _Radii | None = None
+    """A number for each, or what `radius` takes. Default: the file's, or else `auto`."""
+    radius: _Radius | None = None
+    """In place of `radii`, for all: a number, pixels such as 3px, or `auto`, which closes a surface."""
+    radius_units: Literal["world", "pixels"] = "world"
+    """Pixels are those of `image.size`, and do not shrink with distance."""
+    colors: Colors | None = None
+    """A name, a hex code, [r, g, b] or [grey]. Default: white. By height if null, or if a file has none."""
+    opacities: Opacities = [1.0]
+    """From 0 to 1."""
+    max_count: Count | None = None
+    """Thins a larger cloud to this many, spread evenly. Default: no limit."""
+    shading: Shading
+    light: Light = Light()
+
+    @property
+    def _given_radii(self) -> list[float] | str | None:
+        if self.radius is None:
+            return self.radii
+        return self.radius if isinstance(self.radius, str) else [self.radius]
+
+    def inline_arrays(self) -> dict[str, list[Any] | None]:
+        """None also stands for an array that is to be derived from the positions."""
+        arrays, radii = super().inline_arrays(), self._given_radii
+        if isinstance(radii, str):
+            arrays["radii"] = None if radii == AUTO else [float(radii.removesuffix("px"))]
+        elif radii is not None:
+            arrays["radii"] = radii
+        return arrays
+
+    @model_validator(mode="after")
+    def _radius_keys_agree(self) -> Self:
+        if self.radius is not None and self.radii is not None:
+            raise ValueError("`radius` and `radii` exclude each other; `radius` is one value for all")
+        if isinstance(word := self._given_radii, str):
+            units: Literal["world", "pixels"] = "world" if word == AUTO else "pixels"
+            if "radius_units" in self.model_fields_set and self.radius_units != units:
+                raise ValueError(f"a radius of {word} and `radius_units: {self.radius_units}` disagree")
+            self.radius_units = units
+        return self
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
+        from renderkit.io.clouds import is_cloud, read_cloud
+
+        if path.is_file() and not is_cloud(path):
+            raise InputError(
+                f"{path}: holds 3D Gaussian splats, not a point cloud; write `type: gaussians3d`"
+            )
+        cloud = read_cloud(path)
+        arrays = {name: array for name, array in cloud.arrays().items() if name in self.ARRAYS}
+        settings: dict[str, Any] = {"up": cloud.up}
+        if self.origin:
+            arrays["positions"] = cloud.positions - self.origin
+        if cloud.colors is not None and "colors" not in self.model_fields_set:
+            if not cloud.colors.any():  # a format's columns that were never filled
+                del arrays["colors"]
+            elif (cloud.colors == cloud.colors[0]).all():  # flat, it would be a silhouette
+                settings["shading"] = "lambert"
+        return settings, arrays

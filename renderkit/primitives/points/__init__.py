@@ -1,0 +1,1 @@
+"""Point clouds, drawn as discs that face the camera."""

@@ -1,0 +1,59 @@
+"""Points as a module."""
+
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from renderkit import ops
+from renderkit.primitives.base import Parameter, UnitSpace, View
+from renderkit.primitives.cloud.lenses import dot, pixel_sizes
+from renderkit.primitives.cloud.lighting import lit, towards_light
+from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.points.schema import Spec
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import Tensors, moved_points
+
+# In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
+_LEAST_RADIUS = 1.0
+
+
+class Model(CloudPrimitive):
+    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+        **CloudPrimitive.PARAMETERS,
+        "normals": Parameter(((3,),), rate=0.02, space=UnitSpace()),
+    }
+    RADIUS_PER_SPACING: ClassVar[float] = 1.0
+
+    spec: Spec
+
+    def moved_arrays(self, by: Similarity) -> Tensors:
+        arrays = super().moved_arrays(by)
+        if by.turns and "normals" in arrays:
+            arrays["normals"] = moved_points(arrays["normals"], Similarity(quat=by.quat))
+        return arrays
+
+    def draw(self, parts: Sequence[Tensors], view: View) -> ops.Frame:
+        camera, spec = view.camera, self.spec
+        assert camera
+        positions, radii, colors, opacities = (joined(parts, key) for key in CloudPrimitive.PARAMETERS)
+        if not self.in_pixels:
+            radii = (radii / pixel_sizes(positions, camera, view.near)).clamp(min=_LEAST_RADIUS)
+        elif view.zoom != 1:
+            radii = radii * view.zoom
+        if spec.shading == "lambert":
+            colors = lit(colors, self._cosines(joined(parts, "normals"), view), spec.light)
+        return ops.points(
+            positions, radii, colors, camera, points_per_pixel=spec.points_per_pixel,
+            opacities=opacities, near=view.near, far=view.far,
+        )  # fmt: skip
+
+    def _cosines(self, normals: Tensor, view: View) -> Tensor:
+        """`([B,] N, 1)`. Both sides are lit alike, and a point with no normal faces the light."""
+        assert view.camera
+        rotation = view.camera.viewmat[..., :3, :3]
+        light = (towards_light(self.spec.light, view)[..., None] * rotation).sum(-2, keepdim=True)
+        lengths = normals.norm(dim=-1, keepdim=True)
+        cosines = dot(normals, torch.nn.functional.normalize(light, dim=-1)).abs()
+        return torch.where(lengths > 0, cosines / lengths.where(lengths > 0, 1), 1)

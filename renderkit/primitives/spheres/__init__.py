@@ -1,0 +1,1 @@
+"""Balls, blended by a softmax over their depths."""

@@ -1,0 +1,65 @@
+"""Spheres as a module."""
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from renderkit import ops
+from renderkit.primitives.base import View
+from renderkit.primitives.cloud.lenses import dot, focal_length, in_camera, pixel_rays, pixel_sizes
+from renderkit.primitives.cloud.lighting import lit, towards_light
+from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.spatial import Tensors
+from renderkit.primitives.spheres.schema import Spec
+
+# Stands for the radius in an empty pixel.
+_TINY = 1e-30
+# The least cosine between a normal and the line of sight. At 0 the normal's gradient would be infinite.
+_GRAZING = 0.01
+
+
+class Model(CloudPrimitive):
+    NEEDS_HORIZON: ClassVar[bool] = True
+    RADIUS_PER_SPACING: ClassVar[float] = 0.7
+
+    spec: Spec
+
+    def draw(self, parts: Sequence[Tensors], view: View) -> ops.Frame:
+        camera, spec = view.camera, self.spec
+        assert camera
+        positions, radii, features, opacities = (joined(parts, key) for key in spec.ARRAYS)
+        if self.in_pixels:
+            radii = radii * (view.zoom * pixel_sizes(positions, camera, view.near))
+        if spec.shading == "lambert":
+            features = _side_by_side(features, in_camera(positions, camera.viewmat), radii[..., None])
+        frame = ops.spheres(
+            positions, radii, features, camera, opacities, gamma=spec.gamma, near=view.near, far=view.horizon
+        )
+        if spec.shading == "flat":
+            return frame
+        colors, centres, radii = frame.color.tensor_split([-4, -1], -1)
+        normals = _normals(centres, radii, frame.alpha[..., None], camera)
+        cosines = dot(normals, towards_light(spec.light, view)[..., None, None, :])
+        return frame._replace(color=lit(colors, cosines, spec.light))
+
+
+def _side_by_side(*arrays: Tensor) -> Tensor:
+    rows = max((array.shape[:-1] for array in arrays), key=len)
+    return torch.cat([array.expand(*rows, -1) for array in arrays], -1)
+
+
+def _normals(centres: Tensor, radii: Tensor, alpha: Tensor, camera: ops.Camera) -> Tensor:
+    """Where each pixel's ray meets the ball that it shows, in the camera's axes.
+
+    The centres and radii are the blend's, premultiplied by alpha, which cancels. The frame's depth would give
+    the same point, but not at a fisheye's rim, where rays run square to the axis.
+    """
+    origins, directions = pixel_rays(camera)
+    centres = centres - alpha * origins
+    along = dot(centres, directions)
+    # A ball smaller than a pixel is drawn on pixels whose rays miss it, so it is shaded as one of that size.
+    pixel = (alpha if camera.model == "ortho" else along) / focal_length(camera)[..., None, None]
+    across = ((along * directions - centres) / torch.maximum(radii, pixel).clamp(min=_TINY)).clamp(-1, 1)
+    return across - directions * (1 - dot(across, across)).clamp(min=_GRAZING**2).sqrt()

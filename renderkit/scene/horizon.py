@@ -1,0 +1,43 @@
+"""A finite stand-in for a camera's `far`, for the types whose blend is scaled by it."""
+
+import itertools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from renderkit.primitives.similarity import Doubles
+from renderkit.primitives.spatial import SpatialPrimitive
+
+# In distances to the objects' far side. Between the two, a horizon serves a moving camera unchanged, and
+# serves a run that is opened again after its objects have moved.
+_USUAL, _LEAST = 2.0, 1.25
+
+
+@dataclass(frozen=True)
+class Horizon:
+    corners: Doubles
+    """`(N, 3)`: of a box around each object, with its outliers, in the scene's coordinates."""
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, models: Iterable[SpatialPrimitive]) -> "Horizon | None":
+        """None if no object needs one."""
+        boxes = [_corners(model) for model in models if model.NEEDS_HORIZON]
+        return cls(np.concatenate(boxes)) if boxes else None
+
+    def seen_from(self, viewmats: Doubles, near: float, usual: float | None) -> float:
+        """One distance for all the cameras in `([B,] 4, 4)`. It is `usual` wherever that is enough."""
+        seen = viewmats[..., :3, :3] @ self.corners.T + viewmats[..., :3, 3:]
+        distances = np.linalg.norm(seen, axis=-2)
+        far_side = float(distances.max(initial=near, where=np.isfinite(distances)))
+        return max(usual or _USUAL * far_side, _LEAST * far_side)
+
+
+def _corners(model: SpatialPrimitive) -> Doubles:
+    centres, radii = model.balls(slice(None))
+    if not len(radii):
+        return np.zeros((0, 3))
+    low, high = (centres - radii[:, None]).amin(0).tolist(), (centres + radii[:, None]).amax(0).tolist()
+    return model.stance.apply(list(itertools.product(*zip(low, high, strict=True))))
