@@ -9,6 +9,12 @@ void bind(nb::module_ module);
 namespace rk::gaussians3d {
 void bind(nb::module_ module);
 }
+namespace rk::points {
+void bind(nb::module_ module);
+}
+namespace rk::spheres {
+void bind(nb::module_ module);
+}
 namespace rk::placement {
 void bind(nb::module_ module);
 }
@@ -33,4 +39,6 @@ NB_MODULE(_native, module) {
   gaussians2d::bind(module.def_submodule("gaussians2d"));
   gaussians3d::bind(module.def_submodule("gaussians3d"));
   placement::bind(module.def_submodule("placement"));
+  points::bind(module.def_submodule("points"));
+  spheres::bind(module.def_submodule("spheres"));
 }

@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints 
       items[k] = plan.items[first + owner];
       const TileBox box = plan.boxes[first + owner];
       const unsigned from_last = ends[owner] - 1 - place, up = from_last / box.across();
-      const int picture = grid.pictures > 1 ? items[k] / grid.count : 0;
+      const int picture = grid.picture_of(items[k]);
       keys[k] = TileRow(grid, footprints(items[k]), picture, box.bottom - up)
                     .key(box.right - (from_last - up * box.across()));
     }
@@ -106,9 +106,6 @@ class CudaBinning {
   }
 
  private:
-  // Enough to fill a GPU. More blocks would only hand in more counts.
-  static constexpr int kCountingThreads = 1 << 19;
-
   int64_t sort_and_count(const Stream& stream) const;
   PairPlan plan_pairs(const Stream& stream, const ByTile& by_tile, int pairs) const;
   void sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const;

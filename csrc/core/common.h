@@ -80,6 +80,9 @@ struct alignas(16) Box {
   RK_HD int height() const { return bottom - top + 1; }
   RK_HD bool empty() const { return right < left || bottom < top; }
   RK_HD Box moved(int dx, int dy) const { return {left + dx, top + dy, right + dx, bottom + dy}; }
+  RK_HD bool touches(const Box& other) const {
+    return (left <= other.right) & (other.left <= right) & (top <= other.bottom) & (other.top <= bottom);
+  }
   RK_HD Box within(const Box& other) const {
     return {greater(left, other.left), greater(top, other.top), lesser(right, other.right),
             lesser(bottom, other.bottom)};

@@ -18,6 +18,9 @@ struct SortLedger {
   unsigned long long total;
 };
 
+// Enough to fill a GPU. More blocks of a kernel that counts digits would only hand in more counts.
+constexpr int kCountingThreads = 1 << 19;
+
 // Counts a block's keys, in shared memory. All its threads call clear() and hand_in().
 class DigitCounter {
  public:

@@ -10,7 +10,7 @@
 
 namespace rk {
 
-constexpr float kLn2 = 0.69314718056f;
+constexpr float kLn2 = 0.69314718056f, kPi = 3.14159265359f;
 
 template <class T>
 RK_HD T uniform(float value) {
@@ -26,6 +26,18 @@ RK_HD float square_root(float x) { return sqrtf(x); }
 RK_HD float round_up(float x) { return ceilf(x); }
 RK_HD float arc_tangent(float y, float x) { return atan2f(y, x); }
 RK_HD float binary_log(float x) { return log2f(x); }
+RK_HD bool any(bool mask) { return mask; }
+
+// The GPU's fast sqrtf, sinf and cosf lose the last few digits. These keep them.
+#ifdef __CUDA_ARCH__
+RK_HD float exact_root(float x) { return __fsqrt_rn(x); }
+RK_HD float sine(float x) { return sinpif(x * (1 / kPi)); }
+RK_HD float cosine(float x) { return cospif(x * (1 / kPi)); }
+#else
+RK_HD float exact_root(float x) { return sqrtf(x); }
+RK_HD float sine(float x) { return sinf(x); }
+RK_HD float cosine(float x) { return cosf(x); }
+#endif
 
 // 2^x. For an x under -126 the result may be anything.
 RK_HD float two_to_the(float x) { return exp2f(x); }
@@ -53,6 +65,19 @@ RK_HD Floats round_up(Floats x) {
 
 RK_HD Floats arc_tangent(Floats y, Floats x) {
   return by_lane([&](int k) { return atan2f(y[k], x[k]); });
+}
+
+RK_HD Floats sine(Floats x) {
+  return by_lane([&](int k) { return sine(x[k]); });
+}
+RK_HD Floats cosine(Floats x) {
+  return by_lane([&](int k) { return cosine(x[k]); });
+}
+
+RK_HD bool any(Ints mask) {
+  using Quad = uint64_t __attribute__((vector_size(sizeof(Ints))));
+  const Quad quad = Quad(mask);
+  return (quad[0] | quad[1]) | (quad[2] | quad[3]);
 }
 
 // For a positive x = 2^e m, with m in [√½, √2): ln m = 2 artanh(s) for s = (m - 1) / (m + 1), as a series.

@@ -10,6 +10,7 @@
 // `columns(rows, limits)`, the pixels that it may cover within some rows.
 #pragma once
 
+#include "core/canvas.h"
 #include "core/radix_sort.h"
 
 namespace rk {
@@ -20,16 +21,11 @@ constexpr int kTileWidth = kPatch * kPatchesAcross, kTileHeight = kPatch * kPatc
 // A pair's key is its tile, above the bits of its patches.
 constexpr int kMostTiles = (1 << (32 - kPatches)) - 1, kMostPairs = kMostSorted;
 
-// A batch of pictures, each with `count` items of its own. Items and tiles are numbered through the batch.
-struct TileGrid {
-  int pictures, count, width, height;
-
+// Tiles are numbered through the batch.
+struct TileGrid : Canvas {
   RK_HD int across() const { return (width + kTileWidth - 1) / kTileWidth; }
   RK_HD int down() const { return (height + kTileHeight - 1) / kTileHeight; }
   RK_HD int tiles() const { return pictures * across() * down(); }
-  RK_HD int items() const { return pictures * count; }
-  RK_HD size_t pixels() const { return size_t(pictures) * width * height; }
-  RK_HD Box picture() const { return Box::of_size(width, height); }
   int tile_bits() const { return int(std::bit_width(unsigned(greater(tiles() - 1, 1)))); }
 
   struct Corner {
@@ -41,7 +37,6 @@ struct TileGrid {
     return {picture, (tile - row * across()) * kTileWidth + patch % kPatchesAcross * kPatch,
             (row - picture * down()) * kTileHeight + patch / kPatchesAcross * kPatch};
   }
-  RK_HD size_t pixel(int picture, int x, int y) const { return (size_t(picture) * height + y) * width + x; }
 };
 
 // The tiles under an item's bounding box, edges included.

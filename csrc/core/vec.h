@@ -21,6 +21,16 @@ struct Vec3 {
   RK_HD void operator+=(const Vec3& o) { *this = *this + o; }
 };
 
+using Float3 = Vec3<float>;
+
+RK_HD Float3 read3(const float* from) { return {from[0], from[1], from[2]}; }
+RK_HD void write3(float* to, const Float3& value) { to[0] = value.x, to[1] = value.y, to[2] = value.z; }
+
+template <class T>
+RK_HD Vec3<T> uniform(const Float3& v) {
+  return {uniform<T>(v.x), uniform<T>(v.y), uniform<T>(v.z)};
+}
+
 template <class T>
 RK_HD T dot(const Vec3<T>& a, const Vec3<T>& b) {
   return a.x * b.x + a.y * b.y + a.z * b.z;

@@ -2,6 +2,7 @@
 // a team of threads owns a Gaussian. There are no atomics and nothing is read back, so both repeat bit for
 // bit and can be captured in a graph.
 #include "core/buckets.h"
+#include "core/grid.cuh"
 #include "gaussians2d/op.h"
 #include "gaussians2d/walk.cuh"
 
@@ -59,44 +60,6 @@ __global__ void write_sorted(Inputs in, const __grid_constant__ Grid grid, int* 
   sorted.boxes[k] = footprint.box;
   sorted.entries[k] = {footprint.ellipse, order[k]};
 }
-
-// The Gaussians that may touch a patch lie in three runs of the sorted order on each level (one on the last).
-// Each lane holds one run, and the warp reads them as a single list.
-class Candidates {
- public:
-  __device__ Candidates(const Grid& grid, const int* starts, int picture, const Box& patch) {
-    constexpr int kRows = Grid::kReach + 1;
-    static_assert((Grid::kLevels - 1) * kRows < kWarp);
-    const int level = lane_index() / kRows;
-    const Span rows = grid.rows_near(level, patch);
-    const int row = rows.first + lane_index() % kRows;
-    int run_begin = 0, run_end = 0;
-    if (row <= rows.last) {
-      const Span keys = grid.keys_near(level, picture, row, patch);
-      run_begin = starts[keys.first], run_end = starts[keys.last + 1];
-    }
-    list_end_ = run_end - run_begin;
-    for (int stride = 1; stride < kWarp; stride *= 2) {
-      const int before = __shfl_up_sync(kAllLanes, list_end_, stride);
-      if (lane_index() >= stride) list_end_ += before;
-    }
-    list_to_order_ = run_end - list_end_;
-  }
-
-  __device__ int size() const { return __shfl_sync(kAllLanes, list_end_, kWarp - 1); }
-
-  // The place in the sorted order of the list's item; every lane asks for its own.
-  __device__ int operator[](int item) const {
-    int run = 0;
-    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
-      if (__shfl_sync(kAllLanes, list_end_, run + stride - 1) <= item) run += stride;
-    }
-    return item + __shfl_sync(kAllLanes, list_to_order_, run);
-  }
-
- private:
-  int list_end_, list_to_order_;
-};
 
 // A Gaussian that touches the patch, centred relative to it.
 template <int C>

@@ -19,7 +19,7 @@ unsigned still_open(const TileOf<Blending<Floats, C>>& pixels, unsigned patches)
   return open;
 }
 
-template <int C>
+template <int C, bool Limited>
 void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists, int tile,
                 const Blended& out) {
   const TileGrid::Corner corner = in.grid.corner(tile);
@@ -34,6 +34,12 @@ void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists
     }
   }
 
+  TileOf<Floats> limits = {};
+  if (Limited) {
+    for_each_pixel(in.grid, corner,
+                   [&](int patch, int row, int lane, size_t pixel) { limits[patch][row][lane] = in.limits[pixel]; });
+  }
+
   unsigned open = (1u << kPatches) - 1;
   for (int place = begin; place < end && open; ++place) {
     prefetch(in, color_shift, lists.pairs.items[lesser(place + kPrefetch, end - 1)]);
@@ -41,7 +47,9 @@ void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists
       const TileLayer<C> entry(in, channels, corner, color_shift, lists.pairs.items[place], place);
       for_each_bit(patches, [&](int patch) {
         entry.for_each_row(
-            patch, [&](int row, float, const auto& sample) { pixels[patch][row].add(entry.layer, sample); });
+            patch, [&](int row, float, const auto& sample) {
+ if (Limited) pixels[patch][row].stop_at(entry.layer, limits[patch][row]);
+ pixels[patch][row].add(entry.layer, sample); });
       });
     }
     if (place % kStride == 0) open = still_open(pixels, open);
@@ -81,7 +89,8 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
   for_each_pass(in.channels, [&](auto width, Channels channels) {
     parallel_for(device.threads, in.grid.tiles(),
-                 [&](int tile) { blend_tile<width()>(in, channels, lists, tile, out); });
+                 [&](int tile) {
+ in.limits ? blend_tile<width(), true>(in, channels, lists, tile, out) : blend_tile<width(), false>(in, channels, lists, tile, out); });
   });
 }
 

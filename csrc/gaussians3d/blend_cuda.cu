@@ -10,7 +10,7 @@ constexpr int kBlendWarps = 4;
 template <int C>
 constexpr int kStride = C < kWidestPass ? 8 : 2;
 
-template <int C>
+template <int C, bool Limited>
 __global__ void __launch_bounds__(kBlendWarps* kWarp)
     blend_patches(BlendInputs in, Channels channels, TileLists lists, Blended out) {
   __shared__ PatchWalk<1>::Queue queues[kBlendWarps];
@@ -24,6 +24,10 @@ __global__ void __launch_bounds__(kBlendWarps* kWarp)
   Pixel pixels[kPixelsPerLane] = {Pixel::start(patch.inside(in.grid, 0)),
                                   Pixel::start(patch.inside(in.grid, 1))};
   const float x[kPixelsPerLane] = {Patch::x(0), Patch::x(1)}, y = Patch::y();
+  float limits[kPixelsPerLane] = {};
+  for (int p = 0; Limited && p < kPixelsPerLane; ++p) {
+    if (patch.inside(in.grid, p)) limits[p] = in.limits[patch.index(in.grid, p)];
+  }
   for (bool stopped = false; !stopped;) {
     ListEntry entry;
     const int count = walk.next(entry);
@@ -33,7 +37,10 @@ __global__ void __launch_bounds__(kBlendWarps* kWarp)
 #pragma unroll
       for (int k = 0; k < kStride<C>; ++k) {
         const Layer<C> layer = layers[first + k];
-        for (int p = 0; p < kPixelsPerLane; ++p) pixels[p].add(layer, layer.falloff.at(x[p], y));
+        for (int p = 0; p < kPixelsPerLane; ++p) {
+          if (Limited) pixels[p].stop_at(layer, limits[p]);
+          pixels[p].add(layer, layer.falloff.at(x[p], y));
+        }
       }
       stopped = __all_sync(kAllLanes, pixels[0].stopped() && pixels[1].stopped());
     }
@@ -74,7 +81,8 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
   const Stream stream(device);
   for_each_pass(in.channels, [&](auto width, Channels channels) {
-    launch_patches(stream, blend_patches<width()>, kBlendWarps, in.grid, in, channels, lists, out);
+    const auto kernel = in.limits ? blend_patches<width(), true> : blend_patches<width(), false>;
+    launch_patches(stream, kernel, kBlendWarps, in.grid, in, channels, lists, out);
   });
 }
 

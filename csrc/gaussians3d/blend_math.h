@@ -3,34 +3,13 @@
 // A pass blends up to C channels of colour, and the splats' depths as one more.
 #pragma once
 
+#include "core/passes.h"
 #include "gaussians3d/blend.h"
 
 namespace rk::gaussians3d {
 
 // A pixel stops at the splat that would leave it no more than this, and does not blend that one.
 constexpr float kLeastTransmittance = 1e-4f;
-
-// The channels that one pass blends. The first pass also serves alpha and depth.
-struct Channels {
-  int first, count;
-};
-
-constexpr int kWidestPass = 32;
-
-// Calls body(width, channels) for each pass; `width` is a compile-time constant of at least `channels.count`.
-template <class Body>
-void for_each_pass(int channels, Body body) {
-  for (int first = 0; first == 0 || first < channels; first += kWidestPass) {
-    const Channels pass = {first, lesser(channels - first, kWidestPass)};
-    if (pass.count <= 3) {
-      body(std::integral_constant<int, 3>{}, pass);
-    } else if (pass.count <= 8) {
-      body(std::integral_constant<int, 8>{}, pass);
-    } else {
-      body(std::integral_constant<int, kWidestPass>{}, pass);
-    }
-  }
-}
 
 // What binning sees of the splats: the ellipse within which alpha reaches kLeastAlpha.
 struct Footprints {
@@ -129,6 +108,11 @@ struct Blending {
   }
 
   RK_HD auto stopped() const { return threshold > 1.f; }
+
+  // Stops at a layer that is not nearer than the limit. Blank ones come only after the last.
+  RK_HD void stop_at(const Layer<C>& layer, T limit) {
+    threshold = layer.values[C] >= limit && !stopped() ? uniform<T>(layer.mark) : threshold;
+  }
 
   RK_HD void add(const Layer<C>& layer, const Sample<T>& sample) {
     const T alpha = lesser(sample.alpha, uniform<T>(kMostAlpha));

@@ -5,8 +5,6 @@
 
 namespace rk::gaussians3d {
 
-using Float3 = Vec3<float>;
-
 constexpr int kMostHarmonics = 16;
 
 // A Gaussian's row has (r, g, b) for each harmonic from `first` up to `end`, and perhaps unused ones.
@@ -47,9 +45,6 @@ RK_HD void each_harmonic(const Bands& bands, const Float3& unit, Visit visit) {
   visit(14, kY3xxz * z * (xx - yy), Float3{2 * xz, -2 * yz, xx - yy} * kY3xxz);
   visit(15, -kY3xxx * x * (xx - 3 * yy), Float3{xx - yy, -2 * xy, 0.f} * (-3 * kY3xxx));
 }
-
-RK_HD Float3 read3(const float* from) { return {from[0], from[1], from[2]}; }
-RK_HD void write3(float* to, const Float3& value) { to[0] = value.x, to[1] = value.y, to[2] = value.z; }
 
 // A Gaussian's colour along one line of sight: max(0, base + the sum of its harmonics).
 class Shading {

@@ -7,5 +7,7 @@ from renderkit.ops.camera import Camera
 from renderkit.ops.frame import Frame
 from renderkit.ops.gaussians2d import gaussians2d
 from renderkit.ops.gaussians3d import gaussians3d
+from renderkit.ops.points import Fragments, points
+from renderkit.ops.spheres import spheres
 
-__all__ = ["Camera", "Frame", "gaussians2d", "gaussians3d"]
+__all__ = ["Camera", "Fragments", "Frame", "gaussians2d", "gaussians3d", "points", "spheres"]

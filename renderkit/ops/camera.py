@@ -2,12 +2,15 @@
 
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from renderkit.errors import suggestion
+from renderkit.ops.checks import Arguments, side
 
 # In the order of `Lens` in csrc/core/camera.h.
 MODELS = ("pinhole", "ortho", "fisheye")
+VIEWMAT_SIZE, _INTRINSICS_SIZE = 4 * 4, 3 * 3
 
 
 class Camera(NamedTuple):
@@ -29,3 +32,30 @@ def check_lens(name: str, model: str) -> int:
     if model not in MODELS:
         raise ValueError(f"{name}: unknown camera model {model!r}{suggestion(str(model), MODELS)}")
     return MODELS.index(model)
+
+
+def check_camera(camera: Camera) -> tuple[int, int, int]:
+    """Its width, its height and its model's number."""
+    if not isinstance(camera, Camera):
+        raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
+    width, height = side("camera.width", camera.width), side("camera.height", camera.height)
+    return width, height, check_lens("camera.model", camera.model)
+
+
+def take_matrices(arguments: Arguments, camera: Camera) -> tuple[Tensor, Tensor]:
+    viewmat = arguments.take("camera.viewmat", camera.viewmat, (4, 4), move=True)
+    return viewmat, arguments.take("camera.K", camera.K, (3, 3), move=True)
+
+
+def gradient_parts(viewmats: Tensor, count: int) -> Tensor:
+    """Where a kernel leaves each camera's gradient, in that many parts."""
+    return viewmats.new_zeros((*viewmats.shape[:-2], count, VIEWMAT_SIZE + _INTRINSICS_SIZE))
+
+
+def summed_parts(parts: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """The gradients of the view matrices and of the Ks."""
+    if parts is None:
+        return None, None
+    # In float64, the order that torch's threads add in is lost in rounding to float32.
+    of_viewmats, of_intrinsics = parts.sum(-2, dtype=torch.float64).split(VIEWMAT_SIZE, -1)
+    return of_viewmats.float().unflatten(-1, (4, 4)), of_intrinsics.float().unflatten(-1, (3, 3))

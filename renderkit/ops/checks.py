@@ -118,24 +118,27 @@ def check_tiles(pictures: int, count: int, width: int, height: int) -> None:
         )
 
 
-def number(name: str, value: Any, least: float = -math.inf) -> float:
+def number(name: str, value: Any, least: float = -math.inf, most: float = math.inf) -> float:
     try:
         real = float(value)
     except (TypeError, ValueError):
         raise TypeError(f"{name}: expected a number, got {value!r}") from None
-    if not real >= least:
-        raise ValueError(
-            f"{name}: expected a number{f' of at least {least:g}' * (least > -math.inf)}, got {real}"
-        )
+    if not least <= real <= most:
+        wanted = f" from {least:g} to {most:g}" if most < math.inf else f" of at least {least:g}"
+        raise ValueError(f"{name}: expected a number{wanted * (least > -math.inf)}, got {real}")
     return real
+
+
+def whole(name: str, value: Any, least: int, most: int, unit: str = "") -> int:
+    try:
+        count = value if type(value) is int else operator.index(value)  # index() pins a traced size
+    except TypeError:
+        raise TypeError(f"{name}: expected a whole number, got {value!r}") from None
+    if not least <= count <= most:
+        raise ValueError(f"{name}: expected {least} to {most:,}{unit}, got {count}")
+    return count
 
 
 def side(name: str, value: Any, least: int = 1) -> int:
     """A picture's width or height."""
-    try:
-        pixels = value if type(value) is int else operator.index(value)  # index() pins a traced size
-    except TypeError:
-        raise TypeError(f"{name}: expected a whole number, got {value!r}") from None
-    if not least <= pixels <= MAX_SIDE:
-        raise ValueError(f"{name}: expected {least} to {MAX_SIDE:,} pixels, got {pixels}")
-    return pixels
+    return whole(name, value, least, MAX_SIDE, " pixels")

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from renderkit.ops.camera import Camera, check_lens
-from renderkit.ops.checks import Arguments, check_tiles, number, side
+from renderkit.ops.camera import Camera, check_camera, take_matrices
+from renderkit.ops.checks import Arguments, check_tiles, number
 from renderkit.ops.frame import Frame
 from renderkit.ops.splatting import PLAIN, ProjectOptions, Sources, draw
 
@@ -83,15 +83,19 @@ def draw_split(
     antialiased: bool = False,
     near: float = NEAR,
     far: float = FAR,
+    limit: Tensor | None = None,
 ) -> Frame:
-    """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, kept apart."""
+    """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, kept apart.
+
+    With `limit`, `([B,] H, W)`, a pixel blends only the Gaussians whose camera z is less. It gets no gradient.
+    """
     arguments = _geometry(means, quats, scales, opacities)
     colors, harmonics = (
         arguments.take("colors", colors, ("N", 3)),
         arguments.take("harmonics", harmonics, ("N", "K", 3)),
     )
     degree = (0, 3, 8, 15).index(arguments.sizes["K"])
-    return _draw(arguments, colors, harmonics, camera, None, (degree, antialiased, near, far, BLUR))
+    return _draw(arguments, colors, harmonics, camera, None, (degree, antialiased, near, far, BLUR), limit)
 
 
 def check_degree(sh_degree: Any, coefficients: int) -> int:
@@ -130,16 +134,15 @@ def _draw(
     camera: Camera,
     background: Any,
     settings: tuple[int, bool, float, float, float],
+    limit: Tensor | None = None,
 ) -> Frame:
-    if not isinstance(camera, Camera):
-        raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
     degree, antialiased, near, far, blur = settings
-    width, height = side("camera.width", camera.width), side("camera.height", camera.height)
+    width, height, lens = check_camera(camera)
     near = number("near", near)
     options = ProjectOptions(
         width,
         height,
-        check_lens("camera.model", camera.model),
+        lens,
         degree,
         bool(antialiased),
         near,
@@ -149,8 +152,9 @@ def _draw(
     gaussians: list[Any] = [*arguments.taken[:4], colors, harmonics]
     if "B" in arguments.sizes:  # several scenes, and not just several views of one
         gaussians = [*map(arguments.batched, gaussians, _OWN_AXES)]
-    viewmat = arguments.take("camera.viewmat", camera.viewmat, (4, 4), move=True)
-    intrinsics = arguments.take("camera.K", camera.K, (3, 3), move=True)
+    viewmat, intrinsics = take_matrices(arguments, camera)
+    if limit is not None:
+        limit = arguments.take("limit", limit.detach(), (height, width))
     if background is not None:
         channels = "C" if harmonics is None else 3
         background = arguments.take("background", background, (channels,), move=True)
@@ -160,4 +164,4 @@ def _draw(
     bases, plain = (None, colors) if harmonics is None else (colors, None)
     cameras = arguments.batched(viewmat, 2), arguments.batched(intrinsics, 2)
     sources = Sources(means, quats, scales, opacities, bases, harmonics, *cameras)
-    return Frame(*draw(sources, plain, arguments.batched(background, 1), options))
+    return Frame(*draw(sources, plain, arguments.batched(background, 1), arguments.batched(limit, 2), options))

@@ -132,6 +132,12 @@ def upstream_of(name: str, grads: MaybeTensors) -> list[Any]:
     return [None if grad is None else grad.contiguous() for grad in grads]
 
 
+def of_unknown_size(like: Tensor, dtype: torch.dtype) -> Tensor:
+    """For `allocate`: a saved array whose length only the kernels know."""
+    size = 0 if like.is_meta and type(like) is Tensor else torch.library.get_ctx().new_dynamic_size()
+    return like.new_empty(size, dtype=dtype)
+
+
 def alert_unordered_sums(name: str) -> None:
     """Does what torch's own ops do when they add floats atomically and determinism was asked for."""
     if torch.are_deterministic_algorithms_enabled():

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from renderkit.errors import InputError
+from renderkit.ops.camera import VIEWMAT_SIZE, gradient_parts, summed_parts
 from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
 from renderkit.ops.registry import (
     RECORDED,
@@ -20,6 +21,7 @@ from renderkit.ops.registry import (
     alert_unordered_sums,
     bare_apply,
     define_op,
+    of_unknown_size,
     route_of,
     upstream_of,
 )
@@ -27,7 +29,6 @@ from renderkit.ops.registry import (
 _native = kernels.gaussians3d
 _SPLAT_SIZE: int = _native.splat_size
 _STATE_PLANES: int = _native.state_planes
-_VIEWMAT_SIZE, _INTRINSICS_SIZE = 4 * 4, 3 * 3
 
 # The degree of plain colours, which have no harmonics.
 PLAIN = -1
@@ -75,7 +76,7 @@ def _allocate_splats(sources: Sources, options: ProjectOptions) -> list[Any]:
 def _projector(sources: Sources, options: ProjectOptions) -> Any:
     *lead, count, _ = sources.means.shape
     scenes = math.prod(lead)
-    views = sources.viewmats.numel() // (_VIEWMAT_SIZE * scenes) if scenes else 1
+    views = sources.viewmats.numel() // (VIEWMAT_SIZE * scenes) if scenes else 1
     row_size = 0 if sources.harmonics is None else 3 * sources.harmonics.shape[-2]
     place, arrays = place_of(sources.means.device), map(maybe_view, sources)
     return _native.Project(place, *arrays, scenes, views, count, row_size, *options)
@@ -97,15 +98,9 @@ def _unproject(
     new: Any = torch.empty_like if viewmats.numel() else torch.zeros_like  # with no pictures, no kernel runs
     grads = [new(tensor) if keep else None for tensor, keep in zip(gaussians, wanted, strict=True)]
     if wants_viewmats or wants_intrinsics:
-        parts = viewmats.new_zeros(
-            (*viewmats.shape[:-2], call.camera_parts(), _VIEWMAT_SIZE + _INTRINSICS_SIZE)
-        )
+        parts = gradient_parts(viewmats, call.camera_parts())
     call.backward(*map(maybe_view, (*upstream, *grads, parts)))
-    if parts is None:
-        return [*grads, None, None]
-    # In float64, the order that torch's threads add in is lost in rounding to float32.
-    of_viewmats, of_intrinsics = parts.sum(-2, dtype=torch.float64).split(_VIEWMAT_SIZE, -1)
-    return [*grads, of_viewmats.float().view(viewmats.shape), of_intrinsics.float().view(intrinsics.shape)]
+    return [*grads, *summed_parts(parts)]
 
 
 def _project_backward(
@@ -143,21 +138,21 @@ def _allocate_blend(
     splats: Tensor,
     colors: Tensor,
     _backgrounds: Any,
+    _limits: Any,
     _centres: Any,
     _probe: Any,
     width: int,
     height: int,
     _: bool,
 ) -> Tensors:
-    size = 0 if splats.is_meta and type(splats) is Tensor else torch.library.get_ctx().new_dynamic_size()
-    return *_allocate_frame(splats, colors, width, height), splats.new_empty(size, dtype=torch.int32)
+    return *_allocate_frame(splats, colors, width, height), of_unknown_size(splats, torch.int32)
 
 
-def _blender(splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *options: Any) -> Any:
+def _blender(splats: Tensor, colors: Tensor, backgrounds: Any, limits: Any, *options: Any) -> Any:
     *lead, count, _ = splats.shape
     *color_lead, _, channels = colors.shape
     pictures, sharing = math.prod(lead), math.prod(lead[len(color_lead) :]) or 1
-    arrays = view(splats), view(colors), maybe_view(backgrounds)
+    arrays = view(splats), view(colors), maybe_view(backgrounds), maybe_view(limits)
     return _native.Blend(place_of(splats.device), *arrays, pictures, sharing, count, channels, *options)
 
 
@@ -165,13 +160,14 @@ def _blend(
     splats: Tensor,
     colors: Tensor,
     backgrounds: Any,
+    limits: Any,
     _centres: Any,
     _probe: Any,
     width: int,
     height: int,
     raw: bool,
 ) -> Tensors:
-    call, device = _blender(splats, colors, backgrounds, width, height, raw), splats.device
+    call, device = _blender(splats, colors, backgrounds, limits, width, height, raw), splats.device
     nearest_first = workspace(call.survey_bytes(), device)
     pairs, list_size, scratch_bytes = call.survey(view(nearest_first))
     if pairs > kernels.most_pairs:
@@ -190,10 +186,10 @@ def _blend(
 
 def _unblend(
     wanted: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, states: Tensor, lists: Tensor,
-    splats: Tensor, colors: Tensor, backgrounds: Any, _centres: Any, probe: Any, *options: Any,
+    splats: Tensor, colors: Tensor, backgrounds: Any, _limits: Any, _centres: Any, probe: Any, *options: Any,
 ) -> MaybeTensors:  # fmt: skip
-    _, wants_colors, wants_backgrounds, wants_centres, wants_pulls = wanted
-    call, scratch = _blender(splats, colors, backgrounds, *options), None
+    _, wants_colors, wants_backgrounds, _, wants_centres, wants_pulls = wanted
+    call, scratch = _blender(splats, colors, backgrounds, None, *options), None
     if splats.is_cuda:
         alert_unordered_sums("gaussians3d")
     else:
@@ -210,15 +206,16 @@ def _unblend(
         transmittance = states[0, ..., None]
         grad_backgrounds = (grad_color * transmittance).sum((-3, -2), dtype=torch.float64).float()
     grad_centres = grad_splats[..., :2].clone() if wants_centres else None
-    return grad_splats, grad_colors, grad_backgrounds, grad_centres, pulls
+    return grad_splats, grad_colors, grad_backgrounds, None, grad_centres, pulls
 
 
+# With `limits`, `(..., H, W)`, a pixel blends only the splats that are nearer. They must need no gradient.
 # `centres` and `probe`, both `(..., N, 2)`, are not read. The first gets the gradient of the splats' x and y,
 # and the second the sum of the magnitudes of what each pixel gives to that.
 # `raw_colors` skips the splats whose colours are not finite.
 blend = define_op(
     "gaussians3d_blend",
-    inputs=("splats", "colors", "backgrounds?", "centres?", "probe?"),
+    inputs=("splats", "colors", "backgrounds?", "limits?", "centres?", "probe?"),
     options="SymInt width, SymInt height, bool raw_colors",
     outputs=("color", "alpha", "depth"),
     saved=("states", "lists"),
@@ -229,15 +226,15 @@ blend = define_op(
 
 
 def draw(
-    sources: Sources, colors: Tensor | None, backgrounds: Tensor | None, options: ProjectOptions
+    sources: Sources, colors: Tensor | None, backgrounds: Any, limits: Any, options: ProjectOptions
 ) -> Tensors:
     """Both steps. `colors` is for Gaussians with no harmonics."""
-    tensors = *sources, colors, backgrounds
+    tensors = *sources, colors, backgrounds, limits
     if route_of(tensors) == RECORDED:
         frame: Tensors = _draw_as_one(options, *tensors)
         return frame
     splats, shades, *_ = project(sources, options)
-    inputs = splats, shades if colors is None else colors, backgrounds, None, None
+    inputs = splats, shades if colors is None else colors, backgrounds, limits, None, None
     return blend(inputs, (options.width, options.height, colors is not None))
 
 
@@ -246,24 +243,24 @@ class _Draw(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, options: ProjectOptions, *tensors: Any) -> Any:
-        *arrays, colors, backgrounds = tensors
+        *arrays, colors, backgrounds, limits = tensors
         splats, shades, *_ = _project(Sources(*arrays), options)
         inputs = splats, shades if colors is None else colors, backgrounds
         ctx.options, ctx.blend_options = options, (options.width, options.height, colors is not None)
-        color, alpha, depth, states, lists = _blend(*inputs, None, None, *ctx.blend_options)
+        color, alpha, depth, states, lists = _blend(*inputs, limits, None, None, *ctx.blend_options)
         ctx.save_for_backward(states, lists, *inputs, *arrays)
         ctx.set_materialize_grads(False)
         return color, alpha, depth
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        _, *wanted, wants_colors, wants_backgrounds = ctx.needs_input_grad
+        _, *wanted, wants_colors, wants_backgrounds, _ = ctx.needs_input_grad
         states, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
         sources, shaded = Sources(*arrays), ctx.options.degree != PLAIN
-        blend_wants = True, shaded or wants_colors, wants_backgrounds, False, False
+        blend_wants = True, shaded or wants_colors, wants_backgrounds, False, False, False
         grad_splats, grad_colors, grad_backgrounds, *_ = _unblend(
             blend_wants, *upstream_of("gaussians3d", grads),
-            states, lists, splats, colors, backgrounds, None, None, *ctx.blend_options,
+            states, lists, splats, colors, backgrounds, None, None, None, *ctx.blend_options,
         )  # fmt: skip
         # Unless the graph is retained, the blend's memory is free for the Gaussians' gradients.
         del states, lists, splats, colors
@@ -271,7 +268,7 @@ class _Draw(torch.autograd.Function):
         results = _unproject(
             wanted, (grad_splats, grad_colors if shaded else None, None), sources, ctx.options
         )
-        return None, *results, None if shaded else grad_colors, grad_backgrounds
+        return None, *results, None if shaded else grad_colors, grad_backgrounds, None
 
 
 _draw_as_one = bare_apply(_Draw)

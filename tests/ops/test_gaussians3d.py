@@ -221,7 +221,7 @@ def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
         options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
         splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
         return len(
-            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, side, side, True)[-1]
+            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, None, side, side, True)[-1]
         )
 
     assert entries(20_000, 512) / entries(5000, 256) == pytest.approx(4, rel=0.1)
@@ -461,7 +461,7 @@ def test_opcheck(device, filled_memory):
     splats, shades = (tensor.detach().requires_grad_() for tensor in project(inputs, options)[:2])
     for op, arguments in [
         (torch.ops.renderkit.gaussians3d_project, (*inputs, *options)),
-        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, None, 12, 9, False)),
+        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, None, None, 12, 9, False)),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
 

@@ -1,0 +1,47 @@
+// A warp's search of the loose grid.
+#pragma once
+
+#include "core/grid.h"
+#include "core/launch.cuh"
+
+namespace rk {
+
+// The boxes that may touch a patch lie in three runs of the sorted order on each level (one on the last).
+// Each lane holds one run, and the warp reads them as a single list. The patch lies within one row of cells.
+class Candidates {
+ public:
+  __device__ Candidates(const Grid& grid, const int* starts, int picture, const Box& patch) {
+    constexpr int kRows = Grid::kReach + 1;
+    static_assert((Grid::kLevels - 1) * kRows < kWarp);
+    const int level = lane_index() / kRows;
+    const Span rows = grid.rows_near(level, patch);
+    const int row = rows.first + lane_index() % kRows;
+    int run_begin = 0, run_end = 0;
+    if (row <= rows.last) {
+      const Span keys = grid.keys_near(level, picture, row, patch);
+      run_begin = starts[keys.first], run_end = starts[keys.last + 1];
+    }
+    list_end_ = run_end - run_begin;
+    for (int stride = 1; stride < kWarp; stride *= 2) {
+      const int before = __shfl_up_sync(kAllLanes, list_end_, stride);
+      if (lane_index() >= stride) list_end_ += before;
+    }
+    list_to_order_ = run_end - list_end_;
+  }
+
+  __device__ int size() const { return __shfl_sync(kAllLanes, list_end_, kWarp - 1); }
+
+  // The place in the sorted order of the list's item; every lane asks for its own.
+  __device__ int operator[](int item) const {
+    int run = 0;
+    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
+      if (__shfl_sync(kAllLanes, list_end_, run + stride - 1) <= item) run += stride;
+    }
+    return item + __shfl_sync(kAllLanes, list_to_order_, run);
+  }
+
+ private:
+  int list_end_, list_to_order_;
+};
+
+}  // namespace rk

@@ -1,0 +1,9 @@
+#include "surfaces/bind.h"
+
+#include "points/settings.h"
+
+namespace rk::points {
+
+void bind(nb::module_ module) { surfaces::Call<Settings, int>::bind(module); }
+
+}  // namespace rk::points

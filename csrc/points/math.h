@@ -1,0 +1,72 @@
+// One point in the picture, and a pixel's fragments one after another.
+#pragma once
+
+#include "points/settings.h"
+#include "surfaces/filing.h"
+
+namespace rk::points {
+
+using namespace surfaces;
+
+// What `norm` divides by at the least.
+constexpr float kLeastSum = 1e-4f;
+
+// A pixel whose fragments weigh less than this has no depth.
+constexpr float kLeastWeight = 1e-30f;
+
+struct alignas(16) Disc {
+  float x, y, depth;
+  float limit;  // the squared radius
+
+  template <class T>
+  RK_HD T distance2(T pixel_x, T pixel_y) const {
+    const T dx = pixel_x - x, dy = pixel_y - y;
+    return dx * dx + dy * dy;
+  }
+};
+
+// One that is not drawn is all zeros.
+struct alignas(32) Point {
+  Disc disc;
+  float opacity, features[kHead];
+
+  RK_HD bool drawn() const { return disc.limit > 0.f; }
+  RK_HD float alpha(float distance2) const { return opacity * greater(1.f - distance2 / disc.limit, 0.f); }
+};
+
+struct Projection {
+  Inputs in;
+  Point* records;
+
+  RK_HD Box operator()(const Camera<float>& camera, int item) const {
+    const Float3 centre = camera.to_camera(in.position(item));
+    const auto [x, y] = land(in.cameras, camera, centre).pixel;
+    const float radius = in.radii[item];
+    Point point = {{x, y, centre.z, radius * radius}, in.opacity(item)};
+    const bool finite = in.read_head(item, point.features) && is_finite(x) && is_finite(y) &&
+                        is_finite(centre.z) && is_finite(point.disc.limit) && is_finite(point.opacity);
+    const bool drawn =
+        finite && radius > 0.f && point.drawn() && point.opacity >= 0.f && centre.z > in.near && centre.z <= in.far;
+    const Box box = drawn ? pixels_within(in.canvas, x - radius, y - radius, x + radius, y + radius) : Box::none();
+    records[item] = box.empty() ? Point{} : point;
+    return box;
+  }
+};
+
+// A pixel on the way through its fragments, nearest first.
+struct Compositor {
+  float through = 1.f, weight = 0.f, depth = 0.f;
+
+  // Returns the fragment's weight.
+  RK_HD float add(int mode, float alpha, float z) {
+    const float own = mode == kAlpha ? alpha * through : alpha;
+    through *= 1.f - alpha, weight += own, depth += own * z;
+    return own;
+  }
+
+  // What the weighted sum of the features is multiplied by.
+  RK_HD float scale(int mode) const { return mode == kNorm ? 1.f / greater(weight, kLeastSum) : 1.f; }
+  RK_HD float mean_depth() const { return weight >= kLeastWeight ? depth / weight : 0.f; }
+};
+
+}  // namespace rk::points

@@ -1,0 +1,183 @@
+// The passes that differentiate spheres, for the drivers of surfaces/op.h.
+//
+// With I a pixel's colour, D its weights' sum, W that of the hits alone and Z their mean z, a hit's weight has
+// the gradient (grad_color · (features - I) + grad_alpha (1 - alpha)) / D + grad_Z (z - Z) / W. All that does
+// not depend on the hit is worked out once for each pixel, which leaves the hits independent of each other.
+#pragma once
+
+#include "spheres/forward.h"
+#include "surfaces/sums.h"
+
+namespace rk::spheres {
+
+template <class T>
+struct alignas(4 * sizeof(T)) ColorPull {
+  T head[kHead];  // grad_color / D
+  T base;
+};
+
+template <class T>
+struct alignas(2 * sizeof(T)) DepthPull {
+  T pull;  // grad_depth / W
+  T distance;
+};
+
+// What the camera's gradient needs beyond the centres'. With g the gradient of the normalised place n, these are
+// the sums of g and of g n.
+enum LensSum { kPrincipalX, kPrincipalY, kFocalX, kFocalY, kReached };
+
+template <class T>
+struct Upstream {
+  Planes<ColorPull<T>> colors;
+  Planes<DepthPull<T>> depths;
+  Planes<T> tail;
+  Sums *sums, *lens_sums;
+
+  Upstream(Arena& arena, const Inputs& in)
+      : colors(arena, Stamp<T>::count(in.canvas), 1),
+        depths(arena, colors.stamps, 1),
+        tail(arena, colors.stamps, in.tail()),
+        sums(arena.take<Sums>(in.canvas.items())),
+        lens_sums(arena.take<Sums>(in.canvas.items())) {}
+};
+
+template <class T>
+struct Preparation {
+  Inputs in;
+  Kept<T> kept;
+  Upstream<T> upstream;
+  Gradients grad;
+
+  RK_HD void operator()(const Stamp<T>& stamp) const {
+    const Totals<T> totals = kept.totals.at(stamp);
+    const T share = 1.f / (totals.weight + totals.background), exposure = totals.background * share;
+    ColorPull<T> colors = ColorPull<T>();
+    colors.base = stamp.read(in.canvas, grad.alpha) * exposure * share;
+    const auto pull = [&](int channel) {
+      const T scaled = stamp.read(in.canvas, grad.color, in.channels, channel) * share;
+      if (channel < in.channels) colors.base -= scaled * kept.colors.at(stamp, channel);
+      return scaled;
+    };
+    for (int k = 0; k < kHead; ++k) colors.head[k] = pull(k);
+    for (int k = 0; k < in.tail(); ++k) upstream.tail.at(stamp, k) = pull(kHead + k);
+    upstream.colors.at(stamp) = colors;
+    if (grad.depth) {
+      const T grad_depth = stamp.read(in.canvas, grad.depth);
+      upstream.depths.at(stamp) = {totals.weight >= kLeastWeight ? grad_depth / totals.weight : T{},
+                                   totals.distance};
+    }
+    if (grad.exposure) stamp.write(in.canvas, exposure, grad.exposure);
+  }
+};
+
+// A sphere's hits as the forward pass found them.
+template <class T>
+struct Replay {
+  struct Entry {
+    Record ball;
+    int item;
+  };
+
+  Softness softness;
+  const Record* records;
+  Planes<Sight<T>> sights;
+  SlotTable<T> table;
+  bool tracked;
+
+  RK_HD Entry entry(int item) const { return {records[item], item}; }
+
+  // The weight over o k where the sphere is to get a gradient, and zero elsewhere.
+  RK_HD T exponential_of(const Entry& entry, const Stamp<T>& stamp, const Hit<T>& hit, T shift) const {
+    const T power = hit.power(entry.ball.sphere, softness, shift);
+    const T value = hit.met() && power < kMostPower ? exponential(power) : T{};
+    return tracked ? (table.find(stamp, entry.item) >= 0 ? value : T{}) : value;
+  }
+
+  RK_HD T weight(const Entry& entry, const Stamp<T>& stamp) const {
+    const Sight<T> sight = sights.at(stamp);
+    const Hit<T> hit(entry.ball.sphere, softness, sight.ray);
+    return entry.ball.sphere.opacity * hit.closeness * exponential_of(entry, stamp, hit, sight.shift);
+  }
+};
+
+// Gathers the sums of surfaces/sums.h, with the centre's gradient in the camera's axes, or else the LensSums.
+template <class T, bool ForLens>
+struct HitGather : Replay<T> {
+  using typename Replay<T>::Entry;
+
+  Inputs in;
+  Upstream<T> upstream;
+  bool with_depth;
+
+  RK_HD void add(const Entry& entry, const Stamp<T>& stamp, T* sums) const {
+    const Sphere& s = entry.ball.sphere;
+    const Softness& softness = this->softness;
+    const Sight<T> sight = this->sights.at(stamp);
+    const ColorPull<T> colors = upstream.colors.at(stamp);
+    const Hit<T> hit(s, softness, sight.ray);
+    const T exponential = this->exponential_of(entry, stamp, hit, sight.shift);
+    const T weight = s.opacity * hit.closeness * exponential;
+    // A pixel passes nothing to a sphere that misses it, not even the NaN of a loss that divides by its alpha.
+    const auto passed = [&](T value) { return exponential > 0.f ? value : T{}; };
+
+    T grad_weight = colors.base, grad_z = T{}, grad_ray_z = T{};
+    for (int k = 0; k < kHead; ++k) grad_weight += colors.head[k] * entry.ball.features[k];
+    for (int k = 0; k < in.tail(); ++k)
+      grad_weight += upstream.tail.at(stamp, k) * in.features_of(entry.item)[kHead + k];
+    if (with_depth) {
+      const DepthPull<T> depth = upstream.depths.at(stamp);
+      const T pull = passed(depth.pull), scaled = pull * foreshortening(softness, sight.ray);
+      grad_weight += scaled * ((s.front - depth.distance) + hit.sag);
+      grad_z = scaled * weight, grad_ray_z = softness.round * pull * weight * depth.distance;
+    }
+    const HitGradient<T> grad(s, softness, hit, exponential, passed(grad_weight), grad_z);
+
+    if constexpr (ForLens) {
+      // Turning the ray is turning the sphere the other way.
+      Vec3<T> grad_ray = hit.delta * (-s.narrowness * s.radius * grad.sideways);
+      grad_ray.z += grad_ray_z;
+      const Vec2<T> n = normalized(in.cameras.at<float>(stamp.picture), stamp.x(), stamp.y());
+      const Vec2<T> g = ray_through_vjp(in.cameras.lens, n, sight.ray, grad_ray);
+      sums[kPrincipalX] += passed(g.x), sums[kFocalX] += passed(g.x * n.x);
+      sums[kPrincipalY] += passed(g.y), sums[kFocalY] += passed(g.y * n.y);
+      if (this->tracked) sums[kReached] += this->table.find(stamp, entry.item) >= 0 ? uniform<T>(1.f) : T{};
+    } else {
+      const Float3 forwards = softness.round ? s.axis : Float3{0.f, 0.f, 1.f};
+      const Vec3<T> centre = hit.delta * grad.sideways + uniform<T>(forwards) * grad.forwards;
+      sums[kX] += centre.x, sums[kY] += centre.y, sums[kZ] += centre.z;
+      sums[kRadius] += grad.radius, sums[kOpacity] += grad.opacity;
+      for (int k = 0; k < kHead; ++k) sums[kFeatures + k] += passed(weight * colors.head[k]);
+    }
+  }
+
+  RK_HD void store(int item, int k, float total) const {
+    (ForLens ? upstream.lens_sums : upstream.sums)[item].of[k] = total;
+  }
+};
+
+struct Unprojection {
+  Inputs in;
+  const Record* records;
+  const Sums *sums, *lens_sums;
+  Gradients grad;
+
+  RK_HD void operator()(const Camera<float>& camera, int item, Camera<float>& grad_camera) const {
+    const bool drawn = records[item].sphere.drawn();
+    const Sums own = drawn ? sums[item] : Sums{};
+    Float3 position = {};
+    if (drawn) {
+      position = camera.to_camera_vjp(in.position(item), {own.of[kX], own.of[kY], own.of[kZ]}, grad_camera);
+    }
+    write_gradients(in, grad, item, drawn, position, own);
+    if (grad.reached) grad.reached[item] = drawn ? lens_sums[item].of[kReached] : 0.f;
+    if (grad.cameras && drawn) {
+      const float* lens = lens_sums[item].of;
+      grad_camera.principal.x -= lens[kPrincipalX] / camera.focal.x;
+      grad_camera.principal.y -= lens[kPrincipalY] / camera.focal.y;
+      grad_camera.focal.x -= lens[kFocalX] / camera.focal.x;
+      grad_camera.focal.y -= lens[kFocalY] / camera.focal.y;
+    }
+  }
+};
+
+}  // namespace rk::spheres

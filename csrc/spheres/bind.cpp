@@ -1,0 +1,9 @@
+#include "surfaces/bind.h"
+
+#include "spheres/settings.h"
+
+namespace rk::spheres {
+
+void bind(nb::module_ module) { surfaces::Call<Settings, float, float>::bind(module); }
+
+}  // namespace rk::spheres

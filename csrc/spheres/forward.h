@@ -1,0 +1,195 @@
+// The passes that draw spheres, for the drivers of surfaces/op.h.
+#pragma once
+
+#include "core/passes.h"
+#include "spheres/math.h"
+#include "surfaces/nearest.h"
+
+namespace rk::spheres {
+
+using namespace surfaces;
+
+template <int C>
+struct alignas(16) Ball {
+  Sphere sphere;
+  float features[C];
+};
+
+using Record = Ball<kHead>;
+
+template <class T>
+struct alignas(4 * sizeof(T)) Sight {
+  Vec3<T> ray;
+  T shift;
+};
+
+// Weights are over 2^shift.
+template <class T>
+struct alignas(4 * sizeof(T)) Totals {
+  T weight, background;  // of the hits, and of the background
+  T distance;            // the hits' mean z along the ray
+  T unused;
+};
+
+// The backward pass reads each pixel's ray rather than work it out again: at a rim, where the closeness is all
+// rounding, it must find the very weights that the sums hold.
+template <class T>
+struct Kept {
+  Filing filing;
+  Record* records;
+  Planes<Sight<T>> sights;
+  Planes<Totals<T>> totals;
+  Planes<T> colors;
+  SlotTable<T> table;  // last, so that a backward pass can do without
+
+  Kept(Arena& arena, const Inputs& in)
+      : filing(arena, in.canvas),
+        records(arena.take<Record>(in.canvas.items())),
+        sights(arena, Stamp<T>::count(in.canvas), in.for_backward),
+        totals(arena, sights.stamps, in.for_backward),
+        colors(arena, sights.stamps, in.for_backward * in.channels),
+        table(arena, in) {}
+};
+
+struct Projection {
+  Inputs in;
+  Softness softness;
+  Record* records;
+
+  RK_HD Box operator()(const Camera<float>& camera, int item) const {
+    Record record = {Sphere::of(in, softness, camera, item)};
+    const bool drawn = in.read_head(item, record.features) && record.sphere.drawn();
+    const Box box = drawn ? record.sphere.box(in, camera) : Box::none();
+    records[item] = box.empty() ? Record{} : record;
+    return box;
+  }
+};
+
+template <class T>
+RK_HD Vec3<T> rays_of(const Inputs& in, const Stamp<T>& stamp) {
+  const Vec2<T> n = normalized(in.cameras.at<float>(stamp.picture), stamp.x(), stamp.y());
+  const auto real = has_ray(in.cameras.lens, n) && stamp.inside(in.canvas);
+  const Vec3<T> ray = ray_through(in.cameras.lens, n);
+  return {real ? ray.x : T{}, real ? ray.y : T{}, real ? ray.z : uniform<T>(kNowhere)};
+}
+
+// Turns a distance along the ray into the camera's z.
+template <class T>
+RK_HD T foreshortening(const Softness& softness, const Vec3<T>& ray) {
+  return softness.round ? lesser(ray.z, uniform<T>(1.f)) : uniform<T>(1.f);
+}
+
+template <class T, int C>
+struct BlendPass {
+  using State = Blend<T, C>;
+  using Entry = Ball<C>;
+  static constexpr bool kSift = false; // SPHERE
+
+  Inputs in;
+  Softness softness;
+  Channels channels;
+  const Record* records;
+  Kept<T> kept;
+  Outputs out;
+
+  RK_HD void start(State& state, const Stamp<T>& stamp) const {
+    state = State();
+    state.ray = rays_of(in, stamp), state.shift = uniform<T>(softness.background);
+  }
+
+  RK_HD Entry entry(int item) const {
+    if constexpr (C == kHead) {
+      if (channels.first == 0) return records[item];
+    }
+    Entry ball = {records[item].sphere};
+    const float* features = in.features_of(item) + channels.first;
+    for (int k = 0; k < C; ++k) ball.features[k] = k < channels.count ? features[k] : 0.f;
+    return ball;
+  }
+
+  RK_HD auto covers(const State& state, const Entry& ball) const {
+    const Vec3<T> d = uniform<T>(ball.sphere.axis) - state.ray;
+    const T square = dot(d, d);
+    return square * ball.sphere.narrowness * ball.sphere.narrowness < 1.0001f || square < ball.sphere.dot_limit;
+  }
+
+  RK_HD void add(State& state, const Entry& ball) const { state.add(ball.sphere, softness, ball.features); }
+  RK_HD bool again(State&, const Stamp<T>&) const { return false; }
+
+  RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
+    const T background = exponential(softness.background - state.shift), total = state.weight + background;
+    const auto covered = state.weight >= kLeastWeight;
+    const T share = 1.f / total;
+    for (int k = 0; k < C; ++k) {
+      if (k >= channels.count) break;
+      const int channel = channels.first + k;
+      const T behind = uniform<T>(in.background(stamp.picture, channel));
+      const T color = covered ? (state.sums[k] + background * behind) * share : behind;
+      stamp.write(in.canvas, color, out.color, in.channels, channel);
+      if (in.for_backward) kept.colors.at(stamp, channel) = color;
+    }
+    if (channels.first > 0) return;
+    const T alpha = state.weight > background ? 1.f - background * share : state.weight * share;
+    const T distance = covered ? state.distance / state.weight : T{};
+    stamp.write(in.canvas, covered ? alpha : T{}, out.alpha);
+    stamp.write(in.canvas, distance * foreshortening(softness, state.ray), out.depth);
+    if (in.for_backward) {
+      kept.sights.at(stamp) = {state.ray, state.shift};
+      kept.totals.at(stamp) = {state.weight, background, distance, T{}};
+    }
+    if (out.listing.items) {
+      stamp.write(in.canvas, kLn2 * state.shift, out.listing.details, kDetails, kExponent);
+      stamp.write(in.canvas, total, out.listing.details, kDetails, kTotal);
+    }
+  }
+};
+
+// Finds each pixel's nearest hits.
+template <class T>
+struct TrackPass {
+  struct State {
+    Nearest<T> nearest;
+    Vec3<T> ray;
+    T hits, furthest_front;
+  };
+  struct alignas(16) Entry {
+    Sphere sphere;
+    int item;
+  };
+  static constexpr bool kSift = false;
+
+  Inputs in;
+  Softness softness;
+  const Record* records;
+  SlotTable<T> table;
+  Listing listing;
+
+  RK_HD void start(State& state, const Stamp<T>& stamp) const {
+    state.nearest.start();
+    state.ray = rays_of(in, stamp), state.hits = T{}, state.furthest_front = uniform<T>(kNoItem);
+  }
+
+  RK_HD Entry entry(int item) const { return {records[item].sphere, item}; }
+
+  RK_HD void add(State& state, const Entry& entry) const {
+    const Sphere& s = entry.sphere;
+    const Hit<T> hit(s, softness, state.ray);
+    state.hits += hit.met() ? uniform<T>(state.nearest.first_slot == 0) : T{};
+    state.furthest_front = hit.met() && s.front > state.furthest_front ? uniform<T>(s.front) : state.furthest_front;
+    state.nearest.offer(hit.met(), s.front + hit.sag, entry.item);
+  }
+
+  RK_HD bool again(State& state, const Stamp<T>& stamp) const {
+    state.nearest.end_round(in, stamp, table, listing);
+    return state.nearest.next_round(in.slots);
+  }
+
+  RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
+    if (!listing.items) return;
+    state.nearest.pad(in, stamp, listing.items), state.nearest.pad(in, stamp, listing.depths);
+    stamp.write(in.canvas, state.furthest_front, listing.details, kDetails, kFurthestFront);
+    stamp.write(in.canvas, state.hits, listing.details, kDetails, kHits);
+  }
+};
+
+}  // namespace rk::spheres

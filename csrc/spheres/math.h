@@ -1,0 +1,201 @@
+// One sphere against one ray, on any number type of core/real.h.
+//
+// A hit has the weight o k exp(o n / γ), for the opacity o, the closeness k and n = (far - z) / (far - near).
+// A pixel is the weighted mean of its hits and the background.
+//
+// A sphere's centre c is at the distance T, along the unit vector `axis`. With δ = axis - ray, the chord from c
+// to the point of the ray that is T away is q = T |δ|, and k = 1 - q / r. The ray passes closest to c after
+// s = T (1 - δ² / 2), at the squared distance q² (1 - δ² / 4), and meets the sphere h before that. These forms
+// keep their digits for a small sphere far away, where T² - s² would not. For an orthographic camera the same
+// holds with axis = (c.x, c.y, 0), q = |δ|, s = T = c.z, and no terms in δ².
+#pragma once
+
+#include "core/rays.h"
+#include "spheres/settings.h"
+#include "surfaces/filing.h"
+
+namespace rk::spheres {
+
+using surfaces::Inputs;
+
+// A sphere smaller than a pixel is a dot, with k = 1, on the rays that pass within this many pixels.
+constexpr float kDotPixels = 0.75f;
+
+// Exponents are to base 2.
+struct Softness {
+  float rate;        // of an opaque sphere's exponent, with distance
+  float background;  // its exponent
+  float round;       // 1 if the rays fan out, and 0 if they are parallel
+
+  Softness(const Inputs& in, Settings settings)
+      : rate(1 / (double(kLn2) * settings.gamma * (double(in.far) - in.near))),
+        background(settings.background_depth / (double(kLn2) * settings.gamma)),
+        round(in.cameras.lens != Lens::kOrtho) {}
+};
+
+// One that is not drawn is all zeros.
+struct Sphere {
+  Float3 axis;
+  float narrowness;  // q / r for a δ of length 1
+  float dot_limit;   // of δ², if it is a dot
+  float peak;        // the exponent at its nearest point
+  float front;       // that point's distance, T - r
+  float radius, opacity;
+
+  RK_HD bool drawn() const { return radius > 0.f; }
+
+  RK_HD static Sphere of(const Inputs& in, const Softness& softness, const Camera<float>& camera, int item) {
+    constexpr float kNarrowest = 1e15f;  // leaves room for its square
+    const Float3 centre = camera.to_camera(in.position(item));
+    const float radius = in.radii[item], opacity = in.opacity(item);
+    const float distance = softness.round ? exact_root(dot(centre, centre)) : centre.z;
+    const float front = distance - radius, peak = opacity * softness.rate * (in.far - front);
+    const float pixel = 1.f / sqrtf(fabsf(camera.focal.x * camera.focal.y));
+    const bool finite = is_finite(centre.x) && is_finite(centre.y) && is_finite(peak) && is_finite(pixel) &&
+                        pixel > 0.f && is_finite(camera.principal.x + camera.principal.y);
+    if (!(finite && radius > 0.f && opacity >= 0.f && centre.z > 0.f && front >= in.near && front <= in.far)) {
+      return {};
+    }
+    const float narrowness = lesser((softness.round ? distance : 1.f) / radius, kNarrowest);
+    const Float3 axis = softness.round ? centre * (1.f / distance) : Float3{centre.x, centre.y, 0.f};
+    return {axis,
+            narrowness,
+            narrowness * pixel > 1.f ? (kDotPixels * pixel) * (kDotPixels * pixel) : 0.f,
+            peak,
+            front,
+            radius,
+            opacity};
+  }
+
+  // The pixels whose rays may hit it.
+  RK_HD Box box(const Inputs& in, const Camera<float>& camera) const {
+    constexpr float kSlack = 1.0001f;
+    const float chord = kSlack * greater(1.f / narrowness, sqrtf(dot_limit));
+    Vec2<float> across = {axis.x - chord, axis.x + chord}, down = {axis.y - chord, axis.y + chord};
+    if (in.cameras.lens != Lens::kOrtho) {
+      if (!(chord < sqrtf(2.f))) return in.canvas.picture();  // it is a half space or more
+      const float sine = chord * sqrtf(1.f - chord * chord / 4);  // of the half angle of the cone of hits
+      if (in.cameras.lens == Lens::kPinhole) {
+        across = slopes(axis.x, sine), down = slopes(axis.y, sine);
+      } else {
+        fisheye_bounds(sine, across, down);
+      }
+    }
+    const auto ends = [](Vec2<float> range, float focal, float principal) {
+      return Vec2<float>{(focal > 0.f ? range.x : range.y) * focal + principal,
+                         (focal > 0.f ? range.y : range.x) * focal + principal};
+    };
+    across = ends(across, camera.focal.x, camera.principal.x), down = ends(down, camera.focal.y, camera.principal.y);
+    return surfaces::pixels_within(in.canvas, across.x, down.x, across.y, down.y);
+  }
+
+ private:
+  // The least and the greatest x / z in the cone, as tan(φ ∓ β). Here φ is the axis's angle in the x, z plane,
+  // and sin β is `sine` over the axis's length in that plane.
+  RK_HD Vec2<float> slopes(float x, float sine) const {
+    const float cosine = sqrtf(greater(x * x + axis.z * axis.z - sine * sine, 0.f));
+    const float low = axis.z * cosine + x * sine, high = axis.z * cosine - x * sine;
+    return {cosine > 0.f && low > 0.f ? (x * cosine - axis.z * sine) / low : -INFINITY,
+            cosine > 0.f && high > 0.f ? (x * cosine + axis.z * sine) / high : INFINITY};
+  }
+
+  // A fisheye stretches an arc by at most θ / sin θ, for the largest angle θ from its axis.
+  RK_HD void fisheye_bounds(float cone_sine, Vec2<float>& across, Vec2<float>& down) const {
+    const float aside = greater(sqrtf(axis.x * axis.x + axis.y * axis.y), kOnAxis);
+    const float angle = atan2f(aside, axis.z), half = asinf(lesser(cone_sine, 1.f));
+    const float reach = half * (angle + half) / greater(rk::sine(angle + half), kOnAxis) + kOnAxis;
+    const float x = axis.x * angle / aside, y = axis.y * angle / aside;
+    across = {x - reach, x + reach};
+    down = {y - reach, y + reach};
+  }
+};
+
+// Stands for the ray of a pixel that has none. It hits nothing.
+constexpr float kNowhere = 1e18f;
+
+// Where there is no hit, `closeness` and `sag` are zero and the rest may be anything but `delta`.
+template <class T>
+struct Hit {
+  Vec3<T> delta;
+  T length, offset;  // |δ| and q / r
+  T dip;             // 1 - s / T
+  T height;          // h / r
+  T closeness;
+  T sag;  // z less the sphere's front
+
+  RK_HD auto met() const { return closeness > 0.f; }
+
+  RK_HD Hit(const Sphere& s, const Softness& softness, const Vec3<T>& ray) : delta(uniform<T>(s.axis) - ray) {
+    const T square = dot(delta, delta);
+    length = square_root(square), offset = length * s.narrowness, dip = (.5f * softness.round) * square;
+    closeness = square < s.dot_limit ? uniform<T>(1.f) : greater(1.f - offset, T{});
+    height = square_root(greater(1.f - offset * offset * (1.f - .5f * dip), T{}));
+    sag = met() ? s.radius * (1.f - height - dip * s.narrowness) : T{};
+  }
+
+  // The exponent less `shift`. At a small γ the peak and the shift are large and close, so they go first.
+  RK_HD T power(const Sphere& s, const Softness& softness, T shift) const {
+    return (s.peak - shift) - (s.opacity * softness.rate) * sag;
+  }
+};
+
+// A hit's power is at most 0, less rounding, once the pixel's shift is its largest exponent.
+constexpr float kLeastPower = -126.f, kMostPower = 1.f;
+
+template <class T>
+RK_HD T exponential(T power) {
+#ifdef __CUDA_ARCH__
+  return two_to_the(lesser(power, kMostPower));
+#else
+  return two_to_the(clamp(power, uniform<T>(kLeastPower), uniform<T>(kMostPower)));
+#endif
+}
+
+// A pixel whose hits weigh less than this, beside its background, has no depth.
+constexpr float kLeastWeight = 1e-30f;
+
+// A running softmax: the sums are over 2^shift, which follows the largest exponent so far.
+template <class T, int C>
+struct Blend {
+  Vec3<T> ray;
+  T shift, weight, distance, sums[C];
+
+  RK_HD void add(const Sphere& s, const Softness& softness, const float* features) {
+    const Hit<T> hit(s, softness, ray);
+    const T raised = hit.met() ? greater(hit.power(s, softness, T{}), shift) : shift;
+    const T kept = exponential(shift - raised);
+    const T added = s.opacity * hit.closeness * exponential(hit.power(s, softness, raised));
+    shift = raised, weight = weight * kept + added, distance = distance * kept + added * (s.front + hit.sag);
+    for (int k = 0; k < C; ++k) sums[k] = sums[k] * kept + added * features[k];
+  }
+};
+
+// The derivatives of one hit, from the gradient of its weight and the gradient that its z gets directly.
+template <class T>
+struct HitGradient {
+  T sideways, forwards;  // the centre's is sideways δ + forwards axis, or + forwards z if the rays are parallel
+  T radius, opacity;
+
+  // `exponential` is the weight over o k. It and `grad_weight` are zero where there is no hit.
+  RK_HD HitGradient(const Sphere& s, const Softness& softness, const Hit<T>& hit, T exponential, T grad_weight,
+                    T grad_z) {
+    constexpr float kLeastHeight = 1e-3f;  // a dot's rim would have an infinite slope
+    const T bare = grad_weight * exponential, scaled = bare * hit.closeness;
+    const T exponent = kLn2 * hit.power(s, softness, T{});
+    opacity = scaled * (1.f + exponent);
+    grad_z -= scaled * (s.opacity * s.opacity * softness.rate * kLn2);
+
+    const auto sloped = hit.met() && !(dot(hit.delta, hit.delta) < s.dot_limit) && hit.length > 0.f;
+    const T grad_offset = bare * (-s.opacity / s.radius);  // of q, in fact
+    const T by_k = sloped ? grad_offset / hit.length : T{};
+    const T by_h = hit.met() && hit.height > 0.f ? grad_z / greater(hit.height, uniform<T>(kLeastHeight)) : T{};
+    radius = -(sloped ? grad_offset * hit.offset : T{}) - by_h;
+
+    // From ∂q/∂c = (δ + dip axis) / |δ| and ∂z/∂c = ray + T (δ + dip ray) / h, with ray = axis - δ.
+    const T dip = hit.met() ? hit.dip : T{}, by_z = by_h * s.narrowness;
+    sideways = by_k + by_z * (1.f - dip) - softness.round * grad_z;
+    forwards = dip * (by_k + by_z) + grad_z;
+  }
+};
+
+}  // namespace rk::spheres

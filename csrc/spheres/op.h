@@ -1,0 +1,42 @@
+// The order of the passes. See surfaces/entry.h.
+#pragma once
+
+#include "spheres/backward.h"
+#include "surfaces/entry.h"
+
+namespace rk::spheres {
+
+template <class Driver>
+struct Settings::Op {
+  using T = typename Driver::Real;
+  using Kept = spheres::Kept<T>;
+  using Upstream = spheres::Upstream<T>;
+
+  static Projection projection(const Inputs& in, Settings settings, const Kept& kept) {
+    return {in, Softness(in, settings), kept.records};
+  }
+
+  static void forward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
+                      const Outputs& out) {
+    const Softness softness(in, settings);
+    for_each_pass(in.channels, [&](auto width, Channels channels) {
+      driver.draw(BlendPass<T, width()>{in, softness, channels, kept.records, kept, out});
+    });
+    if (in.slots && (in.for_backward || out.listing.items)) {
+      driver.draw(TrackPass<T>{in, softness, kept.records, kept.table, out.listing});
+    }
+  }
+
+  static void backward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
+                       const Upstream& upstream, const Gradients& grad) {
+    const Replay<T> replay = {Softness(in, settings), kept.records, kept.sights, kept.table, in.slots > 0};
+    const bool with_depth = grad.depth;
+    driver.each_stamp(Preparation<T>{in, kept, upstream, grad});
+    driver.gather(HitGather<T, false>{replay, in, upstream, with_depth});
+    if (grad.cameras || grad.reached) driver.gather(HitGather<T, true>{replay, in, upstream, with_depth});
+    gather_tails(driver, in, replay, upstream.tail, grad);
+    driver.each_item(grad.cameras, Unprojection{in, kept.records, upstream.sums, upstream.lens_sums, grad});
+  }
+};
+
+}  // namespace rk::spheres

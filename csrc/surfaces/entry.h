@@ -1,0 +1,51 @@
+// The members of `Entry`, for a family whose `Settings::Op<Driver>` has these:
+//   Kept(arena, in)            the arrays that last until the backward pass, with a `filing`
+//   Upstream(arena, in)        the backward pass's own
+//   projection(in, settings, kept)
+//   forward(driver, in, settings, kept, out)
+//   backward(driver, in, settings, kept, upstream, grad)
+#pragma once
+
+#include "surfaces/op.h"
+
+namespace rk::surfaces {
+
+template <class Settings, class Driver>
+using OpOf = typename Settings::template Op<Driver>;
+
+template <class Settings, class Driver>
+Sizes Entry<Settings, Driver>::forward_sizes(const Inputs& in) {
+  Memory memory;
+  const typename OpOf<Settings, Driver>::Kept kept(memory.kept, in);
+  const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
+  return {memory.kept.used(), memory.scratch.used()};
+}
+
+template <class Settings, class Driver>
+size_t Entry<Settings, Driver>::backward_size(const Inputs& in) {
+  Arena arena;
+  const typename OpOf<Settings, Driver>::Upstream upstream(arena, in);
+  return arena.used();
+}
+
+template <class Settings, class Driver>
+void Entry<Settings, Driver>::forward(const Device& device, const Inputs& in, Settings settings, Memory memory,
+                                      const Outputs& out) {
+  using Op = OpOf<Settings, Driver>;
+  const typename Op::Kept kept(memory.kept, in);
+  const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
+  const Driver driver(device, in.canvas, kept.filing);
+  driver.file(sorting, Op::projection(in, settings, kept));
+  Op::forward(driver, in, settings, kept, out);
+}
+
+template <class Settings, class Driver>
+void Entry<Settings, Driver>::backward(const Device& device, const Inputs& in, Settings settings, Memory memory,
+                                       const Gradients& grad) {
+  using Op = OpOf<Settings, Driver>;
+  const typename Op::Kept kept(memory.kept, in);
+  const typename Op::Upstream upstream(memory.scratch, in);
+  Op::backward(Driver(device, in.canvas, kept.filing), in, settings, kept, upstream, grad);
+}
+
+}  // namespace rk::surfaces

@@ -1,0 +1,132 @@
+"""The call of Pulsar, as PyTorch3D has it: `from renderkit.compat import pulsar` is the whole port."""
+
+import torch
+from torch import Tensor, nn
+
+from renderkit.ops import Camera
+from renderkit.ops.checks import number, side, whole
+from renderkit.ops.spheres import draw
+from renderkit.ops.surfaces import MAX_SLOTS
+
+__all__ = ["Renderer"]
+
+_UNLIMITED = 2**32 - 1
+# A `min_depth` of zero stands for the focal length and this much.
+_PAST_THE_SENSOR = 2e-6
+# The camera vector's lengths, and how many of its numbers are the rotation.
+_ROTATION_SIZES = {8: 3, 10: 3, 11: 6, 13: 6}
+
+
+class Renderer(nn.Module):
+    """Draws soft spheres through `renderkit.ops.spheres`.
+
+    As in Pulsar, a pixel gives a gradient only to its `n_track` nearest hits, and a sphere's gradient is the mean
+    over such pixels and not their sum. The camera and the background get their true gradients.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        height: int,
+        max_num_balls: int,
+        orthogonal_projection: bool = False,
+        right_handed_system: bool = False,
+        background_normalized_depth: float = 1e-6,
+        n_channels: int = 3,
+        n_track: int = 5,
+    ) -> None:
+        """`max_num_balls` is not needed: there is no such limit."""
+        super().__init__()
+        self.width, self.height = side("width", width), side("height", height)
+        self.orthogonal_projection, self.right_handed_system = orthogonal_projection, right_handed_system
+        self.background_normalized_depth = number(
+            "background_normalized_depth", background_normalized_depth, 0, 1
+        )
+        self.n_channels, self.n_track = n_channels, whole("n_track", n_track, 1, MAX_SLOTS)
+
+    def forward(
+        self,
+        vert_pos: Tensor,
+        vert_col: Tensor,
+        vert_rad: Tensor,
+        cam_params: Tensor,
+        gamma: float,
+        max_depth: float,
+        min_depth: float = 0.0,
+        bg_col: Tensor | None = None,
+        opacity: Tensor | None = None,
+        percent_allowed_difference: float = 0.01,
+        max_n_hits: int = _UNLIMITED,
+        mode: int = 0,
+        return_forward_info: bool = False,
+        first_R_then_T: bool = False,
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        """Returns `([B,] H, W, C)`, or with `mode=1` the number of hits, `([B,] H, W, 1)`.
+
+        `percent_allowed_difference` and `max_n_hits` let Pulsar skip spheres. Here every hit is blended.
+        """
+        if isinstance(vert_col, Tensor) and vert_col.shape[-1:] != (self.n_channels,):
+            raise ValueError(f"vert_col: expected {self.n_channels} channels, got shape {tuple(vert_col.shape)}")
+        counts_hits = whole("mode", mode, 0, 1) == 1
+        camera, near = self._camera(cam_params, first_R_then_T), self._near(cam_params, min_depth)
+        arrays = vert_pos, vert_rad, vert_col, opacity, [1.0] * self.n_channels if bg_col is None else bg_col
+        settings = self.background_normalized_depth, self.n_track, counts_hits or bool(return_forward_info)
+        image, _, _, rows, depths, details = draw(arrays, camera, gamma, near, max_depth, *settings)
+        if counts_hits:
+            image = details.detach()[..., 3:].contiguous()
+        if not return_forward_info:
+            return image
+        nearest = torch.stack([rows.view(torch.float32), depths.detach()], -1).flatten(-2)
+        return image, torch.cat([details.detach()[..., :3], nearest], -1)
+
+    @staticmethod
+    def sphere_ids_from_result_info_nograd(result_info: Tensor) -> Tensor:
+        """The rows of each pixel's nearest hits, `([B,] H, W, n_track)`, padded with -1."""
+        return result_info[..., 3::2].contiguous().view(torch.int32)
+
+    @staticmethod
+    def depth_map_from_result_info_nograd(result_info: Tensor) -> Tensor:
+        """The distance along each pixel's ray to its nearest hit, or -1."""
+        return result_info[..., 4]
+
+    def _camera(self, vector: Tensor, rotates_centre: bool) -> Camera:
+        if not isinstance(vector, Tensor):
+            raise TypeError(f"cam_params: expected a torch.Tensor, got {type(vector).__name__}")
+        if vector.ndim not in (1, 2) or vector.shape[-1] not in _ROTATION_SIZES:
+            raise ValueError(f"cam_params: expected ([B,] 8, 10, 11 or 13), got shape {tuple(vector.shape)}")
+        vector, end = vector.double(), 3 + _ROTATION_SIZES[vector.shape[-1]]
+        centre, to_world = vector[..., :3, None], _rotation(vector[..., 3:end])
+        if rotates_centre:
+            centre = to_world @ centre
+        signs = vector.new_tensor([[1], [-1], [-1 if self.right_handed_system else 1]])
+        rotation = signs * to_world.mT
+        viewmat = nn.functional.pad(torch.cat([rotation, -rotation @ centre], -1), (0, 0, 0, 1))
+
+        focal = (1 if self.orthogonal_projection else vector[..., end]) * self.width / vector[..., end + 1]
+        zero = torch.zeros_like(focal)
+        offsets = vector[..., end + 2 :].trunc().unbind(-1) or (zero, zero)
+        cx, cy = self.width / 2 - offsets[0], self.height / 2 - offsets[1]
+        intrinsics = torch.stack([focal, zero, cx, zero, focal, cy, zero, zero, zero + 1], -1)
+        model = "ortho" if self.orthogonal_projection else "pinhole"
+        return Camera(viewmat, intrinsics.unflatten(-1, (3, 3)), self.width, self.height, model)
+
+    def _near(self, vector: Tensor, min_depth: float) -> float:
+        if min_depth or not vector.numel():
+            return min_depth
+        focal = vector.detach()[..., 3 + _ROTATION_SIZES[vector.shape[-1]]]
+        return (0 if self.orthogonal_projection else float(focal.max())) + _PAST_THE_SENSOR
+
+
+def _rotation(numbers: Tensor) -> Tensor:
+    """From an axis times an angle, or from the matrix's first two rows."""
+    if numbers.shape[-1] == 6:
+        first = nn.functional.normalize(numbers[..., :3], dim=-1)
+        third = nn.functional.normalize(torch.linalg.cross(first, numbers[..., 3:]), dim=-1)
+        return torch.stack([first, torch.linalg.cross(third, first), third], -2)
+    x, y, z = numbers.unbind(-1)
+    zero = torch.zeros_like(x)
+    cross = torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))
+    # Rodrigues' formula. Its factors are flat at no turn, where the angle's own gradient is not finite.
+    turns = (numbers.square().sum(-1) + 1e-30).sqrt()[..., None, None] / torch.pi
+    identity = torch.eye(3, dtype=numbers.dtype, device=numbers.device)
+    return identity + turns.sinc() * cross + (turns / 2).sinc().square() / 2 * cross @ cross
