@@ -18,8 +18,8 @@ from renderkit.primitives.goal import Goal
 from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, Tensors, moved_points, scaled
 
-# Map coordinates lie so far out that float32 steps by a millimetre in a metre's unit, and this many times as
-# far as the points lie from each other.
+# Map coordinates lie this far out, where float32 steps by a thousandth, and this many times as far as the
+# points lie from each other.
 _MAP_DISTANCE, _MAP_RATIO = 1e4, 10
 
 

@@ -12,9 +12,15 @@ from renderkit import ops
 _REACHED = 8
 # A plane is fitted through this many.
 _FITTED = 12
-# A point's spacing is at most these multiples of its neighbours' median and of the whole cloud's, so that a
-# stray one is no larger than the rest. In a cloud too sparse to be a surface, a share of its size holds too.
-_OVER_NEIGHBOURS, _OVER_CLOUD, _OF_SIZE = 1.25, 3.0, 0.05
+# A point's spacing is at most this multiple of its neighbours' median, so that a stray one is no larger.
+_OVER_NEIGHBOURS = 1.25
+# And these of the whole cloud's median: on a surface, and in a scatter, where there is nothing to close.
+_ON_SURFACE, _IN_SCATTER = 2.5, 0.75
+# The bulk up to which a neighbourhood is a surface, and that from which it is a scatter.
+_FLAT, _ROUND = 0.03, 0.2
+# The range of a spacing, in radii that hold nine tenths of the cloud, goes by the count: a few points outline
+# no surface, and show best as dots of much the same size.
+_COUNTS, _LEAST, _LARGEST = (100, 400), (0.025, 0.0), (0.05, 0.14)
 # Of a cloud that is all in one place, and so has no scale.
 _LONE_SPACING = 1.0
 _SAMPLES = 65_536
@@ -55,6 +61,10 @@ class Neighbours:
         index, distance = ops.knn(places, places, min(_FITTED + 1, len(places)))
         return index, distance
 
+    @cached_property
+    def _covariances(self) -> Tensor:
+        return torch.cat([_covariances(self._places[0][rows]) for rows in self._nearest[0].split(_CHUNK)])
+
     def spacings(self) -> Tensor:
         """`(N,)`: the radius at which soft discs close the surface."""
         places, place = self._places
@@ -62,23 +72,37 @@ class Neighbours:
             return torch.full((len(place),), _LONE_SPACING)
         index, distance = (values[:, : _REACHED + 1] for values in self._nearest)
         own = distance[:, -1].contiguous()
-        around = torch.cat([own[rows].median(1).values for rows in index.split(_CHUNK)])
+        bulk = _bulk(self._covariances)
+        scatter = ((_median_around(bulk, index) - _FLAT) / (_ROUND - _FLAT)).clamp(0, 1)
+        most = sample(own).median() * _ON_SURFACE * (_IN_SCATTER / _ON_SURFACE) ** scatter
+        spacings = own.minimum(_OVER_NEIGHBOURS * _median_around(own, index)).minimum(most)
         few = sample(places).double()
-        size = 4 * (few - few.quantile(0.5, dim=0)).norm(dim=1).median().item()
-        most = min(_OVER_CLOUD * sample(own).median().item(), _OF_SIZE * size or torch.inf)
-        return torch.minimum(own, _OVER_NEIGHBOURS * around).clamp(max=most)[place]
+        radius = (few - few.quantile(0.5, dim=0)).norm(dim=1).quantile(0.9, interpolation="lower").item()
+        least, largest = (radius * float(np.interp(len(places), _COUNTS, at)) for at in (_LEAST, _LARGEST))
+        return spacings.clamp(least, largest)[place]
 
     def normals(self) -> Tensor:
         """`(N, 3)`, of unit length and either sign; zero if there are too few points for a plane."""
         places, place = self._places
         if len(places) < 3:
             return torch.zeros_like(self.positions)
-        return torch.cat([_flattest(places[rows]) for rows in self._nearest[0].split(_CHUNK)])[place]
+        axes: Tensor = torch.linalg.eigh(self._covariances).eigenvectors
+        return axes[..., 0][place]
 
 
-def _flattest(groups: Tensor) -> Tensor:
-    """For each group of points in `(N, K, 3)`, the direction in which it spreads least."""
+def _covariances(groups: Tensor) -> Tensor:
+    """Of each group of points in `(N, K, 3)`, scaled to a trace of 1."""
     offsets = groups.double()
     offsets -= offsets.mean(1, keepdim=True)
-    axes: Tensor = torch.linalg.eigh(offsets.mT @ offsets).eigenvectors
-    return axes[..., 0].float()
+    return (offsets.mT @ offsets / offsets.square().sum((1, 2), keepdim=True)).float().nan_to_num(0)
+
+
+def _bulk(covariances: Tensor) -> Tensor:
+    """The determinant, scaled to run from 0 for points in a plane to 1 for a round swarm."""
+    first, second, third = covariances.unbind(1)
+    bulk: Tensor = 27 * (first * torch.linalg.cross(second, third)).sum(1)
+    return bulk
+
+
+def _median_around(values: Tensor, index: Tensor) -> Tensor:
+    return torch.cat([values[rows].median(1).values for rows in index.split(_CHUNK)])

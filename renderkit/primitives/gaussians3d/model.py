@@ -79,7 +79,7 @@ class Model(SpatialPrimitive):
         means, quats, scales, opacities, colors, harmonics = joined(parts)
         frame = draw_split(
             means, quats, scales, opacities, colors, harmonics, view.camera,
-            antialiased=self.spec.antialiased, near=view.near, far=view.far,
+            antialiased=self.spec.antialiased, near=view.near, far=view.far, limit=view.limit,
         )  # fmt: skip
         grey = not harmonics.shape[1] and all(part["colors"].shape[1] == 1 for part in parts)
         return frame._replace(color=frame.color[..., :1]) if grey else frame
