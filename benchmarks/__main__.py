@@ -8,7 +8,7 @@ from statistics import fmean
 
 import torch
 
-from benchmarks import files, fits, gaussians2d, gaussians3d
+from benchmarks import files, fits, gaussians2d, gaussians3d, pointops
 from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
@@ -84,6 +84,8 @@ def main() -> None:
     _print_table(
         header, (op_row(workload, device) for workload in WORKLOADS if options.only in workload.name)
     )
+    if clouds := [workload for workload in pointops.WORKLOADS if options.only in workload.name]:
+        _print_table(pointops.header(device), (row for each in clouds for row in pointops.rows(each, device)))
     if options.fit:
         _print_table(fits.HEADER, fits.rows(options.fit, device))
     if options.files:

@@ -18,6 +18,9 @@ void bind(nb::module_ module);
 namespace rk::placement {
 void bind(nb::module_ module);
 }
+namespace rk::pointops {
+void bind(nb::module_ module);
+}
 
 NB_MODULE(_native, module) {
   using namespace rk;
@@ -39,6 +42,7 @@ NB_MODULE(_native, module) {
   gaussians2d::bind(module.def_submodule("gaussians2d"));
   gaussians3d::bind(module.def_submodule("gaussians3d"));
   placement::bind(module.def_submodule("placement"));
+  pointops::bind(module.def_submodule("pointops"));
   points::bind(module.def_submodule("points"));
   spheres::bind(module.def_submodule("spheres"));
 }

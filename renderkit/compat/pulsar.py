@@ -66,7 +66,9 @@ class Renderer(nn.Module):
         `percent_allowed_difference` and `max_n_hits` let Pulsar skip spheres. Here every hit is blended.
         """
         if isinstance(vert_col, Tensor) and vert_col.shape[-1:] != (self.n_channels,):
-            raise ValueError(f"vert_col: expected {self.n_channels} channels, got shape {tuple(vert_col.shape)}")
+            raise ValueError(
+                f"vert_col: expected {self.n_channels} channels, got shape {tuple(vert_col.shape)}"
+            )
         counts_hits = whole("mode", mode, 0, 1) == 1
         camera, near = self._camera(cam_params, first_R_then_T), self._near(cam_params, min_depth)
         arrays = vert_pos, vert_rad, vert_col, opacity, [1.0] * self.n_channels if bg_col is None else bg_col

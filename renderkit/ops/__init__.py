@@ -7,7 +7,20 @@ from renderkit.ops.camera import Camera
 from renderkit.ops.frame import Frame
 from renderkit.ops.gaussians2d import gaussians2d
 from renderkit.ops.gaussians3d import gaussians3d
+from renderkit.ops.grouping import group
 from renderkit.ops.points import Fragments, points
+from renderkit.ops.searches import farthest_points, knn
 from renderkit.ops.spheres import spheres
 
-__all__ = ["Camera", "Fragments", "Frame", "gaussians2d", "gaussians3d", "points", "spheres"]
+__all__ = [
+    "Camera",
+    "Fragments",
+    "Frame",
+    "farthest_points",
+    "gaussians2d",
+    "gaussians3d",
+    "group",
+    "knn",
+    "points",
+    "spheres",
+]

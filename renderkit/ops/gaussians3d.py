@@ -164,4 +164,6 @@ def _draw(
     bases, plain = (None, colors) if harmonics is None else (colors, None)
     cameras = arguments.batched(viewmat, 2), arguments.batched(intrinsics, 2)
     sources = Sources(means, quats, scales, opacities, bases, harmonics, *cameras)
-    return Frame(*draw(sources, plain, arguments.batched(background, 1), arguments.batched(limit, 2), options))
+    return Frame(
+        *draw(sources, plain, arguments.batched(background, 1), arguments.batched(limit, 2), options)
+    )

@@ -65,7 +65,7 @@ def define_op(
     )
 
     def remember(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
-        ctx.save_for_backward(*output[output_count:], *inputs[:input_count])
+        ctx.save_for_backward(*_as_tuple(output)[output_count:], *inputs[:input_count])
         ctx.options = inputs[input_count:]
 
     def differentiate(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
@@ -101,8 +101,29 @@ def define_op(
         route = route_of(tensors)
         if route == RECORDED:
             return tuple(apply(options, *tensors))
-        results: Any = (traced if route == TRACED else forward)(*tensors, *options)
-        return tuple(results[:output_count])
+        results = _as_tuple((traced if route == TRACED else forward)(*tensors, *options))
+        return results[:output_count]
+
+    return op
+
+
+def define_plain_op(
+    name: str,
+    *,
+    inputs: Sequence[str],
+    options: str,
+    outputs: int,
+    allocate: Callable[..., Tensors],
+    forward: Callable[..., Tensors],
+) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
+    """As `define_op`, for an op whose outputs have no gradient. It makes its inputs contiguous."""
+    results = ", ".join(["Tensor"] * outputs)
+    traced = _register(f"{name}({_tensors(inputs)}, {options}) -> ({results})", forward, allocate)
+
+    def op(tensors: MaybeTensors, options: tuple[Any, ...]) -> Tensors:
+        if route_of(tensors) == TRACED:
+            return _as_tuple(traced(*(None if t is None else t.detach() for t in tensors), *options))
+        return forward(*(None if t is None else t.contiguous() for t in tensors), *options)
 
     return op
 
@@ -154,12 +175,19 @@ def _tensors(names: Sequence[str]) -> str:
     return ", ".join(f"Tensor? {name[:-1]}" if name.endswith("?") else f"Tensor {name}" for name in names)
 
 
+def _as_tuple(results: Any) -> Tensors:
+    """torch gives an op's only result bare."""
+    return (results,) if isinstance(results, Tensor) else tuple(results)
+
+
 def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     def with_tensors(function: Callable[..., Any], *arguments: Any) -> Any:
         """Contiguous tensors go in, and an empty one stands for a result that is None."""
         results = function(
             *(value.contiguous() if isinstance(value, Tensor) else value for value in arguments)
         )
+        if schema.endswith("(Tensor)"):
+            return results[0]
         return type(results)(results[0].new_empty(0) if result is None else result for result in results)
 
     name = _LIBRARY.define(schema)

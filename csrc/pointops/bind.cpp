@@ -1,0 +1,132 @@
+#include "core/bind.h"
+
+#include <nanobind/stl/tuple.h>
+
+#include "pointops/op.h"
+
+namespace rk::pointops {
+namespace {
+
+using Values = Array<const float>;
+
+// (ends, count, total, largest). Python has checked that the ends rise to the total, by at most the largest.
+using Layout = std::tuple<std::optional<Array<const int>>, int, int, int>;
+
+Clouds clouds_of(const Layout& layout, const Device& device) {
+  const auto& [ends, count, total, largest] = layout;
+  if (count < 1 || largest < 0 || largest > total || (!ends && int64_t(count) * largest != total)) {
+    throw std::invalid_argument("clouds: the sizes do not add up");
+  }
+  return {checked(ends, count, device, "ends"), count, total, largest};
+}
+
+Input input_of(const Values& positions, const Layout& layout, const Device& device) {
+  const Clouds clouds = clouds_of(layout, device);
+  return {checked(positions, size_t(clouds.total) * 3, device, "positions"), clouds};
+}
+
+// `allocate(bytes)` gives the workspace, which is never empty, since a null one asks for the size.
+template <class Run>
+void run_with_workspace(const Device& device, const nb::callable& allocate, const Run& run) {
+  const size_t bytes = run(nullptr) + 1;
+  const auto workspace = nb::cast<Workspace>(allocate(bytes));
+  void* memory = checked(workspace, bytes, device, "workspace");
+  const nb::gil_scoped_release unlocked;
+  run(memory);
+}
+
+void knn(const Device& device, Values points, const Layout& of_points, std::optional<Values> queries,
+         const Layout& of_queries, int k, bool padded, Array<int> index, Array<float> distance,
+         const nb::callable& allocate) {
+  const Input cloud = input_of(points, of_points, device);
+  const Input asking = queries ? input_of(*queries, of_queries, device) : cloud;
+  if (asking.clouds.count != cloud.clouds.count)
+    throw std::invalid_argument("queries: another number of clouds");
+  const size_t slots = size_t(asking.clouds.total) * k;
+  const Knn op = {cloud,
+                  asking,
+                  !queries,
+                  k,
+                  padded,
+                  checked(index, slots, device, "index"),
+                  checked(distance, slots, device, "distance")};
+  run_with_workspace(device, allocate, [&](void* memory) {
+    return dispatch(
+        device, [&] { return cpu::knn(device, op, memory); }, [&] { return cuda::knn(device, op, memory); });
+  });
+}
+
+void farthest(const Device& device, Values points, const Layout& of_points, const Layout& of_samples,
+              Array<int> index, const nb::callable& allocate) {
+  const Clouds samples = clouds_of(of_samples, device);
+  const Farthest op = {input_of(points, of_points, device), samples,
+                       checked(index, samples.total, device, "index")};
+  if (samples.count != op.points.clouds.count)
+    throw std::invalid_argument("samples: another number of clouds");
+  run_with_workspace(device, allocate, [&](void* memory) {
+    return dispatch(
+        device, [&] { return cpu::farthest(device, op, memory); },
+        [&] { return cuda::farthest(device, op, memory); });
+  });
+}
+
+// One call of grouping. It holds its index, so the pointer stays good while it lives.
+class Group {
+ public:
+  Group(const Device& device, Array<const int> index, int tables, int rows, int channels, int64_t lists,
+        int64_t k)
+      : device_(device),
+        index_(index),
+        op_{checked(index, tables * lists * k, device, "index"), tables, rows, channels, lists, k} {
+    bytes_ = dispatch(device, [] { return size_t(0); }, [&] { return cuda::grouping_bytes(device, op_); });
+  }
+
+  size_t bytes() const { return bytes_; }
+
+  // `flag` is needed on CUDA alone.
+  bool forward(std::optional<Workspace> workspace, Values features, int least, Array<float> grouped,
+               std::optional<Array<int>> flag) const {
+    const float* from = checked(features, op_.table_values(), device_, "features");
+    float* to = checked(grouped, op_.entries() * op_.channels, device_, "grouped");
+    return dispatch(
+        device_, [&] { return cpu::gather(device_, op_, least, from, to); },
+        [&] {
+          return cuda::gather(device_, op_, least, from, to, memory(workspace),
+                              checked(flag.value(), 1, kHost, "flag"));
+        });
+  }
+
+  void backward(std::optional<Workspace> workspace, Values grad_grouped, Array<float> grad_features) const {
+    const float* from = checked(grad_grouped, op_.entries() * op_.channels, device_, "grad_grouped");
+    float* to = checked(grad_features, op_.table_values(), device_, "grad_features");
+    dispatch(
+        device_, [&] { cpu::scatter(device_, op_, from, to); },
+        [&] { cuda::scatter(device_, op_, from, to, memory(workspace)); });
+  }
+
+ private:
+  static constexpr Device kHost = {-1, 0, 1};
+
+  void* memory(const std::optional<Workspace>& workspace) const {
+    return bytes_ ? checked(workspace.value(), bytes_, device_, "workspace") : nullptr;
+  }
+
+  Device device_;
+  Array<const int> index_;
+  Grouping op_;
+  size_t bytes_;
+};
+
+}  // namespace
+
+void bind(nb::module_ module) {
+  module.def("knn", knn);
+  module.def("farthest", farthest);
+  nb::class_<Group>(module, "Group")
+      .def(nb::init<const Device&, Array<const int>, int, int, int, int64_t, int64_t>())
+      .def("bytes", &Group::bytes)
+      .def("forward", &Group::forward, WithoutGil())
+      .def("backward", &Group::backward, WithoutGil());
+}
+
+}  // namespace rk::pointops

@@ -1,0 +1,121 @@
+// Grouping on the CPU. Both passes wait on memory, so they ask for rows well before they use them.
+#include <atomic>
+
+#include "core/simd.h"
+#include "core/threads.h"
+#include "pointops/op.h"
+
+#ifdef __linux__
+#include <sys/mman.h>
+#endif
+
+namespace rk::pointops::cpu {
+namespace {
+
+constexpr int kValuesInTask = 1 << 16, kMostTasks = 1 << 20, kAhead = 16;
+
+// Touching a fresh array's pages one by one costs more than filling it. NumPy gives the same advice.
+void advise_huge_pages(float* array, int64_t values) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kHugePage = 2 << 20;
+  const uintptr_t first = (reinterpret_cast<uintptr_t>(array) + kHugePage - 1) / kHugePage * kHugePage;
+  const uintptr_t last = reinterpret_cast<uintptr_t>(array + values) / kHugePage * kHugePage;
+  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
+// The processor follows a longer row by itself.
+void prefetch(const float* row, int channels) {
+  constexpr int kLine = 16, kMostLines = 4;
+  for (int c = 0; c < lesser(channels, kLine * kMostLines); c += kLine) __builtin_prefetch(row + c);
+}
+
+// Rows are often a few floats, for which a call to memcpy takes longer than the copy.
+void copy_row(const float* from, float* to, int channels) {
+  int c = 0;
+  for (; c + kLanes <= channels; c += kLanes) store(to + c, load(from + c));
+  for (int k = 0; k < kLanes - 1; ++k) {
+    if (c + k < channels) to[c + k] = from[c + k];
+  }
+}
+
+void add_row(const float* from, float* to, int channels) {
+  int c = 0;
+  for (; c + kLanes <= channels; c += kLanes) store(to + c, load(to + c) + load(from + c));
+  for (int k = 0; k < kLanes - 1; ++k) {
+    if (c + k < channels) to[c + k] += from[c + k];
+  }
+}
+
+// Copies the entries from `begin` to `end`, which all name rows of `table`.
+bool gather_from(const Grouping op, int least, const float* table, int64_t begin, int64_t end,
+                 float* grouped) {
+  const int64_t channels = op.channels;
+  bool in_range = true;
+  for (int64_t entry = begin; entry < end; ++entry) {
+    const int row = op.index[entry], later = op.index[lesser(entry + kAhead, end - 1)];
+    if (op.names_a_row(later)) prefetch(table + later * channels, channels);
+    if (op.names_a_row(row)) {
+      copy_row(table + row * channels, grouped + entry * channels, channels);
+    } else {
+      std::fill_n(grouped + entry * channels, channels, 0.f);
+      in_range &= row >= least && row < 0;
+    }
+  }
+  return in_range;
+}
+
+// Sums the gradients of some rows of one table, in the order of the entries.
+void scatter_to(const int* index, int64_t entries, int channels, Rows own, const float* grads, float* table) {
+  constexpr int kBatch = 2048;
+  const int64_t stride = channels;
+  std::fill_n(table + own.begin * stride, own.size * stride, 0.f);
+  for (int64_t first = 0; first < entries; first += kBatch, index += kBatch, grads += kBatch * stride) {
+    int ours[kBatch], count = 0;
+    for (int k = 0; k < lesser<int64_t>(kBatch, entries - first); ++k) {
+      ours[count] = k;
+      count += unsigned(index[k]) - own.begin < unsigned(own.size);
+    }
+    for (int k = 0; k < count; ++k) {
+      const int later = ours[lesser(k + kAhead, count - 1)];
+      prefetch(table + index[later] * stride, channels), prefetch(grads + later * stride, channels);
+      add_row(grads + ours[k] * stride, table + index[ours[k]] * stride, channels);
+    }
+  }
+}
+
+}  // namespace
+
+bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped) {
+  const int64_t entries = op.entries(), of_table = op.lists * op.k;
+  const int grain = greater(kValuesInTask / greater(op.channels, 1), int(entries / kMostTasks) + 1);
+  advise_huge_pages(grouped, entries * op.channels);
+  std::atomic<bool> in_range = true;
+  parallel_for(device.threads, ceil_div(entries, grain), [&](int task) {
+    const int64_t end = lesser(entries, (task + int64_t(1)) * grain);
+    for (int64_t begin = int64_t(task) * grain; begin < end;) {
+      const int64_t table = begin / of_table, stop = lesser(end, (table + 1) * of_table);
+      if (!gather_from(op, least, features + table * op.rows * op.channels, begin, stop, grouped))
+        in_range = false;
+      begin = stop;
+    }
+  });
+  return in_range;
+}
+
+// Each task owns some rows and reads all the indices, so no sum depends on how the rows are shared out.
+void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features) {
+  if (op.table_values() == 0) return;
+  const int64_t entries = op.lists * op.k;
+  const int parts =
+      clamp<int64_t>(entries * op.channels / kValuesInTask, 1, ceil_div(device.threads, op.tables));
+  advise_huge_pages(grad_features, op.table_values());
+  parallel_for(device.threads, op.tables * parts, [&](int task) {
+    const int64_t table = task / parts, part = task % parts;
+    const int begin = op.rows * part / parts, end = op.rows * (part + 1) / parts;
+    scatter_to(op.index + table * entries, entries, op.channels, {begin, end - begin},
+               grad_grouped + table * entries * op.channels, grad_features + table * op.rows * op.channels);
+  });
+}
+
+}  // namespace rk::pointops::cpu

@@ -1,0 +1,94 @@
+// Nearest neighbours on the GPU. A warp serves one query: its lanes test a node's 32 children at once, and
+// each holds one of the 32 best keys so far. No lane ever diverges, so queries need no order among
+// themselves.
+#include "pointops/tree.cuh"
+
+namespace rk::pointops::cuda {
+namespace {
+
+constexpr int kQueryBlock = 128;
+
+// Sorting a leaf and merging it costs about as much as inserting this many points one by one.
+constexpr int kMostInsertions = 10;
+
+// Finds the `size` least keys from `least` on. A k over 32 takes several walks.
+struct Walk {
+  const Tree& tree;
+  Position query;
+  int size;
+  Key least;
+  Key best = kNoNeighbour, worst = kNoNeighbour;  // this lane's, and that of lane size - 1
+
+  // Takes up to 32 nodes of a level, nearest first. No point of one has a key under that of its box and its
+  // lowest index.
+  template <int Level>
+  __device__ void visit(int first) {
+    const Node node = tree.node(Level, first + lane_index());
+    Key bound = near_key(node.squared_gap(query), node.lowest_index);
+    for (Key nearest; (nearest = warp_min(bound)) < worst;) {
+      const int next = first + first_lane(lanes_where(bound == nearest));
+      if (bound == nearest) bound = kNoNeighbour;
+      if constexpr (Level == 0) {
+        scan(tree.point(next * kLeafSize + lane_index()));
+      } else {
+        visit<Level - 1>(next * kWarp);
+      }
+    }
+  }
+
+  __device__ void scan(const Point& point) {
+    const Key key = near_key(squared_distance(point.at, query), point.index);
+    const bool better = key < worst && key >= least;
+    unsigned lanes = lanes_where(better);
+    if (__popc(lanes) > kMostInsertions) {
+      const Key rising = warp_sort(better ? key : kNoNeighbour);
+      if (from_lane(best, 0) == kNoNeighbour) {
+        best = rising;
+      } else {
+        // The lesser of a rising and a falling run, lane by lane, are the least 32 of both, and are bitonic.
+        best = sort_bitonic<kWarp>(lesser(best, from_lane(rising, kWarp - 1 - lane_index())));
+      }
+    } else {
+      for (; lanes; lanes &= lanes - 1) insert(from_lane(key, first_lane(lanes)));
+    }
+    worst = from_lane(best, size - 1);
+  }
+
+  __device__ void insert(Key key) {
+    const Key below = __shfl_up_sync(kAllLanes, best, 1);
+    if (key < best) best = lane_index() > 0 && key < below ? below : key;
+  }
+};
+
+template <int Top>
+__global__ void __launch_bounds__(kQueryBlock)
+    find_neighbours(const Knn op, const __grid_constant__ Forest forest) {
+  const int row = blockIdx.x * (kQueryBlock / kWarp) + threadIdx.x / kWarp;
+  if (row >= op.queries.clouds.total) return;
+  const Tree tree(forest, op.queries.clouds.owner(row));
+  // The points themselves are asked in the tree's order, which keeps it in the cache.
+  const Point query = op.of_itself ? read_only(forest.points + row) : Point::read(op.queries.positions, row);
+  Key last = query.usable() ? 0 : kNoNeighbour;
+  for (int done = 0; done < op.k; done += kWarp) {
+    Walk walk = {tree, query.at, lesser(kWarp, op.k - done), done ? last + 1 : 0};
+    if (last != kNoNeighbour) walk.visit<Top>(0);
+    if (lane_index() < walk.size) op.write(tree.cloud, query.index, done + lane_index(), walk.best);
+    last = walk.worst;
+  }
+}
+
+}  // namespace
+
+size_t knn(const Device& device, const Knn& op, void* workspace) {
+  Arena arena(workspace);
+  const Forest forest(arena, op.points.clouds);
+  if (!workspace) return arena.used();
+  const Stream stream(device);
+  forest.build(stream, op.points.positions);
+  const auto kernel = with_level<kHighestLevel>(forest.top, [](auto top) { return &find_neighbours<top()>; });
+  stream.launch_blocks(kernel, ceil_div(op.queries.clouds.total, kQueryBlock / kWarp), kQueryBlock, op,
+                       forest);
+  return arena.used();
+}
+
+}  // namespace rk::pointops::cuda

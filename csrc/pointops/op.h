@@ -1,0 +1,95 @@
+// The point ops: what each takes, and its entry on each device. A null workspace asks for the bytes needed.
+#pragma once
+
+#include "pointops/clouds.h"
+
+namespace rk::pointops {
+
+struct Input {
+  const float* positions;  // (total, 3)
+  Clouds clouds;
+
+  // Indices count from the start of the array in packed clouds, and from the cloud's own in a batch.
+  RK_HD int origin(int cloud) const { return clouds.ends ? 0 : clouds.begin(cloud); }
+};
+
+struct Knn {
+  // What pointops puts in a slot that the cloud cannot fill, beside the cloud's first index.
+  static constexpr float kPaddedDistance = 1e5f;
+
+  Input points, queries;
+  bool of_itself;  // the queries are the points
+  int k;
+  bool padded;
+  int* index;  // (queries, k)
+  float* distance;
+
+  RK_HD void write(int cloud, int query, int slot, Key key) const {
+    const int64_t at = int64_t(query) * k + slot;
+    if (key != kNoNeighbour) {
+      index[at] = near_index(key) - points.origin(cloud), distance[at] = exact_root(distance_of(key));
+    } else if (padded) {
+      index[at] = points.clouds.begin(cloud), distance[at] = kPaddedDistance;
+    } else {
+      index[at] = -1, distance[at] = kInfinity;
+    }
+  }
+};
+
+struct Farthest {
+  Input points;
+  Clouds samples;
+  int* index;
+
+  RK_HD void write(int cloud, int sample, uint32_t row) const { index[sample] = row - points.origin(cloud); }
+
+  // What fills a cloud's samples once all its points are at distance zero from the first `picked`.
+  RK_HD int filler(int cloud, int picked) const {
+    return picked ? index[samples.begin(cloud)] : points.clouds.begin(cloud) - points.origin(cloud);
+  }
+};
+
+// For each of `tables` tables of features, `lists` lists of `k` entries that each name a row of it.
+struct Grouping {
+  const int* index;
+  int tables, rows, channels;
+  int64_t lists, k;
+
+  RK_HD int64_t entries() const { return tables * lists * k; }
+  RK_HD int64_t table_values() const { return int64_t(tables) * rows * channels; }
+  // The kernels give the other entries zeros, and no gradient.
+  RK_HD bool names_a_row(int entry) const { return unsigned(entry) < unsigned(rows); }
+};
+
+// `gather` returns whether every entry is at least `least` and under `rows`.
+namespace cpu {
+size_t knn(const Device& device, const Knn& op, void* workspace);
+size_t farthest(const Device& device, const Farthest& op, void* workspace);
+bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped);
+void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features);
+}  // namespace cpu
+
+// `flag` is a word of page-locked host memory.
+namespace cuda {
+size_t knn(const Device& device, const Knn& op, void* workspace);
+size_t farthest(const Device& device, const Farthest& op, void* workspace);
+size_t grouping_bytes(const Device& device, const Grouping& op);
+bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped,
+            void* workspace, int* flag);
+void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features,
+             void* workspace);
+}  // namespace cuda
+
+// Calls body(level) with a level from 0 to Most as a compile-time constant.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <int Most, class Body>
+RK_HD auto with_level(int level, const Body& body) {
+  if constexpr (Most > 0) {
+    if (level < Most) return with_level<Most - 1>(level, body);
+  }
+  return body(std::integral_constant<int, Most>{});
+}
+
+}  // namespace rk::pointops

@@ -1,0 +1,73 @@
+// The clouds' trees on the CPU. Level 0 is the leaves; above them a branch holds the boxes of eight children.
+#pragma once
+
+#include "core/simd.h"
+#include "pointops/op.h"
+
+namespace rk::pointops::cpu {
+
+constexpr int kFanBits = 3, kHighestLevel = 9;
+static_assert(1 << kFanBits == kLanes);
+
+// A node of this level spans 2^bits points.
+constexpr int bits_at(int level) { return kLeafBits + kFanBits * level; }
+static_assert(bits_at(kHighestLevel) >= 31);
+
+// The level of a cloud's root, which is always a branch.
+inline int root_level(int size) {
+  int level = 1;
+  while (runs_in(size, bits_at(level)) > 1) ++level;
+  return level;
+}
+
+template <int Size>
+struct Columns {
+  alignas(sizeof(Floats)) float x[Size], y[Size], z[Size];
+
+  Position get(int k) const { return {x[k], y[k], z[k]}; }
+  void set(int k, const Position& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
+  Vec3<Floats> lanes(int first = 0) const { return {load(x + first), load(y + first), load(z + first)}; }
+};
+
+// Spare places hold Point::none().
+struct Leaf {
+  Columns<kLeafSize> at;
+  uint32_t index[kLeafSize];
+};
+
+// A child with no usable point has an empty box.
+struct Branch {
+  Columns<kLanes> low, high;
+  uint32_t lowest_index[kLanes];
+
+  Floats squared_gaps(const Position& p) const { return squared_gap(low.lanes(), high.lanes(), p); }
+};
+
+// Arrays with an element for each leaf and for each branch: those of all clouds, or one cloud's part.
+template <class OfLeaf, class OfBranch>
+struct Levels {
+  OfLeaf* leaves;
+  OfBranch* branches[kHighestLevel + 1];  // from level 1 on
+
+  static Levels take(Arena& arena, const Clouds& clouds) {
+    Levels all = {arena.take<OfLeaf>(clouds.runs(kLeafBits))};
+    for (int level = 1; level <= root_level(clouds.largest); ++level) {
+      all.branches[level] = arena.take<OfBranch>(clouds.runs(bits_at(level)));
+    }
+    return all;
+  }
+
+  Levels of_cloud(const Clouds& clouds, int cloud) const {
+    Levels own = {leaves + clouds.first_run(cloud, kLeafBits)};
+    for (int level = 1; level <= root_level(clouds.rows(cloud).size); ++level) {
+      own.branches[level] = branches[level] + clouds.first_run(cloud, bits_at(level));
+    }
+    return own;
+  }
+};
+
+using Tree = Levels<Leaf, Branch>;
+
+void build(int threads, const Input& input, const Tree& forest);
+
+}  // namespace rk::pointops::cpu
