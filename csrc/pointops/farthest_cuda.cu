@@ -124,7 +124,6 @@ struct Walker {
       for (; chosen; chosen &= chosen - 1) {
         if (reaches(samples[first_lane(chosen)].at, child, key)) reaching |= chosen & -chosen;
       }
-      if (Level == 1 && reaching) prefetch_leaf(own);
       for (unsigned lanes = lanes_where(reaching); lanes; lanes &= lanes - 1) {
         const int lane = first_lane(lanes);
         const Key fallen = add<Level - 1>(node * kWarp + lane, samples, from_lane(reaching, lane));
@@ -132,20 +131,6 @@ struct Walker {
       }
       if (reaching) *farthest(Level - 1, own) = key;
       return warp_max(key);
-    }
-  }
-
-  // So that the leaves, which are visited in turn, arrive together.
-  __device__ void prefetch_leaf(int leaf) const {
-    constexpr int kPointsInLine = 128 / sizeof(Point);
-    const auto prefetch = [](const void* address) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
-    };
-#pragma unroll
-    for (int k = 0; k <= kLeafSize; k += kPointsInLine) {
-      const int own = lesser(leaf * kLeafSize + lesser(k, kLeafSize - 1), tree.rows.size - 1);
-      prefetch(tree.forest.points + tree.rows.begin + own);
-      if (k % kLeafSize == 0) prefetch(squared(own));
     }
   }
 };

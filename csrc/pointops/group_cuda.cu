@@ -1,7 +1,8 @@
 // Grouping on the GPU, which is all memory traffic. The grouped array is walked flat, 16 bytes to a thread
 // where the rows allow, and streams past the cache so that the table of features stays in it.
-#include "core/radix_sort.cuh"
-#include "pointops/op.h"
+#include <optional>
+
+#include "pointops/list_order.cuh"
 
 namespace rk::pointops::cuda {
 namespace {
@@ -96,71 +97,19 @@ __global__ void __launch_bounds__(kBlock)
   }
 }
 
-__global__ void check_entries(const Grouping op, int least, int* out_of_range) {
-  bool wrong = false;
+__global__ void check_entries(const Grouping op, RangeCheck check) {
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
     const int64_t entry = (int64_t(blockIdx.x) * kInFlight + k) * kBlock + threadIdx.x;
-    if (entry < op.entries()) wrong |= op.index[entry] < least | op.index[entry] >= op.rows;
+    if (entry < op.entries()) check.add(op, __ldg(op.index + entry));
   }
-  if (__syncthreads_or(wrong) && threadIdx.x == 0) *out_of_range = 1;
+  check.hand_in();
 }
-
-__global__ void key_lists(const Grouping op, uint32_t* keys, Digits digits, SortLedger* ledger) {
-  __shared__ DigitCounter counter;
-  counter.clear();
-  if (const int64_t list = thread_index(); list < op.tables * op.lists) {
-    uint32_t lowest = op.rows - 1;
-#pragma unroll 8
-    for (int slot = 0; slot < op.k; ++slot)
-      lowest = min(lowest, uint32_t(__ldg(op.index + list * op.k + slot)));
-    keys[list] = int(list) / int(op.lists) * op.rows + lowest;
-    counter.add(digits, keys[list]);
-  }
-  counter.hand_in(ledger);
-}
-
-// A table that is far larger than the cache would be read from memory again for almost every entry. But lists
-// of neighbours that share their lowest row share many others too, as in MinHash. So the lists are taken in
-// the order of that row, which keeps whatever order they had in space.
-class ListOrder {
- public:
-  static bool pays(const Device& device, const Grouping& op) {
-    constexpr int kShortestList = 4, kLongestList = 256, kLeastRow = 8;
-    int cache;
-    check(cudaDeviceGetAttribute(&cache, cudaDevAttrL2CacheSize, device.cuda_index));
-    return op.k >= kShortestList && op.k <= kLongestList && op.channels >= kLeastRow &&
-           op.lists * op.k > 2 * int64_t(op.rows) && op.tables * op.lists <= kMostSorted &&
-           int64_t(op.rows) * op.channels * int(sizeof(float)) > 2 * int64_t(cache);
-  }
-
-  ListOrder(Arena& arena, const Grouping& op)
-      : op_(op),
-        sorted_(KeyedItems::take(arena, op.tables * op.lists)),
-        sort_(arena, op.tables * op.lists,
-              greater<int>(std::bit_width(unsigned(op.tables * op.rows)) - kSortedBits, 0), kSortedBits,
-              sorted_) {}
-
-  const int* run(const Stream& stream) const {
-    sort_.clear(stream);
-    stream.launch(key_lists, op_.tables * op_.lists, op_, sort_.input().keys, sort_.digits, sort_.ledger);
-    sort_.run(stream, true);
-    return sorted_.items;
-  }
-
- private:
-  static constexpr int kSortedBits = 2 * kDigitBits;
-  Grouping op_;
-  KeyedItems sorted_;
-  CudaSort sort_;
-};
 
 // Launches kernel_for(Piece{}) over the pieces.
 template <class KernelFor>
-void move_pieces(const Stream& stream, const Grouping& op, void* workspace, const float* from, float* to,
+void move_pieces(const Stream& stream, const Grouping& op, const int* order, const float* from, float* to,
                  KernelFor kernel_for) {
-  Arena arena(workspace);
-  const int* order = workspace ? ListOrder(arena, op).run(stream) : nullptr;
   const auto launch = [&]<class Piece>(Piece piece) {
     const Pieces pieces(op, order, sizeof piece / sizeof(float));
     stream.launch_blocks(kernel_for(piece), ceil_div(pieces.count, kBlock * kInFlight), kBlock, pieces,
@@ -198,13 +147,18 @@ size_t grouping_bytes(const Device& device, const Grouping& op) {
 bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped,
             void* workspace, int* flag) {
   const Stream stream(device);
-  int* mapped_flag;
-  check(cudaHostGetDevicePointer(&mapped_flag, flag, 0));
+  RangeCheck range = {least};
+  check(cudaHostGetDevicePointer(&range.out_of_range, flag, 0));
   *flag = 0;
-  stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlock * kInFlight), kBlock, op, least,
-                       mapped_flag);
+  Arena arena(workspace);
+  const auto order = workspace ? std::optional(ListOrder(arena, op)) : std::nullopt;
+  if (order) {
+    order->survey(stream, range);
+  } else {
+    stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlock * kInFlight), kBlock, op, range);
+  }
   const Event checked(stream);
-  move_pieces(stream, op, workspace, features, grouped,
+  move_pieces(stream, op, order ? order->sort(stream) : nullptr, features, grouped,
               []<class Piece>(Piece) { return &gather_pieces<Piece>; });
   checked.wait();
   return *flag == 0;
@@ -214,7 +168,10 @@ void scatter(const Device& device, const Grouping& op, const float* grad_grouped
              void* workspace) {
   const Stream stream(device);
   stream.clear(grad_features, op.table_values() * sizeof(float));
-  move_pieces(stream, op, workspace, grad_grouped, grad_features,
+  Arena arena(workspace);
+  const auto order = workspace ? std::optional(ListOrder(arena, op)) : std::nullopt;
+  if (order) order->survey(stream, {});
+  move_pieces(stream, op, order ? order->sort(stream) : nullptr, grad_grouped, grad_features,
               []<class Piece>(Piece) { return &scatter_pieces<Piece>; });
 }
 

@@ -184,16 +184,19 @@ def test_cuda_owns_up_when_determinism_is_asked_for():
 
 
 @needs_gpu
-@pytest.mark.parametrize("batch", [(), (2,)])
-def test_cuda_with_a_table_far_larger_than_the_cache(batch):
+@pytest.mark.parametrize(("batch", "rows_to_a_list"), [((), 1), ((2,), 1), ((2,), 2)])
+def test_cuda_with_a_table_far_larger_than_the_cache(batch, rows_to_a_list):
     channels = 256
-    rows = 3 * torch.cuda.get_device_properties().L2_cache_size // (4 * channels)
+    rows = 3 * torch.cuda.get_device_properties().L2_cache_size // (4 * channels) + 7
     features = torch.randn(*batch, rows, channels, device="cuda")
-    index = arrays(rows, 0, (rows // 2, 5), batch)[1].cuda()
+    index = arrays(rows, 0, (rows // rows_to_a_list, 5), batch)[1].cuda()
     upstream = torch.randint(9, (*index.shape, channels), dtype=torch.float32, device="cuda")
     got = with_gradients(partial(ops.group, index=index), [features], upstream)
     expected = torch.vmap(reference.group) if batch else reference.group
     assert all(map(torch.equal, got, with_gradients(lambda f: expected(f, index), [features], upstream)))
+    index[..., -1, -1] = rows
+    with pytest.raises(ValueError, match=f"index: {rows} is out of range"):
+        ops.group(features, index)
 
 
 @needs_gpu
