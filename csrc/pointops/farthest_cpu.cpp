@@ -52,7 +52,7 @@ struct Sampler {
   }
 
   template <int Level>
-  Key add(int node, const Position& sample) const {
+  Key add(int node, const Float3& sample) const {
     if constexpr (Level == 0) {
       const Leaf& leaf = tree.leaves[node];
       float* squared = state.leaves[node].squared;
@@ -76,7 +76,7 @@ void sample_cloud(const Farthest& op, const Sampler& sampler, int cloud) {
   int picked = 0;
   for (Key key = sampler.start(size); picked < samples.size && key >= kLeastApart; ++picked) {
     op.write(cloud, samples.begin + picked, far_index(key));
-    const Position sample = Point::read(op.points.positions, far_index(key)).at;
+    const Float3 sample = Point::read(op.points.positions, far_index(key)).at;
     key = with_level<kHighestLevel>(top, [&](auto level) { return sampler.add<level()>(0, sample); });
   }
   std::fill(op.index + samples.begin + picked, op.index + samples.end(), op.filler(cloud, picked));

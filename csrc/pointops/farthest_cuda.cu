@@ -63,7 +63,7 @@ struct Round {
 };
 
 // Whether a sample can bring any of a node's points nearer.
-__device__ bool reaches(const Position& sample, const Node& node, Key farthest) {
+__device__ bool reaches(const Float3& sample, const Node& node, Key farthest) {
   return bits_of(node.squared_gap(sample)) < distance_bits(farthest);
 }
 

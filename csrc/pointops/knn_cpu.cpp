@@ -10,31 +10,64 @@ namespace {
 constexpr int kWalkSize = 128;
 constexpr int kQueriesInTask = 256;
 
+// The least keys so far, in order. An insertion has no branch to mispredict: each slot takes the new key,
+// held between its own and the one before. A key's bits, read as a double, order as it does, and doubles have
+// vector minima. Consecutive slots lie in consecutive vectors, so only the first vector needs a shuffle.
+class Ranking {
+ public:
+  explicit Ranking(int size) : vectors_(ceil_div(size, kWidth)) {
+    std::fill_n(keys_, vectors_, Doubles{} + std::bit_cast<double>(kNoNeighbour));
+  }
+
+  // Where a slot is, for key_at().
+  int place(int slot) const { return slot % vectors_ * kWidth + slot / vectors_; }
+  Key key_at(int place) const {
+    return std::bit_cast<Key>(keys_[unsigned(place) / kWidth][unsigned(place) % kWidth]);
+  }
+
+  void insert(Key key) {
+    const double bits = std::bit_cast<double>(key);
+    const Doubles added = {bits, bits, bits, bits}, last = keys_[vectors_ - 1];
+    Doubles before = {0, last[0], last[1], last[2]};
+    for (int k = 0; k < vectors_; ++k) {
+      const Doubles own = keys_[k];
+      keys_[k] = lesser(own, greater(before, added)), before = own;
+    }
+  }
+
+ private:
+  static constexpr int kWidth = 4;
+  using Doubles = double __attribute__((vector_size(kWidth * sizeof(double))));
+
+  const int vectors_;
+  Doubles keys_[kWalkSize / kWidth];
+};
+
 class Walk {
  public:
   // Finds the `size` least keys from `least` on.
-  Walk(const Tree& tree, const Position& query, int size, Key least)
-      : tree_(tree), query_(query), least_(least), size_(size) {}
+  Walk(const Tree& tree, const Float3& query, int size, Key least)
+      : tree_(tree), query_(query), least_(least), best_(size), last_place_(best_.place(size - 1)) {}
 
-  Key found(int slot) const { return slot < count_ ? best_[slot] : kNoNeighbour; }
+  Key found(int slot) const { return best_.key_at(best_.place(slot)); }
 
   template <int Level>
   void visit(int node) {
     if constexpr (Level == 0) {
       scan(tree_.leaves[node]);
     } else {
-      // No point of a child has a key under that of its box and its lowest index.
+      // No point of a child has a key under that of its box and its lowest index. The child's number takes
+      // the lowest bits, which only loosens that bound a little.
       const Branch& branch = tree_.branches[Level][node];
       const Floats gaps = branch.squared_gaps(query_);
-      for (unsigned left = (1 << kLanes) - 1; (left &= lane_bits(gaps <= distance_of(worst_)));) {
-        Key nearest = worst_;
-        int child = -1;
-        for_each_bit(left, [&](int k) {
-          const Key key = near_key(gaps[k], branch.lowest_index[k]);
-          child = key < nearest ? k : child, nearest = lesser(key, nearest);
-        });
-        if (child < 0) break;
-        left &= ~(1u << child);
+      Key bounds[kLanes];
+      for (int k = 0; k < kLanes; ++k) bounds[k] = near_key(gaps[k], branch.lowest_index[k] & -kLanes) | k;
+      while (true) {
+        Key nearest = bounds[0];
+        for (int k = 1; k < kLanes; ++k) nearest = lesser(nearest, bounds[k]);
+        const int child = nearest % kLanes;
+        if (nearest - child >= worst_ || branch.lowest_index[child] == kNone) break;
+        bounds[child] = ~Key(0);
         visit<Level - 1>(node * kLanes + child);
       }
     }
@@ -51,23 +84,17 @@ class Walk {
     }
     for_each_bit(near, [&](int k) {
       const Key key = near_key(squares[k], leaf.index[k]);
-      if (key < worst_ && key >= least_) insert(key);
+      best_.insert(key >= least_ ? key : kNoNeighbour);
     });
-  }
-
-  void insert(Key key) {
-    int slot = count_ < size_ ? count_++ : size_ - 1;
-    for (; slot > 0 && best_[slot - 1] > key; --slot) best_[slot] = best_[slot - 1];
-    best_[slot] = key;
-    if (count_ == size_) worst_ = best_[size_ - 1];
+    worst_ = best_.key_at(last_place_);
   }
 
   const Tree& tree_;
-  const Position query_;
+  const Float3 query_;
   const Key least_;
-  const int size_;
-  int count_ = 0;
-  Key worst_ = kNoNeighbour, best_[kWalkSize];
+  Ranking best_;
+  const int last_place_;
+  Key worst_ = kNoNeighbour;
 };
 
 void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {

@@ -14,7 +14,7 @@ constexpr int kMostInsertions = 10;
 // Finds the `size` least keys from `least` on. A k over 32 takes several walks.
 struct Walk {
   const Tree& tree;
-  Position query;
+  Float3 query;
   int size;
   Key least;
   Key best = kNoNeighbour, worst = kNoNeighbour;  // this lane's, and that of lane size - 1

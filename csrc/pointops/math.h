@@ -19,11 +19,9 @@ constexpr uint32_t kInfinityBits = 0x7f800000, kNanBits = 0x7fffffff;
 // The index of no point: above all others, and -1 as an int.
 constexpr uint32_t kNone = ~0u;
 
-using Position = Vec3<float>;
-
 // One that is not finite is kept as three NaNs, which are at no distance from anything and in no box.
 struct alignas(16) Point {
-  Position at;
+  Float3 at;
   uint32_t index;
 
   RK_HD static Point none(uint32_t index = kNone) {
@@ -43,51 +41,51 @@ RK_HD T along(const Vec3<T>& v, int axis) {
   return axis == 0 ? v.x : axis == 1 ? v.y : v.z;
 }
 
-RK_HD int widest_axis(const Position& low, const Position& high) {
-  const Position size = high - low;
+RK_HD int widest_axis(const Float3& low, const Float3& high) {
+  const Float3 size = high - low;
   return size.x >= size.y && size.x >= size.z ? 0 : size.y >= size.z ? 1 : 2;
 }
 
 // Under --use_fast_math even __fmul_rn flushes to zero, so the instructions are spelled out.
 #ifdef __CUDA_ARCH__
-RK_HD float exact_square(float a) {
+RK_HD float ieee_square(float a) {
   asm("mul.rn.f32 %0, %0, %0;" : "+f"(a));
   return a;
 }
-RK_HD float exact_sum(float a, float b) {
+RK_HD float ieee_sum(float a, float b) {
   asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-RK_HD float exact_root(float a) {
+RK_HD float ieee_root(float a) {
   asm("sqrt.rn.f32 %0, %0;" : "+f"(a));
   return a;
 }
 #else
 // exact_cpu.h keeps these apart.
 template <class T>
-RK_HD T exact_square(T a) {
+RK_HD T ieee_square(T a) {
   return a * a;
 }
 template <class T>
-RK_HD T exact_sum(T a, T b) {
+RK_HD T ieee_sum(T a, T b) {
   return a + b;
 }
-RK_HD float exact_root(float a) { return std::sqrt(a); }
+RK_HD float ieee_root(float a) { return std::sqrt(a); }
 #endif
 
 template <class T>
 RK_HD T squared_length(const Vec3<T>& v) {
-  return exact_sum(exact_sum(exact_square(v.x), exact_square(v.y)), exact_square(v.z));
+  return ieee_sum(ieee_sum(ieee_square(v.x), ieee_square(v.y)), ieee_square(v.z));
 }
 
 template <class T>
-RK_HD T squared_distance(const Vec3<T>& a, const Position& b) {
+RK_HD T squared_distance(const Vec3<T>& a, const Float3& b) {
   return squared_length<T>({a.x - b.x, a.y - b.y, a.z - b.z});
 }
 
 // From p to a box. An empty box runs from +inf to -inf, and is infinitely far.
 template <class T>
-RK_HD T squared_gap(const Vec3<T>& low, const Vec3<T>& high, const Position& p) {
+RK_HD T squared_gap(const Vec3<T>& low, const Vec3<T>& high, const Float3& p) {
   const auto gap = [](T low, T high, float p) { return greater(greater(low - p, p - high), T{}); };
   return squared_length<T>({gap(low.x, high.x, p.x), gap(low.y, high.y, p.y), gap(low.z, high.z, p.z)});
 }

@@ -27,7 +27,7 @@ struct Knn {
   RK_HD void write(int cloud, int query, int slot, Key key) const {
     const int64_t at = int64_t(query) * k + slot;
     if (key != kNoNeighbour) {
-      index[at] = near_index(key) - points.origin(cloud), distance[at] = exact_root(distance_of(key));
+      index[at] = near_index(key) - points.origin(cloud), distance[at] = ieee_root(distance_of(key));
     } else if (padded) {
       index[at] = points.clouds.begin(cloud), distance[at] = kPaddedDistance;
     } else {

@@ -22,15 +22,15 @@ RK_HD int level_with(int nodes, int size) {
 
 // A node with no usable point has an empty box.
 struct alignas(16) Node {
-  Position low;
+  Float3 low;
   uint32_t lowest_index;
-  Position high;
+  Float3 high;
   uint32_t unused;
 
   __device__ static Node none() {
     return {{kInfinity, kInfinity, kInfinity}, kNone, {-kInfinity, -kInfinity, -kInfinity}};
   }
-  __device__ float squared_gap(const Position& p) const { return pointops::squared_gap(low, high, p); }
+  __device__ float squared_gap(const Float3& p) const { return pointops::squared_gap(low, high, p); }
 };
 
 // Reads 16 bytes at a time, from memory that no thread of the kernel writes.

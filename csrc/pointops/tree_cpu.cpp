@@ -29,10 +29,10 @@ struct alignas(16) Record {
 static_assert(sizeof(Leaf) == kLeafSize * sizeof(Record));
 
 struct Bounds {
-  Position low = {kInfinity, kInfinity, kInfinity}, high = {-kInfinity, -kInfinity, -kInfinity};
+  Float3 low = {kInfinity, kInfinity, kInfinity}, high = {-kInfinity, -kInfinity, -kInfinity};
   uint32_t lowest_index = kNone;
 
-  void add(const Position& from, const Position& to, uint32_t index) {
+  void add(const Float3& from, const Float3& to, uint32_t index) {
     low = {lesser(from.x, low.x), lesser(from.y, low.y), lesser(from.z, low.z)};
     high = {greater(to.x, high.x), greater(to.y, high.y), greater(to.z, high.z)};
     lowest_index = lesser(index, lowest_index);

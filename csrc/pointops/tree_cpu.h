@@ -24,8 +24,8 @@ template <int Size>
 struct Columns {
   alignas(sizeof(Floats)) float x[Size], y[Size], z[Size];
 
-  Position get(int k) const { return {x[k], y[k], z[k]}; }
-  void set(int k, const Position& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
+  Float3 get(int k) const { return {x[k], y[k], z[k]}; }
+  void set(int k, const Float3& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
   Vec3<Floats> lanes(int first = 0) const { return {load(x + first), load(y + first), load(z + first)}; }
 };
 
@@ -40,7 +40,7 @@ struct Branch {
   Columns<kLanes> low, high;
   uint32_t lowest_index[kLanes];
 
-  Floats squared_gaps(const Position& p) const { return squared_gap(low.lanes(), high.lanes(), p); }
+  Floats squared_gaps(const Float3& p) const { return squared_gap(low.lanes(), high.lanes(), p); }
 };
 
 // Arrays with an element for each leaf and for each branch: those of all clouds, or one cloud's part.

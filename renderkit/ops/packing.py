@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import MAX_ITEMS
+from renderkit.ops.checks import MAX_ITEMS, whole
 from renderkit.ops.native import maybe_view
 
 # The running totals of the clouds' sizes, with no leading zero.
@@ -30,13 +30,7 @@ class Layout(NamedTuple):
 
 
 def count_of(name: str, value: Any) -> int:
-    try:
-        count = value if type(value) is int else operator.index(value)  # index() pins a traced size
-    except TypeError:
-        raise TypeError(f"{name}: expected a whole number, got {value!r}") from None
-    if not 0 <= count <= MAX_ITEMS:
-        raise ValueError(f"{name}: expected 0 to {MAX_ITEMS:,}, got {count}")
-    return count
+    return whole(name, value, 0, MAX_ITEMS)
 
 
 def check_rows(name: str, shape: Sequence[int]) -> None:
