@@ -6,6 +6,7 @@
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ DEFAULT_TYPE = "gaussians2d"
 
 def spec_class(name: str) -> "type[ObjectSpec]":
     return cast("type[ObjectSpec]", import_module(f"{TYPES[name]}.schema").Spec)
+
+
+def type_of_file(path: Path) -> str | None:
+    """The first type that claims it, which is what the file stands for as a scene by itself."""
+    return next((name for name in TYPES if spec_class(name).claims(path)), None)
 
 
 def model_class(name: str) -> "type[Primitive]":

@@ -164,7 +164,7 @@ class ObjectSpec(Block):
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        """Whether the file, given as a scene by itself, is an object of this type."""
+        """Whether `read_file` takes this file, which exists."""
         return path.suffix.lower() in cls.SUFFIXES
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], "Arrays"]:

@@ -11,7 +11,7 @@ from renderkit.errors import InputError, suggestion
 from renderkit.io import tensors
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.io.files import require_file
-from renderkit.primitives import TYPES, spec_class
+from renderkit.primitives import TYPES, spec_class, type_of_file
 from renderkit.scene.schema import SceneSpec
 from renderkit.scene.validate import placed, validate
 
@@ -70,7 +70,7 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
     if path.suffix.lower() == tensors.SUFFIX:
         return source_of(_model_document(path), path.parent, overrides)
     require_file(path)
-    claimed = next((name for name in TYPES if spec_class(name).claims(path)), None)
+    claimed = type_of_file(path)
     if claimed and not _is_scene_text(path):
         scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)

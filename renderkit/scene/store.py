@@ -9,8 +9,9 @@ from typing import Any
 import yaml
 
 from renderkit.errors import InputError
-from renderkit.io.files import write_text
+from renderkit.io.files import require_file, write_text
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
+from renderkit.primitives import type_of_file
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.scene.module import Scene, background_of, rig_of, settings_of
 from renderkit.scene.schema import FORMAT_VERSION
@@ -45,8 +46,11 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
 
     A model file from another program has no settings, and its arrays are named by their keys alone.
     """
-    if path.suffix.lower() in spec.SUFFIXES:
+    require_file(path)
+    if spec.claims(path):
         return spec.read_file(path)
+    if other := type_of_file(path):
+        raise InputError(f"{path}: holds {other}, not {spec.type}; write `type: {other}`")
     arrays, header = read_tensors(path, "model")
     if not header:
         return {}, arrays

@@ -33,17 +33,18 @@ def test_the_portable_code_draws_them_too(here, root):
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_one_lost_gaussian_fails(here, root, example):
+def test_one_lost_item_fails(here, root, example):
     scene = renderkit.load(root / f"configs/{example}.yaml")
     scene.render().color.sum().backward()
     for _, model in scene.objects.items():
-        # In space a Gaussian may be hidden by others, so there the one that shows most is lost.
+        # In space an item may be hidden by others, so there the one that shows most is lost.
         row = model.colors.grad.sum(1).argmax() if rig_of(scene) else 0
-        place = model.means.data[row].clone()
-        model.means.data[row] += 1e6
+        places = next(model.parameters()).data
+        place = places[row].clone()
+        places[row] += 1e6
         with pytest.raises(AssertionError, match="pixels differ"):
             assert_matches_golden(scene, root / f"assets/golden/{example}.png")
-        model.means.data[row] = place
+        places[row] = place
 
 
 def shifted_by_half_a_pixel(path):

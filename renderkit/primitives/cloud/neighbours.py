@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.primitives.cloud import planes
 
 # A disc that reaches this many neighbours overlaps enough others to close a surface.
 _REACHED = 8
@@ -24,7 +25,8 @@ _COUNTS, _LEAST, _LARGEST = (100, 400), (0.025, 0.0), (0.05, 0.14)
 # Of a cloud that is all in one place, and so has no scale.
 _LONE_SPACING = 1.0
 _SAMPLES = 65_536
-_CHUNK = 65_536
+# Rows that are worked on at a time, to stay in the cache.
+_CHUNK = 4096
 # Odd, with bits that look random.
 _HASH = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
@@ -62,8 +64,13 @@ class Neighbours:
         return index, distance
 
     @cached_property
-    def _covariances(self) -> Tensor:
-        return torch.cat([_covariances(self._places[0][rows]) for rows in self._nearest[0].split(_CHUNK)])
+    def _shapes(self) -> Tensor:
+        """Of each place's neighbourhood: the normal, and then the bulk."""
+        places, shapes = self._places[0].contiguous().numpy(), []
+        for rows in self._nearest[0].split(_CHUNK):
+            spread = planes.covariances(places.take(rows.T.numpy(), 0))
+            shapes.append(np.vstack([planes.flattest(spread), planes.bulk(spread)], dtype=np.float32).T)
+        return torch.from_numpy(np.concatenate(shapes))
 
     def spacings(self) -> Tensor:
         """`(N,)`: the radius at which soft discs close the surface."""
@@ -72,8 +79,7 @@ class Neighbours:
             return torch.full((len(place),), _LONE_SPACING)
         index, distance = (values[:, : _REACHED + 1] for values in self._nearest)
         own = distance[:, -1].contiguous()
-        bulk = _bulk(self._covariances)
-        scatter = ((_median_around(bulk, index) - _FLAT) / (_ROUND - _FLAT)).clamp(0, 1)
+        scatter = ((_median_around(self._shapes[:, 3], index) - _FLAT) / (_ROUND - _FLAT)).clamp(0, 1)
         most = sample(own).median() * _ON_SURFACE * (_IN_SCATTER / _ON_SURFACE) ** scatter
         spacings = own.minimum(_OVER_NEIGHBOURS * _median_around(own, index)).minimum(most)
         few = sample(places).double()
@@ -86,23 +92,10 @@ class Neighbours:
         places, place = self._places
         if len(places) < 3:
             return torch.zeros_like(self.positions)
-        axes: Tensor = torch.linalg.eigh(self._covariances).eigenvectors
-        return axes[..., 0][place]
-
-
-def _covariances(groups: Tensor) -> Tensor:
-    """Of each group of points in `(N, K, 3)`, scaled to a trace of 1."""
-    offsets = groups.double()
-    offsets -= offsets.mean(1, keepdim=True)
-    return (offsets.mT @ offsets / offsets.square().sum((1, 2), keepdim=True)).float().nan_to_num(0)
-
-
-def _bulk(covariances: Tensor) -> Tensor:
-    """The determinant, scaled to run from 0 for points in a plane to 1 for a round swarm."""
-    first, second, third = covariances.unbind(1)
-    bulk: Tensor = 27 * (first * torch.linalg.cross(second, third)).sum(1)
-    return bulk
+        return self._shapes[place, :3]
 
 
 def _median_around(values: Tensor, index: Tensor) -> Tensor:
-    return torch.cat([values[rows].median(1).values for rows in index.split(_CHUNK)])
+    table, middle = values.contiguous().numpy(), index.shape[1] // 2
+    medians = [np.sort(table.take(rows.numpy()))[:, middle].copy() for rows in index.split(_CHUNK)]
+    return torch.from_numpy(np.concatenate(medians))

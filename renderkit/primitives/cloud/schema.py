@@ -6,7 +6,6 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self
 
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
-from renderkit.errors import InputError
 from renderkit.io import CLOUD_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
@@ -80,7 +79,7 @@ class CloudSpec(SpatialSpec):
     radius: _Radius | None = None
     """In place of `radii`, for all: a number, pixels such as 3px, or `auto`, which closes a surface."""
     radius_units: Literal["world", "pixels"] = "world"
-    """Pixels are those of `image.size`, and do not shrink with distance."""
+    """Of radii that are plain numbers. Pixels are those of `image.size`, at any distance."""
     colors: Colors | None = None
     """A name, a hex code, [r, g, b] or [grey]. Default: white. By height if null, or if a file has none."""
     opacities: Opacities = [1.0]
@@ -110,19 +109,20 @@ class CloudSpec(SpatialSpec):
         if self.radius is not None and self.radii is not None:
             raise ValueError("`radius` and `radii` exclude each other; `radius` is one value for all")
         if isinstance(word := self._given_radii, str):
-            units: Literal["world", "pixels"] = "world" if word == AUTO else "pixels"
-            if "radius_units" in self.model_fields_set and self.radius_units != units:
-                raise ValueError(f"a radius of {word} and `radius_units: {self.radius_units}` disagree")
-            self.radius_units = units
+            self.radius_units = "world" if word == AUTO else "pixels"
         return self
 
-    def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
-        from renderkit.io.clouds import is_cloud, read_cloud
+    @classmethod
+    def claims(cls, path: Path) -> bool:
+        if not super().claims(path):
+            return False
+        from renderkit.io.clouds import is_cloud
 
-        if path.is_file() and not is_cloud(path):
-            raise InputError(
-                f"{path}: holds 3D Gaussian splats, not a point cloud; write `type: gaussians3d`"
-            )
+        return is_cloud(path)
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
+        from renderkit.io.clouds import read_cloud
+
         cloud = read_cloud(path)
         arrays = {name: array for name, array in cloud.arrays().items() if name in self.ARRAYS}
         settings: dict[str, Any] = {"up": cloud.up}

@@ -5,7 +5,6 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
-from renderkit.errors import InputError
 from renderkit.io import SPLAT_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
@@ -86,21 +85,17 @@ class Spec(SpatialSpec):
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        return super().claims(path) and not _is_cloud(path)
+        if not super().claims(path):
+            return False
+        from renderkit.io.splats.formats import holds_splats
+
+        return holds_splats(path)
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.io.splats import read_splats
 
-        if _is_cloud(path):
-            raise InputError(f"{path}: holds a point cloud, not 3D Gaussian splats; write `type: points`")
         found = read_splats(path, spz_axes=self.spz_axes)
         arrays: Arrays = found.arrays()
         if not found.degree:
             del arrays["harmonics"]
         return {"up": FILE_UP, "antialiased": found.antialiased}, arrays
-
-
-def _is_cloud(path: Path) -> bool:
-    from renderkit.io.splats.formats import holds_splats
-
-    return not holds_splats(path)

@@ -1,6 +1,5 @@
 """The YAML block of spheres."""
 
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -16,8 +15,3 @@ class Spec(CloudSpec):
     """`lambert` lights each pixel of a ball; `flat` shows its colour as it is."""
     gamma: Annotated[float, Field(strict=True, ge=1e-5, le=1)] = 1e-4
     """Balls blend where their depths differ by about this share of the camera's `far` or `horizon`."""
-
-    @classmethod
-    def claims(cls, path: Path) -> bool:
-        """A cloud by itself is drawn as points."""
-        return False

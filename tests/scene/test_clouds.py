@@ -1,0 +1,381 @@
+"""Spheres and points in a scene: their keys, radii, colours and coordinates."""
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import save_file
+
+import renderkit
+from renderkit import ops
+from renderkit.io.clouds import Cloud, write_cloud
+from renderkit.io.images import write_picture
+from renderkit.scene import paths
+from renderkit.scene.module import draw_picture, rig_of
+from renderkit.scene.store import save_scene
+from tests.cloud_scenes import (
+    FRONT,
+    SIZE,
+    TRANSFORM,
+    VIEWMAT,
+    all_lenses,
+    both_types,
+    globe,
+    odd_camera,
+    plain,
+    sheet,
+    write_xyz,
+)
+from tests.splat_scenes import assert_fills, centroid
+
+MAP = np.array([665171.25, 5648340.5, 233.0])
+TWO = [[0, 0, 0], [1, 0, 0]]
+
+
+def test_the_manuals_balls(scene_file, device):
+    text = """
+    image: {size: [64, 32], background: white}
+    objects:
+      balls: {type: spheres, positions: [[0, 0, 0], [1, 0, 0]], radii: 0.3, colors: [tomato, "#3080ff"]}
+    """
+    scene = renderkit.load(scene_file(text), device=device)
+    assert {name: value.tolist() for name, value in scene.objects["balls"].named_parameters()} == {
+        "positions": TWO,
+        "radii": pytest.approx([0.3, 0.3]),
+        "colors": [pytest.approx([1, 99 / 255, 71 / 255]), pytest.approx([48 / 255, 128 / 255, 1])],
+        "opacities": [1, 1],
+    }
+    frame = scene.render()
+    assert_fills(frame.alpha)
+    assert frame.color[16, [14, 50]].argmax(1).tolist() == [0, 2]
+    assert frame.color[16, 32].tolist() == [1, 1, 1]
+
+
+@both_types
+@pytest.mark.parametrize(
+    ("keys", "radius", "units"),
+    [
+        ({"radius": 0.25}, 0.25, "world"),
+        ({"radius": "3px"}, 3, "pixels"),
+        ({"radius": "3px", "radius_units": "world"}, 3, "pixels"),
+        ({"radii": "2.5 PX"}, 2.5, "pixels"),
+        ({"radii": [4, 4], "radius_units": "pixels"}, 4, "pixels"),
+    ],
+)
+def test_spellings_of_a_radius(space, kind, keys, radius, units):
+    for source in ({"positions": TWO}, {"file": write_xyz("two.xyz", TWO)}, {"random": {"count": 2}}):
+        model = space({"type": kind, **source, **keys}).objects["a"]
+        assert (model.radii.tolist(), model.spec.radius_units) == ([radius] * 2, units)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ("radius: 1, radii: 2", "objects.a: `radius` and `radii` exclude each other"),
+        ("radius: [1, 2]", "objects.a.radius: is one value for all; a list goes under `radii`"),
+        ("radius: big", "objects.a.radius: expected a number above 0, pixels such as 3px, or auto"),
+        ("radius: 0px", "objects.a.radius: expected a number above 0"),
+        ("radius: -1", "objects.a.radius: must be greater than 0, got -1"),
+        ("radii: [1, 0]", "objects.a.radii.1: must be greater than 0, got 0"),
+        ("radii: [1, 2, 3]", "objects.a: expected 2 rows to match positions, or 1 for all, but radii has 3"),
+        ("radius_units: pixels", "objects.a: `radius_units: pixels` needs a `radius` or `radii`"),
+        ("light: {direction: [0, 0, 0]}", "objects.a.light.direction: [0, 0, 0] is no direction"),
+        ("light: {ambiant: 1}", "objects.a.light: unknown key 'ambiant'; did you mean 'ambient'?"),
+        ("gamma: 0", "objects.a.gamma: must be greater than or equal to 0.00001"),
+        ("normals: [0, 0, 1]", "objects.a: unknown key 'normals'"),
+    ],
+)
+def test_wrong_keys_are_named_with_their_place(scene_file, keys, message):
+    with pytest.raises(ValueError, match=r"^scene\.yaml:2:\d+: ") as error:
+        renderkit.load(scene_file(f"objects:\n  a: {{type: spheres, positions: {TWO}, {keys}}}"))
+    assert message in str(error.value)
+
+
+@both_types
+def test_auto_radii_close_a_surface(space, kind):
+    file = write_xyz("globe.xyz", globe(4000))
+    scenes = [
+        space({"type": kind, "file": file, **keys}, camera=FRONT, size=(200, 200))
+        for keys in ({}, {"radius": "auto"}, {"radii": "auto"})
+    ]
+    assert all(torch.equal(scene.objects["a"].radii, scenes[0].objects["a"].radii) for scene in scenes)
+    frame = scenes[0].render()
+    # The globe is 62 pixels in radius. Through a hole, the depth would be that of its far side, near 5.
+    assert (frame.depth[65:135, 65:135] < 3.6).float().mean() > 0.96
+    assert frame.alpha[65:135, 65:135].mean() > 0.98
+    # A cap that holds 8 of the 4,000 points has a radius of 0.09.
+    assert frame.alpha.sum() < np.pi * (62.3 * 1.09) ** 2
+
+
+@both_types
+@pytest.mark.parametrize("positions", [[[1, 2, 3]], [[1, 2, 3]] * 20, TWO])
+def test_one_or_two_points_show(space, kind, positions):
+    assert_fills(space({"type": kind, "file": write_xyz("a.xyz", positions)}).render().alpha, 0.6)
+
+
+@both_types
+def test_a_files_radii_hold_unless_the_scene_gives_others(space, here, kind):
+    write_cloud(here / "a.ply", Cloud(np.float64(TWO), radii=np.float32([0.25, 0.5])))
+    assert space({"type": kind, "file": "a.ply"}).objects["a"].radii.tolist() == [0.25, 0.5]
+    auto = space({"type": kind, "file": "a.ply", "radius": "auto"}).objects["a"].radii
+    assert torch.equal(auto, space({"type": kind, "positions": TWO}).objects["a"].radii)
+
+
+def covered_radius(frame, kind):
+    """A point's alpha falls as 1 - (d / r)², which sums to half of its disc."""
+    return float(frame.alpha.detach().sum() * (2 if kind == "points" else 1) / np.pi) ** 0.5
+
+
+@both_types
+@all_lenses
+def test_a_world_radius_shrinks_with_distance_and_one_in_pixels_does_not(space, kind, lens):
+    focal = 40 if lens == "ortho" else 400
+    camera = {**FRONT, "model": lens, "K": [[focal, 0, 24.2], [0, focal, 16.1], [0, 0, 1]]}
+    for z in (-6, -12):
+        block = {"type": kind, "positions": [0, 0, z / 2], "transform": {"scale": 2}}
+        world = space({**block, "radius": 0.15}, camera=camera).render()
+        wanted = 0.3 * focal / (1 if lens == "ortho" else 4 - z)
+        assert covered_radius(world, kind) == pytest.approx(wanted, rel=0.02)
+        pixels = space({**block, "radius": "9px"}, camera=camera)
+        assert covered_radius(pixels.render(), kind) == pytest.approx(9, rel=0.02)
+        assert covered_radius(pixels.render(scale=2), kind) == pytest.approx(18, rel=0.02)
+
+
+@both_types
+def test_a_tiny_item_shows_between_pixel_centres(space, kind):
+    frame = space({"type": kind, "positions": [0, 0, 0], "radius": 1e-7}, camera=FRONT).render()
+    assert frame.alpha[15:17, 23:25].min() > 0.49 and frame.color[15:17, 23:25].min() > 0.1
+
+
+def test_a_points_rim_blends_with_the_background(space):
+    block = {"type": "points", "positions": [0, 0, 0], "radius": "10px", "colors": "red", "opacities": 0.8}
+    color = space(block, camera=FRONT, background="blue").render().color[16, 31]
+    alpha = 0.8 * (1 - (7.5**2 + 0.5**2) / 100)
+    assert color.tolist() == pytest.approx([alpha, 0, 1 - alpha], abs=1e-5)
+
+
+@pytest.mark.parametrize("kept", [1, 3])
+def test_points_per_pixel(space, kept):
+    positions = [[0, 0, z / 10] for z in range(5)]
+    block = {"type": "points", "positions": positions, "radius": "1000px", "opacities": 0.5}
+    alpha = space({**block, "points_per_pixel": kept}, camera=FRONT).render().alpha
+    assert alpha[16, 24].item() == pytest.approx(1 - 0.5**kept, abs=1e-5)
+
+
+@both_types
+def test_max_count_thins_evenly_before_the_radii_are_chosen(space, kind):
+    positions = np.concatenate([0.01 * sheet(40), sheet(40)])
+    block = {"type": kind, "positions": positions, "colors": (positions + 1) / 2}
+    model = space({**block, "max_count": 400}).objects["a"]
+    assert model.count == 400 and (model.positions.abs().amax(1) < 0.02).sum() <= 1
+    assert torch.allclose(model.colors, (model.positions + 1) / 2, atol=1e-6)
+    assert torch.equal(
+        model.radii, space({"type": kind, "positions": plain(model.positions)}).objects["a"].radii
+    )
+    assert space({**block, "max_count": "1M"}).objects["a"].count == 3200
+
+
+def test_colours_and_shading_follow_what_the_file_has(space):
+    def model(*colors, **keys):
+        return space({"type": "points", "file": write_xyz("a.xyz", sheet(), *colors), **keys}).objects["a"]
+
+    varied, grey = 100 + np.round(50 * sheet()), np.full((441, 3), 51)
+    assert model(varied).spec.shading == "flat"
+    assert plain(model(varied).colors) == pytest.approx(varied / 255)
+    assert model(grey).spec.shading == "lambert" and plain(model(grey).colors) == pytest.approx(0.2)
+    for by_height in (model(), model(varied, colors=None), model(0 * grey)):
+        assert by_height.spec.shading == "lambert"
+        assert by_height.colors[[0, 20, -1]].argmax(1).tolist() == [2, 2, 0]
+    assert model(up="-x").colors[[0, 20]].argmax(1).tolist() == [0, 2]
+    assert model(shading="flat").spec.shading == "flat"
+    inline = space({"type": "points", "positions": TWO}).objects["a"]
+    assert inline.spec.shading == "flat" and inline.colors.tolist() == [[1, 1, 1]] * 2
+
+
+@both_types
+def test_objects_interleave_as_one_would(space, kind):
+    first = {"type": kind, "positions": globe(60)[:40], "radius": 0.3, "colors": [0.5]}
+    second = {"type": kind, "positions": globe(60)[40:] / 2, "radius": 0.15, "colors": "red"}
+    whole = {**first, "positions": globe(60), "colors": [[0.5] * 3] * 40 + ["red"] * 20}
+    apart = space(first, {**second, "transform": {"scale": 2}}, camera={**FRONT, "far": 9}).render()
+    assert torch.allclose(apart.color, space(whole, camera={**FRONT, "far": 9}).render().color, atol=1e-5)
+
+
+@both_types
+def test_map_coordinates_draw_as_small_ones_do(space, kind):
+    positions = np.round(globe(200), 3)
+    block = {"type": kind, "radius": 0.15, "colors": (positions + 1) / 2, "shading": "flat"}
+    wanted = space({**block, "positions": positions}, camera=FRONT)
+    assert wanted.objects["a"].spec.origin == [0, 0, 0]
+    there = {key: MAP + value for key, value in FRONT.items()}
+    file = write_xyz("map.xyz", MAP + positions)
+    for keys, camera in [
+        ({"positions": MAP + positions}, there),
+        ({"file": file}, there),
+        ({"file": file, "origin": [665170, 5648340, 230]}, there),
+        ({"positions": positions, "origin": MAP}, there),
+        ({"file": file, "transform": {"translate": -MAP}}, FRONT),
+    ]:
+        scene = space({**block, **keys}, camera=camera)
+        assert (scene.render().color - wanted.render().color).abs().mean() < 1e-4
+        assert np.array(scene.objects["a"].extent()) - MAP == pytest.approx(
+            np.array([positions.min(0), positions.max(0)]), abs=1e-5
+        )
+
+
+@both_types
+def test_adjacent_tiles_of_a_survey_meet(space, kind):
+    positions = np.round(globe(300) * [30, 10, 3], 2)
+    block = {"type": kind, "radius": 1.5, "up": "z", "colors": "tan", "shading": "flat"}
+    west, east = (MAP + positions[side] for side in (positions[:, 0] < 0, positions[:, 0] >= 0))
+    middle = np.array([MAP[0], MAP[2], -MAP[1]])  # in the scene's axes
+    camera = {"look_at": middle, "position": middle + np.array([3, 40, 50])}
+    tiles = space({**block, "positions": west}, {**block, "positions": east}, camera=camera)
+    assert tiles.objects["a"].spec.origin != tiles.objects["b"].spec.origin
+    wanted = space({**block, "positions": positions}, camera={"look_at": [0, 0, 0], "position": [3, 40, 50]})
+    assert wanted.render().alpha.mean() > 0.1
+    assert (tiles.render().alpha - wanted.render().alpha).abs().mean() < 1e-4
+
+
+def test_a_stray_zero_does_not_cost_a_map_its_precision(space):
+    model = space({"type": "points", "positions": [[0, 0, 0], *(MAP + 0.01 * sheet(3))]}).objects["a"]
+    assert plain(model.positions)[1:] + np.array(model.spec.origin) - MAP == pytest.approx(
+        0.01 * sheet(3), abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("positions", [[[100, 2000, 3]], [[0, 0, 0], [1e6, 0, 0], [0, 2e6, 1e6]]])
+def test_ordinary_coordinates_stay_as_typed(space, positions):
+    assert space({"type": "spheres", "positions": positions}).objects["a"].positions.tolist() == positions
+
+
+@both_types
+@pytest.mark.parametrize("radius", ["auto", "2px"])
+def test_a_saved_scene_draws_the_same(space, here, device, kind, radius):
+    block = {"file": write_xyz("map.xyz", MAP + globe(300)), "max_count": 200, "transform": TRANSFORM}
+    scene = space({"type": kind, **block, "radius": radius, **({"gamma": 0.1} if kind == "spheres" else {})})
+    with torch.no_grad():
+        scene.objects["a"].positions *= 1.2  # nothing must be derived anew
+    save_scene(scene, here / "run")
+    assert scene.render().alpha.mean() > 0.2
+    for path in ("run", "run/model.safetensors"):
+        assert torch.equal(renderkit.load(path, device=device).render().color, scene.render().color)
+
+
+@both_types
+@pytest.mark.parametrize("shading", ["flat", "lambert"])
+@pytest.mark.parametrize("positions", [[], [[0, 0, 9], [0, 0, 4], [50, 0, 0]]])
+def test_none_in_view_gives_the_background_and_zero_gradients(space, kind, shading, positions):
+    block = {"type": kind, "positions": positions, "radius": 0.1, "colors": None, "shading": shading}
+    scene = space(block, camera=FRONT, background="blue")
+    frame = scene.render()
+    assert (frame.color == frame.color.new_tensor([0, 0, 1])).all()
+    assert not frame.alpha.any() and not frame.depth.any()
+    sum(plane.sum() for plane in frame).backward()
+    assert all(value.grad.shape == value.shape and not value.grad.any() for value in scene.parameters())
+
+
+@both_types
+def test_nans_among_good_values_are_skipped(space, kind):
+    broken = MAP + np.concatenate([globe(200), [[np.nan, 0, 0], [0, np.inf, 0]]])
+    save_file({"positions": broken}, "broken.safetensors")
+    save_file({"positions": broken[:200]}, "good.safetensors")
+    with pytest.warns(UserWarning, match="skipped 2 item"):
+        frame = space({"type": kind, "file": "broken.safetensors"}).render()
+    assert_fills(frame.alpha)
+    assert torch.equal(frame.color, space({"type": kind, "file": "good.safetensors"}).render().color)
+
+
+@both_types
+@all_lenses
+def test_a_parameter_that_turns_nan_spoils_no_pixel(space, kind, lens):
+    block = {"type": kind, "radius": 0.3, "shading": "lambert"}
+    scene = space({**block, "positions": globe(20)}, camera=odd_camera(lens))
+    with torch.no_grad():
+        scene.objects["a"].positions[3, 1] = torch.nan
+    assert all(plane.isfinite().all() and plane.any() for plane in scene.render())
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
+def test_solid_balls_hide_each_other_at_any_scale_and_from_any_distance(space, device, scale):
+    positions = scale * np.array([[0, 0, -0.2], [0, 0, 0.2]])
+    block = {"type": "spheres", "positions": positions, "radius": 0.5 * scale, "colors": ["red", "blue"]}
+    scene = space({**block, "shading": "flat"})
+    assert scene.render().color[16, 24].tolist() == pytest.approx([0, 0, 1], abs=1e-5)
+    for distance in (2, 100):
+        viewmat = torch.eye(4, dtype=torch.float64)
+        viewmat[2, 3] = distance * scale
+        K = torch.tensor([[20.0 * distance, 0, 24.5], [0, 20 * distance, 16.5], [0, 0, 1]])
+        frame = scene.render(camera=ops.Camera(viewmat, K, *SIZE))
+        assert frame.color[16, 24].tolist() == pytest.approx([1, 0, 0], abs=1e-5)
+        assert frame.depth[16, 24].item() == pytest.approx((distance - 0.7) * scale, rel=1e-4)
+
+
+def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(space):
+    block = {
+        "type": "spheres",
+        "positions": [[0, 0, -900], *(sheet(11) + np.array([3, 0, 0]))],
+        "radius": 0.1,
+    }
+    assert space(block, camera=FRONT).render().alpha[16, 24] > 0.999
+    assert space(block, camera={**FRONT, "far": 100}).render().alpha[16, 24] == 0
+
+
+def test_soft_spheres_are_the_ops_with_the_cameras_range(space, device):
+    block = {"type": "spheres", "random": {"count": 30}, "gamma": 0.3, "opacities": 0.7, "shading": "flat"}
+    for keys in ({"far": 12}, {"horizon": 12}):
+        scene = space(block, camera={**odd_camera("pinhole"), "near": 0.5, **keys})
+        model, matrices = scene.objects["a"], (VIEWMAT, odd_camera("pinhole")["K"])
+        camera = ops.Camera(*(torch.tensor(m, dtype=torch.float32, device=device) for m in matrices), *SIZE)
+        wanted = ops.spheres(
+            model.positions, model.radii, model.colors, camera, model.opacities, gamma=0.3, near=0.5, far=12
+        )
+        assert all(torch.allclose(*planes, atol=1e-5) for planes in zip(scene.render(), wanted, strict=True))
+
+
+def test_a_soft_ball_keeps_its_look_round_an_orbit(space, device):
+    scene = space({"type": "spheres", "positions": [1, 2, 3], "radius": 1, "gamma": 0.5})
+    orbit = paths.orbit(rig_of(scene), SIZE, torch.device(device), 1)
+    for time in (0, 0.1, 0.37):
+        assert torch.allclose(scene.render(camera=orbit(time)).color, scene.render().color, atol=2e-3)
+
+
+@all_lenses
+@pytest.mark.parametrize("block", [
+    {"type": "gaussians3d", "scales": 0.05},
+    {"type": "points", "radius": "3px"},
+    {"type": "points", "radius": 0.25},
+    {"type": "spheres", "radius": 0.15},
+])  # fmt: skip
+def test_one_position_lands_on_the_same_pixel_for_every_type(space, lens, block):
+    camera = odd_camera(lens)
+    (fx, _, cx), (_, fy, cy), _ = camera["K"]
+    x, y, z = 1.2, -0.7, 3.7  # in the camera's axes
+    factor = {"pinhole": 1 / z, "ortho": 1, "fisheye": np.arctan2(np.hypot(x, y), z) / np.hypot(x, y)}[lens]
+    key = "means" if block["type"] == "gaussians3d" else "positions"
+    frame = space({**block, key: [1.1, 0.5, 0.3]}, camera=camera).render(scale=8)
+    wanted = [8 * (fx * factor * x + cx), 8 * (fy * factor * y + cy)]
+    # In perspective, the middle of a ball's outline lies a quarter of a pixel further out than its centre.
+    bulge = 0.25 * (block["type"] == "spheres" and lens == "pinhole")
+    assert centroid(frame.alpha) == pytest.approx(wanted, abs=0.1 + bulge)
+
+
+@pytest.mark.parametrize("keys", [
+    {"type": "points", "radius": 0.4},
+    {"type": "points", "radius": "5px"},
+    {"type": "spheres", "radius": 0.4, "gamma": 0.3},
+])  # fmt: skip
+def test_a_fit_recovers_what_it_is_told_to_optimise(space, here, device, keys):
+    positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
+    camera = {**FRONT, "model": "ortho", "height": 2.5}
+    block = {**keys, "positions": positions, "colors": ["tomato", "gold", "teal"]}
+    write_picture(here / "target.png", draw_picture(space(block, camera=camera)))
+    start = space(
+        {**block, "positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=camera
+    )
+    overrides = {"fit.target": "target.png", "fit.optimize": ["objects.a.positions", "*.colors"]}
+    result = renderkit.fit("scene.yaml", "run", device=device, steps=150, overrides=overrides)
+    fitted = result.scene.objects["a"]
+    assert result.summary["psnr"] > 40
+    assert plain(fitted.positions)[:, :2] == pytest.approx(positions[:, :2], abs=0.01)
+    assert torch.equal(fitted.radii, start.objects["a"].radii)
+    assert torch.equal(renderkit.load("run", device=device).render().color, result.scene.render().color)

@@ -1,0 +1,127 @@
+"""Surfaces and volumes in one scene."""
+
+import numpy as np
+import pytest
+import torch
+
+from renderkit import ops
+from tests.cloud_scenes import SIZE, TRANSFORM, VIEWMAT, globe, plain, rays, seen, traced_ball
+
+FOCAL = 10
+CAMERA = {"viewmat": VIEWMAT, "K": [[FOCAL, 0, 22.33], [0, FOCAL, 17.14], [0, 0, 1]], "model": "ortho"}
+
+# Smoke in front of the surfaces, between them and behind them.
+ROOM = {
+    "means": np.array([[0.4, 0.1, 1.6], [-0.5, 0, 0.9], [0, -0.3, 0.4], [0.2, 0.3, -0.6], [0, 0, -2]]),
+    "scales": np.array([0.25, 0.4, 0.3, 0.5, 1.2]),
+    "opacities": np.array([0.8, 0.5, 0.6, 0.7, 0.9]),
+    "colors": np.array([[1, 0, 0], [0.2, 0.9, 0.1], [0.9, 0.8, 0], [0.1, 0.7, 0.9], [0.5, 0.5, 0.5]]),
+}
+BALL = {"type": "spheres", "positions": [0.1, 0, 0], "radius": 0.7, "colors": [0, 0, 1], "shading": "flat"}
+NEAR_DISC = {"type": "points", "positions": [-0.3, 0.2, 1.2], "radius": 0.9, "colors": [1, 0, 1]}
+FAR_DISC = {"type": "points", "positions": [0.6, -0.2, -1], "radius": 1.1, "colors": [0.3]}
+
+
+def pixels_squared(position):
+    return np.square(FOCAL * (rays(CAMERA)[0] - seen(position))[..., :2]).sum(2)
+
+
+def fragments(block):
+    """Alpha, depth and colour of each item."""
+    if "means" in block:
+        for mean, scale, opacity, color in zip(*(block[key] for key in ROOM), strict=True):
+            alpha = opacity * np.exp(-0.5 * pixels_squared(mean) / ((FOCAL * scale) ** 2 + 0.3))
+            yield alpha * (alpha >= 1 / 255), seen(mean)[2], color
+    elif block["type"] == "spheres":
+        depth = traced_ball(block["positions"], block["radius"], CAMERA)[0][..., 2]
+        yield np.isfinite(depth), np.nan_to_num(depth), block["colors"]
+    else:
+        alpha = np.maximum(1 - pixels_squared(block["positions"]) / (FOCAL * block["radius"]) ** 2, 0)
+        yield alpha, seen(block["positions"])[2], block["colors"]
+
+
+def composed(blocks):
+    """Every item of every object, blended from front to back in each pixel."""
+    shape, items = SIZE[::-1], [item for block in blocks for item in fragments(block)]
+    alphas, depths = (np.array([np.broadcast_to(item[i], shape) for item in items], float) for i in (0, 1))
+    colors = np.array([np.broadcast_to(item[2], 3) for item in items])
+    order = depths.argsort(0)
+    alphas, depths = (np.take_along_axis(values, order, 0) for values in (alphas, depths))
+    weights = alphas * np.cumprod([np.ones(shape), *(1 - alphas[:-1])], 0)
+    alpha = weights.sum(0)
+    return (weights[..., None] * colors[order]).sum(0), alpha, (weights * depths).sum(0) / alpha.clip(1e-9)
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [
+        [ROOM, BALL],
+        [NEAR_DISC, ROOM],
+        [FAR_DISC, BALL, ROOM, {**NEAR_DISC, "points_per_pixel": 4}],
+        [BALL, FAR_DISC, {**NEAR_DISC, "points_per_pixel": 4}],
+    ],
+)
+def test_a_mixed_scene_is_its_items_blended_in_order(space, blocks):
+    frame = space(*blocks, camera=CAMERA).render()
+    for plane, wanted in zip(frame, composed(blocks), strict=True):
+        assert plain(plane) == pytest.approx(wanted, abs=2e-4)
+
+
+def test_a_ball_hides_what_is_behind_it_and_changes_nothing_beside_it(space):
+    mixed = space(ROOM, BALL, camera=CAMERA).render()
+    covered = space(BALL, camera=CAMERA).render().alpha > 0
+    for plane, alone in zip(mixed, space(ROOM, camera=CAMERA).render(), strict=True):
+        assert torch.allclose(plane[~covered], alone[~covered], rtol=1e-6, atol=0)
+    repainted = {**ROOM, "colors": np.concatenate([ROOM["colors"][:3], np.ones((2, 3))])}
+    assert torch.equal(space(repainted, BALL, camera=CAMERA).render().color[covered], mixed.color[covered])
+    assert mixed.color[covered][:, 0].max() > 0.7
+
+
+def test_a_ball_lies_between_two_volumes(space):
+    front, back = ({key: value[rows] for key, value in ROOM.items()} for rows in (slice(3), slice(3, 5)))
+    scene = space({**back, "antialiased": True}, BALL, front, camera=CAMERA)
+    covered = np.isfinite(traced_ball(BALL["positions"], BALL["radius"], CAMERA)[0][..., 2])
+    assert plain(scene.render().color)[covered] == pytest.approx(composed([ROOM, BALL])[0][covered], abs=2e-4)
+
+
+def test_gradients_match_those_of_the_blend(space):
+    blocks = [ROOM, BALL, NEAR_DISC]
+    weights = [np.random.default_rng(0).normal(size=plane.shape) for plane in composed(blocks)]
+    scene = space(*blocks, camera=CAMERA)
+    planes = zip(scene.render(), weights, strict=True)
+    sum((plane.cpu() * torch.from_numpy(weight)).sum() for plane, weight in planes).backward()
+
+    def loss(index, key, step):
+        changed = [*blocks[:index], {**blocks[index], key: blocks[index][key] + step}, *blocks[index + 1 :]]
+        return sum((plane * weight).sum() for plane, weight in zip(composed(changed), weights, strict=True))
+
+    for index, key in [(0, "means"), (0, "opacities"), (0, "colors"), (1, "colors"), (2, "positions")]:
+        direction = np.random.default_rng(1).normal(size=np.shape(blocks[index][key]))
+        wanted = (loss(index, key, 1e-7 * direction) - loss(index, key, -1e-7 * direction)) / 2e-7
+        got = (plain(scene.objects["abc"[index]].get_parameter(key).grad) * direction).sum()
+        assert got == pytest.approx(wanted, rel=2e-3), (index, key)
+
+
+def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
+    scene = space(
+        {"random": {"count": 30}, "transform": TRANSFORM},
+        {"type": "spheres", "random": {"count": 9}, "gamma": 0.1, "up": "z"},
+        {"type": "points", "positions": globe(50), "radius": 0.2, "shading": "lambert"},
+        camera={"horizon": 20},
+    )
+    viewmats = torch.tensor(np.stack([VIEWMAT, VIEWMAT[:, [1, 2, 0, 3]]]), device=device)
+    camera = ops.Camera(viewmats, torch.tensor([[40, 0, 24.0], [0, 40, 16], [0, 0, 1]]), *SIZE)
+    both = scene.render(camera=camera)
+    second = scene.render(camera=camera._replace(viewmat=viewmats[1]))
+    assert torch.allclose(both.color[1], second.color, atol=1e-5)
+    sum(plane.square().sum() for plane in both).backward()
+    assert len(list(scene.parameters())) == 14
+    for name, value in scene.named_parameters():
+        assert value.grad.isfinite().all() and value.grad.any(), name
+
+
+def test_empty_objects_change_nothing(space):
+    nothing = [{"means": []}, {"type": "spheres", "positions": []}, {"type": "points", "positions": []}]
+    for block in (ROOM, BALL, NEAR_DISC):
+        frame = space(block, *nothing, camera=CAMERA).render()
+        assert plain(frame.color) == pytest.approx(composed([block])[0], abs=2e-4)
