@@ -161,6 +161,14 @@ def test_points_per_pixel(space, kept):
     assert alpha[16, 24].item() == pytest.approx(1 - 0.5**kept, abs=1e-5)
 
 
+def test_a_scan_far_denser_than_the_pixels_is_opaque(space, here):
+    write_cloud(here / "dense.ply", Cloud(globe(30_000)))
+    assert (
+        space({"type": "points", "file": "dense.ply"}, camera=FRONT).render().alpha[10:22, 18:30].mean()
+        > 0.97
+    )
+
+
 @both_types
 def test_max_count_thins_evenly_before_the_radii_are_chosen(space, kind):
     positions = np.concatenate([0.01 * sheet(40), sheet(40)])

@@ -1,11 +1,16 @@
 """The YAML block of points."""
 
-from typing import Annotated, ClassVar, Literal
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
 
+from renderkit.io.tensors import Arrays
 from renderkit.primitives.cloud.schema import CloudSpec, Shading
 from renderkit.primitives.fields import Triples
+
+# Where a scan is denser than the pixels, a pixel's nearest discs reach it only with their faint rims.
+_PER_PIXEL_OF_A_SCAN = 16
 
 
 class Spec(CloudSpec):
@@ -19,4 +24,8 @@ class Spec(CloudSpec):
     shading: Shading = "flat"
     """Default: `flat`, but `lambert` for a cloud that is coloured by height or whose file has one colour."""
     points_per_pixel: Annotated[int, Field(strict=True, ge=1, le=150)] = 8
-    """A pixel blends this many of its nearest discs."""
+    """A pixel blends this many of its nearest discs. Default: 8, or 16 for a cloud's file."""
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
+        settings, arrays = super().read_file(path)
+        return {**settings, "points_per_pixel": _PER_PIXEL_OF_A_SCAN}, arrays
