@@ -15,7 +15,8 @@ struct Contest {
   float squared[Capacity];  // the distance to the nearest sample
 
   // Picks up to `most` of the first `count` candidates, for as long as the farthest has a key of `floor` or
-  // more. Calls take(order, point) for each in one thread, and returns how many there were.
+  // more. Calls take(order, point) for each in one thread, and returns how many there were. The whole block
+  // calls it.
   template <class Take>
   __device__ int run(int count, int most, Key floor, const Take& take) {
     constexpr int kShare = Capacity / kTeam;
@@ -27,16 +28,21 @@ struct Contest {
       own[k] = slot < count ? points[slot] : Point::none();
       bits[k] = slot < count ? bits_of(squared[slot]) : 0;
     }
+    const bool in_team = threadIdx.x < kTeam;
     for (int order = 0; order < most; ++order) {
-      Entry best = {far_key(float_of(bits[0]), own[0].index), int(threadIdx.x)};
+      Entry* of_warp = of_warp_[order % 2];
+      Entry best = {0, 0};
+      if (in_team) {
 #pragma unroll
-      for (int k = 1; k < kShare; ++k) {
-        const Key key = far_key(float_of(bits[k]), own[k].index);
-        if (key > best.key) best = {key, k * kTeam + int(threadIdx.x)};
+        for (int k = 0; k < kShare; ++k) {
+          const Key key = far_key(float_of(bits[k]), own[k].index);
+          if (k == 0 || key > best.key) best = {key, k * kTeam + int(threadIdx.x)};
+        }
+        enter(best, of_warp);
       }
-      best = winner(best, of_warp_[order % 2]);
-      if (best.key < floor) return order;
-      const Point sample = points[best.slot];
+      if (!__syncthreads_or(best.key >= floor)) return order;
+      if (!in_team) continue;
+      const Point sample = points[winning_slot(of_warp)];
       if (threadIdx.x == 0) take(order, sample);
 #pragma unroll
       for (int k = 0; k < kShare; ++k)
@@ -51,14 +57,15 @@ struct Contest {
     int slot;
   };
 
-  __device__ static Entry winner(const Entry& own, Entry* of_warp) {
-    // Only the keys of empty slots, which are zero, can be equal.
-    const Key of_ours = warp_max(own.key);
-    if (of_ours ? own.key == of_ours : lane_index() == 0) of_warp[threadIdx.x / kWarp] = own;
-    asm volatile("barrier.sync 1, %0;" ::"n"(kTeam) : "memory");
+  // Only the keys of empty slots, which are zero, can be equal.
+  __device__ static void enter(const Entry& own, Entry* of_warp) {
+    const Key ours = warp_max(own.key);
+    if (ours ? own.key == ours : lane_index() == 0) of_warp[threadIdx.x / kWarp] = own;
+  }
+
+  __device__ static int winning_slot(const Entry* of_warp) {
     const Entry entry = of_warp[lane_index() % kTeamWarps];
-    const Key key = warp_max(entry.key);
-    return {key, int(warp_max(entry.key == key ? uint32_t(entry.slot) : 0u))};
+    return warp_max(entry.key == warp_max(entry.key) ? uint32_t(entry.slot) : 0u);
   }
 
   Entry of_warp_[2][kTeamWarps];  // a warp that is a pick ahead writes the other half

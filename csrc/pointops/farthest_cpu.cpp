@@ -37,7 +37,7 @@ struct Sampler {
   Key start(int size) const {
     for (int leaf = 0; leaf < runs_in(size, kLeafBits); ++leaf) {
       for (int k = 0; k < kLeafSize; ++k) {
-        state.leaves[leaf].squared[k] = first_distance({tree.leaves[leaf].at.get(k)});
+        state.leaves[leaf].squared[k] = first_distance(tree.leaves[leaf].point(k));
       }
     }
     const int top = root_level(size);

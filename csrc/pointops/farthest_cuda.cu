@@ -59,7 +59,7 @@ struct Round {
   Contest<kCandidates> contest;
   Point samples[kCandidates];
   Key of_warp[kSamplerWarps];
-  int listed, picked;
+  int listed;
 };
 
 // Whether a sample can bring any of a node's points nearer.
@@ -219,19 +219,16 @@ __global__ void __launch_bounds__(kSamplerBlock)
     depth = lesser(depth, top - kLeastApart);
     int listed;
     while ((listed = subtrees.list(top - depth)) > kCandidates) depth /= 2;  // at depth 0 there is one
-    if (threadIdx.x < kTeam) {
-      const int count =
-          round.contest.run(listed, samples.size - picked, top - depth,
-                            [&](int order, const Point& sample) { round.samples[order] = sample; });
-      if (threadIdx.x == 0) round.picked = count;
-    }
+    const int count =
+        round.contest.run(listed, samples.size - picked, top - depth,
+                          [&](int order, const Point& sample) { round.samples[order] = sample; });
     __syncthreads();
-    for (int k = threadIdx.x; k < round.picked; k += kSamplerBlock) {
+    for (int k = threadIdx.x; k < count; k += kSamplerBlock) {
       op.write(tree.cloud, samples.begin + picked + k, round.samples[k].index);
     }
     depth = picked ? deepen(depth, listed) : kFirstDepth;
-    if ((picked += round.picked) == samples.size) return;
-    subtrees.add(round.samples, round.picked);
+    if ((picked += count) == samples.size) return;
+    subtrees.add(round.samples, count);
   }
   fill_up(op, tree.cloud, picked);
 }

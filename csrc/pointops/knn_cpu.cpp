@@ -1,4 +1,5 @@
-// Nearest neighbours on the CPU: each query walks its cloud's tree, nearest child first.
+// Nearest neighbours on the CPU: each query walks its cloud's tree, nearest child first. Queries are
+// asked in the order of a tree of their own, which keeps what they need in the cache.
 #include "pointops/exact_cpu.h"
 // The rest follows it.
 #include "pointops/tree_cpu.h"
@@ -116,8 +117,10 @@ void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {
 size_t knn(const Device& device, const Knn& op, void* workspace) {
   Arena arena(workspace);
   const Tree forest = Tree::take(arena, op.points.clouds);
+  const Tree of_queries = op.of_itself ? forest : Tree::take(arena, op.queries.clouds);
   if (!workspace) return arena.used();
   build(device.threads, op.points, forest);
+  if (!op.of_itself) build(device.threads, op.queries, of_queries);
 
   const Clouds& queries = op.queries.clouds;
   parallel_ranges(device.threads, queries.total, kQueriesInTask, [&](int row, int end) {
@@ -126,14 +129,10 @@ size_t knn(const Device& device, const Knn& op, void* workspace) {
       const int cloud = queries.owner(row);
       const Rows rows = queries.rows(cloud);
       const Tree tree = forest.of_cloud(op.points.clouds, cloud);
+      const Leaf* leaves = of_queries.of_cloud(queries, cloud).leaves;
       for (; row < lesser(end, rows.end()); ++row) {
-        // The points themselves are asked in the tree's order, which keeps it in the cache.
-        const auto own = [&] {
-          const Leaf& leaf = tree.leaves[(row - rows.begin) / kLeafSize];
-          const int k = (row - rows.begin) % kLeafSize;
-          return Point{leaf.at.get(k), leaf.index[k]};
-        };
-        answer(op, tree, cloud, op.of_itself ? own() : Point::read(op.queries.positions, row));
+        const int place = row - rows.begin;
+        answer(op, tree, cloud, leaves[place / kLeafSize].point(place % kLeafSize));
       }
     }
   });

@@ -127,7 +127,7 @@ Bounds bounds_of(const Tree& tree, int level, int node) {
   Bounds bounds;
   if (level == 0) {
     const Leaf& leaf = tree.leaves[node];
-    for (int k = 0; k < kLeafSize; ++k) bounds.add({leaf.at.get(k), leaf.index[k]});
+    for (int k = 0; k < kLeafSize; ++k) bounds.add(leaf.point(k));
   } else {
     const Branch& branch = tree.branches[level][node];
     for (int k = 0; k < kLanes; ++k)

@@ -33,6 +33,8 @@ struct Columns {
 struct Leaf {
   Columns<kLeafSize> at;
   uint32_t index[kLeafSize];
+
+  Point point(int k) const { return {at.get(k), index[k]}; }
 };
 
 // A child with no usable point has an empty box.
