@@ -1,74 +1,94 @@
-// Farthest-point sampling among a few candidates, which a team of threads holds in its registers.
+// Farthest-point sampling among a few candidates, which a block holds in its registers.
+//
+// Finding the block's farthest candidate takes far longer than measuring all against it, so one step makes
+// several picks. Each warp puts forward its farthest, and these entries are ranked. The first is the next
+// pick. A later one follows those before it if none of them is nearer to it than its nearest sample so far,
+// and if it beats what else their warps hold. The step takes the entries up to the first that fails.
 #pragma once
 
 #include "pointops/warp.cuh"
 
 namespace rk::pointops::cuda {
 
-// The team is the first threads of its block. More warps would each repeat the choice of the winner.
-constexpr int kTeam = 256, kTeamWarps = kTeam / kWarp;
+constexpr int kContestBlock = kWarp * kWarp;
 
-// It lives in shared memory. The caller fills in `points` and `squared`.
-template <int Capacity>
-struct Contest {
-  Point points[Capacity];
-  float squared[Capacity];  // the distance to the nearest sample
+// A thread's number with warp and lane swapped, so that a short run of such numbers reaches every warp.
+__device__ inline int dealt_index() { return lane_index() * kWarp + threadIdx.x / kWarp; }
 
-  // Picks up to `most` of the first `count` candidates, for as long as the farthest has a key of `floor` or
-  // more. Calls take(order, point) for each in one thread, and returns how many there were. The whole block
-  // calls it.
-  template <class Take>
-  __device__ int run(int count, int most, Key floor, const Take& take) {
-    constexpr int kShare = Capacity / kTeam;
-    Point own[kShare];
-    uint32_t bits[kShare];  // as integers, so that a NaN never wins and nothing is flushed to zero
+struct Candidate {
+  Point point;
+  uint32_t squared;  // the distance to the nearest sample, as bits: a NaN never wins, and nothing is flushed
+
+  __device__ static Candidate none() { return {Point::none(), 0}; }
+  __device__ Key key() const { return far_key(float_of(squared), point.index); }
+};
+
+// It lives in shared memory.
+class Contest {
+ public:
+  // Picks up to `most` of the threads' candidates, for as long as the farthest has a key of `floor` or more.
+  // Calls take(order, point) for each in one thread, and returns how many there were.
+  template <int Share, class Take>
+  __device__ int run(Candidate (&own)[Share], int most, Key floor, const Take& take) {
+    for (int picked = 0;;) {
+      enter(own);
+      __syncthreads();
+      rank(floor);
+      __syncthreads();
+      const unsigned failed = lanes_where(fails_[lane_index()]);
+      const int count = lesser(failed ? first_lane(failed) : kWarp, most - picked);
+      if (threadIdx.x < count) take(picked + threadIdx.x, ranked_[threadIdx.x]);
+      if ((picked += count) == most || count == 0) return picked;
+#pragma unroll 1
+      for (int pick = 0; pick < count; ++pick) {
+        const Point sample = ranked_[pick];
 #pragma unroll
-    for (int k = 0; k < kShare; ++k) {
-      const int slot = k * kTeam + threadIdx.x;
-      own[k] = slot < count ? points[slot] : Point::none();
-      bits[k] = slot < count ? bits_of(squared[slot]) : 0;
-    }
-    const bool in_team = threadIdx.x < kTeam;
-    for (int order = 0; order < most; ++order) {
-      Entry* of_warp = of_warp_[order % 2];
-      Entry best = {0, 0};
-      if (in_team) {
-#pragma unroll
-        for (int k = 0; k < kShare; ++k) {
-          const Key key = far_key(float_of(bits[k]), own[k].index);
-          if (k == 0 || key > best.key) best = {key, k * kTeam + int(threadIdx.x)};
+        for (Candidate& candidate : own) {
+          candidate.squared =
+              min(candidate.squared, bits_of(squared_distance(candidate.point.at, sample.at)));
         }
-        enter(best, of_warp);
       }
-      if (!__syncthreads_or(best.key >= floor)) return order;
-      if (!in_team) continue;
-      const Point sample = points[winning_slot(of_warp)];
-      if (threadIdx.x == 0) take(order, sample);
-#pragma unroll
-      for (int k = 0; k < kShare; ++k)
-        bits[k] = min(bits[k], bits_of(squared_distance(own[k].at, sample.at)));
     }
-    return most;
   }
 
  private:
-  struct alignas(16) Entry {
-    Key key;
-    int slot;
+  struct alignas(16) Keys {
+    Key best, runner_up;
   };
 
-  // Only the keys of empty slots, which are zero, can be equal.
-  __device__ static void enter(const Entry& own, Entry* of_warp) {
-    const Key ours = warp_max(own.key);
-    if (ours ? own.key == ours : lane_index() == 0) of_warp[threadIdx.x / kWarp] = own;
+  template <int Share>
+  __device__ void enter(const Candidate (&own)[Share]) {
+    Candidate best = own[0];
+    Key other = 0;
+#pragma unroll
+    for (int k = 1; k < Share; ++k) {
+      other = greater(other, lesser(best.key(), own[k].key()));
+      if (own[k].key() > best.key()) best = own[k];
+    }
+    // Only the keys of empty places, which are zero, can be equal.
+    const Key ours = warp_max(best.key());
+    const bool entered = ours ? best.key() == ours : lane_index() == 0;
+    const Key runner_up = warp_max(entered ? other : best.key());
+    if (entered) entries_[threadIdx.x / kWarp] = best.point, keys_[threadIdx.x / kWarp] = {ours, runner_up};
   }
 
-  __device__ static int winning_slot(const Entry* of_warp) {
-    const Entry entry = of_warp[lane_index() % kTeamWarps];
-    return warp_max(entry.key == warp_max(entry.key) ? uint32_t(entry.slot) : 0u);
+  // Each warp holds its own entry against all the others, one to a lane.
+  __device__ void rank(Key floor) {
+    const int warp = threadIdx.x / kWarp;
+    const Point ours = entries_[warp], theirs = entries_[lane_index()];
+    const Key key = keys_[warp].best;
+    const Keys rival = keys_[lane_index()];
+    const bool before = rival.best > key || (rival.best == key && lane_index() < warp);
+    const bool spoils =
+        rival.runner_up > key || bits_of(squared_distance(ours.at, theirs.at)) < distance_bits(key);
+    const int place = __popc(lanes_where(before));
+    const bool fails = lanes_where(before && spoils) || key < floor;
+    if (lane_index() == 0) ranked_[place] = ours, fails_[place] = fails;
   }
 
-  Entry of_warp_[2][kTeamWarps];  // a warp that is a pick ahead writes the other half
+  Point entries_[kWarp], ranked_[kWarp];
+  Keys keys_[kWarp];
+  int fails_[kWarp];
 };
 
 }  // namespace rk::pointops::cuda

@@ -1,7 +1,6 @@
 // Farthest points on the CPU. Each node knows its farthest point, and a new sample enters only the nodes
 // whose box is nearer to it than that. Clouds are sampled in parallel.
 #include "pointops/exact_cpu.h"
-// The rest follows it.
 #include "pointops/tree_cpu.h"
 
 namespace rk::pointops::cpu {

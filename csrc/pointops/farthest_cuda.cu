@@ -11,13 +11,12 @@
 namespace rk::pointops::cuda {
 namespace {
 
-constexpr int kSmallCloud = 2048, kCandidates = 1024;
-constexpr int kSamplerBlock = kLargestBlock, kSamplerWarps = kSamplerBlock / kWarp;
+constexpr int kSmallShare = 2, kSmallCloud = kSmallShare * kContestBlock, kCandidates = kContestBlock;
 
 // The subtrees are the nodes of the lowest level that has no more of them than the block has threads. Each
 // belongs to one warp throughout, so the tree's state needs neither atomics nor barriers.
 constexpr int kHighestSubtree = 4;
-static_assert((int64_t(kSamplerBlock) << bits_at(kHighestSubtree)) > INT_MAX);
+static_assert((int64_t(kContestBlock) << bits_at(kHighestSubtree)) > INT_MAX);
 
 __device__ void fill_up(const Farthest& op, int cloud, int picked) {
   const Rows samples = op.samples.rows(cloud);
@@ -27,16 +26,19 @@ __device__ void fill_up(const Farthest& op, int cloud, int picked) {
   }
 }
 
-__global__ void __launch_bounds__(kTeam) sample_small_clouds(const Farthest op) {
-  __shared__ Contest<kSmallCloud> contest;
+__global__ void __launch_bounds__(kContestBlock) sample_small_clouds(const Farthest op) {
+  __shared__ Contest contest;
   const int cloud = blockIdx.x;
   const Rows rows = op.points.clouds.rows(cloud), samples = op.samples.rows(cloud);
-  for (int k = threadIdx.x; k < rows.size; k += kTeam) {
-    const Point point = Point::read(op.points.positions, rows.begin + k);
-    contest.points[k] = point, contest.squared[k] = first_distance(point);
+  Candidate own[kSmallShare];
+#pragma unroll
+  for (int k = 0; k < kSmallShare; ++k) {
+    const int place = k * kContestBlock + dealt_index();
+    const Point point =
+        place < rows.size ? Point::read(op.points.positions, rows.begin + place) : Point::none();
+    own[k] = {point, bits_of(first_distance(point))};
   }
-  __syncthreads();
-  const int picked = contest.run(rows.size, samples.size, kLeastApart, [&](int order, const Point& sample) {
+  const int picked = contest.run(own, samples.size, kLeastApart, [&](int order, const Point& sample) {
     op.write(cloud, samples.begin + order, sample.index);
   });
   fill_up(op, cloud, picked);
@@ -48,7 +50,7 @@ struct State {
   Key* farthest[kHighestSubtree];
 
   State(Arena& arena, const Clouds& clouds) : squared(arena.take<float>(clouds.total)), farthest{} {
-    for (int level = 0; level < level_with(kSamplerBlock, clouds.largest); ++level) {
+    for (int level = 0; level < level_with(kContestBlock, clouds.largest); ++level) {
       farthest[level] = arena.take<Key>(clouds.runs(bits_at(level)));
     }
   }
@@ -56,9 +58,10 @@ struct State {
 
 // What a block shares.
 struct Round {
-  Contest<kCandidates> contest;
-  Point samples[kCandidates];
-  Key of_warp[kSamplerWarps];
+  Contest contest;
+  Point points[kCandidates];  // the candidates as they are listed, and then the samples
+  float squared[kCandidates];
+  Key of_warp[kWarp];
   int listed;
 };
 
@@ -94,7 +97,7 @@ struct Walker {
       const int first = from_lane(lane_index() == 0 ? atomicAdd(&round.listed, __popc(lanes)) : 0, 0);
       if (first + __popc(lanes) > kCandidates) return false;
       if (const int slot = first + __popc(lanes & lanes_below()); listed) {
-        round.contest.points[slot] = point, round.contest.squared[slot] = distance;
+        round.points[slot] = point, round.squared[slot] = distance;
       }
     } else {
       for (unsigned lanes = lanes_where(key_of(Level - 1, own) >= floor); lanes; lanes &= lanes - 1) {
@@ -139,23 +142,24 @@ struct Walker {
 class Subtrees {
  public:
   __device__ explicit Subtrees(const Walker& walker)
-      : walker_(walker), level_(level_with(kSamplerBlock, walker.tree.rows.size)) {
+      : walker_(walker), level_(level_with(kContestBlock, walker.tree.rows.size)) {
     const Tree& tree = walker.tree;
-    for (int k = threadIdx.x; k < tree.rows.size; k += kSamplerBlock)
+    for (int k = threadIdx.x; k < tree.rows.size; k += kContestBlock) {
       *walker.squared(k) = first_distance(tree.point(k));
+    }
     for (int level = 0; level < level_; ++level) {
-      for (int node = threadIdx.x; node < tree.count(level); node += kSamplerBlock) {
+      for (int node = threadIdx.x; node < tree.count(level); node += kContestBlock) {
         *walker.farthest(level, node) = first_far_key(tree.node(level, node).lowest_index);
       }
     }
-    key_ = first_far_key(tree.node(level_, node_of(lane_index())).lowest_index);
+    key_ = first_far_key(tree.node(level_, dealt_index()).lowest_index);
   }
 
   __device__ Key greatest_key() const {
     const Key ours = warp_max(key_);
     if (lane_index() == 0) walker_.round.of_warp[threadIdx.x / kWarp] = ours;
     __syncthreads();
-    return warp_max(walker_.round.of_warp[lane_index() % kSamplerWarps]);
+    return warp_max(walker_.round.of_warp[lane_index()]);
   }
 
   // Returns how many points were listed, or some number over kCandidates.
@@ -188,7 +192,8 @@ class Subtrees {
   }
 
  private:
-  __device__ static int node_of(int lane) { return lane * kSamplerWarps + threadIdx.x / kWarp; }
+  // That lane's dealt_index().
+  __device__ static int node_of(int lane) { return lane * kWarp + threadIdx.x / kWarp; }
 
   const Walker& walker_;
   const int level_;
@@ -202,7 +207,7 @@ __device__ Key deepen(Key depth, int listed) {
   return Key(fminf(float(depth + 1) * cbrtf(kAim / listed), kDeepest));
 }
 
-__global__ void __launch_bounds__(kSamplerBlock)
+__global__ void __launch_bounds__(kContestBlock)
     sample_large_clouds(const Farthest op, const __grid_constant__ Forest forest,
                         const __grid_constant__ State state) {
   // A float's bits hold 23 of mantissa, so this is about a quarter of the squared distance.
@@ -219,16 +224,19 @@ __global__ void __launch_bounds__(kSamplerBlock)
     depth = lesser(depth, top - kLeastApart);
     int listed;
     while ((listed = subtrees.list(top - depth)) > kCandidates) depth /= 2;  // at depth 0 there is one
+    Candidate own[] = {Candidate::none()};
+    if (const int slot = dealt_index(); slot < listed)
+      own[0] = {round.points[slot], bits_of(round.squared[slot])};
     const int count =
-        round.contest.run(listed, samples.size - picked, top - depth,
-                          [&](int order, const Point& sample) { round.samples[order] = sample; });
+        round.contest.run(own, samples.size - picked, top - depth,
+                          [&](int order, const Point& sample) { round.points[order] = sample; });
     __syncthreads();
-    for (int k = threadIdx.x; k < count; k += kSamplerBlock) {
-      op.write(tree.cloud, samples.begin + picked + k, round.samples[k].index);
+    for (int k = threadIdx.x; k < count; k += kContestBlock) {
+      op.write(tree.cloud, samples.begin + picked + k, round.points[k].index);
     }
     depth = picked ? deepen(depth, listed) : kFirstDepth;
     if ((picked += count) == samples.size) return;
-    subtrees.add(round.samples, count);
+    subtrees.add(round.points, count);
   }
   fill_up(op, tree.cloud, picked);
 }
@@ -239,7 +247,7 @@ size_t farthest(const Device& device, const Farthest& op, void* workspace) {
   const Clouds& clouds = op.points.clouds;
   Arena arena(workspace);
   if (clouds.largest <= kSmallCloud) {
-    if (workspace) Stream(device).launch_blocks(sample_small_clouds, clouds.count, kTeam, op);
+    if (workspace) Stream(device).launch_blocks(sample_small_clouds, clouds.count, kContestBlock, op);
     return arena.used();
   }
   const Forest forest(arena, clouds);
@@ -247,7 +255,7 @@ size_t farthest(const Device& device, const Farthest& op, void* workspace) {
   if (!workspace) return arena.used();
   const Stream stream(device);
   forest.build(stream, op.points.positions);
-  stream.launch_blocks(sample_large_clouds, clouds.count, kSamplerBlock, op, forest, state);
+  stream.launch_blocks(sample_large_clouds, clouds.count, kContestBlock, op, forest, state);
   return arena.used();
 }
 

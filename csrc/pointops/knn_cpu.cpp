@@ -1,7 +1,6 @@
 // Nearest neighbours on the CPU: each query walks its cloud's tree, nearest child first. Queries are
 // asked in the order of a tree of their own, which keeps what they need in the cache.
 #include "pointops/exact_cpu.h"
-// The rest follows it.
 #include "pointops/tree_cpu.h"
 
 namespace rk::pointops::cpu {

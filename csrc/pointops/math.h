@@ -61,7 +61,7 @@ RK_HD float ieee_root(float a) {
   return a;
 }
 #else
-// exact_cpu.h keeps these apart.
+// exact_cpu.h keeps the compiler from fusing these.
 template <class T>
 RK_HD T ieee_square(T a) {
   return a * a;

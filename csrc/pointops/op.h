@@ -1,4 +1,4 @@
-// The point ops: what each takes, and its entry on each device. A null workspace asks for the bytes needed.
+// The point ops: what each takes, and its entry on each device.
 #pragma once
 
 #include "pointops/clouds.h"
@@ -57,10 +57,11 @@ struct Grouping {
 
   RK_HD int64_t entries() const { return tables * lists * k; }
   RK_HD int64_t table_values() const { return int64_t(tables) * rows * channels; }
-  // The kernels give the other entries zeros, and no gradient.
+  // An entry that names none gets zeros, and passes no gradient.
   RK_HD bool names_a_row(int entry) const { return unsigned(entry) < unsigned(rows); }
 };
 
+// The searches return the bytes of workspace that they need, and given none do no more.
 // `gather` returns whether every entry is at least `least` and under `rows`.
 namespace cpu {
 size_t knn(const Device& device, const Knn& op, void* workspace);
@@ -69,7 +70,7 @@ bool gather(const Device& device, const Grouping& op, int least, const float* fe
 void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features);
 }  // namespace cpu
 
-// `flag` is a word of page-locked host memory.
+// `flag` is a word of page-locked host memory. Grouping's workspace is null if it needs no bytes.
 namespace cuda {
 size_t knn(const Device& device, const Knn& op, void* workspace);
 size_t farthest(const Device& device, const Farthest& op, void* workspace);
