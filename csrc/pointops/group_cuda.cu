@@ -62,39 +62,41 @@ struct Pieces {
   }
 };
 
-template <class Piece>
-__global__ void __launch_bounds__(kBlock)
-    gather_pieces(const Pieces pieces, const Piece* table, Piece* grouped) {
+// The two directions, from the table to the grouped array and back.
+struct Gather {
+  template <class Piece>
+  __device__ static Piece read(const Piece* table, Pieces::Pair at) {
+    return at.table < 0 ? Piece{} : __ldg(table + at.table);
+  }
+  template <class Piece>
+  __device__ static void write(Piece* grouped, Pieces::Pair at, Piece value) {
+    if (at.grouped >= 0) __stcs(grouped + at.grouped, value);
+  }
+};
+
+struct Scatter {
+  template <class Piece>
+  __device__ static Piece read(const Piece* grouped, Pieces::Pair at) {
+    return at.grouped < 0 ? Piece{} : __ldcs(grouped + at.grouped);
+  }
+  __device__ static void write(float* table, Pieces::Pair at, float value) {
+    if (at.table >= 0) atomicAdd(table + at.table, value);
+  }
+  __device__ static void write(float4* table, Pieces::Pair at, float4 value) {
+    if (at.table >= 0) add_atomically(table + at.table, value);
+  }
+};
+
+template <class Direction, class Piece>
+__global__ void __launch_bounds__(kBlock) move_pieces(const Pieces pieces, const Piece* from, Piece* to) {
   Pieces::Pair pairs[kInFlight];
   Piece values[kInFlight];
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) pairs[k] = pieces.pair(k);
 #pragma unroll
-  for (int k = 0; k < kInFlight; ++k)
-    values[k] = pairs[k].table < 0 ? Piece{} : __ldg(table + pairs[k].table);
+  for (int k = 0; k < kInFlight; ++k) values[k] = Direction::read(from, pairs[k]);
 #pragma unroll
-  for (int k = 0; k < kInFlight; ++k) {
-    if (pairs[k].grouped >= 0) __stcs(grouped + pairs[k].grouped, values[k]);
-  }
-}
-
-__device__ void add_piece(float* to, float value) { atomicAdd(to, value); }
-__device__ void add_piece(float4* to, float4 value) { add_atomically(to, value); }
-
-template <class Piece>
-__global__ void __launch_bounds__(kBlock)
-    scatter_pieces(const Pieces pieces, const Piece* grouped, Piece* table) {
-  Pieces::Pair pairs[kInFlight];
-  Piece values[kInFlight];
-#pragma unroll
-  for (int k = 0; k < kInFlight; ++k) pairs[k] = pieces.pair(k);
-#pragma unroll
-  for (int k = 0; k < kInFlight; ++k)
-    values[k] = pairs[k].grouped < 0 ? Piece{} : __ldcs(grouped + pairs[k].grouped);
-#pragma unroll
-  for (int k = 0; k < kInFlight; ++k) {
-    if (pairs[k].table >= 0) add_piece(table + pairs[k].table, values[k]);
-  }
+  for (int k = 0; k < kInFlight; ++k) Direction::write(to, pairs[k], values[k]);
 }
 
 __global__ void check_entries(const Grouping op, RangeCheck check) {
@@ -106,14 +108,12 @@ __global__ void check_entries(const Grouping op, RangeCheck check) {
   check.hand_in();
 }
 
-// Launches kernel_for(Piece{}) over the pieces.
-template <class KernelFor>
-void move_pieces(const Stream& stream, const Grouping& op, const int* order, const float* from, float* to,
-                 KernelFor kernel_for) {
+template <class Direction>
+void move_rows(const Stream& stream, const Grouping& op, const int* order, const float* from, float* to) {
   const auto launch = [&]<class Piece>(Piece piece) {
     const Pieces pieces(op, order, sizeof piece / sizeof(float));
-    stream.launch_blocks(kernel_for(piece), ceil_div(pieces.count, kBlock * kInFlight), kBlock, pieces,
-                         reinterpret_cast<const Piece*>(from), reinterpret_cast<Piece*>(to));
+    stream.launch_blocks(move_pieces<Direction, Piece>, ceil_div(pieces.count, kBlock * kInFlight), kBlock,
+                         pieces, reinterpret_cast<const Piece*>(from), reinterpret_cast<Piece*>(to));
   };
   const uintptr_t offsets =
       reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | op.channels * sizeof(float);
@@ -158,8 +158,7 @@ bool gather(const Device& device, const Grouping& op, int least, const float* fe
     stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlock * kInFlight), kBlock, op, range);
   }
   const Event checked(stream);
-  move_pieces(stream, op, order ? order->sort(stream) : nullptr, features, grouped,
-              []<class Piece>(Piece) { return &gather_pieces<Piece>; });
+  move_rows<Gather>(stream, op, order ? order->sort(stream) : nullptr, features, grouped);
   checked.wait();
   return *flag == 0;
 }
@@ -171,8 +170,7 @@ void scatter(const Device& device, const Grouping& op, const float* grad_grouped
   Arena arena(workspace);
   const auto order = workspace ? std::optional(ListOrder(arena, op)) : std::nullopt;
   if (order) order->survey(stream, {});
-  move_pieces(stream, op, order ? order->sort(stream) : nullptr, grad_grouped, grad_features,
-              []<class Piece>(Piece) { return &scatter_pieces<Piece>; });
+  move_rows<Scatter>(stream, op, order ? order->sort(stream) : nullptr, grad_grouped, grad_features);
 }
 
 }  // namespace rk::pointops::cuda
