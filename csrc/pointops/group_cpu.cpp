@@ -47,10 +47,16 @@ void add_row(const float* from, float* to, int channels) {
   }
 }
 
+// Calls body(channels), with a constant for rows as narrow as positions and colours.
+template <class Body>
+auto with_channels(int channels, const Body& body) {
+  constexpr int kWide = 5;
+  return with_level<kWide>(channels, [&](auto known) { return body(known() < kWide ? known() : channels); });
+}
+
 // Copies the entries from `begin` to `end`, which all name rows of `table`.
-bool gather_from(const Grouping op, int least, const float* table, int64_t begin, int64_t end,
-                 float* grouped) {
-  const int64_t channels = op.channels;
+bool gather_from(const Grouping op, int64_t channels, int least, const float* table, int64_t begin,
+                 int64_t end, float* grouped) {
   bool in_range = true;
   for (int64_t entry = begin; entry < end; ++entry) {
     const int row = op.index[entry], later = op.index[lesser(entry + kAhead, end - 1)];
@@ -95,8 +101,10 @@ bool gather(const Device& device, const Grouping& op, int least, const float* fe
     const int64_t end = lesser(entries, (task + int64_t(1)) * grain);
     for (int64_t begin = int64_t(task) * grain; begin < end;) {
       const int64_t table = begin / of_table, stop = lesser(end, (table + 1) * of_table);
-      if (!gather_from(op, least, features + table * op.rows * op.channels, begin, stop, grouped))
-        in_range = false;
+      const float* rows = features + table * op.rows * op.channels;
+      with_channels(op.channels, [&](int channels) {
+        if (!gather_from(op, channels, least, rows, begin, stop, grouped)) in_range = false;
+      });
       begin = stop;
     }
   });
@@ -113,8 +121,10 @@ void scatter(const Device& device, const Grouping& op, const float* grad_grouped
   parallel_for(device.threads, op.tables * parts, [&](int task) {
     const int64_t table = task / parts, part = task % parts;
     const int begin = op.rows * part / parts, end = op.rows * (part + 1) / parts;
-    scatter_to(op.index + table * entries, entries, op.channels, {begin, end - begin},
-               grad_grouped + table * entries * op.channels, grad_features + table * op.rows * op.channels);
+    with_channels(op.channels, [&](int channels) {
+      scatter_to(op.index + table * entries, entries, channels, {begin, end - begin},
+                 grad_grouped + table * entries * channels, grad_features + table * op.rows * channels);
+    });
   });
 }
 
