@@ -8,11 +8,11 @@ from statistics import fmean
 
 import torch
 
-from benchmarks import files, fits, gaussians2d, gaussians3d, pointops
+from benchmarks import files, fits, gaussians2d, gaussians3d, pointops, surfaces
 from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
-WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS]
+WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS, *surfaces.WORKLOADS]
 
 
 def op_row(workload: Workload, device: torch.device) -> list[str]:

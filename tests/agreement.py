@@ -10,7 +10,8 @@ def assert_near(got, want, tolerance):
     got, want = torch.as_tensor(got).detach().cpu().double(), torch.as_tensor(want).detach().double()
     assert got.shape == want.shape
     if want.numel():
-        assert (got - want).abs().max() <= tolerance * want.abs().max()
+        error, largest = (got - want).abs().max().item(), want.abs().max().item()
+        assert error <= tolerance * largest, f"off by {error:.3g}, with values up to {largest:.3g}"
 
 
 def with_gradients(render, inputs, upstream=None):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import torch
 
 from renderkit.cli import main
 from renderkit.io.images import write_picture
@@ -28,6 +29,14 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(params=["cpu"] if why_no_cuda() else ["cpu", "cuda"])
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def filled_memory():
+    """Saved buffers have unwritten parts, which opcheck compares too."""
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture

@@ -41,9 +41,9 @@ class Stream {
   }
 
   template <class... Parameters, class... Arguments>
-  void launch_blocks(void (*kernel)(Parameters...), int blocks, int threads,
+  void launch_blocks(void (*kernel)(Parameters...), dim3 blocks, int threads,
                      const Arguments&... arguments) const {
-    if (blocks == 0) return;
+    if (blocks.x == 0) return;
     kernel<<<blocks, threads, 0, handle_>>>(arguments...);
     check(cudaGetLastError());
   }

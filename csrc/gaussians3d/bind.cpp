@@ -109,16 +109,16 @@ class Project {
 // One call of blending, which holds its arrays likewise.
 class Blend {
  public:
-  Blend(const Device& device, Values splats, Values colors, MaybeValues backgrounds, MaybeValues limits, int pictures,
-        int sharing, int count, int channels, int width, int height, bool raw_colors)
+  Blend(const Device& device, Values splats, Values colors, MaybeValues backgrounds, MaybeValues limits,
+        int pictures, int sharing, int count, int channels, int width, int height, bool raw_colors)
       : device_(device), held_{splats, colors, backgrounds, limits} {
     const size_t items = size_t(pictures) * count;
     in_ = {{{pictures, count, width, height}},
            splats_of(splats, items, device),
            checked(colors, items / sharing * channels, device, "colors"),
            checked(backgrounds, size_t(pictures) * channels, device, "backgrounds"),
-checked(limits, size_t(pictures) * width * height, device, "limits"),
- channels,
+           checked(limits, size_t(pictures) * width * height, device, "limits"),
+           channels,
            sharing,
            raw_colors};
   }
@@ -218,7 +218,8 @@ void bind(nb::module_ module) {
       .def("camera_parts", &Project::camera_parts)
       .def("backward", &Project::backward, WithoutGil());
   nb::class_<Blend>(module, "Blend")
-      .def(nb::init<const Device&, Values, Values, MaybeValues, MaybeValues, int, int, int, int, int, int, bool>())
+      .def(nb::init<const Device&, Values, Values, MaybeValues, MaybeValues, int, int, int, int, int, int,
+                    bool>())
       .def("survey_bytes", &Blend::survey_bytes)
       .def("survey", &Blend::survey, WithoutGil())
       .def("list", &Blend::list, WithoutGil())

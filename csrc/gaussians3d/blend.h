@@ -11,7 +11,7 @@ struct BlendInputs {
   const Splat* splats;
   const float* colors;
   const float* backgrounds;  // a colour for each picture; may be null
-  const float* limits;  // for each pixel, the depth at which it stops; may be null
+  const float* limits;       // for each pixel, the depth at which it stops; may be null
   int channels;
   int sharing;      // how many pictures in a row share one set of colours
   bool raw_colors;  // whether some may not be finite

@@ -36,8 +36,9 @@ void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists
 
   TileOf<Floats> limits = {};
   if (Limited) {
-    for_each_pixel(in.grid, corner,
-                   [&](int patch, int row, int lane, size_t pixel) { limits[patch][row][lane] = in.limits[pixel]; });
+    for_each_pixel(in.grid, corner, [&](int patch, int row, int lane, size_t pixel) {
+      limits[patch][row][lane] = in.limits[pixel];
+    });
   }
 
   unsigned open = (1u << kPatches) - 1;
@@ -46,10 +47,10 @@ void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists
     if (const unsigned patches = lists.pairs.keys[place] & open) {
       const TileLayer<C> entry(in, channels, corner, color_shift, lists.pairs.items[place], place);
       for_each_bit(patches, [&](int patch) {
-        entry.for_each_row(
-            patch, [&](int row, float, const auto& sample) {
- if (Limited) pixels[patch][row].stop_at(entry.layer, limits[patch][row]);
- pixels[patch][row].add(entry.layer, sample); });
+        entry.for_each_row(patch, [&](int row, float, const auto& sample) {
+          if (Limited) pixels[patch][row].stop_at(entry.layer, limits[patch][row]);
+          pixels[patch][row].add(entry.layer, sample);
+        });
       });
     }
     if (place % kStride == 0) open = still_open(pixels, open);
@@ -88,9 +89,10 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
 
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
   for_each_pass(in.channels, [&](auto width, Channels channels) {
-    parallel_for(device.threads, in.grid.tiles(),
-                 [&](int tile) {
- in.limits ? blend_tile<width(), true>(in, channels, lists, tile, out) : blend_tile<width(), false>(in, channels, lists, tile, out); });
+    parallel_for(device.threads, in.grid.tiles(), [&](int tile) {
+      in.limits ? blend_tile<width(), true>(in, channels, lists, tile, out)
+                : blend_tile<width(), false>(in, channels, lists, tile, out);
+    });
   });
 }
 

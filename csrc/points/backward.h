@@ -1,7 +1,7 @@
 // The passes that differentiate points, for the drivers of surfaces/op.h.
 //
-// First each pixel leaves, for each of its fragments, the weight and the gradient of the alpha. Then each point
-// looks for itself among the fragments of the pixels that it covers, and sums what it finds.
+// First each pixel leaves, for each of its fragments, the weight and the gradient of the alpha. Then each
+// point looks for itself among the fragments of the pixels that it covers, and sums what it finds.
 #pragma once
 
 #include "points/forward.h"
@@ -38,78 +38,115 @@ struct Upstream {
         sums(arena.take<Sums>(in.canvas.items())) {}
 };
 
+// Leaves the shares and the pull of one pixel.
+template <class T>
+class PixelShares {
+ public:
+  RK_HD PixelShares(const Inputs& in, const Gradients& grad, const Stamp<T>& stamp, int lane, size_t pixel)
+      : in_(in), grad_(grad), stamp_(stamp), lane_(lane), pixel_(pixel) {
+    for (int c = 0; c < kHead; ++c) head_[c] = grad_color(c);
+  }
+
+  RK_HD void write(int mode, const Kept<T>& kept, const Upstream<T>& upstream, Pull<T>& pull) const {
+    const auto share = [&](int slot) -> Share& { return upstream.shares.at(stamp_, slot).of[lane_]; };
+
+    // On the way out, the first share of each full round holds the transmittance before it.
+    Compositor compositor;
+    Round round;
+    float value = 0.f, through;
+    int first = 0;
+    for (;; first += kRound) {
+      round = read(kept, first), through = compositor.through;
+      for (int j = 0; j < kRound; ++j) {
+        if (j < round.count)
+          value += compositor.add(mode, round.alphas[j], round.depths[j]) * round.values[j];
+      }
+      if (round.count < kRound || first + kRound >= in_.slots) break;
+      share(first).weight = through;
+    }
+
+    const float scale = compositor.scale(mode), mean_offset = compositor.mean_offset();
+    const float mean_value = mode == kNorm && compositor.weight >= kLeastSum ? value * scale : 0.f;
+    const float by_depth =
+        grad_.depth && compositor.has_depth() ? grad_.depth[pixel_] / compositor.weight : 0.f;
+    for (int c = 0; c < kHead; ++c) lane(pull.head[c], lane_) = scale * head_[c];
+    for (int c = 0; c < in_.tail(); ++c)
+      lane(upstream.tail.at(stamp_, c), lane_) = scale * grad_color(kHead + c);
+    lane(pull.depth, lane_) = by_depth;
+    if (grad_.exposure) grad_.exposure[pixel_] = !compositor.covered();
+
+    // On the way back, `behind` is the loss's change with the light that passes the fragment. The pixel's
+    // alpha is a channel in which the background is -1. This divides by no 1 - alpha, which may be zero.
+    float behind = grad_.alpha ? -grad_.alpha[pixel_] : 0.f;
+    for (;; first -= kRound, round = read(kept, first), through = share(first).weight) {
+      float throughs[kRound];
+      for (int j = 0; j < kRound; ++j) throughs[j] = through, through *= 1.f - round.alphas[j];
+      for (int j = kRound - 1; j >= 0; --j) {
+        if (j >= round.count) continue;
+        const float alpha = round.alphas[j], offset = round.depths[j] - compositor.front;
+        const float grad_weight = scale * (round.values[j] - mean_value) + by_depth * (offset - mean_offset);
+        const float contrast = (mode == kAlpha ? grad_weight : 0.f) - behind;
+        share(first + j) = mode == kAlpha ? Share{alpha * throughs[j], throughs[j] * contrast}
+                                          : Share{alpha, throughs[j] * contrast + grad_weight};
+        behind += alpha * contrast;
+      }
+      if (first == 0) break;
+    }
+  }
+
+ private:
+  struct Round {
+    float alphas[kRound], depths[kRound];
+    float values[kRound];  // the features, dotted with the colour's gradient
+    int count;
+  };
+
+  RK_HD float grad_color(int channel) const {
+    return grad_.color && channel < in_.channels ? grad_.color[pixel_ * in_.channels + channel] : 0.f;
+  }
+
+  RK_HD Round read(const Kept<T>& kept, int first_slot) const {
+    const Slots<T> slots = kept.table.round(stamp_, first_slot);
+    Round round = {};
+    for (int j = 0; j < kRound; ++j) {
+      const int item = lane(slots.items[j], lane_);
+      if (item < 0) continue;
+      const Point point = kept.records[item];
+      round.alphas[j] = point.alpha(point.disc.distance2(lane(stamp_.x(), lane_), lane(stamp_.y(), lane_)));
+      round.depths[j] = point.disc.depth, ++round.count;
+      for (int c = 0; c < kHead; ++c) round.values[j] += head_[c] * point.features[c];
+    }
+    for (int c = kHead; c < in_.channels; ++c) {
+      for (int j = 0; j < kRound; ++j) {
+        if (j < round.count)
+          round.values[j] += grad_color(c) * in_.features_of(lane(slots.items[j], lane_))[c];
+      }
+    }
+    return round;
+  }
+
+  const Inputs& in_;
+  const Gradients& grad_;
+  Stamp<T> stamp_;
+  int lane_;
+  size_t pixel_;
+  float head_[kHead];
+};
+
 template <class T>
 struct Preparation {
   Inputs in;
   int mode;
-  const Point* records;
-  SlotTable<T> table;
+  Kept<T> kept;
   Upstream<T> upstream;
   Gradients grad;
 
   RK_HD void operator()(const Stamp<T>& stamp) const {
     Pull<T> pull = Pull<T>();
-    stamp.each_pixel(in.canvas, [&](int k, size_t pixel) { prepare(stamp, k, pixel, pull); });
+    stamp.each_pixel(in.canvas, [&](int k, size_t pixel) {
+      PixelShares<T>(in, grad, stamp, k, pixel).write(mode, kept, upstream, pull);
+    });
     upstream.pulls.at(stamp) = pull;
-  }
-
- private:
-  struct Fragment {
-    float alpha, depth;
-    float value;  // its features, dotted with the colour's gradient
-  };
-
-  RK_HD float grad_color(size_t pixel, int channel) const {
-    return grad.color && channel < in.channels ? grad.color[pixel * in.channels + channel] : 0.f;
-  }
-
-  RK_HD void prepare(const Stamp<T>& stamp, int k, size_t pixel, Pull<T>& pull) const {
-    const float x = lane(stamp.x(), k), y = lane(stamp.y(), k);
-    float head[kHead];
-    for (int c = 0; c < kHead; ++c) head[c] = grad_color(pixel, c);
-    const auto fragment_of = [&](int item) {
-      const Point point = records[item];
-      float value = 0.f;
-      for (int c = 0; c < kHead; ++c) value += head[c] * point.features[c];
-      for (int c = kHead; c < in.channels; ++c) value += grad_color(pixel, c) * in.features_of(item)[c];
-      return Fragment{point.alpha(point.disc.distance2(x, y)), point.disc.depth, value};
-    };
-
-    // On the way out, each share holds the transmittance before its fragment.
-    Compositor compositor;
-    float value = 0.f;
-    int count = 0;
-    for (int item; count < in.slots && (item = table.item(stamp, k, count)) >= 0; ++count) {
-      const Fragment fragment = fragment_of(item);
-      upstream.shares.at(stamp, count).of[k].weight = compositor.through;
-      value += compositor.add(mode, fragment.alpha, fragment.depth) * fragment.value;
-    }
-    if (grad.exposure) grad.exposure[pixel] = count == 0;
-
-    const float scale = compositor.scale(mode), mean_depth = compositor.mean_depth();
-    const float mean_value = mode == kNorm && compositor.weight >= kLeastSum ? value * scale : 0.f;
-    const float by_depth =
-        grad.depth && compositor.weight >= kLeastWeight ? grad.depth[pixel] / compositor.weight : 0.f;
-    for (int c = 0; c < kHead; ++c) lane(pull.head[c], k) = scale * head[c];
-    for (int c = 0; c < in.tail(); ++c) lane(upstream.tail.at(stamp, c), k) = scale * grad_color(pixel, kHead + c);
-    lane(pull.depth, k) = by_depth;
-
-    // On the way back, `behind` is the loss's change with the light that reaches the fragments behind. The
-    // pixel's alpha is a channel in which the background is -1. This divides by no 1 - alpha, which may be zero.
-    float behind = grad.alpha ? -grad.alpha[pixel] : 0.f;
-    for (int slot = count - 1; slot >= 0; --slot) {
-      const auto [alpha, depth, own] = fragment_of(table.item(stamp, k, slot));
-      const float grad_weight = scale * (own - mean_value) + by_depth * (depth - mean_depth);
-      Share& share = upstream.shares.at(stamp, slot).of[k];
-      const float through = share.weight;
-      if (mode == kAlpha) {
-        share = {alpha * through, through * (grad_weight - behind)};
-        behind += alpha * (grad_weight - behind);
-      } else {
-        share = {alpha, grad_weight - through * behind};
-        behind -= alpha * behind;
-      }
-    }
   }
 };
 
@@ -128,19 +165,24 @@ struct Replay {
   RK_HD Entry entry(int item) const { return {records[item], item}; }
 
   // Zero where there is no slot.
-  RK_HD T read(const Stamp<T>& stamp, IndexOf<T> slots, float Share::* field) const {
-    return Lanes<T>::from([&](int k) {
-      const int slot = lane(slots, k);
-      return slot >= 0 ? shares.at(stamp, slot).of[k].*field : 0.f;
-    });
+  RK_HD void read(const Stamp<T>& stamp, IndexOf<T> slots, T& weight, T& grad_alpha) const {
+    Share own[Stamp<T>::kSize];
+    for (int k = 0; k < Stamp<T>::kSize; ++k) {
+      own[k] = lane(slots, k) >= 0 ? shares.at(stamp, lane(slots, k)).of[k] : Share{};
+    }
+    weight = Lanes<T>::from([&](int k) { return own[k].weight; });
+    grad_alpha = Lanes<T>::from([&](int k) { return own[k].grad_alpha; });
   }
 
   RK_HD T weight(const Entry& entry, const Stamp<T>& stamp) const {
-    return read(stamp, table.find(stamp, entry.item), &Share::weight);
+    T weight, grad_alpha;
+    read(stamp, table.find(stamp, entry.item), weight, grad_alpha);
+    return weight;
   }
 };
 
-// Gathers the sums of surfaces/sums.h, with the gradients of the disc's x, y and depth, and its radius's over r.
+// Gathers the sums of surfaces/sums.h, with the gradients of the disc's x, y and depth, and its radius's over
+// r.
 template <class T>
 struct FragmentGather : Replay<T> {
   using typename Replay<T>::Entry;
@@ -155,8 +197,8 @@ struct FragmentGather : Replay<T> {
     const auto found = slots >= 0;
     if (!any(found)) return;
     const Disc& disc = entry.point.disc;
-    const T weight = this->read(stamp, slots, &Share::weight);
-    const T grad_alpha = this->read(stamp, slots, &Share::grad_alpha);
+    T weight, grad_alpha;
+    this->read(stamp, slots, weight, grad_alpha);
     const Pull<T> pull = pulls.at(stamp);
     const auto weighted = [&](T value) { return found ? weight * value : T{}; };
 
@@ -196,7 +238,8 @@ struct Unprojection {
     Float3 position = {};
     if (drawn) {
       const Float3 world = in.position(item);
-      Float3 centre = land_vjp(in.cameras, camera, camera.to_camera(world), {{own.of[kX], own.of[kY]}}, grad_camera);
+      Float3 centre =
+          land_vjp(in.cameras, camera, camera.to_camera(world), {{own.of[kX], own.of[kY]}}, grad_camera);
       centre.z += own.of[kZ];
       position = camera.to_camera_vjp(world, centre, grad_camera);
       own.of[kRadius] *= in.radii[item];

@@ -22,18 +22,13 @@ struct CompositePass {
   struct Pixel {
     Compositor compositor;
     float head[kHead] = {};
-    bool covered = false;
   };
   struct State {
     Nearest<T> nearest;
     T x, y;
     Pixel pixels[Stamp<T>::kSize];
   };
-  struct Entry {
-    Disc disc;
-    int item;
-  };
-  static constexpr bool kSift = true; // POINT
+  using Entry = Disc;
 
   Inputs in;
   int mode;
@@ -47,14 +42,10 @@ struct CompositePass {
     for (Pixel& pixel : state.pixels) pixel = Pixel();
   }
 
-  RK_HD Entry entry(int item) const { return {records[item].disc, item}; }
+  RK_HD Disc entry(int item) const { return records[item].disc; }
 
-  RK_HD auto covers(const State& state, const Entry& entry) const {
-    return entry.disc.distance2(state.x, state.y) < entry.disc.limit && entry.disc.depth <= state.nearest.depths[kRound - 1];
-  }
-
-  RK_HD void add(State& state, const Entry& entry) const {
-    state.nearest.offer(covers(state, entry), uniform<T>(entry.disc.depth), entry.item);
+  RK_HD void add(State& state, const Disc& disc, int item) const {
+    state.nearest.offer(disc.distance2(state.x, state.y) < disc.limit, uniform<T>(disc.depth), item);
   }
 
   RK_HD bool again(State& state, const Stamp<T>& stamp) const {
@@ -69,7 +60,7 @@ struct CompositePass {
       const float scale = pixel.compositor.scale(mode);
       float* color = out.color + index * in.channels;
       const auto write = [&](int channel, float sum) {
-        color[channel] = pixel.covered ? sum * scale : in.background(stamp.picture, channel);
+        color[channel] = pixel.compositor.covered() ? sum * scale : in.background(stamp.picture, channel);
       };
       for (int c = 0; c < kHead; ++c) {
         if (c < in.channels) write(c, pixel.head[c]);
@@ -96,7 +87,6 @@ struct CompositePass {
         distance2 = point.disc.distance2(lane(state.x, k), lane(state.y, k));
         weights[j] = pixel.compositor.add(mode, point.alpha(distance2), point.disc.depth);
         for (int c = 0; c < kHead; ++c) pixel.head[c] += weights[j] * point.features[c];
-        pixel.covered = true;
       }
       if (out.listing.items && nearest.first_slot + j < in.slots) {
         out.listing.details[index * in.slots + nearest.first_slot + j] = distance2;

@@ -45,28 +45,37 @@ struct Projection {
     Point point = {{x, y, centre.z, radius * radius}, in.opacity(item)};
     const bool finite = in.read_head(item, point.features) && is_finite(x) && is_finite(y) &&
                         is_finite(centre.z) && is_finite(point.disc.limit) && is_finite(point.opacity);
-    const bool drawn =
-        finite && radius > 0.f && point.drawn() && point.opacity >= 0.f && centre.z > in.near && centre.z <= in.far;
-    const Box box = drawn ? pixels_within(in.canvas, x - radius, y - radius, x + radius, y + radius) : Box::none();
+    const bool drawn = finite && radius > 0.f && point.drawn() && point.opacity >= 0.f &&
+                       centre.z > in.near && centre.z <= in.far;
+    const Box box =
+        drawn ? pixels_within(in.canvas, x - radius, y - radius, x + radius, y + radius) : Box::none();
     records[item] = box.empty() ? Point{} : point;
     return box;
   }
 };
 
-// A pixel on the way through its fragments, nearest first.
+// A pixel on the way through its fragments, nearest first. Depths count from the first one's, to keep the
+// digits of their differences.
 struct Compositor {
-  float through = 1.f, weight = 0.f, depth = 0.f;
+  float through = 1.f, weight = 0.f, front = 0.f, behind = 0.f;
 
-  // Returns the fragment's weight.
+  // Returns the fragment's weight. Its z is positive.
   RK_HD float add(int mode, float alpha, float z) {
     const float own = mode == kAlpha ? alpha * through : alpha;
-    through *= 1.f - alpha, weight += own, depth += own * z;
+    front = covered() ? front : z;
+    through *= 1.f - alpha, weight += own, behind += own * (z - front);
     return own;
   }
 
+  RK_HD bool covered() const { return front > 0.f; }
+  RK_HD bool has_depth() const { return weight >= kLeastWeight; }
+
   // What the weighted sum of the features is multiplied by.
   RK_HD float scale(int mode) const { return mode == kNorm ? 1.f / greater(weight, kLeastSum) : 1.f; }
-  RK_HD float mean_depth() const { return weight >= kLeastWeight ? depth / weight : 0.f; }
+
+  // From the first fragment.
+  RK_HD float mean_offset() const { return has_depth() ? behind / weight : 0.f; }
+  RK_HD float mean_depth() const { return has_depth() ? front + mean_offset() : 0.f; }
 };
 
 }  // namespace rk::points

@@ -22,9 +22,9 @@ struct Settings::Op {
   static void backward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
                        const Upstream& upstream, const Gradients& grad) {
     const Replay<T> replay = {kept.records, kept.table, upstream.shares};
-    driver.each_stamp(Preparation<T>{in, settings.mode, kept.records, kept.table, upstream, grad});
-    driver.gather(
-        FragmentGather<T>{replay, in, upstream.pulls, grad.listed_depths, grad.listed_details, upstream.sums});
+    driver.each_stamp(Preparation<T>{in, settings.mode, kept, upstream, grad});
+    driver.gather(FragmentGather<T>{replay, in, upstream.pulls, grad.listed_depths, grad.listed_details,
+                                    upstream.sums});
     gather_tails(driver, in, replay, upstream.tail, grad);
     driver.each_item(grad.cameras, Unprojection{in, kept.records, upstream.sums, grad});
   }

@@ -1,8 +1,9 @@
 // The passes that differentiate spheres, for the drivers of surfaces/op.h.
 //
-// With I a pixel's colour, D its weights' sum, W that of the hits alone and Z their mean z, a hit's weight has
-// the gradient (grad_color · (features - I) + grad_alpha (1 - alpha)) / D + grad_Z (z - Z) / W. All that does
-// not depend on the hit is worked out once for each pixel, which leaves the hits independent of each other.
+// With I a pixel's colour, D its weights' sum, W that of the hits alone and Z their mean z, a hit's weight
+// has the gradient (grad_color · (features - I) + grad_alpha (1 - alpha)) / D + grad_Z (z - Z) / W. All that
+// does not depend on the hit is worked out once for each pixel, which leaves the hits independent of each
+// other.
 #pragma once
 
 #include "spheres/forward.h"
@@ -22,8 +23,8 @@ struct alignas(2 * sizeof(T)) DepthPull {
   T distance;
 };
 
-// What the camera's gradient needs beyond the centres'. With g the gradient of the normalised place n, these are
-// the sums of g and of g n.
+// What the camera's gradient needs beyond the centres'. With g the gradient of the normalised place n, these
+// are the sums of g and of g n.
 enum LensSum { kPrincipalX, kPrincipalY, kFocalX, kFocalY, kReached };
 
 template <class T>
@@ -87,23 +88,27 @@ struct Replay {
   RK_HD Entry entry(int item) const { return {records[item], item}; }
 
   // The weight over o k where the sphere is to get a gradient, and zero elsewhere.
-  RK_HD T exponential_of(const Entry& entry, const Stamp<T>& stamp, const Hit<T>& hit, T shift) const {
+  RK_HD T exponential_of(const Entry& entry, const Stamp<T>& stamp, const Hit<T>& hit, T shift,
+                         bool may_track) const {
     const T power = hit.power(entry.ball.sphere, softness, shift);
-    const T value = hit.met() && power < kMostPower ? exponential(power) : T{};
-    return tracked ? (table.find(stamp, entry.item) >= 0 ? value : T{}) : value;
+    const T value = hit.met() && power > kLeastPower && power < kMostPower ? exponential(power) : T{};
+    return may_track && tracked ? (table.find(stamp, entry.item) >= 0 ? value : T{}) : value;
   }
 
   RK_HD T weight(const Entry& entry, const Stamp<T>& stamp) const {
     const Sight<T> sight = sights.at(stamp);
     const Hit<T> hit(entry.ball.sphere, softness, sight.ray);
-    return entry.ball.sphere.opacity * hit.closeness * exponential_of(entry, stamp, hit, sight.shift);
+    return entry.ball.sphere.opacity * hit.closeness * exponential_of(entry, stamp, hit, sight.shift, true);
   }
 };
 
-// Gathers the sums of surfaces/sums.h, with the centre's gradient in the camera's axes, or else the LensSums.
-template <class T, bool ForLens>
+// The sums of surfaces/sums.h, with the centre's gradient in the camera's axes; the same for the common case
+// of a loss on three channels of colour and alpha, with no hits tracked; or the LensSums.
+enum Gathering { kGeneral, kCommon, kLens };
+
+template <class T, Gathering What>
 struct HitGather : Replay<T> {
-  using typename Replay<T>::Entry;
+  using Entry = typename Replay<T>::Entry;
 
   Inputs in;
   Upstream<T> upstream;
@@ -115,16 +120,17 @@ struct HitGather : Replay<T> {
     const Sight<T> sight = this->sights.at(stamp);
     const ColorPull<T> colors = upstream.colors.at(stamp);
     const Hit<T> hit(s, softness, sight.ray);
-    const T exponential = this->exponential_of(entry, stamp, hit, sight.shift);
+    const T exponential = this->exponential_of(entry, stamp, hit, sight.shift, What != kCommon);
     const T weight = s.opacity * hit.closeness * exponential;
-    // A pixel passes nothing to a sphere that misses it, not even the NaN of a loss that divides by its alpha.
+    // A pixel passes nothing to a sphere that misses it, not even the NaN of a loss that divides by its
+    // alpha.
     const auto passed = [&](T value) { return exponential > 0.f ? value : T{}; };
 
     T grad_weight = colors.base, grad_z = T{}, grad_ray_z = T{};
     for (int k = 0; k < kHead; ++k) grad_weight += colors.head[k] * entry.ball.features[k];
-    for (int k = 0; k < in.tail(); ++k)
+    for (int k = 0; What != kCommon && k < in.tail(); ++k)
       grad_weight += upstream.tail.at(stamp, k) * in.features_of(entry.item)[kHead + k];
-    if (with_depth) {
+    if (What != kCommon && with_depth) {
       const DepthPull<T> depth = upstream.depths.at(stamp);
       const T pull = passed(depth.pull), scaled = pull * foreshortening(softness, sight.ray);
       grad_weight += scaled * ((s.front - depth.distance) + hit.sag);
@@ -132,7 +138,7 @@ struct HitGather : Replay<T> {
     }
     const HitGradient<T> grad(s, softness, hit, exponential, passed(grad_weight), grad_z);
 
-    if constexpr (ForLens) {
+    if constexpr (What == kLens) {
       // Turning the ray is turning the sphere the other way.
       Vec3<T> grad_ray = hit.delta * (-s.narrowness * s.radius * grad.sideways);
       grad_ray.z += grad_ray_z;
@@ -151,7 +157,7 @@ struct HitGather : Replay<T> {
   }
 
   RK_HD void store(int item, int k, float total) const {
-    (ForLens ? upstream.lens_sums : upstream.sums)[item].of[k] = total;
+    (What == kLens ? upstream.lens_sums : upstream.sums)[item].of[k] = total;
   }
 };
 

@@ -31,8 +31,8 @@ struct alignas(4 * sizeof(T)) Totals {
   T unused;
 };
 
-// The backward pass reads each pixel's ray rather than work it out again: at a rim, where the closeness is all
-// rounding, it must find the very weights that the sums hold.
+// The backward pass reads each pixel's ray rather than work it out again: at a rim, where the closeness is
+// all rounding, it must find the very weights that the sums hold.
 template <class T>
 struct Kept {
   Filing filing;
@@ -83,7 +83,6 @@ template <class T, int C>
 struct BlendPass {
   using State = Blend<T, C>;
   using Entry = Ball<C>;
-  static constexpr bool kSift = false; // SPHERE
 
   Inputs in;
   Softness softness;
@@ -107,17 +106,14 @@ struct BlendPass {
     return ball;
   }
 
-  RK_HD auto covers(const State& state, const Entry& ball) const {
-    const Vec3<T> d = uniform<T>(ball.sphere.axis) - state.ray;
-    const T square = dot(d, d);
-    return square * ball.sphere.narrowness * ball.sphere.narrowness < 1.0001f || square < ball.sphere.dot_limit;
+  RK_HD void add(State& state, const Entry& ball, int) const {
+    state.add(ball.sphere, softness, ball.features);
   }
-
-  RK_HD void add(State& state, const Entry& ball) const { state.add(ball.sphere, softness, ball.features); }
   RK_HD bool again(State&, const Stamp<T>&) const { return false; }
 
   RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
-    const T background = exponential(softness.background - state.shift), total = state.weight + background;
+    const T power = softness.background - state.shift;
+    const T background = power > kLeastPower ? exponential(power) : T{}, total = state.weight + background;
     const auto covered = state.weight >= kLeastWeight;
     const T share = 1.f / total;
     for (int k = 0; k < C; ++k) {
@@ -152,11 +148,7 @@ struct TrackPass {
     Vec3<T> ray;
     T hits, furthest_front;
   };
-  struct alignas(16) Entry {
-    Sphere sphere;
-    int item;
-  };
-  static constexpr bool kSift = false;
+  using Entry = Sphere;
 
   Inputs in;
   Softness softness;
@@ -169,14 +161,14 @@ struct TrackPass {
     state.ray = rays_of(in, stamp), state.hits = T{}, state.furthest_front = uniform<T>(kNoItem);
   }
 
-  RK_HD Entry entry(int item) const { return {records[item].sphere, item}; }
+  RK_HD Entry entry(int item) const { return records[item].sphere; }
 
-  RK_HD void add(State& state, const Entry& entry) const {
-    const Sphere& s = entry.sphere;
+  RK_HD void add(State& state, const Sphere& s, int item) const {
     const Hit<T> hit(s, softness, state.ray);
     state.hits += hit.met() ? uniform<T>(state.nearest.first_slot == 0) : T{};
-    state.furthest_front = hit.met() && s.front > state.furthest_front ? uniform<T>(s.front) : state.furthest_front;
-    state.nearest.offer(hit.met(), s.front + hit.sag, entry.item);
+    state.furthest_front =
+        hit.met() && s.front > state.furthest_front ? uniform<T>(s.front) : state.furthest_front;
+    state.nearest.offer(hit.met(), s.front + hit.sag, item);
   }
 
   RK_HD bool again(State& state, const Stamp<T>& stamp) const {

@@ -3,11 +3,11 @@
 // A hit has the weight o k exp(o n / γ), for the opacity o, the closeness k and n = (far - z) / (far - near).
 // A pixel is the weighted mean of its hits and the background.
 //
-// A sphere's centre c is at the distance T, along the unit vector `axis`. With δ = axis - ray, the chord from c
-// to the point of the ray that is T away is q = T |δ|, and k = 1 - q / r. The ray passes closest to c after
-// s = T (1 - δ² / 2), at the squared distance q² (1 - δ² / 4), and meets the sphere h before that. These forms
-// keep their digits for a small sphere far away, where T² - s² would not. For an orthographic camera the same
-// holds with axis = (c.x, c.y, 0), q = |δ|, s = T = c.z, and no terms in δ².
+// A sphere's centre c is at the distance T, along the unit vector `axis`. With δ = axis - ray, the chord from
+// c to the point of the ray that is T away is q = T |δ|, and k = 1 - q / r. The ray passes closest to c after
+// s = T (1 - δ² / 2), at the squared distance q² (1 - δ² / 4), and meets the sphere h before that. These
+// forms keep their digits for a small sphere far away, where T² - s² would not. For an orthographic camera
+// the same holds with axis = (c.x, c.y, 0), q = |δ|, s = T = c.z, and no terms in δ².
 #pragma once
 
 #include "core/rays.h"
@@ -53,17 +53,14 @@ struct Sphere {
     const float pixel = 1.f / sqrtf(fabsf(camera.focal.x * camera.focal.y));
     const bool finite = is_finite(centre.x) && is_finite(centre.y) && is_finite(peak) && is_finite(pixel) &&
                         pixel > 0.f && is_finite(camera.principal.x + camera.principal.y);
-    if (!(finite && radius > 0.f && opacity >= 0.f && centre.z > 0.f && front >= in.near && front <= in.far)) {
+    if (!(finite && radius > 0.f && opacity >= 0.f && centre.z > 0.f && front >= in.near &&
+          front <= in.far)) {
       return {};
     }
     const float narrowness = lesser((softness.round ? distance : 1.f) / radius, kNarrowest);
     const Float3 axis = softness.round ? centre * (1.f / distance) : Float3{centre.x, centre.y, 0.f};
-    return {axis,
-            narrowness,
-            narrowness * pixel > 1.f ? (kDotPixels * pixel) * (kDotPixels * pixel) : 0.f,
-            peak,
-            front,
-            radius,
+    return {axis,   narrowness, narrowness * pixel > 1.f ? (kDotPixels * pixel) * (kDotPixels * pixel) : 0.f,
+            peak,   front,      radius,
             opacity};
   }
 
@@ -73,7 +70,7 @@ struct Sphere {
     const float chord = kSlack * greater(1.f / narrowness, sqrtf(dot_limit));
     Vec2<float> across = {axis.x - chord, axis.x + chord}, down = {axis.y - chord, axis.y + chord};
     if (in.cameras.lens != Lens::kOrtho) {
-      if (!(chord < sqrtf(2.f))) return in.canvas.picture();  // it is a half space or more
+      if (!(chord < sqrtf(2.f))) return in.canvas.picture();      // it is a half space or more
       const float sine = chord * sqrtf(1.f - chord * chord / 4);  // of the half angle of the cone of hits
       if (in.cameras.lens == Lens::kPinhole) {
         across = slopes(axis.x, sine), down = slopes(axis.y, sine);
@@ -85,13 +82,14 @@ struct Sphere {
       return Vec2<float>{(focal > 0.f ? range.x : range.y) * focal + principal,
                          (focal > 0.f ? range.y : range.x) * focal + principal};
     };
-    across = ends(across, camera.focal.x, camera.principal.x), down = ends(down, camera.focal.y, camera.principal.y);
+    across = ends(across, camera.focal.x, camera.principal.x),
+    down = ends(down, camera.focal.y, camera.principal.y);
     return surfaces::pixels_within(in.canvas, across.x, down.x, across.y, down.y);
   }
 
  private:
-  // The least and the greatest x / z in the cone, as tan(φ ∓ β). Here φ is the axis's angle in the x, z plane,
-  // and sin β is `sine` over the axis's length in that plane.
+  // The least and the greatest x / z in the cone, as tan(φ ∓ β). Here φ is the axis's angle in the x, z
+  // plane, and sin β is `sine` over the axis's length in that plane.
   RK_HD Vec2<float> slopes(float x, float sine) const {
     const float cosine = sqrtf(greater(x * x + axis.z * axis.z - sine * sine, 0.f));
     const float low = axis.z * cosine + x * sine, high = axis.z * cosine - x * sine;
@@ -173,12 +171,13 @@ struct Blend {
 // The derivatives of one hit, from the gradient of its weight and the gradient that its z gets directly.
 template <class T>
 struct HitGradient {
-  T sideways, forwards;  // the centre's is sideways δ + forwards axis, or + forwards z if the rays are parallel
+  T sideways,
+      forwards;  // the centre's is sideways δ + forwards axis, or + forwards z if the rays are parallel
   T radius, opacity;
 
   // `exponential` is the weight over o k. It and `grad_weight` are zero where there is no hit.
-  RK_HD HitGradient(const Sphere& s, const Softness& softness, const Hit<T>& hit, T exponential, T grad_weight,
-                    T grad_z) {
+  RK_HD HitGradient(const Sphere& s, const Softness& softness, const Hit<T>& hit, T exponential,
+                    T grad_weight, T grad_z) {
     constexpr float kLeastHeight = 1e-3f;  // a dot's rim would have an infinite slope
     const T bare = grad_weight * exponential, scaled = bare * hit.closeness;
     const T exponent = kLn2 * hit.power(s, softness, T{});
@@ -188,7 +187,8 @@ struct HitGradient {
     const auto sloped = hit.met() && !(dot(hit.delta, hit.delta) < s.dot_limit) && hit.length > 0.f;
     const T grad_offset = bare * (-s.opacity / s.radius);  // of q, in fact
     const T by_k = sloped ? grad_offset / hit.length : T{};
-    const T by_h = hit.met() && hit.height > 0.f ? grad_z / greater(hit.height, uniform<T>(kLeastHeight)) : T{};
+    const T by_h =
+        hit.met() && hit.height > 0.f ? grad_z / greater(hit.height, uniform<T>(kLeastHeight)) : T{};
     radius = -(sloped ? grad_offset * hit.offset : T{}) - by_h;
 
     // From ∂q/∂c = (δ + dip axis) / |δ| and ∂z/∂c = ray + T (δ + dip ray) / h, with ray = axis - δ.

@@ -32,8 +32,12 @@ struct Settings::Op {
     const Replay<T> replay = {Softness(in, settings), kept.records, kept.sights, kept.table, in.slots > 0};
     const bool with_depth = grad.depth;
     driver.each_stamp(Preparation<T>{in, kept, upstream, grad});
-    driver.gather(HitGather<T, false>{replay, in, upstream, with_depth});
-    if (grad.cameras || grad.reached) driver.gather(HitGather<T, true>{replay, in, upstream, with_depth});
+    if (with_depth || in.slots || in.tail()) {
+      driver.gather(HitGather<T, kGeneral>{replay, in, upstream, with_depth});
+    } else {
+      driver.gather(HitGather<T, kCommon>{replay, in, upstream, with_depth});
+    }
+    if (grad.cameras || grad.reached) driver.gather(HitGather<T, kLens>{replay, in, upstream, with_depth});
     gather_tails(driver, in, replay, upstream.tail, grad);
     driver.each_item(grad.cameras, Unprojection{in, kept.records, upstream.sums, upstream.lens_sums, grad});
   }

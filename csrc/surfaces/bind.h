@@ -21,15 +21,16 @@ class Call {
  public:
   Call(const Device& device, Values positions, Values radii, Values features, MaybeValues opacities,
        MaybeValues backgrounds, Values viewmats, Values intrinsics, int pictures, int count, int channels,
-       int width, int height, int lens, int slots, float near, float far, bool for_backward, Options... options)
+       int width, int height, int lens, int slots, float near, float far, bool for_backward,
+       Options... options)
       : device_(device),
         held_{positions, radii, features, opacities, backgrounds, viewmats, intrinsics},
         settings_{options...} {
     const size_t views = pictures, items = views * count;
     in_ = {.canvas = {pictures, count, width, height},
            .cameras = {checked(viewmats, views * Camera<float>::kViewmatSize, device, "viewmats"),
-                       checked(intrinsics, views * Camera<float>::kIntrinsicsSize, device, "Ks"), width, height,
-                       Lens(lens)},
+                       checked(intrinsics, views * Camera<float>::kIntrinsicsSize, device, "Ks"), width,
+                       height, Lens(lens)},
            .positions = checked(positions, items * 3, device, "positions"),
            .radii = checked(radii, items, device, "radii"),
            .features = checked(features, items * channels, device, "features"),
@@ -50,17 +51,20 @@ class Call {
   }
 
   size_t backward_bytes() const {
-    return dispatch(device_, [&] { return Cpu::backward_size(in_); }, [&] { return Cuda::backward_size(in_); });
+    return dispatch(
+        device_, [&] { return Cpu::backward_size(in_); }, [&] { return Cuda::backward_size(in_); });
   }
 
   void forward(Workspace scratch, Array<float> color, Array<float> alpha, Array<float> depth,
-               std::optional<Array<int>> items, MaybeResults depths, MaybeResults details, Workspace kept) const {
+               std::optional<Array<int>> items, MaybeResults depths, MaybeResults details,
+               Workspace kept) const {
     const Memory memory = memory_in(kept, scratch, forward_bytes().second);
     const size_t pixels = in_.canvas.pixels(), places = pixels * in_.slots;
     Outputs out = {checked(color, pixels * in_.channels, device_, "color"),
                    checked(alpha, pixels, device_, "alpha"), checked(depth, pixels, device_, "depth")};
     if (items) {
-      out.listing = {checked(items, places, device_, "items"), checked(depths.value(), places, device_, "depths"),
+      out.listing = {checked(items, places, device_, "items"),
+                     checked(depths.value(), places, device_, "depths"),
                      checked(details.value(), pixels * details_for(in_.slots), device_, "details")};
     }
     dispatch(
@@ -69,9 +73,9 @@ class Call {
   }
 
   void backward(Workspace scratch, Workspace kept, MaybeValues color, MaybeValues alpha, MaybeValues depth,
-                MaybeValues listed_depths, MaybeValues listed_details, MaybeResults positions, MaybeResults radii,
-                MaybeResults features, MaybeResults opacities, MaybeResults exposure, MaybeResults cameras,
-                MaybeResults reached) const {
+                MaybeValues listed_depths, MaybeValues listed_details, MaybeResults positions,
+                MaybeResults radii, MaybeResults features, MaybeResults opacities, MaybeResults exposure,
+                MaybeResults cameras, MaybeResults reached) const {
     if (!in_.for_backward) throw std::invalid_argument("the forward pass kept nothing for a backward one");
     const Memory memory = memory_in(kept, scratch, backward_bytes());
     const size_t pixels = in_.canvas.pixels(), items = in_.canvas.items();
@@ -97,8 +101,8 @@ class Call {
     module.attr("items_per_part") = kItemsPerPart;
     module.def("details_for", details_for);
     nb::class_<Call>(module, "Call")
-        .def(nb::init<const Device&, Values, Values, Values, MaybeValues, MaybeValues, Values, Values, int, int,
-                      int, int, int, int, int, float, float, bool, Options...>())
+        .def(nb::init<const Device&, Values, Values, Values, MaybeValues, MaybeValues, Values, Values, int,
+                      int, int, int, int, int, int, float, float, bool, Options...>())
         .def("forward_bytes", &Call::forward_bytes)
         .def("backward_bytes", &Call::backward_bytes)
         .def("forward", &Call::forward, WithoutGil())

@@ -1,16 +1,23 @@
 // The Driver of op.h on the GPU. Forward, a warp owns a patch of pixels. Backward, a team owns an item.
 #pragma once
 
-#include "core/grid.cuh"
 #include "core/radix_sort.cuh"
 #include "core/team.cuh"
 #include "surfaces/filing.h"
 #include "surfaces/op.h"
+#include "surfaces/patch.cuh"
 #include "surfaces/stamps.h"
 
 namespace rk::surfaces {
 
-constexpr int kPatchWidth = 8, kPatchHeight = kWarp / kPatchWidth, kDrawWarps = 4;
+constexpr int kDrawWarps = 2;
+
+// On one multiprocessor. That leaves a thread 72 registers, unless the channels would take half of them.
+template <class Pass>
+constexpr int kLeastDrawBlocks = sizeof(typename Pass::Entry) < 32 * sizeof(float) ? 14 : 8;
+
+// Enough to fill a GPU a few times over. Each strides over the items.
+constexpr int kGatherBlocks = 2048;
 
 // The coarsest levels of the grid that a warp, and 8 lanes, gather over: boxes up to 65 and 17 pixels.
 constexpr int kLastWarpLevel = 5 - kCellShift, kLastSmallLevel = 3 - kCellShift;
@@ -32,7 +39,8 @@ __global__ void __launch_bounds__(kBlock)
 }
 
 // A thread for each cell, and then one for each item.
-static __global__ void finish_filing(Filing filing, const Box* boxes, const uint32_t* keys, const int* drawn) {
+static __global__ void finish_filing(Filing filing, const Box* boxes, const uint32_t* keys,
+                                     const int* drawn) {
   const int64_t place = thread_index() - filing.grid.keys();
   if (place < 0) {
     filing.find_start(int(thread_index()), keys, *drawn);
@@ -41,79 +49,24 @@ static __global__ void finish_filing(Filing filing, const Box* boxes, const uint
   }
 }
 
-// Hands a warp the items whose boxes touch its patch, 32 at a time. All lanes call everything.
-class FilingWalk {
-  static constexpr int kLoads = 3, kCapacity = (kLoads + 1) * kWarp;
-
- public:
-  using Queue = int[kCapacity];
-
-  __device__ FilingWalk(const Filing& filing, int picture, const Box& patch, Queue& queue)
-      : filing_(filing), candidates_(filing.grid, filing.starts, picture, patch), patch_(patch), queue_(queue) {}
-
-  // Gives the first lanes an item each, in order, and returns how many. It is 32 until they run out.
-  __device__ int next(int& item) {
-    for (const int size = candidates_.size(); tail_ - head_ < kWarp && first_ < size;) enqueue(size);
-    __syncwarp();
-    const int count = lesser(int(tail_ - head_), kWarp);
-    if (lane_index() < count) item = __ldg(filing_.order + queue_[(head_ + lane_index()) % kCapacity]);
-    head_ += count;
-    __syncwarp();
-    return count;
-  }
-
- private:
-  __device__ void enqueue(int size) {
-    int places[kLoads];
-    Box boxes[kLoads];
-#pragma unroll
-    for (int k = 0; k < kLoads; ++k) {
-      const int candidate = first_ + k * kWarp + lane_index();
-      places[k] = candidates_[candidate];
-      boxes[k] = candidate < size ? filing_.boxes[places[k]] : Box::none();
-    }
-#pragma unroll
-    for (int k = 0; k < kLoads; ++k) {
-      const bool touches = boxes[k].touches(patch_);
-      const unsigned touching = __ballot_sync(kAllLanes, touches);
-      if (touches) queue_[(tail_ + __popc(touching & lanes_below())) % kCapacity] = places[k];
-      tail_ += __popc(touching);
-    }
-    first_ += kLoads * kWarp;
-  }
-
-  const Filing& filing_;
-  const Candidates candidates_;
-  const Box patch_;
-  int* queue_;
-  int first_ = 0;
-  unsigned head_ = 0, tail_ = 0;
-};
+// The patches are offered twice, and the crowded ones are drawn the first time: one that began last would
+// hold up the whole picture. A small item is a candidate of 18 patches, and a crowded patch has 2.5 times its
+// share.
+constexpr int64_t kCrowd = 45;
 
 template <class Pass>
-__device__ void add_entries(const Pass& pass, typename Pass::State& state, const typename Pass::Entry* entries,
-                            int count) {
-  if constexpr (Pass::kSift) {
-    unsigned mine = 0;
-#pragma unroll
-    for (int k = 0; k < kWarp; ++k) mine |= pass.covers(state, entries[k]) ? 1u << k : 0;
-    for (mine &= kAllLanes >> (kWarp - count); mine; mine &= mine - 1) pass.add(state, entries[__ffs(mine) - 1]);
-  } else {
-#pragma unroll 4
-    for (int k = 0; k < count; ++k) pass.add(state, entries[k]);
-  }
-}
-
-template <class Pass>
-__global__ void __launch_bounds__(kDrawWarps* kWarp)
+__global__ void __launch_bounds__(kDrawWarps* kWarp, kLeastDrawBlocks<Pass>)
     draw_patches(const __grid_constant__ Filing filing, Canvas canvas, const Pass pass) {
-  __shared__ FilingWalk::Queue queues[kDrawWarps];
-  __shared__ typename Pass::Entry staged[kDrawWarps][kWarp];
-  const int warp = threadIdx.x / kWarp, task = blockIdx.x * kDrawWarps + warp;
+  __shared__ PatchDesk<Pass> desks[kDrawWarps];
   const Tiling patches = {canvas.width, canvas.height, kPatchWidth, kPatchHeight};
-  const int picture = task / patches.count();
+  const int warp = threadIdx.x / kWarp, task = blockIdx.x * kDrawWarps + warp,
+            picture = task / patches.count();
   if (picture >= canvas.pictures) return;
   const Box patch = patches.tile(task % patches.count());
+  const Candidates candidates(filing.grid, filing.starts, picture, patch);
+  const bool crowded =
+      int64_t(candidates.size()) * canvas.pictures * patches.count() > kCrowd * filing.drawn();
+  if (crowded != (blockIdx.y == 0)) return;
   const auto stamp = Stamp<float>::at(canvas, picture, patch.left + lane_index() % kPatchWidth,
                                       patch.top + lane_index() / kPatchWidth);
   const bool inside = stamp.left <= patch.right && stamp.top <= patch.bottom;
@@ -121,19 +74,13 @@ __global__ void __launch_bounds__(kDrawWarps* kWarp)
   typename Pass::State state;
   pass.start(state, stamp);
   do {
-    FilingWalk walk(filing, picture, patch, queues[warp]);
-    int item = 0;
-    while (const int count = walk.next(item)) {
-      if (lane_index() < count) staged[warp][lane_index()] = pass.entry(item);
-      __syncwarp();
-      add_entries(pass, state, staged[warp], count);
-    }
+    desks[warp].add_all(filing, candidates, patch, pass, state);
   } while (__any_sync(kAllLanes, inside && pass.again(state, stamp)));
   if (inside) pass.finish(state, stamp);
 }
 
 template <class Body>
-__global__ void __launch_bounds__(kBlock) visit_pixels(Canvas canvas, const Body body) {
+__global__ void __launch_bounds__(kBlock, 3) visit_pixels(Canvas canvas, const Body body) {
   const int64_t row = thread_index() / canvas.width;
   if (row >= int64_t(canvas.pictures) * canvas.height) return;
   body(Stamp<float>::at(canvas, int(row / canvas.height), int(thread_index() % canvas.width),
@@ -142,13 +89,17 @@ __global__ void __launch_bounds__(kBlock) visit_pixels(Canvas canvas, const Body
 
 // The team's threads take the box's pixels in turn, as if its rows were one.
 template <class Team, class Visit>
-__device__ void for_each_pixel(Team team, const Box& box, Visit visit) {
-  const unsigned width = box.width(), down = team.size() / width, across = team.size() - down * width;
-  const unsigned row = team.rank() / width;
-  for (int x = box.left + team.rank() - row * width, y = box.top + row; y <= box.bottom;) {
-    visit(x, y);
-    x += across, y += down;
-    if (x > box.right) x -= width, ++y;
+__device__ void for_each_pixel(Team team, const Canvas& canvas, int picture, const Box& box, Visit visit) {
+  const int width = box.width();
+  const auto rows_in = [&](int pixels) { return int((pixels + .5f) / width); };  // exact for so few
+  const int down = rows_in(team.size()), across = team.size() - down * width, row = rows_in(team.rank());
+  const int step = down * canvas.width + across, wrap = canvas.width - width;
+  auto stamp = Stamp<float>::at(canvas, picture, box.left + team.rank() - row * width, box.top + row);
+  while (stamp.top <= box.bottom) {
+    visit(stamp);
+    const bool wraps = stamp.left + across > box.right;
+    stamp.left += wraps ? across - width : across, stamp.top += down + wraps;
+    stamp.index += unsigned(wraps ? step + wrap : step);
   }
 }
 
@@ -160,11 +111,11 @@ __global__ void __launch_bounds__(kBlock, 4)
   const int middle_end = filing.starts[filing.grid.first_key(kLastSmallLevel)];
   for_each_team(gridDim.x, large_end, middle_end, filing.drawn(), [&](auto team, int place) {
     float sums[kSums] = {};
-    const int item = place < 0 ? 0 : filing.order[place], picture = canvas.picture_of(item);
+    const int item = place < 0 ? 0 : filing.order[place];
     if (place >= 0) {
       const auto entry = pass.entry(item);
-      for_each_pixel(team, Box(filing.boxes[place]),
-                     [&](int x, int y) { pass.add(entry, Stamp<float>::at(canvas, picture, x, y), sums); });
+      for_each_pixel(team, canvas, canvas.picture_of(item), Box(filing.boxes[place]),
+                     [&](const Stamp<float>& stamp) { pass.add(entry, stamp, sums); });
     }
     const float total = team.total(sums);
     if (place >= 0 && team.rank() < kSums) pass.store(item, team.rank(), total);
@@ -213,8 +164,8 @@ class CudaDriver {
   template <class Pass>
   void draw(const Pass& pass) const {
     const Tiling patches = {canvas_.width, canvas_.height, kPatchWidth, kPatchHeight};
-    stream_.launch_blocks(draw_patches<Pass>, ceil_div(int64_t(canvas_.pictures) * patches.count(), kDrawWarps),
-                          kDrawWarps * kWarp, filing_, canvas_, pass);
+    const int blocks = ceil_div(int64_t(canvas_.pictures) * patches.count(), kDrawWarps);
+    stream_.launch_blocks(draw_patches<Pass>, dim3(blocks, 2), kDrawWarps * kWarp, filing_, canvas_, pass);
   }
 
   template <class Body>
@@ -224,14 +175,14 @@ class CudaDriver {
 
   template <class Pass>
   void gather(const Pass& pass) const {
-    stream_.launch_blocks(gather_items<Pass>, blocks_for_teams(canvas_.items(), kBlock), kBlock, filing_, canvas_,
-                          pass);
+    stream_.launch_blocks(gather_items<Pass>, lesser(canvas_.items(), kGatherBlocks), kBlock, filing_,
+                          canvas_, pass);
   }
 
   template <class Body>
   void each_item(float* parts, const Body& body) const {
-    stream_.launch(visit_items<Body>, int64_t(canvas_.pictures) * ceil_div(canvas_.count, kWarp) * kWarp, parts,
-                   body);
+    stream_.launch(visit_items<Body>, int64_t(canvas_.pictures) * ceil_div(canvas_.count, kWarp) * kWarp,
+                   parts, body);
   }
 
  private:

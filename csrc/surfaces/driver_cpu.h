@@ -1,5 +1,5 @@
-// The Driver of op.h on the CPU. Forward, a thread owns a tile. Backward, it owns a run of items that lie close
-// together.
+// The Driver of op.h on the CPU. Forward, a thread owns a tile. Backward, it owns a run of items that lie
+// close together.
 #pragma once
 
 #include "core/radix_sort_cpu.h"
@@ -114,8 +114,8 @@ class CpuDriver {
     __builtin_prefetch(record), __builtin_prefetch(reinterpret_cast<const char*>(record + 1) - 1);
   }
 
-  // Calls visit(item, box) with the part of each item's box that lies in the tile. The records lie in no order,
-  // so those of a few items are asked for before the first is used.
+  // Calls visit(item, box) with the part of each item's box that lies in the tile. The records lie in no
+  // order, so those of a few items are asked for before the first is used.
   template <class Record, class Visit>
   void each_item_in(int picture, const Box& tile, const Record* records, Visit visit) const {
     constexpr int kBatch = 32;
@@ -144,7 +144,7 @@ class CpuDriver {
     for (bool again = true; again;) {
       each_item_in(picture, tile, pass.records, [&](int item, const Box& box) {
         const auto entry = pass.entry(item);
-        each_state(box, [&](auto& state, const auto&) { pass.add(state, entry); });
+        each_state(box, [&](auto& state, const auto&) { pass.add(state, entry, item); });
       });
       again = false;
       each_state(tile, [&](auto& state, const auto& stamp) { again |= pass.again(state, stamp); });

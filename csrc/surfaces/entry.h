@@ -29,8 +29,8 @@ size_t Entry<Settings, Driver>::backward_size(const Inputs& in) {
 }
 
 template <class Settings, class Driver>
-void Entry<Settings, Driver>::forward(const Device& device, const Inputs& in, Settings settings, Memory memory,
-                                      const Outputs& out) {
+void Entry<Settings, Driver>::forward(const Device& device, const Inputs& in, Settings settings,
+                                      Memory memory, const Outputs& out) {
   using Op = OpOf<Settings, Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
@@ -40,8 +40,8 @@ void Entry<Settings, Driver>::forward(const Device& device, const Inputs& in, Se
 }
 
 template <class Settings, class Driver>
-void Entry<Settings, Driver>::backward(const Device& device, const Inputs& in, Settings settings, Memory memory,
-                                       const Gradients& grad) {
+void Entry<Settings, Driver>::backward(const Device& device, const Inputs& in, Settings settings,
+                                       Memory memory, const Gradients& grad) {
   using Op = OpOf<Settings, Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Op::Upstream upstream(memory.scratch, in);

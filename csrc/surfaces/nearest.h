@@ -14,9 +14,15 @@ constexpr int kRound = 8, kNoItem = -1;
 template <class T>
 struct alignas(kRound * sizeof(float)) Slots {
   IndexOf<T> items[kRound];
+
+  RK_HD IndexOf<T> find(int item, int first_slot, IndexOf<T> otherwise) const {
+    for (int j = 0; j < kRound; ++j) otherwise = items[j] == item ? first_slot + j + IndexOf<T>{} : otherwise;
+    return otherwise;
+  }
 };
 
-// The slots of all the pixels, kept for the backward pass. A round is written only if the one before was full.
+// The slots of all the pixels, kept for the backward pass. A round is written only if the one before was
+// full.
 template <class T>
 class SlotTable {
  public:
@@ -28,18 +34,16 @@ class SlotTable {
     if (rounds_) slots_.at(stamp, first_slot / kRound) = slots;
   }
 
-  // For one of the stamp's pixels, whose earlier slots are all filled.
-  RK_HD int item(const Stamp<T>& stamp, int k, int slot) const {
-    return lane(slots_.at(stamp, slot / kRound).items[slot % kRound], k);
+  RK_HD const Slots<T>& round(const Stamp<T>& stamp, int first_slot) const {
+    return slots_.at(stamp, first_slot / kRound);
   }
 
   // The slot in which each pixel has the item, or kNoItem.
   RK_HD IndexOf<T> find(const Stamp<T>& stamp, int item) const {
-    IndexOf<T> found = kNoItem + IndexOf<T>{};
-    for (int round = 0; round < rounds_; ++round) {
-      const Slots<T> slots = slots_.at(stamp, round);
-      for (int j = 0; j < kRound; ++j) found = slots.items[j] == item ? round * kRound + j + IndexOf<T>{} : found;
-      if (round + 1 == rounds_ || !any(found < 0 && slots.items[kRound - 1] >= 0)) break;
+    Slots<T> slots = slots_.at(stamp);
+    IndexOf<T> found = slots.find(item, 0, kNoItem + IndexOf<T>{});
+    for (int k = 1; k < rounds_ && any(found < 0 && slots.items[kRound - 1] >= 0); ++k) {
+      slots = slots_.at(stamp, k), found = slots.find(item, k * kRound, found);
     }
     return found;
   }
@@ -61,7 +65,8 @@ class Nearest {
   RK_HD void offer(Mask covered, T depth, int number) {
     const Index item = number + Index{};
     const auto before_slot = [&](int j) { return precedes(depth, item, depths[j], slots.items[j]); };
-    const auto enters = covered && before_slot(kRound - 1) && precedes(floor_depth_, floor_item_, depth, item);
+    const auto enters =
+        covered && before_slot(kRound - 1) && precedes(floor_depth_, floor_item_, depth, item);
     if (!any(enters)) return;
     depth = enters ? depth : uniform<T>(INFINITY);
     auto here = enters;

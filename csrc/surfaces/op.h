@@ -1,7 +1,8 @@
 // What the ops of spheres and of points take and give. Both blend in no set order, so they share drivers.
 //
 // A family writes its op once, as a template on a Driver, and hands it to `Entry` through entry.h.
-// driver_cpu.h and driver.cuh decide who computes what. A Driver has a number type `Real` (see stamps.h), and:
+// driver_cpu.h and driver.cuh decide who computes what. A Driver has a number type `Real` (see stamps.h),
+// and:
 //   file(sorting, project)  files each item under the box of pixels that project(camera, item) returns
 //   draw(pass)              brings each stamp together with the items that may cover it, in their filed order
 //   each_stamp(body)        calls body(stamp)
@@ -9,9 +10,9 @@
 //   each_item(parts, body)  calls body(camera, item, grad_camera), and leaves the sums of the last in `parts`
 //
 // A pass of `draw` has a `State` for each stamp and an `Entry` for each item. It offers start(state, stamp),
-// entry(item), add(state, entry), again(state, stamp), which may ask to see all the items once more, and
-// finish(state, stamp). A pass of `gather` offers entry(item), add(entry, stamp, sums) and
-// store(item, k, total). Both have `records`, which the driver may prefetch by item.
+// entry(item), add(state, entry, item), again(state, stamp), which may ask to see all the items once more,
+// and finish(state, stamp). A pass of `gather` offers entry(item), add(entry, stamp, sums) and store(item, k,
+// total). Both have `records`, which the driver may prefetch by item.
 //
 // Nothing is added atomically and nothing is read back, so both passes repeat bit for bit on either device.
 #pragma once

@@ -107,7 +107,8 @@ struct Planes {
   Value* values;
   size_t stamps;
 
-  Planes(Arena& arena, size_t stamps, int planes) : values(arena.take<Value>(stamps * planes)), stamps(stamps) {}
+  Planes(Arena& arena, size_t stamps, int planes)
+      : values(arena.take<Value>(stamps * planes)), stamps(stamps) {}
 
   template <class T>
   RK_HD Value& at(const Stamp<T>& stamp, int plane = 0) const {

@@ -15,7 +15,8 @@ struct alignas(16) Sums {
   float of[kSums];
 };
 
-// The gradients of the channels past the head, eight at a time. `Weights` gives an item's weight in each pixel.
+// The gradients of the channels past the head, eight at a time. `Weights` gives an item's weight in each
+// pixel.
 template <class T, class Weights>
 struct TailGather : Weights {
   Planes<T> upstream;  // a plane for each of those channels
@@ -27,7 +28,8 @@ struct TailGather : Weights {
     const T weight = Weights::weight(entry, stamp);
     if (!any(weight != 0.f)) return;
     for (int k = 0; k < kSums; ++k) {
-      if (first + k < channels) sums[k] += weight != 0.f ? weight * upstream.at(stamp, first + k - kHead) : T{};
+      if (first + k < channels)
+        sums[k] += weight != 0.f ? weight * upstream.at(stamp, first + k - kHead) : T{};
     }
   }
 

@@ -20,8 +20,8 @@ _ROTATION_SIZES = {8: 3, 10: 3, 11: 6, 13: 6}
 class Renderer(nn.Module):
     """Draws soft spheres through `renderkit.ops.spheres`.
 
-    As in Pulsar, a pixel gives a gradient only to its `n_track` nearest hits, and a sphere's gradient is the mean
-    over such pixels and not their sum. The camera and the background get their true gradients.
+    As in Pulsar, a pixel gives a gradient only to its `n_track` nearest hits, and a sphere's gradient is the
+    mean over such pixels and not their sum. The camera and the background get their true gradients.
     """
 
     def __init__(
@@ -130,5 +130,5 @@ def _rotation(numbers: Tensor) -> Tensor:
     cross = torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))
     # Rodrigues' formula. Its factors are flat at no turn, where the angle's own gradient is not finite.
     turns = (numbers.square().sum(-1) + 1e-30).sqrt()[..., None, None] / torch.pi
-    identity = torch.eye(3, dtype=numbers.dtype, device=numbers.device)
-    return identity + turns.sinc() * cross + (turns / 2).sinc().square() / 2 * cross @ cross
+    change: Tensor = turns.sinc() * cross + (turns / 2).sinc().square() / 2 * cross @ cross
+    return change + torch.eye(3, dtype=numbers.dtype, device=numbers.device)

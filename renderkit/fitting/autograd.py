@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from renderkit.errors import InputError
 from renderkit.fitting.losses import loss
 from renderkit.primitives.base import Primitive, Space
 from renderkit.primitives.goal import Goal
@@ -88,6 +89,8 @@ class AutogradStepper(Stepper):
         for step, gain in enumerate(gains.tolist(), start=self.stage_step + 1):
             with torch.enable_grad():
                 total = loss(self._draw(), self.goal, self.weights) * scale
+                if not total.requires_grad:
+                    raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.slots)}")
                 gradients = torch.autograd.grad(total, parameters, materialize_grads=True)
             corrected = gain * math.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
             rates = {name: model.rates(self.goal) for name, model in owners.items()}

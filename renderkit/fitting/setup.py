@@ -77,7 +77,8 @@ def set_up(job: Job, device: torch.device) -> Setup:
         defaults = {"steps": fit.steps or (None if fit.time else _SCENE_STEPS)}
         return Setup(job, fit.model_copy(update=defaults), picture, _goal(job, picture, device), scene)
     ((name, spec),) = source.spec.objects.items()
-    if given := spec.model_fields_set & {"size", "opaque", "up", "transform", *spec.ARRAYS}:
+    recipe = recipe_class(spec.type)
+    if given := spec.model_fields_set & {*recipe.OWN_KEYS, *spec.ARRAYS}:
         raise source.error(
             ("objects", name, min(given)), "comes from the target, as the object has no values"
         )
@@ -85,7 +86,7 @@ def set_up(job: Job, device: torch.device) -> Setup:
         raise source.error(("image", min(given)), "comes from the target; set it when you render the result")
     if source.spec.camera:
         raise source.error(("camera",), "comes from the target; set it when you render the result")
-    goal, recipe = _goal(job, job.picture, device), recipe_class(spec.type)
+    goal = _goal(job, job.picture, device)
     defaults = {
         "count": fit.count or recipe.default_count(goal),
         "steps": fit.steps or (None if fit.time else recipe.default_steps(goal)),

@@ -87,7 +87,8 @@ def draw_split(
 ) -> Frame:
     """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, kept apart.
 
-    With `limit`, `([B,] H, W)`, a pixel blends only the Gaussians whose camera z is less. It gets no gradient.
+    With `limit`, `([B,] H, W)`, a pixel blends only the Gaussians whose camera z is less. It gets no
+    gradient.
     """
     arguments = _geometry(means, quats, scales, opacities)
     colors, harmonics = (

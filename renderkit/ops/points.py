@@ -55,28 +55,29 @@ def points(  # type: ignore[misc]
 ) -> Frame | tuple[Frame, Fragments]:
     """Draws points as discs, and composites the nearest few in each pixel. Equal depths go by row.
 
-    A fragment at the distance d from its disc's centre has `a = opacity * (1 - d² / r²)`. A point with a radius of
-    zero or less, a negative opacity or a value that is not finite draws nothing and gets zero gradients. So a batch
-    of clouds of several sizes is padded with radii of zero.
+    A fragment at the distance d from its disc's centre has `a = opacity * (1 - d² / r²)`. A point with a
+    radius of zero or less, a negative opacity or a value that is not finite draws nothing and gets zero
+    gradients. So a batch of clouds of several sizes is padded with radii of zero.
 
-    Gradients reach every tensor, the camera's too. Both passes repeat bit for bit, and neither waits for the GPU.
-    Any tensor may have the batch axis B, and one without it serves the whole batch.
+    Gradients reach every tensor, the camera's too. Both passes repeat bit for bit, and neither waits for the
+    GPU. Any tensor may have the batch axis B, and one without it serves the whole batch.
 
     Args:
         positions: `([B,] N, 3)`.
         radii: `([B,] N)` or one number, in pixels.
         features: `([B,] N, C)`, any values.
-        mode: `alpha` blends front to back, `sum` adds `a * features`, and `norm` divides that by the sum of a.
+        mode: `alpha` blends front to back, `sum` adds `a * features`, and `norm` divides that by the sum of
+            a.
         points_per_pixel: 1 to 1,024.
-        background: `([B,] C)`, for the pixels with no fragment. To blend one in at the discs' rims, leave this
-            out and add `(1 - alpha) * background` in the `alpha` mode.
+        background: `([B,] C)`, for the pixels with no fragment. To blend one in at the discs' rims, leave
+            this out and add `(1 - alpha) * background` in the `alpha` mode.
         opacities: `([B,] N)` or one number, from 0 to 1. The default is 1.
         near, far: a point is drawn if `near < z <= far`.
         return_fragments: also gives the `Fragments`, whose floats have gradients.
 
     Returns:
-        A frame with `color` `([B,] H, W, C)`, and `alpha` and `depth` `([B,] H, W)`, in float32. In every mode,
-        alpha is 1 less the product of the fragments' `1 - a`.
+        A frame with `color` `([B,] H, W, C)`, and `alpha` and `depth` `([B,] H, W)`, in float32. In every
+        mode, alpha is 1 less the product of the fragments' `1 - a`.
     """
     if mode not in MODES:
         raise ValueError(f"mode: unknown compositor {mode!r}{suggestion(str(mode), MODES)}")

@@ -33,13 +33,14 @@ def spheres(
 ) -> Frame:
     """Gives each pixel the weighted mean of the background and of all the spheres that its ray hits.
 
-    A hit weighs `o k exp(o n / gamma)`. Here o is the opacity, k falls from 1 at the sphere's centre to 0 at its
-    rim, and n is the hit's place between `far` (0) and `near` (1). A sphere smaller than a pixel is drawn with
-    k = 1 on the pixels within 0.75 of its centre. One with a radius of zero or less, a negative opacity or a
-    value that is not finite draws nothing and gets zero gradients.
+    A hit weighs `o k exp(o n / gamma)`. Here o is the opacity, k falls from 1 at the sphere's centre to 0 at
+    its rim, and n is the hit's place between `far` (0) and `near` (1). A sphere smaller than a pixel is drawn
+    with k = 1 on the pixels within 0.75 of its centre. One with a radius of zero or less, a negative opacity
+    or a value that is not finite draws nothing and gets zero gradients.
 
-    Gradients reach every tensor, the camera's too, from every hit. Both passes repeat bit for bit, and neither
-    waits for the GPU. Any tensor may have the batch axis B, and one without it serves the whole batch.
+    Gradients reach every tensor, the camera's too, from every hit. Both passes repeat bit for bit, and
+    neither waits for the GPU. Any tensor may have the batch axis B, and one without it serves the whole
+    batch.
 
     Args:
         positions: `([B,] N, 3)`.

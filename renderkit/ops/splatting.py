@@ -92,7 +92,7 @@ def _unproject(
     wanted: Sequence[bool], upstream: MaybeTensors, sources: Sources, options: ProjectOptions
 ) -> list[Any]:
     """`upstream` is the gradients of the splats, the colours and the centres."""
-    *gaussians, viewmats, intrinsics = sources
+    *gaussians, viewmats, _ = sources
     *wanted, wants_viewmats, wants_intrinsics = wanted
     call, parts = _projector(sources, options), None
     new: Any = torch.empty_like if viewmats.numel() else torch.zeros_like  # with no pictures, no kernel runs

@@ -27,7 +27,7 @@ class Family:
     """The differentiable op over one family's kernels."""
 
     def __init__(self, name: str, native: Any, settings: str, *, means_over_slots: bool) -> None:
-        """With `means_over_slots`, an item's gradient is its mean over the pixels that list it, if any list."""
+        """With `means_over_slots`, an item's gradient is its mean over the pixels that list it."""
         self._native, self._means_over_slots = native, means_over_slots
         self._op: Callable[[MaybeTensors, tuple[Any, ...]], Tensors] = define_op(
             name,

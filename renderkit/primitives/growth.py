@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -33,6 +33,9 @@ class Rows:
 
 
 class BaseRecipe(ABC):
+    OWN_KEYS: ClassVar[tuple[str, ...]] = ()
+    """The keys of the block, besides its arrays, that come from the target."""
+
     stages: Stages
     camera: dict[str, Any] | None = None
     """The scene's `camera` block, for a type in space."""

@@ -72,6 +72,8 @@ def test_a_wrong_key_is_found_without_torch(scan):
 
 
 def test_every_real_cloud_fills_its_picture(cli, shared, here, device):
+    for module in ("laspy", "lzf"):
+        pytest.importorskip(module)
     files = sorted((shared / "data/clouds").iterdir())
     assert files
     for file in files:

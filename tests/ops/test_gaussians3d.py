@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,12 +12,11 @@ from hypothesis import strategies as st
 from renderkit import ops
 from renderkit.ops.gaussians3d import draw_split
 from renderkit.ops.splatting import ProjectOptions, project
+from tests import frames
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
 from tests.clouds import NAMES, cloud, moved
+from tests.frames import MODELS, ON_GPU, assert_same, gradients, leaves_of
 from tests.reference import gaussians3d as reference
-
-MODELS = ("pinhole", "ortho", "fisheye")
-ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def draw(tensors, width, height, model="pinhole", **options):
@@ -31,49 +31,11 @@ def draw_reference(tensors, width, height, **options):
     return reference.render(**arrays, covars=covars, width=width, height=height, **options)
 
 
-def leaves_of(tensors, to=None):
-    return {
-        name: tensor.detach().to(to or tensor.device).clone().requires_grad_()
-        for name, tensor in tensors.items()
-    }
-
-
-def gradients(frame, leaves, mask=None):
-    """Of a seeded loss on colour, alpha and depth."""
-    generator, loss = torch.Generator().manual_seed(1), 0
-    for plane in frame[:3]:
-        weights = torch.randn(plane.shape, generator=generator)
-        if mask is not None:
-            weights[~mask] = 0
-        loss = loss + (plane * weights.to(plane)).sum()
-    return dict(
-        zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True), strict=True)
-    )
-
-
 def results(tensors, width, height, render=draw, **options):
-    leaves = leaves_of(tensors)
-    frame = render(leaves, width, height, **options)
-    return {**frame._asdict(), **gradients(frame, leaves)}
+    return frames.results(render, tensors, width, height, **options)
 
 
-def assert_same(got, want):
-    for name in want:
-        assert_near(
-            got[name], want[name].cpu(), OUTPUT_TOLERANCE if name in ops.Frame._fields else GRADIENT_TOLERANCE
-        )
-
-
-def assert_agrees(tensors, width, height, device, **options):
-    exact, leaves = leaves_of(tensors, torch.float64), leaves_of(tensors, device)
-    *want, stable = draw_reference(exact, width, height, **options)
-    got = draw(leaves, width, height, **options)
-    assert (~stable).sum() <= 1 + 0.1 * stable.numel()
-    for plane, wanted in zip(got, want, strict=True):
-        assert plane.shape == wanted.shape
-        assert_near(plane.cpu()[stable], wanted[stable], OUTPUT_TOLERANCE)
-    assert_same(gradients(got, leaves, stable), gradients(want, exact, stable))
-    return got
+assert_agrees = partial(frames.assert_agrees, draw, draw_reference)
 
 
 @pytest.mark.parametrize("antialiased", [False, True])
@@ -141,6 +103,27 @@ def test_near_far_and_blur(device):
     tensors = cloud(80, 30, 30)
     frame = assert_agrees(tensors, 30, 30, device, near=2.5, far=3.5, blur=0.1)
     assert 2.5 < frame.depth[frame.alpha > 0].min() < frame.depth.max() < 3.5
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_a_limit_is_a_far_plane_for_each_pixel(device, batch):
+    tensors = moved(cloud(150, 45, 37, row=(3,)), device)
+    planes = torch.tensor([-1, 2.7, 3.3, math.inf], device=device)
+    choice = torch.randint(4, (*batch, 37, 45), generator=torch.Generator().manual_seed(0)).to(device)
+
+    def split(leaves, width, height, **options):
+        *arrays, viewmat, K = leaves.values()
+        return draw_split(*arrays, K.new_empty(150, 0, 3), ops.Camera(viewmat, K, width, height), **options)
+
+    def one_by_one(*arguments):
+        each = [split(*arguments, far=max(far, 0.01)) for far in planes.tolist()]
+        masks = [choice == k for k in range(4)]
+        color = sum(frame.color * mask[..., None] for frame, mask in zip(each, masks, strict=True))
+        return ops.Frame(
+            color, *(sum(f[k] * mask for f, mask in zip(each, masks, strict=True)) for k in (1, 2))
+        )
+
+    assert_same(results(tensors, 45, 37, split, limit=planes[choice]), results(tensors, 45, 37, one_by_one))
 
 
 def test_an_orthographic_camera_may_see_behind_itself(device):
@@ -221,7 +204,9 @@ def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
         options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
         splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
         return len(
-            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, None, side, side, True)[-1]
+            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, None, side, side, True)[
+                -1
+            ]
         )
 
     assert entries(20_000, 512) / entries(5000, 256) == pytest.approx(4, rel=0.1)
@@ -441,14 +426,6 @@ def test_a_wrong_argument_is_named(change, message):
     given = {**cloud(4, 8, 8), "width": 8, "height": 8, **change}
     with pytest.raises((ValueError, TypeError), match=message):
         draw({name: given.pop(name) for name in NAMES}, **given)
-
-
-@pytest.fixture
-def filled_memory():
-    """Saved buffers have unwritten parts, which opcheck compares too."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
-    yield
-    torch.use_deterministic_algorithms(False)
 
 
 @pytest.mark.filterwarnings("ignore:the backward pass of gaussians3d")

@@ -18,6 +18,8 @@ _LEAST_STEPS_PER_GROWTH = 6
 
 
 class Recipe(BaseRecipe):
+    OWN_KEYS = ("size", "opaque")
+
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
         assert isinstance(spec, Spec)
         self.spec = spec.model_copy(update={"size": goal.size, "opaque": not goal.has_alpha})

@@ -1,0 +1,16 @@
+"""What the picture fits of spheres and points share."""
+
+from torch import Tensor
+
+from renderkit.primitives.card import CardRecipe
+from renderkit.primitives.spatial import Tensors
+
+
+class CloudRecipe(CardRecipe):
+    OWN_KEYS = (*CardRecipe.OWN_KEYS, "origin", "radius", "radius_units", "max_count", "shading")
+    SIZES = "radii"
+    # Under one pixel, a sphere is a dot and a point is enlarged: neither radius would get a gradient.
+    LEAST_SIZE = 1.05
+
+    def shapes(self, places: Tensor, sizes: Tensor) -> Tensors:
+        return {"positions": places * self.pixel, "radii": sizes * self.pixel}
