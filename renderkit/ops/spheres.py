@@ -71,7 +71,7 @@ def draw(
     tracked: int = 0,
     listed: bool = False,
 ) -> Tensors:
-    """With `tracked`, only that many of each pixel's nearest hits get a gradient, which is a mean over pixels.
+    """With `tracked`, only that many of each pixel's nearest hits get a gradient: a mean over pixels.
 
     `listed` adds them to the frame, with the details that csrc/spheres/settings.h names.
     """
