@@ -1,6 +1,7 @@
 """Describe a picture, a splat file, a point cloud, a scene, a run or a model file."""
 
 import argparse
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,7 +54,13 @@ def _numbers(*values: float | None) -> list[str]:
 
 
 def _corners(bounds: list[list[float]] | None) -> str:
-    return " to ".join(f"({', '.join(_numbers(*corner))})" for corner in bounds or [])
+    """With as many more digits as map coordinates need to show the box's size."""
+    if not bounds:
+        return ""
+    size = max(high - low for low, high in zip(*bounds, strict=True))
+    furthest = max(abs(value) for corner in bounds for value in corner)
+    digits = 5 + (min(max(int(math.log10(furthest / size)), 0), 10) if 0 < size < math.inf else 0)
+    return " to ".join(f"({', '.join(f'{value:.{digits}g}' for value in corner)})" for corner in bounds)
 
 
 def _parameters(arrays: Mapping[str, "Floats"]) -> tuple[dict[str, dict[str, Any]], str]:
@@ -157,6 +164,7 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     models = dict(scene.objects.items())
     objects: dict[str, dict[str, Any]] = {
         name: {"type": model.spec.type, "count": model.count, "bounds": model.extent()}
+        | ({"origin": origin} if any(origin := getattr(model.spec, "origin", None) or ()) else {})
         for name, model in models.items()
     }
     parameters, listing = _parameters(
@@ -176,4 +184,6 @@ def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     for name, about in objects.items():
         corners = _corners(about["bounds"])
         lines.append(f"objects.{name}: {about['count']:,} of {about['type']} {corners}".rstrip())
+        if "origin" in about:
+            lines[-1] += f", stored from the origin {tuple(about['origin'])}"
     return summary, "\n".join([*lines, "", listing])

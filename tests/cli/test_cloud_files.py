@@ -104,3 +104,10 @@ def test_clouds_need_neither_torch_nor_the_extra(root, scan, command):
     modules = modules_after(root, *command.split(), "--json")
     assert '"count":' in modules
     assert not {"torch", "laspy", "lzf"} & set(modules)
+
+
+def test_a_scene_in_map_coordinates_shows_its_origin_and_its_size(cli, scene_file):
+    places = "[[500001.25, 5400001, 10], [500003.5, 5400002, 10]]"
+    scene = scene_file(f"objects: {{a: {{type: points, positions: {places}}}}}")
+    assert cli("info", scene, "--json").json["objects"]["a"]["origin"] == [500001, 5400001, 10]
+    assert "(500001.25, 5400001, 10) to (500003.5, 5400002, 10), stored from" in cli("info", scene).out
