@@ -21,11 +21,7 @@ class Candidates {
       const Span keys = grid.keys_near(level, picture, row, patch);
       run_begin = starts[keys.first], run_end = starts[keys.last + 1];
     }
-    list_end_ = run_end - run_begin;
-    for (int stride = 1; stride < kWarp; stride *= 2) {
-      const int before = __shfl_up_sync(kAllLanes, list_end_, stride);
-      if (lane_index() >= stride) list_end_ += before;
-    }
+    list_end_ = warp_running_total(run_end - run_begin);
     list_to_order_ = run_end - list_end_;
   }
 

@@ -69,6 +69,15 @@ __device__ T warp_total(T value) {
   return value;
 }
 
+// The sum over this lane and those below it.
+__device__ inline int warp_running_total(int value) {
+  for (int stride = 1; stride < kWarp; stride *= 2) {
+    const int below = __shfl_up_sync(kAllLanes, value, stride);
+    if (lane_index() >= stride) value += below;
+  }
+  return value;
+}
+
 __device__ inline int warp_greatest(int value) {
   for (int stride = kWarp / 2; stride > 0; stride /= 2)
     value = max(value, __shfl_xor_sync(kAllLanes, value, stride));

@@ -21,6 +21,7 @@ template <class T>
 RK_HD T magnitude(T value) {
   return greater(value, -value);
 }
+RK_HD float magnitude(float value) { return fabsf(value); }
 
 RK_HD float square_root(float x) { return sqrtf(x); }
 RK_HD float round_up(float x) { return ceilf(x); }

@@ -73,11 +73,7 @@ struct Pivot {
       int counts[kShare], own = 0;
 #pragma unroll
       for (int k = 0; k < kShare; ++k) own += counts[k] = split.counts[digit][lane_index() * kShare + k];
-      int running = own;
-      for (int stride = 1; stride < kWarp; stride *= 2) {
-        const int below = __shfl_up_sync(kAllLanes, running, stride);
-        if (lane_index() >= stride) running += below;
-      }
+      const int running = warp_running_total(own);
       const int holder = first_lane(lanes_where(under + running > cut));
       int before = under + running - own, value = 0, here = counts[0];
 #pragma unroll

@@ -142,6 +142,11 @@ struct Preparation {
   Gradients grad;
 
   RK_HD void operator()(const Stamp<T>& stamp) const {
+#ifndef __CUDACC__
+    for (const Ints& items : kept.table.round(stamp, 0).items) {
+      for (int k = 0; k < kLanes; ++k) __builtin_prefetch(kept.records + greater(items[k], 0));
+    }
+#endif
     Pull<T> pull = Pull<T>();
     stamp.each_pixel(in.canvas, [&](int k, size_t pixel) {
       PixelShares<T>(in, grad, stamp, k, pixel).write(mode, kept, upstream, pull);

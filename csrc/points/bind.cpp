@@ -4,6 +4,6 @@
 
 namespace rk::points {
 
-void bind(nb::module_ module) { surfaces::Call<Settings, int>::bind(module); }
+void bind(nb::module_ module) { surfaces::Call<Settings, float>::bind(module); }
 
 }  // namespace rk::points

@@ -11,8 +11,9 @@ using namespace surfaces;
 // What `norm` divides by at the least.
 constexpr float kLeastSum = 1e-4f;
 
-// A pixel whose fragments weigh less than this has no depth.
-constexpr float kLeastWeight = 1e-30f;
+// Of a squared radius. It covers no more than a smaller one would, and its inverse leaves room for a
+// gradient.
+constexpr float kLeastLimit = 1e-20f;
 
 struct alignas(16) Disc {
   float x, y, depth;
@@ -42,11 +43,11 @@ struct Projection {
     const Float3 centre = camera.to_camera(in.position(item));
     const auto [x, y] = land(in.cameras, camera, centre).pixel;
     const float radius = in.radii[item];
-    Point point = {{x, y, centre.z, radius * radius}, in.opacity(item)};
+    Point point = {{x, y, centre.z, greater(kLeastLimit, radius * radius)}, in.opacity(item)};
     const bool finite = in.read_head(item, point.features) && is_finite(x) && is_finite(y) &&
                         is_finite(centre.z) && is_finite(point.disc.limit) && is_finite(point.opacity);
-    const bool drawn = finite && radius > 0.f && point.drawn() && point.opacity >= 0.f &&
-                       centre.z > in.near && centre.z <= in.far;
+    const bool drawn =
+        finite && radius > 0.f && point.opacity >= 0.f && centre.z > in.near && centre.z <= in.far;
     const Box box =
         drawn ? pixels_within(in.canvas, x - radius, y - radius, x + radius, y + radius) : Box::none();
     records[item] = box.empty() ? Point{} : point;

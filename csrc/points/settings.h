@@ -11,6 +11,8 @@ enum Mode { kAlpha, kNorm, kSum };
 struct Settings {
   int mode;
 
+  Settings(float number) : mode(int(number)) {}
+
   static int details_for(int slots) { return slots; }
 
   template <class Driver>

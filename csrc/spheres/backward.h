@@ -18,9 +18,9 @@ struct alignas(4 * sizeof(T)) ColorPull {
 };
 
 template <class T>
-struct alignas(2 * sizeof(T)) DepthPull {
+struct alignas(4 * sizeof(T)) DepthPull {
   T pull;  // grad_depth / W
-  T distance;
+  T front, offset;
 };
 
 // What the camera's gradient needs beyond the centres'. With g the gradient of the normalised place n, these
@@ -65,9 +65,26 @@ struct Preparation {
     if (grad.depth) {
       const T grad_depth = stamp.read(in.canvas, grad.depth);
       upstream.depths.at(stamp) = {totals.weight >= kLeastWeight ? grad_depth / totals.weight : T{},
-                                   totals.distance};
+                                   totals.front, totals.offset};
     }
     if (grad.exposure) stamp.write(in.canvas, exposure, grad.exposure);
+  }
+};
+
+// A hit's value less its pixel's. Where one hit is the whole pixel that is zero, but for rounding, which 1 /
+// γ would turn into a gradient of any size. So a difference within the rounding of its terms counts as none.
+template <class T>
+struct Difference {
+  T sum, size;
+
+  template <class Value>
+  RK_HD void add(T factor, Value value) {
+    sum += factor * value, size += magnitude(factor) * magnitude(value);
+  }
+
+  RK_HD T value() const {
+    constexpr float kRounding = 1e-6f;
+    return magnitude(sum) <= kRounding * size ? T{} : sum;
   }
 };
 
@@ -126,17 +143,18 @@ struct HitGather : Replay<T> {
     // alpha.
     const auto passed = [&](T value) { return exponential > 0.f ? value : T{}; };
 
-    T grad_weight = colors.base, grad_z = T{}, grad_ray_z = T{};
-    for (int k = 0; k < kHead; ++k) grad_weight += colors.head[k] * entry.ball.features[k];
+    Difference<T> grad_weight = {colors.base, T{}};
+    T grad_z = T{}, grad_ray_z = T{};
+    for (int k = 0; k < kHead; ++k) grad_weight.add(colors.head[k], entry.ball.features[k]);
     for (int k = 0; What != kCommon && k < in.tail(); ++k)
-      grad_weight += upstream.tail.at(stamp, k) * in.features_of(entry.item)[kHead + k];
+      grad_weight.add(upstream.tail.at(stamp, k), in.features_of(entry.item)[kHead + k]);
     if (What != kCommon && with_depth) {
       const DepthPull<T> depth = upstream.depths.at(stamp);
       const T pull = passed(depth.pull), scaled = pull * foreshortening(softness, sight.ray);
-      grad_weight += scaled * ((s.front - depth.distance) + hit.sag);
-      grad_z = scaled * weight, grad_ray_z = softness.round * pull * weight * depth.distance;
+      grad_weight.add(scaled, (s.front - depth.front) + hit.sag), grad_weight.sum -= scaled * depth.offset;
+      grad_z = scaled * weight, grad_ray_z = softness.round * pull * weight * (depth.front + depth.offset);
     }
-    const HitGradient<T> grad(s, softness, hit, exponential, passed(grad_weight), grad_z);
+    const HitGradient<T> grad(s, softness, hit, exponential, passed(grad_weight.value()), grad_z);
 
     if constexpr (What == kLens) {
       // Turning the ray is turning the sphere the other way.

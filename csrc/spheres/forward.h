@@ -27,8 +27,7 @@ struct alignas(4 * sizeof(T)) Sight {
 template <class T>
 struct alignas(4 * sizeof(T)) Totals {
   T weight, background;  // of the hits, and of the background
-  T distance;            // the hits' mean z along the ray
-  T unused;
+  T front, offset;       // their sum is the hits' mean z along the ray
 };
 
 // The backward pass reads each pixel's ray rather than work it out again: at a rim, where the closeness is
@@ -126,12 +125,13 @@ struct BlendPass {
     }
     if (channels.first > 0) return;
     const T alpha = state.weight > background ? 1.f - background * share : state.weight * share;
-    const T distance = covered ? state.distance / state.weight : T{};
+    const T offset = covered ? state.distance / state.weight : T{};
     stamp.write(in.canvas, covered ? alpha : T{}, out.alpha);
-    stamp.write(in.canvas, distance * foreshortening(softness, state.ray), out.depth);
+    stamp.write(in.canvas, covered ? (state.front + offset) * foreshortening(softness, state.ray) : T{},
+                out.depth);
     if (in.for_backward) {
       kept.sights.at(stamp) = {state.ray, state.shift};
-      kept.totals.at(stamp) = {state.weight, background, distance, T{}};
+      kept.totals.at(stamp) = {state.weight, background, state.front, offset};
     }
     if (out.listing.items) {
       stamp.write(in.canvas, kLn2 * state.shift, out.listing.details, kDetails, kExponent);

@@ -149,21 +149,22 @@ RK_HD T exponential(T power) {
 #endif
 }
 
-// A pixel whose hits weigh less than this, beside its background, has no depth.
-constexpr float kLeastWeight = 1e-30f;
-
-// A running softmax: the sums are over 2^shift, which follows the largest exponent so far.
+// A running softmax: the sums are over 2^shift, which follows the largest exponent so far. Distances count
+// from the front of the sphere that has it, to keep the digits of their differences.
 template <class T, int C>
 struct Blend {
   Vec3<T> ray;
-  T shift, weight, distance, sums[C];
+  T shift, front, weight, distance, sums[C];
 
   RK_HD void add(const Sphere& s, const Softness& softness, const float* features) {
     const Hit<T> hit(s, softness, ray);
-    const T raised = hit.met() ? greater(hit.power(s, softness, T{}), shift) : shift;
+    const T exponent = hit.power(s, softness, T{});
+    const auto leads = hit.met() && exponent > shift;
+    const T raised = leads ? exponent : shift, moved = leads ? uniform<T>(s.front) : front;
     const T kept = exponential(shift - raised);
     const T added = s.opacity * hit.closeness * exponential(hit.power(s, softness, raised));
-    shift = raised, weight = weight * kept + added, distance = distance * kept + added * (s.front + hit.sag);
+    distance = (distance + weight * (front - moved)) * kept + added * ((s.front - moved) + hit.sag);
+    shift = raised, front = moved, weight = weight * kept + added;
     for (int k = 0; k < C; ++k) sums[k] = sums[k] * kept + added * features[k];
   }
 };

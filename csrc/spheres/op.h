@@ -1,8 +1,8 @@
-// The order of the passes. See surfaces/entry.h.
+// The order of the passes. See surfaces/kernels.h.
 #pragma once
 
 #include "spheres/backward.h"
-#include "surfaces/entry.h"
+#include "surfaces/kernels.h"
 
 namespace rk::spheres {
 

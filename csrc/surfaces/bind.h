@@ -15,8 +15,8 @@ using MaybeResults = std::optional<Array<float>>;
 // It holds its arrays, so the pointers stay good while it lives.
 template <class Settings, class... Options>
 class Call {
-  using Cpu = Entry<Settings, CpuDriver>;
-  using Cuda = Entry<Settings, CudaDriver>;
+  using Cpu = Kernels<Settings, CpuDriver>;
+  using Cuda = Kernels<Settings, CudaDriver>;
 
  public:
   Call(const Device& device, Values positions, Values radii, Values features, MaybeValues opacities,

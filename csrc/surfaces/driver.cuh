@@ -50,9 +50,9 @@ static __global__ void finish_filing(Filing filing, const Box* boxes, const uint
 }
 
 // The patches are offered twice, and the crowded ones are drawn the first time: one that began last would
-// hold up the whole picture. A small item is a candidate of 18 patches, and a crowded patch has 2.5 times its
+// hold up the whole picture. A small item is a candidate of 18 patches, and a crowded patch has 1.7 times its
 // share.
-constexpr int64_t kCrowd = 45;
+constexpr int64_t kCrowd = 30;
 
 template <class Pass>
 __global__ void __launch_bounds__(kDrawWarps* kWarp, kLeastDrawBlocks<Pass>)

@@ -60,11 +60,7 @@ class CpuDriver {
       for (int k = begin; k < end; ++k) {
         prefetch(local.records + filing_.order[lesser(k + kPrefetch, end - 1)]);
         const int item = filing_.order[k];
-        const auto entry = local.entry(item);
-        Floats sums[kSums] = {};
-        each_stamp_in(canvas_.picture_of(item), filing_.boxes[k],
-                      [&](const Stamp<Real>& stamp) { local.add(entry, stamp, sums); });
-        const Floats all = totals(sums);
+        const Floats all = sums_over(local, item, filing_.boxes[k]);
         for (int j = 0; j < kSums; ++j) local.store(item, j, all[j]);
       }
     });
@@ -107,6 +103,24 @@ class CpuDriver {
         visit(Stamp<Real>::at(canvas_, picture, column, row));
       }
     }
+  }
+
+  // A large box is summed in bands. In one float, the last of millions of terms would be rounded away.
+  template <class Pass>
+  Floats sums_over(const Pass& pass, int item, const Box& box) const {
+    constexpr int kBandPixels = 4096;
+    const int rows = box.height() * int64_t(box.width()) < kBandPixels
+                         ? kBandPixels
+                         : kDown * ceil_div(kBandPixels / kDown, box.width());
+    const auto entry = pass.entry(item);
+    Floats all = {};
+    for (int top = box.top / kDown * kDown; top <= box.bottom; top += rows) {
+      Floats sums[kSums] = {};
+      each_stamp_in(canvas_.picture_of(item), {box.left, top, box.right, lesser(top + rows - 1, box.bottom)},
+                    [&](const Stamp<Real>& stamp) { pass.add(entry, stamp, sums); });
+      all += totals(sums);
+    }
+    return all;
   }
 
   template <class Record>

@@ -1,6 +1,6 @@
 // What the ops of spheres and of points take and give. Both blend in no set order, so they share drivers.
 //
-// A family writes its op once, as a template on a Driver, and hands it to `Entry` through entry.h.
+// A family writes its op once, as a template on a Driver, and hands it to `Kernels` through kernels.h.
 // driver_cpu.h and driver.cuh decide who computes what. A Driver has a number type `Real` (see stamps.h),
 // and:
 //   file(sorting, project)  files each item under the box of pixels that project(camera, item) returns
@@ -25,8 +25,11 @@ namespace rk::surfaces {
 class CpuDriver;
 class CudaDriver;
 
-// The channels that travel with an item's geometry. Any others take further passes.
+// The channels that travel with an item's geometry. The others are its tail.
 constexpr int kHead = 3;
+
+// A pixel whose items weigh less than this has no depth.
+constexpr float kLeastWeight = 1e-30f;
 
 // A camera's gradient comes in parts, each the sum over this many items.
 constexpr int kItemsPerPart = 32;
@@ -95,7 +98,7 @@ struct Sizes {
 };
 
 template <class Settings, class Driver>
-struct Entry {
+struct Kernels {
   static Sizes forward_sizes(const Inputs& in);
   static size_t backward_size(const Inputs& in);
   static void forward(const Device& device, const Inputs& in, Settings settings, Memory memory,

@@ -101,18 +101,20 @@ struct Stamp {
   }
 };
 
-// Several values for each stamp, in a plane each.
+// Several values for each stamp. On the GPU each has a plane, so that a warp's accesses are neighbours. On
+// the CPU a stamp's lie together, so that they share its cache's lines and do not fight over its sets.
 template <class Value>
 struct Planes {
   Value* values;
   size_t stamps;
+  int planes;
 
   Planes(Arena& arena, size_t stamps, int planes)
-      : values(arena.take<Value>(stamps * planes)), stamps(stamps) {}
+      : values(arena.take<Value>(stamps * planes)), stamps(stamps), planes(planes) {}
 
   template <class T>
   RK_HD Value& at(const Stamp<T>& stamp, int plane = 0) const {
-    return values[plane * stamps + stamp.index];
+    return values[Stamp<T>::kSize == 1 ? plane * stamps + stamp.index : stamp.index * planes + plane];
   }
 };
 

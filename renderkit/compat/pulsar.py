@@ -1,11 +1,13 @@
 """The call of Pulsar, as PyTorch3D has it: `from renderkit.compat import pulsar` is the whole port."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from renderkit.ops import Camera
-from renderkit.ops.checks import number, side, whole
-from renderkit.ops.spheres import draw
+from renderkit.ops.checks import Arguments, number, side, whole
+from renderkit.ops.spheres import FURTHEST, draw
 from renderkit.ops.surfaces import MAX_SLOTS
 
 __all__ = ["Renderer"]
@@ -15,6 +17,8 @@ _UNLIMITED = 2**32 - 1
 _PAST_THE_SENSOR = 2e-6
 # The camera vector's lengths, and how many of its numbers are the rotation.
 _ROTATION_SIZES = {8: 3, 10: 3, 11: 6, 13: 6}
+# In the op's details, the count of hits follows the three numbers that begin the forward info.
+_HITS = 3
 
 
 class Renderer(nn.Module):
@@ -43,6 +47,9 @@ class Renderer(nn.Module):
             "background_normalized_depth", background_normalized_depth, 0, 1
         )
         self.n_channels, self.n_track = n_channels, whole("n_track", n_track, 1, MAX_SLOTS)
+        self.register_buffer(
+            "device_tracker", torch.zeros(1)
+        )  # unused, but in the state that users have saved
 
     def forward(
         self,
@@ -65,37 +72,41 @@ class Renderer(nn.Module):
 
         `percent_allowed_difference` and `max_n_hits` let Pulsar skip spheres. Here every hit is blended.
         """
-        if isinstance(vert_col, Tensor) and vert_col.shape[-1:] != (self.n_channels,):
-            raise ValueError(
-                f"vert_col: expected {self.n_channels} channels, got shape {tuple(vert_col.shape)}"
-            )
-        counts_hits = whole("mode", mode, 0, 1) == 1
-        camera, near = self._camera(cam_params, first_R_then_T), self._near(cam_params, min_depth)
-        arrays = vert_pos, vert_rad, vert_col, opacity, [1.0] * self.n_channels if bg_col is None else bg_col
+        arguments, counts_hits = Arguments(), whole("mode", mode, 0, 1) == 1
+        arrays = (
+            arguments.take("vert_pos", vert_pos, ("N", 3)),
+            arguments.take("vert_rad", vert_rad, ("N",)),
+            arguments.take("vert_col", vert_col, ("N", self.n_channels)),
+            None if opacity is None else arguments.take("opacity", opacity, ("N",)),
+            arguments.take(
+                "bg_col", [1] * self.n_channels if bg_col is None else bg_col, (self.n_channels,), move=True
+            ),
+        )
+        near = self._focal_length(cam_params) + _PAST_THE_SENSOR
+        near = number("min_depth", min_depth, 0) or near
+        far = number("max_depth", max_depth, near * (1 + _PAST_THE_SENSOR), FURTHEST)
         settings = self.background_normalized_depth, self.n_track, counts_hits or bool(return_forward_info)
-        image, _, _, rows, depths, details = draw(arrays, camera, gamma, near, max_depth, *settings)
+        camera = self._camera(cam_params, first_R_then_T)
+        image, _, _, rows, depths, details = draw(arrays, camera, gamma, near, far, *settings)
         if counts_hits:
-            image = details.detach()[..., 3:].contiguous()
+            image = details.detach()[..., _HITS:].contiguous()
         if not return_forward_info:
             return image
         nearest = torch.stack([rows.view(torch.float32), depths.detach()], -1).flatten(-2)
-        return image, torch.cat([details.detach()[..., :3], nearest], -1)
+        return image, torch.cat([details.detach()[..., :_HITS], nearest], -1)
 
     @staticmethod
     def sphere_ids_from_result_info_nograd(result_info: Tensor) -> Tensor:
-        """The rows of each pixel's nearest hits, `([B,] H, W, n_track)`, padded with -1."""
-        return result_info[..., 3::2].contiguous().view(torch.int32)
+        """The rows of each pixel's nearest hits, `(B, H, W, n_track)` even of one picture, padded with -1."""
+        batch = result_info[None] if result_info.ndim == 3 else result_info
+        return batch[..., _HITS::2].contiguous().view(torch.int32)
 
     @staticmethod
     def depth_map_from_result_info_nograd(result_info: Tensor) -> Tensor:
         """The distance along each pixel's ray to its nearest hit, or -1."""
-        return result_info[..., 4]
+        return result_info[..., _HITS + 1]
 
     def _camera(self, vector: Tensor, rotates_centre: bool) -> Camera:
-        if not isinstance(vector, Tensor):
-            raise TypeError(f"cam_params: expected a torch.Tensor, got {type(vector).__name__}")
-        if vector.ndim not in (1, 2) or vector.shape[-1] not in _ROTATION_SIZES:
-            raise ValueError(f"cam_params: expected ([B,] 8, 10, 11 or 13), got shape {tuple(vector.shape)}")
         vector, end = vector.double(), 3 + _ROTATION_SIZES[vector.shape[-1]]
         centre, to_world = vector[..., :3, None], _rotation(vector[..., 3:end])
         if rotates_centre:
@@ -112,11 +123,24 @@ class Renderer(nn.Module):
         model = "ortho" if self.orthogonal_projection else "pinhole"
         return Camera(viewmat, intrinsics.unflatten(-1, (3, 3)), self.width, self.height, model)
 
-    def _near(self, vector: Tensor, min_depth: float) -> float:
-        if min_depth or not vector.numel():
-            return min_depth
-        focal = vector.detach()[..., 3 + _ROTATION_SIZES[vector.shape[-1]]]
-        return (0 if self.orthogonal_projection else float(focal.max())) + _PAST_THE_SENSOR
+    def _focal_length(self, vector: Tensor) -> float:
+        """Checks the camera vector, which reads it back from its device. Of a batch, it is the longest."""
+        if not isinstance(vector, Tensor):
+            raise TypeError(f"cam_params: expected a torch.Tensor, got {type(vector).__name__}")
+        if vector.ndim not in (1, 2) or vector.shape[-1] not in _ROTATION_SIZES:
+            raise ValueError(f"cam_params: expected ([B,] 8, 10, 11 or 13), got shape {tuple(vector.shape)}")
+        lenses = (
+            vector.detach()
+            .reshape(-1, vector.shape[-1])[:, 3 + _ROTATION_SIZES[vector.shape[-1]] :][:, :2]
+            .tolist()
+        )
+        for focal, sensor in lenses:
+            if not (0 < sensor < math.inf and (self.orthogonal_projection or 0 < focal < math.inf)):
+                raise ValueError(
+                    "cam_params: the focal length and the sensor's width must be positive, "
+                    f"got {focal:g} and {sensor:g}"
+                )
+        return 0.0 if self.orthogonal_projection else max((float(focal) for focal, _ in lenses), default=0.0)
 
 
 def _rotation(numbers: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from renderkit.ops.surfaces import MAX_SLOTS, Family
 # In the order of `Mode` in csrc/points/settings.h.
 MODES = ("alpha", "norm", "sum")
 
-_FAMILY = Family("points", kernels.points, "int mode", means_over_slots=False)
+_FAMILY = Family("points", kernels.points, means_over_slots=False)
 
 
 class Fragments(NamedTuple):
@@ -83,6 +83,6 @@ def points(  # type: ignore[misc]
         raise ValueError(f"mode: unknown compositor {mode!r}{suggestion(str(mode), MODES)}")
     slots, near = whole("points_per_pixel", points_per_pixel, 1, MAX_SLOTS), number("near", near, 0)
     arrays = positions, radii, features, opacities, background
-    settings = MODES.index(mode), bool(return_fragments)
+    settings = [float(MODES.index(mode))], bool(return_fragments)
     results = _FAMILY.draw(arrays, camera, slots, near, number("far", far, near), *settings)
     return (Frame(*results[:3]), Fragments(*results[3:])) if return_fragments else Frame(*results[:3])

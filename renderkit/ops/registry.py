@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.autograd import forward_ad
 
 _LIBRARY = torch.library.Library("renderkit", "DEF")
 
@@ -121,16 +122,20 @@ def define_plain_op(
     traced = _register(f"{name}({_tensors(inputs)}, {options}) -> ({results})", forward, allocate)
 
     def op(tensors: MaybeTensors, options: tuple[Any, ...]) -> Tensors:
-        if route_of(tensors) == TRACED:
+        if route_of(tensors, differentiable=False) == TRACED:
             return _as_tuple(traced(*(None if t is None else t.detach() for t in tensors), *options))
         return forward(*(None if t is None else t.contiguous() for t in tensors), *options)
 
     return op
 
 
-def route_of(tensors: Sequence[Any]) -> int:
+def route_of(tensors: Sequence[Any], *, differentiable: bool = True) -> int:
     """Which way a call with these inputs goes."""
-    if torch.compiler.is_compiling() or _under_functorch() or tensors[0].is_meta:
+    if torch.compiler.is_compiling():
+        return TRACED
+    if differentiable and forward_ad._current_level >= 0:
+        _refuse_tangents(tensors)
+    if _under_functorch() or tensors[0].is_meta:
         return TRACED
     needs_grad = False
     for tensor in tensors:
@@ -139,6 +144,12 @@ def route_of(tensors: Sequence[Any]) -> int:
                 return TRACED
             needs_grad = needs_grad or tensor.requires_grad
     return RECORDED if needs_grad and torch.is_grad_enabled() else DIRECT
+
+
+def _refuse_tangents(tensors: MaybeTensors) -> None:
+    """torch would take the result's tangent to be zero."""
+    if any(tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+        raise NotImplementedError("renderkit's ops have no forward-mode derivative; use backward()")
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:

@@ -1,6 +1,5 @@
 """Soft spheres, blended as in Pulsar."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,9 +13,12 @@ from renderkit.ops.registry import Tensors
 from renderkit.ops.surfaces import Family
 
 GAMMA, NEAR, FAR, BACKGROUND_DEPTH = 1e-4, 0.01, 100.0, 1e-6
-LEAST_GAMMA = 1e-5
+# 1e-5, as float32 rounds it.
+_LEAST_GAMMA = 9.999999e-6
+# Leaves room in float32 for the exponent's rate.
+FURTHEST = 1e30
 
-_FAMILY = Family("spheres", kernels.spheres, "float gamma, float background_depth", means_over_slots=True)
+_FAMILY = Family("spheres", kernels.spheres, means_over_slots=True)
 
 
 def spheres(
@@ -76,8 +78,8 @@ def draw(
     `listed` adds them to the frame, with the details that csrc/spheres/settings.h names.
     """
     near, far = number("near", near, 0), number("far", far)
-    if not near < far < math.inf:
-        raise ValueError(f"far: expected a finite distance beyond near ({near:g}), got {far}")
-    gamma = number("gamma", gamma, LEAST_GAMMA, 1)
+    if not near < far <= FURTHEST:
+        raise ValueError(f"far: expected a distance beyond near ({near:g}), up to {FURTHEST:g}, got {far}")
+    gamma = number("gamma", gamma, _LEAST_GAMMA, 1)
     background_depth = number("background_depth", background_depth, 0, 1)
-    return _FAMILY.draw(arrays, camera, tracked, near, far, gamma, background_depth, listed)
+    return _FAMILY.draw(arrays, camera, tracked, near, far, [gamma, background_depth], listed)

@@ -8,7 +8,7 @@ from renderkit.compat import pulsar
 from tests.agreement import assert_near
 from tests.frames import leaves_of
 from tests.reference import surfaces as reference
-from tests.surfaces import ITEM_NAMES, SPHERE_TOLERANCES, SPHERES
+from tests.surfaces import ITEM_NAMES, SPHERE_TOLERANCES
 
 WIDTH, HEIGHT, FOCAL, SENSOR = 30, 22, 0.1, 0.09
 SETTINGS = {"gamma": 0.2, "max_depth": 8.0, "min_depth": 0.5}
@@ -82,7 +82,7 @@ def test_conformance(device, shared, name):
 
     of_image, of_gradients = (2e-3, 5e-3) if name == "sharp" else SPHERE_TOLERANCES
     assert np.abs(image.detach().cpu().numpy() - case["image"]).max() <= of_image
-    rows = renderer.sphere_ids_from_result_info_nograd(info).cpu().numpy()
+    rows = renderer.sphere_ids_from_result_info_nograd(info)[0].cpu().numpy()
     assert np.array_equal(rows[..., 0], case["nearest"])
     assert np.array_equal(np.bincount(rows[rows >= 0], minlength=len(case["radii"])), case["n_pixels"])
     assert (
@@ -153,7 +153,7 @@ def test_the_forward_info(device):
     assert info[2, 2, [0, 1, 2, 4, 6, 8]].tolist() == pytest.approx(
         [first, total, 3.5, 1.5, 3.5, -1], rel=1e-5
     )
-    assert pulsar.Renderer.sphere_ids_from_result_info_nograd(info)[2, 2].tolist() == [0, 1, -1]
+    assert pulsar.Renderer.sphere_ids_from_result_info_nograd(info)[0, 2, 2].tolist() == [0, 1, -1]
     assert image[0, 0].tolist() == [1, 1, 1]
 
 
@@ -176,19 +176,25 @@ def test_a_min_depth_of_zero_is_just_past_the_sensor():
     assert torch.equal(default, stated) and (default != default[0, 0]).any()
 
 
+def test_a_state_saved_with_pulsar_loads():
+    assert not any(pulsar.Renderer(8, 8, 4).load_state_dict({"device_tracker": torch.zeros(1)}))
+
+
 @pytest.mark.parametrize(
-    ("channels", "length", "options", "message"),
+    ("change", "message"),
     [
-        (4, 8, {}, "vert_col: expected 4 channels"),
-        (3, 9, {}, "cam_params: expected"),
-        (3, 8, {"mode": 2}, "mode: "),
+        ({"features": torch.ones(4, 2)}, r"vert_col: expected shape \(N, 3\)"),
+        ({"radii": torch.ones(3)}, "vert_rad: expected 4 rows to match vert_pos"),
+        ({"background": torch.ones(4)}, "bg_col: expected shape"),
+        ({"vector": torch.ones(9)}, "cam_params: expected"),
+        ({"vector": torch.zeros(8)}, "cam_params: the focal length and the sensor's width must be positive"),
+        ({"vector": torch.full((8,), math.nan)}, "cam_params: the focal length"),
+        ({"mode": 2}, "mode: "),
+        ({"max_depth": 0.5}, "max_depth: expected a number from 0.5"),
     ],
 )
-def test_a_wrong_argument_is_named(channels, length, options, message):
+def test_a_wrong_argument_is_named_as_the_caller_knows_it(change, message):
+    given = balls(4) | {"vector": torch.ones(8)} | change
+    tensors = {name: given.pop(name) for name in balls(4)}
     with pytest.raises(ValueError, match=message):
-        call(
-            pulsar.Renderer(8, 8, 4, n_channels=channels),
-            SPHERES.items(4, 8, 8),
-            torch.ones(length),
-            **options,
-        )
+        call(pulsar.Renderer(8, 8, 4), tensors, **given)

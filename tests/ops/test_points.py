@@ -93,6 +93,12 @@ def test_a_point_on_a_pixels_centre_hides_what_is_behind_and_keeps_its_gradient(
     assert features.grad.flatten().tolist() == [1, 0] and opacities.grad.tolist() == [-1, 0]
 
 
+def test_a_speck_on_a_pixels_centre_has_finite_gradients(device):
+    frame, positions, _ = flat([[0.5, 0.5, 1]], 1e-18, 1, device)
+    (1000 * frame.color).sum().backward()
+    assert frame.color.item() == 1 and not positions.grad.any()
+
+
 def test_a_faint_norm_has_a_constant_divisor(device):
     opacities = torch.tensor([2e-5], device=device, requires_grad=True)
     frame, *_ = flat([[0.5, 0.5, 1]], 1, 1, device, opacities=opacities, mode="norm")
@@ -113,7 +119,7 @@ def test_discs_far_outside_the_picture_reach_into_it(device):
 def test_no_fragments_are_kept_without_gradients(device):
     tensors = moved(POINTS.items(5, 256, 256), device).values()
     sizes = [
-        torch.ops.renderkit.points(*tensors, 256, 256, 0, 8, 0.0, 9.0, for_backward, 0, False)[-1].nbytes
+        torch.ops.renderkit.points(*tensors, 256, 256, 0, 8, 0.0, 9.0, for_backward, [0.0], False)[-1].nbytes
         for for_backward in (False, True)
     ]
     assert sizes[1] - sizes[0] == 256 * 256 * 8 * 4 and sizes[0] < 256 * 256

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -60,6 +58,34 @@ def test_the_least_gamma_is_a_z_buffer(device):
     assert got["alpha"][15, [20, 27, 0]].tolist() == [1, 1, 0]
     assert got["depth"][15, 20].item() == pytest.approx(2.5)
     assert all(result.isfinite().all() for result in got.values())
+
+
+@pytest.mark.parametrize("output", ["color", "depth"])
+@pytest.mark.parametrize("distance", [4, 4000])
+def test_rounding_gives_a_lone_solid_sphere_no_gradient_of_opacity(device, output, distance):
+    leaves = leaves_of(plain([[0.1, 0.2, distance]], [1.0], 20 * distance, 64, 64), device)
+    frame = SPHERES.draw(leaves, 64, 64, gamma=np.float32(1e-5), far=2 * distance)
+    (getattr(frame, output) - 0.5).square().sum().backward()
+    assert frame.alpha.sum() > 1000 and leaves["opacities"].grad == 0
+
+
+def test_the_depths_of_distant_spheres_keep_their_gradients(device):
+    places = torch.randn(20, 3, generator=torch.Generator().manual_seed(0)) * 0.4 + torch.tensor([0, 0, 4000])
+    tensors = plain(places.tolist(), [0.3] * 20, 20, 40, 40)
+    options = {"model": "ortho", "near": 3990, "far": 4010, "gamma": 0.05}
+    tensors["positions"][:, 2], tensors["radii"][:] = (tensors["positions"][:, 2] * 64).round() / 64, 0.3125
+    leaves, exact = leaves_of(tensors, device), leaves_of(tensors, torch.float64)
+    *_, want, stable = SPHERES.reference(exact, 40, 40, **options)
+    want[stable].sum().backward()
+    SPHERES.draw(leaves, 40, 40, **options).depth.cpu()[stable].sum().backward()
+    for name in ("positions", "radii", "opacities"):
+        assert_near(leaves[name].grad, exact[name].grad, SPHERE_TOLERANCES[1])
+
+
+def test_a_sphere_that_fills_a_large_picture_sums_all_its_pixels(device):
+    leaves = leaves_of(plain([[0, 0, 2.0]], [1.5], 3000, 2048, 1500), device)
+    SPHERES.draw(leaves, 2048, 1500, gamma=1e-4).color.mean().backward()
+    assert leaves["features"].grad.sum().item() == pytest.approx(1, abs=2e-4)
 
 
 def test_small_spheres_far_away_keep_their_digits(device):
@@ -137,8 +163,8 @@ def test_the_world_may_have_any_unit(device, scale, model):
     [
         ({"gamma": 0}, "gamma: expected a number from 1e-05 to 1"),
         ({"gamma": 2}, "gamma: expected a number from"),
-        ({"far": math.inf}, "far: expected a finite distance"),
-        ({"near": 5, "far": 5}, "far: expected a finite distance beyond near"),
+        ({"far": 1e39}, "far: expected a distance .* up to 1e"),
+        ({"near": 5, "far": 5}, "far: expected a distance beyond near"),
         ({"background_depth": 2}, "background_depth: expected a number from 0 to 1"),
     ],
 )

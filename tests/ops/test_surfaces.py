@@ -255,7 +255,7 @@ def test_a_wrong_argument_is_named(kind, change, message):
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_opcheck(device, kind, listed, filled_memory):
-    settings = (0.1, 1e-6) if kind is SPHERES else (1,)
+    settings = [0.1, 1e-6] if kind is SPHERES else [1.0]
     arguments = (
         *leaves_of(kind.items(10, 12, 9), device).values(),
         12,
@@ -265,7 +265,7 @@ def test_opcheck(device, kind, listed, filled_memory):
         0.2,
         7.0,
         True,
-        *settings,
+        settings,
         listed,
     )
     report = torch.library.opcheck(getattr(torch.ops.renderkit, kind.name).default, arguments)
@@ -280,6 +280,18 @@ def test_compiles_once_for_all_sizes(device, kind, fullgraph):
     with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=fullgraph):
         for width in range(12, 22):  # more than it would compile for, one by one
             assert_same(frames.results(compiled, tensors, width, 9), kind.results(tensors, width, 9))
+
+
+def test_forward_mode_is_refused_rather_than_zero(kind):
+    tensors = kind.items(5, 12, 9)
+
+    def draw(radii):
+        return kind.draw(tensors | {"radii": radii}, 12, 9).color
+
+    with pytest.raises(NotImplementedError, match="no forward-mode"):
+        torch.func.jvp(draw, (tensors["radii"],), (torch.ones(5),))
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError, match="no forward-mode"):
+        draw(torch.autograd.forward_ad.make_dual(tensors["radii"], torch.ones(5)))
 
 
 def test_shapes_on_the_meta_device(kind):

@@ -1,4 +1,4 @@
-// The members of `Entry`, for a family whose `Settings::Op<Driver>` has these:
+// The members of `Kernels`, for a family whose `Settings::Op<Driver>` has these:
 //   Kept(arena, in)            the arrays that last until the backward pass, with a `filing`
 //   Upstream(arena, in)        the backward pass's own
 //   projection(in, settings, kept)
@@ -14,7 +14,7 @@ template <class Settings, class Driver>
 using OpOf = typename Settings::template Op<Driver>;
 
 template <class Settings, class Driver>
-Sizes Entry<Settings, Driver>::forward_sizes(const Inputs& in) {
+Sizes Kernels<Settings, Driver>::forward_sizes(const Inputs& in) {
   Memory memory;
   const typename OpOf<Settings, Driver>::Kept kept(memory.kept, in);
   const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
@@ -22,15 +22,15 @@ Sizes Entry<Settings, Driver>::forward_sizes(const Inputs& in) {
 }
 
 template <class Settings, class Driver>
-size_t Entry<Settings, Driver>::backward_size(const Inputs& in) {
+size_t Kernels<Settings, Driver>::backward_size(const Inputs& in) {
   Arena arena;
   const typename OpOf<Settings, Driver>::Upstream upstream(arena, in);
   return arena.used();
 }
 
 template <class Settings, class Driver>
-void Entry<Settings, Driver>::forward(const Device& device, const Inputs& in, Settings settings,
-                                      Memory memory, const Outputs& out) {
+void Kernels<Settings, Driver>::forward(const Device& device, const Inputs& in, Settings settings,
+                                        Memory memory, const Outputs& out) {
   using Op = OpOf<Settings, Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
@@ -40,8 +40,8 @@ void Entry<Settings, Driver>::forward(const Device& device, const Inputs& in, Se
 }
 
 template <class Settings, class Driver>
-void Entry<Settings, Driver>::backward(const Device& device, const Inputs& in, Settings settings,
-                                       Memory memory, const Gradients& grad) {
+void Kernels<Settings, Driver>::backward(const Device& device, const Inputs& in, Settings settings,
+                                         Memory memory, const Gradients& grad) {
   using Op = OpOf<Settings, Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Op::Upstream upstream(memory.scratch, in);
