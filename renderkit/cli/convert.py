@@ -95,9 +95,9 @@ def _opacity(text: str) -> float:
 
 
 def run(options: argparse.Namespace) -> int:
-    from renderkit.io.clouds import is_cloud
+    from renderkit.scene.source import is_cloud_file
 
-    convert = _convert_cloud if is_cloud(options.input) else _convert_splats
+    convert = _convert_cloud if is_cloud_file(options.input) else _convert_splats
     convert(options)
     return DONE
 

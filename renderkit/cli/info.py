@@ -22,10 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from renderkit.io.clouds import is_cloud
-    from renderkit.scene.source import is_scene
+    from renderkit.scene.source import is_cloud_file, is_scene
 
-    if is_cloud(options.file):
+    if is_cloud_file(options.file):
         describe = _cloud
     elif options.file.suffix.lower() in SPLAT_SUFFIXES and not options.file.is_dir():
         describe = _splats

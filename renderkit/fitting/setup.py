@@ -14,11 +14,12 @@ from renderkit.fitting.job import Job
 from renderkit.io.picture import Picture
 from renderkit.primitives import recipe_class
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.build import build_scene
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, background_of, channels_of
-from renderkit.scene.schema import FitSpec
+from renderkit.scene.module import Scene, background_of, channels_of, resize
+from renderkit.scene.schema import DEFAULT_SIZE, FitSpec
 from renderkit.scene.source import Source
 
 _SCENE_STEPS = 1000
@@ -71,8 +72,9 @@ class Setup:
 def set_up(job: Job, device: torch.device) -> Setup:
     source, fit = job.source, job.source.spec.fit
     if not job.starts_from_target:
-        scene = build_scene(source, device, job.picture.size)
-        scene.size = job.picture.size
+        in_space = any(isinstance(spec, SpatialSpec) for spec in source.spec.objects.values())
+        scene = build_scene(source, device, DEFAULT_SIZE if in_space else job.picture.size)
+        resize(scene, job.picture.size)
         picture = _as_drawn_by(scene, job.picture)
         defaults = {"steps": fit.steps or (None if fit.time else _SCENE_STEPS)}
         return Setup(job, fit.model_copy(update=defaults), picture, _goal(job, picture, device), scene)
@@ -80,7 +82,8 @@ def set_up(job: Job, device: torch.device) -> Setup:
     recipe = recipe_class(spec.type)
     if given := spec.model_fields_set & {*recipe.OWN_KEYS, *spec.ARRAYS}:
         raise source.error(
-            ("objects", name, min(given)), "comes from the target, as the object has no values"
+            ("objects", name, min(given)),
+            f"is chosen by the fit, as the object has no `{spec.ARRAYS[0]}`, `file` or `random`",
         )
     if given := source.spec.image.model_fields_set:
         raise source.error(("image", min(given)), "comes from the target; set it when you render the result")

@@ -115,7 +115,7 @@ class View:
     """For objects in space. Its `viewmat` may be float64."""
     near: float = 0.0
     far: float = 0.0
-    horizon: float = 0.0
+    blend_range: float = 0.0
     """For the types that need one: `far` if that is finite, or else a distance past all their items."""
     zoom: float = 1.0
     """The picture's height over the scene's own."""
@@ -166,6 +166,9 @@ class Primitive(nn.Module, ABC):
     def completed(cls, spec: ObjectSpec, arrays: dict[str, Tensor]) -> Self:
         """From finite arrays on the CPU, deriving those that are left out. Raises `ValueError`."""
         return cls(spec, arrays)
+
+    def zoom(self, factor: float) -> None:
+        """Keeps its look, now that the scene's own picture has become this many times as high."""
 
     @classmethod
     @abstractmethod

@@ -199,7 +199,7 @@ def check_rows(rows: dict[str, int], count: int, source: str) -> None:
     if wrong := {name: number for name, number in rows.items() if number not in (1, count)}:
         found = " and ".join(f"{name} has {number}" for name, number in wrong.items())
         wanted = "1 row" if count == 1 else f"{count} rows"
-        row = "a, b" if 2 in wrong.values() else "a, b, c" if 3 in wrong.values() else None
+        row = {2: "a, b", 3: "a, b, c"}.get(wrong.get("scales", 0))  # no other flat list has two readings
         hint = f"; one row of several numbers is written [[{row}]]" if row else ""
         raise ValueError(
             f"expected {wanted} to match {source}{'' if count == 1 else ', or 1 for all'}, but {found}{hint}"

@@ -34,7 +34,7 @@ class Rows:
 
 class BaseRecipe(ABC):
     OWN_KEYS: ClassVar[tuple[str, ...]] = ()
-    """The keys of the block, besides its arrays, that come from the target."""
+    """The keys of the block, besides its arrays, that the recipe chooses."""
 
     stages: Stages
     camera: dict[str, Any] | None = None

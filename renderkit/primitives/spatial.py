@@ -28,8 +28,8 @@ class SpatialPrimitive(Primitive):
 
     IS_VOLUME: ClassVar[bool] = False
     """Whether it heeds `View.limit`, so that surfaces can lie inside it."""
-    NEEDS_HORIZON: ClassVar[bool] = False
-    """Whether it reads `View.horizon`."""
+    NEEDS_BLEND_RANGE: ClassVar[bool] = False
+    """Whether it reads `View.blend_range`."""
 
     spec: SpatialSpec
 

@@ -79,7 +79,7 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
     model = model_class(spec.type)
     if unknown := sorted(stored.keys() - set(spec.ARRAYS)):
         raise ValueError(
-            f"{spec.file} holds {', '.join(unknown)}; a {spec.type} has {', '.join(spec.ARRAYS)}"
+            f"{spec.file} holds {', '.join(unknown)}; the type {spec.type} has {', '.join(spec.ARRAYS)}"
         )
     given: dict[str, Any] = {**stored, **(model.generate(spec, spec.random) if spec.random else {})}
     counted_by = given.get(spec.ARRAYS[0])

@@ -92,7 +92,7 @@ class CameraSpec(Aim):
     """Nothing nearer is drawn. Default: 1% of the subject's radius, or of its distance if that is less."""
     far: Positive | None = None
     """Nothing further is drawn. Default: no limit."""
-    horizon: Positive | None = None
+    blend_range: Positive | None = None
     """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
     more. Default: twice the distance to their far side."""
     keyframes: Annotated[list[Keyframe], AfterValidator(_in_order)] | None = None

@@ -17,7 +17,7 @@ def splats_of(source: Source) -> Splats:
     for name, spec in source.spec.objects.items():
         if not isinstance(spec, Spec):
             raise source.error(
-                ("objects", name), f"is a {spec.type}, and a splat file holds only gaussians3d"
+                ("objects", name), f"has the type {spec.type}, and a splat file holds only gaussians3d"
             )
     scene = build_scene(source, torch.device("cpu"))
     models = [model for _, model in scene.objects.items() if isinstance(model, Model)]

@@ -16,9 +16,9 @@ from renderkit.scene.optics import circled, facing, intrinsics_of, upright_axes,
 # Of each object, about this many items are looked at. One with no more than `_FEW` is shown whole.
 _SAMPLES = 20_000
 _FEW = 100
-# Sky is what lies over `_FENCE` times as far from the median as `_BULK` percent of the items do.
-_BULK, _FENCE = 75, 2.0
-# Floaters are the outermost percent on each side of each axis.
+# Sky is what lies over this many times as far from the median as the bulk of the items do.
+_FENCE = 2.0
+# Floaters are among this outermost percent on each side of each axis.
 _FRINGE = 1.0
 # The share of the picture's width or height that the rest takes up.
 _FILL = 0.88
@@ -28,6 +28,18 @@ _WIDEST = 1.2
 _LEAST_DISTANCE = 1.25
 _NEAR_SHARE = 0.01
 _ORBIT_PROBES = 36
+
+
+@dataclass(frozen=True)
+class _Trim:
+    bulk: float
+    """The percent of the items that are sure not to be sky."""
+    margin: float
+    """How far the fringe may reach and still be shown, in widths of the rest."""
+
+
+# Splats come with a sky and floaters. A scan's far walls have few of its points, and yet are the subject.
+_OF_VOLUMES, _OF_SCANS = _Trim(bulk=75, margin=0.0), _Trim(bulk=95, margin=0.25)
 
 
 @dataclass(frozen=True)
@@ -48,13 +60,14 @@ class Subject:
         is_a_point = not radii.any() and not np.ptp(centres, axis=0).any()
         return cls(centres, radii + is_a_point)
 
-    def trimmed(self) -> "Subject":
+    def trimmed(self, trim: _Trim) -> "Subject":
         distances = np.linalg.norm(self.centres - np.median(self.centres, axis=0), axis=1)
-        near = distances <= _FENCE * np.percentile(distances + self.radii, _BULK)
+        near = distances <= _FENCE * np.percentile(distances + self.radii, trim.bulk)
         lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
         low = np.percentile(lows[near], _FRINGE, axis=0, method="lower")
         high = np.percentile(highs[near], 100 - _FRINGE, axis=0, method="higher")
-        kept = near & ((lows >= low) & (highs <= high)).all(1)
+        margin = trim.margin * (high - low).max()
+        kept = near & ((lows >= low - margin) & (highs <= high + margin)).all(1)
         return Subject(self.centres[kept], self.radii[kept])
 
     @cached_property
@@ -74,7 +87,9 @@ def _sample(model: SpatialPrimitive) -> Subject:
     rows = slice(None, None, model.count // _SAMPLES + 1)
     centres, radii = (values.detach().double().cpu().numpy() for values in model.balls(rows))
     whole = Subject(model.stance.apply(centres), model.stance.scale * radii)
-    return whole.trimmed() if len(radii) > _FEW else whole
+    if len(radii) <= _FEW or not (model.IS_VOLUME or model.spec.file):
+        return whole
+    return whole.trimmed(_OF_VOLUMES if model.IS_VOLUME else _OF_SCANS)
 
 
 def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:

@@ -134,6 +134,13 @@ def picture_size(own: tuple[int, int], size: tuple[int, int] | None, scale: floa
     return width, height
 
 
+def resize(scene: Scene, size: tuple[int, int]) -> None:
+    """Makes `size` the scene's own, with the picture that `render(size=size)` gave."""
+    for _, model in scene.objects.items():
+        model.zoom(size[1] / scene.size[1])
+    scene.size = size
+
+
 def rig_of(scene: Scene) -> Rig | None:
     """None for a scene in the picture's plane."""
     return scene._rig

@@ -11,9 +11,9 @@ from renderkit.ops import Camera
 from renderkit.primitives.base import View
 from renderkit.primitives.similarity import Doubles
 from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.scene.blend_range import BlendRange
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.framing import Subject, framed
-from renderkit.scene.horizon import Horizon
 from renderkit.scene.optics import intrinsics_of, viewmat_of
 
 
@@ -24,7 +24,7 @@ class Rig:
         """`size` is the picture that `spec.K` refers to."""
         self.spec, self.size = spec, size
         self.subject = Subject.of(models)
-        self._horizon = None if spec.far else Horizon.of(models)
+        self._blend_range = None if spec.far else BlendRange.of(models)
         self._latest: tuple[object, View] | None = None
 
     def resolved(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
@@ -34,10 +34,10 @@ class Rig:
             zoom = np.array([*np.divide(size, self.size), 1])
             spec = spec.model_copy(update={"K": (zoom[:, None] * spec.K).tolist()})
         spec = framed(spec, self.subject, size, orbit=orbit)
-        if self._horizon:
+        if self._blend_range:
             assert spec.near
-            horizon = self._horizon.seen_from(viewmat_of(spec), spec.near, spec.horizon)
-            spec = spec.model_copy(update={"horizon": horizon})
+            blend_range = self._blend_range.seen_from(viewmat_of(spec), spec.near, spec.blend_range)
+            spec = spec.model_copy(update={"blend_range": blend_range})
         return spec
 
     def view(self, size: tuple[int, int], device: torch.device) -> View:
@@ -45,18 +45,20 @@ class Rig:
         if latest is None or latest[0] != (size, device):
             spec = self.resolved(size)
             assert spec.near
-            far, horizon = spec.far or math.inf, spec.far or spec.horizon or 0.0
-            view = View(*size, camera_of(spec, size, device), spec.near, far, horizon)
+            far, blend_range = spec.far or math.inf, spec.far or spec.blend_range or 0.0
+            view = View(*size, camera_of(spec, size, device), spec.near, far, blend_range)
             latest = self._latest = (size, device), view
         return latest[1]
 
     def through(self, view: View, camera: Camera) -> View:
-        """The view with another camera. To find its horizon, the view matrix is read back from its device."""
-        if not self._horizon:
+        """The view with another camera. For the blend range, its matrix is read back from its device."""
+        if not self._blend_range:
             return replace(view, camera=camera)
         viewmats = camera.viewmat.detach().cpu().double().numpy()
         return replace(
-            view, camera=camera, horizon=self._horizon.seen_from(viewmats, view.near, view.horizon)
+            view,
+            camera=camera,
+            blend_range=self._blend_range.seen_from(viewmats, view.near, view.blend_range),
         )
 
 

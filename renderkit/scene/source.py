@@ -57,6 +57,12 @@ def is_scene(path: Path) -> bool:
     )
 
 
+def is_cloud_file(path: Path) -> bool:
+    from renderkit.io.clouds import is_cloud
+
+    return is_cloud(path) and not (path.is_file() and _is_scene_text(path))
+
+
 def _type_suffixes() -> list[str]:
     return list(dict.fromkeys(suffix for name in TYPES for suffix in spec_class(name).SUFFIXES))
 

@@ -55,6 +55,11 @@ def test_a_txt_is_a_cloud_or_a_scene(cli, scene_file):
     scene_file("image: {size: [9, 7]}\nobjects: {a: {type: points, file: scan.txt}}", "scene.txt")
     assert cli("render", "scan.txt", "--json").json["size"] == [512, 512]
     assert cli("render", "scene.txt", "--json").json["size"] == [9, 7]
+    assert [cli("info", name, "--json").json["kind"] for name in ("scan.txt", "scene.txt")] == [
+        "cloud",
+        "scene",
+    ]
+    assert "has the type points" in cli("convert", "scene.txt", "a.ply").err
 
 
 def test_info_gives_a_scenes_bounds_in_map_coordinates(cli, scene_file):

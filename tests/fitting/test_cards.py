@@ -90,7 +90,10 @@ def test_a_resumed_run_ends_with_the_same_bits(kind, target, monkeypatch):
 )
 def test_what_comes_from_the_target_cannot_be_set(kind, cli, target, setting):
     done = cli("fit", target, "--type", kind, "--set", setting)
-    assert done.code == 2 and "comes from the target" in done.err
+    assert (
+        done.code == 2
+        and ("comes from the target" if "camera" in setting else "chosen by the fit") in done.err
+    )
 
 
 def test_a_kodak_photo(kind, shared):
@@ -102,7 +105,7 @@ def test_a_kodak_photo(kind, shared):
 @pytest.mark.parametrize("setting", ["radius=2px", "shading=lambert", "origin=[1, 2, 3]", "max_count=5"])
 def test_nor_can_what_a_cloud_derives(kind, cli, target, setting):
     done = cli("fit", target, "--type", kind, "--set", f"objects.picture.{setting}")
-    assert done.code == 2 and "comes from the target" in done.err
+    assert done.code == 2 and "is chosen by the fit" in done.err
 
 
 @pytest.mark.parametrize(

@@ -196,6 +196,10 @@ SPELLINGS = {
     "header and count": f"//X,Y,Z,R,G,B\n3\n{COMMAS}",
     "header under a title": f'2024 survey\n\n"x","y","z","r","g","b",\n{COMMAS}',
     "header with units": f"X (m) Y (m) Z [m] R G B\n{PLAIN}",
+    "header with units joined on": f"x_m,y_m,Z-ft,R,G,B\n{COMMAS}",
+    "header over units": f"x,y,z,r,g,b\nm,m,[m],,,\n{COMMAS}",
+    "header of pandas": ",0,1,2,3,4,5\n" + text_of(column(0, 1, 2), XYZ, RGB, separator=","),
+    "atoms under a header": "3\nelement x y z r g b\n" + text_of(column("O", "H", "H"), XYZ, RGB),
     "header in a comment": "# columns: r g b x y z\n" + text_of(RGB, XYZ),
     "header repeated": f"x y z r g b\n{FIRST}x y z r g b\n{SECOND}{THIRD}",
     "header in any order": ",B,G,R,Elevation,Northing,Easting\n"
@@ -255,9 +259,38 @@ def test_rows_that_are_not_finite_are_kept(tmp_path):
     assert cloud.bounds() == [[1, 2, 3]] * 2
 
 
-def test_a_column_of_point_numbers_is_warned_of(tmp_path):
+@pytest.mark.parametrize("numbers", [range(1, 9), [3, 4, 7, 100, 101, 2000]])
+def test_a_column_of_point_numbers_is_warned_of(tmp_path, numbers):
     with pytest.warns(UserWarning, match="first column counts up"):
-        read(tmp_path, "a.txt", "".join(f"{number} 1.5 2.5 3.5\n" for number in range(1, 9)))
+        read(tmp_path, "a.txt", "".join(f"{number} 1.5 2.5 3.5\n" for number in numbers))
+
+
+@pytest.mark.parametrize(
+    ("names", "up"),
+    [
+        ("Point,Northing,Easting,Elev", "z"),
+        ("Pt,North,East,Z", "z"),
+        ("P,N,E,H", "z"),
+        ("id,y,x,altitude_m", "z"),
+        ("id,Y Coord,X Coord,Z Coord", "y"),
+    ],
+)
+def test_a_surveyors_header_gives_the_order_and_which_way_is_up(tmp_path, names, up):
+    cloud = read(tmp_path, "a.csv", f"{names}\n7,2,1,3\n")
+    assert (cloud.positions.tolist(), cloud.up) == ([[1, 2, 3]], up)
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("lat,lon,alt", "'lat, lon, alt' are read as x, y and z"), ("0,1,2", "is taken to number the columns")],
+)
+def test_a_doubtful_header_is_warned_of(tmp_path, header, message):
+    with pytest.warns(UserWarning, match=message):
+        assert_holds(read(tmp_path, "a.csv", f"{header}\n" + text_of(XYZ, separator=",")), colors=None)
+
+
+def test_a_first_point_of_0_1_2_among_whole_numbers_is_kept(tmp_path):
+    assert read(tmp_path, "a.csv", "0,1,2\n3,4,5.5\n").count == 2
 
 
 @pytest.mark.parametrize(
@@ -276,7 +309,9 @@ def test_a_column_of_point_numbers_is_warned_of(tmp_path):
         ("1,2,3\n#VALUE!,5,6\n", ":2: column 1 is '#VALUE!'"),
         ("#N/A,#N/A,#N/A\n1,2,3\n", ":1: column 1 is '#N/A'"),
         ("x,y,z\n1,2,3\n########,5,6\n", ":3: column 1 is '########'"),
-        ("x,y,z\nm,m,m\n1,2,3\n", ":2: column 1 is 'm'"),
+        ("x,y,z\na,b,c\n1,2,3\n", ":2: column 1 is 'a'"),
+        ("P1,1,2,3\nP2,4,5,6\n", ":1: begins with the label 'P1'; name the columns"),
+        ("2\nhydrogen\nH 0 0 0\nH 0 0 0.74\n", ":3: begins with the label 'H'; name the columns"),
         ("x,y,z\n1,5,2,5,3,5\n", ":2: has 6 value"),
         ("x,y,z,i\n1,2,3,4\n1,2,3", ":3: expected 4 values"),
         ('x,y,z,note\n1,2,3,"open\n4,5,6,b"\n7,8', ":4: has 2 value"),

@@ -1,5 +1,7 @@
 """Spheres and points in a scene: their keys, radii, colours and coordinates."""
 
+import json
+
 import numpy as np
 import pytest
 import torch
@@ -70,6 +72,9 @@ def test_spellings_of_a_radius(space, kind, keys, radius, units):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ("radius: auto, radius_units: pixels", "needs `radius_units: world`"),
+        ("radii: [3px, 4px]", "objects.a.radii: a list holds plain numbers; for pixels, add `radius_units"),
+        ("colors: null", "objects.a.colors: expected a colour; a hex code needs quotes"),
         ("radius: 1, radii: 2", "objects.a: `radius` and `radii` exclude each other"),
         ("radius: [1, 2]", "objects.a.radius: is one value for all; a list goes under `radii`"),
         ("radius: big", "objects.a.radius: expected a number above 0, pixels such as 3px, or auto"),
@@ -190,13 +195,81 @@ def test_colours_and_shading_follow_what_the_file_has(space):
     assert model(varied).spec.shading == "flat"
     assert plain(model(varied).colors) == pytest.approx(varied / 255)
     assert model(grey).spec.shading == "lambert" and plain(model(grey).colors) == pytest.approx(0.2)
-    for by_height in (model(), model(varied, colors=None), model(0 * grey)):
+    for by_height in (model(), model(varied, colors="Height"), model(0 * grey)):
         assert by_height.spec.shading == "lambert"
         assert by_height.colors[[0, 20, -1]].argmax(1).tolist() == [2, 2, 0]
     assert model(up="-x").colors[[0, 20]].argmax(1).tolist() == [0, 2]
+    assert model(colors="-x").colors[[0, 20]].argmax(1).tolist() == [0, 2]
+    assert model(varied, colors="tan").spec.shading == "lambert"
+    assert model(varied, light={"ambient": 0.1}).spec.shading == "lambert"
     assert model(shading="flat").spec.shading == "flat"
     inline = space({"type": "points", "positions": TWO}).objects["a"]
     assert inline.spec.shading == "flat" and inline.colors.tolist() == [[1, 1, 1]] * 2
+
+
+def test_a_survey_that_is_left_unturned_still_shows_its_height(space, here):
+    (here / "a.csv").write_text("east,north,elev\n0,5,0\n1,0,9\n", encoding="utf-8")
+    for keys in ({}, {"up": "y"}):
+        model = space({"type": "points", "file": "a.csv", **keys}).objects["a"]
+        assert model.spec.up == keys.get("up", "z") and model.colors.argmax(1).tolist() == [2, 0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_survey_with_y_up_is_warned_of(space):
+    block = {"type": "points", "file": write_xyz("map.xyz", MAP + sheet(3))}
+    with pytest.warns(UserWarning, match="looks like a survey.*up: z"):
+        space(block)
+    for up in "yz":
+        assert space({**block, "up": up}).objects["a"].spec.up == up
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_opacity_of_solid_spheres_is_warned_of(space):
+    block = {"type": "spheres", "positions": TWO, "opacities": 0.5}
+    with pytest.warns(UserWarning, match="give a `gamma`"):
+        space(block)
+    assert space({**block, "gamma": 0.3}).objects["a"].count == 2
+
+
+def room_scan(count=20_000):
+    """What a scanner sees from a corner of a hall, so that most points are near it."""
+    directions = globe(count)
+    walls = np.where(directions > 0, [14, 1.5, 9], [-1, -1.5, -1])
+    return directions * (walls / directions).min(1, keepdims=True)
+
+
+def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_strays(space):
+    positions = np.concatenate([room_scan(), 500 * globe(40)])
+    subject = rig_of(space({"type": "points", "file": write_xyz("room.xyz", positions)})).subject
+    assert np.ptp(subject.centres, axis=0) == pytest.approx([15, 3, 10], rel=0.05)
+
+
+def test_a_scans_sparse_far_walls_are_closed(space):
+    camera = {"position": [6, 0, 3], "look_at": [6, 1.5, 3], "up": "z", "fov": 60}
+    scene = space({"type": "points", "positions": room_scan(40_000)}, camera=camera)
+    assert scene.render().alpha.mean() > 0.9
+
+
+def test_only_scales_get_the_hint_of_a_nested_row(space):
+    with pytest.raises(ValueError, match=r"but radii has 3$"):
+        space({"type": "spheres", "positions": TWO, "radii": [1, 2, 3]})
+
+
+def test_typed_spheres_are_all_framed(space):
+    block = {"type": "spheres", "positions": [*globe(300), [9, 0, 0]], "radius": 0.1}
+    assert rig_of(space(block)).subject.middle == pytest.approx([4, 0, 0], abs=0.02)
+
+
+@both_types
+@pytest.mark.parametrize("image", [{}, {"size": [24, 16]}])
+def test_a_fit_starts_from_the_scenes_own_look_at_any_size_of_target(here, scene_file, device, kind, image):
+    radius = "2px" if image else "60px"
+    block = {"type": kind, "positions": TWO, "radius": radius}
+    path = scene_file(json.dumps({"image": image, "camera": FRONT, "objects": {"a": block}}))
+    write_picture(here / "target.exr", draw_picture(renderkit.load(path, device=device), size=SIZE))
+    overrides = {"fit.target": "target.exr", "fit.optimize": ["*.colors"]}
+    assert renderkit.fit(path, "run", device=device, steps=1, overrides=overrides).summary["psnr"] > 40
+    assert renderkit.load("run").objects["a"].radii.tolist() == [4 if image else 3.75] * 2
 
 
 @both_types
@@ -209,6 +282,7 @@ def test_objects_interleave_as_one_would(space, kind):
 
 
 @both_types
+@pytest.mark.filterwarnings("ignore:.*looks like a survey")
 def test_map_coordinates_draw_as_small_ones_do(space, kind):
     positions = np.round(globe(200), 3)
     block = {"type": kind, "radius": 0.15, "colors": (positions + 1) / 2, "shading": "flat"}
@@ -258,6 +332,7 @@ def test_ordinary_coordinates_stay_as_typed(space, positions):
 
 @both_types
 @pytest.mark.parametrize("radius", ["auto", "2px"])
+@pytest.mark.filterwarnings("ignore:.*looks like a survey")
 def test_a_saved_scene_draws_the_same(space, here, device, kind, radius):
     block = {"file": write_xyz("map.xyz", MAP + globe(300)), "max_count": 200, "transform": TRANSFORM}
     scene = space({"type": kind, **block, "radius": radius, **({"gamma": 0.1} if kind == "spheres" else {})})
@@ -273,7 +348,7 @@ def test_a_saved_scene_draws_the_same(space, here, device, kind, radius):
 @pytest.mark.parametrize("shading", ["flat", "lambert"])
 @pytest.mark.parametrize("positions", [[], [[0, 0, 9], [0, 0, 4], [50, 0, 0]]])
 def test_none_in_view_gives_the_background_and_zero_gradients(space, kind, shading, positions):
-    block = {"type": kind, "positions": positions, "radius": 0.1, "colors": None, "shading": shading}
+    block = {"type": kind, "positions": positions, "radius": 0.1, "colors": "height", "shading": shading}
     scene = space(block, camera=FRONT, background="blue")
     frame = scene.render()
     assert (frame.color == frame.color.new_tensor([0, 0, 1])).all()
@@ -330,7 +405,7 @@ def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(space):
 
 def test_soft_spheres_are_the_ops_with_the_cameras_range(space, device):
     block = {"type": "spheres", "random": {"count": 30}, "gamma": 0.3, "opacities": 0.7, "shading": "flat"}
-    for keys in ({"far": 12}, {"horizon": 12}):
+    for keys in ({"far": 12}, {"blend_range": 12}):
         scene = space(block, camera={**odd_camera("pinhole"), "near": 0.5, **keys})
         model, matrices = scene.objects["a"], (VIEWMAT, odd_camera("pinhole")["K"])
         camera = ops.Camera(*(torch.tensor(m, dtype=torch.float32, device=device) for m in matrices), *SIZE)

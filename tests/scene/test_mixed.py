@@ -107,7 +107,7 @@ def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
         {"random": {"count": 30}, "transform": TRANSFORM},
         {"type": "spheres", "random": {"count": 9}, "gamma": 0.1, "up": "z"},
         {"type": "points", "positions": globe(50), "radius": 0.2, "shading": "lambert"},
-        camera={"horizon": 20},
+        camera={"blend_range": 20},
     )
     viewmats = torch.tensor(np.stack([VIEWMAT, VIEWMAT[:, [1, 2, 0, 3]]]), device=device)
     camera = ops.Camera(viewmats, torch.tensor([[40, 0, 24.0], [0, 40, 16], [0, 0, 1]]), *SIZE)

@@ -16,11 +16,19 @@ Columns = Mapping[str, NDArray[Any]]
 POSITIONS, COLORS, NORMALS, RADIUS = ("x", "y", "z"), ("red", "green", "blue"), ("nx", "ny", "nz"), "radius"
 BYTE, WORD = 255, 65_535
 
+UNITS = r"mm|cm|km|m|ft|usft|in|meters?|metres?|feet"
+
+# Surveyors' names, which also say that z is up.
+_COMPASS = ("easting northing", "east north", "e n")
+_HEIGHTS = ("elevation", "elev", "height", "altitude", "alt", "h")
 # Each group's spellings, the preferred one first, as `_plain` leaves them.
 _SPELLINGS = {
-    POSITIONS: (
-        "x y z, posx posy posz, positionx positiony positionz, points0 points1 points2, "
-        "easting northing elevation, easting northing height, easting northing z, x y elevation, x y height"
+    POSITIONS: ", ".join(
+        [
+            "x y z, posx posy posz, positionx positiony positionz, points0 points1 points2",
+            "xcoord ycoord zcoord, xcoordinate ycoordinate zcoordinate",
+            *(f"{plan} {height}" for plan in (*_COMPASS, "x y") for height in ("z", *_HEIGHTS)),
+        ]
     ),
     COLORS: (
         "red green blue, r g b, diffusered diffusegreen diffuseblue, colorr colorg colorb, "
@@ -29,7 +37,7 @@ _SPELLINGS = {
     NORMALS: "nx ny nz, normalx normaly normalz, normals0 normals1 normals2",
     (RADIUS,): "radius",
 }
-_UNIT_AND_PUNCTUATION = re.compile(r"[(\[].*|[\W_]")
+_UNIT_AND_PUNCTUATION = re.compile(rf"[(\[].*|(?<=\w)[\W_](?:{UNITS})$|[\W_]")
 # Floats that run from 0 to 1 overshoot a little after filtering or a change of colour space.
 _OVERSHOOT = 0.5
 # So dark a 16-bit cloud is less likely than a wrong value among bytes.
@@ -50,6 +58,13 @@ def recognise(names: Sequence[str]) -> dict[str, int]:
                 places.update(zip(group, map(plain.index, spelling), strict=True))
                 break
     return places
+
+
+def up_axis(names: Sequence[str]) -> str:
+    """Of a file whose columns include the positions."""
+    places = recognise(names)
+    x, y, z = (_plain(names[places[axis]]) for axis in POSITIONS)
+    return "z" if f"{x} {y}" in _COMPASS or z in _HEIGHTS else "y"
 
 
 def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
@@ -91,7 +106,7 @@ def from_columns(path: Path, columns: Columns, lines: NDArray[np.int64] | None =
 def to_columns(cloud: Cloud) -> Columns:
     """For writing. Colours become bytes, which is what other programs expect."""
     colors = None if cloud.colors is None else np.rint(np.nan_to_num(cloud.colors) * BYTE).astype(np.uint8)
-    groups = {
+    groups: dict[tuple[str, ...], NDArray[Any] | None] = {
         POSITIONS: cloud.compact_positions(),
         COLORS: colors,
         NORMALS: cloud.normals,

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from renderkit.io.boxes import bounds_of, in_box
 
+_MAP_DISTANCE, _MAP_PROBES = 1e4, 1000
+
 
 @dataclass(frozen=True)
 class Cloud:
@@ -23,7 +25,7 @@ class Cloud:
     radii: NDArray[np.float32] | None = None
     """`(N,)`."""
     up: str = "y"
-    """The axis that usually points up in the file's format."""
+    """The axis that points up by the names of the file's columns, or else as is usual in its format."""
 
     @property
     def count(self) -> int:
@@ -36,6 +38,12 @@ class Cloud:
     def finite(self) -> NDArray[np.bool_]:
         """`(N,)`: which points have a finite position."""
         return np.asarray(np.isfinite(self.positions).all(1))
+
+    def looks_like_a_map(self) -> bool:
+        """Whether x and y are far from zero, as eastings and northings are, and z is a height on Earth."""
+        probes = self.positions[:: self.count // _MAP_PROBES + 1]
+        x, y, z = np.abs(probes[np.isfinite(probes).all(1)]).T
+        return bool(((np.minimum(x, y) > _MAP_DISTANCE) & (z < _MAP_DISTANCE)).sum() > len(z) / 2)
 
     def compact_positions(self) -> NDArray[np.floating]:
         """In float32 if that loses nothing."""

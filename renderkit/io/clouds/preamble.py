@@ -1,11 +1,12 @@
 """What the top of a text shows: where its rows begin, how they are written, and the columns' names."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.io.clouds.columns import POSITIONS, recognise, require_positions
+from renderkit.io.clouds.columns import POSITIONS, UNITS, recognise, require_positions, up_axis
 from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_number, is_remark, shown
 
 COUNT = re.compile("[0-9]{1,18}")
@@ -15,6 +16,8 @@ _WORD = re.compile(r'[^\s,;|"]+')
 _COMMENT_MARK = re.compile(r'^\s*("?)(?:#|//|%)+ *(?:[A-Za-z ]+: +)?')
 _SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
 _THOUSANDS = re.compile("[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_UNIT = re.compile(rf"[(\[]?({UNITS})[)\]]?", re.IGNORECASE)
+_LABEL = re.compile(r"[A-Za-z][\w-]*")
 _HEADER_REACH = 1000  # lines above the first row
 
 
@@ -26,31 +29,41 @@ class Preamble:
     names: tuple[str, ...] = ()
     """Ours, for the dialect's columns; none without a header."""
     header: str = ""
+    up: str = "y"
 
 
 def read_preamble(path: Path, lines: list[str]) -> Preamble:
     """`lines` are the file's first."""
     header, first = _find_start(path, lines)
+    numbered = header is None and _numbers_the_columns(path, lines, first)
+    indexed = numbered and lines[first].startswith(tuple(",;\t"))  # then the first column numbers the rows
+    first += numbered
     where, row = f"{path}:{first + 1}", lines[first]
     above = [at for at in range(first) if not is_remark(lines[at])]
     counts = [at for at in above[-2:] if COUNT.fullmatch(bare(lines[at]))]
     titles = [at for at in above if at not in counts]
     places: dict[str, int] = {}
+    up = Preamble.up
     if header is not None:
         names = _names(lines[header])
         places, width = require_positions(names, f"{path}:{header + 1}"), len(names)
-        separator = _separator_under(places, width, row)
+        separator, up = _separator_under(places, width, row), up_axis(names)
     else:
         separator = _separator_alone(row)
         width = len(cells_of(row, separator))
         if width < len(POSITIONS):
             raise InputError(f"{where}: has {width} value(s), and a point needs x, y and z: {shown(row)}")
-        if titles and _is_foreign_header(lines[titles[-1]], separator, width):
-            require_positions(cells_of(lines[titles[-1]], separator), f"{path}:{titles[-1] + 1}")
-    used = tuple(places.values() or range(width))
+        if titles and not numbered:
+            _check_title(f"{path}:{titles[-1] + 1}", lines[titles[-1]], separator, width)
+        if not is_number(label := cells_of(row, separator)[0]) and _LABEL.fullmatch(label):
+            raise InputError(
+                f"{where}: begins with the label {shown(label)}; name the columns in the row above it, "
+                "as in 'name x y z'"
+            )
+    used = tuple(places.values() or range(indexed, width))
     dialect = Dialect(width, used, separator, _has_decimal_commas(lines[first:], separator, used, where))
     return Preamble(
-        min([first, *counts[-1:]]), dialect, tuple(places), "" if header is None else lines[header]
+        min([first, *counts[-1:]]), dialect, tuple(places), "" if header is None else lines[header], up
     )
 
 
@@ -86,7 +99,7 @@ def _find_start(path: Path, lines: list[str]) -> tuple[int | None, int]:
         if is_remark(lines[header]) and len(names) not in widths:
             continue  # a remark that only mentions x, y and z
         for first, line in enumerate(lines[header + 1 :], header + 1):
-            if not is_remark(line) and not COUNT.fullmatch(bare(line)):
+            if not (is_remark(line) or COUNT.fullmatch(bare(line)) or _gives_units(line)):
                 return header, first
     for first, line in enumerate(lines):
         if _is_like_a_row(line):
@@ -115,10 +128,36 @@ def _separator_alone(row: str) -> str | None:
     return max((separator for separator in _SEPARATORS if separator != "\t"), key=merit)
 
 
-def _is_foreign_header(line: str, separator: str | None, width: int) -> bool:
-    """Whether it names the columns, in words that leave x, y and z in doubt. Three can be nothing else."""
-    separates = separator is not None or "\t" in line
-    return width > len(POSITIONS) and separates and len(cells_of(line, separator)) == width
+def _gives_units(line: str) -> bool:
+    words = _WORD.findall(line)
+    return not any(map(is_number, words)) and sum(map(bool, map(_UNIT.fullmatch, words))) >= len(POSITIONS)
+
+
+def _numbers_the_columns(path: Path, lines: list[str], first: int) -> bool:
+    """Whether the line is the `0,1,2` that pandas writes over an array. It writes floats with a point."""
+    numbers, below = _WORD.findall(lines[first]), _WORD.findall("".join(lines[first + 1 : first + 2]))
+    if len(numbers) < len(POSITIONS) or numbers != [str(at) for at in range(len(numbers))]:
+        return False
+    if len(below) == len(numbers) + 1:
+        return bare(lines[first]) != lines[first].rstrip()
+    if len(below) != len(numbers) or not all("." in word for word in below[: len(POSITIONS)]):
+        return False
+    warnings.warn(
+        f"{path}:{first + 1}: {shown(lines[first])} is taken to number the columns; if it is a point, "
+        "add a first row such as 'x y z'",
+        stacklevel=2,
+    )
+    return True
+
+
+def _check_title(where: str, line: str, separator: str | None, width: int) -> None:
+    """It may name the columns, in words that leave x, y and z in doubt."""
+    cells = cells_of(line, separator)
+    if len(cells) != width or not (separator or "\t" in line):
+        return
+    if width > len(POSITIONS):
+        require_positions(cells, where)
+    warnings.warn(f"{where}: the columns {shown(', '.join(cells))} are read as x, y and z", stacklevel=2)
 
 
 def _has_decimal_commas(lines: list[str], separator: str | None, used: tuple[int, ...], where: str) -> bool:

@@ -1,10 +1,12 @@
 """Clouds as rows of text: XYZ, PTS, CSV and their kin."""
 
 import warnings
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.clouds.columns import POSITIONS, from_columns, to_columns
@@ -41,7 +43,8 @@ def read(path: Path) -> Cloud:
             rows.values, ".pts" if counts else path.suffix.lower(), f"{path}:{rows.lines[0]}"
         )
         _warn_if_numbered(path, rows)
-    return from_columns(path, {name: rows.values[:, at] for name, at in places.items()}, rows.lines)
+    cloud = from_columns(path, {name: rows.values[:, at] for name, at in places.items()}, rows.lines)
+    return replace(cloud, up=top.up)
 
 
 def write(path: Path, cloud: Cloud) -> None:
@@ -75,9 +78,13 @@ def _check_counts(path: Path, counts: dict[int, int], rows: Rows) -> None:
 def _warn_if_numbered(path: Path, rows: Rows) -> None:
     """Surveyors put a point's number first, but a line of points along x looks the same."""
     first, (count, width) = rows.values[:, 0], rows.values.shape
-    if width in (4, 5) and count >= _FEWEST_NUMBERED and (first == first[0] // 1 + np.arange(count)).all():
+    if width in (4, 5) and count >= _FEWEST_NUMBERED and _counts_up(first):
         warnings.warn(
             f"{path}: the first column counts up, and is read as x; if it numbers the points, "
             "add a first row such as 'id x y z'",
             stacklevel=2,
         )
+
+
+def _counts_up(values: NDArray[np.float64]) -> bool:
+    return bool((values == values.round()).all() and (values[1:] > values[:-1]).all())

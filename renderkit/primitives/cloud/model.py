@@ -78,12 +78,11 @@ class CloudPrimitive(SpatialPrimitive):
             if spec.radius_units == "pixels":
                 raise ValueError("`radius_units: pixels` needs a `radius` or `radii`")
             arrays["radii"] = cls.RADIUS_PER_SPACING * neighbours.spacings()
-        if "colors" not in arrays and (spec.file or "colors" in spec.model_fields_set):
-            arrays["colors"] = height_colors(positions, spec.up)
-            if "shading" not in spec.model_fields_set:
-                spec = spec.model_copy(update={"shading": "lambert"})
+        if "shading" not in spec.model_fields_set and _wants_light(spec, arrays.get("colors")):
+            spec = spec.model_copy(update={"shading": "lambert"})
         if "colors" not in arrays:
-            arrays["colors"] = torch.ones_like(positions)
+            axis = spec.ramp_axis
+            arrays["colors"] = height_colors(positions, axis) if axis else torch.ones_like(positions)
         if "normals" in spec.ARRAYS and "normals" not in arrays and spec.shading == "lambert":
             arrays["normals"] = neighbours.normals()
         return cls(spec, arrays)
@@ -95,6 +94,11 @@ class CloudPrimitive(SpatialPrimitive):
     @property
     def in_pixels(self) -> bool:
         return self.spec.radius_units == "pixels"
+
+    @torch.no_grad()
+    def zoom(self, factor: float) -> None:
+        if self.in_pixels:
+            self.radii.mul_(factor)
 
     def moved_arrays(self, by: Similarity) -> Tensors:
         arrays = self.arrays()
@@ -125,6 +129,15 @@ def joined(parts: Sequence[Tensors], key: str) -> Tensor:
         return arrays[0]
     row = max(array.shape[1:] for array in arrays)
     return torch.cat([array.expand(-1, *row) for array in arrays])
+
+
+def _wants_light(spec: CloudSpec, colors: Tensor | None) -> bool:
+    """A scan that has no colours of its own would be a silhouette without."""
+    if "light" in spec.model_fields_set:
+        return True
+    if colors is None:
+        return spec.ramp_axis is not None
+    return spec.file is not None and bool((colors == colors[:1]).all())
 
 
 def _origin(positions: np.ndarray[Any, Any]) -> list[float]:

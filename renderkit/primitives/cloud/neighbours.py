@@ -19,6 +19,8 @@ _OVER_NEIGHBOURS = 1.25
 _ON_SURFACE, _IN_SCATTER = 2.5, 0.75
 # The bulk up to which a neighbourhood is a surface, and that from which it is a scatter.
 _FLAT, _ROUND = 0.03, 0.2
+# A wall far from a scanner is sparse, and yet no stray: every neighbourhood on it has under this bulk.
+_PLANE, _ON_PLANE = 0.003, 16.0
 # The range of a spacing, in radii that hold nine tenths of the cloud, goes by the count: a few points outline
 # no surface, and show best as dots of much the same size.
 _COUNTS, _LEAST, _LARGEST = (100, 400), (0.025, 0.0), (0.05, 0.14)
@@ -80,7 +82,9 @@ class Neighbours:
         index, distance = (values[:, : _REACHED + 1] for values in self._nearest)
         own = distance[:, -1].contiguous()
         scatter = ((_median_around(self._shapes[:, 3], index) - _FLAT) / (_ROUND - _FLAT)).clamp(0, 1)
-        most = sample(own).median() * _ON_SURFACE * (_IN_SCATTER / _ON_SURFACE) ** scatter
+        on_plane = torch.from_numpy((self._shapes[:, 3] < _PLANE).numpy().take(index.numpy()).all(1))
+        factors = torch.where(on_plane, _ON_PLANE, _ON_SURFACE * (_IN_SCATTER / _ON_SURFACE) ** scatter)
+        most = sample(own).median() * factors
         spacings = own.minimum(_OVER_NEIGHBOURS * _median_around(own, index)).minimum(most)
         few = sample(places).double()
         radius = (few - few.quantile(0.5, dim=0)).norm(dim=1).quantile(0.9, interpolation="lower").item()

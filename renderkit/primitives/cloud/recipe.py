@@ -7,7 +7,7 @@ from renderkit.primitives.spatial import Tensors
 
 
 class CloudRecipe(CardRecipe):
-    OWN_KEYS = (*CardRecipe.OWN_KEYS, "origin", "radius", "radius_units", "max_count", "shading")
+    OWN_KEYS = (*CardRecipe.OWN_KEYS, "origin", "radius", "radius_units", "max_count", "shading", "light")
     SIZES = "radii"
     # Under one pixel, a sphere is a dot and a point is enlarged: neither radius would get a gradient.
     LEAST_SIZE = 1.05

@@ -1,8 +1,9 @@
 """What the blocks of spheres and points share. Nothing here imports torch."""
 
 import re
+import warnings
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Final, Literal, Self
+from typing import Annotated, Any, ClassVar, Final, Literal, Self, cast, get_args
 
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
@@ -10,6 +11,7 @@ from renderkit.io import CLOUD_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Block,
+    ColorInput,
     Colors,
     Count,
     Opacities,
@@ -19,15 +21,17 @@ from renderkit.primitives.fields import (
     Triples,
     one_or_many,
 )
-from renderkit.primitives.spatial_schema import Direction, SpatialSpec
+from renderkit.primitives.spatial_schema import Axis, Direction, SpatialSpec, axis_name
 
 AUTO: Final = "auto"
+HEIGHT: Final = "height"
 
 Shading = Literal["lambert", "flat"]
 
 _IN_PIXELS = re.compile(r"(\d{1,9}(?:\.\d{1,20})?|\.\d{1,20}) ?px")
 _NUMBER: TypeAdapter[float] = TypeAdapter(Positive, config=ConfigDict(defer_build=True))
 _NUMBERS: TypeAdapter[list[float]] = TypeAdapter(list[Positive], config=ConfigDict(defer_build=True))
+_COLORS: TypeAdapter[list[list[float]]] = TypeAdapter(Colors, config=ConfigDict(defer_build=True))
 
 
 def _radius_word(text: str) -> str:
@@ -44,9 +48,20 @@ def _radius(value: Any) -> float | str:
 
 
 def _radii(value: Any) -> list[float] | str:
+    if isinstance(value, list) and any(isinstance(item, str) and "px" in item.lower() for item in value):
+        raise ValueError("a list holds plain numbers; for pixels, add `radius_units: pixels`")
     return _radius_word(value) if isinstance(value, str) else _NUMBERS.validate_python(one_or_many(value))
 
 
+def _colors(value: Any) -> list[list[float]] | str:
+    word = axis_name(value)
+    return str(word) if word in (HEIGHT, *get_args(Axis)) else _COLORS.validate_python(value)
+
+
+_Colors = Annotated[
+    list[list[float]] | str | None,
+    PlainValidator(_colors, json_schema_input_type=ColorInput | list[ColorInput]),
+]
 _Radius = Annotated[float | str, PlainValidator(_radius, json_schema_input_type=Positive | str)]
 _Radii = Annotated[
     list[float] | str, PlainValidator(_radii, json_schema_input_type=Positive | list[Positive] | str)
@@ -80,8 +95,9 @@ class CloudSpec(SpatialSpec):
     """In place of `radii`, for all: a number, pixels such as 3px, or `auto`, which closes a surface."""
     radius_units: Literal["world", "pixels"] = "world"
     """Of radii that are plain numbers. Pixels are those of `image.size`, at any distance."""
-    colors: Colors | None = None
-    """A name, a hex code, [r, g, b] or [grey]. Default: white. By height if null, or if a file has none."""
+    colors: _Colors = None
+    """A name, a hex code, [r, g, b] or [grey]; or a ramp along `height` or along an axis such as `z`.
+    Default: white, but for a file its own colours, or else `height`."""
     opacities: Opacities = [1.0]
     """From 0 to 1."""
     max_count: Count | None = None
@@ -95,9 +111,18 @@ class CloudSpec(SpatialSpec):
             return self.radii
         return self.radius if isinstance(self.radius, str) else [self.radius]
 
+    @property
+    def ramp_axis(self) -> Axis | None:
+        """The object's own axis that is to be shown by colour, if no colours are found."""
+        if isinstance(self.colors, str):
+            return self.up if self.colors == HEIGHT else cast(Axis, self.colors)
+        return self.up if self.file else None
+
     def inline_arrays(self) -> dict[str, list[Any] | None]:
         """None also stands for an array that is to be derived from the positions."""
         arrays, radii = super().inline_arrays(), self._given_radii
+        if isinstance(self.colors, str):
+            arrays["colors"] = None
         if isinstance(radii, str):
             arrays["radii"] = None if radii == AUTO else [float(radii.removesuffix("px"))]
         elif radii is not None:
@@ -107,8 +132,10 @@ class CloudSpec(SpatialSpec):
     @model_validator(mode="after")
     def _radius_keys_agree(self) -> Self:
         if self.radius is not None and self.radii is not None:
-            raise ValueError("`radius` and `radii` exclude each other; `radius` is one value for all")
+            raise ValueError("`radius` and `radii` exclude each other; keep either for one value for all")
         if isinstance(word := self._given_radii, str):
+            if word == AUTO and self.radius_units == "pixels":
+                raise ValueError("a radius of `auto` is in world units, and needs `radius_units: world`")
             self.radius_units = "world" if word == AUTO else "pixels"
         return self
 
@@ -128,9 +155,14 @@ class CloudSpec(SpatialSpec):
         settings: dict[str, Any] = {"up": cloud.up}
         if self.origin:
             arrays["positions"] = cloud.positions - self.origin
-        if cloud.colors is not None and "colors" not in self.model_fields_set:
-            if not cloud.colors.any():  # a format's columns that were never filled
-                del arrays["colors"]
-            elif (cloud.colors == cloud.colors[0]).all():  # flat, it would be a silhouette
-                settings["shading"] = "lambert"
+        if cloud.colors is None or not cloud.colors.any():  # zeros are columns that were never filled
+            arrays.pop("colors", None)
+            if self.up == "y":  # an object that is left unturned keeps its file's idea of height
+                settings["colors"] = cloud.up
+        if cloud.up == "y" and "up" not in self.model_fields_set and cloud.looks_like_a_map():
+            warnings.warn(
+                f"{path}: looks like a survey, but is drawn with y up; give the object `up: z`, as in "
+                "--set objects.model.up=z",
+                stacklevel=2,
+            )
         return settings, arrays

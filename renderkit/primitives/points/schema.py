@@ -22,7 +22,7 @@ class Spec(CloudSpec):
     normals: Triples | None = None
     """For `lambert`, of any length and either sign. Default: the file's, or else from the neighbours."""
     shading: Shading = "flat"
-    """Default: `flat`, but `lambert` for a cloud that is coloured by height or whose file has one colour."""
+    """Default: `flat`, but `lambert` with a `light`, a ramp of colours, or a file in one colour."""
     points_per_pixel: Annotated[int, Field(strict=True, ge=1, le=150)] = 8
     """A pixel blends this many of its nearest discs. Default: 8, or 16 for a cloud's file."""
 

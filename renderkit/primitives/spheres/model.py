@@ -1,7 +1,8 @@
 """Spheres as a module."""
 
+import warnings
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from renderkit.primitives.base import View
 from renderkit.primitives.cloud.lenses import dot, focal_length, in_camera, pixel_rays, pixel_sizes
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.spatial import Tensors
 from renderkit.primitives.spheres.schema import Spec
 
@@ -21,10 +23,20 @@ _GRAZING = 0.01
 
 
 class Model(CloudPrimitive):
-    NEEDS_HORIZON: ClassVar[bool] = True
+    NEEDS_BLEND_RANGE: ClassVar[bool] = True
     RADIUS_PER_SPACING: ClassVar[float] = 0.7
 
     spec: Spec
+
+    @classmethod
+    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+        if "gamma" not in spec.model_fields_set and (arrays["opacities"] < 1).any():
+            warnings.warn(
+                "spheres are solid at the default `gamma`, and opacities under 1 only change which is in "
+                "front; to see through them, give a `gamma` such as 0.3",
+                stacklevel=2,
+            )
+        return super().completed(spec, arrays)
 
     def draw(self, parts: Sequence[Tensors], view: View) -> ops.Frame:
         camera, spec = view.camera, self.spec
@@ -35,7 +47,14 @@ class Model(CloudPrimitive):
         if spec.shading == "lambert":
             features = _side_by_side(features, in_camera(positions, camera.viewmat), radii[..., None])
         frame = ops.spheres(
-            positions, radii, features, camera, opacities, gamma=spec.gamma, near=view.near, far=view.horizon
+            positions,
+            radii,
+            features,
+            camera,
+            opacities,
+            gamma=spec.gamma,
+            near=view.near,
+            far=view.blend_range,
         )
         if spec.shading == "flat":
             return frame

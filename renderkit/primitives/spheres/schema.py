@@ -14,4 +14,4 @@ class Spec(CloudSpec):
     shading: Shading = "lambert"
     """`lambert` lights each pixel of a ball; `flat` shows its colour as it is."""
     gamma: Annotated[float, Field(strict=True, ge=1e-5, le=1)] = 1e-4
-    """Balls blend where their depths differ by about this share of the camera's `far` or `horizon`."""
+    """Balls blend where their depths differ by about this share of the camera's `far` or `blend_range`."""

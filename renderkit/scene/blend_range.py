@@ -10,21 +10,21 @@ import torch
 from renderkit.primitives.similarity import Doubles
 from renderkit.primitives.spatial import SpatialPrimitive
 
-# In distances to the objects' far side. Between the two, a horizon serves a moving camera unchanged, and
+# In distances to the objects' far side. Between the two, a range serves a moving camera unchanged, and
 # serves a run that is opened again after its objects have moved.
 _USUAL, _LEAST = 2.0, 1.25
 
 
 @dataclass(frozen=True)
-class Horizon:
+class BlendRange:
     corners: Doubles
     """`(N, 3)`: of a box around each object, with its outliers, in the scene's coordinates."""
 
     @classmethod
     @torch.no_grad()
-    def of(cls, models: Iterable[SpatialPrimitive]) -> "Horizon | None":
+    def of(cls, models: Iterable[SpatialPrimitive]) -> "BlendRange | None":
         """None if no object needs one."""
-        boxes = [_corners(model) for model in models if model.NEEDS_HORIZON]
+        boxes = [_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
         return cls(np.concatenate(boxes)) if boxes else None
 
     def seen_from(self, viewmats: Doubles, near: float, usual: float | None) -> float:
