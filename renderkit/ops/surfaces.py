@@ -145,13 +145,8 @@ class Family:
         inputs: Inputs, options: Options, reached: Tensor | None = None,
     ) -> list[Any]:  # fmt: skip
         wants_backgrounds, *of_camera = of_scene
-        call, grad_color, exposure, parts, grad_backgrounds = (
-            self._call(inputs, options),
-            upstream[0],
-            None,
-            None,
-            None,
-        )
+        call, grad_color = self._call(inputs, options), upstream[0]
+        exposure = parts = grad_backgrounds = None
         arrays: Any = inputs
         grads = [
             torch.empty_like(array) if keep else None for array, keep in zip(arrays, of_items, strict=False)
@@ -163,7 +158,8 @@ class Family:
         scratch = workspace(call.backward_bytes(), kept.device)
         call.backward(*map(maybe_view, (scratch, kept, *upstream, *grads, exposure, parts, reached)))
         if exposure is not None:
-            grad_backgrounds = (grad_color * exposure).sum((-3, -2), dtype=torch.float64).float()
+            of_rows = (grad_color * exposure).sum(-2)
+            grad_backgrounds = of_rows.sum(-2, dtype=torch.float64).float()
         elif wants_backgrounds:
             grad_backgrounds = torch.zeros_like(arrays.backgrounds)
         return [*grads, grad_backgrounds, *summed_parts(parts)]
