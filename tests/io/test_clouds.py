@@ -197,7 +197,7 @@ SPELLINGS = {
     "header under a title": f'2024 survey\n\n"x","y","z","r","g","b",\n{COMMAS}',
     "header with units": f"X (m) Y (m) Z [m] R G B\n{PLAIN}",
     "header with units joined on": f"x_m,y_m,Z-ft,R,G,B\n{COMMAS}",
-    "header over units": f"x,y,z,r,g,b\nm,m,[m],,,\n{COMMAS}",
+    "header over units": f"x,y,z,r,g,b\nm,-,[m],,,\n{COMMAS}",
     "header of pandas": ",0,1,2,3,4,5\n" + text_of(column(0, 1, 2), XYZ, RGB, separator=","),
     "atoms under a header": "3\nelement x y z r g b\n" + text_of(column("O", "H", "H"), XYZ, RGB),
     "header in a comment": "# columns: r g b x y z\n" + text_of(RGB, XYZ),

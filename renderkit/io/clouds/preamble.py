@@ -16,7 +16,7 @@ _WORD = re.compile(r'[^\s,;|"]+')
 _COMMENT_MARK = re.compile(r'^\s*("?)(?:#|//|%)+ *(?:[A-Za-z ]+: +)?')
 _SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
 _THOUSANDS = re.compile("[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_UNIT = re.compile(rf"[(\[]?({UNITS})[)\]]?", re.IGNORECASE)
+_UNIT = re.compile(rf"[(\[]?({UNITS}|-)[)\]]?", re.IGNORECASE)
 _LABEL = re.compile(r"[A-Za-z][\w-]*")
 _HEADER_REACH = 1000  # lines above the first row
 
