@@ -82,16 +82,20 @@ def test_a_few_huge_among_many_small_in_a_large_picture(device, kind):
     assert_same(gradients(got, leaves, stable), gradients(want, exact, stable), (3e-3, 3e-3))
 
 
-def test_four_times_the_items_and_pixels_keep_four_times_the_memory(device, kind):
-    def kept(count, side):
-        sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda tensor: sizes.append(tensor.nbytes), lambda _: None
-        ):
-            kind.draw(leaves_of(kind.items(count, side, side), device), side, side)
-        return sum(sizes)
+def bytes_kept(kind, device, count, side, **options):
+    sizes = []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.nbytes), lambda _: None):
+        kind.draw(leaves_of(kind.items(count, side, side, **options), device), side, side)
+    return sum(sizes)
 
-    assert kept(20_000, 512) / kept(5000, 256) == pytest.approx(4, rel=0.05)
+
+def test_four_times_the_items_and_pixels_keep_four_times_the_memory(device, kind):
+    ratio = bytes_kept(kind, device, 20_000, 512) / bytes_kept(kind, device, 5000, 256)
+    assert ratio == pytest.approx(4, rel=0.05)
+
+
+def test_large_items_make_no_lists_of_tiles_that_could_overflow(device, kind):
+    assert bytes_kept(kind, device, 300, 256, pixels=(100, 200)) == bytes_kept(kind, device, 300, 256)
 
 
 @pytest.mark.parametrize("batched", [("viewmat",), ("K", "background"), ("features",), ("radii",), NAMES])
