@@ -168,7 +168,7 @@ objects:
 
 def test_a_scene_of_another_type_is_refused(cli, root):
     done = cli("convert", root / "configs/blobs.yaml", "all.ply")
-    assert done.code == 2 and "is a gaussians2d" in done.err
+    assert done.code == 2 and "has the type gaussians2d" in done.err
 
 
 @pytest.mark.parametrize(

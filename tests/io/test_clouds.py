@@ -197,8 +197,18 @@ SPELLINGS = {
     "header under a title": f'2024 survey\n\n"x","y","z","r","g","b",\n{COMMAS}',
     "header with units": f"X (m) Y (m) Z [m] R G B\n{PLAIN}",
     "header with units joined on": f"x_m,y_m,Z-ft,R,G,B\n{COMMAS}",
+    "header with bare units": f"X mm Y mm Z mm R G B\n{PLAIN}",
+    "header after a word": f"Columns: x y z r g b\n{PLAIN}",
     "header over units": f"x,y,z,r,g,b\nm,-,[m],,,\n{COMMAS}",
-    "header of pandas": ",0,1,2,3,4,5\n" + text_of(column(0, 1, 2), XYZ, RGB, separator=","),
+    **{
+        f"header of pandas, {s!r}, {index!r}": s.join([index, *"012345"])
+        + "\n"
+        + text_of(column(2, 0, 1), XYZ, RGB, separator=s, spell=with_comma if s == ";" else str)
+        for s in ",; \t|"
+        for index in ("", '""', "id")
+    },
+    "header with a length in other units too": "z_mm,r_m,x,y,z,r,g,b\n"
+    + text_of(column(7, 8, 9), column(7, 8, 9), XYZ, RGB, separator=","),
     "atoms under a header": "3\nelement x y z r g b\n" + text_of(column("O", "H", "H"), XYZ, RGB),
     "header in a comment": "# columns: r g b x y z\n" + text_of(RGB, XYZ),
     "header repeated": f"x y z r g b\n{FIRST}x y z r g b\n{SECOND}{THIRD}",
@@ -282,7 +292,10 @@ def test_a_surveyors_header_gives_the_order_and_which_way_is_up(tmp_path, names,
 
 @pytest.mark.parametrize(
     ("header", "message"),
-    [("lat,lon,alt", "'lat, lon, alt' are read as x, y and z"), ("0,1,2", "is taken to number the columns")],
+    [
+        ("lat,lon,alt\ndeg,deg,m", "'lat, lon, alt' are read as x, y and z"),
+        ("0,1,2", "is taken to number the columns"),
+    ],
 )
 def test_a_doubtful_header_is_warned_of(tmp_path, header, message):
     with pytest.warns(UserWarning, match=message):
@@ -290,7 +303,8 @@ def test_a_doubtful_header_is_warned_of(tmp_path, header, message):
 
 
 def test_a_first_point_of_0_1_2_among_whole_numbers_is_kept(tmp_path):
-    assert read(tmp_path, "a.csv", "0,1,2\n3,4,5.5\n").count == 2
+    with pytest.warns(UserWarning, match="is read as a point"):
+        assert read(tmp_path, "a.csv", "0,1,2\n3,4,5.5\n").count == 2
 
 
 @pytest.mark.parametrize(
@@ -315,6 +329,10 @@ def test_a_first_point_of_0_1_2_among_whole_numbers_is_kept(tmp_path):
         ("x,y,z\n1,5,2,5,3,5\n", ":2: has 6 value"),
         ("x,y,z,i\n1,2,3,4\n1,2,3", ":3: expected 4 values"),
         ('x,y,z,note\n1,2,3,"open\n4,5,6,b"\n7,8', ":4: has 2 value"),
+        ("N\xb0,E,N,H\n1,2,3,4\n", ":1: the columns 'N\xb0' and 'N' may both be y"),
+        ("E (sd),E,N,H\n1,2,3,4\n", ":1: the columns .* and 'E' may both be x"),
+        ("Pt Northing Easting Hoehe\n1 2 3 4\n", ":1: a cloud needs the columns x, y and z"),
+        ("x,y,w,h\n1,2,3,4\n", ":1: a cloud needs the columns x, y and z"),
         ("x,y,z,x\n1,2,3,4\n", ":1: the column 'x' is named twice"),
         ("id,lat,lon,alt\n1,2,3,4\n", ":1: a cloud needs the columns x, y and z; found 'id, lat"),
         ("1,250 2,500 3,750\n", ":1: the comma in '1,250' may mark decimals or thousands"),

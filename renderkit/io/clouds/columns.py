@@ -16,18 +16,19 @@ Columns = Mapping[str, NDArray[Any]]
 POSITIONS, COLORS, NORMALS, RADIUS = ("x", "y", "z"), ("red", "green", "blue"), ("nx", "ny", "nz"), "radius"
 BYTE, WORD = 255, 65_535
 
-UNITS = r"mm|cm|km|m|ft|usft|in|meters?|metres?|feet"
+UNITS = r"[u\u00b5\u03bcmck]?m|ft|usft|in|meters?|metres?|feet"
 
 # Surveyors' names, which also say that z is up.
 _COMPASS = ("easting northing", "east north", "e n")
-_HEIGHTS = ("elevation", "elev", "height", "altitude", "alt", "h")
+_HEIGHTS = ("elevation", "elev", "height", "rl", "altitude", "alt")
 # Each group's spellings, the preferred one first, as `_plain` leaves them.
 _SPELLINGS = {
     POSITIONS: ", ".join(
         [
             "x y z, posx posy posz, positionx positiony positionz, points0 points1 points2",
             "xcoord ycoord zcoord, xcoordinate ycoordinate zcoordinate",
-            *(f"{plan} {height}" for plan in (*_COMPASS, "x y") for height in ("z", *_HEIGHTS)),
+            *(f"{plan} {height}" for plan in _COMPASS for height in ("z", "up", *_HEIGHTS, "h", "level")),
+            *(f"x y {height}" for height in _HEIGHTS),
         ]
     ),
     COLORS: (
@@ -37,7 +38,8 @@ _SPELLINGS = {
     NORMALS: "nx ny nz, normalx normaly normalz, normals0 normals1 normals2",
     (RADIUS,): "radius",
 }
-_UNIT_AND_PUNCTUATION = re.compile(rf"[(\[].*|(?<=\w)[\W_](?:{UNITS})$|[\W_]")
+_UNIT_AND_PUNCTUATION = re.compile(r"[(\[].*|[\W_]")
+_JOINED_UNIT = re.compile(rf"(?<=\w)[\W_](?:{UNITS})$", re.IGNORECASE)
 # Floats that run from 0 to 1 overshoot a little after filtering or a change of colour space.
 _OVERSHOOT = 0.5
 # So dark a 16-bit cloud is less likely than a wrong value among bytes.
@@ -48,33 +50,48 @@ def _plain(name: str) -> str:
     return _UNIT_AND_PUNCTUATION.sub("", name.lower())
 
 
+def _plain_names(names: Sequence[str]) -> list[str]:
+    """A unit as in `x_m` is left out only if no other columns hold the positions."""
+    plain = [_plain(name) for name in names]
+    return plain if _find(POSITIONS, plain) else [_plain(_JOINED_UNIT.sub("", name)) for name in names]
+
+
+def _find(group: tuple[str, ...], plain: list[str]) -> dict[str, int]:
+    for spelling in map(str.split, _SPELLINGS[group].split(",")):
+        if all(name in plain for name in spelling):
+            return dict(zip(group, map(plain.index, spelling), strict=True))
+    return {}
+
+
 def recognise(names: Sequence[str]) -> dict[str, int]:
     """Where a file's columns of use are, under our names. A group of three is whole or absent."""
-    plain = [_plain(name) for name in names]
-    places: dict[str, int] = {}
-    for group, spellings in _SPELLINGS.items():
-        for spelling in map(str.split, spellings.split(",")):
-            if all(name in plain for name in spelling):
-                places.update(zip(group, map(plain.index, spelling), strict=True))
-                break
-    return places
+    plain = _plain_names(names)
+    return {name: at for group in _SPELLINGS for name, at in _find(group, plain).items()}
+
+
+def names_a_position(name: str) -> bool:
+    return _plain(name) in _SPELLINGS[POSITIONS].replace(",", "").split()
 
 
 def up_axis(names: Sequence[str]) -> str:
     """Of a file whose columns include the positions."""
-    places = recognise(names)
-    x, y, z = (_plain(names[places[axis]]) for axis in POSITIONS)
+    plain = _plain_names(names)
+    x, y, z = (plain[at] for at in _find(POSITIONS, plain).values())
     return "z" if f"{x} {y}" in _COMPASS or z in _HEIGHTS else "y"
 
 
 def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
     """As `recognise`, for a file that must be a cloud."""
-    places = recognise(names)
+    places, plain = recognise(names), _plain_names(names)
     if POSITIONS[0] not in places:
         raise InputError(f"{where}: a cloud needs the columns x, y and z; found {', '.join(names)[:200]!r}")
-    for place in places.values():
-        if names.count(names[place]) > 1:
-            raise InputError(f"{where}: the column {names[place][:60]!r} is named twice")
+    for ours, place in places.items():
+        if plain.count(plain[place]) > 1:
+            first, second = (names[at][:60] for at in (place, plain.index(plain[place], place + 1)))
+            fault = f"the columns {first!r} and {second!r} may both be {ours}; rename one"
+            raise InputError(
+                f"{where}: {f'the column {first!r} is named twice' if first == second else fault}"
+            )
     return places
 
 

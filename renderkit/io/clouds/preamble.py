@@ -6,17 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.io.clouds.columns import POSITIONS, UNITS, recognise, require_positions, up_axis
+from renderkit.io.clouds.columns import (
+    POSITIONS,
+    UNITS,
+    names_a_position,
+    recognise,
+    require_positions,
+    up_axis,
+)
 from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_number, is_remark, shown
 
 COUNT = re.compile("[0-9]{1,18}")
 
 _SEPARATORS = (";", "|", ",", "\t", None)
 _WORD = re.compile(r'[^\s,;|"]+')
-_COMMENT_MARK = re.compile(r'^\s*("?)(?:#|//|%)+ *(?:[A-Za-z ]+: +)?')
+_LEAD_IN = re.compile(r'^ *("?)(?:\s*(?:#|//|%)+ *)?(?:[A-Za-z ]+: +)?')
 _SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
+_BARE_UNIT = re.compile(rf"(?<=\w) (?:{UNITS})\b", re.IGNORECASE)
 _THOUSANDS = re.compile("[-+]?[1-9][0-9]{0,2},[0-9]{3}")
-_UNIT = re.compile(rf"[(\[]?({UNITS}|-)[)\]]?", re.IGNORECASE)
+_UNIT = re.compile(rf"[(\[]?({UNITS}|deg|-)[)\]]?", re.IGNORECASE)
 _LABEL = re.compile(r"[A-Za-z][\w-]*")
 _HEADER_REACH = 1000  # lines above the first row
 
@@ -35,13 +43,12 @@ class Preamble:
 def read_preamble(path: Path, lines: list[str]) -> Preamble:
     """`lines` are the file's first."""
     header, first = _find_start(path, lines)
-    numbered = header is None and _numbers_the_columns(path, lines, first)
-    indexed = numbered and lines[first].startswith(tuple(",;\t"))  # then the first column numbers the rows
+    numbered, indexed = _numbering(path, lines, first) if header is None else (False, False)
     first += numbered
     where, row = f"{path}:{first + 1}", lines[first]
     above = [at for at in range(first) if not is_remark(lines[at])]
     counts = [at for at in above[-2:] if COUNT.fullmatch(bare(lines[at]))]
-    titles = [at for at in above if at not in counts]
+    titles = [at for at in above if at not in counts and not _gives_units(lines[at])]
     places: dict[str, int] = {}
     up = Preamble.up
     if header is not None:
@@ -69,7 +76,9 @@ def read_preamble(path: Path, lines: list[str]) -> Preamble:
 
 def _names(line: str) -> list[str]:
     """The line's cells if it is a header, else none."""
-    line = _COMMENT_MARK.sub(r"\1", line)
+    line = _LEAD_IN.sub(r"\1", line)
+    if _gives_units(line):
+        line = _BARE_UNIT.sub("", line)
     for separator in _SEPARATORS:
         cells = cells_of(line if separator else _SPACED_UNIT.sub("", line), separator)
         if POSITIONS[0] in recognise(cells):
@@ -133,27 +142,33 @@ def _gives_units(line: str) -> bool:
     return not any(map(is_number, words)) and sum(map(bool, map(_UNIT.fullmatch, words))) >= len(POSITIONS)
 
 
-def _numbers_the_columns(path: Path, lines: list[str], first: int) -> bool:
-    """Whether the line is the `0,1,2` that pandas writes over an array. It writes floats with a point."""
-    numbers, below = _WORD.findall(lines[first]), _WORD.findall("".join(lines[first + 1 : first + 2]))
-    if len(numbers) < len(POSITIONS) or numbers != [str(at) for at in range(len(numbers))]:
-        return False
-    if len(below) == len(numbers) + 1:
-        return bare(lines[first]) != lines[first].rstrip()
-    if len(below) != len(numbers) or not all("." in word for word in below[: len(POSITIONS)]):
-        return False
-    warnings.warn(
-        f"{path}:{first + 1}: {shown(lines[first])} is taken to number the columns; if it is a point, "
-        "add a first row such as 'x y z'",
-        stacklevel=2,
+def _numbering(path: Path, lines: list[str], first: int) -> tuple[bool, bool]:
+    """Whether the line is the `0,1,2` that pandas writes over an array, and whether rows have an index."""
+    row = "".join(lines[first + 1 : first + 2])
+    separator = _separator_alone(row)
+    numbers, below = cells_of(lines[first], separator), cells_of(row, separator)
+    if numbers and not is_number(numbers[0]):  # the index's name
+        del numbers[0]
+    counts = len(numbers) >= len(POSITIONS) and numbers == [str(at) for at in range(len(numbers))]
+    if not (counts and all(map(is_number, below)) and len(below) - len(numbers) in (0, 1)):
+        return False, False
+    if len(below) > len(numbers):
+        return True, True
+    # It could be a point, but pandas writes every float with a decimal mark.
+    is_header = not any(cell.lstrip("-").isdecimal() for cell in below[: len(POSITIONS)])
+    reading = (
+        "is taken to number the columns; if it is a point, add a first row such as 'x y z'"
+        if is_header
+        else "is read as a point; if it numbers the columns, replace it with their names"
     )
-    return True
+    warnings.warn(f"{path}:{first + 1}: {shown(lines[first])} {reading}", stacklevel=2)
+    return is_header, False
 
 
 def _check_title(where: str, line: str, separator: str | None, width: int) -> None:
     """It may name the columns, in words that leave x, y and z in doubt."""
     cells = cells_of(line, separator)
-    if len(cells) != width or not (separator or "\t" in line):
+    if len(cells) != width or not (separator or "\t" in line or any(map(names_a_position, cells))):
         return
     if width > len(POSITIONS):
         require_positions(cells, where)

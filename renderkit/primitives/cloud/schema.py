@@ -161,8 +161,8 @@ class CloudSpec(SpatialSpec):
                 settings["colors"] = cloud.up
         if cloud.up == "y" and "up" not in self.model_fields_set and cloud.looks_like_a_map():
             warnings.warn(
-                f"{path}: looks like a survey, but is drawn with y up; give the object `up: z`, as in "
-                "--set objects.model.up=z",
+                f"{path}: looks like a survey, but is drawn with y up; give the object `up: z` (for a file "
+                "by itself, --set objects.model.up=z), or `up: y` to leave it so",
                 stacklevel=2,
             )
         return settings, arrays
