@@ -1,5 +1,6 @@
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -12,3 +13,12 @@ class Frame(NamedTuple):
     """`(H, W)`: how much of each pixel the objects cover."""
     depth: Tensor
     """`(H, W)`: the expected camera z; 0 where empty, and for objects in the picture's plane."""
+
+
+def background_gradient(grad_color: Tensor, exposure: Tensor) -> Tensor:
+    """`exposure`, `(..., H, W, 1)`, is the background's share of each pixel.
+
+    In float64, the order that torch's threads add in is lost in rounding to float32. Rows are summed first,
+    as torch's CUDA sum over a whole picture reads unwritten scratch, which compute-sanitizer reports.
+    """
+    return (grad_color * exposure).sum(-2, dtype=torch.float64).sum(-2).float()

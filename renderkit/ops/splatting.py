@@ -13,6 +13,7 @@ from torch import Tensor
 
 from renderkit.errors import InputError
 from renderkit.ops.camera import VIEWMAT_SIZE, gradient_parts, summed_parts
+from renderkit.ops.frame import background_gradient
 from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
 from renderkit.ops.registry import (
     RECORDED,
@@ -204,7 +205,7 @@ def _unblend(
         grad_backgrounds = torch.zeros_like(backgrounds)
     elif wants_backgrounds:
         transmittance = states[0, ..., None]
-        grad_backgrounds = (grad_color * transmittance).sum((-3, -2), dtype=torch.float64).float()
+        grad_backgrounds = background_gradient(grad_color, transmittance)
     grad_centres = grad_splats[..., :2].clone() if wants_centres else None
     return grad_splats, grad_colors, grad_backgrounds, None, grad_centres, pulls
 

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from renderkit.ops.camera import Camera, check_camera, gradient_parts, summed_parts, take_matrices
 from renderkit.ops.checks import Arguments, check_tiles
+from renderkit.ops.frame import background_gradient
 from renderkit.ops.native import maybe_view, place_of, view, workspace
 from renderkit.ops.registry import DIRECT, MaybeTensors, Tensors, define_op, of_unknown_size, route_of
 
@@ -158,8 +159,7 @@ class Family:
         scratch = workspace(call.backward_bytes(), kept.device)
         call.backward(*map(maybe_view, (scratch, kept, *upstream, *grads, exposure, parts, reached)))
         if exposure is not None:
-            of_rows = (grad_color * exposure).sum(-2)
-            grad_backgrounds = of_rows.sum(-2, dtype=torch.float64).float()
+            grad_backgrounds = background_gradient(grad_color, exposure)
         elif wants_backgrounds:
             grad_backgrounds = torch.zeros_like(arrays.backgrounds)
         return [*grads, grad_backgrounds, *summed_parts(parts)]

@@ -178,15 +178,16 @@ def test_an_empty_pixel_passes_no_nan(device, kind):
     assert all(leaf.grad.isfinite().all() for leaf in leaves.values())
 
 
-def test_results_repeat_bit_for_bit_on_any_thread_count(device, kind):
-    tensors = moved(kind.items(70_000, 300, 200, channels=4, pixels=(0.3, 4)), device)
+@pytest.mark.parametrize(("size", "channels"), [((300, 200), 4), ((60_000, 1), 1)])
+def test_results_repeat_bit_for_bit_on_any_thread_count(device, kind, size, channels):
+    tensors = moved(kind.items(70_000, *size, channels=channels, pixels=(0.3, 4)), device)
     tensors["radii"][:50] *= 20
     threads, runs = torch.get_num_threads(), []
     torch.use_deterministic_algorithms(True)
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
-            runs.append(kind.results(tensors, 300, 200))
+            runs.append(kind.results(tensors, *size))
     finally:
         torch.set_num_threads(threads)
         torch.use_deterministic_algorithms(False)
