@@ -47,9 +47,8 @@ class Renderer(nn.Module):
             "background_normalized_depth", background_normalized_depth, 0, 1
         )
         self.n_channels, self.n_track = n_channels, whole("n_track", n_track, 1, MAX_SLOTS)
-        self.register_buffer(
-            "device_tracker", torch.zeros(1)
-        )  # unused, but in the state that users have saved
+        # Unused, but in the state that users have saved.
+        self.register_buffer("device_tracker", torch.zeros(1))
 
     def forward(
         self,
@@ -129,11 +128,8 @@ class Renderer(nn.Module):
             raise TypeError(f"cam_params: expected a torch.Tensor, got {type(vector).__name__}")
         if vector.ndim not in (1, 2) or vector.shape[-1] not in _ROTATION_SIZES:
             raise ValueError(f"cam_params: expected ([B,] 8, 10, 11 or 13), got shape {tuple(vector.shape)}")
-        lenses = (
-            vector.detach()
-            .reshape(-1, vector.shape[-1])[:, 3 + _ROTATION_SIZES[vector.shape[-1]] :][:, :2]
-            .tolist()
-        )
+        end = 3 + _ROTATION_SIZES[vector.shape[-1]]
+        lenses = vector.detach()[..., end : end + 2].reshape(-1, 2).tolist()
         for focal, sensor in lenses:
             if not (0 < sensor < math.inf and (self.orthogonal_projection or 0 < focal < math.inf)):
                 raise ValueError(
