@@ -9,6 +9,12 @@ void bind(nb::module_ module);
 namespace rk::gaussians3d {
 void bind(nb::module_ module);
 }
+namespace rk::hashgrid {
+void bind(nb::module_ module);
+}
+namespace rk::mvp {
+void bind(nb::module_ module);
+}
 namespace rk::points {
 void bind(nb::module_ module);
 }
@@ -41,6 +47,8 @@ NB_MODULE(_native, module) {
 
   gaussians2d::bind(module.def_submodule("gaussians2d"));
   gaussians3d::bind(module.def_submodule("gaussians3d"));
+  hashgrid::bind(module.def_submodule("hashgrid"));
+  mvp::bind(module.def_submodule("mvp"));
   placement::bind(module.def_submodule("placement"));
   pointops::bind(module.def_submodule("pointops"));
   points::bind(module.def_submodule("points"));

@@ -79,9 +79,13 @@ __device__ inline int warp_running_total(int value) {
 }
 
 __device__ inline int warp_greatest(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(kAllLanes, value);
+#else
   for (int stride = kWarp / 2; stride > 0; stride /= 2)
     value = max(value, __shfl_xor_sync(kAllLanes, value, stride));
   return value;
+#endif
 }
 
 // One instruction from Hopper on.
@@ -93,5 +97,15 @@ __device__ inline void add_atomically(float4* to, float4 value) {
       atomicAdd(&to->w, value.w);
 #endif
 }
+
+__device__ inline void add_atomically(float2* to, float2 value) {
+#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
+  atomicAdd(to, value);
+#else
+  atomicAdd(&to->x, value.x), atomicAdd(&to->y, value.y);
+#endif
+}
+
+__device__ inline void add_atomically(float* to, float value) { atomicAdd(to, value); }
 
 }  // namespace rk

@@ -3,11 +3,13 @@
 Pictures are float32 `(H, W, C)` with row 0 on top and pixel centres at +0.5. The device is the tensors'.
 """
 
-from renderkit.ops.camera import Camera
+from renderkit.ops.camera import Camera, Rays
 from renderkit.ops.frame import Frame
 from renderkit.ops.gaussians2d import gaussians2d
 from renderkit.ops.gaussians3d import gaussians3d
 from renderkit.ops.grouping import group
+from renderkit.ops.hashgrid import hashgrid
+from renderkit.ops.mvp import mvp
 from renderkit.ops.points import Fragments, points
 from renderkit.ops.searches import farthest_points, knn
 from renderkit.ops.spheres import spheres
@@ -16,11 +18,14 @@ __all__ = [
     "Camera",
     "Fragments",
     "Frame",
+    "Rays",
     "farthest_points",
     "gaussians2d",
     "gaussians3d",
     "group",
+    "hashgrid",
     "knn",
+    "mvp",
     "points",
     "spheres",
 ]

@@ -27,6 +27,17 @@ class Camera(NamedTuple):
     equidistant, with fx and fy in pixels to a radian."""
 
 
+class Rays(NamedTuple):
+    """Any rays, in place of a camera: the points `origin + t * direction`. Gradients reach all three."""
+
+    origins: Tensor
+    """`([B,] H, W, 3)`, or `(R, 3)` for a plain list of rays."""
+    directions: Tensor
+    """Of the same shape, and of any length."""
+    spans: Tensor
+    """`([B,] H, W, 2)` or `(R, 2)`: the first t and the last, which may be infinite."""
+
+
 def check_lens(name: str, model: str) -> int:
     """The model's number, as the kernels take it."""
     if model not in MODELS:

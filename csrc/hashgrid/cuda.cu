@@ -1,0 +1,203 @@
+// The hash grid on the GPU, where the cost is the number of cache sectors that are visited.
+//
+// The first axis has the factor 1, so two corners that differ only along it are nearly always in one sector,
+// hashed or not. Two neighbouring lanes therefore share a point, one for each side of that axis, and their
+// loads and atomics are served together.
+//
+// A pair of lanes takes a sector's worth of its point's features. All the points take one such slice before
+// any takes the next, so that only a few levels of one table need stay in the cache.
+#include <algorithm>
+#include <bit>
+
+#include "core/launch.cuh"
+#include "hashgrid/math.h"
+
+namespace rk::hashgrid::cuda {
+namespace {
+
+constexpr int kSliceFloats = 8, kPointsInBlock = kBlock / 2;
+
+// Some consecutive levels, as a kernel's argument. There is a launch for each such group.
+struct Group {
+  static constexpr int kMostLevels = 32;
+
+  const float *x, *tables;
+  size_t table_stride;
+  int points;
+  int packs;                               // to a row
+  int first_pack, group_packs, all_packs;  // of a point's features
+  Level levels[kMostLevels];
+
+  __device__ int level_count() const { return group_packs / packs; }
+};
+
+template <class Launch>
+void for_each_group(const Inputs& in, int width, Launch launch) {
+  const int packs = in.channels / width, levels = int(in.levels.size());
+  for (int first = 0; first < levels; first += Group::kMostLevels) {
+    const int count = lesser(levels - first, Group::kMostLevels);
+    Group group = {in.x,  in.tables,     in.table_stride, in.points,
+                   packs, first * packs, count * packs,   levels * packs};
+    std::copy_n(in.levels.begin() + first, count, group.levels);
+    launch(group);
+  }
+}
+
+// Blocks are numbered by table, then by slice, then by point.
+template <int D, int Width>
+struct Slice {
+  static constexpr int kPacks = kSliceFloats / Width;
+
+  float x[D];
+  int side, first_pack;
+  size_t table_start, point;
+  bool present;
+
+  __device__ explicit Slice(const Group& group) : side(threadIdx.x % 2) {
+    const unsigned blocks = (unsigned(group.points) + kPointsInBlock - 1) / kPointsInBlock;
+    const unsigned slices = (group.group_packs + kPacks - 1) / kPacks, pass = blockIdx.x / blocks,
+                   item = pass / slices;
+    const int own = (blockIdx.x - pass * blocks) * kPointsInBlock + threadIdx.x / 2;
+    present = own < group.points, first_pack = (pass - item * slices) * kPacks;
+    table_start = item * group.table_stride, point = size_t(item) * group.points + min(own, group.points - 1);
+    for (int d = 0; d < D; ++d) x[d] = __ldg(group.x + point * D + d);
+  }
+
+  static int blocks(const Group& group, int batch) {
+    return batch * ceil_div(group.group_packs, kPacks) * ceil_div(group.points, kPointsInBlock);
+  }
+
+  // The place of one of the slice's packs among all the features.
+  __device__ size_t feature(const Group& group, int k) const {
+    return point * group.all_packs + group.first_pack + first_pack + k;
+  }
+
+  // Calls visit(k, place in the table, weight) for each pack of the slice and each corner on this side.
+  template <class Visit>
+  __device__ void for_each_corner(const Group& group, Visit visit) const {
+    int index = first_pack / group.packs, pack = first_pack - index * group.packs;
+#pragma unroll
+    for (int k = 0; k < kPacks; ++k) {
+      if (first_pack + k >= group.group_packs) return;
+      const Level& level = group.levels[index];
+      const Cell<D> cell(level, x);
+      if (cell.usable) {
+#pragma unroll
+        for (int pair = 0; pair < cell.kCorners; pair += 2) {
+          visit(k, size_t(cell.row(level, pair | side)) * group.packs + pack, cell.weight(pair | side));
+        }
+      }
+      if (++pack == group.packs) pack = 0, ++index;
+    }
+  }
+};
+
+template <int Width>
+using Native = std::conditional_t<Width == 1, float, std::conditional_t<Width == 2, float2, float4>>;
+
+// Features are used once, so they should not push the tables out of the cache.
+template <int Width>
+__device__ Pack<Width> load_once(const Pack<Width>* from) {
+  return std::bit_cast<Pack<Width>>(__ldcs(reinterpret_cast<const Native<Width>*>(from)));
+}
+
+template <int Width>
+__device__ void store_once(Pack<Width>* to, const Pack<Width>& value) {
+  __stcs(reinterpret_cast<Native<Width>*>(to), std::bit_cast<Native<Width>>(value));
+}
+
+template <int D, int Width>
+__global__ void __launch_bounds__(kBlock) encode(const __grid_constant__ Group group, Pack<Width>* features) {
+  const Slice<D, Width> slice(group);
+  const auto* table = reinterpret_cast<const Native<Width>*>(group.tables + slice.table_start);
+  Pack<Width> sums[slice.kPacks] = {};
+  slice.for_each_corner(group, [&](int k, size_t place, float weight) {
+    sums[k].add(std::bit_cast<Pack<Width>>(__ldg(table + place)), weight);
+  });
+  // Each lane totals and stores every other pack.
+#pragma unroll
+  for (int k = 0; k < slice.kPacks; k += 2) {
+    Pack<Width> total;
+    for (int c = 0; c < Width; ++c) {
+      const float even = sums[k].values[c], odd = sums[k + 1].values[c];
+      total.values[c] = (slice.side ? odd : even) + __shfl_xor_sync(kAllLanes, slice.side ? even : odd, 1);
+    }
+    if (slice.present && slice.first_pack + k + slice.side < group.group_packs) {
+      store_once(features + slice.feature(group, k + slice.side), total);
+    }
+  }
+}
+
+template <int D, int Width>
+__global__ void __launch_bounds__(kBlock)
+    to_tables(const __grid_constant__ Group group, const Pack<Width>* grad, float* grad_tables) {
+  const Slice<D, Width> slice(group);
+  if (!slice.present) return;
+  auto* table = reinterpret_cast<Native<Width>*>(grad_tables + slice.table_start);
+  Pack<Width> upstream[slice.kPacks];
+#pragma unroll
+  for (int k = 0; k < slice.kPacks; ++k) {
+    if (slice.first_pack + k < group.group_packs) upstream[k] = load_once(grad + slice.feature(group, k));
+  }
+  slice.for_each_corner(group, [&](int k, size_t place, float weight) {
+    Pack<Width> share = {};
+    share.add(upstream[k], weight);
+    add_atomically(table + place, std::bit_cast<Native<Width>>(share));
+  });
+}
+
+// A thread for each point. Later groups add to what the first wrote.
+template <int D, int Width>
+__global__ void __launch_bounds__(kBlock)
+    to_points(const __grid_constant__ Group group, int batch, const Pack<Width>* grad, float* grad_x) {
+  const size_t point = thread_index();
+  if (point >= size_t(batch) * group.points) return;
+  const auto* table =
+      reinterpret_cast<const Pack<Width>*>(group.tables + point / group.points * group.table_stride);
+  float x[D], sum[D];
+  for (int d = 0; d < D; ++d)
+    x[d] = group.x[point * D + d], sum[d] = group.first_pack ? grad_x[point * D + d] : 0.f;
+  grad += point * group.all_packs + group.first_pack;
+  for (int level = 0; level < group.level_count(); ++level) {
+    add_point_gradient<D>(group.levels[level], x, table, group.packs, grad + level * group.packs, sum);
+  }
+  for (int d = 0; d < D; ++d) grad_x[point * D + d] = sum[d];
+}
+
+template <int D, int Width>
+void run_forward(const Stream& stream, const Inputs& in, float* features) {
+  for_each_group(in, Width, [&](const Group& group) {
+    stream.launch_blocks(encode<D, Width>, Slice<D, Width>::blocks(group, in.batch), kBlock, group,
+                         reinterpret_cast<Pack<Width>*>(features));
+  });
+}
+
+template <int D, int Width>
+void run_backward(const Stream& stream, const Inputs& in, const Gradients& grad) {
+  const auto* upstream = reinterpret_cast<const Pack<Width>*>(grad.features);
+  for_each_group(in, Width, [&](const Group& group) {
+    if (grad.tables) {
+      stream.launch_blocks(to_tables<D, Width>, Slice<D, Width>::blocks(group, in.batch), kBlock, group,
+                           upstream, grad.tables);
+    }
+    if (grad.x)
+      stream.launch(to_points<D, Width>, int64_t(in.batch) * in.points, group, in.batch, upstream, grad.x);
+  });
+}
+
+}  // namespace
+
+void forward(const Device& device, const Inputs& in, float* features) {
+  const Stream stream(device);
+  with_shape(
+      in, [&](auto d, auto width) { run_forward<d(), width()>(stream, in, features); }, in.tables, features);
+}
+
+void backward(const Device& device, const Inputs& in, const Gradients& grad) {
+  const Stream stream(device);
+  with_shape(
+      in, [&](auto d, auto width) { run_backward<d(), width()>(stream, in, grad); }, in.tables, grad.features,
+      grad.tables);
+}
+
+}  // namespace rk::hashgrid::cuda

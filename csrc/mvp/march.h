@@ -1,0 +1,56 @@
+// The forward pass of one ray. Samples add their opacity, by step and within a step by box, up to a sum of 1.
+#pragma once
+
+#include "mvp/sweep.h"
+
+namespace rk::mvp {
+
+// What the backward pass needs of a ray. A shade is a sample's colour and then its step, whose mean under
+// the weights gives the depth.
+struct alignas(16) Ending {
+  float pivot[4];  // the saturating sample's shade, or else black at the mean step
+  float weight;    // the saturating sample's weight, or else the ray's alpha
+  float mean_step;
+  int step, box;  // of the saturating sample; `box` is negative if there is none
+
+  RK_HD bool saturated() const { return box >= 0; }
+};
+
+// What lives from the forward pass to the backward one.
+struct Kept {
+  Tree tree;
+  Ending* endings;
+
+  Kept(Arena& arena, const Inputs& in)
+      : tree(arena, in.boxes), endings(in.for_backward ? arena.take<Ending>(in.sight.rays()) : nullptr) {}
+};
+
+class Pixel {
+ public:
+  // Returns whether the sample ends the ray. One that is not usable is passed over.
+  RK_HD bool take(const Sample& sample, int box, int step, Ending* endings, int ray) {
+    if (!sample.usable()) return false;
+    const Quad shade = with_last(sample.voxel.value, step);
+    if (alpha_ + sample.alpha < 1.f) {
+      sum_ += shade * sample.alpha, alpha_ += sample.alpha;
+      return false;
+    }
+    const float weight = 1.f - alpha_;
+    sum_ += shade * weight, alpha_ = 1.f;
+    if (endings) endings[ray] = {{shade[0], shade[1], shade[2], shade[3]}, weight, sum_[3], step, box};
+    return true;
+  }
+
+  RK_HD void write(const Ray& ray, const Outputs& out, Ending* endings, size_t index) const {
+    const float mean = alpha_ > 0.f ? sum_[3] / alpha_ : 0.f;
+    write3(out.color + 3 * index, first_three(sum_));
+    out.alpha[index] = alpha_, out.depth[index] = alpha_ > 0.f ? ray.depth + mean * ray.depth_stride : 0.f;
+    if (endings && alpha_ != 1.f) endings[index] = {{0.f, 0.f, 0.f, mean}, alpha_, mean, kMostSteps, -1};
+  }
+
+ private:
+  Quad sum_ = {};
+  float alpha_ = 0.f;
+};
+
+}  // namespace rk::mvp

@@ -1,0 +1,139 @@
+// MVP's forward pass on the GPU. A warp takes its patch through each window step by step, and through the
+// boxes that may cover a step by their index. So every ray gets its samples in their exact order.
+#include "core/radix_sort.cuh"
+#include "core/runner_cuda.cuh"
+#include "mvp/march.h"
+#include "mvp/packet.cuh"
+#include "mvp/planting.h"
+
+namespace rk::mvp::cuda {
+namespace {
+
+#ifndef FWD_BLOCKS
+#define FWD_BLOCKS 12
+#endif
+static_assert(sizeof(Desk::numbers) >= List::kRoom * sizeof(int));
+
+__global__ void __launch_bounds__(kBlock)
+    key_boxes(const Keys keys, int count, Digits digits, uint32_t* result, SortLedger* ledger) {
+  __shared__ DigitCounter counter;
+  counter.clear();
+  if (thread_index() < count) counter.add(digits, result[thread_index()] = keys.of(int(thread_index())));
+  counter.hand_in(ledger);
+}
+
+// Each candidate goes to its rank among the boxes.
+__device__ void sort_by_box(List& list, int size) {
+  constexpr int kEach = List::kRoom / kWarp;
+  Candidate own[kEach];
+  int ranks[kEach] = {};
+#pragma unroll
+  for (int k = 0; k < kEach; ++k) own[k] = list.items[min(k * kWarp + lane_index(), size - 1)];
+  for (int other = 0; other < size; ++other) {
+    const int box = list.items[other].box;
+#pragma unroll
+    for (int k = 0; k < kEach; ++k) ranks[k] += box < own[k].box;
+  }
+  __syncwarp();
+#pragma unroll
+  for (int k = 0; k < kEach; ++k) {
+    if (k * kWarp + lane_index() < size) list.items[ranks[k]] = own[k];
+  }
+  __syncwarp();
+}
+
+// Leaves the long candidates with only the steps that some ray may have in them.
+__device__ void tighten(const Packet& packet, unsigned rays, List& list, int size) {
+  for (int base = 0; base < size; base += kWarp) {
+    const int place = base + lane_index();
+    const bool is_long = place < size && list.items[place].last - list.items[place].first >= List::kLong;
+    for (unsigned left = __ballot_sync(kAllLanes, is_long); left; left &= left - 1) {
+      Candidate& candidate = list.items[base + __ffs(left) - 1];
+      const Candidate own = packet.own_steps(candidate, rays);
+      const int first = warp_least(own.first), last = warp_greatest(own.last);
+      __syncwarp();
+      if (lane_index() == 0) candidate.first = first, candidate.last = last;
+    }
+  }
+  __syncwarp();
+}
+
+// Puts the boxes that may cover the step in `boxes`. Returns how many, and the step at which they change.
+__device__ int cover(const List& list, int size, int step, int* boxes, int& until) {
+  int count = 0;
+  __syncwarp();  // the last ones have been read
+  for (int base = 0; base < size; base += kWarp) {
+    const Candidate candidate = list.items[min(base + lane_index(), size - 1)];
+    const bool covers = base + lane_index() < size && candidate.covers(step, until);
+    const unsigned covering = __ballot_sync(kAllLanes, covers);
+    if (covers) boxes[count + __popc(covering & lanes_below())] = candidate.box;
+    count += __popc(covering);
+  }
+  until = warp_least(until);
+  __syncwarp();
+  return count;
+}
+
+template <class Medium>
+__global__ void __launch_bounds__(kRayBlock, FWD_BLOCKS)
+    draw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
+         const __grid_constant__ Kept kept, const Patches patches, const Outputs out) {
+  __shared__ Desk desks[kPatchesInBlock];
+  Desk& desk = desks[threadIdx.x / kWarp];
+  const int patch = own_patch();
+  if (patch >= patches.count()) return;
+  const int index = patches.ray(patch, lane_index()), scene = patches.scene(patch, in.boxes);
+  Packet packet(kept.tree, scene, ray_of(in.sight, index), desk);
+  Ray& ray = packet.ray;
+  Pixel pixel;
+
+  Sweep sweep(kept.tree, scene);
+  Window window;
+  while (const int size = sweep.next(packet, desk.list, window)) {
+    tighten(packet, window.rays, desk.list, size);
+    sort_by_box(desk.list, size);
+    int count = 0;
+    for (int step = window.begin, until = step; step < window.end && packet.alive(step) & window.rays;) {
+      if (step == until) count = cover(desk.list, size, step, desk.numbers, until = window.end);
+      const Float3 point = ray.at(step);
+      bool open = Packet::is_in(window.rays) && ray.begin <= step && step < ray.end;
+      for (int k = 0; k < count; ++k) {
+        const int box = desk.numbers[k];
+        const Quad y = Axes(kept.tree.poses[box]).local_point(point);
+        if (open && is_inside(y) && pixel.take(medium.at(box, y), box, step, kept.endings, index))
+          open = false, ray.end = 0;
+        __syncwarp();
+      }
+      step = count ? step + 1 : until;
+    }
+  }
+  if (index >= 0) pixel.write(ray, out, kept.endings, index);
+}
+
+}  // namespace
+
+void forward(const Device& device, const Inputs& in, Memory& memory, const Outputs& out) {
+  const Kept kept(memory.kept, in);
+  const int boxes = in.boxes.total();
+  const Keys keys(memory.scratch, in.boxes);
+  const CudaSort sort(memory.scratch, boxes, 0, keys.bits(),
+                      {memory.scratch.take<uint32_t>(boxes), kept.tree.order});
+  if (!memory.present) return;
+
+  const Stream stream(device);
+  const CudaRunner runner(device);
+  if (boxes) {
+    sort.clear(stream);
+    keys.survey(runner);
+    stream.launch(key_boxes, boxes, keys, boxes, sort.digits, sort.input().keys, sort.ledger);
+    sort.run(stream, true);
+  }
+  bound_levels(runner, kept.tree, in.boxes);
+  const Patches patches(in.sight.canvas);
+  with_medium(in, [&]<class Medium>(const Medium& medium) {
+    stream.launch_blocks(draw<Medium>, ceil_div(patches.count(), kPatchesInBlock), kRayBlock, in, medium,
+                         kept, patches, out);
+  });
+}
+
+}  // namespace rk::mvp::cuda

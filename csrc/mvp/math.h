@@ -1,0 +1,238 @@
+// One sample of one box (Lombardi et al., 2021), and its gradient.
+//
+// A point has the local coordinates y, from -1 to 1 inside the box. The warp, if any, says where to look in
+// the template. The sample's opacity is the density there, times the step, times a fade of y.
+#pragma once
+
+#include "core/quad.h"
+#include "mvp/op.h"
+
+namespace rk::mvp {
+
+constexpr int kTemplateChannels = 4, kWarpChannels = 3, kCorners = 8;
+
+// y = s ⊙ Rᵀ (x - p). Row m holds s ⊙ R[m], and then p[m]. A pose's gradient has the same form.
+struct alignas(16) Pose {
+  float rows[3][4];
+};
+
+// The last lane of a local vector means nothing.
+struct Axes {
+  Quad x, y, z;
+
+  RK_HD explicit Axes(const Pose& pose)
+      : x(load_quad(pose.rows[0])), y(load_quad(pose.rows[1])), z(load_quad(pose.rows[2])) {}
+
+  RK_HD Float3 centre() const { return {x[3], y[3], z[3]}; }
+  RK_HD Quad local_vector(const Float3& v) const { return x * v.x + y * v.y + z * v.z; }
+  RK_HD Quad local_point(const Float3& point) const { return local_vector(point - centre()); }
+  // The most that a local coordinate changes within that distance along each of the world's axes.
+  RK_HD Quad local_reach(Quad distance) const {
+    return magnitude(x) * distance[0] + magnitude(y) * distance[1] + magnitude(z) * distance[2];
+  }
+  RK_HD Float3 local_vector_vjp(Quad grad) const {
+    return {sum_of_three(x * grad), sum_of_three(y * grad), sum_of_three(z * grad)};
+  }
+};
+
+RK_HD bool is_inside(Quad y) { return greater(greater(fabsf(y[0]), fabsf(y[1])), fabsf(y[2])) < 1.f; }
+
+// The eight voxels around a place: the first of them, and how far past it the place is, in voxels.
+struct Cell {
+  uint32_t voxel;
+  Quad offset;
+
+  // A tent on each axis, which outside the grid falls to zero within one voxel.
+  RK_HD float weight(int corner) const {
+    const Quad to = offset - Quad{float(corner & 1), float(corner >> 1 & 1), float(corner >> 2), 0.f};
+    const Quad tent = greater(1.f - magnitude(to), Quad{});
+    return tent[0] * tent[1] * tent[2];
+  }
+};
+
+// Between two neighbours, for a place that is in the grid.
+struct Linear {
+  Quad offset;
+
+  RK_HD explicit Linear(Quad offset) : offset(offset) {}
+  RK_HD Quad slope(int, Quad low, Quad high) const { return high - low; }
+  RK_HD Quad blend(int axis, Quad low, Quad high) const { return low + (high - low) * offset[axis]; }
+};
+
+// For any place, with zeros around the grid.
+struct Padded {
+  Quad of_low, of_high, low_slope, high_slope;
+
+  RK_HD explicit Padded(Quad offset)
+      : of_low(tent(offset)),
+        of_high(tent(offset - 1.f)),
+        low_slope(tent_slope(offset)),
+        high_slope(tent_slope(offset - 1.f)) {}
+  RK_HD Quad slope(int axis, Quad low, Quad high) const {
+    return low * low_slope[axis] + high * high_slope[axis];
+  }
+  RK_HD Quad blend(int axis, Quad low, Quad high) const { return low * of_low[axis] + high * of_high[axis]; }
+
+ private:
+  RK_HD static Quad tent(Quad to) { return greater(1.f - magnitude(to), Quad{}); }
+  RK_HD static Quad tent_slope(Quad to) {
+    const Quad one = all_of(1.f), minus_one = all_of(-1.f);
+    return if_under(to, Quad{}, if_under(to, minus_one, Quad{}, one), if_under(to, one, minus_one, Quad{}));
+  }
+};
+
+// A value, and its derivative by the offset along each axis.
+struct Lookup {
+  Cell cell;
+  Quad value, by_x, by_y, by_z;
+};
+
+// The first and the last voxel of an axis are at -1 and 1. An axis of one voxel is constant.
+template <int Channels>
+class Lattice {
+ public:
+  explicit Lattice(const Voxels& voxels)
+      : values_(voxels.values),
+        per_box_(voxels.per_box()),
+        strides_{voxels.width > 1, (voxels.height > 1) * voxels.width,
+                 (voxels.depth > 1) * voxels.height * voxels.width},
+        cells_{voxels.width - 1, voxels.height - 1, voxels.depth - 1} {
+    for (int axis = 0; axis < 3; ++axis) {
+      half_[axis] = cells_[axis] / 2.f, last_cell_[axis] = greater(cells_[axis] - 1, 0);
+    }
+  }
+
+  RK_HD uint32_t corner(int k) const {
+    return (k & 1) * strides_[0] + (k >> 1 & 1) * strides_[1] + (k >> 2) * strides_[2];
+  }
+
+  template <class Weights>
+  RK_HD Lookup at(int box, Quad place) const {
+    const Cell cell = locate(box, place);
+    const Weights w(cell.offset);
+    Quad lines[4], slopes[4];
+    for (int k = 0; k < 4; ++k) {
+      const Quad low = read(cell.voxel + corner(2 * k)), high = read(cell.voxel + corner(2 * k + 1));
+      lines[k] = w.blend(0, low, high), slopes[k] = w.slope(0, low, high);
+    }
+    const Quad back = w.blend(1, lines[0], lines[1]), front = w.blend(1, lines[2], lines[3]);
+    return {cell, w.blend(2, back, front),
+            w.blend(2, w.blend(1, slopes[0], slopes[1]), w.blend(1, slopes[2], slopes[3])),
+            w.blend(2, w.slope(1, lines[0], lines[1]), w.slope(1, lines[2], lines[3])),
+            w.slope(2, back, front)};
+  }
+
+  // The gradient of the place.
+  RK_HD Quad at_vjp(const Lookup& found, Quad grad) const {
+    const auto along = [&](Quad slope) {
+      return Channels == 4 ? sum_of_four(slope * grad) : sum_of_three(slope * grad);
+    };
+    return Quad{along(found.by_x), along(found.by_y), along(found.by_z), 0.f} * half();
+  }
+
+ private:
+  RK_HD Quad half() const { return Quad{half_[0], half_[1], half_[2], half_[3]}; }
+
+  // Any float is safe to pass.
+  RK_HD Cell locate(int box, Quad place) const {
+    const Quad index = place * half() + half(),
+               last = {last_cell_[0], last_cell_[1], last_cell_[2], last_cell_[3]};
+    const WholeQuad cell = truncated(clamp(index, Quad{}, last));
+    const uint32_t within = cell[0] + cell[1] * strides_[1] + cell[2] * strides_[2];
+    return {box * per_box_ + within, index - as_floats(cell)};
+  }
+
+  RK_HD Quad read(uint32_t voxel) const {
+    const float* from = values_ + size_t(voxel) * Channels;
+    return Channels == 4 ? load_quad(from) : Quad{from[0], from[1], from[2], 0.f};
+  }
+
+  const float* values_;
+  uint32_t per_box_;
+  int strides_[3], cells_[3];
+  float half_[4] = {}, last_cell_[4] = {};
+};
+
+// exp(-a Σ |y|^b), and the derivative of its logarithm.
+struct Fade {
+  float value;
+  Quad log_slope;
+
+  RK_HD Fade(Quad y, float a, float b) {
+    const Quad signed_power = b == 8.f ? seventh_power(y) : odd_power(y, b - 1.f);
+    const Quad exponent = all_of(sum_of_three(signed_power * y) * (-a / kLn2));
+    value = two_to_the(clamp(exponent, all_of(-kWidest), all_of(kWidest)))[0];
+    log_slope = signed_power * (-a * b);
+  }
+
+ private:
+  static constexpr float kWidest = 126.f, kTiny = 1e-30f;
+
+  RK_HD static Quad seventh_power(Quad y) {
+    const Quad square = y * y;
+    return square * square * (square * y);
+  }
+
+  // sign(y) |y|^exponent. Rounding may have put |y| over 1, which a steep exponent would magnify.
+  RK_HD static Quad odd_power(Quad y, float exponent) {
+    const Quad log = binary_log(clamp(magnitude(y), all_of(kTiny), all_of(1.f)));
+    const Quad power = two_to_the(greater(log * exponent, all_of(-kWidest)));
+    return if_under(y, Quad{}, power * -1.f, if_under(Quad{}, y, power, Quad{}));
+  }
+};
+
+struct Sample {
+  Lookup warp, voxel;
+  Fade fade;
+  float alpha;
+
+  // One that is not finite counts as empty space.
+  RK_HD bool usable() const { return is_finite(sum_of_three(voxel.value) + alpha); }
+};
+
+struct SampleGradient {
+  Quad voxel, warp, local;  // of the two values that were looked up, and of y
+};
+
+// What the boxes hold.
+template <bool Warped>
+struct Medium {
+  static constexpr bool kWarped = Warped;
+
+  Lattice<kTemplateChannels> templates;
+  Lattice<kWarpChannels> warps;
+  float fade_scale, fade_exponent, step;
+
+  explicit Medium(const Inputs& in)
+      : templates(in.boxes.templates),
+        warps(in.boxes.warps),
+        fade_scale(in.boxes.fade_scale),
+        fade_exponent(in.boxes.fade_exponent),
+        step(in.sight.step) {}
+
+  RK_HD Sample at(int box, Quad y) const {
+    const Fade fade(y, fade_scale, fade_exponent);
+    if constexpr (Warped) {
+      const Lookup warp = warps.at<Linear>(box, y), voxel = templates.at<Padded>(box, warp.value);
+      const float nan_if_lost = 0.f * sum_of_three(warp.value);
+      return {warp, voxel, fade, voxel.value[3] * fade.value * step + nan_if_lost};
+    } else {
+      const Lookup voxel = templates.at<Linear>(box, y);
+      return {Lookup{}, voxel, fade, voxel.value[3] * fade.value * step};
+    }
+  }
+
+  RK_HD SampleGradient at_vjp(const Sample& sample, Quad grad_color, float grad_alpha) const {
+    const Quad grad_voxel = with_last(grad_color, grad_alpha * sample.fade.value * step);
+    const Quad grad_place = templates.at_vjp(sample.voxel, grad_voxel);
+    const Quad grad_local = Warped ? warps.at_vjp(sample.warp, grad_place) : grad_place;
+    return {grad_voxel, grad_place, grad_local + sample.fade.log_slope * (grad_alpha * sample.alpha)};
+  }
+};
+
+template <class Body>
+void with_medium(const Inputs& in, Body body) {
+  in.boxes.warps.values ? body(Medium<true>(in)) : body(Medium<false>(in));
+}
+
+}  // namespace rk::mvp

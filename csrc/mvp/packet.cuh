@@ -1,0 +1,110 @@
+// A patch of rays on the GPU, as sweep.h takes it: a warp, with a ray in each lane. In the tree, the lanes
+// are instead the children of four nodes. Every lane calls every function.
+#pragma once
+
+#include "core/launch.cuh"
+#include "mvp/sweep.h"
+
+namespace rk::mvp::cuda {
+
+static_assert(Patches::kRays == kWarp);
+
+__device__ inline int warp_least(int value) { return -warp_greatest(-value); }
+
+// Small blocks, since some patches take far longer than their neighbours.
+constexpr int kPatchesInBlock = 2, kRayBlock = kPatchesInBlock * kWarp;
+
+__device__ inline int own_patch() { return blockIdx.x * kPatchesInBlock + threadIdx.x / kWarp; }
+
+// A warp's part of the shared memory.
+struct Desk {
+  List list;
+  int numbers[kMostLevels * kWarp];  // the nodes that are still to be seen; afterwards, free
+};
+
+class Packet {
+ public:
+  __device__ Packet(const Tree& tree, int scene, const Ray& ray, Desk& desk)
+      : ray(ray), tree_(tree), scene_(scene), stack_(desk.numbers) {}
+
+  __device__ static bool is_in(unsigned rays) { return rays >> lane_index() & 1; }
+
+  __device__ unsigned alive(int step) const {
+    return __ballot_sync(kAllLanes, ray.end > max(ray.begin, step));
+  }
+
+  __device__ Span steps(unsigned rays) const {
+    return {warp_least(is_in(rays) ? ray.begin : kMostSteps), warp_greatest(is_in(rays) ? ray.end - 1 : -1)};
+  }
+
+  __device__ Envelope envelope(unsigned rays, int step) const {
+    Envelope all = Envelope::none();
+    if (is_in(rays)) all = Envelope::of(ray, step);
+    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
+      const auto across = [&](Quad own) {
+        return quad_of([&](int k) { return k < 3 ? __shfl_xor_sync(kAllLanes, own[k], stride) : 0.f; });
+      };
+      all.add({across(all.low), across(all.high), across(all.least_stride), across(all.most_stride)});
+    }
+    return all;
+  }
+
+  __device__ bool gather(const Beam& beam, const Window& window, List& list, Tally& tally) const {
+    __syncwarp();  // the last window has been read
+    if (lane_index() == 0) stack_[0] = 0;
+    bool fits = true;
+    for (int depth = 1; depth > 0 && fits;) {
+      __syncwarp();
+      const int place = depth - 1 - lane_index() / kFan, node = place >= 0 ? stack_[place] : -1;
+      depth = max(depth - kWarp / kFan, 0);
+      __syncwarp();
+      const int child = child_met(beam, node);
+      const unsigned pushing = __ballot_sync(kAllLanes, child >= 0);
+      // The deepest stay on top, so that the stack gains less than a warp's worth on each level.
+      if (child >= 0) stack_[depth + __popc(pushing & ~lanes_below()) - 1] = child;
+      depth += __popc(pushing);
+      if (__any_sync(kAllLanes, tree_.is_bottom(node))) fits = list_boxes(beam, window, node, list, tally);
+    }
+    __syncwarp();
+    return fits;
+  }
+
+  // The steps of a candidate that this lane's ray may have in it.
+  __device__ Candidate own_steps(const Candidate& candidate, unsigned rays) const {
+    Candidate own = steps_of(ray, candidate, Axes(tree_.poses[candidate.box]));
+    if (!is_in(rays) || !own.present()) own.first = kMostSteps, own.last = -1;
+    return own;
+  }
+
+  Ray ray;
+
+ private:
+  __device__ int child_met(const Beam& beam, int node) const {
+    if (node < 0 || tree_.is_bottom(node)) return -1;
+    const int child = tree_.child_node(node, lane_index() % kFan);
+    return child >= 0 && beam.meets(tree_.bounds(scene_, child)) ? child : -1;
+  }
+
+  __device__ bool list_boxes(const Beam& beam, const Window& window, int node, List& list,
+                             Tally& tally) const {
+    const int box = tree_.is_bottom(node) ? tree_.child_box(scene_, node, lane_index() % kFan) : -1;
+    Candidate candidate = {box, 0, -1};
+    bool dwarfed = false;
+    if (window.takes(box)) {
+      const Axes axes(tree_.poses[box]);
+      candidate = beam.steps_in(box, axes);
+      dwarfed = candidate.present() && beam.dwarfs(candidate, axes);
+    }
+    const unsigned listing = __ballot_sync(kAllLanes, candidate.present());
+    if (tally.size + __popc(listing) > List::kRoom) return false;
+    if (candidate.present()) list.items[tally.size + __popc(listing & lanes_below())] = candidate;
+    tally.size += __popc(listing), tally.dwarfed += __popc(__ballot_sync(kAllLanes, dwarfed));
+    return true;
+  }
+
+  const Tree& tree_;
+  int scene_;
+  int* stack_;
+};
+
+}  // namespace rk::mvp::cuda

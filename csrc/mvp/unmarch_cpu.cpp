@@ -1,0 +1,157 @@
+// MVP's backward pass on the CPU, in bands of patches.
+//
+// First the threads share out the patches, and list a window of each. Then they share out the boxes, and each
+// goes through its own in the order of the lists. So there are no atomics, and no sum depends on the thread
+// count. The rays' gradients, if they are wanted, are summed by patch, which takes the samples once more.
+#include <span>
+
+#include "core/runner_cpu.h"
+#include "mvp/packet_cpu.h"
+#include "mvp/unmarch.h"
+
+namespace rk::mvp::cpu {
+namespace {
+
+constexpr int kPatchesInBand = 128, kOwnersPerThread = 4;
+
+template <int Channels>
+void add_to(float* values, Quad addend) {
+  if constexpr (Channels == 4) {
+    addend += load_quad(values);
+    std::memcpy(values, &addend, sizeof addend);
+  } else {
+    write3(values, read3(values) + first_three(addend));
+  }
+}
+
+template <int Channels>
+void spread(const Lattice<Channels>& lattice, const Deposit& deposit, float* grad) {
+  const Padded w(deposit.cell.offset);
+  const Quad rows = Quad{w.of_low[1], w.of_high[1], w.of_low[1], w.of_high[1]} *
+                    Quad{w.of_low[2], w.of_low[2], w.of_high[2], w.of_high[2]};
+  const Quad ends[2] = {deposit.value * w.of_low[0], deposit.value * w.of_high[0]};
+#pragma GCC unroll 8
+  for (int k = 0; k < kCorners; ++k) {
+    add_to<Channels>(grad + size_t(deposit.cell.voxel + lattice.corner(k)) * Channels,
+                     ends[k % 2] * rows[k / 2]);
+  }
+}
+
+// A patch, and its present window.
+class Patch {
+ public:
+  void open(const Inputs& in, const Kept& kept, const Gradients& grad, int patch) {
+    const Patches patches(in.sight.canvas);
+    const int scene = patches.scene(patch, in.boxes);
+    packet_.fill(kept.tree, scene, [&](int k) {
+      Ray ray = ray_of(in.sight, indices_[k] = patches.ray(patch, k));
+      trails_[k] = Trail(ray, kept, grad, indices_[k]);
+      return ray;
+    });
+    sweep_ = Sweep(kept.tree, scene);
+  }
+
+  void next_window() {
+    size_ = sweep_.next(packet_, list_, window_);
+    for (int k = 0; k < size_; ++k) packet_.tighten(list_.items[k], window_.rays);
+  }
+
+  bool is_done() const { return size_ == 0; }
+
+  // For the boxes that this one of the owners has.
+  template <class Medium>
+  void add_to_boxes(const Medium& medium, const Tree& tree, const Gradients& grad, Pose* sums, int owner,
+                    int owners) const {
+    for (const Candidate& candidate : std::span(list_.items, size_)) {
+      const uint32_t scrambled = uint32_t(candidate.box) * 0x9e3779b9u;
+      if (int(uint64_t(scrambled) * owners >> 32) != owner) continue;
+      undo(medium, tree, candidate, grad.templates, grad.warps, [&](int, const Passage& passage) {
+        if (!sums) return;
+        Quad rows[3];
+        passage.pose_gradient(rows);
+        for (int k = 0; k < 3; ++k) add_to<4>(sums[candidate.box].rows[k], rows[k]);
+      });
+    }
+  }
+
+  template <class Medium>
+  void add_to_rays(const Medium& medium, const Tree& tree, RayGradient* sums) const {
+    for (const Candidate& candidate : std::span(list_.items, size_)) {
+      undo(medium, tree, candidate, nullptr, nullptr, [&](int ray, const Passage& passage) {
+        const RayGradient part = passage.ray_gradient();
+        sums[ray].origin += part.origin, sums[ray].stride += part.stride;
+      });
+    }
+  }
+
+ private:
+  // Calls finish(ray, passage) for each ray that has samples in the box.
+  template <class Medium, class Finish>
+  void undo(const Medium& medium, const Tree& tree, const Candidate& candidate, float* grad_templates,
+            float* grad_warps, Finish finish) const {
+    const Pose& pose = tree.poses[candidate.box];
+    Passage passages[kRays];
+    unsigned met = 0;
+    for (int step = candidate.first; step <= candidate.last; ++step) {
+      Places local;
+      const unsigned inside = packet_.inside(packet_.open_at(step) & window_.rays, step, pose, local);
+      for_each_bit(inside & ~met,
+                   [&](int k) { passages[k] = Passage(packet_.rays[k], pose, candidate.box, step); });
+      met |= inside;
+      for_each_bit(inside, [&](int k) {
+        Deposit to_template, to_warp;
+        if (!passages[k].undo(medium, trails_[k], step, local.get(k), to_template, to_warp)) return;
+        if (grad_templates) spread(medium.templates, to_template, grad_templates);
+        if (Medium::kWarped && grad_warps) spread(medium.warps, to_warp, grad_warps);
+      });
+    }
+    for_each_bit(met, [&](int k) { finish(indices_[k], passages[k]); });
+  }
+
+  Packet packet_;
+  Trail trails_[kRays];
+  int indices_[kRays], size_;
+  Sweep sweep_;
+  Window window_;
+  List list_;
+};
+
+template <class Medium>
+void undo_band(int threads, const Medium& medium, const Tree& tree, const Gradients& grad, const Sums& sums,
+               std::span<Patch> band) {
+  const int owners = threads > 1 ? threads * kOwnersPerThread : 1;
+  while (true) {
+    parallel_for(threads, int(band.size()), [&](int k) {
+      band[k].next_window();
+      if (sums.rays) band[k].add_to_rays(medium, tree, sums.rays);
+    });
+    if (std::ranges::all_of(band, &Patch::is_done)) return;
+    if (!(grad.templates || grad.warps || sums.poses)) continue;
+    parallel_for(threads, owners, [&](int owner) {
+      const Medium local = medium;  // so that the compiler sees that no store changes it
+      for (const Patch& patch : band) patch.add_to_boxes(local, tree, grad, sums.poses, owner, owners);
+    });
+  }
+}
+
+}  // namespace
+
+void backward(const Device& device, const Inputs& in, Memory& memory, const Gradients& grad) {
+  const Kept kept(memory.kept, in);
+  const Sums sums(memory.scratch, in, grad);
+  const int patches = Patches(in.sight.canvas).count();
+  Patch* room = memory.scratch.take<Patch>(lesser(patches, kPatchesInBand));
+  if (!memory.present) return;
+
+  if (sums.poses) std::fill_n(sums.poses, in.boxes.total(), Pose{});
+  if (sums.rays) std::fill_n(sums.rays, in.sight.rays(), RayGradient{});
+  for (int first = 0; first < patches; first += kPatchesInBand) {
+    const std::span band(room, lesser(patches - first, kPatchesInBand));
+    parallel_for(device.threads, int(band.size()), [&](int k) { band[k].open(in, kept, grad, first + k); });
+    with_medium(in,
+                [&](const auto& medium) { undo_band(device.threads, medium, kept.tree, grad, sums, band); });
+  }
+  finish(CpuRunner(device), in, kept, sums, grad);
+}
+
+}  // namespace rk::mvp::cpu

@@ -1,0 +1,133 @@
+"""The multi-resolution hash encoding (Müller et al., 2022), in StyleNeRF's conventions."""
+
+import math
+import operator
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from renderkit.errors import InputError, suggestion
+from renderkit.ops.checks import MAX_ITEMS, Arguments, number
+from renderkit.ops.native import kernels, maybe_view, place_of, view
+from renderkit.ops.registry import MaybeTensors, Tensors, alert_unordered_sums, define_op
+
+MODES = ("fast_hash", "grid_hash")
+# Cells are counted in 32 bits.
+FINEST = 2**30
+_NAMES = "table", "growth", "base_resolution"
+
+
+def hashgrid(
+    x: Tensor,
+    table: Tensor,
+    offsets: Tensor | Sequence[int],
+    growth: float = 2.0,
+    base_resolution: float = 16,
+    mode: str = "fast_hash",
+) -> Tensor:
+    """Interpolates features at each point, on each of L grids of rising resolution.
+
+    Level l has the scale `s = base_resolution * growth ** l - 1`, and a point lies at `x * s + 0.5` on it.
+    Below 0 the first cell is extrapolated, and above 1 the grid goes on. A point that is not finite gets
+    zeros, and no gradient.
+
+    Gradients reach the points and the table, and only those two are kept for the backward pass. On CUDA the
+    table's is added atomically, so its last bits vary from run to run.
+
+    Args:
+        x: `([B,] N, D)`, from 0 to 1, with D being 2 or 3. For a table without the batch axis, any
+            `(..., D)`.
+        table: `([B,] rows, C)`, with the levels one after another.
+        offsets: the L + 1 rows at which the levels begin and the last one ends. Reading them from a tensor on
+            a GPU waits for it.
+        mode: `fast_hash` indexes a level directly if its vertices fit in its rows, and hashes them if not.
+            `grid_hash` repeats a tile whose side is the cube root of the rows.
+
+    Returns:
+        `(..., L * C)`, float32, with channel c of level l at `l * C + c`.
+    """
+    return encode(x, table, offsets, growth, base_resolution, mode, _NAMES)
+
+
+def encode(
+    x: Any, table: Any, offsets: Any, growth: float, base_resolution: float, mode: str, names: Sequence[str]
+) -> Tensor:
+    """`names` are what the caller calls the table, the growth and the base resolution."""
+    if mode not in MODES:
+        raise ValueError(f"mode: unknown mode {mode!r}{suggestion(str(mode), MODES)}")
+    arguments = Arguments()
+    table = arguments.take(names[0], table, ("rows", "C"))
+    if isinstance(x, Tensor) and (x.ndim == 0 or x.shape[-1] not in (2, 3)):
+        raise ValueError(f"x: expected points of shape (..., 2) or (..., 3), got {tuple(x.shape)}")
+    if table.ndim == 3:
+        x = arguments.batched(arguments.take("x", x, ("N", "D")), 2)
+    else:
+        x = arguments.take("x", x, tuple(f"axis {k}" for k in range(getattr(x, "ndim", 0))))
+    starts = _level_starts(offsets, table.shape[-2], names[0])
+    levels = len(starts) - 1
+    growth, base_resolution = (
+        number(names[1], growth, 1, FINEST),
+        number(names[2], base_resolution, 1, FINEST),
+    )
+    if math.log2(base_resolution) + (levels - 1) * math.log2(growth) > math.log2(FINEST):
+        raise ValueError(
+            f"{names[1]}: {growth:g} takes the last of {levels} levels past a resolution of {FINEST:,}"
+        )
+    if x.numel() // x.shape[-1] > MAX_ITEMS:
+        raise InputError(f"x: one call takes at most {MAX_ITEMS:,} points, the batch included")
+    return _op((x, table), (starts, growth, base_resolution, mode == "grid_hash"))[0]
+
+
+def _level_starts(offsets: Any, rows: int, table_name: str) -> list[int]:
+    try:
+        starts = [*map(operator.index, offsets.tolist() if hasattr(offsets, "tolist") else offsets)]
+    except TypeError:
+        raise TypeError("offsets: expected a list or a tensor of whole numbers, with one axis") from None
+    if len(starts) < 2 or starts[0] < 0 or any(low >= high for low, high in pairwise(starts)):
+        raise ValueError(f"offsets: expected two or more rows that rise, from 0 on, got {starts}")
+    if starts[-1] != rows:
+        raise ValueError(f"offsets: end at {starts[-1]}, but {table_name} has {rows} rows")
+    if rows > MAX_ITEMS:
+        raise InputError(f"{table_name}: has at most {MAX_ITEMS:,} rows")
+    return starts
+
+
+def _allocate(x: Tensor, table: Tensor, offsets: Sequence[int], *_: Any) -> Tensors:
+    return (x.new_empty((*x.shape[:-1], (len(offsets) - 1) * table.shape[-1])),)
+
+
+def _call(x: Tensor, table: Tensor, options: Sequence[Any]) -> Any:
+    one_table = table.ndim == 2
+    sizes = (1, math.prod(x.shape[:-1]), x.shape[-1]) if one_table else x.shape
+    return kernels.hashgrid.Call(
+        place_of(x.device), view(x), view(table), *sizes, table.shape[-1], one_table, *options
+    )
+
+
+def _forward(x: Tensor, table: Tensor, *options: Any) -> Tensors:
+    results = _allocate(x, table, *options)
+    _call(x, table, options).forward(view(results[0]))
+    return results
+
+
+def _backward(wanted: Sequence[bool], grad: Tensor, x: Tensor, table: Tensor, *options: Any) -> MaybeTensors:
+    if wanted[1] and x.is_cuda:
+        alert_unordered_sums("hashgrid")
+    grads = torch.empty_like(x) if wanted[0] else None, torch.zeros_like(table) if wanted[1] else None
+    _call(x, table, options).backward(view(grad), *map(maybe_view, grads))
+    return grads
+
+
+_op = define_op(
+    "hashgrid",
+    inputs=("x", "table"),
+    options="int[] offsets, float growth, float base_resolution, bool tiled",
+    outputs=("features",),
+    saved=(),
+    allocate=_allocate,
+    forward=_forward,
+    backward=_backward,
+)

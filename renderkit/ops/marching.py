@@ -1,0 +1,136 @@
+"""The differentiable op over MVP's kernels. csrc/mvp/op.h explains its arguments."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from renderkit.errors import InputError
+from renderkit.ops.camera import gradient_parts, summed_parts
+from renderkit.ops.checks import MAX_ITEMS
+from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
+from renderkit.ops.registry import (
+    DIRECT,
+    MaybeTensors,
+    Tensors,
+    alert_unordered_sums,
+    define_op,
+    of_unknown_size,
+    route_of,
+)
+
+MOST_BOXES: int = kernels.mvp.most_boxes
+MOST_STEPS: int = kernels.mvp.most_steps
+# Places along it stay exact to a small share of a voxel in float32.
+LONGEST_AXIS = 2**16
+_MOST_BOXES_IN_BATCH: int = kernels.most_pairs
+_RAYS_PER_PART: int = kernels.mvp.rays_per_part
+# The GPU reads a voxel in one access.
+_VOXEL_BYTES = 16
+
+
+class Inputs(NamedTuple):
+    """The boxes, and then either the rays or the cameras."""
+
+    positions: Tensor
+    rotations: Tensor
+    inverse_scales: Tensor
+    template: Tensor
+    warp: Any
+    origins: Any
+    directions: Any
+    spans: Any
+    viewmats: Any
+    intrinsics: Any
+    limits: Any
+
+    @property
+    def pictures(self) -> tuple[int, ...]:
+        """The batch axis, if there is one."""
+        return tuple(self.viewmats.shape[:-2] if self.origins is None else self.origins.shape[:-3])
+
+
+# How many axes each input has besides the batch's.
+BOX_AXES, SIGHT_AXES = (2, 3, 2, 5, 5), (3, 3, 3, 2, 2, 2)
+_INPUTS = len(Inputs._fields)
+_POSES, _GRIDS, _RAYS, _CAMERAS = slice(0, 3), slice(3, 5), slice(5, 8), slice(8, 10)
+
+
+def march(tensors: Sequence[Any], options: tuple[Any, ...]) -> Tensors:
+    """Takes checked `Inputs`, and the op's options up to `far`. Gives colour, alpha and depth."""
+    inputs, (width, height) = Inputs(*tensors), options[:2]
+    for what, count, most in (
+        ("rays", math.prod(inputs.pictures) * width * height, MAX_ITEMS),
+        ("boxes", inputs.positions.numel() // 3, _MOST_BOXES_IN_BATCH),
+        ("voxels of templates", inputs.template.numel() // 4, MAX_ITEMS),
+        ("voxels of warps", 0 if inputs.warp is None else inputs.warp.numel() // 3, MAX_ITEMS),
+    ):
+        if count > most:
+            raise InputError(f"one call takes at most {most:,} {what}, the batch included, got {count:,}")
+    return _op(tensors, (*options, route_of(tensors) != DIRECT))
+
+
+def _outputs(inputs: Inputs, width: int, height: int) -> list[Tensor]:
+    plane, new = (*inputs.pictures, height, width), inputs.positions.new_empty
+    return [new((*plane, 3)), new(plane), new(plane)]
+
+
+def _call(inputs: Inputs, options: Sequence[Any]) -> Any:
+    *scenes, count, _ = inputs.positions.shape
+    if inputs.template.data_ptr() % _VOXEL_BYTES:
+        inputs = inputs._replace(template=inputs.template.clone())
+    sizes = math.prod(scenes), count, math.prod(inputs.pictures)
+    return kernels.mvp.Call(place_of(inputs.positions.device), *map(maybe_view, inputs), *sizes, *options)
+
+
+def _allocate(*arguments: Any) -> MaybeTensors:
+    inputs, (width, height, *_) = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
+    return [*_outputs(inputs, width, height), of_unknown_size(inputs.positions, torch.uint8)]
+
+
+def _forward(*arguments: Any) -> MaybeTensors:
+    inputs, options = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
+    call, device = _call(inputs, options), inputs.positions.device
+    kept_bytes, scratch_bytes = call.forward_bytes()
+    results = [*_outputs(inputs, *options[:2]), workspace(kept_bytes, device)]
+    call.forward(view(workspace(scratch_bytes, device)), *map(view, results))
+    return results
+
+
+def _backward(
+    wanted: Sequence[bool], color: Any, alpha: Any, depth: Any, kept: Tensor, *arguments: Any
+) -> MaybeTensors:
+    inputs, options = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
+    to_poses, to_rays, to_cameras = any(wanted[_POSES]), any(wanted[_RAYS]), any(wanted[_CAMERAS])
+    if kept.is_cuda:
+        alert_unordered_sums("mvp")
+    grads = [
+        *(torch.empty_like(array) if to_poses else None for array in inputs[_POSES]),
+        *(
+            torch.zeros_like(grid) if keep else None
+            for grid, keep in zip(inputs[_GRIDS], wanted[_GRIDS], strict=True)
+        ),
+        *(torch.empty_like(array) if to_rays else None for array in inputs[_RAYS]),
+    ]
+    parts = (
+        gradient_parts(inputs.viewmats, -(-math.prod(options[:2]) // _RAYS_PER_PART)) if to_cameras else None
+    )
+    call = _call(inputs, options)
+    scratch = workspace(call.backward_bytes(to_poses, to_rays or to_cameras), kept.device)
+    call.backward(*map(maybe_view, (scratch, kept, color, alpha, depth, *grads, parts)))
+    return [*grads, *summed_parts(parts), None]
+
+
+_op = define_op(
+    "mvp",
+    inputs=(*Inputs._fields[:4], *(f"{name}?" for name in Inputs._fields[4:])),
+    options="SymInt width, SymInt height, int lens, float step, float fade_scale, float fade_exponent, "
+    "float volume_radius, float near, float far, bool for_backward",
+    outputs=("color", "alpha", "depth"),
+    saved=("kept",),
+    allocate=_allocate,
+    forward=_forward,
+    backward=_backward,
+)
