@@ -8,11 +8,11 @@ from statistics import fmean
 
 import torch
 
-from benchmarks import files, fits, gaussians2d, gaussians3d, pointops, surfaces
+from benchmarks import files, fits, gaussians2d, gaussians3d, hashgrid, mvp, pointops, surfaces
 from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
-WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS, *surfaces.WORKLOADS]
+WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS, *surfaces.WORKLOADS, *mvp.WORKLOADS]
 
 
 def op_row(workload: Workload, device: torch.device) -> list[str]:
@@ -86,6 +86,8 @@ def main() -> None:
     )
     if clouds := [workload for workload in pointops.WORKLOADS if options.only in workload.name]:
         _print_table(pointops.header(device), (row for each in clouds for row in pointops.rows(each, device)))
+    if grids := [workload for workload in hashgrid.WORKLOADS if options.only in workload.name]:
+        _print_table(hashgrid.header(device), (row for each in grids for row in hashgrid.rows(each, device)))
     if options.fit:
         _print_table(fits.HEADER, fits.rows(options.fit, device))
     if options.files:

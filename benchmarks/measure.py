@@ -34,7 +34,7 @@ class Case:
     renders: list[Render]
     """One for each camera. A time is the mean of theirs, and the memory is the largest."""
     pairs: float
-    """The (item, pixel) pairs that overlap in one picture."""
+    """The (item, pixel) pairs that overlap in one picture, or the samples that its rays take."""
 
 
 @dataclass(frozen=True)
