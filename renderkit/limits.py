@@ -5,6 +5,8 @@ from renderkit.errors import InputError
 MAX_SIDE = 65_535
 MAX_PIXELS = 2**28
 MAX_COUNT = 100_000_000
+MAX_BOXES = 4_000_000
+MAX_VOXELS = 2**29
 MAX_STEPS = 1_000_000_000
 MAX_SCENE_BYTES = 16 * 2**20
 MAX_SCENE_VALUES = 2_000_000
@@ -29,3 +31,9 @@ def check_count(count: int, what: object) -> None:
     """Refuses a file of too many items, before any memory is taken for them."""
     if count > MAX_COUNT:
         raise InputError(f"{what}: has {count:,} items, and the limit is {MAX_COUNT:,}")
+
+
+def check_voxels(count: int, what: object) -> None:
+    """Refuses a volume, or an object's grids, before any memory is taken for them."""
+    if count > MAX_VOXELS:
+        raise InputError(f"{what}: comes to {count:,} voxels, and the limit is {MAX_VOXELS:,}")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -74,6 +75,16 @@ class AutogradStepper(Stepper):
             return drawn
         return torch.cat([drawn[:1].expand(3, -1, -1), drawn[1:]])
 
+    def _balanced_loss(self) -> Tensor:
+        """With alpha in the colours' range, so that neither drowns the other in a dark or bright picture."""
+        if not self.goal.has_alpha:
+            return loss(self._draw(), self.goal, self.weights)
+        return loss(self._draw() * (self.goal.peak / self.goal.units), self._balanced_goal, self.weights)
+
+    @cached_property
+    def _balanced_goal(self) -> Goal:
+        return Goal(self.goal.scaled * self.goal.peak, self.goal.weights)
+
     def grow(self) -> None:
         assert self.recipe
         ((_, model),) = self.scene.objects.items()
@@ -88,7 +99,7 @@ class AutogradStepper(Stepper):
         scale = self.goal.area / self.goal.peak
         for step, gain in enumerate(gains.tolist(), start=self.stage_step + 1):
             with torch.enable_grad():
-                total = loss(self._draw(), self.goal, self.weights) * scale
+                total = self._balanced_loss() * scale
                 if not total.requires_grad:
                     raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.slots)}")
                 gradients = torch.autograd.grad(total, parameters, materialize_grads=True)

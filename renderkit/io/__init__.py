@@ -1,6 +1,7 @@
 """Files in and out, as NumPy arrays and plain data. Nothing here imports torch."""
 
-# Here, so that a path can be told for a splat file or a cloud without importing the readers.
+# Here, so that a path can be told for a splat file, a cloud or a volume without importing the readers.
 SPLAT_SUFFIXES = (".ply", ".splat", ".spz")
 TEXT_CLOUD_SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzrgb", ".xyzn")
 CLOUD_SUFFIXES = (".ply", ".pcd", ".las", ".laz", *TEXT_CLOUD_SUFFIXES)
+VOLUME_SUFFIXES = (".npy",)

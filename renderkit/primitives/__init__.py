@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 TYPES = {
     "gaussians2d": "renderkit.primitives.gaussians2d",
     "gaussians3d": "renderkit.primitives.gaussians3d",
+    "hashgrid": "renderkit.primitives.hashgrid",
+    "mvp": "renderkit.primitives.mvp",
     "points": "renderkit.primitives.points",
     "spheres": "renderkit.primitives.spheres",
 }

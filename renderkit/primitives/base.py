@@ -98,11 +98,21 @@ def _refuse(wrong: NDArray[np.bool_], wanted: str) -> None:
 class Parameter:
     """One array of a type, with a row for each item."""
 
-    row_shapes: tuple[tuple[int, ...], ...]
-    """The shapes that a row may have."""
+    row_shapes: tuple[tuple[int | str, ...], ...]
+    """The shapes that a row may have. An axis with a name has any length but 0."""
     rate: float
     """Adam's learning rate, in raw units."""
     space: Space = Space()  # noqa: RUF009
+
+    def takes(self, row_shape: tuple[int, ...]) -> bool:
+        return any(
+            len(axes) == len(row_shape)
+            and all(
+                size > 0 if isinstance(axis, str) else size == axis
+                for axis, size in zip(axes, row_shape, strict=True)
+            )
+            for axes in self.row_shapes
+        )
 
 
 @dataclass(frozen=True)

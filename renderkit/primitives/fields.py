@@ -137,6 +137,37 @@ def _mixed(rows: list[list[float]]) -> bool:
     return len({len(row) for row in rows}) > 1
 
 
+def _all_axes(value: Any) -> Any:
+    return value if isinstance(value, list) else [value] * 3
+
+
+def _a_rotation(quat: list[float]) -> list[float]:
+    if not any(quat):
+        raise ValueError("a quaternion of zeros is no rotation; [1, 0, 0, 0] is no turn")
+    return quat
+
+
+_Axes = Annotated[list[Positive], Field(min_length=3, max_length=3)]
+Scales = Annotated[
+    list[Annotated[_Axes, BeforeValidator(_all_axes)]],
+    BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
+]
+Quats = Annotated[
+    list[Annotated[Quadruple, AfterValidator(_a_rotation)]],
+    BeforeValidator(one_or_many_vectors, json_schema_input_type=Quadruple | list[Quadruple]),
+]
+
+
+def one_shape(value: list[Any]) -> list[Any]:
+    """For nested lists that are to be an array."""
+    level = value
+    while level and isinstance(level[0], list):
+        if len(lengths := {len(inner) for inner in level}) > 1:
+            raise ValueError(f"expected lists of one length, got {' and '.join(map(str, sorted(lengths)))}")
+        level = [item for inner in level for item in inner]
+    return value
+
+
 class Random(Block):
     """Items strewn at random."""
 
@@ -151,6 +182,8 @@ class ObjectSpec(Block):
 
     ARRAYS: ClassVar[tuple[str, ...]]
     """The keys that hold a row for each item. The first one sets the count."""
+    HAS_ITEMS: ClassVar[bool] = True
+    """If not, the arrays each have rows of their own, and none can be left out."""
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = ("file", "random")
     """The keys that only say where the arrays come from."""
     SUFFIXES: ClassVar[tuple[str, ...]] = ()
@@ -187,6 +220,8 @@ class ObjectSpec(Block):
     def _rows_agree(self) -> "ObjectSpec":
         if self.file is not None and self.random is not None:
             raise ValueError("`file` and `random` exclude each other")
+        if not self.HAS_ITEMS:
+            return self
         rows = {name: len(values) for name, values in self.inline_arrays().items() if values is not None}
         if self.random is not None:
             check_rows(rows, self.random.count, "random.count")

@@ -5,8 +5,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,7 +35,7 @@ class SpatialPrimitive(Primitive):
     spec: SpatialSpec
 
     # Set by a fit that grows the object.
-    own_rates: Mapping[str, float] = MappingProxyType({})
+    own_rates: Mapping[str, float | Tensor] = MappingProxyType({})
     own_limits: Mapping[str, tuple[float, float]] = MappingProxyType({})
 
     def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
@@ -45,16 +46,26 @@ class SpatialPrimitive(Primitive):
         """The arrays of an object that looks the same with this `up` and no transform."""
         return self.moved_arrays(Similarity.upright(up).inverse().after(self.stance))
 
+    def draw_key(self) -> object:
+        """Objects that agree in it are drawn in one call."""
+        return self.spec.draw_settings()
+
+    def strays(self) -> Literal["splats", "scans"] | None:
+        """Which kind of outlying items it may have, for framing to leave out."""
+        return None
+
     def render(self, view: View) -> Frame:
         return Batch([self]).render(view)
 
     def rates(self, goal: Goal) -> dict[str, float | Tensor]:
         rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
         rates.update(self.own_rates)
-        rates[self.spec.ARRAYS[0]] *= self.strides(goal)
-        # Under highlights far above the rest, a colour moves in step with its own size.
-        brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
-        rates["colors"] *= brightest.clamp_(goal.level * goal.peak, goal.peak)
+        places = self.spec.ARRAYS[0]
+        rates[places] = rates[places] * self.strides(goal)
+        if hasattr(self, "colors"):
+            # Under highlights far above the rest, a colour moves in step with its own size.
+            brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
+            rates["colors"] *= brightest.clamp_(goal.level * goal.peak, goal.peak)
         return rates
 
     def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
@@ -121,6 +132,30 @@ def turned_quats(quats: Tensor, by: Similarity) -> Tensor:
     if not by.turns:
         return quats
     return _product(quats, constant(Similarity.quat_product, by, quats.device, quats.dtype).T)
+
+
+def rotation_matrices(quats: Tensor) -> Tensor:
+    """`(N, 3, 3)`, from quaternions of any length. A rotation is linear in the products of their parts."""
+    unit = torch.nn.functional.normalize(quats, dim=1)
+    terms = constant(_rotation_terms, None, quats.device, quats.dtype)
+    return _product((unit[:, :, None] * unit[:, None]).flatten(1), terms).reshape(-1, 3, 3)
+
+
+def _rotation_terms(_: None) -> Doubles:
+    """R = (w² - v·v) I + 2 v vᵀ + 2 w [v]ₓ, as the factor of each product of two parts."""
+    eye, terms = np.eye(3), np.zeros((4, 4, 3, 3))
+    terms[0, 0] = eye
+    terms[0, 1:] = 2 * np.cross(eye[None], eye[:, None])
+    terms[1:, 1:] = 2 * np.einsum("im,jn->ijmn", eye, eye) - np.einsum("ij,mn->ijmn", eye, eye)
+    return terms.reshape(16, 9)
+
+
+def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Doubles, Doubles]:
+    """Places that fill the ball of radius 1, and quaternions."""
+    directions, quats = (draw.normal(size=(count, length)) for length in (3, 4))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    places = directions * np.cbrt(draw.uniform(0, 1, (count, 1)))
+    return places, quats / np.linalg.norm(quats, axis=1, keepdims=True)
 
 
 def _product(rows: Tensor, matrix: Tensor) -> Tensor:

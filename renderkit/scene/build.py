@@ -92,19 +92,24 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
         for key in model.array_names(spec)
         if (values := given.get(key, getattr(spec, key))) is not None
     }
-    count = len(arrays[spec.ARRAYS[0]] if counted_by is None else np.atleast_1d(counted_by))
-    check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
-    arrays = {key: array if len(array) == count else array.repeat(count, 0) for key, array in arrays.items()}
-    finite = _finite_rows(name, arrays)
-    return model.completed(spec, {key: torch.from_numpy(array) for key, array in finite.items()})
+    if spec.HAS_ITEMS:
+        count = len(arrays[spec.ARRAYS[0]] if counted_by is None else np.atleast_1d(counted_by))
+        check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
+        arrays = {
+            key: array if len(array) == count else array.repeat(count, 0) for key, array in arrays.items()
+        }
+        arrays = _finite_rows(name, arrays)
+    elif spoiled := [key for key, array in arrays.items() if not np.isfinite(array).all()]:
+        raise ValueError(f"{spoiled[0]}: holds a NaN or infinite value")
+    return model.completed(spec, {key: torch.from_numpy(array) for key, array in arrays.items()})
 
 
 def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:
     with np.errstate(over="ignore"):
         array = np.asarray(values, np.float32)
     if array.shape == (0,):
-        array = array.reshape(0, *parameter.row_shapes[0])
-    if array.ndim == 0 or array.shape[1:] not in parameter.row_shapes:
+        array = array.reshape(0, *(1 if isinstance(axis, str) else axis for axis in parameter.row_shapes[0]))
+    if array.ndim == 0 or not parameter.takes(array.shape[1:]):
         shapes = " or ".join(str(("N", *shape)).replace("'", "") for shape in parameter.row_shapes)
         raise ValueError(f"{key}: expected shape {shapes}, got {array.shape}")
     try:

@@ -39,7 +39,7 @@ class _Trim:
 
 
 # Splats come with a sky and floaters. A scan's far walls have few of its points, and yet are the subject.
-_OF_VOLUMES, _OF_SCANS = _Trim(bulk=75, margin=0.0), _Trim(bulk=95, margin=0.25)
+_TRIMS = {"splats": _Trim(bulk=75, margin=0.0), "scans": _Trim(bulk=95, margin=0.25)}
 
 
 @dataclass(frozen=True)
@@ -87,9 +87,8 @@ def _sample(model: SpatialPrimitive) -> Subject:
     rows = slice(None, None, model.count // _SAMPLES + 1)
     centres, radii = (values.detach().double().cpu().numpy() for values in model.balls(rows))
     whole = Subject(model.stance.apply(centres), model.stance.scale * radii)
-    if len(radii) <= _FEW or not (model.IS_VOLUME or model.spec.file):
-        return whole
-    return whole.trimmed(_OF_VOLUMES if model.IS_VOLUME else _OF_SCANS)
+    strays = model.strays()
+    return whole.trimmed(_TRIMS[strays]) if strays and len(radii) > _FEW else whole
 
 
 def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:

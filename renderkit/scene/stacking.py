@@ -18,7 +18,7 @@ def batches(models: Iterable[SpatialPrimitive]) -> list[Batch]:
     """One for each type and its settings."""
     alike: dict[str, list[SpatialPrimitive]] = {}
     for model in models:
-        alike.setdefault(repr(model.spec.draw_settings()), []).append(model)
+        alike.setdefault(repr(model.draw_key()), []).append(model)
     return [Batch(members) for members in alike.values()]
 
 

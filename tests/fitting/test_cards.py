@@ -11,7 +11,7 @@ from renderkit.io.images import read_picture
 from tests.pictures import photo
 
 
-@pytest.fixture(params=["gaussians3d", "points", "spheres"])
+@pytest.fixture(params=["gaussians3d", "mvp", "points", "spheres"])
 def kind(request):
     return request.param
 
@@ -50,6 +50,16 @@ def test_brightness_does_not_matter(kind, device, brightness):
         decibels((scene.render().color.cpu() / brightness - torch.from_numpy(photo())).square().mean().item())
         > 30
     )
+
+
+@pytest.mark.parametrize("brightness", [1e-3, 500])
+def test_nor_does_it_drown_alpha(kind, device, brightness):
+    pixels = photo(48, 32)
+    alpha = np.broadcast_to(np.linspace(-0.5, 1.5, 48, dtype=np.float32).clip(0, 1), (32, 48))
+    scene = fit(kind, np.dstack([pixels * np.float32(brightness), alpha]), device).scene
+    color, drawn_alpha, _ = (plane.detach().cpu().numpy() for plane in scene.render())
+    for error in drawn_alpha - alpha, color / brightness - pixels * alpha[..., None]:
+        assert decibels(np.square(error).mean()) > 30
 
 
 @pytest.mark.parametrize("level", [0, 1])

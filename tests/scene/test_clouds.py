@@ -428,6 +428,7 @@ def test_a_soft_ball_keeps_its_look_round_an_orbit(space, device):
     {"type": "points", "radius": "3px"},
     {"type": "points", "radius": 0.25},
     {"type": "spheres", "radius": 0.15},
+    {"type": "mvp", "scales": 0.1},
 ])  # fmt: skip
 def test_one_position_lands_on_the_same_pixel_for_every_type(space, lens, block):
     camera = odd_camera(lens)

@@ -1,4 +1,4 @@
-"""A run in format version 1, stopped part way. Every release must open it; never remake these files."""
+"""Models, and a run stopped part way, of format version 1. Every release must open them; remake none."""
 
 import shutil
 from pathlib import Path
@@ -14,6 +14,13 @@ STORED = Path(__file__).parent / "version1"
 @pytest.mark.parametrize("source", ["run", "run/model.safetensors"])
 def test_it_draws_the_same_picture(here, device, source):
     assert_matches_golden(renderkit.load(STORED / source, device=device), STORED / "run/render.png")
+
+
+@pytest.mark.parametrize("kind", ["mvp", "hashgrid"])
+def test_so_does_a_model_file(here, device, kind):
+    assert_matches_golden(
+        renderkit.load(STORED / f"{kind}.safetensors", device=device), STORED / f"{kind}.png"
+    )
 
 
 def test_it_resumes(here, device):

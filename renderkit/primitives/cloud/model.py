@@ -1,7 +1,7 @@
 """What the models of spheres and points share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -106,6 +106,9 @@ class CloudPrimitive(SpatialPrimitive):
         if not self.in_pixels:
             arrays["radii"] = scaled(self.radii, by)
         return arrays
+
+    def strays(self) -> Literal["scans"] | None:
+        return "scans" if self.spec.file else None
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         positions, radii = self.positions[rows], self.radii[rows] * (not self.in_pixels)

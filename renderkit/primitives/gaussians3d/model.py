@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -24,6 +24,7 @@ from renderkit.primitives.spatial import (
     constant,
     moved_points,
     scaled,
+    strewn_in_ball,
     turned_quats,
 )
 
@@ -52,13 +53,11 @@ class Model(SpatialPrimitive):
 
     @classmethod
     def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
-        """They fill the ball of radius 1."""
         draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
-        directions, quats = (draw.normal(size=(count, length)) for length in (3, 4))
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+        means, quats = strewn_in_ball(draw, count)
         return {
-            "means": directions * np.cbrt(draw.uniform(0, 1, (count, 1))),
-            "quats": quats / np.linalg.norm(quats, axis=1, keepdims=True),
+            "means": means,
+            "quats": quats,
             "scales": 0.25 / np.cbrt(count) * draw.lognormal(0, 0.4, (count, 3)),
             "colors": draw.uniform(0, 1, (count, 3)),
         }
@@ -88,6 +87,9 @@ class Model(SpatialPrimitive):
         means, radii = self.means[rows], _REACH * self.scales[rows].amax(1)
         seen = (self.opacities[rows] >= _FAINTEST) & (means.abs().amax(1) + radii < FURTHEST)
         return means[seen], radii[seen]
+
+    def strays(self) -> Literal["splats"]:
+        return "splats"
 
     def strides(self, goal: Goal) -> Tensor:
         return self.scales.detach().mean(1, keepdim=True)

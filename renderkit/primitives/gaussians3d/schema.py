@@ -3,19 +3,17 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, Field
 
 from renderkit.io import SPLAT_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
     Opacities,
-    Positive,
-    Quadruple,
+    Quats,
+    Scales,
     Triple,
     Triples,
-    one_or_many,
-    one_or_many_vectors,
 )
 from renderkit.primitives.spatial_schema import SpatialSpec
 
@@ -26,16 +24,6 @@ HARMONICS = (3, 8, 15)
 FILE_UP: Final = "-y"
 
 
-def _all_axes(value: Any) -> Any:
-    return value if isinstance(value, list) else [value] * 3
-
-
-def _a_rotation(quat: list[float]) -> list[float]:
-    if not any(quat):
-        raise ValueError("a quaternion of zeros is no rotation; [1, 0, 0, 0] leaves a Gaussian unturned")
-    return quat
-
-
 def _one_degree(rows: list[list[Triple]]) -> list[list[Triple]]:
     lengths = sorted({len(row) for row in rows})
     if len(lengths) > 1 or not set(lengths) <= set(HARMONICS):
@@ -44,15 +32,6 @@ def _one_degree(rows: list[list[Triple]]) -> list[list[Triple]]:
     return rows
 
 
-_Axes = Annotated[list[Positive], Field(min_length=3, max_length=3)]
-_Scales = Annotated[
-    list[Annotated[_Axes, BeforeValidator(_all_axes)]],
-    BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
-]
-_Quats = Annotated[
-    list[Annotated[Quadruple, AfterValidator(_a_rotation)]],
-    BeforeValidator(one_or_many_vectors, json_schema_input_type=Quadruple | list[Quadruple]),
-]
 _Harmonics = Annotated[list[list[Triple]], AfterValidator(_one_degree)]
 
 
@@ -70,9 +49,9 @@ class Spec(SpatialSpec):
     """How an .spz file's axes point: right, up, back as its format says, or right, down, forward as a PLY."""
     means: Triples = Field(default_factory=list)
     """Centres as [x, y, z]."""
-    quats: _Quats = [[1.0, 0.0, 0.0, 0.0]]
+    quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
     """Rotations as [w, x, y, z], of any length but 0."""
-    scales: _Scales = [[0.1, 0.1, 0.1]]
+    scales: Scales = [[0.1, 0.1, 0.1]]
     """Standard deviations. A row is one number, or three for the Gaussian's own axes."""
     opacities: Opacities = [1.0]
     """At the centre, from 0 to 1."""

@@ -1,0 +1,65 @@
+"""Dense volumes, from NumPy's .npy files."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError
+from renderkit.io.files import require_file
+from renderkit.limits import check_voxels
+
+_CHANNELS = 4
+_LAYOUTS = "(Z, Y, X) for one value a voxel, or (Z, Y, X, 4) for red, green, blue and density"
+
+
+def read_volume(path: Path) -> NDArray[np.float32]:
+    """`(Z, Y, X)` as stored, or `(Z, Y, X, 4)` with whole numbers scaled to 0 to 1.
+
+    A voxel with a value that is not finite is NaN throughout.
+    """
+    require_file(path)
+    try:
+        stored = np.lib.format.open_memmap(path, mode="r")
+    except Exception as error:  # a damaged header raises whatever Python's own parser does
+        raise InputError(f"{path}: is not a whole .npy file of numbers ({error})") from error
+    if stored.dtype.kind not in "biuf":
+        raise InputError(f"{path}: holds {stored.dtype}, and a volume holds real numbers")
+    voxels = _channels_last(stored, path)
+    check_voxels(int(np.prod(voxels.shape[:3])), path)
+    with np.errstate(over="ignore"):
+        volume = np.array(voxels, np.float32, order="C")
+    if volume.ndim == 4 and stored.dtype.kind in "iu":
+        if stored.dtype.itemsize > 2:
+            raise InputError(
+                f"{path}: holds {stored.dtype}; colours are floats, or whole numbers of 8 or 16 bits"
+            )
+        volume /= np.iinfo(stored.dtype).max
+    finite = np.isfinite(volume).all(tuple(range(3, volume.ndim)))
+    if not finite.all():
+        warnings.warn(
+            f"{path}: skipped {(~finite).sum()} voxel(s) with a NaN or infinite value", stacklevel=2
+        )
+        volume[~finite] = np.nan
+    return volume
+
+
+def _channels_last(stored: NDArray[np.generic], path: Path) -> NDArray[np.generic]:
+    """Also takes a batch of one, a channel axis of one, and channels first."""
+    array = stored
+    while array.ndim > 4 and array.shape[0] == 1:
+        array = array[0]
+    if array.ndim == 4:
+        first, *_, last = array.shape
+        if last not in (1, _CHANNELS) and first in (1, _CHANNELS):
+            array = np.moveaxis(array, 0, -1)
+        elif (first == _CHANNELS and last == 1) or first == last == _CHANNELS:
+            warnings.warn(
+                f"{path}: has shape {stored.shape}; taking its last axis for the channels", stacklevel=2
+            )
+        if array.shape[-1] == 1:
+            array = array[..., 0]
+    if array.ndim < 3 or array.shape[3:] not in ((), (_CHANNELS,)) or not array.size:
+        raise InputError(f"{path}: has shape {stored.shape}; a volume is {_LAYOUTS}")
+    return array

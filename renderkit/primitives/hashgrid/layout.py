@@ -1,0 +1,48 @@
+"""The grids' resolutions, and how a table's rows are shared among them."""
+
+from itertools import accumulate
+
+from renderkit.ops.hashgrid import FINEST
+from renderkit.ops.native import kernels
+from renderkit.primitives.hashgrid.schema import Spec
+
+
+def with_growth(spec: Spec) -> Spec:
+    """A resolution of one more than the pixels puts a vertex on each pixel's centre."""
+    assert spec.size
+    if spec.growth:
+        if spec.base_resolution * spec.growth ** (spec.levels - 1) > FINEST:
+            raise ValueError(
+                f"`growth` takes the last of {spec.levels} levels past a resolution of {FINEST:,}"
+            )
+        return spec
+    finest = max(spec.size) + 1
+    alone = spec.levels == 1 and "base_resolution" not in spec.model_fields_set
+    base = finest if alone else min(spec.base_resolution, finest)
+    growth = (finest / base) ** (1 / max(spec.levels - 1, 1))
+    return spec.model_copy(update={"base_resolution": float(base), "growth": growth})
+
+
+def vertex_counts(spec: Spec) -> list[int]:
+    """The rows with which each level needs no hash."""
+    return [
+        int(kernels.hashgrid.vertices(k, spec.growth, spec.base_resolution)) ** 2 for k in range(spec.levels)
+    ]
+
+
+def laid_out(spec: Spec, rows: int) -> Spec:
+    """With its `growth` and `offsets`. Each level takes an even share of the rows left, or less if it can."""
+    if spec.offsets:
+        if "levels" in spec.model_fields_set and len(spec.offsets) != spec.levels + 1:
+            raise ValueError(
+                f"{spec.levels} `levels` need {spec.levels + 1} `offsets`, got {len(spec.offsets)}"
+            )
+        if spec.offsets != sorted(set(spec.offsets)) or spec.offsets[-1] != rows:
+            raise ValueError(f"`offsets` must rise, and end at the table's {rows} rows")
+        return with_growth(spec.model_copy(update={"levels": len(spec.offsets) - 1}))
+    if rows < spec.levels:
+        raise ValueError(f"the table has {rows} row(s), and each of the {spec.levels} `levels` needs one")
+    spec, sizes = with_growth(spec), [0]
+    for level, vertices in enumerate(vertex_counts(spec)[:-1]):
+        sizes.append(min(vertices, (rows - sum(sizes)) // (spec.levels - level)))
+    return spec.model_copy(update={"offsets": [*accumulate(sizes), rows]})

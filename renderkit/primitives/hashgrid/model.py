@@ -1,0 +1,128 @@
+"""A hash grid and its decoder as a module."""
+
+import math
+from collections.abc import Mapping
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from renderkit import ops
+from renderkit.io.tensors import Arrays
+from renderkit.primitives.base import Parameter, Primitive, View
+from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.goal import Goal
+from renderkit.primitives.hashgrid.layout import laid_out
+from renderkit.primitives.hashgrid.schema import Spec
+
+# Of the grids and decoders that are generated or fitted.
+FEATURES, HIDDEN_UNITS = 2, 32
+# In a generated grid, features fall as this power of the resolution, which gives a cloudy picture.
+_SMOOTHNESS, _CONTRAST = 0.8, 0.3
+# Places are decoded this many at a time: on a CPU they then stay in the cache.
+_STRIP = {"cpu": 2**15, "cuda": 2**22}
+# A picture smaller than the canvas averages up to this many places along each side of a pixel.
+_MOST_SUBSAMPLES = 16
+
+
+class Model(Primitive):
+    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+        "table": Parameter((("features",),), rate=0.05),
+        "hidden_weights": Parameter((("inputs",),), rate=0.015),
+        "hidden_biases": Parameter(((),), rate=0.015),
+        "output_weights": Parameter((("units",),), rate=0.02),  # these two in the picture's peak
+        "output_biases": Parameter(((),), rate=0.02),
+    }
+
+    spec: Spec
+    table: Tensor
+    hidden_weights: Tensor
+    hidden_biases: Tensor
+    output_weights: Tensor
+    output_biases: Tensor
+
+    @classmethod
+    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+        assert isinstance(spec, Spec)
+        spec = laid_out(spec, random.count)
+        assert spec.growth and spec.offsets
+        draw = np.random.RandomState(random.seed)  # its stream is frozen across versions
+        strengths = spec.growth ** (-_SMOOTHNESS * np.arange(spec.levels))
+        strengths *= math.sqrt(spec.levels) / np.linalg.norm(strengths)
+        arrays = random_decoder(draw, spec.levels, 3)
+        arrays["output_weights"] *= _CONTRAST
+        arrays["output_biases"] += 0.5
+        by_row = np.repeat([0, *strengths], np.diff([0, *spec.offsets]))
+        return {**arrays, "table": draw.normal(size=(random.count, FEATURES)) * by_row[:, None]}
+
+    @classmethod
+    def completed(cls, spec: ObjectSpec, arrays: dict[str, Tensor]) -> Self:
+        assert isinstance(spec, Spec)
+        if missing := [key for key in spec.ARRAYS if key not in arrays]:
+            raise ValueError(f"needs the decoder's {', '.join(missing)}")
+        spec = laid_out(spec, len(arrays["table"]))
+        units, channels = len(arrays["hidden_biases"]), len(arrays["output_biases"])
+        if not 1 <= channels <= 4:
+            raise ValueError(f"output_biases: expected 1 to 4 channels, got {channels}")
+        inputs = spec.levels * arrays["table"].shape[1]
+        for key, shape in (("hidden_weights", (units, inputs)), ("output_weights", (channels, units))):
+            if arrays[key].shape != shape:
+                raise ValueError(f"{key}: expected shape {shape}, got {tuple(arrays[key].shape)}")
+        return cls(spec, arrays)
+
+    def extent(self) -> list[list[float]] | None:
+        assert self.spec.size
+        return [[0, 0], list(self.spec.size)]
+
+    def render(self, view: View) -> ops.Frame:
+        assert self.spec.size
+        (x, across), (y, down) = map(self._axis, self.spec.size, (view.width, view.height))
+        strips = y.split(max(_STRIP[x.device.type] // (len(x) * down), 1) * down)
+        with torch.autocast(x.device.type, enabled=False):
+            parts = [
+                self._decode(torch.stack(torch.meshgrid(x, rows, indexing="xy"), -1), across, down)
+                for rows in strips
+            ]
+        picture = parts[0] if len(parts) == 1 else torch.cat(parts)
+        depth = picture.new_zeros(picture.shape[:2])
+        if picture.shape[2] in (1, 3):
+            return ops.Frame(picture, torch.ones_like(depth), depth)
+        return ops.Frame(picture[..., :-1], picture[..., -1].clamp(0, 1), depth)
+
+    def _axis(self, own: int, pixels: int) -> tuple[Tensor, int]:
+        """The places along one axis, and how many of them a pixel has. The canvas's longer side is 1."""
+        assert self.spec.size
+        each = min(math.ceil(own / pixels), _MOST_SUBSAMPLES)
+        steps = torch.arange(pixels * each, dtype=torch.float32, device=self.table.device) + 0.5
+        return steps * (own / max(self.spec.size) / (pixels * each)), each
+
+    def _decode(self, places: Tensor, across: int, down: int) -> Tensor:
+        spec = self.spec
+        assert spec.offsets and spec.growth
+        features = ops.hashgrid(places, self.table, spec.offsets, spec.growth, spec.base_resolution)
+        hidden = functional.linear(features, self.hidden_weights, self.hidden_biases).relu()
+        values: Tensor = functional.linear(hidden, self.output_weights, self.output_biases)
+        if across * down > 1:
+            values = values.unflatten(1, (-1, across)).unflatten(0, (-1, down)).mean((1, 3))
+        return values
+
+    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
+        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
+        units = goal.units[:, 0] if len(goal.units) == len(self.output_biases) else goal.units[:1, 0]
+        rates["output_weights"] *= units
+        rates["output_biases"] *= units[:, 0]
+        return rates
+
+
+def random_decoder(draw: np.random.RandomState, levels: int, channels: int) -> Arrays:
+    """Its outputs vary about as much as the features do."""
+    inputs = levels * FEATURES
+    output_weights = draw.normal(0, math.sqrt(2 / HIDDEN_UNITS), (channels, HIDDEN_UNITS))
+    return {
+        "hidden_weights": draw.normal(0, math.sqrt(1 / inputs), (HIDDEN_UNITS, inputs)),
+        "hidden_biases": np.zeros(HIDDEN_UNITS),
+        "output_weights": output_weights - output_weights.mean(1, keepdims=True),
+        "output_biases": np.zeros(channels),
+    }

@@ -1,0 +1,1 @@
+"""Boxes of voxels, marched along rays: the mixture of volumetric primitives."""

@@ -1,0 +1,191 @@
+"""Volumetric primitives as a module."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from renderkit.io.tensors import Arrays
+from renderkit.limits import check_voxels
+from renderkit.ops import Frame
+from renderkit.ops.mvp import draw
+from renderkit.primitives.base import LogSpace, Parameter, UnitSpace, View
+from renderkit.primitives.fields import ObjectSpec, Random, check_rows
+from renderkit.primitives.goal import Goal
+from renderkit.primitives.mvp.schema import Spec
+from renderkit.primitives.mvp.shapes import named_templates
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import (
+    FURTHEST,
+    SpatialPrimitive,
+    Tensors,
+    moved_points,
+    rotation_matrices,
+    scaled,
+    strewn_in_ball,
+    turned_quats,
+)
+
+# Named templates have this resolution, or less if they would pass this many voxels in all.
+_RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
+# The default step is half a voxel, as if a box had at least this many. But no box takes more steps than this.
+_LEAST_CELLS, _USUAL_MOST_STEPS = 8, 1024
+_MOST_STEPS = 2**20
+# Objects that are drawn together share the finest of their steps, down to this share of the coarsest.
+_FINEST_SHARE = 1 / 16
+# For framing, boxes are cut into about this many parts in all, and those are left out that are so thin
+# that a whole box of the same would be under this opacity.
+_PARTS, _MOST_PARTS_A_SIDE = 20_000, 12
+_FAINTEST = 1e-3
+
+
+class Model(SpatialPrimitive):
+    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+        "positions": Parameter(((3,),), rate=0.02),  # in half-sizes
+        "quats": Parameter(((4,),), rate=0.01, space=UnitSpace()),
+        "scales": Parameter(((3,),), rate=0.01, space=LogSpace()),
+        "colors": Parameter(((3,), (1,)), rate=0.02),
+        "densities": Parameter(((),), rate=0.02, space=LogSpace(takes_zero=True)),
+        # Its densities' rate is over the box's half-size.
+        "template": Parameter((("Z", "Y", "X", 4), ("Z", "Y", "X", 2)), rate=0.01),
+        "warp": Parameter((("Z", "Y", "X", 3),), rate=0.002),
+    }
+    IS_VOLUME: ClassVar[bool] = True
+
+    spec: Spec
+    positions: Tensor
+    quats: Tensor
+    scales: Tensor
+    template: Tensor
+
+    @classmethod
+    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
+        positions, quats = strewn_in_ball(draw, count)
+        return {
+            "positions": positions,
+            "quats": quats,
+            "scales": 0.6 / np.cbrt(count) * draw.lognormal(0, 0.25, (count, 3)),
+            "colors": draw.uniform(0, 1, (count, 3)),
+        }
+
+    @classmethod
+    def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+        """Looks at the grids' sizes before one is repeated for every box."""
+        for key in ("template", "warp"):
+            if len(shape := np.shape(values.get(key, ()))) == 5:
+                check_voxels(len(np.atleast_1d(values["positions"])) * math.prod(shape[1:4]), key)
+        return spec, values
+
+    @classmethod
+    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+        assert isinstance(spec, Spec)
+        scales, derived = arrays["scales"], {}
+        if "template" not in arrays:
+            if spec.file and not spec.shapes:
+                raise ValueError(f"{spec.file} holds no template; name one, as in `template: ball`")
+            plain = {"colors": torch.ones(len(scales), 1), "densities": torch.ones(len(scales))}
+            arrays = plain | arrays | {"template": _named_templates(spec, scales)}
+            if "fade_scale" not in spec.model_fields_set:
+                derived["fade_scale"] = 0.0
+        longest = 2 * scales.max().item() if len(scales) else 1.0
+        if spec.step is None:
+            cells = (torch.tensor(arrays["template"].shape[1:4]).flip(0) - 1).clamp(min=_LEAST_CELLS)
+            derived["step"] = max(
+                (scales / cells).min().item() if len(scales) else 1.0, longest / _USUAL_MOST_STEPS
+            )
+        elif longest / spec.step > _MOST_STEPS:
+            raise ValueError(
+                f"`step` is {spec.step:g}, and a box {longest:g} long may take {_MOST_STEPS:,} at most"
+            )
+        return cls(spec.model_copy(update=derived), arrays)
+
+    def draw_key(self) -> object:
+        grids = [array.shape[1:4] for key, array in self.arrays().items() if key in ("template", "warp")]
+        return super().draw_key(), grids
+
+    def moved_arrays(self, by: Similarity) -> Tensors:
+        """The step comes with them, on the CPU. Densities are by length, so enlarging lowers them."""
+        assert self.spec.step
+        arrays = self.arrays()
+        arrays.update(
+            positions=moved_points(self.positions, by),
+            quats=turned_quats(self.quats, by),
+            scales=scaled(self.scales, by),
+            step=torch.tensor(self.spec.step * by.scale, dtype=torch.float64, device="cpu"),
+        )
+        if by.scale != 1:
+            arrays["densities"] = arrays.get("densities", self.scales.new_ones(self.count)) / by.scale
+        return arrays
+
+    def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
+        steps = [part["step"].item() for part in parts]
+        columns = zip(*map(_op_arrays, parts), strict=True)
+        boxes = [
+            column[0] if len(parts) == 1 or column[0] is None else torch.cat(column) for column in columns
+        ]
+        frame = draw(
+            boxes, view.camera, max(min(steps), _FINEST_SHARE * max(steps)),
+            self.spec.fade_scale, self.spec.fade_exponent,
+            volume_radius=math.inf, near=view.near, far=view.far, limit=view.limit,
+        )  # fmt: skip
+        return frame._replace(color=frame.color[..., :1]) if all(map(_is_grey, parts)) else frame
+
+    @torch.no_grad()
+    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+        positions, scales, density = self.positions[rows], self.scales[rows], self.template[rows, ..., -1]
+        side = min(max(int((_PARTS / max(len(positions), 1)) ** (1 / 3)), 1), _MOST_PARTS_A_SIDE)
+        densest = functional.adaptive_max_pool3d(density[:, None], side)[:, 0]
+        filled = densest * scales.norm(dim=1)[:, None, None, None] > _FAINTEST
+        if hasattr(self, "warp"):
+            filled |= filled.flatten(1).any(1)[:, None, None, None]
+        boxes, *cells = filled.nonzero().T
+        local = ((torch.stack(cells[::-1], 1) + 0.5) * (2 / side) - 1) * scales[boxes]
+        centres = positions[boxes] + (rotation_matrices(self.quats[rows])[boxes] * local[:, None]).sum(2)
+        radii = scales[boxes].norm(dim=1) / side
+        seen = centres.abs().amax(1) + radii < FURTHEST
+        return centres[seen], radii[seen]
+
+    def strides(self, goal: Goal) -> Tensor:
+        return self.scales.detach().mean(1, keepdim=True)
+
+    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
+        rates = super().rates(goal)
+        if "template" not in self.own_rates:
+            over_size = 1 / self.scales.detach().amin(1, keepdim=True)
+            of_colors = over_size.new_full((self.count, self.template.shape[-1] - 1), goal.peak)
+            rates["template"] *= torch.cat([of_colors, over_size], 1)[:, None, None, None]
+        return rates
+
+    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
+        return self.own_limits.get(key, (0.0, math.inf) if key == "template" else None)
+
+
+def _named_templates(spec: Spec, scales: Tensor) -> Tensor:
+    shapes, count = spec.shapes or ["ball"], len(scales)
+    check_rows({"template": len(shapes)}, count, spec.file or "positions")
+    affordable = int((_VOXEL_BUDGET / max(count, 1)) ** (1 / 3))
+    resolution = spec.resolution or max(min(_RESOLUTION, affordable), _LEAST_RESOLUTION)
+    check_voxels(count * resolution**3, "template")
+    return torch.from_numpy(named_templates(shapes, scales.numpy(), resolution, spec.seed, spec.shadow))
+
+
+def _is_grey(part: Tensors) -> bool:
+    return part["template"].shape[-1] == 2 and ("colors" not in part or part["colors"].shape[1] == 1)
+
+
+def _op_arrays(part: Tensors) -> tuple[Any, ...]:
+    """In RGB, and with the factors applied."""
+    template = part["template"]
+    if template.shape[-1] == 2:
+        grey, density = template.unbind(-1)
+        template = torch.stack([grey, grey, grey, density], -1)
+    if part.keys() & {"colors", "densities"}:
+        ones = template.new_ones(len(template), 1)
+        factors = [part.get("colors", ones).expand(-1, 3), part.get("densities", ones).view(-1, 1)]
+        template = template * torch.cat(factors, 1)[:, None, None, None]
+    return part["positions"], rotation_matrices(part["quats"]), 1 / part["scales"], template, part.get("warp")

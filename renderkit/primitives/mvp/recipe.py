@@ -1,0 +1,132 @@
+"""How boxes are fitted to one picture: as a card of flat tiles, with finer ones in front where the error is.
+
+A tile's border has no density, and neighbours overlap by one cell. So the first tiles add up to an even
+sheet, and later ones blend into it.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from renderkit.limits import check_voxels
+from renderkit.primitives.base import Primitive
+from renderkit.primitives.card import DISTANCE, HEIGHT
+from renderkit.primitives.fields import ObjectSpec
+from renderkit.primitives.goal import Goal
+from renderkit.primitives.growth import BaseRecipe, Rows
+from renderkit.primitives.mvp.model import Model
+from renderkit.primitives.mvp.schema import Spec
+from renderkit.primitives.placement import Placer, error_density
+from renderkit.primitives.spatial import Tensors
+from renderkit.primitives.stepper import Stages
+
+# A tile's voxels along x and y, those within its border, and its samples along z.
+_SIDE, _CORE, _SAMPLES = 10, 8, 2
+_PIXELS_PER_BOX, _LEAST_COUNT = 128, 64
+_MOST_GROWTHS, _LEAST_STEPS_PER_GROWTH = 4, 10
+# The share of the boxes that are there from the start, and of the steps during which the rest are born.
+_FIRST_SHARE, _GROWTH_SHARE = 0.5, 0.45
+# A later tile's half-size, over its generation's local spacing.
+_OVERLAP = 0.3
+# What a ray would gather in a tile of an opaque picture. With alpha, a later tile starts empty, as it adds.
+_OPAQUE = 1.3
+_LEAST_ALPHA = 1e-3
+# A first grid that has too many tiles along the edge of a mask is tried again with this share of its cells.
+_COARSER = 0.9
+_COLOR_RATE, _OPACITY_RATE, _POSE_RATE = 0.01, 0.01, 0.001
+
+
+class Recipe(BaseRecipe):
+    OWN_KEYS = ("up", "transform", "step", "fade_scale")
+
+    def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
+        assert isinstance(spec, Spec)
+        check_voxels(count * _SIDE**2, "count")
+        self.goal, self.count, self.seed, self.pixel = goal, count, seed, HEIGHT / goal.size[1]
+        # A power of two, so that the samples lie at exact depths.
+        self.step = 2.0 ** math.floor(math.log2(min(self.pixel, DISTANCE / 64)))
+        self.spec = spec.model_copy(update={"step": self.step, "fade_scale": 0.0})
+        growths = min(_MOST_GROWTHS, count - 1, steps // _LEAST_STEPS_PER_GROWTH if steps else _MOST_GROWTHS)
+        self.stages = Stages(growths, _GROWTH_SHARE).aligned_to(steps)
+        self.tiled = _tiling(goal, max(round(count * _FIRST_SHARE), 1) if growths else count)
+        self.placer = Placer(*goal.size, goal.values.device)
+        self.camera = {"model": "ortho", "position": [0, 0, DISTANCE], "look_at": [0, 0, 0], "height": HEIGHT}
+        self.inside = functional.pad(goal.values.new_ones(_CORE, _CORE), [1] * 4)
+
+    @classmethod
+    def default_count(cls, goal: Goal) -> int:
+        return math.ceil(max(math.prod(goal.size) / _PIXELS_PER_BOX, min(goal.area / _CORE**2, _LEAST_COUNT)))
+
+    def start(self) -> Primitive:
+        goal, new = self.goal, self.goal.values.new_tensor
+        rows, columns = self.tiled.shape
+        tile, centres = new(goal.size) / new([columns, rows]), self.tiled.nonzero().flip(1) + 0.5
+        halves = (tile * (_SIDE - 1) / (2 * _CORE)).expand_as(centres)
+        smoothed = functional.adaptive_avg_pool2d(goal.values, (rows * _CORE, columns * _CORE))
+        model = Model(self.spec, self._tiles(smoothed, centres * tile, halves, 0))
+        of_colors = new([_COLOR_RATE * goal.peak * goal.level] * goal.color_channels).expand(_SIDE, _SIDE, -1)
+        of_density = self.inside[..., None] * (_OPACITY_RATE / (_SAMPLES * self.step))
+        model.own_rates = {  # the tiles stay flat
+            "positions": new([1, 1, 0]) * _POSE_RATE,
+            "quats": new([1, 0, 0, 1]) * _POSE_RATE,
+            "scales": new([1, 1, 0]) * _POSE_RATE,
+            "template": torch.cat([of_colors, of_density], -1),
+        }
+        return model
+
+    def grow(self, model: Primitive, residual: Tensor, stage: int) -> Rows:
+        goal, first, (width, _) = self.goal, int(self.tiled.sum()), self.goal.size
+        count = first + round((self.count - first) * stage / self.stages.growths) - model.count
+        density = error_density((residual / goal.units).contiguous(), goal)
+        pixels, crowding = self.placer.pick_for(goal, density, count, self.seed, stage)
+        # At the least size, the voxels lie on the pixels' centres.
+        least = (_SIDE - 1) / 2
+        halves = (_OVERLAP / crowding.sqrt()).clamp(max=width / self.tiled.shape[1] / 3).clamp(min=least)
+        centres = torch.stack([pixels % width, pixels // width], 1).float()
+        newborn = self._tiles(goal.values, centres, halves[:, None].expand(-1, 2), stage)
+        return Rows(torch.arange(model.count, device=residual.device), newborn)
+
+    def _tiles(self, picture: Tensor, centres: Tensor, halves: Tensor, stage: int) -> Tensors:
+        """From places and half-sizes in pixels, with the picture's values."""
+        goal, new = self.goal, picture.new_tensor
+        size, axis = new(goal.size), torch.linspace(-1, 1, _SIDE, device=picture.device)
+        lattice = torch.stack(torch.meshgrid(axis, -axis, indexing="xy"), -1).flatten(0, 1)  # a box has y up
+        places = (centres[:, None] + lattice * halves[:, None]) * (2 / size) - 1
+        values = functional.grid_sample(
+            picture[None], places[None], padding_mode="border", align_corners=False
+        )
+        values = values[0].movedim(0, -1).unflatten(1, (1, _SIDE, _SIDE))
+        if goal.has_alpha:
+            colors = values[..., :-1] / values[..., -1:].clamp(min=_LEAST_ALPHA)
+            opacities = values[..., -1] * (stage == 0)
+        else:
+            colors, opacities = values, torch.full_like(values[..., 0], _OPAQUE)
+        densities = opacities * self.inside / (_SAMPLES * self.step)
+        return {
+            "positions": functional.pad(
+                (centres - size / 2) * new([self.pixel, -self.pixel]),
+                (0, 1),
+                value=(_SAMPLES * stage + 0.5) * self.step,
+            ),
+            "quats": new([1, 0, 0, 0]).repeat(len(centres), 1),
+            "scales": functional.pad(halves * self.pixel, (0, 1), value=_SAMPLES / 2 * self.step),
+            "template": torch.cat([colors, densities[..., None]], -1),
+        }
+
+
+def _tiling(goal: Goal, most: int) -> Tensor:
+    """Which cells of a grid have a first tile: those with a pixel that counts, and at most that many.
+
+    The cells are about square, and their voxels are no finer than the pixels.
+    """
+    (width, height), seen = goal.size, goal.values.new_ones(1, 1) if goal.weights is None else goal.weights
+    cells = most * width * height // goal.area
+    while True:
+        columns = min(max(round(math.sqrt(cells * width / height)), 1), cells, math.ceil(width / _CORE))
+        rows = min(cells // columns, math.ceil(height / _CORE))
+        tiled = functional.adaptive_max_pool2d(seen[None], (rows, columns))[0] > 0
+        if tiled.sum() <= most:
+            return tiled
+        cells = int(rows * columns * _COARSER)

@@ -1,0 +1,159 @@
+"""The YAML block of volumetric primitives."""
+
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, Field, TypeAdapter, model_validator
+
+from renderkit.errors import suggestion
+from renderkit.io import VOLUME_SUFFIXES
+from renderkit.io.tensors import Arrays
+from renderkit.limits import MAX_BOXES
+from renderkit.primitives.fields import (
+    Colors,
+    NotNegative,
+    Number,
+    Pair,
+    Positive,
+    Quats,
+    Scales,
+    Seed,
+    Share,
+    Triples,
+    check_rows,
+    one_or_many,
+    one_shape,
+)
+from renderkit.primitives.spatial_schema import SpatialSpec
+
+Shape = Literal["ball", "box", "noise"]
+
+_Grid = list[list[list[list[Number]]]]
+
+
+def _one_or_many_grids(value: Any) -> Any:
+    """A grid has four levels of lists."""
+    depth, inner = 0, value
+    while isinstance(inner, list) and inner:
+        depth, inner = depth + 1, inner[0]
+    if depth not in (4, 5) and value != []:
+        raise ValueError("expected a grid as lists [z][y][x][channel], or a list of such grids")
+    return [value] if depth == 4 else value
+
+
+def _shapes_or_grids(value: Any) -> Any:
+    rows = one_or_many(value)
+    if not any(isinstance(row, str) for row in rows):
+        return TypeAdapter(_Grids).validate_python(value)
+    names = [str(row).strip().lower() for row in rows]
+    for name in names:
+        if name not in get_args(Shape):
+            hint = (
+                "; a volume goes in `file`"
+                if name.endswith(VOLUME_SUFFIXES)
+                else suggestion(name, get_args(Shape))
+            )
+            raise ValueError(f"unknown template {name!r}{hint}")
+    return names
+
+
+def _a_range(ends: list[float]) -> list[float]:
+    if ends[0] == ends[1]:
+        raise ValueError("expected two different values")
+    return ends
+
+
+_Grids = Annotated[
+    list[_Grid],
+    BeforeValidator(_one_or_many_grids, json_schema_input_type=_Grid | list[_Grid]),
+    AfterValidator(one_shape),
+]
+_Templates = Annotated[
+    list[Any],
+    BeforeValidator(_shapes_or_grids, json_schema_input_type=Shape | list[Shape] | _Grid | list[_Grid]),
+]
+_Factors = Annotated[
+    list[NotNegative], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])
+]
+
+
+class Spec(SpatialSpec):
+    """Boxes that each hold a grid of colours and densities. One row of an array serves all the boxes."""
+
+    ARRAYS: ClassVar[tuple[str, ...]] = (
+        "positions",
+        "quats",
+        "scales",
+        "colors",
+        "densities",
+        "template",
+        "warp",
+    )
+    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (
+        *SpatialSpec.SOURCE_KEYS, "resolution", "seed", "shadow", "spacing", "window",
+    )  # fmt: skip
+    SUFFIXES: ClassVar[tuple[str, ...]] = VOLUME_SUFFIXES
+
+    type: Literal["mvp"]
+    file: str | None = None
+    """A .npy volume or a model file, relative to the scene. Keys given here override the file's."""
+    positions: Triples = Field(default_factory=list)
+    """Centres as [x, y, z]."""
+    quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
+    """Rotations as [w, x, y, z], of any length but 0."""
+    scales: Scales = [[0.5, 0.5, 0.5]]
+    """Half-sizes. A row is one number, or three for the box's own axes."""
+    colors: Colors | None = None
+    """A factor on the template's colours: a name, a hex code, [r, g, b] or [grey]."""
+    densities: _Factors | None = None
+    """A factor on the template's densities."""
+    template: _Templates | None = None
+    """`ball` (the default), `box` or `noise`; or [z][y][x] of [r, g, b, density] or [grey, density]."""
+    warp: _Grids | None = None
+    """Voxels [z][y][x] of where to look in the template, as [x, y, z] from -1 to 1; null drops a file's."""
+    step: Positive | None = None
+    """Between a ray's samples, in the object's own units. Default: half of the smallest voxel."""
+    fade_scale: NotNegative = 8.0
+    """How much a box fades towards its faces. The default is 0 for a named template and for a volume."""
+    fade_exponent: Annotated[float, Field(strict=True, ge=1, le=1000)] = 8.0
+    """The higher, the nearer to the faces the fade is."""
+    resolution: Annotated[int, Field(strict=True, ge=4, le=512)] | None = None
+    """Voxels along each side of a named template. Default: 48, or fewer for more than 150 boxes."""
+    seed: Seed = 0
+    """The same seed gives the same `noise`."""
+    shadow: Share = 0.6
+    """How much `box`, `noise` or a volume of single values is darkened where it shades itself."""
+    spacing: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
+    """The proportions of a volume's voxels, as [x, y, z]."""
+    window: Annotated[Pair, AfterValidator(_a_range)] | None = None
+    """The values of a volume that are empty and densest. Default: 0 or its least, and its greatest."""
+
+    @property
+    def shapes(self) -> list[Shape] | None:
+        """The templates, if they are given by name."""
+        return self.template if self.template and isinstance(self.template[0], str) else None
+
+    def inline_arrays(self) -> dict[str, list[Any] | None]:
+        return super().inline_arrays() | ({"template": None} if self.shapes else {})
+
+    def draw_settings(self) -> dict[str, Any]:
+        return {key: value for key, value in super().draw_settings().items() if key != "step"}
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
+        from renderkit.primitives.mvp.bricks import bricks_of
+
+        return {"fade_scale": 0.0}, bricks_of(path, self)
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> "Spec":
+        if self.random and self.random.count > MAX_BOXES:
+            raise ValueError(f"`random.count` is at most {MAX_BOXES:,} for boxes")
+        is_volume = Path(self.file or "").suffix.lower() in VOLUME_SUFFIXES
+        if not is_volume and (given := self.model_fields_set & {"spacing", "window"}):
+            raise ValueError(f"`{min(given)}` is for a volume, which `file` names")
+        if is_volume and (given := self.model_fields_set & {"positions", "quats", "scales", "template"}):
+            raise ValueError(f"a volume has its own `{min(given)}`; move, turn and size it with `transform`")
+        if self.shapes and self.file is None and (self.random or self.positions):
+            count = self.random.count if self.random else len(self.positions)
+            check_rows({"template": len(self.shapes)}, count, "random.count" if self.random else "positions")
+        return self

@@ -1,0 +1,77 @@
+"""Templates by name, and the shadow that they and volumes cast on themselves. Nothing here imports torch."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+# The opacity that a ray would gather through the middle of each, were it not to end at 1.
+_THICKNESS = {"ball": 1.2, "box": 40.0, "noise": 2.6}
+# Noise is a ball whose outline is pushed in and out by octaves of these many cells a side.
+_OCTAVES, _ROUGHNESS = (4, 8, 16, 32), 0.6
+_CORE_RADIUS, _BILLOW = 0.72, 0.2
+# Light comes from +z, +y and -x. For each: the axis of a grid, whether it runs against it, and its strength.
+_LIGHTS = (-3, True, 0.55), (-2, True, 0.9), (-1, False, 0.3)
+# The optical depth of the thickest line. So the shadows have the same look at any density.
+_SHADOW_DEPTH = 5.0
+
+
+def named_templates(
+    shapes: Sequence[str], scales: Floats, resolution: int, seed: int, shadow: float
+) -> Floats:
+    """`(N, R, R, R, 2)`, grey and density. Their faces are empty, so that outlines have gradients."""
+    axis = np.linspace(-1, 1, resolution, dtype=np.float32)
+    z, y, x = axis[:, None, None], axis[:, None], axis
+    radius = np.sqrt(x * x + y * y + z * z)
+    kinds = np.broadcast_to(np.array(shapes), len(scales))
+    templates = np.empty((len(scales), *radius.shape, 2), np.float32)
+    for kind in set(kinds.tolist()):
+        if kind == "noise":
+            density = _cloud(radius, _noise(int((kinds == kind).sum()), resolution, seed))
+        elif kind == "ball":
+            density = np.square(np.maximum(1 - radius * radius, 0)) * (15 / 16)
+        else:
+            density = (np.maximum(np.maximum(abs(x), abs(y)), abs(z)) < 1) * np.float32(0.5)
+        grey = self_lit(density, 0 if kind == "ball" else shadow)  # a ball glows
+        templates[kinds == kind] = np.stack([grey, _THICKNESS[kind] * density], -1)
+    templates[..., 1] /= scales.min(1)[:, None, None, None]
+    return templates
+
+
+def _noise(count: int, resolution: int, seed: int) -> Floats:
+    """Smooth, with a mean of 0 and a deviation of about 1. A box's does not depend on how many follow it."""
+    total = np.zeros((count, resolution, resolution, resolution), np.float32)
+    for octave, cells in enumerate(cells for cells in _OCTAVES if cells <= resolution):
+        # RandomState's stream is frozen across versions.
+        values = (
+            np.random.RandomState([seed, octave]).normal(size=(count, *[cells + 1] * 3)).astype(np.float32)
+        )
+        near = np.maximum(1 - abs(np.linspace(0, cells, resolution)[:, None] - np.arange(cells + 1)), 0)
+        blend = (near * near * (3 - 2 * near)).astype(np.float32)
+        for _ in range(3):
+            values = np.tensordot(values, blend, (1, 1))
+        total += _ROUGHNESS**octave * values
+    total -= total.mean((1, 2, 3), keepdims=True)
+    return total
+
+
+def _cloud(radius: Floats, noise: Floats) -> Floats:
+    inside = np.clip(2 * (_CORE_RADIUS + _BILLOW * noise - radius), 0, 1)
+    density: Floats = inside * np.clip(5 * (1 - radius), 0, 1)
+    return density
+
+
+def self_lit(density: Floats, shadow: float) -> Floats:
+    """The brightness of each voxel of `(..., Z, Y, X)`, from 1 - `shadow` to 1."""
+    light = np.zeros_like(density)
+    for axis, backwards, strength in _LIGHTS if shadow else ():
+        ahead = np.flip(density, axis) if backwards else density
+        depth = ahead.cumsum(axis)
+        depth *= -_SHADOW_DEPTH / np.maximum(depth.max((-3, -2, -1), keepdims=True), 1e-30)
+        np.exp(depth, out=depth)
+        depth *= strength
+        light += np.flip(depth, axis) if backwards else depth
+    brightness: Floats = 1 - shadow + shadow * light.clip(max=1)
+    return brightness

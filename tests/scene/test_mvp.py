@@ -1,0 +1,221 @@
+"""Boxes of voxels in scenes: typed, generated and from files."""
+
+import numpy as np
+import pytest
+import safetensors.numpy
+import torch
+
+import renderkit
+from renderkit.io.images import write_picture
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import rotation_matrices
+from renderkit.scene.module import draw_picture
+from tests.agreement import assert_near
+from tests.reference import mvp as reference
+
+# Pixel (16, 24) looks down the z axis, and a pixel is 0.1 wide.
+FRONT = {"model": "ortho", "position": [-0.05, 0.05, 4.005], "look_at": [-0.05, 0.05, 0], "height": 3.2}
+SLANT = {"position": [1.5, 1, 3], "look_at": [0, 0, 0], "near": 0.1}
+# One even voxel: grey 1, and density 0.25.
+FOG = {
+    "type": "mvp",
+    "positions": [0, 0, 0],
+    "scales": 1,
+    "template": [[[[1, 0.25]]]],
+    "fade_scale": 0,
+    "step": 0.01,
+}
+
+
+def centre(plane):
+    return plane[16, 24].tolist()
+
+
+def test_rotation_matrices_are_those_of_the_transforms():
+    quat = np.array([0.3, -0.5, 0.7, 0.2])
+    want = Similarity(quat=tuple(quat / np.linalg.norm(quat))).rotation()
+    assert_near(rotation_matrices(torch.tensor(3 * quat)[None])[0], want, 1e-12)
+
+
+def test_a_file_of_boxes_is_the_reference(space, here):
+    random = np.random.default_rng(0)
+    arrays = {
+        "positions": random.uniform(-0.7, 0.7, (6, 3))
+        + np.array([0, 0, 0.6]),  # some lie outside the unit cube
+        "quats": random.normal(size=(6, 4)),
+        "scales": random.uniform(0.3, 0.7, (6, 3)),
+        "template": random.random((6, 3, 4, 2, 4)) * [1, 1, 1, 3],
+        "warp": random.uniform(-1, 1, (6, 2, 2, 2, 3)),
+    }
+    safetensors.numpy.save_file(
+        {key: np.float32(array) for key, array in arrays.items()}, here / "a.safetensors"
+    )
+    viewmat = np.diag([1.0, -1, -1, 1])
+    viewmat[2, 3] = 4
+    camera = {"viewmat": viewmat, "K": [[40, 0, 22], [0, 44, 17], [0, 0, 1]]}
+    frame = space({"type": "mvp", "file": "a.safetensors", "step": 0.05}, camera=camera).render()
+    tensors = {key: torch.tensor(np.float64(value)) for key, value in (arrays | camera).items()}
+    tensors |= {"rotations": rotation_matrices(tensors["quats"]), "inverse_scales": 1 / tensors["scales"]}
+    *want, stable = reference.render(tensors, 48, 32, 0.05, volume_radius=np.inf)
+    for plane, wanted in zip(frame, want, strict=True):
+        assert_near(plane.cpu()[stable], wanted[stable], 1e-4)
+    assert stable.float().mean() > 0.9 and frame.alpha.max() > 0.5
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 500])
+def test_the_named_templates_look_the_same_at_any_size(space, size):
+    def drawn(name):
+        block = {"type": "mvp", "template": name, "positions": [0, 0, 0], "scales": size, "colors": "red"}
+        camera = {"model": "ortho", "position": [0, 0, 4 * size], "look_at": [0, 0, 0], "height": 3.2 * size}
+        return space(block, camera=camera, size=(33, 33)).render()
+
+    ball, box, noise = map(drawn, ("ball", "Box", "noise"))
+    assert ball.color[16, 16].tolist() == pytest.approx([1, 0, 0])
+    assert 0.05 < ball.alpha[16, 23] < 0.5 and ball.alpha[8, 8] == 0
+    assert (box.alpha[7:26, 7:26] == 1).all() and box.alpha.sum() <= 21 * 21
+    assert box.depth[16, 16].item() == pytest.approx(3 * size, rel=0.02)
+    assert noise.alpha[16, 16] > 0.9 and not torch.allclose(noise.alpha, noise.alpha.flip(0), atol=0.1)
+
+
+def test_noise_follows_its_seed_and_differs_from_box_to_box(space):
+    def templates(count, **keys):
+        block = {
+            "type": "mvp",
+            "template": "noise",
+            "positions": [[0, 0, 0]] * count,
+            "resolution": 12,
+            **keys,
+        }
+        return space(block).objects["a"].template
+
+    three = templates(3)
+    assert torch.allclose(three[:2], templates(2), atol=1e-5) and not torch.allclose(three[0], three[1])
+    assert not torch.allclose(three, templates(3, seed=1))
+    assert three[..., 0].min() < 0.9 and (templates(1, shadow=0)[..., 0] == 1).all()
+
+
+def test_colors_and_densities_are_factors_and_grey_stays_grey(space):
+    grey, tinted = (
+        space(FOG | keys, camera=FRONT).render() for keys in ({}, {"colors": [1, 0.5, 0], "densities": 0.5})
+    )
+    assert centre(grey.color) == pytest.approx([0.5], abs=1e-5) and centre(grey.depth) == pytest.approx(
+        4.005, abs=1e-4
+    )
+    assert centre(tinted.color) == pytest.approx([0.25, 0.125, 0], abs=1e-5)
+
+
+def test_a_transform_keeps_the_look(space):
+    block = {"type": "mvp", "random": {"count": 12}, "resolution": 8}
+    moved = block | {"transform": {"scale": 10, "rotate": [0, 90, 0], "translate": [5, 0, 0]}}
+    camera = {"position": [35, 10, -15], "look_at": [5, 0, 0], "near": 1}
+    want = space(block, camera=SLANT).render()
+    assert_near(space(moved, camera=camera).render().color, want.color.cpu(), 1e-3)
+    assert want.alpha.max() > 0.9
+
+
+def test_objects_with_the_same_grids_interleave_exactly(space):
+    places = [[0, 0, 0], [0.2, 0.1, 0.3]]
+    one = FOG | {"positions": places, "colors": ["red", "blue"], "densities": 4}
+    halves = [
+        one | {"positions": place, "colors": color}
+        for place, color in zip(places, one["colors"], strict=True)
+    ]
+    halves[1] |= {"step": 0.02, "positions": [0, 0, 0], "transform": {"translate": places[1]}}
+    assert_near(
+        space(*halves, camera=SLANT).render().color, space(one, camera=SLANT).render().color.cpu(), 1e-5
+    )
+
+
+def test_objects_with_other_grids_are_stacked(space):
+    far = FOG | {"template": [[[[1, 0, 0, 0.25]] * 2]], "positions": [0, 0, -3]}
+    assert centre(space(FOG, far, camera=FRONT).render().color) == pytest.approx([0.75, 0.5, 0.5], abs=1e-4)
+
+
+def test_a_sphere_sits_inside_the_smoke(space):
+    """It is half a unit behind the fog's front, which veils it by an eighth. The rest is hidden."""
+    ball = {"type": "spheres", "positions": [0, 0, 0], "radius": 0.5, "colors": "blue", "shading": "flat"}
+    scene = space(FOG | {"colors": "red"}, ball, camera=FRONT)
+    frame = scene.render()
+    assert centre(frame.color) == pytest.approx([0.125, 0, 0.875], abs=1e-3)
+    assert frame.color[16, 32].tolist() == pytest.approx([0.5, 0, 0], abs=1e-3)
+    frame.color[16, 24, 0].backward()
+    assert scene.objects["a"].template.grad.flatten().tolist() == pytest.approx([0.125, 0.5], abs=1e-3)
+    assert scene.objects["b"].colors.grad[0, 0].item() == pytest.approx(0.875, abs=1e-3)
+
+
+def test_near_and_far_cut_through_a_box(space):
+    frame = space(FOG, camera=FRONT | {"near": 3.505, "far": 4.305}).render()
+    assert centre(frame.alpha) == pytest.approx(0.2, abs=1e-4)
+
+
+def test_framing_shows_every_box_and_fills_the_picture(space):
+    crowd = np.random.default_rng(0).normal(0, 0.1, (150, 3))
+    block = {
+        "type": "mvp",
+        "template": "box",
+        "resolution": 6,
+        "positions": [*crowd, [3, 0, 0]],
+        "scales": 0.2,
+    }
+    columns = (space(block, size=(96, 48)).render().alpha.amax(0) > 0).nonzero()
+    assert 0 < columns.min() < 16 and 80 < columns.max() < 95
+
+
+@pytest.mark.parametrize("keys", [{"positions": []}, {"positions": [0, 0, 0], "densities": 0}])
+def test_nothing_to_draw_is_the_background(space, keys):
+    frame = space({"type": "mvp", **keys}, background=0.25).render()
+    assert (frame.color == 0.25).all() and not frame.alpha.any()
+
+
+def test_a_box_with_a_nan_is_skipped_and_counted(space, here):
+    template = np.ones((2, 2, 2, 2, 4), np.float32)
+    template[0, 1, 1, 1, 2] = np.nan
+    safetensors.numpy.save_file(
+        {"positions": np.zeros((2, 3), np.float32), "template": template}, here / "a.safetensors"
+    )
+    with pytest.warns(UserWarning, match="skipped 1 item"):
+        assert space({"type": "mvp", "file": "a.safetensors"}).objects["a"].count == 1
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"template": "nois"}, "objects.a.template: unknown template 'nois'; did you mean 'noise'"),
+        ({"template": "ct.npy"}, "a volume goes in `file`"),
+        ({"template": ["ball", "box"]}, "expected 1 row to match positions, but template has 2"),
+        ({"template": [[1, 2]]}, "expected a grid as lists"),
+        ({"template": [[[[1, 1], [1]]]]}, "expected lists of one length, got 1 and 2"),
+        ({"template": [[[[1, None]]]]}, "objects.a.template.*expected a number"),
+        ({"template": [[[[1, 1, 1]]]]}, r"template: expected shape \(N, Z, Y, X, 4\) or \(N, Z, Y, X, 2\)"),
+        ({"warp": [[[[1, 1]]]]}, r"warp: expected shape \(N, Z, Y, X, 3\)"),
+        ({"scales": 0}, "must be greater than 0"),
+        ({"densities": -1}, "must be greater than or equal to 0"),
+        ({"step": 1e-9}, "`step` is 1e-09, and a box 1 long may take"),
+        ({"window": [0, 1]}, "`window` is for a volume"),
+        ({"file": "a.npy"}, "a volume has its own `positions`"),
+        ({"positions": [[0, 0, 0]] * 9, "resolution": 512}, "template: comes to 1,207,959,552 voxels"),
+        ({"random": {"count": "5M"}}, "`random.count` is at most 4,000,000"),
+    ],
+)
+def test_a_wrong_block_is_named(space, keys, message):
+    with pytest.raises(ValueError, match=message):
+        space({"type": "mvp", "positions": [0, 0, 0], **keys})
+
+
+def test_a_fit_recovers_places_and_colours_and_its_run_stands_alone(space, here, device):
+    positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
+    block = {"type": "mvp", "template": ["ball", "box", "noise"], "resolution": 10, "positions": positions}
+    block["densities"] = [1, 0.03, 1]  # a solid box's outline is far sharper than a pixel
+    write_picture(
+        here / "target.png", draw_picture(space(block | {"colors": ["tomato", "gold", "teal"]}, camera=FRONT))
+    )
+    space(block | {"positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=FRONT)
+    overrides = {"fit.target": "target.png", "fit.optimize": ["objects.a.positions", "*.colors"]}
+    result = renderkit.fit("scene.yaml", "run", device=device, steps=200, overrides=overrides)
+    assert result.summary["psnr"] > 40
+    assert_near(result.scene.objects["a"].positions[:, :2], positions[:, :2], 0.01)
+    for source in ("run", "run/model.safetensors"):
+        assert torch.equal(renderkit.load(source, device=device).render().color, result.scene.render().color)
+    overrides |= {"fit.optimize": "*.template", "objects.a.colors": ["tomato", "gold", "teal"]}
+    early, late = (renderkit.fit("scene.yaml", device=device, steps=n, overrides=overrides) for n in (1, 100))
+    assert late.summary["psnr"] > early.summary["psnr"] + 3

@@ -1,0 +1,143 @@
+"""Dense volumes from .npy files."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import renderkit
+from renderkit import ops
+from renderkit.io.images import read_picture
+from tests.agreement import assert_near
+
+VIEWMAT = [[0.8, 0, -0.6, 0], [0, -1, 0, 0], [-0.6, 0, -0.8, 4], [0, 0, 0, 1]]
+CAMERA = {"viewmat": VIEWMAT, "K": [[50, 0, 24.5], [0, 50, 16.5], [0, 0, 1]]}
+
+
+@pytest.fixture
+def volume(space, here):
+    def load(array, camera=CAMERA, **keys):
+        np.save(here / "v.npy", array)
+        return space({"type": "mvp", "file": "v.npy", **keys}, camera=camera)
+
+    return load
+
+
+def blob(shape=(20, 24, 28)):
+    z, y, x = np.meshgrid(*(np.linspace(-1, 1, side) for side in shape), indexing="ij")
+    return np.round(255 * np.maximum(0.8 - np.sqrt((x - 0.1) ** 2 + y * y + z * z), 0))
+
+
+@given(shape=st.tuples(*[st.sampled_from([1, 2, 15, 16, 17, 33])] * 3), density=st.sampled_from([0.5, 6]))
+def test_the_boxes_add_up_to_the_whole_volume(volume, device, shape, density):
+    """That is one box around it, a voxel larger on each side. The middle row of rays runs between boxes."""
+    voxels = np.random.default_rng(0).random((*shape, 4), np.float32) * np.float32([1, 1, 1, density])
+    got = volume(voxels, step=0.031).render()
+    whole = np.pad(voxels, [(1, 1)] * 3 + [(0, 0)], mode="edge")
+    whole[..., 3] = np.pad(voxels[..., 3], 1)
+    inverse_scales = max(shape) / (torch.tensor([shape[::-1]]) + 1)
+    camera = ops.Camera(torch.tensor(VIEWMAT), torch.tensor(CAMERA["K"]), 48, 32)
+    boxes = torch.zeros(1, 3), torch.eye(3)[None], inverse_scales, torch.from_numpy(whole)[None]
+    want = ops.mvp(*boxes, camera, 0.031, fade_scale=0, volume_radius=np.inf)
+    assert (got.color.cpu() - want.color).abs().max() < 1e-4
+
+
+def test_empty_boxes_are_left_out_and_the_axes_are_z_y_x(volume):
+    voxels = np.zeros((32, 48, 64), bool)
+    voxels[2, 40, 50] = voxels[20, 3, 3] = True
+    model = volume(voxels).objects["a"]
+    assert model.positions.tolist() == [[0.75, 0.5, -0.25], [-0.75, -0.5, 0.25]]
+    stretched = volume(voxels, spacing=[1, 1, 4]).objects["a"]
+    assert stretched.positions.tolist() == [[0.375, 0.25, -0.5], [-0.375, -0.25, 0.5]]
+
+
+@pytest.mark.parametrize(
+    "stored",
+    [
+        np.uint8,
+        np.float16,
+        lambda a: (a * 100).astype(">u2"),
+        lambda a: a * 1e-20,
+        lambda a: a * 1e30,
+        lambda a: (a * 8 - 1000).astype(np.int16),
+        np.asfortranarray,
+        lambda a: a[..., None],
+        lambda a: a[None],
+        lambda a: a[None, None],
+    ],
+)
+def test_any_type_unit_and_layout_gives_the_same_picture(volume, stored):
+    want = volume(blob()).render()
+    assert_near(volume(stored(blob())).render().color, want.color.cpu(), 1e-4)
+    assert want.alpha.max() == 1 and want.color.shape[2] == 1 and want.color.max() > 0.6
+
+
+def test_colours_may_be_bytes_or_come_first(volume):
+    voxels = np.stack([blob(), 255 - blob(), 0 * blob(), blob()], -1)
+    want = volume(voxels / 255).render().color.cpu()
+    for stored in (np.uint8(voxels), np.moveaxis(voxels, -1, 0) / 255):
+        assert_near(volume(stored).render().color, want, 1e-5)
+
+
+def test_a_window_picks_the_values_and_may_be_reversed(volume):
+    want = volume(blob().clip(100, 150) - 100).render().color.cpu()
+    assert_near(volume(blob(), window=[100, 150]).render().color, want, 1e-5)
+    assert_near(volume(-blob(), window=[-100, -150]).render().color, want, 1e-5)
+
+
+@pytest.mark.parametrize("channels", [(), (4,)])
+def test_voxels_that_are_not_finite_are_empty_and_counted(volume, channels):
+    voxels = np.random.default_rng(0).random((5, 6, 7, *channels))
+    voxels[1, 2, 3:5] = 0
+    want = volume(voxels).render().color.cpu()
+    voxels[1, 2, 3:5].flat[[0, -1]] = np.nan, np.inf
+    with pytest.warns(UserWarning, match="skipped 2 voxel"):
+        assert_near(volume(voxels).render().color, want, 1e-6)
+
+
+@pytest.mark.parametrize(("value", "alpha"), [(0, 0), (-3, 0), (7, 1)])
+def test_an_even_volume(volume, value, alpha):
+    assert volume(np.full((5, 5, 5), value), camera=None).render().alpha.max() == alpha
+
+
+def test_the_commands_take_a_bare_volume(cli, here):
+    np.save("v.npy", blob())
+    (here / "v.npy").rename("V.NPY")
+    assert cli("render", "V.NPY", "--size", "64x64").code == 0
+    lit = read_picture(here / "out.png").pixels[..., 0] > 0.02
+    assert 0.2 < lit.mean() < 0.7 and not lit[[0, -1]].any()
+    assert cli("info", "V.NPY", "--json").json["count"] == renderkit.load("V.NPY").objects["model"].count
+
+
+def huge(path):
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": "|u1", "fortran_order": False, "shape": (1024,) * 3}
+        )
+        file.truncate(file.tell() + 2**30)
+
+
+def truncated(path):
+    np.save(path, blob())
+    path.write_bytes(path.read_bytes()[:500])
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: np.save(path, np.ones((9, 3))), "has shape (9, 3); a volume is (Z, Y, X)"),
+        (lambda path: np.save(path, np.ones((5, 5, 5, 3))), "has shape (5, 5, 5, 3)"),
+        (lambda path: np.save(path, np.ones((0, 5, 5))), "v.npy: "),
+        (lambda path: np.save(path, np.ones((5, 5, 5), complex)), "holds complex128"),
+        (lambda path: np.save(path, np.ones((5, 5, 5, 4), np.int64)), "holds int64; colours are floats"),
+        (lambda path: np.save(path, np.array([{}], object)), "is not a whole .npy file of numbers"),
+        (lambda path: path.write_text("1 2 3"), "is not a whole .npy file"),
+        (truncated, "is not a whole .npy file"),
+        (huge, "comes to 1,073,741,824 voxels, and the limit is"),
+    ],
+)
+def test_a_wrong_file_is_refused_by_name(cli, here, write, message):
+    write(here / "v.npy")
+    done = cli("render", "v.npy")
+    assert done.code == 2 and message in done.err and "v.npy" in done.err
