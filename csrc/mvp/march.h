@@ -27,12 +27,10 @@ struct Kept {
 
 class Pixel {
  public:
-  // Returns whether the sample ends the ray. One that is not usable is passed over.
-  RK_HD bool take(const Sample& sample, int box, int step, Ending* endings, int ray) {
-    if (!sample.usable()) return false;
-    const Quad shade = with_last(sample.voxel.value, step);
-    if (alpha_ + sample.alpha < 1.f) {
-      sum_ += shade * sample.alpha, alpha_ += sample.alpha;
+  // Returns whether the sample ends the ray.
+  RK_HD bool take(Quad shade, float opacity, int box, int step, Ending* endings, int ray) {
+    if (alpha_ + opacity < 1.f) {
+      sum_ += shade * opacity, alpha_ += opacity;
       return false;
     }
     const float weight = 1.f - alpha_;

@@ -54,7 +54,9 @@ class Patch {
   void sample(int step, int box, unsigned& open) {
     Places local;
     for_each_bit(packet_.inside(open, step, kept_.tree.poses[box], local), [&](int k) {
-      if (pixels_[k].take(medium_.at(box, local.get(k)), box, step, kept_.endings, indices_[k])) {
+      const Sample sample = medium_.at(box, local.get(k));
+      if (sample.usable() &&
+          pixels_[k].take(sample.shade(step), sample.alpha, box, step, kept_.endings, indices_[k])) {
         packet_.end(k), open &= ~(1u << k);
       }
     });

@@ -9,9 +9,9 @@
 namespace rk::mvp::cuda {
 namespace {
 
-#ifndef FWD_BLOCKS
-#define FWD_BLOCKS 12
-#endif
+// The blocks that a multiprocessor should hold at once, which bounds the registers.
+constexpr int kResident = 16;
+
 static_assert(sizeof(Desk::numbers) >= List::kRoom * sizeof(int));
 
 __global__ void __launch_bounds__(kBlock)
@@ -43,7 +43,8 @@ __device__ void sort_by_box(List& list, int size) {
 }
 
 // Leaves the long candidates with only the steps that some ray may have in them.
-__device__ void tighten(const Packet& packet, unsigned rays, List& list, int size) {
+template <class Crew>
+__device__ void tighten(const Packet<Crew>& packet, unsigned rays, List& list, int size) {
   for (int base = 0; base < size; base += kWarp) {
     const int place = base + lane_index();
     const bool is_long = place < size && list.items[place].last - list.items[place].first >= List::kLong;
@@ -74,16 +75,44 @@ __device__ int cover(const List& list, int size, int step, int* boxes, int& unti
   return count;
 }
 
-template <class Medium>
-__global__ void __launch_bounds__(kRayBlock, FWD_BLOCKS)
+// A lane's sample: at a step, in one of the boxes that may cover it.
+struct Turn {
+  int step, place;
+
+  __device__ void skip(int samples, int boxes) {
+    for (place += samples; place >= boxes; place -= boxes) ++step;
+  }
+};
+
+// Every lane of a crew adds all its samples, in their order. So the sums are those that one lane would get.
+template <class Crew, class Medium>
+__device__ void take(const Medium& medium, bool met, Quad y, int box, int step, Pixel& pixel, Ray& ray,
+                     Ending* endings, int index) {
+  Quad shade = {};
+  float opacity = 0.f;
+  if (met) {
+    const Sample sample = medium.at(box, y);
+    if (sample.usable()) shade = sample.shade(step), opacity = sample.alpha;
+  }
+#pragma unroll
+  for (int seat = 0; seat < Crew::kSize; ++seat) {
+    const Quad its_shade = quad_of([&](int k) { return Crew::from(seat, shade[k]); });
+    const float its_opacity = Crew::from(seat, opacity);
+    Ending* const if_own = seat == Crew::seat() ? endings : nullptr;
+    if (ray.end && pixel.take(its_shade, its_opacity, box, step, if_own, index)) ray.end = 0;
+  }
+}
+
+template <class Medium, class Crew>
+__global__ void __launch_bounds__(kRayBlock, kResident)
     draw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
          const __grid_constant__ Kept kept, const Patches patches, const Outputs out) {
-  __shared__ Desk desks[kPatchesInBlock];
+  __shared__ Desk desks[kWarpsInBlock];
   Desk& desk = desks[threadIdx.x / kWarp];
-  const int patch = own_patch();
-  if (patch >= patches.count()) return;
-  const int index = patches.ray(patch, lane_index()), scene = patches.scene(patch, in.boxes);
-  Packet packet(kept.tree, scene, ray_of(in.sight, index), desk);
+  if (Crew::patch() >= patches.count()) return;
+  const int index = patches.ray(Crew::patch(), Crew::ray_in_patch()),
+            scene = patches.scene(Crew::patch(), in.boxes);
+  Packet<Crew> packet(kept.tree, scene, ray_of(in.sight, index), desk);
   Ray& ray = packet.ray;
   Pixel pixel;
 
@@ -92,22 +121,22 @@ __global__ void __launch_bounds__(kRayBlock, FWD_BLOCKS)
   while (const int size = sweep.next(packet, desk.list, window)) {
     tighten(packet, window.rays, desk.list, size);
     sort_by_box(desk.list, size);
-    int count = 0;
-    for (int step = window.begin, until = step; step < window.end && packet.alive(step) & window.rays;) {
-      if (step == until) count = cover(desk.list, size, step, desk.numbers, until = window.end);
-      const Float3 point = ray.at(step);
-      bool open = Packet::is_in(window.rays) && ray.begin <= step && step < ray.end;
-      for (int k = 0; k < count; ++k) {
-        const int box = desk.numbers[k];
-        const Quad y = Axes(kept.tree.poses[box]).local_point(point);
-        if (open && is_inside(y) && pixel.take(medium.at(box, y), box, step, kept.endings, index))
-          open = false, ray.end = 0;
-        __syncwarp();
+    for (int step = window.begin, until; step < window.end && packet.alive(step) & window.rays;
+         step = until) {
+      const int count = cover(desk.list, size, step, desk.numbers, until = window.end);
+      if (count == 0) continue;
+      Turn turn = {step, 0};
+      for (turn.skip(Crew::seat(), count);; turn.skip(Crew::kSize, count)) {
+        const bool open = Crew::is_in(window.rays) && turn.step < min(until, ray.end);
+        if (!__any_sync(kAllLanes, open)) break;
+        const int box = desk.numbers[turn.place];
+        const Quad y = Axes(kept.tree.poses[box]).local_point(ray.at(turn.step));
+        const bool met = open && ray.begin <= turn.step && is_inside(y);
+        take<Crew>(medium, met, y, box, turn.step, pixel, ray, kept.endings, index);
       }
-      step = count ? step + 1 : until;
     }
   }
-  if (index >= 0) pixel.write(ray, out, kept.endings, index);
+  if (index >= 0 && Crew::seat() == 0) pixel.write(ray, out, kept.endings, index);
 }
 
 }  // namespace
@@ -131,8 +160,10 @@ void forward(const Device& device, const Inputs& in, Memory& memory, const Outpu
   bound_levels(runner, kept.tree, in.boxes);
   const Patches patches(in.sight.canvas);
   with_medium(in, [&]<class Medium>(const Medium& medium) {
-    stream.launch_blocks(draw<Medium>, ceil_div(patches.count(), kPatchesInBlock), kRayBlock, in, medium,
-                         kept, patches, out);
+    with_crew(in.sight, [&]<class Crew>(Crew) {
+      stream.launch_blocks(draw<Medium, Crew>, Crew::blocks(patches), kRayBlock, in, medium, kept, patches,
+                           out);
+    });
   });
 }
 

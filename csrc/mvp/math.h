@@ -186,6 +186,8 @@ struct Sample {
   Fade fade;
   float alpha;
 
+  RK_HD Quad shade(int step) const { return with_last(voxel.value, step); }
+
   // One that is not finite counts as empty space.
   RK_HD bool usable() const { return is_finite(sum_of_three(voxel.value) + alpha); }
 };

@@ -1,4 +1,4 @@
-// A patch of rays on the GPU, as sweep.h takes it: a warp, with a ray in each lane. In the tree, the lanes
+// A patch of rays on the GPU, as sweep.h takes it: a warp, whose lanes are the rays. In the tree, the lanes
 // are instead the children of four nodes. Every lane calls every function.
 #pragma once
 
@@ -12,9 +12,35 @@ static_assert(Patches::kRays == kWarp);
 __device__ inline int warp_least(int value) { return -warp_greatest(-value); }
 
 // Small blocks, since some patches take far longer than their neighbours.
-constexpr int kPatchesInBlock = 2, kRayBlock = kPatchesInBlock * kWarp;
+constexpr int kWarpsInBlock = 2, kRayBlock = kWarpsInBlock * kWarp;
 
-__device__ inline int own_patch() { return blockIdx.x * kPatchesInBlock + threadIdx.x / kWarp; }
+// With few rays, the one that has the most samples would set the time. So a ray then has a crew of lanes,
+// which take its samples in turn, and a warp has a part of a patch.
+template <int Size>
+struct Crew {
+  static constexpr int kSize = Size;
+
+  static int blocks(const Patches& patches) { return ceil_div(patches.count() * kSize, kWarpsInBlock); }
+
+  __device__ static int patch() { return warp() / kSize; }
+  __device__ static int ray_in_patch() { return (warp() % kSize * kWarp + lane_index()) / kSize; }
+  __device__ static int seat() { return lane_index() % kSize; }
+  __device__ static float from(int seat, float own) {
+    return kSize > 1 ? __shfl_sync(kAllLanes, own, seat, kSize) : own;
+  }
+  // In a set of rays, each has the bit of its crew's first lane.
+  __device__ static bool is_in(unsigned rays) { return rays >> (lane_index() - seat()) & 1; }
+
+ private:
+  __device__ static int warp() { return blockIdx.x * kWarpsInBlock + threadIdx.x / kWarp; }
+};
+
+// Larger crews suit longer runs of samples in one box, and repeat more of the walk through the tree.
+template <class Body>
+void with_crew(const Sight& sight, Body body) {
+  constexpr int kFewRays = 1 << 19, kLanesForFew = 4;
+  sight.rays() <= kFewRays ? body(Crew<kLanesForFew>()) : body(Crew<1>());
+}
 
 // A warp's part of the shared memory.
 struct Desk {
@@ -22,25 +48,25 @@ struct Desk {
   int numbers[kMostLevels * kWarp];  // the nodes that are still to be seen; afterwards, free
 };
 
+template <class Crew>
 class Packet {
  public:
   __device__ Packet(const Tree& tree, int scene, const Ray& ray, Desk& desk)
       : ray(ray), tree_(tree), scene_(scene), stack_(desk.numbers) {}
 
-  __device__ static bool is_in(unsigned rays) { return rays >> lane_index() & 1; }
-
   __device__ unsigned alive(int step) const {
-    return __ballot_sync(kAllLanes, ray.end > max(ray.begin, step));
+    return __ballot_sync(kAllLanes, Crew::seat() == 0 && ray.end > max(ray.begin, step));
   }
 
   __device__ Span steps(unsigned rays) const {
-    return {warp_least(is_in(rays) ? ray.begin : kMostSteps), warp_greatest(is_in(rays) ? ray.end - 1 : -1)};
+    return {warp_least(Crew::is_in(rays) ? ray.begin : kMostSteps),
+            warp_greatest(Crew::is_in(rays) ? ray.end - 1 : -1)};
   }
 
   __device__ Envelope envelope(unsigned rays, int step) const {
     Envelope all = Envelope::none();
-    if (is_in(rays)) all = Envelope::of(ray, step);
-    for (int stride = kWarp / 2; stride > 0; stride /= 2) {
+    if (Crew::is_in(rays)) all = Envelope::of(ray, step);
+    for (int stride = kWarp / 2; stride >= Crew::kSize; stride /= 2) {
       const auto across = [&](Quad own) {
         return quad_of([&](int k) { return k < 3 ? __shfl_xor_sync(kAllLanes, own[k], stride) : 0.f; });
       };
@@ -72,7 +98,7 @@ class Packet {
   // The steps of a candidate that this lane's ray may have in it.
   __device__ Candidate own_steps(const Candidate& candidate, unsigned rays) const {
     Candidate own = steps_of(ray, candidate, Axes(tree_.poses[candidate.box]));
-    if (!is_in(rays) || !own.present()) own.first = kMostSteps, own.last = -1;
+    if (!Crew::is_in(rays) || !own.present()) own.first = kMostSteps, own.last = -1;
     return own;
   }
 

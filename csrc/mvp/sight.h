@@ -143,16 +143,18 @@ class Patches {
   RK_HD int count() const { return count_; }
   RK_HD int scene(int patch, const Boxes& boxes) const { return boxes.scenes > 1 ? patch / each_ : 0; }
 
-  // Negative past the picture's edge.
-  RK_HD int ray(int patch, int lane) const {
+  // In Z order, so that any half or quarter of a patch is compact too. Negative past the picture's edge.
+  RK_HD int ray(int patch, int k) const {
     const int picture = patch / each_, own = patch - picture * each_;
-    const int x = tiled_ ? own % across_ * kWide + lane % kWide : own * kRays + lane;
-    const int y = tiled_ ? own / across_ * kTall + lane / kWide : 0;
+    const int x = tiled_ ? own % across_ * kWide + even_bits(k) : own * kRays + k;
+    const int y = tiled_ ? own / across_ * kTall + even_bits(k >> 1) : 0;
     return x < width_ && y < height_ ? (picture * height_ + y) * width_ + x : -1;
   }
 
  private:
   static constexpr int kWide = 8, kTall = kRays / kWide;
+
+  RK_HD static int even_bits(int k) { return (k & 1) | (k >> 1 & 2) | (k >> 2 & 4); }
 
   bool tiled_;
   int width_, height_, across_, each_, count_;

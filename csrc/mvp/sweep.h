@@ -15,10 +15,6 @@
 
 namespace rk::mvp {
 
-#ifndef ROOM
-#define ROOM 128
-#endif
-
 struct Window {
   unsigned rays;
   int begin, end;          // steps
@@ -28,7 +24,7 @@ struct Window {
 };
 
 struct List {
-  static constexpr int kRoom = ROOM;
+  static constexpr int kRoom = 128;
   // For a candidate of more steps than this, it pays to ask each ray for its own.
   static constexpr int kLong = 12;
 

@@ -55,8 +55,8 @@ class Passage {
     if (is_last_step && box_ > trail.last_box) return false;
     const Sample sample = medium.at(box_, y);
     if (!sample.usable()) return false;
-    const Quad shade = with_last(sample.voxel.value, step);
-    const float grad_alpha = sum_of_four(trail.grad_shade * (shade - trail.pivot)) + trail.grad_alpha;
+    const float grad_alpha =
+        sum_of_four(trail.grad_shade * (sample.shade(step) - trail.pivot)) + trail.grad_alpha;
     const float weight = saturating ? trail.last_weight : sample.alpha;
     const SampleGradient grad =
         medium.at_vjp(sample, trail.grad_shade * weight, saturating ? 0.f : grad_alpha);

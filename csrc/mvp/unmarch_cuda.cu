@@ -8,17 +8,8 @@
 namespace rk::mvp::cuda {
 namespace {
 
-#ifndef BWD_BLOCKS
-#define BWD_BLOCKS 8
-#endif
-#ifndef SHARES
-#define SHARES 20
-#endif
-// With few rays, the patch that has the most samples would set the time. So several warps share its boxes.
-int shares_for(const Sight& sight) {
-  constexpr int kRaysToFill = 1 << SHARES, kMostShares = 8;
-  return clamp(kRaysToFill / greater(sight.rays(), 1), 1, kMostShares);
-}
+// The blocks that a multiprocessor should hold at once, which bounds the registers.
+constexpr int kResident = 10;
 
 __device__ void add_to_pose(bool present, const Passage& passage, Pose& sum) {
   constexpr int kNumbers = sizeof(Pose) / sizeof(float);
@@ -39,29 +30,30 @@ __device__ void add_to_ray(const RayGradient& part, RayGradient& sum) {
   add(part.origin, sum.origin), add(part.stride, sum.stride);
 }
 
-template <class Medium>
-__global__ void __launch_bounds__(kRayBlock, BWD_BLOCKS)
+template <class Medium, class Crew>
+__global__ void __launch_bounds__(kRayBlock, kResident)
     undraw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
            const __grid_constant__ Kept kept, const Patches patches, const Gradients grad, const Sums sums) {
-  __shared__ Desk desks[kPatchesInBlock];
-  __shared__ Merger mergers[kPatchesInBlock];
+  __shared__ Desk desks[kWarpsInBlock];
+  __shared__ Merger mergers[kWarpsInBlock];
   Desk& desk = desks[threadIdx.x / kWarp];
   Merger& merger = mergers[threadIdx.x / kWarp];
-  const int patch = own_patch();
+  const int patch = Crew::patch();
   if (patch >= patches.count()) return;
-  const int index = patches.ray(patch, lane_index()), scene = patches.scene(patch, in.boxes);
-  Packet packet(kept.tree, scene, ray_of(in.sight, index), desk);
+  const int index = patches.ray(patch, Crew::ray_in_patch()), scene = patches.scene(patch, in.boxes);
+  Packet<Crew> packet(kept.tree, scene, ray_of(in.sight, index), desk);
   const Trail trail(packet.ray, kept, grad, index);
 
   Sweep sweep(kept.tree, scene);
   Window window;
   while (const int size = sweep.next(packet, desk.list, window)) {
-    for (int k = blockIdx.y; k < size; k += gridDim.y) {
+    for (int k = 0; k < size; ++k) {
       const Candidate own = packet.own_steps(desk.list.items[k], window.rays);
       if (!__any_sync(kAllLanes, own.present())) continue;
       const Pose& pose = kept.tree.poses[own.box];
       Passage passage(packet.ray, pose, own.box, own.first);
-      for (int step = own.first; __any_sync(kAllLanes, step <= own.last); ++step) {
+      for (int step = own.first + Crew::seat(); __any_sync(kAllLanes, step <= own.last);
+           step += Crew::kSize) {
         const Quad y = Axes(pose).local_point(packet.ray.at(step));
         Deposit to_template = {}, to_warp = {};
         const bool present =
@@ -86,9 +78,11 @@ void backward(const Device& device, const Inputs& in, Memory& memory, const Grad
   if (sums.poses) stream.clear(sums.poses, in.boxes.total() * sizeof(Pose));
   if (sums.rays) stream.clear(sums.rays, in.sight.rays() * sizeof(RayGradient));
   const Patches patches(in.sight.canvas);
-  const dim3 blocks(ceil_div(patches.count(), kPatchesInBlock), shares_for(in.sight));
   with_medium(in, [&]<class Medium>(const Medium& medium) {
-    stream.launch_blocks(undraw<Medium>, blocks, kRayBlock, in, medium, kept, patches, grad, sums);
+    with_crew(in.sight, [&]<class Crew>(Crew) {
+      stream.launch_blocks(undraw<Medium, Crew>, Crew::blocks(patches), kRayBlock, in, medium, kept, patches,
+                           grad, sums);
+    });
   });
   finish(CudaRunner(device), in, kept, sums, grad);
 }

@@ -32,7 +32,7 @@ class _Timeline:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("scene", type=Path, metavar="SCENE", help="a YAML file, a run folder, a model, splats or a cloud")
+    add("scene", type=Path, metavar="SCENE", help="a YAML file, run, model, splat file, cloud or volume")
     add("-o", "--output", type=Path, metavar="FILE", help="a .png, .jpg, .webp, .tif (16-bit) or .exr "
         "(float) picture; for a camera path a .mp4, a .gif, or numbered pictures such as frames/%%04d.png; "
         "default: out.png, or out.mp4 with --orbit")  # fmt: skip

@@ -423,3 +423,18 @@ def test_the_devices_agree_on_a_large_scene():
     got, want = (results(moved(tensors, device), 640, 360, step=0.005) for device in ("cuda", "cpu"))
     for name in (*ops.Frame._fields, *PER_BOX):
         assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean()
+
+
+@ON_GPU
+@pytest.mark.parametrize("warp", [None, (2, 2, 2)])
+def test_a_large_picture_is_its_parts(warp):
+    """The GPU gives a ray one lane in the first, and several in the others."""
+    leaves = leaves_of(moved(with_rays(boxes(300, 1024, 528, warp=warp), 1024, 528), "cuda"))
+    whole = draw(leaves, 0, 0, step=0.02)
+    parts = [
+        draw(leaves | {name: leaves[name][rows] for name in RAYS}, 0, 0, step=0.02)
+        for rows in (slice(264), slice(264, None))
+    ]
+    joined = ops.Frame(*map(torch.cat, zip(*parts, strict=True)))
+    assert all(map(torch.equal, whole, joined))
+    assert_same(gradients(whole, leaves), gradients(joined, leaves))

@@ -25,6 +25,8 @@ from renderkit.primitives.stepper import Stages
 # A tile's voxels along x and y, those within its border, and its samples along z.
 _SIDE, _CORE, _SAMPLES = 10, 8, 2
 _PIXELS_PER_BOX, _LEAST_COUNT = 128, 64
+# The tiles start from the picture, so they settle soon.
+_MOST_STEPS = 400
 _MOST_GROWTHS, _LEAST_STEPS_PER_GROWTH = 4, 10
 # The share of the boxes that are there from the start, and of the steps during which the rest are born.
 _FIRST_SHARE, _GROWTH_SHARE = 0.5, 0.45
@@ -59,6 +61,10 @@ class Recipe(BaseRecipe):
     def default_count(cls, goal: Goal) -> int:
         return math.ceil(max(math.prod(goal.size) / _PIXELS_PER_BOX, min(goal.area / _CORE**2, _LEAST_COUNT)))
 
+    @classmethod
+    def default_steps(cls, goal: Goal) -> int:
+        return min(super().default_steps(goal), _MOST_STEPS)
+
     def start(self) -> Primitive:
         goal, new = self.goal, self.goal.values.new_tensor
         rows, columns = self.tiled.shape
@@ -67,7 +73,8 @@ class Recipe(BaseRecipe):
         smoothed = functional.adaptive_avg_pool2d(goal.values, (rows * _CORE, columns * _CORE))
         model = Model(self.spec, self._tiles(smoothed, centres * tile, halves, 0))
         of_colors = new([_COLOR_RATE * goal.peak * goal.level] * goal.color_channels).expand(_SIDE, _SIDE, -1)
-        of_density = self.inside[..., None] * (_OPACITY_RATE / (_SAMPLES * self.step))
+        layers = max(self.count * _CORE**2 / goal.area, 1)  # all those over a pixel add to its alpha at once
+        of_density = self.inside[..., None] * (_OPACITY_RATE / (layers * _SAMPLES * self.step))
         model.own_rates = {  # the tiles stay flat
             "positions": new([1, 1, 0]) * _POSE_RATE,
             "quats": new([1, 0, 0, 1]) * _POSE_RATE,
