@@ -4,6 +4,7 @@
 // Backward, a thread owns one level of one table and adds the points in order.
 #include <algorithm>
 
+#include "core/pages.h"
 #include "core/threads.h"
 #include "hashgrid/math.h"
 
@@ -11,8 +12,10 @@ namespace rk::hashgrid::cpu {
 namespace {
 
 constexpr int kRun = 64;
-// A task goes through all the levels, while its points' features stay in the cache.
+// A task goes through several levels, while its points' features stay in the cache.
 constexpr int kPointsInTask = 2048;
+// All the points take levels of up to this many bytes before any takes the next, so that those stay cached.
+constexpr size_t kSliceBytes = 4 << 20;
 
 template <int D>
 struct Run {
@@ -63,28 +66,44 @@ void for_each_piece(const Device& device, const Inputs& in, Body body) {
 }
 
 template <int D, int Width>
-void encode(const Device& device, const Inputs& in, Pack<Width>* features) {
+void encode_level(const Inputs& in, size_t level, const float* table, size_t begin, size_t end,
+                  Pack<Width>* features) {
   const size_t packs = in.channels / Width, levels = in.levels.size();
-  for_each_piece(device, in, [&](const float* table, size_t begin, size_t end) {
-    for (size_t level = 0; level < levels; ++level) {
-      for_each_cell<D>(in.levels[level], in.x, begin, end, [=](const Run<D>& run, int k, size_t point) {
-        for (size_t pack = 0; pack < packs; ++pack) {
-          const auto* column = reinterpret_cast<const Pack<Width>*>(table) + pack;
-          Pack<Width> sum = {};
-          for (int corner = 0; corner < run.kCorners; ++corner) {
-            sum.add(column[run.rows[corner][k] * packs], run.weights[corner][k]);
-          }
-          features[(point * levels + level) * packs + pack] = run.usable[k] ? sum : Pack<Width>{};
-        }
-      });
+  for_each_cell<D>(in.levels[level], in.x, begin, end, [=](const Run<D>& run, int k, size_t point) {
+    for (size_t pack = 0; pack < packs; ++pack) {
+      const auto* column = reinterpret_cast<const Pack<Width>*>(table) + pack;
+      Pack<Width> sum = {};
+      for (int corner = 0; corner < run.kCorners; ++corner) {
+        sum.add(column[run.rows[corner][k] * packs], run.weights[corner][k]);
+      }
+      features[(point * levels + level) * packs + pack] = run.usable[k] ? sum : Pack<Width>{};
     }
   });
 }
 
+size_t end_of_slice(const Inputs& in, size_t first) {
+  const size_t most_rows = kSliceBytes / (sizeof(float) * greater(in.channels, 1));
+  size_t past = first + 1, rows = in.levels[first].rows.divisor;
+  while (past < in.levels.size() && (rows += in.levels[past].rows.divisor) <= most_rows) ++past;
+  return past;
+}
+
+template <int D, int Width>
+void encode(const Device& device, const Inputs& in, Pack<Width>* features) {
+  for (size_t first = 0, past = 0; first < in.levels.size(); first = past) {
+    past = end_of_slice(in, first);
+    for_each_piece(device, in, [&](const float* table, size_t begin, size_t end) {
+      for (size_t level = first; level < past; ++level) {
+        encode_level<D>(in, level, table, begin, end, features);
+      }
+    });
+  }
+}
+
 template <int D, int Width>
 void to_tables(const Device& device, const Inputs& in, const Pack<Width>* grad, float* grad_tables) {
-  constexpr int kAhead =
-      32;  // points; their gradients lie too far apart for the processor to fetch by itself
+  // In points. Their gradients lie too far apart for the processor to fetch by itself.
+  constexpr int kAhead = 32;
   const size_t packs = in.channels / Width, levels = in.levels.size();
   const size_t tables = in.table_stride ? in.batch : 1, points = size_t(in.points) * in.batch / tables;
   parallel_for(device.threads, int(tables * levels), [&](int task) {
@@ -123,6 +142,7 @@ void to_points(const Device& device, const Inputs& in, const Pack<Width>* grad, 
 }  // namespace
 
 void forward(const Device& device, const Inputs& in, float* features) {
+  advise_huge_pages(features, int64_t(in.batch) * in.points * in.levels.size() * in.channels);
   with_shape(
       in, [&](auto d, auto width) { encode<d()>(device, in, reinterpret_cast<Pack<width()>*>(features)); },
       in.tables, features);

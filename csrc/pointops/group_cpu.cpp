@@ -1,28 +1,15 @@
 // Grouping on the CPU. Both passes wait on memory, so they ask for rows well before they use them.
 #include <atomic>
 
+#include "core/pages.h"
 #include "core/simd.h"
 #include "core/threads.h"
 #include "pointops/op.h"
-
-#ifdef __linux__
-#include <sys/mman.h>
-#endif
 
 namespace rk::pointops::cpu {
 namespace {
 
 constexpr int kValuesInTask = 1 << 16, kMostTasks = 1 << 20, kAhead = 16;
-
-// Touching a fresh array's pages one by one costs more than filling it. NumPy gives the same advice.
-void advise_huge_pages(float* array, int64_t values) {
-#ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kHugePage = 2 << 20;
-  const uintptr_t first = (reinterpret_cast<uintptr_t>(array) + kHugePage - 1) / kHugePage * kHugePage;
-  const uintptr_t last = reinterpret_cast<uintptr_t>(array + values) / kHugePage * kHugePage;
-  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
-}
 
 // The processor follows a longer row by itself.
 void prefetch(const float* row, int channels) {

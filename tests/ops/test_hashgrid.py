@@ -85,6 +85,11 @@ def test_rows_around_a_whole_cube(device, mode, rows):
     agrees(*inputs(40, sizes=[rows, 50]), device, [rows, 50], mode=mode)
 
 
+def test_levels_too_large_to_share_a_cache(device):
+    sizes = [50, 600_000, 70, 300_000, 300_000]
+    agrees(*inputs(40, sizes=sizes, batch=1), device, sizes)
+
+
 def test_a_cube_of_vertices_past_32_bits_is_hashed(device):
     """2048³ wraps to 0. The scale is 2046, and these places on it are exact."""
     x, table = inputs(30, sizes=[101])
