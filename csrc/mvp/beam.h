@@ -29,11 +29,20 @@ struct Envelope {
   }
 };
 
+RK_HD int count_bits(unsigned bits) {
+#ifdef __CUDA_ARCH__
+  return __popc(bits);
+#else
+  return __builtin_popcount(bits);
+#endif
+}
+
 // A box, and the steps from `first` to `last` at which it may hold a sample.
 struct Candidate {
   int box, first, last;
 
   RK_HD bool present() const { return first <= last; }
+  RK_HD int steps() const { return last + 1 - first; }
 
   // Also lowers `until` to the next step at which the answer changes.
   RK_HD bool covers(int step, int& until) const {
@@ -65,11 +74,11 @@ class Beam {
                         axes.local_reach(radius_) + kPastFace, axes.local_reach(spread_));
   }
 
-  // Whether the beam is so much wider than the box that hardly any of its rays will be in it.
-  RK_HD bool dwarfs(const Candidate& candidate, const Axes& axes) const {
-    constexpr float kLoosest = 8.f;
-    const Quad reach = axes.local_reach(radius_ + spread_ * float(candidate.last - begin_));
-    return lesser(lesser(reach[0], reach[1]), reach[2]) > kLoosest;
+  // Whether the beam is so much wider than the box that it will seldom have a sample of any of these rays.
+  RK_HD bool dwarfs(const Candidate& candidate, const Axes& axes, unsigned rays) const {
+    constexpr float kStepsToASample = 4.f;
+    const Quad ratio = axes.local_reach(radius_ + spread_ * float(candidate.last - begin_)) + 1.f;
+    return ratio[0] * ratio[1] * ratio[2] > kStepsToASample * count_bits(rays);
   }
 
  private:

@@ -119,12 +119,15 @@ class Packet {
     if (window.takes(box)) {
       const Axes axes(tree_.poses[box]);
       candidate = beam.steps_in(box, axes);
-      dwarfed = candidate.present() && beam.dwarfs(candidate, axes);
+      dwarfed = candidate.present() && beam.dwarfs(candidate, axes, window.rays);
     }
     const unsigned listing = __ballot_sync(kAllLanes, candidate.present());
     if (tally.size + __popc(listing) > List::kRoom) return false;
     if (candidate.present()) list.items[tally.size + __popc(listing & lanes_below())] = candidate;
-    tally.size += __popc(listing), tally.dwarfed += __popc(__ballot_sync(kAllLanes, dwarfed));
+    tally.size += __popc(listing);
+    if (const unsigned idle = __ballot_sync(kAllLanes, dwarfed)) {
+      tally.dwarfed += __popc(idle), tally.idle_steps += warp_total(dwarfed ? float(candidate.steps()) : 0.f);
+    }
     return true;
   }
 

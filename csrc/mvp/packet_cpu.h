@@ -83,7 +83,9 @@ class Packet {
           const Candidate candidate = beam.steps_in(box, axes);
           if (!candidate.present()) continue;
           if (tally.size == List::kRoom) return false;
-          list.items[tally.size++] = candidate, tally.dwarfed += beam.dwarfs(candidate, axes);
+          list.items[tally.size++] = candidate;
+          if (beam.dwarfs(candidate, axes, window.rays))
+            ++tally.dwarfed, tally.idle_steps += candidate.steps();
         }
       }
     }

@@ -51,7 +51,8 @@ struct RawBox {
     const auto along = [&](const Float3& row) { return sum_of_three(magnitude(quad(row)) * reach); };
     const Quad half = Quad{along(cross(b, c)), along(cross(c, a)), along(cross(a, b)), 0.f} *
                       (1.f / magnitude(dot(a, cross(b, c))));
-    const bool usable = is_finite(sum_of_three(half + quad(inverse_scale))) &&
+    const bool bounded = inverse_scale.x != 0.f && inverse_scale.y != 0.f && inverse_scale.z != 0.f;
+    const bool usable = bounded && is_finite(sum_of_three(half + quad(inverse_scale))) &&
                         sum_of_three(magnitude(quad(position))) < kFurthest;
     Extent own;
     if (usable) own.add(quad(position), half);

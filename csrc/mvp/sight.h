@@ -1,6 +1,7 @@
 // The ray of a pixel as a row of numbered samples, and its gradient. The ray is given, or is a camera's.
 #pragma once
 
+#include "core/quad.h"
 #include "core/rays.h"
 #include "mvp/op.h"
 
@@ -31,7 +32,8 @@ struct Line {
     constexpr float kOverhang = 1e-5f;  // as in the authors' code
     const Float3 start = origin + direction * enter;
     const Float3 stride = direction * step;
-    const int end = is_finite(dot(start, stride)) ? step_from((leave + kOverhang - enter) / step) : 0;
+    const bool usable = is_finite(dot(start, stride)) && sum_of_three(magnitude(quad(stride))) > 0.f;
+    const int end = usable ? step_from((leave + kOverhang - enter) / step) : 0;
     return {start, stride, 0, end, enter, step};
   }
 

@@ -1,8 +1,8 @@
 // How a patch of rays goes through its scene: in windows, each with a list of the boxes that it may meet.
 //
 // A window is a range of steps. If the list cannot hold its boxes, it is shortened; and if it is one step
-// long, it takes a range of the boxes. So the list's length is no limit. If the list is filled by boxes far
-// smaller than the beam, the rays have little in common, and go on one at a time.
+// long, it takes a range of the boxes. So the list's length is no limit. If boxes far smaller than the beam
+// fill the list, or would take many steps, the rays have little in common, and go on one at a time.
 //
 // A device's Packet has the rays, and offers:
 //   alive(step)                   a bit for each ray that has samples from that step on
@@ -34,6 +34,7 @@ struct List {
 // What `gather` has put in a list.
 struct Tally {
   int size = 0, dwarfed = 0;
+  float idle_steps = 0.f;  // those of the dwarfed candidates
 };
 
 class Sweep {
@@ -48,12 +49,15 @@ class Sweep {
     while (open(packet, window)) {
       Tally tally;
       const Beam beam(packet.envelope(window.rays, window.begin), window.begin, window.end);
-      if (!packet.gather(beam, window, list, tally)) {
+      const bool fits = packet.gather(beam, window, list, tally);
+      if (should_part(window, tally, fits)) {
+        waiting_ = window.rays, rays_ = 0, parted_at_ = step_;
+      } else if (!fits) {
         narrow(window, list, tally);
-        continue;
+      } else {
+        pass(window, tally);
+        if (tally.size) return tally.size;
       }
-      pass(window, tally);
-      if (tally.size) return tally.size;
     }
     return 0;
   }
@@ -73,11 +77,15 @@ class Sweep {
     return true;
   }
 
+  RK_HD bool should_part(const Window& window, const Tally& tally, bool fits) const {
+    constexpr float kWalk = 64.f;  // about what a ray's own walk of the tree costs, in steps of one box
+    const int rays = count_bits(window.rays);
+    if (rays == 1 || skipped_ > 0) return false;
+    return tally.idle_steps > kWalk * rays || (!fits && 2 * tally.dwarfed > tally.size);
+  }
+
   RK_HD void narrow(const Window& window, const List& list, const Tally& tally) {
-    const bool several = window.rays & (window.rays - 1);
-    if (several && skipped_ == 0 && 2 * tally.dwarfed > tally.size) {
-      waiting_ = window.rays, rays_ = 0, parted_at_ = step_;
-    } else if (window.end - window.begin > 1) {
+    if (window.end - window.begin > 1) {
       int earliest = window.end, latest = window.begin;
       for (int k = 0; k < tally.size; ++k) {
         earliest = lesser(list.items[k].first, earliest), latest = greater(list.items[k].first, latest);

@@ -121,8 +121,8 @@ RK_HD void finish_ray(const Sight& sight, const Kept& kept, const RayGradient& s
   Line line = {};
   if (!is_zero(sum)) line = given_line(sight, ray).in_steps_vjp(sight.step, sum);
   write3(grad.origins + 3 * ray, line.origin), write3(grad.directions + 3 * ray, line.direction);
-  grad.spans[2 * ray] = line.enter + depth_gradient(kept.endings[ray], grad, ray),
-                 grad.spans[2 * ray + 1] = 0.f;
+  grad.spans[2 * ray] = line.enter + depth_gradient(kept.endings[ray], grad, ray);
+  grad.spans[2 * ray + 1] = 0.f;
 }
 
 RK_HD int parts_per_camera(const Canvas& canvas) {
