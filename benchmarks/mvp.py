@@ -159,7 +159,9 @@ def build(name: str, compat: bool, device: torch.device) -> Case:
     positions, rotations, inverse_scales, template, *warps = (array.requires_grad_() for array in inputs)
     poses, warp = (positions, rotations, inverse_scales), warps[0] if warps else None
     if not compat:
-        return Case(inputs, [lambda: ops.mvp(*poses, template, camera, step, warp).color], samples)
+        return Case(
+            inputs, [lambda: ops.mvp(*poses, template, camera, step, warp, volume_radius=1).color], samples
+        )
     origins, directions, spans = _rays(camera)
     render = partial(mvpraymarch, origins, directions, step, spans, poses, template, warp, algo=len(warps))
     return Case(inputs, [render], samples)

@@ -64,6 +64,7 @@ def draw(tensors, width, height, step=STEP, model="pinhole", **options):
         sight = ops.Rays(*(tensors[name] for name in RAYS))
     else:
         sight = ops.Camera(tensors["viewmat"], tensors["K"], width, height, model)
+        options = {"volume_radius": 1.0} | options
     return ops.mvp(
         *(tensors[name] for name in POSES), tensors["template"], sight, step, tensors.get("warp"), **options
     )

@@ -1,4 +1,4 @@
-"""Describe a picture, a splat file, a point cloud, a scene, a run or a model file."""
+"""Describe a picture, a splat file, a point cloud, a volume, a scene, a run or a model file."""
 
 import argparse
 import math
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import DONE, add_set_option, conclude, table
 from renderkit.errors import InputError
-from renderkit.io import SPLAT_SUFFIXES
+from renderkit.io import SPLAT_SUFFIXES, VOLUME_SUFFIXES
 
 if TYPE_CHECKING:
     from renderkit.io.picture import Floats
@@ -28,6 +28,8 @@ def run(options: argparse.Namespace) -> int:
         describe = _cloud
     elif options.file.suffix.lower() in SPLAT_SUFFIXES and not options.file.is_dir():
         describe = _splats
+    elif options.file.suffix.lower() in VOLUME_SUFFIXES and not options.file.is_dir():
+        describe = _volume
     else:
         describe = _scene if is_scene(options.file) else _picture
     conclude(options, *describe(options))
@@ -143,11 +145,30 @@ def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     if options.set:
         raise InputError("--set: is for a scene, not a picture")
     picture = read_picture(options.file)
-    channels = [_statistics(picture.pixels[..., index]) for index in range(picture.pixels.shape[2])]
+    by_kind, listing = _channels(picture.pixels)
+    count = picture.pixels.shape[2]
+    summary = {"kind": "picture", "size": picture.size, "channels": count, **by_kind}
+    return summary, f"{options.file}: {picture.size[0]}x{picture.size[1]}, {_LAYOUTS[count]}\n{listing}"
+
+
+def _volume(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from renderkit.io.volumes import read_volume
+
+    if options.set:
+        raise InputError("--set: is for a scene, not a volume")
+    voxels = read_volume(options.file).voxels
+    depth, height, width, count = (voxels := voxels.reshape(*voxels.shape[:3], -1)).shape
+    by_kind, listing = _channels(voxels)
+    summary = {"kind": "volume", "size": [width, height, depth], "channels": count, **by_kind}
+    layout = "single values" if count == 1 else _LAYOUTS[count]
+    return summary, f"{options.file}: {width}x{height}x{depth} voxels along x, y and z, {layout}\n{listing}"
+
+
+def _channels(values: "Floats") -> tuple[dict[str, list[float | None]], str]:
+    """The statistics of each channel, as data and as a table."""
+    channels = [_statistics(values[..., index]) for index in range(values.shape[-1])]
     by_kind = {kind: [channel[kind] for channel in channels] for kind in channels[0]}
-    summary = {"kind": "picture", "size": picture.size, "channels": len(channels), **by_kind}
-    title = f"{options.file}: {picture.size[0]}x{picture.size[1]}, {_LAYOUTS[len(channels)]}"
-    return summary, f"{title}\n{table([[kind, *_numbers(*values)] for kind, values in by_kind.items()])}"
+    return by_kind, table([[kind, *_numbers(*numbers)] for kind, numbers in by_kind.items()])
 
 
 def _scene(options: argparse.Namespace) -> tuple[dict[str, Any], str]:

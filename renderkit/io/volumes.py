@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,19 @@ from renderkit.io.files import require_file
 from renderkit.limits import check_voxels
 
 _CHANNELS = 4
+_TOO_BRIGHT = 16
 _LAYOUTS = "(Z, Y, X) for one value a voxel, or (Z, Y, X, 4) for red, green, blue and density"
 
 
-def read_volume(path: Path) -> NDArray[np.float32]:
-    """`(Z, Y, X)` as stored, or `(Z, Y, X, 4)` with whole numbers scaled to 0 to 1.
+class Volume(NamedTuple):
+    voxels: NDArray[np.float32]
+    """`(Z, Y, X)` or `(Z, Y, X, 4)`. A voxel with a value that is not finite is NaN throughout."""
+    has_opacity: bool
+    """The last channel is each voxel's opacity, as in RGBA bytes, and not a density."""
 
-    A voxel with a value that is not finite is NaN throughout.
-    """
+
+def read_volume(path: Path) -> Volume:
+    """Single values are as stored. Colours that are whole numbers are scaled to 0 to 1."""
     require_file(path)
     try:
         stored = np.lib.format.open_memmap(path, mode="r")
@@ -30,7 +36,8 @@ def read_volume(path: Path) -> NDArray[np.float32]:
     check_voxels(int(np.prod(voxels.shape[:3])), path)
     with np.errstate(over="ignore"):
         volume = np.array(voxels, np.float32, order="C")
-    if volume.ndim == 4 and stored.dtype.kind in "iu":
+    has_opacity = volume.ndim == 4 and stored.dtype.kind != "f"
+    if has_opacity and stored.dtype.kind != "b":
         if stored.dtype.itemsize > 2:
             raise InputError(
                 f"{path}: holds {stored.dtype}; colours are floats, or whole numbers of 8 or 16 bits"
@@ -42,7 +49,16 @@ def read_volume(path: Path) -> NDArray[np.float32]:
             f"{path}: skipped {(~finite).sum()} voxel(s) with a NaN or infinite value", stacklevel=2
         )
         volume[~finite] = np.nan
-    return volume
+    if volume.ndim == 3 and volume.shape[2] in (3, 4):
+        warnings.warn(
+            f"{path}: has shape {stored.shape}, as a picture or a list of points may; read as (Z, Y, X)",
+            stacklevel=2,
+        )
+    if volume.ndim == 4 and np.fmax.reduce(volume[..., :3], None) > _TOO_BRIGHT:
+        warnings.warn(
+            f"{path}: has colours far brighter than white, which is 1; divide by 255?", stacklevel=2
+        )
+    return Volume(volume, has_opacity)
 
 
 def _channels_last(stored: NDArray[np.generic], path: Path) -> NDArray[np.generic]:
@@ -61,5 +77,6 @@ def _channels_last(stored: NDArray[np.generic], path: Path) -> NDArray[np.generi
         if array.shape[-1] == 1:
             array = array[..., 0]
     if array.ndim < 3 or array.shape[3:] not in ((), (_CHANNELS,)) or not array.size:
-        raise InputError(f"{path}: has shape {stored.shape}; a volume is {_LAYOUTS}")
+        hint = ". For a point cloud, write it with numpy.savetxt as an .xyz" if array.ndim == 2 else ""
+        raise InputError(f"{path}: has shape {stored.shape}; a volume is {_LAYOUTS}{hint}")
     return array

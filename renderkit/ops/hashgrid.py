@@ -78,7 +78,7 @@ def encode(
         )
     if x.numel() // x.shape[-1] > MAX_ITEMS:
         raise InputError(f"x: one call takes at most {MAX_ITEMS:,} points, the batch included")
-    return _op((x, table), (starts, growth, base_resolution, mode == "grid_hash"))[0]
+    return _op((x, table), (starts, growth, base_resolution, str(mode) == "grid_hash"))[0]
 
 
 def _level_starts(offsets: Any, rows: int, table_name: str) -> list[int]:

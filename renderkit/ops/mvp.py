@@ -43,7 +43,7 @@ def mvp(
     background: Tensor | Sequence[float] | None = None,
     fade_scale: float = FADE_SCALE,
     fade_exponent: float = FADE_EXPONENT,
-    volume_radius: float = 1.0,
+    volume_radius: float = math.inf,
     near: float = 0.0,
     far: float = math.inf,
 ) -> Frame:
@@ -54,9 +54,8 @@ def mvp(
     `exp(-fade_scale * sum(|y| ** fade_exponent))`. Within a step the boxes go by their index. A ray may meet
     any number of them. A box that is singular or not finite, and a sample that is not finite, are left out.
 
-    Gradients reach every tensor, the camera's or the rays' too. On CUDA they are added
-    atomically, so their last bits vary from run to run. Any tensor may have the batch axis B, and one without
-    it serves the whole batch.
+    Gradients reach every tensor, the camera's or the rays' too. On CUDA they are added atomically, so their
+    last bits vary from run to run. A tensor without the batch axis B serves the whole batch.
 
     Args:
         positions: `([B,] N, 3)`.
@@ -67,8 +66,9 @@ def mvp(
         step: in world units for a camera, and in t for rays.
         warp: `([B,] N, Z', Y', X', 3)`: where to look in the template, as (x, y, z) from -1 to 1.
         background: `([B,] 3)`. Without one, the colour is premultiplied by alpha.
-        volume_radius: a camera sees only what is in the cube of this half-size about the origin, and its
-            rays' steps count from where they enter that. With `math.inf` they count from the camera.
+        volume_radius: if it is finite, a camera sees only the cube of this half-size about the origin, and
+            steps count from where a ray enters that, as in the authors' code. Otherwise they count from
+            the camera.
         near, far: a camera takes only the samples between these camera z.
 
     Returns:
@@ -90,7 +90,7 @@ def draw(
     fade_exponent: float,
     *,
     background: Any = None,
-    volume_radius: float = 1.0,
+    volume_radius: float = math.inf,
     near: float = 0.0,
     far: float = math.inf,
     limit: Tensor | None = None,
@@ -111,7 +111,7 @@ def draw(
             limit = arguments.take("limit", limit.detach(), (height, width))
         seen_by = [None, None, None, viewmats, intrinsics, limit]
     else:
-        if (volume_radius, near, far) != (1, 0, math.inf):
+        if (volume_radius, near, far) != (math.inf, 0, math.inf):
             raise ValueError("volume_radius, near and far are for a camera; rays have their own spans")
         rays, flat = _take_rays(arguments, sight, names)
         (height, width), lens, seen_by = rays[0].shape[-3:-1], 0, [*rays, None, None, None]

@@ -43,7 +43,7 @@ def test_conformance_by_camera(vector):
     frame = ops.mvp(
         *(vector[name] for name in INPUTS[:4]), ops.Camera(vector["viewmat"], vector["K"], width, height),
         vector["stepsize"], vector.get("warp"),
-        fade_scale=vector["fadescale"], fade_exponent=vector["fadeexp"],
+        fade_scale=vector["fadescale"], fade_exponent=vector["fadeexp"], volume_radius=1,
     )  # fmt: skip
     assert_conforms(torch.cat([frame.color, frame.alpha[..., None]], -1), vector)
 

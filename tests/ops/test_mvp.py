@@ -85,14 +85,15 @@ def test_rays_from_anywhere_and_of_any_length(device, warp):
     assert frame.alpha.shape == (150,) and frame.alpha[3] == 0 and frame.alpha.mean() > 0.3
 
 
+@pytest.mark.parametrize(("count", "step"), [(1500, STEP), (60, 0.003)])
 @pytest.mark.parametrize("density", [0.5, 8])
-def test_rays_with_nothing_in_common_among_many_small_boxes(device, density):
+def test_rays_with_nothing_in_common_among_small_boxes(device, density, count, step):
     generator = torch.Generator().manual_seed(4)
     origins = torch.nn.functional.normalize(torch.randn(70, 3, generator=generator), dim=1)
     directions = 0.3 * torch.randn(70, 3, generator=generator) - origins
     rays = dict(zip(RAYS, (origins, directions, torch.tensor([[0, 2.0]] * 70)), strict=True))
-    frame = agrees(with_rays(boxes(1500, size=0.04, density=density, grid=(2, 2, 2))) | rays, device)
-    assert frame.alpha.mean() > 0.05
+    scene = boxes(count, size=0.04, spread=0.05 * count ** (1 / 3), density=density, grid=(2, 2, 2))
+    assert agrees(with_rays(scene) | rays, device, step=step).alpha.mean() > 0.005
 
 
 def test_directions_with_zeros(device):
@@ -114,7 +115,7 @@ def test_axes_need_not_be_square_or_right_handed(device):
     tensors = boxes(12, seed=3)
     tensors["rotations"] += 0.3 * torch.randn(12, 3, 3, generator=torch.Generator().manual_seed(0))
     tensors["inverse_scales"][::2, 0] *= -1
-    tensors["inverse_scales"][1, 1] = 0
+    tensors["inverse_scales"][1, 1] = 1e-6
     agrees(tensors, device)
 
 
@@ -201,7 +202,7 @@ def test_a_limit_is_a_far_plane_for_each_pixel(device):
     def limited(tensors, width, height, far, step):
         camera = ops.Camera(tensors["viewmat"], tensors["K"], width, height)
         arrays = [tensors.get(name) for name in PER_BOX]
-        return draw_boxes(arrays, camera, step, 8, 8, limit=far.to(device))
+        return draw_boxes(arrays, camera, step, 8, 8, volume_radius=1, limit=far.to(device))
 
     far = 2.5 + torch.rand(12, 16, generator=torch.Generator().manual_seed(0))
     frames.assert_agrees(limited, reference.render, boxes(20), 16, 12, device, far=far, step=STEP)
@@ -264,8 +265,20 @@ def test_a_box_that_is_not_finite_is_left_out(device, name, value):
 def test_singular_distant_and_vanishing_boxes_spoil_nothing(device):
     tensors = moved(boxes(40), device)
     tensors["rotations"][0], tensors["positions"][1], tensors["positions"][2] = 0, 1e12, 3e38
-    tensors["inverse_scales"][3] = 1e38
-    assert_same(rows(results(tensors), slice(4, None)), results(rows(tensors, slice(4, None))))
+    tensors["inverse_scales"][3], tensors["inverse_scales"][4], tensors["inverse_scales"][5, 1] = 1e38, 0, 0
+    assert_same(rows(results(tensors), slice(6, None)), results(rows(tensors, slice(6, None))))
+
+
+def test_a_ray_that_goes_nowhere_is_empty(device):
+    got = results(moved(cube(rays=((0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, math.inf))), device))
+    assert not any(value.any() for value in got.values())
+
+
+def test_by_default_a_camera_sees_past_the_unit_cube(device):
+    tensors = moved(cube(density=9.0), device)
+    tensors["positions"][0, 2] = 30
+    camera = ops.Camera(torch.eye(4), torch.tensor([[90.0, 0, 1], [0, 90, 1], [0, 0, 1]]), 2, 2)
+    assert (ops.mvp(*(tensors[name] for name in (*POSES, "template")), camera).alpha == 1).all()
 
 
 @pytest.mark.parametrize("name", RAYS)

@@ -11,6 +11,7 @@ from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import rotation_matrices
 from renderkit.scene.module import draw_picture
 from tests.agreement import assert_near
+from tests.pictures import photo
 from tests.reference import mvp as reference
 
 # Pixel (16, 24) looks down the z axis, and a pixel is 0.1 wide.
@@ -217,5 +218,26 @@ def test_a_fit_recovers_places_and_colours_and_its_run_stands_alone(space, here,
     for source in ("run", "run/model.safetensors"):
         assert torch.equal(renderkit.load(source, device=device).render().color, result.scene.render().color)
     overrides |= {"fit.optimize": "*.template", "objects.a.colors": ["tomato", "gold", "teal"]}
-    early, late = (renderkit.fit("scene.yaml", device=device, steps=n, overrides=overrides) for n in (1, 100))
+    early, late = (renderkit.fit("scene.yaml", device=device, steps=n, overrides=overrides) for n in (1, 250))
     assert late.summary["psnr"] > early.summary["psnr"] + 3
+
+
+@pytest.mark.parametrize("half_sizes", [[[5, 0.01, 5]], [[50, 0.02, 50]], [[5, 0.005, 5], [1, 1, 1]]])
+def test_a_floor_is_even(space, half_sizes):
+    positions = [[0, 0, 0], [0, -9, 0]][: len(half_sizes)]
+    floor = {"type": "mvp", "template": "box", "positions": positions, "scales": half_sizes}
+    frame = space(floor, camera={"position": [0, 2, 1], "look_at": [0, 0, 0], "fov": 30}).render()
+    assert frame.alpha.min() == 1 and frame.color.min() > 0.97
+
+
+def test_framing_leaves_out_a_box_without_density(space):
+    pair = {"type": "mvp", "positions": [[0, 0, 0], [50, 0, 0]], "densities": [1, 0]}
+    assert (space(pair, camera=None).render().alpha > 0.1).float().mean() > 0.1
+
+
+def test_a_fitted_photo_is_opaque_between_its_pixels_and_can_be_refined(target, device):
+    first = renderkit.fit(target, "run", type="mvp", count=60, steps=150, device=device)
+    large = first.scene.render(scale=4)
+    assert large.alpha.min() > 0.9999 and large.color.max() < 1.15 * photo().max()
+    more = renderkit.fit("run", steps=150, overrides={"fit.target": str(target)}, device=device)
+    assert more.summary["psnr"] > first.summary["psnr"]

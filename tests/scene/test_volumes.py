@@ -6,7 +6,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import renderkit
 from renderkit import ops
 from renderkit.io.images import read_picture
 from tests.agreement import assert_near
@@ -39,7 +38,7 @@ def test_the_boxes_add_up_to_the_whole_volume(volume, device, shape, density):
     inverse_scales = max(shape) / (torch.tensor([shape[::-1]]) + 1)
     camera = ops.Camera(torch.tensor(VIEWMAT), torch.tensor(CAMERA["K"]), 48, 32)
     boxes = torch.zeros(1, 3), torch.eye(3)[None], inverse_scales, torch.from_numpy(whole)[None]
-    want = ops.mvp(*boxes, camera, 0.031, fade_scale=0, volume_radius=np.inf)
+    want = ops.mvp(*boxes, camera, 0.031, fade_scale=0)
     assert (got.color.cpu() - want.color).abs().max() < 1e-4
 
 
@@ -75,9 +74,36 @@ def test_any_type_unit_and_layout_gives_the_same_picture(volume, stored):
 
 def test_colours_may_be_bytes_or_come_first(volume):
     voxels = np.stack([blob(), 255 - blob(), 0 * blob(), blob()], -1)
-    want = volume(voxels / 255).render().color.cpu()
-    for stored in (np.uint8(voxels), np.moveaxis(voxels, -1, 0) / 255):
-        assert_near(volume(stored).render().color, want, 1e-5)
+    floats = voxels / 255 * [1, 1, 1, 14]  # a voxel is 1/14 long
+    want = volume(floats).render().color.cpu()
+    for stored in (np.uint8(voxels), np.moveaxis(floats, -1, 0)):
+        assert_near(volume(stored).render().color, want, 1e-4)
+
+
+def test_a_wall_of_full_bytes_is_opaque(volume):
+    voxels = np.zeros((9, 30, 30, 4), np.uint8)
+    voxels[4] = 255
+    assert volume(voxels).render().alpha[16, 24] == 1
+
+
+@pytest.mark.parametrize(
+    ("voxels", "keys", "message"),
+    [
+        (np.ones((9, 9, 3)), {}, "as a picture or a list of points may"),
+        (np.full((5, 5, 5, 4), 255.0), {}, "divide by 255"),
+        (blob(), {"window": [300, 400]}, r"`window` leaves it empty; its values are 0 to 1\d\d"),
+    ],
+)
+def test_a_likely_slip_gives_a_warning(volume, voxels, keys, message):
+    with pytest.warns(UserWarning, match=message):
+        volume(voxels, **keys)
+
+
+def test_the_boxes_are_counted_before_they_are_lit(volume, monkeypatch):
+    monkeypatch.setattr("renderkit.limits.MAX_VOXELS", 17**3)
+    monkeypatch.delattr("renderkit.primitives.mvp.bricks.self_lit")
+    with pytest.raises(ValueError, match="in boxes with their borders: comes to 5,832 voxels"):
+        volume(np.ones((16, 16, 16)))
 
 
 def test_a_window_picks_the_values_and_may_be_reversed(volume):
@@ -107,7 +133,19 @@ def test_the_commands_take_a_bare_volume(cli, here):
     assert cli("render", "V.NPY", "--size", "64x64").code == 0
     lit = read_picture(here / "out.png").pixels[..., 0] > 0.02
     assert 0.2 < lit.mean() < 0.7 and not lit[[0, -1]].any()
-    assert cli("info", "V.NPY", "--json").json["count"] == renderkit.load("V.NPY").objects["model"].count
+    about = cli("info", "V.NPY", "--json").json
+    assert (about["kind"], about["size"], about["min"], about["max"]) == (
+        "volume",
+        [28, 24, 20],
+        [0],
+        [blob().max()],
+    )
+
+
+def test_an_archive_is_refused_with_what_to_do(cli, here):
+    np.savez("v.npz", blob())
+    done = cli("render", "v.npz")
+    assert done.code == 2 and "numpy.save" in done.err
 
 
 def huge(path):
@@ -128,7 +166,7 @@ def truncated(path):
     [
         (lambda path: np.save(path, np.ones((9, 3))), "has shape (9, 3); a volume is (Z, Y, X)"),
         (lambda path: np.save(path, np.ones((5, 5, 5, 3))), "has shape (5, 5, 5, 3)"),
-        (lambda path: np.save(path, np.ones((0, 5, 5))), "v.npy: "),
+        (lambda path: np.save(path, np.ones((0, 5, 5))), "has shape (0, 5, 5)"),
         (lambda path: np.save(path, np.ones((5, 5, 5), complex)), "holds complex128"),
         (lambda path: np.save(path, np.ones((5, 5, 5, 4), np.int64)), "holds int64; colours are floats"),
         (lambda path: np.save(path, np.array([{}], object)), "is not a whole .npy file of numbers"),

@@ -5,6 +5,8 @@ and no density. The boxes overlap by one cell and add up to exactly the interpol
 touched would lose every ray that runs along the face between them.
 """
 
+import warnings
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -25,17 +27,23 @@ _PERCENTILE, _THICKNESS = 90, 2.0
 
 def bricks_of(path: Path, spec: Spec) -> Arrays:
     """The volume is centred, and its longest side runs from -1 to 1."""
-    volume = read_volume(path)
+    volume, has_opacity = read_volume(path)
     pitch = np.array(spec.spacing[::-1])  # z, y, x, as the array's axes
     pitch *= 2 / (pitch * volume.shape[:3]).max()
     if volume.ndim == 3:
         density = _density(volume, spec.window, pitch[0])
-        return _cut(self_lit(density, spec.shadow)[..., None], density, pitch, path)
+        if spec.window and not density.any():
+            low, high = np.fmin.reduce(volume, None), np.fmax.reduce(volume, None)
+            warnings.warn(
+                f"{path}: `window` leaves it empty; its values are {low:g} to {high:g}", stacklevel=2
+            )
+        return _cut(lambda: self_lit(density, spec.shadow)[..., None], density, pitch, path)
     if spec.window:
         raise InputError(f"{path}: has colours and densities, and `window` is for a volume of single values")
-    empty = np.isnan(volume[..., 3])
-    volume[empty] = 0
-    return _cut(volume[..., :3], volume[..., 3], pitch, path)
+    volume[np.isnan(volume[..., 3])] = 0
+    if has_opacity:
+        volume[..., 3] /= pitch.min()
+    return _cut(lambda: volume[..., :3], volume[..., 3], pitch, path)
 
 
 def _density(values: Floats, window: list[float] | None, pitch: float) -> Floats:
@@ -53,7 +61,8 @@ def _density(values: Floats, window: list[float] | None, pitch: float) -> Floats
     return density
 
 
-def _cut(colors: Floats, density: Floats, pitch: np.ndarray, path: Path) -> Arrays:
+def _cut(paint: Callable[[], Floats], density: Floats, pitch: np.ndarray, path: Path) -> Arrays:
+    """`paint` gives the colours, once the boxes are known to be within the limit."""
     shape = np.array(density.shape)
     core = np.minimum(shape, _CORE)
     counts = -(-shape // core)
@@ -62,6 +71,7 @@ def _cut(colors: Floats, density: Floats, pitch: np.ndarray, path: Path) -> Arra
     z, y, x = np.nonzero(cores.any((1, 3, 5)))
     check_voxels(len(z) * int((core + 2).prod()), f"{path}, in boxes with their borders")
 
+    colors = paint()
     template = np.zeros((len(z), *core + 2, colors.shape[-1] + 1), np.float32)
     template[:, 1:-1, 1:-1, 1:-1, -1] = cores[z, :, y, :, x]
     bordered = np.pad(colors, [*((1, 1 + extra) for extra in spare), (0, 0)], mode="edge")

@@ -32,8 +32,9 @@ from renderkit.primitives.spatial import (
 
 # Named templates have this resolution, or less if they would pass this many voxels in all.
 _RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
-# The default step is half a voxel, as if a box had at least this many. But no box takes more steps than this.
-_LEAST_CELLS, _USUAL_MOST_STEPS = 8, 1024
+# The default step is half a voxel, as if a box had at least this many. But no box takes more steps than these
+# across its shortest side, or along its longest.
+_LEAST_CELLS, _USUAL_MOST_ACROSS, _USUAL_MOST_ALONG = 8, 2**10, 2**16
 _MOST_STEPS = 2**20
 # Objects that are drawn together share the finest of their steps, down to this share of the coarsest.
 _FINEST_SHARE = 1 / 16
@@ -61,6 +62,8 @@ class Model(SpatialPrimitive):
     quats: Tensor
     scales: Tensor
     template: Tensor
+    fixed_boxes: int = 0
+    """Set by a fit: this many at the start keep their poses."""
 
     @classmethod
     def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
@@ -92,15 +95,15 @@ class Model(SpatialPrimitive):
             arrays = plain | arrays | {"template": _named_templates(spec, scales)}
             if "fade_scale" not in spec.model_fields_set:
                 derived["fade_scale"] = 0.0
-        longest = 2 * scales.max().item() if len(scales) else 1.0
+        scales = scales if len(scales) else torch.ones(1, 3)
+        longest = 2 * scales.max().item()
         if spec.step is None:
             cells = (torch.tensor(arrays["template"].shape[1:4]).flip(0) - 1).clamp(min=_LEAST_CELLS)
-            derived["step"] = max(
-                (scales / cells).min().item() if len(scales) else 1.0, longest / _USUAL_MOST_STEPS
-            )
+            finest, thickest = (scales / cells).min().item(), 2 * scales.amin(1).max().item()
+            derived["step"] = max(finest, thickest / _USUAL_MOST_ACROSS, longest / _USUAL_MOST_ALONG)
         elif longest / spec.step > _MOST_STEPS:
             raise ValueError(
-                f"`step` is {spec.step:g}, and a box {longest:g} long may take {_MOST_STEPS:,} at most"
+                f"`step` is {spec.step:g}, and a box {longest:g} long may take {_MOST_STEPS:,} steps at most"
             )
         return cls(spec.model_copy(update=derived), arrays)
 
@@ -131,7 +134,7 @@ class Model(SpatialPrimitive):
         frame = draw(
             boxes, view.camera, max(min(steps), _FINEST_SHARE * max(steps)),
             self.spec.fade_scale, self.spec.fade_exponent,
-            volume_radius=math.inf, near=view.near, far=view.far, limit=view.limit,
+            near=view.near, far=view.far, limit=view.limit,
         )  # fmt: skip
         return frame._replace(color=frame.color[..., :1]) if all(map(_is_grey, parts)) else frame
 
@@ -140,6 +143,8 @@ class Model(SpatialPrimitive):
         positions, scales, density = self.positions[rows], self.scales[rows], self.template[rows, ..., -1]
         side = min(max(int((_PARTS / max(len(positions), 1)) ** (1 / 3)), 1), _MOST_PARTS_A_SIDE)
         densest = functional.adaptive_max_pool3d(density[:, None], side)[:, 0]
+        if hasattr(self, "densities"):
+            densest *= self.get_parameter("densities")[rows, None, None, None]
         filled = densest * scales.norm(dim=1)[:, None, None, None] > _FAINTEST
         if hasattr(self, "warp"):
             filled |= filled.flatten(1).any(1)[:, None, None, None]
@@ -151,14 +156,21 @@ class Model(SpatialPrimitive):
         return centres[seen], radii[seen]
 
     def strides(self, goal: Goal) -> Tensor:
-        return self.scales.detach().mean(1, keepdim=True)
+        return self.scales.detach().amin(1, keepdim=True)
 
     def rates(self, goal: Goal) -> dict[str, float | Tensor]:
         rates = super().rates(goal)
-        if "template" not in self.own_rates:
-            over_size = 1 / self.scales.detach().amin(1, keepdim=True)
+        if not self.own_rates:
+            # A flat box's corners move by no more than a small share of its thickness.
+            flatness = self.strides(goal) / self.scales.detach()
+            rates["quats"] *= flatness.amin(1, keepdim=True)
+            rates["scales"] *= flatness
+            over_size = 1 / self.strides(goal)
             of_colors = over_size.new_full((self.count, self.template.shape[-1] - 1), goal.peak)
             rates["template"] *= torch.cat([of_colors, over_size], 1)[:, None, None, None]
+        if self.fixed_boxes:
+            free = torch.arange(self.count, device=self.scales.device)[:, None] >= self.fixed_boxes
+            rates.update({key: rates[key] * free for key in ("positions", "quats", "scales")})
         return rates
 
     def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:

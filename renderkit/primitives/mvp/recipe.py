@@ -1,7 +1,7 @@
 """How boxes are fitted to one picture: as a card of flat tiles, with finer ones in front where the error is.
 
 A tile's border has no density, and neighbours overlap by one cell. So the first tiles add up to an even
-sheet, and later ones blend into it.
+sheet, and later ones blend into it. The sheet stays in place, so that it has no holes between the pixels.
 """
 
 import math
@@ -24,7 +24,7 @@ from renderkit.primitives.stepper import Stages
 
 # A tile's voxels along x and y, those within its border, and its samples along z.
 _SIDE, _CORE, _SAMPLES = 10, 8, 2
-_PIXELS_PER_BOX, _LEAST_COUNT = 128, 64
+_PIXELS_PER_BOX, _LEAST_COUNT = 96, 64
 # The tiles start from the picture, so they settle soon.
 _MOST_STEPS = 400
 _MOST_GROWTHS, _LEAST_STEPS_PER_GROWTH = 4, 10
@@ -33,19 +33,21 @@ _FIRST_SHARE, _GROWTH_SHARE = 0.5, 0.45
 # A later tile's half-size, over its generation's local spacing.
 _OVERLAP = 0.3
 # What a ray would gather in a tile of an opaque picture. With alpha, a later tile starts empty, as it adds.
-_OPAQUE = 1.3
+_OPAQUE = 2.0
 _LEAST_ALPHA = 1e-3
 # A first grid that has too many tiles along the edge of a mask is tried again with this share of its cells.
 _COARSER = 0.9
-_COLOR_RATE, _OPACITY_RATE, _POSE_RATE = 0.01, 0.01, 0.001
+_COLOR_RATE, _OPACITY_RATE, _POSE_RATE = 0.003, 0.01, 0.005
+# The pixels hardly weigh a border's colours, so at the full rate those would run wild between them.
+_BORDER_SHARE = 0.1
 
 
 class Recipe(BaseRecipe):
-    OWN_KEYS = ("up", "transform", "step", "fade_scale")
+    OWN_KEYS = ("up", "transform", "step", "fade_scale", "resolution", "seed", "shadow")
 
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
         assert isinstance(spec, Spec)
-        check_voxels(count * _SIDE**2, "count")
+        check_voxels(count * _SIDE**2, f"count, at {_SIDE**2} voxels a box")
         self.goal, self.count, self.seed, self.pixel = goal, count, seed, HEIGHT / goal.size[1]
         # A power of two, so that the samples lie at exact depths.
         self.step = 2.0 ** math.floor(math.log2(min(self.pixel, DISTANCE / 64)))
@@ -72,14 +74,15 @@ class Recipe(BaseRecipe):
         halves = (tile * (_SIDE - 1) / (2 * _CORE)).expand_as(centres)
         smoothed = functional.adaptive_avg_pool2d(goal.values, (rows * _CORE, columns * _CORE))
         model = Model(self.spec, self._tiles(smoothed, centres * tile, halves, 0))
-        of_colors = new([_COLOR_RATE * goal.peak * goal.level] * goal.color_channels).expand(_SIDE, _SIDE, -1)
+        of_colors = self.inside.clamp(min=_BORDER_SHARE) * (_COLOR_RATE * goal.peak * goal.level)
         layers = max(self.count * _CORE**2 / goal.area, 1)  # all those over a pixel add to its alpha at once
-        of_density = self.inside[..., None] * (_OPACITY_RATE / (layers * _SAMPLES * self.step))
+        of_density = self.inside * (goal.has_alpha * _OPACITY_RATE / (layers * _SAMPLES * self.step))
+        model.fixed_boxes = model.count
         model.own_rates = {  # the tiles stay flat
             "positions": new([1, 1, 0]) * _POSE_RATE,
             "quats": new([1, 0, 0, 1]) * _POSE_RATE,
             "scales": new([1, 1, 0]) * _POSE_RATE,
-            "template": torch.cat([of_colors, of_density], -1),
+            "template": torch.stack([of_colors] * goal.color_channels + [of_density], -1),
         }
         return model
 
@@ -110,7 +113,8 @@ class Recipe(BaseRecipe):
             opacities = values[..., -1] * (stage == 0)
         else:
             colors, opacities = values, torch.full_like(values[..., 0], _OPAQUE)
-        densities = opacities * self.inside / (_SAMPLES * self.step)
+        filled = (lattice.abs() < 1) | ((places.abs() > 1) & (stage == 0))  # the sheet runs past the picture
+        densities = opacities * filled.all(-1).view(-1, 1, _SIDE, _SIDE) / (_SAMPLES * self.step)
         return {
             "positions": functional.pad(
                 (centres - size / 2) * new([self.pixel, -self.pixel]),

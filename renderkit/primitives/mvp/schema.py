@@ -153,6 +153,8 @@ class Spec(SpatialSpec):
             raise ValueError(f"`{min(given)}` is for a volume, which `file` names")
         if is_volume and (given := self.model_fields_set & {"positions", "quats", "scales", "template"}):
             raise ValueError(f"a volume has its own `{min(given)}`; move, turn and size it with `transform`")
+        if is_volume and (given := self.model_fields_set & {"resolution", "seed"}):
+            raise ValueError(f"`{min(given)}` is for a named template, and not for a volume")
         if self.shapes and self.file is None and (self.random or self.positions):
             count = self.random.count if self.random else len(self.positions)
             check_rows({"template": len(self.shapes)}, count, "random.count" if self.random else "positions")

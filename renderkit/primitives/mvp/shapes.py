@@ -14,6 +14,8 @@ _OCTAVES, _ROUGHNESS = (4, 8, 16, 32), 0.6
 _CORE_RADIUS, _BILLOW = 0.72, 0.2
 # Light comes from +z, +y and -x. For each: the axis of a grid, whether it runs against it, and its strength.
 _LIGHTS = (-3, True, 0.55), (-2, True, 0.9), (-1, False, 0.3)
+# The light on a box's faces: those towards -x, -y and -z, and then the others.
+_FACE_LIGHTS = (0.5, 0.0, 0.15), (0.3, 1.0, 0.75)
 # The optical depth of the thickest line. So the shadows have the same look at any density.
 _SHADOW_DEPTH = 5.0
 
@@ -34,10 +36,24 @@ def named_templates(
             density = np.square(np.maximum(1 - radius * radius, 0)) * (15 / 16)
         else:
             density = (np.maximum(np.maximum(abs(x), abs(y)), abs(z)) < 1) * np.float32(0.5)
-        grey = self_lit(density, 0 if kind == "ball" else shadow)  # a ball glows
-        templates[kinds == kind] = np.stack([grey, _THICKNESS[kind] * density], -1)
+        templates[kinds == kind, ..., 1] = _THICKNESS[kind] * density
+        templates[kinds == kind, ..., 0] = (
+            _faceted(scales[kinds == kind], axis, shadow)
+            if kind == "box"
+            else self_lit(density, shadow if kind == "noise" else 0)  # a ball glows
+        )
     templates[..., 1] /= scales.min(1)[:, None, None, None]
     return templates
+
+
+def _faceted(scales: Floats, axis: Floats, shadow: float) -> Floats:
+    """Each voxel is as bright as its nearest face, so the depth of a ray's first sample does not show."""
+    places = np.stack(np.meshgrid(axis, axis, axis, indexing="ij")[::-1], -1)
+    inner = 1 + (axis[1] - axis[0]) / 2  # so an edge goes to the larger of its faces
+    nearest = ((inner - abs(places)) * scales[:, None, None, None]).argmin(-1)[..., None]
+    lights = np.where(places < 0, _FACE_LIGHTS[0], _FACE_LIGHTS[1]).astype(np.float32)
+    brightness: Floats = 1 - shadow + shadow * np.take_along_axis(lights[None], nearest, -1)[..., 0]
+    return brightness
 
 
 def _noise(count: int, resolution: int, seed: int) -> Floats:
