@@ -217,9 +217,10 @@ def test_a_fit_recovers_places_and_colours_and_its_run_stands_alone(space, here,
     assert_near(result.scene.objects["a"].positions[:, :2], positions[:, :2], 0.01)
     for source in ("run", "run/model.safetensors"):
         assert torch.equal(renderkit.load(source, device=device).render().color, result.scene.render().color)
-    overrides |= {"fit.optimize": "*.template", "objects.a.colors": ["tomato", "gold", "teal"]}
-    early, late = (renderkit.fit("scene.yaml", device=device, steps=n, overrides=overrides) for n in (1, 250))
-    assert late.summary["psnr"] > early.summary["psnr"] + 3
+    space(block | {"colors": ["tomato", "gold", "teal"], "seed": 1}, camera=FRONT)
+    overrides["fit.optimize"] = "*.template"
+    early, late = (renderkit.fit("scene.yaml", device=device, steps=n, overrides=overrides) for n in (1, 200))
+    assert early.summary["psnr"] < 35 and late.summary["psnr"] > 45
 
 
 @pytest.mark.parametrize("half_sizes", [[[5, 0.01, 5]], [[50, 0.02, 50]], [[5, 0.005, 5], [1, 1, 1]]])
