@@ -56,10 +56,18 @@ def shifted_by_half_a_pixel(path):
         yield scene.render(camera=camera)
         return
     for name in scene.objects:
-        scene = renderkit.load(path)
+        scene = renderkit.load(path, device="cpu")
         model = scene.objects[name]
-        model.means.data[:, 0] += 0.5 * model.spec.size[0] / scene.size[0]
+        shift = torch.tensor([0.5 * model.spec.size[0] / scene.size[0], 0])
+        if model.spec.type == "hashgrid":
+            model._decode = shifted(model._decode, shift / max(model.spec.size))
+        else:
+            model.means.data += shift
         yield scene
+
+
+def shifted(decode, shift):
+    return lambda places, *rest: decode(places + shift, *rest)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
