@@ -24,14 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from renderkit.scene.source import is_cloud_file, is_scene
 
+    suffix = "" if options.file.is_dir() else options.file.suffix.lower()
     if is_cloud_file(options.file):
-        describe = _cloud
-    elif options.file.suffix.lower() in SPLAT_SUFFIXES and not options.file.is_dir():
-        describe = _splats
-    elif options.file.suffix.lower() in VOLUME_SUFFIXES and not options.file.is_dir():
-        describe = _volume
+        kind, describe = "point cloud", _cloud
+    elif suffix in SPLAT_SUFFIXES:
+        kind, describe = "splat file", _splats
+    elif suffix in VOLUME_SUFFIXES:
+        kind, describe = "volume", _volume
     else:
-        describe = _scene if is_scene(options.file) else _picture
+        kind, describe = ("scene", _scene) if is_scene(options.file) else ("picture", _picture)
+    if options.set and kind != "scene":
+        raise InputError(f"--set: is for a scene, not a {kind}")
     conclude(options, *describe(options))
     return DONE
 
@@ -79,8 +82,6 @@ def _parameters(arrays: Mapping[str, "Floats"]) -> tuple[dict[str, dict[str, Any
 def _splats(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from renderkit.io.splats import format_of, read_splats
 
-    if options.set:
-        raise InputError("--set: is for a scene, not a splat file")
     splats = read_splats(options.file)
     parameters, listing = _parameters(splats.arrays())
     summary: dict[str, Any] = {
@@ -109,8 +110,6 @@ def _splats(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _cloud(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from renderkit.io.clouds import read_cloud
 
-    if options.set:
-        raise InputError("--set: is for a scene, not a point cloud")
     cloud = read_cloud(options.file)
     finite = cloud.finite()
     mean = (
@@ -142,8 +141,6 @@ def _cloud(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from renderkit.io.images import read_picture
 
-    if options.set:
-        raise InputError("--set: is for a scene, not a picture")
     picture = read_picture(options.file)
     by_kind, listing = _channels(picture.pixels)
     count = picture.pixels.shape[2]
@@ -154,10 +151,9 @@ def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
 def _volume(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from renderkit.io.volumes import read_volume
 
-    if options.set:
-        raise InputError("--set: is for a scene, not a volume")
     voxels = read_volume(options.file).voxels
-    depth, height, width, count = (voxels := voxels.reshape(*voxels.shape[:3], -1)).shape
+    voxels = voxels.reshape(*voxels.shape[:3], -1)
+    depth, height, width, count = voxels.shape
     by_kind, listing = _channels(voxels)
     summary = {"kind": "volume", "size": [width, height, depth], "channels": count, **by_kind}
     layout = "single values" if count == 1 else _LAYOUTS[count]

@@ -81,11 +81,11 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
         scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        models = ", ".join([tensors.SUFFIX, *_type_suffixes()])
         if path.suffix.lower() == ".npz":
             raise InputError(
                 f"{path}: is an archive of arrays; save a volume alone, with numpy.save, as a .npy"
             )
+        models = ", ".join([tensors.SUFFIX, *_type_suffixes()])
         raise InputError(f"{path}: is not a scene; expected a YAML file, a run folder or a model ({models})")
     return source_of(read_document(path), path.parent, overrides)
 
