@@ -27,6 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--loss", help="l2 (default, and much the fastest), l1, ssim, or a mix such as l1=0.8,ssim=0.2")
     add("--mask", metavar="PICTURE", help="fit only where this picture is white")
     add("--seed", type=int, metavar="N", help="default: 0")
+    add("--timelapse", nargs="?", const=True, type=Path, metavar="FILE", help="make a video of the fit, "
+        "a .mp4 or a .gif; default: RUN/timelapse.mp4")  # fmt: skip
     add("--resume", action="store_true", help="go on from the run's checkpoint, with the run's settings")
     add("--overwrite", action="store_true", help="replace a run that is already there")
     add_set_option(parser, "objects.picture.min_sigma=0.6")
@@ -34,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from renderkit.fitting.job import describe_job, fit_overrides
-    from renderkit.fitting.run_folder import RunFolder
+    from renderkit.fitting.run_folder import RunFolder, timelapse_path
     from renderkit.io.files import require_file
     from renderkit.scene.source import parse_overrides
 
@@ -43,6 +45,9 @@ def run(options: argparse.Namespace) -> int:
     folders = {
         target: RunFolder(path) for target, path in _run_paths(options.targets, options.output).items()
     }
+    if isinstance(options.timelapse, Path) and len(folders) > 1:
+        raise InputError("--timelapse: takes a FILE only with one target; without it, each run gets a video")
+    videos = {target: timelapse_path(options.timelapse, folder) for target, folder in folders.items()}
     for target, folder in folders.items():
         source = describe_job(target, overrides)
         require_file(source.path(source.spec.fit.target or ""))
@@ -58,7 +63,13 @@ def run(options: argparse.Namespace) -> int:
         try:
             with show_progress(target.name, options.quiet) as listener:
                 summary = run_fit(
-                    target, overrides, device, folder, resume=options.resume, listener=listener
+                    target,
+                    overrides,
+                    device,
+                    folder,
+                    resume=options.resume,
+                    video=videos[target],
+                    listener=listener,
                 ).summary
         except InputError as error:
             if len(folders) == 1:

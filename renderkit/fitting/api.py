@@ -11,7 +11,7 @@ from PIL.Image import Image
 
 from renderkit.errors import InputError
 from renderkit.fitting.job import fit_overrides
-from renderkit.fitting.run_folder import RunFolder
+from renderkit.fitting.run_folder import RunFolder, timelapse_path
 from renderkit.fitting.runner import FitResult, run_fit
 from renderkit.io.images import as_picture
 from renderkit.ops.native import choose_device
@@ -32,6 +32,7 @@ def fit(
     loss: str | Mapping[str, float] | None = None,
     mask: _PathOrPixels | None = None,
     seed: int | None = None,
+    timelapse: bool | str | os.PathLike[str] = False,
     resume: bool = False,
     overwrite: bool = False,
     device: str | torch.device = "auto",
@@ -43,6 +44,7 @@ def fit(
         target: the path of a picture or of a scene with a `fit` block, or an `(H, W)` or `(H, W, C)` array.
         mask: a path or an array, likewise.
         output: the run folder. With none, nothing is written.
+        timelapse: the path of a .mp4 or .gif that shows the fit, or True for timelapse.mp4 in the run folder.
         overrides: values by dotted name, as `--set` takes them.
 
     Returns:
@@ -57,6 +59,7 @@ def fit(
         folder.check_usable(resume=resume, overwrite=overwrite)
     elif resume:
         raise InputError("resume: needs `output`, the run folder")
+    video = timelapse_path(timelapse, folder)
     picture = Path(target) if isinstance(target, str | os.PathLike) else as_picture(target, "target")
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
     mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")
@@ -64,7 +67,9 @@ def fit(
         "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask_path, seed=seed
     )
     options = {**given_overrides(overrides), **options}
-    result = run_fit(picture, options, choose_device(device), folder, resume=resume, mask=mask_picture)
+    result = run_fit(
+        picture, options, choose_device(device), folder, resume=resume, mask=mask_picture, video=video
+    )
     if result.summary["stopped"] == "interrupted":
         raise KeyboardInterrupt
     return result

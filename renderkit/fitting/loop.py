@@ -11,6 +11,7 @@ import torch
 
 from renderkit.compare import decibels
 from renderkit.fitting.events import Listener, Progress
+from renderkit.fitting.timelapse import Timelapse
 from renderkit.interrupts import deferred_interrupt
 from renderkit.primitives.stepper import Stepper
 
@@ -58,6 +59,8 @@ class Loop:
     save: Callable[[], None]
     """Writes a checkpoint. Its time is not the fit's."""
     is_good_enough: Callable[[Progress], bool] | None = None
+    timelapse: Timelapse | None = None
+    """Nor is its time."""
 
     _step_seconds: float = field(default=0.0, init=False)
     _position: float = field(default=0.0, init=False)
@@ -88,10 +91,15 @@ class Loop:
         middles = clock.position_after(np.arange(count) + 0.5, self._step_seconds)
         positions = np.maximum(middles, self._position)
         ends = [*range(interval - clock.step % interval, count, interval), count]
+        reached = clock.position_after(np.arange(count) + 1, self._step_seconds)
+        frames = self.timelapse.due(reached) if self.timelapse else []
         measurements = []
-        for begin, end in pairwise([0, *ends]):
+        for begin, end in pairwise(sorted({0, *ends, *frames})):
             self.stepper.advance(positions[begin:end])
-            measurements.append(self.stepper.measure())
+            if end in ends:
+                measurements.append(self.stepper.measure())
+            if self.timelapse and end in frames:
+                since += self.timelapse.take(self.stepper, clock.step + end)
         errors = torch.stack([measurement.errors for measurement in measurements]).tolist()
         now = time.perf_counter()
         self._step_seconds, self._position = (now - since) / count, positions[-1]

@@ -1,21 +1,27 @@
 """The files of a run, and the rules on replacing them. Nothing here imports torch."""
 
+import os
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
-from renderkit.io.files import to_json, write_text
+from renderkit.io.files import replacing, to_json, write_text
 from renderkit.io.images import WRITABLE_SUFFIXES
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
+from renderkit.io.video import check_video, is_video
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 FORMAT_VERSION = 1
 
 CHECKPOINT, LOG, SUMMARY = "checkpoint.safetensors", "log.jsonl", "summary.json"
 RENDER, RENDER_FLOAT, COMPARE, CURVES = "render.png", "render.exr", "compare.png", "curves.png"
-_RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, RENDER_FLOAT, COMPARE, CURVES, SUMMARY)
+TIMELAPSE, TIMELAPSE_FPS = "timelapse.mp4", 30
+# Until the fit has finished: a folder of the timelapse's frames, and in it the path of their video.
+FRAMES, _VIDEO_PATH = ".timelapse", "video"
+_RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, RENDER_FLOAT, COMPARE, CURVES, TIMELAPSE, SUMMARY)
 
 Record = dict[str, Any]
 
@@ -65,6 +71,22 @@ class RunFolder:
         """Removes a run's own files, and no others."""
         for name in (CHECKPOINT, *_RESULTS):
             (self.path / name).unlink(missing_ok=True)
+        self.clear_frames()
+
+    def begin_frames(self, video: Path) -> Path:
+        """Returns their folder. A video within the run is noted by its place there, as a run may be moved."""
+        own, video = self.path.resolve(), video.parent.resolve() / video.name
+        with replacing(self.path / FRAMES / _VIDEO_PATH) as temporary:
+            temporary.write_bytes(os.fsencode(video.relative_to(own) if video.is_relative_to(own) else video))
+        return self.path / FRAMES
+
+    def unfinished_video(self) -> Path | None:
+        note = self.path / FRAMES / _VIDEO_PATH
+        return timelapse_path(self.path / os.fsdecode(note.read_bytes()), self) if note.exists() else None
+
+    def clear_frames(self) -> None:
+        if (self.path / FRAMES).is_dir():
+            shutil.rmtree(self.path / FRAMES)
 
     def begin_log(self, records: Iterable[Record]) -> None:
         write_text(self.path / LOG, "".join(to_json(record) + "\n" for record in records))
@@ -90,3 +112,21 @@ class RunFolder:
             )
         except KeyError:
             raise InputError(f"{path}: is not a renderkit checkpoint") from None
+
+
+def timelapse_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:
+    """Where the video goes, if one is wanted. Refuses one that could not be written."""
+    if wanted is None or wanted is False:
+        return None
+    if wanted is not True:
+        path = Path(wanted)
+    elif folder:
+        path = folder.path / TIMELAPSE
+    else:
+        raise InputError("timelapse: needs a path of its own, or `output`, the run folder")
+    if not is_video(path):
+        raise InputError(f"{path}: a timelapse is a .mp4 or a .gif")
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, not a file")
+    check_video(path, TIMELAPSE_FPS)
+    return path

@@ -2,8 +2,11 @@
 
 import math
 import time
+import warnings
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,7 @@ from renderkit.fitting.job import read_job
 from renderkit.fitting.loop import Clock, Loop
 from renderkit.fitting.run_folder import Checkpoint, Record, RunFolder
 from renderkit.fitting.setup import Setup, set_up
+from renderkit.fitting.timelapse import Timelapse
 from renderkit.io.document import Node
 from renderkit.io.images import write_picture
 from renderkit.io.picture import Picture
@@ -49,20 +53,32 @@ def run_fit(
     *,
     resume: bool = False,
     mask: Picture | None = None,
+    video: Path | None = None,
     listener: Listener | None = None,
 ) -> FitResult:
-    """The caller has checked that the folder is usable. An interrupted fit is saved and returned."""
+    """The caller has checked the folder and the timelapse's `video`. An interrupted fit is saved too."""
     checkpoint = folder.read_checkpoint() if folder and resume else None
     if checkpoint:
         overrides = {**given_overrides(checkpoint.options, "the checkpoint"), **overrides}
     setup = set_up(read_job(target, overrides, mask), device)
     if folder:
         folder.check_spares(setup.job.inputs)
+    if folder and resume:
+        video = video or folder.unfinished_video()
+    if video and video.resolve() in {path.resolve() for path in setup.job.inputs}:
+        raise InputError(f"{video}: the timelapse would replace this input; give it another name")
     if folder and checkpoint:
         _check_same_fit(folder, checkpoint, setup)
-    with torch.autocast(device.type, enabled=False):
+    with torch.autocast(device.type, enabled=False), ExitStack() as stack:
         _rehearse(setup)
-        return _Run(setup, overrides, folder, checkpoint, listener).finish()
+        run = _Run(setup, overrides, folder, checkpoint, listener)
+        if video and folder and run.ended and not (folder.path / run_folder.FRAMES).exists():
+            if not video.exists():
+                warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
+        elif video:
+            frames = folder.begin_frames(video) if folder else stack.enter_context(TemporaryDirectory())
+            return run.finish(Timelapse(video, Path(frames), run.scene, device))
+        return run.finish(None)
 
 
 def _settings(setup: Setup) -> dict[str, Any]:
@@ -145,14 +161,19 @@ class _Run:
                 folder.clear()
             folder.begin_log(self.log)
 
-    def finish(self) -> FitResult:
-        setup = self.setup
+    def finish(self, timelapse: Timelapse | None) -> FitResult:
+        setup, clock = self.setup, self.clock
+        if timelapse:
+            timelapse.begin(self.stepper, clock.step, clock.position_after(0, 0.0))
         good_enough = self._is_good_enough if setup.fit.psnr else None
-        loop = Loop(self.stepper, self.clock, setup.goal.data_range, self._report, self._save, good_enough)
+        loop = Loop(
+            self.stepper, clock, setup.goal.data_range, self._report, self._save, good_enough, timelapse
+        )
         outcome = self.ended or loop.run()
         self.ended = None if outcome == "interrupted" else outcome
         self._save()
         drawn = self._draw()
+        notes = self.stepper.notes()
         del self.stepper, loop  # their memory, before scoring takes its own
         self.scene.requires_grad_()
         summary = {
@@ -165,10 +186,15 @@ class _Run:
             "size": list(setup.picture.size),
             "device": str(setup.goal.values.device),
             "renderkit": __version__,
+            **notes,
             "settings": {**_settings(setup), "objects": settings_of(self.scene)},
         }
         if self.folder:
             self._write_results(self.folder, drawn, summary)
+        if timelapse:
+            timelapse.write(clock.step)
+        if self.folder and self.ended:
+            self.folder.clear_frames()
         return FitResult(self.scene, summary)
 
     def _draw(self) -> Picture:

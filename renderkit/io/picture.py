@@ -11,6 +11,8 @@ from renderkit.limits import check_size
 
 Floats = NDArray[np.float32]
 
+_CHECK_SIDE = 8
+
 
 @dataclass(frozen=True)
 class Picture:
@@ -78,6 +80,15 @@ class Picture:
 
     def over(self, background: Floats) -> "Picture":
         return Picture(Picture(self.premultiplied()).color + background * (1 - self.alpha), self.floating)
+
+    def on_checks(self) -> "Picture":
+        """In RGB, with grey checks where it is transparent."""
+        picture = self
+        if self.has_alpha:
+            rows, columns = np.ogrid[: self.size[1], : self.size[0]]
+            light = (rows // _CHECK_SIDE + columns // _CHECK_SIDE) % 2
+            picture = self.over((0.6 + 0.2 * light[..., None]).astype(np.float32))
+        return picture.widened(rgb=True, alpha=False)
 
     def widened(self, *, rgb: bool, alpha: bool) -> "Picture":
         """The same picture with three colour channels, an alpha channel or both, where asked and lacking."""

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -77,6 +78,10 @@ class Stepper(ABC):
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self.stage, self.stage_step = state["progress"].tolist()
         self.restore(state)
+
+    def notes(self) -> dict[str, Any]:
+        """Further keys for the run's summary. Asked for once, at the end, after `publish`."""
+        return {}
 
     @abstractmethod
     def grow(self) -> None:

@@ -1,0 +1,70 @@
+"""A video of a fit. Its frames are files until the fit has finished, so that they outlast a kill."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from renderkit.fitting.run_folder import TIMELAPSE_FPS
+from renderkit.io.images import read_picture, write_picture
+from renderkit.io.picture import Picture
+from renderkit.io.video import recording
+from renderkit.primitives.stepper import Positions, Stepper
+from renderkit.scene.module import Scene, draw_picture
+
+_FRAMES = 120
+_LONGEST_SIDE = 1024
+_DIGITS = 12
+# The pace at the start, where most changes, against the mean pace. It then rises evenly.
+_FIRST_PACE = 0.2
+
+_TIMES = np.linspace(0, 1, _FRAMES)[1:-1]
+_POSITIONS = _TIMES * (_FIRST_PACE + (1 - _FIRST_PACE) * _TIMES)
+
+
+class Timelapse:
+    def __init__(self, video: Path, frames: Path, scene: Scene, device: torch.device) -> None:
+        """`frames` is a folder of its own, in which each frame is named after its step."""
+        self.video, self.frames, self.scene, self.device = video, frames, scene, device
+        self._passed = 0
+
+    def begin(self, stepper: Stepper, step: int, position: float) -> None:
+        """Drops the frames that a killed fit took after its last checkpoint."""
+        for path in self._files():
+            if int(path.stem) > step:
+                path.unlink()
+        self._passed = int(np.searchsorted(_POSITIONS, position, side="right"))
+        if not self._files():
+            self.take(stepper, step)
+
+    def due(self, positions: Positions) -> list[int]:
+        """Given the position after each of the next steps, after how many of them to take a frame."""
+        passed = np.maximum(np.searchsorted(_POSITIONS, positions, side="right"), self._passed)
+        counts: list[int] = (np.flatnonzero(np.diff(passed, prepend=self._passed)) + 1).tolist()
+        self._passed = int(passed[-1])
+        return counts
+
+    def take(self, stepper: Stepper, step: int) -> float:
+        """Returns the seconds that it took, without the wait for queued steps."""
+        if self.device.type == "cuda":
+            torch.cuda.synchronize(self.device)
+        began = time.perf_counter()
+        stepper.publish()
+        write_picture(self.frames / f"{step:0{_DIGITS}d}.png", self._draw())
+        return time.perf_counter() - began
+
+    def write(self, step: int) -> None:
+        """The frames from before this step, and then the scene as it stands."""
+        with recording({"color": self.video}, TIMELAPSE_FPS) as add:
+            for path in self._files():
+                if int(path.stem) < step:
+                    add({"color": read_picture(path)})
+            add({"color": self._draw()})
+
+    def _files(self) -> list[Path]:
+        return sorted(self.frames.glob("[0-9]" * _DIGITS + ".png"))
+
+    def _draw(self) -> Picture:
+        scale = min(_LONGEST_SIDE / max(self.scene.size), 1)
+        return draw_picture(self.scene, scale=scale).clipped().on_checks()

@@ -1,0 +1,117 @@
+import signal
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageSequence
+
+import renderkit
+from renderkit.fitting import loop, timelapse
+from renderkit.fitting.job import fit_overrides
+from renderkit.fitting.run_folder import FRAMES, RunFolder
+from renderkit.fitting.runner import run_fit
+from renderkit.io.images import read_picture
+
+SMALL = {"count": 100, "steps": 30}
+DOT = """
+image: {size: 96x64, background: transparent}
+objects:
+  dot: {type: gaussians2d, means: [[20, 20]], scales: 4, colors: red, alphas: 1}
+fit: {target: photo.png, steps: 600}
+"""
+
+
+def frames_of(path):
+    with Image.open(path) as gif:
+        return [np.asarray(frame.convert("RGB")) / 255 for frame in ImageSequence.Iterator(gif)]
+
+
+def test_it_runs_from_the_start_values_to_the_result_over_checks(device, target, scene_file):
+    scene = scene_file(DOT)
+    start = renderkit.load(scene, device="cpu").render().alpha.detach().numpy()
+    renderkit.fit(scene, "run", timelapse="fit.gif", device=device)
+    frames = frames_of("fit.gif")
+    assert 115 <= len(frames) <= 120
+    assert set(frames[0][start == 0].round(1).flat) == {0.6, 0.8}
+    assert np.allclose(frames[0][start > 0.95], [1, 0, 0], atol=0.06)
+    assert np.abs(frames[-1] - read_picture(Path("run/render.png")).on_checks().pixels).mean() < 0.02
+    assert not Path("run", FRAMES).exists()
+
+
+@pytest.mark.parametrize("kind", ["gaussians2d", "spheres"])
+def test_it_changes_neither_the_bits_nor_the_log(device, target, kind):
+    for run, video in (("plain", False), ("filmed", "fit.gif")):
+        renderkit.fit(target, run, type=kind, timelapse=video, device=device, **SMALL)
+    plain, filmed = (RunFolder(Path(run)).read_checkpoint() for run in ("plain", "filmed"))
+    np.testing.assert_equal(plain.state, filmed.state)
+    assert [line["loss"] for line in plain.log] == [line["loss"] for line in filmed.log]
+
+
+def test_its_time_is_not_the_fits(target, monkeypatch):
+    lost, clock, write = [], time.perf_counter, timelapse.write_picture
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(lost))
+    monkeypatch.setattr(timelapse, "write_picture", lambda *given: (lost.append(100), write(*given)))
+    assert renderkit.fit(target, timelapse="fit.gif", **SMALL).summary["fit_seconds"] < 100
+    assert len(frames_of("fit.gif")) == 31
+
+
+def test_a_large_picture_is_shrunk(here):
+    renderkit.fit(torch.zeros(20, 2048), timelapse="fit.gif", count=10, steps=2)
+    assert frames_of("fit.gif")[0].shape == (10, 1024, 3)
+
+
+def kill():
+    raise SystemError
+
+
+@pytest.mark.parametrize("checkpoint_seconds", [0, 1e9])
+@pytest.mark.parametrize("stop", [kill, lambda: signal.raise_signal(signal.SIGINT)])
+def test_a_broken_fit_resumes_to_the_same_video(target, monkeypatch, stop, checkpoint_seconds):
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", checkpoint_seconds)
+    monkeypatch.setattr(loop, "BURST_SECONDS", 0)
+    options, cpu = fit_overrides("{}", **SMALL), torch.device("cpu")
+
+    def listen(progress):
+        if progress.step == 20:
+            stop()
+
+    try:
+        run_fit(target, options, cpu, RunFolder(Path("broken")), video=Path("broken.gif"), listener=listen)
+        assert 20 < len(frames_of("broken.gif")) < 30
+    except SystemError:
+        assert not Path("broken.gif").exists()
+    renderkit.fit(target, timelapse="whole.gif", device="cpu", **SMALL)
+    for video in (False, "broken.gif"):  # the second time, it has finished
+        renderkit.fit(target, "broken", resume=True, timelapse=video, device="cpu", **SMALL)
+        assert Path("broken.gif").read_bytes() == Path("whole.gif").read_bytes()
+
+
+def test_each_run_gets_a_video_which_overwrite_removes(cli, target):
+    av = pytest.importorskip("av")
+    Path("other.png").write_bytes(target.read_bytes())
+    assert cli("fit", target, "other.png", "--steps", 5, "--timelapse").code == 0
+    for run in ("photo", "other"):
+        with av.open(f"runs/{run}/timelapse.mp4") as video:
+            assert len(list(video.decode())) == 6
+    assert cli("fit", target, "--steps", 5, "--overwrite").code == 0
+    assert not list(Path("runs/photo").glob("*timelapse*"))
+    assert "had finished" in cli("fit", target, "--resume", "--timelapse").err
+
+
+def test_what_cannot_be_written_is_refused_before_any_work(cli, target, monkeypatch):
+    Image.open(target).save("photo.gif")
+    for arguments, message in [
+        ((target, "--timelapse", "fit.avi"), "a .mp4 or a .gif"),
+        ((target, "photo.gif", "--timelapse", "fit.gif"), "only with one target"),
+        (("photo.gif", "--timelapse", "photo.gif"), "would replace this input"),
+    ]:
+        outcome = cli("fit", *arguments)
+        assert outcome.code == 2
+        assert message in outcome.err
+    with pytest.raises(ValueError, match="needs a path"):
+        renderkit.fit(target, timelapse=True)
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    assert "needs PyAV" in cli("fit", target, "--timelapse").err
+    assert not Path("runs").exists()
