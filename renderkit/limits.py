@@ -16,6 +16,8 @@ MAX_PCD_HEADER_BYTES = 2**16
 MAX_PCD_POINT_BYTES = 2**16
 MAX_LINE_CHARACTERS = 2**16
 MAX_SPZ_BYTES = 2**31
+MAX_VIEWS = 100_000
+MAX_TRANSFORMS_BYTES = 2**28
 
 
 def check_size(width: float, height: float, what: object) -> None:
@@ -37,3 +39,9 @@ def check_voxels(count: int, what: object) -> None:
     """Refuses a volume, or an object's grids, before any memory is taken for them."""
     if count > MAX_VOXELS:
         raise InputError(f"{what}: comes to {count:,} voxels, and the limit is {MAX_VOXELS:,}")
+
+
+def check_views(count: int, what: object) -> None:
+    """Refuses a capture of too many views or cameras."""
+    if count > MAX_VIEWS:
+        raise InputError(f"{what}: lists too many views or cameras; the limit is {MAX_VIEWS:,}")

@@ -1,7 +1,8 @@
-"""Describe a picture, a splat file, a point cloud, a volume, a scene, a run or a model file."""
+"""Describe a picture, a splat file, a point cloud, a volume, a capture, a scene, a run or a model file."""
 
 import argparse
 import math
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,10 +23,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from renderkit.io.captures import is_capture
     from renderkit.scene.source import is_cloud_file, is_scene
 
     suffix = "" if options.file.is_dir() else options.file.suffix.lower()
-    if is_cloud_file(options.file):
+    if is_capture(options.file):
+        kind, describe = "capture", _capture
+    elif is_cloud_file(options.file):
         kind, describe = "point cloud", _cloud
     elif suffix in SPLAT_SUFFIXES:
         kind, describe = "splat file", _splats
@@ -134,6 +138,46 @@ def _cloud(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         f"bounds: {' to '.join(str(tuple(corner)) for corner in summary['bounds'] or []) or '-'}",
         f"colours: mean ({', '.join(_numbers(*mean))})" if mean else "colours: no",
         *(f"{name}: {'yes' if has[name] else 'no'}" for name in ("normals", "radii")),
+    ]
+    return summary, "\n".join(lines)
+
+
+def _capture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    from renderkit.io.captures import read_capture
+    from renderkit.io.images import stored_size
+
+    capture = read_capture(options.file)
+    shots, points = capture.shots, capture.points
+    lenses = {shot.lens for shot in shots}
+    models, distorted = sorted({lens.model for lens in lenses}), any(lens.distorted for lens in lenses)
+    splits = dict(sorted(Counter(shot.split for shot in shots if shot.split).items()))
+    size, stated = stored_size(shots[0].photo), shots[0].lens.size
+    summary: dict[str, Any] = {
+        "kind": "capture",
+        "format": capture.format,
+        "views": len(shots),
+        "missing": capture.missing,
+        "splits": splits,
+        "masks": sum(shot.mask is not None for shot in shots),
+        "cameras": {"count": len(lenses), "models": models, "distorted": distorted},
+        "size": size,
+        "count": points.count if points else 0,
+        "bounds": points.bounds() if points else None,
+        "files": [str(path) for path in capture.files],
+    }
+    facts = [f"{capture.format} capture", f"{len(shots):,} views"]
+    if splits:
+        facts[-1] += f" ({', '.join(f'{count:,} {split}' for split, count in splits.items())})"
+    if summary["masks"]:
+        facts.append(f"{summary['masks']:,} with a mask")
+    if capture.missing:
+        facts.append(f"{capture.missing:,} more with no photo")
+    lines = [
+        f"{options.file}: {', '.join(facts)}",
+        f"photos: {size[0]}x{size[1]}" + (f", for cameras of {stated[0]}x{stated[1]}" * (size != stated)),
+        f"cameras: {len(lenses):,}, {' and '.join(models)}, {'with' if distorted else 'no'} distortion",
+        f"points: {points.count:,}, {_corners(summary['bounds'])}" if points else "points: none",
+        f"read from: {', '.join(summary['files'])}",
     ]
     return summary, "\n".join(lines)
 

@@ -5,6 +5,8 @@ rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored,
 """
 
 import errno
+import struct
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +20,8 @@ from renderkit.io.files import replacing, require_file
 from renderkit.io.picture import Picture
 from renderkit.limits import check_size
 
-_DEEP_SIGNATURES = (b"\x89PNG", b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
+_PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
+_DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
 _PILLOW_FORMATS = ("JPEG", "WEBP", "GIF", "BMP")
 _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
@@ -28,14 +31,50 @@ _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
 }
 WRITABLE_SUFFIXES = (*_PILLOW_OPTIONS, ".tif", ".tiff", ".exr")
 _LONGEST_SIDE = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
+_pillow_limit_lock = threading.Lock()
 
 
 def read_picture(path: Path) -> Picture:
     """Reads the file's first picture, upright. The format is told from the content."""
+    if _head(path).startswith(_DEEP_SIGNATURES):
+        return _read_deep(path, upright=True)[0]
+    with _open_shallow(path, _PILLOW_FORMATS) as image:
+        return as_picture(image, str(path))
+
+
+@contextmanager
+def open_8_bit(path: Path) -> Iterator[Image.Image | None]:
+    """The picture as stored and not yet decoded, or `None` for a TIFF, an EXR or a PNG of 16 bits.
+
+    A failure to decode it within the block is an `InputError`.
+    """
+    head = _head(path)
+    shallow_png = head.startswith(_PNG_SIGNATURE) and head[_PNG_DEPTH_AT:] != bytes([16])
+    if head.startswith(_DEEP_SIGNATURES) and not shallow_png:
+        yield None
+    else:
+        with _open_shallow(path, (*_PILLOW_FORMATS, "PNG")) as image:
+            yield image
+
+
+def read_stored(path: Path) -> tuple[Picture, int]:
+    """A picture that `open_8_bit` leaves, as stored, and its EXIF orientation."""
+    return _read_deep(path, upright=False)
+
+
+def stored_size(path: Path) -> tuple[int, int]:
+    """From the header, before any EXIF turn."""
+    with open_8_bit(path) as image:
+        if image:
+            return image.size
+    spec = _open_deep(path).spec()
+    return spec.full_width, spec.full_height
+
+
+def _head(path: Path) -> bytes:
     require_file(path)
     with path.open("rb") as file:
-        deep = file.read(4) in _DEEP_SIGNATURES
-    return _read_deep(path) if deep else _read_shallow(path)
+        return file.read(_PNG_DEPTH_AT + 1)
 
 
 def as_picture(image: Any, name: str) -> Picture:
@@ -49,55 +88,70 @@ def as_picture(image: Any, name: str) -> Picture:
 @contextmanager
 def _without_pillow_limit() -> Iterator[None]:
     """Pillow refuses a 200-megapixel photo; `check_size` stands in for its limit."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+    with _pillow_limit_lock:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
-def _read_shallow(path: Path) -> Picture:
+@contextmanager
+def _open_shallow(path: Path, formats: tuple[str, ...]) -> Iterator[Image.Image]:
     try:
-        with _without_pillow_limit(), Image.open(path, formats=_PILLOW_FORMATS) as image:
+        with _without_pillow_limit():
+            image = Image.open(path, formats=formats)
+        with image:
             check_size(*image.size, path)
-            return as_picture(image, str(path))
+            yield image
     except InputError:
         raise
     except UnidentifiedImageError:
         raise InputError(f"{path}: is not a whole PNG, JPEG, WebP, TIFF, EXR, GIF or BMP picture") from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error
 
 
-def _read_deep(path: Path) -> Picture:
-    import OpenImageIO as oiio
+def _require(succeeded: bool, buffer: Any, path: Path) -> None:
+    if not succeeded:
+        reason = buffer.geterror().strip().partition("\n")[0]
+        raise InputError(f"{path}: the picture is truncated or damaged ({reason})")
 
-    def require(succeeded: bool, source: Any) -> None:
-        if not succeeded:
-            reason = source.geterror().strip().partition("\n")[0]
-            raise InputError(f"{path}: the picture is truncated or damaged ({reason})")
+
+def _open_deep(path: Path) -> Any:
+    import OpenImageIO as oiio
 
     config = oiio.ImageSpec()
     config.attribute("oiio:UnassociatedAlpha", 1)
     buffer = oiio.ImageBuf(str(path), 0, 0, config)
     spec = buffer.spec()
-    require(not buffer.has_error, buffer)
+    _require(not buffer.has_error, buffer, path)
     check_size(spec.width, spec.height, path)
     check_size(spec.full_width, spec.full_height, path)
+    return buffer
+
+
+def _read_deep(path: Path, *, upright: bool) -> tuple[Picture, int]:
+    """The picture, and the file's EXIF orientation."""
+    import OpenImageIO as oiio
+
+    buffer = _open_deep(path)
+    spec, orientation = buffer.spec(), buffer.orientation
     if spec.deep or spec.depth > 1:
         raise InputError(f"{path}: holds a volume or deep samples, not a flat picture")
     channels = _picture_channels(path, list(spec.channelnames), spec.alpha_channel)
     floating = spec.format.basetype in (oiio.HALF, oiio.FLOAT, oiio.DOUBLE)
     premultiplied = buffer.file_format_name != "png" and not spec.get_int_attribute("oiio:UnassociatedAlpha")
-    require(buffer.read(0, 0, True, oiio.FLOAT), buffer)
+    _require(buffer.read(0, 0, True, oiio.FLOAT), buffer, path)
     if buffer.roi != buffer.roi_full:  # an EXR may store more or less than it shows
         buffer = oiio.ImageBufAlgo.cut(buffer, buffer.roi_full)
-    if buffer.orientation != 1:
+    if upright and buffer.orientation != 1:
         buffer = oiio.ImageBufAlgo.reorient(buffer)
     pixels = buffer.get_pixels(oiio.FLOAT)
     if channels != list(range(pixels.shape[2])):
         pixels = np.ascontiguousarray(pixels[..., channels])
-    return Picture.from_premultiplied(pixels, floating) if premultiplied else Picture(pixels, floating)
+    picture = Picture.from_premultiplied(pixels, floating) if premultiplied else Picture(pixels, floating)
+    return picture, orientation
 
 
 def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:

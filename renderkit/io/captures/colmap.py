@@ -1,0 +1,86 @@
+"""A COLMAP model as a capture. Rigs and frames are not read, since images.bin has every pose in full."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError
+from renderkit.io.captures import colmap_binary, colmap_text
+from renderkit.io.captures.finder import scales_of, tidy
+from renderkit.io.captures.frames import Frame, find_shots, finite_points
+from renderkit.io.captures.layout import entries, roots_of
+from renderkit.io.captures.model import Capture
+from renderkit.io.clouds import Cloud, read_cloud
+from renderkit.io.files import require_file
+
+_IMAGES = {".bin": colmap_binary.read_images, ".txt": colmap_text.read_images}
+_CAMERAS = {".bin": colmap_binary.read_cameras, ".txt": colmap_text.read_cameras}
+_POINTS = {".bin": colmap_binary.read_points, ".txt": colmap_text.read_points, ".ply": read_cloud}
+
+
+def read(given: Path, models: Sequence[Path]) -> Capture:
+    """Reads the model with the most images."""
+    listings = [path for model in models for path in _files(model, "images")[:1]]
+    images_file, images = max(
+        ((path, _IMAGES[path.suffix.lower()](path)) for path in listings or [_required(models[0], "images")]),
+        key=lambda listing: len(listing[1]),
+    )
+    model = images_file.parent
+    cameras_file = _required(model, "cameras")
+    lenses = _CAMERAS[cameras_file.suffix.lower()](cameras_file)
+    frames = []
+    for (name, camera, _), viewmat in zip(images, _viewmats([image[2] for image in images]), strict=True):
+        if camera not in lenses:
+            raise InputError(f"{images_file}: {name} has camera {camera}, which {cameras_file.name} lacks")
+        frames.append(Frame(tidy(name), viewmat, lenses[camera]))
+
+    roots = roots_of(model)
+    places = {folder: root for root in roots for folder in scales_of(root / "images")}
+    places |= {root: root for root in roots}
+    shots, missing, folder = find_shots(images_file, frames, list(places), roots)
+    points, points_files = read_points(model)
+    # `given` may be the model itself, which lies within the capture.
+    top = max((places[folder], given), key=roots.index) if given in roots else given
+    return Capture(top, "colmap", shots, points, missing, (cameras_file, images_file, *points_files))
+
+
+def read_points(model: Path) -> tuple[Cloud | None, tuple[Path, ...]]:
+    """The points of the first file that has any, and the files read."""
+    files = _files(model, "points3d", tuple(_POINTS))
+    for count, path in enumerate(files, 1):
+        if points := finite_points(_POINTS[path.suffix.lower()](path)):
+            return points, files[:count]
+    return None, files
+
+
+def _files(model: Path, name: str, suffixes: Sequence[str] = (".bin", ".txt")) -> tuple[Path, ...]:
+    found = entries(model)
+    files = tuple(found[name + suffix] for suffix in suffixes if name + suffix in found)
+    for path in files:
+        require_file(path)
+    return files
+
+
+def _required(model: Path, name: str) -> Path:
+    if not (files := _files(model, name)):
+        raise InputError(f"{model}: has no {name}.bin or {name}.txt, so it is not a whole COLMAP model")
+    return files[0]
+
+
+def _viewmats(poses: Sequence[Sequence[float]]) -> NDArray[np.float64]:
+    """`(N, 4, 4)`, from rows of qw qx qy qz tx ty tz. A zero quaternion gives NaN."""
+    rows = np.array(poses, np.float64).reshape(-1, 7)
+    viewmats = np.tile(np.eye(4), (len(rows), 1, 1))
+    with np.errstate(all="ignore"):
+        quats = rows[:, :4] / np.abs(rows[:, :4]).max(1, keepdims=True)
+        w, x, y, z = quats.T / np.linalg.norm(quats, axis=1)
+    rotations = [
+        [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
+        [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
+        [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
+    ]
+    viewmats[:, :3, :3] = np.transpose(rotations, (2, 0, 1))
+    viewmats[:, :3, 3] = rows[:, 4:]
+    return viewmats

@@ -1,0 +1,106 @@
+"""COLMAP's cameras.txt, images.txt and points3D.txt."""
+
+import itertools
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from renderkit.errors import InputError
+from renderkit.io.captures.camera_models import colmap_lens
+from renderkit.io.captures.colmap_binary import Image
+from renderkit.io.captures.lens import Lens
+from renderkit.io.clouds import Cloud
+from renderkit.limits import MAX_COUNT, check_count, check_views
+
+_SHOWN_CHARACTERS = 80
+_IMAGE_FIELDS = 10
+
+
+class _Lines:
+    """A file's lines without blanks and comments, and the place of the last one given."""
+
+    def __init__(self, path: Path, layout: str) -> None:
+        self.path, self.layout = path, layout
+        self.number, self.line = 0, ""
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            with self.path.open(encoding="utf-8-sig") as file:
+                for number, line in enumerate(map(str.strip, file), 1):
+                    if line and line[0] != "#":
+                        self.number, self.line = number, line
+                        yield line
+        except UnicodeError:
+            raise InputError(f"{self.path}: is not UTF-8 text; save it as that") from None
+
+    @property
+    def where(self) -> str:
+        return f"{self.path}:{self.number}"
+
+    def error(self) -> InputError:
+        shown = self.line[:_SHOWN_CHARACTERS]
+        return InputError(f"{self.where}: expected {self.layout}, parted by spaces; found {shown!r}")
+
+
+def read_cameras(path: Path) -> dict[int, Lens]:
+    lines, lenses = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."), dict[int, Lens]()
+    for line in lines:
+        try:
+            number, model, width, height, *words = line.split()
+            camera, size, values = int(number), (int(width), int(height)), [float(word) for word in words]
+        except ValueError:
+            raise lines.error() from None
+        lens = colmap_lens(model.upper(), size, values, lines.where)
+        if lenses.setdefault(camera, lens) != lens:
+            raise InputError(f"{lines.where}: camera {camera} is described twice")
+        check_views(len(lenses), path)
+    return lenses
+
+
+def read_images(path: Path) -> list[Image]:
+    """An image's second line may be empty, and editors drop or add such lines, so it is told by content."""
+    lines, images = _Lines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"), []
+    after_pose = False
+    for line in lines:
+        if after_pose and _is_keypoints(line):
+            after_pose = False
+            continue
+        try:
+            number, qw, qx, qy, qz, tx, ty, tz, camera, name = line.split(None, _IMAGE_FIELDS - 1)
+            int(number)
+            images.append((name, int(camera), tuple(map(float, (qw, qx, qy, qz, tx, ty, tz)))))
+        except ValueError:
+            raise lines.error() from None
+        check_views(len(images), path)
+        after_pose = True
+    return images
+
+
+def _is_keypoints(line: str) -> bool:
+    """Whether it begins with triples of X Y POINT3D_ID, for longer than an image's line has numbers."""
+    enough = _IMAGE_FIELDS + 2
+    try:
+        values = [float(word) for word in line.split(None, enough)[:enough]]
+    except ValueError:
+        return False
+    return len(values) % 3 == 0 and all(point.is_integer() for point in values[2::3])
+
+
+def read_points(path: Path) -> Cloud:
+    lines = _Lines(path, "POINT3D_ID X Y Z R G B ERROR TRACK...")
+    rows = iter(lines)
+    if (first := next(rows, None)) is None:
+        return Cloud(np.empty((0, 3)))
+    try:
+        limited = itertools.chain([first], itertools.islice(rows, MAX_COUNT))
+        values = np.loadtxt(limited, usecols=range(7), ndmin=2, comments=None)
+    except InputError:
+        raise
+    except ValueError:
+        raise lines.error() from None
+    check_count(len(values), path)
+    colors = values[:, 4:]
+    if not ((colors >= 0) & (colors <= 255)).all():
+        raise InputError(f"{path}: has colours outside 0 to 255; expected {lines.layout}")
+    return Cloud(values[:, 1:4].copy(), (colors / 255).astype(np.float32))

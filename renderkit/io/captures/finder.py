@@ -1,0 +1,109 @@
+"""Finding the files that a capture lists, which have often been moved, converted or renamed since."""
+
+import itertools
+import os
+import posixpath
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from renderkit.io.captures.layout import PHOTO_SUFFIXES
+
+
+def tidy(name: str) -> str:
+    return posixpath.normpath(name.strip().replace("\\", "/"))
+
+
+def stem(name: str) -> str:
+    """Without its suffix, if that is a photo's."""
+    return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
+
+
+def shortened(names: Sequence[str]) -> list[str]:
+    """Without the folders that all share."""
+    parts = [name.split("/") for name in names]
+    levels = zip(*(path[:-1] for path in parts), strict=False)
+    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+    return ["/".join(path[shared:]) for path in parts]
+
+
+def scales_of(folder: Path) -> list[Path]:
+    """The folder and its downscaled copies, largest first."""
+    return [folder.with_name(folder.name + ending) for ending in ("", "_2", "_4", "_8")]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+class _Listing:
+    def __init__(self, folder: Path) -> None:
+        self.names: set[str] = set()
+        self.by_case: dict[str, list[str]] = defaultdict(list)
+        self.by_stem: dict[str, list[str]] = defaultdict(list)
+        try:
+            found = list(os.scandir(folder))
+        except (FileNotFoundError, NotADirectoryError):
+            found = []
+        self.files = {entry.name for entry in found if entry.is_file()}
+        for entry in found:
+            self.names.add(entry.name)
+            self.by_case[_folded(entry.name)].append(entry.name)
+            if entry.name in self.files and stem(entry.name) != entry.name:
+                self.by_stem[_folded(stem(entry.name))].append(entry.name)
+
+    def folder(self, name: str) -> str | None:
+        return _only([name] if name == ".." or name in self.names else self.by_case.get(_folded(name), []))
+
+    def file(self, name: str) -> str | None:
+        alike = [name] if name in self.files else self.by_case.get(_folded(name), [])
+        return _only(
+            [other for other in alike if other in self.files] or self.by_stem.get(_folded(stem(name)), [])
+        )
+
+
+def _only(names: list[str]) -> str | None:
+    return names[0] if len(names) == 1 else None
+
+
+class Finder:
+    """Lists each folder once."""
+
+    def __init__(self) -> None:
+        self._listings: dict[Path, _Listing] = {}
+
+    def _listing(self, folder: Path) -> _Listing:
+        if folder not in self._listings:
+            self._listings[folder] = _Listing(folder)
+        return self._listings[folder]
+
+    def file(self, folder: Path, name: str) -> Path | None:
+        """The file of that tidy name, or else the only one that differs in letter case or suffix."""
+        *parents, last = name.split("/")
+        for parent in parents:
+            found = self._listing(folder).folder(parent) if parent else "/"
+            if found is None:
+                return None
+            folder /= found
+        found = self._listing(folder).file(last)
+        return folder / found if found else None
+
+    def files(self, folders: Iterable[Path], names: Sequence[str]) -> tuple[Path | None, dict[str, Path]]:
+        """The first folder to hold any, by the whole names or else the shortened, and its files."""
+        names, folders = list(dict.fromkeys(names)), list(folders)
+        for sought in (names, shortened(names)):
+            for folder in folders:
+                found = {
+                    name: path
+                    for name, short in zip(names, sought, strict=True)
+                    if (path := self.file(folder, short))
+                }
+                if found:
+                    claims = Counter(found.values())  # a lost a.png must not take the a.jpg of another view
+                    return folder, {
+                        name: path
+                        for name, path in found.items()
+                        if claims[path] == 1 or path.name == posixpath.basename(name)
+                    }
+        return None, {}

@@ -1,0 +1,165 @@
+"""A camera's intrinsics and distortion, and the map that takes the distortion out."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError
+from renderkit.limits import check_size
+
+Values = NDArray[np.floating[Any]]
+
+_WIDEST_PINHOLE = math.radians(87)
+_RADII, _SIDE_PROBES = 4096, 129
+_LEAST_ZOOM, _MOST_ZOOM = 1 / 16, 16.0
+_LARGEST_TERM = 1e12
+
+
+@dataclass(frozen=True)
+class Lens:
+    """A ray at an angle `a` to the axis lands at radius `r`: `tan a` for a pinhole and `a` for a fisheye.
+
+    It is distorted there as in OpenCV, and then scaled by the focal lengths.
+    """
+
+    size: tuple[int, int]
+    """Width and height."""
+    fx: float
+    fy: float
+    cx: float
+    """In pixels, whose centres are at +0.5."""
+    cy: float
+    model: str = "pinhole"
+    """Or `fisheye`."""
+    radial: tuple[float, ...] = ()
+    """The radius is multiplied by `1 + radial[0] r² + radial[1] r⁴ + ...`."""
+    rational: tuple[float, ...] = ()
+    """It is divided by the same polynomial of these: OpenCV's k4, k5 and k6."""
+    tangential: tuple[float, float] = (0.0, 0.0)
+    """OpenCV's p1 and p2."""
+
+    @property
+    def distorted(self) -> bool:
+        return any((*self.radial, *self.rational, *self.tangential))
+
+    def checked(self, where: object) -> "Lens":
+        check_size(*self.size, where)
+        terms = (self.fx, self.fy, self.cx, self.cy, *self.radial, *self.rational, *self.tangential)
+        if not all(abs(term) < _LARGEST_TERM for term in terms):
+            raise InputError(f"{where}: the camera has a parameter that is NaN or beyond ±{_LARGEST_TERM:g}")
+        if min(self.fx, self.fy) < 1 / _LARGEST_TERM:
+            raise InputError(f"{where}: focal lengths must be positive, got {self.fx:g} and {self.fy:g}")
+        return self
+
+    def matrix(self) -> NDArray[np.float64]:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
+
+    def resized(self, size: tuple[int, int]) -> "Lens":
+        x, y = size[0] / self.size[0], size[1] / self.size[1]
+        return replace(self, size=size, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
+
+    def pixels(self, x: Values, y: Values) -> tuple[Values, Values]:
+        """Where undistorted points, in units of the focal length, lie in the photo."""
+        squared = x * x + y * y
+        gain = self._gain(squared)
+        p1, p2 = self.tangential
+        if p1 or p2:
+            gain = gain + (2 * p2 * x + 2 * p1 * y)
+            x, y = x * gain + p2 * squared, y * gain + p1 * squared
+        else:
+            x, y = x * gain, y * gain
+        return x * self.fx + self.cx, y * self.fy + self.cy
+
+    def straightened(self) -> tuple["Lens", NDArray[np.float32] | None]:
+        """The lens without distortion, and `(H, W, 2)`: the x and y in the photo of each of its pixels.
+
+        A pinhole is zoomed and shifted until all lie between the centres of the photo's outer pixels.
+        A fisheye keeps its matrix, and a pixel with no source gets NaN.
+        """
+        if not self.distorted:
+            return self, None
+        width, height = self.size
+        with np.errstate(all="ignore"):
+            radii = self._unfolded_radii()
+            straight = Lens(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
+            if self.model == "pinhole":
+                straight = self._inscribed(radii)
+            x = ((np.arange(width) + 0.5 - straight.cx) / straight.fx).astype(np.float32)
+            y = ((np.arange(height) + 0.5 - straight.cy) / straight.fy).astype(np.float32)[:, None]
+            u, v = self.pixels(x, y)
+            if self.model == "pinhole":  # only rounding is clipped
+                u, v = u.clip(0.5, width - 0.5), v.clip(0.5, height - 0.5)
+            sources = np.stack([u, v], 2, dtype=np.float32)
+            if self.model == "fisheye":
+                seen = (x * x + y * y <= radii[-1] ** 2) & (u >= 0) & (u <= width) & (v >= 0) & (v <= height)
+                sources[~seen] = np.nan
+        return straight, sources
+
+    def _gain(self, squared: Values) -> Values:
+        gain = _polynomial(self.radial, squared)
+        return gain / _polynomial(self.rational, squared) if any(self.rational) else gain
+
+    def _unfolded_radii(self) -> Values:
+        """Undistorted radii from 0 to where the polynomial turns back, beyond which it describes no lens."""
+        radii: Values = np.linspace(0, math.pi if self.model == "fisheye" else _WIDEST_PINHOLE, _RADII)
+        if self.model == "pinhole":
+            radii = np.tan(radii)
+        rising = np.diff(radii * self._gain(radii * radii)) > 0
+        return radii if rising.all() else radii[: rising.argmin() + 1]
+
+    def _inscribed(self, radii: Values) -> "Lens":
+        """The undistorted pinhole that sees as much as it can and nothing outside the photo."""
+        size, focal = np.array(self.size), np.array([self.fx, self.fy])
+        margin = np.where(size > 1, 0.5, 0)
+        along = np.linspace(0, 1, _SIDE_PROBES)
+        zeros, ones = np.zeros_like(along), np.ones_like(along)
+        outline = np.array([[*along, *along, *zeros, *ones], [*zeros, *ones, *along, *along]])
+
+        def fits(box: Values) -> bool:
+            x, y = box[0, :, None] + (box[1] - box[0])[:, None] * outline
+            pixels = np.stack(self.pixels(x, y), 1)
+            inside = (pixels >= margin) & (pixels <= size - margin)
+            return bool(inside.all() and (x * x + y * y).max() <= radii[-1] ** 2)
+
+        centre = (size / 2 - (self.cx, self.cy)) / focal
+        if radius := np.hypot(*centre):
+            centre *= np.interp(radius, radii * self._gain(radii * radii), radii) / radius
+        reach = np.array([[-0.5], [0.5]]) * size / focal
+        if not fits(centre + _LEAST_ZOOM * reach):
+            raise InputError(
+                f"the lens distortion {self.radial + self.rational + self.tangential} folds over in the "
+                "middle of the photo, so it cannot be taken out; calibrate the camera again"
+            )
+        low, high = _largest_box(fits, centre, reach)
+        focal = (size - 2 * margin) / (high - low)
+        return Lens(self.size, *focal.tolist(), *(margin - low * focal).tolist())
+
+
+def _polynomial(terms: tuple[float, ...], squared: Values) -> Values:
+    total = np.zeros_like(squared)
+    for term in reversed(terms):
+        total += term
+        total *= squared
+    return total + 1
+
+
+def _largest_box(fits: Callable[[Values], bool], centre: Values, reach: Values) -> Values:
+    """The lowest corner and the highest: `reach` is scaled evenly, then each side is pushed out in turn."""
+    least, most = _LEAST_ZOOM, _MOST_ZOOM
+    while most - least > 1e-4:
+        zoom = (least + most) / 2
+        least, most = (zoom, most) if fits(centre + zoom * reach) else (least, zoom)
+    box = centre + least * reach
+    sides = np.eye(4).reshape(4, 2, 2) * [[-1], [1]]
+    for step in 4.0 ** -np.arange(3, 8):
+        free = list(sides)
+        while free:
+            side = free.pop(0)
+            if fits(pushed := box + step * side * (box[1] - box[0])):
+                box = pushed
+                free.append(side)
+    return box

@@ -1,0 +1,150 @@
+"""transforms.json, as instant-ngp, nerfstudio and the NeRF Blender scenes write it."""
+
+import json
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.errors import InputError
+from renderkit.io.captures import colmap
+from renderkit.io.captures.finder import Finder, scales_of, stem, tidy
+from renderkit.io.captures.frames import Frame, find_shots, finite_points
+from renderkit.io.captures.layout import SPLITS, models_in
+from renderkit.io.captures.model import Capture
+from renderkit.io.captures.transforms_lens import frame_lens
+from renderkit.io.clouds import Cloud, read_cloud
+from renderkit.limits import MAX_TRANSFORMS_BYTES, check_views
+
+_OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
+_MOST_SKEW = 0.02
+
+
+def read(files: Mapping[Path, str | None]) -> Capture:
+    """Reads the files of one folder together. Each comes with its split."""
+    documents = {path: _document(path) for path in files}
+    first = next(iter(files))
+    folder = first.parent
+    source = first if len(files) == 1 else folder
+    frames = [frame for path, split in files.items() for frame in _frames(path, documents[path], split)]
+    check_views(len(frames), source)
+    shots, missing, _ = find_shots(source, frames, [folder, *scales_of(folder / "images")], [folder])
+    points, points_files = _points(first, documents[first])
+    return Capture(folder, "transforms", shots, points, missing, (*files, *points_files))
+
+
+def _document(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_TRANSFORMS_BYTES:
+        raise InputError(f"{path}: a transforms.json is at most {MAX_TRANSFORMS_BYTES >> 20} MiB")
+    try:
+        top = json.loads(path.read_bytes())
+    except json.JSONDecodeError as error:
+        near = error.doc[error.pos : error.pos + 20]
+        place = f"at {near!r}" if near else "at its end, so it may be truncated"
+        problem = error.msg.removesuffix(" at")
+        raise InputError(f"{path}:{error.lineno}:{error.colno}: is not JSON: {problem} {place}") from None
+    except UnicodeError:
+        raise InputError(f"{path}: is not UTF-8 text; save it as that") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path}: is nested too deeply, or has a number of too many digits") from None
+    if not (isinstance(top, dict) and isinstance(top.get("frames"), list)):
+        raise InputError(
+            f"{path}: is not a capture; sought a list `frames`, each with file_path and transform_matrix, "
+            f"and found {_found(top)}"
+        )
+    check_views(len(top["frames"]), path)
+    return top
+
+
+def _found(value: Any) -> str:
+    return f"the keys {', '.join(value):.200}" if isinstance(value, dict) and value else f"{value!r:.60}"
+
+
+def _path(value: Any, where: str) -> str:
+    if not (isinstance(value, str) and value.strip()):
+        raise InputError(f"{where}: expected a file's name, found {value!r:.60}")
+    return tidy(value)
+
+
+def _frames(path: Path, top: dict[str, Any], split: str | None) -> list[Frame]:
+    splits, unlisted = _listed_splits(path, top)
+    frames = []
+    for index, frame in enumerate(top["frames"]):
+        where = f"{path}: frames[{index}]"
+        if not (isinstance(frame, dict) and {"file_path", "transform_matrix"} <= frame.keys()):
+            raise InputError(f"{where}: sought file_path and transform_matrix, and found {_found(frame)}")
+        name = _path(frame["file_path"], f"{where}.file_path")
+        mask = _path(frame["mask_path"], f"{where}.mask_path") if frame.get("mask_path") else None
+        viewmat = _viewmat(frame["transform_matrix"], f"{where}.transform_matrix")
+        lens = partial(frame_lens, frame, top, where)
+        frames.append(Frame(name, viewmat, lens, mask, split or splits.get(stem(name), unlisted)))
+    return frames
+
+
+def _listed_splits(path: Path, top: dict[str, Any]) -> tuple[dict[str, str], str | None]:
+    """The split of each photo in nerfstudio's lists, and that of the others."""
+    splits: dict[str, str] = {}
+    for split in SPLITS:
+        names = top.get(key := f"{split}_filenames") or []
+        if not isinstance(names, list):
+            raise InputError(f"{path}: {key}: expected a list of names, found {names!r:.60}")
+        for name in names:
+            splits.setdefault(stem(_path(name, f"{path}: {key}")), split)
+    if not splits:
+        return splits, None
+    return splits, "val" if "train" in splits.values() else "train"
+
+
+def _affine(value: Any, where: str) -> NDArray[np.float64]:
+    """`(3, 4)`, in which null is NaN."""
+    try:
+        matrix = np.array(value, np.float64)
+    except (TypeError, ValueError, OverflowError):
+        matrix = np.empty(0)
+    if matrix.shape not in ((3, 4), (4, 4)):
+        raise InputError(f"{where}: expected 3 or 4 rows of 4 numbers, found {value!r:.80}")
+    if np.isfinite(matrix).all() and (np.abs(matrix[3:, :3]) > 1e-4).any():
+        raise InputError(f"{where}: the last row must be 0 0 0 1; if it holds the position, transpose it")
+    return matrix[:3]
+
+
+def _viewmat(value: Any, where: str) -> NDArray[np.float64]:
+    """From a camera-to-world matrix whose camera looks along -z with y up."""
+    pose = _affine(value, where)
+    if not np.isfinite(pose).all():
+        return np.full((4, 4), np.nan)
+    left, scales, right = np.linalg.svd(pose[:, :3] * _OPENGL_TO_OPENCV)
+    if not scales[2] > scales[0] * (1 - _MOST_SKEW):
+        raise InputError(f"{where}: is not a rotation and a position; it stretches the axes unequally")
+    viewmat = np.eye(4)
+    viewmat[:3, :3] = (left @ right).T
+    if np.linalg.det(viewmat) < 0:
+        raise InputError(f"{where}: is a mirror image, not a rotation; one of its axes has the wrong sign")
+    with np.errstate(all="ignore"):
+        viewmat[:3, 3] = -viewmat[:3, :3] @ pose[:, 3]
+    return viewmat
+
+
+def _points(path: Path, top: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, ...]]:
+    """nerfstudio's PLY is in the frames' coordinates. COLMAP's points get there by `applied_transform`."""
+    if top.get("ply_file_path"):
+        name = _path(top["ply_file_path"], f"{path}: ply_file_path")
+        ply = Finder().files([path.parent], [name])[1].get(name)
+        if ply:
+            return finite_points(read_cloud(ply)), (ply,)
+        warnings.warn(f"{path}: its ply_file_path, {name}, is missing", stacklevel=2)
+    model = path.parent / "colmap" / "sparse" / "0"
+    if top.get("applied_transform") is None or model not in models_in(path.parent / "colmap"):
+        return None, ()
+    applied = _affine(top["applied_transform"], f"{path}: applied_transform")
+    points, files = colmap.read_points(model)
+    if points is None:
+        return None, files
+    with np.errstate(all="ignore"):
+        positions = points.positions @ applied[:, :3].T + applied[:, 3]
+    return finite_points(replace(points, positions=positions, normals=None)), files
