@@ -23,11 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from renderkit.io.captures import is_capture
+    from renderkit.io.captures import is_capture, lacks_only_poses
     from renderkit.scene.source import is_cloud_file, is_scene
 
     suffix = "" if options.file.is_dir() else options.file.suffix.lower()
-    if is_capture(options.file):
+    if is_capture(options.file) or lacks_only_poses(options.file):
         kind, describe = "capture", _capture
     elif is_cloud_file(options.file):
         kind, describe = "point cloud", _cloud

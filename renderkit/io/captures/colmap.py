@@ -37,7 +37,7 @@ def read(given: Path, models: Sequence[Path]) -> Capture:
         frames.append(Frame(tidy(name), viewmat, lenses[camera]))
 
     roots = roots_of(model)
-    places = {folder: root for root in roots for folder in scales_of(root / "images")}
+    places = {folder: root for root in roots for folder in scales_of(root, "images")}
     places |= {root: root for root in roots}
     shots, missing, folder = find_shots(images_file, frames, list(places), roots)
     points, points_files = read_points(model)

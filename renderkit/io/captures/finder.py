@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from renderkit.io.captures.layout import PHOTO_SUFFIXES
+from renderkit.io.captures.layout import PHOTO_SUFFIXES, entries
 
 
 def tidy(name: str) -> str:
@@ -28,9 +28,10 @@ def shortened(names: Sequence[str]) -> list[str]:
     return ["/".join(path[shared:]) for path in parts]
 
 
-def scales_of(folder: Path) -> list[Path]:
-    """The folder and its downscaled copies, largest first."""
-    return [folder.with_name(folder.name + ending) for ending in ("", "_2", "_4", "_8")]
+def scales_of(root: Path, name: str) -> list[Path]:
+    """Those that exist of a folder and its downscaled copies, largest first."""
+    found = entries(root)
+    return [found[name + ending] for ending in ("", "_2", "_4", "_8") if name + ending in found]
 
 
 def _folded(name: str) -> str:

@@ -36,7 +36,7 @@ def find_shots(
     if folder is None:
         raise InputError(
             f"{source}: found none of its {len(frames):,} photo(s), such as {frames[0].name}; "
-            f"looked in {', '.join(str(place) for place in folders if _worth_naming(place))}"
+            f"looked in {', '.join(map(str, folders))}; put them in {roots[-1] / 'images'}"
         )
     missing = [frame.name for frame in frames if frame.name not in photos]
     if missing:
@@ -61,10 +61,6 @@ def finite_points(cloud: Cloud) -> Cloud | None:
     if not finite.any():
         return None
     return cloud if finite.all() else cloud.select(finite)
-
-
-def _worth_naming(folder: Path) -> bool:
-    return folder.is_dir() or folder.name == "images"
 
 
 def _warn(source: Path, problem: str, names: Sequence[str]) -> None:
@@ -98,9 +94,10 @@ def _shot_name(listed: str, photo: Path) -> str:
 
 def _masks(source: Path, frames: Sequence[Frame], finder: Finder, roots: Sequence[Path]) -> dict[str, Path]:
     """By the name of the frame."""
-    folders = [folder for root in roots for folder in scales_of(root / "masks") if folder.is_dir()]
+    folders = [folder for root in roots for folder in scales_of(root, "masks")]
     if stated := {frame.name: frame.mask for frame in frames if frame.mask}:
-        found = finder.files([*roots, *folders], list(stated.values()))[1]
+        found = {mask: path for mask in stated.values() if (path := finder.file(roots[0], mask))}
+        found = found or finder.files(folders, list(stated.values()))[1]
         if lost := [mask for mask in stated.values() if mask not in found]:
             _warn(source, f"{len(lost):,} mask(s) are missing, so their photos count in full", lost)
         return {name: found[mask] for name, mask in stated.items() if mask in found}

@@ -86,7 +86,7 @@ def _above(folder: Path) -> Path:
     return Path(os.path.normpath(folder / ".."))
 
 
-def bare_photos(folder: Path) -> list[Path]:
+def _bare_photos(folder: Path) -> list[Path]:
     """The photos in `images`, `input` or the folder itself."""
     for place in (folder / "images", folder / "input", folder):
         if photos := [path for name, path in entries(place).items() if name.endswith(PHOTO_SUFFIXES)]:
@@ -94,12 +94,18 @@ def bare_photos(folder: Path) -> list[Path]:
     return []
 
 
+def lacks_only_poses(path: Path) -> bool:
+    """Whether it is a folder of photos, as opposed to a run, finished or not, which has pictures too."""
+    in_a_run = (name == _RUN_FILE or name.endswith((".safetensors", ".jsonl")) for name in entries(path))
+    return not any(in_a_run) and bool(_bare_photos(path))
+
+
 def no_capture(folder: Path) -> InputError:
     sought = "a COLMAP model (cameras and images, as .bin or .txt, in sparse/0) or a transforms.json"
     names = [path.name + "/" * path.is_dir() for path in entries(folder).values()]
     if inner := [path for path in entries(folder).values() if path.is_dir() and is_capture(path)]:
         return InputError(f"{folder}: is not a capture, but holds one; name that, as in {inner[0]}")
-    if photos := bare_photos(folder):
+    if photos := _bare_photos(folder):
         workspace, images = shlex.quote(str(folder)), shlex.quote(str(photos[0].parent))
         return InputError(
             f"{folder}: has {len(photos):,} photo(s) but no camera poses, which come from {sought}; make "

@@ -33,7 +33,7 @@ def read(files: Mapping[Path, str | None]) -> Capture:
     source = first if len(files) == 1 else folder
     frames = [frame for path, split in files.items() for frame in _frames(path, documents[path], split)]
     check_views(len(frames), source)
-    shots, missing, _ = find_shots(source, frames, [folder, *scales_of(folder / "images")], [folder])
+    shots, missing, _ = find_shots(source, frames, [folder, *scales_of(folder, "images")], [folder])
     points, points_files = _points(first, documents[first])
     return Capture(folder, "transforms", shots, points, missing, (*files, *points_files))
 
