@@ -1,25 +1,39 @@
 """The stepper that serves every type and every loss: autograd, and Adam in each parameter's own space."""
 
 import math
+import warnings
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from renderkit.errors import InputError
+from renderkit.fitting.knobs import Knobs
 from renderkit.fitting.losses import loss
 from renderkit.primitives.base import Primitive, Space
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.growth import BaseRecipe
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
-from renderkit.scene.module import Scene, channels_of, count_of
+from renderkit.scene.module import Scene, channels_of, count_of, shot_of
 from renderkit.scene.schema import LossSpec
 
 # torch.optim is not used: its first call imports dynamo, which takes seconds.
 _BETA1, _BETA2 = 0.9, 0.95
 _EPSILON = 1e-18
+
+_UNSEEN = "what it changes is probably out of view, hidden, masked or transparent"
+
+
+def _adam_step(state: Tensor, gradient: Tensor, rate: float | Tensor) -> None:
+    """`state` is the raw values, then Adam's means and squares."""
+    raw, mean, square = state
+    gradient = gradient.nan_to_num(0, 0, 0)
+    mean.lerp_(gradient, 1 - _BETA1)
+    square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
+    raw.addcdiv_(mean * rate, square.sqrt().add_(_EPSILON), value=-1)
 
 
 @dataclass
@@ -30,15 +44,10 @@ class _Slot:
     key: str
     space: Space
     state: Tensor
-    """The raw values, then Adam's means and squares."""
 
     def step(self, model: Primitive, goal: Goal, gradient: Tensor, rate: float | Tensor) -> None:
-        raw, mean, square = self.state
-        plain = model.get_parameter(self.key).detach()
-        gradient = self.space.raw_gradient(gradient, plain).nan_to_num(0, 0, 0)
-        mean.lerp_(gradient, 1 - _BETA1)
-        square.mul_(_BETA2).addcmul_(gradient, gradient, value=1 - _BETA2)
-        raw.addcdiv_(mean * rate, square.sqrt().add_(_EPSILON), value=-1)
+        raw, plain = self.state[0], model.get_parameter(self.key).detach()
+        _adam_step(self.state, self.space.raw_gradient(gradient, plain), rate)
         moved = self.space.plain(raw)
         if limits := model.limits(self.key, goal):
             # A value that begins outside them only gets no further out.
@@ -49,11 +58,26 @@ class _Slot:
 
 class AutogradStepper(Stepper):
     def __init__(
-        self, scene: Scene, goal: Goal, weights: LossSpec, names: Collection[str], recipe: BaseRecipe | None
+        self,
+        scene: Scene,
+        goal: Goal,
+        weights: LossSpec,
+        names: Collection[str],
+        recipe: BaseRecipe | None,
+        *,
+        warns: bool = False,
     ) -> None:
-        """Optimises the named parameters. With a recipe, the scene's one object grows by it."""
+        """Optimises the named parameters, and with `warns` warns of those that got no gradient.
+
+        With a recipe, the scene's one object grows by it.
+        """
         super().__init__(recipe.stages if recipe else Stages())
         self.scene, self.goal, self.weights, self.names, self.recipe = scene, goal, weights, names, recipe
+        self.warns = warns
+        self.knobs = Knobs(scene, goal, names)
+        self.knob_states = {name: goal.values.new_zeros(3, size) for name, size in self.knobs.sizes.items()}
+        shot = shot_of(scene)
+        self._shot = replace(shot, view=replace(shot.view, outlines=recipe is None))
         self._start_adam()
 
     def _start_adam(self) -> None:
@@ -68,18 +92,21 @@ class AutogradStepper(Stepper):
                     owner, key, space, torch.stack([space.raw(value.detach()), rest, rest])
                 )
 
-    def _draw(self) -> Tensor:
+    def _offsets(self) -> dict[str, Tensor]:
+        return {name: state[0].detach() for name, state in self.knob_states.items()}
+
+    def _draw(self, offsets: dict[str, Tensor]) -> Tensor:
         """As `(C, H, W)`, with the goal's channels even if the scene is grey."""
-        drawn = channels_of(self.scene, self.scene.render()).permute(2, 0, 1)
+        drawn = channels_of(self.scene, self.knobs.applied(self._shot, offsets).draw()).permute(2, 0, 1)
         if len(drawn) == len(self.goal.values):
             return drawn
         return torch.cat([drawn[:1].expand(3, -1, -1), drawn[1:]])
 
-    def _balanced_loss(self) -> Tensor:
+    def _balanced_loss(self, drawn: Tensor) -> Tensor:
         """With alpha in the colours' range, so that neither drowns the other in a dark or bright picture."""
         if not self.goal.has_alpha:
-            return loss(self._draw(), self.goal, self.weights)
-        return loss(self._draw() * (self.goal.peak / self.goal.units), self._balanced_goal, self.weights)
+            return loss(drawn, self.goal, self.weights)
+        return loss(drawn * (self.goal.peak / self.goal.units), self._balanced_goal, self.weights)
 
     @cached_property
     def _balanced_goal(self) -> Goal:
@@ -89,7 +116,7 @@ class AutogradStepper(Stepper):
         assert self.recipe
         ((_, model),) = self.scene.objects.items()
         with torch.no_grad():
-            self.recipe.grow(model, self._draw() - self.goal.values, self.stage).apply(model)
+            self.recipe.grow(model, self._draw({}) - self.goal.values, self.stage).apply(model)
         self._start_adam()
 
     def descend(self, gains: Gains) -> None:
@@ -98,27 +125,54 @@ class AutogradStepper(Stepper):
         # Keeps the gradients' squares within float32 for a huge picture, and for a very dark or bright one.
         scale = self.goal.area / self.goal.peak
         for step, gain in enumerate(gains.tolist(), start=self.stage_step + 1):
+            offsets = {name: offset.requires_grad_() for name, offset in self._offsets().items()}
             with torch.enable_grad():
-                total = self._balanced_loss() * scale
+                total = self._balanced_loss(self._draw(offsets)) * scale
                 if not total.requires_grad:
-                    raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.slots)}")
-                gradients = torch.autograd.grad(total, parameters, materialize_grads=True)
+                    raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.names)}")
+                gradients = torch.autograd.grad(
+                    total, [*parameters, *offsets.values()], materialize_grads=True
+                )
             corrected = gain * math.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
             rates = {name: model.rates(self.goal) for name, model in owners.items()}
-            for slot, gradient in zip(self.slots.values(), gradients, strict=True):
+            for slot, gradient in zip(self.slots.values(), gradients[: len(parameters)], strict=True):
                 slot.step(owners[slot.owner], self.goal, gradient, rates[slot.owner][slot.key] * corrected)
+            for state, gradient in zip(self.knob_states.values(), gradients[len(parameters) :], strict=True):
+                _adam_step(state, gradient, Knobs.RATE * corrected)
 
     def measure(self) -> Measurement:
         with torch.no_grad():
-            drawn = self._draw()
+            drawn = self._draw(self._offsets())
             values = loss(drawn, self.goal, self.weights), self.goal.mean((drawn - self.goal.values).square())
         return Measurement(torch.stack(values), count_of(self.scene))
 
     def publish(self) -> None:
-        """The scene's parameters are always current."""
+        """The arrays are always current."""
+        self.knobs.publish(self._offsets())
+
+    def notes(self) -> dict[str, Any]:
+        idle = self._idle()
+        for name in idle if self.warns else ():
+            slot = self.slots.get(name)
+            cause = self.scene.objects[slot.owner].why_idle(slot.key) if slot else None
+            warnings.warn(f"{name} got no gradient, so it was not fitted: {cause or _UNSEEN}", stacklevel=2)
+        notes = {"fitted": self.knobs.values(self._offsets()), "no_gradient": idle}
+        return {key: value for key, value in notes.items() if value}
+
+    def _idle(self) -> list[str]:
+        """Adam's squares decay, but never to 0. A picture that matches exactly gives nothing a gradient."""
+        ignored = {
+            name for name, slot in self.slots.items() if self.scene.objects[slot.owner].ignores(slot.key)
+        }
+        states = {name: state for name, state in self._states().items() if state.numel()}
+        idle = [name for name, state in states.items() if name in ignored or not state[2].any()]
+        return idle if idle and self.stage_step and self.measure().errors[1] > 0 else []
+
+    def _states(self) -> dict[str, Tensor]:
+        return {**{name: slot.state for name, slot in self.slots.items()}, **self.knob_states}
 
     def tensors(self) -> dict[str, Tensor]:
-        state = {f"adam.{name}": slot.state for name, slot in self.slots.items()}
+        state = {f"adam.{name}": state for name, state in self._states().items()}
         return {**state, **{name: value.detach() for name, value in self.scene.named_parameters()}}
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
@@ -127,3 +181,4 @@ class AutogradStepper(Stepper):
         self._start_adam()
         for name, slot in self.slots.items():
             slot.state = tensors[f"adam.{name}"]
+        self.knob_states = {name: tensors[f"adam.{name}"] for name in self.knob_states}

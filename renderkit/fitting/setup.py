@@ -1,6 +1,5 @@
 """From a job to a scene and the stepper that will optimise it."""
 
-import re
 import warnings
 import zlib
 from dataclasses import dataclass
@@ -8,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from renderkit.errors import suggestion
 from renderkit.fitting.autograd import AutogradStepper
 from renderkit.fitting.job import Job
+from renderkit.fitting.names import optimised
 from renderkit.io.picture import Picture
 from renderkit.primitives import recipe_class
 from renderkit.primitives.goal import Goal
@@ -20,7 +19,6 @@ from renderkit.scene.build import build_scene
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.module import Scene, background_of, channels_of, resize
 from renderkit.scene.schema import DEFAULT_SIZE, FitSpec
-from renderkit.scene.source import Source
 
 _SCENE_STEPS = 1000
 
@@ -63,10 +61,11 @@ class Setup:
             camera = CameraSpec(**recipe.camera) if recipe.camera else None
             scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0], camera)
             scene.to(self.goal.values.device)
-        names = _optimised(source, scene)
+        names = optimised(source, scene, from_target=recipe is not None)
         all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
         fused = recipe.fused_stepper(model, fit.loss.l2) if recipe and all_by_l2 else None
-        return scene, fused or AutogradStepper(scene, self.goal, fit.loss, names, recipe)
+        warns = "optimize" in source.spec.fit.model_fields_set
+        return scene, fused or AutogradStepper(scene, self.goal, fit.loss, names, recipe, warns=warns)
 
 
 def set_up(job: Job, device: torch.device) -> Setup:
@@ -116,18 +115,3 @@ def _as_drawn_by(scene: Scene, target: Picture) -> Picture:
         advice = "give its colours by name or as [r, g, b]"
         warnings.warn(f"the scene has only grey levels, and the target has colour; {advice}", stacklevel=2)
     return target.widened(rgb=channels >= 3, alpha=background is None)
-
-
-def _optimised(source: Source, scene: Scene) -> list[str]:
-    """The parameters that `fit.optimize` names. An object's name stands for all of its own."""
-    names = [name for name, _ in scene.named_parameters()]
-    chosen: set[str] = set()
-    for index, pattern in enumerate(source.spec.fit.optimize):
-        expression = re.compile(".*".join(map(re.escape, re.split(r"\*+", pattern))) + r"(\..*)?")
-        if not (matches := set(filter(expression.fullmatch, names))):
-            message = f"{pattern!r} names no parameter{suggestion(pattern, names)}"
-            raise source.error(("fit", "optimize", index), message)
-        chosen |= matches
-    if not chosen:
-        raise source.error(("fit", "optimize"), "names no parameter")
-    return [name for name in names if name in chosen]

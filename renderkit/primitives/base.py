@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.motion import Motion
 from renderkit.primitives.similarity import Similarity
 
 # How near to 0 and 1 a value is taken to be when it enters a logit: real opacities round to 1.
@@ -133,6 +134,10 @@ class View:
     """For a volume, `([B,] H, W)`: each pixel shows only what lies at a lesser depth."""
     frame: Similarity = Similarity()  # noqa: RUF009
     """Takes the coordinates that the camera looks at to the scene's."""
+    motions: Mapping["Primitive", Motion] = field(default_factory=dict)
+    """In place of their stances, for the objects whose transforms are being fitted."""
+    outlines: bool = False
+    """Whether a type with hard outlines is to estimate their gradients. The picture is the same."""
 
 
 class Primitive(nn.Module, ABC):
@@ -195,4 +200,12 @@ class Primitive(nn.Module, ABC):
 
     def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
         """The range that a fit keeps an array within, in plain units."""
+        return None
+
+    def ignores(self, key: str) -> bool:
+        """Whether an array's gradient, though not exactly zero, is only rounding."""
+        return False
+
+    def why_idle(self, key: str) -> str | None:
+        """What in its settings may keep an array from getting a gradient, and what to set."""
         return None

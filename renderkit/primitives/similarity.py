@@ -65,6 +65,18 @@ class Similarity:
         rotation: Doubles = np.eye(3) + 2 * w * cross + 2 * cross @ cross
         return rotation
 
+    def degrees(self, near: ArrayLike) -> Doubles:
+        """The rotation as a transform's `rotate`: of the angles that give it, the nearest to `near`."""
+        r = self.rotation()
+        x, y = math.atan2(r[2, 1], r[2, 2]), math.atan2(-r[2, 0], math.hypot(r[2, 1], r[2, 2]))
+        # From what x leaves, which holds where y is a right angle and x could be anything.
+        second = math.cos(x) * r[:, 1] - math.sin(x) * r[:, 2]
+        z = math.atan2(-second[0], second[1])
+        both = np.degrees([[x, y, z], [x + math.pi, math.pi - y, z + math.pi]])
+        offsets = (both - np.asarray(near) + 180) % 360 - 180
+        nearest: Doubles = near + offsets[np.abs(offsets).sum(1).argmin()]
+        return nearest
+
     def matrix(self) -> Doubles:
         matrix = np.eye(4)
         matrix[:3, :3], matrix[:3, 3] = self.scale * self.rotation(), self.shift

@@ -1,11 +1,10 @@
 """What the models of all types in space share, and drawing several of them in one call."""
 
-import functools
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 import torch
@@ -14,14 +13,14 @@ from torch import Tensor
 from renderkit.ops import Frame
 from renderkit.primitives.base import Primitive, View
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.motion import Move, constant, product
 from renderkit.primitives.similarity import Doubles, Similarity
-from renderkit.primitives.spatial_schema import Axis, SpatialSpec
+from renderkit.primitives.spatial_schema import Axis, SpatialSpec, Transform
 
 Tensors = dict[str, Tensor]
 
 # The distance past which squares leave float32.
 FURTHEST = 1e18
-_CACHED_CONSTANTS = 4096
 
 
 class SpatialPrimitive(Primitive):
@@ -40,7 +39,15 @@ class SpatialPrimitive(Primitive):
 
     def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__(spec, arrays)
-        self.stance = Similarity.of(spec.up, spec.transform)
+        self.stance = self.stance_under(spec.transform)
+
+    def stance_under(self, transform: Transform) -> Similarity:
+        return Similarity.of(self.spec.up, transform)
+
+    def place(self, transform: Transform) -> None:
+        """Batches and rigs that were made before do not follow."""
+        self.spec = self.spec.model_copy(update={"transform": transform})
+        self.stance = self.stance_under(transform)
 
     def baked_arrays(self, up: Axis = "y") -> Tensors:
         """The arrays of an object that looks the same with this `up` and no transform."""
@@ -76,7 +83,7 @@ class SpatialPrimitive(Primitive):
         """`(N, 1)`: each item's size in its own coordinates, which is the unit of its place's rate."""
 
     @abstractmethod
-    def moved_arrays(self, by: Similarity) -> Tensors:
+    def moved_arrays(self, by: Move) -> Tensors:
         """An array that the move does not change is the parameter itself."""
 
     @abstractmethod
@@ -100,54 +107,16 @@ class Batch:
         assert view.camera
         viewmat = view.camera.viewmat
         if not self.frame.is_identity:
-            viewmat = _product(
-                viewmat, constant(Similarity.matrix, self.frame, viewmat.device, torch.float64)
-            )
+            viewmat = product(viewmat, constant(Similarity.matrix, self.frame, viewmat.device, torch.float64))
         camera = view.camera._replace(viewmat=viewmat.float(), K=view.camera.K.float())
         view = replace(view, camera=camera, frame=self.frame)
-        return self.largest.draw([model.moved_arrays(by) for model, by in self.members], view)
-
-
-@functools.lru_cache(_CACHED_CONSTANTS)
-@torch.inference_mode(False)
-def constant(
-    make: Callable[[Any], Doubles], of: Hashable, device: torch.device, dtype: torch.dtype
-) -> Tensor:
-    """`make(of)`, kept on the device so that no frame waits for its upload."""
-    return torch.tensor(make(of), dtype=dtype, device=device)
-
-
-def moved_points(points: Tensor, by: Similarity) -> Tensor:
-    if not by.turns and not any(by.shift):
-        return scaled(points, by)
-    matrix = constant(Similarity.matrix, by, points.device, points.dtype)
-    return _product(points, matrix[:3, :3].T) + matrix[:3, 3]
-
-
-def scaled(lengths: Tensor, by: Similarity) -> Tensor:
-    return lengths if by.scale == 1 else lengths * by.scale
-
-
-def turned_quats(quats: Tensor, by: Similarity) -> Tensor:
-    if not by.turns:
-        return quats
-    return _product(quats, constant(Similarity.quat_product, by, quats.device, quats.dtype).T)
-
-
-def rotation_matrices(quats: Tensor) -> Tensor:
-    """`(N, 3, 3)`, from quaternions of any length. A rotation is linear in the products of their parts."""
-    unit = torch.nn.functional.normalize(quats, dim=1)
-    terms = constant(_rotation_terms, None, quats.device, quats.dtype)
-    return _product((unit[:, :, None] * unit[:, None]).flatten(1), terms).reshape(-1, 3, 3)
-
-
-def _rotation_terms(_: None) -> Doubles:
-    """R = (w² - v·v) I + 2 v vᵀ + 2 w [v]ₓ, as the factor of each product of two parts."""
-    eye, terms = np.eye(3), np.zeros((4, 4, 3, 3))
-    terms[0, 0] = eye
-    terms[0, 1:] = 2 * np.cross(eye[None], eye[:, None])
-    terms[1:, 1:] = 2 * np.einsum("im,jn->ijmn", eye, eye) - np.einsum("ij,mn->ijmn", eye, eye)
-    return terms.reshape(16, 9)
+        parts = [
+            model.moved_arrays(
+                view.motions[model].then(self.frame.inverse()) if model in view.motions else by
+            )
+            for model, by in self.members
+        ]
+        return self.largest.draw(parts, view)
 
 
 def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Doubles, Doubles]:
@@ -156,8 +125,3 @@ def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Doubles, Do
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     places = directions * np.cbrt(draw.uniform(0, 1, (count, 1)))
     return places, quats / np.linalg.norm(quats, axis=1, keepdims=True)
-
-
-def _product(rows: Tensor, matrix: Tensor) -> Tensor:
-    """`rows @ matrix`, which autocast and TF32 would round to three digits."""
-    return (rows[..., None] * matrix).sum(-2)

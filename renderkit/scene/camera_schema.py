@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 from renderkit.primitives.fields import Block, NotNegative, Positive, Quadruple, Triple
 from renderkit.primitives.spatial_schema import Direction
 
-DEFAULT_FOV = 45.0
+DEFAULT_FOV, MIN_FOV, MAX_FOV = 45.0, 0.001, 180
 
 _EXCLUSIVE = (
     ("viewmat", "position"),
@@ -36,7 +36,7 @@ def _intrinsics(rows: list[list[float]]) -> list[list[float]]:
 
 _Viewmat = Annotated[list[Quadruple], Field(min_length=4, max_length=4), AfterValidator(_a_viewmat)]
 _Intrinsics = Annotated[list[Triple], Field(min_length=3, max_length=3), AfterValidator(_intrinsics)]
-_Fov = Annotated[float, Field(strict=True, ge=0.001, le=180)]
+_Fov = Annotated[float, Field(strict=True, ge=MIN_FOV, le=MAX_FOV)]
 
 
 class Aim(Block):

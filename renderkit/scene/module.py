@@ -1,7 +1,7 @@
 """A scene as a torch module."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -13,7 +13,7 @@ from renderkit.limits import check_size
 from renderkit.ops import Camera, Frame
 from renderkit.ops.checks import side
 from renderkit.primitives.base import Primitive, View
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.spatial import Batch, SpatialPrimitive
 from renderkit.scene import stacking
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.rig import Rig
@@ -41,6 +41,31 @@ class Objects(nn.Module):
         return [(name, self[name]) for name in self]
 
 
+@dataclass(frozen=True)
+class Shot:
+    """All that one picture is drawn from. A fit varies a copy, and leaves the scene's own alone."""
+
+    objects: Objects
+    batches: Sequence[Batch]
+    view: View
+    background: Tensor | None
+    """None for black and for transparent."""
+    device: torch.device
+
+    def draw(self) -> Frame:
+        view = self.view
+        if self.batches:
+            frame = stacking.in_space(self.batches, view)
+        elif len(self.objects):
+            frame = stacking.in_order(model.render(view) for _, model in self.objects.items())
+        else:
+            empty = torch.zeros(view.height, view.width, dtype=torch.float32, device=self.device)
+            frame = Frame(empty[..., None], empty, empty)
+        if self.background is None:
+            return frame
+        return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self.background)
+
+
 class Scene(nn.Module):
     """Objects, a camera and a background. Parameters have their YAML paths, such as `objects.dots.means`."""
 
@@ -62,9 +87,12 @@ class Scene(nn.Module):
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_nothing", torch.zeros(()), persistent=False)
-        spatial = [model for model in objects.values() if isinstance(model, SpatialPrimitive)]
+        self._arrange(camera)
+
+    def _arrange(self, camera: CameraSpec | None) -> None:
+        spatial = [model for _, model in self.objects.items() if isinstance(model, SpatialPrimitive)]
         self._batches = stacking.batches(spatial)
-        self._rig = Rig(camera or CameraSpec(), spatial, size) if spatial or camera else None
+        self._rig = Rig(camera or CameraSpec(), spatial, self.size) if spatial or camera else None
 
     def render(
         self, *, size: tuple[int, int] | None = None, scale: float | None = None, camera: Camera | None = None
@@ -74,16 +102,11 @@ class Scene(nn.Module):
         A `camera` replaces the scene's, and brings its own size. The scene's near and far still hold.
         """
         view = self._view(size, scale) if camera is None else self._view_through(camera, size, scale)
-        if self._batches:
-            frame = stacking.in_space(self._batches, view)
-        elif len(self.objects):
-            frame = stacking.in_order(model.render(view) for _, model in self.objects.items())
-        else:
-            empty = self._nothing.new_zeros(view.height, view.width)
-            frame = Frame(empty[..., None], empty, empty)
-        if self._background is None or self._background_channels == [0]:
-            return frame
-        return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self._background)
+        return self._shot(view).draw()
+
+    def _shot(self, view: View) -> Shot:
+        background = None if self._background_channels == [0] else self._background
+        return Shot(self.objects, self._batches, view, background, self._nothing.device)
 
     def _view(self, size: tuple[int, int] | None, scale: float | None) -> View:
         size = picture_size(self.size, size, scale)
@@ -139,6 +162,17 @@ def resize(scene: Scene, size: tuple[int, int]) -> None:
     for _, model in scene.objects.items():
         model.zoom(size[1] / scene.size[1])
     scene.size = size
+
+
+def shot_of(scene: Scene) -> Shot:
+    return scene._shot(scene._view(None, None))
+
+
+def rearrange(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:
+    """Gives the scene these, and follows its objects to where they now stand, as opening it anew would."""
+    scene._arrange(camera)
+    scene._background_channels = background
+    scene._background = None if background is None else scene._nothing.new_tensor(background)
 
 
 def rig_of(scene: Scene) -> Rig | None:

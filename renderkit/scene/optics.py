@@ -10,6 +10,8 @@ from renderkit.scene.camera_schema import CameraSpec
 
 # The sine under which two directions are taken to be parallel.
 _PARALLEL = 1e-9
+# A share of a length that is too little to tell a direction by.
+_SLIGHT = 0.1
 
 
 def unit(vector: ArrayLike) -> Doubles:
@@ -42,6 +44,22 @@ def viewmat_of(camera: CameraSpec) -> Doubles:
         return np.array(camera.viewmat)
     assert camera.position and camera.look_at
     return facing(camera.position, np.subtract(camera.look_at, camera.position), camera.up)
+
+
+def axes_of(viewmat: Doubles) -> Doubles:
+    """Rows for the camera's right, down and forward, in the scene."""
+    return np.stack([unit(row) for row in viewmat[:3, :3]])
+
+
+def aim_of(viewmat: Doubles, near: CameraSpec) -> dict[str, Doubles]:
+    """The `position`, `look_at` and `up` that give a rigid view matrix and lie nearest to this block's."""
+    assert near.position and near.look_at
+    right, down, forward = viewmat[:3, :3]
+    position = -viewmat[:3, 3] @ viewmat[:3, :3]
+    ahead, before = (near.look_at - position) @ forward, math.dist(near.look_at, near.position)
+    up = unit(near.up)
+    up = unit(up - (up @ right) * right) if -up @ down > _SLIGHT else -down
+    return {"position": position, "look_at": position + max(ahead, _SLIGHT * before) * forward, "up": up}
 
 
 def intrinsics_of(camera: CameraSpec, size: tuple[int, int]) -> Doubles:

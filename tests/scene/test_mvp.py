@@ -7,8 +7,8 @@ import torch
 
 import renderkit
 from renderkit.io.images import write_picture
+from renderkit.primitives.motion import rotation_matrices
 from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import rotation_matrices
 from renderkit.scene.module import draw_picture
 from tests.agreement import assert_near
 from tests.pictures import photo

@@ -9,8 +9,8 @@ from torch import Tensor
 from renderkit.primitives.base import View
 from renderkit.primitives.cloud.lenses import dot
 from renderkit.primitives.cloud.schema import Light
+from renderkit.primitives.motion import constant
 from renderkit.primitives.similarity import Doubles, Similarity
-from renderkit.primitives.spatial import constant
 
 # In the camera's axes: to its left, above it and behind it.
 _WITH_CAMERA = (-0.4, -0.55, -0.73)

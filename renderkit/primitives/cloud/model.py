@@ -15,8 +15,10 @@ from renderkit.primitives.cloud.neighbours import Neighbours, sample
 from renderkit.primitives.cloud.schema import CloudSpec
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.motion import Move, moved_points, scaled
 from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, Tensors, moved_points, scaled
+from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, Tensors
+from renderkit.primitives.spatial_schema import Transform
 
 # Map coordinates lie this far out, where float32 steps by a thousandth, and this many times as far as the
 # points lie from each other.
@@ -39,10 +41,9 @@ class CloudPrimitive(SpatialPrimitive):
     colors: Tensor
     opacities: Tensor
 
-    def __init__(self, spec: CloudSpec, arrays: Mapping[str, Tensor]) -> None:
-        super().__init__(spec, arrays)
-        if spec.origin:
-            self.stance = self.stance.after(Similarity(shift=tuple(spec.origin)))
+    def stance_under(self, transform: Transform) -> Similarity:
+        stance = super().stance_under(transform)
+        return stance.after(Similarity(shift=tuple(self.spec.origin))) if self.spec.origin else stance
 
     @classmethod
     def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
@@ -100,7 +101,7 @@ class CloudPrimitive(SpatialPrimitive):
         if self.in_pixels:
             self.radii.mul_(factor)
 
-    def moved_arrays(self, by: Similarity) -> Tensors:
+    def moved_arrays(self, by: Move) -> Tensors:
         arrays = self.arrays()
         arrays["positions"] = moved_points(self.positions, by)
         if not self.in_pixels:

@@ -1,14 +1,28 @@
 """Turning spherical harmonics."""
 
 import math
+from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from renderkit.primitives.motion import Motion, Move, constant
 from renderkit.primitives.similarity import Doubles, Similarity
 
 # Any directions serve that tell all the harmonics apart.
 _PROBES = np.random.RandomState(0).normal(size=(64, 3))
 _PROBES /= np.linalg.norm(_PROBES, axis=1, keepdims=True)
+
+
+def turned_harmonics(harmonics: Tensor, by: Move) -> Tensor:
+    rows = harmonics.flatten(1)
+    if isinstance(by, Motion):
+        matrix = _fitted_turning_matrix(by).to(rows)
+    else:
+        matrix = constant(turning_matrix, by, rows.device, rows.dtype)
+    with torch.autocast(rows.device.type, enabled=False):
+        return (rows @ matrix[: rows.shape[1], : rows.shape[1]]).view_as(harmonics)
 
 
 def turning_matrix(by: Similarity) -> Doubles:
@@ -21,9 +35,26 @@ def turning_matrix(by: Similarity) -> Doubles:
     return np.kron(mix.T, np.eye(3)).astype(np.float64)
 
 
+def _fitted_turning_matrix(by: Motion) -> Tensor:
+    probes, solver = (constant(make, None, by.quat.device, by.quat.dtype) for make in (_probes, _solver))
+    mix = solver @ torch.stack(_harmonics(*(probes @ by.rotation()).T), 1)
+    return torch.kron(mix.T.contiguous(), torch.eye(3, dtype=mix.dtype, device=mix.device))
+
+
+def _probes(_: None) -> Doubles:
+    return _PROBES
+
+
+def _solver(_: None) -> Doubles:
+    return np.linalg.pinv(_basis(_PROBES)).astype(np.float64)
+
+
 def _basis(directions: Doubles) -> Doubles:
+    return np.stack(_harmonics(*directions.T), 1)
+
+
+def _harmonics(x: Any, y: Any, z: Any) -> list[Any]:
     """The real harmonics of degrees 1 to 3, in the order and with the signs of splat files."""
-    x, y, z = directions.T
     xx, yy, zz = x * x, y * y, z * z
     # Each polynomial, after π times the square of its factor.
     terms = [
@@ -43,4 +74,4 @@ def _basis(directions: Doubles) -> Doubles:
         (105 / 16, z * (xx - yy)),
         (35 / 32, -x * (xx - 3 * yy)),
     ]
-    return np.stack([math.sqrt(square / math.pi) * polynomial for square, polynomial in terms], 1)
+    return [math.sqrt(square / math.pi) * polynomial for square, polynomial in terms]

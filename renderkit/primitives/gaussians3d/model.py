@@ -13,19 +13,15 @@ from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import draw_split
 from renderkit.primitives.base import LogitSpace, LogSpace, Parameter, UnitSpace, View
 from renderkit.primitives.fields import ObjectSpec, Random
-from renderkit.primitives.gaussians3d.harmonics import turning_matrix
+from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
 from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.motion import Move, moved_points, scaled, turned_quats
 from renderkit.primitives.spatial import (
     FURTHEST,
     SpatialPrimitive,
     Tensors,
-    constant,
-    moved_points,
-    scaled,
     strewn_in_ball,
-    turned_quats,
 )
 
 # For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
@@ -62,7 +58,7 @@ class Model(SpatialPrimitive):
             "colors": draw.uniform(0, 1, (count, 3)),
         }
 
-    def moved_arrays(self, by: Similarity) -> Tensors:
+    def moved_arrays(self, by: Move) -> Tensors:
         arrays = self.arrays()
         arrays.update(
             means=moved_points(self.means, by),
@@ -70,7 +66,7 @@ class Model(SpatialPrimitive):
             scales=scaled(self.scales, by),
         )
         if by.turns and "harmonics" in arrays:
-            arrays["harmonics"] = _turned_harmonics(arrays["harmonics"], by)
+            arrays["harmonics"] = turned_harmonics(arrays["harmonics"], by)
         return arrays
 
     def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
@@ -99,12 +95,13 @@ class Model(SpatialPrimitive):
         usual = (0.0, math.inf) if key == "colors" and not hasattr(self, "harmonics") else None
         return self.own_limits.get(key, usual)
 
+    def ignores(self, key: str) -> bool:
+        return key == "quats" and bool((self.scales == self.scales[:, :1]).all())
 
-def _turned_harmonics(harmonics: Tensor, by: Similarity) -> Tensor:
-    rows = harmonics.flatten(1)
-    matrix = constant(turning_matrix, by, rows.device, rows.dtype)[: rows.shape[1], : rows.shape[1]]
-    with torch.autocast(rows.device.type, enabled=False):
-        return (rows @ matrix).view_as(harmonics)
+    def why_idle(self, key: str) -> str | None:
+        return (
+            "a round Gaussian looks the same at any turn; give three `scales`" if self.ignores(key) else None
+        )
 
 
 def joined(parts: Sequence[Tensors]) -> list[Tensor]:

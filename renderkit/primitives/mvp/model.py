@@ -16,18 +16,14 @@ from renderkit.ops.mvp import draw
 from renderkit.primitives.base import LogSpace, Parameter, UnitSpace, View
 from renderkit.primitives.fields import ObjectSpec, Random, check_rows
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.motion import Motion, Move, moved_points, rotation_matrices, scaled, turned_quats
 from renderkit.primitives.mvp.schema import Spec
 from renderkit.primitives.mvp.shapes import named_templates
-from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import (
     FURTHEST,
     SpatialPrimitive,
     Tensors,
-    moved_points,
-    rotation_matrices,
-    scaled,
     strewn_in_ball,
-    turned_quats,
 )
 
 # Named templates have this resolution, or less if they would pass this many voxels in all.
@@ -111,7 +107,7 @@ class Model(SpatialPrimitive):
         grids = [array.shape[1:4] for key, array in self.arrays().items() if key in ("template", "warp")]
         return super().draw_key(), grids
 
-    def moved_arrays(self, by: Similarity) -> Tensors:
+    def moved_arrays(self, by: Move) -> Tensors:
         """The step comes with them, on the CPU. Densities are by length, so enlarging lowers them."""
         assert self.spec.step
         arrays = self.arrays()
@@ -121,8 +117,9 @@ class Model(SpatialPrimitive):
             scales=scaled(self.scales, by),
             step=torch.tensor(self.spec.step * by.scale, dtype=torch.float64, device="cpu"),
         )
-        if by.scale != 1:
-            arrays["densities"] = arrays.get("densities", self.scales.new_ones(self.count)) / by.scale
+        if isinstance(by, Motion) or by.scale != 1:
+            factor = by.factor.float() if isinstance(by, Motion) else by.scale
+            arrays["densities"] = arrays.get("densities", self.scales.new_ones(self.count)) / factor
         return arrays
 
     def draw(self, parts: Sequence[Tensors], view: View) -> Frame:

@@ -11,9 +11,9 @@ from renderkit.primitives.base import Parameter, UnitSpace, View
 from renderkit.primitives.cloud.lenses import dot, pixel_sizes
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.motion import Move, turned_directions
 from renderkit.primitives.points.schema import Spec
-from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import Tensors, moved_points
+from renderkit.primitives.spatial import Tensors
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
 _LEAST_RADIUS = 1.0
@@ -28,10 +28,10 @@ class Model(CloudPrimitive):
 
     spec: Spec
 
-    def moved_arrays(self, by: Similarity) -> Tensors:
+    def moved_arrays(self, by: Move) -> Tensors:
         arrays = super().moved_arrays(by)
         if by.turns and "normals" in arrays:
-            arrays["normals"] = moved_points(arrays["normals"], Similarity(quat=by.quat))
+            arrays["normals"] = turned_directions(arrays["normals"], by)
         return arrays
 
     def draw(self, parts: Sequence[Tensors], view: View) -> ops.Frame:
@@ -48,6 +48,15 @@ class Model(CloudPrimitive):
             positions, radii, colors, camera, points_per_pixel=spec.points_per_pixel,
             opacities=opacities, near=view.near, far=view.far,
         )  # fmt: skip
+
+    def why_idle(self, key: str) -> str | None:
+        if key == "normals" and self.spec.shading == "flat":
+            return "only `shading: lambert` reads them"
+        if key == "radii" and not self.in_pixels:
+            return (
+                "the points are out of view, or under a pixel in radius and drawn as one; start them larger"
+            )
+        return None
 
     def _cosines(self, normals: Tensor, view: View) -> Tensor:
         """`([B,] N, 1)`. Both sides are lit alike, and a point with no normal faces the light."""

@@ -14,12 +14,15 @@ from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive, joined
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.spatial import Tensors
+from renderkit.primitives.spheres.outlines import with_outline_gradient
 from renderkit.primitives.spheres.schema import Spec
 
 # Stands for the radius in an empty pixel.
 _TINY = 1e-30
 # The least cosine between a normal and the line of sight. At 0 the normal's gradient would be infinite.
 _GRAZING = 0.01
+# From this `gamma` on, a pixel mixes too many balls for an outline to be told from it.
+_SOFT = 0.05
 
 
 class Model(CloudPrimitive):
@@ -44,7 +47,9 @@ class Model(CloudPrimitive):
         positions, radii, features, opacities = (joined(parts, key) for key in spec.ARRAYS)
         if self.in_pixels:
             radii = radii * (view.zoom * pixel_sizes(positions, camera, view.near))
-        if spec.shading == "lambert":
+        outlines = view.outlines and spec.gamma < _SOFT
+        outlines &= any(tensor.requires_grad for tensor in (positions, radii, camera.viewmat, camera.K))
+        if spec.shading == "lambert" or outlines:
             features = _side_by_side(features, in_camera(positions, camera.viewmat), radii[..., None])
         frame = ops.spheres(
             positions,
@@ -56,12 +61,21 @@ class Model(CloudPrimitive):
             near=view.near,
             far=view.blend_range,
         )
-        if spec.shading == "flat":
+        if spec.shading == "flat" and not outlines:
             return frame
         colors, centres, radii = frame.color.tensor_split([-4, -1], -1)
-        normals = _normals(centres, radii, frame.alpha[..., None], camera)
-        cosines = dot(normals, towards_light(spec.light, view)[..., None, None, :])
-        return frame._replace(color=lit(colors, cosines, spec.light))
+        across, pixel, directions = _passing(centres, frame.alpha[..., None], camera)
+        if spec.shading == "lambert":
+            normals = _normals(across, torch.maximum(radii, pixel), directions)
+            colors = lit(
+                colors, dot(normals, towards_light(spec.light, view)[..., None, None, :]), spec.light
+            )
+        frame = frame._replace(color=colors)
+        return with_outline_gradient(frame, across, radii, pixel) if outlines else frame
+
+    def why_idle(self, key: str) -> str | None:
+        solid = key == "opacities" and self.spec.gamma < _SOFT
+        return "the spheres are solid; to see through them, give a `gamma` such as 0.3" if solid else None
 
 
 def _side_by_side(*arrays: Tensor) -> Tensor:
@@ -69,16 +83,22 @@ def _side_by_side(*arrays: Tensor) -> Tensor:
     return torch.cat([array.expand(*rows, -1) for array in arrays], -1)
 
 
-def _normals(centres: Tensor, radii: Tensor, alpha: Tensor, camera: ops.Camera) -> Tensor:
-    """Where each pixel's ray meets the ball that it shows, in the camera's axes.
+def _passing(centres: Tensor, alpha: Tensor, camera: ops.Camera) -> tuple[Tensor, Tensor, Tensor]:
+    """From the centre of the ball that each pixel shows to its ray; a pixel's size there; and the ray.
 
-    The centres and radii are the blend's, premultiplied by alpha, which cancels. The frame's depth would give
-    the same point, but not at a fisheye's rim, where rays run square to the axis.
+    The centres are the blend's, in the camera's axes. They and the lengths are premultiplied by alpha.
     """
     origins, directions = pixel_rays(camera)
     centres = centres - alpha * origins
     along = dot(centres, directions)
-    # A ball smaller than a pixel is drawn on pixels whose rays miss it, so it is shaded as one of that size.
     pixel = (alpha if camera.model == "ortho" else along) / focal_length(camera)[..., None, None]
-    across = ((along * directions - centres) / torch.maximum(radii, pixel).clamp(min=_TINY)).clamp(-1, 1)
+    return along * directions - centres, pixel, directions
+
+
+def _normals(across: Tensor, radii: Tensor, directions: Tensor) -> Tensor:
+    """Where each ray meets its ball. The frame's depth would give the same point, but not at a fisheye's rim.
+
+    A ball smaller than a pixel is drawn on pixels whose rays miss it, so `radii` are a pixel at least.
+    """
+    across = (across / radii.clamp(min=_TINY)).clamp(-1, 1)
     return across - directions * (1 - dot(across, across)).clamp(min=_GRAZING**2).sqrt()
