@@ -8,7 +8,18 @@ from statistics import fmean
 
 import torch
 
-from benchmarks import files, fits, gaussians2d, gaussians3d, hashgrid, mvp, pointops, surfaces
+from benchmarks import (
+    captures,
+    files,
+    fits,
+    gaussians2d,
+    gaussians3d,
+    hashgrid,
+    mvp,
+    pointops,
+    ssim,
+    surfaces,
+)
 from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
 from renderkit.ops.native import choose_device
 
@@ -69,6 +80,7 @@ def main() -> None:
     parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
     parser.add_argument("--only", default="", metavar="TEXT", help="the workloads with this in their name")
     parser.add_argument("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
+    parser.add_argument("--train", nargs="+", type=Path, default=[], metavar="CAPTURE", help="and these")
     parser.add_argument("--files", action="store_true", help="also load a million splats from each format")
     parser.add_argument("--one-thread", action="store_true", help="keep autograd on the calling thread")
     options = parser.parse_args()
@@ -88,6 +100,12 @@ def main() -> None:
         _print_table(pointops.header(device), (row for each in clouds for row in pointops.rows(each, device)))
     if grids := [workload for workload in hashgrid.WORKLOADS if options.only in workload.name]:
         _print_table(hashgrid.header(device), (row for each in grids for row in hashgrid.rows(each, device)))
+    if sizes := [name for name in ssim.SIZES if options.only in name]:
+        _print_table(ssim.HEADER, (ssim.row(name, device) for name in sizes))
+    if steps := [name for name in captures.STEP_PEERS if options.only in name]:
+        _print_table(captures.STEP_HEADER, (captures.step_row(name, device) for name in steps))
+    if options.train:
+        _print_table(captures.FIT_HEADER, captures.fit_rows(options.train, device))
     if options.fit:
         _print_table(fits.HEADER, fits.rows(options.fit, device))
     if options.files:

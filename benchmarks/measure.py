@@ -47,10 +47,10 @@ class Workload:
 def milliseconds(call: Call, device: torch.device) -> float:
     """The median of warm calls, waiting for each. On a GPU it is taken between CUDA events."""
     warm_ups, repeats = (20, 200) if device.type == "cuda" else (1, 5)
-    return statistics.median([_once(call, device) for _ in range(warm_ups + repeats)][warm_ups:])
+    return statistics.median([time_once(call, device) for _ in range(warm_ups + repeats)][warm_ups:])
 
 
-def _once(call: Call, device: torch.device) -> float:
+def time_once(call: Call, device: torch.device) -> float:
     if device.type == "cpu":
         began = time.perf_counter()
         call()

@@ -3,6 +3,9 @@
 #include "core/threads.h"
 #include "core/tiles.h"
 
+namespace rk::adam {
+void bind(nb::module_ module);
+}
 namespace rk::gaussians2d {
 void bind(nb::module_ module);
 }
@@ -19,6 +22,9 @@ namespace rk::points {
 void bind(nb::module_ module);
 }
 namespace rk::spheres {
+void bind(nb::module_ module);
+}
+namespace rk::ssim {
 void bind(nb::module_ module);
 }
 namespace rk::placement {
@@ -45,6 +51,7 @@ NB_MODULE(_native, module) {
   module.attr("most_pairs") = kMostPairs;
   nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int>());
 
+  adam::bind(module.def_submodule("adam"));
   gaussians2d::bind(module.def_submodule("gaussians2d"));
   gaussians3d::bind(module.def_submodule("gaussians3d"));
   hashgrid::bind(module.def_submodule("hashgrid"));
@@ -53,4 +60,5 @@ NB_MODULE(_native, module) {
   pointops::bind(module.def_submodule("pointops"));
   points::bind(module.def_submodule("points"));
   spheres::bind(module.def_submodule("spheres"));
+  ssim::bind(module.def_submodule("ssim"));
 }

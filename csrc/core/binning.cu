@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kScanThreads)
   __shared__ Scan::TempStorage scan;
   __shared__ int ticket;
   __shared__ uint32_t before;
-  const int count = *plan.count;
+  const int count = plan.pairs() ? *plan.count : 0;
   if (int64_t(blockIdx.x) * kScanRun >= count) return;
   if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1), before = 0;
   __syncthreads();
@@ -65,6 +65,10 @@ __global__ void find_list_starts(TileLists lists, int tiles, const int* count) {
     if (below < kWarp) high = lesser(high, low + step - 1);
   }
   if (lane_index() == 0) lists.starts[tile] = low;
+}
+
+__global__ void note_demand(Demand demand, const unsigned long long* pairs, int capacity) {
+  demand.note(*pairs, capacity);
 }
 
 // Brings a number to the host, which waits only for the work that was queued before it.
@@ -126,11 +130,16 @@ int64_t CudaBinning::sort_and_count(const Stream& stream) const {
   return pairs.wait();
 }
 
-PairPlan CudaBinning::plan_pairs(const Stream& stream, const ByTile& by_tile, int pairs) const {
+void CudaBinning::sort_and_note(const Stream& stream, int capacity, const Demand& demand) const {
+  by_depth_.run(stream, true);
+  stream.launch_blocks(note_demand, 1, 1, demand, &by_depth_.ledger->total, capacity);
+}
+
+PairPlan CudaBinning::plan_pairs(const Stream& stream, const ByTile& by_tile, int capacity) const {
   // The depths have served, and make room for the ends.
-  const PairPlan plan = {nearest_.items, &by_depth_.ledger->kept, nearest_boxes_,
-                         nearest_.keys,  by_tile.chunk_firsts,    pairs};
-  stream.launch_blocks(add_up_pairs, ceil_div(lesser(grid_.items(), pairs), kScanRun), kScanThreads, plan,
+  const PairPlan plan = {nearest_.items,       &by_depth_.ledger->kept,  nearest_boxes_, nearest_.keys,
+                         by_tile.chunk_firsts, &by_depth_.ledger->total, capacity};
+  stream.launch_blocks(add_up_pairs, ceil_div(lesser(grid_.items(), capacity), kScanRun), kScanThreads, plan,
                        boxes_, &by_depth_.ledger->ticket, by_depth_.extra);
   by_tile.sort.clear(stream);
   return plan;

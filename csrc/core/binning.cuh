@@ -1,4 +1,5 @@
-// The lists of tiles.h on the GPU. The host waits once, for the number of pairs, during the sort by depth.
+// The lists of tiles.h on the GPU. `survey` waits for the number of pairs, during the sort by depth, and
+// `list_within` waits for nothing.
 #pragma once
 
 #include "core/radix_sort.cuh"
@@ -15,7 +16,11 @@ struct PairPlan {
   TileBox* boxes;
   uint32_t* ends;     // of each one's pairs
   int* chunk_firsts;  // which of them has the first pair of each chunk
-  int pairs;
+  const unsigned long long* total;
+  int capacity;
+
+  // None is written unless all fit.
+  __device__ int pairs() const { return *total <= capacity ? int(*total) : 0; }
 };
 
 template <class Footprints>
@@ -42,8 +47,9 @@ __global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints 
   __shared__ DigitCounter counter;
   __shared__ uint32_t ends[kChunk];  // every item has a pair, so a chunk spans no more items than this
   counter.clear();
-  const int count = *plan.count;
-  for (int chunk = blockIdx.x; chunk < ceil_div(plan.pairs, kChunk); chunk += gridDim.x) {
+  const int count = *plan.count, total = plan.pairs();
+  if (thread_index() == 0) ledger->unused = plan.capacity - total;
+  for (int chunk = blockIdx.x; chunk < ceil_div(total, kChunk); chunk += gridDim.x) {
     const int first = plan.chunk_firsts[chunk];
     for (int k = threadIdx.x; k < kChunk; k += kBlock)
       ends[k] = first + k < count ? plan.ends[first + k] : ~0u;
@@ -52,7 +58,7 @@ __global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints 
     int items[kPairsPerThread];
 #pragma unroll
     for (int k = 0; k < kPairsPerThread; ++k) {
-      const uint32_t place = lesser(chunk * kChunk + k * kBlock + int(threadIdx.x), plan.pairs - 1);
+      const uint32_t place = lesser(chunk * kChunk + k * kBlock + int(threadIdx.x), total - 1);
       int owner = 0;
 #pragma unroll
       for (int stride = kChunk / 2; stride > 0; stride /= 2)
@@ -67,7 +73,7 @@ __global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints 
 #pragma unroll
     for (int k = 0; k < kPairsPerThread; ++k) {
       const int place = chunk * kChunk + k * kBlock + threadIdx.x;
-      if (place >= plan.pairs) break;
+      if (place >= total) break;
       pairs.keys[place] = keys[k], pairs.items[place] = items[k];
       counter.add(digits, keys[k]);
     }
@@ -89,9 +95,7 @@ class CudaBinning {
 
   template <class Footprints>
   int64_t survey(const Stream& stream, const Footprints& footprints) const {
-    by_depth_.clear(stream);
-    stream.launch(survey_items<Footprints>, lesser(grid_.items(), kCountingThreads), grid_, footprints,
-                  boxes_, by_depth_.input().keys, by_depth_.digits, by_depth_.ledger);
+    key_by_depth(stream, footprints);
     return sort_and_count(stream);
   }
 
@@ -100,14 +104,30 @@ class CudaBinning {
     const ByTile by_tile(scratch, grid_, lists.capacity, lists.pairs);
     const CudaSort& sort = by_tile.sort;
     const PairPlan plan = plan_pairs(stream, by_tile, lists.capacity);
-    stream.launch(write_pairs<Footprints>, lesser(ceil_div(plan.pairs, kPairsPerThread), kCountingThreads),
+    stream.launch(write_pairs<Footprints>, lesser(ceil_div(plan.capacity, kPairsPerThread), kCountingThreads),
                   grid_, footprints, plan, sort.input(), sort.digits, sort.ledger);
     sort_into_lists(stream, sort, lists);
   }
 
+  template <class Footprints>
+  void list_within(const Stream& stream, const Footprints& footprints, Arena scratch, const TileLists& lists,
+                   const Demand& demand) const {
+    key_by_depth(stream, footprints);
+    sort_and_note(stream, lists.capacity, demand);
+    list(stream, footprints, scratch, lists);
+  }
+
  private:
+  template <class Footprints>
+  void key_by_depth(const Stream& stream, const Footprints& footprints) const {
+    by_depth_.clear(stream);
+    stream.launch(survey_items<Footprints>, lesser(grid_.items(), kCountingThreads), grid_, footprints,
+                  boxes_, by_depth_.input().keys, by_depth_.digits, by_depth_.ledger);
+  }
+
   int64_t sort_and_count(const Stream& stream) const;
-  PairPlan plan_pairs(const Stream& stream, const ByTile& by_tile, int pairs) const;
+  void sort_and_note(const Stream& stream, int capacity, const Demand& demand) const;
+  PairPlan plan_pairs(const Stream& stream, const ByTile& by_tile, int capacity) const;
   void sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const;
 
   TileGrid grid_;

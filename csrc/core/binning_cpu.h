@@ -61,6 +61,16 @@ class CpuBinning {
     });
   }
 
+  template <class Footprints>
+  void list_within(int threads, const Footprints& footprints, Arena scratch, TileLists lists,
+                   const Demand& demand) const {
+    const int64_t pairs = survey(threads, footprints);
+    demand.note(pairs, lists.capacity);
+    if (pairs > lists.capacity) return void(std::fill_n(lists.starts, grid_.tiles() + 1, 0));
+    lists.capacity = int(pairs);
+    list(threads, footprints, scratch, lists);
+  }
+
  private:
   static constexpr int kGrain = 4096, kPrefetch = 12;
 

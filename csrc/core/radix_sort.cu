@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kSortThreads, 2)
 
   const int warp = threadIdx.x / kWarp, value = threadIdx.x;  // a thread for each digit value, and spare ones
   const bool has_value = value < 1 << digits.width;
-  const int count = pass == 0 ? given : ledger->kept;
+  const int count = pass == 0 ? given - ledger->unused : ledger->kept;
   const int everywhere = has_value ? ledger->counts[pass][value] : 0;
   if (int64_t(blockIdx.x) * kRun >= count) return;
   if (threadIdx.x == 0) ticket = atomicAdd(&ledger->tickets[pass], 1);

@@ -13,6 +13,7 @@ constexpr int kDigitBits = 8, kDigitValues = 1 << kDigitBits, kMostDigits = 32 /
 struct SortLedger {
   int counts[kMostDigits][kDigitValues];
   int tickets[kMostDigits];
+  int unused;  // how many places at the end of the input hold nothing, if the caller says so
   int kept;    // once the sort has run
   int ticket;  // these two are for the caller's kernels, and start at zero with the rest
   unsigned long long total;

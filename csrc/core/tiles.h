@@ -6,7 +6,8 @@
 // binning_cpu.h and binning.cuh make the lists, in two steps with the same results on both devices:
 //   survey(footprints)  sorts the items by depth, and returns how many pairs their bounding boxes could make
 //   list(footprints)    writes those pairs in that order, and sorts the ones that do touch stably by tile
-// `footprints(item)` gives what an item covers. That has `drawn()`, `depth`, `box(picture)`, and
+// `list_within` does both for lists whose capacity was chosen beforehand, and leaves them empty if it is too
+// small. `footprints(item)` gives what an item covers. That has `drawn()`, `depth`, `box(picture)`, and
 // `columns(rows, limits)`, the pixels that it may cover within some rows.
 #pragma once
 
@@ -101,6 +102,17 @@ struct TileLists {
       : starts(memory), capacity(int((size - grid.tiles() - 1) / 2)) {
     int* keys = memory + grid.tiles() + 1;
     pairs = {reinterpret_cast<uint32_t*>(keys), keys + capacity};
+  }
+};
+
+// What `list_within` tells its caller, on the device. It only ever raises these.
+struct Demand {
+  int64_t* most_pairs;
+  float* overflowed;  // a float, so that it can be summed over ranks with a gradient
+
+  RK_HD void note(int64_t pairs, int capacity) const {
+    *most_pairs = greater(*most_pairs, pairs);
+    if (pairs > capacity) *overflowed = 1.f;
   }
 };
 

@@ -160,7 +160,7 @@ class Blend {
 
   // On the CPU. CUDA needs no scratch.
   size_t backward_bytes(Array<int> memory) const {
-    return device_.is_cuda() ? 0 : cpu::backward_bytes(in_, lists_in(memory));
+    return device_.is_cuda() ? 0 : cpu::backward_bytes(in_, lists_in(memory).capacity);
   }
 
   void backward(std::optional<Workspace> scratch, MaybeValues color, MaybeValues alpha, MaybeValues depth,
@@ -206,6 +206,8 @@ class Blend {
 
 }  // namespace
 
+void bind_training(nb::module_ module);
+
 void bind(nb::module_ module) {
   module.attr("splat_size") = kSplatSize;
   module.attr("depth_column") = offsetof(Splat, depth) / sizeof(float);
@@ -226,6 +228,8 @@ void bind(nb::module_ module) {
       .def("forward", &Blend::forward, WithoutGil())
       .def("backward_bytes", &Blend::backward_bytes)
       .def("backward", &Blend::backward, WithoutGil());
+
+  bind_training(module);
 }
 
 }  // namespace rk::gaussians3d

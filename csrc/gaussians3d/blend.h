@@ -51,8 +51,10 @@ int64_t survey(const Device& device, const BlendInputs& in, void* workspace);
 size_t scratch_bytes(const BlendInputs& in, int pairs);
 void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
           const TileLists& lists);
+void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+                 const TileLists& lists, const Demand& demand);
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
-size_t backward_bytes(const BlendInputs& in, const TileLists& lists);
+size_t backward_bytes(const BlendInputs& in, int pairs);
 void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
                     const BlendGradients& grad);
 }  // namespace cpu
@@ -63,6 +65,8 @@ int64_t survey(const Device& device, const BlendInputs& in, void* workspace);
 size_t scratch_bytes(const BlendInputs& in, int pairs);
 void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
           const TileLists& lists);
+void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+                 const TileLists& lists, const Demand& demand);
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
 void blend_backward(const Device& device, const BlendInputs& in, const TileLists& lists,
                     const BlendGradients& grad);

@@ -87,6 +87,13 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
   CpuBinning(arena, in.grid).list(device.threads, Footprints{in, false}, Arena(scratch), lists);
 }
 
+void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+                 const TileLists& lists, const Demand& demand) {
+  Arena arena(workspace);
+  CpuBinning(arena, in.grid)
+      .list_within(device.threads, Footprints{in, in.raw_colors}, Arena(scratch), lists, demand);
+}
+
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
   for_each_pass(in.channels, [&](auto width, Channels channels) {
     parallel_for(device.threads, in.grid.tiles(), [&](int tile) {

@@ -78,6 +78,13 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
   CudaBinning(arena, in.grid).list(Stream(device), Footprints{in, false}, Arena(scratch), lists);
 }
 
+void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
+                 const TileLists& lists, const Demand& demand) {
+  Arena arena(workspace);
+  CudaBinning(arena, in.grid)
+      .list_within(Stream(device), Footprints{in, in.raw_colors}, Arena(scratch), lists, demand);
+}
+
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
   const Stream stream(device);
   for_each_pass(in.channels, [&](auto width, Channels channels) {

@@ -18,11 +18,15 @@ struct EntryGradient {
 constexpr size_t kBandBytes = 16 << 20;
 
 template <int C>
-int band_capacity(const BlendInputs& in, const TileLists& lists) {
+int band_capacity(int longest, int pairs) {
+  return clamp(int(kBandBytes / sizeof(EntryGradient<C>)), longest, pairs);
+}
+
+int longest_list(const BlendInputs& in, const TileLists& lists) {
   int longest = 0;
   for (int tile = 0; tile < in.grid.tiles(); ++tile)
     longest = greater(longest, lists.starts[tile + 1] - lists.starts[tile]);
-  return clamp(int(kBandBytes / sizeof(EntryGradient<C>)), longest, lists.starts[in.grid.tiles()]);
+  return longest;
 }
 
 template <int C, bool WithPulls>
@@ -127,8 +131,8 @@ struct Scratch {
   int* written;  // for each tile
   EntryGradient<C>* entries;
 
-  Scratch(Arena& arena, const BlendInputs& in, const TileLists& lists)
-      : capacity(band_capacity<C>(in, lists)),
+  Scratch(Arena& arena, const BlendInputs& in, int longest, int pairs)
+      : capacity(band_capacity<C>(longest, pairs)),
         written(arena.take<int>(in.grid.tiles())),
         entries(arena.take<EntryGradient<C>>(capacity)) {}
 };
@@ -136,7 +140,7 @@ struct Scratch {
 template <int C>
 void unblend_pass(int threads, const BlendInputs& in, Channels channels, Arena arena, const TileLists& lists,
                   const BlendGradients& grad) {
-  const Scratch<C> scratch(arena, in, lists);
+  const Scratch<C> scratch(arena, in, longest_list(in, lists), lists.starts[in.grid.tiles()]);
   for (int first = 0; first < in.grid.tiles();) {
     const int start = lists.starts[first];
     const int count =
@@ -161,11 +165,12 @@ void clear(int threads, float* array, int rows, size_t columns) {
 
 }  // namespace
 
-size_t backward_bytes(const BlendInputs& in, const TileLists& lists) {
+// No list is longer than the count. The part that the lists do not need is never touched.
+size_t backward_bytes(const BlendInputs& in, int pairs) {
   size_t bytes = 0;
   for_each_pass(in.channels, [&](auto width, Channels) {
     Arena arena;
-    Scratch<width()>(arena, in, lists);
+    Scratch<width()>(arena, in, in.grid.count, pairs);
     bytes = greater(bytes, arena.used());
   });
   return bytes;

@@ -1,30 +1,41 @@
-"""Optimise objects until they match a picture."""
+"""Optimise objects until they match a picture or a capture."""
 
 import argparse
 import math
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import BAD_INPUT, DONE, INTERRUPTED, add_set_option, complain, conclude, say
 from renderkit.errors import InputError
-from renderkit.primitives import DEFAULT_TYPE, TYPES
+from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
+from renderkit.ranks import Ranks
+
+if TYPE_CHECKING:
+    import torch
+
+    from renderkit.fitting.run_folder import RunFolder
+    from renderkit.scene.source import Overrides
 
 _FIT_OPTIONS = ("type", "count", "steps", "time", "psnr", "loss", "mask", "seed")
+_CAPTURE_OPTIONS = ("holdout", "max_side", "sh_degree", "refine")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("targets", nargs="+", type=Path, metavar="TARGET", help="a picture, or a scene with a `fit` block")
+    add("targets", nargs="+", type=Path, metavar="TARGET", help="a picture; a capture, which is a folder "
+        "with COLMAP poses or a transforms.json; or a scene with a `fit` block")  # fmt: skip
     add("-o", "--output", type=Path, metavar="RUN", help="the run folder, or with several targets the folder "
         "that holds theirs; default: runs/NAME")  # fmt: skip
-    add("--type", help=f"what to fit a picture with: {', '.join(TYPES)}; default: {DEFAULT_TYPE}")
-    add("--count", metavar="N", help="how many items, such as 70k; default: suits the picture")
-    add("--steps", metavar="N", help="default: suits the picture and the device")
+    add("--type", help=f"what to fit with: {', '.join(TYPES)}; default: {DEFAULT_TYPE}, or for a "
+        f"capture {DEFAULT_CAPTURE_TYPE}")  # fmt: skip
+    add("--count", metavar="N", help="how many items, such as 70k; default: suits the target")
+    add("--steps", metavar="N", help="default: suits the target and the device")
     add("--time", type=float, metavar="S", help="fit the schedule into this many seconds")
     add("--psnr", type=float, metavar="DB", help="stop early at this quality")
-    add("--loss", help="l2 (default, and much the fastest), l1, ssim, or a mix such as l1=0.8,ssim=0.2")
+    add("--loss", help="l2 (a picture's default, and much the fastest), l1, ssim, or a mix such as "
+        "l1=0.8,ssim=0.2 (a capture's default)")  # fmt: skip
     add("--mask", metavar="PICTURE", help="fit only where this picture is white")
     add("--seed", type=int, metavar="N", help="default: 0")
     add("--timelapse", nargs="?", const=True, type=Path, metavar="FILE", help="make a video of the fit, "
@@ -32,63 +43,105 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="go on from the run's checkpoint, with the run's settings")
     add("--overwrite", action="store_true", help="replace a run that is already there")
     add_set_option(parser, "objects.picture.min_sigma=0.6")
+    add = parser.add_argument_group("options for a capture").add_argument
+    add("--holdout", metavar="N", help="score every Nth photo and train on the rest; 0 trains on all; "
+        "default: the capture's own split, or 8")  # fmt: skip
+    add("--max-side", metavar="PIXELS", help="shrink larger photos; default: 2048 on a GPU, 640 on a CPU")
+    add("--sh-degree", type=int, metavar="N", help="of the harmonics, 0 to 3; default: 3")
+    add("--refine", metavar="LIST", help="also correct each photo: poses, exposure or poses,exposure")
 
 
 def run(options: argparse.Namespace) -> int:
-    from renderkit.fitting.job import describe_job, fit_overrides
-    from renderkit.fitting.run_folder import RunFolder, timelapse_path
-    from renderkit.io.files import require_file
+    from renderkit.fitting.job import fit_overrides
     from renderkit.scene.source import parse_overrides
 
-    overrides = parse_overrides(options.set)
-    overrides.update(fit_overrides("--{}", **{name: getattr(options, name) for name in _FIT_OPTIONS}))
-    folders = {
-        target: RunFolder(path) for target, path in _run_paths(options.targets, options.output).items()
-    }
-    if isinstance(options.timelapse, Path) and len(folders) > 1:
+    given = {name: getattr(options, name) for name in (*_FIT_OPTIONS, *_CAPTURE_OPTIONS)}
+    overrides = {**parse_overrides(options.set), **fit_overrides("--{}", **given)}
+    paths = _run_paths(options.targets, options.output)
+    if isinstance(options.timelapse, Path) and len(paths) > 1:
         raise InputError("--timelapse: takes a FILE only with one target; without it, each run gets a video")
-    videos = {target: timelapse_path(options.timelapse, folder) for target, folder in folders.items()}
-    for target, folder in folders.items():
-        source = describe_job(target, overrides)
+    runs = [(target, _checked_folder(options, overrides, target, path)) for target, path in paths.items()]
+
+    # One capture is trained by all the ranks. Any other targets are shared out among them.
+    ranks = Ranks.launched()
+    team = ranks if [folder.of_capture for _, folder in runs] == [True] else Ranks()
+    options.quiet |= not team.leads
+    with ranks.joined(options.device) as device:
+        summaries = []
+        for target, folder in runs if team.size > 1 else ranks.share(runs):
+            try:
+                summaries.append(_fit(options, overrides, target, folder, device, team))
+            except InputError as error:
+                if len(runs) == 1:
+                    raise
+                complain(error)  # one bad file does not cost the others their fits
+                summaries.append({"output": str(folder.path), "error": str(error)})
+            if summaries[-1].get("stopped") == "interrupted":
+                break
+        by_run = {
+            summary["output"]: summary for share in ranks.gather(summaries * team.leads) for summary in share
+        }
+    summaries = [by_run[name] for name in map(str, paths.values()) if name in by_run]
+    if ranks.leads:
+        conclude(options, summaries[0] if len(options.targets) == 1 else {"runs": summaries})
+    if any(summary.get("stopped") == "interrupted" for summary in summaries):
+        return INTERRUPTED
+    return BAD_INPUT if any("error" in summary for summary in summaries) else DONE
+
+
+def _checked_folder(
+    options: argparse.Namespace, overrides: "Overrides", target: Path, path: Path
+) -> "RunFolder":
+    """Refuses what can be refused without torch."""
+    from renderkit.fitting.job import capture_of, describe_job
+    from renderkit.fitting.run_folder import RunFolder, timelapse_path
+    from renderkit.io.files import require_file
+
+    source = describe_job(target, overrides)
+    folder = RunFolder(path, of_capture=capture_of(source) is not None)
+    timelapse_path(options.timelapse, folder)
+    if not folder.of_capture:
         require_file(source.path(source.spec.fit.target or ""))
-        folder.check_usable(resume=options.resume, overwrite=options.overwrite)
+    folder.check_usable(resume=options.resume, overwrite=options.overwrite)
+    return folder
 
+
+def _fit(
+    options: argparse.Namespace,
+    overrides: "Overrides",
+    target: Path,
+    folder: "RunFolder",
+    device: "torch.device",
+    team: Ranks,
+) -> dict[str, Any]:
     from renderkit.cli.progress import show_progress
+    from renderkit.fitting.run_folder import CHECKPOINT, timelapse_path
     from renderkit.fitting.runner import run_fit
-    from renderkit.ops.native import choose_device
 
-    device, code = choose_device(options.device), DONE
-    summaries: list[dict[str, Any]] = []
-    for target, folder in folders.items():
-        try:
-            with show_progress(target.name, options.quiet) as listener:
-                summary = run_fit(
-                    target,
-                    overrides,
-                    device,
-                    folder,
-                    resume=options.resume,
-                    video=videos[target],
-                    listener=listener,
-                ).summary
-        except InputError as error:
-            if len(folders) == 1:
-                raise
-            complain(error)  # one bad file does not cost the others their fits
-            summaries.append({"output": str(folder.path), "error": str(error)})
-            code = BAD_INPUT
-            continue
-        summaries.append({**summary, "output": str(folder.path)})
-        say(options, f"{folder.path}: {_describe(summary)}")
-        if summary["stopped"] == "interrupted":
-            complain(f"interrupted; {folder.path} is saved, and --resume goes on with it", "renderkit")
-            code = INTERRUPTED
-            break
-        wanted = summary["settings"]["psnr"]
-        if wanted and summary["fit_psnr"] < wanted and not options.quiet:
-            complain(f"{folder.path} did not reach {wanted:g} dB; raise --count or --steps", "warning")
-    conclude(options, summaries[0] if len(options.targets) == 1 else {"runs": summaries})
-    return code
+    video = timelapse_path(options.timelapse, folder)
+    try:
+        with show_progress(target.name or str(target), options.quiet) as listener:
+            summary = run_fit(
+                target,
+                overrides,
+                device,
+                folder,
+                resume=options.resume,
+                video=video,
+                listener=listener,
+                ranks=team,
+            ).summary
+    except (OSError, MemoryError, RuntimeError) as error:
+        if (folder.path / CHECKPOINT).is_file():
+            error.add_note(f"{folder.path} keeps its last checkpoint, and --resume goes on from there")
+        raise
+    say(options, f"{folder.path}: {_describe(summary)}")
+    wanted = summary["settings"]["psnr"]
+    if summary["stopped"] == "interrupted" and team.leads:
+        complain(f"interrupted; {folder.path} is saved, and --resume goes on with it", "renderkit")
+    elif wanted and summary["fit_psnr"] < wanted and not options.quiet:
+        complain(f"{folder.path} did not reach {wanted:g} dB; raise --count or --steps", "warning")
+    return {**summary, "output": str(folder.path)}
 
 
 def _run_paths(targets: list[Path], output: Path | None) -> dict[Path, Path]:
@@ -116,6 +169,10 @@ def _describe(summary: dict[str, Any]) -> str:
         quality += f", SSIM {summary['ssim']:.4f}"
     else:
         quality += " (fit_psnr)"
+    if "held_out" in summary:
+        quality += (
+            f" on {summary['held_out']:,} held-out photo(s)" if summary["held_out"] else " on training photos"
+        )
     return (
         f"{quality}, with {summary['count']:,} items after {summary['steps']:,} steps "
         f"in {summary['fit_seconds']:.3g} s on {summary['device']}"

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from renderkit.cli.common import printable
 from renderkit.fitting.events import Listener, Progress
+from renderkit.ranks import Ranks
 
 _SECONDS_BETWEEN_LINES = 2.0
 
@@ -31,7 +32,7 @@ def show_progress(name: str, quiet: bool) -> Iterator[Listener | None]:
 def reporting(name: str, quiet: bool) -> Iterator[Report]:
     if quiet:
         yield lambda done, status: None
-    elif sys.stderr.isatty():
+    elif sys.stderr.isatty() and Ranks.launched().size == 1:  # several bars would draw over each other
         with _bar(printable(name)) as report:
             yield report
     else:

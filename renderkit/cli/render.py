@@ -5,11 +5,13 @@ import math
 import time
 import warnings
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import DONE, add_set_option, conclude
 from renderkit.errors import InputError, suggestion
+from renderkit.ranks import Ranks
 
 if TYPE_CHECKING:
     import torch
@@ -57,18 +59,20 @@ def run(options: argparse.Namespace) -> int:
 
     import torch
 
-    from renderkit.ops.native import choose_device
     from renderkit.scene.build import build_scene
     from renderkit.scene.module import picture_size
 
-    device = choose_device(options.device)
-    scene = build_scene(source, device)
-    size = picture_size(scene.size, asked_size, options.scale)
-    with torch.no_grad():
+    ranks = Ranks.launched()
+    options.quiet |= not ranks.leads
+    with ranks.joined(options.device) as device, torch.no_grad():
+        scene = build_scene(source, device)
+        size = picture_size(scene.size, asked_size, options.scale)
         if timeline:
-            facts = _write_video(scene, size, device, files, timeline, options.quiet)
-        else:
+            facts = _write_video(scene, size, device, files, timeline, ranks, options.quiet)
+        elif ranks.leads:
             facts = _write_still(scene, size, files)
+    if not ranks.leads:
+        return DONE
     names = {name: str(path) for name, path in files.items()}
     summary = {"output": next(iter(names.values())), "outputs": names, "size": size, "device": str(device)}
     length = f"{timeline.frames:,} frames of " if timeline else ""
@@ -170,11 +174,13 @@ def _write_video(
     device: "torch.device",
     files: dict[str, Path],
     timeline: _Timeline,
+    ranks: Ranks,
     quiet: bool,
 ) -> dict[str, Any]:
+    """The ranks take the frames in turn. Each writes its own pictures, but a video's go to the first."""
     from renderkit.cli.progress import reporting
     from renderkit.interrupts import deferred_interrupt
-    from renderkit.io.video import recording
+    from renderkit.io.video import is_video, recording
     from renderkit.scene import paths
     from renderkit.scene.module import rig_of
     from renderkit.scene.outputs import depth_range, pictures_of
@@ -188,11 +194,20 @@ def _write_video(
         scene.render(camera=path(index / fps)) for index in range(0, count, count // _DEPTH_PROBES or 1)
     )
     depths = depth_range(probes) if _depth_is_grey(files) else None
-    name = next(iter(files.values())).name
-    with deferred_interrupt() as interrupted, reporting(name, quiet) as report, recording(files, fps) as add:
-        for index in range(count):
+    output = next(iter(files.values()))
+    pooled = is_video(output)
+    writer = recording(files if ranks.leads or not pooled else {}, fps, ranks.share(range(count)))
+    with deferred_interrupt() as interrupted, reporting(output.name, quiet) as report, writer as add:
+        for first in range(0, count, ranks.size):
             if interrupted.is_set():
                 raise KeyboardInterrupt
-            add(pictures_of(scene, scene.render(camera=path(index / fps)), files, depths))
-            report((index + 1) / count, f"frame {index + 1:,} of {count:,}")
+            done = min(first + ranks.size, count)
+            frames = [
+                pictures_of(scene, scene.render(camera=path(index / fps)), files, depths)
+                for index in ranks.share(range(first, done))
+            ]
+            for pictures in chain(*ranks.hand_in(frames)) if pooled else frames:
+                add(pictures)
+            report(done / count, f"frame {done:,} of {count:,}")
+    ranks.gather(None)  # until all have written theirs
     return {"render_seconds": time.perf_counter() - began, "depth_range": depths, "frames": count, "fps": fps}

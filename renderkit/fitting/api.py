@@ -1,7 +1,7 @@
 """`renderkit.fit`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from renderkit.errors import InputError
-from renderkit.fitting.job import fit_overrides
+from renderkit.fitting.job import capture_of, describe_job, fit_overrides
 from renderkit.fitting.run_folder import RunFolder, timelapse_path
 from renderkit.fitting.runner import FitResult, run_fit
 from renderkit.io.images import as_picture
@@ -32,16 +32,20 @@ def fit(
     loss: str | Mapping[str, float] | None = None,
     mask: _PathOrPixels | None = None,
     seed: int | None = None,
+    holdout: int | None = None,
+    max_side: int | None = None,
+    sh_degree: int | None = None,
+    refine: str | Sequence[str] | None = None,
     timelapse: bool | str | os.PathLike[str] = False,
     resume: bool = False,
     overwrite: bool = False,
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> FitResult:
-    """Fits a picture or a scene, as `renderkit fit` does; the options are that command's.
+    """Fits a picture, a capture or a scene, as `renderkit fit` does; the options are that command's.
 
     Args:
-        target: the path of a picture or of a scene with a `fit` block, or an `(H, W)` or `(H, W, C)` array.
+        target: the path of a picture, a capture or a scene with a `fit` block; or an `(H, W[, C])` array.
         mask: a path or an array, likewise.
         output: the run folder. With none, nothing is written.
         timelapse: the path of a .mp4 or .gif that shows the fit, or True for timelapse.mp4 in the run folder.
@@ -64,9 +68,13 @@ def fit(
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
     mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")
     options = fit_overrides(
-        "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask_path, seed=seed
-    )
+        "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask_path, seed=seed,
+        holdout=holdout, max_side=max_side, sh_degree=sh_degree, refine=refine,
+    )  # fmt: skip
     options = {**given_overrides(overrides), **options}
+    if folder and capture_of(describe_job(picture, options)):
+        folder = RunFolder(folder.path, of_capture=True)
+        folder.check_usable(resume=resume, overwrite=overwrite)
     result = run_fit(
         picture, options, choose_device(device), folder, resume=resume, mask=mask_picture, video=video
     )

@@ -1,4 +1,4 @@
-"""What to fit: the scene, the target picture and the mask, read and checked. Nothing here imports torch."""
+"""What to fit: the scene, its target and the mask, read and checked. Nothing here imports torch."""
 
 import warnings
 from dataclasses import dataclass
@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from renderkit.errors import InputError, suggestion
+from renderkit.io.captures.layout import is_capture, lacks_only_poses, no_capture
 from renderkit.io.document import Document, Node
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats, Picture
-from renderkit.primitives import DEFAULT_TYPE, TYPES
+from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES, spec_class
+from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.scene.source import SCENE_FILE, Overrides, Source, is_scene, override, read_source, source_of
 
-# The name of the object that a bare picture is fitted with.
-PICTURE_OBJECT = "picture"
+# The names of the objects that a bare picture and a bare capture are fitted with.
+PICTURE_OBJECT, CAPTURE_OBJECT = "picture", "capture"
 TYPE_KEY = f"objects.{PICTURE_OBJECT}.type"
+_CAPTURE_KEYS = ("holdout", "max_side", "sh_degree", "refine")
 
 # Past this, squared errors overflow float32.
 _BRIGHTEST = 1e12
@@ -40,7 +43,7 @@ class Job:
 def fit_overrides(flag: str, *, type: str | None = None, **options: Any) -> Overrides:
     """The options that were given, under their dotted names. `flag` formats an option's name for messages."""
     overrides = {
-        f"fit.{key}": override(f"fit.{key}", value, flag.format(key))
+        f"fit.{key}": override(f"fit.{key}", value, _flag(flag, key))
         for key, value in options.items()
         if value is not None
     }
@@ -51,33 +54,85 @@ def fit_overrides(flag: str, *, type: str | None = None, **options: Any) -> Over
     return overrides
 
 
+def _flag(flag: str, key: str) -> str:
+    return flag.format(key.replace("_", "-") if flag.startswith("-") else key)
+
+
 def describe_job(target: Path | Picture, overrides: Overrides) -> Source:
-    """The scene to fit. A bare picture stands for a scene of one object with no values."""
-    if isinstance(target, Path) and is_scene(target):
-        if target.is_dir() and not (target / SCENE_FILE).is_file():
-            raise InputError(f"{target}: is a folder; name the pictures in it, as in {target / '*.png'}")
-        if TYPE_KEY in overrides and overrides[TYPE_KEY].where != "--set":
-            raise InputError(f"{overrides[TYPE_KEY].where}: is for a picture; a scene names its own types")
-        source = read_source(target, overrides)
-        if source.spec.fit.target is None:
-            raise source.error(("fit",), "a scene to fit needs `fit.target`, the picture to match")
-        return source
+    """The scene to fit. A bare picture or capture stands for a scene of one object with no values."""
+    if isinstance(target, Path) and is_capture(target):
+        own_type = {
+            f"objects.{CAPTURE_OBJECT}.type" if key == TYPE_KEY else key: node
+            for key, node in overrides.items()
+        }
+        source = _bare(target, CAPTURE_OBJECT, DEFAULT_CAPTURE_TYPE, own_type)
+    elif isinstance(target, Path) and is_scene(target):
+        source = _scene(target, overrides)
+    else:
+        source = _bare(target, PICTURE_OBJECT, DEFAULT_TYPE, overrides)
+    if capture_of(source):
+        _check_for_capture(source)
+    elif given := [key for key in _CAPTURE_KEYS if getattr(source.spec.fit, key) is not None]:
+        raise source.error(("fit", given[0]), "is for a capture, and this target is a picture")
+    return source
+
+
+def capture_of(source: Source) -> Path | None:
+    """The fit's target, unless that is a picture."""
+    if source.spec.fit.target is None:
+        return None
+    path = source.path(source.spec.fit.target)
+    if is_capture(path):
+        return path
+    if path.is_dir():
+        raise no_capture(path)
+    return None
+
+
+def _scene(path: Path, overrides: Overrides) -> Source:
+    if path.is_dir() and not (path / SCENE_FILE).is_file():
+        each = f"; to fit each picture by itself, name them, as in {path / '*.png'}"
+        raise InputError(f"{no_capture(path)}{each * lacks_only_poses(path)}")
+    if TYPE_KEY in overrides and overrides[TYPE_KEY].where != "--set":
+        raise InputError(f"{overrides[TYPE_KEY].where}: is for a picture; a scene names its own types")
+    source = read_source(path, overrides)
+    if source.spec.fit.target is None:
+        raise source.error(("fit",), "a scene to fit needs `fit.target`, the picture to match")
+    return source
+
+
+def _bare(target: Path | Picture, name: str, type: str, overrides: Overrides) -> Source:
     if "fit.target" in overrides:
         raise InputError(
-            f"{overrides['fit.target'].where}: fit.target is for a scene; this target is a picture"
+            f"{overrides['fit.target'].where}: fit.target is for a scene; this target is a {name}"
         )
-    scene: dict[str, Any] = {"objects": {PICTURE_OBJECT: {"type": DEFAULT_TYPE}}}
+    scene: dict[str, Any] = {"objects": {name: {"type": type}}}
     if isinstance(target, Path):
         scene["fit"] = {"target": str(target)}
     source = source_of(Document(Node.of(scene, "fit")), Path(), overrides)
     if len(source.spec.objects) > 1:
-        raise source.error(("objects",), f"a picture is fitted with one object, named {PICTURE_OBJECT!r}")
+        raise source.error(("objects",), f"a {name} is fitted with one object, named {name!r}")
     return source
 
 
-def read_job(target: Path | Picture, overrides: Overrides, mask: Picture | None = None) -> Job:
-    """`mask` stands in for the scene's."""
-    source = describe_job(target, overrides)
+def _check_for_capture(source: Source) -> None:
+    spec = source.spec
+    if [one.has_values for one in spec.objects.values()] != [False]:
+        raise source.error(("objects",), "a capture is fitted with one object that has no values of its own")
+    if not spec.in_space or spec.camera:
+        kinds = ", ".join(name for name in TYPES if issubclass(spec_class(name), SpatialSpec))
+        keys = ("camera",) if spec.camera else ("objects", *spec.objects, "type")
+        raise source.error(keys, f"a capture brings its own cameras, and is fitted with one of {kinds}")
+    if spec.image.size:
+        raise source.error(("image", "size"), "comes from the photos; `fit.max_side` shrinks those")
+    if spec.fit.mask:
+        raise source.error(("fit", "mask"), "is for a picture; a capture's masks go in its folder `masks`")
+    if "optimize" in spec.fit.model_fields_set:
+        raise source.error(("fit", "optimize"), "is for a picture; `fit.refine` corrects a capture's cameras")
+
+
+def read_job(target: Path | Picture, source: Source, mask: Picture | None = None) -> Job:
+    """Of a picture. `mask` stands in for the scene's."""
     fit = source.spec.fit
     paths = {
         key: source.path(value)
@@ -103,8 +158,7 @@ def read_job(target: Path | Picture, overrides: Overrides, mask: Picture | None 
             f"{paths.get('mask', name)}: leaves no pixel to fit; a mask is white where it counts"
         )
     files = [source.path(spec.file) for spec in source.spec.objects.values() if spec.file]
-    own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
-    job = Job(source, picture, weights, (*own, *paths.values(), *files))
+    job = Job(source, picture, weights, (*paths.values(), *files))
     if not job.starts_from_target:
         source.require_values()
         if fit.count is not None:

@@ -14,6 +14,7 @@ from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.timelapse import Timelapse
 from renderkit.interrupts import deferred_interrupt
 from renderkit.primitives.stepper import Stepper
+from renderkit.ranks import Ranks
 
 CHECKPOINT_SECONDS = 60.0
 # Steps are queued for about this long at a time, which is how soon Ctrl-C is heard.
@@ -61,16 +62,19 @@ class Loop:
     is_good_enough: Callable[[Progress], bool] | None = None
     timelapse: Timelapse | None = None
     """Nor is its time."""
+    ranks: Ranks = field(default_factory=Ranks)
+    """Those that take the steps together. They agree on all that depends on the time or on a signal."""
 
     _step_seconds: float = field(default=0.0, init=False)
     _position: float = field(default=0.0, init=False)
 
     def run(self) -> Outcome:
-        clock = self.clock
+        clock, gather = self.clock, self.ranks.gather
+        clock.seconds = max(gather(clock.seconds))
         mark, saved_at = time.perf_counter(), clock.seconds
         with deferred_interrupt() as interrupted:
             while not (outcome := clock.spent(self._step_seconds)):
-                if interrupted.is_set():
+                if any(gather(interrupted.is_set())):
                     return "interrupted"
                 if clock.seconds - saved_at >= CHECKPOINT_SECONDS:
                     self.save()
@@ -78,7 +82,11 @@ class Loop:
                 reports, mark = self._burst(mark)
                 for progress in reports:
                     self.report(progress)
-                if reports[-1].logged and self.is_good_enough and self.is_good_enough(reports[-1]):
+                if (
+                    reports[-1].logged
+                    and self.is_good_enough
+                    and any(gather(self.is_good_enough(reports[-1])))
+                ):
                     return "psnr"
         return outcome
 
@@ -92,7 +100,7 @@ class Loop:
         positions = np.maximum(middles, self._position)
         ends = [*range(interval - clock.step % interval, count, interval), count]
         reached = clock.position_after(np.arange(count) + 1, self._step_seconds)
-        frames = self.timelapse.due(reached) if self.timelapse else []
+        frames = self.ranks.gather(self.timelapse.due(reached) if self.timelapse else [])[0]
         measurements = []
         for begin, end in pairwise(sorted({0, *ends, *frames})):
             self.stepper.advance(positions[begin:end])
@@ -102,7 +110,7 @@ class Loop:
                 since += self.timelapse.take(self.stepper, clock.step + end)
         errors = torch.stack([measurement.errors for measurement in measurements]).tolist()
         now = time.perf_counter()
-        self._step_seconds, self._position = (now - since) / count, positions[-1]
+        self._step_seconds, self._position = self.ranks.gather(now - since)[0] / count, positions[-1]
         reports = []
         for end, measurement, (loss, squared_error) in zip(ends, measurements, errors, strict=True):
             step = clock.step + end

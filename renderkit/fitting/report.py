@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from renderkit import ops
 from renderkit.compare import alike, difference, psnr
-from renderkit.fitting.losses import ssim
 from renderkit.fitting.run_folder import Record
 from renderkit.fitting.setup import Setup
 from renderkit.io.files import replacing
@@ -17,7 +17,6 @@ from renderkit.io.picture import Floats, Picture
 
 # A panel of compare.png is at most this many pixels a side.
 _PANEL_SIDE = 2048
-_CHECK_SIDE = 8
 
 
 def fit_psnr(setup: Setup, drawn: Picture) -> float:
@@ -31,29 +30,19 @@ def scores(setup: Setup, drawn: Picture) -> dict[str, float]:
     saved, target = alike(
         drawn.as_8_bit(), setup.picture.clipped() if setup.picture.floating else setup.picture
     )
-    planes = (
-        torch.from_numpy(one.pixels).to(setup.goal.values.device).permute(2, 0, 1) for one in (saved, target)
-    )
+    ssim = ops.ssim(*(torch.from_numpy(one.pixels).to(setup.goal.values.device) for one in (saved, target)))
     stored = psnr(saved.pixels, target.pixels)
     plain = not (target.has_alpha or setup.picture.floating or setup.job.weights is not None)
-    return {"psnr": stored, "ssim": ssim(*planes), "fit_psnr": stored if plain else fit_psnr(setup, drawn)}
+    return {"psnr": stored, "ssim": ssim.item(), "fit_psnr": stored if plain else fit_psnr(setup, drawn)}
 
 
 def write_comparison(path: Path, target: Picture, drawn: Picture) -> None:
     """Target, result and error, side by side; one above another if the picture is a wide strip."""
     target, drawn = target.clipped(), drawn.clipped()
     factor = math.ceil(max(target.size) / _PANEL_SIDE)
-    panels = [_on_checks(one) for one in (target, drawn, difference(drawn, target).heatmap())]
+    panels = [one.on_checks().pixels for one in (target, drawn, difference(drawn, target).heatmap())]
     axis = 0 if target.size[0] > 2 * target.size[1] else 1
     write_picture(path, Picture(np.concatenate([_shrunk(panel, factor) for panel in panels], axis)))
-
-
-def _on_checks(picture: Picture) -> Floats:
-    if picture.has_alpha:
-        rows, columns = np.ogrid[: picture.size[1], : picture.size[0]]
-        light = (rows // _CHECK_SIDE + columns // _CHECK_SIDE) % 2
-        picture = picture.over((0.6 + 0.2 * light[..., None]).astype(np.float32))
-    return picture.widened(rgb=True, alpha=False).pixels
 
 
 def _shrunk(pixels: Floats, factor: int) -> Floats:

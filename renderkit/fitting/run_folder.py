@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
-from renderkit.io.files import replacing, to_json, write_text
+from renderkit.io.files import naming, remove_partial_files, replacing, to_json, write_text
 from renderkit.io.images import WRITABLE_SUFFIXES
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
 from renderkit.io.video import check_video, is_video
@@ -21,7 +21,10 @@ RENDER, RENDER_FLOAT, COMPARE, CURVES = "render.png", "render.exr", "compare.png
 TIMELAPSE, TIMELAPSE_FPS = "timelapse.mp4", 30
 # Until the fit has finished: a folder of the timelapse's frames, and in it the path of their video.
 FRAMES, _VIDEO_PATH = ".timelapse", "video"
+# Of a capture. The folder has each scored photo beside its render, under a name with this end.
+SPLATS, CAMERAS, VIEWS, _VIEW_END = "splats.ply", "cameras.json", "views", ".compare.png"
 _RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, RENDER_FLOAT, COMPARE, CURVES, TIMELAPSE, SUMMARY)
+_CAPTURE_RESULTS = (SPLATS, CAMERAS)
 
 Record = dict[str, Any]
 
@@ -44,13 +47,23 @@ class Checkpoint:
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+    of_capture: bool = False
+
+    @property
+    def _results(self) -> tuple[str, ...]:
+        """Where no capture is or was fitted, files with the names of a capture's are the user's."""
+        had_capture = (self.path / VIEWS).is_dir() and any(self._views())
+        return (*_CAPTURE_RESULTS * (self.of_capture or had_capture), *_RESULTS)
+
+    def _views(self) -> Iterable[Path]:
+        return (self.path / VIEWS).glob(f"*{_VIEW_END}")
 
     def check_usable(self, *, resume: bool, overwrite: bool) -> None:
         if resume and overwrite:
             raise InputError("give --resume or --overwrite, not both")
         if not self.path.is_dir() and (self.path.exists() or self.path.suffix.lower() in WRITABLE_SUFFIXES):
             raise InputError(f"{self.path}: names a file, but a run is a folder, which gets {RENDER}")
-        present = [name for name in (LOG, CHECKPOINT, *_RESULTS) if (self.path / name).exists()]
+        present = [name for name in (LOG, CHECKPOINT, *self._results) if (self.path / name).exists()]
         # A run that was killed before its first checkpoint has only its log, and resumes from the start.
         if overwrite or not present or (resume and (CHECKPOINT in present or present == [LOG])):
             return
@@ -62,16 +75,22 @@ class RunFolder:
         )
 
     def check_spares(self, inputs: Iterable[Path]) -> None:
-        own = {(self.path / name).resolve() for name in (CHECKPOINT, LOG, *_RESULTS)}
+        own = {(self.path / name).resolve() for name in (CHECKPOINT, LOG, *self._results)}
         for path in inputs:
             if path.resolve() in own:
                 raise InputError(f"{path}: the run would replace this input; give -o for another folder")
 
     def clear(self) -> None:
-        """Removes a run's own files, and no others."""
-        for name in (CHECKPOINT, *_RESULTS):
-            (self.path / name).unlink(missing_ok=True)
+        """Removes a run's own files, and no others. The checkpoint goes last, in case of a kill."""
+        for path in [*(self.path / name for name in self._results), *self._views()]:
+            path.unlink(missing_ok=True)
         self.clear_frames()
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+
+    def clear_leftovers(self) -> None:
+        """What a killed run was in the middle of writing."""
+        for folder in (self.path, self.path / VIEWS):
+            remove_partial_files(folder)
 
     def begin_frames(self, video: Path) -> Path:
         """Returns their folder. A video within the run is noted by its place there, as a run may be moved."""
@@ -92,7 +111,7 @@ class RunFolder:
         write_text(self.path / LOG, "".join(to_json(record) + "\n" for record in records))
 
     def extend_log(self, record: Record) -> None:
-        with (self.path / LOG).open("a", encoding="utf-8") as log:
+        with naming(self.path / LOG), (self.path / LOG).open("a", encoding="utf-8") as log:
             log.write(to_json(record) + "\n")
 
     def write_summary(self, summary: dict[str, Any]) -> None:
@@ -112,6 +131,10 @@ class RunFolder:
             )
         except KeyError:
             raise InputError(f"{path}: is not a renderkit checkpoint") from None
+
+
+def view_path(folder: Path, stem: str) -> Path:
+    return folder / VIEWS / f"{stem}{_VIEW_END}"
 
 
 def timelapse_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:

@@ -4,37 +4,35 @@ import math
 import time
 import warnings
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 
 from renderkit import __version__
 from renderkit.errors import InputError
 from renderkit.fitting import report, run_folder
+from renderkit.fitting.capture.task import CaptureTask
 from renderkit.fitting.events import Listener, Progress
-from renderkit.fitting.job import read_job
+from renderkit.fitting.job import capture_of, describe_job, read_job
 from renderkit.fitting.loop import Clock, Loop
+from renderkit.fitting.picture_task import PictureTask
 from renderkit.fitting.run_folder import Checkpoint, Record, RunFolder
-from renderkit.fitting.setup import Setup, set_up
+from renderkit.fitting.task import Task
 from renderkit.fitting.timelapse import Timelapse
 from renderkit.io.document import Node
-from renderkit.io.images import write_picture
 from renderkit.io.picture import Picture
-from renderkit.scene.module import Scene, count_of, draw_picture, settings_of
-from renderkit.scene.source import Overrides, given_overrides
+from renderkit.ranks import Ranks
+from renderkit.scene.module import Scene, count_of, settings_of
+from renderkit.scene.source import SCENE_FILE, Overrides, given_overrides
 from renderkit.scene.store import save_scene
 
 _LOG_KEYS = ("step", "seconds", "loss", "psnr", "count")
 
 # Clipping lets the saved picture beat the float one, so it is scored from this many dB below the goal.
 _PSNR_MARGIN = 3.0
-
-_REHEARSAL_SIDE, _REHEARSAL_COUNT = 256, 12_000
-_rehearsed: set[object] = set()
 
 
 @dataclass(frozen=True)
@@ -55,23 +53,33 @@ def run_fit(
     mask: Picture | None = None,
     video: Path | None = None,
     listener: Listener | None = None,
+    ranks: Ranks | None = None,
 ) -> FitResult:
-    """The caller has checked the folder and the timelapse's `video`. An interrupted fit is saved too."""
+    """The caller has checked the folder and the timelapse's `video`. An interrupted fit is saved too.
+
+    `ranks` train a capture together, and the first of them writes the run.
+    """
+    ranks = ranks or Ranks()
     checkpoint = folder.read_checkpoint() if folder and resume else None
+    if len(set(ranks.gather(checkpoint and checkpoint.step))) > 1:
+        raise InputError("--resume: the ranks found different checkpoints; all must see the same run folder")
     if checkpoint:
         overrides = {**given_overrides(checkpoint.options, "the checkpoint"), **overrides}
-    setup = set_up(read_job(target, overrides, mask), device)
+    task = _task(target, overrides, mask, device, ranks)
+    own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
     if folder:
-        folder.check_spares(setup.job.inputs)
+        folder.check_spares([*own, *task.inputs])
     if folder and resume:
         video = video or folder.unfinished_video()
-    if video and video.resolve() in {path.resolve() for path in setup.job.inputs}:
+    if video and video.resolve() in {path.resolve() for path in (*own, *task.inputs)}:
         raise InputError(f"{video}: the timelapse would replace this input; give it another name")
     if folder and checkpoint:
-        _check_same_fit(folder, checkpoint, setup)
+        _check_same_fit(folder, checkpoint, task)
+    if not ranks.leads:
+        folder = video = None
     with torch.autocast(device.type, enabled=False), ExitStack() as stack:
-        _rehearse(setup)
-        run = _Run(setup, overrides, folder, checkpoint, listener)
+        task.rehearse()
+        run = _Run(task, overrides, folder, checkpoint, listener, ranks)
         if video and folder and run.ended and not (folder.path / run_folder.FRAMES).exists():
             if not video.exists():
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
@@ -81,16 +89,30 @@ def run_fit(
         return run.finish(None)
 
 
-def _settings(setup: Setup) -> dict[str, Any]:
-    objects = {name: spec.settings() for name, spec in setup.job.source.spec.objects.items()}
-    return {**setup.fit.model_dump(mode="json"), "objects": objects}
+def _task(
+    target: Path | Picture, overrides: Overrides, mask: Picture | None, device: torch.device, ranks: Ranks
+) -> Task:
+    source = describe_job(target, overrides)
+    if not (capture := capture_of(source)):
+        return PictureTask(read_job(target, source, mask), device)
+    if mask is not None:
+        raise InputError("mask: is for a picture; a capture's masks go in its folder `masks`")
+    task = CaptureTask(source, capture, device, ranks)
+    if len(set(ranks.gather((task.fingerprint(), task.fit.count, task.fit.steps)))) > 1:
+        raise InputError(f"{capture}: the ranks do not all have the same capture and kind of device")
+    return task
 
 
-def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, setup: Setup) -> None:
+def _settings(task: Task) -> dict[str, Any]:
+    objects = {name: spec.settings() for name, spec in task.source.spec.objects.items()}
+    return {**task.fit.model_dump(mode="json"), "objects": objects}
+
+
+def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, task: Task) -> None:
     advice = "give --overwrite to start again, or -o for another folder"
-    if checkpoint.fingerprint != setup.fingerprint():
+    if checkpoint.fingerprint != task.fingerprint():
         raise InputError(f"{folder.path}: was begun with another target, mask or scene; {advice}")
-    for key, value in _settings(setup).items():
+    for key, value in _settings(task).items():
         if key not in ("target", "mask", "psnr") and (before := checkpoint.settings.get(key)) != value:
             raise InputError(f"{folder.path}: was begun with {_difference(key, before, value)}; {advice}")
 
@@ -103,42 +125,21 @@ def _difference(name: str, before: Any, now: Any) -> str:
     return f"{name} {before}, not {now}"
 
 
-def _rehearse(setup: Setup) -> None:
-    """Runs a tiny fit of the same kind once, because CUDA loads each kernel on first use.
-
-    That is start-up, which would otherwise eat into `time` and be counted in `fit_seconds`.
-    """
-    goal = setup.goal
-    types = tuple(spec.type for spec in setup.job.source.spec.objects.values())
-    kind = types, goal.values.device, len(goal.values), goal.weights is None, str(setup.fit.loss)
-    if not goal.values.is_cuda or setup.scene is not None or kind in _rehearsed:
-        return
-    _rehearsed.add(kind)
-    corner = (..., slice(_REHEARSAL_SIDE), slice(_REHEARSAL_SIDE))
-    values = goal.values[corner].contiguous()
-    tiny = replace(goal, values=values, weights=None if goal.weights is None else torch.ones_like(values[0]))
-    fit = setup.fit.model_copy(update={"count": _REHEARSAL_COUNT, "steps": None})
-    _, stepper = replace(setup, goal=tiny, fit=fit).start()
-    stepper.advance(np.linspace(0.1, 0.9, 4))
-    torch.stack([stepper.measure().errors] * 2).tolist()
-
-
 class _Run:
     def __init__(
         self,
-        setup: Setup,
+        task: Task,
         overrides: Overrides,
         folder: RunFolder | None,
         checkpoint: Checkpoint | None,
         listener: Listener | None,
+        ranks: Ranks,
     ) -> None:
-        self.setup, self.folder, self.listener = setup, folder, listener
-        fit, device = setup.fit, setup.goal.values.device
-        chosen = {
-            f"fit.{key}": Node(getattr(fit, key), "") for key in ("count", "steps") if getattr(fit, key)
-        }
+        self.task, self.folder, self.listener, self.ranks = task, folder, listener, ranks
+        fit, device = task.fit, task.device
+        chosen = {f"fit.{key}": Node(getattr(fit, key), "") for key in task.CHOSEN if getattr(fit, key)}
         self.options = {name: node.data() for name, node in {**overrides, **chosen}.items()}
-        self.fingerprint = setup.fingerprint() if folder else 0
+        self.fingerprint = task.fingerprint() if folder else 0
         self.clock = Clock(fit.steps, fit.time)
         self.log: list[Record] = list(checkpoint.log) if checkpoint else []
         self.ended = checkpoint.finished if checkpoint else None
@@ -148,7 +149,7 @@ class _Run:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
         began = time.perf_counter()
-        self.scene, self.stepper = setup.start()
+        self.scene, self.stepper = task.start()
         if checkpoint:
             self.stepper.load_state_dict(
                 {key: torch.from_numpy(a).to(device) for key, a in checkpoint.state.items()}
@@ -159,47 +160,46 @@ class _Run:
         if folder:  # only now, when nothing in the input can fail the fit
             if not checkpoint:
                 folder.clear()
+            folder.clear_leftovers()
             folder.begin_log(self.log)
 
     def finish(self, timelapse: Timelapse | None) -> FitResult:
-        setup, clock = self.setup, self.clock
+        task, clock = self.task, self.clock
         if timelapse:
             timelapse.begin(self.stepper, clock.step, clock.position_after(0, 0.0))
-        good_enough = self._is_good_enough if setup.fit.psnr else None
+        good_enough = self._is_good_enough if task.fit.psnr else None
         loop = Loop(
-            self.stepper, clock, setup.goal.data_range, self._report, self._save, good_enough, timelapse
+            self.stepper, clock, task.data_range, self._report, self._save, good_enough, timelapse, self.ranks
         )
         outcome = self.ended or loop.run()
         self.ended = None if outcome == "interrupted" else outcome
         self._save()
-        drawn = self._draw()
+        self.stepper.publish()
         notes = self.stepper.notes()
         del self.stepper, loop  # their memory, before scoring takes its own
         self.scene.requires_grad_()
+        if self.folder:
+            save_scene(self.scene, self.folder.path)
         summary = {
             "version": run_folder.FORMAT_VERSION,
-            **report.scores(setup, drawn),
+            **task.conclude(self.scene, self.folder.path if self.folder else None),
             "steps": self.clock.step,
             "count": count_of(self.scene),
             "fit_seconds": self.clock.seconds,
             "stopped": outcome,
-            "size": list(setup.picture.size),
-            "device": str(setup.goal.values.device),
+            "device": str(task.device),
             "renderkit": __version__,
             **notes,
-            "settings": {**_settings(setup), "objects": settings_of(self.scene)},
+            "settings": {**_settings(task), "objects": settings_of(self.scene)},
         }
         if self.folder:
-            self._write_results(self.folder, drawn, summary)
+            report.write_curves(self.folder.path / run_folder.CURVES, self.log)
+            self.folder.write_summary(summary)
         if timelapse:
             timelapse.write(clock.step)
         if self.folder and self.ended:
             self.folder.clear_frames()
         return FitResult(self.scene, summary)
-
-    def _draw(self) -> Picture:
-        self.stepper.publish()
-        return draw_picture(self.scene)
 
     def _report(self, progress: Progress) -> None:
         if progress.logged:
@@ -210,15 +210,18 @@ class _Run:
             self.listener(progress)
 
     def _is_good_enough(self, progress: Progress) -> bool:
-        wanted = self.setup.fit.psnr
+        wanted = self.task.fit.psnr
         assert wanted
-        return progress.psnr >= wanted - _PSNR_MARGIN and report.fit_psnr(self.setup, self._draw()) >= wanted
+        if progress.psnr < wanted - _PSNR_MARGIN:
+            return False
+        self.stepper.publish()
+        return self.task.fit_psnr(self.scene) >= wanted
 
     def _save(self) -> None:
         if self.folder:
             checkpoint = Checkpoint(
                 options=self.options,
-                settings=_settings(self.setup),
+                settings=_settings(self.task),
                 fingerprint=self.fingerprint,
                 step=self.clock.step,
                 seconds=self.clock.seconds,
@@ -227,12 +230,3 @@ class _Run:
                 state={key: tensor.cpu().numpy() for key, tensor in self.stepper.state_dict().items()},
             )
             self.folder.write_checkpoint(checkpoint)
-
-    def _write_results(self, folder: RunFolder, drawn: Picture, summary: dict[str, Any]) -> None:
-        save_scene(self.scene, folder.path)
-        write_picture(folder.path / run_folder.RENDER, drawn)
-        if self.setup.picture.floating:
-            write_picture(folder.path / run_folder.RENDER_FLOAT, drawn)
-        report.write_comparison(folder.path / run_folder.COMPARE, self.setup.picture, drawn)
-        report.write_curves(folder.path / run_folder.CURVES, self.log)
-        folder.write_summary(summary)

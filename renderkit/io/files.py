@@ -11,6 +11,7 @@ from typing import Any
 
 from renderkit.errors import InputError
 
+_PARTIAL = ".partial-"
 # Keeps apart the files that one process is writing at once.
 _serials = itertools.count()
 
@@ -28,15 +29,29 @@ def replacing(path: Path) -> Iterator[Path]:
     if path.is_dir():
         raise InputError(f"{path}: is a folder, not a file")
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".partial-{os.getpid()}-{next(_serials)}{path.suffix}")
+    temporary = path.with_name(f"{_PARTIAL}{os.getpid()}-{next(_serials)}{path.suffix}")
     try:
-        temporary.touch()
-        yield temporary
-        temporary.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
+        with naming(path):
+            temporary.touch()
+            yield temporary
+            temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that `replacing` leaves when its process is killed."""
+    for path in folder.glob(f"{_PARTIAL}*"):
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def naming(path: Path) -> Iterator[None]:
+    """Has a failure to write, such as a full disk, name this file."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from error
 
 
 def write_text(path: Path, text: str) -> None:

@@ -64,13 +64,15 @@ def check_video(path: Path, fps: float) -> None:
 
 
 @contextmanager
-def recording(paths: Mapping[str, Path], fps: float) -> Iterator[Callable[[Mapping[str, Picture]], None]]:
+def recording(
+    paths: Mapping[str, Path], fps: float, numbers: range = range(0)
+) -> Iterator[Callable[[Mapping[str, Picture]], None]]:
     """Gives a function that takes a frame's picture for each path, and has another thread encode them.
 
-    A video appears under its name only if the block ends without an error.
+    A video appears under its name only if the block ends without an error. Numbered pictures take `numbers`.
     """
     with ExitStack() as stack:
-        writers = {name: stack.enter_context(_writer(path, fps)) for name, path in paths.items()}
+        writers = {name: stack.enter_context(_writer(path, fps, numbers)) for name, path in paths.items()}
         encoder = ThreadPoolExecutor(1, "renderkit-encoder")
         stack.callback(encoder.shutdown, cancel_futures=True)
         waiting: deque[Future[None]] = deque()
@@ -86,9 +88,9 @@ def recording(paths: Mapping[str, Path], fps: float) -> Iterator[Callable[[Mappi
 
 
 @contextmanager
-def _writer(path: Path, fps: float) -> Iterator[_Write]:
+def _writer(path: Path, fps: float, wanted: range) -> Iterator[_Write]:
     if not is_video(path):
-        numbers = itertools.count()
+        numbers = itertools.count(wanted.start, wanted.step)
         yield lambda picture: write_picture(_with_number(path, next(numbers)), picture)
         if (stale := _with_number(path, next(numbers))).exists():
             warnings.warn(

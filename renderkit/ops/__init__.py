@@ -13,6 +13,7 @@ from renderkit.ops.mvp import mvp
 from renderkit.ops.points import Fragments, points
 from renderkit.ops.searches import farthest_points, knn
 from renderkit.ops.spheres import spheres
+from renderkit.ops.ssim import ssim
 
 __all__ = [
     "Camera",
@@ -28,4 +29,5 @@ __all__ = [
     "mvp",
     "points",
     "spheres",
+    "ssim",
 ]

@@ -3,6 +3,8 @@
 - `schema.Spec`, its YAML block, which imports no torch;
 - `model.Model`, its parameters and how it is drawn;
 - `recipe.Recipe`, how it is started from a target and grown.
+
+A type in space has a fourth: `training.Training`, how it is fitted to a capture.
 """
 
 from importlib import import_module
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from renderkit.primitives.base import Primitive
     from renderkit.primitives.fields import ObjectSpec
     from renderkit.primitives.growth import BaseRecipe
+    from renderkit.primitives.training import BaseTraining
 
 TYPES = {
     "gaussians2d": "renderkit.primitives.gaussians2d",
@@ -23,8 +26,8 @@ TYPES = {
     "spheres": "renderkit.primitives.spheres",
 }
 
-# What a picture is fitted with when no type is named.
-DEFAULT_TYPE = "gaussians2d"
+# What a picture and a capture are fitted with when no type is named.
+DEFAULT_TYPE, DEFAULT_CAPTURE_TYPE = "gaussians2d", "gaussians3d"
 
 
 def spec_class(name: str) -> "type[ObjectSpec]":
@@ -42,3 +45,7 @@ def model_class(name: str) -> "type[Primitive]":
 
 def recipe_class(name: str) -> "type[BaseRecipe]":
     return cast("type[BaseRecipe]", import_module(f"{TYPES[name]}.recipe").Recipe)
+
+
+def training_class(name: str) -> "type[BaseTraining]":
+    return cast("type[BaseTraining]", import_module(f"{TYPES[name]}.training").Training)

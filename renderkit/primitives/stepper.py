@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -11,6 +11,11 @@ from torch import Tensor
 
 Positions = NDArray[np.float64]
 Gains = NDArray[np.float32]
+
+
+class Schedule(Protocol):
+    def at(self, positions: Positions) -> tuple[NDArray[np.intp], Gains]:
+        """Each position's stage, and its factor on the learning rates."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,6 @@ class Stages:
         return replace(self, growth_share=each * self.growths / steps)
 
     def at(self, positions: Positions) -> tuple[NDArray[np.intp], Gains]:
-        """Each position's stage, and its factor on the learning rates."""
         edges = np.append(np.arange(self.growths + 1) * self.growth_share / max(self.growths, 1), 1.0)
         stages = np.searchsorted(edges[1:-1], positions, side="right")
         t = (positions - edges[stages]) / (edges[stages + 1] - edges[stages])
@@ -56,7 +60,7 @@ class Measurement:
 class Stepper(ABC):
     """Takes optimisation steps. How they are cut into calls never changes the result."""
 
-    def __init__(self, stages: Stages) -> None:
+    def __init__(self, stages: Schedule) -> None:
         self.stages = stages
         self.stage = 0
         self.stage_step = 0

@@ -4,10 +4,10 @@ import functools
 import operator
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, create_model, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
 from renderkit.errors import suggestion
-from renderkit.limits import MAX_STEPS
+from renderkit.limits import MAX_SIDE, MAX_STEPS
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import (
     Block,
@@ -83,27 +83,53 @@ _Loss = Annotated[LossSpec, BeforeValidator(_loss_terms, json_schema_input_type=
 _Patterns = Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 
 
+def _words(value: Any) -> Any:
+    """Reads `poses,exposure` as well as a list."""
+    words = value.replace(",", " ").split() if isinstance(value, str) else value
+    return sorted({str(word).lower() for word in words}) if isinstance(words, list) else words
+
+
+_Refinement = Literal["poses", "exposure"]
+_Refinements = Annotated[
+    list[_Refinement], BeforeValidator(_words, json_schema_input_type=str | list[_Refinement])
+]
+
+
+def _leaves_some(holdout: int) -> int:
+    if holdout == 1:
+        raise ValueError("1 would hold out every photo; give 0 to train on all")
+    return holdout
+
+
 class FitSpec(Block):
     """What `renderkit fit` does. Its options override these."""
 
     target: str | None = None
-    """The picture to match, relative to the scene."""
+    """The picture or capture to match, relative to the scene."""
     mask: str | None = None
     """A picture of the target's size that weights each pixel: white counts fully, black not at all."""
     optimize: _Patterns = ["*"]
     """Names of the parameters to fit, in which `*` stands for any text. The others stay as they are."""
     loss: _Loss = LossSpec(l2=1)
-    """One of l2, l1 and ssim, or their weights."""
+    """One of l2, l1 and ssim, or their weights. For a capture the default is l1=0.8,ssim=0.2."""
     count: Count | None = None
-    """The items to grow to, for an object that is started from the target. Default: suits the picture."""
+    """The items to grow to, for an object that is started from the target. Default: suits the target."""
     steps: Annotated[int, Field(strict=True, ge=1, le=MAX_STEPS), WholeNumber] | None = None
-    """Default: suits the picture and the device; with `time`, as many as fit in it."""
+    """Default: suits the target and the device; with `time`, as many as fit in it."""
     time: Positive | None = None
     """Seconds to fit the schedule into."""
     psnr: Positive | None = None
     """Stops early, once the saved picture reaches this many dB."""
     seed: Seed = 0
     """Varies where items are placed."""
+    holdout: Annotated[int, Field(strict=True, ge=0), WholeNumber, AfterValidator(_leaves_some)] | None = None
+    """Of a capture, every Nth photo is only scored; 0 for none. Default: its own split, or 8."""
+    max_side: Annotated[int, Field(strict=True, ge=1, le=MAX_SIDE), WholeNumber] | None = None
+    """A capture's photos are shrunk to this many pixels a side. Default: 2048 on a GPU, and 640 on a CPU."""
+    sh_degree: Annotated[int, Field(strict=True, ge=0, le=3)] | None = None
+    """Of the harmonics that 3D Gaussians get from a capture. Default: 3."""
+    refine: _Refinements | None = None
+    """What to correct for each photo of a capture: `poses`, `exposure` or both."""
 
 
 class TestSpec(Block):

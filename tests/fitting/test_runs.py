@@ -12,7 +12,7 @@ from PIL import Image
 from skimage import metrics
 
 import renderkit
-from renderkit.fitting import loop, losses
+from renderkit.fitting import loop
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import run_fit
@@ -158,13 +158,6 @@ def test_a_run_reproduces_and_its_scores_are_another_librarys(cli, device, chann
     assert read_picture(Path("run/compare.png")).size == (3 * 96, 64)
     assert read_picture(Path("run/curves.png")).pixels.std() > 0
     assert list(log_of("run")[-1]) == ["step", "seconds", "loss", "psnr", "count"]
-
-
-def test_ssim_in_strips_is_ssim_whole(monkeypatch):
-    a, b = (torch.tensor(pictures.photo(seed=seed)).permute(2, 0, 1) for seed in (0, 1))
-    whole = losses.ssim(a, b)
-    monkeypatch.setattr(losses, "_STRIP_VALUES", 3 * 96 * 13)
-    assert losses.ssim(a, b) == pytest.approx(whole, abs=1e-6)
 
 
 def test_a_float_target_is_also_written_as_floats(here, device):

@@ -1,0 +1,182 @@
+// What is worked out from the windows of two pictures. Each device has one driver for all of these.
+//
+// A driver takes a tile of one channel as a job. It reads each pair of values with `read`. If the task has a
+// gradient, it then calls `write` for each pixel with that of the sum of 1 - SSIM, so that no map is stored.
+// Last, it hands in the tile's totals.
+#pragma once
+
+#include "ssim/math.h"
+
+namespace rk::ssim {
+
+struct Pair {
+  float a, b;
+};
+
+struct Totals {
+  float dissimilarity, absolute, squared;
+};
+
+// Pictures of shape (pictures, height, width, channels).
+struct Extent {
+  int pictures, height, width, channels;
+  Window down, across;
+
+  Extent(int pictures, int height, int width, int channels)
+      : pictures(pictures),
+        height(height),
+        width(width),
+        channels(channels),
+        down(Window::along(height)),
+        across(Window::along(width)) {}
+
+  size_t pixels() const { return size_t(pictures) * height * width; }
+  size_t values() const { return pixels() * channels; }
+  double windows() const { return double(down.starts) * across.starts * channels; }
+
+  RK_HD bool has_pixel(int x, int y) const {
+    return unsigned(x) < unsigned(width) && unsigned(y) < unsigned(height);
+  }
+  RK_HD bool has_window(int x, int y) const {
+    return unsigned(x) < unsigned(across.starts) && unsigned(y) < unsigned(down.starts);
+  }
+};
+
+// A job covers Wide x Tall windows. With a gradient, those are all the windows over its own pixels.
+template <int Wide, int Tall, bool WithGradient>
+struct Job {
+  static constexpr int kMargin = WithGradient ? kHalo : 0, kWidth = Wide - kMargin, kHeight = Tall - kMargin;
+
+  int picture, channel;
+  int left, top;  // of the first window
+
+  RK_HD Job(const Extent& extent, int number) : channel(number % extent.channels) {
+    const int tile = number / extent.channels, row = tile / across(extent);
+    picture = row / down(extent);
+    left = tile % across(extent) * kWidth - kMargin, top = row % down(extent) * kHeight - kMargin;
+  }
+
+  static int count(const Extent& extent) {
+    return extent.pictures * down(extent) * across(extent) * extent.channels;
+  }
+
+  RK_HD size_t pixel(const Extent& extent, int x, int y) const {
+    return (size_t(picture) * extent.height + y) * extent.width + x;
+  }
+
+ private:
+  RK_HD static int across(const Extent& extent) { return (extent.width + kWidth - 1) / kWidth; }
+  RK_HD static int down(const Extent& extent) { return (extent.height + kHeight - 1) / kHeight; }
+};
+
+struct TwoPictures {
+  Extent extent;
+  const float *a, *b;
+  float over_range;
+
+  RK_HD Pair read(size_t pixel, int channel) const {
+    const size_t at = pixel * extent.channels + channel;
+    return {a[at] * over_range, b[at] * over_range};
+  }
+};
+
+// Each job's sum of 1 - SSIM, for the caller to add up in a fixed order.
+struct Score : TwoPictures {
+  static constexpr bool kWithGradient = false;
+  float* parts;
+
+  RK_HD void hand_in(int job, const Totals& totals) const { parts[job] = totals.dissimilarity; }
+};
+
+// The gradient of a. SSIM is symmetric, so that of b is the same with the two swapped.
+struct ScoreGradient : TwoPictures {
+  static constexpr bool kWithGradient = true;
+  const float* upstream;  // for each picture
+  float per_window;
+  float* gradient;
+
+  RK_HD void write(int picture, size_t pixel, int channel, const float* slopes, Totals&) const {
+    const auto [a, b] = read(pixel, channel);
+    gradient[pixel * extent.channels + channel] =
+        -upstream[picture] * per_window * over_range * gradient_of(a, b, slopes);
+  }
+
+  RK_HD void hand_in(int, const Totals&) const {}
+};
+
+struct LossWeights {
+  float l2, l1, ssim;
+};
+
+// The loss of an RGB render against an 8-bit photo, with its gradient. Where a mask hides the photo, the
+// render is taken to equal it.
+struct PhotoLoss {
+  static constexpr bool kWithGradient = true;
+  static constexpr int kColors = 3, kErrors = 2;
+  // Errors are summed in fixed point, so the order of the jobs does not matter.
+  static constexpr float kErrorUnit = 0x1p-40f;
+
+  Extent extent;
+  const uint8_t* levels;  // RGB, or premultiplied RGBA
+  int photo_channels;
+  const uint8_t* mask;      // may be null
+  const float* background;  // what both lie over
+  LossWeights weights;      // of one value or window
+  float per_value;
+  int64_t* errors;  // the loss and the mean squared error
+  const float* drawn;
+  float* gradient;
+
+  RK_HD Pair read(size_t pixel, int channel) const {
+    const uint8_t* photo = levels + pixel * photo_channels;
+    float wanted = photo[channel] * kPerLevel;
+    if (photo_channels > kColors) wanted += (1.f - photo[kColors] * kPerLevel) * background[channel];
+    const float found = drawn[pixel * kColors + channel];
+    return {mask ? wanted + share(pixel) * (found - wanted) : found, wanted};
+  }
+
+  RK_HD void write(int, size_t pixel, int channel, const float* slopes, Totals& totals) const {
+    const auto [a, b] = read(pixel, channel);
+    const float error = a - b, sign = float(error > 0.f) - float(error < 0.f);
+    totals.absolute += fabsf(error), totals.squared += error * error;
+    const float sum = 2.f * weights.l2 * error + weights.l1 * sign + weights.ssim * gradient_of(a, b, slopes);
+    gradient[pixel * kColors + channel] = mask ? share(pixel) * sum : sum;
+  }
+
+  RK_HD void hand_in(int, const Totals& totals) const {
+    tally(errors,
+          weights.l2 * totals.squared + weights.l1 * totals.absolute + weights.ssim * totals.dissimilarity);
+    tally(errors + 1, per_value * totals.squared);
+  }
+
+ private:
+  static constexpr float kPerLevel = 1.f / 255;
+
+  RK_HD float share(size_t pixel) const { return mask[pixel] * kPerLevel; }
+
+  RK_HD static void tally(int64_t* total, float part) {
+    constexpr float kLargestPart = 1e3f;  // a NaN counts as this too
+    const int64_t units = int64_t(lesser(part, kLargestPart) * (1 / kErrorUnit));
+#ifdef __CUDA_ARCH__
+    atomicAdd(reinterpret_cast<unsigned long long*>(total), units);
+#else
+    __atomic_fetch_add(total, units, __ATOMIC_RELAXED);
+#endif
+  }
+};
+
+namespace cpu {
+int score_parts(const Extent& extent);
+void run(const Device& device, const Score& task);
+void run(const Device& device, const ScoreGradient& task);
+void run(const Device& device, const PhotoLoss& task);
+}  // namespace cpu
+
+namespace cuda {
+int score_parts(const Extent& extent);
+void run(const Device& device, const Score& task);
+void run(const Device& device, const ScoreGradient& task);
+void run(const Device& device, const PhotoLoss& task);
+}  // namespace cuda
+
+}  // namespace rk::ssim

@@ -1,0 +1,1 @@
+"""Fitting one object in space to a capture: photos with known cameras."""

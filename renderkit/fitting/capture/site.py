@@ -1,0 +1,118 @@
+"""The coordinates that a capture is trained in: upright, with the subject at the origin and one unit away.
+
+They follow from the cameras and the capture's own points, in float64. So one set of rates serves any
+capture, and map coordinates lose nothing in float32.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from renderkit.fitting.capture.plates import Plate
+from renderkit.primitives.similarity import Doubles, Similarity
+from renderkit.scene.optics import unit
+
+_X, _Y, _Z = np.eye(3)
+# The mean squared sine by which the cameras' axes must spread, in every direction, to have a meeting point.
+_LEAST_SPREAD = 0.005
+# With no such point and no points, the subject is taken to be this many times as far as the cameras reach.
+_DEPTH_PER_REACH = 2.0
+# Where the axes meet counts as the subject only within these multiples of the points' depth.
+_PLAUSIBLE = 0.1, 3.0
+_POINT_PROBES, _CAMERA_PROBES = 4000, 64
+# People hold a camera level, but tilt it. So the pictures' own up is only a hint, with this weight.
+_UP_HINT = 0.02
+# The cosine within which a camera looks at the origin. An orbit from any other turns about a point this near.
+_FACING, _PIVOT_AHEAD = 0.85, 0.1
+
+
+@dataclass(frozen=True)
+class Site:
+    to_capture: Similarity
+
+    @classmethod
+    def of(cls, plates: Sequence[Plate], points: Doubles | None) -> "Site":
+        centres, forwards = centres_and_forwards(np.stack([plate.shot.viewmat for plate in plates]))
+        depth = None if points is None else _depth_of(points, plates)
+        focus = _meeting_point(centres, forwards)
+        ahead = 0.0 if focus is None else float(np.median(((focus - centres) * forwards).sum(1)))
+        reach = float(np.linalg.norm(centres - centres.mean(0), axis=1).max())
+        if depth is None:
+            depth = ahead if ahead > _PLAUSIBLE[0] * reach else _DEPTH_PER_REACH * reach or 1.0
+        if focus is None or not _PLAUSIBLE[0] < ahead / depth < _PLAUSIBLE[1]:
+            focus = centres.mean(0) + depth * forwards.mean(0)
+        level = _turn(_Y, _up(plates), _X)
+        front = -level.inverse().apply(forwards.mean(0)) * (1, 0, 1)
+        return cls(Similarity(depth, level.after(_turn(_Z, front, _Y)).quat, tuple(focus.tolist())))
+
+    def viewmat(self, of_capture: Doubles) -> Doubles:
+        return _seeing(of_capture, self.to_capture)
+
+    def viewmat_in_capture(self, viewmat: Doubles) -> Doubles:
+        return _seeing(viewmat, self.to_capture.inverse())
+
+    def lookout(self, plates: Sequence[Plate]) -> tuple[dict[str, Any], tuple[int, int]]:
+        """A level camera's block and its picture's size, at the photo that best shows the subject."""
+        centres, forwards = centres_and_forwards(np.stack([self.viewmat(one.shot.viewmat) for one in plates]))
+        facing = -(centres * forwards).sum(1) / np.linalg.norm(centres, axis=1).clip(min=1e-9)
+        best = int((2 * facing + forwards @ forwards.mean(0)).argmax())
+        lens, position = plates[best].lens, centres[best]
+        look_at = np.zeros(3) if facing[best] > _FACING else position + _PIVOT_AHEAD * forwards[best]
+        (width, height), focal = (lens.size[::-1], lens.fx) if plates[best].up[0] else (lens.size, lens.fy)
+        angle = height / focal if lens.model == "fisheye" else 2 * math.atan(height / focal / 2)
+        fov = min(max(math.degrees(angle), 0.001), 179)
+        block = {"model": lens.model, "position": position.tolist(), "look_at": look_at.tolist(), "fov": fov}
+        return block, (width, height)
+
+
+def _seeing(viewmat: Doubles, move: Similarity) -> Doubles:
+    """The rigid view matrix that shows points as this one shows them after the move."""
+    moved: Doubles = viewmat @ move.matrix()
+    moved[:3] /= move.scale
+    return moved
+
+
+def _turn(start: Doubles, end: Doubles, fallback: Doubles) -> Similarity:
+    """The shortest from one direction to another, which is about `fallback` if they lie on one line."""
+    axis = np.cross(start, end)
+    degrees = math.degrees(math.atan2(np.linalg.norm(axis), start @ end))
+    return Similarity.turn(unit(axis) if axis.any() else fallback, degrees)
+
+
+def centres_and_forwards(viewmats: Doubles) -> tuple[Doubles, Doubles]:
+    return -np.einsum("nij,ni->nj", viewmats[:, :3, :3], viewmats[:, :3, 3]), viewmats[:, 2, :3]
+
+
+def _meeting_point(centres: Doubles, forwards: Doubles) -> Doubles | None:
+    """The nearest to all the axes, by least squares."""
+    across, middle = np.eye(3) - forwards[:, :, None] * forwards[:, None], centres.mean(0)
+    if np.linalg.eigvalsh(across.mean(0))[0] < _LEAST_SPREAD:
+        return None
+    point: Doubles = middle + np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, centres - middle))
+    return point
+
+
+def _depth_of(points: Doubles, plates: Sequence[Plate]) -> float | None:
+    """The median over the cameras of the median over the points that each has in view."""
+    points, depths = points[:: len(points) // _POINT_PROBES + 1], []
+    for plate in plates[:: len(plates) // _CAMERA_PROBES + 1]:
+        viewmat, lens = plate.shot.viewmat, plate.lens
+        x, y, z = (points @ viewmat[:3, :3].T + viewmat[:3, 3]).T
+        seen = (2 * lens.fx * np.abs(x) < lens.size[0] * z) & (2 * lens.fy * np.abs(y) < lens.size[1] * z)
+        if seen.any():
+            depths.append(np.median(z[seen]))
+    return float(np.median(depths)) if depths else None
+
+
+def _up(plates: Sequence[Plate]) -> Doubles:
+    """The direction that is most nearly square to the photos' horizontals."""
+    axes = np.stack([plate.shot.viewmat[:3, :3] for plate in plates])
+    x, y = np.array([plate.up for plate in plates]).T[..., None]
+    ups, rights = x * axes[:, 0] + y * axes[:, 1], x * axes[:, 1] - y * axes[:, 0]
+    hint = (ups - _UP_HINT * axes[:, 2]).mean(0)  # photos from straight above look down
+    hint = unit(hint) if hint.any() else ups[0]
+    up: Doubles = np.linalg.eigh(rights.T @ rights / len(plates) - _UP_HINT * np.outer(hint, hint))[1][:, 0]
+    return up if up @ hint > 0 else -up

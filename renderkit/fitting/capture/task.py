@@ -1,0 +1,212 @@
+"""Fitting a capture: which photos train and which score, the start, and what the run's folder gets."""
+
+import warnings
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+from statistics import fmean, median
+from typing import Any
+
+import numpy as np
+import torch
+
+from renderkit.errors import InputError
+from renderkit.fitting import report, run_folder
+from renderkit.fitting.capture import defaults, refinement
+from renderkit.fitting.capture.album import Album, Page
+from renderkit.fitting.capture.plates import Plate, read_plates
+from renderkit.fitting.capture.scoring import Comparison, writing
+from renderkit.fitting.capture.site import Site
+from renderkit.fitting.capture.stepper import CaptureStepper, Lesson, Rounds
+from renderkit.fitting.capture.sweep import sweep
+from renderkit.fitting.task import Task
+from renderkit.io.captures import Shot, read_capture
+from renderkit.io.files import to_json, write_text
+from renderkit.primitives import training_class
+from renderkit.primitives.stepper import Stepper
+from renderkit.primitives.training import NEAR, Budget, Seeds
+from renderkit.ranks import Ranks
+from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.schema import LossSpec
+from renderkit.scene.source import Source
+
+_HOLDOUT, _DEGREE = 8, 3
+# With fewer photos, all are needed for depth.
+_FEWEST_TO_HOLD_OUT = 3
+# A point that lies further from the subject, in its distances, is a mismatch.
+_FURTHEST_POINT = 1000.0
+
+
+class CaptureTask(Task):
+    CHOSEN = (*Task.CHOSEN, "max_side")
+
+    def __init__(self, source: Source, path: Path, device: torch.device, ranks: Ranks) -> None:
+        self.source, self.device, self.ranks = source, device, ranks
+        ((self.name, spec),) = source.spec.objects.items()
+        fit, kind = source.spec.fit, training_class(spec.type)
+        if given := spec.model_fields_set & {*kind.OWN_KEYS, *spec.ARRAYS}:
+            raise source.error(("objects", self.name, min(given)), "is chosen by the fit of a capture")
+        capture = read_capture(path)
+        self.inputs = (*capture.files, *(shot.photo for shot in capture.shots))
+        training, held_out = _divided(capture.shots, fit.holdout)
+        max_side = fit.max_side or defaults.max_side(device)
+        plates = _unhidden(read_plates([*training, *held_out], max_side, device))
+        self.trained = [plate for plate in plates if plate.shot not in held_out]
+        self.held_out = plates[len(self.trained) :]
+        if not self.trained:
+            raise InputError(f"{path}: leaves no photo to train on; a mask is white where it counts")
+        self.points = capture.points
+        self.site = Site.of(self.trained, None if self.points is None else self.points.positions)
+        self.album = self._album_of(self.trained)
+        self.scored = self.held_out or self.trained[::_HOLDOUT]
+        self.exam = self._album_of(self.scored)
+
+        pixels = sum(plate.lens.size[0] * plate.lens.size[1] for plate in self.trained)
+        steps = defaults.steps(len(self.trained), kind.STEPS_SHARE, ranks.size, device)
+        count = fit.count or defaults.count(pixels, kind.COUNT_SHARE, device)
+        chosen = {
+            "count": count,
+            "steps": fit.steps or (None if fit.time else steps),
+            "max_side": max_side,
+            "loss": fit.loss if "loss" in fit.model_fields_set else LossSpec(l1=0.8, ssim=0.2),
+            "sh_degree": _DEGREE if fit.sh_degree is None else fit.sh_degree,
+        }
+        self.fit = fit.model_copy(update=chosen)
+        pixel = 1 / median(plate.lens.fx for plate in self.trained)
+        self.training = kind(spec, Budget(count, pixel, self.fit.sh_degree or 0))
+        image = source.spec.image
+        usual = [float(any(plate.levels.shape[2] == 4 for plate in plates))]
+        self.background = image.background if "background" in image.model_fields_set else usual
+        self.corrections: dict[str, torch.Tensor] = {}
+
+    def _album_of(self, plates: Sequence[Plate]) -> Album:
+        return Album([Page.of(plate, self.site, self.device) for plate in plates], self.device)
+
+    def fingerprint(self) -> int:
+        sums = [[plate.checksum for plate in plates] for plates in (self.trained, self.held_out)]
+        checksum = zlib.crc32(repr((sums, self.background)).encode())
+        return checksum if self.points is None else zlib.crc32(self.points.positions.tobytes(), checksum)
+
+    def start(self) -> tuple[Scene, Stepper]:
+        fit, training = self.fit, self.training
+        generator = torch.Generator(self.device).manual_seed(fit.seed)
+        model = training.start(self._seeds(generator), generator)
+        camera, size = self.site.lookout(self.trained)
+        lookout = CameraSpec(**camera, near=NEAR, far=training.FAR)
+        scene = Scene({self.name: model}, size, self.background, lookout).to(self.device)
+        steps = fit.steps or defaults.steps_within(fit.time or 0, self.device)
+        rounds = Rounds.over(steps * self.ranks.size) if training.FIRST_SHARE < 1 else Rounds(0)
+        lesson = Lesson(
+            self.album, fit.loss, self.background or [0.0], fit.refine or (), fit.seed, self.ranks
+        )
+        return scene, CaptureStepper(training, model, rounds, lesson, self.corrections)
+
+    def _seeds(self, generator: torch.Generator) -> Seeds:
+        """The capture's points: thinned if they pass the count, and topped up from the photos if few."""
+        count, rows = self.training.budget.count, np.zeros((0, 6))
+        if self.points is not None:
+            positions, colors = (
+                self.site.to_capture.inverse().apply(self.points.positions),
+                self.points.colors,
+            )
+            rows = np.hstack([positions, np.full_like(positions, 0.5) if colors is None else colors])
+            rows = rows[np.linalg.norm(positions, axis=1) < _FURTHEST_POINT]
+            rows = rows[np.sort(np.random.RandomState(self.fit.seed).permutation(len(rows))[:count])]
+        seeds = torch.tensor(rows, dtype=torch.float32, device=self.device)
+        if (lacking := max(round(count * self.training.FIRST_SHARE), 1) - len(seeds)) > 0:
+            found = sweep(self.album, lacking, generator)
+            seeds = torch.cat([seeds, torch.cat([found.positions, found.colors], 1)])
+        return Seeds(seeds[:, :3].contiguous(), seeds[:, 3:].contiguous())
+
+    def fit_psnr(self, scene: Scene) -> float:
+        return fmean(Comparison.of(scene, self.exam.fetch(index)).psnr() for index in range(len(self.exam)))
+
+    def conclude(self, scene: Scene, folder: Path | None) -> dict[str, Any]:
+        model = self.training.model
+        model.set_arrays(
+            {name: array.detach().clone() for name, array in model.arrays().items()}
+        )  # no moments
+        scores, names = {}, _file_names([plate.shot for plate in self.scored])
+        with writing() as write:
+            for index, plate in enumerate(self.scored):
+                comparison = Comparison.of(scene, self.exam.fetch(index))
+                scores[plate.shot.name] = {"psnr": comparison.psnr(), "ssim": comparison.ssim()}
+                if folder:
+                    write(run_folder.view_path(folder, names[index]), comparison.side_by_side())
+                if folder and index == 0:
+                    report.write_comparison(folder / run_folder.COMPARE, *comparison.pictures())
+            if folder:
+                write(folder / run_folder.RENDER, draw_picture(scene))
+                write_text(folder / run_folder.CAMERAS, to_json(self._cameras(scores), indent=1) + "\n")
+                self.training.export(folder / run_folder.SPLATS, self.site.to_capture)
+        psnr, ssim = (fmean(score[key] for score in scores.values()) for key in ("psnr", "ssim"))
+        return {
+            "psnr": psnr,
+            "ssim": ssim,
+            "fit_psnr": psnr,
+            "size": list(scene.size),
+            "views": len(self.trained),
+            "held_out": len(self.held_out),
+            "ranks": self.ranks.size,
+        }
+
+    @torch.no_grad()
+    def _cameras(self, scores: dict[str, dict[str, float]]) -> dict[str, Any]:
+        corrections = {name: rows.cpu().double() for name, rows in self.corrections.items()}
+        cameras = []
+        for index, plate in enumerate([*self.trained, *self.held_out]):
+            trained, viewmat, more = index < len(self.trained), plate.shot.viewmat, {}
+            if trained and refinement.POSES in corrections:
+                own = torch.from_numpy(self.site.viewmat(viewmat))
+                viewmat = self.site.viewmat_in_capture(refinement.posed(own, corrections, index).numpy())
+            if trained and refinement.EXPOSURE in corrections:
+                gain, offset = refinement.exposure(corrections, index)
+                more = {"gain": gain.tolist(), "offset": offset.tolist()}
+            lens = {"model": plate.lens.model, "size": plate.lens.size, "K": plate.lens.matrix().tolist()}
+            name = plate.shot.name
+            cameras.append(
+                {
+                    "name": name,
+                    "held_out": not trained,
+                    **lens,
+                    "viewmat": viewmat.tolist(),
+                    **more,
+                    **scores.get(name, {}),
+                }
+            )
+        return {
+            "version": run_folder.FORMAT_VERSION,
+            "scene_to_capture": self.site.to_capture.matrix().tolist(),
+            "cameras": cameras,
+        }
+
+
+def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], list[Shot]]:
+    """Those to train on, and those to hold out: as the capture divides them, unless the user says."""
+    named = {split: [shot for shot in shots if shot.split == split] for split in ("train", "val", "test")}
+    if holdout is None and named["train"] and (named["test"] or named["val"]):
+        return named["train"], named["test"] or named["val"]
+    every = _HOLDOUT if holdout is None else holdout
+    if not every or len(shots) < _FEWEST_TO_HOLD_OUT:
+        return list(shots), []
+    return [shot for index, shot in enumerate(shots) if index % every], list(shots[::every])
+
+
+def _unhidden(plates: list[Plate]) -> list[Plate]:
+    hidden = [plate.mask is not None and not plate.mask.any() for plate in plates]
+    if any(hidden):
+        first = plates[hidden.index(True)].shot.name
+        warnings.warn(
+            f"skipped {sum(hidden)} photo(s) whose mask is all black, such as {first}", stacklevel=2
+        )
+    return [plate for plate, skipped in zip(plates, hidden, strict=True) if not skipped]
+
+
+def _file_names(shots: Sequence[Shot]) -> list[str]:
+    """The photos' stems, numbered if any two are alike."""
+    stems = [PurePosixPath(shot.name).stem for shot in shots]
+    if max(Counter(stem.lower() for stem in stems).values()) == 1:
+        return stems
+    return [f"{index:04d}-{stem}" for index, stem in enumerate(stems)]

@@ -1,0 +1,43 @@
+"""What a run needs of the thing that it fits, be that a picture or a capture."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+
+from renderkit.primitives.stepper import Stepper
+from renderkit.scene.module import Scene
+from renderkit.scene.schema import FitSpec
+from renderkit.scene.source import Source
+
+
+class Task(ABC):
+    CHOSEN: ClassVar[tuple[str, ...]] = ("count", "steps")
+    """The keys of `fit` whose defaults a resumed run keeps, though it be on another device."""
+
+    source: Source
+    fit: FitSpec
+    """With the defaults filled in."""
+    device: torch.device
+    inputs: tuple[Path, ...]
+    """The files that it was read from."""
+    data_range: float = 1.0
+
+    @abstractmethod
+    def fingerprint(self) -> int:
+        """A checksum of all that was read. Call it before any step."""
+
+    def rehearse(self) -> None:  # noqa: B027
+        """Start-up that is not to count as the fit's time."""
+
+    @abstractmethod
+    def start(self) -> tuple[Scene, Stepper]: ...
+
+    @abstractmethod
+    def fit_psnr(self, scene: Scene) -> float:
+        """What `fit.psnr` is held against."""
+
+    @abstractmethod
+    def conclude(self, scene: Scene, folder: Path | None) -> dict[str, Any]:
+        """Writes the pictures that show the result, and returns its scores and `size` for the summary."""

@@ -1,0 +1,53 @@
+"""What the training of spheres and of points shares: faint items go, and strained ones split."""
+
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from renderkit.primitives import model_class
+from renderkit.primitives.cloud.model import CloudPrimitive
+from renderkit.primitives.cloud.recipe import CloudRecipe
+from renderkit.primitives.growth import Rows
+from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.training import BaseTraining, Seeds, draw_donors
+
+# Heirs are strewn about their donor with this standard deviation, in its radii.
+_SCATTER = 0.2
+_SHRINK = 1 / 3
+
+
+class CloudTraining(BaseTraining):
+    OWN_KEYS = CloudRecipe.OWN_KEYS
+    STEPS_SHARE = 0.5
+    FIRST_SHARE = 0.2
+    FIRST_OPACITY: ClassVar[float]
+    FIRST_RADIUS: ClassVar[float]
+    """Over the seeds' spacing."""
+    LEAST_OPACITY: ClassVar[float]
+    """Of an item that stays."""
+
+    model: CloudPrimitive
+
+    def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
+        radii = self.FIRST_RADIUS * seeds.spacings()
+        arrays = {
+            "positions": seeds.positions,
+            "radii": radii,
+            "colors": seeds.colors,
+            "opacities": torch.full_like(radii, self.FIRST_OPACITY),
+        }
+        model = model_class(self.spec.type)(self.spec, arrays)
+        assert isinstance(model, SpatialPrimitive)
+        return model
+
+    def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
+        model = self.model
+        kept, split, heirs = draw_donors(
+            strains * model.radii, model.opacities > self.LEAST_OPACITY, count, generator
+        )
+        added = {name: array[split] for name, array in model.arrays().items()}
+        offsets = torch.empty_like(added["positions"]).normal_(std=_SCATTER, generator=generator)
+        added["positions"] += offsets * added["radii"][:, None]
+        added["radii"] *= heirs**-_SHRINK
+        return Rows(kept, added)

@@ -1,0 +1,161 @@
+"""Training 3D Gaussians as a Markov chain (Kheradmand et al., 2024), with a native step.
+
+The loss pays for opacity and size, so Gaussians that are of no use fade. Those wander, and at each growth
+become copies of others. The paper picks those by opacity; here the pull on their places counts too.
+"""
+
+import functools
+import math
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from renderkit import ops
+from renderkit.errors import InputError
+from renderkit.io.splats import Splats, write_splats
+from renderkit.io.splats.model import coefficients
+from renderkit.ops.camera import MODELS
+from renderkit.ops.gaussians3d import BLUR, FAR
+from renderkit.ops.native import kernels, place_of, view, workspace
+from renderkit.primitives.base import View
+from renderkit.primitives.gaussians3d.model import Model, joined
+from renderkit.primitives.gaussians3d.schema import Spec
+from renderkit.primitives.growth import Rows
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import SpatialPrimitive, Tensors
+from renderkit.primitives.training import FAINTEST, MOST_OPAQUE, NEAR, BaseTraining, Pace, Seeds, draw_donors
+
+_FIRST_OPACITY, _FIRST_SIGMA = 0.5, 0.3
+_PLACE_RATE, _WANDERING = 4e-4, 2e5
+_PACES = {
+    "means": Pace(_PLACE_RATE, fall=0.01),
+    "quats": Pace(3e-3, fall=0.2),
+    "scales": Pace(1e-2, fall=0.2, limits=(1e-7, 100), penalty=0.01),
+    "opacities": Pace(5e-2, limits=(1e-6, MOST_OPAQUE), penalty=0.01),
+    "colors": Pace(2e-3, fall=0.1),
+    "harmonics": Pace(2.5e-4, fall=0.3),
+}
+# The share of the fit after which each further degree of the harmonics is drawn.
+_DEGREE_SHARE = 1 / 30
+# More heirs than this take the size that this many would.
+_MOST_HEIRS = 51
+# The tile lists have this many times the room that any view has needed.
+_HEADROOM, _LEAST_PAIRS = 1.3, 2**16
+
+
+class Training(BaseTraining):
+    FIRST_SHARE = 0.03
+    FUSED = True
+
+    spec: Spec
+    model: Model
+    _capacity = _LEAST_PAIRS
+
+    def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
+        count, new = len(seeds.positions), seeds.positions.new_empty
+        arrays = {
+            "means": seeds.positions,
+            "quats": torch.nn.functional.normalize(new(count, 4).normal_(generator=generator)),
+            "scales": _FIRST_SIGMA * seeds.spacings()[:, None].expand(-1, 3),
+            "opacities": new(count).fill_(_FIRST_OPACITY),
+            "colors": seeds.colors,
+            "harmonics": new(count, coefficients(self.budget.degree), 3).zero_(),
+        }
+        return Model(self.spec, arrays)
+
+    def paces(self) -> dict[str, Pace]:
+        return _PACES
+
+    def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
+        opacities = self.model.opacities
+        weights = opacities * (strains * self.model.scales.amax(1)).sqrt()
+        kept, split, heirs = draw_donors(weights, opacities > FAINTEST, count, generator)
+        added = {name: array[split] for name, array in self.model.arrays().items()}
+        added["opacities"], shrinking = shared_out(added["opacities"], heirs)
+        added["scales"] *= shrinking[:, None]
+        return Rows(kept, added)
+
+    def attach(self, model: SpatialPrimitive, gradients: Tensors, skip: Tensor, position: float) -> None:
+        super().attach(model, gradients, skip, position)
+        self._degree = min(int(position / _DEGREE_SHARE), self.budget.degree)
+        self._most_pairs = skip.new_zeros(1, dtype=torch.int64)
+        self._workspaces: dict[tuple[int, int], Tensor] = {}
+        values, arrays = model.arrays(), Spec.ARRAYS
+        self._native = kernels.gaussians3d.Training(
+            place_of(skip.device), [view(values[name].detach()) for name in arrays],
+            [view(gradients[name]) for name in arrays], view(self._most_pairs), view(skip),
+            self.spec.antialiased, NEAR, FAR, BLUR,
+        )  # fmt: skip
+
+    def draw(self, view: View) -> ops.Frame:
+        arrays = self.model.arrays()
+        arrays["harmonics"] = arrays["harmonics"][:, : coefficients(self._degree)]
+        return self.model.draw([arrays], view)
+
+    def differentiate(self, photo: Any, camera: ops.Camera) -> None:
+        memory = self._workspaces.get(camera[2:4])
+        self._native.differentiate(
+            photo, view(camera.viewmat), view(camera.K), MODELS.index(camera.model), self._degree,
+            view(self._workspace_for(camera) if memory is None else memory), self._capacity,
+        )  # fmt: skip
+
+    def _workspace_for(self, camera: ops.Camera) -> Tensor:
+        """All sizes of photo share the largest."""
+        device, size = camera.K.device, (camera.width, camera.height)
+        needed = self._native.workspace_bytes(place_of(device), *size, self._capacity)
+        memory = next(iter(self._workspaces.values()), None)
+        if memory is None or len(memory) < needed:
+            memory = workspace(needed, device)
+        self._workspaces = dict.fromkeys([*self._workspaces, size], memory)
+        return memory
+
+    def make_room(self) -> None:
+        if (pairs := int(self._most_pairs)) > kernels.most_pairs:
+            raise InputError(
+                f"a view's Gaussians overlap {pairs:,} tiles in all, and the limit is "
+                f"{kernels.most_pairs:,}; lower --count or --max-side"
+            )
+        if pairs * math.sqrt(_HEADROOM) > self._capacity:
+            self._capacity = min(math.ceil(pairs * _HEADROOM), kernels.most_pairs)
+            self._workspaces = {}
+
+    def settle(self, place: Any, seed: int, pace: float) -> None:
+        self._native.jostle(place, seed, _WANDERING * _PLACE_RATE * pace)
+
+    @torch.no_grad()
+    def export(self, path: Path, to_capture: Similarity) -> None:
+        if np.spacing(np.float32(max(map(abs, to_capture.shift)))) > self.budget.pixel * to_capture.scale / 2:
+            warnings.warn(
+                f"{path}: the capture lies too far from its origin for a PLY's 32 bits, so detail is "
+                f"lost; `renderkit convert {path.parent} FILE.ply` writes one about the subject",
+                stacklevel=2,
+            )
+        arrays: list[Any] = [array.cpu().numpy() for array in joined([self.model.moved_arrays(to_capture)])]
+        write_splats(path, replace(Splats(*arrays), antialiased=self.spec.antialiased))
+
+
+def shared_out(opacities: Tensor, heirs: Tensor) -> tuple[Tensor, Tensor]:
+    """The opacity, and the factor on the scales, with which that many copies draw what one Gaussian did.
+
+    The copies' alpha, 1 - (1 - o g)ⁿ for the falloff g, is to be the same at the centre, and to have the same
+    integral along a line through it. In the binomial series, gᵏ has 1 / √k of the integral of g.
+    """
+    heirs, whole = heirs.clamp(max=_MOST_HEIRS), opacities.double()
+    each = 1 - (1 - whole) ** (1 / heirs.double())
+    powers = torch.arange(1, _MOST_HEIRS + 1, device=heirs.device)
+    integral = (_series(heirs.device)[heirs] * each[:, None] ** powers).sum(1)
+    return each.clamp(FAINTEST, MOST_OPAQUE).float(), (whole / integral).float()
+
+
+@functools.cache
+def _series(device: torch.device) -> Tensor:
+    terms = [
+        [math.comb(n, k) * (-1) ** (k + 1) / math.sqrt(k) for k in range(1, _MOST_HEIRS + 1)]
+        for n in range(_MOST_HEIRS + 1)
+    ]
+    return torch.tensor(terms, dtype=torch.float64, device=device)

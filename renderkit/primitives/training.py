@@ -1,0 +1,137 @@
+"""How a type in space is trained on a capture: its start values, its rates, and how it grows.
+
+Lengths are those of the capture's site, in which the subject is about one unit from the cameras.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from renderkit import ops
+from renderkit.primitives.base import View
+from renderkit.primitives.fields import ObjectSpec
+from renderkit.primitives.growth import Rows
+from renderkit.primitives.similarity import Similarity
+from renderkit.primitives.spatial import SpatialPrimitive, Tensors
+
+NEAR = 0.02
+# An item that is fainter than this is moved to where it is of use. Past the other, a logit's steps would be
+# lost in rounding.
+FAINTEST, MOST_OPAQUE = 0.005, 0.9999
+
+_NEIGHBOURS = 3
+_LEAST_SPACING, _MOST_SPACING = 1e-4, 1.0
+
+
+@dataclass(frozen=True)
+class Pace:
+    """How Adam moves one array, in the space of its `Parameter`."""
+
+    rate: float | tuple[float, ...]
+    """One, or one for each of four channels."""
+    fall: float = 1.0
+    """The share of the rate that is left at the end. It falls exponentially."""
+    limits: tuple[float, float] = (-math.inf, math.inf)
+    penalty: float = 0.0
+    """The weight of the array's mean in the loss."""
+
+
+@dataclass(frozen=True)
+class Seeds:
+    """Points on the capture's surfaces."""
+
+    positions: Tensor
+    colors: Tensor
+
+    def spacings(self) -> Tensor:
+        """The root mean square of each one's distances to its nearest."""
+        distances = ops.knn(self.positions, None, _NEIGHBOURS + 1)[1][:, 1:]
+        return distances.square().mean(1).sqrt().clamp(_LEAST_SPACING, _MOST_SPACING)
+
+
+@dataclass(frozen=True)
+class Budget:
+    count: int
+    """The items that it ends with, and never passes."""
+    pixel: float
+    """What a pixel spans at the subject."""
+    degree: int
+    """Of the harmonics, for a type that has them."""
+
+
+class BaseTraining(ABC):
+    OWN_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
+    """The keys of the block, besides its arrays, that training chooses."""
+    SETTINGS: ClassVar[Mapping[str, Any]] = {}
+    """Those that it sets otherwise, unless the user has."""
+    COUNT_SHARE: ClassVar[float] = 1.0
+    STEPS_SHARE: ClassVar[float] = 1.0
+    """Of the count and the steps that suit a capture."""
+    FIRST_SHARE: ClassVar[float]
+    """Of the count, the least that it starts with. With 1 it never grows."""
+    FAR: ClassVar[float | None] = None
+    """The camera's."""
+    FUSED: ClassVar[bool] = False
+    """Whether it has `differentiate`."""
+
+    model: SpatialPrimitive
+
+    def __init__(self, spec: ObjectSpec, budget: Budget) -> None:
+        unset = {key: value for key, value in self.SETTINGS.items() if key not in spec.model_fields_set}
+        self.spec, self.budget = spec.model_copy(update=unset), budget
+
+    @abstractmethod
+    def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
+        """An item for each seed."""
+
+    @abstractmethod
+    def paces(self) -> dict[str, Pace]:
+        """An array that is left out stays as it is."""
+
+    def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
+        """The change to that count. `strains` is the usual size of the gradient of each item's place."""
+        raise NotImplementedError
+
+    def attach(self, model: SpatialPrimitive, gradients: Tensors, skip: Tensor, position: float) -> None:
+        """Begins a stage, with new arrays. A step changes nothing while the float `skip` is not zero."""
+        self.model = model
+
+    def draw(self, view: View) -> ops.Frame:
+        return self.model.draw([self.model.moved_arrays(Similarity())], view)
+
+    def differentiate(self, photo: Any, camera: ops.Camera) -> None:
+        """Writes the gradients of a native photo's loss, or sets `skip` if it lacks the room."""
+        raise NotImplementedError
+
+    def make_room(self) -> None:  # noqa: B027
+        """Follows each run of steps, after which those that were skipped are taken again."""
+
+    def settle(self, place: Any, seed: int, pace: float) -> None:  # noqa: B027
+        """Follows Adam's step, in which the places' rate was `pace` times their own."""
+
+    def export(self, path: Path, to_capture: Similarity) -> None:  # noqa: B027
+        """Writes a splat file in the capture's coordinates, if the type has one."""
+
+
+def draw_donors(weights: Tensor, alive: Tensor, count: int, generator: torch.Generator) -> tuple[Tensor, ...]:
+    """Picks living items, in proportion to their weights, to be copied until there are `count`.
+
+    Returns the rows that stay as they are; the rows to split, each as often as it has heirs; and for each of
+    those, that number. Masses are integers, so that every rank picks the same.
+    """
+    alive = alive | ~alive.any()
+    weights = weights.nan_to_num(0, 0, 0)
+    masses = ((weights / weights.max().clamp(min=1e-30) * 2**24).long() + 1) * alive
+    running, wanted = masses.cumsum(0), count - int(alive.sum())
+    draws = torch.rand(wanted, generator=generator, device=weights.device, dtype=torch.float64)
+    picks = torch.searchsorted(running, (draws * running[-1]).long(), right=True)
+    copies = torch.zeros_like(masses).index_add_(0, picks, torch.ones_like(picks))
+    heirs = copies + (copies > 0)
+    split = torch.repeat_interleave(heirs)
+    return (alive & (copies == 0)).nonzero()[:, 0], split, heirs[split]

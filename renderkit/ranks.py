@@ -1,0 +1,94 @@
+"""The processes that `torchrun` starts, and what they tell each other. torch is imported on first use."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+if TYPE_CHECKING:
+    import torch
+
+_T = TypeVar("_T")
+_Items = TypeVar("_Items", bound=Sequence[Any])
+
+# A rank may wait for the whole of another's share of the work. If one dies, torchrun ends the rest.
+_PATIENCE = timedelta(days=7)
+
+
+@dataclass(frozen=True)
+class Ranks:
+    """All of them must make the same calls. By default there is one, and it has nobody to tell."""
+
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def launched(cls) -> "Ranks":
+        """Other launchers set RANK too, for programs that are each on their own."""
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return cls()
+        return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    def share(self, items: _Items) -> _Items:
+        return cast(_Items, items[self.rank :: self.size])
+
+    @contextmanager
+    def joined(self, device_name: str) -> Iterator["torch.device"]:
+        """Opens the process group. The ranks of a machine get a GPU each, unless one was named."""
+        import torch
+        from torch import distributed
+
+        from renderkit.ops.native import choose_device
+
+        device = choose_device(device_name)
+        if self.size == 1:
+            yield device
+            return
+        backend = "gloo"  # which also serves ranks that share a GPU, as NCCL does not
+        if device.type == "cuda":
+            if ":" not in device_name:
+                device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+                if int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count():
+                    backend = "cpu:gloo,cuda:nccl"
+            torch.cuda.set_device(device)
+        distributed.init_process_group(backend, timeout=_PATIENCE)
+        yield device
+        distributed.destroy_process_group()
+
+    def gather(self, value: _T) -> list[_T]:
+        """Every rank's, in order."""
+        if self.size == 1:
+            return [value]
+        from torch import distributed
+
+        values: list[Any] = [None] * self.size
+        distributed.all_gather_object(values, value)
+        return values
+
+    def hand_in(self, value: _T) -> list[_T]:
+        """The same for the first rank alone. The others get an empty list."""
+        if self.size == 1:
+            return [value]
+        from torch import distributed
+
+        values: list[Any] = [None] * self.size * self.leads
+        distributed.gather_object(value, values or None, 0)
+        return values
+
+    def add_up(self, tensor: "torch.Tensor") -> None:
+        if self.size > 1:
+            from torch import distributed
+
+            distributed.all_reduce(tensor)
+
+    def copy_from_leader(self, tensor: "torch.Tensor") -> None:
+        if self.size > 1:
+            from torch import distributed
+
+            distributed.broadcast(tensor, 0)
