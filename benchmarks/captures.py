@@ -13,7 +13,8 @@ from benchmarks import splat_scenes
 from benchmarks.measure import MIB, kernel_milliseconds, peak_mib, time_once
 from renderkit import ops
 from renderkit.fitting.capture.album import Album, Page
-from renderkit.fitting.capture.stepper import CaptureStepper, Lesson, Rounds
+from renderkit.fitting.capture.rounds import Rounds
+from renderkit.fitting.capture.stepper import CaptureStepper, Lesson
 from renderkit.primitives.base import View
 from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
@@ -41,7 +42,7 @@ def _stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureSte
     arrays = {name: getattr(scene, name) for name in Spec.ARRAYS[:4]}
     arrays |= {"colors": 0.5 + splat_scenes.SH_C0 * scene.sh[:, 0], "harmonics": scene.sh[:, 1:]}
     model = Model(spec, {name: torch.tensor(array, device=device) for name, array in arrays.items()})
-    training, pages = Training(spec, Budget(model.count, 0, 3)), []
+    training, pages = Training(spec, Budget(model.count, 0, 3, torch.zeros(0, 3))), []
     generator = torch.Generator(device).manual_seed(0)
     for matrices in zip(scene.viewmats, scene.Ks, strict=True):
         viewmat, intrinsics = (torch.tensor(matrix, device=device) for matrix in matrices)
@@ -51,7 +52,7 @@ def _stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureSte
         levels += torch.empty_like(levels).normal_(std=_NOISE, generator=generator)
         pages.append(Page(levels.clamp(0, 255).to(torch.uint8), None, camera))
     lesson = Lesson(Album(pages, device), LossSpec(l1=0.8, ssim=0.2), [0.0], (), 0, Ranks())
-    stepper = CaptureStepper(training, model, Rounds(0), lesson, {})
+    stepper = CaptureStepper(training, model, Rounds(6000, grows=False), lesson, {})
     training.attach(model, stepper.table.gradients, stepper.table.skip, 1)
     return stepper
 

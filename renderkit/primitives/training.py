@@ -63,6 +63,8 @@ class Budget:
     """What a pixel spans at the subject."""
     degree: int
     """Of the harmonics, for a type that has them."""
+    cameras: Tensor
+    """`(V, 3)`: where the photos were taken."""
 
 
 class BaseTraining(ABC):

@@ -82,13 +82,7 @@ def assert_near(got, want, tolerance):
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
 
 
-@pytest.fixture(autouse=True)
-def one_thread(here):
-    """A step is many small ops, whose threads wait for each other on a busy machine."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+pytestmark = pytest.mark.usefixtures("here", "one_thread")
 
 
 def test_the_marbles_are_found(root, device):

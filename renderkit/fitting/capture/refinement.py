@@ -11,21 +11,21 @@ from torch import Tensor
 
 from renderkit.fitting.capture.table import Column
 from renderkit.primitives.base import Space
-from renderkit.primitives.motion import rotation_matrices
+from renderkit.primitives.motion import product, rotation_matrices
 from renderkit.primitives.training import Pace
 
 POSES, EXPOSURE = "poses", "exposure"
-# A turn of the scene about its origin and a shift; or each channel's log gain, and its offset.
+# The camera's turn about its centre and its shift, in the scene's axes; or log gains and offsets.
 WIDTH = 6
 
-_RATES = {POSES: 2e-4, EXPOSURE: 5e-3}
+# The first is in pixels.
+_POSE_RATE, _EXPOSURE_RATE, _FALL = 0.15, 5e-3, 0.05
 
 
-def columns(kinds: Collection[str], photos: int) -> dict[str, Column]:
+def columns(kinds: Collection[str], photos: int, pixel: float) -> dict[str, Column]:
     """A row has a gradient once in a pass, which Adam lengthens by the root of the photos' number."""
-    return {
-        kind: Column(Space(), Pace(_RATES[kind] / photos**0.5, fall=0.05)) for kind in _RATES if kind in kinds
-    }
+    rates = {POSES: _POSE_RATE * pixel, EXPOSURE: _EXPOSURE_RATE}
+    return {kind: Column(Space(), Pace(rates[kind] / photos**0.5, _FALL)) for kind in rates if kind in kinds}
 
 
 def posed(viewmat: Tensor, corrections: Mapping[str, Tensor], index: int) -> Tensor:
@@ -33,8 +33,12 @@ def posed(viewmat: Tensor, corrections: Mapping[str, Tensor], index: int) -> Ten
         return viewmat
     turn, shift = _own(corrections[POSES], index).to(viewmat)
     rotation = rotation_matrices(torch.nn.functional.pad(turn / 2, (1, 0), value=1)[None])[0]
-    motion = torch.cat([rotation, shift[:, None]], 1)
-    return (viewmat[:, :3, None] * motion).sum(1) + torch.nn.functional.pad(viewmat[:, 3:], (3, 0))
+    axes = viewmat[:, :3]
+    centre = shift - product(viewmat[:3, 3], axes[:3])
+    turned = product(axes, rotation)
+    return torch.cat(
+        [turned, torch.nn.functional.pad(-product(centre, turned[:3].T), (0, 1), value=1)[:, None]], 1
+    )
 
 
 def exposure(corrections: Mapping[str, Tensor], index: int) -> tuple[Tensor, Tensor]:

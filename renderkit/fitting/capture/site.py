@@ -22,6 +22,8 @@ _LEAST_SPREAD = 0.005
 _DEPTH_PER_REACH = 2.0
 # Where the axes meet counts as the subject only within these multiples of the points' depth.
 _PLAUSIBLE = 0.1, 3.0
+# Cameras that are this near each other, over their distance from the origin, are in one spot.
+_ROUNDING = 1e-9
 _POINT_PROBES, _CAMERA_PROBES = 4000, 64
 # People hold a camera level, but tilt it. So the pictures' own up is only a hint, with this weight.
 _UP_HINT = 0.02
@@ -40,8 +42,9 @@ class Site:
         focus = _meeting_point(centres, forwards)
         ahead = 0.0 if focus is None else float(np.median(((focus - centres) * forwards).sum(1)))
         reach = float(np.linalg.norm(centres - centres.mean(0), axis=1).max())
+        reach *= reach > _ROUNDING * np.abs(centres).max()
         if depth is None:
-            depth = ahead if ahead > _PLAUSIBLE[0] * reach else _DEPTH_PER_REACH * reach or 1.0
+            depth = ahead if ahead > _PLAUSIBLE[0] * reach > 0 else _DEPTH_PER_REACH * reach or 1.0
         if focus is None or not _PLAUSIBLE[0] < ahead / depth < _PLAUSIBLE[1]:
             focus = centres.mean(0) + depth * forwards.mean(0)
         level = _turn(_Y, _up(plates), _X)

@@ -8,53 +8,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from renderkit.fitting.capture import refinement
 from renderkit.fitting.capture.album import Album
-from renderkit.fitting.capture.table import LAST_GAIN, Column, Table
+from renderkit.fitting.capture.rounds import Rounds
+from renderkit.fitting.capture.table import Column, Table
 from renderkit.ops import Camera
 from renderkit.ops.native import kernels, maybe_view, place_of, view
 from renderkit.primitives.base import View
 from renderkit.primitives.spatial import SpatialPrimitive
-from renderkit.primitives.stepper import Gains, Measurement, Positions, Stepper
+from renderkit.primitives.stepper import Gains, Measurement, Stepper
 from renderkit.primitives.training import NEAR, BaseTraining
 from renderkit.ranks import Ranks
 from renderkit.scene.schema import LossSpec
 
-# Positions in the fit: of the first growth, of that which reaches the count, and of the last.
-_FIRST_GROWTH, _FULL, _LAST_GROWTH = 0.02, 0.5, 0.83
-_MOST_GROWTHS, _LEAST_VIEWS_PER_GROWTH = 60, 30
 # Photos with alpha are seen over one of this many colours, so that paint cannot stand in for coverage.
 _BACKGROUNDS = 61
 _ERROR_UNIT: float = kernels.ssim.error_unit
-
-
-@dataclass(frozen=True)
-class Rounds:
-    """The schedule of a capture. Items are added and moved between its stages."""
-
-    growths: int
-
-    @classmethod
-    def over(cls, views: int) -> "Rounds":
-        """For a fit that sees this many in all."""
-        return cls(min(views // _LEAST_VIEWS_PER_GROWTH + 1, _MOST_GROWTHS))
-
-    @functools.cached_property
-    def starts(self) -> Positions:
-        """Of each stage."""
-        return np.append(0, np.linspace(_FIRST_GROWTH, _LAST_GROWTH, self.growths, endpoint=False))
-
-    def at(self, positions: Positions) -> tuple[NDArray[np.intp], Gains]:
-        stages = np.searchsorted(self.starts[1:], positions, side="right")
-        return stages, (LAST_GAIN**positions).astype(np.float32)
-
-    def count_at(self, stage: int, first: int, last: int) -> int:
-        """It grows by the same factor each time."""
-        full = max(int(np.searchsorted(self.starts, _FULL)) - 1, 1)
-        return round(math.pow(last / first, min(stage / full, 1)) * first)
 
 
 @dataclass(frozen=True)
@@ -86,7 +57,7 @@ class CaptureStepper(Stepper):
         self.own = {
             name: Column(model.PARAMETERS[name].space, pace) for name, pace in training.paces().items()
         }
-        self.columns = self.own | refinement.columns(lesson.refine, photos)
+        self.columns = self.own | refinement.columns(lesson.refine, photos, training.budget.pixel)
         self.errors = torch.zeros(photos, 2, dtype=torch.int64, device=self.device)
         """Each photo's loss and mean squared error, when it was last seen."""
         colors = (
@@ -110,7 +81,7 @@ class CaptureStepper(Stepper):
         shapes = dict.fromkeys(self.columns, (len(self.errors), refinement.WIDTH)) | {
             name: (count, *self.model.get_parameter(name).shape[1:]) for name in self.own
         }
-        self.table = Table(self.columns, shapes, self.device, self.lesson.ranks.size)
+        self.table = Table(self.columns, shapes, self.device, self.lesson.ranks.size, self.rounds.haste)
 
     def _attach(self) -> None:
         """Makes the table's values the model's."""
@@ -198,7 +169,7 @@ class CaptureStepper(Stepper):
         """The model's parameters are always current."""
 
     def tensors(self) -> dict[str, Tensor]:
-        counts = torch.tensor([self.step, self.first_count, self.model.count, self.rounds.growths])
+        counts = torch.tensor([self.step, self.first_count, self.model.count, self.rounds.views])
         fixed = {
             f"fixed.{name}": array.detach()
             for name, array in self.model.arrays().items()
@@ -207,8 +178,8 @@ class CaptureStepper(Stepper):
         return {"counts": counts, "table": self.table.state, "errors": self.errors, **fixed}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
-        self.step, self.first_count, count, growths = tensors["counts"].tolist()
-        self.stages = self.rounds = Rounds(growths)
+        self.step, self.first_count, count, views = tensors["counts"].tolist()
+        self.stages = self.rounds = Rounds(views, self.rounds.grows)
         self._new_table(count)
         self.table.state.copy_(tensors["table"])
         self.errors.copy_(tensors["errors"])

@@ -25,19 +25,18 @@ _NEIGHBOURS = 4
 _BASELINE = 0.12
 # The most that a pixel's mean error counts, and what it counts outside the neighbour's picture.
 _WORST, _UNSEEN = 0.25, 0.12
-_LEAST_TRUST = 0.02
+# Even a pixel whose distance is a guess gets this share of a sure one's points: a hole is slow to fill.
+_LEAST_TRUST = 0.3
 
 
 @torch.no_grad()
 def sweep(album: Album, count: int, generator: torch.Generator) -> Seeds:
     viewmats = torch.stack([page.camera.viewmat for page in album.pages]).cpu().double().numpy()
     chosen = np.linspace(0, len(album), min(_PHOTOS, len(album), count), endpoint=False).astype(int)
-    parts = []
-    for index, share in zip(
-        chosen.tolist(), np.diff(np.linspace(0, count, len(chosen) + 1).round()), strict=True
-    ):
+    shares, parts = np.diff(np.linspace(0, count, len(chosen) + 1).round().astype(int)), []
+    for index, share in zip(chosen.tolist(), shares.tolist(), strict=True):
         others = [_Thumbnail(album.fetch(other)) for other in _neighbours(viewmats, index)]
-        parts.append(_Thumbnail(album.fetch(index)).seeds(others, int(share), generator))
+        parts.append(_Thumbnail(album.fetch(index)).ends(others, share, generator))
     return Seeds(*map(torch.cat, zip(*parts, strict=True)))
 
 
@@ -63,7 +62,7 @@ class _Thumbnail:
         shrunk = functional.adaptive_avg_pool2d(torch.stack(planes) / 255, (height, width))
         self.colors, self.alpha, self.weights = shrunk[:3], shrunk[3], shrunk[4]
 
-    def seeds(
+    def ends(
         self, others: list["_Thumbnail"], count: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Positions and colours, denser where the distance is surer."""
@@ -80,7 +79,8 @@ class _Thumbnail:
         picks = torch.multinomial(chances, count, replacement=True, generator=generator)
         # Picks of one pixel are parted within it.
         offsets = (torch.rand(count, 3, device=device, generator=generator) - 0.5) / self.camera.K[0, 0]
-        positions = centre + (rays.flatten(0, 1)[picks] + offsets) * distances[best.flatten()[picks], None]
+        distances = distances[best.flatten()[picks]]
+        positions = centre + (rays.flatten(0, 1)[picks] + offsets) * distances[:, None]
         colors = (self.colors / self.alpha.clamp(min=1e-3)).flatten(1)[:, picks].T
         return positions, colors.clamp(0, 1)
 

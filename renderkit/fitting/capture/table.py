@@ -37,9 +37,10 @@ class Table:
         columns: Mapping[str, Column],
         shapes: Mapping[str, tuple[int, ...]],
         device: torch.device,
-        views: int,
+        views: int = 1,
+        haste: float = 1.0,
     ) -> None:
-        """The gradient will be a sum over that many views.
+        """`haste` is a factor on the rates, but for logits. The gradient will be a sum over `views`.
 
         Rates then go with the root of that number, and the moments forget as much for each view (Zhao et al.,
         2024), which takes about the path that a step for each view would.
@@ -62,8 +63,9 @@ class Table:
             self.states[name] = self.state[:, begin : begin + size].view(3, *shape)
             self.gradients[name] = self.gradient[begin : begin + size].view(shape)
             rates = pace.rate if isinstance(pace.rate, tuple) else (pace.rate,) * _RATE_PERIOD
+            factor = math.sqrt(views) * (1 if isinstance(column.space, LogitSpace) else haste)
             self._adam.add_field(
-                end, _SPACES.get(type(column.space), 0), [rate * math.sqrt(views) for rate in rates],
+                end, _SPACES.get(type(column.space), 0), [rate * factor for rate in rates],
                 math.log(pace.fall, LAST_GAIN), *pace.limits, pace.penalty / max(size, 1),
             )  # fmt: skip
 

@@ -16,9 +16,10 @@ from renderkit.fitting import report, run_folder
 from renderkit.fitting.capture import defaults, refinement
 from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.plates import Plate, read_plates
+from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.scoring import Comparison, writing
-from renderkit.fitting.capture.site import Site
-from renderkit.fitting.capture.stepper import CaptureStepper, Lesson, Rounds
+from renderkit.fitting.capture.site import Site, centres_and_forwards
+from renderkit.fitting.capture.stepper import CaptureStepper, Lesson
 from renderkit.fitting.capture.sweep import sweep
 from renderkit.fitting.task import Task
 from renderkit.io.captures import Shot, read_capture
@@ -37,6 +38,8 @@ _HOLDOUT, _DEGREE = 8, 3
 _FEWEST_TO_HOLD_OUT = 3
 # A point that lies further from the subject, in its distances, is a mismatch.
 _FURTHEST_POINT = 1000.0
+# To cover what the photos show. A small fit starts with a third of its count instead.
+_ENOUGH_SEEDS = 4000
 
 
 class CaptureTask(Task):
@@ -75,7 +78,9 @@ class CaptureTask(Task):
         }
         self.fit = fit.model_copy(update=chosen)
         pixel = 1 / median(plate.lens.fx for plate in self.trained)
-        self.training = kind(spec, Budget(count, pixel, self.fit.sh_degree or 0))
+        centres, _ = centres_and_forwards(np.stack([self.site.viewmat(shot.viewmat) for shot in training]))
+        cameras = torch.tensor(centres, dtype=torch.float32, device=device)
+        self.training = kind(spec, Budget(count, pixel, self.fit.sh_degree or 0, cameras))
         image = source.spec.image
         usual = [float(any(plate.levels.shape[2] == 4 for plate in plates))]
         self.background = image.background if "background" in image.model_fields_set else usual
@@ -97,7 +102,7 @@ class CaptureTask(Task):
         lookout = CameraSpec(**camera, near=NEAR, far=training.FAR)
         scene = Scene({self.name: model}, size, self.background, lookout).to(self.device)
         steps = fit.steps or defaults.steps_within(fit.time or 0, self.device)
-        rounds = Rounds.over(steps * self.ranks.size) if training.FIRST_SHARE < 1 else Rounds(0)
+        rounds = Rounds(steps * self.ranks.size, grows=training.FIRST_SHARE < 1)
         lesson = Lesson(
             self.album, fit.loss, self.background or [0.0], fit.refine or (), fit.seed, self.ranks
         )
@@ -115,7 +120,8 @@ class CaptureTask(Task):
             rows = rows[np.linalg.norm(positions, axis=1) < _FURTHEST_POINT]
             rows = rows[np.sort(np.random.RandomState(self.fit.seed).permutation(len(rows))[:count])]
         seeds = torch.tensor(rows, dtype=torch.float32, device=self.device)
-        if (lacking := max(round(count * self.training.FIRST_SHARE), 1) - len(seeds)) > 0:
+        least = max(round(count * self.training.FIRST_SHARE), min(-(-count // 3), _ENOUGH_SEEDS))
+        if (lacking := least - len(seeds)) > 0:
             found = sweep(self.album, lacking, generator)
             seeds = torch.cat([seeds, torch.cat([found.positions, found.colors], 1)])
         return Seeds(seeds[:, :3].contiguous(), seeds[:, 3:].contiguous())

@@ -5,6 +5,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from renderkit import ops
 from renderkit.primitives import model_class
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.cloud.recipe import CloudRecipe
@@ -12,9 +13,9 @@ from renderkit.primitives.growth import Rows
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import BaseTraining, Seeds, draw_donors
 
-# Heirs are strewn about their donor with this standard deviation, in its radii.
-_SCATTER = 0.2
-_SHRINK = 1 / 3
+# Heirs are strewn about their donor with this standard deviation, in its radii, and shrink by this power of
+# their number.
+_SCATTER, _SHRINK = 0.2, 0.25
 
 
 class CloudTraining(BaseTraining):
@@ -24,13 +25,16 @@ class CloudTraining(BaseTraining):
     FIRST_OPACITY: ClassVar[float]
     FIRST_RADIUS: ClassVar[float]
     """Over the seeds' spacing."""
+    FIRST_WIDEST: ClassVar[float]
+    """Over the distance to the nearest camera. A stray seed would otherwise veil that photo for good."""
     LEAST_OPACITY: ClassVar[float]
     """Of an item that stays."""
 
     model: CloudPrimitive
 
     def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
-        radii = self.FIRST_RADIUS * seeds.spacings()
+        clearances = ops.knn(self.budget.cameras, seeds.positions, 1)[1][:, 0]
+        radii = torch.minimum(self.FIRST_RADIUS * seeds.spacings(), self.FIRST_WIDEST * clearances)
         arrays = {
             "positions": seeds.positions,
             "radii": radii,
@@ -43,9 +47,8 @@ class CloudTraining(BaseTraining):
 
     def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
         model = self.model
-        kept, split, heirs = draw_donors(
-            strains * model.radii, model.opacities > self.LEAST_OPACITY, count, generator
-        )
+        weights = strains * model.radii * model.opacities
+        kept, split, heirs = draw_donors(weights, model.opacities > self.LEAST_OPACITY, count, generator)
         added = {name: array[split] for name, array in model.arrays().items()}
         offsets = torch.empty_like(added["positions"]).normal_(std=_SCATTER, generator=generator)
         added["positions"] += offsets * added["radii"][:, None]

@@ -30,7 +30,7 @@ from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import SpatialPrimitive, Tensors
 from renderkit.primitives.training import FAINTEST, MOST_OPAQUE, NEAR, BaseTraining, Pace, Seeds, draw_donors
 
-_FIRST_OPACITY, _FIRST_SIGMA = 0.5, 0.3
+_FIRST_OPACITY, _FIRST_SIGMA = 0.3, 0.7
 _PLACE_RATE, _WANDERING = 4e-4, 2e5
 _PACES = {
     "means": Pace(_PLACE_RATE, fall=0.01),

@@ -1,8 +1,6 @@
 """How boxes are trained on a capture: one lies on each seed, and starts as a thin haze of its colour."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, ClassVar
 
 import torch
 
@@ -16,6 +14,8 @@ from renderkit.primitives.training import BaseTraining, Budget, Pace, Seeds
 _SIDE = 6
 # A box's half-size, over the seeds' spacing.
 _OVERLAP = 1.0
+# A ray takes this many across a box of the median size.
+_SAMPLES, _LEAST_STEP = 4, 0.005
 # The template's densities are by half-size: `densities` holds each box's reciprocal of that.
 _FIRST_DENSITY = 0.1
 _PACES = {
@@ -28,7 +28,6 @@ _PACES = {
 
 class Training(BaseTraining):
     OWN_KEYS = (*BaseTraining.OWN_KEYS, "resolution", "seed", "shadow")
-    SETTINGS: ClassVar[Mapping[str, Any]] = {"step": 0.008}
     COUNT_SHARE, STEPS_SHARE = 0.05, 0.3
     FIRST_SHARE = 1.0
 
@@ -48,7 +47,8 @@ class Training(BaseTraining):
             "densities": 1 / halves,
             "template": voxels[:, None, None, None].expand(-1, _SIDE, _SIDE, _SIDE, -1),
         }
-        return Model(self.spec, arrays)
+        step = self.spec.step or max(2 * halves.median().item() / _SAMPLES, _LEAST_STEP)
+        return Model(self.spec.model_copy(update={"step": step}), arrays)
 
     def paces(self) -> dict[str, Pace]:
         return _PACES

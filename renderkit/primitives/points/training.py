@@ -7,10 +7,10 @@ from renderkit.primitives.cloud.training import CloudTraining
 from renderkit.primitives.training import MOST_OPAQUE, Pace
 
 _PACES = {
-    "positions": Pace(4e-4, fall=0.02),
+    "positions": Pace(8e-4, fall=0.02),
     "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10)),
     "colors": Pace(4e-3, fall=0.3, limits=(0, 1)),
-    "opacities": Pace(5e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.002),
+    "opacities": Pace(5e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.02),
 }
 
 
@@ -18,7 +18,8 @@ class Training(CloudTraining):
     # The cut has no gradient, so it is to lie past where a pixel is covered.
     SETTINGS: ClassVar[Mapping[str, Any]] = {"points_per_pixel": 32}
     COUNT_SHARE = 0.5
-    FIRST_OPACITY, FIRST_RADIUS, LEAST_OPACITY = 0.6, 1.0, 0.03
+    FIRST_RADIUS, FIRST_WIDEST = 1.5, 0.1
+    FIRST_OPACITY, LEAST_OPACITY = 0.3, 0.03
 
     def paces(self) -> dict[str, Pace]:
         return _PACES

@@ -7,18 +7,19 @@ from renderkit.primitives.cloud.training import CloudTraining
 from renderkit.primitives.training import MOST_OPAQUE, Pace
 
 _PACES = {
-    "positions": Pace(4e-4, fall=0.02),
+    "positions": Pace(8e-4, fall=0.02),
     "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10)),
     "colors": Pace(4e-3, fall=0.3, limits=(0, 1)),
-    "opacities": Pace(5e-3, fall=0.3, limits=(1e-6, MOST_OPAQUE)),
+    "opacities": Pace(2e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.01),
 }
 
 
 class Training(CloudTraining):
-    SETTINGS: ClassVar[Mapping[str, Any]] = {"shading": "flat", "gamma": 0.01}
+    SETTINGS: ClassVar[Mapping[str, Any]] = {"shading": "flat", "gamma": 0.02}
     FAR = 10.0
     COUNT_SHARE = 0.5
-    FIRST_OPACITY, FIRST_RADIUS, LEAST_OPACITY = 0.8, 1.5, 0.3
+    FIRST_RADIUS, FIRST_WIDEST = 2.5, 0.25
+    FIRST_OPACITY, LEAST_OPACITY = 0.8, 0.3
 
     def paces(self) -> dict[str, Pace]:
         return _PACES
