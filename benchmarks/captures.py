@@ -13,14 +13,14 @@ from benchmarks import splat_scenes
 from benchmarks.measure import MIB, kernel_milliseconds, peak_mib, time_once
 from renderkit import ops
 from renderkit.fitting.capture.album import Album, Page
+from renderkit.fitting.capture.lesson import Lesson
 from renderkit.fitting.capture.rounds import Rounds
-from renderkit.fitting.capture.stepper import CaptureStepper, Lesson
+from renderkit.fitting.capture.stepper import CaptureStepper
 from renderkit.primitives.base import View
 from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.gaussians3d.training import Training
 from renderkit.primitives.training import NEAR, Budget
-from renderkit.ranks import Ranks
 from renderkit.scene.schema import LossSpec
 
 STEP_HEADER = ["workload", "ms", "kernels, ms", "MiB", "gsplat, ms", "Faster-GS, ms", "gsplat, MiB"]
@@ -51,8 +51,8 @@ def _stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureSte
             levels = 255 * model.render(View(scene.width, scene.height, camera, NEAR, math.inf)).color
         levels += torch.empty_like(levels).normal_(std=_NOISE, generator=generator)
         pages.append(Page(levels.clamp(0, 255).to(torch.uint8), None, camera))
-    lesson = Lesson(Album(pages, device), LossSpec(l1=0.8, ssim=0.2), [0.0], (), 0, Ranks())
-    stepper = CaptureStepper(training, model, Rounds(6000, grows=False), lesson, {})
+    lesson = Lesson(Album(pages, device), LossSpec(l1=0.8, ssim=0.2), [0.0])
+    stepper = CaptureStepper(training, model, Rounds(6000, grows=False), lesson)
     training.attach(model, stepper.table.gradients, stepper.table.skip, 1)
     return stepper
 

@@ -104,8 +104,12 @@ class BaseTraining(ABC):
         """Begins a stage, with new arrays. A step changes nothing while the float `skip` is not zero."""
         self.model = model
 
-    def draw(self, view: View) -> ops.Frame:
-        return self.model.draw([self.model.moved_arrays(Similarity())], view)
+    def draw(self, camera: ops.Camera) -> ops.Frame:
+        view = View(camera.width, camera.height, camera, NEAR, self.FAR or math.inf, self.FAR or 0.0)
+        return self.model.draw([self.drawn_arrays()], view)
+
+    def drawn_arrays(self) -> Tensors:
+        return self.model.moved_arrays(Similarity())
 
     def differentiate(self, photo: Any, camera: ops.Camera) -> None:
         """Writes the gradients of a native photo's loss, or sets `skip` if it lacks the room."""

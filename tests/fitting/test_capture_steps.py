@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit.fitting.capture.album import Album, Page
+from renderkit.fitting.capture.lesson import Lesson
 from renderkit.fitting.capture.rounds import Rounds
-from renderkit.fitting.capture.stepper import CaptureStepper, Lesson
+from renderkit.fitting.capture.stepper import CaptureStepper
 from renderkit.fitting.capture.table import LAST_GAIN, Column, Table
 from renderkit.ops.native import choose_device, place_of
 from renderkit.primitives.base import LogitSpace, LogSpace, Space
@@ -18,7 +19,6 @@ from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.gaussians3d.training import Training, shared_out
 from renderkit.primitives.training import Budget, Pace, draw_donors
-from renderkit.ranks import Ranks
 from renderkit.scene.schema import LossSpec
 from tests import captures
 from tests.agreement import assert_near
@@ -88,8 +88,8 @@ def stepper_of(device, *, capacity=None, fused=True, opacity=0.6):
         pages.append(
             Page(levels, None, camera._replace(viewmat=camera.viewmat.to(device), K=camera.K.to(device)))
         )
-    lesson = Lesson(Album(pages, device), LossSpec(l2=1, ssim=0.2), [0.0], (), 0, Ranks())
-    return CaptureStepper(training, model, Rounds(6000, grows=False), lesson, {})
+    lesson = Lesson(Album(pages, device), LossSpec(l2=1, ssim=0.2), [0.0])
+    return CaptureStepper(training, model, Rounds(6000, grows=False), lesson)
 
 
 @pytest.mark.parametrize("position", [0, 0.04, 1])

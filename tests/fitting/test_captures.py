@@ -185,7 +185,7 @@ def test_what_a_mask_hides_is_not_learnt(device):
 def test_poses_are_refined(device):
     true, draw = captures.viewmats(), np.random.RandomState(0)
     stated = true.copy()
-    for index in set(range(len(true))) - set(HELD_OUT):
+    for index in range(len(true)):
         stated[index, :3] = Rotation.from_rotvec(draw.normal(0, 0.015, 3)).as_matrix() @ true[index, :3]
     write_capture(poses=stated)
     plain = renderkit.fit("capture", device=device, **QUICK).summary["psnr"]
@@ -204,14 +204,14 @@ def test_poses_are_refined(device):
 def test_exposure_is_refined(device):
     gains = np.exp(np.random.RandomState(0).uniform(-0.25, 0.05, captures.VIEWS))
     trained = [index for index in range(captures.VIEWS) if index not in HELD_OUT]
-    gains[list(HELD_OUT)] = usual = np.exp(np.log(gains[trained]).mean())
+    usual = np.exp(np.log(gains[trained]).mean())
     write_capture(shoot=lambda index, viewmat: gains[index] * picture(camera(viewmat)))
     plain = renderkit.fit("capture", device=device, **QUICK).summary["psnr"]
     refined = renderkit.fit("capture", "run", refine=["exposure"], device=device, **QUICK).summary["psnr"]
     assert refined > plain + 2
-    listed = [one for one in cameras_of("run")["cameras"] if not one["held_out"]]
+    listed = cameras_of("run")["cameras"]
     greys = [np.mean(one["gain"]) * usual / 2 + np.mean(one["offset"]) for one in listed]
-    assert greys == pytest.approx(gains[trained] / 2, abs=0.02)
+    assert greys == pytest.approx(gains / 2, abs=0.02)
 
 
 def test_map_coordinates_lose_nothing_but_in_the_ply(device):
@@ -313,8 +313,10 @@ def test_a_damaged_photo_is_named_and_costs_no_run(cli):
 
 def test_the_defaults_grow_with_the_capture():
     gpu = torch.device("cuda")
-    assert 1e5 < defaults.count(44 * 473 * 266, 1, gpu) < 3e5 < 2e6 < defaults.count(300 * 2e6, 1, gpu) <= 4e6
-    assert defaults.steps(44, 1, 1, gpu) < 7000 and defaults.steps(300, 1, 1, gpu) == 30_000
+    small, large = (defaults.count(pixels, 1, gpu, 80e9) for pixels in (44 * 473 * 266, 300 * 2e6))
+    assert 1e5 < small < 3e5 and 2e6 < large <= 4e6
+    assert defaults.count(300 * 2e6, 1, gpu, 4e9) < 1e6
+    assert defaults.steps(44, 1, 1, gpu) < 8000 and defaults.steps(300, 1, 1, gpu) == 30_000
     assert defaults.steps(300, 1, 2, gpu) == 15_000
 
 

@@ -25,12 +25,12 @@ class Page(NamedTuple):
         )
         return cls(plate.levels, plate.mask, Camera(viewmat, intrinsics, *plate.lens.size, plate.lens.model))
 
-    def over(self, background: Sequence[float]) -> Tensor:
+    def over(self, background: Tensor) -> Tensor:
         """`(H, W, 3)`, from 0 to 1."""
         values = self.levels / 255
         if values.shape[2] == 3:
             return values
-        return values[..., :3] + (1 - values[..., 3:]) * values.new_tensor(background)
+        return values[..., :3] + (1 - values[..., 3:]) * background
 
 
 class Album:

@@ -1,20 +1,24 @@
-"""Scoring a scene on photos, and the pictures that show it beside them."""
+"""Scoring a trained object on photos."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from renderkit import ops
 from renderkit.compare import decibels
+from renderkit.fitting.capture import refinement
 from renderkit.fitting.capture.album import Page
-from renderkit.io.images import write_picture
+from renderkit.fitting.capture.lesson import Lesson, backpropagate
+from renderkit.fitting.capture.refinement import Correction
+from renderkit.fitting.capture.table import LAST_GAIN, Table
 from renderkit.io.picture import Picture
-from renderkit.scene.module import Scene, background_of
+from renderkit.ops.native import place_of
+from renderkit.primitives.training import BaseTraining
+
+# A held-out photo's correction takes this many steps, with this factor on the rates.
+_ALIGNING_STEPS, _ALIGNING_HASTE = 40, 3.0
 
 
 class Comparison(NamedTuple):
@@ -26,8 +30,8 @@ class Comparison(NamedTuple):
 
     @classmethod
     @torch.no_grad()
-    def of(cls, scene: Scene, page: Page) -> "Comparison":
-        pictures = page.over(background_of(scene) or [0.0]), scene.render(camera=page.camera).color
+    def of(cls, training: BaseTraining, lesson: Lesson, page: Page, correction: Correction) -> "Comparison":
+        pictures = page.over(lesson.backdrop), _drawn(training, lesson, page, correction)
         photo, drawn = ((picture.clamp(0, 1) * 255).round() / 255 for picture in pictures)
         return cls(photo, drawn, None if page.mask is None else page.mask[..., None] / 255)
 
@@ -42,25 +46,30 @@ class Comparison(NamedTuple):
         seen = self.drawn if self.weights is None else self.photo.lerp(self.drawn, self.weights)
         return ops.ssim(seen, self.photo).item()
 
-    def pictures(self) -> Sequence[Picture]:
-        return [Picture(values.cpu().numpy()) for values in self[:2] if values is not None]
+    def pictures(self) -> tuple[Picture, Picture]:
+        return Picture(self.photo.cpu().numpy()), Picture(self.drawn.cpu().numpy())
 
     def side_by_side(self) -> Picture:
         return Picture(torch.cat([self.photo, self.drawn], 1).cpu().numpy())
 
 
-@contextmanager
-def writing() -> Iterator[Callable[[Path, Picture], None]]:
-    """Gives a function that has other threads write a picture, and keeps only a few waiting."""
-    threads = torch.get_num_threads()
-    waiting: list[Future[None]] = []
-    with ThreadPoolExecutor(threads, "renderkit-writer") as writers:
+@torch.enable_grad()
+def aligned(training: BaseTraining, lesson: Lesson, page: Page) -> Correction:
+    """Of the kinds that the training photos got, for a photo that was held out. The object stays as it is."""
+    if not (columns := refinement.columns(lesson.refine, 1, training.budget.pixel)):
+        return Correction()
+    device = lesson.album.device
+    table = Table(columns, dict.fromkeys(columns, refinement.SHAPE), device, haste=_ALIGNING_HASTE)
+    leaves = {kind: torch.nn.Parameter(state[0]) for kind, state in table.states.items()}
+    place, errors = place_of(device), torch.zeros(2, dtype=torch.int64, device=device)
+    photo = lesson.photo(place, page, lesson.backdrop, errors)
+    for number, gain in enumerate(np.geomspace(1, LAST_GAIN, _ALIGNING_STEPS).tolist(), 1):
+        drawn = _drawn(training, lesson, page, Correction(**leaves))
+        backpropagate(photo, drawn, [*leaves.values()], table.gradients.values())
+        table.step(place, number, gain)
+    return Correction(**{kind: leaf.detach() for kind, leaf in leaves.items()})
 
-        def write(path: Path, picture: Picture) -> None:
-            waiting.append(writers.submit(write_picture, path, picture))
-            if len(waiting) > threads:
-                waiting.pop(0).result()
 
-        yield write
-        for job in waiting:
-            job.result()
+def _drawn(training: BaseTraining, lesson: Lesson, page: Page, correction: Correction) -> Tensor:
+    camera = page.camera._replace(viewmat=correction.posed(page.camera.viewmat))
+    return correction.exposed(training.draw(camera), lesson.backdrop)

@@ -1,73 +1,40 @@
 """A step on a capture: each rank takes the gradient of one photo, and all take the same step with the sum."""
 
-import functools
 import math
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from renderkit.fitting.capture import refinement
-from renderkit.fitting.capture.album import Album
+from renderkit.fitting.capture.lesson import Lesson, backpropagate
+from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.table import Column, Table
 from renderkit.ops import Camera
-from renderkit.ops.native import kernels, maybe_view, place_of, view
-from renderkit.primitives.base import View
+from renderkit.ops.native import kernels, place_of
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.stepper import Gains, Measurement, Stepper
-from renderkit.primitives.training import NEAR, BaseTraining
-from renderkit.ranks import Ranks
-from renderkit.scene.schema import LossSpec
+from renderkit.primitives.training import BaseTraining
 
-# Photos with alpha are seen over one of this many colours, so that paint cannot stand in for coverage.
-_BACKGROUNDS = 61
 _ERROR_UNIT: float = kernels.ssim.error_unit
-
-
-@dataclass(frozen=True)
-class Lesson:
-    """What a stepper is to learn from, and how."""
-
-    album: Album
-    loss: LossSpec
-    background: list[float]
-    refine: Collection[str]
-    seed: int
-    ranks: Ranks
 
 
 class CaptureStepper(Stepper):
     def __init__(
-        self,
-        training: BaseTraining,
-        model: SpatialPrimitive,
-        rounds: Rounds,
-        lesson: Lesson,
-        corrections: dict[str, Tensor],
+        self, training: BaseTraining, model: SpatialPrimitive, rounds: Rounds, lesson: Lesson
     ) -> None:
-        """It keeps `corrections` up to date, as it does the model."""
         super().__init__(rounds)
         self.training, self.model, self.rounds, self.lesson = training, model, rounds, lesson
         self.device, self.first_count, self.step = lesson.album.device, model.count, 0
-        self.corrections, photos = corrections, len(lesson.album)
+        photos = len(lesson.album)
         self.own = {
             name: Column(model.PARAMETERS[name].space, pace) for name, pace in training.paces().items()
         }
         self.columns = self.own | refinement.columns(lesson.refine, photos, training.budget.pixel)
         self.errors = torch.zeros(photos, 2, dtype=torch.int64, device=self.device)
         """Each photo's loss and mean squared error, when it was last seen."""
-        colors = (
-            np.random.RandomState(lesson.seed).random((_BACKGROUNDS, 3))
-            if lesson.album.has_alpha
-            else [lesson.background]
-        )
-        self._backgrounds = (
-            torch.tensor(colors, dtype=torch.float32, device=self.device).expand(-1, 3).contiguous().unbind()
-        )
         self._errors_of = self.errors.unbind()
 
         for array in model.parameters():
@@ -78,7 +45,7 @@ class CaptureStepper(Stepper):
         self._attach()
 
     def _new_table(self, count: int) -> None:
-        shapes = dict.fromkeys(self.columns, (len(self.errors), refinement.WIDTH)) | {
+        shapes = dict.fromkeys(self.columns, (len(self.errors), *refinement.SHAPE)) | {
             name: (count, *self.model.get_parameter(name).shape[1:]) for name in self.own
         }
         self.table = Table(self.columns, shapes, self.device, self.lesson.ranks.size, self.rounds.haste)
@@ -87,9 +54,9 @@ class CaptureStepper(Stepper):
         """Makes the table's values the model's."""
         values = {name: state[0] for name, state in self.table.states.items()}
         self.model.set_arrays({name: values[name] for name in self.own})
-        self.corrections.update(
-            {name: torch.nn.Parameter(values[name]) for name in values if name not in self.own}
-        )
+        self.corrections: dict[str, Tensor] = {
+            name: torch.nn.Parameter(values[name]) for name in values if name not in self.own
+        }
         self.training.attach(
             self.model, self.table.gradients, self.table.skip, self.rounds.starts[self.stage]
         )
@@ -120,18 +87,10 @@ class CaptureStepper(Stepper):
             self.step, left = self.step + taken, left[taken:]
 
     def _take_step(self, place: Any, step: int, gain: float) -> None:
-        lesson, ranks, loss = self.lesson, self.lesson.ranks, self.lesson.loss
-        turn = step * ranks.size + ranks.rank
-        epoch, within = divmod(turn, len(lesson.album))
-        index, background = (
-            _order(lesson.seed, epoch, len(lesson.album))[within],
-            self._backgrounds[turn % len(self._backgrounds)],
-        )
+        lesson, ranks = self.lesson, self.lesson.ranks
+        index, background = lesson.pick(step)
         page = lesson.album.fetch(index)
-        photo = kernels.ssim.Photo(
-            place, view(page.levels), maybe_view(page.mask), view(background), view(self._errors_of[index]),
-            loss.l2, loss.l1, loss.ssim,
-        )  # fmt: skip
+        photo = lesson.photo(place, page, background, self._errors_of[index])
         if self.training.FUSED and not self.corrections:
             self.training.differentiate(photo, page.camera)
         else:
@@ -142,23 +101,11 @@ class CaptureStepper(Stepper):
 
     @torch.enable_grad()
     def _backpropagate(self, photo: Any, camera: Camera, index: int, background: Tensor) -> None:
-        camera = camera._replace(viewmat=refinement.posed(camera.viewmat, self.corrections, index))
-        far = self.training.FAR
-        frame = self.training.draw(
-            View(camera.width, camera.height, camera, NEAR, far or math.inf, far or 0.0)
-        )
-        drawn, alpha = frame.color, frame.alpha[..., None]
-        if refinement.EXPOSURE in self.corrections:
-            gain, offset = refinement.exposure(self.corrections, index)
-            drawn = drawn * gain + alpha * offset
-        if self.lesson.album.has_alpha or any(self.lesson.background):
-            drawn = drawn + (1 - alpha) * background
-        upstream = torch.empty_like(drawn, memory_format=torch.contiguous_format)
-        photo.compare(view(drawn.detach().contiguous()), view(upstream))
+        correction, black = Correction.among(self.corrections, index), not any(self.lesson.background)
+        frame = self.training.draw(camera._replace(viewmat=correction.posed(camera.viewmat)))
+        drawn = correction.exposed(frame, None if black and not self.lesson.album.has_alpha else background)
         leaves = [*map(self.model.get_parameter, self.own), *self.corrections.values()]
-        gradients = torch.autograd.grad(drawn, leaves, upstream, materialize_grads=True)
-        for stored, gradient in zip(self.table.gradients.values(), gradients, strict=True):
-            stored.copy_(gradient)
+        backpropagate(photo, drawn, leaves, self.table.gradients.values())
 
     def measure(self) -> Measurement:
         """Over the photos that this rank has seen, each as it was at the time."""
@@ -168,13 +115,14 @@ class CaptureStepper(Stepper):
     def publish(self) -> None:
         """The model's parameters are always current."""
 
+    def notes(self) -> dict[str, Any]:
+        """Also parts the model from the table, whose moments it would keep alive."""
+        self.model.set_arrays({name: array.detach().clone() for name, array in self.model.arrays().items()})
+        return {"ranks": self.lesson.ranks.size}
+
     def tensors(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.step, self.first_count, self.model.count, self.rounds.views])
-        fixed = {
-            f"fixed.{name}": array.detach()
-            for name, array in self.model.arrays().items()
-            if name not in self.own
-        }
+        fixed = {name: array.detach() for name, array in self.model.arrays().items() if name not in self.own}
         return {"counts": counts, "table": self.table.state, "errors": self.errors, **fixed}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
@@ -183,20 +131,8 @@ class CaptureStepper(Stepper):
         self._new_table(count)
         self.table.state.copy_(tensors["table"])
         self.errors.copy_(tensors["errors"])
-        self.model.set_arrays(
-            {
-                name.removeprefix("fixed."): array
-                for name, array in tensors.items()
-                if name.startswith("fixed.")
-            }
-        )
+        self.model.set_arrays(tensors)  # those that are not trained
         self._attach()
-
-
-@functools.lru_cache(2)
-def _order(seed: int, epoch: int, photos: int) -> list[int]:
-    order: list[int] = np.random.RandomState([seed, epoch]).permutation(photos).tolist()
-    return order
 
 
 def _hashed(seed: int, step: int) -> int:

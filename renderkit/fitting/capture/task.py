@@ -2,9 +2,9 @@
 
 import warnings
 import zlib
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from operator import itemgetter
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
@@ -12,18 +12,20 @@ import numpy as np
 import torch
 
 from renderkit.errors import InputError
-from renderkit.fitting import report, run_folder
-from renderkit.fitting.capture import defaults, refinement
+from renderkit.fitting import run_folder
+from renderkit.fitting.capture import defaults, results
 from renderkit.fitting.capture.album import Album, Page
+from renderkit.fitting.capture.lesson import Lesson
 from renderkit.fitting.capture.plates import Plate, read_plates
+from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.rounds import Rounds
-from renderkit.fitting.capture.scoring import Comparison, writing
+from renderkit.fitting.capture.scoring import Comparison, aligned
 from renderkit.fitting.capture.site import Site, centres_and_forwards
-from renderkit.fitting.capture.stepper import CaptureStepper, Lesson
+from renderkit.fitting.capture.stepper import CaptureStepper
 from renderkit.fitting.capture.sweep import sweep
 from renderkit.fitting.task import Task
 from renderkit.io.captures import Shot, read_capture
-from renderkit.io.files import to_json, write_text
+from renderkit.io.images import write_picture
 from renderkit.primitives import training_class
 from renderkit.primitives.stepper import Stepper
 from renderkit.primitives.training import NEAR, Budget, Seeds
@@ -62,13 +64,12 @@ class CaptureTask(Task):
             raise InputError(f"{path}: leaves no photo to train on; a mask is white where it counts")
         self.points = capture.points
         self.site = Site.of(self.trained, None if self.points is None else self.points.positions)
-        self.album = self._album_of(self.trained)
         self.scored = self.held_out or self.trained[::_HOLDOUT]
         self.exam = self._album_of(self.scored)
 
         pixels = sum(plate.lens.size[0] * plate.lens.size[1] for plate in self.trained)
         steps = defaults.steps(len(self.trained), kind.STEPS_SHARE, ranks.size, device)
-        count = fit.count or defaults.count(pixels, kind.COUNT_SHARE, device)
+        count = fit.count or defaults.count(pixels, kind.COUNT_SHARE, device, defaults.memory_of(device))
         chosen = {
             "count": count,
             "steps": fit.steps or (None if fit.time else steps),
@@ -84,7 +85,14 @@ class CaptureTask(Task):
         image = source.spec.image
         usual = [float(any(plate.levels.shape[2] == 4 for plate in plates))]
         self.background = image.background if "background" in image.model_fields_set else usual
-        self.corrections: dict[str, torch.Tensor] = {}
+        self.lesson = Lesson(
+            self._album_of(self.trained),
+            self.fit.loss,
+            self.background or [0.0],
+            fit.refine or (),
+            fit.seed,
+            ranks,
+        )
 
     def _album_of(self, plates: Sequence[Plate]) -> Album:
         return Album([Page.of(plate, self.site, self.device) for plate in plates], self.device)
@@ -103,90 +111,57 @@ class CaptureTask(Task):
         scene = Scene({self.name: model}, size, self.background, lookout).to(self.device)
         steps = fit.steps or defaults.steps_within(fit.time or 0, self.device)
         rounds = Rounds(steps * self.ranks.size, grows=training.FIRST_SHARE < 1)
-        lesson = Lesson(
-            self.album, fit.loss, self.background or [0.0], fit.refine or (), fit.seed, self.ranks
-        )
-        return scene, CaptureStepper(training, model, rounds, lesson, self.corrections)
+        self.stepper = CaptureStepper(training, model, rounds, self.lesson)
+        return scene, self.stepper
 
     def _seeds(self, generator: torch.Generator) -> Seeds:
         """The capture's points: thinned if they pass the count, and topped up from the photos if few."""
         count, rows = self.training.budget.count, np.zeros((0, 6))
         if self.points is not None:
-            positions, colors = (
-                self.site.to_capture.inverse().apply(self.points.positions),
-                self.points.colors,
-            )
+            positions = self.site.to_capture.inverse().apply(self.points.positions)
+            colors = self.points.colors
             rows = np.hstack([positions, np.full_like(positions, 0.5) if colors is None else colors])
             rows = rows[np.linalg.norm(positions, axis=1) < _FURTHEST_POINT]
             rows = rows[np.sort(np.random.RandomState(self.fit.seed).permutation(len(rows))[:count])]
         seeds = torch.tensor(rows, dtype=torch.float32, device=self.device)
         least = max(round(count * self.training.FIRST_SHARE), min(-(-count // 3), _ENOUGH_SEEDS))
         if (lacking := least - len(seeds)) > 0:
-            found = sweep(self.album, lacking, generator)
+            found = sweep(self.lesson.album, lacking, generator)
             seeds = torch.cat([seeds, torch.cat([found.positions, found.colors], 1)])
         return Seeds(seeds[:, :3].contiguous(), seeds[:, 3:].contiguous())
 
     def fit_psnr(self, scene: Scene) -> float:
-        return fmean(Comparison.of(scene, self.exam.fetch(index)).psnr() for index in range(len(self.exam)))
+        pages = map(self.exam.fetch, range(len(self.exam)))
+        return fmean(Comparison.of(self.training, self.lesson, page, Correction()).psnr() for page in pages)
 
     def conclude(self, scene: Scene, folder: Path | None) -> dict[str, Any]:
-        model = self.training.model
-        model.set_arrays(
-            {name: array.detach().clone() for name, array in model.arrays().items()}
-        )  # no moments
-        scores, names = {}, _file_names([plate.shot for plate in self.scored])
-        with writing() as write:
+        training, lesson, site = self.training, self.lesson, self.site
+        corrections = [
+            Correction.among(self.stepper.corrections, index) for index in range(len(self.trained))
+        ]
+        records = {
+            plate.shot: results.camera_record(plate, site, correction, held_out=False)
+            for plate, correction in zip(self.trained, corrections, strict=True)
+        }
+        scene.requires_grad_(False)
+        with results.showing(folder, self.scored) as show:
             for index, plate in enumerate(self.scored):
-                comparison = Comparison.of(scene, self.exam.fetch(index))
-                scores[plate.shot.name] = {"psnr": comparison.psnr(), "ssim": comparison.ssim()}
-                if folder:
-                    write(run_folder.view_path(folder, names[index]), comparison.side_by_side())
-                if folder and index == 0:
-                    report.write_comparison(folder / run_folder.COMPARE, *comparison.pictures())
-            if folder:
-                write(folder / run_folder.RENDER, draw_picture(scene))
-                write_text(folder / run_folder.CAMERAS, to_json(self._cameras(scores), indent=1) + "\n")
-                self.training.export(folder / run_folder.SPLATS, self.site.to_capture)
-        psnr, ssim = (fmean(score[key] for score in scores.values()) for key in ("psnr", "ssim"))
-        return {
-            "psnr": psnr,
-            "ssim": ssim,
-            "fit_psnr": psnr,
-            "size": list(scene.size),
-            "views": len(self.trained),
-            "held_out": len(self.held_out),
-            "ranks": self.ranks.size,
-        }
-
-    @torch.no_grad()
-    def _cameras(self, scores: dict[str, dict[str, float]]) -> dict[str, Any]:
-        corrections = {name: rows.cpu().double() for name, rows in self.corrections.items()}
-        cameras = []
-        for index, plate in enumerate([*self.trained, *self.held_out]):
-            trained, viewmat, more = index < len(self.trained), plate.shot.viewmat, {}
-            if trained and refinement.POSES in corrections:
-                own = torch.from_numpy(self.site.viewmat(viewmat))
-                viewmat = self.site.viewmat_in_capture(refinement.posed(own, corrections, index).numpy())
-            if trained and refinement.EXPOSURE in corrections:
-                gain, offset = refinement.exposure(corrections, index)
-                more = {"gain": gain.tolist(), "offset": offset.tolist()}
-            lens = {"model": plate.lens.model, "size": plate.lens.size, "K": plate.lens.matrix().tolist()}
-            name = plate.shot.name
-            cameras.append(
-                {
-                    "name": name,
-                    "held_out": not trained,
-                    **lens,
-                    "viewmat": viewmat.tolist(),
-                    **more,
-                    **scores.get(name, {}),
-                }
-            )
-        return {
-            "version": run_folder.FORMAT_VERSION,
-            "scene_to_capture": self.site.to_capture.matrix().tolist(),
-            "cameras": cameras,
-        }
+                page = self.exam.fetch(index)
+                correction = (
+                    aligned(training, lesson, page) if self.held_out else corrections[index * _HOLDOUT]
+                )
+                comparison = Comparison.of(training, lesson, page, correction)
+                record = results.camera_record(plate, site, correction, held_out=bool(self.held_out))
+                records[plate.shot] = {**record, "psnr": comparison.psnr(), "ssim": comparison.ssim()}
+                show(index, comparison)
+        scene.requires_grad_()
+        if folder:
+            write_picture(folder / run_folder.RENDER, draw_picture(scene))
+            results.write_cameras(folder, site, sorted(records.values(), key=itemgetter("name")))
+            training.export(folder / run_folder.SPLATS, site.to_capture)
+        psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
+        counts = {"views": len(self.trained), "held_out": len(self.held_out)}
+        return {"psnr": psnr, "ssim": ssim, "fit_psnr": psnr, "size": list(scene.size), **counts}
 
 
 def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], list[Shot]]:
@@ -208,11 +183,3 @@ def _unhidden(plates: list[Plate]) -> list[Plate]:
             f"skipped {sum(hidden)} photo(s) whose mask is all black, such as {first}", stacklevel=2
         )
     return [plate for plate, skipped in zip(plates, hidden, strict=True) if not skipped]
-
-
-def _file_names(shots: Sequence[Shot]) -> list[str]:
-    """The photos' stems, numbered if any two are alike."""
-    stems = [PurePosixPath(shot.name).stem for shot in shots]
-    if max(Counter(stem.lower() for stem in stems).values()) == 1:
-        return stems
-    return [f"{index:04d}-{stem}" for index, stem in enumerate(stems)]

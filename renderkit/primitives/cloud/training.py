@@ -13,9 +13,8 @@ from renderkit.primitives.growth import Rows
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import BaseTraining, Seeds, draw_donors
 
-# Heirs are strewn about their donor with this standard deviation, in its radii, and shrink by this power of
-# their number.
-_SCATTER, _SHRINK = 0.2, 0.25
+# Heirs are strewn about their donor with this standard deviation, in its radii.
+_SCATTER = 0.2
 
 
 class CloudTraining(BaseTraining):
@@ -29,6 +28,8 @@ class CloudTraining(BaseTraining):
     """Over the distance to the nearest camera. A stray seed would otherwise veil that photo for good."""
     LEAST_OPACITY: ClassVar[float]
     """Of an item that stays."""
+    SHRINKING: ClassVar[float]
+    """Heirs' radii fall by this power of their number."""
 
     model: CloudPrimitive
 
@@ -52,5 +53,5 @@ class CloudTraining(BaseTraining):
         added = {name: array[split] for name, array in model.arrays().items()}
         offsets = torch.empty_like(added["positions"]).normal_(std=_SCATTER, generator=generator)
         added["positions"] += offsets * added["radii"][:, None]
-        added["radii"] *= heirs**-_SHRINK
+        added["radii"] *= heirs**-self.SHRINKING
         return Rows(kept, added)

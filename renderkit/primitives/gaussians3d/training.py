@@ -22,7 +22,6 @@ from renderkit.io.splats.model import coefficients
 from renderkit.ops.camera import MODELS
 from renderkit.ops.gaussians3d import BLUR, FAR
 from renderkit.ops.native import kernels, place_of, view, workspace
-from renderkit.primitives.base import View
 from renderkit.primitives.gaussians3d.model import Model, joined
 from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.growth import Rows
@@ -92,10 +91,10 @@ class Training(BaseTraining):
             self.spec.antialiased, NEAR, FAR, BLUR,
         )  # fmt: skip
 
-    def draw(self, view: View) -> ops.Frame:
+    def drawn_arrays(self) -> Tensors:
         arrays = self.model.arrays()
         arrays["harmonics"] = arrays["harmonics"][:, : coefficients(self._degree)]
-        return self.model.draw([arrays], view)
+        return arrays
 
     def differentiate(self, photo: Any, camera: ops.Camera) -> None:
         memory = self._workspaces.get(camera[2:4])

@@ -8,18 +8,20 @@ from renderkit.primitives.training import MOST_OPAQUE, Pace
 
 _PACES = {
     "positions": Pace(8e-4, fall=0.02),
-    "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10)),
+    "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10), penalty=0.3),
     "colors": Pace(4e-3, fall=0.3, limits=(0, 1)),
-    "opacities": Pace(5e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.02),
+    "opacities": Pace(5e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.002),
 }
 
 
 class Training(CloudTraining):
-    # The cut has no gradient, so it is to lie past where a pixel is covered.
+    # The cut has no gradient, so a pixel must be covered before it. Hence the price on radii, heirs that
+    # cover no more than their donor, and no place for faint points.
     SETTINGS: ClassVar[Mapping[str, Any]] = {"points_per_pixel": 32}
     COUNT_SHARE = 0.5
     FIRST_RADIUS, FIRST_WIDEST = 1.5, 0.1
-    FIRST_OPACITY, LEAST_OPACITY = 0.3, 0.03
+    FIRST_OPACITY, LEAST_OPACITY = 0.6, 0.15
+    SHRINKING = 0.5
 
     def paces(self) -> dict[str, Pace]:
         return _PACES

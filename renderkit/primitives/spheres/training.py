@@ -20,6 +20,7 @@ class Training(CloudTraining):
     COUNT_SHARE = 0.5
     FIRST_RADIUS, FIRST_WIDEST = 2.5, 0.25
     FIRST_OPACITY, LEAST_OPACITY = 0.8, 0.3
+    SHRINKING = 0.3
 
     def paces(self) -> dict[str, Pace]:
         return _PACES

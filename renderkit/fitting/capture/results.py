@@ -1,0 +1,68 @@
+"""What a capture's run writes besides its scene: the scored photos beside their renders, and the cameras."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import torch
+
+from renderkit.fitting import report, run_folder
+from renderkit.fitting.capture.plates import Plate
+from renderkit.fitting.capture.refinement import Correction
+from renderkit.fitting.capture.scoring import Comparison
+from renderkit.fitting.capture.site import Site
+from renderkit.io.files import to_json, write_text
+from renderkit.io.images import write_picture
+
+
+@contextmanager
+def showing(folder: Path | None, plates: Sequence[Plate]) -> Iterator[Callable[[int, Comparison], None]]:
+    """Gives a function that takes each plate's comparison, and has other threads write it."""
+    threads, stems = torch.get_num_threads(), _stems(plates)
+    waiting: list[Future[None]] = []
+
+    def show(index: int, comparison: Comparison) -> None:
+        if not folder:
+            return
+        path = run_folder.view_path(folder, stems[index])
+        waiting.append(writers.submit(write_picture, path, comparison.side_by_side()))
+        if index == 0:
+            waiting.append(
+                writers.submit(report.write_comparison, folder / run_folder.COMPARE, *comparison.pictures())
+            )
+        while len(waiting) > threads:
+            waiting.pop(0).result()
+
+    with ThreadPoolExecutor(threads, "renderkit-writer") as writers:
+        yield show
+        for job in waiting:
+            job.result()
+
+
+def _stems(plates: Sequence[Plate]) -> list[str]:
+    """Numbered if any two are alike."""
+    stems = [PurePosixPath(plate.shot.name).stem for plate in plates]
+    if max(Counter(stem.lower() for stem in stems).values()) == 1:
+        return stems
+    return [f"{index:04d}-{stem}" for index, stem in enumerate(stems)]
+
+
+@torch.no_grad()
+def camera_record(plate: Plate, site: Site, correction: Correction, *, held_out: bool) -> dict[str, Any]:
+    """In the capture's own coordinates."""
+    viewmat, lens = plate.shot.viewmat, plate.lens
+    if correction.poses is not None:
+        viewmat = site.viewmat_in_capture(correction.posed(torch.from_numpy(site.viewmat(viewmat))).numpy())
+    record: dict[str, Any] = {"name": plate.shot.name, "held_out": held_out, "model": lens.model}
+    record.update(size=lens.size, K=lens.matrix().tolist(), viewmat=viewmat.tolist())
+    if correction.exposure is not None:
+        record.update(gain=correction.exposure[0].exp().tolist(), offset=correction.exposure[1].tolist())
+    return record
+
+
+def write_cameras(folder: Path, site: Site, records: list[dict[str, Any]]) -> None:
+    document = {"version": run_folder.FORMAT_VERSION, "scene_to_capture": site.to_capture.matrix().tolist()}
+    write_text(folder / run_folder.CAMERAS, to_json({**document, "cameras": records}, indent=1) + "\n")
