@@ -109,7 +109,7 @@ class FitSpec(Block):
     mask: str | None = None
     """A picture of the target's size that weights each pixel: white counts fully, black not at all."""
     optimize: _Patterns = ["*"]
-    """Names of the parameters to fit, in which `*` stands for any text. The others stay as they are."""
+    """What to fit: objects' arrays, in which `*` stands for any text, or others such as `camera.pose`."""
     loss: _Loss = LossSpec(l2=1)
     """One of l2, l1 and ssim, or their weights. For a capture the default is l1=0.8,ssim=0.2."""
     count: Count | None = None

@@ -28,3 +28,10 @@ def test_it_resumes(here, device):
     summary = renderkit.fit(STORED / "target.png", "run", resume=True, psnr=200, device=device).summary
     assert (summary["steps"], summary["count"]) == (200, 60)
     assert summary["fit_psnr"] > 40
+
+
+def test_a_captures_run_resumes(here, device):
+    shutil.copytree(STORED / "capture_run", "run")
+    summary = renderkit.fit(STORED / "capture", "run", resume=True, device=device).summary
+    assert (summary["steps"], summary["count"], summary["settings"]["refine"]) == (300, 120, ["exposure"])
+    assert summary["psnr"] > 23

@@ -7,12 +7,12 @@ import torch
 # By the type of device: photos are shrunk to this many pixels along their longer side.
 _MAX_SIDE = {"cuda": 2048, "cpu": 640}
 # The items for one megapixel of photos in all, and the most. The count goes with a power of the megapixels.
-_COUNT = {"cuda": (60_000, 4_000_000), "cpu": (15_000, 200_000)}
+_COUNT = {"cuda": (52_000, 4_000_000), "cpu": (15_000, 200_000)}
 _COUNT_POWER, _LEAST_COUNT = 0.6, 1000
 # About twice what a Gaussian takes while it is copied in a growth.
 _BYTES_PER_ITEM = 4096
 # The views to train on for one photo, and the most. They go with a power of the number of photos.
-_VIEWS = {"cuda": (280, 30_000), "cpu": (80, 7000)}
+_VIEWS = {"cuda": (260, 30_000), "cpu": (80, 7000)}
 _VIEWS_POWER, _LEAST_VIEWS = 0.85, 1000
 # About how many steps a second, by which a fit that only time limits spaces its growth.
 _PACE = {"cuda": 1000, "cpu": 15}

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from renderkit.errors import InputError
@@ -15,6 +17,7 @@ from renderkit.io.captures import Lens, Photo, Shot, read_photo
 # Photos take at most this share of a GPU's free memory. The rest stay on the host.
 DEVICE_SHARE = 0.25
 _CACHED_LENSES = 4
+_CHECKED_DECIMALS = 6
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Plate:
     lens: Lens
     up: tuple[float, float]
     checksum: int
-    """Of the pixels and the camera as they were read, so it is the same on any device."""
+    """Of its files and its camera, so it is the same on any device and with any decoder."""
 
 
 def read_plates(shots: Sequence[Shot], max_side: int, device: torch.device) -> list[Plate]:
@@ -57,12 +60,16 @@ def read_plates(shots: Sequence[Shot], max_side: int, device: torch.device) -> l
 
 
 def _read(shot: Shot, max_side: int) -> tuple[Photo, int]:
-    photo = read_photo(shot, max_side)
-    checksum = zlib.crc32(repr((shot.name, shot.viewmat.tolist(), photo.lens)).encode())
-    for array in (photo.levels, photo.weights):
-        if array is not None:
-            checksum = zlib.crc32(array.tobytes(), checksum)
+    photo, lens = read_photo(shot, max_side), shot.lens
+    checksum = checksum_of([*shot.viewmat.ravel(), *lens.matrix().ravel(), *lens.radial, *lens.tangential])
+    for path in filter(None, (shot.photo, shot.mask)):
+        checksum = zlib.crc32(path.read_bytes(), checksum)
     return photo, checksum
+
+
+def checksum_of(numbers: ArrayLike) -> int:
+    """Without their last digits, which depend on how they were worked out."""
+    return zlib.crc32((np.round(numbers, _CHECKED_DECIMALS) + 0.0).tobytes())  # -0 becomes 0
 
 
 def _straightened(lens: Lens, device: torch.device) -> tuple[Lens, Tensor | None, Tensor | None]:

@@ -11,7 +11,7 @@ from renderkit.fitting.capture.table import LAST_GAIN
 from renderkit.primitives.stepper import Gains, Positions
 
 # Positions in the fit: of the first growth, of that which reaches the count, and of the last.
-_FIRST_GROWTH, _FULL, _LAST_GROWTH = 0.02, 0.5, 0.83
+_FIRST_GROWTH, _FULL, _LAST_GROWTH = 0.02, 0.45, 0.7
 _MOST_GROWTHS, _LEAST_VIEWS_PER_GROWTH = 60, 30
 _USUAL_VIEWS, _HASTE_POWER, _HASTE = 6000, 0.5, (0.5, 4.0)
 

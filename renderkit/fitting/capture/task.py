@@ -16,7 +16,7 @@ from renderkit.fitting import run_folder
 from renderkit.fitting.capture import defaults, results
 from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.lesson import Lesson
-from renderkit.fitting.capture.plates import Plate, read_plates
+from renderkit.fitting.capture.plates import Plate, checksum_of, read_plates
 from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.scoring import Comparison, aligned
@@ -99,8 +99,8 @@ class CaptureTask(Task):
 
     def fingerprint(self) -> int:
         sums = [[plate.checksum for plate in plates] for plates in (self.trained, self.held_out)]
-        checksum = zlib.crc32(repr((sums, self.background)).encode())
-        return checksum if self.points is None else zlib.crc32(self.points.positions.tobytes(), checksum)
+        points = self.points and checksum_of(self.points.positions)
+        return zlib.crc32(repr((sums, points, self.background)).encode())
 
     def start(self) -> tuple[Scene, Stepper]:
         fit, training = self.fit, self.training
