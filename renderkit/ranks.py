@@ -77,7 +77,7 @@ class Ranks:
             return [value]
         from torch import distributed
 
-        values: list[Any] = [None] * self.size * self.leads
+        values: list[Any] = [None] * self.size if self.leads else []
         distributed.gather_object(value, values or None, 0)
         return values
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import BAD_INPUT, DONE, INTERRUPTED, add_set_option, complain, conclude, say
 from renderkit.errors import InputError
+from renderkit.io.captures.layout import home_of, is_capture
 from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
 from renderkit.ranks import Ranks
 
@@ -64,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
 
     # One capture is trained by all the ranks. Any other targets are shared out among them.
     ranks = Ranks.launched()
-    team = ranks if [folder.of_capture for _, folder in runs] == [True] else Ranks()
+    team = ranks if len(runs) == 1 and runs[0][1].of_capture else Ranks()
     options.quiet |= not team.leads
     with ranks.joined(options.device) as device:
         summaries = []
@@ -78,9 +79,8 @@ def run(options: argparse.Namespace) -> int:
                 summaries.append({"output": str(folder.path), "error": str(error)})
             if summaries[-1].get("stopped") == "interrupted":
                 break
-        by_run = {
-            summary["output"]: summary for share in ranks.gather(summaries * team.leads) for summary in share
-        }
+        shares = ranks.gather(summaries if team.leads else [])
+    by_run = {summary["output"]: summary for share in shares for summary in share}
     summaries = [by_run[name] for name in map(str, paths.values()) if name in by_run]
     if ranks.leads:
         conclude(options, summaries[0] if len(options.targets) == 1 else {"runs": summaries})
@@ -99,7 +99,7 @@ def _checked_folder(
 
     source = describe_job(target, overrides)
     folder = RunFolder(path, of_capture=capture_of(source) is not None)
-    timelapse_path(options.timelapse, folder)
+    timelapse_path(options.timelapse, folder, replace=options.overwrite or options.resume)
     if not folder.of_capture:
         require_file(source.path(source.spec.fit.target or ""))
     folder.check_usable(resume=options.resume, overwrite=options.overwrite)
@@ -133,7 +133,9 @@ def _fit(
             ).summary
     except (OSError, MemoryError, RuntimeError) as error:
         if (folder.path / CHECKPOINT).is_file():
-            error.add_note(f"{folder.path} keeps its last checkpoint, and --resume goes on from there")
+            error.add_note(
+                f"{folder.path} keeps its last checkpoint; --resume goes on, and --overwrite starts anew"
+            )
         raise
     say(options, f"{folder.path}: {_describe(summary)}")
     wanted = summary["settings"]["psnr"]
@@ -148,7 +150,8 @@ def _run_paths(targets: list[Path], output: Path | None) -> dict[Path, Path]:
     """A run is named after its target: by the stem, with the suffix and then the folder if stems clash."""
     if output and len(targets) == 1:
         return {targets[0]: output}
-    whole = {target: Path(os.path.normpath(target.absolute())) for target in targets}  # links stay as named
+    homes = {target: home_of(target) if is_capture(target) else target for target in targets}
+    whole = {target: Path(os.path.normpath(home.absolute())) for target, home in homes.items()}  # links stay
     names = dict.fromkeys(targets, "")
     for naming in ("{0.stem}", "{0.name}", "{0.parent.name}-{0.name}"):
         uses = Counter(names.values())

@@ -63,7 +63,7 @@ def fit(
         folder.check_usable(resume=resume, overwrite=overwrite)
     elif resume:
         raise InputError("resume: needs `output`, the run folder")
-    video = timelapse_path(timelapse, folder)
+    video = timelapse_path(timelapse, folder, replace=overwrite or resume)
     picture = Path(target) if isinstance(target, str | os.PathLike) else as_picture(target, "target")
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
     mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from renderkit.errors import InputError, suggestion
-from renderkit.io.captures.layout import is_capture, lacks_only_poses, no_capture
+from renderkit.io.captures.layout import holds_poses, is_capture, lacks_only_poses, no_capture
 from renderkit.io.document import Document, Node
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats, Picture
@@ -82,7 +82,7 @@ def capture_of(source: Source) -> Path | None:
     if source.spec.fit.target is None:
         return None
     path = source.path(source.spec.fit.target)
-    if is_capture(path):
+    if is_capture(path) or holds_poses(path):  # the scene itself may lie in the capture's folder
         return path
     if path.is_dir():
         raise no_capture(path)
@@ -91,8 +91,12 @@ def capture_of(source: Source) -> Path | None:
 
 def _scene(path: Path, overrides: Overrides) -> Source:
     if path.is_dir() and not (path / SCENE_FILE).is_file():
-        each = f"; to fit each picture by itself, name them, as in {path / '*.png'}"
-        raise InputError(f"{no_capture(path)}{each * lacks_only_poses(path)}")
+        each = (
+            f"; to fit each picture by itself, name them, as in {path / '*'}"
+            if lacks_only_poses(path)
+            else ""
+        )
+        raise InputError(f"{no_capture(path)}{each}")
     if TYPE_KEY in overrides and overrides[TYPE_KEY].where != "--set":
         raise InputError(f"{overrides[TYPE_KEY].where}: is for a picture; a scene names its own types")
     source = read_source(path, overrides)

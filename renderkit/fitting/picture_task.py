@@ -52,7 +52,7 @@ class PictureTask(Task):
     def fit_psnr(self, scene: Scene) -> float:
         return report.fit_psnr(self.setup, draw_picture(scene))
 
-    def conclude(self, scene: Scene, folder: Path | None) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, *, finished: bool) -> dict[str, Any]:
         target, drawn = self.setup.picture, draw_picture(scene)
         if folder:
             write_picture(folder / run_folder.RENDER, drawn)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
+from renderkit.io.captures.layout import holds_poses
 from renderkit.io.files import naming, remove_partial_files, replacing, to_json, write_text
 from renderkit.io.images import WRITABLE_SUFFIXES
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
@@ -53,7 +54,7 @@ class RunFolder:
     def _results(self) -> tuple[str, ...]:
         """Where no capture is or was fitted, files with the names of a capture's are the user's."""
         had_capture = (self.path / VIEWS).is_dir() and any(self._views())
-        return (*_CAPTURE_RESULTS * (self.of_capture or had_capture), *_RESULTS)
+        return (*_CAPTURE_RESULTS, *_RESULTS) if self.of_capture or had_capture else _RESULTS
 
     def _views(self) -> Iterable[Path]:
         return (self.path / VIEWS).glob(f"*{_VIEW_END}")
@@ -63,8 +64,10 @@ class RunFolder:
             raise InputError("give --resume or --overwrite, not both")
         if not self.path.is_dir() and (self.path.exists() or self.path.suffix.lower() in WRITABLE_SUFFIXES):
             raise InputError(f"{self.path}: names a file, but a run is a folder, which gets {RENDER}")
+        if self.of_capture and holds_poses(self.path):
+            raise InputError(f"{self.path}: holds a capture; give -o for a folder of the run's own")
         present = [name for name in (LOG, CHECKPOINT, *self._results) if (self.path / name).exists()]
-        # A run that was killed before its first checkpoint has only its log, and resumes from the start.
+        # A run that has only its log resumes from the start.
         if overwrite or not present or (resume and (CHECKPOINT in present or present == [LOG])):
             return
         go_on = "--resume to go on with it, " if CHECKPOINT in present else ""
@@ -137,7 +140,9 @@ def view_path(folder: Path, stem: str) -> Path:
     return folder / VIEWS / f"{stem}{_VIEW_END}"
 
 
-def timelapse_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:
+def timelapse_path(
+    wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None, *, replace: bool = True
+) -> Path | None:
     """Where the video goes, if one is wanted. Refuses one that could not be written."""
     if wanted is None or wanted is False:
         return None
@@ -151,5 +156,7 @@ def timelapse_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFold
         raise InputError(f"{path}: a timelapse is a .mp4 or a .gif")
     if path.is_dir():
         raise InputError(f"{path}: is a folder, not a file")
+    if wanted is not True and path.exists() and not replace:
+        raise InputError(f"{path}: is there already; give --overwrite to replace it with the timelapse")
     check_video(path, TIMELAPSE_FPS)
     return path

@@ -105,7 +105,7 @@ def _task(
 
 def _settings(task: Task) -> dict[str, Any]:
     objects = {name: spec.settings() for name, spec in task.source.spec.objects.items()}
-    return {**task.fit.model_dump(mode="json"), "objects": objects}
+    return {**task.settings(), "objects": objects}
 
 
 def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, task: Task) -> None:
@@ -150,7 +150,7 @@ class _Run:
             torch.cuda.synchronize(device)
         began = time.perf_counter()
         self.scene, self.stepper = task.start()
-        if checkpoint:
+        if checkpoint and checkpoint.state:
             self.stepper.load_state_dict(
                 {key: torch.from_numpy(a).to(device) for key, a in checkpoint.state.items()}
             )
@@ -160,6 +160,7 @@ class _Run:
         if folder:  # only now, when nothing in the input can fail the fit
             if not checkpoint:
                 folder.clear()
+                self._save(with_state=False)  # so that a run that is killed early knows its settings
             folder.clear_leftovers()
             folder.begin_log(self.log)
 
@@ -182,7 +183,7 @@ class _Run:
             save_scene(self.scene, self.folder.path)
         summary = {
             "version": run_folder.FORMAT_VERSION,
-            **task.conclude(self.scene, self.folder.path if self.folder else None),
+            **task.conclude(self.scene, self.folder.path if self.folder else None, finished=bool(self.ended)),
             "steps": self.clock.step,
             "count": count_of(self.scene),
             "fit_seconds": self.clock.seconds,
@@ -217,8 +218,9 @@ class _Run:
         self.stepper.publish()
         return self.task.fit_psnr(self.scene) >= wanted
 
-    def _save(self) -> None:
+    def _save(self, with_state: bool = True) -> None:
         if self.folder:
+            state = self.stepper.state_dict() if with_state else {}
             checkpoint = Checkpoint(
                 options=self.options,
                 settings=_settings(self.task),
@@ -227,6 +229,6 @@ class _Run:
                 seconds=self.clock.seconds,
                 finished=self.ended,
                 log=self.log,
-                state={key: tensor.cpu().numpy() for key, tensor in self.stepper.state_dict().items()},
+                state={key: tensor.cpu().numpy() for key, tensor in state.items()},
             )
             self.folder.write_checkpoint(checkpoint)

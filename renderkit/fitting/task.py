@@ -28,6 +28,10 @@ class Task(ABC):
     def fingerprint(self) -> int:
         """A checksum of all that was read. Call it before any step."""
 
+    def settings(self) -> dict[str, Any]:
+        """Those that a resumed run must share."""
+        return self.fit.model_dump(mode="json")
+
     def rehearse(self) -> None:  # noqa: B027
         """Start-up that is not to count as the fit's time."""
 
@@ -39,5 +43,5 @@ class Task(ABC):
         """What `fit.psnr` is held against."""
 
     @abstractmethod
-    def conclude(self, scene: Scene, folder: Path | None) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, *, finished: bool) -> dict[str, Any]:
         """Writes the pictures that show the result, and returns its scores and `size` for the summary."""

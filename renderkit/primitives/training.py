@@ -5,7 +5,6 @@ Lengths are those of the capture's site, in which the subject is about one unit 
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -65,13 +64,12 @@ class Budget:
     """Of the harmonics, for a type that has them."""
     cameras: Tensor
     """`(V, 3)`: where the photos were taken."""
+    has_alpha: bool = False
 
 
 class BaseTraining(ABC):
     OWN_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
     """The keys of the block, besides its arrays, that training chooses."""
-    SETTINGS: ClassVar[Mapping[str, Any]] = {}
-    """Those that it sets otherwise, unless the user has."""
     COUNT_SHARE: ClassVar[float] = 1.0
     STEPS_SHARE: ClassVar[float] = 1.0
     """Of the count and the steps that suit a capture."""
@@ -79,14 +77,21 @@ class BaseTraining(ABC):
     """Of the count, the least that it starts with. With 1 it never grows."""
     FAR: ClassVar[float | None] = None
     """The camera's."""
+    HAS_HARMONICS: ClassVar[bool] = False
     FUSED: ClassVar[bool] = False
     """Whether it has `differentiate`."""
 
     model: SpatialPrimitive
 
     def __init__(self, spec: ObjectSpec, budget: Budget) -> None:
-        unset = {key: value for key, value in self.SETTINGS.items() if key not in spec.model_fields_set}
+        unset = {
+            key: value for key, value in self.settings(budget).items() if key not in spec.model_fields_set
+        }
         self.spec, self.budget = spec.model_copy(update=unset), budget
+
+    def settings(self, budget: Budget) -> dict[str, Any]:
+        """The keys of the block that it sets otherwise than their defaults, unless the user has."""
+        return {}
 
     @abstractmethod
     def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:

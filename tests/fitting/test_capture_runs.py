@@ -92,10 +92,12 @@ cli.main(sys.argv[3:])
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(cli):
     write_capture()
     assert cli("fit", *FLAGS, "-o", "whole").code == 0
-    for moment in [("checkpoint.safetensors", "1"), ("checkpoint.safetensors", "9"), ("splats.ply", "1")]:
-        command = [sys.executable, "-c", KILLED, *moment, "fit", *FLAGS, "-o", "broken", "--resume"]
+    # Before the second checkpoint there is one that holds only the settings.
+    moments = [("checkpoint.safetensors", "2"), ("checkpoint.safetensors", "9"), ("splats.ply", "1")]
+    for moment, flags in zip(moments, [FLAGS, FLAGS[:3], FLAGS[:3]], strict=True):
+        command = [sys.executable, "-c", KILLED, *moment, "fit", *flags, "-o", "broken", "--resume"]
         assert subprocess.run(command, env=ONE_THREAD, capture_output=True).returncode == -signal.SIGKILL
-    assert cli("fit", *FLAGS, "-o", "broken", "--resume").code == 0
+    assert cli("fit", *FLAGS[:3], "-o", "broken", "--resume").code == 0
     assert same_files("whole", "broken", "model.safetensors", "splats.ply", "cameras.json")
     assert names_in("broken") == names_in("whole")
 
@@ -176,6 +178,8 @@ def test_ranks_stop_together_and_resume_to_the_same_bits():
         time.sleep(0.01)
     process.terminate()
     assert json.loads(process.communicate(timeout=600)[0])["stopped"] == "interrupted"
+    with pytest.raises(ValueError, match="was begun with ranks 2, not 1"):
+        renderkit.fit("capture", "broken", resume=True)
     summary_of(torchrun(*flags, "-o", "broken", "--resume"))
     assert same_files("whole", "broken", "splats.ply")
 

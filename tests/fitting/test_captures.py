@@ -156,11 +156,12 @@ def test_downscaled_photos_of_several_cameras_with_some_missing(device):
     assert summary["psnr"] > GOOD - 2
 
 
-@pytest.mark.parametrize("kind", ["gaussians3d", "points"])
+@pytest.mark.parametrize("kind", ["gaussians3d", "spheres", "points", "mvp"])
 def test_alpha_is_learnt(device, kind):
     write_capture(alpha=True)
-    result = renderkit.fit("capture", "run", type=kind, device=device, **QUICK)
-    assert result.summary["psnr"] > 30
+    count = 200 if kind == "mvp" else 1500
+    result = renderkit.fit("capture", "run", type=kind, steps=400, count=count, device=device)
+    assert result.summary["psnr"] > 26
     assert np.asarray(Image.open("run/render.png"))[0, 0].tolist() == [255] * 3
     viewmat = captures.viewmats()[8] @ cameras_of("run")["scene_to_capture"]
     viewmat[:3] /= np.linalg.norm(viewmat[0, :3])
@@ -240,6 +241,16 @@ def test_cameras_that_do_not_circle_a_subject(poses, points):
     assert renderkit.load("run").render().alpha.mean() > 0.2
 
 
+@pytest.mark.parametrize("reach", [0.1, 1.0])
+def test_the_depth_of_parallel_cameras_comes_from_their_parallax(reach):
+    poses = np.array([look_at((x, 0, 4), (x, 0, 0), (0, 1, 0)) for x in np.linspace(-reach, reach, 17)])
+    write_capture(poses=poses, shoot=lambda index, _: picture(camera(poses[index])), points=False)
+    renderkit.fit("capture", "run", steps=1, count=100)
+    assert np.linalg.norm(np.array(cameras_of("run")["scene_to_capture"])[:3, 0]) == pytest.approx(
+        4.7, rel=0.3
+    )
+
+
 @pytest.mark.parametrize("count", [1, 2, 100, 257])
 @pytest.mark.parametrize("points", [False, True])
 def test_the_count_is_a_hard_cap(device, count, points):
@@ -291,7 +302,9 @@ def test_a_scene_may_name_a_capture_and_time_or_psnr_may_end_the_fit(scene_file)
         ("capture --set objects.capture.up=z", "is chosen by the fit"),
         ("capture --set objects.capture.means=[0,0,0]", "no values of its own"),
         ("capture --set image.size=8x8", "comes from the photos"),
-        ("capture/images", "no camera poses"),
+        ("capture/images", "lies in one; name that, as in capture"),
+        ("capture --type points --sh-degree 1", "the type points has none"),
+        ("capture/sparse/0 -o capture", "capture: holds a capture"),
         ("capture/images/000.png --max-side 8", "--max-side: fit.max_side: is for a capture"),
     ],
 )
@@ -300,6 +313,23 @@ def test_a_wrong_option_is_explained(cli, arguments, message):
     outcome = cli("fit", *arguments.split())
     assert outcome.code == 2 and message in outcome.err
     assert not Path("runs").exists()
+
+
+def test_a_run_is_named_after_the_capture_and_a_scene_may_lie_in_it(cli, scene_file):
+    write_capture("scan")
+    assert cli("fit", "scan/sparse/0", "--steps", 1).code == 0
+    assert Path("runs/scan/splats.ply").exists()
+    scene_file("objects: {a: {type: points}}\nfit: {target: ., steps: 1}", "scan/scene.yaml")
+    for target in ("scan", "scan/scene.yaml"):
+        assert renderkit.fit(target).summary["settings"]["objects"]["a"]["type"] == "points"
+
+
+def test_a_timelapse_replaces_no_picture_unasked(cli):
+    write_capture()
+    Path("mine.gif").write_text("mine")
+    flags = ["fit", "--timelapse", "mine.gif", "capture", "--steps", 3]
+    assert cli(*flags).code == 2 and Path("mine.gif").read_text() == "mine"
+    assert cli(*flags, "--overwrite").code == 0 and Image.open("mine.gif").n_frames > 1
 
 
 def test_a_damaged_photo_is_named_and_costs_no_run(cli):

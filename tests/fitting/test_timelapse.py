@@ -105,7 +105,7 @@ def test_what_cannot_be_written_is_refused_before_any_work(cli, target, monkeypa
     for arguments, message in [
         ((target, "--timelapse", "fit.avi"), "a .mp4 or a .gif"),
         ((target, "photo.gif", "--timelapse", "fit.gif"), "only with one target"),
-        (("photo.gif", "--timelapse", "photo.gif"), "would replace this input"),
+        (("photo.gif", "--timelapse", "photo.gif", "--overwrite"), "would replace this input"),
     ]:
         outcome = cli("fit", *arguments)
         assert outcome.code == 2

@@ -69,7 +69,7 @@ def _read(shot: Shot, max_side: int) -> tuple[Photo, int]:
 
 def checksum_of(numbers: ArrayLike) -> int:
     """Without their last digits, which depend on how they were worked out."""
-    return zlib.crc32((np.round(numbers, _CHECKED_DECIMALS) + 0.0).tobytes())  # -0 becomes 0
+    return zlib.crc32((np.asarray(numbers, float).round(_CHECKED_DECIMALS) + 0.0).tobytes())  # -0 becomes 0
 
 
 def _straightened(lens: Lens, device: torch.device) -> tuple[Lens, Tensor | None, Tensor | None]:

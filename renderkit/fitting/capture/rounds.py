@@ -26,7 +26,7 @@ class Rounds:
 
     @property
     def growths(self) -> int:
-        return min(self.views // _LEAST_VIEWS_PER_GROWTH + 1, _MOST_GROWTHS) * self.grows
+        return min(self.views // _LEAST_VIEWS_PER_GROWTH + 1, _MOST_GROWTHS) if self.grows else 0
 
     @property
     def haste(self) -> float:

@@ -5,7 +5,7 @@ capture, and map coordinates lose nothing in float32.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,8 +18,6 @@ from renderkit.scene.optics import unit
 _X, _Y, _Z = np.eye(3)
 # The mean squared sine by which the cameras' axes must spread, in every direction, to have a meeting point.
 _LEAST_SPREAD = 0.005
-# With no such point and no points, the subject is taken to be this many times as far as the cameras reach.
-_DEPTH_PER_REACH = 2.0
 # Where the axes meet counts as the subject only within these multiples of the points' depth.
 _PLAUSIBLE = 0.1, 3.0
 # Cameras that are this near each other, over their distance from the origin, are in one spot.
@@ -36,15 +34,25 @@ class Site:
     to_capture: Similarity
 
     @classmethod
-    def of(cls, plates: Sequence[Plate], points: Doubles | None) -> "Site":
+    def of(
+        cls,
+        plates: Sequence[Plate],
+        points: Doubles | None,
+        measure: Callable[[Sequence[Plate], "Site"], float],
+    ) -> "Site":
+        """`measure` is asked for the subject's depth in a trial site, if neither points nor axes tell it."""
         centres, forwards = centres_and_forwards(np.stack([plate.shot.viewmat for plate in plates]))
-        depth = None if points is None else _depth_of(points, plates)
-        focus = _meeting_point(centres, forwards)
-        ahead = 0.0 if focus is None else float(np.median(((focus - centres) * forwards).sum(1)))
         reach = float(np.linalg.norm(centres - centres.mean(0), axis=1).max())
-        reach *= reach > _ROUNDING * np.abs(centres).max()
-        if depth is None:
-            depth = ahead if ahead > _PLAUSIBLE[0] * reach > 0 else _DEPTH_PER_REACH * reach or 1.0
+        in_one_spot = reach <= _ROUNDING * np.abs(centres).max()
+        focus = None if in_one_spot else _meeting_point(centres, forwards)
+        ahead = 0.0 if focus is None else float(np.median(((focus - centres) * forwards).sum(1)))
+        depth = None if points is None else _depth_of(points, plates)
+        if depth is None and in_one_spot:
+            depth = 1.0
+        elif depth is None and ahead > _PLAUSIBLE[0] * reach:
+            depth = ahead
+        elif depth is None:
+            depth = reach * measure(plates, cls(Similarity(reach, shift=tuple(centres.mean(0).tolist()))))
         if focus is None or not _PLAUSIBLE[0] < ahead / depth < _PLAUSIBLE[1]:
             focus = centres.mean(0) + depth * forwards.mean(0)
         level = _turn(_Y, _up(plates), _X)

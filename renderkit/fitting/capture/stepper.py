@@ -115,11 +115,6 @@ class CaptureStepper(Stepper):
     def publish(self) -> None:
         """The model's parameters are always current."""
 
-    def notes(self) -> dict[str, Any]:
-        """Also parts the model from the table, whose moments it would keep alive."""
-        self.model.set_arrays({name: array.detach().clone() for name, array in self.model.arrays().items()})
-        return {"ranks": self.lesson.ranks.size}
-
     def tensors(self) -> dict[str, Tensor]:
         counts = torch.tensor([self.step, self.first_count, self.model.count, self.rounds.views])
         fixed = {name: array.detach() for name, array in self.model.arrays().items() if name not in self.own}

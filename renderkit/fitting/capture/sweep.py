@@ -4,13 +4,16 @@ For a few photos, each pixel's ray is tried at many distances against the neighb
 end where a small window around it agrees best with them.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from renderkit.fitting.capture.album import Album, Page
-from renderkit.fitting.capture.site import centres_and_forwards
+from renderkit.fitting.capture.plates import Plate, read_plates
+from renderkit.fitting.capture.site import Site, centres_and_forwards
 from renderkit.ops import Camera
 from renderkit.primitives.cloud.lenses import dot, pixel_rays
 from renderkit.primitives.similarity import Doubles
@@ -27,6 +30,8 @@ _BASELINE = 0.12
 _WORST, _UNSEEN = 0.25, 0.12
 # Even a pixel whose distance is a guess gets this share of a sure one's points: a hole is slow to fill.
 _LEAST_TRUST = 0.3
+# For the depth of a whole capture: its range, the photos, and the share of their pixels that are less sure.
+_ANY_DEPTH, _DEPTH_PHOTOS, _SUREST = (0.25, 200), 4, 0.7
 
 
 @torch.no_grad()
@@ -40,12 +45,36 @@ def sweep(album: Album, count: int, generator: torch.Generator) -> Seeds:
     return Seeds(*map(torch.cat, zip(*parts, strict=True)))
 
 
-def _neighbours(viewmats: Doubles, index: int) -> list[int]:
+@torch.no_grad()
+def parallax_depth(plates: Sequence[Plate], site: Site) -> float:
+    """The median distance to what a few photos show, in a site whose cameras are a unit from their middle.
+
+    It reads them anew, for the CPU, so that a run has one site on any device.
+    """
+    viewmats = np.stack([site.viewmat(plate.shot.viewmat) for plate in plates])
+    cpu, ladder = (
+        torch.device("cpu"),
+        torch.tensor(np.geomspace(*_ANY_DEPTH, _DISTANCES), dtype=torch.float32),
+    )
+
+    def thumbnail(index: int) -> _Thumbnail:
+        return _Thumbnail(Page.of(read_plates([plates[index].shot], _SIDE, cpu)[0], site, cpu))
+
+    depths = []
+    for index in range(0, len(plates), -(-len(plates) // _DEPTH_PHOTOS)):
+        distances, chances = thumbnail(index).distances(
+            [*map(thumbnail, _neighbours(viewmats, index, 1))], ladder
+        )
+        depths.append(distances[chances >= chances.quantile(_SUREST)])
+    return torch.cat(depths).median().item()
+
+
+def _neighbours(viewmats: Doubles, index: int, baseline: float = _BASELINE) -> list[int]:
     """A photo that is alone is its own neighbour."""
     centres, forwards = centres_and_forwards(viewmats)
     baselines = np.linalg.norm(centres - centres[index], axis=1).clip(min=1e-6)
     angles = np.arccos((forwards @ forwards[index]).clip(-1, 1))
-    order = np.argsort(np.abs(np.log(baselines / _BASELINE)) + 3 * angles, kind="stable").tolist()
+    order = np.argsort(np.abs(np.log(baselines / baseline)) + 3 * angles, kind="stable").tolist()
     return [other for other in order if other != index][:_NEIGHBOURS] or [index]
 
 
@@ -61,26 +90,30 @@ class _Thumbnail:
         planes.append(full if page.mask is None else page.mask)
         shrunk = functional.adaptive_avg_pool2d(torch.stack(planes) / 255, (height, width))
         self.colors, self.alpha, self.weights = shrunk[:3], shrunk[3], shrunk[4]
+        rotation = camera.viewmat[:3, :3]
+        self.centre = -dot(rotation.T, camera.viewmat[:3, 3])[:, 0]
+        self.rays = dot(pixel_rays(self.camera)[1][..., None, :], rotation.T)[..., 0]
+
+    def distances(self, others: list["_Thumbnail"], ladder: Tensor) -> tuple[Tensor, Tensor]:
+        """For each pixel, the best of those distances, and its worth as a point."""
+        errors = torch.stack([other.errors(self.colors, self.centre, self.rays, ladder) for other in others])
+        errors = errors.minimum(errors.roll(1, 0)).mean(0)
+        errors = functional.avg_pool2d(errors, _WINDOW, 1, _WINDOW // 2, count_include_pad=False)
+        least, best = errors.min(0)
+        trust = (1 - least / errors.mean(0).clamp(min=1e-6)).square() + _LEAST_TRUST
+        return ladder[best.flatten()], (trust * self.alpha * self.weights).flatten() + 1e-12
 
     def ends(
         self, others: list["_Thumbnail"], count: int, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """Positions and colours, denser where the distance is surer."""
-        rotation, device = self.camera.viewmat[:3, :3], self.colors.device
-        centre = -dot(rotation.T, self.camera.viewmat[:3, 3])[:, 0]
-        rays = dot(pixel_rays(self.camera)[1][..., None, :], rotation.T)[..., 0]
-        distances = 1 / torch.linspace(1 / _NEAREST, 1 / _FURTHEST, _DISTANCES, device=device)
-        errors = torch.stack([other.errors(self.colors, centre, rays, distances) for other in others])
-        errors = errors.minimum(errors.roll(1, 0)).mean(0)
-        errors = functional.avg_pool2d(errors, _WINDOW, 1, _WINDOW // 2, count_include_pad=False)
-        least, best = errors.min(0)
-        trust = (1 - least / errors.mean(0).clamp(min=1e-6)).square() + _LEAST_TRUST
-        chances = (trust * self.alpha * self.weights).flatten() + 1e-12
+        device = self.colors.device
+        ladder = 1 / torch.linspace(1 / _NEAREST, 1 / _FURTHEST, _DISTANCES, device=device)
+        distances, chances = self.distances(others, ladder)
         picks = torch.multinomial(chances, count, replacement=True, generator=generator)
         # Picks of one pixel are parted within it.
         offsets = (torch.rand(count, 3, device=device, generator=generator) - 0.5) / self.camera.K[0, 0]
-        distances = distances[best.flatten()[picks]]
-        positions = centre + (rays.flatten(0, 1)[picks] + offsets) * distances[:, None]
+        positions = self.centre + (self.rays.flatten(0, 1)[picks] + offsets) * distances[picks, None]
         colors = (self.colors / self.alpha.clamp(min=1e-3)).flatten(1)[:, picks].T
         return positions, colors.clamp(0, 1)
 

@@ -22,7 +22,7 @@ from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.scoring import Comparison, aligned
 from renderkit.fitting.capture.site import Site, centres_and_forwards
 from renderkit.fitting.capture.stepper import CaptureStepper
-from renderkit.fitting.capture.sweep import sweep
+from renderkit.fitting.capture.sweep import parallax_depth, sweep
 from renderkit.fitting.task import Task
 from renderkit.io.captures import Shot, read_capture
 from renderkit.io.images import write_picture
@@ -53,9 +53,12 @@ class CaptureTask(Task):
         fit, kind = source.spec.fit, training_class(spec.type)
         if given := spec.model_fields_set & {*kind.OWN_KEYS, *spec.ARRAYS}:
             raise source.error(("objects", self.name, min(given)), "is chosen by the fit of a capture")
+        if fit.sh_degree is not None and not kind.HAS_HARMONICS:
+            raise source.error(("fit", "sh_degree"), f"is for harmonics, and the type {spec.type} has none")
         capture = read_capture(path)
         self.inputs = (*capture.files, *(shot.photo for shot in capture.shots))
-        training, held_out = _divided(capture.shots, fit.holdout)
+        holdout = _HOLDOUT if fit.holdout is None and not _own_split(capture.shots) else fit.holdout
+        training, held_out = _divided(capture.shots, holdout)
         max_side = fit.max_side or defaults.max_side(device)
         plates = _unhidden(read_plates([*training, *held_out], max_side, device))
         self.trained = [plate for plate in plates if plate.shot not in held_out]
@@ -63,7 +66,9 @@ class CaptureTask(Task):
         if not self.trained:
             raise InputError(f"{path}: leaves no photo to train on; a mask is white where it counts")
         self.points = capture.points
-        self.site = Site.of(self.trained, None if self.points is None else self.points.positions)
+        self.site = Site.of(
+            self.trained, None if self.points is None else self.points.positions, parallax_depth
+        )
         self.scored = self.held_out or self.trained[::_HOLDOUT]
         self.exam = self._album_of(self.scored)
 
@@ -74,16 +79,17 @@ class CaptureTask(Task):
             "count": count,
             "steps": fit.steps or (None if fit.time else steps),
             "max_side": max_side,
+            "holdout": holdout,
             "loss": fit.loss if "loss" in fit.model_fields_set else LossSpec(l1=0.8, ssim=0.2),
-            "sh_degree": _DEGREE if fit.sh_degree is None else fit.sh_degree,
+            "sh_degree": _DEGREE if fit.sh_degree is None and kind.HAS_HARMONICS else fit.sh_degree,
         }
         self.fit = fit.model_copy(update=chosen)
         pixel = 1 / median(plate.lens.fx for plate in self.trained)
         centres, _ = centres_and_forwards(np.stack([self.site.viewmat(shot.viewmat) for shot in training]))
         cameras = torch.tensor(centres, dtype=torch.float32, device=device)
-        self.training = kind(spec, Budget(count, pixel, self.fit.sh_degree or 0, cameras))
-        image = source.spec.image
-        usual = [float(any(plate.levels.shape[2] == 4 for plate in plates))]
+        has_alpha = any(plate.levels.shape[2] == 4 for plate in plates)
+        self.training = kind(spec, Budget(count, pixel, self.fit.sh_degree or 0, cameras, has_alpha))
+        image, usual = source.spec.image, [1.0 if has_alpha else 0.0]
         self.background = image.background if "background" in image.model_fields_set else usual
         self.lesson = Lesson(
             self._album_of(self.trained),
@@ -97,10 +103,15 @@ class CaptureTask(Task):
     def _album_of(self, plates: Sequence[Plate]) -> Album:
         return Album([Page.of(plate, self.site, self.device) for plate in plates], self.device)
 
+    def settings(self) -> dict[str, Any]:
+        return {**super().settings(), "ranks": self.ranks.size}
+
     def fingerprint(self) -> int:
         sums = [[plate.checksum for plate in plates] for plates in (self.trained, self.held_out)]
         points = self.points and checksum_of(self.points.positions)
-        return zlib.crc32(repr((sums, points, self.background)).encode())
+        return zlib.crc32(
+            repr((sums, points, checksum_of(self.site.to_capture.matrix()), self.background)).encode()
+        )
 
     def start(self) -> tuple[Scene, Stepper]:
         fit, training = self.fit, self.training
@@ -134,8 +145,12 @@ class CaptureTask(Task):
         pages = map(self.exam.fetch, range(len(self.exam)))
         return fmean(Comparison.of(self.training, self.lesson, page, Correction()).psnr() for page in pages)
 
-    def conclude(self, scene: Scene, folder: Path | None) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, *, finished: bool) -> dict[str, Any]:
         training, lesson, site = self.training, self.lesson, self.site
+        # The scene outlives the run, and is not to keep Adam's moments alive in the buffer that they share.
+        training.model.set_arrays(
+            {key: array.detach().clone() for key, array in training.model.arrays().items()}
+        )
         corrections = [
             Correction.among(self.stepper.corrections, index) for index in range(len(self.trained))
         ]
@@ -147,9 +162,10 @@ class CaptureTask(Task):
         with results.showing(folder, self.scored) as show:
             for index, plate in enumerate(self.scored):
                 page = self.exam.fetch(index)
-                correction = (
-                    aligned(training, lesson, page) if self.held_out else corrections[index * _HOLDOUT]
-                )
+                if not self.held_out:
+                    correction = corrections[index * _HOLDOUT]
+                else:
+                    correction = aligned(training, lesson, page) if finished else Correction()
                 comparison = Comparison.of(training, lesson, page, correction)
                 record = results.camera_record(plate, site, correction, held_out=bool(self.held_out))
                 records[plate.shot] = {**record, "psnr": comparison.psnr(), "ssim": comparison.ssim()}
@@ -160,19 +176,22 @@ class CaptureTask(Task):
             results.write_cameras(folder, site, sorted(records.values(), key=itemgetter("name")))
             training.export(folder / run_folder.SPLATS, site.to_capture)
         psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
-        counts = {"views": len(self.trained), "held_out": len(self.held_out)}
+        counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.size}
         return {"psnr": psnr, "ssim": ssim, "fit_psnr": psnr, "size": list(scene.size), **counts}
 
 
+def _own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
+    train, val, test = ([shot for shot in shots if shot.split == name] for name in ("train", "val", "test"))
+    return (train, test or val) if train and (test or val) else None
+
+
 def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], list[Shot]]:
-    """Those to train on, and those to hold out: as the capture divides them, unless the user says."""
-    named = {split: [shot for shot in shots if shot.split == split] for split in ("train", "val", "test")}
-    if holdout is None and named["train"] and (named["test"] or named["val"]):
-        return named["train"], named["test"] or named["val"]
-    every = _HOLDOUT if holdout is None else holdout
-    if not every or len(shots) < _FEWEST_TO_HOLD_OUT:
+    """Those to train on, and those to hold out. None stands for the capture's own split."""
+    if holdout is None and (split := _own_split(shots)):
+        return split
+    if not holdout or len(shots) < _FEWEST_TO_HOLD_OUT:
         return list(shots), []
-    return [shot for index, shot in enumerate(shots) if index % every], list(shots[::every])
+    return [shot for index, shot in enumerate(shots) if index % holdout], list(shots[::holdout])
 
 
 def _unhidden(plates: list[Plate]) -> list[Plate]:

@@ -20,7 +20,20 @@ def is_capture(path: Path) -> bool:
     """Whether it is a capture's folder, a COLMAP model's folder or a transforms.json. Nothing is parsed."""
     if not path.is_dir():
         return _is_transforms(path)
-    return not (path / _RUN_FILE).is_file() and bool(colmap_models(path) or transforms_files(path))
+    return not (path / _RUN_FILE).is_file() and holds_poses(path)
+
+
+def holds_poses(folder: Path) -> bool:
+    return bool(colmap_models(folder) or transforms_files(folder))
+
+
+def home_of(path: Path) -> Path:
+    """The folder that a capture is known by, given that or its poses."""
+    if not path.is_dir():
+        return _above(path)
+    return (
+        roots_of(path)[-1] if _is_model(path) and (path.name.isdecimal() or path.name == "sparse") else path
+    )
 
 
 def entries(folder: Path) -> dict[str, Path]:
@@ -105,6 +118,8 @@ def no_capture(folder: Path) -> InputError:
     names = [path.name + "/" * path.is_dir() for path in entries(folder).values()]
     if inner := [path for path in entries(folder).values() if path.is_dir() and is_capture(path)]:
         return InputError(f"{folder}: is not a capture, but holds one; name that, as in {inner[0]}")
+    if is_capture(outer := _above(folder)):
+        return InputError(f"{folder}: is not a capture, but lies in one; name that, as in {outer}")
     if photos := _bare_photos(folder):
         workspace, images = shlex.quote(str(folder)), shlex.quote(str(photos[0].parent))
         return InputError(

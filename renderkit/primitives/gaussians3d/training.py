@@ -49,7 +49,7 @@ _HEADROOM, _LEAST_PAIRS = 1.3, 2**16
 
 class Training(BaseTraining):
     FIRST_SHARE = 0.03
-    FUSED = True
+    HAS_HARMONICS = FUSED = True
 
     spec: Spec
     model: Model

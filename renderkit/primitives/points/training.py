@@ -1,10 +1,13 @@
-"""How points are trained on a capture: much as round Gaussians would be."""
+"""How points are trained on a capture: much as round Gaussians would be.
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+The cut at `points_per_pixel` has no gradient, so a pixel must be covered before it. Hence the price on radii,
+heirs that cover no more than their donor, and no place for faint points.
+"""
+
+from typing import Any
 
 from renderkit.primitives.cloud.training import CloudTraining
-from renderkit.primitives.training import MOST_OPAQUE, Pace
+from renderkit.primitives.training import MOST_OPAQUE, Budget, Pace
 
 _PACES = {
     "positions": Pace(8e-4, fall=0.02),
@@ -15,13 +18,13 @@ _PACES = {
 
 
 class Training(CloudTraining):
-    # The cut has no gradient, so a pixel must be covered before it. Hence the price on radii, heirs that
-    # cover no more than their donor, and no place for faint points.
-    SETTINGS: ClassVar[Mapping[str, Any]] = {"points_per_pixel": 32}
     COUNT_SHARE = 0.5
     FIRST_RADIUS, FIRST_WIDEST = 1.5, 0.1
     FIRST_OPACITY, LEAST_OPACITY = 0.6, 0.15
     SHRINKING = 0.5
+
+    def settings(self, budget: Budget) -> dict[str, Any]:
+        return {"points_per_pixel": 32}
 
     def paces(self) -> dict[str, Pace]:
         return _PACES

@@ -1,11 +1,12 @@
 """How spheres are trained on a capture: softly, so that those behind the nearest get a gradient too."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 from renderkit.primitives.cloud.training import CloudTraining
-from renderkit.primitives.training import MOST_OPAQUE, Pace
+from renderkit.primitives.training import MOST_OPAQUE, Budget, Pace
 
+# Only at the second are outlines soft enough for alpha to have a gradient.
+_GAMMA, _SOFT_GAMMA = 0.02, 0.3
 _PACES = {
     "positions": Pace(8e-4, fall=0.02),
     "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10)),
@@ -15,12 +16,14 @@ _PACES = {
 
 
 class Training(CloudTraining):
-    SETTINGS: ClassVar[Mapping[str, Any]] = {"shading": "flat", "gamma": 0.02}
     FAR = 10.0
     COUNT_SHARE = 0.5
     FIRST_RADIUS, FIRST_WIDEST = 2.5, 0.25
     FIRST_OPACITY, LEAST_OPACITY = 0.8, 0.3
     SHRINKING = 0.3
+
+    def settings(self, budget: Budget) -> dict[str, Any]:
+        return {"shading": "flat", "gamma": _SOFT_GAMMA if budget.has_alpha else _GAMMA}
 
     def paces(self) -> dict[str, Pace]:
         return _PACES
