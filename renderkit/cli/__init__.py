@@ -81,5 +81,5 @@ def _explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, MemoryError) or any(
         text in str(error) for text in ("out of memory", "allocate memory")
     ):
-        return MACHINE_FAILED, "out of memory; try a smaller size, --count or --max-side, or another --device"
+        return MACHINE_FAILED, "out of memory; try a smaller size or count, or another --device"
     return MACHINE_FAILED, f"{type(error).__name__}: {error}\nRun it again with --debug for the traceback."
