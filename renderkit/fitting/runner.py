@@ -14,7 +14,6 @@ import torch
 from renderkit import __version__
 from renderkit.errors import InputError
 from renderkit.fitting import report, run_folder
-from renderkit.fitting.capture.task import CaptureTask
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.job import capture_of, describe_job, read_job
 from renderkit.fitting.loop import Clock, Loop
@@ -97,6 +96,8 @@ def _task(
         return PictureTask(read_job(target, source, mask), device)
     if mask is not None:
         raise InputError("mask: is for a picture; a capture's masks go in its folder `masks`")
+    from renderkit.fitting.capture.task import CaptureTask  # late, so that a picture's fit starts sooner
+
     task = CaptureTask(source, capture, device, ranks)
     if len(set(ranks.gather((task.fingerprint(), task.fit.count, task.fit.steps)))) > 1:
         raise InputError(f"{capture}: the ranks do not all have the same capture and kind of device")

@@ -65,8 +65,7 @@ class CardRecipe(BaseRecipe):
     """Those of the block that a fit sets otherwise, unless the user has."""
 
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
-        unset = {key: value for key, value in self.SETTINGS.items() if key not in spec.model_fields_set}
-        self.spec, self.goal, self.count, self.seed = spec.model_copy(update=unset), goal, count, seed
+        self.spec, self.goal, self.count, self.seed = spec.with_defaults(self.SETTINGS), goal, count, seed
         growths = min(_MOST_GROWTHS, count - 1, steps // _LEAST_STEPS_PER_GROWTH if steps else _MOST_GROWTHS)
         self.stages = Stages(growths, _GROWTH_SHARE).aligned_to(steps)
         self.pixel, self.spacing = HEIGHT / goal.size[1], math.sqrt(goal.area / count)

@@ -2,9 +2,10 @@
 
 import re
 import warnings
+from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -211,6 +212,10 @@ class ObjectSpec(Block):
     def inline_arrays(self) -> dict[str, list[Any] | None]:
         """None stands for an optional array that the object is to do without."""
         return {name: getattr(self, name) for name in self.ARRAYS if name in self.model_fields_set}
+
+    def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
+        """The same block with these values, for the keys that the user left out."""
+        return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
 
     def settings(self) -> dict[str, Any]:
         """All but the arrays and their source."""

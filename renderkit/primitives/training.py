@@ -84,10 +84,7 @@ class BaseTraining(ABC):
     model: SpatialPrimitive
 
     def __init__(self, spec: ObjectSpec, budget: Budget) -> None:
-        unset = {
-            key: value for key, value in self.settings(budget).items() if key not in spec.model_fields_set
-        }
-        self.spec, self.budget = spec.model_copy(update=unset), budget
+        self.spec, self.budget = spec.with_defaults(self.settings(budget)), budget
 
     def settings(self, budget: Budget) -> dict[str, Any]:
         """The keys of the block that it sets otherwise than their defaults, unless the user has."""

@@ -109,7 +109,7 @@ def test_steps_that_lack_the_room_are_taken_again(device):
     roomy, tight = stepper_of(device), stepper_of(device, capacity=100)
     for stepper in (roomy, tight):
         stepper.advance(np.full(3, 0.5))
-        tight.training._capacity, tight.training._workspaces = 100, {}
+        tight.training._capacity = 100
         stepper.advance(np.full(3, 0.5))
     assert tight.step == roomy.step == 6 and tight.training._capacity > 100
     if device == "cpu":

@@ -10,7 +10,7 @@ from torch.nn import functional
 from renderkit.fitting.capture.table import Column
 from renderkit.ops import Frame
 from renderkit.primitives.base import Space
-from renderkit.primitives.motion import product, rotation_matrices
+from renderkit.primitives.motion import product, rotation_matrices, small_turn
 from renderkit.primitives.training import Pace
 
 SHAPE = 2, 3
@@ -40,7 +40,7 @@ class Correction(NamedTuple):
         if self.poses is None:
             return viewmat
         turn, shift = self.poses.to(viewmat)
-        axes = product(viewmat[:, :3], rotation_matrices(functional.pad(turn / 2, (1, 0), value=1)[None])[0])
+        axes = product(viewmat[:, :3], rotation_matrices(small_turn(turn)[None])[0])
         centre = shift - product(viewmat[:3, 3], viewmat[:3, :3])
         return torch.cat([axes, functional.pad(-product(centre, axes[:3].T), (0, 1), value=1)[:, None]], 1)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from renderkit.fitting.capture.plates import Plate
 from renderkit.primitives.similarity import Doubles, Similarity
+from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV
 from renderkit.scene.optics import unit
 
 _X, _Y, _Z = np.eye(3)
@@ -74,7 +75,7 @@ class Site:
         look_at = np.zeros(3) if facing[best] > _FACING else position + _PIVOT_AHEAD * forwards[best]
         (width, height), focal = (lens.size[::-1], lens.fx) if plates[best].up[0] else (lens.size, lens.fy)
         angle = height / focal if lens.model == "fisheye" else 2 * math.atan(height / focal / 2)
-        fov = min(max(math.degrees(angle), 0.001), 179)
+        fov = min(max(math.degrees(angle), MIN_FOV), MAX_FOV - 1)
         block = {"model": lens.model, "position": position.tolist(), "look_at": look_at.tolist(), "fov": fov}
         return block, (width, height)
 

@@ -83,7 +83,7 @@ class Training(BaseTraining):
         super().attach(model, gradients, skip, position)
         self._degree = min(int(position / _DEGREE_SHARE), self.budget.degree)
         self._most_pairs = skip.new_zeros(1, dtype=torch.int64)
-        self._workspaces: dict[tuple[int, int], Tensor] = {}
+        self._workspace = workspace(0, skip.device)
         values, arrays = model.arrays(), Spec.ARRAYS
         self._native = kernels.gaussians3d.Training(
             place_of(skip.device), [view(values[name].detach()) for name in arrays],
@@ -97,21 +97,14 @@ class Training(BaseTraining):
         return arrays
 
     def differentiate(self, photo: Any, camera: ops.Camera) -> None:
-        memory = self._workspaces.get(camera[2:4])
+        device = self._workspace.device
+        needed = self._native.workspace_bytes(place_of(device), camera.width, camera.height, self._capacity)
+        if len(self._workspace) < needed:
+            self._workspace = workspace(needed, device)
         self._native.differentiate(
             photo, view(camera.viewmat), view(camera.K), MODELS.index(camera.model), self._degree,
-            view(self._workspace_for(camera) if memory is None else memory), self._capacity,
+            view(self._workspace), self._capacity,
         )  # fmt: skip
-
-    def _workspace_for(self, camera: ops.Camera) -> Tensor:
-        """All sizes of photo share the largest."""
-        device, size = camera.K.device, (camera.width, camera.height)
-        needed = self._native.workspace_bytes(place_of(device), *size, self._capacity)
-        memory = next(iter(self._workspaces.values()), None)
-        if memory is None or len(memory) < needed:
-            memory = workspace(needed, device)
-        self._workspaces = dict.fromkeys([*self._workspaces, size], memory)
-        return memory
 
     def make_room(self) -> None:
         if (pairs := int(self._most_pairs)) > kernels.most_pairs:
@@ -121,7 +114,6 @@ class Training(BaseTraining):
             )
         if pairs * math.sqrt(_HEADROOM) > self._capacity:
             self._capacity = min(math.ceil(pairs * _HEADROOM), kernels.most_pairs)
-            self._workspaces = {}
 
     def settle(self, place: Any, seed: int, pace: float) -> None:
         self._native.jostle(place, seed, _WANDERING * _PLACE_RATE * pace)
