@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from renderkit.fitting.run_folder import RunFolder
     from renderkit.scene.source import Overrides
 
-_FIT_OPTIONS = ("type", "count", "steps", "time", "psnr", "loss", "mask", "seed")
+_FIT_OPTIONS = ("type", "count", "steps", "time", "psnr", "loss", "mask", "seed", "deterministic")
 _CAPTURE_OPTIONS = ("holdout", "max_side", "sh_degree", "refine")
 
 
@@ -39,6 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "l1=0.8,ssim=0.2 (a capture's default)")  # fmt: skip
     add("--mask", metavar="PICTURE", help="fit only where this picture is white")
     add("--seed", type=int, metavar="N", help="default: 0")
+    add("--deterministic", action="store_true", default=None, help="repeat bit for bit on a GPU too, at some "
+        "cost in speed")  # fmt: skip
     add("--timelapse", nargs="?", const=True, type=Path, metavar="FILE", help="make a video of the fit, "
         "a .mp4 or a .gif; default: RUN/timelapse.mp4")  # fmt: skip
     add("--resume", action="store_true", help="go on from the run's checkpoint, with the run's settings")

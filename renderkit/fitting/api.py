@@ -32,6 +32,7 @@ def fit(
     loss: str | Mapping[str, float] | None = None,
     mask: _PathOrPixels | None = None,
     seed: int | None = None,
+    deterministic: bool | None = None,
     holdout: int | None = None,
     max_side: int | None = None,
     sh_degree: int | None = None,
@@ -69,7 +70,7 @@ def fit(
     mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")
     options = fit_overrides(
         "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask_path, seed=seed,
-        holdout=holdout, max_side=max_side, sh_degree=sh_degree, refine=refine,
+        deterministic=deterministic, holdout=holdout, max_side=max_side, sh_degree=sh_degree, refine=refine,
     )  # fmt: skip
     options = {**given_overrides(overrides), **options}
     if folder and capture_of(describe_job(picture, options)):

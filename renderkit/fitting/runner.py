@@ -17,6 +17,7 @@ from renderkit.fitting import report, run_folder
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.job import capture_of, describe_job, read_job
 from renderkit.fitting.loop import Clock, Loop
+from renderkit.fitting.modes import torch_modes
 from renderkit.fitting.picture_task import PictureTask
 from renderkit.fitting.run_folder import Checkpoint, Record, RunFolder
 from renderkit.fitting.task import Task
@@ -25,10 +26,12 @@ from renderkit.io.document import Node
 from renderkit.io.picture import Picture
 from renderkit.ranks import Ranks
 from renderkit.scene.module import Scene, count_of, settings_of
-from renderkit.scene.source import SCENE_FILE, Overrides, given_overrides
+from renderkit.scene.source import SCENE_FILE, Overrides, Source, given_overrides
 from renderkit.scene.store import save_scene
 
 _LOG_KEYS = ("step", "seconds", "loss", "psnr", "count")
+# Those in which a resumed run may differ from its checkpoint. The fingerprint stands for the two paths.
+_FREE_SETTINGS = ("target", "mask", "psnr", "deterministic")
 
 # Clipping lets the saved picture beat the float one, so it is scored from this many dB below the goal.
 _PSNR_MARGIN = 3.0
@@ -41,7 +44,6 @@ class FitResult:
     """What a run's summary.json holds."""
 
 
-@torch.inference_mode(False)
 def run_fit(
     target: Path | Picture,
     overrides: Overrides,
@@ -64,19 +66,26 @@ def run_fit(
         raise InputError("--resume: the ranks found different checkpoints; all must see the same run folder")
     if checkpoint:
         overrides = {**given_overrides(checkpoint.options, "the checkpoint"), **overrides}
-    task = _task(target, overrides, mask, device, ranks)
-    own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
-    if folder:
-        folder.check_spares([*own, *task.inputs])
-    if folder and resume:
-        video = video or folder.unfinished_video()
-    if video and video.resolve() in {path.resolve() for path in (*own, *task.inputs)}:
-        raise InputError(f"{video}: the timelapse would replace this input; give it another name")
-    if folder and checkpoint:
-        _check_same_fit(folder, checkpoint, task)
-    if not ranks.leads:
-        folder = video = None
-    with torch.autocast(device.type, enabled=False), ExitStack() as stack:
+    source = describe_job(target, overrides)
+    fit = source.spec.fit
+    if fit.deterministic and fit.time:
+        warnings.warn(
+            "a fit with a time limit follows the clock, so it cannot repeat; give --steps in place of --time",
+            stacklevel=2,
+        )
+    with torch_modes(device, deterministic=fit.deterministic), ExitStack() as stack:
+        task = _task(target, source, mask, device, ranks)
+        own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
+        if folder:
+            folder.check_spares([*own, *task.inputs])
+        if folder and resume:
+            video = video or folder.unfinished_video()
+        if video and video.resolve() in {path.resolve() for path in (*own, *task.inputs)}:
+            raise InputError(f"{video}: the timelapse would replace this input; give it another name")
+        if folder and checkpoint:
+            _check_same_fit(folder, checkpoint, task)
+        if not ranks.leads:
+            folder = video = None
         task.rehearse()
         run = _Run(task, overrides, folder, checkpoint, listener, ranks)
         if video and folder and run.ended and not (folder.path / run_folder.FRAMES).exists():
@@ -89,9 +98,8 @@ def run_fit(
 
 
 def _task(
-    target: Path | Picture, overrides: Overrides, mask: Picture | None, device: torch.device, ranks: Ranks
+    target: Path | Picture, source: Source, mask: Picture | None, device: torch.device, ranks: Ranks
 ) -> Task:
-    source = describe_job(target, overrides)
     if not (capture := capture_of(source)):
         return PictureTask(read_job(target, source, mask), device)
     if mask is not None:
@@ -114,7 +122,7 @@ def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, task: Task) -> No
     if checkpoint.fingerprint != task.fingerprint():
         raise InputError(f"{folder.path}: was begun with another target, mask or scene; {advice}")
     for key, value in _settings(task).items():
-        if key not in ("target", "mask", "psnr") and (before := checkpoint.settings.get(key)) != value:
+        if key not in _FREE_SETTINGS and (before := checkpoint.settings.get(key)) != value:
             raise InputError(f"{folder.path}: was begun with {_difference(key, before, value)}; {advice}")
 
 

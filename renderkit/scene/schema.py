@@ -122,6 +122,8 @@ class FitSpec(Block):
     """Stops early, once the saved picture reaches this many dB."""
     seed: Seed = 0
     """Varies where items are placed."""
+    deterministic: Annotated[bool, Field(strict=True)] = False
+    """Has a fit on a GPU repeat bit for bit, at some cost in speed. One on a CPU always does."""
     holdout: Annotated[int, Field(strict=True, ge=0), WholeNumber, AfterValidator(_leaves_some)] | None = None
     """Of a capture, every Nth photo is only scored; 0 for none. Default: its own split, or 8."""
     max_side: Annotated[int, Field(strict=True, ge=1, le=MAX_SIDE), WholeNumber] | None = None

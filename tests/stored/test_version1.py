@@ -23,15 +23,19 @@ def test_so_does_a_model_file(here, device, kind):
     )
 
 
-def test_it_resumes(here, device):
+@pytest.mark.parametrize("deterministic", [None, True])
+def test_it_resumes(here, device, deterministic):
     shutil.copytree(STORED / "run", "run")
-    summary = renderkit.fit(STORED / "target.png", "run", resume=True, psnr=200, device=device).summary
+    options = {"resume": True, "psnr": 200, "device": device, "deterministic": deterministic}
+    summary = renderkit.fit(STORED / "target.png", "run", **options).summary
     assert (summary["steps"], summary["count"]) == (200, 60)
     assert summary["fit_psnr"] > 40
 
 
-def test_a_captures_run_resumes(here, device):
+@pytest.mark.parametrize("deterministic", [None, True])
+def test_a_captures_run_resumes(here, device, deterministic):
     shutil.copytree(STORED / "capture_run", "run")
-    summary = renderkit.fit(STORED / "capture", "run", resume=True, device=device).summary
+    options = {"resume": True, "device": device, "deterministic": deterministic}
+    summary = renderkit.fit(STORED / "capture", "run", **options).summary
     assert (summary["steps"], summary["count"], summary["settings"]["refine"]) == (300, 120, ["exposure"])
     assert summary["psnr"] > 22.7  # it was stopped at 22.4

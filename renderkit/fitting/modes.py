@@ -1,0 +1,36 @@
+"""The modes of torch that a fit runs in, whatever the caller's are."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+
+
+@contextmanager
+def torch_modes(device: torch.device, *, deterministic: bool) -> Iterator[None]:
+    """Without `deterministic`, the caller's own choice of algorithms holds."""
+    with (
+        torch.inference_mode(False),
+        torch.autocast(device.type, enabled=False),
+        # Handing a backward pass over to autograd's thread for a GPU costs 0.4 ms.
+        torch.autograd.set_multithreading_enabled(False),
+        _deterministic_algorithms() if deterministic else nullcontext(),
+    ):
+        yield
+
+
+@contextmanager
+def _deterministic_algorithms() -> Iterator[None]:
+    """Our CUDA kernels heed this mode too. `torch.use_deterministic_algorithms` would import inductor."""
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without which older torch refuses cuBLAS
+    flags: Any = torch.utils.deterministic
+    mode, fills = torch.get_deterministic_debug_mode(), flags.fill_uninitialized_memory
+    try:
+        torch.set_deterministic_debug_mode("error")
+        flags.fill_uninitialized_memory = False  # a pass over each new tensor, for values that nothing reads
+        yield
+    finally:
+        torch.set_deterministic_debug_mode(mode)
+        flags.fill_uninitialized_memory = fills
