@@ -1,5 +1,5 @@
 import sys
 
-from renderkit.cli import main
+from renderkit.cli import program
 
-sys.exit(main())
+sys.exit(program())

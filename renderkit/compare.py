@@ -7,6 +7,7 @@ import numpy as np
 
 from renderkit.errors import InputError
 from renderkit.io.picture import Floats, Picture
+from renderkit.io.threads import in_bands
 
 # A value this close to halfway between two levels may round either way, depending on the device.
 _TIE = 0.05
@@ -15,6 +16,11 @@ _TIE = 0.05
 _HEAT_LEVELS = (0, 1, 4, 16, 64, 255)
 _HEAT_COLORS = np.array(
     [[0, 0, 0], [30, 15, 75], [120, 28, 109], [212, 72, 66], [250, 175, 20], [255, 255, 220]]
+)
+_HEAT_TABLE = np.stack(
+    [np.interp(np.arange(256), _HEAT_LEVELS, channel) / 255 for channel in _HEAT_COLORS.T],
+    1,
+    dtype=np.float32,
 )
 
 
@@ -40,8 +46,7 @@ class Difference:
 
     def heatmap(self) -> Picture:
         """Black where equal, through purple (4 levels), red (16) and yellow (64) to white."""
-        table = np.stack([np.interp(np.arange(256), _HEAT_LEVELS, channel) for channel in _HEAT_COLORS.T], 1)
-        return Picture((table / 255).astype(np.float32)[np.minimum(self.errors, 255).astype(np.uint8)])
+        return Picture(_HEAT_TABLE.take(np.minimum(self.errors, 255).astype(np.uint8), axis=0))
 
 
 def alike(a: Picture, b: Picture) -> tuple[Picture, Picture]:
@@ -68,10 +73,13 @@ def difference(a: Picture, b: Picture) -> Difference:
 
 def psnr(a: Floats, b: Floats, weights: Floats | None = None, data_range: float = 1) -> float:
     """Over all the channels of two `(H, W, C)` arrays; infinite if they are equal."""
-    squares = np.square((a - b) / np.float32(data_range))
-    if weights is None:
-        return decibels(float(squares.mean(dtype=np.float64)))
-    return decibels(float((squares.mean(2) * weights).sum(dtype=np.float64) / weights.sum(dtype=np.float64)))
+
+    def total(rows: slice) -> float:
+        squares = np.square((a[rows] - b[rows]) / np.float32(data_range))
+        return float((squares if weights is None else squares.mean(2) * weights[rows]).sum(dtype=np.float64))
+
+    count = a.size if weights is None else float(weights.sum(dtype=np.float64))
+    return decibels(sum(in_bands(total, a.shape)) / count)
 
 
 def decibels(squared_error: float) -> float:

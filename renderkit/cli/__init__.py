@@ -1,11 +1,15 @@
 """The command line. A command is a module with `add_arguments` and `run`, and imports torch late or never."""
 
 import argparse
+import atexit
 import errno
+import gc
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 from renderkit import __version__
 from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test
@@ -41,7 +45,25 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(arguments: Sequence[str] | None = None) -> int:
+def program() -> int:
+    """The entry of a process that runs one command and exits."""
+    code = None
+
+    @atexit.register  # first, so that it runs after the other threads and the libraries' own handlers
+    def leave() -> None:
+        """Without taking torch and CUDA apart, object by object."""
+        if code is not None:
+            with suppress(OSError):  # which Python's own flush then reports
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                os._exit(code)
+        gc.unfreeze()  # nanobind would report frozen objects as leaks
+
+    code = main(own_process=True)
+    return code
+
+
+def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot spell is no failure
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
@@ -50,6 +72,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return BAD_INPUT
     options = parser.parse_args(convert.join_box(arguments))
+    options.own_process = own_process
     with warnings.catch_warnings(), sigterm_as_interrupt():
         warnings.showwarning = lambda message, *_, **__: (
             None if options.quiet else complain(message, "warning")

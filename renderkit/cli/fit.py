@@ -5,9 +5,10 @@ import math
 import os
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from renderkit.cli.common import BAD_INPUT, DONE, INTERRUPTED, add_set_option, complain, conclude, say
+from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.io.captures.layout import home_of, is_capture
 from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
@@ -17,10 +18,18 @@ if TYPE_CHECKING:
     import torch
 
     from renderkit.fitting.run_folder import RunFolder
+    from renderkit.io.images import ReadAhead
     from renderkit.scene.source import Overrides
 
 _FIT_OPTIONS = ("type", "count", "steps", "time", "psnr", "loss", "mask", "seed", "deterministic")
 _CAPTURE_OPTIONS = ("holdout", "max_side", "sh_degree", "refine")
+
+
+class _Run(NamedTuple):
+    target: Path
+    folder: "RunFolder"
+    picture: Path | None
+    """The one to match. A capture has none."""
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -56,6 +65,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from renderkit.fitting.job import fit_overrides
+    from renderkit.io.images import ReadAhead
     from renderkit.scene.source import parse_overrides
 
     given = {name: getattr(options, name) for name in (*_FIT_OPTIONS, *_CAPTURE_OPTIONS)}
@@ -63,17 +73,21 @@ def run(options: argparse.Namespace) -> int:
     paths = _run_paths(options.targets, options.output)
     if isinstance(options.timelapse, Path) and len(paths) > 1:
         raise InputError("--timelapse: takes a FILE only with one target; without it, each run gets a video")
-    runs = [(target, _checked_folder(options, overrides, target, path)) for target, path in paths.items()]
+    runs = [_checked_run(options, overrides, target, path) for target, path in paths.items()]
 
     # One capture is trained by all the ranks. Any other targets are shared out among them.
     ranks = Ranks.launched()
-    team = ranks if len(runs) == 1 and runs[0][1].of_capture else Ranks()
+    team = ranks if len(runs) == 1 and runs[0].folder.of_capture else Ranks()
     options.quiet |= not team.leads
-    with ranks.joined(options.device) as device:
+    own_runs = runs if team.size > 1 else ranks.share(runs)
+    # Each picture is decoded while the one before it is fitted, and the first while torch is imported.
+    pictures = ReadAhead(one.picture for one in own_runs if one.picture)
+    load_torch(options)
+    with pictures, ranks.joined(options.device) as device:
         summaries = []
-        for target, folder in runs if team.size > 1 else ranks.share(runs):
+        for target, folder, _ in own_runs:
             try:
-                summaries.append(_fit(options, overrides, target, folder, device, team))
+                summaries.append(_fit(options, overrides, target, folder, device, team, pictures))
             except InputError as error:
                 if len(runs) == 1:
                     raise
@@ -91,9 +105,7 @@ def run(options: argparse.Namespace) -> int:
     return BAD_INPUT if any("error" in summary for summary in summaries) else DONE
 
 
-def _checked_folder(
-    options: argparse.Namespace, overrides: "Overrides", target: Path, path: Path
-) -> "RunFolder":
+def _checked_run(options: argparse.Namespace, overrides: "Overrides", target: Path, path: Path) -> _Run:
     """Refuses what can be refused without torch."""
     from renderkit.fitting.job import capture_of, describe_job
     from renderkit.fitting.run_folder import RunFolder, timelapse_path
@@ -102,10 +114,11 @@ def _checked_folder(
     source = describe_job(target, overrides)
     folder = RunFolder(path, of_capture=capture_of(source) is not None)
     timelapse_path(options.timelapse, folder, replace=options.overwrite or options.resume)
-    if not folder.of_capture:
-        require_file(source.path(source.spec.fit.target or ""))
+    picture = None if folder.of_capture else source.path(source.spec.fit.target or "")
+    if picture:
+        require_file(picture)
     folder.check_usable(resume=options.resume, overwrite=options.overwrite)
-    return folder
+    return _Run(target, folder, picture)
 
 
 def _fit(
@@ -115,6 +128,7 @@ def _fit(
     folder: "RunFolder",
     device: "torch.device",
     team: Ranks,
+    pictures: "ReadAhead",
 ) -> dict[str, Any]:
     from renderkit.cli.progress import show_progress
     from renderkit.fitting.run_folder import CHECKPOINT, timelapse_path
@@ -132,6 +146,7 @@ def _fit(
                 video=video,
                 listener=listener,
                 ranks=team,
+                read=pictures.read,
             ).summary
     except (OSError, MemoryError, RuntimeError) as error:
         if (folder.path / CHECKPOINT).is_file():

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import DONE, add_set_option, conclude
+from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError, suggestion
 from renderkit.ranks import Ranks
 
@@ -57,6 +58,7 @@ def run(options: argparse.Namespace) -> int:
     source.require_values()
     timeline = _timeline(options, output, source.spec)
 
+    load_torch(options)
     import torch
 
     from renderkit.scene.build import build_scene
@@ -158,7 +160,7 @@ def _write_still(scene: "Scene", size: tuple[int, int], files: dict[str, Path]) 
 
     began = time.perf_counter()
     frame = scene.render(size=size)
-    if rig_of(scene) and not frame.alpha.any():
+    if rig_of(scene) and not frame.alpha.cpu().numpy().any():  # loading a CUDA kernel would take longer
         warnings.warn("nothing is in view, so the picture is only the background", stacklevel=2)
     depths = depth_range([frame]) if _depth_is_grey(files) else None
     pictures = pictures_of(scene, frame, files, depths)

@@ -16,6 +16,7 @@ from renderkit.cli.common import (
     printable,
     say,
 )
+from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.io.files import write_text
 
@@ -99,6 +100,7 @@ def _test(name: str, path: Path, options: argparse.Namespace) -> _Result:
                 f"{golden}: the golden image would replace an input of {path}; give another --golden"
             )
 
+        load_torch(options)
         from renderkit.ops.native import choose_device
         from renderkit.scene.build import build_scene
         from renderkit.scene.module import draw_picture

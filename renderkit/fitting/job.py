@@ -10,7 +10,7 @@ import numpy as np
 from renderkit.errors import InputError, suggestion
 from renderkit.io.captures.layout import holds_poses, is_capture, lacks_only_poses, no_capture
 from renderkit.io.document import Document, Node
-from renderkit.io.images import read_picture
+from renderkit.io.images import Reader, read_picture
 from renderkit.io.picture import Floats, Picture
 from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES, spec_class
 from renderkit.primitives.spatial_schema import SpatialSpec
@@ -135,15 +135,15 @@ def _check_for_capture(source: Source) -> None:
         raise source.error(("fit", "optimize"), "is for a picture; `fit.refine` corrects a capture's cameras")
 
 
-def read_job(target: Path | Picture, source: Source, mask: Picture | None = None) -> Job:
-    """Of a picture. `mask` stands in for the scene's."""
+def read_job(target: Path | Picture, source: Source, mask: Picture | None, read: Reader) -> Job:
+    """Of a picture. `mask` stands in for the scene's, and `read` decodes the target."""
     fit = source.spec.fit
     paths = {
         key: source.path(value)
         for key, value in [("target", fit.target), ("mask", fit.mask)]
         if value is not None
     }
-    picture = target if isinstance(target, Picture) else read_picture(paths["target"])
+    picture = target if isinstance(target, Picture) else read(paths["target"])
     if mask is None and "mask" in paths:
         mask = read_picture(paths["mask"])
     weights = None if mask is None else _mask_weights(mask, picture.size, paths.get("mask", "mask"))

@@ -1,6 +1,7 @@
 """Fitting one picture, with a scene or with an object that is started from it."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from renderkit.fitting.job import Job
 from renderkit.fitting.setup import set_up
 from renderkit.fitting.task import Task
 from renderkit.io.images import write_picture
+from renderkit.io.threads import Later
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene, draw_picture
 
@@ -52,11 +54,11 @@ class PictureTask(Task):
     def fit_psnr(self, scene: Scene) -> float:
         return report.fit_psnr(self.setup, draw_picture(scene))
 
-    def conclude(self, scene: Scene, folder: Path | None, *, finished: bool) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
         target, drawn = self.setup.picture, draw_picture(scene)
         if folder:
-            write_picture(folder / run_folder.RENDER, drawn)
+            later(partial(write_picture, folder / run_folder.RENDER, drawn))
             if target.floating:
-                write_picture(folder / run_folder.RENDER_FLOAT, drawn)
-            report.write_comparison(folder / run_folder.COMPARE, target, drawn)
+                later(partial(write_picture, folder / run_folder.RENDER_FLOAT, drawn))
+            later(partial(report.write_comparison, folder / run_folder.COMPARE, target, drawn))
         return {**report.scores(self.setup, drawn), "size": list(target.size)}

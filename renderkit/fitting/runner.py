@@ -5,6 +5,7 @@ import time
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -13,7 +14,8 @@ import torch
 
 from renderkit import __version__
 from renderkit.errors import InputError
-from renderkit.fitting import report, run_folder
+from renderkit.fitting import run_folder
+from renderkit.fitting.curves import write_curves
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.job import capture_of, describe_job, read_job
 from renderkit.fitting.loop import Clock, Loop
@@ -23,7 +25,9 @@ from renderkit.fitting.run_folder import Checkpoint, Record, RunFolder
 from renderkit.fitting.task import Task
 from renderkit.fitting.timelapse import Timelapse
 from renderkit.io.document import Node
+from renderkit.io.images import Reader, read_picture
 from renderkit.io.picture import Picture
+from renderkit.io.threads import in_background
 from renderkit.ranks import Ranks
 from renderkit.scene.module import Scene, count_of, settings_of
 from renderkit.scene.source import SCENE_FILE, Overrides, Source, given_overrides
@@ -35,6 +39,8 @@ _FREE_SETTINGS = ("target", "mask", "psnr", "deterministic")
 
 # Clipping lets the saved picture beat the float one, so it is scored from this many dB below the goal.
 _PSNR_MARGIN = 3.0
+# One for each large file of a run.
+_WRITERS = 6
 
 
 @dataclass(frozen=True)
@@ -55,10 +61,11 @@ def run_fit(
     video: Path | None = None,
     listener: Listener | None = None,
     ranks: Ranks | None = None,
+    read: Reader = read_picture,
 ) -> FitResult:
     """The caller has checked the folder and the timelapse's `video`. An interrupted fit is saved too.
 
-    `ranks` train a capture together, and the first of them writes the run.
+    `ranks` train a capture together, and the first of them writes the run. `read` decodes a target picture.
     """
     ranks = ranks or Ranks()
     checkpoint = folder.read_checkpoint() if folder and resume else None
@@ -74,7 +81,7 @@ def run_fit(
             stacklevel=2,
         )
     with torch_modes(device, deterministic=fit.deterministic), ExitStack() as stack:
-        task = _task(target, source, mask, device, ranks)
+        task = _task(target, source, mask, read, device, ranks)
         own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
         if folder:
             folder.check_spares([*own, *task.inputs])
@@ -98,10 +105,15 @@ def run_fit(
 
 
 def _task(
-    target: Path | Picture, source: Source, mask: Picture | None, device: torch.device, ranks: Ranks
+    target: Path | Picture,
+    source: Source,
+    mask: Picture | None,
+    read: Reader,
+    device: torch.device,
+    ranks: Ranks,
 ) -> Task:
     if not (capture := capture_of(source)):
-        return PictureTask(read_job(target, source, mask), device)
+        return PictureTask(read_job(target, source, mask, read), device)
     if mask is not None:
         raise InputError("mask: is for a picture; a capture's masks go in its folder `masks`")
     from renderkit.fitting.capture.task import CaptureTask  # late, so that a picture's fit starts sooner
@@ -183,16 +195,21 @@ class _Run:
         )
         outcome = self.ended or loop.run()
         self.ended = None if outcome == "interrupted" else outcome
-        self._save()
-        self.stepper.publish()
-        notes = self.stepper.notes()
-        del self.stepper, loop  # their memory, before scoring takes its own
-        self.scene.requires_grad_()
-        if self.folder:
-            save_scene(self.scene, self.folder.path)
+        with in_background(_WRITERS) as later:
+            if self.folder:
+                later(partial(self.folder.write_checkpoint, self._checkpoint()))
+                later(partial(write_curves, self.folder.path / run_folder.CURVES, self.log))
+            self.stepper.publish()
+            notes = self.stepper.notes()
+            del self.stepper, loop  # their memory, before scoring takes its own
+            self.scene.requires_grad_()
+            path = self.folder.path if self.folder else None
+            if path:
+                save_scene(self.scene, path, later)
+            results = task.conclude(self.scene, path, later, finished=bool(self.ended))
         summary = {
             "version": run_folder.FORMAT_VERSION,
-            **task.conclude(self.scene, self.folder.path if self.folder else None, finished=bool(self.ended)),
+            **results,
             "steps": self.clock.step,
             "count": count_of(self.scene),
             "fit_seconds": self.clock.seconds,
@@ -203,7 +220,6 @@ class _Run:
             "settings": {**_settings(task), "objects": settings_of(self.scene)},
         }
         if self.folder:
-            report.write_curves(self.folder.path / run_folder.CURVES, self.log)
             self.folder.write_summary(summary)
         if timelapse:
             timelapse.write(clock.step)
@@ -229,15 +245,18 @@ class _Run:
 
     def _save(self, with_state: bool = True) -> None:
         if self.folder:
-            state = self.stepper.state_dict() if with_state else {}
-            checkpoint = Checkpoint(
-                options=self.options,
-                settings=_settings(self.task),
-                fingerprint=self.fingerprint,
-                step=self.clock.step,
-                seconds=self.clock.seconds,
-                finished=self.ended,
-                log=self.log,
-                state={key: tensor.cpu().numpy() for key, tensor in state.items()},
-            )
-            self.folder.write_checkpoint(checkpoint)
+            self.folder.write_checkpoint(self._checkpoint(with_state))
+
+    def _checkpoint(self, with_state: bool = True) -> Checkpoint:
+        """On a CPU it shares the stepper's arrays, so it is good until the next step."""
+        state = self.stepper.state_dict() if with_state else {}
+        return Checkpoint(
+            options=self.options,
+            settings=_settings(self.task),
+            fingerprint=self.fingerprint,
+            step=self.clock.step,
+            seconds=self.clock.seconds,
+            finished=self.ended,
+            log=self.log,
+            state={key: tensor.cpu().numpy() for key, tensor in state.items()},
+        )

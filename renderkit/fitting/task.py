@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from renderkit.io.threads import Later
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import FitSpec
@@ -43,5 +44,8 @@ class Task(ABC):
         """What `fit.psnr` is held against."""
 
     @abstractmethod
-    def conclude(self, scene: Scene, folder: Path | None, *, finished: bool) -> dict[str, Any]:
-        """Writes the pictures that show the result, and returns its scores and `size` for the summary."""
+    def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
+        """Returns the scores and `size` for the summary, and writes the result's pictures, now or `later`.
+
+        The scene's arrays are being saved meanwhile, and must keep their values.
+        """

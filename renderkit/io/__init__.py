@@ -1,6 +1,7 @@
 """Files in and out, as NumPy arrays and plain data. Nothing here imports torch."""
 
-# Here, so that a path can be told for a splat file, a cloud or a volume without importing the readers.
+# Here, so that a path can be told for a picture, splat file, cloud or volume without importing the readers.
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".exr", ".gif", ".bmp")
 SPLAT_SUFFIXES = (".ply", ".splat", ".spz")
 TEXT_CLOUD_SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzrgb", ".xyzn")
 CLOUD_SUFFIXES = (".ply", ".pcd", ".las", ".laz", *TEXT_CLOUD_SUFFIXES)

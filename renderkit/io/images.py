@@ -7,31 +7,37 @@ rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored,
 import errno
 import struct
 import threading
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from renderkit.errors import InputError
 from renderkit.io.files import replacing, require_file
 from renderkit.io.picture import Picture
+from renderkit.io.png import write_png
 from renderkit.limits import check_size
 
 _PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
 _DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
 _PILLOW_FORMATS = ("JPEG", "WEBP", "GIF", "BMP")
 _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
-    ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
     ".jpg": {"quality": 95, "subsampling": 0},
     ".jpeg": {"quality": 95, "subsampling": 0},
     ".webp": {"lossless": True, "method": 1},
 }
-WRITABLE_SUFFIXES = (*_PILLOW_OPTIONS, ".tif", ".tiff", ".exr")
+_DEEP_SUFFIXES = (".tif", ".tiff", ".exr")
+WRITABLE_SUFFIXES = (".png", *_PILLOW_OPTIONS, *_DEEP_SUFFIXES)
 _LONGEST_SIDE = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
 _pillow_limit_lock = threading.Lock()
+
+Reader = Callable[[Path], Picture]
 
 
 def read_picture(path: Path) -> Picture:
@@ -40,6 +46,34 @@ def read_picture(path: Path) -> Picture:
         return _read_deep(path, upright=True)[0]
     with _open_shallow(path, _PILLOW_FORMATS) as image:
         return as_picture(image, str(path))
+
+
+class ReadAhead:
+    """Has a thread decode the next of some pictures, from its making until its `with` block ends."""
+
+    def __init__(self, paths: Iterable[Path]) -> None:
+        self._paths = deque(paths)
+        self._reader = ThreadPoolExecutor(1, "renderkit-reader")
+        self._begin_next()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.shutdown(cancel_futures=True)
+
+    def read(self, path: Path) -> Picture:
+        """As `read_picture`. Those that are listed before this one are passed over."""
+        if path not in self._paths:
+            return read_picture(path)
+        ready = self._next if path == self._paths[0] else None
+        while self._paths.popleft() != path:
+            pass
+        self._begin_next()
+        return ready.result() if ready else read_picture(path)
+
+    def _begin_next(self) -> None:
+        self._next = self._reader.submit(read_picture, self._paths[0]) if self._paths else None
 
 
 @contextmanager
@@ -180,13 +214,22 @@ def write_picture(path: Path, picture: Picture) -> None:
         raise InputError(f"{path}: JPEG has no alpha; write a PNG, or add --set image.background=white")
     if suffix in _LONGEST_SIDE and max(picture.size) > _LONGEST_SIDE[suffix]:
         raise InputError(f"{path}: this format holds at most {_LONGEST_SIDE[suffix]:,} pixels a side")
+    if suffix in _DEEP_SUFFIXES:
+        with replacing(path) as temporary:
+            _write_deep(temporary, picture, suffix == ".exr")
+    else:
+        write_levels(path, picture.levels())
+
+
+def write_levels(path: Path, levels: NDArray[np.unsignedinteger]) -> None:
+    """Takes `(H, W, C)` bytes that the path's format can hold."""
+    suffix = path.suffix.lower()
     with replacing(path) as temporary:
-        if suffix in _PILLOW_OPTIONS:
-            levels = picture.levels()
+        if suffix == ".png":
+            write_png(temporary, levels)
+        else:
             image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
             image.save(temporary, **_PILLOW_OPTIONS[suffix])
-        else:
-            _write_deep(temporary, picture, suffix == ".exr")
 
 
 def _write_deep(path: Path, picture: Picture, exr: bool) -> None:

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
+from renderkit.io.threads import in_bands
 from renderkit.limits import check_size
 
 Floats = NDArray[np.float32]
 
-_CHECK_SIDE = 8
+CHECK_SIDE = 8
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Picture:
         picture = self
         if self.has_alpha:
             rows, columns = np.ogrid[: self.size[1], : self.size[0]]
-            light = (rows // _CHECK_SIDE + columns // _CHECK_SIDE) % 2
+            light = (rows // CHECK_SIDE + columns // CHECK_SIDE) % 2
             picture = self.over((0.6 + 0.2 * light[..., None]).astype(np.float32))
         return picture.widened(rgb=True, alpha=False)
 
@@ -101,11 +102,17 @@ class Picture:
 
     def levels(self, top: int = 255) -> NDArray[np.unsignedinteger]:
         """Clipped to 0 to 1 and rounded to whole numbers up to `top`. NaN and hidden colours give 0."""
-        scaled = np.fmin(np.fmax(self.pixels, 0), 1)
-        scaled *= top
-        rounded: NDArray[np.unsignedinteger] = np.rint(scaled, out=scaled).astype(np.min_scalar_type(top))
-        if self.has_alpha:
-            rounded[..., :-1] *= rounded[..., -1:] > 0  # under no alpha, a rendered colour is noise
+        rounded = np.empty(self.pixels.shape, np.min_scalar_type(top))
+
+        def round_band(rows: slice) -> None:
+            scaled, band = np.clip(self.pixels[rows], 0, 1), rounded[rows]
+            scaled[np.isnan(scaled)] = 0
+            scaled *= top
+            band[:] = np.rint(scaled, out=scaled)
+            if self.has_alpha:
+                band[..., :-1] *= band[..., -1:] > 0  # under no alpha, a rendered colour is noise
+
+        in_bands(round_band, rounded.shape)
         return rounded
 
     def as_8_bit(self) -> "Picture":

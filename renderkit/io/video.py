@@ -5,11 +5,10 @@ import importlib.util
 import itertools
 import re
 import warnings
-from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from renderkit.errors import InputError, MachineError
 from renderkit.io.files import replacing
 from renderkit.io.images import write_picture
 from renderkit.io.picture import Picture
+from renderkit.io.threads import in_background, thread_count
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
 MAX_FRAMES = 100_000
@@ -41,8 +41,10 @@ _NTSC_DENOMINATOR = 1001
 _NUMBER = re.compile(r"%0?(\d?)d(?![a-z])")  # not the % of 100%done.png
 # Frames that may wait for the encoder.
 _QUEUED = 3
+_PICTURES_AT_ONCE = 4
 
-_Write = Callable[[Picture], None]
+# Takes the next frame, and gives the job that writes it.
+_Writer = Callable[[Picture], Callable[[], None]]
 
 
 def is_video(path: Path) -> bool:
@@ -67,31 +69,28 @@ def check_video(path: Path, fps: float) -> None:
 def recording(
     paths: Mapping[str, Path], fps: float, numbers: range = range(0)
 ) -> Iterator[Callable[[Mapping[str, Picture]], None]]:
-    """Gives a function that takes a frame's picture for each path, and has another thread encode them.
+    """Gives a function that takes a frame's picture for each path, and has other threads encode them.
 
     A video appears under its name only if the block ends without an error. Numbered pictures take `numbers`.
     """
     with ExitStack() as stack:
         writers = {name: stack.enter_context(_writer(path, fps, numbers)) for name, path in paths.items()}
-        encoder = ThreadPoolExecutor(1, "renderkit-encoder")
-        stack.callback(encoder.shutdown, cancel_futures=True)
-        waiting: deque[Future[None]] = deque()
+        # A video takes its frames in order.
+        threads = 1 if any(map(is_video, paths.values())) else min(thread_count(), _PICTURES_AT_ONCE)
+        later = stack.enter_context(in_background(threads, threads - 1 + _QUEUED * len(writers)))
 
         def add(pictures: Mapping[str, Picture]) -> None:
-            waiting.extend(encoder.submit(write, pictures[name]) for name, write in writers.items())
-            while len(waiting) > _QUEUED * len(writers):
-                waiting.popleft().result()
+            for name, job_for in writers.items():
+                later(job_for(pictures[name]))
 
         yield add
-        for job in waiting:
-            job.result()
 
 
 @contextmanager
-def _writer(path: Path, fps: float, wanted: range) -> Iterator[_Write]:
+def _writer(path: Path, fps: float, wanted: range) -> Iterator[_Writer]:
     if not is_video(path):
         numbers = itertools.count(wanted.start, wanted.step)
-        yield lambda picture: write_picture(_with_number(path, next(numbers)), picture)
+        yield lambda picture: partial(write_picture, _with_number(path, next(numbers)), picture)
         if (stale := _with_number(path, next(numbers))).exists():
             warnings.warn(
                 f"{stale} and any after it are left from an earlier, longer run of pictures", stacklevel=2
@@ -99,7 +98,7 @@ def _writer(path: Path, fps: float, wanted: range) -> Iterator[_Write]:
         return
     encoder = _mp4 if path.suffix.lower() == ".mp4" else _gif
     with replacing(path) as temporary, encoder(temporary, fps) as encode:
-        yield lambda picture: encode(_rgb_levels(path, picture))
+        yield lambda picture: lambda: encode(_rgb_levels(path, picture))
 
 
 def _with_number(path: Path, number: int) -> Path:

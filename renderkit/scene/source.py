@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError, suggestion
-from renderkit.io import tensors
+from renderkit.io import PICTURE_SUFFIXES, tensors
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.io.files import require_file
 from renderkit.primitives import TYPES, spec_class, type_of_file
@@ -49,12 +49,10 @@ class Source:
 
 
 def is_scene(path: Path) -> bool:
-    return path.is_dir() or path.suffix.lower() in (
-        *YAML_SUFFIXES,
-        ".json",
-        tensors.SUFFIX,
-        *_type_suffixes(),
-    )
+    suffix = path.suffix.lower()
+    if path.is_dir() or suffix in (*YAML_SUFFIXES, ".json", tensors.SUFFIX):
+        return True
+    return suffix not in PICTURE_SUFFIXES and suffix in _type_suffixes()  # which imports every type's schema
 
 
 def is_cloud_file(path: Path) -> bool:
@@ -76,7 +74,7 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
     if path.suffix.lower() == tensors.SUFFIX:
         return source_of(_model_document(path), path.parent, overrides)
     require_file(path)
-    claimed = type_of_file(path)
+    claimed = None if path.suffix.lower() in YAML_SUFFIXES else type_of_file(path)
     if claimed and not _is_scene_text(path):
         scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)

@@ -11,6 +11,7 @@ import yaml
 from renderkit.errors import InputError
 from renderkit.io.files import require_file, write_text
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
+from renderkit.io.threads import Later
 from renderkit.primitives import type_of_file
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.scene.module import Scene, background_of, rig_of, settings_of
@@ -28,7 +29,8 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def save_scene(scene: Scene, folder: Path) -> None:
+def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> None:
+    """`later` may leave the writing to another thread. Until then the arrays must keep their values."""
     image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
     objects = settings_of(scene)
     document = {"version": FORMAT_VERSION, "image": image}
@@ -36,9 +38,14 @@ def save_scene(scene: Scene, folder: Path) -> None:
         document["camera"] = rig.resolved(scene.size).model_dump(mode="json", exclude_none=True)
     document["objects"] = objects
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
-    write_tensors(folder / MODEL_FILE, arrays, "model", {"scene": document})
-    document["objects"] = {name: {**settings, "file": MODEL_FILE} for name, settings in objects.items()}
-    write_text(folder / SCENE_FILE, yaml.dump(document, Dumper=_Dumper, sort_keys=False, allow_unicode=True))
+    with_files = {name: {**settings, "file": MODEL_FILE} for name, settings in objects.items()}
+    text = yaml.dump({**document, "objects": with_files}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+    def write() -> None:
+        write_tensors(folder / MODEL_FILE, arrays, "model", {"scene": document})
+        write_text(folder / SCENE_FILE, text)
+
+    later(write)
 
 
 def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any], Arrays]:

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from renderkit.errors import InputError
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io import threads
+from renderkit.io.images import ReadAhead, read_picture, write_picture
 from renderkit.io.picture import Picture
 from tests import pictures
 
@@ -135,12 +136,46 @@ def test_an_oversized_file_is_refused_from_its_header(here, size):
 
 
 def test_a_failed_write_leaves_the_old_file(here, monkeypatch):
-    def full_disk(self, path, **_):
+    def full_disk(path, _):
         Path(path).write_bytes(b"half")
         raise OSError(28, "No space left on device")
 
     (here / "a.png").write_bytes(b"old")
-    monkeypatch.setattr(Image.Image, "save", full_disk)
+    monkeypatch.setattr("renderkit.io.images.write_png", full_disk)
     with pytest.raises(OSError, match=r"No space.*a\.png"):
         write_picture(here / "a.png", Picture(pictures.noise()))
     assert [(path.name, path.read_bytes()) for path in here.iterdir()] == [("a.png", b"old")]
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+@pytest.mark.parametrize("band_values", [1, 500])
+def test_a_png_of_many_bands_is_whole_for_two_decoders(here, monkeypatch, channels, band_values):
+    pixels = np.random.default_rng(0).uniform(-0.2, 1.2, (23, 31, channels)).astype(np.float32)
+    pixels[3, :3, 0] = np.nan, np.inf, -np.inf
+    wanted = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255)
+    if channels in (2, 4):
+        wanted[..., :-1] *= wanted[..., -1:] > 0
+    monkeypatch.setattr(threads, "_BAND_VALUES", band_values)
+    write_picture(here / "a.png", Picture(pixels))
+    with Image.open("a.png") as image:
+        image.verify()
+    with Image.open("a.png") as image:
+        np.testing.assert_array_equal(np.atleast_3d(image), wanted)
+    np.testing.assert_array_equal(read_picture(here / "a.png").levels(), wanted)
+
+    monkeypatch.setattr(threads, "thread_count", lambda: 7)
+    write_picture(here / "b.png", Picture(pixels))
+    assert (here / "b.png").read_bytes() == (here / "a.png").read_bytes()
+
+
+def test_reading_ahead_gives_each_path_its_own_picture_or_error(here):
+    paths = [here / f"{width}.png" for width in range(1, 7)]
+    for width, path in enumerate(paths, 1):
+        write_picture(path, Picture(pictures.noise(width, width)))
+    paths[1].write_text("no picture")
+    ahead = ReadAhead([paths[0], *paths[:5]])
+    with ahead:
+        assert [ahead.read(paths[index]).size[0] for index in (0, 5, 0)] == [1, 6, 1]
+        with pytest.raises(InputError, match=r"2\.png"):
+            ahead.read(paths[1])
+        assert [ahead.read(paths[index]).size[0] for index in (3, 4, 2)] == [4, 5, 3]

@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -16,30 +16,24 @@ from renderkit.fitting.capture.scoring import Comparison
 from renderkit.fitting.capture.site import Site
 from renderkit.io.files import to_json, write_text
 from renderkit.io.images import write_picture
+from renderkit.io.threads import in_background
 
 
 @contextmanager
 def showing(folder: Path | None, plates: Sequence[Plate]) -> Iterator[Callable[[int, Comparison], None]]:
     """Gives a function that takes each plate's comparison, and has other threads write it."""
     threads, stems = torch.get_num_threads(), _stems(plates)
-    waiting: list[Future[None]] = []
 
     def show(index: int, comparison: Comparison) -> None:
         if not folder:
             return
         path = run_folder.view_path(folder, stems[index])
-        waiting.append(writers.submit(write_picture, path, comparison.side_by_side()))
+        later(partial(write_picture, path, comparison.side_by_side()))
         if index == 0:
-            waiting.append(
-                writers.submit(report.write_comparison, folder / run_folder.COMPARE, *comparison.pictures())
-            )
-        while len(waiting) > threads:
-            waiting.pop(0).result()
+            later(partial(report.write_comparison, folder / run_folder.COMPARE, *comparison.pictures()))
 
-    with ThreadPoolExecutor(threads, "renderkit-writer") as writers:
+    with in_background(threads, backlog=threads) as later:
         yield show
-        for job in waiting:
-            job.result()
 
 
 def _stems(plates: Sequence[Plate]) -> list[str]:

@@ -3,6 +3,7 @@
 import warnings
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from operator import itemgetter
 from pathlib import Path
 from statistics import fmean, median
@@ -26,6 +27,7 @@ from renderkit.fitting.capture.sweep import parallax_depth, sweep
 from renderkit.fitting.task import Task
 from renderkit.io.captures import Shot, read_capture
 from renderkit.io.images import write_picture
+from renderkit.io.threads import Later
 from renderkit.primitives import training_class
 from renderkit.primitives.stepper import Stepper
 from renderkit.primitives.training import NEAR, Budget, Seeds
@@ -145,7 +147,7 @@ class CaptureTask(Task):
         pages = map(self.exam.fetch, range(len(self.exam)))
         return fmean(Comparison.of(self.training, self.lesson, page, Correction()).psnr() for page in pages)
 
-    def conclude(self, scene: Scene, folder: Path | None, *, finished: bool) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
         training, lesson, site = self.training, self.lesson, self.site
         # The scene outlives the run, and is not to keep Adam's moments alive in the buffer that they share.
         training.model.set_arrays(
@@ -170,11 +172,11 @@ class CaptureTask(Task):
                 record = results.camera_record(plate, site, correction, held_out=bool(self.held_out))
                 records[plate.shot] = {**record, "psnr": comparison.psnr(), "ssim": comparison.ssim()}
                 show(index, comparison)
-        scene.requires_grad_()
-        if folder:
-            write_picture(folder / run_folder.RENDER, draw_picture(scene))
-            results.write_cameras(folder, site, sorted(records.values(), key=itemgetter("name")))
-            training.export(folder / run_folder.SPLATS, site.to_capture)
+            scene.requires_grad_()
+            if folder:  # while the last views are written
+                later(partial(write_picture, folder / run_folder.RENDER, draw_picture(scene)))
+                results.write_cameras(folder, site, sorted(records.values(), key=itemgetter("name")))
+                training.export(folder / run_folder.SPLATS, site.to_capture)
         psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
         counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.size}
         return {"psnr": psnr, "ssim": ssim, "fit_psnr": psnr, "size": list(scene.size), **counts}

@@ -1,0 +1,50 @@
+"""Importing torch, which is most of a short command's time, in a process that is the command's own."""
+
+import argparse
+import ctypes
+import gc
+import importlib.util
+import os
+import re
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from renderkit.ranks import Ranks
+
+
+def load_torch(options: argparse.Namespace) -> None:
+    """Call it once the input has been checked. Within another program it leaves the process alone."""
+    if not options.own_process or "torch" in sys.modules:
+        return
+    gpu = re.fullmatch(r"auto|cuda(?::(\d{1,4}))?", options.device.lower())
+    if gpu and _torch_has_cuda():
+        os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")  # as torch does before it starts the driver
+        index = int(gpu[1] or 0) if Ranks.launched().size == 1 else None  # a rank picks its GPU later
+        # Not a daemon: a process must not exit while the driver is starting.
+        threading.Thread(target=_start_cuda, args=(index,), name="renderkit-cuda").start()
+    # The collector would go through torch's objects many times, and free none: a quarter of this import.
+    gc.disable()
+    try:
+        importlib.import_module("torch")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _torch_has_cuda() -> bool:
+    spec = importlib.util.find_spec("torch")
+    return bool(spec and spec.origin and (Path(spec.origin).parent / "lib/libtorch_cuda.so").exists())
+
+
+def _start_cuda(index: int | None) -> None:
+    """Starts the driver, and the context that torch will use on that GPU. Any failure is left for torch."""
+    with suppress(OSError, AttributeError):
+        driver, device, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_int(), ctypes.c_void_p()
+        if (
+            driver.cuInit(0) == 0
+            and index is not None
+            and driver.cuDeviceGet(ctypes.byref(device), index) == 0
+        ):
+            driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device)

@@ -1,0 +1,84 @@
+"""What the command does to its own process, and leaves alone in another's."""
+
+import argparse
+import gc
+import subprocess
+import sys
+import threading
+from unittest import mock
+
+import pytest
+
+from renderkit.cli import startup
+
+DOT = "image: {size: 8x8}\nobjects: {dot: {type: gaussians2d, means: [4, 4]}}"
+
+
+def test_only_its_own_process_is_frozen_and_the_collector_still_runs(cli, scene_file):
+    frozen = gc.get_freeze_count()
+    assert cli("render", scene_file(DOT)).code == 0
+    assert gc.get_freeze_count() <= frozen
+    program = (
+        "import gc; from renderkit.cli import program\n"
+        "print(program(), gc.isenabled(), gc.get_freeze_count() > 0)"
+    )
+    command = [sys.executable, "-c", program, "render", "scene.yaml", "-q"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == "0 True True\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "code", "last_line"),
+    [("", 0, ""), ("--mask scene.yaml", 2, "error: "), ("--mask scene.yaml --debug", 1, "renderkit.errors")],
+)
+def test_the_process_ends_with_its_code_and_no_more_words(target, scene_file, options, code, last_line):
+    scene_file(DOT)
+    command = [sys.executable, "-m", "renderkit", "fit", target, "--steps", "1", "-q", *options.split()]
+    outcome = subprocess.run(command, capture_output=True, text=True)
+    assert outcome.returncode == code
+    assert outcome.stderr.splitlines()[-1].startswith(last_line) if code else not outcome.stderr
+
+
+@pytest.fixture
+def library(monkeypatch):
+    """Stands in for `ctypes.CDLL`, in a process that is yet to import a CUDA build of torch."""
+    for name in ("gc", "importlib", "sys"):
+        monkeypatch.setattr(startup, name, mock.MagicMock())
+    monkeypatch.setattr(startup, "_torch_has_cuda", lambda: True)
+    monkeypatch.setenv("CUDA_MODULE_LOADING", "LAZY")
+    library = mock.Mock()
+    library.return_value.cuInit.return_value = library.return_value.cuDeviceGet.return_value = 0
+    monkeypatch.setattr(startup.ctypes, "CDLL", library)
+    return library
+
+
+def driver_calls(library, device):
+    startup.load_torch(argparse.Namespace(own_process=True, device=device))
+    for thread in threading.enumerate():
+        if thread.name == "renderkit-cuda":
+            thread.join()
+    return [call[0] for call in library.return_value.method_calls]
+
+
+@pytest.mark.parametrize(("device", "index"), [("auto", 0), ("cuda", 0), ("CUDA:3", 3)])
+def test_the_context_is_started_on_the_gpu_that_will_be_used(library, device, index):
+    assert driver_calls(library, device) == ["cuInit", "cuDeviceGet", "cuDevicePrimaryCtxRetain"]
+    assert library.return_value.cuDeviceGet.call_args.args[1] == index
+
+
+@pytest.mark.parametrize("device", ["cpu", "tpu", "cuda:x"])
+def test_other_devices_start_nothing(library, device):
+    assert driver_calls(library, device) == []
+
+
+def test_a_rank_starts_only_the_driver(library, monkeypatch):
+    for name, value in {"TORCHELASTIC_RUN_ID": "1", "RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    assert driver_calls(library, "auto") == ["cuInit"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_missing_or_failing_driver_is_left_for_torch(library):
+    library.return_value.cuInit.return_value = 100
+    assert driver_calls(library, "auto") == ["cuInit"]
+    library.side_effect = OSError("libcuda.so.1: cannot open shared object file")
+    assert driver_calls(library, "auto") == ["cuInit"]
