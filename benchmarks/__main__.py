@@ -1,135 +1,112 @@
-"""Times each op on seeded workloads, beside the peers' recorded figures, and optionally fits and files."""
+"""Times each op on seeded workloads, beside its floor and its peers."""
 
 import argparse
-from collections.abc import Callable, Iterable
+import json
+import sys
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from typing import Any
 
 import torch
 
-from benchmarks import (
-    captures,
-    files,
-    fits,
-    gaussians2d,
-    gaussians3d,
-    growth,
-    hashgrid,
-    mvp,
-    pointops,
-    ssim,
-    surfaces,
-)
-from benchmarks.measure import Call, Render, Workload, kernel_milliseconds, milliseconds, peak_mib
+from benchmarks import commands, files, fits, floors, growth, speed
 from benchmarks.meter import Meter
 from benchmarks.tables import print_table
 from renderkit.ops.native import choose_device
 
-WORKLOADS = [*gaussians2d.WORKLOADS, *gaussians3d.WORKLOADS, *surfaces.WORKLOADS, *mvp.WORKLOADS]
+Row = speed.Row | growth.Row | commands.Row
 
 
-def op_row(workload: Workload, device: torch.device) -> list[str]:
-    case, peer = workload.build(device), workload.peer
-    gradient = torch.randn_like(_pictures(case.renders[0])[0])
-
-    def backward(render: Render) -> None:
-        pictures = _pictures(render)
-        torch.autograd.grad(pictures[0], case.inputs, gradient)
-
-    boths: list[Call] = [partial(backward, render) for render in case.renders]
-
-    def means(measure: Callable[[Call], float]) -> list[float]:
-        with torch.no_grad():
-            forward = fmean(map(measure, case.renders))
-        return [forward, fmean(map(measure, boths))]
-
-    ours = means(partial(milliseconds, device=device))
-    detail = means(kernel_milliseconds) if device.type == "cuda" else [ms * 1e6 / case.pairs for ms in ours]
-    theirs = [peer.forward_ms, peer.both_ms]
-    ratios = [their / our for their, our in zip(theirs, ours, strict=True)]
-    memory = f"{max(peak_mib(call, device) for call in boths):.1f}"
-    return [
-        workload.name,
-        _pair(ours),
-        _pair(detail),
-        memory,
-        _pair(theirs),
-        _pair(ratios),
-        str(peer.mib or "-"),
-        peer.name,
-    ]
-
-
-def _pictures(render: Render) -> tuple[torch.Tensor, ...]:
-    pictures = render()
-    return pictures if isinstance(pictures, tuple) else (pictures,)
-
-
-def _pair(values: list[float]) -> str:
-    return " / ".join(f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in values)
-
-
-def _print_table(header: list[str], rows: Iterable[list[str]]) -> None:
-    """As Markdown, a row as soon as it is measured."""
-    print()
-    for group in ([header, ["---"] * len(header)], rows):
-        for row in group:
-            print("| " + " | ".join(cell.replace("|", "\\|").ljust(16) for cell in row) + " |", flush=True)
-
-
-def main() -> None:
+def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    parser.add_argument(
-        "--only",
-        nargs="+",
-        default=[""],
-        metavar="TEXT",
-        help="the workloads with any of these in their name",
+    add = parser.add_argument
+    add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
+    add("--only", nargs="+", default=[""], metavar="TEXT", help="the rows with any of these in their name")
+    add("--json", type=Path, metavar="FILE", help="save the raw numbers of the ops, --growth and --commands")
+    add("--deterministic", action="store_true", help="time the ops in torch's deterministic mode")
+    add("--one-thread", action="store_true", help="keep autograd on the calling thread")
+    add("--growth", action="store_true", help="in place of the ops: how their time and memory grow")
+    add(
+        "--commands",
+        type=Path,
+        metavar="PHOTO",
+        help="in place of the ops: whole commands, with a fit of this",
     )
-    parser.add_argument("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
-    parser.add_argument("--train", nargs="+", type=Path, default=[], metavar="CAPTURE", help="and these")
-    parser.add_argument("--files", action="store_true", help="also load a million splats from each format")
-    parser.add_argument("--one-thread", action="store_true", help="keep autograd on the calling thread")
-    parser.add_argument("--growth", action="store_true", help="how time and memory grow, in place of the ops")
-    parser.add_argument("--deterministic", action="store_true", help="time in torch's deterministic mode")
-    options = parser.parse_args()
+    add("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
+    add("--train", nargs="+", type=Path, default=[], metavar="CAPTURE", help="and these")
+    add("--files", action="store_true", help="also load a million splats from each format")
+    return parser.parse_args()
 
-    def chosen(name: str) -> bool:
-        return any(text in name for text in options.only)
 
+class Report:
+    """Prints and saves each row as it comes, so that a run that is cut short loses none."""
+
+    def __init__(self, path: Path | None, **facts: Any) -> None:
+        self.path = path
+        self.facts: dict[str, Any] = facts | {"failed": []}
+
+    def measured(self, names: Iterable[str], measure: Callable[[str], Row]) -> Iterator[Row]:
+        """One that fails is listed, and does not stop the rest."""
+        for name in names:
+            try:
+                yield measure(name)
+            except RuntimeError:
+                print(f"{name}: {traceback.format_exc()}", file=sys.stderr)
+                self._add("failed", name)
+
+    def table(self, key: str, header: Sequence[str], rows: Iterable[Row]) -> None:
+        def saved(row: Row) -> list[str]:
+            self._add(key, asdict(row))
+            return row.cells()
+
+        print_table(header, map(saved, rows))
+
+    def _add(self, key: str, entry: object) -> None:
+        self.facts.setdefault(key, []).append(entry)
+        if self.path:
+            self.path.write_text(json.dumps(self.facts, indent=1) + "\n")
+
+
+def main() -> int:
+    options = _options()
     torch.autograd.set_multithreading_enabled(not options.one_thread)
     device = choose_device(options.device)
-    if on_gpu := device.type == "cuda":
+    meter = Meter(device, options.deterministic)
+    if meter.on_gpu:
         torch.cuda.set_device(device)
-    print(torch.cuda.get_device_name() if on_gpu else f"CPU, {torch.get_num_threads()} threads", end=", ")
-    print(f"torch {torch.__version__}")
+    machine = torch.cuda.get_device_name() if meter.on_gpu else f"CPU, {torch.get_num_threads()} threads"
+    modes = {"deterministic": options.deterministic, "one_thread": options.one_thread}
+    print(machine, f"torch {torch.__version__}", *filter(modes.get, modes), sep=", ")
+    print("Pairs of figures are forward / forward + backward.")
+    report = Report(options.json, device=machine, torch=torch.__version__, **modes)
+
+    def chosen(names: Iterable[str]) -> list[str]:
+        return [name for name in names if any(text in name for text in options.only)]
+
+    if not (options.growth or options.commands) and (names := chosen(speed.WORKLOADS)):
+        ceilings = floors.measure_ceilings(device)
+        report.facts["ceilings"] = asdict(ceilings)
+        print(f"Floors are bound by memory (m), at {ceilings.bytes_a_second / 1e9:,.0f} GB/s,", end=" ")
+        print(f"or by arithmetic (a), at {ceilings.operations_a_second / 1e9:,.0f} GFLOP/s.")
+        rows = report.measured(names, partial(speed.row, meter=meter, ceilings=ceilings))
+        report.table("ops", speed.header(meter), rows)
     if options.growth:
-        meter = Meter(device, options.deterministic)
-        print_table(
-            growth.HEADER, (row(name, meter).cells() for name, row in growth.ROWS.items() if chosen(name))
+        report.table(
+            "growth", growth.HEADER, report.measured(chosen(growth.ROWS), partial(growth.row, meter=meter))
         )
-        return
-    print("Pairs of figures are forward / forward + backward. The peers' were recorded on an H100.")
-    detail = "kernels, ms" if on_gpu else "ns a pair"
-    header = ["workload", "ms", detail, "MiB", "peer, ms", "peer / ours", "peer, MiB", "peer"]
-    _print_table(header, (op_row(workload, device) for workload in WORKLOADS if chosen(workload.name)))
-    if clouds := [workload for workload in pointops.WORKLOADS if chosen(workload.name)]:
-        _print_table(pointops.header(device), (row for each in clouds for row in pointops.rows(each, device)))
-    if grids := [workload for workload in hashgrid.WORKLOADS if chosen(workload.name)]:
-        _print_table(hashgrid.header(device), (row for each in grids for row in hashgrid.rows(each, device)))
-    if sizes := [name for name in ssim.SIZES if chosen(name)]:
-        _print_table(ssim.HEADER, (ssim.row(name, device) for name in sizes))
-    if steps := [name for name in captures.STEP_PEERS if chosen(name)]:
-        _print_table(captures.STEP_HEADER, (captures.step_row(name, device) for name in steps))
+    if options.commands:
+        report.table("commands", commands.HEADER, commands.rows(options.commands, device))
     if options.train:
-        _print_table(captures.FIT_HEADER, captures.fit_rows(options.train, device))
+        print_table(fits.CAPTURE_HEADER, fits.capture_rows(options.train, device))
     if options.fit:
-        _print_table(fits.HEADER, fits.rows(options.fit, device))
+        print_table(fits.HEADER, fits.rows(options.fit, device))
     if options.files:
-        _print_table(files.HEADER, files.rows())
+        print_table(files.HEADER, files.rows())
+    return 1 if report.facts["failed"] else 0
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

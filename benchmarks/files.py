@@ -8,11 +8,13 @@ from pathlib import Path
 import torch
 
 from benchmarks import splat_scenes
-from benchmarks.measure import MIB, milliseconds
+from benchmarks.meter import MIB, Meter, Repeats
 from renderkit import load
 from renderkit.io.splats import Splats, write_splats
 
 HEADER = ["format", "MiB", "load, ms"]
+
+_FIVE = Repeats(5, 5, 0)
 
 
 def rows() -> Iterator[list[str]]:
@@ -23,5 +25,5 @@ def rows() -> Iterator[list[str]]:
         for ending in (".ply", ".compressed.ply", ".splat", ".spz"):
             path = Path(folder, f"room{ending}")
             write_splats(path, splats)
-            time = milliseconds(partial(load, path, device="cpu"), torch.device("cpu"))
+            [time] = Meter(torch.device("cpu")).milliseconds([[partial(load, path, device="cpu")]], _FIVE)
             yield [ending, f"{path.stat().st_size / MIB:.0f}", f"{time:.0f}"]

@@ -1,4 +1,4 @@
-"""Whole fits of pictures that the caller supplies."""
+"""Whole fits of the pictures and captures that the caller supplies."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 import renderkit
-from benchmarks.measure import peak_mib
+from benchmarks.meter import peak_mib
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats
 
 HEADER = ["picture", "count", "steps", "fit_seconds", "PSNR", "MiB"]
+CAPTURE_HEADER = ["capture", "type", "count", "steps", "fit_seconds", "PSNR", "SSIM"]
 
+_TYPES = ("gaussians3d", "spheres", "points", "mvp")
 # (count, steps)
 _GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
 _CPU_FITS = [(70_000, 200), (70_000, 1000)]
@@ -55,3 +57,11 @@ def _mosaic(pictures: list[Floats]) -> Floats | None:
     return np.vstack(
         [np.hstack([tiles[(y * across + x) % len(tiles)] for x in range(across)]) for y in range(down)]
     )
+
+
+def capture_rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
+    for kind in _TYPES:
+        for path in paths:
+            summary = renderkit.fit(path, type=kind, device=device).summary
+            figures = "{count:,} {steps:,} {fit_seconds:.3g} {psnr:.2f} {ssim:.3f}".format(**summary)
+            yield [path.name, kind, *figures.split()]

@@ -10,22 +10,54 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from benchmarks.measure import Case, Peer, Workload
+from benchmarks.floors import Cost, both_works, words_in
+from benchmarks.meter import both_passes
+from benchmarks.tables import brief
+from benchmarks.workload import Case, Peer, Workloads
 from renderkit import ops
 from renderkit.compat import gsasr
+from renderkit.ops.gaussians2d import DEFAULT_CUTOFF
 
-_GSASR, _GAUSSIAN_IMAGE = "GSASR 9d2eb64", "GaussianImage d53393b"
+_GSASR, _GAUSSIAN_IMAGE = partial(Peer, "GSASR", "9d2eb64"), partial(Peer, "GaussianImage", "d53393b")
+
+# From csrc/gaussians2d/math.h. Forward: the weight along a row 5, the colour 6. Backward: `add_pixel`.
+_PAIR = Cost(11, 22)
+
+Floats = NDArray[Any]
 
 
-def _leaves(device: torch.device, *arrays: NDArray[Any]) -> list[Tensor]:
-    return [torch.tensor(array, dtype=torch.float32, device=device, requires_grad=True) for array in arrays]
+def _pairs(
+    means: Floats, cholesky: Floats, cutoff: float, size: tuple[int, int], window: float = math.inf
+) -> float:
+    """Those within the picture and the window, from a random point in each ellipse. All is in pixels."""
+    square, turn = np.random.default_rng(0).random((2, len(means)))
+    p, r = cutoff * np.sqrt(square) * [np.cos(2 * np.pi * turn), np.sin(2 * np.pi * turn)]
+    l11, l21, l22 = cholesky.T
+    offsets = np.stack([l11 * p, l21 * p + l22 * r], axis=1)
+    inside = ((means + offsets > 0) & (means + offsets < size) & (abs(offsets) <= window)).all(1)
+    return float(np.pi * cutoff**2 * (l11 * l22)[inside].sum())
+
+
+def _case(
+    draw: Callable[..., Tensor],
+    arrays: list[Floats],
+    size: tuple[int, int],
+    pairs: float,
+    peer: Peer,
+    device: torch.device,
+) -> Case:
+    """The floor reads every Gaussian and writes the picture."""
+    inputs = [torch.tensor(array, dtype=torch.float32, device=device) for array in arrays]
+    words = words_in(*inputs) + 3 * math.prod(size)
+    passes, works = both_passes(inputs, partial(draw, *inputs)), both_works(words, words, pairs, _PAIR)
+    return Case(f"{brief(len(inputs[0]))}, {size[0]}x{size[1]}", passes, works, [peer], pairs)
 
 
 def _sigmoid(x: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.asarray(1 / (1 + np.exp(-x)))
 
 
-def super_resolution(low_res: int, scale: int, dmax: float, device: torch.device) -> Case:
+def super_resolution(low_res: int, scale: int, dmax: float, peer: Peer, device: torch.device) -> Case:
     """Like a super-resolution decoder's output: a jittered lattice of 16 Gaussians to an input pixel."""
     rng = np.random.default_rng(0)
     side, size = 4 * low_res, scale * low_res
@@ -38,30 +70,31 @@ def super_resolution(low_res: int, scale: int, dmax: float, device: torch.device
     rho = np.tanh(rng.normal(0, 0.5, (count, 1)))
     sigmas = np.concatenate([sigma_pixels * 2 / (size - 1), rho], axis=1)
     colors = rng.random((count, 3)) * _sigmoid(rng.normal(-2.5, 0.7, (count, 1)))
-    inputs = _leaves(device, sigmas, coords, colors)
-    render: Callable[..., Tensor] = gsasr.gaussiansplatting_render
-    pairs = math.pi * 5**2 * (sigma_pixels.prod(1) * np.sqrt(1 - rho[:, 0] ** 2)).sum()
-    return Case(inputs, [partial(render, *inputs, image_size=(size, size), dmax=dmax)], pairs)
+    cholesky = sigma_pixels[:, [0, 1, 1]] * np.hstack([np.ones_like(rho), rho, np.sqrt(1 - rho**2)])
+    unit = (size - 1) / 2
+    pairs = _pairs((coords + 1) * unit + 0.5, cholesky, 5, (size, size), dmax * unit)
+    draw = partial(gsasr.gaussiansplatting_render, image_size=(size, size), dmax=dmax)
+    return _case(draw, [sigmas, coords, colors], (size, size), pairs, peer, device)
 
 
-def image_fit(count: int, height: int, width: int, device: torch.device) -> Case:
+def image_fit(count: int, height: int, width: int, peer: Peer, device: torch.device) -> Case:
     """Like a fitted picture: Gaussians in random order, about as wide as their spacing."""
     rng = np.random.default_rng(0)
     spacing = math.sqrt(height * width / count)
     diagonal = 0.55 * spacing * rng.lognormal(0, 0.35, (count, 2))
     cholesky = np.stack([diagonal[:, 0], rng.normal(0, 0.3 * spacing, count), diagonal[:, 1]], axis=1)
     means = (rng.uniform(-1, 1, (count, 2)) + 1) / 2 * (width, height) + 0.5
-    inputs = _leaves(device, means, cholesky, rng.normal(0.22, 0.2, (count, 3)))
-    pairs = math.pi * 2 * math.log(255) * diagonal.prod(1).sum()
-    render: Callable[..., Tensor] = ops.gaussians2d
-    return Case(inputs, [partial(render, *inputs, width=width, height=height)], pairs)
+    arrays = [means, cholesky, rng.normal(0.22, 0.2, (count, 3))]
+    pairs = _pairs(means, cholesky, DEFAULT_CUTOFF, (width, height))
+    draw = partial(ops.gaussians2d, width=width, height=height)
+    return _case(draw, arrays, (width, height), pairs, peer, device)
 
 
-WORKLOADS = [
-    Workload("sr_train_192", partial(super_resolution, 48, 4, 0.5), Peer(_GSASR, 13.9, 28.6)),
-    Workload("sr_x4_720", partial(super_resolution, 180, 4, 0.1), Peer(_GSASR, 104, 462)),
-    Workload("sr_x12_720", partial(super_resolution, 60, 12, 0.1), Peer(_GSASR, 12.5, 92.1)),
-    Workload("fit_9k", partial(image_fit, 9_000, 512, 768), Peer(_GAUSSIAN_IMAGE, 0.32, 0.96, 10)),
-    Workload("fit_70k", partial(image_fit, 70_000, 512, 768), Peer(_GAUSSIAN_IMAGE, 0.35, 0.96, 17)),
-    Workload("fit_4k_1m", partial(image_fit, 1_000_000, 2160, 3840), Peer(_GAUSSIAN_IMAGE, 2.15, 5.64, 308)),
-]
+WORKLOADS: Workloads = {
+    "sr_train_192": partial(super_resolution, 48, 4, 0.5, _GSASR((13.9, 28.6))),
+    "sr_x4_720": partial(super_resolution, 180, 4, 0.1, _GSASR((104, 462))),
+    "sr_x12_720": partial(super_resolution, 60, 12, 0.1, _GSASR((12.5, 92.1))),
+    "fit_9k": partial(image_fit, 9_000, 512, 768, _GAUSSIAN_IMAGE((0.32, 0.96), 10)),
+    "fit_70k": partial(image_fit, 70_000, 512, 768, _GAUSSIAN_IMAGE((0.35, 0.96), 17)),
+    "fit_4k_1m": partial(image_fit, 1_000_000, 2160, 3840, _GAUSSIAN_IMAGE((2.15, 5.64), 308)),
+}

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.meter import FEW, Meter, Passes, both_passes
-from benchmarks.tables import figures, ratios
+from benchmarks.tables import brief, figures, ratios
 from renderkit import ops
 
 HEADER = ["case", "size", "ms", "ms / base's", "MiB", "MiB / base's"]
@@ -164,13 +164,13 @@ def _ssim(stage: Stage) -> Passes:
 
 class Family(NamedTuple):
     build: Callable[[Stage], Passes]
-    count: int = 100_000
+    items: int = 100_000
     """The base's items on a GPU; a CPU takes a tenth."""
     has_picture: bool = True
 
     def applies(self, case: Case) -> bool:
         needs_items, needs_picture = case.items > 1 or case.giants, case.zoom > 1 or case.giants
-        return (self.count > 0 or not needs_items) and (self.has_picture or not needs_picture)
+        return (self.items > 0 or not needs_items) and (self.has_picture or not needs_picture)
 
 
 _FAMILIES = {
@@ -198,24 +198,25 @@ class Row:
 
     def cells(self) -> list[str]:
         times = self.ms, ratios(self.ms, self.base_ms)
-        return [self.name, self.size, *map(figures, (*times, [self.mib], [self.mib / self.base_mib]))]
+        return [f"`{self.name}`", self.size, *map(figures, (*times, [self.mib], [self.mib / self.base_mib]))]
 
 
 @cache
 def _measure(family: Family, case: Case, meter: Meter) -> tuple[str, list[float], float]:
-    stage = Stage(case, family.count, meter.device)
+    stage = Stage(case, family.items, meter.device)
     passes = family.build(stage)
-    size = [f"{stage.count:,}"] * bool(family.count) + [f"{stage.width}x{stage.height}"] * family.has_picture
+    size = [brief(stage.count)] * bool(family.items) + [f"{stage.width}x{stage.height}"] * family.has_picture
     return ", ".join(size), meter.milliseconds(passes, FEW), meter.mib(passes)
 
 
-def _row(family: Family, case: Case, name: str, meter: Meter) -> Row:
+def row(name: str, meter: Meter) -> Row:
+    family, case = ROWS[name]
     _, base_ms, base_mib = _measure(family, _CASES["base"], meter)
     return Row(name, *_measure(family, case, meter), base_ms, base_mib)
 
 
 ROWS = {
-    f"{family_name}_{case_name}": partial(_row, family, case)
+    f"{family_name}_{case_name}": (family, case)
     for family_name, family in _FAMILIES.items()
     for case_name, case in _CASES.items()
     if family.applies(case)

@@ -38,7 +38,6 @@ class Repeats(NamedTuple):
 
 
 _WARM_UPS, FEW, _MANY = Repeats(1, 20, 0.03), Repeats(3, 5, 0.5), Repeats(10, 200, 0.15)
-_PROFILED_CALLS = 8
 
 
 def both_passes(inputs: Sequence[Tensor], *renders: Render) -> Passes:
@@ -83,11 +82,11 @@ class Meter:
 
         return self._each(passes, lambda calls: statistics.fmean(map(median, calls)))
 
-    def kernel_milliseconds(self, passes: Passes) -> list[float]:
-        """For each pass, the mean time for which the GPU is busy in a call."""
+    def kernel_milliseconds(self, passes: Passes, count: int) -> list[float]:
+        """For each pass, the mean time for which the GPU is busy in a call, over about `count` calls."""
 
         def busy(calls: Sequence[Call]) -> float:
-            calls = [*calls] * max(1, _PROFILED_CALLS // len(calls))
+            calls = [*calls] * max(1, count // len(calls))
             with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
                 for call in calls:
                     call()

@@ -10,20 +10,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from benchmarks.measure import Case, Peer, Workload
+from benchmarks.floors import Cost, both_works, words_in, words_touched
+from benchmarks.meter import both_passes
+from benchmarks.workload import Case, Peer, Workloads
 from renderkit import ops
 from renderkit.compat.mvp import compute_raydirs, mvpraymarch
 
 Floats = NDArray[Any]
 
-_PEER = "MVP d758f53"
+_PEER = partial(Peer, "MVP", "d758f53")
 _PEERS = {
-    "head_4k": Peer(_PEER, 3.16, 16.0, 528),
-    "head_4k_warp": Peer(_PEER, 3.92, 25.1, 552),
-    "head_16k": Peer(_PEER, 4.01, 15.6, 273),
-    "head_16k_warp": Peer(_PEER, 4.79, 22.4, 369),
-    "object_2k": Peer(_PEER, 56.1, 264, 36),
+    "head_4k": _PEER((3.16, 16.0), 528),
+    "head_4k_warp": _PEER((3.92, 25.1), 552),
+    "head_16k": _PEER((4.01, 15.6), 273),
+    "head_16k_warp": _PEER((4.79, 22.4), 369),
+    "object_2k": _PEER((56.1, 264), 36),
 }
+# From csrc/mvp/math.h. Forward: the place 6, the fade 13, the cell 9, seven blends of four channels 56, the
+# sums 9. Backward: the value's gradient 11, the corners' weights 12, their gradients 64, the place's 31, the
+# pose's 9. A warp adds a cell and blends of three channels, 51, and their gradients, 78.
+_SAMPLE, _WARPED_SAMPLE = Cost(93, 127), Cost(93 + 51, 127 + 78)
 _WARP_SIDE = 8
 # The samples are counted on a picture this many times smaller.
 _COARSER = 8
@@ -147,6 +153,7 @@ def _rays(camera: ops.Camera) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def build(name: str, compat: bool, device: torch.device) -> Case:
+    """The floor reads every pose, the voxels that a sample touches, and any rays. It writes the picture."""
     scene = make(name)
     camera, step = scene.camera(device), scene.step
     inputs = [torch.tensor(array, dtype=torch.float32, device=device) for array in scene.arrays]
@@ -158,17 +165,23 @@ def build(name: str, compat: bool, device: torch.device) -> Case:
         inputs = [array[None] for array in inputs]
     positions, rotations, inverse_scales, template, *warps = (array.requires_grad_() for array in inputs)
     poses, warp = (positions, rotations, inverse_scales), warps[0] if warps else None
-    if not compat:
-        return Case(
-            inputs, [lambda: ops.mvp(*poses, template, camera, step, warp, volume_radius=1).color], samples
-        )
-    origins, directions, spans = _rays(camera)
-    render = partial(mvpraymarch, origins, directions, step, spans, poses, template, warp, algo=len(warps))
-    return Case(inputs, [render], samples)
+    rays = _rays(camera) if compat else ()
+
+    def render() -> Tensor:
+        if not rays:
+            return ops.mvp(*poses, template, camera, step, warp, volume_radius=1).color
+        origins, directions, spans = rays
+        return mvpraymarch(origins, directions, step, spans, poses, template, warp, algo=len(warps))
+
+    picture = render()
+    words = words_in(*poses, *rays, picture) + words_touched(picture, [template, *warps])
+    works = both_works(words, words_in(picture, *inputs), samples, _WARPED_SAMPLE if warps else _SAMPLE)
+    size = f"{len(scene.arrays[0]):,} of {template.shape[-2]}³, {scene.side}x{scene.side}"
+    return Case(size, both_passes(inputs, render), works, [_PEERS[name]], samples)
 
 
-WORKLOADS = [
-    Workload(f"mvp_{name}{'_compat' * compat}", partial(build, name, compat), peer)
-    for name, peer in _PEERS.items()
+WORKLOADS: Workloads = {
+    f"mvp_{name}{'_compat' * compat}": partial(build, name, compat)
+    for name in _PEERS
     for compat in (False, True)
-]
+}

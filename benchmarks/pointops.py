@@ -1,19 +1,28 @@
 """Workloads for the point ops: kNN of each point in its own cloud, sampling, and grouping by that kNN."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.metadata import version
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from benchmarks.measure import Call, kernel_milliseconds, milliseconds, peak_mib
+from benchmarks.floors import WORD, Cost, Work, both_works, words_in
+from benchmarks.meter import both_passes
+from benchmarks.tables import brief
+from benchmarks.workload import Case, Peer, Rival, Workloads
 from renderkit.compat import pointops
 
 Points = NDArray[np.float64]
-OPS = ("knn", "farthest_points", "group", "group and backward")
+
+_PEER = partial(Peer, "pointops2", "140783d")
+# Of a squared distance: three differences, three squares and two sums.
+_DISTANCE_OPERATIONS = 8
+# Grouping only copies, and then adds each value's gradient.
+_GROUPED_VALUE = Cost(0, 1)
 
 
 def room(rng: np.random.Generator, count: int) -> Points:
@@ -47,15 +56,18 @@ def lidar(rng: np.random.Generator, count: int) -> Points:
 
 
 @dataclass(frozen=True)
-class Workload:
-    name: str
+class Clouds:
     cloud: Callable[[np.random.Generator, int], Points]
     sizes: Sequence[int]
     keep_one_in: int
     k: int
     channels: int
-    peer_ms: Sequence[float | None]
-    """What pointops2 (140783d) took for each of OPS on one H100."""
+    peer_ms: Sequence[float]
+    """For kNN, for sampling, and for the two passes of grouping unless that was too small to time."""
+
+    @property
+    def size(self) -> str:
+        return brief(sum(self.sizes)) + f" in {len(self.sizes)} clouds" * (len(self.sizes) > 1)
 
     def arrays(self, device: torch.device) -> list[Tensor]:
         """The points, the features, and where each cloud's points and samples end."""
@@ -66,46 +78,62 @@ class Workload:
         return [torch.tensor(array, device=device) for array in (xyz, features, *ends)]
 
 
-WORKLOADS = [
-    Workload("objects_32x2k", blob, [2048] * 32, 4, 32, 64, (2.33, 1.62, 0.58, 1.19)),
-    Workload("rooms_4x80k", room, [80_000, 64_000, 80_000, 48_000], 4, 16, 48, (23.1, 313, 1.03, 1.98)),
-    Workload("lidar_120k", lidar, [120_000], 8, 16, 3, (19.8, 344, None, None)),
-    Workload("scan_1m", room, [1_000_000], 250, 16, 32, (792, 729, 2.89, 5.53)),
-]
+_CLOUDS = {
+    "objects_32x2k": Clouds(blob, [2048] * 32, 4, 32, 64, (2.33, 1.62, 0.58, 1.19)),
+    "rooms_4x80k": Clouds(room, [80_000, 64_000, 80_000, 48_000], 4, 16, 48, (23.1, 313, 1.03, 1.98)),
+    "lidar_120k": Clouds(lidar, [120_000], 8, 16, 3, (19.8, 344)),
+    "scan_1m": Clouds(room, [1_000_000], 250, 16, 32, (792, 729, 2.89, 5.53)),
+}
 
 
-def header(device: torch.device) -> list[str]:
-    if device.type == "cuda":
-        return ["workload", "op", "ms", "MiB", "kernels, ms", "pointops2, ms", "peer / ours"]
-    return ["workload", "op", "ms", "MiB", "cKDTree or index_select, ms", "peer / ours"]
+def knn(clouds: Clouds, device: torch.device) -> Case:
+    """The floor reads the points and writes indices and distances. Two neighbours may share a distance."""
+    xyz, _, offset, _ = clouds.arrays(device)
+    distances = len(xyz) * (clouds.k - 1) / 2
+    work = Work(WORD * (words_in(xyz) + 2 * len(xyz) * clouds.k), distances * _DISTANCE_OPERATIONS)
+    call = partial(pointops.knnquery, clouds.k, xyz, None, offset, offset)
+    rival = _scipy_knn(xyz, clouds) if device.type == "cpu" else None
+    return Case(f"{clouds.size}, k = {clouds.k}", [[call]], [work], [_PEER(clouds.peer_ms[:1])], rival=rival)
 
 
-def rows(workload: Workload, device: torch.device) -> Iterator[list[str]]:
-    xyz, features, offset, new_offset = workload.arrays(device)
-    knn = partial(pointops.knnquery, workload.k, xyz, None, offset, offset)
-    index = knn()[0]
-    gradient = torch.randn(*index.shape, workload.channels, device=device)
-
-    def passes(group: Callable[[Tensor], Tensor]) -> list[Call]:
-        leaf = features.detach().requires_grad_()
-        return [partial(group, features), lambda: torch.autograd.grad(group(leaf), leaf, gradient)]
-
-    sample = partial(pointops.furthestsampling, xyz, offset, new_offset)
-    ours: list[Call] = [knn, sample, *passes(partial(pointops.grouping, idx=index))]
-    flat = index.flatten().long()
-    selects = passes(lambda table: table.index_select(0, flat).view(gradient.shape))
-    on_cpu = [partial(_scipy_knn, xyz, workload), None, *selects]
-    for op, call, recorded, rival in zip(OPS, ours, workload.peer_ms, on_cpu, strict=True):
-        time = milliseconds(call, device)
-        cells = [workload.name, op, f"{time:.4g}", f"{peak_mib(call, device):.1f}"]
-        if device.type == "cuda":
-            cells.append(f"{kernel_milliseconds(call):.3g}")
-        peer = recorded if device.type == "cuda" else rival and milliseconds(rival, device)
-        yield [*cells, *([f"{peer:.4g}", f"{peer / time:.1f}"] if peer else ["-", "-"])]
-
-
-def _scipy_knn(xyz: Tensor, workload: Workload) -> None:
+def _scipy_knn(xyz: Tensor, clouds: Clouds) -> Rival:
     from scipy.spatial import cKDTree  # type: ignore[import-untyped]
 
-    for cloud in xyz.split(list(workload.sizes)):
-        cKDTree(cloud.numpy()).query(cloud.numpy(), workload.k, workers=torch.get_num_threads())
+    def search() -> None:
+        for cloud in xyz.split(list(clouds.sizes)):
+            cKDTree(cloud.numpy()).query(cloud.numpy(), clouds.k, workers=torch.get_num_threads())
+
+    return Rival("cKDTree", version("scipy"), [[search]], in_torch=False)
+
+
+def farthest(clouds: Clouds, device: torch.device) -> Case:
+    """The floor reads the points, finds one distance for each, and writes the samples' indices."""
+    xyz, _, offset, new_offset = clouds.arrays(device)
+    work = Work(WORD * (words_in(xyz) + int(new_offset[-1])), len(xyz) * _DISTANCE_OPERATIONS)
+    call = partial(pointops.furthestsampling, xyz, offset, new_offset)
+    return Case(f"{clouds.size}, 1 in {clouds.keep_one_in}", [[call]], [work], [_PEER(clouds.peer_ms[1:2])])
+
+
+def group(clouds: Clouds, device: torch.device) -> Case:
+    """The floor reads the indices and every row, as a point is its own neighbour, and writes the groups."""
+    xyz, features, offset, _ = clouds.arrays(device)
+    index = pointops.knnquery(clouds.k, xyz, None, offset, offset)[0]
+    values = words_in(index) * clouds.channels
+    works = both_works(
+        words_in(index, features) + values, values + words_in(features), values, _GROUPED_VALUE
+    )
+    peers, rival = [_PEER(clouds.peer_ms[2:])] if clouds.peer_ms[2:] else [], None
+    if device.type == "cpu":
+        flat = index.flatten().long()
+        rival = Rival(
+            "index_select", torch.__version__, both_passes([features], lambda: features.index_select(0, flat))
+        )
+    passes = both_passes([features], partial(pointops.grouping, features, index))
+    return Case(f"{clouds.size}, {clouds.k} x {clouds.channels} channels", passes, works, peers, rival=rival)
+
+
+WORKLOADS: Workloads = {
+    f"{build.__name__}_{name}": partial(build, clouds)
+    for build in (knn, farthest, group)
+    for name, clouds in _CLOUDS.items()
+}

@@ -1,16 +1,24 @@
 """`ops.ssim`, beside the same maths as convolutions in plain float32 torch, in the same run."""
 
-from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.measure import milliseconds, peak_mib
+from benchmarks.floors import Cost, both_works, words_in
+from benchmarks.meter import both_passes
+from benchmarks.workload import Case, Rival, Workloads
 from renderkit import ops
 
-HEADER = ["workload", "ms", "MiB", "plain torch, ms", "plain torch / ours"]
-SIZES = {"ssim_800": (800, 800), "ssim_1080p": (1080, 1920)}
+# From csrc/ssim/math.h, with 16 for a symmetric filter of 11 taps. Forward: the moments 5, four of them along
+# two axes 128, the score 20. Backward: the slopes 15, three of them along two axes 96, the gradient 6.
+WINDOW = Cost(153, 117)
+
+
+def windows(height: int, width: int) -> int:
+    """Of an RGB picture."""
+    return 3 * (height - 10) * (width - 10)
 
 
 def _plain(a: Tensor, b: Tensor) -> Tensor:
@@ -23,16 +31,13 @@ def _plain(a: Tensor, b: Tensor) -> Tensor:
     return (light * (2 * (products - m * n) + 0.03**2) / (squares - m * m - n * n + 0.03**2)).mean()
 
 
-def row(name: str, device: torch.device) -> list[str]:
-    a, b = torch.rand(2, *SIZES[name], 3, generator=torch.Generator().manual_seed(0)).to(device)
-    leaf = a.clone().requires_grad_()
+def build(height: int, width: int, device: torch.device) -> Case:
+    """The floor reads both pictures, and writes the gradient of one."""
+    a, b = torch.rand(2, height, width, 3, generator=torch.Generator().manual_seed(0)).to(device)
+    a = a.clone()
+    ours, plain = (both_passes([a], partial(score, a, b)) for score in (ops.ssim, _plain))
+    works = both_works(words_in(a, b), words_in(a), windows(height, width), WINDOW)
+    return Case(f"{width}x{height}, RGB", ours, works, rival=Rival("plain torch", torch.__version__, plain))
 
-    def times(score: Callable[[Tensor, Tensor], Tensor]) -> list[float]:
-        calls = (lambda: score(a, b)), (lambda: torch.autograd.grad(score(leaf, b), leaf))
-        return [milliseconds(call, device) for call in calls]
 
-    ours, plain = times(ops.ssim), times(_plain)
-    ratios = [their / our for their, our in zip(plain, ours, strict=True)]
-    cells = [" / ".join(f"{value:.3g}" for value in pair) for pair in (ours, plain, ratios)]
-    memory = peak_mib(lambda: torch.autograd.grad(ops.ssim(leaf, b), leaf), device)
-    return [name, cells[0], f"{memory:.1f}", *cells[1:]]
+WORKLOADS: Workloads = {"ssim_800": partial(build, 800, 800), "ssim_1080p": partial(build, 1080, 1920)}

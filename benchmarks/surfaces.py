@@ -8,22 +8,33 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
-from benchmarks.measure import Case, Peer, Workload
+from benchmarks.floors import Cost, both_works, words_in
+from benchmarks.meter import both_passes
+from benchmarks.tables import brief
+from benchmarks.workload import Case, Peer, Workloads
 from renderkit import ops
 
 _SIDE = 1024
+_COLORS = 3 * _SIDE**2
 _COUNTS = {"100k": 100_000, "1m": 1_000_000}
 _GAMMAS = {"sharp": 1e-4, "soft": 1e-1}
 _POINT_RADII = {"100k": 5.12, "1m": 1.536}
 
-_PULSAR, _POINTS = "Pulsar, PyTorch3D 9381c40", "PyTorch3D 9381c40"
+_PULSAR, _POINTS = partial(Peer, "Pulsar", "9381c40"), partial(Peer, "PyTorch3D", "9381c40")
 _SPHERE_PEERS = {
-    ("100k", "sharp"): Peer(_PULSAR, 4.43, 7.12, 155),
-    ("100k", "soft"): Peer(_PULSAR, 5.95, 8.19, 155),
-    ("1m", "sharp"): Peer(_PULSAR, 12.0, 15.6, 369),
-    ("1m", "soft"): Peer(_PULSAR, 19.2, 22.3, 369),
+    ("100k", "sharp"): _PULSAR((4.43, 7.12), 155),
+    ("100k", "soft"): _PULSAR((5.95, 8.19), 155),
+    ("1m", "sharp"): _PULSAR((12.0, 15.6), 369),
+    ("1m", "soft"): _PULSAR((19.2, 22.3), 369),
 }
-_POINT_PEERS = {"100k": Peer(_POINTS, 9.0, 12.2, 309), "1m": Peer(_POINTS, 40.8, 44.1, 385)}
+_POINT_PEERS = {"100k": _POINTS((9.0, 12.2), 309), "1m": _POINTS((40.8, 44.1), 385)}
+
+# From csrc/spheres/math.h. Forward: `Hit` 22, its weight 7, the colour 6. Backward: the weight's gradient 6,
+# the colour's 6, `HitGradient` 22, its sums 9.
+_HIT = Cost(35, 43)
+# From csrc/points/math.h. Forward: the distance 5, alpha and its sum 3, the colour 6. Backward: alpha's
+# gradient 7, the colour's 6, the centre's 4.
+_FRAGMENT = Cost(14, 17)
 
 
 def _surface(random: np.random.Generator, count: int) -> ArrayLike:
@@ -50,7 +61,11 @@ def _camera(device: torch.device) -> ops.Camera:
 
 
 def build_spheres(size: str, blend: str, device: torch.device) -> Case:
-    """Radii shrink with the count, so that a pixel has about 20 hits."""
+    """Radii shrink with the count, so that a pixel has about 20 hits.
+
+    A soft blend needs them all. A sharp one's floor has one hit for each covered pixel, and reads no colours,
+    as most weights vanish.
+    """
     random, count, camera = np.random.default_rng(0), _COUNTS[size], _camera(device)
     positions, radii, features, opacities, background = inputs = _tensors(
         device,
@@ -63,38 +78,37 @@ def build_spheres(size: str, blend: str, device: torch.device) -> Case:
     depths = positions @ camera.viewmat[2, :3] + camera.viewmat[2, 3]
     pairs = torch.pi * (radii * camera.K[0, 0] / depths).square().sum().item()
 
-    def render() -> Tensor:
-        return ops.spheres(
-            positions, radii, features, camera, opacities, background, _GAMMAS[blend], 1, 5
-        ).color
+    def render() -> ops.Frame:
+        return ops.spheres(positions, radii, features, camera, opacities, background, _GAMMAS[blend], 1, 5)
 
-    return Case([tensor.requires_grad_() for tensor in inputs[:4]], [render], pairs)
+    hits, read = pairs, words_in(*inputs)
+    if blend == "sharp":
+        hits, read = int(render().alpha.count_nonzero()), words_in(positions, radii, opacities)
+    works = both_works(read + _COLORS, _COLORS + words_in(*inputs[:4]), hits, _HIT)
+    passes = both_passes(inputs[:4], lambda: render().color)
+    return Case(f"{brief(count)}, {_SIDE}x{_SIDE}", passes, works, [_SPHERE_PEERS[size, blend]], pairs)
 
 
 def build_points(size: str, mode: str, device: torch.device) -> Case:
-    random, count, radius, camera = (
-        np.random.default_rng(0),
-        _COUNTS[size],
-        _POINT_RADII[size],
-        _camera(device),
-    )
+    """The floor has only the fragments that the pixels keep, and reads only their points' colours."""
+    random, count, radius = np.random.default_rng(0), _COUNTS[size], _POINT_RADII[size]
+    camera = _camera(device)
     inputs = _tensors(device, _surface(random, count), random.random((count, 3), dtype=np.float32))
-    positions, features = (tensor.requires_grad_() for tensor in inputs)
-    return Case(
-        inputs,
-        [lambda: ops.points(positions, radius, features, camera, mode).color],
-        count * np.pi * radius**2,
-    )
+    positions, features = inputs
+    rows = ops.points(positions, radius, features, camera, mode, return_fragments=True)[1].idx
+    kept = rows[rows >= 0]
+    read = words_in(positions) + 3 * len(kept.unique())
+    works = both_works(read + _COLORS, _COLORS + words_in(*inputs), len(kept), _FRAGMENT)
+    passes = both_passes(inputs, lambda: ops.points(positions, radius, features, camera, mode).color)
+    pairs = count * np.pi * radius**2
+    return Case(f"{brief(count)}, {_SIDE}x{_SIDE}", passes, works, [_POINT_PEERS[size]], pairs)
 
 
-WORKLOADS = [
-    *(
-        Workload(f"spheres_{size}_{blend}", partial(build_spheres, size, blend), peer)
-        for (size, blend), peer in _SPHERE_PEERS.items()
-    ),
-    *(
-        Workload(f"points_{size}_{mode}", partial(build_points, size, mode), peer)
-        for size, peer in _POINT_PEERS.items()
+WORKLOADS: Workloads = {
+    **{f"spheres_{size}_{blend}": partial(build_spheres, size, blend) for size, blend in _SPHERE_PEERS},
+    **{
+        f"points_{size}_{mode}": partial(build_points, size, mode)
+        for size in _COUNTS
         for mode in ("alpha", "norm")
-    ),
-]
+    },
+}

@@ -3,12 +3,15 @@
 from collections.abc import Iterable, Sequence
 
 
-def figures(values: Iterable[float | None] | None) -> str:
+def figures(values: Iterable[float | None]) -> str:
     """Three digits each, as forward / forward + backward."""
-    texts = [
-        f"{value:.0f}" if value >= 100 else f"{value:.3g}" for value in values or () if value is not None
-    ]
+    texts = [f"{value:.0f}" if value >= 99.95 else f"{value:.3g}" for value in values if value is not None]
     return " / ".join(texts) or "-"
+
+
+def brief(count: int) -> str:
+    """As 70k or 1M."""
+    return f"{count / 1e6:.2g}M" if count >= 1e6 else f"{count / 1e3:.0f}k"
 
 
 def ratios(above: Sequence[float], below: Sequence[float]) -> list[float]:

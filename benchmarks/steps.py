@@ -1,16 +1,15 @@
-"""A whole training step of 3D Gaussians on the seeded scenes, and whole fits of the caller's captures."""
+"""A whole training step of 3D Gaussians on the seeded scenes."""
 
-import gc
 import math
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import torch
 
-import renderkit
-from benchmarks import splat_scenes
-from benchmarks.measure import MIB, kernel_milliseconds, peak_mib, time_once
+from benchmarks import gaussians3d, splat_scenes, ssim
+from benchmarks.floors import WORD, Work, words_in
+from benchmarks.gaussians3d import FASTER_GS, GSPLAT
+from benchmarks.workload import Case, Epoch, Workloads
 from renderkit import ops
 from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.lesson import Lesson
@@ -23,15 +22,14 @@ from renderkit.primitives.gaussians3d.training import Training
 from renderkit.primitives.training import NEAR, Budget
 from renderkit.scene.schema import LossSpec
 
-STEP_HEADER = ["workload", "ms", "kernels, ms", "MiB", "gsplat, ms", "Faster-GS, ms", "gsplat, MiB"]
-STEP_PEERS = {
-    "step_object_100k": (3.94, 1.88, 199),
-    "step_room_1m": (6.98, 4.56, 1310),
-    "step_garden_5m": (17.86, 11.04, 5968),
+# Faster-GS is the fair one: it does the same job, and is the faster.
+_PEERS = {
+    "object_100k": (FASTER_GS([1.88]), GSPLAT([3.94], 199)),
+    "room_1m": (FASTER_GS([4.56]), GSPLAT([6.98], 1310)),
+    "garden_5m": (FASTER_GS([11.04]), GSPLAT([17.86], 5968)),
 }
-FIT_HEADER = ["capture", "type", "count", "steps", "fit_seconds", "PSNR", "SSIM"]
-
-_TYPES = ("gaussians3d", "spheres", "points", "mvp")
+# For each value, from csrc/adam/math.h: the mean 3, the square 4, the change 5.
+_ADAM_OPERATIONS = 12
 # Of the photos' errors, in 8-bit levels.
 _NOISE = 20
 
@@ -57,33 +55,28 @@ def _stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureSte
     return stepper
 
 
-def step_row(name: str, device: torch.device) -> list[str]:
-    """The mean over the eight cameras, waiting after each step. The memory is all that torch holds."""
-    gc.collect()
-    before = torch.cuda.memory_allocated() if device.type == "cuda" else 0
-    stepper = _stepper(splat_scenes.make(name.removeprefix("step_")), device)
-    values = stepper.table.state[0].cpu()
+def build(name: str, device: torch.device) -> Case:
+    """The mean over the eight cameras, waiting after each step, from the scene as it was made.
+
+    The floor reads the 8-bit photo, and reads and writes every value and its two moments. The picture and the
+    gradients need never reach memory.
+    """
+    scene, (_, pairs) = gaussians3d.scene_named(name), gaussians3d.census(name, device)
+    stepper = _stepper(scene, device)
+    state = stepper.table.state
+    values = state[0].to("cpu", copy=True)
 
     def epoch() -> None:
         for _ in range(splat_scenes.N_CAMERAS):
             stepper.advance(np.ones(1))
 
-    def timed() -> float:
-        """From the scene as it was made, which training would change."""
-        stepper.table.state[0].copy_(values)
-        return time_once(epoch, device) / splat_scenes.N_CAMERAS
-
-    epoch()
-    cells = [f"{np.median([timed() for _ in range(15 if device.type == 'cuda' else 1)]):.3g}", "-", "-"]
-    if device.type == "cuda":
-        cells[1] = f"{kernel_milliseconds(epoch, 1) / splat_scenes.N_CAMERAS:.3g}"
-        cells[2] = f"{(torch.cuda.memory_allocated() - before) / MIB + peak_mib(epoch, device):.0f}"
-    return [name, *cells, *map(str, STEP_PEERS[name])]
+    loss = ssim.windows(scene.height, scene.width) * sum(ssim.WINDOW)
+    work = Work(
+        2 * WORD * words_in(state) + 3 * scene.width * scene.height,
+        pairs * sum(gaussians3d.PAIR) + loss + len(values) * _ADAM_OPERATIONS,
+    )
+    steps = Epoch(splat_scenes.N_CAMERAS, lambda: stepper.table.state[0].copy_(values))
+    return Case(gaussians3d.size_of(scene), [[epoch]], [work], _PEERS[name], pairs, epoch=steps)
 
 
-def fit_rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
-    for kind in _TYPES:
-        for path in paths:
-            summary = renderkit.fit(path, type=kind, device=device).summary
-            figures = "{count:,} {steps:,} {fit_seconds:.3g} {psnr:.2f} {ssim:.3f}".format(**summary)
-            yield [path.name, kind, *figures.split()]
+WORKLOADS: Workloads = {f"step_{name}": partial(build, name) for name in _PEERS}
