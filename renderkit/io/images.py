@@ -176,7 +176,8 @@ def _read_deep(path: Path, *, upright: bool) -> tuple[Picture, int]:
     channels = _picture_channels(path, list(spec.channelnames), spec.alpha_channel)
     floating = spec.format.basetype in (oiio.HALF, oiio.FLOAT, oiio.DOUBLE)
     premultiplied = buffer.file_format_name != "png" and not spec.get_int_attribute("oiio:UnassociatedAlpha")
-    _require(buffer.read(0, 0, True, oiio.FLOAT), buffer, path)
+    held_as = oiio.UINT8 if spec.format.basetype == oiio.UINT8 else oiio.FLOAT  # `get_pixels` makes a copy
+    _require(buffer.read(0, 0, True, held_as), buffer, path)
     if buffer.roi != buffer.roi_full:  # an EXR may store more or less than it shows
         buffer = oiio.ImageBufAlgo.cut(buffer, buffer.roi_full)
     if upright and buffer.orientation != 1:

@@ -117,4 +117,6 @@ class Picture:
 
     def as_8_bit(self) -> "Picture":
         """What a PNG of it holds."""
-        return Picture(np.divide(self.levels(), 255, dtype=np.float32))
+        levels, pixels = self.levels(), np.empty(self.pixels.shape, np.float32)
+        in_bands(lambda rows: np.divide(levels[rows], 255, out=pixels[rows], dtype=np.float32), pixels.shape)
+        return Picture(pixels)

@@ -1,6 +1,5 @@
 """A capture's run that is stopped, killed or starved, and runs that several ranks share."""
 
-import errno
 import json
 import os
 import signal
@@ -113,17 +112,13 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(cli):
 def test_running_out_of_memory_or_disk_keeps_the_checkpoint(cli, monkeypatch, fault, message):
     write_capture()
     assert cli("fit", *FLAGS, "-o", "whole").code == 0
-    grow, write_bytes = CaptureStepper.grow, Path.write_bytes
-
-    def fill_the_disk(path, data):
-        write_bytes(path, data[:100])
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    grow = CaptureStepper.grow
 
     def starved(self):
         if self.stage == 3 and fault == "memory":
             torch.empty(2**60, dtype=torch.uint8)
         elif self.stage == 3 and fault == "checkpoint":
-            patch.setattr(Path, "write_bytes", fill_the_disk)
+            patch.setattr(Path, "touch", lambda temporary: temporary.symlink_to("/dev/full"))
         elif self.stage == 3:
             Path("run/log.jsonl").unlink()
             Path("run/log.jsonl").symlink_to("/dev/full")
