@@ -49,7 +49,7 @@ NB_MODULE(_native, module) {
   module.attr("tile_height") = kTileHeight;
   module.attr("most_tiles") = kMostTiles;
   module.attr("most_pairs") = kMostPairs;
-  nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int>());
+  nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int, bool>());
 
   adam::bind(module.def_submodule("adam"));
   gaussians2d::bind(module.def_submodule("gaussians2d"));

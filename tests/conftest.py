@@ -32,11 +32,15 @@ def device(request):
 
 
 @pytest.fixture
-def filled_memory():
-    """Saved buffers have unwritten parts, which opcheck compares too."""
-    torch.use_deterministic_algorithms(True, warn_only=True)
+def repeatable():
+    torch.set_deterministic_debug_mode("error")
     yield
-    torch.use_deterministic_algorithms(False)
+    torch.set_deterministic_debug_mode("default")
+
+
+@pytest.fixture
+def filled_memory(repeatable):
+    """Saved buffers have unwritten parts, which opcheck compares too. In that mode torch fills them."""
 
 
 @pytest.fixture

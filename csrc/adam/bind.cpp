@@ -16,9 +16,8 @@ class Adam {
       : state_(state), gradient_(gradient), taken_(taken), size_(state.size() / 3) {
     float* values = checked(state, 0, device, "state");
     const float* slopes = checked(gradient, size_ + 1, device, "gradient");
-    step_ = {values,         values + size_, values + 2 * size_,
-             slopes,         slopes + size_, checked(taken, 1, device, "taken"),
-             gradient_scale, beta1,          beta2};
+    step_ = {{values, values + size_, values + 2 * size_, slopes, slopes + size_,
+              checked(taken, 1, device, "taken"), gradient_scale, beta1, beta2}};
   }
 
   void add_field(size_t end, int space, std::array<float, kRatePeriod> rates, float decay, float low,
@@ -32,15 +31,14 @@ class Adam {
   }
 
   // A field's rates are multiplied by `gain` to the power of its decay. Steps are numbered from 1.
-  void step(const Device& device, int64_t number, double gain) const {
-    if (step_.count == 0) return;
+  Step plan(int64_t number, double gain) const {
     Step step = step_;
     const double correction =
         std::sqrt(1 - std::pow(step.beta2, number)) / (1 - std::pow(step.beta1, number));
     for (int index = 0; index < step.count; ++index) {
       for (float& rate : step.fields[index].rates) rate *= float(correction * std::pow(gain, decays_[index]));
     }
-    dispatch(device, [&] { cpu::run(device, step); }, [&] { cuda::run(device, step); });
+    return step;
   }
 
  private:
@@ -52,6 +50,10 @@ class Adam {
   float decays_[kMostFields];
 };
 
+void take(const Step& step, const Device& device) {
+  if (step.count) dispatch(device, [&] { cpu::run(device, step); }, [&] { cuda::run(device, step); });
+}
+
 }  // namespace
 
 void bind(nb::module_ module) {
@@ -60,7 +62,8 @@ void bind(nb::module_ module) {
   nb::class_<Adam>(module, "Adam")
       .def(nb::init<const Device&, Array<float>, Array<const float>, Array<int>, float, float, float>())
       .def("add_field", &Adam::add_field)
-      .def("step", &Adam::step, WithoutGil());
+      .def("plan", &Adam::plan, nb::keep_alive<0, 1>());
+  nb::class_<Step>(module, "Step").def("take", take, WithoutGil());
 }
 
 }  // namespace rk::adam

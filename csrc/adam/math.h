@@ -22,16 +22,13 @@ struct Field {
   float penalty;  // the loss has this times each value, besides what the gradient is of
 };
 
-struct Step {
+// All of a step but its fields.
+struct Mover {
   float *values, *means, *squares;
   const float* gradient;
   const float* skip;  // unless this is zero, nothing changes
   int* taken;         // counts the steps that were not skipped
   float gradient_scale, beta1, beta2;
-  int count;
-  Field fields[kMostFields];
-
-  RK_HD size_t size() const { return fields[count - 1].end; }
 
   // A gradient that is not finite, or whose square would not be, counts as zero.
   template <class T>
@@ -48,6 +45,27 @@ struct Step {
     if (field.space != Space::kLinear) moved = value * two_to_the(change * (1 / kLn2));
     if (field.space == Space::kLogit) moved /= moved + (1.f - value);
     value = clamp(moved, uniform<T>(field.low), uniform<T>(field.high));
+  }
+};
+
+// One field's part of a step, for the kernel that makes its gradient. `values` is null for none.
+struct FieldStep : Mover {
+  Field field;
+};
+
+struct Step : Mover {
+  int count;
+  Field fields[kMostFields];
+
+  RK_HD size_t size() const { return fields[count - 1].end; }
+
+  // Hands over the last field, provided that it is the one at `first` and that others remain.
+  FieldStep split_off(const float* first) {
+    const size_t begin = count > 1 ? fields[count - 2].end : 0;
+    if (count < 2 || values + begin != first) return {};
+    FieldStep last = {*this, fields[--count]};
+    last.values += begin, last.means += begin, last.squares += begin;
+    return last;
   }
 };
 

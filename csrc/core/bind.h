@@ -43,6 +43,11 @@ auto* checked(const std::optional<T>& array, size_t size, const Device& device, 
   return array ? checked(*array, size, device, name) : nullptr;
 }
 
+// Scratch memory that may be left out if no bytes are needed.
+inline void* scratch_of(const std::optional<Workspace>& scratch, size_t bytes, const Device& device) {
+  return bytes ? checked(scratch.value(), bytes, device, "scratch") : nullptr;
+}
+
 // Calls the function for the device. Without CUDA, `on_cuda` is never called, so nothing links to it.
 template <class OnCpu, class OnCuda>
 auto dispatch(const Device& device, OnCpu on_cpu, OnCuda on_cuda) {

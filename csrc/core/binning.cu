@@ -65,6 +65,7 @@ __global__ void find_list_starts(TileLists lists, int tiles, const int* count) {
     if (below < kWarp) high = lesser(high, low + step - 1);
   }
   if (lane_index() == 0) lists.starts[tile] = low;
+  if (lane_index() == 0 && tile > 0) lists.ends[tile - 1] = low;
 }
 
 __global__ void note_demand(Demand demand, const unsigned long long* pairs, int capacity) {

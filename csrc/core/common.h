@@ -94,6 +94,7 @@ struct Device {
   int cuda_index;    // negative for the CPU
   uintptr_t stream;  // a cudaStream_t
   int threads;       // on the CPU
+  bool repeatable;   // whether sums must have the same bits each time; on the CPU they always do
 
   bool is_cuda() const { return cuda_index >= 0; }
 };

@@ -88,24 +88,4 @@ __device__ inline int warp_greatest(int value) {
 #endif
 }
 
-// One instruction from Hopper on.
-__device__ inline void add_atomically(float4* to, float4 value) {
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
-  atomicAdd(to, value);
-#else
-  atomicAdd(&to->x, value.x), atomicAdd(&to->y, value.y), atomicAdd(&to->z, value.z),
-      atomicAdd(&to->w, value.w);
-#endif
-}
-
-__device__ inline void add_atomically(float2* to, float2 value) {
-#if __CUDA_ARCH__ >= 900 && CUDART_VERSION >= 12010
-  atomicAdd(to, value);
-#else
-  atomicAdd(&to->x, value.x), atomicAdd(&to->y, value.y);
-#endif
-}
-
-__device__ inline void add_atomically(float* to, float value) { atomicAdd(to, value); }
-
 }  // namespace rk

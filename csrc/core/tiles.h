@@ -93,14 +93,15 @@ class TileRow {
 // The list of tile t is at the places from starts[t] up to starts[t + 1]. All of it lies in one array.
 struct TileLists {
   int* starts;
+  int* ends;  // on the GPU alone, where a list may be thinned out: the place after its last entry
   KeyedItems pairs;
   int capacity;
 
-  static size_t size(const TileGrid& grid, int capacity) { return grid.tiles() + 1 + 2 * size_t(capacity); }
+  static size_t size(const TileGrid& grid, int capacity) { return 2 * (grid.tiles() + size_t(capacity)) + 1; }
 
   TileLists(const TileGrid& grid, int* memory, size_t size)
-      : starts(memory), capacity(int((size - grid.tiles() - 1) / 2)) {
-    int* keys = memory + grid.tiles() + 1;
+      : starts(memory), ends(starts + grid.tiles() + 1), capacity(int(size / 2 - grid.tiles())) {
+    int* keys = ends + grid.tiles();
     pairs = {reinterpret_cast<uint32_t*>(keys), keys + capacity};
   }
 };
@@ -108,11 +109,11 @@ struct TileLists {
 // What `list_within` tells its caller, on the device. It only ever raises these.
 struct Demand {
   int64_t* most_pairs;
-  float* overflowed;  // a float, so that it can be summed over ranks with a gradient
+  float* overflowed;  // may be null; a float, so that it can be summed over ranks with a gradient
 
   RK_HD void note(int64_t pairs, int capacity) const {
     *most_pairs = greater(*most_pairs, pairs);
-    if (pairs > capacity) *overflowed = 1.f;
+    if (overflowed && pairs > capacity) *overflowed = 1.f;
   }
 };
 

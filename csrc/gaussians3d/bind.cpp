@@ -1,6 +1,6 @@
 #include "core/bind.h"
 
-#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/pair.h>
 
 #include "gaussians3d/blend.h"
 #include "gaussians3d/project.h"
@@ -127,14 +127,17 @@ class Blend {
     return dispatch(device_, [&] { return cpu::survey_bytes(in_); }, [&] { return cuda::survey_bytes(in_); });
   }
 
-  // Returns the number of pairs, and the sizes of the lists and of the scratch unless they are too many.
-  std::tuple<int64_t, size_t, size_t> survey(Workspace workspace) const {
+  // Returns the number of pairs.
+  int64_t survey(Workspace workspace) const {
     void* work = checked(workspace, survey_bytes(), device_, "workspace");
-    const int64_t pairs = dispatch(
+    return dispatch(
         device_, [&] { return cpu::survey(device_, in_, work); },
         [&] { return cuda::survey(device_, in_, work); });
-    if (pairs > kMostPairs) return {pairs, 0, 0};
-    return {pairs, TileLists::size(in_.grid, int(pairs)), scratch_bytes(int(pairs))};
+  }
+
+  // The size of the lists, and the bytes of the scratch that makes them.
+  std::pair<size_t, size_t> list_sizes(int pairs) const {
+    return {TileLists::size(in_.grid, pairs), scratch_bytes(pairs)};
   }
 
   void list(Workspace workspace, Workspace scratch, Array<int> memory) const {
@@ -144,6 +147,18 @@ class Blend {
     dispatch(
         device_, [&] { cpu::list(device_, in_, work, spare, lists); },
         [&] { cuda::list(device_, in_, work, spare, lists); });
+  }
+
+  // In place of `survey` and `list`.
+  void list_within(Workspace workspace, Workspace scratch, Array<int> memory,
+                   Array<int64_t> most_pairs) const {
+    const TileLists lists = lists_in(memory);
+    const Demand demand = {checked(most_pairs, 1, device_, "most_pairs")};
+    void* work = checked(workspace, survey_bytes(), device_, "workspace");
+    void* spare = checked(scratch, scratch_bytes(lists.capacity), device_, "scratch");
+    dispatch(
+        device_, [&] { cpu::list_within(device_, in_, work, spare, lists, demand); },
+        [&] { cuda::list_within(device_, in_, work, spare, lists, demand); });
   }
 
   void forward(Array<int> memory, Array<float> color, Array<float> alpha, Array<float> depth,
@@ -158,9 +173,10 @@ class Blend {
         [&] { cuda::blend(device_, in_, lists, out); });
   }
 
-  // On the CPU. CUDA needs no scratch.
   size_t backward_bytes(Array<int> memory) const {
-    return device_.is_cuda() ? 0 : cpu::backward_bytes(in_, lists_in(memory).capacity);
+    return dispatch(
+        device_, [&] { return cpu::backward_bytes(in_, lists_in(memory).capacity); },
+        [&] { return cuda::backward_bytes(device_, in_); });
   }
 
   void backward(std::optional<Workspace> scratch, MaybeValues color, MaybeValues alpha, MaybeValues depth,
@@ -175,11 +191,10 @@ class Blend {
                                  splats_of(splats, items, device_),
                                  checked(colors, items / in_.sharing * in_.channels, device_, "grad_colors"),
                                  checked(pulls, items * 2, device_, "pulls")};
-    const auto on_cpu = [&] {
-      cpu::blend_backward(device_, in_, checked(scratch.value(), backward_bytes(memory), device_, "scratch"),
-                          lists, grad);
-    };
-    dispatch(device_, on_cpu, [&] { cuda::blend_backward(device_, in_, lists, grad); });
+    void* spare = scratch_of(scratch, backward_bytes(memory), device_);
+    dispatch(
+        device_, [&] { cpu::blend_backward(device_, in_, spare, lists, grad); },
+        [&] { cuda::blend_backward(device_, in_, spare, lists, grad); });
   }
 
  private:
@@ -224,7 +239,9 @@ void bind(nb::module_ module) {
                     bool>())
       .def("survey_bytes", &Blend::survey_bytes)
       .def("survey", &Blend::survey, WithoutGil())
+      .def("list_sizes", &Blend::list_sizes)
       .def("list", &Blend::list, WithoutGil())
+      .def("list_within", &Blend::list_within, WithoutGil())
       .def("forward", &Blend::forward, WithoutGil())
       .def("backward_bytes", &Blend::backward_bytes)
       .def("backward", &Blend::backward, WithoutGil());

@@ -68,8 +68,11 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
 void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
                  const TileLists& lists, const Demand& demand);
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
-void blend_backward(const Device& device, const BlendInputs& in, const TileLists& lists,
+size_t backward_bytes(const Device& device, const BlendInputs& in);
+void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
                     const BlendGradients& grad);
+// The last step of making the lists.
+void thin_crowds(const Device& device, const BlendInputs& in, const TileLists& lists);
 }  // namespace cuda
 
 }  // namespace rk::gaussians3d

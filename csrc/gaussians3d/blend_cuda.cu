@@ -17,7 +17,7 @@ __global__ void __launch_bounds__(kBlendWarps* kWarp)
   __shared__ Layer<C> staged[kBlendWarps][kWarp];
   Layer<C>* layers = staged[threadIdx.x / kWarp];
   const Patch patch(in.grid);
-  const int end = lists.starts[patch.tile + 1], color_shift = in.color_shift(patch.corner.picture);
+  const int end = lists.ends[patch.tile], color_shift = in.color_shift(patch.corner.picture);
   PatchWalk<1> walk(lists, lists.starts[patch.tile], end, patch.number, queues[threadIdx.x / kWarp]);
 
   using Pixel = Blending<float, C>;
@@ -76,6 +76,7 @@ void list(const Device& device, const BlendInputs& in, void* workspace, void* sc
           const TileLists& lists) {
   Arena arena(workspace);
   CudaBinning(arena, in.grid).list(Stream(device), Footprints{in, false}, Arena(scratch), lists);
+  thin_crowds(device, in, lists);
 }
 
 void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
@@ -83,6 +84,7 @@ void list_within(const Device& device, const BlendInputs& in, void* workspace, v
   Arena arena(workspace);
   CudaBinning(arena, in.grid)
       .list_within(Stream(device), Footprints{in, in.raw_colors}, Arena(scratch), lists, demand);
+  thin_crowds(device, in, lists);
 }
 
 void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {

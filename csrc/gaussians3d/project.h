@@ -1,6 +1,7 @@
 // Projection: from Gaussians in the world to a splat and a colour in each picture.
 #pragma once
 
+#include "adam/math.h"
 #include "core/camera.h"
 #include "gaussians3d/harmonics.h"
 #include "gaussians3d/splat.h"
@@ -52,6 +53,8 @@ struct ProjectGradients {
   GaussianArrays<float> arrays;
   float*
       cameras;  // (pictures, parts, Camera::kSize), zeros to begin with, for the caller to sum; may be null
+  // For one picture on the GPU: the harmonics take this step, and their gradient is not written.
+  adam::FieldStep harmonics_step;
 
   RK_HD Splat splat(size_t item) const {
     Splat grad = splats[item];

@@ -2,6 +2,7 @@
 // read and written whole whatever their size, and are read only for the Gaussians that need them.
 #include <cuda_pipeline.h>
 
+#include "adam/quads.cuh"
 #include "core/launch.cuh"
 #include "gaussians3d/project_math.h"
 
@@ -60,7 +61,39 @@ class Rows {
     __syncwarp();
   }
 
+  // Takes Adam's step on `count` rows, from the float `first` on, with the gradient that `write` would write.
+  __device__ void descend(const Bands& bands, const adam::FieldStep& step, size_t first, int count,
+                          bool filled) {
+    constexpr int kInFlight = 4, kQuad = adam::kRatePeriod, kStride = kWarp * kQuad;
+    const unsigned full = __ballot_sync(kAllLanes, filled);
+    const int floats = count * bands.row_size;
+    __syncwarp();
+    for (int begin = lane_index() * kQuad; begin < floats; begin += kInFlight * kStride) {
+      adam::cuda::Quads states[kInFlight];
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        if (const int at = begin + k * kStride; at < floats) states[k].read(step, first + at);
+      }
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        if (const int at = begin + k * kStride; at < floats)
+          states[k].move(step, step.field, first + at, quad_at(bands, at, full));
+      }
+    }
+  }
+
  private:
+  __device__ adam::cuda::Quad quad_at(const Bands& bands, int at, unsigned full) const {
+    int row = int((at + .5f) / bands.row_size), column = at - row * bands.row_size;  // exact for so few
+    adam::cuda::Quad quad;
+#pragma unroll
+    for (float& value : quad.of) {
+      value = full >> row & 1 && column < bands.used() ? rows_[row][column] : 0.f;
+      if (++column == bands.row_size) column = 0, ++row;
+    }
+    return quad;
+  }
+
   float rows_[kWarp][3 * kMostHarmonics + 1];
 };
 
@@ -115,8 +148,11 @@ __global__ void __launch_bounds__(kProjectThreads) project_gaussians(const Proje
     write_extras(out, item, splat, visible ? projection.radii.x : 0.f, visible ? projection.radii.y : 0.f);
 }
 
+// What the backward pass does besides the Gaussians' gradients.
+enum class Extra { kNothing, kCameras, kHarmonicsStep };
+
 // A thread takes its Gaussian through each of the scene's cameras, so its sums have a fixed order.
-template <template <class> class Shape, bool WithCameras>
+template <template <class> class Shape, Extra kExtra>
 __global__ void __launch_bounds__(kProjectThreads, 4)
     unproject_gradients(const ProjectInputs in, ProjectGradients grad) {
   __shared__ Rows of_warp[kProjectThreads / kWarp];
@@ -125,9 +161,11 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
   if (mine.owner >= in.scenes) return;
   const size_t row = size_t(mine.owner) * in.count + mine.index;
   const size_t first_harmonic = (size_t(mine.owner) * in.count + mine.first) * in.bands.row_size;
+  const int rows_here = lesser(kWarp, in.count - mine.first),
+            views = kExtra == Extra::kHarmonicsStep ? 1 : in.views;
   const auto gaussian = read_gaussian<Shape>(in, row);
 
-  for (int view = 0; view < in.views; ++view) {
+  for (int view = 0; view < views; ++view) {
     const int picture = mine.owner * in.views + view;
     const size_t item = size_t(picture) * in.count + mine.index;
     const Splat grad_splat = grad.splat(item);
@@ -147,9 +185,9 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
         if ((reached = shading.finite())) grad_base = shading.base_vjp(grad_color);
         grad_sight = shading.vjp(grad_base, rows.mine());
       }
-      if (float* to = grad.arrays.harmonics) {
+      if (float* to = grad.arrays.harmonics; to && kExtra != Extra::kHarmonicsStep) {
         view ? rows.add(in.bands, to + first_harmonic, reached)
-             : rows.write(in.bands, to + first_harmonic, lesser(kWarp, in.count - mine.first), reached);
+             : rows.write(in.bands, to + first_harmonic, rows_here, reached);
       }
     }
 
@@ -162,7 +200,11 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
     projection.vjp(grad_splat, grad_sight, grad_camera).each(grad.arrays, keep);
     keep(grad_base.x, grad.arrays.bases, 3, 0), keep(grad_base.y, grad.arrays.bases, 3, 1);
     keep(grad_base.z, grad.arrays.bases, 3, 2);
-    if constexpr (WithCameras) {
+    if constexpr (kExtra == Extra::kHarmonicsStep) {
+      const adam::FieldStep& step = grad.harmonics_step;
+      if (*step.skip == 0.f) rows.descend(in.bands, step, first_harmonic, rows_here, reached);
+    }
+    if constexpr (kExtra == Extra::kCameras) {
       float* part =
           grad.cameras + (size_t(picture) * ceil_div(in.count, kWarp) + mine.part) * Camera<float>::kSize;
       grad_camera.each([&](float value, int place) {
@@ -179,7 +221,8 @@ int blocks_for(int owners, int count) {
 
 template <template <class> class Shape>
 auto backward_kernel(bool with_cameras) {
-  return with_cameras ? unproject_gradients<Shape, true> : unproject_gradients<Shape, false>;
+  return with_cameras ? unproject_gradients<Shape, Extra::kCameras>
+                      : unproject_gradients<Shape, Extra::kNothing>;
 }
 
 }  // namespace
@@ -192,8 +235,9 @@ void project(const Device& device, const ProjectInputs& in, const Projected& out
 }
 
 void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad) {
-  const auto kernel =
-      in.arrays.quats ? backward_kernel<Axes>(grad.cameras) : backward_kernel<Covariance>(grad.cameras);
+  const auto kernel = grad.harmonics_step.values ? unproject_gradients<Axes, Extra::kHarmonicsStep>
+                      : in.arrays.quats          ? backward_kernel<Axes>(grad.cameras)
+                                                 : backward_kernel<Covariance>(grad.cameras);
   Stream(device).launch_blocks(kernel, blocks_for(in.scenes, in.count), kProjectThreads, in, grad);
 }
 

@@ -18,18 +18,19 @@ struct Passes {
   decltype(&cpu::scratch_bytes) scratch_bytes;
   decltype(&cpu::list_within) list_within;
   decltype(&cpu::blend) blend;
+  decltype(&cpu::blend_backward) blend_backward;
   decltype(&cpu::project_backward) project_backward;
 
   static Passes on(const Device& device) {
     return dispatch(
         device,
         [] {
-          return Passes{cpu::project,     cpu::survey_bytes, cpu::scratch_bytes,
-                        cpu::list_within, cpu::blend,        cpu::project_backward};
+          return Passes{cpu::project, cpu::survey_bytes,   cpu::scratch_bytes,   cpu::list_within,
+                        cpu::blend,   cpu::blend_backward, cpu::project_backward};
         },
         [] {
-          return Passes{cuda::project,     cuda::survey_bytes, cuda::scratch_bytes,
-                        cuda::list_within, cuda::blend,        cuda::project_backward};
+          return Passes{cuda::project, cuda::survey_bytes,   cuda::scratch_bytes,   cuda::list_within,
+                        cuda::blend,   cuda::blend_backward, cuda::project_backward};
         });
   }
 };
@@ -56,7 +57,9 @@ struct Layout {
     alpha = then.take<float>(pixels), depth = then.take<float>(pixels);
     states = then.take<float>(pixels * PixelStates<float>::kPlanes);
     grad_splats = then.take<Splat>(count), grad_colors = then.take<float>(count * kColors);
-    unblending = then.take<uint8_t>(device.is_cuda() ? 0 : cpu::backward_bytes(in, capacity));
+    unblending = then.take<uint8_t>(dispatch(
+        device, [&] { return cpu::backward_bytes(in, capacity); },
+        [&] { return cuda::backward_bytes(device, in); }));
     bytes = greater(first.used(), then.used());
   }
 };
@@ -92,8 +95,10 @@ class Training {
     return Layout(device, blending(width, height), capacity, nullptr).bytes;
   }
 
+  // Given Adam's step, the GPU takes the harmonics' part of it at once, in place of writing their gradient.
   void differentiate(const ssim::Photo& photo, Array<const float> viewmat, Array<const float> intrinsics,
-                     int lens, int degree, Workspace workspace, int capacity) const {
+                     int lens, int degree, Workspace workspace, int capacity,
+                     std::optional<adam::Step*> step) const {
     const Device& device = photo.device();
     const Passes passes = Passes::on(device);
     const int width = photo.extent().width, height = photo.extent().height;
@@ -121,11 +126,10 @@ class Training {
                                  .states = {at.states, pixels},
                                  .splats = at.grad_splats,
                                  .colors = at.grad_colors};
-    dispatch(
-        device, [&] { cpu::blend_backward(device, blend, at.unblending, lists, grad); },
-        [&] { cuda::blend_backward(device, blend, lists, grad); });
-    passes.project_backward(device, in,
-                            {.splats = at.grad_splats, .colors = at.grad_colors, .arrays = grads_});
+    passes.blend_backward(device, blend, at.unblending, lists, grad);
+    ProjectGradients through = {.splats = at.grad_splats, .colors = at.grad_colors, .arrays = grads_};
+    if (step && device.is_cuda()) through.harmonics_step = (*step)->split_off(in.arrays.harmonics);
+    passes.project_backward(device, in, through);
   }
 
   void jostle(const Device& device, uint64_t seed, float strength) const {

@@ -3,6 +3,7 @@
 // First each lane takes the layers out of its own pixels, and leaves their shares in a table. Then the table
 // is read the other way: a few lanes take each layer, and sum its shares over their rows of the patch.
 // Summing across the warp for each layer instead would take more instructions than all the rest.
+#include "core/sums.cuh"
 #include "gaussians3d/patch.cuh"
 
 namespace rk::gaussians3d::cuda {
@@ -42,14 +43,14 @@ __device__ void total_over_parts(float (&sums)[Count]) {
 }
 
 // The lanes of a layer take turns, so that each instruction adds to neighbouring floats.
-template <int Count>
-__device__ void add_by_turns(float* to, const float (&sums)[Count], int count, int part) {
+template <int Count, class Sum>
+__device__ void add_by_turns(const Sum& to, size_t at, const float (&sums)[Count], int count, int part) {
 #pragma unroll
   for (int first = 0; first < Count; first += kLanesPerLayer) {
     float mine = sums[first];
 #pragma unroll
     for (int k = 1; k < kLanesPerLayer && first + k < Count; ++k) mine = part == k ? sums[first + k] : mine;
-    if (first + part < count && mine != 0.f) atomicAdd(to + first + part, mine);
+    if (first + part < count && mine != 0.f) to.add(at + first + part, mine);
   }
 }
 
@@ -83,8 +84,8 @@ struct LayerSums {
   }
 };
 
-template <int C>
-__device__ void add_pulls(const Desk<C>& desk, const Falloff& falloff, int part, int item, float* pulls) {
+template <int C, class Sum>
+__device__ void add_pulls(const Desk<C>& desk, const Falloff& falloff, int part, int item, const Sum& pulls) {
   float sums[2] = {};
 #pragma unroll 4
   for (int pair = 0; pair < kRound; ++pair) {
@@ -94,22 +95,24 @@ __device__ void add_pulls(const Desk<C>& desk, const Falloff& falloff, int part,
     falloff.add_pull(x, y, shares.of[0].h, sums), falloff.add_pull(x + 1.f, y, shares.of[1].h, sums);
   }
   total_over_parts(sums);
-  if (item >= 0) add_by_turns(pulls + 2 * size_t(item), sums, 2, part);
+  if (item >= 0) add_by_turns(pulls, 2 * size_t(item), sums, 2, part);
 }
 
 // The two lanes add half each.
-__device__ void add_splat(Splat* to, const Splat& grad, int part) {
+template <class Sum>
+__device__ void add_splat(const Sum& splats, size_t item, const Splat& grad, int part) {
   static_assert(kLanesPerLayer == 2);
   const float4 half =
       part ? float4{grad.c, grad.log_opacity, grad.depth, 0.f} : float4{grad.x, grad.y, grad.a, grad.b};
   if (half.x != 0.f || half.y != 0.f || half.z != 0.f || half.w != 0.f) {
-    add_atomically(reinterpret_cast<float4*>(to) + part, half);
+    splats.add(item * kSplatSize + part * kSplatSize / 2, half);
   }
 }
 
-template <int C>
+template <int C, class Sum>
 __global__ void __launch_bounds__(kUnblendWarps* kWarp)
-    unblend_patches(BlendInputs in, Channels channels, TileLists lists, BlendGradients grad) {
+    unblend_patches(BlendInputs in, Channels channels, TileLists lists, BlendGradients grad, Sum splats,
+                    Sum colors, Sum pulls) {
   constexpr int kUnrolled = C < kWidestPass ? kRound : 1;
   __shared__ Desk<C> desks[kUnblendWarps];
   Desk<C>& desk = desks[threadIdx.x / kWarp];
@@ -152,29 +155,39 @@ __global__ void __launch_bounds__(kUnblendWarps* kWarp)
       const float dx = __shfl_sync(kAllLanes, offset.x, mine), dy = __shfl_sync(kAllLanes, offset.y, mine);
       const Falloff falloff = desk.layers[mine].falloff;
       const LayerSums<C> sums(desk, part);
-      if (grad.pulls) add_pulls(desk, falloff, part, item, grad.pulls);
+      if (pulls) add_pulls(desk, falloff, part, item, pulls);
       if (item >= 0) {
-        add_splat(grad.splats + item, splat_gradient(falloff, dx, dy, sums.moments, sums.values[C]), part);
-        float* color = grad.colors + size_t(item + color_shift) * in.channels + channels.first;
-        if (grad.colors) add_by_turns(color, sums.values, channels.count, part);
+        add_splat(splats, item, splat_gradient(falloff, dx, dy, sums.moments, sums.values[C]), part);
+        const size_t color = size_t(item + color_shift) * in.channels + channels.first;
+        if (colors) add_by_turns(colors, color, sums.values, channels.count, part);
       }
       __syncwarp();
     }
   }
 }
 
+size_t color_values(const BlendInputs& in) { return size_t(in.grid.items()) / in.sharing * in.channels; }
+
 }  // namespace
 
-void blend_backward(const Device& device, const BlendInputs& in, const TileLists& lists,
+size_t backward_bytes(const Device& device, const BlendInputs& in) {
+  return sums_bytes(device, size_t(in.grid.items()) * (kSplatSize + 2) + color_values(in));
+}
+
+void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
                     const BlendGradients& grad) {
   const Stream stream(device);
   const size_t items = in.grid.items();
-  stream.clear(grad.splats, items * sizeof(Splat));
-  if (grad.colors) stream.clear(grad.colors, items / in.sharing * in.channels * sizeof(float));
-  if (grad.pulls) stream.clear(grad.pulls, items * 2 * sizeof(float));
-  for_each_pass(in.channels, [&](auto width, Channels channels) {
-    launch_patches(stream, unblend_patches<width()>, kUnblendWarps, in.grid, in, channels, lists, grad);
-  });
+  const SumArray splats(grad.splats, items), colors(grad.colors, grad.colors ? color_values(in) : 0),
+      pulls(grad.pulls, grad.pulls ? 2 * items : 0);
+  splats.clear(stream), colors.clear(stream), pulls.clear(stream);
+  const auto add_to = [&]<class Sum>(Sum first, auto... others) {
+    for_each_pass(in.channels, [&](auto width, Channels channels) {
+      launch_patches(stream, unblend_patches<width(), Sum>, kUnblendWarps, in.grid, in, channels, lists, grad,
+                     first, others...);
+    });
+  };
+  add_up(device, scratch, add_to, splats, colors, pulls);
 }
 
 }  // namespace rk::gaussians3d::cuda

@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/vector.h>
 
+#include "core/sums.h"
 #include "hashgrid/op.h"
 
 namespace rk::hashgrid {
@@ -23,15 +24,17 @@ class Call {
                                  base_resolution, tiled));
     }
     const size_t table = size_t(offsets.at(offsets.size() - 1)) * channels, rows = size_t(batch) * points;
-    x_size_ = rows * dimensions, tables_size_ = one_table ? table : table * batch;
+    const size_t table_values = one_table ? table : table * batch;
+    x_size_ = rows * dimensions;
     features_size_ = rows * levels_.size() * channels;
     in_ = {batch,
            points,
            dimensions,
            channels,
            checked(x, x_size_, device, "x"),
-           checked(tables, tables_size_, device, "table"),
+           checked(tables, table_values, device, "table"),
            one_table ? 0 : table,
+           table_values,
            levels_};
   }
   Call(const Call&) = delete;
@@ -42,19 +45,26 @@ class Call {
         device_, [&] { cpu::forward(device_, in_, result); }, [&] { cuda::forward(device_, in_, result); });
   }
 
-  void backward(Values features, MaybeResults x, MaybeResults tables) const {
+  // Only the tables' gradient needs any.
+  size_t backward_bytes() const { return sums_bytes(device_, in_.table_values); }
+
+  void backward(std::optional<Workspace> scratch, Values features, MaybeResults x,
+                MaybeResults tables) const {
     const Gradients grad = {checked(features, features_size_, device_, "grad_features"),
                             checked(x, x_size_, device_, "grad_x"),
-                            checked(tables, tables_size_, device_, "grad_table")};
+                            checked(tables, in_.table_values, device_, "grad_table")};
     dispatch(
-        device_, [&] { cpu::backward(device_, in_, grad); }, [&] { cuda::backward(device_, in_, grad); });
+        device_, [&] { cpu::backward(device_, in_, grad); },
+        [&] {
+          cuda::backward(device_, in_, grad, scratch_of(scratch, tables ? backward_bytes() : 0, device_));
+        });
   }
 
  private:
   Device device_;
   Values held_[2];
   std::vector<Level> levels_;
-  size_t x_size_, tables_size_, features_size_;
+  size_t x_size_, features_size_;
   Inputs in_;
 };
 
@@ -68,6 +78,7 @@ void bind(nb::module_ module) {
       .def(nb::init<const Device&, Values, Values, int, int, int, int, bool, const std::vector<int>&, double,
                     double, bool>())
       .def("forward", &Call::forward, WithoutGil())
+      .def("backward_bytes", &Call::backward_bytes)
       .def("backward", &Call::backward, WithoutGil());
 }
 

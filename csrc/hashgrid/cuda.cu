@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/launch.cuh"
+#include "core/sums.cuh"
 #include "hashgrid/math.h"
 
 namespace rk::hashgrid::cuda {
@@ -128,12 +128,11 @@ __global__ void __launch_bounds__(kBlock) encode(const __grid_constant__ Group g
   }
 }
 
-template <int D, int Width>
+template <int D, int Width, class Sum>
 __global__ void __launch_bounds__(kBlock)
-    to_tables(const __grid_constant__ Group group, const Pack<Width>* grad, float* grad_tables) {
+    to_tables(const __grid_constant__ Group group, const Pack<Width>* grad, Sum tables) {
   const Slice<D, Width> slice(group);
   if (!slice.present) return;
-  auto* table = reinterpret_cast<Native<Width>*>(grad_tables + slice.table_start);
   Pack<Width> upstream[slice.kPacks];
 #pragma unroll
   for (int k = 0; k < slice.kPacks; ++k) {
@@ -142,7 +141,7 @@ __global__ void __launch_bounds__(kBlock)
   slice.for_each_corner(group, [&](int k, size_t place, float weight) {
     Pack<Width> share = {};
     share.add(upstream[k], weight);
-    add_atomically(table + place, std::bit_cast<Native<Width>>(share));
+    tables.add(slice.table_start + place * Width, std::bit_cast<Native<Width>>(share));
   });
 }
 
@@ -173,15 +172,19 @@ void run_forward(const Stream& stream, const Inputs& in, float* features) {
 }
 
 template <int D, int Width>
-void run_backward(const Stream& stream, const Inputs& in, const Gradients& grad) {
+void run_backward(const Device& device, const Inputs& in, const Gradients& grad, void* scratch) {
+  const Stream stream(device);
   const auto* upstream = reinterpret_cast<const Pack<Width>*>(grad.features);
+  const auto add_to = [&]<class Sum>(Sum tables) {
+    for_each_group(in, Width, [&](const Group& group) {
+      stream.launch_blocks(to_tables<D, Width, Sum>, Slice<D, Width>::blocks(group, in.batch), kBlock, group,
+                           upstream, tables);
+    });
+  };
+  if (grad.tables) add_up(device, scratch, add_to, SumArray(grad.tables, in.table_values));
+  if (!grad.x) return;
   for_each_group(in, Width, [&](const Group& group) {
-    if (grad.tables) {
-      stream.launch_blocks(to_tables<D, Width>, Slice<D, Width>::blocks(group, in.batch), kBlock, group,
-                           upstream, grad.tables);
-    }
-    if (grad.x)
-      stream.launch(to_points<D, Width>, int64_t(in.batch) * in.points, group, in.batch, upstream, grad.x);
+    stream.launch(to_points<D, Width>, int64_t(in.batch) * in.points, group, in.batch, upstream, grad.x);
   });
 }
 
@@ -193,11 +196,10 @@ void forward(const Device& device, const Inputs& in, float* features) {
       in, [&](auto d, auto width) { run_forward<d(), width()>(stream, in, features); }, in.tables, features);
 }
 
-void backward(const Device& device, const Inputs& in, const Gradients& grad) {
-  const Stream stream(device);
+void backward(const Device& device, const Inputs& in, const Gradients& grad, void* scratch) {
   with_shape(
-      in, [&](auto d, auto width) { run_backward<d(), width()>(stream, in, grad); }, in.tables, grad.features,
-      grad.tables);
+      in, [&](auto d, auto width) { run_backward<d(), width()>(device, in, grad, scratch); }, in.tables,
+      grad.features, grad.tables);
 }
 
 }  // namespace rk::hashgrid::cuda

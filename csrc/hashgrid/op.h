@@ -39,6 +39,7 @@ struct Inputs {
   int batch, points, dimensions, channels;
   const float *x, *tables;
   size_t table_stride;  // floats from one table of the batch to the next: 0 if one serves all
+  size_t table_values;  // of all the tables
   std::span<const Level> levels;
 };
 
@@ -56,7 +57,7 @@ void backward(const Device& device, const Inputs& in, const Gradients& grad);
 
 namespace cuda {
 void forward(const Device& device, const Inputs& in, float* features);
-void backward(const Device& device, const Inputs& in, const Gradients& grad);
+void backward(const Device& device, const Inputs& in, const Gradients& grad, void* scratch);
 }  // namespace cuda
 
 }  // namespace rk::hashgrid

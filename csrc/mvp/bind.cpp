@@ -58,10 +58,14 @@ class Call {
     return {sizes.kept.used(), sizes.scratch.used()};
   }
 
-  size_t backward_bytes(bool to_poses, bool to_rays) const {
-    float wanted;
+  size_t backward_bytes(bool to_poses, bool to_templates, bool to_warps, bool to_rays) const {
+    float somewhere;
+    const auto given = [&](bool wanted) { return wanted ? &somewhere : nullptr; };
     Memory sizes = {Arena(), Arena(), false};
-    run_backward(sizes, {.positions = to_poses ? &wanted : nullptr, .origins = to_rays ? &wanted : nullptr});
+    run_backward(sizes, {.positions = given(to_poses),
+                         .templates = given(to_templates),
+                         .warps = given(to_warps),
+                         .origins = given(to_rays)});
     return sizes.scratch.used();
   }
 
@@ -95,7 +99,8 @@ class Call {
         checked(directions, rays * 3, device_, "grad_directions"),
         checked(spans, rays * 2, device_, "grad_spans"),
         checked(cameras, parts * Camera<float>::kSize, device_, "cameras")};
-    Memory memory = memory_in(kept, scratch, backward_bytes(grad.positions, grad.reach_rays()));
+    Memory memory = memory_in(kept, scratch,
+                              backward_bytes(grad.positions, grad.templates, grad.warps, grad.reach_rays()));
     run_backward(memory, grad);
   }
 

@@ -5,7 +5,7 @@
 // only when the cell changes.
 #pragma once
 
-#include "core/launch.cuh"
+#include "core/sums.cuh"
 #include "mvp/unmarch.h"
 
 namespace rk::mvp::cuda {
@@ -13,16 +13,16 @@ namespace rk::mvp::cuda {
 class Merger {
  public:
   // Every lane of the warp calls it.
-  template <int Channels>
+  template <int Channels, class Sum>
   __device__ void spread(const Lattice<Channels>& lattice, bool present, const Deposit& deposit,
-                         float* grad) {
+                         const Sum& grad) {
     const int count = __popc(__ballot_sync(kAllLanes, present)), each = (count + kTeams - 1) / kTeams;
     if (count == 0) return;
     lay_out(present ? deposit.cell.voxel : kNoCell, deposit, each);
 
     const int team = lane_index() / kCorners, corner = lane_index() % kCorners;
     const int end = lesser(count - team * each, each) * kTeams;
-    float* const own = grad + size_t(lattice.corner(corner)) * Channels;
+    const size_t own = size_t(lattice.corner(corner)) * Channels;
     Quad sum = {};
 #pragma unroll 1
     for (int place = team; place < end; place += kTeams) {
@@ -30,7 +30,7 @@ class Merger {
       const uint32_t voxel = bits_of(cell[3]);
       sum += values_[place] * Cell{0, cell}.weight(corner);
       if (voxel & kLastOfCell || place + kTeams >= end) {
-        add<Channels>(own + size_t(voxel & ~kLastOfCell) * Channels, sum);
+        add<Channels>(grad, own + size_t(voxel & ~kLastOfCell) * Channels, sum);
         sum = {};
       }
     }
@@ -56,12 +56,12 @@ class Merger {
     __syncwarp();
   }
 
-  template <int Channels>
-  __device__ static void add(float* to, Quad sum) {
+  template <int Channels, class Sum>
+  __device__ static void add(const Sum& grad, size_t at, Quad sum) {
     if constexpr (Channels == 4) {
-      add_atomically(reinterpret_cast<float4*>(to), {sum[0], sum[1], sum[2], sum[3]});
+      grad.add(at, float4{sum[0], sum[1], sum[2], sum[3]});
     } else {
-      for (int k = 0; k < Channels; ++k) atomicAdd(to + k, sum[k]);
+      for (int k = 0; k < Channels; ++k) grad.add(at + k, sum[k]);
     }
   }
 

@@ -11,29 +11,38 @@ namespace {
 // The blocks that a multiprocessor should hold at once, which bounds the registers.
 constexpr int kResident = 10;
 
-__device__ void add_to_pose(bool present, const Passage& passage, Pose& sum) {
-  constexpr int kNumbers = sizeof(Pose) / sizeof(float);
+constexpr int kPoseFloats = sizeof(Pose) / sizeof(float), kRayFloats = sizeof(RayGradient) / sizeof(float);
+
+template <class Sum>
+struct Totals {
+  Sum templates, warps, poses, rays;
+};
+
+template <class Sum>
+__device__ void add_to_pose(bool present, const Passage& passage, const Sum& poses, size_t box) {
   Quad rows[3] = {};
   if (present) passage.pose_gradient(rows);
   float values[2 * kOctet] = {};
 #pragma unroll
-  for (int k = 0; k < kNumbers; ++k) values[k] = rows[k / 4][k % 4];
+  for (int k = 0; k < kPoseFloats; ++k) values[k] = rows[k / 4][k % 4];
   const float first = WarpTeam::total(values), rest = WarpTeam::total(values + kOctet);
-  if (lane_index() < kNumbers)
-    atomicAdd(&sum.rows[0][0] + lane_index(), lane_index() < kOctet ? first : rest);
+  if (lane_index() < kPoseFloats)
+    poses.add(box * kPoseFloats + lane_index(), lane_index() < kOctet ? first : rest);
 }
 
-__device__ void add_to_ray(const RayGradient& part, RayGradient& sum) {
-  const auto add = [](const Float3& from, Float3& to) {
-    atomicAdd(&to.x, from.x), atomicAdd(&to.y, from.y), atomicAdd(&to.z, from.z);
+template <class Sum>
+__device__ void add_to_ray(const RayGradient& part, const Sum& rays, size_t ray) {
+  const auto add = [&](const Float3& from, size_t at) {
+    rays.add(at, from.x), rays.add(at + 1, from.y), rays.add(at + 2, from.z);
   };
-  add(part.origin, sum.origin), add(part.stride, sum.stride);
+  add(part.origin, ray * kRayFloats), add(part.stride, ray * kRayFloats + 3);
 }
 
-template <class Medium, class Crew>
+template <class Medium, class Crew, class Sum>
 __global__ void __launch_bounds__(kRayBlock, kResident)
     undraw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
-           const __grid_constant__ Kept kept, const Patches patches, const Gradients grad, const Sums sums) {
+           const __grid_constant__ Kept kept, const Patches patches, const Gradients grad,
+           const Totals<Sum> to) {
   __shared__ Desk desks[kWarpsInBlock];
   __shared__ Merger mergers[kWarpsInBlock];
   Desk& desk = desks[threadIdx.x / kWarp];
@@ -58,11 +67,11 @@ __global__ void __launch_bounds__(kRayBlock, kResident)
         Deposit to_template = {}, to_warp = {};
         const bool present =
             step <= own.last && is_inside(y) && passage.undo(medium, trail, step, y, to_template, to_warp);
-        if (grad.templates) merger.spread(medium.templates, present, to_template, grad.templates);
-        if (Medium::kWarped && grad.warps) merger.spread(medium.warps, present, to_warp, grad.warps);
+        if (to.templates) merger.spread(medium.templates, present, to_template, to.templates);
+        if (Medium::kWarped && to.warps) merger.spread(medium.warps, present, to_warp, to.warps);
       }
-      if (sums.poses) add_to_pose(own.present(), passage, sums.poses[own.box]);
-      if (sums.rays && own.present()) add_to_ray(passage.ray_gradient(), sums.rays[index]);
+      if (to.poses) add_to_pose(own.present(), passage, to.poses, own.box);
+      if (to.rays && own.present()) add_to_ray(passage.ray_gradient(), to.rays, index);
     }
   }
 }
@@ -72,18 +81,26 @@ __global__ void __launch_bounds__(kRayBlock, kResident)
 void backward(const Device& device, const Inputs& in, Memory& memory, const Gradients& grad) {
   const Kept kept(memory.kept, in);
   const Sums sums(memory.scratch, in, grad);
+  const size_t boxes = in.boxes.total();
+  const SumArray templates(grad.templates, grad.templates ? boxes * in.boxes.templates.per_box() * 4 : 0),
+      warps(grad.warps, grad.warps ? boxes * in.boxes.warps.per_box() * 3 : 0),
+      poses(sums.poses, grad.positions ? boxes : 0), rays(sums.rays, grad.reach_rays() ? in.sight.rays() : 0);
+  void* scratch =
+      memory.scratch.take<char>(sums_bytes(device, templates.size + warps.size + poses.size + rays.size));
   if (!memory.present) return;
 
   const Stream stream(device);
-  if (sums.poses) stream.clear(sums.poses, in.boxes.total() * sizeof(Pose));
-  if (sums.rays) stream.clear(sums.rays, in.sight.rays() * sizeof(RayGradient));
+  poses.clear(stream), rays.clear(stream);
   const Patches patches(in.sight.canvas);
-  with_medium(in, [&]<class Medium>(const Medium& medium) {
-    with_crew(in.sight, [&]<class Crew>(Crew) {
-      stream.launch_blocks(undraw<Medium, Crew>, Crew::blocks(patches), kRayBlock, in, medium, kept, patches,
-                           grad, sums);
+  const auto add_to = [&]<class Sum>(Sum first, auto... others) {
+    with_medium(in, [&]<class Medium>(const Medium& medium) {
+      with_crew(in.sight, [&]<class Crew>(Crew) {
+        stream.launch_blocks(undraw<Medium, Crew, Sum>, Crew::blocks(patches), kRayBlock, in, medium, kept,
+                             patches, grad, Totals<Sum>{first, others...});
+      });
     });
-  });
+  };
+  add_up(device, scratch, add_to, templates, warps, poses, rays);
   finish(CudaRunner(device), in, kept, sums, grad);
 }
 

@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/tuple.h>
 
+#include "core/sums.h"
 #include "pointops/op.h"
 
 namespace rk::pointops {
@@ -82,6 +83,7 @@ class Group {
   }
 
   size_t bytes() const { return bytes_; }
+  size_t sums_bytes() const { return rk::sums_bytes(device_, op_.table_values()); }
 
   // `flag` is needed on CUDA alone.
   bool forward(std::optional<Workspace> workspace, Values features, int least, Array<float> grouped,
@@ -91,25 +93,25 @@ class Group {
     return dispatch(
         device_, [&] { return cpu::gather(device_, op_, least, from, to); },
         [&] {
-          return cuda::gather(device_, op_, least, from, to, memory(workspace),
+          return cuda::gather(device_, op_, least, from, to, scratch_of(workspace, bytes_, device_),
                               checked(flag.value(), 1, kHost, "flag"));
         });
   }
 
-  void backward(std::optional<Workspace> workspace, Values grad_grouped, Array<float> grad_features) const {
+  void backward(std::optional<Workspace> workspace, std::optional<Workspace> sums, Values grad_grouped,
+                Array<float> grad_features) const {
     const float* from = checked(grad_grouped, op_.entries() * op_.channels, device_, "grad_grouped");
     float* to = checked(grad_features, op_.table_values(), device_, "grad_features");
     dispatch(
         device_, [&] { cpu::scatter(device_, op_, from, to); },
-        [&] { cuda::scatter(device_, op_, from, to, memory(workspace)); });
+        [&] {
+          cuda::scatter(device_, op_, from, to, scratch_of(workspace, bytes_, device_),
+                        scratch_of(sums, sums_bytes(), device_));
+        });
   }
 
  private:
   static constexpr Device kHost = {-1, 0, 1};
-
-  void* memory(const std::optional<Workspace>& workspace) const {
-    return bytes_ ? checked(workspace.value(), bytes_, device_, "workspace") : nullptr;
-  }
 
   Device device_;
   Array<const int> index_;
@@ -125,6 +127,7 @@ void bind(nb::module_ module) {
   nb::class_<Group>(module, "Group")
       .def(nb::init<const Device&, Array<const int>, int, int, int, int64_t, int64_t>())
       .def("bytes", &Group::bytes)
+      .def("sums_bytes", &Group::sums_bytes)
       .def("forward", &Group::forward, WithoutGil())
       .def("backward", &Group::backward, WithoutGil());
 }

@@ -2,6 +2,7 @@
 // where the rows allow, and streams past the cache so that the table of features stays in it.
 #include <optional>
 
+#include "core/sums.cuh"
 #include "pointops/list_order.cuh"
 
 namespace rk::pointops::cuda {
@@ -69,8 +70,8 @@ struct Gather {
     return at.table < 0 ? Piece{} : __ldg(table + at.table);
   }
   template <class Piece>
-  __device__ static void write(Piece* grouped, Pieces::Pair at, Piece value) {
-    if (at.grouped >= 0) __stcs(grouped + at.grouped, value);
+  __device__ static void write(float* grouped, Pieces::Pair at, Piece value) {
+    if (at.grouped >= 0) __stcs(reinterpret_cast<Piece*>(grouped) + at.grouped, value);
   }
 };
 
@@ -79,16 +80,14 @@ struct Scatter {
   __device__ static Piece read(const Piece* grouped, Pieces::Pair at) {
     return at.grouped < 0 ? Piece{} : __ldcs(grouped + at.grouped);
   }
-  __device__ static void write(float* table, Pieces::Pair at, float value) {
-    if (at.table >= 0) atomicAdd(table + at.table, value);
-  }
-  __device__ static void write(float4* table, Pieces::Pair at, float4 value) {
-    if (at.table >= 0) add_atomically(table + at.table, value);
+  template <class Sum, class Piece>
+  __device__ static void write(Sum table, Pieces::Pair at, Piece value) {
+    if (at.table >= 0) table.add(at.table * (sizeof value / sizeof(float)), value);
   }
 };
 
-template <class Direction, class Piece>
-__global__ void __launch_bounds__(kBlock) move_pieces(const Pieces pieces, const Piece* from, Piece* to) {
+template <class Direction, class Piece, class To>
+__global__ void __launch_bounds__(kBlock) move_pieces(const Pieces pieces, const Piece* from, To to) {
   Pieces::Pair pairs[kInFlight];
   Piece values[kInFlight];
 #pragma unroll
@@ -108,15 +107,17 @@ __global__ void check_entries(const Grouping op, RangeCheck check) {
   check.hand_in();
 }
 
-template <class Direction>
-void move_rows(const Stream& stream, const Grouping& op, const int* order, const float* from, float* to) {
+// `to` is the array at `address`, or a sum over it.
+template <class Direction, class To>
+void move_rows(const Stream& stream, const Grouping& op, const int* order, const float* from, To to,
+               const float* address) {
   const auto launch = [&]<class Piece>(Piece piece) {
     const Pieces pieces(op, order, sizeof piece / sizeof(float));
-    stream.launch_blocks(move_pieces<Direction, Piece>, ceil_div(pieces.count, kBlock * kInFlight), kBlock,
-                         pieces, reinterpret_cast<const Piece*>(from), reinterpret_cast<Piece*>(to));
+    stream.launch_blocks(move_pieces<Direction, Piece, To>, ceil_div(pieces.count, kBlock * kInFlight),
+                         kBlock, pieces, reinterpret_cast<const Piece*>(from), to);
   };
   const uintptr_t offsets =
-      reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(to) | op.channels * sizeof(float);
+      reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(address) | op.channels * sizeof(float);
   offsets % sizeof(float4) ? launch(float{}) : launch(float4{});
 }
 
@@ -158,19 +159,23 @@ bool gather(const Device& device, const Grouping& op, int least, const float* fe
     stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlock * kInFlight), kBlock, op, range);
   }
   const Event checked(stream);
-  move_rows<Gather>(stream, op, order ? order->sort(stream) : nullptr, features, grouped);
+  move_rows<Gather>(stream, op, order ? order->sort(stream) : nullptr, features, grouped, grouped);
   checked.wait();
   return *flag == 0;
 }
 
 void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features,
-             void* workspace) {
+             void* workspace, void* sums) {
   const Stream stream(device);
   stream.clear(grad_features, op.table_values() * sizeof(float));
   Arena arena(workspace);
   const auto order = workspace ? std::optional(ListOrder(arena, op)) : std::nullopt;
   if (order) order->survey(stream, {});
-  move_rows<Scatter>(stream, op, order ? order->sort(stream) : nullptr, grad_grouped, grad_features);
+  const int* sorted = order ? order->sort(stream) : nullptr;
+  const auto add_to = [&](auto table) {
+    move_rows<Scatter>(stream, op, sorted, grad_grouped, table, grad_features);
+  };
+  add_up(device, sums, add_to, SumArray(grad_features, op.table_values()));
 }
 
 }  // namespace rk::pointops::cuda

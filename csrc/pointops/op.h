@@ -78,7 +78,7 @@ size_t grouping_bytes(const Device& device, const Grouping& op);
 bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped,
             void* workspace, int* flag);
 void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features,
-             void* workspace);
+             void* workspace, void* sums);
 }  // namespace cuda
 
 // Calls body(level) with a level from 0 to Most as a compile-time constant.

@@ -13,6 +13,7 @@ from torch import Tensor
 from renderkit.errors import InputError
 from renderkit.fitting.knobs import Knobs
 from renderkit.fitting.losses import loss
+from renderkit.fitting.replay import Replay
 from renderkit.primitives.base import Primitive, Space
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.growth import BaseRecipe
@@ -23,6 +24,10 @@ from renderkit.scene.schema import LossSpec
 # torch.optim is not used: its first call imports dynamo, which takes seconds.
 _BETA1, _BETA2 = 0.9, 0.95
 _EPSILON = 1e-18
+
+# With more floats than this in the picture, the arrays and their moments, the kernels outlast their launches,
+# and a graph would only hold memory.
+_MOST_REPLAYED = 2**27
 
 _UNSEEN = "what it changes is probably out of view, hidden, masked or transparent"
 
@@ -78,9 +83,12 @@ class AutogradStepper(Stepper):
         self.knob_states = {name: goal.values.new_zeros(3, size) for name, size in self.knobs.sizes.items()}
         shot = shot_of(scene)
         self._shot = replace(shot, view=replace(shot.view, outlines=recipe is None))
+        self._replay = Replay(goal.values.device) if goal.values.is_cuda else None
         self._start_adam()
 
     def _start_adam(self) -> None:
+        if self._replay:
+            self._replay.forget()
         self.slots: dict[str, _Slot] = {}
         for name, value in self.scene.named_parameters():
             value.requires_grad_(name in self.names)
@@ -120,25 +128,37 @@ class AutogradStepper(Stepper):
         self._start_adam()
 
     def descend(self, gains: Gains) -> None:
+        corrected = [
+            gain * math.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
+            for step, gain in enumerate(gains.tolist(), start=self.stage_step + 1)
+        ]
+        changed = [*self._states().values(), *(array.detach() for array in self._parameters())]
+        if self._replay and sum(map(torch.numel, [*changed, self.goal.values])) <= _MOST_REPLAYED:
+            self._replay.run(self._step, corrected, changed)
+        else:
+            for gain in corrected:
+                self._step(gain)
+
+    def _parameters(self) -> list[Tensor]:
+        return [self.scene.objects[slot.owner].get_parameter(slot.key) for slot in self.slots.values()]
+
+    def _step(self, gain: float | Tensor) -> None:
         owners = {slot.owner: self.scene.objects[slot.owner] for slot in self.slots.values()}
-        parameters = [owners[slot.owner].get_parameter(slot.key) for slot in self.slots.values()]
+        offsets = {name: offset.requires_grad_() for name, offset in self._offsets().items()}
         # Keeps the gradients' squares within float32 for a huge picture, and for a very dark or bright one.
         scale = self.goal.area / self.goal.peak
-        for step, gain in enumerate(gains.tolist(), start=self.stage_step + 1):
-            offsets = {name: offset.requires_grad_() for name, offset in self._offsets().items()}
-            with torch.enable_grad():
-                total = self._balanced_loss(self._draw(offsets)) * scale
-                if not total.requires_grad:
-                    raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.names)}")
-                gradients = torch.autograd.grad(
-                    total, [*parameters, *offsets.values()], materialize_grads=True
-                )
-            corrected = gain * math.sqrt(1 - _BETA2**step) / (1 - _BETA1**step)
-            rates = {name: model.rates(self.goal) for name, model in owners.items()}
-            for slot, gradient in zip(self.slots.values(), gradients[: len(parameters)], strict=True):
-                slot.step(owners[slot.owner], self.goal, gradient, rates[slot.owner][slot.key] * corrected)
-            for state, gradient in zip(self.knob_states.values(), gradients[len(parameters) :], strict=True):
-                _adam_step(state, gradient, Knobs.RATE * corrected)
+        with torch.enable_grad():
+            total = self._balanced_loss(self._draw(offsets)) * scale
+            if not total.requires_grad:
+                raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.names)}")
+            gradients = torch.autograd.grad(
+                total, [*self._parameters(), *offsets.values()], materialize_grads=True
+            )
+        rates = {name: model.rates(self.goal) for name, model in owners.items()}
+        for slot, gradient in zip(self.slots.values(), gradients[: len(self.slots)], strict=True):
+            slot.step(owners[slot.owner], self.goal, gradient, rates[slot.owner][slot.key] * gain)
+        for state, gradient in zip(self.knob_states.values(), gradients[len(self.slots) :], strict=True):
+            _adam_step(state, gradient, Knobs.RATE * gain)
 
     def measure(self) -> Measurement:
         with torch.no_grad():

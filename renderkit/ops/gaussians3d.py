@@ -41,7 +41,8 @@ def gaussians3d(
     gradients.
 
     Gradients reach every tensor, the camera's too. The forward pass repeats bit for bit, and so does the
-    backward pass on the CPU. On CUDA that adds floats atomically, and the call waits once for the GPU.
+    backward pass on the CPU. On CUDA it does under `torch.use_deterministic_algorithms(True)`. There the
+    call waits once for the GPU.
 
     Any tensor may have the batch axis B, and one without it serves the whole batch.
 

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.checks import Arguments
-from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
+from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view
 from renderkit.ops.packing import check_rows, whole_numbers
-from renderkit.ops.registry import Tensors, alert_unordered_sums, define_op
+from renderkit.ops.registry import Tensors, define_op
 
 
 def group(features: Tensor, index: Tensor) -> Tensor:
     """Gives `features[index]`, with a row of zeros where the index is -1, as it is in `knn`'s empty slots.
 
-    Any other index outside `[0, N)` is a `ValueError`. Gradients reach the features. On CUDA they are added
-    atomically, so their last bits vary from run to run.
+    Any other index outside `[0, N)` is a `ValueError`. Gradients reach the features. On CUDA their last
+    bits vary from run to run, but not under `torch.use_deterministic_algorithms(True)`.
 
     Args:
         features: `([B,] N, C)`. Packed clouds need no offsets, as their indices count from the array's start.
@@ -53,7 +53,7 @@ def _call(features: Tensor, index: Tensor) -> tuple[Any, Any]:
     call = kernels.pointops.Group(
         place_of(features.device), view(index), tables, rows, channels, math.prod(lists), k
     )
-    return call, view(workspace(size, features.device)) if (size := call.bytes()) else None
+    return call, maybe_workspace(call.bytes(), features.device)
 
 
 def _forward(features: Tensor, index: Tensor, as_pointops: bool) -> Tensors:
@@ -72,11 +72,11 @@ def _forward(features: Tensor, index: Tensor, as_pointops: bool) -> Tensors:
 
 
 def _backward(_wanted: Any, grad: Tensor, features: Tensor, index: Tensor, *_: Any) -> tuple[Tensor, None]:
-    if features.is_cuda:
-        alert_unordered_sums("group")
     grad_features = torch.empty_like(features)
     call, scratch = _call(features, index)
-    call.backward(scratch, view(grad), view(grad_features))
+    call.backward(
+        scratch, maybe_workspace(call.sums_bytes(), features.device), view(grad), view(grad_features)
+    )
     return grad_features, None
 
 

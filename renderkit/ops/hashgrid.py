@@ -11,8 +11,8 @@ from torch import Tensor
 
 from renderkit.errors import InputError, suggestion
 from renderkit.ops.checks import MAX_ITEMS, Arguments, number
-from renderkit.ops.native import kernels, maybe_view, place_of, view
-from renderkit.ops.registry import MaybeTensors, Tensors, alert_unordered_sums, define_op
+from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view
+from renderkit.ops.registry import MaybeTensors, Tensors, define_op
 
 MODES = ("fast_hash", "grid_hash")
 # Cells are counted in 32 bits.
@@ -35,7 +35,7 @@ def hashgrid(
     zeros, and no gradient.
 
     Gradients reach the points and the table, and only those two are kept for the backward pass. On CUDA the
-    table's is added atomically, so its last bits vary from run to run.
+    last bits of the table's vary from run to run, but not under `torch.use_deterministic_algorithms(True)`.
 
     Args:
         x: `([B,] N, D)`, from 0 to 1, with D being 2 or 3. For a table without the batch axis, any
@@ -114,10 +114,10 @@ def _forward(x: Tensor, table: Tensor, *options: Any) -> Tensors:
 
 
 def _backward(wanted: Sequence[bool], grad: Tensor, x: Tensor, table: Tensor, *options: Any) -> MaybeTensors:
-    if wanted[1] and x.is_cuda:
-        alert_unordered_sums("hashgrid")
     grads = torch.empty_like(x) if wanted[0] else None, torch.zeros_like(table) if wanted[1] else None
-    _call(x, table, options).backward(view(grad), *map(maybe_view, grads))
+    call = _call(x, table, options)
+    scratch = maybe_workspace(call.backward_bytes() if wanted[1] else 0, x.device)
+    call.backward(scratch, view(grad), *map(maybe_view, grads))
     return grads
 
 

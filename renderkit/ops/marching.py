@@ -11,15 +11,7 @@ from renderkit.errors import InputError
 from renderkit.ops.camera import gradient_parts, summed_parts
 from renderkit.ops.checks import MAX_ITEMS
 from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
-from renderkit.ops.registry import (
-    DIRECT,
-    MaybeTensors,
-    Tensors,
-    alert_unordered_sums,
-    define_op,
-    of_unknown_size,
-    route_of,
-)
+from renderkit.ops.registry import DIRECT, MaybeTensors, Tensors, define_op, of_unknown_size, route_of
 
 MOST_BOXES: int = kernels.mvp.most_boxes
 MOST_STEPS: int = kernels.mvp.most_steps
@@ -104,8 +96,6 @@ def _backward(
 ) -> MaybeTensors:
     inputs, options = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
     to_poses, to_rays, to_cameras = any(wanted[_POSES]), any(wanted[_RAYS]), any(wanted[_CAMERAS])
-    if kept.is_cuda:
-        alert_unordered_sums("mvp")
     grads = [
         *(torch.empty_like(array) if to_poses else None for array in inputs[_POSES]),
         *(
@@ -118,7 +108,7 @@ def _backward(
         gradient_parts(inputs.viewmats, -(-math.prod(options[:2]) // _RAYS_PER_PART)) if to_cameras else None
     )
     call = _call(inputs, options)
-    scratch = workspace(call.backward_bytes(to_poses, to_rays or to_cameras), kept.device)
+    scratch = workspace(call.backward_bytes(to_poses, *wanted[_GRIDS], to_rays or to_cameras), kept.device)
     call.backward(*map(maybe_view, (scratch, kept, color, alpha, depth, *grads, parts)))
     return [*grads, *summed_parts(parts), None]
 

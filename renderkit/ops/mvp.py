@@ -54,8 +54,9 @@ def mvp(
     `exp(-fade_scale * sum(|y| ** fade_exponent))`. Within a step the boxes go by their index. A ray may meet
     any number of them. A box that is singular or not finite, and a sample that is not finite, are left out.
 
-    Gradients reach every tensor, the camera's or the rays' too. On CUDA they are added atomically, so their
-    last bits vary from run to run. A tensor without the batch axis B serves the whole batch.
+    Gradients reach every tensor, the camera's or the rays' too. On CUDA their last bits vary from run to
+    run, but not under `torch.use_deterministic_algorithms(True)`. A tensor without the batch axis B serves
+    the whole batch.
 
     Args:
         positions: `([B,] N, 3)`.

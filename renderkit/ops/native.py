@@ -15,7 +15,16 @@ except ImportError as error:
         "to import it from inside the checkout, `pip install -e .`"
     ) from error
 
-__all__ = ["choose_device", "kernels", "maybe_view", "place_of", "view", "why_no_cuda", "workspace"]
+__all__ = [
+    "choose_device",
+    "kernels",
+    "maybe_view",
+    "maybe_workspace",
+    "place_of",
+    "view",
+    "why_no_cuda",
+    "workspace",
+]
 
 # A tensor as the kernels take it: a DLPack capsule, good for one call.
 view = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
@@ -26,15 +35,21 @@ def maybe_view(tensor: Tensor | None) -> Any:
 
 
 def place_of(device: torch.device) -> Any:
-    """The device, its current stream and the thread count, as the kernels take them."""
+    """The device, its current stream, the thread count and torch's wish for determinism."""
     if device.type == "cuda":
         # The public current_stream() builds an object each time, which shows in a 0.1 ms op.
-        return kernels.Device(device.index, torch._C._cuda_getCurrentRawStream(device.index), 1)
-    return kernels.Device(-1, 0, torch.get_num_threads())
+        stream = torch._C._cuda_getCurrentRawStream(device.index)
+        return kernels.Device(device.index, stream, 1, torch.are_deterministic_algorithms_enabled())
+    return kernels.Device(-1, 0, torch.get_num_threads(), True)
 
 
 def workspace(size: int, device: torch.device) -> Tensor:
     return torch.empty(size, dtype=torch.uint8, device=device)
+
+
+def maybe_workspace(size: int, device: torch.device) -> Any:
+    """Scratch memory as the kernels take it, or None where they need none."""
+    return view(workspace(size, device)) if size else None
 
 
 def why_no_cuda() -> str | None:

@@ -5,7 +5,6 @@ Plain eager calls go through an `autograd.Function` over the same kernels, which
 `custom_op` is avoided because its first call imports dynamo, which takes seconds.
 """
 
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -168,18 +167,6 @@ def of_unknown_size(like: Tensor, dtype: torch.dtype) -> Tensor:
     """For `allocate`: a saved array whose length only the kernels know."""
     size = 0 if like.is_meta and type(like) is Tensor else torch.library.get_ctx().new_dynamic_size()
     return like.new_empty(size, dtype=dtype)
-
-
-def alert_unordered_sums(name: str) -> None:
-    """Does what torch's own ops do when they add floats atomically and determinism was asked for."""
-    if torch.are_deterministic_algorithms_enabled():
-        message = (
-            f"the backward pass of {name} does not have a deterministic implementation on CUDA, but "
-            "torch.use_deterministic_algorithms(True) is set; use the CPU, or pass warn_only=True"
-        )
-        if not torch.is_deterministic_algorithms_warn_only_enabled():
-            raise RuntimeError(message)
-        warnings.warn(message, stacklevel=1)
 
 
 def _tensors(names: Sequence[str]) -> str:

@@ -11,15 +11,14 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from renderkit.errors import InputError
+from renderkit.ops import room
 from renderkit.ops.camera import VIEWMAT_SIZE, gradient_parts, summed_parts
 from renderkit.ops.frame import background_gradient
-from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
+from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view, workspace
 from renderkit.ops.registry import (
     RECORDED,
     MaybeTensors,
     Tensors,
-    alert_unordered_sums,
     bare_apply,
     define_op,
     of_unknown_size,
@@ -157,6 +156,20 @@ def _blender(splats: Tensor, colors: Tensor, backgrounds: Any, limits: Any, *opt
     return _native.Blend(place_of(splats.device), *arrays, pictures, sharing, count, channels, *options)
 
 
+def _tile_lists(call: Any, splats: Tensor) -> Tensor:
+    nearest_first, given = workspace(call.survey_bytes(), splats.device), room.in_use.get()
+    capacity = given.capacity if given else call.survey(view(nearest_first))
+    room.check_pairs(capacity)
+    size, scratch_bytes = call.list_sizes(capacity)
+    lists = splats.new_empty(size, dtype=torch.int32)
+    arrays = view(nearest_first), view(workspace(scratch_bytes, splats.device)), view(lists)
+    if given:
+        call.list_within(*arrays, view(given.most_pairs))
+    else:
+        call.list(*arrays)
+    return lists
+
+
 def _blend(
     splats: Tensor,
     colors: Tensor,
@@ -168,18 +181,8 @@ def _blend(
     height: int,
     raw: bool,
 ) -> Tensors:
-    call, device = _blender(splats, colors, backgrounds, limits, width, height, raw), splats.device
-    nearest_first = workspace(call.survey_bytes(), device)
-    pairs, list_size, scratch_bytes = call.survey(view(nearest_first))
-    if pairs > kernels.most_pairs:
-        raise InputError(
-            f"the Gaussians overlap {pairs:,} tiles of {kernels.tile_width}x{kernels.tile_height} pixels in "
-            f"all, and one call takes at most {kernels.most_pairs:,}; draw fewer or smaller Gaussians, or "
-            "fewer pixels"
-        )
-    lists = splats.new_empty(list_size, dtype=torch.int32)
-    call.list(view(nearest_first), view(workspace(scratch_bytes, device)), view(lists))
-    del nearest_first
+    call = _blender(splats, colors, backgrounds, limits, width, height, raw)
+    lists = _tile_lists(call, splats)
     frame = _allocate_frame(splats, colors, width, height)
     call.forward(view(lists), *map(view, frame))
     return *frame, lists
@@ -190,17 +193,14 @@ def _unblend(
     splats: Tensor, colors: Tensor, backgrounds: Any, _limits: Any, _centres: Any, probe: Any, *options: Any,
 ) -> MaybeTensors:  # fmt: skip
     _, wants_colors, wants_backgrounds, _, wants_centres, wants_pulls = wanted
-    call, scratch = _blender(splats, colors, backgrounds, None, *options), None
-    if splats.is_cuda:
-        alert_unordered_sums("gaussians3d")
-    else:
-        scratch = workspace(call.backward_bytes(view(lists)), splats.device)
+    call = _blender(splats, colors, backgrounds, None, *options)
+    scratch = maybe_workspace(call.backward_bytes(view(lists)), splats.device)
     grad_splats, grad_colors, grad_backgrounds = torch.empty_like(splats), None, None
     if wants_colors:
         grad_colors = torch.empty_like(colors) if splats.numel() else torch.zeros_like(colors)
     pulls = splats.new_empty(probe.shape) if wants_pulls else None
     upstream = grad_color, grad_alpha, grad_depth
-    call.backward(*map(maybe_view, (scratch, *upstream, states, lists, grad_splats, grad_colors, pulls)))
+    call.backward(scratch, *map(maybe_view, (*upstream, states, lists, grad_splats, grad_colors, pulls)))
     if wants_backgrounds and grad_color is None:
         grad_backgrounds = torch.zeros_like(backgrounds)
     elif wants_backgrounds:

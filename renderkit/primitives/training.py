@@ -113,8 +113,11 @@ class BaseTraining(ABC):
     def drawn_arrays(self) -> Tensors:
         return self.model.moved_arrays(Similarity())
 
-    def differentiate(self, photo: Any, camera: ops.Camera) -> None:
-        """Writes the gradients of a native photo's loss, or sets `skip` if it lacks the room."""
+    def differentiate(self, photo: Any, camera: ops.Camera, descent: Any) -> None:
+        """Writes the gradients of a native photo's loss, or sets `skip` if it lacks the room.
+
+        Given Adam's step, it may take the last array's part of that, and not write its gradient.
+        """
         raise NotImplementedError
 
     def make_room(self) -> None:  # noqa: B027

@@ -50,7 +50,7 @@ def test_adam_is_torchs_on_the_raw_values(device, rows):
         for name, column in columns.items():
             rate = torch.tensor(column.pace.rate, dtype=torch.float64) * column.pace.fall**position
             raws[name].data = before[name] + rate * (raws[name].detach() - before[name])
-        table.step(place_of(device), number, LAST_GAIN**position)
+        table.plan(number, LAST_GAIN**position).take(place_of(device))
 
     assert table.steps_taken() == 12
     for name, column in columns.items():
@@ -63,10 +63,10 @@ def test_adam_keeps_limits_passes_over_nan_and_can_be_skipped(device):
     table.states["x"][0] = 0.5
     table.gradients["x"].copy_(torch.tensor([1, -1, math.nan, math.inf]))
     table.skip.fill_(1)
-    table.step(place_of(device), 1, 1)
+    table.plan(1, 1).take(place_of(device))
     assert (table.steps_taken(), table.states["x"][0].tolist()) == (0, [0.5] * 4)
     for number in (1, 2):
-        table.step(place_of(device), number, 1)
+        table.plan(number, 1).take(place_of(device))
     assert (table.steps_taken(), table.states["x"][0].tolist()) == (2, [0, 1, 0.5, 0.5])
 
 
@@ -81,7 +81,7 @@ def stepper_of(device, *, capacity=None, fused=True, opacity=0.6):
     }
     model = Model(spec := Spec(type="gaussians3d"), arrays).to(device)
     training, pages = Training(spec, Budget(count, 0.01, 3, torch.zeros(0, 3))), []
-    training.FUSED, training._capacity = fused, capacity or 10**6
+    training.FUSED = fused
     for viewmat in captures.viewmats(3):
         camera = captures.camera(viewmat)
         levels = torch.randint(256, (48, 64, 4), generator=generator, dtype=torch.uint8).to(device)
@@ -89,7 +89,9 @@ def stepper_of(device, *, capacity=None, fused=True, opacity=0.6):
             Page(levels, None, camera._replace(viewmat=camera.viewmat.to(device), K=camera.K.to(device)))
         )
     lesson = Lesson(Album(pages, device), LossSpec(l2=1, ssim=0.2), [0.0])
-    return CaptureStepper(training, model, Rounds(6000, grows=False), lesson)
+    stepper = CaptureStepper(training, model, Rounds(6000, grows=False), lesson)
+    training.room.capacity = capacity or 10**6
+    return stepper
 
 
 @pytest.mark.parametrize("position", [0, 0.04, 1])
@@ -98,23 +100,37 @@ def test_the_native_gradient_is_autograds(device, position):
     for stepper in steppers:
         stepper.training.attach(stepper.model, stepper.table.gradients, stepper.table.skip, position)
         stepper.advance(np.zeros(1))
-    native, plain = (stepper.table.gradients for stepper in steppers)
+    # After one step from rest, Adam's means are a tenth of the gradient, which a GPU writes only in part.
+    native, plain = ({name: state[1] for name, state in each.table.states.items()} for each in steppers)
     assert native["harmonics"].any(2).any(0).sum() == {0: 0, 0.04: 3, 1: 15}[position]
     for name in native:
         assert_near(native[name], plain[name].cpu(), 1e-4)
     assert_near(*(stepper.measure().errors.cpu() for stepper in steppers), 1e-5)
 
 
-def test_steps_that_lack_the_room_are_taken_again(device):
+def test_steps_that_lack_the_room_are_taken_again(device, repeatable):
     roomy, tight = stepper_of(device), stepper_of(device, capacity=100)
     for stepper in (roomy, tight):
         stepper.advance(np.full(3, 0.5))
-        tight.training._capacity = 100
+        tight.training.room.capacity = 100
         stepper.advance(np.full(3, 0.5))
-    assert tight.step == roomy.step == 6 and tight.training._capacity > 100
-    if device == "cpu":
-        assert torch.equal(tight.table.state, roomy.table.state)
-    assert_near(tight.measure().errors, roomy.measure().errors.cpu(), 1e-4)
+    assert tight.step == roomy.step == 6 and tight.training.room.capacity > 100
+    assert torch.equal(tight.table.state, roomy.table.state)
+    assert torch.equal(tight.measure().errors, roomy.measure().errors)
+
+
+@pytest.mark.parametrize("position", [0.04, 1])
+def test_the_harmonics_step_alike_within_the_backward_pass_and_after_it(device, position, repeatable):
+    within, after = stepper_of(device), stepper_of(device)
+    differentiate = after.training.differentiate
+    after.training.differentiate = lambda photo, camera, _: differentiate(photo, camera, None)
+    start = within.model.harmonics.detach().cpu().clone()
+    for stepper in (within, after):
+        stepper.training.attach(stepper.model, stepper.table.gradients, stepper.table.skip, position)
+        stepper.advance(np.zeros(2))
+    assert not torch.equal(within.model.harmonics.cpu(), start)
+    for got, want in zip(within.table.states["harmonics"], after.table.states["harmonics"], strict=True):
+        assert_near(got, want.cpu(), 1e-4)
 
 
 def test_faint_gaussians_wander_by_their_covariance(device):

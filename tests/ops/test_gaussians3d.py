@@ -99,6 +99,16 @@ def test_a_fisheye_is_smooth_on_its_axis(device):
     assert_agrees(tensors, 24, 24, device, model="fisheye")
 
 
+@pytest.mark.parametrize("opacity", [0.15, 1])
+@pytest.mark.parametrize("spread", [0.1, 0.5, 1.2])
+def test_a_crowd_in_one_tile(device, spread, opacity):
+    """The GPU thins out a list of 32,768 entries or more. A few of these Gaussians are large."""
+    tensors = cloud(40_000, 12, 9, sigmas=(0.1, 0.4), spread=spread)
+    tensors["opacities"] *= opacity
+    tensors["scales"][:5] *= 30
+    assert assert_agrees(tensors, 12, 9, device).alpha.max() > 0.999
+
+
 def test_near_far_and_blur(device):
     tensors = cloud(80, 30, 30)
     frame = assert_agrees(tensors, 30, 30, device, near=2.5, far=3.5, blur=0.1)
@@ -468,16 +478,6 @@ def test_side_streams():
         got = results(tensors, 200, 100)
     stream.synchronize()
     assert_same(got, want)
-
-
-@ON_GPU
-def test_a_request_for_determinism_is_heard(filled_memory):
-    tensors = moved(cloud(20, 16, 12), "cuda")
-    with pytest.warns(UserWarning, match="deterministic"):
-        results(tensors, 16, 12)
-    torch.use_deterministic_algorithms(True)
-    with pytest.raises(RuntimeError, match="gaussians3d does not have a deterministic"):
-        results(tensors, 16, 12)
 
 
 @ON_GPU

@@ -172,18 +172,6 @@ def test_side_streams():
 
 
 @needs_gpu
-def test_cuda_owns_up_when_determinism_is_asked_for():
-    features, index = (array.cuda() for array in arrays(9, 4, (5, 2)))
-    torch.use_deterministic_algorithms(True)
-    try:
-        grouped = ops.group(features.requires_grad_(), index)
-        with pytest.raises(RuntimeError, match="group does not have a deterministic implementation"):
-            grouped.sum().backward()
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
-@needs_gpu
 @pytest.mark.parametrize(("batch", "rows_to_a_list"), [((), 1), ((2,), 1), ((2,), 2)])
 def test_cuda_with_a_table_far_larger_than_the_cache(batch, rows_to_a_list):
     channels = 256

@@ -235,16 +235,6 @@ def test_compiles_once_for_all_sizes(device):
 
 
 @ON_GPU
-def test_cuda_refuses_to_promise_determinism():
-    torch.use_deterministic_algorithms(True)
-    try:
-        with pytest.raises(RuntimeError, match="hashgrid does not have a deterministic"):
-            with_gradients(encode, [tensor.cuda() for tensor in inputs(5)])
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
-@ON_GPU
 def test_a_cuda_graph_on_a_side_stream_replays_both_passes():
     tensors, graph = [tensor.cuda() for tensor in inputs(500)], torch.cuda.CUDAGraph()
     upstream = torch.randn(2, 500, 8, device="cuda")

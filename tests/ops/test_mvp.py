@@ -402,16 +402,6 @@ def test_compiles_once_for_all_sizes(device, fullgraph):
 
 
 @ON_GPU
-def test_cuda_refuses_to_promise_determinism():
-    torch.use_deterministic_algorithms(True)
-    try:
-        with pytest.raises(RuntimeError, match="mvp does not have a deterministic"):
-            results(moved(boxes(5), "cuda"))
-    finally:
-        torch.use_deterministic_algorithms(False)
-
-
-@ON_GPU
 def test_a_cuda_graph_on_a_side_stream_replays_both_passes():
     tensors, graph = moved(boxes(200, 100, 60), "cuda"), torch.cuda.CUDAGraph()
 

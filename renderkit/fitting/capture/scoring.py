@@ -66,7 +66,7 @@ def aligned(training: BaseTraining, lesson: Lesson, page: Page) -> Correction:
     for number, gain in enumerate(np.geomspace(1, LAST_GAIN, _ALIGNING_STEPS).tolist(), 1):
         drawn = _drawn(training, lesson, page, Correction(**leaves))
         backpropagate(photo, drawn, [*leaves.values()], table.gradients.values())
-        table.step(place, number, gain)
+        table.plan(number, gain).take(place)
     return Correction(**{kind: leaf.detach() for kind, leaf in leaves.items()})
 
 

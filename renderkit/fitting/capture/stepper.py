@@ -91,12 +91,13 @@ class CaptureStepper(Stepper):
         index, background = lesson.pick(step)
         page = lesson.album.fetch(index)
         photo = lesson.photo(place, page, background, self._errors_of[index])
+        descent = self.table.plan(step + 1, gain)
         if self.training.FUSED and not self.corrections:
-            self.training.differentiate(photo, page.camera)
+            self.training.differentiate(photo, page.camera, descent if ranks.size == 1 else None)
         else:
             self._backpropagate(photo, page.camera, index, background)
         ranks.add_up(self.table.gradient)
-        self.table.step(place, step + 1, gain)
+        descent.take(place)
         self.training.settle(place, _hashed(lesson.seed, step), gain * math.sqrt(ranks.size))
 
     @torch.enable_grad()

@@ -69,9 +69,9 @@ class Table:
                 math.log(pace.fall, LAST_GAIN), *pace.limits, pace.penalty / max(size, 1),
             )  # fmt: skip
 
-    def step(self, place: Any, number: int, gain: float) -> None:
-        """Steps are numbered from 1."""
-        self._adam.step(place, number, gain)
+    def plan(self, number: int, gain: float) -> Any:
+        """A step, to `take` once the gradient is there. Steps are numbered from 1."""
+        return self._adam.plan(number, gain)
 
     def steps_taken(self) -> int:
         """Since the last call, for which it waits. Later steps are no longer skipped."""

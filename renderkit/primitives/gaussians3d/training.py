@@ -16,12 +16,12 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.errors import InputError
 from renderkit.io.splats import Splats, write_splats
 from renderkit.io.splats.model import coefficients
 from renderkit.ops.camera import MODELS
 from renderkit.ops.gaussians3d import BLUR, FAR
 from renderkit.ops.native import kernels, place_of, view, workspace
+from renderkit.ops.room import Room
 from renderkit.primitives.gaussians3d.model import Model, joined
 from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.growth import Rows
@@ -43,8 +43,6 @@ _PACES = {
 _DEGREE_SHARE = 1 / 30
 # More heirs than this take the size that this many would.
 _MOST_HEIRS = 51
-# The tile lists have this many times the room that any view has needed.
-_HEADROOM, _LEAST_PAIRS = 1.3, 2**16
 
 
 class Training(BaseTraining):
@@ -53,7 +51,10 @@ class Training(BaseTraining):
 
     spec: Spec
     model: Model
-    _capacity = _LEAST_PAIRS
+
+    @functools.cached_property
+    def room(self) -> Room:
+        return Room(self.model.means.device)
 
     def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
         count, new = len(seeds.positions), seeds.positions.new_empty
@@ -82,12 +83,11 @@ class Training(BaseTraining):
     def attach(self, model: SpatialPrimitive, gradients: Tensors, skip: Tensor, position: float) -> None:
         super().attach(model, gradients, skip, position)
         self._degree = min(int(position / _DEGREE_SHARE), self.budget.degree)
-        self._most_pairs = skip.new_zeros(1, dtype=torch.int64)
         self._workspace = workspace(0, skip.device)
         values, arrays = model.arrays(), Spec.ARRAYS
         self._native = kernels.gaussians3d.Training(
             place_of(skip.device), [view(values[name].detach()) for name in arrays],
-            [view(gradients[name]) for name in arrays], view(self._most_pairs), view(skip),
+            [view(gradients[name]) for name in arrays], view(self.room.most_pairs), view(skip),
             self.spec.antialiased, NEAR, FAR, BLUR,
         )  # fmt: skip
 
@@ -96,24 +96,18 @@ class Training(BaseTraining):
         arrays["harmonics"] = arrays["harmonics"][:, : coefficients(self._degree)]
         return arrays
 
-    def differentiate(self, photo: Any, camera: ops.Camera) -> None:
-        device = self._workspace.device
-        needed = self._native.workspace_bytes(place_of(device), camera.width, camera.height, self._capacity)
+    def differentiate(self, photo: Any, camera: ops.Camera, descent: Any) -> None:
+        device, capacity = self._workspace.device, self.room.capacity
+        needed = self._native.workspace_bytes(place_of(device), camera.width, camera.height, capacity)
         if len(self._workspace) < needed:
             self._workspace = workspace(needed, device)
         self._native.differentiate(
             photo, view(camera.viewmat), view(camera.K), MODELS.index(camera.model), self._degree,
-            view(self._workspace), self._capacity,
+            view(self._workspace), capacity, descent,
         )  # fmt: skip
 
     def make_room(self) -> None:
-        if (pairs := int(self._most_pairs)) > kernels.most_pairs:
-            raise InputError(
-                f"a view's Gaussians overlap {pairs:,} tiles in all, and the limit is "
-                f"{kernels.most_pairs:,}; lower --count or --max-side"
-            )
-        if pairs * math.sqrt(_HEADROOM) > self._capacity:
-            self._capacity = min(math.ceil(pairs * _HEADROOM), kernels.most_pairs)
+        self.room.review()
 
     def settle(self, place: Any, seed: int, pace: float) -> None:
         self._native.jostle(place, seed, _WANDERING * _PLACE_RATE * pace)

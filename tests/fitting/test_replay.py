@@ -1,0 +1,65 @@
+"""Steps that are replayed from a CUDA graph, and the room that lets 3D Gaussians be part of one."""
+
+import pytest
+import torch
+
+import renderkit
+from renderkit.fitting import autograd, replay
+from renderkit.ops import room
+from renderkit.primitives import TYPES
+from tests import pictures
+from tests.clouds import cloud, moved
+from tests.fitting.test_runs import same_parameters
+from tests.frames import ON_GPU
+from tests.ops.test_gaussians3d import results
+
+
+def test_a_picture_that_lacks_the_room_is_empty_and_then_drawn_whole(device, repeatable):
+    tensors = moved(cloud(200, 70, 40), device)
+    want, given = results(tensors, 70, 40), room.Room(tensors["means"].device)
+    given.capacity = 100
+    with given.used():
+        assert not results(tensors, 70, 40)["alpha"].any()
+        assert not given.review()
+        got = results(tensors, 70, 40)
+        assert given.review()
+    assert all(torch.equal(got[name], want[name]) for name in want)
+
+
+def fitted(kind):
+    options = {"type": kind, "steps": 60, "loss": "l1=0.8,ssim=0.2", "deterministic": True, "device": "cuda"}
+    return renderkit.fit(pictures.photo(), **options).scene
+
+
+@ON_GPU
+@pytest.mark.parametrize("kind", TYPES)
+def test_cuda_replays_end_as_the_plain_steps_do(kind, monkeypatch):
+    replayed = fitted(kind)
+
+    def run_plainly(self, step, gains, changed):
+        for gain in gains:
+            step(torch.tensor(gain, device="cuda"))
+
+    monkeypatch.setattr(replay.Replay, "run", run_plainly)
+    assert same_parameters(replayed, fitted(kind))
+
+
+@ON_GPU
+def test_cuda_replays_that_outgrow_their_room_are_taken_again(monkeypatch):
+    roomy, review, verdicts = fitted("gaussians3d"), room.Room.review, []
+    monkeypatch.setattr(room, "_LEAST_PAIRS", 1)
+    monkeypatch.setattr(room, "_HEADROOM", 1)
+    monkeypatch.setattr(room.Room, "review", lambda self: verdicts.append(review(self)) or verdicts[-1])
+    assert same_parameters(roomy, fitted("gaussians3d"))
+    assert verdicts.count(False) > 5
+
+
+@ON_GPU
+def test_cuda_fits_that_are_too_large_for_a_graph_do_as_well(monkeypatch):
+    def score():
+        return renderkit.fit(pictures.photo(), type="spheres", steps=60, device="cuda").summary["psnr"]
+
+    replayed = score()
+    monkeypatch.setattr(autograd, "_MOST_REPLAYED", 0)
+    monkeypatch.delattr(replay.Replay, "run")
+    assert score() == pytest.approx(replayed, abs=0.3)
