@@ -1,5 +1,5 @@
-// A stable sort of items by small integer keys. Being stable, it gives lists a fixed order, and with it
-// sums that repeat bit for bit.
+// A stable sort of items by small integer keys, on the CPU. Being stable, it gives lists a fixed order, and
+// with it sums that repeat bit for bit.
 #pragma once
 
 #include <algorithm>
@@ -8,7 +8,7 @@
 
 namespace rk {
 
-// Both sorts leave the items of bucket k in order[starts[k]] to order[starts[k + 1] - 1].
+// It leaves the items of bucket k in order[starts[k]] to order[starts[k + 1] - 1].
 class CpuBuckets {
  public:
   CpuBuckets(Arena& arena, int buckets) : starts(arena.take<int>(size_t(buckets) + 2)), buckets_(buckets) {}
@@ -25,23 +25,6 @@ class CpuBuckets {
 
  private:
   int buckets_;
-};
-
-class Stream;
-
-class CudaBuckets {
- public:
-  CudaBuckets(Arena& arena, int buckets, int most_items);
-
-  void sort(const Stream& stream, const int* keys, int count, int* order) const;
-
-  int* const starts;
-
- private:
-  int buckets_;
-  int *keys_, *items_;
-  size_t scratch_bytes_;
-  void* scratch_;
 };
 
 }  // namespace rk

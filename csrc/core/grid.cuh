@@ -25,6 +25,14 @@ class Candidates {
     list_to_order_ = run_end - list_end_;
   }
 
+  // This warp's share of the list, when the warps of its block divide it between them.
+  __device__ Candidates share() const {
+    const int each = ceil_div(size(), blockDim.x / kWarp), skipped = threadIdx.x / kWarp * each;
+    Candidates own = *this;
+    own.list_end_ = clamp(list_end_ - skipped, 0, each), own.list_to_order_ += skipped;
+    return own;
+  }
+
   __device__ int size() const { return __shfl_sync(kAllLanes, list_end_, kWarp - 1); }
 
   // The place in the sorted order of the list's item; every lane asks for its own.

@@ -42,6 +42,11 @@ struct Digits {
   }
 };
 
+// Where the run of a key starts among sorted keys, or would if it had any.
+RK_HD int start_of(uint32_t key, const uint32_t* sorted, int count) {
+  return key ? first_above(sorted, count, key - 1) : 0;
+}
+
 // Passes go back and forth between two pairs of arrays, and the last one writes `result`.
 struct SortArrays {
   KeyedItems input, other;

@@ -29,7 +29,7 @@ class Call {
 
   size_t forward_bytes() const {
     return dispatch(
-        device_, [&] { return cpu::forward_bytes(in_); }, [&] { return cuda::forward_bytes(device_, in_); });
+        device_, [&] { return cpu::forward_bytes(in_); }, [&] { return cuda::forward_bytes(in_); });
   }
   size_t backward_bytes() const { return cpu::backward_bytes(in_); }
 

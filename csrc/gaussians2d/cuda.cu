@@ -1,8 +1,9 @@
 // The op on CUDA. Forward, a warp owns an 8 x 8 patch and adds its Gaussians in their sorted order. Backward,
 // a team of threads owns a Gaussian. There are no atomics and nothing is read back, so both repeat bit for
 // bit and can be captured in a graph.
-#include "core/buckets.h"
+#include "core/crowds.cuh"
 #include "core/grid.cuh"
+#include "core/radix_sort.cuh"
 #include "gaussians2d/op.h"
 #include "gaussians2d/walk.cuh"
 
@@ -10,7 +11,7 @@ namespace rk::gaussians2d::cuda {
 namespace {
 
 constexpr int kPatchShift = 3, kPatch = 1 << kPatchShift;
-constexpr int kWarpsPerBlock = kBlock / kWarp;
+constexpr int kWarpsPerBlock = kBlock / kWarp, kCrowdWarps = 24;
 
 // The coarsest levels of the grid that a warp, and 8 lanes, serve backward: boxes up to 65 and 33 pixels.
 constexpr int kLastWarpLevel = 2, kLastSmallLevel = 1;
@@ -25,40 +26,51 @@ struct alignas(8) Entry {
 
 // The Gaussians in sorted order.
 struct Sorted {
-  const int* starts;
+  int* starts;  // of each cell's
+  uint32_t* keys;
   Box* boxes;
   Entry* entries;
 };
 
+RK_HD Tiling patches_of(const Inputs& in) { return {in.width, in.height, kPatch, kPatch}; }
+
 struct Index {
   Grid grid;
-  CudaBuckets buckets;
-  int* keys;
   Sorted sorted;
+  CudaSort sort;
+  Crowds crowds;
 
-  Index(Arena& arena, const Inputs& in)
+  Index(Arena& arena, const Inputs& in, int* order)
       : grid(in.width, in.height, in.batch, kPatchShift),
-        buckets(arena, grid.keys(), in.total()),
-        keys(arena.take<int>(in.total())),
-        sorted{buckets.starts, arena.take<Box>(in.total()), arena.take<Entry>(in.total())} {}
+        sorted{arena.take<int>(grid.keys()), arena.take<uint32_t>(in.total()), arena.take<Box>(in.total()),
+               arena.take<Entry>(in.total())},
+        sort(arena, in.total(), 0, std::bit_width(unsigned(grid.keys())), {sorted.keys, order}),
+        crowds(arena, in.batch * patches_of(in).count()) {}
 };
 
-__global__ void write_keys(Inputs in, const __grid_constant__ Grid grid, int* keys) {
-  const int64_t n = thread_index();
-  if (n >= in.total()) return;
-  keys[n] = grid.key(int(n) / in.count, in.drawn_footprint(int(n)).box);
+__global__ void __launch_bounds__(kBlock) write_keys(Inputs in, const __grid_constant__ Grid grid,
+                                                     uint32_t* keys, Digits digits, SortLedger* ledger) {
+  __shared__ DigitCounter counter;
+  counter.clear();
+  for (int64_t n = thread_index(); n < in.total(); n += gridDim.x * kBlock) {
+    counter.add(digits, keys[n] = grid.key(int(n) / in.count, in.drawn_footprint(int(n)).box));
+  }
+  counter.hand_in(ledger);
 }
 
+// A thread for each cell, and then one for each Gaussian.
 __global__ void write_sorted(Inputs in, const __grid_constant__ Grid grid, int* order, Sorted sorted) {
-  const int64_t k = thread_index();
-  if (k == 0) {
-    order[in.total()] = sorted.starts[grid.first_key(kLastWarpLevel)];
-    order[in.total() + 1] = sorted.starts[grid.first_key(kLastSmallLevel)];
+  const int64_t k = thread_index() - grid.keys();
+  if (k < 0) {
+    const int cell = int(thread_index()),
+              start = sorted.starts[cell] = start_of(cell, sorted.keys, in.total());
+    if (cell == grid.first_key(kLastWarpLevel)) order[in.total()] = start;
+    if (cell == grid.first_key(kLastSmallLevel)) order[in.total() + 1] = start;
+  } else if (k < in.total()) {
+    const Footprint footprint = in.footprint(order[k]);
+    sorted.boxes[k] = footprint.box;
+    sorted.entries[k] = {footprint.ellipse, order[k]};
   }
-  if (k >= in.total()) return;
-  const Footprint footprint = in.footprint(order[k]);
-  sorted.boxes[k] = footprint.box;
-  sorted.entries[k] = {footprint.ellipse, order[k]};
 }
 
 // A Gaussian that touches the patch, centred relative to it.
@@ -81,44 +93,51 @@ __device__ bool crosses_patch(const Ellipse& e, float cutoff) {
   return !(fabsf(u) > kSlack * (cutoff + kMiddle * (e.a + fabsf(e.b))));
 }
 
-// Writes the patch in whole rows, by way of shared memory.
+// A lane's two neighbouring pixels.
 template <int C>
-__device__ void store_patch(const Inputs& in, const Box& patch, const float (&sums)[2][C], float* staged,
-                            float* out) {
-  for (int k = 0; k < 2 * C; ++k) staged[lane_index() * 2 * C + k] = sums[k / C][k % C];
-  __syncwarp();
-  for (int k = 0; k < 2 * C; ++k) {
-    const int value = k * kWarp + lane_index();
-    const int x = patch.left + value / C % kPatch, y = patch.top + value / (C * kPatch);
-    if (x <= patch.right && y <= patch.bottom) {
-      out[(int64_t(y) * in.width + x) * in.channels + value % C] = staged[value];
-    }
-  }
-}
+struct PixelPair {
+  float sums[2][C];
+};
 
-// A lane owns two neighbouring pixels. The warp tests 32 candidates at a time, a lane each, queues the hits
-// in shared memory, and then all lanes add them.
+// A warp's shared memory. It tests 32 candidates at a time, a lane each, queues the hits here, and then all
+// lanes add them.
 template <int C, bool kWindowed>
-__global__ void __launch_bounds__(kBlock)
-    draw(Inputs in, const __grid_constant__ Grid grid, Sorted sorted, int first_channel, float* out) {
-  __shared__ Hit<C> queues[kWarpsPerBlock][kWarp];
-  __shared__ unsigned windows[kWarpsPerBlock][kWarp];
-  static_assert(sizeof(Hit<C>) >= 2 * C * sizeof(float), "store_patch reuses the queue");
-  const int warp = threadIdx.x / kWarp, task = blockIdx.x * kWarpsPerBlock + warp;
-  const Tiling patches = {in.width, in.height, kPatch, kPatch};
-  const int picture = task / patches.count();
-  if (picture >= in.batch) return;
-  const Box patch = patches.tile(task % patches.count());
-  const int column = 2 * lane_index() % kPatch, row = 2 * lane_index() / kPatch;
-  const unsigned my_bits[2] = {coverage_bits({column, row, column, row}),
-                               coverage_bits({column + 1, row, column + 1, row})};
-  const float limit = in.cutoff * in.cutoff;
+class Desk {
+ public:
+  __device__ PixelPair<C> add_all(const Inputs& in, const Sorted& sorted, const Candidates& candidates,
+                                  const Box& patch, int first_channel) {
+    PixelPair<C> pixels = {};
+    for (int first = 0, size = candidates.size(); first < size; first += kWarp) {
+      const int item = first + lane_index();
+      const int count = enqueue(in, sorted, candidates[item], item < size, patch, first_channel);
+      __syncwarp();
+      for (int slot = 0; slot < count; ++slot) add(slot, in.cutoff * in.cutoff, pixels);
+      __syncwarp();
+    }
+    return pixels;
+  }
 
-  float sums[2][C] = {};
-  const Candidates candidates(grid, sorted.starts, picture, patch);
-  for (int first = 0, size = candidates.size(); first < size; first += kWarp) {
-    const int item = first + lane_index(), k = candidates[item];
-    const Box box = item < size ? sorted.boxes[k] : Box::none(), shared = box.within(patch);
+  // Writes the patch in whole rows. `out` is the picture's first value of these channels.
+  __device__ void store(const Inputs& in, const Box& patch, const PixelPair<C>& pixels, float* out) {
+    static_assert(sizeof(Hit<C>) >= sizeof pixels);
+    float* staged = reinterpret_cast<float*>(hits_);
+    for (int k = 0; k < 2 * C; ++k) staged[lane_index() * 2 * C + k] = pixels.sums[k / C][k % C];
+    __syncwarp();
+    for (int k = 0; k < 2 * C; ++k) {
+      const int value = k * kWarp + lane_index();
+      const int x = patch.left + value / C % kPatch, y = patch.top + value / (C * kPatch);
+      if (x <= patch.right && y <= patch.bottom) {
+        out[(int64_t(y) * in.width + x) * in.channels + value % C] = staged[value];
+      }
+    }
+    __syncwarp();
+  }
+
+ private:
+  // Returns how many of the lanes' candidates touch the patch.
+  __device__ int enqueue(const Inputs& in, const Sorted& sorted, int k, bool present, const Box& patch,
+                         int first_channel) {
+    const Box box = present ? sorted.boxes[k] : Box::none(), shared = box.within(patch);
     bool touches = !shared.empty();
     Entry entry;
     if (touches) {
@@ -127,30 +146,69 @@ __global__ void __launch_bounds__(kBlock)
       entry.ellipse.y += float(box.top - patch.top);
       touches = crosses_patch(entry.ellipse, in.cutoff);
     }
-    const unsigned hits = __ballot_sync(kAllLanes, touches);
+    const unsigned touching = __ballot_sync(kAllLanes, touches);
     if (touches) {
-      const int slot = __popc(hits & ((1u << lane_index()) - 1));
+      const int slot = __popc(touching & lanes_below());
       Hit<C> hit = {entry.ellipse};
       for (int c = 0; c < C; ++c) hit.color[c] = in.color(entry.gaussian)[first_channel + c];
-      queues[warp][slot] = hit;
-      if (kWindowed) windows[warp][slot] = coverage_bits(shared.moved(-patch.left, -patch.top));
+      hits_[slot] = hit;
+      if (kWindowed) windows_[slot] = coverage_bits(shared.moved(-patch.left, -patch.top));
     }
-    __syncwarp();
-    for (int slot = 0, count = __popc(hits); slot < count; ++slot) {
-      const Hit<C> hit = queues[warp][slot];
-      const Ellipse& e = hit.ellipse;
-      const float dy = float(row) - e.y, v = e.c * dy, shear = e.b * dy;
-      for (int p = 0; p < 2; ++p) {
-        const float u = fmaf(e.a, float(column + p) - e.x, shear), q = fmaf(u, u, v * v);
-        const bool in_window = !kWindowed || (windows[warp][slot] & my_bits[p]) == my_bits[p];
-        const float weight = q <= limit && in_window ? falloff(q) : 0.f;
-        for (int c = 0; c < C; ++c) sums[p][c] += weight * hit.color[c];
-      }
-    }
-    __syncwarp();
+    return __popc(touching);
   }
-  store_patch(in, patch, sums, reinterpret_cast<float*>(queues[warp]),
-              out + picture * in.pixels() * in.channels + first_channel);
+
+  __device__ void add(int slot, float limit, PixelPair<C>& pixels) const {
+    const int column = 2 * lane_index() % kPatch, row = 2 * lane_index() / kPatch;
+    const Hit<C> hit = hits_[slot];
+    const Ellipse& e = hit.ellipse;
+    const float dy = float(row) - e.y, v = e.c * dy, shear = e.b * dy;
+    for (int p = 0; p < 2; ++p) {
+      const unsigned mine = coverage_bits({column + p, row, column + p, row});
+      const float u = fmaf(e.a, float(column + p) - e.x, shear), q = fmaf(u, u, v * v);
+      const bool in_window = !kWindowed || (windows_[slot] & mine) == mine;
+      const float weight = q <= limit && in_window ? falloff(q) : 0.f;
+      for (int c = 0; c < C; ++c) pixels.sums[p][c] += weight * hit.color[c];
+    }
+  }
+
+  Hit<C> hits_[kWarp];
+  unsigned windows_[kWarp];
+};
+
+template <int C, bool kWindowed>
+__global__ void __launch_bounds__(kBlock) draw(Inputs in, const __grid_constant__ Grid grid, Sorted sorted,
+                                               Crowds crowds, int first_channel, float* out) {
+  __shared__ Desk<C, kWindowed> desks[kWarpsPerBlock];
+  const int warp = threadIdx.x / kWarp, task = blockIdx.x * kWarpsPerBlock + warp;
+  const Tiling patches = patches_of(in);
+  const int picture = task / patches.count();
+  if (picture >= in.batch) return;
+  const Box patch = patches.tile(task % patches.count());
+  const Candidates candidates(grid, sorted.starts, picture, patch);
+  if (crowds.mark(task, candidates.size(), in.total())) return;
+  const PixelPair<C> pixels = desks[warp].add_all(in, sorted, candidates, patch, first_channel);
+  desks[warp].store(in, patch, pixels, out + picture * in.pixels() * in.channels + first_channel);
+}
+
+template <int C, bool kWindowed>
+__global__ void __launch_bounds__(kCrowdWarps* kWarp)
+    draw_crowds(Inputs in, const __grid_constant__ Grid grid, Sorted sorted, Crowds crowds, int first_channel,
+                float* out) {
+  __shared__ Desk<C, kWindowed> desks[kCrowdWarps];
+  __shared__ PixelPair<C> handed[kWarp];
+  const int warp = threadIdx.x / kWarp;
+  const Tiling patches = patches_of(in);
+  crowds.for_each([&](int task) {
+    const int picture = task / patches.count();
+    const Box patch = patches.tile(task % patches.count());
+    const Candidates share = Candidates(grid, sorted.starts, picture, patch).share();
+    PixelPair<C> pixels = desks[warp].add_all(in, sorted, share, patch, first_channel);
+    merge_warps(pixels, handed, [](PixelPair<C>& total, const PixelPair<C>& part) {
+      for (int k = 0; k < 2 * C; ++k) total.sums[k / C][k % C] += part.sums[k / C][k % C];
+    });
+    if (warp == 0)
+      desks[warp].store(in, patch, pixels, out + picture * in.pixels() * in.channels + first_channel);
+  });
 }
 
 template <int C>
@@ -190,25 +248,32 @@ __global__ void __launch_bounds__(kBlock, 4)
 
 }  // namespace
 
-size_t forward_bytes(const Device& device, const Inputs& in) {
-  const Stream stream(device);
+size_t forward_bytes(const Inputs& in) {
   Arena arena;
-  const Index index(arena, in);
+  const Index index(arena, in, nullptr);
   return arena.used();
 }
 
 void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order) {
   const Stream stream(device);
   Arena arena(workspace);
-  const Index index(arena, in);
-  stream.launch(write_keys, in.total(), in, index.grid, index.keys);
-  index.buckets.sort(stream, index.keys, in.total(), order);
-  stream.launch(write_sorted, greater(in.total(), 1), in, index.grid, order, index.sorted);
-  const int64_t patches = int64_t(in.batch) * Tiling{in.width, in.height, kPatch, kPatch}.count();
+  const Index index(arena, in, order);
+  const Grid& grid = index.grid;
+  const CudaSort& sort = index.sort;
+  sort.clear(stream);
+  stream.launch(write_keys, lesser(in.total(), kCountingThreads), in, grid, sort.input().keys, sort.digits,
+                sort.ledger);
+  sort.run(stream, true);
+  stream.launch(write_sorted, int64_t(grid.keys()) + in.total(), in, grid, order, index.sorted);
+  const int64_t patches = int64_t(in.batch) * patches_of(in).count();
+  const bool windowed = std::isfinite(in.window);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
-    const auto kernel = std::isfinite(in.window) ? draw<C, true> : draw<C, false>;
-    stream.launch(kernel, patches * kWarp, in, index.grid, index.sorted, first, picture);
+    stream.launch(windowed ? draw<C, true> : draw<C, false>, patches * kWarp, in, grid, index.sorted,
+                  index.crowds, first, picture);
+    stream.launch_blocks(windowed ? draw_crowds<C, true> : draw_crowds<C, false>,
+                         index.crowds.blocks(in.count), kCrowdWarps * kWarp, in, grid, index.sorted,
+                         index.crowds, first, picture);
   });
 }
 

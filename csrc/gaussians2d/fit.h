@@ -46,8 +46,8 @@ std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const
                                     int capacity);
 }
 namespace cuda {
-std::unique_ptr<Fitter> make_fitter(const Device& device, Arena& arena, const FitTarget& target,
-                                    const FitSettings& settings, int capacity);
+std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
+                                    int capacity);
 }
 
 }  // namespace rk::gaussians2d

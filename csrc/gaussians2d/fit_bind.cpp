@@ -63,7 +63,7 @@ class Fit {
   std::unique_ptr<Fitter> make(const Device& device, Arena& arena) const {
     return dispatch(
         device, [&] { return cpu::make_fitter(arena, target_, settings_, capacity_); },
-        [&] { return cuda::make_fitter(device, arena, target_, settings_, capacity_); });
+        [&] { return cuda::make_fitter(arena, target_, settings_, capacity_); });
   }
 
   Fitter& loaded() {

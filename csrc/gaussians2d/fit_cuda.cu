@@ -2,7 +2,7 @@
 // step's residual, moves it, and splats it into the next step's. Three residuals take turns, the third being
 // reset meanwhile. Nothing is binned by place; every few steps the Gaussians are sorted by size, to pick
 // their teams.
-#include "core/buckets.h"
+#include "core/radix_sort.cuh"
 #include "gaussians2d/fit.h"
 #include "gaussians2d/fixed_point.cuh"
 #include "gaussians2d/walk.cuh"
@@ -65,14 +65,27 @@ __global__ void unpack_residual(const typename Format::Pixel* residual, int64_t 
 
 // Without `measure` it keeps the classes that a checkpoint held, within the range that the sort takes.
 template <int C>
-__global__ void classify(FitState state, float cutoff, bool measure) {
+__global__ void __launch_bounds__(kBlock) classify(FitState state, int capacity, float cutoff, bool measure,
+                                                   uint32_t* keys, Digits digits, SortLedger* ledger) {
+  __shared__ DigitCounter counter;
+  counter.clear();
   const int64_t i = thread_index();
-  if (i >= state.count) return;
-  const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
-  const float area = float(M_PI) * cutoff * cutoff / (e.a * e.c);
-  const int size_class =
-      measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
-  state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1);
+  if (i == 0) ledger->unused = capacity - state.count;
+  if (i < state.count) {
+    const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
+    const float area = float(M_PI) * cutoff * cutoff / (e.a * e.c);
+    const int size_class =
+        measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
+    counter.add(digits, keys[i] = state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1));
+  }
+  counter.hand_in(ledger);
+}
+
+// A thread for each class adds up the sort's counts of those before it.
+__global__ void find_class_starts(const SortLedger* ledger, int* starts) {
+  int start = 0;
+  for (int k = 0; k < threadIdx.x; ++k) start += ledger->counts[0][k];
+  starts[threadIdx.x] = start;
 }
 
 // The whole rows that the ellipse crosses; the walk finds each one's span.
@@ -178,8 +191,10 @@ class CudaFitter final : public Fitter {
   CudaFitter(Arena& arena, const FitTarget& target, const FitSettings& settings, int capacity)
       : target_(target),
         settings_(settings),
-        buckets_(arena, kSizeClasses, capacity),
-        order_(arena.take<int>(capacity)),
+        capacity_(capacity),
+        by_size_(KeyedItems::take(arena, capacity)),
+        sort_(arena, capacity, 0, std::bit_width(unsigned(kSizeClasses)), by_size_),
+        class_starts_(arena.take<int>(kSizeClasses)),
         blank_(arena.take<Pixel>(target.pixels())) {
     for (Pixel*& residual : residuals_) residual = arena.take<Pixel>(target.pixels());
   }
@@ -209,14 +224,17 @@ class CudaFitter final : public Fitter {
 
   void sort_by_size(const Stream& stream) {
     const bool measure = state_.step % kStepsPerSort == 0;
-    stream.launch(classify<Format::C>, state_.count, state_, settings_.cutoff, measure);
-    buckets_.sort(stream, state_.size_classes, state_.count, order_);
+    sort_.clear(stream);
+    stream.launch(classify<Format::C>, greater(state_.count, 1), state_, capacity_, settings_.cutoff, measure,
+                  sort_.input().keys, sort_.digits, sort_.ledger);
+    sort_.run(stream, true);
+    stream.launch_blocks(find_class_starts, 1, kSizeClasses, sort_.ledger, class_starts_);
   }
 
   void launch_step(const Stream& stream, const Pixel* now, float gain) {
     const int threads = block_size(target_, settings_), team_blocks = blocks_for_teams(state_.count, threads);
-    const Step<Format> step = {target_, settings_,     state_,        order_, buckets_.starts, blank_,
-                               now,     residuals_[1], residuals_[2], gain,   team_blocks};
+    const Step<Format> step = {target_, settings_,     state_,        by_size_.items, class_starts_, blank_,
+                               now,     residuals_[1], residuals_[2], gain,           team_blocks};
     stream.launch_blocks(take_step<Format>,
                          team_blocks + ceil_div(target_.pixels(), threads * kResetPerThread), threads, step);
     std::rotate(residuals_, residuals_ + 1, residuals_ + 3);
@@ -225,17 +243,18 @@ class CudaFitter final : public Fitter {
   FitTarget target_;
   FitSettings settings_;
   FitState state_ = {};
-  CudaBuckets buckets_;
-  int* order_;
+  int capacity_;
+  KeyedItems by_size_;
+  CudaSort sort_;
+  int* class_starts_;
   Pixel* blank_;
   Pixel* residuals_[3];  // this step's, the next one's (blank until then), and the spare
 };
 
 }  // namespace
 
-std::unique_ptr<Fitter> make_fitter(const Device& device, Arena& arena, const FitTarget& target,
-                                    const FitSettings& settings, int capacity) {
-  const Stream stream(device);
+std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
+                                    int capacity) {
   if (target.channels == 3 && !target.deep) {
     return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, capacity);
   }

@@ -110,7 +110,7 @@ void backward(const Device& device, const Inputs& in, void* workspace, const flo
 }  // namespace cpu
 
 namespace cuda {
-size_t forward_bytes(const Device& device, const Inputs& in);
+size_t forward_bytes(const Inputs& in);
 void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order);
 void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* order,
               const Gradients& out);

@@ -48,6 +48,8 @@ struct CompositePass {
     state.nearest.offer(disc.distance2(state.x, state.y) < disc.limit, uniform<T>(disc.depth), item);
   }
 
+  RK_HD void merge(State& state, const State& other) const { state.nearest.merge(other.nearest); }
+
   RK_HD bool again(State& state, const Stamp<T>& stamp) const {
     state.nearest.end_round(in, stamp, table, out.listing);
     stamp.each_pixel(in.canvas, [&](int k, size_t pixel) { composite(state, k, pixel); });

@@ -108,6 +108,7 @@ struct BlendPass {
   RK_HD void add(State& state, const Entry& ball, int) const {
     state.add(ball.sphere, softness, ball.features);
   }
+  RK_HD void merge(State& state, const State& other) const { state.merge(other); }
   RK_HD bool again(State&, const Stamp<T>&) const { return false; }
 
   RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
@@ -169,6 +170,12 @@ struct TrackPass {
     state.furthest_front =
         hit.met() && s.front > state.furthest_front ? uniform<T>(s.front) : state.furthest_front;
     state.nearest.offer(hit.met(), s.front + hit.sag, item);
+  }
+
+  RK_HD void merge(State& state, const State& other) const {
+    if (state.nearest.first_slot == 0) state.hits += other.hits;
+    state.furthest_front = greater(state.furthest_front, other.furthest_front);
+    state.nearest.merge(other.nearest);
   }
 
   RK_HD bool again(State& state, const Stamp<T>& stamp) const {

@@ -167,6 +167,17 @@ struct Blend {
     shift = raised, front = moved, weight = weight * kept + added;
     for (int k = 0; k < C; ++k) sums[k] = sums[k] * kept + added * features[k];
   }
+
+  // Adds the spheres that another blend of the same ray has.
+  RK_HD void merge(const Blend& other) {
+    const auto leads = other.shift > shift;
+    const T raised = leads ? other.shift : shift, moved = leads ? other.front : front;
+    const T kept = exponential(shift - raised), taken = exponential(other.shift - raised);
+    distance = (distance + weight * (front - moved)) * kept +
+               (other.distance + other.weight * (other.front - moved)) * taken;
+    shift = raised, front = moved, weight = weight * kept + other.weight * taken;
+    for (int k = 0; k < C; ++k) sums[k] = sums[k] * kept + other.sums[k] * taken;
+  }
 };
 
 // The derivatives of one hit, from the gradient of its weight and the gradient that its z gets directly.

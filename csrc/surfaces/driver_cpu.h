@@ -14,7 +14,11 @@ class CpuDriver {
   using Real = Floats;
   using Sorting = SortingWith<CpuSort>;
 
-  CpuDriver(const Device& device, const Canvas& canvas, const Filing& filing)
+  struct Scratch {
+    Scratch(Arena&, const Canvas&) {}
+  };
+
+  CpuDriver(const Device& device, const Canvas& canvas, const Filing& filing, const Scratch&)
       : threads_(device.threads), canvas_(canvas), filing_(filing) {}
 
   template <class Project>

@@ -31,7 +31,7 @@ struct Filing {
   }
 
   RK_HD void find_start(int cell, const uint32_t* sorted_keys, int count) const {
-    starts[cell] = cell ? first_above(sorted_keys, count, uint32_t(cell - 1)) : 0;
+    starts[cell] = start_of(cell, sorted_keys, count);
   }
 };
 

@@ -18,6 +18,7 @@ Sizes Kernels<Settings, Driver>::forward_sizes(const Inputs& in) {
   Memory memory;
   const typename OpOf<Settings, Driver>::Kept kept(memory.kept, in);
   const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
+  const typename Driver::Scratch scratch(memory.scratch, in.canvas);
   return {memory.kept.used(), memory.scratch.used()};
 }
 
@@ -25,6 +26,7 @@ template <class Settings, class Driver>
 size_t Kernels<Settings, Driver>::backward_size(const Inputs& in) {
   Arena arena;
   const typename OpOf<Settings, Driver>::Upstream upstream(arena, in);
+  const typename Driver::Scratch scratch(arena, in.canvas);
   return arena.used();
 }
 
@@ -34,7 +36,7 @@ void Kernels<Settings, Driver>::forward(const Device& device, const Inputs& in, 
   using Op = OpOf<Settings, Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
-  const Driver driver(device, in.canvas, kept.filing);
+  const Driver driver(device, in.canvas, kept.filing, {memory.scratch, in.canvas});
   driver.file(sorting, Op::projection(in, settings, kept));
   Op::forward(driver, in, settings, kept, out);
 }
@@ -45,7 +47,8 @@ void Kernels<Settings, Driver>::backward(const Device& device, const Inputs& in,
   using Op = OpOf<Settings, Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Op::Upstream upstream(memory.scratch, in);
-  Op::backward(Driver(device, in.canvas, kept.filing), in, settings, kept, upstream, grad);
+  const Driver driver(device, in.canvas, kept.filing, {memory.scratch, in.canvas});
+  Op::backward(driver, in, settings, kept, upstream, grad);
 }
 
 }  // namespace rk::surfaces

@@ -79,6 +79,11 @@ class Nearest {
     depths[0] = here ? depth : depths[0], slots.items[0] = here ? item : slots.items[0];
   }
 
+  // For one pixel, from a search of other items in the same round.
+  RK_HD void merge(const Nearest& other) {
+    for (int j = 0; j < kRound; ++j) offer(other.slots.items[j] >= 0, other.depths[j], other.slots.items[j]);
+  }
+
   // Empties the slots past the last that the pixel lists, and writes the rest to wherever they are wanted.
   RK_HD void end_round(const Inputs& in, const Stamp<T>& stamp, const SlotTable<T>& table,
                        const Listing& listing) {

@@ -2,7 +2,7 @@
 //
 // A family writes its op once, as a template on a Driver, and hands it to `Kernels` through kernels.h.
 // driver_cpu.h and driver.cuh decide who computes what. A Driver has a number type `Real` (see stamps.h),
-// and:
+// a `Scratch` of its own, and:
 //   file(sorting, project)  files each item under the box of pixels that project(camera, item) returns
 //   draw(pass)              brings each stamp together with the items that may cover it, in their filed order
 //   each_stamp(body)        calls body(stamp)
@@ -10,9 +10,10 @@
 //   each_item(parts, body)  calls body(camera, item, grad_camera), and leaves the sums of the last in `parts`
 //
 // A pass of `draw` has a `State` for each stamp and an `Entry` for each item. It offers start(state, stamp),
-// entry(item), add(state, entry, item), again(state, stamp), which may ask to see all the items once more,
-// and finish(state, stamp). A pass of `gather` offers entry(item), add(entry, stamp, sums) and store(item, k,
-// total). Both have `records`, which the driver may prefetch by item.
+// entry(item), add(state, entry, item), merge(state, other), for when the items were shared out, again(state,
+// stamp), which may ask to see all the items once more, and finish(state, stamp). A pass of `gather` offers
+// entry(item), add(entry, stamp, sums) and store(item, k, total). Both have `records`, which the driver may
+// prefetch by item.
 //
 // Nothing is added atomically and nothing is read back, so both passes repeat bit for bit on either device.
 #pragma once

@@ -91,11 +91,11 @@ __device__ inline unsigned transposed(unsigned word) {
   return word;
 }
 
-// A warp's shared memory.
-template <class Pass>
+// A warp's shared memory. A batch has up to kMostWords times 32 items.
+template <class Pass, int kMostWords>
 class PatchDesk {
   using Entry = typename Pass::Entry;
-  static constexpr int kBatchBytes = 6144, kMostWords = 4;
+  static constexpr int kBatchBytes = 6144;
   static constexpr int kWords = std::clamp(kBatchBytes / int(kWarp * sizeof(Entry)), 1, kMostWords);
 
  public:

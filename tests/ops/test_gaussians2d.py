@@ -85,7 +85,7 @@ def test_tens_of_thousands_on_one_spot(device):
     check(gaussians(30_000, 6, 5, sigmas=(1, 3), cutoff=7), 6, 5, device, cutoff=7)
 
 
-@pytest.mark.parametrize("count", [4095, 4096, 4097, 98_304, 98_305, 300_000])
+@pytest.mark.parametrize("count", [4095, 4096, 4097, 300_000, 600_000])
 def test_counts_around_the_sorts_limits(device, count):
     """Many Gaussians draw what they do in parts, and have the same gradients."""
     generator = torch.Generator().manual_seed(count)

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
+from renderkit.ops.spheres import draw as draw_spheres
 from tests import frames
 from tests.agreement import GRADIENT_TOLERANCE, assert_near
 from tests.clouds import moved
@@ -80,6 +81,24 @@ def test_a_few_huge_among_many_small_in_a_large_picture(device, kind):
     assert want[1].min() > 0 and stable.float().mean() > 0.5
     assert_near(got[0].cpu()[stable], want[0][stable], kind.tolerances[0])
     assert_same(gradients(got, leaves, stable), gradients(want, exact, stable), (3e-3, 3e-3))
+
+
+@pytest.mark.parametrize("channels", [3, 8, 40])
+def test_crowds_in_a_few_patches(device, kind, channels):
+    """On the GPU a block draws a patch that has over 4,096 candidates."""
+    copies = 1 if kind is POINTS else 100  # so many different rims would leave no pixel clear of them all
+    tensors = kind.items(6000 // copies, 21, 10, channels=channels, spread=0.3, pixels=(1.2, 2), model="ortho")
+    tensors |= {name: tensors[name].repeat_interleave(copies, 0) for name in ITEM_NAMES}
+    tensors["opacities"] = 0.1 + 0.5 * tensors["opacities"]
+    options = {"points_per_pixel": 20} if kind is POINTS else {}
+    kind.assert_agrees(tensors, 21, 10, device, model="ortho", **options)
+
+
+@pytest.mark.parametrize(("count", "height"), [(5, 170), (300, 12)])
+def test_giants(device, kind, count, height):
+    """The GPU cuts the first 256 boxes of over 129 pixels into bands."""
+    tensors = kind.items(count, 200, height, spread=0.2, pixels=(110, 300), model="ortho")
+    kind.assert_agrees(tensors, 200, height, device, model="ortho")
 
 
 def bytes_kept(kind, device, count, side, **options):
@@ -328,3 +347,17 @@ def test_the_devices_agree_on_a_large_scene(kind):
     got, want = (kind.results(moved(tensors, device), 1280, 720) for device in ("cuda", "cpu"))
     for name in (*ops.Frame._fields, *ITEM_NAMES):
         assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean()
+
+
+@ON_GPU
+def test_cuda_tracks_the_same_hits_in_a_crowd():
+    tensors = SPHERES.items(6000, 21, 10, spread=0.3, pixels=(1.2, 2), model="ortho")
+
+    def listed(device):
+        *arrays, viewmat, intrinsics = moved(tensors, device).values()
+        camera = ops.Camera(viewmat, intrinsics, 21, 10, "ortho")
+        return draw_spheres(arrays, camera, 0.1, 0.2, 7.0, 1e-6, tracked=12, listed=True)[3:]
+
+    (items, _, details), (wanted_items, _, wanted_details) = listed("cuda"), listed("cpu")
+    assert (items.cpu() == wanted_items).float().mean() > 0.98
+    assert torch.isclose(details.cpu(), wanted_details, rtol=1e-3).float().mean() > 0.98
