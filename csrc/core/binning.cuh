@@ -8,7 +8,7 @@
 namespace rk {
 
 // Pairs are written in chunks of equal size, so that an item as large as the picture holds nobody up.
-constexpr int kPairsPerThread = 4, kChunk = kBlock * kPairsPerThread;
+constexpr int kPairsPerThread = 4, kChunk = kBlock * kPairsPerThread, kMostWriters = 1 << 18;
 
 // The items that are drawn, nearest first, and where their pairs go.
 struct PairPlan {
@@ -104,7 +104,7 @@ class CudaBinning {
     const ByTile by_tile(scratch, grid_, lists.capacity, lists.pairs);
     const CudaSort& sort = by_tile.sort;
     const PairPlan plan = plan_pairs(stream, by_tile, lists.capacity);
-    stream.launch(write_pairs<Footprints>, lesser(ceil_div(plan.capacity, kPairsPerThread), kCountingThreads),
+    stream.launch(write_pairs<Footprints>, lesser(ceil_div(plan.capacity, kPairsPerThread), kMostWriters),
                   grid_, footprints, plan, sort.input(), sort.digits, sort.ledger);
     sort_into_lists(stream, sort, lists);
   }

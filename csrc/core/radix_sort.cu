@@ -1,5 +1,8 @@
-// One kernel moves the items by one digit, as in Onesweep (Adinets and Merrill, 2022). A block ranks its run
-// of items, reports how many it has of each digit value, and adds up the reports of the blocks before it.
+// A pass moves the items by one digit, as in Onesweep (Adinets and Merrill, 2022). A block ranks its run of
+// items, reports how many it has of each digit value, and adds up the reports of the blocks before it.
+//
+// All the passes are one launch. Blocks are numbered as they start, pass after pass, so any that a block
+// waits for is already running.
 #include <cub/block/block_scan.cuh>
 
 #include "core/radix_sort.cuh"
@@ -7,14 +10,17 @@
 namespace rk {
 namespace {
 
-constexpr int kSortThreads = 512, kKeysPerThread = 8;
-constexpr int kWarps = kSortThreads / kWarp, kRun = kSortThreads * kKeysPerThread;
+constexpr int kKeysPerThread = 8;
+
+// Few items are spread over more, smaller blocks.
+constexpr int kSmallBlock = 256, kLargeBlock = 512, kMostFew = 1 << 19;
+int threads_for(int count) { return count <= kMostFew ? kSmallBlock : kLargeBlock; }
 
 // A report is a count and a flag: the count is the block's own, or includes those of all earlier blocks.
 constexpr uint32_t kOwn = 1u << 30, kRunning = 1u << 31, kCountBits = kOwn - 1;
 constexpr int kReportsAtOnce = 8;
 
-// The items with one digit value in earlier blocks. Blocks are numbered as they start, so those are running.
+// The items with one digit value in earlier blocks.
 __device__ int count_before(const volatile uint32_t* reports, int block) {
   int total = 0;
   while (block > 0) {
@@ -50,32 +56,67 @@ __device__ int rank_in_warp(bool kept, int digit, uint16_t* counts) {
   return rank;
 }
 
-__global__ void __launch_bounds__(kSortThreads, 2)
-    move_by_digit(KeyedItems from, KeyedItems to, int given, Digits digits, int pass, SortLedger* ledger,
-                  volatile uint32_t* reports) {
+struct Job {
+  SortArrays arrays;
+  Digits digits;
+  int given, blocks;  // to a pass
+  bool numbered;
+  SortLedger* ledger;
+  uint32_t* reports;
+};
+
+// A block's part in the sort. One thread finds it, and waits until the pass before has ended.
+struct Turn {
+  int pass, block, count;
+
+  __device__ static Turn next(const Job& job, int run) {
+    const int ticket = atomicAdd(&job.ledger->blocks_begun, 1), pass = ticket / job.blocks;
+    const volatile SortLedger& ledger = *job.ledger;
+    const int first_count = job.given - ledger.unused, block = ticket - pass * job.blocks;
+    if (pass == 0) return {pass, block, first_count};
+    const auto await = [&](int earlier, int count) {
+      while (ledger.blocks_done[earlier] < ceil_div(count, run)) {
+      }
+      __threadfence();
+    };
+    await(0, first_count);
+    const int count = ledger.kept;
+    if (pass > 1 && int64_t(block) * run < count) await(pass - 1, count);
+    return {pass, block, count};
+  }
+};
+
+template <int kSortThreads>
+__global__ void __launch_bounds__(kSortThreads, kLargestBlock / kSortThreads)
+    move_by_digits(const __grid_constant__ Job job) {
+  constexpr int kWarps = kSortThreads / kWarp, kRun = kSortThreads * kKeysPerThread;
   using Scan = cub::BlockScan<uint64_t, kSortThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-  __shared__ Scan::TempStorage scan;
+  __shared__ typename Scan::TempStorage scan;
   __shared__ uint16_t of_warp[kWarps][kDigitValues];
   __shared__ uint2 ranked[kRun];
-  __shared__ int shifts[kDigitValues], ticket;
+  __shared__ int shifts[kDigitValues];
+  __shared__ Turn turn;
 
   const int warp = threadIdx.x / kWarp, value = threadIdx.x;  // a thread for each digit value, and spare ones
-  const bool has_value = value < 1 << digits.width;
-  const int count = pass == 0 ? given - ledger->unused : ledger->kept;
-  const int everywhere = has_value ? ledger->counts[pass][value] : 0;
-  if (int64_t(blockIdx.x) * kRun >= count) return;
-  if (threadIdx.x == 0) ticket = atomicAdd(&ledger->tickets[pass], 1);
+  if (threadIdx.x == 0) turn = Turn::next(job, kRun);
   for (int k = lane_index(); k < kDigitValues; k += kWarp) of_warp[warp][k] = 0;
   __syncthreads();
+  const auto [pass, block, count] = turn;
+  if (int64_t(block) * kRun >= count) return;
 
-  const int block = ticket, first = block * kRun + warp * kWarp * kKeysPerThread + lane_index();
+  const Digits digits = job.digits;
+  const KeyedItems from = job.arrays.source(pass, job.numbered), to = job.arrays.destination(pass);
+  volatile uint32_t* reports = job.reports + size_t(pass) * job.blocks * kDigitValues;
+  const bool has_value = value < 1 << digits.width;
+  const int everywhere = has_value ? job.ledger->counts[pass][value] : 0;
+  const int first = block * kRun + warp * kWarp * kKeysPerThread + lane_index();
   uint32_t keys[kKeysPerThread];
   int items[kKeysPerThread], ranks[kKeysPerThread];
 #pragma unroll
   for (int k = 0; k < kKeysPerThread; ++k) {
     const int place = first + k * kWarp;
-    keys[k] = place < count ? from.keys[place] : kDropped;
-    items[k] = place < count && from.items ? from.items[place] : place;
+    keys[k] = place < count ? __ldcg(from.keys + place) : kDropped;
+    items[k] = place < count && from.items ? __ldcg(from.items + place) : place;
   }
 #pragma unroll
   for (int k = 0; k < kKeysPerThread; ++k) {
@@ -115,7 +156,11 @@ __global__ void __launch_bounds__(kSortThreads, 2)
     const int place = k + shifts[digits.of(ranked[k].x, pass)];
     to.keys[place] = ranked[k].x, to.items[place] = ranked[k].y;
   }
-  if (pass == 0 && block == 0 && threadIdx.x == 0) ledger->kept = int(totals >> 32);
+  __syncthreads();
+  if (threadIdx.x > 0) return;
+  if (pass == 0 && block == 0) job.ledger->kept = int(totals >> 32);
+  __threadfence();
+  atomicAdd(&job.ledger->blocks_done[pass], 1);
 }
 
 }  // namespace
@@ -123,7 +168,7 @@ __global__ void __launch_bounds__(kSortThreads, 2)
 CudaSort::CudaSort(Arena& arena, int count, int low_bit, int bits, KeyedItems result, int extra_words)
     : digits(low_bit, bits, kDigitBits),
       count_(count),
-      blocks_(ceil_div(count, kRun)),
+      blocks_(ceil_div(count, threads_for(count) * kKeysPerThread)),
       arrays_(arena, count, digits, result),
       ledger(arena.take<SortLedger>(1)),
       extra(arena.take<uint32_t>(extra_words)),
@@ -135,11 +180,10 @@ void CudaSort::clear(const Stream& stream) const {
 }
 
 void CudaSort::run(const Stream& stream, bool numbered) const {
-  for (int pass = 0; pass < digits.count; ++pass) {
-    stream.launch_blocks(move_by_digit, blocks_, kSortThreads, arrays_.source(pass, numbered),
-                         arrays_.destination(pass), count_, digits, pass, ledger,
-                         reports_ + size_t(pass) * blocks_ * kDigitValues);
-  }
+  const int threads = threads_for(count_);
+  const auto kernel = threads == kSmallBlock ? move_by_digits<kSmallBlock> : move_by_digits<kLargeBlock>;
+  stream.launch_blocks(kernel, digits.count * blocks_, threads,
+                       Job{arrays_, digits, count_, blocks_, numbered, ledger, reports_});
 }
 
 }  // namespace rk

@@ -1,4 +1,4 @@
-// The sort of radix_sort.h on the GPU. Unlike CUB's, it takes one launch for each digit, has its digits
+// The sort of radix_sort.h on the GPU. Unlike CUB's, it takes one launch in all, has its digits
 // counted by the kernel that makes the keys, and needs no count on the host of the items that are kept.
 #pragma once
 
@@ -12,7 +12,7 @@ constexpr int kDigitBits = 8, kDigitValues = 1 << kDigitBits, kMostDigits = 32 /
 // What the sort's blocks share.
 struct SortLedger {
   int counts[kMostDigits][kDigitValues];
-  int tickets[kMostDigits];
+  int blocks_begun, blocks_done[kMostDigits];
   int unused;  // how many places at the end of the input hold nothing, if the caller says so
   int kept;    // once the sort has run
   int ticket;  // these two are for the caller's kernels, and start at zero with the rest
@@ -20,7 +20,7 @@ struct SortLedger {
 };
 
 // Enough to fill a GPU. More blocks of a kernel that counts digits would only hand in more counts.
-constexpr int kCountingThreads = 1 << 19;
+constexpr int kCountingThreads = 1 << 17;
 
 // Counts a block's keys, in shared memory. All its threads call clear() and hand_in().
 class DigitCounter {

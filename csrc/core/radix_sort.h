@@ -57,10 +57,10 @@ struct SortArrays {
   }
 
   // With `numbered`, the items are their own places in the input, and need not be written.
-  KeyedItems source(int pass, bool numbered) const {
+  RK_HD KeyedItems source(int pass, bool numbered) const {
     return pass % 2 ? other : KeyedItems{input.keys, numbered && pass == 0 ? nullptr : input.items};
   }
-  KeyedItems destination(int pass) const { return pass % 2 ? input : other; }
+  RK_HD KeyedItems destination(int pass) const { return pass % 2 ? input : other; }
 };
 
 }  // namespace rk

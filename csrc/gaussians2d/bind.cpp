@@ -36,7 +36,7 @@ class Call {
   void forward(Workspace workspace, Array<float> picture, Array<int> order) const {
     void* work = checked(workspace, forward_bytes(), device_, "workspace");
     float* out = checked(picture, picture_size(), device_, "picture");
-    int* sorted = checked(order, in_.total() + kOrderExtras, device_, "order");
+    int* sorted = checked(order, order_size(), device_, "order");
     dispatch(
         device_, [&] { cpu::forward(device_, in_, work, out, sorted); },
         [&] { cuda::forward(device_, in_, work, out, sorted); });
@@ -49,7 +49,7 @@ class Call {
     void* work =
         device_.is_cuda() ? nullptr : checked(workspace.value(), backward_bytes(), device_, "workspace");
     const float* grad = checked(grad_picture, picture_size(), device_, "grad_picture");
-    const int* sorted = checked(order, total + kOrderExtras, device_, "order");
+    const int* sorted = checked(order, order_size(), device_, "order");
     const Gradients out = {checked(grad_means, total * 2, device_, "grad_means"),
                            checked(grad_shapes, total * 3, device_, "grad_shapes"),
                            checked(grad_colors, total * in_.channels, device_, "grad_colors")};
@@ -59,6 +59,9 @@ class Call {
   }
 
  private:
+  size_t order_size() const {
+    return size_t(in_.total()) * (device_.is_cuda() ? kKeptOnCuda : kKeptOnCpu) + kOrderExtras;
+  }
   size_t picture_size() const { return in_.batch * in_.pixels() * in_.channels; }
 
   Device device_;
@@ -71,6 +74,8 @@ class Call {
 void bind_fit(nb::module_ module);
 
 void bind(nb::module_ module) {
+  module.attr("kept_on_cpu") = kKeptOnCpu;
+  module.attr("kept_on_cuda") = kKeptOnCuda;
   module.attr("order_extras") = kOrderExtras;
   nb::class_<Call>(module, "Call")
       .def(nb::init<const Device&, Values, Values, Values, int, int, int, int, int, float, bool, double>())

@@ -24,27 +24,34 @@ struct alignas(8) Entry {
   int gaussian;
 };
 
-// The Gaussians in sorted order.
+// The Gaussians in sorted order, which both passes read.
 struct Sorted {
-  int* starts;  // of each cell's
-  uint32_t* keys;
-  Box* boxes;
+  static_assert(sizeof(Box) + sizeof(Entry) == kKeptOnCuda * sizeof(int));
+
+  Box* boxes;  // empty for those that are not drawn
   Entry* entries;
+  int* ends;  // of the large ones, and of the middling ones
+
+  Sorted(const Inputs& in, const int* kept)
+      : boxes(reinterpret_cast<Box*>(const_cast<int*>(kept))),
+        entries(reinterpret_cast<Entry*>(boxes + in.total())),
+        ends(reinterpret_cast<int*>(entries + in.total())) {}
 };
 
 RK_HD Tiling patches_of(const Inputs& in) { return {in.width, in.height, kPatch, kPatch}; }
 
 struct Index {
   Grid grid;
-  Sorted sorted;
+  int* starts;  // of each cell's Gaussians
+  KeyedItems order;
   CudaSort sort;
   Crowds crowds;
 
-  Index(Arena& arena, const Inputs& in, int* order)
+  Index(Arena& arena, const Inputs& in)
       : grid(in.width, in.height, in.batch, kPatchShift),
-        sorted{arena.take<int>(grid.keys()), arena.take<uint32_t>(in.total()), arena.take<Box>(in.total()),
-               arena.take<Entry>(in.total())},
-        sort(arena, in.total(), 0, std::bit_width(unsigned(grid.keys())), {sorted.keys, order}),
+        starts(arena.take<int>(grid.keys())),
+        order(KeyedItems::take(arena, in.total())),
+        sort(arena, in.total(), 0, std::bit_width(unsigned(grid.keys())), order),
         crowds(arena, in.batch * patches_of(in).count()) {}
 };
 
@@ -59,17 +66,18 @@ __global__ void __launch_bounds__(kBlock) write_keys(Inputs in, const __grid_con
 }
 
 // A thread for each cell, and then one for each Gaussian.
-__global__ void write_sorted(Inputs in, const __grid_constant__ Grid grid, int* order, Sorted sorted) {
-  const int64_t k = thread_index() - grid.keys();
+__global__ void write_sorted(Inputs in, const __grid_constant__ Index index, Sorted sorted) {
+  const int64_t k = thread_index() - index.grid.keys();
   if (k < 0) {
     const int cell = int(thread_index()),
-              start = sorted.starts[cell] = start_of(cell, sorted.keys, in.total());
-    if (cell == grid.first_key(kLastWarpLevel)) order[in.total()] = start;
-    if (cell == grid.first_key(kLastSmallLevel)) order[in.total() + 1] = start;
+              start = index.starts[cell] = start_of(cell, index.order.keys, in.total());
+    if (cell == index.grid.first_key(kLastWarpLevel)) sorted.ends[0] = start;
+    if (cell == index.grid.first_key(kLastSmallLevel)) sorted.ends[1] = start;
   } else if (k < in.total()) {
-    const Footprint footprint = in.footprint(order[k]);
-    sorted.boxes[k] = footprint.box;
-    sorted.entries[k] = {footprint.ellipse, order[k]};
+    const int n = index.order.items[k];
+    const Footprint footprint = in.footprint(n);
+    sorted.boxes[k] = index.order.keys[k] == index.grid.keys() - 1 ? Box::none() : footprint.box;
+    sorted.entries[k] = {footprint.ellipse, n};
   }
 }
 
@@ -117,18 +125,16 @@ class Desk {
     return pixels;
   }
 
-  // Writes the patch in whole rows. `out` is the picture's first value of these channels.
+  // Writes the patch a row at a time. `out` is the picture's first value of these channels.
   __device__ void store(const Inputs& in, const Box& patch, const PixelPair<C>& pixels, float* out) {
     static_assert(sizeof(Hit<C>) >= sizeof pixels);
     float* staged = reinterpret_cast<float*>(hits_);
     for (int k = 0; k < 2 * C; ++k) staged[lane_index() * 2 * C + k] = pixels.sums[k / C][k % C];
     __syncwarp();
-    for (int k = 0; k < 2 * C; ++k) {
-      const int value = k * kWarp + lane_index();
-      const int x = patch.left + value / C % kPatch, y = patch.top + value / (C * kPatch);
-      if (x <= patch.right && y <= patch.bottom) {
-        out[(int64_t(y) * in.width + x) * in.channels + value % C] = staged[value];
-      }
+    const int x = lane_index() / C, channel = lane_index() % C;
+    float* column = out + (int64_t(patch.top) * in.width + patch.left + x) * in.channels + channel;
+    for (int y = 0; y < kPatch && y < patch.height() && x < patch.width(); ++y) {
+      column[y * (int64_t(in.width) * in.channels)] = staged[y * kPatch * C + lane_index()];
     }
     __syncwarp();
   }
@@ -176,32 +182,32 @@ class Desk {
 };
 
 template <int C, bool kWindowed>
-__global__ void __launch_bounds__(kBlock) draw(Inputs in, const __grid_constant__ Grid grid, Sorted sorted,
-                                               Crowds crowds, int first_channel, float* out) {
+__global__ void __launch_bounds__(kBlock)
+    draw(Inputs in, const __grid_constant__ Index index, Sorted sorted, int first_channel, float* out) {
   __shared__ Desk<C, kWindowed> desks[kWarpsPerBlock];
   const int warp = threadIdx.x / kWarp, task = blockIdx.x * kWarpsPerBlock + warp;
   const Tiling patches = patches_of(in);
   const int picture = task / patches.count();
   if (picture >= in.batch) return;
   const Box patch = patches.tile(task % patches.count());
-  const Candidates candidates(grid, sorted.starts, picture, patch);
-  if (crowds.mark(task, candidates.size(), in.total())) return;
+  const Candidates candidates(index.grid, index.starts, picture, patch);
+  if (index.crowds.mark(task, candidates.size(), in.total())) return;
   const PixelPair<C> pixels = desks[warp].add_all(in, sorted, candidates, patch, first_channel);
   desks[warp].store(in, patch, pixels, out + picture * in.pixels() * in.channels + first_channel);
 }
 
 template <int C, bool kWindowed>
 __global__ void __launch_bounds__(kCrowdWarps* kWarp)
-    draw_crowds(Inputs in, const __grid_constant__ Grid grid, Sorted sorted, Crowds crowds, int first_channel,
+    draw_crowds(Inputs in, const __grid_constant__ Index index, Sorted sorted, int first_channel,
                 float* out) {
   __shared__ Desk<C, kWindowed> desks[kCrowdWarps];
   __shared__ PixelPair<C> handed[kWarp];
   const int warp = threadIdx.x / kWarp;
   const Tiling patches = patches_of(in);
-  crowds.for_each([&](int task) {
+  index.crowds.for_each([&](int task) {
     const int picture = task / patches.count();
     const Box patch = patches.tile(task % patches.count());
-    const Candidates share = Candidates(grid, sorted.starts, picture, patch).share();
+    const Candidates share = Candidates(index.grid, index.starts, picture, patch).share();
     PixelPair<C> pixels = desks[warp].add_all(in, sorted, share, patch, first_channel);
     merge_warps(pixels, handed, [](PixelPair<C>& total, const PixelPair<C>& part) {
       for (int k = 0; k < 2 * C; ++k) total.sums[k / C][k % C] += part.sums[k / C][k % C];
@@ -216,29 +222,33 @@ struct Channels {
   float values[C];
 };
 
-template <int C>
-__global__ void __launch_bounds__(kBlock, 4)
-    differentiate(Inputs in, const float* __restrict__ grad_picture, const int* order, int first_channel,
-                  Gradients out) {
+// With `kWhole`, these C channels are all that a pixel has, and its neighbours lie at constant offsets.
+template <int C, bool kWhole>
+__global__ void __launch_bounds__(kBlock, 4) differentiate(Inputs in, const float* __restrict__ grad_picture,
+                                                           Sorted sorted, int first_channel, Gradients out) {
   const float limit = in.cutoff * in.cutoff;
-  for_each_team(gridDim.x, order[in.total()], order[in.total() + 1], in.total(), [&](auto team, int k) {
-    const int n = order[greater(k, 0)];
-    const auto [box, ellipse] = in.drawn_footprint(n);
+  for_each_team(gridDim.x, sorted.ends[0], sorted.ends[1], in.total(), [&](auto team, int k) {
+    const Box box = sorted.boxes[greater(k, 0)];
+    const Entry entry = sorted.entries[greater(k, 0)];
+    const int n = entry.gaussian;
     float color[C], sums[kSums<C>] = {};
     for (int c = 0; c < C; ++c) color[c] = in.color(n)[first_channel + c];
     if (k >= 0 && !box.empty()) {
-      const int64_t corner = n / in.count * in.pixels() + int64_t(box.top) * in.width + box.left;
-      const float* pixels = grad_picture + corner * in.channels + first_channel;
-      const auto read = [&](int x, int y) {
+      const int picture = in.batch > 1 ? n / in.count : 0;
+      const int channels = kWhole ? C : in.channels;
+      const float* corner = grad_picture +
+                            (picture * in.pixels() + int64_t(box.top) * in.width + box.left) * channels +
+                            first_channel;
+      const auto read = [&](int x, int y, int ahead) {
+        const float* pixel = corner + (int64_t(y) * in.width + x) * channels;
         Channels<C> gradient;
-        for (int c = 0; c < C; ++c)
-          gradient.values[c] = __ldg(pixels + (int64_t(y) * in.width + x) * in.channels + c);
+        for (int c = 0; c < C; ++c) gradient.values[c] = __ldg(pixel + ahead * channels + c);
         return gradient;
       };
       const auto add = [&](const Channels<C>& gradient, float u, float v, float q) {
-        if (q <= limit) add_pixel<C>(sums, color, u, v, falloff(q), gradient.values);
+        add_pixel<C>(sums, color, u, v, q <= limit ? falloff(q) : 0.f, gradient.values);
       };
-      gather(team, ellipse, kSlack * in.cutoff, box.moved(-box.left, -box.top), read, add);
+      gather(team, entry.ellipse, kSlack * in.cutoff, box.moved(-box.left, -box.top), read, add);
     }
 #pragma unroll
     for (int first = 0; first < kSums<C>; first += kOctet) team.share(team.total(sums + first), sums + first);
@@ -250,39 +260,41 @@ __global__ void __launch_bounds__(kBlock, 4)
 
 size_t forward_bytes(const Inputs& in) {
   Arena arena;
-  const Index index(arena, in, nullptr);
+  const Index index(arena, in);
   return arena.used();
 }
 
-void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order) {
+void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* kept) {
   const Stream stream(device);
   Arena arena(workspace);
-  const Index index(arena, in, order);
-  const Grid& grid = index.grid;
+  const Index index(arena, in);
+  const Sorted sorted(in, kept);
   const CudaSort& sort = index.sort;
   sort.clear(stream);
-  stream.launch(write_keys, lesser(in.total(), kCountingThreads), in, grid, sort.input().keys, sort.digits,
-                sort.ledger);
+  stream.launch(write_keys, lesser(in.total(), kCountingThreads), in, index.grid, sort.input().keys,
+                sort.digits, sort.ledger);
   sort.run(stream, true);
-  stream.launch(write_sorted, int64_t(grid.keys()) + in.total(), in, grid, order, index.sorted);
+  stream.launch(write_sorted, int64_t(index.grid.keys()) + in.total(), in, index, sorted);
   const int64_t patches = int64_t(in.batch) * patches_of(in).count();
   const bool windowed = std::isfinite(in.window);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
-    stream.launch(windowed ? draw<C, true> : draw<C, false>, patches * kWarp, in, grid, index.sorted,
-                  index.crowds, first, picture);
+    stream.launch(windowed ? draw<C, true> : draw<C, false>, patches * kWarp, in, index, sorted, first,
+                  picture);
     stream.launch_blocks(windowed ? draw_crowds<C, true> : draw_crowds<C, false>,
-                         index.crowds.blocks(in.count), kCrowdWarps * kWarp, in, grid, index.sorted,
-                         index.crowds, first, picture);
+                         index.crowds.blocks(in.count), kCrowdWarps * kWarp, in, index, sorted, first,
+                         picture);
   });
 }
 
-void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* order,
+void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* kept,
               const Gradients& out) {
   const Stream stream(device);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
-    stream.launch_blocks(differentiate<channels.value>, blocks_for_teams(in.total(), kBlock), kBlock, in,
-                         grad_picture, order, first, out);
+    constexpr int C = channels.value;
+    stream.launch_blocks(in.channels == C ? differentiate<C, true> : differentiate<C, false>,
+                         blocks_for_teams(in.total(), kBlock), kBlock, in, grad_picture, Sorted(in, kept),
+                         first, out);
   });
 }
 

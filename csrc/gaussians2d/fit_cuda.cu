@@ -117,8 +117,9 @@ __device__ void descend(Team team, const Step<Format>& step, int i, bool active,
   float sums[kSums<C>] = {};
   const Box box = active ? rows_of(g.ellipse, step) : Box::none();
   const auto gather_with = [&](auto weight_at) {
-    const auto read = [&](int x, int y) {
-      return Weighted<Format>{step.now[y * width + x], weight_at(y * width + x)};
+    const auto read = [&](int x, int y, int ahead) {
+      const int pixel = y * width + x;
+      return Weighted<Format>{(step.now + pixel)[ahead], weight_at(pixel + ahead)};
     };
     gather(team, g.ellipse, s.cutoff, box, read,
            [&](const Weighted<Format>& sample, float u, float v, float q) {

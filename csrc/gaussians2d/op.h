@@ -17,9 +17,9 @@ struct Gradients {
   float *means, *shapes, *colors;
 };
 
-// `order` lists the Gaussians as the forward pass sorted them, largest first, for the backward pass to use.
-// Two more entries follow: where the large ones end, and where the middling ones do.
-constexpr int kOrderExtras = 2;
+// The forward pass keeps the Gaussians as it sorted them, largest first, for the backward pass. The CPU keeps
+// their numbers, and the GPU their footprints too. These are the 32-bit words for each, and two more follow.
+constexpr int kKeptOnCpu = 1, kKeptOnCuda = 10, kOrderExtras = 2;
 
 struct Inputs {
   const float* means;   // (batch, count, 2)
@@ -111,8 +111,8 @@ void backward(const Device& device, const Inputs& in, void* workspace, const flo
 
 namespace cuda {
 size_t forward_bytes(const Inputs& in);
-void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order);
-void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* order,
+void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* kept);
+void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* kept,
               const Gradients& out);
 }  // namespace cuda
 

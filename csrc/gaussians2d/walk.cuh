@@ -43,17 +43,18 @@ __device__ void scatter(Team team, const Ellipse& e, float reach, const Box& box
   });
 }
 
-// Calls add(read(x, y), u, v, q) for this thread's pixels, with several reads ahead of the first add.
+// Calls add(read(x, y, ahead), u, v, q) for this thread's pixels, with several reads before the first add.
+// The pixel is at (x + ahead, y). `ahead` is a constant, so those reads share one address.
 template <class Team, class Read, class Add>
 __device__ void gather(Team team, const Ellipse& e, float reach, const Box& box, Read read, Add add) {
   constexpr int kWide = Team::kWide, kInFlight = Team::kInFlight;
   for_each_row(team, e, reach, box, [&](const Row& row) {
 #pragma unroll 1
     for (int x = row.first + team.rank() % kWide; x <= row.last; x += kInFlight * kWide) {
-      decltype(read(x, row.y)) values[kInFlight];
+      decltype(read(x, row.y, 0)) values[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {
-        if (k == 0 || x + k * kWide <= row.last) values[k] = read(x + k * kWide, row.y);
+        if (k == 0 || x + k * kWide <= row.last) values[k] = read(x, row.y, k * kWide);
       }
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {

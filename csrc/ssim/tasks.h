@@ -74,7 +74,7 @@ struct TwoPictures {
   const float *a, *b;
   float over_range;
 
-  RK_HD Pair read(size_t pixel, int channel) const {
+  RK_HD Pair read(auto pixel, int channel) const {
     const size_t at = pixel * extent.channels + channel;
     return {a[at] * over_range, b[at] * over_range};
   }
@@ -95,7 +95,7 @@ struct ScoreGradient : TwoPictures {
   float per_window;
   float* gradient;
 
-  RK_HD void write(int picture, size_t pixel, int channel, const float* slopes, Totals&) const {
+  RK_HD void write(int picture, auto pixel, int channel, const float* slopes, Totals&) const {
     const auto [a, b] = read(pixel, channel);
     gradient[pixel * extent.channels + channel] =
         -upstream[picture] * per_window * over_range * gradient_of(a, b, slopes);
@@ -127,7 +127,7 @@ struct PhotoLoss {
   const float* drawn;
   float* gradient;
 
-  RK_HD Pair read(size_t pixel, int channel) const {
+  RK_HD Pair read(auto pixel, int channel) const {
     const uint8_t* photo = levels + pixel * photo_channels;
     float wanted = photo[channel] * kPerLevel;
     if (photo_channels > kColors) wanted += (1.f - photo[kColors] * kPerLevel) * background[channel];
@@ -135,7 +135,7 @@ struct PhotoLoss {
     return {mask ? wanted + share(pixel) * (found - wanted) : found, wanted};
   }
 
-  RK_HD void write(int, size_t pixel, int channel, const float* slopes, Totals& totals) const {
+  RK_HD void write(int, auto pixel, int channel, const float* slopes, Totals& totals) const {
     const auto [a, b] = read(pixel, channel);
     const float error = a - b, sign = float(error > 0.f) - float(error < 0.f);
     totals.absolute += fabsf(error), totals.squared += error * error;
@@ -152,7 +152,7 @@ struct PhotoLoss {
  private:
   static constexpr float kPerLevel = 1.f / 255;
 
-  RK_HD float share(size_t pixel) const { return mask[pixel] * kPerLevel; }
+  RK_HD float share(auto pixel) const { return mask[pixel] * kPerLevel; }
 
   RK_HD static void tally(int64_t* total, float part) {
     constexpr float kLargestPart = 1e3f;  // a NaN counts as this too

@@ -63,7 +63,7 @@ struct Stamp {
   // `column` and `row` count stamps.
   RK_HD static Stamp at(const Canvas& canvas, int picture, int column, int row) {
     return {picture, column * kAcross, row * kDown,
-            (size_t(picture) * rows(canvas) + row) * columns(canvas) + column};
+            size_t(unsigned(picture * rows(canvas) + row)) * unsigned(columns(canvas)) + unsigned(column)};
   }
 
   // The pixels' centres.

@@ -47,7 +47,8 @@ def gaussians2d(
 
 def _allocate(means: Tensor, shapes: Tensor, colors: Tensor, width: int, height: int, *_: Any) -> Tensors:
     *batch, _count, channels = colors.shape
-    order = means.new_empty(means.numel() // 2 + _ORDER_EXTRAS, dtype=torch.int32)
+    words = _KEPT_ON_CUDA if means.is_cuda else _KEPT_ON_CPU
+    order = means.new_empty(means.numel() // 2 * words + _ORDER_EXTRAS, dtype=torch.int32)
     return colors.new_empty((*batch, height, width, channels)), order
 
 
@@ -75,6 +76,8 @@ def _backward(
 
 
 _Call = kernels.gaussians2d.Call
+_KEPT_ON_CPU: int = kernels.gaussians2d.kept_on_cpu
+_KEPT_ON_CUDA: int = kernels.gaussians2d.kept_on_cuda
 _ORDER_EXTRAS: int = kernels.gaussians2d.order_extras
 
 # `Inputs` in csrc/gaussians2d/op.h explains the options.
