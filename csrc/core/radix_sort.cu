@@ -16,8 +16,9 @@ constexpr int kKeysPerThread = 8;
 constexpr int kSmallBlock = 256, kLargeBlock = 512, kMostFew = 1 << 19;
 int threads_for(int count) { return count <= kMostFew ? kSmallBlock : kLargeBlock; }
 
-// A report is a count and a flag: the count is the block's own, or includes those of all earlier blocks.
-constexpr uint32_t kOwn = 1u << 30, kRunning = 1u << 31, kCountBits = kOwn - 1;
+// A report is zero until it is made. It is one more than the block's own count, or else the count of the
+// block and all earlier ones, with this flag.
+constexpr uint32_t kRunning = 1u << 31;
 constexpr int kReportsAtOnce = 8;
 
 // The items with one digit value in earlier blocks.
@@ -32,9 +33,8 @@ __device__ int count_before(const volatile uint32_t* reports, int block) {
 #pragma unroll
     for (int k = 0; k < kReportsAtOnce; ++k) {
       if (!seen[k]) break;
-      total += seen[k] & kCountBits;
-      if (seen[k] & kRunning) return total;
-      --block;
+      if (seen[k] & kRunning) return total + (seen[k] & ~kRunning);
+      total += seen[k] - 1, --block;
     }
   }
   return total;
@@ -127,7 +127,7 @@ __global__ void __launch_bounds__(kSortThreads, kLargestBlock / kSortThreads)
   int here = 0;
   if (has_value) {
     for (int w = 0; w < kWarps; ++w) here += of_warp[w][value];
-    reports[size_t(block) * kDigitValues + value] = kOwn | here;
+    reports[size_t(block) * kDigitValues + value] = here + 1;
   }
   // One scan finds where each value starts in the result (high half) and in this block (low half).
   uint64_t starts, totals;

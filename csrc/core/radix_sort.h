@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <climits>
 #include <utility>
 
 #include "core/common.h"
@@ -12,8 +13,8 @@ namespace rk {
 
 constexpr uint32_t kDropped = ~0u;
 
-// The GPU's sort keeps two flags beside each count.
-constexpr int kMostSorted = 1'000'000'000;
+// So that a whole block's places past the last item still fit an int.
+constexpr int kMostSorted = INT_MAX - 0xFFFF;
 
 // Keys in the order of the floats.
 RK_HD uint32_t ordered_key(float value) {

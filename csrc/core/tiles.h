@@ -20,7 +20,9 @@ constexpr int kPatch = 8, kPatchesAcross = 4, kPatchesDown = 2, kPatches = kPatc
 constexpr int kTileWidth = kPatch * kPatchesAcross, kTileHeight = kPatch * kPatchesDown;
 
 // A pair's key is its tile, above the bits of its patches.
-constexpr int kMostTiles = (1 << (32 - kPatches)) - 1, kMostPairs = kMostSorted;
+constexpr int kMostTiles = (1 << (32 - kPatches)) - 1;
+// A blend marks a place in the lists with a float, and there are just over so many from 128 on.
+constexpr int kMostPairs = 1'000'000'000;
 
 // Tiles are numbered through the batch.
 struct TileGrid : Canvas {

@@ -21,19 +21,19 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from renderkit.errors import InputError
 from renderkit.io.files import replacing, require_file
 from renderkit.io.picture import Picture
-from renderkit.io.png import write_png
 from renderkit.limits import check_size
 
 _PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
 _DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
 _PILLOW_FORMATS = ("JPEG", "WEBP", "GIF", "BMP")
 _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
+    ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
     ".jpg": {"quality": 95, "subsampling": 0},
     ".jpeg": {"quality": 95, "subsampling": 0},
     ".webp": {"lossless": True, "method": 1},
 }
 _DEEP_SUFFIXES = (".tif", ".tiff", ".exr")
-WRITABLE_SUFFIXES = (".png", *_PILLOW_OPTIONS, *_DEEP_SUFFIXES)
+WRITABLE_SUFFIXES = (*_PILLOW_OPTIONS, *_DEEP_SUFFIXES)
 _LONGEST_SIDE = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
 _pillow_limit_lock = threading.Lock()
 
@@ -224,13 +224,9 @@ def write_picture(path: Path, picture: Picture) -> None:
 
 def write_levels(path: Path, levels: NDArray[np.unsignedinteger]) -> None:
     """Takes `(H, W, C)` bytes that the path's format can hold."""
-    suffix = path.suffix.lower()
+    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
     with replacing(path) as temporary:
-        if suffix == ".png":
-            write_png(temporary, levels)
-        else:
-            image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-            image.save(temporary, **_PILLOW_OPTIONS[suffix])
+        image.save(temporary, **_PILLOW_OPTIONS[path.suffix.lower()])
 
 
 def _write_deep(path: Path, picture: Picture, exr: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import safetensors
+import safetensors.numpy
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
@@ -24,22 +25,10 @@ Arrays = dict[str, NDArray[Any]]
 def write_tensors(
     path: Path, arrays: Mapping[str, NDArray[Any]], kind: str, header: Mapping[str, Any]
 ) -> None:
-    """Writes straight from the arrays. The library's `save` copies them all, and holds the GIL meanwhile."""
     text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
-    index: dict[str, Any] = {"__metadata__": {_HEADER_KEY: text}}
-    names = sorted(arrays, key=lambda name: (-arrays[name].itemsize, name))  # so that each is aligned
-    end = 0
-    for name in names:
-        array = arrays[name]
-        dtype = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        index[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": (end, end + array.nbytes)}
-        end += array.nbytes
-    head = json.dumps(index, separators=(",", ":"), ensure_ascii=False).encode()
-    head += b" " * (-len(head) % 8)
-    with replacing(path) as temporary, temporary.open("wb") as file:
-        file.write(len(head).to_bytes(8, "little") + head)
-        for name in names:
-            file.write(np.ascontiguousarray(arrays[name], arrays[name].dtype.newbyteorder("<")).ravel().data)
+    contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    with replacing(path) as temporary:
+        temporary.write_bytes(safetensors.numpy.save(contiguous, {_HEADER_KEY: text}))
 
 
 def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[Arrays, dict[str, Any]]:

@@ -98,9 +98,10 @@ def item_arrays(**arrays: tuple[Tensor, int | None]) -> list[Tensor]:
     arguments = Arguments()
     for name, (tensor, columns) in arrays.items():
         arguments.take(name, tensor, ("N", columns or "C"))
-    most = _MOST_SORTED if arguments.taken[0].is_cuda else MAX_ITEMS
-    if arguments.sizes["N"] * arguments.sizes.get("B", 1) > most:
-        raise ValueError(f"{next(iter(arrays))}: one call takes at most {most:,} rows, the batch included")
+    if arguments.sizes["N"] * arguments.sizes.get("B", 1) > MAX_ITEMS:
+        raise ValueError(
+            f"{next(iter(arrays))}: one call takes at most {MAX_ITEMS:,} rows, the batch included"
+        )
     return [arguments.batched(tensor, 2) for tensor in arguments.taken]
 
 

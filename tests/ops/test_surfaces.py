@@ -87,7 +87,9 @@ def test_a_few_huge_among_many_small_in_a_large_picture(device, kind):
 def test_crowds_in_a_few_patches(device, kind, channels):
     """On the GPU a block draws a patch that has over 4,096 candidates."""
     copies = 1 if kind is POINTS else 100  # so many different rims would leave no pixel clear of them all
-    tensors = kind.items(6000 // copies, 21, 10, channels=channels, spread=0.3, pixels=(1.2, 2), model="ortho")
+    tensors = kind.items(
+        6000 // copies, 21, 10, channels=channels, spread=0.3, pixels=(1.2, 2), model="ortho"
+    )
     tensors |= {name: tensors[name].repeat_interleave(copies, 0) for name in ITEM_NAMES}
     tensors["opacities"] = 0.1 + 0.5 * tensors["opacities"]
     options = {"points_per_pixel": 20} if kind is POINTS else {}
