@@ -3,6 +3,7 @@
 //
 // Backward, a thread owns one level of one table and adds the points in order.
 #include <algorithm>
+#include <bit>
 
 #include "core/pages.h"
 #include "core/threads.h"
@@ -12,27 +13,35 @@ namespace rk::hashgrid::cpu {
 namespace {
 
 constexpr int kRun = 64;
-// A task goes through several levels, while its points' features stay in the cache.
-constexpr int kPointsInTask = 2048;
+// A task takes up to this many points, and no more than have this many bytes of features.
+constexpr size_t kPiecePoints = 2048, kPieceBytes = 128 << 10;
 // All the points take levels of up to this many bytes before any takes the next, so that those stay cached.
 constexpr size_t kSliceBytes = 4 << 20;
 
+// The cells of the next points on one level.
 template <int D>
 struct Run {
   static constexpr int kCorners = Cell<D>::kCorners;
 
-  uint32_t rows[kCorners][kRun];
+  alignas(64) uint32_t rows[kCorners][kRun];
   float weights[kCorners][kRun];
   int usable[kRun];
+  int count;
 
-  Run(const Level& level, const float* x, int count) {
-    level.tiled ? fill<true>(level, x, count) : fill<false>(level, x, count);
+  Run(const Level& level, const float* x, size_t points_left)
+      : count(int(lesser<size_t>(kRun, points_left))) {
+    if (level.tiled) {
+      fill<true, false>(level, x);  // a tile always fits in its rows
+    } else {
+      level.hashed ? fill<false, true>(level, x) : fill<false, false>(level, x);
+    }
   }
 
-  template <bool Tiled>
-  void fill(Level level, const float* x, int count) {
-    level.tiled = Tiled;
-    for (int k = 0; k < count; ++k) {
+  // The loop is sure to vectorise only if the level's kind is a constant.
+  template <bool Tiled, bool Hashed>
+  void fill(Level level, const float* x) {
+    level.tiled = Tiled, level.hashed = Hashed;
+    for (int k = 0, end = count; k < end; ++k) {
       const Cell<D> cell(level, x + k * D);
       usable[k] = cell.usable;
 #pragma GCC unroll 8
@@ -43,42 +52,71 @@ struct Run {
   }
 };
 
-// Calls visit(run, k, point) for the points from `begin` to `end` of one level.
-template <int D, class Visit>
-void for_each_cell(const Level& level, const float* x, size_t begin, size_t end, Visit visit) {
-  for (size_t first = begin; first < end; first += kRun) {
-    const int count = int(lesser<size_t>(kRun, end - first));
-    const Run<D> run(level, x + first * D, count);
-    for (int k = 0; k < count; ++k) visit(run, k, first + k);
-  }
-}
-
 // Calls body(table, begin, end) over the points of the whole batch, in pieces that have one table.
 template <class Body>
 void for_each_piece(const Device& device, const Inputs& in, Body body) {
-  const int pieces = ceil_div(in.points, kPointsInTask);
+  const size_t point_bytes = in.levels.size() * greater(in.channels, 1) * sizeof(float);
+  const int most = int(clamp<size_t>(kPieceBytes / point_bytes, 1, kPiecePoints)),
+            pieces = ceil_div(in.points, most);
   parallel_for(device.threads, in.batch * pieces, [&](int task) {
-    const size_t item = task / pieces, skipped = task % pieces * size_t(kPointsInTask),
-                 first = item * in.points;
+    const size_t item = task / pieces, skipped = task % pieces * size_t(most), first = item * in.points;
     body(in.tables + item * in.table_stride, first + skipped,
-         first + lesser<size_t>(skipped + kPointsInTask, in.points));
+         first + lesser<size_t>(skipped + most, in.points));
   });
 }
 
+// A pack as one register. Left to itself, the compiler takes the channels one at a time.
+// A pack in one register. Left to itself, the compiler takes the channels one at a time.
+template <int Width>
+using Channels [[gnu::vector_size(sizeof(Pack<Width>))]] = float;
+
+template <int Width>
+Channels<Width> read(const Pack<Width>& pack) {
+  return std::bit_cast<Channels<Width>>(pack);
+}
+template <int Width>
+void write(Pack<Width>& pack, Channels<Width> value) {
+  std::memcpy(&pack, &value, sizeof pack);
+}
+
+// `column` is one pack of the table's first row.
 template <int D, int Width>
-void encode_level(const Inputs& in, size_t level, const float* table, size_t begin, size_t end,
-                  Pack<Width>* features) {
-  const size_t packs = in.channels / Width, levels = in.levels.size();
-  for_each_cell<D>(in.levels[level], in.x, begin, end, [=](const Run<D>& run, int k, size_t point) {
-    for (size_t pack = 0; pack < packs; ++pack) {
-      const auto* column = reinterpret_cast<const Pack<Width>*>(table) + pack;
-      Pack<Width> sum = {};
-      for (int corner = 0; corner < run.kCorners; ++corner) {
-        sum.add(column[run.rows[corner][k] * packs], run.weights[corner][k]);
-      }
-      features[(point * levels + level) * packs + pack] = run.usable[k] ? sum : Pack<Width>{};
+void interpolate(const Run<D>& run, const Pack<Width>* column, size_t packs, Pack<Width>* features) {
+  for (int k = 0, count = run.count; k < count; ++k) {
+    Channels<Width> sum = {};
+    for (int corner = 0; corner < run.kCorners; ++corner) {
+      sum += read(column[run.rows[corner][k] * packs]) * run.weights[corner][k];
     }
-  });
+    write(features[k], run.usable[k] ? sum : Channels<Width>{});
+  }
+}
+
+// The gradients of successive points are `stride` apart, too far for the processor to fetch by itself.
+template <int D, int Width>
+void spread(const Run<D>& run, const Pack<Width>* grad, size_t stride, Pack<Width>* column, size_t packs) {
+  for (int k = 0, count = run.count; k < count; ++k) {
+    __builtin_prefetch(grad + (k + kRun) * stride);
+    if (!run.usable[k]) continue;
+    const Channels<Width> value = read(grad[k * stride]);
+    for (int corner = 0; corner < run.kCorners; ++corner) {
+      Pack<Width>& sum = column[run.rows[corner][k] * packs];
+      write(sum, read(sum) + value * run.weights[corner][k]);
+    }
+  }
+}
+
+// From (packs, points) to (points, packs), in place. Only a piece of one point can exceed kPieceBytes.
+template <class Value>
+void transpose(Value* piece, size_t packs, size_t points) {
+  if (points == 1) return;
+  Value copy[kPieceBytes / sizeof(Value)];
+  std::copy_n(piece, packs * points, copy);
+  for (size_t first = 0; first < points; first += kRun) {
+    for (size_t pack = 0; pack < packs; ++pack) {
+      for (size_t k = first; k < lesser(first + kRun, points); ++k)
+        piece[k * packs + pack] = copy[pack * points + k];
+    }
+  }
 }
 
 size_t end_of_slice(const Inputs& in, size_t first) {
@@ -88,38 +126,43 @@ size_t end_of_slice(const Inputs& in, size_t first) {
   return past;
 }
 
+// Until its last level, a piece's features lie level by level. A slice then writes whole cache lines, where
+// it would otherwise touch one for every point.
 template <int D, int Width>
 void encode(const Device& device, const Inputs& in, Pack<Width>* features) {
-  for (size_t first = 0, past = 0; first < in.levels.size(); first = past) {
+  const size_t packs = in.channels / Width, levels = in.levels.size();
+  for (size_t first = 0, past = 0; first < levels; first = past) {
     past = end_of_slice(in, first);
     for_each_piece(device, in, [&](const float* table, size_t begin, size_t end) {
+      const auto* rows = reinterpret_cast<const Pack<Width>*>(table);
+      Pack<Width>* piece = features + begin * levels * packs;
+      const size_t count = end - begin;
       for (size_t level = first; level < past; ++level) {
-        encode_level<D>(in, level, table, begin, end, features);
+        for (size_t k = 0; k < count; k += kRun) {
+          const Run<D> run(in.levels[level], in.x + (begin + k) * D, count - k);
+          for (size_t pack = 0; pack < packs; ++pack) {
+            interpolate(run, rows + pack, packs, piece + (level * packs + pack) * count + k);
+          }
+        }
       }
+      if (past == levels) transpose(piece, levels * packs, count);
     });
   }
 }
 
 template <int D, int Width>
 void to_tables(const Device& device, const Inputs& in, const Pack<Width>* grad, float* grad_tables) {
-  // In points. Their gradients lie too far apart for the processor to fetch by itself.
-  constexpr int kAhead = 32;
   const size_t packs = in.channels / Width, levels = in.levels.size();
   const size_t tables = in.table_stride ? in.batch : 1, points = size_t(in.points) * in.batch / tables;
   parallel_for(device.threads, int(tables * levels), [&](int task) {
     const size_t item = task / levels, level = levels - 1 - task % levels;  // the slowest first
     auto* table = reinterpret_cast<Pack<Width>*>(grad_tables + item * in.table_stride);
-    for_each_cell<D>(in.levels[level], in.x, item * points, (item + 1) * points,
-                     [=](const Run<D>& run, int k, size_t point) {
-                       const Pack<Width>* own = grad + (point * levels + level) * packs;
-                       __builtin_prefetch(own + kAhead * levels * packs);
-                       for (size_t pack = 0; pack < packs && run.usable[k]; ++pack) {
-                         const Pack<Width> value = own[pack];
-                         for (int corner = 0; corner < run.kCorners; ++corner) {
-                           table[run.rows[corner][k] * packs + pack].add(value, run.weights[corner][k]);
-                         }
-                       }
-                     });
+    for (size_t first = item * points, end = first + points; first < end; first += kRun) {
+      const Run<D> run(in.levels[level], in.x + first * D, end - first);
+      for (size_t pack = 0; pack < packs; ++pack) {
+        spread(run, grad + (first * levels + level) * packs + pack, levels * packs, table + pack, packs);
+      }
+    }
   });
 }
 
