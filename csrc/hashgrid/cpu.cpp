@@ -3,7 +3,6 @@
 //
 // Backward, a thread owns one level of one table and adds the points in order.
 #include <algorithm>
-#include <bit>
 
 #include "core/pages.h"
 #include "core/threads.h"
@@ -72,7 +71,9 @@ using Channels [[gnu::vector_size(sizeof(Pack<Width>))]] = float;
 
 template <int Width>
 Channels<Width> read(const Pack<Width>& pack) {
-  return std::bit_cast<Channels<Width>>(pack);
+  Channels<Width> value;
+  std::memcpy(&value, &pack, sizeof pack);
+  return value;
 }
 template <int Width>
 void write(Pack<Width>& pack, Channels<Width> value) {
@@ -87,7 +88,8 @@ void interpolate(const Run<D>& run, const Pack<Width>* column, size_t packs, Pac
     for (int corner = 0; corner < run.kCorners; ++corner) {
       sum += read(column[run.rows[corner][k] * packs]) * run.weights[corner][k];
     }
-    write(features[k], run.usable[k] ? sum : Channels<Width>{});
+    write(features[k], sum);
+    if (!run.usable[k]) features[k] = {};
   }
 }
 
