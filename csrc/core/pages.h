@@ -10,7 +10,8 @@
 namespace rk {
 
 // Touching a fresh array's pages one by one costs more than filling it. NumPy gives the same advice.
-inline void advise_huge_pages(float* array, int64_t values) {
+template <class Value>
+void advise_huge_pages(Value* array, int64_t values) {
 #ifdef MADV_HUGEPAGE
   constexpr uintptr_t kHugePage = 2 << 20;
   const uintptr_t first = (reinterpret_cast<uintptr_t>(array) + kHugePage - 1) / kHugePage * kHugePage;

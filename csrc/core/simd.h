@@ -13,7 +13,11 @@ using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Ints = int __attribute__((vector_size(kLanes * sizeof(int))));
 constexpr Floats kLaneIndex = {0, 1, 2, 3, 4, 5, 6, 7};
 
-RK_HD Floats broadcast(float value) { return value - Floats{}; }
+// A shuffle stays one instruction. GCC builds a vector that is returned as eight equal values lane by lane.
+RK_HD Floats broadcast(float value) {
+  const Floats first = {value};
+  return __builtin_shufflevector(first, first, 0, 0, 0, 0, 0, 0, 0, 0);
+}
 
 RK_HD Floats load(const float* from) {
   Floats value;

@@ -1,6 +1,7 @@
 // The op on the CPU. Forward, a thread owns a tile and adds its Gaussians in their sorted order. Backward, a
 // thread owns a Gaussian. Neither depends on the number of threads.
 #include "core/buckets.h"
+#include "core/pages.h"
 #include "core/threads.h"
 #include "gaussians2d/op.h"
 #include "gaussians2d/walk.h"
@@ -9,6 +10,12 @@ namespace rk::gaussians2d::cpu {
 namespace {
 
 constexpr int kPrepareGrain = 4096;
+
+// One Gaussian's values, or their gradients.
+void prefetch(const Inputs& in, int64_t n, const float* means, const float* shapes, const float* colors) {
+  __builtin_prefetch(means + 2 * n), __builtin_prefetch(shapes + 3 * n);
+  __builtin_prefetch(colors + n * in.channels);
+}
 
 struct Index {
   Grid grid;
@@ -28,7 +35,11 @@ struct Index {
     });
     buckets.sort(keys, in.total(), order);
     parallel_ranges(threads, in.total(), kPrepareGrain, [&](int begin, int end) {
-      for (int k = begin; k < end; ++k) footprints[k] = in.footprint(order[k]);
+      for (int k = begin; k < end; ++k) {
+        const int64_t soon = order[lesser(k + 2 * kPrefetch, end - 1)];
+        __builtin_prefetch(in.means + 2 * soon), __builtin_prefetch(in.shapes + 3 * soon);
+        footprints[k] = in.footprint(order[k]);
+      }
     });
   }
 };
@@ -39,6 +50,7 @@ void draw_tile(const Inputs& in, const Index& index, const int* order, int pictu
   TileBuffer<C> buffer;
   const Planes<C> planes = buffer.planes().from(-tile.left, -tile.top);
   for_each_near(index.grid, index.buckets.starts, picture, tile, [&](int k) {
+    __builtin_prefetch(in.color(order[lesser(k + kPrefetch, in.total() - 1)]) + first_channel);
     const auto& [box, ellipse] = index.footprints[k];
     const Box shared = box.within(tile);
     if (shared.empty()) return;
@@ -83,6 +95,8 @@ size_t forward_bytes(const Inputs& in) {
 void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order) {
   Arena arena(workspace);
   Index index(arena, in);
+  advise_huge_pages(static_cast<char*>(workspace), arena.used());
+  advise_huge_pages(picture, in.batch * in.pixels() * in.channels);
   index.build(device.threads, in, order);
   std::fill_n(order + in.total(), kOrderExtras, 0);
   const Tiling tiles = {in.width, in.height, kTileWidth, kTileHeight};
@@ -103,6 +117,7 @@ void backward(const Device& device, const Inputs& in, void* workspace, const flo
               const int* order, const Gradients& out) {
   constexpr int kRowGrain = 16, kLeastTasks = 256, kLargestGrain = 256;
   const int grain = clamp(in.total() / kLeastTasks, 1, kLargestGrain);
+  advise_huge_pages(static_cast<char*>(workspace), backward_bytes(in));
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
     const Planes<C> planes = {static_cast<float*>(workspace), Planes<C>::stride_for(in.width)};
@@ -112,7 +127,12 @@ void backward(const Device& device, const Inputs& in, void* workspace, const flo
       }
     });
     parallel_ranges(device.threads, in.total(), grain, [&](int begin, int end) {
-      for (int k = begin; k < end; ++k) differentiate(in, order[k], planes, first, out);
+      for (int k = begin; k < end; ++k) {
+        const int soon = order[lesser(k + kPrefetch, end - 1)];
+        prefetch(in, soon, in.means, in.shapes, in.colors + first);
+        prefetch(in, soon, out.means, out.shapes, out.colors + first);
+        differentiate(in, order[k], planes, first, out);
+      }
     });
   });
 }

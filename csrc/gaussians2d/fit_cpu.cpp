@@ -70,7 +70,7 @@ class CpuFitter final : public Fitter {
     keys_[i] = grid_.key(0, boxes_[i]);
   }
 
-  // Three loops rather than one: Adam's vectorises, and the last one's long chains of divisions overlap.
+  // Several loops rather than one: Adam's vectorises, and the others' long chains of divisions overlap.
   void update(int begin, int end, float gain) {
     const FitSettings s = settings_;
     float directions[kLargestBatch * P];
@@ -78,9 +78,9 @@ class CpuFitter final : public Fitter {
       const Gaussian<C> g = gaussian(i);
       float sums[kSums<C>] = {};
       if (!boxes_[i].empty()) gather<C, false>(g.ellipse, g.color, s.cutoff, boxes_[i], gradient_, sums);
-      to_luma_chroma<C>(sums);
       std::copy_n(sums, P, directions + (i - begin) * P);
     }
+    for (int k = 0; k < end - begin; ++k) to_luma_chroma<C>(directions + k * P);
     float* means = state_.moments + int64_t(begin) * P;
     float* squares = means + int64_t(state_.count) * P;
 #pragma omp simd
@@ -105,7 +105,8 @@ class CpuFitter final : public Fitter {
       TileBuffer<C> buffer;
       const Planes<C> planes = buffer.planes().from(-tile.left, -tile.top);
       for_each_near(grid_, buckets_.starts, 0, tile, [&](int k) {
-        const int i = order_[k];
+        const int i = order_[k], soon = order_[lesser(k + kPrefetch, state_.count - 1)];
+        __builtin_prefetch(boxes_ + soon), __builtin_prefetch(&gaussian(soon));
         const Box shared = boxes_[i].within(tile);
         if (!shared.empty())
           splat<C>(gaussian(i).ellipse, gaussian(i).color, settings_.cutoff, shared, planes);

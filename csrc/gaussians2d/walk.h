@@ -11,6 +11,8 @@ namespace rk::gaussians2d::cpu {
 // A tile of four channels fits in the second-level cache with room to spare.
 constexpr int kTileWidth = 256, kTileHeight = 32;
 constexpr int kCellShift = 4;
+// The Gaussians lie in memory in another order than they are visited, so each is asked for this many early.
+constexpr int kPrefetch = 8;
 
 // A picture whose rows each hold C runs of one channel. Padding follows each run, so that a vector may pass
 // its end.
@@ -35,55 +37,45 @@ struct TileBuffer {
   RK_HD Planes<C> planes() { return {values, kStride}; }
 };
 
-// Calls visit(pixel, u, v, weight, inside) for vectors that cover the ellipse within `box`; `weight` is zero
-// where `inside` is not set. It walks the parallelogram around the ellipse rather than exact spans: every row
-// then takes the same number of vectors, and the branches predict.
+// Calls visit(pixel, u, v, weight) for vectors that cover the ellipse within `box`; `weight` is zero outside
+// either. It walks the parallelogram around the ellipse rather than exact spans: every row then takes the
+// same number of vectors, and the branches predict.
 template <int C, class Visit>
 RK_HD void for_each_vector(const Ellipse& e, float cutoff, const Box& box, const Planes<C>& planes,
                            Visit visit) {
   const float inverse_a = 1.f / e.a, half = cutoff * inverse_a, slope = e.b * inverse_a;
   const int length = int(lesser(2.f * half + 1.f, float(box.width())));
-  const int last_offset = (length - 1) / kLanes * kLanes;
-  const Floats limit = broadcast(cutoff * cutoff);
-  const Floats last_limit = kLaneIndex < float(length - last_offset) ? limit : broadcast(-1.f);
   const Floats leftmost = broadcast(float(box.left)), rightmost = broadcast(float(box.right + 1 - length));
 
   for (int top = box.top; top <= box.bottom; top += kLanes) {
     // Set up eight rows at once, a lane each.
     const Floats dy = kLaneIndex + float(top) - e.y;
     const Floats edge = clamp(e.x - half - slope * dy, leftmost, rightmost);
-    Ints start = __builtin_convertvector(edge, Ints);
-    start -= __builtin_convertvector(start, Floats) < edge;  // rounds up: a true comparison is -1
-    alignas(32) int starts[kLanes];
-    alignas(32) float start_dx[kLanes], shears[kLanes], vs[kLanes];
-    std::memcpy(starts, &start, sizeof starts);
-    store(start_dx, __builtin_convertvector(start, Floats) - e.x);
-    store(shears, e.b * dy);
-    store(vs, e.c * dy);
-
+    Ints starts = __builtin_convertvector(edge, Ints);
+    starts -= __builtin_convertvector(starts, Floats) < edge;  // rounds up: a true comparison is -1
+    const Floats first_us = e.a * (__builtin_convertvector(starts, Floats) - e.x) + e.b * dy;
+    const Floats vs = e.c * dy, vvs = vs * vs;
     const int rows = lesser(kLanes, box.bottom - top + 1);
-    for (int row = 0; row < rows; ++row) {
-      float* pixel = planes.at(starts[row], top + row);
-      const Floats v = broadcast(vs[row]), shear = broadcast(shears[row]);
-      Floats dx = kLaneIndex + start_dx[row];
-      const auto visit_within = [&](Floats most) {
-        const Floats u = e.a * dx + shear, q = u * u + v * v;
-        const Ints inside = q <= most;
-        visit(pixel, u, v, keep(inside, exp2(q * kFalloffExponent)), inside);
-      };
-      for (int offset = 0; offset < last_offset; offset += kLanes, pixel += kLanes, dx += float(kLanes)) {
-        visit_within(limit);
+
+    // Down the rows innermost: most Gaussians are only one vector wide.
+    for (int offset = 0; offset < length; offset += kLanes) {
+      const Floats columns = kLaneIndex + float(offset), along = e.a * columns;
+      const Floats limit = columns < float(length) ? broadcast(cutoff * cutoff) : broadcast(-1.f);
+#pragma GCC unroll 1
+      for (int row = 0; row < rows; ++row) {
+        const Floats u = along + first_us[row], q = u * u + vvs[row];
+        visit(planes.at(starts[row] + offset, top + row), u, broadcast(vs[row]),
+              keep(q <= limit, exp2(q * kFalloffExponent)));
       }
-      visit_within(last_limit);
     }
   }
 }
 
 template <int C>
 RK_HD void splat(Ellipse e, const float* colors, float cutoff, Box box, Planes<C> planes) {
-  Floats color[C];
-  for (int k = 0; k < C; ++k) color[k] = broadcast(colors[k]);
-  for_each_vector(e, cutoff, box, planes, [&](float* pixel, Floats, Floats, Floats weight, Ints) {
+  float color[C];  // a copy, which no store can change
+  for (int k = 0; k < C; ++k) color[k] = colors[k];
+  for_each_vector(e, cutoff, box, planes, [&](float* pixel, Floats, Floats, Floats weight) {
     for (int k = 0; k < C; ++k, pixel += planes.stride) store(pixel, load(pixel) + weight * color[k]);
   });
 }
@@ -96,13 +88,12 @@ RK_HD void gather(Ellipse e, const float* color, float cutoff, Box box, Planes<C
   for (int top = box.top; top <= box.bottom; top += kStripRows) {
     const Box strip = {box.left, top, box.right, lesser(top + kStripRows - 1, box.bottom)};
     Floats lanes[kSums<C>] = {};
-    for_each_vector(e, cutoff, strip, gradients,
-                    [&](float* pixel, Floats u, Floats v, Floats weight, Ints inside) {
-                      Floats gradient[C];
-                      for (int k = 0; k < C; ++k) gradient[k] = load(pixel + k * gradients.stride);
-                      if constexpr (kAnySize) u = keep(inside, u), v = keep(inside, v);
-                      add_pixel<C>(lanes, color, u, v, weight, gradient);
-                    });
+    for_each_vector(e, cutoff, strip, gradients, [&](float* pixel, Floats u, Floats v, Floats weight) {
+      Floats gradient[C];
+      for (int k = 0; k < C; ++k) gradient[k] = load(pixel + k * gradients.stride);
+      if constexpr (kAnySize) u = keep(weight > 0.f, u), v = keep(weight > 0.f, v);
+      add_pixel<C>(lanes, color, u, v, weight, gradient);
+    });
     for (int k = 0; k < kSums<C>; k += kLanes) store(sums + k, load(sums + k) + totals(lanes + k));
   }
 }
