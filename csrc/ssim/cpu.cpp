@@ -1,5 +1,6 @@
 // A thread takes a job through four filters: the moments across and down, then the slopes across and down.
-// A vector is eight neighbours in a row, and the planes stay in the thread's cache.
+// A vector is eight neighbours in a row, and the planes stay in the thread's cache. Each stage is a loop of
+// its own: a short loop keeps more vectors in flight.
 #include <algorithm>
 
 #include "core/threads.h"
@@ -13,66 +14,67 @@ constexpr int kWide = 80, kTall = 58, kRows = kTall + kHalo, kColumns = kWide + 
 template <class Task>
 using JobOf = Job<kWide, kTall, Task::kWithGradient>;
 
-using Planes = float[kMoments][kRows][kColumns];
+using Plane = float[kRows][kColumns];
+using Planes = Plane[kMoments];
 
-// Calls visit(row, column, sums) for each vector of results. `Stride` is 1 across, and kColumns down.
-template <int Count, int Stride, class Visit>
-void filter(const Planes& from, const float* taps, int rows, int columns, Visit visit) {
+template <class Visit>
+void each_vector(int rows, int columns, Visit visit) {
   for (int row = 0; row < rows; ++row) {
-    for (int column = 0; column < columns; column += kLanes) {
-      Floats sums[Count] = {};
-#pragma GCC unroll 11
-      for (int tap = 0; tap < kTaps; ++tap) {
-        for (int k = 0; k < Count; ++k)
-          sums[k] += taps[tap] * load(&from[k][0][0] + row * kColumns + column + tap * Stride);
-      }
-      visit(row, column, sums);
-    }
+    for (int column = 0; column < columns; column += kLanes) visit(row, column);
   }
 }
 
-template <int Count>
-void filter_across(const Planes& from, const float* taps, int rows, int columns, Planes& to) {
-  filter<Count, 1>(from, taps, rows, columns, [&](int row, int column, const Floats* sums) {
-    for (int k = 0; k < Count; ++k) store(&to[k][row][column], sums[k]);
-  });
+// `Stride` is 1 across, and kColumns down. Within one plane, the rows under the taps fit in the first cache.
+template <int Stride>
+void filter(const Planes& from, int planes, const float* taps, int rows, int columns, Planes& to) {
+  Floats weights[kTaps];
+  for (int tap = 0; tap < kTaps; ++tap) weights[tap] = broadcast(taps[tap]);
+  for (int k = 0; k < planes; ++k) {
+    each_vector(rows, columns, [&](int row, int column) {
+      const float* first = &from[k][0][0] + row * kColumns + column;
+      Floats sums[3] = {};  // short chains, which overlap
+#pragma GCC unroll 11
+      for (int tap = 0; tap < kTaps; ++tap) sums[tap % 3] += weights[tap] * load(first + tap * Stride);
+      store(&to[k][row][column], sums[0] + sums[1] + sums[2]);
+    });
+  }
 }
 
+// All the values are read before any is used: a vector that is loaded from fresh, smaller stores must wait.
 template <class Task>
 void read_moments(const Task& task, const JobOf<Task>& job, int rows, Planes& planes) {
   const int begin = greater(-job.left, 0), end = lesser(kWide + kHalo, task.extent.width - job.left);
+  Plane &a = planes[kA], &b = planes[kB];
+  std::fill_n(a[0], rows * kColumns, 0.f), std::fill_n(b[0], rows * kColumns, 0.f);
   for (int row = 0; row < rows; ++row) {
-    float a[kColumns] = {}, b[kColumns] = {};
-    if (task.extent.has_pixel(0, job.top + row)) {
-      const size_t first = job.pixel(task.extent, 0, job.top + row);
-      for (int column = begin; column < end; ++column) {
-        const Pair pair = task.read(first + (job.left + column), job.channel);
-        a[column] = pair.a, b[column] = pair.b;
-      }
-    }
-    for (int column = 0; column < kColumns; column += kLanes) {
-      Floats moments[kMoments];
-      moments_of(load(a + column), load(b + column), moments);
-      for (int k = 0; k < kMoments; ++k) store(&planes[k][row][column], moments[k]);
+    if (!task.extent.has_pixel(0, job.top + row)) continue;
+    const size_t first = job.pixel(task.extent, 0, job.top + row);
+    for (int column = begin; column < end; ++column) {
+      const Pair pair = task.read(first + (job.left + column), job.channel);
+      a[row][column] = pair.a, b[row][column] = pair.b;
     }
   }
+  each_vector(rows, kColumns, [&](int row, int column) {
+    Floats moments[kMoments];
+    moments_of(load(&a[row][column]), load(&b[row][column]), moments);
+    for (int k = 0; k < kMoments; ++k) store(&planes[k][row][column], moments[k]);
+  });
 }
 
-// Writes the slopes, and returns the sum of 1 - SSIM over the job's own windows.
+// Turns the windows' moments into their slopes, and returns the sum of 1 - SSIM over the job's own windows.
 template <class Task>
-float compare_windows(const Extent& extent, const JobOf<Task>& job, int rows, const Planes& from,
-                      Planes& to) {
+float compare_windows(const Extent& extent, const JobOf<Task>& job, int rows, Planes& planes) {
   Floats gaps = {};
-  filter<kMoments, kColumns>(
-      from, extent.down.taps, rows, kWide, [&](int row, int column, const Floats* sums) {
-        Floats slopes[kSlopes];
-        const Floats gap = dissimilarity(sums, slopes), x = kLaneIndex + float(job.left + column);
-        const float end = extent.has_window(0, job.top + row) ? extent.across.starts : 0;
-        const Ints real = x >= 0.f && x < end;
-        if (row >= job.kMargin) gaps += keep(real && x >= float(job.left + job.kMargin), gap);
-        for (int k = 0; Task::kWithGradient && k < kSlopes; ++k)
-          store(&to[k][row][column], keep(real, slopes[k]));
-      });
+  each_vector(rows, kWide, [&](int row, int column) {
+    Floats moments[kMoments], slopes[kSlopes];
+    for (int k = 0; k < kMoments; ++k) moments[k] = load(&planes[k][row][column]);
+    const Floats gap = dissimilarity(moments, slopes), x = kLaneIndex + float(job.left + column);
+    const float end = extent.has_window(0, job.top + row) ? extent.across.starts : 0;
+    const Ints real = x >= 0.f && x < end;
+    if (row >= job.kMargin) gaps += keep(real && x >= float(job.left + job.kMargin), gap);
+    for (int k = 0; Task::kWithGradient && k < kSlopes; ++k)
+      store(&planes[k][row][column], keep(real, slopes[k]));
+  });
   return total(gaps);
 }
 
@@ -85,14 +87,16 @@ void write_gradients(const Task& task, const JobOf<Task>& job, int rows, Planes&
   float across[kTaps], down[kTaps];
   std::reverse_copy(extent.across.taps, extent.across.taps + kTaps, across);
   std::reverse_copy(extent.down.taps, extent.down.taps + kTaps, down);
-  filter_across<kSlopes>(slopes, across, rows, width, spare);
-  filter<kSlopes, kColumns>(spare, down, rows - kHalo, width, [&](int row, int column, const Floats* sums) {
-    const size_t first = job.pixel(extent, left + column, top + row);
-    for (int lane = 0; lane < lesser(kLanes, width - column); ++lane) {
-      const float own[kSlopes] = {sums[kByA][lane], sums[kBySquares][lane], sums[kByError][lane]};
-      task.write(job.picture, first + lane, job.channel, own, totals);
+  filter<1>(slopes, kSlopes, across, rows, width, spare);
+  filter<kColumns>(spare, kSlopes, down, rows - kHalo, width, slopes);
+  for (int row = 0; row < rows - kHalo; ++row) {
+    const size_t first = job.pixel(extent, left, top + row);
+    for (int column = 0; column < width; ++column) {
+      float own[kSlopes];
+      for (int k = 0; k < kSlopes; ++k) own[k] = slopes[k][row][column];
+      task.write(job.picture, first + column, job.channel, own, totals);
     }
-  });
+  }
 }
 
 template <class Task>
@@ -103,8 +107,9 @@ void compare_tiles(const Device& device, const Task& shared) {
     const int rows = lesser(kTall, task.extent.height - job.top);
     alignas(sizeof(Floats)) Planes one, other;
     read_moments(task, job, rows + kHalo, one);
-    filter_across<kMoments>(one, task.extent.across.taps, rows + kHalo, kWide, other);
-    Totals totals = {compare_windows<Task>(task.extent, job, rows, other, one)};
+    filter<1>(one, kMoments, task.extent.across.taps, rows + kHalo, kWide, other);
+    filter<kColumns>(other, kMoments, task.extent.down.taps, rows, kWide, one);
+    Totals totals = {compare_windows<Task>(task.extent, job, rows, one)};
     if constexpr (Task::kWithGradient) write_gradients(task, job, rows, one, other, totals);
     task.hand_in(number, totals);
   });
