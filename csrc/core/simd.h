@@ -15,8 +15,11 @@ constexpr Floats kLaneIndex = {0, 1, 2, 3, 4, 5, 6, 7};
 
 // A shuffle stays one instruction. GCC builds a vector that is returned as eight equal values lane by lane.
 RK_HD Floats broadcast(float value) {
-  const Floats first = {value};
-  return __builtin_shufflevector(first, first, 0, 0, 0, 0, 0, 0, 0, 0);
+#if defined(__clang__) || defined(__CUDACC__)
+  return value - Floats{};
+#else
+  return __builtin_shuffle(Floats{value}, Ints{});
+#endif
 }
 
 RK_HD Floats load(const float* from) {

@@ -111,9 +111,9 @@ void bind_fit(nb::module_ module) {
              "min_sigma"_a, "max_sigma"_a, "gain"_a);
   module.def("storage_keys", &storage_keys);
   nb::class_<FitSettings>(module, "FitSettings")
-      .def(nb::init<float, float, float, float, float, float, float, float, float, float>(), "shift_rate"_a,
-           "shape_rate"_a, "luma_rate"_a, "chroma_rate"_a, "least_color_scale"_a, "beta1"_a, "beta2"_a,
-           "min_sigma"_a, "max_sigma"_a, "cutoff"_a);
+      .def(nb::init<float, float, float, float, float, float, float, float, float, float, float>(),
+           "shift_rate"_a, "shape_rate"_a, "luma_rate"_a, "chroma_rate"_a, "bold_area"_a,
+           "least_color_scale"_a, "beta1"_a, "beta2"_a, "min_sigma"_a, "max_sigma"_a, "cutoff"_a);
   nb::class_<Fit>(module, "Fit")
       .def(nb::init<const Device&, Values, std::optional<Values>, bool, const FitSettings&, int>(),
            "device"_a, "target"_a, "weights"_a.none(), "deep"_a, "settings"_a, "capacity"_a)

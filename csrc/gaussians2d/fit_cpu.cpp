@@ -87,7 +87,8 @@ class CpuFitter final : public Fitter {
     for (int k = 0; k < (end - begin) * P; ++k) {
       directions[k] = adam(directions[k], means[k], squares[k], s.beta1, s.beta2);
     }
-    for (int i = begin; i < end; ++i) apply_step(gaussian(i), directions + (i - begin) * P, gain, s);
+    for (int i = begin; i < end; ++i)
+      apply_step(gaussian(i), directions + (i - begin) * P, gain, state_.count, s);
     for (int i = begin; i < end; ++i) file(i);
   }
 

@@ -10,7 +10,7 @@
 namespace rk::gaussians2d::cuda {
 namespace {
 
-// A class spans a factor of √2 in area; class 0 is the largest. A step changes an area by a tenth at most.
+// A class spans a factor of √2 in area; class 0 is the largest. A stale class costs only time.
 constexpr int kSizeClasses = 63, kStepsPerSort = 16;
 
 // A warp serves the Gaussians under 2^kWarpAreaLog2 pixels, and 8 lanes those under 2^kSmallAreaLog2.
@@ -143,7 +143,7 @@ __device__ void descend(Team team, const Step<Format>& step, int i, bool active,
       means[k * kOctet] = mean[k], squares[k * kOctet] = square[k];
     }
   }
-  apply_step(g, sums, step.gain, s);
+  apply_step(g, sums, step.gain, step.state.count, s);
 }
 
 template <class Format, class Team>

@@ -21,6 +21,7 @@ constexpr int kParameters = kColor + C;
 struct FitSettings {
   float shift_rate, shape_rate;  // in sigmas, and as a share of the size
   float luma_rate, chroma_rate;  // in units of the target's peak
+  float bold_area;               // pixels, for all Gaussians together; see apply_step
   float least_color_scale;       // the share of those rates that the faintest Gaussians take
   float beta1, beta2;
   float min_sigma, max_sigma;  // pixels
@@ -73,9 +74,12 @@ constexpr float kScalePerColor = 8.f;
 // exp(-x), to second order.
 RK_HD float shrink(float x) { return 1.f - x + 0.5f * x * x; }
 
+// A large Gaussian's jitter spoils the work of all the small ones on top of it. So where the product of its
+// sigmas, 1 / (a·c), is above its part of the bold area, its step shrinks as its width grows.
 template <int C>
-RK_HD void apply_step(Gaussian<C>& g, const float* direction, float gain, const FitSettings& s) {
+RK_HD void apply_step(Gaussian<C>& g, const float* direction, float gain, int count, const FitSettings& s) {
   Ellipse& e = g.ellipse;
+  gain *= std::sqrt(lesser(s.bold_area / float(count) * e.a * e.c, 1.f));
   const float shift = gain * s.shift_rate, reshape = gain * s.shape_rate;
   const float dy = shift * direction[kV] / e.c, shrink_u = shrink(reshape * direction[kUU]);
   e.x += (shift * direction[kU] - e.b * dy) / e.a;

@@ -64,7 +64,6 @@ void for_each_piece(const Device& device, const Inputs& in, Body body) {
   });
 }
 
-// A pack as one register. Left to itself, the compiler takes the channels one at a time.
 // A pack in one register. Left to itself, the compiler takes the channels one at a time.
 template <int Width>
 using Channels [[gnu::vector_size(sizeof(Pack<Width>))]] = float;

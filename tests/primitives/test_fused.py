@@ -13,6 +13,7 @@ SETTINGS = {
     "shape_rate": 0.03,
     "luma_rate": 0.004,
     "chroma_rate": 0.001,
+    "bold_area": 1e9,
     "least_color_scale": 1.0,
     "beta1": 0.9,
     "beta2": 0.95,
@@ -91,6 +92,18 @@ def test_a_step_follows_the_true_gradient(device, channels, deep, masked):
     wanted = render(gaussians, -mean.sign().double() * torch.tensor(rates[: 5 + channels])) - target
     assert_near(after - before, wanted - residual, 0.1)
     assert_near(after, render(moved, torch.zeros_like(change)) - target, 5e-5)
+
+
+def test_a_gaussian_above_its_part_of_the_bold_area_steps_less(device):
+    gaussians, target, _ = problem(3)
+    full, damped = (
+        native_step(device, gaussians, target, None, bold_area=area)[2] - gaussians
+        for area in (1e9, 9.0 * len(gaussians))
+    )
+    width = (gaussians[:, 2] * gaussians[:, 4]).rsqrt()
+    assert width.min() < 3 < width.max() / 4
+    y_and_color = [1, 5, 6, 7]
+    assert_near(damped[:, y_and_color], full[:, y_and_color] * (3 / width).clamp(max=1)[:, None], 1e-4)
 
 
 def test_axes_are_kept_within_their_bounds_and_keep_their_direction(device):

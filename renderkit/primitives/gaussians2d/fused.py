@@ -10,12 +10,13 @@ from renderkit.primitives.gaussians2d.model import Model
 from renderkit.primitives.gaussians2d.seeder import Seeder
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
 
-_SHIFT_RATE, _SHAPE_RATE = 0.05, 0.035
-_LUMA_RATE, _CHROMA_RATE = 0.0043, 0.0013
-_BETAS = 0.92, 0.94
-# A fit with fewer steps than usual takes bolder ones: the rates go with these powers of the ratio.
-_USUAL_STEPS, _MOST_HASTE = 1000, 8
-_SHAPE_HASTE, _LUMA_HASTE = 0.15, 0.25
+_SHIFT_RATE, _SHAPE_RATE = 0.08, 0.098
+_LUMA_RATE, _CHROMA_RATE = 0.007, 0.0028
+_BETAS = 0.89, 0.88
+# A Gaussian takes the full rates while the product of its sigmas is under this share of the area for each.
+_BOLD_SHARE = 0.18
+# A fit with more steps than usual takes gentler ones: the rates go with this power of the ratio.
+_USUAL_STEPS, _MOST_LEISURE, _LEISURE_POWER = 1000, 8, -0.25
 
 # Under this level the picture's bulk would be too few steps of CUDA's narrow fixed-point format.
 _DEEP_LEVEL = 0.1
@@ -32,12 +33,13 @@ class FusedStepper(Stepper):
         self.error_weights = goal.values.new_tensor([weight, 1])
         # Gaussians that share a pixel move its colour together.
         crowding = max(2 * math.pi * seeder.min_sigma**2 * seeder.count / goal.area, 1)
-        haste = min(max(_USUAL_STEPS / (steps or _USUAL_STEPS), 1 / _MOST_HASTE), _MOST_HASTE)
+        pace = min(max((steps or 0) / _USUAL_STEPS, 1), _MOST_LEISURE) ** _LEISURE_POWER
         settings = kernels.gaussians2d.FitSettings(
-            shift_rate=_SHIFT_RATE,
-            shape_rate=_SHAPE_RATE * haste**_SHAPE_HASTE,
-            luma_rate=_LUMA_RATE * haste**_LUMA_HASTE / crowding,
+            shift_rate=_SHIFT_RATE * pace,
+            shape_rate=_SHAPE_RATE * pace,
+            luma_rate=_LUMA_RATE * pace / crowding,
             chroma_rate=_CHROMA_RATE / crowding,
+            bold_area=_BOLD_SHARE * goal.area,
             least_color_scale=goal.level,
             beta1=_BETAS[0],
             beta2=_BETAS[1],

@@ -13,6 +13,7 @@ from renderkit.primitives.goal import Goal
 from renderkit.primitives.growth import BaseRecipe, Rows
 from renderkit.primitives.stepper import Stages, Stepper
 
+# A checkpoint stores its stage, so a run resumed with fewer growths would stop short of its count.
 _MOST_GROWTHS = 7
 _LEAST_STEPS_PER_GROWTH = 6
 
@@ -24,7 +25,7 @@ class Recipe(BaseRecipe):
         assert isinstance(spec, Spec)
         self.spec = spec.model_copy(update={"size": goal.size, "opaque": not goal.has_alpha})
         growths = min(_MOST_GROWTHS, count - 1, steps // _LEAST_STEPS_PER_GROWTH if steps else _MOST_GROWTHS)
-        self.stages = Stages(growths).aligned_to(steps)
+        self.stages = Stages(growths, growth_share=0.5, warm_up=0.1, hold=0.6).aligned_to(steps)
         self.steps = steps
         self.seeder = Seeder(goal, count=count, growths=growths, min_sigma=spec.min_sigma, seed=seed)
         self.first = self.seeder.first()

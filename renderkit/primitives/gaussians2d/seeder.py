@@ -20,8 +20,8 @@ _GROWTH_CURVE = 1.5
 # Flat areas get this share of the mean density.
 _EDGE_FLOOR = 0.03
 # A Gaussian's sigma at birth over the local spacing of its generation. Its colour is such that the generation
-# together draws the target, or takes away the error; one that stands alone takes away 0.3 of it.
-_OVERLAP, _NEWBORN_OVERLAP = 0.46, 0.73
+# together draws the target, or takes away the error; one that stands alone takes away 0.6 of it.
+_OVERLAP, _NEWBORN_OVERLAP = 0.46, 0.52
 # The largest sigma, and a newborn's largest, in mean spacings of the finished fit.
 _MAX_SIGMA, _NEWBORN_SIGMA = 4.0, 0.42
 
