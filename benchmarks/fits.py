@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,32 +13,38 @@ from benchmarks.meter import peak_mib
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats
 
-HEADER = ["picture", "count", "steps", "fit_seconds", "PSNR", "MiB"]
+HEADER = ["picture", "fit", "count", "steps", "fit_seconds", "PSNR", "MiB"]
 CAPTURE_HEADER = ["capture", "type", "count", "steps", "fit_seconds", "PSNR", "SSIM"]
 
 _TYPES = ("gaussians3d", "spheres", "points", "mvp")
 # (count, steps)
 _GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
 _CPU_FITS = [(70_000, 200), (70_000, 1000)]
-_MOSAIC_FIT = (1_400_000, 1000)
+_MOSAIC_FIT = {"count": 1_400_000, "steps": 1000}
+_AUTOGRAD_FITS = [{"loss": "l1"}, *({"type": kind} for kind in (*_TYPES, "hashgrid"))]
+_CPU_AUTOGRAD_STEPS = 200
 _MOSAIC_TILES = (4, 5)
 
 
 def rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
+    """The fused fit of every picture, and the other fits of the first."""
     pictures = {path.stem: read_picture(path).pixels for path in paths}
     for count, steps in _GPU_FITS if device.type == "cuda" else _CPU_FITS:
         for name, pixels in pictures.items():
-            yield _row(name, pixels, count, steps, device)
+            yield _row(name, pixels, device, count=count, steps=steps)
     if device.type == "cuda" and (mosaic := _mosaic(list(pictures.values()))) is not None:
-        yield _row(f"mosaic {mosaic.shape[1]}x{mosaic.shape[0]}", mosaic, *_MOSAIC_FIT, device)
+        yield _row(f"mosaic {mosaic.shape[1]}x{mosaic.shape[0]}", mosaic, device, **_MOSAIC_FIT)
+    first, short = paths[0].stem, None if device.type == "cuda" else _CPU_AUTOGRAD_STEPS
+    for choice in _AUTOGRAD_FITS:
+        yield _row(first, pictures[first], device, steps=short, **choice)
 
 
-def _row(name: str, pixels: Floats, count: int, steps: int, device: torch.device) -> list[str]:
+def _row(name: str, pixels: Floats, device: torch.device, **options: Any) -> list[str]:
     """The median time of three fits on a GPU; a CPU does one. Memory includes the target and the scoring."""
     summaries = []
 
     def fit() -> None:
-        summaries.append(renderkit.fit(pixels, count=count, steps=steps, device=device).summary)
+        summaries.append(renderkit.fit(pixels, device=device, **options).summary)
 
     if device.type == "cuda":
         memory = [f"{peak_mib(fit, device):.0f}" for _ in range(3)][-1]
@@ -45,7 +52,9 @@ def _row(name: str, pixels: Floats, count: int, steps: int, device: torch.device
         fit()
         memory = "-"
     seconds = statistics.median(summary["fit_seconds"] for summary in summaries)
-    return [name, f"{count:,}", str(steps), f"{seconds:.4f}", f"{summaries[0]['psnr']:.2f}", memory]
+    kind = options.get("type") or options.get("loss", "l2")
+    count, steps, psnr = (summaries[0][key] for key in ("count", "steps", "psnr"))
+    return [name, kind, f"{count:,}", f"{steps:,}", f"{seconds:.3g}", f"{psnr:.2f}", memory]
 
 
 def _mosaic(pictures: list[Floats]) -> Floats | None:
