@@ -7,7 +7,9 @@
 
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 
+#include "core/pages.h"
 #include "core/runner.h"
 
 namespace rk {
@@ -26,6 +28,7 @@ using Workspace = Array<uint8_t>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 // Python words the errors that users see. This is the last guard before a kernel indexes the array.
+// One that a kernel may write is usually fresh, so the CPU asks for it in huge pages.
 template <class T>
 auto* checked(const T& array, size_t size, const Device& device, const char* name) {
   const bool on_device = device.is_cuda() ? array.device_type() == nb::device::cuda::value &&
@@ -33,6 +36,9 @@ auto* checked(const T& array, size_t size, const Device& device, const char* nam
                                           : array.device_type() != nb::device::cuda::value;
   if (array.size() < size || !on_device) {
     throw std::invalid_argument(std::string(name) + ": too small, or on another device");
+  }
+  if constexpr (!std::is_const_v<typename T::Scalar>) {
+    if (!device.is_cuda()) advise_huge_pages(array.data(), array.size());
   }
   return array.data();
 }

@@ -1,7 +1,6 @@
 // The op on the CPU. Forward, a thread owns a tile and adds its Gaussians in their sorted order. Backward, a
 // thread owns a Gaussian. Neither depends on the number of threads.
 #include "core/buckets.h"
-#include "core/pages.h"
 #include "core/threads.h"
 #include "gaussians2d/op.h"
 #include "gaussians2d/walk.h"
@@ -95,8 +94,6 @@ size_t forward_bytes(const Inputs& in) {
 void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order) {
   Arena arena(workspace);
   Index index(arena, in);
-  advise_huge_pages(static_cast<char*>(workspace), arena.used());
-  advise_huge_pages(picture, in.batch * in.pixels() * in.channels);
   index.build(device.threads, in, order);
   std::fill_n(order + in.total(), kOrderExtras, 0);
   const Tiling tiles = {in.width, in.height, kTileWidth, kTileHeight};
@@ -117,7 +114,6 @@ void backward(const Device& device, const Inputs& in, void* workspace, const flo
               const int* order, const Gradients& out) {
   constexpr int kRowGrain = 16, kLeastTasks = 256, kLargestGrain = 256;
   const int grain = clamp(in.total() / kLeastTasks, 1, kLargestGrain);
-  advise_huge_pages(static_cast<char*>(workspace), backward_bytes(in));
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
     const Planes<C> planes = {static_cast<float*>(workspace), Planes<C>::stride_for(in.width)};

@@ -4,7 +4,6 @@
 // Backward, a thread owns one level of one table and adds the points in order.
 #include <algorithm>
 
-#include "core/pages.h"
 #include "core/threads.h"
 #include "hashgrid/math.h"
 
@@ -186,7 +185,6 @@ void to_points(const Device& device, const Inputs& in, const Pack<Width>* grad, 
 }  // namespace
 
 void forward(const Device& device, const Inputs& in, float* features) {
-  advise_huge_pages(features, int64_t(in.batch) * in.points * in.levels.size() * in.channels);
   with_shape(
       in, [&](auto d, auto width) { encode<d()>(device, in, reinterpret_cast<Pack<width()>*>(features)); },
       in.tables, features);

@@ -1,7 +1,6 @@
 // Grouping on the CPU. Both passes wait on memory, so they ask for rows well before they use them.
 #include <atomic>
 
-#include "core/pages.h"
 #include "core/simd.h"
 #include "core/threads.h"
 #include "pointops/op.h"
@@ -82,7 +81,6 @@ void scatter_to(const int* index, int64_t entries, int channels, Rows own, const
 bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped) {
   const int64_t entries = op.entries(), of_table = op.lists * op.k;
   const int grain = greater(kValuesInTask / greater(op.channels, 1), int(entries / kMostTasks) + 1);
-  advise_huge_pages(grouped, entries * op.channels);
   std::atomic<bool> in_range = true;
   parallel_for(device.threads, ceil_div(entries, grain), [&](int task) {
     const int64_t end = lesser(entries, (task + int64_t(1)) * grain);
@@ -104,7 +102,6 @@ void scatter(const Device& device, const Grouping& op, const float* grad_grouped
   const int64_t entries = op.lists * op.k;
   const int parts =
       clamp<int64_t>(entries * op.channels / kValuesInTask, 1, ceil_div(device.threads, op.tables));
-  advise_huge_pages(grad_features, op.table_values());
   parallel_for(device.threads, op.tables * parts, [&](int task) {
     const int64_t table = task / parts, part = task % parts;
     const int begin = op.rows * part / parts, end = op.rows * (part + 1) / parts;
