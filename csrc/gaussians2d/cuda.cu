@@ -1,6 +1,6 @@
-// The op on CUDA. Forward, a warp owns an 8 x 8 patch and adds its Gaussians in their sorted order. Backward,
-// a team of threads owns a Gaussian. There are no atomics and nothing is read back, so both repeat bit for
-// bit and can be captured in a graph.
+// The op on CUDA. Forward, a warp owns an 8 x 8 patch and adds its Gaussians in their sorted order; a block
+// takes a crowded one. Backward, a team of threads owns a Gaussian. No float is added atomically and nothing
+// is read back, so both repeat bit for bit and can be captured in a graph.
 #include "core/crowds.cuh"
 #include "core/grid.cuh"
 #include "core/radix_sort.cuh"

@@ -81,7 +81,11 @@ def run(options: argparse.Namespace) -> int:
     options.quiet |= not team.leads
     own_runs = runs if team.size > 1 else ranks.share(runs)
     # Each picture is decoded while the one before it is fitted, and the first while torch is imported.
-    pictures = ReadAhead(one.picture for one in own_runs if one.picture)
+    # One that lies in a run's folder may yet be rewritten.
+    folders = {path.resolve() for path in paths.values()}
+    pictures = ReadAhead(
+        one.picture for one in own_runs if one.picture and one.picture.resolve().parent not in folders
+    )
     load_torch(options)
     with pictures, ranks.joined(options.device) as device:
         summaries = []

@@ -83,7 +83,9 @@ class AutogradStepper(Stepper):
         self.knob_states = {name: goal.values.new_zeros(3, size) for name, size in self.knobs.sizes.items()}
         shot = shot_of(scene)
         self._shot = replace(shot, view=replace(shot.view, outlines=recipe is None))
-        self._replay = Replay(goal.values.device) if goal.values.is_cuda else None
+        # Detecting anomalies reads every gradient back, which a graph cannot do.
+        replays = goal.values.is_cuda and not torch.is_anomaly_enabled()
+        self._replay = Replay(goal.values.device) if replays else None
         self._start_adam()
 
     def _start_adam(self) -> None:

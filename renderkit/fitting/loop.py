@@ -91,7 +91,7 @@ class Loop:
         return outcome
 
     def _burst(self, since: float) -> tuple[list[Progress], float]:
-        """Queues steps, measuring at each logged one, and waits for the device only once, at the end.
+        """Queues steps, measuring at each logged one, and waits for the device at the end.
 
         Returns a report for each measurement, its time interpolated within the burst, and the time now.
         """

@@ -1,11 +1,15 @@
 """The modes of torch that a fit runs in, whatever the caller's are."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
+
+# The mode belongs to the process, so fits that set it run one at a time.
+_TURN = threading.RLock()
 
 
 @contextmanager
@@ -16,21 +20,23 @@ def torch_modes(device: torch.device, *, deterministic: bool) -> Iterator[None]:
         torch.autocast(device.type, enabled=False),
         # Handing a backward pass over to autograd's thread for a GPU costs 0.4 ms.
         torch.autograd.set_multithreading_enabled(False),
-        _deterministic_algorithms() if deterministic else nullcontext(),
+        _deterministic_algorithms(device) if deterministic else nullcontext(),
     ):
         yield
 
 
 @contextmanager
-def _deterministic_algorithms() -> Iterator[None]:
+def _deterministic_algorithms(device: torch.device) -> Iterator[None]:
     """Our CUDA kernels heed this mode too. `torch.use_deterministic_algorithms` would import inductor."""
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # without which older torch refuses cuBLAS
+    if device.type == "cuda":
+        os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # or older torch refuses cuBLAS
     flags: Any = torch.utils.deterministic
-    mode, fills = torch.get_deterministic_debug_mode(), flags.fill_uninitialized_memory
-    try:
-        torch.set_deterministic_debug_mode("error")
-        flags.fill_uninitialized_memory = False  # a pass over each new tensor, for values that nothing reads
-        yield
-    finally:
-        torch.set_deterministic_debug_mode(mode)
-        flags.fill_uninitialized_memory = fills
+    with _TURN:
+        mode, fills = torch.get_deterministic_debug_mode(), flags.fill_uninitialized_memory
+        try:
+            torch.set_deterministic_debug_mode("error")
+            flags.fill_uninitialized_memory = False  # a pass over each new tensor, which nothing reads
+            yield
+        finally:
+            torch.set_deterministic_debug_mode(mode)
+            flags.fill_uninitialized_memory = fills

@@ -1,12 +1,16 @@
 """Steps on a GPU as replays of a CUDA graph, which spares the host the hundreds of launches in each."""
 
 import functools
+import threading
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from renderkit.ops.room import Room
+
+# Fits on several threads take turns, or one's launches would be captured in another's graph.
+_TURN = threading.Lock()
 
 
 @functools.cache
@@ -31,13 +35,13 @@ class Replay:
     def run(self, step: Callable[[Tensor], None], gains: Sequence[float], changed: Sequence[Tensor]) -> None:
         """`changed` is all that a step writes to."""
         caller = torch.cuda.current_stream(self._gain.device)
-        self._stream.wait_stream(caller)
-        try:
-            with torch.cuda.stream(self._stream), self._room.used():
+        with _TURN, torch.cuda.stream(self._stream), self._room.used():
+            self._stream.wait_stream(caller)
+            try:
                 while gains:
                     gains = gains[self._attempt(step, gains, changed) :]
-        finally:
-            caller.wait_stream(self._stream)
+            finally:
+                caller.wait_stream(self._stream)
 
     def _attempt(
         self, step: Callable[[Tensor], None], gains: Sequence[float], changed: Sequence[Tensor]

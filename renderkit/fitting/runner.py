@@ -168,7 +168,7 @@ class _Run:
             self.ended = None
 
         if device.type == "cuda":
-            torch.cuda.synchronize(device)
+            torch.cuda.current_stream(device).synchronize()
         began = time.perf_counter()
         self.scene, self.stepper = task.start()
         if checkpoint and checkpoint.state:
@@ -197,7 +197,7 @@ class _Run:
         self.ended = None if outcome == "interrupted" else outcome
         with in_background(_WRITERS) as later:
             if self.folder:
-                later(partial(self.folder.write_checkpoint, self._checkpoint()))
+                self.folder.write_checkpoint(self._checkpoint())  # first, in case scoring runs out of memory
                 later(partial(write_curves, self.folder.path / run_folder.CURVES, self.log))
             self.stepper.publish()
             notes = self.stepper.notes()

@@ -48,7 +48,7 @@ class Timelapse:
     def take(self, stepper: Stepper, step: int) -> float:
         """Returns the seconds that it took, without the wait for queued steps."""
         if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
+            torch.cuda.current_stream(self.device).synchronize()
         began = time.perf_counter()
         stepper.publish()
         write_picture(self.frames / f"{step:0{_DIGITS}d}.png", self._draw())

@@ -8,6 +8,7 @@ import threading
 from unittest import mock
 
 import pytest
+from PIL import Image
 
 from renderkit.cli import startup
 
@@ -82,3 +83,13 @@ def test_a_missing_or_failing_driver_is_left_for_torch(library):
     assert driver_calls(library, "auto") == ["cuInit"]
     library.side_effect = OSError("libcuda.so.1: cannot open shared object file")
     assert driver_calls(library, "auto") == ["cuInit"]
+
+
+def test_a_target_that_an_earlier_run_rewrites_is_not_read_ahead(cli):
+    Image.new("RGB", (8, 8), "red").save("first.png")
+    assert cli("fit", "first.png", "--steps", 1).code == 0
+    Image.new("RGB", (12, 12), "blue").save("first.png")
+    runs = cli("fit", "first.png", "runs/first/render.png", "--steps", 1, "--overwrite", "--json").json[
+        "runs"
+    ]
+    assert [run["size"] for run in runs] == [[12, 12], [12, 12]]

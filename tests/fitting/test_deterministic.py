@@ -2,6 +2,7 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -46,12 +47,25 @@ def test_the_modes_last_as_long_as_the_fit_though_it_fail(target, callers, deter
 
 
 @pytest.mark.parametrize(("given", "wanted"), [(None, ":4096:8"), (":16:8", ":16:8")])
-def test_cublas_gets_a_workspace_unless_it_has_one(target, monkeypatch, given, wanted):
+def test_cublas_gets_a_workspace_unless_it_has_one(target, device, monkeypatch, given, wanted):
     monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", given or "")
     if not given:
         monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG")
-    renderkit.fit(target, steps=1, deterministic=True, device="cpu")
-    assert os.environ["CUBLAS_WORKSPACE_CONFIG"] == wanted
+    renderkit.fit(target, steps=1, deterministic=True, device=device)
+    assert os.environ.get("CUBLAS_WORKSPACE_CONFIG") == (given if device == "cpu" else wanted)
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_fits_on_several_threads_end_as_they_do_alone(device, deterministic):
+    def fit(seed):
+        options = {"type": "spheres", "steps": 40, "deterministic": deterministic, "device": device}
+        return renderkit.fit(pictures.photo(), seed=seed, **options).scene
+
+    before = modes()
+    with ThreadPoolExecutor(3) as pool:
+        together = list(pool.map(fit, range(3)))
+    assert modes() == before
+    assert all(same_parameters(scene, fit(seed)) for seed, scene in enumerate(together))
 
 
 def test_a_resumed_run_keeps_it(cli, device, target):

@@ -1,13 +1,18 @@
 """Steps that are replayed from a CUDA graph, and the room that lets 3D Gaussians be part of one."""
 
+from pathlib import Path
+
 import pytest
 import torch
 
 import renderkit
 from renderkit.fitting import autograd, replay
+from renderkit.io.images import write_picture
+from renderkit.io.picture import Picture
 from renderkit.ops import room
 from renderkit.primitives import TYPES
 from tests import pictures
+from tests.cli.test_golden import EXAMPLES
 from tests.clouds import cloud, moved
 from tests.fitting.test_runs import same_parameters
 from tests.frames import ON_GPU
@@ -63,3 +68,17 @@ def test_cuda_fits_that_are_too_large_for_a_graph_do_as_well(monkeypatch):
     monkeypatch.setattr(autograd, "_MOST_REPLAYED", 0)
     monkeypatch.delattr(replay.Replay, "run")
     assert score() == pytest.approx(replayed, abs=0.3)
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_no_examples_step_waits_for_the_device_at_another_size(cli, root, device, name):
+    """An upload or a read in a step cannot be captured."""
+    write_picture(Path("small.png"), Picture(pictures.photo(24, 24)))
+    options = "--set", "fit.target=small.png", "--steps", 3, "--device", device
+    assert cli("fit", root / f"configs/{name}.yaml", "-o", "run", *options, "--json").json["steps"] == 3
+
+
+@pytest.mark.filterwarnings("ignore:Anomaly Detection")
+def test_a_caller_may_detect_anomalies(device):
+    with torch.autograd.detect_anomaly():
+        assert renderkit.fit(pictures.photo(), loss="l1", steps=20, device=device).summary["psnr"] > 15

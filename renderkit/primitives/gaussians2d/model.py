@@ -15,6 +15,7 @@ from renderkit.primitives.base import LogSpace, Parameter, Primitive, View
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.goal import Goal
+from renderkit.primitives.motion import constant
 
 # The blur, in output pixels, that keeps a much smaller picture from aliasing: a pattern with the pixels' own
 # pitch keeps under 1% of its contrast.
@@ -63,7 +64,9 @@ class Model(Primitive):
     def render(self, view: View) -> ops.Frame:
         assert self.spec.size
         zoom = view.width / self.spec.size[0], view.height / self.spec.size[1]
-        means = self.means if zoom == (1, 1) else self.means * self.means.new_tensor(zoom)
+        means: Tensor = self.means
+        if zoom != (1, 1):
+            means = means * constant(np.array, zoom, means.device, means.dtype)
         cholesky, dimming = _footprints(means, self.scales, self.angles, zoom, view)
         channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
         if dimming is not None:
