@@ -82,9 +82,6 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
         except KeyboardInterrupt:
             complain("interrupted", "renderkit")
             return INTERRUPTED
-        except BrokenPipeError:
-            sys.stdout = None  # the reader has gone; Python would fail again on flushing at exit
-            return 0
         except Exception as error:
             if options.debug:
                 raise

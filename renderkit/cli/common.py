@@ -1,9 +1,10 @@
 """What the commands share: exit codes, options and printing."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TextIO
 
 from renderkit.io.files import to_json
 
@@ -25,20 +26,29 @@ def printable(text: object) -> str:
     return "".join(char if char.isprintable() or char == "\n" else ascii(char)[1:-1] for char in str(text))
 
 
+def emit(text: str, stream: TextIO) -> None:
+    """If the pipe's reader has gone, the command goes on unheard, so its files and exit code stay true."""
+    try:
+        print(text, file=stream, flush=True)
+    except BrokenPipeError:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), stream.fileno())
+
+
 def complain(message: object, label: str = "error") -> None:
     for line in printable(message).splitlines():
-        print(f"{label}: {line}", file=sys.stderr)
+        emit(f"{label}: {line}", sys.stderr)
 
 
 def say(options: argparse.Namespace, text: str) -> None:
     """A line for people, which `--json` and `--quiet` leave out."""
     if not (options.json or options.quiet):
-        print(printable(text), flush=True)
+        emit(printable(text), sys.stdout)
 
 
 def conclude(options: argparse.Namespace, summary: Any, text: str = "") -> None:
     if options.json:
-        print(to_json(summary, indent=2), flush=True)
+        emit(to_json(summary, indent=2), sys.stdout)
     elif text:
         say(options, text)
 

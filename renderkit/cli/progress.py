@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from renderkit.cli.common import printable
+from renderkit.cli.common import emit, printable
 from renderkit.fitting.events import Listener, Progress
 from renderkit.ranks import Ranks
 
@@ -46,7 +46,7 @@ def _lines(name: str) -> Report:
         nonlocal due
         if time.monotonic() >= due or done == 1:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            print(f"{name}: {done:4.0%}  {status}", file=sys.stderr)
+            emit(f"{name}: {done:4.0%}  {status}", sys.stderr)
 
     return report
 

@@ -2,8 +2,9 @@
 
 import argparse
 import json
+import sys
 
-from renderkit.cli.common import DONE
+from renderkit.cli.common import DONE, emit
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -13,5 +14,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from renderkit.scene.schema import json_schema
 
-    print(json.dumps(json_schema(), indent=2), flush=True)
+    emit(json.dumps(json_schema(), indent=2), sys.stdout)
     return DONE

@@ -2,9 +2,11 @@
 
 import argparse
 import gc
+import os
 import subprocess
 import sys
 import threading
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -37,6 +39,21 @@ def test_the_process_ends_with_its_code_and_no_more_words(target, scene_file, op
     outcome = subprocess.run(command, capture_output=True, text=True)
     assert outcome.returncode == code
     assert outcome.stderr.splitlines()[-1].startswith(last_line) if code else not outcome.stderr
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [("diff a.png b.png", 1), ("fit a.png b.png --steps 2", 0), ("fit c.png", 2), ("schema", 0)],
+)
+def test_a_closed_pipe_changes_neither_the_work_nor_the_code(here, line, code):
+    for name, color in {"a": "red", "b": "blue"}.items():
+        Image.new("RGB", (8, 8), color).save(f"{name}.png")
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as pipe:
+        done = subprocess.run([sys.executable, "-m", "renderkit", *line.split()], stdout=pipe, stderr=pipe)
+    assert done.returncode == code
+    assert Path("runs/b/summary.json").exists() == ("--steps" in line)
 
 
 @pytest.fixture
