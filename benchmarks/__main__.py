@@ -15,6 +15,7 @@ import torch
 from benchmarks import commands, files, fits, floors, growth, speed
 from benchmarks.meter import Meter
 from benchmarks.tables import print_table
+from renderkit.errors import InputError, MachineError
 from renderkit.ops.native import choose_device
 
 Row = speed.Row | growth.Row | commands.Row
@@ -24,7 +25,13 @@ def _options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     add = parser.add_argument
     add("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
-    add("--only", nargs="+", default=[""], metavar="TEXT", help="the rows with any of these in their name")
+    add(
+        "--only",
+        nargs="+",
+        default=[""],
+        metavar="TEXT",
+        help="the rows with any of these in their name, or none",
+    )
     add("--json", type=Path, metavar="FILE", help="save the raw numbers of the ops, --growth and --commands")
     add("--deterministic", action="store_true", help="time the ops in torch's deterministic mode")
     add("--one-thread", action="store_true", help="keep autograd on the calling thread")
@@ -38,7 +45,15 @@ def _options() -> argparse.Namespace:
     add("--fit", nargs="+", type=Path, default=[], metavar="PICTURE", help="also fit these")
     add("--train", nargs="+", type=Path, default=[], metavar="CAPTURE", help="and these")
     add("--files", action="store_true", help="also load a million splats from each format")
-    return parser.parse_args()
+    options = parser.parse_args()
+    for path in filter(None, [options.commands, *options.fit, *options.train]):
+        if not path.exists():
+            parser.error(f"{path}: no such file")
+    names = growth.ROWS if options.growth else speed.WORKLOADS
+    for text in options.only:
+        if text != "none" and not any(text in name for name in names):
+            parser.error(f"--only: no row has {text!r} in its name")
+    return options
 
 
 class Report:
@@ -109,4 +124,7 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except (InputError, MachineError) as error:
+        sys.exit(f"error: {error}")

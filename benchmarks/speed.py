@@ -49,7 +49,6 @@ class Row:
 
     def cells(self) -> list[str]:
         detail = self.kernel_ms or ([1e6 * ms / self.pairs for ms in self.ms] if self.pairs else [])
-        ratio = figures(ratios(self.peers[0].ms, self.ms) if self.peers else [])
         return [
             f"`{self.name}`",
             self.size,
@@ -61,7 +60,7 @@ class Row:
             ),
             "; ".join(f"{peer.name} {peer.version}" for peer in self.peers) or "-",
             "; ".join(figures(peer.ms) for peer in self.peers) or "-",
-            f"{ratio} ({self.peers[0].name})" if self.peers[1:] else ratio,
+            "; ".join(figures(ratios(peer.ms, self.ms)) for peer in self.peers) or "-",
             figures([self.mib]),
             "; ".join(figures([peer.mib]) for peer in self.peers) or "-",
         ]
