@@ -50,7 +50,7 @@ def test_a_closed_pipe_changes_neither_the_work_nor_the_code(here, line, code):
         Image.new("RGB", (8, 8), color).save(f"{name}.png")
     reader, writer = os.pipe()
     os.close(reader)
-    with open(writer, "wb") as pipe:
+    with os.fdopen(writer, "wb") as pipe:
         done = subprocess.run([sys.executable, "-m", "renderkit", *line.split()], stdout=pipe, stderr=pipe)
     assert done.returncode == code
     assert Path("runs/b/summary.json").exists() == ("--steps" in line)
