@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from renderkit import __version__
-from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test
+from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test, view
 from renderkit.cli.common import BAD_INPUT, INTERRUPTED, MACHINE_FAILED, complain
 from renderkit.errors import InputError, MachineError
 from renderkit.interrupts import sigterm_as_interrupt
 
-_COMMANDS = (render, fit, test, diff, info, convert, schema, doctor)
+_COMMANDS = (render, fit, view, test, diff, info, convert, schema, doctor)
 
 _WRONG_PATH = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ENOTDIR, errno.EISDIR, errno.EEXIST}
 _WRONG_PATH |= {errno.ENAMETOOLONG, errno.ELOOP, errno.EROFS}

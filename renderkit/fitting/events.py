@@ -1,4 +1,4 @@
-"""What a fit reports as it goes. The progress line and the log only read these."""
+"""What a fit reports as it goes. The progress line, the log and the viewer only read these."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

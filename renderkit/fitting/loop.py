@@ -11,6 +11,7 @@ import torch
 
 from renderkit.compare import decibels
 from renderkit.fitting.events import Listener, Progress
+from renderkit.fitting.live import Live
 from renderkit.fitting.timelapse import Timelapse
 from renderkit.interrupts import deferred_interrupt
 from renderkit.primitives.stepper import Stepper
@@ -62,6 +63,8 @@ class Loop:
     is_good_enough: Callable[[Progress], bool] | None = None
     timelapse: Timelapse | None = None
     """Nor is its time."""
+    live: Live | None = None
+    """Nor its."""
     ranks: Ranks = field(default_factory=Ranks)
     """Those that take the steps together. They agree on all that depends on the time or on a signal."""
 
@@ -82,6 +85,8 @@ class Loop:
                 reports, mark = self._burst(mark)
                 for progress in reports:
                     self.report(progress)
+                if self.live:
+                    mark += self.live.answer(self.stepper, reports[-1])
                 if (
                     reports[-1].logged
                     and self.is_good_enough

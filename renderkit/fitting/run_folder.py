@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,8 @@ RENDER, RENDER_FLOAT, COMPARE, CURVES = "render.png", "render.exr", "compare.png
 TIMELAPSE, TIMELAPSE_FPS = "timelapse.mp4", 30
 # Until the fit has finished: a folder of the timelapse's frames, and in it the path of their video.
 FRAMES, _VIDEO_PATH = ".timelapse", "video"
+# While the fit runs: a folder through which it talks to a viewer, and two files in it. See live.py.
+LIVE, LIVE_REQUEST, LIVE_PROGRESS = ".live", "request", "progress.json"
 # Of a capture. The folder has each scored photo beside its render, under a name with this end.
 SPLATS, CAMERAS, VIEWS, _VIEW_END = "splats.ply", "cameras.json", "views", ".compare.png"
 _RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, RENDER_FLOAT, COMPARE, CURVES, TIMELAPSE, SUMMARY)
@@ -94,6 +97,19 @@ class RunFolder:
         """What a killed run was in the middle of writing."""
         for folder in (self.path, self.path / VIEWS):
             remove_partial_files(folder)
+
+    @contextmanager
+    def live(self) -> Iterator[Path]:
+        """An empty folder, which lasts until the results have been written."""
+        folder = self.path / LIVE
+        shutil.rmtree(folder, ignore_errors=True)  # a killed run's
+        folder.mkdir(exist_ok=True)
+        try:
+            yield folder
+        finally:
+            # A viewer may leave a request between the folder's emptying and its removal, but not two.
+            shutil.rmtree(folder, ignore_errors=True)
+            shutil.rmtree(folder, ignore_errors=True)
 
     def begin_frames(self, video: Path) -> Path:
         """Returns their folder. A video within the run is noted by its place there, as a run may be moved."""

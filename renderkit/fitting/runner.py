@@ -18,6 +18,7 @@ from renderkit.fitting import run_folder
 from renderkit.fitting.curves import write_curves
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.job import capture_of, describe_job, read_job
+from renderkit.fitting.live import Live
 from renderkit.fitting.loop import Clock, Loop
 from renderkit.fitting.modes import torch_modes
 from renderkit.fitting.picture_task import PictureTask
@@ -95,13 +96,15 @@ def run_fit(
             folder = video = None
         task.rehearse()
         run = _Run(task, overrides, folder, checkpoint, listener, ranks)
+        live = Live(stack.enter_context(folder.live()), run.scene) if folder else None
+        timelapse = None
         if video and folder and run.ended and not (folder.path / run_folder.FRAMES).exists():
             if not video.exists():
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
         elif video:
             frames = folder.begin_frames(video) if folder else stack.enter_context(TemporaryDirectory())
-            return run.finish(Timelapse(video, Path(frames), run.scene, device))
-        return run.finish(None)
+            timelapse = Timelapse(video, Path(frames), run.scene, device)
+        return run.finish(timelapse, live)
 
 
 def _task(
@@ -185,14 +188,15 @@ class _Run:
             folder.clear_leftovers()
             folder.begin_log(self.log)
 
-    def finish(self, timelapse: Timelapse | None) -> FitResult:
+    def finish(self, timelapse: Timelapse | None, live: Live | None) -> FitResult:
         task, clock = self.task, self.clock
         if timelapse:
             timelapse.begin(self.stepper, clock.step, clock.position_after(0, 0.0))
         good_enough = self._is_good_enough if task.fit.psnr else None
         loop = Loop(
-            self.stepper, clock, task.data_range, self._report, self._save, good_enough, timelapse, self.ranks
-        )
+            self.stepper, clock, task.data_range, self._report, self._save,
+            is_good_enough=good_enough, timelapse=timelapse, live=live, ranks=self.ranks,
+        )  # fmt: skip
         outcome = self.ended or loop.run()
         self.ended = None if outcome == "interrupted" else outcome
         with in_background(_WRITERS) as later:

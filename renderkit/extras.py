@@ -1,0 +1,19 @@
+"""The packages that only some features need."""
+
+import importlib
+from types import ModuleType
+
+from renderkit.errors import MachineError
+
+# The extra of pyproject.toml that brings each module.
+EXTRAS = {"laspy": "clouds", "lazrs": "clouds", "lzf": "clouds", "av": "video", "viser": "view"}
+
+
+def optional_module(name: str, what: str, otherwise: str = "") -> ModuleType:
+    """`what` needs the module, and `otherwise` is a way to do without."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        command = f"pip install 'renderkit[{EXTRAS[name]}]'"
+        advice = f"{command}; or {otherwise}" if otherwise else command
+        raise MachineError(f"{what} needs the {name} module: {advice}") from error

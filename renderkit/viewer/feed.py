@@ -1,0 +1,70 @@
+"""The newest state of what is viewed: a file that is being edited, or a run. Nothing here imports torch."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from renderkit.errors import InputError
+from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST
+from renderkit.scene.source import SCENE_FILE, Overrides, Source, read_source
+
+# Changes when a file does. None if there is no such file.
+_Stamp = tuple[int, int, int] | None
+
+
+@dataclass(frozen=True)
+class News:
+    source: Source
+    progress: str
+    """Of a fit that is going on, or else empty."""
+
+
+class Feed:
+    def __init__(self, path: Path, overrides: Overrides) -> None:
+        self.path, self.overrides = path, overrides
+        self._live = path / LIVE
+        self._seen: dict[Path, _Stamp] = {}
+
+    @property
+    def is_fitting(self) -> bool:
+        return self._live.is_dir()
+
+    def ask(self) -> None:
+        """Has a fit that is going on write its scene. Call it only once the last one has been built."""
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (self._live / LIVE_REQUEST).touch()
+
+    def news(self) -> News | None:
+        """None if nothing has changed since the last call, or a fit has yet to answer."""
+        answer = self._live / LIVE_PROGRESS
+        own = self.path / SCENE_FILE if self.path.is_dir() else self.path
+        newest = answer if answer.exists() else own
+        if newest in self._seen and all(_stamp(path) == stamp for path, stamp in self._seen.items()):
+            return None
+        if not newest.exists() and (self.is_fitting or (self._seen and self.path.is_dir())):
+            return None  # a run is being begun or replaced
+        self._seen = {newest: _stamp(newest)}
+        source = read_source(self._live if newest is answer else self.path, self.overrides)
+        source.require_values()
+        if newest is answer:
+            return News(source, _described(answer))
+        files = (source.path(spec.file) for spec in source.spec.objects.values() if spec.file)
+        self._seen.update({path: _stamp(path) for path in files})
+        return News(source, "")
+
+
+def _stamp(path: Path) -> _Stamp:
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_ino, status.st_size, status.st_mtime_ns
+    return None
+
+
+def _described(answer: Path) -> str:
+    try:
+        progress = json.loads(answer.read_bytes())
+        quality = "" if progress["psnr"] is None else f", {progress['psnr']:.2f} dB"
+        return f"Fitting: {progress['position']:.0%}, step {progress['step']:,}{quality}"
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{answer}: is damaged") from error

@@ -1,0 +1,46 @@
+"""The controls beside the picture in one window."""
+
+import html
+from collections.abc import Callable
+
+import viser
+
+from renderkit.ops import Frame
+
+_TEXT_STYLE = "margin: 0 0.75em 0.6em; font-size: 0.8em; white-space: pre-wrap; overflow-wrap: anywhere"
+# `navigator.clipboard` is missing from a page that comes from another machine without TLS.
+_COPY_BUTTON = """<button style="margin: 0 0.75em 0.6em; font-size: 0.8em; cursor: pointer" onclick="
+getSelection().selectAllChildren(document.getElementById('renderkit-camera'));
+document.execCommand('copy')">Copy camera as YAML</button>"""
+
+
+class Panel:
+    def __init__(
+        self, gui: viser.GuiApi, on_change: Callable[[], None], on_reset: Callable[[], None]
+    ) -> None:
+        self._status = gui.add_html("")
+        self._problem = gui.add_html("")
+        self._output = gui.add_dropdown("Show", Frame._fields)
+        self._output.on_update(lambda _: on_change())
+        gui.add_button("Back to the scene's camera").on_click(lambda _: on_reset())
+        self._camera = gui.add_html("")
+        self._copy = gui.add_html(_COPY_BUTTON, visible=False)
+
+    @property
+    def output(self) -> str:
+        return self._output.value
+
+    def show_status(self, text: str) -> None:
+        self._status.content = _verbatim("status", text)
+
+    def show_problem(self, text: str) -> None:
+        self._problem.content = _verbatim("problem", text, "color: salmon") if text else ""
+
+    def show_camera(self, text: str) -> None:
+        self._camera.content = _verbatim("camera", text) if text else ""
+        self._copy.visible = bool(text)
+
+
+def _verbatim(name: str, text: str, style: str = "") -> str:
+    text = html.escape(text.encode(errors="backslashreplace").decode())  # a file's name may not be UTF-8
+    return f'<pre id="renderkit-{name}" style="{_TEXT_STYLE}; {style}">{text}</pre>'

@@ -1,0 +1,86 @@
+"""The server, and the loop that keeps its windows and its scene up to date."""
+
+import io
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+import torch
+import viser
+
+from renderkit.errors import InputError
+from renderkit.scene.build import build_scene
+from renderkit.scene.module import rig_of
+from renderkit.viewer.feed import Feed, News
+from renderkit.viewer.stage import BROWSER_FOV, Stage
+from renderkit.viewer.window import SETTLE_SECONDS, Showing, Window
+
+_POLL_SECONDS = 0.25
+_WAITING = "Waiting for the fit. If it was killed, --resume goes on with it."
+
+
+class _Server(viser.ViserServer):
+    def request_share_url(self, verbose: bool = True) -> None:
+        """Viser would open a public tunnel for any page that asked."""
+
+
+@contextmanager
+def serving(host: str, port: int, label: str) -> Iterator[viser.ViserServer]:
+    """On the first free port from this one. Viser's own announcements are left out."""
+    with redirect_stdout(io.StringIO()):
+        server = _Server(host, port, label, verbose=False)
+    try:
+        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
+        yield server
+    finally:
+        with redirect_stdout(io.StringIO()):
+            server.stop()
+
+
+class Viewer:
+    def __init__(self, feed: Feed, first: News | None, device: torch.device) -> None:
+        """A fault in the first scene is an error. Later ones are shown, and the last good scene stays."""
+        self.feed, self.device = feed, device
+        self.showing = self._built(first) if first else Showing(progress=_WAITING)
+        self.problem = ""
+        self._windows: dict[int, Window] = {}
+        self._woken = threading.Event()
+
+    def introduce(self, server: viser.ViserServer) -> None:
+        start = server.initial_camera
+        start.position, start.look_at = self.showing.home.position, self.showing.home.look_at
+        start.fov = BROWSER_FOV
+        server.on_client_connect(lambda _: self._woken.set())
+
+    @torch.no_grad()
+    def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
+        due = 0.0
+        while not stop.is_set():
+            self._woken.wait(SETTLE_SECONDS / 2)
+            self._woken.clear()
+            self._windows = {
+                key: self._windows.get(key) or Window(client, self.device, self._woken.set)
+                for key, client in server.get_clients().items()
+            }
+            windows = self._windows.values()
+            # Loading waits for the cameras to rest. With no window open, a fit is not troubled at all.
+            if windows and time.monotonic() >= due and not any(window.is_moving for window in windows):
+                self._reload()
+                due = time.monotonic() + _POLL_SECONDS
+            for window in windows:
+                window.refresh(self.showing)
+                window.panel.show_problem(self.problem or window.problem)
+
+    def _reload(self) -> None:
+        try:
+            if news := self.feed.news():
+                self.showing, self.problem = self._built(news), ""
+            self.feed.ask()
+        except (InputError, OSError) as error:
+            self.problem = str(error)
+
+    def _built(self, news: News) -> Showing:
+        scene = build_scene(news.source, self.device)
+        rig = rig_of(scene)
+        return Showing(scene, Stage.of(rig) if rig else None, news.progress)

@@ -1,0 +1,122 @@
+"""From the browser's camera to the scene's.
+
+The browser orbits in a space of its own, with z up and the subject at the origin, `HOME_DISTANCE` away. So
+its controls feel alike for a molecule and a city, and map coordinates never pass through its float32.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import yaml
+
+from renderkit.primitives.similarity import Doubles
+from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
+from renderkit.scene.framing import pivot_of
+from renderkit.scene.optics import axes_of, intrinsics_of, unit, viewmat_of
+from renderkit.scene.rig import Rig
+
+HOME_DISTANCE = 3.0
+BROWSER_FOV = math.radians(45)
+# The height that the browser takes its window to have, for each unit of distance.
+SPREAD = 2 * math.tan(BROWSER_FOV / 2)
+
+# An orbit stays this many radians from its poles, where it would have no azimuth.
+_POLE_MARGIN = 1e-3
+# Of the camera's distance, the digits that are kept of a position. They are well under a pixel.
+_DIGITS = 6
+_SAME_PLACE = 1e-3
+
+
+@dataclass(frozen=True)
+class Pose:
+    """A camera in the browser's space."""
+
+    position: Doubles
+    look_at: Doubles
+
+    @classmethod
+    def home(cls, elevation: float = 0.0) -> "Pose":
+        return cls(HOME_DISTANCE * np.array([0, -math.cos(elevation), math.sin(elevation)]), np.zeros(3))
+
+    @property
+    def distance(self) -> float:
+        return math.dist(self.position, self.look_at)
+
+    def is_near(self, other: "Pose") -> bool:
+        shift = max(math.dist(self.position, other.position), math.dist(self.look_at, other.look_at))
+        return shift <= _SAME_PLACE * self.distance
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where the browser's space lies in the scene."""
+
+    home: Pose
+    """Gives the scene's own camera."""
+    pivot: Doubles
+    axes: Doubles
+    """Rows for the browser's x, y and z."""
+    distance: float
+    """From the pivot to the scene's own camera."""
+    own: CameraSpec
+    """That camera, with nothing left out."""
+    span: float
+    """Its picture's height over its focal length."""
+
+    @classmethod
+    def of(cls, rig: Rig) -> "Stage":
+        camera = rig.resolved(rig.size)
+        viewmat = viewmat_of(camera)
+        position = -np.linalg.pinv(viewmat[:3, :3]) @ viewmat[:3, 3]
+        right, down, forward = axes_of(viewmat)
+        ahead = float((pivot_of(camera, rig.subject) - position) @ forward)
+        distance = ahead if ahead > 0 else rig.subject.reach(position)  # the subject may lie behind
+        # An orbit has no roll, so its axis is `up` as nearly as keeps the camera's picture level and upright.
+        rise, lean = float(-unit(camera.up) @ down), float(-unit(camera.up) @ forward)
+        steepest = math.pi / 2 - _POLE_MARGIN
+        elevation = min(max(math.atan2(lean, rise), -steepest), steepest) if rise > -_POLE_MARGIN else 0.0
+        up = -math.cos(elevation) * down - math.sin(elevation) * forward
+        axes = np.stack([right, np.cross(up, right), up])
+        span = float(rig.size[1] / intrinsics_of(camera, rig.size)[1, 1])
+        return cls(Pose.home(elevation), position + distance * forward, axes, distance, camera, span)
+
+    def with_range_of(self, other: "Stage") -> "Stage":
+        return replace(self, own=self.own.model_copy(update=other._range()))
+
+    def _range(self) -> dict[str, float | None]:
+        return {"near": self.own.near, "far": self.own.far, "blend_range": self.own.blend_range}
+
+    def camera(self, pose: Pose) -> CameraSpec:
+        """With the scene's lens, centred. Its numbers are rounded, so that a copy draws the same picture."""
+        own, span, zoom = self.own, self.span, pose.distance / HOME_DISTANCE
+        if own.model == "ortho":  # it zooms by its height, as coming nearer would only cut into the subject
+            lens, height, distance = {"height": span * zoom}, span, self.distance
+        else:
+            fov = own.fov or math.degrees(span if own.model == "fisheye" else 2 * math.atan(span / 2))
+            lens = {"fov": min(max(fov, MIN_FOV), MAX_FOV)}
+            height, distance = span * self.distance, zoom * self.distance
+        # A drag moves the subject as far across the window as the browser takes it to.
+        look_at = self.pivot + height / (SPREAD * HOME_DISTANCE) * pose.look_at @ self.axes
+        position = look_at + distance * unit(pose.position - pose.look_at) @ self.axes
+        places = _DIGITS - math.ceil(math.log10(min(distance, height * zoom)))
+        lengths = {**lens, **self._range()}
+        block: dict[str, Any] = {
+            "position": _rounded(position, places),
+            "look_at": _rounded(look_at, places),
+            "up": _rounded(self.axes[2], _DIGITS),
+            "model": own.model,
+            **{key: float(f"{value:.{_DIGITS}g}") for key, value in lengths.items() if value},
+        }
+        return CameraSpec.model_construct(**block)
+
+
+def _rounded(values: Doubles, places: int) -> list[float]:
+    return [round(value, places) + 0.0 for value in values.tolist()]  # the sum has no negative zero
+
+
+def as_yaml(camera: CameraSpec) -> str:
+    """The `camera` block of a scene file."""
+    block = camera.model_dump(mode="json", exclude_defaults=True)
+    return yaml.safe_dump({"camera": block}, sort_keys=False, default_flow_style=None, width=math.inf)

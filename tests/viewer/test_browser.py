@@ -1,0 +1,165 @@
+"""The command, in a process of its own, seen through headless Chromium."""
+
+import io
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import renderkit
+
+playwright = pytest.importorskip("playwright.sync_api")
+pytest.importorskip("viser")
+
+WIDTH, HEIGHT = 800, 400
+PATIENCE_SECONDS = 120
+# All but the canvas.
+NO_PANELS = "body * { visibility: hidden !important } canvas { visibility: visible !important }"
+# Keeps each status that the page shows.
+RECORDER = """window.statuses = [];
+new MutationObserver(() => statuses.push(document.getElementById('renderkit-status')?.textContent ?? ''))
+  .observe(document.body, {subtree: true, childList: true})"""
+BODY = """
+image: {size: [800, 400], background: "#203040"}
+objects:
+  haze: {type: gaussians3d, random: {count: 40, seed: 2}}
+  balls: {type: spheres, positions: [[1, 0, 0], [-0.6, 0.7, 0.3]], radii: 0.4, colors: [%s, skyblue]}
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+    if not program:
+        pytest.skip("needs Chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
+
+
+@contextmanager
+def command(*arguments):
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}  # the browser draws in software, and needs a core
+    with subprocess.Popen(
+        [sys.executable, "-m", "renderkit", *map(str, arguments)],
+        stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment,
+    ) as process:  # fmt: skip
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextmanager
+def viewing(browser, scene):
+    with (
+        command("view", scene, "--port", 0, "--json") as process,
+        browser.new_context(viewport={"width": WIDTH, "height": HEIGHT}) as context,
+    ):
+        summary = json.loads("".join(iter(lambda: process.stdout.readline() or "}\n", "}\n")) + "}")
+        assert summary["host"] == "127.0.0.1", process.stderr.read()
+        context.grant_permissions(["clipboard-read"])
+        context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        page, fetched = context.new_page(), []
+        page.on("request", lambda request: fetched.append(request.url))
+        page.goto(summary["url"] + "/?fixedDpr=1")
+        page.wait_for_selector("#renderkit-status")
+        yield page
+        assert all(url.startswith((summary["url"], "blob:", "data:")) for url in fetched)
+        process.send_signal(signal.SIGINT)
+        assert process.communicate(timeout=PATIENCE_SECONDS) == ("", "") and process.returncode == 0
+
+
+def eventually(condition):
+    end = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        assert time.monotonic() < end
+        time.sleep(0.1)
+
+
+def screen(page):
+    return np.asarray(Image.open(io.BytesIO(page.screenshot(style=NO_PANELS))).convert("RGB")) / 255
+
+
+def shows(page, scene):
+    """To within what JPEG loses."""
+    drawn = renderkit.load(scene).render().color.clamp(0, 1).detach().cpu().numpy()
+    return np.abs(screen(page) - drawn).mean() < 0.005
+
+
+def text(page, name):
+    return "".join(page.locator(f"#renderkit-{name}").all_text_contents())
+
+
+def drag(page):
+    page.mouse.move(200, 300)
+    page.mouse.down()
+    page.mouse.move(260, 320, steps=12)
+    page.mouse.up()
+
+
+def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
+    scene = scene_file(BODY % "gold")
+    with viewing(browser, scene) as page:
+        eventually(lambda: shows(page, scene))
+
+        page.evaluate(RECORDER)
+        drag(page)
+
+        def pasted(color):
+            page.get_by_text("Copy camera as YAML").click()
+            return scene_file(page.evaluate("navigator.clipboard.readText()") + "\n" + BODY % color, "b.yaml")
+
+        eventually(lambda: not shows(page, scene) and shows(page, pasted("gold")))
+        widths = [int(width) for width in re.findall(r"(\d+)x\d+ in", " ".join(page.evaluate("statuses")))]
+        assert min(widths) <= WIDTH / 2 and max(widths) == WIDTH
+
+        scene_file(BODY % "'<b>red</b>'")
+        eventually(lambda: "<b>red</b>" in text(page, "problem"))
+        assert shows(page, pasted("gold"))
+
+        scene_file(BODY % "blue")
+        eventually(lambda: shows(page, pasted("blue")) and not text(page, "problem"))
+        assert not shows(page, scene)
+
+        page.get_by_text("Back to the scene's camera").click()
+        eventually(lambda: shows(page, scene))
+
+        page.locator("input[value=color]").first.click()
+        page.get_by_role("option", name="alpha").click()
+        eventually(lambda: np.ptp(grey := screen(page), axis=2).max() < 0.02 and grey.max() > 0.98)
+
+
+def test_following_a_fit_to_its_end(browser, target):
+    with command("fit", target, "-o", "run", "--count", 300, "--time", 3600, "--quiet") as fit:
+        eventually(Path("run/.live").is_dir)
+        with viewing(browser, "run") as page:
+            steps = set()
+
+            def has_gone_on():
+                steps.update(re.findall(r"Fitting: \d+%, step ([\d,]+)", text(page, "status")))
+                return len(steps) >= 2
+
+            eventually(has_gone_on)
+            fit.send_signal(signal.SIGINT)
+            assert fit.wait(PATIENCE_SECONDS) == 130
+            count = json.loads(Path("run/summary.json").read_text())["count"]
+            eventually(lambda: text(page, "status").startswith(f"{count} items"))
+
+            # The picture is a card in the middle, 90% of the window's height.
+            result = Image.open("run/render.png")
+            size = (round(0.9 * HEIGHT * result.width / result.height), round(0.9 * HEIGHT))
+            left, top = (WIDTH - size[0]) // 2, (HEIGHT - size[1]) // 2
+            drawn = renderkit.load("run").render(size=size).color.clamp(0, 1).detach().cpu().numpy()
+            card = slice(top, top + size[1]), slice(left, left + size[0])
+            eventually(lambda: np.abs(screen(page)[card] - drawn).mean() < 0.01)
+            assert not text(page, "camera") and not text(page, "problem")
