@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: demo test lint format benchmark cuda-check
+.PHONY: demo test lint format benchmark dist install-check sanitize docs
 
 demo: .venv/installed
 	for scene in configs/*.yaml; do \
@@ -30,9 +30,19 @@ format: .venv/installed
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
 
-# Compiles the kernels for the oldest card we support and for the one we tune on. It needs no GPU.
-cuda-check: .venv/installed
-	RENDERKIT_CUDA=1 RENDERKIT_CUDA_ARCHITECTURES="75;90" $(BIN)/pip wheel --no-deps -c constraints.txt -w build/wheel .
+# An sdist, and from it a wheel for the oldest card we support and the one we tune on. It needs no GPU.
+dist: .venv/installed
+	rm -rf dist
+	RENDERKIT_CUDA=1 RENDERKIT_CUDA_ARCHITECTURES="75;90" $(BIN)/python -m build --quiet
+
+install-check: dist
+	PYTHON=$(PYTHON) .ci/install -c "$(CURDIR)/constraints.txt" "$(CURDIR)"/dist/*.whl
+
+sanitize: .venv/installed
+	.ci/sanitize
+
+docs: .venv/installed
+	$(BIN)/python -m docs.make_scenes
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
