@@ -42,6 +42,7 @@ class Transform(Block):
     rotate: Triple = [0.0, 0.0, 0.0]  # noqa: RUF012
     """Degrees about the fixed x, y and z axes in turn, anticlockwise as seen from the axis's tip."""
     translate: Triple = [0.0, 0.0, 0.0]  # noqa: RUF012
+    """A shift."""
 
 
 class SpatialSpec(ObjectSpec):
@@ -51,7 +52,8 @@ class SpatialSpec(ObjectSpec):
     """The settings that only say where it stands."""
 
     up: Annotated[Axis, BeforeValidator(axis_name)] = "y"
-    """The object's own axis that is turned to the scene's +y. Default: what its file usually has, or y."""
+    """The object's own axis that is turned to the scene's +y.
+    Default: `-y` for a splat file; `z` for LAS, LAZ and surveyors' columns; else `y`."""
     transform: Transform = Transform()
     """Applied after `up`."""
 

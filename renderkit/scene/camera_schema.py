@@ -43,11 +43,11 @@ class Aim(Block):
     """The keys that may change along a path."""
 
     position: Triple | None = None
-    """Where the camera is."""
+    """Where the camera is. Default: framed for you."""
     look_at: Triple | None = None
-    """The point that it faces."""
+    """The point that it faces. Default: framed for you."""
     fov: _Fov | None = None
-    """Degrees from the top of the picture to the bottom."""
+    """Degrees from the top of the picture to the bottom; only a fisheye reaches 180. Default: 45."""
 
     @model_validator(mode="after")
     def _faces_somewhere(self) -> "Aim":
@@ -81,13 +81,14 @@ class CameraSpec(Aim):
     model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
     """The fisheye is equidistant."""
     up: Direction = [0.0, 1.0, 0.0]  # noqa: RUF012
-    """The direction that is up in the picture, and the axis of an orbit."""
+    """Up in the picture, and the axis of an orbit: `[x, y, z]`, or an axis such as `-z`. Default: `y`."""
     height: Positive | None = None
     """In place of `fov` for `ortho`: the picture's height in world units. Default: framed for you."""
     viewmat: _Viewmat | None = None
     """In place of `position` and `look_at`: 4 x 4, from world to camera, with x right, y down, z forward."""
     K: _Intrinsics | None = None
-    """In place of `fov` or `height`: [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], in the pixels of `image.size`."""
+    """In place of `fov` or `height`: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]`, in the pixels of `image.size`,
+    which it needs."""
     near: Positive | None = None
     """Nothing nearer is drawn. Default: 1% of the subject's radius, or of its distance if that is less."""
     far: Positive | None = None

@@ -43,9 +43,9 @@ class ImageSpec(Block):
     """The picture that the scene draws."""
 
     size: Size | None = None
-    """[width, height] in pixels. Default: the first object's `size`, or else 512 x 512."""
+    """`[width, height]` or `WxH`, in pixels. Default: the first object's `size`, or else 512x512."""
     background: _Background = [0.0]
-    """A colour, or `transparent` for a picture with an alpha channel."""
+    """A colour, or `transparent` for a picture with an alpha channel. Default: black."""
 
 
 class LossSpec(Block):
@@ -111,11 +111,11 @@ class FitSpec(Block):
     optimize: _Patterns = ["*"]
     """What to fit: objects' arrays, in which `*` stands for any text, or others such as `camera.pose`."""
     loss: _Loss = LossSpec(l2=1)
-    """One of l2, l1 and ssim, or their weights. For a capture the default is l1=0.8,ssim=0.2."""
+    """One of l2, l1 and ssim, or their weights. Default: `l2`, or for a capture `l1=0.8,ssim=0.2`."""
     count: Count | None = None
     """The items to grow to, for an object that is started from the target. Default: suits the target."""
     steps: Annotated[int, Field(strict=True, ge=1, le=MAX_STEPS), WholeNumber] | None = None
-    """Default: suits the target and the device; with `time`, as many as fit in it."""
+    """How many to take. Default: suits the target and the device; with `time`, as many as fit in it."""
     time: Positive | None = None
     """Seconds to fit the schedule into."""
     psnr: Positive | None = None
@@ -155,12 +155,15 @@ class SceneSpec(Block):
     version: Annotated[Literal[1], BeforeValidator(_readable_version)] = 1
     """Of the format."""
     image: ImageSpec = ImageSpec()
+    """The picture's size and background."""
     camera: CameraSpec | None = None
     """For objects in space. Default: framed for you."""
     objects: dict[str, ObjectSpec]
     """By name: any word without a dot. Plane objects are layered, the first at the bottom."""
     fit: FitSpec = FitSpec()
+    """Read by `renderkit fit` alone."""
     test: TestSpec = TestSpec()
+    """Read by `renderkit test` alone."""
 
     @property
     def in_space(self) -> bool:

@@ -72,7 +72,8 @@ class Light(Block):
     """A distant white light, for `shading: lambert`."""
 
     direction: Direction | None = None
-    """Towards the light, in the scene's axes. Default: it moves with the camera, above it and to its left."""
+    """Towards the light, in the scene's axes: `[x, y, z]` or an axis.
+    Default: it moves with the camera, above it and to its left."""
     ambient: Share = 0.3
     """The share of its colour that a surface keeps where the light does not reach."""
 
@@ -86,7 +87,7 @@ class CloudSpec(SpatialSpec):
     file: str | None = None
     """A point cloud or a model file, relative to the scene. Keys given here override the file's."""
     positions: Triples = Field(default_factory=list)
-    """Centres as [x, y, z], from `origin` if that is given."""
+    """Centres as [x, y, z], from `origin` if that is given. They set the count."""
     origin: Triple | None = None
     """What the positions are stored relative to. Default: [0, 0, 0], or the middle of map coordinates."""
     radii: _Radii | None = None
@@ -94,16 +95,19 @@ class CloudSpec(SpatialSpec):
     radius: _Radius | None = None
     """In place of `radii`, for all: a number, pixels such as 3px, or `auto`, which closes a surface."""
     radius_units: Literal["world", "pixels"] = "world"
-    """Of radii that are plain numbers. Pixels are those of `image.size`, at any distance."""
+    """Of radii that are plain numbers. Pixels are those of `image.size`, at any distance, and grow with the
+    picture's height under `--size` and `--scale`."""
     colors: _Colors = None
     """A name, a hex code, [r, g, b] or [grey]; or a ramp along `height` or along an axis such as `z`.
     Default: white, but for a file its own colours, or else `height`."""
     opacities: Opacities = [1.0]
-    """From 0 to 1."""
+    """A point's at its centre, or a ball's weight."""
     max_count: Count | None = None
-    """Thins a larger cloud to this many, spread evenly. Default: no limit."""
+    """Thins a larger cloud to this many by farthest points, which keeps outliers. Default: no limit."""
     shading: Shading
+    """How it is lit. Default: see the type."""
     light: Light = Light()
+    """For `lambert`."""
 
     @property
     def _given_radii(self) -> list[float] | str | None:

@@ -28,19 +28,21 @@ class Spec(ObjectSpec):
     size: Size | None = None
     """The canvas that the pixel units refer to; it is stretched over the picture. Default: `image.size`."""
     means: Pairs = Field(default_factory=list)
-    """Centres as [x, y], in pixels from the top-left corner."""
+    """Centres as [x, y], in pixels from the top-left corner. They set the count."""
     scales: _Scales = [[8.0, 8.0]]
     """Standard deviations in pixels. A row is one number, or a pair for the two axes."""
     angles: Numbers = [0.0]
     """Degrees by which the first axis is turned from +x towards +y, which is clockwise on screen."""
     colors: Colors = [[1.0, 1.0, 1.0]]
-    """What each adds at its centre, premultiplied by alpha: a name, a hex code, [r, g, b] or [grey]."""
+    """What each adds at its centre, premultiplied by alpha: a name, a hex code, [r, g, b] or [grey].
+    Values may be negative or above 1. Default: white."""
     alphas: Numbers = [1.0]
-    """What each adds to the coverage at its centre. The sum is clipped to 0 to 1."""
+    """What each adds to the coverage at its centre. The sum is clipped to 0 to 1. 0 only adds light."""
     opaque: bool = False
-    """Covers the whole picture, being black where it has no Gaussians, and has no `alphas`."""
+    """Covers the whole picture, being black where it has no Gaussians, and has no `alphas`.
+    A fit of a picture without alpha is opaque."""
     cutoff: Annotated[float, Field(strict=True, ge=1, le=13)] = math.sqrt(2 * math.log(255))
-    """Sigmas past which a Gaussian adds nothing. Fitted values rely on it."""
+    """Sigmas past which a Gaussian adds nothing. By default its weight there is 1/255. Fits rely on it."""
     min_sigma: Annotated[float, Field(strict=True, ge=0.1, le=1000)] = 0.42
     """The least standard deviation that a fit gives, in the target's pixels. 0.6 enlarges more smoothly."""
 

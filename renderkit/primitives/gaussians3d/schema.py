@@ -46,21 +46,24 @@ class Spec(SpatialSpec):
     file: str | None = None
     """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
     spz_axes: Literal["rub", "rdf"] = "rub"
-    """How an .spz file's axes point: right, up, back as its format says, or right, down, forward as a PLY."""
+    """How an .spz file's axes point: `rub` (right, up, back) as its format says, or `rdf` as a PLY's do.
+    Try `rdf` if one is upside down."""
     means: Triples = Field(default_factory=list)
-    """Centres as [x, y, z]."""
+    """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
     """Rotations as [w, x, y, z], of any length but 0."""
     scales: Scales = [[0.1, 0.1, 0.1]]
     """Standard deviations. A row is one number, or three for the Gaussian's own axes."""
     opacities: Opacities = [1.0]
-    """At the centre, from 0 to 1."""
+    """At the centre."""
     colors: Colors = [[1.0, 1.0, 1.0]]
-    """The base colour: a name, a hex code, [r, g, b] or [grey]."""
+    """The base colour, a PLY's 0.5 + 0.282 `f_dc`: a name, a hex code, [r, g, b] or [grey].
+    Default: white."""
     harmonics: _Harmonics | None = None
     """What the view's direction adds. A row is 3, 8 or 15 coefficients of [r, g, b]; null drops a file's."""
     antialiased: bool = False
-    """Dims a Gaussian that is smaller than a pixel. For splats trained so; an .spz says if it was."""
+    """Dims a Gaussian that is smaller than a pixel. For splats that were trained so.
+    Default: false, or what an .spz says."""
 
     @classmethod
     def claims(cls, path: Path) -> bool:

@@ -42,6 +42,7 @@ class Spec(ObjectSpec):
     hidden_biases: list[Number] | None = None
     """One for each hidden unit."""
     output_weights: _Matrix | None = None
-    """A row for each channel, with a weight for each hidden unit: grey or RGB, and then any alpha."""
+    """A row for each channel, with a weight for each hidden unit: grey or RGB, premultiplied, and then
+    any alpha."""
     output_biases: list[Number] | None = None
     """One for each channel."""

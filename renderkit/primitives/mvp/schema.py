@@ -98,7 +98,7 @@ class Spec(SpatialSpec):
     file: str | None = None
     """A .npy volume or a model file, relative to the scene. Keys given here override the file's."""
     positions: Triples = Field(default_factory=list)
-    """Centres as [x, y, z]."""
+    """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
     """Rotations as [w, x, y, z], of any length but 0."""
     scales: Scales = [[0.5, 0.5, 0.5]]
@@ -108,13 +108,14 @@ class Spec(SpatialSpec):
     densities: _Factors | None = None
     """A factor on the template's densities."""
     template: _Templates | None = None
-    """`ball` (the default), `box` or `noise`; or [z][y][x] of [r, g, b, density] or [grey, density]."""
+    """`ball`, `box` or `noise`; or voxels `[z][y][x]` of [r, g, b, density] or [grey, density]. The first and
+    the last voxel of an axis lie on the box's faces. Default: `ball`."""
     warp: _Grids | None = None
-    """Voxels [z][y][x] of where to look in the template, as [x, y, z] from -1 to 1; null drops a file's."""
+    """Voxels `[z][y][x]` of where to look in the template, as [x, y, z] from -1 to 1; null drops a file's."""
     step: Positive | None = None
     """Between a ray's samples, in the object's own units. Default: half of the smallest voxel."""
     fade_scale: NotNegative = 8.0
-    """How much a box fades towards its faces. The default is 0 for a named template and for a volume."""
+    """How much a box fades towards its faces. Default: 8, but 0 for a named template and for a volume."""
     fade_exponent: Annotated[float, Field(strict=True, ge=1, le=1000)] = 8.0
     """The higher, the nearer to the faces the fade is."""
     resolution: Annotated[int, Field(strict=True, ge=4, le=512)] | None = None
@@ -126,7 +127,8 @@ class Spec(SpatialSpec):
     spacing: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
     """The proportions of a volume's voxels, as [x, y, z]."""
     window: Annotated[Pair, AfterValidator(_a_range)] | None = None
-    """The values of a volume that are empty and densest. Default: 0 or its least, and its greatest."""
+    """The values of a volume that are empty and densest. Turn it round for a signed distance, as in
+    `[0.01, -0.01]`. Default: from 0, or its least value if that is lower, to its greatest."""
 
     @property
     def shapes(self) -> list[Shape] | None:

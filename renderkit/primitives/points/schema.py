@@ -20,11 +20,13 @@ class Spec(CloudSpec):
 
     type: Literal["points"]
     normals: Triples | None = None
-    """For `lambert`, of any length and either sign. Default: the file's, or else from the neighbours."""
+    """For `lambert`, of any length and either sign. Default: the file's, or else of 12 neighbours."""
     shading: Shading = "flat"
-    """Default: `flat`, but `lambert` with a `light`, a ramp of colours, or a file in one colour."""
+    """For each point, alike on both sides.
+    Default: `flat`, but `lambert` with a `light`, a ramp of colours, or a file in one colour."""
     points_per_pixel: Annotated[int, Field(strict=True, ge=1, le=150)] = 8
-    """A pixel blends this many of its nearest discs. Default: 8, or 16 for a cloud's file."""
+    """A pixel blends this many of its nearest discs. Raise it if the background shows through a dense cloud.
+    Default: 8, or 16 for a cloud's file."""
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         settings, arrays = super().read_file(path)

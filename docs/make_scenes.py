@@ -1,0 +1,61 @@
+"""Writes the tables of keys in scenes.md from the schema. `make docs` runs it; a test sees that it was run.
+
+A table follows a line `<!-- keys of CLASS ... -->`, and has the keys that those classes declare themselves.
+`KEY:CLASS` is the block under that key.
+"""
+
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from renderkit.primitives.fields import Block
+
+PAGE = Path(__file__).with_name("scenes.md")
+TABLE = re.compile(r"<!-- keys of (.+) -->\n(?:\|.*\n)*")
+
+# A bound past this is only there to keep a number representable.
+_NOTABLE_BOUND = 1e9
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, list):
+        return _shown(value[0]) if len(value) == 1 else f"[{', '.join(map(_shown, value))}]"
+    return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
+
+
+def _takes(schema: dict[str, Any], meaning: str) -> str:
+    schema = schema.get("anyOf", [schema])[0]
+    if any(f"`{choice}`" not in meaning for choice in schema.get("enum", [])):
+        return f" One of {', '.join(f'`{choice}`' for choice in schema['enum'])}."
+    if "minimum" in schema and schema.get("maximum", _NOTABLE_BOUND) < _NOTABLE_BOUND:
+        return f" From {schema['minimum']:,g} to {schema['maximum']:,g}."
+    return ""
+
+
+def _rows(name: str) -> Iterator[str]:
+    parent, _, path = name.rpartition(":")
+    block: type[Block] = pkgutil.resolve_name(f"renderkit.{path}")
+    schemas = block.model_json_schema()["properties"]
+    for key in inspect.get_annotations(block):
+        if key == "type" or not (field := block.model_fields.get(key)):
+            continue
+        meaning, _, default = " ".join((field.description or "").split()).partition(" Default: ")
+        if not (default or field.is_required() or field.default_factory or field.default is None):
+            default = "" if isinstance(field.default, Block) else f"`{_shown(field.default)}`"
+        dotted, meaning = f"{parent}.{key}".lstrip("."), meaning + _takes(schemas[key], meaning)
+        yield f"| `{dotted}` | {default.removesuffix('.')} | {meaning} |\n"
+
+
+def refreshed(page: str) -> str:
+    def table(match: re.Match[str]) -> str:
+        rows = "".join(row for name in match[1].split() for row in _rows(name))
+        return f"<!-- keys of {match[1]} -->\n| Key | Default | Meaning |\n| --- | --- | --- |\n{rows}"
+
+    return TABLE.sub(table, page)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(refreshed(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -1,0 +1,21 @@
+"""The manual's pages, and their blocks of code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def text_of(page):
+    return page.read_text(encoding="utf-8")
+
+
+def spans_of(page):
+    """The code within its sentences and tables."""
+    return re.findall(r"`([^`]+)`", BLOCK.sub("", text_of(page)))
