@@ -1,4 +1,4 @@
-"""Models, and a run stopped part way, of format version 1. Every release must open them; remake none."""
+"""Scenes, models, and runs stopped part way, of format version 1. Every release opens them; remake none."""
 
 import shutil
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 
 import renderkit
 from renderkit.testing import assert_matches_golden
+from tests.stored.surface import surface
 
 STORED = Path(__file__).parent / "version1"
 
@@ -16,7 +17,22 @@ def test_it_draws_the_same_picture(here, device, source):
     assert_matches_golden(renderkit.load(STORED / source, device=device), STORED / "run/render.png")
 
 
-@pytest.mark.parametrize("kind", ["mvp", "hashgrid"])
+@pytest.mark.parametrize("name", ["scene", "plane"])
+def test_so_does_a_scene(here, device, name):
+    assert_matches_golden(renderkit.load(STORED / f"{name}.yaml", device=device), STORED / f"{name}.png")
+
+
+def test_a_scenes_fit_block_runs(here, device):
+    summary = renderkit.fit(STORED / "scene.yaml", device=device).summary
+    assert summary["steps"] == 3 and summary["psnr"] > 40
+
+
+def test_no_released_argument_option_key_or_default_has_changed():
+    """Add a release's new lines to the file, and take none out."""
+    assert set((STORED.parent / "surface.txt").read_text().splitlines()) - set(surface()) == set()
+
+
+@pytest.mark.parametrize("kind", ["mvp", "hashgrid", "scene"])
 def test_so_does_a_model_file(here, device, kind):
     assert_matches_golden(
         renderkit.load(STORED / f"{kind}.safetensors", device=device), STORED / f"{kind}.png"

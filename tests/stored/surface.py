@@ -1,0 +1,45 @@
+"""The public surface: a line for each name, with its default. `python -m tests.stored.surface` prints it."""
+
+import inspect
+from importlib import import_module
+
+import renderkit
+from renderkit.cli import build_parser
+from renderkit.scene.schema import json_schema
+
+COMPAT = {
+    "gsasr": ["gaussiansplatting_render"],
+    "gsplat": ["rasterization"],
+    "mvp": ["mvpraymarch", "compute_raydirs"],
+    "pointops": ["grouping", "knnquery", "furthestsampling", "queryandgroup", "interpolation"],
+    "pulsar": ["Renderer"],
+    "stylenerf": ["hash_sample"],
+}
+
+
+def functions():
+    yield from {"load": renderkit.load, "fit": renderkit.fit, "Scene.render": renderkit.Scene.render}.items()
+    modules = {"ops": renderkit.ops.__all__, "testing": renderkit.testing.__all__}
+    for module, names in (modules | {f"compat.{key}": value for key, value in COMPAT.items()}).items():
+        for name in names:
+            yield f"{module}.{name}", getattr(import_module(f"renderkit.{module}"), name)
+
+
+def surface():
+    for name, function in functions():
+        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+            place = "*" if parameter.kind > parameter.POSITIONAL_OR_KEYWORD else place
+            yield f"{name} {place} {parameter.replace(annotation=parameter.empty)}"
+    for name, command in build_parser()._subparsers._group_actions[0].choices.items():
+        for action in command._actions:
+            yield from (f"renderkit {name} {option}" for option in action.option_strings)
+    schema = json_schema()
+    for name, block in {"scene": schema, **schema["$defs"]}.items():
+        for key, field in block["properties"].items():
+            default = field.get("default")
+            shown = "" if default is None or isinstance(default, dict) else f"={default}"
+            yield f"key {name.removesuffix('Spec').lower()}.{key}{shown}"
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
