@@ -16,6 +16,15 @@ target_compile_definitions(_native PRIVATE
 target_compile_options(_native PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-O3;-Wall;-Wno-psabi;-fopenmp-simd;-fno-math-errno;-fno-trapping-math>")
 
+# For .ci/sanitize. The instrumented kernels take far longer to compile at -O3.
+option(RENDERKIT_SANITIZE "Check the CPU code with ASan and UBSan" OFF)
+if(RENDERKIT_SANITIZE)
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  target_compile_options(_native PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1>")
+  target_compile_definitions(_native PRIVATE _GLIBCXX_ASSERTIONS)
+  target_link_options(_native PRIVATE ${sanitizers})
+endif()
+
 if(OpenMP_CXX_FOUND)
   target_link_libraries(_native PRIVATE OpenMP::OpenMP_CXX)
 else()

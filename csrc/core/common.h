@@ -7,6 +7,10 @@
 #include <cstring>
 #include <type_traits>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
 #ifdef __CUDACC__
 #define RK_HD __host__ __device__ __forceinline__
 #else
@@ -108,12 +112,24 @@ class Arena {
   T* take(size_t count) {
     T* array = reinterpret_cast<T*>(base_ + used_);
     used_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
+    fence(array, count * sizeof(T));
     return array;
   }
   size_t used() const { return used_; }
 
  private:
   static constexpr size_t kAlignment = 256;
+
+  // To ASan a workspace is one block, so it would miss an array running into the next without a gap to guard.
+  void fence([[maybe_unused]] const void* array, [[maybe_unused]] size_t bytes) {
+#ifdef __SANITIZE_ADDRESS__
+    used_ += kAlignment;
+    if (!base_) return;
+    ASAN_POISON_MEMORY_REGION(array, base_ + used_ - reinterpret_cast<uintptr_t>(array));
+    ASAN_UNPOISON_MEMORY_REGION(array, bytes);
+#endif
+  }
+
   uintptr_t base_;
   size_t used_ = 0;
 };
