@@ -11,8 +11,8 @@ namespace {
 class Adam {
  public:
   // `state` is the values, the means and the squares. `gradient` is one float longer, and that one is `skip`.
-  Adam(const Device& device, Array<float> state, Array<const float> gradient, Array<int> taken,
-       float gradient_scale, float beta1, float beta2)
+  Adam(const Device& device, Array<float> state, Values gradient, Array<int> taken, float gradient_scale,
+       float beta1, float beta2)
       : state_(state), gradient_(gradient), taken_(taken), size_(state.size() / 3) {
     float* values = checked(state, 0, device, "state");
     const float* slopes = checked(gradient, size_ + 1, device, "gradient");
@@ -43,7 +43,7 @@ class Adam {
 
  private:
   Array<float> state_;
-  Array<const float> gradient_;
+  Values gradient_;
   Array<int> taken_;
   size_t size_;
   Step step_;
@@ -51,7 +51,7 @@ class Adam {
 };
 
 void take(const Step& step, const Device& device) {
-  if (step.count) dispatch(device, [&] { cpu::run(device, step); }, [&] { cuda::run(device, step); });
+  if (step.count) run_on<Kernels>(device, step);
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ void bind(nb::module_ module) {
   module.attr("alignment") = kAlignment;
   module.attr("rate_period") = kRatePeriod;
   nb::class_<Adam>(module, "Adam")
-      .def(nb::init<const Device&, Array<float>, Array<const float>, Array<int>, float, float, float>())
+      .def(nb::init<const Device&, Array<float>, Values, Array<int>, float, float, float>())
       .def("add_field", &Adam::add_field)
       .def("plan", &Adam::plan, nb::keep_alive<0, 1>());
   nb::class_<Step>(module, "Step").def("take", take, WithoutGil());

@@ -1,11 +1,12 @@
 #include "adam/math.h"
 #include "core/threads.h"
 
-namespace rk::adam::cpu {
+namespace rk::adam {
 
 static_assert(kAlignment == kLanes);
 
-void run(const Device& device, const Step& shared) {
+template <>
+void Kernels<Cpu>::run(const Step& shared) const {
   constexpr int kGrain = 1 << 15;
   if (*shared.skip != 0.f) return;
   ++*shared.taken;
@@ -25,4 +26,4 @@ void run(const Device& device, const Step& shared) {
   });
 }
 
-}  // namespace rk::adam::cpu
+}  // namespace rk::adam

@@ -2,7 +2,10 @@
 #include "adam/quads.cuh"
 #include "core/launch.cuh"
 
-namespace rk::adam::cuda {
+namespace rk::adam {
+
+using namespace cuda;
+
 namespace {
 
 __global__ void __launch_bounds__(kBlock) move_values(const __grid_constant__ Step step) {
@@ -19,8 +22,9 @@ __global__ void __launch_bounds__(kBlock) move_values(const __grid_constant__ St
 
 }  // namespace
 
-void run(const Device& device, const Step& step) {
+template <>
+void Kernels<Cuda>::run(const Step& step) const {
   Stream(device).launch(move_values, step.size() / kRatePeriod, step);
 }
 
-}  // namespace rk::adam::cuda
+}  // namespace rk::adam

@@ -69,12 +69,11 @@ struct Step : Mover {
   }
 };
 
-namespace cpu {
-void run(const Device& device, const Step& step);
-}
+template <class On>
+struct Kernels {
+  Device device;
 
-namespace cuda {
-void run(const Device& device, const Step& step);
-}
+  void run(const Step& step) const;
+};
 
 }  // namespace rk::adam

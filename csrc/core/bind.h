@@ -9,8 +9,8 @@
 #include <string>
 #include <type_traits>
 
+#include "core/camera.h"
 #include "core/pages.h"
-#include "core/runner.h"
 
 namespace rk {
 
@@ -24,6 +24,12 @@ constexpr bool kWithCuda = false;
 
 template <class T>
 using Array = nb::ndarray<T, nb::c_contig>;
+template <class T>
+using Maybe = std::optional<Array<T>>;
+
+using Values = Array<const float>;
+using MaybeValues = Maybe<const float>;
+using MaybeResults = Maybe<float>;
 using Workspace = Array<uint8_t>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
@@ -54,25 +60,37 @@ inline void* scratch_of(const std::optional<Workspace>& scratch, size_t bytes, c
   return bytes ? checked(scratch.value(), bytes, device, "scratch") : nullptr;
 }
 
-// Calls the function for the device. Without CUDA, `on_cuda` is never called, so nothing links to it.
-template <class OnCpu, class OnCuda>
-auto dispatch(const Device& device, OnCpu on_cpu, OnCuda on_cuda) {
+inline Memory memory_of(const Workspace& kept, size_t kept_bytes, const Workspace& scratch,
+                        size_t scratch_bytes, const Device& device) {
+  return {Arena(checked(kept, kept_bytes, device, "kept")),
+          Arena(checked(scratch, scratch_bytes, device, "scratch")), true};
+}
+
+template <class Arrays>
+Cameras cameras_of(const Arrays& viewmats, const Arrays& intrinsics, size_t pictures, int width, int height,
+                   int lens, const Device& device) {
+  return {checked(viewmats, pictures * Camera<float>::kViewmatSize, device, "viewmats"),
+          checked(intrinsics, pictures * Camera<float>::kIntrinsicsSize, device, "Ks"), width, height,
+          Lens(lens)};
+}
+
+// Calls work(kernels) with the device's (device.h). Without CUDA, nothing links to Kernels<Cuda>.
+template <template <class> class Kernels, class Work>
+auto dispatch(const Device& device, Work work) {
   if (device.is_cuda()) {
     if constexpr (kWithCuda) {
-      return on_cuda();
+      return work(Kernels<Cuda>{device});
     } else {
       throw std::runtime_error("renderkit was built without CUDA; `renderkit doctor` says how to rebuild it");
     }
   }
-  return on_cpu();
+  return work(Kernels<Cpu>{device});
 }
 
-// Runs work that is written on a Runner (runner.h).
-template <class Work>
-void run_on(const Device& device, const Work& work) {
-  const nb::gil_scoped_release unlocked;
-  dispatch(
-      device, [&] { work.template run<CpuRunner>(device); }, [&] { work.template run<CudaRunner>(device); });
+// For kernels that each take one struct.
+template <template <class> class Kernels, class Task>
+void run_on(const Device& device, const Task& task) {
+  dispatch<Kernels>(device, [&](auto on) { on.run(task); });
 }
 
 }  // namespace rk

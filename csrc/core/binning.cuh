@@ -94,13 +94,15 @@ class CudaBinning {
   };
 
   template <class Footprints>
-  int64_t survey(const Stream& stream, const Footprints& footprints) const {
+  int64_t survey(const Device& device, const Footprints& footprints) const {
+    const Stream stream(device);
     key_by_depth(stream, footprints);
     return sort_and_count(stream);
   }
 
   template <class Footprints>
-  void list(const Stream& stream, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
+  void list(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
+    const Stream stream(device);
     const ByTile by_tile(scratch, grid_, lists.capacity, lists.pairs);
     const CudaSort& sort = by_tile.sort;
     const PairPlan plan = plan_pairs(stream, by_tile, lists.capacity);
@@ -110,11 +112,12 @@ class CudaBinning {
   }
 
   template <class Footprints>
-  void list_within(const Stream& stream, const Footprints& footprints, Arena scratch, const TileLists& lists,
+  void list_within(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists,
                    const Demand& demand) const {
+    const Stream stream(device);
     key_by_depth(stream, footprints);
     sort_and_note(stream, lists.capacity, demand);
-    list(stream, footprints, scratch, lists);
+    list(device, footprints, scratch, lists);
   }
 
  private:

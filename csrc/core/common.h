@@ -7,9 +7,8 @@
 #include <cstring>
 #include <type_traits>
 
-#ifdef __SANITIZE_ADDRESS__
-#include <sanitizer/asan_interface.h>
-#endif
+#include "core/arena.h"
+#include "core/device.h"
 
 #ifdef __CUDACC__
 #define RK_HD __host__ __device__ __forceinline__
@@ -91,47 +90,6 @@ struct alignas(16) Box {
     return {greater(left, other.left), greater(top, other.top), lesser(right, other.right),
             lesser(bottom, other.bottom)};
   }
-};
-
-// Where a call runs.
-struct Device {
-  int cuda_index;    // negative for the CPU
-  uintptr_t stream;  // a cudaStream_t
-  int threads;       // on the CPU
-  bool repeatable;   // whether sums must have the same bits each time; on the CPU they always do
-
-  bool is_cuda() const { return cuda_index >= 0; }
-};
-
-// Cuts arrays from a workspace that the caller owns. With no workspace it only adds up the size.
-class Arena {
- public:
-  explicit Arena(void* memory = nullptr) : base_(reinterpret_cast<uintptr_t>(memory)) {}
-
-  template <class T>
-  T* take(size_t count) {
-    T* array = reinterpret_cast<T*>(base_ + used_);
-    used_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
-    fence(array, count * sizeof(T));
-    return array;
-  }
-  size_t used() const { return used_; }
-
- private:
-  static constexpr size_t kAlignment = 256;
-
-  // To ASan a workspace is one block, so it would miss an array running into the next without a gap to guard.
-  void fence([[maybe_unused]] const void* array, [[maybe_unused]] size_t bytes) {
-#ifdef __SANITIZE_ADDRESS__
-    used_ += kAlignment;
-    if (!base_) return;
-    ASAN_POISON_MEMORY_REGION(array, base_ + used_ - reinterpret_cast<uintptr_t>(array));
-    ASAN_UNPOISON_MEMORY_REGION(array, bytes);
-#endif
-  }
-
-  uintptr_t base_;
-  size_t used_ = 0;
 };
 
 // Kernels keep up to this many channels in registers, and take a pass for each such group.

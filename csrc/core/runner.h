@@ -1,7 +1,7 @@
 // Plain loops over elements, for work too light to deserve a driver of its own on each device.
 //
-// Write the function once as a template on a Runner, in a header. A .cpp file instantiates it with CpuRunner
-// (runner_cpu.h) and a .cu file with CudaRunner (runner_cuda.cuh). A Runner offers:
+// Write the function once as a template, in a header. A .cpp file instantiates it with runner_cpu.h, and a
+// .cu file with runner_cuda.cuh. A Runner offers:
 //   each(count, body)        calls body(i) for each i in [0, count)
 //   sum(count, total, term)  sets *total, on the device, to the sum of the integers term(i)
 #pragma once
@@ -18,5 +18,8 @@ namespace rk {
 
 class CpuRunner;
 class CudaRunner;
+
+template <class On>
+using RunnerOn = ByDevice<On, CpuRunner, CudaRunner>;
 
 }  // namespace rk

@@ -119,6 +119,12 @@ struct Demand {
   }
 };
 
+class CpuBinning;
+class CudaBinning;
+
+template <class On>
+using BinningOn = ByDevice<On, CpuBinning, CudaBinning>;
+
 // The footprint of the points with u² + v² <= reach², where u = a dx + b dy and v = c dy for the offset from
 // (x, y). Here pixel centres are whole numbers. One with c = 0 is not drawn.
 struct Ellipse {

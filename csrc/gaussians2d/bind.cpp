@@ -5,8 +5,6 @@
 namespace rk::gaussians2d {
 namespace {
 
-using Values = Array<const float>;
-
 // One call of the op. It holds its arrays, so the pointers stay good while it lives.
 class Call {
  public:
@@ -28,34 +26,29 @@ class Call {
   }
 
   size_t forward_bytes() const {
-    return dispatch(
-        device_, [&] { return cpu::forward_bytes(in_); }, [&] { return cuda::forward_bytes(in_); });
+    return dispatch<Kernels>(device_, [&](auto on) { return on.forward_bytes(in_); });
   }
-  size_t backward_bytes() const { return cpu::backward_bytes(in_); }
+  size_t backward_bytes() const {
+    return dispatch<Kernels>(device_, [&](auto on) { return on.backward_bytes(in_); });
+  }
 
-  void forward(Workspace workspace, Array<float> picture, Array<int> order) const {
-    void* work = checked(workspace, forward_bytes(), device_, "workspace");
+  void forward(Workspace scratch, Array<float> picture, Array<int> order) const {
+    void* spare = checked(scratch, forward_bytes(), device_, "scratch");
     float* out = checked(picture, picture_size(), device_, "picture");
     int* sorted = checked(order, order_size(), device_, "order");
-    dispatch(
-        device_, [&] { cpu::forward(device_, in_, work, out, sorted); },
-        [&] { cuda::forward(device_, in_, work, out, sorted); });
+    dispatch<Kernels>(device_, [&](auto on) { on.forward(in_, spare, out, sorted); });
   }
 
-  // CUDA needs no workspace.
-  void backward(std::optional<Workspace> workspace, Values grad_picture, Array<const int> order,
+  void backward(std::optional<Workspace> scratch, Values grad_picture, Array<const int> order,
                 Array<float> grad_means, Array<float> grad_shapes, Array<float> grad_colors) const {
     const size_t total = in_.total();
-    void* work =
-        device_.is_cuda() ? nullptr : checked(workspace.value(), backward_bytes(), device_, "workspace");
+    void* spare = scratch_of(scratch, backward_bytes(), device_);
     const float* grad = checked(grad_picture, picture_size(), device_, "grad_picture");
     const int* sorted = checked(order, order_size(), device_, "order");
     const Gradients out = {checked(grad_means, total * 2, device_, "grad_means"),
                            checked(grad_shapes, total * 3, device_, "grad_shapes"),
                            checked(grad_colors, total * in_.channels, device_, "grad_colors")};
-    dispatch(
-        device_, [&] { cpu::backward(device_, in_, work, grad, sorted, out); },
-        [&] { cuda::backward(device_, in_, grad, sorted, out); });
+    dispatch<Kernels>(device_, [&](auto on) { on.backward(in_, spare, grad, sorted, out); });
   }
 
  private:
@@ -82,8 +75,7 @@ void bind(nb::module_ module) {
       .def("forward_bytes", &Call::forward_bytes)
       .def("backward_bytes", &Call::backward_bytes)
       .def("forward", &Call::forward, WithoutGil())
-      .def("backward", &Call::backward, WithoutGil(), nb::arg().none(), nb::arg(), nb::arg(), nb::arg(),
-           nb::arg(), nb::arg());
+      .def("backward", &Call::backward, WithoutGil());
 
   bind_fit(module);
 }

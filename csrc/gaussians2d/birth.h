@@ -19,9 +19,6 @@ struct Births {
   int count, channels, width, height;
   BirthSettings settings;
   float* gaussians;  // (count, 5 + channels), as in fit_math.h
-
-  template <class Runner>
-  void run(const Device& device) const;
 };
 
 // Sorted by these keys, neighbours in memory share the cache, and runs of one height let the CPU's branches
@@ -31,9 +28,14 @@ struct StorageKeys {
   int count, columns;
   float cutoff;
   int* keys;
+};
 
-  template <class Runner>
-  void run(const Device& device) const;
+template <class On>
+struct BirthKernels {
+  Device device;
+
+  void run(const Births& births) const;
+  void run(const StorageKeys& keys) const;
 };
 
 }  // namespace rk::gaussians2d

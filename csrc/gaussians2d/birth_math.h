@@ -12,9 +12,9 @@ RK_HD float jitter(int k, int axis) {
   return float(int(unsigned(k) * step)) * (0.4f / 4294967296.f);
 }
 
-template <class Runner>
-void Births::run(const Device& device) const {
-  Runner(device).each(count, [b = *this] RK_LAMBDA(int k) {
+template <class On>
+void BirthKernels<On>::run(const Births& b) const {
+  RunnerOn<On>(device).each(b.count, [b] RK_LAMBDA(int k) {
     const BirthSettings& s = b.settings;
     const float sigma = clamp(s.overlap / std::sqrt(b.crowding[k]), s.min_sigma, s.max_sigma);
     const float cover =
@@ -32,9 +32,9 @@ void Births::run(const Device& device) const {
 // `value` as a whole number of so many bits.
 RK_HD int key_field(float value, int bits) { return int(clamp(value, 0.f, float((1 << bits) - 1))); }
 
-template <class Runner>
-void StorageKeys::run(const Device& device) const {
-  Runner(device).each(count, [s = *this] RK_LAMBDA(int i) {
+template <class On>
+void BirthKernels<On>::run(const StorageKeys& s) const {
+  RunnerOn<On>(device).each(s.count, [s] RK_LAMBDA(int i) {
     constexpr float kPatchWidth = 256.f, kPatchHeight = 32.f;
     const Ellipse e = *reinterpret_cast<const Ellipse*>(s.gaussians + int64_t(i) * s.columns);
     const int patch = key_field(e.y / kPatchHeight, 15) << 8 | key_field(e.x / kPatchWidth, 8);

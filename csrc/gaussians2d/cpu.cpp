@@ -5,7 +5,10 @@
 #include "gaussians2d/op.h"
 #include "gaussians2d/walk.h"
 
-namespace rk::gaussians2d::cpu {
+namespace rk::gaussians2d {
+
+using namespace cpu;
+
 namespace {
 
 constexpr int kPrepareGrain = 4096;
@@ -85,14 +88,14 @@ void differentiate(const Inputs& in, int n, Planes<C> gradients, int first_chann
 
 }  // namespace
 
-size_t forward_bytes(const Inputs& in) {
-  Arena arena;
-  const Index index(arena, in);
-  return arena.used();
+template <>
+size_t Kernels<Cpu>::forward_bytes(const Inputs& in) const {
+  return bytes_of<Index>(in);
 }
 
-void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order) {
-  Arena arena(workspace);
+template <>
+void Kernels<Cpu>::forward(const Inputs& in, void* scratch, float* picture, int* order) const {
+  Arena arena(scratch);
   Index index(arena, in);
   index.build(device.threads, in, order);
   std::fill_n(order + in.total(), kOrderExtras, 0);
@@ -105,18 +108,20 @@ void forward(const Device& device, const Inputs& in, void* workspace, float* pic
   });
 }
 
-size_t backward_bytes(const Inputs& in) {
+template <>
+size_t Kernels<Cpu>::backward_bytes(const Inputs& in) const {
   const size_t rows = size_t(in.batch) * in.height * lesser(in.channels, kChannelGroup);
   return rows * Planes<1>::stride_for(in.width) * sizeof(float);
 }
 
-void backward(const Device& device, const Inputs& in, void* workspace, const float* grad_picture,
-              const int* order, const Gradients& out) {
+template <>
+void Kernels<Cpu>::backward(const Inputs& in, void* scratch, const float* grad_picture, const int* order,
+                            const Gradients& out) const {
   constexpr int kRowGrain = 16, kLeastTasks = 256, kLargestGrain = 256;
   const int grain = clamp(in.total() / kLeastTasks, 1, kLargestGrain);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
-    const Planes<C> planes = {static_cast<float*>(workspace), Planes<C>::stride_for(in.width)};
+    const Planes<C> planes = {static_cast<float*>(scratch), Planes<C>::stride_for(in.width)};
     parallel_ranges(device.threads, in.batch * in.height, kRowGrain, [&](int begin, int end) {
       for (int y = begin; y < end; ++y) {
         split_row(in, grad_picture + int64_t(y) * in.width * in.channels + first, planes.from(0, y));
@@ -133,4 +138,4 @@ void backward(const Device& device, const Inputs& in, void* workspace, const flo
   });
 }
 
-}  // namespace rk::gaussians2d::cpu
+}  // namespace rk::gaussians2d

@@ -7,7 +7,10 @@
 #include "gaussians2d/op.h"
 #include "gaussians2d/walk.cuh"
 
-namespace rk::gaussians2d::cuda {
+namespace rk::gaussians2d {
+
+using namespace cuda;
+
 namespace {
 
 constexpr int kPatchShift = 3, kPatch = 1 << kPatchShift;
@@ -258,15 +261,15 @@ __global__ void __launch_bounds__(kBlock, 4) differentiate(Inputs in, const floa
 
 }  // namespace
 
-size_t forward_bytes(const Inputs& in) {
-  Arena arena;
-  const Index index(arena, in);
-  return arena.used();
+template <>
+size_t Kernels<Cuda>::forward_bytes(const Inputs& in) const {
+  return bytes_of<Index>(in);
 }
 
-void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* kept) {
+template <>
+void Kernels<Cuda>::forward(const Inputs& in, void* scratch, float* picture, int* kept) const {
   const Stream stream(device);
-  Arena arena(workspace);
+  Arena arena(scratch);
   const Index index(arena, in);
   const Sorted sorted(in, kept);
   const CudaSort& sort = index.sort;
@@ -287,8 +290,14 @@ void forward(const Device& device, const Inputs& in, void* workspace, float* pic
   });
 }
 
-void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* kept,
-              const Gradients& out) {
+template <>
+size_t Kernels<Cuda>::backward_bytes(const Inputs&) const {
+  return 0;
+}
+
+template <>
+void Kernels<Cuda>::backward(const Inputs& in, void*, const float* grad_picture, const int* kept,
+                             const Gradients& out) const {
   const Stream stream(device);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
@@ -298,4 +307,4 @@ void backward(const Device& device, const Inputs& in, const float* grad_picture,
   });
 }
 
-}  // namespace rk::gaussians2d::cuda
+}  // namespace rk::gaussians2d

@@ -39,15 +39,14 @@ class Fitter {
   virtual void residual(const Device& device, float* out) = 0;
 };
 
-// Both take their workspace, for up to `capacity` Gaussians, from the arena, and touch none of it before
+// A fitter takes its workspace, for up to `capacity` Gaussians, from the arena, and touches none of it before
 // load().
-namespace cpu {
-std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
-                                    int capacity);
-}
-namespace cuda {
-std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
-                                    int capacity);
-}
+template <class On>
+struct FitKernels {
+  Device device;
+
+  std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
+                                      int capacity) const;
+};
 
 }  // namespace rk::gaussians2d

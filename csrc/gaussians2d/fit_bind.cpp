@@ -1,4 +1,4 @@
-#include <nanobind/stl/optional.h>
+
 
 #include <climits>
 
@@ -10,21 +10,20 @@ namespace rk::gaussians2d {
 namespace {
 
 using namespace nb::literals;
-using Values = Array<const float>;
 using Planes = nb::ndarray<const float, nb::c_contig, nb::ndim<3>>;
 
 // A Fitter, with the arrays that it points into.
 class Fit {
  public:
-  Fit(const Device& device, Values target, std::optional<Values> weights, bool deep,
-      const FitSettings& settings, int capacity)
+  Fit(const Device& device, Values target, MaybeValues weights, bool deep, const FitSettings& settings,
+      int capacity)
       : values_(target), weights_(weights), settings_(settings), capacity_(capacity) {
     if (target.ndim() != 3 || target.shape(0) > kChannelGroup || target.size() == 0 ||
         target.shape(1) * target.shape(2) > INT_MAX) {
       throw std::invalid_argument("target: expected (1 to 4 channels, height, width), under 2^31 pixels");
     }
     target_ = {checked(target, 0, device, "target"),
-               weights ? checked(*weights, target.shape(1) * target.shape(2), device, "weights") : nullptr,
+               checked(weights, target.shape(1) * target.shape(2), device, "weights"),
                int(target.shape(0)),
                int(target.shape(2)),
                int(target.shape(1)),
@@ -61,9 +60,8 @@ class Fit {
 
  private:
   std::unique_ptr<Fitter> make(const Device& device, Arena& arena) const {
-    return dispatch(
-        device, [&] { return cpu::make_fitter(arena, target_, settings_, capacity_); },
-        [&] { return cuda::make_fitter(arena, target_, settings_, capacity_); });
+    return dispatch<FitKernels>(
+        device, [&](auto on) { return on.make_fitter(arena, target_, settings_, capacity_); });
   }
 
   Fitter& loaded() {
@@ -72,7 +70,7 @@ class Fit {
   }
 
   Values values_;
-  std::optional<Values> weights_;
+  MaybeValues weights_;
   Workspace workspace_;
   Array<float> gaussians_, moments_;
   Array<int> size_classes_;
@@ -85,22 +83,22 @@ class Fit {
 void bear(const Device& device, Array<const int> picked, Values crowding, Planes values,
           Array<float> gaussians, float overlap, float min_sigma, float max_sigma, float gain) {
   const size_t count = picked.size(), channels = values.shape(0);
-  run_on(device, Births{checked(picked, count, device, "picked"),
-                        checked(crowding, count, device, "crowding"),
-                        checked(values, 1, device, "values"),
-                        int(count),
-                        int(channels),
-                        int(values.shape(2)),
-                        int(values.shape(1)),
-                        {overlap, min_sigma, max_sigma, gain},
-                        checked(gaussians, count * (kColor + channels), device, "gaussians")});
+  run_on<BirthKernels>(device, Births{checked(picked, count, device, "picked"),
+                                      checked(crowding, count, device, "crowding"),
+                                      checked(values, 1, device, "values"),
+                                      int(count),
+                                      int(channels),
+                                      int(values.shape(2)),
+                                      int(values.shape(1)),
+                                      {overlap, min_sigma, max_sigma, gain},
+                                      checked(gaussians, count * (kColor + channels), device, "gaussians")});
 }
 
 void storage_keys(const Device& device, Values gaussians, float cutoff, Array<int> keys) {
   const size_t count = keys.size();
-  run_on(device, StorageKeys{checked(gaussians, count * kColor, device, "gaussians"), int(count),
-                             int(gaussians.size() / greater(count, size_t(1))), cutoff,
-                             checked(keys, count, device, "keys")});
+  run_on<BirthKernels>(device, StorageKeys{checked(gaussians, count * kColor, device, "gaussians"),
+                                           int(count), int(gaussians.size() / greater(count, size_t(1))),
+                                           cutoff, checked(keys, count, device, "keys")});
 }
 
 }  // namespace
@@ -108,15 +106,15 @@ void storage_keys(const Device& device, Values gaussians, float cutoff, Array<in
 void bind_fit(nb::module_ module) {
   module.attr("scale_per_color") = kScalePerColor;
   module.def("bear", &bear, "device"_a, "picked"_a, "crowding"_a, "values"_a, "gaussians"_a, "overlap"_a,
-             "min_sigma"_a, "max_sigma"_a, "gain"_a);
-  module.def("storage_keys", &storage_keys);
+             "min_sigma"_a, "max_sigma"_a, "gain"_a, WithoutGil());
+  module.def("storage_keys", &storage_keys, WithoutGil());
   nb::class_<FitSettings>(module, "FitSettings")
       .def(nb::init<float, float, float, float, float, float, float, float, float, float, float>(),
            "shift_rate"_a, "shape_rate"_a, "luma_rate"_a, "chroma_rate"_a, "bold_area"_a,
            "least_color_scale"_a, "beta1"_a, "beta2"_a, "min_sigma"_a, "max_sigma"_a, "cutoff"_a);
   nb::class_<Fit>(module, "Fit")
-      .def(nb::init<const Device&, Values, std::optional<Values>, bool, const FitSettings&, int>(),
-           "device"_a, "target"_a, "weights"_a.none(), "deep"_a, "settings"_a, "capacity"_a)
+      .def(nb::init<const Device&, Values, MaybeValues, bool, const FitSettings&, int>(), "device"_a,
+           "target"_a, "weights"_a.none(), "deep"_a, "settings"_a, "capacity"_a)
       .def("workspace_bytes", &Fit::workspace_bytes)
       .def("load", &Fit::load)
       .def("advance", &Fit::advance, WithoutGil())

@@ -5,7 +5,10 @@
 #include "gaussians2d/fit.h"
 #include "gaussians2d/walk.h"
 
-namespace rk::gaussians2d::cpu {
+namespace rk::gaussians2d {
+
+using namespace cpu;
+
 namespace {
 
 constexpr int kLargestBatch = 128, kLeastBatches = 128;
@@ -136,8 +139,9 @@ class CpuFitter final : public Fitter {
 
 }  // namespace
 
-std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
-                                    int capacity) {
+template <>
+std::unique_ptr<Fitter> FitKernels<Cpu>::make_fitter(Arena& arena, const FitTarget& target,
+                                                     const FitSettings& settings, int capacity) const {
   std::unique_ptr<Fitter> fitter;
   for_each_channel_group(target.channels, [&](auto channels, int) {
     fitter = std::make_unique<CpuFitter<channels.value>>(arena, target, settings, capacity);
@@ -145,4 +149,4 @@ std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const
   return fitter;
 }
 
-}  // namespace rk::gaussians2d::cpu
+}  // namespace rk::gaussians2d

@@ -7,7 +7,10 @@
 #include "gaussians2d/fixed_point.cuh"
 #include "gaussians2d/walk.cuh"
 
-namespace rk::gaussians2d::cuda {
+namespace rk::gaussians2d {
+
+using namespace cuda;
+
 namespace {
 
 // A class spans a factor of √2 in area; class 0 is the largest. A stale class costs only time.
@@ -254,8 +257,9 @@ class CudaFitter final : public Fitter {
 
 }  // namespace
 
-std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
-                                    int capacity) {
+template <>
+std::unique_ptr<Fitter> FitKernels<Cuda>::make_fitter(Arena& arena, const FitTarget& target,
+                                                      const FitSettings& settings, int capacity) const {
   if (target.channels == 3 && !target.deep) {
     return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, capacity);
   }
@@ -266,4 +270,4 @@ std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const
   return fitter;
 }
 
-}  // namespace rk::gaussians2d::cuda
+}  // namespace rk::gaussians2d

@@ -100,20 +100,16 @@ struct Inputs {
   }
 };
 
-// Pictures are (batch, height, width, channels). The sizes are those of the workspaces, in bytes.
-namespace cpu {
-size_t forward_bytes(const Inputs& in);
-size_t backward_bytes(const Inputs& in);
-void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* order);
-void backward(const Device& device, const Inputs& in, void* workspace, const float* grad_picture,
-              const int* order, const Gradients& out);
-}  // namespace cpu
+// Pictures are (batch, height, width, channels).
+template <class On>
+struct Kernels {
+  Device device;
 
-namespace cuda {
-size_t forward_bytes(const Inputs& in);
-void forward(const Device& device, const Inputs& in, void* workspace, float* picture, int* kept);
-void backward(const Device& device, const Inputs& in, const float* grad_picture, const int* kept,
-              const Gradients& out);
-}  // namespace cuda
+  size_t forward_bytes(const Inputs& in) const;
+  size_t backward_bytes(const Inputs& in) const;
+  void forward(const Inputs& in, void* scratch, float* picture, int* kept) const;
+  void backward(const Inputs& in, void* scratch, const float* grad_picture, const int* kept,
+                const Gradients& out) const;
+};
 
 }  // namespace rk::gaussians2d

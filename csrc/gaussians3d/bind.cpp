@@ -8,12 +8,6 @@
 namespace rk::gaussians3d {
 namespace {
 
-using Values = Array<const float>;
-template <class T>
-using Maybe = std::optional<Array<T>>;
-using MaybeValues = Maybe<const float>;
-using MaybeResults = Maybe<float>;
-
 // Splats are moved 16 bytes at a time.
 template <class Float>
 auto* splats_of(const Array<Float>& array, size_t count, const Device& device) {
@@ -33,15 +27,12 @@ class Project {
       : device_(device),
         with_extras_(with_extras),
         held_{means, quats, scales, opacities, bases, harmonics, viewmats, intrinsics} {
-    const size_t pictures = size_t(scenes) * views;
     const Bands bands =
         degree < 0 ? Bands{} : Bands{bases.has_value(), (degree + 1) * (degree + 1), row_size};
     if (bands.end > kMostHarmonics || bands.used() > row_size || (degree >= 0 && !harmonics)) {
       throw std::invalid_argument("harmonics: too few for the degree");
     }
-    in_ = {.cameras = {checked(viewmats, pictures * Camera<float>::kViewmatSize, device, "viewmats"),
-                       checked(intrinsics, pictures * Camera<float>::kIntrinsicsSize, device, "Ks"), width,
-                       height, Lens(lens)},
+    in_ = {.cameras = cameras_of(viewmats, intrinsics, size_t(scenes) * views, width, height, lens, device),
            .scenes = scenes,
            .views = views,
            .count = count,
@@ -64,11 +55,11 @@ class Project {
       out.radii = checked(radii.value(), items() * 2, device_, "radii");
       out.conics = checked(conics.value(), items() * 3, device_, "conics");
     }
-    dispatch(device_, [&] { cpu::project(device_, in_, out); }, [&] { cuda::project(device_, in_, out); });
+    dispatch<Projector>(device_, [&](auto on) { on.forward(in_, out); });
   }
 
   int camera_parts() const {
-    return dispatch(device_, [&] { return cpu::camera_parts(in_); }, [&] { return cuda::camera_parts(in_); });
+    return dispatch<Projector>(device_, [&](auto on) { return on.camera_parts(in_); });
   }
 
   void backward(Values grad_splats, MaybeValues grad_colors, MaybeValues grad_centres, MaybeResults means,
@@ -79,9 +70,7 @@ class Project {
         checked(grad_centres, items() * 2, device_, "grad_centres"),
         arrays<float>(means, quats, scales, opacities, bases, harmonics),
         checked(cameras, size_t(in_.pictures()) * camera_parts() * Camera<float>::kSize, device_, "cameras")};
-    dispatch(
-        device_, [&] { cpu::project_backward(device_, in_, grad); },
-        [&] { cuda::project_backward(device_, in_, grad); });
+    dispatch<Projector>(device_, [&](auto on) { on.backward(in_, grad); });
   }
 
  private:
@@ -124,15 +113,13 @@ class Blend {
   }
 
   size_t survey_bytes() const {
-    return dispatch(device_, [&] { return cpu::survey_bytes(in_); }, [&] { return cuda::survey_bytes(in_); });
+    return dispatch<Lister>(device_, [&](auto on) { return on.survey_bytes(in_); });
   }
 
   // Returns the number of pairs.
   int64_t survey(Workspace workspace) const {
     void* work = checked(workspace, survey_bytes(), device_, "workspace");
-    return dispatch(
-        device_, [&] { return cpu::survey(device_, in_, work); },
-        [&] { return cuda::survey(device_, in_, work); });
+    return dispatch<Lister>(device_, [&](auto on) { return on.survey(in_, work); });
   }
 
   // The size of the lists, and the bytes of the scratch that makes them.
@@ -144,9 +131,7 @@ class Blend {
     const TileLists lists = lists_in(memory);
     void* work = checked(workspace, survey_bytes(), device_, "workspace");
     void* spare = checked(scratch, scratch_bytes(lists.capacity), device_, "scratch");
-    dispatch(
-        device_, [&] { cpu::list(device_, in_, work, spare, lists); },
-        [&] { cuda::list(device_, in_, work, spare, lists); });
+    dispatch<Lister>(device_, [&](auto on) { on.list(in_, work, spare, lists); });
   }
 
   // In place of `survey` and `list`.
@@ -156,9 +141,7 @@ class Blend {
     const Demand demand = {checked(most_pairs, 1, device_, "most_pairs")};
     void* work = checked(workspace, survey_bytes(), device_, "workspace");
     void* spare = checked(scratch, scratch_bytes(lists.capacity), device_, "scratch");
-    dispatch(
-        device_, [&] { cpu::list_within(device_, in_, work, spare, lists, demand); },
-        [&] { cuda::list_within(device_, in_, work, spare, lists, demand); });
+    dispatch<Lister>(device_, [&](auto on) { on.list_within(in_, work, spare, lists, demand); });
   }
 
   void forward(Array<int> memory, Array<float> color, Array<float> alpha, Array<float> depth,
@@ -168,15 +151,12 @@ class Blend {
     const Blended out = {checked(color, pixels * in_.channels, device_, "color"),
                          checked(alpha, pixels, device_, "alpha"), checked(depth, pixels, device_, "depth"),
                          states_in(states)};
-    dispatch(
-        device_, [&] { cpu::blend(device_, in_, lists, out); },
-        [&] { cuda::blend(device_, in_, lists, out); });
+    dispatch<Blender>(device_, [&](auto on) { on.forward(in_, lists, out); });
   }
 
   size_t backward_bytes(Array<int> memory) const {
-    return dispatch(
-        device_, [&] { return cpu::backward_bytes(in_, lists_in(memory).capacity); },
-        [&] { return cuda::backward_bytes(device_, in_); });
+    return dispatch<Blender>(device_,
+                             [&](auto on) { return on.backward_bytes(in_, lists_in(memory).capacity); });
   }
 
   void backward(std::optional<Workspace> scratch, MaybeValues color, MaybeValues alpha, MaybeValues depth,
@@ -192,16 +172,12 @@ class Blend {
                                  checked(colors, items / in_.sharing * in_.channels, device_, "grad_colors"),
                                  checked(pulls, items * 2, device_, "pulls")};
     void* spare = scratch_of(scratch, backward_bytes(memory), device_);
-    dispatch(
-        device_, [&] { cpu::blend_backward(device_, in_, spare, lists, grad); },
-        [&] { cuda::blend_backward(device_, in_, spare, lists, grad); });
+    dispatch<Blender>(device_, [&](auto on) { on.backward(in_, spare, lists, grad); });
   }
 
  private:
   size_t scratch_bytes(int pairs) const {
-    return dispatch(
-        device_, [&] { return cpu::scratch_bytes(in_, pairs); },
-        [&] { return cuda::scratch_bytes(in_, pairs); });
+    return dispatch<Lister>(device_, [&](auto on) { return on.scratch_bytes(in_, pairs); });
   }
 
   TileLists lists_in(const Array<int>& memory) const {

@@ -45,34 +45,26 @@ struct BlendGradients {
 };
 
 // `survey` fills the workspace, and returns the capacity that the lists need. `list` goes on from there.
-namespace cpu {
-size_t survey_bytes(const BlendInputs& in);
-int64_t survey(const Device& device, const BlendInputs& in, void* workspace);
-size_t scratch_bytes(const BlendInputs& in, int pairs);
-void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-          const TileLists& lists);
-void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-                 const TileLists& lists, const Demand& demand);
-void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
-size_t backward_bytes(const BlendInputs& in, int pairs);
-void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
-                    const BlendGradients& grad);
-}  // namespace cpu
+template <class On>
+struct Lister {
+  Device device;
 
-namespace cuda {
-size_t survey_bytes(const BlendInputs& in);
-int64_t survey(const Device& device, const BlendInputs& in, void* workspace);
-size_t scratch_bytes(const BlendInputs& in, int pairs);
-void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-          const TileLists& lists);
-void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-                 const TileLists& lists, const Demand& demand);
-void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out);
-size_t backward_bytes(const Device& device, const BlendInputs& in);
-void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
-                    const BlendGradients& grad);
-// The last step of making the lists.
-void thin_crowds(const Device& device, const BlendInputs& in, const TileLists& lists);
-}  // namespace cuda
+  size_t survey_bytes(const BlendInputs& in) const;
+  int64_t survey(const BlendInputs& in, void* workspace) const;
+  size_t scratch_bytes(const BlendInputs& in, int pairs) const;
+  void list(const BlendInputs& in, void* workspace, void* scratch, const TileLists& lists) const;
+  void list_within(const BlendInputs& in, void* workspace, void* scratch, const TileLists& lists,
+                   const Demand& demand) const;
+};
+
+template <class On>
+struct Blender {
+  Device device;
+
+  void forward(const BlendInputs& in, const TileLists& lists, const Blended& out) const;
+  size_t backward_bytes(const BlendInputs& in, int pairs) const;
+  void backward(const BlendInputs& in, void* scratch, const TileLists& lists,
+                const BlendGradients& grad) const;
+};
 
 }  // namespace rk::gaussians3d

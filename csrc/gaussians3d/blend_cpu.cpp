@@ -1,7 +1,11 @@
 #include "core/binning_cpu.h"
+#include "gaussians3d/lister.h"
 #include "gaussians3d/tile_cpu.h"
 
-namespace rk::gaussians3d::cpu {
+namespace rk::gaussians3d {
+
+using namespace cpu;
+
 namespace {
 
 // Entries between two checks of which patches have stopped.
@@ -64,37 +68,10 @@ void blend_tile(const BlendInputs& in, Channels channels, const TileLists& lists
 
 }  // namespace
 
-size_t survey_bytes(const BlendInputs& in) {
-  Arena arena;
-  CpuBinning(arena, in.grid);
-  return arena.used();
-}
+template struct Lister<Cpu>;
 
-int64_t survey(const Device& device, const BlendInputs& in, void* workspace) {
-  Arena arena(workspace);
-  return CpuBinning(arena, in.grid).survey(device.threads, Footprints{in, in.raw_colors});
-}
-
-size_t scratch_bytes(const BlendInputs& in, int pairs) {
-  Arena arena;
-  CpuBinning::by_tile(arena, in.grid, pairs);
-  return arena.used();
-}
-
-void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-          const TileLists& lists) {
-  Arena arena(workspace);
-  CpuBinning(arena, in.grid).list(device.threads, Footprints{in, false}, Arena(scratch), lists);
-}
-
-void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-                 const TileLists& lists, const Demand& demand) {
-  Arena arena(workspace);
-  CpuBinning(arena, in.grid)
-      .list_within(device.threads, Footprints{in, in.raw_colors}, Arena(scratch), lists, demand);
-}
-
-void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
+template <>
+void Blender<Cpu>::forward(const BlendInputs& in, const TileLists& lists, const Blended& out) const {
   for_each_pass(in.channels, [&](auto width, Channels channels) {
     parallel_for(device.threads, in.grid.tiles(), [&](int tile) {
       in.limits ? blend_tile<width(), true>(in, channels, lists, tile, out)
@@ -103,4 +80,4 @@ void blend(const Device& device, const BlendInputs& in, const TileLists& lists, 
   });
 }
 
-}  // namespace rk::gaussians3d::cpu
+}  // namespace rk::gaussians3d

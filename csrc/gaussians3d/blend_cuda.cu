@@ -1,7 +1,11 @@
 #include "core/binning.cuh"
+#include "gaussians3d/lister.h"
 #include "gaussians3d/patch.cuh"
 
-namespace rk::gaussians3d::cuda {
+namespace rk::gaussians3d {
+
+using namespace cuda;
+
 namespace {
 
 constexpr int kBlendWarps = 4;
@@ -55,39 +59,10 @@ __global__ void __launch_bounds__(kBlendWarps* kWarp)
 
 }  // namespace
 
-size_t survey_bytes(const BlendInputs& in) {
-  Arena arena;
-  CudaBinning(arena, in.grid);
-  return arena.used();
-}
+template struct Lister<Cuda>;
 
-int64_t survey(const Device& device, const BlendInputs& in, void* workspace) {
-  Arena arena(workspace);
-  return CudaBinning(arena, in.grid).survey(Stream(device), Footprints{in, in.raw_colors});
-}
-
-size_t scratch_bytes(const BlendInputs& in, int pairs) {
-  Arena arena;
-  CudaBinning::ByTile(arena, in.grid, pairs);
-  return arena.used();
-}
-
-void list(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-          const TileLists& lists) {
-  Arena arena(workspace);
-  CudaBinning(arena, in.grid).list(Stream(device), Footprints{in, false}, Arena(scratch), lists);
-  thin_crowds(device, in, lists);
-}
-
-void list_within(const Device& device, const BlendInputs& in, void* workspace, void* scratch,
-                 const TileLists& lists, const Demand& demand) {
-  Arena arena(workspace);
-  CudaBinning(arena, in.grid)
-      .list_within(Stream(device), Footprints{in, in.raw_colors}, Arena(scratch), lists, demand);
-  thin_crowds(device, in, lists);
-}
-
-void blend(const Device& device, const BlendInputs& in, const TileLists& lists, const Blended& out) {
+template <>
+void Blender<Cuda>::forward(const BlendInputs& in, const TileLists& lists, const Blended& out) const {
   const Stream stream(device);
   for_each_pass(in.channels, [&](auto width, Channels channels) {
     const auto kernel = in.limits ? blend_patches<width(), true> : blend_patches<width(), false>;
@@ -95,4 +70,4 @@ void blend(const Device& device, const BlendInputs& in, const TileLists& lists, 
   });
 }
 
-}  // namespace rk::gaussians3d::cuda
+}  // namespace rk::gaussians3d

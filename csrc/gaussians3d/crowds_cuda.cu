@@ -7,9 +7,9 @@
 #include <cub/block/block_scan.cuh>
 
 #include "core/launch.cuh"
-#include "gaussians3d/blend_math.h"
+#include "gaussians3d/lister.h"
 
-namespace rk::gaussians3d::cuda {
+namespace rk::gaussians3d {
 namespace {
 
 // The shortest list that is thinned.
@@ -119,4 +119,4 @@ void thin_crowds(const Device& device, const BlendInputs& in, const TileLists& l
   Stream(device).launch_blocks(thin_lists, ceil_div(lists.capacity, kCrowd), kLargestBlock, in, lists);
 }
 
-}  // namespace rk::gaussians3d::cuda
+}  // namespace rk::gaussians3d

@@ -41,12 +41,11 @@ struct Jostle {
   }
 };
 
-namespace cpu {
-void run(const Device& device, const Jostle& jostle);
-}
+template <class On>
+struct Jostler {
+  Device device;
 
-namespace cuda {
-void run(const Device& device, const Jostle& jostle);
-}
+  void run(const Jostle& jostle) const;
+};
 
 }  // namespace rk::gaussians3d

@@ -1,8 +1,11 @@
 #include "core/runner_cpu.h"
 #include "gaussians3d/jostle.h"
 
-namespace rk::gaussians3d::cpu {
+namespace rk::gaussians3d {
 
-void run(const Device& device, const Jostle& jostle) { CpuRunner(device).each(jostle.count, jostle); }
+template <>
+void Jostler<Cpu>::run(const Jostle& jostle) const {
+  CpuRunner(device).each(jostle.count, jostle);
+}
 
-}  // namespace rk::gaussians3d::cpu
+}  // namespace rk::gaussians3d

@@ -1,8 +1,11 @@
 #include "core/runner_cuda.cuh"
 #include "gaussians3d/jostle.h"
 
-namespace rk::gaussians3d::cuda {
+namespace rk::gaussians3d {
 
-void run(const Device& device, const Jostle& jostle) { CudaRunner(device).each(jostle.count, jostle); }
+template <>
+void Jostler<Cuda>::run(const Jostle& jostle) const {
+  CudaRunner(device).each(jostle.count, jostle);
+}
 
-}  // namespace rk::gaussians3d::cuda
+}  // namespace rk::gaussians3d

@@ -64,16 +64,13 @@ struct ProjectGradients {
   RK_HD Float3 color(size_t item) const { return colors ? read3(colors + 3 * item) : Float3{}; }
 };
 
-namespace cpu {
-int camera_parts(const ProjectInputs& in);
-void project(const Device& device, const ProjectInputs& in, const Projected& out);
-void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad);
-}  // namespace cpu
+template <class On>
+struct Projector {
+  Device device;
 
-namespace cuda {
-int camera_parts(const ProjectInputs& in);
-void project(const Device& device, const ProjectInputs& in, const Projected& out);
-void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad);
-}  // namespace cuda
+  int camera_parts(const ProjectInputs& in) const;
+  void forward(const ProjectInputs& in, const Projected& out) const;
+  void backward(const ProjectInputs& in, const ProjectGradients& grad) const;
+};
 
 }  // namespace rk::gaussians3d

@@ -4,10 +4,12 @@
 #include "core/threads.h"
 #include "gaussians3d/project_math.h"
 
-namespace rk::gaussians3d::cpu {
+namespace rk::gaussians3d {
 namespace {
 
 constexpr int kGrain = 2048;
+
+int parts_of(const ProjectInputs& in) { return ceil_div(in.count, kGrain); }
 
 // Up to eight rows in a run. Lanes past its end repeat the last row.
 struct Octet {
@@ -119,7 +121,7 @@ void unproject_octet(const ProjectInputs& in, const Camera<Floats>& camera, cons
 // Calls body(owner, part, begin, end) for the parts of each picture's or scene's Gaussians.
 template <class Body>
 void for_each_part(const Device& device, const ProjectInputs& in, int owners, const Body& body) {
-  const int parts = camera_parts(in);
+  const int parts = parts_of(in);
   parallel_for(device.threads, owners * parts, [&](int task) {
     const int part = task % parts;
     body(task / parts, part, part * kGrain, lesser((part + 1) * kGrain, in.count));
@@ -157,7 +159,7 @@ void unproject_all(const Device& device, const ProjectInputs& in, const ProjectG
         unproject_octet<Shape>(in, camera, rows, size_t(picture) * in.count + first, grad, camera_sums);
       }
       if (!grad.cameras) continue;
-      float* to = grad.cameras + (size_t(picture) * camera_parts(in) + part) * Camera<Floats>::kSize;
+      float* to = grad.cameras + (size_t(picture) * parts_of(in) + part) * Camera<Floats>::kSize;
       for (const Floats& sums : camera_sums) *to++ = total(sums);
     }
   });
@@ -165,14 +167,19 @@ void unproject_all(const Device& device, const ProjectInputs& in, const ProjectG
 
 }  // namespace
 
-int camera_parts(const ProjectInputs& in) { return ceil_div(in.count, kGrain); }
+template <>
+int Projector<Cpu>::camera_parts(const ProjectInputs& in) const {
+  return parts_of(in);
+}
 
-void project(const Device& device, const ProjectInputs& in, const Projected& out) {
+template <>
+void Projector<Cpu>::forward(const ProjectInputs& in, const Projected& out) const {
   (in.arrays.quats ? project_all<Axes> : project_all<Covariance>)(device, in, out);
 }
 
-void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad) {
+template <>
+void Projector<Cpu>::backward(const ProjectInputs& in, const ProjectGradients& grad) const {
   (in.arrays.quats ? unproject_all<Axes> : unproject_all<Covariance>)(device, in, grad);
 }
 
-}  // namespace rk::gaussians3d::cpu
+}  // namespace rk::gaussians3d

@@ -6,7 +6,7 @@
 #include "core/launch.cuh"
 #include "gaussians3d/project_math.h"
 
-namespace rk::gaussians3d::cuda {
+namespace rk::gaussians3d {
 namespace {
 
 constexpr int kProjectThreads = 128;
@@ -227,18 +227,23 @@ auto backward_kernel(bool with_cameras) {
 
 }  // namespace
 
-int camera_parts(const ProjectInputs& in) { return ceil_div(in.count, kWarp); }
+template <>
+int Projector<Cuda>::camera_parts(const ProjectInputs& in) const {
+  return ceil_div(in.count, kWarp);
+}
 
-void project(const Device& device, const ProjectInputs& in, const Projected& out) {
+template <>
+void Projector<Cuda>::forward(const ProjectInputs& in, const Projected& out) const {
   const auto kernel = in.arrays.quats ? project_gaussians<Axes> : project_gaussians<Covariance>;
   Stream(device).launch_blocks(kernel, blocks_for(in.pictures(), in.count), kProjectThreads, in, out);
 }
 
-void project_backward(const Device& device, const ProjectInputs& in, const ProjectGradients& grad) {
+template <>
+void Projector<Cuda>::backward(const ProjectInputs& in, const ProjectGradients& grad) const {
   const auto kernel = grad.harmonics_step.values ? unproject_gradients<Axes, Extra::kHarmonicsStep>
                       : in.arrays.quats          ? backward_kernel<Axes>(grad.cameras)
                                                  : backward_kernel<Covariance>(grad.cameras);
   Stream(device).launch_blocks(kernel, blocks_for(in.scenes, in.count), kProjectThreads, in, grad);
 }
 
-}  // namespace rk::gaussians3d::cuda
+}  // namespace rk::gaussians3d

@@ -11,30 +11,6 @@ namespace {
 
 constexpr int kColors = ssim::PhotoLoss::kColors;
 
-// One device's kernels.
-struct Passes {
-  decltype(&cpu::project) project;
-  decltype(&cpu::survey_bytes) survey_bytes;
-  decltype(&cpu::scratch_bytes) scratch_bytes;
-  decltype(&cpu::list_within) list_within;
-  decltype(&cpu::blend) blend;
-  decltype(&cpu::blend_backward) blend_backward;
-  decltype(&cpu::project_backward) project_backward;
-
-  static Passes on(const Device& device) {
-    return dispatch(
-        device,
-        [] {
-          return Passes{cpu::project, cpu::survey_bytes,   cpu::scratch_bytes,   cpu::list_within,
-                        cpu::blend,   cpu::blend_backward, cpu::project_backward};
-        },
-        [] {
-          return Passes{cuda::project, cuda::survey_bytes,   cuda::scratch_bytes,   cuda::list_within,
-                        cuda::blend,   cuda::blend_backward, cuda::project_backward};
-        });
-  }
-};
-
 // The workspace. Once the lists are made, the pictures and the gradients take the place of what made them.
 struct Layout {
   Splat *splats, *grad_splats;
@@ -45,21 +21,21 @@ struct Layout {
   size_t bytes;
 
   Layout(const Device& device, const BlendInputs& in, int capacity, void* memory) {
-    const Passes passes = Passes::on(device);
     const size_t count = in.grid.count, pixels = in.grid.pixels();
     Arena first(memory);
     splats = first.take<Splat>(count), colors = first.take<float>(count * kColors);
     lists = first.take<int>(TileLists::size(in.grid, capacity));
     Arena then = first;
-    survey = first.take<uint8_t>(passes.survey_bytes(in));
-    sorting = first.take<uint8_t>(passes.scratch_bytes(in, capacity));
+    dispatch<Lister>(device, [&](auto on) {
+      survey = first.take<uint8_t>(on.survey_bytes(in));
+      sorting = first.take<uint8_t>(on.scratch_bytes(in, capacity));
+    });
     color = then.take<float>(pixels * kColors), grad_color = then.take<float>(pixels * kColors);
     alpha = then.take<float>(pixels), depth = then.take<float>(pixels);
     states = then.take<float>(pixels * PixelStates<float>::kPlanes);
     grad_splats = then.take<Splat>(count), grad_colors = then.take<float>(count * kColors);
-    unblending = then.take<uint8_t>(dispatch(
-        device, [&] { return cpu::backward_bytes(in, capacity); },
-        [&] { return cuda::backward_bytes(device, in); }));
+    unblending = then.take<uint8_t>(
+        dispatch<Blender>(device, [&](auto on) { return on.backward_bytes(in, capacity); }));
     bytes = greater(first.used(), then.used());
   }
 };
@@ -96,16 +72,13 @@ class Training {
   }
 
   // Given Adam's step, the GPU takes the harmonics' part of it at once, in place of writing their gradient.
-  void differentiate(const ssim::Photo& photo, Array<const float> viewmat, Array<const float> intrinsics,
-                     int lens, int degree, Workspace workspace, int capacity,
-                     std::optional<adam::Step*> step) const {
+  void differentiate(const ssim::Photo& photo, Values viewmat, Values intrinsics, int lens, int degree,
+                     Workspace workspace, int capacity, std::optional<adam::Step*> step) const {
     const Device& device = photo.device();
-    const Passes passes = Passes::on(device);
+
     const int width = photo.extent().width, height = photo.extent().height;
     ProjectInputs in = in_;
-    in.cameras = {checked(viewmat, Camera<float>::kViewmatSize, device, "viewmat"),
-                  checked(intrinsics, Camera<float>::kIntrinsicsSize, device, "K"), width, height,
-                  Lens(lens)};
+    in.cameras = cameras_of(viewmat, intrinsics, 1, width, height, lens, device);
     in.bands.end = (degree + 1) * (degree + 1);
     if (in.bands.end > kMostHarmonics || in.bands.used() > in.bands.row_size) {
       throw std::invalid_argument("harmonics: too few for the degree");
@@ -118,25 +91,27 @@ class Training {
     const TileLists lists(blend.grid, at.lists, TileLists::size(blend.grid, capacity));
     const size_t pixels = blend.grid.pixels();
 
-    passes.project(device, in, {at.splats, at.colors});
-    passes.list_within(device, blend, at.survey, at.sorting, lists, demand_);
-    passes.blend(device, blend, lists, {at.color, at.alpha, at.depth, {at.states, pixels}});
+    dispatch<Projector>(device, [&](auto on) { on.forward(in, {at.splats, at.colors}); });
+    dispatch<Lister>(device, [&](auto on) { on.list_within(blend, at.survey, at.sorting, lists, demand_); });
+    dispatch<Blender>(device, [&](auto on) {
+      on.forward(blend, lists, {at.color, at.alpha, at.depth, {at.states, pixels}});
+    });
     photo.compare(at.color, at.grad_color);
     const BlendGradients grad = {.color = at.grad_color,
                                  .states = {at.states, pixels},
                                  .splats = at.grad_splats,
                                  .colors = at.grad_colors};
-    passes.blend_backward(device, blend, at.unblending, lists, grad);
+    dispatch<Blender>(device, [&](auto on) { on.backward(blend, at.unblending, lists, grad); });
     ProjectGradients through = {.splats = at.grad_splats, .colors = at.grad_colors, .arrays = grads_};
     if (step && device.is_cuda()) through.harmonics_step = (*step)->split_off(in.arrays.harmonics);
-    passes.project_backward(device, in, through);
+    dispatch<Projector>(device, [&](auto on) { on.backward(in, through); });
   }
 
   void jostle(const Device& device, uint64_t seed, float strength) const {
     const Jostle walk = {
         means_, in_.arrays.quats, in_.arrays.scales, in_.arrays.opacities, in_.count, demand_.overflowed,
         seed,   strength};
-    dispatch(device, [&] { cpu::run(device, walk); }, [&] { cuda::run(device, walk); });
+    run_on<Jostler>(device, walk);
   }
 
  private:

@@ -5,7 +5,10 @@
 #include "core/threads.h"
 #include "gaussians3d/tile_cpu.h"
 
-namespace rk::gaussians3d::cpu {
+namespace rk::gaussians3d {
+
+using namespace cpu;
+
 namespace {
 
 template <int C>
@@ -166,18 +169,18 @@ void clear(int threads, float* array, int rows, size_t columns) {
 }  // namespace
 
 // No list is longer than the count. The part that the lists do not need is never touched.
-size_t backward_bytes(const BlendInputs& in, int pairs) {
+template <>
+size_t Blender<Cpu>::backward_bytes(const BlendInputs& in, int pairs) const {
   size_t bytes = 0;
   for_each_pass(in.channels, [&](auto width, Channels) {
-    Arena arena;
-    Scratch<width()>(arena, in, in.grid.count, pairs);
-    bytes = greater(bytes, arena.used());
+    bytes = greater(bytes, bytes_of<Scratch<width()>>(in, in.grid.count, pairs));
   });
   return bytes;
 }
 
-void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
-                    const BlendGradients& grad) {
+template <>
+void Blender<Cpu>::backward(const BlendInputs& in, void* scratch, const TileLists& lists,
+                            const BlendGradients& grad) const {
   if (in.grid.items() == 0) return;
   clear(device.threads, &grad.splats->x, in.grid.items(), kSplatSize);
   clear(device.threads, grad.colors, in.grid.items() / in.sharing, in.channels);
@@ -187,4 +190,4 @@ void blend_backward(const Device& device, const BlendInputs& in, void* scratch, 
   });
 }
 
-}  // namespace rk::gaussians3d::cpu
+}  // namespace rk::gaussians3d

@@ -6,7 +6,10 @@
 #include "core/sums.cuh"
 #include "gaussians3d/patch.cuh"
 
-namespace rk::gaussians3d::cuda {
+namespace rk::gaussians3d {
+
+using namespace cuda;
+
 namespace {
 
 constexpr int kUnblendWarps = 2;
@@ -170,12 +173,14 @@ size_t color_values(const BlendInputs& in) { return size_t(in.grid.items()) / in
 
 }  // namespace
 
-size_t backward_bytes(const Device& device, const BlendInputs& in) {
+template <>
+size_t Blender<Cuda>::backward_bytes(const BlendInputs& in, int) const {
   return sums_bytes(device, size_t(in.grid.items()) * (kSplatSize + 2) + color_values(in));
 }
 
-void blend_backward(const Device& device, const BlendInputs& in, void* scratch, const TileLists& lists,
-                    const BlendGradients& grad) {
+template <>
+void Blender<Cuda>::backward(const BlendInputs& in, void* scratch, const TileLists& lists,
+                             const BlendGradients& grad) const {
   const Stream stream(device);
   const size_t items = in.grid.items();
   const SumArray splats(grad.splats, items), colors(grad.colors, grad.colors ? color_values(in) : 0),
@@ -190,4 +195,4 @@ void blend_backward(const Device& device, const BlendInputs& in, void* scratch, 
   add_up(device, scratch, add_to, splats, colors, pulls);
 }
 
-}  // namespace rk::gaussians3d::cuda
+}  // namespace rk::gaussians3d

@@ -9,9 +9,6 @@
 namespace rk::hashgrid {
 namespace {
 
-using Values = Array<const float>;
-using MaybeResults = std::optional<Array<float>>;
-
 // It holds its arrays, so the pointers stay good while it lives.
 class Call {
  public:
@@ -41,8 +38,7 @@ class Call {
 
   void forward(Array<float> features) const {
     float* result = checked(features, features_size_, device_, "features");
-    dispatch(
-        device_, [&] { cpu::forward(device_, in_, result); }, [&] { cuda::forward(device_, in_, result); });
+    dispatch<Kernels>(device_, [&](auto on) { on.forward(in_, result); });
   }
 
   // Only the tables' gradient needs any.
@@ -53,11 +49,8 @@ class Call {
     const Gradients grad = {checked(features, features_size_, device_, "grad_features"),
                             checked(x, x_size_, device_, "grad_x"),
                             checked(tables, in_.table_values, device_, "grad_table")};
-    dispatch(
-        device_, [&] { cpu::backward(device_, in_, grad); },
-        [&] {
-          cuda::backward(device_, in_, grad, scratch_of(scratch, tables ? backward_bytes() : 0, device_));
-        });
+    void* spare = scratch_of(scratch, tables ? backward_bytes() : 0, device_);
+    dispatch<Kernels>(device_, [&](auto on) { on.backward(in_, spare, grad); });
   }
 
  private:

@@ -7,7 +7,7 @@
 #include "core/threads.h"
 #include "hashgrid/math.h"
 
-namespace rk::hashgrid::cpu {
+namespace rk::hashgrid {
 namespace {
 
 constexpr int kRun = 64;
@@ -184,13 +184,15 @@ void to_points(const Device& device, const Inputs& in, const Pack<Width>* grad, 
 
 }  // namespace
 
-void forward(const Device& device, const Inputs& in, float* features) {
+template <>
+void Kernels<Cpu>::forward(const Inputs& in, float* features) const {
   with_shape(
       in, [&](auto d, auto width) { encode<d()>(device, in, reinterpret_cast<Pack<width()>*>(features)); },
       in.tables, features);
 }
 
-void backward(const Device& device, const Inputs& in, const Gradients& grad) {
+template <>
+void Kernels<Cpu>::backward(const Inputs& in, void*, const Gradients& grad) const {
   with_shape(
       in,
       [&](auto d, auto width) {
@@ -201,4 +203,4 @@ void backward(const Device& device, const Inputs& in, const Gradients& grad) {
       in.tables, grad.features, grad.tables);
 }
 
-}  // namespace rk::hashgrid::cpu
+}  // namespace rk::hashgrid

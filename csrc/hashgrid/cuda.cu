@@ -12,7 +12,7 @@
 #include "core/sums.cuh"
 #include "hashgrid/math.h"
 
-namespace rk::hashgrid::cuda {
+namespace rk::hashgrid {
 namespace {
 
 constexpr int kSliceFloats = 8, kPointsInBlock = kBlock / 2;
@@ -190,16 +190,18 @@ void run_backward(const Device& device, const Inputs& in, const Gradients& grad,
 
 }  // namespace
 
-void forward(const Device& device, const Inputs& in, float* features) {
+template <>
+void Kernels<Cuda>::forward(const Inputs& in, float* features) const {
   const Stream stream(device);
   with_shape(
       in, [&](auto d, auto width) { run_forward<d(), width()>(stream, in, features); }, in.tables, features);
 }
 
-void backward(const Device& device, const Inputs& in, const Gradients& grad, void* scratch) {
+template <>
+void Kernels<Cuda>::backward(const Inputs& in, void* scratch, const Gradients& grad) const {
   with_shape(
       in, [&](auto d, auto width) { run_backward<d(), width()>(device, in, grad, scratch); }, in.tables,
       grad.features, grad.tables);
 }
 
-}  // namespace rk::hashgrid::cuda
+}  // namespace rk::hashgrid

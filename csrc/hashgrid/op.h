@@ -50,14 +50,12 @@ struct Gradients {
   float* tables;  // zero on entry
 };
 
-namespace cpu {
-void forward(const Device& device, const Inputs& in, float* features);
-void backward(const Device& device, const Inputs& in, const Gradients& grad);
-}  // namespace cpu
+template <class On>
+struct Kernels {
+  Device device;
 
-namespace cuda {
-void forward(const Device& device, const Inputs& in, float* features);
-void backward(const Device& device, const Inputs& in, const Gradients& grad, void* scratch);
-}  // namespace cuda
+  void forward(const Inputs& in, float* features) const;
+  void backward(const Inputs& in, void* scratch, const Gradients& grad) const;
+};
 
 }  // namespace rk::hashgrid

@@ -8,10 +8,6 @@
 namespace rk::mvp {
 namespace {
 
-using Values = Array<const float>;
-using MaybeValues = std::optional<Values>;
-using MaybeResults = std::optional<Array<float>>;
-
 // It holds its arrays, so the pointers stay good while it lives.
 class Call {
  public:
@@ -23,7 +19,7 @@ class Call {
       : device_(device), held_{positions,  rotations, inverse_scales, templates,  warps, origins,
                                directions, spans,     viewmats,       intrinsics, limits} {
     const Canvas canvas = {pictures, count, width, height};
-    const size_t boxes = size_t(scenes) * count, rays = canvas.pixels(), views = pictures;
+    const size_t boxes = size_t(scenes) * count, rays = canvas.pixels();
     in_.boxes = {scenes,
                  count,
                  checked(positions, boxes * 3, device, "positions"),
@@ -38,9 +34,7 @@ class Call {
                  checked(origins, rays * 3, device, "origins"),
                  checked(directions, rays * 3, device, "directions"),
                  checked(spans, rays * 2, device, "spans"),
-                 {checked(viewmats, views * Camera<float>::kViewmatSize, device, "viewmats"),
-                  checked(intrinsics, views * Camera<float>::kIntrinsicsSize, device, "Ks"), width, height,
-                  Lens(lens)},
+                 cameras_of(viewmats, intrinsics, pictures, width, height, lens, device),
                  volume_radius,
                  near,
                  far,
@@ -53,7 +47,7 @@ class Call {
 
   // The bytes that are kept, and those of the scratch.
   std::pair<size_t, size_t> forward_bytes() const {
-    Memory sizes = {Arena(), Arena(), false};
+    Memory sizes;
     run_forward(sizes, {});
     return {sizes.kept.used(), sizes.scratch.used()};
   }
@@ -61,7 +55,7 @@ class Call {
   size_t backward_bytes(bool to_poses, bool to_templates, bool to_warps, bool to_rays) const {
     float somewhere;
     const auto given = [&](bool wanted) { return wanted ? &somewhere : nullptr; };
-    Memory sizes = {Arena(), Arena(), false};
+    Memory sizes;
     run_backward(sizes, {.positions = given(to_poses),
                          .templates = given(to_templates),
                          .warps = given(to_warps),
@@ -71,7 +65,8 @@ class Call {
 
   void forward(Workspace scratch, Array<float> color, Array<float> alpha, Array<float> depth,
                Workspace kept) const {
-    Memory memory = memory_in(kept, scratch, forward_bytes().second);
+    const auto [kept_bytes, scratch_bytes] = forward_bytes();
+    Memory memory = memory_of(kept, kept_bytes, scratch, scratch_bytes, device_);
     const size_t rays = in_.sight.rays();
     run_forward(memory, {checked(color, rays * 3, device_, "color"), checked(alpha, rays, device_, "alpha"),
                          checked(depth, rays, device_, "depth")});
@@ -99,8 +94,9 @@ class Call {
         checked(directions, rays * 3, device_, "grad_directions"),
         checked(spans, rays * 2, device_, "grad_spans"),
         checked(cameras, parts * Camera<float>::kSize, device_, "cameras")};
-    Memory memory = memory_in(kept, scratch,
-                              backward_bytes(grad.positions, grad.templates, grad.warps, grad.reach_rays()));
+    const size_t scratch_bytes =
+        backward_bytes(grad.positions, grad.templates, grad.warps, grad.reach_rays());
+    Memory memory = memory_of(kept, forward_bytes().first, scratch, scratch_bytes, device_);
     run_backward(memory, grad);
   }
 
@@ -112,21 +108,12 @@ class Call {
             side(0)};
   }
 
-  Memory memory_in(const Workspace& kept, const Workspace& scratch, size_t scratch_bytes) const {
-    return {Arena(checked(kept, forward_bytes().first, device_, "kept")),
-            Arena(checked(scratch, scratch_bytes, device_, "scratch")), true};
-  }
-
   void run_forward(Memory& memory, const Outputs& out) const {
-    dispatch(
-        device_, [&] { cpu::forward(device_, in_, memory, out); },
-        [&] { cuda::forward(device_, in_, memory, out); });
+    dispatch<Kernels>(device_, [&](auto on) { on.forward(in_, memory, out); });
   }
 
   void run_backward(Memory& memory, const Gradients& grad) const {
-    dispatch(
-        device_, [&] { cpu::backward(device_, in_, memory, grad); },
-        [&] { cuda::backward(device_, in_, memory, grad); });
+    dispatch<Kernels>(device_, [&](auto on) { on.backward(in_, memory, grad); });
   }
 
   Device device_;

@@ -6,7 +6,10 @@
 #include "mvp/packet_cpu.h"
 #include "mvp/planting.h"
 
-namespace rk::mvp::cpu {
+namespace rk::mvp {
+
+using namespace cpu;
+
 namespace {
 
 constexpr int kPatchesInTask = 4;
@@ -71,7 +74,8 @@ class Patch {
 
 }  // namespace
 
-void forward(const Device& device, const Inputs& in, Memory& memory, const Outputs& out) {
+template <>
+void Kernels<Cpu>::forward(const Inputs& in, Memory& memory, const Outputs& out) const {
   const Kept kept(memory.kept, in);
   const int boxes = in.boxes.total();
   const Keys keys(memory.scratch, in.boxes);
@@ -94,4 +98,4 @@ void forward(const Device& device, const Inputs& in, Memory& memory, const Outpu
   });
 }
 
-}  // namespace rk::mvp::cpu
+}  // namespace rk::mvp

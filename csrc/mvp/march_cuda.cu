@@ -6,7 +6,10 @@
 #include "mvp/packet.cuh"
 #include "mvp/planting.h"
 
-namespace rk::mvp::cuda {
+namespace rk::mvp {
+
+using namespace cuda;
+
 namespace {
 
 // The blocks that a multiprocessor should hold at once, which bounds the registers.
@@ -141,7 +144,8 @@ __global__ void __launch_bounds__(kRayBlock, kResident)
 
 }  // namespace
 
-void forward(const Device& device, const Inputs& in, Memory& memory, const Outputs& out) {
+template <>
+void Kernels<Cuda>::forward(const Inputs& in, Memory& memory, const Outputs& out) const {
   const Kept kept(memory.kept, in);
   const int boxes = in.boxes.total();
   const Keys keys(memory.scratch, in.boxes);
@@ -167,4 +171,4 @@ void forward(const Device& device, const Inputs& in, Memory& memory, const Outpu
   });
 }
 
-}  // namespace rk::mvp::cuda
+}  // namespace rk::mvp

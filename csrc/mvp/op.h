@@ -65,20 +65,12 @@ struct Gradients {
   RK_HD bool reach_rays() const { return origins || cameras; }
 };
 
-// `kept` lives from the forward pass to the backward one. Without memory, a pass only adds up the sizes.
-struct Memory {
-  Arena kept, scratch;
-  bool present;
+template <class On>
+struct Kernels {
+  Device device;
+
+  void forward(const Inputs& in, Memory& memory, const Outputs& out) const;
+  void backward(const Inputs& in, Memory& memory, const Gradients& grad) const;
 };
-
-namespace cpu {
-void forward(const Device& device, const Inputs& in, Memory& memory, const Outputs& out);
-void backward(const Device& device, const Inputs& in, Memory& memory, const Gradients& grad);
-}  // namespace cpu
-
-namespace cuda {
-void forward(const Device& device, const Inputs& in, Memory& memory, const Outputs& out);
-void backward(const Device& device, const Inputs& in, Memory& memory, const Gradients& grad);
-}  // namespace cuda
 
 }  // namespace rk::mvp

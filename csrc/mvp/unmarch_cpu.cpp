@@ -9,7 +9,10 @@
 #include "mvp/packet_cpu.h"
 #include "mvp/unmarch.h"
 
-namespace rk::mvp::cpu {
+namespace rk::mvp {
+
+using namespace cpu;
+
 namespace {
 
 constexpr int kPatchesInBand = 128, kOwnersPerThread = 4;
@@ -136,7 +139,8 @@ void undo_band(int threads, const Medium& medium, const Tree& tree, const Gradie
 
 }  // namespace
 
-void backward(const Device& device, const Inputs& in, Memory& memory, const Gradients& grad) {
+template <>
+void Kernels<Cpu>::backward(const Inputs& in, Memory& memory, const Gradients& grad) const {
   const Kept kept(memory.kept, in);
   const Sums sums(memory.scratch, in, grad);
   const int patches = Patches(in.sight.canvas).count();
@@ -154,4 +158,4 @@ void backward(const Device& device, const Inputs& in, Memory& memory, const Grad
   finish(CpuRunner(device), in, kept, sums, grad);
 }
 
-}  // namespace rk::mvp::cpu
+}  // namespace rk::mvp

@@ -5,7 +5,10 @@
 #include "mvp/packet.cuh"
 #include "mvp/unmarch.h"
 
-namespace rk::mvp::cuda {
+namespace rk::mvp {
+
+using namespace cuda;
+
 namespace {
 
 // The blocks that a multiprocessor should hold at once, which bounds the registers.
@@ -78,7 +81,8 @@ __global__ void __launch_bounds__(kRayBlock, kResident)
 
 }  // namespace
 
-void backward(const Device& device, const Inputs& in, Memory& memory, const Gradients& grad) {
+template <>
+void Kernels<Cuda>::backward(const Inputs& in, Memory& memory, const Gradients& grad) const {
   const Kept kept(memory.kept, in);
   const Sums sums(memory.scratch, in, grad);
   const size_t boxes = in.boxes.total();
@@ -104,4 +108,4 @@ void backward(const Device& device, const Inputs& in, Memory& memory, const Grad
   finish(CudaRunner(device), in, kept, sums, grad);
 }
 
-}  // namespace rk::mvp::cuda
+}  // namespace rk::mvp

@@ -11,9 +11,9 @@ RK_HD float urgency(float squared_error) {
   return squared_error * fourth_root * std::sqrt(fourth_root);
 }
 
-template <class Runner>
-void ErrorMap::run(const Device& device) const {
-  Runner(device).each(pixels, [map = *this] RK_LAMBDA(int pixel) {
+template <class On>
+void Kernels<On>::run(const ErrorMap& map) const {
+  RunnerOn<On>(device).each(map.pixels, [map] RK_LAMBDA(int pixel) {
     float squares = 0.f;
     for (int k = 0; k < map.channels; ++k) {
       const int64_t at = int64_t(k) * map.pixels + pixel;
@@ -26,24 +26,24 @@ void ErrorMap::run(const Device& device) const {
 
 // Masses are levelled off at about one pick a pixel, as a crowd on one spot only overshoots together. Each
 // round caps them at the last total's share, which lowers the total.
-template <class Runner>
-void Weighing::run(const Device& device) const {
-  const Runner runner(device);
-  const float full_mass = float(std::ldexp(1.0, 61) / pixels);  // so that no sum overflows
-  runner.sum(pixels, totals, [w = *this, full_mass] RK_LAMBDA(int i) {
+template <class On>
+void Kernels<On>::run(const Weighing& w) const {
+  const RunnerOn<On> runner(device);
+  const float full_mass = float(std::ldexp(1.0, 61) / w.pixels);  // so that no sum overflows
+  runner.sum(w.pixels, w.totals, [w, full_mass] RK_LAMBDA(int i) {
     return w.masses[i] = int64_t(clamp(w.density[w.curve[i]], 0.f, 1.f) * full_mass) + 1;
   });
-  const double share = 1.0 / lesser(picks, pixels);
+  const double share = 1.0 / lesser(w.picks, w.pixels);
   for (int round = 0; round < kLevellingRounds; ++round) {
-    runner.sum(pixels, totals + round + 1, [w = *this, round, share] RK_LAMBDA(int i) {
+    runner.sum(w.pixels, w.totals + round + 1, [w, round, share] RK_LAMBDA(int i) {
       return w.masses[i] = lesser(w.masses[i], int64_t(double(w.totals[round]) * share) + 1);
     });
   }
 }
 
-template <class Runner>
-void Picking::run(const Device& device) const {
-  Runner(device).each(picks, [p = *this] RK_LAMBDA(int k) {
+template <class On>
+void Kernels<On>::run(const Picking& p) const {
+  RunnerOn<On>(device).each(p.picks, [p] RK_LAMBDA(int k) {
     const double spacing = double(p.running[p.pixels - 1]) / p.picks;
     const int place = first_above(p.running, p.pixels - 1, int64_t((k + p.phase) * spacing));
     p.picked[k] = p.curve[place];

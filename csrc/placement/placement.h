@@ -19,9 +19,6 @@ struct ErrorMap {
   int channels, pixels;
   float level;  // errors under highlights brighter than this count less, or those would draw every pick
   float* density;
-
-  template <class Runner>
-  void run(const Device& device) const;
 };
 
 // The mass of each pixel along the curve.
@@ -30,9 +27,6 @@ struct Weighing {
   const int* curve;      // the pixels, in order
   int pixels, picks;
   int64_t *masses, *totals;
-
-  template <class Runner>
-  void run(const Device& device) const;
 };
 
 struct Picking {
@@ -42,9 +36,15 @@ struct Picking {
   double phase;  // from 0 to 1: shifts every pick along the curve
   int* picked;
   float* crowding;  // the picks to a pixel, at each one
+};
 
-  template <class Runner>
-  void run(const Device& device) const;
+template <class On>
+struct Kernels {
+  Device device;
+
+  void run(const ErrorMap& map) const;
+  void run(const Weighing& weighing) const;
+  void run(const Picking& picking) const;
 };
 
 }  // namespace rk::placement

@@ -8,10 +8,8 @@
 namespace rk::pointops {
 namespace {
 
-using Values = Array<const float>;
-
 // (ends, count, total, largest). Python has checked that the ends rise to the total, by at most the largest.
-using Layout = std::tuple<std::optional<Array<const int>>, int, int, int>;
+using Layout = std::tuple<Maybe<const int>, int, int, int>;
 
 Clouds clouds_of(const Layout& layout, const Device& device) {
   const auto& [ends, count, total, largest] = layout;
@@ -36,7 +34,7 @@ void run_with_workspace(const Device& device, const nb::callable& allocate, cons
   run(memory);
 }
 
-void knn(const Device& device, Values points, const Layout& of_points, std::optional<Values> queries,
+void knn(const Device& device, Values points, const Layout& of_points, MaybeValues queries,
          const Layout& of_queries, int k, bool padded, Array<int> index, Array<float> distance,
          const nb::callable& allocate) {
   const Input cloud = input_of(points, of_points, device);
@@ -52,8 +50,7 @@ void knn(const Device& device, Values points, const Layout& of_points, std::opti
                   checked(index, slots, device, "index"),
                   checked(distance, slots, device, "distance")};
   run_with_workspace(device, allocate, [&](void* memory) {
-    return dispatch(
-        device, [&] { return cpu::knn(device, op, memory); }, [&] { return cuda::knn(device, op, memory); });
+    return dispatch<Kernels>(device, [&](auto on) { return on.knn(op, memory); });
   });
 }
 
@@ -65,9 +62,7 @@ void farthest(const Device& device, Values points, const Layout& of_points, cons
   if (samples.count != op.points.clouds.count)
     throw std::invalid_argument("samples: another number of clouds");
   run_with_workspace(device, allocate, [&](void* memory) {
-    return dispatch(
-        device, [&] { return cpu::farthest(device, op, memory); },
-        [&] { return cuda::farthest(device, op, memory); });
+    return dispatch<Kernels>(device, [&](auto on) { return on.farthest(op, memory); });
   });
 }
 
@@ -79,7 +74,7 @@ class Group {
       : device_(device),
         index_(index),
         op_{checked(index, tables * lists * k, device, "index"), tables, rows, channels, lists, k} {
-    bytes_ = dispatch(device, [] { return size_t(0); }, [&] { return cuda::grouping_bytes(device, op_); });
+    bytes_ = dispatch<Kernels>(device, [&](auto on) { return on.grouping_bytes(op_); });
   }
 
   size_t bytes() const { return bytes_; }
@@ -87,27 +82,21 @@ class Group {
 
   // `flag` is needed on CUDA alone.
   bool forward(std::optional<Workspace> workspace, Values features, int least, Array<float> grouped,
-               std::optional<Array<int>> flag) const {
+               Maybe<int> flag) const {
     const float* from = checked(features, op_.table_values(), device_, "features");
     float* to = checked(grouped, op_.entries() * op_.channels, device_, "grouped");
-    return dispatch(
-        device_, [&] { return cpu::gather(device_, op_, least, from, to); },
-        [&] {
-          return cuda::gather(device_, op_, least, from, to, scratch_of(workspace, bytes_, device_),
-                              checked(flag.value(), 1, kHost, "flag"));
-        });
+    void* work = scratch_of(workspace, bytes_, device_);
+    int* word = device_.is_cuda() ? checked(flag.value(), 1, kHost, "flag") : nullptr;
+    return dispatch<Kernels>(device_, [&](auto on) { return on.gather(op_, least, from, to, work, word); });
   }
 
   void backward(std::optional<Workspace> workspace, std::optional<Workspace> sums, Values grad_grouped,
                 Array<float> grad_features) const {
     const float* from = checked(grad_grouped, op_.entries() * op_.channels, device_, "grad_grouped");
     float* to = checked(grad_features, op_.table_values(), device_, "grad_features");
-    dispatch(
-        device_, [&] { cpu::scatter(device_, op_, from, to); },
-        [&] {
-          cuda::scatter(device_, op_, from, to, scratch_of(workspace, bytes_, device_),
-                        scratch_of(sums, sums_bytes(), device_));
-        });
+    void* work = scratch_of(workspace, bytes_, device_);
+    void* units = scratch_of(sums, sums_bytes(), device_);
+    dispatch<Kernels>(device_, [&](auto on) { on.scatter(op_, from, to, work, units); });
   }
 
  private:

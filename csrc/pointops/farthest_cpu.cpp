@@ -3,7 +3,10 @@
 #include "pointops/exact_cpu.h"
 #include "pointops/tree_cpu.h"
 
-namespace rk::pointops::cpu {
+namespace rk::pointops {
+
+using namespace cpu;
+
 namespace {
 
 // Squared distances to the nearest sample: of a leaf's points, and of each child's farthest.
@@ -83,7 +86,8 @@ void sample_cloud(const Farthest& op, const Sampler& sampler, int cloud) {
 
 }  // namespace
 
-size_t farthest(const Device& device, const Farthest& op, void* workspace) {
+template <>
+size_t Kernels<Cpu>::farthest(const Farthest& op, void* workspace) const {
   const Clouds& clouds = op.points.clouds;
   Arena arena(workspace);
   const Tree forest = Tree::take(arena, clouds);
@@ -97,4 +101,4 @@ size_t farthest(const Device& device, const Farthest& op, void* workspace) {
   return arena.used();
 }
 
-}  // namespace rk::pointops::cpu
+}  // namespace rk::pointops

@@ -8,7 +8,10 @@
 #include "pointops/contest.cuh"
 #include "pointops/tree.cuh"
 
-namespace rk::pointops::cuda {
+namespace rk::pointops {
+
+using namespace cuda;
+
 namespace {
 
 constexpr int kSmallShare = 2, kSmallCloud = kSmallShare * kContestBlock, kCandidates = kContestBlock;
@@ -243,7 +246,8 @@ __global__ void __launch_bounds__(kContestBlock)
 
 }  // namespace
 
-size_t farthest(const Device& device, const Farthest& op, void* workspace) {
+template <>
+size_t Kernels<Cuda>::farthest(const Farthest& op, void* workspace) const {
   const Clouds& clouds = op.points.clouds;
   Arena arena(workspace);
   if (clouds.largest <= kSmallCloud) {
@@ -259,4 +263,4 @@ size_t farthest(const Device& device, const Farthest& op, void* workspace) {
   return arena.used();
 }
 
-}  // namespace rk::pointops::cuda
+}  // namespace rk::pointops

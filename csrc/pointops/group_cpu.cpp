@@ -5,7 +5,7 @@
 #include "core/threads.h"
 #include "pointops/op.h"
 
-namespace rk::pointops::cpu {
+namespace rk::pointops {
 namespace {
 
 constexpr int kValuesInTask = 1 << 16, kMostTasks = 1 << 20, kAhead = 16;
@@ -78,7 +78,14 @@ void scatter_to(const int* index, int64_t entries, int channels, Rows own, const
 
 }  // namespace
 
-bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped) {
+template <>
+size_t Kernels<Cpu>::grouping_bytes(const Grouping&) const {
+  return 0;
+}
+
+template <>
+bool Kernels<Cpu>::gather(const Grouping& op, int least, const float* features, float* grouped, void*,
+                          int*) const {
   const int64_t entries = op.entries(), of_table = op.lists * op.k;
   const int grain = greater(kValuesInTask / greater(op.channels, 1), int(entries / kMostTasks) + 1);
   std::atomic<bool> in_range = true;
@@ -97,7 +104,9 @@ bool gather(const Device& device, const Grouping& op, int least, const float* fe
 }
 
 // Each task owns some rows and reads all the indices, so no sum depends on how the rows are shared out.
-void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features) {
+template <>
+void Kernels<Cpu>::scatter(const Grouping& op, const float* grad_grouped, float* grad_features, void*,
+                           void*) const {
   if (op.table_values() == 0) return;
   const int64_t entries = op.lists * op.k;
   const int parts =
@@ -112,4 +121,4 @@ void scatter(const Device& device, const Grouping& op, const float* grad_grouped
   });
 }
 
-}  // namespace rk::pointops::cpu
+}  // namespace rk::pointops

@@ -5,7 +5,10 @@
 #include "core/sums.cuh"
 #include "pointops/list_order.cuh"
 
-namespace rk::pointops::cuda {
+namespace rk::pointops {
+
+using namespace cuda;
+
 namespace {
 
 constexpr int kInFlight = 4;
@@ -138,15 +141,15 @@ class Event {
 
 }  // namespace
 
-size_t grouping_bytes(const Device& device, const Grouping& op) {
-  Arena arena;
-  if (ListOrder::pays(device, op)) ListOrder{arena, op};
-  return arena.used();
+template <>
+size_t Kernels<Cuda>::grouping_bytes(const Grouping& op) const {
+  return ListOrder::pays(device, op) ? bytes_of<ListOrder>(op) : 0;
 }
 
 // The host waits for the check alone, and returns while the rows are still being copied.
-bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped,
-            void* workspace, int* flag) {
+template <>
+bool Kernels<Cuda>::gather(const Grouping& op, int least, const float* features, float* grouped,
+                           void* workspace, int* flag) const {
   const Stream stream(device);
   RangeCheck range = {least};
   check(cudaHostGetDevicePointer(&range.out_of_range, flag, 0));
@@ -164,8 +167,9 @@ bool gather(const Device& device, const Grouping& op, int least, const float* fe
   return *flag == 0;
 }
 
-void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features,
-             void* workspace, void* sums) {
+template <>
+void Kernels<Cuda>::scatter(const Grouping& op, const float* grad_grouped, float* grad_features,
+                            void* workspace, void* sums) const {
   const Stream stream(device);
   stream.clear(grad_features, op.table_values() * sizeof(float));
   Arena arena(workspace);
@@ -178,4 +182,4 @@ void scatter(const Device& device, const Grouping& op, const float* grad_grouped
   add_up(device, sums, add_to, SumArray(grad_features, op.table_values()));
 }
 
-}  // namespace rk::pointops::cuda
+}  // namespace rk::pointops

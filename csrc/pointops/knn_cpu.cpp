@@ -3,7 +3,10 @@
 #include "pointops/exact_cpu.h"
 #include "pointops/tree_cpu.h"
 
-namespace rk::pointops::cpu {
+namespace rk::pointops {
+
+using namespace cpu;
+
 namespace {
 
 // A walk finds up to this many. A larger k takes further walks, each for the keys after the last one found.
@@ -113,7 +116,8 @@ void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {
 
 }  // namespace
 
-size_t knn(const Device& device, const Knn& op, void* workspace) {
+template <>
+size_t Kernels<Cpu>::knn(const Knn& op, void* workspace) const {
   Arena arena(workspace);
   const Tree forest = Tree::take(arena, op.points.clouds);
   const Tree of_queries = op.of_itself ? forest : Tree::take(arena, op.queries.clouds);
@@ -138,4 +142,4 @@ size_t knn(const Device& device, const Knn& op, void* workspace) {
   return arena.used();
 }
 
-}  // namespace rk::pointops::cpu
+}  // namespace rk::pointops

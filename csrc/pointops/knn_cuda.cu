@@ -3,7 +3,10 @@
 // themselves.
 #include "pointops/tree.cuh"
 
-namespace rk::pointops::cuda {
+namespace rk::pointops {
+
+using namespace cuda;
+
 namespace {
 
 constexpr int kQueryBlock = 128;
@@ -79,7 +82,8 @@ __global__ void __launch_bounds__(kQueryBlock)
 
 }  // namespace
 
-size_t knn(const Device& device, const Knn& op, void* workspace) {
+template <>
+size_t Kernels<Cuda>::knn(const Knn& op, void* workspace) const {
   Arena arena(workspace);
   const Forest forest(arena, op.points.clouds);
   if (!workspace) return arena.used();
@@ -91,4 +95,4 @@ size_t knn(const Device& device, const Knn& op, void* workspace) {
   return arena.used();
 }
 
-}  // namespace rk::pointops::cuda
+}  // namespace rk::pointops

@@ -61,25 +61,23 @@ struct Grouping {
   RK_HD bool names_a_row(int entry) const { return unsigned(entry) < unsigned(rows); }
 };
 
-// The searches return the bytes of workspace that they need, and given none do no more.
-// `gather` returns whether every entry is at least `least` and under `rows`.
-namespace cpu {
-size_t knn(const Device& device, const Knn& op, void* workspace);
-size_t farthest(const Device& device, const Farthest& op, void* workspace);
-bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped);
-void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features);
-}  // namespace cpu
+template <class On>
+struct Kernels {
+  Device device;
 
-// `flag` is a word of page-locked host memory. Grouping's workspace is null if it needs no bytes.
-namespace cuda {
-size_t knn(const Device& device, const Knn& op, void* workspace);
-size_t farthest(const Device& device, const Farthest& op, void* workspace);
-size_t grouping_bytes(const Device& device, const Grouping& op);
-bool gather(const Device& device, const Grouping& op, int least, const float* features, float* grouped,
-            void* workspace, int* flag);
-void scatter(const Device& device, const Grouping& op, const float* grad_grouped, float* grad_features,
-             void* workspace, void* sums);
-}  // namespace cuda
+  // The searches return the bytes of workspace that they need, and given none do no more.
+  size_t knn(const Knn& op, void* workspace) const;
+  size_t farthest(const Farthest& op, void* workspace) const;
+
+  // Grouping's workspace is null if it needs no bytes.
+  size_t grouping_bytes(const Grouping& op) const;
+  // Returns whether every entry is at least `least` and under `rows`. For CUDA, `flag` is a word of
+  // page-locked host memory.
+  bool gather(const Grouping& op, int least, const float* features, float* grouped, void* workspace,
+              int* flag) const;
+  void scatter(const Grouping& op, const float* grad_grouped, float* grad_features, void* workspace,
+               void* sums) const;
+};
 
 // Calls body(level) with a level from 0 to Most as a compile-time constant.
 #ifdef __CUDACC__

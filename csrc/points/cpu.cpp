@@ -1,4 +1,4 @@
 #include "points/op.h"
 #include "surfaces/driver_cpu.h"
 
-template struct rk::surfaces::Kernels<rk::points::Settings, rk::surfaces::CpuDriver>;
+template struct rk::surfaces::Kernels<rk::points::Settings, rk::Cpu>;

@@ -1,4 +1,4 @@
 #include "points/op.h"
 #include "surfaces/driver.cuh"
 
-template struct rk::surfaces::Kernels<rk::points::Settings, rk::surfaces::CudaDriver>;
+template struct rk::surfaces::Kernels<rk::points::Settings, rk::Cuda>;

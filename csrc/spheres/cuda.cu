@@ -1,4 +1,4 @@
 #include "spheres/op.h"
 #include "surfaces/driver.cuh"
 
-template struct rk::surfaces::Kernels<rk::spheres::Settings, rk::surfaces::CudaDriver>;
+template struct rk::surfaces::Kernels<rk::spheres::Settings, rk::Cuda>;

@@ -3,8 +3,6 @@
 namespace rk::ssim {
 namespace {
 
-using Values = Array<const float>;
-
 // One call of the op, which holds its arrays.
 class Call {
  public:
@@ -19,18 +17,17 @@ class Call {
   double windows() const { return in_.extent.windows(); }
 
   int parts() const {
-    return dispatch(
-        device_, [&] { return cpu::score_parts(in_.extent); }, [&] { return cuda::score_parts(in_.extent); });
+    return dispatch<Kernels>(device_, [&](auto on) { return on.score_parts(in_.extent); });
   }
 
   void forward(Array<float> result) const {
-    run_task(device_, Score{in_, checked(result, parts(), device_, "parts")});
+    run_on<Kernels>(device_, Score{in_, checked(result, parts(), device_, "parts")});
   }
 
   void backward(Values upstream, Array<float> grad_a) const {
-    run_task(device_,
-             ScoreGradient{in_, checked(upstream, in_.extent.pictures, device_, "upstream"),
-                           float(1 / windows()), checked(grad_a, in_.extent.values(), device_, "grad_a")});
+    run_on<Kernels>(device_, ScoreGradient{in_, checked(upstream, in_.extent.pictures, device_, "upstream"),
+                                           float(1 / windows()),
+                                           checked(grad_a, in_.extent.values(), device_, "grad_a")});
   }
 
  private:

@@ -6,17 +6,12 @@
 
 namespace rk::ssim {
 
-template <class Task>
-void run_task(const Device& device, const Task& task) {
-  dispatch(device, [&] { cpu::run(device, task); }, [&] { cuda::run(device, task); });
-}
-
 // It holds its arrays, so the pointers stay good while it lives.
 class Photo {
  public:
   using Levels = Array<const uint8_t>;
 
-  Photo(const Device& device, Levels levels, std::optional<Levels> mask, Array<const float> background,
+  Photo(const Device& device, Levels levels, std::optional<Levels> mask, Values background,
         Array<int64_t> errors, float l2, float l1, float ssim)
       : device_(device),
         levels_(levels),
@@ -41,7 +36,7 @@ class Photo {
   void compare(const float* drawn, float* gradient) const {
     PhotoLoss loss = loss_;
     loss.drawn = drawn, loss.gradient = gradient;
-    run_task(device_, loss);
+    run_on<Kernels>(device_, loss);
   }
 
  private:
@@ -53,7 +48,7 @@ class Photo {
   Device device_;
   Levels levels_;
   std::optional<Levels> mask_;
-  Array<const float> background_;
+  Values background_;
   Array<int64_t> errors_;
   PhotoLoss loss_;
 };

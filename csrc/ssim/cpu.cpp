@@ -6,7 +6,7 @@
 #include "core/threads.h"
 #include "ssim/tasks.h"
 
-namespace rk::ssim::cpu {
+namespace rk::ssim {
 namespace {
 
 constexpr int kWide = 80, kTall = 58, kRows = kTall + kHalo, kColumns = kWide + 2 * kLanes;
@@ -117,15 +117,25 @@ void compare_tiles(const Device& device, const Task& shared) {
 
 }  // namespace
 
-int score_parts(const Extent& extent) { return JobOf<Score>::count(extent); }
+template <>
+int Kernels<Cpu>::score_parts(const Extent& extent) const {
+  return JobOf<Score>::count(extent);
+}
 
-void run(const Device& device, const Score& task) { compare_tiles(device, task); }
+template <>
+void Kernels<Cpu>::run(const Score& task) const {
+  compare_tiles(device, task);
+}
 
-void run(const Device& device, const ScoreGradient& task) { compare_tiles(device, task); }
+template <>
+void Kernels<Cpu>::run(const ScoreGradient& task) const {
+  compare_tiles(device, task);
+}
 
-void run(const Device& device, const PhotoLoss& task) {
+template <>
+void Kernels<Cpu>::run(const PhotoLoss& task) const {
   std::fill_n(task.errors, PhotoLoss::kErrors, 0);
   compare_tiles(device, task);
 }
 
-}  // namespace rk::ssim::cpu
+}  // namespace rk::ssim

@@ -5,7 +5,7 @@
 #include "core/launch.cuh"
 #include "ssim/tasks.h"
 
-namespace rk::ssim::cuda {
+namespace rk::ssim {
 namespace {
 
 constexpr int kWindows = 42, kInputs = kWindows + kHalo, kPixels = kWindows - kHalo, kThreads = 320;
@@ -152,16 +152,26 @@ void launch(const Stream& stream, const Task& task) {
 
 }  // namespace
 
-int score_parts(const Extent& extent) { return JobOf<Score>::count(extent); }
+template <>
+int Kernels<Cuda>::score_parts(const Extent& extent) const {
+  return JobOf<Score>::count(extent);
+}
 
-void run(const Device& device, const Score& task) { launch(Stream(device), task); }
+template <>
+void Kernels<Cuda>::run(const Score& task) const {
+  launch(Stream(device), task);
+}
 
-void run(const Device& device, const ScoreGradient& task) { launch(Stream(device), task); }
+template <>
+void Kernels<Cuda>::run(const ScoreGradient& task) const {
+  launch(Stream(device), task);
+}
 
-void run(const Device& device, const PhotoLoss& task) {
+template <>
+void Kernels<Cuda>::run(const PhotoLoss& task) const {
   const Stream stream(device);
   stream.clear(task.errors, PhotoLoss::kErrors * sizeof *task.errors);
   launch(stream, task);
 }
 
-}  // namespace rk::ssim::cuda
+}  // namespace rk::ssim

@@ -165,18 +165,14 @@ struct PhotoLoss {
   }
 };
 
-namespace cpu {
-int score_parts(const Extent& extent);
-void run(const Device& device, const Score& task);
-void run(const Device& device, const ScoreGradient& task);
-void run(const Device& device, const PhotoLoss& task);
-}  // namespace cpu
+template <class On>
+struct Kernels {
+  Device device;
 
-namespace cuda {
-int score_parts(const Extent& extent);
-void run(const Device& device, const Score& task);
-void run(const Device& device, const ScoreGradient& task);
-void run(const Device& device, const PhotoLoss& task);
-}  // namespace cuda
+  int score_parts(const Extent& extent) const;
+  void run(const Score& task) const;
+  void run(const ScoreGradient& task) const;
+  void run(const PhotoLoss& task) const;
+};
 
 }  // namespace rk::ssim

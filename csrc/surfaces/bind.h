@@ -8,15 +8,11 @@
 
 namespace rk::surfaces {
 
-using Values = Array<const float>;
-using MaybeValues = std::optional<Values>;
-using MaybeResults = std::optional<Array<float>>;
-
 // It holds its arrays, so the pointers stay good while it lives.
 template <class Settings, class... Options>
 class Call {
-  using Cpu = Kernels<Settings, CpuDriver>;
-  using Cuda = Kernels<Settings, CudaDriver>;
+  template <class On>
+  using KernelsOn = Kernels<Settings, On>;
 
  public:
   Call(const Device& device, Values positions, Values radii, Values features, MaybeValues opacities,
@@ -28,9 +24,7 @@ class Call {
         settings_{options...} {
     const size_t views = pictures, items = views * count;
     in_ = {.canvas = {pictures, count, width, height},
-           .cameras = {checked(viewmats, views * Camera<float>::kViewmatSize, device, "viewmats"),
-                       checked(intrinsics, views * Camera<float>::kIntrinsicsSize, device, "Ks"), width,
-                       height, Lens(lens)},
+           .cameras = cameras_of(viewmats, intrinsics, views, width, height, lens, device),
            .positions = checked(positions, items * 3, device, "positions"),
            .radii = checked(radii, items, device, "radii"),
            .features = checked(features, items * channels, device, "features"),
@@ -45,20 +39,21 @@ class Call {
 
   // The bytes that are kept, and those of the scratch.
   std::pair<size_t, size_t> forward_bytes() const {
-    const Sizes sizes =
-        dispatch(device_, [&] { return Cpu::forward_sizes(in_); }, [&] { return Cuda::forward_sizes(in_); });
-    return {sizes.kept, sizes.scratch};
+    Memory sizes;
+    run_forward(sizes, {});
+    return {sizes.kept.used(), sizes.scratch.used()};
   }
 
   size_t backward_bytes() const {
-    return dispatch(
-        device_, [&] { return Cpu::backward_size(in_); }, [&] { return Cuda::backward_size(in_); });
+    Memory sizes;
+    run_backward(sizes, {});
+    return sizes.scratch.used();
   }
 
   void forward(Workspace scratch, Array<float> color, Array<float> alpha, Array<float> depth,
-               std::optional<Array<int>> items, MaybeResults depths, MaybeResults details,
-               Workspace kept) const {
-    const Memory memory = memory_in(kept, scratch, forward_bytes().second);
+               Maybe<int> items, MaybeResults depths, MaybeResults details, Workspace kept) const {
+    const auto [kept_bytes, scratch_bytes] = forward_bytes();
+    Memory memory = memory_of(kept, kept_bytes, scratch, scratch_bytes, device_);
     const size_t pixels = in_.canvas.pixels(), places = pixels * in_.slots;
     Outputs out = {checked(color, pixels * in_.channels, device_, "color"),
                    checked(alpha, pixels, device_, "alpha"), checked(depth, pixels, device_, "depth")};
@@ -67,9 +62,7 @@ class Call {
                      checked(depths.value(), places, device_, "depths"),
                      checked(details.value(), pixels * details_for(in_.slots), device_, "details")};
     }
-    dispatch(
-        device_, [&] { Cpu::forward(device_, in_, settings_, memory, out); },
-        [&] { Cuda::forward(device_, in_, settings_, memory, out); });
+    run_forward(memory, out);
   }
 
   void backward(Workspace scratch, Workspace kept, MaybeValues color, MaybeValues alpha, MaybeValues depth,
@@ -77,7 +70,7 @@ class Call {
                 MaybeResults radii, MaybeResults features, MaybeResults opacities, MaybeResults exposure,
                 MaybeResults cameras, MaybeResults reached) const {
     if (!in_.for_backward) throw std::invalid_argument("the forward pass kept nothing for a backward one");
-    const Memory memory = memory_in(kept, scratch, backward_bytes());
+    Memory memory = memory_of(kept, forward_bytes().first, scratch, backward_bytes(), device_);
     const size_t pixels = in_.canvas.pixels(), items = in_.canvas.items();
     const size_t parts = size_t(in_.canvas.pictures) * ceil_div(in_.canvas.count, kItemsPerPart);
     const Gradients grad = {checked(color, pixels * in_.channels, device_, "grad_color"),
@@ -92,9 +85,7 @@ class Call {
                             checked(cameras, parts * Camera<float>::kSize, device_, "cameras"),
                             checked(exposure, pixels, device_, "exposure"),
                             checked(reached, items, device_, "reached")};
-    dispatch(
-        device_, [&] { Cpu::backward(device_, in_, settings_, memory, grad); },
-        [&] { Cuda::backward(device_, in_, settings_, memory, grad); });
+    run_backward(memory, grad);
   }
 
   static void bind(nb::module_ module) {
@@ -112,9 +103,12 @@ class Call {
  private:
   static int details_for(int slots) { return Settings::details_for(slots); }
 
-  Memory memory_in(const Workspace& kept, const Workspace& scratch, size_t scratch_bytes) const {
-    return {Arena(checked(kept, forward_bytes().first, device_, "kept")),
-            Arena(checked(scratch, scratch_bytes, device_, "scratch"))};
+  void run_forward(Memory& memory, const Outputs& out) const {
+    dispatch<KernelsOn>(device_, [&](auto on) { on.forward(in_, settings_, memory, out); });
+  }
+
+  void run_backward(Memory& memory, const Gradients& grad) const {
+    dispatch<KernelsOn>(device_, [&](auto on) { on.backward(in_, settings_, memory, grad); });
   }
 
   Device device_;

@@ -10,45 +10,38 @@
 
 namespace rk::surfaces {
 
-template <class Settings, class Driver>
-using OpOf = typename Settings::template Op<Driver>;
+class CpuDriver;
+class CudaDriver;
 
-template <class Settings, class Driver>
-Sizes Kernels<Settings, Driver>::forward_sizes(const Inputs& in) {
-  Memory memory;
-  const typename OpOf<Settings, Driver>::Kept kept(memory.kept, in);
-  const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
-  const typename Driver::Scratch scratch(memory.scratch, in.canvas);
-  return {memory.kept.used(), memory.scratch.used()};
-}
+template <class On>
+using DriverOn = ByDevice<On, CpuDriver, CudaDriver>;
 
-template <class Settings, class Driver>
-size_t Kernels<Settings, Driver>::backward_size(const Inputs& in) {
-  Arena arena;
-  const typename OpOf<Settings, Driver>::Upstream upstream(arena, in);
-  const typename Driver::Scratch scratch(arena, in.canvas);
-  return arena.used();
-}
-
-template <class Settings, class Driver>
-void Kernels<Settings, Driver>::forward(const Device& device, const Inputs& in, Settings settings,
-                                        Memory memory, const Outputs& out) {
-  using Op = OpOf<Settings, Driver>;
+template <class Settings, class On>
+void Kernels<Settings, On>::forward(const Inputs& in, Settings settings, Memory& memory,
+                                    const Outputs& out) const {
+  using Driver = DriverOn<On>;
+  using Op = typename Settings::template Op<Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
-  const Driver driver(device, in.canvas, kept.filing, {memory.scratch, in.canvas});
+  const typename Driver::Scratch scratch(memory.scratch, in.canvas);
+  if (!memory.present) return;
+
+  const Driver driver(device, in.canvas, kept.filing, scratch);
   driver.file(sorting, Op::projection(in, settings, kept));
   Op::forward(driver, in, settings, kept, out);
 }
 
-template <class Settings, class Driver>
-void Kernels<Settings, Driver>::backward(const Device& device, const Inputs& in, Settings settings,
-                                         Memory memory, const Gradients& grad) {
-  using Op = OpOf<Settings, Driver>;
+template <class Settings, class On>
+void Kernels<Settings, On>::backward(const Inputs& in, Settings settings, Memory& memory,
+                                     const Gradients& grad) const {
+  using Driver = DriverOn<On>;
+  using Op = typename Settings::template Op<Driver>;
   const typename Op::Kept kept(memory.kept, in);
   const typename Op::Upstream upstream(memory.scratch, in);
-  const Driver driver(device, in.canvas, kept.filing, {memory.scratch, in.canvas});
-  Op::backward(driver, in, settings, kept, upstream, grad);
+  const typename Driver::Scratch scratch(memory.scratch, in.canvas);
+  if (!memory.present) return;
+
+  Op::backward(Driver(device, in.canvas, kept.filing, scratch), in, settings, kept, upstream, grad);
 }
 
 }  // namespace rk::surfaces

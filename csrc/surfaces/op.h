@@ -23,9 +23,6 @@
 
 namespace rk::surfaces {
 
-class CpuDriver;
-class CudaDriver;
-
 // The channels that travel with an item's geometry. The others are its tail.
 constexpr int kHead = 3;
 
@@ -89,23 +86,12 @@ struct Gradients {
   float* reached;   // for each item, the pixels that gave it a gradient
 };
 
-// The caller's. `kept` lasts from the forward pass to the backward one.
-struct Memory {
-  Arena kept, scratch;
-};
-
-struct Sizes {
-  size_t kept, scratch;
-};
-
-template <class Settings, class Driver>
+template <class Settings, class On>
 struct Kernels {
-  static Sizes forward_sizes(const Inputs& in);
-  static size_t backward_size(const Inputs& in);
-  static void forward(const Device& device, const Inputs& in, Settings settings, Memory memory,
-                      const Outputs& out);
-  static void backward(const Device& device, const Inputs& in, Settings settings, Memory memory,
-                       const Gradients& grad);
+  Device device;
+
+  void forward(const Inputs& in, Settings settings, Memory& memory, const Outputs& out) const;
+  void backward(const Inputs& in, Settings settings, Memory& memory, const Gradients& grad) const;
 };
 
 }  // namespace rk::surfaces
