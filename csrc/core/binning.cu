@@ -59,8 +59,7 @@ __global__ void find_list_starts(TileLists lists, int tiles, const int* count) {
   int low = 0, high = *count;
   while (low < high) {
     const int step = (high - low + kWarp) / (kWarp + 1), probe = low + (lane_index() + 1) * step - 1;
-    const int below =
-        __popc(__ballot_sync(kAllLanes, probe < high && lists.pairs.keys[probe] >> kPatches < tile));
+    const int below = __popc(lanes_where(probe < high && lists.pairs.keys[probe] >> kPatches < tile));
     low += below * step;
     if (below < kWarp) high = lesser(high, low + step - 1);
   }
@@ -77,14 +76,11 @@ class Readback {
  public:
   Readback(const Stream& stream, const unsigned long long* source) {
     check(cudaMemcpyAsync(slot_.value, source, sizeof *source, cudaMemcpyDeviceToHost, stream.handle()));
-    check(cudaEventCreateWithFlags(&copied_, cudaEventDisableTiming));
-    check(cudaEventRecord(copied_, stream.handle()));
+    copied_.record(stream);
   }
-  Readback(const Readback&) = delete;
-  ~Readback() { cudaEventDestroy(copied_); }
 
   int64_t wait() const {
-    check(cudaEventSynchronize(copied_));
+    copied_.wait();
     return *slot_.value;
   }
 
@@ -109,7 +105,7 @@ class Readback {
     }
   } slot_;
 
-  cudaEvent_t copied_;
+  Event copied_;
 };
 
 }  // namespace

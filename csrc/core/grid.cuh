@@ -33,15 +33,15 @@ class Candidates {
     return own;
   }
 
-  __device__ int size() const { return __shfl_sync(kAllLanes, list_end_, kWarp - 1); }
+  __device__ int size() const { return from_lane(list_end_, kWarp - 1); }
 
   // The place in the sorted order of the list's item; every lane asks for its own.
   __device__ int operator[](int item) const {
     int run = 0;
     for (int stride = kWarp / 2; stride > 0; stride /= 2) {
-      if (__shfl_sync(kAllLanes, list_end_, run + stride - 1) <= item) run += stride;
+      if (from_lane(list_end_, run + stride - 1) <= item) run += stride;
     }
-    return item + __shfl_sync(kAllLanes, list_to_order_, run);
+    return item + from_lane(list_to_order_, run);
   }
 
  private:

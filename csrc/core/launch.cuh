@@ -6,12 +6,11 @@
 #include <stdexcept>
 #include <string>
 
-#include "core/common.h"
+#include "core/warp.cuh"
 
 namespace rk {
 
-constexpr int kWarp = 32, kBlock = 256, kLargestBlock = 1024;
-constexpr unsigned kAllLanes = ~0u;
+constexpr int kBlock = 256, kLargestBlock = 1024;
 
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) {
@@ -59,33 +58,20 @@ class Stream {
   int index_, previous_ = 0;
 };
 
+// Lets the host wait for the work that was queued before `record`, and for no more.
+class Event {
+ public:
+  Event() { check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)); }
+  Event(const Event&) = delete;
+  ~Event() { cudaEventDestroy(event_); }
+
+  void record(const Stream& stream) const { check(cudaEventRecord(event_, stream.handle())); }
+  void wait() const { check(cudaEventSynchronize(event_)); }
+
+ private:
+  cudaEvent_t event_;
+};
+
 __device__ inline int64_t thread_index() { return int64_t(blockIdx.x) * kBlock + threadIdx.x; }
-__device__ inline int lane_index() { return threadIdx.x % kWarp; }
-__device__ inline unsigned lanes_below() { return (1u << lane_index()) - 1; }
-
-template <class T>
-__device__ T warp_total(T value) {
-  for (int stride = kWarp / 2; stride > 0; stride /= 2) value += __shfl_xor_sync(kAllLanes, value, stride);
-  return value;
-}
-
-// The sum over this lane and those below it.
-__device__ inline int warp_running_total(int value) {
-  for (int stride = 1; stride < kWarp; stride *= 2) {
-    const int below = __shfl_up_sync(kAllLanes, value, stride);
-    if (lane_index() >= stride) value += below;
-  }
-  return value;
-}
-
-__device__ inline int warp_greatest(int value) {
-#if __CUDA_ARCH__ >= 800
-  return __reduce_max_sync(kAllLanes, value);
-#else
-  for (int stride = kWarp / 2; stride > 0; stride /= 2)
-    value = max(value, __shfl_xor_sync(kAllLanes, value, stride));
-  return value;
-#endif
-}
 
 }  // namespace rk

@@ -57,7 +57,7 @@ class PatchWalk {
   __device__ void enqueue() {
 #pragma unroll
     for (int k = 0; k < kLoads; ++k) {
-      const unsigned touching = __ballot_sync(kAllLanes, keys_[k] & bit_);
+      const unsigned touching = lanes_where(keys_[k] & bit_);
       if (keys_[k] & bit_)
         queue_[(tail_ + __popc(touching & lanes_below())) % kCapacity] = {items_[k], place_of(k)};
       tail_ += __popc(touching);

@@ -42,11 +42,11 @@ __device__ int count_before(const volatile uint32_t* reports, int block) {
 
 // How many of the warp's earlier items have the same digit. `counts` has those of its earlier calls.
 __device__ int rank_in_warp(bool kept, int digit, uint16_t* counts) {
-  unsigned peers = __ballot_sync(kAllLanes, kept);
+  unsigned peers = lanes_where(kept);
 #pragma unroll
   for (int bit = 0; bit < kDigitBits; ++bit) {
     const bool set = digit & (1 << bit);
-    const unsigned with = __ballot_sync(kAllLanes, set);
+    const unsigned with = lanes_where(set);
     peers &= set ? with : ~with;
   }
   const int rank = counts[digit] + __popc(peers & lanes_below());

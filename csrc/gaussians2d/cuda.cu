@@ -155,7 +155,7 @@ class Desk {
       entry.ellipse.y += float(box.top - patch.top);
       touches = crosses_patch(entry.ellipse, in.cutoff);
     }
-    const unsigned touching = __ballot_sync(kAllLanes, touches);
+    const unsigned touching = lanes_where(touches);
     if (touches) {
       const int slot = __popc(touching & lanes_below());
       Hit<C> hit = {entry.ellipse};

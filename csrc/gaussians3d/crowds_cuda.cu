@@ -38,7 +38,7 @@ class Openings {
   __device__ bool settle() {
     __syncthreads();
     const bool open = row() < kTileHeight && sums_[row()][lane_index()] < kStopped;
-    const unsigned columns = __ballot_sync(kAllLanes, open);
+    const unsigned columns = lanes_where(open);
     if (lane_index() == 0 && row() < kTileHeight) open_[row()] = columns;
     return __syncthreads_or(open);
   }
@@ -54,7 +54,7 @@ class Openings {
       if (span.first > span.last) continue;
       unsigned left = open_[y] & ((2u << (span.last - tile.left)) - (1u << (span.first - tile.left)));
       for (covers |= left != 0; left; left &= left - 1) {
-        const int x = __ffs(left) - 1;
+        const int x = first_lane(left);
         const Sample<float> sample = falloff.at(float(x), float(y));
         if (sample.power < kLogLeastAlpha + kPowerSlack) continue;
         atomicAdd(&sums_[y][x], int(lesser(sample.alpha, kMostAlpha) * kAlphaUnits));

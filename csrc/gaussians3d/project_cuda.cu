@@ -20,8 +20,8 @@ class Rows {
   __device__ void read(const Bands& bands, const float* from, bool wanted) {
     const int lane = lane_index();
     __syncwarp();  // the last rows have been used
-    for (unsigned left = __ballot_sync(kAllLanes, wanted); left; left &= left - 1) {
-      const int row = __ffs(left) - 1;
+    for (unsigned left = lanes_where(wanted); left; left &= left - 1) {
+      const int row = first_lane(left);
       const float* source = from + size_t(row) * bands.row_size + lane;
       if (lane < bands.used()) __pipeline_memcpy_async(&rows_[row][lane], source, sizeof(float));
       if (lane + kWarp < bands.used())
@@ -37,7 +37,7 @@ class Rows {
 
   // Writes `count` whole rows, with zeros where nothing is `filled` or used.
   __device__ void write(const Bands& bands, float* to, int count, bool filled) {
-    const unsigned full = __ballot_sync(kAllLanes, filled);
+    const unsigned full = lanes_where(filled);
     __syncwarp();
     for (int column = lane_index(); column < bands.row_size; column += kWarp) {
       const unsigned rows = column < bands.used() ? full : 0;
@@ -50,11 +50,11 @@ class Rows {
   }
 
   __device__ void add(const Bands& bands, float* to, bool filled) {
-    const unsigned full = __ballot_sync(kAllLanes, filled);
+    const unsigned full = lanes_where(filled);
     __syncwarp();
     for (int column = lane_index(); column < bands.used(); column += kWarp) {
       for (unsigned left = full; left; left &= left - 1) {
-        const int row = __ffs(left) - 1;
+        const int row = first_lane(left);
         atomicAdd(to + size_t(row) * bands.row_size + column, rows_[row][column]);  // alone, but with no wait
       }
     }
@@ -65,7 +65,7 @@ class Rows {
   __device__ void descend(const Bands& bands, const adam::FieldStep& step, size_t first, int count,
                           bool filled) {
     constexpr int kInFlight = 4, kQuad = adam::kRatePeriod, kStride = kWarp * kQuad;
-    const unsigned full = __ballot_sync(kAllLanes, filled);
+    const unsigned full = lanes_where(filled);
     const int floats = count * bands.row_size;
     __syncwarp();
     for (int begin = lane_index() * kQuad; begin < floats; begin += kInFlight * kStride) {

@@ -154,8 +154,8 @@ __global__ void __launch_bounds__(kUnblendWarps* kWarp)
       __syncwarp();
 
       const int mine = first + lane / kLanesPerLayer, part = lane % kLanesPerLayer;
-      const int item = __shfl_sync(kAllLanes, entry.item, mine);
-      const float dx = __shfl_sync(kAllLanes, offset.x, mine), dy = __shfl_sync(kAllLanes, offset.y, mine);
+      const int item = from_lane(entry.item, mine);
+      const float dx = from_lane(offset.x, mine), dy = from_lane(offset.y, mine);
       const Falloff falloff = desk.layers[mine].falloff;
       const LayerSums<C> sums(desk, part);
       if (pulls) add_pulls(desk, falloff, part, item, pulls);

@@ -51,8 +51,8 @@ __device__ void tighten(const Packet<Crew>& packet, unsigned rays, List& list, i
   for (int base = 0; base < size; base += kWarp) {
     const int place = base + lane_index();
     const bool is_long = place < size && list.items[place].last - list.items[place].first >= List::kLong;
-    for (unsigned left = __ballot_sync(kAllLanes, is_long); left; left &= left - 1) {
-      Candidate& candidate = list.items[base + __ffs(left) - 1];
+    for (unsigned left = lanes_where(is_long); left; left &= left - 1) {
+      Candidate& candidate = list.items[base + first_lane(left)];
       const Candidate own = packet.own_steps(candidate, rays);
       const int first = warp_least(own.first), last = warp_greatest(own.last);
       __syncwarp();
@@ -69,7 +69,7 @@ __device__ int cover(const List& list, int size, int step, int* boxes, int& unti
   for (int base = 0; base < size; base += kWarp) {
     const Candidate candidate = list.items[min(base + lane_index(), size - 1)];
     const bool covers = base + lane_index() < size && candidate.covers(step, until);
-    const unsigned covering = __ballot_sync(kAllLanes, covers);
+    const unsigned covering = lanes_where(covers);
     if (covers) boxes[count + __popc(covering & lanes_below())] = candidate.box;
     count += __popc(covering);
   }

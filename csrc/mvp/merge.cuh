@@ -16,7 +16,7 @@ class Merger {
   template <int Channels, class Sum>
   __device__ void spread(const Lattice<Channels>& lattice, bool present, const Deposit& deposit,
                          const Sum& grad) {
-    const int count = __popc(__ballot_sync(kAllLanes, present)), each = (count + kTeams - 1) / kTeams;
+    const int count = __popc(lanes_where(present)), each = (count + kTeams - 1) / kTeams;
     if (count == 0) return;
     lay_out(present ? deposit.cell.voxel : kNoCell, deposit, each);
 
@@ -44,7 +44,7 @@ class Merger {
     const unsigned group = __match_any_sync(kAllLanes, voxel);
     const int within = __popc(group & lanes_below()), size = __popc(group);
     const int led = within == 0 && voxel != kNoCell ? size : 0;
-    const int rank = __shfl_sync(kAllLanes, warp_running_total(led) - led, __ffs(group) - 1) + within;
+    const int rank = from_lane(warp_running_total(led) - led, first_lane(group)) + within;
     const int team = (rank >= each) + (rank >= 2 * each) + (rank >= 3 * each),
               place = (rank - team * each) * kTeams + team;
     __syncwarp();  // the last call's deposits have been read

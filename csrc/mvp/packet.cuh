@@ -9,8 +9,6 @@ namespace rk::mvp::cuda {
 
 static_assert(Patches::kRays == kWarp);
 
-__device__ inline int warp_least(int value) { return -warp_greatest(-value); }
-
 // Small blocks, since some patches take far longer than their neighbours.
 constexpr int kWarpsInBlock = 2, kRayBlock = kWarpsInBlock * kWarp;
 
@@ -55,7 +53,7 @@ class Packet {
       : ray(ray), tree_(tree), scene_(scene), stack_(desk.numbers) {}
 
   __device__ unsigned alive(int step) const {
-    return __ballot_sync(kAllLanes, Crew::seat() == 0 && ray.end > max(ray.begin, step));
+    return lanes_where(Crew::seat() == 0 && ray.end > max(ray.begin, step));
   }
 
   __device__ Span steps(unsigned rays) const {
@@ -85,7 +83,7 @@ class Packet {
       depth = max(depth - kWarp / kFan, 0);
       __syncwarp();
       const int child = child_met(beam, node);
-      const unsigned pushing = __ballot_sync(kAllLanes, child >= 0);
+      const unsigned pushing = lanes_where(child >= 0);
       // The deepest stay on top, so that the stack gains less than a warp's worth on each level.
       if (child >= 0) stack_[depth + __popc(pushing & ~lanes_below()) - 1] = child;
       depth += __popc(pushing);
@@ -121,11 +119,11 @@ class Packet {
       candidate = beam.steps_in(box, axes);
       dwarfed = candidate.present() && beam.dwarfs(candidate, axes, window.rays);
     }
-    const unsigned listing = __ballot_sync(kAllLanes, candidate.present());
+    const unsigned listing = lanes_where(candidate.present());
     if (tally.size + __popc(listing) > List::kRoom) return false;
     if (candidate.present()) list.items[tally.size + __popc(listing & lanes_below())] = candidate;
     tally.size += __popc(listing);
-    if (const unsigned idle = __ballot_sync(kAllLanes, dwarfed)) {
+    if (const unsigned idle = lanes_where(dwarfed)) {
       tally.dwarfed += __popc(idle), tally.idle_steps += warp_total(dwarfed ? float(candidate.steps()) : 0.f);
     }
     return true;

@@ -6,7 +6,8 @@
 // and if it beats what else their warps hold. The step takes the entries up to the first that fails.
 #pragma once
 
-#include "pointops/warp.cuh"
+#include "core/warp.cuh"
+#include "pointops/math.h"
 
 namespace rk::pointops::cuda {
 
@@ -66,9 +67,9 @@ class Contest {
       if (own[k].key() > best.key()) best = own[k];
     }
     // Only the keys of empty places, which are zero, can be equal.
-    const Key ours = warp_max(best.key());
+    const Key ours = warp_greatest(best.key());
     const bool entered = ours ? best.key() == ours : lane_index() == 0;
-    const Key runner_up = warp_max(entered ? other : best.key());
+    const Key runner_up = warp_greatest(entered ? other : best.key());
     if (entered) entries_[threadIdx.x / kWarp] = best.point, keys_[threadIdx.x / kWarp] = {ours, runner_up};
   }
 

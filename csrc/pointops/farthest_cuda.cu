@@ -122,7 +122,7 @@ struct Walker {
         bits = min(bits, bits_of(squared_distance(point.at, samples[first_lane(chosen)].at)));
       }
       if (bits != before) *squared(own) = float_of(bits);
-      return warp_max(far_key(float_of(bits), point.index));
+      return warp_greatest(far_key(float_of(bits), point.index));
     } else {
       const Node child = tree.node(Level - 1, own);
       Key key = key_of(Level - 1, own);
@@ -136,7 +136,7 @@ struct Walker {
         if (lane == lane_index()) key = fallen;
       }
       if (reaching) *farthest(Level - 1, own) = key;
-      return warp_max(key);
+      return warp_greatest(key);
     }
   }
 };
@@ -159,10 +159,10 @@ class Subtrees {
   }
 
   __device__ Key greatest_key() const {
-    const Key ours = warp_max(key_);
+    const Key ours = warp_greatest(key_);
     if (lane_index() == 0) walker_.round.of_warp[threadIdx.x / kWarp] = ours;
     __syncthreads();
-    return warp_max(walker_.round.of_warp[lane_index()]);
+    return warp_greatest(walker_.round.of_warp[lane_index()]);
   }
 
   // Returns how many points were listed, or some number over kCandidates.

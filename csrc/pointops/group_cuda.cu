@@ -124,21 +124,6 @@ void move_rows(const Stream& stream, const Grouping& op, const int* order, const
   offsets % sizeof(float4) ? launch(float{}) : launch(float4{});
 }
 
-class Event {
- public:
-  explicit Event(const Stream& stream) {
-    check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming));
-    check(cudaEventRecord(event_, stream.handle()));
-  }
-  Event(const Event&) = delete;
-  ~Event() { cudaEventDestroy(event_); }
-
-  void wait() const { check(cudaEventSynchronize(event_)); }
-
- private:
-  cudaEvent_t event_;
-};
-
 }  // namespace
 
 template <>
@@ -161,7 +146,8 @@ bool Kernels<Cuda>::gather(const Grouping& op, int least, const float* features,
   } else {
     stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlock * kInFlight), kBlock, op, range);
   }
-  const Event checked(stream);
+  const Event checked;
+  checked.record(stream);
   move_rows<Gather>(stream, op, order ? order->sort(stream) : nullptr, features, grouped, grouped);
   checked.wait();
   return *flag == 0;

@@ -2,6 +2,7 @@
 // each holds one of the 32 best keys so far. No lane ever diverges, so queries need no order among
 // themselves.
 #include "pointops/tree.cuh"
+#include "pointops/warp_sort.cuh"
 
 namespace rk::pointops {
 
@@ -28,7 +29,7 @@ struct Walk {
   __device__ void visit(int first) {
     const Node node = tree.node(Level, first + lane_index());
     Key bound = near_key(node.squared_gap(query), node.lowest_index);
-    for (Key nearest; (nearest = warp_min(bound)) < worst;) {
+    for (Key nearest; (nearest = warp_least(bound)) < worst;) {
       const int next = first + first_lane(lanes_where(bound == nearest));
       if (bound == nearest) bound = kNoNeighbour;
       if constexpr (Level == 0) {

@@ -1,8 +1,8 @@
 // The clouds' trees on the GPU. Level 0 is the leaves. A node has 32 children, or points: one for each lane.
 #pragma once
 
+#include "core/launch.cuh"
 #include "pointops/op.h"
-#include "pointops/warp.cuh"
 
 namespace rk::pointops::cuda {
 

@@ -3,6 +3,7 @@
 // finds each pivot a digit at a time, and a partition moves the points. A block then finishes each chunk by
 // sorting. Atomics decide the order within a child, which no search's result depends on.
 #include "pointops/tree.cuh"
+#include "pointops/warp_sort.cuh"
 
 namespace rk::pointops::cuda {
 
@@ -26,10 +27,10 @@ __device__ Node node_of(const Point& point) {
 
 // The node around those of all lanes.
 __device__ Node warp_union(const Node& node) {
-  const auto least = [](float value) { return ordered_value(warp_min(ordered_key(value))); };
-  const auto most = [](float value) { return ordered_value(warp_max(ordered_key(value))); };
+  const auto least = [](float value) { return ordered_value(warp_least(ordered_key(value))); };
+  const auto most = [](float value) { return ordered_value(warp_greatest(ordered_key(value))); };
   return {{least(node.low.x), least(node.low.y), least(node.low.z)},
-          warp_min(node.lowest_index),
+          warp_least(node.lowest_index),
           {most(node.high.x), most(node.high.y), most(node.high.z)}};
 }
 

@@ -64,7 +64,7 @@ class FilingWalk {
 #pragma unroll
     for (int k = 0; k < kLoads; ++k) {
       const bool touches = boxes[k].touches(patch_);
-      const unsigned touching = __ballot_sync(kAllLanes, touches);
+      const unsigned touching = lanes_where(touches);
       if (touches)
         queue_[(tail_ + __popc(touching & lanes_below())) % kCapacity] = {places[k], lanes_in(boxes[k])};
       tail_ += __popc(touching);
@@ -137,7 +137,7 @@ class PatchDesk {
       }
       if (__all_sync(kAllLanes, first >= kWords * kWarp)) return;
       if (mine[0]) {
-        const int slot = first + __ffs(mine[0]) - 1;
+        const int slot = first + first_lane(mine[0]);
         mine[0] &= mine[0] - 1;
         pass.add(state, Entry(entries_[slot]), items_[slot]);
       }
