@@ -18,6 +18,11 @@
 
 namespace rk {
 
+constexpr float kLn2 = 0.69314718056f, kPi = 3.14159265359f;
+
+// 1.5 · 2^23. Adding it rounds a float under 2^22 to a whole number, which is left in the low bits.
+constexpr float kRounder = 12582912.f;
+
 // Comparisons, because fminf and fmaxf are library calls on the CPU. A NaN in `a` yields `b`.
 template <class T>
 RK_HD T lesser(T a, T b) {
@@ -46,6 +51,10 @@ RK_HD float float_of(uint32_t bits) {
   return value;
 }
 
+// The k-th of a few places in [0, size) that stand for all. Steps of the golden ratio fall in with no period
+// of the input.
+RK_HD uint64_t scattered(int k, int size) { return uint64_t(uint32_t(k) * 0x9e3779b9u) * size >> 32; }
+
 // The first place in sorted values that holds more than `bound`, or `count` if none does.
 template <class T>
 RK_HD int first_above(const T* sorted, int count, T bound) {
@@ -66,11 +75,16 @@ struct Span {
   int first, last;
 };
 
-// The whole numbers within `half` of `centre`, kept inside `limits`. Any float is safe to pass.
+// The whole numbers from `low` to `high`, kept inside `limits`. Any float is safe to pass.
+template <class Real>
+RK_HD Span span_between(Real low, Real high, Span limits) {
+  return {int(std::ceil(clamp(low, Real(limits.first), Real(limits.last + 1)))),
+          int(std::floor(clamp(high, Real(limits.first - 1), Real(limits.last))))};
+}
+
 template <class Real>
 RK_HD Span span_around(Real centre, Real half, Span limits) {
-  return {int(std::ceil(clamp(centre - half, Real(limits.first), Real(limits.last + 1)))),
-          int(std::floor(clamp(centre + half, Real(limits.first - 1), Real(limits.last))))};
+  return span_between(centre - half, centre + half, limits);
 }
 
 // A rectangle of pixels, edges included.
@@ -92,27 +106,16 @@ struct alignas(16) Box {
   }
 };
 
-// Kernels keep up to this many channels in registers, and take a pass for each such group.
-constexpr int kChannelGroup = 4;
-
-// Calls body(width, first_channel) for each group of channels; `width` is a compile-time constant.
-template <class Body>
-void for_each_channel_group(int channels, Body body) {
-  for (int first = 0; first < channels; first += kChannelGroup) {
-    switch (channels - first) {
-      case 1:
-        body(std::integral_constant<int, 1>{}, first);
-        break;
-      case 2:
-        body(std::integral_constant<int, 2>{}, first);
-        break;
-      case 3:
-        body(std::integral_constant<int, 3>{}, first);
-        break;
-      default:
-        body(std::integral_constant<int, kChannelGroup>{}, first);
-    }
+// Calls body(value) with a compile-time constant, which is held within Least and Most.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <int Least, int Most, class Body>
+RK_HD auto with_constant(int value, const Body& body) {
+  if constexpr (Most > Least) {
+    if (value < Most) return with_constant<Least, Most - 1>(value, body);
   }
+  return body(std::integral_constant<int, Most>{});
 }
 
 }  // namespace rk

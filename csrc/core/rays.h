@@ -43,8 +43,8 @@ RK_HD Vec2<T> ray_through_vjp(Lens lens, const Vec2<T>& n, const Vec3<T>& ray, c
     const Vec3<T> across = grad - ray * dot(grad, ray);
     return {across.x * ray.z, across.y * ray.z};
   }
-  // With θ = |n|, the derivative of sin θ / θ is n (cos θ - sin θ / θ) / θ², and that of cos θ is -n sin θ /
-  // θ.
+  // With θ = |n|, the derivative of sin θ / θ is n (cos θ - sin θ / θ) / θ²,
+  // and that of cos θ is -n sin θ / θ.
   const T square = n.x * n.x + n.y * n.y;
   const auto central = square < kOnAxis * kOnAxis;
   const T sinc = central ? uniform<T>(1.f) : (ray.x * n.x + ray.y * n.y) / square;

@@ -10,8 +10,6 @@
 
 namespace rk {
 
-constexpr float kLn2 = 0.69314718056f, kPi = 3.14159265359f;
-
 template <class T>
 RK_HD T uniform(float value) {
   return value - T{};
@@ -57,9 +55,8 @@ RK_HD Floats square_root(Floats x) {
   return root;
 }
 
-// Adding 1.5 * 2^23 rounds to a whole number. Past 2^22 the result may be one too large.
+// Past 2^22 the result may be one too large.
 RK_HD Floats round_up(Floats x) {
-  constexpr float kRounder = 12582912.f;
   const Floats nearest = (x + kRounder) - kRounder;
   return nearest < x ? nearest + 1.f : nearest;
 }
@@ -76,22 +73,18 @@ RK_HD Floats cosine(Floats x) {
 }
 
 RK_HD bool any(Ints mask) {
-  using Quad = uint64_t __attribute__((vector_size(sizeof(Ints))));
-  const Quad quad = Quad(mask);
-  return (quad[0] | quad[1]) | (quad[2] | quad[3]);
+  const Longs longs = Longs(mask);
+  return (longs[0] | longs[1]) | (longs[2] | longs[3]);
 }
 
 // For a positive x = 2^e m, with m in [√½, √2): ln m = 2 artanh(s) for s = (m - 1) / (m + 1), as a series.
 RK_HD Floats binary_log(Floats x) {
   constexpr int kRootHalf = 0x3f3504f3;
-  using Bits = unsigned __attribute__((vector_size(sizeof(Floats))));
   const Ints exponent = Ints(Bits(x) - kRootHalf) >> 23;
   const Floats m = Floats(Bits(x) - (Bits(exponent) << 23)), s = (m - 1.f) / (m + 1.f), s2 = s * s;
   const Floats series = 1.f + s2 * (1.f / 3 + s2 * (1.f / 5 + s2 * (1.f / 7 + s2 * (1.f / 9))));
   return __builtin_convertvector(exponent, Floats) + (2 / kLn2) * s * series;
 }
-
-RK_HD Floats two_to_the(Floats x) { return exp2(x); }
 
 #endif
 

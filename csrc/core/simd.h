@@ -2,8 +2,6 @@
 // the baseline offers elsewhere.
 #pragma once
 
-#include <cstring>
-
 #include "core/common.h"
 
 namespace rk {
@@ -11,6 +9,8 @@ namespace rk {
 constexpr int kLanes = 8;
 using Floats = float __attribute__((vector_size(kLanes * sizeof(float))));
 using Ints = int __attribute__((vector_size(kLanes * sizeof(int))));
+using Bits = unsigned __attribute__((vector_size(sizeof(Floats))));
+using Longs = uint64_t __attribute__((vector_size(sizeof(Floats))));
 constexpr Floats kLaneIndex = {0, 1, 2, 3, 4, 5, 6, 7};
 
 // A shuffle stays one instruction. GCC builds a vector that is returned as eight equal values lane by lane.
@@ -35,9 +35,8 @@ RK_HD Floats keep(Ints where, Floats value) { return Floats(Ints(value) & where)
 // A bit for each of the first `count` lanes in which a comparison held.
 RK_HD unsigned lane_bits(Ints where, int count = kLanes) {
   const Ints bits = where & Ints{1, 2, 4, 8, 16, 32, 64, 128};
-  using Quad = uint64_t __attribute__((vector_size(sizeof(Ints))));
-  const Quad quad = Quad(bits);
-  const uint64_t halves = (quad[0] | quad[1]) | (quad[2] | quad[3]);
+  const Longs longs = Longs(bits);
+  const uint64_t halves = (longs[0] | longs[1]) | (longs[2] | longs[3]);
   return unsigned(halves | halves >> 32) & ((1u << count) - 1);
 }
 
@@ -46,14 +45,12 @@ RK_HD void for_each_bit(unsigned bits, Visit visit) {
   for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
 }
 
-// 2^x for x in [-126, 127], to a relative 2e-7. Adding 1.5 * 2^23 leaves round(x) in the low bits, from
-// where it is shifted into the exponent; a minimax polynomial covers the remaining [-0.5, 0.5].
-RK_HD Floats exp2(Floats x) {
-  constexpr float kRounder = 12582912.f;
+// 2^x for x in [-126, 127], to a relative 2e-7. The rounded x is shifted into the exponent, and a minimax
+// polynomial covers the remaining [-0.5, 0.5].
+RK_HD Floats two_to_the(Floats x) {
   const Floats rounded = x + kRounder, f = x - (rounded - kRounder);
   const Floats high = 5.55073375e-2f + f * (9.67151264e-3f + f * 1.32647272e-3f);
   const Floats power = 1.f + f * (6.93146978e-1f + f * (2.40222421e-1f + f * high));
-  using Bits = unsigned __attribute__((vector_size(sizeof(Floats))));
   return Floats(Bits(power) + (Bits(rounded) << 23));
 }
 

@@ -151,8 +151,7 @@ struct Ellipse {
       return (sqrtf(greater((reach - c * dy) * (reach + c * dy), 0.f)) - b * dy) * over_a + kSlack;
     };
     const float left = x - edge(clamp(peak, -high, -low)), right = x + edge(clamp(peak, low, high));
-    return {int(ceilf(clamp(left, float(limits.first), float(limits.last + 1)))),
-            int(floorf(clamp(right, float(limits.first - 1), float(limits.last))))};
+    return span_between(left, right, limits);
   }
 
  private:

@@ -41,6 +41,18 @@ RK_HD Vec3<T> cross(const Vec3<T>& a, const Vec3<T>& b) {
   return {a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x};
 }
 
+#ifndef __CUDACC__
+// Points stored by axis, so that eight of them load as vectors.
+template <int Size>
+struct Columns {
+  alignas(sizeof(Floats)) float x[Size], y[Size], z[Size];
+
+  Float3 get(int k) const { return {x[k], y[k], z[k]}; }
+  void set(int k, const Float3& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
+  Vec3<Floats> lanes(int first = 0) const { return {load(x + first), load(y + first), load(z + first)}; }
+};
+#endif
+
 // Matrices, by rows.
 template <class T>
 struct Mat23 {

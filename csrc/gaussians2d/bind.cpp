@@ -8,14 +8,14 @@ namespace {
 // One call of the op. It holds its arrays, so the pointers stay good while it lives.
 class Call {
  public:
-  Call(const Device& device, Values means, Values shapes, Values colors, int batch, int count, int channels,
-       int width, int height, float cutoff, bool sigma_rho, double window)
+  Call(const Device& device, Values means, Values shapes, Values colors, int pictures, int count,
+       int channels, int width, int height, float cutoff, bool sigma_rho, double window)
       : device_(device), held_{means, shapes, colors} {
-    const size_t total = size_t(batch) * count;
-    in_ = {checked(means, total * 2, device, "means"),
-           checked(shapes, total * 3, device, "shapes"),
-           checked(colors, total * channels, device, "colors"),
-           batch,
+    const size_t items = size_t(pictures) * count;
+    in_ = {checked(means, items * 2, device, "means"),
+           checked(shapes, items * 3, device, "shapes"),
+           checked(colors, items * channels, device, "colors"),
+           pictures,
            count,
            channels,
            width,
@@ -41,21 +41,21 @@ class Call {
 
   void backward(std::optional<Workspace> scratch, Values grad_picture, Array<const int> order,
                 Array<float> grad_means, Array<float> grad_shapes, Array<float> grad_colors) const {
-    const size_t total = in_.total();
+    const size_t items = in_.items();
     void* spare = scratch_of(scratch, backward_bytes(), device_);
     const float* grad = checked(grad_picture, picture_size(), device_, "grad_picture");
     const int* sorted = checked(order, order_size(), device_, "order");
-    const Gradients out = {checked(grad_means, total * 2, device_, "grad_means"),
-                           checked(grad_shapes, total * 3, device_, "grad_shapes"),
-                           checked(grad_colors, total * in_.channels, device_, "grad_colors")};
+    const Gradients out = {checked(grad_means, items * 2, device_, "grad_means"),
+                           checked(grad_shapes, items * 3, device_, "grad_shapes"),
+                           checked(grad_colors, items * in_.channels, device_, "grad_colors")};
     dispatch<Kernels>(device_, [&](auto on) { on.backward(in_, spare, grad, sorted, out); });
   }
 
  private:
   size_t order_size() const {
-    return size_t(in_.total()) * (device_.is_cuda() ? kKeptOnCuda : kKeptOnCpu) + kOrderExtras;
+    return size_t(in_.items()) * (device_.is_cuda() ? kKeptOnCuda : kKeptOnCpu) + kOrderExtras;
   }
-  size_t picture_size() const { return in_.batch * in_.pixels() * in_.channels; }
+  size_t picture_size() const { return in_.pictures * in_.pixels() * in_.channels; }
 
   Device device_;
   Values held_[3];

@@ -17,8 +17,7 @@ void BirthKernels<On>::run(const Births& b) const {
   RunnerOn<On>(device).each(b.count, [b] RK_LAMBDA(int k) {
     const BirthSettings& s = b.settings;
     const float sigma = clamp(s.overlap / std::sqrt(b.crowding[k]), s.min_sigma, s.max_sigma);
-    const float cover =
-        2.f * float(M_PI) * sigma * sigma * b.crowding[k];  // the summed weight of such a crowd
+    const float cover = 2.f * kPi * sigma * sigma * b.crowding[k];  // the summed weight of such a crowd
     const float share = s.gain / greater(cover * std::fabs(s.gain), 1.f);
     const int pixel = b.picked[k];
     const float x = float(pixel % b.width) + jitter(k, 0), y = float(pixel / b.width) + jitter(k, 1);

@@ -26,17 +26,17 @@ struct Index {
   Footprint* footprints;  // in sorted order
 
   Index(Arena& arena, const Inputs& in)
-      : grid(in.width, in.height, in.batch, kCellShift),
+      : grid(in.width, in.height, in.pictures, kCellShift),
         buckets(arena, grid.keys()),
-        keys(arena.take<int>(in.total())),
-        footprints(arena.take<Footprint>(in.total())) {}
+        keys(arena.take<int>(in.items())),
+        footprints(arena.take<Footprint>(in.items())) {}
 
   void build(int threads, const Inputs& in, int* order) {
-    parallel_ranges(threads, in.total(), kPrepareGrain, [&](int begin, int end) {
+    parallel_ranges(threads, in.items(), kPrepareGrain, [&](int begin, int end) {
       for (int n = begin; n < end; ++n) keys[n] = grid.key(n / in.count, in.drawn_footprint(n).box);
     });
-    buckets.sort(keys, in.total(), order);
-    parallel_ranges(threads, in.total(), kPrepareGrain, [&](int begin, int end) {
+    buckets.sort(keys, in.items(), order);
+    parallel_ranges(threads, in.items(), kPrepareGrain, [&](int begin, int end) {
       for (int k = begin; k < end; ++k) {
         const int64_t soon = order[lesser(k + 2 * kPrefetch, end - 1)];
         __builtin_prefetch(in.means + 2 * soon), __builtin_prefetch(in.shapes + 3 * soon);
@@ -52,7 +52,7 @@ void draw_tile(const Inputs& in, const Index& index, const int* order, int pictu
   TileBuffer<C> buffer;
   const Planes<C> planes = buffer.planes().from(-tile.left, -tile.top);
   for_each_near(index.grid, index.buckets.starts, picture, tile, [&](int k) {
-    __builtin_prefetch(in.color(order[lesser(k + kPrefetch, in.total() - 1)]) + first_channel);
+    __builtin_prefetch(in.color(order[lesser(k + kPrefetch, in.items() - 1)]) + first_channel);
     const auto& [box, ellipse] = index.footprints[k];
     const Box shared = box.within(tile);
     if (shared.empty()) return;
@@ -98,10 +98,10 @@ void Kernels<Cpu>::forward(const Inputs& in, void* scratch, float* picture, int*
   Arena arena(scratch);
   Index index(arena, in);
   index.build(device.threads, in, order);
-  std::fill_n(order + in.total(), kOrderExtras, 0);
+  std::fill_n(order + in.items(), kOrderExtras, 0);
   const Tiling tiles = {in.width, in.height, kTileWidth, kTileHeight};
   for_each_channel_group(in.channels, [&](auto channels, int first) {
-    parallel_for(device.threads, in.batch * tiles.count(), [&](int task) {
+    parallel_for(device.threads, in.pictures * tiles.count(), [&](int task) {
       const Box tile = tiles.tile(task % tiles.count());
       draw_tile<channels.value>(in, index, order, task / tiles.count(), tile, first, picture);
     });
@@ -110,7 +110,7 @@ void Kernels<Cpu>::forward(const Inputs& in, void* scratch, float* picture, int*
 
 template <>
 size_t Kernels<Cpu>::backward_bytes(const Inputs& in) const {
-  const size_t rows = size_t(in.batch) * in.height * lesser(in.channels, kChannelGroup);
+  const size_t rows = size_t(in.pictures) * in.height * lesser(in.channels, kChannelGroup);
   return rows * Planes<1>::stride_for(in.width) * sizeof(float);
 }
 
@@ -118,16 +118,16 @@ template <>
 void Kernels<Cpu>::backward(const Inputs& in, void* scratch, const float* grad_picture, const int* order,
                             const Gradients& out) const {
   constexpr int kRowGrain = 16, kLeastTasks = 256, kLargestGrain = 256;
-  const int grain = clamp(in.total() / kLeastTasks, 1, kLargestGrain);
+  const int grain = clamp(in.items() / kLeastTasks, 1, kLargestGrain);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
     const Planes<C> planes = {static_cast<float*>(scratch), Planes<C>::stride_for(in.width)};
-    parallel_ranges(device.threads, in.batch * in.height, kRowGrain, [&](int begin, int end) {
+    parallel_ranges(device.threads, in.pictures * in.height, kRowGrain, [&](int begin, int end) {
       for (int y = begin; y < end; ++y) {
         split_row(in, grad_picture + int64_t(y) * in.width * in.channels + first, planes.from(0, y));
       }
     });
-    parallel_ranges(device.threads, in.total(), grain, [&](int begin, int end) {
+    parallel_ranges(device.threads, in.items(), grain, [&](int begin, int end) {
       for (int k = begin; k < end; ++k) {
         const int soon = order[lesser(k + kPrefetch, end - 1)];
         prefetch(in, soon, in.means, in.shapes, in.colors + first);

@@ -37,8 +37,8 @@ struct Sorted {
 
   Sorted(const Inputs& in, const int* kept)
       : boxes(reinterpret_cast<Box*>(const_cast<int*>(kept))),
-        entries(reinterpret_cast<Entry*>(boxes + in.total())),
-        ends(reinterpret_cast<int*>(entries + in.total())) {}
+        entries(reinterpret_cast<Entry*>(boxes + in.items())),
+        ends(reinterpret_cast<int*>(entries + in.items())) {}
 };
 
 RK_HD Tiling patches_of(const Inputs& in) { return {in.width, in.height, kPatch, kPatch}; }
@@ -51,18 +51,18 @@ struct Index {
   Crowds crowds;
 
   Index(Arena& arena, const Inputs& in)
-      : grid(in.width, in.height, in.batch, kPatchShift),
+      : grid(in.width, in.height, in.pictures, kPatchShift),
         starts(arena.take<int>(grid.keys())),
-        order(KeyedItems::take(arena, in.total())),
-        sort(arena, in.total(), 0, std::bit_width(unsigned(grid.keys())), order),
-        crowds(arena, in.batch * patches_of(in).count()) {}
+        order(KeyedItems::take(arena, in.items())),
+        sort(arena, in.items(), 0, std::bit_width(unsigned(grid.keys())), order),
+        crowds(arena, in.pictures * patches_of(in).count()) {}
 };
 
 __global__ void __launch_bounds__(kBlock) write_keys(Inputs in, const __grid_constant__ Grid grid,
                                                      uint32_t* keys, Digits digits, SortLedger* ledger) {
   __shared__ DigitCounter counter;
   counter.clear();
-  for (int64_t n = thread_index(); n < in.total(); n += gridDim.x * kBlock) {
+  for (int64_t n = thread_index(); n < in.items(); n += gridDim.x * kBlock) {
     counter.add(digits, keys[n] = grid.key(int(n) / in.count, in.drawn_footprint(int(n)).box));
   }
   counter.hand_in(ledger);
@@ -73,10 +73,10 @@ __global__ void write_sorted(Inputs in, const __grid_constant__ Index index, Sor
   const int64_t k = thread_index() - index.grid.keys();
   if (k < 0) {
     const int cell = int(thread_index()),
-              start = index.starts[cell] = start_of(cell, index.order.keys, in.total());
+              start = index.starts[cell] = start_of(cell, index.order.keys, in.items());
     if (cell == index.grid.first_key(kLastWarpLevel)) sorted.ends[0] = start;
     if (cell == index.grid.first_key(kLastSmallLevel)) sorted.ends[1] = start;
-  } else if (k < in.total()) {
+  } else if (k < in.items()) {
     const int n = index.order.items[k];
     const Footprint footprint = in.footprint(n);
     sorted.boxes[k] = index.order.keys[k] == index.grid.keys() - 1 ? Box::none() : footprint.box;
@@ -191,10 +191,10 @@ __global__ void __launch_bounds__(kBlock)
   const int warp = threadIdx.x / kWarp, task = blockIdx.x * kWarpsPerBlock + warp;
   const Tiling patches = patches_of(in);
   const int picture = task / patches.count();
-  if (picture >= in.batch) return;
+  if (picture >= in.pictures) return;
   const Box patch = patches.tile(task % patches.count());
   const Candidates candidates(index.grid, index.starts, picture, patch);
-  if (index.crowds.mark(task, candidates.size(), in.total())) return;
+  if (index.crowds.mark(task, candidates.size(), in.items())) return;
   const PixelPair<C> pixels = desks[warp].add_all(in, sorted, candidates, patch, first_channel);
   desks[warp].store(in, patch, pixels, out + picture * in.pixels() * in.channels + first_channel);
 }
@@ -221,7 +221,7 @@ __global__ void __launch_bounds__(kCrowdWarps* kWarp)
 }
 
 template <int C>
-struct Channels {
+struct PixelGradient {
   float values[C];
 };
 
@@ -230,25 +230,25 @@ template <int C, bool kWhole>
 __global__ void __launch_bounds__(kBlock, 4) differentiate(Inputs in, const float* __restrict__ grad_picture,
                                                            Sorted sorted, int first_channel, Gradients out) {
   const float limit = in.cutoff * in.cutoff;
-  for_each_team(gridDim.x, sorted.ends[0], sorted.ends[1], in.total(), [&](auto team, int k) {
+  for_each_team(gridDim.x, sorted.ends[0], sorted.ends[1], in.items(), [&](auto team, int k) {
     const Box box = sorted.boxes[greater(k, 0)];
     const Entry entry = sorted.entries[greater(k, 0)];
     const int n = entry.gaussian;
     float color[C], sums[kSums<C>] = {};
     for (int c = 0; c < C; ++c) color[c] = in.color(n)[first_channel + c];
     if (k >= 0 && !box.empty()) {
-      const int picture = in.batch > 1 ? n / in.count : 0;
+      const int picture = in.pictures > 1 ? n / in.count : 0;
       const int channels = kWhole ? C : in.channels;
       const float* corner = grad_picture +
                             (picture * in.pixels() + int64_t(box.top) * in.width + box.left) * channels +
                             first_channel;
       const auto read = [&](int x, int y, int ahead) {
         const float* pixel = corner + (int64_t(y) * in.width + x) * channels;
-        Channels<C> gradient;
+        PixelGradient<C> gradient;
         for (int c = 0; c < C; ++c) gradient.values[c] = __ldg(pixel + ahead * channels + c);
         return gradient;
       };
-      const auto add = [&](const Channels<C>& gradient, float u, float v, float q) {
+      const auto add = [&](const PixelGradient<C>& gradient, float u, float v, float q) {
         add_pixel<C>(sums, color, u, v, q <= limit ? falloff(q) : 0.f, gradient.values);
       };
       gather(team, entry.ellipse, kSlack * in.cutoff, box.moved(-box.left, -box.top), read, add);
@@ -274,11 +274,11 @@ void Kernels<Cuda>::forward(const Inputs& in, void* scratch, float* picture, int
   const Sorted sorted(in, kept);
   const CudaSort& sort = index.sort;
   sort.clear(stream);
-  stream.launch(write_keys, lesser(in.total(), kCountingThreads), in, index.grid, sort.input().keys,
+  stream.launch(write_keys, lesser(in.items(), kCountingThreads), in, index.grid, sort.input().keys,
                 sort.digits, sort.ledger);
   sort.run(stream, true);
-  stream.launch(write_sorted, int64_t(index.grid.keys()) + in.total(), in, index, sorted);
-  const int64_t patches = int64_t(in.batch) * patches_of(in).count();
+  stream.launch(write_sorted, int64_t(index.grid.keys()) + in.items(), in, index, sorted);
+  const int64_t patches = int64_t(in.pictures) * patches_of(in).count();
   const bool windowed = std::isfinite(in.window);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
@@ -302,7 +302,7 @@ void Kernels<Cuda>::backward(const Inputs& in, void*, const float* grad_picture,
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
     stream.launch_blocks(in.channels == C ? differentiate<C, true> : differentiate<C, false>,
-                         blocks_for_teams(in.total(), kBlock), kBlock, in, grad_picture, Sorted(in, kept),
+                         blocks_for_teams(in.items(), kBlock), kBlock, in, grad_picture, Sorted(in, kept),
                          first, out);
   });
 }

@@ -142,11 +142,9 @@ class CpuFitter final : public Fitter {
 template <>
 std::unique_ptr<Fitter> FitKernels<Cpu>::make_fitter(Arena& arena, const FitTarget& target,
                                                      const FitSettings& settings, int capacity) const {
-  std::unique_ptr<Fitter> fitter;
-  for_each_channel_group(target.channels, [&](auto channels, int) {
-    fitter = std::make_unique<CpuFitter<channels.value>>(arena, target, settings, capacity);
+  return with_constant<1, kChannelGroup>(target.channels, [&](auto channels) -> std::unique_ptr<Fitter> {
+    return std::make_unique<CpuFitter<channels.value>>(arena, target, settings, capacity);
   });
-  return fitter;
 }
 
 }  // namespace rk::gaussians2d

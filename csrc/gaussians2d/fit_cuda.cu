@@ -26,8 +26,7 @@ constexpr int kResetPerThread = 8;
 // The largest Gaussian sets how long a step takes, so where it can be very large the blocks are too.
 int block_size(const FitTarget& target, const FitSettings& s) {
   constexpr int kSmallestBlock = 128, kMostPixelsPerThread = 96;
-  const float reach = s.cutoff * s.max_sigma,
-              area = lesser(float(M_PI) * reach * reach, float(target.pixels()));
+  const float reach = s.cutoff * s.max_sigma, area = lesser(kPi * reach * reach, float(target.pixels()));
   int threads = kSmallestBlock;
   while (threads < kLargestBlock && area > float(threads * kMostPixelsPerThread)) threads *= 2;
   return threads;
@@ -76,7 +75,7 @@ __global__ void __launch_bounds__(kBlock) classify(FitState state, int capacity,
   if (i == 0) ledger->unused = capacity - state.count;
   if (i < state.count) {
     const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
-    const float area = float(M_PI) * cutoff * cutoff / (e.a * e.c);
+    const float area = kPi * cutoff * cutoff / (e.a * e.c);
     const int size_class =
         measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
     counter.add(digits, keys[i] = state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1));
@@ -263,11 +262,9 @@ std::unique_ptr<Fitter> FitKernels<Cuda>::make_fitter(Arena& arena, const FitTar
   if (target.channels == 3 && !target.deep) {
     return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, capacity);
   }
-  std::unique_ptr<Fitter> fitter;
-  for_each_channel_group(target.channels, [&](auto channels, int) {
-    fitter = std::make_unique<CudaFitter<FixedPoint<channels.value, 32>>>(arena, target, settings, capacity);
+  return with_constant<1, kChannelGroup>(target.channels, [&](auto channels) -> std::unique_ptr<Fitter> {
+    return std::make_unique<CudaFitter<FixedPoint<channels.value, 32>>>(arena, target, settings, capacity);
   });
-  return fitter;
 }
 
 }  // namespace rk::gaussians2d

@@ -51,9 +51,8 @@ struct FixedPoint {
  private:
   static constexpr int kMantissaBits = 23;
 
-  // Adding 1.5 · 2^23 leaves a small product, rounded, in the low bits, at the cost of no conversion.
+  // A small product is rounded with no conversion.
   __device__ static Word rounded_product(float a, float b) {
-    constexpr float kRounder = 12582912.f;
     constexpr Word kRounderBits = 0x4B400000;
     if constexpr (kBits < kMantissaBits) return Word(__float_as_uint(fmaf(a, b, kRounder))) - kRounderBits;
     return Word(int64_t(__float2int_rn(a * b)));

@@ -31,6 +31,17 @@ RK_HD Box bounds(const Ellipse& e, float reach, const Box& limits) {
 // channel.
 enum Sum { kU, kV, kUU, kVV, kUV, kColor };
 
+// Kernels keep up to this many channels in registers, and take a pass for each such group.
+constexpr int kChannelGroup = 4;
+
+// Calls body(width, first_channel) for each group of channels; `width` is a compile-time constant.
+template <class Body>
+void for_each_channel_group(int channels, Body body) {
+  for (int first = 0; first < channels; first += kChannelGroup) {
+    with_constant<1, kChannelGroup>(channels - first, [&](auto width) { body(width, first); });
+  }
+}
+
 // Room for the sums of C channels, in whole groups of eight: both devices add up eight at a time.
 template <int C>
 constexpr int kSums = (kColor + C + 7) / 8 * 8;

@@ -22,15 +22,15 @@ struct Gradients {
 constexpr int kKeptOnCpu = 1, kKeptOnCuda = 10, kOrderExtras = 2;
 
 struct Inputs {
-  const float* means;   // (batch, count, 2)
-  const float* shapes;  // (batch, count, 3)
-  const float* colors;  // (batch, count, channels)
-  int batch, count, channels, width, height;
+  const float* means;   // (pictures, count, 2)
+  const float* shapes;  // (pictures, count, 3)
+  const float* colors;  // (pictures, count, channels)
+  int pictures, count, channels, width, height;
   float cutoff;    // in sigmas
   bool sigma_rho;  // GSASR's form: corner pixels' centres at ±1. Otherwise Cholesky factors, in pixels.
   double window;   // half the side of the square outside which nothing is drawn, in the units of `means`
 
-  RK_HD int total() const { return batch * count; }
+  RK_HD int items() const { return pictures * count; }
   RK_HD int64_t pixels() const { return int64_t(width) * height; }
   RK_HD const float* color(int n) const { return colors + int64_t(n) * channels; }
 
@@ -100,7 +100,7 @@ struct Inputs {
   }
 };
 
-// Pictures are (batch, height, width, channels).
+// Pictures are (pictures, height, width, channels).
 template <class On>
 struct Kernels {
   Device device;

@@ -65,7 +65,7 @@ RK_HD void for_each_vector(const Ellipse& e, float cutoff, const Box& box, const
       for (int row = 0; row < rows; ++row) {
         const Floats u = along + first_us[row], q = u * u + vvs[row];
         visit(planes.at(starts[row] + offset, top + row), u, broadcast(vs[row]),
-              keep(q <= limit, exp2(q * kFalloffExponent)));
+              keep(q <= limit, two_to_the(q * kFalloffExponent)));
       }
     }
   }

@@ -40,8 +40,8 @@ struct BlendGradients {
   PixelStates<const float> states;
   Splat* splats;
   float* colors;  // may be null
-  float*
-      pulls;  // for each splat, the sums of the magnitudes of the pixels' gradients of x and y; may be null
+  // For each splat, the sums of the magnitudes of the pixels' gradients of x and y. It may be null.
+  float* pulls;
 };
 
 // `survey` fills the workspace, and returns the capacity that the lists need. `list` goes on from there.

@@ -51,8 +51,7 @@ struct ProjectGradients {
   const float* colors;   // may be null
   const float* centres;  // unless null, these stand in for the splats' x and y
   GaussianArrays<float> arrays;
-  float*
-      cameras;  // (pictures, parts, Camera::kSize), zeros to begin with, for the caller to sum; may be null
+  float* cameras;  // (pictures, parts, Camera::kSize), zero on entry, for the caller to sum; may be null
   // For one picture on the GPU: the harmonics take this step, and their gradient is not written.
   adam::FieldStep harmonics_step;
 

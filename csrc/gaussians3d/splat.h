@@ -11,9 +11,9 @@ constexpr float kLeastAlpha = 1.f / 255, kLogLeastAlpha = -7.99435343686f, kMost
 // √(log₂(e) / 2), which turns standard deviations into the units of u and v below.
 constexpr float kSigmasToBits = 0.84932180029f;
 
-// At the offset (dx, dy) from its centre, alpha is 2^(log_opacity - u² - v²) with u = a dx + b dy and v = c
-// dy. Unlike the inverse covariance, this triangular factor of it does not cancel along a needle. One that is
-// culled is all zeros. A splat's gradient has the same form.
+// At the offset (dx, dy) from its centre, alpha is 2^(log_opacity - u² - v²), with u = a dx + b dy and
+// v = c dy. Unlike the inverse covariance, this triangular factor of it does not cancel along a needle.
+// One that is culled is all zeros. A splat's gradient has the same form.
 template <class T>
 struct alignas(4 * sizeof(T)) SplatOf {
   T x, y;  // in pixels, whose centres are at +0.5

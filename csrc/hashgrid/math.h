@@ -96,8 +96,7 @@ void with_shape(const Inputs& in, Body body, Pointers... arrays) {
     if (bytes % sizeof(Pack<2>) == 0) return body(dimensions, std::integral_constant<int, 2>{});
     body(dimensions, std::integral_constant<int, 1>{});
   };
-  in.dimensions == 2 ? with_width(std::integral_constant<int, 2>{})
-                     : with_width(std::integral_constant<int, 3>{});
+  with_constant<2, 3>(in.dimensions, with_width);
 }
 
 }  // namespace rk::hashgrid

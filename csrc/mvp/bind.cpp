@@ -25,8 +25,8 @@ class Call {
                  checked(positions, boxes * 3, device, "positions"),
                  checked(rotations, boxes * 9, device, "rotations"),
                  checked(inverse_scales, boxes * 3, device, "inverse_scales"),
-                 voxels_of(templates, boxes, 4, "template"),
-                 warps ? voxels_of(*warps, boxes, 3, "warp") : Voxels{nullptr, 1, 1, 1},
+                 voxels_of(templates, boxes, kTemplateChannels, "template"),
+                 warps ? voxels_of(*warps, boxes, kWarpChannels, "warp") : Voxels{nullptr, 1, 1, 1},
                  fade_scale,
                  fade_exponent};
     in_.sight = {canvas,
@@ -79,21 +79,19 @@ class Call {
     if (!in_.for_backward) throw std::invalid_argument("the forward pass kept nothing for a backward one");
     const Canvas& canvas = in_.sight.canvas;
     const size_t rays = canvas.pixels(), boxes = in_.boxes.total();
-    const size_t parts =
-        size_t(canvas.pictures) * ceil_div(int64_t(canvas.width) * canvas.height, kRaysPerPart);
-    const Gradients grad = {
-        checked(color, rays * 3, device_, "grad_color"),
-        checked(alpha, rays, device_, "grad_alpha"),
-        checked(depth, rays, device_, "grad_depth"),
-        checked(positions, boxes * 3, device_, "grad_positions"),
-        checked(rotations, boxes * 9, device_, "grad_rotations"),
-        checked(inverse_scales, boxes * 3, device_, "grad_inverse_scales"),
-        checked(templates, boxes * in_.boxes.templates.per_box() * 4, device_, "grad_template"),
-        checked(warps, boxes * in_.boxes.warps.per_box() * 3, device_, "grad_warp"),
-        checked(origins, rays * 3, device_, "grad_origins"),
-        checked(directions, rays * 3, device_, "grad_directions"),
-        checked(spans, rays * 2, device_, "grad_spans"),
-        checked(cameras, parts * Camera<float>::kSize, device_, "cameras")};
+    const size_t parts = size_t(canvas.pictures) * parts_per_camera(canvas);
+    const Gradients grad = {checked(color, rays * 3, device_, "grad_color"),
+                            checked(alpha, rays, device_, "grad_alpha"),
+                            checked(depth, rays, device_, "grad_depth"),
+                            checked(positions, boxes * 3, device_, "grad_positions"),
+                            checked(rotations, boxes * 9, device_, "grad_rotations"),
+                            checked(inverse_scales, boxes * 3, device_, "grad_inverse_scales"),
+                            checked(templates, in_.boxes.template_values(), device_, "grad_template"),
+                            checked(warps, in_.boxes.warp_values(), device_, "grad_warp"),
+                            checked(origins, rays * 3, device_, "grad_origins"),
+                            checked(directions, rays * 3, device_, "grad_directions"),
+                            checked(spans, rays * 2, device_, "grad_spans"),
+                            checked(cameras, parts * Camera<float>::kSize, device_, "cameras")};
     const size_t scratch_bytes =
         backward_bytes(grad.positions, grad.templates, grad.warps, grad.reach_rays());
     Memory memory = memory_of(kept, forward_bytes().first, scratch, scratch_bytes, device_);

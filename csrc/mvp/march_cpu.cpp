@@ -57,7 +57,7 @@ class Patch {
   void sample(int step, int box, unsigned& open) {
     Places local;
     for_each_bit(packet_.inside(open, step, kept_.tree.poses[box], local), [&](int k) {
-      const Sample sample = medium_.at(box, local.get(k));
+      const Sample sample = medium_.at(box, quad(local.get(k)));
       if (sample.usable() &&
           pixels_[k].take(sample.shade(step), sample.alpha, box, step, kept_.endings, indices_[k])) {
         packet_.end(k), open &= ~(1u << k);

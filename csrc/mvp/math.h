@@ -9,7 +9,7 @@
 
 namespace rk::mvp {
 
-constexpr int kTemplateChannels = 4, kWarpChannels = 3, kCorners = 8;
+constexpr int kCorners = 8;
 
 // y = s ⊙ Rᵀ (x - p). Row m holds s ⊙ R[m], and then p[m]. A pose's gradient has the same form.
 struct alignas(16) Pose {

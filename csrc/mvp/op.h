@@ -13,6 +13,12 @@ constexpr int kMostSteps = 1'000'000'000;
 // The camera's gradient is left in parts, each of this many rays.
 constexpr int kRaysPerPart = 32;
 
+RK_HD int parts_per_camera(const Canvas& canvas) {
+  return ceil_div(int64_t(canvas.width) * canvas.height, kRaysPerPart);
+}
+
+constexpr int kTemplateChannels = 4, kWarpChannels = 3;
+
 // A grid for each box, with x along its last axis. All the voxels together are fewer than 2^31.
 struct Voxels {
   const float* values;
@@ -24,11 +30,13 @@ struct Voxels {
 struct Boxes {
   int scenes, count;  // there is one scene for all the pictures, or one for each
   const float *positions, *rotations, *inverse_scales;
-  Voxels templates;  // of 4 channels, at a multiple of 16 bytes
-  Voxels warps;      // of 3 channels, or null
+  Voxels templates;  // at a multiple of 16 bytes
+  Voxels warps;      // may be null
   float fade_scale, fade_exponent;
 
   RK_HD int total() const { return scenes * count; }
+  size_t template_values() const { return size_t(total()) * templates.per_box() * kTemplateChannels; }
+  size_t warp_values() const { return size_t(total()) * warps.per_box() * kWarpChannels; }
 };
 
 // The rays are given, or else `origins` is null and they are the cameras'.

@@ -10,13 +10,7 @@ namespace rk::mvp::cpu {
 constexpr int kRays = Patches::kRays;
 
 // A point of each ray, or its coordinates in a box.
-struct Places {
-  alignas(sizeof(Floats)) float x[kRays], y[kRays], z[kRays];
-
-  Vec3<Floats> lanes(int first) const { return {load(x + first), load(y + first), load(z + first)}; }
-  Quad get(int k) const { return Quad{x[k], y[k], z[k], 0.f}; }
-  void set(int k, const Float3& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
-};
+using Places = Columns<kRays>;
 
 class Packet {
  public:

@@ -122,10 +122,8 @@ class Keys {
     return uint32_t(scene) << 3 * axis_bits_ | hilbert_key(cell[0], cell[1], cell[2], axis_bits_);
   }
 
-  // Steps of the golden ratio fall in with no period of the input.
   RK_HD float sample(int scene, int axis, int k) const {
-    const size_t box =
-        size_t(scene) * boxes_.count + (uint64_t(uint32_t(k) * 0x9e3779b9u) * boxes_.count >> 32);
+    const size_t box = size_t(scene) * boxes_.count + scattered(k, boxes_.count);
     const float value = boxes_.positions[3 * box + axis];
     return is_finite(value) ? value : 0.f;
   }

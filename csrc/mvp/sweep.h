@@ -5,10 +5,10 @@
 // fill the list, or would take many steps, the rays have little in common, and go on one at a time.
 //
 // A device's Packet has the rays, and offers:
-//   alive(step)                   a bit for each ray that has samples from that step on
-//   steps(rays)                   the first and the last step of any of those rays
+//   alive(step)                        a bit for each ray that has samples from that step on
+//   steps(rays)                        the first and the last step of any of those rays
 //   envelope(rays, step)
-//   gather(beam, window, list)    fills the list, and returns false as soon as that is too short
+//   gather(beam, window, list, tally)  fills the list, and returns false as soon as that is too short
 #pragma once
 
 #include "mvp/beam.h"

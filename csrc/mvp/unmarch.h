@@ -125,10 +125,6 @@ RK_HD void finish_ray(const Sight& sight, const Kept& kept, const RayGradient& s
   grad.spans[2 * ray + 1] = 0.f;
 }
 
-RK_HD int parts_per_camera(const Canvas& canvas) {
-  return ceil_div(int64_t(canvas.width) * canvas.height, kRaysPerPart);
-}
-
 RK_HD void finish_camera_part(const Sight& sight, const Kept& kept, const Sums& sums, const Gradients& grad,
                               int part) {
   const int pixels = sight.canvas.width * sight.canvas.height, parts = parts_per_camera(sight.canvas);

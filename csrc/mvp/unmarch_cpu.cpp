@@ -66,8 +66,7 @@ class Patch {
   void add_to_boxes(const Medium& medium, const Tree& tree, const Gradients& grad, Pose* sums, int owner,
                     int owners) const {
     for (const Candidate& candidate : std::span(list_.items, size_)) {
-      const uint32_t scrambled = uint32_t(candidate.box) * 0x9e3779b9u;
-      if (int(uint64_t(scrambled) * owners >> 32) != owner) continue;
+      if (int(scattered(candidate.box, owners)) != owner) continue;
       undo(medium, tree, candidate, grad.templates, grad.warps, [&](int, const Passage& passage) {
         if (!sums) return;
         Quad rows[3];
@@ -103,7 +102,7 @@ class Patch {
       met |= inside;
       for_each_bit(inside, [&](int k) {
         Deposit to_template, to_warp;
-        if (!passages[k].undo(medium, trails_[k], step, local.get(k), to_template, to_warp)) return;
+        if (!passages[k].undo(medium, trails_[k], step, quad(local.get(k)), to_template, to_warp)) return;
         if (grad_templates) spread(medium.templates, to_template, grad_templates);
         if (Medium::kWarped && grad_warps) spread(medium.warps, to_warp, grad_warps);
       });

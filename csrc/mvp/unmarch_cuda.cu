@@ -85,10 +85,11 @@ template <>
 void Kernels<Cuda>::backward(const Inputs& in, Memory& memory, const Gradients& grad) const {
   const Kept kept(memory.kept, in);
   const Sums sums(memory.scratch, in, grad);
-  const size_t boxes = in.boxes.total();
-  const SumArray templates(grad.templates, grad.templates ? boxes * in.boxes.templates.per_box() * 4 : 0),
-      warps(grad.warps, grad.warps ? boxes * in.boxes.warps.per_box() * 3 : 0),
-      poses(sums.poses, grad.positions ? boxes : 0), rays(sums.rays, grad.reach_rays() ? in.sight.rays() : 0);
+
+  const SumArray templates(grad.templates, grad.templates ? in.boxes.template_values() : 0),
+      warps(grad.warps, grad.warps ? in.boxes.warp_values() : 0),
+      poses(sums.poses, grad.positions ? in.boxes.total() : 0),
+      rays(sums.rays, grad.reach_rays() ? in.sight.rays() : 0);
   void* scratch =
       memory.scratch.take<char>(sums_bytes(device, templates.size + warps.size + poses.size + rays.size));
   if (!memory.present) return;

@@ -30,8 +30,7 @@ struct Rows {
   }
   RK_HD Rows upper() const { return {lower().end(), size - lower().size}; }
 
-  // The k-th of a few rows that stand for all. Steps of the golden ratio fall in with no period of the input.
-  RK_HD int sample(int k) const { return begin + int(uint64_t(uint32_t(k) * 0x9e3779b9u) * size >> 32); }
+  RK_HD int sample(int k) const { return begin + int(scattered(k, size)); }
 };
 
 struct Clouds {

@@ -79,7 +79,7 @@ void sample_cloud(const Farthest& op, const Sampler& sampler, int cloud) {
   for (Key key = sampler.start(size); picked < samples.size && key >= kLeastApart; ++picked) {
     op.write(cloud, samples.begin + picked, far_index(key));
     const Float3 sample = Point::read(op.points.positions, far_index(key)).at;
-    key = with_level<kHighestLevel>(top, [&](auto level) { return sampler.add<level()>(0, sample); });
+    key = with_constant<0, kHighestLevel>(top, [&](auto level) { return sampler.add<level()>(0, sample); });
   }
   std::fill(op.index + samples.begin + picked, op.index + samples.end(), op.filler(cloud, picked));
 }

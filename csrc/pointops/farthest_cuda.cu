@@ -170,7 +170,7 @@ class Subtrees {
     __syncthreads();  // the last count has been read
     if (threadIdx.x == 0) walker_.round.listed = 0;
     __syncthreads();
-    with_level<kHighestSubtree>(level_, [&](auto level) {
+    with_constant<0, kHighestSubtree>(level_, [&](auto level) {
       unsigned lanes = lanes_where(key_ >= floor);
       while (lanes && walker_.list<level()>(node_of(first_lane(lanes)), floor)) lanes &= lanes - 1;
     });
@@ -179,7 +179,7 @@ class Subtrees {
   }
 
   __device__ void add(const Point* samples, int count) {
-    with_level<kHighestSubtree>(level_, [&](auto level) {
+    with_constant<0, kHighestSubtree>(level_, [&](auto level) {
       for (unsigned lanes = lanes_where(key_ >= kLeastApart); lanes; lanes &= lanes - 1) {
         const int lane = first_lane(lanes);
         const Node node = walker_.tree.node(level(), node_of(lane));

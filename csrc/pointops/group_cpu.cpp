@@ -37,7 +37,8 @@ void add_row(const float* from, float* to, int channels) {
 template <class Body>
 auto with_channels(int channels, const Body& body) {
   constexpr int kWide = 5;
-  return with_level<kWide>(channels, [&](auto known) { return body(known() < kWide ? known() : channels); });
+  return with_constant<0, kWide>(channels,
+                                 [&](auto known) { return body(known() < kWide ? known() : channels); });
 }
 
 // Copies the entries from `begin` to `end`, which all name rows of `table`.

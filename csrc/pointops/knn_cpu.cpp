@@ -107,7 +107,7 @@ void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {
     const int wanted = lesser(kWalkSize, op.k - done);
     Walk walk(tree, query.at, wanted, done ? last + 1 : 0);
     if (last != kNoNeighbour) {
-      with_level<kHighestLevel>(root_level(size), [&](auto level) { walk.visit<level()>(0); });
+      with_constant<0, kHighestLevel>(root_level(size), [&](auto level) { walk.visit<level()>(0); });
     }
     for (int slot = 0; slot < wanted; ++slot)
       op.write(cloud, query.index, done + slot, last = walk.found(slot));

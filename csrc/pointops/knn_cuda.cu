@@ -90,7 +90,8 @@ size_t Kernels<Cuda>::knn(const Knn& op, void* workspace) const {
   if (!workspace) return arena.used();
   const Stream stream(device);
   forest.build(stream, op.points.positions);
-  const auto kernel = with_level<kHighestLevel>(forest.top, [](auto top) { return &find_neighbours<top()>; });
+  const auto kernel =
+      with_constant<0, kHighestLevel>(forest.top, [](auto top) { return &find_neighbours<top()>; });
   stream.launch_blocks(kernel, ceil_div(op.queries.clouds.total, kQueryBlock / kWarp), kQueryBlock, op,
                        forest);
   return arena.used();

@@ -79,16 +79,4 @@ struct Kernels {
                void* sums) const;
 };
 
-// Calls body(level) with a level from 0 to Most as a compile-time constant.
-#ifdef __CUDACC__
-#pragma nv_exec_check_disable
-#endif
-template <int Most, class Body>
-RK_HD auto with_level(int level, const Body& body) {
-  if constexpr (Most > 0) {
-    if (level < Most) return with_level<Most - 1>(level, body);
-  }
-  return body(std::integral_constant<int, Most>{});
-}
-
 }  // namespace rk::pointops

@@ -20,15 +20,6 @@ inline int root_level(int size) {
   return level;
 }
 
-template <int Size>
-struct Columns {
-  alignas(sizeof(Floats)) float x[Size], y[Size], z[Size];
-
-  Float3 get(int k) const { return {x[k], y[k], z[k]}; }
-  void set(int k, const Float3& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
-  Vec3<Floats> lanes(int first = 0) const { return {load(x + first), load(y + first), load(z + first)}; }
-};
-
 // Spare places hold Point::none().
 struct Leaf {
   Columns<kLeafSize> at;

@@ -71,8 +71,8 @@ struct Preparation {
   }
 };
 
-// A hit's value less its pixel's. Where one hit is the whole pixel that is zero, but for rounding, which 1 /
-// γ would turn into a gradient of any size. So a difference within the rounding of its terms counts as none.
+// A hit's value less its pixel's. Where one hit is the whole pixel that is zero, but for rounding, which
+// 1 / γ would turn into a gradient of any size. So a difference within its terms' rounding counts as none.
 template <class T>
 struct Difference {
   T sum, size;

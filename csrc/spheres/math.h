@@ -183,8 +183,8 @@ struct Blend {
 // The derivatives of one hit, from the gradient of its weight and the gradient that its z gets directly.
 template <class T>
 struct HitGradient {
-  T sideways,
-      forwards;  // the centre's is sideways δ + forwards axis, or + forwards z if the rays are parallel
+  // The centre's is sideways δ + forwards axis, or + forwards z if the rays are parallel.
+  T sideways, forwards;
   T radius, opacity;
 
   // `exponential` is the weight over o k. It and `grad_weight` are zero where there is no hit.

@@ -54,8 +54,7 @@ RK_HD Box pixels_within(const Canvas& canvas, float left, float top, float right
   constexpr float kSlack = 0.01f, kRelativeSlack = 1e-6f;
   const auto span = [](float low, float high, int pixels) {
     const float slack = kSlack + kRelativeSlack * pixels;
-    return Span{int(ceilf(clamp(low - .5f - slack, 0.f, float(pixels)))),
-                int(floorf(clamp(high - .5f + slack, -1.f, float(pixels - 1))))};
+    return span_between(low - .5f - slack, high - .5f + slack, {0, pixels - 1});
   };
   const Span across = span(left, right, canvas.width), down = span(top, bottom, canvas.height);
   return {across.first, down.first, across.last, down.last};

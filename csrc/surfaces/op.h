@@ -9,11 +9,12 @@
 //   gather(pass)            sums eight values over each item's box
 //   each_item(parts, body)  calls body(camera, item, grad_camera), and leaves the sums of the last in `parts`
 //
-// A pass of `draw` has a `State` for each stamp and an `Entry` for each item. It offers start(state, stamp),
-// entry(item), add(state, entry, item), merge(state, other), for when the items were shared out, again(state,
-// stamp), which may ask to see all the items once more, and finish(state, stamp). A pass of `gather` offers
-// entry(item), add(entry, stamp, sums) and store(item, k, total). Both have `records`, which the driver may
-// prefetch by item.
+// A pass of `draw` has a `State` for each stamp and an `Entry` for each item, and offers:
+//   start(state, stamp), entry(item), add(state, entry, item) and finish(state, stamp)
+//   merge(state, other)     for when the items were shared out
+//   again(state, stamp)     may ask to see all the items once more
+// A pass of `gather` offers entry(item), add(entry, stamp, sums) and store(item, k, total).
+// Both have `records`, which the driver may prefetch by item.
 //
 // Nothing is added atomically and nothing is read back, so both passes repeat bit for bit on either device.
 #pragma once
