@@ -11,32 +11,44 @@ namespace {
 
 constexpr int kColors = ssim::PhotoLoss::kColors;
 
-// The workspace. Once the lists are made, the pictures and the gradients take the place of what made them.
-struct Layout {
-  Splat *splats, *grad_splats;
-  float *colors, *grad_colors;
+// The first part of the workspace, which lasts for the whole step.
+struct Lasting {
+  Splat* splats;
+  float* colors;
   int* lists;
-  uint8_t *survey, *sorting, *unblending;
-  float *color, *alpha, *depth, *states, *grad_color;
-  size_t bytes;
 
-  Layout(const Device& device, const BlendInputs& in, int capacity, void* memory) {
-    const size_t count = in.grid.count, pixels = in.grid.pixels();
-    Arena first(memory);
-    splats = first.take<Splat>(count), colors = first.take<float>(count * kColors);
-    lists = first.take<int>(TileLists::size(in.grid, capacity));
-    Arena then = first;
+  Lasting(Arena& arena, const TileGrid& grid, int capacity)
+      : splats(arena.take<Splat>(grid.count)),
+        colors(arena.take<float>(size_t(grid.count) * kColors)),
+        lists(arena.take<int>(TileLists::size(grid, capacity))) {}
+};
+
+// The rest, until the lists are made.
+struct Listing {
+  uint8_t *survey, *sorting;
+
+  Listing(Arena& arena, const Device& device, const BlendInputs& in, int capacity) {
     dispatch<Lister>(device, [&](auto on) {
-      survey = first.take<uint8_t>(on.survey_bytes(in));
-      sorting = first.take<uint8_t>(on.scratch_bytes(in, capacity));
+      survey = arena.take<uint8_t>(on.survey_bytes(in));
+      sorting = arena.take<uint8_t>(on.scratch_bytes(in, capacity));
     });
-    color = then.take<float>(pixels * kColors), grad_color = then.take<float>(pixels * kColors);
-    alpha = then.take<float>(pixels), depth = then.take<float>(pixels);
-    states = then.take<float>(pixels * PixelStates<float>::kPlanes);
-    grad_splats = then.take<Splat>(count), grad_colors = then.take<float>(count * kColors);
-    unblending = then.take<uint8_t>(
+  }
+};
+
+// The rest, from then on.
+struct Drawing {
+  float *color, *grad_color, *alpha, *depth, *states, *grad_colors;
+  Splat* grad_splats;
+  uint8_t* unblending;
+
+  Drawing(Arena& arena, const Device& device, const BlendInputs& in, int capacity) {
+    const size_t count = in.grid.count, pixels = in.grid.pixels();
+    color = arena.take<float>(pixels * kColors), grad_color = arena.take<float>(pixels * kColors);
+    alpha = arena.take<float>(pixels), depth = arena.take<float>(pixels);
+    states = arena.take<float>(pixels * PixelStates<float>::kPlanes);
+    grad_splats = arena.take<Splat>(count), grad_colors = arena.take<float>(count * kColors);
+    unblending = arena.take<uint8_t>(
         dispatch<Blender>(device, [&](auto on) { return on.backward_bytes(in, capacity); }));
-    bytes = greater(first.used(), then.used());
   }
 };
 
@@ -68,14 +80,15 @@ class Training {
   }
 
   size_t workspace_bytes(const Device& device, int width, int height, int capacity) const {
-    return Layout(device, blending(width, height), capacity, nullptr).bytes;
+    const BlendInputs in = blending(width, height);
+    return bytes_of<Lasting>(in.grid, capacity) +
+           greater(bytes_of<Listing>(device, in, capacity), bytes_of<Drawing>(device, in, capacity));
   }
 
   // Given Adam's step, the GPU takes the harmonics' part of it at once, in place of writing their gradient.
   void differentiate(const ssim::Photo& photo, Values viewmat, Values intrinsics, int lens, int degree,
                      Workspace workspace, int capacity, std::optional<adam::Step*> step) const {
     const Device& device = photo.device();
-
     const int width = photo.extent().width, height = photo.extent().height;
     ProjectInputs in = in_;
     in.cameras = cameras_of(viewmat, intrinsics, 1, width, height, lens, device);
@@ -84,18 +97,21 @@ class Training {
       throw std::invalid_argument("harmonics: too few for the degree");
     }
     BlendInputs blend = blending(width, height);
-    const Layout at(
-        device, blend, capacity,
-        checked(workspace, workspace_bytes(device, width, height, capacity), device, "workspace"));
-    blend.splats = at.splats, blend.colors = at.colors, blend.backgrounds = photo.background();
-    const TileLists lists(blend.grid, at.lists, TileLists::size(blend.grid, capacity));
-    const size_t pixels = blend.grid.pixels();
+    Arena arena(checked(workspace, workspace_bytes(device, width, height, capacity), device, "workspace"));
+    const Lasting lasting(arena, blend.grid, capacity);
+    blend.splats = lasting.splats, blend.colors = lasting.colors, blend.backgrounds = photo.background();
+    const TileLists lists(blend.grid, lasting.lists, TileLists::size(blend.grid, capacity));
+    dispatch<Projector>(device, [&](auto on) { on.forward(in, {lasting.splats, lasting.colors}); });
 
-    dispatch<Projector>(device, [&](auto on) { on.forward(in, {at.splats, at.colors}); });
-    dispatch<Lister>(device, [&](auto on) { on.list_within(blend, at.survey, at.sorting, lists, demand_); });
-    dispatch<Blender>(device, [&](auto on) {
-      on.forward(blend, lists, {at.color, at.alpha, at.depth, {at.states, pixels}});
-    });
+    Arena borrowed = arena;
+    const Listing listing(borrowed, device, blend, capacity);
+    dispatch<Lister>(
+        device, [&](auto on) { on.list_within(blend, listing.survey, listing.sorting, lists, demand_); });
+
+    const Drawing at(arena, device, blend, capacity);
+    const size_t pixels = blend.grid.pixels();
+    const Blended drawn = {at.color, at.alpha, at.depth, {at.states, pixels}};
+    dispatch<Blender>(device, [&](auto on) { on.forward(blend, lists, drawn); });
     photo.compare(at.color, at.grad_color);
     const BlendGradients grad = {.color = at.grad_color,
                                  .states = {at.states, pixels},
