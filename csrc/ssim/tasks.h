@@ -155,8 +155,9 @@ struct PhotoLoss {
   RK_HD float share(auto pixel) const { return mask[pixel] * kPerLevel; }
 
   RK_HD static void tally(int64_t* total, float part) {
-    constexpr float kLargestPart = 1e3f;  // a NaN counts as this too
-    const int64_t units = int64_t(lesser(part, kLargestPart) * (1 / kErrorUnit));
+    // A NaN counts as this too, and so does what cancellation leaves of the SSIM of a vast render.
+    constexpr float kLargestPart = 1e3f;
+    const int64_t units = int64_t((fabsf(part) < kLargestPart ? part : kLargestPart) * (1 / kErrorUnit));
 #ifdef __CUDA_ARCH__
     atomicAdd(reinterpret_cast<unsigned long long*>(total), units);
 #else
