@@ -14,9 +14,10 @@ from renderkit.errors import InputError
 from renderkit.fitting.knobs import Knobs
 from renderkit.fitting.losses import loss
 from renderkit.fitting.replay import Replay
-from renderkit.primitives.base import Primitive, Space
+from renderkit.primitives.base import Primitive
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.growth import BaseRecipe
+from renderkit.primitives.parameter import Space
+from renderkit.primitives.recipe import BaseRecipe
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
 from renderkit.scene.module import Scene, channels_of, count_of, shot_of
 from renderkit.scene.schema import LossSpec

@@ -1,3 +1,5 @@
+"""What every 3D op and every object draws."""
+
 from typing import NamedTuple
 
 import torch

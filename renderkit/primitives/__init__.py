@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from renderkit.primitives.base import Primitive
     from renderkit.primitives.fields import ObjectSpec
-    from renderkit.primitives.growth import BaseRecipe
+    from renderkit.primitives.recipe import BaseRecipe
     from renderkit.primitives.training import BaseTraining
 
 TYPES = {

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 
 from renderkit.primitives import model_class
-from renderkit.primitives.base import Primitive
+from renderkit.primitives.base import Primitive, Tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.growth import BaseRecipe, Rows
 from renderkit.primitives.placement import Placer, edge_density, error_density
-from renderkit.primitives.spatial import SpatialPrimitive, Tensors
+from renderkit.primitives.recipe import BaseRecipe, Rows
+from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.stepper import Stages
 
 # In world units: the card's height, and the camera's distance.

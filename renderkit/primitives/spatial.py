@@ -11,13 +11,11 @@ import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
-from renderkit.primitives.base import Primitive, View
+from renderkit.primitives.base import Primitive, Tensors, View
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Move, constant, product
 from renderkit.primitives.similarity import Doubles, Similarity
 from renderkit.primitives.spatial_schema import Axis, SpatialSpec, Transform
-
-Tensors = dict[str, Tensor]
 
 # The distance past which squares leave float32.
 FURTHEST = 1e18

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.primitives.base import View
+from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.growth import Rows
+from renderkit.primitives.recipe import Rows
 from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import SpatialPrimitive, Tensors
+from renderkit.primitives.spatial import SpatialPrimitive
 
 NEAR = 0.02
 # An item that is fainter than this is moved to where it is of use. Past the other, a logit's steps would be

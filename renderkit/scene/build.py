@@ -15,8 +15,9 @@ from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import choose_device
 from renderkit.primitives import model_class
-from renderkit.primitives.base import Parameter, Primitive
+from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
+from renderkit.primitives.parameter import Parameter
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.source import Source, given_overrides, read_source

@@ -14,10 +14,10 @@ from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.stepper import CaptureStepper
 from renderkit.fitting.capture.table import LAST_GAIN, Column, Table
 from renderkit.ops.native import choose_device, place_of
-from renderkit.primitives.base import LogitSpace, LogSpace, Space
 from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.gaussians3d.training import Training, shared_out
+from renderkit.primitives.parameter import LogitSpace, LogSpace, Space
 from renderkit.primitives.training import Budget, Pace, draw_donors
 from renderkit.scene.schema import LossSpec
 from tests import captures

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from renderkit.primitives.base import LogitSpace, LogSpace, UnitSpace
+from renderkit.primitives.parameter import LogitSpace, LogSpace, UnitSpace
 
 
 @pytest.mark.parametrize("space", [LogSpace(), LogSpace(takes_zero=True), LogitSpace(), UnitSpace()])

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from renderkit.fitting.capture.table import Column
 from renderkit.ops import Frame
-from renderkit.primitives.base import Space
 from renderkit.primitives.motion import product, rotation_matrices, small_turn
+from renderkit.primitives.parameter import Space
 from renderkit.primitives.training import Pace
 
 SHAPE = 2, 3

@@ -15,7 +15,7 @@ from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.plates import Plate, read_plates
 from renderkit.fitting.capture.site import Site, centres_and_forwards
 from renderkit.ops import Camera
-from renderkit.primitives.cloud.lenses import dot, pixel_rays
+from renderkit.primitives.lenses import dot, pixel_rays
 from renderkit.primitives.similarity import Doubles
 from renderkit.primitives.training import Seeds
 

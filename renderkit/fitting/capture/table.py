@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.native import kernels, place_of, view
-from renderkit.primitives.base import LogitSpace, LogSpace, Space
+from renderkit.primitives.parameter import LogitSpace, LogSpace, Space
 from renderkit.primitives.training import Pace
 
 # The gain that a step is given at the end of the fit. It starts at 1.

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from renderkit.primitives.base import View
-from renderkit.primitives.cloud.lenses import dot
 from renderkit.primitives.cloud.schema import Light
+from renderkit.primitives.lenses import dot
 from renderkit.primitives.motion import constant
 from renderkit.primitives.similarity import Doubles, Similarity
 

@@ -9,15 +9,16 @@ from torch import Tensor
 
 from renderkit import ops
 from renderkit.io.tensors import Arrays
-from renderkit.primitives.base import LogitSpace, LogSpace, Parameter
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.cloud.heights import height_colors
 from renderkit.primitives.cloud.neighbours import Neighbours, sample
 from renderkit.primitives.cloud.schema import CloudSpec
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Move, moved_points, scaled
+from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter
 from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, Tensors
+from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
 from renderkit.primitives.spatial_schema import Transform
 
 # Map coordinates lie this far out, where float32 steps by a thousandth, and this many times as far as the

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.card import CardRecipe
-from renderkit.primitives.spatial import Tensors
 
 
 class CloudRecipe(CardRecipe):

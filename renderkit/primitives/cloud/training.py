@@ -9,7 +9,7 @@ from renderkit import ops
 from renderkit.primitives import model_class
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.cloud.recipe import CloudRecipe
-from renderkit.primitives.growth import Rows
+from renderkit.primitives.recipe import Rows
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import BaseTraining, Seeds, draw_donors
 

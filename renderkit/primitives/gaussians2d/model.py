@@ -11,11 +11,12 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
-from renderkit.primitives.base import LogSpace, Parameter, Primitive, View
+from renderkit.primitives.base import Primitive, View
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import constant
+from renderkit.primitives.parameter import LogSpace, Parameter
 
 # The blur, in output pixels, that keeps a much smaller picture from aliasing: a pattern with the pixels' own
 # pitch keeps under 1% of its contrast.

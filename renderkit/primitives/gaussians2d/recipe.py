@@ -10,7 +10,7 @@ from renderkit.primitives.gaussians2d.model import Model
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.gaussians2d.seeder import Seeder
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.growth import BaseRecipe, Rows
+from renderkit.primitives.recipe import BaseRecipe, Rows
 from renderkit.primitives.stepper import Stages, Stepper
 
 # A checkpoint stores its stage, so a run resumed with fewer growths would stop short of its count.

@@ -11,18 +11,14 @@ from torch import Tensor
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import draw_split
-from renderkit.primitives.base import LogitSpace, LogSpace, Parameter, UnitSpace, View
+from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
 from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Move, moved_points, scaled, turned_quats
-from renderkit.primitives.spatial import (
-    FURTHEST,
-    SpatialPrimitive,
-    Tensors,
-    strewn_in_ball,
-)
+from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter, UnitSpace
+from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, strewn_in_ball
 
 # For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
 _REACH = 2.5

@@ -7,8 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.card import Birth, CardRecipe, evenly_spread
-from renderkit.primitives.spatial import Tensors
 
 # Its multiples spread evenly, and independently of the depths.
 _TURN_STRIDE = math.sqrt(2) - 1

@@ -22,11 +22,12 @@ from renderkit.ops.camera import MODELS
 from renderkit.ops.gaussians3d import BLUR, FAR
 from renderkit.ops.native import kernels, place_of, view, workspace
 from renderkit.ops.room import Room
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.gaussians3d.model import Model, joined
 from renderkit.primitives.gaussians3d.schema import Spec
-from renderkit.primitives.growth import Rows
+from renderkit.primitives.recipe import Rows
 from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import SpatialPrimitive, Tensors
+from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import FAINTEST, MOST_OPAQUE, NEAR, BaseTraining, Pace, Seeds, draw_donors
 
 _FIRST_OPACITY, _FIRST_SIGMA = 0.3, 0.7

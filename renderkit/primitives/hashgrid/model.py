@@ -11,11 +11,12 @@ from torch.nn import functional
 
 from renderkit import ops
 from renderkit.io.tensors import Arrays
-from renderkit.primitives.base import Parameter, Primitive, View
+from renderkit.primitives.base import Primitive, View
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import laid_out
 from renderkit.primitives.hashgrid.schema import Spec
+from renderkit.primitives.parameter import Parameter
 
 # Of the grids and decoders that are generated or fitted.
 FEATURES, HIDDEN_UNITS = 2, 32

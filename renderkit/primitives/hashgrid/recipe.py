@@ -10,10 +10,10 @@ from renderkit.errors import InputError
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.growth import BaseRecipe, Rows
 from renderkit.primitives.hashgrid.layout import laid_out
 from renderkit.primitives.hashgrid.model import FEATURES, Model, random_decoder
 from renderkit.primitives.hashgrid.schema import Spec
+from renderkit.primitives.recipe import BaseRecipe, Rows
 from renderkit.primitives.stepper import Stages
 
 _ROWS_PER_PIXEL, _LEAST_ROWS = 0.7, 2000

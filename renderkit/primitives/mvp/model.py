@@ -13,18 +13,14 @@ from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
 from renderkit.ops.mvp import draw
-from renderkit.primitives.base import LogSpace, Parameter, UnitSpace, View
+from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec, Random, check_rows
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Motion, Move, moved_points, rotation_matrices, scaled, turned_quats
 from renderkit.primitives.mvp.schema import Spec
 from renderkit.primitives.mvp.shapes import named_templates
-from renderkit.primitives.spatial import (
-    FURTHEST,
-    SpatialPrimitive,
-    Tensors,
-    strewn_in_ball,
-)
+from renderkit.primitives.parameter import LogSpace, Parameter, UnitSpace
+from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, strewn_in_ball
 
 # Named templates have this resolution, or less if they would pass this many voxels in all.
 _RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24

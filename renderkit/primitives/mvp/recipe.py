@@ -11,15 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit.limits import check_voxels
-from renderkit.primitives.base import Primitive
+from renderkit.primitives.base import Primitive, Tensors
 from renderkit.primitives.card import DISTANCE, HEIGHT
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.growth import BaseRecipe, Rows
 from renderkit.primitives.mvp.model import Model
 from renderkit.primitives.mvp.schema import Spec
 from renderkit.primitives.placement import Placer, error_density
-from renderkit.primitives.spatial import Tensors
+from renderkit.primitives.recipe import BaseRecipe, Rows
 from renderkit.primitives.stepper import Stages
 
 # A tile's voxels along x and y, those within its border, and its samples along z.

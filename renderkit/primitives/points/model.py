@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.primitives.base import Parameter, UnitSpace, View
-from renderkit.primitives.cloud.lenses import dot, pixel_sizes
+from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.lenses import dot, pixel_sizes
 from renderkit.primitives.motion import Move, turned_directions
+from renderkit.primitives.parameter import Parameter, UnitSpace
 from renderkit.primitives.points.schema import Spec
-from renderkit.primitives.spatial import Tensors
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
 _LEAST_RADIUS = 1.0

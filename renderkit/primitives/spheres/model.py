@@ -8,12 +8,11 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.primitives.base import View
-from renderkit.primitives.cloud.lenses import dot, focal_length, in_camera, pixel_rays, pixel_sizes
+from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive, joined
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.spatial import Tensors
+from renderkit.primitives.lenses import dot, focal_length, in_camera, pixel_rays, pixel_sizes
 from renderkit.primitives.spheres.outlines import with_outline_gradient
 from renderkit.primitives.spheres.schema import Spec
 

@@ -1,4 +1,4 @@
-"""A camera's geometry in torch, for sizing and shading. A batch axis on the camera carries through."""
+"""A camera's geometry in torch, for sizes, shading and rays. A batch axis on the camera carries through."""
 
 import torch
 from torch import Tensor
