@@ -71,11 +71,6 @@ class Primitive(nn.Module, ABC):
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
 
     @classmethod
-    def array_names(cls, spec: ObjectSpec) -> list[str]:
-        """The arrays that an object with these settings may have."""
-        return list(spec.ARRAYS)
-
-    @classmethod
     def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
         """The same object, in values that bear rounding to float32. Their shapes are not checked yet."""
         return spec, values

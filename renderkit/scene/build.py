@@ -18,6 +18,7 @@ from renderkit.primitives import model_class
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.parameter import Parameter
+from renderkit.primitives.plane_schema import PlaneSpec
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.source import Source, given_overrides, read_source
@@ -47,11 +48,11 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
     specs, stored = {}, {}
     for name, spec in source.spec.objects.items():
         specs[name], stored[name] = _with_file(source, name, spec)
-    sizes = [source.spec.image.size, *(getattr(spec, "size", None) for spec in specs.values()), default_size]
-    size = next(filter(None, sizes))
+    canvases = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
+    size = source.spec.image.size or next(filter(None, canvases), default_size)
     objects = {}
     for name, spec in specs.items():
-        if getattr(spec, "size", size) is None:  # a plane object is made at the picture's size
+        if isinstance(spec, PlaneSpec) and spec.size is None:
             spec = spec.model_copy(update={"size": size})
         try:
             objects[name] = _build_object(name, spec, stored[name])
@@ -90,7 +91,7 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
     spec, given = model.rebased(spec, given)
     arrays = {
         key: _checked(key, values, model.PARAMETERS[key])
-        for key in model.array_names(spec)
+        for key in spec.ARRAYS
         if (values := given.get(key, getattr(spec, key))) is not None
     }
     if spec.HAS_ITEMS:

@@ -11,12 +11,13 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
-from renderkit.primitives.base import Primitive, View
+from renderkit.primitives.base import View
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import constant
 from renderkit.primitives.parameter import LogSpace, Parameter
+from renderkit.primitives.plane import PlanePrimitive
 
 # The blur, in output pixels, that keeps a much smaller picture from aliasing: a pattern with the pixels' own
 # pitch keeps under 1% of its contrast.
@@ -26,7 +27,7 @@ _FAR_OUTSIDE = 1e-6
 _SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
 
 
-class Model(Primitive):
+class Model(PlanePrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "means": Parameter(((2,),), rate=0.05),  # in sigmas
         "scales": Parameter(((2,),), rate=0.035, space=LogSpace()),
@@ -46,11 +47,6 @@ class Model(Primitive):
     """Set by a fit that grows the object: a few huge Gaussians would cost more than all the rest."""
 
     @classmethod
-    def array_names(cls, spec: ObjectSpec) -> list[str]:
-        assert isinstance(spec, Spec)
-        return [name for name in spec.ARRAYS if not (spec.opaque and name == "alphas")]
-
-    @classmethod
     def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
         assert isinstance(spec, Spec) and spec.size
         draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
@@ -62,9 +58,8 @@ class Model(Primitive):
             "colors": draw.uniform(0, 1, (count, 3)),
         }
 
-    def render(self, view: View) -> ops.Frame:
-        assert self.spec.size
-        zoom = view.width / self.spec.size[0], view.height / self.spec.size[1]
+    def draw(self, view: View) -> Tensor:
+        zoom = view.width / self.canvas[0], view.height / self.canvas[1]
         means: Tensor = self.means
         if zoom != (1, 1):
             means = means * constant(np.array, zoom, means.device, means.dtype)
@@ -72,11 +67,7 @@ class Model(Primitive):
         channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
         if dimming is not None:
             channels = channels * dimming[:, None]
-        picture = ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
-        depth = picture.new_zeros(picture.shape[:2])
-        if self.spec.opaque:
-            return ops.Frame(picture, torch.ones_like(depth), depth)
-        return ops.Frame(picture[..., :-1], picture[..., -1].clamp(0, 1), depth)
+        return ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
 
     def rates(self, goal: Goal) -> dict[str, float | Tensor]:
         rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
@@ -87,10 +78,9 @@ class Model(Primitive):
         return rates
 
     def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
-        assert self.spec.size
         if key != "scales":
             return None
-        target_pixel = math.sqrt(math.prod(self.spec.size) / math.prod(goal.size))
+        target_pixel = math.sqrt(math.prod(self.canvas) / math.prod(goal.size))
         return self.spec.min_sigma * target_pixel, self.max_sigma * target_pixel
 
 

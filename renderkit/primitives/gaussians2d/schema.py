@@ -5,7 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from renderkit.primitives.fields import Colors, Numbers, ObjectSpec, Pairs, Positive, Size, one_or_many
+from renderkit.primitives.fields import Colors, Numbers, Pairs, Positive, Size, one_or_many
+from renderkit.primitives.plane_schema import PlaneSpec
 
 
 def _both_axes(value: Any) -> Any:
@@ -19,7 +20,7 @@ _Scales = Annotated[
 ]
 
 
-class Spec(ObjectSpec):
+class Spec(PlaneSpec):
     """A sum of Gaussians in the picture's plane. One row of an array serves all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "scales", "angles", "colors", "alphas")
@@ -45,6 +46,9 @@ class Spec(ObjectSpec):
     """Sigmas past which a Gaussian adds nothing. By default its weight there is 1/255. Fits rely on it."""
     min_sigma: Annotated[float, Field(strict=True, ge=0.1, le=1000)] = 0.42
     """The least standard deviation that a fit gives, in the target's pixels. 0.6 enlarges more smoothly."""
+
+    def inline_arrays(self) -> dict[str, list[Any] | None]:
+        return super().inline_arrays() | ({"alphas": None} if self.opaque else {})
 
     @model_validator(mode="after")
     def _opaque_has_no_alphas(self) -> "Spec":

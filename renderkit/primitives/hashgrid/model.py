@@ -11,12 +11,13 @@ from torch.nn import functional
 
 from renderkit import ops
 from renderkit.io.tensors import Arrays
-from renderkit.primitives.base import Primitive, View
+from renderkit.primitives.base import View
 from renderkit.primitives.fields import ObjectSpec, Random
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import laid_out
 from renderkit.primitives.hashgrid.schema import Spec
 from renderkit.primitives.parameter import Parameter
+from renderkit.primitives.plane import PlanePrimitive
 
 # Of the grids and decoders that are generated or fitted.
 FEATURES, HIDDEN_UNITS = 2, 32
@@ -28,7 +29,7 @@ _STRIP = {"cpu": 2**15, "cuda": 2**22}
 _MOST_SUBSAMPLES = 16
 
 
-class Model(Primitive):
+class Model(PlanePrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "table": Parameter((("features",),), rate=0.05),
         "hidden_weights": Parameter((("inputs",),), rate=0.015),
@@ -74,30 +75,23 @@ class Model(Primitive):
         return cls(spec, arrays)
 
     def extent(self) -> list[list[float]] | None:
-        assert self.spec.size
-        return [[0, 0], list(self.spec.size)]
+        return [[0, 0], list(self.canvas)]
 
-    def render(self, view: View) -> ops.Frame:
-        assert self.spec.size
-        (x, across), (y, down) = map(self._axis, self.spec.size, (view.width, view.height))
+    def draw(self, view: View) -> Tensor:
+        (x, across), (y, down) = map(self._axis, self.canvas, (view.width, view.height))
         strips = y.split(max(_STRIP[x.device.type] // (len(x) * down), 1) * down)
         with torch.autocast(x.device.type, enabled=False):
             parts = [
                 self._decode(torch.stack(torch.meshgrid(x, rows, indexing="xy"), -1), across, down)
                 for rows in strips
             ]
-        picture = parts[0] if len(parts) == 1 else torch.cat(parts)
-        depth = picture.new_zeros(picture.shape[:2])
-        if picture.shape[2] in (1, 3):
-            return ops.Frame(picture, torch.ones_like(depth), depth)
-        return ops.Frame(picture[..., :-1], picture[..., -1].clamp(0, 1), depth)
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _axis(self, own: int, pixels: int) -> tuple[Tensor, int]:
         """The places along one axis, and how many of them a pixel has. The canvas's longer side is 1."""
-        assert self.spec.size
         each = min(math.ceil(own / pixels), _MOST_SUBSAMPLES)
         steps = torch.arange(pixels * each, dtype=torch.float32, device=self.table.device) + 0.5
-        return steps * (own / max(self.spec.size) / (pixels * each)), each
+        return steps * (own / max(self.canvas) / (pixels * each)), each
 
     def _decode(self, places: Tensor, across: int, down: int) -> Tensor:
         spec = self.spec

@@ -4,7 +4,8 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from renderkit.primitives.fields import Number, ObjectSpec, Size, one_shape
+from renderkit.primitives.fields import Number, one_shape
+from renderkit.primitives.plane_schema import PlaneSpec
 
 MAX_LEVELS = 64
 
@@ -12,7 +13,7 @@ _Matrix = Annotated[list[list[Number]], AfterValidator(one_shape)]
 _Row = Annotated[int, Field(strict=True, ge=0)]
 
 
-class Spec(ObjectSpec):
+class Spec(PlaneSpec):
     """A picture in the plane. Each place looks up features on several grids, and a network decodes them."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (
@@ -25,8 +26,6 @@ class Spec(ObjectSpec):
     HAS_ITEMS: ClassVar[bool] = False
 
     type: Literal["hashgrid"]
-    size: Size | None = None
-    """The canvas, which is stretched over the picture. Default: `image.size`."""
     levels: Annotated[int, Field(strict=True, ge=1, le=MAX_LEVELS)] = 12
     """How many grids."""
     base_resolution: Annotated[float, Field(strict=True, ge=2, le=65536)] = 8.0
