@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
-from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Motion
 from renderkit.primitives.parameter import Parameter
@@ -71,8 +72,11 @@ class Primitive(nn.Module, ABC):
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
 
     @classmethod
-    def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
-        """The same object, in values that bear rounding to float32. Their shapes are not checked yet."""
+    def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+        """Restates or refuses the values before they become float32 and a lone row is repeated for all.
+
+        Their shapes are not checked yet.
+        """
         return spec, values
 
     @classmethod
@@ -85,7 +89,7 @@ class Primitive(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
         """Arrays for `random:`. Those left out take their defaults."""
 
     @abstractmethod

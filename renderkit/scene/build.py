@@ -83,12 +83,14 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
         raise ValueError(
             f"{spec.file} holds {', '.join(unknown)}; the type {spec.type} has {', '.join(spec.ARRAYS)}"
         )
-    given: dict[str, Any] = {**stored, **(model.generate(spec, spec.random) if spec.random else {})}
+    given: dict[str, Any] = dict(stored)
+    if spec.random:  # RandomState's stream is frozen across versions
+        given |= model.generate(spec, np.random.RandomState(spec.random.seed), spec.random.count)
     counted_by = given.get(spec.ARRAYS[0])
     given.update(spec.inline_arrays())
     if spec.ARRAYS[0] not in given:
         raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
-    spec, given = model.rebased(spec, given)
+    spec, given = model.prepared(spec, given)
     arrays = {
         key: _checked(key, values, model.PARAMETERS[key])
         for key in spec.ARRAYS

@@ -13,7 +13,7 @@ from renderkit.primitives.base import Tensors
 from renderkit.primitives.cloud.heights import height_colors
 from renderkit.primitives.cloud.neighbours import Neighbours, sample
 from renderkit.primitives.cloud.schema import CloudSpec
-from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Move, moved_points, scaled
 from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter
@@ -47,10 +47,9 @@ class CloudPrimitive(SpatialPrimitive):
         return stance.after(Similarity(shift=tuple(self.spec.origin))) if self.spec.origin else stance
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
         """They fill the ball of radius 1."""
         assert isinstance(spec, CloudSpec)
-        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
         directions = draw.normal(size=(count, 3))
         lengths = np.cbrt(draw.uniform(0, 1, count)) / np.linalg.norm(directions, axis=1)
         arrays = {"positions": directions * lengths[:, None], "colors": draw.uniform(0, 1, (count, 3))}
@@ -59,7 +58,8 @@ class CloudPrimitive(SpatialPrimitive):
         return arrays
 
     @classmethod
-    def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+    def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+        """Map coordinates are taken from an `origin`, so that they bear the rounding."""
         assert isinstance(spec, CloudSpec)
         if spec.origin:
             return spec, values

@@ -12,7 +12,7 @@ from renderkit import ops
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
 from renderkit.primitives.base import View
-from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import constant
@@ -47,9 +47,8 @@ class Model(PlanePrimitive):
     """Set by a fit that grows the object: a few huge Gaussians would cost more than all the rest."""
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
         assert isinstance(spec, Spec) and spec.size
-        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
         spacing = math.sqrt(math.prod(spec.size) / count)
         return {
             "means": draw.uniform(0, spec.size, (count, 2)),

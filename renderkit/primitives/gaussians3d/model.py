@@ -12,7 +12,7 @@ from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import draw_split
 from renderkit.primitives.base import Tensors, View
-from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
 from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
 from renderkit.primitives.goal import Goal
@@ -44,8 +44,7 @@ class Model(SpatialPrimitive):
     colors: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
-        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
+    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
         means, quats = strewn_in_ball(draw, count)
         return {
             "means": means,

@@ -12,7 +12,7 @@ from torch.nn import functional
 from renderkit import ops
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.base import View
-from renderkit.primitives.fields import ObjectSpec, Random
+from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import laid_out
 from renderkit.primitives.hashgrid.schema import Spec
@@ -46,18 +46,17 @@ class Model(PlanePrimitive):
     output_biases: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
+    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
         assert isinstance(spec, Spec)
-        spec = laid_out(spec, random.count)
+        spec = laid_out(spec, count)
         assert spec.growth and spec.offsets
-        draw = np.random.RandomState(random.seed)  # its stream is frozen across versions
         strengths = spec.growth ** (-_SMOOTHNESS * np.arange(spec.levels))
         strengths *= math.sqrt(spec.levels) / np.linalg.norm(strengths)
         arrays = random_decoder(draw, spec.levels, 3)
         arrays["output_weights"] *= _CONTRAST
         arrays["output_biases"] += 0.5
         by_row = np.repeat([0, *strengths], np.diff([0, *spec.offsets]))
-        return {**arrays, "table": draw.normal(size=(random.count, FEATURES)) * by_row[:, None]}
+        return {**arrays, "table": draw.normal(size=(count, FEATURES)) * by_row[:, None]}
 
     @classmethod
     def completed(cls, spec: ObjectSpec, arrays: dict[str, Tensor]) -> Self:

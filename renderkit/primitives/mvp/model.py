@@ -14,7 +14,7 @@ from renderkit.limits import check_voxels
 from renderkit.ops import Frame
 from renderkit.ops.mvp import draw
 from renderkit.primitives.base import Tensors, View
-from renderkit.primitives.fields import ObjectSpec, Random, check_rows
+from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Motion, Move, moved_points, rotation_matrices, scaled, turned_quats
 from renderkit.primitives.mvp.schema import Spec
@@ -58,8 +58,7 @@ class Model(SpatialPrimitive):
     """Set by a fit: this many at the start keep their poses."""
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, random: Random) -> Arrays:
-        draw, count = np.random.RandomState(random.seed), random.count  # its stream is frozen across versions
+    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
         positions, quats = strewn_in_ball(draw, count)
         return {
             "positions": positions,
@@ -69,8 +68,7 @@ class Model(SpatialPrimitive):
         }
 
     @classmethod
-    def rebased(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
-        """Looks at the grids' sizes before one is repeated for every box."""
+    def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
         for key in ("template", "warp"):
             if len(shape := np.shape(values.get(key, ()))) == 5:
                 check_voxels(len(np.atleast_1d(values["positions"])) * math.prod(shape[1:4]), key)
