@@ -21,20 +21,12 @@ class Motion:
     factor: Tensor
     quat: Tensor
     shift: Tensor
-    scale: float
-    """What `factor` began as, for settings that the host needs."""
-
-    @property
-    def turns(self) -> bool:
-        return True
 
     def rotation(self) -> Tensor:
         return rotation_matrices(self.quat[None])[0]
 
     def then(self, rigid: Similarity) -> "Motion":
-        return Motion(
-            self.factor, turned_quats(self.quat, rigid), moved_points(self.shift, rigid), self.scale
-        )
+        return Motion(self.factor, turned_quats(self.quat, rigid), moved_points(self.shift, rigid))
 
 
 Move = Similarity | Motion
@@ -67,7 +59,7 @@ def scaled(lengths: Tensor, by: Move) -> Tensor:
 def turned_directions(directions: Tensor, by: Move) -> Tensor:
     if isinstance(by, Motion):
         return product(directions, by.rotation().T.to(directions))
-    return moved_points(directions, Similarity(quat=by.quat))
+    return moved_points(directions, Similarity(quat=by.quat)) if by.turns else directions
 
 
 def turned_quats(quats: Tensor, by: Move) -> Tensor:

@@ -1,10 +1,10 @@
 """What the models of all types in space share, and drawing several of them in one call."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,15 @@ from renderkit.primitives.spatial_schema import Axis, SpatialSpec, Transform
 
 # The distance past which squares leave float32.
 FURTHEST = 1e18
+
+
+class Part(NamedTuple):
+    """One of the objects that are drawn in one call, in that call's coordinates."""
+
+    arrays: Tensors
+    spec: SpatialSpec
+    scale: float = 1.0
+    """Takes the lengths among its settings to those coordinates. It stays so while a transform is fitted."""
 
 
 class SpatialPrimitive(Primitive):
@@ -46,6 +55,14 @@ class SpatialPrimitive(Primitive):
         """Batches and rigs that were made before do not follow."""
         self.spec = self.spec.model_copy(update={"transform": transform})
         self.stance = self.stance_under(transform)
+
+    def moved_arrays(self, by: Move) -> Tensors:
+        """An array that the move does not change is the parameter itself."""
+        arrays = self.arrays()
+        for key, array in arrays.items():
+            if moved := self.PARAMETERS[key].moved:
+                arrays[key] = moved(array, by)
+        return arrays
 
     def baked_arrays(self, up: Axis = "y") -> Tensors:
         """The arrays of an object that looks the same with this `up` and no transform."""
@@ -81,11 +98,7 @@ class SpatialPrimitive(Primitive):
         """`(N, 1)`: each item's size in its own coordinates, which is the unit of its place's rate."""
 
     @abstractmethod
-    def moved_arrays(self, by: Move) -> Tensors:
-        """An array that the move does not change is the parameter itself."""
-
-    @abstractmethod
-    def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
+    def draw(self, parts: Sequence[Part], view: View) -> Frame:
         """Draws several objects' arrays as one, with this object's settings."""
 
     @abstractmethod
@@ -108,13 +121,23 @@ class Batch:
             viewmat = product(viewmat, constant(Similarity.matrix, self.frame, viewmat.device, torch.float64))
         camera = view.camera._replace(viewmat=viewmat.float(), K=view.camera.K.float())
         view = replace(view, camera=camera, frame=self.frame)
-        parts = [
-            model.moved_arrays(
-                view.motions[model].then(self.frame.inverse()) if model in view.motions else by
-            )
-            for model, by in self.members
-        ]
+        parts = []
+        for model, by in self.members:
+            move = view.motions[model].then(self.frame.inverse()) if model in view.motions else by
+            parts.append(Part(model.moved_arrays(move), model.spec, by.scale))
         return self.largest.draw(parts, view)
+
+
+def joined(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:
+    """These arrays of several objects as one's. Grey stays grey unless another has colour."""
+    if len(objects) == 1:
+        return [objects[0][key] for key in keys]
+
+    def join(arrays: list[Tensor]) -> Tensor:
+        row = max(array.shape[1:] for array in arrays)
+        return torch.cat([array.expand(-1, *row) for array in arrays])
+
+    return [join([arrays[key] for arrays in objects]) for key in keys]
 
 
 def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Doubles, Doubles]:

@@ -17,7 +17,7 @@ from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.recipe import Rows
 from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.spatial import Part, SpatialPrimitive
 
 NEAR = 0.02
 # An item that is fainter than this is moved to where it is of use. Past the other, a logit's steps would be
@@ -108,10 +108,10 @@ class BaseTraining(ABC):
 
     def draw(self, camera: ops.Camera) -> ops.Frame:
         view = View(camera.width, camera.height, camera, NEAR, self.FAR or math.inf, self.FAR or 0.0)
-        return self.model.draw([self.drawn_arrays()], view)
+        return self.model.draw([Part(self.drawn_arrays(), self.model.spec)], view)
 
     def drawn_arrays(self) -> Tensors:
-        return self.model.moved_arrays(Similarity())
+        return self.model.arrays()
 
     def differentiate(self, photo: Any, camera: ops.Camera, descent: Any) -> None:
         """Writes the gradients of a native photo's loss, or sets `skip` if it lacks the room.

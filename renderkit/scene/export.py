@@ -5,7 +5,8 @@ import warnings
 import torch
 
 from renderkit.io.splats import Splats
-from renderkit.primitives.gaussians3d.model import Model, joined
+from renderkit.primitives.gaussians3d.export import as_splats
+from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Spec
 from renderkit.scene.build import build_scene
 from renderkit.scene.source import Source
@@ -23,11 +24,7 @@ def splats_of(source: Source) -> Splats:
     models = [model for _, model in scene.objects.items() if isinstance(model, Model)]
     if not models:
         return Splats.empty(0, 0)
-    arrays = joined([model.baked_arrays(FILE_UP) for model in models])
-    means, quats, scales, opacities, colors, harmonics = (
-        array.detach().contiguous().numpy() for array in arrays
-    )
     antialiased = all(model.spec.antialiased for model in models)
     if not antialiased and any(model.spec.antialiased for model in models):
         warnings.warn("only some of the objects are `antialiased`, which one file cannot say", stacklevel=2)
-    return Splats(means, quats, scales, opacities, colors, harmonics, antialiased)
+    return as_splats([model.baked_arrays(FILE_UP) for model in models], antialiased)

@@ -59,17 +59,13 @@ class TransformKnob(Knob):
             offsets[self.keys[key]] if key in self.keys else self.pivot.new_zeros(size)
             for key, size in _SIZES.items()
         )
-        about = Motion(scale[0].exp(), small_turn(product(rotate, self.axes)), self.pivot, 1.0)
+        about = Motion(scale[0].exp(), small_turn(product(rotate, self.axes)), self.pivot)
         return replace(about, shift=moved_points(-self.pivot, about) + product(translate, self.strides))
 
     def applied(self, shot: Shot, offsets: Offsets) -> Shot:
-        change, scale = self._change(offsets), self.stance.scale
-        motion = Motion(
-            change.factor * scale,
-            quat_product(change.quat, self.quat),
-            moved_points(self.shift, change),
-            scale,
-        )
+        change = self._change(offsets)
+        factor, quat = change.factor * self.stance.scale, quat_product(change.quat, self.quat)
+        motion = Motion(factor, quat, moved_points(self.shift, change))
         return replace(shot, view=replace(shot.view, motions={**shot.view.motions, self.model: motion}))
 
     def values(self, offsets: Offsets) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """What the models of spheres and points share."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -28,8 +28,8 @@ _MAP_DISTANCE, _MAP_RATIO = 1e4, 10
 
 class CloudPrimitive(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), rate=0.05),  # in radii
-        "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True)),
+        "positions": Parameter(((3,),), rate=0.05, moved=moved_points),  # in radii
+        "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True), moved=scaled),
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
     }
@@ -103,11 +103,8 @@ class CloudPrimitive(SpatialPrimitive):
             self.radii.mul_(factor)
 
     def moved_arrays(self, by: Move) -> Tensors:
-        arrays = self.arrays()
-        arrays["positions"] = moved_points(self.positions, by)
-        if not self.in_pixels:
-            arrays["radii"] = scaled(self.radii, by)
-        return arrays
+        arrays = super().moved_arrays(by)
+        return arrays | {"radii": self.radii} if self.in_pixels else arrays
 
     def strays(self) -> Literal["scans"] | None:
         return "scans" if self.spec.file else None
@@ -125,15 +122,6 @@ class CloudPrimitive(SpatialPrimitive):
         low, high = self.positions.detach().aminmax(dim=0)
         size = (high - low).amax()
         return radii * size.where(size > 0, 1) / max(goal.size)
-
-
-def joined(parts: Sequence[Tensors], key: str) -> Tensor:
-    """An array of several objects as one's. Grey stays grey unless another has colour."""
-    arrays = [part[key] for part in parts]
-    if len(arrays) == 1:
-        return arrays[0]
-    row = max(array.shape[1:] for array in arrays)
-    return torch.cat([array.expand(-1, *row) for array in arrays])
 
 
 def _wants_light(spec: CloudSpec, colors: Tensor | None) -> bool:

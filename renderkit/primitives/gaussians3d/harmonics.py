@@ -16,6 +16,8 @@ _PROBES /= np.linalg.norm(_PROBES, axis=1, keepdims=True)
 
 
 def turned_harmonics(harmonics: Tensor, by: Move) -> Tensor:
+    if isinstance(by, Similarity) and not by.turns:
+        return harmonics
     rows = harmonics.flatten(1)
     if isinstance(by, Motion):
         matrix = _fitted_turning_matrix(by).to(rows)

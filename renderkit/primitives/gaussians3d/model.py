@@ -16,9 +16,9 @@ from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
 from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import Move, moved_points, scaled, turned_quats
+from renderkit.primitives.motion import moved_points, scaled, turned_quats
 from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter, UnitSpace
-from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, strewn_in_ball
+from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
 
 # For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
 _REACH = 2.5
@@ -27,12 +27,14 @@ _FAINTEST = 1 / 255
 
 class Model(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((3,),), rate=0.05),  # in sigmas
-        "quats": Parameter(((4,),), rate=0.02, space=UnitSpace()),
-        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(takes_zero=True)),
+        "means": Parameter(((3,),), rate=0.05, moved=moved_points),  # in sigmas
+        "quats": Parameter(((4,),), rate=0.02, space=UnitSpace(), moved=turned_quats),
+        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(takes_zero=True), moved=scaled),
         "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
         "colors": Parameter(((3,), (1,)), rate=0.02),
-        "harmonics": Parameter(tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005),
+        "harmonics": Parameter(
+            tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005, moved=turned_harmonics
+        ),
     }
     IS_VOLUME: ClassVar[bool] = True
 
@@ -53,25 +55,14 @@ class Model(SpatialPrimitive):
             "colors": draw.uniform(0, 1, (count, 3)),
         }
 
-    def moved_arrays(self, by: Move) -> Tensors:
-        arrays = self.arrays()
-        arrays.update(
-            means=moved_points(self.means, by),
-            quats=turned_quats(self.quats, by),
-            scales=scaled(self.scales, by),
-        )
-        if by.turns and "harmonics" in arrays:
-            arrays["harmonics"] = turned_harmonics(arrays["harmonics"], by)
-        return arrays
-
-    def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
+    def draw(self, parts: Sequence[Part], view: View) -> Frame:
         assert view.camera
-        means, quats, scales, opacities, colors, harmonics = joined(parts)
+        means, quats, scales, opacities, colors, harmonics = op_arrays([part.arrays for part in parts])
         frame = draw_split(
             means, quats, scales, opacities, colors, harmonics, view.camera,
             antialiased=self.spec.antialiased, near=view.near, far=view.far, limit=view.limit,
         )  # fmt: skip
-        grey = not harmonics.shape[1] and all(part["colors"].shape[1] == 1 for part in parts)
+        grey = not harmonics.shape[1] and all(part.arrays["colors"].shape[1] == 1 for part in parts)
         return frame._replace(color=frame.color[..., :1]) if grey else frame
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
@@ -99,20 +90,19 @@ class Model(SpatialPrimitive):
         )
 
 
-def joined(parts: Sequence[Tensors]) -> list[Tensor]:
-    """Several objects' arrays as one's, in the op's order, with the harmonics of the highest degree."""
-    length = max(part["harmonics"].shape[1] if "harmonics" in part else 0 for part in parts)
-    columns = zip(*(_op_arrays(part, length) for part in parts), strict=True)
-    return [column[0] if len(parts) == 1 else torch.cat(column) for column in columns]
+def op_arrays(objects: Sequence[Tensors]) -> list[Tensor]:
+    """Several objects' arrays as one's, with the harmonics of the highest degree."""
+    length = max(arrays["harmonics"].shape[1] if "harmonics" in arrays else 0 for arrays in objects)
+    return joined([_widened(arrays, length) for arrays in objects], Spec.ARRAYS)
 
 
-def _op_arrays(part: Tensors, length: int) -> tuple[Tensor, ...]:
+def _widened(arrays: Tensors, length: int) -> Tensors:
     """In RGB, and with `length` harmonics."""
-    colors, harmonics = part["colors"], part.get("harmonics")
+    colors, harmonics = arrays["colors"], arrays.get("harmonics")
     if colors.shape[1] == 1:
         colors = colors.expand(-1, 3)
     if harmonics is None:
         harmonics = colors.new_zeros(len(colors), length, 3)
     elif harmonics.shape[1] < length:
         harmonics = torch.nn.functional.pad(harmonics, (0, 0, 0, length - harmonics.shape[1]))
-    return part["means"], part["quats"], part["scales"], part["opacities"], colors, harmonics
+    return {**arrays, "colors": colors, "harmonics": harmonics}

@@ -7,7 +7,6 @@ become copies of others. The paper picks those by opacity; here the pull on thei
 import functools
 import math
 import warnings
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +15,15 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.io.splats import Splats, write_splats
+from renderkit.io.splats import write_splats
 from renderkit.io.splats.model import coefficients
 from renderkit.ops.camera import MODELS
 from renderkit.ops.gaussians3d import BLUR, FAR
 from renderkit.ops.native import kernels, place_of, view, workspace
 from renderkit.ops.room import Room
 from renderkit.primitives.base import Tensors
-from renderkit.primitives.gaussians3d.model import Model, joined
+from renderkit.primitives.gaussians3d.export import as_splats
+from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.recipe import Rows
 from renderkit.primitives.similarity import Similarity
@@ -121,8 +121,7 @@ class Training(BaseTraining):
                 f"lost; `renderkit convert {path.parent} FILE.ply` writes one about the subject",
                 stacklevel=2,
             )
-        arrays: list[Any] = [array.cpu().numpy() for array in joined([self.model.moved_arrays(to_capture)])]
-        write_splats(path, replace(Splats(*arrays), antialiased=self.spec.antialiased))
+        write_splats(path, as_splats([self.model.moved_arrays(to_capture)], self.spec.antialiased))
 
 
 def shared_out(opacities: Tensor, heirs: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,7 +20,7 @@ from renderkit.primitives.motion import Motion, Move, moved_points, rotation_mat
 from renderkit.primitives.mvp.schema import Spec
 from renderkit.primitives.mvp.shapes import named_templates
 from renderkit.primitives.parameter import LogSpace, Parameter, UnitSpace
-from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive, strewn_in_ball
+from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
 
 # Named templates have this resolution, or less if they would pass this many voxels in all.
 _RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
@@ -38,9 +38,9 @@ _FAINTEST = 1e-3
 
 class Model(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), rate=0.02),  # in half-sizes
-        "quats": Parameter(((4,),), rate=0.01, space=UnitSpace()),
-        "scales": Parameter(((3,),), rate=0.01, space=LogSpace()),
+        "positions": Parameter(((3,),), rate=0.02, moved=moved_points),  # in half-sizes
+        "quats": Parameter(((4,),), rate=0.01, space=UnitSpace(), moved=turned_quats),
+        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(), moved=scaled),
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "densities": Parameter(((),), rate=0.02, space=LogSpace(takes_zero=True)),
         # Its densities' rate is over the box's half-size.
@@ -102,32 +102,24 @@ class Model(SpatialPrimitive):
         return super().draw_key(), grids
 
     def moved_arrays(self, by: Move) -> Tensors:
-        """The step comes with them, on the CPU. Densities are by length, so enlarging lowers them."""
-        assert self.spec.step
-        arrays = self.arrays()
-        arrays.update(
-            positions=moved_points(self.positions, by),
-            quats=turned_quats(self.quats, by),
-            scales=scaled(self.scales, by),
-            step=torch.tensor(self.spec.step * by.scale, dtype=torch.float64, device="cpu"),
-        )
+        """Densities are by length, so enlarging lowers them."""
+        arrays = super().moved_arrays(by)
         if isinstance(by, Motion) or by.scale != 1:
             factor = by.factor.float() if isinstance(by, Motion) else by.scale
             arrays["densities"] = arrays.get("densities", self.scales.new_ones(self.count)) / factor
         return arrays
 
-    def draw(self, parts: Sequence[Tensors], view: View) -> Frame:
-        steps = [part["step"].item() for part in parts]
-        columns = zip(*map(_op_arrays, parts), strict=True)
-        boxes = [
-            column[0] if len(parts) == 1 or column[0] is None else torch.cat(column) for column in columns
-        ]
+    def draw(self, parts: Sequence[Part], view: View) -> Frame:
+        steps, objects = [*map(_step, parts)], [_op_arrays(part.arrays) for part in parts]
+        positions, rotations, inverse_scales, template, *warp = joined(objects, objects[0])
+        boxes = positions, rotations, inverse_scales, template, warp[0] if warp else None
         frame = draw(
             boxes, view.camera, max(min(steps), _FINEST_SHARE * max(steps)),
             self.spec.fade_scale, self.spec.fade_exponent,
             near=view.near, far=view.far, limit=view.limit,
         )  # fmt: skip
-        return frame._replace(color=frame.color[..., :1]) if all(map(_is_grey, parts)) else frame
+        grey = all(_is_grey(part.arrays) for part in parts)
+        return frame._replace(color=frame.color[..., :1]) if grey else frame
 
     @torch.no_grad()
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
@@ -177,18 +169,29 @@ def _named_templates(spec: Spec, scales: Tensor) -> Tensor:
     return torch.from_numpy(named_templates(shapes, scales.numpy(), resolution, spec.seed, spec.shadow))
 
 
-def _is_grey(part: Tensors) -> bool:
-    return part["template"].shape[-1] == 2 and ("colors" not in part or part["colors"].shape[1] == 1)
+def _step(part: Part) -> float:
+    assert isinstance(part.spec, Spec) and part.spec.step
+    return part.spec.step * part.scale
 
 
-def _op_arrays(part: Tensors) -> tuple[Any, ...]:
-    """In RGB, and with the factors applied."""
-    template = part["template"]
+def _is_grey(arrays: Tensors) -> bool:
+    return arrays["template"].shape[-1] == 2 and ("colors" not in arrays or arrays["colors"].shape[1] == 1)
+
+
+def _op_arrays(arrays: Tensors) -> Tensors:
+    """In the op's order, in RGB, and with the factors applied."""
+    template = arrays["template"]
     if template.shape[-1] == 2:
         grey, density = template.unbind(-1)
         template = torch.stack([grey, grey, grey, density], -1)
-    if part.keys() & {"colors", "densities"}:
+    if arrays.keys() & {"colors", "densities"}:
         ones = template.new_ones(len(template), 1)
-        factors = [part.get("colors", ones).expand(-1, 3), part.get("densities", ones).view(-1, 1)]
+        factors = [arrays.get("colors", ones).expand(-1, 3), arrays.get("densities", ones).view(-1, 1)]
         template = template * torch.cat(factors, 1)[:, None, None, None]
-    return part["positions"], rotation_matrices(part["quats"]), 1 / part["scales"], template, part.get("warp")
+    boxes = {
+        "positions": arrays["positions"],
+        "rotations": rotation_matrices(arrays["quats"]),
+        "inverse_scales": 1 / arrays["scales"],
+        "template": template,
+    }
+    return boxes | {"warp": arrays["warp"]} if "warp" in arrays else boxes

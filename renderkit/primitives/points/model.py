@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.primitives.base import Tensors, View
+from renderkit.primitives.base import View
 from renderkit.primitives.cloud.lighting import lit, towards_light
-from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.lenses import dot, pixel_sizes
-from renderkit.primitives.motion import Move, turned_directions
+from renderkit.primitives.motion import turned_directions
 from renderkit.primitives.parameter import Parameter, UnitSpace
 from renderkit.primitives.points.schema import Spec
+from renderkit.primitives.spatial import Part, joined
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
 _LEAST_RADIUS = 1.0
@@ -22,28 +23,24 @@ _LEAST_RADIUS = 1.0
 class Model(CloudPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         **CloudPrimitive.PARAMETERS,
-        "normals": Parameter(((3,),), rate=0.02, space=UnitSpace()),
+        "normals": Parameter(((3,),), rate=0.02, space=UnitSpace(), moved=turned_directions),
     }
     RADIUS_PER_SPACING: ClassVar[float] = 1.0
 
     spec: Spec
 
-    def moved_arrays(self, by: Move) -> Tensors:
-        arrays = super().moved_arrays(by)
-        if by.turns and "normals" in arrays:
-            arrays["normals"] = turned_directions(arrays["normals"], by)
-        return arrays
-
-    def draw(self, parts: Sequence[Tensors], view: View) -> ops.Frame:
+    def draw(self, parts: Sequence[Part], view: View) -> ops.Frame:
         camera, spec = view.camera, self.spec
         assert camera
-        positions, radii, colors, opacities = (joined(parts, key) for key in CloudPrimitive.PARAMETERS)
+        objects = [part.arrays for part in parts]
+        positions, radii, colors, opacities = joined(objects, CloudPrimitive.PARAMETERS)
         if not self.in_pixels:
             radii = (radii / pixel_sizes(positions, camera, view.near)).clamp(min=_LEAST_RADIUS)
         elif view.zoom != 1:
             radii = radii * view.zoom
         if spec.shading == "lambert":
-            colors = lit(colors, self._cosines(joined(parts, "normals"), view), spec.light)
+            (normals,) = joined(objects, ["normals"])
+            colors = lit(colors, self._cosines(normals, view), spec.light)
         return ops.points(
             positions, radii, colors, camera, points_per_pixel=spec.points_per_pixel,
             opacities=opacities, near=view.near, far=view.far,

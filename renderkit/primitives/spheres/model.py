@@ -10,9 +10,10 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
-from renderkit.primitives.cloud.model import CloudPrimitive, joined
+from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.lenses import dot, focal_length, in_camera, pixel_rays, pixel_sizes
+from renderkit.primitives.spatial import Part, joined
 from renderkit.primitives.spheres.outlines import with_outline_gradient
 from renderkit.primitives.spheres.schema import Spec
 
@@ -40,10 +41,10 @@ class Model(CloudPrimitive):
             )
         return super().completed(spec, arrays)
 
-    def draw(self, parts: Sequence[Tensors], view: View) -> ops.Frame:
+    def draw(self, parts: Sequence[Part], view: View) -> ops.Frame:
         camera, spec = view.camera, self.spec
         assert camera
-        positions, radii, features, opacities = (joined(parts, key) for key in spec.ARRAYS)
+        positions, radii, features, opacities = joined([part.arrays for part in parts], spec.ARRAYS)
         if self.in_pixels:
             radii = radii * (view.zoom * pixel_sizes(positions, camera, view.near))
         outlines = view.outlines and spec.gamma < _SOFT
