@@ -16,7 +16,6 @@ from renderkit.fitting.losses import loss
 from renderkit.fitting.replay import Replay
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.parameter import Space
 from renderkit.primitives.recipe import BaseRecipe
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
 from renderkit.scene.module import Scene, channels_of, count_of, shot_of
@@ -46,19 +45,23 @@ def _adam_step(state: Tensor, gradient: Tensor, rate: float | Tensor) -> None:
 class _Slot:
     """One optimised array."""
 
-    owner: str
+    model: Primitive
     key: str
-    space: Space
+    limits: tuple[float, float] | None
     state: Tensor
 
-    def step(self, model: Primitive, goal: Goal, gradient: Tensor, rate: float | Tensor) -> None:
-        raw, plain = self.state[0], model.get_parameter(self.key).detach()
-        _adam_step(self.state, self.space.raw_gradient(gradient, plain), rate)
-        moved = self.space.plain(raw)
-        if limits := model.limits(self.key, goal):
+    @property
+    def value(self) -> Tensor:
+        return self.model.get_parameter(self.key)
+
+    def step(self, gradient: Tensor, rate: float | Tensor) -> None:
+        raw, plain, space = self.state[0], self.value.detach(), self.model.PARAMETERS[self.key].space
+        _adam_step(self.state, space.raw_gradient(gradient, plain), rate)
+        moved = space.plain(raw)
+        if limits := self.limits:
             # A value that begins outside them only gets no further out.
             moved = moved.clamp(plain.clamp(max=limits[0]), plain.clamp(min=limits[1]))
-            raw.copy_(self.space.raw(moved))
+            raw.copy_(space.raw(moved))
         plain.copy_(moved)
 
 
@@ -93,15 +96,14 @@ class AutogradStepper(Stepper):
         if self._replay:
             self._replay.forget()
         self.slots: dict[str, _Slot] = {}
-        for name, value in self.scene.named_parameters():
-            value.requires_grad_(name in self.names)
-            if value.requires_grad:
-                _, owner, key = name.split(".")
-                space = self.scene.objects[owner].PARAMETERS[key].space
-                rest = torch.zeros_like(value)
-                self.slots[name] = _Slot(
-                    owner, key, space, torch.stack([space.raw(value.detach()), rest, rest])
-                )
+        for owner, model in self.scene.objects.items():
+            limits = model.limits(self.goal) | (self.recipe.limits() if self.recipe else {})
+            for key, value in model.arrays().items():
+                name = f"objects.{owner}.{key}"
+                value.requires_grad_(name in self.names)
+                if value.requires_grad:
+                    raw, rest = model.PARAMETERS[key].space.raw(value.detach()), torch.zeros_like(value)
+                    self.slots[name] = _Slot(model, key, limits.get(key), torch.stack([raw, rest, rest]))
 
     def _offsets(self) -> dict[str, Tensor]:
         return {name: state[0].detach() for name, state in self.knob_states.items()}
@@ -127,7 +129,9 @@ class AutogradStepper(Stepper):
         assert self.recipe
         ((_, model),) = self.scene.objects.items()
         with torch.no_grad():
-            self.recipe.grow(model, self._draw({}) - self.goal.values, self.stage).apply(model)
+            residual = ((self._draw({}) - self.goal.values) / self.goal.units).contiguous()
+            added = self.recipe.more(residual, self.stage, model.count)
+            model.set_arrays({key: torch.cat([array, added[key]]) for key, array in model.arrays().items()})
         self._start_adam()
 
     def descend(self, gains: Gains) -> None:
@@ -143,10 +147,9 @@ class AutogradStepper(Stepper):
                 self._step(gain)
 
     def _parameters(self) -> list[Tensor]:
-        return [self.scene.objects[slot.owner].get_parameter(slot.key) for slot in self.slots.values()]
+        return [slot.value for slot in self.slots.values()]
 
     def _step(self, gain: float | Tensor) -> None:
-        owners = {slot.owner: self.scene.objects[slot.owner] for slot in self.slots.values()}
         offsets = {name: offset.requires_grad_() for name, offset in self._offsets().items()}
         # Keeps the gradients' squares within float32 for a huge picture, and for a very dark or bright one.
         scale = self.goal.area / self.goal.peak
@@ -157,9 +160,12 @@ class AutogradStepper(Stepper):
             gradients = torch.autograd.grad(
                 total, [*self._parameters(), *offsets.values()], materialize_grads=True
             )
-        rates = {name: model.rates(self.goal) for name, model in owners.items()}
+        models = dict.fromkeys(slot.model for slot in self.slots.values())
+        rates = {
+            model: self.recipe.rates(model) if self.recipe else model.rates(self.goal) for model in models
+        }
         for slot, gradient in zip(self.slots.values(), gradients[: len(self.slots)], strict=True):
-            slot.step(owners[slot.owner], self.goal, gradient, rates[slot.owner][slot.key] * gain)
+            slot.step(gradient, rates[slot.model][slot.key] * gain)
         for state, gradient in zip(self.knob_states.values(), gradients[len(self.slots) :], strict=True):
             _adam_step(state, gradient, Knobs.RATE * gain)
 
@@ -177,16 +183,14 @@ class AutogradStepper(Stepper):
         idle = self._idle()
         for name in idle if self.warns else ():
             slot = self.slots.get(name)
-            cause = self.scene.objects[slot.owner].why_idle(slot.key) if slot else None
+            cause = slot.model.why_idle(slot.key) if slot else None
             warnings.warn(f"{name} got no gradient, so it was not fitted: {cause or _UNSEEN}", stacklevel=2)
         notes = {"fitted": self.knobs.values(self._offsets()), "no_gradient": idle}
         return {key: value for key, value in notes.items() if value}
 
     def _idle(self) -> list[str]:
         """Adam's squares decay, but never to 0. A picture that matches exactly gives nothing a gradient."""
-        ignored = {
-            name for name, slot in self.slots.items() if self.scene.objects[slot.owner].ignores(slot.key)
-        }
+        ignored = {name for name, slot in self.slots.items() if slot.model.ignores(slot.key)}
         states = {name: state for name, state in self._states().items() if state.numel()}
         idle = [name for name, state in states.items() if name in ignored or not state[2].any()]
         return idle if idle and self.stage_step and self.measure().errors[1] > 0 else []

@@ -58,7 +58,7 @@ class Setup:
             assert fit.count
             recipe = recipe_class(spec.type)(spec, self.goal, count=fit.count, steps=fit.steps, seed=fit.seed)
             model = recipe.start()
-            camera = CameraSpec(**recipe.camera) if recipe.camera else None
+            camera = CameraSpec(**block) if (block := recipe.camera()) else None
             scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0], camera)
             scene.to(self.goal.values.device)
         names = optimised(source, scene, from_target=recipe is not None)

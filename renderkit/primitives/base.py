@@ -18,6 +18,9 @@ from renderkit.primitives.parameter import Parameter
 from renderkit.primitives.similarity import Similarity
 
 Tensors = dict[str, Tensor]
+Rates = dict[str, float | Tensor]
+# The least and the greatest value of some arrays, in plain units.
+Limits = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -96,13 +99,18 @@ class Primitive(nn.Module, ABC):
     def render(self, view: View) -> Frame:
         """The object alone, with no background."""
 
-    @abstractmethod
-    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
-        """The arrays' learning rates at this step: `Parameter.rate`, scaled to the goal or row by row."""
+    def rates(self, goal: Goal, **given: float) -> Rates:
+        """The arrays' learning rates at this step, from those given or else from `Parameter.rate`."""
+        rates: Rates = {key: given.get(key, parameter.rate) for key, parameter in self.PARAMETERS.items()}
+        return rates | {key: rates[key] * unit for key, unit in self.rate_units(goal).items()}
 
-    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
-        """The range that a fit keeps an array within, in plain units."""
-        return None
+    @abstractmethod
+    def rate_units(self, goal: Goal) -> Tensors:
+        """Factors on the rates of the arrays that move in step with the goal's or with each item's size."""
+
+    def limits(self, goal: Goal) -> Limits:
+        """What a fit keeps the arrays within."""
+        return {}
 
     def ignores(self, key: str) -> bool:
         """Whether an array's gradient, though not exactly zero, is only rounding."""

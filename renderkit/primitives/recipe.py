@@ -2,13 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
-import torch
 from torch import Tensor
 
-from renderkit.primitives.base import Primitive
+from renderkit.primitives import model_class
+from renderkit.primitives.base import Limits, Primitive, Rates, Tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.stepper import Stages, Stepper
@@ -20,29 +20,18 @@ _CPU_PIXEL_STEPS = 80_000_000
 _STEPS = (100, 1000)
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A change of items: the old rows that stay, in their new order, and then new ones."""
-
-    kept: Tensor
-    added: dict[str, Tensor]
-
-    def apply(self, model: Primitive) -> None:
-        old = model.arrays()
-        model.set_arrays({name: torch.cat([old[name].detach()[self.kept], self.added[name]]) for name in old})
-
-
 class BaseRecipe(ABC):
     OWN_KEYS: ClassVar[tuple[str, ...]] = ()
     """The keys of the block, besides its arrays, that the recipe chooses."""
+    STAGES: ClassVar[Stages] = Stages()
+    """With the most growths. A checkpoint stores its stage, so with fewer a resumed run would stop short."""
+    RATES: ClassVar[Mapping[str, float]] = {}
+    """In place of the arrays' own `Parameter.rate`."""
 
-    stages: Stages
-    camera: dict[str, Any] | None = None
-    """The scene's `camera` block, for a type in space."""
-
-    @abstractmethod
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
         """`steps` is None for a fit that only time limits."""
+        self.goal, self.count, self.steps, self.seed = goal, count, steps, seed
+        self.spec, self.stages = spec.with_defaults(self.settings()), self.STAGES.within(count, steps)
 
     @classmethod
     def default_count(cls, goal: Goal) -> int:
@@ -55,13 +44,31 @@ class BaseRecipe(ABC):
             return most
         return min(max(round(_CPU_PIXEL_STEPS / math.prod(goal.size) / 50) * 50, least), most)
 
-    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """The keys of the block that it sets otherwise than their defaults, unless the user has."""
+        return {}
+
+    def camera(self) -> dict[str, Any] | None:
+        """The scene's `camera` block, for a type in space."""
+        return None
+
     def start(self) -> Primitive:
-        """The object at the first step."""
+        return model_class(self.spec.type)(self.spec, self.first())
 
     @abstractmethod
-    def grow(self, model: Primitive, residual: Tensor, stage: int) -> Rows:
-        """The change on entering a stage, given render minus target as `(C, H, W)`."""
+    def first(self) -> Tensors:
+        """The arrays at the first step."""
+
+    def more(self, residual: Tensor, stage: int, present: int) -> Tensors:
+        """The rows to add on entering a stage. `residual` is render minus target, in the goal's units."""
+        raise NotImplementedError
+
+    def rates(self, model: Primitive) -> Rates:
+        return model.rates(self.goal, **self.RATES)
+
+    def limits(self) -> Limits:
+        """In place of the model's own, for these arrays."""
+        return {}
 
     def fused_stepper(self, model: Primitive, weight: float) -> Stepper | None:
         """A native stepper for the l2 loss with that weight, if the type has one."""

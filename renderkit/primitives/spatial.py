@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType
 from typing import ClassVar, Literal, NamedTuple
 
 import numpy as np
@@ -40,10 +39,6 @@ class SpatialPrimitive(Primitive):
 
     spec: SpatialSpec
 
-    # Set by a fit that grows the object.
-    own_rates: Mapping[str, float | Tensor] = MappingProxyType({})
-    own_limits: Mapping[str, tuple[float, float]] = MappingProxyType({})
-
     def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__(spec, arrays)
         self.stance = self.stance_under(spec.transform)
@@ -79,19 +74,13 @@ class SpatialPrimitive(Primitive):
     def render(self, view: View) -> Frame:
         return Batch([self]).render(view)
 
-    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
-        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
-        rates.update(self.own_rates)
-        places = self.spec.ARRAYS[0]
-        rates[places] = rates[places] * self.strides(goal)
+    def rate_units(self, goal: Goal) -> Tensors:
+        units = {self.spec.ARRAYS[0]: self.strides(goal)}
         if hasattr(self, "colors"):
             # Under highlights far above the rest, a colour moves in step with its own size.
             brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
-            rates["colors"] *= brightest.clamp_(goal.level * goal.peak, goal.peak)
-        return rates
-
-    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
-        return self.own_limits.get(key)
+            units["colors"] = brightest.clamp_(goal.level * goal.peak, goal.peak)
+        return units
 
     @abstractmethod
     def strides(self, goal: Goal) -> Tensor:

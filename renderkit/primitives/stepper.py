@@ -26,7 +26,9 @@ class Stages:
     """
 
     growths: int = 0
-    growth_share: float = 0.58
+    least_steps: int = 1
+    """That a fit has for each growth."""
+    growth_share: float = 0.5
     """Of the fit, taken by the stages before the last."""
     warm_up: float = 0.07
     """Of a stage, during which the learning rates rise."""
@@ -34,12 +36,16 @@ class Stages:
     """Of a stage, after which they fall: to nothing in the last stage, and to `stage_end` in the others."""
     stage_end: float = 0.5
 
-    def aligned_to(self, steps: int | None) -> "Stages":
-        """The same, with a whole number of steps in each stage: a ragged warm-up costs a short fit 0.3 dB."""
-        if not (steps and self.growths):
-            return self
-        each = max(round(steps * self.growth_share / self.growths), 1)
-        return replace(self, growth_share=each * self.growths / steps)
+    def within(self, count: int, steps: int | None) -> "Stages":
+        """With the growths that so many items and steps have room for.
+
+        Each stage has a whole number of steps: a ragged warm-up costs a short fit 0.3 dB.
+        """
+        growths = min(self.growths, count - 1, steps // self.least_steps if steps else self.growths)
+        if not (steps and growths):
+            return replace(self, growths=growths)
+        each = max(round(steps * self.growth_share / growths), 1)
+        return replace(self, growths=growths, growth_share=each * growths / steps)
 
     def at(self, positions: Positions) -> tuple[NDArray[np.intp], Gains]:
         edges = np.append(np.arange(self.growths + 1) * self.growth_share / max(self.growths, 1), 1.0)

@@ -15,7 +15,6 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.recipe import Rows
 from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import Part, SpatialPrimitive
 
@@ -65,6 +64,14 @@ class Budget:
     cameras: Tensor
     """`(V, 3)`: where the photos were taken."""
     has_alpha: bool = False
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A change of items: the old rows that stay, in their new order, and then new ones."""
+
+    kept: Tensor
+    added: Tensors
 
 
 class BaseTraining(ABC):

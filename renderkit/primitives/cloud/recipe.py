@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from renderkit.primitives.base import Tensors
-from renderkit.primitives.card import CardRecipe
+from renderkit.primitives.blobs import BlobRecipe
 
 
-class CloudRecipe(CardRecipe):
-    OWN_KEYS = (*CardRecipe.OWN_KEYS, "origin", "radius", "radius_units", "max_count", "shading", "light")
+class CloudRecipe(BlobRecipe):
+    OWN_KEYS = (*BlobRecipe.OWN_KEYS, "origin", "radius", "radius_units", "max_count", "shading", "light")
     SIZES = "radii"
     # Under one pixel, a sphere is a dot and a point is enlarged: neither radius would get a gradient.
     LEAST_SIZE = 1.05

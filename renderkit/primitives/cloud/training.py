@@ -9,9 +9,8 @@ from renderkit import ops
 from renderkit.primitives import model_class
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.cloud.recipe import CloudRecipe
-from renderkit.primitives.recipe import Rows
 from renderkit.primitives.spatial import SpatialPrimitive
-from renderkit.primitives.training import BaseTraining, Seeds, draw_donors
+from renderkit.primitives.training import BaseTraining, Rows, Seeds, draw_donors
 
 # Heirs are strewn about their donor with this standard deviation, in its radii.
 _SCATTER = 0.2

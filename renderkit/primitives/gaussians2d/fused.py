@@ -50,7 +50,7 @@ class FusedStepper(Stepper):
         place = place_of(self.device)
         weights = None if goal.weights is None else view(goal.weights)
         self.fit = kernels.gaussians2d.Fit(
-            place, view(seeder.goal.scaled), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
+            place, view(goal.scaled), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
         )
         self.workspace = workspace(self.fit.workspace_bytes(place), self.device)
         self._start_from(first)
@@ -65,7 +65,7 @@ class FusedStepper(Stepper):
     def measure(self) -> Measurement:
         goal, residual = self.seeder.goal, self._residual()
         if goal.peak != 1:
-            residual *= self.seeder.goal.units
+            residual *= goal.units
         return Measurement(goal.mean(residual.square_()) * self.error_weights, len(self.gaussians))
 
     def publish(self) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
-from renderkit.primitives.base import View
+from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.goal import Goal
@@ -24,6 +24,8 @@ from renderkit.primitives.plane import PlanePrimitive
 _FILTER_SIGMA = 0.5
 # A share of a Gaussian within the picture that is as good as none.
 _FAR_OUTSIDE = 1e-6
+# In the target's pixels.
+_MOST_SIGMA = 1e9
 _SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
 
 
@@ -42,9 +44,6 @@ class Model(PlanePrimitive):
     angles: Tensor
     colors: Tensor
     alphas: Tensor
-
-    max_sigma: float = 1e9
-    """Set by a fit that grows the object: a few huge Gaussians would cost more than all the rest."""
 
     @classmethod
     def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
@@ -68,19 +67,17 @@ class Model(PlanePrimitive):
             channels = channels * dimming[:, None]
         return ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
 
-    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
-        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
-        rates["means"] *= self.scales.detach().prod(1, keepdim=True).sqrt()
+    def rate_units(self, goal: Goal) -> Tensors:
         # As in the fused step: under highlights far above the rest, a colour moves in step with its own size.
         brightest = self.colors.detach().abs().amax(1, keepdim=True)
-        rates["colors"] *= (_SCALE_PER_COLOR * brightest).clamp_(goal.level * goal.peak, goal.peak)
-        return rates
+        return {
+            "means": self.scales.detach().prod(1, keepdim=True).sqrt(),
+            "colors": (_SCALE_PER_COLOR * brightest).clamp_(goal.level * goal.peak, goal.peak),
+        }
 
-    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
-        if key != "scales":
-            return None
+    def limits(self, goal: Goal) -> Limits:
         target_pixel = math.sqrt(math.prod(self.canvas) / math.prod(goal.size))
-        return self.spec.min_sigma * target_pixel, self.max_sigma * target_pixel
+        return {"scales": (self.spec.min_sigma * target_pixel, _MOST_SIGMA * target_pixel)}
 
 
 def _footprints(

@@ -13,7 +13,7 @@ from renderkit.ops.native import kernels, place_of, view
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.placement import Placer, edge_density, error_density
 
-SHAPE_COLUMNS = 5
+_SHAPE_COLUMNS = 5
 
 _FIRST_SHARE = 0.056
 _GROWTH_CURVE = 1.5
@@ -52,7 +52,7 @@ class Seeder:
         self, density: Tensor, values: Tensor, stage: int, count: int, overlap: float, max_sigma: float
     ) -> Tensor:
         """Gaussians that draw `values` at the start, and take them away in later stages."""
-        gaussians = values.new_empty(count, SHAPE_COLUMNS + len(values))
+        gaussians = values.new_empty(count, _SHAPE_COLUMNS + len(values))
         if count:
             picks = self.placer.pick_for(self.goal, density, count, self.seed, stage)
             gain = (-1 if stage else 1) / (2 * math.pi * overlap**2)
@@ -68,11 +68,11 @@ class Seeder:
         The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the shorter
         axis, and the product of the two is (ac)².
         """
-        a, b, c = gaussians[:, 2:SHAPE_COLUMNS].double().unbind(1)
+        a, b, c = gaussians[:, 2:_SHAPE_COLUMNS].double().unbind(1)
         xx, xy, yy = a * a, a * b, b * b + c * c
         half_difference = (yy - xx) / 2
         larger = (xx + yy) / 2 + (half_difference * half_difference + xy * xy).sqrt()
-        channels = gaussians[:, SHAPE_COLUMNS:] * self.goal.units.flatten()
+        channels = gaussians[:, _SHAPE_COLUMNS:] * self.goal.units.flatten()
         arrays = {
             "means": gaussians[:, :2] + 0.5,
             "scales": torch.stack([larger.sqrt() / (a * c), 1 / larger.sqrt()], 1).float(),

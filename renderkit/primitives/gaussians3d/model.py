@@ -11,7 +11,7 @@ from torch import Tensor
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import draw_split
-from renderkit.primitives.base import Tensors, View
+from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
 from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
@@ -76,10 +76,9 @@ class Model(SpatialPrimitive):
     def strides(self, goal: Goal) -> Tensor:
         return self.scales.detach().mean(1, keepdim=True)
 
-    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
+    def limits(self, goal: Goal) -> Limits:
         # A colour under zero is clamped, and would get no gradient to bring it back.
-        usual = (0.0, math.inf) if key == "colors" and not hasattr(self, "harmonics") else None
-        return self.own_limits.get(key, usual)
+        return {} if hasattr(self, "harmonics") else {"colors": (0.0, math.inf)}
 
     def ignores(self, key: str) -> bool:
         return key == "quats" and bool((self.scales == self.scales[:, :1]).all())

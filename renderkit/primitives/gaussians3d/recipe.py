@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from renderkit.primitives.base import Tensors
-from renderkit.primitives.card import Birth, CardRecipe, evenly_spread
+from renderkit.primitives.blobs import Birth, BlobRecipe, evenly_spread
 
 # Its multiples spread evenly, and independently of the depths.
 _TURN_STRIDE = math.sqrt(2) - 1
 
 
-class Recipe(CardRecipe):
+class Recipe(BlobRecipe):
     # Sizes are sigmas. Wider ones would show their order more, seen at a slant.
     FIRST = Birth(opacity=0.9, overlap=0.45, widest=1.5)
     LATER = Birth(opacity=0.2, overlap=0.45, widest=0.25)

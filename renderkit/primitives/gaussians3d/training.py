@@ -25,10 +25,18 @@ from renderkit.primitives.base import Tensors
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
-from renderkit.primitives.recipe import Rows
 from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import SpatialPrimitive
-from renderkit.primitives.training import FAINTEST, MOST_OPAQUE, NEAR, BaseTraining, Pace, Seeds, draw_donors
+from renderkit.primitives.training import (
+    FAINTEST,
+    MOST_OPAQUE,
+    NEAR,
+    BaseTraining,
+    Pace,
+    Rows,
+    Seeds,
+    draw_donors,
+)
 
 _FIRST_OPACITY, _FIRST_SIGMA = 0.3, 0.7
 _PLACE_RATE, _WANDERING = 4e-4, 2e5

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from renderkit import ops
 from renderkit.io.tensors import Arrays
-from renderkit.primitives.base import View
+from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import laid_out
@@ -59,7 +59,7 @@ class Model(PlanePrimitive):
         return {**arrays, "table": draw.normal(size=(count, FEATURES)) * by_row[:, None]}
 
     @classmethod
-    def completed(cls, spec: ObjectSpec, arrays: dict[str, Tensor]) -> Self:
+    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, Spec)
         if missing := [key for key in spec.ARRAYS if key not in arrays]:
             raise ValueError(f"needs the decoder's {', '.join(missing)}")
@@ -102,12 +102,9 @@ class Model(PlanePrimitive):
             values = values.unflatten(1, (-1, across)).unflatten(0, (-1, down)).mean((1, 3))
         return values
 
-    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
-        rates: dict[str, float | Tensor] = {name: field.rate for name, field in self.PARAMETERS.items()}
+    def rate_units(self, goal: Goal) -> Tensors:
         units = goal.units[:, 0] if len(goal.units) == len(self.output_biases) else goal.units[:1, 0]
-        rates["output_weights"] *= units
-        rates["output_biases"] *= units[:, 0]
-        return rates
+        return {"output_weights": units, "output_biases": units[:, 0]}
 
 
 def random_decoder(draw: np.random.RandomState, levels: int, channels: int) -> Arrays:

@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from renderkit.errors import InputError
-from renderkit.primitives.base import Primitive
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import laid_out
-from renderkit.primitives.hashgrid.model import FEATURES, Model, random_decoder
+from renderkit.primitives.hashgrid.model import FEATURES, random_decoder
 from renderkit.primitives.hashgrid.schema import Spec
-from renderkit.primitives.recipe import BaseRecipe, Rows
-from renderkit.primitives.stepper import Stages
+from renderkit.primitives.recipe import BaseRecipe
 
 _ROWS_PER_PIXEL, _LEAST_ROWS = 0.7, 2000
 # The table starts almost flat, as in Müller et al. (2022).
@@ -24,21 +22,23 @@ _FIRST_SPREAD = 1e-4
 class Recipe(BaseRecipe):
     OWN_KEYS = ("size", "offsets")
 
+    spec: Spec
+
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
         assert isinstance(spec, Spec)
         try:
-            self.spec = laid_out(
+            spec = laid_out(
                 spec.model_copy(update={"size": goal.size, "levels": min(spec.levels, count)}), count
             )
         except ValueError as error:
             raise InputError(str(error)) from error
-        self.goal, self.count, self.seed, self.stages = goal, count, seed, Stages()
+        super().__init__(spec, goal, count=count, steps=steps, seed=seed)
 
     @classmethod
     def default_count(cls, goal: Goal) -> int:
         return max(math.ceil(goal.area * _ROWS_PER_PIXEL), _LEAST_ROWS)
 
-    def start(self) -> Primitive:
+    def first(self) -> Tensors:
         goal, draw = self.goal, np.random.RandomState(self.seed)
         values = random_decoder(draw, self.spec.levels, len(goal.values))
         values["table"] = draw.uniform(-_FIRST_SPREAD, _FIRST_SPREAD, (self.count, FEATURES))
@@ -47,7 +47,4 @@ class Recipe(BaseRecipe):
         }
         arrays["output_weights"] *= goal.units[:, 0]
         arrays["output_biases"] += goal.units[:, 0, 0] * (goal.level / 2)
-        return Model(self.spec, arrays)
-
-    def grow(self, model: Primitive, residual: Tensor, stage: int) -> Rows:
-        raise AssertionError("there is one stage")
+        return arrays

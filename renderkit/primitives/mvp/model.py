@@ -13,7 +13,7 @@ from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
 from renderkit.ops.mvp import draw
-from renderkit.primitives.base import Tensors, View
+from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Motion, Move, moved_points, rotation_matrices, scaled, turned_quats
@@ -54,8 +54,6 @@ class Model(SpatialPrimitive):
     quats: Tensor
     scales: Tensor
     template: Tensor
-    fixed_boxes: int = 0
-    """Set by a fit: this many at the start keep their poses."""
 
     @classmethod
     def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
@@ -141,23 +139,19 @@ class Model(SpatialPrimitive):
     def strides(self, goal: Goal) -> Tensor:
         return self.scales.detach().amin(1, keepdim=True)
 
-    def rates(self, goal: Goal) -> dict[str, float | Tensor]:
-        rates = super().rates(goal)
-        if not self.own_rates:
-            # A flat box's corners move by no more than a small share of its thickness.
-            flatness = self.strides(goal) / self.scales.detach()
-            rates["quats"] *= flatness.amin(1, keepdim=True)
-            rates["scales"] *= flatness
-            over_size = 1 / self.strides(goal)
-            of_colors = over_size.new_full((self.count, self.template.shape[-1] - 1), goal.peak)
-            rates["template"] *= torch.cat([of_colors, over_size], 1)[:, None, None, None]
-        if self.fixed_boxes:
-            free = torch.arange(self.count, device=self.scales.device)[:, None] >= self.fixed_boxes
-            rates.update({key: rates[key] * free for key in ("positions", "quats", "scales")})
-        return rates
+    def rate_units(self, goal: Goal) -> Tensors:
+        strides = self.strides(goal)
+        # A flat box's corners move by no more than a small share of its thickness.
+        flatness = strides / self.scales.detach()
+        of_colors = strides.new_full((self.count, self.template.shape[-1] - 1), goal.peak)
+        return super().rate_units(goal) | {
+            "quats": flatness.amin(1, keepdim=True),
+            "scales": flatness,
+            "template": torch.cat([of_colors, 1 / strides], 1)[:, None, None, None],
+        }
 
-    def limits(self, key: str, goal: Goal) -> tuple[float, float] | None:
-        return self.own_limits.get(key, (0.0, math.inf) if key == "template" else None)
+    def limits(self, goal: Goal) -> Limits:
+        return {"template": (0.0, math.inf)}
 
 
 def _named_templates(spec: Spec, scales: Tensor) -> Tensor:

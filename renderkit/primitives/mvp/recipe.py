@@ -5,20 +5,19 @@ sheet, and later ones blend into it. The sheet stays in place, so that it has no
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from renderkit.limits import check_voxels
-from renderkit.primitives.base import Primitive, Tensors
-from renderkit.primitives.card import DISTANCE, HEIGHT
+from renderkit.primitives.base import Primitive, Rates, Tensors
+from renderkit.primitives.card import DISTANCE, CardRecipe
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.mvp.model import Model
-from renderkit.primitives.mvp.schema import Spec
-from renderkit.primitives.placement import Placer, error_density
-from renderkit.primitives.recipe import BaseRecipe, Rows
+from renderkit.primitives.placement import error_density
 from renderkit.primitives.stepper import Stages
 
 # A tile's voxels along x and y, those within its border, and its samples along z.
@@ -26,9 +25,8 @@ _SIDE, _CORE, _SAMPLES = 10, 8, 2
 _PIXELS_PER_BOX, _LEAST_COUNT = 96, 64
 # The tiles start from the picture, so they settle soon.
 _MOST_STEPS = 400
-_MOST_GROWTHS, _LEAST_STEPS_PER_GROWTH = 4, 10
-# The share of the boxes that are there from the start, and of the steps during which the rest are born.
-_FIRST_SHARE, _GROWTH_SHARE = 0.5, 0.45
+# The share of the boxes that are there from the start.
+_FIRST_SHARE = 0.5
 # A later tile's half-size, over its generation's local spacing.
 _OVERLAP = 0.3
 # What a ray would gather in a tile of an opaque picture. With alpha, a later tile starts empty, as it adds.
@@ -41,22 +39,21 @@ _COLOR_RATE, _OPACITY_RATE, _POSE_RATE = 0.003, 0.01, 0.005
 _BORDER_SHARE = 0.1
 
 
-class Recipe(BaseRecipe):
-    OWN_KEYS = ("up", "transform", "step", "fade_scale", "resolution", "seed", "shadow")
+class Recipe(CardRecipe):
+    OWN_KEYS = (*CardRecipe.OWN_KEYS, "step", "fade_scale", "resolution", "seed", "shadow")
+    STAGES = Stages(growths=4, least_steps=10, growth_share=0.45)
 
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
-        assert isinstance(spec, Spec)
         check_voxels(count * _SIDE**2, f"count, at {_SIDE**2} voxels a box")
-        self.goal, self.count, self.seed, self.pixel = goal, count, seed, HEIGHT / goal.size[1]
-        # A power of two, so that the samples lie at exact depths.
-        self.step = 2.0 ** math.floor(math.log2(min(self.pixel, DISTANCE / 64)))
-        self.spec = spec.model_copy(update={"step": self.step, "fade_scale": 0.0})
-        growths = min(_MOST_GROWTHS, count - 1, steps // _LEAST_STEPS_PER_GROWTH if steps else _MOST_GROWTHS)
-        self.stages = Stages(growths, _GROWTH_SHARE).aligned_to(steps)
-        self.tiled = _tiling(goal, max(round(count * _FIRST_SHARE), 1) if growths else count)
-        self.placer = Placer(*goal.size, goal.values.device)
-        self.camera = {"model": "ortho", "position": [0, 0, DISTANCE], "look_at": [0, 0, 0], "height": HEIGHT}
-        self.inside = functional.pad(goal.values.new_ones(_CORE, _CORE), [1] * 4)
+        super().__init__(spec, goal, count=count, steps=steps, seed=seed)
+        self.tiled = _tiling(goal, max(round(count * _FIRST_SHARE), 1) if self.stages.growths else count)
+        self.sheet_count = int(self.tiled.sum())
+        self._rates = self._flat_rates()
+
+    @property
+    def step(self) -> float:
+        """A power of two, so that the samples lie at exact depths."""
+        return 2.0 ** math.floor(math.log2(min(self.pixel, DISTANCE / 64)))
 
     @classmethod
     def default_count(cls, goal: Goal) -> int:
@@ -66,36 +63,46 @@ class Recipe(BaseRecipe):
     def default_steps(cls, goal: Goal) -> int:
         return min(super().default_steps(goal), _MOST_STEPS)
 
-    def start(self) -> Primitive:
+    def settings(self) -> dict[str, Any]:
+        return {"step": self.step, "fade_scale": 0.0}
+
+    def first(self) -> Tensors:
         goal, new = self.goal, self.goal.values.new_tensor
         rows, columns = self.tiled.shape
         tile, centres = new(goal.size) / new([columns, rows]), self.tiled.nonzero().flip(1) + 0.5
         halves = (tile * (_SIDE - 1) / (2 * _CORE)).expand_as(centres)
         smoothed = functional.adaptive_avg_pool2d(goal.values, (rows * _CORE, columns * _CORE))
-        model = Model(self.spec, self._tiles(smoothed, centres * tile, halves, 0))
-        of_colors = self.inside.clamp(min=_BORDER_SHARE) * (_COLOR_RATE * goal.peak * goal.level)
+        return self._tiles(smoothed, centres * tile, halves, 0)
+
+    def more(self, residual: Tensor, stage: int, present: int) -> Tensors:
+        goal, first, (width, _) = self.goal, self.sheet_count, self.goal.size
+        count = first + round((self.count - first) * stage / self.stages.growths) - present
+        pixels, crowding = self.pick(error_density(residual, goal), count, stage)
+        # At the least size, the voxels lie on the pixels' centres.
+        least = (_SIDE - 1) / 2
+        halves = (_OVERLAP / crowding.sqrt()).clamp(max=width / self.tiled.shape[1] / 3).clamp(min=least)
+        centres = torch.stack([pixels % width, pixels // width], 1).float()
+        return self._tiles(goal.values, centres, halves[:, None].expand(-1, 2), stage)
+
+    def rates(self, model: Primitive) -> Rates:
+        assert isinstance(model, Model)
+        rates: Rates = {**self._rates, "positions": self._rates["positions"] * model.strides(self.goal)}
+        free = torch.arange(model.count, device=model.scales.device)[:, None] >= self.sheet_count
+        return rates | {key: rates[key] * free for key in ("positions", "quats", "scales")}
+
+    def _flat_rates(self) -> Tensors:
+        """Those of any one tile, which keep it flat."""
+        goal, new = self.goal, self.goal.values.new_tensor
+        inside = functional.pad(goal.values.new_ones(_CORE, _CORE), [1] * 4)
+        of_colors = inside.clamp(min=_BORDER_SHARE) * (_COLOR_RATE * goal.peak * goal.level)
         layers = max(self.count * _CORE**2 / goal.area, 1)  # all those over a pixel add to its alpha at once
-        of_density = self.inside * (goal.has_alpha * _OPACITY_RATE / (layers * _SAMPLES * self.step))
-        model.fixed_boxes = model.count
-        model.own_rates = {  # the tiles stay flat
+        of_density = inside * (goal.has_alpha * _OPACITY_RATE / (layers * _SAMPLES * self.step))
+        return {
             "positions": new([1, 1, 0]) * _POSE_RATE,
             "quats": new([1, 0, 0, 1]) * _POSE_RATE,
             "scales": new([1, 1, 0]) * _POSE_RATE,
             "template": torch.stack([of_colors] * goal.color_channels + [of_density], -1),
         }
-        return model
-
-    def grow(self, model: Primitive, residual: Tensor, stage: int) -> Rows:
-        goal, first, (width, _) = self.goal, int(self.tiled.sum()), self.goal.size
-        count = first + round((self.count - first) * stage / self.stages.growths) - model.count
-        density = error_density((residual / goal.units).contiguous(), goal)
-        pixels, crowding = self.placer.pick_for(goal, density, count, self.seed, stage)
-        # At the least size, the voxels lie on the pixels' centres.
-        least = (_SIDE - 1) / 2
-        halves = (_OVERLAP / crowding.sqrt()).clamp(max=width / self.tiled.shape[1] / 3).clamp(min=least)
-        centres = torch.stack([pixels % width, pixels // width], 1).float()
-        newborn = self._tiles(goal.values, centres, halves[:, None].expand(-1, 2), stage)
-        return Rows(torch.arange(model.count, device=residual.device), newborn)
 
     def _tiles(self, picture: Tensor, centres: Tensor, halves: Tensor, stage: int) -> Tensors:
         """From places and half-sizes in pixels, with the picture's values."""

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from renderkit.primitives.card import Birth
+from renderkit.primitives.blobs import Birth
 from renderkit.primitives.cloud.recipe import CloudRecipe
 
 
@@ -16,5 +16,7 @@ class Recipe(CloudRecipe):
         "opacities": 0.15,
         "colors": 0.007,
     }
-    # The cut has no gradient, and would drop the first generation wherever later ones crowd.
-    SETTINGS: ClassVar[Mapping[str, Any]] = {"points_per_pixel": 16}
+
+    def settings(self) -> dict[str, Any]:
+        """The cut has no gradient, and would drop the first generation wherever later ones crowd."""
+        return {"points_per_pixel": 16}

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from renderkit.primitives.card import DISTANCE, Birth
+from renderkit.primitives.blobs import Birth
+from renderkit.primitives.card import DISTANCE
 from renderkit.primitives.cloud.recipe import CloudRecipe
 
 # The camera stands at least this many of the widest radii away.
@@ -19,9 +20,11 @@ class Recipe(CloudRecipe):
         "opacities": 0.05,
         "colors": 0.007,
     }
-    SETTINGS: ClassVar[Mapping[str, Any]] = {"shading": "flat", "gamma": 0.05}
 
-    def station(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
+        return {"shading": "flat", "gamma": 0.05}
+
+    def camera(self) -> dict[str, Any]:
         """The card lies halfway between `near` and `far`."""
         distance = max(DISTANCE, _CLEARANCE * self.widest(self.FIRST) * self.pixel)
-        return {"position": [0, 0, distance], "near": distance / 100, "far": 2 * distance}
+        return super().camera() | {"position": [0, 0, distance], "near": distance / 100, "far": 2 * distance}
