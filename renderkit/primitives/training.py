@@ -5,6 +5,7 @@ Lengths are those of the capture's site, in which the subject is about one unit 
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,6 +14,7 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.primitives import model_class
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.similarity import Similarity
@@ -77,6 +79,8 @@ class Rows:
 class BaseTraining(ABC):
     OWN_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
     """The keys of the block, besides its arrays, that training chooses."""
+    PACES: ClassVar[Mapping[str, Pace]]
+    """An array that is left out stays as it is."""
     COUNT_SHARE: ClassVar[float] = 1.0
     STEPS_SHARE: ClassVar[float] = 1.0
     """Of the count and the steps that suit a capture."""
@@ -91,19 +95,22 @@ class BaseTraining(ABC):
     model: SpatialPrimitive
 
     def __init__(self, spec: ObjectSpec, budget: Budget) -> None:
-        self.spec, self.budget = spec.with_defaults(self.settings(budget)), budget
+        self.budget = budget
+        self.spec = spec.with_defaults(self.settings())
 
-    def settings(self, budget: Budget) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         """The keys of the block that it sets otherwise than their defaults, unless the user has."""
         return {}
 
-    @abstractmethod
     def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
-        """An item for each seed."""
+        arrays = self.first(seeds, generator)
+        model = model_class(self.spec.type)(self.spec, arrays)
+        assert isinstance(model, SpatialPrimitive)
+        return model
 
     @abstractmethod
-    def paces(self) -> dict[str, Pace]:
-        """An array that is left out stays as it is."""
+    def first(self, seeds: Seeds, generator: torch.Generator) -> Tensors:
+        """An item for each seed. It may complete `spec` with what follows from them."""
 
     def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
         """The change to that count. `strains` is the usual size of the gradient of each item's place."""

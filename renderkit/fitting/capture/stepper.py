@@ -29,9 +29,7 @@ class CaptureStepper(Stepper):
         self.training, self.model, self.rounds, self.lesson = training, model, rounds, lesson
         self.device, self.first_count, self.step = lesson.album.device, model.count, 0
         photos = len(lesson.album)
-        self.own = {
-            name: Column(model.PARAMETERS[name].space, pace) for name, pace in training.paces().items()
-        }
+        self.own = {name: Column(model.PARAMETERS[name].space, pace) for name, pace in training.PACES.items()}
         self.columns = self.own | refinement.columns(lesson.refine, photos, training.budget.pixel)
         self.errors = torch.zeros(photos, 2, dtype=torch.int64, device=self.device)
         """Each photo's loss and mean squared error, when it was last seen."""

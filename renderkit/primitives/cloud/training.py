@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.primitives import model_class
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.cloud.recipe import CloudRecipe
-from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import BaseTraining, Rows, Seeds, draw_donors
 
 # Heirs are strewn about their donor with this standard deviation, in its radii.
@@ -32,18 +31,15 @@ class CloudTraining(BaseTraining):
 
     model: CloudPrimitive
 
-    def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
+    def first(self, seeds: Seeds, generator: torch.Generator) -> Tensors:
         clearances = ops.knn(self.budget.cameras, seeds.positions, 1)[1][:, 0]
         radii = torch.minimum(self.FIRST_RADIUS * seeds.spacings(), self.FIRST_WIDEST * clearances)
-        arrays = {
+        return {
             "positions": seeds.positions,
             "radii": radii,
             "colors": seeds.colors,
             "opacities": torch.full_like(radii, self.FIRST_OPACITY),
         }
-        model = model_class(self.spec.type)(self.spec, arrays)
-        assert isinstance(model, SpatialPrimitive)
-        return model
 
     def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
         model = self.model

@@ -7,8 +7,9 @@ become copies of others. The paper picks those by opacity; here the pull on thei
 import functools
 import math
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -40,14 +41,6 @@ from renderkit.primitives.training import (
 
 _FIRST_OPACITY, _FIRST_SIGMA = 0.3, 0.7
 _PLACE_RATE, _WANDERING = 4e-4, 2e5
-_PACES = {
-    "means": Pace(_PLACE_RATE, fall=0.01),
-    "quats": Pace(3e-3, fall=0.2),
-    "scales": Pace(1e-2, fall=0.2, limits=(1e-7, 100), penalty=0.01),
-    "opacities": Pace(5e-2, limits=(1e-6, MOST_OPAQUE), penalty=0.01),
-    "colors": Pace(2e-3, fall=0.1),
-    "harmonics": Pace(2.5e-4, fall=0.3),
-}
 # The share of the fit after which each further degree of the harmonics is drawn.
 _DEGREE_SHARE = 1 / 30
 # More heirs than this take the size that this many would.
@@ -57,6 +50,14 @@ _MOST_HEIRS = 51
 class Training(BaseTraining):
     FIRST_SHARE = 0.03
     HAS_HARMONICS = FUSED = True
+    PACES: ClassVar[Mapping[str, Pace]] = {
+        "means": Pace(_PLACE_RATE, fall=0.01),
+        "quats": Pace(3e-3, fall=0.2),
+        "scales": Pace(1e-2, fall=0.2, limits=(1e-7, 100), penalty=0.01),
+        "opacities": Pace(5e-2, limits=(1e-6, MOST_OPAQUE), penalty=0.01),
+        "colors": Pace(2e-3, fall=0.1),
+        "harmonics": Pace(2.5e-4, fall=0.3),
+    }
 
     spec: Spec
     model: Model
@@ -65,9 +66,9 @@ class Training(BaseTraining):
     def room(self) -> Room:
         return Room(self.model.means.device)
 
-    def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
+    def first(self, seeds: Seeds, generator: torch.Generator) -> Tensors:
         count, new = len(seeds.positions), seeds.positions.new_empty
-        arrays = {
+        return {
             "means": seeds.positions,
             "quats": torch.nn.functional.normalize(new(count, 4).normal_(generator=generator)),
             "scales": _FIRST_SIGMA * seeds.spacings()[:, None].expand(-1, 3),
@@ -75,10 +76,6 @@ class Training(BaseTraining):
             "colors": seeds.colors,
             "harmonics": new(count, coefficients(self.budget.degree), 3).zero_(),
         }
-        return Model(self.spec, arrays)
-
-    def paces(self) -> dict[str, Pace]:
-        return _PACES
 
     def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
         opacities = self.model.opacities

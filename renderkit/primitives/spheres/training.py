@@ -1,18 +1,13 @@
 """How spheres are trained on a capture: softly, so that those behind the nearest get a gradient too."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from renderkit.primitives.cloud.training import CloudTraining
-from renderkit.primitives.training import MOST_OPAQUE, Budget, Pace
+from renderkit.primitives.training import MOST_OPAQUE, Pace
 
 # Only at the second are outlines soft enough for alpha to have a gradient.
 _GAMMA, _SOFT_GAMMA = 0.02, 0.3
-_PACES = {
-    "positions": Pace(8e-4, fall=0.02),
-    "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10)),
-    "colors": Pace(4e-3, fall=0.3, limits=(0, 1)),
-    "opacities": Pace(2e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.01),
-}
 
 
 class Training(CloudTraining):
@@ -21,9 +16,12 @@ class Training(CloudTraining):
     FIRST_RADIUS, FIRST_WIDEST = 2.5, 0.25
     FIRST_OPACITY, LEAST_OPACITY = 0.8, 0.3
     SHRINKING = 0.3
+    PACES: ClassVar[Mapping[str, Pace]] = {
+        "positions": Pace(8e-4, fall=0.02),
+        "radii": Pace(1e-2, fall=0.3, limits=(1e-5, 10)),
+        "colors": Pace(4e-3, fall=0.3, limits=(0, 1)),
+        "opacities": Pace(2e-2, fall=0.3, limits=(1e-6, MOST_OPAQUE), penalty=0.01),
+    }
 
-    def settings(self, budget: Budget) -> dict[str, Any]:
-        return {"shading": "flat", "gamma": _SOFT_GAMMA if budget.has_alpha else _GAMMA}
-
-    def paces(self) -> dict[str, Pace]:
-        return _PACES
+    def settings(self) -> dict[str, Any]:
+        return {"shading": "flat", "gamma": _SOFT_GAMMA if self.budget.has_alpha else _GAMMA}
