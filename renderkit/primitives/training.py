@@ -120,6 +120,10 @@ class BaseTraining(ABC):
         """Begins a stage, with new arrays. A step changes nothing while the float `skip` is not zero."""
         self.model = model
 
+    def detach(self) -> None:
+        """Ends the fit. The model outlives it, and is not to keep the buffer with Adam's moments alive."""
+        self.model.set_arrays({key: array.detach().clone() for key, array in self.model.arrays().items()})
+
     def draw(self, camera: ops.Camera) -> ops.Frame:
         view = View(camera.width, camera.height, camera, NEAR, self.FAR or math.inf, self.FAR or 0.0)
         return self.model.draw([Part(self.drawn_arrays(), self.model.spec)], view)

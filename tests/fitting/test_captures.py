@@ -11,10 +11,11 @@ from PIL import Image
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
 from skimage import metrics
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import renderkit
 from renderkit import ops
-from renderkit.fitting.capture import defaults, plates
+from renderkit.fitting.capture import defaults, plates, scoring, stepper
 from renderkit.io.splats import read_splats
 from tests import captures
 from tests.capture_files import look_at, write_colmap_text, write_transforms
@@ -266,6 +267,26 @@ def test_the_ply_has_the_degree_asked_for(device, degree):
     renderkit.fit("capture", "run", steps=40, count=600, sh_degree=degree, device=device)
     splats = read_splats(Path("run/splats.ply"))
     assert splats.degree == degree and splats.harmonics.any(0).all()
+
+
+@pytest.mark.parametrize("refine", [None, "exposure"])
+def test_the_steps_memory_is_free_before_scoring(device, monkeypatch, refine):
+    write_capture()
+    buffers, freed, psnr = [], [], scoring.Comparison.psnr
+
+    def publish(self):
+        buffers.extend(
+            StorageWeakRef(one.untyped_storage()) for one in (self.table.state, self.table.gradient)
+        )
+
+    def score(self):
+        freed.extend(buffer.expired() for buffer in buffers)
+        return psnr(self)
+
+    monkeypatch.setattr(stepper.CaptureStepper, "publish", publish)
+    monkeypatch.setattr(scoring.Comparison, "psnr", score)
+    renderkit.fit("capture", steps=5, count=100, refine=refine, device=device)
+    assert freed and all(freed)
 
 
 def test_which_photos_are_held_out(cli):

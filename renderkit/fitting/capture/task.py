@@ -147,15 +147,17 @@ class CaptureTask(Task):
         pages = map(self.exam.fetch, range(len(self.exam)))
         return fmean(Comparison.of(self.training, self.lesson, page, Correction()).psnr() for page in pages)
 
+    @torch.no_grad()
+    def _end_training(self) -> list[Correction]:
+        """Frees the steps' memory before scoring takes its own. Returns the photos' corrections."""
+        rows = self.stepper.corrections
+        del self.stepper
+        self.training.detach()
+        return [Correction.among(rows, index) for index in range(len(self.trained))]
+
     def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
         training, lesson, site = self.training, self.lesson, self.site
-        # The scene outlives the run, and is not to keep Adam's moments alive in the buffer that they share.
-        training.model.set_arrays(
-            {key: array.detach().clone() for key, array in training.model.arrays().items()}
-        )
-        corrections = [
-            Correction.among(self.stepper.corrections, index) for index in range(len(self.trained))
-        ]
+        corrections = self._end_training()
         records = {
             plate.shot: results.camera_record(plate, site, correction, held_out=False)
             for plate, correction in zip(self.trained, corrections, strict=True)

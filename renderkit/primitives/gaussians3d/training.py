@@ -97,6 +97,10 @@ class Training(BaseTraining):
             self.spec.antialiased, NEAR, FAR, BLUR,
         )  # fmt: skip
 
+    def detach(self) -> None:
+        del self._native, self._workspace
+        super().detach()
+
     def drawn_arrays(self) -> Tensors:
         arrays = self.model.arrays()
         arrays["harmonics"] = arrays["harmonics"][:, : coefficients(self._degree)]
