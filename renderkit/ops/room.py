@@ -12,6 +12,7 @@ from renderkit.ops.native import kernels
 
 # The lists have this many times the room that any picture has needed.
 _HEADROOM, _LEAST_PAIRS = 1.3, 2**16
+_ADVICE = "draw fewer or smaller Gaussians, or fewer pixels"
 
 in_use: ContextVar["Room | None"] = ContextVar("room", default=None)
 
@@ -19,8 +20,9 @@ in_use: ContextVar["Room | None"] = ContextVar("room", default=None)
 class Room:
     """A picture that needs more than `capacity` comes out empty. Its maker must look, and draw it again."""
 
-    def __init__(self, device: torch.device) -> None:
-        self.capacity = _LEAST_PAIRS
+    def __init__(self, device: torch.device, advice: str = _ADVICE) -> None:
+        """`advice` is for when no room would do."""
+        self.capacity, self._advice = _LEAST_PAIRS, advice
         self.most_pairs = torch.zeros(1, dtype=torch.int64, device=device)
 
     @contextmanager
@@ -34,17 +36,16 @@ class Room:
     def review(self) -> bool:
         """Waits for the device, and returns whether every picture fitted. It grows before it is full."""
         pairs = int(self.most_pairs)
-        check_pairs(pairs)
+        check_pairs(pairs, self._advice)
         fitted = pairs <= self.capacity
         if pairs * math.sqrt(_HEADROOM) > self.capacity:
             self.capacity = min(math.ceil(pairs * _HEADROOM), kernels.most_pairs)
         return fitted
 
 
-def check_pairs(pairs: int) -> None:
+def check_pairs(pairs: int, advice: str = _ADVICE) -> None:
     if pairs > kernels.most_pairs:
         raise InputError(
             f"the Gaussians overlap {pairs:,} tiles of {kernels.tile_width}x{kernels.tile_height} pixels in "
-            f"all, and one call takes at most {kernels.most_pairs:,}; draw fewer or smaller Gaussians, or "
-            "fewer pixels"
+            f"all, and one call takes at most {kernels.most_pairs:,}; {advice}"
         )

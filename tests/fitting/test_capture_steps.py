@@ -119,6 +119,13 @@ def test_steps_that_lack_the_room_are_taken_again(device, repeatable):
     assert torch.equal(tight.measure().errors, roomy.measure().errors)
 
 
+def test_a_view_that_no_room_could_hold_names_the_options_to_lower(device):
+    training = stepper_of(device).training
+    training.room.most_pairs.fill_(2**31)
+    with pytest.raises(ValueError, match=r"overlap 2,147,483,648 tiles.*lower --count or --max-side"):
+        training.make_room()
+
+
 @pytest.mark.parametrize("position", [0.04, 1])
 def test_the_harmonics_step_alike_within_the_backward_pass_and_after_it(device, position, repeatable):
     within, after = stepper_of(device), stepper_of(device)

@@ -64,7 +64,7 @@ class Training(BaseTraining):
 
     @functools.cached_property
     def room(self) -> Room:
-        return Room(self.model.means.device)
+        return Room(self.model.means.device, "lower --count or --max-side")
 
     def first(self, seeds: Seeds, generator: torch.Generator) -> Tensors:
         count, new = len(seeds.positions), seeds.positions.new_empty
