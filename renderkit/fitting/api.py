@@ -59,12 +59,8 @@ def fit(
         ValueError: for a wrong file, scene or option.
         KeyboardInterrupt: on Ctrl-C, once the run is saved.
     """
-    folder = None if output is None else RunFolder(Path(output))
-    if folder:
-        folder.check_usable(resume=resume, overwrite=overwrite)
-    elif resume:
+    if resume and output is None:
         raise InputError("resume: needs `output`, the run folder")
-    video = timelapse_path(timelapse, folder, replace=overwrite or resume)
     picture = Path(target) if isinstance(target, str | os.PathLike) else as_picture(target, "target")
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
     mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")
@@ -73,9 +69,11 @@ def fit(
         deterministic=deterministic, holdout=holdout, max_side=max_side, sh_degree=sh_degree, refine=refine,
     )  # fmt: skip
     options = {**given_overrides(overrides), **options}
-    if folder and capture_of(describe_job(picture, options)):
-        folder = RunFolder(folder.path, of_capture=True)
+    folder = None
+    if output is not None:
+        folder = RunFolder(Path(output), of_capture=capture_of(describe_job(picture, options)) is not None)
         folder.check_usable(resume=resume, overwrite=overwrite)
+    video = timelapse_path(timelapse, folder, replace=overwrite or resume)
     result = run_fit(
         picture, options, choose_device(device), folder, resume=resume, mask=mask_picture, video=video
     )
