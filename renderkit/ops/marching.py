@@ -11,7 +11,7 @@ from renderkit.errors import InputError
 from renderkit.ops.camera import gradient_parts, summed_parts
 from renderkit.ops.checks import MAX_ITEMS
 from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
-from renderkit.ops.registry import DIRECT, MaybeTensors, Tensors, define_op, of_unknown_size, route_of
+from renderkit.ops.registry import MaybeTensors, Tensors, define_op, of_unknown_size
 
 MOST_BOXES: int = kernels.mvp.most_boxes
 MOST_STEPS: int = kernels.mvp.most_steps
@@ -44,32 +44,48 @@ class Inputs(NamedTuple):
         return tuple(self.viewmats.shape[:-2] if self.origins is None else self.origins.shape[:-3])
 
 
+class Options(NamedTuple):
+    width: int
+    height: int
+    lens: int
+    step: float
+    fade_scale: float
+    fade_exponent: float
+    volume_radius: float
+    near: float
+    far: float
+    for_backward: bool
+
+
 # How many axes each input has besides the batch's.
 BOX_AXES, SIGHT_AXES = (2, 3, 2, 5, 5), (3, 3, 3, 2, 2, 2)
 _INPUTS = len(Inputs._fields)
 _POSES, _GRIDS, _RAYS, _CAMERAS = slice(0, 3), slice(3, 5), slice(5, 8), slice(8, 10)
 
 
-def march(tensors: Sequence[Any], options: tuple[Any, ...]) -> Tensors:
-    """Takes checked `Inputs`, and the op's options up to `far`. Gives colour, alpha and depth."""
-    inputs, (width, height) = Inputs(*tensors), options[:2]
+def _named(arguments: Sequence[Any]) -> tuple[Inputs, Options]:
+    return Inputs._make(arguments[:_INPUTS]), Options._make(arguments[_INPUTS:])
+
+
+def march(inputs: Inputs, options: Options) -> Tensors:
+    """Takes checked arguments. Gives colour, alpha and depth."""
     for what, count, most in (
-        ("rays", math.prod(inputs.pictures) * width * height, MAX_ITEMS),
+        ("rays", math.prod(inputs.pictures) * options.width * options.height, MAX_ITEMS),
         ("boxes", inputs.positions.numel() // 3, _MOST_BOXES_IN_BATCH),
         ("voxels of templates", inputs.template.numel() // 4, MAX_ITEMS),
         ("voxels of warps", 0 if inputs.warp is None else inputs.warp.numel() // 3, MAX_ITEMS),
     ):
         if count > most:
             raise InputError(f"one call takes at most {most:,} {what}, the batch included, got {count:,}")
-    return _op(tensors, (*options, route_of(tensors) != DIRECT))
+    return _op(inputs, options)
 
 
-def _outputs(inputs: Inputs, width: int, height: int) -> list[Tensor]:
-    plane, new = (*inputs.pictures, height, width), inputs.positions.new_empty
+def _outputs(inputs: Inputs, options: Options) -> list[Tensor]:
+    plane, new = (*inputs.pictures, options.height, options.width), inputs.positions.new_empty
     return [new((*plane, 3)), new(plane), new(plane)]
 
 
-def _call(inputs: Inputs, options: Sequence[Any]) -> Any:
+def _call(inputs: Inputs, options: Options) -> Any:
     *scenes, count, _ = inputs.positions.shape
     if inputs.template.data_ptr() % _VOXEL_BYTES:
         inputs = inputs._replace(template=inputs.template.clone())
@@ -78,15 +94,15 @@ def _call(inputs: Inputs, options: Sequence[Any]) -> Any:
 
 
 def _allocate(*arguments: Any) -> MaybeTensors:
-    inputs, (width, height, *_) = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
-    return [*_outputs(inputs, width, height), of_unknown_size(inputs.positions, torch.uint8)]
+    inputs, options = _named(arguments)
+    return [*_outputs(inputs, options), of_unknown_size(inputs.positions, torch.uint8)]
 
 
 def _forward(*arguments: Any) -> MaybeTensors:
-    inputs, options = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
+    inputs, options = _named(arguments)
     call, device = _call(inputs, options), inputs.positions.device
     kept_bytes, scratch_bytes = call.forward_bytes()
-    results = [*_outputs(inputs, *options[:2]), workspace(kept_bytes, device)]
+    results = [*_outputs(inputs, options), workspace(kept_bytes, device)]
     call.forward(view(workspace(scratch_bytes, device)), *map(view, results))
     return results
 
@@ -94,7 +110,7 @@ def _forward(*arguments: Any) -> MaybeTensors:
 def _backward(
     wanted: Sequence[bool], color: Any, alpha: Any, depth: Any, kept: Tensor, *arguments: Any
 ) -> MaybeTensors:
-    inputs, options = Inputs(*arguments[:_INPUTS]), arguments[_INPUTS:]
+    inputs, options = _named(arguments)
     to_poses, to_rays, to_cameras = any(wanted[_POSES]), any(wanted[_RAYS]), any(wanted[_CAMERAS])
     grads = [
         *(torch.empty_like(array) if to_poses else None for array in inputs[_POSES]),
@@ -104,9 +120,8 @@ def _backward(
         ),
         *(torch.empty_like(array) if to_rays else None for array in inputs[_RAYS]),
     ]
-    parts = (
-        gradient_parts(inputs.viewmats, -(-math.prod(options[:2]) // _RAYS_PER_PART)) if to_cameras else None
-    )
+    rays = options.width * options.height
+    parts = gradient_parts(inputs.viewmats, -(-rays // _RAYS_PER_PART)) if to_cameras else None
     call = _call(inputs, options)
     scratch = workspace(call.backward_bytes(to_poses, *wanted[_GRIDS], to_rays or to_cameras), kept.device)
     call.backward(*map(maybe_view, (scratch, kept, color, alpha, depth, *grads, parts)))

@@ -11,6 +11,7 @@ from renderkit.ops import marching
 from renderkit.ops.camera import Camera, Rays, check_camera, take_matrices
 from renderkit.ops.checks import Arguments, number
 from renderkit.ops.frame import Frame
+from renderkit.ops.registry import DIRECT, route_of
 
 STEP, FADE_SCALE, FADE_EXPONENT = 1 / 256, 8.0, 8.0
 # What float32 holds with room to spare.
@@ -120,8 +121,12 @@ def draw(
         background = arguments.take("background", background, (3,), move=True)
     if "B" in arguments.sizes:
         seen_by = [*map(arguments.batched, seen_by, marching.SIGHT_AXES)]
-    options = width, height, lens, step, fade_scale, fade_exponent, volume_radius, near, far
-    color, alpha, depth = marching.march([*scene, *seen_by], options)
+    inputs = marching.Inputs(*scene, *seen_by)
+    for_backward = route_of(inputs) != DIRECT
+    options = marching.Options(
+        width, height, lens, step, fade_scale, fade_exponent, volume_radius, near, far, for_backward
+    )
+    color, alpha, depth = marching.march(inputs, options)
     if background is not None:
         color = color + (1 - alpha)[..., None] * background[..., None, None, :]
     if flat:
@@ -146,7 +151,8 @@ def _take_boxes(arguments: Arguments, boxes: Sequence[Any], names: Names) -> lis
 
 def _take_grid(arguments: Arguments, name: str, value: Any, axes: tuple[int | str, ...]) -> Tensor:
     grid = arguments.take(name, value, axes)
-    if not all(1 <= side <= marching.LONGEST_AXIS for side in grid.shape[-4:-1]):
+    sides = grid.shape[-4:-1]
+    if min(sides) < 1 or max(sides) > marching.LONGEST_AXIS:
         limit = f"1 to {marching.LONGEST_AXIS:,} voxels along each axis"
         raise ValueError(f"{name}: expected {limit}, got shape {tuple(grid.shape)}")
     return grid
