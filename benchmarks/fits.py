@@ -12,16 +12,16 @@ import renderkit
 from benchmarks.meter import peak_mib
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats
+from renderkit.primitives import DEFAULT_TYPE, TYPES, types_in_space
 
 HEADER = ["picture", "fit", "count", "steps", "fit_seconds", "PSNR", "MiB"]
 CAPTURE_HEADER = ["capture", "type", "count", "steps", "fit_seconds", "PSNR", "SSIM"]
 
-_TYPES = ("gaussians3d", "spheres", "points", "mvp")
 # (count, steps)
 _GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
 _CPU_FITS = [(70_000, 200), (70_000, 1000)]
 _MOSAIC_FIT = {"count": 1_400_000, "steps": 1000}
-_AUTOGRAD_FITS = [{"loss": "l1"}, *({"type": kind} for kind in (*_TYPES, "hashgrid"))]
+_AUTOGRAD_FITS = [{"loss": "l1"}, *({"type": kind} for kind in TYPES if kind != DEFAULT_TYPE)]
 _CPU_AUTOGRAD_STEPS = 200
 _MOSAIC_TILES = (4, 5)
 
@@ -69,7 +69,7 @@ def _mosaic(pictures: list[Floats]) -> Floats | None:
 
 
 def capture_rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
-    for kind in _TYPES:
+    for kind in types_in_space():
         for path in paths:
             summary = renderkit.fit(path, type=kind, device=device).summary
             figures = "{count:,} {steps:,} {fit_seconds:.3g} {psnr:.2f} {ssim:.3f}".format(**summary)

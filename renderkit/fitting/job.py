@@ -12,8 +12,7 @@ from renderkit.io.captures.layout import holds_poses, is_capture, lacks_only_pos
 from renderkit.io.document import Document, Node
 from renderkit.io.images import Reader, read_picture
 from renderkit.io.picture import Floats, Picture
-from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES, spec_class
-from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES, types_in_space
 from renderkit.scene.source import SCENE_FILE, Overrides, Source, is_scene, override, read_source, source_of
 
 # The names of the objects that a bare picture and a bare capture are fitted with.
@@ -124,7 +123,7 @@ def _check_for_capture(source: Source) -> None:
     if [one.has_values for one in spec.objects.values()] != [False]:
         raise source.error(("objects",), "a capture is fitted with one object that has no values of its own")
     if not spec.in_space or spec.camera:
-        kinds = ", ".join(name for name in TYPES if issubclass(spec_class(name), SpatialSpec))
+        kinds = ", ".join(types_in_space())
         keys = ("camera",) if spec.camera else ("objects", *spec.objects, "type")
         raise source.error(keys, f"a capture brings its own cameras, and is fitted with one of {kinds}")
     if spec.image.size:

@@ -34,6 +34,12 @@ def spec_class(name: str) -> "type[ObjectSpec]":
     return cast("type[ObjectSpec]", import_module(f"{TYPES[name]}.schema").Spec)
 
 
+def types_in_space() -> list[str]:
+    from renderkit.primitives.spatial_schema import SpatialSpec  # late, as `--help` needs no pydantic
+
+    return [name for name in TYPES if issubclass(spec_class(name), SpatialSpec)]
+
+
 def type_of_file(path: Path) -> str | None:
     """The first type that claims it, which is what the file stands for as a scene by itself."""
     return next((name for name in TYPES if spec_class(name).claims(path)), None)

@@ -8,10 +8,11 @@ import renderkit
 from renderkit.compare import decibels
 from renderkit.fitting import loop
 from renderkit.io.images import read_picture
+from renderkit.primitives import types_in_space
 from tests.pictures import photo
 
 
-@pytest.fixture(params=["gaussians3d", "mvp", "points", "spheres"])
+@pytest.fixture(params=types_in_space())
 def kind(request):
     return request.param
 
