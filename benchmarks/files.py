@@ -10,7 +10,7 @@ import torch
 from benchmarks import splat_scenes
 from benchmarks.meter import MIB, Meter, Repeats
 from renderkit import load
-from renderkit.io.splats import Splats, write_splats
+from renderkit.io.splats import write_splats
 
 HEADER = ["format", "MiB", "load, ms"]
 
@@ -18,9 +18,7 @@ _FIVE = Repeats(5, 5, 0)
 
 
 def rows() -> Iterator[list[str]]:
-    scene = splat_scenes.make("room_1m")
-    colors = 0.5 + splat_scenes.SH_C0 * scene.sh[:, 0]
-    splats = Splats(scene.means, scene.quats, scene.scales, scene.opacities, colors, scene.sh[:, 1:].copy())
+    splats = splat_scenes.make("room_1m").splats()
     with tempfile.TemporaryDirectory() as folder:
         for ending in (".ply", ".compressed.ply", ".splat", ".spz"):
             path = Path(folder, f"room{ending}")

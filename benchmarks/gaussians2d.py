@@ -13,7 +13,7 @@ from torch import Tensor
 from benchmarks.floors import Cost, both_works, words_in
 from benchmarks.meter import both_passes
 from benchmarks.tables import brief
-from benchmarks.workload import Case, Peer, Workloads
+from benchmarks.workload import Case, Peer, Workloads, tensors
 from renderkit import ops
 from renderkit.compat import gsasr
 from renderkit.ops.gaussians2d import DEFAULT_CUTOFF
@@ -47,7 +47,7 @@ def _case(
     device: torch.device,
 ) -> Case:
     """The floor reads every Gaussian and writes the picture."""
-    inputs = [torch.tensor(array, dtype=torch.float32, device=device) for array in arrays]
+    inputs = tensors(device, *arrays)
     words = words_in(*inputs) + 3 * math.prod(size)
     passes, works = both_passes(inputs, partial(draw, *inputs)), both_works(words, words, pairs, _PAIR)
     return Case(f"{brief(len(inputs[0]))}, {size[0]}x{size[1]}", passes, works, [peer], pairs)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from benchmarks.floors import Cost, both_works, words_in, words_touched
 from benchmarks.meter import both_passes
 from benchmarks.tables import brief
-from benchmarks.workload import Case, Peer, Rival, Workloads
+from benchmarks.workload import Case, Peer, Rival, Workloads, tensors
 from renderkit import ops
 from tests.reference import hashgrid as plain
 
@@ -45,13 +45,11 @@ def build(
 ) -> Case:
     """The floor reads the points and the rows that they touch, and writes the features."""
     random = np.random.default_rng(0)
-    x = torch.tensor(points(random), dtype=torch.float32, device=device)
+    (x,) = tensors(device, points(random))
     growth = (finest / _BASE_RESOLUTION) ** (1 / (_LEVELS - 1))
     sides = [round(_BASE_RESOLUTION * growth**level) + 1 for level in range(_LEVELS)]
     offsets = np.cumsum([0, *(min(most_rows, side ** x.shape[-1]) for side in sides)]).tolist()
-    table = torch.tensor(
-        random.uniform(-1, 1, (len(x), offsets[-1], _CHANNELS)), dtype=torch.float32, device=device
-    )
+    (table,) = tensors(device, random.uniform(-1, 1, (len(x), offsets[-1], _CHANNELS)))
     arguments = x, table.requires_grad_(), offsets, growth, _BASE_RESOLUTION
     features, (batch, count, dimensions) = ops.hashgrid(*arguments), x.shape
     words, lookups = words_in(x, features) + words_touched(features, [table]), batch * count * _LEVELS

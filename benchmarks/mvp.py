@@ -12,7 +12,7 @@ from torch import Tensor
 
 from benchmarks.floors import Cost, both_works, words_in, words_touched
 from benchmarks.meter import both_passes
-from benchmarks.workload import Case, Peer, Workloads
+from benchmarks.workload import Case, Peer, Workloads, tensors
 from renderkit import ops
 from renderkit.compat.mvp import compute_raydirs, mvpraymarch
 
@@ -51,9 +51,7 @@ class Scene:
         viewmat = np.eye(4)
         viewmat[:3, :3], viewmat[2, 3] = [right, np.cross(forward, right), forward], self.distance
         intrinsics = [[self.focal, 0, self.side / 2], [0, self.focal, self.side / 2], [0, 0, 1]]
-        pose, lens = (
-            torch.tensor(matrix, dtype=torch.float32, device=device) for matrix in (viewmat, intrinsics)
-        )
+        pose, lens = tensors(device, viewmat, intrinsics)
         return ops.Camera(pose, lens, self.side, self.side)
 
 
@@ -156,7 +154,7 @@ def build(name: str, compat: bool, device: torch.device) -> Case:
     """The floor reads every pose, the voxels that a sample touches, and any rays. It writes the picture."""
     scene = make(name)
     camera, step = scene.camera(device), scene.step
-    inputs = [torch.tensor(array, dtype=torch.float32, device=device) for array in scene.arrays]
+    inputs = tensors(device, *scene.arrays)
     coarse = camera._replace(
         K=camera.K / _COARSER, width=scene.side // _COARSER, height=scene.side // _COARSER
     )

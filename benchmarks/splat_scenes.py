@@ -18,12 +18,13 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from renderkit.io.splats.model import Y0, Splats
+
 F32 = NDArray[np.float32]
 F64 = NDArray[np.float64]
 Vec3 = tuple[float, float, float]
 
 N_CAMERAS = 8
-SH_C0 = 0.28209479177387814
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class SplatScene:
     Ks: F32  # [8, 3, 3]
     width: int
     height: int
+
+    def splats(self) -> Splats:
+        """With the base colour apart from the harmonics, as files and models hold it."""
+        colors, harmonics = 0.5 + Y0 * self.sh[:, 0], self.sh[:, 1:].copy()
+        return Splats(self.means, self.quats, self.scales, self.opacities, colors, harmonics)
 
 
 @dataclass(frozen=True)
@@ -221,7 +227,7 @@ def make(name: str) -> SplatScene:
 
     sh = rng.standard_normal((n, 16, 3), dtype=np.float32)
     sh *= np.repeat([0, 0.05, 0.04, 0.03], [1, 3, 5, 7]).astype(np.float32)[:, None]
-    sh[:, 0] = (rows[:, 11:] - 0.5) / SH_C0
+    sh[:, 0] = (rows[:, 11:] - 0.5) / Y0
     viewmats, ks = _cameras(recipe)
     return SplatScene(
         means=rows[:, 0:3].copy(),

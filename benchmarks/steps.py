@@ -9,7 +9,7 @@ import torch
 from benchmarks import gaussians3d, splat_scenes, ssim
 from benchmarks.floors import WORD, Work, words_in
 from benchmarks.gaussians3d import FASTER_GS, GSPLAT
-from benchmarks.workload import Case, Epoch, Workloads
+from benchmarks.workload import Case, Epoch, Workloads, tensors
 from renderkit import ops
 from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.lesson import Lesson
@@ -37,13 +37,12 @@ _NOISE = 20
 def _stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureStepper:
     """In its last stage, with all the harmonics. The photos are its own renders with noise."""
     spec = Spec(type="gaussians3d")
-    arrays = {name: getattr(scene, name) for name in Spec.ARRAYS[:4]}
-    arrays |= {"colors": 0.5 + splat_scenes.SH_C0 * scene.sh[:, 0], "harmonics": scene.sh[:, 1:]}
+    arrays = scene.splats().arrays()
     model = Model(spec, {name: torch.tensor(array, device=device) for name, array in arrays.items()})
     training, pages = Training(spec, Budget(model.count, 0, 3, torch.zeros(0, 3))), []
     generator = torch.Generator(device).manual_seed(0)
     for matrices in zip(scene.viewmats, scene.Ks, strict=True):
-        viewmat, intrinsics = (torch.tensor(matrix, device=device) for matrix in matrices)
+        viewmat, intrinsics = tensors(device, *matrices)
         camera = ops.Camera(viewmat, intrinsics, scene.width, scene.height)
         with torch.no_grad():
             levels = 255 * model.render(View(scene.width, scene.height, camera, NEAR, math.inf)).color

@@ -1,17 +1,15 @@
 """Workloads for spheres and points: a bumpy ball of them, which covers about 60% of 1024x1024 pixels."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from benchmarks.floors import Cost, both_works, words_in
 from benchmarks.meter import both_passes
 from benchmarks.tables import brief
-from benchmarks.workload import Case, Peer, Workloads
+from benchmarks.workload import Case, Peer, Workloads, tensors
 from renderkit import ops
 
 _SIDE = 1024
@@ -46,13 +44,9 @@ def _surface(random: np.random.Generator, count: int) -> ArrayLike:
     return positions
 
 
-def _tensors(device: torch.device, *arrays: Any) -> list[Tensor]:
-    return [torch.tensor(array, dtype=torch.float32, device=device) for array in arrays]
-
-
 def _camera(device: torch.device) -> ops.Camera:
     cos, sin, focal = np.cos(0.4), np.sin(0.4), 1.22 * _SIDE
-    viewmat, intrinsics = _tensors(
+    viewmat, intrinsics = tensors(
         device,
         [[cos, 0, sin, 0], [0, 1, 0, 0], [-sin, 0, cos, 3], [0, 0, 0, 1]],
         [[focal, 0, _SIDE / 2], [0, focal, _SIDE / 2], [0, 0, 1]],
@@ -67,7 +61,7 @@ def build_spheres(size: str, blend: str, device: torch.device) -> Case:
     as most weights vanish.
     """
     random, count, camera = np.random.default_rng(0), _COUNTS[size], _camera(device)
-    positions, radii, features, opacities, background = inputs = _tensors(
+    positions, radii, features, opacities, background = inputs = tensors(
         device,
         _surface(random, count),
         4.5 / np.sqrt(count) * random.uniform(0.75, 1.25, count),
@@ -93,7 +87,7 @@ def build_points(size: str, mode: str, device: torch.device) -> Case:
     """The floor has only the fragments that the pixels keep, and reads only their points' colours."""
     random, count, radius = np.random.default_rng(0), _COUNTS[size], _POINT_RADII[size]
     camera = _camera(device)
-    inputs = _tensors(device, _surface(random, count), random.random((count, 3), dtype=np.float32))
+    inputs = tensors(device, _surface(random, count), random.random((count, 3), dtype=np.float32))
     positions, features = inputs
     rows = ops.points(positions, radius, features, camera, mode, return_fragments=True)[1].idx
     kept = rows[rows >= 0]

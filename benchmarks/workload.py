@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from benchmarks.floors import Work
 from benchmarks.meter import Call, Passes
@@ -51,3 +52,7 @@ class Case:
 
 
 Workloads = dict[str, Callable[[torch.device], Case]]
+
+
+def tensors(device: torch.device, *arrays: Any) -> list[Tensor]:
+    return [torch.tensor(array, dtype=torch.float32, device=device) for array in arrays]
