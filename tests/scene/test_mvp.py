@@ -162,9 +162,8 @@ def test_framing_shows_every_box_and_fills_the_picture(space):
     assert 0 < columns.min() < 16 and 80 < columns.max() < 95
 
 
-@pytest.mark.parametrize("keys", [{"positions": []}, {"positions": [0, 0, 0], "densities": 0}])
-def test_nothing_to_draw_is_the_background(space, keys):
-    frame = space({"type": "mvp", **keys}, background=0.25).render()
+def test_a_box_without_density_is_the_background(space):
+    frame = space({"type": "mvp", "positions": [0, 0, 0], "densities": 0}, background=0.25).render()
     assert (frame.color == 0.25).all() and not frame.alpha.any()
 
 

@@ -66,9 +66,7 @@ def test_later_objects_cover_earlier_ones(scene_file):
     ]
 
 
-@pytest.mark.parametrize(
-    "objects", ["{}", "{a: {type: gaussians2d, means: []}}", "{a: {type: gaussians2d, means: [-99, 0]}}"]
-)
+@pytest.mark.parametrize("objects", ["{}", "{a: {type: gaussians2d, means: [-99, 0]}}"])
 def test_nothing_in_view_gives_the_background(scene_file, device, objects):
     scene = renderkit.load(
         scene_file(f"image: {{size: 5x4, background: Red}}\nobjects: {objects}"), device=device

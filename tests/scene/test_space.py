@@ -141,11 +141,6 @@ def test_a_saved_scene_and_its_model_file_draw_the_same(space, here, device):
         assert torch.equal(renderkit.load(path, device=device).render().color, scene.render().color)
 
 
-def test_a_saved_plane_scene_has_no_camera(scene_file, here):
-    save_scene(renderkit.load(scene_file("objects: {a: {type: gaussians2d, means: [1, 1]}}")), here / "run")
-    assert "camera" not in (here / "run/scene.yaml").read_text()
-
-
 def test_zero_scales_and_quaternions_load_and_nans_are_skipped(space):
     block = cloud()
     block["scales"][0], block["quats"][1], block["means"][2, 0] = 0, 0, np.nan

@@ -1,0 +1,127 @@
+"""What every type of object does. A new line in `TYPES` is held to all of it."""
+
+import inspect
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import renderkit
+from renderkit import ops
+from renderkit.primitives import TYPES, model_class, recipe_class, spec_class, training_class, types_in_space
+from renderkit.primitives.plane import PlanePrimitive
+from renderkit.primitives.plane_schema import PlaneSpec
+from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.scene.source import read_source
+from renderkit.scene.store import save_scene
+from tests.cloud_scenes import FRONT, TRANSFORM, plain
+
+every_type = pytest.mark.parametrize("kind", TYPES)
+in_space = pytest.mark.parametrize("kind", types_in_space())
+with_items = pytest.mark.parametrize("kind", [kind for kind in TYPES if spec_class(kind).HAS_ITEMS])
+
+SOME = {"random": {"count": 20}}
+
+
+@pytest.fixture
+def load(scene_file, device, kind):
+    def load(*blocks, camera=None, **image):
+        objects = {name: {"type": kind, **block} for name, block in zip("ab", blocks, strict=False)}
+        scene = {"image": {"size": [40, 30], **image}, "camera": camera, "objects": objects}
+        return renderkit.load(scene_file(json.dumps(scene, default=np.ndarray.tolist)), device=device)
+
+    return load
+
+
+@every_type
+def test_its_parts_agree(kind):
+    spec, model = spec_class(kind), model_class(kind)
+    assert tuple(model.PARAMETERS) == spec.ARRAYS
+    assert {*spec.ARRAYS, *spec.SOURCE_KEYS, *recipe_class(kind).OWN_KEYS} <= set(spec.model_fields)
+    assert set(recipe_class(kind).RATES) <= set(spec.ARRAYS)
+    if kind in types_in_space():
+        assert issubclass(model, SpatialPrimitive)
+        assert set(training_class(kind).OWN_KEYS) <= set(spec.model_fields)
+        assert set(training_class(kind).PACES) <= set(spec.ARRAYS)
+    else:
+        assert issubclass(spec, PlaneSpec) and issubclass(model, PlanePrimitive)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key"),
+    [
+        ("gaussians2d", "cutoff"),
+        ("gaussians3d", "antialiased"),
+        ("mvp", "fade_scale"),
+        ("mvp", "fade_exponent"),
+        ("points", "points_per_pixel"),
+        ("spheres", "gamma"),
+    ],
+)
+def test_a_blocks_default_is_its_ops(kind, key):
+    """A schema cannot take it from the op, which imports torch."""
+    of_op = inspect.signature(getattr(ops, kind)).parameters[key].default
+    assert spec_class(kind).model_fields[key].default == of_op
+
+
+def test_each_has_an_example(root):
+    """`renderkit test` holds those to their golden images."""
+    scenes = [read_source(path).spec for path in (root / "configs").glob("*.yaml")]
+    assert {spec.type for scene in scenes for spec in scene.objects.values()} == set(TYPES)
+
+
+@every_type
+def test_a_seed_gives_the_same_object(load, kind):
+    first, again, other = (load({"random": {"count": 20, "seed": seed}}) for seed in (1, 1, 2))
+    assert first.objects["a"].count == 20
+    assert all(map(torch.equal, first.parameters(), again.parameters()))
+    assert not torch.equal(first.render().color, other.render().color)
+
+
+@every_type
+def test_a_saved_scene_and_its_model_file_draw_the_same(load, here, device, kind):
+    scene = load(SOME)
+    with torch.no_grad():
+        next(scene.parameters()).mul_(1.2)  # nothing must be derived or framed anew
+    save_scene(scene, here / "run")
+    assert ("camera" in (here / "run/scene.yaml").read_text()) == (kind in types_in_space())
+    for path in ("run", "run/model.safetensors"):
+        assert all(map(torch.equal, renderkit.load(path, device=device).render(), scene.render()))
+
+
+@every_type
+def test_gradients_reach_its_arrays(load, kind):
+    scene = load(SOME)
+    with torch.inference_mode():  # what a scene caches must serve autograd later
+        scene.render()
+    sum(plane.square().sum() for plane in scene.render()).backward()
+    model = scene.objects["a"]
+    for key, array in model.arrays().items():
+        assert array.grad.isfinite().all() and (array.grad.any() or model.why_idle(key)), key
+
+
+@every_type
+def test_autocast_changes_nothing(load, device, kind):
+    scene = load(SOME, SOME | ({"transform": TRANSFORM} if kind in types_in_space() else {}))
+    with torch.autocast(device, torch.bfloat16):
+        frame = scene.render()
+    assert all(map(torch.equal, frame, scene.render()))
+
+
+@with_items
+def test_with_no_items_it_gives_the_background(load, kind):
+    frame = load({spec_class(kind).ARRAYS[0]: []}, background="blue").render()
+    assert frame.color.tolist() == [[[0, 0, 1]] * 40] * 30
+    assert not frame.alpha.any() and not frame.depth.any()
+
+
+@in_space
+def test_its_arrays_move_as_the_camera_would(load, kind):
+    """Alone, it is drawn in its own frame. After a twin behind the camera, its arrays have to move."""
+    moved = SOME | {"transform": TRANSFORM}
+    twin = SOME | {"transform": {"scale": TRANSFORM["scale"], "translate": [0, 0, 7]}}
+    camera = {**FRONT, "near": 0.1, "far": 9}
+    alone, beside = load(moved, camera=camera).render(), load(twin, moved, camera=camera).render()
+    assert alone.alpha.mean() > 0.02
+    assert plain(beside.color) == pytest.approx(plain(alone.color), abs=1e-3)
