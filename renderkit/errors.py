@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_SHOWN_CHARACTERS = 60
+
 
 class InputError(ValueError):
     """A file, scene or argument is wrong. The command line exits with 2."""
@@ -10,6 +12,16 @@ class InputError(ValueError):
 
 class MachineError(RuntimeError):
     """The machine lacks something, such as a GPU. The command line exits with 3."""
+
+
+def shown(text: str) -> str:
+    """The start of a text from a file, quoted, with what cannot be seen spelled out."""
+    return repr(text[:_SHOWN_CHARACTERS])
+
+
+def beginning(head: bytes) -> str:
+    """The end of a message about a file of the wrong kind."""
+    return f"begins with {repr(head[: _SHOWN_CHARACTERS // 2])[1:]}" if head else "is empty"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -6,11 +6,11 @@ import warnings
 from collections.abc import Sequence
 from itertools import takewhile
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from renderkit.cli.common import DONE, conclude
 from renderkit.errors import InputError
-from renderkit.io import SPLAT_SUFFIXES
+from renderkit.io import SPLAT_SUFFIXES, USUAL_SPZ_AXES, SpzAxes
 
 if TYPE_CHECKING:
     from renderkit.io.clouds import Cloud
@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 _Items = TypeVar("_Items", "Splats", "Cloud")
 
 _CROP, _BOX = "--crop", "X0,Y0,Z0,X1,Y1,Z1"
-_SPZ_AXES = ("rub", "rdf")
 _REASONS = {"not_finite": "not finite", "crop": f"outside {_CROP}", "opacity": "below --min-opacity"}
 
 
@@ -52,10 +51,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--spz-axes-in",
-        choices=_SPZ_AXES,
+        choices=get_args(SpzAxes),
         help="the axes in an SPZ input: rub (default; y and z negated against PLY) or rdf (as in PLY)",
     )
-    parser.add_argument("--spz-axes-out", choices=_SPZ_AXES, help="the same, for an SPZ output")
+    parser.add_argument("--spz-axes-out", choices=get_args(SpzAxes), help="the same, for an SPZ output")
 
 
 def join_box(arguments: Sequence[str]) -> list[str]:
@@ -110,7 +109,7 @@ def _convert_splats(options: argparse.Namespace) -> None:
     splats, dropped = _filter(_read(options), "splat", options)
     if (degree := 0 if written == "splat" else options.degree) is not None:
         splats = splats.up_to_degree(degree)
-    write_splats(options.output, splats, spz_axes=out_axes)
+    write_splats(options.output, splats, spz_axes=out_axes, known_finite=True)
     facts = {"format": written, "count": splats.count, "degree": splats.degree}
     _report(options, facts, f"splats of degree {splats.degree}", dropped)
 
@@ -149,7 +148,7 @@ def _report(options: argparse.Namespace, facts: dict[str, Any], what: str, dropp
 def _spz_axes(given: str | None, flag: str, path: Path, found: str) -> str:
     if given and found != "spz":
         raise InputError(f"{flag}: is for an SPZ file, and {path} is not one")
-    return given or _SPZ_AXES[0]
+    return given or USUAL_SPZ_AXES
 
 
 def _read(options: argparse.Namespace) -> "Splats":

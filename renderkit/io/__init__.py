@@ -1,8 +1,14 @@
 """Files in and out, as NumPy arrays and plain data. Nothing here imports torch."""
 
+from typing import Literal
+
 # Here, so that a path can be told for a picture, splat file, cloud or volume without importing the readers.
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".exr", ".gif", ".bmp")
 SPLAT_SUFFIXES = (".ply", ".splat", ".spz")
 TEXT_CLOUD_SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzrgb", ".xyzn")
 CLOUD_SUFFIXES = (".ply", ".pcd", ".las", ".laz", *TEXT_CLOUD_SUFFIXES)
 VOLUME_SUFFIXES = (".npy",)
+
+SpzAxes = Literal["rub", "rdf"]
+"""Right, up, back, as SPZ's documents say, or right, down, forward, as in a PLY."""
+USUAL_SPZ_AXES: SpzAxes = "rub"

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, suggestion
+from renderkit.errors import InputError, beginning, shown, suggestion
 from renderkit.io.files import replacing, require_file
 from renderkit.limits import MAX_PLY_HEADER_BYTES, check_count
 
@@ -26,7 +26,6 @@ _TYPES = _CLASSIC_TYPES | {np.dtype(code).name: code for code in (*_CLASSIC_TYPE
 _TYPE_NAMES = {code: name for name, code in reversed(_TYPES.items())}
 
 _HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)")
-_SHOWN_CHARACTERS = 60
 _TEXT_ROWS_AT_ONCE = 8192
 
 
@@ -121,17 +120,10 @@ def write_ply(path: Path, elements: Mapping[str, Rows]) -> None:
         file.writelines(rows.data for rows in packed)
 
 
-def beginning(head: bytes) -> str:
-    """The end of a message about a file of the wrong kind."""
-    return f"begins with {repr(head[: _SHOWN_CHARACTERS // 2])[1:]}" if head else "is empty"
-
-
 def _add_header_line(ply: Ply, line: str, where: str) -> None:
     def known(word: str, choices: Mapping[str, str], what: str) -> str:
         if word not in choices:
-            raise InputError(
-                f"{where}: unknown {what} {word[:_SHOWN_CHARACTERS]!r}{suggestion(word, choices)}"
-            )
+            raise InputError(f"{where}: unknown {what} {shown(word)}{suggestion(word, choices)}")
         return word
 
     def dtype(word: str) -> np.dtype[Any]:
@@ -154,9 +146,7 @@ def _add_header_line(ply: Ply, line: str, where: str) -> None:
         case ["property", kind, name] if element:
             add(element.properties, name, Property(dtype(kind)))
         case _:
-            raise InputError(
-                f"{where}: this header line is wrong or out of place: {line[:_SHOWN_CHARACTERS]!r}"
-            )
+            raise InputError(f"{where}: this header line is wrong or out of place: {shown(line)}")
 
 
 def _truncated(ply: Ply, element: Element) -> InputError:

@@ -6,14 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, shown
 from renderkit.io.captures.camera_models import colmap_lens
 from renderkit.io.captures.colmap_binary import Image
 from renderkit.io.captures.lens import Lens
 from renderkit.io.clouds import Cloud
 from renderkit.limits import MAX_COUNT, check_count, check_views
 
-_SHOWN_CHARACTERS = 80
 _IMAGE_FIELDS = 10
 
 
@@ -39,8 +38,7 @@ class _Lines:
         return f"{self.path}:{self.number}"
 
     def error(self) -> InputError:
-        shown = self.line[:_SHOWN_CHARACTERS]
-        return InputError(f"{self.where}: expected {self.layout}, parted by spaces; found {shown!r}")
+        return InputError(f"{self.where}: expected {self.layout}, parted by spaces; found {shown(self.line)}")
 
 
 def read_cameras(path: Path) -> dict[int, Lens]:

@@ -8,7 +8,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from renderkit.io.captures.layout import PHOTO_SUFFIXES, entries
+from renderkit.io import PICTURE_SUFFIXES
+from renderkit.io.captures.layout import entries
 
 
 def tidy(name: str) -> str:
@@ -17,7 +18,7 @@ def tidy(name: str) -> str:
 
 def stem(name: str) -> str:
     """Without its suffix, if that is a photo's."""
-    return name.rpartition(".")[0] if name.lower().endswith(PHOTO_SUFFIXES) else name
+    return name.rpartition(".")[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
 
 
 def shortened(names: Sequence[str]) -> list[str]:

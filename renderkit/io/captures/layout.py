@@ -5,8 +5,8 @@ import shlex
 from pathlib import Path
 
 from renderkit.errors import InputError
+from renderkit.io import PICTURE_SUFFIXES
 
-PHOTO_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".exr", ".bmp", ".gif")
 SPLITS = ("train", "test", "val")
 """A photo that is in several belongs to the first."""
 
@@ -102,7 +102,7 @@ def _above(folder: Path) -> Path:
 def _bare_photos(folder: Path) -> list[Path]:
     """The photos in `images`, `input` or the folder itself."""
     for place in (folder / "images", folder / "input", folder):
-        if photos := [path for name, path in entries(place).items() if name.endswith(PHOTO_SUFFIXES)]:
+        if photos := [path for name, path in entries(place).items() if name.endswith(PICTURE_SUFFIXES)]:
             return photos
     return []
 

@@ -9,11 +9,10 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, MachineError
+from renderkit.errors import InputError, MachineError, beginning
 from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, from_columns, recognise
 from renderkit.io.clouds.extra import optional_module
 from renderkit.io.clouds.model import Cloud
-from renderkit.io.ply import beginning
 from renderkit.limits import check_count
 
 _SIGNATURE = b"LASF"

@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, suggestion
+from renderkit.errors import InputError, beginning, shown, suggestion
 from renderkit.io.clouds.columns import COLORS, from_columns, require_positions
 from renderkit.io.clouds.extra import optional_module
 from renderkit.io.clouds.model import Cloud
-from renderkit.io.clouds.rows import Dialect, blocks_of, shown
-from renderkit.io.ply import beginning
+from renderkit.io.clouds.rows import Dialect, blocks_of
 from renderkit.limits import MAX_PCD_HEADER_BYTES, MAX_PCD_POINT_BYTES, check_count
 
 _DATA_LINE = re.compile(rb"(?<![^\r\n])[ \t]*DATA[ \t]+(\w+)[ \t]*(\r\n|\n|\r|\Z)", re.IGNORECASE)

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, shown
 from renderkit.io.clouds.columns import (
     POSITIONS,
     UNITS,
@@ -14,7 +14,7 @@ from renderkit.io.clouds.columns import (
     require_positions,
     up_axis,
 )
-from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_number, is_remark, shown
+from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_number, is_remark
 
 COUNT = re.compile("[0-9]{1,18}")
 

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, shown
 from renderkit.limits import MAX_LINE_CHARACTERS, check_count
 
 Block = tuple[int, list[str]]
@@ -26,7 +26,6 @@ _QUOTED_DECIMAL_COMMA = re.compile(r'"([-+]?[0-9]*),([0-9][^",\n]*)"')
 _SWAP_MARKS = str.maketrans(",.", ".,")
 _FILLER = ' \t\xa0,;|"'
 _BLOCK_CHARACTERS = 2**18
-_SHOWN_CHARACTERS = 60
 
 
 def blocks_of(file: TextIO, path: Path, first_line: int = 1) -> Iterator[Block]:
@@ -75,10 +74,6 @@ def cells_of(line: str, separator: str | None) -> list[str]:
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-def shown(text: str) -> str:
-    return repr(text[:_SHOWN_CHARACTERS])
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """Working through rows in blocks that stay in the cache, on threads: NumPy releases the GIL."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
+
+from renderkit.io.threads import thread_count
 
 BLOCK_ROWS = 8192
 _MAX_THREADS = 4  # more only wait for memory and the GIL
@@ -17,7 +18,7 @@ def blocks(count: int) -> Iterator[slice]:
 
 def run_jobs(jobs: Iterable[Callable[[], object]]) -> None:
     """Each job starts as soon as it is made. Overflows and NaNs in them raise no warning."""
-    with ThreadPoolExecutor(min(_MAX_THREADS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(min(_MAX_THREADS, thread_count())) as pool:
         list(pool.map(_quietly, jobs))
 
 

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.io import SPLAT_SUFFIXES
+from renderkit.io import SPLAT_SUFFIXES, USUAL_SPZ_AXES
 from renderkit.io.files import require_file
 from renderkit.io.ply import open_ply
 from renderkit.io.splats import compressed_ply, dot_splat, plain_ply, spz
@@ -44,7 +44,7 @@ def holds_splats(path: Path) -> bool:
     return format_of(path) != "ply" or plain_ply.is_meant_as_splats(open_ply(path))
 
 
-def read_splats(path: Path, *, spz_axes: str = "rub") -> Splats:
+def read_splats(path: Path, *, spz_axes: str = USUAL_SPZ_AXES) -> Splats:
     """`spz_axes` is what an SPZ file holds: `rub` is turned to the PLY's axes, `rdf` is left as it is."""
     signs = signs_of(spz_axes)
     match format_of(path):
@@ -58,10 +58,12 @@ def read_splats(path: Path, *, spz_axes: str = "rub") -> Splats:
             return plain_ply.read(open_ply(path))
 
 
-def write_splats(path: Path, splats: Splats, *, spz_axes: str = "rub") -> None:
-    """`spz_axes` is what an SPZ file is to hold. Every value must be finite."""
+def write_splats(
+    path: Path, splats: Splats, *, spz_axes: str = USUAL_SPZ_AXES, known_finite: bool = False
+) -> None:
+    """`spz_axes` is what an SPZ file is to hold. Every value must be finite, which is checked unless known."""
     signs, name = signs_of(spz_axes), format_to_write(path)
-    if broken := int((~splats.finite()).sum()):
+    if not known_finite and (broken := int((~splats.finite()).sum())):
         raise InputError(f"{path}: {broken:,} of the splats to write have a NaN or an infinity")
     _warn_of_losses(path, name, splats)
     match name:

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, suggestion
+from renderkit.io import USUAL_SPZ_AXES, SpzAxes
 from renderkit.io.picture import Floats
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
 from renderkit.io.splats.packing import (
@@ -20,9 +22,8 @@ from renderkit.io.splats.packing import (
     unpack_quats,
 )
 
-_WRITTEN_STEPS = np.array(
-    [8] * 9 + [16] * 36, np.float32
-)  # 5 bits for band 1, then 4, as Niantic's writer keeps
+# 5 bits for band 1, then 4, as Niantic's writer keeps.
+_WRITTEN_STEPS = np.array([8] * 9 + [16] * 36, np.float32)
 _COLOR_SCALE = 0.15 / Y0
 _LEAST_LOG_SCALE, _SCALE_STEPS = -10, 16
 _QUAT_SIGN, _QUAT_STEP = 512, math.sqrt(0.5) / 511
@@ -46,16 +47,13 @@ class Signs:
 
 # Half a turn about x negates y and z, and so each harmonic that is odd in the two together.
 _HALF_TURN = [1, -1, -1], [1, 1, -1, -1], np.repeat([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1], 3)
-_SIGNS = {
-    "rub": Signs(*(np.array(signs, np.float32) for signs in _HALF_TURN)),
-    "rdf": Signs(*(np.ones(len(signs), np.float32) for signs in _HALF_TURN)),
-}
 
 
 def signs_of(axes: str) -> Signs:
-    if axes not in _SIGNS:
-        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, _SIGNS)}")
-    return _SIGNS[axes]
+    if axes not in get_args(SpzAxes):
+        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, get_args(SpzAxes))}")
+    signs_like = np.array if axes == USUAL_SPZ_AXES else np.ones_like
+    return Signs(*(signs_like(signs, np.float32) for signs in _HALF_TURN))
 
 
 @dataclass(frozen=True)
