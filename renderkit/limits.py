@@ -4,6 +4,7 @@ from renderkit.errors import InputError
 
 MAX_SIDE = 65_535
 MAX_PIXELS = 2**28
+MAX_PICTURE_VALUES = 2**31
 MAX_COUNT = 100_000_000
 MAX_BOXES = 4_000_000
 MAX_VOXELS = 2**29
@@ -15,9 +16,11 @@ MAX_PLY_HEADER_BYTES = 2**20
 MAX_PCD_HEADER_BYTES = 2**16
 MAX_PCD_POINT_BYTES = 2**16
 MAX_LINE_CHARACTERS = 2**16
+MAX_RECORD_CHARACTERS = 2**26
 MAX_SPZ_BYTES = 2**31
 MAX_VIEWS = 100_000
 MAX_TRANSFORMS_BYTES = 2**28
+MAX_TRANSFORMS_VALUES = 10_000_000
 
 
 def check_size(width: float, height: float, what: object) -> None:
@@ -39,6 +42,12 @@ def check_voxels(count: int, what: object) -> None:
     """Refuses a volume, or an object's grids, before any memory is taken for them."""
     if count > MAX_VOXELS:
         raise InputError(f"{what}: comes to {count:,} voxels, and the limit is {MAX_VOXELS:,}")
+
+
+def check_json_values(text: bytes, most: int, what: object) -> None:
+    """Refuses JSON before it is parsed, since a value can take 25 times the bytes of its text."""
+    if sum(map(text.count, b",[{")) > most:
+        raise InputError(f"{what}: holds over {most:,} values")
 
 
 def check_views(count: int, what: object) -> None:

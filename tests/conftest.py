@@ -23,7 +23,17 @@ hypothesis.settings.register_profile(
     database=None,
     suppress_health_check=list(hypothesis.HealthCheck),
 )
-hypothesis.settings.load_profile("quick")
+hypothesis.settings.register_profile(
+    "thorough",
+    hypothesis.settings.get_profile("quick"),
+    derandomize=False,
+    max_examples=2000,
+    print_blob=True,
+)
+
+
+def pytest_configure(config):
+    hypothesis.settings.load_profile(config.getoption("hypothesis_profile") or "quick")
 
 
 @pytest.fixture(params=["cpu"] if why_no_cuda() else ["cpu", "cuda"])

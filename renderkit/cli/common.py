@@ -28,12 +28,17 @@ def printable(text: object) -> str:
 
 
 def emit(text: str, stream: TextIO) -> None:
-    """If the pipe's reader has gone, the command goes on unheard, so its files and exit code stay true."""
+    """If the pipe's reader has gone, the command goes on unheard, so its files and exit code stay true.
+
+    So it does if stderr fails in any way, as there is nowhere left to say so.
+    """
     try:
         print(text, file=stream, flush=True)
-    except BrokenPipeError:
-        with Path(os.devnull).open("wb") as nowhere:
+    except OSError as error:
+        with Path(os.devnull).open("wb") as nowhere:  # or the buffer would fail again at the exit
             os.dup2(nowhere.fileno(), stream.fileno())
+        if stream is sys.stdout and not isinstance(error, BrokenPipeError):
+            raise OSError(error.errno, error.strerror, "stdout") from error
 
 
 def complain(message: object, label: str = "error") -> None:

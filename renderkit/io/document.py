@@ -7,21 +7,35 @@ The tree is built from the parser's events, with YAML 1.2's scalars: PyYAML's ow
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, shown
 from renderkit.io.files import require_file
 from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_DEPTH, MAX_SCENE_VALUES
 
 Keys = Sequence[str | int]
 
-_SHOWN_CHARACTERS = 60
+# A long text counts as several values, since each alias of it is checked anew.
+_CHARACTERS_A_VALUE = 32
+# libyaml holds each %TAG against all before it.
+_MOST_TAG_DIRECTIVES = 1000
+_NO_BREAK = "there is a no-break space here, as in text from a web page; replace each with a plain space"
+# What a line may hold that the parser trips over, there or on a later line, and would not name.
+_CAUSES = {
+    re.compile(r" *(?P<cause>\t)"): "the line begins with a tab; YAML is indented with spaces, not tabs",
+    re.compile(
+        r" *(?P<cause>```)"
+    ): "``` is Markdown's code fence, and no part of a scene; delete such lines",
+    re.compile(r"([ -]*|[^#'\"]*:)(?P<cause>\xa0)"): _NO_BREAK,
+}
 
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
+_INDEX = re.compile(r"\d{1,30}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)")
 
@@ -45,16 +59,17 @@ class Node:
         return self.value
 
     @classmethod
-    def of(cls, data: Any, where: str) -> "Node":
+    def of(cls, data: Any, where: str, depth: int = 0) -> "Node":
         """Takes a program's values, arrays and paths included."""
+        check_depth(depth, where)
         if hasattr(data, "tolist"):
             data = data.tolist()
         if isinstance(data, Path):
             data = str(data)
         if isinstance(data, Mapping):
-            return cls({str(key): cls.of(value, where) for key, value in data.items()}, where)
+            return cls({str(key): cls.of(value, where, depth + 1) for key, value in data.items()}, where)
         if isinstance(data, list | tuple):
-            return cls([cls.of(value, where) for value in data], where)
+            return cls([cls.of(value, where, depth + 1) for value in data], where)
         return cls(data, where)
 
     def locate(self, keys: Keys) -> tuple[str, Keys]:
@@ -71,10 +86,11 @@ class Node:
         """A copy with `new` under the keys; mappings on the way are made if need be."""
         if not keys:
             return new
+        check_depth(len(keys), new.where)
         key, rest = keys[0], keys[1:]
         if isinstance(self.value, list):
-            if not (key.isdecimal() and int(key) < len(self.value)):
-                raise InputError(f"{new.where}: {key!r} is no index into a list of {len(self.value)}")
+            if not (_INDEX.fullmatch(key) and int(key) < len(self.value)):
+                raise InputError(f"{new.where}: {shown(key)} is no index into a list of {len(self.value)}")
             items = list(self.value)
             items[int(key)] = items[int(key)].replaced(rest, new)
             return Node(items, self.where)
@@ -99,23 +115,43 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(text: str | bytes, source: str) -> Document:
+    if isinstance(text, bytes) and text.replace(b"\0", b"").count(b"%TAG") > _MOST_TAG_DIRECTIVES:
+        raise InputError(f"{source}: a scene is plain data, and takes no %TAG lines")
     try:
         return _Builder(yaml.parse(text, yaml.CSafeLoader), source).document()
     except yaml.MarkedYAMLError as error:
-        problem = " ".join(filter(None, [error.problem, error.context]))
-        lines = text.splitlines()[error.problem_mark.line :] if error.problem_mark else []
-        line = lines[0] if lines else ""
-        line = line.decode(errors="replace") if isinstance(line, bytes) else line
-        # The line is shown with escapes, since the usual causes cannot be seen: a tab, a no-break space.
-        shown = f", in {line.strip(' ')[:_SHOWN_CHARACTERS]!r}" if line.strip() and "\0" not in line else ""
-        hint = "; YAML is indented with spaces, not tabs" if line.lstrip(" ").startswith("\t") else ""
-        raise InputError(f"{_place(source, error.problem_mark)}: {problem}{shown}{hint}") from None
+        raise InputError(_syntax_fault(error, text, source)) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{source}: is not UTF-8 text ({str(error).splitlines()[0]})") from None
 
 
+def _syntax_fault(error: Any, text: str | bytes, source: str) -> str:
+    text = text.decode("utf-8-sig", "replace") if isinstance(text, bytes) else text
+    lines = [] if "\0" in text else text.splitlines()[: error.problem_mark.line + 1]  # UTF-16 has zeros
+    began = error.context_mark.line if error.context_mark else error.problem_mark.line - 1
+    for at, (pattern, cause) in product((error.problem_mark.line, began), _CAUSES.items()):
+        if at in range(len(lines)) and (match := pattern.match(lines[at])):
+            return f"{source}:{at + 1}:{match.start('cause') + 1}: {cause}"
+    problem, line = (
+        " ".join(filter(None, [error.problem, error.context])),
+        "".join(lines[error.problem_mark.line :]),
+    )
+    return f"{_place(source, error.problem_mark)}: {problem}" + (
+        f", in {shown(line.strip(' '))}" if line.strip() else ""
+    )
+
+
+def check_depth(depth: int, where: str) -> None:
+    if depth > MAX_SCENE_DEPTH:
+        raise InputError(f"{where}: is nested more than {MAX_SCENE_DEPTH} deep")
+
+
 def _place(source: str, mark: Any) -> str:
     return f"{source}:{mark.line + 1}:{mark.column + 1}"
+
+
+def _bulk(scalar: Any) -> int:
+    return len(scalar.value) // _CHARACTERS_A_VALUE
 
 
 def _scalar(text: str) -> Any:
@@ -136,10 +172,10 @@ class _Builder:
         self.problems: list[str] = []
 
     def document(self) -> Document:
-        roots = [
+        every = (
             self.node(next(self.events), 0) for e in self.events if isinstance(e, yaml.DocumentStartEvent)
-        ]
-        roots = [root for root in roots if root.value is not None]
+        )
+        roots = list(islice((root for root in every if root.value is not None), 2))
         if len(roots) > 1:
             raise InputError(f"{roots[1].where}: a second document begins here; a file holds one")
         return Document(roots[0] if roots else Node(None, self.source), self.problems)
@@ -150,18 +186,18 @@ class _Builder:
             if event.anchor not in self.anchors:
                 raise InputError(f"{where}: *{event.anchor} names no finished anchor; quote it if it is text")
             node = self.anchors[event.anchor]
-            self.check_depth(depth + node.height, where)
+            check_depth(depth + node.height, where)
             return Node(node.value, where, node.weight, node.height)
         if event.tag:
             raise InputError(f"{where}: a scene is plain data, and takes no tags such as {event.tag}")
-        self.check_depth(depth, where)
+        check_depth(depth, where)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(event.value if event.style else _scalar(event.value), where)
+            node = Node(event.value if event.style else _scalar(event.value), where, 1 + _bulk(event))
         else:
             node = Node([] if isinstance(event, yaml.SequenceStartEvent) else {}, where)
             while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
                 added = self.add(node.value, child, depth + 1)
-                node.weight += added.weight
+                node.weight += added.weight + (_bulk(child) if isinstance(node.value, dict) else 0)
                 node.height = max(node.height, added.height + 1)
                 if node.weight > MAX_SCENE_VALUES:
                     raise InputError(
@@ -178,6 +214,8 @@ class _Builder:
         where = _place(self.source, event.start_mark)
         if not isinstance(event, yaml.ScalarEvent):
             raise InputError(f"{where}: a key must be a plain word")
+        if "\xa0" in event.value:  # as an indent, it becomes part of the key
+            raise InputError(f"{where}: {_NO_BREAK}")
         key, node = event.value, self.node(next(self.events), depth)
         merged = node.value if isinstance(node.value, list) else [node]
         if key == "<<" and all(isinstance(source.value, dict) for source in merged):
@@ -185,14 +223,11 @@ class _Builder:
                 container.setdefault(name, _Inherited(inherited.value, inherited.where))
             return node
         if key in container and not isinstance(container[key], _Inherited):
-            self.problems.append(f"{where}: repeated key {key!r}; it first stands at {container[key].where}")
+            self.problems.append(
+                f"{where}: repeated key {shown(key)}; it first stands at {container[key].where}"
+            )
         container[key] = Node(node.value, where)
         return node
-
-    @staticmethod
-    def check_depth(depth: int, where: str) -> None:
-        if depth > MAX_SCENE_DEPTH:
-            raise InputError(f"{where}: is nested more than {MAX_SCENE_DEPTH} deep")
 
 
 class _Inherited(Node):

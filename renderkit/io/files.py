@@ -6,10 +6,12 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from renderkit.errors import InputError
+from renderkit.limits import MAX_RECORD_CHARACTERS
 
 _PARTIAL = ".partial-"
 # Keeps apart the files that one process is writing at once.
@@ -21,6 +23,14 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path}: is a folder, not a file")
     if not path.is_file():
         raise InputError(f"{path}: {'is not a regular file' if path.exists() else 'no such file'}")
+
+
+def numbered_lines(file: TextIO, path: Path, first: int = 1) -> Iterator[tuple[int, str]]:
+    """A file with no line ends, such as the zeros of a failed download, is not read whole."""
+    for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_CHARACTERS), ""), first):
+        if len(line) == MAX_RECORD_CHARACTERS:
+            raise InputError(f"{path}:{number}: a line has fewer than {MAX_RECORD_CHARACTERS:,} characters")
+        yield number, line
 
 
 @contextmanager

@@ -21,7 +21,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from renderkit.errors import InputError
 from renderkit.io.files import replacing, require_file
 from renderkit.io.picture import Picture
-from renderkit.limits import check_size
+from renderkit.limits import MAX_PICTURE_VALUES, check_size
 
 _PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
 _DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
@@ -162,6 +162,10 @@ def _open_deep(path: Path) -> Any:
     _require(not buffer.has_error, buffer, path)
     check_size(spec.width, spec.height, path)
     check_size(spec.full_width, spec.full_height, path)
+    if max(spec.roi.npixels, spec.roi_full.npixels) * spec.nchannels > MAX_PICTURE_VALUES:
+        raise InputError(
+            f"{path}: has {spec.nchannels:,} channels, and the limit is {MAX_PICTURE_VALUES:,} values in all"
+        )
     return buffer
 
 

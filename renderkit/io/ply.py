@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, beginning, shown, suggestion
-from renderkit.io.files import replacing, require_file
+from renderkit.io.files import numbered_lines, replacing, require_file
 from renderkit.limits import MAX_PLY_HEADER_BYTES, check_count
 
 Rows = NDArray[np.void]
@@ -198,7 +198,7 @@ def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]
 def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
     with ply.path.open("rb") as file:
         file.seek(ply.header_bytes)
-        numbered = enumerate(io.TextIOWrapper(file, "utf-8", "replace"), ply.header_lines + 1)
+        numbered = numbered_lines(io.TextIOWrapper(file, "utf-8", "replace"), ply.path, ply.header_lines + 1)
         lines = ((number, line) for number, line in numbered if not line.isspace())
         for element in elements:
             count = element.count if element.properties else 0

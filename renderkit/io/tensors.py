@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.files import replacing, require_file
+from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
 
 SUFFIX = ".safetensors"
 FORMAT_VERSION = 1
@@ -34,17 +35,37 @@ def write_tensors(
 def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[Arrays, dict[str, Any]]:
     """The arrays and the header, which is empty if another program wrote the file."""
     require_file(path)
+    with path.open("rb") as start:  # safetensors calls a file missing if it may not be read
+        header_bytes = int.from_bytes(start.read(8), "little")
+        if kind == "model" and header_bytes < path.stat().st_size:
+            if header_bytes > MAX_SCENE_BYTES:
+                raise InputError(f"{path}: a model's header is at most {MAX_SCENE_BYTES >> 20} MiB")
+            check_json_values(start.read(header_bytes), MAX_SCENE_VALUES, path)
     try:
         with safetensors.safe_open(path, framework="numpy") as file:
             header = dict(json.loads((file.metadata() or {}).get(_HEADER_KEY, "{}")))
-            arrays = {name: file.get_tensor(name) for name in ([] if header_only else file.keys())}
-    except (safetensors.SafetensorError, ValueError, TypeError, AttributeError) as error:
-        raise InputError(f"{path}: is not a whole safetensors file of NumPy types ({error})") from error
+            _check_header(path, header, kind)
+            names = file.keys()
+            if kind == "model":  # a checkpoint may hold all the arrays end to end
+                for name in names:
+                    check_count(max(file.get_slice(name).get_shape(), default=0), path)
+            arrays = {} if header_only else {name: file.get_tensor(name) for name in names}
+    except InputError:
+        raise
+    except (safetensors.SafetensorError, ValueError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(
+            f"{path}: is not a whole safetensors file of NumPy types ({error!s:.200})"
+        ) from error
+    if any(array.dtype.kind == "c" for array in arrays.values()):
+        raise InputError(f"{path}: holds complex numbers, and a {kind} holds real ones")
+    return arrays, header
+
+
+def _check_header(path: Path, header: dict[str, Any], kind: str) -> None:
     if header and header.get("version") != FORMAT_VERSION:
         raise InputError(
-            f"{path}: has format version {header.get('version')}, and this renderkit reads {FORMAT_VERSION}; "
-            "upgrade renderkit"
+            f"{path}: has format version {header.get('version')!s:.40}, and this renderkit reads "
+            f"{FORMAT_VERSION}; upgrade renderkit"
         )
     if header and header.get("kind") != kind:
-        raise InputError(f"{path}: is a {header.get('kind')}, not a {kind}")
-    return arrays, header
+        raise InputError(f"{path}: is a {header.get('kind')!s:.40}, not a {kind}")

@@ -27,14 +27,17 @@ def read_volume(path: Path) -> Volume:
     """Single values are as stored. Colours that are whole numbers are scaled to 0 to 1."""
     require_file(path)
     try:
-        stored = np.lib.format.open_memmap(path, mode="r")
+        with warnings.catch_warnings(action="ignore"):  # NumPy's and Python's, about the header's text
+            stored = np.lib.format.open_memmap(path, mode="r")
+    except OSError:
+        raise
     except Exception as error:  # a damaged header raises whatever Python's own parser does
-        raise InputError(f"{path}: is not a whole .npy file of numbers ({error})") from error
+        raise InputError(f"{path}: is not a whole .npy file of numbers ({error!s:.200})") from error
     if stored.dtype.kind not in "biuf":
         raise InputError(f"{path}: holds {stored.dtype}, and a volume holds real numbers")
     voxels = _channels_last(stored, path)
     check_voxels(int(np.prod(voxels.shape[:3])), path)
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         volume = np.array(voxels, np.float32, order="C")
     has_opacity = volume.ndim == 4 and stored.dtype.kind != "f"
     if has_opacity and stored.dtype.kind != "b":

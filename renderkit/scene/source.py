@@ -39,7 +39,7 @@ class Source:
 
     def path(self, relative: str) -> Path:
         """Takes either kind of slash, so that a scene typed on Windows opens anywhere."""
-        exact = self.folder / os.path.expanduser(relative)  # noqa: PTH111 - pathlib's raises on an unknown user
+        exact = self.folder / _expanded(relative)
         return exact if exact.exists() else self.folder / relative.replace("\\", "/")
 
     def require_values(self) -> None:
@@ -79,12 +79,10 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
         scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        if path.suffix.lower() == ".npz":
-            raise InputError(
-                f"{path}: is an archive of arrays; save a volume alone, with numpy.save, as a .npy"
-            )
-        models = ", ".join([tensors.SUFFIX, *_type_suffixes()])
-        raise InputError(f"{path}: is not a scene; expected a YAML file, a run folder or a model ({models})")
+        raise InputError(
+            f"{path}: is not a scene; expected a YAML file, a run folder, a model, splats, a point cloud or "
+            f"a volume from numpy.save ({', '.join([tensors.SUFFIX, *_type_suffixes()])})"
+        )
     return source_of(read_document(path), path.parent, overrides)
 
 
@@ -116,8 +114,16 @@ def override(name: str, value: Any, where: str) -> Node:
     """A path that is given beside the scene starts from the working folder, not from the scene's."""
     node = Node.of(value, where)
     if isinstance(node.value, str) and _PATH_KEYS.fullmatch(name):
-        node.value = str(Path(os.path.expanduser(node.value)).absolute())  # noqa: PTH111
+        node.value = str(Path(_expanded(node.value)).absolute())
     return node
+
+
+def _expanded(path: str) -> str:
+    """With `~` as the home folder. One that names no user, or could name none, stays as it is."""
+    try:
+        return os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises on an unknown user
+    except ValueError:
+        return path
 
 
 def _head(path: Path, length: int = 64) -> bytes:
@@ -135,10 +141,10 @@ def _model_document(path: Path) -> Document:
     scene = tensors.read_tensors(path, "model", header_only=True)[1].get("scene")
     if not isinstance(scene, dict) or not isinstance(scene.get("objects"), dict):
         raise InputError(f"{path}: has no renderkit header; name it as the `file` of an object in a scene")
-    root = Node.of(scene, str(path))
-    for name in scene["objects"]:
-        root = root.replaced(("objects", name, "file"), Node(path.name, str(path)))
-    return Document(root)
+    for block in scene["objects"].values():
+        if isinstance(block, dict):
+            block["file"] = path.name
+    return Document(Node.of(scene, str(path)))
 
 
 def parse_overrides(assignments: Iterable[str]) -> Overrides:

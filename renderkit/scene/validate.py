@@ -12,7 +12,9 @@ from renderkit.io.document import Document, Keys
 from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.scene.schema import SceneSpec, object_class
 
-_MOST_SHOWN = 20
+_MOST_SHOWN, _LONGEST_SHOWN = 20, 2000
+# Wording a fault takes far longer than finding it, and a few aliases can hold millions.
+_MOST_COUNTED = 1000
 _QUOTED_NUMBER = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?")
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -27,15 +29,15 @@ def validate(document: Document) -> SceneSpec:
         )
     data = {key: value for key, value in data.items() if value is not None}  # a heading with nothing under it
     if isinstance(data.get("objects"), dict):
-        objects = {name: checker.object(name, block) for name, block in data["objects"].items()}
+        objects = {
+            name: checker.object(name, block) for name, block in data["objects"].items() if checker.room
+        }
         data["objects"] = {name: spec for name, spec in objects.items() if spec is not None}
     scene = checker.block(SceneSpec, data, ())
     if scene is not None:
         checker.problems += [placed(document, keys, message) for keys, message in _clashes(scene)]
     if scene is None or checker.problems:
-        problems = list(dict.fromkeys(checker.problems))
-        more = [f"... and {len(problems) - _MOST_SHOWN} more"] if len(problems) > _MOST_SHOWN else []
-        raise InputError("\n".join(problems[:_MOST_SHOWN] + more))
+        raise InputError(checker.report())
     return scene
 
 
@@ -63,6 +65,20 @@ class _Checker:
         self.document = document
         self.problems = list(document.problems)
 
+    @property
+    def room(self) -> int:
+        return max(_MOST_COUNTED - len(self.problems), 0)
+
+    def report(self) -> str:
+        problems = list(dict.fromkeys(self.problems))
+        lines = [
+            line if len(line) <= _LONGEST_SHOWN else f"{line[:_LONGEST_SHOWN]}..."
+            for line in problems[:_MOST_SHOWN]
+        ]
+        if len(problems) > _MOST_SHOWN:
+            lines.append(f"... and {len(problems) - _MOST_SHOWN if self.room else 'many'} more")
+        return "\n".join(lines)
+
     def object(self, name: str, block: Any) -> BaseModel | None:
         keys = ("objects", name)
         if not name or "." in name or not name.isprintable():
@@ -78,7 +94,7 @@ class _Checker:
         try:
             return schema.model_validate(data)
         except ValidationError as failure:
-            errors = failure.errors(include_url=False)
+            errors = failure.errors(include_url=False)[: self.room]
             self.problems += [self.describe(schema, keys, dict(error)) for error in errors]
             return None
 

@@ -4,15 +4,12 @@ import shutil
 import struct
 import subprocess
 import sys
-import warnings
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
@@ -396,44 +393,6 @@ def test_transforms_faults_are_named(tmp_path, top_keys, frame_keys, message):
         top["frames"][0] |= frame_keys
         top |= top_keys
     assert message in refusal(tmp_path)
-
-
-SCRAPS = [
-    b"",
-    b"\0",
-    b"\xff" * 8,
-    b"\n",
-    b" ",
-    b"-",
-    b"nan",
-    b"1e308",
-    b"9" * 400,
-    b"null",
-    b"[",
-    b'"',
-    b"/../",
-]
-
-
-@pytest.mark.parametrize("write", WRITERS)
-@settings(max_examples=150)
-@given(data=st.data())
-def test_mangled_files_are_read_or_refused(tmp_path, write, data):
-    if not is_capture(tmp_path):
-        make(tmp_path, write, "OPENCV", ["a.png", "b.jpg"])
-    path = data.draw(st.sampled_from(sorted(tmp_path.rglob("*.*"))))
-    whole = mangled = path.read_bytes()
-    for _ in range(data.draw(st.integers(1, 3))):
-        at, scrap = data.draw(st.integers(0, len(whole))), data.draw(st.sampled_from(SCRAPS) | st.binary())
-        mangled = mangled[:at] + scrap + mangled[at + data.draw(st.sampled_from([0, len(scrap), 9999])) :]
-    path.write_bytes(mangled)
-    try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning), suppress(InputError):
-            for shot in read_capture(tmp_path).shots:
-                assert np.isfinite(shot.viewmat).all()
-                read_photo(shot, 32).lens.straightened()
-    finally:
-        path.write_bytes(whole)
 
 
 # Lenses

@@ -1,12 +1,11 @@
 import struct
 import subprocess
 import sys
-import warnings
 from contextlib import suppress
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
@@ -501,12 +500,6 @@ SAMPLES = {
     "a.laz": lambda folder: las_bytes(folder, ".laz"),
     "layered.laz": lambda folder: las_bytes(folder, ".laz", point_format=7),
 }
-TEXT_SAMPLES = {
-    "text.ply": lambda _: vertex_ply("ascii"),
-    "text.pcd": lambda _: pcd_bytes("ascii"),
-    "a.pts": lambda _: SPELLINGS["blocks"].encode(),
-    "a.csv": lambda _: SPELLINGS["labels"].encode(),
-}
 
 
 @pytest.mark.parametrize("name", SAMPLES)
@@ -525,35 +518,6 @@ def test_a_missing_package_is_named_with_its_remedy(tmp_path, monkeypatch, modul
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(MachineError, match=rf"{module}.*pip install 'renderkit\[clouds\]'"):
         read(tmp_path, name, data)
-
-
-def assert_read_or_refused(folder, name, data):
-    with suppress(InputError), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", str(folder))
-        cloud = read(folder, name, data)
-        assert cloud.positions.shape == (cloud.count, 3)
-        assert all(len(array) == cloud.count for array in cloud.arrays().values())
-        assert cloud.colors is None or not ((cloud.colors < 0) | (cloud.colors > 1)).any()
-
-
-@pytest.mark.parametrize("name", SAMPLES | TEXT_SAMPLES)
-def test_a_damaged_file_is_read_or_refused_quietly(tmp_path, capfd, name):
-    whole, random = (SAMPLES | TEXT_SAMPLES)[name](tmp_path), np.random.default_rng(1)
-    for _ in range(200):
-        data = bytearray(whole)
-        for at in random.integers(len(data), size=random.integers(1, 4)):
-            data[at] = random.choice([random.integers(256), *b'\xff\x7f9 \n,"'])
-        assert_read_or_refused(tmp_path, name, data)
-    assert capfd.readouterr() == ("", "")
-
-
-WORDS = [*'0123 ,;\t\n\n\r"#-.e|', "x,y,z", "x y z r g b", "1 2 3", "1,2,3", "nan", "1e999", "\xa0", "\x0c"]
-
-
-@settings(max_examples=300)
-@given(words=st.lists(st.sampled_from(WORDS), max_size=30))
-def test_any_text_is_read_or_refused(tmp_path, words):
-    assert_read_or_refused(tmp_path, "a.xyz", "".join(words))
 
 
 @pytest.mark.parametrize("suffix", [".ply", ".xyz", ".csv"])

@@ -1,7 +1,6 @@
 import gzip
 import math
 import struct
-import warnings
 from dataclasses import replace
 
 import numpy as np
@@ -413,22 +412,6 @@ def test_every_cut_is_refused(tmp_path, ending):
     for length in set(range(len(data))) - ({32} if ending == ".splat" else set()):
         with pytest.raises(InputError):
             read_bytes(tmp_path / f"a{ending}", data[:length])
-
-
-@pytest.mark.parametrize("ending", [*ENDINGS, "4.spz"])
-@given(changes=st.lists(st.tuples(st.floats(0, 0.999), st.integers(0, 255)), min_size=1, max_size=3))
-def test_a_damaged_file_gives_splats_or_an_input_error(tmp_path, ending, changes):
-    data, path = bytearray(small_file(tmp_path, ending)), tmp_path / f"a{ending}"
-    for share, value in changes:
-        data[int(share * len(data))] = value
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            splats = read_bytes(path, data)
-    except InputError as error:
-        assert str(error).startswith(str(path))
-    else:
-        assert splats.count <= 2
-        assert not ((splats.scales <= 0).any() or (np.abs(splats.opacities - 0.5) > 0.5).any())
 
 
 # Real files

@@ -4,7 +4,7 @@ import mmap
 import os
 import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,8 @@ _POINT = np.dtype([("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error",
 
 
 class _Cursor:
-    def __init__(self, data: mmap.mmap | bytes) -> None:
-        self.data, self.at = data, 0
+    def __init__(self, data: mmap.mmap, at: int) -> None:
+        self.data, self.at = data, at
 
     def take(self, layout: str) -> tuple[Any, ...]:
         values = struct.unpack_from(layout, self.data, self.at)
@@ -43,19 +43,23 @@ class _Cursor:
 
 
 @contextmanager
-def _records(path: Path, least_bytes: int, what: str) -> Iterator[tuple[_Cursor, int]]:
+def _records(
+    path: Path, least_bytes: int, what: str, check: Callable[[int, Path], None]
+) -> Iterator[tuple[_Cursor, int]]:
     """Gives a cursor at the first record, and their count. They must fill the file."""
     size = path.stat().st_size
     if size < struct.calcsize(_COUNT):
         raise InputError(f"{path}: is truncated or damaged; it has only {size} bytes")
     with path.open("rb") as file:
-        cursor = _Cursor(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    (count,) = cursor.take(_COUNT)
-    damaged = InputError(
-        f"{path}: is truncated or damaged; its {size:,} bytes are not the {count:,} {what} that it declares"
-    )
-    if count * least_bytes > size:
-        raise damaged
+        (count,) = struct.unpack(_COUNT, file.read(struct.calcsize(_COUNT)))
+        damaged = InputError(
+            f"{path}: is truncated or damaged; its {size:,} bytes are not the {count:,} {what} "
+            "that it declares"
+        )
+        if count * least_bytes > size:
+            raise damaged
+        check(count, path)
+        cursor = _Cursor(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), file.tell())
     try:
         yield cursor, count
     except (struct.error, OverflowError):
@@ -66,8 +70,7 @@ def _records(path: Path, least_bytes: int, what: str) -> Iterator[tuple[_Cursor,
 
 def read_cameras(path: Path) -> dict[int, Lens]:
     lenses = {}
-    with _records(path, struct.calcsize(_CAMERA), "cameras") as (cursor, count):
-        check_views(count, path)
+    with _records(path, struct.calcsize(_CAMERA), "cameras", check_views) as (cursor, count):
         for _ in range(count):
             camera, number, width, height = cursor.take(_CAMERA)
             model, where = model_numbered(number), f"{path}: camera {camera}"
@@ -78,8 +81,7 @@ def read_cameras(path: Path) -> dict[int, Lens]:
 
 def read_images(path: Path) -> list[Image]:
     images = []
-    with _records(path, struct.calcsize(_IMAGE), "images") as (cursor, count):
-        check_views(count, path)
+    with _records(path, struct.calcsize(_IMAGE), "images", check_views) as (cursor, count):
         for _ in range(count):
             _, *pose, camera = cursor.take(_IMAGE)
             images.append((cursor.name(), camera, tuple(pose)))
@@ -89,8 +91,7 @@ def read_images(path: Path) -> list[Image]:
 
 
 def read_points(path: Path) -> Cloud:
-    with _records(path, _POINT.itemsize, "points") as (cursor, count):
-        check_count(count, path)
+    with _records(path, _POINT.itemsize, "points", check_count) as (cursor, count):
         starts, data, at, head = array("q"), cursor.data, cursor.at, _POINT.itemsize
         track_length = struct.Struct(f"<{head - 8}xQ").unpack_from
         for _ in range(count):

@@ -11,6 +11,7 @@ from renderkit.io.captures.camera_models import colmap_lens
 from renderkit.io.captures.colmap_binary import Image
 from renderkit.io.captures.lens import Lens
 from renderkit.io.clouds import Cloud
+from renderkit.io.files import numbered_lines
 from renderkit.limits import MAX_COUNT, check_count, check_views
 
 _IMAGE_FIELDS = 10
@@ -26,8 +27,8 @@ class _Lines:
     def __iter__(self) -> Iterator[str]:
         try:
             with self.path.open(encoding="utf-8-sig") as file:
-                for number, line in enumerate(map(str.strip, file), 1):
-                    if line and line[0] != "#":
+                for number, line in numbered_lines(file, self.path):
+                    if (line := line.strip()) and line[0] != "#":
                         self.number, self.line = number, line
                         yield line
         except UnicodeError:

@@ -35,7 +35,7 @@ def find_shots(
     folder, photos = finder.files(folders, [frame.name for frame in frames])
     if folder is None:
         raise InputError(
-            f"{source}: found none of its {len(frames):,} photo(s), such as {frames[0].name}; "
+            f"{source}: found none of its {len(frames):,} photo(s), such as {frames[0].name:.200}; "
             f"looked in {', '.join(map(str, folders))}; put them in {roots[-1] / 'images'}"
         )
     missing = [frame.name for frame in frames if frame.name not in photos]

@@ -19,7 +19,7 @@ from renderkit.io.captures.layout import SPLITS, models_in
 from renderkit.io.captures.model import Capture
 from renderkit.io.captures.transforms_lens import frame_lens
 from renderkit.io.clouds import Cloud, read_cloud
-from renderkit.limits import MAX_TRANSFORMS_BYTES, check_views
+from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_TRANSFORMS_VALUES, check_json_values, check_views
 
 _OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
 _MOST_SKEW = 0.02
@@ -41,8 +41,9 @@ def read(files: Mapping[Path, str | None]) -> Capture:
 def _document(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_TRANSFORMS_BYTES:
         raise InputError(f"{path}: a transforms.json is at most {MAX_TRANSFORMS_BYTES >> 20} MiB")
+    check_json_values(text := path.read_bytes(), MAX_TRANSFORMS_VALUES, path)
     try:
-        top = json.loads(path.read_bytes())
+        top = json.loads(text)
     except json.JSONDecodeError as error:
         near = error.doc[error.pos : error.pos + 20]
         place = f"at {near!r}" if near else "at its end, so it may be truncated"

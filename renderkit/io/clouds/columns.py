@@ -102,7 +102,9 @@ def from_columns(path: Path, columns: Columns, lines: NDArray[np.int64] | None =
         if names[0] not in columns:
             return None
         with np.errstate(over="ignore", invalid="ignore"):
-            return np.stack([columns[name] for name in names], 1, dtype=dtype)
+            values = np.stack([columns[name] for name in names], 1, dtype=dtype)
+            values *= 1  # quiets a signalling NaN, which would have NumPy warn at every later step
+        return values
 
     def where(row: int) -> str:
         return f"{path}: point {row + 1:,}" if lines is None else f"{path}:{lines[row]}"

@@ -102,14 +102,14 @@ def _find_start(path: Path, lines: list[str]) -> tuple[int | None, int]:
     """The index of the header, if there is one, and of the first row."""
     end = next((at for at, line in enumerate(lines) if _is_a_row(line)), len(lines))
     widths = {len(cells_of(row, separator)) for row in lines[end : end + 1] for separator in _SEPARATORS}
-    for header in reversed(range(end)[-_HEADER_REACH:]):
-        if not (names := _names(lines[header])):
-            continue
-        if is_remark(lines[header]) and len(names) not in widths:
-            continue  # a remark that only mentions x, y and z
-        for first, line in enumerate(lines[header + 1 :], header + 1):
-            if not (is_remark(line) or COUNT.fullmatch(bare(line)) or _gives_units(line)):
-                return header, first
+    first = end
+    for at in reversed(range(end)[-_HEADER_REACH:]):
+        line = lines[at]
+        names = _names(line) if first < len(lines) else []
+        if names and (len(names) in widths or not is_remark(line)):  # a remark may only mention x, y and z
+            return at, first
+        if not (is_remark(line) or COUNT.fullmatch(bare(line)) or _gives_units(line)):
+            first = at
     for first, line in enumerate(lines):
         if _is_like_a_row(line):
             return None, first

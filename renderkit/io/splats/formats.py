@@ -61,7 +61,7 @@ def read_splats(path: Path, *, spz_axes: str = USUAL_SPZ_AXES) -> Splats:
 def write_splats(
     path: Path, splats: Splats, *, spz_axes: str = USUAL_SPZ_AXES, known_finite: bool = False
 ) -> None:
-    """`spz_axes` is what an SPZ file is to hold. Every value must be finite, which is checked unless known."""
+    """`spz_axes` is what an SPZ file is to hold. Every value must be finite; a caller may vouch for that."""
     signs, name = signs_of(spz_axes), format_to_write(path)
     if not known_finite and (broken := int((~splats.finite()).sum())):
         raise InputError(f"{path}: {broken:,} of the splats to write have a NaN or an infinity")

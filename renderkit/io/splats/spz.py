@@ -33,6 +33,9 @@ _ANTIALIASED, _HAS_EXTENSIONS = 1, 2
 _POSITION_BITS = 23  # and a sign
 _USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS = 12, 4
 _MAX_EXTENSION_BYTES = 2**20
+# Two bits of gzip can stand for 258 bytes, and four bytes of zstd for 128 KiB.
+_GZIP_BEST_RATIO, _ZSTD_BEST_RATIO = 1032, 2**15
+_TOO_SHORT = "it holds less than its header says"
 
 
 class _Source(Protocol):
@@ -58,8 +61,12 @@ def read(path: Path, signs: Signs) -> Splats:
             layout = streams(header.version, header.degree, header.fraction_bits, signs)
             sizes = [header.splats * stream.width for stream in layout]
             _check_unpacked_size(path, sum(sizes))
+            ratio = _GZIP_BEST_RATIO if zipped else 1
             if header.version >= _FIRST_ZSTD_VERSION and not zipped:
                 source = _open_frames(file, header, sizes)
+                ratio = _ZSTD_BEST_RATIO
+            if sum(sizes) > ratio * path.stat().st_size:
+                raise EOFError(_TOO_SHORT)
             splats = Splats.empty(
                 header.splats, kept_degree(header.degree, path), bool(header.flags & _ANTIALIASED)
             )
@@ -73,7 +80,7 @@ def read(path: Path, signs: Signs) -> Splats:
 
 def _take(source: _Source, size: int) -> bytes:
     if len(data := source.read(size)) < size:
-        raise EOFError("it holds less than its header says")
+        raise EOFError(_TOO_SHORT)
     return data
 
 

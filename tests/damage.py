@@ -1,0 +1,140 @@
+"""Small whole files of every format that renderkit parses, and ways to damage them."""
+
+import functools
+import gzip
+import io
+import json
+import math
+import operator
+import re
+import struct
+
+import numpy as np
+from PIL import Image
+
+from tests.capture_files import look_at, write_colmap_binary, write_colmap_text, write_transforms
+from tests.io import test_clouds as clouds
+from tests.io import test_splats as splats
+
+NUMBERS = [0, -1, 1, 2, 0.5, 255, 2**16, 2**31, 2**32, 2**63, 10**30, 1e-9, 1e-38, 1e-45, 1e-320, 1e9, 1e11]
+NUMBERS += [1e18, -1e18, 1e19, 3e38, -3e38, 1e39, 1e200, 1.7e308, -1.7e308, math.inf, -math.inf, math.nan]
+WORDS = ["", " ", "\0", "\ud800", "a" * 300, "/", "..", "~nobody/a", "*", "²", "9" * 5000]
+VALUES = [*NUMBERS, *WORDS, None, True, [], {}, [[]], [None], {"a": {}}, [[1], [1, 2]], 10**400]
+
+_SCRAPS = [bytes([byte]) for byte in b"\0\xff\x80 \t\n\r\x0c,;\"'#-.e:[]{}&*"]
+_SCRAPS += [b"\xff" * 8, b"\xc2\xa0", "²".encode(), b"9" * 5000, b"[" * 2000, b"null", b"/../"]
+_SIGNALLING_NANS = [b"\x01\0\x80\x7f", b"\x01\0\0\0\0\0\xf0\x7f"]
+_NUMBER = re.compile(rb"-?\d[\d.]*(?:e-?\d+)?")
+_WORD = re.compile(rb"[\w.]+")
+_LINE = re.compile(rb".*\n")
+
+
+def damaged(whole, random):
+    """With one to three faults. In gzip they are mostly put under the checksum, which would catch them."""
+    if whole.startswith(b"\x1f\x8b") and random.random() < 0.8:
+        return gzip.compress(damaged(gzip.decompress(whole), random), mtime=0)
+    data = whole
+    for _ in range(random.choice([1, 1, 2, 3])):
+        start, end, new = _fault(data, random)
+        data = data[:start] + new + data[end:]
+    return data
+
+
+def _fault(data, random):
+    """A range of bytes, and what takes its place."""
+
+    def span(pattern):
+        return random.choice([match.span() for match in pattern.finditer(data)] or [(0, 0)])
+
+    at, number = random.randint(0, len(data)), random.choice(NUMBERS)
+    match random.choice(["cut", "bit", "scrap", "number", "number", "binary", "binary", "word", "line"]):
+        case "cut":
+            return at, len(data), b""
+        case "bit":
+            return at, at + 1, bytes(byte ^ 1 << random.randrange(8) for byte in data[at : at + 1])
+        case "scrap":
+            scrap = random.choice(_SCRAPS)
+            return at, at + random.choice([0, len(scrap)]), scrap
+        case "number":
+            return *span(_NUMBER), str(number).encode()
+        case "binary":
+            with np.errstate(all="ignore"):
+                new = np.array(float(number)).astype(random.choice(["<f4", "<f8", "<u4", "<i8"])).tobytes()
+            new = random.choice(_SIGNALLING_NANS) if random.random() < 0.1 else new
+            at = len(data) - (len(data) - at) // 4 * 4 if random.random() < 0.5 else at
+            return at, at + len(new), new
+        case kind:
+            pattern = _WORD if kind == "word" else _LINE
+            return *span(pattern), data[slice(*span(pattern))] * random.randrange(3)
+
+
+def places(data, keys=()):
+    """The keys of every value in nested lists and dicts."""
+    inner = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+    return [place for key, value in inner for place in [(*keys, key), *places(value, (*keys, key))]]
+
+
+def value_at(data, keys):
+    return functools.reduce(operator.getitem, keys, data)
+
+
+def replaced(data, keys, value):
+    data = json.loads(json.dumps(data))
+    value_at(data, keys[:-1])[keys[-1]] = value
+    return data
+
+
+def with_values(data, values, random):
+    """With one to three of its values, at any depth, replaced by some of these."""
+    for _ in range(random.choice([1, 1, 2, 3])):
+        data = replaced(data, random.choice(places(data)), random.choice(values))
+    return data
+
+
+def npy_bytes(array):
+    np.save(file := io.BytesIO(), array)
+    return file.getvalue()
+
+
+def safetensors_bytes(header, data=b""):
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def _text_splats(_):
+    properties = "".join(f"property double {name}\n" for name in splats.COLUMNS)
+    rows = clouds.text_of([list(splats.COLUMNS.values()), [0.5] * len(splats.COLUMNS)])
+    return f"ply\nformat ascii 1.0\nelement vertex 2\n{properties}end_header\n{rows}".encode()
+
+
+SPLATS = {
+    **{f"splats{end}": lambda folder, end=end: splats.small_file(folder, end) for end in splats.ENDINGS},
+    **{f"version{n}.spz": lambda _, n=n: splats.spz_bytes(n) for n in (1, 2, 4)},
+    "text_splats.ply": _text_splats,
+}
+CLOUDS = clouds.SAMPLES | {
+    "text.ply": lambda _: clouds.vertex_ply("ascii"),
+    "text.pcd": lambda _: clouds.pcd_bytes("ascii"),
+    "a.xyz": lambda _: clouds.text_of(clouds.XYZ, clouds.RGB, clouds.NORMALS).encode(),
+    "a.tsv": lambda _: b"x\ty\tz\tradius\tnx\tny\tnz\n1,5\t2\t3\t0,5\t0\t0\t1\n4\t5\t7\t1\t0\t1\t0\n",
+    "a.pts": lambda _: clouds.SPELLINGS["blocks"].encode(),
+    "a.csv": lambda _: clouds.SPELLINGS["labels"].encode(),
+}
+VOLUMES = {
+    "single.npy": lambda _: npy_bytes(np.linspace(0, 1, 20).reshape(2, 2, 5)),
+    "rgba.npy": lambda _: npy_bytes(np.linspace(0, 1, 32, dtype=np.float32).reshape(2, 2, 2, 4)),
+}
+FILES = SPLATS | CLOUDS | VOLUMES
+"""By name, what gives a file's bytes. It takes a folder to work in."""
+
+CAPTURES = {"binary": write_colmap_binary, "text": write_colmap_text, "transforms": write_transforms}
+
+
+def write_capture(folder, kind):
+    names, random = ["a.png", "b.jpg", "c.png"], np.random.default_rng(0)
+    (folder / "images").mkdir(parents=True, exist_ok=True)
+    for name in names:
+        Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8)).save(folder / "images" / name)
+    viewmats = [look_at(eye) for eye in ([3, 0, 1], [0, 3, 1], [-2, -2, 1])]
+    lens = "OPENCV", (16, 12), [15, 16, 8, 6, -0.1, 0.03, 0.004, -0.007]
+    return CAPTURES[kind](folder, names, viewmats, *lens, random.normal(0, 0.5, (5, 3)))

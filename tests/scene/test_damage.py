@@ -1,0 +1,139 @@
+"""Whatever a scene or a file holds, a command works or exits with 2, and gives only warnings of its own.
+
+`--hypothesis-profile thorough` tries many more.
+"""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import currently_in_test_context, given, note, settings
+from hypothesis import strategies as st
+
+import renderkit
+from renderkit.errors import InputError
+from renderkit.io.images import write_picture
+from renderkit.io.picture import Picture
+from renderkit.io.tensors import read_tensors, write_tensors
+from renderkit.scene.source import read_source
+from renderkit.scene.store import save_scene
+from tests import damage
+from tests.pictures import photo
+from tests.small_scenes import SCENES
+
+pytestmark = pytest.mark.filterwarnings("error", "ignore::UserWarning")
+
+randoms = st.randoms(use_true_random=True)
+few = settings(max_examples=settings().max_examples // 2)
+
+# What the schema lets through.
+EXTREMES = [0, -1, 1e-320, 1e-45, 1e-38, 1e-20, 1e-9, 1e9, 1e18, -1e18]
+FIT = ("--steps", 2, "--output", "run", "--overwrite")
+
+
+@pytest.fixture
+def works(cli, here):
+    write_picture(here / "photo.png", Picture(photo(12, 8)))
+    for name in ("single.npy", "version2.spz"):
+        (here / name).write_bytes(damage.FILES[name](here))
+
+    def run(*arguments):
+        done = cli(*arguments, "--device", "cpu")
+        assert done.code in (0, 2), done.err
+        return done.code == 0
+
+    return run
+
+
+def write_scene(here, scene):
+    text = json.dumps(scene).replace("Infinity", ".inf").replace("NaN", ".nan")
+    if currently_in_test_context():
+        note(text)
+    (here / "scene.yaml").write_text(text)
+    return here / "scene.yaml"
+
+
+@pytest.mark.parametrize("name", SCENES)
+def test_the_scenes_are_sound_to_begin_with(works, here, name):
+    path = write_scene(here, SCENES[name])
+    assert works("render", path) and works("fit", path, *FIT)
+
+
+@pytest.mark.parametrize("name", SCENES)
+@given(random=randoms)
+def test_a_value_of_any_kind_at_any_key(here, name, random):
+    path = write_scene(here, damage.with_values(SCENES[name], damage.VALUES, random))
+    try:
+        read_source(path)
+    except InputError as error:
+        assert all(line.startswith((f"{path}:1:", "... and")) for line in str(error).split("\n"))
+
+
+@settings(max_examples=5 * settings().max_examples)
+@given(random=randoms)
+def test_damaged_text(here, root, random):
+    whole = (root / "configs" / random.choice(["crystal.yaml", "find_camera.yaml", "blobs.yaml"])).read_bytes()
+    note(data := damage.damaged(whole, random))
+    (here / "scene.yaml").write_bytes(data)
+    try:
+        read_source(here / "scene.yaml")
+    except InputError as error:
+        assert str(error).startswith(str(here / "scene.yaml"))
+
+
+@pytest.mark.parametrize("name", SCENES)
+@few
+@given(random=randoms)
+def test_extreme_numbers(works, here, name, random):
+    scene = SCENES[name]
+    numbers = [keys for keys in damage.places(scene) if type(damage.value_at(scene, keys)) in (int, float)]
+    for keys in random.sample([keys for keys in numbers if not {"count", "size"} & set(keys)], 2):
+        scene = damage.replaced(scene, keys, random.choice(EXTREMES))
+    if works("render", path := write_scene(here, scene)) and random.random() < 0.3:
+        works("fit", path, *FIT)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(random=randoms)
+def test_damaged_files(works, here, random):
+    name = random.choice(list(damage.FILES))
+    note((name, data := damage.damaged(damage.FILES[name](here), random)))
+    (here / name).write_bytes(data)
+    if works("info", name):
+        works("render", name, "--size", "8x8")
+        works("convert", name, "out" + random.choice([".ply", ".compressed.ply", ".spz", ".splat", ".csv"]))
+
+
+@pytest.mark.parametrize("kind", damage.CAPTURES)
+@few
+@given(random=randoms)
+def test_damaged_captures(works, here, kind, random):
+    files = sorted(damage.write_capture(here / "capture", kind).rglob("*.*"))
+    path = random.choice([path for path in files if path.parent.name != "images"])
+    note((path.name, data := damage.damaged(path.read_bytes(), random)))
+    path.write_bytes(data)
+    if works("info", "capture"):
+        works("fit", "capture", "--count", 8, *FIT)
+
+
+@settings(max_examples=3 * settings().max_examples)
+@given(random=randoms)
+def test_damaged_models(works, here, random):
+    save_scene(renderkit.load(write_scene(here, random.choice(list(SCENES.values()))), device="cpu"), here)
+    arrays, header = read_tensors(path := here / "model.safetensors", "model")
+    array = arrays[name := random.choice(sorted(arrays))]
+    match fault := random.choice(["header", "value", "shape", "bytes"]):
+        case "header":
+            header = damage.with_values(header, damage.VALUES, random)
+        case "value":
+            with warnings.catch_warnings(action="ignore"):
+                array.flat[random.randrange(array.size)] = float(random.choice(damage.NUMBERS))
+        case "shape":
+            arrays[name] = np.ones([random.choice([side, side, 0, 1, 5]) for side in array.shape], np.float32)
+    write_tensors(path, arrays, "model", header)
+    if fault == "bytes":
+        path.write_bytes(damage.damaged(path.read_bytes(), random))
+    note(path.read_bytes())
+    if works("info", path):
+        works("render", path, "--size", "8x8")
