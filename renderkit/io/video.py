@@ -1,7 +1,6 @@
 """Writing a run of pictures: as MP4, as GIF or as numbered files."""
 
 import errno
-import importlib.util
 import itertools
 import re
 import warnings
@@ -16,7 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import GifImagePlugin, Image
 
-from renderkit.errors import InputError, MachineError
+from renderkit.errors import InputError
+from renderkit.extras import optional_module
 from renderkit.io.files import replacing
 from renderkit.io.images import write_picture
 from renderkit.io.picture import Picture
@@ -61,8 +61,8 @@ def check_video(path: Path, fps: float) -> None:
     suffix = path.suffix.lower()
     if suffix == ".gif" and fps > _GIF_MAX_FPS:
         raise InputError(f"{path}: a GIF plays at most {_GIF_MAX_FPS} frames a second; lower --fps")
-    if suffix == ".mp4" and not importlib.util.find_spec("av"):
-        raise MachineError(f"{path}: MP4 needs PyAV: pip install 'renderkit[video]'; or write a .gif")
+    if suffix == ".mp4":
+        optional_module("av", f"{path}: MP4", otherwise="write a .gif")
 
 
 @contextmanager

@@ -1,4 +1,5 @@
 import signal
+import sys
 import time
 from pathlib import Path
 
@@ -112,6 +113,6 @@ def test_what_cannot_be_written_is_refused_before_any_work(cli, target, monkeypa
         assert message in outcome.err
     with pytest.raises(ValueError, match="needs a path"):
         renderkit.fit(target, timelapse=True)
-    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    assert "needs PyAV" in cli("fit", target, "--timelapse").err
+    monkeypatch.setitem(sys.modules, "av", None)
+    assert "pip install 'renderkit[video]'; or write a .gif" in cli("fit", target, "--timelapse").err
     assert not Path("runs").exists()

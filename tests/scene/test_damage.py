@@ -73,7 +73,9 @@ def test_a_value_of_any_kind_at_any_key(here, name, random):
 @settings(max_examples=5 * settings().max_examples)
 @given(random=randoms)
 def test_damaged_text(here, root, random):
-    whole = (root / "configs" / random.choice(["crystal.yaml", "find_camera.yaml", "blobs.yaml"])).read_bytes()
+    whole = (
+        root / "configs" / random.choice(["crystal.yaml", "find_camera.yaml", "blobs.yaml"])
+    ).read_bytes()
     note(data := damage.damaged(whole, random))
     (here / "scene.yaml").write_bytes(data)
     try:

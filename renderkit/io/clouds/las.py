@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, MachineError, beginning
+from renderkit.extras import optional_module
 from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, from_columns, recognise
-from renderkit.io.clouds.extra import optional_module
 from renderkit.io.clouds.model import Cloud
 from renderkit.limits import check_count
 
@@ -27,7 +27,7 @@ def read(path: Path) -> Cloud:
     size = path.stat().st_size
     with path.open("rb") as file:
         _check_start(path, file.read(_START.size), size)
-        laspy = optional_module("laspy", path, "LAS or LAZ")
+        laspy = optional_module("laspy", f"{path}: LAS or LAZ")
         file.seek(0)
         try:
             columns = _read_columns(path, laspy.open(file, closefd=False, read_evlrs=False), file, size)
@@ -55,7 +55,7 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[st
     if header.are_points_compressed and count:
         chunks = _chunk_counts(path, header, file, size)
         if max(chunks, default=0) * point_bytes > _BYTES_AT_ONCE:  # the parallel reader holds whole chunks
-            reader.laz_backend = optional_module("laspy", path, "LAZ").LazBackend.Lazrs
+            reader.laz_backend = optional_module("laspy", f"{path}: LAZ").LazBackend.Lazrs
         room = sum(chunks)
     else:
         room = (size - header.offset_to_point_data) // point_bytes
@@ -82,7 +82,7 @@ def _chunk_counts(path: Path, header: Any, file: BinaryIO, size: int) -> list[in
         file.seek(at)
         return struct.unpack(layout, file.read(struct.calcsize(layout)))
 
-    lazrs = optional_module("lazrs", path, "LAZ")
+    lazrs = optional_module("lazrs", f"{path}: LAZ")
     start, point_bytes = header.offset_to_point_data, header.point_format.size
     settings = header.vlrs.get("LasZipVlr")[0].record_data
     if settings[0] not in _CHUNKED:

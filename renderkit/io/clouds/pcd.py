@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, beginning, shown, suggestion
+from renderkit.extras import optional_module
 from renderkit.io.clouds.columns import COLORS, from_columns, require_positions
-from renderkit.io.clouds.extra import optional_module
 from renderkit.io.clouds.model import Cloud
 from renderkit.io.clouds.rows import Dialect, blocks_of
 from renderkit.limits import MAX_PCD_HEADER_BYTES, MAX_PCD_POINT_BYTES, check_count
@@ -173,7 +173,7 @@ def _decompress(header: _Header, data: memoryview | bytes) -> bytes:
     )
     if size != header.points * header.offsets[-1] or size > packed * _LZF_BEST_RATIO:
         raise damaged
-    lzf = optional_module("lzf", header.path, "a compressed PCD")
+    lzf = optional_module("lzf", f"{header.path}: a compressed PCD")
     try:
         unpacked: bytes | None = lzf.decompress(bytes(data[_SIZES.size : _SIZES.size + packed]), size)
     except ValueError:
