@@ -6,7 +6,14 @@ from types import ModuleType
 from renderkit.errors import MachineError
 
 # The extra of pyproject.toml that brings each module.
-EXTRAS = {"laspy": "clouds", "lazrs": "clouds", "lzf": "clouds", "av": "video", "viser": "view"}
+EXTRAS = {
+    "av": "video",
+    "laspy": "clouds",
+    "lazrs": "clouds",
+    "lzf": "clouds",
+    "pillow_heif": "heic",
+    "viser": "view",
+}
 
 
 def optional_module(name: str, what: str, otherwise: str = "") -> ModuleType:

@@ -5,6 +5,7 @@ from renderkit.errors import InputError
 MAX_SIDE = 65_535
 MAX_PIXELS = 2**28
 MAX_PICTURE_VALUES = 2**31
+MAX_PROFILE_BYTES = 1_000_000  # Pillow refuses a PNG whose profile is over 1 MiB
 MAX_COUNT = 100_000_000
 MAX_BOXES = 4_000_000
 MAX_VOXELS = 2**29

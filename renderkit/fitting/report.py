@@ -47,4 +47,5 @@ def write_comparison(path: Path, target: Picture, drawn: Picture) -> None:
 
     bands = in_bands(panels, target.pixels.shape, math.lcm(factor, 2 * CHECK_SIDE))
     axis = 0 if target.size[0] > 2 * target.size[1] else 1
-    write_levels(path, np.concatenate([np.concatenate(panel) for panel in zip(*bands, strict=True)], axis))
+    levels = np.concatenate([np.concatenate(panel) for panel in zip(*bands, strict=True)], axis)
+    write_levels(path, levels, drawn.profile)

@@ -17,7 +17,7 @@ from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.build import build_scene
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, background_of, channels_of, resize
+from renderkit.scene.module import Scene, background_of, channels_of, resize, set_profile
 from renderkit.scene.schema import DEFAULT_SIZE, FitSpec
 
 _SCENE_STEPS = 1000
@@ -61,6 +61,7 @@ class Setup:
             camera = CameraSpec(**block) if (block := recipe.camera()) else None
             scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0], camera)
             scene.to(self.goal.values.device)
+        set_profile(scene, self.job.picture.profile)
         names = optimised(source, scene, from_target=recipe is not None)
         all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
         fused = recipe.fused_stepper(model, fit.loss.l2) if recipe and all_by_l2 else None

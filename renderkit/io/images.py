@@ -1,7 +1,8 @@
 """Reading and writing pictures.
 
 OpenImageIO reads the formats that may be deeper than 8 bits, which Pillow would cut down. Pillow reads the
-rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored, with no gamma or profile.
+rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored: a colour profile is
+carried along, and never applied.
 """
 
 import errno
@@ -11,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +21,16 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from renderkit.errors import InputError
+from renderkit.extras import optional_module
 from renderkit.io.files import replacing, require_file
 from renderkit.io.picture import Picture
+from renderkit.io.profiles import profile_for
 from renderkit.limits import MAX_PICTURE_VALUES, check_size
 
 _PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
 _DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
-_PILLOW_FORMATS = ("JPEG", "WEBP", "GIF", "BMP")
+_HEIF_BRANDS, _HEIF_BRAND_AT = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1"), 4
+_PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
 _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
     ".jpg": {"quality": 95, "subsampling": 0},
@@ -42,9 +47,9 @@ Reader = Callable[[Path], Picture]
 
 def read_picture(path: Path) -> Picture:
     """Reads the file's first picture, upright. The format is told from the content."""
-    if _head(path).startswith(_DEEP_SIGNATURES):
+    if (head := _head(path)).startswith(_DEEP_SIGNATURES):
         return _read_deep(path, upright=True)[0]
-    with _open_shallow(path, _PILLOW_FORMATS) as image:
+    with _open_shallow(path, head) as image:
         return as_picture(image, str(path))
 
 
@@ -87,7 +92,7 @@ def open_8_bit(path: Path) -> Iterator[Image.Image | None]:
     if head.startswith(_DEEP_SIGNATURES) and not shallow_png:
         yield None
     else:
-        with _open_shallow(path, (*_PILLOW_FORMATS, "PNG")) as image:
+        with _open_shallow(path, head) as image:
             yield image
 
 
@@ -115,8 +120,13 @@ def as_picture(image: Any, name: str) -> Picture:
     """Takes an array, a tensor, or a Pillow image, whose own array may hold palette indices or inks."""
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
         mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        image = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
+        upright = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
+        return _with_profile(Picture.from_array(upright, name), image.info.get("icc_profile"))
     return Picture.from_array(image, name)
+
+
+def _with_profile(picture: Picture, profile: bytes | None) -> Picture:
+    return replace(picture, profile=profile_for(profile, picture.pixels.shape[2]))
 
 
 @contextmanager
@@ -131,7 +141,11 @@ def _without_pillow_limit() -> Iterator[None]:
 
 
 @contextmanager
-def _open_shallow(path: Path, formats: tuple[str, ...]) -> Iterator[Image.Image]:
+def _open_shallow(path: Path, head: bytes) -> Iterator[Image.Image]:
+    formats: tuple[str, ...] = _PILLOW_FORMATS
+    if head.startswith(_HEIF_BRANDS, _HEIF_BRAND_AT):
+        optional_module("pillow_heif", f"{path}: HEIC", otherwise="save it as a JPEG").register_heif_opener()
+        formats = ("HEIF",)
     try:
         with _without_pillow_limit():
             image = Image.open(path, formats=formats)
@@ -141,8 +155,10 @@ def _open_shallow(path: Path, formats: tuple[str, ...]) -> Iterator[Image.Image]
     except InputError:
         raise
     except UnidentifiedImageError:
-        raise InputError(f"{path}: is not a whole PNG, JPEG, WebP, TIFF, EXR, GIF or BMP picture") from None
-    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
+        raise InputError(
+            f"{path}: is not a whole PNG, JPEG, HEIC, WebP, TIFF, EXR, GIF or BMP picture"
+        ) from None
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
         raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error
 
 
@@ -190,7 +206,8 @@ def _read_deep(path: Path, *, upright: bool) -> tuple[Picture, int]:
     if channels != list(range(pixels.shape[2])):
         pixels = np.ascontiguousarray(pixels[..., channels])
     picture = Picture.from_premultiplied(pixels, floating) if premultiplied else Picture(pixels, floating)
-    return picture, orientation
+    profile = spec.getattribute("ICCProfile")
+    return _with_profile(picture, None if profile is None else bytes(profile)), orientation
 
 
 def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:
@@ -223,14 +240,15 @@ def write_picture(path: Path, picture: Picture) -> None:
         with replacing(path) as temporary:
             _write_deep(temporary, picture, suffix == ".exr")
     else:
-        write_levels(path, picture.levels())
+        write_levels(path, picture.levels(), picture.profile)
 
 
-def write_levels(path: Path, levels: NDArray[np.unsignedinteger]) -> None:
+def write_levels(path: Path, levels: NDArray[np.unsignedinteger], profile: bytes | None = None) -> None:
     """Takes `(H, W, C)` bytes that the path's format can hold."""
     image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    profile = profile_for(profile, levels.shape[2])
     with replacing(path) as temporary:
-        image.save(temporary, **_PILLOW_OPTIONS[path.suffix.lower()])
+        image.save(temporary, icc_profile=profile, **_PILLOW_OPTIONS[path.suffix.lower()])
 
 
 def _write_deep(path: Path, picture: Picture, exr: bool) -> None:
@@ -241,6 +259,8 @@ def _write_deep(path: Path, picture: Picture, exr: bool) -> None:
     spec.channelnames = (*("RGB" if picture.color.shape[2] == 3 else "Y"), *"A" * picture.has_alpha)
     spec.alpha_channel = pixels.shape[2] - 1 if picture.has_alpha else -1
     spec.attribute("oiio:UnassociatedAlpha", int(not exr))
+    if not exr and (profile := profile_for(picture.profile, pixels.shape[2])):
+        spec.attribute("ICCProfile", f"uint8[{len(profile)}]", np.frombuffer(profile, np.uint8))
     output = oiio.ImageOutput.create(str(path))
     if not (
         output.open(str(path), spec) and output.write_image(np.ascontiguousarray(pixels)) and output.close()

@@ -23,6 +23,8 @@ class Picture:
     """Whether it was stored as floats, which may lie outside 0 to 1."""
     original: Floats | None = None
     """The premultiplied values, if it came from such. Straight ones cannot hold light that covers nothing."""
+    profile: bytes | None = None
+    """The ICC profile of the values."""
 
     @property
     def size(self) -> tuple[int, int]:

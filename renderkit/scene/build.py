@@ -19,10 +19,10 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.parameter import Parameter
 from renderkit.primitives.plane_schema import PlaneSpec
-from renderkit.scene.module import Scene
+from renderkit.scene.module import Scene, set_profile
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.source import Source, given_overrides, read_source
-from renderkit.scene.store import read_object
+from renderkit.scene.store import read_object, read_profile
 
 
 def load(
@@ -58,7 +58,10 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
             objects[name] = _build_object(name, spec, stored[name])
         except ValueError as error:
             raise source.error(("objects", name), str(error)) from error
-    return Scene(objects, size, source.spec.image.background, source.spec.camera).to(device)
+    scene = Scene(objects, size, source.spec.image.background, source.spec.camera)
+    profiles = (read_profile(source.path(spec.file)) for spec in source.spec.objects.values() if spec.file)
+    set_profile(scene, next(filter(None, profiles), None))
+    return scene.to(device)
 
 
 def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec, Arrays]:

@@ -87,6 +87,7 @@ class Scene(nn.Module):
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_nothing", torch.zeros(()), persistent=False)
+        self._profile: bytes | None = None
         self._arrange(camera)
 
     def _arrange(self, camera: CameraSpec | None) -> None:
@@ -184,6 +185,15 @@ def background_of(scene: Scene) -> list[float] | None:
     return scene._background_channels
 
 
+def profile_of(scene: Scene) -> bytes | None:
+    """The ICC profile of the picture that the scene's colours were fitted to."""
+    return scene._profile
+
+
+def set_profile(scene: Scene, profile: bytes | None) -> None:
+    scene._profile = profile
+
+
 def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:
     return {name: model.spec.settings() for name, model in scene.objects.items()}
 
@@ -206,4 +216,5 @@ def draw_picture(scene: Scene, **options: Any) -> Picture:
 
 
 def picture_of(scene: Scene, frame: Frame) -> Picture:
-    return Picture.from_premultiplied(channels_of(scene, frame).contiguous().cpu().numpy(), floating=True)
+    pixels = channels_of(scene, frame).contiguous().cpu().numpy()
+    return replace(Picture.from_premultiplied(pixels, floating=True), profile=profile_of(scene))

@@ -3,6 +3,7 @@
 A model file holds the arrays under their dotted names, and the rest of the scene in its header.
 """
 
+import base64
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from renderkit.io.tensors import SUFFIX, Arrays, read_tensors, write_tensors
 from renderkit.io.threads import Later
 from renderkit.primitives import type_of_file
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.scene.module import Scene, background_of, rig_of, settings_of
+from renderkit.scene.module import Scene, background_of, profile_of, rig_of, settings_of
 from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
@@ -40,9 +41,12 @@ def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> 
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
     with_files = {name: {**settings, "file": MODEL_FILE} for name, settings in objects.items()}
     text = yaml.dump({**document, "objects": with_files}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    header: dict[str, Any] = {"scene": document}
+    if profile := profile_of(scene):
+        header["profile"] = base64.b64encode(profile).decode()
 
     def write() -> None:
-        write_tensors(folder / MODEL_FILE, arrays, "model", {"scene": document})
+        write_tensors(folder / MODEL_FILE, arrays, "model", header)
         write_text(folder / SCENE_FILE, text)
 
     later(write)
@@ -80,3 +84,14 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
     return objects[name], {
         key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)
     }
+
+
+def read_profile(path: Path) -> bytes | None:
+    """The colour profile in an object's file, which only a model has."""
+    if path.suffix.lower() != SUFFIX:
+        return None
+    text = read_tensors(path, "model", header_only=True)[1].get("profile", "")
+    try:
+        return base64.b64decode(text) or None
+    except (ValueError, TypeError):
+        raise InputError(f"{path}: its header is damaged") from None

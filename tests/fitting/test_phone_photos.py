@@ -1,0 +1,120 @@
+import json
+import sys
+
+import numpy as np
+import pillow_heif
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import ExifTags, Image, ImageCms
+
+import renderkit
+from renderkit.errors import InputError
+from renderkit.io.images import read_picture, write_picture
+from renderkit.io.picture import Picture
+from renderkit.io.tensors import read_tensors, write_tensors
+from tests.pictures import photo
+
+PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+GREY_PROFILE = PROFILE[:16] + b"GRAY" + PROFILE[20:]
+QUICK = ("--count", 100, "--steps", 5)
+TURNED_RIGHT = 6
+
+pillow_heif.register_heif_opener()
+
+
+def upright():
+    return Image.fromarray(Picture(photo()).levels())
+
+
+def save_as_a_phone_would(path):
+    """Lying on its side, with a tag that says so."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = TURNED_RIGHT
+    lying = upright().transpose(Image.Transpose.ROTATE_90)
+    lying.save(path, exif=exif.tobytes(), icc_profile=PROFILE, quality=95, subsampling=0)
+
+
+def profile_in(path):
+    with Image.open(path) as image:
+        return image.info.get("icc_profile")
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.HEIC", "photo.png", "photo.webp"])
+def test_a_photo_is_read_upright_with_its_profile(here, name):
+    save_as_a_phone_would(name)
+    picture = read_picture(here / name)
+    assert picture.size == upright().size
+    assert np.abs(picture.pixels - photo()).mean() < 0.02
+    assert picture.profile == PROFILE
+
+
+def test_every_picture_of_a_fit_has_the_photos_profile(cli):
+    save_as_a_phone_would("photo.heic")
+    assert cli("fit", "photo.heic", *QUICK).code == 0
+    assert profile_in("runs/photo/render.png") == profile_in("runs/photo/compare.png") == PROFILE
+    for suffix in (".png", ".jpg", ".webp", ".tif"):
+        assert cli("render", "runs/photo", "--scale", 2, "-o", f"large{suffix}").code == 0
+        assert profile_in(f"large{suffix}") == PROFILE
+    assert cli("render", "runs/photo/model.safetensors", "--outputs", "color,alpha").code == 0
+    assert profile_in("out.png") == PROFILE and profile_in("out.alpha.png") is None
+
+
+def test_a_pillow_image_brings_its_profile(here):
+    save_as_a_phone_would("photo.jpg")
+    with Image.open("photo.jpg") as image:
+        renderkit.fit(image, count=100, steps=5, output="run")
+    assert profile_in("run/render.png") == PROFILE
+
+
+@pytest.mark.parametrize(
+    ("profile", "channels", "kept"),
+    [
+        (PROFILE, 4, True),
+        (GREY_PROFILE, 1, True),
+        (PROFILE, 1, False),
+        (GREY_PROFILE, 3, False),
+        (PROFILE[:200], 3, False),
+        (PROFILE + bytes(2**20), 3, False),
+        (b"sRGB", 3, False),
+    ],
+    ids=["alpha", "grey", "rgb on grey", "grey on rgb", "cut short", "huge", "a name"],
+)
+@pytest.mark.parametrize("suffix", [".png", ".tif"])
+def test_only_a_profile_that_suits_is_written(here, suffix, profile, channels, kept):
+    path = here / f"a{suffix}"
+    write_picture(path, Picture(np.ones((2, 2, channels), np.float32), profile=profile))
+    assert read_picture(path).profile == (profile if kept else None)
+
+
+@pytest.mark.parametrize("profile", ["a", "é", 7, [1]], ids=json.dumps)
+def test_a_damaged_profile_in_a_model_is_named(cli, here, target, profile):
+    cli("fit", target, *QUICK)
+    path = here / "runs/photo/model.safetensors"
+    arrays, header = read_tensors(path, "model")
+    write_tensors(path, arrays, "model", {**header, "profile": profile})
+    outcome = cli("render", "runs/photo")
+    assert outcome.code == 2 and "its header is damaged" in outcome.err
+
+
+@given(share=st.floats(0.02, 0.98))
+def test_a_heic_that_is_cut_short_is_refused(here, share):
+    if not (whole := here / "whole.heic").exists():
+        save_as_a_phone_would(whole)
+    (here / "cut.heic").write_bytes(whole.read_bytes()[: int(share * whole.stat().st_size)])
+    with pytest.raises(InputError, match=r"cut\.heic"):
+        read_picture(here / "cut.heic")
+
+
+def test_without_its_extra_a_heic_names_the_command(cli, monkeypatch):
+    save_as_a_phone_would("photo.heic")
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    outcome = cli("fit", "photo.heic")
+    assert outcome.code == 3 and "pip install 'renderkit[heic]'; or save it as a JPEG" in outcome.err
+
+
+def test_a_folder_of_heic_photos_is_told_that_it_needs_poses(cli, here):
+    (here / "scan").mkdir()
+    save_as_a_phone_would("scan/IMG_0001.HEIC")
+    outcome = cli("fit", "scan")
+    assert outcome.code == 2 and "colmap" in outcome.err.lower()
