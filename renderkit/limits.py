@@ -7,6 +7,7 @@ MAX_PIXELS = 2**28
 MAX_PICTURE_VALUES = 2**31
 MAX_PROFILE_BYTES = 1_000_000  # Pillow refuses a PNG whose profile is over 1 MiB
 MAX_COUNT = 100_000_000
+MAX_MODEL_ROWS = MAX_PIXELS  # a hash grid may have a row for each pixel
 MAX_BOXES = 4_000_000
 MAX_VOXELS = 2**29
 MAX_STEPS = 1_000_000_000
@@ -33,10 +34,10 @@ def check_size(width: float, height: float, what: object) -> None:
         )
 
 
-def check_count(count: int, what: object) -> None:
+def check_count(count: int, what: object, most: int = MAX_COUNT) -> None:
     """Refuses a file of too many items, before any memory is taken for them."""
-    if count > MAX_COUNT:
-        raise InputError(f"{what}: has {count:,} items, and the limit is {MAX_COUNT:,}")
+    if count > most:
+        raise InputError(f"{what}: has {count:,} items, and the limit is {most:,}")
 
 
 def check_voxels(count: int, what: object) -> None:

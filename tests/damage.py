@@ -12,6 +12,8 @@ import struct
 import numpy as np
 from PIL import Image
 
+from renderkit.io.images import WRITABLE_SUFFIXES, write_picture
+from renderkit.io.picture import Picture
 from tests.capture_files import look_at, write_colmap_binary, write_colmap_text, write_transforms
 from tests.io import test_clouds as clouds
 from tests.io import test_splats as splats
@@ -124,6 +126,14 @@ VOLUMES = {
     "single.npy": lambda _: npy_bytes(np.linspace(0, 1, 20).reshape(2, 2, 5)),
     "rgba.npy": lambda _: npy_bytes(np.linspace(0, 1, 32, dtype=np.float32).reshape(2, 2, 2, 4)),
 }
+
+
+def _picture_bytes(folder, name):
+    write_picture(folder / name, Picture(np.linspace(0, 1, 90, dtype=np.float32).reshape(5, 6, 3)))
+    return (folder / name).read_bytes()
+
+
+PICTURES = {f"a{end}": functools.partial(_picture_bytes, name=f"a{end}") for end in WRITABLE_SUFFIXES}
 FILES = SPLATS | CLOUDS | VOLUMES
 """By name, what gives a file's bytes. It takes a folder to work in."""
 

@@ -1,5 +1,3 @@
-
-
 #include <climits>
 
 #include "core/bind.h"

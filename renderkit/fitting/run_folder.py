@@ -1,7 +1,9 @@
 """The files of a run, and the rules on replacing them. Nothing here imports torch."""
 
+import json
 import os
 import shutil
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -138,18 +140,28 @@ class RunFolder:
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
         header = {key: value for key, value in vars(checkpoint).items() if key != "state"}
+        header["checksum"] = _checksum(header, checkpoint.state)
         write_tensors(self.path / CHECKPOINT, checkpoint.state, "checkpoint", header)
 
     def read_checkpoint(self) -> Checkpoint | None:
         if not (path := self.path / CHECKPOINT).exists():
             return None
         state, header = read_tensors(path, "checkpoint")
+        if "checksum" in header and header["checksum"] != _checksum(header, state):
+            raise InputError(f"{path}: is damaged; give --overwrite to start again")
         try:
             return Checkpoint(
                 state=state, **{key: header[key] for key in Checkpoint.__annotations__ if key != "state"}
             )
         except KeyError:
             raise InputError(f"{path}: is not a renderkit checkpoint") from None
+
+
+def _checksum(header: dict[str, Any], state: Arrays) -> int:
+    """Of the header, and of the arrays' names, types and shapes. Their values would take long."""
+    layout = {name: (array.dtype.name, array.shape) for name, array in sorted(state.items())}
+    values = {key: value for key, value in header.items() if key not in ("kind", "version", "checksum")}
+    return zlib.crc32(json.dumps([values, layout]).encode())
 
 
 def view_path(folder: Path, stem: str) -> Path:

@@ -3,7 +3,8 @@
 from typing import Literal
 
 # Here, so that a path can be told for a picture, splat file, cloud or volume without importing the readers.
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".exr", ".gif", ".bmp")
+HEIF_SUFFIXES = (".heic", ".heif")
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".exr", ".gif", ".bmp", *HEIF_SUFFIXES)
 SPLAT_SUFFIXES = (".ply", ".splat", ".spz")
 TEXT_CLOUD_SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzrgb", ".xyzn")
 CLOUD_SUFFIXES = (".ply", ".pcd", ".las", ".laz", *TEXT_CLOUD_SUFFIXES)

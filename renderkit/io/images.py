@@ -48,7 +48,7 @@ Reader = Callable[[Path], Picture]
 def read_picture(path: Path) -> Picture:
     """Reads the file's first picture, upright. The format is told from the content."""
     if (head := _head(path)).startswith(_DEEP_SIGNATURES):
-        return _read_deep(path, upright=True)[0]
+        return read_stored(path, upright=True)[0]
     with _open_shallow(path, head) as image:
         return as_picture(image, str(path))
 
@@ -96,9 +96,10 @@ def open_8_bit(path: Path) -> Iterator[Image.Image | None]:
             yield image
 
 
-def read_stored(path: Path) -> tuple[Picture, int]:
-    """A picture that `open_8_bit` leaves, as stored, and its EXIF orientation."""
-    return _read_deep(path, upright=False)
+def read_stored(path: Path, *, upright: bool = False) -> tuple[Picture, int]:
+    """A picture that `open_8_bit` leaves, as stored unless `upright`, and its EXIF orientation."""
+    with _naming_garbled_text(path):
+        return _read_deep(path, upright=upright)
 
 
 def stored_size(path: Path) -> tuple[int, int]:
@@ -106,7 +107,8 @@ def stored_size(path: Path) -> tuple[int, int]:
     with open_8_bit(path) as image:
         if image:
             return image.size
-    spec = _open_deep(path).spec()
+    with _naming_garbled_text(path):
+        spec = _open_deep(path).spec()
     return spec.full_width, spec.full_height
 
 
@@ -168,6 +170,15 @@ def _require(succeeded: bool, buffer: Any, path: Path) -> None:
         raise InputError(f"{path}: the picture is truncated or damaged ({reason})")
 
 
+@contextmanager
+def _naming_garbled_text(path: Path) -> Iterator[None]:
+    """OpenImageIO fails to hand over a channel's name, or a message that quotes one, if it is not UTF-8."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: the picture's header is damaged") from error
+
+
 def _open_deep(path: Path) -> Any:
     import OpenImageIO as oiio
 
@@ -206,8 +217,8 @@ def _read_deep(path: Path, *, upright: bool) -> tuple[Picture, int]:
     if channels != list(range(pixels.shape[2])):
         pixels = np.ascontiguousarray(pixels[..., channels])
     picture = Picture.from_premultiplied(pixels, floating) if premultiplied else Picture(pixels, floating)
-    profile = spec.getattribute("ICCProfile")
-    return _with_profile(picture, None if profile is None else bytes(profile)), orientation
+    profile = spec.getattribute("ICCProfile")  # which may as well be a text that the file gave this name
+    return _with_profile(picture, profile.tobytes() if isinstance(profile, np.ndarray) else None), orientation
 
 
 def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.files import replacing, require_file
-from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
+from renderkit.limits import MAX_MODEL_ROWS, MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
 
 SUFFIX = ".safetensors"
 FORMAT_VERSION = 1
@@ -48,7 +48,7 @@ def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[A
             names = file.keys()
             if kind == "model":  # a checkpoint may hold all the arrays end to end
                 for name in names:
-                    check_count(max(file.get_slice(name).get_shape(), default=0), path)
+                    check_count(max(file.get_slice(name).get_shape(), default=0), path, MAX_MODEL_ROWS)
             arrays = {} if header_only else {name: file.get_tensor(name) for name in names}
     except InputError:
         raise

@@ -59,9 +59,14 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
         except ValueError as error:
             raise source.error(("objects", name), str(error)) from error
     scene = Scene(objects, size, source.spec.image.background, source.spec.camera)
-    profiles = (read_profile(source.path(spec.file)) for spec in source.spec.objects.values() if spec.file)
-    set_profile(scene, next(filter(None, profiles), None))
+    set_profile(scene, _first_profile(source))
     return scene.to(device)
+
+
+def _first_profile(source: Source) -> bytes | None:
+    files = {source.path(spec.file): spec for spec in source.spec.objects.values() if spec.file}
+    profiles = (read_profile(path) for path, spec in files.items() if not spec.claims(path))
+    return next(filter(None, profiles), None)
 
 
 def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec, Arrays]:

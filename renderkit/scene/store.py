@@ -11,7 +11,7 @@ import yaml
 
 from renderkit.errors import InputError
 from renderkit.io.files import require_file, write_text
-from renderkit.io.tensors import SUFFIX, Arrays, read_tensors, write_tensors
+from renderkit.io.tensors import Arrays, read_tensors, write_tensors
 from renderkit.io.threads import Later
 from renderkit.primitives import type_of_file
 from renderkit.primitives.fields import ObjectSpec
@@ -61,10 +61,7 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
     if spec.claims(path):
         return spec.read_file(path)
     if other := type_of_file(path):
-        raise InputError(
-            f"{path}: is not a file of {spec.type} ({', '.join([*spec.SUFFIXES, SUFFIX])}); "
-            f"write `type: {other}` to read it as that"
-        )
+        raise InputError(f"{path}: holds {other}, not {spec.type}; write `type: {other}`")
     arrays, header = read_tensors(path, "model")
     if not header:
         return {}, arrays
@@ -87,9 +84,7 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
 
 
 def read_profile(path: Path) -> bytes | None:
-    """The colour profile in an object's file, which only a model has."""
-    if path.suffix.lower() != SUFFIX:
-        return None
+    """The colour profile in a model file."""
     text = read_tensors(path, "model", header_only=True)[1].get("profile", "")
     try:
         return base64.b64decode(text) or None

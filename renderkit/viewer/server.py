@@ -9,12 +9,11 @@ from contextlib import contextmanager, redirect_stdout
 import torch
 import viser
 
-from renderkit.errors import InputError
 from renderkit.scene.build import build_scene
 from renderkit.scene.module import rig_of
 from renderkit.viewer.feed import Feed, News
 from renderkit.viewer.stage import BROWSER_FOV, Stage
-from renderkit.viewer.window import SETTLE_SECONDS, Showing, Window
+from renderkit.viewer.window import FAULTS, SETTLE_SECONDS, Showing, Window, described
 
 _POLL_SECONDS = 0.25
 _WAITING = "Waiting for the fit. If it was killed, --resume goes on with it."
@@ -77,8 +76,8 @@ class Viewer:
             if news := self.feed.news():
                 self.showing, self.problem = self._built(news), ""
             self.feed.ask()
-        except (InputError, OSError) as error:
-            self.problem = str(error)
+        except FAULTS as error:
+            self.problem = described(error)
 
     def _built(self, news: News) -> Showing:
         scene = build_scene(news.source, self.device)

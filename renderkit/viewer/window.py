@@ -31,6 +31,9 @@ _JPEG_QUALITY = {"moving": 80, "still": 95}
 _CARD_FILL = 0.9
 _CARD_WXYZ = (math.sqrt(0.5), -math.sqrt(0.5), 0.0, 0.0)
 
+# What the panel shows while the viewer goes on. A missing extra and torch's lack of memory are RuntimeErrors.
+FAULTS = (InputError, OSError, MemoryError, RuntimeError)
+
 
 @dataclass(frozen=True)
 class Showing:
@@ -92,8 +95,8 @@ class Window:
                 return  # the browser moves the card by itself
             else:
                 width, height = self._draw_card(scene, pose, window)
-        except InputError as error:
-            self.problem = str(error)
+        except FAULTS as error:
+            self.problem = described(error)
             return
         seconds = time.perf_counter() - began
         if moving:
@@ -152,6 +155,10 @@ class Window:
         output = self.panel.output
         pictures = pictures_of(scene, frame, [output], depth_range([frame]) if output == "depth" else None)
         return pictures[output].on_checks().levels()
+
+
+def described(fault: Exception) -> str:
+    return "out of memory" if isinstance(fault, MemoryError) else str(fault)
 
 
 def next_scale(scale: float, seconds: float) -> float:

@@ -6,10 +6,11 @@ import pillow_heif
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 import renderkit
 from renderkit.errors import InputError
+from renderkit.io.captures.finder import Finder
 from renderkit.io.images import read_picture, write_picture
 from renderkit.io.picture import Picture
 from renderkit.io.tensors import read_tensors, write_tensors
@@ -87,6 +88,12 @@ def test_only_a_profile_that_suits_is_written(here, suffix, profile, channels, k
     assert read_picture(path).profile == (profile if kept else None)
 
 
+def test_a_text_that_is_named_as_a_profile_is_none(here):
+    (texts := PngImagePlugin.PngInfo()).add_text("ICCProfile", "sRGB")
+    upright().save("a.png", pnginfo=texts)
+    assert read_picture(here / "a.png").profile is None
+
+
 @pytest.mark.parametrize("profile", ["a", "é", 7, [1]], ids=json.dumps)
 def test_a_damaged_profile_in_a_model_is_named(cli, here, target, profile):
     cli("fit", target, *QUICK)
@@ -118,3 +125,9 @@ def test_a_folder_of_heic_photos_is_told_that_it_needs_poses(cli, here):
     save_as_a_phone_would("scan/IMG_0001.HEIC")
     outcome = cli("fit", "scan")
     assert outcome.code == 2 and "colmap" in outcome.err.lower()
+
+
+def test_a_capture_takes_a_heic_unless_it_has_a_copy(here):
+    for name in ("a.HEIC", "b.HEIC", "b.jpg"):
+        (here / name).touch()
+    assert [Finder().file(here, stem).name for stem in "ab"] == ["a.HEIC", "b.jpg"]

@@ -18,6 +18,7 @@ from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import run_fit
 from renderkit.io.images import read_picture, write_picture
 from renderkit.io.picture import Picture
+from renderkit.io.tensors import read_tensors, write_tensors
 from renderkit.ops.native import choose_device
 from tests import pictures
 
@@ -193,3 +194,23 @@ def test_a_scene_that_is_already_right_stays_so(scene_file, block):
     path = scene_file(f"image: {{size: 64x64}}\nobjects: {{a: {{type: gaussians2d, {block}}}}}")
     write_picture(Path("own.png"), Picture(renderkit.load(path).render().color.detach().cpu().numpy()))
     assert renderkit.fit(path, steps=200, overrides={"fit.target": "own.png"}).summary["psnr"] > 65
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda state, header: header.update(options=[1]),
+        lambda state, header: header.update(step="a"),
+        lambda state, header: header.pop("log"),
+        lambda state, header: state.pop("moments"),
+        lambda state, header: state.update(moments=state["moments"][:1]),
+    ],
+    ids=["options", "step", "no log", "no array", "shape"],
+)
+def test_a_damaged_checkpoint_is_named(cli, target, damage):
+    cli("fit", target, "--count", 50, "--steps", 5)
+    state, header = read_tensors(path := Path("runs/photo/checkpoint.safetensors"), "checkpoint")
+    damage(state, header)
+    write_tensors(path, state, "checkpoint", header)
+    outcome = cli("fit", target, "--resume")
+    assert outcome.code == 2 and f"{path}: is damaged" in outcome.err

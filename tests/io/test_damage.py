@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from renderkit.errors import InputError
 from renderkit.io.captures import read_capture, read_photo
 from renderkit.io.clouds import read_cloud
+from renderkit.io.images import read_picture
 from renderkit.io.splats import read_splats
 from renderkit.io.volumes import read_volume
 from tests import damage
@@ -33,7 +34,7 @@ def read_or_refused(folder):
 
 
 def damaged_file(folder, name, random):
-    note(data := damage.damaged(damage.FILES[name](folder), random))
+    note(data := damage.damaged((damage.FILES | damage.PICTURES)[name](folder), random))
     (folder / name).write_bytes(data)
     return folder / name
 
@@ -81,6 +82,13 @@ def test_volumes(tmp_path, name, random):
     with read_or_refused(tmp_path):
         voxels = read_volume(damaged_file(tmp_path, name, random)).voxels
         assert voxels.ndim in (3, 4) and not np.isinf(voxels).any()
+
+
+@pytest.mark.parametrize("name", damage.PICTURES)
+@given(random=randoms)
+def test_pictures(tmp_path, name, random):
+    with read_or_refused(tmp_path):
+        assert read_picture(damaged_file(tmp_path, name, random)).pixels.shape[2] in (1, 2, 3, 4)
 
 
 @pytest.mark.parametrize("kind", damage.CAPTURES)

@@ -76,7 +76,7 @@ def tiff(side, channels):
 
 
 def model(scene="{}", rows=0):
-    means = {"dtype": "F32", "shape": [rows, 2], "data_offsets": [0, 8 * rows]}
+    means = {"dtype": "U8", "shape": [rows], "data_offsets": [0, rows]}
     header = f'{{"kind": "model", "version": 1, "scene": {{"objects": {{"a": {scene}}}}}}}'
     return safetensors_bytes({"__metadata__": {"renderkit": header}, "objects.a.means": means})
 
@@ -154,7 +154,7 @@ CASES = {
     "count.yaml": (scene(f"random: {{count: {TOO_MANY}}}"), 0, "less than or equal to 100000000"),
     "boxes.yaml": (scene("random: {count: 5M}", "mvp"), 0, "at most 4,000,000"),
     "steps.yaml": ("fit: {steps: 1001M}\nobjects: {}", 0, "less than or equal to 1000000000"),
-    "many.safetensors": (model(rows=TOO_MANY), 8 * TOO_MANY, COUNTED),
+    "many.safetensors": (model(rows=2**28 + 1), 2**28 + 1, "the limit is 268,435,456"),
     "lying.safetensors": (model(rows=MOST), 8, "is not a whole safetensors"),
     "header.safetensors": (count(2**26) + b"{", 2**26, "at most 16 MiB"),
     "values.safetensors": (model("[" + "[]," * 10**6 + "1]"), 0, VALUES),

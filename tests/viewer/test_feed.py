@@ -11,6 +11,7 @@ from renderkit.fitting import live, loop
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import run_fit
+from renderkit.ops.native import choose_device
 from renderkit.scene.build import build_scene
 from renderkit.scene.module import count_of
 from renderkit.viewer.feed import Feed
@@ -20,7 +21,7 @@ BALL = "objects: {ball: {type: spheres, positions: [0, 0, 0], radii: %s}}"
 
 def fit(target, name, device, listener=None, **options):
     overrides = fit_overrides("{}", count=120, steps=40, deterministic=True, **options)
-    return run_fit(target, overrides, torch.device(device), RunFolder(Path(name)), listener=listener)
+    return run_fit(target, overrides, choose_device(device), RunFolder(Path(name)), listener=listener)
 
 
 @pytest.mark.parametrize("kind", ["gaussians2d", "gaussians3d", "hashgrid", "capture"])
@@ -116,3 +117,14 @@ def test_without_viser_it_names_the_extra(cli, scene_file, monkeypatch):
     monkeypatch.setitem(sys.modules, "viser", None)
     outcome = cli("view", scene_file(BALL % 1))
     assert outcome.code == 3 and "pip install 'renderkit[view]'" in outcome.err
+
+
+def test_an_edit_that_needs_a_missing_extra_leaves_the_last_scene(scene_file, monkeypatch):
+    server = pytest.importorskip("renderkit.viewer.server")
+    feed = Feed(scene_file(BALL % 1), {})
+    viewer = server.Viewer(feed, feed.news(), torch.device("cpu"))
+    monkeypatch.setitem(sys.modules, "laspy", None)
+    Path("scan.las").write_bytes(b"LASF")
+    scene_file("objects: {scan: {type: points, file: scan.las}}")
+    viewer._reload()
+    assert "renderkit[clouds]" in viewer.problem and list(viewer.showing.scene.objects) == ["ball"]

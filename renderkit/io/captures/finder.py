@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from renderkit.io import PICTURE_SUFFIXES
+from renderkit.io import HEIF_SUFFIXES, PICTURE_SUFFIXES
 from renderkit.io.captures.layout import entries
 
 
@@ -60,9 +60,10 @@ class _Listing:
 
     def file(self, name: str) -> str | None:
         alike = [name] if name in self.files else self.by_case.get(_folded(name), [])
-        return _only(
-            [other for other in alike if other in self.files] or self.by_stem.get(_folded(stem(name)), [])
-        )
+        kin = self.by_stem.get(_folded(stem(name)), [])
+        # A HEIC often lies beside the copy of it that the poses were made from.
+        copies = [other for other in kin if not other.lower().endswith(HEIF_SUFFIXES)]
+        return _only([other for other in alike if other in self.files] or copies or kin)
 
 
 def _only(names: list[str]) -> str | None:

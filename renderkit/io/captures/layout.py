@@ -12,8 +12,6 @@ SPLITS = ("train", "test", "val")
 
 _RUN_FILE = "scene.yaml"
 _MODEL_FILES = {"cameras.bin", "cameras.txt", "images.bin", "images.txt"}
-# Poses are made from JPEG copies of HEIC photos, so only here does a HEIC count as a photo.
-_PHOTO_SUFFIXES = (*PICTURE_SUFFIXES, ".heic", ".heif")
 _SNIFFED_BYTES = 2**16
 _SHOWN_ENTRIES = 6
 
@@ -104,7 +102,7 @@ def _above(folder: Path) -> Path:
 def _bare_photos(folder: Path) -> list[Path]:
     """The photos in `images`, `input` or the folder itself."""
     for place in (folder / "images", folder / "input", folder):
-        if photos := [path for name, path in entries(place).items() if name.endswith(_PHOTO_SUFFIXES)]:
+        if photos := [path for name, path in entries(place).items() if name.endswith(PICTURE_SUFFIXES)]:
             return photos
     return []
 

@@ -24,10 +24,9 @@ _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # in a chunk, by point format; ea
 
 
 def read(path: Path) -> Cloud:
-    size = path.stat().st_size
+    laspy, size = optional_module("laspy", f"{path}: LAS or LAZ"), path.stat().st_size
     with path.open("rb") as file:
         _check_start(path, file.read(_START.size), size)
-        laspy = optional_module("laspy", f"{path}: LAS or LAZ")
         file.seek(0)
         try:
             columns = _read_columns(path, laspy.open(file, closefd=False, read_evlrs=False), file, size)

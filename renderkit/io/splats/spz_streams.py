@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, suggestion
-from renderkit.io import USUAL_SPZ_AXES, SpzAxes
+from renderkit.io import SpzAxes
 from renderkit.io.picture import Floats
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
 from renderkit.io.splats.packing import (
@@ -52,7 +52,7 @@ _HALF_TURN = [1, -1, -1], [1, 1, -1, -1], np.repeat([-1, -1, 1, -1, 1, 1, -1, 1,
 def signs_of(axes: str) -> Signs:
     if axes not in get_args(SpzAxes):
         raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, get_args(SpzAxes))}")
-    signs_like = np.array if axes == USUAL_SPZ_AXES else np.ones_like
+    signs_like = np.array if axes == "rub" else np.ones_like
     return Signs(*(signs_like(signs, np.float32) for signs in _HALF_TURN))
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, Field
 
-from renderkit.io import SPLAT_SUFFIXES
+from renderkit.io import SPLAT_SUFFIXES, USUAL_SPZ_AXES, SpzAxes
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
@@ -45,7 +45,7 @@ class Spec(SpatialSpec):
     type: Literal["gaussians3d"]
     file: str | None = None
     """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
-    spz_axes: Literal["rub", "rdf"] = "rub"
+    spz_axes: SpzAxes = USUAL_SPZ_AXES
     """How an .spz file's axes point: `rub` (right, up, back) as its format says, or `rdf` as a PLY's do.
     Try `rdf` if one is upside down."""
     means: Triples = Field(default_factory=list)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from renderkit.errors import InputError
+from renderkit.limits import MAX_COUNT
 from renderkit.primitives.base import Tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
@@ -36,7 +37,7 @@ class Recipe(BaseRecipe):
 
     @classmethod
     def default_count(cls, goal: Goal) -> int:
-        return max(math.ceil(goal.area * _ROWS_PER_PIXEL), _LEAST_ROWS)
+        return min(max(math.ceil(goal.area * _ROWS_PER_PIXEL), _LEAST_ROWS), MAX_COUNT)
 
     def first(self) -> Tensors:
         goal, draw = self.goal, np.random.RandomState(self.seed)
