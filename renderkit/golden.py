@@ -1,8 +1,11 @@
 """Judging a picture against its golden image."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+
+import numpy as np
 
 from renderkit.compare import difference
 from renderkit.errors import InputError
@@ -20,9 +23,12 @@ class Verdict:
 
 
 def check_golden(
-    actual: Picture, golden: Path, tolerance: TestSpec, *, update: bool, failures: Path
+    actual: Picture, golden: Path, tolerance: TestSpec, *, update: bool, failures: Path, switch: str
 ) -> Verdict:
-    """With `update`, a golden image that still matches is left alone, so that it does not churn."""
+    """With `update`, a golden image that still matches is left alone, so that it does not churn.
+
+    `switch` is how the user asks for an update.
+    """
     if golden.suffix.lower() != ".png":
         raise InputError(f"{golden}: a golden image is a .png")
     actual = actual.clipped()
@@ -37,10 +43,14 @@ def check_golden(
             return Verdict("passed", found.describe())
         evidence["difference"] = found.heatmap()
         problem = f"{found.describe()} (allowed: {tolerance.max_changed:.3%}, by {tolerance.max_error:g})"
+    is_blank = not np.ptp(actual.pixels, axis=(0, 1)).any()
     if update:
+        if is_blank:
+            warnings.warn(f"{golden}: is all one colour; is anything in view?", stacklevel=3)
         write_picture(golden, actual)
         return Verdict("updated", f"wrote {golden}")
     for kind, picture in evidence.items():
         write_picture(failures / f"{golden.stem}.{kind}.png", picture)
-    advice = "if the render is right, give --update (in Python, update=True)"
+    problem += "; the render is all one colour" if is_blank else ""
+    advice = f"if the render is right, give {switch}"
     return Verdict("failed", f"{problem}; see {failures / golden.stem}.*.png, and {advice}")

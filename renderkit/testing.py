@@ -54,7 +54,9 @@ def assert_matches_golden(
         picture = as_picture(actual, "actual")
     given = {"max_error": max_error, "max_changed": max_changed}
     tolerance = tolerance.model_copy(update={key: value for key, value in given.items() if value is not None})
-    verdict = check_golden(picture, Path(golden), tolerance, update=update, failures=Path(failures))
+    verdict = check_golden(
+        picture, Path(golden), tolerance, update=update, failures=Path(failures), switch="`update=True`"
+    )
     if verdict.status == "failed":
         raise AssertionError(verdict.message)
 

@@ -35,7 +35,7 @@ def build_parser() -> argparse.ArgumentParser:
     for module in _COMMANDS:
         name, about = module.__name__.rpartition(".")[2], module.__doc__
         command = commands.add_parser(name, help=about, description=about, allow_abbrev=False)
-        command.set_defaults(run=module.run)
+        command.set_defaults(run=module.run, refuse=command.error)
         module.add_arguments(command)
         shared = command.add_argument_group("shared options")
         shared.add_argument("--device", default="auto", help="auto (default), cpu, cuda or cuda:N")
@@ -71,7 +71,9 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
     if not arguments:
         parser.print_help(sys.stderr)
         return BAD_INPUT
-    options = parser.parse_args(convert.join_box(arguments))
+    options, unknown = parser.parse_known_args(convert.join_box(arguments))
+    if unknown:  # under the command's own usage
+        options.refuse(f"unrecognized arguments: {' '.join(unknown)}")
     options.own_process = own_process
     with warnings.catch_warnings(), sigterm_as_interrupt():
         warnings.showwarning = lambda message, *_, **__: (

@@ -159,6 +159,8 @@ def _fit(
             )
         raise
     say(options, f"{folder.path}: {_describe(summary)}")
+    if swing := summary.get("swing"):
+        say(options, f"The photos do not go all round: `--orbit 6 --swing {swing}` keeps a video among them.")
     wanted = summary["settings"]["psnr"]
     if summary["stopped"] == "interrupted" and team.leads:
         complain(f"interrupted; {folder.path} is saved, and --resume goes on with it", "renderkit")

@@ -31,6 +31,7 @@ class _Timeline:
     frames: int
     fps: float
     orbits: bool
+    swing: float | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -45,6 +46,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--outputs", default="color", metavar="LIST", help="any of color (default), alpha and depth, with "
         "commas; the last two go beside FILE, as in out.depth.png")  # fmt: skip
     add("--orbit", type=float, metavar="SECONDS", help="a video of one turn about the subject")
+    add("--swing", type=float, metavar="DEGREES", help="with --orbit, go to and fro over this angle instead "
+        "of round")  # fmt: skip
     add("--fps", type=float, metavar="N", help=f"a video's frames a second; default: {_DEFAULT_FPS:g}")
     add_set_option(parser, "image.background=white")
 
@@ -120,6 +123,11 @@ def _timeline(options: argparse.Namespace, output: Path, spec: "SceneSpec") -> _
     """None for a still picture."""
     from renderkit.io import video
 
+    if options.swing is not None:
+        if options.orbit is None:
+            raise InputError("--swing: needs --orbit SECONDS, the time to go there and back")
+        if not 0 < options.swing <= 360:
+            raise InputError(f"--swing: expected more than 0 and at most 360 degrees, got {options.swing:g}")
     if not (
         options.orbit is not None or video.is_video(output) or (spec.in_space and video.is_numbered(output))
     ):
@@ -146,7 +154,7 @@ def _timeline(options: argparse.Namespace, output: Path, spec: "SceneSpec") -> _
     if frames > video.MAX_FRAMES:
         raise InputError(f"{output}: a video has at most {video.MAX_FRAMES:,} frames, not {frames:,.10g}")
     video.check_video(output, fps)
-    return _Timeline(round(frames), fps, options.orbit is not None)
+    return _Timeline(round(frames), fps, options.orbit is not None, options.swing)
 
 
 def _depth_is_grey(files: dict[str, Path]) -> bool:
@@ -189,8 +197,10 @@ def _write_video(
 
     rig, count, fps = rig_of(scene), timeline.frames, timeline.fps
     assert rig
-    # The turn takes a whole number of frames, so that it loops.
-    path = paths.orbit(rig, size, device, count / fps) if timeline.orbits else paths.flight(rig, size, device)
+    if timeline.orbits:  # in a whole number of frames, so that it loops
+        path = paths.orbit(rig, size, device, count / fps, timeline.swing)
+    else:
+        path = paths.flight(rig, size, device)
     began = time.perf_counter()
     probes = (
         scene.render(camera=path(index / fps)) for index in range(0, count, count // _DEPTH_PROBES or 1)

@@ -110,7 +110,9 @@ def _test(name: str, path: Path, options: argparse.Namespace) -> _Result:
     except InputError as error:
         complain(error)
         return _Result(name, str(path), "invalid", str(error), 0.0)
-    verdict = check_golden(picture, golden, source.spec.test, update=options.update, failures=failures)
+    verdict = check_golden(
+        picture, golden, source.spec.test, update=options.update, failures=failures, switch="--update"
+    )
     if verdict.status == "failed":
         complain(f"{path}: {verdict.message}", "failed")
     else:

@@ -1,11 +1,12 @@
 """The files of a run, and the rules on replacing them. Nothing here imports torch."""
 
+import fcntl
 import json
 import os
 import shutil
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -71,6 +72,9 @@ class RunFolder:
             raise InputError(f"{self.path}: names a file, but a run is a folder, which gets {RENDER}")
         if self.of_capture and holds_poses(self.path):
             raise InputError(f"{self.path}: holds a capture; give -o for a folder of the run's own")
+        if (self.path / LIVE).is_dir():
+            with self._locked(fcntl.LOCK_SH):
+                pass
         present = [name for name in (LOG, CHECKPOINT, *self._results) if (self.path / name).exists()]
         # A run that has only its log resumes from the start.
         if overwrite or not present or (resume and (CHECKPOINT in present or present == [LOG])):
@@ -99,6 +103,28 @@ class RunFolder:
         """What a killed run was in the middle of writing."""
         for folder in (self.path, self.path / VIEWS):
             remove_partial_files(folder)
+
+    @contextmanager
+    def occupied(self) -> Iterator[None]:
+        """Keeps other fits out, until this one ends or is killed."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._locked(fcntl.LOCK_EX):
+            yield
+
+    @contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # a network's file system may have no such locks
+                try:
+                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise InputError(
+                        f"{self.path}: another fit is running there; stop it, or give -o for another folder"
+                    ) from None
+            yield
+        finally:
+            os.close(descriptor)
 
     @contextmanager
     def live(self) -> Iterator[Path]:

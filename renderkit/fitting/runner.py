@@ -96,6 +96,9 @@ def run_fit(
             folder = video = None
         task.rehearse()
         run = _Run(task, overrides, folder, checkpoint, listener, ranks)
+        if folder:  # only now, when nothing in the input can fail the fit
+            stack.enter_context(folder.occupied())
+            run.begin(folder, anew=not checkpoint)
         live = Live(stack.enter_context(folder.live()), run.scene) if folder else None
         timelapse = None
         if video and folder and run.ended and not (folder.path / run_folder.FRAMES).exists():
@@ -181,12 +184,13 @@ class _Run:
             self.clock.step, self.clock.seconds = checkpoint.step, checkpoint.seconds
         else:
             self.clock.seconds = time.perf_counter() - began
-        if folder:  # only now, when nothing in the input can fail the fit
-            if not checkpoint:
-                folder.clear()
-                self._save(with_state=False)  # so that a run that is killed early knows its settings
-            folder.clear_leftovers()
-            folder.begin_log(self.log)
+
+    def begin(self, folder: RunFolder, *, anew: bool) -> None:
+        if anew:
+            folder.clear()
+            self._save(with_state=False)  # so that a run that is killed early knows its settings
+        folder.clear_leftovers()
+        folder.begin_log(self.log)
 
     def finish(self, timelapse: Timelapse | None, live: Live | None) -> FitResult:
         task, clock = self.task, self.clock

@@ -79,7 +79,8 @@ class Arguments:
                 f"a batch of {sizes[axis]}" if axis == "B" else f"{sizes[axis]} rows to match {self._first}"
             )
             reading = "" if full is axes else f", reading {tuple(shape)} as ({', '.join(map(str, full))})"
-            raise ValueError(f"{name}: expected {what}, got {size}{reading}")
+            hint = "; drop its last axis" if reading and shape[-1] == 1 else ""
+            raise ValueError(f"{name}: expected {what}, got {size}{reading}{hint}")
         self.sizes = sizes
 
 

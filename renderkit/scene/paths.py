@@ -1,5 +1,6 @@
 """The cameras of a video's frames: round an orbit, or through keyframes."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -15,11 +16,20 @@ from renderkit.scene.rig import Rig, camera_of
 CameraPath = Callable[[float], Camera]
 
 
-def orbit(rig: Rig, size: tuple[int, int], device: torch.device, period: float) -> CameraPath:
-    """One turn in `period` seconds about `up`, through the point that the camera looks at."""
+def orbit(
+    rig: Rig, size: tuple[int, int], device: torch.device, period: float, swing: float | None = None
+) -> CameraPath:
+    """One turn in `period` seconds about `up`, through the point that the camera looks at.
+
+    With `swing`, the camera goes to and fro like a pendulum, over that many degrees from end to end.
+    """
+
+    def turns(phase: float) -> float:
+        return phase if swing is None else swing / 720 * math.sin(math.tau * phase)
+
     spec = rig.resolved(size, orbit=True)
     start, pivot = viewmat_of(spec), pivot_of(spec, rig.subject)
-    return lambda time: camera_of(spec, size, device, circled(start, pivot, spec.up, time / period))
+    return lambda time: camera_of(spec, size, device, circled(start, pivot, spec.up, turns(time / period)))
 
 
 def flight(rig: Rig, size: tuple[int, int], device: torch.device) -> CameraPath:

@@ -9,6 +9,7 @@ from typing import Any
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io import PICTURE_SUFFIXES, tensors
+from renderkit.io.captures.layout import is_capture
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.io.files import require_file
 from renderkit.primitives import TYPES, spec_class, type_of_file
@@ -22,6 +23,7 @@ FILE_OBJECT = "model"
 
 _PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
 _OBJECTS_KEY = re.compile(rb'objects"?\s*:')
+_FIT_FIRST = "; `renderkit fit` makes a run of this {}"
 
 # Values by dotted name, each knowing where it came from.
 Overrides = dict[str, Node]
@@ -69,7 +71,8 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
     """`path` is a YAML file, a run folder, a model file or a file that one of the types reads."""
     if path.is_dir():
         if not (path / SCENE_FILE).is_file():
-            raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run")
+            hint = _FIT_FIRST.format("capture") if is_capture(path) else ""
+            raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run{hint}")
         path = path / SCENE_FILE
     if path.suffix.lower() == tensors.SUFFIX:
         return source_of(_model_document(path), path.parent, overrides)
@@ -79,6 +82,8 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
         scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        if path.suffix.lower() in PICTURE_SUFFIXES:
+            raise InputError(f"{path}: is not a scene{_FIT_FIRST.format('picture')}")
         raise InputError(
             f"{path}: is not a scene; expected a YAML file, a run folder, a model, splats, a point cloud or "
             f"a volume from numpy.save ({', '.join([tensors.SUFFIX, *_type_suffixes()])})"

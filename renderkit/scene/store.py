@@ -57,6 +57,8 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
 
     A model file from another program has no settings, and its arrays are named by their keys alone.
     """
+    if (path / MODEL_FILE).is_file():
+        raise InputError(f"{path}: is a run's folder; name its {MODEL_FILE}")
     require_file(path)
     if spec.claims(path):
         return spec.read_file(path)

@@ -3,6 +3,7 @@
 import io
 import threading
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 
@@ -29,6 +30,7 @@ def serving(host: str, port: int, label: str) -> Iterator[viser.ViserServer]:
     """On the first free port from this one. Viser's own announcements are left out."""
     with redirect_stdout(io.StringIO()):
         server = _Server(host, port, label, verbose=False)
+    warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a tab closed during a picture
     try:
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         yield server

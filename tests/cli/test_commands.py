@@ -78,7 +78,7 @@ def test_set_takes_a_bare_hex_colour(cli, scene_file):
     [
         ("render gone.yaml", "gone.yaml: no such file"),
         ("render ..", "no scene.yaml"),
-        ("render photo.png", "is not a scene"),
+        ("render photo.png", "is not a scene; `renderkit fit` makes a run of this picture"),
         ("render scene.yaml -o a.xyz", "the suffix picks the format"),
         ("render scene.yaml -o photo.png/a.png", "photo.png"),
         ("render scene.yaml -o a.jpg --set image.background=transparent", "JPEG has no alpha"),
@@ -118,6 +118,19 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, target
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
     assert sorted(path.name for path in here.iterdir()) == ["photo.png", "scene.yaml"]
+
+
+def test_an_unknown_option_shows_its_commands_usage(cli):
+    outcome = cli("convert", "a.ply", "b.spz", "--zoom")
+    assert outcome.code == 2 and outcome.err.startswith("usage: renderkit convert")
+    assert "unrecognized arguments: --zoom" in outcome.err
+
+
+def test_a_run_named_as_an_objects_file_points_to_its_model(cli, scene_file, target):
+    renderkit.fit(target, "run", steps=1)
+    outcome = cli("render", scene_file("objects: {a: {type: gaussians2d, file: run}}"))
+    assert "run: is a run's folder; name its model.safetensors" in outcome.err
+    assert cli("render", "scene.yaml", "--set", "objects.a.file=run/model.safetensors").code == 0
 
 
 def test_a_missing_gpu_exits_with_3(cli, scene_file):

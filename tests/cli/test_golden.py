@@ -112,11 +112,20 @@ def test_a_wrong_scene_does_not_hide_the_others(cli, scene_file):
 
 
 def test_rounding_ties_pass_but_a_level_everywhere_does_not(here):
-    assert_matches_golden(np.full((8, 8), 127.499 / 255), "grey.png", update=True)
+    with pytest.warns(UserWarning, match="grey.png: is all one colour"):
+        assert_matches_golden(np.full((8, 8), 127.499 / 255), "grey.png", update=True)
     assert_matches_golden(torch.full((8, 8), 127.501 / 255), "grey.png")
     for wrong in (np.full((8, 8), 128 / 255), np.full((8, 9), 127 / 255), np.full((8, 8), np.nan)):
         with pytest.raises(AssertionError, match="differ"):
             assert_matches_golden(wrong, "grey.png")
+
+
+def test_a_failure_says_if_the_render_is_blank(here):
+    assert_matches_golden(np.eye(8), "line.png", update=True)
+    with pytest.raises(AssertionError, match=r"the render is all one colour.* give `update=True`$"):
+        assert_matches_golden(np.zeros((8, 8, 3)) + np.array([1, 0, 0]), "line.png")
+    with pytest.raises(AssertionError, match=r"by 2\); see"):
+        assert_matches_golden(1 - np.eye(8), "line.png")
 
 
 def test_a_frame_with_alpha_matches_its_scenes_golden(here, root):

@@ -58,6 +58,13 @@ def test_an_orbit_goes_round_once(cli, scene_file, here):
     assert np.array_equal(pixels("turn/a.0000.png"), pixels("out.png"))
 
 
+def test_a_swing_goes_half_its_angle_to_each_side(cli, scene_file):
+    cli("render", scene_file(BALLS), "--orbit", 3, "--fps", 2, "-o", "turn/%d.png")
+    cli("render", "scene.yaml", "--orbit", 2, "--fps", 2, "--swing", 120, "-o", "swing/%d.png")
+    for swung, sixths in enumerate([0, 1, 0, 5]):
+        assert pixels(f"swing/{swung}.png") == pytest.approx(pixels(f"turn/{sixths}.png"), abs=0.004)
+
+
 def test_videos_hold_the_frames(cli, scene_file):
     av = pytest.importorskip("av")
     scene_file(BALLS)
@@ -96,6 +103,9 @@ def test_keyframes_give_a_video_with_steady_depth_or_a_still_of_the_first(cli, s
         ("scene.yaml --fps 10", "is for a video"),
         ("scene.yaml --orbit 0", "a positive number of seconds"),
         ("scene.yaml --orbit nan", "a positive number of seconds"),
+        ("scene.yaml --swing 90", "--swing: needs --orbit"),
+        ("scene.yaml --orbit 1 --swing 0", "at most 360 degrees"),
+        ("scene.yaml --orbit 1 --swing nan", "at most 360 degrees"),
         ("scene.yaml --orbit 1e9", "at most 100,000 frames"),
         ("scene.yaml --orbit 1 --fps 0", "--fps: expected"),
         ("scene.yaml --orbit 1 --fps 60 -o a.gif", "at most 50 frames a second"),

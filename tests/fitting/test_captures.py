@@ -1,6 +1,7 @@
 """Fitting captures: what is learnt from each kind, and what the run's folder holds."""
 
 import json
+import re
 import warnings
 from pathlib import Path
 
@@ -44,6 +45,18 @@ def from_ply(run, through):
     return ops.gaussians3d(means, quats, scales, opacities, harmonics, through, splats.degree).color.clamp(
         0, 1
     )
+
+
+@pytest.mark.parametrize(("arc", "swing"), [(340, None), (96, 96), (192, 192), (4, 10)])
+def test_photos_that_do_not_go_round_name_their_swing(cli, arc, swing):
+    angles = np.radians(np.linspace(100, 100 + arc, captures.VIEWS))
+    poses = np.stack([look_at((2.5 * np.cos(a), 2.5 * np.sin(a), 2.6)) for a in angles])
+    write_capture(poses=poses, shoot=lambda index, _: picture(camera(poses[index])))
+    assert "`renderkit fit` makes a run of this capture" in cli("render", "capture").err
+    outcome = cli("fit", "capture", "--steps", 1, "--count", 100, "--holdout", 0)
+    found = json.loads(Path("runs/capture/summary.json").read_text())["swing"]
+    assert found == pytest.approx(swing, abs=5)  # up is estimated, and less well from a short arc
+    assert re.findall(r"--swing (\d+)", outcome.out) == ([str(found)] if swing else [])
 
 
 def test_from_photos_to_a_splat_file_in_the_captures_coordinates(cli, device):

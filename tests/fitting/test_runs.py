@@ -1,5 +1,6 @@
 """Repeating, stopping and resuming a fit, and what it leaves in its folder."""
 
+import errno
 import json
 import signal
 from pathlib import Path
@@ -97,6 +98,24 @@ def test_a_crashed_run_resumes_from_its_last_checkpoint(device, target, monkeypa
         fit_until(50, lambda: 1 / 0, target, device, steps=100)
     assert same_parameters(whole, renderkit.fit(target, "broken", device=device, resume=True).scene)
     assert [line["step"] for line in log_of("broken")] == [1, *range(10, 101, 10)]
+
+
+@pytest.mark.parametrize("flags", [[], ["--overwrite"], ["--resume"]])
+def test_a_folder_takes_one_fit_at_a_time(cli, target, flags):
+    def intrude():
+        outcome = cli("fit", target, "-o", "broken", *flags)
+        assert outcome.code == 2 and "broken: another fit is running there" in outcome.err
+        with pytest.raises(ValueError, match="another fit is running"):  # one that had passed that check
+            fit_until(1, None, target, "cpu", steps=5)
+
+    assert fit_until(10, intrude, target, "cpu", steps=20).summary["steps"] == 20
+    assert [line["step"] for line in log_of("broken")] == [1, 10, 20]
+    assert renderkit.fit(target, "broken", steps=5, overwrite=True).summary["steps"] == 5
+
+
+def test_a_file_system_without_locks_takes_a_fit(target):
+    with mock.patch("fcntl.flock", side_effect=OSError(errno.ENOLCK, "No locks available")):
+        assert renderkit.fit(target, "run", steps=5).summary["steps"] == 5
 
 
 def test_resuming_refuses_another_fit(target):

@@ -411,7 +411,7 @@ def test_the_frame_may_be_changed_in_place_and_used_twice(device):
     [
         ({"means": torch.ones(4, 2)}, r"means: expected shape \(N, 3\)"),
         ({"quats": torch.ones(5, 4)}, "quats: expected 4 rows to match means, got 5"),
-        ({"opacities": torch.ones(4, 1)}, r"opacities: .* reading \(4, 1\) as \(B, N\)"),
+        ({"opacities": torch.ones(4, 1)}, r"opacities: .* reading \(4, 1\) as \(B, N\); drop its last axis"),
         ({"scales": np.ones((4, 3))}, "scales: expected a torch.Tensor"),
         ({"scales": torch.ones(4, 3, device="meta")}, "scales: is on meta"),
         ({"colors": torch.ones(4, 16, 3)}, "colors: .* sh_degree"),

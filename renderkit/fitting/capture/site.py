@@ -28,6 +28,8 @@ _POINT_PROBES, _CAMERA_PROBES = 4000, 64
 _UP_HINT = 0.02
 # The cosine within which a camera looks at the origin. An orbit from any other turns about a point this near.
 _FACING, _PIVOT_AHEAD = 0.85, 0.1
+# In degrees: photos with no wider gap between them go all round, and any capture bears the least swing.
+_WIDEST_GAP, _LEAST_SWING = 90, 10
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,18 @@ class Site:
         fov = min(max(math.degrees(angle), MIN_FOV), MAX_FOV - 1)
         block = {"model": lens.model, "position": position.tolist(), "look_at": look_at.tolist(), "fov": fov}
         return block, (width, height)
+
+    def swing(self, plates: Sequence[Plate]) -> int | None:
+        """The degrees, centred on the lookout, that have photos. None if they go round, or face outwards."""
+        lookout, _ = self.lookout(plates)
+        centres, _ = centres_and_forwards(np.stack([self.viewmat(one.shot.viewmat) for one in plates]))
+        x, _, z = np.vstack([lookout["position"], centres]).T
+        bearings = np.degrees(np.arctan2(x, z))
+        stops = np.append(np.sort((bearings - bearings[0]) % 360), 360)
+        gaps = np.flatnonzero(np.diff(stops) > _WIDEST_GAP)
+        if any(lookout["look_at"]) or not len(gaps):
+            return None
+        return max(round(2 * min(stops[gaps[0]], 360 - stops[gaps[-1] + 1])), _LEAST_SWING)
 
 
 def _seeing(viewmat: Doubles, move: Similarity) -> Doubles:

@@ -181,7 +181,8 @@ class CaptureTask(Task):
                 training.export(folder / run_folder.SPLATS, site.to_capture)
         psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
         counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.size}
-        return {"psnr": psnr, "ssim": ssim, "fit_psnr": psnr, "size": list(scene.size), **counts}
+        view = {"size": list(scene.size), "swing": site.swing(self.trained)}
+        return {"psnr": psnr, "ssim": ssim, "fit_psnr": psnr, **view, **counts}
 
 
 def _own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
