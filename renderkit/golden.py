@@ -1,6 +1,5 @@
 """Judging a picture against its golden image."""
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -20,6 +19,10 @@ FAILURES = "renderkit-failures"
 class Verdict:
     status: Literal["passed", "failed", "updated"]
     message: str
+
+
+def is_blank(picture: Picture) -> bool:
+    return not np.ptp(picture.clipped().pixels, axis=(0, 1)).any()
 
 
 def check_golden(
@@ -43,14 +46,11 @@ def check_golden(
             return Verdict("passed", found.describe())
         evidence["difference"] = found.heatmap()
         problem = f"{found.describe()} (allowed: {tolerance.max_changed:.3%}, by {tolerance.max_error:g})"
-    is_blank = not np.ptp(actual.pixels, axis=(0, 1)).any()
     if update:
-        if is_blank:
-            warnings.warn(f"{golden}: is all one colour; is anything in view?", stacklevel=3)
         write_picture(golden, actual)
         return Verdict("updated", f"wrote {golden}")
     for kind, picture in evidence.items():
         write_picture(failures / f"{golden.stem}.{kind}.png", picture)
-    problem += "; the render is all one colour" if is_blank else ""
+    problem += "; the render is all one colour" if is_blank(actual) else ""
     advice = f"if the render is right, give {switch}"
     return Verdict("failed", f"{problem}; see {failures / golden.stem}.*.png, and {advice}")

@@ -2,6 +2,7 @@
 
 import argparse
 import time
+import warnings
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from xml.etree import ElementTree
@@ -85,7 +86,7 @@ def _find_scenes(paths: list[Path]) -> dict[str, Path]:
 
 
 def _test(name: str, path: Path, options: argparse.Namespace) -> _Result:
-    from renderkit.golden import FAILURES, check_golden
+    from renderkit.golden import FAILURES, check_golden, is_blank
     from renderkit.scene.source import parse_overrides, read_source
 
     overrides = parse_overrides(options.set)
@@ -113,6 +114,8 @@ def _test(name: str, path: Path, options: argparse.Namespace) -> _Result:
     verdict = check_golden(
         picture, golden, source.spec.test, update=options.update, failures=failures, switch="--update"
     )
+    if verdict.status == "updated" and is_blank(picture):
+        warnings.warn(f"{golden}: is all one colour; is anything in view?", stacklevel=1)
     if verdict.status == "failed":
         complain(f"{path}: {verdict.message}", "failed")
     else:

@@ -1,6 +1,5 @@
 """PLY files, as one structured array an element. List properties, such as a face's corners, are skipped."""
 
-import io
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -196,9 +195,9 @@ def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]
 
 
 def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
-    with ply.path.open("rb") as file:
-        file.seek(ply.header_bytes)
-        numbered = numbered_lines(io.TextIOWrapper(file, "utf-8", "replace"), ply.path, ply.header_lines + 1)
+    with ply.path.open(encoding="utf-8", errors="replace") as text:
+        text.buffer.seek(ply.header_bytes)
+        numbered = numbered_lines(text, ply.path, ply.header_lines + 1)
         lines = ((number, line) for number, line in numbered if not line.isspace())
         for element in elements:
             count = element.count if element.properties else 0

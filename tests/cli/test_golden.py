@@ -112,12 +112,19 @@ def test_a_wrong_scene_does_not_hide_the_others(cli, scene_file):
 
 
 def test_rounding_ties_pass_but_a_level_everywhere_does_not(here):
-    with pytest.warns(UserWarning, match="grey.png: is all one colour"):
-        assert_matches_golden(np.full((8, 8), 127.499 / 255), "grey.png", update=True)
+    assert_matches_golden(np.full((8, 8), 127.499 / 255), "grey.png", update=True)
     assert_matches_golden(torch.full((8, 8), 127.501 / 255), "grey.png")
     for wrong in (np.full((8, 8), 128 / 255), np.full((8, 9), 127 / 255), np.full((8, 8), np.nan)):
         with pytest.raises(AssertionError, match="differ"):
             assert_matches_golden(wrong, "grey.png")
+
+
+def test_an_update_warns_of_a_blank_golden_image(cli, scene_file):
+    scene_file(DOT, "scenes/dot.yaml")
+    scene_file(DOT.replace("[16, 16]", "[900, 900]"), "scenes/away.yaml")
+    outcome = cli("test", "scenes", "--golden", "golden", "--update", "--quiet")
+    assert outcome.code == 0
+    assert outcome.err == "warning: golden/away.png: is all one colour; is anything in view?\n"
 
 
 def test_a_failure_says_if_the_render_is_blank(here):
