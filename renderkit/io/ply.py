@@ -1,5 +1,6 @@
 """PLY files, as one structured array an element. List properties, such as a face's corners, are skipped."""
 
+import io
 import re
 import warnings
 from collections.abc import Iterator, Mapping
@@ -195,8 +196,8 @@ def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]
 
 
 def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
-    with ply.path.open(encoding="utf-8", errors="replace") as text:
-        text.buffer.seek(ply.header_bytes)
+    with ply.path.open("rb") as file, io.TextIOWrapper(file, "utf-8", "replace") as text:
+        file.seek(ply.header_bytes)
         numbered = numbered_lines(text, ply.path, ply.header_lines + 1)
         lines = ((number, line) for number, line in numbered if not line.isspace())
         for element in elements:

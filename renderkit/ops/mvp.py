@@ -15,7 +15,7 @@ from renderkit.ops.registry import DIRECT, route_of
 
 STEP, FADE_SCALE, FADE_EXPONENT = 1 / 256, 8.0, 8.0
 # What float32 holds with room to spare.
-_SMALLEST, _LARGEST = 1e-30, 1e30
+SMALLEST, LARGEST = 1e-30, 1e30
 
 
 class Names(NamedTuple):
@@ -99,9 +99,9 @@ def draw(
     names: Names = Names(),  # noqa: B008
 ) -> Frame:
     """`limit`, `([B,] H, W)`, is a further `far` for each of a camera's pixels."""
-    step = number(names.step, step, _SMALLEST, _LARGEST)
-    fade_scale = number(names.fade_scale, fade_scale, 0, _LARGEST)
-    fade_exponent = number(names.fade_exponent, fade_exponent, 1, _LARGEST)
+    step = number(names.step, step, SMALLEST, LARGEST)
+    fade_scale = number(names.fade_scale, fade_scale, 0, LARGEST)
+    fade_exponent = number(names.fade_exponent, fade_exponent, 1, LARGEST)
     arguments = Arguments()
     scene = _take_boxes(arguments, boxes, names)
     flat = False

@@ -122,9 +122,9 @@ def test_rounding_ties_pass_but_a_level_everywhere_does_not(here):
 def test_an_update_warns_of_a_blank_golden_image(cli, scene_file):
     scene_file(DOT, "scenes/dot.yaml")
     scene_file(DOT.replace("[16, 16]", "[900, 900]"), "scenes/away.yaml")
-    outcome = cli("test", "scenes", "--golden", "golden", "--update", "--quiet")
-    assert outcome.code == 0
-    assert outcome.err == "warning: golden/away.png: is all one colour; is anything in view?\n"
+    outcome = cli("test", "scenes", "--golden", "golden", "--update")
+    assert (outcome.code, outcome.err.count("warning")) == (0, 1)
+    assert "warning: golden/away.png: is all one colour" in outcome.err
 
 
 def test_a_failure_says_if_the_render_is_blank(here):

@@ -2,6 +2,7 @@ import struct
 import subprocess
 import sys
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from renderkit.errors import InputError, MachineError
 from renderkit.io import CLOUD_SUFFIXES
 from renderkit.io.clouds import Cloud, is_cloud, read_cloud, write_cloud
 from renderkit.io.splats import write_splats
+from renderkit.limits import check_count
 from tests.io.test_ply import CLOUDS, ENCODINGS, FACES, ply_bytes
 from tests.io.test_splats import ENDINGS, random_splats
 
@@ -361,7 +363,7 @@ def test_a_long_text_keeps_its_order_its_line_numbers_and_the_limit(tmp_path, mo
     assert read(tmp_path, "a.pts", text).positions[:, 0].tolist() == [*range(40_000)] * 2
     with pytest.raises(InputError, match=r"a\.pts:80004: column 3"):
         read(tmp_path, "a.pts", text + "1 2 ?\n")
-    monkeypatch.setattr("renderkit.limits.MAX_COUNT", 1000)
+    monkeypatch.setattr("renderkit.io.clouds.rows.check_count", partial(check_count, most=1000))
     with pytest.raises(InputError, match="the limit is 1,000"):
         read(tmp_path, "a.pts", text)
 

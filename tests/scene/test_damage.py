@@ -139,3 +139,11 @@ def test_damaged_models(works, here, random):
     note(path.read_bytes())
     if works("info", path):
         works("render", path, "--size", "8x8")
+
+
+@pytest.mark.parametrize(("size", "scale"), [(1, 1e-38), (1e18, 1e18)])
+def test_a_volume_scaled_out_of_range(cli, here, size, scale):
+    box = {"type": "mvp", "positions": [0, 0, 0], "scales": [[size] * 3], "transform": {"scale": scale}}
+    camera = {"position": [0, -3, 1], "look_at": [0, 0, 0]}
+    done = cli("render", write_scene(here, {"camera": camera, "objects": {"box": box}}))
+    assert done.code == 2 and "once scaled" in done.err, done.err

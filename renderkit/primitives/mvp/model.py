@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
-from renderkit.ops.mvp import draw
+from renderkit.ops.mvp import LARGEST, SMALLEST, draw
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.goal import Goal
@@ -165,7 +166,11 @@ def _named_templates(spec: Spec, scales: Tensor) -> Tensor:
 
 def _step(part: Part) -> float:
     assert isinstance(part.spec, Spec) and part.spec.step
-    return part.spec.step * part.scale
+    if not SMALLEST <= (step := part.spec.step * part.scale) <= LARGEST:
+        raise InputError(
+            f"an mvp object's `step` is {step:g} once scaled, outside {SMALLEST:g} to {LARGEST:g}"
+        )
+    return step
 
 
 def _is_grey(arrays: Tensors) -> bool:
