@@ -8,7 +8,8 @@ import numpy as np
 
 from renderkit.compare import difference
 from renderkit.errors import InputError
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from renderkit.scene.schema import TestSpec
 

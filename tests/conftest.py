@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from renderkit.cli import main
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
 from renderkit.ops.native import why_no_cuda
 from tests.pictures import photo

@@ -12,7 +12,7 @@ import struct
 import numpy as np
 from PIL import Image
 
-from renderkit.io.images import WRITABLE_SUFFIXES, write_picture
+from renderkit.io.image_writer import WRITABLE_SUFFIXES, write_picture
 from renderkit.io.picture import Picture
 from tests.capture_files import look_at, write_colmap_binary, write_colmap_text, write_transforms
 from tests.io import test_clouds as clouds

@@ -17,7 +17,8 @@ def run(options: argparse.Namespace) -> int:
     import numpy as np
 
     from renderkit.compare import alike, difference, psnr
-    from renderkit.io.images import read_picture, write_picture
+    from renderkit.io.image_writer import write_picture
+    from renderkit.io.images import read_picture
 
     if options.heatmap and options.heatmap.resolve() in (options.a.resolve(), options.b.resolve()):
         raise InputError(f"{options.heatmap}: the heatmap would replace this input")

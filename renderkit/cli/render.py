@@ -87,7 +87,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _output(options: argparse.Namespace) -> Path:
-    from renderkit.io.images import check_writable
+    from renderkit.io.image_writer import check_writable
     from renderkit.io.video import VIDEO_SUFFIXES, is_numbered, is_video
 
     output: Path = options.output or Path("out.png" if options.orbit is None else "out.mp4")
@@ -162,7 +162,7 @@ def _depth_is_grey(files: dict[str, Path]) -> bool:
 
 
 def _write_still(scene: "Scene", size: tuple[int, int], files: dict[str, Path]) -> dict[str, Any]:
-    from renderkit.io.images import write_picture
+    from renderkit.io.image_writer import write_picture
     from renderkit.scene.module import rig_of
     from renderkit.scene.outputs import depth_range, pictures_of
 

@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from renderkit.fitting.run_folder import Record
-from renderkit.io.images import write_levels
+from renderkit.io.image_writer import write_levels
 
 _CHART_WIDTH, _HEIGHT = 366, 300
 # The plot's edges within a chart, in pixels.

@@ -12,7 +12,7 @@ from renderkit.fitting import report, run_folder
 from renderkit.fitting.job import Job
 from renderkit.fitting.setup import set_up
 from renderkit.fitting.task import Task
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.threads import Later
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene, draw_picture

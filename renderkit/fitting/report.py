@@ -11,7 +11,7 @@ from PIL import Image
 from renderkit import ops
 from renderkit.compare import alike, difference, psnr
 from renderkit.fitting.setup import Setup
-from renderkit.io.images import write_levels
+from renderkit.io.image_writer import write_levels
 from renderkit.io.picture import CHECK_SIDE, Picture
 from renderkit.io.threads import in_bands
 

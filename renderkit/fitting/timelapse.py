@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from renderkit.fitting.run_folder import TIMELAPSE_FPS
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from renderkit.io.video import recording
 from renderkit.primitives.stepper import Positions, Stepper

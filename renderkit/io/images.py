@@ -1,11 +1,10 @@
-"""Reading and writing pictures.
+"""Reading image files.
 
 OpenImageIO reads the formats that may be deeper than 8 bits, which Pillow would cut down. Pillow reads the
 rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored: a colour profile is
 carried along, and never applied.
 """
 
-import errno
 import struct
 import threading
 from collections import deque
@@ -17,12 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from renderkit.errors import InputError
 from renderkit.extras import optional_module
-from renderkit.io.files import replacing, require_file
+from renderkit.io.files import require_file
 from renderkit.io.picture import Picture
 from renderkit.io.profiles import profile_for
 from renderkit.limits import MAX_PICTURE_VALUES, check_size
@@ -31,15 +29,6 @@ _PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
 _DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
 _HEIF_BRANDS, _HEIF_BRAND_AT = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1"), 4
 _PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
-_PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
-    ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
-    ".jpg": {"quality": 95, "subsampling": 0},
-    ".jpeg": {"quality": 95, "subsampling": 0},
-    ".webp": {"lossless": True, "method": 1},
-}
-_DEEP_SUFFIXES = (".tif", ".tiff", ".exr")
-WRITABLE_SUFFIXES = (*_PILLOW_OPTIONS, *_DEEP_SUFFIXES)
-_LONGEST_SIDE = {".jpg": 65_500, ".jpeg": 65_500, ".webp": 16_383}
 _pillow_limit_lock = threading.Lock()
 
 Reader = Callable[[Path], Picture]
@@ -232,48 +221,3 @@ def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:
     else:
         raise InputError(f"{path}: expected grey or RGB channels, found {', '.join(names)}")
     return [*color, alpha] if alpha >= 0 else color
-
-
-def check_writable(path: Path, other_suffixes: tuple[str, ...] = ()) -> None:
-    if path.suffix.lower() not in (suffixes := WRITABLE_SUFFIXES + other_suffixes):
-        raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(suffixes)}")
-
-
-def write_picture(path: Path, picture: Picture) -> None:
-    """Writes floats to EXR, 16 bits to TIFF, and 8 bits to the others."""
-    check_writable(path)
-    suffix = path.suffix.lower()
-    if picture.has_alpha and suffix in (".jpg", ".jpeg"):
-        raise InputError(f"{path}: JPEG has no alpha; write a PNG, or add --set image.background=white")
-    if suffix in _LONGEST_SIDE and max(picture.size) > _LONGEST_SIDE[suffix]:
-        raise InputError(f"{path}: this format holds at most {_LONGEST_SIDE[suffix]:,} pixels a side")
-    if suffix in _DEEP_SUFFIXES:
-        with replacing(path) as temporary:
-            _write_deep(temporary, picture, suffix == ".exr")
-    else:
-        write_levels(path, picture.levels(), picture.profile)
-
-
-def write_levels(path: Path, levels: NDArray[np.unsignedinteger], profile: bytes | None = None) -> None:
-    """Takes `(H, W, C)` bytes that the path's format can hold."""
-    image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-    profile = profile_for(profile, levels.shape[2])
-    with replacing(path) as temporary:
-        image.save(temporary, icc_profile=profile, **_PILLOW_OPTIONS[path.suffix.lower()])
-
-
-def _write_deep(path: Path, picture: Picture, exr: bool) -> None:
-    import OpenImageIO as oiio
-
-    pixels = picture.premultiplied() if exr else picture.levels(65_535)  # EXR is premultiplied by definition
-    spec = oiio.ImageSpec(*picture.size, pixels.shape[2], oiio.FLOAT if exr else oiio.UINT16)
-    spec.channelnames = (*("RGB" if picture.color.shape[2] == 3 else "Y"), *"A" * picture.has_alpha)
-    spec.alpha_channel = pixels.shape[2] - 1 if picture.has_alpha else -1
-    spec.attribute("oiio:UnassociatedAlpha", int(not exr))
-    if not exr and (profile := profile_for(picture.profile, pixels.shape[2])):
-        spec.attribute("ICCProfile", f"uint8[{len(profile)}]", np.frombuffer(profile, np.uint8))
-    output = oiio.ImageOutput.create(str(path))
-    if not (
-        output.open(str(path), spec) and output.write_image(np.ascontiguousarray(pixels)) and output.close()
-    ):
-        raise OSError(errno.EIO, output.geterror().strip())

@@ -18,7 +18,7 @@ from PIL import GifImagePlugin, Image
 from renderkit.errors import InputError
 from renderkit.extras import optional_module
 from renderkit.io.files import replacing
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
 from renderkit.io.threads import in_background, thread_count
 

@@ -10,7 +10,8 @@ import pytest
 import torch
 
 import renderkit
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 
 DOT = "image: {size: 32x20}\nobjects: {dot: {type: gaussians2d, means: [8, 8], scales: 2}}"

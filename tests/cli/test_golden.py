@@ -12,7 +12,8 @@ import torch
 from PIL import Image
 
 import renderkit
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from renderkit.scene.module import rig_of
 from renderkit.testing import assert_matches_golden

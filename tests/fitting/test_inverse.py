@@ -10,7 +10,8 @@ import torch
 
 import renderkit
 from renderkit.fitting import loop
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial_schema import Transform
 from renderkit.scene.module import draw_picture, rig_of

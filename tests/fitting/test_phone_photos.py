@@ -11,7 +11,8 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 import renderkit
 from renderkit.errors import InputError
 from renderkit.io.captures.finder import Finder
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from renderkit.io.tensors import read_tensors, write_tensors
 from tests.pictures import photo

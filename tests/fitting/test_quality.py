@@ -6,7 +6,7 @@ import torch
 from PIL import Image
 
 import renderkit
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
 from tests import pictures
 

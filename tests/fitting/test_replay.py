@@ -7,7 +7,7 @@ import torch
 
 import renderkit
 from renderkit.fitting import autograd, replay
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
 from renderkit.ops import room
 from renderkit.primitives import TYPES

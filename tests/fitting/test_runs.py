@@ -17,7 +17,8 @@ from renderkit.fitting import loop
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import run_fit
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from renderkit.io.tensors import read_tensors, write_tensors
 from renderkit.ops.native import choose_device

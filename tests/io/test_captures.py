@@ -16,7 +16,8 @@ from PIL import Image, ImageOps
 from renderkit.errors import InputError
 from renderkit.io.captures import Lens, Shot, is_capture, read_capture, read_photo
 from renderkit.io.clouds import Cloud, write_cloud
-from renderkit.io.images import read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from tests.capture_files import (
     look_at,

@@ -11,7 +11,8 @@ from PIL import Image
 
 from renderkit.errors import InputError
 from renderkit.io import threads
-from renderkit.io.images import ReadAhead, read_picture, write_picture
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import ReadAhead, read_picture
 from renderkit.io.picture import Picture
 from tests import pictures
 

@@ -10,7 +10,7 @@ from safetensors.numpy import save_file
 import renderkit
 from renderkit import ops
 from renderkit.io.clouds import Cloud, write_cloud
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.scene import paths
 from renderkit.scene.module import draw_picture, rig_of
 from renderkit.scene.store import save_scene

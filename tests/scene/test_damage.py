@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import renderkit
 from renderkit.errors import InputError
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
 from renderkit.io.tensors import read_tensors, write_tensors
 from renderkit.scene.source import read_source

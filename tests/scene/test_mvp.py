@@ -6,7 +6,7 @@ import safetensors.numpy
 import torch
 
 import renderkit
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.primitives.motion import rotation_matrices
 from renderkit.primitives.similarity import Similarity
 from renderkit.scene.module import draw_picture

@@ -7,7 +7,7 @@ from safetensors.numpy import save_file
 
 import renderkit
 from renderkit import ops
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.splats import Splats, write_splats
 from renderkit.scene.module import draw_picture
 from renderkit.scene.store import save_scene

@@ -15,7 +15,7 @@ from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.scoring import Comparison
 from renderkit.fitting.capture.site import Site
 from renderkit.io.files import to_json, write_text
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.threads import in_background
 
 

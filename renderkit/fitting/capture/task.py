@@ -26,7 +26,7 @@ from renderkit.fitting.capture.stepper import CaptureStepper
 from renderkit.fitting.capture.sweep import parallax_depth, sweep
 from renderkit.fitting.task import Task
 from renderkit.io.captures import Shot, read_capture
-from renderkit.io.images import write_picture
+from renderkit.io.image_writer import write_picture
 from renderkit.io.threads import Later
 from renderkit.primitives import training_class
 from renderkit.primitives.stepper import Stepper
