@@ -13,10 +13,11 @@ from typing import Any
 
 from renderkit.errors import InputError
 from renderkit.io.captures.layout import holds_poses
-from renderkit.io.files import naming, remove_partial_files, replacing, to_json, write_text
+from renderkit.io.files import to_json
 from renderkit.io.image_writer import WRITABLE_SUFFIXES
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
 from renderkit.io.video import check_video, is_video
+from renderkit.io.writing import naming, remove_partial_files, replacing, write_text
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 FORMAT_VERSION = 1

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image, PngImagePlugin
 
 from renderkit.errors import InputError
-from renderkit.io.files import replacing
+from renderkit.io.files import utf8_name
 from renderkit.io.picture import Picture
 from renderkit.io.profiles import profile_for
+from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 
 _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
     ".png": {"compress_level": 1},  # four times as fast as the default, and 1% larger
@@ -29,7 +30,7 @@ def check_writable(path: Path, other_suffixes: tuple[str, ...] = ()) -> None:
         raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(suffixes)}")
 
 
-def write_picture(path: Path, picture: Picture) -> None:
+def write_picture(path: Path, picture: Picture, policy: OutputPolicy = OVERWRITE) -> None:
     """Writes floats to EXR, 16 bits to TIFF, and 8 bits to the others."""
     check_writable(path)
     suffix = path.suffix.lower()
@@ -38,21 +39,39 @@ def write_picture(path: Path, picture: Picture) -> None:
     if suffix in _LONGEST_SIDE and max(picture.size) > _LONGEST_SIDE[suffix]:
         raise InputError(f"{path}: this format holds at most {_LONGEST_SIDE[suffix]:,} pixels a side")
     if suffix in _DEEP_SUFFIXES:
-        with replacing(path) as temporary:
-            _write_deep(temporary, picture, suffix == ".exr")
+        with replacing(path, policy) as temporary:
+            _write_deep(temporary, picture, suffix == ".exr", policy.mark)
     else:
-        write_levels(path, picture.levels(), picture.profile)
+        write_levels(path, picture.levels(), picture.profile, policy)
 
 
-def write_levels(path: Path, levels: NDArray[np.unsignedinteger], profile: bytes | None = None) -> None:
+def write_levels(
+    path: Path,
+    levels: NDArray[np.unsignedinteger],
+    profile: bytes | None = None,
+    policy: OutputPolicy = OVERWRITE,
+) -> None:
     """Takes `(H, W, C)` bytes that the path's format can hold."""
     image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
     profile = profile_for(profile, levels.shape[2])
-    with replacing(path) as temporary:
-        image.save(temporary, icc_profile=profile, **_PILLOW_OPTIONS[path.suffix.lower()])
+    suffix = path.suffix.lower()
+    metadata = _pillow_metadata(suffix, policy.mark) if policy.mark else {}
+    with replacing(path, policy) as temporary:
+        image.save(temporary, icc_profile=profile, **metadata, **_PILLOW_OPTIONS[suffix])
 
 
-def _write_deep(path: Path, picture: Picture, exr: bool) -> None:
+def _pillow_metadata(suffix: str, mark: str) -> dict[str, Any]:
+    """The options of `Image.save` that store the mark as the name of the software."""
+    if suffix == ".png":
+        chunks = PngImagePlugin.PngInfo()
+        chunks.add_text("Software", mark)
+        return {"pnginfo": chunks}
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = mark
+    return {"exif": exif}
+
+
+def _write_deep(path: Path, picture: Picture, exr: bool, mark: str | None) -> None:
     import OpenImageIO as oiio
 
     pixels = picture.premultiplied() if exr else picture.levels(65_535)  # EXR is premultiplied by definition
@@ -62,8 +81,11 @@ def _write_deep(path: Path, picture: Picture, exr: bool) -> None:
     spec.attribute("oiio:UnassociatedAlpha", int(not exr))
     if not exr and (profile := profile_for(picture.profile, pixels.shape[2])):
         spec.attribute("ICCProfile", f"uint8[{len(profile)}]", np.frombuffer(profile, np.uint8))
-    output = oiio.ImageOutput.create(str(path))
-    if not (
-        output.open(str(path), spec) and output.write_image(np.ascontiguousarray(pixels)) and output.close()
-    ):
-        raise OSError(errno.EIO, output.geterror().strip())
+    if mark:
+        spec.attribute("Software", mark)
+    output = oiio.ImageOutput.create("openexr" if exr else "tiff")
+    with utf8_name(path, "r+b") as name:
+        if not (
+            output.open(name, spec) and output.write_image(np.ascontiguousarray(pixels)) and output.close()
+        ):
+            raise OSError(errno.EIO, output.geterror().strip())

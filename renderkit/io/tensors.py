@@ -11,7 +11,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.files import replacing, require_file
+from renderkit.io.files import require_file
+from renderkit.io.writing import replacing
 from renderkit.limits import MAX_MODEL_ROWS, MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
 
 SUFFIX = ".safetensors"

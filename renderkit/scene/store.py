@@ -10,9 +10,10 @@ from typing import Any
 import yaml
 
 from renderkit.errors import InputError
-from renderkit.io.files import require_file, write_text
+from renderkit.io.files import require_file
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
 from renderkit.io.threads import Later
+from renderkit.io.writing import write_text
 from renderkit.primitives import type_of_file
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.scene.module import Scene, background_of, profile_of, rig_of, settings_of
