@@ -117,6 +117,7 @@ def as_picture(image: Any, name: str) -> Picture:
 
 
 def _with_profile(picture: Picture, profile: bytes | None) -> Picture:
+    profile = profile if isinstance(profile, bytes) else None
     return replace(picture, profile=profile_for(profile, picture.pixels.shape[2]))
 
 

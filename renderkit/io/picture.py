@@ -1,6 +1,6 @@
 """A picture in memory."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -65,7 +65,7 @@ class Picture:
         return cls(pixels, floating=not (pixels.min() >= 0 and pixels.max() <= 1))
 
     def clipped(self) -> "Picture":
-        return Picture(np.clip(self.pixels, 0, 1))
+        return Picture(np.clip(self.pixels, 0, 1), profile=self.profile)
 
     def premultiplied(self) -> Floats:
         if self.original is not None:
@@ -82,7 +82,8 @@ class Picture:
         return cls(np.concatenate([color, picture.alpha], 2), floating, pixels)
 
     def over(self, background: Floats) -> "Picture":
-        return Picture(Picture(self.premultiplied()).color + background * (1 - self.alpha), self.floating)
+        pixels = Picture(self.premultiplied()).color + background * (1 - self.alpha)
+        return Picture(pixels, self.floating, profile=self.profile)
 
     def on_checks(self) -> "Picture":
         """In RGB, with grey checks where it is transparent."""
@@ -100,7 +101,8 @@ class Picture:
             planes.append(self.alpha)
         if sum(plane.shape[2] for plane in planes) == self.pixels.shape[2]:
             return self
-        return Picture(np.concatenate(planes, 2), self.floating)
+        original = None if self.original is None else Picture(self.original).widened(rgb=rgb, alpha=alpha)
+        return replace(self, pixels=np.concatenate(planes, 2), original=original and original.pixels)
 
     def levels(self, top: int = 255) -> NDArray[np.unsignedinteger]:
         """Clipped to 0 to 1 and rounded to whole numbers up to `top`. NaN and hidden colours give 0."""
@@ -121,4 +123,4 @@ class Picture:
         """What a PNG of it holds."""
         levels, pixels = self.levels(), np.empty(self.pixels.shape, np.float32)
         in_bands(lambda rows: np.divide(levels[rows], 255, out=pixels[rows], dtype=np.float32), pixels.shape)
-        return Picture(pixels)
+        return Picture(pixels, profile=self.profile)
