@@ -134,7 +134,8 @@ class RunFolder:
         shutil.rmtree(folder, ignore_errors=True)  # a killed run's
         folder.mkdir(exist_ok=True)
         try:
-            yield folder
+            with _flock(folder, fcntl.LOCK_EX):
+                yield folder
         finally:
             # A viewer may leave a request between the folder's emptying and its removal, but not two.
             shutil.rmtree(folder, ignore_errors=True)
@@ -182,6 +183,34 @@ class RunFolder:
             )
         except KeyError:
             raise InputError(f"{path}: is not a renderkit checkpoint") from None
+
+
+def fit_is_running(run: Path) -> bool:
+    """Whether a fit is running in the folder. A killed one leaves `.live` behind, but not its lock."""
+    try:
+        with _flock(run / LIVE, fcntl.LOCK_SH | fcntl.LOCK_NB) as locked:
+            return not locked  # where there are no locks, the folder is all there is to go by
+    except BlockingIOError:
+        return True
+    except OSError:
+        return False
+
+
+@contextmanager
+def _flock(folder: Path, mode: int) -> Iterator[bool]:
+    """Gives whether the folder is locked: a network's file system may have no such locks."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        try:
+            fcntl.flock(descriptor, mode)
+            locked = True
+        except BlockingIOError:
+            raise
+        except OSError:
+            locked = False
+        yield locked
+    finally:
+        os.close(descriptor)
 
 
 def _checksum(header: dict[str, Any], state: Arrays) -> int:
