@@ -84,6 +84,7 @@ def draw_split(
     antialiased: bool = False,
     near: float = NEAR,
     far: float = FAR,
+    blur: float = BLUR,
     limit: Tensor | None = None,
 ) -> Frame:
     """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, kept apart.
@@ -97,7 +98,7 @@ def draw_split(
         arguments.take("harmonics", harmonics, ("N", "K", 3)),
     )
     degree = (0, 3, 8, 15).index(arguments.sizes["K"])
-    return _draw(arguments, colors, harmonics, camera, None, (degree, antialiased, near, far, BLUR), limit)
+    return _draw(arguments, colors, harmonics, camera, None, (degree, antialiased, near, far, blur), limit)
 
 
 def check_degree(sh_degree: Any, coefficients: int) -> int:
