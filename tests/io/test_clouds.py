@@ -1,7 +1,7 @@
 import struct
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from renderkit.errors import InputError, MachineError
 from renderkit.io import CLOUD_SUFFIXES
-from renderkit.io.clouds import Cloud, is_cloud, read_cloud, write_cloud
+from renderkit.io.clouds import Cloud, is_cloud, read_cloud, warn_of_undrawn, write_cloud
 from renderkit.io.splats import write_splats
 from renderkit.limits import check_count
 from tests.io.test_ply import CLOUDS, ENCODINGS, FACES, ply_bytes
@@ -159,7 +159,8 @@ def test_a_ply_of_any_kind(tmp_path, encoding, colors):
 def test_dark_bytes_stay_dark_and_floats_may_overshoot(tmp_path):
     cloud = read(tmp_path, "a.ply", vertex_ply("ascii", colors=[[1, 0, 0]] * 3))
     assert_allclose(cloud.colors, [[1 / 255, 0, 0]] * 3)
-    cloud = read(tmp_path, "a.ply", vertex_ply("ascii", "float", colors=[[1.02, 0.5, -0.01]] * 3))
+    with pytest.warns(UserWarning, match=r"clipped the colours of 3 point"):
+        cloud = read(tmp_path, "a.ply", vertex_ply("ascii", "float", colors=[[1.02, 0.5, -0.01]] * 3))
     assert cloud.colors.tolist() == [[1, 0.5, 0]] * 3
 
 
@@ -270,10 +271,58 @@ def test_rows_that_are_not_finite_are_kept(tmp_path):
     assert cloud.bounds() == [[1, 2, 3]] * 2
 
 
-@pytest.mark.parametrize("numbers", [range(1, 9), [3, 4, 7, 100, 101, 2000]])
-def test_a_column_of_point_numbers_is_warned_of(tmp_path, numbers):
-    with pytest.warns(UserWarning, match="first column counts up"):
-        read(tmp_path, "a.txt", "".join(f"{number} 1.5 2.5 3.5\n" for number in numbers))
+SURVEY = [[5648340.49, 665171.37, 233.51], [5648350.12, 665180.22, 234.1], [5648361.8, 665187.87, 235.9]]
+
+
+@pytest.mark.parametrize("ids", [(1, 2, 3), (2000, 7, 100), (1.0, 2.0, 3.0), (5, 5, 6)])
+@pytest.mark.parametrize("rest", [[], [BYTES], [BYTES, BYTES], [RGB]])
+def test_a_first_column_that_may_be_ids_needs_a_header(tmp_path, ids, rest):
+    text = text_of(column(*ids), SURVEY, *rest, separator=",")
+    with pytest.raises(InputError, match=r"a\.csv:1: the first column .* may be x or the points' ids"):
+        read(tmp_path, "a.csv", text)
+    header = ",".join(["id,northing,easting,z", *"uvw"[: sum(len(group[0]) for group in rest)]])
+    assert_holds(read(tmp_path, "a.csv", f"{header}\n{text}"), np.array(SURVEY)[:, [1, 0, 2]], None)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "positions"),
+    [
+        ("grid.xyz", "0 0 1.5 7\n0 1 2.5 8\n1 0 3.5 9\n", [[0, 0, 1.5], [0, 1, 2.5], [1, 0, 3.5]]),
+        ("colours.xyz", "1 0.5 0 255 0 0\n2 1.5 0 0 9 0\n", [[1, 0.5, 0], [2, 1.5, 0]]),
+        ("scan.pts", "1 0.5 0 7\n2 1.5 0 8\n", [[1, 0.5, 0], [2, 1.5, 0]]),
+        ("quoted.csv", 'id,x,y,z\n"#1",1,2,3\n# a note, no more\n2,4,5,6\n', [[1, 2, 3], [4, 5, 6]]),
+        ("disabled.csv", "x,y,z\n#1,2,3\n4,5,6\n", [[4, 5, 6]]),
+    ],
+)
+def test_what_only_resembles_an_id_is_read(tmp_path, name, text, positions):
+    assert read(tmp_path, name, text).positions.tolist() == positions
+
+
+def test_a_constant_blue_is_not_taken_for_an_alpha(tmp_path):
+    with pytest.raises(InputError, match="the columns may be"):
+        read(tmp_path, "a.xyz", text_of(XYZ, BYTES, [[255, 0, 0], [128, 128, 0], [0, 255, 0]]))
+
+
+@given(
+    values=arrays(float, (4, 3), elements=st.floats(-1e7, 1e7)),
+    order=st.permutations(range(4)),
+    separator=st.sampled_from(",; \t|"),
+    noise=st.lists(
+        st.tuples(st.integers(0, 5), st.sampled_from(["", "# a note", "// 1 2", " "])), max_size=3
+    ),
+    quote=st.sampled_from(["{}", '"{}"']),
+    comma=st.booleans(),
+)
+def test_a_named_table_reads_the_same_however_it_is_saved(
+    tmp_path, values, order, separator, noise, quote, comma
+):
+    comma = comma and (separator != "," or quote != "{}")
+    rows = [[f"{value:.17e}".replace(".", "," if comma else ".") for value in row] for row in values]
+    table = [[*"xyz", "name"], *([*row, "P1"] for row in rows)]
+    lines = [separator.join(quote.format(row[at]) for at in order) for row in table]
+    for at, line in noise:
+        lines.insert(at, line)
+    assert_holds(read(tmp_path, "a.csv", "\n".join(lines)), values, None)
 
 
 @pytest.mark.parametrize(
@@ -292,26 +341,14 @@ def test_a_surveyors_header_gives_the_order_and_which_way_is_up(tmp_path, names,
 
 
 @pytest.mark.parametrize(
-    ("header", "message"),
-    [
-        ("lat,lon,alt\ndeg,deg,m", "'lat, lon, alt' are read as x, y and z"),
-        ("0,1,2", "is taken to number the columns"),
-    ],
-)
-def test_a_doubtful_header_is_warned_of(tmp_path, header, message):
-    with pytest.warns(UserWarning, match=message):
-        assert_holds(read(tmp_path, "a.csv", f"{header}\n" + text_of(XYZ, separator=",")), colors=None)
-
-
-def test_a_first_point_of_0_1_2_among_whole_numbers_is_kept(tmp_path):
-    with pytest.warns(UserWarning, match="is read as a point"):
-        assert read(tmp_path, "a.csv", "0,1,2\n3,4,5.5\n").count == 2
-
-
-@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("x,y,z\n", "has no rows"),
+        ("id,x,y,z\n#1,1,2,3\n#2,4,5,6\n3,7,8,9\n", ":2: '#1,1,2,3' may be a comment, or a point"),
+        ("id x y z\n1 1 2 3\n%2 4 5 6\n", ":3: .* may be a comment, or a point"),
+        ("id,x,y,z\n#1,1,2,3\n", "has no rows.* are comments"),
+        ("lat,lon,alt\ndeg,deg,m\n1.5,2,3\n", ":1: a cloud needs the columns x, y and z; found 'lat, lon"),
+        ("0,1,2\n3.5,4.5,5.5\n", ":1: '0,1,2' may be a point, or may number the columns"),
         ("1 2\n3 4\n", ":1: has 2 value"),
         ("1.5\n1 2 3\n", ":1: has 1 value"),
         ("1 2 3\n\n4 5\n", ":3: has 2 value.*a row has 3"),
@@ -328,7 +365,7 @@ def test_a_first_point_of_0_1_2_among_whole_numbers_is_kept(tmp_path):
         ("P1,1,2,3\nP2,4,5,6\n", ":1: begins with the label 'P1'; name the columns"),
         ("2\nhydrogen\nH 0 0 0\nH 0 0 0.74\n", ":3: begins with the label 'H'; name the columns"),
         ("x,y,z\n1,5,2,5,3,5\n", ":2: has 6 value"),
-        ("x,y,z,i\n1,2,3,4\n1,2,3", ":3: expected 4 values"),
+        ("x,y,z,i\n1,2,3,4\n1,2,3", ":3: has 3 value"),
         ('x,y,z,note\n1,2,3,"open\n4,5,6,b"\n7,8', ":4: has 2 value"),
         ("N\xb0,E,N,H\n1,2,3,4\n", ":1: the columns 'N\xb0' and 'N' may both be y"),
         ("E (sd),E,N,H\n1,2,3,4\n", ":1: the columns .* and 'E' may both be x"),
@@ -337,7 +374,7 @@ def test_a_first_point_of_0_1_2_among_whole_numbers_is_kept(tmp_path):
         ("x,y,z,x\n1,2,3,4\n", ":1: the column 'x' is named twice"),
         ("id,lat,lon,alt\n1,2,3,4\n", ":1: a cloud needs the columns x, y and z; found 'id, lat"),
         ("1,250 2,500 3,750\n", ":1: the comma in '1,250' may mark decimals or thousands"),
-        ("1,5;2;3\n1.250;2;3\n", ":2: column 1 is '1.250', but .* a comma"),
+        ("1,5;2;3\n1.250;2;3\n", ":2: column 1 is '1.250', but the file's decimal mark is ','"),
         (f"4\n{PLAIN}", ":1: announces 4 points, but 3 follow; the file is truncated"),
         (f"1\n{FIRST}1\n{SECOND}{THIRD}", ":3: announces 1 points, but 2 follow"),
         (f"{10**17}\n{PLAIN}", ":1: announces"),
@@ -537,6 +574,53 @@ def test_what_is_written_reads_back(tmp_path, suffix, data, count, width):
     )
     write_cloud(tmp_path / f"a{suffix}", cloud)
     assert_holds(read_cloud(tmp_path / f"a{suffix}"), positions, cloud.colors, cloud.normals, cloud.radii)
+
+
+def mesh_ply(alpha):
+    lines = "element vertex 3\n" + "".join(f"property float {name}\n" for name in ("x", "y", "z", "quality"))
+    rows = [("4fB", *point, 0.5, value) for point, value in zip(NORMALS, alpha, strict=True)]
+    return ply_bytes("binary_little_endian", (f"{lines}property uchar alpha\n", rows), FACES)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "undrawn", "unwritten"),
+    [
+        ("a.csv", "x,y,z,intensity,class\n1,2,3,4,5", None, r"2 column\(s\): 'intensity', 'class'$"),
+        ("a.xyz", "1.5 2 3 4", None, r"1 column\(s\): 'column 4'$"),
+        ("a.csv", "x,y,z,red,green\n1,2,3,4,5", "2 column.*'red', 'green'$", "'red', 'green'$"),
+        ("a.csv", "x,y,z,id,Colour\n1,2,3,4,#ff0000", "1 column.*'Colour'$", "'id', 'Colour'$"),
+        ("a.csv", "x,y,z,r,g,b\n1,2,3,257,0,65535\n1,2,3,258,0,0", None, "colours of 1 point.* 8 bits$"),
+        ("a.ply", mesh_ply([255] * 3), r"without \d 'face' element\(s\)$", r"'quality'; \d 'face' element"),
+        ("a.ply", mesh_ply([255, 0, 9]), "1 column.*'alpha'; . 'face'", "'quality', 'alpha'; . 'face'"),
+        ("a.pcd", pcd_bytes("binary").replace(b" rgb ", b" rgba "), None, "1 column.*'histogram'$"),
+        (
+            "a.pcd",
+            pcd_bytes("binary", alpha=9).replace(b" rgb ", b" rgba "),
+            "'alpha'$",
+            "'histogram', 'alpha'$",
+        ),
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_what_is_left_out_is_counted_where_it_matters(tmp_path, name, data, undrawn, unwritten):
+    cloud = read(tmp_path, name, data)
+    with pytest.warns(UserWarning, match=undrawn) if undrawn else nullcontext():
+        warn_of_undrawn(tmp_path / name, cloud)
+    with pytest.warns(UserWarning, match=unwritten):
+        write_cloud(tmp_path / "out.ply", cloud.select(slice(2)))
+
+
+def test_converting_a_las_names_what_is_lost(tmp_path):
+    cloud = read(tmp_path, "a.las", las_bytes(tmp_path, ".las"))
+    warn_of_undrawn(tmp_path / "a.las", cloud)
+    with pytest.warns(UserWarning, match="'intensity', .*'gps_time'; which axis is up, .* `up: z`"):
+        write_cloud(tmp_path / "out.csv", cloud)
+
+
+def test_a_pcds_viewpoint_is_warned_of(tmp_path):
+    data = pcd_bytes("binary").replace(b"VIEWPOINT 0 0 0 1 0 0 0", b"VIEWPOINT 0 0 2 0 1 0 0")
+    with pytest.warns(UserWarning, match="VIEWPOINT, '0 0 2 0 1 0 0', is not applied"):
+        assert_holds(read(tmp_path, "a.pcd", data), normals=NORMALS)
 
 
 def test_the_suffixes_are_known_without_numpy(root):

@@ -1,6 +1,7 @@
 """A cloud as named columns, which is how every format stores one."""
 
 import re
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -80,11 +81,17 @@ def up_axis(names: Sequence[str]) -> str:
     return "z" if f"{x} {y}" in _COMPASS or z in _HEIGHTS else "y"
 
 
+def unused(names: Sequence[str], places: Mapping[str, int]) -> tuple[str, ...]:
+    """The names of the columns that are not read, without those of padding and of pandas' index."""
+    return tuple(name for at, name in enumerate(names) if at not in places.values() and name.strip("_"))
+
+
 def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
     """As `recognise`, for a file that must be a cloud."""
     places, plain = recognise(names), _plain_names(names)
     if POSITIONS[0] not in places:
-        raise InputError(f"{where}: a cloud needs the columns x, y and z; found {', '.join(names)[:200]!r}")
+        found = ", ".join(names)[:200]
+        raise InputError(f"{where}: a cloud needs the columns x, y and z; found {found!r}; rename them")
     for ours, place in places.items():
         if plain.count(plain[place]) > 1:
             first, second = (names[at][:60] for at in (place, plain.index(plain[place], place + 1)))
@@ -113,7 +120,7 @@ def from_columns(path: Path, columns: Columns, lines: NDArray[np.int64] | None =
     normals, radii = group(NORMALS, np.float32), group([RADIUS], np.float32)
     assert positions is not None
     if colors is not None:
-        _scale_colors(colors, columns[COLORS[0]].dtype, where)
+        _scale_colors(path, colors, columns[COLORS[0]].dtype, where)
     return Cloud(
         positions,
         colors,
@@ -139,7 +146,9 @@ def to_columns(cloud: Cloud) -> Columns:
     }
 
 
-def _scale_colors(colors: NDArray[np.float32], stored: np.dtype[Any], where: Callable[[int], str]) -> None:
+def _scale_colors(
+    path: Path, colors: NDArray[np.float32], stored: np.dtype[Any], where: Callable[[int], str]
+) -> None:
     """To 0..1, in place. The values show their range: bytes are found in 16-bit fields and in floats."""
     if stored.kind == "i" and stored.itemsize == 1:  # some writers declare bytes as signed
         colors %= BYTE + 1
@@ -153,4 +162,8 @@ def _scale_colors(colors: NDArray[np.float32], stored: np.dtype[Any], where: Cal
         )
     if stored.kind != "f" or high > 1 + _OVERSHOOT:
         colors /= BYTE if high <= BYTE else WORD
+    if clipped := int((abs(colors - 0.5) > 0.5 + 0.5 / BYTE).any(1).sum()):
+        warnings.warn(
+            f"{path}: clipped the colours of {clipped:,} point(s) to the range 0 to 1", stacklevel=2
+        )
     colors.clip(0, 1, colors)

@@ -5,10 +5,12 @@ from pathlib import Path
 from renderkit.errors import InputError
 from renderkit.io import CLOUD_SUFFIXES, TEXT_CLOUD_SUFFIXES
 from renderkit.io.clouds import las, pcd, text, vertices
+from renderkit.io.clouds.ignored import warn_of_unwritten
 from renderkit.io.clouds.model import Cloud
 from renderkit.io.files import require_file
 from renderkit.io.ply import open_ply
 from renderkit.io.splats.formats import holds_splats
+from renderkit.io.writing import OVERWRITE, OutputPolicy
 
 _WRITERS = {".ply": vertices.write, ".xyz": text.write, ".csv": text.write}
 
@@ -43,7 +45,8 @@ def check_cloud_output(path: Path) -> None:
         )
 
 
-def write_cloud(path: Path, cloud: Cloud) -> None:
-    """Positions keep every digit, and colours 8 bits."""
+def write_cloud(path: Path, cloud: Cloud, policy: OutputPolicy = OVERWRITE) -> None:
+    """Writes positions with every digit and colours in 8 bits, and warns of what the file will lack."""
     check_cloud_output(path)
-    _WRITERS[path.suffix.lower()](path, cloud)
+    _WRITERS[path.suffix.lower()](path, cloud, policy)
+    warn_of_unwritten(path, cloud)

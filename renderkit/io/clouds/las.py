@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError, MachineError, beginning
 from renderkit.extras import optional_module
-from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, from_columns, recognise
+from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, from_columns, recognise, unused
 from renderkit.io.clouds.model import Cloud
 from renderkit.limits import check_count
 
@@ -29,14 +29,24 @@ def read(path: Path) -> Cloud:
         _check_start(path, file.read(_START.size), size)
         file.seek(0)
         try:
-            columns = _read_columns(path, laspy.open(file, closefd=False, read_evlrs=False), file, size)
+            reader = laspy.open(file, closefd=False, read_evlrs=False)
+            columns = _read_columns(path, reader, file, size)
         except (InputError, MachineError, MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:  # a panic in lazrs is no `Exception`
             raise InputError(f"{path}: is damaged or truncated ({type(error).__name__}: {error})") from None
     cloud = from_columns(path, columns)
     has_colors = cloud.colors is not None and cloud.colors.any()
-    return replace(cloud, colors=cloud.colors if has_colors else None, up="z")
+    names = list(reader.header.point_format.dimension_names)
+    places = {ours: at for ours, at in recognise(names).items() if ours in columns}
+    systems = sum(record.user_id == "LASF_Projection" for record in reader.header.vlrs)
+    return replace(
+        cloud,
+        colors=cloud.colors if has_colors else None,
+        up="z",
+        ignored_columns=unused(names, places),
+        ignored_elements={"coordinate system record": systems} if systems else {},
+    )
 
 
 def _check_start(path: Path, head: bytes, size: int) -> None:

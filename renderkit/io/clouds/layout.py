@@ -1,124 +1,76 @@
-"""What the columns of a text without a header are, judged by their number and their values."""
-
-from collections.abc import Iterable
-from dataclasses import dataclass
+"""What the columns of a text without a header are, inferred from their number and their values."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.clouds.columns import BYTE, COLORS, NORMALS, POSITIONS, WORD
+from renderkit.io.clouds.rows import Table
 
-Table = NDArray[np.float64]
-
-# What may follow x y z, by the number of columns: colours, normals, and `.` for an intensity, alpha or class.
-_LAYOUTS = {
-    3: [""],
-    4: ["."],
-    5: [".."],
-    6: ["rgb", "nnn"],
-    7: [".rgb", "rgb.", ".nnn", "nnn."],
-    9: ["rgbnnn", "nnnrgb"],
-    10: [".rgbnnn", "rgb.nnn", "rgbnnn.", ".nnnrgb", "nnn.rgb", "nnnrgb."],
-}
-_NAMED_BY_SUFFIX = {(".xyzrgb", 6): "rgb", (".xyzn", 6): "nnn"}
-_USUAL_IN_PTS = ("rgb", ".rgb", ".rgbnnn")
+# What may follow x y z: a colour, a normal (uvw), and `.` for an intensity, alpha or class.
+_LAYOUTS = ["", ".", "..", "rgb", "uvw", ".rgb", "rgb.", ".uvw", "uvw.", "rgbuvw", "uvwrgb"]
+_LAYOUTS += [".rgbuvw", "rgb.uvw", "rgbuvw.", ".uvwrgb", "uvw.rgb", "uvwrgb."]
+_BY_SUFFIX = {".xyzrgb": ["rgb"], ".xyzn": ["uvw"], ".pts": [".", "rgb", ".rgb", ".rgbuvw"]}
+_NAMES = dict(zip("xyzrgbuvw.", (*POSITIONS, *COLORS, *NORMALS, "other"), strict=True))
 _UNIT_TOLERANCE = 0.02  # normals written with two decimals
 _SAMPLE_ROWS = 50_000
-_HINT = "name them in a first row, such as 'x y z intensity r g b nx ny nz'"
 
 
-@dataclass(frozen=True)
-class _Layout:
-    letters: str
-
-    def places(self, triple: str) -> list[int]:
-        at = self.letters.find(triple)
-        return [] if at < 0 else [len(POSITIONS) + at + step for step in range(3)]
-
-    @property
-    def colors(self) -> list[int]:
-        return self.places("rgb")
-
-    @property
-    def normals(self) -> list[int]:
-        return self.places("nnn")
-
-    @property
-    def columns(self) -> dict[str, int]:
-        groups = {POSITIONS: [0, 1, 2], COLORS: self.colors, NORMALS: self.normals}
-        return {name: at for names, places in groups.items() for name, at in zip(names, places, strict=False)}
-
-    def __str__(self) -> str:
-        names = {at: name for name, at in self.columns.items()}
-        return repr(" ".join(names.get(at, "other") for at in range(len(POSITIONS) + len(self.letters))))
-
-
-def judge_columns(table: Table, suffix: str, where: str) -> dict[str, int]:
-    """The places of the columns, under our names. `where` is the first row."""
-    width = table.shape[1]
-    if letters := _NAMED_BY_SUFFIX.get((suffix, width)):
-        return _Layout(letters).columns
-    if width not in _LAYOUTS:
-        raise InputError(f"{where}: cannot tell what {width} columns without a header are; {_HINT}")
+def infer_columns(table: Table, suffix: str, where: str) -> list[str]:
+    """A name for each column. Raises unless exactly one layout suits the values best."""
     sample = table[:: len(table) // _SAMPLE_ROWS + 1]
     sample = sample[np.isfinite(sample[:, : len(POSITIONS)]).all(1)]
-    layouts = [_Layout(letters) for letters in _LAYOUTS[width]]
-    usual = [layout for layout in layouts if suffix == ".pts" and layout.letters in _USUAL_IN_PTS]
+    layouts = [layout for layout in _LAYOUTS if len(POSITIONS) + len(layout) == table.shape[1]]
+    usual = [layout for layout in layouts if layout in _BY_SUFFIX.get(suffix, ())]
+    hint = "name the columns in a first row, such as 'x y z intensity r g b nx ny nz'"
     with np.errstate(all="ignore"):
-        scores = {
-            layout: _score(layout, sample, layout in usual) for layout in layouts if _fits(layout, sample)
-        }
+        if not usual and _may_begin_with_ids(sample):
+            raise InputError(
+                f"{where}: the first column holds whole numbers, and may be x or the points' ids; name the "
+                "columns in a first row, such as 'id northing easting z' or 'x y z intensity'"
+            )
+        judged = [] if usual and suffix != ".pts" else layouts
+        scores = {layout: score for layout in judged if (score := _score(layout, sample, layout in usual))}
     best = [layout for layout, score in scores.items() if score == max(scores.values())] or usual
-    if not best:
+    names = [[_NAMES[letter] for letter in f"xyz{layout}"] for layout in best]
+    if not layouts:
+        raise InputError(f"{where}: cannot tell what {table.shape[1]} columns without a header are; {hint}")
+    if not names:
+        raise InputError(f"{where}: the values after x y z are neither colours nor unit normals; {hint}")
+    if len(names) > 1:
         raise InputError(
-            f"{where}: the values after x y z are neither colours (from 0 to 1, {BYTE} or {WORD}) "
-            f"nor unit normals; {_HINT}"
+            f"{where}: the columns may be {' or '.join(repr(' '.join(n)) for n in names)}; {hint}"
         )
-    if len(best) > 1:
-        raise InputError(f"{where}: the columns may be {_either(best)}; {_HINT}")
-    return best[0].columns
-
-
-def _either(layouts: Iterable[_Layout]) -> str:
-    return " or ".join(map(str, layouts))
-
-
-def _known(sample: Table, places: list[int]) -> Table:
-    values = sample[:, places]
-    return np.asarray(values[np.isfinite(values).all(1)])
+    return names[0]
 
 
 def _whole(values: Table) -> bool:
     return bool((values == values.round()).all())
 
 
-def _fits(layout: _Layout, sample: Table) -> bool:
-    colors, normals = _known(sample, layout.colors), _known(sample, layout.normals)
-    lengths = np.linalg.norm(normals, axis=1)
-    return bool(
-        (colors >= 0).all()
-        and (colors <= (WORD if _whole(colors) else BYTE)).all()
-        and ((lengths == 0) | (abs(lengths - 1) < _UNIT_TOLERANCE)).all()
-    )
+def _may_begin_with_ids(sample: Table) -> bool:
+    """Whether the rows read as well with an id before the position, as surveyors write them."""
+    if sample.shape[1] == len(POSITIONS) or not _whole(sample[:, 0]):
+        return False
+    first, fourth = sample[:, 0], sample[:, 3]
+    is_grid = _whole(sample[:, 1]) and len(np.unique(first)) < len(first)
+    has_no_spare = sample.shape[1] in (6, 9) and (_whole(fourth) or bool((abs(fourth) <= 1).all()))
+    return not (is_grid or has_no_spare)
 
 
-def _score(layout: _Layout, sample: Table, usual: bool) -> tuple[bool, ...]:
-    """The evidence for a layout that fits, the strongest first."""
-    colors, normals = _known(sample, layout.colors), _known(sample, layout.normals)
-    others = sample[:, [len(POSITIONS) + at for at, letter in enumerate(layout.letters) if letter == "."]]
-    constant = others.size > 0 and bool((others == others[:1]).all())
-    one_range = len(np.unique((colors > BYTE).any(0))) < 2
+def _score(layout: str, sample: Table, usual: bool) -> tuple[bool, ...]:
+    """The evidence for a layout, the strongest first; empty if the values rule it out."""
+    parts = (sample[:, [at for at, c in enumerate(layout, 3) if c in part]] for part in ("rgb", "uvw", "."))
+    colors, normals, others = (part[np.isfinite(part).all(1)] for part in parts)
+    lengths, top = np.linalg.norm(normals, axis=1), colors.max(initial=0)
+    is_unit = ((lengths == 0) | (abs(lengths - 1) < _UNIT_TOLERANCE)).all()
+    if not is_unit or (colors < 0).any() or top > (WORD if _whole(colors) else BYTE):
+        return ()
+    opaque = next(full for full in (1, BYTE, WORD) if top <= full)
     return (
         not _whole(normals) or bool((normals < 0).any()),  # colours have unit length only if they are pure
-        _whole(colors) or bool((colors <= 1).all()),  # levels have fractions only after averaging
+        _whole(colors) or bool(top <= 1),  # levels have fractions only after averaging
         usual,
-        one_range,
-        bool(layout.colors) or bool(normals.any()),  # zeros are black, or stand for missing normals
-        constant and "rgb." in layout.letters and others[0, 0] == _full(colors),  # an opaque alpha
-        constant,
+        len(np.unique((colors > BYTE).any(0))) < 2,  # the channels share one range
+        "rgb" in layout or bool(normals.any()),  # zeros are black, or stand for missing normals
+        bool((others == (opaque if "rgb." in layout else others[:1])).all()),  # an unused alpha or intensity
     )
-
-
-def _full(colors: Table) -> int:
-    return next(full for full in (1, BYTE, WORD) if colors.max(initial=0) <= full)

@@ -1,7 +1,7 @@
 """A point cloud in memory."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,10 @@ class Cloud:
     """`(N,)`."""
     up: str = "y"
     """The axis that points up by the names of the file's columns, or else as is usual in its format."""
+    ignored_columns: tuple[str, ...] = ()
+    """The names of the file's other columns."""
+    ignored_elements: Mapping[str, int] = field(default_factory=dict)
+    """What else the file holds, such as a mesh's faces, and how many of each."""
 
     @property
     def count(self) -> int:

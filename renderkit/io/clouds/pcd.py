@@ -3,7 +3,9 @@
 import io
 import re
 import struct
-from dataclasses import dataclass
+import warnings
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -13,7 +15,8 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError, beginning, shown, suggestion
 from renderkit.extras import optional_module
-from renderkit.io.clouds.columns import COLORS, from_columns, require_positions
+from renderkit.io.clouds.columns import COLORS, from_columns, require_positions, unused
+from renderkit.io.clouds.ignored import is_blank_alpha
 from renderkit.io.clouds.model import Cloud
 from renderkit.io.clouds.rows import Dialect, blocks_of
 from renderkit.limits import MAX_PCD_HEADER_BYTES, MAX_PCD_POINT_BYTES, check_count
@@ -23,6 +26,7 @@ _ENCODINGS = ("ascii", "binary", "binary_compressed")
 _TYPES = {(kind, size): np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for size in (1, 2, 4, 8)}
 _TYPES |= {("F", size): np.dtype(f"<f{size}") for size in (4, 8)}
 _PACKED = "rgb"
+_IDENTITY_VIEWPOINT = [0, 0, 0, 1, 0, 0, 0]  # a translation, and a quaternion with w first
 _SIZES = struct.Struct("<II")  # of the compressed data, and of what it unpacks to
 _LZF_BEST_RATIO = 88  # three bytes can stand for 264
 
@@ -61,12 +65,15 @@ def read(path: Path) -> Cloud:
     columns, lines = (
         _read_text(header, places) if header.encoding == "ascii" else (_read_binary(header, places), None)
     )
+    ignored = unused(header.names, places)
     if _PACKED in columns:
         words = columns.pop(_PACKED).view("<u4")
+        if header.names[places[_PACKED]].lower() == "rgba" and not is_blank_alpha(words >> 24):
+            ignored += ("alpha",)
         columns |= {
             name: (words >> shift).astype(np.uint8) for name, shift in zip(COLORS, (16, 8, 0), strict=True)
         }
-    return from_columns(path, columns, lines)
+    return replace(from_columns(path, columns, lines), ignored_columns=ignored)
 
 
 def _read_header(path: Path) -> _Header:
@@ -115,7 +122,20 @@ def _read_header(path: Path) -> _Header:
         raise InputError(
             f"{path}: a point takes {header.offsets[-1]:,} bytes, and the limit is {MAX_PCD_POINT_BYTES:,}"
         )
+    _warn_of_viewpoint(path, entries.get("VIEWPOINT", (0, []))[1])
     return header
+
+
+def _warn_of_viewpoint(path: Path, words: list[str]) -> None:
+    """VIEWPOINT is the sensor's pose. Writers differ on whether the points are in the sensor's frame."""
+    with suppress(ValueError):
+        if not words or list(map(float, words)) == _IDENTITY_VIEWPOINT:
+            return
+    warnings.warn(
+        f"{path}: its VIEWPOINT, {shown(' '.join(words))}, is not applied; the points keep their stored "
+        "coordinates, and an object's `transform` can move them",
+        stacklevel=2,
+    )
 
 
 def _read_text(header: _Header, places: dict[str, int]) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
@@ -125,22 +145,22 @@ def _read_text(header: _Header, places: dict[str, int]) -> tuple[dict[str, NDArr
     with header.path.open("rb") as file:
         file.seek(header.size)
         with io.TextIOWrapper(file, "utf-8", "replace") as text:
-            rows = dialect.read(header.path, blocks_of(text, header.path, header.lines + 1))
-    if len(rows.lines) < header.points:
+            table, lines = dialect.read(header.path, blocks_of(text, header.path, header.lines + 1))
+    if len(lines) < header.points:
         raise header.truncated()
-    if len(rows.lines) > header.points:
+    if len(lines) > header.points:
         raise InputError(
-            f"{header.path}:{rows.lines[header.points]}: is a row beyond the "
+            f"{header.path}:{lines[header.points]}: is a row beyond the "
             f"{header.points:,} points of the header"
         )
-    columns: dict[str, NDArray[Any]] = dict(zip(places, rows.values.T, strict=True))
+    columns: dict[str, NDArray[Any]] = dict(zip(places, table.T, strict=True))
     with np.errstate(all="ignore"):
         for name in places.keys() & {_PACKED, *COLORS}:
             kind = header.types[places[name]]
             columns[name] = columns[name].astype(kind if kind.kind == "f" else np.int64)
         if _PACKED in columns and columns[_PACKED].dtype.kind != "f":
             columns[_PACKED] = columns[_PACKED].astype("<u4")
-    return columns, rows.lines
+    return columns, lines
 
 
 def _read_binary(header: _Header, places: dict[str, int]) -> dict[str, NDArray[Any]]:

@@ -1,4 +1,4 @@
-"""Rows of numbers in text, through NumPy's reader. No row is passed over unless it is blank or a comment."""
+"""Rows of numbers in text. No line is passed over unless it is blank or a comment."""
 
 import csv
 import re
@@ -16,15 +16,14 @@ from renderkit.limits import MAX_LINE_CHARACTERS, check_count
 
 Block = tuple[int, list[str]]
 """The number of its first line, and its lines."""
+Table = NDArray[np.float64]
 
 ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]{3,12}[!?]|#{3,40}+(?=[,;\t])")
 """What a spreadsheet writes for a formula that failed, or for a number too wide for its column."""
 
-_NUMBER = re.compile(r"[-+]?(([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)", re.IGNORECASE)
-_LONGEST_NUMBER = 400
-_QUOTED_DECIMAL_COMMA = re.compile(r'"([-+]?[0-9]*),([0-9][^",\n]*)"')
+_NUMBER = re.compile(r"[-+]?(([0-9]++[.,]?[0-9]*+|[.,][0-9]++)(e[-+]?[0-9]++)?|nan|inf|infinity)", re.I)
+_COMMENT_MARKS = ("#", "//", "%")
 _SWAP_MARKS = str.maketrans(",.", ".,")
-_FILLER = ' \t\xa0,;|"'
 _BLOCK_CHARACTERS = 2**18
 
 
@@ -44,44 +43,30 @@ def blocks_of(file: TextIO, path: Path, first_line: int = 1) -> Iterator[Block]:
 
 
 def bare(line: str) -> str:
-    """Without the separators and quotes at its ends, so empty for a blank row of a spreadsheet."""
-    return line.strip().strip(_FILLER)
+    """The line without separators and quotes at its ends, so empty for a blank row of a spreadsheet."""
+    return line.strip().strip(' \t\xa0,;|"')
 
 
-def is_remark(line: str) -> bool:
-    """Whether it is blank or a comment."""
+def is_comment(line: str) -> bool:
+    """Whether the line is a comment or blank."""
     text = bare(line)
-    return not text or (text.startswith(("#", "//", "%")) and not ERROR_CELL.match(text))
-
-
-def _spaced(line: str) -> str:
-    """Undoes what a spreadsheet does to values between spaces, which it takes for one cell."""
-    line = line.rstrip(",; \t")
-    return line[1:-1] if line.count('"') == 2 and line[0] == line[-1] == '"' else line
+    return not text or (text.startswith(_COMMENT_MARKS) and not ERROR_CELL.match(text))
 
 
 def is_number(cell: str) -> bool:
-    """With either decimal mark."""
-    return len(cell) < _LONGEST_NUMBER and _NUMBER.fullmatch(cell) is not None
+    """Whether the cell is a number, with either decimal mark."""
+    return _NUMBER.fullmatch(cell) is not None
 
 
 def cells_of(line: str, separator: str | None) -> list[str]:
-    """Without empty cells at the end. `None` separates at any white space."""
-    line = line.strip(" ") if separator else " ".join(_spaced(line).split())
-    cells = [
-        cell.strip() for cell in next(csv.reader([line], delimiter=separator or " ", skipinitialspace=True))
-    ]
+    """The line's cells, without empty ones at the end. `None` separates at any white space."""
+    if not separator:  # a spreadsheet takes such a row for one cell, and may quote and pad it
+        line = " ".join(re.sub(r'^"([^"]*)"$', r"\1", line.rstrip(",; \t")).split())
+    reader = csv.reader([line.strip(" ")], delimiter=separator or " ", skipinitialspace=True)
+    cells = [cell.strip() for cell in next(reader)]
     while cells and not cells[-1]:
         cells.pop()
     return cells
-
-
-@dataclass(frozen=True)
-class Rows:
-    values: NDArray[np.float64]
-    """A column for each of `Dialect.used`."""
-    lines: NDArray[np.int64]
-    """Where each row stood."""
 
 
 @dataclass(frozen=True)
@@ -93,68 +78,68 @@ class Dialect:
     decimal_comma: bool = False
 
     def read(
-        self, path: Path, blocks: Iterable[Block], takes: Callable[[int, str], bool] | None = None
-    ) -> Rows:
-        """`takes` is offered a line and its number, and says whether it is something other than a row."""
-        values, places, count = [np.empty((0, len(self.used)))], [np.empty(0, np.int64)], 0
+        self, path: Path, blocks: Iterable[Block], skip: Callable[[int, str], bool] = lambda *_: False
+    ) -> tuple[Table, NDArray[np.int64]]:
+        """The used columns, and each row's line number. `skip` picks out further lines that are no rows."""
+        tables, numbers, count = [np.empty((0, len(self.used)))], [np.empty(0, np.int64)], 0
         for first, lines in blocks:
-            try:
-                values.append(self._parse(lines))
-                places.append(np.arange(first, first + len(lines)))
-            except ValueError:
-                rows = {
-                    number: line
-                    for number, line in enumerate(lines, first)
-                    if not is_remark(line) and not (takes and takes(number, line))
-                }
-                values += self._parse_untidy(path, rows)
-                places.append(np.fromiter(rows, np.int64))
-            count += len(places[-1])
-            check_count(count, path)
-        return Rows(np.concatenate(values), np.concatenate(places))
+            kept = np.arange(first, first + len(lines))
+            if (table := self._load(lines)) is None:
+                numbered = enumerate(lines, first)
+                rows = {n: line for n, line in numbered if not skip(n, line) and self._is_row(path, n, line)}
+                kept = np.fromiter(rows, np.int64)
+                if (table := self._load(list(rows.values()))) is None:
+                    table = np.array([self._parse(path, *row) for row in rows.items()])
+            tables.append(table.reshape(-1, len(self.used)))
+            numbers.append(kept)
+            check_count(count := count + len(kept), path)
+        return np.concatenate(tables), np.concatenate(numbers)
 
-    def _parse(self, lines: list[str]) -> NDArray[np.float64]:
-        """Raises a `ValueError` unless every line is a row."""
-        if not lines[0].strip():  # NumPy would warn if they all were blank
-            raise ValueError
-        if self.decimal_comma and self.separator == ",":
-            lines = _QUOTED_DECIMAL_COMMA.sub(r'"\1.\2"', "\n".join(lines)).split("\n")
-        elif self.decimal_comma:  # a point becomes a comma and is refused, as it may mark thousands
+    def _load(self, lines: list[str]) -> Table | None:
+        """The fast path, through NumPy. None unless every line is plainly a row."""
+        separator = self.separator
+        if 0 not in self.used and any(map(is_comment, lines)):
+            return None
+        if lines and separator and lines[0].count(separator) >= self.width:  # empty columns at the end
+            lines = [line.rstrip(separator) for line in lines]
+        if self.decimal_comma:  # a point becomes a comma and is refused, as it may mark thousands
             lines = "\n".join(lines).translate(_SWAP_MARKS).split("\n")
+            separator = separator and separator.translate(_SWAP_MARKS)
         kinds: list[Any] = [(str(at), "f8" if at in self.used else "U1") for at in range(self.width)]
-        rows = np.loadtxt(lines, kinds, comments=None, delimiter=self.separator, quotechar='"', ndmin=1)
-        if len(rows) != len(lines):
-            raise ValueError
-        return np.stack([rows[str(at)] for at in self.used], 1)
-
-    def _parse_untidy(self, path: Path, rows: dict[int, str]) -> list[NDArray[np.float64]]:
-        lines = [self._tidy(line) for line in rows.values()]
         with suppress(ValueError):
-            return [self._parse(lines)] if lines else []
-        values = []
-        for number, line in zip(rows, lines, strict=True):
-            try:
-                values.append(self._parse([line]))
-            except ValueError:
-                raise InputError(f"{path}:{number}: {self._fault(line)}") from None
-        return values
+            if lines and lines[0].strip():  # NumPy would warn if they all were blank
+                rows = np.loadtxt(lines, kinds, comments=None, delimiter=separator, quotechar='"', ndmin=1)
+                return np.stack([rows[str(at)] for at in self.used], 1) if len(rows) == len(lines) else None
+        return None
 
-    def _tidy(self, line: str) -> str:
-        """Without separators beyond the last column, and without the spaces that hide an opening quote."""
-        if not (separator := self.separator):
-            return _spaced(line)
-        short = line.rstrip(separator + " \t")
-        empty_cells = min(line.count(separator), self.width - 1) - short.count(separator)
-        return short.lstrip(" ").replace(f'{separator} "', f'{separator}"') + separator * empty_cells
+    def _is_row(self, path: Path, number: int, line: str) -> bool:
+        if not is_comment(line):
+            return True
+        if 0 in self.used or not bare(line):
+            return False
+        try:
+            self._parse(path, number, line)
+        except InputError:
+            return False
+        if line.lstrip().startswith(_COMMENT_MARKS):
+            raise InputError(
+                f"{path}:{number}: {shown(line)} may be a comment, or a point whose first cell begins like "
+                "one; delete the line, or put that cell in double quotes"
+            )
+        return True
 
-    def _fault(self, line: str) -> str:
-        cells = cells_of(line, self.separator)
-        if len(cells) > self.width or len(cells) <= max(self.used):
-            return f"has {len(cells)} value(s), and a row has {self.width}: {shown(line)}"
+    def _parse(self, path: Path, number: int, line: str) -> list[float]:
+        cells, (mark, other) = cells_of(line, self.separator), ",." if self.decimal_comma else ".,"
+        if self.separator:  # empty cells at the end count, so that only a row that was cut is short
+            cells += [""] * (min(line.count(self.separator) + 1, self.width) - len(cells))
+        if len(cells) != self.width:
+            raise InputError(
+                f"{path}:{number}: has {len(cells)} value(s), and a row has {self.width}: {shown(line)}"
+            )
         for at in self.used:
-            if not is_number(cells[at]):
-                return f"column {at + 1} is {shown(cells[at]) if cells[at] else 'empty'}, not a number"
-            if ("." if self.decimal_comma else ",") in cells[at]:
-                mark = "comma" if self.decimal_comma else "point"
-                return f"column {at + 1} is {shown(cells[at])}, but the file's decimal mark is a {mark}"
-        return f"expected {self.width} values: {shown(line)}"
+            if not is_number(cell := cells[at]) or other in cell:
+                fault = f"but the file's decimal mark is {mark!r}" if is_number(cell) else "not a number"
+                raise InputError(
+                    f"{path}:{number}: column {at + 1} is {shown(cell) if cell else 'empty'}, {fault}"
+                )
+        return [float(cells[at].replace(",", ".")) for at in self.used]

@@ -1,12 +1,15 @@
 """A PLY's vertices as a cloud."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from renderkit.io.clouds.columns import POSITIONS, from_columns, require_positions, to_columns
+from renderkit.io.clouds.ignored import is_blank_alpha
 from renderkit.io.clouds.model import Cloud
 from renderkit.io.ply import Ply, Property, write_ply
+from renderkit.io.writing import OutputPolicy
 
 
 def read(ply: Ply) -> Cloud:
@@ -15,10 +18,17 @@ def read(ply: Ply) -> Cloud:
     if ply.encoding == "ascii":  # map coordinates are often declared `float`, yet written with every digit
         vertex.properties.update({names[axis]: Property(np.dtype(np.float64)) for axis in POSITIONS})
     rows = ply.read("vertex")["vertex"]
-    return from_columns(ply.path, {ours: rows[theirs] for ours, theirs in names.items()})
+    cloud = from_columns(ply.path, {ours: rows[theirs] for ours, theirs in names.items()})
+    blank = [name for name in vertex.columns if name.lower().endswith("alpha") and is_blank_alpha(rows[name])]
+    return replace(
+        cloud,
+        ignored_columns=tuple(name for name in vertex.properties if name not in (*names.values(), *blank)),
+        ignored_elements={name: e.count for name, e in ply.elements.items() if e.count and e is not vertex},
+    )
 
 
-def write(path: Path, cloud: Cloud) -> None:
+def write(path: Path, cloud: Cloud, policy: OutputPolicy) -> None:
+    policy.check(path)
     columns = to_columns(cloud)
     dtype = [(name, column.dtype) for name, column in columns.items()]
     write_ply(path, {"vertex": np.rec.fromarrays(columns.values(), dtype)})

@@ -1,0 +1,141 @@
+"""The top of a text cloud: where its rows begin, how they are written, and the columns' names."""
+
+import re
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+from renderkit.errors import InputError, shown
+from renderkit.io.clouds.columns import POSITIONS, UNITS, names_a_position, recognise, require_positions
+from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_comment, is_number
+
+_SEPARATORS = (";", "|", ",", "\t", None)
+_WORD = re.compile(r'[^\s,;|"]+')
+_LEAD_IN = re.compile(r'^ *("?)(?:\s*(?:#|//|%)+ *)?(?:[A-Za-z ]+: +)?')
+_SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
+_BARE_UNIT = re.compile(rf"(?<=\w) (?:{UNITS})\b", re.IGNORECASE)
+_UNIT = re.compile(rf"[(\[]?({UNITS}|deg|-)[)\]]?", re.IGNORECASE)
+_THOUSANDS = re.compile("[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_MAX_TITLE_LINES = 1000
+
+
+@dataclass(frozen=True)
+class Header:
+    start: int
+    """The index of the first line that may be a row or a point count."""
+    first_row: int
+    dialect: Dialect
+    names: list[str]
+    """The file's names of its columns; empty if it gives none."""
+    line: str | None
+
+
+def is_count(line: str) -> bool:
+    return re.fullmatch("[0-9]{1,18}", bare(line)) is not None
+
+
+def read_header(path: Path, lines: list[str]) -> Header:
+    """Reads the header from the file's first lines, and refuses one that leaves the columns in doubt."""
+    at, names = _find_names(lines)
+    others = (
+        n for n, line in enumerate(lines) if not (is_comment(line) or is_count(line) or _is_units(line))
+    )
+    body = list(islice(others, _MAX_TITLE_LINES))
+    rows = [n for n in body if (n > at if names else _is_like_a_row(lines[n]))]
+    if not rows:
+        text = next((f"it begins with {shown(line)}" for line in lines if line.strip()), "it is empty")
+        comments = "; lines that begin with #, // or % are comments" * any(
+            map(is_comment, filter(bare, lines))
+        )
+        raise InputError(f"{path}: has no rows of x, y and z; {text}{comments}")
+    if names:
+        first, width, used = rows[0], len(names), tuple(require_positions(names, f"{path}:{at + 1}").values())
+        separator = _separator(lines[first], used, width)
+    else:
+        first, separator, used = _unnamed_rows(path, lines, rows)
+        width = used[-1] + 1
+        for n in [n for n in body if n < rows[0]][-1:]:  # a title, unless it looks like names that we lack
+            title = cells_of(lines[n], separator)
+            if len(title) == width and (separator or "\t" in lines[n] or any(map(names_a_position, title))):
+                require_positions(title, f"{path}:{n + 1}")
+    counts = [n for n in [n for n in range(first) if not is_comment(lines[n])][-2:] if is_count(lines[n])]
+    commas = _has_decimal_commas(lines[first:], separator, used, f"{path}:{first + 1}")
+    start = min([at + 1 if names else first, *counts[-1:]])
+    return Header(start, first, Dialect(width, used, separator, commas), names, lines[at] if names else None)
+
+
+def _unnamed_rows(path: Path, lines: list[str], rows: list[int]) -> tuple[int, str | None, tuple[int, ...]]:
+    """The first row's index, the separator and the columns to read, in a file that names no columns."""
+    # Over an array, pandas writes 0,1,2 for the names, and gives each row an index.
+    labels = list(filter(is_number, _WORD.findall(lines[rows[0]])))
+    indexed = len(labels) >= len(POSITIONS) and labels == list(map(str, range(len(labels))))
+    first = rows[min(indexed, len(rows) - 1)]
+    separator = _separator(lines[first], (), 0)
+    cells, where = cells_of(lines[first], separator), f"{path}:{first + 1}"
+    if indexed and (len(rows) == 1 or len(cells) != len(labels) + 1):
+        raise InputError(
+            f"{path}:{rows[0] + 1}: {shown(lines[rows[0]])} may be a point, or may number the columns; "
+            "name them in a row such as 'x y z', above it or in its place"
+        )
+    if len(cells) < len(POSITIONS):
+        raise InputError(
+            f"{where}: has {len(cells)} value(s), and a point needs x, y and z: {shown(lines[first])}"
+        )
+    if re.fullmatch(r"[A-Za-z][\w-]*", cells[0]) and not is_number(cells[0]):
+        raise InputError(
+            f"{where}: begins with the label {shown(cells[0])}; name the columns in the row above it, "
+            "as in 'name x y z'"
+        )
+    return first, separator, tuple(range(indexed, len(cells)))
+
+
+def _find_names(lines: list[str]) -> tuple[int, list[str]]:
+    """The last line above the rows that names x, y and z: its index, and its cells."""
+    is_row = (_is_like_a_row(line) and sum(map(is_number, _WORD.findall(line))) >= 3 for line in lines)
+    end = next((at for at, found in enumerate(is_row) if found), len(lines))
+    widths = {len(cells_of(row, separator)) for row in lines[end : end + 1] for separator in _SEPARATORS}
+    for at in reversed(range(end)[-_MAX_TITLE_LINES:]):
+        line = _LEAD_IN.sub(r"\1", lines[at])
+        line = _BARE_UNIT.sub("", line) if _is_units(line) else line
+        for separator in _SEPARATORS:
+            cells = cells_of(line if separator else _SPACED_UNIT.sub("", line), separator)
+            # A comment of another width only mentions x, y and z.
+            if POSITIONS[0] in recognise(cells) and (len(cells) in widths or not is_comment(lines[at])):
+                return at, cells
+    return 0, []
+
+
+def _is_like_a_row(line: str) -> bool:
+    """Whether the line is a row, or a faulty one, which must not pass for a title."""
+    numbers = [is_number(word) or ERROR_CELL.match(word) is not None for word in _WORD.findall(line)]
+    return not is_comment(line) and (any(numbers[:1]) or sum(numbers) > max(1, len(numbers) / 2))
+
+
+def _is_units(line: str) -> bool:
+    words = _WORD.findall(line)
+    return not any(map(is_number, words)) and sum(map(bool, map(_UNIT.fullmatch, words))) >= len(POSITIONS)
+
+
+def _separator(row: str, used: tuple[int, ...], width: int) -> str | None:
+    """The separator that gives the most numbers in the used columns, and then the nearest to `width`."""
+
+    def merit(separator: str | None) -> tuple[int, int]:
+        cells = cells_of(row, separator)
+        numbers = sum(is_number(cell) for at, cell in enumerate(cells) if at in used or not used)
+        return numbers, -abs(len(cells) - (width or max(numbers, len(POSITIONS))))
+
+    return max((separator for separator in _SEPARATORS if width or separator != "\t"), key=merit)
+
+
+def _has_decimal_commas(lines: list[str], separator: str | None, used: tuple[int, ...], where: str) -> bool:
+    mark = '"' if separator == "," else ","
+    rows = (cells_of(line, separator) for line in lines if mark in line and not is_comment(line))
+    found = [
+        cell for row in rows for at, cell in enumerate(row) if at in used and "," in cell and is_number(cell)
+    ]
+    if found and separator != ";" and all(map(_THOUSANDS.fullmatch, found)):
+        raise InputError(
+            f"{where}: the comma in {found[0]!r} may mark decimals or thousands; "
+            "save the numbers with a decimal point and no other marks"
+        )
+    return bool(found)
