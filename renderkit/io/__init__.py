@@ -10,6 +10,9 @@ TEXT_CLOUD_SUFFIXES = (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzrgb"
 CLOUD_SUFFIXES = (".ply", ".pcd", ".las", ".laz", *TEXT_CLOUD_SUFFIXES)
 VOLUME_SUFFIXES = (".npy",)
 
+DEFAULT_BLUR = 0.3
+"""The variance of the screen-space filter, in square pixels, that most trainers of splats use."""
+
 SpzAxes = Literal["rub", "rdf"]
 """Right, up, back, as SPZ's documents say, or right, down, forward, as in a PLY."""
 USUAL_SPZ_AXES: SpzAxes = "rub"

@@ -7,9 +7,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
+from numpy.typing import NDArray
 
+from renderkit import ops
 from renderkit.primitives.similarity import Doubles
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
 from renderkit.scene.camera_schema import DEFAULT_FOV, CameraSpec
 from renderkit.scene.optics import circled, facing, intrinsics_of, upright_axes, viewmat_of
 
@@ -20,6 +23,14 @@ _FEW = 100
 _FENCE = 2.0
 # Floaters are among this outermost percent on each side of each axis.
 _FRINGE = 1.0
+# An item is part of something solid if this many others touch it, or lie within twice the bulk's spacing.
+_NEIGHBOURS = 4
+# The fraction of such an item's radius that counts. Most are needles, and the margin holds the rest.
+_OUTLYING_RADIUS = 0.4
+# Solid parts past the fence are sky if they lie in over this share of all directions, or this many times as
+# far from the median as the bulk.
+_SKY_SHARE, _SKY_DISTANCE = 0.1, 20.0
+_SKY_CELLS = 128
 # The share of the picture's width or height that the rest takes up.
 _FILL = 0.88
 # Radians off its axis within which a fisheye keeps the subject.
@@ -52,7 +63,10 @@ class Subject:
     @classmethod
     def of(cls, models: Iterable[SpatialPrimitive]) -> "Subject":
         """Each object is trimmed by itself, so that a small one is not taken for a large one's floaters."""
+        models = list(models)
         parts = [part for part in map(_sample, models) if len(part.radii)]
+        # With nothing to see, as where a fit starts from haze, the items' places are all there is to go by.
+        parts = parts or [part for part in map(_places, models) if len(part.radii)]
         if not parts:
             return cls(np.zeros((1, 3)), np.ones(1))
         centres = np.concatenate([part.centres for part in parts])
@@ -61,14 +75,23 @@ class Subject:
         return cls(centres, radii + is_a_point)
 
     def trimmed(self, trim: _Trim) -> "Subject":
-        distances = np.linalg.norm(self.centres - np.median(self.centres, axis=0), axis=1)
-        near = distances <= _FENCE * np.percentile(distances + self.radii, trim.bulk)
+        """Without sky and floaters. Outlying parts that are solid, such as a mast, stay."""
+        offsets = self.centres - np.median(self.centres, axis=0)
+        distances = np.linalg.norm(offsets, axis=1)
+        bulk = np.percentile(distances + self.radii, trim.bulk)
+        near = distances <= _FENCE * bulk
         lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
         low = np.percentile(lows[near], _FRINGE, axis=0, method="lower")
         high = np.percentile(highs[near], 100 - _FRINGE, axis=0, method="higher")
         margin = trim.margin * (high - low).max()
         kept = near & ((lows >= low - margin) & (highs <= high + margin)).all(1)
-        return Subject(self.centres[kept], self.radii[kept])
+        if kept.all():
+            return self
+        solid, radii = _solid(offsets, self.radii, kept)
+        surrounded = _share_of_directions(offsets[solid & ~near]) > _SKY_SHARE
+        solid &= near if surrounded else distances <= _SKY_DISTANCE * bulk
+        kept, radii = kept | solid, np.where(kept, self.radii, _OUTLYING_RADIUS * radii)
+        return Subject(self.centres[kept], radii[kept])
 
     @cached_property
     def middle(self) -> Doubles:
@@ -83,9 +106,35 @@ class Subject:
         return (viewmat[:3, :3] @ self.centres.T + viewmat[:3, 3:] for viewmat in viewmats)
 
 
+def _solid(centres: Doubles, radii: Doubles, bulk: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Doubles]:
+    """Which items have close neighbours; and the radii, with a lone giant's cut to twice its neighbours'."""
+    found = ops.knn(torch.tensor(centres, dtype=torch.float32), None, _NEIGHBOURS + 1)
+    index, spacing = found[0].numpy(), found[1][:, -1].numpy()
+    radii = np.minimum(radii, 2 * np.median(radii[index], axis=1))
+    return spacing <= 2 * np.maximum(radii, np.median(spacing[bulk])), radii
+
+
+def _share_of_directions(offsets: Doubles) -> float:
+    """The fraction of the cells of a Fibonacci sphere that these vectors point into."""
+    steps = np.arange(_SKY_CELLS) + 0.5
+    heights, angles = 1 - 2 * steps / _SKY_CELLS, math.pi * (3 - math.sqrt(5)) * steps
+    rings = np.sqrt(1 - heights**2)
+    cells = np.stack([rings * np.cos(angles), heights, rings * np.sin(angles)])
+    return len(np.unique((offsets @ cells).argmax(1))) / _SKY_CELLS
+
+
+def _sampled_rows(model: SpatialPrimitive) -> slice:
+    return slice(None, None, model.count // _SAMPLES + 1)
+
+
+def _places(model: SpatialPrimitive) -> Subject:
+    places = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
+    places = places[np.abs(places).max(1) < FURTHEST]
+    return Subject(model.stance.apply(places), np.zeros(len(places)))
+
+
 def _sample(model: SpatialPrimitive) -> Subject:
-    rows = slice(None, None, model.count // _SAMPLES + 1)
-    centres, radii = (values.detach().double().cpu().numpy() for values in model.balls(rows))
+    centres, radii = (values.detach().double().cpu().numpy() for values in model.balls(_sampled_rows(model)))
     whole = Subject(model.stance.apply(centres), model.stance.scale * radii)
     strays = model.strays()
     return whole.trimmed(_TRIMS[strays]) if strays and len(radii) > _FEW else whole
@@ -151,14 +200,21 @@ def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Doubles:
 def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Doubles) -> float:
     start, pivot = viewmat_of(camera), pivot_of(camera, subject)
     as_heights = np.array([[size[1] / size[0]], [1]])
+    scale = _scale_of(start)
     half = max(
-        ((np.abs(seen[:2]) + subject.radii) * as_heights).max()
+        ((np.abs(seen[:2]) + scale * subject.radii) * as_heights).max()
         for seen in subject.seen_by(circled(start, pivot, camera.up, turn) for turn in turns)
     )
-    return 2 * (float(half) or subject.reach(subject.middle)) / _FILL
+    return 2 * (float(half) or scale * subject.reach(subject.middle)) / _FILL
 
 
 def _near(camera: CameraSpec, subject: Subject) -> float:
     viewmat = viewmat_of(camera)
     distance = abs(float(viewmat[2, :3] @ pivot_of(camera, subject) + viewmat[2, 3]))
-    return _NEAR_SHARE * min(filter(None, [subject.reach(subject.middle), distance, camera.far]))
+    radius = _scale_of(viewmat) * subject.reach(subject.middle)
+    return _NEAR_SHARE * min(filter(None, [radius, distance, camera.far]))
+
+
+def _scale_of(viewmat: Doubles) -> float:
+    """The uniform scale that takes the scene's lengths to the camera's."""
+    return float(np.linalg.norm(viewmat[2, :3]))

@@ -82,12 +82,88 @@ def test_framing_works_at_any_scale_and_place(space, model, scale, shift):
     )
 
 
+@pytest.mark.parametrize("model", ["pinhole", "ortho"])
+@pytest.mark.parametrize("scale", [1e-4, 50])
+def test_framing_follows_the_scale_of_a_viewmat(space, model, scale):
+    viewmat = np.array([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1]], float)
+    plain, scaled = (
+        space(cloud(), camera={"model": model, "viewmat": np.diag([s, s, s, 1]) @ viewmat})
+        for s in (1, scale)
+    )
+    near = [rig_of(scene).resolved(scene.size).near for scene in (plain, scaled)]
+    assert near[1] == pytest.approx(scale * near[0])
+    frame = scaled.render()
+    assert_same_frame(frame._replace(depth=frame.depth / scale), plain.render())
+
+
 def test_floaters_and_sky_do_not_shrink_the_subject(space):
     means = np.concatenate([ball(1000), 1.8 * ball(10, 1), 300 * ball(200, 2)])
     colors = [[1, 0, 0]] * 1000 + [[0, 0, 1]] * 210
     assert_fills(
         space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64)).render().color[..., 0]
     )
+
+
+def auto_position(scene):
+    return np.array(rig_of(scene).resolved(scene.size).position)
+
+
+def haze(count):
+    return ball(count, 1) * np.random.default_rng(1).uniform(2, 8, (count, 1))
+
+
+@pytest.mark.parametrize("count", [30, 600, 30_000])
+@pytest.mark.parametrize("kind", ["gaussians3d", "points"])
+def test_haze_too_faint_to_see_does_not_move_the_camera(space, kind, count):
+    def block(places, opacities):
+        names = ("means", "scales") if kind == "gaussians3d" else ("positions", "radius")
+        return {"type": kind, names[0]: places, names[1]: 0.02, "opacities": opacities}
+
+    subject, far = ball(count), haze(count)
+    wanted = pytest.approx(auto_position(space(block(subject, 0.9))), abs=0.02)
+    opacities = [0.9] * count + [0.007] * count
+    assert auto_position(space(block(np.concatenate([subject, far]), opacities))) == wanted
+    assert auto_position(space(block(subject, 0.9), block(far, 0.007))) == wanted
+
+
+def test_faint_gaussians_that_add_up_to_a_fog_are_framed_and_the_haze_around_is_not(space):
+    fog = ball(2000, 2) * np.random.default_rng(2).uniform(0, 0.8, (2000, 1)) + [2.5, 0, 0]
+    means, opacities = np.concatenate([ball(), fog, haze(1000)]), [0.9] * 600 + [0.007] * 3000
+    scene = space({"means": means, "opacities": opacities, "scales": 0.08}, size=(96, 64))
+    assert rig_of(scene).subject.middle == pytest.approx([1.15, 0, 0], abs=0.15)
+    assert_fills(scene.render().alpha)
+
+
+def test_a_faint_but_bright_gaussian_is_framed(space):
+    scene = space({"means": [[0, 0, 0], [4, 0, 0]], "opacities": [1, 0.01], "colors": [[1], [50.0]]})
+    assert rig_of(scene).subject.middle == pytest.approx([2, 0, 0])
+
+
+def test_a_scene_of_nothing_but_haze_is_framed_by_its_places(space):
+    scene = space({"means": ball() + 7, "opacities": 0.005, "scales": 0.01})
+    assert rig_of(scene).subject.middle == pytest.approx([7, 7, 7], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        np.linspace([0, 1, 0], [0, 1.8, 0], 25),  # a mast, among the outermost 1%
+        np.linspace([0, 1, 0], [0, 4, 0], 100),  # and one that passes the fence
+        0.3 * ball(300, 3) + [0, 6, 0],  # a balloon
+    ],
+)
+def test_an_outlying_solid_part_is_not_cut_off(space, part):
+    means = np.concatenate([ball(4000), part, 300 * ball(50, 2)])
+    colors = [[1, 0, 0]] * (len(means) - 50) + [[0, 0, 1]] * 50
+    scene = space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64))
+    assert rig_of(scene).subject.centres[:, 1].max() == pytest.approx(part[:, 1].max(), abs=0.07)
+    assert_fills(scene.render().color[..., 0])
+
+
+def test_a_solid_backdrop_all_round_is_sky(space):
+    means, scales = np.concatenate([ball(4000), 10 * ball(1000, 2)]), [0.02] * 4000 + [0.5] * 1000
+    subject = rig_of(space({"means": means, "scales": scales})).subject
+    assert subject.reach(subject.middle) == pytest.approx(1.05, abs=0.02)
 
 
 def test_a_small_object_beside_a_large_one_is_in_view(space):

@@ -19,6 +19,7 @@ from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import moved_points, scaled, turned_quats
 from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter, UnitSpace
 from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
+from renderkit.primitives.visibility import visible
 
 # For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
 _REACH = 2.5
@@ -60,15 +61,19 @@ class Model(SpatialPrimitive):
         means, quats, scales, opacities, colors, harmonics = op_arrays([part.arrays for part in parts])
         frame = draw_split(
             means, quats, scales, opacities, colors, harmonics, view.camera,
-            antialiased=self.spec.antialiased, near=view.near, far=view.far, limit=view.limit,
+            antialiased=self.spec.antialiased, blur=self.spec.blur,
+            near=view.near, far=view.far, limit=view.limit,
         )  # fmt: skip
         grey = not harmonics.shape[1] and all(part.arrays["colors"].shape[1] == 1 for part in parts)
         return frame._replace(color=frame.color[..., :1]) if grey else frame
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
-        means, radii = self.means[rows], _REACH * self.scales[rows].amax(1)
-        seen = (self.opacities[rows] >= _FAINTEST) & (means.abs().amax(1) + radii < FURTHEST)
-        return means[seen], radii[seen]
+        means, opacities, colors = self.means[rows], self.opacities[rows], self.colors[rows]
+        sigmas = self.scales[rows].topk(2).values
+        radii, areas = _REACH * sigmas[:, 0], 2 * math.pi * sigmas.prod(1)
+        drawn = (opacities >= _FAINTEST) & (means.abs().amax(1) + radii < FURTHEST)
+        seen = visible(means[drawn], areas[drawn], opacities[drawn], colors[drawn], rows.step or 1)
+        return means[drawn][seen], radii[drawn][seen]
 
     def strays(self) -> Literal["splats"]:
         return "splats"

@@ -5,10 +5,11 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, Field
 
-from renderkit.io import SPLAT_SUFFIXES, USUAL_SPZ_AXES, SpzAxes
+from renderkit.io import DEFAULT_BLUR, SPLAT_SUFFIXES, USUAL_SPZ_AXES, SpzAxes
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
+    NotNegative,
     Opacities,
     Quats,
     Scales,
@@ -63,7 +64,10 @@ class Spec(SpatialSpec):
     """What the view's direction adds. A row is 3, 8 or 15 coefficients of [r, g, b]; null drops a file's."""
     antialiased: bool = False
     """Dims a Gaussian that is smaller than a pixel. For splats that were trained so.
-    Default: false, or what an .spz says."""
+    Default: false, or what the file says."""
+    blur: NotNegative = DEFAULT_BLUR
+    """The screen-space filter: a variance in square pixels that is added to each Gaussian's.
+    Default: 0.3, or what the file says."""
 
     @classmethod
     def claims(cls, path: Path) -> bool:

@@ -19,7 +19,7 @@ from renderkit import ops
 from renderkit.io.splats import write_splats
 from renderkit.io.splats.model import coefficients
 from renderkit.ops.camera import MODELS
-from renderkit.ops.gaussians3d import BLUR, FAR
+from renderkit.ops.gaussians3d import FAR
 from renderkit.ops.native import kernels, place_of, view, workspace
 from renderkit.ops.room import Room
 from renderkit.primitives.base import Tensors
@@ -94,7 +94,7 @@ class Training(BaseTraining):
         self._native = kernels.gaussians3d.Training(
             place_of(skip.device), [view(values[name].detach()) for name in arrays],
             [view(gradients[name]) for name in arrays], view(self.room.most_pairs), view(skip),
-            self.spec.antialiased, NEAR, FAR, BLUR,
+            self.spec.antialiased, NEAR, FAR, self.spec.blur,
         )  # fmt: skip
 
     def detach(self) -> None:

@@ -14,7 +14,8 @@ from renderkit.primitives.lenses import dot, pixel_sizes
 from renderkit.primitives.motion import turned_directions
 from renderkit.primitives.parameter import Parameter, UnitSpace
 from renderkit.primitives.points.schema import Spec
-from renderkit.primitives.spatial import Part, joined
+from renderkit.primitives.spatial import FURTHEST, Part, joined
+from renderkit.primitives.visibility import visible
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
 _LEAST_RADIUS = 1.0
@@ -45,6 +46,15 @@ class Model(CloudPrimitive):
             positions, radii, colors, camera, points_per_pixel=spec.points_per_pixel,
             opacities=opacities, near=view.near, far=view.far,
         )  # fmt: skip
+
+    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+        if self.in_pixels:  # how much they overlap depends on the camera
+            return super().balls(rows)
+        positions, radii, opacities = self.positions[rows], self.radii[rows], self.opacities[rows]
+        drawn = (opacities > 0) & (positions.abs().amax(1) + radii < FURTHEST)
+        positions, radii, colors = positions[drawn], radii[drawn], self.colors[rows][drawn]
+        seen = visible(positions, torch.pi / 2 * radii**2, opacities[drawn], colors, rows.step or 1)
+        return positions[seen], radii[seen]
 
     def why_idle(self, key: str) -> str | None:
         if key == "normals" and self.spec.shading == "flat":
