@@ -30,6 +30,7 @@ class _Run(NamedTuple):
     folder: "RunFolder"
     picture: Path | None
     """The one to match. A capture has none."""
+    video: Path | None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,7 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timelapse", nargs="?", const=True, type=Path, metavar="FILE", help="make a video of the fit, "
         "a .mp4 or a .gif; default: RUN/timelapse.mp4")  # fmt: skip
     add("--resume", action="store_true", help="go on from the run's checkpoint, with the run's settings")
-    add("--overwrite", action="store_true", help="replace a run that is already there")
+    add("--overwrite", action="store_true", help="replace a run that is already there, once the new one "
+        "has finished")  # fmt: skip
     add_set_option(parser, "objects.picture.min_sigma=0.6")
     add = parser.add_argument_group("options for a capture").add_argument
     add("--holdout", metavar="N", help="score every Nth photo and train on the rest; 0 trains on all; "
@@ -89,14 +91,14 @@ def run(options: argparse.Namespace) -> int:
     load_torch(options)
     with pictures, ranks.joined(options.device) as device:
         summaries = []
-        for target, folder, _ in own_runs:
+        for one in own_runs:
             try:
-                summaries.append(_fit(options, overrides, target, folder, device, team, pictures))
+                summaries.append(_fit(options, overrides, one, device, team, pictures))
             except InputError as error:
                 if len(runs) == 1:
                     raise
                 complain(error)  # one bad file does not cost the others their fits
-                summaries.append({"output": str(folder.path), "error": str(error)})
+                summaries.append({"output": str(one.folder.path), "error": str(error)})
             if summaries[-1].get("stopped") == "interrupted":
                 break
         shares = ranks.gather(summaries if team.leads else [])
@@ -111,34 +113,33 @@ def run(options: argparse.Namespace) -> int:
 
 def _checked_run(options: argparse.Namespace, overrides: "Overrides", target: Path, path: Path) -> _Run:
     """Refuses what can be refused without torch."""
-    from renderkit.fitting.job import capture_of, describe_job
-    from renderkit.fitting.run_folder import RunFolder, timelapse_path
-    from renderkit.io.files import require_file
+    from renderkit.fitting.preflight import check_fit
 
-    source = describe_job(target, overrides)
-    folder = RunFolder(path, of_capture=capture_of(source) is not None)
-    timelapse_path(options.timelapse, folder, replace=options.overwrite or options.resume)
-    picture = None if folder.of_capture else source.path(source.spec.fit.target or "")
-    if picture:
-        require_file(picture)
-    folder.check_usable(resume=options.resume, overwrite=options.overwrite)
-    return _Run(target, folder, picture)
+    paths = check_fit(
+        target,
+        overrides,
+        path,
+        timelapse=options.timelapse,
+        resume=options.resume,
+        overwrite=options.overwrite,
+    )
+    assert paths.folder
+    return _Run(target, paths.folder, paths.picture, paths.video)
 
 
 def _fit(
     options: argparse.Namespace,
     overrides: "Overrides",
-    target: Path,
-    folder: "RunFolder",
+    planned: _Run,
     device: "torch.device",
     team: Ranks,
     pictures: "ReadAhead",
 ) -> dict[str, Any]:
     from renderkit.cli.progress import show_progress
-    from renderkit.fitting.run_folder import CHECKPOINT, timelapse_path
+    from renderkit.fitting.run_folder import CHECKPOINT, SUMMARY
     from renderkit.fitting.runner import run_fit
 
-    video = timelapse_path(options.timelapse, folder)
+    target, folder, _, video = planned
     try:
         with show_progress(target.name or str(target), options.quiet) as listener:
             summary = run_fit(
@@ -147,26 +148,41 @@ def _fit(
                 device,
                 folder,
                 resume=options.resume,
+                overwrite=options.overwrite,
                 video=video,
                 listener=listener,
                 ranks=team,
                 read=pictures.read,
             ).summary
     except (OSError, MemoryError, RuntimeError) as error:
-        if (folder.path / CHECKPOINT).is_file():
+        if folder.is_replacing:
+            error.add_note(_unfinished_replacement(folder))
+        elif options.overwrite and (folder.path / SUMMARY).is_file():
+            error.add_note(f"{folder.path} keeps the earlier run")
+        elif (folder.path / CHECKPOINT).is_file():
             error.add_note(
                 f"{folder.path} keeps its last checkpoint; --resume goes on, and --overwrite starts anew"
             )
         raise
-    say(options, f"{folder.path}: {_describe(summary)}")
+    say(options, f"{folder.state_folder}: {_describe(summary)}")
     if swing := summary.get("swing"):
         say(options, f"The photos do not go all round: `--orbit 6 --swing {swing}` keeps a video among them.")
     wanted = summary["settings"]["psnr"]
     if summary["stopped"] == "interrupted" and team.leads:
-        complain(f"interrupted; {folder.path} is saved, and --resume goes on with it", "renderkit")
+        saved = f"{folder.path} is saved, and --resume goes on with it"
+        complain(
+            f"interrupted; {_unfinished_replacement(folder) if folder.is_replacing else saved}", "renderkit"
+        )
     elif wanted and summary["fit_psnr"] < wanted and not options.quiet:
         complain(f"{folder.path} did not reach {wanted:g} dB; raise --count or --steps", "warning")
     return {**summary, "output": str(folder.path)}
+
+
+def _unfinished_replacement(folder: "RunFolder") -> str:
+    return (
+        f"{folder.path} keeps the earlier run; --resume finishes the new one and replaces it, and deleting "
+        f"{folder.state_folder} drops the new one"
+    )
 
 
 def _run_paths(targets: list[Path], output: Path | None) -> dict[Path, Path]:

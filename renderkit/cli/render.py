@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from renderkit.cli.common import DONE, add_set_option, conclude
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError, suggestion
+from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
     from renderkit.scene.module import Scene
     from renderkit.scene.schema import SceneSpec
+    from renderkit.scene.source import Source
 
 _OUTPUTS = ("color", "alpha", "depth")
 _DEFAULT_FPS = 30.0
@@ -49,6 +51,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--swing", type=float, metavar="DEGREES", help="with --orbit, go to and fro over this angle instead "
         "of round")  # fmt: skip
     add("--fps", type=float, metavar="N", help=f"a video's frames a second; default: {_DEFAULT_FPS:g}")
+    add("--overwrite", action="store_true", help="replace a file that is not an earlier render")
     add_set_option(parser, "image.background=white")
 
 
@@ -60,6 +63,7 @@ def run(options: argparse.Namespace) -> int:
     source = read_source(options.scene, parse_overrides(options.set))
     source.require_values()
     timeline = _timeline(options, output, source.spec)
+    policy = _checked_policy(options, source, files, timeline)
 
     load_torch(options)
     import torch
@@ -73,9 +77,9 @@ def run(options: argparse.Namespace) -> int:
         scene = build_scene(source, device)
         size = picture_size(scene.size, asked_size, options.scale)
         if timeline:
-            facts = _write_video(scene, size, device, files, timeline, ranks, options.quiet)
+            facts = _write_video(scene, size, device, files, policy, timeline, ranks, options.quiet)
         elif ranks.leads:
-            facts = _write_still(scene, size, files)
+            facts = _write_still(scene, size, files, policy)
     if not ranks.leads:
         return DONE
     names = {name: str(path) for name, path in files.items()}
@@ -157,11 +161,33 @@ def _timeline(options: argparse.Namespace, output: Path, spec: "SceneSpec") -> _
     return _Timeline(round(frames), fps, options.orbit is not None, options.swing)
 
 
+def _checked_policy(
+    options: argparse.Namespace, source: "Source", files: dict[str, Path], timeline: _Timeline | None
+) -> OutputPolicy:
+    """Refuses the command if any of its files, or of their numbered frames, may not be written."""
+    from renderkit.io.video import is_video, with_number
+
+    spec = source.spec
+    inputs = [source.path(one.file) for one in spec.objects.values() if one.file]
+    if not options.overwrite:  # a scene's target may well be an earlier render
+        inputs += [source.path(one) for one in (spec.fit.target, spec.fit.mask) if one]
+    policy = OutputPolicy(RENDER_KIND, options.overwrite, (options.scene, *inputs))
+    for path in files.values():
+        if timeline and not is_video(path):
+            for number in range(timeline.frames):
+                policy.check(with_number(path, number))
+        else:
+            policy.check(path)
+    return policy
+
+
 def _depth_is_grey(files: dict[str, Path]) -> bool:
     return "depth" in files and files["depth"].suffix.lower() != ".exr"
 
 
-def _write_still(scene: "Scene", size: tuple[int, int], files: dict[str, Path]) -> dict[str, Any]:
+def _write_still(
+    scene: "Scene", size: tuple[int, int], files: dict[str, Path], policy: OutputPolicy
+) -> dict[str, Any]:
     from renderkit.io.image_writer import write_picture
     from renderkit.scene.module import rig_of
     from renderkit.scene.outputs import depth_range, pictures_of
@@ -174,7 +200,7 @@ def _write_still(scene: "Scene", size: tuple[int, int], files: dict[str, Path]) 
     pictures = pictures_of(scene, frame, files, depths)
     seconds = time.perf_counter() - began
     for name, picture in pictures.items():
-        write_picture(files[name], picture)
+        write_picture(files[name], picture, policy)
     return {"render_seconds": seconds, "depth_range": depths}
 
 
@@ -183,6 +209,7 @@ def _write_video(
     size: tuple[int, int],
     device: "torch.device",
     files: dict[str, Path],
+    policy: OutputPolicy,
     timeline: _Timeline,
     ranks: Ranks,
     quiet: bool,
@@ -208,7 +235,7 @@ def _write_video(
     depths = depth_range(probes) if _depth_is_grey(files) else None
     output = next(iter(files.values()))
     pooled = is_video(output)
-    writer = recording(files if ranks.leads or not pooled else {}, fps, ranks.share(range(count)))
+    writer = recording(files if ranks.leads or not pooled else {}, fps, ranks.share(range(count)), policy)
     with deferred_interrupt() as interrupted, reporting(output.name, quiet) as report, writer as add:
         for first in range(0, count, ranks.size):
             if interrupted.is_set():

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 
 from renderkit.errors import InputError
-from renderkit.fitting.job import capture_of, describe_job, fit_overrides
-from renderkit.fitting.run_folder import RunFolder, timelapse_path
+from renderkit.fitting.job import fit_overrides
+from renderkit.fitting.preflight import check_fit
 from renderkit.fitting.runner import FitResult, run_fit
 from renderkit.io.images import as_picture
 from renderkit.ops.native import choose_device
@@ -69,14 +69,12 @@ def fit(
         deterministic=deterministic, holdout=holdout, max_side=max_side, sh_degree=sh_degree, refine=refine,
     )  # fmt: skip
     options = {**given_overrides(overrides), **options}
-    folder = None
-    if output is not None:
-        folder = RunFolder(Path(output), of_capture=capture_of(describe_job(picture, options)) is not None)
-        folder.check_usable(resume=resume, overwrite=overwrite)
-    video = timelapse_path(timelapse, folder, replace=overwrite or resume)
+    run = None if output is None else Path(output)
+    paths = check_fit(picture, options, run, timelapse=timelapse, resume=resume, overwrite=overwrite)
     result = run_fit(
-        picture, options, choose_device(device), folder, resume=resume, mask=mask_picture, video=video
-    )
+        picture, options, choose_device(device), paths.folder,
+        resume=resume, overwrite=overwrite, mask=mask_picture, video=paths.video,
+    )  # fmt: skip
     if result.summary["stopped"] == "interrupted":
         raise KeyboardInterrupt
     return result

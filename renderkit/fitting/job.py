@@ -13,7 +13,7 @@ from renderkit.io.document import Document, Node
 from renderkit.io.images import Reader, read_picture
 from renderkit.io.picture import Floats, Picture
 from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES, types_in_space
-from renderkit.scene.source import SCENE_FILE, Overrides, Source, is_scene, override, read_source, source_of
+from renderkit.scene.source import SCENE_FILE, Overrides, Source, is_scene, read_source, source_of
 
 # The names of the objects that a bare picture and a bare capture are fitted with.
 PICTURE_OBJECT, CAPTURE_OBJECT = "picture", "capture"
@@ -42,9 +42,7 @@ class Job:
 def fit_overrides(flag: str, *, type: str | None = None, **options: Any) -> Overrides:
     """The options that were given, under their dotted names. `flag` formats an option's name for messages."""
     overrides = {
-        f"fit.{key}": override(f"fit.{key}", value, _flag(flag, key))
-        for key, value in options.items()
-        if value is not None
+        f"fit.{key}": Node.of(value, _flag(flag, key)) for key, value in options.items() if value is not None
     }
     if type is not None:
         if type.lower() not in TYPES:

@@ -1,23 +1,47 @@
-"""The files of a run, and the rules on replacing them. Nothing here imports torch."""
+"""A run's folder: which files in it are the run's, its lock, and putting new results in place.
+
+Results are written to the subfolder `.pending`, and renamed into the run once all are whole. A fit that is to
+replace an earlier run keeps its checkpoint and log there too, until it has finished. The manifest is written
+last and moved last, so one that is found in `.pending` means that a killed fit left the renaming half done.
+
+Nothing here imports torch.
+"""
 
 import fcntl
 import json
+import math
 import os
 import shutil
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
+from renderkit.fitting.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
+from renderkit.fitting.manifest import (
+    MANIFEST,
+    Checksums,
+    file_checksum,
+    is_unchanged,
+    read_manifest,
+    write_manifest,
+)
+from renderkit.interrupts import deferred_interrupt
 from renderkit.io.captures.layout import holds_poses
 from renderkit.io.files import to_json
 from renderkit.io.image_writer import WRITABLE_SUFFIXES
-from renderkit.io.tensors import Arrays, read_tensors, write_tensors
-from renderkit.io.video import check_video, is_video
-from renderkit.io.writing import naming, remove_partial_files, replacing, write_text
+from renderkit.io.writing import (
+    OutputPolicy,
+    check_folder,
+    move_into_place,
+    naming,
+    remove_partial_files,
+    same_file,
+    sync_folder,
+    write_text,
+)
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 FORMAT_VERSION = 1
@@ -25,31 +49,26 @@ FORMAT_VERSION = 1
 CHECKPOINT, LOG, SUMMARY = "checkpoint.safetensors", "log.jsonl", "summary.json"
 RENDER, RENDER_FLOAT, COMPARE, CURVES = "render.png", "render.exr", "compare.png", "curves.png"
 TIMELAPSE, TIMELAPSE_FPS = "timelapse.mp4", 30
-# Until the fit has finished: a folder of the timelapse's frames, and in it the path of their video.
-FRAMES, _VIDEO_PATH = ".timelapse", "video"
+PENDING = ".pending"
+# Until the fit has finished: a folder of the timelapse's frames.
+FRAMES = ".timelapse"
 # While the fit runs: a folder through which it talks to a viewer, and two files in it. See live.py.
 LIVE, LIVE_REQUEST, LIVE_PROGRESS = ".live", "request", "progress.json"
 # Of a capture. The folder has each scored photo beside its render, under a name with this end.
 SPLATS, CAMERAS, VIEWS, _VIEW_END = "splats.ply", "cameras.json", "views", ".compare.png"
-_RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, RENDER_FLOAT, COMPARE, CURVES, TIMELAPSE, SUMMARY)
-_CAPTURE_RESULTS = (SPLATS, CAMERAS)
+_RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, COMPARE, CURVES, SUMMARY)
 
-Record = dict[str, Any]
+# A link in a run is replaced, because the file that it names is not the run's.
+RUN_FILE = OutputPolicy(overwrite=True, follow_links=False)
 
-
-@dataclass(frozen=True)
-class Checkpoint:
-    options: dict[str, Any]
-    """The overrides that the fit was begun with, and the defaults that it chose."""
-    settings: dict[str, Any]
-    """What they came to."""
-    fingerprint: int
-    step: int
-    seconds: float
-    finished: str | None
-    """Why the fit ended, if it has."""
-    log: list[Record]
-    state: Arrays
+# What the first bytes of these files hold if a fit wrote them.
+_SIGNATURES = {
+    CHECKPOINT: (b'{"__metadata__":{"renderkit":',),
+    LOG: (b'{"step": ', b'"seconds": ', b'"psnr": ', b'"count": '),
+    SUMMARY: (b'"fit_seconds": ', b'"renderkit": '),
+}
+_SIGNATURE_BYTES = 4096
+_SUMMARY_KEYS = {"psnr", "ssim", "fit_psnr", "steps", "count", "fit_seconds", "stopped", "device", "settings"}
 
 
 @dataclass(frozen=True)
@@ -58,15 +77,17 @@ class RunFolder:
     of_capture: bool = False
 
     @property
-    def _results(self) -> tuple[str, ...]:
-        """Where no capture is or was fitted, files with the names of a capture's are the user's."""
-        had_capture = (self.path / VIEWS).is_dir() and any(self._views())
-        return (*_CAPTURE_RESULTS, *_RESULTS) if self.of_capture or had_capture else _RESULTS
+    def is_replacing(self) -> bool:
+        """Whether a fit has begun that will replace the run here once it finishes."""
+        return (self.path / PENDING / CHECKPOINT).is_file()
 
-    def _views(self) -> Iterable[Path]:
-        return (self.path / VIEWS).glob(f"*{_VIEW_END}")
+    @property
+    def state_folder(self) -> Path:
+        """Where the newest fit has its checkpoint, its log and its timelapse's frames."""
+        return self.path / PENDING if self.is_replacing else self.path
 
     def check_usable(self, *, resume: bool, overwrite: bool) -> None:
+        """Refuses a folder that a fit may not use. It changes nothing, and `occupied` checks again."""
         if resume and overwrite:
             raise InputError("give --resume or --overwrite, not both")
         if not self.path.is_dir() and (self.path.exists() or self.path.suffix.lower() in WRITABLE_SUFFIXES):
@@ -76,56 +97,48 @@ class RunFolder:
         if (self.path / LIVE).is_dir():
             with self._locked(fcntl.LOCK_SH):
                 pass
-        present = [name for name in (LOG, CHECKPOINT, *self._results) if (self.path / name).exists()]
-        # A run that has only its log resumes from the start.
-        if overwrite or not present or (resume and (CHECKPOINT in present or present == [LOG])):
-            return
-        go_on = "--resume to go on with it, " if CHECKPOINT in present else ""
-        missing = " but no checkpoint" if resume else ""
-        raise InputError(
-            f"{self.path}: already holds {present[-1]}{missing}; give {go_on}--overwrite to replace it, "
-            "or -o for another folder"
-        )
+        self._check_earlier_run(resume=resume, overwrite=overwrite)
+        if not (resume and (self.state_folder / CHECKPOINT).exists()):  # a finished one writes nothing
+            self.check_writable(replace_run=overwrite)
 
     def check_spares(self, inputs: Iterable[Path]) -> None:
-        own = {(self.path / name).resolve() for name in (CHECKPOINT, LOG, *self._results)}
+        """Refuses an input that is one of the run's own files."""
+        own = {(self.path / name).resolve() for name in self._own_files()}
+        pending = (self.path / PENDING).resolve()
         for path in inputs:
-            if path.resolve() in own:
+            if (resolved := path.resolve()) in own or resolved.is_relative_to(pending):
                 raise InputError(f"{path}: the run would replace this input; give -o for another folder")
 
-    def clear(self) -> None:
-        """Removes a run's own files, and no others. The checkpoint goes last, in case of a kill."""
-        for path in [*(self.path / name for name in self._results), *self._views()]:
-            path.unlink(missing_ok=True)
-        self.clear_frames()
-        (self.path / CHECKPOINT).unlink(missing_ok=True)
+    def check_writable(self, other_results: Iterable[str] = (), *, replace_run: bool) -> None:
+        """Refuses if a file is in the way that is write-protected, not the run's, or edited by the user.
 
-    def clear_leftovers(self) -> None:
-        """What a killed run was in the middle of writing."""
-        for folder in (self.path, self.path / VIEWS):
-            remove_partial_files(folder)
+        With `replace_run`, all the run's files go, edited or not.
+        """
+        check_folder(self.path, self.path / SCENE_FILE)
+        own = self._own_files()
+        names = [*_RESULTS, CHECKPOINT, LOG, *other_results, *(own if replace_run else ())]
+        if self.of_capture:
+            names += [SPLATS, CAMERAS, *self._views()]
+            check_folder(self.path / VIEWS, self.path / VIEWS)
+        if not own and read_manifest(self.path) is None:
+            self._refuse_foreign([MANIFEST, PENDING, LIVE, FRAMES])
+        self._refuse_foreign(name for name in names if name not in own)
+        for name in filter(own.__contains__, dict.fromkeys(names)):
+            RUN_FILE.check(path := self.path / name)
+            if not (replace_run or own[name] is None or is_unchanged(path, own[name])):
+                raise InputError(
+                    f"{path}: was changed after the run wrote it, and the fit would replace it; move it away"
+                )
 
     @contextmanager
-    def occupied(self) -> Iterator[None]:
+    def occupied(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
         """Keeps other fits out, until this one ends or is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
         with self._locked(fcntl.LOCK_EX):
+            if read_manifest(self.path / PENDING) is not None:
+                self._move_results()
+            self._check_earlier_run(resume=resume, overwrite=overwrite)
             yield
-
-    @contextmanager
-    def _locked(self, mode: int) -> Iterator[None]:
-        descriptor = os.open(self.path, os.O_RDONLY)
-        try:
-            with suppress(OSError):  # a network's file system may have no such locks
-                try:
-                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    raise InputError(
-                        f"{self.path}: another fit is running there; stop it, or give -o for another folder"
-                    ) from None
-            yield
-        finally:
-            os.close(descriptor)
 
     @contextmanager
     def live(self) -> Iterator[Path]:
@@ -141,48 +154,180 @@ class RunFolder:
             shutil.rmtree(folder, ignore_errors=True)
             shutil.rmtree(folder, ignore_errors=True)
 
-    def begin_frames(self, video: Path) -> Path:
-        """Returns their folder. A video within the run is noted by its place there, as a run may be moved."""
-        own, video = self.path.resolve(), video.parent.resolve() / video.name
-        with replacing(self.path / FRAMES / _VIDEO_PATH) as temporary:
-            temporary.write_bytes(os.fsencode(video.relative_to(own) if video.is_relative_to(own) else video))
-        return self.path / FRAMES
+    def begin(self, checkpoint: Checkpoint) -> None:
+        """Starts a new fit with this checkpoint. An earlier run stays, but not an unfinished replacement."""
+        _remove(self.path / PENDING)
+        if self._own_files():
+            write_checkpoint(self.path / PENDING / CHECKPOINT, checkpoint, RUN_FILE)
+        else:
+            _remove(self.path / FRAMES)
+            write_manifest(self.path, {}, RUN_FILE)
+            write_checkpoint(self.path / CHECKPOINT, checkpoint, RUN_FILE)
 
-    def unfinished_video(self) -> Path | None:
-        note = self.path / FRAMES / _VIDEO_PATH
-        return timelapse_path(self.path / os.fsdecode(note.read_bytes()), self) if note.exists() else None
+    def abandon_replacement(self) -> None:
+        """Leaves the earlier run as if no fit had set out to replace it."""
+        shutil.rmtree(self.path / PENDING, ignore_errors=True)
 
-    def clear_frames(self) -> None:
-        if (self.path / FRAMES).is_dir():
-            shutil.rmtree(self.path / FRAMES)
+    def clear_leftovers(self) -> None:
+        """Removes what a killed fit was in the middle of writing."""
+        for folder in (self.path, self.path / VIEWS):
+            remove_partial_files(folder)
+        self._clear_staged_results()
+
+    @contextmanager
+    def staged_results(self, *, finished: bool) -> Iterator[Path]:
+        """Gives a folder for the results, which take their places in the run when the block ends.
+
+        Those of an unfinished replacement stay where they are.
+        """
+        pending, replace_run = self.path / PENDING, self.is_replacing
+        pending.mkdir(exist_ok=True)
+        try:
+            yield pending
+            if replace_run and not finished:
+                return
+            names = self._staged_results()
+            self.check_writable(names, replace_run=replace_run)
+            kept = {} if replace_run else self._own_files()
+            checksums = {name: checksum for name, checksum in kept.items() if name not in (CHECKPOINT, LOG)}
+            checksums |= {name: file_checksum(pending / name) for name in names}
+            write_manifest(pending, checksums, RUN_FILE)
+        except BaseException:
+            self._clear_staged_results()
+            raise
+        with deferred_interrupt() as interrupted:
+            self._move_results()
+            if finished:
+                _remove(self.path / FRAMES)
+        if interrupted.is_set():
+            raise KeyboardInterrupt
 
     def begin_log(self, records: Iterable[Record]) -> None:
-        write_text(self.path / LOG, "".join(to_json(record) + "\n" for record in records))
+        write_text(self.state_folder / LOG, "".join(to_json(record) + "\n" for record in records), RUN_FILE)
 
     def extend_log(self, record: Record) -> None:
-        with naming(self.path / LOG), (self.path / LOG).open("a", encoding="utf-8") as log:
+        with naming(path := self.state_folder / LOG), path.open("a", encoding="utf-8") as log:
             log.write(to_json(record) + "\n")
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        write_text(self.path / SUMMARY, to_json(summary, indent=2) + "\n")
-
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
-        header = {key: value for key, value in vars(checkpoint).items() if key != "state"}
-        header["checksum"] = _checksum(header, checkpoint.state)
-        write_tensors(self.path / CHECKPOINT, checkpoint.state, "checkpoint", header)
+        write_checkpoint(self.state_folder / CHECKPOINT, checkpoint, RUN_FILE)
 
     def read_checkpoint(self) -> Checkpoint | None:
-        if not (path := self.path / CHECKPOINT).exists():
+        path = self.state_folder / CHECKPOINT
+        return read_checkpoint(path) if path.exists() else None
+
+    def checkpoint_stamp(self) -> tuple[int, int] | None:
+        """A value that changes whenever a fit writes the checkpoint."""
+        if not (path := self.state_folder / CHECKPOINT).exists():
             return None
-        state, header = read_tensors(path, "checkpoint")
-        if "checksum" in header and header["checksum"] != _checksum(header, state):
-            raise InputError(f"{path}: is damaged; give --overwrite to start again")
+        status = path.stat()
+        return status.st_ino, status.st_mtime_ns
+
+    def final_summary(self, checkpoint: Checkpoint) -> dict[str, Any] | None:
+        """The run's summary, if the results of this finished checkpoint are all in place."""
+        unfinished = (self.path / PENDING / CHECKPOINT, self.path / PENDING / MANIFEST, self.path / FRAMES)
+        if any(path.exists() for path in unfinished) or not (self.path / MODEL_FILE).exists():
+            return None
         try:
-            return Checkpoint(
-                state=state, **{key: header[key] for key in Checkpoint.__annotations__ if key != "state"}
-            )
-        except KeyError:
-            raise InputError(f"{path}: is not a renderkit checkpoint") from None
+            summary = dict(json.loads((self.path / SUMMARY).read_bytes()))
+        except (FileNotFoundError, ValueError, TypeError, RecursionError):
+            return None
+        ending = summary.get("steps"), summary.get("stopped")
+        if ending != (checkpoint.step, checkpoint.finished) or not summary.keys() >= _SUMMARY_KEYS:
+            return None
+        return summary | {key: math.inf for key in ("psnr", "fit_psnr") if summary[key] is None}
+
+    def is_own_timelapse(self, video: Path) -> bool:
+        """Whether the video has the name that makes it one of the run's results."""
+        return video.name == TIMELAPSE and (video.parent == self.path or same_file(video.parent, self.path))
+
+    def _check_earlier_run(self, *, resume: bool, overwrite: bool) -> None:
+        own, resumable = self._own_files(), (self.state_folder / CHECKPOINT).exists()
+        # A run that has only its log resumes from the start.
+        if overwrite or not (own or self.is_replacing) or (resume and (resumable or list(own) == [LOG])):
+            return
+        go_on = "--resume to go on with it, " if resumable else ""
+        missing = " but no checkpoint" if resume else ""
+        raise InputError(
+            f"{self.path}: already holds {[PENDING, *own][-1]}{missing}; give {go_on}--overwrite to replace "
+            "it, or -o for another folder"
+        )
+
+    def _refuse_foreign(self, names: Iterable[str]) -> None:
+        for name in names:
+            if os.path.lexists(self.path / name):
+                raise InputError(
+                    f"{self.path}: already holds {name}, which no fit wrote; move it away, or give -o for "
+                    "another folder"
+                )
+
+    def _own_files(self) -> Checksums:
+        """The files here that a fit wrote, though the user may have edited them since."""
+        listed = read_manifest(self.path)
+        if not any(_has_signature(self.path / name, parts) for name, parts in _SIGNATURES.items()):
+            # No run is left, so what has one of its names may be a new file of the user's.
+            return {name: crc for name, crc in (listed or {}).items() if is_unchanged(self.path / name, crc)}
+        if listed is None:
+            views = self._views()
+            of_capture = [SPLATS, CAMERAS, *views] if views else []
+            listed = dict.fromkeys([*of_capture, RENDER_FLOAT, TIMELAPSE, *_RESULTS])
+        files = {LOG: None, CHECKPOINT: None, **listed, **(read_manifest(self.path / PENDING) or {})}
+        return {name: checksum for name, checksum in files.items() if os.path.lexists(self.path / name)}
+
+    def _views(self) -> list[str]:
+        return [f"{VIEWS}/{path.name}" for path in (self.path / VIEWS).glob(f"*{_VIEW_END}")]
+
+    def _staged_results(self) -> list[str]:
+        """The summary comes last, so that whoever waits for it finds the rest."""
+        pending = self.path / PENDING
+        paths = (path.relative_to(pending) for path in pending.rglob("*") if path.is_file())
+        names = (str(path) for path in paths if path.parts[0] not in (CHECKPOINT, LOG, FRAMES, MANIFEST))
+        return sorted(names, key=lambda name: (name == SUMMARY, name))
+
+    def _clear_staged_results(self) -> None:
+        pending = self.path / PENDING
+        if not self.is_replacing:
+            _remove(pending)
+        for name in (MANIFEST, *self._staged_results()):
+            (pending / name).unlink(missing_ok=True)
+
+    def _move_results(self) -> None:
+        """Renames the files of `.pending` into the run. After a kill, calling it again does the rest."""
+        pending = self.path / PENDING
+        listed = read_manifest(pending) or {}
+        stale = {
+            name: crc for name, crc in self._own_files().items() if name not in (*listed, CHECKPOINT, LOG)
+        }
+        if self.is_replacing:
+            _remove(self.path / FRAMES)
+        for name in (*self._staged_results(), LOG, CHECKPOINT):
+            if (pending / name).exists():
+                with naming(self.path / name):
+                    (self.path / name).parent.mkdir(exist_ok=True)
+                    move_into_place(pending / name, self.path / name)
+        for name, checksum in stale.items():
+            path = self.path / name
+            if path.parent.resolve().is_relative_to(self.path.resolve()) and is_unchanged(path, checksum):
+                path.unlink()
+        for folder in {(self.path / name).parent for name in listed}:
+            sync_folder(folder)
+        move_into_place(pending / MANIFEST, self.path / MANIFEST)
+        _remove(pending)
+
+    @contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(_flock(self.path, mode | fcntl.LOCK_NB))
+            except BlockingIOError:
+                raise InputError(
+                    f"{self.path}: another fit is running there; stop it, or give -o for another folder"
+                ) from None
+            yield
+
+
+def view_path(folder: Path, stem: str) -> Path:
+    return folder / VIEWS / f"{stem}{_VIEW_END}"
 
 
 def fit_is_running(run: Path) -> bool:
@@ -213,34 +358,16 @@ def _flock(folder: Path, mode: int) -> Iterator[bool]:
         os.close(descriptor)
 
 
-def _checksum(header: dict[str, Any], state: Arrays) -> int:
-    """Of the header, and of the arrays' names, types and shapes. Their values would take long."""
-    layout = {name: (array.dtype.name, array.shape) for name, array in sorted(state.items())}
-    values = {key: value for key, value in header.items() if key not in ("kind", "version", "checksum")}
-    return zlib.crc32(json.dumps([values, layout]).encode())
+def _has_signature(path: Path, parts: tuple[bytes, ...]) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        head = file.read(_SIGNATURE_BYTES)
+    return all(part in head for part in parts)
 
 
-def view_path(folder: Path, stem: str) -> Path:
-    return folder / VIEWS / f"{stem}{_VIEW_END}"
-
-
-def timelapse_path(
-    wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None, *, replace: bool = True
-) -> Path | None:
-    """Where the video goes, if one is wanted. Refuses one that could not be written."""
-    if wanted is None or wanted is False:
-        return None
-    if wanted is not True:
-        path = Path(wanted)
-    elif folder:
-        path = folder.path / TIMELAPSE
-    else:
-        raise InputError("timelapse: needs a path of its own, or `output`, the run folder")
-    if not is_video(path):
-        raise InputError(f"{path}: a timelapse is a .mp4 or a .gif")
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder, not a file")
-    if wanted is not True and path.exists() and not replace:
-        raise InputError(f"{path}: is there already; give --overwrite to replace it with the timelapse")
-    check_video(path, TIMELAPSE_FPS)
-    return path
+def _remove(folder: Path) -> None:
+    if folder.is_symlink():
+        folder.unlink()
+    elif folder.is_dir():
+        shutil.rmtree(folder)

@@ -3,7 +3,8 @@
 import math
 import time
 import warnings
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ import torch
 from renderkit import __version__
 from renderkit.errors import InputError
 from renderkit.fitting import run_folder
+from renderkit.fitting.checkpoint import Checkpoint, Record
 from renderkit.fitting.curves import write_curves
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.job import capture_of, describe_job, read_job
@@ -22,21 +24,28 @@ from renderkit.fitting.live import Live
 from renderkit.fitting.loop import Clock, Loop
 from renderkit.fitting.modes import torch_modes
 from renderkit.fitting.picture_task import PictureTask
-from renderkit.fitting.run_folder import Checkpoint, Record, RunFolder
+from renderkit.fitting.resume import (
+    check_same_fit,
+    relative_paths,
+    resumed_overrides,
+    stored_options,
+)
+from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.task import Task
 from renderkit.fitting.timelapse import Timelapse
-from renderkit.io.document import Node
+from renderkit.fitting.timelapse_file import TimelapseFile, plan_timelapse, timelapse_kind
+from renderkit.io.files import to_json
 from renderkit.io.images import Reader, read_picture
+from renderkit.io.marks import has_mark
 from renderkit.io.picture import Picture
 from renderkit.io.threads import in_background
+from renderkit.io.writing import write_text
 from renderkit.ranks import Ranks
 from renderkit.scene.module import Scene, count_of, settings_of
-from renderkit.scene.source import SCENE_FILE, Overrides, Source, given_overrides
+from renderkit.scene.source import SCENE_FILE, Overrides, Source
 from renderkit.scene.store import save_scene
 
 _LOG_KEYS = ("step", "seconds", "loss", "psnr", "count")
-# Those in which a resumed run may differ from its checkpoint. The fingerprint stands for the two paths.
-_FREE_SETTINGS = ("target", "mask", "psnr", "deterministic")
 
 # Clipping lets the saved picture beat the float one, so it is scored from this many dB below the goal.
 _PSNR_MARGIN = 3.0
@@ -58,22 +67,25 @@ def run_fit(
     folder: RunFolder | None,
     *,
     resume: bool = False,
+    overwrite: bool = False,
     mask: Picture | None = None,
     video: Path | None = None,
     listener: Listener | None = None,
     ranks: Ranks | None = None,
     read: Reader = read_picture,
 ) -> FitResult:
-    """The caller has checked the folder and the timelapse's `video`. An interrupted fit is saved too.
+    """Runs a fit that `check_fit` has passed, and saves it, even if it is interrupted.
 
     `ranks` train a capture together, and the first of them writes the run. `read` decodes a target picture.
     """
     ranks = ranks or Ranks()
+    stamp = folder.checkpoint_stamp() if folder and resume else None
     checkpoint = folder.read_checkpoint() if folder and resume else None
     if len(set(ranks.gather(checkpoint and checkpoint.step))) > 1:
         raise InputError("--resume: the ranks found different checkpoints; all must see the same run folder")
-    if checkpoint:
-        overrides = {**given_overrides(checkpoint.options, "the checkpoint"), **overrides}
+    options = stored_options(checkpoint, overrides)
+    if folder:
+        overrides = resumed_overrides(folder, checkpoint, overrides)
     source = describe_job(target, overrides)
     fit = source.spec.fit
     if fit.deterministic and fit.time:
@@ -84,30 +96,34 @@ def run_fit(
     with torch_modes(device, deterministic=fit.deterministic), ExitStack() as stack:
         task = _task(target, source, mask, read, device, ranks)
         own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
+        inputs, fingerprint = (*own, *task.inputs), task.fingerprint() if folder or video else 0
+        settings = _settings(task, options)
         if folder:
-            folder.check_spares([*own, *task.inputs])
-        if folder and resume:
-            video = video or folder.unfinished_video()
-        if video and video.resolve() in {path.resolve() for path in (*own, *task.inputs)}:
-            raise InputError(f"{video}: the timelapse would replace this input; give it another name")
+            folder.check_spares(inputs)
         if folder and checkpoint:
-            _check_same_fit(folder, checkpoint, task)
+            check_same_fit(folder, checkpoint, fingerprint, settings)
         if not ranks.leads:
             folder = video = None
         task.rehearse()
-        run = _Run(task, overrides, folder, checkpoint, listener, ranks)
-        if folder:  # only now, when nothing in the input can fail the fit
-            stack.enter_context(folder.occupied())
-            run.begin(folder, anew=not checkpoint)
-        live = Live(stack.enter_context(folder.live()), run.scene) if folder else None
-        timelapse = None
-        if video and folder and run.ended and not (folder.path / run_folder.FRAMES).exists():
-            if not video.exists():
+        run = _Run(task, options, fingerprint, folder, checkpoint, listener, ranks)
+        kind = timelapse_kind(fingerprint, settings)
+        if folder and checkpoint and run.ended and (summary := folder.final_summary(checkpoint)):
+            if video and not (video.is_file() and has_mark(video, kind)):
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
-        elif video:
-            frames = folder.begin_frames(video) if folder else stack.enter_context(TemporaryDirectory())
-            timelapse = Timelapse(video, Path(frames), run.scene, device)
-        return run.finish(timelapse, live)
+            run.stepper.publish()
+            return FitResult(run.scene.requires_grad_(), summary)
+        run.video = plan_timelapse(video, kind, folder, checkpoint, inputs, overwrite=overwrite)
+        if not folder:
+            return run.finish(Path(stack.enter_context(TemporaryDirectory())) if video else None, None)
+        # Only now, when nothing in the input can fail the fit.
+        stack.enter_context(folder.occupied(resume=resume, overwrite=overwrite))
+        if resume and folder.checkpoint_stamp() != stamp:
+            raise InputError(f"{folder.path}: another fit has just written there; run the command again")
+        folder.check_writable(run.optional_results(), replace_run=overwrite or folder.is_replacing)
+        run.relative_paths = relative_paths(folder, overrides, run.video.path if run.video else None)
+        stack.enter_context(run.begun(folder, anew=not checkpoint))
+        live = Live(stack.enter_context(folder.live()), run.scene)
+        return run.finish(folder.state_folder / run_folder.FRAMES, live)
 
 
 def _task(
@@ -130,33 +146,19 @@ def _task(
     return task
 
 
-def _settings(task: Task) -> dict[str, Any]:
+def _settings(task: Task, options: dict[str, Any]) -> dict[str, Any]:
+    """The resolved settings, with paths as they were typed."""
     objects = {name: spec.settings() for name, spec in task.source.spec.objects.items()}
-    return {**task.settings(), "objects": objects}
-
-
-def _check_same_fit(folder: RunFolder, checkpoint: Checkpoint, task: Task) -> None:
-    advice = "give --overwrite to start again, or -o for another folder"
-    if checkpoint.fingerprint != task.fingerprint():
-        raise InputError(f"{folder.path}: was begun with another target, mask or scene; {advice}")
-    for key, value in _settings(task).items():
-        if key not in _FREE_SETTINGS and (before := checkpoint.settings.get(key)) != value:
-            raise InputError(f"{folder.path}: was begun with {_difference(key, before, value)}; {advice}")
-
-
-def _difference(name: str, before: Any, now: Any) -> str:
-    """Goes down to the first key that differs."""
-    if isinstance(before, dict) and isinstance(now, dict):
-        key = next(key for key in {**now, **before} if before.get(key, ...) != now.get(key, ...))
-        return _difference(f"{name}.{key}", before.get(key), now.get(key))
-    return f"{name} {before}, not {now}"
+    typed = {key: options[f"fit.{key}"] for key in ("target", "mask") if f"fit.{key}" in options}
+    return {**task.settings(), **typed, "objects": objects}
 
 
 class _Run:
     def __init__(
         self,
         task: Task,
-        overrides: Overrides,
+        options: dict[str, Any],
+        fingerprint: int,
         folder: RunFolder | None,
         checkpoint: Checkpoint | None,
         listener: Listener | None,
@@ -164,9 +166,10 @@ class _Run:
     ) -> None:
         self.task, self.folder, self.listener, self.ranks = task, folder, listener, ranks
         fit, device = task.fit, task.device
-        chosen = {f"fit.{key}": Node(getattr(fit, key), "") for key in task.CHOSEN if getattr(fit, key)}
-        self.options = {name: node.data() for name, node in {**overrides, **chosen}.items()}
-        self.fingerprint = task.fingerprint() if folder else 0
+        self.options = options | {f"fit.{key}": getattr(fit, key) for key in task.CHOSEN if getattr(fit, key)}
+        self.fingerprint = fingerprint
+        self.relative_paths: dict[str, str] = {}
+        self.video: TimelapseFile | None = None
         self.clock = Clock(fit.steps, fit.time)
         self.log: list[Record] = list(checkpoint.log) if checkpoint else []
         self.ended = checkpoint.finished if checkpoint else None
@@ -177,6 +180,7 @@ class _Run:
             torch.cuda.current_stream(device).synchronize()
         began = time.perf_counter()
         self.scene, self.stepper = task.start()
+        self.has_saved_steps = bool(checkpoint and checkpoint.state)
         if checkpoint and checkpoint.state:
             self.stepper.load_state_dict(
                 {key: torch.from_numpy(a).to(device) for key, a in checkpoint.state.items()}
@@ -185,55 +189,76 @@ class _Run:
         else:
             self.clock.seconds = time.perf_counter() - began
 
-    def begin(self, folder: RunFolder, *, anew: bool) -> None:
-        if anew:
-            folder.clear()
-            self._save(with_state=False)  # so that a run that is killed early knows its settings
-        folder.clear_leftovers()
-        folder.begin_log(self.log)
+    def optional_results(self) -> list[str]:
+        """The names of the files that this fit will write in its run, and that not every fit does."""
+        floating = isinstance(self.task, PictureTask) and self.task.setup.picture.floating
+        filmed = bool(self.video and self.video.is_result)
+        return [run_folder.RENDER_FLOAT] * floating + [run_folder.TIMELAPSE] * filmed
 
-    def finish(self, timelapse: Timelapse | None, live: Live | None) -> FitResult:
-        task, clock = self.task, self.clock
-        if timelapse:
+    @contextmanager
+    def begun(self, folder: RunFolder, *, anew: bool) -> Iterator[None]:
+        """Starts the run's files. A replacement that fails before it has saved a step leaves no trace."""
+        try:
+            if anew:  # so that a run that is killed early knows its settings
+                folder.begin(self._checkpoint(with_state=False))
+            folder.clear_leftovers()
+            folder.begin_log(self.log)
+            yield
+        except BaseException:
+            if not self.has_saved_steps:
+                folder.abandon_replacement()
+            raise
+
+    def finish(self, frames: Path | None, live: Live | None) -> FitResult:
+        """Takes the remaining steps and writes the results. `frames` is a folder for the timelapse's."""
+        task, clock, folder, timelapse = self.task, self.clock, self.folder, None
+        if self.video and frames:
+            timelapse = Timelapse(frames, self.scene, task.device)
             timelapse.begin(self.stepper, clock.step, clock.position_after(0, 0.0))
         good_enough = self._is_good_enough if task.fit.psnr else None
-        loop = Loop(
+        outcome = self.ended or Loop(
             self.stepper, clock, task.data_range, self._report, self._save,
             is_good_enough=good_enough, timelapse=timelapse, live=live, ranks=self.ranks,
-        )  # fmt: skip
-        outcome = self.ended or loop.run()
+        ).run()  # fmt: skip
         self.ended = None if outcome == "interrupted" else outcome
+        self._save()  # first, in case scoring runs out of memory
+        with folder.staged_results(finished=bool(self.ended)) if folder else nullcontext() as staging:
+            summary = self._conclude(outcome, staging)
+            if timelapse and self.video:
+                if staging and self.video.is_result:
+                    timelapse.write(staging / run_folder.TIMELAPSE, self.video.policy, clock.step)
+                elif self.ended or not (folder and folder.is_replacing):
+                    timelapse.write(self.video.path, self.video.policy, clock.step)
+        return FitResult(self.scene, summary)
+
+    def _conclude(self, outcome: str, staging: Path | None) -> dict[str, Any]:
+        """Scores the scene, and writes the results to `staging`. Returns the summary."""
+        task, scene = self.task, self.scene
         with in_background(_WRITERS) as later:
-            if self.folder:
-                self.folder.write_checkpoint(self._checkpoint())  # first, in case scoring runs out of memory
-                later(partial(write_curves, self.folder.path / run_folder.CURVES, self.log))
+            if staging:
+                later(partial(write_curves, staging / run_folder.CURVES, self.log))
             self.stepper.publish()
             notes = self.stepper.notes()
-            del self.stepper, loop  # their memory, before scoring takes its own
-            self.scene.requires_grad_()
-            path = self.folder.path if self.folder else None
-            if path:
-                save_scene(self.scene, path, later)
-            results = task.conclude(self.scene, path, later, finished=bool(self.ended))
+            del self.stepper  # its memory, before scoring takes its own
+            scene.requires_grad_()
+            if staging:
+                save_scene(scene, staging, later)
+            results = task.conclude(scene, staging, later, finished=bool(self.ended))
         summary = {
             "version": run_folder.FORMAT_VERSION,
             **results,
             "steps": self.clock.step,
-            "count": count_of(self.scene),
+            "count": count_of(scene),
             "fit_seconds": self.clock.seconds,
             "stopped": outcome,
             "device": str(task.device),
             "renderkit": __version__,
             **notes,
-            "settings": {**_settings(task), "objects": settings_of(self.scene)},
+            "settings": {**_settings(task, self.options), "objects": settings_of(scene)},
         }
-        if self.folder:
-            self.folder.write_summary(summary)
-        if timelapse:
-            timelapse.write(clock.step)
-        if self.folder and self.ended:
-            self.folder.clear_frames()
-        return FitResult(self.scene, summary)
+        if staging:
+            write_text(staging / run_folder.SUMMARY, to_json(summary, indent=2) + "\n")
+        return summary
 
     def _report(self, progress: Progress) -> None:
         if progress.logged:
@@ -251,20 +276,24 @@ class _Run:
         self.stepper.publish()
         return self.task.fit_psnr(self.scene) >= wanted
 
-    def _save(self, with_state: bool = True) -> None:
+    def _save(self) -> None:
         if self.folder:
-            self.folder.write_checkpoint(self._checkpoint(with_state))
+            self.folder.write_checkpoint(self._checkpoint())
+            self.has_saved_steps = True
 
     def _checkpoint(self, with_state: bool = True) -> Checkpoint:
         """On a CPU it shares the stepper's arrays, so it is good until the next step."""
         state = self.stepper.state_dict() if with_state else {}
         return Checkpoint(
             options=self.options,
-            settings=_settings(self.task),
+            settings=_settings(self.task, self.options),
             fingerprint=self.fingerprint,
             step=self.clock.step,
             seconds=self.clock.seconds,
             finished=self.ended,
             log=self.log,
             state={key: tensor.cpu().numpy() for key, tensor in state.items()},
+            timelapse=str(self.video.path) if self.video else None,
+            timelapse_replaces=self.video.replaces if self.video else None,
+            relative_paths=self.relative_paths,
         )

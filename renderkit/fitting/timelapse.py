@@ -10,7 +10,9 @@ from renderkit.fitting.run_folder import TIMELAPSE_FPS
 from renderkit.io.image_writer import write_picture
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
+from renderkit.io.profiles import to_srgb
 from renderkit.io.video import recording
+from renderkit.io.writing import OutputPolicy
 from renderkit.primitives.stepper import Positions, Stepper
 from renderkit.scene.module import Scene, draw_picture
 
@@ -25,9 +27,9 @@ _POSITIONS = _TIMES * (_FIRST_PACE + (1 - _FIRST_PACE) * _TIMES)
 
 
 class Timelapse:
-    def __init__(self, video: Path, frames: Path, scene: Scene, device: torch.device) -> None:
+    def __init__(self, frames: Path, scene: Scene, device: torch.device) -> None:
         """`frames` is a folder of its own, in which each frame is named after its step."""
-        self.video, self.frames, self.scene, self.device = video, frames, scene, device
+        self.frames, self.scene, self.device = frames, scene, device
         self._passed = 0
 
     def begin(self, stepper: Stepper, step: int, position: float) -> None:
@@ -55,9 +57,9 @@ class Timelapse:
         write_picture(self.frames / f"{step:0{_DIGITS}d}.png", self._draw())
         return time.perf_counter() - began
 
-    def write(self, step: int) -> None:
+    def write(self, video: Path, policy: OutputPolicy, step: int) -> None:
         """The frames from before this step, and then the scene as it stands."""
-        with recording({"color": self.video}, TIMELAPSE_FPS) as add:
+        with recording({"color": video}, TIMELAPSE_FPS, policy=policy) as add:
             for path in self._files():
                 if int(path.stem) < step:
                     add({"color": read_picture(path)})
@@ -68,4 +70,4 @@ class Timelapse:
 
     def _draw(self) -> Picture:
         scale = min(_LONGEST_SIDE / max(self.scene.size), 1)
-        return draw_picture(self.scene, scale=scale).clipped().on_checks()
+        return to_srgb(draw_picture(self.scene, scale=scale).clipped()).on_checks()

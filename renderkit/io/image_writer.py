@@ -11,7 +11,7 @@ from PIL import ExifTags, Image, PngImagePlugin
 from renderkit.errors import InputError
 from renderkit.io.files import utf8_name
 from renderkit.io.picture import Picture
-from renderkit.io.profiles import profile_for
+from renderkit.io.profiles import embeddable, levels_to_srgb, profile_for, to_srgb
 from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 
 _PILLOW_OPTIONS: dict[str, dict[str, Any]] = {
@@ -38,6 +38,9 @@ def write_picture(path: Path, picture: Picture, policy: OutputPolicy = OVERWRITE
         raise InputError(f"{path}: JPEG has no alpha; write a PNG, or add --set image.background=white")
     if suffix in _LONGEST_SIDE and max(picture.size) > _LONGEST_SIDE[suffix]:
         raise InputError(f"{path}: this format holds at most {_LONGEST_SIDE[suffix]:,} pixels a side")
+    if suffix == ".webp":  # which stores grey as RGB
+        picture = picture.widened(rgb=True, alpha=False)
+    picture = to_srgb(picture) if suffix == ".exr" else embeddable(picture, path)
     if suffix in _DEEP_SUFFIXES:
         with replacing(path, policy) as temporary:
             _write_deep(temporary, picture, suffix == ".exr", policy.mark)
@@ -52,8 +55,9 @@ def write_levels(
     policy: OutputPolicy = OVERWRITE,
 ) -> None:
     """Takes `(H, W, C)` bytes that the path's format can hold."""
+    if not profile_for(profile, levels.shape[2]):
+        levels, profile = levels_to_srgb(levels, profile), None
     image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-    profile = profile_for(profile, levels.shape[2])
     suffix = path.suffix.lower()
     metadata = _pillow_metadata(suffix, policy.mark) if policy.mark else {}
     with replacing(path, policy) as temporary:

@@ -11,8 +11,8 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.files import require_file
-from renderkit.io.writing import replacing
+from renderkit.io.files import require_file, utf8_name
+from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 from renderkit.limits import MAX_MODEL_ROWS, MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
 
 SUFFIX = ".safetensors"
@@ -25,11 +25,15 @@ Arrays = dict[str, NDArray[Any]]
 
 
 def write_tensors(
-    path: Path, arrays: Mapping[str, NDArray[Any]], kind: str, header: Mapping[str, Any]
+    path: Path,
+    arrays: Mapping[str, NDArray[Any]],
+    kind: str,
+    header: Mapping[str, Any],
+    policy: OutputPolicy = OVERWRITE,
 ) -> None:
     text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    with replacing(path) as temporary:
+    with replacing(path, policy) as temporary:
         temporary.write_bytes(safetensors.numpy.save(contiguous, {_HEADER_KEY: text}))
 
 
@@ -43,7 +47,7 @@ def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[A
                 raise InputError(f"{path}: a model's header is at most {MAX_SCENE_BYTES >> 20} MiB")
             check_json_values(start.read(header_bytes), MAX_SCENE_VALUES, path)
     try:
-        with safetensors.safe_open(path, framework="numpy") as file:
+        with utf8_name(path) as alias, safetensors.safe_open(alias, framework="numpy") as file:
             header = dict(json.loads((file.metadata() or {}).get(_HEADER_KEY, "{}")))
             _check_header(path, header, kind)
             names = file.keys()

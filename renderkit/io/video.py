@@ -17,10 +17,12 @@ from PIL import GifImagePlugin, Image
 
 from renderkit.errors import InputError
 from renderkit.extras import optional_module
-from renderkit.io.files import replacing
+from renderkit.io.files import utf8_name
 from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
+from renderkit.io.profiles import levels_to_srgb
 from renderkit.io.threads import in_background, thread_count
+from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
 MAX_FRAMES = 100_000
@@ -67,14 +69,16 @@ def check_video(path: Path, fps: float) -> None:
 
 @contextmanager
 def recording(
-    paths: Mapping[str, Path], fps: float, numbers: range = range(0)
+    paths: Mapping[str, Path], fps: float, numbers: range = range(0), policy: OutputPolicy = OVERWRITE
 ) -> Iterator[Callable[[Mapping[str, Picture]], None]]:
     """Gives a function that takes a frame's picture for each path, and has other threads encode them.
 
     A video appears under its name only if the block ends without an error. Numbered pictures take `numbers`.
     """
     with ExitStack() as stack:
-        writers = {name: stack.enter_context(_writer(path, fps, numbers)) for name, path in paths.items()}
+        writers = {
+            name: stack.enter_context(_writer(path, fps, numbers, policy)) for name, path in paths.items()
+        }
         # A video takes its frames in order.
         threads = 1 if any(map(is_video, paths.values())) else min(thread_count(), _PICTURES_AT_ONCE)
         later = stack.enter_context(in_background(threads, threads - 1 + _QUEUED * len(writers)))
@@ -87,21 +91,22 @@ def recording(
 
 
 @contextmanager
-def _writer(path: Path, fps: float, wanted: range) -> Iterator[_Writer]:
+def _writer(path: Path, fps: float, wanted: range, policy: OutputPolicy) -> Iterator[_Writer]:
     if not is_video(path):
         numbers = itertools.count(wanted.start, wanted.step)
-        yield lambda picture: partial(write_picture, _with_number(path, next(numbers)), picture)
-        if (stale := _with_number(path, next(numbers))).exists():
+        yield lambda picture: partial(write_picture, with_number(path, next(numbers)), picture, policy)
+        if (stale := with_number(path, next(numbers))).exists():
             warnings.warn(
                 f"{stale} and any after it are left from an earlier, longer run of pictures", stacklevel=2
             )
         return
     encoder = _mp4 if path.suffix.lower() == ".mp4" else _gif
-    with replacing(path) as temporary, encoder(temporary, fps) as encode:
+    with replacing(path, policy) as temporary, encoder(temporary, fps, policy.mark) as encode:
         yield lambda picture: lambda: encode(_rgb_levels(path, picture))
 
 
-def _with_number(path: Path, number: int) -> Path:
+def with_number(path: Path, number: int) -> Path:
+    """The path of one of a run of numbered pictures."""
     return path.with_name(_NUMBER.sub(lambda place: str(number).zfill(int(place[1] or 0)), path.name))
 
 
@@ -112,12 +117,12 @@ def _rgb_levels(path: Path, picture: Picture) -> NDArray[Any]:
         )
     if path.suffix.lower() == ".mp4" and max(picture.size) > _H264_LONGEST_SIDE:
         raise InputError(f"{path}: this format holds at most {_H264_LONGEST_SIDE:,} pixels a side")
-    levels = picture.levels()
+    levels = levels_to_srgb(picture.levels(), picture.profile)
     return levels if levels.shape[2] == 3 else levels.repeat(3, 2)
 
 
 @contextmanager
-def _mp4(path: Path, fps: float) -> Iterator[Callable[[NDArray[Any]], None]]:
+def _mp4(path: Path, fps: float, mark: str | None) -> Iterator[Callable[[NDArray[Any]], None]]:
     import av
 
     def encode(levels: NDArray[Any]) -> None:
@@ -133,7 +138,12 @@ def _mp4(path: Path, fps: float) -> Iterator[Callable[[NDArray[Any]], None]]:
     rate = Fraction(fps).limit_denominator(_NTSC_DENOMINATOR)
     try:
         # The path is absolute because FFmpeg would take `a:b/c.mp4` for a protocol.
-        with av.open(str(path.absolute()), "w", "mp4", {"movflags": "+faststart"}) as container:
+        with (
+            utf8_name(path.absolute(), "r+b") as name,
+            av.open(name, "w", "mp4", {"movflags": "+faststart"}) as container,
+        ):
+            if mark:
+                container.metadata["comment"] = mark
             stream = container.add_stream("libx264", rate, dict(_H264_OPTIONS))
             stream.pix_fmt = "yuv420p"
             yield encode
@@ -143,14 +153,14 @@ def _mp4(path: Path, fps: float) -> Iterator[Callable[[NDArray[Any]], None]]:
 
 
 @contextmanager
-def _gif(path: Path, fps: float) -> Iterator[Callable[[NDArray[Any]], None]]:
+def _gif(path: Path, fps: float, mark: str | None) -> Iterator[Callable[[NDArray[Any]], None]]:
     """Frame by frame, each with its own palette: Pillow's `save` would keep them all in memory."""
     numbers = itertools.count()
 
     def encode(levels: NDArray[Any]) -> None:
         number, image = next(numbers), Image.fromarray(levels).quantize()
         if number == 0:
-            file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
+            file.writelines(GifImagePlugin.getheader(image, info={"loop": 0, "comment": mark})[0])
         begin, end = (round(frames * _GIF_TICKS / fps) for frames in (number, number + 1))
         milliseconds = (end - begin) * 1000 // _GIF_TICKS
         file.writelines(GifImagePlugin.getdata(image, duration=milliseconds, include_color_table=True))

@@ -10,7 +10,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -38,6 +38,8 @@ class OutputPolicy:
     """Files that are never replaced, under any of their names."""
     advice: str = "give --overwrite to replace it"
     """How the message of a refusal ends."""
+    follow_links: bool = True
+    """Whether a symbolic link stays and the file that it names is replaced, or the link itself is."""
 
     @property
     def mark(self) -> str | None:
@@ -46,13 +48,13 @@ class OutputPolicy:
 
     def check(self, path: Path) -> None:
         """Raises `InputError` unless an output may be written to this path."""
-        status = _status(path)
+        status = self._status(path)
         if status and _is_stream(status):
             return
         if status and not stat.S_ISREG(status.st_mode):
             what = "is a folder, not a file" if stat.S_ISDIR(status.st_mode) else "is not a regular file"
             raise InputError(f"{path}: {what}")
-        check_folder(_destination(path).parent, path)
+        check_folder(self._destination(path).parent, path)
         if status is None:
             return
         if any(same_file(path, one) for one in self.inputs):
@@ -64,9 +66,16 @@ class OutputPolicy:
         foreign = f", and is not an earlier {self.kind}" if self.kind else ""
         raise InputError(f"{path}: is there already{foreign}; {self.advice}")
 
+    def _status(self, path: Path) -> os.stat_result | None:
+        """None if there is no file to lose."""
+        return None if not self.follow_links and path.is_symlink() else _status(path)
+
+    def _destination(self, path: Path) -> Path:
+        return path.resolve() if self.follow_links and path.is_symlink() else path
+
 
 OVERWRITE = OutputPolicy(overwrite=True)
-"""For a file that is known to be renderkit's own, such as one in a run that is locked."""
+"""For a file that is known to be renderkit's own."""
 
 
 def same_file(first: Path, second: Path) -> bool:
@@ -90,11 +99,10 @@ def check_folder(folder: Path, output: Path) -> None:
 def replacing(path: Path, policy: OutputPolicy = OVERWRITE) -> Iterator[Path]:
     """Gives a temporary path with the same suffix, which takes the place of `path` once it is written.
 
-    A symbolic link stays, and the file that it names is replaced. A pipe or a device, such as /dev/null,
-    gets the bytes of the finished file.
+    A pipe or a device, such as /dev/null, gets the bytes of the finished file.
     """
-    policy.check(path)
-    status = _status(path)
+    replace(policy, overwrite=True).check(path)  # the mark is read once, at the rename
+    status = policy._status(path)
     streamed = status is not None and _is_stream(status)
     with naming(path), (_stream_copy if streamed else _renamed)(path, policy) as temporary:
         yield temporary
@@ -147,13 +155,15 @@ def naming(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _renamed(path: Path, policy: OutputPolicy) -> Iterator[Path]:
-    destination = _destination(path)
+    destination = policy._destination(path)
     destination.parent.mkdir(parents=True, exist_ok=True)
     temporary = destination.with_name(f"{_PARTIAL}{os.getpid()}-{next(_serials)}{path.suffix}")
     try:
         temporary.unlink(missing_ok=True)  # left by a killed process that had this one's number
-        # In place of a private file, the new one is private from its first byte.
-        temporary.touch(0o600 if destination.exists() else 0o666, exist_ok=False)
+        temporary.touch()
+        if destination.is_file():  # which may be private
+            with suppress(OSError, NotImplementedError):
+                temporary.chmod(0o600, follow_symlinks=False)
         yield temporary
         sync(temporary)
         policy.check(path)
@@ -177,10 +187,6 @@ def _status(path: Path) -> os.stat_result | None:
         return path.stat()
     except (FileNotFoundError, NotADirectoryError):
         return None
-
-
-def _destination(path: Path) -> Path:
-    return path.resolve() if path.is_symlink() else path
 
 
 def _is_stream(status: os.stat_result) -> bool:

@@ -35,13 +35,17 @@ class Source:
     document: Document
     folder: Path
     """What the scene's relative paths start from."""
+    typed_paths: Mapping[str, str]
+    """The paths among the overrides as they were typed, by the absolute paths that `spec` has for them."""
 
     def error(self, keys: Keys, message: str) -> InputError:
         return InputError(placed(self.document, keys, message))
 
     def path(self, relative: str) -> Path:
         """Takes either kind of slash, so that a scene typed on Windows opens anywhere."""
-        exact = self.folder / _expanded(relative)
+        if relative in self.typed_paths:
+            return Path(expanded(self.typed_paths[relative]))
+        exact = self.folder / expanded(relative)
         return exact if exact.exists() else self.folder / relative.replace("\\", "/")
 
     def require_values(self) -> None:
@@ -92,12 +96,17 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
 
 
 def source_of(document: Document, folder: Path, overrides: Overrides | None = None) -> Source:
-    overrides = overrides or {}
+    """A path among the overrides starts from the working folder, not from the scene's `folder`."""
+    overrides, typed_paths = overrides or {}, {}
     if isinstance(document.root.value, dict):
-        for name, value in overrides.items():
-            _check_override(document.root, name, value.where, overrides)
-            document.root = document.root.replaced(name.split("."), value)
-    return Source(validate(document), document, folder)
+        for name, node in overrides.items():
+            _check_override(document.root, name, node.where, overrides)
+            placed_node = node
+            if is_path(name, node.value):
+                placed_node = Node(str(Path(expanded(node.value)).absolute()), node.where)
+                typed_paths[placed_node.value] = node.value
+            document.root = document.root.replaced(name.split("."), placed_node)
+    return Source(validate(document), document, folder, typed_paths)
 
 
 def _check_override(root: Node, name: str, where: str, overrides: Overrides) -> None:
@@ -115,15 +124,12 @@ def _check_override(root: Node, name: str, where: str, overrides: Overrides) -> 
             raise InputError(f"{where}: {name}: only a list that the scene spells out can be set by row")
 
 
-def override(name: str, value: Any, where: str) -> Node:
-    """A path that is given beside the scene starts from the working folder, not from the scene's."""
-    node = Node.of(value, where)
-    if isinstance(node.value, str) and _PATH_KEYS.fullmatch(name):
-        node.value = str(Path(_expanded(node.value)).absolute())
-    return node
+def is_path(name: str, value: Any) -> bool:
+    """Whether the value of the key with this dotted name is a path."""
+    return isinstance(value, str) and _PATH_KEYS.fullmatch(name) is not None
 
 
-def _expanded(path: str) -> str:
+def expanded(path: str) -> str:
     """With `~` as the home folder. One that names no user, or could name none, stays as it is."""
     try:
         return os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises on an unknown user
@@ -165,9 +171,9 @@ def parse_overrides(assignments: Iterable[str]) -> Overrides:
         document = parse_document(text, f"--set {name}")
         if document.problems:
             raise InputError("\n".join(document.problems))
-        overrides[name] = override(name, document.root.data(), "--set")
+        overrides[name] = Node.of(document.root.data(), "--set")
     return overrides
 
 
 def given_overrides(values: Mapping[str, Any] | None, where: str = "overrides") -> Overrides:
-    return {name: override(name, value, where) for name, value in (values or {}).items()}
+    return {name: Node.of(value, where) for name, value in (values or {}).items()}

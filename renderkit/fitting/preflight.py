@@ -1,0 +1,66 @@
+"""The checks of a fit that come before any work. Nothing here imports torch."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from renderkit.errors import InputError
+from renderkit.fitting.job import capture_of, describe_job
+from renderkit.fitting.resume import resumed_overrides
+from renderkit.fitting.run_folder import TIMELAPSE, RunFolder
+from renderkit.fitting.timelapse_file import check_timelapse_format
+from renderkit.io.files import require_file
+from renderkit.io.picture import Picture
+from renderkit.io.writing import OutputPolicy
+from renderkit.scene.source import Overrides
+
+
+@dataclass(frozen=True)
+class FitPaths:
+    folder: RunFolder | None
+    video: Path | None
+    """Where the timelapse goes."""
+    picture: Path | None
+    """The image file to match, if the target is one."""
+
+
+def check_fit(
+    target: Path | Picture,
+    overrides: Overrides,
+    output: Path | None,
+    *,
+    timelapse: bool | str | os.PathLike[str] | None,
+    resume: bool,
+    overwrite: bool,
+) -> FitPaths:
+    """Refuses a wrong scene, a missing target, and a run folder or a timelapse that may not be written."""
+    checkpoint = None
+    if output and resume and not overwrite:
+        checkpoint = RunFolder(output).read_checkpoint()
+        overrides = resumed_overrides(RunFolder(output), checkpoint, overrides)
+    source = describe_job(target, overrides)
+    of_capture, named = capture_of(source) is not None, source.spec.fit.target
+    folder = RunFolder(output, of_capture) if output else None
+    video = _video_path(timelapse, folder)
+    if video and not (folder and folder.is_own_timelapse(video)):
+        # Whether a resumed run wrote the video is known once its target has been read.
+        OutputPolicy(overwrite=overwrite or checkpoint is not None).check(video)
+    picture = None if of_capture or named is None else source.path(named)
+    if picture:
+        require_file(picture)
+    if folder:
+        folder.check_usable(resume=resume, overwrite=overwrite)
+    return FitPaths(folder, video, picture)
+
+
+def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:
+    if wanted is None or wanted is False:
+        return None
+    if wanted is not True:
+        path = Path(wanted)
+    elif folder:
+        path = folder.path / TIMELAPSE
+    else:
+        raise InputError("timelapse: needs a path of its own, or `output`, the run folder")
+    check_timelapse_format(path)
+    return path
