@@ -11,6 +11,8 @@ from renderkit.io.threads import in_bands
 
 # A value this close to halfway between two levels may round either way, depending on the device.
 _TIE = 0.05
+# Decoders turn one level into floats that differ by up to this ratio, which gives a PSNR above this.
+_ROUNDING, _ROUNDING_DECIBELS = 2**-21, 120
 
 # An error in 8-bit levels, and its colour.
 _HEAT_LEVELS = (0, 1, 4, 16, 64, 255)
@@ -58,28 +60,41 @@ def alike(a: Picture, b: Picture) -> tuple[Picture, Picture]:
 
 
 def difference(a: Picture, b: Picture) -> Difference:
-    """Colour counts in proportion to alpha, since what cannot be seen is arbitrary."""
+    """Colour counts in proportion to alpha, as what cannot be seen is arbitrary; but light counts in full."""
     a, b = alike(a, b)
     with np.errstate(invalid="ignore", over="ignore"):
-        gaps = np.abs(a.pixels - b.pixels)
-        if not np.isfinite(gaps).all():
-            same = (a.pixels == b.pixels) | (np.isnan(a.pixels) & np.isnan(b.pixels))
-            gaps = np.where(same, np.float32(0), np.nan_to_num(gaps, nan=1, posinf=1))
+        gaps = _gaps(a.pixels, b.pixels)
         if a.has_alpha:
             gaps[..., :-1] *= np.fmin(np.fmax(a.alpha, b.alpha), 1)
+        if a.original is not None or b.original is not None:
+            clear = (a.alpha <= 0) | (b.alpha <= 0)
+            gaps = np.where(clear, _gaps(a.premultiplied(), b.premultiplied()), gaps)
         worst = np.maximum.reduce(list(np.moveaxis(gaps, 2, 0)))
         return Difference(np.floor(np.minimum(worst, 1e30) * 255 + (0.5 - _TIE)))
 
 
+def _gaps(a: Floats, b: Floats) -> Floats:
+    """Absolute differences. A NaN or an infinity is 0 from its like, and 1 from any other value."""
+    gaps = np.abs(a - b)
+    if np.isfinite(gaps).all():
+        return gaps
+    same = (a == b) | (np.isnan(a) & np.isnan(b))
+    return np.where(same, np.float32(0), np.nan_to_num(gaps, nan=1, posinf=1))
+
+
 def psnr(a: Floats, b: Floats, weights: Floats | None = None, data_range: float = 1) -> float:
-    """Over all the channels of two `(H, W, C)` arrays; infinite if they are equal."""
+    """Over all the channels of two `(H, W, C)` arrays; infinite if they differ only by float32 rounding."""
 
     def total(rows: slice) -> float:
         squares = np.square((a[rows] - b[rows]) / np.float32(data_range))
         return float((squares if weights is None else squares.mean(2) * weights[rows]).sum(dtype=np.float64))
 
     count = a.size if weights is None else float(weights.sum(dtype=np.float64))
-    return decibels(sum(in_bands(total, a.shape)) / count)
+    found = decibels(sum(in_bands(total, a.shape)) / count)
+    if found > _ROUNDING_DECIBELS:
+        close = np.isclose(a, b, rtol=_ROUNDING, atol=0).all(2)
+        return math.inf if (close if weights is None else close | (weights == 0)).all() else found
+    return found
 
 
 def decibels(squared_error: float) -> float:

@@ -6,7 +6,7 @@ and matrix.
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,9 +55,12 @@ class SampledCurve:
         return np.asarray(inside + slope * np.maximum(x - 1, 0), np.float32)
 
 
+Curve = ParametricCurve | SampledCurve
+
+
 @dataclass(frozen=True)
 class MatrixProfile:
-    curves: Sequence[ParametricCurve | SampledCurve]
+    curves: Sequence[Curve]
     """One for each channel."""
     to_xyz: Matrix
     """`(3, channels)`: from linear values to XYZ under D50."""
@@ -87,7 +90,7 @@ def read_matrix_profile(profile: bytes) -> MatrixProfile | None:
         return None
 
 
-def _read_curve(tag: memoryview) -> ParametricCurve | SampledCurve:
+def _read_curve(tag: memoryview) -> Curve:
     if tag[:4] == b"curv":
         samples = np.frombuffer(tag, ">u2", int.from_bytes(tag[8:12]), 12)
         if len(samples) > 1:
@@ -103,14 +106,14 @@ def _read_curve(tag: memoryview) -> ParametricCurve | SampledCurve:
 
 def rgb_to_xyz(primaries: Sequence[Chromaticity], white: Chromaticity) -> Matrix:
     """The matrix from linear RGB to XYZ, adapted to D50 by the Bradford transform."""
-    *columns, white_xyz = (np.array([x / y, 1, (1 - x - y) / y]) for x, y in (*primaries, white))
-    unscaled = np.stack(columns, 1)
+    *columns, white_xyz = (np.array([x, y, 1 - x - y]) for x, y in (*primaries, white))
+    unscaled, white_xyz = np.stack(columns, 1), white_xyz / white_xyz[1]
     gains = np.diag(_BRADFORD @ _D50_XYZ / (_BRADFORD @ white_xyz))
     adapted: Matrix = np.linalg.inv(_BRADFORD) @ gains @ _BRADFORD @ unscaled
     return adapted * np.linalg.solve(unscaled, white_xyz)
 
 
-def write_matrix_profile(name: str, to_xyz: Matrix, curve: ParametricCurve) -> bytes:
+def write_matrix_profile(name: str, to_xyz: Matrix, curve: Curve) -> bytes:
     """A version 4 RGB display profile."""
 
     def fixed(values: Sequence[float] | Matrix) -> bytes:
@@ -121,10 +124,14 @@ def write_matrix_profile(name: str, to_xyz: Matrix, curve: ParametricCurve) -> b
         return struct.pack(">4s4xII4sII", b"mluc", 1, 12, b"enUS", len(encoded), 28) + encoded
 
     tags = {b"desc": text(name), b"cprt": text("No copyright"), b"wtpt": b"XYZ \0\0\0\0" + fixed(_D50_XYZ)}
-    parameters = fixed([curve.gamma, curve.a, curve.b, curve.c, curve.d, curve.e, curve.f])
+    if isinstance(curve, ParametricCurve):
+        trc = struct.pack(">4s4xH2x", b"para", 4) + fixed(astuple(curve))
+    else:
+        samples = np.rint(curve.samples * 65_535).astype(">u2")
+        trc = struct.pack(">4s4xI", b"curv", len(samples)) + samples.tobytes()
     for channel, column in zip((b"r", b"g", b"b"), to_xyz.T, strict=True):
         tags[channel + b"XYZ"] = b"XYZ \0\0\0\0" + fixed(column)
-        tags[channel + b"TRC"] = struct.pack(">4s4xH2x", b"para", 4) + parameters
+        tags[channel + b"TRC"] = trc
     table, data, start = struct.pack(">I", len(tags)), b"", _HEADER_BYTES + 4 + 12 * len(tags)
     for signature, tag in tags.items():
         table += struct.pack(">4sII", signature, start + len(data), len(tag))

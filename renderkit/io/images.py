@@ -1,34 +1,37 @@
 """Reading image files.
 
 OpenImageIO reads the formats that may be deeper than 8 bits, which Pillow would cut down. Pillow reads the
-rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored: a colour profile is
-carried along, and never applied.
+rest: OpenImageIO passes a truncated JPEG in silence. Values are kept as stored, with their colour profile;
+they are converted to sRGB only if no output could embed that, as for CMYK.
 """
 
 import struct
 import threading
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from renderkit.errors import InputError
 from renderkit.extras import optional_module
+from renderkit.io import png_chunks
+from renderkit.io.color_tags import cicp_profile, exif_profile
+from renderkit.io.deep_images import deep_size, read_deep
 from renderkit.io.files import require_file
 from renderkit.io.picture import Picture
-from renderkit.io.profiles import profile_for
-from renderkit.limits import MAX_PICTURE_VALUES, check_size
+from renderkit.io.profiles import grey_or_rgb, image_to_srgb, with_profile
+from renderkit.limits import check_size
 
-_PNG_SIGNATURE, _PNG_DEPTH_AT = b"\x89PNG", 24
-_DEEP_SIGNATURES = (_PNG_SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
+_PNG_DEPTH_AT = 24
+_DEEP_SIGNATURES = (png_chunks.SIGNATURE, b"II*\0", b"MM\0*", b"II+\0", b"MM\0+", b"v/1\x01")
 _HEIF_BRANDS, _HEIF_BRAND_AT = (b"ftyphei", b"ftyphev", b"ftypmif1", b"ftypmsf1"), 4
 _PILLOW_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP")
+_MP_ENTRIES = 0xB002
 _pillow_limit_lock = threading.Lock()
 
 Reader = Callable[[Path], Picture]
@@ -39,7 +42,10 @@ def read_picture(path: Path) -> Picture:
     if (head := _head(path)).startswith(_DEEP_SIGNATURES):
         return read_stored(path, upright=True)[0]
     with _open_shallow(path, head) as image:
-        return as_picture(image, str(path))
+        picture = as_picture(image, str(path))
+        if ignored := _ignored(image):
+            warnings.warn(f"{path}: ignored {'; '.join(ignored)}", stacklevel=2)
+        return picture
 
 
 class ReadAhead:
@@ -74,21 +80,27 @@ class ReadAhead:
 def open_8_bit(path: Path) -> Iterator[Image.Image | None]:
     """The picture as stored and not yet decoded, or `None` for a TIFF, an EXR or a PNG of 16 bits.
 
+    If the file names its colour space by a code, `info["icc_profile"]` has a profile for that.
     A failure to decode it within the block is an `InputError`.
     """
     head = _head(path)
-    shallow_png = head.startswith(_PNG_SIGNATURE) and head[_PNG_DEPTH_AT:] != bytes([16])
+    shallow_png = head.startswith(png_chunks.SIGNATURE) and head[_PNG_DEPTH_AT:] != bytes([16])
     if head.startswith(_DEEP_SIGNATURES) and not shallow_png:
         yield None
     else:
         with _open_shallow(path, head) as image:
+            if shallow_png:
+                image.info["icc_profile"] = png_chunks.read_png_metadata(path, path.parent).profile
+            image.info["icc_profile"] = _profile_of(image, path.parent)
             yield image
 
 
-def read_stored(path: Path, *, upright: bool = False) -> tuple[Picture, int]:
-    """A picture that `open_8_bit` leaves, as stored unless `upright`, and its EXIF orientation."""
-    with _naming_garbled_text(path):
-        return _read_deep(path, upright=upright)
+def read_stored(path: Path, *, upright: bool = False, name: object = None) -> tuple[Picture, int]:
+    """A picture that `open_8_bit` leaves, as stored unless `upright`, and its EXIF orientation.
+
+    Warnings begin with `name` if one is given. Python shows the same warning only once.
+    """
+    return read_deep(path, name or path, upright=upright)
 
 
 def stored_size(path: Path) -> tuple[int, int]:
@@ -96,9 +108,7 @@ def stored_size(path: Path) -> tuple[int, int]:
     with open_8_bit(path) as image:
         if image:
             return image.size
-    with _naming_garbled_text(path):
-        spec = _open_deep(path).spec()
-    return spec.full_width, spec.full_height
+    return deep_size(path)
 
 
 def _head(path: Path) -> bytes:
@@ -110,26 +120,44 @@ def _head(path: Path) -> bytes:
 def as_picture(image: Any, name: str) -> Picture:
     """Takes an array, a tensor, or a Pillow image, whose own array may hold palette indices or inks."""
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        upright = ImageOps.exif_transpose(image).convert(mode + "A" * image.has_transparency_data)
-        return _with_profile(Picture.from_array(upright, name), image.info.get("icc_profile"))
+        profile, upright = _profile_of(image, name), ImageOps.exif_transpose(image)
+        if image.mode == "CMYK":
+            upright, profile = image_to_srgb(upright, name), None
+        return with_profile(Picture.from_array(grey_or_rgb(upright), name), profile, name)
     return Picture.from_array(image, name)
 
 
-def _with_profile(picture: Picture, profile: bytes | None) -> Picture:
-    profile = profile if isinstance(profile, bytes) else None
-    return replace(picture, profile=profile_for(profile, picture.pixels.shape[2]))
+def _profile_of(image: Image.Image, name: object) -> object:
+    """The embedded profile, or one for the colour space that the file names by a code."""
+    if profile := image.info.get("icc_profile"):
+        return profile
+    if nclx := image.info.get("nclx_profile"):
+        return cicp_profile(nclx["color_primaries"], nclx["transfer_characteristics"], name)
+    return exif_profile(image) if image.format in ("JPEG", "MPO") and image.mode == "RGB" else None
+
+
+def _ignored(image: Image.Image) -> list[str]:
+    """What the file holds besides the pixels that are read, in words."""
+    further = getattr(image, "n_frames", 1) - 1
+    if image.format == "MPO":  # a phone's or a camera's JPEG, whose other images are previews and gain maps
+        entries = getattr(image, "mpinfo", {}).get(_MP_ENTRIES, [])[1:]
+        further = sum(entry["Attribute"]["MPType"].startswith("Multi-Frame") for entry in entries)
+    ignored = [f"{further:,} further frame(s)"] if further else []
+    if (bits := image.info.get("bit_depth", 8)) > 8:
+        ignored.append(f"the lowest {bits - 8} of its {bits} bits")
+    return ignored
 
 
 @contextmanager
-def _without_pillow_limit() -> Iterator[None]:
-    """Pillow refuses a 200-megapixel photo; `check_size` stands in for its limit."""
+def _without_pillow_limits() -> Iterator[None]:
+    """Pillow refuses a 200-megapixel photo, and a PNG with a large profile. Our own limits stand in."""
     with _pillow_limit_lock:
-        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        limits = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+        Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = None, png_chunks.MAX_CHUNK_BYTES
         try:
             yield
         finally:
-            Image.MAX_IMAGE_PIXELS = limit
+            Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = limits
 
 
 @contextmanager
@@ -139,7 +167,7 @@ def _open_shallow(path: Path, head: bytes) -> Iterator[Image.Image]:
         optional_module("pillow_heif", f"{path}: HEIC", otherwise="save it as a JPEG").register_heif_opener()
         formats = ("HEIF",)
     try:
-        with _without_pillow_limit():
+        with _without_pillow_limits():
             image = Image.open(path, formats=formats)
         with image:
             check_size(*image.size, path)
@@ -152,73 +180,3 @@ def _open_shallow(path: Path, head: bytes) -> Iterator[Image.Image]:
         ) from None
     except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, struct.error) as error:
         raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error
-
-
-def _require(succeeded: bool, buffer: Any, path: Path) -> None:
-    if not succeeded:
-        reason = buffer.geterror().strip().partition("\n")[0]
-        raise InputError(f"{path}: the picture is truncated or damaged ({reason})")
-
-
-@contextmanager
-def _naming_garbled_text(path: Path) -> Iterator[None]:
-    """OpenImageIO fails to hand over a channel's name, or a message that quotes one, if it is not UTF-8."""
-    try:
-        yield
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: the picture's header is damaged") from error
-
-
-def _open_deep(path: Path) -> Any:
-    import OpenImageIO as oiio
-
-    config = oiio.ImageSpec()
-    config.attribute("oiio:UnassociatedAlpha", 1)
-    buffer = oiio.ImageBuf(str(path), 0, 0, config)
-    spec = buffer.spec()
-    _require(not buffer.has_error, buffer, path)
-    check_size(spec.width, spec.height, path)
-    check_size(spec.full_width, spec.full_height, path)
-    if max(spec.roi.npixels, spec.roi_full.npixels) * spec.nchannels > MAX_PICTURE_VALUES:
-        raise InputError(
-            f"{path}: has {spec.nchannels:,} channels, and the limit is {MAX_PICTURE_VALUES:,} values in all"
-        )
-    return buffer
-
-
-def _read_deep(path: Path, *, upright: bool) -> tuple[Picture, int]:
-    """The picture, and the file's EXIF orientation."""
-    import OpenImageIO as oiio
-
-    buffer = _open_deep(path)
-    spec, orientation = buffer.spec(), buffer.orientation
-    if spec.deep or spec.depth > 1:
-        raise InputError(f"{path}: holds a volume or deep samples, not a flat picture")
-    channels = _picture_channels(path, list(spec.channelnames), spec.alpha_channel)
-    floating = spec.format.basetype in (oiio.HALF, oiio.FLOAT, oiio.DOUBLE)
-    premultiplied = buffer.file_format_name != "png" and not spec.get_int_attribute("oiio:UnassociatedAlpha")
-    held_as = oiio.UINT8 if spec.format.basetype == oiio.UINT8 else oiio.FLOAT  # `get_pixels` makes a copy
-    _require(buffer.read(0, 0, True, held_as), buffer, path)
-    if buffer.roi != buffer.roi_full:  # an EXR may store more or less than it shows
-        buffer = oiio.ImageBufAlgo.cut(buffer, buffer.roi_full)
-    if upright and buffer.orientation != 1:
-        buffer = oiio.ImageBufAlgo.reorient(buffer)
-    pixels = buffer.get_pixels(oiio.FLOAT)
-    if channels != list(range(pixels.shape[2])):
-        pixels = np.ascontiguousarray(pixels[..., channels])
-    picture = Picture.from_premultiplied(pixels, floating) if premultiplied else Picture(pixels, floating)
-    profile = spec.getattribute("ICCProfile")  # which may as well be a text that the file gave this name
-    return _with_profile(picture, profile.tobytes() if isinstance(profile, np.ndarray) else None), orientation
-
-
-def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:
-    """Where the colour and alpha are among channels that may include depth, normals and the like."""
-    short = [name.rpartition(".")[2].upper() for name in names]
-    others = [index for index in range(len(names)) if index != alpha]
-    if all(letter in short for letter in "RGB"):
-        color = [short.index(letter) for letter in "RGB"]
-    elif len(others) in (1, 3) and "RY" not in short:
-        color = others
-    else:
-        raise InputError(f"{path}: expected grey or RGB channels, found {', '.join(names)}")
-    return [*color, alpha] if alpha >= 0 else color

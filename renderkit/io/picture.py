@@ -1,5 +1,6 @@
 """A picture in memory."""
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,8 @@ class Picture:
     """The premultiplied values, if it came from such. Straight ones cannot hold light that covers nothing."""
     profile: bytes | None = None
     """The ICC profile of the values."""
+    emissive: bool = False
+    """Whether colour in excess of alpha in `original` is light to keep, rather than a fit's overshoot."""
 
     @property
     def size(self) -> tuple[int, int]:
@@ -65,7 +68,29 @@ class Picture:
         return cls(pixels, floating=not (pixels.min() >= 0 and pixels.max() <= 1))
 
     def clipped(self) -> "Picture":
-        return Picture(np.clip(self.pixels, 0, 1), profile=self.profile)
+        return Picture(np.clip(self.with_light_in_alpha().pixels, 0, 1), profile=self.profile)
+
+    def zeroed(self, where: NDArray[np.bool_]) -> "Picture":
+        """With 0 in all the channels of the pixels that `(H, W)` marks."""
+        pixels, zero = where[..., None], np.float32(0)
+        original = None if self.original is None else np.where(pixels, zero, self.original)
+        return replace(self, pixels=np.where(pixels, zero, self.pixels), original=original)
+
+    def with_light_in_alpha(self) -> "Picture":
+        """An `emissive` picture with its alpha raised to its colour, so that straight alpha can hold it.
+
+        Over black it looks the same. Any other picture is returned as it is.
+        """
+        if not (self.emissive and self.has_alpha):
+            return self
+        stored = Picture(self.premultiplied())
+        raised = np.concatenate([stored.color, np.fmax(stored.alpha, stored.brightest())], 2)
+        return Picture(Picture.from_premultiplied(raised).pixels, self.floating, profile=self.profile)
+
+    def brightest(self) -> Floats:
+        """`(H, W, 1)`: each pixel's largest colour value, within 0 to 1."""
+        largest: Floats = functools.reduce(np.fmax, np.moveaxis(self.color, 2, 0), np.float32(0))
+        return largest.clip(max=1)[..., None]
 
     def premultiplied(self) -> Floats:
         if self.original is not None:
@@ -106,10 +131,11 @@ class Picture:
 
     def levels(self, top: int = 255) -> NDArray[np.unsignedinteger]:
         """Clipped to 0 to 1 and rounded to whole numbers up to `top`. NaN and hidden colours give 0."""
-        rounded = np.empty(self.pixels.shape, np.min_scalar_type(top))
+        pixels = self.with_light_in_alpha().pixels
+        rounded = np.empty(pixels.shape, np.min_scalar_type(top))
 
         def round_band(rows: slice) -> None:
-            scaled, band = np.clip(self.pixels[rows], 0, 1), rounded[rows]
+            scaled, band = np.clip(pixels[rows], 0, 1), rounded[rows]
             scaled[np.isnan(scaled)] = 0
             scaled *= top
             band[:] = np.rint(scaled, out=scaled)

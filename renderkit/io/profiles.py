@@ -18,7 +18,7 @@ Levels = NDArray[np.unsignedinteger]
 
 SRGB_PRIMARIES = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))
 SRGB_CURVE = icc.ParametricCurve(2.4, 1 / 1.055, 0.055 / 1.055, 1 / 12.92, 0.04045)
-_XYZ_TO_SRGB = np.linalg.inv(icc.rgb_to_xyz(SRGB_PRIMARIES, icc.D65))
+XYZ_TO_SRGB = np.linalg.inv(icc.rgb_to_xyz(SRGB_PRIMARIES, icc.D65))
 
 _PILLOW_MODES = {"GRAY": "L", "RGB": "RGB", "CMYK": "CMYK"}
 # How far outside 0 to 1 a converted value must be to count as out of gamut: well past 8-bit rounding.
@@ -34,6 +34,7 @@ def to_srgb(picture: Picture, name: object = None) -> Picture:
     """
     if picture.profile is None or is_srgb(picture.profile):
         return picture
+    picture = picture.with_light_in_alpha()
     color = convert_colors(picture.color, picture.profile)
     if not picture.floating:
         if name is not None and (count := count_out_of_gamut(color)):
@@ -62,15 +63,19 @@ def image_to_srgb(image: Image.Image, name: object) -> Image.Image:
     A profile that cannot be used is ignored, with a warning that begins with `name`.
     """
     profile = usable_profile(image.info.get("icc_profile"), name, cmyk=image.mode == "CMYK")
+    if profile and image.mode == "CMYK":
+        return Image.fromarray(_apply_lcms(np.asarray(image), profile))
     if profile is None or is_srgb(profile):
         return image
-    if image.mode == "CMYK":
-        converted = Image.fromarray(_apply_lcms(np.asarray(image), profile))
-    else:
-        mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
-        levels = np.asarray(image.convert(mode))
-        converted = Image.fromarray(levels_to_srgb(np.atleast_3d(levels), profile).reshape(levels.shape))
-    return converted
+    levels = np.asarray(grey_or_rgb(image))
+    return Image.fromarray(levels_to_srgb(np.atleast_3d(levels), profile).reshape(levels.shape))
+
+
+def grey_or_rgb(image: Image.Image) -> Image.Image:
+    """An 8-bit Pillow image of any mode as L, LA, RGB or RGBA, with no regard to its profile."""
+    return image.convert(
+        ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    )
 
 
 def convert_colors(colors: Floats, profile: bytes) -> Floats:
@@ -96,6 +101,12 @@ def convert_colors(colors: Floats, profile: bytes) -> Floats:
 def count_out_of_gamut(srgb: Floats) -> int:
     """How many of the `(..., C)` colours from `convert_colors` change visibly when they are clipped."""
     return int(np.count_nonzero((np.abs(srgb - 0.5) > 0.5 + _GAMUT_MARGIN).any(-1)))
+
+
+def with_profile(picture: Picture, profile: object, name: object) -> Picture:
+    """A decoded grey or RGB picture with its file's profile, or in sRGB if no output could embed that."""
+    usable_profile(profile, name)
+    return embeddable(replace(picture, profile=profile), name) if isinstance(profile, bytes) else picture
 
 
 def usable_profile(profile: object, name: object, *, cmyk: bool = False) -> bytes | None:
@@ -124,16 +135,14 @@ def embeddable(picture: Picture, name: object = None) -> Picture:
     """The picture as it is if a file can embed its profile, and otherwise `to_srgb` of it."""
     if profile_for(picture.profile, picture.pixels.shape[2]):
         return picture
-    return replace(to_srgb(picture, name), profile=None)
+    return replace(to_srgb(picture, name), profile=None) if picture.profile is not None else picture
 
 
 @lru_cache(_CACHED_PROFILES)
 def is_srgb(profile: bytes) -> bool:
-    """Whether converting would change no colour by more than an 8-bit level, or is impossible."""
-    if _lcms_transform(profile) is None:
+    """Whether a grey or RGB profile is within an 8-bit level of sRGB. An unusable one counts as sRGB."""
+    if _lcms_transform(profile) is None or (space := icc.color_space(profile)) == "CMYK":
         return True
-    if (space := icc.color_space(profile)) == "CMYK":
-        return False
     steps = np.arange(0, 256, 5 if space == "GRAY" else 17, dtype=np.uint8)
     probes = np.stack(np.meshgrid(*[steps] * (1 if space == "GRAY" else 3)), -1)
     probes = probes.reshape(1, -1, probes.shape[-1])
@@ -144,7 +153,7 @@ def _convert(values: Floats, profile: bytes) -> Floats:
     """From `(N, C)` in the profile's own channels to `(N, 3)`. Curves are mirrored for negative values."""
     if (matrix_profile := _matrix_profile(profile)) is None:
         return _interpolate_lcms(values, profile)
-    to_linear_srgb = (_XYZ_TO_SRGB @ matrix_profile.to_xyz).astype(np.float32)
+    to_linear_srgb = (XYZ_TO_SRGB @ matrix_profile.to_xyz).astype(np.float32)
     linear = np.zeros((len(values), 3), np.float32)
     for channel, curve, column in zip(values.T, matrix_profile.curves, to_linear_srgb.T, strict=True):
         linear += np.copysign(curve(np.abs(channel)), channel)[:, None] * column
