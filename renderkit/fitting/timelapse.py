@@ -10,7 +10,6 @@ from renderkit.fitting.run_folder import TIMELAPSE_FPS
 from renderkit.io.image_writer import write_picture
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
-from renderkit.io.profiles import to_srgb
 from renderkit.io.video import recording
 from renderkit.io.writing import OutputPolicy
 from renderkit.primitives.stepper import Positions, Stepper
@@ -70,4 +69,4 @@ class Timelapse:
 
     def _draw(self) -> Picture:
         scale = min(_LONGEST_SIDE / max(self.scene.size), 1)
-        return to_srgb(draw_picture(self.scene, scale=scale).clipped()).on_checks()
+        return draw_picture(self.scene, scale=scale).clipped().on_checks()

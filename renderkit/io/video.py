@@ -4,6 +4,7 @@ import errno
 import itertools
 import re
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from fractions import Fraction
@@ -20,7 +21,7 @@ from renderkit.extras import optional_module
 from renderkit.io.files import utf8_name
 from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
-from renderkit.io.profiles import levels_to_srgb
+from renderkit.io.profiles import levels_to_srgb, to_srgb
 from renderkit.io.threads import in_background, thread_count
 from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 
@@ -101,8 +102,16 @@ def _writer(path: Path, fps: float, wanted: range, policy: OutputPolicy) -> Iter
             )
         return
     encoder = _mp4 if path.suffix.lower() == ".mp4" else _gif
+    last: deque[Picture] = deque(maxlen=1)
+
+    def job_for(picture: Picture) -> Callable[[], None]:
+        last.append(picture)
+        return lambda: encode(_rgb_levels(path, picture))
+
     with replacing(path, policy) as temporary, encoder(temporary, fps, policy.mark) as encode:
-        yield lambda picture: lambda: encode(_rgb_levels(path, picture))
+        yield job_for
+    if last and last[0].profile:  # for the warning, which one frame gives well enough
+        to_srgb(last[0].clipped(), f"{path}, in its last frame")
 
 
 def with_number(path: Path, number: int) -> Path:
