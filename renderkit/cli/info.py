@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from renderkit.io.captures import is_capture, lacks_only_poses
+    from renderkit.io.captures import check_format, is_capture, lacks_only_poses
     from renderkit.scene.source import is_cloud_file, is_scene
 
     suffix = "" if options.file.is_dir() else options.file.suffix.lower()
@@ -36,6 +36,7 @@ def run(options: argparse.Namespace) -> int:
     elif suffix in VOLUME_SUFFIXES:
         kind, describe = "volume", _volume
     else:
+        check_format(options.file)
         kind, describe = ("scene", _scene) if is_scene(options.file) else ("picture", _picture)
     if options.set and kind != "scene":
         raise InputError(f"--set: is for a scene, not a {kind}")
@@ -158,7 +159,7 @@ def _capture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         "views": len(shots),
         "missing": capture.missing,
         "splits": splits,
-        "masks": sum(shot.mask is not None for shot in shots),
+        "masks": sum(shot.masked for shot in shots),
         "cameras": {"count": len(lenses), "models": models, "distorted": distorted},
         "size": size,
         "count": points.count if points else 0,
@@ -184,12 +185,17 @@ def _capture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
 
 def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     from renderkit.io.images import read_picture
+    from renderkit.io.profiles import profile_name
 
     picture = read_picture(options.file)
-    by_kind, listing = _channels(picture.pixels)
-    count = picture.pixels.shape[2]
+    premultiplied, count = picture.original is not None, picture.pixels.shape[2]
+    by_kind, listing = _channels(picture.premultiplied() if premultiplied else picture.pixels)
+    profile = picture.profile and profile_name(picture.profile)
     summary = {"kind": "picture", "size": picture.size, "channels": count, **by_kind}
-    return summary, f"{options.file}: {picture.size[0]}x{picture.size[1]}, {_LAYOUTS[count]}\n{listing}"
+    summary |= {"premultiplied": premultiplied, "profile": profile}
+    facts = [f"{picture.size[0]}x{picture.size[1]}", _LAYOUTS[count], premultiplied and "premultiplied"]
+    facts.append(profile and f"profile {profile!r}")
+    return summary, f"{options.file}: {', '.join(str(fact) for fact in facts if fact)}\n{listing}"
 
 
 def _volume(options: argparse.Namespace) -> tuple[dict[str, Any], str]:

@@ -14,6 +14,7 @@ from renderkit.fitting.setup import set_up
 from renderkit.fitting.task import Task
 from renderkit.io.image_writer import write_picture
 from renderkit.io.threads import Later
+from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene, draw_picture
 
@@ -57,8 +58,9 @@ class PictureTask(Task):
     def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
         target, drawn = self.setup.picture, draw_picture(scene)
         if folder:
-            later(partial(write_picture, folder / run_folder.RENDER, drawn))
+            policy = OutputPolicy(RENDER_KIND, overwrite=True)
+            later(partial(write_picture, folder / run_folder.RENDER, drawn, policy))
             if target.floating:
-                later(partial(write_picture, folder / run_folder.RENDER_FLOAT, drawn))
+                later(partial(write_picture, folder / run_folder.RENDER_FLOAT, drawn, policy))
             later(partial(report.write_comparison, folder / run_folder.COMPARE, target, drawn))
         return {**report.scores(self.setup, drawn), "size": list(target.size)}

@@ -39,6 +39,7 @@ def scores(setup: Setup, drawn: Picture) -> dict[str, float]:
 def write_comparison(path: Path, target: Picture, drawn: Picture) -> None:
     """Target, result and error, side by side; one above another if the picture is a wide strip."""
     factor = math.ceil(max(target.size) / _PANEL_SIDE)
+    target, drawn = target.with_light_in_alpha(), drawn.with_light_in_alpha()
 
     def panels(rows: slice) -> list[NDArray[np.uint8]]:
         wanted, found = (Picture(one.pixels[rows]).clipped() for one in (target, drawn))

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 
@@ -23,6 +24,7 @@ XYZ_TO_SRGB = np.linalg.inv(icc.rgb_to_xyz(SRGB_PRIMARIES, icc.D65))
 _PILLOW_MODES = {"GRAY": "L", "RGB": "RGB", "CMYK": "CMYK"}
 # How far outside 0 to 1 a converted value must be to count as out of gamut: well past 8-bit rounding.
 _GAMUT_MARGIN = 0.1
+_LINEAR_TOLERANCE = 1e-3
 _CACHED_PROFILES = 8
 
 
@@ -98,6 +100,24 @@ def convert_colors(colors: Floats, profile: bytes) -> Floats:
     return converted.reshape(*colors.shape[:-1], converted.shape[1])
 
 
+def to_linear_srgb(colors: Floats, profile: bytes | None) -> Floats:
+    """`convert_colors`, and then without sRGB's encoding."""
+    encoded = colors if profile is None else convert_colors(colors, profile)
+    return np.copysign(SRGB_CURVE(np.abs(encoded)), encoded)
+
+
+def same_color_space(first: bytes | None, second: bytes | None) -> bool:
+    """Whether two profiles give values the same meaning, as two makers' Display P3 do."""
+    if first == second:
+        return True
+    srgb = [profile is None or is_srgb(profile) for profile in (first, second)]
+    if any(srgb):
+        return all(srgb)
+    axis = np.linspace(0, 1, 9, dtype=np.float32)
+    probes = np.stack(np.meshgrid(axis, axis, axis), -1)
+    return np.allclose(to_linear_srgb(probes, first), to_linear_srgb(probes, second), atol=_LINEAR_TOLERANCE)
+
+
 def count_out_of_gamut(srgb: Floats) -> int:
     """How many of the `(..., C)` colours from `convert_colors` change visibly when they are clipped."""
     return int(np.count_nonzero((np.abs(srgb - 0.5) > 0.5 + _GAMUT_MARGIN).any(-1)))
@@ -122,6 +142,15 @@ def usable_profile(profile: object, name: object, *, cmyk: bool = False) -> byte
         return profile
     warnings.warn(f"{name}: ignored its colour profile, which {problem}", stacklevel=2)
     return None
+
+
+def profile_name(profile: bytes) -> str:
+    """The profile's description, such as `Display P3`."""
+    with suppress(OSError, ValueError):
+        return (
+            ImageCms.ImageCmsProfile(io.BytesIO(profile)).profile.profile_description or "unnamed"
+        ).strip()
+    return "unnamed"
 
 
 def profile_for(profile: bytes | None, channels: int) -> bytes | None:
@@ -153,9 +182,9 @@ def _convert(values: Floats, profile: bytes) -> Floats:
     """From `(N, C)` in the profile's own channels to `(N, 3)`. Curves are mirrored for negative values."""
     if (matrix_profile := _matrix_profile(profile)) is None:
         return _interpolate_lcms(values, profile)
-    to_linear_srgb = (XYZ_TO_SRGB @ matrix_profile.to_xyz).astype(np.float32)
+    matrix = (XYZ_TO_SRGB @ matrix_profile.to_xyz).astype(np.float32)
     linear = np.zeros((len(values), 3), np.float32)
-    for channel, curve, column in zip(values.T, matrix_profile.curves, to_linear_srgb.T, strict=True):
+    for channel, curve, column in zip(values.T, matrix_profile.curves, matrix.T, strict=True):
         linear += np.copysign(curve(np.abs(channel)), channel)[:, None] * column
     size, srgb = np.abs(linear), SRGB_CURVE
     encoded = np.where(size < srgb.c * srgb.d, size / srgb.c, (size ** (1 / srgb.gamma) - srgb.b) / srgb.a)

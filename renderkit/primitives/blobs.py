@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import torch
@@ -15,7 +16,7 @@ from renderkit.primitives.stepper import Stages
 
 # Seen at a slant, the items change their order. That shows less the thicker the card is, and the nearer their
 # colours to the picture's. But in perspective a thick card's layers part. The first is in mean spacings of
-# the finished fit, and the second is over the picture's peak.
+# the finished fit, and the second is over the picture's brightest colour.
 _THICKNESS, _BRIGHTEST = 0.7, 1.1
 
 # The share of the items that are there from the start.
@@ -53,6 +54,11 @@ class BlobRecipe(CardRecipe):
         """The mean in the finished fit, in pixels."""
         return math.sqrt(self.goal.area / self.count)
 
+    @cached_property
+    def max_color(self) -> float:
+        """Where the target has light with no alpha, faint items need colours far above 1 to draw it."""
+        return _BRIGHTEST * self.goal.straight_peak(_LEAST_ALPHA)
+
     def widest(self, birth: Birth) -> float:
         """In pixels."""
         return max(birth.widest * self.spacing, self.LEAST_SIZE)
@@ -73,7 +79,7 @@ class BlobRecipe(CardRecipe):
     def limits(self) -> Limits:
         return {
             self.SIZES: (self.LEAST_SIZE * self.pixel, self.widest(self.FIRST) * self.pixel),
-            "colors": (0, _BRIGHTEST * self.goal.peak),
+            "colors": (0, self.max_color),
         }
 
     def _bear(self, density: Tensor, stage: int, present: int, birth: Birth) -> Tensors:
@@ -88,7 +94,7 @@ class BlobRecipe(CardRecipe):
         return {
             **self.shapes(self._places(pixels, stage), sizes),
             "opacities": birth.opacity * alphas,
-            "colors": (values[:, : goal.color_channels] / alphas[:, None]).clamp(0, _BRIGHTEST * goal.peak),
+            "colors": (values[:, : goal.color_channels] / alphas[:, None]).clamp(0, self.max_color),
         }
 
     def _places(self, pixels: Tensor, stage: int) -> Tensor:

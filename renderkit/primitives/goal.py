@@ -42,6 +42,12 @@ class Goal:
         peak: float = max(-low, high)
         return peak if peak > 1e-30 else 1.0
 
+    def straight_peak(self, min_alpha: float) -> float:
+        """The largest colour over its alpha, which counts as at least `min_alpha`; no less than `peak`."""
+        if not self.has_alpha:
+            return self.peak
+        return max((self.values[:-1] / self.values[-1].clamp(min_alpha, 1)).max().item(), self.peak)
+
     @cached_property
     def level(self) -> float:
         """How bright the bulk of an HDR picture is, as a share of its peak. It is 1 for any other picture."""

@@ -19,10 +19,11 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.parameter import Parameter
 from renderkit.primitives.plane_schema import PlaneSpec
-from renderkit.scene.module import Scene, set_profile
+from renderkit.scene.color import load_color
+from renderkit.scene.module import Scene
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.source import Source, given_overrides, read_source
-from renderkit.scene.store import read_object, read_profile
+from renderkit.scene.store import read_object
 
 
 def load(
@@ -59,14 +60,8 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
         except ValueError as error:
             raise source.error(("objects", name), str(error)) from error
     scene = Scene(objects, size, source.spec.image.background, source.spec.camera)
-    set_profile(scene, _first_profile(source))
+    load_color(scene, source)
     return scene.to(device)
-
-
-def _first_profile(source: Source) -> bytes | None:
-    files = {source.path(spec.file): spec for spec in source.spec.objects.values() if spec.file}
-    profiles = (read_profile(path) for path, spec in files.items() if not spec.claims(path))
-    return next(filter(None, profiles), None)
 
 
 def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec, Arrays]:

@@ -1,7 +1,7 @@
 """A scene as a torch module."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from renderkit.primitives.spatial import Batch, SpatialPrimitive
 from renderkit.scene import stacking
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.rig import Rig
+from renderkit.scene.srgb_transform import SrgbTransform
 
 
 class Objects(nn.Module):
@@ -41,6 +42,18 @@ class Objects(nn.Module):
         return [(name, self[name]) for name in self]
 
 
+@dataclass
+class SceneColor:
+    """What a scene's colours mean."""
+
+    profile: bytes | None = None
+    """The ICC profile of the image that they were fitted to."""
+    transforms: dict[str, SrgbTransform] = field(default_factory=dict)
+    """By name, for the objects in the plane that have a profile of their own. The scene is then sRGB."""
+    emissive: bool = False
+    """As `Picture.emissive`."""
+
+
 @dataclass(frozen=True)
 class Shot:
     """All that one picture is drawn from. A fit varies a copy, and leaves the scene's own alone."""
@@ -51,19 +64,24 @@ class Shot:
     background: Tensor | None
     """None for black and for transparent."""
     device: torch.device
+    transforms: Mapping[str, SrgbTransform]
 
     def draw(self) -> Frame:
         view = self.view
         if self.batches:
             frame = stacking.in_space(self.batches, view)
         elif len(self.objects):
-            frame = stacking.in_order(model.render(view) for _, model in self.objects.items())
+            frame = stacking.in_order(map(self._layer, self.objects))
         else:
             empty = torch.zeros(view.height, view.width, dtype=torch.float32, device=self.device)
             frame = Frame(empty[..., None], empty, empty)
         if self.background is None:
             return frame
         return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self.background)
+
+    def _layer(self, name: str) -> Frame:
+        frame = self.objects[name].render(self.view)
+        return self.transforms[name](frame) if name in self.transforms else frame
 
 
 class Scene(nn.Module):
@@ -87,7 +105,7 @@ class Scene(nn.Module):
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_nothing", torch.zeros(()), persistent=False)
-        self._profile: bytes | None = None
+        self._color = SceneColor()
         self._arrange(camera)
 
     def _arrange(self, camera: CameraSpec | None) -> None:
@@ -107,7 +125,9 @@ class Scene(nn.Module):
 
     def _shot(self, view: View) -> Shot:
         background = None if self._background_channels == [0] else self._background
-        return Shot(self.objects, self._batches, view, background, self._nothing.device)
+        return Shot(
+            self.objects, self._batches, view, background, self._nothing.device, self._color.transforms
+        )
 
     def _view(self, size: tuple[int, int] | None, scale: float | None) -> View:
         size = picture_size(self.size, size, scale)
@@ -172,6 +192,10 @@ def shot_of(scene: Scene) -> Shot:
 def rearrange(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:
     """Gives the scene these, and follows its objects to where they now stand, as opening it anew would."""
     scene._arrange(camera)
+    set_background(scene, background)
+
+
+def set_background(scene: Scene, background: list[float] | None) -> None:
     scene._background_channels = background
     scene._background = None if background is None else scene._nothing.new_tensor(background)
 
@@ -185,13 +209,17 @@ def background_of(scene: Scene) -> list[float] | None:
     return scene._background_channels
 
 
+def color_of(scene: Scene) -> SceneColor:
+    return scene._color
+
+
 def profile_of(scene: Scene) -> bytes | None:
     """The ICC profile of the picture that the scene's colours were fitted to."""
-    return scene._profile
+    return scene._color.profile
 
 
 def set_profile(scene: Scene, profile: bytes | None) -> None:
-    scene._profile = profile
+    scene._color.profile = profile
 
 
 def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:
@@ -217,4 +245,5 @@ def draw_picture(scene: Scene, **options: Any) -> Picture:
 
 def picture_of(scene: Scene, frame: Frame) -> Picture:
     pixels = channels_of(scene, frame).contiguous().cpu().numpy()
-    return replace(Picture.from_premultiplied(pixels, floating=True), profile=profile_of(scene))
+    picture = Picture.from_premultiplied(pixels, floating=True)
+    return replace(picture, profile=scene._color.profile, emissive=scene._color.emissive)

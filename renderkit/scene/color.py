@@ -1,0 +1,123 @@
+"""A scene's colour space: the profile that all its objects share, or else sRGB, to which each is converted.
+
+Objects in space have their colours converted. Those in the plane are sums or networks, whose parameters are
+not colours, so they keep their profiles and their rendered layers are converted.
+"""
+
+import base64
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from renderkit.errors import InputError
+from renderkit.io.profiles import convert_colors, count_out_of_gamut, same_color_space
+from renderkit.io.tensors import read_tensors
+from renderkit.primitives.base import Primitive
+from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.scene.module import Scene, background_of, color_of, set_background
+from renderkit.scene.source import Source
+from renderkit.scene.srgb_transform import SrgbTransform
+
+_COLOR_CHANNELS = {"colors": slice(None), "template": slice(-1)}
+
+
+@dataclass(frozen=True)
+class _StoredColor:
+    """What a model file says of one object's colours."""
+
+    profile: bytes | None = None
+    emissive: bool = False
+    background: list[float] | None = None
+    """That of the file's scene, if it is in the same colour space."""
+
+
+def load_color(scene: Scene, source: Source) -> None:
+    """Gives a new scene the colour space of its model files. Colours from anywhere else are sRGB."""
+    stored = {
+        name: _read_color(source.path(spec.file), name, spec.type)
+        if spec.file and not spec.claims(source.path(spec.file))
+        else _StoredColor(emissive=_adds_only_light(scene.objects[name]))
+        for name, spec in source.spec.objects.items()
+    }
+    color, background = color_of(scene), background_of(scene)
+    color.emissive = any(one.emissive for one in stored.values())
+    profiles = [one.profile for one in stored.values()]
+    background_profile = next((one.profile for one in stored.values() if one.background == background), None)
+    if background is not None and set(background) not in ({0}, {1}):  # black and white suit any profile
+        profiles.append(background_profile)
+    if all(same_color_space(profiles[0], profile) for profile in profiles):
+        color.profile = next(filter(None, profiles), None)
+    else:
+        _convert(scene, {name: one.profile for name, one in stored.items()}, background_profile)
+
+
+def convert_to_srgb(scene: Scene) -> None:
+    """Converts a scene that has a profile, in place. It then has none."""
+    color = color_of(scene)
+    _convert(scene, dict.fromkeys(scene.objects, color.profile), color.profile)
+    color.profile = None
+
+
+def color_header(scene: Scene) -> dict[str, Any]:
+    """The keys of a model file's header that describe the scene's colours."""
+    color = color_of(scene)
+    header = {
+        "profile": color.profile and base64.b64encode(color.profile).decode(),
+        "object_profiles": {
+            name: base64.b64encode(transform.profile).decode() for name, transform in color.transforms.items()
+        },
+        "emissive": color.emissive,
+    }
+    return {key: value for key, value in header.items() if value}
+
+
+def _read_color(path: Path, name: str, type: str) -> _StoredColor:
+    header = read_tensors(path, "model", header_only=True)[1]
+    if not header:
+        return _StoredColor()
+    try:
+        names = [key for key, block in header["scene"]["objects"].items() if block["type"] == type]
+        own = header.get("object_profiles", {}).get(name if name in names else names[0])
+        profile = base64.b64decode(own or header.get("profile", "")) or None
+        background = None if own else header["scene"].get("image", {}).get("background")
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise InputError(f"{path}: its header is damaged") from None
+    return _StoredColor(profile, header.get("emissive") is True, background)
+
+
+def _adds_only_light(model: Primitive) -> bool:
+    alphas = model.arrays().get("alphas")
+    return alphas is not None and bool((alphas == 0).any())
+
+
+def _convert(scene: Scene, profiles: Mapping[str, bytes | None], background_profile: bytes | None) -> None:
+    for name, profile in profiles.items():
+        if profile is None or same_color_space(profile, None):
+            continue
+        if isinstance(model := scene.objects[name], SpatialPrimitive):
+            _convert_arrays(model, profile, f"objects.{name}")
+        else:
+            color_of(scene).transforms[name] = SrgbTransform(profile)
+    background = background_of(scene)
+    if background and set(background) not in ({0}, {1}) and background_profile:
+        converted = convert_colors(np.array(background, np.float32), background_profile)
+        set_background(scene, converted.clip(min=0).tolist())
+
+
+@torch.no_grad()
+def _convert_arrays(model: Primitive, profile: bytes, name: str) -> None:
+    """Converts the items' colours, and those of a volume's voxels."""
+    clipped = 0
+    for key, array in model.arrays().items():
+        if key in _COLOR_CHANNELS:
+            colors = array[..., _COLOR_CHANNELS[key]]
+            converted = convert_colors(colors.cpu().numpy(), profile)
+            clipped += count_out_of_gamut(np.minimum(converted, 1))
+            colors.copy_(torch.from_numpy(converted.clip(min=0)))
+    if clipped:
+        warnings.warn(f"{name}: clipped {clipped:,} colour(s) to the gamut of sRGB", stacklevel=2)
