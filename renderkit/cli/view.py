@@ -23,13 +23,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="anything that `render` takes, or a run that is being fitted",
     )
     add("--host", default=_LOOPBACK, metavar="ADDRESS", help=f"where to listen; default: {_LOOPBACK}, this "
-        "machine alone. With 0.0.0.0, anyone who can reach the port sees the scene")  # fmt: skip
+        "machine alone. On any other, such as 0.0.0.0, the printed URL has a secret")  # fmt: skip
     add("--port", type=int, metavar="N", help=f"0 for any; default: the first free one from {_DEFAULT_PORT}")
     add_set_option(parser, "image.background=white")
 
 
 def run(options: argparse.Namespace) -> int:
     from renderkit.scene.source import parse_overrides
+    from renderkit.viewer.access import AccessPolicy
     from renderkit.viewer.feed import Feed
 
     feed = Feed(options.scene, parse_overrides(options.set))
@@ -39,14 +40,15 @@ def run(options: argparse.Namespace) -> int:
 
     load_torch(options)
     from renderkit.ops.native import choose_device
-    from renderkit.viewer.server import Viewer, serving
+    from renderkit.viewer.server import Viewer
+    from renderkit.viewer.transport import serving
 
     viewer = Viewer(feed, first, choose_device(options.device))
     port = _DEFAULT_PORT if options.port is None else options.port
-    with deferred_interrupt() as stop, serving(host, port, "renderkit") as server:
+    access = AccessPolicy.for_address(host, options.host)
+    with deferred_interrupt() as stop, serving(access, port, "renderkit") as server:
         viewer.introduce(server)
-        shown = {"0.0.0.0": _LOOPBACK, "::": "::1"}.get(host, host)
-        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{server.get_port()}"
+        url = access.url(server.get_port())
         summary = {"url": url, "host": host, "port": server.get_port(), "device": str(viewer.device)}
         conclude(options, summary, f"{options.scene}: open {url} (Ctrl-C ends it)")
         viewer.run(server, stop)

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from renderkit.fitting.events import Progress
 from renderkit.fitting.run_folder import LIVE_PROGRESS, LIVE_REQUEST
-from renderkit.io.files import to_json, write_text
+from renderkit.io.files import to_json
+from renderkit.io.writing import write_text
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene
 from renderkit.scene.store import save_scene

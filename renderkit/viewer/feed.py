@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST
+from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST, fit_is_running
 from renderkit.scene.source import SCENE_FILE, Overrides, Source, read_source
 
 # Changes when a file does. None if there is no such file.
 _Stamp = tuple[int, int, int] | None
 
+_KILLED = "The fit is not running: it was killed. `renderkit fit --resume` continues it."
+
 
 @dataclass(frozen=True)
 class News:
-    source: Source
+    source: Source | None
+    """None for a fit that was killed before it wrote a scene."""
     progress: str
-    """Of a fit that is going on, or else empty."""
+    """Of a fit that is going on or was killed, or else empty."""
 
 
 class Feed:
@@ -25,33 +28,37 @@ class Feed:
         self.path, self.overrides = path, overrides
         self._live = path / LIVE
         self._seen: dict[Path, _Stamp] = {}
-
-    @property
-    def is_fitting(self) -> bool:
-        return self._live.is_dir()
+        self._was_killed = False
 
     def ask(self) -> None:
         """Has a fit that is going on write its scene. Call it only once the last one has been built."""
-        with suppress(FileNotFoundError, NotADirectoryError):
-            (self._live / LIVE_REQUEST).touch()
+        with suppress(FileNotFoundError):
+            if fit_is_running(self.path):
+                (self._live / LIVE_REQUEST).touch()
 
     def news(self) -> News | None:
         """None if nothing has changed since the last call, or a fit has yet to answer."""
         answer = self._live / LIVE_PROGRESS
         own = self.path / SCENE_FILE if self.path.is_dir() else self.path
-        newest = answer if answer.exists() else own
-        if newest in self._seen and all(_stamp(path) == stamp for path, stamp in self._seen.items()):
+        running = fit_is_running(self.path)
+        killed = not running and self._live.is_dir()
+        newest = answer if answer.exists() and (running or not own.exists()) else own
+        unchanged = newest in self._seen and all(_stamp(path) == stamp for path, stamp in self._seen.items())
+        if unchanged and killed == self._was_killed:
             return None
-        if not newest.exists() and (self.is_fitting or (self._seen and self.path.is_dir())):
+        if not (newest.exists() or killed) and (running or (self._seen and self.path.is_dir())):
             return None  # a run is being begun or replaced
-        self._seen = {newest: _stamp(newest)}
+        self._seen, self._was_killed = {newest: _stamp(newest)}, killed
+        if killed and not newest.exists():
+            return News(None, _KILLED)
         source = read_source(self._live if newest is answer else self.path, self.overrides)
         source.require_values()
         if newest is answer:
-            return News(source, _described(answer))
+            progress = _described(answer)
+            return News(source, f"{_KILLED}\nLast seen: {progress}" if killed else f"Fitting: {progress}")
         files = (source.path(spec.file) for spec in source.spec.objects.values() if spec.file)
         self._seen.update({path: _stamp(path) for path in files})
-        return News(source, "")
+        return News(source, _KILLED if killed else "")
 
 
 def _stamp(path: Path) -> _Stamp:
@@ -65,6 +72,6 @@ def _described(answer: Path) -> str:
     try:
         progress = json.loads(answer.read_bytes())
         quality = "" if progress["psnr"] is None else f", {progress['psnr']:.2f} dB"
-        return f"Fitting: {progress['position']:.0%}, step {progress['step']:,}{quality}"
+        return f"{progress['position']:.0%}, step {progress['step']:,}{quality}"
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{answer}: is damaged") from error

@@ -1,6 +1,7 @@
 """The controls beside the picture in one window."""
 
 import html
+import json
 from collections.abc import Callable
 
 import viser
@@ -12,6 +13,13 @@ _TEXT_STYLE = "margin: 0 0.75em 0.6em; font-size: 0.8em; white-space: pre-wrap; 
 _COPY_BUTTON = """<button style="margin: 0 0.75em 0.6em; font-size: 0.8em; cursor: pointer" onclick="
 getSelection().selectAllChildren(document.getElementById('renderkit-camera'));
 document.execCommand('copy')">Copy camera as YAML</button>"""
+# Viser's server cannot set the browser's camera controls, and its HTML runs scripts only as event handlers.
+_CONTROLS = """<img hidden src="data:," onerror="
+const controls = window.__viserMutable.cameraControl, action = controls.constructor.ACTION, flat = %s;
+controls.mouseButtons.left = flat ? action.TRUCK : action.ROTATE;
+controls.touches.one = flat ? action.TOUCH_TRUCK : action.TOUCH_ROTATE;
+controls.dollyToCursor = flat;
+if (flat) controls.rotateTo = async () => {}; else delete controls.rotateTo">"""
 
 
 class Panel:
@@ -25,10 +33,15 @@ class Panel:
         gui.add_button("Back to the scene's camera").on_click(lambda _: on_reset())
         self._camera = gui.add_html("")
         self._copy = gui.add_html(_COPY_BUTTON, visible=False)
+        self._controls = gui.add_html("")
 
     @property
     def output(self) -> str:
         return self._output.value
+
+    def set_controls(self, *, orbit: bool) -> None:
+        """Has a drag orbit, for a 3D scene, or else pan."""
+        self._controls.content = _CONTROLS % json.dumps(not orbit)
 
     def show_status(self, text: str) -> None:
         self._status.content = _verbatim("status", text)

@@ -1,11 +1,8 @@
-"""The server, and the loop that keeps its windows and its scene up to date."""
+"""The loop that keeps the viewer's windows and its scene up to date."""
 
-import io
 import threading
 import time
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import nullcontext
 
 import torch
 import viser
@@ -17,26 +14,9 @@ from renderkit.viewer.stage import BROWSER_FOV, Stage
 from renderkit.viewer.window import FAULTS, SETTLE_SECONDS, Showing, Window, described
 
 _POLL_SECONDS = 0.25
-_WAITING = "Waiting for the fit. If it was killed, --resume goes on with it."
-
-
-class _Server(viser.ViserServer):
-    def request_share_url(self, verbose: bool = True) -> None:
-        """Viser would open a public tunnel for any page that asked."""
-
-
-@contextmanager
-def serving(host: str, port: int, label: str) -> Iterator[viser.ViserServer]:
-    """On the first free port from this one. Viser's own announcements are left out."""
-    with redirect_stdout(io.StringIO()):
-        server = _Server(host, port, label, verbose=False)
-    warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a tab closed during a picture
-    try:
-        server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
-        yield server
-    finally:
-        with redirect_stdout(io.StringIO()):
-            server.stop()
+# How long Ctrl-C waits for the image that is being rendered.
+_STOP_SECONDS = 0.5
+_WAITING = "Waiting for the fit."
 
 
 class Viewer:
@@ -54,8 +34,29 @@ class Viewer:
         start.fov = BROWSER_FOV
         server.on_client_connect(lambda _: self._woken.set())
 
-    @torch.no_grad()
     def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
+        """Runs until `stop` is set. Another thread renders, since a kernel cannot be interrupted."""
+        errors: list[BaseException] = []
+
+        def work() -> None:
+            try:
+                with (
+                    torch.no_grad(),
+                    torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext(),
+                ):
+                    self._loop(server, stop)
+            except BaseException as error:
+                errors.append(error)
+
+        worker = threading.Thread(target=work, name="renderkit-viewer", daemon=True)
+        worker.start()
+        while worker.is_alive() and not stop.is_set():
+            time.sleep(0.05)  # the signal's handler sets `stop` on this thread, so it must not hold its lock
+        worker.join(_STOP_SECONDS)
+        if errors:
+            raise errors[0]
+
+    def _loop(self, server: viser.ViserServer, stop: threading.Event) -> None:
         due = 0.0
         while not stop.is_set():
             self._woken.wait(SETTLE_SECONDS / 2)
@@ -82,6 +83,8 @@ class Viewer:
             self.problem = described(error)
 
     def _built(self, news: News) -> Showing:
+        if news.source is None:
+            return Showing(progress=news.progress)
         scene = build_scene(news.source, self.device)
         rig = rig_of(scene)
         return Showing(scene, Stage.of(rig) if rig else None, news.progress)

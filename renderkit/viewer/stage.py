@@ -24,6 +24,7 @@ SPREAD = 2 * math.tan(BROWSER_FOV / 2)
 
 # An orbit stays this many radians from its poles, where it would have no azimuth.
 _POLE_MARGIN = 1e-3
+_MAX_ELEVATION = math.pi / 2 - _POLE_MARGIN
 # Of the camera's distance, the digits that are kept of a position. They are well under a pixel.
 _DIGITS = 6
 _SAME_PLACE = 1e-3
@@ -43,6 +44,14 @@ class Pose:
     @property
     def distance(self) -> float:
         return math.dist(self.position, self.look_at)
+
+    def direction(self) -> Doubles:
+        """The unit vector from `look_at` to `position`, kept off the poles at the same azimuth."""
+        x, y, z = self.position - self.look_at
+        azimuth, elevation = math.atan2(y, x), math.atan2(z, math.hypot(x, y))
+        elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
+        level = math.cos(elevation)
+        return np.array([level * math.cos(azimuth), level * math.sin(azimuth), math.sin(elevation)])
 
     def is_near(self, other: "Pose") -> bool:
         shift = max(math.dist(self.position, other.position), math.dist(self.look_at, other.look_at))
@@ -64,6 +73,8 @@ class Stage:
     """That camera, with nothing left out."""
     span: float
     """Its picture's height over its focal length."""
+    is_framed: bool
+    """Whether the span is an orthographic height that was chosen to frame the subject."""
 
     @classmethod
     def of(cls, rig: Rig) -> "Stage":
@@ -75,37 +86,48 @@ class Stage:
         distance = ahead if ahead > 0 else rig.subject.reach(position)  # the subject may lie behind
         # An orbit has no roll, so its axis is `up` as nearly as keeps the camera's picture level and upright.
         rise, lean = float(-unit(camera.up) @ down), float(-unit(camera.up) @ forward)
-        steepest = math.pi / 2 - _POLE_MARGIN
-        elevation = min(max(math.atan2(lean, rise), -steepest), steepest) if rise > -_POLE_MARGIN else 0.0
+        elevation = math.atan2(lean, rise) if rise > -_POLE_MARGIN else 0.0
+        elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
         up = -math.cos(elevation) * down - math.sin(elevation) * forward
         axes = np.stack([right, np.cross(up, right), up])
         span = float(rig.size[1] / intrinsics_of(camera, rig.size)[1, 1])
-        return cls(Pose.home(elevation), position + distance * forward, axes, distance, camera, span)
+        is_framed = camera.model == "ortho" and not (rig.spec.height or rig.spec.K)
+        pivot = position + distance * forward
+        return cls(Pose.home(elevation), pivot, axes, distance, camera, span, is_framed)
 
-    def with_range_of(self, other: "Stage") -> "Stage":
-        return replace(self, own=self.own.model_copy(update=other._range()))
+    def with_lens_of(self, other: "Stage", pose: Pose) -> "Stage":
+        """Takes the other's lens and depth range, and keeps the camera at `pose` where it is."""
+        span = self.span if self.is_framed and other.is_framed else other.span
+        stage = replace(self, own=other.own, span=span, is_framed=other.is_framed)
+        return replace(stage, pivot=self.pivot + self._pan(pose) - stage._pan(pose))
 
-    def _range(self) -> dict[str, float | None]:
-        return {"near": self.own.near, "far": self.own.far, "blend_range": self.own.blend_range}
+    @property
+    def _height(self) -> float:
+        """How much of the scene the home camera's picture spans at the pivot."""
+        return self.span if self.own.model == "ortho" else self.span * self.distance
+
+    def _pan(self, pose: Pose) -> Doubles:
+        """The look-at point's offset from the pivot, such that the subject follows a drag."""
+        return np.asarray(self._height / (SPREAD * HOME_DISTANCE) * pose.look_at @ self.axes)
 
     def camera(self, pose: Pose) -> CameraSpec:
         """With the scene's lens, centred. Its numbers are rounded, so that a copy draws the same picture."""
         own, span, zoom = self.own, self.span, pose.distance / HOME_DISTANCE
         if own.model == "ortho":  # it zooms by its height, as coming nearer would only cut into the subject
-            lens, height, distance = {"height": span * zoom}, span, self.distance
+            lens, distance = {"height": span * zoom}, self.distance
         else:
             fov = own.fov or math.degrees(span if own.model == "fisheye" else 2 * math.atan(span / 2))
-            lens = {"fov": min(max(fov, MIN_FOV), MAX_FOV)}
-            height, distance = span * self.distance, zoom * self.distance
-        # A drag moves the subject as far across the window as the browser takes it to.
-        look_at = self.pivot + height / (SPREAD * HOME_DISTANCE) * pose.look_at @ self.axes
-        position = look_at + distance * unit(pose.position - pose.look_at) @ self.axes
-        places = _DIGITS - math.ceil(math.log10(min(distance, height * zoom)))
-        lengths = {**lens, **self._range()}
+            lens, distance = {"fov": min(max(fov, MIN_FOV), MAX_FOV)}, zoom * self.distance
+        look_at, direction = self.pivot + self._pan(pose), pose.direction()
+        position = look_at + distance * direction @ self.axes
+        # Near a pole the azimuth rests on a small offset from the axis, which needs more digits.
+        digits = _DIGITS - round(math.log10(math.hypot(*direction[:2])))
+        places = digits - math.ceil(math.log10(min(distance, self._height * zoom)))
+        lengths = {**lens, "near": own.near, "far": own.far, "blend_range": own.blend_range}
         block: dict[str, Any] = {
             "position": _rounded(position, places),
             "look_at": _rounded(look_at, places),
-            "up": _rounded(self.axes[2], _DIGITS),
+            "up": _rounded(self.axes[2], digits),
             "model": own.model,
             **{key: float(f"{value:.{_DIGITS}g}") for key, value in lengths.items() if value},
         }

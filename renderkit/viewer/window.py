@@ -11,6 +11,7 @@ import viser
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
+from renderkit.io.profiles import levels_to_srgb
 from renderkit.ops import Frame
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.module import Scene, count_of
@@ -24,7 +25,9 @@ MAX_SIDE = 4096
 SETTLE_SECONDS = 0.15
 # While it moves, the picture shrinks until it takes this long, within these shares of the window's sides.
 _MOVING_SECONDS = 1 / 30
-_MOVING_SCALES = (0.125, 0.5)
+_MIN_SCALE, _MAX_MOVING_SCALE = 0.125, 0.5
+# At rest, a picture that would take longer than this is preceded by smaller ones.
+_PREVIEW_SECONDS = 0.5
 _JPEG_QUALITY = {"moving": 80, "still": 95}
 
 # A plane scene is a card that faces the home camera, and takes up this much of the window.
@@ -61,10 +64,14 @@ class Window:
         self._stage: Stage | None = None
         """The one from whose home the camera set out."""
         self._wants_home = True
+        self._is_update = False
+        """Whether a fit's new state replaces its last."""
         self._drawn: object = None
         self._sight: object = None
         self._moved_at = -math.inf
-        self._moving_scale = _MOVING_SCALES[1]
+        self._scale = 0.0
+        """Of the last picture, against the window's size; 0 if it is out of date."""
+        self._seconds_per_pixel = math.inf
         self._card: viser.ImageHandle | None = None
         client.camera.on_update(lambda _: wake())
 
@@ -84,23 +91,30 @@ class Window:
         if self._sight not in (None, sight):
             self._moved_at = time.monotonic()
         self._sight, moving = sight, self.is_moving
-        if self._drawn == (wanted := (sight, moving, self.panel.output)):
+        if moving and not self._stage:
+            return  # the browser moves the card by itself
+        full = _scaled(window, 1) if self._stage else _card_size(scene, pose, window)
+        if self._drawn != (wanted := (sight if self._stage else (full, window), moving, self.panel.output)):
+            # Where the browser has a picture from this camera already, previews would only make it flicker.
+            skip_previews = self._is_update or (self._card is not None and not self._stage)
+            self._drawn, self._scale = wanted, float(skip_previews and not moving)
+        elif moving or self._scale == 1:
             return
-        self._drawn, self.problem = wanted, ""
+        self._scale = next_scale(self._scale, self._seconds_per_pixel * math.prod(full), moving=moving)
+        self._is_update, self.problem = False, ""
+        width, height = size = _scaled(full, self._scale)
         began = time.perf_counter()
         try:
             if self._stage:
-                width, height = self._draw_space(scene, self._stage.camera(pose), window, moving)
-            elif moving:
-                return  # the browser moves the card by itself
+                self._draw_space(scene, self._stage.camera(pose), size, moving)
             else:
-                width, height = self._draw_card(scene, pose, window)
+                self._draw_card(scene, size, window)
         except FAULTS as error:
-            self.problem = described(error)
+            self.problem, self._scale = described(error), 1.0
             return
         seconds = time.perf_counter() - began
+        self._seconds_per_pixel = seconds / (width * height)
         if moving:
-            self._moving_scale = next_scale(self._moving_scale, seconds)
             self._moved_at = time.monotonic()  # a slow picture is no sign that the camera has come to rest
         facts = f"{count_of(scene):,} items\n{width}x{height} in {1000 * seconds:.0f} ms on {self.device}"
         self.panel.show_status(f"{showing.progress}\n{facts}".strip())
@@ -114,20 +128,20 @@ class Window:
         """A camera that is at home goes with the scene's own. One that has left stays where it is."""
         camera, stage = self.client.camera, self._stage
         if showing is not self._showing:
-            if stage and showing.stage and not Pose(camera.position, camera.look_at).is_near(stage.home):
-                self._stage = stage.with_range_of(showing.stage)
+            pose = Pose(camera.position, camera.look_at)
+            if stage and showing.stage and not pose.is_near(stage.home):
+                self._stage = stage.with_lens_of(showing.stage, pose)
             elif stage or showing.stage or not self._showing.scene:
                 self._wants_home = True
+            self._is_update = bool(self._showing.scene and self._showing.progress)
             self._showing, self._drawn = showing, None
         if self._wants_home:
             self._wants_home, self._stage, self._sight, self._drawn = False, showing.stage, None, None
+            self.panel.set_controls(orbit=showing.stage is not None)
             with self.client.atomic():
                 camera.position, camera.look_at = showing.home.position, showing.home.look_at
 
-    def _draw_space(
-        self, scene: Scene, spec: CameraSpec, window: tuple[int, int], moving: bool
-    ) -> tuple[int, int]:
-        size = _scaled(window, self._moving_scale if moving else 1.0)
+    def _draw_space(self, scene: Scene, spec: CameraSpec, size: tuple[int, int], moving: bool) -> None:
         levels = self._levels(scene, scene.render(camera=camera_of(spec, size, self.device)))
         quality = _JPEG_QUALITY["moving" if moving else "still"]
         self.client.scene.set_background_image(levels, "jpeg", jpeg_quality=quality)
@@ -135,13 +149,10 @@ class Window:
         if self._card:
             self._card.remove()
             self._card = None
-        return size
 
-    def _draw_card(self, scene: Scene, pose: Pose, window: tuple[int, int]) -> tuple[int, int]:
-        """With a pixel for each of the window's, at the distance that the camera looks to."""
-        fitted = _CARD_FILL * min(np.divide(window, scene.size))
-        size = _scaled(scene.size, fitted * HOME_DISTANCE / pose.distance)
-        width, height = np.multiply(scene.size, fitted * SPREAD * HOME_DISTANCE / window[1]).tolist()
+    def _draw_card(self, scene: Scene, size: tuple[int, int], window: tuple[int, int]) -> None:
+        pixel = _home_zoom(scene, window) * SPREAD * HOME_DISTANCE / window[1]
+        width, height = np.multiply(scene.size, pixel).tolist()
         levels = self._levels(scene, scene.render(size=size))
         self._card = self.client.scene.add_image(
             "/picture", levels, width, height, format="jpeg", jpeg_quality=_JPEG_QUALITY["still"],
@@ -149,21 +160,37 @@ class Window:
         )  # fmt: skip
         self.client.scene.set_background_image(None)
         self.panel.show_camera("")
-        return size
 
     def _levels(self, scene: Scene, frame: Frame) -> NDArray[np.unsignedinteger]:
         output = self.panel.output
         pictures = pictures_of(scene, frame, [output], depth_range([frame]) if output == "depth" else None)
-        return pictures[output].on_checks().levels()
+        picture = pictures[output]
+        return levels_to_srgb(picture.on_checks().levels(), picture.profile)
 
 
 def described(fault: Exception) -> str:
     return "out of memory" if isinstance(fault, MemoryError) else str(fault)
 
 
-def next_scale(scale: float, seconds: float) -> float:
-    """For a moving camera, after a picture at `scale` took `seconds`."""
-    return min(max(scale * math.sqrt(_MOVING_SECONDS / seconds), _MOVING_SCALES[0]), _MOVING_SCALES[1])
+def next_scale(last: float, full_seconds: float, *, moving: bool) -> float:
+    """The next picture's share of the full sides, given the time that a full one is expected to take.
+
+    `last` is the share at which this same view has been drawn, or 0. At rest it at least doubles.
+    """
+    if moving:
+        return min(max(math.sqrt(_MOVING_SECONDS / full_seconds), _MIN_SCALE), _MAX_MOVING_SCALE)
+    scale = max(math.sqrt(_PREVIEW_SECONDS / full_seconds), _MIN_SCALE, 2 * last)
+    return scale if scale <= _MAX_MOVING_SCALE else 1.0
+
+
+def _home_zoom(scene: Scene, window: tuple[int, int]) -> float:
+    """The window's pixels to one of a 2D scene's, as seen from home."""
+    return _CARD_FILL * float(min(np.divide(window, scene.size)))
+
+
+def _card_size(scene: Scene, pose: Pose, window: tuple[int, int]) -> tuple[int, int]:
+    """The size that gives a 2D scene a pixel for each of the window's. Its card lies in the plane y = 0."""
+    return _scaled(scene.size, _home_zoom(scene, window) * HOME_DISTANCE / (abs(pose.position[1]) or 1))
 
 
 def _scaled(size: tuple[int, int], scale: float) -> tuple[int, int]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 import renderkit
@@ -23,6 +25,7 @@ pytest.importorskip("viser")
 
 WIDTH, HEIGHT = 800, 400
 PATIENCE_SECONDS = 120
+RED = (1, 0, 0)
 # All but the canvas.
 NO_PANELS = "body * { visibility: hidden !important } canvas { visibility: visible !important }"
 # Keeps each status that the page shows.
@@ -60,13 +63,13 @@ def command(*arguments):
 
 
 @contextmanager
-def viewing(browser, scene):
+def viewing(browser, scene, *options):
     with (
-        command("view", scene, "--port", 0, "--json") as process,
+        command("view", scene, "--port", 0, "--json", *options) as process,
         browser.new_context(viewport={"width": WIDTH, "height": HEIGHT}) as context,
     ):
         summary = json.loads("".join(iter(lambda: process.stdout.readline() or "}\n", "}\n")) + "}")
-        assert summary["host"] == "127.0.0.1", process.stderr.read()
+        assert summary["url"].startswith("http://127.0.0.1:"), process.stderr.read()
         context.grant_permissions(["clipboard-read"])
         context.set_default_timeout(1000 * PATIENCE_SECONDS)
         page, fetched = context.new_page(), []
@@ -100,11 +103,17 @@ def text(page, name):
     return "".join(page.locator(f"#renderkit-{name}").all_text_contents())
 
 
-def drag(page):
-    page.mouse.move(200, 300)
-    page.mouse.down()
-    page.mouse.move(260, 320, steps=12)
-    page.mouse.up()
+def drag(page, right=60, down=20, button="left"):
+    page.mouse.move(200, 200)
+    page.mouse.down(button=button)
+    page.mouse.move(200 + right, 200 + down, steps=12)
+    page.mouse.up(button=button)
+
+
+def is_at(page, color, expected, tolerance=3):
+    """Whether the pixels of this colour are centred there."""
+    rows, columns = np.nonzero(np.abs(screen(page) - color).max(2) < 0.1)
+    return len(rows) > 0 and math.dist((columns.mean(), rows.mean()), expected) < tolerance
 
 
 def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
@@ -163,3 +172,46 @@ def test_following_a_fit_to_its_end(browser, target):
             card = slice(top, top + size[1]), slice(left, left + size[0])
             eventually(lambda: np.abs(screen(page)[card] - drawn).mean() < 0.01)
             assert not text(page, "camera") and not text(page, "problem")
+
+
+def test_from_straight_above_with_a_secret_and_then_another_lens(browser, scene_file):
+    text = """
+    image: {size: [800, 400]}
+    camera: {position: [0, 4, 0], look_at: [0, 0, 0], model: ortho, height: %d}
+    objects: {dot: {type: spheres, positions: [1, 0, 0], radii: 0.2, colors: red, shading: flat}}
+    """
+    with viewing(browser, scene_file(text % 4), "--host", "0.0.0.0") as page:
+        eventually(lambda: is_at(page, RED, (500, 200)))
+        drag(page, 0, 50)  # up to the pole
+        drag(page, HEIGHT / 4, 0)  # a quarter turn
+        eventually(lambda: is_at(page, RED, (400, 100)))
+        drag(page, 60, 20, "right")
+        eventually(lambda: is_at(page, RED, (460, 120)))
+        scene_file(text % 8)
+        eventually(lambda: is_at(page, RED, (430, 160)))
+        page.reload()  # under the address as the page has rewritten it
+        eventually(lambda: is_at(page, RED, (450, 200)))
+
+
+def test_a_2d_scene_pans_and_zooms(browser, scene_file):
+    text = """
+    image: {size: [400, 400]}
+    objects: {dot: {type: gaussians2d, means: [100, 100], scales: 8, colors: [9, 0, 0]}}
+    """
+    with viewing(browser, scene_file(text)) as page:
+        eventually(lambda: is_at(page, RED, (310, 110)))
+        drag(page, -100, 60)
+        page.keyboard.press("ArrowLeft", delay=500)
+        eventually(lambda: is_at(page, RED, (210, 170)))
+        page.mouse.move(210, 170)
+        page.mouse.wheel(0, -1000)
+        eventually(lambda: int(re.search(r"(\d+)x", page.inner_text("#renderkit-status"))[1]) > HEIGHT)
+        eventually(lambda: is_at(page, RED, (210, 170)))
+
+        scene_file(BODY % "gold")  # a 3D scene orbits again
+        eventually(lambda: shows(page, "scene.yaml"))
+        before = yaml.safe_load(page.inner_text("#renderkit-camera"))["camera"]
+        drag(page)
+        eventually(lambda: not shows(page, "scene.yaml"))
+        after = yaml.safe_load(page.inner_text("#renderkit-camera"))["camera"]
+        assert after["look_at"] == pytest.approx(before["look_at"], abs=1e-3)

@@ -1,3 +1,4 @@
+import shutil
 import socket
 import sys
 from pathlib import Path
@@ -19,9 +20,24 @@ from renderkit.viewer.feed import Feed
 BALL = "objects: {ball: {type: spheres, positions: [0, 0, 0], radii: %s}}"
 
 
-def fit(target, name, device, listener=None, **options):
+def fit(target, name, device, listener=None, resume=False, **options):
     overrides = fit_overrides("{}", count=120, steps=40, deterministic=True, **options)
-    return run_fit(target, overrides, choose_device(device), RunFolder(Path(name)), listener=listener)
+    return run_fit(
+        target, overrides, choose_device(device), RunFolder(Path(name)), listener=listener, resume=resume
+    )
+
+
+def killed_run(target, monkeypatch, name):
+    """A copy of a watched run in progress has its files and not its lock, as after a kill."""
+    monkeypatch.setattr(loop, "BURST_SECONDS", 0)
+
+    def copy(_):
+        if not Path("original/.live/progress.json").exists():
+            Feed(Path("original"), {}).ask()
+        elif not Path(name).exists():
+            shutil.copytree("original", name)
+
+    fit(target, "original", "cpu", copy)
 
 
 @pytest.mark.parametrize("kind", ["gaussians2d", "gaussians3d", "hashgrid", "capture"])
@@ -63,12 +79,28 @@ def test_asking_leaves_a_finished_run_alone(target):
     assert sorted(Path("run").iterdir()) == before
 
 
-def test_a_killed_fits_last_answer_does_not_outlive_the_next_fit(target):
-    Path("run/.live").mkdir(parents=True)
-    Path("run/.live/progress.json").write_text("{}")
+def test_a_killed_fits_last_answer_does_not_outlive_the_next_fit(target, monkeypatch):
+    killed_run(target, monkeypatch, "run")
     found = []
-    fit(target, "run", "cpu", lambda _: found.append(Feed(Path("run"), {}).news()))
+    fit(target, "run", "cpu", lambda _: found.append(Feed(Path("run"), {}).news()), resume=True)
     assert found and not any(found)
+
+
+def test_a_killed_fit_is_shown_as_killed_with_its_last_state(target, monkeypatch):
+    killed_run(target, monkeypatch, "run")
+    feed = Feed(Path("run"), {})
+    news = feed.news()
+    assert "was killed" in news.progress and "Fitting" not in news.progress and ", step " in news.progress
+    assert count_of(build_scene(news.source, "cpu")) > 0
+    feed.ask()
+    assert feed.news() is None and not Path("run/.live/request").exists()
+
+    Path("run/.live/progress.json").unlink()  # as if nobody had watched it
+    news = feed.news()
+    assert news.source is None and "was killed" in news.progress and feed.news() is None
+
+    fit(target, "run", "cpu", resume=True)
+    assert feed.news().progress == ""
 
 
 def test_an_edit_is_news_once_and_so_is_a_fault(scene_file):

@@ -86,6 +86,53 @@ def test_map_coordinates_keep_their_digits(scene_file):
     assert block["position"] == [637000.125, 5648000.25, 303] and block["up"] == [0, 0, 1]
 
 
+@pytest.mark.parametrize("side", [1, -1])
+@pytest.mark.parametrize("camera", ["{position: [0, 4, 0], look_at: [0, 0, 0]}", "{up: [1, 2, 3]}"])
+def test_at_a_pole_the_picture_turns_with_the_azimuth(scene_file, camera, side):
+    stage = Stage.of(rig_of(renderkit.load(scene_file(f"camera: {camera}{BODY}"))))
+
+    @given(st.floats(-math.pi, math.pi), st.floats(1e-6, 1e-2), st.floats(-3, 3))
+    def check(azimuth, offset, pan):
+        right = np.array([-math.sin(azimuth), math.cos(azimuth), 0])
+        direction = np.array([offset * math.cos(azimuth), offset * math.sin(azimuth), side])
+        spec = stage.camera(Pose(pan * right + HOME_DISTANCE * direction, pan * right))
+        np.testing.assert_allclose(viewmat_of(spec)[0, :3], right @ stage.axes, atol=1e-4)
+
+    check()
+
+
+@pytest.mark.parametrize(
+    ("lens", "expected"),
+    [
+        ("fov: 20", {"fov": 20, "model": "pinhole"}),
+        ("fov: 150, model: fisheye, near: 0.5", {"fov": 150, "model": "fisheye", "near": 0.5}),
+        (
+            "model: ortho, height: 6",
+            {"height": pytest.approx(6 * ASIDE.distance / HOME_DISTANCE, rel=1e-5), "model": "ortho"},
+        ),
+    ],
+)
+def test_a_new_lens_reaches_a_camera_that_has_moved_and_leaves_its_aim(scene_file, lens, expected):
+    old, new = (
+        Stage.of(rig_of(renderkit.load(scene_file(f"camera: {{{keys}}}{BODY}"))))
+        for keys in ("position: [1, 2, 3], fov: 60", f"position: [9, 0, 0], {lens}")
+    )
+    before, after = old.camera(ASIDE), old.with_lens_of(new, ASIDE).camera(ASIDE)
+    assert {key: getattr(after, key) for key in expected} == expected
+    assert after.look_at == pytest.approx(before.look_at, abs=1e-4)
+    np.testing.assert_allclose(viewmat_of(after)[:3, :3], viewmat_of(before)[:3, :3], atol=1e-4)
+    assert "ortho" in lens or after.position == pytest.approx(before.position, abs=1e-4)
+
+
+def test_a_subject_that_grows_does_not_zoom_an_ortho_camera_that_has_moved(scene_file):
+    old, new = (
+        Stage.of(rig_of(renderkit.load(scene_file("camera: {model: ortho}" + body))))
+        for body in (BODY, BODY.replace("radii: 0.4", "radii: 4"))
+    )
+    assert new.span > 2 * old.span
+    assert old.with_lens_of(new, ASIDE).camera(ASIDE).height == old.camera(ASIDE).height
+
+
 def test_any_orbit_keeps_its_distance_and_its_up(scene_file):
     scene = renderkit.load(scene_file("camera: {position: [3, 4, 0], look_at: [0, 0, 0]}" + BODY))
     stage = Stage.of(rig_of(scene))
