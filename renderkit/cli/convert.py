@@ -3,7 +3,8 @@
 import argparse
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
@@ -11,12 +12,18 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from renderkit.cli.common import DONE, conclude
 from renderkit.errors import InputError
 from renderkit.io import SPLAT_SUFFIXES, USUAL_SPZ_AXES, SpzAxes
+from renderkit.io.writing import OutputPolicy
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from renderkit.io.clouds import Cloud
+    from renderkit.io.picture import Floats
     from renderkit.io.splats import Splats
 
 _Items = TypeVar("_Items", "Splats", "Cloud")
+_BoxTest = Callable[[Sequence[float], Sequence[float]], "NDArray[np.bool_]"]
 
 _CROP, _BOX = "--crop", "X0,Y0,Z0,X1,Y1,Z1"
 _REASONS = {"not_finite": "not finite", "crop": f"outside {_CROP}", "opacity": "below --min-opacity"}
@@ -36,12 +43,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="its suffix picks the format: .ply, .compressed.ply, .splat or .spz for splats; "
         ".ply, .xyz or .csv for a cloud",
     )
+    parser.add_argument("--overwrite", action="store_true", help="replace OUT if it is there already")
     parser.add_argument(
         _CROP,
         type=_box,
         metavar=_BOX,
         help="keep the splats or points that lie in this box: the lowest corner, then the highest, "
-        "in the coordinates that `renderkit info` shows for a file; inf leaves a side open",
+        "in the coordinates that `renderkit info` shows for IN; inf leaves a side open",
     )
     parser.add_argument(
         "--min-opacity", type=_opacity, metavar="A", help="keep the splats at least this opaque, from 0 to 1"
@@ -52,9 +60,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--spz-axes-in",
         choices=get_args(SpzAxes),
-        help="the axes in an SPZ input: rub (default; y and z negated against PLY) or rdf (as in PLY)",
+        help="the axes in an SPZ input: rub (y and z negated against PLY) or rdf (as in PLY) "
+        "(default: what the file says, or rub)",
     )
-    parser.add_argument("--spz-axes-out", choices=get_args(SpzAxes), help="the same, for an SPZ output")
+    parser.add_argument(
+        "--spz-axes-out", choices=get_args(SpzAxes), help="the same, for an SPZ output (default: rub)"
+    )
 
 
 def join_box(arguments: Sequence[str]) -> list[str]:
@@ -97,24 +108,33 @@ def run(options: argparse.Namespace) -> int:
     from renderkit.scene.source import is_cloud_file
 
     convert = _convert_cloud if is_cloud_file(options.input) else _convert_splats
-    convert(options)
+    convert(options, OutputPolicy(overwrite=options.overwrite))
     return DONE
 
 
-def _convert_splats(options: argparse.Namespace) -> None:
-    from renderkit.io.splats import format_to_write, write_splats
+def _convert_splats(options: argparse.Namespace, policy: OutputPolicy) -> None:
+    from renderkit.io.boxes import in_box
+    from renderkit.io.splats import DEFAULT_UP, format_to_write, states_up, write_splats
 
     written = format_to_write(options.output)
-    out_axes = _spz_axes(options.spz_axes_out, "--spz-axes-out", options.output, written)
-    splats, dropped = _filter(_read(options), "splat", options)
-    if (degree := 0 if written == "splat" else options.degree) is not None:
-        splats = splats.up_to_degree(degree)
-    write_splats(options.output, splats, spz_axes=out_axes, known_finite=True)
-    facts = {"format": written, "count": splats.count, "degree": splats.degree}
-    _report(options, facts, f"splats of degree {splats.degree}", dropped)
+    _check_spz_axes(options.spz_axes_out, "--spz-axes-out", options.output, written)
+    policy.check(options.output)
+    splats, shown_means = _read(options)
+    splats, dropped = _filter(splats, partial(in_box, shown_means), "splat", options)
+    if options.degree is not None:
+        splats = splats.up_to_degree(options.degree)
+    if splats.up != DEFAULT_UP and not states_up(written):
+        from renderkit.primitives.gaussians3d.export import with_default_up
+
+        splats = with_default_up(splats)
+    axes = options.spz_axes_out or USUAL_SPZ_AXES
+    write_splats(options.output, splats, policy, spz_axes=axes, known_finite=True)
+    degree = 0 if written == "splat" else splats.degree
+    facts = {"format": written, "count": splats.count, "degree": degree}
+    _report(options, facts, f"splats of degree {degree}", dropped)
 
 
-def _convert_cloud(options: argparse.Namespace) -> None:
+def _convert_cloud(options: argparse.Namespace, policy: OutputPolicy) -> None:
     from renderkit.io.clouds import check_cloud_output, read_cloud, write_cloud
 
     check_cloud_output(options.output)
@@ -123,8 +143,10 @@ def _convert_cloud(options: argparse.Namespace) -> None:
             raise InputError(
                 f"--{name.replace('_', '-')}: is for splats, and {options.input} is a point cloud"
             )
-    cloud, dropped = _filter(read_cloud(options.input), "point", options)
-    write_cloud(options.output, cloud)
+    policy.check(options.output)
+    cloud = read_cloud(options.input)
+    cloud, dropped = _filter(cloud, cloud.within, "point", options)
+    write_cloud(options.output, cloud, policy)
     _report(options, {"format": options.output.suffix[1:].lower(), "count": cloud.count}, "points", dropped)
 
 
@@ -145,22 +167,25 @@ def _report(options: argparse.Namespace, facts: dict[str, Any], what: str, dropp
     conclude(options, summary, f"{text}; dropped {why}" if why else text)
 
 
-def _spz_axes(given: str | None, flag: str, path: Path, found: str) -> str:
+def _check_spz_axes(given: str | None, flag: str, path: Path, found: str) -> None:
     if given and found != "spz":
         raise InputError(f"{flag}: is for an SPZ file, and {path} is not one")
-    return given or USUAL_SPZ_AXES
 
 
-def _read(options: argparse.Namespace) -> "Splats":
+def _read(options: argparse.Namespace) -> tuple["Splats", "Floats"]:
+    """The input's splats, and their means in the coordinates that `info` shows, which `--crop` takes."""
     from renderkit.io.splats import format_of, read_splats
     from renderkit.scene.source import is_scene, read_source
 
-    path = options.input
+    path, axes = options.input, options.spz_axes_in
     if path.suffix.lower() in SPLAT_SUFFIXES or not is_scene(path):
-        return read_splats(
-            path, spz_axes=_spz_axes(options.spz_axes_in, "--spz-axes-in", path, format_of(path))
-        )
-    _spz_axes(options.spz_axes_in, "--spz-axes-in", path, "scene")
+        _check_spz_axes(axes, "--spz-axes-in", path, format_of(path))
+        splats = read_splats(path, spz_axes=axes)
+        if not (axes and options.crop):
+            return splats, splats.means
+        with warnings.catch_warnings(action="ignore"):  # the same ones again
+            return splats, read_splats(path).means
+    _check_spz_axes(axes, "--spz-axes-in", path, "scene")
     source = read_source(path)
 
     from renderkit.scene.export import splats_of
@@ -168,7 +193,9 @@ def _read(options: argparse.Namespace) -> "Splats":
     return splats_of(source)
 
 
-def _filter(items: _Items, noun: str, options: argparse.Namespace) -> tuple[_Items, dict[str, int]]:
+def _filter(
+    items: _Items, within: _BoxTest, noun: str, options: argparse.Namespace
+) -> tuple[_Items, dict[str, int]]:
     """What is left, and how many went for each reason. An item counts under the first that applies."""
     kept = items.finite()
     dropped = dict.fromkeys(_REASONS, 0) | {"not_finite": items.count - int(kept.sum())}
@@ -176,7 +203,7 @@ def _filter(items: _Items, noun: str, options: argparse.Namespace) -> tuple[_Ite
         warnings.warn(
             f"{options.input}: skipped {broken:,} {noun}(s) with a NaN or infinite value", stacklevel=2
         )
-    tests = {"crop": items.within(*options.crop)} if options.crop else {}
+    tests = {"crop": within(*options.crop)} if options.crop else {}
     if options.min_opacity:
         tests["opacity"] = items.arrays()["opacities"] >= options.min_opacity
     for reason, passed in tests.items():

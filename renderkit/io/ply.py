@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -14,7 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, beginning, shown, suggestion
-from renderkit.io.files import numbered_lines, replacing, require_file
+from renderkit.io.files import numbered_lines, require_file
+from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 from renderkit.limits import MAX_PLY_HEADER_BYTES, check_count
 
 Rows = NDArray[np.void]
@@ -27,6 +28,7 @@ _TYPE_NAMES = {code: name for name, code in reversed(_TYPES.items())}
 
 _HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)")
 _TEXT_ROWS_AT_ONCE = 8192
+_SPARE_BYTES = 2  # a line end after the last row
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class Ply:
     header_lines: int
     encoding: str = ""
     elements: dict[str, Element] = field(default_factory=dict)
+    comments: list[str] = field(default_factory=list)
+    """The text after each `comment`."""
 
     def element(self, name: str) -> Element:
         if name not in self.elements:
@@ -106,16 +110,18 @@ def open_ply(path: Path) -> Ply:
     return ply
 
 
-def write_ply(path: Path, elements: Mapping[str, Rows]) -> None:
+def write_ply(
+    path: Path, elements: Mapping[str, Rows], comments: Iterable[str] = (), policy: OutputPolicy = OVERWRITE
+) -> None:
     """Writes binary, little-endian."""
-    lines = ["ply", "format binary_little_endian 1.0"]
+    lines = ["ply", "format binary_little_endian 1.0", *(f"comment {text}" for text in comments)]
     packed = []
     for name, rows in elements.items():
         codes = {column: rows.dtype[column].str[1:] for column in rows.dtype.names or ()}
         lines.append(f"element {name} {len(rows)}")
         lines += [f"property {_TYPE_NAMES[code]} {column}" for column, code in codes.items()]
         packed.append(np.ascontiguousarray(rows, [(column, f"<{code}") for column, code in codes.items()]))
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path, policy) as temporary, temporary.open("wb") as file:
         file.write("\n".join([*lines, "end_header\n"]).encode())
         file.writelines(rows.data for rows in packed)
 
@@ -135,8 +141,10 @@ def _add_header_line(ply: Ply, line: str, where: str) -> None:
 
     element = next(reversed(ply.elements.values()), None)
     match line.split():
-        case [] | ["comment" | "obj_info", *_]:
+        case [] | ["obj_info", *_]:
             pass
+        case ["comment", *words]:
+            ply.comments.append(" ".join(words))
         case ["format", encoding, _] if not element:
             ply.encoding = known(encoding, _ENCODINGS, "format")
         case ["element", name, count] if ply.encoding and re.fullmatch("[0-9]{1,20}", count):
@@ -173,6 +181,13 @@ def _read_binary(ply: Ply, elements: list[Element]) -> Iterator[tuple[str, Rows]
             raise _truncated(ply, element)
         yield element.name, np.ndarray(element.count if element.columns else 0, element.dtype, packed)
         data = data[size:]
+    last = elements[-1]
+    if len(elements) == len(ply.elements) and 0 < last.dtype.itemsize <= len(data) - _SPARE_BYTES:
+        warnings.warn(
+            f"{ply.path}: its last {len(data):,} bytes are not read, as the header counts only "
+            f"{last.count:,} {last.name!r} rows",
+            stacklevel=2,
+        )
 
 
 def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]:

@@ -1,12 +1,13 @@
 """Where an object stands in space: a scale, a rotation and a shift, in float64."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from renderkit.primitives.spatial_schema import Axis, Transform
+from renderkit.primitives.spatial_schema import Axis, Transform, nearest_axis
 
 Doubles = NDArray[np.float64]
 
@@ -33,11 +34,17 @@ class Similarity:
         return cls(quat=(math.cos(half), *(math.sin(half) * axis).tolist()))
 
     @classmethod
-    def upright(cls, up: Axis) -> "Similarity":
-        return cls.turn(*_UPRIGHT[up])
+    def upright(cls, up: Axis | Sequence[float]) -> "Similarity":
+        """The rotation that takes `up` to +y: by the shortest arc to the nearest axis, then as that is."""
+        squared = cls.turn(*_UPRIGHT[nearest_axis(up)])
+        if isinstance(up, str):
+            return squared
+        direction, axis = np.divide(up, math.hypot(*up)), squared.inverse().apply(_Y)
+        halfway = np.array([1 + direction @ axis, *np.cross(direction, axis)])
+        return squared.after(cls(quat=tuple((halfway / np.linalg.norm(halfway)).tolist())))
 
     @classmethod
-    def of(cls, up: Axis, transform: Transform) -> "Similarity":
+    def of(cls, up: Axis | Sequence[float], transform: Transform) -> "Similarity":
         result = cls.upright(up)
         for axis, degrees in zip((_X, _Y, _Z), transform.rotate, strict=True):
             result = cls.turn(axis, degrees).after(result)

@@ -1,8 +1,10 @@
 """What the blocks of all types in space share. Nothing here imports torch."""
 
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from collections.abc import Sequence
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, cast, get_args
 
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter
 
 from renderkit.primitives.fields import Block, ObjectSpec, Positive, Triple
 
@@ -34,6 +36,28 @@ Direction = Annotated[
 ]
 
 
+def nearest_axis(up: Axis | Sequence[float]) -> Axis:
+    """The signed axis that a direction is closest to."""
+    if isinstance(up, str):
+        return cast(Axis, up)
+    value, letter = max(zip(up, "xyz", strict=True), key=lambda pair: abs(pair[0]))
+    return cast(Axis, "-" * (value < 0) + letter)
+
+
+@cache
+def _adapter(is_vector: bool) -> TypeAdapter[Any]:
+    return TypeAdapter(Direction if is_vector else Axis)
+
+
+def _axis_or_direction(value: Any) -> Any:
+    """Validates one of the two, where a union would report the faults of both. An axis is kept by name."""
+    up = _adapter(isinstance(value, list | tuple)).validate_python(axis_name(value))
+    return nearest_axis(up) if isinstance(up, list) and up.count(0) == 2 else up
+
+
+Up = Annotated[Axis | list[float], PlainValidator(_axis_or_direction, json_schema_input_type=Axis | Triple)]
+
+
 class Transform(Block):
     """Scales, then rotates, then translates."""
 
@@ -51,9 +75,9 @@ class SpatialSpec(ObjectSpec):
     PLACING_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
     """The settings that only say where it stands."""
 
-    up: Annotated[Axis, BeforeValidator(axis_name)] = "y"
-    """The object's own axis that is turned to the scene's +y.
-    Default: `-y` for a splat file; `z` for LAS, LAZ and surveyors' columns; else `y`."""
+    up: Up = "y"
+    """The object's own axis, or direction as [x, y, z], that is turned to the scene's +y.
+    Default: what a splat file says, or `-y`; `z` for LAS, LAZ and surveyors' columns; else `y`."""
     transform: Transform = Transform()
     """Applied after `up`."""
 

@@ -1,9 +1,12 @@
 """A scene as the contents of a splat file."""
 
 import warnings
+from collections import Counter
+from collections.abc import Mapping
 
 import torch
 
+from renderkit.io.picture import Floats
 from renderkit.io.splats import Splats
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Model
@@ -13,18 +16,33 @@ from renderkit.scene.source import Source
 
 
 @torch.no_grad()
-def splats_of(source: Source) -> Splats:
-    """All its objects in one, with their transforms applied, the way up that splat files are."""
+def splats_of(source: Source) -> tuple[Splats, Floats]:
+    """All its objects in one, with their transforms applied and -y up; and the means as they had them."""
     for name, spec in source.spec.objects.items():
         if not isinstance(spec, Spec):
             raise source.error(
                 ("objects", name), f"has the type {spec.type}, and a splat file holds only gaussians3d"
             )
     scene = build_scene(source, torch.device("cpu"))
-    models = [model for _, model in scene.objects.items() if isinstance(model, Model)]
+    models = {name: model for name, model in scene.objects.items() if isinstance(model, Model)}
     if not models:
-        return Splats.empty(0, 0)
-    antialiased = all(model.spec.antialiased for model in models)
-    if not antialiased and any(model.spec.antialiased for model in models):
-        warnings.warn("only some of the objects are `antialiased`, which one file cannot say", stacklevel=2)
-    return as_splats([model.baked_arrays(FILE_UP) for model in models], antialiased)
+        return (empty := Splats.empty(0, 0)), empty.means
+    splats = as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _prevailing_spec(models))
+    return splats, torch.cat([model.means for model in models.values()]).numpy()
+
+
+def _prevailing_spec(models: Mapping[str, Model]) -> Spec:
+    """A block with the `antialiased` and `blur` that most splats have. A warning names the other objects."""
+    filters = {name: (model.spec.antialiased, model.spec.blur) for name, model in models.items()}
+    counts = Counter[tuple[bool, float]]()
+    for name, model in models.items():
+        counts[filters[name]] += model.count
+    (((antialiased, blur), count),) = counts.most_common(1)
+    if others := [name for name in models if filters[name] != (antialiased, blur) and models[name].count]:
+        warnings.warn(
+            f"only some of the objects have `antialiased: {str(antialiased).lower()}` and `blur: {blur:g}`, "
+            f"which one file states for all; the {counts.total() - count:,} splat(s) of "
+            f"{', '.join(others)} will look different, unless they get a file of their own",
+            stacklevel=2,
+        )
+    return Spec(type="gaussians3d", antialiased=antialiased, blur=blur)

@@ -4,11 +4,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import renderkit
 from renderkit.io.images import read_picture
 from renderkit.io.splats import read_splats, write_splats
+from renderkit.scene.store import save_scene
 from renderkit.testing import assert_matches_golden
 from tests.cli.test_commands import modules_after
 from tests.io.test_splats import COLUMNS, ENDINGS, column_file, random_splats
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*drops the harmonics")
 
 
 @pytest.fixture
@@ -54,7 +58,7 @@ def test_the_suffix_picks_the_format_and_info_describes_it(cli, row, ending):
 )
 def test_a_box_is_taken_as_typed_and_holds_its_faces(cli, row, words):
     for arguments in (["in.ply", "out.ply", *words], [*words, "in.ply", "out.ply"]):
-        outcome = cli("convert", *arguments)
+        outcome = cli("convert", *arguments, "--overwrite")
         assert (outcome.code, outcome.err) == (0, "")
         assert "3 splats of degree 3" in outcome.out
         np.testing.assert_array_equal(read_splats(Path("out.ply")).means, row.means[1:4])
@@ -95,7 +99,7 @@ def test_a_file_with_no_splats_is_described_but_not_converted(cli, here):
 
 
 def test_a_file_may_be_filtered_in_place(cli, row):
-    assert cli("convert", "in.ply", "in.ply", "--min-opacity", "0.6").code == 0
+    assert cli("convert", "in.ply", "in.ply", "--min-opacity", "0.6", "--overwrite").code == 0
     np.testing.assert_array_equal(read_splats(Path("in.ply")).means, row.means[3:])
 
 
@@ -108,7 +112,7 @@ def test_a_failed_write_leaves_the_input(cli, here, monkeypatch, ending):
     write_splats(path, random_splats(20))
     before = path.read_bytes()
     monkeypatch.setattr(Path, "replace", full_disk)
-    assert cli("convert", path, path, "--min-opacity", "0.5").code == 3
+    assert cli("convert", path, path, "--min-opacity", "0.5", "--overwrite").code == 3
     assert (list(here.iterdir()), path.read_bytes()) == ([path], before)
 
 
@@ -116,8 +120,13 @@ def test_a_failed_write_leaves_the_input(cli, here, monkeypatch, ending):
     ("command", "message"),
     [
         ("convert in.ply out.obj", "use one of .compressed.ply, .ply, .splat, .spz"),
+        ("convert in.ply out.sog", "cannot write a SOG file; use one of"),
+        ("convert in.ply in.ply", "in.ply: is there already; give --overwrite"),
         ("convert gone.ply out.ply", "gone.ply: no such file"),
-        ("convert in.ply in.ply --crop 5,5,5,6,6,6", "no splats are left to write (5 outside --crop)"),
+        (
+            "convert in.ply in.ply --overwrite --crop 5,5,5,6,6,6",
+            "no splats are left to write (5 outside --crop)",
+        ),
         ("convert in.ply out.ply --crop -1,-1,-1", "expected six numbers"),
         ("convert in.ply out.ply --crop 0,0,0,1,1,nan", "expected six numbers"),
         ("convert in.ply out.ply --crop -1,1,-1,1,-1,1", "y runs from 1 down to -1"),
@@ -174,12 +183,19 @@ def test_a_scene_of_another_type_is_refused(cli, root):
 @pytest.mark.parametrize(
     ("keys", "output", "warning"),
     [
-        ("antialiased: true}", "a.ply", "only SPZ can mark"),
+        ("antialiased: true}", "a.ply", None),
+        ("antialiased: true, blur: 0.1}", "a.splat", "cannot state `antialiased: true` or `blur: 0.1`"),
+        (
+            "blur: 0.1}, b: {type: gaussians3d, means: [[1, 0, 0], [2, 0, 0]]}",
+            "a.ply",
+            "1 splat(s) of a will",
+        ),
         ("antialiased: true}", "a.spz", None),
         ("antialiased: true}, b: {type: gaussians3d, means: [1, 0, 0]}", "a.spz", "only some of the objects"),
         ("colors: 50}", "a.spz", "clips colours"),
         ("colors: 50}", "a.ply", None),
-        ("colors: 1.2}", "a.splat", None),
+        ("colors: 1.2}", "a.splat", "clips colours to [0, 1] in 1 splat(s)"),
+        ("colors: -0.5}", "a.splat", None),
     ],
 )
 def test_what_changes_the_look_is_warned_of(cli, scene_file, keys, output, warning):
@@ -188,3 +204,105 @@ def test_what_changes_the_look_is_warned_of(cli, scene_file, keys, output, warni
     )
     assert done.code == 0
     assert warning in done.err if warning else not done.err
+
+
+# Replacing files
+
+MESH = """ply
+format ascii 1.0
+element vertex 3
+property float x
+property float y
+property float z
+element face 1
+property list uchar int vertex_indices
+end_header
+0 0 0
+1 0 0
+0 1 2
+3 0 1 2
+"""
+
+
+@pytest.mark.parametrize(
+    "command", ["in.ply other.ply", "mesh.ply mesh.ply", "scene.yaml in.ply", "in.ply empty.spz"]
+)
+def test_nothing_is_replaced_without_overwrite(cli, here, row, command):
+    write_splats(here / "other.ply", random_splats(2))
+    (here / "mesh.ply").write_text(MESH)
+    (here / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: in.ply, opacities: 0.3}}")
+    (here / "empty.spz").touch()
+    before = {path: path.read_bytes() for path in here.iterdir()}
+    output = here / command.split()[1]
+    refused = cli("convert", *command.split())
+    assert (refused.code, "give --overwrite" in refused.err) == (2, True)
+    assert {path: path.read_bytes() for path in here.iterdir()} == before
+    assert cli("convert", *command.split(), "--overwrite").code == 0
+    assert output.read_bytes() != before[output]
+
+
+# The coordinates of --crop
+
+TWO = """
+objects:
+  a: {type: gaussians3d, means: [0, 1, 2], colors: red, up: %s, transform: {translate: [%d, 0, 0]}}
+  b: {type: gaussians3d, means: [0, -1, -2], colors: lime}
+"""
+
+
+@pytest.mark.parametrize("source", ["two.yaml", "run", "run/model.safetensors"])
+@pytest.mark.parametrize("placing", [("y", 0), ("z", 9)])
+def test_a_scene_is_cropped_where_info_shows_its_splats(cli, here, source, placing):
+    (here / "two.yaml").write_text(TWO % placing)
+    save_scene(renderkit.load("two.yaml"), here / "run")
+    assert cli("info", source, "--json").json["objects"]["a"]["bounds"] == [[0, 1, 2]] * 2
+    assert cli("convert", source, "out.ply", "--crop", "-1,0,0,1,3,3").code == 0
+    np.testing.assert_allclose(read_splats(here / "out.ply").colors, [[1, 0, 0]], atol=1e-6)
+
+
+@pytest.mark.parametrize("given", [[], ["--spz-axes-in", "rub"], ["--spz-axes-in", "rdf"]])
+@pytest.mark.parametrize("stored", ["rub", "rdf"])
+def test_an_spz_is_cropped_where_info_shows_its_splats(cli, here, row, stored, given):
+    write_splats(here / "in.spz", row, spz_axes=stored)
+    low, high = cli("info", "in.spz", "--json").json["bounds"]
+    box = ",".join(map(repr, [0.05, *low[1:], *high]))
+    assert cli("convert", "in.spz", "out.ply", "--crop", box, *given, "--json").json["count"] == 2
+    sign = -1 if given and given[1] != stored else 1
+    assert read_splats(here / "out.ply").means[0, 1:].tolist() == [2 * sign, -3 * sign]
+
+
+def test_a_cloud_is_cropped_where_info_shows_its_points(cli, here):
+    (here / "mesh.ply").write_text(MESH)
+    assert cli("info", "mesh.ply", "--json").json["bounds"] == [[0, 0, 0], [1, 1, 2]]
+    assert cli("convert", "mesh.ply", "out.xyz", "--crop", "-1,0.5,1,1,1,2").code == 0
+    assert np.loadtxt("out.xyz").tolist() == [0, 1, 2]
+
+
+# What a file says about drawing it
+
+
+@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz"])
+@pytest.mark.parametrize(("antialiased", "blur"), [(True, 0.3), (True, 0.1), (False, 0.0)])
+def test_the_filter_survives_a_run_and_each_format(cli, here, scene_file, ending, antialiased, blur):
+    block = f"{{type: gaussians3d, means: [0, 0, 0], antialiased: {antialiased}, blur: {blur}}}"
+    save_scene(renderkit.load(scene_file(f"objects: {{a: {block}}}")), here / "run")
+    assert cli("convert", "run/model.safetensors", f"a{ending}").err == ""
+    assert cli("convert", f"a{ending}", "b.ply").err == ""
+    spec = renderkit.load("b.ply").objects["model"].spec
+    assert (spec.antialiased, spec.blur) == (antialiased, blur)
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("axis", ["z", "0.3 -0.9 0.2"])
+def test_a_converted_file_stays_upright(cli, here, ending, axis):
+    splats = random_splats(6, 0 if ending == ".splat" else 1)
+    splats.harmonics[:] /= 2
+    write_splats(here / "in.ply", splats)
+    marked = (
+        (here / "in.ply").read_bytes().replace(b"element", f"comment Vertical axis: {axis}\nelement".encode())
+    )
+    (here / "in.ply").write_bytes(marked)
+    assert cli("convert", "in.ply", f"out{ending}").err == ""
+    camera = {"image.size": [32, 32], "camera.position": [2, 1, 4], "camera.look_at": [0, 0, 0]}
+    before, after = (renderkit.load(name, overrides=camera).render() for name in ("in.ply", f"out{ending}"))
+    assert (after.color - before.color).abs().mean() < 0.006

@@ -15,6 +15,8 @@ from renderkit.io.splats import Splats, format_of, read_splats, write_splats
 from renderkit.io.splats.blocks import BLOCK_ROWS
 from renderkit.io.splats.unzstd import zstd
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*drops the harmonics")
+
 Y0 = 0.28209479177387814
 ENDINGS = [".ply", ".compressed.ply", ".splat", ".spz"]
 COLUMNS = {"x": 1, "y": -2, "z": 3, "f_dc_0": 1, "f_dc_1": 0, "f_dc_2": -4, "opacity": math.log(3)}
@@ -29,10 +31,11 @@ def random_splats(count, degree=3, seed=0):
     return splats
 
 
-def column_file(path, columns, kind="<f4"):
+def column_file(path, columns, kind="<f4", comments=()):
     """A PLY of one splat, or of as many as a column has values."""
     values = np.broadcast_arrays(*map(np.atleast_1d, columns.values()))
-    write_ply(path, {"vertex": np.rec.fromarrays(values, dtype=[(name, kind) for name in columns])})
+    rows = np.rec.fromarrays(values, dtype=[(name, kind) for name in columns])
+    write_ply(path, {"vertex": rows}, comments)
     return path
 
 
@@ -71,7 +74,7 @@ def assert_close(got, want, means, log_scales, degrees, opacities, colors, harmo
 @pytest.mark.parametrize("order", [list, sorted, reversed])
 @pytest.mark.parametrize(("degree", "per_channel"), [(0, 0), (1, 3), (2, 8), (3, 15)])
 def test_a_ply_is_read_by_name_into_plain_units(tmp_path, degree, per_channel, order, kind):
-    columns = dict(order((with_harmonics(3 * per_channel) | {"label": 9}).items()))
+    columns = dict(order(with_harmonics(3 * per_channel).items()))
     splats = read_splats(column_file(tmp_path / "a.ply", columns, kind))
     assert splats.degree == degree
     assert splats.means.tolist() == [[1, -2, 3]]
@@ -93,7 +96,8 @@ def test_other_encodings_and_mixed_types_give_the_same_splats(tmp_path, encoding
     body = " ".join(map(str, values)).encode() if encoding == "ascii" else struct.pack(">B3d20f", *values)
     (tmp_path / "b.ply").write_bytes(f"{header}end_header\n".encode() + body)
     want = read_splats(column_file(tmp_path / "a.ply", columns))
-    np.testing.assert_equal(read_splats(tmp_path / "b.ply").arrays(), want.arrays())
+    with pytest.warns(UserWarning, match="ignored 1 column"):
+        np.testing.assert_equal(read_splats(tmp_path / "b.ply").arrays(), want.arrays())
 
 
 def test_a_higher_degree_keeps_three_bands(tmp_path):
@@ -109,7 +113,7 @@ def test_a_higher_degree_keeps_three_bands(tmp_path):
             {"x": 0, "y": 0, "z": 0, "red": 1},
             "does not hold 3D Gaussian splats.* lack f_dc_0, .*opacity, .*rot_3",
         ),
-        ({name: 0 for name in COLUMNS if name != "scale_2"}, "lack scale_2$"),
+        ({name: 0 for name in COLUMNS if name != "scale_1"}, "lack scale_1$"),
         (with_harmonics(10), "has 10 f_rest columns"),
         (with_harmonics(8) | {"f_rest_9": 0}, "lack f_rest_8$"),
     ],
@@ -221,7 +225,7 @@ def test_a_flat_splat_keeps_a_positive_scale(tmp_path):
 # SPZ
 
 
-def spz_bytes(version, *, degree=1, count=1, flags=0):
+def spz_bytes(version, *, degree=1, count=1, flags=0, records=b""):
     """One splat at (1.5, -2, 3), turned by a quaternion whose x is 0.6 and whose w is 0.8."""
     means = b"".join(int(256 * value).to_bytes(3, "little", signed=True) for value in (1.5, -2, 3))
     streams = [
@@ -234,10 +238,10 @@ def spz_bytes(version, *, degree=1, count=1, flags=0):
     ]
     header = struct.pack("<4sIIBBB", b"NGSP", version, count, degree, 8, flags)
     if version < 4:
-        return gzip.compress(header + b"\0" + b"".join(streams), mtime=0)
+        return gzip.compress(header + b"\0" + b"".join(streams) + records, mtime=0)
     frames = [(zstd.compress(stream), len(stream)) for stream in streams if stream]
     table = b"".join(struct.pack("<QQ", len(frame), size) for frame, size in frames)
-    header += struct.pack("<BI12x", len(frames), 40) + b"8 spare."
+    header += struct.pack("<BI12x", len(frames), 32 + len(records)) + records
     return header + table + b"".join(frame for frame, _ in frames)
 
 
@@ -268,7 +272,7 @@ def test_spz_flags_are_kept_or_reported(tmp_path):
     write_splats(tmp_path / "b.spz", read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=1)).up_to_degree(0))
     assert read_splats(tmp_path / "b.spz").antialiased
     with pytest.warns(UserWarning, match="extensions are ignored"):
-        assert not read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=2)).antialiased
+        assert not read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=2, records=b"8 spare.")).antialiased
 
 
 def harmonics_at(x, y, z):
@@ -329,7 +333,7 @@ def test_positions_beyond_spz_are_refused(tmp_path):
         ("a.splat", b"", "it has 0 bytes"),
         ("a.splat", bytes(33), "truncated or not a .splat file"),
         ("a.splat", b"version https://git-lfs.github.com".ljust(128), "is text"),
-        ("a.ksplat", bytes(32), "is not a splat file; expected one of .ply, .splat, .spz"),
+        ("a.bin", bytes(32), "is not a splat file; expected one of .ply, .splat, .spz"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -383,7 +387,7 @@ def test_a_file_may_hold_no_splats_or_have_the_wrong_suffix(tmp_path, ending):
     assert (splats.count, splats.degree, splats.bounds()) == (0, 2, None)
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*clips colours")
+@pytest.mark.filterwarnings("error", "ignore:.*this format clips")
 @pytest.mark.parametrize("ending", ENDINGS[1:])
 def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, ending):
     splats = random_splats(1, 1)

@@ -23,7 +23,9 @@ from renderkit.io.splats.packing import (
     unit_quats,
     unpack_quats,
 )
-from renderkit.io.splats.plain_ply import harmonic_columns, harmonic_names, require_columns
+from renderkit.io.splats.plain_ply import harmonic_columns, harmonic_names, require_columns, stored_harmonics
+from renderkit.io.splats.ply_header import comments_for, read_settings, warn_of_unread
+from renderkit.io.writing import OutputPolicy
 
 _CHUNK = 256  # divides a block
 _PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
@@ -70,7 +72,9 @@ def read(ply: Ply) -> Splats:
         np.multiply(part.harmonics - 127.5, _HARMONIC_STEP, out=part.harmonics)
 
     for_blocks(splats.count, decode)
-    return splats
+    known = {"chunk": _POSITION_RANGE + _SCALE_RANGE + _COLOR_RANGE, "vertex": _PACKED}
+    warn_of_unread(ply, known | ({"sh": stored_harmonics(ply.elements["sh"])} if has_harmonics else {}))
+    return read_settings(ply).applied_to(splats)
 
 
 def _check_counts(ply: Ply, rows: dict[str, Rows]) -> None:
@@ -104,7 +108,7 @@ def _unpack(words: Words, widths: tuple[int, ...], ranges: Floats, out: Floats) 
         )
 
 
-def write(path: Path, splats: Splats) -> None:
+def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
     """Puts neighbours in the same chunk, so the order of the splats changes."""
     order = _neighbour_order(splats.means)
     ranges = np.empty((math.ceil(splats.count / _CHUNK), 18), np.float32)
@@ -139,7 +143,7 @@ def write(path: Path, splats: Splats) -> None:
         elements["sh"] = unstructured_to_structured(
             harmonics, names=harmonic_names(coefficients(splats.degree))
         )
-    write_ply(path, elements)
+    write_ply(path, elements, comments_for(splats), policy)
 
 
 def _neighbour_order(means: Floats) -> NDArray[np.intp]:

@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from renderkit.errors import InputError
-from renderkit.io.files import replacing
 from renderkit.io.splats.blocks import for_blocks
 from renderkit.io.splats.model import MIN_SCALE, Splats
 from renderkit.io.splats.packing import to_bytes, unit_quats
+from renderkit.io.writing import OutputPolicy, replacing
 from renderkit.limits import check_count
 
 _ROW = np.dtype(
@@ -45,7 +45,7 @@ def read(path: Path) -> Splats:
     return splats
 
 
-def write(path: Path, splats: Splats) -> None:
+def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
     rows = np.empty(splats.count, _ROW)
 
     def encode(block: slice) -> None:
@@ -55,5 +55,5 @@ def write(path: Path, splats: Splats) -> None:
         stored["quat"] = to_bytes(128 * unit_quats(part.quats) + 128)
 
     for_blocks(splats.count, encode)
-    with replacing(path) as temporary:
+    with replacing(path, policy) as temporary:
         temporary.write_bytes(rows.data)

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.boxes import bounds_of, in_box
+from renderkit.io import DEFAULT_BLUR
+from renderkit.io.boxes import bounds_of
 from renderkit.io.picture import Floats
 
 MAX_DEGREE = 3
 Y0 = 0.5 / math.sqrt(math.pi)
 """The constant harmonic: a base colour is 0.5 + Y0 * f_dc."""
 MIN_SCALE = np.finfo(np.float32).tiny
+# The thickness of a 2D Gaussian, as a fraction of its narrower width.
+_DISC_THICKNESS = 1e-5
+
+Vector = tuple[float, float, float]
+DEFAULT_UP: Vector = (0.0, -1.0, 0.0)
 
 
 def coefficients(degree: int) -> int:
@@ -49,16 +54,20 @@ class Splats:
     harmonics: Floats
     """`(N, 0 | 3 | 8 | 15, 3)`, the coefficients above the base."""
     antialiased: bool = False
-    """Whether the file says that they were trained with antialiasing. Only SPZ can."""
+    """Whether they were trained with antialiasing, which dims each by as much as `blur` widens it."""
+    blur: float = DEFAULT_BLUR
+    """The variance of the screen-space filter, in square pixels."""
+    up: Vector = DEFAULT_UP
+    """The direction that is up, of unit length."""
 
     @classmethod
-    def empty(cls, count: int, degree: int, antialiased: bool = False) -> "Splats":
+    def empty(cls, count: int, degree: int) -> "Splats":
         """With values still to be filled in."""
         shapes = [(3,), (4,), (3,), (), (3,), (coefficients(degree), 3)]
         means, quats, scales, opacities, colors, harmonics = (
             np.empty((count, *s), np.float32) for s in shapes
         )
-        return cls(means, quats, scales, opacities, colors, harmonics, antialiased)
+        return cls(means, quats, scales, opacities, colors, harmonics)
 
     @property
     def count(self) -> int:
@@ -76,9 +85,6 @@ class Splats:
         rows = [np.isfinite(array).all(tuple(range(1, array.ndim))) for array in self.arrays().values()]
         return np.asarray(np.all(rows, 0))
 
-    def within(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
-        return in_box(self.means, lowest, highest)
-
     def bounds(self) -> list[list[float]] | None:
         return bounds_of(self.means)
 
@@ -86,6 +92,10 @@ class Splats:
         """A slice gives views; a mask or indices give copies."""
         arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
         return replace(self, **arrays)
+
+    def flatten(self) -> None:
+        """Makes each a disc across its first two axes, in place."""
+        self.scales[:, 2] = np.maximum(_DISC_THICKNESS * self.scales[:, :2].min(1), MIN_SCALE)
 
     def up_to_degree(self, degree: int) -> "Splats":
         return replace(self, harmonics=np.ascontiguousarray(self.harmonics[:, : coefficients(degree)]))

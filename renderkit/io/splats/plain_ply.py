@@ -1,16 +1,20 @@
 """The PLY that trainers write: opacities as logits, scales as logarithms, harmonics channel by channel."""
 
 import math
+import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.ply import Element, Ply, write_ply
+from renderkit.io.ply import Element, Ply, Rows, write_ply
 from renderkit.io.splats.blocks import for_blocks
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients, kept_degree
+from renderkit.io.splats.ply_header import comments_for, read_settings, warn_of_unread
+from renderkit.io.writing import OutputPolicy
 
 _COLUMNS = {
     "means": ["x", "y", "z"],
@@ -19,12 +23,19 @@ _COLUMNS = {
     "scales": ["scale_0", "scale_1", "scale_2"],
     "quats": ["rot_0", "rot_1", "rot_2", "rot_3"],
 }
+_RGB = ["red", "green", "blue"]  # nerfstudio's, in place of f_dc
+_LINEAR_OPACITY = "opacity_linear"  # splat-transform's, which may pass 1
+_FILTER_3D = "filter_3D"  # Mip-Splatting's
 _NORMALS = ["nx", "ny", "nz"]  # always zero, but viewers that read by position expect them
 _OPACITY_MARGIN = 1e-9  # keeps a logit finite, yet an opacity of 1 comes back as 1 in float32
 
 
 def harmonic_names(per_channel: int) -> list[str]:
     return [f"f_rest_{index}" for index in range(3 * per_channel)]
+
+
+def stored_harmonics(element: Element) -> list[str]:
+    return [name for name in element.columns if name.startswith("f_rest_")]
 
 
 def is_meant_as_splats(ply: Ply) -> bool:
@@ -43,7 +54,7 @@ def require_columns(path: Path, element: Element, names: Iterable[str]) -> None:
 
 def harmonic_columns(path: Path, element: Element) -> tuple[int, list[str]]:
     """The degree, and the columns in the order of `Splats.harmonics`."""
-    found = sum(name.startswith("f_rest_") for name in element.columns)
+    found = len(stored_harmonics(element))
     degree = math.isqrt(found // 3 + 1) - 1
     stored = coefficients(degree)
     if found != 3 * stored:
@@ -56,15 +67,19 @@ def harmonic_columns(path: Path, element: Element) -> tuple[int, list[str]]:
 
 def read(ply: Ply) -> Splats:
     vertex = ply.element("vertex")
-    require_columns(ply.path, vertex, (name for names in _COLUMNS.values() for name in names))
+    columns = _columns_of(vertex)
+    require_columns(ply.path, vertex, dict.fromkeys(name for names in columns.values() for name in names))
     degree, harmonics = harmonic_columns(ply.path, vertex)
     places = {
         key: np.array([vertex.columns.index(name) for name in names], np.intp)
-        for key, names in {**_COLUMNS, "harmonics": harmonics}.items()
+        for key, names in {**columns, "harmonics": harmonics}.items()
     }
     floats = np.dtype([(name, np.float32) for name in vertex.columns])
     rows = ply.read("vertex")["vertex"]
     splats = Splats.empty(len(rows), degree)
+    is_rgb, is_linear = columns["colors"] == _RGB, columns["opacities"] == [_LINEAR_OPACITY]
+    white = _white_of(vertex.dtype[_RGB[0]]) if is_rgb else 1
+    normals, filled = [name for name in _NORMALS if name in vertex.columns], set()
 
     def decode(block: slice) -> None:
         part = splats.select(block)
@@ -72,20 +87,66 @@ def read(ply: Ply) -> Splats:
         table = np.require(table, requirements="A")  # a header of any length leaves the rows unaligned
         for key, array in part.arrays().items():
             table.take(places[key], 1, array.reshape(part.count, -1), mode="clip")
-        part.colors[:] = 0.5 + Y0 * part.colors
-        part.opacities[:] = 1 / (1 + np.exp(-part.opacities))
+        part.colors[:] = part.colors / white if is_rgb else 0.5 + Y0 * part.colors
+        if not is_linear:
+            part.opacities[:] = 1 / (1 + np.exp(-part.opacities))
         part.scales[:] = np.maximum(np.exp(part.scales), MIN_SCALE)
+        filled.update(name for name in normals if table[:, vertex.columns.index(name)].any())
 
     for_blocks(splats.count, decode)
+    if is_linear:
+        _clamp_opacities(ply.path, splats)
+    # Where both are there, `opacity` repeats `opacity_linear`. Normals of zeros hold nothing.
+    known = {"opacity", _FILTER_3D, *stored_harmonics(vertex), *(set(normals) - filled)}
+    warn_of_unread(ply, {"vertex": known.union(*columns.values())})
+    settings = read_settings(ply)
+    splats = replace(settings, flat=settings.flat or "scale_2" not in vertex.columns).applied_to(splats)
+    if _FILTER_3D in vertex.columns:
+        _fuse_filter(splats, rows)
     return splats
 
 
-def write(path: Path, splats: Splats) -> None:
+def _columns_of(vertex: Element) -> dict[str, list[str]]:
+    """The columns that fill each array, in whichever dialect the file has."""
+    present, columns = set(vertex.columns), dict(_COLUMNS)
+    if present.isdisjoint(_COLUMNS["colors"]) and present.issuperset(_RGB):
+        columns["colors"] = _RGB
+    if _LINEAR_OPACITY in present:
+        columns["opacities"] = [_LINEAR_OPACITY]
+    if "scale_2" not in present:  # 2DGS: the third is filled in, to be flattened
+        columns["scales"] = ["scale_0", "scale_1", "scale_1"]
+    return columns
+
+
+def _white_of(kind: np.dtype[np.generic]) -> int:
+    return 1 if kind.kind == "f" else 65535 if kind.name == "uint16" else 255
+
+
+def _clamp_opacities(path: Path, splats: Splats) -> None:
+    if count := int(((splats.opacities < 0) | (splats.opacities > 1)).sum()):
+        warnings.warn(f"{path}: clamped the {_LINEAR_OPACITY} of {count:,} splat(s) to [0, 1]", stacklevel=2)
+        splats.opacities.clip(0, 1, out=splats.opacities)
+
+
+def _fuse_filter(splats: Splats, rows: Rows) -> None:
+    """Convolves each with Mip-Splatting's 3D filter, a round Gaussian, which keeps its integral."""
+
+    def fuse(block: slice) -> None:
+        part = splats.select(block)
+        widened = np.hypot(part.scales, rows[_FILTER_3D][block, None])
+        part.opacities[:] *= (part.scales / widened).prod(1)
+        part.scales[:] = widened
+
+    for_blocks(splats.count, fuse)
+
+
+def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
     names = [*_COLUMNS["means"], *_NORMALS, *_COLUMNS["colors"], *harmonic_names(coefficients(splats.degree))]
     names += [*_COLUMNS["opacities"], *_COLUMNS["scales"], *_COLUMNS["quats"]]
     table = np.empty((splats.count, len(names)), np.float32)
     for_blocks(splats.count, lambda block: np.concatenate(_encode(splats.select(block)), 1, table[block]))
-    write_ply(path, {"vertex": table.view([(name, np.float32) for name in names])[:, 0]})
+    rows = table.view([(name, np.float32) for name in names])[:, 0]
+    write_ply(path, {"vertex": rows}, comments_for(splats), policy)
 
 
 def _encode(part: Splats) -> list[NDArray[np.floating]]:

@@ -4,10 +4,12 @@ Versions 1 to 3 gzip the whole. Version 4 has a plain header, a table of sizes, 
 """
 
 import io
+import math
 import struct
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -15,11 +17,13 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from renderkit.errors import InputError
-from renderkit.io.files import replacing
-from renderkit.io.splats.blocks import blocks, run_jobs
+from renderkit.io import USUAL_SPZ_AXES
+from renderkit.io.splats.blocks import BLOCK_ROWS, blocks, run_jobs
 from renderkit.io.splats.gunzip import GZIP_MAGIC, GZIP_WINDOW, Gunzip
 from renderkit.io.splats.model import Splats, kept_degree
-from renderkit.io.splats.spz_streams import Signs, Stream, encode, streams
+from renderkit.io.splats.spz_extensions import Extensions
+from renderkit.io.splats.spz_streams import LEAST_LOG_SCALE, Stream, encode, is_z_vertical, signs_of, streams
+from renderkit.io.writing import OutputPolicy, replacing
 from renderkit.limits import MAX_SPZ_BYTES, check_count
 
 _MAGIC = b"NGSP"
@@ -32,6 +36,10 @@ _MAX_DEGREE = 4
 _ANTIALIASED, _HAS_EXTENSIONS = 1, 2
 _POSITION_BITS = 23  # and a sign
 _USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS = 12, 4
+_MOST_FRACTION_BITS = 30  # Niantic's reader shifts a 32-bit integer by them
+# A small scene gets steps that are this fraction of its width, and of its splats' median sigma.
+_STEP_PER_WIDTH, _STEP_PER_SIGMA = 2**-10, 2**-3
+_ZSTD_HEADER_BYTES = 32
 _MAX_EXTENSION_BYTES = 2**20
 # Two bits of gzip can stand for 258 bytes, and four bytes of zstd for 128 KiB.
 _GZIP_BEST_RATIO, _ZSTD_BEST_RATIO = 1032, 2**15
@@ -52,7 +60,9 @@ class _Header(NamedTuple):
     frames: int
 
 
-def read(path: Path, signs: Signs) -> Splats:
+def read(path: Path, axes: str | None) -> Splats:
+    """`axes` overrides those that the file states."""
+    signs, records = signs_of(axes or USUAL_SPZ_AXES), b""
     with path.open("rb") as file:
         zipped = file.peek().startswith(GZIP_MAGIC)
         source: _Source = Gunzip(file) if zipped else file
@@ -63,19 +73,22 @@ def read(path: Path, signs: Signs) -> Splats:
             _check_unpacked_size(path, sum(sizes))
             ratio = _GZIP_BEST_RATIO if zipped else 1
             if header.version >= _FIRST_ZSTD_VERSION and not zipped:
-                source = _open_frames(file, header, sizes)
+                source, records = _open_frames(file, header, sizes)
                 ratio = _ZSTD_BEST_RATIO
             if sum(sizes) > ratio * path.stat().st_size:
                 raise EOFError(_TOO_SHORT)
-            splats = Splats.empty(
-                header.splats, kept_degree(header.degree, path), bool(header.flags & _ANTIALIASED)
-            )
+            splats = Splats.empty(header.splats, kept_degree(header.degree, path))
             run_jobs(_decodings(source, layout, splats))
-            if zipped:
-                source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
+            if zipped or header.version < _FIRST_ZSTD_VERSION:
+                records = source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
         except (EOFError, zlib.error) as error:
             raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
-    return splats
+    stated = Extensions.parse(path, records if header.flags & _HAS_EXTENSIONS else b"")
+    if not axes and stated.axes != USUAL_SPZ_AXES:  # the records may follow the streams
+        signs.apply(splats)
+        signs_of(stated.axes).apply(splats)
+    up = (0.0, 0.0, 1.0) if is_z_vertical(axes or stated.axes) else splats.up
+    return replace(splats, antialiased=bool(header.flags & _ANTIALIASED), blur=stated.blur, up=up)
 
 
 def _take(source: _Source, size: int) -> bytes:
@@ -96,8 +109,8 @@ def _read_header(path: Path, source: _Source) -> _Header:
     if header.degree > _MAX_DEGREE:
         raise InputError(f"{path}: the SPZ header is damaged; it gives harmonics of degree {header.degree}")
     check_count(header.splats, path)
-    if header.flags & _HAS_EXTENSIONS:
-        warnings.warn(f"{path}: its SPZ extensions are ignored, with any axes that they name", stacklevel=2)
+    if unknown := header.flags & ~(_ANTIALIASED | _HAS_EXTENSIONS):
+        warnings.warn(f"{path}: ignored the unknown SPZ flags 0x{unknown:02X}", stacklevel=2)
     return header
 
 
@@ -108,17 +121,20 @@ def _check_unpacked_size(path: Path, size: int) -> None:
         )
 
 
-def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> _Source:
-    """The frames follow one another, so they unpack as one stream."""
+def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> tuple[_Source, bytes]:
+    """The zstd frames, which unpack as one stream, and the extension records that precede their table."""
     from renderkit.io.splats.unzstd import Unzstd
 
-    file.seek(int.from_bytes(_take(file, 4), "little"))
+    table_start = int.from_bytes(_take(file, 4), "little")
+    file.seek(_ZSTD_HEADER_BYTES)
+    records = file.read(min(max(table_start - _ZSTD_HEADER_BYTES, 0), _MAX_EXTENSION_BYTES))
+    file.seek(table_start)
     table = list(struct.iter_unpack("<QQ", _take(file, 16 * header.frames)))
     if [size for _, size in table if size] != [size for size in sizes if size]:
         raise EOFError("its table of streams disagrees with its header")
     if file.tell() + sum(packed for packed, _ in table) > Path(file.name).stat().st_size:
         raise EOFError("it holds less than its table of streams says")
-    return Unzstd(file)
+    return Unzstd(file), records
 
 
 def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterator[Callable[[], object]]:
@@ -130,33 +146,33 @@ def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterato
             yield partial(stream.decode, data.reshape(len(out), -1), out)
 
 
-def write(path: Path, splats: Splats, signs: Signs) -> None:
-    bits = _fraction_bits(path, splats)
+def write(path: Path, splats: Splats, axes: str, policy: OutputPolicy) -> None:
+    bits, signs = _fraction_bits(path, splats), signs_of(axes)
+    records = Extensions(axes, splats.blur).to_bytes()
     layout = streams(_WRITTEN_VERSION, splats.degree, bits, signs)
     _check_unpacked_size(path, splats.count * sum(stream.width for stream in layout))
-    header = _Header(
-        _MAGIC, _WRITTEN_VERSION, splats.count, splats.degree, bits, _ANTIALIASED * splats.antialiased, 0
-    )
+    flags = _ANTIALIASED * splats.antialiased | _HAS_EXTENSIONS * bool(records)
+    header = _Header(_MAGIC, _WRITTEN_VERSION, splats.count, splats.degree, bits, flags, 0)
     with np.errstate(over="ignore"):
         parts = [encode(splats.select(block), bits, signs) for block in blocks(splats.count)]
     # Such noisy bytes hold few repeats: seeking only runs packs as well as the default, many times as fast.
     packer = zlib.compressobj(wbits=GZIP_WINDOW, memLevel=9, strategy=zlib.Z_RLE)
-    with replacing(path) as temporary, temporary.open("wb") as file:
+    with replacing(path, policy) as temporary, temporary.open("wb") as file:
         file.write(packer.compress(_HEADER.pack(*header)))
         for stream in zip(*parts, strict=True):
             file.writelines(packer.compress(piece.tobytes()) for piece in stream)
-        file.write(packer.flush())
+        file.write(packer.compress(records) + packer.flush())
 
 
 def _fraction_bits(path: Path, splats: Splats) -> int:
-    """The usual number, or as many as leave room for the farthest splat."""
-    reach = float(np.abs(splats.means).max(initial=0))
-    for bits in range(_USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS - 1, -1):
+    """The number that the scene needs, or as many as leave room for the farthest splat."""
+    reach, wanted = float(np.abs(splats.means).max(initial=0)), _wanted_fraction_bits(splats)
+    for bits in range(wanted, _FEWEST_FRACTION_BITS - 1, -1):
         if round(reach * 2**bits) < 2**_POSITION_BITS:
-            if bits < _USUAL_FRACTION_BITS:
+            if bits < wanted:
                 warnings.warn(
                     f"{path}: positions reach {reach:g}, so SPZ keeps them in steps of 1/{2**bits}, "
-                    f"not 1/{2**_USUAL_FRACTION_BITS}; crop the far splats for finer steps",
+                    f"not 1/{2**wanted}; crop the far splats for finer steps",
                     stacklevel=2,
                 )
             return bits
@@ -164,3 +180,13 @@ def _fraction_bits(path: Path, splats: Splats) -> int:
         f"{path}: positions reach {reach:g}, and SPZ holds them below "
         f"{2 ** (_POSITION_BITS - _FEWEST_FRACTION_BITS):,}; crop the far splats, or write a .ply"
     )
+
+
+def _wanted_fraction_bits(splats: Splats) -> int:
+    """The usual number, or more where its grid would show. Needless bits are noise, which packs badly."""
+    if not (bounds := splats.bounds()):
+        return _USUAL_FRACTION_BITS
+    width = max(high - low for low, high in zip(*bounds, strict=True))
+    sigma = float(np.median(splats.scales[:: splats.count // BLOCK_ROWS + 1].max(1)))
+    step = min(_STEP_PER_WIDTH * width or math.inf, _STEP_PER_SIGMA * max(sigma, math.exp(LEAST_LOG_SCALE)))
+    return min(max(math.ceil(-math.log2(step)), _USUAL_FRACTION_BITS), _MOST_FRACTION_BITS)

@@ -25,13 +25,13 @@ from renderkit.io.splats.packing import (
 # 5 bits for band 1, then 4, as Niantic's writer keeps.
 _WRITTEN_STEPS = np.array([8] * 9 + [16] * 36, np.float32)
 _COLOR_SCALE = 0.15 / Y0
-_LEAST_LOG_SCALE, _SCALE_STEPS = -10, 16
+LEAST_LOG_SCALE, _SCALE_STEPS = -10, 16
 _QUAT_SIGN, _QUAT_STEP = 512, math.sqrt(0.5) / 511
 
 _CODES = np.arange(256)
 _OPACITIES = (_CODES / 255).astype(np.float32)
 _COLORS = (0.5 + (_CODES / 255 - 0.5) / _COLOR_SCALE).astype(np.float32)
-_SCALES = np.exp(_CODES / _SCALE_STEPS + _LEAST_LOG_SCALE).astype(np.float32)
+_SCALES = np.exp(_CODES / _SCALE_STEPS + LEAST_LOG_SCALE).astype(np.float32)
 _QUAT_VALUES = np.outer([_QUAT_STEP, -_QUAT_STEP], np.arange(_QUAT_SIGN)).astype(np.float32).ravel()
 
 
@@ -44,16 +44,30 @@ class Signs:
     harmonics: Floats
     """One a coefficient and channel."""
 
+    def apply(self, splats: Splats) -> None:
+        """Flips the arrays in place. A second time undoes it."""
+        splats.means[:] *= self.means
+        splats.quats[:] *= self.quats
+        splats.harmonics[:] *= self.harmonics.reshape(-1, 3)[: splats.harmonics.shape[1]]
 
-# Half a turn about x negates y and z, and so each harmonic that is odd in the two together.
-_HALF_TURN = [1, -1, -1], [1, 1, -1, -1], np.repeat([-1, -1, 1, -1, 1, 1, -1, 1, -1, 1, -1, -1, 1, -1, 1], 3)
+
+def check_axes(axes: str) -> None:
+    if axes not in get_args(SpzAxes):
+        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, get_args(SpzAxes))}")
+
+
+def is_z_vertical(axes: str) -> bool:
+    return axes[2] in "ud"
 
 
 def signs_of(axes: str) -> Signs:
-    if axes not in get_args(SpzAxes):
-        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, get_args(SpzAxes))}")
-    signs_like = np.array if axes == "rub" else np.ones_like
-    return Signs(*(signs_like(signs, np.float32) for signs in _HALF_TURN))
+    """The flips that take such axes as `rub` to a PLY's `rdf`, or to `rfu` if their z is vertical."""
+    wanted = "rfu" if is_z_vertical(axes) else "rdf"
+    x, y, z = (1 if have == want else -1 for have, want in zip(axes, wanted, strict=True))
+    # Each harmonic takes the signs of the coordinates in which it is odd.
+    harmonics = [y, z, x, x * y, y * z, 1, x * z, 1, y, x * y * z, y, z, x, z, x]
+    signs = [x, y, z], [1, y * z, x * z, x * y], np.repeat(harmonics, 3)
+    return Signs(*(np.array(values, np.float32) for values in signs))
 
 
 @dataclass(frozen=True)
@@ -112,7 +126,7 @@ def encode(part: Splats, fraction_bits: int, signs: Signs) -> list[NDArray[np.un
         whole.reshape(-1, 1).view(np.uint8)[:, :3],
         to_bytes(255 * part.opacities),
         to_bytes(255 * (0.5 + (part.colors - 0.5) * _COLOR_SCALE)),
-        to_bytes((np.log(np.maximum(part.scales, MIN_SCALE)) - _LEAST_LOG_SCALE) * _SCALE_STEPS),
+        to_bytes((np.log(np.maximum(part.scales, MIN_SCALE)) - LEAST_LOG_SCALE) * _SCALE_STEPS),
         join_bits(np.hstack([largest, codes]), QUAT_FIELDS).astype("<u4"),
         to_bytes(np.rint(128 * flat * signs.harmonics[: flat.shape[1]] / steps) * steps + 128),
     ]

@@ -21,7 +21,7 @@ from renderkit.primitives.fields import (
     Triples,
     one_or_many,
 )
-from renderkit.primitives.spatial_schema import Axis, Direction, SpatialSpec, axis_name
+from renderkit.primitives.spatial_schema import Axis, Direction, SpatialSpec, axis_name, nearest_axis
 
 AUTO: Final = "auto"
 HEIGHT: Final = "height"
@@ -119,8 +119,8 @@ class CloudSpec(SpatialSpec):
     def ramp_axis(self) -> Axis | None:
         """The object's own axis that is to be shown by colour, if no colours are found."""
         if isinstance(self.colors, str):
-            return self.up if self.colors == HEIGHT else cast(Axis, self.colors)
-        return self.up if self.file else None
+            return nearest_axis(self.up) if self.colors == HEIGHT else cast(Axis, self.colors)
+        return nearest_axis(self.up) if self.file else None
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
         """None also stands for an array that is to be derived from the positions."""
@@ -152,9 +152,10 @@ class CloudSpec(SpatialSpec):
         return is_cloud(path)
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
-        from renderkit.io.clouds import read_cloud
+        from renderkit.io.clouds import read_cloud, warn_of_undrawn
 
         cloud = read_cloud(path)
+        warn_of_undrawn(path, cloud)
         arrays = {name: array for name, array in cloud.arrays().items() if name in self.ARRAYS}
         settings: dict[str, Any] = {"up": cloud.up}
         if self.origin:

@@ -1,14 +1,32 @@
 """3D Gaussians as the contents of a splat file."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
-from renderkit.io.splats import Splats
+import torch
+
+from renderkit.io.splats import DEFAULT_UP, Splats
 from renderkit.primitives.base import Tensors
-from renderkit.primitives.gaussians3d.model import op_arrays
+from renderkit.primitives.gaussians3d.model import Model, op_arrays
+from renderkit.primitives.gaussians3d.schema import Spec
+from renderkit.primitives.similarity import Similarity
 
 
-def as_splats(objects: Sequence[Tensors], antialiased: bool) -> Splats:
+def as_splats(objects: Sequence[Tensors], spec: Spec) -> Splats:
+    """The objects' arrays joined, to be drawn with the settings of `spec`."""
     means, quats, scales, opacities, colors, harmonics = (
         array.detach().contiguous().cpu().numpy() for array in op_arrays(objects)
     )
-    return Splats(means, quats, scales, opacities, colors, harmonics, antialiased)
+    return Splats(means, quats, scales, opacities, colors, harmonics, spec.antialiased, spec.blur)
+
+
+def with_default_up(splats: Splats) -> Splats:
+    """The splats rotated so that -y is up, for a format that cannot say otherwise."""
+    rotation = Similarity.upright(DEFAULT_UP).inverse().after(Similarity.upright(splats.up))
+    arrays: dict[str, Any] = {
+        key: moved(torch.from_numpy(array), rotation).contiguous().numpy()
+        for key, array in splats.arrays().items()
+        if (moved := Model.PARAMETERS[key].moved)
+    }
+    return replace(splats, **arrays, up=DEFAULT_UP)

@@ -48,7 +48,7 @@ class Spec(SpatialSpec):
     """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
     spz_axes: SpzAxes = USUAL_SPZ_AXES
     """How an .spz file's axes point: `rub` (right, up, back) as its format says, or `rdf` as a PLY's do.
-    Try `rdf` if one is upside down."""
+    Try `rdf` if one is upside down. Default: what the file says, or `rub`."""
     means: Triples = Field(default_factory=list)
     """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
@@ -71,17 +71,21 @@ class Spec(SpatialSpec):
 
     @classmethod
     def claims(cls, path: Path) -> bool:
-        if not super().claims(path):
-            return False
+        from renderkit.io.splats import refuse_unsupported
         from renderkit.io.splats.formats import holds_splats
 
-        return holds_splats(path)
+        refuse_unsupported(path)
+        return super().claims(path) and holds_splats(path)
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.io.splats import read_splats
 
-        found = read_splats(path, spz_axes=self.spz_axes)
+        found = read_splats(path, spz_axes=self.spz_axes if "spz_axes" in self.model_fields_set else None)
         arrays: Arrays = found.arrays()
         if not found.degree:
             del arrays["harmonics"]
-        return {"up": FILE_UP, "antialiased": found.antialiased}, arrays
+        settings: dict[str, Any] = {"up": list(found.up), "antialiased": found.antialiased}
+        turned_off = "antialiased" in self.model_fields_set and found.antialiased and not self.antialiased
+        if not turned_off:  # the blur of an antialiased file belongs to that mode
+            settings["blur"] = found.blur
+        return settings, arrays

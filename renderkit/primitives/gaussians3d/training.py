@@ -130,7 +130,7 @@ class Training(BaseTraining):
                 f"lost; `renderkit convert {path.parent} FILE.ply` writes one about the subject",
                 stacklevel=2,
             )
-        write_splats(path, as_splats([self.model.moved_arrays(to_capture)], self.spec.antialiased))
+        write_splats(path, as_splats([self.model.moved_arrays(to_capture)], self.spec))
 
 
 def shared_out(opacities: Tensor, heirs: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,115 @@
+"""What a splat PLY's comments say about drawing it, and warnings of the parts that are not read."""
+
+import math
+import re
+import warnings
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from renderkit.errors import shown
+from renderkit.io import DEFAULT_BLUR
+from renderkit.io.ply import Ply
+from renderkit.io.splats.model import DEFAULT_UP, Splats, Vector
+
+_BRUSH_BLUR = 0.1
+_UP_LETTERS: dict[str, Vector] = {"x": (1.0, 0.0, 0.0), "y": DEFAULT_UP, "z": (0.0, 0.0, 1.0)}
+
+# The key of a comment that may bear on the image. Most comments only name the program that wrote the file.
+_RENDERING_KEY = re.compile(
+    r"^(postshot|renderkit)\.|anti.?alias|render.?mode|rasteri[sz]|colou?r.?space|gamma|\bmip\b|kernel|"
+    r"ax[ie]s\b|coordinate|transform\b|offset|\b(2dgs|3dgut)\b"
+)
+_AUTHOR_KEY = re.compile(r"(generated|exported|created|written) ")
+_MAX_NAMES_SHOWN = 12
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How the splats of a PLY are to be drawn."""
+
+    antialiased: bool = False
+    blur: float = DEFAULT_BLUR
+    up: Vector = DEFAULT_UP
+    flat: bool = False
+    """Whether they are 2D Gaussians, whose third scale means nothing."""
+
+    def applied_to(self, splats: Splats) -> Splats:
+        if self.flat:
+            splats.flatten()
+        return replace(splats, antialiased=self.antialiased, blur=self.blur, up=self.up)
+
+
+def read_settings(ply: Ply) -> Settings:
+    """Parses the comments, and warns of those that may change the image and are not understood."""
+    settings, blur, ignored = Settings(), None, []
+    for comment in ply.comments:
+        key, _, value = re.sub(r"\s*[:=]\s*", "=", " ".join(comment.lower().split()), count=1).partition("=")
+        match key, value:
+            case "splatrendermode", "mip":
+                settings = replace(settings, antialiased=True, blur=_BRUSH_BLUR)
+            case "splatrendermode", "2dgs":
+                settings = replace(settings, flat=True)
+            case "postshot.anti_aliasing", "1":
+                settings = replace(settings, antialiased=True)
+            case "vertical axis", _ if up := _parse_up(value):
+                settings = replace(settings, up=up)
+            case "renderkit.blur", _ if len(numbers := _numbers(value)) == 1 and numbers[0] >= 0:
+                blur = numbers[0]
+            case (
+                ("splatrendermode", "default")
+                | ("postshot.anti_aliasing", "0")
+                | ("postshot.color.eotf", "srgb")
+                | ("postshot.color.primaries", "srgb" | "rec709" | "rec.709")
+            ):
+                pass
+            case _ if _RENDERING_KEY.search(key) and not _AUTHOR_KEY.match(key):
+                ignored.append(comment)
+    if ignored:
+        warnings.warn(
+            f"{ply.path}: ignored {len(ignored):,} comment(s) that may change the image: {_listed(ignored)}",
+            stacklevel=2,
+        )
+    return settings if blur is None else replace(settings, blur=blur)
+
+
+def comments_for(splats: Splats) -> list[str]:
+    """The comments from which `read_settings` gets these splats' settings back."""
+    comments = ["SplatRenderMode: mip"] * splats.antialiased
+    if splats.antialiased or splats.blur != DEFAULT_BLUR:
+        comments.append(f"renderkit.blur={splats.blur!r}")
+    if splats.up != DEFAULT_UP:
+        x, y, z = splats.up
+        letter = next((letter for letter, up in _UP_LETTERS.items() if up == splats.up), None)
+        comments.append(f"Vertical Axis: {letter or f'{x!r} {y!r} {0.0 - z!r}'}")
+    return comments
+
+
+def warn_of_unread(ply: Ply, read: Mapping[str, Collection[str]]) -> None:
+    """Names the columns and elements of the file that are not among those `read`, by element."""
+    columns = [name for key, names in read.items() for name in ply.elements[key].properties.keys() - names]
+    parts = [f"{len(columns):,} column(s): {_listed(sorted(columns))}"] if columns else []
+    others = [one for name, one in ply.elements.items() if name not in read and one.count and one.properties]
+    parts += [f"{one.count:,} {shown(one.name)} element(s)" for one in others[:_MAX_NAMES_SHOWN]]
+    if parts:
+        warnings.warn(f"{ply.path}: ignored {'; '.join(parts)}", stacklevel=2)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join([*map(shown, names[:_MAX_NAMES_SHOWN]), *["..."] * (len(names) > _MAX_NAMES_SHOWN)])
+
+
+def _numbers(text: str) -> list[float]:
+    """Empty unless every word is a finite number."""
+    try:
+        numbers = [float(word) for word in text.replace(",", " ").split()]
+    except ValueError:
+        return []
+    return numbers if all(map(math.isfinite, numbers)) else []
+
+
+def _parse_up(text: str) -> Vector | None:
+    """A letter, or Brush's three numbers, which are the up direction with z negated."""
+    match _numbers(text):
+        case [x, y, z] if 0 < (length := math.hypot(x, y, z)) < math.inf:
+            return x / length, y / length, 0.0 - z / length
+    return _UP_LETTERS.get(text)

@@ -1,0 +1,72 @@
+"""SPZ's extension records: a type and a length, both u32, then the payload."""
+
+import math
+import struct
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from renderkit.io import DEFAULT_BLUR, USUAL_SPZ_AXES
+
+_HEAD, _CODE, _NUMBER = struct.Struct("<II"), struct.Struct("<I"), struct.Struct("<d")
+# The upper half of a type names its vendor: Adobe, and "RK".
+_AXES, _BLUR = 0xADBE0003, 0x524B0001
+# Where x, y and z point, by the record's code: left or right, up or down, back or forward. 0 is unspecified.
+_AXES_BY_CODE = (
+    USUAL_SPZ_AXES,
+    *("ldb", "rdb", "lub", "rub", "ldf", "rdf", "luf", "ruf"),
+    *("lfd", "rfd", "lfu", "rfu", "lbd", "rbd", "lbu", "rbu"),
+)
+# LichtFeld Studio's record says only which build wrote the file.
+_PROVENANCE = b'{"lichtfeld_provenance"'
+_MAX_TYPES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Extensions:
+    """What the records state. A default takes no record."""
+
+    axes: str = USUAL_SPZ_AXES
+    blur: float = DEFAULT_BLUR
+
+    @classmethod
+    def parse(cls, path: Path, data: bytes) -> "Extensions":
+        """Warns of the records that are unknown or damaged."""
+        axes, blur, ignored = cls.axes, cls.blur, []
+        for kind, payload in _records(data):
+            if kind == _AXES and (code := _value(_CODE, payload)) < len(_AXES_BY_CODE):
+                axes = _AXES_BY_CODE[int(code)]
+            elif kind == _BLUR and 0 <= (number := _value(_NUMBER, payload)) < math.inf:
+                blur = number
+            elif not payload.startswith(_PROVENANCE):
+                ignored.append(f"0x{kind:08X}")
+        if ignored:
+            warnings.warn(
+                f"{path}: {len(ignored):,} of its SPZ extensions are ignored, as unknown or damaged: "
+                f"{', '.join(ignored[:_MAX_TYPES_SHOWN])}",
+                stacklevel=2,
+            )
+        return cls(axes, blur)
+
+    def to_bytes(self) -> bytes:
+        records = {}
+        if self.axes != USUAL_SPZ_AXES:
+            records[_AXES] = _CODE.pack(_AXES_BY_CODE.index(self.axes))
+        if self.blur != DEFAULT_BLUR:
+            records[_BLUR] = _NUMBER.pack(self.blur)
+        return b"".join(_HEAD.pack(kind, len(payload)) + payload for kind, payload in records.items())
+
+
+def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
+    """Each type and payload. The last may be cut short."""
+    at = 0
+    while at < len(data):
+        kind, length = _HEAD.unpack(data[at : at + _HEAD.size].ljust(_HEAD.size, b"\0"))
+        at += _HEAD.size + length
+        yield kind, data[at - length : at]
+
+
+def _value(layout: struct.Struct, payload: bytes) -> float:
+    """NaN if the payload has another size."""
+    return float(layout.unpack(payload)[0]) if len(payload) == layout.size else math.nan
