@@ -9,7 +9,14 @@ import struct
 
 import numpy as np
 
+from renderkit.io import icc
 from renderkit.io.clouds import Cloud, write_cloud
+from renderkit.io.image_writer import write_picture
+from renderkit.io.picture import Picture
+from renderkit.io.profiles import SRGB_CURVE
+
+_P3_PRIMARIES = (0.68, 0.32), (0.265, 0.69), (0.15, 0.06)
+DISPLAY_P3 = icc.write_matrix_profile("Display P3", icc.rgb_to_xyz(_P3_PRIMARIES, icc.D65), SRGB_CURVE)
 
 MODELS = {
     "SIMPLE_PINHOLE": (0, "f cx cy"),
@@ -22,6 +29,14 @@ MODELS = {
     "FOV": (7, "fl_x fl_y cx cy omega"),
     "SIMPLE_RADIAL_FISHEYE": (8, "f cx cy k1"),
     "RADIAL_FISHEYE": (9, "f cx cy k1 k2"),
+    "THIN_PRISM_FISHEYE": (10, ""),
+    "RAD_TAN_THIN_PRISM_FISHEYE": (11, ""),
+    "SIMPLE_DIVISION": (12, ""),
+    "DIVISION": (13, ""),
+    "SIMPLE_FISHEYE": (14, "f cx cy"),
+    "FISHEYE": (15, "fl_x fl_y cx cy"),
+    "EUCM": (16, ""),
+    "EQUIRECTANGULAR": (17, "w h"),
 }
 
 
@@ -93,6 +108,12 @@ def write_colmap_text(folder, names, viewmats, model, size, params, points=None,
     }.items():
         (folder / at / f"{name}.txt").write_text(f"# List of {name}\n" + "".join(lines), encoding="utf-8")
     return folder
+
+
+def write_exr(path, premultiplied):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_picture(path, Picture.from_premultiplied(np.asarray(premultiplied, np.float32), floating=True))
+    return path
 
 
 def transform_matrix(viewmat):

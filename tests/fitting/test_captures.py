@@ -229,12 +229,16 @@ def test_exposure_is_refined(device):
     assert greys == pytest.approx(gains / 2, abs=0.02)
 
 
-def test_map_coordinates_lose_nothing_but_in_the_ply(device):
+def test_map_coordinates_lose_nothing(device):
     to_world = np.eye(4)
     to_world[:3, 3] = 665_171, 5_648_340, 233
     write_capture(to_world=to_world)
     with pytest.warns(UserWarning, match="splats.ply: the capture lies too far from its origin"):
         assert renderkit.fit("capture", "run", device=device, **QUICK).summary["psnr"] > GOOD
+    viewmat = captures.viewmats()[8]
+    viewmat[:3, 3] += viewmat[:3, :3] @ (cameras_of("run")["splats_origin"] - to_world[:3, 3])
+    drawn = np.hsplit(np.asarray(Image.open("run/views/008.compare.png")), 2)[1]
+    assert psnr(from_ply("run", camera(viewmat)), drawn / 255) > 50
 
 
 @pytest.mark.parametrize(
@@ -321,7 +325,7 @@ def test_a_scene_may_name_a_capture_and_time_or_psnr_may_end_the_fit(scene_file)
     summary = renderkit.fit(scene).summary
     assert (summary["stopped"], summary["settings"]["objects"]["a"]["gamma"]) == ("time", 0.05)
     summary = renderkit.fit("capture", psnr=25, **QUICK).summary
-    assert summary["stopped"] == "psnr" and summary["psnr"] >= 25 and summary["steps"] < 300
+    assert summary["stopped"] == "psnr" and summary["fit_psnr"] >= 25 and summary["steps"] < 300
 
 
 @pytest.mark.parametrize(

@@ -144,8 +144,12 @@ def test_the_largest_model_and_the_largest_photos_are_taken(tmp_path):
     make(tmp_path, names=NAMES[:2], photos="images_8")
     make(tmp_path, write_colmap_text, photos="images_2", at="sparse/1")
     (tmp_path / "sparse/1/rigs.txt").write_text("1 1 CAMERA 7\n")
-    assert_whole(capture := read_capture(tmp_path))
+    with pytest.warns(
+        UserWarning, match=r"sparse/1 \(6 views\), and left out 1 more: .*sparse/0 \(2 views\)"
+    ):
+        assert_whole(capture := read_capture(tmp_path))
     assert capture.shots[0].photo.parent.name == "images_2"
+    assert_whole(read_capture(tmp_path / "sparse/1"))
 
 
 def test_points_from_a_ply_or_none(tmp_path):
@@ -154,7 +158,8 @@ def test_points_from_a_ply_or_none(tmp_path):
     (tmp_path / "sparse/0/points3D.txt").write_text("# none\n")
     assert read_capture(tmp_path).points is None
     write_cloud(tmp_path / "sparse/0/points3D.ply", Cloud(np.array([*POINTS, [0, np.nan, 0]])))
-    assert_array_equal(read_capture(tmp_path).points.positions, POINTS)
+    with pytest.warns(UserWarning, match=r"points3D.ply: skipped 1 point"):
+        assert_array_equal(read_capture(tmp_path).points.positions, POINTS)
 
 
 def test_what_is_no_capture(tmp_path):
@@ -221,7 +226,10 @@ def test_paths_as_other_machines_write_them(tmp_path, prefix):
             frame["file_path"] = prefix.format(tmp_path) + name
     shots = read_capture(tmp_path).shots
     assert [shot.photo for shot in shots] == [tmp_path / "images" / name for name in NAMES]
-    assert not any(shot.name.startswith(("/", ".", "C:")) for shot in shots)
+    inside = prefix in ("./images/", "images\\")
+    assert [shot.name for shot in shots] == [
+        f"images/{name}" if inside else Path(name).name for name in NAMES
+    ]
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -288,11 +296,11 @@ def test_damaged_binary_files(tmp_path, name):
         assert f"{path}: is truncated or damaged" in refusal(tmp_path)
 
 
-@pytest.mark.parametrize("write", WRITERS)
-def test_other_camera_models_are_refused_by_name(tmp_path, write):
-    message = refusal(make(tmp_path, write, "FOV"))
-    assert "FOV is not supported" in message
-    assert "colmap image_undistorter" in message
+def test_unknown_camera_models_are_refused_by_name(tmp_path):
+    assert "SPHERICAL is not supported" in refusal(make(tmp_path, write_colmap_text, "SPHERICAL"))
+    path = make(tmp_path) / "sparse/0/cameras.bin"
+    path.write_bytes(path.read_bytes()[:12] + struct.pack("<i", 99) + path.read_bytes()[16:])
+    assert "number 99 is not supported" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -381,7 +389,11 @@ def test_applied_transform_moves_colmaps_points_but_not_the_ply(tmp_path):
         ({"fl_x": None, "fl_y": None}, {}, "has no focal length"),
         ({"h": None}, {}, "only one of w and h"),
         ({"cx": "1,5"}, {}, "cx must be a number"),
-        ({"latlong": True}, {}, "EQUIRECTANGULAR is not supported"),
+        ({"orthographic": True}, {}, "ORTHOGRAPHIC is not supported"),
+        ({"ftheta_p0": 0}, {}, "FTHETA is not supported"),
+        ({"camera_model": "VR180_L"}, {}, "VR180_L is not supported"),
+        ({"camera_model": "FOV"}, {}, "or name the COLMAP model"),
+        ({"fisheye_crop_radius": -1}, {}, "positive number of pixels"),
         ({}, {"camera_angle_x": 45}, "in radians"),
         ({}, {"transform_matrix": [1, 2]}, "frames[0].transform_matrix: expected 3 or 4 rows"),
         ({}, {"transform_matrix": np.diag([1, 1, -1, 1]).tolist()}, "mirror"),

@@ -1,10 +1,14 @@
 """Reading a capture's photos onto the device, in 8 bits and without their lens distortion."""
 
 import functools
+import itertools
+import math
+import warnings
 import zlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,11 +17,20 @@ from torch import Tensor
 
 from renderkit.errors import InputError
 from renderkit.io.captures import Lens, Photo, Shot, read_photo
+from renderkit.io.captures.lens import covered_fraction
+from renderkit.io.captures.panorama import FACES, face_map, perspective_views
 
 # Photos take at most this share of a GPU's free memory. The rest stay on the host.
 DEVICE_SHARE = 0.25
-_CACHED_LENSES = 4
+_CACHED_LENSES = len(FACES)
 _CHECKED_DECIMALS = 6
+# Undistorting always trims a thin border, which is not worth a warning.
+_MIN_CROP = 0.02
+# Primitives centred behind the near plane are culled, so a fisheye lacks those that reach in from past 90°.
+_FISHEYE_DEGREES = 85
+
+_CROPPED = "lie outside the undistorted image, and are left out"
+_BEHIND = f"lie over {_FISHEYE_DEGREES}° from the fisheye's axis, where too little is drawn, and are left out"
 
 
 @dataclass(frozen=True)
@@ -29,42 +42,68 @@ class Plate:
     """`(H, W)`."""
     lens: Lens
     up: tuple[float, float]
-    checksum: int
-    """Of its files and its camera, so it is the same on any device and with any decoder."""
+    checksums: tuple[int, ...]
+    """Of its camera and its photo, and then with each mask too. They are the same with any decoder."""
+    dropped: dict[str, float]
+    """As `Photo.dropped`, with what undistorting leaves out."""
+    shrunk_from: tuple[int, int] | None
+    """The photo's size in its file, if that is larger."""
+
+
+class _Undistortion(NamedTuple):
+    lens: Lens
+    grid: Tensor | None
+    """Where `grid_sample` finds each pixel."""
+    seen: Tensor | None
+    """A mask, if some pixels have no source."""
+    behind: Tensor | None
+    """The pixels of a fisheye that look sideways or back, if any do."""
+    cropped: float
+    """The fraction of the photo that no pixel shows."""
 
 
 def read_plates(shots: Sequence[Shot], max_side: int, device: torch.device) -> list[Plate]:
+    """A plate for each photo, or each face of a panorama. One whose distortion has no inverse is skipped."""
     room = DEVICE_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
-    straightened = functools.lru_cache(_CACHED_LENSES)(functools.partial(_straightened, device=device))
-    readers, plates = ThreadPoolExecutor(torch.get_num_threads(), "renderkit-reader"), []
+    undistortion = functools.lru_cache(_CACHED_LENSES)(functools.partial(_undistortion, device=device))
+    readers, plates, refusals = ThreadPoolExecutor(torch.get_num_threads(), "renderkit-reader"), [], []
     try:
-        for shot, (photo, checksum) in zip(
+        for shot, (photo, checksums) in zip(
             shots, readers.map(lambda shot: _read(shot, max_side), shots), strict=True
         ):
             try:
-                lens, grid, seen = straightened(photo.lens)
+                maps = {view: undistortion(photo.lens, view.face) for view in perspective_views(shot)}
             except InputError as error:
-                raise InputError(f"{shot.photo}: {error}") from None
-            levels = _resampled(torch.tensor(photo.levels, device=device), grid)
-            mask = seen
-            if photo.weights is not None:
-                mask = _resampled(torch.tensor(photo.weights, device=device)[..., None], grid)[..., 0]
-                mask = mask if seen is None else mask.minimum(seen)
-            room -= levels.numel() + (0 if mask is None else mask.numel())
-            if room < 0:
-                levels, mask = levels.cpu().pin_memory(), None if mask is None else mask.cpu().pin_memory()
-            plates.append(Plate(shot, levels, mask, lens, photo.up, checksum))
+                refusals.append(f"{shot.photo}: {error}")
+                continue
+            shrunk_from = photo.full_size if max(photo.full_size) > max(photo.lens.size) else None
+            for view, mapping in maps.items():
+                levels, mask, dropped = _undistorted(photo, mapping, device)
+                room -= levels.numel() + (0 if mask is None else mask.numel())
+                if room < 0:
+                    levels, mask = (
+                        levels.cpu().pin_memory(),
+                        None if mask is None else mask.cpu().pin_memory(),
+                    )
+                plates.append(
+                    Plate(view, levels, mask, mapping.lens, photo.up, checksums, dropped, shrunk_from)
+                )
     finally:
         readers.shutdown(cancel_futures=True)
+    if refusals and not plates:
+        raise InputError(refusals[0])
+    if refusals:
+        warnings.warn(f"skipped {len(refusals):,} view(s); the first is {refusals[0]}", stacklevel=2)
     return plates
 
 
-def _read(shot: Shot, max_side: int) -> tuple[Photo, int]:
+def _read(shot: Shot, max_side: int) -> tuple[Photo, tuple[int, ...]]:
     photo, lens = read_photo(shot, max_side), shot.lens
-    checksum = checksum_of([*shot.viewmat.ravel(), *lens.matrix().ravel(), *lens.radial, *lens.tangential])
-    for path in filter(None, (shot.photo, shot.mask)):
-        checksum = zlib.crc32(path.read_bytes(), checksum)
-    return photo, checksum
+    camera = checksum_of([*shot.viewmat.ravel(), *lens.matrix().ravel(), *lens.radial, *lens.tangential])
+    sums = itertools.accumulate(
+        shot.files, lambda sum, path: zlib.crc32(path.read_bytes(), sum), initial=camera
+    )
+    return photo, tuple(sums)[1:]
 
 
 def checksum_of(numbers: ArrayLike) -> int:
@@ -72,15 +111,36 @@ def checksum_of(numbers: ArrayLike) -> int:
     return zlib.crc32((np.asarray(numbers, float).round(_CHECKED_DECIMALS) + 0.0).tobytes())  # -0 becomes 0
 
 
-def _straightened(lens: Lens, device: torch.device) -> tuple[Lens, Tensor | None, Tensor | None]:
-    """With where `grid_sample` finds each pixel, and a mask if some have no source."""
-    straight, sources = lens.straightened()
+def _undistortion(lens: Lens, face: str | None, device: torch.device) -> _Undistortion:
+    straight, sources = face_map(lens, face) if face else lens.straightened()
+    behind = None
+    if straight.model == "fisheye" and not (front := straight.within(math.radians(_FISHEYE_DEGREES))).all():
+        behind = torch.from_numpy(~front).to(device)
     if sources is None:
-        return straight, None, None
+        return _Undistortion(straight, None, None, behind, 0.0)
     places = torch.from_numpy(sources).to(device)
     seen = places.isfinite().all(2)
     grid = (places * (2 / places.new_tensor(lens.size)) - 1).nan_to_num(0)
-    return straight, grid[None], None if seen.all() else seen.to(torch.uint8) * 255
+    cropped = 0.0 if face else 1 - covered_fraction(sources)
+    return _Undistortion(
+        straight, grid[None], None if seen.all() else seen.to(torch.uint8) * 255, behind, cropped
+    )
+
+
+def _undistorted(
+    photo: Photo, mapping: _Undistortion, device: torch.device
+) -> tuple[Tensor, Tensor | None, dict[str, float]]:
+    """The levels, the mask, and the fractions of the pixels that were dropped."""
+    levels, mask = _resampled(torch.tensor(photo.levels, device=device), mapping.grid), mapping.seen
+    dropped = photo.dropped | ({_CROPPED: mapping.cropped} if mapping.cropped > _MIN_CROP else {})
+    if photo.weights is not None:
+        weights = _resampled(torch.tensor(photo.weights, device=device)[..., None], mapping.grid)[..., 0]
+        mask = weights if mask is None else weights.minimum(mask)
+    if mapping.behind is not None:
+        mask = torch.full_like(levels[..., 0], 255) if mask is None else mask
+        dropped[_BEHIND] = mask[mapping.behind].count_nonzero().item() / mask.numel()
+        mask = mask.masked_fill(mapping.behind, 0)
+    return levels, mask, dropped
 
 
 def _resampled(levels: Tensor, grid: Tensor | None) -> Tensor:

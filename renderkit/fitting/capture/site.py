@@ -23,6 +23,8 @@ _LEAST_SPREAD = 0.005
 _PLAUSIBLE = 0.1, 3.0
 # Cameras that are this near each other, over their distance from the origin, are in one spot.
 _ROUNDING = 1e-9
+# A photo whose principal point is further than this fraction of a side from its centre is an off-axis crop.
+_MAX_OFF_CENTRE = 0.25
 _POINT_PROBES, _CAMERA_PROBES = 4000, 64
 # People hold a camera level, but tilt it. So the pictures' own up is only a hint, with this weight.
 _UP_HINT = 0.02
@@ -44,7 +46,7 @@ class Site:
         measure: Callable[[Sequence[Plate], "Site"], float],
     ) -> "Site":
         """`measure` is asked for the subject's depth in a trial site, if neither points nor axes tell it."""
-        centres, forwards = centres_and_forwards(np.stack([plate.shot.viewmat for plate in plates]))
+        centres, forwards = centres_and_forwards(np.stack([_aimed_viewmat(plate) for plate in plates]))
         reach = float(np.linalg.norm(centres - centres.mean(0), axis=1).max())
         in_one_spot = reach <= _ROUNDING * np.abs(centres).max()
         focus = None if in_one_spot else _meeting_point(centres, forwards)
@@ -70,7 +72,10 @@ class Site:
 
     def lookout(self, plates: Sequence[Plate]) -> tuple[dict[str, Any], tuple[int, int]]:
         """A level camera's block and its picture's size, at the photo that best shows the subject."""
-        centres, forwards = centres_and_forwards(np.stack([self.viewmat(one.shot.viewmat) for one in plates]))
+        plates = [plate for plate in plates if plate.shot.face not in ("up", "down")] or plates
+        centres, forwards = centres_and_forwards(
+            np.stack([self.viewmat(_aimed_viewmat(one)) for one in plates])
+        )
         facing = -(centres * forwards).sum(1) / np.linalg.norm(centres, axis=1).clip(min=1e-9)
         best = int((2 * facing + forwards @ forwards.mean(0)).argmax())
         lens, position = plates[best].lens, centres[best]
@@ -89,9 +94,21 @@ class Site:
         bearings = np.degrees(np.arctan2(x, z))
         stops = np.append(np.sort((bearings - bearings[0]) % 360), 360)
         gaps = np.flatnonzero(np.diff(stops) > _WIDEST_GAP)
-        if any(lookout["look_at"]) or not len(gaps):
+        if any(lookout["look_at"]) or not len(gaps) or any(plate.shot.face for plate in plates):
             return None
         return max(round(2 * min(stops[gaps[0]], 360 - stops[gaps[-1] + 1])), _LEAST_SWING)
+
+
+def _aimed_viewmat(plate: Plate) -> Doubles:
+    """Its view matrix, which for an off-axis crop is rotated to look through the centre of the photo."""
+    lens = plate.lens
+    offset = np.divide(lens.size, 2) - (lens.cx, lens.cy)
+    if (np.abs(offset) <= np.multiply(lens.size, _MAX_OFF_CENTRE)).all():
+        return plate.shot.viewmat
+    x, y = offset / (lens.fx, lens.fy)
+    radius = math.hypot(x, y)
+    angle = radius if lens.model == "fisheye" else math.atan(radius)
+    return Similarity.turn(unit([y, -x, 0]), math.degrees(angle)).matrix() @ plate.shot.viewmat
 
 
 def _seeing(viewmat: Doubles, move: Similarity) -> Doubles:
@@ -125,7 +142,7 @@ def _depth_of(points: Doubles, plates: Sequence[Plate]) -> float | None:
     """The median over the cameras of the median over the points that each has in view."""
     points, depths = points[:: len(points) // _POINT_PROBES + 1], []
     for plate in plates[:: len(plates) // _CAMERA_PROBES + 1]:
-        viewmat, lens = plate.shot.viewmat, plate.lens
+        viewmat, lens = _aimed_viewmat(plate), plate.lens
         x, y, z = (points @ viewmat[:3, :3].T + viewmat[:3, 3]).T
         seen = (2 * lens.fx * np.abs(x) < lens.size[0] * z) & (2 * lens.fy * np.abs(y) < lens.size[1] * z)
         if seen.any():

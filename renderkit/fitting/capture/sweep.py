@@ -66,7 +66,10 @@ def parallax_depth(plates: Sequence[Plate], site: Site) -> float:
             [*map(thumbnail, _neighbours(viewmats, index, 1))], ladder
         )
         depths.append(distances[chances >= chances.quantile(_SUREST)])
-    return torch.cat(depths).median().item()
+    found = torch.cat(depths)
+    if any(plate.shot.face for plate in plates) and (nearer := found < ladder[-1]).any():
+        found = found[nearer]  # half of a panorama may be sky, which is no subject
+    return found.median().item()
 
 
 def _neighbours(viewmats: Doubles, index: int, baseline: float = _BASELINE) -> list[int]:

@@ -1,8 +1,8 @@
 """Fitting a capture: which photos train and which score, the start, and what the run's folder gets."""
 
 import warnings
-import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
 from functools import partial
 from operator import itemgetter
 from pathlib import Path
@@ -12,22 +12,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from renderkit.errors import InputError
 from renderkit.fitting import run_folder
-from renderkit.fitting.capture import defaults, results
+from renderkit.fitting.capture import defaults, results, views
 from renderkit.fitting.capture.album import Album, Page
+from renderkit.fitting.capture.fingerprint import site_and_fingerprint
 from renderkit.fitting.capture.lesson import Lesson
-from renderkit.fitting.capture.plates import Plate, checksum_of, read_plates
+from renderkit.fitting.capture.plates import Plate
 from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.scoring import Comparison, aligned
-from renderkit.fitting.capture.site import Site, centres_and_forwards
+from renderkit.fitting.capture.site import centres_and_forwards
 from renderkit.fitting.capture.stepper import CaptureStepper
-from renderkit.fitting.capture.sweep import parallax_depth, sweep
+from renderkit.fitting.capture.sweep import sweep
 from renderkit.fitting.task import Task
-from renderkit.io.captures import Shot, read_capture
+from renderkit.io.captures import read_capture
 from renderkit.io.image_writer import write_picture
 from renderkit.io.threads import Later
+from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.primitives import training_class
 from renderkit.primitives.stepper import Stepper
 from renderkit.primitives.training import NEAR, Budget, Seeds
@@ -38,8 +39,8 @@ from renderkit.scene.schema import LossSpec
 from renderkit.scene.source import Source
 
 _HOLDOUT, _DEGREE = 8, 3
-# With fewer photos, all are needed for depth.
-_FEWEST_TO_HOLD_OUT = 3
+# `fit.psnr` is checked on at most this many training views, as that happens every few steps.
+_PSNR_VIEWS = 16
 # A point that lies further from the subject, in its distances, is a mismatch.
 _FURTHEST_POINT = 1000.0
 # To cover what the photos show. A small fit starts with a third of its count instead.
@@ -49,8 +50,11 @@ _ENOUGH_SEEDS = 4000
 class CaptureTask(Task):
     CHOSEN = (*Task.CHOSEN, "max_side")
 
-    def __init__(self, source: Source, path: Path, device: torch.device, ranks: Ranks) -> None:
-        self.source, self.device, self.ranks = source, device, ranks
+    def __init__(
+        self, source: Source, path: Path, device: torch.device, ranks: Ranks, resumed: int | None = None
+    ) -> None:
+        """`resumed` is the fingerprint of the checkpoint that the fit goes on from."""
+        self.source, self.path, self.device, self.ranks = source, path, device, ranks
         ((self.name, spec),) = source.spec.objects.items()
         fit, kind = source.spec.fit, training_class(spec.type)
         if given := spec.model_fields_set & {*kind.OWN_KEYS, *spec.ARRAYS}:
@@ -58,18 +62,21 @@ class CaptureTask(Task):
         if fit.sh_degree is not None and not kind.HAS_HARMONICS:
             raise source.error(("fit", "sh_degree"), f"is for harmonics, and the type {spec.type} has none")
         capture = read_capture(path)
-        self.inputs = (*capture.files, *(shot.photo for shot in capture.shots))
-        holdout = _HOLDOUT if fit.holdout is None and not _own_split(capture.shots) else fit.holdout
-        training, held_out = _divided(capture.shots, holdout)
+        self.inputs = (*capture.files, *(file for shot in capture.shots for file in shot.files))
+        holdout = _HOLDOUT if fit.holdout is None and not views.own_split(capture.shots) else fit.holdout
         max_side = fit.max_side or defaults.max_side(device)
-        plates = _unhidden(read_plates([*training, *held_out], max_side, device))
-        self.trained = [plate for plate in plates if plate.shot not in held_out]
-        self.held_out = plates[len(self.trained) :]
-        if not self.trained:
-            raise InputError(f"{path}: leaves no photo to train on; a mask is white where it counts")
+        self.trained, self.held_out = views.load_views(path, capture.shots, holdout, max_side, device)
+        plates = [*self.trained, *self.held_out]
+        if not fit.max_side:
+            views.warn_of_shrinking(path, plates, max_side)
+        self.tone_curve = next(filter(None, (plate.shot.tone_curve for plate in plates)), None)
+        has_alpha = any(plate.levels.shape[2] == 4 for plate in plates)
+        image, usual = source.spec.image, [1.0 if has_alpha else 0.0]
+        self.background = image.background if "background" in image.model_fields_set else usual
         self.points = capture.points
-        self.site = Site.of(
-            self.trained, None if self.points is None else self.points.positions, parallax_depth
+        positions = None if self.points is None else self.points.positions
+        self.site, self._fingerprint = site_and_fingerprint(
+            (self.trained, self.held_out), positions, self.background, resumed
         )
         self.scored = self.held_out or self.trained[::_HOLDOUT]
         self.exam = self._album_of(self.scored)
@@ -87,12 +94,10 @@ class CaptureTask(Task):
         }
         self.fit = fit.model_copy(update=chosen)
         pixel = 1 / median(plate.lens.fx for plate in self.trained)
-        centres, _ = centres_and_forwards(np.stack([self.site.viewmat(shot.viewmat) for shot in training]))
+        viewmats = np.stack([self.site.viewmat(plate.shot.viewmat) for plate in self.trained])
+        centres, _ = centres_and_forwards(viewmats)
         cameras = torch.tensor(centres, dtype=torch.float32, device=device)
-        has_alpha = any(plate.levels.shape[2] == 4 for plate in plates)
         self.training = kind(spec, Budget(count, pixel, self.fit.sh_degree or 0, cameras, has_alpha))
-        image, usual = source.spec.image, [1.0 if has_alpha else 0.0]
-        self.background = image.background if "background" in image.model_fields_set else usual
         self.lesson = Lesson(
             self._album_of(self.trained),
             self.fit.loss,
@@ -109,11 +114,7 @@ class CaptureTask(Task):
         return {**super().settings(), "ranks": self.ranks.size}
 
     def fingerprint(self) -> int:
-        sums = [[plate.checksum for plate in plates] for plates in (self.trained, self.held_out)]
-        points = self.points and checksum_of(self.points.positions)
-        return zlib.crc32(
-            repr((sums, points, checksum_of(self.site.to_capture.matrix()), self.background)).encode()
-        )
+        return self._fingerprint
 
     def start(self) -> tuple[Scene, Stepper]:
         fit, training = self.fit, self.training
@@ -135,6 +136,7 @@ class CaptureTask(Task):
             colors = self.points.colors
             rows = np.hstack([positions, np.full_like(positions, 0.5) if colors is None else colors])
             rows = rows[np.linalg.norm(positions, axis=1) < _FURTHEST_POINT]
+            self._warn_of_unused_points(len(positions), len(rows))
             rows = rows[np.sort(np.random.RandomState(self.fit.seed).permutation(len(rows))[:count])]
         seeds = torch.tensor(rows, dtype=torch.float32, device=self.device)
         least = max(round(count * self.training.FIRST_SHARE), min(-(-count // 3), _ENOUGH_SEEDS))
@@ -143,9 +145,29 @@ class CaptureTask(Task):
             seeds = torch.cat([seeds, torch.cat([found.positions, found.colors], 1)])
         return Seeds(seeds[:, :3].contiguous(), seeds[:, 3:].contiguous())
 
+    def _warn_of_unused_points(self, total: int, near: int) -> None:
+        count = self.training.budget.count
+        reasons = {
+            f"lie over {_FURTHEST_POINT:,.0f} times as far away as the subject": total - near,
+            f"are more than --count {count} allows": near - count,
+        }
+        for reason, unused in reasons.items():
+            if unused > 0:
+                problem = f"{unused:,} of its {total:,} points {reason}, and are left out of the start"
+                warnings.warn(f"{self.path}: {problem}", stacklevel=2)
+
     def fit_psnr(self, scene: Scene) -> float:
-        pages = map(self.exam.fetch, range(len(self.exam)))
-        return fmean(Comparison.of(self.training, self.lesson, page, Correction()).psnr() for page in pages)
+        """On training views, so that the held-out ones have no say in when the fit stops."""
+        return self._training_psnr(partial(Correction.among, self.stepper.corrections))
+
+    @torch.no_grad()
+    def _training_psnr(self, correction_of: Callable[[int], Correction]) -> float:
+        album = self.lesson.album
+        chosen = np.linspace(0, len(album), min(len(album), _PSNR_VIEWS), endpoint=False).astype(int).tolist()
+        return fmean(
+            Comparison.of(self.training, self.lesson, album.fetch(index), correction_of(index)).psnr()
+            for index in chosen
+        )
 
     @torch.no_grad()
     def _end_training(self) -> list[Correction]:
@@ -158,6 +180,7 @@ class CaptureTask(Task):
     def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
         training, lesson, site = self.training, self.lesson, self.site
         corrections = self._end_training()
+        fit_psnr = self._training_psnr(corrections.__getitem__)
         records = {
             plate.shot: results.camera_record(plate, site, correction, held_out=False)
             for plate, correction in zip(self.trained, corrections, strict=True)
@@ -176,34 +199,12 @@ class CaptureTask(Task):
                 show(index, comparison)
             scene.requires_grad_()
             if folder:  # while the last views are written
-                later(partial(write_picture, folder / run_folder.RENDER, draw_picture(scene)))
-                results.write_cameras(folder, site, sorted(records.values(), key=itemgetter("name")))
-                training.export(folder / run_folder.SPLATS, site.to_capture)
+                path, policy = folder / run_folder.RENDER, OutputPolicy(RENDER_KIND)
+                later(partial(write_picture, path, draw_picture(scene), policy))
+                origin = results.write_splats(folder, training, site)
+                results.write_cameras(folder, site, origin, sorted(records.values(), key=itemgetter("name")))
         psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
         counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.size}
         view = {"size": list(scene.size), "swing": site.swing(self.trained)}
-        return {"psnr": psnr, "ssim": ssim, "fit_psnr": psnr, **view, **counts}
-
-
-def _own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
-    train, val, test = ([shot for shot in shots if shot.split == name] for name in ("train", "val", "test"))
-    return (train, test or val) if train and (test or val) else None
-
-
-def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], list[Shot]]:
-    """Those to train on, and those to hold out. None stands for the capture's own split."""
-    if holdout is None and (split := _own_split(shots)):
-        return split
-    if not holdout or len(shots) < _FEWEST_TO_HOLD_OUT:
-        return list(shots), []
-    return [shot for index, shot in enumerate(shots) if index % holdout], list(shots[::holdout])
-
-
-def _unhidden(plates: list[Plate]) -> list[Plate]:
-    hidden = [plate.mask is not None and not plate.mask.any() for plate in plates]
-    if any(hidden):
-        first = plates[hidden.index(True)].shot.name
-        warnings.warn(
-            f"skipped {sum(hidden)} photo(s) whose mask is all black, such as {first}", stacklevel=2
-        )
-    return [plate for plate, skipped in zip(plates, hidden, strict=True) if not skipped]
+        encoding = {"tone_curve": asdict(self.tone_curve)} if self.tone_curve else {}
+        return {"psnr": psnr, "ssim": ssim, "fit_psnr": fit_psnr, **view, **counts, **encoding}

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from renderkit.io.captures.layout import is_capture, lacks_only_poses
+from renderkit.io.captures.layout import check_format, is_capture, lacks_only_poses
 
 if TYPE_CHECKING:
     from renderkit.io.captures.formats import read_capture
@@ -11,7 +11,17 @@ if TYPE_CHECKING:
     from renderkit.io.captures.model import Capture, Photo, Shot
     from renderkit.io.captures.photos import read_photo
 
-__all__ = ["Capture", "Lens", "Photo", "Shot", "is_capture", "lacks_only_poses", "read_capture", "read_photo"]
+__all__ = [
+    "Capture",
+    "Lens",
+    "Photo",
+    "Shot",
+    "check_format",
+    "is_capture",
+    "lacks_only_poses",
+    "read_capture",
+    "read_photo",
+]
 
 # Imported on first use, so that telling a capture from other input loads none of the readers.
 _HOMES = {

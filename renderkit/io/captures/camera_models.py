@@ -1,12 +1,15 @@
 """COLMAP's camera models, whose names transforms.json uses too."""
 
+import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 from renderkit.errors import InputError
-from renderkit.io.captures.lens import Lens
+from renderkit.io.captures.lens import EQUAL_AREA, EQUIRECTANGULAR, Lens
+from renderkit.limits import check_size
 
-# In the order of their numbers in cameras.bin. Those without parameters here are not read.
-_PARAMETERS = {
+# In the order of their numbers in cameras.bin. The terms have the names and meanings of OpenCV's.
+PARAMETERS = {
     "SIMPLE_PINHOLE": "f cx cy",
     "PINHOLE": "fx fy cx cy",
     "SIMPLE_RADIAL": "f cx cy k1",
@@ -14,31 +17,31 @@ _PARAMETERS = {
     "OPENCV": "fx fy cx cy k1 k2 p1 p2",
     "OPENCV_FISHEYE": "fx fy cx cy k1 k2 k3 k4",
     "FULL_OPENCV": "fx fy cx cy k1 k2 p1 p2 k3 k4 k5 k6",
-    "FOV": "",
+    "FOV": "fx fy cx cy omega",
     "SIMPLE_RADIAL_FISHEYE": "f cx cy k1",
     "RADIAL_FISHEYE": "f cx cy k1 k2",
-    "THIN_PRISM_FISHEYE": "",
-    "RAD_TAN_THIN_PRISM_FISHEYE": "",
-    "SIMPLE_DIVISION": "",
-    "DIVISION": "",
-    "SIMPLE_FISHEYE": "",
-    "FISHEYE": "",
-    "EUCM": "",
-    "EQUIRECTANGULAR": "",
+    "THIN_PRISM_FISHEYE": "fx fy cx cy k1 k2 p1 p2 k3 k4 s1 s3",
+    "RAD_TAN_THIN_PRISM_FISHEYE": "fx fy cx cy k1 k2 k3 k4 k5 k6 p2 p1 s1 s2 s3 s4",
+    "SIMPLE_DIVISION": "f cx cy k",
+    "DIVISION": "fx fy cx cy k",
+    "SIMPLE_FISHEYE": "f cx cy",
+    "FISHEYE": "fx fy cx cy",
+    "EUCM": "fx fy cx cy alpha beta",
+    "EQUIRECTANGULAR": "w h",
 }
 
 
 def model_numbered(number: int) -> str:
-    return list(_PARAMETERS)[number] if 0 <= number < len(_PARAMETERS) else f"number {number}"
+    return list(PARAMETERS)[number] if 0 <= number < len(PARAMETERS) else f"number {number}"
 
 
 def parameters_of(model: str, where: object) -> list[str]:
-    if not _PARAMETERS.get(model):
+    if model not in PARAMETERS:
         raise InputError(
-            f"{where}: the camera model {model[:40]} is not supported; make pinhole photos with `colmap "
-            f"image_undistorter`, or use one of {', '.join(filter(_PARAMETERS.get, _PARAMETERS))}"
+            f"{where}: the camera model {model[:40]} is not supported; have the program that made it export "
+            "undistorted photos, as `colmap image_undistorter` does"
         )
-    return _PARAMETERS[model].split()
+    return PARAMETERS[model].split()
 
 
 def colmap_lens(model: str, size: tuple[int, int], values: Sequence[float], where: object) -> Lens:
@@ -47,18 +50,47 @@ def colmap_lens(model: str, size: tuple[int, int], values: Sequence[float], wher
         raise InputError(
             f"{where}: {model} takes {len(names)} parameters ({' '.join(names)}), found {len(values)}"
         )
-    return lens_of(model, size, dict(zip(names, values, strict=True)), where)
+    check_size(*size, where)
+    return lens_of(model, size, dict(zip(names, values, strict=True)))
 
 
-def lens_of(model: str, size: tuple[int, int], terms: dict[str, float], where: object) -> Lens:
-    """k4 divides in FULL_OPENCV, and elsewhere is the term of r⁸."""
-    k = [terms.get(f"k{index}", 0.0) for index in range(1, 7)]
-    radial, rational = (k[:3], k[3:]) if model == "FULL_OPENCV" else (k[:4], [])
+def lens_of(model: str, size: tuple[int, int], terms: dict[str, float]) -> Lens:
+    """The lens with these parameters, which may be unusable: see `Lens.problem`.
+
+    k4 to k6 divide in FULL_OPENCV, and elsewhere are the terms of r⁸ to r¹².
+    """
+    if model == "EQUIRECTANGULAR":
+        return full_panorama(size)
     fx, fy = (terms["f"], terms["f"]) if "f" in terms else (terms["fx"], terms["fy"])
-    kind = "fisheye" if model.endswith("FISHEYE") else "pinhole"
-    tangential = (terms.get("p1", 0.0), terms.get("p2", 0.0))
-    lens = Lens(size, fx, fy, terms["cx"], terms["cy"], kind, _trim(radial), _trim(rational), tangential)
-    return lens.checked(where)
+    lens = Lens(size, fx, fy, terms["cx"], terms["cy"], "fisheye" if is_fisheye(model) else "pinhole")
+    if model == "FOV":
+        return replace(lens, curve="fov", radial=(terms["omega"],))
+    if model.endswith("DIVISION"):
+        return replace(lens, curve="division", radial=(terms["k"],))
+    if model == "EUCM":
+        return replace(lens, curve="unified", radial=(terms["alpha"], terms["beta"]))
+    k = [terms.get(f"k{index}", 0.0) for index in range(1, 7)]
+    radial, rational = (k[:3], k[3:]) if model == "FULL_OPENCV" else (k, [])
+    p1, p2, s1, s2, s3, s4 = (terms.get(name, 0.0) for name in ("p1", "p2", "s1", "s2", "s3", "s4"))
+    return replace(
+        lens,
+        radial=_trim(radial),
+        rational=_trim(rational),
+        tangential=(p1, p2),
+        prism=(s1, s2, s3, s4),
+        radial_first=model == "RAD_TAN_THIN_PRISM_FISHEYE",
+    )
+
+
+def is_fisheye(model: str) -> bool:
+    return model.endswith("FISHEYE") or model == "EUCM"
+
+
+def full_panorama(size: tuple[int, int], model: str = EQUIRECTANGULAR) -> Lens:
+    """The lens of a photo that shows every direction, with the camera's axis at its centre."""
+    width, height = size
+    span = 2 if model == EQUAL_AREA else math.pi
+    return Lens(size, width / math.tau, height / span, width / 2, height / 2, model)
 
 
 def _trim(terms: list[float]) -> tuple[float, ...]:

@@ -1,5 +1,7 @@
 """A COLMAP model as a capture. Rigs and frames are not read, since images.bin has every pose in full."""
 
+import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,16 +20,26 @@ from renderkit.io.files import require_file
 _IMAGES = {".bin": colmap_binary.read_images, ".txt": colmap_text.read_images}
 _CAMERAS = {".bin": colmap_binary.read_cameras, ".txt": colmap_text.read_cameras}
 _POINTS = {".bin": colmap_binary.read_points, ".txt": colmap_text.read_points, ".ply": read_cloud}
+_MASK_OPTION = re.compile(rb"^((?:camera_)?mask_path) *= *\S", re.MULTILINE)
 
 
 def read(given: Path, models: Sequence[Path]) -> Capture:
-    """Reads the model with the most images."""
+    """Reads the model with the most images. The others have coordinates of their own, so are only counted."""
     listings = [path for model in models for path in _files(model, "images")[:1]]
-    images_file, images = max(
-        ((path, _IMAGES[path.suffix.lower()](path)) for path in listings or [_required(models[0], "images")]),
-        key=lambda listing: len(listing[1]),
-    )
-    model = images_file.parent
+    listed = {
+        path: _IMAGES[path.suffix.lower()](path) for path in listings or [_required(models[0], "images")]
+    }
+    images_file = max(listed, key=lambda path: len(listed[path]))
+    model, images = images_file.parent, listed.pop(images_file)
+    if listed:
+        others = ", ".join(
+            f"{path.parent} ({len(views):,} views)" for path, views in list(listed.items())[:5]
+        )
+        warnings.warn(
+            f"{given}: read the largest model, {model} ({len(images):,} views), and left out {len(listed):,} "
+            f"more: {others}{', ...' * (len(listed) > 5)}; name a model's folder to read that one",
+            stacklevel=2,
+        )
     cameras_file = _required(model, "cameras")
     lenses = _CAMERAS[cameras_file.suffix.lower()](cameras_file)
     frames = []
@@ -40,6 +52,8 @@ def read(given: Path, models: Sequence[Path]) -> Capture:
     places = {folder: root for root in roots for folder in scales_of(root, "images")}
     places |= {root: root for root in roots}
     shots, missing, folder = find_shots(images_file, frames, list(places), roots)
+    if not any(shot.masked for shot in shots):
+        _warn_of_project_masks(model, roots[-1])
     points, points_files = read_points(model)
     # `given` may be the model itself, which lies within the capture.
     top = max((places[folder], given), key=roots.index) if given in roots else given
@@ -50,9 +64,20 @@ def read_points(model: Path) -> tuple[Cloud | None, tuple[Path, ...]]:
     """The points of the first file that has any, and the files read."""
     files = _files(model, "points3d", tuple(_POINTS))
     for count, path in enumerate(files, 1):
-        if points := finite_points(_POINTS[path.suffix.lower()](path)):
+        if points := finite_points(_POINTS[path.suffix.lower()](path), path):
             return points, files[:count]
     return None, files
+
+
+def _warn_of_project_masks(model: Path, top: Path) -> None:
+    """COLMAP takes masks from anywhere, and only the model's project.ini says that it did."""
+    project = entries(model).get("project.ini")
+    if project and project.is_file() and (option := _MASK_OPTION.search(project.read_bytes())):
+        warnings.warn(
+            f"{project}: the masks of its {option[1].decode()} are not used; put that of each photo a.jpg "
+            f"at {top / 'masks' / 'a.jpg.png'}",
+            stacklevel=2,
+        )
 
 
 def _files(model: Path, name: str, suffixes: Sequence[str] = (".bin", ".txt")) -> tuple[Path, ...]:

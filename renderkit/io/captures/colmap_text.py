@@ -1,6 +1,7 @@
 """COLMAP's cameras.txt, images.txt and points3D.txt."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from renderkit.io.files import numbered_lines
 from renderkit.limits import MAX_COUNT, check_count, check_views
 
 _IMAGE_FIELDS = 10
+# How Microsoft's C library prints a number that is not finite: -nan(ind), or before 2015 -1.#IND and 1.#INF.
+_WINDOWS_NAN = re.compile(r"(?<!\S)[-+]?(nan\(\w*\)|1\.#(ind|inf|qnan|snan)0*)(?!\S)", re.IGNORECASE)
 
 
 class _Lines:
@@ -30,7 +33,7 @@ class _Lines:
                 for number, line in numbered_lines(file, self.path):
                     if (line := line.strip()) and line[0] != "#":
                         self.number, self.line = number, line
-                        yield line
+                        yield _WINDOWS_NAN.sub("nan", line) if "(" in line or "#" in line else line
         except UnicodeError:
             raise InputError(f"{self.path}: is not UTF-8 text; save it as that") from None
 
@@ -51,8 +54,9 @@ def read_cameras(path: Path) -> dict[int, Lens]:
         except ValueError:
             raise lines.error() from None
         lens = colmap_lens(model.upper(), size, values, lines.where)
-        if lenses.setdefault(camera, lens) != lens:
+        if camera in lenses and lenses[camera] != lens:
             raise InputError(f"{lines.where}: camera {camera} is described twice")
+        lenses[camera] = lens
         check_views(len(lenses), path)
     return lenses
 

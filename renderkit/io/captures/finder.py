@@ -81,6 +81,10 @@ class Finder:
             self._listings[folder] = _Listing(folder)
         return self._listings[folder]
 
+    def listed(self, folder: Path) -> list[Path]:
+        """The files in a folder."""
+        return [folder / name for name in self._listing(folder).files]
+
     def file(self, folder: Path, name: str) -> Path | None:
         """The file of that tidy name, or else the only one that differs in letter case or suffix."""
         *parents, last = name.split("/")

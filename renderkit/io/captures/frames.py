@@ -1,7 +1,9 @@
 """From the views that a file lists to the shots that can be used, for both formats."""
 
+import posixpath
+import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.captures.finder import Finder, scales_of, shortened, stem
+from renderkit.io.captures.finder import Finder, stem
 from renderkit.io.captures.lens import Lens
+from renderkit.io.captures.masks import find_masks
 from renderkit.io.captures.model import Shot
+from renderkit.io.captures.notices import warn_of_files
 from renderkit.io.clouds import Cloud
+
+_OUTSIDE = re.compile(r"/|\.\./|[^/]*:/")
+# Pictures that lie among the photos, and are none.
+_OTHER_LAYER = re.compile(r"^\.|mask|depth|normal|disp|\.alpha\.", re.IGNORECASE)
+# instant-ngp's files beside a photo that replace its alpha or its camera.
+_UNREAD_LAYER = re.compile(r"\.alpha\.\w+$|^rays_.*\.dat$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,13 +34,14 @@ class Frame:
     """Or how to make it from the photo, if the file states no size."""
     mask: str | None = None
     split: str | None = None
+    crop_radius: float | None = None
 
 
 def find_shots(
-    source: Path, frames: Sequence[Frame], folders: Sequence[Path], roots: Sequence[Path]
+    source: Path, listed: Sequence[Frame], folders: Sequence[Path], roots: Sequence[Path]
 ) -> tuple[list[Shot], int, Path]:
     """The shots, how many photos are missing, and which folder has the others. Masks are under `roots`."""
-    frames = _usable(source, frames)
+    frames = _posed(source, listed)
     finder = Finder()
     folder, photos = finder.files(folders, [frame.name for frame in frames])
     if folder is None:
@@ -38,36 +49,52 @@ def find_shots(
             f"{source}: found none of its {len(frames):,} photo(s), such as {frames[0].name:.200}; "
             f"looked in {', '.join(map(str, folders))}; put them in {roots[-1] / 'images'}"
         )
-    missing = [frame.name for frame in frames if frame.name not in photos]
-    if missing:
-        _warn(source, f"{len(missing):,} of {len(frames):,} photos are missing, and are left out", missing)
+    if missing := [frame.name for frame in frames if frame.name not in photos]:
+        problem = f"{len(missing):,} of {len(frames):,} photos are missing, and are left out"
+        warn_of_files(source, problem, missing)
     frames = [frame for frame in frames if frame.name in photos]
     if not frames:
         raise InputError(f"{source}: its photos' names differ only in letter case or suffix")
-    masks = _masks(source, frames, finder, roots)
-    shots: dict[str, Shot] = {}
+    lenses = _usable_lenses(source, frames, photos)
+    stated = {frame.name: frame.mask for frame in frames if frame.mask}
+    masks, dynamic_masks = find_masks(source, photos, stated, finder, roots)
+    _warn_of_unlisted(source, listed, photos, {*masks.values(), *dynamic_masks.values()}, finder)
+
+    by_path: dict[str, Frame] = {}
     for frame in frames:
-        photo = photos[frame.name]
-        name = _shot_name(frame.name, photo)
-        if name in shots:
-            raise InputError(f"{source}: {shots[name].photo} and {photo} are both {name}; rename one")
-        lens = frame.lens if isinstance(frame.lens, Lens) else frame.lens(photo)
-        shots[name] = Shot(name, photo, masks.get(frame.name), frame.viewmat, lens, frame.split)
-    return [shots[name] for name in sorted(shots)], len(missing), folder
+        path = _relative_path(frame.name, photos[frame.name])
+        if (other := by_path.setdefault(path, frame)) is not frame:
+            raise InputError(
+                f"{source}: {photos[other.name]} and {photos[frame.name]} are both {path}; rename one"
+            )
+    shots = [
+        Shot(
+            name,
+            photos[frame.name],
+            masks.get(frame.name),
+            frame.viewmat,
+            lenses[frame.name],
+            frame.split,
+            dynamic_masks.get(frame.name),
+            frame.crop_radius,
+        )
+        for name, frame in _named(by_path)
+        if frame.name in lenses
+    ]
+    return shots, len(missing), folder
 
 
-def finite_points(cloud: Cloud) -> Cloud | None:
+def finite_points(cloud: Cloud, source: Path) -> Cloud | None:
+    """The points with a finite position, if there are any. The others are counted in a warning."""
     finite = cloud.finite()
+    if dropped := len(finite) - int(finite.sum()):
+        warnings.warn(f"{source}: skipped {dropped:,} point(s) with a NaN or infinite position", stacklevel=2)
     if not finite.any():
         return None
-    return cloud if finite.all() else cloud.select(finite)
+    return cloud.select(finite) if dropped else cloud
 
 
-def _warn(source: Path, problem: str, names: Sequence[str]) -> None:
-    warnings.warn(f"{source}: {problem}; the first is {min(names)}", stacklevel=3)
-
-
-def _usable(source: Path, frames: Sequence[Frame]) -> list[Frame]:
+def _posed(source: Path, frames: Sequence[Frame]) -> list[Frame]:
     """Those with a finite pose, and of several for one photo the first."""
     if not frames:
         raise InputError(f"{source}: lists no photos")
@@ -81,34 +108,69 @@ def _usable(source: Path, frames: Sequence[Frame]) -> list[Frame]:
     if not kept:
         raise InputError(f"{source}: every pose has a NaN or infinite value")
     if unposed:
-        _warn(source, f"skipped {len(unposed):,} view(s) with a NaN or infinite pose", unposed)
+        warn_of_files(source, f"skipped {len(unposed):,} view(s) with a NaN or infinite pose", unposed)
     if repeated:
-        _warn(source, f"skipped {len(repeated):,} view(s) of a photo that is already listed", repeated)
+        warn_of_files(
+            source, f"skipped {len(repeated):,} view(s) of a photo that is already listed", repeated
+        )
     return list(kept.values())
 
 
-def _shot_name(listed: str, photo: Path) -> str:
+def _usable_lenses(source: Path, frames: Sequence[Frame], photos: Mapping[str, Path]) -> dict[str, Lens]:
+    """By the name of the frame, for those whose intrinsics describe a camera."""
+    lenses = {
+        frame.name: frame.lens if isinstance(frame.lens, Lens) else frame.lens(photos[frame.name])
+        for frame in frames
+    }
+    if problems := {name: problem for name, lens in lenses.items() if (problem := lens.problem())}:
+        first = problems[min(problems)]
+        if len(problems) == len(lenses):
+            raise InputError(f"{source}: no view has a usable camera; in that of {min(problems)}, {first}")
+        warn_of_files(
+            source, f"skipped {len(problems):,} view(s) with an unusable camera ({first})", problems
+        )
+    return {name: lens for name, lens in lenses.items() if name not in problems}
+
+
+def _warn_of_unlisted(
+    source: Path, listed: Sequence[Frame], photos: Mapping[str, Path], masks: Collection[Path], finder: Finder
+) -> None:
+    """Counts the files beside the photos that the capture does not use."""
+    suffixes = {photo.suffix.lower() for photo in photos.values()}
+    folders = {photo.parent for photo in photos.values()}
+    others = {path for folder in folders for path in finder.listed(folder)}.difference(photos.values(), masks)
+    skipped = {stem(posixpath.basename(frame.name)).lower() for frame in listed if frame.name not in photos}
+    unposed = [
+        str(path)
+        for path in others
+        if path.suffix.lower() in suffixes
+        and path.stem.lower() not in skipped
+        and not _OTHER_LAYER.search(path.name)
+    ]
+    if unposed:
+        warn_of_files(source, f"has no pose for {len(unposed):,} photo(s), which are left out", unposed)
+    if layers := [str(path) for path in others if _UNREAD_LAYER.search(path.name)]:
+        warn_of_files(source, f"ignored {len(layers):,} separate file(s) of a photo's alpha or rays", layers)
+
+
+def _relative_path(listed: str, photo: Path) -> str:
+    """The listed path without its root, and with the photo's suffix if it had none."""
     parts = [part for part in listed.split("/") if part not in ("", "..") and not part.endswith(":")]
     return "/".join(parts) + (photo.suffix if listed.endswith(photo.stem) and stem(listed) == listed else "")
 
 
-def _masks(source: Path, frames: Sequence[Frame], finder: Finder, roots: Sequence[Path]) -> dict[str, Path]:
-    """By the name of the frame."""
-    folders = [folder for root in roots for folder in scales_of(root, "masks")]
-    if stated := {frame.name: frame.mask for frame in frames if frame.mask}:
-        found = {mask: path for mask in stated.values() if (path := finder.file(roots[0], mask))}
-        found = found or finder.files(folders, list(stated.values()))[1]
-        if lost := [mask for mask in stated.values() if mask not in found]:
-            _warn(source, f"{len(lost):,} mask(s) are missing, so their photos count in full", lost)
-        return {name: found[mask] for name, mask in stated.items() if mask in found}
-    names = [frame.name for frame in frames]
-    for folder in folders:
-        masks = {}
-        for name, short in zip(names, shortened(names), strict=True):
-            spellings = (f"{base}.png" for whole in (name, short) for base in (whole, stem(whole)))
-            inside = (spelling for spelling in spellings if not spelling.startswith(("/", "../")))
-            if mask := next(filter(None, (finder.file(folder, spelling) for spelling in inside)), None):
-                masks[name] = mask
-        if masks:
-            return masks
-    return {}
+def _named(by_path: Mapping[str, Frame]) -> list[tuple[str, Frame]]:
+    """The frames in order, each with a name for a run to store.
+
+    A path from outside the capture tells of its author's machine, so it keeps only as many of its last parts
+    as make the names unique.
+    """
+    paths, depth = sorted(by_path), 1
+    while True:
+        names = [
+            "/".join(path.split("/")[-depth:]) if _OUTSIDE.match(by_path[path].name) else path
+            for path in paths
+        ]
+        if len(set(names)) == len(names):
+            return [(name, by_path[path]) for name, path in zip(names, paths, strict=True)]
+        depth += 1

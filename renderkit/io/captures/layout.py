@@ -6,6 +6,7 @@ from pathlib import Path
 
 from renderkit.errors import InputError
 from renderkit.io import PICTURE_SUFFIXES
+from renderkit.io.captures import unsupported
 
 SPLITS = ("train", "test", "val")
 """A photo that is in several belongs to the first."""
@@ -50,13 +51,18 @@ def _is_transforms(path: Path) -> bool:
     return b'"transform_matrix"' in head or (named and b'"objects"' not in head)
 
 
-def transforms_files(folder: Path) -> dict[Path, str | None]:
-    """The files to read together, each with its split."""
-    found = {
+def all_transforms_files(folder: Path) -> dict[str, Path]:
+    """By name in lower case."""
+    return {
         name: path
         for name, path in entries(folder).items()
         if name.startswith("transforms") and _is_transforms(path)
     }
+
+
+def transforms_files(folder: Path) -> dict[Path, str | None]:
+    """The files to read together, each with its split."""
+    found = all_transforms_files(folder)
     if "transforms_train.json" in found:
         return {found[name]: split for split in SPLITS if (name := f"transforms_{split}.json") in found}
     return {found["transforms.json"]: None} if "transforms.json" in found else dict.fromkeys(found.values())
@@ -113,6 +119,14 @@ def lacks_only_poses(path: Path) -> bool:
     return not any(in_a_run) and bool(_bare_photos(path))
 
 
+def check_format(path: Path) -> None:
+    """Refuses by name an archive, a video, or a capture in a format that is not read."""
+    if path.is_dir() and ((path / _RUN_FILE).exists() or holds_poses(path)):
+        return
+    if problem := unsupported.describe(path):
+        raise InputError(f"{path}: {problem}")
+
+
 def no_capture(folder: Path) -> InputError:
     sought = "a COLMAP model (cameras and images, as .bin or .txt, in sparse/0) or a transforms.json"
     names = [path.name + "/" * path.is_dir() for path in entries(folder).values()]
@@ -120,6 +134,8 @@ def no_capture(folder: Path) -> InputError:
         return InputError(f"{folder}: is not a capture, but holds one; name that, as in {inner[0]}")
     if is_capture(outer := _above(folder)):
         return InputError(f"{folder}: is not a capture, but lies in one; name that, as in {outer}")
+    if problem := unsupported.describe(folder):
+        return InputError(f"{folder}: {problem}")
     if photos := _bare_photos(folder):
         workspace, images = shlex.quote(str(folder)), shlex.quote(str(photos[0].parent))
         return InputError(

@@ -3,15 +3,16 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.limits import check_size
 
 Values = NDArray[np.floating[Any]]
+
+EQUIRECTANGULAR, EQUAL_AREA = "equirectangular", "equal-area cylindrical"
 
 _WIDEST_PINHOLE = math.radians(87)
 _RADII, _SIDE_PROBES = 4096, 129
@@ -23,7 +24,8 @@ _LARGEST_TERM = 1e12
 class Lens:
     """A ray at an angle `a` to the axis lands at radius `r`: `tan a` for a pinhole and `a` for a fisheye.
 
-    It is distorted there as in OpenCV, and then scaled by the focal lengths.
+    It is distorted there as in OpenCV, and then scaled by the focal lengths. A panorama has no distortion,
+    and its focal lengths scale the longitude and the latitude, or for equal areas the latitude's sine.
     """
 
     size: tuple[int, int]
@@ -34,26 +36,39 @@ class Lens:
     """In pixels, whose centres are at +0.5."""
     cy: float
     model: str = "pinhole"
-    """Or `fisheye`."""
+    """Or `fisheye`, or for a panorama `EQUIRECTANGULAR` or `EQUAL_AREA`."""
     radial: tuple[float, ...] = ()
-    """The radius is multiplied by `1 + radial[0] r² + radial[1] r⁴ + ...`."""
+    """The parameters of the `curve`. A polynomial multiplies the radius by `1 + radial[0] r² + ...`."""
     rational: tuple[float, ...] = ()
     """It is divided by the same polynomial of these: OpenCV's k4, k5 and k6."""
     tangential: tuple[float, float] = (0.0, 0.0)
     """OpenCV's p1 and p2."""
+    prism: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
+    """OpenCV's s1 to s4: the terms of r² and r⁴ that are added to x, and those added to y."""
+    radial_first: bool = False
+    """Whether `tangential` and `prism` act on the radially distorted point, as in Fisheye624."""
+    curve: Literal["polynomial", "fov", "division", "unified"] = "polynomial"
+    """The radial model. The others are COLMAP's FOV (ω), DIVISION (k) and EUCM (alpha, beta)."""
 
     @property
     def distorted(self) -> bool:
-        return any((*self.radial, *self.rational, *self.tangential))
+        return self.curve != "polynomial" or any(self._terms)
 
-    def checked(self, where: object) -> "Lens":
-        check_size(*self.size, where)
-        terms = (self.fx, self.fy, self.cx, self.cy, *self.radial, *self.rational, *self.tangential)
-        if not all(abs(term) < _LARGEST_TERM for term in terms):
-            raise InputError(f"{where}: the camera has a parameter that is NaN or beyond ±{_LARGEST_TERM:g}")
+    @property
+    def is_panorama(self) -> bool:
+        return self.model in (EQUIRECTANGULAR, EQUAL_AREA)
+
+    @property
+    def _terms(self) -> tuple[float, ...]:
+        return *self.radial, *self.rational, *self.tangential, *self.prism
+
+    def problem(self) -> str | None:
+        """Why these parameters describe no camera, as when its calibration diverged."""
+        if not all(abs(term) < _LARGEST_TERM for term in (self.fx, self.fy, self.cx, self.cy, *self._terms)):
+            return f"a parameter is NaN or beyond ±{_LARGEST_TERM:g}"
         if min(self.fx, self.fy) < 1 / _LARGEST_TERM:
-            raise InputError(f"{where}: focal lengths must be positive, got {self.fx:g} and {self.fy:g}")
-        return self
+            return f"focal lengths must be positive, got {self.fx:g} and {self.fy:g}"
+        return None
 
     def matrix(self) -> NDArray[np.float64]:
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
@@ -66,13 +81,24 @@ class Lens:
         """Where undistorted points, in units of the focal length, lie in the photo."""
         squared = x * x + y * y
         gain = self._gain(squared)
-        p1, p2 = self.tangential
-        if p1 or p2:
-            gain = gain + (2 * p2 * x + 2 * p1 * y)
-            x, y = x * gain + p2 * squared, y * gain + p1 * squared
-        else:
-            x, y = x * gain, y * gain
-        return x * self.fx + self.cx, y * self.fy + self.cy
+        u, v = x * gain, y * gain
+        if self.radial_first:
+            x, y, squared = u, v, u * u + v * v
+        if any(self.tangential):
+            p1, p2 = self.tangential
+            shear = 2 * p2 * x + 2 * p1 * y
+            u, v = u + x * shear + p2 * squared, v + y * shear + p1 * squared
+        if any(self.prism):
+            s1, s2, s3, s4 = self.prism
+            u, v = u + (s1 + s2 * squared) * squared, v + (s3 + s4 * squared) * squared
+        return u * self.fx + self.cx, v * self.fy + self.cy
+
+    def within(self, angle: float) -> NDArray[np.bool_]:
+        """`(H, W)`: the pixels of an undistorted fisheye that look within this many radians of its axis."""
+        x = (np.arange(self.size[0]) + 0.5 - self.cx) / self.fx
+        y = (np.arange(self.size[1])[:, None] + 0.5 - self.cy) / self.fy
+        inside: NDArray[np.bool_] = x * x + y * y < angle**2
+        return inside
 
     def straightened(self) -> tuple["Lens", NDArray[np.float32] | None]:
         """The lens without distortion, and `(H, W, 2)`: the x and y in the photo of each of its pixels.
@@ -100,6 +126,9 @@ class Lens:
         return straight, sources
 
     def _gain(self, squared: Values) -> Values:
+        """The distorted radius over the undistorted one, whose square is given."""
+        if self.curve != "polynomial":
+            return _CURVES[self.curve](np.sqrt(np.maximum(squared, 1e-20)), *self.radial)
         gain = _polynomial(self.radial, squared)
         return gain / _polynomial(self.rational, squared) if any(self.rational) else gain
 
@@ -145,6 +174,39 @@ def _polynomial(terms: tuple[float, ...], squared: Values) -> Values:
         total += term
         total *= squared
     return total + 1
+
+
+def _fov_gain(radius: Values, omega: float) -> Values:
+    """The field-of-view model of Devernay and Faugeras (2001)."""
+    omega = max(abs(omega), 1e-6)
+    return np.arctan(2 * math.tan(omega / 2) * radius) / (omega * radius)
+
+
+def _division_gain(radius: Values, k: float) -> Values:
+    """The division model of Fitzgibbon (2001), in which the undistorted radius is d / (1 + k d²)."""
+    return 2 / (1 + np.sqrt(1 - 4 * k * radius * radius))
+
+
+def _unified_gain(angle: Values, alpha: float, beta: float) -> Values:
+    """The enhanced unified model of Khomutenko, Garcia and Martinet (2016)."""
+    sine, cosine = np.sin(angle), np.cos(angle)
+    return sine / angle / (alpha * np.sqrt(beta * sine * sine + cosine * cosine) + (1 - alpha) * cosine)
+
+
+_CURVES: dict[str, Callable[..., Values]] = {
+    "fov": _fov_gain,
+    "division": _division_gain,
+    "unified": _unified_gain,
+}
+
+
+def covered_fraction(sources: NDArray[np.float32]) -> float:
+    """How much of the photo a map from `Lens.straightened` reads, by the area of its cells there."""
+    if min(sources.shape[:2]) < 2:
+        return 1.0
+    across, down = np.diff(sources[:-1], axis=1), np.diff(sources[:, :-1], axis=0)
+    areas = np.abs(across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0])
+    return float(np.nansum(areas, dtype=np.float64)) / areas.size
 
 
 def _largest_box(fits: Callable[[Values], bool], centre: Values, reach: Values) -> Values:

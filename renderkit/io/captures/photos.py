@@ -1,16 +1,22 @@
-"""Decoding a shot's photo and mask to the pixels that its camera describes."""
+"""Decoding a shot's photo and masks to the pixels that its camera describes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageChops
 
 from renderkit.errors import InputError
 from renderkit.io.captures.model import Photo, Shot
+from renderkit.io.captures.panorama import face_side
+from renderkit.io.captures.tone_curve import ToneCurve, value_range
 from renderkit.io.images import open_8_bit, read_stored
-from renderkit.io.picture import Picture
+from renderkit.io.picture import Floats, Picture
+from renderkit.io.profiles import SRGB_CURVE, convert_colors, count_out_of_gamut, image_to_srgb, to_srgb
 
 Size = tuple[int, int]
 
@@ -23,11 +29,63 @@ _TURNS = {
 }
 _UP = {3: (0.0, 1.0), 4: (0.0, 1.0), 5: (-1.0, 0.0), 6: (-1.0, 0.0), 7: (1.0, 0.0), 8: (1.0, 0.0)}
 _REDUCING_GAP = 3.0
+_FLOAT_SUFFIXES = (".exr", ".tif", ".tiff")
+# A mask with no level above this holds labels, or 0 and 1 with a JPEG's noise, and not weights.
+_MAX_LABEL = 31
+# The pixels along each side of the sample from which colours out of gamut are counted.
+_GAMUT_SAMPLES = 256
+# How far a float may pass 0 or 1 before its clipping changes an 8-bit level.
+_RANGE_MARGIN = 0.002
+
+_OUT_OF_GAMUT = "lie outside the gamut of sRGB, and are clipped"
+_OUT_OF_RANGE = "lie outside the range of 8 bits, and are clipped"
+_NEGATIVE = "are negative, and are clipped to 0"
+_NOT_FINITE = "are NaN or infinite, and are left out"
+
+
+def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
+    """The shots, with one curve that covers all those of linear floats. Those photos are decoded for it."""
+    by_suffix = [[shot for shot in shots if shot.photo.suffix.lower() == end] for end in _FLOAT_SUFFIXES]
+    candidates = [shot for alike in by_suffix if alike and _linear_range(alike[0]) for shot in alike]
+    readers = ThreadPoolExecutor(threads, "renderkit-reader")
+    try:
+        ranges = dict(zip(candidates, readers.map(_linear_range, candidates), strict=True))
+    finally:
+        readers.shutdown(cancel_futures=True)
+    if not any(ranges.values()):
+        return list(shots)
+    curve = ToneCurve.covering([*filter(None, ranges.values())])
+    return [replace(shot, tone_curve=curve) if ranges.get(shot) else shot for shot in shots]
+
+
+def _linear_range(shot: Shot) -> tuple[float, float] | None:
+    """The `value_range` of a photo of floats."""
+    with open_8_bit(shot.photo) as image:
+        if image:
+            return None
+    picture = read_stored(shot.photo, name=shot.photo.parent)[0]
+    return value_range(_linear(picture)) if picture.floating else None
+
+
+def _linear(picture: Picture) -> Picture:
+    """Floats are linear with sRGB's primaries, unless a profile says what else they are."""
+    if picture.profile is None:
+        return picture
+    picture = to_srgb(picture)
+    with np.errstate(all="ignore"):
+        color = np.copysign(SRGB_CURVE(np.abs(picture.color)), picture.color)
+    return Picture(np.concatenate([color, picture.alpha], 2) if picture.has_alpha else color, floating=True)
 
 
 def read_photo(shot: Shot, max_side: int | None = None) -> Photo:
-    """The photo, shrunk if its longer side passes `max_side`. It may be called from several threads."""
-    with _opened(shot.photo) as (image, orientation):
+    """The photo in sRGB, shrunk until its longer side, or a panorama's faces, are within `max_side`.
+
+    It may be called from several threads.
+    """
+    if max_side and shot.lens.is_panorama:
+        max_side = max_side * max(shot.lens.size) // face_side(shot.lens)
+    dropped: dict[str, float] = {}
+    with _opened(shot, dropped) as (image, orientation, finite):
         turned = not _same_shape(image.size, shot.lens.size)
         if turned and not (orientation in _TURNS and _same_shape(image.size[::-1], shot.lens.size)):
             raise InputError(
@@ -35,28 +93,78 @@ def read_photo(shot: Shot, max_side: int | None = None) -> Photo:
                 "which is another shape; use the photos that the poses were made from, at any scale"
             )
         stored = image.size
-        image = _shrunk(image, _fitted(stored, max_side))
-    mask = _read_mask(shot.mask, stored, orientation, image.size) if shot.mask else None
+        image = _shrunk(image, _fitted(stored, max_side), shot.photo.parent, dropped)
+    masks = [finite] if finite else []
+    if shot.mask:
+        masks.append(_as_stored(_read_mask(shot.mask), shot.mask, stored, orientation))
+    if shot.dynamic_mask:
+        masks.append(
+            _as_stored(_read_dynamic_mask(shot.dynamic_mask), shot.dynamic_mask, stored, orientation)
+        )
+    masks = [mask.resize(image.size, Image.Resampling.BOX) for mask in masks]
     if turned:
-        image = image.transpose(_TURNS[orientation][0])
-        mask = mask and mask.transpose(_TURNS[orientation][0])
+        image, *masks = (layer.transpose(_TURNS[orientation][0]) for layer in (image, *masks))
+    if shot.crop_radius:
+        masks.append(_disc(shot.crop_radius, shot.lens.size, image.size))
     levels = np.array(image)
     if levels.shape[2] == 4:  # the filter overshoots
         np.minimum(levels[..., :3], levels[..., 3:], out=levels[..., :3])
+    weights = np.array(reduce(ImageChops.darker, masks)) if masks else None
     up = _UP.get(1 if turned else orientation, (0.0, -1.0))
-    return Photo(levels, np.array(mask) if mask else None, shot.lens.resized(image.size), up)
+    return Photo(levels, weights, shot.lens.resized(image.size), up, stored, dropped)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[tuple[Image.Image, int]]:
-    """The picture as stored, which may not be decoded yet, and its EXIF orientation."""
-    with open_8_bit(path) as image:
+def _opened(shot: Shot, dropped: dict[str, float]) -> Iterator[tuple[Image.Image, int, Image.Image | None]]:
+    """The photo as stored, perhaps not yet decoded; its EXIF orientation; a mask if a pixel is not finite."""
+    with open_8_bit(shot.photo) as image:
         if image:
-            orientation = image.getexif().get(ExifTags.Base.Orientation)
-            yield image, orientation if isinstance(orientation, int) else 1
+            # pillow-heif sets a photo upright as it decodes. Only its shape can tell that the poses did not.
+            applied = image.info.get("original_orientation")
+            if applied in _TURNS and not _same_shape(image.size, image.size[::-1]):
+                yield image.transpose(_TURNS[applied][1]), applied, None
+            else:
+                orientation = image.getexif().get(ExifTags.Base.Orientation)
+                yield image, orientation if isinstance(orientation, int) else 1, None
             return
-    picture, orientation = read_stored(path)
-    yield Image.fromarray(picture.widened(rgb=True, alpha=False).levels()), orientation
+    picture, orientation = read_stored(shot.photo, name=shot.photo.parent)
+    finite = None
+    if picture.floating and not (kept := np.isfinite(picture.premultiplied()).all(2, keepdims=True)).all():
+        dropped[_NOT_FINITE], finite = 1 - kept.mean(), Image.fromarray(kept[..., 0] * np.uint8(255))
+        values = np.where(kept, picture.premultiplied(), np.float32(0))
+        if picture.has_alpha:  # a pixel that is left out does not make the photo transparent
+            values[~kept[..., 0], -1] = 1
+        picture = replace(Picture.from_premultiplied(values, floating=True), profile=picture.profile)
+    picture = _for_display(picture, shot.tone_curve, dropped)
+    yield Image.fromarray(picture.widened(rgb=True, alpha=False).levels()), orientation, finite
+
+
+def _for_display(picture: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
+    """A deep photo in sRGB."""
+    if curve:
+        picture = _linear(picture)
+        dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN / 12.92).any(2).mean()
+        return curve.encode_picture(picture)
+    if picture.floating:
+        dropped[_OUT_OF_RANGE] = (np.abs(picture.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
+    converted = to_srgb(picture)
+    if picture.profile and converted is not picture:
+        stride = max(picture.size) // _GAMUT_SAMPLES + 1
+        dropped[_OUT_OF_GAMUT] = _out_of_gamut(picture.color[::stride, ::stride], picture.profile)
+    return converted
+
+
+def _in_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
+    converted = image_to_srgb(image, name)
+    if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
+        sample = image.resize(_fitted(image.size, _GAMUT_SAMPLES), Image.Resampling.NEAREST)
+        colors = np.divide(sample, 255, dtype=np.float32)[..., : 4 if image.mode == "CMYK" else 3]
+        dropped[_OUT_OF_GAMUT] = _out_of_gamut(colors, image.info["icc_profile"])
+    return converted
+
+
+def _out_of_gamut(colors: Floats, profile: bytes) -> float:
+    return count_out_of_gamut(convert_colors(colors, profile)) / colors[..., 0].size
 
 
 def _spelled(size: Size) -> str:
@@ -87,34 +195,54 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
-def _shrunk(image: Image.Image, size: Size) -> Image.Image:
-    """As RGB, or premultiplied RGBa."""
+def _shrunk(image: Image.Image, size: Size, name: object, dropped: dict[str, float]) -> Image.Image:
+    """In sRGB, as RGB or premultiplied RGBa."""
     # A JPEG decoded at 1/2, 1/4 or 1/8 ends in part of a pixel, which the box leaves out.
     drafted = image.draft(None, size)
     image.load()
-    image = _in_mode(image, "RGBA").convert("RGBa") if _alpha(image) else _in_mode(image, "RGB")
     box = drafted[1] if drafted else (0, 0, *image.size)
-    if box[2:] == size:
-        return image
-    return image.resize(size, Image.Resampling.LANCZOS, box, _REDUCING_GAP)
+
+    def resized(image: Image.Image) -> Image.Image:
+        return image if box[2:] == size else image.resize(size, Image.Resampling.LANCZOS, box, _REDUCING_GAP)
+
+    if image.mode == "RGB" and not image.has_transparency_data:  # converting is quicker once it is small
+        return _in_srgb(resized(image), name, dropped)
+    image = _in_srgb(image, name, dropped)
+    return resized(_in_mode(image, "RGBA").convert("RGBa") if _alpha(image) else _in_mode(image, "RGB"))
 
 
-def _read_mask(path: Path, stored: Size, orientation: int, size: Size) -> Image.Image:
-    """At `size`, lying as the photo is stored. A mask may have been drawn on the upright photo."""
+def _read_mask(path: Path) -> Image.Image:
     with open_8_bit(path) as image:
         mask = image and (_alpha(image) or _in_mode(image, "L").copy())
-    mask = mask or _deep_mask(read_stored(path)[0])
+    mask = mask or _deep_mask(read_stored(path, name=path.parent)[0])
     levels = np.flatnonzero(mask.histogram()[1:]) + 1
-    if len(levels) == 1 and levels[0] != 255:
-        mask = mask.point([0] + [255] * 255)
-    if not _same_shape(mask.size, stored):
-        if not (orientation in _TURNS and _same_shape(mask.size[::-1], stored)):
-            raise InputError(
-                f"{path}: is {_spelled(mask.size)}, but its photo is {_spelled(stored)}; "
-                "a mask has its photo's shape, at any scale"
-            )
-        mask = mask.transpose(_TURNS[orientation][1])
-    return mask.resize(size, Image.Resampling.BOX)
+    return mask.point([0] + [255] * 255) if len(levels) == 1 or (levels <= _MAX_LABEL).all() else mask
+
+
+def _read_dynamic_mask(path: Path) -> Image.Image:
+    """White where the file is black."""
+    with open_8_bit(path) as image:
+        colors = None if image is None else np.asarray(_in_mode(image, "RGB"))
+    moving = (read_stored(path, name=path.parent)[0].color if colors is None else colors).any(2)
+    return Image.fromarray(np.logical_not(moving) * np.uint8(255))
+
+
+def _as_stored(mask: Image.Image, path: Path, stored: Size, orientation: int) -> Image.Image:
+    """The mask, lying as the photo is stored. It may have been drawn on the upright photo."""
+    if _same_shape(mask.size, stored):
+        return mask
+    if not (orientation in _TURNS and _same_shape(mask.size[::-1], stored)):
+        raise InputError(
+            f"{path}: is {_spelled(mask.size)}, but its photo is {_spelled(stored)}; "
+            "a mask has its photo's shape, at any scale"
+        )
+    return mask.transpose(_TURNS[orientation][1])
+
+
+def _disc(radius: float, stated: Size, size: Size) -> Image.Image:
+    """A mask of `size`, white within a radius of the centre. That is in the pixels of the `stated` size."""
+    x, y = (((np.arange(count) + 0.5) / count - 0.5) * side for count, side in zip(size, stated, strict=True))
+    return Image.fromarray((np.hypot(x, y[:, None]) <= radius) * np.uint8(255))
 
 
 def _deep_mask(picture: Picture) -> Image.Image:

@@ -15,14 +15,16 @@ from renderkit.errors import InputError
 from renderkit.io.captures import colmap
 from renderkit.io.captures.finder import Finder, scales_of, stem, tidy
 from renderkit.io.captures.frames import Frame, find_shots, finite_points
-from renderkit.io.captures.layout import SPLITS, models_in
+from renderkit.io.captures.layout import SPLITS, entries, models_in
 from renderkit.io.captures.model import Capture
-from renderkit.io.captures.transforms_lens import frame_lens
+from renderkit.io.captures.transforms_keys import warn_of_ignored_keys
+from renderkit.io.captures.transforms_lens import frame_crop_radius, frame_lens
 from renderkit.io.clouds import Cloud, read_cloud
 from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_TRANSFORMS_VALUES, check_json_values, check_views
 
 _OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
 _MOST_SKEW = 0.02
+_POSE_KEYS = ("transform_matrix", "transform_matrix_start")
 
 
 def read(files: Mapping[Path, str | None]) -> Capture:
@@ -34,7 +36,13 @@ def read(files: Mapping[Path, str | None]) -> Capture:
     frames = [frame for path, split in files.items() for frame in _frames(path, documents[path], split)]
     check_views(len(frames), source)
     shots, missing, _ = find_shots(source, frames, [folder, *scales_of(folder, "images")], [folder])
+    warn_of_ignored_keys(source, documents)
     points, points_files = _points(first, documents[first])
+    if not points_files and (ply := entries(folder).get("points3d.ply")):
+        warnings.warn(  # 3DGS leaves random points under this name, which are a worse start than none
+            f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
+            stacklevel=2,
+        )
     return Capture(folder, "transforms", shots, points, missing, (*files, *points_files))
 
 
@@ -77,13 +85,16 @@ def _frames(path: Path, top: dict[str, Any], split: str | None) -> list[Frame]:
     frames = []
     for index, frame in enumerate(top["frames"]):
         where = f"{path}: frames[{index}]"
-        if not (isinstance(frame, dict) and {"file_path", "transform_matrix"} <= frame.keys()):
+        pose = next((key for key in _POSE_KEYS if key in frame), None) if isinstance(frame, dict) else None
+        if not (pose and "file_path" in frame):
             raise InputError(f"{where}: sought file_path and transform_matrix, and found {_found(frame)}")
         name = _path(frame["file_path"], f"{where}.file_path")
-        mask = _path(frame["mask_path"], f"{where}.mask_path") if frame.get("mask_path") else None
-        viewmat = _viewmat(frame["transform_matrix"], f"{where}.transform_matrix")
+        stated = frame.get("mask_path") or top.get("mask_path")
+        mask = _path(stated, f"{where}.mask_path") if stated else None
+        viewmat = _viewmat(frame[pose], f"{where}.{pose}")
         lens = partial(frame_lens, frame, top, where)
-        frames.append(Frame(name, viewmat, lens, mask, split or splits.get(stem(name), unlisted)))
+        radius = frame_crop_radius(frame, top, where)
+        frames.append(Frame(name, viewmat, lens, mask, split or splits.get(stem(name), unlisted), radius))
     return frames
 
 
@@ -137,7 +148,7 @@ def _points(path: Path, top: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, 
         name = _path(top["ply_file_path"], f"{path}: ply_file_path")
         ply = Finder().files([path.parent], [name])[1].get(name)
         if ply:
-            return finite_points(read_cloud(ply)), (ply,)
+            return finite_points(read_cloud(ply), ply), (ply,)
         warnings.warn(f"{path}: its ply_file_path, {name}, is missing", stacklevel=2)
     model = path.parent / "colmap" / "sparse" / "0"
     if top.get("applied_transform") is None or model not in models_in(path.parent / "colmap"):
@@ -148,4 +159,4 @@ def _points(path: Path, top: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, 
         return None, files
     with np.errstate(all="ignore"):
         positions = points.positions @ applied[:, :3].T + applied[:, 3]
-    return finite_points(replace(points, positions=positions, normals=None)), files
+    return finite_points(replace(points, positions=positions, normals=None), path), files

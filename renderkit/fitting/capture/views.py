@@ -1,0 +1,84 @@
+"""Which of a capture's views train and which are held out, with a count of all that is left out."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from renderkit.errors import InputError
+from renderkit.fitting.capture.plates import Plate, read_plates
+from renderkit.io.captures import Shot
+from renderkit.io.captures.notices import warn_of_files
+from renderkit.io.captures.photos import with_tone_curve
+
+# With fewer photos, all are needed for depth.
+_FEWEST_TO_HOLD_OUT = 3
+
+
+def own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
+    train, val, test = ([shot for shot in shots if shot.split == name] for name in ("train", "val", "test"))
+    return (train, test or val) if train and (test or val) else None
+
+
+def load_views(
+    path: Path, shots: Sequence[Shot], holdout: int | None, max_side: int, device: torch.device
+) -> tuple[list[Plate], list[Plate]]:
+    """The views to train on, and those held out. A `holdout` of None stands for the capture's own split.
+
+    Photos are divided before panoramas are cut, so no face is scored beside a face that was trained on.
+    """
+    training, held_out = _divided(shots, holdout)
+    if unused := {shot.name for shot in shots} - {shot.name for shot in (*training, *held_out)}:
+        problem = f"left out the {len(unused):,} photo(s) of its `val` split, as its `test` split is scored"
+        warn_of_files(path, f"{problem} (--holdout N uses them all)", unused)
+    used = with_tone_curve([*training, *held_out], torch.get_num_threads())
+    plates = _unhidden(read_plates(used, max_side, device))
+    _warn_of_dropped_pixels(path, plates)
+    plates.sort(key=lambda plate: plate.shot.face or "")  # so that every Nth view is not always one face
+    held_names = {shot.name for shot in held_out}
+    if not (trained := [plate for plate in plates if plate.shot.name not in held_names]):
+        raise InputError(
+            f"{path}: its masks leave no photo to train on; a mask is white where it counts, and a "
+            "dynamic_mask black"
+        )
+    return trained, [plate for plate in plates if plate.shot.name in held_names]
+
+
+def warn_of_shrinking(path: Path, plates: Sequence[Plate], max_side: int) -> None:
+    if sizes := {plate.shot.name: plate.shrunk_from for plate in plates if plate.shrunk_from}:
+        width, height = max(sizes.values(), key=max)
+        warnings.warn(
+            f"{path}: shrank {len(sizes):,} photo(s) of up to {width}x{height} for views of {max_side:,} "
+            "pixels a side; --max-side keeps more",
+            stacklevel=2,
+        )
+
+
+def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], list[Shot]]:
+    if holdout is None and (split := own_split(shots)):
+        return split
+    if not holdout or len(shots) < _FEWEST_TO_HOLD_OUT:
+        return list(shots), []
+    return [shot for index, shot in enumerate(shots) if index % holdout], list(shots[::holdout])
+
+
+def _unhidden(plates: list[Plate]) -> list[Plate]:
+    """Without those that show nothing. A panorama's face may, and no photo is lost by that."""
+    kept = [plate for plate in plates if plate.mask is None or plate.mask.any()]
+    if hidden := {plate.shot.name for plate in plates} - {plate.shot.name for plate in kept}:
+        problem = "whose mask hides everything, as when it is all black"
+        warnings.warn(f"skipped {len(hidden):,} photo(s) {problem}, such as {min(hidden)}", stacklevel=2)
+    return kept
+
+
+def _warn_of_dropped_pixels(path: Path, plates: Sequence[Plate]) -> None:
+    fractions: dict[str, dict[str, float]] = defaultdict(dict)
+    for plate in plates:
+        for reason, fraction in plate.dropped.items():
+            if fraction:
+                fractions[reason][plate.shot.name] = fraction
+    for reason, by_name in fractions.items():
+        percent = float(f"{100 * sum(by_name.values()) / len(by_name):.2g}")
+        warn_of_files(path, f"{percent:g}% of the pixels of {len(by_name):,} photo(s) {reason}", by_name)

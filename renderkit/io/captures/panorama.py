@@ -1,0 +1,49 @@
+"""Cutting a panorama into perspective views: the six faces of a cube map."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from renderkit.io.captures.lens import EQUAL_AREA, Lens
+from renderkit.io.captures.model import Shot
+
+FACES = {
+    "front": ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
+    "right": ((0, 0, -1), (0, 1, 0), (1, 0, 0)),
+    "back": ((-1, 0, 0), (0, 1, 0), (0, 0, -1)),
+    "left": ((0, 0, 1), (0, 1, 0), (-1, 0, 0)),
+    "up": ((1, 0, 0), (0, 0, 1), (0, -1, 0)),
+    "down": ((1, 0, 0), (0, 0, -1), (0, 1, 0)),
+}
+"""Each face's right, down and forward, in the axes of the panorama's camera."""
+
+
+def perspective_views(shot: Shot) -> list[Shot]:
+    """A shot for each face of a panorama, with that face's pose; any other shot as it is."""
+    if not shot.lens.is_panorama or shot.face:
+        return [shot]
+    return [
+        replace(shot, face=face, viewmat=np.vstack([np.array(axes) @ shot.viewmat[:3], shot.viewmat[3]]))
+        for face, axes in FACES.items()
+    ]
+
+
+def face_side(lens: Lens) -> int:
+    """The pixels along a face whose centre is as fine as the panorama's horizon."""
+    return min(max(round(2 * lens.fx), 1), lens.size[0])
+
+
+def face_map(lens: Lens, face: str) -> tuple[Lens, NDArray[np.float32]]:
+    """A face's pinhole, and `(H, W, 2)`: the x and y in the panorama of each pixel, or NaN outside it."""
+    side = face_side(lens)
+    offsets = (2 * np.arange(side, dtype=np.float32) + 1) / side - 1
+    right, down, forward = np.array(FACES[face], np.float32)[..., None, None]
+    x, y, z = offsets * right + offsets[:, None] * down + forward
+    latitude = np.arctan2(y, np.hypot(x, z))
+    height = np.sin(latitude) if lens.model == EQUAL_AREA else latitude
+    sources = np.stack(
+        [np.arctan2(x, z) * lens.fx + lens.cx, height * lens.fy + lens.cy], 2, dtype=np.float32
+    )
+    sources[((sources < -0.5) | (sources > np.add(lens.size, 0.5))).any(2)] = np.nan
+    return Lens((side, side), side / 2, side / 2, side / 2, side / 2), sources

@@ -1,0 +1,60 @@
+"""Encoding linear float photos in 8 bits without clipping their range."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from renderkit.io.picture import Floats, Picture
+
+# Photos that peak below this are brightened, as they would use few of the 256 levels.
+_MIN_PEAK = 1 / 16
+_BRIGHT_QUANTILE, _QUANTILE_SAMPLES = 0.99, 2**18
+# Past this, float32 cannot tell the curve from its limit.
+_MAX_WHITE = 1e12
+
+
+@dataclass(frozen=True)
+class ToneCurve:
+    """With x = `exposure` times a value, the level is sRGB(x (1 + x / white²) / (1 + x)).
+
+    That is the operator of Reinhard et al. (2002), which takes `white` to 1. With a `white` of 1 it is x.
+    """
+
+    exposure: float = 1.0
+    white: float = 1.0
+
+    @classmethod
+    def covering(cls, ranges: list[tuple[float, float]]) -> "ToneCurve":
+        """The one curve for all photos, from each one's `value_range`."""
+        bright, peak = median(bright for bright, _ in ranges), max(peak for _, peak in ranges)
+        exposure = 1 / peak if 1 / _MAX_WHITE < peak < _MIN_PEAK else 1 / max(bright, 1)
+        return cls(exposure, min(max(exposure * peak, 1.0), _MAX_WHITE))
+
+    def encode(self, linear: Floats) -> Floats:
+        """From 0 to 1. Values below 0 or past white are clipped."""
+        x = (linear * np.float32(self.exposure)).clip(0, self.white)
+        y = x * (1 + x / self.white**2) / (1 + x)
+        return np.where(y < 0.0031308, 12.92 * y, 1.055 * y ** (1 / 2.4) - 0.055)
+
+    def encode_picture(self, picture: Picture) -> Picture:
+        """With straight alpha. Light that its alpha is too low to carry gets as much alpha as it needs."""
+        with np.errstate(over="ignore"):
+            color = self.encode(picture.color)
+            if not picture.has_alpha:
+                return Picture(color)
+            light, alpha = Picture(picture.premultiplied()).color, picture.alpha.clip(0, 1)
+            glowing = light.max(2, keepdims=True) * self.exposure > alpha * self.white * 1.001
+        color = np.where(glowing, self.encode(light), color * alpha)
+        alpha = np.maximum(alpha, color.max(2, keepdims=True))
+        return Picture.from_premultiplied(np.concatenate([color, alpha], 2))
+
+
+def value_range(picture: Picture) -> tuple[float, float]:
+    """The 99th percentile and the peak of the brightest channel, over the pixels that are finite."""
+    values = Picture(picture.premultiplied()).color.max(2)
+    values = values[np.isfinite(values)]
+    if not values.size:
+        return 0.0, 0.0
+    samples = values[:: values.size // _QUANTILE_SAMPLES + 1]
+    return float(np.quantile(samples, _BRIGHT_QUANTILE)), float(values.max())

@@ -1,0 +1,99 @@
+"""Recognising the captures that are not read, so that a message can name them and say how to convert them."""
+
+import itertools
+from pathlib import Path
+from typing import NamedTuple
+
+from renderkit.io import PICTURE_SUFFIXES
+
+_SNIFFED_BYTES, _SNIFFED_FILES = 4096, 8
+_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
+_VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
+
+
+class _Format(NamedTuple):
+    name: str
+    advice: str
+    patterns: tuple[str, ...]
+    """Of the files that give it away, from the capture's folder."""
+    signature: bytes = b""
+    """What the start of such a file holds, in lower case."""
+
+
+def _nerfstudio(arguments: str) -> str:
+    return f"convert it with nerfstudio's `ns-process-data {arguments} --output-dir scan`"
+
+
+_EXPORT = "export the cameras in COLMAP's format"
+_METASHAPE = f"{_EXPORT} (Metashape 2.2 or later), or {_nerfstudio('metashape --data PHOTOS --xml FILE')}"
+_REALITYSCAN = "export the alignment as a CSV of internal and external camera parameters, and " + _nerfstudio(
+    "realitycapture --data PHOTOS --csv FILE"
+)
+_REMAKE = (
+    "make a COLMAP model of its photos with "
+    "`colmap automatic_reconstructor --workspace_path scan --image_path PHOTOS --dense 0`"
+)
+_FORMATS = (
+    _Format("Metashape's camera XML", _METASHAPE, ("*.xml",), b"<chunk"),
+    _Format("a Metashape project", _METASHAPE, ("*.psx", "*.psz")),
+    _Format(
+        "RealityScan's camera CSV",
+        _nerfstudio("realitycapture --data PHOTOS --csv FILE"),
+        ("*.csv",),
+        b",heading,pitch,roll,f",
+    ),
+    _Format("RealityScan's XMP cameras", _REALITYSCAN, ("*.xmp", "images/*.xmp"), b"xcr:"),
+    _Format("a RealityScan project", _REALITYSCAN, ("*.rcproj", "*.rsproj")),
+    _Format("Polycam's raw data", _nerfstudio("polycam --data FILE.zip"), ("keyframes/*cameras",)),
+    _Format(
+        "a Record3D recording",
+        f"export it as EXR + JPG, and {_nerfstudio('record3d --data FOLDER')}",
+        ("*.r3d", "rgbd/*.depth"),
+    ),
+    _Format("a Record3D export", _nerfstudio("record3d --data FOLDER"), ("metadata.json",), b'"poses"'),
+    _Format("an ODM project", _nerfstudio("odm --data FOLDER"), ("opensfm/reconstruction.json",)),
+    _Format(
+        "a Project Aria recording", _nerfstudio("aria --vrs-file FILE --mps-data-dir FOLDER"), ("*.vrs",)
+    ),
+    _Format(
+        "a Spectacular AI recording",
+        "convert it with `sai-cli process FOLDER scan`",
+        ("vio_config.yaml",),
+    ),
+    _Format("LLFF's poses", _REMAKE, ("poses_bounds.npy",)),
+    _Format("a Postshot project", _REMAKE, ("*.psht",)),
+    _Format("a Bundler model", _REMAKE, ("*.out",), b"# bundle file"),
+    _Format("a VisualSfM model", _REMAKE, ("*.nvm",)),
+    _Format("a Meshroom model", _REMAKE, ("*.sfm",)),
+    _Format("an OpenMVG model", _REMAKE, ("sfm_data.json", "sfm_data.bin")),
+)
+
+
+def describe(path: Path) -> str | None:
+    """What a file is or a folder holds, and how to make a capture of it. None if it is nothing known."""
+    if path.is_dir():
+        for kind in _FORMATS:
+            found = (itertools.islice(path.glob(pattern), _SNIFFED_FILES) for pattern in kind.patterns)
+            if file := next((one for one in itertools.chain(*found) if _has(one, kind.signature)), None):
+                return f"holds {kind.name} ({file.relative_to(path)}), which is not read; {kind.advice}"
+        return None
+    name = path.name.lower()
+    if not path.is_file() or name.endswith(PICTURE_SUFFIXES):
+        return None
+    if name.endswith(_ARCHIVES):
+        return "is an archive; unpack it, and name the folder"
+    if name.endswith(_VIDEOS):
+        return f"is a video, which has no camera poses; {_nerfstudio('video --data FILE')}"
+    for kind in _FORMATS:
+        if any(map(path.with_name(name).match, kind.patterns)) and _has(path, kind.signature):
+            return f"is {kind.name}, which is not read; {kind.advice}"
+    return None
+
+
+def _has(path: Path, signature: bytes) -> bool:
+    if not signature:
+        return True
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return signature in file.read(_SNIFFED_BYTES).lower()
