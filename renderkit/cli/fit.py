@@ -167,6 +167,9 @@ def _fit(
     say(options, f"{folder.state_folder}: {_describe(summary)}")
     if swing := summary.get("swing"):
         say(options, f"The photos do not go all round: `--orbit 6 --swing {swing}` keeps a video among them.")
+    if curve := summary.get("tone_curve"):
+        values = f"exposure {curve['exposure']:.3g}, white {curve['white']:.3g}"
+        say(options, f"The photos are linear, so the run's colours are tone-mapped sRGB: {values}.")
     wanted = summary["settings"]["psnr"]
     if summary["stopped"] == "interrupted" and team.leads:
         saved = f"{folder.path} is saved, and --resume goes on with it"
@@ -206,8 +209,9 @@ def _run_paths(targets: list[Path], output: Path | None) -> dict[Path, Path]:
 
 
 def _describe(summary: dict[str, Any]) -> str:
-    quality = f"{summary['fit_psnr']:.2f} dB" if math.isfinite(summary["fit_psnr"]) else "exact"
-    if summary["fit_psnr"] == summary["psnr"]:
+    psnr = summary["psnr" if "held_out" in summary else "fit_psnr"]
+    quality = f"{psnr:.2f} dB" if math.isfinite(psnr) else "exact"
+    if psnr == summary["psnr"]:
         quality += f", SSIM {summary['ssim']:.4f}"
     else:
         quality += " (fit_psnr)"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from renderkit.errors import InputError, suggestion
-from renderkit.io.captures.layout import holds_poses, is_capture, lacks_only_poses, no_capture
+from renderkit.io.captures.layout import check_format, holds_poses, is_capture, lacks_only_poses, no_capture
 from renderkit.io.document import Document, Node
 from renderkit.io.images import Reader, read_picture
 from renderkit.io.picture import Floats, Picture
@@ -57,6 +57,8 @@ def _flag(flag: str, key: str) -> str:
 
 def describe_job(target: Path | Picture, overrides: Overrides) -> Source:
     """The scene to fit. A bare picture or capture stands for a scene of one object with no values."""
+    if isinstance(target, Path):
+        check_format(target)
     if isinstance(target, Path) and is_capture(target):
         own_type = {
             f"objects.{CAPTURE_OBJECT}.type" if key == TYPE_KEY else key: node
@@ -81,6 +83,7 @@ def capture_of(source: Source) -> Path | None:
     path = source.path(source.spec.fit.target)
     if is_capture(path) or holds_poses(path):  # the scene itself may lie in the capture's folder
         return path
+    check_format(path)
     if path.is_dir():
         raise no_capture(path)
     return None
@@ -150,7 +153,7 @@ def read_job(target: Path | Picture, source: Source, mask: Picture | None, read:
         warnings.warn(
             f"{name}: skipped {(~finite).sum()} pixel(s) with a NaN or infinite value", stacklevel=2
         )
-        picture = Picture(np.where(finite[..., None], picture.pixels, np.float32(0)), floating=True)
+        picture = picture.zeroed(~finite)
         weights = finite.astype(np.float32) if weights is None else weights * finite
     if picture.floating and np.abs(picture.premultiplied()).max() > _BRIGHTEST:
         raise InputError(f"{name}: holds values beyond ±{_BRIGHTEST:g}; scale it down")

@@ -6,7 +6,10 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from renderkit.io.files import to_json
+from renderkit.io.tensors import read_tensors
 from renderkit.io.writing import OutputPolicy, write_text
+from renderkit.scene.saved_yaml import saved_yaml
+from renderkit.scene.source import MODEL_FILE
 
 MANIFEST = ".manifest.json"
 
@@ -27,6 +30,15 @@ def file_checksum(path: Path) -> int:
 
 def is_unchanged(path: Path, checksum: int | None) -> bool:
     return path.is_file() and (checksum is None or checksum == file_checksum(path))
+
+
+def saved_scene_checksum(folder: Path) -> int | None:
+    """The CRC-32 of scene.yaml as it was saved with the folder's model, for a run that has no manifest."""
+    try:
+        document = read_tensors(folder / MODEL_FILE, "model", header_only=True)[1]["scene"]
+        return zlib.crc32(saved_yaml(document).encode())
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return None
 
 
 def write_manifest(folder: Path, checksums: Checksums, policy: OutputPolicy) -> None:

@@ -42,14 +42,15 @@ def check_fit(
     of_capture, named = capture_of(source) is not None, source.spec.fit.target
     folder = RunFolder(output, of_capture) if output else None
     video = _video_path(timelapse, folder)
-    if video and not (folder and folder.is_own_timelapse(video)):
+    video_is_result = bool(video and folder and folder.is_own_timelapse(video))
+    if video and not video_is_result:
         # Whether a resumed run wrote the video is known once its target has been read.
         OutputPolicy(overwrite=overwrite or checkpoint is not None).check(video)
     picture = None if of_capture or named is None else source.path(named)
     if picture:
         require_file(picture)
     if folder:
-        folder.check_usable(resume=resume, overwrite=overwrite)
+        folder.check_usable([TIMELAPSE] * video_is_result, resume=resume, overwrite=overwrite)
     return FitPaths(folder, video, picture)
 
 

@@ -26,6 +26,7 @@ from renderkit.fitting.manifest import (
     file_checksum,
     is_unchanged,
     read_manifest,
+    saved_scene_checksum,
     write_manifest,
 )
 from renderkit.interrupts import deferred_interrupt
@@ -86,7 +87,7 @@ class RunFolder:
         """Where the newest fit has its checkpoint, its log and its timelapse's frames."""
         return self.path / PENDING if self.is_replacing else self.path
 
-    def check_usable(self, *, resume: bool, overwrite: bool) -> None:
+    def check_usable(self, other_results: Iterable[str] = (), *, resume: bool, overwrite: bool) -> None:
         """Refuses a folder that a fit may not use. It changes nothing, and `occupied` checks again."""
         if resume and overwrite:
             raise InputError("give --resume or --overwrite, not both")
@@ -99,7 +100,7 @@ class RunFolder:
                 pass
         self._check_earlier_run(resume=resume, overwrite=overwrite)
         if not (resume and (self.state_folder / CHECKPOINT).exists()):  # a finished one writes nothing
-            self.check_writable(replace_run=overwrite)
+            self.check_writable(other_results, replace_run=overwrite)
 
     def check_spares(self, inputs: Iterable[Path]) -> None:
         """Refuses an input that is one of the run's own files."""
@@ -257,7 +258,7 @@ class RunFolder:
         for name in names:
             if os.path.lexists(self.path / name):
                 raise InputError(
-                    f"{self.path}: already holds {name}, which no fit wrote; move it away, or give -o for "
+                    f"{self.path}: already holds {name}, which is not part of a run; move it away, or give -o for "
                     "another folder"
                 )
 
@@ -271,6 +272,7 @@ class RunFolder:
             views = self._views()
             of_capture = [SPLATS, CAMERAS, *views] if views else []
             listed = dict.fromkeys([*of_capture, RENDER_FLOAT, TIMELAPSE, *_RESULTS])
+            listed[SCENE_FILE] = saved_scene_checksum(self.path)
         files = {LOG: None, CHECKPOINT: None, **listed, **(read_manifest(self.path / PENDING) or {})}
         return {name: checksum for name, checksum in files.items() if os.path.lexists(self.path / name)}
 

@@ -94,7 +94,7 @@ def run_fit(
             stacklevel=2,
         )
     with torch_modes(device, deterministic=fit.deterministic), ExitStack() as stack:
-        task = _task(target, source, mask, read, device, ranks)
+        task = _task(target, source, mask, read, device, ranks, checkpoint)
         own = [target / SCENE_FILE if target.is_dir() else target] if isinstance(target, Path) else []
         inputs, fingerprint = (*own, *task.inputs), task.fingerprint() if folder or video else 0
         settings = _settings(task, options)
@@ -133,6 +133,7 @@ def _task(
     read: Reader,
     device: torch.device,
     ranks: Ranks,
+    checkpoint: Checkpoint | None,
 ) -> Task:
     if not (capture := capture_of(source)):
         return PictureTask(read_job(target, source, mask, read), device)
@@ -140,7 +141,7 @@ def _task(
         raise InputError("mask: is for a picture; a capture's masks go in its folder `masks`")
     from renderkit.fitting.capture.task import CaptureTask  # late, so that a picture's fit starts sooner
 
-    task = CaptureTask(source, capture, device, ranks)
+    task = CaptureTask(source, capture, device, ranks, checkpoint.fingerprint if checkpoint else None)
     if len(set(ranks.gather((task.fingerprint(), task.fit.count, task.fit.steps)))) > 1:
         raise InputError(f"{capture}: the ranks do not all have the same capture and kind of device")
     return task

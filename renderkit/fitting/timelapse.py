@@ -20,6 +20,8 @@ _LONGEST_SIDE = 1024
 _DIGITS = 12
 # The pace at the start, where most changes, against the mean pace. It then rises evenly.
 _FIRST_PACE = 0.2
+# A frame that a power cut takes is only missing from the video, so the folder is not synced.
+_FRAME_FILE = OutputPolicy(overwrite=True, syncs_folder=False)
 
 _TIMES = np.linspace(0, 1, _FRAMES)[1:-1]
 _POSITIONS = _TIMES * (_FIRST_PACE + (1 - _FIRST_PACE) * _TIMES)
@@ -53,7 +55,7 @@ class Timelapse:
             torch.cuda.current_stream(self.device).synchronize()
         began = time.perf_counter()
         stepper.publish()
-        write_picture(self.frames / f"{step:0{_DIGITS}d}.png", self._draw())
+        write_picture(self.frames / f"{step:0{_DIGITS}d}.png", self._draw(), _FRAME_FILE)
         return time.perf_counter() - began
 
     def write(self, video: Path, policy: OutputPolicy, step: int) -> None:

@@ -9,8 +9,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from renderkit.errors import InputError
-from renderkit.io.writing import replacing as replacing
-from renderkit.io.writing import write_text as write_text
 from renderkit.limits import MAX_RECORD_CHARACTERS
 
 

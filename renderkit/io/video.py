@@ -7,6 +7,7 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from fractions import Fraction
 from functools import partial
 from pathlib import Path
@@ -22,8 +23,8 @@ from renderkit.io.files import utf8_name
 from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
 from renderkit.io.profiles import levels_to_srgb, to_srgb
-from renderkit.io.threads import in_background, thread_count
-from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
+from renderkit.io.threads import in_background
+from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing, sync_folder
 
 VIDEO_SUFFIXES = (".mp4", ".gif")
 MAX_FRAMES = 100_000
@@ -80,8 +81,8 @@ def recording(
         writers = {
             name: stack.enter_context(_writer(path, fps, numbers, policy)) for name, path in paths.items()
         }
-        # A video takes its frames in order.
-        threads = 1 if any(map(is_video, paths.values())) else min(thread_count(), _PICTURES_AT_ONCE)
+        # A video takes its frames in order. Pictures also wait for the disk, so cores are no limit.
+        threads = 1 if any(map(is_video, paths.values())) else _PICTURES_AT_ONCE
         later = stack.enter_context(in_background(threads, threads - 1 + _QUEUED * len(writers)))
 
         def add(pictures: Mapping[str, Picture]) -> None:
@@ -95,7 +96,9 @@ def recording(
 def _writer(path: Path, fps: float, wanted: range, policy: OutputPolicy) -> Iterator[_Writer]:
     if not is_video(path):
         numbers = itertools.count(wanted.start, wanted.step)
+        policy = replace(policy, syncs_folder=False)
         yield lambda picture: partial(write_picture, with_number(path, next(numbers)), picture, policy)
+        sync_folder(path.parent)
         if (stale := with_number(path, next(numbers))).exists():
             warnings.warn(
                 f"{stale} and any after it are left from an earlier, longer run of pictures", stacklevel=2

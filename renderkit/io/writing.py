@@ -40,6 +40,8 @@ class OutputPolicy:
     """How the message of a refusal ends."""
     follow_links: bool = True
     """Whether a symbolic link stays and the file that it names is replaced, or the link itself is."""
+    syncs_folder: bool = True
+    """False for one of many files in a folder, after the last of which the caller calls `sync_folder`."""
 
     @property
     def mark(self) -> str | None:
@@ -168,7 +170,8 @@ def _renamed(path: Path, policy: OutputPolicy) -> Iterator[Path]:
         sync(temporary)
         policy.check(path)
         move_into_place(temporary, destination)
-        sync_folder(destination.parent)
+        if policy.syncs_folder:
+            sync_folder(destination.parent)
     finally:
         temporary.unlink(missing_ok=True)
 

@@ -75,6 +75,9 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
     """`path` is a YAML file, a run folder, a model file or a file that one of the types reads."""
     if path.is_dir():
         if not (path / SCENE_FILE).is_file():
+            from renderkit.io.splats import refuse_unsupported
+
+            refuse_unsupported(path)
             hint = _FIT_FIRST.format("capture") if is_capture(path) else ""
             raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run{hint}")
         path = path / SCENE_FILE

@@ -3,11 +3,8 @@
 A model file holds the arrays under their dotted names, and the rest of the scene in its header.
 """
 
-import base64
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from renderkit.errors import InputError
 from renderkit.io.files import require_file
@@ -16,19 +13,11 @@ from renderkit.io.threads import Later
 from renderkit.io.writing import write_text
 from renderkit.primitives import type_of_file
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.scene.module import Scene, background_of, profile_of, rig_of, settings_of
+from renderkit.scene.color import color_header
+from renderkit.scene.module import Scene, background_of, rig_of, settings_of
+from renderkit.scene.saved_yaml import saved_yaml
 from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
-
-
-class _Dumper(yaml.SafeDumper):
-    """Writes short lists on one line."""
-
-    def represent_list(self, data: Any) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
-
-
-_Dumper.add_representer(list, _Dumper.represent_list)
 
 
 def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> None:
@@ -40,11 +29,8 @@ def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> 
         document["camera"] = rig.resolved(scene.size).model_dump(mode="json", exclude_none=True)
     document["objects"] = objects
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
-    with_files = {name: {**settings, "file": MODEL_FILE} for name, settings in objects.items()}
-    text = yaml.dump({**document, "objects": with_files}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
-    header: dict[str, Any] = {"scene": document}
-    if profile := profile_of(scene):
-        header["profile"] = base64.b64encode(profile).decode()
+    text = saved_yaml(document)
+    header = {"scene": document, **color_header(scene)}
 
     def write() -> None:
         write_tensors(folder / MODEL_FILE, arrays, "model", header)
@@ -84,12 +70,3 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
     return objects[name], {
         key.removeprefix(prefix): value for key, value in arrays.items() if key.startswith(prefix)
     }
-
-
-def read_profile(path: Path) -> bytes | None:
-    """The colour profile in a model file."""
-    text = read_tensors(path, "model", header_only=True)[1].get("profile", "")
-    try:
-        return base64.b64decode(text) or None
-    except (ValueError, TypeError):
-        raise InputError(f"{path}: its header is damaged") from None

@@ -153,6 +153,17 @@ def test_going_on_erases_no_edit(cli, at_step_10):
     assert cli(*RESUME, "--json").json["steps"] == 30
 
 
+def test_nor_in_a_run_with_no_manifest():
+    shutil.copytree(STORED / "run", "run")
+    with Path("run/scene.yaml").open("a") as scene:
+        scene.write("# my edit\n")
+    before = contents()
+    assert renderkit.fit(STORED / "target.png", "run", resume=True).summary["steps"] == 100
+    with pytest.raises(ValueError, match="was changed after the run wrote it"):
+        renderkit.fit(STORED / "target.png", "run", resume=True, psnr=200)
+    assert contents() == before
+
+
 def test_a_resumed_timelapse_replaces_only_its_own_video(cli, at_step_10):
     cli(*OLD, "-o", "other", "--timelapse", "other.gif")
     at_step_10(ctrl_c)
@@ -174,9 +185,9 @@ def test_a_users_file_under_a_runs_name_is_refused(cli, name, flags):
     Path("run", name).parent.mkdir(parents=True)
     Path("run", name).write_text("mine")
     outcome = cli(*OLD, *flags)
-    assert outcome.code == 2 and "which no fit wrote" in outcome.err
+    assert outcome.code == 2 and "which is not part of a run" in outcome.err
     assert contents() == {name: b"mine"}
-    with pytest.raises(ValueError, match="which no fit wrote"):
+    with pytest.raises(ValueError, match="which is not part of a run"):
         renderkit.fit("photo.png", "run", overwrite=True)
 
 

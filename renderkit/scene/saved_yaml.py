@@ -1,0 +1,23 @@
+"""The text of the scene.yaml that is saved beside a model file. Nothing here imports torch."""
+
+from typing import Any
+
+import yaml
+
+from renderkit.scene.source import MODEL_FILE
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes short lists on one line."""
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def saved_yaml(document: dict[str, Any]) -> str:
+    """Takes the `scene` of a model's header, and names the model as each object's file."""
+    objects = {name: {**settings, "file": MODEL_FILE} for name, settings in document["objects"].items()}
+    return yaml.dump({**document, "objects": objects}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -1,0 +1,63 @@
+"""Formats that hold no colour profile get sRGB values."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import renderkit
+from renderkit.io import icc
+from renderkit.io.image_writer import write_picture
+from renderkit.io.images import read_picture
+from renderkit.io.picture import Picture
+from renderkit.io.profiles import SRGB_PRIMARIES
+from renderkit.io.video import recording
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def linear_profile(primaries):
+    return icc.write_matrix_profile("linear", icc.rgb_to_xyz(primaries, icc.D65), icc.ParametricCurve(1.0))
+
+
+LINEAR = np.float32([51, 102, 204]) / 255
+SRGB = 1.055 * LINEAR ** (1 / 2.4) - 0.055
+PICTURE = Picture(np.tile(LINEAR, (16, 16, 1)), profile=linear_profile(SRGB_PRIMARIES))
+
+
+def last_frame(path):
+    if path.suffix == ".mp4":
+        with pytest.importorskip("av").open(str(path)) as video:
+            return list(video.decode())[-1].to_ndarray(format="rgb24") / 255
+    with Image.open(path) as gif:
+        gif.seek(gif.n_frames - 1)
+        return np.asarray(gif.convert("RGB")) / 255
+
+
+@pytest.mark.parametrize("path", [Path("a.gif"), Path("a.mp4")])
+def test_a_video_is_converted(path):
+    if path.suffix == ".mp4":
+        pytest.importorskip("av")
+    with recording({"color": path}, 10) as add:
+        add({"color": PICTURE})
+    assert np.abs(last_frame(path) - SRGB).max() < 3 / 255
+
+
+def test_so_is_an_exr():
+    write_picture(Path("a.exr"), PICTURE)
+    assert np.abs(read_picture(Path("a.exr")).pixels - SRGB).max() < 1e-3
+
+
+def test_so_is_a_timelapse_while_the_render_keeps_the_profile():
+    write_picture(Path("linear.png"), PICTURE)
+    renderkit.fit("linear.png", "run", timelapse="fit.gif", steps=60)
+    assert np.abs(last_frame(Path("fit.gif")) - SRGB).mean() < 2 / 255
+    assert read_picture(Path("run/render.png")).profile == PICTURE.profile
+
+
+def test_a_video_counts_the_colours_that_it_clips():
+    rec2020 = linear_profile(((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)))
+    green = Picture(np.tile(np.float32([0, 1, 0]), (4, 5, 1)), profile=rec2020)
+    with pytest.warns(UserWarning, match="clipped 20 pixel"), recording({"color": Path("a.gif")}, 10) as add:
+        add({"color": green})
