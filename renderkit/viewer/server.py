@@ -2,15 +2,17 @@
 
 import threading
 import time
-from contextlib import nullcontext
+from concurrent.futures import wait
 
 import torch
 import viser
 
+from renderkit.ops.native import on_device
 from renderkit.scene.build import build_scene
 from renderkit.scene.module import rig_of
 from renderkit.viewer.feed import Feed, News
 from renderkit.viewer.stage import BROWSER_FOV, Stage
+from renderkit.viewer.threads import in_background
 from renderkit.viewer.window import FAULTS, SETTLE_SECONDS, Showing, Window, described
 
 _POLL_SECONDS = 0.25
@@ -36,26 +38,14 @@ class Viewer:
 
     def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
         """Runs until `stop` is set. Another thread renders, since a kernel cannot be interrupted."""
-        errors: list[BaseException] = []
+        loop = in_background(lambda: self._loop(server, stop))
+        # The signal's handler sets `stop` on this thread, which therefore must not wait on it.
+        while not (loop.done() or stop.is_set()):
+            wait([loop], 0.05)
+        if wait([loop], _STOP_SECONDS).done:
+            loop.result()
 
-        def work() -> None:
-            try:
-                with (
-                    torch.no_grad(),
-                    torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext(),
-                ):
-                    self._loop(server, stop)
-            except BaseException as error:
-                errors.append(error)
-
-        worker = threading.Thread(target=work, name="renderkit-viewer", daemon=True)
-        worker.start()
-        while worker.is_alive() and not stop.is_set():
-            time.sleep(0.05)  # the signal's handler sets `stop` on this thread, so it must not hold its lock
-        worker.join(_STOP_SECONDS)
-        if errors:
-            raise errors[0]
-
+    @torch.no_grad()
     def _loop(self, server: viser.ViserServer, stop: threading.Event) -> None:
         due = 0.0
         while not stop.is_set():
@@ -66,8 +56,11 @@ class Viewer:
                 for key, client in server.get_clients().items()
             }
             windows = self._windows.values()
-            # Loading waits for the cameras to rest. With no window open, a fit is not troubled at all.
-            if windows and time.monotonic() >= due and not any(window.is_moving for window in windows):
+            # Loading waits for the cameras to rest, and a fit's next state until the last has been shown.
+            busy = any(
+                window.is_moving or (window.is_refining and self.showing.progress) for window in windows
+            )
+            if windows and not busy and time.monotonic() >= due:  # with no window open, a fit is not troubled
                 self._reload()
                 due = time.monotonic() + _POLL_SECONDS
             for window in windows:
@@ -85,6 +78,7 @@ class Viewer:
     def _built(self, news: News) -> Showing:
         if news.source is None:
             return Showing(progress=news.progress)
-        scene = build_scene(news.source, self.device)
-        rig = rig_of(scene)
-        return Showing(scene, Stage.of(rig) if rig else None, news.progress)
+        with on_device(self.device):
+            scene = build_scene(news.source, self.device)
+            rig = rig_of(scene)
+            return Showing(scene, Stage.of(rig) if rig else None, news.progress)

@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import wait
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from http import HTTPStatus
@@ -15,6 +16,10 @@ from websockets.http11 import Request
 
 from renderkit.errors import MachineError
 from renderkit.viewer.access import AccessDeniedError, AccessPolicy
+from renderkit.viewer.threads import in_background
+
+# Viser would wait several times as long for a connection that a browser has opened and left idle.
+_STOP_SECONDS = 1.0
 
 
 class _Server(viser.ViserServer):
@@ -52,4 +57,4 @@ def serving(access: AccessPolicy, port: int, label: str) -> Iterator[viser.Viser
         yield server
     finally:
         with redirect_stdout(io.StringIO()):
-            server.stop()
+            wait([in_background(server.stop)], _STOP_SECONDS)

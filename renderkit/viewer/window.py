@@ -3,7 +3,9 @@
 import math
 import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,13 +14,14 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.profiles import levels_to_srgb
-from renderkit.ops import Frame
+from renderkit.ops.native import on_device
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.module import Scene, count_of
 from renderkit.scene.outputs import depth_range, pictures_of
 from renderkit.scene.rig import camera_of
 from renderkit.viewer.panel import Panel
 from renderkit.viewer.stage import HOME_DISTANCE, SPREAD, Pose, Stage, as_yaml
+from renderkit.viewer.threads import in_background
 
 MAX_SIDE = 4096
 # A camera that has not moved for this long gets a sharp picture.
@@ -37,6 +40,9 @@ _CARD_WXYZ = (math.sqrt(0.5), -math.sqrt(0.5), 0.0, 0.0)
 # What the panel shows while the viewer goes on. A missing extra and torch's lack of memory are RuntimeErrors.
 FAULTS = (InputError, OSError, MemoryError, RuntimeError)
 
+_Levels = NDArray[np.unsignedinteger]
+_Rendered = tuple[_Levels, float]
+
 
 @dataclass(frozen=True)
 class Showing:
@@ -53,7 +59,7 @@ class Showing:
 
 
 class Window:
-    """Viser's threads only set flags here. All drawing is on the thread that calls `refresh`."""
+    """Viser's threads only set flags here. All sending is on the thread that calls `refresh`."""
 
     def __init__(self, client: viser.ClientHandle, device: torch.device, wake: Callable[[], None]) -> None:
         self.client, self.device, self.wake = client, device, wake
@@ -72,12 +78,18 @@ class Window:
         self._scale = 0.0
         """Of the last picture, against the window's size; 0 if it is out of date."""
         self._seconds_per_pixel = math.inf
+        self._refinement: tuple[object, Future[_Rendered]] | None = None
         self._card: viser.ImageHandle | None = None
         client.camera.on_update(lambda _: wake())
 
     @property
     def is_moving(self) -> bool:
         return time.monotonic() - self._moved_at < SETTLE_SECONDS
+
+    @property
+    def is_refining(self) -> bool:
+        """Whether a sharper picture of the present view has been begun, and not yet sent."""
+        return self._refinement is not None and self._refinement[0] is self._drawn
 
     def refresh(self, showing: Showing) -> None:
         """Sends a picture if the last one is out of date."""
@@ -86,6 +98,7 @@ class Window:
         pose, window = Pose(camera.position, camera.look_at), (camera.image_width, camera.image_height)
         if scene is None or min(window) < 1 or not 0 < pose.distance < math.inf:
             self.panel.show_status(showing.progress)
+            self._drawn = None
             return
         sight = (*pose.position, *pose.look_at, *window)
         if self._sight not in (None, sight):
@@ -97,28 +110,42 @@ class Window:
         if self._drawn != (wanted := (sight if self._stage else (full, window), moving, self.panel.output)):
             # Where the browser has a picture from this camera already, previews would only make it flicker.
             skip_previews = self._is_update or (self._card is not None and not self._stage)
-            self._drawn, self._scale = wanted, float(skip_previews and not moving)
+            self._drawn, self._scale = wanted, _MAX_MOVING_SCALE * (skip_previews and not moving)
         elif moving or self._scale == 1:
             return
-        self._scale = next_scale(self._scale, self._seconds_per_pixel * math.prod(full), moving=moving)
-        self._is_update, self.problem = False, ""
-        width, height = size = _scaled(full, self._scale)
-        began = time.perf_counter()
+        scale = next_scale(self._scale, self._seconds_per_pixel * math.prod(full), moving=moving)
+        width, height = size = _scaled(full, scale)
+        spec = self._stage.camera(pose) if self._stage else None
+        render = partial(_render, scene, spec, size, self.panel.output, self.device)
         try:
-            if self._stage:
-                self._draw_space(scene, self._stage.camera(pose), size, moving)
-            else:
-                self._draw_card(scene, size, window)
+            if not (result := self._refine(render) if self._scale else render()):
+                return
         except FAULTS as error:
             self.problem, self._scale = described(error), 1.0
             return
-        seconds = time.perf_counter() - began
+        levels, seconds = result
+        if spec:
+            self._send_background(levels, spec, moving)
+        else:
+            self._send_card(levels, scene, window)
+        self._scale, self._is_update, self.problem = scale, False, ""
         self._seconds_per_pixel = seconds / (width * height)
         if moving:
             self._moved_at = time.monotonic()  # a slow picture is no sign that the camera has come to rest
         facts = f"{count_of(scene):,} items\n{width}x{height} in {1000 * seconds:.0f} ms on {self.device}"
         self.panel.show_status(f"{showing.progress}\n{facts}".strip())
         self.client.flush()
+
+    def _refine(self, render: Callable[[], _Rendered]) -> _Rendered | None:
+        """Renders on another thread, so that the camera can move meanwhile. None until that is done."""
+        if self._refinement is None:
+            self._refinement = self._drawn, in_background(render)
+            self._refinement[1].add_done_callback(lambda _: self.wake())
+        view, future = self._refinement
+        if not future.done():
+            return None
+        self._refinement = None
+        return future.result() if view is self._drawn else None
 
     def _reset(self) -> None:
         self._wants_home = True
@@ -141,8 +168,7 @@ class Window:
             with self.client.atomic():
                 camera.position, camera.look_at = showing.home.position, showing.home.look_at
 
-    def _draw_space(self, scene: Scene, spec: CameraSpec, size: tuple[int, int], moving: bool) -> None:
-        levels = self._levels(scene, scene.render(camera=camera_of(spec, size, self.device)))
+    def _send_background(self, levels: _Levels, spec: CameraSpec, moving: bool) -> None:
         quality = _JPEG_QUALITY["moving" if moving else "still"]
         self.client.scene.set_background_image(levels, "jpeg", jpeg_quality=quality)
         self.panel.show_camera(as_yaml(spec))
@@ -150,10 +176,9 @@ class Window:
             self._card.remove()
             self._card = None
 
-    def _draw_card(self, scene: Scene, size: tuple[int, int], window: tuple[int, int]) -> None:
+    def _send_card(self, levels: _Levels, scene: Scene, window: tuple[int, int]) -> None:
         pixel = _home_zoom(scene, window) * SPREAD * HOME_DISTANCE / window[1]
         width, height = np.multiply(scene.size, pixel).tolist()
-        levels = self._levels(scene, scene.render(size=size))
         self._card = self.client.scene.add_image(
             "/picture", levels, width, height, format="jpeg", jpeg_quality=_JPEG_QUALITY["still"],
             wxyz=_CARD_WXYZ, cast_shadow=False, receive_shadow=False,
@@ -161,11 +186,17 @@ class Window:
         self.client.scene.set_background_image(None)
         self.panel.show_camera("")
 
-    def _levels(self, scene: Scene, frame: Frame) -> NDArray[np.unsignedinteger]:
-        output = self.panel.output
-        pictures = pictures_of(scene, frame, [output], depth_range([frame]) if output == "depth" else None)
-        picture = pictures[output]
-        return levels_to_srgb(picture.on_checks().levels(), picture.profile)
+
+def _render(
+    scene: Scene, spec: CameraSpec | None, size: tuple[int, int], output: str, device: torch.device
+) -> _Rendered:
+    """One output as 8-bit sRGB, and the seconds that it took. A 2D scene has no camera."""
+    began = time.perf_counter()
+    with torch.no_grad(), on_device(device):
+        frame = scene.render(camera=camera_of(spec, size, device)) if spec else scene.render(size=size)
+        depths = depth_range([frame]) if output == "depth" else None
+        picture = pictures_of(scene, frame, [output], depths)[output]
+    return levels_to_srgb(picture.on_checks().levels(), picture.profile), time.perf_counter() - began
 
 
 def described(fault: Exception) -> str:

@@ -11,7 +11,7 @@ import torch
 from PIL import ImageCms
 
 import renderkit
-from renderkit.scene.module import set_profile
+from renderkit.scene.module import color_of
 from renderkit.viewer.feed import Feed
 
 window = pytest.importorskip("renderkit.viewer.window")
@@ -34,26 +34,54 @@ def viewer_of(path):
     return server.Viewer(feed, feed.news(), torch.device("cpu"))
 
 
+def refresh_until(session, showing, condition):
+    end = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < end
+        session.refresh(showing)
+
+
+def widths_sent(browser):
+    return [call.args[0].shape[1] for call in browser.scene.set_background_image.call_args_list]
+
+
 @pytest.mark.parametrize(("full_seconds", "widths"), [(0.01, [20, 160]), (60, [20, 40, 80, 160])])
 def test_a_small_picture_comes_first_and_a_slow_scene_sharpens_in_steps(
     scene_file, monkeypatch, full_seconds, widths
 ):
-    showing, browser, now = viewer_of(scene_file(BALL)).showing, client(160, 80), [0.0]
-    sent = []
+    showing, browser, render = viewer_of(scene_file(BALL)).showing, client(160, 80), window._render
 
-    def send(levels, *_, **__):
-        sent.append(levels.shape[1])
-        now[0] += full_seconds * (levels.shape[1] / 160) ** 2
+    def timed(*arguments):
+        levels, _ = render(*arguments)
+        return levels, full_seconds * (levels.shape[1] / 160) ** 2
 
-    browser.scene.set_background_image = send
-    monkeypatch.setattr(
-        window, "time", SimpleNamespace(perf_counter=lambda: now[0], monotonic=time.monotonic)
-    )
+    monkeypatch.setattr(window, "_render", timed)
     session = window.Window(browser, torch.device("cpu"), lambda: None)
-    with torch.no_grad():
-        for _ in range(8):
-            session.refresh(showing)
-    assert sent == widths
+    refresh_until(session, showing, lambda: 160 in widths_sent(browser))
+    session.refresh(showing)
+    assert widths_sent(browser) == widths
+
+
+def test_the_camera_moves_while_a_sharp_picture_is_rendered_and_that_is_dropped(scene_file, monkeypatch):
+    showing, browser, render = viewer_of(scene_file(BALL)).showing, client(160, 80), window._render
+    started, finish = threading.Event(), threading.Event()
+
+    def held(scene, spec, size, *rest):
+        if size[0] == 160 and not started.is_set():
+            started.set()
+            finish.wait(60)
+            return np.zeros((1, 1, 3), np.uint8), 0.001
+        return render(scene, spec, size, *rest)[0], 0.001
+
+    monkeypatch.setattr(window, "_render", held)
+    session = window.Window(browser, torch.device("cpu"), lambda: None)
+    refresh_until(session, showing, started.is_set)
+    browser.camera.position = np.ones(3)
+    session.refresh(showing)
+    assert widths_sent(browser) == [20, 80]
+    finish.set()
+    refresh_until(session, showing, lambda: 160 in widths_sent(browser))
+    assert 1 not in widths_sent(browser)
 
 
 def test_a_stop_does_not_wait_for_the_picture_being_rendered(scene_file):
@@ -78,8 +106,8 @@ def test_colours_in_another_profile_are_sent_as_srgb(scene_file):
     scene, browser = renderkit.load(path, device="cpu"), client(64, 64)
     # With red and green swapped, the same values mean (0.6, 0.3, 0.4).
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-    set_profile(scene, srgb.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ"))
-    with torch.no_grad():
-        window.Window(browser, torch.device("cpu"), lambda: None).refresh(window.Showing(scene))
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
+    color_of(scene).profile = swapped
+    window.Window(browser, torch.device("cpu"), lambda: None).refresh(window.Showing(scene))
     levels = browser.scene.add_image.call_args.args[1]
     np.testing.assert_allclose(levels[0, 0], np.multiply([0.6, 0.3, 0.4], 255), atol=2)
