@@ -64,9 +64,16 @@ def test_converting_keeps_every_digit_and_counts_what_it_drops(cli, scan, name):
     assert (about["kind"], about["bounds"], about["mean"]) == ("cloud", BOUNDS, pytest.approx([0.5, 0, 0.2]))
 
 
+def test_render_names_only_the_columns_that_could_show_and_convert_names_all(cli):
+    Path("a.csv").write_text("x,y,z,class,alpha\n0,0,0,2,0.5\n1,1,1,6,1\n")
+    rendered = cli("render", "a.csv", "--size", "8x8", "-o", "a.png")
+    assert rendered.code == 0 and "1 column(s): 'alpha'" in rendered.err and "class" not in rendered.err
+    assert "2 column(s): 'class', 'alpha'" in cli("convert", "a.csv", "a.ply").err
+
+
 def test_a_crop_tells_map_coordinates_apart_and_may_replace_its_input(cli, scan):
     cli("convert", scan, "a.ply")
-    done = cli("convert", "a.ply", "a.ply", "--crop", "-inf,0,-9,inf,5648351,9")
+    done = cli("convert", "a.ply", "a.ply", "--overwrite", "--crop", "-inf,0,-9,inf,5648351,9")
     assert "1 points" in done.out and "dropped 1 outside --crop" in done.out
     assert read_cloud(Path("a.ply")).positions.tolist() == [[665187.125, 5648349.895035, 7]]
 

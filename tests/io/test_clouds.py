@@ -98,6 +98,7 @@ def test_real_files(shared, name):
         assert cloud.colors is None
 
 
+@pytest.mark.filterwarnings("ignore:.*this format")
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_splats_are_no_cloud(tmp_path, ending):
     write_splats(tmp_path / f"a{ending}", random_splats(3))
@@ -615,6 +616,9 @@ def test_converting_a_las_names_what_is_lost(tmp_path):
     warn_of_undrawn(tmp_path / "a.las", cloud)
     with pytest.warns(UserWarning, match="'intensity', .*'gps_time'; which axis is up, .* `up: z`"):
         write_cloud(tmp_path / "out.csv", cloud)
+    with pytest.warns(UserWarning, match="'gps_time'$"):
+        write_cloud(tmp_path / "out.ply", cloud)
+    assert read_cloud(tmp_path / "out.ply").up == "z"
 
 
 def test_a_pcds_viewpoint_is_warned_of(tmp_path):

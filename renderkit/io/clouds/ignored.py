@@ -45,7 +45,7 @@ def warn_of_unwritten(path: Path, cloud: Cloud) -> None:
         levels = cloud.colors * BYTE
         if rounded := int((~(abs(levels - np.rint(levels)) < _ROUNDING_TOLERANCE)).any(1).sum()):
             parts.append(f"the exact colours of {rounded:,} point(s), which are rounded to 8 bits")
-    if cloud.up != "y":
+    if cloud.up != "y" and path.suffix.lower() != ".ply":
         parts.append(f"which axis is up, so draw it with `up: {cloud.up}`")
     if parts:
         warnings.warn(f"{path}: does not keep {'; '.join(parts)}", stacklevel=2)

@@ -25,7 +25,7 @@ class Cloud:
     radii: NDArray[np.float32] | None = None
     """`(N,)`."""
     up: str = "y"
-    """The axis that points up by the names of the file's columns, or else as is usual in its format."""
+    """The axis that points up by the file's comments or columns' names, or else as is usual in its format."""
     ignored_columns: tuple[str, ...] = ()
     """The names of the file's other columns."""
     ignored_elements: Mapping[str, int] = field(default_factory=dict)

@@ -11,6 +11,8 @@ from renderkit.io.clouds.model import Cloud
 from renderkit.io.ply import Ply, Property, write_ply
 from renderkit.io.writing import OutputPolicy
 
+_Z_UP = "Vertical Axis: z"  # as nerfstudio marks its splats
+
 
 def read(ply: Ply) -> Cloud:
     vertex = ply.element("vertex")
@@ -22,13 +24,14 @@ def read(ply: Ply) -> Cloud:
     blank = [name for name in vertex.columns if name.lower().endswith("alpha") and is_blank_alpha(rows[name])]
     return replace(
         cloud,
+        up="z" if _Z_UP.lower() in map(str.lower, ply.comments) else cloud.up,
         ignored_columns=tuple(name for name in vertex.properties if name not in (*names.values(), *blank)),
         ignored_elements={name: e.count for name, e in ply.elements.items() if e.count and e is not vertex},
     )
 
 
 def write(path: Path, cloud: Cloud, policy: OutputPolicy) -> None:
-    policy.check(path)
     columns = to_columns(cloud)
     dtype = [(name, column.dtype) for name, column in columns.items()]
-    write_ply(path, {"vertex": np.rec.fromarrays(columns.values(), dtype)})
+    comments = [_Z_UP] if cloud.up == "z" else []
+    write_ply(path, {"vertex": np.rec.fromarrays(columns.values(), dtype)}, comments, policy)
