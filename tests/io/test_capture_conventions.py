@@ -13,9 +13,9 @@ from PIL import Image
 
 from renderkit.io.captures import Lens, check_format, read_capture, read_photo
 from renderkit.io.captures.camera_models import full_panorama
+from renderkit.io.captures.colors import with_tone_curve
 from renderkit.io.captures.lens import covered_fraction
 from renderkit.io.captures.panorama import face_map, perspective_views
-from renderkit.io.captures.photos import with_tone_curve
 from renderkit.io.captures.tone_curve import ToneCurve
 from tests.capture_files import (
     DISPLAY_P3,

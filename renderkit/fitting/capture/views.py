@@ -10,8 +10,8 @@ import torch
 from renderkit.errors import InputError
 from renderkit.fitting.capture.plates import Plate, read_plates
 from renderkit.io.captures import Shot
+from renderkit.io.captures.colors import with_tone_curve
 from renderkit.io.captures.notices import warn_of_files
-from renderkit.io.captures.photos import with_tone_curve
 
 # With fewer photos, all are needed for depth.
 _FEWEST_TO_HOLD_OUT = 3

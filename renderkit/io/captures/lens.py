@@ -179,18 +179,19 @@ def _polynomial(terms: tuple[float, ...], squared: Values) -> Values:
 def _fov_gain(radius: Values, omega: float) -> Values:
     """The field-of-view model of Devernay and Faugeras (2001)."""
     omega = max(abs(omega), 1e-6)
-    return np.arctan(2 * math.tan(omega / 2) * radius) / (omega * radius)
+    return np.asarray(np.arctan(2 * math.tan(omega / 2) * radius) / (omega * radius))
 
 
 def _division_gain(radius: Values, k: float) -> Values:
     """The division model of Fitzgibbon (2001), in which the undistorted radius is d / (1 + k d²)."""
-    return 2 / (1 + np.sqrt(1 - 4 * k * radius * radius))
+    return np.asarray(2 / (1 + np.sqrt(1 - 4 * k * radius * radius)))
 
 
 def _unified_gain(angle: Values, alpha: float, beta: float) -> Values:
     """The enhanced unified model of Khomutenko, Garcia and Martinet (2016)."""
     sine, cosine = np.sin(angle), np.cos(angle)
-    return sine / angle / (alpha * np.sqrt(beta * sine * sine + cosine * cosine) + (1 - alpha) * cosine)
+    depth: Values = alpha * np.sqrt(beta * sine * sine + cosine * cosine) + (1 - alpha) * cosine
+    return np.asarray(sine / angle / depth)
 
 
 _CURVES: dict[str, Callable[..., Values]] = {

@@ -1,9 +1,7 @@
 """Decoding a shot's photo and masks to the pixels that its camera describes."""
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 
@@ -11,12 +9,11 @@ import numpy as np
 from PIL import ExifTags, Image, ImageChops
 
 from renderkit.errors import InputError
+from renderkit.io.captures.colors import deep_to_srgb, finite_pixels, shallow_to_srgb
 from renderkit.io.captures.model import Photo, Shot
 from renderkit.io.captures.panorama import face_side
-from renderkit.io.captures.tone_curve import ToneCurve, value_range
 from renderkit.io.images import open_8_bit, read_stored
-from renderkit.io.picture import Floats, Picture
-from renderkit.io.profiles import SRGB_CURVE, convert_colors, count_out_of_gamut, image_to_srgb, to_srgb
+from renderkit.io.picture import Picture
 
 Size = tuple[int, int]
 
@@ -29,52 +26,8 @@ _TURNS = {
 }
 _UP = {3: (0.0, 1.0), 4: (0.0, 1.0), 5: (-1.0, 0.0), 6: (-1.0, 0.0), 7: (1.0, 0.0), 8: (1.0, 0.0)}
 _REDUCING_GAP = 3.0
-_FLOAT_SUFFIXES = (".exr", ".tif", ".tiff")
 # A mask with no level above this holds labels, or 0 and 1 with a JPEG's noise, and not weights.
 _MAX_LABEL = 31
-# The pixels along each side of the sample from which colours out of gamut are counted.
-_GAMUT_SAMPLES = 256
-# How far a float may pass 0 or 1 before its clipping changes an 8-bit level.
-_RANGE_MARGIN = 0.002
-
-_OUT_OF_GAMUT = "lie outside the gamut of sRGB, and are clipped"
-_OUT_OF_RANGE = "lie outside the range of 8 bits, and are clipped"
-_NEGATIVE = "are negative, and are clipped to 0"
-_NOT_FINITE = "are NaN or infinite, and are left out"
-
-
-def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
-    """The shots, with one curve that covers all those of linear floats. Those photos are decoded for it."""
-    by_suffix = [[shot for shot in shots if shot.photo.suffix.lower() == end] for end in _FLOAT_SUFFIXES]
-    candidates = [shot for alike in by_suffix if alike and _linear_range(alike[0]) for shot in alike]
-    readers = ThreadPoolExecutor(threads, "renderkit-reader")
-    try:
-        ranges = dict(zip(candidates, readers.map(_linear_range, candidates), strict=True))
-    finally:
-        readers.shutdown(cancel_futures=True)
-    if not any(ranges.values()):
-        return list(shots)
-    curve = ToneCurve.covering([*filter(None, ranges.values())])
-    return [replace(shot, tone_curve=curve) if ranges.get(shot) else shot for shot in shots]
-
-
-def _linear_range(shot: Shot) -> tuple[float, float] | None:
-    """The `value_range` of a photo of floats."""
-    with open_8_bit(shot.photo) as image:
-        if image:
-            return None
-    picture = read_stored(shot.photo, name=shot.photo.parent)[0]
-    return value_range(_linear(picture)) if picture.floating else None
-
-
-def _linear(picture: Picture) -> Picture:
-    """Floats are linear with sRGB's primaries, unless a profile says what else they are."""
-    if picture.profile is None:
-        return picture
-    picture = to_srgb(picture)
-    with np.errstate(all="ignore"):
-        color = np.copysign(SRGB_CURVE(np.abs(picture.color)), picture.color)
-    return Picture(np.concatenate([color, picture.alpha], 2) if picture.has_alpha else color, floating=True)
 
 
 def read_photo(shot: Shot, max_side: int | None = None) -> Photo:
@@ -128,43 +81,9 @@ def _opened(shot: Shot, dropped: dict[str, float]) -> Iterator[tuple[Image.Image
                 yield image, orientation if isinstance(orientation, int) else 1, None
             return
     picture, orientation = read_stored(shot.photo, name=shot.photo.parent)
-    finite = None
-    if picture.floating and not (kept := np.isfinite(picture.premultiplied()).all(2, keepdims=True)).all():
-        dropped[_NOT_FINITE], finite = 1 - kept.mean(), Image.fromarray(kept[..., 0] * np.uint8(255))
-        values = np.where(kept, picture.premultiplied(), np.float32(0))
-        if picture.has_alpha:  # a pixel that is left out does not make the photo transparent
-            values[~kept[..., 0], -1] = 1
-        picture = replace(Picture.from_premultiplied(values, floating=True), profile=picture.profile)
-    picture = _for_display(picture, shot.tone_curve, dropped)
-    yield Image.fromarray(picture.widened(rgb=True, alpha=False).levels()), orientation, finite
-
-
-def _for_display(picture: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
-    """A deep photo in sRGB."""
-    if curve:
-        picture = _linear(picture)
-        dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN / 12.92).any(2).mean()
-        return curve.encode_picture(picture)
-    if picture.floating:
-        dropped[_OUT_OF_RANGE] = (np.abs(picture.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
-    converted = to_srgb(picture)
-    if picture.profile and converted is not picture:
-        stride = max(picture.size) // _GAMUT_SAMPLES + 1
-        dropped[_OUT_OF_GAMUT] = _out_of_gamut(picture.color[::stride, ::stride], picture.profile)
-    return converted
-
-
-def _in_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
-    converted = image_to_srgb(image, name)
-    if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
-        sample = image.resize(_fitted(image.size, _GAMUT_SAMPLES), Image.Resampling.NEAREST)
-        colors = np.divide(sample, 255, dtype=np.float32)[..., : 4 if image.mode == "CMYK" else 3]
-        dropped[_OUT_OF_GAMUT] = _out_of_gamut(colors, image.info["icc_profile"])
-    return converted
-
-
-def _out_of_gamut(colors: Floats, profile: bytes) -> float:
-    return count_out_of_gamut(convert_colors(colors, profile)) / colors[..., 0].size
+    picture, finite = finite_pixels(picture, dropped)
+    levels = deep_to_srgb(picture, shot.tone_curve, dropped).widened(rgb=True, alpha=False).levels()
+    yield Image.fromarray(levels), orientation, finite
 
 
 def _spelled(size: Size) -> str:
@@ -206,8 +125,8 @@ def _shrunk(image: Image.Image, size: Size, name: object, dropped: dict[str, flo
         return image if box[2:] == size else image.resize(size, Image.Resampling.LANCZOS, box, _REDUCING_GAP)
 
     if image.mode == "RGB" and not image.has_transparency_data:  # converting is quicker once it is small
-        return _in_srgb(resized(image), name, dropped)
-    image = _in_srgb(image, name, dropped)
+        return shallow_to_srgb(resized(image), name, dropped)
+    image = shallow_to_srgb(image, name, dropped)
     return resized(_in_mode(image, "RGBA").convert("RGBa") if _alpha(image) else _in_mode(image, "RGB"))
 
 

@@ -35,7 +35,7 @@ class ToneCurve:
         """From 0 to 1. Values below 0 or past white are clipped."""
         x = (linear * np.float32(self.exposure)).clip(0, self.white)
         y = x * (1 + x / self.white**2) / (1 + x)
-        return np.where(y < 0.0031308, 12.92 * y, 1.055 * y ** (1 / 2.4) - 0.055)
+        return np.asarray(np.where(y < 0.0031308, 12.92 * y, 1.055 * y ** (1 / 2.4) - 0.055), np.float32)
 
     def encode_picture(self, picture: Picture) -> Picture:
         """With straight alpha. Light that its alpha is too low to carry gets as much alpha as it needs."""

@@ -26,9 +26,7 @@ def _nerfstudio(arguments: str) -> str:
 
 _EXPORT = "export the cameras in COLMAP's format"
 _METASHAPE = f"{_EXPORT} (Metashape 2.2 or later), or {_nerfstudio('metashape --data PHOTOS --xml FILE')}"
-_REALITYSCAN = "export the alignment as a CSV of internal and external camera parameters, and " + _nerfstudio(
-    "realitycapture --data PHOTOS --csv FILE"
-)
+_REALITYSCAN = f"{_EXPORT}, or {_nerfstudio('realitycapture --data PHOTOS --csv FILE')}"
 _REMAKE = (
     "make a COLMAP model of its photos with "
     "`colmap automatic_reconstructor --workspace_path scan --image_path PHOTOS --dense 0`"
@@ -36,12 +34,7 @@ _REMAKE = (
 _FORMATS = (
     _Format("Metashape's camera XML", _METASHAPE, ("*.xml",), b"<chunk"),
     _Format("a Metashape project", _METASHAPE, ("*.psx", "*.psz")),
-    _Format(
-        "RealityScan's camera CSV",
-        _nerfstudio("realitycapture --data PHOTOS --csv FILE"),
-        ("*.csv",),
-        b",heading,pitch,roll,f",
-    ),
+    _Format("RealityScan's camera CSV", _REALITYSCAN, ("*.csv",), b",pitch,roll,f"),
     _Format("RealityScan's XMP cameras", _REALITYSCAN, ("*.xmp", "images/*.xmp"), b"xcr:"),
     _Format("a RealityScan project", _REALITYSCAN, ("*.rcproj", "*.rsproj")),
     _Format("Polycam's raw data", _nerfstudio("polycam --data FILE.zip"), ("keyframes/*cameras",)),

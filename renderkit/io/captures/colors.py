@@ -1,0 +1,102 @@
+"""Bringing a photo's colours to sRGB, with a count of what that clips."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+import numpy as np
+from PIL import Image
+
+from renderkit.io.captures.model import Shot
+from renderkit.io.captures.tone_curve import ToneCurve, value_range
+from renderkit.io.images import open_8_bit, read_stored
+from renderkit.io.picture import Floats, Picture
+from renderkit.io.profiles import SRGB_CURVE, convert_colors, count_out_of_gamut, image_to_srgb, to_srgb
+
+_FLOAT_SUFFIXES = (".exr", ".tif", ".tiff")
+# The pixels along each side of the sample from which colours out of gamut are counted.
+_GAMUT_SAMPLES = 256
+# How far a float may pass 0 or 1 before its clipping changes an 8-bit level.
+_RANGE_MARGIN = 0.002
+
+_OUT_OF_GAMUT = "lie outside the gamut of sRGB, and are clipped"
+_OUT_OF_RANGE = "lie outside the range of 8 bits, and are clipped"
+_NEGATIVE = "are negative, and are clipped to 0"
+_NOT_FINITE = "are NaN or infinite, and are left out"
+
+
+def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
+    """The shots, with one curve that covers all those of linear floats. Those photos are decoded for it."""
+    by_suffix = [[shot for shot in shots if shot.photo.suffix.lower() == end] for end in _FLOAT_SUFFIXES]
+    candidates = [shot for alike in by_suffix if alike and _linear_range(alike[0]) for shot in alike]
+    readers = ThreadPoolExecutor(threads, "renderkit-reader")
+    try:
+        ranges = dict(zip(candidates, readers.map(_linear_range, candidates), strict=True))
+    finally:
+        readers.shutdown(cancel_futures=True)
+    if not any(ranges.values()):
+        return list(shots)
+    curve = ToneCurve.covering([*filter(None, ranges.values())])
+    return [replace(shot, tone_curve=curve) if ranges.get(shot) else shot for shot in shots]
+
+
+def _linear_range(shot: Shot) -> tuple[float, float] | None:
+    """The `value_range` of a photo of floats."""
+    with open_8_bit(shot.photo) as image:
+        if image:
+            return None
+    picture = read_stored(shot.photo, name=shot.photo.parent)[0]
+    return value_range(_linear(picture)) if picture.floating else None
+
+
+def _linear(picture: Picture) -> Picture:
+    """Floats are linear with sRGB's primaries, unless a profile says what else they are."""
+    if picture.profile is None:
+        return picture
+    picture = to_srgb(picture)
+    with np.errstate(all="ignore"):
+        color = np.copysign(SRGB_CURVE(np.abs(picture.color)), picture.color)
+    return Picture(np.concatenate([color, picture.alpha], 2) if picture.has_alpha else color, floating=True)
+
+
+def finite_pixels(picture: Picture, dropped: dict[str, float]) -> tuple[Picture, Image.Image | None]:
+    """The picture with opaque black for any pixel that is not finite, and then a mask that hides those."""
+    if not picture.floating or (finite := np.asarray(np.isfinite(picture.premultiplied()).all(2))).all():
+        return picture, None
+    dropped[_NOT_FINITE] = 1 - finite.mean()
+    values = np.where(finite[..., None], picture.premultiplied(), np.float32(0))
+    if picture.has_alpha:
+        values[~finite, -1] = 1
+    cleaned = replace(Picture.from_premultiplied(values, floating=True), profile=picture.profile)
+    return cleaned, Image.fromarray(finite * np.uint8(255))
+
+
+def deep_to_srgb(picture: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
+    """A photo of 16 bits or floats in sRGB. The fractions of its pixels that are clipped go in `dropped`."""
+    if curve:
+        picture = _linear(picture)
+        dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN / 12.92).any(2).mean()
+        return curve.encode_picture(picture)
+    if picture.floating:
+        dropped[_OUT_OF_RANGE] = (np.abs(picture.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
+    converted = to_srgb(picture)
+    if picture.profile and converted is not picture:
+        stride = max(picture.size) // _GAMUT_SAMPLES + 1
+        dropped[_OUT_OF_GAMUT] = _out_of_gamut(picture.color[::stride, ::stride], picture.profile)
+    return converted
+
+
+def shallow_to_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
+    """As `deep_to_srgb`, for 8 bits. `name` begins any warning about the profile."""
+    converted = image_to_srgb(image, name)
+    if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
+        stride = max(image.size) // _GAMUT_SAMPLES + 1
+        colors = np.divide(np.asarray(image)[::stride, ::stride], 255, dtype=np.float32)[
+            ..., : 4 if image.mode == "CMYK" else 3
+        ]
+        dropped[_OUT_OF_GAMUT] = _out_of_gamut(colors, image.info["icc_profile"])
+    return converted
+
+
+def _out_of_gamut(colors: Floats, profile: bytes) -> float:
+    return count_out_of_gamut(convert_colors(colors, profile)) / colors[..., 0].size
