@@ -39,7 +39,7 @@ Direction = Annotated[
 def nearest_axis(up: Axis | Sequence[float]) -> Axis:
     """The signed axis that a direction is closest to."""
     if isinstance(up, str):
-        return cast(Axis, up)
+        return up
     value, letter = max(zip(up, "xyz", strict=True), key=lambda pair: abs(pair[0]))
     return cast(Axis, "-" * (value < 0) + letter)
 

@@ -12,6 +12,7 @@ from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Spec
 from renderkit.scene.build import build_scene
+from renderkit.scene.color import convert_to_srgb
 from renderkit.scene.source import Source
 
 
@@ -24,6 +25,7 @@ def splats_of(source: Source) -> tuple[Splats, Floats]:
                 ("objects", name), f"has the type {spec.type}, and a splat file holds only gaussians3d"
             )
     scene = build_scene(source, torch.device("cpu"))
+    convert_to_srgb(scene)
     models = {name: model for name, model in scene.objects.items() if isinstance(model, Model)}
     if not models:
         return (empty := Splats.empty(0, 0)), empty.means

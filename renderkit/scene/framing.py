@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from renderkit import ops
 from renderkit.primitives.similarity import Doubles
@@ -25,6 +24,8 @@ _FENCE = 2.0
 _FRINGE = 1.0
 # An item is part of something solid if this many others touch it, or lie within twice the bulk's spacing.
 _NEIGHBOURS = 4
+# So is a lone item with this fraction of the bulk's radius, up to this many of those from the median.
+_LARGE, _LARGE_DISTANCE = 0.25, 4.0
 # The fraction of such an item's radius that counts. Most are needles, and the margin holds the rest.
 _OUTLYING_RADIUS = 0.4
 # Solid parts past the fence are sky if they lie in over this share of all directions, or this many times as
@@ -87,10 +88,17 @@ class Subject:
         kept = near & ((lows >= low - margin) & (highs <= high + margin)).all(1)
         if kept.all():
             return self
-        solid, radii = _solid(offsets, self.radii, kept)
-        surrounded = _share_of_directions(offsets[solid & ~near]) > _SKY_SHARE
-        solid &= near if surrounded else distances <= _SKY_DISTANCE * bulk
-        kept, radii = kept | solid, np.where(kept, self.radii, _OUTLYING_RADIUS * radii)
+        spacings, local_radii = _neighbourhoods(offsets, self.radii)
+        dense = spacings <= 2 * np.median(spacings[kept])
+        large = (_LARGE * bulk <= self.radii) & (self.radii <= distances)
+        large &= distances <= _LARGE_DISTANCE * bulk
+        solid = dense | large | (spacings <= 2 * local_radii)
+        if _share_of_directions(offsets[solid & ~near]) > _SKY_SHARE:
+            parts = dense & near  # a sky is solid too, but coarser than the subject
+        else:
+            parts = solid & (distances <= _SKY_DISTANCE * bulk)
+        radii = np.where(kept, self.radii, _OUTLYING_RADIUS * np.where(large, self.radii, local_radii))
+        kept |= parts
         return Subject(self.centres[kept], radii[kept])
 
     @cached_property
@@ -106,12 +114,10 @@ class Subject:
         return (viewmat[:3, :3] @ self.centres.T + viewmat[:3, 3:] for viewmat in viewmats)
 
 
-def _solid(centres: Doubles, radii: Doubles, bulk: NDArray[np.bool_]) -> tuple[NDArray[np.bool_], Doubles]:
-    """Which items have close neighbours; and the radii, with a lone giant's cut to twice its neighbours'."""
-    found = ops.knn(torch.tensor(centres, dtype=torch.float32), None, _NEIGHBOURS + 1)
-    index, spacing = found[0].numpy(), found[1][:, -1].numpy()
-    radii = np.minimum(radii, 2 * np.median(radii[index], axis=1))
-    return spacing <= 2 * np.maximum(radii, np.median(spacing[bulk])), radii
+def _neighbourhoods(centres: Doubles, radii: Doubles) -> tuple[Doubles, Doubles]:
+    """Each item's distance to the last of its neighbours, and its radius, cut to twice their median."""
+    index, distances = ops.knn(torch.tensor(centres, dtype=torch.float32), None, _NEIGHBOURS + 1)
+    return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
 
 
 def _share_of_directions(offsets: Doubles) -> float:

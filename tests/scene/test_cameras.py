@@ -160,6 +160,14 @@ def test_an_outlying_solid_part_is_not_cut_off(space, part):
     assert_fills(scene.render().color[..., 0])
 
 
+def test_a_lone_large_gaussian_beside_the_rest_is_no_floater(space):
+    scene = space(
+        {"means": [*ball(1000).tolist(), [3, 0, 0]], "scales": [0.02] * 1000 + [0.2]}, size=(96, 64)
+    )
+    assert rig_of(scene).subject.centres[:, 0].max() == 3
+    assert_fills(scene.render().alpha)
+
+
 def test_a_solid_backdrop_all_round_is_sky(space):
     means, scales = np.concatenate([ball(4000), 10 * ball(1000, 2)]), [0.02] * 4000 + [0.5] * 1000
     subject = rig_of(space({"means": means, "scales": scales})).subject

@@ -9,8 +9,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import renderkit
+from renderkit.primitives.gaussians3d.schema import Spec
 from renderkit.primitives.similarity import Similarity
 from renderkit.scene.store import save_scene
+from tests.agreement import assert_near
+from tests.captures import write_capture
+from tests.fitting.test_capture_steps import stepper_of
 from tests.io.test_splats import COLUMNS, column_file
 from tests.splat_scenes import centroid
 
@@ -55,6 +59,25 @@ def test_what_the_file_calls_up_is_drawn_up_and_a_run_keeps_it(here, device, axi
     save_scene(renderkit.load(path, device=device, overrides=VIEW), here / "run")
     assert torch.equal(renderkit.load("run", device=device).render().alpha, alpha_of(path, device))
     assert centroid(alpha_of(path, device, up="y")) == pytest.approx([6.5 + top[0], 6.5 - top[1]], abs=0.05)
+
+
+def test_the_native_training_step_uses_the_objects_filter(device):
+    native, autograd = (stepper_of(device, fused=fused) for fused in (True, False))
+    for stepper in (native, autograd):
+        stepper.training.spec = stepper.model.spec = Spec(type="gaussians3d", antialiased=True, blur=2.0)
+        stepper.training.attach(stepper.model, stepper.table.gradients, stepper.table.skip, 0)
+        stepper.advance(np.zeros(1))
+    assert_near(native.table.states["scales"][1], autograd.table.states["scales"][1].cpu(), 1e-4)
+
+
+def test_a_fit_of_a_capture_keeps_its_filter_in_all_that_it_writes(cli, here, device):
+    write_capture()
+    scene = "{fit: {target: capture}, objects: {a: {type: gaussians3d, antialiased: true, blur: 0.1}}}"
+    (here / "fit.yaml").write_text(scene)
+    assert cli("fit", "fit.yaml", "-o", "run", "--steps", 2, "--count", 100, "--device", device).code == 0
+    for path in ("run", "run/model.safetensors", "run/splats.ply"):
+        ((_, model),) = renderkit.load(path).objects.items()
+        assert (model.spec.antialiased, model.spec.blur) == (True, 0.1)
 
 
 @given(st.lists(st.integers(-9, 9), min_size=3, max_size=3).filter(any))

@@ -79,7 +79,7 @@ def read(ply: Ply) -> Splats:
     splats = Splats.empty(len(rows), degree)
     is_rgb, is_linear = columns["colors"] == _RGB, columns["opacities"] == [_LINEAR_OPACITY]
     white = _white_of(vertex.dtype[_RGB[0]]) if is_rgb else 1
-    normals, filled = [name for name in _NORMALS if name in vertex.columns], set()
+    normals, filled = [name for name in _NORMALS if name in vertex.columns], set[str]()
 
     def decode(block: slice) -> None:
         part = splats.select(block)

@@ -6,12 +6,10 @@ become copies of others. The paper picks those by opacity; here the pull on thei
 
 import functools
 import math
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -124,12 +122,6 @@ class Training(BaseTraining):
 
     @torch.no_grad()
     def export(self, path: Path, to_capture: Similarity) -> None:
-        if np.spacing(np.float32(max(map(abs, to_capture.shift)))) > self.budget.pixel * to_capture.scale / 2:
-            warnings.warn(
-                f"{path}: the capture lies too far from its origin for a PLY's 32 bits, so detail is "
-                f"lost; `renderkit convert {path.parent} FILE.ply` writes one about the subject",
-                stacklevel=2,
-            )
         write_splats(path, as_splats([self.model.moved_arrays(to_capture)], self.spec))
 
 
