@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
+from renderkit.device_names import parse_device
+
 if TYPE_CHECKING:
     import torch
 
@@ -40,26 +42,28 @@ class Ranks:
 
     @contextmanager
     def joined(self, device_name: str) -> Iterator["torch.device"]:
-        """Opens the process group. The ranks of a machine get a GPU each, unless one was named."""
+        """Opens the process group. The ranks of a machine get a GPU each, unless one was named.
+
+        If any rank has to take the CPU, they all do.
+        """
         import torch
         from torch import distributed
 
-        from renderkit.ops.native import choose_device
+        from renderkit.ops.native import choose_device, on_device, why_no_cuda
 
-        device = choose_device(device_name)
-        if self.size == 1:
-            yield device
-            return
-        backend = "gloo"  # which also serves ranks that share a GPU, as NCCL does not
-        if device.type == "cuda":
-            if ":" not in device_name:
-                device = torch.device("cuda", int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
-                if int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count():
-                    backend = "cpu:gloo,cuda:nccl"
-            torch.cuda.set_device(device)
-        distributed.init_process_group(backend, timeout=_PATIENCE)
-        yield device
-        distributed.destroy_process_group()
+        device = choose_device(device_name, rank=int(os.environ["LOCAL_RANK"]) if self.size > 1 else None)
+        with on_device(device):
+            if self.size == 1:
+                yield device
+                return
+            # Gloo also serves ranks that share a GPU, as NCCL does not. A rank that fell back to the CPU
+            # must name the same backend as the others.
+            kind, index = parse_device(device_name)
+            own_gpus = kind != "cpu" and index is None and not why_no_cuda()
+            own_gpus = own_gpus and int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count()
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if own_gpus else "gloo", timeout=_PATIENCE)
+            yield torch.device("cpu") if "cpu" in self.gather(device.type) else device
+            distributed.destroy_process_group()
 
     def gather(self, value: _T) -> list[_T]:
         """Every rank's, in order."""

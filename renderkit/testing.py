@@ -8,7 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from renderkit.golden import FAILURES, check_golden
+from renderkit.golden import FAILURES, GoldenTest, inputs_of, path_frames
+from renderkit.golden_files import frame_paths
 from renderkit.io.images import as_picture, read_picture
 from renderkit.io.picture import Picture
 from renderkit.ops import Frame
@@ -19,6 +20,9 @@ from renderkit.scene.schema import TestSpec
 from renderkit.scene.source import read_source
 
 __all__ = ["assert_matches_golden"]
+
+# The golden image that each name of failure images stands for, in this process.
+_failure_owners: dict[Path, Path] = {}
 
 
 def assert_matches_golden(
@@ -35,6 +39,8 @@ def assert_matches_golden(
     Args:
         actual: a scene or its path, a `Frame`, or an `(H, W)` or `(H, W, C)` array from 0 to 1.
             A `Frame` stands for its colour, and for its alpha too if the golden image has alpha.
+            A scene with keyframes is also tested along its path: always if it is given by its path, and
+            if it is loaded, with `update` or once the golden image has frames beside it.
         golden: the PNG to compare with.
         max_error: 8-bit levels by which any pixel may differ. Default: the scene file's `test` block, or 2.
         max_changed: the share of the pixels that may differ at all. Default: likewise, or 0.001.
@@ -42,23 +48,36 @@ def assert_matches_golden(
         failures: the folder that gets the expected, actual and difference pictures of a failure.
     """
     __tracebackhide__ = True
-    tolerance = TestSpec()
+    golden, tolerance = Path(golden), TestSpec()
+    along_path = update or bool(frame_paths(golden))
+    inputs: tuple[Path, ...] = ()
     if isinstance(actual, str | os.PathLike):
         source = read_source(Path(actual))
         actual, tolerance = build_scene(source, choose_device()), source.spec.test
+        along_path, inputs = True, inputs_of(source)
+    frames = path_frames(actual) if isinstance(actual, Scene) and along_path else ()
     if isinstance(actual, Scene):
         picture = draw_picture(actual)
     elif isinstance(actual, Frame):
-        picture = _picture_of(actual, Path(golden))
+        picture = _picture_of(actual, golden)
     else:
         picture = as_picture(actual, "actual")
     given = {"max_error": max_error, "max_changed": max_changed}
     tolerance = tolerance.model_copy(update={key: value for key, value in given.items() if value is not None})
-    verdict = check_golden(
-        picture, Path(golden), tolerance, update=update, failures=Path(failures), switch="`update=True`"
-    )
+    failure = _failure_path(golden, Path(failures))
+    verdict = GoldenTest(golden, failure, tolerance, update, "`update=True`", inputs).run(picture, frames)
     if verdict.status == "failed":
         raise AssertionError(verdict.message)
+
+
+def _failure_path(golden: Path, failures: Path) -> Path:
+    """Named as the golden image is; under its folder's name, if another has taken that name."""
+    whole = golden.resolve()
+    for depth in range(1, len(whole.parts)):
+        path = failures.joinpath(*whole.parent.parts[len(whole.parts) - depth :], golden.name)
+        if _failure_owners.setdefault(path.absolute(), whole) == whole:
+            break
+    return path
 
 
 def _picture_of(frame: Frame, golden: Path) -> Picture:

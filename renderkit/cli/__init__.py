@@ -14,6 +14,7 @@ from contextlib import suppress
 from renderkit import __version__
 from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test, view
 from renderkit.cli.common import BAD_INPUT, INTERRUPTED, MACHINE_FAILED, complain
+from renderkit.device_names import parse_device
 from renderkit.errors import InputError, MachineError
 from renderkit.interrupts import sigterm_as_interrupt
 
@@ -80,6 +81,7 @@ def main(arguments: Sequence[str] | None = None, *, own_process: bool = False) -
             None if options.quiet else complain(message, "warning")
         )
         try:
+            parse_device(options.device)
             return int(options.run(options))
         except KeyboardInterrupt:
             complain("interrupted", "renderkit")

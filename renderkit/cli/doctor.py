@@ -7,6 +7,7 @@ from typing import Any
 
 from renderkit import __version__
 from renderkit.cli.common import DONE, MACHINE_FAILED, conclude, table
+from renderkit.device_names import parse_device
 
 _REBUILD = "rebuild on this machine with `pip install --force-reinstall --no-deps --no-cache-dir .`"
 
@@ -20,13 +21,11 @@ def run(options: argparse.Namespace) -> int:
 
     from renderkit.ops.native import choose_device, kernels, why_no_cuda
 
-    choose_device(options.device)
-    no_cuda = why_no_cuda()
-    gpus = (
-        {}
-        if no_cuda
-        else {f"cuda:{i}": torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())}
-    )
+    (kind, index), no_cuda = parse_device(options.device), why_no_cuda()
+    indices = range(0 if no_cuda else torch.cuda.device_count())
+    if kind == "cuda" and (index or 0) not in indices:
+        choose_device(options.device)  # which says why there is no such GPU
+    gpus = {f"cuda:{i}": torch.cuda.get_device_properties(i) for i in indices if index in (None, i)}
     threads = torch.get_num_threads() if kernels.threaded else 1
     names = {"cpu": f"{kernels.simd}, {threads} thread(s)"}
     names.update({device: f"{gpu.name}, sm_{gpu.major}{gpu.minor}" for device, gpu in gpus.items()})
@@ -57,14 +56,16 @@ def _try(device: str) -> str | None:
     import torch
 
     from renderkit.ops import gaussians2d
+    from renderkit.ops.native import on_device
 
     sigma = 3.0
     try:
-        means, cholesky, colors = (
-            torch.tensor([row], device=device) for row in ([24.0, 24.0], [sigma, 0, sigma], [1.0])
-        )
-        total = gaussians2d(means, cholesky, colors.requires_grad_(), 48, 48, cutoff=7).sum()
-        results = total.item(), torch.autograd.grad(total, colors)[0].item()
+        with on_device(torch.device(device)):
+            means, cholesky, colors = (
+                torch.tensor([row], device=device) for row in ([24.0, 24.0], [sigma, 0, sigma], [1.0])
+            )
+            total = gaussians2d(means, cholesky, colors.requires_grad_(), 48, 48, cutoff=7).sum()
+            results = total.item(), torch.autograd.grad(total, colors)[0].item()
     except RuntimeError as error:
         reason = str(error).partition(". `")[0]
         old_driver = "driver" in reason or "toolchain" in reason

@@ -5,12 +5,12 @@ import ctypes
 import gc
 import importlib.util
 import os
-import re
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 
+from renderkit.device_names import parse_device
 from renderkit.ranks import Ranks
 
 
@@ -18,10 +18,10 @@ def load_torch(options: argparse.Namespace) -> None:
     """Call it once the input has been checked. Within another program it leaves the process alone."""
     if not options.own_process or "torch" in sys.modules:
         return
-    gpu = re.fullmatch(r"auto|cuda(?::(\d{1,4}))?", options.device.lower())
-    if gpu and _torch_has_cuda():
+    kind, index = parse_device(options.device)
+    if kind != "cpu" and _torch_has_cuda():
         os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")  # as torch does before it starts the driver
-        index = int(gpu[1] or 0) if Ranks.launched().size == 1 else None  # a rank picks its GPU later
+        index = (index or 0) if Ranks.launched().size == 1 else None  # a rank picks its GPU later
         # Not a daemon: a process must not exit while the driver is starting.
         threading.Thread(target=_start_cuda, args=(index,), name="renderkit-cuda").start()
     # The collector would go through torch's objects many times, and free none: a quarter of this import.

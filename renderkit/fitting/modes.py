@@ -8,6 +8,8 @@ from typing import Any
 
 import torch
 
+from renderkit.ops.native import on_device
+
 # The mode belongs to the process, so fits that set it run one at a time.
 _TURN = threading.RLock()
 
@@ -16,6 +18,7 @@ _TURN = threading.RLock()
 def torch_modes(device: torch.device, *, deterministic: bool) -> Iterator[None]:
     """Without `deterministic`, the caller's own choice of algorithms holds."""
     with (
+        on_device(device),
         torch.inference_mode(False),
         torch.autocast(device.type, enabled=False),
         # Handing a backward pass over to autograd's thread for a GPU costs 0.4 ms.

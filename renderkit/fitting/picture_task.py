@@ -24,12 +24,14 @@ _rehearsed: set[object] = set()
 
 class PictureTask(Task):
     def __init__(self, job: Job, device: torch.device) -> None:
-        self.setup = set_up(job, device)
+        given = set_up(job, device)
+        self._fingerprint = given.fingerprint()  # of the values as they were read
+        self.setup = given.in_one_color_space()
         self.source, self.inputs, self.fit, self.device = job.source, job.inputs, self.setup.fit, device
         self.data_range = self.setup.goal.data_range
 
     def fingerprint(self) -> int:
-        return self.setup.fingerprint()
+        return self._fingerprint
 
     def rehearse(self) -> None:
         """Runs a tiny fit of the same kind once, because CUDA loads each kernel on first use."""

@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,13 +11,15 @@ from renderkit.fitting.autograd import AutogradStepper
 from renderkit.fitting.job import Job
 from renderkit.fitting.names import optimised
 from renderkit.io.picture import Picture
+from renderkit.io.profiles import same_color_space, to_srgb
 from renderkit.primitives import recipe_class
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.build import build_scene
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, background_of, channels_of, resize, set_profile
+from renderkit.scene.color import convert_to_srgb
+from renderkit.scene.module import Scene, background_of, channels_of, color_of, resize
 from renderkit.scene.schema import DEFAULT_SIZE, FitSpec
 
 _SCENE_STEPS = 1000
@@ -50,6 +52,23 @@ class Setup:
                 checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, checksum)
         return checksum
 
+    def in_one_color_space(self) -> "Setup":
+        """With the scene and the target both converted to sRGB, if their profiles differ.
+
+        A scene with no profile takes the target's if all of it is fitted, as its values are only a start.
+        """
+        job, scene = self.job, self.scene
+        if scene is None:
+            return self
+        color = color_of(scene)
+        adopts = not (color.profile or color.transforms or "optimize" in job.source.spec.fit.model_fields_set)
+        if adopts or same_color_space(color.profile, job.picture.profile):
+            return self
+        convert_to_srgb(scene)
+        job = replace(job, picture=to_srgb(job.picture, job.source.spec.fit.target))
+        picture = _as_drawn_by(scene, job.picture)
+        return replace(self, job=job, picture=picture, goal=_goal(job, picture, self.goal.values.device))
+
     def start(self) -> tuple[Scene, Stepper]:
         """Chooses the start values, if the scene has none."""
         source, fit, scene, recipe = self.job.source, self.fit, self.scene, None
@@ -61,7 +80,7 @@ class Setup:
             camera = CameraSpec(**block) if (block := recipe.camera()) else None
             scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0], camera)
             scene.to(self.goal.values.device)
-        set_profile(scene, self.job.picture.profile)
+        color_of(scene).profile, color_of(scene).emissive = self.job.picture.profile, self.picture.emissive
         names = optimised(source, scene, from_target=recipe is not None)
         all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
         fused = recipe.fused_stepper(model, fit.loss.l2) if recipe and all_by_l2 else None

@@ -46,6 +46,15 @@ def to_srgb(picture: Picture, name: object = None) -> Picture:
     return Picture(pixels, picture.floating)
 
 
+def in_one_color_space(
+    first: Picture, second: Picture, names: tuple[object, object] = (None, None)
+) -> tuple[Picture, Picture]:
+    """Both as they are if their profiles agree, and otherwise `to_srgb` of each."""
+    if same_color_space(first.profile, second.profile):
+        return first, second
+    return to_srgb(first, names[0]), to_srgb(second, names[1])
+
+
 def levels_to_srgb(levels: Levels, profile: bytes | None) -> Levels:
     """`to_srgb` for `(H, W, C)` uint8 with straight alpha. It is several times as fast."""
     if profile is None or is_srgb(profile):

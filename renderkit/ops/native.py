@@ -1,11 +1,15 @@
 """The compiled extension, and how devices and tensors are handed to it."""
 
+import functools
+import warnings
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch  # before the extension, so that both use torch's OpenMP runtime
 from torch import Tensor
 
-from renderkit.errors import InputError, MachineError
+from renderkit.device_names import parse_device
+from renderkit.errors import MachineError
 
 try:
     import renderkit._native as kernels
@@ -20,6 +24,7 @@ __all__ = [
     "kernels",
     "maybe_view",
     "maybe_workspace",
+    "on_device",
     "place_of",
     "view",
     "why_no_cuda",
@@ -63,19 +68,44 @@ def why_no_cuda() -> str | None:
     return None
 
 
-def choose_device(name: str | torch.device = "auto") -> torch.device:
-    """Turns `auto`, `cpu`, `cuda` or `cuda:N` into a device that works."""
-    text = str(name).lower()
-    kind, colon, index = text.partition(":")
-    if text not in ("auto", "cpu") and not (kind == "cuda" and (index.isdecimal() or not colon)):
-        raise InputError(f"device: expected auto, cpu, cuda or cuda:N, got {str(name)!r}")
-    if text == "cpu":
+def choose_device(name: str | torch.device = "auto", *, rank: int | None = None) -> torch.device:
+    """Turns `auto`, `cpu`, `cuda` or `cuda:N` into a device that works, and touches no other GPU.
+
+    With no index in the name, the GPU is torch's current one, or the turn of a machine's local `rank`.
+    """
+    kind, index = parse_device(name)
+    if kind == "cpu":
         return torch.device("cpu")
     if reason := why_no_cuda():
-        if text == "auto":
+        if kind == "auto":
             return torch.device("cpu")
         raise MachineError(f"CUDA is not available: {reason}")
-    number = int(index) if index else torch.cuda.current_device()
-    if number >= torch.cuda.device_count():
-        raise MachineError(f"there is no cuda:{number}; torch sees {torch.cuda.device_count()} GPU(s)")
-    return torch.device("cuda", number)
+    if index is None:
+        index = torch.cuda.current_device() if rank is None else rank % torch.cuda.device_count()
+    if index >= torch.cuda.device_count():
+        raise MachineError(f"there is no cuda:{index}; torch sees {torch.cuda.device_count()} GPU(s)")
+    device = torch.device("cuda", index)
+    try:
+        _try_kernels(device)
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0].partition(". `")[0]
+        problem = f"renderkit cannot run on {device} ({reason}); `renderkit doctor` says how to mend that"
+        if kind != "auto":
+            raise MachineError(problem) from error
+        warnings.warn(f"using the CPU, as {problem}", stacklevel=2)
+        return torch.device("cpu")
+    return device
+
+
+def on_device(device: torch.device) -> AbstractContextManager[object]:
+    """Makes a GPU the thread's current one. Otherwise switching streams makes a context on GPU 0."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+@functools.cache
+def _try_kernels(device: torch.device) -> None:
+    """Launches one of torch's kernels and one of ours. That fails for a GPU or a driver that is too old."""
+    with on_device(device):
+        gaussian = torch.ones(1, 6, dtype=torch.float32, device=device)
+        key = torch.empty(1, dtype=torch.int32, device=device)
+        kernels.gaussians2d.storage_keys(place_of(device), view(gaussian), 3.0, view(key))

@@ -200,6 +200,10 @@ def set_background(scene: Scene, background: list[float] | None) -> None:
     scene._background = None if background is None else scene._nothing.new_tensor(background)
 
 
+def device_of(scene: Scene) -> torch.device:
+    return scene._nothing.device
+
+
 def rig_of(scene: Scene) -> Rig | None:
     """None for a scene in the picture's plane."""
     return scene._rig
@@ -211,15 +215,6 @@ def background_of(scene: Scene) -> list[float] | None:
 
 def color_of(scene: Scene) -> SceneColor:
     return scene._color
-
-
-def profile_of(scene: Scene) -> bytes | None:
-    """The ICC profile of the picture that the scene's colours were fitted to."""
-    return scene._color.profile
-
-
-def set_profile(scene: Scene, profile: bytes | None) -> None:
-    scene._color.profile = profile
 
 
 def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:

@@ -83,9 +83,8 @@ def test_the_context_is_started_on_the_gpu_that_will_be_used(library, device, in
     assert library.return_value.cuDeviceGet.call_args.args[1] == index
 
 
-@pytest.mark.parametrize("device", ["cpu", "tpu", "cuda:x"])
-def test_other_devices_start_nothing(library, device):
-    assert driver_calls(library, device) == []
+def test_the_cpu_starts_nothing(library):
+    assert driver_calls(library, "cpu") == []
 
 
 def test_a_rank_starts_only_the_driver(library, monkeypatch):

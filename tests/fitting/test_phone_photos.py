@@ -15,10 +15,10 @@ from renderkit.io.image_writer import write_picture
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Picture
 from renderkit.io.tensors import read_tensors, write_tensors
+from tests.icc_profiles import GREY as GREY_PROFILE
 from tests.pictures import photo
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
-GREY_PROFILE = PROFILE[:16] + b"GRAY" + PROFILE[20:]
 QUICK = ("--count", 100, "--steps", 5)
 TURNED_RIGHT = 6
 

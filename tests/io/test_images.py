@@ -101,7 +101,8 @@ def test_an_exr_gives_its_display_window_and_colour_channels(here):
     output.close()
     wanted = np.zeros((3, 4, 4))
     wanted[1:, 1:3] = 2, 4, 6, 0.5
-    np.testing.assert_array_equal(read_picture(Path("a.exr")).pixels, wanted)
+    with pytest.warns(UserWarning, match="ignored 1 further channel"):
+        np.testing.assert_array_equal(read_picture(Path("a.exr")).pixels, wanted)
 
 
 @pytest.mark.parametrize(("real", "named"), [(".png", ".jpg"), (".jpg", ".png"), (".tif", "")])

@@ -1,0 +1,111 @@
+"""What the image reader leaves out is counted, ordinary files give no warning, and any name opens."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import OpenImageIO as oiio
+import pillow_heif
+import pytest
+import tifffile
+from PIL import Image
+
+from renderkit.errors import InputError
+from renderkit.io.images import read_picture, stored_size
+
+pytestmark = pytest.mark.filterwarnings("error")
+pillow_heif.register_heif_opener()
+
+RED, GREEN, BLUE = (Image.new("RGB", (16, 16), color) for color in ("red", "lime", "blue"))
+
+
+def write_exr(names, parts=1, **window):
+    specs = [oiio.ImageSpec(4, 4, len(names), oiio.HALF) for _ in range(parts)]
+    for index, spec in enumerate(specs):
+        spec.channelnames, spec.alpha_channel = names, -1
+        spec.attribute("name", f"part{index}")
+        for key, value in window.items():
+            setattr(spec, key, value)
+    output = oiio.ImageOutput.create("a.exr")
+    assert output.open("a.exr", tuple(specs))
+    for index, spec in enumerate(specs):
+        assert not index or output.open("a.exr", spec, "AppendSubimage")
+        output.write_image(np.ones((4, 4, len(names)), np.float32))
+    output.close()
+    return Path("a.exr")
+
+
+@pytest.mark.parametrize("suffix", [".gif", ".png", ".webp", ".tif", ".heic"])
+def test_further_frames_are_counted(here, suffix):
+    RED.save(f"a{suffix}", save_all=True, append_images=[GREEN, BLUE])
+    with pytest.warns(UserWarning, match=f"a{suffix}: ignored 2 further frame"):
+        color = read_picture(here / f"a{suffix}").color
+    assert color.mean((0, 1)) == pytest.approx([1, 0, 0], abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"names": ("R", "G", "B", "Z", "N.x")}, r"2 further channel\(s\) \(Z, N.x\)$"),
+        ({"names": tuple("RGB"), "parts": 2}, "1 further frame"),
+        ({"names": tuple("RGB"), "full_width": 3}, r"4 pixel\(s\) outside the display window"),
+        ({"names": tuple("RGB"), "x": 9, "y": 9}, r"16 pixel\(s\) outside"),
+    ],
+)
+def test_the_rest_of_an_exr_is_counted(here, options, message):
+    with pytest.warns(UserWarning, match=f"^a.exr: ignored {message}"):
+        read_picture(write_exr(**options))
+
+
+def test_the_low_bits_of_a_heic_are_counted(here):
+    pillow_heif.from_bytes("RGB;16", (16, 16), bytes(16 * 16 * 6)).save("a.heic")
+    with pytest.warns(UserWarning, match="the lowest 2 of its 10 bits"):
+        read_picture(here / "a.heic")
+
+
+def test_previews_are_no_frames(here):
+    RED.save("phone.jpg", "MPO", save_all=True, append_images=[RED.reduce(2)])
+    RED.save("phone.heic", thumbnails=[8])
+    with tifffile.TiffWriter("scan.tif") as tiff:
+        tiff.write(np.asarray(RED))
+        tiff.write(np.asarray(RED.reduce(2)), subfiletype=1)
+    for name in ("phone.jpg", "phone.heic", "scan.tif"):
+        assert read_picture(here / name).size == (16, 16)
+
+
+def test_the_second_view_of_a_stereo_jpeg_is_counted(here):
+    RED.save("a.mpo", save_all=True, append_images=[BLUE])
+    data = bytearray((here / "a.mpo").read_bytes())
+    second_entry = data.index((0x030000).to_bytes(4, "little"), data.index(b"MPF\0") + 50) + 16
+    data[second_entry : second_entry + 4] = (0x020002).to_bytes(4, "little")
+    (here / "a.mpo").write_bytes(data)
+    with pytest.warns(UserWarning, match="1 further frame"):
+        read_picture(here / "a.mpo")
+
+
+def test_real_photos_give_no_warning(shared):
+    for path in (shared / "data/images").iterdir():
+        assert read_picture(path).pixels.size
+
+
+@pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "what?a=1", "%04d <UDIM>"], ids=ascii)
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".exr"])
+def test_a_deep_image_opens_under_any_name(here, name, suffix):
+    values = np.full((4, 4), 1000, np.uint16)
+    plain, path = here / f"a{suffix}", here / f"{name}{suffix}"
+    write_exr(("Y",)) if suffix == ".exr" else Image.fromarray(values).save(plain)
+    shutil.copy(plain, path)
+    assert read_picture(path).pixels.mean() == pytest.approx(1 if suffix == ".exr" else 1000 / 65535)
+    assert stored_size(path) == (4, 4)
+    path.write_bytes(plain.read_bytes()[:40])
+    with pytest.raises(InputError, match="damaged"):
+        read_picture(path)
+
+
+def test_a_name_that_is_not_utf_8_does_not_end_a_batch(cli):
+    names = [os.fsdecode(b"caf\xe9.png"), "z.png"]
+    for name in names:
+        Image.fromarray(np.full((8, 8), 1000, np.uint16)).save(name)
+    outcome = cli("fit", *names, "--steps", 3, "--json", "-q")
+    assert (outcome.code, [run["size"] for run in outcome.json["runs"]]) == (0, [[8, 8]] * 2)
