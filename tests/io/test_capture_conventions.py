@@ -377,6 +377,8 @@ def test_a_file_that_only_shares_a_suffix_is_not_taken_for_one(tmp_path):
         (tmp_path / name).write_text("x,y,z")
         check_format(tmp_path / name)
     assert "sought a COLMAP model" in refusal(tmp_path)
+    (tmp_path / "scan.zip").touch()
+    assert "if scan.zip holds one, unpack it" in refusal(tmp_path)
 
 
 @pytest.mark.parametrize("command", ["fit", "info"])

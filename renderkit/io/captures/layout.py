@@ -143,6 +143,8 @@ def no_capture(folder: Path) -> InputError:
             f"them with `colmap automatic_reconstructor --workspace_path {workspace} --image_path {images} "
             "--dense 0`"
         )
+    if archives := [path for name, path in entries(folder).items() if name.endswith(unsupported.ARCHIVES)]:
+        return InputError(f"{folder}: is not a capture; if {archives[0].name} holds one, unpack it first")
     more = f" and {len(names) - _SHOWN_ENTRIES:,} more" if len(names) > _SHOWN_ENTRIES else ""
     found = ", ".join(names[:_SHOWN_ENTRIES]) or "nothing"
     return InputError(f"{folder}: is not a capture; sought {sought}, and found {found}{more}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from renderkit.io import PICTURE_SUFFIXES
 
 _SNIFFED_BYTES, _SNIFFED_FILES = 4096, 8
-_ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 _VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 
 
@@ -73,7 +73,7 @@ def describe(path: Path) -> str | None:
     name = path.name.lower()
     if not path.is_file() or name.endswith(PICTURE_SUFFIXES):
         return None
-    if name.endswith(_ARCHIVES):
+    if name.endswith(ARCHIVES):
         return "is an archive; unpack it, and name the folder"
     if name.endswith(_VIDEOS):
         return f"is a video, which has no camera poses; {_nerfstudio('video --data FILE')}"
