@@ -98,10 +98,9 @@ def test_real_files(shared, name):
         assert cloud.colors is None
 
 
-@pytest.mark.filterwarnings("ignore:.*this format")
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_splats_are_no_cloud(tmp_path, ending):
-    write_splats(tmp_path / f"a{ending}", random_splats(3))
+    write_splats(tmp_path / f"a{ending}", random_splats(3, 0))
     for path in (tmp_path / f"a{ending}", tmp_path / "renamed.ply")[: 1 if ending == ".splat" else 2]:
         path.write_bytes((tmp_path / f"a{ending}").read_bytes())
         assert not is_cloud(path)
@@ -475,6 +474,7 @@ def las_bytes(folder, suffix, colors=WORD_RGB, point_format=3, count=3):
     las.header.scales, las.header.offsets = [0.001] * 3, [0, 5e6, 0]
     positions = np.resize(np.add(XYZ, [[0, 0, 0], [0, 5e6, 0], [0, 5e6, 0]]), (count, 3))
     las.x, las.y, las.z = positions.T
+    las.intensity = np.arange(count) % 7
     if colors:
         las.red, las.green, las.blue = np.resize(colors, (count, 3)).T
     las.write(folder / f"made{suffix}")
@@ -614,9 +614,9 @@ def test_what_is_left_out_is_counted_where_it_matters(tmp_path, name, data, undr
 def test_converting_a_las_names_what_is_lost(tmp_path):
     cloud = read(tmp_path, "a.las", las_bytes(tmp_path, ".las"))
     warn_of_undrawn(tmp_path / "a.las", cloud)
-    with pytest.warns(UserWarning, match="'intensity', .*'gps_time'; which axis is up, .* `up: z`"):
+    with pytest.warns(UserWarning, match="1 column.*'intensity'; which axis is up, .* `up: z`"):
         write_cloud(tmp_path / "out.csv", cloud)
-    with pytest.warns(UserWarning, match="'gps_time'$"):
+    with pytest.warns(UserWarning, match="'intensity'$"):
         write_cloud(tmp_path / "out.ply", cloud)
     assert read_cloud(tmp_path / "out.ply").up == "z"
 

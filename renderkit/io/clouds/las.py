@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError, MachineError, beginning
 from renderkit.extras import optional_module
-from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, from_columns, recognise, unused
+from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, Columns, from_columns, recognise
 from renderkit.io.clouds.model import Cloud
 from renderkit.limits import check_count
 
@@ -30,21 +30,19 @@ def read(path: Path) -> Cloud:
         file.seek(0)
         try:
             reader = laspy.open(file, closefd=False, read_evlrs=False)
-            columns = _read_columns(path, reader, file, size)
+            columns, ignored = _read_columns(path, reader, file, size)
         except (InputError, MachineError, MemoryError, KeyboardInterrupt):
             raise
         except BaseException as error:  # a panic in lazrs is no `Exception`
             raise InputError(f"{path}: is damaged or truncated ({type(error).__name__}: {error})") from None
     cloud = from_columns(path, columns)
     has_colors = cloud.colors is not None and cloud.colors.any()
-    names = list(reader.header.point_format.dimension_names)
-    places = {ours: at for ours, at in recognise(names).items() if ours in columns}
     systems = sum(record.user_id == "LASF_Projection" for record in reader.header.vlrs)
     return replace(
         cloud,
         colors=cloud.colors if has_colors else None,
         up="z",
-        ignored_columns=unused(names, places),
+        ignored_columns=ignored,
         ignored_elements={"coordinate system record": systems} if systems else {},
     )
 
@@ -57,7 +55,8 @@ def _check_start(path: Path, head: bytes, size: int) -> None:
         raise InputError(f"{path}: is damaged or truncated; it ends before its points begin")
 
 
-def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[str, NDArray[Any]]:
+def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> tuple[Columns, tuple[str, ...]]:
+    """The columns that a cloud uses, and the names of the others, except those that are all zeros."""
     header = reader.header
     count, point_bytes = header.point_count, header.point_format.size
     check_count(count, path)
@@ -73,6 +72,8 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[st
     theirs = list(header.point_format.dimension_names)
     names = {ours: theirs[at] for ours, at in recognise(theirs).items() if ours in (*COLORS, *NORMALS)}
     parts: dict[str, list[NDArray[Any]]] = {name: [] for name in (*POSITIONS, *names)}
+    others = [name for name in theirs if name not in ("X", "Y", "Z", *names.values())]
+    filled: set[str] = set()
     for _ in range(0, max(count, 1), step := _BYTES_AT_ONCE // point_bytes):
         points = reader.read_points(step)
         with np.errstate(all="ignore"):
@@ -81,7 +82,9 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> dict[st
                 parts[axis].append(points[axis.upper()] / (1 / scale) + offset)
         for ours, name in names.items():
             parts[ours].append(np.array(points[name]).reshape(len(points)))
-    return {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+        filled |= {name for name in others if name not in filled and np.asarray(points[name]).any()}
+    columns = {name: np.concatenate(parts.pop(name)) for name in list(parts)}
+    return columns, tuple(name for name in others if name in filled)
 
 
 def _chunk_counts(path: Path, header: Any, file: BinaryIO, size: int) -> list[int]:
