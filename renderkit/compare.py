@@ -75,7 +75,7 @@ def difference(a: Picture, b: Picture) -> Difference:
 
 def _gaps(a: Floats, b: Floats) -> Floats:
     """Absolute differences. A NaN or an infinity is 0 from its like, and 1 from any other value."""
-    gaps = np.abs(a - b)
+    gaps: Floats = np.abs(a - b)
     if np.isfinite(gaps).all():
         return gaps
     same = (a == b) | (np.isnan(a) & np.isnan(b))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from renderkit.cli.common import DONE, add_set_option, conclude, table
 from renderkit.errors import InputError
-from renderkit.io import SPLAT_SUFFIXES, VOLUME_SUFFIXES
+from renderkit.io import DEFAULT_BLUR, SPLAT_SUFFIXES, VOLUME_SUFFIXES
 
 if TYPE_CHECKING:
     from renderkit.io.picture import Floats
@@ -24,8 +24,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from renderkit.io.captures import check_format, is_capture, lacks_only_poses
+    from renderkit.io.splats import refuse_unsupported
     from renderkit.scene.source import is_cloud_file, is_scene
 
+    refuse_unsupported(options.file)
     suffix = "" if options.file.is_dir() else options.file.suffix.lower()
     if is_capture(options.file) or lacks_only_poses(options.file):
         kind, describe = "capture", _capture
@@ -85,7 +87,7 @@ def _parameters(arrays: Mapping[str, "Floats"]) -> tuple[dict[str, dict[str, Any
 
 
 def _splats(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
-    from renderkit.io.splats import format_of, read_splats
+    from renderkit.io.splats import DEFAULT_UP, format_of, read_splats
 
     splats = read_splats(options.file)
     parameters, listing = _parameters(splats.arrays())
@@ -98,12 +100,18 @@ def _splats(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
         "mean_opacity": parameters["opacities"]["mean"],
         "not_finite": splats.count - int(splats.finite().sum()),
         "antialiased": splats.antialiased,
+        "blur": splats.blur,
+        "up": list(splats.up),
         "parameters": parameters,
     }
     facts = [summary["format"], f"{splats.count:,} splats of degree {splats.degree}"]
     facts.append(f"mean opacity {_numbers(summary['mean_opacity'])[0]}")
     if splats.antialiased:
         facts.append("trained with antialiasing")
+    if splats.antialiased or splats.blur != DEFAULT_BLUR:
+        facts.append(f"blur {splats.blur:g}")
+    if splats.up != DEFAULT_UP:
+        facts.append(f"up ({', '.join(_numbers(*splats.up))})")
     if summary["not_finite"]:
         facts.append(f"{summary['not_finite']:,} with a NaN or infinite value")
     return (
@@ -190,12 +198,13 @@ def _picture(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     picture = read_picture(options.file)
     premultiplied, count = picture.original is not None, picture.pixels.shape[2]
     by_kind, listing = _channels(picture.premultiplied() if premultiplied else picture.pixels)
-    profile = picture.profile and profile_name(picture.profile)
+    profile = profile_name(picture.profile) if picture.profile else None
     summary = {"kind": "picture", "size": picture.size, "channels": count, **by_kind}
     summary |= {"premultiplied": premultiplied, "profile": profile}
-    facts = [f"{picture.size[0]}x{picture.size[1]}", _LAYOUTS[count], premultiplied and "premultiplied"]
-    facts.append(profile and f"profile {profile!r}")
-    return summary, f"{options.file}: {', '.join(str(fact) for fact in facts if fact)}\n{listing}"
+    facts = [f"{picture.size[0]}x{picture.size[1]}", _LAYOUTS[count], *["premultiplied"] * premultiplied]
+    if profile:
+        facts.append(f"profile {profile!r}")
+    return summary, f"{options.file}: {', '.join(facts)}\n{listing}"
 
 
 def _volume(options: argparse.Namespace) -> tuple[dict[str, Any], str]:

@@ -91,7 +91,7 @@ def read_matrix_profile(profile: bytes) -> MatrixProfile | None:
 
 
 def _read_curve(tag: memoryview) -> Curve:
-    if tag[:4] == b"curv":
+    if bytes(tag[:4]) == b"curv":
         samples = np.frombuffer(tag, ">u2", int.from_bytes(tag[8:12]), 12)
         if len(samples) > 1:
             return SampledCurve(samples / 65_535)

@@ -89,8 +89,8 @@ class Picture:
 
     def brightest(self) -> Floats:
         """`(H, W, 1)`: each pixel's largest colour value, within 0 to 1."""
-        largest: Floats = functools.reduce(np.fmax, np.moveaxis(self.color, 2, 0), np.float32(0))
-        return largest.clip(max=1)[..., None]
+        largest: Floats = functools.reduce(np.fmax, np.moveaxis(self.color, 2, 0))
+        return np.fmax(largest, 0).clip(max=1)[..., None]
 
     def premultiplied(self) -> Floats:
         if self.original is not None:
@@ -126,8 +126,10 @@ class Picture:
             planes.append(self.alpha)
         if sum(plane.shape[2] for plane in planes) == self.pixels.shape[2]:
             return self
-        original = None if self.original is None else Picture(self.original).widened(rgb=rgb, alpha=alpha)
-        return replace(self, pixels=np.concatenate(planes, 2), original=original and original.pixels)
+        original = self.original
+        if original is not None:
+            original = Picture(original).widened(rgb=rgb, alpha=alpha).pixels
+        return replace(self, pixels=np.concatenate(planes, 2), original=original)
 
     def levels(self, top: int = 255) -> NDArray[np.unsignedinteger]:
         """Clipped to 0 to 1 and rounded to whole numbers up to `top`. NaN and hidden colours give 0."""

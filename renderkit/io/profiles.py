@@ -36,8 +36,8 @@ def to_srgb(picture: Picture, name: object = None) -> Picture:
     """
     if picture.profile is None or is_srgb(picture.profile):
         return picture
-    picture = picture.with_light_in_alpha()
-    color = convert_colors(picture.color, picture.profile)
+    profile, picture = picture.profile, picture.with_light_in_alpha()
+    color = convert_colors(picture.color, profile)
     if not picture.floating:
         if name is not None and (count := count_out_of_gamut(color)):
             warnings.warn(f"{name}: clipped {count:,} pixel(s) to the gamut of sRGB", stacklevel=2)
@@ -206,7 +206,7 @@ def _interpolate_lcms(values: Floats, profile: bytes) -> Floats:
     corner = np.minimum(scaled, 254).astype(np.uint8)
     fractions, rows = scaled - corner, np.arange(len(values))
     previous = _apply_lcms(corner[None], profile)[0].astype(np.float32)
-    result = previous.copy()
+    result: Floats = previous.copy()
     for axis in np.argsort(-fractions, 1).T:
         corner[rows, axis] += 1
         current = _apply_lcms(corner[None], profile)[0].astype(np.float32)

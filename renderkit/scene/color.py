@@ -34,6 +34,8 @@ class _StoredColor:
     emissive: bool = False
     background: list[float] | None = None
     """That of the file's scene, if it is in the same colour space."""
+    in_srgb_scene: bool = False
+    """Whether the profile is the object's own, and its scene was sRGB."""
 
 
 def load_color(scene: Scene, source: Source) -> None:
@@ -50,7 +52,8 @@ def load_color(scene: Scene, source: Source) -> None:
     background_profile = next((one.profile for one in stored.values() if one.background == background), None)
     if background is not None and set(background) not in ({0}, {1}):  # black and white suit any profile
         profiles.append(background_profile)
-    if all(same_color_space(profiles[0], profile) for profile in profiles):
+    shared = all(same_color_space(profiles[0], profile) for profile in profiles)
+    if shared and not any(one.in_srgb_scene for one in stored.values()):
         color.profile = next(filter(None, profiles), None)
     else:
         _convert(scene, {name: one.profile for name, one in stored.items()}, background_profile)
@@ -87,7 +90,7 @@ def _read_color(path: Path, name: str, type: str) -> _StoredColor:
         background = None if own else header["scene"].get("image", {}).get("background")
     except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{path}: its header is damaged") from None
-    return _StoredColor(profile, header.get("emissive") is True, background)
+    return _StoredColor(profile, header.get("emissive") is True, background, bool(own))
 
 
 def _adds_only_light(model: Primitive) -> bool:

@@ -109,8 +109,9 @@ def test_a_refit_to_an_untagged_target_starts_from_the_right_colours(cli, device
     assert psnr(read_picture(Path("runs/a/render.png")).pixels, as_shown(target)) < 25
     convert_to_srgb(scene := renderkit.load("runs/a", device=device))
     assert psnr(draw_picture(scene).pixels, as_shown(target)) > 38
-    again = ("--set", f"fit.target={target}", "--steps", 60, "-o", "again", "--device", device, "--json")
-    assert cli("fit", "runs/a", *again).json["psnr"] > 34
+    again = ("--set", f"fit.target={target}", "--steps", 60, "-o", "again", "--device", device)
+    assert cli("fit", "runs/a", *again).code == 0
+    assert np.abs(as_shown("again/render.png") - as_shown(target)).mean() < 0.01
     assert read_picture(Path("again/render.png")).profile is None
     assert cli("render", "again", "--device", device).code == 0
     assert cli("diff", "out.png", "again/render.png").code == 0
