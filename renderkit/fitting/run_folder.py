@@ -247,7 +247,8 @@ class RunFolder:
         # A run that has only its log resumes from the start.
         if overwrite or not (own or self.is_replacing) or (resume and (resumable or list(own) == [LOG])):
             return
-        go_on = "--resume to go on with it, " if resumable else ""
+        unfinished = f"the fit in {PENDING}, which will replace it" if self.is_replacing else "it"
+        go_on = f"--resume to go on with {unfinished}, " if resumable else ""
         missing = " but no checkpoint" if resume else ""
         raise InputError(
             f"{self.path}: already holds {[PENDING, *own][-1]}{missing}; give {go_on}--overwrite to replace "
@@ -258,8 +259,8 @@ class RunFolder:
         for name in names:
             if os.path.lexists(self.path / name):
                 raise InputError(
-                    f"{self.path}: already holds {name}, which is not part of a run; move it away, or give -o for "
-                    "another folder"
+                    f"{self.path}: already holds {name}, which is not part of a run; move it away, or "
+                    "give -o for another folder"
                 )
 
     def _own_files(self) -> Checksums:

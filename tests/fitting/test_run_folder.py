@@ -118,6 +118,7 @@ def test_an_interrupted_replacement_waits_beside_the_old_run(cli, at_step_10):
     outcome = cli(*NEW, "--overwrite", "--timelapse", "fit.gif")
     assert outcome.code == 130 and "run keeps the earlier run; --resume" in outcome.err
     assert contents(hidden=False) == before and Path("fit.gif").read_bytes() == video
+    assert f"--resume to go on with the fit in {PENDING}, which will replace it" in cli(*NEW).err
     assert renderkit.load(f"run/{PENDING}").size == (96, 64)
     assert cli(*RESUME).code == 0
     assert contents()["model.safetensors"] == contents("whole")["model.safetensors"]
