@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, TiffImagePlugin
 
 from renderkit.errors import InputError
 from renderkit.io import icc
@@ -39,8 +41,10 @@ def read_deep(path: Path, name: object, *, upright: bool) -> tuple[Picture, int]
         profile, frames = read_png_metadata(path, name) if is_png else (_icc_profile(spec), _pages(file))
         ignored = _ignored(spec, channels, frames)
         cmyk_profile = None
-        if spec.get_string_attribute("tiff:ColorSpace") == "CMYK":
+        if (space := spec.get_string_attribute("tiff:ColorSpace")) == "CMYK":
             cmyk_profile, profile = usable_profile(profile, name, cmyk=True), None
+        elif space == "CIELAB" and spec.format.basetype == oiio.UINT8 and spec.nchannels == 3:
+            buffer, profile, orientation = oiio.ImageBuf(_lab_as_srgb(path)), None, 1
         if cmyk_profile:
             buffer, channels = _image_buffer(file, raw_color=True), [0, 1, 2, 3]
         pixels = _pixels(buffer, path, upright=upright)
@@ -103,13 +107,23 @@ def _pixels(buffer: Any, path: Path, *, upright: bool) -> Floats:
     import OpenImageIO as oiio
 
     is_8_bit = buffer.spec().format.basetype == oiio.UINT8
-    _require(buffer.read(0, 0, True, oiio.UINT8 if is_8_bit else oiio.FLOAT), buffer, path)
+    if buffer.name:  # or it was made in memory
+        _require(buffer.read(0, 0, True, oiio.UINT8 if is_8_bit else oiio.FLOAT), buffer, path)
     if buffer.roi != buffer.roi_full:  # an EXR may store more or less than it shows
         buffer = oiio.ImageBufAlgo.cut(buffer, buffer.roi_full)
     if upright and buffer.orientation != 1:
         buffer = oiio.ImageBufAlgo.reorient(buffer)
     pixels: Floats = buffer.get_pixels(oiio.FLOAT)
     return pixels
+
+
+def _lab_as_srgb(path: Path) -> NDArray[np.uint8]:
+    """A Lab TIFF, upright, through LittleCMS. OpenImageIO's own conversion is off by ten levels or more."""
+    try:
+        with TiffImagePlugin.TiffImageFile(path) as image:
+            return np.array(image.convert("RGB"))
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(f"{path}: the picture is truncated or damaged ({error})") from error
 
 
 def _picture_channels(path: Path, names: list[str], alpha: int) -> list[int]:

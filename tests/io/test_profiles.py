@@ -7,6 +7,7 @@ import numpy as np
 import OpenImageIO as oiio
 import pillow_heif
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, PngImagePlugin
@@ -112,6 +113,12 @@ def test_cmyk_is_converted_through_its_profile(here, suffix):
     np.testing.assert_allclose(picture.pixels, wanted, atol=2.5 * LEVEL)
     with Image.open(f"a{suffix}") as image:
         assert np.abs(np.asarray(image.convert("RGB")) / 255 - wanted).mean() > 10 * LEVEL
+
+
+def test_lab_is_converted(here):
+    """The colour is sRGB's (200, 100, 50) under D50."""
+    tifffile.imwrite("a.tif", np.full((4, 6, 3), (138, 38, 46), np.uint8), photometric="cielab")
+    assert read_picture(here / "a.tif").pixels[3, 5] * 255 == pytest.approx([200, 100, 50], abs=2)
 
 
 def test_the_real_cmyk_photo(shared):
