@@ -35,6 +35,7 @@ if(RENDERKIT_CUDA_VERSION)
   file(GLOB_RECURSE kernels CONFIGURE_DEPENDS csrc/*.cu)
   target_sources(_native PRIVATE ${kernels})
   target_compile_definitions(_native PRIVATE RK_WITH_CUDA)
+  target_link_libraries(_native PRIVATE ${CMAKE_DL_LIBS})
   target_compile_options(_native PRIVATE
     "$<$<COMPILE_LANGUAGE:CUDA>:--use_fast_math;--expt-relaxed-constexpr;--extended-lambda;-lineinfo>")
   set_target_properties(_native PROPERTIES

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include <dlfcn.h>
 
 #include <stdexcept>
 #include <string>
@@ -20,17 +21,33 @@ inline void check(cudaError_t status) {
   }
 }
 
+// The thread's current context, through the driver, which the runtime has loaded. The runtime's own way back
+// to a device, `cudaSetDevice`, would create a context there: on GPU 0, for a thread that had chosen none.
+struct CurrentContext {
+  int (*get)(void**);
+  int (*set)(void*);
+
+  static const CurrentContext& calls() {
+    static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
+    static const CurrentContext found = {reinterpret_cast<decltype(get)>(dlsym(driver, "cuCtxGetCurrent")),
+                                         reinterpret_cast<decltype(set)>(dlsym(driver, "cuCtxSetCurrent"))};
+    return found;
+  }
+};
+
 // Makes the device current while it lives.
 class Stream {
  public:
-  explicit Stream(const Device& device)
-      : handle_(reinterpret_cast<cudaStream_t>(device.stream)), index_(device.cuda_index) {
-    check(cudaGetDevice(&previous_));
-    if (previous_ != index_) check(cudaSetDevice(index_));
+  explicit Stream(const Device& device) : handle_(reinterpret_cast<cudaStream_t>(device.stream)) {
+    int index;
+    check(cudaGetDevice(&index));
+    CurrentContext::calls().get(&previous_);
+    switched_ = !previous_ || index != device.cuda_index;
+    if (switched_) check(cudaSetDevice(device.cuda_index));
   }
   Stream(const Stream&) = delete;
   ~Stream() {
-    if (previous_ != index_) cudaSetDevice(previous_);
+    if (switched_) CurrentContext::calls().set(previous_);
   }
 
   cudaStream_t handle() const { return handle_; }
@@ -55,7 +72,8 @@ class Stream {
 
  private:
   cudaStream_t handle_;
-  int index_, previous_ = 0;
+  void* previous_ = nullptr;
+  bool switched_;
 };
 
 // Lets the host wait for the work that was queued before `record`, and for no more.
