@@ -10,7 +10,7 @@ enum class Lens { kPinhole, kOrtho, kFisheye };
 // The gradient of a camera has the same form.
 template <class T>
 struct Camera {
-  Mat33<T> rotation;
+  Mat33<T> rotation;  // may carry a scale, so its transpose is not its inverse
   Vec3<T> translation;
   Vec2<T> focal, principal;
 
@@ -35,15 +35,36 @@ struct Camera {
     return rotation.transposed_times(grad);
   }
 
-  // From the camera to a point, in the world's axes.
-  RK_HD Vec3<T> sight_line(const Vec3<T>& world) const {
-    return world + rotation.transposed_times(translation);
+  // A vector in the camera's axes, taken to the world's.
+  RK_HD Vec3<T> to_world(const Vec3<T>& vector) const {
+    return rotation.inverse_transpose().transposed_times(vector);
   }
+
+  // Returns the vector's gradient. The derivative of R⁻¹ is -R⁻¹ dR R⁻¹.
+  RK_HD Vec3<T> to_world_vjp(const Vec3<T>& vector, const Vec3<T>& grad, Camera& grad_camera) const {
+    const Vec3<T> grad_vector = rotation.inverse_transpose().times(grad);
+    grad_camera.rotation.add_outer(grad_vector, to_world(vector) * uniform<T>(-1.f));
+    return grad_vector;
+  }
+
+  // The camera's units in one of the world's: the root mean square of the rows' lengths.
+  RK_HD T scale() const {
+    const auto& [x, y, z] = rotation;
+    return exact_root((dot(x, x) + dot(y, y) + dot(z, z)) * (1.f / 3));
+  }
+
+  RK_HD void scale_vjp(T grad, Camera& grad_camera) const {
+    const T factor = grad / (3.f * scale());
+    Mat33<T>& sum = grad_camera.rotation;
+    sum.x += rotation.x * factor, sum.y += rotation.y * factor, sum.z += rotation.z * factor;
+  }
+
+  // From the camera to a point, in the world's axes.
+  RK_HD Vec3<T> sight_line(const Vec3<T>& world) const { return world + to_world(translation); }
 
   // The point's gradient is `grad` itself.
   RK_HD void sight_line_vjp(const Vec3<T>& grad, Camera& grad_camera) const {
-    grad_camera.rotation.add_outer(translation, grad);
-    grad_camera.translation += rotation.times(grad);
+    grad_camera.translation += to_world_vjp(translation, grad, grad_camera);
   }
 };
 

@@ -65,6 +65,12 @@ struct Mat33 {
 
   RK_HD Vec3<T> times(const Vec3<T>& v) const { return {dot(x, v), dot(y, v), dot(z, v)}; }
   RK_HD Vec3<T> transposed_times(const Vec3<T>& v) const { return x * v.x + y * v.y + z * v.z; }
+  // The cofactors over the determinant.
+  RK_HD Mat33 inverse_transpose() const {
+    const Vec3<T> first = cross(y, z);
+    const T factor = 1.f / dot(x, first);
+    return {first * factor, cross(z, x) * factor, cross(x, y) * factor};
+  }
   RK_HD void add_outer(const Vec3<T>& column, const Vec3<T>& row) {
     x += row * column.x, y += row * column.y, z += row * column.z;
   }

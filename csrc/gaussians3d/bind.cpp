@@ -2,19 +2,12 @@
 
 #include <nanobind/stl/pair.h>
 
+#include "gaussians3d/bind.h"
 #include "gaussians3d/blend.h"
 #include "gaussians3d/project.h"
 
 namespace rk::gaussians3d {
 namespace {
-
-// Splats are moved 16 bytes at a time.
-template <class Float>
-auto* splats_of(const Array<Float>& array, size_t count, const Device& device) {
-  Float* data = checked(array, count * kSplatSize, device, "splats");
-  if (reinterpret_cast<uintptr_t>(data) % alignof(Splat)) throw std::invalid_argument("splats: not aligned");
-  return reinterpret_cast<std::conditional_t<std::is_const_v<Float>, const Splat, Splat>*>(data);
-}
 
 // One call of projection. It holds its arrays, so the pointers stay good while it lives.
 class Project {

@@ -1,6 +1,7 @@
 // The forward pass of one ray. Samples add their opacity, by step and within a step by box, up to a sum of 1.
 #pragma once
 
+#include "mvp/medium.h"
 #include "mvp/sweep.h"
 
 namespace rk::mvp {
@@ -14,15 +15,19 @@ struct alignas(16) Ending {
   int step, box;  // of the saturating sample; `box` is negative if there is none
 
   RK_HD bool saturated() const { return box >= 0; }
+  RK_HD float alpha() const { return saturated() ? 1.f : weight; }
 };
 
 // What lives from the forward pass to the backward one.
 struct Kept {
   Tree tree;
   Ending* endings;
+  Float3* colors;  // the rays', if there are splats
 
   Kept(Arena& arena, const Inputs& in)
-      : tree(arena, in.boxes), endings(in.for_backward ? arena.take<Ending>(in.sight.rays()) : nullptr) {}
+      : tree(arena, in.boxes),
+        endings(in.for_backward ? arena.take<Ending>(in.sight.rays()) : nullptr),
+        colors(in.for_backward && in.splats.splats ? arena.take<Float3>(in.sight.rays()) : nullptr) {}
 };
 
 class Pixel {
@@ -39,11 +44,13 @@ class Pixel {
     return true;
   }
 
-  RK_HD void write(const Ray& ray, const Outputs& out, Ending* endings, size_t index) const {
+  RK_HD void write(const Ray& ray, const Outputs& out, const Kept& kept, size_t index) const {
     const float mean = alpha_ > 0.f ? sum_[3] / alpha_ : 0.f;
     write3(out.color + 3 * index, first_three(sum_));
     out.alpha[index] = alpha_, out.depth[index] = alpha_ > 0.f ? ray.depth + mean * ray.depth_stride : 0.f;
-    if (endings && alpha_ != 1.f) endings[index] = {{0.f, 0.f, 0.f, mean}, alpha_, mean, kMostSteps, -1};
+    if (kept.colors) kept.colors[index] = first_three(sum_);
+    if (kept.endings && alpha_ != 1.f)
+      kept.endings[index] = {{0.f, 0.f, 0.f, mean}, alpha_, mean, kMostSteps, -1};
   }
 
  private:

@@ -1,9 +1,8 @@
-// MVP's forward pass on the CPU. A thread takes a patch through each window step by step, and through the
-// boxes that may cover a step by their index. So every ray gets its samples in their exact order.
+// MVP's forward pass on the CPU.
+#include "mvp/march_cpu.h"
 #include "core/radix_sort_cpu.h"
 #include "core/runner_cpu.h"
 #include "mvp/march.h"
-#include "mvp/packet_cpu.h"
 #include "mvp/planting.h"
 
 namespace rk::mvp {
@@ -15,62 +14,26 @@ namespace {
 constexpr int kPatchesInTask = 4;
 
 template <class Medium>
-class Patch {
- public:
-  Patch(const Inputs& in, const Medium& medium, const Kept& kept, int patch) : medium_(medium), kept_(kept) {
-    const Patches patches(in.sight.canvas);
-    scene_ = patches.scene(patch, in.boxes);
-    packet_.fill(kept.tree, scene_,
-                 [&](int k) { return ray_of(in.sight, indices_[k] = patches.ray(patch, k)); });
+void draw_patch(const Inputs& in, const Medium& medium, const Kept& kept, int patch, const Outputs& out) {
+  const Patches patches(in.sight.canvas);
+  const int scene = patches.scene(patch, in.boxes);
+  Packet packet;
+  Pixel pixels[kRays];
+  typename Medium::Foreground foregrounds[kRays];
+  int indices[kRays];
+  packet.fill(kept.tree, scene, [&](int k) {
+    const Ray ray = ray_of(in.sight, indices[k] = patches.ray(patch, k));
+    foregrounds[k] = {in, ray, indices[k]};
+    return ray;
+  });
+  march(medium, kept.tree, scene, packet, [&](int k, const Sample& sample, int box, int step) {
+    const Quad shade = foregrounds[k].over(sample.shade(step), step);
+    return pixels[k].take(shade, sample.alpha, box, step, kept.endings, indices[k]);
+  });
+  for (int k = 0; k < kRays; ++k) {
+    if (indices[k] >= 0) pixels[k].write(packet.rays[k], out, kept, indices[k]);
   }
-
-  void draw(const Outputs& out) {
-    Sweep sweep(kept_.tree, scene_);
-    List list;
-    Window window;
-    while (const int size = sweep.next(packet_, list, window)) {
-      for (int k = 0; k < size; ++k) packet_.tighten(list.items[k], window.rays);
-      std::sort(list.items, list.items + size,
-                [](const Candidate& a, const Candidate& b) { return a.box < b.box; });
-      march(window, list, size);
-    }
-    for (int k = 0; k < kRays; ++k) {
-      if (indices_[k] >= 0) pixels_[k].write(packet_.rays[k], out, kept_.endings, indices_[k]);
-    }
-  }
-
- private:
-  void march(const Window& window, const List& list, int size) {
-    int boxes[List::kRoom], count = 0;
-    for (int step = window.begin, until = step; step < window.end && packet_.alive(step) & window.rays;) {
-      if (step == until) {
-        count = 0, until = window.end;
-        for (int k = 0; k < size; ++k)
-          boxes[count] = list.items[k].box, count += list.items[k].covers(step, until);
-      }
-      unsigned open = packet_.open_at(step) & window.rays;
-      for (int k = 0; k < count; ++k) sample(step, boxes[k], open);
-      step = count ? step + 1 : until;
-    }
-  }
-
-  void sample(int step, int box, unsigned& open) {
-    Places local;
-    for_each_bit(packet_.inside(open, step, kept_.tree.poses[box], local), [&](int k) {
-      const Sample sample = medium_.at(box, quad(local.get(k)));
-      if (sample.usable() &&
-          pixels_[k].take(sample.shade(step), sample.alpha, box, step, kept_.endings, indices_[k])) {
-        packet_.end(k), open &= ~(1u << k);
-      }
-    });
-  }
-
-  const Medium medium_;  // a copy, so that the compiler sees that no store changes it
-  const Kept& kept_;
-  Packet packet_;
-  Pixel pixels_[kRays];
-  int scene_, indices_[kRays];
-};
+}
 
 }  // namespace
 
@@ -93,7 +56,7 @@ void Kernels<Cpu>::forward(const Inputs& in, Memory& memory, const Outputs& out)
   with_medium(in, [&](const auto& medium) {
     parallel_ranges(device.threads, Patches(in.sight.canvas).count(), kPatchesInTask,
                     [&](int begin, int end) {
-                      for (int patch = begin; patch < end; ++patch) Patch(in, medium, kept, patch).draw(out);
+                      for (int patch = begin; patch < end; ++patch) draw_patch(in, medium, kept, patch, out);
                     });
   });
 }

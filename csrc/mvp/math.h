@@ -1,4 +1,4 @@
-// One sample of one box (Lombardi et al., 2021), and its gradient.
+// The parts of one sample of one box (Lombardi et al., 2021), and their gradients.
 //
 // A point has the local coordinates y, from -1 to 1 inside the box. The warp, if any, says where to look in
 // the template. The sample's opacity is the density there, times the step, times a fade of y.
@@ -91,12 +91,13 @@ struct Lookup {
 template <int Channels>
 class Lattice {
  public:
-  explicit Lattice(const Voxels& voxels)
-      : values_(voxels.values),
-        per_box_(voxels.per_box()),
-        strides_{voxels.width > 1, (voxels.height > 1) * voxels.width,
-                 (voxels.depth > 1) * voxels.height * voxels.width},
-        cells_{voxels.width - 1, voxels.height - 1, voxels.depth - 1} {
+  // `first_box` is the one whose grid begins at `grid.first`.
+  RK_HD Lattice(const float* values, const GridShape& grid, int first_box)
+      : values_(values),
+        per_box_(grid.depth * grid.height * grid.width),
+        origin_(grid.first - first_box * per_box_),
+        strides_{grid.width > 1, (grid.height > 1) * grid.width, (grid.depth > 1) * grid.height * grid.width},
+        cells_{grid.width - 1, grid.height - 1, grid.depth - 1} {
     for (int axis = 0; axis < 3; ++axis) {
       half_[axis] = cells_[axis] / 2.f, last_cell_[axis] = greater(cells_[axis] - 1, 0);
     }
@@ -139,7 +140,7 @@ class Lattice {
                last = {last_cell_[0], last_cell_[1], last_cell_[2], last_cell_[3]};
     const WholeQuad cell = truncated(clamp(index, Quad{}, last));
     const uint32_t within = cell[0] + cell[1] * strides_[1] + cell[2] * strides_[2];
-    return {box * per_box_ + within, index - as_floats(cell)};
+    return {origin_ + box * per_box_ + within, index - as_floats(cell)};
   }
 
   RK_HD Quad read(uint32_t voxel) const {
@@ -148,7 +149,7 @@ class Lattice {
   }
 
   const float* values_;
-  uint32_t per_box_;
+  uint32_t per_box_, origin_;  // where the grid of box 0 would begin, modulo 2^32
   int strides_[3], cells_[3];
   float half_[4] = {}, last_cell_[4] = {};
 };
@@ -180,61 +181,5 @@ struct Fade {
     return if_under(y, Quad{}, power * -1.f, if_under(Quad{}, y, power, Quad{}));
   }
 };
-
-struct Sample {
-  Lookup warp, voxel;
-  Fade fade;
-  float alpha;
-
-  RK_HD Quad shade(int step) const { return with_last(voxel.value, step); }
-
-  // One that is not finite counts as empty space.
-  RK_HD bool usable() const { return is_finite(sum_of_three(voxel.value) + alpha); }
-};
-
-struct SampleGradient {
-  Quad voxel, warp, local;  // of the two values that were looked up, and of y
-};
-
-// What the boxes hold.
-template <bool Warped>
-struct Medium {
-  static constexpr bool kWarped = Warped;
-
-  Lattice<kTemplateChannels> templates;
-  Lattice<kWarpChannels> warps;
-  float fade_scale, fade_exponent, step;
-
-  explicit Medium(const Inputs& in)
-      : templates(in.boxes.templates),
-        warps(in.boxes.warps),
-        fade_scale(in.boxes.fade_scale),
-        fade_exponent(in.boxes.fade_exponent),
-        step(in.sight.step) {}
-
-  RK_HD Sample at(int box, Quad y) const {
-    const Fade fade(y, fade_scale, fade_exponent);
-    if constexpr (Warped) {
-      const Lookup warp = warps.at<Linear>(box, y), voxel = templates.at<Padded>(box, warp.value);
-      const float nan_if_lost = 0.f * sum_of_three(warp.value);
-      return {warp, voxel, fade, voxel.value[3] * fade.value * step + nan_if_lost};
-    } else {
-      const Lookup voxel = templates.at<Linear>(box, y);
-      return {Lookup{}, voxel, fade, voxel.value[3] * fade.value * step};
-    }
-  }
-
-  RK_HD SampleGradient at_vjp(const Sample& sample, Quad grad_color, float grad_alpha) const {
-    const Quad grad_voxel = with_last(grad_color, grad_alpha * sample.fade.value * step);
-    const Quad grad_place = templates.at_vjp(sample.voxel, grad_voxel);
-    const Quad grad_local = Warped ? warps.at_vjp(sample.warp, grad_place) : grad_place;
-    return {grad_voxel, grad_place, grad_local + sample.fade.log_slope * (grad_alpha * sample.alpha)};
-  }
-};
-
-template <class Body>
-void with_medium(const Inputs& in, Body body) {
-  in.boxes.warps.values ? body(Medium<true>(in)) : body(Medium<false>(in));
-}
 
 }  // namespace rk::mvp

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "core/camera.h"
-#include "core/canvas.h"
+#include "core/tiles.h"
+#include "gaussians3d/splat.h"
 
 namespace rk::mvp {
 
@@ -19,12 +20,27 @@ RK_HD int parts_per_camera(const Canvas& canvas) {
 
 constexpr int kTemplateChannels = 4, kWarpChannels = 3;
 
-// A grid for each box, with x along its last axis. All the voxels together are fewer than 2^31.
+// The steps from one of a box's samples to the next.
+constexpr int kMostStride = 256;
+
+// The grids of a run of boxes, which lie end to end from the voxel `first`. x is along their last axis.
+struct alignas(16) GridShape {
+  int first, depth, height, width;
+};
+
+// All the boxes' grids. They have fewer than 2^31 voxels together.
 struct Voxels {
   const float* values;
-  int depth, height, width;
+  size_t count;
+  GridShape grid;  // of every box, unless they have layouts
+};
 
-  RK_HD int per_box() const { return depth * height * width; }
+// What a box has in common with the rest of its object, in a scene whose objects differ in it.
+struct alignas(16) BoxLayout {
+  GridShape templates, warps;  // a box with no warp has a width of 0 there
+  float fade_scale, fade_exponent;
+  int stride;
+  int first_box;  // the one whose grids begin at `first`
 };
 
 struct Boxes {
@@ -33,10 +49,20 @@ struct Boxes {
   Voxels templates;  // at a multiple of 16 bytes
   Voxels warps;      // may be null
   float fade_scale, fade_exponent;
+  const BoxLayout* layouts;  // null, or one for each box of the only scene; they override the above
 
   RK_HD int total() const { return scenes * count; }
-  size_t template_values() const { return size_t(total()) * templates.per_box() * kTemplateChannels; }
-  size_t warp_values() const { return size_t(total()) * warps.per_box() * kWarpChannels; }
+  size_t template_values() const { return templates.count * kTemplateChannels; }
+  size_t warp_values() const { return warps.count * kWarpChannels; }
+};
+
+// Projected 3D Gaussians with their tile lists (core/tiles.h). They need cameras, and boxes with layouts.
+struct TiledSplats {
+  TileGrid grid;
+  const gaussians3d::Splat* splats;  // null if there are none
+  const float* colors;               // RGB, for each splat
+  const int *starts, *ends, *items;
+  const uint32_t* keys;
 };
 
 // The rays are given, or else `origins` is null and they are the cameras'.
@@ -55,6 +81,7 @@ struct Sight {
 struct Inputs {
   Boxes boxes;
   Sight sight;
+  TiledSplats splats;
   bool for_backward;
 };
 
@@ -69,6 +96,8 @@ struct Gradients {
   float *templates, *warps;                       // zero on entry
   float *origins, *directions, *spans;            // all three or none
   float* cameras;
+  gaussians3d::Splat* splats;  // these two are zero on entry; cameras that see splats need them too
+  float* splat_colors;
 
   RK_HD bool reach_rays() const { return origins || cameras; }
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 
 #include "mvp/sweep.h"
 
@@ -38,7 +39,7 @@ class Packet {
 
   // Those of the rays whose sample at the step is in the box, and where in it.
   unsigned inside(unsigned of, int step, const Pose& pose, Places& local) const {
-    const auto& [a, b, c] = pose.rows;
+    const float *a = pose.rows[0], *b = pose.rows[1], *c = pose.rows[2];
     unsigned found = 0;
     for (int k = 0; k < kRays; k += kLanes) {
       if (!uint8_t(of >> k)) continue;

@@ -57,9 +57,9 @@ class CameraLine {
     place_ = normalized(camera_, ray - row * sight.canvas.width + 0.5f,
                         row - picture * sight.canvas.height + 0.5f);
     through_ = ray_through(lens_, place_);
-    const Float3 direction = camera_.rotation.transposed_times(heading());
+    const Float3 direction = camera_.to_world(heading());
     over_length_ = 1.f / exact_root(dot(direction, direction));
-    line = {camera_.rotation.transposed_times(start()), direction * over_length_, 0.f, INFINITY};
+    line = {camera_.to_world(start()), direction * over_length_, 0.f, INFINITY};
     if (sight.volume_radius < INFINITY) {
       clip(line.origin.x, line.direction.x, sight.volume_radius, {1.f, 0.f, 0.f});
       clip(line.origin.y, line.direction.y, sight.volume_radius, {0.f, 1.f, 0.f});
@@ -77,23 +77,21 @@ class CameraLine {
     return ray;
   }
 
-  // `grad_depth` is that of the camera z of the sample numbered `mean`.
-  RK_HD void in_steps_vjp(float step, RayGradient grad, float mean, float grad_depth,
-                          Camera<float>& sum) const {
-    const Float3 grad_point =
-        camera_.to_camera_vjp(line.in_steps(step).at(mean), {0.f, 0.f, grad_depth}, sum);
-    grad.origin += grad_point, grad.stride += grad_point * mean;
+  // `grad_depths` is the gradient of the ray's `depth` and `depth_stride`.
+  RK_HD void in_steps_vjp(float step, RayGradient grad, Vec2<float> grad_depths, Camera<float>& sum) const {
+    const Ray ray = line.in_steps(step);
+    grad.origin += camera_.to_camera_vjp(ray.origin, {0.f, 0.f, grad_depths.x}, sum);
+    grad.stride += camera_.rotation.z * grad_depths.y, sum.rotation.z += ray.stride * grad_depths.y;
     Line of_line = line.in_steps_vjp(step, grad);
     if (line.enter > 0.f) {  // it is (±radius - origin) / direction, along the face's axis
       const Float3 pull = face_ * (-of_line.enter / dot(face_, line.direction));
       of_line.origin += pull, of_line.direction += pull * line.enter;
     }
     const Float3 across = of_line.direction - line.direction * dot(of_line.direction, line.direction);
-    const Float3 grad_direction = across * over_length_;
-    sum.rotation.add_outer(heading(), grad_direction), sum.rotation.add_outer(start(), of_line.origin);
-    const Float3 grad_start = camera_.rotation.times(of_line.origin);
+    const Float3 grad_heading = camera_.to_world_vjp(heading(), across * over_length_, sum);
+    const Float3 grad_start = camera_.to_world_vjp(start(), of_line.origin, sum);
     sum.translation += grad_start * -1.f;
-    const Float3 grad_through = lens_ == Lens::kOrtho ? grad_start : camera_.rotation.times(grad_direction);
+    const Float3 grad_through = lens_ == Lens::kOrtho ? grad_start : grad_heading;
     const Vec2<float> grad_place = ray_through_vjp(lens_, place_, through_, grad_through);
     const float across_x = grad_place.x / camera_.focal.x, across_y = grad_place.y / camera_.focal.y;
     sum.principal.x -= across_x, sum.focal.x -= across_x * place_.x;

@@ -22,7 +22,7 @@ struct Trail {
   RK_HD Trail(Ray& ray, const Kept& kept, const Gradients& grad, int64_t index) {
     if (index < 0) return;
     const Ending ending = kept.endings[index];
-    const float alpha = ending.saturated() ? 1.f : ending.weight;
+    const float alpha = ending.alpha();
     const float grad_step = grad.depth && alpha > 0.f ? grad.depth[index] * ray.depth_stride / alpha : 0.f;
     grad_shade = quad(grad.color ? read3(grad.color + 3 * index) : Float3{}, grad_step);
     pivot = Quad{ending.pivot[0], ending.pivot[1], ending.pivot[2], ending.pivot[3]};
@@ -48,18 +48,18 @@ class Passage {
       : ray_(&ray), pose_(&pose), box_(box), first_(first), sum_{}, moment_{} {}
 
   // For the sample at y. False if the forward pass did not take it.
-  template <class Medium>
-  RK_HD bool undo(const Medium& medium, const Trail& trail, int step, Quad y, Deposit& to_template,
-                  Deposit& to_warp) {
+  template <class Material, class Foreground>
+  RK_HD bool undo(const Material& material, Foreground& foreground, const Trail& trail, int step, Quad y,
+                  Deposit& to_template, Deposit& to_warp) {
     const bool is_last_step = step == trail.last_step, saturating = is_last_step && box_ == trail.last_box;
     if (is_last_step && box_ > trail.last_box) return false;
-    const Sample sample = medium.at(box_, y);
+    const Sample sample = material.at(box_, y);
     if (!sample.usable()) return false;
-    const float grad_alpha =
-        sum_of_four(trail.grad_shade * (sample.shade(step) - trail.pivot)) + trail.grad_alpha;
-    const float weight = saturating ? trail.last_weight : sample.alpha;
+    const Quad shade = foreground.over(sample.shade(step), step);
+    const float grad_alpha = sum_of_four(trail.grad_shade * (shade - trail.pivot)) + trail.grad_alpha;
+    const float weight = (saturating ? trail.last_weight : sample.alpha) * foreground.transmittance();
     const SampleGradient grad =
-        medium.at_vjp(sample, trail.grad_shade * weight, saturating ? 0.f : grad_alpha);
+        material.at_vjp(sample, trail.grad_shade * weight, saturating ? 0.f : grad_alpha);
     sum_ += grad.local, moment_ += grad.local * float(step - first_);
     to_template = {sample.voxel.cell, grad.voxel}, to_warp = {sample.warp.cell, grad.warp};
     return true;
@@ -91,10 +91,12 @@ class Passage {
 struct Sums {
   Pose* poses;
   RayGradient* rays;
+  Vec2<float>* depths;  // the gradients of each ray's `depth` and `depth_stride` through its splats
 
   Sums(Arena& arena, const Inputs& in, const Gradients& grad)
       : poses(grad.positions ? arena.take<Pose>(in.boxes.total()) : nullptr),
-        rays(grad.reach_rays() ? arena.take<RayGradient>(in.sight.rays()) : nullptr) {}
+        rays(grad.reach_rays() ? arena.take<RayGradient>(in.sight.rays()) : nullptr),
+        depths(grad.cameras && grad.splats ? arena.take<Vec2<float>>(in.sight.rays()) : nullptr) {}
 };
 
 RK_HD void finish_box(const Boxes& boxes, const Pose& sum, const Gradients& grad, size_t box) {
@@ -132,9 +134,10 @@ RK_HD void finish_camera_part(const Sight& sight, const Kept& kept, const Sums& 
   Camera<float> sum = {};
   for (int ray = first + skipped; ray < first + lesser(skipped + kRaysPerPart, pixels); ++ray) {
     const float grad_depth = depth_gradient(kept.endings[ray], grad, ray);
-    if (is_zero(sums.rays[ray]) && grad_depth == 0.f) continue;
-    CameraLine(sight, ray)
-        .in_steps_vjp(sight.step, sums.rays[ray], kept.endings[ray].mean_step, grad_depth, sum);
+    Vec2<float> grad_depths = {grad_depth, grad_depth * kept.endings[ray].mean_step};
+    if (sums.depths) grad_depths.x += sums.depths[ray].x, grad_depths.y += sums.depths[ray].y;
+    if (is_zero(sums.rays[ray]) && grad_depths.x == 0.f && grad_depths.y == 0.f) continue;
+    CameraLine(sight, ray).in_steps_vjp(sight.step, sums.rays[ray], grad_depths, sum);
   }
   sum.each([&](float value, int place) { grad.cameras[size_t(part) * sum.kSize + place] = value; });
 }

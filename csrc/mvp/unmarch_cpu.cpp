@@ -3,11 +3,9 @@
 // First the threads share out the patches, and list a window of each. Then they share out the boxes, and each
 // goes through its own in the order of the lists. So there are no atomics, and no sum depends on the thread
 // count. The rays' gradients, if they are wanted, are summed by patch, which takes the samples once more.
-#include <span>
-
 #include "core/runner_cpu.h"
+#include "mvp/interleave_bwd.h"
 #include "mvp/packet_cpu.h"
-#include "mvp/unmarch.h"
 
 namespace rk::mvp {
 
@@ -44,6 +42,7 @@ void spread(const Lattice<Channels>& lattice, const Deposit& deposit, float* gra
 class Patch {
  public:
   void open(const Inputs& in, const Kept& kept, const Gradients& grad, int patch) {
+    in_ = &in;
     const Patches patches(in.sight.canvas);
     const int scene = patches.scene(patch, in.boxes);
     packet_.fill(kept.tree, scene, [&](int k) {
@@ -92,24 +91,32 @@ class Patch {
   void undo(const Medium& medium, const Tree& tree, const Candidate& candidate, float* grad_templates,
             float* grad_warps, Finish finish) const {
     const Pose& pose = tree.poses[candidate.box];
+    const auto& material = medium.of(candidate.box);
+    const int stride = medium.stride(candidate.box);
     Passage passages[kRays];
+    typename Medium::Foreground foregrounds[kRays];
     unsigned met = 0;
-    for (int step = candidate.first; step <= candidate.last; ++step) {
+    for (int step = align_step(candidate.first, stride); step <= candidate.last; step += stride) {
       Places local;
       const unsigned inside = packet_.inside(packet_.open_at(step) & window_.rays, step, pose, local);
-      for_each_bit(inside & ~met,
-                   [&](int k) { passages[k] = Passage(packet_.rays[k], pose, candidate.box, step); });
+      for_each_bit(inside & ~met, [&](int k) {
+        passages[k] = Passage(packet_.rays[k], pose, candidate.box, step);
+        foregrounds[k] = {*in_, packet_.rays[k], indices_[k]};
+      });
       met |= inside;
       for_each_bit(inside, [&](int k) {
         Deposit to_template, to_warp;
-        if (!passages[k].undo(medium, trails_[k], step, quad(local.get(k)), to_template, to_warp)) return;
-        if (grad_templates) spread(medium.templates, to_template, grad_templates);
-        if (Medium::kWarped && grad_warps) spread(medium.warps, to_warp, grad_warps);
+        if (!passages[k].undo(material, foregrounds[k], trails_[k], step, quad(local.get(k)), to_template,
+                              to_warp))
+          return;
+        if (grad_templates) spread(material.templates, to_template, grad_templates);
+        if (material.warped && grad_warps) spread(material.warps, to_warp, grad_warps);
       });
     }
     for_each_bit(met, [&](int k) { finish(indices_[k], passages[k]); });
   }
 
+  const Inputs* in_;
   Packet packet_;
   Trail trails_[kRays];
   int indices_[kRays], size_;
@@ -144,11 +151,13 @@ void Kernels<Cpu>::backward(const Inputs& in, Memory& memory, const Gradients& g
   const Sums sums(memory.scratch, in, grad);
   const int patches = Patches(in.sight.canvas).count();
   Patch* room = memory.scratch.take<Patch>(lesser(patches, kPatchesInBand));
+  splat_backward<Cpu>(device, in, memory, kept, sums, grad);
   if (!memory.present) return;
 
   if (sums.poses) std::fill_n(sums.poses, in.boxes.total(), Pose{});
   if (sums.rays) std::fill_n(sums.rays, in.sight.rays(), RayGradient{});
-  for (int first = 0; first < patches; first += kPatchesInBand) {
+  const bool to_boxes = grad.templates || grad.warps || sums.poses;
+  for (int first = 0; (to_boxes || sums.rays) && first < patches; first += kPatchesInBand) {
     const std::span band(room, lesser(patches - first, kPatchesInBand));
     parallel_for(device.threads, int(band.size()), [&](int k) { band[k].open(in, kept, grad, first + k); });
     with_medium(in,

@@ -1,9 +1,9 @@
 // MVP's backward pass on the GPU. A warp takes its patch through one box at a time, in any order.
 #include "core/runner_cuda.cuh"
 #include "core/team.cuh"
+#include "mvp/interleave_bwd.h"
 #include "mvp/merge.cuh"
 #include "mvp/packet.cuh"
-#include "mvp/unmarch.h"
 
 namespace rk::mvp {
 
@@ -12,7 +12,8 @@ using namespace cuda;
 namespace {
 
 // The blocks that a multiprocessor should hold at once, which bounds the registers.
-constexpr int kResident = 10;
+template <class Medium>
+constexpr int kResident = Medium::kUniform ? 10 : 6;
 
 constexpr int kPoseFloats = sizeof(Pose) / sizeof(float), kRayFloats = sizeof(RayGradient) / sizeof(float);
 
@@ -42,7 +43,7 @@ __device__ void add_to_ray(const RayGradient& part, const Sum& rays, size_t ray)
 }
 
 template <class Medium, class Crew, class Sum>
-__global__ void __launch_bounds__(kRayBlock, kResident)
+__global__ void __launch_bounds__(kRayBlock, kResident<Medium>)
     undraw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
            const __grid_constant__ Kept kept, const Patches patches, const Gradients grad,
            const Totals<Sum> to) {
@@ -64,14 +65,17 @@ __global__ void __launch_bounds__(kRayBlock, kResident)
       if (!__any_sync(kAllLanes, own.present())) continue;
       const Pose& pose = kept.tree.poses[own.box];
       Passage passage(packet.ray, pose, own.box, own.first);
-      for (int step = own.first + Crew::seat(); __any_sync(kAllLanes, step <= own.last);
-           step += Crew::kSize) {
+      const auto& material = medium.of(own.box);
+      const int stride = medium.stride(own.box);
+      typename Medium::Foreground foreground(in, packet.ray, own.present() ? index : -1);
+      for (int step = align_step(own.first, stride) + Crew::seat() * stride;
+           __any_sync(kAllLanes, step <= own.last); step += Crew::kSize * stride) {
         const Quad y = Axes(pose).local_point(packet.ray.at(step));
         Deposit to_template = {}, to_warp = {};
-        const bool present =
-            step <= own.last && is_inside(y) && passage.undo(medium, trail, step, y, to_template, to_warp);
-        if (to.templates) merger.spread(medium.templates, present, to_template, to.templates);
-        if (Medium::kWarped && to.warps) merger.spread(medium.warps, present, to_warp, to.warps);
+        const bool present = step <= own.last && is_inside(y) &&
+                             passage.undo(material, foreground, trail, step, y, to_template, to_warp);
+        if (to.templates) merger.spread(material.templates, present, to_template, to.templates);
+        if (material.warped && to.warps) merger.spread(material.warps, present, to_warp, to.warps);
       }
       if (to.poses) add_to_pose(own.present(), passage, to.poses, own.box);
       if (to.rays && own.present()) add_to_ray(passage.ray_gradient(), to.rays, index);
@@ -92,6 +96,7 @@ void Kernels<Cuda>::backward(const Inputs& in, Memory& memory, const Gradients& 
       rays(sums.rays, grad.reach_rays() ? in.sight.rays() : 0);
   void* scratch =
       memory.scratch.take<char>(sums_bytes(device, templates.size + warps.size + poses.size + rays.size));
+  splat_backward<Cuda>(device, in, memory, kept, sums, grad);
   if (!memory.present) return;
 
   const Stream stream(device);
@@ -105,7 +110,8 @@ void Kernels<Cuda>::backward(const Inputs& in, Memory& memory, const Gradients& 
       });
     });
   };
-  add_up(device, scratch, add_to, templates, warps, poses, rays);
+  if (templates.size || warps.size || poses.size || rays.size)
+    add_up(device, scratch, add_to, templates, warps, poses, rays);
   finish(CudaRunner(device), in, kept, sums, grad);
 }
 

@@ -187,10 +187,12 @@ struct Unprojection {
 
   RK_HD void operator()(const Camera<float>& camera, int item, Camera<float>& grad_camera) const {
     const bool drawn = records[item].sphere.drawn();
-    const Sums own = drawn ? sums[item] : Sums{};
+    Sums own = drawn ? sums[item] : Sums{};
     Float3 position = {};
     if (drawn) {
       position = camera.to_camera_vjp(in.position(item), {own.of[kX], own.of[kY], own.of[kZ]}, grad_camera);
+      camera.scale_vjp(own.of[kRadius] * in.radii[item], grad_camera);
+      own.of[kRadius] *= camera.scale();
     }
     write_gradients(in, grad, item, drawn, position, own);
     if (grad.reached) grad.reached[item] = drawn ? lens_sums[item].of[kReached] : 0.f;

@@ -47,7 +47,7 @@ struct Sphere {
   RK_HD static Sphere of(const Inputs& in, const Softness& softness, const Camera<float>& camera, int item) {
     constexpr float kNarrowest = 1e15f;  // leaves room for its square
     const Float3 centre = camera.to_camera(in.position(item));
-    const float radius = in.radii[item], opacity = in.opacity(item);
+    const float radius = in.radii[item] * camera.scale(), opacity = in.opacity(item);
     const float distance = softness.round ? exact_root(dot(centre, centre)) : centre.z;
     const float front = distance - radius, peak = opacity * softness.rate * (in.far - front);
     const float pixel = 1.f / sqrtf(fabsf(camera.focal.x * camera.focal.y));

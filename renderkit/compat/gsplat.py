@@ -14,8 +14,7 @@ from torch import Tensor
 from renderkit.ops.camera import check_lens
 from renderkit.ops.checks import Arguments, Axes, check_tiles, number, side
 from renderkit.ops.gaussians3d import check_degree, check_not_harmonics
-from renderkit.ops.native import kernels
-from renderkit.ops.splatting import PLAIN, ProjectOptions, blend, project
+from renderkit.ops.splatting import DEPTH_COLUMN, OPACITY_COLUMN, PLAIN, ProjectOptions, blend, project
 
 __all__ = ["rasterization"]
 
@@ -45,8 +44,6 @@ Batch = tuple[int, ...]
 # The flat numbers of the (camera, Gaussian) pairs that packed arrays hold. None if they are not packed.
 Seen = Tensor | None
 
-_DEPTH: int = kernels.gaussians3d.depth_column
-_OPACITY: int = kernels.gaussians3d.opacity_column
 _UPPER_TRIANGLE = [0, 1, 2, 4, 5, 8]
 
 
@@ -218,8 +215,8 @@ def _meta(splats: Tensor, radii: Tensor, conics: Tensor, seen: Seen) -> dict[str
     return {
         "radii": _rows(radii, seen),
         "conics": _rows(conics, seen),
-        "depths": rows.select(-1, _DEPTH),
-        "opacities": rows.select(-1, _OPACITY),
+        "depths": rows.select(-1, DEPTH_COLUMN),
+        "opacities": rows.select(-1, OPACITY_COLUMN),
         **dict(zip(("batch_ids", "camera_ids", "gaussian_ids"), ids, strict=True)),
     }
 

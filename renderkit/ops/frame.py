@@ -23,4 +23,12 @@ def background_gradient(grad_color: Tensor, exposure: Tensor) -> Tensor:
     In float64, the order that torch's threads add in is lost in rounding to float32. Rows are summed first,
     as torch's CUDA sum over a whole picture reads unwritten scratch, which compute-sanitizer reports.
     """
-    return (grad_color * exposure).sum(-2, dtype=torch.float64).sum(-2).float()
+    shares = (grad_color * exposure).where(exposure != 0, 0)
+    return shares.sum(-2, dtype=torch.float64).sum(-2).float()
+
+
+def weighted(weight: Tensor, values: Tensor) -> Tensor:
+    """`weight * values`, which passes `values` no gradient where the weight is zero, not even a NaN."""
+    if values.requires_grad:
+        values = values.where(weight != 0, values.detach())
+    return weight * values

@@ -1,15 +1,27 @@
 """3D Gaussians, blended front to back."""
 
+import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from renderkit.ops.camera import Camera, check_camera, take_matrices
 from renderkit.ops.checks import Arguments, check_tiles, number
 from renderkit.ops.frame import Frame
-from renderkit.ops.splatting import PLAIN, ProjectOptions, Sources, draw
+from renderkit.ops.splatting import (
+    DEPTH_COLUMN,
+    OPACITY_COLUMN,
+    PLAIN,
+    ProjectOptions,
+    Sources,
+    blend,
+    draw,
+    project,
+    tile_lists,
+)
 
 MAX_DEGREE = 3
 NEAR, FAR, BLUR = 0.01, 1e10, 0.3
@@ -69,36 +81,71 @@ def gaussians3d(
     else:
         plain, harmonics = None, arguments.take("colors", colors, ("N", "K", 3))
         degree = check_degree(sh_degree, arguments.sizes["K"])
-    return _draw(arguments, plain, harmonics, camera, background, (degree, antialiased, near, far, blur))
+    options = _options(camera, degree, antialiased, near, far, blur)
+    sources, plain = _sources(arguments, plain, harmonics, camera)
+    if background is not None:
+        channels = "C" if harmonics is None else 3
+        background = arguments.take("background", background, (channels,), move=True)
+    if "B" in arguments.sizes:
+        sources = _with_batched_cameras(arguments, sources)
+    check_tiles(arguments.sizes.get("B", 1), arguments.sizes["N"], options.width, options.height)
+    return Frame(*draw(sources, plain, arguments.batched(background, 1), options))
 
 
-def draw_split(
-    means: Tensor,
-    quats: Tensor,
-    scales: Tensor,
-    opacities: Tensor,
-    colors: Tensor,
-    harmonics: Tensor,
-    camera: Camera,
-    *,
-    antialiased: bool = False,
-    near: float = NEAR,
-    far: float = FAR,
-    blur: float = BLUR,
-    limit: Tensor | None = None,
-) -> Frame:
-    """The same for a base colour `(N, 3)` and the harmonics above it, `(N, K - 1, 3)`, kept apart.
+class Gaussians(NamedTuple):
+    """Gaussians as a scene keeps them, with no batch axis."""
 
-    With `limit`, `([B,] H, W)`, a pixel blends only the Gaussians whose camera z is less. It gets no
-    gradient.
-    """
-    arguments = _geometry(means, quats, scales, opacities)
-    colors, harmonics = (
-        arguments.take("colors", colors, ("N", 3)),
-        arguments.take("harmonics", harmonics, ("N", "K", 3)),
-    )
-    degree = (0, 3, 8, 15).index(arguments.sizes["K"])
-    return _draw(arguments, colors, harmonics, camera, None, (degree, antialiased, near, far, blur), limit)
+    means: Tensor
+    quats: Tensor
+    scales: Tensor
+    opacities: Tensor
+    colors: Tensor
+    """`(N, 3)`: the base colour."""
+    harmonics: Tensor
+    """`(N, K - 1, 3)`: the coefficients above it."""
+    antialiased: bool = False
+    blur: float = BLUR
+
+
+def draw_split(gaussians: Gaussians, camera: Camera, near: float = NEAR, far: float = FAR) -> Frame:
+    """As `gaussians3d`, for a base colour and harmonics that are kept apart."""
+    sources, options = _split_sources(gaussians, camera, near, far)
+    return Frame(*draw(sources, None, None, options))
+
+
+class Splats:
+    """Several sets of Gaussians, each projected with its own settings, to be blended together."""
+
+    def __init__(
+        self, sets: Sequence[Gaussians], camera: Camera, near: float, far: float, *, grey: bool = False
+    ) -> None:
+        projected = [project(*_split_sources(gaussians, camera, near, far))[:2] for gaussians in sets]
+        self.geometry, self.colors = (
+            torch.cat(arrays, -2) if len(sets) > 1 else arrays[0] for arrays in zip(*projected, strict=True)
+        )
+        """`([B,] N, 8)` as in csrc/gaussians3d/splat.h, and `([B,] N, 3)`."""
+        self.size, self.grey = check_camera(camera)[:2], grey
+        check_tiles(math.prod(self.geometry.shape[:-2]), self.geometry.shape[-2], *self.size)
+        self._tile_lists: Tensor | None = None
+
+    def rasterize(self, limit: Tensor | None = None) -> Frame:
+        """Blends those whose camera z is under `limit`, `([B,] H, W)`, which gets no gradient."""
+        limit = None if limit is None else limit.detach().float().contiguous()
+        color, alpha, depth = blend(
+            (self.geometry, self.colors, None, limit, None, None), (*self.size, False)
+        )
+        return Frame(color[..., :1] if self.grey else color, alpha, depth)
+
+    @property
+    def tile_lists(self) -> Tensor:
+        if self._tile_lists is None:
+            (self._tile_lists,) = tile_lists((self.geometry, self.colors), self.size)
+        return self._tile_lists
+
+    def depth_range(self) -> tuple[Tensor, Tensor]:
+        """The least and the greatest camera z of those in view. There must be a Gaussian."""
+        depths, opacities = (self.geometry.detach()[..., column] for column in (DEPTH_COLUMN, OPACITY_COLUMN))
+        return depths.where(opacities > 0, math.inf).min(), depths.where(opacities > 0, -math.inf).max()
 
 
 def check_degree(sh_degree: Any, coefficients: int) -> int:
@@ -130,43 +177,41 @@ def _geometry(means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor) -
     return arguments
 
 
-def _draw(
-    arguments: Arguments,
-    colors: Tensor | None,
-    harmonics: Tensor | None,
-    camera: Camera,
-    background: Any,
-    settings: tuple[int, bool, float, float, float],
-    limit: Tensor | None = None,
-) -> Frame:
-    degree, antialiased, near, far, blur = settings
-    width, height, lens = check_camera(camera)
+def _options(
+    camera: Camera, degree: int, antialiased: bool, near: float, far: float, blur: float
+) -> ProjectOptions:
     near = number("near", near)
-    options = ProjectOptions(
-        width,
-        height,
-        lens,
-        degree,
-        bool(antialiased),
-        near,
-        number("far", far, least=near),
-        number("blur", blur, least=0),
-    )
+    far, blur = number("far", far, least=near), number("blur", blur, least=0)
+    return ProjectOptions(*check_camera(camera), degree, bool(antialiased), near, far, blur)
+
+
+def _sources(
+    arguments: Arguments, colors: Tensor | None, harmonics: Tensor | None, camera: Camera
+) -> tuple[Sources, Tensor | None]:
+    """What projection takes, and the plain colours if there are no harmonics."""
     gaussians: list[Any] = [*arguments.taken[:4], colors, harmonics]
     if "B" in arguments.sizes:  # several scenes, and not just several views of one
         gaussians = [*map(arguments.batched, gaussians, _OWN_AXES)]
-    viewmat, intrinsics = take_matrices(arguments, camera)
-    if limit is not None:
-        limit = arguments.take("limit", limit.detach(), (height, width))
-    if background is not None:
-        channels = "C" if harmonics is None else 3
-        background = arguments.take("background", background, (channels,), move=True)
-    check_tiles(arguments.sizes.get("B", 1), arguments.sizes["N"], width, height)
-
     means, quats, scales, opacities, colors, harmonics = gaussians
     bases, plain = (None, colors) if harmonics is None else (colors, None)
-    cameras = arguments.batched(viewmat, 2), arguments.batched(intrinsics, 2)
-    sources = Sources(means, quats, scales, opacities, bases, harmonics, *cameras)
-    return Frame(
-        *draw(sources, plain, arguments.batched(background, 1), arguments.batched(limit, 2), options)
-    )
+    return Sources(
+        means, quats, scales, opacities, bases, harmonics, *take_matrices(arguments, camera)
+    ), plain
+
+
+def _with_batched_cameras(arguments: Arguments, sources: Sources) -> Sources:
+    viewmats, intrinsics = arguments.batched(sources.viewmats, 2), arguments.batched(sources.intrinsics, 2)
+    return sources._replace(viewmats=viewmats, intrinsics=intrinsics)
+
+
+def _split_sources(
+    gaussians: Gaussians, camera: Camera, near: float, far: float
+) -> tuple[Sources, ProjectOptions]:
+    arguments = _geometry(*gaussians[:4])
+    colors = arguments.take("colors", gaussians.colors, ("N", 3))
+    harmonics = arguments.take("harmonics", gaussians.harmonics, ("N", "K", 3))
+    degree = (0, 3, 8, 15).index(arguments.sizes["K"])
+    options = _options(camera, degree, gaussians.antialiased, near, far, gaussians.blur)
+    sources, _ = _sources(arguments, colors, harmonics, camera)
+    check_tiles(arguments.sizes.get("B", 1), arguments.sizes["N"], options.width, options.height)
+    return _with_batched_cameras(arguments, sources), options

@@ -1,7 +1,7 @@
 """The differentiable op over MVP's kernels. csrc/mvp/op.h explains its arguments."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -15,6 +15,7 @@ from renderkit.ops.registry import MaybeTensors, Tensors, define_op, of_unknown_
 
 MOST_BOXES: int = kernels.mvp.most_boxes
 MOST_STEPS: int = kernels.mvp.most_steps
+MOST_STRIDE: int = kernels.mvp.most_stride
 # Places along it stay exact to a small share of a voxel in float32.
 LONGEST_AXIS = 2**16
 _MOST_BOXES_IN_BATCH: int = kernels.most_pairs
@@ -24,7 +25,7 @@ _VOXEL_BYTES = 16
 
 
 class Inputs(NamedTuple):
-    """The boxes, and then either the rays or the cameras."""
+    """The boxes, then either the rays or the cameras, and then what only a mixed medium has."""
 
     positions: Tensor
     rotations: Tensor
@@ -37,6 +38,10 @@ class Inputs(NamedTuple):
     viewmats: Any
     intrinsics: Any
     limits: Any
+    layouts: Any = None
+    splats: Any = None
+    splat_colors: Any = None
+    tile_lists: Any = None
 
     @property
     def pictures(self) -> tuple[int, ...]:
@@ -59,12 +64,13 @@ class Options(NamedTuple):
 
 # How many axes each input has besides the batch's.
 BOX_AXES, SIGHT_AXES = (2, 3, 2, 5, 5), (3, 3, 3, 2, 2, 2)
-_INPUTS = len(Inputs._fields)
+_OPTIONS, _UNIFORM_INPUTS = len(Options._fields), Inputs._fields.index("layouts")
 _POSES, _GRIDS, _RAYS, _CAMERAS = slice(0, 3), slice(3, 5), slice(5, 8), slice(8, 10)
+_SPLATS = slice(12, 14)
 
 
 def _named(arguments: Sequence[Any]) -> tuple[Inputs, Options]:
-    return Inputs._make(arguments[:_INPUTS]), Options._make(arguments[_INPUTS:])
+    return Inputs(*arguments[:-_OPTIONS]), Options._make(arguments[-_OPTIONS:])
 
 
 def march(inputs: Inputs, options: Options) -> Tensors:
@@ -77,7 +83,11 @@ def march(inputs: Inputs, options: Options) -> Tensors:
     ):
         if count > most:
             raise InputError(f"one call takes at most {most:,} {what}, the batch included, got {count:,}")
-    return _op(inputs, options)
+    return (
+        _uniform_op(inputs[:_UNIFORM_INPUTS], options)
+        if inputs.layouts is None
+        else _mixed_op(inputs, options)
+    )
 
 
 def _outputs(inputs: Inputs, options: Options) -> list[Tensor]:
@@ -122,20 +132,29 @@ def _backward(
     ]
     rays = options.width * options.height
     parts = gradient_parts(inputs.viewmats, -(-rays // _RAYS_PER_PART)) if to_cameras else None
+    # The cameras place the splats among the steps, so their gradient comes with the splats'.
+    to_splats = inputs.splats is not None and (to_cameras or any(wanted[_SPLATS]))
+    of_splats = [torch.zeros_like(array) if to_splats else None for array in inputs[_SPLATS]]
     call = _call(inputs, options)
-    scratch = workspace(call.backward_bytes(to_poses, *wanted[_GRIDS], to_rays or to_cameras), kept.device)
-    call.backward(*map(maybe_view, (scratch, kept, color, alpha, depth, *grads, parts)))
-    return [*grads, *summed_parts(parts), None]
+    size = call.backward_bytes(to_poses, *wanted[_GRIDS], to_rays, to_cameras, to_splats)
+    scratch = workspace(size, kept.device)
+    call.backward(*map(maybe_view, (scratch, kept, color, alpha, depth, *grads, parts, *of_splats)))
+    return [*grads, *summed_parts(parts), None, None, *of_splats, None][: len(wanted)]
 
 
-_op = define_op(
-    "mvp",
-    inputs=(*Inputs._fields[:4], *(f"{name}?" for name in Inputs._fields[4:])),
-    options="SymInt width, SymInt height, int lens, float step, float fade_scale, float fade_exponent, "
-    "float volume_radius, float near, float far, bool for_backward",
-    outputs=("color", "alpha", "depth"),
-    saved=("kept",),
-    allocate=_allocate,
-    forward=_forward,
-    backward=_backward,
-)
+def _define(name: str, inputs: Sequence[str]) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
+    return define_op(
+        name,
+        inputs=(*inputs[:4], *(f"{name}?" for name in inputs[4:])),
+        options="SymInt width, SymInt height, int lens, float step, float fade_scale, float fade_exponent, "
+        "float volume_radius, float near, float far, bool for_backward",
+        outputs=("color", "alpha", "depth"),
+        saved=("kept",),
+        allocate=_allocate,
+        forward=_forward,
+        backward=_backward,
+    )
+
+
+_uniform_op = _define("mvp", Inputs._fields[:_UNIFORM_INPUTS])
+_mixed_op = _define("mvp_mixed", Inputs._fields)

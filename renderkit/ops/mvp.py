@@ -10,7 +10,7 @@ from renderkit.errors import InputError
 from renderkit.ops import marching
 from renderkit.ops.camera import Camera, Rays, check_camera, take_matrices
 from renderkit.ops.checks import Arguments, number
-from renderkit.ops.frame import Frame
+from renderkit.ops.frame import Frame, weighted
 from renderkit.ops.registry import DIRECT, route_of
 
 STEP, FADE_SCALE, FADE_EXPONENT = 1 / 256, 8.0, 8.0
@@ -128,7 +128,7 @@ def draw(
     )
     color, alpha, depth = marching.march(inputs, options)
     if background is not None:
-        color = color + (1 - alpha)[..., None] * background[..., None, None, :]
+        color = color + weighted((1 - alpha)[..., None], background[..., None, None, :])
     if flat:
         return Frame(color.squeeze(-3), alpha.squeeze(-2), depth.squeeze(-2))
     return Frame(color, alpha, depth)
@@ -144,9 +144,13 @@ def _take_boxes(arguments: Arguments, boxes: Sequence[Any], names: Names) -> lis
         _take_grid(arguments, "template", template, ("N", "Z", "Y", "X", 4)),
         None if warp is None else _take_grid(arguments, "warp", warp, ("N", "Z'", "Y'", "X'", 3)),
     ]
-    if arguments.sizes["N"] > marching.MOST_BOXES:
-        raise InputError(f"{names.positions}: a scene has at most {marching.MOST_BOXES:,} boxes")
+    check_box_count(names.positions, arguments.sizes["N"])
     return [*map(arguments.batched, taken, marching.BOX_AXES)] if "B" in arguments.sizes else taken
+
+
+def check_box_count(name: str, count: int) -> None:
+    if count > marching.MOST_BOXES:
+        raise InputError(f"{name}: a scene has at most {marching.MOST_BOXES:,} boxes")
 
 
 def _take_grid(arguments: Arguments, name: str, value: Any, axes: tuple[int | str, ...]) -> Tensor:

@@ -23,7 +23,7 @@ class Fragments(NamedTuple):
     """Each pixel's points, nearest first, as `([B,] H, W, points_per_pixel)` padded with -1."""
 
     idx: Tensor
-    """int32 rows of `positions`."""
+    """int32 rows of `positions`, counted through the batch."""
     depth: Tensor
     """The points' camera z."""
     dist2: Tensor

@@ -43,6 +43,11 @@ class Room:
         return fitted
 
 
+def may_synchronize() -> bool:
+    """Whether rendering may read a value back, which neither a CUDA graph nor a compiled one allows."""
+    return not torch.compiler.is_compiling() and in_use.get() is None
+
+
 def check_pairs(pairs: int, advice: str = _ADVICE) -> None:
     if pairs > kernels.most_pairs:
         raise InputError(

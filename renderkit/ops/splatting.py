@@ -21,6 +21,7 @@ from renderkit.ops.registry import (
     Tensors,
     bare_apply,
     define_op,
+    define_plain_op,
     of_unknown_size,
     route_of,
     upstream_of,
@@ -28,6 +29,8 @@ from renderkit.ops.registry import (
 
 _native = kernels.gaussians3d
 _SPLAT_SIZE: int = _native.splat_size
+DEPTH_COLUMN: int = _native.depth_column
+OPACITY_COLUMN: int = _native.opacity_column
 _STATE_PLANES: int = _native.state_planes
 
 # The degree of plain colours, which have no harmonics.
@@ -170,6 +173,19 @@ def _tile_lists(call: Any, splats: Tensor) -> Tensor:
     return lists
 
 
+# The lists that `blend` makes, for a kernel that walks the same splats.
+tile_lists = define_plain_op(
+    "gaussians3d_tile_lists",
+    inputs=("splats", "colors"),
+    options="SymInt width, SymInt height",
+    outputs=1,
+    allocate=lambda splats, *_: (of_unknown_size(splats, torch.int32),),
+    forward=lambda splats, colors, *size: (
+        _tile_lists(_blender(splats.detach(), colors.detach(), None, None, *size, False), splats),
+    ),
+)
+
+
 def _blend(
     splats: Tensor,
     colors: Tensor,
@@ -226,16 +242,14 @@ blend = define_op(
 )
 
 
-def draw(
-    sources: Sources, colors: Tensor | None, backgrounds: Any, limits: Any, options: ProjectOptions
-) -> Tensors:
+def draw(sources: Sources, colors: Tensor | None, backgrounds: Any, options: ProjectOptions) -> Tensors:
     """Both steps. `colors` is for Gaussians with no harmonics."""
-    tensors = *sources, colors, backgrounds, limits
+    tensors = *sources, colors, backgrounds
     if route_of(tensors) == RECORDED:
         frame: Tensors = _draw_as_one(options, *tensors)
         return frame
     splats, shades, *_ = project(sources, options)
-    inputs = splats, shades if colors is None else colors, backgrounds, limits, None, None
+    inputs = splats, shades if colors is None else colors, backgrounds, None, None, None
     return blend(inputs, (options.width, options.height, colors is not None))
 
 
@@ -244,18 +258,18 @@ class _Draw(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, options: ProjectOptions, *tensors: Any) -> Any:
-        *arrays, colors, backgrounds, limits = tensors
+        *arrays, colors, backgrounds = tensors
         splats, shades, *_ = _project(Sources(*arrays), options)
         inputs = splats, shades if colors is None else colors, backgrounds
         ctx.options, ctx.blend_options = options, (options.width, options.height, colors is not None)
-        color, alpha, depth, states, lists = _blend(*inputs, limits, None, None, *ctx.blend_options)
+        color, alpha, depth, states, lists = _blend(*inputs, None, None, None, *ctx.blend_options)
         ctx.save_for_backward(states, lists, *inputs, *arrays)
         ctx.set_materialize_grads(False)
         return color, alpha, depth
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        _, *wanted, wants_colors, wants_backgrounds, _ = ctx.needs_input_grad
+        _, *wanted, wants_colors, wants_backgrounds = ctx.needs_input_grad
         states, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
         sources, shaded = Sources(*arrays), ctx.options.degree != PLAIN
         blend_wants = True, shaded or wants_colors, wants_backgrounds, False, False, False
@@ -269,7 +283,7 @@ class _Draw(torch.autograd.Function):
         results = _unproject(
             wanted, (grad_splats, grad_colors if shaded else None, None), sources, ctx.options
         )
-        return None, *results, None if shaded else grad_colors, grad_backgrounds, None
+        return None, *results, None if shaded else grad_colors, grad_backgrounds
 
 
 _draw_as_one = bare_apply(_Draw)

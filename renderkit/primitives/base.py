@@ -1,7 +1,7 @@
 """What every type of object offers to scenes and to the fit loop."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Self
 
@@ -37,8 +37,6 @@ class View:
     """For the types that need one: `far` if that is finite, or else a distance past all their items."""
     zoom: float = 1.0
     """The picture's height over the scene's own."""
-    limit: Tensor | None = None
-    """For a volume, `([B,] H, W)`: each pixel shows only what lies at a lesser depth."""
     frame: Similarity = Similarity()  # noqa: RUF009
     """Takes the coordinates that the camera looks at to the scene's."""
     motions: Mapping["Primitive", Motion] = field(default_factory=dict)
@@ -73,6 +71,11 @@ class Primitive(nn.Module, ABC):
         """The least and the greatest corner of the items' places, which are the first array."""
         places = next(self.parameters()).detach()
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
+
+    @classmethod
+    def budgeted(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
+        """Sets the defaults that depend on all a scene's objects of this type; `stored` is their files'."""
+        return specs
 
     @classmethod
     def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:

@@ -21,16 +21,22 @@ def focal_length(camera: Camera) -> Tensor:
     return (camera.K[..., 0, :1] * camera.K[..., 1, 1:2]).abs().sqrt()
 
 
+def camera_scale(camera: Camera) -> Tensor:
+    """`([B,] 1)`: the view matrix's uniform scale, which is the camera's units in one of the world's."""
+    return camera.viewmat[..., :3, :3].square().sum(-1).mean(-1, keepdim=True).sqrt()
+
+
 def pixel_sizes(positions: Tensor, camera: Camera, near: float) -> Tensor:
     """`([B,] N)` or `([B,] 1)`: the world units that a pixel spans at each position, from `near` on."""
+    focal = focal_length(camera) * camera_scale(camera)
     if camera.model == "ortho":
-        return focal_length(camera).reciprocal()
+        return focal.reciprocal()
     if camera.model == "fisheye":
         distances = in_camera(positions, camera.viewmat).norm(dim=-1)
     else:
         axis = camera.viewmat[..., 2, :]
         distances = (positions * axis[..., None, :3]).sum(-1) + axis[..., 3:]
-    sizes: Tensor = distances.clamp(min=near) / focal_length(camera)
+    sizes: Tensor = distances.clamp(min=near) / focal
     return sizes
 
 

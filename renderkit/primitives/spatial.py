@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
+from renderkit.ops.gaussians3d import Splats
+from renderkit.ops.medium import Medium
 from renderkit.primitives.base import Primitive, Tensors, View
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.motion import Move, constant, product
@@ -33,7 +35,7 @@ class SpatialPrimitive(Primitive):
     """An object in space. Its parameters are in its own coordinates, which `stance` takes to the scene's."""
 
     IS_VOLUME: ClassVar[bool] = False
-    """Whether it heeds `View.limit`, so that surfaces can lie inside it."""
+    """Whether it gives a `volume`, and not `layers`, to be composited with other types."""
     NEEDS_BLEND_RANGE: ClassVar[bool] = False
     """Whether it reads `View.blend_range`."""
 
@@ -90,6 +92,14 @@ class SpatialPrimitive(Primitive):
     def draw(self, parts: Sequence[Part], view: View) -> Frame:
         """Draws several objects' arrays as one, with this object's settings."""
 
+    def layers(self, parts: Sequence[Part], view: View) -> list[Frame]:
+        """What `draw` gives, as surfaces from front to back, between which other objects may lie."""
+        return [self.draw(parts, view)]
+
+    def volume(self, parts: Sequence[Part], view: View) -> Splats | Medium:
+        """What `draw` gives, in a form that can be rendered up to any depth."""
+        raise NotImplementedError
+
     @abstractmethod
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Centres and radii, in the object's own coordinates, that hold what can be seen of these rows."""
@@ -104,6 +114,10 @@ class Batch:
         self.members = [(model, self.frame.inverse().after(model.stance)) for model in models]
 
     def render(self, view: View) -> Frame:
+        return self.largest.draw(*self.arranged(view))
+
+    def arranged(self, view: View) -> tuple[list[Part], View]:
+        """The objects and the view, in the frame of the largest."""
         assert view.camera
         viewmat = view.camera.viewmat
         if not self.frame.is_identity:
@@ -114,7 +128,7 @@ class Batch:
         for model, by in self.members:
             move = view.motions[model].then(self.frame.inverse()) if model in view.motions else by
             parts.append(Part(model.moved_arrays(move), model.spec, by.scale))
-        return self.largest.draw(parts, view)
+        return parts, view
 
 
 def joined(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:

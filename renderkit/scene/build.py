@@ -49,6 +49,12 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
     specs, stored = {}, {}
     for name, spec in source.spec.objects.items():
         specs[name], stored[name] = _with_file(source, name, spec)
+    for kind in {spec.type for spec in specs.values()}:
+        names = [name for name, spec in specs.items() if spec.type == kind]
+        budgeted = model_class(kind).budgeted(
+            [specs[name] for name in names], [stored[name] for name in names]
+        )
+        specs.update(zip(names, budgeted, strict=True))
     canvases = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
     size = source.spec.image.size or next(filter(None, canvases), default_size)
     objects = {}

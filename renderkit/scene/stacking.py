@@ -1,21 +1,30 @@
 """Putting objects' pictures together into one."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
+from renderkit.ops.frame import weighted
+from renderkit.ops.gaussians3d import Splats
+from renderkit.ops.medium import Medium
+from renderkit.ops.room import may_synchronize
 from renderkit.primitives.base import View
 from renderkit.primitives.spatial import Batch, SpatialPrimitive
 
 _LEAST_ALPHA = 1e-10
+# A quarter of an 8-bit level.
+_NEGLIGIBLE_ALPHA = 1e-3
+
+# Renders all the volumes, in each pixel up to the given depth if there is one.
+RenderVolumes = Callable[[Tensor | None], Frame]
 
 
 def batches(models: Iterable[SpatialPrimitive]) -> list[Batch]:
-    """One for each type and its settings."""
+    """One for each type of volume, and for each type of surface and its settings."""
     alike: dict[str, list[SpatialPrimitive]] = {}
     for model in models:
         alike.setdefault(repr(model.draw_key()), []).append(model)
@@ -33,49 +42,112 @@ def _under(bottom: Frame, top: Frame) -> Frame:
 
 
 def in_space(batches: Sequence[Batch], view: View) -> Frame:
-    """Surfaces are layers, ordered in each pixel by depth, and the volumes fill the gaps between them.
+    """Composites surfaces by their depth in each pixel, with the volumes in the gaps between them.
 
-    Let F(d) be the volumes nearer than d. The slab between two surfaces adds F(d2) - F(d1), dimmed by the
+    Let F(d) be the volumes nearer than d. The slab between two surfaces adds F(d2) - F(d1), attenuated by the
     surfaces in front of it. Summed by parts, that is each surface seen through its own F(d), over the whole
     of the volumes.
     """
-    volumes = [batch for batch in batches if batch.largest.IS_VOLUME]
-    surfaces = [batch.render(view) for batch in batches if not batch.largest.IS_VOLUME]
+    if len(batches) == 1:
+        return batches[0].render(view)
+    volumes = [batch.largest.volume(*batch.arranged(view)) for batch in batches if batch.largest.IS_VOLUME]
+    surfaces = [
+        batch.largest.layers(*batch.arranged(view)) for batch in batches if not batch.largest.IS_VOLUME
+    ]
+    render_volumes = _volume_renderer(volumes) if volumes else None
+    if render_volumes and not surfaces:
+        return render_volumes(None)
 
-    def nearer_than(limit: Tensor | None) -> Frame:
-        return _by_depth([batch.render(replace(view, limit=limit)) for batch in volumes])
-
-    if not volumes:
-        return _by_depth(surfaces)
-    whole = nearer_than(None)
-    if not surfaces:
-        return whole
-    depths = [surface.depth.detach() for surface in surfaces]
-    veiled = [_veiled(surface, nearer_than(depth)) for surface, depth in zip(surfaces, depths, strict=True)]
-    return _stacked([*veiled, whole], [*depths, torch.full_like(whole.depth, torch.inf)])
-
-
-def _veiled(surface: Frame, veil: Frame) -> Frame:
-    """The part of each pixel that the surface covers, with the volumes that are in front of it."""
-    through = 1 - veil.alpha
-    color = surface.alpha[..., None] * veil.color + through[..., None] * surface.color
-    return Frame(color, surface.alpha, veil.alpha * veil.depth + through * surface.depth)
-
-
-def _by_depth(layers: Sequence[Frame]) -> Frame:
-    return layers[0] if len(layers) == 1 else _stacked(layers, [layer.depth for layer in layers])
+    total, transmittance = _Sum(), torch.ones_like(surfaces[0][0].alpha)
+    for rank, layers in enumerate(surfaces):
+        own = torch.ones_like(transmittance)
+        seen = _attenuated(layers, render_volumes) if render_volumes else layers
+        for layer, seen_layer in zip(layers, seen, strict=True):
+            total.add(own * _transmittance_to(layer, surfaces[:rank], surfaces[rank + 1 :]), seen_layer)
+            own = own * (1 - layer.alpha)
+        transmittance = transmittance * own
+    if render_volumes:
+        total.add(transmittance, render_volumes(None))
+    return total.frame()
 
 
-def _stacked(layers: Sequence[Frame], ranks: Sequence[Tensor]) -> Frame:
-    """In each pixel, the layer with the least rank is on top; in a tie, the first."""
-    color = alpha = depth = layers[0].alpha.new_zeros(())
-    for index, (layer, rank) in enumerate(zip(layers, ranks, strict=True)):
-        through = torch.ones_like(layer.alpha)
-        for other_index, (other, other_rank) in enumerate(zip(layers, ranks, strict=True)):
-            if other_index != index:
-                in_front = other_rank <= rank if other_index < index else other_rank < rank
-                through = through * (1 - other.alpha * in_front)
-        color = color + through[..., None] * layer.color
-        alpha = alpha + through * layer.alpha
-        depth = depth + through * layer.alpha * layer.depth
-    return Frame(color, alpha, depth / alpha.clamp(min=_LEAST_ALPHA))
+class _Sum:
+    """A weighted sum of frames, whose depth is the mean under their alphas."""
+
+    def __init__(self) -> None:
+        self._sums: Sequence[Tensor] = ()
+
+    def add(self, weight: Tensor, frame: Frame) -> None:
+        alpha = weighted(weight, frame.alpha)
+        terms = weighted(weight[..., None], frame.color), alpha, weighted(alpha, frame.depth)
+        self._sums = [*map(torch.add, self._sums, terms)] or terms
+
+    def frame(self) -> Frame:
+        color, alpha, depth = self._sums
+        return Frame(color, alpha, depth / alpha.clamp(min=_LEAST_ALPHA))
+
+
+def _over(front: Frame, back: Frame) -> Frame:
+    total = _Sum()
+    total.add(torch.ones_like(front.alpha), front)
+    total.add(1 - front.alpha, back)
+    return total.frame()
+
+
+def _volume_renderer(volumes: Sequence[Splats | Medium]) -> RenderVolumes:
+    """Takes a scene's Gaussians, its boxes, or both, which are interleaved unless their depths are apart."""
+    splats = next((volume for volume in volumes if isinstance(volume, Splats)), None)
+    medium = next((volume for volume in volumes if isinstance(volume, Medium)), None)
+    if splats is None or medium is None:
+        return volumes[0].rasterize if isinstance(volumes[0], Splats) else volumes[0].march
+    splats_behind, splats_in_front = not (splats.geometry.numel() and len(medium.positions)), False
+    if not splats_behind and may_synchronize():
+        (splats_near, splats_far), (medium_near, medium_far) = splats.depth_range(), medium.depth_range()
+        splats_behind, splats_in_front = torch.stack(
+            [medium_far < splats_near, splats_far < medium_near]
+        ).tolist()
+    if splats_in_front:
+        return lambda limit: _over(splats.rasterize(limit), medium.march(limit))
+    return lambda limit: _over(
+        medium.march(limit, None if splats_behind else splats), splats.rasterize(limit)
+    )
+
+
+def _attenuated(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Iterator[Frame]:
+    """The part of each pixel that each layer covers, with the volumes that are in front of it.
+
+    The volumes are rendered again for a later layer only in the pixels where that can be seen.
+    """
+    nearest = render_volumes(layers[0].depth.detach())
+    yield _behind(nearest, layers[0])
+    if len(layers) == 1:
+        return
+    with torch.no_grad():
+        furthest = render_volumes(functools.reduce(torch.maximum, (layer.depth for layer in layers)))
+        at_stake = (furthest.alpha - nearest.alpha).abs() * (1 - layers[0].alpha)
+    for layer in layers[1:]:
+        front, visible = nearest, at_stake * layer.alpha.detach() > _NEGLIGIBLE_ALPHA
+        if not may_synchronize() or visible.any():
+            own = render_volumes(layer.depth.detach() * visible)
+            masks = visible[..., None], visible, visible
+            front = Frame(*map(torch.where, masks, own, nearest))
+        yield _behind(front, layer)
+        at_stake = at_stake * (1 - layer.alpha.detach())
+
+
+def _behind(front: Frame, surface: Frame) -> Frame:
+    """The surface under `front`, within the part of each pixel that it covers."""
+    through = 1 - front.alpha
+    color = weighted(surface.alpha[..., None], front.color) + weighted(through[..., None], surface.color)
+    return Frame(color, surface.alpha, front.alpha * front.depth + weighted(through, surface.depth))
+
+
+def _transmittance_to(
+    layer: Frame, earlier: Sequence[Sequence[Frame]], later: Sequence[Sequence[Frame]]
+) -> Tensor:
+    """What other batches' layers let through to this one. In a tie the earlier batch is in front."""
+    transmittance = torch.ones_like(layer.alpha)
+    for others, is_nearer in ((earlier, torch.le), (later, torch.lt)):
+        for other in itertools.chain(*others):
+            transmittance = transmittance * (1 - other.alpha.where(is_nearer(other.depth, layer.depth), 0))
+    return transmittance

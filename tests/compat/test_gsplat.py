@@ -39,6 +39,13 @@ def assert_same(got, want, leaves):
         assert_near(gradient, wanted.cpu(), GRADIENT_TOLERANCE)
 
 
+def along_rigid_motions(grad, viewmats):
+    """gsplat 1.6 takes a rotation's transpose for its inverse, so with harmonics only this part is true."""
+    grad = torch.as_tensor(grad).cpu()[..., :3, :]
+    turn = grad[..., :3] @ torch.as_tensor(viewmats)[..., :3, :3].mT
+    return torch.cat([turn - turn.mT, grad[..., 3:]], -1)
+
+
 @pytest.mark.parametrize("case", ["basic", "sh3", "antialiased", "dense", "edges", "ortho", "fisheye"])
 def test_conformance(device, shared, case):
     data = np.load(shared / "conformance" / f"gaussians3d_{case}.npz")
@@ -61,7 +68,10 @@ def test_conformance(device, shared, case):
     assert np.abs(meta["means2d"].detach().cpu().numpy() - data["means2d"]).max() <= 1e-3
     assert np.array_equal(meta["radii"].cpu(), data["radii"])
     for name, tensor in {**tensors, "means2d": meta["means2d"]}.items():
-        if name != "Ks":
+        if name == "viewmats" and options["sh_degree"]:
+            found = (along_rigid_motions(grad, data[name]) for grad in (tensor.grad, data["grad_viewmats"]))
+            assert_near(*found, 2e-3)
+        elif name != "Ks":
             assert_near(tensor.grad, data[f"grad_{name}"], 2e-3)
     assert_near(meta["means2d"].absgrad, data["absgrad_means2d"], 2e-3)
 

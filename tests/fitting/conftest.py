@@ -26,5 +26,3 @@ def at_step_10(monkeypatch):
     monkeypatch.setattr(loop, "BURST_SECONDS", 0)
     monkeypatch.setattr(runner._Run, "_report", reporting)
     return actions.append
-
-

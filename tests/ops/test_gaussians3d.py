@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.ops.gaussians3d import draw_split
+from renderkit.ops.gaussians3d import Gaussians, Splats, draw_split
 from renderkit.ops.splatting import ProjectOptions, project
 from tests import frames
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
@@ -80,9 +80,8 @@ def test_needles_far_longer_than_the_picture(device, length):
 def test_black_can_brighten(device):
     means, quats, scales, opacities, colors, *camera = moved(cloud(9, 16, 12, spread=0.5), device).values()
     black = torch.zeros_like(colors, requires_grad=True)
-    frame = draw_split(
-        means, quats, scales, opacities, black, colors.new_empty(9, 0, 3), ops.Camera(*camera, 16, 12)
-    )
+    gaussians = Gaussians(means, quats, scales, opacities, black, colors.new_empty(9, 0, 3))
+    frame = draw_split(gaussians, ops.Camera(*camera, 16, 12))
     frame.color.sum().backward()
     assert black.grad.sum().item() == pytest.approx(3 * frame.alpha.sum().item(), rel=1e-5)
 
@@ -121,9 +120,10 @@ def test_a_limit_is_a_far_plane_for_each_pixel(device, batch):
     planes = torch.tensor([-1, 2.7, 3.3, math.inf], device=device)
     choice = torch.randint(4, (*batch, 37, 45), generator=torch.Generator().manual_seed(0)).to(device)
 
-    def split(leaves, width, height, **options):
+    def split(leaves, width, height, far=1e10, limit=None):
         *arrays, viewmat, K = leaves.values()
-        return draw_split(*arrays, K.new_empty(150, 0, 3), ops.Camera(viewmat, K, width, height), **options)
+        camera = ops.Camera(viewmat.expand(*batch, 4, 4), K, width, height)
+        return Splats([Gaussians(*arrays, K.new_empty(150, 0, 3))], camera, 0.01, far).rasterize(limit)
 
     def one_by_one(*arguments):
         each = [split(*arguments, far=max(far, 0.01)) for far in planes.tolist()]
@@ -276,7 +276,7 @@ def test_a_base_colour_apart_from_the_harmonics(device, degree):
     def split(leaves, width, height, sh_degree):
         *geometry, colors, viewmat, K = leaves.values()
         base = 0.5 + colors[:, 0] / math.sqrt(4 * math.pi)
-        return draw_split(*geometry, base, colors[:, 1:], ops.Camera(viewmat, K, width, height))
+        return draw_split(Gaussians(*geometry, base, colors[:, 1:]), ops.Camera(viewmat, K, width, height))
 
     tensors = moved(cloud(100, 30, 20, row=((degree + 1) ** 2, 3)), device)
     assert_same(results(tensors, 30, 20, split, sh_degree=degree), results(tensors, 30, 20, sh_degree=degree))

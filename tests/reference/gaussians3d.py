@@ -64,11 +64,11 @@ def _landing(points, K, width, height, model):
     return pixels(points), torch.func.jacrev(lambda p: pixels(p).sum(0))(held).transpose(0, 1)
 
 
-def render(
+def blend_weights(
     means, covars, opacities, colors, viewmat, K, width, height, *,
-    model="pinhole", sh_degree=None, background=None, antialiased=False, near=0.01, far=1e10, blur=0.3,
+    model="pinhole", sh_degree=None, antialiased=False, near=0.01, far=1e10, blur=0.3,
 ):  # fmt: skip
-    """Colour, alpha, expected depth, and where no threshold is so near that rounding could decide it."""
+    """Weights `(H, W, N)`, colours, depths, and where rounding could decide no threshold."""
     turn, shift = viewmat[:3, :3], viewmat[:3, 3]
     points = means @ turn.T + shift
     depths = points[:, 2].detach()
@@ -81,7 +81,7 @@ def render(
     if antialiased:
         opacities = opacities * (_determinants(sharp) / _determinants(blurred)).clamp(min=0.005**2).sqrt()
     if sh_degree is not None:
-        basis = harmonics(means + shift @ turn, sh_degree)
+        basis = harmonics(means + torch.linalg.solve(turn, shift), sh_degree)
         colors = (0.5 + (basis[..., None] * colors[:, : basis.shape[1]]).sum(1)).clamp(min=0)
 
     y, x = torch.meshgrid(torch.arange(height) + 0.5, torch.arange(width) + 0.5, indexing="ij")
@@ -92,15 +92,20 @@ def render(
     alphas = torch.where(raw >= 1 / 255, raw.clamp(max=0.99), 0)
     after = (1 - alphas).cumprod(2)
     weights = torch.where(after > 1e-4, alphas * after / (1 - alphas), 0)
-    alpha = weights.sum(2)
-    color = weights @ colors if background is None else weights @ colors + (1 - alpha[..., None]) * background
-    depth = weights @ points[:, 2] / alpha.clamp(min=1e-10)
 
     reached = after / (1 - alphas) > 1e-4
     close = (
         ((raw * 255 - 1).abs() < 2e-4) | ((raw / 0.99 - 1).abs() < 2e-6) | ((after * 1e4 - 1).abs() < 2e-4)
     )
-    return color, alpha, depth, ~(close & reached).any(2)
+    return weights, colors, points[:, 2], ~(close & reached).any(2)
+
+
+def render(*arguments, background=None, **options):
+    """Colour, alpha, expected depth, and the pixels that are stable."""
+    weights, colors, depths, stable = blend_weights(*arguments, **options)
+    alpha = weights.sum(2)
+    color = weights @ colors if background is None else weights @ colors + (1 - alpha[..., None]) * background
+    return color, alpha, weights @ depths / alpha.clamp(min=1e-10), stable
 
 
 def _determinants(matrices):

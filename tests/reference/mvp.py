@@ -21,8 +21,9 @@ def camera_rays(viewmat, K, width, height, model="pinhole", volume_radius=1.0):
     elif model == "fisheye":
         angle = (x * x + y * y + 1e-300).sqrt()
         heading = torch.stack([x * angle.sin() / angle, y * angle.sin() / angle, angle.cos()], -1)
-    origins = (start - viewmat[:3, 3]) @ viewmat[:3, :3]
-    directions = functional.normalize(heading @ viewmat[:3, :3], dim=-1)
+    to_world = viewmat[:3, :3].inverse().T
+    origins = (start - viewmat[:3, 3]) @ to_world
+    directions = functional.normalize(heading.to(x) @ to_world, dim=-1)
     if volume_radius == math.inf:
         return origins, directions, torch.tensor([0, math.inf]).expand(height, width, 2).to(x)
     slopes = torch.where(directions == 0, 1e-100, directions)
@@ -39,18 +40,18 @@ def _look_up(grids, places):
     return values[:, :, 0].movedim(1, -1), ((index - index.round()).abs() < MARGIN * cells).any(-1)
 
 
-def march(
-    tensors, rays, step, fade_scale=8.0, fade_exponent=8.0, depth_of=None, near=-math.inf, far=math.inf
-):
-    """Gives colour, alpha, depth, and the rays that rounding cannot change much."""
+def sample(
+    tensors, rays, step, fade_scale=8.0, fade_exponent=8.0, depth_of=None, near=-math.inf, far=math.inf,
+    steps=None,
+):  # fmt: skip
+    """As `(boxes, rays, steps)`: opacity, colour and depth, and the samples that rounding could change."""
     positions, rotations, inverse_scales = (
         tensors[key] for key in ("positions", "rotations", "inverse_scales")
     )
-    shape = rays[0].shape[:-1]
     origins, directions, spans = (array.reshape(-1, 1, array.shape[-1]) for array in rays)
     reach = (origins - positions).norm(dim=-1) + 3 * (1 / inverse_scales).norm(dim=-1)
     furthest = torch.minimum(spans[..., 1], reach.amax(1, keepdim=True) / directions.norm(dim=-1))
-    steps = max(int((furthest - spans[..., 0]).max().item() / step) + 2, 1)
+    steps = steps or max(int((furthest - spans[..., 0]).max().item() / step) + 2, 1)
     t = spans[..., 0] + step * torch.arange(steps, dtype=torch.float64)
     points = origins + t[..., None] * directions
     z = t if depth_of is None else depth_of(points)
@@ -74,18 +75,25 @@ def march(
     doubtful = (depth_inside.abs() < MARGIN * inverse_scales.abs().max()) & (room != 1e-300)
     doubtful |= (by_wall | by_other_wall) & (depth_inside > 0)
 
-    def in_order(values):
-        """By step, and then by box."""
-        return values.movedim(0, 2).flatten(1, 2)
+    return alpha, torch.cat([voxel[..., :3], z.expand_as(alpha)[..., None]], -1), doubtful
 
-    alpha, shade = in_order(alpha), in_order(torch.cat([voxel[..., :3], z.expand_as(alpha)[..., None]], -1))
+
+def saturate(*samples):
+    """As `(rays, samples)`, by step and then by box: weights and shades. Then the rays that are unstable."""
+    alpha, shade, doubtful = (values.movedim(0, 2).flatten(1, 2) for values in samples)
     after = alpha.cumsum(1)
     ended = (after >= 1).cumsum(1)
     last = (ended == 1) & (after >= 1)
     weights = torch.where(ended == 0, alpha, torch.where(last, 1 - after + alpha, 0))
+    return weights, shade, ((doubtful | ((after - 1).abs() < 10 * MARGIN)) & ((ended == 0) | last)).any(1)
+
+
+def march(tensors, rays, step, **options):
+    """Gives colour, alpha, depth, and the rays that rounding cannot change much."""
+    shape = rays[0].shape[:-1]
+    weights, shade, unstable = saturate(*sample(tensors, rays, step, **options))
     total, coverage = (weights[..., None] * shade).sum(1), weights.sum(1)
     depth = torch.where(coverage > 0, total[:, 3] / torch.where(coverage > 0, coverage, 1), 0)
-    unstable = ((in_order(doubtful) | ((after - 1).abs() < 10 * MARGIN)) & ((ended == 0) | last)).any(1)
     # A mean under weights that nearly cancel is lost in rounding.
     unstable |= coverage.abs() < 0.05 * weights.abs().sum(1)
     return (

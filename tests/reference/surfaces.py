@@ -37,6 +37,7 @@ def _directions(normalized, model):
 def sphere_hits(positions, radii, viewmat, K, width, height, model, near, far):
     """As `(H, W, N)`: the hits, their closeness, distance along the ray and camera z. Then the mask."""
     c, focal = positions @ viewmat[:3, :3].T + viewmat[:3, 3], K.diagonal()[:2]
+    radii = radii * viewmat[:3, :3].norm() / math.sqrt(3)
     normalized = (_places(K, width, height) - K[:2, 2]) / focal
     if model == "ortho":
         distance, pixel, slope = c[:, 2], 1 / focal.prod().abs().sqrt(), 1

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from renderkit import ops
+from renderkit.ops.room import Room
+from tests.agreement import assert_near
 from tests.cloud_scenes import SIZE, TRANSFORM, VIEWMAT, globe, plain, rays, seen, traced_ball
 
 FOCAL = 10
@@ -20,6 +22,7 @@ ROOM = {
 BALL = {"type": "spheres", "positions": [0.1, 0, 0], "radius": 0.7, "colors": [0, 0, 1], "shading": "flat"}
 NEAR_DISC = {"type": "points", "positions": [-0.3, 0.2, 1.2], "radius": 0.9, "colors": [1, 0, 1]}
 FAR_DISC = {"type": "points", "positions": [0.6, -0.2, -1], "radius": 1.1, "colors": [0.3]}
+ODD_ROWS = {key: value[1::2] for key, value in ROOM.items()}
 
 
 def pixels_squared(position):
@@ -59,12 +62,54 @@ def composed(blocks):
         [NEAR_DISC, ROOM],
         [FAR_DISC, BALL, ROOM, {**NEAR_DISC, "points_per_pixel": 4}],
         [BALL, FAR_DISC, {**NEAR_DISC, "points_per_pixel": 4}],
+        [BALL, FAR_DISC, NEAR_DISC],
+        [{key: value[::2] for key, value in ROOM.items()} | {"blur": 0.3 + 1e-6}, ODD_ROWS],
     ],
 )
 def test_a_mixed_scene_is_its_items_blended_in_order(space, blocks):
     frame = space(*blocks, camera=CAMERA).render()
     for plane, wanted in zip(frame, composed(blocks), strict=True):
         assert plain(plane) == pytest.approx(wanted, abs=2e-4)
+
+
+def test_smoke_and_a_ball_lie_between_the_discs_of_one_cloud(space):
+    blocks = [ROOM, BALL, NEAR_DISC, FAR_DISC]
+    for plane, wanted in zip(space(*blocks, camera=CAMERA).render(), composed(blocks), strict=True):
+        # Where less than 1e-3 is at stake, a disc takes the smoke that is in front of the first.
+        assert plain(plane) == pytest.approx(wanted, abs=4e-3)
+        assert np.abs(plain(plane) - wanted).mean() < 2e-5
+
+
+def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
+    """Half the fog's opacity of 0.9 lies on each side of the middle, and a step is an eighth of the way."""
+    fog = {
+        "type": "mvp",
+        "positions": [0, 0, 0],
+        "scales": 1,
+        "template": [[[[0, 0, 1, 0.45]]]],
+        "fade_scale": 0,
+    }
+    camera = {"model": "ortho", "position": [0, 0, 4.0625], "look_at": [0, 0, 0], "height": 1}
+    for z in np.linspace(-1.2, 1.2, 17):
+        disc = {"means": [[0, 0, z]], "scales": [[30, 30, 0.001]], "colors": "red", "opacities": 0.9}
+        scene = space(disc, fog, camera=camera, size=(5, 5))
+        color, in_front = scene.render().color[2, 2], 0.45 * np.clip(1 - z, 0, 2)
+        assert color.tolist() == pytest.approx([0.9 * (1 - in_front), 0, 0.09 + 0.9 * in_front], abs=1e-4)
+        color[0].backward()
+        assert scene.objects["a"].means.grad[0, 2].item() == pytest.approx(0.405 * (abs(z) < 1), abs=1e-3)
+
+
+@pytest.mark.parametrize("z", [-3, 3])
+def test_volumes_that_are_apart_are_stacked_as_they_would_be_interleaved(space, device, z):
+    fog = {"type": "mvp", "positions": [0, 0, z], "scales": 0.5, "resolution": 8, "densities": 0.5}
+    scene = space(
+        {"random": {"count": 40}}, fog, BALL, camera={"position": [0, 0.3, 6], "look_at": [0, 0, 0]}
+    )
+    stacked = scene.render()
+    with Room(torch.device(device)).used():  # as in a CUDA graph, where nothing can be read back
+        interleaved = scene.render()
+    for plane, wanted in zip(interleaved, stacked, strict=True):
+        assert_near(plane, wanted.cpu(), 1e-5)
 
 
 def test_a_ball_hides_what_is_behind_it_and_changes_nothing_beside_it(space):
@@ -107,6 +152,7 @@ def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
         {"random": {"count": 30}, "transform": TRANSFORM},
         {"type": "spheres", "random": {"count": 9}, "gamma": 0.1, "up": "z"},
         {"type": "points", "positions": globe(50), "radius": 0.2, "shading": "lambert"},
+        {"type": "mvp", "random": {"count": 5}, "resolution": 6, "densities": 0.3},
         camera={"blend_range": 20},
     )
     viewmats = torch.tensor(np.stack([VIEWMAT, VIEWMAT[:, [1, 2, 0, 3]]]), device=device)
@@ -115,7 +161,7 @@ def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
     second = scene.render(camera=camera._replace(viewmat=viewmats[1]))
     assert torch.allclose(both.color[1], second.color, atol=1e-5)
     sum(plane.square().sum() for plane in both).backward()
-    assert len(list(scene.parameters())) == 14
+    assert len(list(scene.parameters())) == 20
     for name, value in scene.named_parameters():
         assert value.grad.isfinite().all() and value.grad.any(), name
 

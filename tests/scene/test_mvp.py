@@ -1,5 +1,7 @@
 """Boxes of voxels in scenes: typed, generated and from files."""
 
+import json
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -26,6 +28,7 @@ FOG = {
     "fade_scale": 0,
     "step": 0.01,
 }
+IDENTITY_WARP = [[[[x, y, z] for x in (-1, 1)] for y in (-1, 1)] for z in (-1, 1)]
 
 
 def centre(plane):
@@ -127,9 +130,39 @@ def test_objects_with_the_same_grids_interleave_exactly(space):
     )
 
 
-def test_objects_with_other_grids_are_stacked(space):
-    far = FOG | {"template": [[[[1, 0, 0, 0.25]] * 2]], "positions": [0, 0, -3]}
-    assert centre(space(FOG, far, camera=FRONT).render().color) == pytest.approx([0.75, 0.5, 0.5], abs=1e-4)
+@pytest.mark.parametrize(
+    "keys",
+    [{"resolution": 47}, {"fade_scale": 1e-6}, {"warp": IDENTITY_WARP}],
+    ids=lambda keys: next(iter(keys)),
+)
+def test_objects_with_other_grids_and_fades_leave_no_seam(space, keys):
+    fog = {"type": "mvp", "scales": 0.9, "densities": 2}
+    red, blue = (fog | {"positions": [x, 0, 0], "colors": c} for x, c in [(-0.2, "red"), (0.2, "blue")])
+    got, want = (space(red, blue | changes, camera=FRONT).render() for changes in (keys, {}))
+    assert (got.color - want.color).abs().max() < 1.5 / 255
+    assert want.color[16, 24].tolist() == pytest.approx([0.5, 0, 0.5], abs=0.01)
+
+
+@pytest.mark.parametrize("size", [0.02, 1e-3, 1e-4])
+def test_a_speck_beside_a_large_fog_is_sampled_as_finely_as_alone(space, size):
+    speck = {"type": "mvp", "positions": [0, 0, 0], "scales": size, "colors": "red", "densities": 0.5}
+    fog = FOG | {"positions": [0, 0, -1.5], "colors": "blue", "densities": 0.2, "step": 0.02}
+    camera = {"position": [0, 0, 4 * size], "look_at": [0, 0, 0], "near": size}
+    both, alone = (space(*blocks, camera=camera).render().color for blocks in ([speck, fog], [speck]))
+    assert (both[..., 0] - alone[..., 0]).abs().max() < 1 / 255 and alone.max() > 0.5
+    assert centre(both)[2] == pytest.approx(0.1, abs=1e-3)
+
+
+def test_a_scene_s_named_templates_share_one_budget(scene_file, monkeypatch):
+    monkeypatch.setattr("renderkit.primitives.mvp.model._VOXEL_BUDGET", 60 * 10**3 + 100)
+
+    def resolutions(*counts):
+        objects = {f"o{k}": {"type": "mvp", "random": {"count": count}} for k, count in enumerate(counts)}
+        scene = renderkit.load(scene_file(json.dumps({"objects": objects})), device="cpu")
+        return [model.template.shape[1] for _, model in scene.objects.items()]
+
+    assert resolutions(60) == [10] and resolutions(*[1] * 60) == [10] * 60
+    assert resolutions(1, 59) == [31, 8]
 
 
 def test_a_sphere_sits_inside_the_smoke(space):

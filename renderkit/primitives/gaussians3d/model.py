@@ -10,7 +10,7 @@ from torch import Tensor
 
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
-from renderkit.ops.gaussians3d import draw_split
+from renderkit.ops.gaussians3d import Gaussians, Splats, draw_split
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
@@ -56,16 +56,19 @@ class Model(SpatialPrimitive):
             "colors": draw.uniform(0, 1, (count, 3)),
         }
 
+    def draw_key(self) -> object:
+        return self.spec.type
+
     def draw(self, parts: Sequence[Part], view: View) -> Frame:
         assert view.camera
-        means, quats, scales, opacities, colors, harmonics = op_arrays([part.arrays for part in parts])
-        frame = draw_split(
-            means, quats, scales, opacities, colors, harmonics, view.camera,
-            antialiased=self.spec.antialiased, blur=self.spec.blur,
-            near=view.near, far=view.far, limit=view.limit,
-        )  # fmt: skip
-        grey = not harmonics.shape[1] and all(part.arrays["colors"].shape[1] == 1 for part in parts)
-        return frame._replace(color=frame.color[..., :1]) if grey else frame
+        if len({*map(_filter_of, parts)}) > 1:
+            return self.volume(parts, view).rasterize()
+        frame = draw_split(_by_filter(parts)[0], view.camera, view.near, view.far)
+        return frame._replace(color=frame.color[..., :1]) if _is_grey(parts) else frame
+
+    def volume(self, parts: Sequence[Part], view: View) -> Splats:
+        assert view.camera
+        return Splats(_by_filter(parts), view.camera, view.near, view.far, grey=_is_grey(parts))
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         means, opacities, colors = self.means[rows], self.opacities[rows], self.colors[rows]
@@ -92,6 +95,25 @@ class Model(SpatialPrimitive):
         return (
             "a round Gaussian looks the same at any turn; give three `scales`" if self.ignores(key) else None
         )
+
+
+def _filter_of(part: Part) -> tuple[bool, float]:
+    assert isinstance(part.spec, Spec)
+    return part.spec.antialiased, part.spec.blur
+
+
+def _by_filter(parts: Sequence[Part]) -> list[Gaussians]:
+    """The objects, joined where they have the same screen-space filter."""
+    groups: dict[tuple[bool, float], list[Tensors]] = {}
+    for part in parts:
+        groups.setdefault(_filter_of(part), []).append(part.arrays)
+    return [Gaussians._make([*op_arrays(objects), *settings]) for settings, objects in groups.items()]
+
+
+def _is_grey(parts: Sequence[Part]) -> bool:
+    objects = [part.arrays for part in parts]
+    shaded = any("harmonics" in arrays and arrays["harmonics"].shape[1] for arrays in objects)
+    return not shaded and all(arrays["colors"].shape[1] == 1 for arrays in objects)
 
 
 def op_arrays(objects: Sequence[Tensors]) -> list[Tensor]:

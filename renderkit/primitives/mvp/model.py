@@ -1,6 +1,7 @@
 """Volumetric primitives as a module."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -13,7 +14,9 @@ from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
-from renderkit.ops.mvp import LARGEST, SMALLEST, draw
+from renderkit.ops.marching import MOST_STRIDE
+from renderkit.ops.medium import Layout, Medium
+from renderkit.ops.mvp import LARGEST, SMALLEST
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.goal import Goal
@@ -23,14 +26,15 @@ from renderkit.primitives.mvp.shapes import named_templates
 from renderkit.primitives.parameter import LogSpace, Parameter, UnitSpace
 from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
 
-# Named templates have this resolution, or less if they would pass this many voxels in all.
+# Named templates have this resolution, or less if a scene's would pass this many voxels in all.
 _RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
 # The default step is half a voxel, as if a box had at least this many. But no box takes more steps than these
 # across its shortest side, or along its longest.
 _LEAST_CELLS, _USUAL_MOST_ACROSS, _USUAL_MOST_ALONG = 8, 2**10, 2**16
 _MOST_STEPS = 2**20
 # Objects that are drawn together share the finest of their steps, down to this share of the coarsest.
-_FINEST_SHARE = 1 / 16
+# That is halved for an object until it is at most this many of its own steps.
+_FINEST_SHARE, _MOST_UNDERSAMPLING = 1 / 16, 2
 # For framing, boxes are cut into about this many parts in all, and those are left out that are so thin
 # that a whole box of the same would be under this opacity.
 _PARTS, _MOST_PARTS_A_SIDE = 20_000, 12
@@ -67,6 +71,20 @@ class Model(SpatialPrimitive):
         }
 
     @classmethod
+    def budgeted(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
+        """Shares the voxel budget of named templates evenly among objects; what one leaves, others get."""
+        counts = {index: _boxes_to_resolve(spec, stored[index]) for index, spec in enumerate(specs)}
+        waiting = Counter(filter(None, counts.values()))
+        budget, resolutions = _VOXEL_BUDGET, {}
+        for count in sorted(waiting):
+            resolutions[count] = _affordable_resolution(budget / waiting.total(), count)
+            budget = max(budget - waiting.pop(count) * count * resolutions[count] ** 3, 0)
+        return [
+            spec.model_copy(update={"resolution": resolutions[count]}) if (count := counts[index]) else spec
+            for index, spec in enumerate(specs)
+        ]
+
+    @classmethod
     def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
         for key in ("template", "warp"):
             if len(shape := np.shape(values.get(key, ()))) == 5:
@@ -97,8 +115,7 @@ class Model(SpatialPrimitive):
         return cls(spec.model_copy(update=derived), arrays)
 
     def draw_key(self) -> object:
-        grids = [array.shape[1:4] for key, array in self.arrays().items() if key in ("template", "warp")]
-        return super().draw_key(), grids
+        return self.spec.type
 
     def moved_arrays(self, by: Move) -> Tensors:
         """Densities are by length, so enlarging lowers them."""
@@ -109,16 +126,23 @@ class Model(SpatialPrimitive):
         return arrays
 
     def draw(self, parts: Sequence[Part], view: View) -> Frame:
-        steps, objects = [*map(_step, parts)], [_op_arrays(part.arrays) for part in parts]
-        positions, rotations, inverse_scales, template, *warp = joined(objects, objects[0])
-        boxes = positions, rotations, inverse_scales, template, warp[0] if warp else None
-        frame = draw(
-            boxes, view.camera, max(min(steps), _FINEST_SHARE * max(steps)),
-            self.spec.fade_scale, self.spec.fade_exponent,
-            near=view.near, far=view.far, limit=view.limit,
-        )  # fmt: skip
+        return self.volume(parts, view).march()
+
+    def volume(self, parts: Sequence[Part], view: View) -> Medium:
+        assert view.camera
         grey = all(_is_grey(part.arrays) for part in parts)
-        return frame._replace(color=frame.color[..., :1]) if grey else frame
+        parts = [part for part in parts if len(part.arrays["positions"])] or parts[:1]
+        step, strides = _shared_step([*map(_step, parts)])
+        objects = [part.arrays for part in parts]
+        positions, quats, scales = joined(objects, ("positions", "quats", "scales"))
+        warps = [arrays["warp"].flatten(0, 3) for arrays in objects if "warp" in arrays]
+        return Medium(
+            positions, rotation_matrices(quats), 1 / scales,
+            _concatenated([_rgba_template(arrays).flatten(0, 3) for arrays in objects]),
+            _concatenated(warps) if warps else None,
+            [*map(_layout, parts, strides)], [len(arrays["positions"]) for arrays in objects],
+            step, view.camera, view.near, view.far, grey,
+        )  # fmt: skip
 
     @torch.no_grad()
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
@@ -155,11 +179,22 @@ class Model(SpatialPrimitive):
         return {"template": (0.0, math.inf)}
 
 
+def _boxes_to_resolve(spec: ObjectSpec, stored: Arrays) -> int:
+    """How many of the object's boxes get a named template whose resolution is left to choose."""
+    assert isinstance(spec, Spec)
+    if spec.resolution or not (spec.shapes or (spec.template is None and "template" not in stored)):
+        return 0
+    return spec.random.count if spec.random else len(np.atleast_1d(stored.get("positions", spec.positions)))
+
+
+def _affordable_resolution(voxels: float, count: int) -> int:
+    return max(min(_RESOLUTION, int((voxels / max(count, 1)) ** (1 / 3))), _LEAST_RESOLUTION)
+
+
 def _named_templates(spec: Spec, scales: Tensor) -> Tensor:
     shapes, count = spec.shapes or ["ball"], len(scales)
     check_rows({"template": len(shapes)}, count, spec.file or "positions")
-    affordable = int((_VOXEL_BUDGET / max(count, 1)) ** (1 / 3))
-    resolution = spec.resolution or max(min(_RESOLUTION, affordable), _LEAST_RESOLUTION)
+    resolution = spec.resolution or _affordable_resolution(_VOXEL_BUDGET, count)
     check_voxels(count * resolution**3, "template")
     return torch.from_numpy(named_templates(shapes, scales.numpy(), resolution, spec.seed, spec.shadow))
 
@@ -177,8 +212,27 @@ def _is_grey(arrays: Tensors) -> bool:
     return arrays["template"].shape[-1] == 2 and ("colors" not in arrays or arrays["colors"].shape[1] == 1)
 
 
-def _op_arrays(arrays: Tensors) -> Tensors:
-    """In the op's order, in RGB, and with the factors applied."""
+def _shared_step(steps: Sequence[float]) -> tuple[float, list[int]]:
+    """The step of objects that are marched together, and each one's stride in such steps."""
+    usual = max(min(steps), _FINEST_SHARE * max(steps))
+    halvings = (math.ceil(math.log2(usual / (_MOST_UNDERSAMPLING * step))) for step in steps)
+    divisors = [min(2 ** max(count, 0), MOST_STRIDE) for count in halvings]
+    return usual / (finest := max(divisors)), [finest // divisor for divisor in divisors]
+
+
+def _layout(part: Part, stride: int) -> Layout:
+    assert isinstance(part.spec, Spec)
+    warp = part.arrays["warp"].shape[1:4] if "warp" in part.arrays else (0, 0, 0)
+    template = part.arrays["template"].shape[1:4]
+    return Layout(tuple(template), tuple(warp), part.spec.fade_scale, part.spec.fade_exponent, stride)
+
+
+def _concatenated(arrays: list[Tensor]) -> Tensor:
+    return torch.cat(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def _rgba_template(arrays: Tensors) -> Tensor:
+    """In RGB and density, with the factors applied."""
     template = arrays["template"]
     if template.shape[-1] == 2:
         grey, density = template.unbind(-1)
@@ -187,10 +241,4 @@ def _op_arrays(arrays: Tensors) -> Tensors:
         ones = template.new_ones(len(template), 1)
         factors = [arrays.get("colors", ones).expand(-1, 3), arrays.get("densities", ones).view(-1, 1)]
         template = template * torch.cat(factors, 1)[:, None, None, None]
-    boxes = {
-        "positions": arrays["positions"],
-        "rotations": rotation_matrices(arrays["quats"]),
-        "inverse_scales": 1 / arrays["scales"],
-        "template": template,
-    }
-    return boxes | {"warp": arrays["warp"]} if "warp" in arrays else boxes
+    return template

@@ -119,7 +119,7 @@ class Spec(SpatialSpec):
     fade_exponent: Annotated[float, Field(strict=True, ge=1, le=1000)] = 8.0
     """The higher, the nearer to the faces the fade is."""
     resolution: Annotated[int, Field(strict=True, ge=4, le=512)] | None = None
-    """Voxels along each side of a named template. Default: 48, or fewer for more than 150 boxes."""
+    """Voxels along each side of a named template. Default: 48, or fewer past 150 such boxes in a scene."""
     seed: Seed = 0
     """The same seed gives the same `noise`."""
     shadow: Share = 0.6
@@ -137,9 +137,6 @@ class Spec(SpatialSpec):
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
         return super().inline_arrays() | ({"template": None} if self.shapes else {})
-
-    def draw_settings(self) -> dict[str, Any]:
-        return {key: value for key, value in super().draw_settings().items() if key != "step"}
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.primitives.mvp.bricks import bricks_of

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.ops.room import may_synchronize
 from renderkit.primitives.base import View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
@@ -31,6 +32,39 @@ class Model(CloudPrimitive):
     spec: Spec
 
     def draw(self, parts: Sequence[Part], view: View) -> ops.Frame:
+        assert view.camera
+        positions, radii, colors, opacities = self._discs(parts, view)
+        return ops.points(
+            positions, radii, colors, view.camera, points_per_pixel=self.spec.points_per_pixel,
+            opacities=opacities, near=view.near, far=view.far,
+        )  # fmt: skip
+
+    def layers(self, parts: Sequence[Part], view: View) -> list[ops.Frame]:
+        """Each pixel's nearest disc, its second nearest, and so on. Rims are see-through, so each counts."""
+        assert view.camera
+        positions, radii, colors, opacities = self._discs(parts, view)
+        if not len(positions):
+            return super().layers(parts, view)
+        frame, fragments = ops.points(
+            positions, radii, colors, view.camera, points_per_pixel=self.spec.points_per_pixel,
+            opacities=opacities, near=view.near, far=view.far, return_fragments=True,
+        )  # fmt: skip
+        per_point = (*frame.alpha.shape[:-2], len(positions))
+        columns = [(radii**2)[..., None], opacities[..., None], colors]
+        table = torch.cat([column.expand(*per_point, -1) for column in columns], -1).flatten(0, -2)
+        layers: list[ops.Frame] = []
+        for index, depth, dist2 in zip(*(array.unbind(-1) for array in fragments), strict=True):
+            present = index >= 0
+            if layers and may_synchronize() and not present.any():
+                break
+            found = table.index_select(0, index.clamp(min=0).flatten()).unflatten(0, index.shape)
+            found = found.where(present[..., None], 1)
+            alpha = (found[..., 1] * (1 - dist2 / found[..., 0]).clamp(min=0)).where(present, 0)
+            layers.append(ops.Frame(alpha[..., None] * found[..., 2:], alpha, depth.where(present, 0)))
+        return layers
+
+    def _discs(self, parts: Sequence[Part], view: View) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Positions, radii in pixels, shaded colours and opacities."""
         camera, spec = view.camera, self.spec
         assert camera
         objects = [part.arrays for part in parts]
@@ -42,10 +76,7 @@ class Model(CloudPrimitive):
         if spec.shading == "lambert":
             (normals,) = joined(objects, ["normals"])
             colors = lit(colors, self._cosines(normals, view), spec.light)
-        return ops.points(
-            positions, radii, colors, camera, points_per_pixel=spec.points_per_pixel,
-            opacities=opacities, near=view.near, far=view.far,
-        )  # fmt: skip
+        return positions, radii, colors, opacities
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         if self.in_pixels:  # how much they overlap depends on the camera

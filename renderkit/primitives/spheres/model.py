@@ -12,7 +12,7 @@ from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.lenses import dot, focal_length, in_camera, pixel_rays, pixel_sizes
+from renderkit.primitives.lenses import camera_scale, dot, focal_length, in_camera, pixel_rays, pixel_sizes
 from renderkit.primitives.spatial import Part, joined
 from renderkit.primitives.spheres.outlines import with_outline_gradient
 from renderkit.primitives.spheres.schema import Spec
@@ -50,7 +50,8 @@ class Model(CloudPrimitive):
         outlines = view.outlines and spec.gamma < _SOFT
         outlines &= any(tensor.requires_grad for tensor in (positions, radii, camera.viewmat, camera.K))
         if spec.shading == "lambert" or outlines:
-            features = _side_by_side(features, in_camera(positions, camera.viewmat), radii[..., None])
+            camera_radii = (radii * camera_scale(camera))[..., None]
+            features = _side_by_side(features, in_camera(positions, camera.viewmat), camera_radii)
         frame = ops.spheres(
             positions,
             radii,
