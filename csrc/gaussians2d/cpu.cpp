@@ -80,8 +80,13 @@ void differentiate(const Inputs& in, int n, Planes<C> gradients, int first_chann
   const auto [box, ellipse] = in.drawn_footprint(n);
   float sums[kSums<C>] = {};
   if (!box.empty()) {
-    gather<C, true>(ellipse, in.color(n) + first_channel, in.cutoff, box.moved(-box.left, -box.top),
-                    gradients.from(box.left, n / in.count * in.height + box.top), sums);
+    const Box local = box.moved(-box.left, -box.top);
+    const Planes<C> planes = gradients.from(box.left, n / in.count * in.height + box.top);
+    gather<C, true>(ellipse, in.color(n) + first_channel, in.cutoff, local, planes, sums);
+    if (!all_finite<C>(sums)) {
+      std::fill_n(sums, kSums<C>, 0.f);
+      gather<C, true, true>(ellipse, in.color(n) + first_channel, in.cutoff, local, planes, sums);
+    }
   }
   in.store_gradient<C>(n, !box.empty(), sums, first_channel, out);
 }

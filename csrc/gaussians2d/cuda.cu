@@ -251,7 +251,16 @@ __global__ void __launch_bounds__(kBlock, 4) differentiate(Inputs in, const floa
       const auto add = [&](const PixelGradient<C>& gradient, float u, float v, float q) {
         add_pixel<C>(sums, color, u, v, q <= limit ? falloff(q) : 0.f, gradient.values);
       };
-      gather(team, entry.ellipse, kSlack * in.cutoff, box.moved(-box.left, -box.top), read, add);
+      const Box local = box.moved(-box.left, -box.top);
+      gather(team, entry.ellipse, kSlack * in.cutoff, local, read, add);
+      if (!all_finite<C>(sums)) {
+        for (float& sum : sums) sum = 0.f;
+        gather(team, entry.ellipse, kSlack * in.cutoff, local, read,
+               [&](PixelGradient<C> gradient, float u, float v, float q) {
+                 for (float& value : gradient.values) value = masked_gradient(value, q, in.cutoff);
+                 add(gradient, u, v, q);
+               });
+      }
     }
 #pragma unroll
     for (int first = 0; first < kSums<C>; first += kOctet) team.share(team.total(sums + first), sums + first);

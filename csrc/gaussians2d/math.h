@@ -61,6 +61,23 @@ RK_HD void add_pixel(F* sums, const float* color, F u, F v, F weight, const F* g
   for (int k = 0; k < C; ++k) sums[kColor + k] += weight * gradient[k];
 }
 
+template <int C>
+RK_HD bool all_finite(const float* sums) {
+  float zero = 0.f;
+  for (int k = 0; k < kColor + C; ++k) zero += sums[k] - sums[k];
+  return zero == 0.f;
+}
+
+// The gradient of a pixel that the Gaussian did not draw meets a weight of zero, which is NaN unless it is
+// finite. So sums that are not finite are gathered again, with the pixels' gradients masked by this.
+// The two passes may round q to either side of the cut-off, so on that rim only finite gradients pass.
+template <class F>
+RK_HD F masked_gradient(F gradient, F q, float cutoff) {
+  constexpr float kInsideRim = 0.999f;
+  const float limit = cutoff * cutoff;
+  return q <= kInsideRim * limit || (q <= limit && gradient - gradient == 0.f) ? gradient : F{};
+}
+
 // The covariance is L·Lᵀ with L = [[l11, 0], [l21, l22]]; any signs.
 struct Cholesky {
   float l11, l21, l22;

@@ -81,8 +81,8 @@ RK_HD void splat(Ellipse e, const float* colors, float cutoff, Box box, Planes<C
 }
 
 // Adds the Gaussian's sums (math.h) over `box` to `sums`. With `kAnySize`, u and v may overflow outside the
-// ellipse, and are cleared there.
-template <int C, bool kAnySize>
+// ellipse, and are cleared there. `kMasked` applies `masked_gradient`.
+template <int C, bool kAnySize, bool kMasked = false>
 RK_HD void gather(Ellipse e, const float* color, float cutoff, Box box, Planes<C> gradients, float* sums) {
   constexpr int kStripRows = 64;  // float sums stay accurate over this many rows of the widest picture
   for (int top = box.top; top <= box.bottom; top += kStripRows) {
@@ -91,6 +91,9 @@ RK_HD void gather(Ellipse e, const float* color, float cutoff, Box box, Planes<C
     for_each_vector(e, cutoff, strip, gradients, [&](float* pixel, Floats u, Floats v, Floats weight) {
       Floats gradient[C];
       for (int k = 0; k < C; ++k) gradient[k] = load(pixel + k * gradients.stride);
+      for (int k = 0; kMasked && k < C; ++k) {
+        gradient[k] = keep(weight > 0.f, masked_gradient(gradient[k], u * u + v * v, cutoff));
+      }
       if constexpr (kAnySize) u = keep(weight > 0.f, u), v = keep(weight > 0.f, v);
       add_pixel<C>(lanes, color, u, v, weight, gradient);
     });

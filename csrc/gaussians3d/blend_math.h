@@ -172,7 +172,7 @@ struct Unblending {
     for (int k = 0; k <= C; ++k) contrast += layer.values[k] * upstream[k];
     transmittance /= 1.f - alpha;
     behind += alpha * contrast;
-    const T weight = alpha * transmittance;
+    const T weight = blended ? alpha * transmittance : T{};
     return {alpha < kMostAlpha ? weight * contrast : T{}, weight};
   }
 };
@@ -191,12 +191,16 @@ RK_HD Unblending<float, C> resume_pixel(const BlendInputs& in, Channels channels
   }
   // A pixel that blended nothing passes nothing on, not even the NaN of a loss that divides by its alpha.
   if (state.transmittance == 1.f) return Unblending<float, C>::outside();
-  if (channels.first > 0) return state;
-  if (grad.alpha) state.behind -= grad.alpha[pixel];
-  if (grad.depth) {
+  if (channels.first == 0 && grad.alpha) state.behind -= grad.alpha[pixel];
+  if (channels.first == 0 && grad.depth) {
     state.upstream[C] = grad.depth[pixel] / (1.f - state.transmittance);
     state.behind += state.upstream[C] * grad.states.depth[pixel];
   }
+  // A gradient that is not finite would turn the zero weights of the pixel's neighbours' splats into NaN. So
+  // it travels in the transmittance instead, which reaches only the splats that the pixel blended.
+  float total = state.behind;
+  for (int k = 0; k < C; ++k) total += state.upstream[k];
+  if (!is_finite(total)) state = {NAN, state.stop};
   return state;
 }
 

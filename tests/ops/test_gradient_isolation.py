@@ -1,0 +1,102 @@
+"""A pixel's gradient reaches only what drew that pixel, even if it is not finite."""
+
+import math
+
+import pytest
+import torch
+
+from renderkit import ops
+from tests import boxes
+from tests.agreement import assert_near
+from tests.clouds import cloud
+from tests.frames import leaves_of
+from tests.ops import test_medium
+from tests.surfaces import POINTS, SPHERES
+
+WIDTH, HEIGHT = 40, 24
+SHARED = ("viewmat", "K", "background")
+
+
+def plane_gaussians(count, width, height, sigma=1.5):
+    generator = torch.Generator().manual_seed(0)
+    means, factors, colors = (torch.rand(count, size, generator=generator) for size in (2, 3, 3))
+    factors = sigma * (factors + torch.tensor([0.4, -0.5, 0.4]))
+    return {"means": means * torch.tensor([width, height]), "cholesky": factors, "colors": colors + 0.1}
+
+
+def draw_plane(tensors, width, height):
+    return [ops.gaussians2d(**tensors, width=width, height=height)]
+
+
+def draw_splats(tensors, width, height):
+    *arrays, viewmat, K = tensors.values()
+    return ops.gaussians3d(*arrays, ops.Camera(viewmat, K, width, height))
+
+
+CASES = {
+    "gaussians2d": (draw_plane, lambda: plane_gaussians(60, WIDTH, HEIGHT)),
+    "gaussians3d": (draw_splats, lambda: cloud(120, WIDTH, HEIGHT, sigmas=(0.3, 2))),
+    "spheres": (SPHERES.draw, lambda: SPHERES.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
+    "points": (POINTS.draw, lambda: POINTS.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
+    "mvp": (boxes.draw, lambda: boxes.boxes(40, WIDTH, HEIGHT, size=0.12, warp=(2, 2, 2))),
+    "interleaved": (test_medium.draw, lambda: test_medium.scene(60, WIDTH, HEIGHT, density=0.1, sigma=0.05)),
+}
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("case", CASES)
+def test_one_bad_pixel_spoils_only_what_drew_it(device, case, value):
+    draw, make = CASES[case]
+    leaves = leaves_of(make(), device)
+    frame = draw(leaves, WIDTH, HEIGHT)
+    per_item = [leaf for name, leaf in leaves.items() if name not in SHARED]
+    reached = 0
+    for output in frame:
+        for pixel in [(12, 20), (7, 15), (16, 24), (0, 0)]:
+
+            def gradients(elsewhere, there, output=output, pixel=pixel):
+                upstream = torch.full_like(output, elsewhere)
+                upstream[pixel] = there
+                found = torch.autograd.grad(output, per_item, upstream, True, materialize_grads=True)
+                return [grad.reshape(len(grad), -1) for grad in found]
+
+            alone = torch.autograd.grad(frame[0][pixel].sum(), per_item, retain_graph=True)
+            for got, want, drew in zip(gradients(1, value), gradients(1, 0), _drawers(alone), strict=True):
+                assert_near(got[~drew], want[~drew].cpu(), 1e-5)
+                reached += not got[drew].isfinite().all()
+    assert reached
+
+
+def _drawers(grads):
+    """For each array, the rows of the primitives that have a gradient in any array of that length."""
+    touched = [grad.reshape(len(grad), -1).any(1) for grad in grads]
+    return [torch.stack([rows for rows in touched if len(rows) == len(own)]).any(0) for own in touched]
+
+
+@pytest.mark.parametrize("sigma", [1, 40])
+def test_a_gamma_loss_takes_no_nan_from_empty_pixels(device, sigma):
+    """There are so many rim pixels that the two passes round some to different sides of the cut-off."""
+    count, side = (20_000, 2000) if sigma == 1 else (12, 1500)
+    leaves = leaves_of(plane_gaussians(count, side, side, sigma), device)
+    (image,) = draw_plane(leaves, side, side)
+    assert (image == 0).float().mean() > 0.3
+    got = torch.autograd.grad(image.pow(1 / 2.2).sum(), list(leaves.values()), retain_graph=True)
+    want = torch.autograd.grad(image[image > 0].pow(1 / 2.2).sum(), list(leaves.values()))
+    for gradient, wanted in zip(got, want, strict=True):
+        assert_near(gradient, wanted.cpu(), 1e-4)
+
+
+@pytest.mark.parametrize("case", ["points", "mvp"])
+def test_a_covered_pixel_passes_nothing_to_the_background(device, case):
+    draw, make = CASES[case]
+    leaves = leaves_of(make() | {"background": torch.ones(3)}, device)
+    if case == "mvp":
+        leaves["template"] = 9 * leaves["template"]
+        frame = draw(leaves, WIDTH, HEIGHT, background=leaves["background"])
+    else:
+        frame = draw(leaves, WIDTH, HEIGHT)
+    covered = frame.alpha == 1 if case == "mvp" else frame.alpha > 0
+    upstream = torch.where(covered[..., None], math.nan, torch.ones_like(frame.color))
+    assert (
+        covered.any() and torch.autograd.grad(frame.color, leaves["background"], upstream)[0].isfinite().all()
+    )
