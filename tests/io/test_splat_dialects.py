@@ -310,6 +310,8 @@ def test_a_format_that_is_not_read_is_named(tmp_path, name, data, message):
 def test_a_loose_sog_is_known_by_its_folder_and_a_scene_of_that_name_is_not_one(tmp_path):
     (tmp_path / "meta.json").write_text('{"objects": {"a": {"file": "a.ply", "means": [0, 0, 0]}}}')
     refuse_unsupported(tmp_path)
+    (tmp_path / "meta.json").write_text('{"owner": "a lab", "files": ["a.jpg"]}')
+    refuse_unsupported(tmp_path)
     (tmp_path / "meta.json").write_text('{"means": {"files": []}}')
     with pytest.raises(InputError, match="is a SOG file"):
         refuse_unsupported(tmp_path)

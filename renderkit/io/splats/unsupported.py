@@ -19,8 +19,11 @@ _BY_SUFFIX = {
     **dict.fromkeys((".usd", ".usda", ".usdc", ".usdz"), ("a USD file", _EXPORT)),
     **dict.fromkeys((".pt", ".pth", ".ckpt"), ("a PyTorch checkpoint", _EXPORT)),
 }
-# A loose SOG is a folder of images and one of these, known by a key that no scene has.
-_BY_INDEX = {"lod-meta.json": (b'"filenames"', _STREAMED_SOG), "meta.json": (b'"files"', _SOG)}
+# A loose SOG is a folder of images and one of these, known by its keys: other programs use the name too.
+_BY_INDEX = {
+    "lod-meta.json": ((b'"filenames"',), _STREAMED_SOG),
+    "meta.json": ((b'"means"', b'"files"'), _SOG),
+}
 _HEAD_BYTES = 2**16
 
 
@@ -32,10 +35,11 @@ def unsupported_format(path: Path) -> str | None:
 def refuse_unsupported(path: Path) -> None:
     """Raises an `InputError` that names the format, if this file or folder is in one of them."""
     found = _BY_SUFFIX.get(path.suffix.lower()) if path.is_file() else None
-    for name, (key, about) in _BY_INDEX.items():
+    for name, (keys, about) in _BY_INDEX.items():
         index = path if path.name == name else path / name
         if not found and index.is_file():
             with index.open("rb") as file:
-                found = about if key in file.read(_HEAD_BYTES) else None
+                head = file.read(_HEAD_BYTES)
+            found = about if all(key in head for key in keys) else None
     if found:
         raise InputError(f"{path}: is {found[0]}, which renderkit does not read; {found[1]}")
