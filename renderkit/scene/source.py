@@ -43,10 +43,9 @@ class Source:
 
     def path(self, relative: str) -> Path:
         """Takes either kind of slash, so that a scene typed on Windows opens anywhere."""
-        if relative in self.typed_paths:
-            return Path(expanded(self.typed_paths[relative]))
-        exact = self.folder / expanded(relative)
-        return exact if exact.exists() else self.folder / relative.replace("\\", "/")
+        folder = Path() if relative in self.typed_paths else self.folder
+        typed = expanded(self.typed_paths.get(relative, relative))
+        return exact if (exact := folder / typed).exists() else folder / typed.replace("\\", "/")
 
     def require_values(self) -> None:
         for name, spec in self.spec.objects.items():

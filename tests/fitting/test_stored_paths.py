@@ -101,3 +101,8 @@ def test_names_need_not_be_utf8(cli, at_step_10, suffix):
     assert (summary["steps"], summary["settings"]["target"]) == (30, name + suffix)
     assert cli("render", f"runs/{name}").code == 0
     assert Path("out.png").read_bytes() == Path("runs", name, "render.png").read_bytes()
+
+
+def test_a_path_beside_the_scene_may_have_backslashes():
+    scene = renderkit.load("first", overrides={"objects.picture.file": r"first\model.safetensors"})
+    assert len(scene.objects["picture"].means) == 40
