@@ -162,10 +162,7 @@ def _renamed(path: Path, policy: OutputPolicy) -> Iterator[Path]:
     temporary = destination.with_name(f"{_PARTIAL}{os.getpid()}-{next(_serials)}{path.suffix}")
     try:
         temporary.unlink(missing_ok=True)  # left by a killed process that had this one's number
-        temporary.touch()
-        if destination.is_file():  # which may be private
-            with suppress(OSError, NotImplementedError):
-                temporary.chmod(0o600, follow_symlinks=False)
+        temporary.touch(0o600 if destination.is_file() else 0o666)  # the old file may be private
         yield temporary
         sync(temporary)
         policy.check(path)
