@@ -118,7 +118,7 @@ def test_running_out_of_memory_or_disk_keeps_the_checkpoint(cli, monkeypatch, fa
         if self.stage == 3 and fault == "memory":
             torch.empty(2**60, dtype=torch.uint8)
         elif self.stage == 3 and fault == "checkpoint":
-            patch.setattr(Path, "touch", lambda temporary: temporary.symlink_to("/dev/full"))
+            patch.setattr(Path, "touch", lambda temporary, _mode: temporary.symlink_to("/dev/full"))
         elif self.stage == 3:
             Path("run/log.jsonl").unlink()
             Path("run/log.jsonl").symlink_to("/dev/full")

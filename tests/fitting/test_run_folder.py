@@ -68,11 +68,11 @@ def test_a_disk_that_fills_at_any_file_costs_no_run(cli, monkeypatch):
     cli(*OLD)
     before, touch, room = contents(hidden=False), Path.touch, [0]
 
-    def filling(path):
+    def filling(path, mode):
         room[0] -= 1
         if room[0] < 0:
             raise OSError(errno.ENOSPC, "No space left on device")
-        touch(path)
+        touch(path, mode)
 
     monkeypatch.setattr(Path, "touch", filling)
     for files in range(20):
