@@ -1,9 +1,11 @@
 """The two kinds of failure that have a message for the user, and help in wording them."""
 
 import difflib
+import itertools
 from collections.abc import Iterable
 
 _SHOWN_CHARACTERS = 60
+_MAX_LISTED = 12
 
 
 class InputError(ValueError):
@@ -17,6 +19,12 @@ class MachineError(RuntimeError):
 def shown(text: str) -> str:
     """The start of a text from a file, quoted, with what cannot be seen spelled out."""
     return repr(text[:_SHOWN_CHARACTERS])
+
+
+def abridged(items: Iterable[str], limit: int = _MAX_LISTED) -> str:
+    """The first `limit` items with commas between them, and then `...` if there are more."""
+    first = list(itertools.islice(items, limit + 1))
+    return ", ".join(first[:limit] + ["..."] * (len(first) > limit))
 
 
 def beginning(head: bytes) -> str:

@@ -18,7 +18,7 @@ from renderkit.cli.common import (
     say,
 )
 from renderkit.cli.startup import load_torch
-from renderkit.errors import InputError
+from renderkit.errors import InputError, abridged
 from renderkit.io.writing import OutputPolicy, write_text
 
 _LISTED_ORPHANS = 20
@@ -65,7 +65,7 @@ def run(options: argparse.Namespace) -> int:
         used += images
     orphans = [str(path) for path in find_orphans(suite, options.golden, used)]
     if orphans:
-        listed = ", ".join(orphans[:_LISTED_ORPHANS] + ["..."] * (len(orphans) > _LISTED_ORPHANS))
+        listed = abridged(orphans, _LISTED_ORPHANS)
         warnings.warn(f"no scene uses {len(orphans):,} golden image(s): {listed}", stacklevel=1)
     statuses = [result.status for result in results]
     counts = {status: statuses.count(status) for status in ("passed", "failed", "updated", "invalid")}

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterable
 
-from renderkit.errors import suggestion
+from renderkit.errors import abridged, suggestion
 from renderkit.fitting.knobs import knob_names
 from renderkit.scene.module import Scene, background_of, rig_of
 from renderkit.scene.source import Source
-
-_MOST_LISTED = 12
 
 
 def optimised(source: Source, scene: Scene, *, from_target: bool) -> list[str]:
@@ -56,6 +54,4 @@ def _advice(pattern: str, scene: Scene, arrays: list[str], knobs: list[str], fro
     )
     if not reason and ("did you mean" in slip or not siblings):
         return suggestion(pattern, siblings or names)
-    names = siblings or names
-    more = ", ..." if len(names) > _MOST_LISTED else ""
-    return f"{reason}; these can be fitted: {', '.join(names[:_MOST_LISTED]) or 'none'}{more}"
+    return f"{reason}; these can be fitted: {abridged(siblings or names) or 'none'}"

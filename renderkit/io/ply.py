@@ -3,7 +3,7 @@
 import io
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, beginning, shown, suggestion
+from renderkit.errors import InputError, abridged, beginning, shown, suggestion
 from renderkit.io.files import numbered_lines, require_file
 from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 from renderkit.limits import MAX_PLY_HEADER_BYTES, check_count
@@ -28,6 +28,7 @@ _TYPE_NAMES = {code: name for name, code in reversed(_TYPES.items())}
 
 _HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)")
 _TEXT_ROWS_AT_ONCE = 8192
+_LISTED_PARTS = 20
 _SPARE_BYTES = 2  # a line end after the last row
 
 
@@ -108,6 +109,13 @@ def open_ply(path: Path) -> Ply:
     if not ply.encoding:
         raise InputError(f"{path}: the header has no 'format' line")
     return ply
+
+
+def describe_parts(columns: Sequence[str], elements: Mapping[str, int]) -> list[str]:
+    """Phrases for a warning: one that names the columns, and one that counts the elements of each kind."""
+    parts = [f"{len(columns):,} column(s): {abridged(map(shown, columns), _LISTED_PARTS)}"] if columns else []
+    counts = islice(elements.items(), _LISTED_PARTS)
+    return parts + [f"{count:,} {shown(name)} element(s)" for name, count in counts]
 
 
 def write_ply(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, abridged
 from renderkit.io.captures import colmap_binary, colmap_text
 from renderkit.io.captures.finder import scales_of, tidy
 from renderkit.io.captures.frames import Frame, find_shots, finite_points
@@ -32,12 +32,10 @@ def read(given: Path, models: Sequence[Path]) -> Capture:
     images_file = max(listed, key=lambda path: len(listed[path]))
     model, images = images_file.parent, listed.pop(images_file)
     if listed:
-        others = ", ".join(
-            f"{path.parent} ({len(views):,} views)" for path, views in list(listed.items())[:5]
-        )
+        others = abridged(f"{path.parent} ({len(views):,} views)" for path, views in listed.items())
         warnings.warn(
             f"{given}: read the largest model, {model} ({len(images):,} views), and left out {len(listed):,} "
-            f"more: {others}{', ...' * (len(listed) > 5)}; name a model's folder to read that one",
+            f"more: {others}; name a model's folder to read that one",
             stacklevel=2,
         )
     cameras_file = _required(model, "cameras")

@@ -2,21 +2,19 @@
 
 import re
 import warnings
-from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import shown
 from renderkit.io.clouds.columns import BYTE, WORD
 from renderkit.io.clouds.model import Cloud
+from renderkit.io.ply import describe_parts
 
 _GEOMETRY = ("face", "edge", "tristrips")
 _OPACITY = re.compile(r"(.*[\W_])?(alpha|opacity)", re.IGNORECASE)
 _COLOR = re.compile(r"(.*[\W_])?(red|green|blue|rgba?|colou?rs?|gr[ae]y)([\W_].*)?|[rgb]", re.IGNORECASE)
-_MAX_NAMES_SHOWN = 20
 # In 8-bit levels: above the error of six decimals, and below a step of 16 bits.
 _ROUNDING_TOLERANCE = 1e-3
 
@@ -34,13 +32,13 @@ def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
         if _OPACITY.fullmatch(name) or (cloud.colors is None and _COLOR.fullmatch(name))
     ]
     elements = {name: count for name, count in cloud.ignored_elements.items() if name in _GEOMETRY}
-    if parts := _describe(columns, elements):
+    if parts := describe_parts(columns, elements):
         warnings.warn(f"{path}: its points are drawn without {'; '.join(parts)}", stacklevel=2)
 
 
 def warn_of_unwritten(path: Path, cloud: Cloud) -> None:
     """Warns of all that the file written at `path` lacks of the cloud's source."""
-    parts = _describe(cloud.ignored_columns, cloud.ignored_elements)
+    parts = describe_parts(cloud.ignored_columns, cloud.ignored_elements)
     if cloud.colors is not None:
         levels = cloud.colors * BYTE
         if rounded := int((~(abs(levels - np.rint(levels)) < _ROUNDING_TOLERANCE)).any(1).sum()):
@@ -49,9 +47,3 @@ def warn_of_unwritten(path: Path, cloud: Cloud) -> None:
         parts.append(f"which axis is up, so draw it with `up: {cloud.up}`")
     if parts:
         warnings.warn(f"{path}: does not keep {'; '.join(parts)}", stacklevel=2)
-
-
-def _describe(columns: Sequence[str], elements: Mapping[str, int]) -> list[str]:
-    names = ", ".join([*map(shown, columns[:_MAX_NAMES_SHOWN]), *["..."] * (len(columns) > _MAX_NAMES_SHOWN)])
-    parts = [f"{len(columns):,} column(s): {names}"] if columns else []
-    return parts + [f"{count:,} {shown(name)} element(s)" for name, count in elements.items()]

@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from renderkit.errors import shown
+from renderkit.errors import abridged, shown
 from renderkit.io import DEFAULT_BLUR
-from renderkit.io.ply import Ply
+from renderkit.io.ply import Ply, describe_parts
 from renderkit.io.splats.model import DEFAULT_UP, Splats, Vector
 
 _BRUSH_BLUR = 0.1
@@ -20,7 +20,6 @@ _RENDERING_KEY = re.compile(
     r"ax[ie]s\b|coordinate|transform\b|offset|\b(2dgs|3dgut)\b"
 )
 _AUTHOR_KEY = re.compile(r"(generated|exported|created|written) ")
-_MAX_NAMES_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -65,8 +64,9 @@ def read_settings(ply: Ply) -> Settings:
             case _ if _RENDERING_KEY.search(key) and not _AUTHOR_KEY.match(key):
                 ignored.append(comment)
     if ignored:
+        listed = abridged(map(shown, ignored))
         warnings.warn(
-            f"{ply.path}: ignored {len(ignored):,} comment(s) that may change the image: {_listed(ignored)}",
+            f"{ply.path}: ignored {len(ignored):,} comment(s) that may change the image: {listed}",
             stacklevel=2,
         )
     return settings if blur is None else replace(settings, blur=blur)
@@ -87,15 +87,13 @@ def comments_for(splats: Splats) -> list[str]:
 def warn_of_unread(ply: Ply, read: Mapping[str, Collection[str]]) -> None:
     """Names the columns and elements of the file that are not among those `read`, by element."""
     columns = [name for key, names in read.items() for name in ply.elements[key].properties.keys() - names]
-    parts = [f"{len(columns):,} column(s): {_listed(sorted(columns))}"] if columns else []
-    others = [one for name, one in ply.elements.items() if name not in read and one.count and one.properties]
-    parts += [f"{one.count:,} {shown(one.name)} element(s)" for one in others[:_MAX_NAMES_SHOWN]]
-    if parts:
+    others = {
+        name: one.count
+        for name, one in ply.elements.items()
+        if name not in read and one.count and one.properties
+    }
+    if parts := describe_parts(sorted(columns), others):
         warnings.warn(f"{ply.path}: ignored {'; '.join(parts)}", stacklevel=2)
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join([*map(shown, names[:_MAX_NAMES_SHOWN]), *["..."] * (len(names) > _MAX_NAMES_SHOWN)])
 
 
 def _numbers(text: str) -> list[float]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from renderkit.errors import abridged
 from renderkit.io import DEFAULT_BLUR, USUAL_SPZ_AXES
 
 _HEAD, _CODE, _NUMBER = struct.Struct("<II"), struct.Struct("<I"), struct.Struct("<d")
@@ -20,7 +21,6 @@ _AXES_BY_CODE = (
 )
 # LichtFeld Studio's record says only which build wrote the file.
 _PROVENANCE = b'{"lichtfeld_provenance"'
-_MAX_TYPES_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Extensions:
         if ignored:
             warnings.warn(
                 f"{path}: {len(ignored):,} of its SPZ extensions are ignored, as unknown or damaged: "
-                f"{', '.join(ignored[:_MAX_TYPES_SHOWN])}",
+                f"{abridged(ignored)}",
                 stacklevel=2,
             )
         return cls(axes, blur)
