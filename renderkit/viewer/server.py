@@ -12,7 +12,7 @@ from renderkit.scene.build import build_scene
 from renderkit.scene.module import rig_of
 from renderkit.viewer.feed import Feed, News
 from renderkit.viewer.stage import BROWSER_FOV, Stage
-from renderkit.viewer.threads import in_background
+from renderkit.viewer.threads import run_in_daemon_thread
 from renderkit.viewer.window import FAULTS, SETTLE_SECONDS, Showing, Window, described
 
 _POLL_SECONDS = 0.25
@@ -38,7 +38,7 @@ class Viewer:
 
     def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
         """Runs until `stop` is set. Another thread renders, since a kernel cannot be interrupted."""
-        loop = in_background(lambda: self._loop(server, stop))
+        loop = run_in_daemon_thread(lambda: self._loop(server, stop))
         # The signal's handler sets `stop` on this thread, which therefore must not wait on it.
         while not (loop.done() or stop.is_set()):
             wait([loop], 0.05)

@@ -8,7 +8,7 @@ from typing import TypeVar
 _Result = TypeVar("_Result")
 
 
-def in_background(function: Callable[[], _Result]) -> Future[_Result]:
+def run_in_daemon_thread(function: Callable[[], _Result]) -> Future[_Result]:
     """Calls the function on a daemon thread. An executor's threads would be joined at exit."""
     future: Future[_Result] = Future()
 

@@ -16,7 +16,7 @@ from websockets.http11 import Request
 
 from renderkit.errors import MachineError
 from renderkit.viewer.access import AccessDeniedError, AccessPolicy
-from renderkit.viewer.threads import in_background
+from renderkit.viewer.threads import run_in_daemon_thread
 
 # Viser would wait several times as long for a connection that a browser has opened and left idle.
 _STOP_SECONDS = 1.0
@@ -57,4 +57,4 @@ def serving(access: AccessPolicy, port: int, label: str) -> Iterator[viser.Viser
         yield server
     finally:
         with redirect_stdout(io.StringIO()):
-            wait([in_background(server.stop)], _STOP_SECONDS)
+            wait([run_in_daemon_thread(server.stop)], _STOP_SECONDS)

@@ -21,7 +21,7 @@ from renderkit.scene.outputs import depth_range, pictures_of
 from renderkit.scene.rig import camera_of
 from renderkit.viewer.panel import Panel
 from renderkit.viewer.stage import HOME_DISTANCE, SPREAD, Pose, Stage, as_yaml
-from renderkit.viewer.threads import in_background
+from renderkit.viewer.threads import run_in_daemon_thread
 
 MAX_SIDE = 4096
 # A camera that has not moved for this long gets a sharp picture.
@@ -139,7 +139,7 @@ class Window:
     def _refine(self, render: Callable[[], _Rendered]) -> _Rendered | None:
         """Renders on another thread, so that the camera can move meanwhile. None until that is done."""
         if self._refinement is None:
-            self._refinement = self._drawn, in_background(render)
+            self._refinement = self._drawn, run_in_daemon_thread(render)
             self._refinement[1].add_done_callback(lambda _: self.wake())
         view, future = self._refinement
         if not future.done():
