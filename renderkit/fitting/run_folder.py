@@ -1,4 +1,4 @@
-"""A run's folder: which files in it are the run's, its lock, and putting new results in place.
+"""A run's folder: which files in it are the run's, and putting new results in place.
 
 Results are written to the subfolder `.pending`, and renamed into the run once all are whole. A fit that is to
 replace an earlier run keeps its checkpoint and log there too, until it has finished. The manifest is written
@@ -7,19 +7,19 @@ last and moved last, so one that is found in `.pending` means that a killed fit 
 Nothing here imports torch.
 """
 
-import fcntl
 import json
 import math
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
 from renderkit.fitting.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
+from renderkit.fitting.locks import flock, is_locked, run_lock
 from renderkit.fitting.manifest import (
     MANIFEST,
     Checksums,
@@ -96,7 +96,7 @@ class RunFolder:
         if self.of_capture and holds_poses(self.path):
             raise InputError(f"{self.path}: holds a capture; give -o for a folder of the run's own")
         if (self.path / LIVE).is_dir():
-            with self._locked(fcntl.LOCK_SH):
+            with run_lock(self.path, shared=True):
                 pass
         self._check_earlier_run(resume=resume, overwrite=overwrite)
         if not (resume and (self.state_folder / CHECKPOINT).exists()):  # a finished one writes nothing
@@ -135,7 +135,7 @@ class RunFolder:
     def occupied(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
         """Keeps other fits out, until this one ends or is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with self._locked(fcntl.LOCK_EX):
+        with run_lock(self.path):
             if read_manifest(self.path / PENDING) is not None:
                 self._move_results()
             self._check_earlier_run(resume=resume, overwrite=overwrite)
@@ -148,7 +148,7 @@ class RunFolder:
         shutil.rmtree(folder, ignore_errors=True)  # a killed run's
         folder.mkdir(exist_ok=True)
         try:
-            with _flock(folder, fcntl.LOCK_EX):
+            with flock(folder):
                 yield folder
         finally:
             # A viewer may leave a request between the folder's emptying and its removal, but not two.
@@ -317,17 +317,6 @@ class RunFolder:
         move_into_place(pending / MANIFEST, self.path / MANIFEST)
         _remove(pending)
 
-    @contextmanager
-    def _locked(self, mode: int) -> Iterator[None]:
-        with ExitStack() as stack:
-            try:
-                stack.enter_context(_flock(self.path, mode | fcntl.LOCK_NB))
-            except BlockingIOError:
-                raise InputError(
-                    f"{self.path}: another fit is running there; stop it, or give -o for another folder"
-                ) from None
-            yield
-
 
 def view_path(folder: Path, stem: str) -> Path:
     return folder / VIEWS / f"{stem}{_VIEW_END}"
@@ -335,30 +324,7 @@ def view_path(folder: Path, stem: str) -> Path:
 
 def fit_is_running(run: Path) -> bool:
     """Whether a fit is running in the folder. A killed one leaves `.live` behind, but not its lock."""
-    try:
-        with _flock(run / LIVE, fcntl.LOCK_SH | fcntl.LOCK_NB) as locked:
-            return not locked  # where there are no locks, the folder is all there is to go by
-    except BlockingIOError:
-        return True
-    except OSError:
-        return False
-
-
-@contextmanager
-def _flock(folder: Path, mode: int) -> Iterator[bool]:
-    """Gives whether the folder is locked: a network's file system may have no such locks."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        try:
-            fcntl.flock(descriptor, mode)
-            locked = True
-        except BlockingIOError:
-            raise
-        except OSError:
-            locked = False
-        yield locked
-    finally:
-        os.close(descriptor)
+    return is_locked(run / LIVE)
 
 
 def _has_signature(path: Path, parts: tuple[bytes, ...]) -> bool:
