@@ -153,6 +153,19 @@ def test_the_command_prints_the_held_out_score(cli):
     assert f"{summary['psnr']:.2f} dB, SSIM {summary['ssim']:.4f} on 3 held-out" in outcome.out
 
 
+def test_spheres_draw_a_background_whose_points_lie_past_their_far_plane(device):
+    directions = np.random.RandomState(0).normal(size=(1000, 3))
+    sky = 100 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    points = np.vstack([captures.subject(floor=False)[0], sky])
+    write_capture(
+        write=lambda *files: write_colmap_text(*files, points),
+        shoot=lambda *_: np.full((*SIZE[::-1], 3), 0.5),
+        points=False,
+    )
+    result = renderkit.fit("capture", type="spheres", steps=20, count=1500, device=device)
+    assert result.scene.render().alpha.min() > 0.99
+
+
 def test_points_that_are_left_out_are_counted():
     points = np.vstack([captures.subject(floor=False)[0], [[1e6, 0, 0]]])
     write_capture(write=lambda *files: write_colmap_text(*files, points), points=False)

@@ -3,11 +3,17 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
+import torch
+
+from renderkit import ops
+from renderkit.primitives.base import Tensors
 from renderkit.primitives.cloud.training import CloudTraining
-from renderkit.primitives.training import MOST_OPAQUE, Pace
+from renderkit.primitives.training import MOST_OPAQUE, Pace, Seeds
 
 # Only at the second are outlines soft enough for alpha to have a gradient.
 _GAMMA, _SOFT_GAMMA = 0.02, 0.3
+# How far a sphere may start from the nearest camera: well within the far plane, for the others too.
+_MAX_START_DISTANCE = 6.0
 
 
 class Training(CloudTraining):
@@ -25,3 +31,10 @@ class Training(CloudTraining):
 
     def settings(self) -> dict[str, Any]:
         return {"shading": "flat", "gamma": _SOFT_GAMMA if self.budget.has_alpha else _GAMMA}
+
+    def first(self, seeds: Seeds, generator: torch.Generator) -> Tensors:
+        """Moves distant points, such as the sky's, towards the nearest camera: none is drawn past `FAR`."""
+        nearest, distances = ops.knn(self.budget.cameras, seeds.positions, 1)
+        excess = (1 - _MAX_START_DISTANCE / distances).clamp(min=0)
+        positions = seeds.positions.lerp(self.budget.cameras[nearest[:, 0]], excess)
+        return super().first(Seeds(positions, seeds.colors), generator)
