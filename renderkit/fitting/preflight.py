@@ -9,9 +9,10 @@ from renderkit.fitting.job import capture_of, describe_job
 from renderkit.fitting.resume import resumed_overrides
 from renderkit.fitting.run_folder import TIMELAPSE, RunFolder
 from renderkit.fitting.timelapse_file import check_timelapse_format
+from renderkit.io.captures.layout import is_capture
 from renderkit.io.files import require_file
 from renderkit.io.picture import Picture
-from renderkit.io.writing import OutputPolicy
+from renderkit.io.writing import OutputPolicy, same_file
 from renderkit.scene.source import Overrides
 
 
@@ -37,6 +38,11 @@ def check_fit(
     checkpoint = None
     if output and resume and not overwrite:
         checkpoint = RunFolder(output).read_checkpoint()
+        if checkpoint and isinstance(target, Path) and same_file(target, output) and not is_capture(target):
+            raise InputError(
+                f"{target}: is the run itself; to resume it, name the photo, capture or scene that it began "
+                f"with, and give -o {output}"
+            )
         overrides = resumed_overrides(RunFolder(output), checkpoint, overrides)
     source = describe_job(target, overrides)
     of_capture, named = capture_of(source) is not None, source.spec.fit.target

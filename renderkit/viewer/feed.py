@@ -12,7 +12,7 @@ from renderkit.scene.source import SCENE_FILE, Overrides, Source, read_source
 # Changes when a file does. None if there is no such file.
 _Stamp = tuple[int, int, int] | None
 
-_KILLED = "The fit is not running: it was killed. `renderkit fit --resume` continues it."
+_KILLED = "The fit is not running: it was killed. To continue it, repeat its command with `--resume`."
 
 
 @dataclass(frozen=True)

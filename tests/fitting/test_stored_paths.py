@@ -53,6 +53,13 @@ def test_a_message_has_the_path_as_typed(cli):
     assert cli("fit", "first", "--set", "fit.target=gone.png").err == "error: gone.png: no such file\n"
 
 
+def test_a_run_that_is_given_as_its_own_target_says_how_to_resume(cli):
+    before = contents(Path("first"))
+    result = cli("fit", "first", "-o", "first", "--resume")
+    assert result.code == 2 and "name the photo, capture or scene that it began with" in result.err
+    assert contents(Path("first")) == before
+
+
 def test_a_run_resumes_from_another_working_folder(cli, at_step_10, monkeypatch):
     cli(*REFIT, "-o", "whole")
     at_step_10(ctrl_c)
