@@ -403,6 +403,31 @@ def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(space):
     assert space(block, camera={**FRONT, "far": 100}).render().alpha[16, 24] == 0
 
 
+@pytest.mark.parametrize("distance", [5e3, 5e6])
+def test_a_far_outlier_is_drawn_and_leaves_the_rest_solid(space, device, distance):
+    block = {"type": "spheres", "positions": [[0, 0, 0], [0.3, 0, -0.6]], "radii": [0.5, 0.5]}
+    block["colors"] = ["red", "blue"]
+    outlier = {"positions": [-0.4 * distance, 0, -distance], "radii": 0.05 * distance, "colors": "lime"}
+    alone = space(block, camera=FRONT).render()
+    scene = space(block | {key: [*block[key], row] for key, row in outlier.items()}, camera=FRONT)
+    frame, covered = scene.render(), alone.alpha > 0.5
+    assert torch.allclose(frame.color[covered], alone.color[covered], atol=2e-3)
+    assert torch.allclose(frame.depth[covered], alone.depth[covered], atol=2e-3)
+    green = frame.color[..., 1] > 0.2
+    assert green.any() and (frame.depth[green] > 0.9 * distance).all()
+    frame.color.sum().backward()
+    model = scene.objects["a"]
+    assert model.positions.grad.isfinite().all() and (model.colors.grad > 0).all()
+
+
+def test_an_outlier_cuts_no_ball_at_any_depth(space):
+    for depth in np.geomspace(1, 400, 30):
+        block = {"type": "spheres", "positions": [[0, 0, -depth], [0, 0, 1e6]], "radii": [0.4 * depth, 1]}
+        camera = {"position": [0, 0, 0], "look_at": [0, 0, -1], "near": 0.01}
+        alone = space(block, camera={**camera, "far": 2 * depth}).render()
+        assert torch.allclose(space(block, camera=camera).render().color, alone.color, atol=2e-3)
+
+
 def test_soft_spheres_are_the_ops_with_the_cameras_range(space, device):
     block = {"type": "spheres", "random": {"count": 30}, "gamma": 0.3, "opacities": 0.7, "shading": "flat"}
     for keys in ({"far": 12}, {"blend_range": 12}):

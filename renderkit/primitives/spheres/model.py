@@ -1,5 +1,7 @@
 """Spheres as a module."""
 
+import functools
+import math
 import warnings
 from collections.abc import Sequence
 from typing import ClassVar, Self
@@ -8,6 +10,8 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.ops.frame import weighted
+from renderkit.ops.spheres import GAMMA
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
@@ -23,6 +27,8 @@ _TINY = 1e-30
 _GRAZING = 0.01
 # From this `gamma` on, a pixel mixes too many balls for an outline to be told from it.
 _SOFT = 0.05
+# Of far over near. Solid spheres blend over `gamma * far`, and `near` is usually 1% of the subject's radius.
+_MAX_RANGE_RATIO, _PASS_RATIO = 3e4, 1e3
 
 
 class Model(CloudPrimitive):
@@ -52,16 +58,13 @@ class Model(CloudPrimitive):
         if spec.shading == "lambert" or outlines:
             camera_radii = (radii * camera_scale(camera))[..., None]
             features = _side_by_side(features, in_camera(positions, camera.viewmat), camera_radii)
-        frame = ops.spheres(
-            positions,
-            radii,
-            features,
-            camera,
-            opacities,
-            gamma=spec.gamma,
-            near=view.near,
-            far=view.blend_range,
+        passes = (
+            ops.spheres(
+                positions, radii, features, camera, opacities, gamma=spec.gamma, near=view.near, far=far
+            )
+            for far in _far_planes(view, spec.gamma)
         )
+        frame = functools.reduce(_over, passes)
         if spec.shading == "flat" and not outlines:
             return frame
         colors, centres, radii = frame.color.tensor_split([-4, -1], -1)
@@ -77,6 +80,23 @@ class Model(CloudPrimitive):
     def why_idle(self, key: str) -> str | None:
         solid = key == "opacities" and self.spec.gamma < _SOFT
         return "the spheres are solid; to see through them, give a `gamma` such as 0.3" if solid else None
+
+
+def _far_planes(view: View, gamma: float) -> list[float]:
+    """One for each pass, the nearest first. A distant outlier would make solid spheres blend in one pass."""
+    planes, far = [], view.near
+    while gamma <= GAMMA and math.isinf(view.far) and 0 < _MAX_RANGE_RATIO * far < view.blend_range:
+        far *= _PASS_RATIO
+        planes.append(far)
+    return [*planes, view.blend_range]
+
+
+def _over(front: ops.Frame, back: ops.Frame) -> ops.Frame:
+    transmittance = 1 - front.alpha
+    behind = weighted(transmittance, back.alpha)
+    color, alpha = front.color + weighted(transmittance[..., None], back.color), front.alpha + behind
+    depth = weighted(front.alpha, front.depth) + weighted(behind, back.depth)
+    return ops.Frame(color, alpha, depth / alpha.where(alpha > 0, 1))
 
 
 def _side_by_side(*arrays: Tensor) -> Tensor:
