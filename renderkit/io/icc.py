@@ -42,6 +42,11 @@ class ParametricCurve:
         power = np.maximum(self.a * x + self.b, 0) ** self.gamma + self.e
         return np.where(x >= self.d, power, self.c * x + self.f)
 
+    def inverse(self, linear: Floats) -> Floats:
+        """The encoded values, for a continuous curve that has a linear segment, such as sRGB's."""
+        power = (np.maximum(linear - self.e, 0) ** (1 / self.gamma) - self.b) / self.a
+        return np.where(linear >= self.c * self.d + self.f, power, (linear - self.f) / self.c)
+
 
 @dataclass(frozen=True)
 class SampledCurve:

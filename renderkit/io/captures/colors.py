@@ -11,7 +11,14 @@ from renderkit.io.captures.model import Shot
 from renderkit.io.captures.tone_curve import ToneCurve, value_range
 from renderkit.io.images import open_8_bit, read_stored
 from renderkit.io.picture import Floats, Picture
-from renderkit.io.profiles import SRGB_CURVE, convert_colors, count_out_of_gamut, image_to_srgb, to_srgb
+from renderkit.io.profiles import (
+    SRGB_CURVE,
+    convert_colors,
+    count_out_of_gamut,
+    image_to_srgb,
+    to_linear_srgb,
+    to_srgb,
+)
 
 _FLOAT_SUFFIXES = (".exr", ".tif", ".tiff")
 # The pixels along each side of the sample from which colours out of gamut are counted.
@@ -55,7 +62,7 @@ def _linear(picture: Picture) -> Picture:
         return picture
     picture = to_srgb(picture)
     with np.errstate(all="ignore"):
-        color = np.copysign(SRGB_CURVE(np.abs(picture.color)), picture.color)
+        color = to_linear_srgb(picture.color, None)
     return Picture(np.concatenate([color, picture.alpha], 2) if picture.has_alpha else color, floating=True)
 
 
@@ -75,7 +82,7 @@ def deep_to_srgb(picture: Picture, curve: ToneCurve | None, dropped: dict[str, f
     """A photo of 16 bits or floats in sRGB. The fractions of its pixels that are clipped go in `dropped`."""
     if curve:
         picture = _linear(picture)
-        dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN / 12.92).any(2).mean()
+        dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN * SRGB_CURVE.c).any(2).mean()
         return curve.encode_picture(picture)
     if picture.floating:
         dropped[_OUT_OF_RANGE] = (np.abs(picture.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
@@ -91,9 +98,8 @@ def shallow_to_srgb(image: Image.Image, name: object, dropped: dict[str, float])
     converted = image_to_srgb(image, name)
     if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
         stride = max(image.size) // _GAMUT_SAMPLES + 1
-        colors = np.divide(np.asarray(image)[::stride, ::stride], 255, dtype=np.float32)[
-            ..., : 4 if image.mode == "CMYK" else 3
-        ]
+        samples = np.asarray(image)[::stride, ::stride, : 4 if image.mode == "CMYK" else 3]
+        colors = np.divide(samples, 255, dtype=np.float32)
         dropped[_OUT_OF_GAMUT] = _out_of_gamut(colors, image.info["icc_profile"])
     return converted
 

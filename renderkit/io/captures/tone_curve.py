@@ -6,6 +6,7 @@ from statistics import median
 import numpy as np
 
 from renderkit.io.picture import Floats, Picture
+from renderkit.io.profiles import SRGB_CURVE
 
 # Photos that peak below this are brightened, as they would use few of the 256 levels.
 _MIN_PEAK = 1 / 16
@@ -34,8 +35,7 @@ class ToneCurve:
     def encode(self, linear: Floats) -> Floats:
         """From 0 to 1. Values below 0 or past white are clipped."""
         x = (linear * np.float32(self.exposure)).clip(0, self.white)
-        y = x * (1 + x / self.white**2) / (1 + x)
-        return np.asarray(np.where(y < 0.0031308, 12.92 * y, 1.055 * y ** (1 / 2.4) - 0.055), np.float32)
+        return np.asarray(SRGB_CURVE.inverse(x * (1 + x / self.white**2) / (1 + x)), np.float32)
 
     def encode_picture(self, picture: Picture) -> Picture:
         """With straight alpha. Light that its alpha is too low to carry gets as much alpha as it needs."""
