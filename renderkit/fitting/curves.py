@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from renderkit.fitting.run_folder import Record
+from renderkit.fitting.checkpoint import Record
 from renderkit.io.image_writer import write_levels
 
 _CHART_WIDTH, _HEIGHT = 366, 300
