@@ -86,7 +86,7 @@ class AutogradStepper(Stepper):
         self.knobs = Knobs(scene, goal, names)
         self.knob_states = {name: goal.values.new_zeros(3, size) for name, size in self.knobs.sizes.items()}
         shot = shot_of(scene)
-        self._shot = replace(shot, view=replace(shot.view, outlines=recipe is None))
+        self._shot = replace(shot, view=replace(shot.view, outlines=recipe is None, straight_through=True))
         # Detecting anomalies reads every gradient back, which a graph cannot do.
         replays = goal.values.is_cuda and not torch.is_anomaly_enabled()
         self._replay = Replay(goal.values.device) if replays else None

@@ -43,6 +43,8 @@ class View:
     """In place of their stances, for the objects whose transforms are being fitted."""
     outlines: bool = False
     """Whether a type with hard outlines is to estimate their gradients. The picture is the same."""
+    straight_through: bool = False
+    """Whether a clamped alpha keeps any gradient that leads back into its range. The picture is the same."""
 
 
 class Primitive(nn.Module, ABC):

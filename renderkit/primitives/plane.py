@@ -1,6 +1,7 @@
 """What the models of all types in the picture's plane share."""
 
 from abc import abstractmethod
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -8,6 +9,23 @@ from torch import Tensor
 from renderkit.ops import Frame
 from renderkit.primitives.base import Primitive, View
 from renderkit.primitives.plane_schema import PlaneSpec
+
+
+class _StraightThroughClamp(torch.autograd.Function):
+    """Clamps to 0 to 1. A value outside keeps its gradient if a step of descent would move it inwards.
+
+    With a plain clamp, one step that overshoots can leave all of an object's alpha below 0, for good.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return values.clamp(0, 1)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        (values,) = ctx.saved_tensors
+        return gradient.masked_fill(torch.where(gradient > 0, values < 0, values > 1), 0)
 
 
 class PlanePrimitive(Primitive):
@@ -24,7 +42,9 @@ class PlanePrimitive(Primitive):
         depth = picture.new_zeros(picture.shape[:2])
         if picture.shape[2] in (1, 3):
             return Frame(picture, torch.ones_like(depth), depth)
-        return Frame(picture[..., :-1], picture[..., -1].clamp(0, 1), depth)
+        alpha = picture[..., -1]
+        alpha = _StraightThroughClamp.apply(alpha) if view.straight_through else alpha.clamp(0, 1)
+        return Frame(picture[..., :-1], alpha, depth)
 
     @abstractmethod
     def draw(self, view: View) -> Tensor:
