@@ -288,6 +288,10 @@ def test_a_first_column_that_may_be_ids_needs_a_header(tmp_path, ids, rest):
     ("name", "text", "positions"),
     [
         ("grid.xyz", "0 0 1.5 7\n0 1 2.5 8\n1 0 3.5 9\n", [[0, 0, 1.5], [0, 1, 2.5], [1, 0, 3.5]]),
+        ("intensity.xyz", "1 0.5 0 70\n2 1.5 0 80\n", [[1, 0.5, 0], [2, 1.5, 0]]),
+        ("millimetres.xyz", "410 73 9 0.5\n22 950 7 0.25\n", [[410, 73, 9], [22, 950, 7]]),
+        ("signed.xyz", "-1 0.5 0 0.5\n2 1.5 0 0.25\n", [[-1, 0.5, 0], [2, 1.5, 0]]),
+        ("profile.xyz", "5 0.5 0 0.5\n5 1.5 0 0.25\n", [[5, 0.5, 0], [5, 1.5, 0]]),
         ("colours.xyz", "1 0.5 0 255 0 0\n2 1.5 0 0 9 0\n", [[1, 0.5, 0], [2, 1.5, 0]]),
         ("scan.pts", "1 0.5 0 7\n2 1.5 0 8\n", [[1, 0.5, 0], [2, 1.5, 0]]),
         ("quoted.csv", 'id,x,y,z\n"#1",1,2,3\n# a note, no more\n2,4,5,6\n', [[1, 2, 3], [4, 5, 6]]),
@@ -296,6 +300,28 @@ def test_a_first_column_that_may_be_ids_needs_a_header(tmp_path, ids, rest):
 )
 def test_what_only_resembles_an_id_is_read(tmp_path, name, text, positions):
     assert read(tmp_path, name, text).positions.tolist() == positions
+
+
+@pytest.mark.parametrize(
+    ("colors", "last"), [([[9, 80, 200], [30, 60, 90], [7, 7, 9]], 2), ([[255, 0, 0]] * 3, 255)]
+)
+def test_a_constant_class_or_alpha_follows_the_colour(tmp_path, colors, last):
+    cloud = read(tmp_path, "a.xyz", text_of(XYZ, colors, [[last]] * 3))
+    assert_allclose(cloud.colors, np.divide(colors, 255), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "count", "message"),
+    [
+        ("a,b,c\n1.5,2,3\n", 1, "'a, b, c' are read as x, y and z"),
+        ("x,y,depth\n1.5,2,3\n", 1, "'x, y, depth' are read as x, y and z"),
+        ("0,1,2\n3.5,4.5,5.5\n", 1, "is taken to number the columns"),
+        ("0 1 2\n3 4 5.5\n", 2, "is taken for a point"),
+    ],
+)
+def test_a_doubtful_first_row_is_warned_of(tmp_path, text, count, message):
+    with pytest.warns(UserWarning, match=message):
+        assert read(tmp_path, "a.csv", text).count == count
 
 
 def test_a_constant_blue_is_not_taken_for_an_alpha(tmp_path):
@@ -348,7 +374,10 @@ def test_a_surveyors_header_gives_the_order_and_which_way_is_up(tmp_path, names,
         ("id x y z\n1 1 2 3\n%2 4 5 6\n", ":3: .* may be a comment, or a point"),
         ("id,x,y,z\n#1,1,2,3\n", "has no rows.* are comments"),
         ("lat,lon,alt\ndeg,deg,m\n1.5,2,3\n", ":1: a cloud needs the columns x, y and z; found 'lat, lon"),
-        ("0,1,2\n3.5,4.5,5.5\n", ":1: '0,1,2' may be a point, or may number the columns"),
+        ("y,x,depth\n1.5,2,3\n", ":1: a cloud needs the columns x, y and z; found 'y, x"),
+        ("".join(f"{id} 10 20 3\n" for id in range(1, 6)), ":1: the first column .* the points' ids"),
+        ("7,5648340.49,665171.37,233\n", ":1: the first column .* the points' ids"),
+        ("1 10.5 20 3.5\n2 11.5 21 3\n", ":1: the first column .* the points' ids"),
         ("1 2\n3 4\n", ":1: has 2 value"),
         ("1.5\n1 2 3\n", ":1: has 1 value"),
         ("1 2 3\n\n4 5\n", ":3: has 2 value.*a row has 3"),

@@ -60,7 +60,7 @@ def frame_lens(frame: dict[str, Any], top: dict[str, Any], where: str, photo: Pa
 def frame_crop_radius(frame: dict[str, Any], top: dict[str, Any], where: str) -> float | None:
     """nerfstudio's `fisheye_crop_radius`, outside which a photo's pixels are ignored."""
     keys = ChainMap(*_scopes(frame, top))
-    if "fisheye_crop_radius" not in keys:
+    if keys.get("fisheye_crop_radius", 0) == 0:
         return None
     if not (radius := _number(keys, "fisheye_crop_radius", where)) > 0:
         raise InputError(f"{where}: fisheye_crop_radius is a positive number of pixels; found {radius:g}")

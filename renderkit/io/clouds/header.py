@@ -1,6 +1,7 @@
 """The top of a text cloud: where its rows begin, how they are written, and the columns' names."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ _SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
 _BARE_UNIT = re.compile(rf"(?<=\w) (?:{UNITS})\b", re.IGNORECASE)
 _UNIT = re.compile(rf"[(\[]?({UNITS}|deg|-)[)\]]?", re.IGNORECASE)
 _THOUSANDS = re.compile("[-+]?[1-9][0-9]{0,2},[0-9]{3}")
+_GEOGRAPHIC = re.compile("lat|lon|lng", re.IGNORECASE)
 _MAX_TITLE_LINES = 1000
 
 
@@ -57,26 +59,41 @@ def read_header(path: Path, lines: list[str]) -> Header:
         for n in [n for n in body if n < rows[0]][-1:]:  # a title, unless it looks like names that we lack
             title = cells_of(lines[n], separator)
             if len(title) == width and (separator or "\t" in lines[n] or any(map(names_a_position, title))):
-                require_positions(title, f"{path}:{n + 1}")
+                _check_unknown_names(title, f"{path}:{n + 1}")
     counts = [n for n in [n for n in range(first) if not is_comment(lines[n])][-2:] if is_count(lines[n])]
     commas = _has_decimal_commas(lines[first:], separator, used, f"{path}:{first + 1}")
     start = min([at + 1 if names else first, *counts[-1:]])
     return Header(start, first, Dialect(width, used, separator, commas), names, lines[at] if names else None)
 
 
+def _check_unknown_names(names: list[str], where: str) -> None:
+    """Three are read as x, y and z, unless they are a globe's, or name a position out of that order."""
+    misplaced = (
+        names_a_position(one) and one.lower()[0] != axis for one, axis in zip(names, POSITIONS, strict=False)
+    )
+    if len(names) > len(POSITIONS) or any(misplaced) or any(map(_GEOGRAPHIC.match, names)):
+        require_positions(names, where)
+    warnings.warn(f"{where}: the columns {shown(', '.join(names))} are read as x, y and z", stacklevel=2)
+
+
 def _unnamed_rows(path: Path, lines: list[str], rows: list[int]) -> tuple[int, str | None, tuple[int, ...]]:
     """The first row's index, the separator and the columns to read, in a file that names no columns."""
     # Over an array, pandas writes 0,1,2 for the names, and gives each row an index.
     labels = list(filter(is_number, _WORD.findall(lines[rows[0]])))
-    indexed = len(labels) >= len(POSITIONS) and labels == list(map(str, range(len(labels))))
-    first = rows[min(indexed, len(rows) - 1)]
-    separator = _separator(lines[first], (), 0)
-    cells, where = cells_of(lines[first], separator), f"{path}:{first + 1}"
-    if indexed and (len(rows) == 1 or len(cells) != len(labels) + 1):
-        raise InputError(
-            f"{path}:{rows[0] + 1}: {shown(lines[rows[0]])} may be a point, or may number the columns; "
-            "name them in a row such as 'x y z', above it or in its place"
+    numbered = (
+        len(rows) > 1 and len(labels) >= len(POSITIONS) and labels == list(map(str, range(len(labels))))
+    )
+    separator = _separator(lines[rows[numbered]], (), 0)
+    cells = cells_of(lines[rows[numbered]], separator)
+    indexed = numbered and len(cells) == len(labels) + 1
+    if numbered and not indexed:  # it could be a point, but pandas writes each float with a decimal mark
+        numbered = not any(cell.lstrip("-").isdecimal() for cell in cells[: len(POSITIONS)])
+        warnings.warn(
+            f"{path}:{rows[0] + 1}: {shown(lines[rows[0]])} is taken "
+            f"{'to number the columns' if numbered else 'for a point'}; a header such as 'x y z' settles it",
+            stacklevel=2,
         )
+    first, where = rows[numbered], f"{path}:{rows[numbered] + 1}"
     if len(cells) < len(POSITIONS):
         raise InputError(
             f"{where}: has {len(cells)} value(s), and a point needs x, y and z: {shown(lines[first])}"

@@ -13,6 +13,8 @@ _BY_SUFFIX = {".xyzrgb": ["rgb"], ".xyzn": ["uvw"], ".pts": [".", "rgb", ".rgb",
 _NAMES = dict(zip("xyzrgbuvw.", (*POSITIONS, *COLORS, *NORMALS, "other"), strict=True))
 _UNIT_TOLERANCE = 0.02  # normals written with two decimals
 _SAMPLE_ROWS = 50_000
+_MIN_NUMBERED, _MIN_MAP_COORDINATE = 5, 100
+_CLASSES = range(1, 32)  # of LAS; 0 is as likely to be the blue of a ramp from red to green
 
 
 def infer_columns(table: Table, suffix: str, where: str) -> list[str]:
@@ -49,12 +51,16 @@ def _whole(values: Table) -> bool:
 
 def _may_begin_with_ids(sample: Table) -> bool:
     """Whether the rows read as well with an id before the position, as surveyors write them."""
-    if sample.shape[1] == len(POSITIONS) or not _whole(sample[:, 0]):
+    if sample.shape[1] == len(POSITIONS):
         return False
-    first, fourth = sample[:, 0], sample[:, 3]
-    is_grid = _whole(sample[:, 1]) and len(np.unique(first)) < len(first)
-    has_no_spare = sample.shape[1] in (6, 9) and (_whole(fourth) or bool((abs(fourth) <= 1).all()))
-    return not (is_grid or has_no_spare)
+    first, middle, fourth = sample[:, 0], sample[:, 1:3], sample[:, 3]
+    if not _whole(first) or (first < 0).any() or 2 * len(np.unique(first)) <= len(first):
+        return False
+    if sample.shape[1] in (6, 9) and (_whole(fourth) or (abs(fourth) <= 1).all()):  # no column is spare
+        return False
+    counts_up = len(first) >= _MIN_NUMBERED and (np.diff(first) > 0).all()
+    on_a_map = abs(middle).min() > max(first.max(), _MIN_MAP_COORDINATE)
+    return bool(counts_up or on_a_map or not (_whole(middle[:, 0]) or _whole(fourth)))
 
 
 def _score(layout: str, sample: Table, usual: bool) -> tuple[bool, ...]:
@@ -72,5 +78,6 @@ def _score(layout: str, sample: Table, usual: bool) -> tuple[bool, ...]:
         usual,
         len(np.unique((colors > BYTE).any(0))) < 2,  # the channels share one range
         "rgb" in layout or bool(normals.any()),  # zeros are black, or stand for missing normals
-        bool((others == (opaque if "rgb." in layout else others[:1])).all()),  # an unused alpha or intensity
+        "rgb." in layout and bool((others == opaque).all()),
+        len(np.unique(others)) == 1 and ("rgb." not in layout or others[0, 0] in _CLASSES),  # not in use
     )
