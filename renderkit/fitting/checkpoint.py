@@ -14,6 +14,8 @@ from renderkit.io.writing import OutputPolicy
 
 Record = dict[str, Any]
 
+INPUT_VERSION = 2
+
 
 @dataclass(frozen=True)
 class Checkpoint:
@@ -34,6 +36,17 @@ class Checkpoint:
     """The CRC-32 of the file that the video may replace."""
     relative_paths: dict[str, str] | None = None
     """The paths in `options` and `timelapse`, from the run's folder. None if renderkit 0.1.0 wrote it."""
+    input_version: int = 1
+    """How the inputs were read when the fit began: 1 is as in `fitting.legacy`."""
+
+    @property
+    def is_legacy(self) -> bool:
+        """Whether renderkit 0.1.0 began the fit."""
+        return self.input_version < INPUT_VERSION
+
+    @property
+    def written_by_0_1(self) -> bool:
+        return self.relative_paths is None
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint, policy: OutputPolicy) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io.captures.layout import check_format, holds_poses, is_capture, lacks_only_poses, no_capture
@@ -32,6 +33,8 @@ class Job:
     """`(H, W)`, from the mask and from pixels that are not finite."""
     inputs: tuple[Path, ...]
     """The files that it was read from."""
+    stored: tuple[Picture, Floats | None]
+    """The picture and the weights before any conversion of colours, by which a checkpoint knows them."""
 
     @property
     def starts_from_target(self) -> bool:
@@ -146,15 +149,20 @@ def read_job(target: Path | Picture, source: Source, mask: Picture | None, read:
     picture = target if isinstance(target, Picture) else read(paths["target"])
     if mask is None and "mask" in paths:
         mask = read_picture(paths["mask"])
-    weights = None if mask is None else _mask_weights(mask, picture.size, paths.get("mask", "mask"))
     name = paths.get("target", "target")
-    stored = picture.pixels if picture.original is None else picture.original
-    if picture.floating and not (finite := np.asarray(np.isfinite(stored).all(2))).all():
+    if mask is not None and mask.size != picture.size:
+        sizes = "is {}x{}, but the target is {}x{}".format(*mask.size, *picture.size)
+        raise InputError(f"{paths.get('mask', 'mask')}: {sizes}")
+    finite = np.asarray(np.isfinite(picture.premultiplied()).all(2)) if picture.floating else None
+    if finite is None or finite.all():
+        finite = None
+    else:
         warnings.warn(
             f"{name}: skipped {(~finite).sum()} pixel(s) with a NaN or infinite value", stacklevel=2
         )
-        picture = picture.zeroed(~finite)
-        weights = finite.astype(np.float32) if weights is None else weights * finite
+    stored = _weighted(picture.as_stored, mask and mask.as_stored, finite)
+    converted = picture.unconverted or (mask and mask.unconverted)
+    picture, weights = _weighted(picture, mask, finite) if converted else stored
     if picture.floating and np.abs(picture.premultiplied()).max() > _BRIGHTEST:
         raise InputError(f"{name}: holds values beyond ±{_BRIGHTEST:g}; scale it down")
     if weights is not None and not weights.any():
@@ -162,7 +170,7 @@ def read_job(target: Path | Picture, source: Source, mask: Picture | None, read:
             f"{paths.get('mask', name)}: leaves no pixel to fit; a mask is white where it counts"
         )
     files = [source.path(spec.file) for spec in source.spec.objects.values() if spec.file]
-    job = Job(source, picture, weights, (*paths.values(), *files))
+    job = Job(source, picture, weights, (*paths.values(), *files), stored)
     if not job.starts_from_target:
         source.require_values()
         if fit.count is not None:
@@ -172,9 +180,17 @@ def read_job(target: Path | Picture, source: Source, mask: Picture | None, read:
     return job
 
 
-def _mask_weights(mask: Picture, size: tuple[int, int], name: object) -> Floats:
+def _weighted(
+    picture: Picture, mask: Picture | None, finite: NDArray[np.bool_] | None
+) -> tuple[Picture, Floats | None]:
+    """The picture and its weights, both 0 at the pixels that are not `finite`."""
+    weights = None if mask is None else _mask_weights(mask)
+    if finite is None:
+        return picture, weights
+    return picture.zeroed(~finite), finite.astype(np.float32) if weights is None else weights * finite
+
+
+def _mask_weights(mask: Picture) -> Floats:
     """Scaled so that the brightest is 1: a segmentation tool marks its pixels with level 1 of 255."""
-    if mask.size != size:
-        raise InputError(f"{name}: is {mask.size[0]}x{mask.size[1]}, but the target is {size[0]}x{size[1]}")
     weights: Floats = np.nan_to_num(mask.color.mean(2) * mask.alpha[..., 0]).clip(min=0)
     return weights / weights.max() if weights.any() else weights

@@ -23,10 +23,10 @@ _rehearsed: set[object] = set()
 
 
 class PictureTask(Task):
-    def __init__(self, job: Job, device: torch.device) -> None:
-        given = set_up(job, device)
+    def __init__(self, job: Job, device: torch.device, *, legacy: bool = False) -> None:
+        given = set_up(job, device, legacy=legacy)
         self._fingerprint = given.fingerprint()  # of the values as they were read
-        self.setup = given.in_one_color_space()
+        self.setup = given if legacy else given.in_one_color_space()
         self.source, self.inputs, self.fit, self.device = job.source, job.inputs, self.setup.fit, device
         self.data_range = self.setup.goal.data_range
 

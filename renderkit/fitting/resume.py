@@ -41,7 +41,7 @@ def resumed_video(folder: RunFolder, checkpoint: Checkpoint | None) -> Path | No
     frames = folder.state_folder / FRAMES
     if checkpoint is None or not frames.is_dir():
         return None
-    if checkpoint.relative_paths is None and (frames / _VIDEO_NOTE).is_file():
+    if checkpoint.written_by_0_1 and (frames / _VIDEO_NOTE).is_file():
         return Path(_shortened(str(folder.path / os.fsdecode((frames / _VIDEO_NOTE).read_bytes()))))
     if checkpoint.timelapse is None:
         return None
@@ -108,7 +108,7 @@ def _difference(name: str, before: Any, now: Any) -> str:
 
 
 def _typed_options(checkpoint: Checkpoint) -> dict[str, Any]:
-    if checkpoint.relative_paths is not None:
+    if not checkpoint.written_by_0_1:
         return dict(checkpoint.options)
     return {name: _shortened(one) if is_path(name, one) else one for name, one in checkpoint.options.items()}
 

@@ -16,10 +16,11 @@ import torch
 from renderkit import __version__
 from renderkit.errors import InputError
 from renderkit.fitting import run_folder
-from renderkit.fitting.checkpoint import Checkpoint, Record
+from renderkit.fitting.checkpoint import INPUT_VERSION, Checkpoint, Record
 from renderkit.fitting.curves import write_curves
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.job import capture_of, describe_job, read_job
+from renderkit.fitting.legacy.schedule import load_legacy_state
 from renderkit.fitting.live import Live
 from renderkit.fitting.loop import Clock, Loop
 from renderkit.fitting.modes import torch_modes
@@ -41,7 +42,7 @@ from renderkit.io.picture import Picture
 from renderkit.io.threads import in_background
 from renderkit.io.writing import write_text
 from renderkit.ranks import Ranks
-from renderkit.scene.module import Scene, count_of, settings_of
+from renderkit.scene.module import Scene, color_of, count_of, settings_of
 from renderkit.scene.source import SCENE_FILE, Overrides, Source
 from renderkit.scene.store import save_scene
 
@@ -135,13 +136,14 @@ def _task(
     ranks: Ranks,
     checkpoint: Checkpoint | None,
 ) -> Task:
+    legacy = checkpoint if checkpoint and checkpoint.is_legacy else None
     if not (capture := capture_of(source)):
-        return PictureTask(read_job(target, source, mask, read), device)
+        return PictureTask(read_job(target, source, mask, read), device, legacy=bool(legacy))
     if mask is not None:
         raise InputError("mask: is for a picture; a capture's masks go in its folder `masks`")
     from renderkit.fitting.capture.task import CaptureTask  # late, so that a picture's fit starts sooner
 
-    task = CaptureTask(source, capture, device, ranks, checkpoint.fingerprint if checkpoint else None)
+    task = CaptureTask(source, capture, device, ranks, legacy.fingerprint if legacy else None)
     if len(set(ranks.gather((task.fingerprint(), task.fit.count, task.fit.steps)))) > 1:
         raise InputError(f"{capture}: the ranks do not all have the same capture and kind of device")
     return task
@@ -169,6 +171,7 @@ class _Run:
         fit, device = task.fit, task.device
         self.options = options | {f"fit.{key}": getattr(fit, key) for key in task.CHOSEN if getattr(fit, key)}
         self.fingerprint = fingerprint
+        self.input_version = checkpoint.input_version if checkpoint else INPUT_VERSION
         self.relative_paths: dict[str, str] = {}
         self.video: TimelapseFile | None = None
         self.clock = Clock(fit.steps, fit.time)
@@ -183,12 +186,23 @@ class _Run:
         self.scene, self.stepper = task.start()
         self.has_saved_steps = bool(checkpoint and checkpoint.state)
         if checkpoint and checkpoint.state:
-            self.stepper.load_state_dict(
-                {key: torch.from_numpy(a).to(device) for key, a in checkpoint.state.items()}
-            )
-            self.clock.step, self.clock.seconds = checkpoint.step, checkpoint.seconds
+            self._restore(checkpoint)
         else:
             self.clock.seconds = time.perf_counter() - began
+
+    def _restore(self, checkpoint: Checkpoint) -> None:
+        state = {key: torch.from_numpy(array).to(self.task.device) for key, array in checkpoint.state.items()}
+        if self.ended or not checkpoint.written_by_0_1:
+            self.stepper.load_state_dict(state)
+        elif load_legacy_state(
+            self.stepper, state, self.log, self._agreed_psnr, emissive=color_of(self.scene).emissive
+        ):
+            self.log = []
+            return
+        self.clock.step, self.clock.seconds = checkpoint.step, checkpoint.seconds
+
+    def _agreed_psnr(self) -> float:
+        return self.ranks.gather(self.task.fit_psnr(self.scene))[0]
 
     def optional_results(self) -> list[str]:
         """The names of the files that this fit will write in its run, and that not every fit does."""
@@ -297,4 +311,5 @@ class _Run:
             timelapse=str(self.video.path) if self.video else None,
             timelapse_replaces=self.video.replaces if self.video else None,
             relative_paths=self.relative_paths,
+            input_version=self.input_version,
         )

@@ -9,6 +9,7 @@ import torch
 
 from renderkit.fitting.autograd import AutogradStepper
 from renderkit.fitting.job import Job
+from renderkit.fitting.legacy.scene import build_legacy_scene
 from renderkit.fitting.names import optimised
 from renderkit.io.picture import Picture
 from renderkit.io.profiles import same_color_space, to_srgb
@@ -38,13 +39,17 @@ class Setup:
     """None if it is to be started from the target."""
 
     def fingerprint(self) -> int:
-        """A checksum of the target, the mask, the camera and the start values. Call it before any step."""
-        arrays = [self.picture.pixels, self.job.weights]
+        """A checksum of the target, the mask, the camera and the start values. Call it before any step.
+
+        It takes the images' values as stored, so it does not depend on how their colours are converted.
+        """
+        picture, weights = self.job.stored
+        if self.scene is not None:
+            picture = self.picture if picture is self.job.picture else _as_drawn_by(self.scene, picture)
+        arrays = [picture.pixels, weights]
         if self.scene is not None:
             arrays += [value.detach().cpu().numpy() for value in self.scene.parameters()]
-        checksum = zlib.crc32(
-            repr((self.picture.pixels.shape, self.job.source.spec.image.background)).encode()
-        )
+        checksum = zlib.crc32(repr((picture.pixels.shape, self.job.source.spec.image.background)).encode())
         if camera := self.job.source.spec.camera:
             checksum = zlib.crc32(camera.model_dump_json(exclude_defaults=True).encode(), checksum)
         for array in arrays:
@@ -88,11 +93,13 @@ class Setup:
         return scene, fused or AutogradStepper(scene, self.goal, fit.loss, names, recipe, warns=warns)
 
 
-def set_up(job: Job, device: torch.device) -> Setup:
+def set_up(job: Job, device: torch.device, *, legacy: bool = False) -> Setup:
+    """`legacy` is for a fit that renderkit 0.1.0 began."""
     source, fit = job.source, job.source.spec.fit
     if not job.starts_from_target:
         in_space = any(isinstance(spec, SpatialSpec) for spec in source.spec.objects.values())
-        scene = build_scene(source, device, DEFAULT_SIZE if in_space else job.picture.size)
+        build = build_legacy_scene if legacy else build_scene
+        scene = build(source, device, DEFAULT_SIZE if in_space else job.picture.size)
         resize(scene, job.picture.size)
         picture = _as_drawn_by(scene, job.picture)
         defaults = {"steps": fit.steps or (None if fit.time else _SCENE_STEPS)}

@@ -40,27 +40,32 @@ def read_deep(path: Path, name: object, *, upright: bool) -> tuple[Picture, int]
         chromaticities = spec.getattribute("chromaticities")
         profile, frames = read_png_metadata(path, name) if is_png else (_icc_profile(spec), _pages(file))
         ignored = _ignored(spec, channels, frames)
-        cmyk_profile = None
+        stored = _pixels(buffer, path, upright=upright)
+        if channels != list(range(stored.shape[2])):
+            stored = np.ascontiguousarray(stored[..., channels])
+        pixels = stored
         if (space := spec.get_string_attribute("tiff:ColorSpace")) == "CMYK":
-            cmyk_profile, profile = usable_profile(profile, name, cmyk=True), None
+            if profile := usable_profile(profile, name, cmyk=True):
+                inks = _pixels(_image_buffer(file, raw_color=True), path, upright=upright)[..., :4]
+                pixels, profile = convert_colors(inks, profile), None
         elif space == "CIELAB" and spec.format.basetype == oiio.UINT8 and spec.nchannels == 3:
-            buffer, profile, orientation = oiio.ImageBuf(_lab_as_srgb(path)), None, 1
-        if cmyk_profile:
-            buffer, channels = _image_buffer(file, raw_color=True), [0, 1, 2, 3]
-        pixels = _pixels(buffer, path, upright=upright)
+            pixels, profile, orientation = np.divide(_lab_as_srgb(path), 255, dtype=np.float32), None, 1
+        elif isinstance(chromaticities, tuple) and len(chromaticities) == 8 and len(channels) >= 3:
+            pixels = _with_srgb_primaries(stored, chromaticities, name)
     if ignored:
         warnings.warn(f"{name}: ignored {'; '.join(ignored)}", stacklevel=2)
-    if channels != list(range(pixels.shape[2])):
-        pixels = np.ascontiguousarray(pixels[..., channels])
-    if cmyk_profile:
-        pixels = convert_colors(pixels, cmyk_profile)
-    elif isinstance(chromaticities, tuple) and len(chromaticities) == 8 and pixels.shape[2] >= 3:
-        _to_srgb_primaries(pixels, chromaticities, name)
-    picture = Picture(pixels, floating)
-    if premultiplied and picture.has_alpha:
-        emissive = bool((picture.brightest() > np.fmax(picture.alpha, 0) + _MIN_LIGHT).any())
-        picture = replace(Picture.from_premultiplied(pixels, floating), emissive=emissive)
+    picture = _picture_of(pixels, floating, premultiplied)
+    if pixels is not stored:
+        picture = replace(picture, unconverted=_picture_of(stored, floating, premultiplied))
     return with_profile(picture, profile, name), orientation
+
+
+def _picture_of(pixels: Floats, floating: bool, premultiplied: bool) -> Picture:
+    picture = Picture(pixels, floating)
+    if not (premultiplied and picture.has_alpha):
+        return picture
+    emissive = bool((picture.brightest() > np.fmax(picture.alpha, 0) + _MIN_LIGHT).any())
+    return replace(Picture.from_premultiplied(pixels, floating), emissive=emissive)
 
 
 def deep_size(path: Path) -> tuple[int, int]:
@@ -107,8 +112,7 @@ def _pixels(buffer: Any, path: Path, *, upright: bool) -> Floats:
     import OpenImageIO as oiio
 
     is_8_bit = buffer.spec().format.basetype == oiio.UINT8
-    if buffer.name:  # or it was made in memory
-        _require(buffer.read(0, 0, True, oiio.UINT8 if is_8_bit else oiio.FLOAT), buffer, path)
+    _require(buffer.read(0, 0, True, oiio.UINT8 if is_8_bit else oiio.FLOAT), buffer, path)
     if buffer.roi != buffer.roi_full:  # an EXR may store more or less than it shows
         buffer = oiio.ImageBufAlgo.cut(buffer, buffer.roi_full)
     if upright and buffer.orientation != 1:
@@ -172,8 +176,8 @@ def _ignored(spec: Any, channels: list[int], frames: int) -> list[str]:
     return ignored
 
 
-def _to_srgb_primaries(pixels: Floats, chromaticities: tuple[float, ...], name: object) -> None:
-    """Converts an EXR's linear colours in place, from primaries such as those of ACES. Nothing is clipped."""
+def _with_srgb_primaries(pixels: Floats, chromaticities: tuple[float, ...], name: object) -> Floats:
+    """An EXR's linear colours, converted from primaries such as those of ACES. Nothing is clipped."""
     *primaries, white = zip(chromaticities[::2], chromaticities[1::2], strict=True)
     with np.errstate(all="ignore"):
         try:
@@ -183,4 +187,5 @@ def _to_srgb_primaries(pixels: Floats, chromaticities: tuple[float, ...], name: 
         if not np.isfinite(matrix).all():
             warnings.warn(f"{name}: ignored its chromaticities, which are damaged", stacklevel=2)
         elif not np.allclose(matrix, np.eye(3), atol=2e-3):
-            pixels[..., :3] = pixels[..., :3] @ matrix.T.astype(np.float32)
+            return np.concatenate([pixels[..., :3] @ matrix.T.astype(np.float32), pixels[..., 3:]], 2)
+    return pixels

@@ -12,6 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -121,9 +122,11 @@ def as_picture(image: Any, name: str) -> Picture:
     """Takes an array, a tensor, or a Pillow image, whose own array may hold palette indices or inks."""
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
         profile, upright = _profile_of(image, name), ImageOps.exif_transpose(image)
-        if image.mode == "CMYK":
-            upright, profile = image_to_srgb(upright, name), None
-        return with_profile(Picture.from_array(grey_or_rgb(upright), name), profile, name)
+        stored = Picture.from_array(grey_or_rgb(upright), name)
+        if image.mode != "CMYK":
+            return with_profile(stored, profile, name)
+        converted = Picture.from_array(grey_or_rgb(image_to_srgb(upright, name)), name)
+        return replace(converted, unconverted=stored)
     return Picture.from_array(image, name)
 
 

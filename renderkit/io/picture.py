@@ -28,6 +28,12 @@ class Picture:
     """The ICC profile of the values."""
     emissive: bool = False
     """Whether colour in excess of alpha in `original` is light to keep, rather than a fit's overshoot."""
+    unconverted: "Picture | None" = None
+    """What its file decodes to without colour management, if the reader converted its colours."""
+
+    @property
+    def as_stored(self) -> "Picture":
+        return self.unconverted or self
 
     @property
     def size(self) -> tuple[int, int]:

@@ -135,7 +135,10 @@ def count_out_of_gamut(srgb: Floats) -> int:
 def with_profile(picture: Picture, profile: object, name: object) -> Picture:
     """A decoded grey or RGB picture with its file's profile, or in sRGB if no output could embed that."""
     usable_profile(profile, name)
-    return embeddable(replace(picture, profile=profile), name) if isinstance(profile, bytes) else picture
+    if not isinstance(profile, bytes):
+        return picture
+    result = embeddable(replace(picture, profile=profile), name)
+    return result if result.pixels is picture.pixels else replace(result, unconverted=picture.as_stored)
 
 
 def usable_profile(profile: object, name: object, *, cmyk: bool = False) -> bytes | None:

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,8 @@ from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.source import Source, given_overrides, read_source
 from renderkit.scene.store import read_object
 
+ObjectReader = Callable[[Path, str, ObjectSpec], tuple[dict[str, Any], Arrays]]
+
 
 def load(
     path: str | os.PathLike[str],
@@ -45,16 +47,34 @@ def load(
 
 
 def build_scene(source: Source, device: torch.device, default_size: tuple[int, int] = DEFAULT_SIZE) -> Scene:
-    source.require_values()
-    specs, stored = {}, {}
-    for name, spec in source.spec.objects.items():
-        specs[name], stored[name] = _with_file(source, name, spec)
+    specs, stored = read_objects(source, read_object)
     for kind in {spec.type for spec in specs.values()}:
         names = [name for name, spec in specs.items() if spec.type == kind]
         budgeted = model_class(kind).budgeted(
             [specs[name] for name in names], [stored[name] for name in names]
         )
         specs.update(zip(names, budgeted, strict=True))
+    scene = assemble_scene(source, specs, stored, default_size)
+    load_color(scene, source)
+    return scene.to(device)
+
+
+def read_objects(source: Source, read: ObjectReader) -> tuple[dict[str, ObjectSpec], dict[str, Arrays]]:
+    """By name, the objects' blocks with their files' settings, and their files' arrays."""
+    source.require_values()
+    specs, stored = {}, {}
+    for name, spec in source.spec.objects.items():
+        specs[name], stored[name] = _with_file(source, name, spec, read)
+    return specs, stored
+
+
+def assemble_scene(
+    source: Source,
+    specs: Mapping[str, ObjectSpec],
+    stored: Mapping[str, Arrays],
+    default_size: tuple[int, int],
+) -> Scene:
+    """The scene of what `read_objects` gave, on the CPU and with no colour space."""
     canvases = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
     size = source.spec.image.size or next(filter(None, canvases), default_size)
     objects = {}
@@ -65,17 +85,15 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
             objects[name] = _build_object(name, spec, stored[name])
         except ValueError as error:
             raise source.error(("objects", name), str(error)) from error
-    scene = Scene(objects, size, source.spec.image.background, source.spec.camera)
-    load_color(scene, source)
-    return scene.to(device)
+    return Scene(objects, size, source.spec.image.background, source.spec.camera)
 
 
-def _with_file(source: Source, name: str, spec: ObjectSpec) -> tuple[ObjectSpec, Arrays]:
+def _with_file(source: Source, name: str, spec: ObjectSpec, read: ObjectReader) -> tuple[ObjectSpec, Arrays]:
     """The arrays in the object's file, and its block with the file's settings where it gives none."""
     if spec.file is None:
         return spec, {}
     try:
-        settings, arrays = read_object(source.path(spec.file), name, spec)
+        settings, arrays = read(source.path(spec.file), name, spec)
         return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
     except InputError as error:
         if source.document.root.where == str(source.path(spec.file)):  # it stands for the scene

@@ -1,13 +1,15 @@
 """Choosing what a camera's block leaves out, so that the subject fills the picture."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from renderkit import ops
 from renderkit.primitives.similarity import Doubles
@@ -67,25 +69,34 @@ class Subject:
         models = list(models)
         parts = [part for part in map(_sample, models) if len(part.radii)]
         # With nothing to see, as where a fit starts from haze, the items' places are all there is to go by.
-        parts = parts or [part for part in map(_places, models) if len(part.radii)]
-        if not parts:
+        return cls.joined(parts or [*map(_places, models)])
+
+    @classmethod
+    def joined(cls, parts: Iterable["Subject"]) -> "Subject":
+        """All their balls. It has a size, even if they have none."""
+        if not (parts := [part for part in parts if len(part.radii)]):
             return cls(np.zeros((1, 3)), np.ones(1))
         centres = np.concatenate([part.centres for part in parts])
         radii = np.concatenate([part.radii for part in parts])
         is_a_point = not radii.any() and not np.ptp(centres, axis=0).any()
         return cls(centres, radii + is_a_point)
 
+    def inliers(self, trim: _Trim) -> NDArray[np.bool_]:
+        """Which balls lie within the fence, and inside the fringe."""
+        distances = np.linalg.norm(self.centres - np.median(self.centres, axis=0), axis=1)
+        near = distances <= _FENCE * np.percentile(distances + self.radii, trim.bulk)
+        lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
+        low = np.percentile(lows[near], _FRINGE, axis=0, method="lower")
+        high = np.percentile(highs[near], 100 - _FRINGE, axis=0, method="higher")
+        margin = trim.margin * (high - low).max()
+        return np.asarray(near & ((lows >= low - margin) & (highs <= high + margin)).all(1))
+
     def trimmed(self, trim: _Trim) -> "Subject":
         """Without sky and floaters. Outlying parts that are solid, such as a mast, stay."""
         offsets = self.centres - np.median(self.centres, axis=0)
         distances = np.linalg.norm(offsets, axis=1)
         bulk = np.percentile(distances + self.radii, trim.bulk)
-        near = distances <= _FENCE * bulk
-        lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
-        low = np.percentile(lows[near], _FRINGE, axis=0, method="lower")
-        high = np.percentile(highs[near], 100 - _FRINGE, axis=0, method="higher")
-        margin = trim.margin * (high - low).max()
-        kept = near & ((lows >= low - margin) & (highs <= high + margin)).all(1)
+        near, kept = distances <= _FENCE * bulk, self.inliers(trim)
         if kept.all():
             return self
         spacings, local_radii = _neighbourhoods(offsets, self.radii)
@@ -116,7 +127,9 @@ class Subject:
 
 def _neighbourhoods(centres: Doubles, radii: Doubles) -> tuple[Doubles, Doubles]:
     """Each item's distance to the last of its neighbours, and its radius, cut to twice their median."""
-    index, distances = ops.knn(torch.tensor(centres, dtype=torch.float32), None, _NEIGHBOURS + 1)
+    index, distances = ops.knn(
+        torch.tensor(centres, dtype=torch.float32, device="cpu"), None, _NEIGHBOURS + 1
+    )
     return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
 
 
@@ -140,10 +153,17 @@ def _places(model: SpatialPrimitive) -> Subject:
 
 
 def _sample(model: SpatialPrimitive) -> Subject:
-    centres, radii = (values.detach().double().cpu().numpy() for values in model.balls(_sampled_rows(model)))
-    whole = Subject(model.stance.apply(centres), model.stance.scale * radii)
-    strays = model.strays()
-    return whole.trimmed(_TRIMS[strays]) if strays and len(radii) > _FEW else whole
+    whole, trim = placed_balls(model, model.balls)
+    return whole.trimmed(trim) if trim else whole
+
+
+def placed_balls(
+    model: SpatialPrimitive, balls: Callable[[slice], tuple[Tensor, Tensor]]
+) -> tuple[Subject, _Trim | None]:
+    """A sample of an object's `balls` in the scene's coordinates, and how to trim it, if at all."""
+    centres, radii = (values.detach().double().cpu().numpy() for values in balls(_sampled_rows(model)))
+    trim = _TRIMS[strays] if (strays := model.strays()) and len(radii) > _FEW else None
+    return Subject(model.stance.apply(centres), model.stance.scale * radii), trim
 
 
 def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:

@@ -15,15 +15,16 @@ import torch
 from renderkit.fitting import run_folder
 from renderkit.fitting.capture import defaults, results, views
 from renderkit.fitting.capture.album import Album, Page
-from renderkit.fitting.capture.fingerprint import site_and_fingerprint
+from renderkit.fitting.capture.fingerprint import capture_fingerprint
 from renderkit.fitting.capture.lesson import Lesson
 from renderkit.fitting.capture.plates import Plate
 from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.scoring import Comparison, aligned
-from renderkit.fitting.capture.site import centres_and_forwards
+from renderkit.fitting.capture.site import Site, centres_and_forwards
 from renderkit.fitting.capture.stepper import CaptureStepper
-from renderkit.fitting.capture.sweep import sweep
+from renderkit.fitting.capture.sweep import parallax_depth, sweep
+from renderkit.fitting.legacy.capture import legacy_views
 from renderkit.fitting.task import Task
 from renderkit.io.captures import read_capture
 from renderkit.io.image_writer import write_picture
@@ -51,9 +52,9 @@ class CaptureTask(Task):
     CHOSEN = (*Task.CHOSEN, "max_side")
 
     def __init__(
-        self, source: Source, path: Path, device: torch.device, ranks: Ranks, resumed: int | None = None
+        self, source: Source, path: Path, device: torch.device, ranks: Ranks, legacy: int | None = None
     ) -> None:
-        """`resumed` is the fingerprint of the checkpoint that the fit goes on from."""
+        """`legacy` is the fingerprint of a fit that renderkit 0.1.0 began, if this goes on with one."""
         self.source, self.path, self.device, self.ranks = source, path, device, ranks
         ((self.name, spec),) = source.spec.objects.items()
         fit, kind = source.spec.fit, training_class(spec.type)
@@ -65,19 +66,16 @@ class CaptureTask(Task):
         self.inputs = (*capture.files, *(file for shot in capture.shots for file in shot.files))
         holdout = _HOLDOUT if fit.holdout is None and not views.own_split(capture.shots) else fit.holdout
         max_side = fit.max_side or defaults.max_side(device)
-        self.trained, self.held_out = views.load_views(path, capture.shots, holdout, max_side, device)
+        loaded = views.load_views(path, capture.shots, holdout, max_side, device)
+        has_alpha = any(plate.levels.shape[2] == 4 for part in loaded for plate in part)
+        image, usual = source.spec.image, [1.0 if has_alpha else 0.0]
+        self.background = image.background if "background" in image.model_fields_set else usual
+        self.points = capture.points
+        (self.trained, self.held_out), self.site, self._fingerprint = self._placed(loaded, legacy)
         plates = [*self.trained, *self.held_out]
         if not fit.max_side:
             views.warn_of_shrinking(path, plates, max_side)
         self.tone_curve = next(filter(None, (plate.shot.tone_curve for plate in plates)), None)
-        has_alpha = any(plate.levels.shape[2] == 4 for plate in plates)
-        image, usual = source.spec.image, [1.0 if has_alpha else 0.0]
-        self.background = image.background if "background" in image.model_fields_set else usual
-        self.points = capture.points
-        positions = None if self.points is None else self.points.positions
-        self.site, self._fingerprint = site_and_fingerprint(
-            (self.trained, self.held_out), positions, self.background, resumed
-        )
         self.scored = self.held_out or self.trained[::_HOLDOUT]
         self.exam = self._album_of(self.scored)
 
@@ -106,6 +104,16 @@ class CaptureTask(Task):
             fit.seed,
             ranks,
         )
+
+    def _placed(self, loaded: views.Views, legacy: int | None) -> tuple[views.Views, Site, int]:
+        """The views to use, the coordinates to train in, and the fingerprint."""
+        points = None if self.points is None else self.points.positions
+        if legacy is not None and (begun := legacy_views(loaded, points, self.background, legacy)):
+            return views.visible_views(self.path, begun[0]), begun[1], legacy
+        used = views.visible_views(self.path, loaded)
+        site = Site.of(used[0], points, parallax_depth)
+        sums = [[(plate.checksums, plate.shot.crop_radius) for plate in part] for part in used]
+        return used, site, capture_fingerprint(sums, points, site, self.background)
 
     def _album_of(self, plates: Sequence[Plate]) -> Album:
         return Album([Page.of(plate, self.site, self.device) for plate in plates], self.device)

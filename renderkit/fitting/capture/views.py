@@ -16,6 +16,9 @@ from renderkit.io.captures.notices import warn_of_files
 # With fewer photos, all are needed for depth.
 _FEWEST_TO_HOLD_OUT = 3
 
+Views = tuple[list[Plate], list[Plate]]
+"""Those that train, and those held out."""
+
 
 def own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
     train, val, test = ([shot for shot in shots if shot.split == name] for name in ("train", "val", "test"))
@@ -24,7 +27,7 @@ def own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
 
 def load_views(
     path: Path, shots: Sequence[Shot], holdout: int | None, max_side: int, device: torch.device
-) -> tuple[list[Plate], list[Plate]]:
+) -> Views:
     """The views to train on, and those held out. A `holdout` of None stands for the capture's own split.
 
     Photos are divided before panoramas are cut, so no face is scored beside a face that was trained on.
@@ -34,16 +37,31 @@ def load_views(
         problem = f"left out the {len(unused):,} photo(s) of its `val` split, as its `test` split is scored"
         warn_of_files(path, f"{problem} (--holdout N uses them all)", unused)
     used = with_tone_curve([*training, *held_out], torch.get_num_threads())
-    plates = _unhidden(read_plates(used, max_side, device))
-    _warn_of_dropped_pixels(path, plates)
+    plates = read_plates(used, max_side, device)
     plates.sort(key=lambda plate: plate.shot.face or "")  # so that every Nth view is not always one face
     held_names = {shot.name for shot in held_out}
-    if not (trained := [plate for plate in plates if plate.shot.name not in held_names]):
+    trained = [plate for plate in plates if plate.shot.name not in held_names]
+    return trained, [plate for plate in plates if plate.shot.name in held_names]
+
+
+def is_hidden(plate: Plate) -> bool:
+    return plate.mask is not None and not plate.mask.any()
+
+
+def visible_views(path: Path, views: Views) -> Views:
+    """Without those that show nothing. A panorama's face may, and no photo is lost by that."""
+    trained, held_out = ([plate for plate in part if not is_hidden(plate)] for part in views)
+    kept = [*trained, *held_out]
+    if hidden := {plate.shot.name for part in views for plate in part} - {plate.shot.name for plate in kept}:
+        problem = "whose mask hides everything, as when it is all black"
+        warnings.warn(f"skipped {len(hidden):,} photo(s) {problem}, such as {min(hidden)}", stacklevel=2)
+    _warn_of_dropped_pixels(path, kept)
+    if not trained:
         raise InputError(
             f"{path}: its masks leave no photo to train on; a mask is white where it counts, and a "
             "dynamic_mask black"
         )
-    return trained, [plate for plate in plates if plate.shot.name in held_names]
+    return trained, held_out
 
 
 def warn_of_shrinking(path: Path, plates: Sequence[Plate], max_side: int) -> None:
@@ -62,15 +80,6 @@ def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], li
     if not holdout or len(shots) < _FEWEST_TO_HOLD_OUT:
         return list(shots), []
     return [shot for index, shot in enumerate(shots) if index % holdout], list(shots[::holdout])
-
-
-def _unhidden(plates: list[Plate]) -> list[Plate]:
-    """Without those that show nothing. A panorama's face may, and no photo is lost by that."""
-    kept = [plate for plate in plates if plate.mask is None or plate.mask.any()]
-    if hidden := {plate.shot.name for plate in plates} - {plate.shot.name for plate in kept}:
-        problem = "whose mask hides everything, as when it is all black"
-        warnings.warn(f"skipped {len(hidden):,} photo(s) {problem}, such as {min(hidden)}", stacklevel=2)
-    return kept
 
 
 def _warn_of_dropped_pixels(path: Path, plates: Sequence[Plate]) -> None:

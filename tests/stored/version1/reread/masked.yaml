@@ -1,0 +1,3 @@
+objects:
+  picture: {type: gaussians2d}
+fit: {target: plain.png, mask: cmyk.jpg, count: 24}
