@@ -2,14 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
 
-.PHONY: demo test lint format benchmark dist install-check sanitize docs
+.PHONY: demo test lint format benchmark dist install-check clang-check sanitize docs
 
 demo: .venv/installed
 	for scene in configs/*.yaml; do \
-	  $(BIN)/renderkit render $$scene -o out/$$(basename $$scene .yaml).png || exit; \
+	  $(BIN)/renderkit render $$scene -o out/$$(basename $$scene .yaml).png --overwrite || exit; \
 	done
 	$(BIN)/renderkit fit assets/golden/flower.png -o out/fit --count 3k --steps 500 --overwrite
-	$(BIN)/renderkit render out/fit --scale 3 -o out/fit-3x.png
+	$(BIN)/renderkit render out/fit --scale 3 -o out/fit-3x.png --overwrite
 	@echo "The pictures are in out/; out/fit/compare.png shows the fit beside its target."
 
 test: .venv/installed
@@ -37,6 +37,9 @@ dist: .venv/installed
 
 install-check: dist
 	PYTHON=$(PYTHON) .ci/install -c "$(CURDIR)/constraints.txt" "$(CURDIR)"/dist/*.whl
+
+clang-check: .venv/installed
+	.ci/clang
 
 sanitize: .venv/installed
 	.ci/sanitize

@@ -30,7 +30,7 @@ struct alignas(16) Point {
   }
   RK_HD static Point read(const float* positions, int row) {
     const float* p = positions + int64_t(row) * 3;
-    const bool finite = is_finite(p[0]) & is_finite(p[1]) & is_finite(p[2]);
+    const bool finite = int(is_finite(p[0])) & is_finite(p[1]) & is_finite(p[2]);  // with no branch
     return finite ? Point{{p[0], p[1], p[2]}, uint32_t(row)} : none(row);
   }
   RK_HD bool usable() const { return at.x == at.x; }
