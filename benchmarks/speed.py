@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from benchmarks import gaussians2d, gaussians3d, hashgrid, mvp, pointops, ssim, steps, surfaces
+from benchmarks import gaussians2d, gaussians3d, hashgrid, mixed, mvp, pointops, ssim, steps, surfaces
 from benchmarks.floors import Ceilings, Floor
 from benchmarks.meter import MIB, Meter
 from benchmarks.tables import figures, ratios
@@ -13,7 +13,7 @@ from benchmarks.workload import Case, Peer, Workloads
 
 WORKLOADS: Workloads = {
     name: build
-    for family in (gaussians2d, gaussians3d, surfaces, mvp, hashgrid, pointops, ssim, steps)
+    for family in (gaussians2d, gaussians3d, surfaces, mvp, mixed, hashgrid, pointops, ssim, steps)
     for name, build in family.WORKLOADS.items()
 }
 
