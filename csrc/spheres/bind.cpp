@@ -4,6 +4,6 @@
 
 namespace rk::spheres {
 
-void bind(nb::module_ module) { surfaces::Call<Settings, float, float>::bind(module); }
+void bind(nb::module_ module) { surfaces::Call<Settings, float, float, float>::bind(module); }
 
 }  // namespace rk::spheres

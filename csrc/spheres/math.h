@@ -21,23 +21,34 @@ using surfaces::Inputs;
 // A sphere smaller than a pixel is a dot, with k = 1, on the rays that pass within this many pixels.
 constexpr float kDotPixels = 0.75f;
 
+// Between these values of r / T, `true_outlines` goes over from Pulsar's outline, which is then 1% too small.
+constexpr float kLargeFrom = 0.3f, kLargeTo = 0.5f;
+
+// The δ² of the outline of a sphere with r / T above kLargeFrom. The true δ is the chord of asin(r / T).
+RK_HD float large_outline(float ratio) {
+  const float exact = 2.f - 2.f * sqrtf(greater(1.f - ratio * ratio, 0.f)), approximate = ratio * ratio;
+  return approximate + (exact - approximate) * lesser((ratio - kLargeFrom) / (kLargeTo - kLargeFrom), 1.f);
+}
+
 // Exponents are to base 2.
 struct Softness {
   float rate;        // of an opaque sphere's exponent, with distance
   float background;  // its exponent
   float round;       // 1 if the rays fan out, and 0 if they are parallel
+  bool true_outlines;
 
   Softness(const Inputs& in, Settings settings)
       : rate(1 / (double(kLn2) * settings.gamma * (double(in.far) - in.near))),
         background(settings.background_depth / (double(kLn2) * settings.gamma)),
-        round(in.cameras.lens != Lens::kOrtho) {}
+        round(in.cameras.lens != Lens::kOrtho),
+        true_outlines(settings.true_outlines && round) {}
 };
 
 // One that is not drawn is all zeros.
 struct Sphere {
   Float3 axis;
   float narrowness;  // q / r for a δ of length 1
-  float dot_limit;   // of δ², if it is a dot
+  float dot_limit;   // the δ² within which k = 1: for a dot, or for a true outline
   float peak;        // the exponent at its nearest point
   float front;       // that point's distance, T - r
   float radius, opacity;
@@ -53,13 +64,15 @@ struct Sphere {
     const float pixel = 1.f / sqrtf(fabsf(camera.focal.x * camera.focal.y));
     const bool finite = is_finite(centre.x) && is_finite(centre.y) && is_finite(peak) && is_finite(pixel) &&
                         pixel > 0.f && is_finite(camera.principal.x + camera.principal.y);
-    if (!(finite && radius > 0.f && opacity >= 0.f && centre.z > 0.f && front >= in.near &&
-          front <= in.far)) {
+    const bool large = softness.true_outlines && radius > kLargeFrom * distance;
+    if (!(finite && radius > 0.f && opacity >= 0.f && centre.z > (large ? -radius : 0.f) &&
+          front >= in.near && front <= in.far)) {
       return {};
     }
     const float narrowness = lesser((softness.round ? distance : 1.f) / radius, kNarrowest);
     const Float3 axis = softness.round ? centre * (1.f / distance) : Float3{centre.x, centre.y, 0.f};
-    return {axis,   narrowness, narrowness * pixel > 1.f ? (kDotPixels * pixel) * (kDotPixels * pixel) : 0.f,
+    const float dot_limit = narrowness * pixel > 1.f ? (kDotPixels * pixel) * (kDotPixels * pixel) : 0.f;
+    return {axis,   narrowness, large ? greater(large_outline(radius / distance), dot_limit) : dot_limit,
             peak,   front,      radius,
             opacity};
   }

@@ -12,6 +12,9 @@ enum Detail { kExponent, kTotal, kFurthestFront, kHits, kDetails };
 // With `Inputs::slots`, only the hits that a pixel lists get its gradient.
 struct Settings {
   float gamma, background_depth;
+  // Pulsar's outline is too small for a sphere that fills much of the view. With this, such a sphere has its
+  // true outline, and k = 1 within it. That suits only solid spheres, for which k makes no difference.
+  float true_outlines;  // 0 or 1
 
   static int details_for(int) { return kDetails; }
 

@@ -72,14 +72,18 @@ def draw(
     background_depth: float,
     tracked: int = 0,
     listed: bool = False,
+    true_outlines: bool = False,
 ) -> Tensors:
     """With `tracked`, only that many of each pixel's nearest hits get a gradient: a mean over pixels.
 
-    `listed` adds them to the frame, with the details that csrc/spheres/settings.h names.
+    `listed` adds them to the frame, with the details that csrc/spheres/settings.h names. That file also
+    explains `true_outlines`.
     """
     near, far = number("near", near, 0), number("far", far)
     if not near < far <= FURTHEST:
         raise ValueError(f"far: expected a distance beyond near ({near:g}), up to {FURTHEST:g}, got {far}")
     gamma = number("gamma", gamma, _LEAST_GAMMA, 1)
     background_depth = number("background_depth", background_depth, 0, 1)
-    return _FAMILY.draw(arrays, camera, tracked, near, far, [gamma, background_depth], listed)
+    return _FAMILY.draw(
+        arrays, camera, tracked, near, far, [gamma, background_depth, float(true_outlines)], listed
+    )

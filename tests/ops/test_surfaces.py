@@ -281,7 +281,7 @@ def test_a_wrong_argument_is_named(kind, change, message):
 
 @pytest.mark.parametrize("listed", [False, True])
 def test_opcheck(device, kind, listed, filled_memory):
-    settings = [0.1, 1e-6] if kind is SPHERES else [1.0]
+    settings = [0.1, 1e-6, 0.0] if kind is SPHERES else [1.0]
     arguments = (
         *leaves_of(kind.items(10, 12, 9), device).values(),
         12,

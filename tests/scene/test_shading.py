@@ -38,6 +38,24 @@ def test_a_ball_follows_lamberts_law(space, lens):
     assert_lambert(space(block, camera=odd_camera(lens)).render(), [0.7, 0.2, 0.1], 0.8, odd_camera(lens))
 
 
+@pytest.mark.parametrize("lens", ["pinhole", "fisheye"])
+@pytest.mark.parametrize(("position", "radius"), [([0, -31, 5], 30), ([0, -31, 1], 30), ([1.5, 0, 1.5], 1.8)])
+def test_a_vast_ball_has_its_true_outline(space, lens, position, radius):
+    """The first is a floor whose centre lies behind the camera."""
+    camera = odd_camera(lens) | {"K": [[20, 0, 20.4], [0, 18, 12.7], [0, 0, 1]]}
+    scene = space({"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera)
+    frame, (hits, normals) = scene.render(), traced_ball(position, radius, camera)
+    covered = np.isfinite(hits[..., 2])
+    assert 0.1 < covered.mean() < 0.9 and ((plain(frame.alpha) > 0.5) != covered).sum() <= 1
+    steep = (normals * rays(camera)[1]).sum(2) < -0.2
+    assert plain(frame.depth)[steep] == pytest.approx(hits[steep][:, 2], rel=1e-3)
+    wanted = 0.2 + 0.8 * np.maximum(normals @ VIEWMAT[:3, :3] @ TOWARDS, 0)
+    assert plain(frame.color)[steep][:, 0] == pytest.approx(wanted[steep], abs=1e-3)
+    frame.depth.cpu()[steep].sum().backward()
+    slope = (traced_ball(position, radius + 1e-6, camera)[0] - hits)[steep][:, 2].sum() / 1e-6
+    assert scene.objects["a"].radii.grad.item() == pytest.approx(slope, rel=1e-2)
+
+
 def test_a_ball_across_a_fisheyes_rim_follows_it_too(space):
     camera = {**odd_camera("fisheye"), "K": [[12, 0, 24.2], [0, 12, 16.1], [0, 0, 1]]}
     block = {"type": "spheres", "positions": [-2, 0, 3.8], "radius": 0.8, "light": LIGHT}

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from renderkit import ops
 from renderkit.ops.frame import weighted
-from renderkit.ops.spheres import GAMMA
+from renderkit.ops.spheres import BACKGROUND_DEPTH, GAMMA, draw
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
@@ -58,9 +58,10 @@ class Model(CloudPrimitive):
         if spec.shading == "lambert" or outlines:
             camera_radii = (radii * camera_scale(camera))[..., None]
             features = _side_by_side(features, in_camera(positions, camera.viewmat), camera_radii)
+        arrays, solid = (positions, radii, features, opacities, None), spec.gamma <= GAMMA
         passes = (
-            ops.spheres(
-                positions, radii, features, camera, opacities, gamma=spec.gamma, near=view.near, far=far
+            ops.Frame(
+                *draw(arrays, camera, spec.gamma, view.near, far, BACKGROUND_DEPTH, true_outlines=solid)[:3]
             )
             for far in _far_planes(view, spec.gamma)
         )
