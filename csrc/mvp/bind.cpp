@@ -161,7 +161,7 @@ class Call {
 void bind(nb::module_ module) {
   module.attr("most_boxes") = kMostBoxes;
   module.attr("most_steps") = kMostSteps;
-  module.attr("most_stride") = kMostStride;
+  module.attr("max_stride") = kMaxStride;
   module.attr("rays_per_part") = kRaysPerPart;
   nb::class_<Call>(module, "Call")
       .def(nb::init<const Device&, Values, Values, Values, Values, MaybeValues, MaybeValues, MaybeValues,

@@ -86,7 +86,7 @@ __device__ void march(const Medium& medium, const Tree& tree, int scene, Packet<
          step = until) {
       const int count = cover(desk.list, size, step, desk.numbers, until = window.end);
       if (count == 0) continue;
-      const int stride = least_stride(medium, desk.numbers, count);
+      const int stride = min_stride(medium, desk.numbers, count);
       Turn turn = {align_step(step, stride), 0};
       for (turn.skip(Crew::seat(), count, stride);; turn.skip(Crew::kSize, count, stride)) {
         const bool open = Crew::is_in(window.rays) && turn.step < min(until, ray.end);

@@ -16,7 +16,7 @@ void march_window(const Medium& medium, const Tree& tree, Packet& packet, const 
       count = 0, until = window.end;
       for (int k = 0; k < size; ++k)
         boxes[count] = list.items[k].box, count += list.items[k].covers(step, until);
-      stride = least_stride(medium, boxes, count);
+      stride = min_stride(medium, boxes, count);
     }
     unsigned open = packet.open_at(step) & window.rays;
     for (const int box : std::span(boxes, count)) {

@@ -113,11 +113,11 @@ RK_HD bool has_sample(const Medium& medium, int box, int step) {
 
 // The stride that meets every sample of these boxes.
 template <class Medium>
-RK_HD int least_stride(const Medium& medium, const int* boxes, int count) {
+RK_HD int min_stride(const Medium& medium, const int* boxes, int count) {
   if constexpr (Medium::kUniform) {
     return 1;
   } else {
-    int least = kMostStride;
+    int least = kMaxStride;
     for (int k = 0; k < count; ++k) least = lesser(medium.stride(boxes[k]), least);
     return least;
   }

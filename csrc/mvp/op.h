@@ -20,8 +20,8 @@ RK_HD int parts_per_camera(const Canvas& canvas) {
 
 constexpr int kTemplateChannels = 4, kWarpChannels = 3;
 
-// The steps from one of a box's samples to the next.
-constexpr int kMostStride = 256;
+// The most steps that may lie between two samples of a box.
+constexpr int kMaxStride = 256;
 
 // The grids of a run of boxes, which lie end to end from the voxel `first`. x is along their last axis.
 struct alignas(16) GridShape {
@@ -39,7 +39,7 @@ struct Voxels {
 struct alignas(16) BoxLayout {
   GridShape templates, warps;  // a box with no warp has a width of 0 there
   float fade_scale, fade_exponent;
-  int stride;
+  int stride;     // the steps from one of the box's samples to the next
   int first_box;  // the one whose grids begin at `first`
 };
 

@@ -123,6 +123,7 @@ RK_HD Ray ray_of(const Sight& sight, int ray) {
   if (ray < 0) return {};
   if (sight.origins) return given_line(sight, ray).in_steps(sight.step);
   const float far = sight.limits ? lesser(sight.limits[ray], sight.far) : sight.far;
+  if (!(far > sight.near)) return {};
   return CameraLine(sight, ray).in_steps(sight.step, sight.near, far);
 }
 

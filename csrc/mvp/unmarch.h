@@ -57,6 +57,8 @@ class Passage {
     if (!sample.usable()) return false;
     const Quad shade = foreground.over(sample.shade(step), step);
     const float grad_alpha = sum_of_four(trail.grad_shade * (shade - trail.pivot)) + trail.grad_alpha;
+    // An empty sample drew nothing, so it takes no NaN or infinity from its pixel.
+    if (sample.alpha == 0.f && !is_finite(grad_alpha)) return false;
     const float weight = (saturating ? trail.last_weight : sample.alpha) * foreground.transmittance();
     const SampleGradient grad =
         material.at_vjp(sample, trail.grad_shade * weight, saturating ? 0.f : grad_alpha);

@@ -151,7 +151,7 @@ def _draw(
     if (packed or absgrad) and means2d.requires_grad:
         centres, probe = _Unpack.apply(means2d, centres.detach(), seen)
     color, alpha, depth = blend(
-        (splats, colors if plain else shades, backgrounds, None, centres, probe if absgrad else None),
+        (splats, colors if plain else shades, backgrounds, centres, probe if absgrad else None),
         (options.width, options.height, plain),
     )
     if render_mode != "RGB":

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from renderkit.io import DEFAULT_BLUR
 from renderkit.ops.camera import Camera, check_camera, take_matrices
 from renderkit.ops.checks import Arguments, check_tiles, number
 from renderkit.ops.frame import Frame
@@ -17,14 +18,14 @@ from renderkit.ops.splatting import (
     PLAIN,
     ProjectOptions,
     Sources,
-    blend,
+    blend_listed,
     draw,
     project,
     tile_lists,
 )
 
 MAX_DEGREE = 3
-NEAR, FAR, BLUR = 0.01, 1e10, 0.3
+NEAR, FAR = 0.01, 1e10
 
 # Of the means, quats, scales, opacities, colours and harmonics.
 _OWN_AXES = 2, 2, 2, 1, 2, 3
@@ -43,7 +44,7 @@ def gaussians3d(
     antialiased: bool = False,
     near: float = NEAR,
     far: float = FAR,
-    blur: float = BLUR,
+    blur: float = DEFAULT_BLUR,
 ) -> Frame:
     """Projects Gaussians through a camera, and blends them in the order of their means' depths.
 
@@ -104,7 +105,7 @@ class Gaussians(NamedTuple):
     harmonics: Tensor
     """`(N, K - 1, 3)`: the coefficients above it."""
     antialiased: bool = False
-    blur: float = BLUR
+    blur: float = DEFAULT_BLUR
 
 
 def draw_split(gaussians: Gaussians, camera: Camera, near: float = NEAR, far: float = FAR) -> Frame:
@@ -113,7 +114,7 @@ def draw_split(gaussians: Gaussians, camera: Camera, near: float = NEAR, far: fl
     return Frame(*draw(sources, None, None, options))
 
 
-class Splats:
+class ProjectedGaussians:
     """Several sets of Gaussians, each projected with its own settings, to be blended together."""
 
     def __init__(
@@ -126,21 +127,13 @@ class Splats:
         """`([B,] N, 8)` as in csrc/gaussians3d/splat.h, and `([B,] N, 3)`."""
         self.size, self.grey = check_camera(camera)[:2], grey
         check_tiles(math.prod(self.geometry.shape[:-2]), self.geometry.shape[-2], *self.size)
-        self._tile_lists: Tensor | None = None
+        (self.tile_lists,) = tile_lists((self.geometry, self.colors), self.size)
 
     def rasterize(self, limit: Tensor | None = None) -> Frame:
         """Blends those whose camera z is under `limit`, `([B,] H, W)`, which gets no gradient."""
         limit = None if limit is None else limit.detach().float().contiguous()
-        color, alpha, depth = blend(
-            (self.geometry, self.colors, None, limit, None, None), (*self.size, False)
-        )
+        color, alpha, depth = blend_listed((self.geometry, self.colors, self.tile_lists, limit), self.size)
         return Frame(color[..., :1] if self.grey else color, alpha, depth)
-
-    @property
-    def tile_lists(self) -> Tensor:
-        if self._tile_lists is None:
-            (self._tile_lists,) = tile_lists((self.geometry, self.colors), self.size)
-        return self._tile_lists
 
     def depth_range(self) -> tuple[Tensor, Tensor]:
         """The least and the greatest camera z of those in view. There must be a Gaussian."""

@@ -15,7 +15,7 @@ from renderkit.ops.registry import MaybeTensors, Tensors, define_op, of_unknown_
 
 MOST_BOXES: int = kernels.mvp.most_boxes
 MOST_STEPS: int = kernels.mvp.most_steps
-MOST_STRIDE: int = kernels.mvp.most_stride
+MAX_STRIDE: int = kernels.mvp.max_stride
 # Places along it stay exact to a small share of a voxel in float32.
 LONGEST_AXIS = 2**16
 _MOST_BOXES_IN_BATCH: int = kernels.most_pairs
@@ -145,7 +145,7 @@ def _backward(
 def _define(name: str, inputs: Sequence[str]) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
     return define_op(
         name,
-        inputs=(*inputs[:4], *(f"{name}?" for name in inputs[4:])),
+        inputs=(*inputs[:4], *(f"{optional}?" for optional in inputs[4:])),
         options="SymInt width, SymInt height, int lens, float step, float fade_scale, float fade_exponent, "
         "float volume_radius, float near, float far, bool for_backward",
         outputs=("color", "alpha", "depth"),

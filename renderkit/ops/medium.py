@@ -14,7 +14,7 @@ from renderkit.ops import marching
 from renderkit.ops.camera import Camera, check_camera, take_matrices
 from renderkit.ops.checks import Arguments
 from renderkit.ops.frame import Frame
-from renderkit.ops.gaussians3d import Splats
+from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.mvp import check_box_count, draw
 from renderkit.ops.registry import DIRECT, route_of
 
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     fade_scale: float
     fade_exponent: float
     stride: int
-    """The medium's steps from one sample to the next: a power of two, up to `marching.MOST_STRIDE`."""
+    """The medium's steps from one sample to the next: a power of two, up to `marching.MAX_STRIDE`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Medium:
     far: float
     grey: bool
 
-    def march(self, limit: Tensor | None = None, splats: Splats | None = None) -> Frame:
+    def march(self, limit: Tensor | None = None, splats: ProjectedGaussians | None = None) -> Frame:
         """Renders the samples that are nearer than `limit`, `([B,] H, W)`.
 
         With `splats`, each sample is composited under those in front of it. Alpha stays that of the boxes,
@@ -87,7 +87,7 @@ class Medium:
             near=self.near, far=self.far, limit=limit,
         )  # fmt: skip
 
-    def _march_mixed(self, limit: Tensor | None, splats: Splats | None) -> Frame:
+    def _march_mixed(self, limit: Tensor | None, splats: ProjectedGaussians | None) -> Frame:
         arguments, (width, height, lens) = Arguments(), check_camera(self.camera)
         boxes = (
             arguments.take("positions", self.positions, ("N", 3)),

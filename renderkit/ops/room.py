@@ -45,7 +45,9 @@ class Room:
 
 def may_synchronize() -> bool:
     """Whether rendering may read a value back, which neither a CUDA graph nor a compiled one allows."""
-    return not torch.compiler.is_compiling() and in_use.get() is None
+    if torch.compiler.is_compiling() or in_use.get():
+        return False
+    return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
 def check_pairs(pairs: int, advice: str = _ADVICE) -> None:

@@ -141,7 +141,6 @@ def _allocate_blend(
     splats: Tensor,
     colors: Tensor,
     _backgrounds: Any,
-    _limits: Any,
     _centres: Any,
     _probe: Any,
     width: int,
@@ -173,7 +172,7 @@ def _tile_lists(call: Any, splats: Tensor) -> Tensor:
     return lists
 
 
-# The lists that `blend` makes, for a kernel that walks the same splats.
+# The lists that `blend` makes, for splats that are blended several times or that MVP interleaves.
 tile_lists = define_plain_op(
     "gaussians3d_tile_lists",
     inputs=("splats", "colors"),
@@ -190,14 +189,13 @@ def _blend(
     splats: Tensor,
     colors: Tensor,
     backgrounds: Any,
-    limits: Any,
     _centres: Any,
     _probe: Any,
     width: int,
     height: int,
     raw: bool,
 ) -> Tensors:
-    call = _blender(splats, colors, backgrounds, limits, width, height, raw)
+    call = _blender(splats, colors, backgrounds, None, width, height, raw)
     lists = _tile_lists(call, splats)
     frame = _allocate_frame(splats, colors, width, height)
     call.forward(view(lists), *map(view, frame))
@@ -206,9 +204,9 @@ def _blend(
 
 def _unblend(
     wanted: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, states: Tensor, lists: Tensor,
-    splats: Tensor, colors: Tensor, backgrounds: Any, _limits: Any, _centres: Any, probe: Any, *options: Any,
+    splats: Tensor, colors: Tensor, backgrounds: Any, _centres: Any, probe: Any, *options: Any,
 ) -> MaybeTensors:  # fmt: skip
-    _, wants_colors, wants_backgrounds, _, wants_centres, wants_pulls = wanted
+    _, wants_colors, wants_backgrounds, wants_centres, wants_pulls = wanted
     call = _blender(splats, colors, backgrounds, None, *options)
     scratch = maybe_workspace(call.backward_bytes(view(lists)), splats.device)
     grad_splats, grad_colors, grad_backgrounds = torch.empty_like(splats), None, None
@@ -223,22 +221,50 @@ def _unblend(
         transmittance = states[0, ..., None]
         grad_backgrounds = background_gradient(grad_color, transmittance)
     grad_centres = grad_splats[..., :2].clone() if wants_centres else None
-    return grad_splats, grad_colors, grad_backgrounds, None, grad_centres, pulls
+    return grad_splats, grad_colors, grad_backgrounds, grad_centres, pulls
 
 
-# With `limits`, `(..., H, W)`, a pixel blends only the splats that are nearer. They must need no gradient.
 # `centres` and `probe`, both `(..., N, 2)`, are not read. The first gets the gradient of the splats' x and y,
 # and the second the sum of the magnitudes of what each pixel gives to that.
 # `raw_colors` skips the splats whose colours are not finite.
 blend = define_op(
     "gaussians3d_blend",
-    inputs=("splats", "colors", "backgrounds?", "limits?", "centres?", "probe?"),
+    inputs=("splats", "colors", "backgrounds?", "centres?", "probe?"),
     options="SymInt width, SymInt height, bool raw_colors",
     outputs=("color", "alpha", "depth"),
     saved=("states", "lists"),
     allocate=_allocate_blend,
     forward=_blend,
     backward=_unblend,
+)
+
+
+def _blend_listed(splats: Tensor, colors: Tensor, lists: Tensor, limits: Any, *size: int) -> Tensors:
+    frame = _allocate_frame(splats, colors, *size)
+    _blender(splats, colors, None, limits, *size, False).forward(view(lists), *map(view, frame))
+    return frame
+
+
+def _blend_listed_backward(wanted: Sequence[bool], *arguments: Any) -> MaybeTensors:
+    color, alpha, depth, states, splats, colors, lists, _limits, *size = arguments
+    wants = True, wanted[1], False, False, False
+    grads = _unblend(
+        wants, color, alpha, depth, states, lists, splats, colors, None, None, None, *size, False
+    )
+    return *grads[:2], None, None
+
+
+# `blend` over given `tile_lists`. With `limits`, `(..., H, W)`, a pixel blends only the splats that are
+# nearer. They must need no gradient.
+blend_listed = define_op(
+    "gaussians3d_blend_listed",
+    inputs=("splats", "colors", "lists", "limits?"),
+    options="SymInt width, SymInt height",
+    outputs=("color", "alpha", "depth"),
+    saved=("states",),
+    allocate=lambda splats, colors, _lists, _limits, *size: _allocate_frame(splats, colors, *size),
+    forward=_blend_listed,
+    backward=_blend_listed_backward,
 )
 
 
@@ -249,7 +275,7 @@ def draw(sources: Sources, colors: Tensor | None, backgrounds: Any, options: Pro
         frame: Tensors = _draw_as_one(options, *tensors)
         return frame
     splats, shades, *_ = project(sources, options)
-    inputs = splats, shades if colors is None else colors, backgrounds, None, None, None
+    inputs = splats, shades if colors is None else colors, backgrounds, None, None
     return blend(inputs, (options.width, options.height, colors is not None))
 
 
@@ -262,7 +288,7 @@ class _Draw(torch.autograd.Function):
         splats, shades, *_ = _project(Sources(*arrays), options)
         inputs = splats, shades if colors is None else colors, backgrounds
         ctx.options, ctx.blend_options = options, (options.width, options.height, colors is not None)
-        color, alpha, depth, states, lists = _blend(*inputs, None, None, None, *ctx.blend_options)
+        color, alpha, depth, states, lists = _blend(*inputs, None, None, *ctx.blend_options)
         ctx.save_for_backward(states, lists, *inputs, *arrays)
         ctx.set_materialize_grads(False)
         return color, alpha, depth
@@ -272,10 +298,10 @@ class _Draw(torch.autograd.Function):
         _, *wanted, wants_colors, wants_backgrounds = ctx.needs_input_grad
         states, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
         sources, shaded = Sources(*arrays), ctx.options.degree != PLAIN
-        blend_wants = True, shaded or wants_colors, wants_backgrounds, False, False, False
+        blend_wants = True, shaded or wants_colors, wants_backgrounds, False, False
         grad_splats, grad_colors, grad_backgrounds, *_ = _unblend(
             blend_wants, *upstream_of("gaussians3d", grads),
-            states, lists, splats, colors, backgrounds, None, None, None, *ctx.blend_options,
+            states, lists, splats, colors, backgrounds, None, None, *ctx.blend_options,
         )  # fmt: skip
         # Unless the graph is retained, the blend's memory is free for the Gaussians' gradients.
         del states, lists, splats, colors

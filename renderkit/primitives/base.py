@@ -75,7 +75,7 @@ class Primitive(nn.Module, ABC):
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
 
     @classmethod
-    def budgeted(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
+    def resolve_defaults(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
         """Sets the defaults that depend on all a scene's objects of this type; `stored` is their files'."""
         return specs
 

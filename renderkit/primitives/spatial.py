@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
-from renderkit.ops.gaussians3d import Splats
+from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
 from renderkit.primitives.base import Primitive, Tensors, View
 from renderkit.primitives.goal import Goal
@@ -20,6 +20,9 @@ from renderkit.primitives.spatial_schema import Axis, SpatialSpec, Transform
 
 # The distance past which squares leave float32.
 FURTHEST = 1e18
+
+# An index into the axes `([B,] H, W)`. The empty one takes all the pixels as they lie.
+Pixels = tuple[Tensor, ...]
 
 
 class Part(NamedTuple):
@@ -31,11 +34,26 @@ class Part(NamedTuple):
     """Takes the lengths among its settings to those coordinates. It stays so while a transform is fitted."""
 
 
+class Surface:
+    """A rendered surface that has one depth in each pixel."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+
+    def depth_range(self) -> tuple[Tensor, Tensor] | None:
+        """The depths of each pixel's first and last fragment, if it can have several."""
+        return None
+
+    def layers(self, pixels: Pixels) -> list[Frame]:
+        """Those pixels' first fragments, their second ones, and so on, from front to back."""
+        return [Frame(*(plane[pixels] for plane in self.frame))]
+
+
 class SpatialPrimitive(Primitive):
     """An object in space. Its parameters are in its own coordinates, which `stance` takes to the scene's."""
 
     IS_VOLUME: ClassVar[bool] = False
-    """Whether it gives a `volume`, and not `layers`, to be composited with other types."""
+    """Whether it gives a `volume`, and not a `surface`, to be composited with other types."""
     NEEDS_BLEND_RANGE: ClassVar[bool] = False
     """Whether it reads `View.blend_range`."""
 
@@ -92,11 +110,11 @@ class SpatialPrimitive(Primitive):
     def draw(self, parts: Sequence[Part], view: View) -> Frame:
         """Draws several objects' arrays as one, with this object's settings."""
 
-    def layers(self, parts: Sequence[Part], view: View) -> list[Frame]:
-        """What `draw` gives, as surfaces from front to back, between which other objects may lie."""
-        return [self.draw(parts, view)]
+    def surface(self, parts: Sequence[Part], view: View) -> Surface:
+        """What `draw` gives, with the fragments between which other objects may lie."""
+        return Surface(self.draw(parts, view))
 
-    def volume(self, parts: Sequence[Part], view: View) -> Splats | Medium:
+    def volume(self, parts: Sequence[Part], view: View) -> ProjectedGaussians | Medium:
         """What `draw` gives, in a form that can be rendered up to any depth."""
         raise NotImplementedError
 
@@ -114,9 +132,9 @@ class Batch:
         self.members = [(model, self.frame.inverse().after(model.stance)) for model in models]
 
     def render(self, view: View) -> Frame:
-        return self.largest.draw(*self.arranged(view))
+        return self.largest.draw(*self.in_local_frame(view))
 
-    def arranged(self, view: View) -> tuple[list[Part], View]:
+    def in_local_frame(self, view: View) -> tuple[list[Part], View]:
         """The objects and the view, in the frame of the largest."""
         assert view.camera
         viewmat = view.camera.viewmat

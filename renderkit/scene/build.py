@@ -50,10 +50,10 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
     specs, stored = read_objects(source, read_object)
     for kind in {spec.type for spec in specs.values()}:
         names = [name for name, spec in specs.items() if spec.type == kind]
-        budgeted = model_class(kind).budgeted(
+        resolved = model_class(kind).resolve_defaults(
             [specs[name] for name in names], [stored[name] for name in names]
         )
-        specs.update(zip(names, budgeted, strict=True))
+        specs.update(zip(names, resolved, strict=True))
     scene = assemble_scene(source, specs, stored, default_size)
     load_color(scene, source)
     return scene.to(device)

@@ -9,11 +9,11 @@ from torch import Tensor
 
 from renderkit.ops import Frame
 from renderkit.ops.frame import weighted
-from renderkit.ops.gaussians3d import Splats
+from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
 from renderkit.ops.room import may_synchronize
 from renderkit.primitives.base import View
-from renderkit.primitives.spatial import Batch, SpatialPrimitive
+from renderkit.primitives.spatial import Batch, Pixels, SpatialPrimitive, Surface
 
 _LEAST_ALPHA = 1e-10
 # A quarter of an 8-bit level.
@@ -42,22 +42,71 @@ def _under(bottom: Frame, top: Frame) -> Frame:
 
 
 def in_space(batches: Sequence[Batch], view: View) -> Frame:
-    """Composites surfaces by their depth in each pixel, with the volumes in the gaps between them.
+    """Composites the batches by depth.
 
-    Let F(d) be the volumes nearer than d. The slab between two surfaces adds F(d2) - F(d1), attenuated by the
-    surfaces in front of it. Summed by parts, that is each surface seen through its own F(d), over the whole
-    of the volumes.
+    A surface is first taken whole, at its expected depth. The pixels in which something else lies between its
+    fragments are then composited again, fragment by fragment.
     """
     if len(batches) == 1:
         return batches[0].render(view)
-    volumes = [batch.largest.volume(*batch.arranged(view)) for batch in batches if batch.largest.IS_VOLUME]
+    volumes = [
+        batch.largest.volume(*batch.in_local_frame(view)) for batch in batches if batch.largest.IS_VOLUME
+    ]
     surfaces = [
-        batch.largest.layers(*batch.arranged(view)) for batch in batches if not batch.largest.IS_VOLUME
+        batch.largest.surface(*batch.in_local_frame(view)) for batch in batches if not batch.largest.IS_VOLUME
     ]
     render_volumes = _volume_renderer(volumes) if volumes else None
-    if render_volumes and not surfaces:
-        return render_volumes(None)
+    behind = render_volumes(None) if render_volumes else None
+    if behind and not surfaces:
+        return behind
+    if not may_synchronize():
+        return _composite([surface.layers(()) for surface in surfaces], render_volumes, behind)
 
+    frame = _composite([[surface.frame] for surface in surfaces], render_volumes, behind)
+    pixels = _interleaved_pixels(surfaces, render_volumes)
+    if not (pixels and len(pixels[0])):
+        return frame
+
+    def render_pixels(limit: Tensor | None) -> Frame:
+        assert render_volumes and limit is not None
+        return _at(render_volumes(torch.zeros_like(frame.depth).index_put_(pixels, limit)), pixels)
+
+    layers = [surface.layers(pixels) for surface in surfaces]
+    exact = _composite(layers, render_pixels if behind else None, _at(behind, pixels) if behind else None)
+    return Frame(*(plane.index_put(pixels, values) for plane, values in zip(frame, exact, strict=True)))
+
+
+def _at(frame: Frame, pixels: Pixels) -> Frame:
+    return Frame(*(plane[pixels] for plane in frame))
+
+
+@torch.no_grad()
+def _interleaved_pixels(surfaces: Sequence[Surface], render_volumes: RenderVolumes | None) -> Pixels | None:
+    """Where something lies between a surface's first and last fragment. None if no surface has several."""
+    ranges = [surface.depth_range() for surface in surfaces]
+    masks = []
+    for surface, own in zip(surfaces, ranges, strict=True):
+        if own is None:
+            continue
+        near, far = own
+        if render_volumes:
+            masks.append((render_volumes(far).alpha - render_volumes(near).alpha).abs() > _NEGLIGIBLE_ALPHA)
+        for other, its in zip(surfaces, ranges, strict=True):
+            if other is not surface:
+                other_near, other_far = its or (other.frame.depth, other.frame.depth)
+                masks.append((other_near <= far) & (near <= other_far) & (near < far))
+    return functools.reduce(torch.logical_or, masks).nonzero(as_tuple=True) if masks else None
+
+
+def _composite(
+    surfaces: Sequence[Sequence[Frame]], render_volumes: RenderVolumes | None, behind: Frame | None
+) -> Frame:
+    """Orders the surfaces' layers by their depth in each pixel, with the volumes in the gaps between them.
+
+    Let F(d) be the volumes nearer than d. The slab between two layers adds F(d2) - F(d1), attenuated by the
+    layers in front of it. Summed by parts, that is each layer seen through its own F(d), over the whole of
+    the volumes, which is `behind`.
+    """
     total, transmittance = _Sum(), torch.ones_like(surfaces[0][0].alpha)
     for rank, layers in enumerate(surfaces):
         own = torch.ones_like(transmittance)
@@ -66,8 +115,8 @@ def in_space(batches: Sequence[Batch], view: View) -> Frame:
             total.add(own * _transmittance_to(layer, surfaces[:rank], surfaces[rank + 1 :]), seen_layer)
             own = own * (1 - layer.alpha)
         transmittance = transmittance * own
-    if render_volumes:
-        total.add(transmittance, render_volumes(None))
+    if behind:
+        total.add(transmittance, behind)
     return total.frame()
 
 
@@ -94,12 +143,12 @@ def _over(front: Frame, back: Frame) -> Frame:
     return total.frame()
 
 
-def _volume_renderer(volumes: Sequence[Splats | Medium]) -> RenderVolumes:
+def _volume_renderer(volumes: Sequence[ProjectedGaussians | Medium]) -> RenderVolumes:
     """Takes a scene's Gaussians, its boxes, or both, which are interleaved unless their depths are apart."""
-    splats = next((volume for volume in volumes if isinstance(volume, Splats)), None)
+    splats = next((volume for volume in volumes if isinstance(volume, ProjectedGaussians)), None)
     medium = next((volume for volume in volumes if isinstance(volume, Medium)), None)
     if splats is None or medium is None:
-        return volumes[0].rasterize if isinstance(volumes[0], Splats) else volumes[0].march
+        return volumes[0].rasterize if isinstance(volumes[0], ProjectedGaussians) else volumes[0].march
     splats_behind, splats_in_front = not (splats.geometry.numel() and len(medium.positions)), False
     if not splats_behind and may_synchronize():
         (splats_near, splats_far), (medium_near, medium_far) = splats.depth_range(), medium.depth_range()
@@ -124,15 +173,15 @@ def _attenuated(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Itera
         return
     with torch.no_grad():
         furthest = render_volumes(functools.reduce(torch.maximum, (layer.depth for layer in layers)))
-        at_stake = (furthest.alpha - nearest.alpha).abs() * (1 - layers[0].alpha)
+        max_error = (furthest.alpha - nearest.alpha).abs() * (1 - layers[0].alpha)
     for layer in layers[1:]:
-        front, visible = nearest, at_stake * layer.alpha.detach() > _NEGLIGIBLE_ALPHA
+        front, visible = nearest, max_error * layer.alpha.detach() > _NEGLIGIBLE_ALPHA
         if not may_synchronize() or visible.any():
             own = render_volumes(layer.depth.detach() * visible)
             masks = visible[..., None], visible, visible
             front = Frame(*map(torch.where, masks, own, nearest))
         yield _behind(front, layer)
-        at_stake = at_stake * (1 - layer.alpha.detach())
+        max_error = max_error * (1 - layer.alpha.detach())
 
 
 def _behind(front: Frame, surface: Frame) -> Frame:

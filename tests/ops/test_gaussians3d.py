@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.ops.gaussians3d import Gaussians, Splats, draw_split
-from renderkit.ops.splatting import ProjectOptions, project
+from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
+from renderkit.ops.splatting import ProjectOptions, project, tile_lists
 from tests import frames
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
 from tests.clouds import NAMES, cloud, moved
@@ -123,7 +123,9 @@ def test_a_limit_is_a_far_plane_for_each_pixel(device, batch):
     def split(leaves, width, height, far=1e10, limit=None):
         *arrays, viewmat, K = leaves.values()
         camera = ops.Camera(viewmat.expand(*batch, 4, 4), K, width, height)
-        return Splats([Gaussians(*arrays, K.new_empty(150, 0, 3))], camera, 0.01, far).rasterize(limit)
+        return ProjectedGaussians([Gaussians(*arrays, K.new_empty(150, 0, 3))], camera, 0.01, far).rasterize(
+            limit
+        )
 
     def one_by_one(*arguments):
         each = [split(*arguments, far=max(far, 0.01)) for far in planes.tolist()]
@@ -214,9 +216,7 @@ def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
         options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
         splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
         return len(
-            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, None, side, side, True)[
-                -1
-            ]
+            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, side, side, True)[-1]
         )
 
     assert entries(20_000, 512) / entries(5000, 256) == pytest.approx(4, rel=0.1)
@@ -446,9 +446,11 @@ def test_opcheck(device, filled_memory):
     inputs = means, quats, scales, opacities, None, colors, *camera
     options = ProjectOptions(12, 9, 0, 1, True, 0.01, 1e10, 0.3)
     splats, shades = (tensor.detach().requires_grad_() for tensor in project(inputs, options)[:2])
+    (lists,) = tile_lists((splats, shades), (12, 9))
     for op, arguments in [
         (torch.ops.renderkit.gaussians3d_project, (*inputs, *options)),
-        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, None, None, 12, 9, False)),
+        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, None, 12, 9, False)),
+        (torch.ops.renderkit.gaussians3d_blend_listed, (splats, shades, lists, None, 12, 9)),
     ]:
         assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
 

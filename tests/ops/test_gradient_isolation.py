@@ -86,6 +86,18 @@ def test_a_gamma_loss_takes_no_nan_from_empty_pixels(device, sigma):
         assert_near(gradient, wanted.cpu(), 1e-4)
 
 
+def test_rays_through_a_box_s_empty_corners_pass_on_no_infinity(device):
+    tensors = boxes.boxes(3, WIDTH, HEIGHT, grid=(7, 7, 7))
+    tensors["template"][..., :3] += 0.1
+    tensors["template"][..., 3] *= torch.nn.functional.pad(torch.ones(3, 3, 3), (2,) * 6)
+    leaves = leaves_of(tensors, device)
+    color = boxes.draw(leaves, WIDTH, HEIGHT).color
+    got = torch.autograd.grad(color.pow(1 / 2.2).sum(), list(leaves.values()), retain_graph=True)
+    want = torch.autograd.grad(color[color > 0].pow(1 / 2.2).sum(), list(leaves.values()))
+    for gradient, wanted in zip(got, want, strict=True):
+        assert_near(gradient, wanted.cpu(), 1e-4)
+
+
 @pytest.mark.parametrize("case", ["points", "mvp"])
 def test_a_covered_pixel_passes_nothing_to_the_background(device, case):
     draw, make = CASES[case]

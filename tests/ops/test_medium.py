@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.ops.gaussians3d import Gaussians, Splats
+from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians
 from renderkit.ops.medium import Layout, Medium
 from tests import frames
 from tests.boxes import POSES, boxes, moved
@@ -70,7 +70,7 @@ def volumes_of(tensors, width, height, model="pinhole"):
     if "means" not in tensors:
         return medium, None
     harmonics = tensors["means"].new_empty(len(tensors["means"]), 0, 3)
-    return medium, Splats(
+    return medium, ProjectedGaussians(
         [Gaussians(*(tensors[name] for name in SPLAT_NAMES), harmonics)], camera, 0.01, 1e10
     )
 
@@ -183,6 +183,12 @@ def test_long_lists_add_up_like_their_parts(device):
     got, want = (frame._asdict() | gradients(frame, leaves) for frame in (whole, joined))
     for name in (*ops.Frame._fields, *SPLAT_NAMES):
         assert (got[name] - want[name]).abs().mean() <= 1e-3 * want[name].abs().mean(), name
+
+
+def test_compiles(device):
+    torch.compiler.reset()
+    tensors, compiled = moved(scene(25), device), torch.compile(draw, backend="aot_eager")
+    assert_same(frames.results(compiled, tensors, 12, 9), results(tensors, 12, 9))
 
 
 @ON_GPU

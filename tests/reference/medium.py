@@ -32,11 +32,12 @@ def render(objects, gaussians, viewmat, K, width, height, step, steps, model="pi
         ahead = (depths - shades[..., 3:]) / thickness + 0.5
         at_a_kink = ((ahead - 0.5).abs() - 0.5).abs() < 1e-4
         unstable |= ~stable.flatten() | (at_a_kink & (weights[..., None] * own[:, None] != 0)).any((1, 2))
-        ahead = ahead.clamp(0, 1)
+        ahead, clear = ahead.clamp(0, 1), 1 - weights.sum(1, keepdim=True)
+        clear = clear.where(clear.abs() > 1e-12, 0)  # a saturated ray's, but for rounding
         weights = torch.cat(
             [
                 weights * (1 - (own[:, None] * (1 - ahead)).sum(2)),
-                own * (1 - (weights[..., None] * ahead).sum(1)),
+                own * (clear + (weights[..., None] * (1 - ahead)).sum(1)),
             ],
             1,
         )

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
-from renderkit.ops.gaussians3d import Gaussians, Splats, draw_split
+from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
@@ -66,9 +66,9 @@ class Model(SpatialPrimitive):
         frame = draw_split(_by_filter(parts)[0], view.camera, view.near, view.far)
         return frame._replace(color=frame.color[..., :1]) if _is_grey(parts) else frame
 
-    def volume(self, parts: Sequence[Part], view: View) -> Splats:
+    def volume(self, parts: Sequence[Part], view: View) -> ProjectedGaussians:
         assert view.camera
-        return Splats(_by_filter(parts), view.camera, view.near, view.far, grey=_is_grey(parts))
+        return ProjectedGaussians(_by_filter(parts), view.camera, view.near, view.far, grey=_is_grey(parts))
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         means, opacities, colors = self.means[rows], self.opacities[rows], self.colors[rows]

@@ -14,7 +14,7 @@ from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
-from renderkit.ops.marching import MOST_STRIDE
+from renderkit.ops.marching import MAX_STRIDE
 from renderkit.ops.medium import Layout, Medium
 from renderkit.ops.mvp import LARGEST, SMALLEST
 from renderkit.primitives.base import Limits, Tensors, View
@@ -33,8 +33,8 @@ _RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
 _LEAST_CELLS, _USUAL_MOST_ACROSS, _USUAL_MOST_ALONG = 8, 2**10, 2**16
 _MOST_STEPS = 2**20
 # Objects that are drawn together share the finest of their steps, down to this share of the coarsest.
-# That is halved for an object until it is at most this many of its own steps.
-_FINEST_SHARE, _MOST_UNDERSAMPLING = 1 / 16, 2
+# An object with a still finer step gets that one halved, until it is at most this many times its own.
+_FINEST_SHARE, _MAX_UNDERSAMPLING = 1 / 16, 2
 # For framing, boxes are cut into about this many parts in all, and those are left out that are so thin
 # that a whole box of the same would be under this opacity.
 _PARTS, _MOST_PARTS_A_SIDE = 20_000, 12
@@ -71,7 +71,7 @@ class Model(SpatialPrimitive):
         }
 
     @classmethod
-    def budgeted(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
+    def resolve_defaults(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
         """Shares the voxel budget of named templates evenly among objects; what one leaves, others get."""
         counts = {index: _boxes_to_resolve(spec, stored[index]) for index, spec in enumerate(specs)}
         waiting = Counter(filter(None, counts.values()))
@@ -214,10 +214,10 @@ def _is_grey(arrays: Tensors) -> bool:
 
 def _shared_step(steps: Sequence[float]) -> tuple[float, list[int]]:
     """The step of objects that are marched together, and each one's stride in such steps."""
-    usual = max(min(steps), _FINEST_SHARE * max(steps))
-    halvings = (math.ceil(math.log2(usual / (_MOST_UNDERSAMPLING * step))) for step in steps)
-    divisors = [min(2 ** max(count, 0), MOST_STRIDE) for count in halvings]
-    return usual / (finest := max(divisors)), [finest // divisor for divisor in divisors]
+    shared = max(min(steps), _FINEST_SHARE * max(steps))
+    halvings = (math.ceil(math.log2(shared / (_MAX_UNDERSAMPLING * step))) for step in steps)
+    divisors = [min(2 ** max(count, 0), MAX_STRIDE) for count in halvings]
+    return shared / (finest := max(divisors)), [finest // divisor for divisor in divisors]
 
 
 def _layout(part: Part, stride: int) -> Layout:

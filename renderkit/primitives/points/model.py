@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.ops.room import may_synchronize
 from renderkit.primitives.base import View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
@@ -15,7 +14,8 @@ from renderkit.primitives.lenses import dot, pixel_sizes
 from renderkit.primitives.motion import turned_directions
 from renderkit.primitives.parameter import Parameter, UnitSpace
 from renderkit.primitives.points.schema import Spec
-from renderkit.primitives.spatial import FURTHEST, Part, joined
+from renderkit.primitives.points.surface import DiscSurface
+from renderkit.primitives.spatial import FURTHEST, Part, Surface, joined
 from renderkit.primitives.visibility import visible
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
@@ -39,29 +39,14 @@ class Model(CloudPrimitive):
             opacities=opacities, near=view.near, far=view.far,
         )  # fmt: skip
 
-    def layers(self, parts: Sequence[Part], view: View) -> list[ops.Frame]:
-        """Each pixel's nearest disc, its second nearest, and so on. Rims are see-through, so each counts."""
+    def surface(self, parts: Sequence[Part], view: View) -> Surface:
         assert view.camera
         positions, radii, colors, opacities = self._discs(parts, view)
-        if not len(positions):
-            return super().layers(parts, view)
         frame, fragments = ops.points(
             positions, radii, colors, view.camera, points_per_pixel=self.spec.points_per_pixel,
             opacities=opacities, near=view.near, far=view.far, return_fragments=True,
         )  # fmt: skip
-        per_point = (*frame.alpha.shape[:-2], len(positions))
-        columns = [(radii**2)[..., None], opacities[..., None], colors]
-        table = torch.cat([column.expand(*per_point, -1) for column in columns], -1).flatten(0, -2)
-        layers: list[ops.Frame] = []
-        for index, depth, dist2 in zip(*(array.unbind(-1) for array in fragments), strict=True):
-            present = index >= 0
-            if layers and may_synchronize() and not present.any():
-                break
-            found = table.index_select(0, index.clamp(min=0).flatten()).unflatten(0, index.shape)
-            found = found.where(present[..., None], 1)
-            alpha = (found[..., 1] * (1 - dist2 / found[..., 0]).clamp(min=0)).where(present, 0)
-            layers.append(ops.Frame(alpha[..., None] * found[..., 2:], alpha, depth.where(present, 0)))
-        return layers
+        return DiscSurface(frame, fragments, radii, opacities, colors) if len(positions) else Surface(frame)
 
     def _discs(self, parts: Sequence[Part], view: View) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Positions, radii in pixels, shaded colours and opacities."""

@@ -25,7 +25,7 @@ class Spec(CloudSpec):
     """For each point, alike on both sides.
     Default: `flat`, but `lambert` with a `light`, a ramp of colours, or a file in one colour."""
     points_per_pixel: Annotated[int, Field(strict=True, ge=1, le=150)] = 8
-    """A pixel blends this many of its nearest discs. Raise it if the background shows through a dense cloud.
+    """A pixel blends this many of its nearest discs.
     Default: 8, or 16 for a cloud's file."""
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:

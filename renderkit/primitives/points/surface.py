@@ -1,0 +1,39 @@
+"""Rendered points as layers of fragments, because a disc's rim shows what lies behind it."""
+
+import torch
+from torch import Tensor
+
+from renderkit.ops import Fragments, Frame
+from renderkit.ops.room import may_synchronize
+from renderkit.primitives.spatial import Pixels, Surface
+
+
+class DiscSurface(Surface):
+    def __init__(
+        self, frame: Frame, fragments: Fragments, radii: Tensor, opacities: Tensor, colors: Tensor
+    ) -> None:
+        """Takes what `ops.points` was given and gave back. `radii` are in pixels."""
+        super().__init__(frame)
+        self._fragments = fragments
+        self._columns = radii[..., None], opacities[..., None], colors
+
+    def depth_range(self) -> tuple[Tensor, Tensor]:
+        depths = self._fragments.depth.detach()
+        return depths[..., 0].clamp(min=0), depths.amax(-1).clamp(min=0)
+
+    def layers(self, pixels: Pixels) -> list[Frame]:
+        batch = self.frame.alpha.shape[:-2]
+        table = torch.cat([column.expand(*batch, -1, -1) for column in self._columns], -1).flatten(0, -2)
+        indices, depths, distances = (array[pixels].unbind(-1) for array in self._fragments)
+        # Empty slots read rows all over the table, or their zero gradients would all be added to one.
+        spare = torch.arange(indices[0].numel(), device=table.device).view(indices[0].shape) % len(table)
+        layers: list[Frame] = []
+        for index, depth, dist2 in zip(indices, depths, distances, strict=True):
+            present = index >= 0
+            if layers and may_synchronize() and not present.any():
+                break
+            rows = table.index_select(0, index.where(present, spare).flatten()).unflatten(0, index.shape)
+            rows = rows.where(present[..., None], 1)
+            alpha = (rows[..., 1] * (1 - dist2 / rows[..., 0] ** 2).clamp(min=0)).where(present, 0)
+            layers.append(Frame(alpha[..., None] * rows[..., 2:], alpha, depth.where(present, 0)))
+        return layers
