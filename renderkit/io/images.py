@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from renderkit.errors import InputError
@@ -44,9 +45,20 @@ def read_picture(path: Path) -> Picture:
         return read_stored(path, upright=True)[0]
     with _open_shallow(path, head) as image:
         picture = as_picture(image, str(path))
-        if ignored := _ignored(image):
-            warnings.warn(f"{path}: ignored {'; '.join(ignored)}", stacklevel=2)
+        if image.info.get("bit_depth", 8) > 8:
+            deep = with_profile(_read_deep_heif(path), _profile_of(image, path), path)
+            picture = replace(deep, unconverted=picture.as_stored)
+        if further := _further_frames(image):
+            warnings.warn(f"{path}: ignored {further:,} further frame(s)", stacklevel=2)
         return picture
+
+
+def _read_deep_heif(path: Path) -> Picture:
+    """A HEIC of 10 or 12 bits, of which Pillow's plugin gives 8."""
+    pillow_heif = optional_module("pillow_heif", f"{path}: HEIC")
+    file = pillow_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
+    pixels = np.divide(np.atleast_3d(file), 2 ** file.info["bit_depth"] - 1, dtype=np.float32)
+    return Picture.from_premultiplied(pixels) if file.premultiplied_alpha else Picture(pixels)
 
 
 class ReadAhead:
@@ -139,16 +151,11 @@ def _profile_of(image: Image.Image, name: object) -> object:
     return exif_profile(image) if image.format in ("JPEG", "MPO") and image.mode == "RGB" else None
 
 
-def _ignored(image: Image.Image) -> list[str]:
-    """What the file holds besides the pixels that are read, in words."""
-    further = getattr(image, "n_frames", 1) - 1
+def _further_frames(image: Image.Image) -> int:
     if image.format == "MPO":  # a phone's or a camera's JPEG, whose other images are previews and gain maps
         entries = getattr(image, "mpinfo", {}).get(_MP_ENTRIES, [])[1:]
-        further = sum(entry["Attribute"]["MPType"].startswith("Multi-Frame") for entry in entries)
-    ignored = [f"{further:,} further frame(s)"] if further else []
-    if (bits := image.info.get("bit_depth", 8)) > 8:
-        ignored.append(f"the lowest {bits - 8} of its {bits} bits")
-    return ignored
+        return sum(entry["Attribute"]["MPType"].startswith("Multi-Frame") for entry in entries)
+    return getattr(image, "n_frames", 1) - 1
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import OpenImageIO as oiio
 import pillow_heif
 import pytest
 import tifffile
-from PIL import Image
+from PIL import ExifTags, Image
 
 from renderkit.errors import InputError
 from renderkit.io.images import read_picture, stored_size
@@ -58,10 +58,16 @@ def test_the_rest_of_an_exr_is_counted(here, options, message):
         read_picture(write_exr(**options))
 
 
-def test_the_low_bits_of_a_heic_are_counted(here):
-    pillow_heif.from_bytes("RGB;16", (16, 16), bytes(16 * 16 * 6)).save("a.heic")
-    with pytest.warns(UserWarning, match="the lowest 2 of its 10 bits"):
-        read_picture(here / "a.heic")
+@pytest.mark.parametrize(("mode", "channels"), [("L;16", 1), ("RGB;16", 3), ("RGBA;16", 4)])
+@pytest.mark.parametrize("orientation", [1, 6])
+def test_a_heic_keeps_its_10_bits(here, mode, channels, orientation):
+    levels = np.tile(np.arange(1024, dtype=np.uint16)[:, None], (16, 1, channels))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    file = pillow_heif.from_bytes(mode, (1024, 16), (levels << 6).tobytes())
+    file.save("a.heic", quality=-1, chroma=444, exif=exif.tobytes())
+    upright = np.rot90(levels, -1) if orientation == 6 else levels
+    assert np.allclose(read_picture(here / "a.heic").pixels, upright / 1023, rtol=0, atol=1e-6)
 
 
 def test_previews_are_no_frames(here):
