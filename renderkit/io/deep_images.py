@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, abridged
 from renderkit.io import icc
 from renderkit.io.files import utf8_name
 from renderkit.io.picture import Floats, Picture
@@ -166,8 +166,7 @@ def _ignored(spec: Any, channels: list[int], frames: int) -> list[str]:
 
     ignored = []
     if others := [name for index, name in enumerate(spec.channelnames) if index not in channels]:
-        listed = ", ".join(others[:_LISTED_CHANNELS] + ["..."] * (len(others) > _LISTED_CHANNELS))
-        ignored.append(f"{len(others):,} further channel(s) ({listed})")
+        ignored.append(f"{len(others):,} further channel(s) ({abridged(others, _LISTED_CHANNELS)})")
     if frames > 1:
         ignored.append(f"{frames - 1:,} further frame(s) or page(s)")
     shown = oiio.intersection(spec.roi, spec.roi_full)

@@ -198,9 +198,7 @@ def _convert(values: Floats, profile: bytes) -> Floats:
     linear = np.zeros((len(values), 3), np.float32)
     for channel, curve, column in zip(values.T, matrix_profile.curves, matrix.T, strict=True):
         linear += np.copysign(curve(np.abs(channel)), channel)[:, None] * column
-    size, srgb = np.abs(linear), SRGB_CURVE
-    encoded = np.where(size < srgb.c * srgb.d, size / srgb.c, (size ** (1 / srgb.gamma) - srgb.b) / srgb.a)
-    return np.copysign(encoded, linear)
+    return np.copysign(SRGB_CURVE.inverse(np.abs(linear)), linear)
 
 
 def _interpolate_lcms(values: Floats, profile: bytes) -> Floats:
