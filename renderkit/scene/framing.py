@@ -30,9 +30,9 @@ _NEIGHBOURS = 4
 _LARGE, _LARGE_DISTANCE = 0.25, 4.0
 # The fraction of such an item's radius that counts. Most are needles, and the margin holds the rest.
 _OUTLYING_RADIUS = 0.4
-# Solid parts past the fence are sky if they lie in over this share of all directions, or this many times as
-# far from the median as the bulk.
-_SKY_SHARE, _SKY_DISTANCE = 0.1, 20.0
+# Solid parts past the fence are sky if they lie in over this fraction of all directions, or this many times
+# as far from the median as the bulk.
+_SKY_FRACTION, _SKY_DISTANCE = 0.1, 20.0
 _SKY_CELLS = 128
 # The share of the picture's width or height that the rest takes up.
 _FILL = 0.88
@@ -69,7 +69,7 @@ class Subject:
         models = list(models)
         parts = [part for part in map(_sample, models) if len(part.radii)]
         # With nothing to see, as where a fit starts from haze, the items' places are all there is to go by.
-        return cls.joined(parts or [*map(_places, models)])
+        return cls.joined(parts or [*map(_centres_only, models)])
 
     @classmethod
     def joined(cls, parts: Iterable["Subject"]) -> "Subject":
@@ -104,7 +104,7 @@ class Subject:
         large = (_LARGE * bulk <= self.radii) & (self.radii <= distances)
         large &= distances <= _LARGE_DISTANCE * bulk
         solid = dense | large | (spacings <= 2 * local_radii)
-        if _share_of_directions(offsets[solid & ~near]) > _SKY_SHARE:
+        if _solid_angle_fraction(offsets[solid & ~near]) > _SKY_FRACTION:
             parts = dense & near  # a sky is solid too, but coarser than the subject
         else:
             parts = solid & (distances <= _SKY_DISTANCE * bulk)
@@ -133,7 +133,7 @@ def _neighbourhoods(centres: Doubles, radii: Doubles) -> tuple[Doubles, Doubles]
     return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
 
 
-def _share_of_directions(offsets: Doubles) -> float:
+def _solid_angle_fraction(offsets: Doubles) -> float:
     """The fraction of the cells of a Fibonacci sphere that these vectors point into."""
     steps = np.arange(_SKY_CELLS) + 0.5
     heights, angles = 1 - 2 * steps / _SKY_CELLS, math.pi * (3 - math.sqrt(5)) * steps
@@ -146,7 +146,7 @@ def _sampled_rows(model: SpatialPrimitive) -> slice:
     return slice(None, None, model.count // _SAMPLES + 1)
 
 
-def _places(model: SpatialPrimitive) -> Subject:
+def _centres_only(model: SpatialPrimitive) -> Subject:
     places = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
     places = places[np.abs(places).max(1) < FURTHEST]
     return Subject(model.stance.apply(places), np.zeros(len(places)))

@@ -65,7 +65,7 @@ def camera_record(plate: Plate, site: Site, correction: Correction, *, held_out:
     return record
 
 
-def write_splats(folder: Path, training: BaseTraining, site: Site) -> list[float]:
+def export_splats(folder: Path, training: BaseTraining, site: Site) -> list[float]:
     """Writes the type's splat file, if it has one. Returns the point of the capture that is its origin.
 
     That is the capture's own, unless float32 would then move a splat by half a pixel, as in map coordinates.

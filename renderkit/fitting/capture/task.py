@@ -209,7 +209,7 @@ class CaptureTask(Task):
             if folder:  # while the last views are written
                 path, policy = folder / run_folder.RENDER, OutputPolicy(RENDER_KIND)
                 later(partial(write_picture, path, draw_picture(scene), policy))
-                origin = results.write_splats(folder, training, site)
+                origin = results.export_splats(folder, training, site)
                 results.write_cameras(folder, site, origin, sorted(records.values(), key=itemgetter("name")))
         psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
         counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.size}
