@@ -56,6 +56,20 @@ def test_a_vast_ball_has_its_true_outline(space, lens, position, radius):
     assert scene.objects["a"].radii.grad.item() == pytest.approx(slope, rel=1e-2)
 
 
+def test_a_ball_on_a_vast_floor_keeps_its_shading_where_they_touch(space):
+    def red(positions, radii):
+        block = {
+            "type": "spheres",
+            "positions": positions,
+            "radii": radii,
+            "colors": ["red", "blue"][: len(radii)],
+        }
+        return space(block, camera=FRONT | {"fov": 20, "near": 0.01}, size=(200, 200)).render().color[..., 0]
+
+    ball, on_floor = red([[0, 0, 0]], [0.5]), red([[0, 0, 0], [0, -100.5, 0]], [0.5, 100])
+    assert (on_floor - ball).max() < 0.03 and ball.max() > 0.9
+
+
 def test_a_ball_across_a_fisheyes_rim_follows_it_too(space):
     camera = {**odd_camera("fisheye"), "K": [[12, 0, 24.2], [0, 12, 16.1], [0, 0, 1]]}
     block = {"type": "spheres", "positions": [-2, 0, 3.8], "radius": 0.8, "light": LIGHT}

@@ -53,12 +53,11 @@ class Model(CloudPrimitive):
         positions, radii, features, opacities = joined([part.arrays for part in parts], spec.ARRAYS)
         if self.in_pixels:
             radii = radii * (view.zoom * pixel_sizes(positions, camera, view.near))
-        outlines = view.outlines and spec.gamma < _SOFT
+        solid, outlines = spec.gamma <= GAMMA, view.outlines and spec.gamma < _SOFT
         outlines &= any(tensor.requires_grad for tensor in (positions, radii, camera.viewmat, camera.K))
         if spec.shading == "lambert" or outlines:
-            camera_radii = (radii * camera_scale(camera))[..., None]
-            features = _side_by_side(features, in_camera(positions, camera.viewmat), camera_radii)
-        arrays, solid = (positions, radii, features, opacities, None), spec.gamma <= GAMMA
+            features = _side_by_side(features, _geometry_features(positions, radii, camera, solid))
+        arrays = positions, radii, features, opacities, None
         passes = (
             ops.Frame(
                 *draw(arrays, camera, spec.gamma, view.near, far, BACKGROUND_DEPTH, true_outlines=solid)[:3]
@@ -98,6 +97,20 @@ def _over(front: ops.Frame, back: ops.Frame) -> ops.Frame:
     color, alpha = front.color + weighted(transmittance[..., None], back.color), front.alpha + behind
     depth = weighted(front.alpha, front.depth) + weighted(behind, back.depth)
     return ops.Frame(color, alpha, depth / alpha.where(alpha > 0, 1))
+
+
+def _geometry_features(positions: Tensor, radii: Tensor, camera: ops.Camera, solid: bool) -> Tensor:
+    """`([B,] N, 4)`: the centres and radii in the camera's axes, which are blended and then shaded.
+
+    In perspective, shading is the same at any scale about the camera. So a vast solid ball is scaled down
+    until its radius is its distance, or its slight share of a pixel would outweigh a ball that touches it.
+    """
+    centres, radii = in_camera(positions, camera.viewmat), (radii * camera_scale(camera))[..., None]
+    features = _side_by_side(centres, radii)
+    if not solid or camera.model == "ortho":
+        return features
+    distance_in_radii = centres.detach().norm(dim=-1, keepdim=True) / radii.detach() - 1
+    return features * distance_in_radii.nan_to_num(1).clamp(0, 1)
 
 
 def _side_by_side(*arrays: Tensor) -> Tensor:
