@@ -7,7 +7,7 @@ from pathlib import Path
 from renderkit.errors import InputError
 from renderkit.fitting.job import capture_of, describe_job
 from renderkit.fitting.resume import resumed_overrides
-from renderkit.fitting.run_folder import TIMELAPSE, RunFolder
+from renderkit.fitting.run_folder import FRAMES, LIVE, PENDING, TIMELAPSE, RunFolder
 from renderkit.fitting.timelapse_file import check_timelapse_format
 from renderkit.io.captures.layout import is_capture
 from renderkit.io.files import require_file
@@ -70,4 +70,9 @@ def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder 
     else:
         raise InputError("timelapse: needs a path of its own, or `output`, the run folder")
     check_timelapse_format(path)
+    for name in (FRAMES, LIVE, PENDING):
+        if folder and path.resolve().is_relative_to((folder.path / name).resolve()):
+            raise InputError(
+                f"{path}: {name} is the fit's own, and is removed; give --timelapse another folder"
+            )
     return path

@@ -105,6 +105,7 @@ def test_what_cannot_be_written_is_refused_before_any_work(cli, target, monkeypa
     Image.open(target).save("photo.gif")
     for arguments, message in [
         ((target, "--timelapse", "fit.avi"), "a .mp4 or a .gif"),
+        ((target, "--timelapse", "runs/photo/.timelapse/fit.gif"), "is the fit's own, and is removed"),
         ((target, "photo.gif", "--timelapse", "fit.gif"), "only with one target"),
         (("photo.gif", "--timelapse", "photo.gif", "--overwrite"), "would replace this input"),
     ]:
