@@ -109,7 +109,7 @@ def _geometry_features(positions: Tensor, radii: Tensor, camera: ops.Camera, sol
     features = _side_by_side(centres, radii)
     if not solid or camera.model == "ortho":
         return features
-    distance_in_radii = centres.detach().norm(dim=-1, keepdim=True) / radii.detach() - 1
+    distance_in_radii: Tensor = centres.detach().norm(dim=-1, keepdim=True) / radii.detach() - 1
     return features * distance_in_radii.nan_to_num(1).clamp(0, 1)
 
 
