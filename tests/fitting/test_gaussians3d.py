@@ -36,7 +36,8 @@ def test_a_gaussian_of_the_wrong_colour_changes_it_and_does_not_fade_away(cli, s
     text += "objects: {b: {type: gaussians3d, scales: 0.2, %s}}"
     assert cli("render", scene_file(text % "means: [0, 0, 0], colors: lime")).code == 0
     scene = scene_file(text % f"means: [0.2, 0.1, 0], {start}")
-    assert cli("fit", scene, "--set", "fit.target=out.png", "--steps", 400, "--json").json["psnr"] > 50
+    psnr = cli("fit", scene, "--set", "fit.target=out.png", "--steps", 400, "--json").json["psnr"]
+    assert psnr is None or psnr > 50  # null is an exact fit
 
 
 def test_resuming_names_another_type(cli, target):
