@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from renderkit.io import DEFAULT_BLUR
 from renderkit.ops.camera import Camera, check_camera, take_matrices
 from renderkit.ops.checks import Arguments, check_tiles, number
 from renderkit.ops.frame import Frame
@@ -25,7 +24,7 @@ from renderkit.ops.splatting import (
 )
 
 MAX_DEGREE = 3
-NEAR, FAR = 0.01, 1e10
+NEAR, FAR, BLUR = 0.01, 1e10, 0.3
 
 # Of the means, quats, scales, opacities, colours and harmonics.
 _OWN_AXES = 2, 2, 2, 1, 2, 3
@@ -44,7 +43,7 @@ def gaussians3d(
     antialiased: bool = False,
     near: float = NEAR,
     far: float = FAR,
-    blur: float = DEFAULT_BLUR,
+    blur: float = BLUR,
 ) -> Frame:
     """Projects Gaussians through a camera, and blends them in the order of their means' depths.
 
@@ -105,7 +104,7 @@ class Gaussians(NamedTuple):
     harmonics: Tensor
     """`(N, K - 1, 3)`: the coefficients above it."""
     antialiased: bool = False
-    blur: float = DEFAULT_BLUR
+    blur: float = BLUR
 
 
 def draw_split(gaussians: Gaussians, camera: Camera, near: float = NEAR, far: float = FAR) -> Frame:
