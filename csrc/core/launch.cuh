@@ -42,8 +42,9 @@ class Stream {
     int index;
     check(cudaGetDevice(&index));
     CurrentContext::calls().get(&previous_);
-    switched_ = !previous_ || index != device.cuda_index;
-    if (switched_) check(cudaSetDevice(device.cuda_index));
+    // A thread with no context stands for GPU 0, whichever device this runtime last saw on it.
+    switched_ = device.cuda_index != (previous_ ? index : 0);
+    if (switched_ || index != device.cuda_index) check(cudaSetDevice(device.cuda_index));
   }
   Stream(const Stream&) = delete;
   ~Stream() {
