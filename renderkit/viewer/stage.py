@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from renderkit.primitives.similarity import Doubles
+from renderkit.primitives.similarity import Doubles, Similarity
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
 from renderkit.scene.framing import pivot_of
 from renderkit.scene.optics import axes_of, intrinsics_of, unit, viewmat_of
@@ -36,6 +36,8 @@ class Pose:
 
     position: Doubles
     look_at: Doubles
+    wxyz: Doubles | None = None
+    """Its orientation, with x to the right, if the browser has given one."""
 
     @classmethod
     def home(cls, elevation: float = 0.0) -> "Pose":
@@ -49,6 +51,9 @@ class Pose:
         """The unit vector from `look_at` to `position`, kept off the poles at the same azimuth."""
         x, y, z = self.position - self.look_at
         azimuth, elevation = math.atan2(y, x), math.atan2(z, math.hypot(x, y))
+        if self.wxyz is not None:  # at a pole, x and y are less than the position lags behind in a pan
+            right = Similarity(quat=tuple(self.wxyz / np.linalg.norm(self.wxyz))).rotation()[:, 0]
+            azimuth = math.atan2(-right[0], right[1])
         elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
         level = math.cos(elevation)
         return np.array([level * math.cos(azimuth), level * math.sin(azimuth), math.sin(elevation)])

@@ -95,7 +95,8 @@ class Window:
         """Sends a picture if the last one is out of date."""
         self._follow(showing)
         camera, scene = self.client.camera, showing.scene
-        pose, window = Pose(camera.position, camera.look_at), (camera.image_width, camera.image_height)
+        pose = Pose(camera.position, camera.look_at, camera.wxyz)
+        window = camera.image_width, camera.image_height
         if scene is None or min(window) < 1 or not 0 < pose.distance < math.inf:
             self.panel.show_status(showing.progress)
             self._drawn = None

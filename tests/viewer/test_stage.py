@@ -101,6 +101,16 @@ def test_at_a_pole_the_picture_turns_with_the_azimuth(scene_file, camera, side):
     check()
 
 
+@pytest.mark.parametrize("azimuth", [-2.0, 0.0, 0.7])
+def test_at_a_pole_a_position_that_lags_in_a_pan_does_not_turn_the_picture(scene_file, azimuth):
+    stage = Stage.of(rig_of(renderkit.load(scene_file(f"camera: {{position: [0, 4, 0]}}{BODY}"))))
+    right = np.array([-math.sin(azimuth), math.cos(azimuth), 0])
+    half = math.atan2(right[1], right[0]) / 2
+    looking_down = np.array([0, math.cos(half), math.sin(half), 0])
+    spec = stage.camera(Pose(np.array([2e-6, -5e-6, HOME_DISTANCE]), np.zeros(3), looking_down))
+    np.testing.assert_allclose(viewmat_of(spec)[0, :3], right @ stage.axes, atol=1e-4)
+
+
 @pytest.mark.parametrize(
     ("lens", "expected"),
     [

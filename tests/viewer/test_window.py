@@ -23,7 +23,7 @@ BALL = "objects: {ball: {type: spheres, positions: [0, 0, 0]}}"
 def client(width, height):
     handle = MagicMock()
     handle.camera.configure_mock(
-        position=np.ones(3), look_at=np.zeros(3), image_width=width, image_height=height
+        position=np.ones(3), look_at=np.zeros(3), wxyz=None, image_width=width, image_height=height
     )
     handle.gui.add_dropdown.return_value.value = "color"
     return handle
