@@ -19,7 +19,6 @@ from renderkit.io.profiles import in_one_color_space
 from renderkit.io.writing import OutputPolicy, same_file
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.schema import TestSpec
-from renderkit.scene.source import Source
 
 if TYPE_CHECKING:
     from renderkit.scene.module import Scene
@@ -104,11 +103,6 @@ class GoldenTest:
             for path in (_failure_image(self.failure, kind), *frame_paths(self.failure, f".{kind}")):
                 if path.is_file() and has_mark(path, _FAILURE_KIND):
                     path.unlink(missing_ok=True)
-
-
-def inputs_of(source: Source) -> tuple[Path, ...]:
-    """The images that a scene names."""
-    return tuple(source.path(file) for file in (source.spec.fit.target, source.spec.fit.mask) if file)
 
 
 def path_times(camera: CameraSpec | None) -> list[float]:

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from renderkit.golden import FAILURES, GoldenTest, inputs_of, path_frames
+from renderkit.golden import FAILURES, GoldenTest, path_frames
 from renderkit.golden_files import frame_paths
 from renderkit.io.images import as_picture, read_picture
 from renderkit.io.picture import Picture
@@ -54,7 +54,7 @@ def assert_matches_golden(
     if isinstance(actual, str | os.PathLike):
         source = read_source(Path(actual))
         actual, tolerance = build_scene(source, choose_device()), source.spec.test
-        along_path, inputs = True, inputs_of(source)
+        along_path, inputs = True, source.fit_files()
     frames = path_frames(actual) if isinstance(actual, Scene) and along_path else ()
     if isinstance(actual, Scene):
         picture = draw_picture(actual)

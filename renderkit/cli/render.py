@@ -167,10 +167,9 @@ def _checked_policy(
     """Refuses the command if any of its files, or of their numbered frames, may not be written."""
     from renderkit.io.video import is_video, with_number
 
-    spec = source.spec
-    inputs = [source.path(one.file) for one in spec.objects.values() if one.file]
+    inputs = source.object_files()
     if not options.overwrite:  # a scene's target may well be an earlier render
-        inputs += [source.path(one) for one in (spec.fit.target, spec.fit.mask) if one]
+        inputs += source.fit_files()
     policy = OutputPolicy(RENDER_KIND, options.overwrite, (options.scene, *inputs))
     for path in files.values():
         if timeline and not is_video(path):

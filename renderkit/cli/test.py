@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _test(name: Path, path: Path, options: argparse.Namespace) -> tuple[_Result, list[Path]]:
     """The scene's result, and the images that belong to it."""
-    from renderkit.golden import FAILURES, GoldenTest, inputs_of, path_frames, path_times
+    from renderkit.golden import FAILURES, GoldenTest, path_frames, path_times
     from renderkit.golden_files import frame_path, frame_paths
     from renderkit.scene.source import parse_overrides, read_source
 
@@ -98,7 +98,7 @@ def _test(name: Path, path: Path, options: argparse.Namespace) -> tuple[_Result,
 
         began = time.perf_counter()
         scene = build_scene(source, choose_device(options.device))
-        test = GoldenTest(golden, failure, source.spec.test, options.update, "--update", inputs_of(source))
+        test = GoldenTest(golden, failure, source.spec.test, options.update, "--update", source.fit_files())
         verdict = test.run(draw_picture(scene), path_frames(scene))
     except InputError as error:
         complain(error)

@@ -169,8 +169,7 @@ def read_job(target: Path | Picture, source: Source, mask: Picture | None, read:
         raise InputError(
             f"{paths.get('mask', name)}: leaves no pixel to fit; a mask is white where it counts"
         )
-    files = [source.path(spec.file) for spec in source.spec.objects.values() if spec.file]
-    job = Job(source, picture, weights, (*paths.values(), *files), stored)
+    job = Job(source, picture, weights, (*paths.values(), *source.object_files()), stored)
     if not job.starts_from_target:
         source.require_values()
         if fit.count is not None:

@@ -47,6 +47,14 @@ class Source:
         typed = expanded(self.typed_paths.get(relative, relative))
         return exact if (exact := folder / typed).exists() else folder / typed.replace("\\", "/")
 
+    def object_files(self) -> list[Path]:
+        """The files that the scene's objects name."""
+        return [self.path(spec.file) for spec in self.spec.objects.values() if spec.file]
+
+    def fit_files(self) -> tuple[Path, ...]:
+        """The target and the mask, of those that the `fit` block names."""
+        return tuple(self.path(file) for file in (self.spec.fit.target, self.spec.fit.mask) if file)
+
     def require_values(self) -> None:
         for name, spec in self.spec.objects.items():
             if not spec.has_values:

@@ -56,8 +56,7 @@ class Feed:
         if newest is answer:
             progress = _described(answer)
             return News(source, f"{_KILLED}\nLast seen: {progress}" if killed else f"Fitting: {progress}")
-        files = (source.path(spec.file) for spec in source.spec.objects.values() if spec.file)
-        self._seen.update({path: _stamp(path) for path in files})
+        self._seen.update({path: _stamp(path) for path in source.object_files()})
         return News(source, _KILLED if killed else "")
 
 

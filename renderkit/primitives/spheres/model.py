@@ -62,7 +62,7 @@ class Model(CloudPrimitive):
             ops.Frame(
                 *draw(arrays, camera, spec.gamma, view.near, far, BACKGROUND_DEPTH, true_outlines=solid)[:3]
             )
-            for far in _far_planes(view, spec.gamma)
+            for far in _far_planes(view, solid)
         )
         frame = functools.reduce(_over, passes)
         if spec.shading == "flat" and not outlines:
@@ -82,10 +82,10 @@ class Model(CloudPrimitive):
         return "the spheres are solid; to see through them, give a `gamma` such as 0.3" if solid else None
 
 
-def _far_planes(view: View, gamma: float) -> list[float]:
+def _far_planes(view: View, solid: bool) -> list[float]:
     """One for each pass, the nearest first. A distant outlier would make solid spheres blend in one pass."""
     planes, far = [], view.near
-    while gamma <= GAMMA and math.isinf(view.far) and 0 < _MAX_RANGE_RATIO * far < view.blend_range:
+    while solid and math.isinf(view.far) and 0 < _MAX_RANGE_RATIO * far < view.blend_range:
         far *= _PASS_RATIO
         planes.append(far)
     return [*planes, view.blend_range]
