@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
+from renderkit.geometry.rotations import rotation_6d_to_rotmat, rotvec_to_rotmat
 from renderkit.ops import Camera
 from renderkit.ops.checks import Arguments, number, side, whole
 from renderkit.ops.spheres import FURTHEST, draw
@@ -107,7 +108,9 @@ class Renderer(nn.Module):
 
     def _camera(self, vector: Tensor, rotates_centre: bool) -> Camera:
         vector, end = vector.double(), 3 + _ROTATION_SIZES[vector.shape[-1]]
-        centre, to_world = vector[..., :3, None], _rotation(vector[..., 3:end])
+        rotation = vector[..., 3:end]
+        to_rotmat = rotation_6d_to_rotmat if rotation.shape[-1] == 6 else rotvec_to_rotmat
+        centre, to_world = vector[..., :3, None], to_rotmat(rotation)
         if rotates_centre:
             centre = to_world @ centre
         signs = vector.new_tensor([[1], [-1], [-1 if self.right_handed_system else 1]])
@@ -137,18 +140,3 @@ class Renderer(nn.Module):
                     f"got {focal:g} and {sensor:g}"
                 )
         return 0.0 if self.orthogonal_projection else max((float(focal) for focal, _ in lenses), default=0.0)
-
-
-def _rotation(numbers: Tensor) -> Tensor:
-    """From an axis times an angle, or from the matrix's first two rows."""
-    if numbers.shape[-1] == 6:
-        first = nn.functional.normalize(numbers[..., :3], dim=-1)
-        third = nn.functional.normalize(torch.linalg.cross(first, numbers[..., 3:]), dim=-1)
-        return torch.stack([first, torch.linalg.cross(third, first), third], -2)
-    x, y, z = numbers.unbind(-1)
-    zero = torch.zeros_like(x)
-    cross = torch.stack([zero, -z, y, z, zero, -x, -y, x, zero], -1).unflatten(-1, (3, 3))
-    # Rodrigues' formula. Its factors are flat at no turn, where the angle's own gradient is not finite.
-    turns = (numbers.square().sum(-1) + 1e-30).sqrt()[..., None, None] / torch.pi
-    change: Tensor = turns.sinc() * cross + (turns / 2).sinc().square() / 2 * cross @ cross
-    return change + torch.eye(3, dtype=numbers.dtype, device=numbers.device)

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from renderkit.geometry.sim3 import Similarity
+from renderkit.geometry.transforms import DifferentiableSim3
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import Motion
 from renderkit.primitives.parameter import Parameter
-from renderkit.primitives.similarity import Similarity
 
 Tensors = dict[str, Tensor]
 Rates = dict[str, float | Tensor]
@@ -39,7 +39,7 @@ class View:
     """The picture's height over the scene's own."""
     frame: Similarity = Similarity()  # noqa: RUF009
     """Takes the coordinates that the camera looks at to the scene's."""
-    motions: Mapping["Primitive", Motion] = field(default_factory=dict)
+    motions: Mapping["Primitive", DifferentiableSim3] = field(default_factory=dict)
     """In place of their stances, for the objects whose transforms are being fitted."""
     outlines: bool = False
     """Whether a type with hard outlines is to estimate their gradients. The picture is the same."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from renderkit.primitives.motion import Move
+from renderkit.geometry.transforms import Sim3
 
 # How near to 0 and 1 a value is taken to be when it enters a logit: real opacities round to 1.
 _LOGIT_MARGIN = 1e-6
@@ -96,7 +96,7 @@ class Parameter:
     rate: float
     """Adam's learning rate, in raw units."""
     space: Space = Space()  # noqa: RUF009
-    moved: Callable[[Tensor, Move], Tensor] | None = None
+    moved: Callable[[Tensor, Sim3], Tensor] | None = None
     """In space: the array after its object is scaled, turned and shifted. None if that changes nothing."""
 
     def takes(self, row_shape: tuple[int, ...]) -> bool:

@@ -9,14 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from renderkit.geometry.axes import Axis
+from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.geometry.tensor_math import device_constant, matmul_exact
+from renderkit.geometry.transforms import Sim3
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
 from renderkit.primitives.base import Primitive, Tensors, View
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import Move, constant, product
-from renderkit.primitives.similarity import Doubles, Similarity
-from renderkit.primitives.spatial_schema import Axis, SpatialSpec, Transform
+from renderkit.primitives.spatial_schema import SpatialSpec, Transform
 
 # The distance past which squares leave float32.
 FURTHEST = 1e18
@@ -64,14 +66,14 @@ class SpatialPrimitive(Primitive):
         self.stance = self.stance_under(spec.transform)
 
     def stance_under(self, transform: Transform) -> Similarity:
-        return Similarity.of(self.spec.up, transform)
+        return Similarity.from_trs(transform.translate, transform.rotate, transform.scale, self.spec.up)
 
     def place(self, transform: Transform) -> None:
         """Batches and rigs that were made before do not follow."""
         self.spec = self.spec.model_copy(update={"transform": transform})
         self.stance = self.stance_under(transform)
 
-    def moved_arrays(self, by: Move) -> Tensors:
+    def moved_arrays(self, by: Sim3) -> Tensors:
         """An array that the move does not change is the parameter itself."""
         arrays = self.arrays()
         for key, array in arrays.items():
@@ -81,7 +83,7 @@ class SpatialPrimitive(Primitive):
 
     def baked_arrays(self, up: Axis = "y") -> Tensors:
         """The arrays of an object that looks the same with this `up` and no transform."""
-        return self.moved_arrays(Similarity.upright(up).inverse().after(self.stance))
+        return self.moved_arrays(Similarity.upright(up).inverse().compose(self.stance))
 
     def draw_key(self) -> object:
         """Objects that agree in it are drawn in one call."""
@@ -129,7 +131,7 @@ class Batch:
     def __init__(self, models: Sequence[SpatialPrimitive]) -> None:
         self.largest = max(models, key=lambda model: model.count)
         self.frame = self.largest.stance.rigid()
-        self.members = [(model, self.frame.inverse().after(model.stance)) for model in models]
+        self.members = [(model, self.frame.inverse().compose(model.stance)) for model in models]
 
     def render(self, view: View) -> Frame:
         return self.largest.draw(*self.in_local_frame(view))
@@ -139,7 +141,9 @@ class Batch:
         assert view.camera
         viewmat = view.camera.viewmat
         if not self.frame.is_identity:
-            viewmat = product(viewmat, constant(Similarity.matrix, self.frame, viewmat.device, torch.float64))
+            viewmat = matmul_exact(
+                viewmat, device_constant(Similarity.matrix, self.frame, viewmat.device, torch.float64)
+            )
         camera = view.camera._replace(viewmat=viewmat.float(), K=view.camera.K.float())
         view = replace(view, camera=camera, frame=self.frame)
         parts = []
@@ -161,7 +165,7 @@ def joined(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:
     return [join([arrays[key] for arrays in objects]) for key in keys]
 
 
-def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Doubles, Doubles]:
+def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Float64Array, Float64Array]:
     """Places that fill the ball of radius 1, and quaternions."""
     directions, quats = (draw.normal(size=(count, length)) for length in (3, 4))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)

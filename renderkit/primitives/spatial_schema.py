@@ -1,20 +1,17 @@
 """What the blocks of all types in space share. Nothing here imports torch."""
 
-from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, cast, get_args
+from typing import Annotated, Any, ClassVar, get_args
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter
 
+from renderkit.geometry.axes import Axis, nearest_axis
 from renderkit.primitives.fields import Block, ObjectSpec, Positive, Triple
 
 
 def axis_name(value: Any) -> Any:
     """Reads `Z` and `+z` as `z`."""
     return value.strip().lower().removeprefix("+") if isinstance(value, str) else value
-
-
-Axis = Literal["x", "y", "z", "-x", "-y", "-z"]
 
 
 def _axis_vector(value: Any) -> Any:
@@ -34,14 +31,6 @@ def _a_direction(vector: list[float]) -> list[float]:
 Direction = Annotated[
     Triple, AfterValidator(_a_direction), BeforeValidator(_axis_vector, json_schema_input_type=Triple | Axis)
 ]
-
-
-def nearest_axis(up: Axis | Sequence[float]) -> Axis:
-    """The signed axis that a direction is closest to."""
-    if isinstance(up, str):
-        return up
-    value, letter = max(zip(up, "xyz", strict=True), key=lambda pair: abs(pair[0]))
-    return cast(Axis, "-" * (value < 0) + letter)
 
 
 @cache

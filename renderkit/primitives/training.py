@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives import model_class
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import Part, SpatialPrimitive
 
 NEAR = 0.02

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from renderkit.primitives.similarity import Doubles
+from renderkit.geometry.sim3 import Float64Array
 from renderkit.primitives.spatial import SpatialPrimitive
 
 # In distances to the objects' far side. Between the two, a range serves a moving camera unchanged, and
@@ -17,7 +17,7 @@ _USUAL, _LEAST = 2.0, 1.25
 
 @dataclass(frozen=True)
 class BlendRange:
-    corners: Doubles
+    corners: Float64Array
     """`(N, 3)`: of a box around each object, with its outliers, in the scene's coordinates."""
 
     @classmethod
@@ -27,7 +27,7 @@ class BlendRange:
         boxes = [_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
         return cls(np.concatenate(boxes)) if boxes else None
 
-    def seen_from(self, viewmats: Doubles, near: float, usual: float | None) -> float:
+    def seen_from(self, viewmats: Float64Array, near: float, usual: float | None) -> float:
         """One distance for all the cameras in `([B,] 4, 4)`. It is `usual` wherever that is enough."""
         seen = viewmats[..., :3, :3] @ self.corners.T + viewmats[..., :3, 3:]
         distances = np.linalg.norm(seen, axis=-2)
@@ -35,7 +35,7 @@ class BlendRange:
         return max(usual or _USUAL * far_side, _LEAST * far_side)
 
 
-def _corners(model: SpatialPrimitive) -> Doubles:
+def _corners(model: SpatialPrimitive) -> Float64Array:
     centres, radii = model.balls(slice(None))
     if not len(radii):
         return np.zeros((0, 3))

@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.primitives.similarity import Doubles
+from renderkit.geometry.camera_math import look_along, orbit_viewmat, upright_axes
+from renderkit.geometry.sim3 import Float64Array
 from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
+from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import DEFAULT_FOV, CameraSpec
-from renderkit.scene.optics import circled, facing, intrinsics_of, upright_axes, viewmat_of
 
 # Of each object, about this many items are looked at. One with no more than `_FEW` is shown whole.
 _SAMPLES = 20_000
@@ -60,8 +61,8 @@ _TRIMS = {"splats": _Trim(bulk=75, margin=0.0), "scans": _Trim(bulk=95, margin=0
 class Subject:
     """Balls, in the scene's coordinates, that hold what is worth showing."""
 
-    centres: Doubles
-    radii: Doubles
+    centres: Float64Array
+    radii: Float64Array
 
     @classmethod
     def of(cls, models: Iterable[SpatialPrimitive]) -> "Subject":
@@ -113,19 +114,21 @@ class Subject:
         return Subject(self.centres[kept], radii[kept])
 
     @cached_property
-    def middle(self) -> Doubles:
-        middle: Doubles = ((self.centres.T - self.radii).min(1) + (self.centres.T + self.radii).max(1)) / 2
+    def middle(self) -> Float64Array:
+        middle: Float64Array = (
+            (self.centres.T - self.radii).min(1) + (self.centres.T + self.radii).max(1)
+        ) / 2
         return middle
 
-    def reach(self, point: Doubles) -> float:
+    def reach(self, point: Float64Array) -> float:
         return float((np.linalg.norm(self.centres - point, axis=1) + self.radii).max())
 
-    def seen_by(self, viewmats: Iterable[Doubles]) -> Iterator[Doubles]:
+    def seen_by(self, viewmats: Iterable[Float64Array]) -> Iterator[Float64Array]:
         """The centres' x, y and z in each camera."""
         return (viewmat[:3, :3] @ self.centres.T + viewmat[:3, 3:] for viewmat in viewmats)
 
 
-def _neighbourhoods(centres: Doubles, radii: Doubles) -> tuple[Doubles, Doubles]:
+def _neighbourhoods(centres: Float64Array, radii: Float64Array) -> tuple[Float64Array, Float64Array]:
     """Each item's distance to the last of its neighbours, and its radius, cut to twice their median."""
     index, distances = ops.knn(
         torch.tensor(centres, dtype=torch.float32, device="cpu"), None, _NEIGHBOURS + 1
@@ -133,7 +136,7 @@ def _neighbourhoods(centres: Doubles, radii: Doubles) -> tuple[Doubles, Doubles]
     return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
 
 
-def _solid_angle_fraction(offsets: Doubles) -> float:
+def _solid_angle_fraction(offsets: Float64Array) -> float:
     """The fraction of the cells of a Fibonacci sphere that these vectors point into."""
     steps = np.arange(_SKY_CELLS) + 0.5
     heights, angles = 1 - 2 * steps / _SKY_CELLS, math.pi * (3 - math.sqrt(5)) * steps
@@ -186,17 +189,19 @@ def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit
     return camera if camera.near else fill(near=_near(camera, subject))
 
 
-def pivot_of(camera: CameraSpec, subject: Subject) -> Doubles:
+def pivot_of(camera: CameraSpec, subject: Subject) -> Float64Array:
     """`look_at`, or else the point of the camera's axis that is nearest to the subject's middle."""
     if camera.look_at:
         return np.array(camera.look_at)
-    viewmat = viewmat_of(camera)
+    viewmat = spec_viewmat(camera)
     depth = viewmat[2, :3] @ subject.middle + viewmat[2, 3]
-    pivot: Doubles = np.linalg.pinv(viewmat[:3, :3]) @ ((0, 0, depth) - viewmat[:3, 3])
+    pivot: Float64Array = np.linalg.pinv(viewmat[:3, :3]) @ ((0, 0, depth) - viewmat[:3, 3])
     return pivot
 
 
-def _position(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Doubles) -> Doubles:
+def _position(
+    camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array
+) -> Float64Array:
     """In front, and raised as the subject is flat: level with a wall, and 45 degrees above a floor."""
     look_at, axes = np.array(camera.look_at), upright_axes(camera.up)
     _, tall, deep = np.ptp(axes @ subject.centres.T, axis=1)
@@ -204,43 +209,43 @@ def _position(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns
     back = math.sin(elevation) * axes[1] + math.cos(elevation) * axes[2]
     distance = _LEAST_DISTANCE * subject.reach(look_at)
     if camera.model != "ortho":
-        start, angles = facing(look_at, -back, camera.up), _half_angles(camera, size)[:, None]
-        for seen in subject.seen_by(circled(start, look_at, camera.up, turn) for turn in turns):
+        start, angles = look_along(look_at, -back, camera.up), _half_angles(camera, size)[:, None]
+        for seen in subject.seen_by(orbit_viewmat(start, look_at, camera.up, turn) for turn in turns):
             needed = np.abs(seen[:2]) / np.tan(angles) + subject.radii / np.sin(angles) - seen[2]
             distance = max(distance, needed.max())
-    position: Doubles = look_at + distance * back
+    position: Float64Array = look_at + distance * back
     return position
 
 
-def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Doubles:
+def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Float64Array:
     """How far off the axis the subject may lie, across and down."""
-    intrinsics = intrinsics_of(camera, size)
+    intrinsics = spec_intrinsics(camera, size)
     centre = intrinsics[:2, 2]
     room = np.minimum(centre, size - centre)
     # With the principal point outside the picture, no distance brings the subject in.
     spread = _FILL * np.where(room > 0, room, np.divide(size, 2)) / intrinsics.diagonal()[:2]
-    angles: Doubles = np.minimum(spread, _WIDEST) if camera.model == "fisheye" else np.arctan(spread)
+    angles: Float64Array = np.minimum(spread, _WIDEST) if camera.model == "fisheye" else np.arctan(spread)
     return angles
 
 
-def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Doubles) -> float:
-    start, pivot = viewmat_of(camera), pivot_of(camera, subject)
+def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array) -> float:
+    start, pivot = spec_viewmat(camera), pivot_of(camera, subject)
     as_heights = np.array([[size[1] / size[0]], [1]])
     scale = _scale_of(start)
     half = max(
         ((np.abs(seen[:2]) + scale * subject.radii) * as_heights).max()
-        for seen in subject.seen_by(circled(start, pivot, camera.up, turn) for turn in turns)
+        for seen in subject.seen_by(orbit_viewmat(start, pivot, camera.up, turn) for turn in turns)
     )
     return 2 * (float(half) or scale * subject.reach(subject.middle)) / _FILL
 
 
 def _near(camera: CameraSpec, subject: Subject) -> float:
-    viewmat = viewmat_of(camera)
+    viewmat = spec_viewmat(camera)
     distance = abs(float(viewmat[2, :3] @ pivot_of(camera, subject) + viewmat[2, 3]))
     radius = _scale_of(viewmat) * subject.reach(subject.middle)
     return _NEAR_SHARE * min(filter(None, [radius, distance, camera.far]))
 
 
-def _scale_of(viewmat: Doubles) -> float:
+def _scale_of(viewmat: Float64Array) -> float:
     """The uniform scale that takes the scene's lengths to the camera's."""
     return float(np.linalg.norm(viewmat[2, :3]))

@@ -6,10 +6,11 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from renderkit.geometry.camera_math import orbit_viewmat
+from renderkit.geometry.sim3 import Float64Array
 from renderkit.ops import Camera
-from renderkit.primitives.similarity import Doubles
+from renderkit.scene.camera_matrices import spec_viewmat
 from renderkit.scene.framing import pivot_of
-from renderkit.scene.optics import circled, viewmat_of
 from renderkit.scene.rig import Rig, camera_of
 
 # The camera at a time in seconds.
@@ -28,8 +29,10 @@ def orbit(
         return phase if swing is None else swing / 720 * math.sin(math.tau * phase)
 
     spec = rig.resolved(size, orbit=True)
-    start, pivot = viewmat_of(spec), pivot_of(spec, rig.subject)
-    return lambda time: camera_of(spec, size, device, circled(start, pivot, spec.up, turns(time / period)))
+    start, pivot = spec_viewmat(spec), pivot_of(spec, rig.subject)
+    return lambda time: camera_of(
+        spec, size, device, orbit_viewmat(start, pivot, spec.up, turns(time / period))
+    )
 
 
 def flight(rig: Rig, size: tuple[int, int], device: torch.device) -> CameraPath:
@@ -45,7 +48,7 @@ def flight(rig: Rig, size: tuple[int, int], device: torch.device) -> CameraPath:
     )
 
 
-def _smooth(times: Doubles, values: Doubles) -> Callable[[float], Doubles]:
+def _smooth(times: Float64Array, values: Float64Array) -> Callable[[float], Float64Array]:
     """A cubic through the values that never overshoots them, so a value that is repeated is held.
 
     The slope at a keyframe is the harmonic mean of those on its two sides, or 0 if they differ in sign.
@@ -55,11 +58,11 @@ def _smooth(times: Doubles, values: Doubles) -> Callable[[float], Doubles]:
     before, after = np.concatenate([secants[:1], secants]), np.concatenate([secants, secants[-1:]])
     slopes = np.divide(2 * before * after, before + after, np.zeros_like(before), where=before * after > 0)
 
-    def at(time: float) -> Doubles:
+    def at(time: float) -> Float64Array:
         index = int(np.searchsorted(times[1:-1], time))
         t = np.clip((time - times[index]) / spans[index], 0, 1)
         bend = (1 - t) * (slopes[index] - secants[index]) - t * (slopes[index + 1] - secants[index])
-        value: Doubles = values[index] + t * spans[index] * (secants[index] + (1 - t) * bend)
+        value: Float64Array = values[index] + t * spans[index] * (secants[index] + (1 - t) * bend)
         return value
 
     return at

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from renderkit.geometry.sim3 import Float64Array
 from renderkit.ops import Camera
 from renderkit.primitives.base import View
-from renderkit.primitives.similarity import Doubles
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.scene.blend_range import BlendRange
+from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.framing import Subject, framed
-from renderkit.scene.optics import intrinsics_of, viewmat_of
 
 
 class Rig:
@@ -36,7 +36,7 @@ class Rig:
         spec = framed(spec, self.subject, size, orbit=orbit)
         if self._blend_range:
             assert spec.near
-            blend_range = self._blend_range.seen_from(viewmat_of(spec), spec.near, spec.blend_range)
+            blend_range = self._blend_range.seen_from(spec_viewmat(spec), spec.near, spec.blend_range)
             spec = spec.model_copy(update={"blend_range": blend_range})
         return spec
 
@@ -64,9 +64,11 @@ class Rig:
 
 @torch.inference_mode(False)
 def camera_of(
-    spec: CameraSpec, size: tuple[int, int], device: torch.device, viewmat: Doubles | None = None
+    spec: CameraSpec, size: tuple[int, int], device: torch.device, viewmat: Float64Array | None = None
 ) -> Camera:
     """Of a resolved block. The view matrix stays float64 until an object's own frame has been applied."""
-    pose = torch.tensor(viewmat_of(spec) if viewmat is None else viewmat, dtype=torch.float64, device=device)
-    intrinsics = torch.tensor(intrinsics_of(spec, size), dtype=torch.float32, device=device)
+    pose = torch.tensor(
+        spec_viewmat(spec) if viewmat is None else viewmat, dtype=torch.float64, device=device
+    )
+    intrinsics = torch.tensor(spec_intrinsics(spec, size), dtype=torch.float32, device=device)
     return Camera(pose, intrinsics, *size, spec.model)

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 import yaml
 
-from renderkit.primitives.similarity import Doubles, Similarity
+from renderkit.geometry.camera_math import camera_axes, normalize
+from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
 from renderkit.scene.framing import pivot_of
-from renderkit.scene.optics import axes_of, intrinsics_of, unit, viewmat_of
 from renderkit.scene.rig import Rig
 
 HOME_DISTANCE = 3.0
@@ -34,9 +35,9 @@ _SAME_PLACE = 1e-3
 class Pose:
     """A camera in the browser's space."""
 
-    position: Doubles
-    look_at: Doubles
-    wxyz: Doubles | None = None
+    position: Float64Array
+    look_at: Float64Array
+    wxyz: Float64Array | None = None
     """Its orientation, with x to the right, if the browser has given one."""
 
     @classmethod
@@ -47,12 +48,12 @@ class Pose:
     def distance(self) -> float:
         return math.dist(self.position, self.look_at)
 
-    def direction(self) -> Doubles:
+    def direction(self) -> Float64Array:
         """The unit vector from `look_at` to `position`, kept off the poles at the same azimuth."""
         x, y, z = self.position - self.look_at
         azimuth, elevation = math.atan2(y, x), math.atan2(z, math.hypot(x, y))
         if self.wxyz is not None:  # at a pole, x and y are less than the position lags behind in a pan
-            right = Similarity(quat=tuple(self.wxyz / np.linalg.norm(self.wxyz))).rotation()[:, 0]
+            right = Similarity(quat=tuple(self.wxyz / np.linalg.norm(self.wxyz))).rotation_matrix()[:, 0]
             azimuth = math.atan2(-right[0], right[1])
         elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
         level = math.cos(elevation)
@@ -69,8 +70,8 @@ class Stage:
 
     home: Pose
     """Gives the scene's own camera."""
-    pivot: Doubles
-    axes: Doubles
+    pivot: Float64Array
+    axes: Float64Array
     """Rows for the browser's x, y and z."""
     distance: float
     """From the pivot to the scene's own camera."""
@@ -84,18 +85,18 @@ class Stage:
     @classmethod
     def of(cls, rig: Rig) -> "Stage":
         camera = rig.resolved(rig.size)
-        viewmat = viewmat_of(camera)
+        viewmat = spec_viewmat(camera)
         position = -np.linalg.pinv(viewmat[:3, :3]) @ viewmat[:3, 3]
-        right, down, forward = axes_of(viewmat)
+        right, down, forward = camera_axes(viewmat)
         ahead = float((pivot_of(camera, rig.subject) - position) @ forward)
         distance = ahead if ahead > 0 else rig.subject.reach(position)  # the subject may lie behind
         # An orbit has no roll, so its axis is `up` as nearly as keeps the camera's picture level and upright.
-        rise, lean = float(-unit(camera.up) @ down), float(-unit(camera.up) @ forward)
+        rise, lean = float(-normalize(camera.up) @ down), float(-normalize(camera.up) @ forward)
         elevation = math.atan2(lean, rise) if rise > -_POLE_MARGIN else 0.0
         elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
         up = -math.cos(elevation) * down - math.sin(elevation) * forward
         axes = np.stack([right, np.cross(up, right), up])
-        span = float(rig.size[1] / intrinsics_of(camera, rig.size)[1, 1])
+        span = float(rig.size[1] / spec_intrinsics(camera, rig.size)[1, 1])
         is_framed = camera.model == "ortho" and not (rig.spec.height or rig.spec.K)
         pivot = position + distance * forward
         return cls(Pose.home(elevation), pivot, axes, distance, camera, span, is_framed)
@@ -111,7 +112,7 @@ class Stage:
         """How much of the scene the home camera's picture spans at the pivot."""
         return self.span if self.own.model == "ortho" else self.span * self.distance
 
-    def _pan(self, pose: Pose) -> Doubles:
+    def _pan(self, pose: Pose) -> Float64Array:
         """The look-at point's offset from the pivot, such that the subject follows a drag."""
         return np.asarray(self._height / (SPREAD * HOME_DISTANCE) * pose.look_at @ self.axes)
 
@@ -139,7 +140,7 @@ class Stage:
         return CameraSpec.model_construct(**block)
 
 
-def _rounded(values: Doubles, places: int) -> list[float]:
+def _rounded(values: Float64Array, places: int) -> list[float]:
     return [round(value, places) + 0.0 for value in values.tolist()]  # the sum has no negative zero
 
 

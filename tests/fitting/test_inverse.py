@@ -10,12 +10,11 @@ import torch
 
 import renderkit
 from renderkit.fitting import loop
+from renderkit.geometry.camera_math import look_along
+from renderkit.geometry.sim3 import Similarity
 from renderkit.io.image_writer import write_picture
 from renderkit.io.images import read_picture
-from renderkit.primitives.similarity import Similarity
-from renderkit.primitives.spatial_schema import Transform
 from renderkit.scene.module import draw_picture, rig_of
-from renderkit.scene.optics import facing
 
 PLACES = [[-1, 0, 0], [0.2, 0.5, -0.8], [0.9, -0.3, 0.6], [0, -0.6, 0.3]]
 COLORS = [[0.9, 0.3, 0.3], [0.3, 0.8, 0.3], [0.3, 0.4, 0.9], [0.9, 0.8, 0.3]]
@@ -51,7 +50,7 @@ OBJECTS = {
     },
 }
 AIM = {"position": [1, 1, 5], "look_at": [0, 0, 0]}
-VIEWMAT = facing(AIM["position"], -np.array(AIM["position"]), (0, 1, 0))
+VIEWMAT = look_along(AIM["position"], -np.array(AIM["position"]), (0, 1, 0))
 K = [[90, 0, 36], [0, 90, 24], [0, 0, 1]]
 
 
@@ -164,7 +163,7 @@ def test_a_pose_is_recovered(device, kind):
         ({**AIM, "K": K}, {"K": [[80, 0, 38], [0, 98, 22], [0, 0, 1]]}, 0.1),
         (
             {"viewmat": VIEWMAT.tolist(), "K": K},
-            {"viewmat": facing([2, 0.5, 5], np.array([-2, -0.4, -5]), (0.1, 1, 0)).tolist()},
+            {"viewmat": look_along([2, 0.5, 5], np.array([-2, -0.4, -5]), (0.1, 1, 0)).tolist()},
             0.01,
         ),
     ],
@@ -213,9 +212,9 @@ def test_a_transform_is_recovered_beside_another_object(device, kind, guess):
 
 @pytest.mark.parametrize("rotate", [[10, 20, 30], [200, 130, -400], [25, 90, 40], [0, -90, 0]])
 def test_a_rotation_is_written_near_the_angles_that_were_given(rotate):
-    turn = Similarity.of("y", Transform(rotate=rotate))
-    degrees = turn.degrees(rotate).tolist()
-    assert_near(Similarity.of("y", Transform(rotate=degrees)).rotation(), turn.rotation(), 1e-9)
+    turn = Similarity.from_trs((0, 0, 0), rotate, 1)
+    degrees = turn.euler_degrees(rotate).tolist()
+    assert_near(Similarity.from_trs((0, 0, 0), degrees, 1).rotation_matrix(), turn.rotation_matrix(), 1e-9)
     if abs(rotate[1]) != 90:
         assert_near(degrees, rotate, 1e-9)
 

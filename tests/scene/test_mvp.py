@@ -8,9 +8,9 @@ import safetensors.numpy
 import torch
 
 import renderkit
+from renderkit.geometry.rotations import quat_to_rotmat
+from renderkit.geometry.sim3 import Similarity
 from renderkit.io.image_writer import write_picture
-from renderkit.primitives.motion import rotation_matrices
-from renderkit.primitives.similarity import Similarity
 from renderkit.scene.module import draw_picture
 from tests.agreement import assert_near
 from tests.pictures import photo
@@ -37,8 +37,8 @@ def centre(plane):
 
 def test_rotation_matrices_are_those_of_the_transforms():
     quat = np.array([0.3, -0.5, 0.7, 0.2])
-    want = Similarity(quat=tuple(quat / np.linalg.norm(quat))).rotation()
-    assert_near(rotation_matrices(torch.tensor(3 * quat)[None])[0], want, 1e-12)
+    want = Similarity(quat=tuple(quat / np.linalg.norm(quat))).rotation_matrix()
+    assert_near(quat_to_rotmat(torch.tensor(3 * quat)[None])[0], want, 1e-12)
 
 
 def test_a_file_of_boxes_is_the_reference(space, here):
@@ -59,7 +59,7 @@ def test_a_file_of_boxes_is_the_reference(space, here):
     camera = {"viewmat": viewmat, "K": [[40, 0, 22], [0, 44, 17], [0, 0, 1]]}
     frame = space({"type": "mvp", "file": "a.safetensors", "step": 0.05}, camera=camera).render()
     tensors = {key: torch.tensor(np.float64(value)) for key, value in (arrays | camera).items()}
-    tensors |= {"rotations": rotation_matrices(tensors["quats"]), "inverse_scales": 1 / tensors["scales"]}
+    tensors |= {"rotations": quat_to_rotmat(tensors["quats"]), "inverse_scales": 1 / tensors["scales"]}
     *want, stable = reference.render(tensors, 48, 32, 0.05, volume_radius=np.inf)
     for plane, wanted in zip(frame, want, strict=True):
         assert_near(plane.cpu()[stable], wanted[stable], 1e-4)

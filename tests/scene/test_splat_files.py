@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import renderkit
+from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives.gaussians3d.schema import Spec
-from renderkit.primitives.similarity import Similarity
 from renderkit.scene.store import save_scene
 from tests.agreement import assert_near
 from tests.captures import write_capture
@@ -86,7 +86,7 @@ def test_any_direction_is_turned_to_y(up):
 
 
 def test_a_slight_tilt_is_turned_almost_as_its_axis_is():
-    assert np.allclose(Similarity.upright([0.01, -1, 0]).rotation(), np.diag([1, -1, -1]), atol=0.011)
+    assert np.allclose(Similarity.upright([0.01, -1, 0]).rotation_matrix(), np.diag([1, -1, -1]), atol=0.011)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import renderkit
+from renderkit.scene.camera_matrices import spec_viewmat
 from renderkit.scene.module import rig_of
-from renderkit.scene.optics import viewmat_of
 from renderkit.scene.rig import camera_of
 from renderkit.viewer.stage import HOME_DISTANCE, SPREAD, Pose, Stage, as_yaml
 
@@ -64,7 +64,7 @@ def test_a_pan_by_the_windows_height_moves_the_subject_as_far(scene_file, camera
     stage = Stage.of(rig_of(scene))
     shift = np.array([SPREAD * HOME_DISTANCE, 0, 0])
     spec = stage.camera(Pose(stage.home.position + shift, shift))
-    x, _, z, _ = viewmat_of(spec) @ [*stage.pivot, 1]
+    x, _, z, _ = spec_viewmat(spec) @ [*stage.pivot, 1]
     focal = camera_of(spec, scene.size, torch.device("cpu")).K[0, 0]
     assert focal * (x if spec.model == "ortho" else x / z) == pytest.approx(-48, abs=0.01)
 
@@ -96,7 +96,7 @@ def test_at_a_pole_the_picture_turns_with_the_azimuth(scene_file, camera, side):
         right = np.array([-math.sin(azimuth), math.cos(azimuth), 0])
         direction = np.array([offset * math.cos(azimuth), offset * math.sin(azimuth), side])
         spec = stage.camera(Pose(pan * right + HOME_DISTANCE * direction, pan * right))
-        np.testing.assert_allclose(viewmat_of(spec)[0, :3], right @ stage.axes, atol=1e-4)
+        np.testing.assert_allclose(spec_viewmat(spec)[0, :3], right @ stage.axes, atol=1e-4)
 
     check()
 
@@ -108,7 +108,7 @@ def test_at_a_pole_a_position_that_lags_in_a_pan_does_not_turn_the_picture(scene
     half = math.atan2(right[1], right[0]) / 2
     looking_down = np.array([0, math.cos(half), math.sin(half), 0])
     spec = stage.camera(Pose(np.array([2e-6, -5e-6, HOME_DISTANCE]), np.zeros(3), looking_down))
-    np.testing.assert_allclose(viewmat_of(spec)[0, :3], right @ stage.axes, atol=1e-4)
+    np.testing.assert_allclose(spec_viewmat(spec)[0, :3], right @ stage.axes, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_a_new_lens_reaches_a_camera_that_has_moved_and_leaves_its_aim(scene_fil
     before, after = old.camera(ASIDE), old.with_lens_of(new, ASIDE).camera(ASIDE)
     assert {key: getattr(after, key) for key in expected} == expected
     assert after.look_at == pytest.approx(before.look_at, abs=1e-4)
-    np.testing.assert_allclose(viewmat_of(after)[:3, :3], viewmat_of(before)[:3, :3], atol=1e-4)
+    np.testing.assert_allclose(spec_viewmat(after)[:3, :3], spec_viewmat(before)[:3, :3], atol=1e-4)
     assert "ortho" in lens or after.position == pytest.approx(before.position, abs=1e-4)
 
 

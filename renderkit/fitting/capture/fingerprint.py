@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 from renderkit.fitting.capture.plates import checksum_of
 from renderkit.fitting.capture.site import Site
-from renderkit.primitives.similarity import Doubles
+from renderkit.geometry.sim3 import Float64Array
 
 
 def capture_fingerprint(
-    sums: Sequence[Sequence[object]], points: Doubles | None, site: Site, background: list[float] | None
+    sums: Sequence[Sequence[object]], points: Float64Array | None, site: Site, background: list[float] | None
 ) -> int:
     """`sums` identify each view that trains, and each that is held out."""
     cloud = None if points is None else checksum_of(points)

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit.fitting.capture.table import Column
+from renderkit.geometry.rotations import quat_to_rotmat, rotvec_to_quat
+from renderkit.geometry.tensor_math import matmul_exact
 from renderkit.ops import Frame
-from renderkit.primitives.motion import product, rotation_matrices, small_turn
 from renderkit.primitives.parameter import Space
 from renderkit.primitives.training import Pace
 
@@ -40,9 +41,11 @@ class Correction(NamedTuple):
         if self.poses is None:
             return viewmat
         turn, shift = self.poses.to(viewmat)
-        axes = product(viewmat[:, :3], rotation_matrices(small_turn(turn)[None])[0])
-        centre = shift - product(viewmat[:3, 3], viewmat[:3, :3])
-        return torch.cat([axes, functional.pad(-product(centre, axes[:3].T), (0, 1), value=1)[:, None]], 1)
+        axes = matmul_exact(viewmat[:, :3], quat_to_rotmat(rotvec_to_quat(turn)[None])[0])
+        centre = shift - matmul_exact(viewmat[:3, 3], viewmat[:3, :3])
+        return torch.cat(
+            [axes, functional.pad(-matmul_exact(centre, axes[:3].T), (0, 1), value=1)[:, None]], 1
+        )
 
     def exposed(self, frame: Frame, background: Tensor | None) -> Tensor:
         """The picture that the photo should be. None stands for black."""

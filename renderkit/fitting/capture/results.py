@@ -71,9 +71,12 @@ def export_splats(folder: Path, training: BaseTraining, site: Site) -> list[floa
     That is the capture's own, unless float32 would then move a splat by half a pixel, as in map coordinates.
     """
     to_capture, path, origin = site.to_capture, folder / run_folder.SPLATS, np.zeros(3)
-    if np.spacing(np.float32(max(map(abs, to_capture.shift)))) > training.budget.pixel * to_capture.scale / 2:
-        origin = np.round(to_capture.shift, -math.floor(math.log10(to_capture.scale)))
-    training.export(path, replace(to_capture, shift=tuple((to_capture.shift - origin).tolist())))
+    if (
+        np.spacing(np.float32(max(map(abs, to_capture.translation))))
+        > training.budget.pixel * to_capture.scale / 2
+    ):
+        origin = np.round(to_capture.translation, -math.floor(math.log10(to_capture.scale)))
+    training.export(path, replace(to_capture, translation=tuple((to_capture.translation - origin).tolist())))
     if origin.any() and path.exists():
         warnings.warn(
             f"{path.name}: the capture lies too far from its origin for a PLY's 32 bits, so positions count "

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from renderkit.fitting.capture.plates import Plate
-from renderkit.primitives.similarity import Doubles, Similarity
+from renderkit.geometry.camera_math import normalize
+from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV
-from renderkit.scene.optics import unit
 
 _X, _Y, _Z = np.eye(3)
 # The mean squared sine by which the cameras' axes must spread, in every direction, to have a meeting point.
@@ -42,7 +42,7 @@ class Site:
     def of(
         cls,
         plates: Sequence[Plate],
-        points: Doubles | None,
+        points: Float64Array | None,
         measure: Callable[[Sequence[Plate], "Site"], float],
     ) -> "Site":
         """`measure` is asked for the subject's depth in a trial site, if neither points nor axes tell it."""
@@ -57,17 +57,19 @@ class Site:
         elif depth is None and ahead > _PLAUSIBLE[0] * reach:
             depth = ahead
         elif depth is None:
-            depth = reach * measure(plates, cls(Similarity(reach, shift=tuple(centres.mean(0).tolist()))))
+            depth = reach * measure(
+                plates, cls(Similarity(reach, translation=tuple(centres.mean(0).tolist())))
+            )
         if focus is None or not _PLAUSIBLE[0] < ahead / depth < _PLAUSIBLE[1]:
             focus = centres.mean(0) + depth * forwards.mean(0)
         level = _turn(_Y, _up(plates), _X)
         front = -level.inverse().apply(forwards.mean(0)) * (1, 0, 1)
-        return cls(Similarity(depth, level.after(_turn(_Z, front, _Y)).quat, tuple(focus.tolist())))
+        return cls(Similarity(depth, level.compose(_turn(_Z, front, _Y)).quat, tuple(focus.tolist())))
 
-    def viewmat(self, of_capture: Doubles) -> Doubles:
+    def viewmat(self, of_capture: Float64Array) -> Float64Array:
         return _seeing(of_capture, self.to_capture)
 
-    def viewmat_in_capture(self, viewmat: Doubles) -> Doubles:
+    def viewmat_in_capture(self, viewmat: Float64Array) -> Float64Array:
         return _seeing(viewmat, self.to_capture.inverse())
 
     def lookout(self, plates: Sequence[Plate]) -> tuple[dict[str, Any], tuple[int, int]]:
@@ -99,7 +101,7 @@ class Site:
         return max(round(2 * min(stops[gaps[0]], 360 - stops[gaps[-1] + 1])), _LEAST_SWING)
 
 
-def _aimed_viewmat(plate: Plate) -> Doubles:
+def _aimed_viewmat(plate: Plate) -> Float64Array:
     """Its view matrix, which for an off-axis crop is rotated to look through the centre of the photo."""
     lens = plate.lens
     offset = np.divide(lens.size, 2) - (lens.cx, lens.cy)
@@ -108,37 +110,41 @@ def _aimed_viewmat(plate: Plate) -> Doubles:
     x, y = offset / (lens.fx, lens.fy)
     radius = math.hypot(x, y)
     angle = radius if lens.model == "fisheye" else math.atan(radius)
-    return Similarity.turn(unit([y, -x, 0]), math.degrees(angle)).matrix() @ plate.shot.viewmat
+    return (
+        Similarity.from_axis_angle(normalize([y, -x, 0]), math.degrees(angle)).matrix() @ plate.shot.viewmat
+    )
 
 
-def _seeing(viewmat: Doubles, move: Similarity) -> Doubles:
+def _seeing(viewmat: Float64Array, move: Similarity) -> Float64Array:
     """The rigid view matrix that shows points as this one shows them after the move."""
-    moved: Doubles = viewmat @ move.matrix()
+    moved: Float64Array = viewmat @ move.matrix()
     moved[:3] /= move.scale
     return moved
 
 
-def _turn(start: Doubles, end: Doubles, fallback: Doubles) -> Similarity:
+def _turn(start: Float64Array, end: Float64Array, fallback: Float64Array) -> Similarity:
     """The shortest from one direction to another, which is about `fallback` if they lie on one line."""
     axis = np.cross(start, end)
     degrees = math.degrees(math.atan2(np.linalg.norm(axis), start @ end))
-    return Similarity.turn(unit(axis) if axis.any() else fallback, degrees)
+    return Similarity.from_axis_angle(normalize(axis) if axis.any() else fallback, degrees)
 
 
-def centres_and_forwards(viewmats: Doubles) -> tuple[Doubles, Doubles]:
+def centres_and_forwards(viewmats: Float64Array) -> tuple[Float64Array, Float64Array]:
     return -np.einsum("nij,ni->nj", viewmats[:, :3, :3], viewmats[:, :3, 3]), viewmats[:, 2, :3]
 
 
-def _meeting_point(centres: Doubles, forwards: Doubles) -> Doubles | None:
+def _meeting_point(centres: Float64Array, forwards: Float64Array) -> Float64Array | None:
     """The nearest to all the axes, by least squares."""
     across, middle = np.eye(3) - forwards[:, :, None] * forwards[:, None], centres.mean(0)
     if np.linalg.eigvalsh(across.mean(0))[0] < _LEAST_SPREAD:
         return None
-    point: Doubles = middle + np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, centres - middle))
+    point: Float64Array = middle + np.linalg.solve(
+        across.sum(0), np.einsum("nij,nj->i", across, centres - middle)
+    )
     return point
 
 
-def _depth_of(points: Doubles, plates: Sequence[Plate]) -> float | None:
+def _depth_of(points: Float64Array, plates: Sequence[Plate]) -> float | None:
     """The median over the cameras of the median over the points that each has in view."""
     points, depths = points[:: len(points) // _POINT_PROBES + 1], []
     for plate in plates[:: len(plates) // _CAMERA_PROBES + 1]:
@@ -150,12 +156,14 @@ def _depth_of(points: Doubles, plates: Sequence[Plate]) -> float | None:
     return float(np.median(depths)) if depths else None
 
 
-def _up(plates: Sequence[Plate]) -> Doubles:
+def _up(plates: Sequence[Plate]) -> Float64Array:
     """The direction that is most nearly square to the photos' horizontals."""
     axes = np.stack([plate.shot.viewmat[:3, :3] for plate in plates])
     x, y = np.array([plate.up for plate in plates]).T[..., None]
     ups, rights = x * axes[:, 0] + y * axes[:, 1], x * axes[:, 1] - y * axes[:, 0]
     hint = (ups - _UP_HINT * axes[:, 2]).mean(0)  # photos from straight above look down
-    hint = unit(hint) if hint.any() else ups[0]
-    up: Doubles = np.linalg.eigh(rights.T @ rights / len(plates) - _UP_HINT * np.outer(hint, hint))[1][:, 0]
+    hint = normalize(hint) if hint.any() else ups[0]
+    up: Float64Array = np.linalg.eigh(rights.T @ rights / len(plates) - _UP_HINT * np.outer(hint, hint))[1][
+        :, 0
+    ]
     return up if up @ hint > 0 else -up

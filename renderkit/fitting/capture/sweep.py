@@ -14,9 +14,10 @@ from torch.nn import functional
 from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.plates import Plate, read_plates
 from renderkit.fitting.capture.site import Site, centres_and_forwards
+from renderkit.geometry.camera_rays import pixel_rays
+from renderkit.geometry.sim3 import Float64Array
+from renderkit.geometry.tensor_math import dot
 from renderkit.ops import Camera
-from renderkit.primitives.lenses import dot, pixel_rays
-from renderkit.primitives.similarity import Doubles
 from renderkit.primitives.training import Seeds
 
 _PHOTOS, _SIDE, _WINDOW = 16, 128, 5
@@ -72,7 +73,7 @@ def parallax_depth(plates: Sequence[Plate], site: Site) -> float:
     return found.median().item()
 
 
-def _neighbours(viewmats: Doubles, index: int, baseline: float = _BASELINE) -> list[int]:
+def _neighbours(viewmats: Float64Array, index: int, baseline: float = _BASELINE) -> list[int]:
     """A photo that is alone is its own neighbour."""
     centres, forwards = centres_and_forwards(viewmats)
     baselines = np.linalg.norm(centres - centres[index], axis=1).clip(min=1e-6)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from renderkit.fitting.knobs.base import Offsets
+from renderkit.scene.camera_matrices import spec_intrinsics
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
-from renderkit.scene.optics import intrinsics_of
 
 
 class Lens:
@@ -18,7 +18,7 @@ class Lens:
         self.spec, self.half_height = spec, size[1] / 2
         self.name = "camera.K" if spec.K else "camera.height" if spec.height else "camera.fov"
         self.sizes = {self.name: 4 if spec.K else 1}
-        self.start = torch.tensor(intrinsics_of(spec, size), dtype=torch.float64, device=device)
+        self.start = torch.tensor(spec_intrinsics(spec, size), dtype=torch.float64, device=device)
 
     def zoom(self, offsets: Offsets) -> Tensor:
         zoom, fov = offsets[self.name][0].exp(), self.spec.fov

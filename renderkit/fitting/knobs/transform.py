@@ -8,13 +8,16 @@ import numpy as np
 import torch
 
 from renderkit.fitting.knobs.base import Knob, Offsets
-from renderkit.primitives.motion import Motion, moved_points, product, quat_product, small_turn
-from renderkit.primitives.similarity import Similarity
+from renderkit.geometry.camera_math import camera_axes
+from renderkit.geometry.rotations import quat_multiply, rotvec_to_quat
+from renderkit.geometry.sim3 import Similarity
+from renderkit.geometry.tensor_math import matmul_exact
+from renderkit.geometry.transforms import DifferentiableSim3, transform_points
 from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.scene.camera_matrices import spec_viewmat
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.framing import Subject
 from renderkit.scene.module import Shot
-from renderkit.scene.optics import axes_of, viewmat_of
 
 _SIZES = {"scale": 1, "rotate": 3, "translate": 3}
 # A step in depth changes the picture least, so it is this many times as long.
@@ -39,7 +42,7 @@ class TransformKnob(Knob):
         self.model, self.start, self.stance = model, model.spec.transform, model.stance
         self.keys = {key: name for key, name in zip(_SIZES, self.names(owner), strict=True) if name in names}
         self.sizes = {name: _SIZES[key] for key, name in self.keys.items()}
-        subject, axes = Subject.of([model]), axes_of(viewmat_of(camera))
+        subject, axes = Subject.of([model]), camera_axes(spec_viewmat(camera))
         pivot = subject.middle if "translate" in self.keys else self.start.translate
         strides = np.array([[1], [1], [0 if camera.model == "ortho" else _DEPTH_STRIDE]])
         self.axes, self.strides, self.pivot, self.quat, self.shift = (
@@ -49,32 +52,38 @@ class TransformKnob(Knob):
                 subject.reach(subject.middle) * axes * strides,
                 pivot,
                 self.stance.quat,
-                self.stance.shift,
+                self.stance.translation,
             )
         )
 
-    def _change(self, offsets: Offsets) -> Motion:
+    def _change(self, offsets: Offsets) -> DifferentiableSim3:
         """From where it stood at the start."""
         scale, rotate, translate = (
             offsets[self.keys[key]] if key in self.keys else self.pivot.new_zeros(size)
             for key, size in _SIZES.items()
         )
-        about = Motion(scale[0].exp(), small_turn(product(rotate, self.axes)), self.pivot)
-        return replace(about, shift=moved_points(-self.pivot, about) + product(translate, self.strides))
+        about = DifferentiableSim3(
+            scale[0].exp(), rotvec_to_quat(matmul_exact(rotate, self.axes)), self.pivot
+        )
+        return replace(
+            about, translation=transform_points(-self.pivot, about) + matmul_exact(translate, self.strides)
+        )
 
     def applied(self, shot: Shot, offsets: Offsets) -> Shot:
         change = self._change(offsets)
-        factor, quat = change.factor * self.stance.scale, quat_product(change.quat, self.quat)
-        motion = Motion(factor, quat, moved_points(self.shift, change))
+        factor, quat = change.scale * self.stance.scale, quat_multiply(change.quat, self.quat)
+        motion = DifferentiableSim3(factor, quat, transform_points(self.shift, change))
         return replace(shot, view=replace(shot.view, motions={**shot.view.motions, self.model: motion}))
 
     def values(self, offsets: Offsets) -> dict[str, Any]:
         change = self._change(offsets)
-        moved = Similarity(change.factor.item(), tuple(change.quat.tolist()), tuple(change.shift.tolist()))
-        moved = moved.after(Similarity.of("y", self.start))
+        moved = Similarity(
+            change.scale.item(), tuple(change.quat.tolist()), tuple(change.translation.tolist())
+        )
+        moved = moved.compose(Similarity.from_trs(self.start.translate, self.start.rotate, self.start.scale))
         values = {
             "scale": moved.scale,
-            "rotate": moved.degrees(self.start.rotate).tolist(),
-            "translate": list(moved.shift),
+            "rotate": moved.euler_degrees(self.start.rotate).tolist(),
+            "translate": list(moved.translation),
         }
         return {name: values[key] for key, name in self.keys.items()}

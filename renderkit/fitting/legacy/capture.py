@@ -11,7 +11,7 @@ from renderkit.fitting.capture.fingerprint import capture_fingerprint
 from renderkit.fitting.capture.plates import Plate
 from renderkit.fitting.capture.site import Site
 from renderkit.fitting.capture.views import Views, is_hidden
-from renderkit.primitives.similarity import Doubles
+from renderkit.geometry.sim3 import Float64Array
 
 # All that `parallax_depth` could return. Which it did depends on the photos' colours and masks.
 _PARALLAX_DEPTHS = np.geomspace(0.25, 200, 64).astype(np.float32).tolist()
@@ -27,7 +27,7 @@ _FOUND_MASKS: tuple[Callable[[Path], bool], ...] = (lambda _: True, _is_in_masks
 
 
 def legacy_views(
-    views: Views, points: Doubles | None, background: list[float] | None, fingerprint: int
+    views: Views, points: Float64Array | None, background: list[float] | None, fingerprint: int
 ) -> tuple[Views, Site] | None:
     """The views and the site that have this fingerprint, or None if it is another capture's.
 
@@ -52,7 +52,7 @@ def legacy_views(
     return None
 
 
-def _sites(plates: Sequence[Plate], points: Doubles | None) -> Iterator[Site]:
+def _sites(plates: Sequence[Plate], points: Float64Array | None) -> Iterator[Site]:
     """Those that it may have chosen. It followed the optical axes, wherever the principal points were."""
     centred = [
         replace(one, lens=replace(one.lens, cx=one.lens.size[0] / 2, cy=one.lens.size[1] / 2))

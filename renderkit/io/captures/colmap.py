@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, abridged
+from renderkit.geometry.quaternions import quats_to_rotmats
 from renderkit.io.captures import colmap_binary, colmap_text
 from renderkit.io.captures.finder import scales_of, tidy
 from renderkit.io.captures.frames import Frame, find_shots, finite_points
@@ -96,14 +97,6 @@ def _viewmats(poses: Sequence[Sequence[float]]) -> NDArray[np.float64]:
     """`(N, 4, 4)`, from rows of qw qx qy qz tx ty tz. A zero quaternion gives NaN."""
     rows = np.array(poses, np.float64).reshape(-1, 7)
     viewmats = np.tile(np.eye(4), (len(rows), 1, 1))
-    with np.errstate(all="ignore"):
-        quats = rows[:, :4] / np.abs(rows[:, :4]).max(1, keepdims=True)
-        w, x, y, z = quats.T / np.linalg.norm(quats, axis=1)
-    rotations = [
-        [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
-        [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
-        [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
-    ]
-    viewmats[:, :3, :3] = np.transpose(rotations, (2, 0, 1))
+    viewmats[:, :3, :3] = quats_to_rotmats(rows[:, :4])
     viewmats[:, :3, 3] = rows[:, 4:]
     return viewmats

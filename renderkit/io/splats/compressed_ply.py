@@ -9,6 +9,7 @@ from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_s
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
+from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io.picture import Floats
 from renderkit.io.ply import Ply, Rows, write_ply
 from renderkit.io.splats.blocks import for_blocks
@@ -20,7 +21,6 @@ from renderkit.io.splats.packing import (
     smallest_three,
     split_bits,
     to_bytes,
-    unit_quats,
     unpack_quats,
 )
 from renderkit.io.splats.plain_ply import harmonic_columns, harmonic_names, require_columns, stored_harmonics
@@ -124,7 +124,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
         (position, scale, color), bounds = zip(
             *map(_fractions, (part.means, log_scales, part.colors)), strict=True
         )
-        largest, others = smallest_three(unit_quats(part.quats))
+        largest, others = smallest_three(normalize_quats(part.quats))
         ranges[chunks] = np.hstack(bounds)
         words[block, 0] = _pack(position, _VECTOR_FIELDS)
         words[block, 1] = _pack(np.hstack([largest / 3, others / math.sqrt(2) + 0.5]), QUAT_FIELDS)

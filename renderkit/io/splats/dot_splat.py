@@ -6,9 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from renderkit.errors import InputError
+from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io.splats.blocks import for_blocks
 from renderkit.io.splats.model import MIN_SCALE, Splats
-from renderkit.io.splats.packing import to_bytes, unit_quats
+from renderkit.io.splats.packing import to_bytes
 from renderkit.io.writing import OutputPolicy, replacing
 from renderkit.limits import check_count
 
@@ -52,7 +53,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
         part, stored = splats.select(block), rows[block]
         stored["mean"], stored["scale"] = part.means, part.scales
         stored["color"], stored["alpha"] = to_bytes(255 * part.colors), to_bytes(255 * part.opacities)
-        stored["quat"] = to_bytes(128 * unit_quats(part.quats) + 128)
+        stored["quat"] = to_bytes(128 * normalize_quats(part.quats) + 128)
 
     for_blocks(splats.count, encode)
     with replacing(path, policy) as temporary:

@@ -34,13 +34,6 @@ def join_bits(fields: NDArray[np.number], widths: tuple[int, ...]) -> Words:
     return np.asarray(np.bitwise_or.reduce(fields.astype(np.uint32) << _shifts(widths), 1))
 
 
-def unit_quats(quats: Floats) -> NDArray[np.float64]:
-    """One of no length becomes no rotation."""
-    wide = quats.astype(np.float64)
-    wide[:, 0] += ~wide.any(1)
-    return np.asarray(wide / np.linalg.norm(wide, axis=1, keepdims=True))
-
-
 def smallest_three(unit: NDArray[np.float64]) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
     """Which component is the largest, and the others once that one is made positive."""
     largest = np.abs(unit).argmax(1)[:, None]

@@ -9,18 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, suggestion
+from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io import SpzAxes
 from renderkit.io.picture import Floats
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
-from renderkit.io.splats.packing import (
-    QUAT_FIELDS,
-    Bytes,
-    join_bits,
-    smallest_three,
-    to_bytes,
-    unit_quats,
-    unpack_quats,
-)
+from renderkit.io.splats.packing import QUAT_FIELDS, Bytes, join_bits, smallest_three, to_bytes, unpack_quats
 
 # 5 bits for band 1, then 4, as Niantic's writer keeps.
 _WRITTEN_STEPS = np.array([8] * 9 + [16] * 36, np.float32)
@@ -118,7 +111,7 @@ def streams(version: int, degree: int, fraction_bits: int, signs: Signs) -> list
 def encode(part: Splats, fraction_bits: int, signs: Signs) -> list[NDArray[np.unsignedinteger]]:
     """The streams of version 3. The positions must fit."""
     whole = np.rint(part.means * signs.means * 2**fraction_bits).astype("<i4")
-    largest, others = smallest_three(np.roll(unit_quats(part.quats) * signs.quats, -1, 1))
+    largest, others = smallest_three(np.roll(normalize_quats(part.quats) * signs.quats, -1, 1))
     codes = np.rint(np.abs(others) / _QUAT_STEP) + _QUAT_SIGN * (others < 0)
     flat = part.harmonics.reshape(part.count, -1)
     steps = _WRITTEN_STEPS[: flat.shape[1]]

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from renderkit.geometry.axes import Axis
 from renderkit.primitives.cloud.neighbours import sample
-from renderkit.primitives.spatial_schema import Axis
 
 # From low to high: blue, teal, green, yellow and coral. Each stands out from black and from white, also in
 # the shade.

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.sim3 import Similarity
+from renderkit.geometry.transforms import Sim3, scale_lengths, transform_points
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.base import Tensors
 from renderkit.primitives.cloud.heights import height_colors
@@ -15,9 +17,7 @@ from renderkit.primitives.cloud.neighbours import Neighbours, sample
 from renderkit.primitives.cloud.schema import CloudSpec
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import Move, moved_points, scaled
 from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter
-from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
 from renderkit.primitives.spatial_schema import Transform
 
@@ -28,8 +28,8 @@ _MAP_DISTANCE, _MAP_RATIO = 1e4, 10
 
 class CloudPrimitive(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), rate=0.05, moved=moved_points),  # in radii
-        "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True), moved=scaled),
+        "positions": Parameter(((3,),), rate=0.05, moved=transform_points),  # in radii
+        "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True), moved=scale_lengths),
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
     }
@@ -44,7 +44,7 @@ class CloudPrimitive(SpatialPrimitive):
 
     def stance_under(self, transform: Transform) -> Similarity:
         stance = super().stance_under(transform)
-        return stance.after(Similarity(shift=tuple(self.spec.origin))) if self.spec.origin else stance
+        return stance.compose(Similarity(translation=tuple(self.spec.origin))) if self.spec.origin else stance
 
     @classmethod
     def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
@@ -102,7 +102,7 @@ class CloudPrimitive(SpatialPrimitive):
         if self.in_pixels:
             self.radii.mul_(factor)
 
-    def moved_arrays(self, by: Move) -> Tensors:
+    def moved_arrays(self, by: Sim3) -> Tensors:
         arrays = super().moved_arrays(by)
         return arrays | {"radii": self.radii} if self.in_pixels else arrays
 

@@ -3,27 +3,27 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.primitives.similarity import Doubles
+from renderkit.geometry.sim3 import Float64Array
 
 _IDENTITY = np.eye(3)[..., None]
 _TINY = 1e-100
 
 
-def covariances(groups: NDArray[np.float32]) -> Doubles:
+def covariances(groups: NDArray[np.float32]) -> Float64Array:
     """Of N groups of K points, `(K, N, 3)`, each scaled to a trace of 1."""
     offsets = np.ascontiguousarray(np.moveaxis(groups, 2, 0), np.float64)
     offsets -= offsets.mean(1, keepdims=True)
-    products: Doubles = np.einsum("ikn,jkn->ijn", offsets, offsets)
+    products: Float64Array = np.einsum("ikn,jkn->ijn", offsets, offsets)
     products /= np.trace(products) + _TINY
     return products
 
 
-def bulk(matrices: Doubles) -> Doubles:
+def bulk(matrices: Float64Array) -> Float64Array:
     """From 0 for points in a plane to 1 for a round swarm."""
     return 27 * _determinants(matrices)
 
 
-def flattest(matrices: Doubles) -> Doubles:
+def flattest(matrices: Float64Array) -> Float64Array:
     """`(3, N)`: the unit direction of least spread, or zero where none stands out.
 
     The least eigenvalue solves a cubic by its cosine form. Less that, the matrix has rank 2, and each row of
@@ -35,10 +35,10 @@ def flattest(matrices: Doubles) -> Doubles:
     singular = centred - _IDENTITY * 2 * width * np.cos((angle + 2 * np.pi) / 3)
     rows = np.stack([np.cross(singular[i - 2], singular[i - 1], axis=0) for i in range(3)])
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
-    normals: Doubles = np.take_along_axis(rows / (lengths + _TINY), lengths.argmax(0)[None], 0)[0]
+    normals: Float64Array = np.take_along_axis(rows / (lengths + _TINY), lengths.argmax(0)[None], 0)[0]
     return normals
 
 
-def _determinants(matrices: Doubles) -> Doubles:
-    volumes: Doubles = (matrices[0] * np.cross(matrices[1], matrices[2], axis=0)).sum(0)
+def _determinants(matrices: Float64Array) -> Float64Array:
+    volumes: Float64Array = (matrices[0] * np.cross(matrices[1], matrices[2], axis=0)).sum(0)
     return volumes

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self, cast, get_arg
 
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
+from renderkit.geometry.axes import Axis, nearest_axis
 from renderkit.io import CLOUD_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
@@ -21,7 +22,7 @@ from renderkit.primitives.fields import (
     Triples,
     one_or_many,
 )
-from renderkit.primitives.spatial_schema import Axis, Direction, SpatialSpec, axis_name, nearest_axis
+from renderkit.primitives.spatial_schema import Direction, SpatialSpec, axis_name
 
 AUTO: Final = "auto"
 HEIGHT: Final = "height"

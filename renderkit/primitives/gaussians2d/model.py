@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.tensor_math import device_constant
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians2d.schema import Spec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import constant
 from renderkit.primitives.parameter import LogSpace, Parameter
 from renderkit.primitives.plane import PlanePrimitive
 
@@ -60,7 +60,7 @@ class Model(PlanePrimitive):
         zoom = view.width / self.canvas[0], view.height / self.canvas[1]
         means: Tensor = self.means
         if zoom != (1, 1):
-            means = means * constant(np.array, zoom, means.device, means.dtype)
+            means = means * device_constant(np.array, zoom, means.device, means.dtype)
         cholesky, dimming = _footprints(means, self.scales, self.angles, zoom, view)
         channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
         if dimming is not None:

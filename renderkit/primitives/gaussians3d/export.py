@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from renderkit.geometry.sim3 import Similarity
 from renderkit.io.splats import DEFAULT_UP, Splats
 from renderkit.primitives.base import Tensors
 from renderkit.primitives.gaussians3d.model import Model, op_arrays
 from renderkit.primitives.gaussians3d.schema import Spec
-from renderkit.primitives.similarity import Similarity
 
 
 def as_splats(objects: Sequence[Tensors], spec: Spec) -> Splats:
@@ -23,7 +23,7 @@ def as_splats(objects: Sequence[Tensors], spec: Spec) -> Splats:
 
 def with_default_up(splats: Splats) -> Splats:
     """The splats rotated so that -y is up, for a format that cannot say otherwise."""
-    rotation = Similarity.upright(DEFAULT_UP).inverse().after(Similarity.upright(splats.up))
+    rotation = Similarity.upright(DEFAULT_UP).inverse().compose(Similarity.upright(splats.up))
     arrays: dict[str, Any] = {
         key: moved(torch.from_numpy(array), rotation).contiguous().numpy()
         for key, array in splats.arrays().items()

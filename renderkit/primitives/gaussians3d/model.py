@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from renderkit.geometry.sh import rotate_sh
+from renderkit.geometry.transforms import rotate_quats, scale_lengths, transform_points
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.gaussians3d.harmonics import turned_harmonics
 from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import moved_points, scaled, turned_quats
 from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter, UnitSpace
 from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
 from renderkit.primitives.visibility import visible
@@ -28,13 +28,13 @@ _FAINTEST = 1 / 255
 
 class Model(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((3,),), rate=0.05, moved=moved_points),  # in sigmas
-        "quats": Parameter(((4,),), rate=0.02, space=UnitSpace(), moved=turned_quats),
-        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(takes_zero=True), moved=scaled),
+        "means": Parameter(((3,),), rate=0.05, moved=transform_points),  # in sigmas
+        "quats": Parameter(((4,),), rate=0.02, space=UnitSpace(), moved=rotate_quats),
+        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(takes_zero=True), moved=scale_lengths),
         "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "harmonics": Parameter(
-            tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005, moved=turned_harmonics
+            tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005, moved=rotate_sh
         ),
     }
     IS_VOLUME: ClassVar[bool] = True

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.sim3 import Similarity
 from renderkit.io.splats import write_splats
 from renderkit.io.splats.model import coefficients
 from renderkit.ops.camera import MODELS
@@ -24,7 +25,6 @@ from renderkit.primitives.base import Tensors
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Model
 from renderkit.primitives.gaussians3d.schema import Spec
-from renderkit.primitives.similarity import Similarity
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import (
     FAINTEST,

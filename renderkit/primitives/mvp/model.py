@@ -11,6 +11,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit.errors import InputError
+from renderkit.geometry.rotations import quat_to_rotmat
+from renderkit.geometry.transforms import (
+    DifferentiableSim3,
+    Sim3,
+    rotate_quats,
+    scale_lengths,
+    transform_points,
+)
 from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
@@ -20,7 +28,6 @@ from renderkit.ops.mvp import LARGEST, SMALLEST
 from renderkit.primitives.base import Limits, Tensors, View
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.motion import Motion, Move, moved_points, rotation_matrices, scaled, turned_quats
 from renderkit.primitives.mvp.schema import Spec
 from renderkit.primitives.mvp.shapes import named_templates
 from renderkit.primitives.parameter import LogSpace, Parameter, UnitSpace
@@ -43,9 +50,9 @@ _FAINTEST = 1e-3
 
 class Model(SpatialPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), rate=0.02, moved=moved_points),  # in half-sizes
-        "quats": Parameter(((4,),), rate=0.01, space=UnitSpace(), moved=turned_quats),
-        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(), moved=scaled),
+        "positions": Parameter(((3,),), rate=0.02, moved=transform_points),  # in half-sizes
+        "quats": Parameter(((4,),), rate=0.01, space=UnitSpace(), moved=rotate_quats),
+        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(), moved=scale_lengths),
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "densities": Parameter(((),), rate=0.02, space=LogSpace(takes_zero=True)),
         # Its densities' rate is over the box's half-size.
@@ -117,11 +124,11 @@ class Model(SpatialPrimitive):
     def draw_key(self) -> object:
         return self.spec.type
 
-    def moved_arrays(self, by: Move) -> Tensors:
+    def moved_arrays(self, by: Sim3) -> Tensors:
         """Densities are by length, so enlarging lowers them."""
         arrays = super().moved_arrays(by)
-        if isinstance(by, Motion) or by.scale != 1:
-            factor = by.factor.float() if isinstance(by, Motion) else by.scale
+        if isinstance(by, DifferentiableSim3) or by.scale != 1:
+            factor = by.scale.float() if isinstance(by, DifferentiableSim3) else by.scale
             arrays["densities"] = arrays.get("densities", self.scales.new_ones(self.count)) / factor
         return arrays
 
@@ -137,7 +144,7 @@ class Model(SpatialPrimitive):
         positions, quats, scales = joined(objects, ("positions", "quats", "scales"))
         warps = [arrays["warp"].flatten(0, 3) for arrays in objects if "warp" in arrays]
         return Medium(
-            positions, rotation_matrices(quats), 1 / scales,
+            positions, quat_to_rotmat(quats), 1 / scales,
             _concatenated([_rgba_template(arrays).flatten(0, 3) for arrays in objects]),
             _concatenated(warps) if warps else None,
             [*map(_layout, parts, strides)], [len(arrays["positions"]) for arrays in objects],
@@ -156,7 +163,7 @@ class Model(SpatialPrimitive):
             filled |= filled.flatten(1).any(1)[:, None, None, None]
         boxes, *cells = filled.nonzero().T
         local = ((torch.stack(cells[::-1], 1) + 0.5) * (2 / side) - 1) * scales[boxes]
-        centres = positions[boxes] + (rotation_matrices(self.quats[rows])[boxes] * local[:, None]).sum(2)
+        centres = positions[boxes] + (quat_to_rotmat(self.quats[rows])[boxes] * local[:, None]).sum(2)
         radii = scales[boxes].norm(dim=1) / side
         seen = centres.abs().amax(1) + radii < FURTHEST
         return centres[seen], radii[seen]

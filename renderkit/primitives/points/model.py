@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.camera_rays import pixel_footprints
+from renderkit.geometry.tensor_math import dot
+from renderkit.geometry.transforms import rotate_directions
 from renderkit.primitives.base import View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
-from renderkit.primitives.lenses import dot, pixel_sizes
-from renderkit.primitives.motion import turned_directions
 from renderkit.primitives.parameter import Parameter, UnitSpace
 from renderkit.primitives.points.schema import Spec
 from renderkit.primitives.points.surface import DiscSurface
@@ -25,7 +26,7 @@ _LEAST_RADIUS = 1.0
 class Model(CloudPrimitive):
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         **CloudPrimitive.PARAMETERS,
-        "normals": Parameter(((3,),), rate=0.02, space=UnitSpace(), moved=turned_directions),
+        "normals": Parameter(((3,),), rate=0.02, space=UnitSpace(), moved=rotate_directions),
     }
     RADIUS_PER_SPACING: ClassVar[float] = 1.0
 
@@ -55,7 +56,7 @@ class Model(CloudPrimitive):
         objects = [part.arrays for part in parts]
         positions, radii, colors, opacities = joined(objects, CloudPrimitive.PARAMETERS)
         if not self.in_pixels:
-            radii = (radii / pixel_sizes(positions, camera, view.near)).clamp(min=_LEAST_RADIUS)
+            radii = (radii / pixel_footprints(positions, camera, view.near)).clamp(min=_LEAST_RADIUS)
         elif view.zoom != 1:
             radii = radii * view.zoom
         if spec.shading == "lambert":

@@ -10,13 +10,20 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.camera_rays import (
+    camera_scale,
+    focal_length,
+    pixel_footprints,
+    pixel_rays,
+    world_to_camera,
+)
+from renderkit.geometry.tensor_math import dot
 from renderkit.ops.frame import weighted
 from renderkit.ops.spheres import BACKGROUND_DEPTH, GAMMA, draw
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.cloud.lighting import lit, towards_light
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.lenses import camera_scale, dot, focal_length, in_camera, pixel_rays, pixel_sizes
 from renderkit.primitives.spatial import Part, joined
 from renderkit.primitives.spheres.outlines import with_outline_gradient
 from renderkit.primitives.spheres.schema import Spec
@@ -52,7 +59,7 @@ class Model(CloudPrimitive):
         assert camera
         positions, radii, features, opacities = joined([part.arrays for part in parts], spec.ARRAYS)
         if self.in_pixels:
-            radii = radii * (view.zoom * pixel_sizes(positions, camera, view.near))
+            radii = radii * (view.zoom * pixel_footprints(positions, camera, view.near))
         solid, outlines = spec.gamma <= GAMMA, view.outlines and spec.gamma < _SOFT
         outlines &= any(tensor.requires_grad for tensor in (positions, radii, camera.viewmat, camera.K))
         if spec.shading == "lambert" or outlines:
@@ -105,7 +112,7 @@ def _geometry_features(positions: Tensor, radii: Tensor, camera: ops.Camera, sol
     In perspective, shading is the same at any scale about the camera. So a vast solid ball is scaled down
     until its radius is its distance, or its slight share of a pixel would outweigh a ball that touches it.
     """
-    centres, radii = in_camera(positions, camera.viewmat), (radii * camera_scale(camera))[..., None]
+    centres, radii = world_to_camera(positions, camera.viewmat), (radii * camera_scale(camera))[..., None]
     features = _side_by_side(centres, radii)
     if not solid or camera.model == "ortho":
         return features

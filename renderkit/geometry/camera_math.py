@@ -1,0 +1,63 @@
+"""View and intrinsic matrices in float64. A camera has x right, y down and z forward, as in OpenCV."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from renderkit.geometry.sim3 import Float64Array, Similarity
+
+# The sine under which two directions are taken to be parallel.
+_PARALLEL_EPS = 1e-9
+
+
+def normalize(vector: ArrayLike) -> Float64Array:
+    values = np.asarray(vector, np.float64)
+    return values / math.hypot(*values)
+
+
+def upright_axes(up: ArrayLike) -> Float64Array:
+    """An orthonormal basis with rows right, up and front. The front is towards +z, or -y if +z is up."""
+    up = normalize(up)
+    right = np.cross(up, (0, 0, 1))
+    right = normalize(right) if np.linalg.norm(right) > _PARALLEL_EPS else np.array([1.0, 0, 0])
+    return np.stack([right, up, np.cross(right, up)])
+
+
+def look_along(position: ArrayLike, forward: Float64Array, up: ArrayLike) -> Float64Array:
+    """The view matrix of a camera at `position` that looks along `forward`.
+
+    If `forward` is zero or parallel to `up`, the missing axes are those of a view from the front.
+    """
+    side, up, front = upright_axes(up)
+    forward = normalize(forward) if forward.any() else -front
+    right = np.cross(forward, up)
+    right = normalize(right) if np.linalg.norm(right) > _PARALLEL_EPS else side
+    viewmat = np.eye(4)
+    viewmat[:3, :3] = right, np.cross(forward, right), forward
+    viewmat[:3, 3] = -viewmat[:3, :3] @ np.asarray(position)
+    return viewmat
+
+
+def camera_axes(viewmat: Float64Array) -> Float64Array:
+    """The camera's right, down and forward unit vectors in world space, as rows."""
+    return np.stack([normalize(row) for row in viewmat[:3, :3]])
+
+
+def orbit_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, revolutions: float) -> Float64Array:
+    """The view matrix after orbiting the `up` axis through `pivot`, anticlockwise as seen from above."""
+    world = Similarity.from_axis_angle(normalize(up), -360 * revolutions).matrix()
+    world[:3, 3] = pivot - world[:3, :3] @ np.asarray(pivot)
+    return viewmat @ world
+
+
+def fov_to_span(degrees: float, *, fisheye: bool) -> float:
+    """The extent of a field of view on the image plane, at a focal length of 1."""
+    angle = math.radians(degrees)
+    return angle if fisheye else 2 * math.tan(angle / 2)
+
+
+def centered_intrinsics(size: tuple[int, int], span: float) -> Float64Array:
+    """The intrinsic matrix with square pixels and a central principal point, whose height covers `span`."""
+    width, height = size
+    return np.array([[height / span, 0, width / 2], [0, height / span, height / 2], [0, 0, 1]])
