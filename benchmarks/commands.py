@@ -1,4 +1,4 @@
-"""Whole commands, from the start of the process to its end, beside one that only starts torch."""
+"""Times whole commands, from the start of the process to its end, beside one that only imports torch."""
 
 import os
 import statistics
@@ -6,12 +6,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
-HEADER = ["command", "seconds", "baseline, seconds", "difference"]
+from benchmarks.tables import Row
 
 _CONFIGS = Path(__file__).resolve().parents[1] / "configs"
 _SCENES = "blobs.yaml", "dandelion.yaml"
@@ -19,18 +20,16 @@ _WARM_UPS, _REPEATS = 1, 3
 
 
 @dataclass(frozen=True)
-class Row:
+class Result:
+    """A command's median time, and that of starting torch on the same device."""
+
     name: str
     seconds: float
     baseline_seconds: float
 
-    def cells(self) -> list[str]:
-        ours, baseline = self.seconds, self.baseline_seconds
-        return [f"`{self.name}`", f"{ours:.2f}", f"{baseline:.2f}", f"{ours - baseline:+.2f}"]
 
-
-def _seconds(arguments: list[str]) -> float:
-    """In an empty folder, with the packages that this process sees."""
+def _time_python(arguments: list[str]) -> float:
+    """Runs Python in an empty folder, with the packages that this process sees, and returns the seconds."""
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(str(Path(path).resolve()) for path in sys.path)}
     with tempfile.TemporaryDirectory() as folder:
         began = time.perf_counter()
@@ -43,14 +42,25 @@ def _seconds(arguments: list[str]) -> float:
     return seconds
 
 
-def rows(photo: Path, device: torch.device) -> list[Row]:
-    """Medians. The commands take turns, as a host's speed drifts."""
-    wait = f"; torch.zeros(1, device='{device}'); torch.cuda.synchronize('{device}')"
-    baseline = ["-c", "import torch" + (wait if device.type == "cuda" else "")]
+def run(photo: Path, device: torch.device) -> list[Result]:
+    """Times each command. Their repeats are interleaved, because a host's speed drifts."""
+    start_cuda = f"; torch.zeros(1, device='{device}'); torch.cuda.synchronize('{device}')"
+    baseline = ["-c", "import torch" + (start_cuda if device.type == "cuda" else "")]
     jobs = [*(("render", _CONFIGS / scene) for scene in _SCENES), ("fit", photo.resolve())]
     commands = {"--help": ["--help"]}
     commands |= {f"{verb} {path.name}": [verb, str(path), "--device", str(device)] for verb, path in jobs}
     lines = [baseline, *(["-m", "renderkit", *arguments] for arguments in commands.values())]
-    rounds = [[*map(_seconds, lines)] for _ in range(_WARM_UPS + _REPEATS)][_WARM_UPS:]
+    rounds = [[*map(_time_python, lines)] for _ in range(_WARM_UPS + _REPEATS)][_WARM_UPS:]
     start, *medians = map(statistics.median, zip(*rounds, strict=True))
-    return [Row(f"renderkit {name}", seconds, start) for name, seconds in zip(commands, medians, strict=True)]
+    return [
+        Result(f"renderkit {name}", seconds, start) for name, seconds in zip(commands, medians, strict=True)
+    ]
+
+
+def table(results: Sequence[Result], device_name: str) -> list[Row]:
+    """The baseline, and then each command."""
+    times = {'python -c "import torch"': results[0].baseline_seconds}
+    times |= {result.name: result.seconds for result in results}
+    return [
+        {"Command": f"`{name}`", f"{device_name}, s": f"{seconds:.2f}"} for name, seconds in times.items()
+    ]

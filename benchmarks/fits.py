@@ -1,7 +1,8 @@
-"""Whole fits of the pictures and captures that the caller supplies."""
+"""Times whole fits of the images and captures that the caller supplies."""
 
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,11 @@ import numpy as np
 import torch
 
 import renderkit
-from benchmarks.meter import peak_mib
+from benchmarks.measure import measure_peak_mib
+from benchmarks.tables import Row, format_figures
 from renderkit.io.images import read_picture
 from renderkit.io.picture import Floats
 from renderkit.primitives import DEFAULT_TYPE, TYPES, types_in_space
-
-HEADER = ["picture", "fit", "count", "steps", "fit_seconds", "PSNR", "MiB"]
-CAPTURE_HEADER = ["capture", "type", "count", "steps", "fit_seconds", "PSNR", "SSIM"]
 
 # (count, steps)
 _GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
@@ -23,54 +22,128 @@ _CPU_FITS = [(70_000, 200), (70_000, 1000)]
 _MOSAIC_FIT = {"count": 1_400_000, "steps": 1000}
 _AUTOGRAD_FITS = [{"loss": "l1"}, *({"type": kind} for kind in TYPES if kind != DEFAULT_TYPE)]
 _CPU_AUTOGRAD_STEPS = 200
+# (rows, columns)
 _MOSAIC_TILES = (4, 5)
 
 
-def rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
-    """The fused fit of every picture, and the other fits of the first."""
-    pictures = {path.stem: read_picture(path).pixels for path in paths}
+@dataclass(frozen=True)
+class Result:
+    """One fit of the image or capture `name`."""
+
+    name: str
+    variant: str
+    """The type of primitive of a capture's fit, or the option that an image's fit changes, if any."""
+    count: int
+    steps: int
+    fit_seconds: float
+    psnr: float
+    ssim: float | None = None
+    mib: float | None = None
+
+
+def run_fused(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
+    """Fits every image with 2D Gaussians and the default loss, at several counts and lengths."""
+    images = {path.stem: read_picture(path).pixels for path in paths}
     for count, steps in _GPU_FITS if device.type == "cuda" else _CPU_FITS:
-        for name, pixels in pictures.items():
-            yield _row(name, pixels, device, count=count, steps=steps)
-    if device.type == "cuda" and (mosaic := _mosaic(list(pictures.values()))) is not None:
-        yield _row(f"mosaic {mosaic.shape[1]}x{mosaic.shape[0]}", mosaic, device, **_MOSAIC_FIT)
-    first, short = paths[0].stem, None if device.type == "cuda" else _CPU_AUTOGRAD_STEPS
+        for name, pixels in images.items():
+            yield _fit_image(name, "", pixels, device, count=count, steps=steps)
+
+
+def run_others(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
+    """Fits a mosaic of the images on a GPU, and the first image with each other loss and type."""
+    images = {path.stem: read_picture(path).pixels for path in paths}
+    if device.type == "cuda" and (mosaic := _mosaic(list(images.values()))) is not None:
+        yield _fit_image(f"{mosaic.shape[1]}x{mosaic.shape[0]} mosaic", "", mosaic, device, **_MOSAIC_FIT)
+    first, steps = paths[0].stem, None if device.type == "cuda" else _CPU_AUTOGRAD_STEPS
     for choice in _AUTOGRAD_FITS:
-        yield _row(first, pictures[first], device, steps=short, **choice)
+        [(option, value)] = choice.items()
+        yield _fit_image(first, f"--{option} {value}", images[first], device, steps=steps, **choice)
 
 
-def _row(name: str, pixels: Floats, device: torch.device, **options: Any) -> list[str]:
-    """The median time of three fits on a GPU; a CPU does one. Memory includes the target and the scoring."""
+def run_captures(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
+    """Fits every capture with each 3D type's defaults."""
+    for kind in types_in_space():
+        for path in paths:
+            summary = renderkit.fit(path, type=kind, device=device).summary
+            yield Result(
+                path.name, kind, *(summary[key] for key in ("count", "steps", "fit_seconds", "psnr", "ssim"))
+            )
+
+
+def _fit_image(name: str, variant: str, pixels: Floats, device: torch.device, **options: Any) -> Result:
+    """Fits once on a CPU, and takes the median time of three fits on a GPU.
+
+    The peak memory includes the target and the evaluation.
+    """
     summaries = []
 
     def fit() -> None:
         summaries.append(renderkit.fit(pixels, device=device, **options).summary)
 
     if device.type == "cuda":
-        memory = [f"{peak_mib(fit, device):.0f}" for _ in range(3)][-1]
+        mib = [measure_peak_mib(fit, device) for _ in range(3)][-1]
     else:
         fit()
-        memory = "-"
+        mib = None
     seconds = statistics.median(summary["fit_seconds"] for summary in summaries)
-    kind = options.get("type") or options.get("loss", "l2")
     count, steps, psnr = (summaries[0][key] for key in ("count", "steps", "psnr"))
-    return [name, kind, f"{count:,}", f"{steps:,}", f"{seconds:.3g}", f"{psnr:.2f}", memory]
+    return Result(name, variant, count, steps, seconds, psnr, mib=mib)
 
 
-def _mosaic(pictures: list[Floats]) -> Floats | None:
-    """The pictures, turned to landscape, repeated over a grid; None if their shapes differ."""
-    tiles = [tile if tile.shape[1] >= tile.shape[0] else np.rot90(tile) for tile in pictures]
+def _mosaic(images: list[Floats]) -> Floats | None:
+    """The images, rotated to landscape and repeated over a grid; None if their shapes differ."""
+    tiles = [tile if tile.shape[1] >= tile.shape[0] else np.rot90(tile) for tile in images]
     if len({tile.shape for tile in tiles}) > 1:
         return None
-    down, across = _MOSAIC_TILES
+    rows, columns = _MOSAIC_TILES
     return np.vstack(
-        [np.hstack([tiles[(y * across + x) % len(tiles)] for x in range(across)]) for y in range(down)]
+        [np.hstack([tiles[(y * columns + x) % len(tiles)] for x in range(columns)]) for y in range(rows)]
     )
 
 
-def capture_rows(paths: Sequence[Path], device: torch.device) -> Iterator[list[str]]:
-    for kind in types_in_space():
-        for path in paths:
-            summary = renderkit.fit(path, type=kind, device=device).summary
-            figures = "{count:,} {steps:,} {fit_seconds:.3g} {psnr:.2f} {ssim:.3f}".format(**summary)
-            yield [path.name, kind, *figures.split()]
+def _format_distinct(texts: Iterable[str], separator: str) -> str:
+    return separator.join(dict.fromkeys(texts))
+
+
+def fused_table(results: Sequence[Result], device_name: str) -> list[Row]:
+    """A row for each count and length, with the range of times and each image's PSNR."""
+    rows = []
+    for count, steps in dict.fromkeys((result.count, result.steps) for result in results):
+        group = [result for result in results if (result.count, result.steps) == (count, steps)]
+        seconds = [result.fit_seconds for result in group]
+        span = _format_distinct((f"{limit(seconds):.3g}" for limit in (min, max)), " to ")
+        row = {"Gaussians": f"{count:,}", "Steps": f"{steps:,}", f"{device_name}, s": span}
+        rows.append(row | {result.name: f"{result.psnr:.2f}" for result in group})
+    return rows
+
+
+def others_table(results: Iterable[Result], device_name: str) -> list[Row]:
+    return [
+        {
+            "Fit": f"{result.name}, `{result.variant}`" if result.variant else result.name,
+            "Primitives": f"{result.count:,}",
+            "Steps": f"{result.steps:,}",
+            f"{device_name}, s": f"{result.fit_seconds:.3g}",
+            "PSNR": f"{result.psnr:.2f}",
+            "MiB": format_figures([result.mib]),
+        }
+        for result in results
+    ]
+
+
+def capture_table(results: Sequence[Result], device_name: str) -> list[Row]:
+    """A row for each type, with each capture's PSNR and time."""
+    rows = []
+    for kind in dict.fromkeys(result.variant for result in results):
+        group = [result for result in results if result.variant == kind]
+        row = {
+            "Type": f"`{kind}`",
+            "Device": device_name,
+            "Primitives": _format_distinct((f"{result.count:,}" for result in group), " and "),
+            "Steps": _format_distinct((f"{result.steps:,}" for result in group), " and "),
+        }
+        for result in group:
+            row[f"{result.name}, dB"] = f"{result.psnr:.2f}"
+            row[f"{result.name}, s"] = f"{result.fit_seconds:.3g}"
+        rows.append(row)
+    return rows

@@ -1,7 +1,7 @@
-"""How each op's time and memory grow with its items and pixels, and when the items are spread badly."""
+"""How each op's time and memory grow with primitives and pixels, and under load imbalance."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import NamedTuple
@@ -9,186 +9,194 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from benchmarks.meter import FEW, Meter, Passes, both_passes
-from benchmarks.tables import brief, figures, ratios
+from benchmarks.measure import FEW_REPEATS, Benchmarker, Passes, make_passes
+from benchmarks.tables import Row, format_count, format_figures
 from renderkit import ops
 
-HEADER = ["case", "size", "ms", "ms / base's", "MiB", "MiB / base's"]
-
 _WIDTH, _HEIGHT = 1280, 720
-# The items over a pixel, with a family's whole count.
+# The primitives that cover a pixel, at an op's count on a GPU.
 _COVERAGE = 20
-_GIANTS = 10
-_NEIGHBOURS = 16
+_FULL_SCREEN_COUNT = 10
+_NEIGHBORS = 16
 
 
 class Case(NamedTuple):
-    items: int = 1
-    """As a multiple of the base's. They shrink, so that they cover as much."""
-    zoom: float = 1
-    """Of the picture's sides, and of the items with them."""
-    crowd: bool = False
-    """All the items lie in 4x4 pixels of one tile, or in one tiny clump."""
-    giants: bool = False
-    """A few of the items each fill the picture."""
+    """A variation on the base case."""
+
+    heading: str
+    """Its column in the table."""
+    count_factor: int = 1
+    """The factor on the number of primitives. They shrink, so that they cover as much."""
+    image_scale: float = 1
+    """The factor on the image's sides, and on the primitives' size in pixels."""
+    clustered: bool = False
+    """All the primitives lie in 4x4 pixels of one tile, or in one tiny cluster."""
+    full_screen: bool = False
+    """A few of the primitives each fill the image."""
 
 
 _CASES = {
-    "base": Case(),
-    "items_x10": Case(items=10),
-    "pixels_x10": Case(zoom=math.sqrt(10)),
-    "crowd": Case(items=10, crowd=True),
-    "giants": Case(giants=True),
-    "8k": Case(zoom=6),
+    "base": Case("Base"),
+    "items_x10": Case("10x primitives", count_factor=10),
+    "pixels_x10": Case("10x pixels", image_scale=math.sqrt(10)),
+    "crowd": Case("Clustered (10x primitives)", count_factor=10, clustered=True),
+    "giants": Case("Full-screen", full_screen=True),
+    "8k": Case("8K (36x pixels)", image_scale=6),
 }
 
 
-class Stage:
-    """A case's seeded items, made on the device."""
+class InputGenerator:
+    """Generates a case's seeded inputs on the device."""
 
     def __init__(self, case: Case, base_count: int, device: torch.device) -> None:
         self.case, self.device, self._generator = case, device, torch.Generator(device).manual_seed(0)
-        self.count = case.items * base_count // (1 if device.type == "cuda" else 10)
-        self.width, self.height = round(_WIDTH * case.zoom), round(_HEIGHT * case.zoom)
-        area = _COVERAGE * self.width * self.height / max(1, case.items * base_count)
-        self.radius = 1.5 if case.crowd else math.sqrt(area / math.pi)
+        self.count = case.count_factor * base_count // (1 if device.type == "cuda" else 10)
+        self.width, self.height = round(_WIDTH * case.image_scale), round(_HEIGHT * case.image_scale)
+        area = _COVERAGE * self.width * self.height / max(1, case.count_factor * base_count)
+        self.radius = 1.5 if case.clustered else math.sqrt(area / math.pi)
 
     def uniform(self, *shape: int, low: float = 0, high: float = 1) -> Tensor:
         return torch.empty(shape, device=self.device).uniform_(low, high, generator=self._generator)
 
     def discs(self) -> tuple[Tensor, Tensor]:
-        """Centres and radii, in pixels."""
+        """2D centres and radii, in pixels."""
         size = torch.tensor([self.width, self.height], device=self.device)
-        # A crowd lies in the patch of 8x8 pixels whose corner is the picture's middle.
-        centres = self.uniform(self.count, 2)
-        centres = size / 2 + 2 + 4 * centres if self.case.crowd else size * centres
+        # A cluster lies in the patch of 8x8 pixels whose corner is the image's centre.
+        centers = self.uniform(self.count, 2)
+        centers = size / 2 + 2 + 4 * centers if self.case.clustered else size * centers
         radii = self.radius * self.uniform(self.count, low=0.75, high=1.25)
-        if self.case.giants:
-            centres[:_GIANTS], radii[:_GIANTS] = size / 2, 0.7 * self.width
-        return centres, radii
+        if self.case.full_screen:
+            centers[:_FULL_SCREEN_COUNT], radii[:_FULL_SCREEN_COUNT] = size / 2, 0.7 * self.width
+        return centers, radii
 
-    def balls(self) -> tuple[Tensor, Tensor, ops.Camera]:
-        """The positions and radii of those discs at depths from 2 to 4, and the camera."""
-        (centres, radii), depths = self.discs(), self.uniform(self.count, 1, low=2, high=4)
+    def bounding_spheres(self) -> tuple[Tensor, Tensor, ops.Camera]:
+        """3D positions and radii that project to `discs`, at depths from 2 to 4, and the camera."""
+        (centers, radii), depths = self.discs(), self.uniform(self.count, 1, low=2, high=4)
         focal = float(self.width)
-        lens = torch.tensor(
+        intrinsics = torch.tensor(
             [[focal, 0, self.width / 2], [0, focal, self.height / 2], [0, 0, 1]], device=self.device
         )
-        positions = torch.cat([(centres - lens[:2, 2]) / focal * depths, depths], 1)
-        camera = ops.Camera(torch.eye(4, device=self.device), lens, self.width, self.height)
+        positions = torch.cat([(centers - intrinsics[:2, 2]) / focal * depths, depths], 1)
+        camera = ops.Camera(torch.eye(4, device=self.device), intrinsics, self.width, self.height)
         return positions, radii * depths[:, 0] / focal, camera
 
-    def half_sizes(self, radii: Tensor) -> Tensor:
-        """Along x, y and z. A giant is no deeper than the rest, so that it does not hold the camera."""
+    def half_extents(self, radii: Tensor) -> Tensor:
+        """Half extents in x, y and z, with z capped so that no full-screen primitive contains the camera."""
         return torch.stack([radii, radii, radii.clamp(max=5 * self.radius / self.width)], 1)
 
     def cloud(self) -> Tensor:
-        """In the unit cube. A clump is so small that float32 makes many of its points equal."""
+        """Points in the unit cube. A cluster is so small that float32 makes many of its points equal."""
         return (
             self.uniform(self.count, 3, low=0.4, high=0.400001)
-            if self.case.crowd
+            if self.case.clustered
             else self.uniform(self.count, 3)
         )
 
 
-def _gaussians2d(stage: Stage) -> Passes:
-    means, radii = stage.discs()
+def _gaussians2d(source: InputGenerator) -> Passes:
+    means, radii = source.discs()
     cholesky = torch.stack([radii, torch.zeros_like(radii), radii], 1) / 3
-    colors = stage.uniform(stage.count, 3)
-    return both_passes(
-        [means, cholesky, colors], lambda: ops.gaussians2d(means, cholesky, colors, stage.width, stage.height)
+    colors = source.uniform(source.count, 3)
+    return make_passes(
+        [means, cholesky, colors],
+        lambda: ops.gaussians2d(means, cholesky, colors, source.width, source.height),
     )
 
 
-def _gaussians3d(stage: Stage) -> Passes:
-    means, radii, camera = stage.balls()
-    quats = torch.eye(4, device=stage.device)[0].repeat(stage.count, 1)
-    opacities = stage.uniform(stage.count, low=0.1, high=0.9)
-    harmonics = stage.uniform(stage.count, 16, 3, low=-0.1, high=0.1)
-    inputs = means, quats, stage.half_sizes(radii) / 3, opacities, harmonics
-    return both_passes(inputs, lambda: ops.gaussians3d(*inputs, camera, 3)[:2])
+def _gaussians3d(source: InputGenerator) -> Passes:
+    means, radii, camera = source.bounding_spheres()
+    quats = torch.eye(4, device=source.device)[0].repeat(source.count, 1)
+    opacities = source.uniform(source.count, low=0.1, high=0.9)
+    sh = source.uniform(source.count, 16, 3, low=-0.1, high=0.1)
+    inputs = means, quats, source.half_extents(radii) / 3, opacities, sh
+    return make_passes(inputs, lambda: ops.gaussians3d(*inputs, camera, 3)[:2])
 
 
-def _spheres(stage: Stage) -> Passes:
-    positions, radii, camera = stage.balls()
-    inputs = positions, radii, stage.uniform(stage.count, 3)
-    return both_passes(inputs, lambda: ops.spheres(*inputs, camera, gamma=0.1, far=5).color)
+def _spheres(source: InputGenerator) -> Passes:
+    positions, radii, camera = source.bounding_spheres()
+    inputs = positions, radii, source.uniform(source.count, 3)
+    return make_passes(inputs, lambda: ops.spheres(*inputs, camera, gamma=0.1, far=5).color)
 
 
-def _points(stage: Stage) -> Passes:
-    positions, radii, camera = stage.balls()
-    radii, features = radii * stage.width / positions[:, 2], stage.uniform(stage.count, 3)
-    return both_passes([positions, features], lambda: ops.points(positions, radii, features, camera).color)
+def _points(source: InputGenerator) -> Passes:
+    positions, radii, camera = source.bounding_spheres()
+    radii, features = radii * source.width / positions[:, 2], source.uniform(source.count, 3)
+    return make_passes([positions, features], lambda: ops.points(positions, radii, features, camera).color)
 
 
-def _mvp(stage: Stage) -> Passes:
+def _mvp(source: InputGenerator) -> Passes:
     """Boxes of 8³ voxels. A ray takes about four steps in each, and ends after about twenty boxes."""
-    positions, radii, camera = stage.balls()
-    step = 1.5 * stage.radius / stage.width
-    template = stage.uniform(stage.count, 8, 8, 8, 4)
+    positions, radii, camera = source.bounding_spheres()
+    step = 1.5 * source.radius / source.width
+    template = source.uniform(source.count, 8, 8, 8, 4)
     template[..., 3] *= 0.05 / step
-    rotations = torch.eye(3, device=stage.device).repeat(stage.count, 1, 1)
-    inputs = positions, rotations, 1 / stage.half_sizes(radii), template
-    return both_passes(inputs, lambda: ops.mvp(*inputs, camera, step).color)
+    rotations = torch.eye(3, device=source.device).repeat(source.count, 1, 1)
+    inputs = positions, rotations, 1 / source.half_extents(radii), template
+    return make_passes(inputs, lambda: ops.mvp(*inputs, camera, step).color)
 
 
-def _hashgrid(stage: Stage) -> Passes:
+def _hashgrid(source: InputGenerator) -> Passes:
     """16 levels of 2 channels, from a resolution of 16 to one of 2,048."""
-    growth, offsets = 2 ** (7 / 15), [0]
+    per_level_scale, offsets = 2 ** (7 / 15), [0]
     for level in range(16):
-        offsets.append(offsets[-1] + min(2**19, (round(16 * growth**level) + 1) ** 3))
-    x, table = stage.cloud(), stage.uniform(offsets[-1], 2, low=-1)
-    return both_passes([table], lambda: ops.hashgrid(x, table, offsets, growth))
+        offsets.append(offsets[-1] + min(2**19, (round(16 * per_level_scale**level) + 1) ** 3))
+    x, table = source.cloud(), source.uniform(offsets[-1], 2, low=-1)
+    return make_passes([table], lambda: ops.hashgrid(x, table, offsets, per_level_scale))
 
 
-def _knn(stage: Stage) -> Passes:
-    return [[partial(ops.knn, stage.cloud(), None, _NEIGHBOURS)]]
+def _knn(source: InputGenerator) -> Passes:
+    return [[partial(ops.knn, source.cloud(), None, _NEIGHBORS)]]
 
 
-def _farthest(stage: Stage) -> Passes:
-    return [[partial(ops.farthest_points, stage.cloud(), stage.count // 25)]]
+def _farthest(source: InputGenerator) -> Passes:
+    return [[partial(ops.farthest_points, source.cloud(), source.count // 25)]]
 
 
-def _group(stage: Stage) -> Passes:
-    """32 channels by the cloud's kNN. In a crowd, all the points have the same neighbours."""
-    index, features = ops.knn(stage.cloud(), None, _NEIGHBOURS)[0], stage.uniform(stage.count, 32)
-    if stage.case.crowd:
-        index = index[:1].repeat(stage.count, 1)
-    return both_passes([features], lambda: ops.group(features, index))
+def _group(source: InputGenerator) -> Passes:
+    """Groups 32 channels by the cloud's kNN. In a cluster, all the points have the same neighbours."""
+    index, features = ops.knn(source.cloud(), None, _NEIGHBORS)[0], source.uniform(source.count, 32)
+    if source.case.clustered:
+        index = index[:1].repeat(source.count, 1)
+    return make_passes([features], lambda: ops.group(features, index))
 
 
-def _ssim(stage: Stage) -> Passes:
-    a, b = (stage.uniform(stage.height, stage.width, 3) for _ in range(2))
-    return both_passes([a], lambda: ops.ssim(a, b))
+def _ssim(source: InputGenerator) -> Passes:
+    a, b = (source.uniform(source.height, source.width, 3) for _ in range(2))
+    return make_passes([a], lambda: ops.ssim(a, b))
 
 
-class Family(NamedTuple):
-    build: Callable[[Stage], Passes]
-    items: int = 100_000
-    """The base's items on a GPU; a CPU takes a tenth."""
-    has_picture: bool = True
+class OpConfig(NamedTuple):
+    """An op, and the dimensions along which it can grow."""
+
+    build: Callable[[InputGenerator], Passes]
+    base_count: int = 100_000
+    """The base case's primitives on a GPU; a CPU takes a tenth."""
+    has_image: bool = True
 
     def applies(self, case: Case) -> bool:
-        needs_items, needs_picture = case.items > 1 or case.giants, case.zoom > 1 or case.giants
-        return (self.items > 0 or not needs_items) and (self.has_picture or not needs_picture)
+        needs_primitives = case.count_factor > 1 or case.full_screen
+        needs_image = case.image_scale > 1 or case.full_screen
+        return (self.base_count > 0 or not needs_primitives) and (self.has_image or not needs_image)
 
 
-_FAMILIES = {
-    "gaussians2d": Family(_gaussians2d),
-    "gaussians3d": Family(_gaussians3d),
-    "spheres": Family(_spheres),
-    "points": Family(_points),
-    "mvp": Family(_mvp, 10_000),
-    "hashgrid": Family(_hashgrid, has_picture=False),
-    "knn": Family(_knn, has_picture=False),
-    "farthest": Family(_farthest, has_picture=False),
-    "group": Family(_group, has_picture=False),
-    "ssim": Family(_ssim, 0),
+_OPS = {
+    "gaussians2d": OpConfig(_gaussians2d),
+    "gaussians3d": OpConfig(_gaussians3d),
+    "spheres": OpConfig(_spheres),
+    "points": OpConfig(_points),
+    "mvp": OpConfig(_mvp, 10_000),
+    "hashgrid": OpConfig(_hashgrid, has_image=False),
+    "knn": OpConfig(_knn, has_image=False),
+    "farthest": OpConfig(_farthest, has_image=False),
+    "group": OpConfig(_group, has_image=False),
+    "ssim": OpConfig(_ssim, 0),
 }
 
 
 @dataclass(frozen=True)
-class Row:
+class Result:
+    """One op's time for each pass and peak memory in one case, beside those of its base case."""
+
     name: str
     size: str
     ms: list[float]
@@ -196,28 +204,37 @@ class Row:
     base_ms: list[float]
     base_mib: float
 
-    def cells(self) -> list[str]:
-        times = self.ms, ratios(self.ms, self.base_ms)
-        return [f"`{self.name}`", self.size, *map(figures, (*times, [self.mib], [self.mib / self.base_mib]))]
+
+WORKLOADS = {
+    f"{op}_{case_name}": (op, case)
+    for op, config in _OPS.items()
+    for case_name, case in _CASES.items()
+    if config.applies(case)
+}
 
 
 @cache
-def _measure(family: Family, case: Case, meter: Meter) -> tuple[str, list[float], float]:
-    stage = Stage(case, family.items, meter.device)
-    passes = family.build(stage)
-    size = [brief(stage.count)] * bool(family.items) + [f"{stage.width}x{stage.height}"] * family.has_picture
-    return ", ".join(size), meter.milliseconds(passes, FEW), meter.mib(passes)
+def _measure(config: OpConfig, case: Case, bench: Benchmarker) -> tuple[str, list[float], float]:
+    source = InputGenerator(case, config.base_count, bench.device)
+    passes = config.build(source)
+    size = [format_count(source.count)] if config.base_count else []
+    if config.has_image:
+        size.append(f"{source.width}x{source.height}")
+    return ", ".join(size), bench.time_ms(passes, FEW_REPEATS), bench.peak_mib(passes)
 
 
-def row(name: str, meter: Meter) -> Row:
-    family, case = ROWS[name]
-    _, base_ms, base_mib = _measure(family, _CASES["base"], meter)
-    return Row(name, *_measure(family, case, meter), base_ms, base_mib)
+def run(name: str, bench: Benchmarker) -> Result:
+    op, case = WORKLOADS[name]
+    _, base_ms, base_mib = _measure(_OPS[op], _CASES["base"], bench)
+    return Result(name, *_measure(_OPS[op], case, bench), base_ms, base_mib)
 
 
-ROWS = {
-    f"{family_name}_{case_name}": (family, case)
-    for family_name, family in _FAMILIES.items()
-    for case_name, case in _CASES.items()
-    if family.applies(case)
-}
+def table(results: Iterable[Result]) -> list[Row]:
+    """A row for each op: the base case's last pass, and the other cases as multiples of it."""
+    rows: dict[str, Row] = {}
+    for result in results:
+        op, case = WORKLOADS[result.name]
+        row = rows.setdefault(op, {"Op": f"`{op}`"} | {other.heading: "" for other in _CASES.values()})
+        row[case.heading] = f"{result.ms[-1] / result.base_ms[-1]:.1f} ({result.mib / result.base_mib:.1f})"
+        row["Base"] = f"{format_figures(result.base_ms[-1:])} ms, {format_figures([result.base_mib])} MiB"
+    return [*rows.values()]

@@ -8,67 +8,70 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from benchmarks.floors import Cost, both_works, words_in, words_touched
-from benchmarks.meter import both_passes
-from benchmarks.tables import brief
-from benchmarks.workload import Case, Peer, Rival, Workloads, tensors
+from benchmarks.measure import make_passes
+from benchmarks.roofline import Flops, count_touched_words, count_words, minimum_work
+from benchmarks.tables import format_count
+from benchmarks.workload import Builders, LivePeer, Peer, Workload, to_tensors
 from renderkit import ops
-from tests.reference import hashgrid as plain
+from tests.reference import hashgrid as reference
 
 Floats = NDArray[Any]
 
 _LEVELS, _CHANNELS, _BASE_RESOLUTION = 16, 2, 16
-# For a point on a level, by its dimensions, from csrc/hashgrid/math.h. Forward: the cell 4 an axis, the
-# weights 4 or 12, and 4 a corner. Backward: 4 a corner.
-_LOOKUP = {2: Cost(28, 16), 3: Cost(56, 32)}
+# Per point and level, by the point's dimensions, counted in csrc/hashgrid/math.h. Forward: the cell 4 per
+# axis, the interpolation weights 4 or 12, and 4 per corner. Backward: 4 per corner.
+_LOOKUP_FLOPS = {2: Flops(28, 16), 3: Flops(56, 32)}
 
 
-def uniform_points(count: int, dimensions: int, random: np.random.Generator) -> Floats:
-    """The worst case for the caches."""
-    return random.random((1, count, dimensions), dtype=np.float32)
+def uniform_points(count: int, dimensions: int, rng: np.random.Generator) -> Floats:
+    """Uniform points in the unit square or cube, the worst case for the caches."""
+    return rng.random((1, count, dimensions), dtype=np.float32)
 
 
-def ray_points(batch: int, rays: int, samples: int, random: np.random.Generator) -> Floats:
+def ray_points(batch: int, rays: int, samples: int, rng: np.random.Generator) -> Floats:
     """Stratified samples along random segments, ray after ray."""
-    start, end = random.random((2, batch, rays, 1, 3))
-    t = (np.arange(samples)[:, None] + random.random((batch, rays, samples, 1))) / samples
+    start, end = rng.random((2, batch, rays, 1, 3))
+    t = (np.arange(samples)[:, None] + rng.random((batch, rays, samples, 1))) / samples
     points: Floats = (start + t * (end - start)).reshape(batch, -1, 3)
     return points
 
 
 def build(
     points: Callable[[np.random.Generator], Floats],
-    most_rows: int,
-    finest: int,
+    max_entries: int,
+    finest_resolution: int,
     peers: list[Peer],
     device: torch.device,
-) -> Case:
-    """The floor reads the points and the rows that they touch, and writes the features."""
-    random = np.random.default_rng(0)
-    (x,) = tensors(device, points(random))
-    growth = (finest / _BASE_RESOLUTION) ** (1 / (_LEVELS - 1))
-    sides = [round(_BASE_RESOLUTION * growth**level) + 1 for level in range(_LEVELS)]
-    offsets = np.cumsum([0, *(min(most_rows, side ** x.shape[-1]) for side in sides)]).tolist()
-    (table,) = tensors(device, random.uniform(-1, 1, (len(x), offsets[-1], _CHANNELS)))
-    arguments = x, table.requires_grad_(), offsets, growth, _BASE_RESOLUTION
+) -> Workload:
+    """A hash encoding workload. Its floor reads the points and the entries touched, and writes features."""
+    rng = np.random.default_rng(0)
+    (x,) = to_tensors(device, points(rng))
+    per_level_scale = (finest_resolution / _BASE_RESOLUTION) ** (1 / (_LEVELS - 1))
+    sides = [round(_BASE_RESOLUTION * per_level_scale**level) + 1 for level in range(_LEVELS)]
+    offsets = np.cumsum([0, *(min(max_entries, side ** x.shape[-1]) for side in sides)]).tolist()
+    (table,) = to_tensors(device, rng.uniform(-1, 1, (len(x), offsets[-1], _CHANNELS)))
+    arguments = x, table.requires_grad_(), offsets, per_level_scale, _BASE_RESOLUTION
     features, (batch, count, dimensions) = ops.hashgrid(*arguments), x.shape
-    words, lookups = words_in(x, features) + words_touched(features, [table]), batch * count * _LEVELS
-    works = both_works(words, words_in(features, table), lookups, _LOOKUP[dimensions])
-    size = f"{batch} x " * (batch > 1) + f"{brief(count)} points, {dimensions}D"
-    rival = None
+    words = count_words(x, features) + count_touched_words(features, [table])
+    lookups = batch * count * _LEVELS
+    work = minimum_work(words, count_words(features, table), lookups, _LOOKUP_FLOPS[dimensions])
+    size = f"{batch} x " * (batch > 1) + f"{format_count(count)} points, {dimensions}D"
+    live_peer = None
     if device.type == "cpu":
-        rival = Rival(
-            "plain torch", torch.__version__, both_passes([table], partial(plain.hashgrid, *arguments))
+        live_peer = LivePeer(
+            "plain torch", torch.__version__, make_passes([table], partial(reference.hashgrid, *arguments))
         )
-    return Case(size, both_passes([table], partial(ops.hashgrid, *arguments)), works, peers, lookups, rival)
+    return Workload(
+        size, make_passes([table], partial(ops.hashgrid, *arguments)), work, peers, lookups, live_peer
+    )
 
 
 def _peers(tiny_cuda_nn: tuple[float, float], stylenerf: tuple[float, float], mib: float) -> list[Peer]:
-    """tiny-cuda-nn, in float32 and without autograd, is the fair one: it is much the faster."""
+    """The recorded peers. tiny-cuda-nn is in float32 and without autograd; the memory is StyleNeRF's."""
     return [Peer("tiny-cuda-nn", "6ee3546", tiny_cuda_nn), Peer("StyleNeRF", "7f5610a", stylenerf, mib)]
 
 
-WORKLOADS: Workloads = {
+WORKLOADS: Builders = {
     "hashgrid_sdf_256k": partial(
         build, partial(uniform_points, 2**18, 3), 2**19, 2048, _peers((0.22, 1.23), (1.28, 2.43), 79)
     ),

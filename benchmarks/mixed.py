@@ -1,4 +1,4 @@
-"""Workloads for scenes whose volumes differ: each is beside the same scene in a form that needs no mixing."""
+"""Workloads for scenes whose objects interpenetrate, each beside a like scene that needs no mixing."""
 
 from functools import partial
 from typing import Any
@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.floors import Cost, both_works, words_in
-from benchmarks.gaussians3d import scene_named
-from benchmarks.meter import both_passes
-from benchmarks.workload import Case, Workloads
+from benchmarks.gaussians3d import cached_scene
+from benchmarks.measure import make_passes
+from benchmarks.roofline import Flops, count_words, minimum_work
+from benchmarks.workload import Builders, Workload
 from renderkit.primitives import model_class, spec_class
 from renderkit.primitives.base import Primitive
 from renderkit.scene.camera_schema import CameraSpec
@@ -23,18 +23,16 @@ def _model(kind: str, arrays: dict[str, Tensor], **keys: Any) -> Primitive:
     return model_class(kind).completed(spec_class(kind).model_construct(type=kind, **keys), arrays)
 
 
-def _fog(centre: list[float], size: float, resolution: int = 48) -> Primitive:
-    arrays = {"positions": [centre], "quats": [[1.0, 0, 0, 0]], "scales": [[size] * 3], "densities": [0.4]}
+def _fog(center: list[float], size: float, resolution: int = 48) -> Primitive:
+    arrays = {"positions": [center], "quats": [[1.0, 0, 0, 0]], "scales": [[size] * 3], "densities": [0.4]}
     return _model("mvp", {key: torch.tensor(rows) for key, rows in arrays.items()}, resolution=resolution)
 
 
 def _splats() -> Primitive:
-    scene = scene_named("object_100k")
+    scene = cached_scene("object_100k")
     arrays = {key: torch.from_numpy(getattr(scene, key)) for key in ("means", "quats", "scales", "opacities")}
-    harmonics = torch.from_numpy(scene.sh)
-    return _model(
-        "gaussians3d", arrays | {"colors": 0.5 + 0.282 * harmonics[:, 0], "harmonics": harmonics[:, 1:]}
-    )
+    sh = torch.from_numpy(scene.sh)
+    return _model("gaussians3d", arrays | {"colors": 0.5 + 0.282 * sh[:, 0], "harmonics": sh[:, 1:]})
 
 
 _SCENES = {
@@ -46,14 +44,14 @@ _SCENES = {
 }
 
 
-def build(name: str, device: torch.device) -> Case:
-    """The floor reads the parameters and writes the picture."""
+def build(name: str, device: torch.device) -> Workload:
+    """A workload of `Scene.render`. Its floor reads the parameters and writes the image."""
     objects = dict(zip("ab", _SCENES[name](), strict=True))
     scene = Scene(objects, (_SIDE, _SIDE), [0.0], CameraSpec.model_validate(_CAMERA)).to(device)
     inputs = list(scene.parameters())
-    words = words_in(*inputs) + 3 * _SIDE**2
-    works = both_works(words, words, 0, Cost(0, 0))
-    return Case(f"{_SIDE}x{_SIDE}", both_passes(inputs, lambda: scene.render().color), works)
+    words = count_words(*inputs) + 3 * _SIDE**2
+    work = minimum_work(words, words, 0, Flops(0, 0))
+    return Workload(f"{_SIDE}x{_SIDE}", make_passes(inputs, lambda: scene.render().color), work)
 
 
-WORKLOADS: Workloads = {f"mixed_{name}": partial(build, name) for name in _SCENES}
+WORKLOADS: Builders = {f"mixed_{name}": partial(build, name) for name in _SCENES}

@@ -1,4 +1,4 @@
-"""Workloads for the point ops: kNN of each point in its own cloud, sampling, and grouping by that kNN."""
+"""Workloads for the point ops: kNN within each cloud, farthest-point sampling, and grouping by that kNN."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,19 +10,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from benchmarks.floors import WORD, Cost, Work, both_works, words_in
-from benchmarks.meter import both_passes
-from benchmarks.tables import brief
-from benchmarks.workload import Case, Peer, Rival, Workloads
+from benchmarks.measure import make_passes
+from benchmarks.roofline import WORD_BYTES, Flops, Work, count_words, minimum_work
+from benchmarks.tables import format_count
+from benchmarks.workload import Builders, LivePeer, Peer, Workload
 from renderkit.compat import pointops
 
 Points = NDArray[np.float64]
 
 _PEER = partial(Peer, "pointops2", "140783d")
-# Of a squared distance: three differences, three squares and two sums.
-_DISTANCE_OPERATIONS = 8
-# Grouping only copies, and then adds each value's gradient.
-_GROUPED_VALUE = Cost(0, 1)
+# Per squared distance: three differences, three squares and two sums.
+_DISTANCE_FLOPS = 8
+# Per grouped value: the forward pass only copies, and the backward pass adds its gradient.
+_GROUP_FLOPS = Flops(0, 1)
 
 
 def room(rng: np.random.Generator, count: int) -> Points:
@@ -37,7 +37,7 @@ def room(rng: np.random.Generator, count: int) -> Points:
     return np.asarray(corners[box] + unit * sizes[box] + rng.normal(0.0, 0.005, (count, 3)))
 
 
-def blob(rng: np.random.Generator, count: int) -> Points:
+def rippled_ellipsoid(rng: np.random.Generator, count: int) -> Points:
     """A small object: the surface of a rippled ellipsoid."""
     direction = rng.normal(size=(count, 3))
     direction /= np.linalg.norm(direction, axis=1, keepdims=True)
@@ -51,89 +51,107 @@ def lidar(rng: np.random.Generator, count: int) -> Points:
     pitch = np.radians(np.linspace(-24.0, 2.0, 64))[rng.integers(0, 64, count)]
     wall = rng.uniform(8.0, 70.0, 90)[(azimuth / (2.0 * np.pi) * 90).astype(int)]
     ground = 1.7 / np.maximum(np.tan(-pitch), 1e-6)
-    reach = np.minimum(wall, ground) + rng.normal(0.0, 0.02, count)
-    return np.asarray(reach[:, None] * np.stack([np.cos(azimuth), np.sin(azimuth), np.tan(pitch)], axis=1))
+    distance = np.minimum(wall, ground) + rng.normal(0.0, 0.02, count)
+    return np.asarray(distance[:, None] * np.stack([np.cos(azimuth), np.sin(azimuth), np.tan(pitch)], axis=1))
 
 
 @dataclass(frozen=True)
-class Clouds:
+class CloudBatch:
+    """A packed batch of point clouds, with the settings of each op on it."""
+
     cloud: Callable[[np.random.Generator, int], Points]
     sizes: Sequence[int]
-    keep_one_in: int
+    downsample: int
+    """Farthest-point sampling keeps one point in this many."""
     k: int
     channels: int
     peer_ms: Sequence[float]
-    """For kNN, for sampling, and for the two passes of grouping unless that was too small to time."""
+    """pointops2's times for kNN, sampling, and grouping's two passes unless those were too short to time."""
 
     @property
     def size(self) -> str:
-        return brief(sum(self.sizes)) + f" in {len(self.sizes)} clouds" * (len(self.sizes) > 1)
+        return format_count(sum(self.sizes)) + f" in {len(self.sizes)} clouds" * (len(self.sizes) > 1)
 
     def arrays(self, device: torch.device) -> list[Tensor]:
-        """The points, the features, and where each cloud's points and samples end."""
+        """The points, the features, and the end offsets of each cloud's points and samples."""
         rng = np.random.default_rng(0)
         xyz = np.concatenate([self.cloud(rng, size) for size in self.sizes]).astype(np.float32)
         features = rng.standard_normal((len(xyz), self.channels), dtype=np.float32)
-        ends = np.cumsum([self.sizes, [size // self.keep_one_in for size in self.sizes]], 1, dtype=np.int32)
+        ends = np.cumsum([self.sizes, [size // self.downsample for size in self.sizes]], 1, dtype=np.int32)
         return [torch.tensor(array, device=device) for array in (xyz, features, *ends)]
 
 
 _CLOUDS = {
-    "objects_32x2k": Clouds(blob, [2048] * 32, 4, 32, 64, (2.33, 1.62, 0.58, 1.19)),
-    "rooms_4x80k": Clouds(room, [80_000, 64_000, 80_000, 48_000], 4, 16, 48, (23.1, 313, 1.03, 1.98)),
-    "lidar_120k": Clouds(lidar, [120_000], 8, 16, 3, (19.8, 344)),
-    "scan_1m": Clouds(room, [1_000_000], 250, 16, 32, (792, 729, 2.89, 5.53)),
+    "objects_32x2k": CloudBatch(rippled_ellipsoid, [2048] * 32, 4, 32, 64, (2.33, 1.62, 0.58, 1.19)),
+    "rooms_4x80k": CloudBatch(room, [80_000, 64_000, 80_000, 48_000], 4, 16, 48, (23.1, 313, 1.03, 1.98)),
+    "lidar_120k": CloudBatch(lidar, [120_000], 8, 16, 3, (19.8, 344)),
+    "scan_1m": CloudBatch(room, [1_000_000], 250, 16, 32, (792, 729, 2.89, 5.53)),
 }
 
 
-def knn(clouds: Clouds, device: torch.device) -> Case:
-    """The floor reads the points and writes indices and distances. Two neighbours may share a distance."""
+def build_knn(clouds: CloudBatch, device: torch.device) -> Workload:
+    """A kNN workload, which includes building the index.
+
+    Its floor reads the points and writes indices and distances. Mutual neighbours share one distance.
+    """
     xyz, _, offset, _ = clouds.arrays(device)
     distances = len(xyz) * (clouds.k - 1) / 2
-    work = Work(WORD * (words_in(xyz) + 2 * len(xyz) * clouds.k), distances * _DISTANCE_OPERATIONS)
+    work = Work(WORD_BYTES * (count_words(xyz) + 2 * len(xyz) * clouds.k), distances * _DISTANCE_FLOPS)
     call = partial(pointops.knnquery, clouds.k, xyz, None, offset, offset)
-    rival = _scipy_knn(xyz, clouds) if device.type == "cpu" else None
-    return Case(f"{clouds.size}, k = {clouds.k}", [[call]], [work], [_PEER(clouds.peer_ms[:1])], rival=rival)
+    live_peer = _scipy_knn(xyz, clouds) if device.type == "cpu" else None
+    return Workload(
+        f"{clouds.size}, k = {clouds.k}", [[call]], [work], [_PEER(clouds.peer_ms[:1])], live_peer=live_peer
+    )
 
 
-def _scipy_knn(xyz: Tensor, clouds: Clouds) -> Rival:
+def _scipy_knn(xyz: Tensor, clouds: CloudBatch) -> LivePeer:
     from scipy.spatial import cKDTree  # type: ignore[import-untyped]
 
     def search() -> None:
         for cloud in xyz.split(list(clouds.sizes)):
             cKDTree(cloud.numpy()).query(cloud.numpy(), clouds.k, workers=torch.get_num_threads())
 
-    return Rival("cKDTree", version("scipy"), [[search]], in_torch=False)
+    return LivePeer("cKDTree", version("scipy"), [[search]], in_torch=False)
 
 
-def farthest(clouds: Clouds, device: torch.device) -> Case:
-    """The floor reads the points, finds one distance for each, and writes the samples' indices."""
+def build_fps(clouds: CloudBatch, device: torch.device) -> Workload:
+    """A farthest-point sampling workload.
+
+    Its floor reads the points, computes one distance for each, and writes the samples' indices.
+    """
     xyz, _, offset, new_offset = clouds.arrays(device)
-    work = Work(WORD * (words_in(xyz) + int(new_offset[-1])), len(xyz) * _DISTANCE_OPERATIONS)
+    work = Work(WORD_BYTES * (count_words(xyz) + int(new_offset[-1])), len(xyz) * _DISTANCE_FLOPS)
     call = partial(pointops.furthestsampling, xyz, offset, new_offset)
-    return Case(f"{clouds.size}, 1 in {clouds.keep_one_in}", [[call]], [work], [_PEER(clouds.peer_ms[1:2])])
+    return Workload(
+        f"{clouds.size}, 1 in {clouds.downsample}", [[call]], [work], [_PEER(clouds.peer_ms[1:2])]
+    )
 
 
-def group(clouds: Clouds, device: torch.device) -> Case:
-    """The floor reads the indices and every row, as a point is its own neighbour, and writes the groups."""
+def build_group(clouds: CloudBatch, device: torch.device) -> Workload:
+    """A grouping workload, which gathers features by kNN indices.
+
+    Its floor reads the indices and every row, as a point is its own neighbour, and writes the groups.
+    """
     xyz, features, offset, _ = clouds.arrays(device)
     index = pointops.knnquery(clouds.k, xyz, None, offset, offset)[0]
-    values = words_in(index) * clouds.channels
-    works = both_works(
-        words_in(index, features) + values, values + words_in(features), values, _GROUPED_VALUE
+    values = count_words(index) * clouds.channels
+    work = minimum_work(
+        count_words(index, features) + values, values + count_words(features), values, _GROUP_FLOPS
     )
-    peers, rival = [_PEER(clouds.peer_ms[2:])] if clouds.peer_ms[2:] else [], None
+    peers, live_peer = [_PEER(clouds.peer_ms[2:])] if clouds.peer_ms[2:] else [], None
     if device.type == "cpu":
         flat = index.flatten().long()
-        rival = Rival(
-            "index_select", torch.__version__, both_passes([features], lambda: features.index_select(0, flat))
+        live_peer = LivePeer(
+            "index_select", torch.__version__, make_passes([features], lambda: features.index_select(0, flat))
         )
-    passes = both_passes([features], partial(pointops.grouping, features, index))
-    return Case(f"{clouds.size}, {clouds.k} x {clouds.channels} channels", passes, works, peers, rival=rival)
+    passes = make_passes([features], partial(pointops.grouping, features, index))
+    return Workload(
+        f"{clouds.size}, {clouds.k} x {clouds.channels} channels", passes, work, peers, live_peer=live_peer
+    )
 
 
-WORKLOADS: Workloads = {
-    f"{build.__name__}_{name}": partial(build, clouds)
-    for build in (knn, farthest, group)
-    for name, clouds in _CLOUDS.items()
+KNN_WORKLOADS: Builders = {f"knn_{name}": partial(build_knn, clouds) for name, clouds in _CLOUDS.items()}
+FPS_WORKLOADS: Builders = {f"farthest_{name}": partial(build_fps, clouds) for name, clouds in _CLOUDS.items()}
+GROUP_WORKLOADS: Builders = {
+    f"group_{name}": partial(build_group, clouds) for name, clouds in _CLOUDS.items()
 }

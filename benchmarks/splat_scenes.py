@@ -2,7 +2,7 @@
 
 The scenes are synthetic, shaped like the result of training: Gaussians lie on
 surfaces, in clumps, flat and elongated, with heavy-tailed sizes, mostly faint
-or nearly opaque, with degree-3 colour, and stored in no spatial order.
+or nearly opaque, with SH of degree 3, and stored in no spatial order.
 
     object_100k   100,000 at  800 x  800   one object, empty background
     room_1m     1,000,000 at 1920 x 1080   cameras inside a furnished room
@@ -42,35 +42,35 @@ class SplatScene:
     height: int
 
     def splats(self) -> Splats:
-        """With the base colour apart from the harmonics, as files and models hold it."""
-        colors, harmonics = 0.5 + Y0 * self.sh[:, 0], self.sh[:, 1:].copy()
-        return Splats(self.means, self.quats, self.scales, self.opacities, colors, harmonics)
+        """The Gaussians as files and models hold them: the base colour apart from the higher SH bands."""
+        colors, sh_rest = 0.5 + Y0 * self.sh[:, 0], self.sh[:, 1:].copy()
+        return Splats(self.means, self.quats, self.scales, self.opacities, colors, sh_rest)
 
 
 @dataclass(frozen=True)
-class _Patch:
-    """A surface and the share of the Gaussians that it receives."""
+class _Surface:
+    """A surface and the fraction of the Gaussians that it receives."""
 
     shape: Literal["ellipsoid", "rectangle", "ring"]
-    centre: Vec3
+    center: Vec3
     size: Vec3  # semi-axes; half-sides, one of them 0; or (inner, outer, 0)
-    share: float
-    fuzz: float = 0.0  # 0 is a hard surface, 1 is foliage
+    fraction: float
+    roughness: float = 0.0  # 0 is a hard surface, 1 is foliage
 
 
-def _place(patch: _Patch, uv: F64) -> tuple[F64, F64, float]:
-    """Map the unit square onto a patch: points, unit normals and the area."""
-    size = np.array(patch.size)
+def _map_to_surface(surface: _Surface, uv: F64) -> tuple[F64, F64, float]:
+    """Maps the unit square onto a surface: points, unit normals and the area."""
+    size = np.array(surface.size)
     angle = 2 * np.pi * uv[:, 0]
     normals = np.zeros((len(uv), 3))
-    if patch.shape == "ellipsoid":
+    if surface.shape == "ellipsoid":
         z = 2 * uv[:, 1] - 1
         r = np.sqrt(1 - z * z)
         unit = np.stack([r * np.cos(angle), r * np.sin(angle), z], axis=1)
         points, normals = unit * size, unit / size
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         area = 4 * np.pi * np.mean(size * np.roll(size, 1))
-    elif patch.shape == "rectangle":
+    elif surface.shape == "rectangle":
         points = np.zeros_like(normals)
         points[:, size > 0] = (2 * uv - 1) * size[size > 0]
         normals[:, size == 0] = 1
@@ -80,11 +80,11 @@ def _place(patch: _Patch, uv: F64) -> tuple[F64, F64, float]:
         points = np.stack([r * np.cos(angle), r * np.sin(angle), 0 * r], axis=1)
         normals[:, 2] = 1
         area = np.pi * (size[1] ** 2 - size[0] ** 2)
-    return points + patch.centre, normals, float(area)
+    return points + surface.center, normals, float(area)
 
 
-def _orient(normals: F64, spin: F64) -> F64:
-    """Quaternions that spin about z, then tip z onto the normals' lines."""
+def _normals_to_quats(normals: F64, spin: F64) -> F64:
+    """Quaternions that rotate by `spin` about z, then take z to each normal or its opposite."""
     x, y, z = (normals * np.where(normals[:, 2:] < 0, -1.0, 1.0)).T
     w = z + np.sqrt(x * x + y * y + z * z)
     c, s = np.cos(spin / 2), np.sin(spin / 2)
@@ -92,16 +92,16 @@ def _orient(normals: F64, spin: F64) -> F64:
     return np.asarray(q / np.linalg.norm(q, axis=1, keepdims=True))
 
 
-def _populate(rng: np.random.Generator, patch: _Patch, n: int) -> F32:
-    """Rows of mean (3), quaternion (4), scale (3), opacity (1), colour (3)."""
+def _sample_gaussians(rng: np.random.Generator, surface: _Surface, n: int) -> F32:
+    """Gaussians on a surface, as rows of mean (3), quaternion (4), scale (3), opacity (1), colour (3)."""
     # Half are spread evenly; the rest are smaller and gather in clumps.
     uv = rng.random((n, 2))
     clumped = rng.random(n) < 0.5
     n_clumps = max(1, n // 2000)
-    which = rng.integers(n_clumps, size=n)
+    clump_ids = rng.integers(n_clumps, size=n)
     spread = 0.1 / np.sqrt(n_clumps) * rng.lognormal(0, 0.5, (n_clumps, 2))
-    near = rng.random((n_clumps, 2))[which] + spread[which] * rng.normal(size=(n, 2))
-    points, normals, area = _place(patch, np.where(clumped[:, None], near % 1, uv))
+    clump_uv = rng.random((n_clumps, 2))[clump_ids] + spread[clump_ids] * rng.normal(size=(n, 2))
+    points, normals, area = _map_to_surface(surface, np.where(clumped[:, None], clump_uv % 1, uv))
 
     # Sizes follow the spacing, with a tail heavier than log-normal.
     spacing = np.sqrt(area / n)
@@ -109,10 +109,10 @@ def _populate(rng: np.random.Generator, patch: _Patch, n: int) -> F32:
     major = np.minimum(1.3 * spacing * np.exp(log_size), 0.05 * np.sqrt(area))
     middle = major * np.exp(-rng.gamma(2.5, 0.55, n))
     minor = middle * np.exp(-rng.gamma(2.0, 0.7, n))
-    thickness = spacing + 0.03 * patch.fuzz * np.sqrt(area)
+    thickness = spacing + 0.03 * surface.roughness * np.sqrt(area)
     points += normals * (thickness * np.clip(rng.laplace(0, 0.7, n), -3, 3))[:, None]
-    normals = normals + (0.25 + patch.fuzz) * rng.normal(size=(n, 3))
-    quats = _orient(normals, rng.uniform(0, 2 * np.pi, n))
+    normals = normals + (0.25 + surface.roughness) * rng.normal(size=(n, 3))
+    quats = _normals_to_quats(normals, rng.uniform(0, 2 * np.pi, n))
 
     # Faint, middling and opaque populations; large ones tend to be fainter.
     kind = rng.choice(3, size=n, p=[0.55, 0.25, 0.20])
@@ -121,114 +121,119 @@ def _populate(rng: np.random.Generator, patch: _Patch, n: int) -> F32:
     opacity = 1 / (1 + np.exp(-logit))
 
     waves = np.sin(points @ rng.normal(0, 12 / np.sqrt(area), (3, 3)))
-    colour = rng.uniform(0.25, 0.65, 3) + 0.12 * waves + rng.normal(0, 0.17, (n, 3))
-    columns = [points, quats, major, middle, minor, opacity, colour]
+    color = rng.uniform(0.25, 0.65, 3) + 0.12 * waves + rng.normal(0, 0.17, (n, 3))
+    columns = [points, quats, major, middle, minor, opacity, color]
     return np.column_stack(columns).astype(np.float32)
 
 
-def _blobs(
+def _ellipsoids(
     rng: np.random.Generator,
     count: int,
-    share: float,
+    fraction: float,
     distance: tuple[float, float],
     height: tuple[float, float],
     radius: float,
-    fuzz: float,
-) -> list[_Patch]:
+    roughness: float,
+) -> list[_Surface]:
     """Ellipsoids scattered around the vertical axis."""
-    patches = []
+    surfaces = []
     for i in range(count):
         angle = 2 * np.pi * (i + rng.random()) / count
         d = rng.uniform(*distance)
-        centre = (d * np.cos(angle), d * np.sin(angle), rng.uniform(*height))
+        center = (d * np.cos(angle), d * np.sin(angle), rng.uniform(*height))
         a, b, c = radius * rng.uniform(0.5, 1.3, 3)
-        patches.append(_Patch("ellipsoid", centre, (a, b, c), share / count, fuzz))
-    return patches
+        surfaces.append(_Surface("ellipsoid", center, (a, b, c), fraction / count, roughness))
+    return surfaces
 
 
-def _object(rng: np.random.Generator) -> list[_Patch]:
+def _object(rng: np.random.Generator) -> list[_Surface]:
     return [
-        _Patch("rectangle", (0, 0, -0.55), (0.95, 0.75, 0), 0.2),
-        *_blobs(rng, 6, 0.5, (0.1, 0.5), (-0.3, 0.3), 0.36, 0.0),
-        *_blobs(rng, 16, 0.3, (0.3, 0.9), (-0.4, 0.8), 0.13, 0.2),
+        _Surface("rectangle", (0, 0, -0.55), (0.95, 0.75, 0), 0.2),
+        *_ellipsoids(rng, 6, 0.5, (0.1, 0.5), (-0.3, 0.3), 0.36, 0.0),
+        *_ellipsoids(rng, 16, 0.3, (0.3, 0.9), (-0.4, 0.8), 0.13, 0.2),
     ]
 
 
-def _room(rng: np.random.Generator) -> list[_Patch]:
+def _room(rng: np.random.Generator) -> list[_Surface]:
     return [
-        _Patch("rectangle", (0, 0, 0), (4, 3.5, 0), 0.22),
-        _Patch("rectangle", (0, 0, 2.8), (4, 3.5, 0), 0.01),
-        *[_Patch("rectangle", (x, 0, 1.4), (0, 3.5, 1.4), 0.04) for x in (-4, 4)],
-        *[_Patch("rectangle", (0, y, 1.4), (4, 0, 1.4), 0.04) for y in (-3.5, 3.5)],
-        _Patch("rectangle", (0, 0, 0.7), (0.7, 0.5, 0), 0.08),
-        *_blobs(rng, 10, 0.17, (0.0, 0.5), (0.8, 1.1), 0.13, 0.3),
-        *_blobs(rng, 24, 0.36, (2.7, 3.4), (0.2, 1.3), 0.42, 0.1),
+        _Surface("rectangle", (0, 0, 0), (4, 3.5, 0), 0.22),
+        _Surface("rectangle", (0, 0, 2.8), (4, 3.5, 0), 0.01),
+        *[_Surface("rectangle", (x, 0, 1.4), (0, 3.5, 1.4), 0.04) for x in (-4, 4)],
+        *[_Surface("rectangle", (0, y, 1.4), (4, 0, 1.4), 0.04) for y in (-3.5, 3.5)],
+        _Surface("rectangle", (0, 0, 0.7), (0.7, 0.5, 0), 0.08),
+        *_ellipsoids(rng, 10, 0.17, (0.0, 0.5), (0.8, 1.1), 0.13, 0.3),
+        *_ellipsoids(rng, 24, 0.36, (2.7, 3.4), (0.2, 1.3), 0.42, 0.1),
     ]
 
 
-def _garden(rng: np.random.Generator) -> list[_Patch]:
+def _garden(rng: np.random.Generator) -> list[_Surface]:
     lawn = [(0, 2, 0.12), (2, 4, 0.14), (4, 8, 0.10), (8, 16, 0.03), (16, 45, 0.01)]
     return [
-        *[_Patch("ring", (0, 0, 0), (a, b, 0), share, 0.03) for a, b, share in lawn],
-        _Patch("ring", (0, 0, 0.8), (0, 0.9, 0), 0.03),
-        *_blobs(rng, 8, 0.04, (0.0, 0.4), (0.9, 1.3), 0.15, 0.6),
-        *_blobs(rng, 40, 0.33, (5.5, 8.5), (0.3, 1.4), 0.9, 1.0),
-        *_blobs(rng, 40, 0.19, (11.0, 22.0), (1.0, 5.0), 2.6, 1.0),
-        _Patch("ellipsoid", (0, 0, 5), (50, 50, 30), 0.01),
+        *[_Surface("ring", (0, 0, 0), (a, b, 0), fraction, 0.03) for a, b, fraction in lawn],
+        _Surface("ring", (0, 0, 0.8), (0, 0.9, 0), 0.03),
+        *_ellipsoids(rng, 8, 0.04, (0.0, 0.4), (0.9, 1.3), 0.15, 0.6),
+        *_ellipsoids(rng, 40, 0.33, (5.5, 8.5), (0.3, 1.4), 0.9, 1.0),
+        *_ellipsoids(rng, 40, 0.19, (11.0, 22.0), (1.0, 5.0), 2.6, 1.0),
+        _Surface("ellipsoid", (0, 0, 5), (50, 50, 30), 0.01),
     ]
 
 
 @dataclass(frozen=True)
-class _Recipe:
-    patches: Callable[[np.random.Generator], list[_Patch]]
+class _SceneConfig:
+    """A scene's surfaces, its number of Gaussians, and its ring of cameras."""
+
+    surfaces: Callable[[np.random.Generator], list[_Surface]]
     count: int
     width: int
     height: int
     focal: float
-    orbit: float  # radius of the camera ring
+    orbit_radius: float
     eye_z: float
     target_z: float
 
 
-_RECIPES = {
-    "object_100k": _Recipe(_object, 100_000, 800, 800, 1111.0, 3.5, 2.0, 0.0),
-    "room_1m": _Recipe(_room, 1_000_000, 1920, 1080, 1700.0, 1.9, 1.5, 0.8),
-    "garden_5m": _Recipe(_garden, 5_000_000, 1920, 1080, 1420.0, 3.3, 1.7, 0.7),
+_CONFIGS = {
+    "object_100k": _SceneConfig(_object, 100_000, 800, 800, 1111.0, 3.5, 2.0, 0.0),
+    "room_1m": _SceneConfig(_room, 1_000_000, 1920, 1080, 1700.0, 1.9, 1.5, 0.8),
+    "garden_5m": _SceneConfig(_garden, 5_000_000, 1920, 1080, 1420.0, 3.3, 1.7, 0.7),
 }
-NAMES = tuple(_RECIPES)
+NAMES = tuple(_CONFIGS)
 
 
-def _cameras(recipe: _Recipe) -> tuple[F32, F32]:
+def _cameras(config: _SceneConfig) -> tuple[F32, F32]:
     viewmats = np.tile(np.eye(4), (N_CAMERAS, 1, 1))
-    for i, view in enumerate(viewmats):
+    for i, viewmat in enumerate(viewmats):
         angle = 2 * np.pi * (i + 0.3) / N_CAMERAS
-        z = recipe.eye_z * (1 + 0.15 * np.sin(3 * angle))
-        eye = np.array([recipe.orbit * np.cos(angle), recipe.orbit * np.sin(angle), z])
-        forward = np.array([0, 0, recipe.target_z]) - eye
+        z = config.eye_z * (1 + 0.15 * np.sin(3 * angle))
+        eye = np.array([config.orbit_radius * np.cos(angle), config.orbit_radius * np.sin(angle), z])
+        forward = np.array([0, 0, config.target_z]) - eye
         forward /= np.linalg.norm(forward)
         right = np.cross(forward, [0, 0, 1])
         right /= np.linalg.norm(right)
-        view[:3, :3] = [right, np.cross(forward, right), forward]
-        view[:3, 3] = -view[:3, :3] @ eye
-    f = recipe.focal
-    k = np.array([[f, 0, recipe.width / 2], [0, f, recipe.height / 2], [0, 0, 1]])
+        viewmat[:3, :3] = [right, np.cross(forward, right), forward]
+        viewmat[:3, 3] = -viewmat[:3, :3] @ eye
+    f = config.focal
+    k = np.array([[f, 0, config.width / 2], [0, f, config.height / 2], [0, 0, 1]])
     return viewmats.astype(np.float32), np.tile(k, (N_CAMERAS, 1, 1)).astype(np.float32)
 
 
-def make(name: str) -> SplatScene:
-    recipe = _RECIPES[name]
-    n = recipe.count
+def make_scene(name: str) -> SplatScene:
+    """Generates one of `NAMES`, the same each time."""
+    config = _CONFIGS[name]
+    n = config.count
     rng = np.random.default_rng([0, NAMES.index(name)])
-    patches = recipe.patches(rng)
-    shares = np.array([patch.share for patch in patches])
-    counts = rng.multinomial(n, shares / shares.sum())
-    rows = np.concatenate([_populate(rng, p, int(k)) for p, k in zip(patches, counts, strict=True) if k])
+    surfaces = config.surfaces(rng)
+    fractions = np.array([surface.fraction for surface in surfaces])
+    counts = rng.multinomial(n, fractions / fractions.sum())
+    rows = np.concatenate(
+        [_sample_gaussians(rng, p, int(k)) for p, k in zip(surfaces, counts, strict=True) if k]
+    )
     rows = rows[rng.permutation(n)]
 
     sh = rng.standard_normal((n, 16, 3), dtype=np.float32)
     sh *= np.repeat([0, 0.05, 0.04, 0.03], [1, 3, 5, 7]).astype(np.float32)[:, None]
     sh[:, 0] = (rows[:, 11:] - 0.5) / Y0
-    viewmats, ks = _cameras(recipe)
+    viewmats, ks = _cameras(config)
     return SplatScene(
         means=rows[:, 0:3].copy(),
         quats=rows[:, 3:7].copy(),
@@ -237,6 +242,6 @@ def make(name: str) -> SplatScene:
         sh=sh,
         viewmats=viewmats,
         Ks=ks,
-        width=recipe.width,
-        height=recipe.height,
+        width=config.width,
+        height=config.height,
     )
