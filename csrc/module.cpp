@@ -1,7 +1,7 @@
 // The extension module: what was built, and a submodule for each family of kernels.
 #include "core/bind.h"
 #include "core/threads.h"
-#include "core/tiles.h"
+#include "core/tile_binning.h"
 
 namespace rk::adam {
 void bind(nb::module_ module);
@@ -27,7 +27,7 @@ void bind(nb::module_ module);
 namespace rk::ssim {
 void bind(nb::module_ module);
 }
-namespace rk::placement {
+namespace rk::sampling {
 void bind(nb::module_ module);
 }
 namespace rk::pointops {
@@ -56,7 +56,7 @@ NB_MODULE(_native, module) {
   gaussians3d::bind(module.def_submodule("gaussians3d"));
   hashgrid::bind(module.def_submodule("hashgrid"));
   mvp::bind(module.def_submodule("mvp"));
-  placement::bind(module.def_submodule("placement"));
+  sampling::bind(module.def_submodule("placement"));
   pointops::bind(module.def_submodule("pointops"));
   points::bind(module.def_submodule("points"));
   spheres::bind(module.def_submodule("spheres"));

@@ -1,5 +1,5 @@
 // A thread moves four floats. The kernel is bound by memory: 16 bytes in and 12 out for each.
-#include "adam/quads.cuh"
+#include "adam/float4.cuh"
 #include "core/launch.cuh"
 
 namespace rk::adam {

@@ -10,7 +10,7 @@
 #include <type_traits>
 
 #include "core/camera.h"
-#include "core/pages.h"
+#include "core/huge_pages.h"
 
 namespace rk {
 

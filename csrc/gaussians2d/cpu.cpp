@@ -1,9 +1,9 @@
 // The op on the CPU. Forward, a thread owns a tile and adds its Gaussians in their sorted order. Backward, a
 // thread owns a Gaussian. Neither depends on the number of threads.
-#include "core/buckets.h"
+#include "core/counting_sort_cpu.h"
 #include "core/threads.h"
 #include "gaussians2d/op.h"
-#include "gaussians2d/walk.h"
+#include "gaussians2d/traversal.h"
 
 namespace rk::gaussians2d {
 

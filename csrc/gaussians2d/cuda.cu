@@ -1,11 +1,11 @@
 // The op on CUDA. Forward, a warp owns an 8 x 8 patch and adds its Gaussians in their sorted order; a block
 // takes a crowded one. Backward, a team of threads owns a Gaussian. No float is added atomically and nothing
 // is read back, so both repeat bit for bit and can be captured in a graph.
-#include "core/crowds.cuh"
-#include "core/grid.cuh"
+#include "core/loose_grid.cuh"
+#include "core/overloaded_patches.cuh"
 #include "core/radix_sort.cuh"
 #include "gaussians2d/op.h"
-#include "gaussians2d/walk.cuh"
+#include "gaussians2d/traversal.cuh"
 
 namespace rk::gaussians2d {
 

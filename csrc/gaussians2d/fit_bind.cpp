@@ -1,8 +1,8 @@
 #include <climits>
 
 #include "core/bind.h"
-#include "gaussians2d/birth.h"
 #include "gaussians2d/fit.h"
+#include "gaussians2d/init.h"
 
 namespace rk::gaussians2d {
 namespace {

@@ -1,9 +1,9 @@
 // The fused fit on the CPU, in two passes a step: each Gaussian gathers its gradient from the residual and
 // moves; then each tile of the residual is drawn again. Neither depends on the number of threads.
-#include "core/buckets.h"
+#include "core/counting_sort_cpu.h"
 #include "core/threads.h"
 #include "gaussians2d/fit.h"
-#include "gaussians2d/walk.h"
+#include "gaussians2d/traversal.h"
 
 namespace rk::gaussians2d {
 

@@ -5,7 +5,7 @@
 #include "core/radix_sort.cuh"
 #include "gaussians2d/fit.h"
 #include "gaussians2d/fixed_point.cuh"
-#include "gaussians2d/walk.cuh"
+#include "gaussians2d/traversal.cuh"
 
 namespace rk::gaussians2d {
 

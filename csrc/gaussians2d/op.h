@@ -1,7 +1,7 @@
 // The op's inputs, and how both devices read a Gaussian from them and write its gradient back.
 #pragma once
 
-#include "core/grid.h"
+#include "core/loose_grid.h"
 #include "gaussians2d/math.h"
 
 namespace rk::gaussians2d {

@@ -3,8 +3,8 @@
 #include <nanobind/stl/pair.h>
 
 #include "gaussians3d/bind.h"
-#include "gaussians3d/blend.h"
 #include "gaussians3d/project.h"
+#include "gaussians3d/rasterize.h"
 
 namespace rk::gaussians3d {
 namespace {

@@ -1,8 +1,8 @@
 // A warp blends one 8x8 patch, on its own. A lane has two pixels side by side.
 #pragma once
 
-#include "core/patch_walk.cuh"
-#include "gaussians3d/blend_math.h"
+#include "core/patch_iterator.cuh"
+#include "gaussians3d/rasterize_math.h"
 
 namespace rk::gaussians3d::cuda {
 

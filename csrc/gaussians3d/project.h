@@ -3,7 +3,7 @@
 
 #include "adam/math.h"
 #include "core/camera.h"
-#include "gaussians3d/harmonics.h"
+#include "gaussians3d/sh.h"
 #include "gaussians3d/splat.h"
 
 namespace rk::gaussians3d {

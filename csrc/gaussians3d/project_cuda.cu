@@ -2,7 +2,7 @@
 // read and written whole whatever their size, and are read only for the Gaussians that need them.
 #include <cuda_pipeline.h>
 
-#include "adam/quads.cuh"
+#include "adam/float4.cuh"
 #include "core/launch.cuh"
 #include "gaussians3d/project_math.h"
 

@@ -1,7 +1,7 @@
 // A CPU thread blends one tile, which stays in its cache. A vector is one row of a patch.
 #pragma once
 
-#include "gaussians3d/blend_math.h"
+#include "gaussians3d/rasterize_math.h"
 
 namespace rk::gaussians3d::cpu {
 

@@ -1,9 +1,9 @@
 // The gradient of one photo's loss in one call, with no autograd and no wait for the device.
 #include <nanobind/stl/array.h>
 
-#include "gaussians3d/blend.h"
-#include "gaussians3d/jostle.h"
+#include "gaussians3d/mcmc_noise.h"
 #include "gaussians3d/project.h"
+#include "gaussians3d/rasterize.h"
 #include "ssim/bind.h"
 
 namespace rk::gaussians3d {

@@ -3,7 +3,7 @@
 
 #include <nanobind/stl/vector.h>
 
-#include "core/sums.h"
+#include "core/accumulate.h"
 #include "hashgrid/op.h"
 
 namespace rk::hashgrid {

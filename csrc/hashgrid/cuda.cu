@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "core/sums.cuh"
+#include "core/accumulate.cuh"
 #include "hashgrid/math.h"
 
 namespace rk::hashgrid {

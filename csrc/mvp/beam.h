@@ -1,8 +1,8 @@
 // A beam holds the samples of several rays, and finds the steps at which any of them may be in a box.
 #pragma once
 
-#include "mvp/sight.h"
-#include "mvp/tree.h"
+#include "mvp/bvh.h"
+#include "mvp/ray_gen.h"
 
 namespace rk::mvp {
 

@@ -8,8 +8,8 @@
 // picture is continuous in a splat's depth.
 #pragma once
 
-#include "gaussians3d/blend_math.h"
-#include "mvp/sight.h"
+#include "gaussians3d/rasterize_math.h"
+#include "mvp/ray_gen.h"
 
 namespace rk::mvp {
 
@@ -27,7 +27,7 @@ struct SplatFragment {
   RK_HD float step_fraction(int step) const { return clamp(shade[3] - float(step) + .5f, 0.f, 1.f); }
 };
 
-// Goes through a pixel's splats from front to back, by the rules of gaussians3d/blend_math.h.
+// Goes through a pixel's splats from front to back, by the rules of gaussians3d/rasterize_math.h.
 class SplatCursor {
  public:
   SplatCursor() = default;

@@ -5,7 +5,7 @@
 // ray is marched once more for C and A, and that blend is differentiated from front to back.
 #pragma once
 
-#include "mvp/unmarch.h"
+#include "mvp/march_bwd.h"
 
 namespace rk::mvp {
 

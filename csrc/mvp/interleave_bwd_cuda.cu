@@ -1,5 +1,5 @@
 // The gradient of interleaved splats on the GPU. A lane marches a ray, and adds to its splats atomically.
-#include "core/sums.cuh"
+#include "core/accumulate.cuh"
 #include "mvp/interleave_bwd.h"
 #include "mvp/march.cuh"
 

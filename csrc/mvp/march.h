@@ -2,7 +2,7 @@
 #pragma once
 
 #include "mvp/medium.h"
-#include "mvp/sweep.h"
+#include "mvp/traversal.h"
 
 namespace rk::mvp {
 

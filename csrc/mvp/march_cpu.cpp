@@ -2,8 +2,8 @@
 #include "mvp/march_cpu.h"
 #include "core/radix_sort_cpu.h"
 #include "core/runner_cpu.h"
+#include "mvp/bvh_build.h"
 #include "mvp/march.h"
-#include "mvp/planting.h"
 
 namespace rk::mvp {
 

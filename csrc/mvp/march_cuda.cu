@@ -1,9 +1,9 @@
 // MVP's forward pass on the GPU.
 #include "core/radix_sort.cuh"
 #include "core/runner_cuda.cuh"
+#include "mvp/bvh_build.h"
 #include "mvp/march.cuh"
 #include "mvp/march.h"
-#include "mvp/planting.h"
 
 namespace rk::mvp {
 

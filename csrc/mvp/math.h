@@ -4,7 +4,7 @@
 // the template. The sample's opacity is the density there, times the step, times a fade of y.
 #pragma once
 
-#include "core/quad.h"
+#include "core/float4.h"
 #include "mvp/op.h"
 
 namespace rk::mvp {

@@ -5,8 +5,8 @@
 // only when the cell changes.
 #pragma once
 
-#include "core/sums.cuh"
-#include "mvp/unmarch.h"
+#include "core/accumulate.cuh"
+#include "mvp/march_bwd.h"
 
 namespace rk::mvp::cuda {
 

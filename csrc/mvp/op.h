@@ -2,7 +2,7 @@
 #pragma once
 
 #include "core/camera.h"
-#include "core/tiles.h"
+#include "core/tile_binning.h"
 #include "gaussians3d/splat.h"
 
 namespace rk::mvp {
@@ -56,7 +56,8 @@ struct Boxes {
   size_t warp_values() const { return warps.count * kWarpChannels; }
 };
 
-// Projected 3D Gaussians with their tile lists (core/tiles.h). They need cameras, and boxes with layouts.
+// Projected 3D Gaussians with their tile lists (core/tile_binning.h). They need cameras, and boxes with
+// layouts.
 struct TiledSplats {
   TileGrid grid;
   const gaussians3d::Splat* splats;  // null if there are none

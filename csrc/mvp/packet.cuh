@@ -1,9 +1,9 @@
-// A patch of rays on the GPU, as sweep.h takes it: a warp, whose lanes are the rays. In the tree, the lanes
-// are instead the children of four nodes. Every lane calls every function.
+// A patch of rays on the GPU, as traversal.h takes it: a warp, whose lanes are the rays. In the tree, the
+// lanes are instead the children of four nodes. Every lane calls every function.
 #pragma once
 
 #include "core/launch.cuh"
-#include "mvp/sweep.h"
+#include "mvp/traversal.h"
 
 namespace rk::mvp::cuda {
 

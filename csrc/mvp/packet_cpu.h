@@ -1,10 +1,10 @@
-// A patch of rays on the CPU, as sweep.h takes it. A box is tested against eight rays' samples at a time.
+// A patch of rays on the CPU, as traversal.h takes it. A box is tested against eight rays' samples at a time.
 #pragma once
 
 #include <algorithm>
 #include <span>
 
-#include "mvp/sweep.h"
+#include "mvp/traversal.h"
 
 namespace rk::mvp::cpu {
 

@@ -2,7 +2,7 @@
 
 #include <nanobind/stl/tuple.h>
 
-#include "core/sums.h"
+#include "core/accumulate.h"
 #include "pointops/op.h"
 
 namespace rk::pointops {

@@ -2,7 +2,7 @@
 // where the rows allow, and streams past the cache so that the table of features stays in it.
 #include <optional>
 
-#include "core/sums.cuh"
+#include "core/accumulate.cuh"
 #include "pointops/list_order.cuh"
 
 namespace rk::pointops {

@@ -1,7 +1,7 @@
 // Nearest neighbours on the CPU: each query walks its cloud's tree, nearest child first. Queries are
 // asked in the order of a tree of their own, which keeps what they need in the cache.
 #include "pointops/exact_cpu.h"
-#include "pointops/tree_cpu.h"
+#include "pointops/kdtree_cpu.h"
 
 namespace rk::pointops {
 

@@ -1,7 +1,7 @@
 // Nearest neighbours on the GPU. A warp serves one query: its lanes test a node's 32 children at once, and
 // each holds one of the 32 best keys so far. No lane ever diverges, so queries need no order among
 // themselves.
-#include "pointops/tree.cuh"
+#include "pointops/kdtree.cuh"
 #include "pointops/warp_sort.cuh"
 
 namespace rk::pointops {

@@ -1,11 +1,11 @@
-// The passes that differentiate points, for the drivers of surfaces/op.h.
+// The passes that differentiate points, for the drivers of unsorted_raster/op.h.
 //
 // First each pixel leaves, for each of its fragments, the weight and the gradient of the alpha. Then each
 // point looks for itself among the fragments of the pixels that it covers, and sums what it finds.
 #pragma once
 
 #include "points/forward.h"
-#include "surfaces/sums.h"
+#include "unsorted_raster/grad_sums.h"
 
 namespace rk::points {
 
@@ -186,8 +186,8 @@ struct Replay {
   }
 };
 
-// Gathers the sums of surfaces/sums.h, with the gradients of the disc's x, y and depth, and its radius's over
-// r.
+// Gathers the sums of unsorted_raster/grad_sums.h, with the gradients of the disc's x, y and depth, and its
+// radius's over r.
 template <class T>
 struct FragmentGather : Replay<T> {
   using typename Replay<T>::Entry;

@@ -1,9 +1,9 @@
-#include "surfaces/bind.h"
+#include "unsorted_raster/bind.h"
 
 #include "points/settings.h"
 
 namespace rk::points {
 
-void bind(nb::module_ module) { surfaces::Call<Settings, float>::bind(module); }
+void bind(nb::module_ module) { unsorted_raster::Call<Settings, float>::bind(module); }
 
 }  // namespace rk::points

@@ -1,4 +1,4 @@
 #include "points/op.h"
-#include "surfaces/driver_cpu.h"
+#include "unsorted_raster/driver_cpu.h"
 
-template struct rk::surfaces::Kernels<rk::points::Settings, rk::Cpu>;
+template struct rk::unsorted_raster::Kernels<rk::points::Settings, rk::Cpu>;

@@ -1,4 +1,4 @@
 #include "points/op.h"
-#include "surfaces/driver.cuh"
+#include "unsorted_raster/driver.cuh"
 
-template struct rk::surfaces::Kernels<rk::points::Settings, rk::Cuda>;
+template struct rk::unsorted_raster::Kernels<rk::points::Settings, rk::Cuda>;

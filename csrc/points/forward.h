@@ -1,8 +1,8 @@
-// The pass that draws points, for the drivers of surfaces/op.h.
+// The pass that draws points, for the drivers of unsorted_raster/op.h.
 #pragma once
 
 #include "points/math.h"
-#include "surfaces/nearest.h"
+#include "unsorted_raster/nearest.h"
 
 namespace rk::points {
 

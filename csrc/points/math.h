@@ -2,11 +2,11 @@
 #pragma once
 
 #include "points/settings.h"
-#include "surfaces/filing.h"
+#include "unsorted_raster/grid_index.h"
 
 namespace rk::points {
 
-using namespace surfaces;
+using namespace unsorted_raster;
 
 // What `norm` divides by at the least.
 constexpr float kLeastSum = 1e-4f;

@@ -1,7 +1,7 @@
 // Points as discs in the picture, of which each pixel composites its nearest few (Wiles et al., 2020).
 #pragma once
 
-#include "surfaces/op.h"
+#include "unsorted_raster/op.h"
 
 namespace rk::points {
 

@@ -1,4 +1,4 @@
-// The passes that differentiate spheres, for the drivers of surfaces/op.h.
+// The passes that differentiate spheres, for the drivers of unsorted_raster/op.h.
 //
 // With I a pixel's colour, D its weights' sum, W that of the hits alone and Z their mean z, a hit's weight
 // has the gradient (grad_color · (features - I) + grad_alpha (1 - alpha)) / D + grad_Z (z - Z) / W. All that
@@ -7,7 +7,7 @@
 #pragma once
 
 #include "spheres/forward.h"
-#include "surfaces/sums.h"
+#include "unsorted_raster/grad_sums.h"
 
 namespace rk::spheres {
 
@@ -119,8 +119,8 @@ struct Replay {
   }
 };
 
-// The sums of surfaces/sums.h, with the centre's gradient in the camera's axes; the same for the common case
-// of a loss on three channels of colour and alpha, with no hits tracked; or the LensSums.
+// The sums of unsorted_raster/grad_sums.h, with the centre's gradient in the camera's axes; the same for the
+// common case of a loss on three channels of colour and alpha, with no hits tracked; or the LensSums.
 enum Gathering { kGeneral, kCommon, kLens };
 
 template <class T, Gathering What>

@@ -1,9 +1,9 @@
-#include "surfaces/bind.h"
+#include "unsorted_raster/bind.h"
 
 #include "spheres/settings.h"
 
 namespace rk::spheres {
 
-void bind(nb::module_ module) { surfaces::Call<Settings, float, float, float>::bind(module); }
+void bind(nb::module_ module) { unsorted_raster::Call<Settings, float, float, float>::bind(module); }
 
 }  // namespace rk::spheres

@@ -1,4 +1,4 @@
 #include "spheres/op.h"
-#include "surfaces/driver_cpu.h"
+#include "unsorted_raster/driver_cpu.h"
 
-template struct rk::surfaces::Kernels<rk::spheres::Settings, rk::Cpu>;
+template struct rk::unsorted_raster::Kernels<rk::spheres::Settings, rk::Cpu>;

@@ -1,13 +1,13 @@
-// The passes that draw spheres, for the drivers of surfaces/op.h.
+// The passes that draw spheres, for the drivers of unsorted_raster/op.h.
 #pragma once
 
-#include "core/passes.h"
+#include "core/channel_passes.h"
 #include "spheres/math.h"
-#include "surfaces/nearest.h"
+#include "unsorted_raster/nearest.h"
 
 namespace rk::spheres {
 
-using namespace surfaces;
+using namespace unsorted_raster;
 
 template <int C>
 struct alignas(16) Ball {

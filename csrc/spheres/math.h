@@ -12,11 +12,11 @@
 
 #include "core/rays.h"
 #include "spheres/settings.h"
-#include "surfaces/filing.h"
+#include "unsorted_raster/grid_index.h"
 
 namespace rk::spheres {
 
-using surfaces::Inputs;
+using unsorted_raster::Inputs;
 
 // A sphere smaller than a pixel is a dot, with k = 1, on the rays that pass within this many pixels.
 constexpr float kDotPixels = 0.75f;
@@ -97,7 +97,7 @@ struct Sphere {
     };
     across = ends(across, camera.focal.x, camera.principal.x),
     down = ends(down, camera.focal.y, camera.principal.y);
-    return surfaces::pixels_within(in.canvas, across.x, down.x, across.y, down.y);
+    return unsorted_raster::pixels_within(in.canvas, across.x, down.x, across.y, down.y);
   }
 
  private:

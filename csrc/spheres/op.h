@@ -1,8 +1,8 @@
-// The order of the passes. See surfaces/kernels.h.
+// The order of the passes. See unsorted_raster/kernels.h.
 #pragma once
 
 #include "spheres/backward.h"
-#include "surfaces/kernels.h"
+#include "unsorted_raster/kernels.h"
 
 namespace rk::spheres {
 

@@ -1,7 +1,7 @@
 // Soft spheres, as in Pulsar (Lassner and Zollhöfer, 2021).
 #pragma once
 
-#include "surfaces/op.h"
+#include "unsorted_raster/op.h"
 
 namespace rk::spheres {
 

@@ -1,0 +1,69 @@
+// How a team of GPU threads visits a Gaussian's pixels. The op's backward pass and the fused fit share it.
+#pragma once
+
+#include "core/thread_group.cuh"
+#include "gaussians2d/math.h"
+
+namespace rk::gaussians2d::cuda {
+
+__device__ inline float falloff(float q) { return exp2f(q * kFalloffExponent); }
+
+// One row of an ellipse. What a pixel is given depends only on its place, never on the team's shape.
+struct Row {
+  int y, first, last;
+  float v, vv, shear;
+
+  __device__ float u(const Ellipse& e, int x) const { return fmaf(e.a, float(x) - e.x, shear); }
+  __device__ float q(float u) const { return fmaf(u, u, vv); }
+};
+
+// Calls visit(row) for this thread's rows, with the exact span of the pixels of `box` that have q <= reach².
+template <class Team, class Visit>
+__device__ void for_each_row(Team team, const Ellipse& e, float reach, const Box& box, Visit visit) {
+  const float inverse_a = 1.f / e.a;
+#pragma unroll 1
+  for (int y = box.top + team.rank() / Team::kWide; y <= box.bottom; y += team.tall()) {
+    const float dy = float(y) - e.y, v = e.c * dy, shear = e.b * dy, vv = __fmul_rn(v, v);
+    const float half = __fmul_rn(sqrtf(fmaxf(fmaf(reach, reach, -vv), 0.f)), inverse_a);
+    const float centre = fmaf(-shear, inverse_a, e.x);
+    // These conversions saturate, so any float is safe.
+    const int first = min(max(__float2int_ru(centre - half), box.left), box.right + 1);
+    visit(Row{y, first, min(__float2int_rd(centre + half), box.right), v, vv, shear});
+  }
+}
+
+// Calls write(x, y, q) for this thread's pixels.
+template <class Team, class Write>
+__device__ void scatter(Team team, const Ellipse& e, float reach, const Box& box, Write write) {
+  for_each_row(team, e, reach, box, [&](const Row& row) {
+#pragma unroll 1
+    for (int x = row.first + team.rank() % Team::kWide; x <= row.last; x += Team::kWide) {
+      write(x, row.y, row.q(row.u(e, x)));
+    }
+  });
+}
+
+// Calls add(read(x, y, ahead), u, v, q) for this thread's pixels, with several reads before the first add.
+// The pixel is at (x + ahead, y). `ahead` is a constant, so those reads share one address.
+template <class Team, class Read, class Add>
+__device__ void gather(Team team, const Ellipse& e, float reach, const Box& box, Read read, Add add) {
+  constexpr int kWide = Team::kWide, kInFlight = Team::kInFlight;
+  for_each_row(team, e, reach, box, [&](const Row& row) {
+#pragma unroll 1
+    for (int x = row.first + team.rank() % kWide; x <= row.last; x += kInFlight * kWide) {
+      decltype(read(x, row.y, 0)) values[kInFlight];
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        if (k == 0 || x + k * kWide <= row.last) values[k] = read(x, row.y, k * kWide);
+      }
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        if (k > 0 && x + k * kWide > row.last) break;
+        const float u = row.u(e, x + k * kWide);
+        add(values[k], u, row.v, row.q(u));
+      }
+    }
+  });
+}
+
+}  // namespace rk::gaussians2d::cuda

@@ -1,0 +1,4 @@
+#include "core/runner_cpu.h"
+#include "sampling/math.h"
+
+template struct rk::sampling::Kernels<rk::Cpu>;

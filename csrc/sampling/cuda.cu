@@ -1,0 +1,4 @@
+#include "core/runner_cuda.cuh"
+#include "sampling/math.h"
+
+template struct rk::sampling::Kernels<rk::Cuda>;
