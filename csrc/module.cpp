@@ -1,4 +1,4 @@
-// The extension module: what was built, and a submodule for each family of kernels.
+// The extension module: its build information, and a submodule for each family of kernels.
 #include "core/bind.h"
 #include "core/threads.h"
 #include "core/tile_binning.h"
@@ -47,8 +47,8 @@ NB_MODULE(_native, module) {
 #endif
   module.attr("tile_width") = kTileWidth;
   module.attr("tile_height") = kTileHeight;
-  module.attr("most_tiles") = kMostTiles;
-  module.attr("most_pairs") = kMostPairs;
+  module.attr("most_tiles") = kMaxTiles;
+  module.attr("most_pairs") = kMaxIsects;
   nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int, bool>());
 
   adam::bind(module.def_submodule("adam"));

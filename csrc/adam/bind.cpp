@@ -11,18 +11,18 @@ namespace {
 class Adam {
  public:
   // `state` is the values, the means and the squares. `gradient` is one float longer, and that one is `skip`.
-  Adam(const Device& device, Array<float> state, Values gradient, Array<int> taken, float gradient_scale,
+  Adam(const Device& device, Array<float> state, FloatInput gradient, Array<int> taken, float gradient_scale,
        float beta1, float beta2)
       : state_(state), gradient_(gradient), taken_(taken), size_(state.size() / 3) {
-    float* values = checked(state, 0, device, "state");
-    const float* slopes = checked(gradient, size_ + 1, device, "gradient");
+    float* values = checked_data(state, 0, device, "state");
+    const float* slopes = checked_data(gradient, size_ + 1, device, "gradient");
     step_ = {{values, values + size_, values + 2 * size_, slopes, slopes + size_,
-              checked(taken, 1, device, "taken"), gradient_scale, beta1, beta2}};
+              checked_data(taken, 1, device, "taken"), gradient_scale, beta1, beta2}};
   }
 
   void add_field(size_t end, int space, std::array<float, kRatePeriod> rates, float decay, float low,
                  float high, float penalty) {
-    if (step_.count == kMostFields || end > size_ || end % kAlignment || size_ % kAlignment) {
+    if (step_.count == kMaxFields || end > size_ || end % kAlignment || size_ % kAlignment) {
       throw std::invalid_argument("a field does not fit the state");
     }
     decays_[step_.count] = decay;
@@ -43,11 +43,11 @@ class Adam {
 
  private:
   Array<float> state_;
-  Values gradient_;
+  FloatInput gradient_;
   Array<int> taken_;
   size_t size_;
   Step step_;
-  float decays_[kMostFields];
+  float decays_[kMaxFields];
 };
 
 void take(const Step& step, const Device& device) {
@@ -60,10 +60,10 @@ void bind(nb::module_ module) {
   module.attr("alignment") = kAlignment;
   module.attr("rate_period") = kRatePeriod;
   nb::class_<Adam>(module, "Adam")
-      .def(nb::init<const Device&, Array<float>, Values, Array<int>, float, float, float>())
+      .def(nb::init<const Device&, Array<float>, FloatInput, Array<int>, float, float, float>())
       .def("add_field", &Adam::add_field)
       .def("plan", &Adam::plan, nb::keep_alive<0, 1>());
-  nb::class_<Step>(module, "Step").def("take", take, WithoutGil());
+  nb::class_<Step>(module, "Step").def("take", take, ReleaseGil());
 }
 
 }  // namespace rk::adam

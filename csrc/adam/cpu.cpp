@@ -16,9 +16,9 @@ void Kernels<Cpu>::run(const Step& shared) const {
     const size_t end = at + kGrain;
     for (int index = 0; index < step.count; ++index) {
       const Field field = step.fields[index];
-      const Floats rates = by_lane([&](int lane) { return field.rates[lane % kRatePeriod]; });
-      for (; at < lesser(end, field.end); at += kLanes) {
-        Floats value = load(step.values + at), mean = load(step.means + at), square = load(step.squares + at);
+      const VFloat rates = generate_vfloat([&](int lane) { return field.rates[lane % kRatePeriod]; });
+      for (; at < vmin(end, field.end); at += kLanes) {
+        VFloat value = load(step.values + at), mean = load(step.means + at), square = load(step.squares + at);
         step.move(field, rates, load(step.gradient + at), value, mean, square);
         store(step.values + at, value), store(step.means + at, mean), store(step.squares + at, square);
       }

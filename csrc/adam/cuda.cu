@@ -8,11 +8,11 @@ using namespace cuda;
 
 namespace {
 
-__global__ void __launch_bounds__(kBlock) move_values(const __grid_constant__ Step step) {
+__global__ void __launch_bounds__(kBlockSize) move_values(const __grid_constant__ Step step) {
   const size_t first = thread_index() * kRatePeriod;
   if (first >= step.size() || *step.skip != 0.f) return;
   if (first == 0) ++*step.taken;
-  const Quad gradient = *reinterpret_cast<const Quad*>(step.gradient + first);
+  const Float4 gradient = *reinterpret_cast<const Float4*>(step.gradient + first);
   Quads state;
   state.read(step, first);
   const Field* field = step.fields;

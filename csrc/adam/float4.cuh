@@ -5,7 +5,7 @@
 
 namespace rk::adam::cuda {
 
-struct alignas(16) Quad {
+struct alignas(16) Float4 {
   float of[kRatePeriod];
 };
 
@@ -15,7 +15,7 @@ class Quads {
     values_ = at(mover.values, first), means_ = at(mover.means, first), squares_ = at(mover.squares, first);
   }
 
-  __device__ void move(const Mover& mover, const Field& field, size_t first, const Quad& gradient) {
+  __device__ void move(const Mover& mover, const Field& field, size_t first, const Float4& gradient) {
 #pragma unroll
     for (int k = 0; k < kRatePeriod; ++k) {
       mover.move(field, field.rates[k], gradient.of[k], values_.of[k], means_.of[k], squares_.of[k]);
@@ -24,9 +24,11 @@ class Quads {
   }
 
  private:
-  __device__ static Quad& at(float* array, size_t first) { return *reinterpret_cast<Quad*>(array + first); }
+  __device__ static Float4& at(float* array, size_t first) {
+    return *reinterpret_cast<Float4*>(array + first);
+  }
 
-  Quad values_, means_, squares_;
+  Float4 values_, means_, squares_;
 };
 
 }  // namespace rk::adam::cuda

@@ -9,7 +9,7 @@
 namespace rk::adam {
 
 // A field starts at a multiple of this many floats, and its rates repeat after kRatePeriod of them.
-constexpr int kAlignment = 8, kRatePeriod = 4, kMostFields = 8;
+constexpr int kAlignment = 8, kRatePeriod = 4, kMaxFields = 8;
 constexpr float kEpsilon = 1e-15f;
 
 enum class Space { kLinear, kLog, kLogit };
@@ -37,14 +37,14 @@ struct Mover {
     T slope = given * gradient_scale + field.penalty;
     if (field.space == Space::kLog) slope *= value;
     if (field.space == Space::kLogit) slope *= value * (1.f - value);
-    slope = magnitude(slope) < kLargestGradient ? slope : T{};
+    slope = vabs(slope) < kLargestGradient ? slope : T{};
     mean = beta1 * mean + (1 - beta1) * slope;
     square = beta2 * square + (1 - beta2) * slope * slope;
-    const T change = -rate * mean / (square_root(square) + kEpsilon);
+    const T change = -rate * mean / (vsqrt(square) + kEpsilon);
     T moved = value + change;
-    if (field.space != Space::kLinear) moved = value * two_to_the(change * (1 / kLn2));
+    if (field.space != Space::kLinear) moved = value * vexp2(change * (1 / kLn2));
     if (field.space == Space::kLogit) moved /= moved + (1.f - value);
-    value = clamp(moved, uniform<T>(field.low), uniform<T>(field.high));
+    value = clamp(moved, broadcast<T>(field.low), broadcast<T>(field.high));
   }
 };
 
@@ -55,7 +55,7 @@ struct FieldStep : Mover {
 
 struct Step : Mover {
   int count;
-  Field fields[kMostFields];
+  Field fields[kMaxFields];
 
   RK_HD size_t size() const { return fields[count - 1].end; }
 
@@ -69,7 +69,7 @@ struct Step : Mover {
   }
 };
 
-template <class On>
+template <class Backend>
 struct Kernels {
   Device device;
 

@@ -1,9 +1,10 @@
-// Arrays that many threads add to, in whatever order they come. A kernel takes either kind of sum below.
+// Atomic accumulation into arrays from many threads, optionally deterministic. A kernel is a template on
+// either accumulator below.
 //
-// Float additions round, so their order shows in the last bits. For a call that must repeat, the kernel runs
-// twice instead. The first run finds the largest term of each element, and the second adds the terms as
-// integers, in a unit that is fixed by that term. A maximum and a sum of integers are the same in any order.
-// Each element has its own unit, so the faintest gradient is as exact as the strongest.
+// Float additions round, so their order shows in the last bits. In deterministic mode the kernel runs twice
+// instead. The first run finds the largest term of each element, and the second adds the terms in fixed
+// point, in a unit that is set by that term. A maximum and a sum of integers are the same in any order. Each
+// element has its own unit, so the smallest gradient is as precise as the largest.
 #pragma once
 
 #include <array>
@@ -16,20 +17,21 @@
 
 namespace rk {
 
-// An array of floats, or of structs of them. One that is not wanted is null, and has a count of zero.
-struct SumArray {
+// An array to accumulate into: floats, or structs of them. An unused one is null, with a count of zero.
+struct AccumulatorArray {
   float* values;
   size_t size;
 
   template <class T>
-  SumArray(T* array, size_t count)
+  AccumulatorArray(T* array, size_t count)
       : values(reinterpret_cast<float*>(array)), size(count * sizeof(T) / sizeof(float)) {}
 
   void clear(const Stream& stream) const { stream.clear(values, size * sizeof(float)); }
 };
 
-// In both kinds, `at` counts floats. A term is one, two or four of them, and lies at a multiple of its size.
-struct FloatSum {
+// Accumulates with float atomics. In both accumulators, `at` is an offset in floats, and a term is one, two
+// or four floats, aligned to its size.
+struct AtomicAccumulator {
   float* values;
 
   __device__ explicit operator bool() const { return values; }
@@ -47,33 +49,36 @@ struct FloatSum {
   }
 };
 
-struct ExactSum {
-  float* values;  // until the end, the exponent of each element's largest term, as an integer
-  unsigned long long* units;
+// Accumulates in fixed point, so that the result does not depend on the order of the terms.
+struct DeterministicAccumulator {
+  float* values;  // until `finish`, the exponent of each element's largest term, as an integer
+  unsigned long long* fixed_point;
   size_t size;
-  bool sizing;  // whether this is the first run
+  bool finding_max;  // whether this is the first run
 
   __device__ explicit operator bool() const { return values; }
 
   template <class Term>
   __device__ void add(size_t at, Term term) const {
     constexpr int kSize = sizeof term / sizeof(float);
-    struct Floats {
-      float of[kSize];
+    struct Terms {
+      float data[kSize];
     };
-    const auto terms = std::bit_cast<Floats>(term);
-    const auto largest = std::bit_cast<Floats>(__ldcg(reinterpret_cast<const Term*>(values + at)));
+    const auto terms = std::bit_cast<Terms>(term);
+    const auto largest = std::bit_cast<Terms>(__ldcg(reinterpret_cast<const Term*>(values + at)));
 #pragma unroll
-    for (int k = 0; k < kSize; ++k) add_one(at + k, terms.of[k], __float_as_int(largest.of[k]));
+    for (int k = 0; k < kSize; ++k) add_one(at + k, terms.data[k], __float_as_int(largest.data[k]));
   }
 
-  // Leaves the element's sum in `values`.
+  // Converts the element's sum to a float in `values`.
   __device__ void finish(size_t at) const {
     const int largest = __float_as_int(values[at]);
     if (largest == kNotFinite) {
-      values[at] = units[at] == kRising ? INFINITY : units[at] == kFalling ? -INFINITY : NAN;
+      values[at] = fixed_point[at] == kPlusInfinity    ? INFINITY
+                   : fixed_point[at] == kMinusInfinity ? -INFINITY
+                                                       : NAN;
     } else if (largest) {
-      values[at] = ldexpf(float(int64_t(units[at])), -shift(largest));
+      values[at] = ldexpf(float(int64_t(fixed_point[at])), -shift(largest));
     }
   }
 
@@ -82,45 +87,48 @@ struct ExactSum {
   // more finely than float32 rounds the largest.
   static constexpr int kBits = 30;
   static constexpr int kMantissaBits = 23, kBias = 127, kNotFinite = 255;
-  // What `units` holds once a term is not finite: a bit for each infinity, and both for NaN.
-  static constexpr unsigned long long kRising = 1, kFalling = 2;
+  // What `fixed_point` holds once a term is not finite: a bit for each infinity, and both for NaN.
+  static constexpr unsigned long long kPlusInfinity = 1, kMinusInfinity = 2;
 
   __device__ static int shift(int largest) { return kBits - 1 - (largest - kBias); }
 
   __device__ void add_one(size_t at, float term, int largest) const {
     const int exponent = __float_as_uint(term) >> kMantissaBits & kNotFinite;
-    if (sizing) {
+    if (finding_max) {
       if (exponent > largest) atomicMax(reinterpret_cast<int*>(values + at), exponent);
     } else if (exponent == kNotFinite) {
-      atomicOr(units + at, term > 0.f ? kRising : term < 0.f ? kFalling : kRising | kFalling);
+      atomicOr(fixed_point + at, term > 0.f   ? kPlusInfinity
+                                 : term < 0.f ? kMinusInfinity
+                                              : kPlusInfinity | kMinusInfinity);
     } else if (exponent && largest != kNotFinite) {
-      atomicAdd(units + at, int64_t(__float2int_rn(ldexpf(term, shift(largest)))));
+      atomicAdd(fixed_point + at, int64_t(__float2int_rn(ldexpf(term, shift(largest)))));
     }
   }
 };
 
-static __global__ void finish_sum(ExactSum sum) {
-  if (thread_index() < sum.size) sum.finish(thread_index());
+static __global__ void finish_accumulator(DeterministicAccumulator accumulator) {
+  if (thread_index() < accumulator.size) accumulator.finish(thread_index());
 }
 
-// `launch` takes a sum for each array, and may be called twice: its kernels must write nothing else.
-// The arrays are zero on entry, and `scratch` has sums_bytes() for all of them.
+// Calls `launch` with an accumulator for each array. It may be called twice, so its kernels must write
+// nothing else. The arrays are zero on entry, and `scratch` has accumulator_bytes() for all of them.
 template <class Launch, class... Arrays>
-void add_up(const Device& device, void* scratch, const Launch& launch, Arrays... arrays) {
-  if (!device.repeatable) return launch(FloatSum{arrays.values}...);
+void with_accumulators(const Device& device, void* scratch, const Launch& launch, Arrays... arrays) {
+  if (!device.deterministic) return launch(AtomicAccumulator{arrays.values}...);
 
   const Stream stream(device);
   auto* next = static_cast<unsigned long long*>(scratch);
-  const auto sum_for = [&](const SumArray& array) {
-    return ExactSum{array.values, std::exchange(next, next + array.size), array.size};
+  const auto make_accumulator = [&](const AccumulatorArray& array) {
+    return DeterministicAccumulator{array.values, std::exchange(next, next + array.size), array.size};
   };
-  std::array sums = {sum_for(arrays)...};
+  std::array accumulators = {make_accumulator(arrays)...};
   stream.clear(scratch, reinterpret_cast<char*>(next) - static_cast<char*>(scratch));
-  for (const bool sizing : {true, false}) {
-    for (ExactSum& sum : sums) sum.sizing = sizing;
-    std::apply(launch, sums);
+  for (const bool finding_max : {true, false}) {
+    for (DeterministicAccumulator& accumulator : accumulators) accumulator.finding_max = finding_max;
+    std::apply(launch, accumulators);
   }
-  for (const ExactSum& sum : sums) stream.launch(finish_sum, sum.size, sum);
+  for (const DeterministicAccumulator& accumulator : accumulators)
+    stream.launch(finish_accumulator, accumulator.size, accumulator);
 }
 
 }  // namespace rk

@@ -1,4 +1,5 @@
-// Kernels allocate nothing: Python asks how many bytes a call needs, and hands them in.
+// Workspace allocation. Kernels allocate nothing: Python asks how many bytes a call needs, and passes them
+// in.
 #pragma once
 
 #include <cstddef>
@@ -10,16 +11,16 @@
 
 namespace rk {
 
-// Cuts arrays from a workspace that the caller owns. With no workspace it only adds up the size.
+// Bump allocator over a workspace that the caller owns. With no workspace it only adds up the size.
 class Arena {
  public:
   explicit Arena(void* memory = nullptr) : base_(reinterpret_cast<uintptr_t>(memory)) {}
 
   template <class T>
-  T* take(size_t count) {
+  T* allocate(size_t count) {
     T* array = reinterpret_cast<T*>(base_ + used_);
     used_ += (count * sizeof(T) + kAlignment - 1) / kAlignment * kAlignment;
-    fence(array, count * sizeof(T));
+    add_redzone(array, count * sizeof(T));
     return array;
   }
   size_t used() const { return used_; }
@@ -27,8 +28,9 @@ class Arena {
  private:
   static constexpr size_t kAlignment = 256;
 
-  // To ASan a workspace is one block, so it would miss an array running into the next without a gap to guard.
-  void fence([[maybe_unused]] const void* array, [[maybe_unused]] size_t bytes) {
+  // Poisons a gap after the array. ASan sees a workspace as one block, and would miss an overrun into the
+  // next.
+  void add_redzone([[maybe_unused]] const void* array, [[maybe_unused]] size_t bytes) {
 #ifdef __SANITIZE_ADDRESS__
     used_ += kAlignment;
     if (!base_) return;
@@ -41,18 +43,19 @@ class Arena {
   size_t used_ = 0;
 };
 
-// What Layout(arena, arguments...) takes from the arena.
+// The bytes that the constructor Layout(arena, arguments...) allocates.
 template <class Layout, class... Arguments>
-size_t bytes_of(const Arguments&... arguments) {
+size_t arena_bytes(const Arguments&... arguments) {
   Arena arena;
   [[maybe_unused]] const Layout layout(arena, arguments...);
   return arena.used();
 }
 
-// `kept` lives from the forward pass to the backward one. Without memory, a pass only adds up the sizes.
-struct Memory {
-  Arena kept, scratch;
-  bool present = false;
+// The two workspaces of an op. `saved` lives from the forward pass to the backward pass. Unless `allocated`,
+// a pass is a dry run that only adds up their sizes.
+struct OpMemory {
+  Arena saved, scratch;
+  bool allocated = false;
 };
 
 }  // namespace rk

@@ -1,4 +1,5 @@
-// Arrays and devices as they cross from Python. Tensors arrive as DLPack capsules: no torch headers.
+// nanobind helpers: array checks and device dispatch. Tensors arrive as DLPack capsules, so no torch headers
+// are needed.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -25,18 +26,18 @@ constexpr bool kWithCuda = false;
 template <class T>
 using Array = nb::ndarray<T, nb::c_contig>;
 template <class T>
-using Maybe = std::optional<Array<T>>;
+using OptionalArray = std::optional<Array<T>>;
 
-using Values = Array<const float>;
-using MaybeValues = Maybe<const float>;
-using MaybeResults = Maybe<float>;
+using FloatInput = Array<const float>;
+using OptionalInput = OptionalArray<const float>;
+using OptionalOutput = OptionalArray<float>;
 using Workspace = Array<uint8_t>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using ReleaseGil = nb::call_guard<nb::gil_scoped_release>;
 
-// Python words the errors that users see. This is the last guard before a kernel indexes the array.
-// One that a kernel may write is usually fresh, so the CPU asks for it in huge pages.
+// Returns an array's data after checking its size and device. Python raises the errors that users see; this
+// is the last guard before a kernel indexes it. A writable CPU array is usually fresh, so it gets huge pages.
 template <class T>
-auto* checked(const T& array, size_t size, const Device& device, const char* name) {
+auto* checked_data(const T& array, size_t size, const Device& device, const char* name) {
   const bool on_device = device.is_cuda() ? array.device_type() == nb::device::cuda::value &&
                                                 array.device_id() == device.cuda_index
                                           : array.device_type() != nb::device::cuda::value;
@@ -49,32 +50,32 @@ auto* checked(const T& array, size_t size, const Device& device, const char* nam
   return array.data();
 }
 
-// Null for an array that was left out.
+// The same for an optional array, which gives null if it is absent.
 template <class T>
-auto* checked(const std::optional<T>& array, size_t size, const Device& device, const char* name) {
-  return array ? checked(*array, size, device, name) : nullptr;
+auto* checked_data(const std::optional<T>& array, size_t size, const Device& device, const char* name) {
+  return array ? checked_data(*array, size, device, name) : nullptr;
 }
 
-// Scratch memory that may be left out if no bytes are needed.
-inline void* scratch_of(const std::optional<Workspace>& scratch, size_t bytes, const Device& device) {
-  return bytes ? checked(scratch.value(), bytes, device, "scratch") : nullptr;
+// Checks scratch memory, which may be absent if no bytes are needed.
+inline void* checked_scratch(const std::optional<Workspace>& scratch, size_t bytes, const Device& device) {
+  return bytes ? checked_data(scratch.value(), bytes, device, "scratch") : nullptr;
 }
 
-inline Memory memory_of(const Workspace& kept, size_t kept_bytes, const Workspace& scratch,
-                        size_t scratch_bytes, const Device& device) {
-  return {Arena(checked(kept, kept_bytes, device, "kept")),
-          Arena(checked(scratch, scratch_bytes, device, "scratch")), true};
+inline OpMemory checked_memory(const Workspace& saved, size_t saved_bytes, const Workspace& scratch,
+                               size_t scratch_bytes, const Device& device) {
+  return {Arena(checked_data(saved, saved_bytes, device, "kept")),
+          Arena(checked_data(scratch, scratch_bytes, device, "scratch")), true};
 }
 
 template <class Arrays>
-Cameras cameras_of(const Arrays& viewmats, const Arrays& intrinsics, size_t pictures, int width, int height,
-                   int lens, const Device& device) {
-  return {checked(viewmats, pictures * Camera<float>::kViewmatSize, device, "viewmats"),
-          checked(intrinsics, pictures * Camera<float>::kIntrinsicsSize, device, "Ks"), width, height,
-          Lens(lens)};
+Cameras checked_cameras(const Arrays& viewmats, const Arrays& intrinsics, size_t images, int width,
+                        int height, int camera_model, const Device& device) {
+  return {checked_data(viewmats, images * Camera<float>::kViewmatSize, device, "viewmats"),
+          checked_data(intrinsics, images * Camera<float>::kIntrinsicsSize, device, "Ks"), width, height,
+          CameraModel(camera_model)};
 }
 
-// Calls work(kernels) with the device's (device.h). Without CUDA, nothing links to Kernels<Cuda>.
+// Calls work(kernels) with the device's backend (device.h). Without CUDA, nothing links to Kernels<Cuda>.
 template <template <class> class Kernels, class Work>
 auto dispatch(const Device& device, Work work) {
   if (device.is_cuda()) {
@@ -87,10 +88,10 @@ auto dispatch(const Device& device, Work work) {
   return work(Kernels<Cpu>{device});
 }
 
-// For kernels that each take one struct.
+// Dispatches to kernels whose entry point is run(task).
 template <template <class> class Kernels, class Task>
 void run_on(const Device& device, const Task& task) {
-  dispatch<Kernels>(device, [&](auto on) { on.run(task); });
+  dispatch<Kernels>(device, [&](auto backend) { backend.run(task); });
 }
 
 }  // namespace rk

@@ -1,5 +1,5 @@
-// A stable sort of items by small integer keys, on the CPU. Being stable, it gives lists a fixed order, and
-// with it sums that repeat bit for bit.
+// Stable counting sort by small integer keys, on the CPU. Stability gives lists a fixed order, and so makes
+// sums over them deterministic.
 #pragma once
 
 #include <algorithm>
@@ -8,10 +8,11 @@
 
 namespace rk {
 
-// It leaves the items of bucket k in order[starts[k]] to order[starts[k + 1] - 1].
-class CpuBuckets {
+// Sorts indices by key: bucket k ends up in order[starts[k]] to order[starts[k + 1] - 1].
+class CpuCountingSort {
  public:
-  CpuBuckets(Arena& arena, int buckets) : starts(arena.take<int>(size_t(buckets) + 2)), buckets_(buckets) {}
+  CpuCountingSort(Arena& arena, int buckets)
+      : starts(arena.allocate<int>(size_t(buckets) + 2)), buckets_(buckets) {}
 
   void sort(const int* keys, int count, int* order) const {
     std::fill_n(starts, buckets_ + 2, 0);

@@ -1,6 +1,6 @@
-// The two devices.
+// The CPU and CUDA backends, and the launch context of a call.
 //
-// A family declares its entry points once, in a struct that is a template on Cpu or Cuda and holds the
+// A kernel family declares its entry points once, in a struct that is a template on Cpu or Cuda and holds the
 // Device. Its .cpp files define the members for Cpu and its .cu files those for Cuda. `dispatch` in bind.h
 // picks one.
 #pragma once
@@ -10,12 +10,12 @@
 
 namespace rk {
 
-// Where a call runs.
+// The launch context: where and how a call runs.
 struct Device {
-  int cuda_index;    // negative for the CPU
-  uintptr_t stream;  // a cudaStream_t
-  int threads;       // on the CPU
-  bool repeatable;   // whether sums must have the same bits each time; on the CPU they always do
+  int cuda_index;      // negative for the CPU
+  uintptr_t stream;    // a cudaStream_t
+  int threads;         // on the CPU
+  bool deterministic;  // whether sums must be bitwise reproducible; on the CPU they always are
 
   bool is_cuda() const { return cuda_index >= 0; }
 };
@@ -23,7 +23,7 @@ struct Device {
 struct Cpu;
 struct Cuda;
 
-template <class On, class ForCpu, class ForCuda>
-using ByDevice = std::conditional_t<std::is_same_v<On, Cpu>, ForCpu, ForCuda>;
+template <class Backend, class ForCpu, class ForCuda>
+using SelectByBackend = std::conditional_t<std::is_same_v<Backend, Cpu>, ForCpu, ForCuda>;
 
 }  // namespace rk

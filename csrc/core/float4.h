@@ -1,5 +1,5 @@
-// Four floats that go through the same arithmetic, such as a voxel's channels or a point's axes. That is one
-// vector register on the CPU. On the GPU it is four numbers, and an unused one costs nothing.
+// Float4: four floats with elementwise arithmetic, such as a voxel's channels or a point's coordinates. That
+// is one vector register on the CPU. On the GPU it is four scalars, and an unused one costs nothing.
 #pragma once
 
 #include "core/vec.h"
@@ -8,7 +8,7 @@ namespace rk {
 
 #ifdef __CUDACC__
 
-struct alignas(16) Quad {
+struct alignas(16) Float4 {
   float lanes[4];
 
   RK_HD float& operator[](int k) { return lanes[k]; }
@@ -16,61 +16,61 @@ struct alignas(16) Quad {
 };
 
 template <class Lane>
-RK_HD Quad quad_of(Lane lane) {
+RK_HD Float4 generate_float4(Lane lane) {
   return {lane(0), lane(1), lane(2), lane(3)};
 }
 
-RK_HD Quad operator+(Quad a, Quad b) {
-  return quad_of([&](int k) { return a[k] + b[k]; });
+RK_HD Float4 operator+(Float4 a, Float4 b) {
+  return generate_float4([&](int k) { return a[k] + b[k]; });
 }
-RK_HD Quad operator-(Quad a, Quad b) {
-  return quad_of([&](int k) { return a[k] - b[k]; });
+RK_HD Float4 operator-(Float4 a, Float4 b) {
+  return generate_float4([&](int k) { return a[k] - b[k]; });
 }
-RK_HD Quad operator*(Quad a, Quad b) {
-  return quad_of([&](int k) { return a[k] * b[k]; });
+RK_HD Float4 operator*(Float4 a, Float4 b) {
+  return generate_float4([&](int k) { return a[k] * b[k]; });
 }
-RK_HD Quad operator+(Quad a, float b) { return a + Quad{b, b, b, b}; }
-RK_HD Quad operator-(Quad a, float b) { return a - Quad{b, b, b, b}; }
-RK_HD Quad operator-(float a, Quad b) { return Quad{a, a, a, a} - b; }
-RK_HD Quad operator*(Quad a, float b) { return a * Quad{b, b, b, b}; }
-RK_HD Quad operator/(float a, Quad b) {
-  return quad_of([&](int k) { return a / b[k]; });
+RK_HD Float4 operator+(Float4 a, float b) { return a + Float4{b, b, b, b}; }
+RK_HD Float4 operator-(Float4 a, float b) { return a - Float4{b, b, b, b}; }
+RK_HD Float4 operator-(float a, Float4 b) { return Float4{a, a, a, a} - b; }
+RK_HD Float4 operator*(Float4 a, float b) { return a * Float4{b, b, b, b}; }
+RK_HD Float4 operator/(float a, Float4 b) {
+  return generate_float4([&](int k) { return a / b[k]; });
 }
-RK_HD void operator+=(Quad& a, Quad b) { a = a + b; }
+RK_HD void operator+=(Float4& a, Float4 b) { a = a + b; }
 
-RK_HD Quad lesser(Quad a, Quad b) {
-  return quad_of([&](int k) { return fminf(a[k], b[k]); });
+RK_HD Float4 vmin(Float4 a, Float4 b) {
+  return generate_float4([&](int k) { return fminf(a[k], b[k]); });
 }
-RK_HD Quad greater(Quad a, Quad b) {
-  return quad_of([&](int k) { return fmaxf(a[k], b[k]); });
+RK_HD Float4 vmax(Float4 a, Float4 b) {
+  return generate_float4([&](int k) { return fmaxf(a[k], b[k]); });
 }
-RK_HD Quad magnitude(Quad a) {
-  return quad_of([&](int k) { return fabsf(a[k]); });
+RK_HD Float4 vabs(Float4 a) {
+  return generate_float4([&](int k) { return fabsf(a[k]); });
 }
-RK_HD Quad binary_log(Quad a) {
-  return quad_of([&](int k) { return binary_log(a[k]); });
+RK_HD Float4 vlog2(Float4 a) {
+  return generate_float4([&](int k) { return vlog2(a[k]); });
 }
-RK_HD Quad two_to_the(Quad a) {
-  return quad_of([&](int k) { return two_to_the(a[k]); });
-}
-
-RK_HD Quad if_under(Quad a, Quad bound, Quad then, Quad otherwise) {
-  return quad_of([&](int k) { return a[k] < bound[k] ? then[k] : otherwise[k]; });
+RK_HD Float4 vexp2(Float4 a) {
+  return generate_float4([&](int k) { return vexp2(a[k]); });
 }
 
-struct WholeQuad {
+RK_HD Float4 select_less(Float4 a, Float4 bound, Float4 then, Float4 otherwise) {
+  return generate_float4([&](int k) { return a[k] < bound[k] ? then[k] : otherwise[k]; });
+}
+
+struct Int4 {
   int lanes[4];
 
   RK_HD int operator[](int k) const { return lanes[k]; }
 };
 
-RK_HD WholeQuad truncated(Quad a) { return {int(a[0]), int(a[1]), int(a[2]), int(a[3])}; }
-RK_HD Quad as_floats(WholeQuad a) {
-  return quad_of([&](int k) { return float(a[k]); });
+RK_HD Int4 truncate_to_int4(Float4 a) { return {int(a[0]), int(a[1]), int(a[2]), int(a[3])}; }
+RK_HD Float4 int4_to_float4(Int4 a) {
+  return generate_float4([&](int k) { return float(a[k]); });
 }
 
-// From an address that is a multiple of 16, in memory that the kernel does not write.
-RK_HD Quad load_quad(const float* from) {
+// Loads through the read-only cache: `from` is 16-byte aligned, and the kernel must not write it.
+RK_HD Float4 load_float4(const float* from) {
 #ifdef __CUDA_ARCH__
   const float4 value = __ldg(reinterpret_cast<const float4*>(from));
   return {value.x, value.y, value.z, value.w};
@@ -81,40 +81,42 @@ RK_HD Quad load_quad(const float* from) {
 
 #else
 
-using Quad = float __attribute__((vector_size(4 * sizeof(float))));
-using WholeQuad = int __attribute__((vector_size(sizeof(Quad))));
+using Float4 = float __attribute__((vector_size(4 * sizeof(float))));
+using Int4 = int __attribute__((vector_size(sizeof(Float4))));
 
 template <class Function>
-RK_HD Quad through_eight(Quad a, Function function) {
-  const Floats result = function(Floats{a[0], a[1], a[2], a[3], a[0], a[1], a[2], a[3]});
-  return Quad{result[0], result[1], result[2], result[3]};
+RK_HD Float4 via_vfloat(Float4 a, Function function) {
+  const VFloat result = function(VFloat{a[0], a[1], a[2], a[3], a[0], a[1], a[2], a[3]});
+  return Float4{result[0], result[1], result[2], result[3]};
 }
 
-RK_HD Quad binary_log(Quad a) {
-  return through_eight(a, [](Floats x) { return binary_log(x); });
+RK_HD Float4 vlog2(Float4 a) {
+  return via_vfloat(a, [](VFloat x) { return vlog2(x); });
 }
-RK_HD Quad two_to_the(Quad a) {
-  return through_eight(a, [](Floats x) { return two_to_the(x); });
+RK_HD Float4 vexp2(Float4 a) {
+  return via_vfloat(a, [](VFloat x) { return vexp2(x); });
 }
-RK_HD Quad if_under(Quad a, Quad bound, Quad then, Quad otherwise) { return a < bound ? then : otherwise; }
-RK_HD WholeQuad truncated(Quad a) { return __builtin_convertvector(a, WholeQuad); }
-RK_HD Quad as_floats(WholeQuad a) { return __builtin_convertvector(a, Quad); }
+RK_HD Float4 select_less(Float4 a, Float4 bound, Float4 then, Float4 otherwise) {
+  return a < bound ? then : otherwise;
+}
+RK_HD Int4 truncate_to_int4(Float4 a) { return __builtin_convertvector(a, Int4); }
+RK_HD Float4 int4_to_float4(Int4 a) { return __builtin_convertvector(a, Float4); }
 
-RK_HD Quad load_quad(const float* from) {
-  Quad value;
+RK_HD Float4 load_float4(const float* from) {
+  Float4 value;
   std::memcpy(&value, from, sizeof value);
   return value;
 }
 
 #endif
 
-RK_HD Quad all_of(float value) { return Quad{value, value, value, value}; }
-RK_HD Quad quad(const Float3& v, float last = 0.f) { return Quad{v.x, v.y, v.z, last}; }
-RK_HD Float3 first_three(Quad a) { return {a[0], a[1], a[2]}; }
-RK_HD float sum_of_three(Quad a) { return a[0] + a[1] + a[2]; }
-RK_HD float sum_of_four(Quad a) { return (a[0] + a[1]) + (a[2] + a[3]); }
+RK_HD Float4 broadcast4(float value) { return Float4{value, value, value, value}; }
+RK_HD Float4 to_float4(const Float3& v, float last = 0.f) { return Float4{v.x, v.y, v.z, last}; }
+RK_HD Float3 xyz(Float4 a) { return {a[0], a[1], a[2]}; }
+RK_HD float sum_xyz(Float4 a) { return a[0] + a[1] + a[2]; }
+RK_HD float sum_xyzw(Float4 a) { return (a[0] + a[1]) + (a[2] + a[3]); }
 
-RK_HD Quad with_last(Quad a, float last) {
+RK_HD Float4 with_w(Float4 a, float last) {
   a[3] = last;
   return a;
 }

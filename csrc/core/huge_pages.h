@@ -1,4 +1,4 @@
-// Advice to the operating system about an array on the CPU.
+// Transparent huge pages for arrays on the CPU.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,8 @@
 
 namespace rk {
 
-// Touching a fresh array's pages one by one costs more than filling it. NumPy gives the same advice.
+// Asks for huge pages: faulting in a fresh array's pages one by one costs more than filling it. NumPy does
+// the same.
 template <class Value>
 void advise_huge_pages(Value* array, int64_t values) {
 #ifdef MADV_HUGEPAGE

@@ -11,9 +11,9 @@
 
 namespace rk {
 
-constexpr int kBlock = 256, kLargestBlock = 1024;
+constexpr int kBlockSize = 256, kMaxBlockSize = 1024;
 
-inline void check(cudaError_t status) {
+inline void cuda_check(cudaError_t status) {
   if (status != cudaSuccess) {
     cudaGetLastError();
     throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status) +
@@ -21,8 +21,9 @@ inline void check(cudaError_t status) {
   }
 }
 
-// The thread's current context, through the driver, which the runtime has loaded. The runtime's own way back
-// to a device, `cudaSetDevice`, would create a context there: on GPU 0, for a thread that had chosen none.
+// The driver's calls to get and set the thread's CUDA context; the runtime has already loaded the driver.
+// Restoring a device with `cudaSetDevice` would create a context there: on GPU 0, for a thread that had
+// chosen none.
 struct CurrentContext {
   int (*get)(void**);
   int (*set)(void*);
@@ -35,16 +36,16 @@ struct CurrentContext {
   }
 };
 
-// Makes the device current while it lives.
+// The caller's CUDA stream, and a device guard: the device is current while this lives.
 class Stream {
  public:
   explicit Stream(const Device& device) : handle_(reinterpret_cast<cudaStream_t>(device.stream)) {
     int index;
-    check(cudaGetDevice(&index));
+    cuda_check(cudaGetDevice(&index));
     CurrentContext::calls().get(&previous_);
     // A thread with no context stands for GPU 0, whichever device this runtime last saw on it.
     switched_ = device.cuda_index != (previous_ ? index : 0);
-    if (switched_ || index != device.cuda_index) check(cudaSetDevice(device.cuda_index));
+    if (switched_ || index != device.cuda_index) cuda_check(cudaSetDevice(device.cuda_index));
   }
   Stream(const Stream&) = delete;
   ~Stream() {
@@ -54,7 +55,7 @@ class Stream {
   cudaStream_t handle() const { return handle_; }
 
   void clear(void* memory, size_t bytes) const {
-    if (bytes) check(cudaMemsetAsync(memory, 0, bytes, handle_));
+    if (bytes) cuda_check(cudaMemsetAsync(memory, 0, bytes, handle_));
   }
 
   template <class... Parameters, class... Arguments>
@@ -62,13 +63,13 @@ class Stream {
                      const Arguments&... arguments) const {
     if (blocks.x == 0) return;
     kernel<<<blocks, threads, 0, handle_>>>(arguments...);
-    check(cudaGetLastError());
+    cuda_check(cudaGetLastError());
   }
 
-  // At least `threads` threads; the kernel finds its own with thread_index().
+  // Launches at least `threads` threads, in blocks of kBlockSize. Each finds its own with thread_index().
   template <class Kernel, class... Arguments>
   void launch(Kernel kernel, int64_t threads, const Arguments&... arguments) const {
-    launch_blocks(kernel, ceil_div(threads, kBlock), kBlock, arguments...);
+    launch_blocks(kernel, ceil_div(threads, kBlockSize), kBlockSize, arguments...);
   }
 
  private:
@@ -77,20 +78,20 @@ class Stream {
   bool switched_;
 };
 
-// Lets the host wait for the work that was queued before `record`, and for no more.
+// A CUDA event: lets the host wait for the work that was queued before `record`, and for no more.
 class Event {
  public:
-  Event() { check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)); }
+  Event() { cuda_check(cudaEventCreateWithFlags(&event_, cudaEventDisableTiming)); }
   Event(const Event&) = delete;
   ~Event() { cudaEventDestroy(event_); }
 
-  void record(const Stream& stream) const { check(cudaEventRecord(event_, stream.handle())); }
-  void wait() const { check(cudaEventSynchronize(event_)); }
+  void record(const Stream& stream) const { cuda_check(cudaEventRecord(event_, stream.handle())); }
+  void wait() const { cuda_check(cudaEventSynchronize(event_)); }
 
  private:
   cudaEvent_t event_;
 };
 
-__device__ inline int64_t thread_index() { return int64_t(blockIdx.x) * kBlock + threadIdx.x; }
+__device__ inline int64_t thread_index() { return int64_t(blockIdx.x) * kBlockSize + threadIdx.x; }
 
 }  // namespace rk

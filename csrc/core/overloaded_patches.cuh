@@ -1,63 +1,66 @@
-// Patches that hold so much of a picture's work that a block draws each, and not one warp.
+// Load balancing: patches that hold so much of an image's work that a whole block renders each, and not one
+// warp.
 //
-// The kernel that draws with warps marks them and leaves them out. In a second kernel, each warp of a block
-// takes a share of such a patch's candidates, and their results are merged in a fixed order.
+// The warp-per-patch kernel marks them and skips them. In a second kernel, each warp of a block takes a slice
+// of such a patch's candidates, and their results are merged in a fixed order.
 #pragma once
 
 #include "core/launch.cuh"
 
 namespace rk {
 
-class Crowds {
+class OverloadedPatches {
  public:
-  // Patches are numbered through the batch.
-  Crowds(Arena& arena, int patches) : marks_(arena.take<bool>(patches)), patches_(patches) {}
+  // Patches are indexed across the whole batch.
+  OverloadedPatches(Arena& arena, int patches) : flags_(arena.allocate<bool>(patches)), patches_(patches) {}
 
-  // Every patch's warp calls it. `items` is the number in the whole call.
-  __device__ bool mark(int patch, int candidates, int items) const {
-    const bool crowded = candidates > greater(kLeastCrowd, items / kLargestShare);
-    if (lane_index() == 0) marks_[patch] = crowded;
-    return crowded;
+  // Records and returns whether a patch is overloaded. Every patch's warp calls it. `primitives` is the
+  // number in the whole call.
+  __device__ bool mark(int patch, int candidates, int primitives) const {
+    const bool overloaded = candidates > vmax(kMinCandidates, primitives / kLoadDivisor);
+    if (lane_id() == 0) flags_[patch] = overloaded;
+    return overloaded;
   }
 
-  // For the second kernel. Their number is a prime, so that a column of patches falls to many of them.
-  int blocks(int items) const {
+  // The second kernel's grid size. It is a prime, so that a column of patches is spread over many blocks.
+  int blocks(int primitives) const {
     constexpr int kBlocks = 263;
-    return items > kLeastCrowd ? lesser(patches_, kBlocks) : 0;
+    return primitives > kMinCandidates ? vmin(patches_, kBlocks) : 0;
   }
 
-  // Calls draw(patch) in all the threads of the block, for each of its crowds.
-  template <class Draw>
-  __device__ void for_each(Draw draw) const {
+  // Calls render(patch) in all the threads of the block, for each of its overloaded patches.
+  template <class Render>
+  __device__ void for_each(Render render) const {
     const int64_t stride = gridDim.x * blockDim.x;
     for (int64_t first = blockIdx.x; first < patches_; first += stride) {
-      const int64_t mine = first + threadIdx.x * gridDim.x, end = lesser<int64_t>(first + stride, patches_);
-      if (!__syncthreads_or(mine < end && marks_[mine])) continue;
+      const int64_t mine = first + threadIdx.x * gridDim.x, end = vmin<int64_t>(first + stride, patches_);
+      if (!__syncthreads_or(mine < end && flags_[mine])) continue;
       for (int64_t patch = first; patch < end; patch += gridDim.x) {
-        if (marks_[patch]) draw(int(patch));
+        if (flags_[patch]) render(int(patch));
       }
     }
   }
 
  private:
-  // An item is a candidate of about 18 patches, and a GPU runs a few thousand warps at once. So a patch with
-  // a 64th of the items would hold up the picture for several times as long as all the others take.
-  static constexpr int kLeastCrowd = 4096, kLargestShare = 64;
+  // A primitive is a candidate of about 18 patches, and a GPU runs a few thousand warps at once. So a patch
+  // with a 64th of the primitives would hold up the image for several times as long as all the others take.
+  static constexpr int kMinCandidates = 4096, kLoadDivisor = 64;
 
-  bool* marks_;
+  bool* flags_;
   int patches_;
 };
 
-// Leaves in the first warp what merge(state, other) makes of the states of all. `desk` is in shared memory.
+// Reduces the states of a block's warps into the first warp, in order, with merge(state, other). `storage` is
+// in shared memory.
 template <class State, class Merge>
-__device__ void merge_warps(State& state, State (&desk)[kWarp], Merge merge) {
-  const int warp = threadIdx.x / kWarp;
+__device__ void merge_warps(State& state, State (&storage)[kWarpSize], Merge merge) {
+  const int warp = threadIdx.x / kWarpSize;
 #pragma unroll 1
-  for (int other = 1; other < blockDim.x / kWarp; ++other) {
+  for (int other = 1; other < blockDim.x / kWarpSize; ++other) {
     __syncthreads();
-    if (warp == other) desk[lane_index()] = state;
+    if (warp == other) storage[lane_id()] = state;
     __syncthreads();
-    if (warp == 0) merge(state, desk[lane_index()]);
+    if (warp == 0) merge(state, storage[lane_id()]);
   }
 }
 

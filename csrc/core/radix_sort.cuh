@@ -1,5 +1,5 @@
-// The sort of radix_sort.h on the GPU. Unlike CUB's, it takes one launch in all, has its digits
-// counted by the kernel that makes the keys, and needs no count on the host of the items that are kept.
+// The radix sort on CUDA (see radix_sort.h). Unlike CUB's, it is one launch in all, takes its digit
+// histograms from the kernel that makes the keys, and needs no count on the host of the keys that are kept.
 #pragma once
 
 #include "core/launch.cuh"
@@ -7,68 +7,69 @@
 
 namespace rk {
 
-constexpr int kDigitBits = 8, kDigitValues = 1 << kDigitBits, kMostDigits = 32 / kDigitBits;
+constexpr int kRadixBits = 8, kRadix = 1 << kRadixBits, kMaxDigits = 32 / kRadixBits;
 
-// What the sort's blocks share.
-struct SortLedger {
-  int counts[kMostDigits][kDigitValues];
-  int blocks_begun, blocks_done[kMostDigits];
-  int unused;  // how many places at the end of the input hold nothing, if the caller says so
-  int kept;    // once the sort has run
-  int ticket;  // these two are for the caller's kernels, and start at zero with the rest
+// The global histograms and progress counters that the sort's blocks share.
+struct LookbackState {
+  int counts[kMaxDigits][kRadix];
+  int blocks_started, blocks_done[kMaxDigits];
+  int num_unused;  // empty slots at the end of the input; the caller may set it
+  int num_kept;    // keys not dropped, once the sort has run
+  int ticket;      // these two are for the caller's kernels, and start at zero with the rest
   unsigned long long total;
 };
 
-// Enough to fill a GPU. More blocks of a kernel that counts digits would only hand in more counts.
-constexpr int kCountingThreads = 1 << 17;
+// Threads for a kernel that makes keys: enough to fill a GPU. More would only flush more histograms.
+constexpr int kHistogramThreads = 1 << 17;
 
-// Counts a block's keys, in shared memory. All its threads call clear() and hand_in().
-class DigitCounter {
+// A block's histogram of key digits, in shared memory. All its threads call clear() and flush().
+class DigitHistogram {
  public:
   __device__ void clear() {
-    for (int k = threadIdx.x; k < kMostDigits * kDigitValues; k += blockDim.x) counts_[k] = 0;
+    for (int k = threadIdx.x; k < kMaxDigits * kRadix; k += blockDim.x) counts_[k] = 0;
     __syncthreads();
   }
 
-  __device__ void add(const Digits& digits, uint32_t key) {
-    if (key == kDropped) return;
+  __device__ void add(const RadixDigits& digits, uint32_t key) {
+    if (key == kDroppedKey) return;
     for (int pass = 0; pass < digits.count; ++pass)
-      atomicAdd(&counts_[pass * kDigitValues + digits.of(key, pass)], 1);
+      atomicAdd(&counts_[pass * kRadix + digits.extract(key, pass)], 1);
   }
 
-  __device__ void hand_in(SortLedger* ledger) {
+  __device__ void flush(LookbackState* lookback) {
     __syncthreads();
-    for (int k = threadIdx.x; k < kMostDigits * kDigitValues; k += blockDim.x) {
-      if (counts_[k]) atomicAdd(&ledger->counts[k / kDigitValues][k % kDigitValues], counts_[k]);
+    for (int k = threadIdx.x; k < kMaxDigits * kRadix; k += blockDim.x) {
+      if (counts_[k]) atomicAdd(&lookback->counts[k / kRadix][k % kRadix], counts_[k]);
     }
   }
 
  private:
-  int counts_[kMostDigits * kDigitValues];
+  int counts_[kMaxDigits * kRadix];
 };
 
-// Call clear(), fill input() in a kernel that has a DigitCounter, and call run().
-class CudaSort {
+// A radix sort and its buffers. Call clear(), fill input() in a kernel that has a DigitHistogram, and call
+// run().
+class CudaRadixSort {
  public:
-  // `extra_words` more are cleared with the ledger, for the caller.
-  CudaSort(Arena& arena, int count, int low_bit, int bits, KeyedItems result, int extra_words = 0);
+  // `extra_words` more are allocated for the caller, and cleared with the look-back state.
+  CudaRadixSort(Arena& arena, int count, int low_bit, int bits, KeyIdArrays result, int extra_words = 0);
 
-  KeyedItems input() const { return arrays_.input; }
+  KeyIdArrays input() const { return buffers_.input; }
   void clear(const Stream& stream) const;
-  void run(const Stream& stream, bool numbered) const;
+  void run(const Stream& stream, bool implicit_ids) const;
 
-  const Digits digits;
+  const RadixDigits digits;
 
  private:
   int count_, blocks_;
-  SortArrays arrays_;
+  DoubleBuffer buffers_;
 
  public:
-  SortLedger* const ledger;
+  LookbackState* const lookback;
   uint32_t* const extra;
 
  private:
-  uint32_t* reports_;
+  uint32_t* statuses_;
 };
 
 }  // namespace rk

@@ -1,5 +1,5 @@
-// A stable radix sort of items by some bits of their keys. It leaves out the items whose key is kDropped, so
-// whoever makes the keys need not pack them first.
+// A stable LSD radix sort of (key, id) pairs by a range of key bits. It drops those whose key is kDroppedKey,
+// so whoever makes the keys need not compact them first.
 #pragma once
 
 #include <algorithm>
@@ -11,57 +11,57 @@
 
 namespace rk {
 
-constexpr uint32_t kDropped = ~0u;
+constexpr uint32_t kDroppedKey = ~0u;
 
-// So that a whole block's places past the last item still fit an int.
-constexpr int kMostSorted = INT_MAX - 0xFFFF;
+// The most keys in one sort, such that a whole block's indices past the last still fit an int.
+constexpr int kMaxSortSize = INT_MAX - 0xFFFF;
 
-// Keys in the order of the floats.
-RK_HD uint32_t ordered_key(float value) {
-  const uint32_t bits = bits_of(value == 0.f ? 0.f : value);
+// Maps a float to an unsigned key with the same order.
+RK_HD uint32_t float_to_sort_key(float value) {
+  const uint32_t bits = float_as_uint(value == 0.f ? 0.f : value);
   return bits >> 31 ? ~bits : bits | 1u << 31;
 }
 
-struct KeyedItems {
+struct KeyIdArrays {
   uint32_t* keys;
-  int* items;
+  int* ids;
 
-  static KeyedItems take(Arena& arena, int count) {
-    return {arena.take<uint32_t>(count), arena.take<int>(count)};
+  static KeyIdArrays allocate(Arena& arena, int count) {
+    return {arena.allocate<uint32_t>(count), arena.allocate<int>(count)};
   }
 };
 
-// The bits to sort by, cut into digits of equal width.
-struct Digits {
+// The key bits to sort by, divided into digits of equal width.
+struct RadixDigits {
   int low_bit, count, width;
 
-  Digits(int low_bit, int bits, int widest)
-      : low_bit(low_bit), count(greater(ceil_div(bits, widest), 1)), width(ceil_div(bits, count)) {}
+  RadixDigits(int low_bit, int bits, int max_width)
+      : low_bit(low_bit), count(vmax(ceil_div(bits, max_width), 1)), width(ceil_div(bits, count)) {}
 
-  RK_HD int of(uint32_t key, int pass) const {
+  RK_HD int extract(uint32_t key, int pass) const {
     return (key >> (low_bit + pass * width)) & ((1 << width) - 1);
   }
 };
 
-// Where the run of a key starts among sorted keys, or would if it had any.
-RK_HD int start_of(uint32_t key, const uint32_t* sorted, int count) {
-  return key ? first_above(sorted, count, key - 1) : 0;
+// The index of the first sorted key that is not under `key`.
+RK_HD int lower_bound(uint32_t key, const uint32_t* sorted, int count) {
+  return key ? upper_bound(sorted, count, key - 1) : 0;
 }
 
-// Passes go back and forth between two pairs of arrays, and the last one writes `result`.
-struct SortArrays {
-  KeyedItems input, other;
+// Ping-pong buffers, arranged so that the last pass writes `result`.
+struct DoubleBuffer {
+  KeyIdArrays input, other;
 
-  SortArrays(Arena& arena, int count, const Digits& digits, KeyedItems result)
-      : input(result), other(KeyedItems::take(arena, count)) {
+  DoubleBuffer(Arena& arena, int count, const RadixDigits& digits, KeyIdArrays result)
+      : input(result), other(KeyIdArrays::allocate(arena, count)) {
     if (digits.count % 2) std::swap(input, other);
   }
 
-  // With `numbered`, the items are their own places in the input, and need not be written.
-  RK_HD KeyedItems source(int pass, bool numbered) const {
-    return pass % 2 ? other : KeyedItems{input.keys, numbered && pass == 0 ? nullptr : input.items};
+  // The input of a pass. With `implicit_ids`, each id is its index in the input, and need not be written.
+  RK_HD KeyIdArrays source(int pass, bool implicit_ids) const {
+    return pass % 2 ? other : KeyIdArrays{input.keys, implicit_ids && pass == 0 ? nullptr : input.ids};
   }
-  RK_HD KeyedItems destination(int pass) const { return pass % 2 ? input : other; }
+  RK_HD KeyIdArrays destination(int pass) const { return pass % 2 ? input : other; }
 };
 
 }  // namespace rk

@@ -1,55 +1,57 @@
-// The ray through a place in the picture: the inverse of `land` in camera.h.
+// Camera rays: the ray through a point of the image, which inverts `project_point` in camera.h.
 //
-// It is one vector in the camera's axes. That is its direction, of length one, unless the camera is
-// orthographic: then all directions are +z, and it is the ray's origin.
+// A ray is one vector in camera space. That is its unit direction, unless the camera is orthographic: then
+// all directions are +z, and it is the ray's origin.
 #pragma once
 
 #include "core/camera.h"
 
 namespace rk {
 
-// Under this angle from a fisheye's axis, sin θ / θ is 1.
+// The angle from a fisheye's axis under which sin θ / θ is 1.
 constexpr float kOnAxis = 1e-6f;
 
-// The place less the principal point, in focal lengths.
+// Normalised image coordinates: the offset from the principal point, in focal lengths.
 template <class T>
-RK_HD Vec2<T> normalized(const Camera<float>& camera, T x, T y) {
+RK_HD Vec2<T> normalized_coords(const Camera<float>& camera, T x, T y) {
   return {(x - camera.principal.x) / camera.focal.x, (y - camera.principal.y) / camera.focal.y};
 }
 
-// A fisheye's picture ends where it looks straight back.
+// Whether normalised coordinates have a ray. A fisheye's image ends where it looks straight back.
 template <class T>
-RK_HD auto has_ray(Lens lens, const Vec2<T>& n) {
-  return n.x * n.x + n.y * n.y <= (lens == Lens::kFisheye ? kPi * kPi : INFINITY);
+RK_HD auto has_ray(CameraModel camera_model, const Vec2<T>& n) {
+  return n.x * n.x + n.y * n.y <= (camera_model == CameraModel::kFisheye ? kPi * kPi : INFINITY);
 }
 
+// The ray through the normalised image coordinates `n`.
 template <class T>
-RK_HD Vec3<T> ray_through(Lens lens, const Vec2<T>& n) {
-  if (lens == Lens::kOrtho) return {n.x, n.y, T{}};
-  const T square = n.x * n.x + n.y * n.y;
-  if (lens == Lens::kPinhole) {
-    const T z = 1.f / square_root(square + 1.f);
+RK_HD Vec3<T> pixel_ray(CameraModel camera_model, const Vec2<T>& n) {
+  if (camera_model == CameraModel::kOrtho) return {n.x, n.y, T{}};
+  const T r2 = n.x * n.x + n.y * n.y;
+  if (camera_model == CameraModel::kPinhole) {
+    const T z = 1.f / vsqrt(r2 + 1.f);
     return {n.x * z, n.y * z, z};
   }
-  const T angle = greater(square_root(square), uniform<T>(kOnAxis)), sinc = sine(angle) / angle;
-  return {n.x * sinc, n.y * sinc, cosine(angle)};
+  const T angle = vmax(vsqrt(r2), broadcast<T>(kOnAxis)), sinc = vsin(angle) / angle;
+  return {n.x * sinc, n.y * sinc, vcos(angle)};
 }
 
 // Returns the gradient of `n`.
 template <class T>
-RK_HD Vec2<T> ray_through_vjp(Lens lens, const Vec2<T>& n, const Vec3<T>& ray, const Vec3<T>& grad) {
-  if (lens == Lens::kOrtho) return {grad.x, grad.y};
-  if (lens == Lens::kPinhole) {
-    const Vec3<T> across = grad - ray * dot(grad, ray);
-    return {across.x * ray.z, across.y * ray.z};
+RK_HD Vec2<T> pixel_ray_vjp(CameraModel camera_model, const Vec2<T>& n, const Vec3<T>& ray,
+                            const Vec3<T>& grad) {
+  if (camera_model == CameraModel::kOrtho) return {grad.x, grad.y};
+  if (camera_model == CameraModel::kPinhole) {
+    const Vec3<T> tangential = grad - ray * dot(grad, ray);
+    return {tangential.x * ray.z, tangential.y * ray.z};
   }
   // With θ = |n|, the derivative of sin θ / θ is n (cos θ - sin θ / θ) / θ²,
   // and that of cos θ is -n sin θ / θ.
-  const T square = n.x * n.x + n.y * n.y;
-  const auto central = square < kOnAxis * kOnAxis;
-  const T sinc = central ? uniform<T>(1.f) : (ray.x * n.x + ray.y * n.y) / square;
-  const T bend = central ? T{} : (ray.z - sinc) / square;
-  const T radial = (grad.x * n.x + grad.y * n.y) * bend - grad.z * sinc;
+  const T r2 = n.x * n.x + n.y * n.y;
+  const auto near_axis = r2 < kOnAxis * kOnAxis;
+  const T sinc = near_axis ? broadcast<T>(1.f) : (ray.x * n.x + ray.y * n.y) / r2;
+  const T sinc_rate = near_axis ? T{} : (ray.z - sinc) / r2;
+  const T radial = (grad.x * n.x + grad.y * n.y) * sinc_rate - grad.z * sinc;
   return {grad.x * sinc + n.x * radial, grad.y * sinc + n.y * radial};
 }
 

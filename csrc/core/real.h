@@ -1,5 +1,6 @@
-// Functions for maths that is written once on a number type T: a float on the GPU, and eight on the CPU.
-// Such maths has no branches on values. A comparison gives a mask, which `&&` joins and `?:` selects by.
+// Elementary functions for maths that is written once on a number type T: float on the GPU, and VFloat (eight
+// lanes) on the CPU. Such maths has no branches on values. A comparison gives a mask, which `&&` joins and
+// `?:` selects by.
 #pragma once
 
 #include "core/common.h"
@@ -10,80 +11,82 @@
 
 namespace rk {
 
+// `value` as a T: in every lane, if T is a vector.
 template <class T>
-RK_HD T uniform(float value) {
+RK_HD T broadcast(float value) {
   return value - T{};
 }
 
 template <class T>
-RK_HD T magnitude(T value) {
-  return greater(value, -value);
+RK_HD T vabs(T value) {
+  return vmax(value, -value);
 }
-RK_HD float magnitude(float value) { return fabsf(value); }
+RK_HD float vabs(float value) { return fabsf(value); }
 
-RK_HD float square_root(float x) { return sqrtf(x); }
-RK_HD float round_up(float x) { return ceilf(x); }
-RK_HD float arc_tangent(float y, float x) { return atan2f(y, x); }
-RK_HD float binary_log(float x) { return log2f(x); }
+RK_HD float vsqrt(float x) { return sqrtf(x); }
+RK_HD float vceil(float x) { return ceilf(x); }
+RK_HD float vatan2(float y, float x) { return atan2f(y, x); }
+RK_HD float vlog2(float x) { return log2f(x); }
 RK_HD bool any(bool mask) { return mask; }
 
-// The GPU's fast sqrtf, sinf and cosf lose the last few digits. These keep them.
+// Full-precision sqrt, sin and cos. The GPU's fast sqrtf, sinf and cosf lose the last few digits.
 #ifdef __CUDA_ARCH__
-RK_HD float exact_root(float x) { return __fsqrt_rn(x); }
-RK_HD float sine(float x) { return sinpif(x * (1 / kPi)); }
-RK_HD float cosine(float x) { return cospif(x * (1 / kPi)); }
+RK_HD float sqrt_rn(float x) { return __fsqrt_rn(x); }
+RK_HD float vsin(float x) { return sinpif(x * (1 / kPi)); }
+RK_HD float vcos(float x) { return cospif(x * (1 / kPi)); }
 #else
-RK_HD float exact_root(float x) { return sqrtf(x); }
-RK_HD float sine(float x) { return sinf(x); }
-RK_HD float cosine(float x) { return cosf(x); }
+RK_HD float sqrt_rn(float x) { return sqrtf(x); }
+RK_HD float vsin(float x) { return sinf(x); }
+RK_HD float vcos(float x) { return cosf(x); }
 #endif
 
 // 2^x. For an x under -126 the result may be anything.
-RK_HD float two_to_the(float x) { return exp2f(x); }
+RK_HD float vexp2(float x) { return exp2f(x); }
 
 #ifndef __CUDACC__
 
 template <class Lane>
-RK_HD Floats by_lane(Lane lane) {
-  return Floats{lane(0), lane(1), lane(2), lane(3), lane(4), lane(5), lane(6), lane(7)};
+RK_HD VFloat generate_vfloat(Lane lane) {
+  return VFloat{lane(0), lane(1), lane(2), lane(3), lane(4), lane(5), lane(6), lane(7)};
 }
 
-RK_HD Floats square_root(Floats x) {
-  Floats root;
+RK_HD VFloat vsqrt(VFloat x) {
+  VFloat root;
 #pragma omp simd
   for (int k = 0; k < kLanes; ++k) root[k] = sqrtf(x[k]);
   return root;
 }
 
-// Past 2^22 the result may be one too large.
-RK_HD Floats round_up(Floats x) {
-  const Floats nearest = (x + kRounder) - kRounder;
+// Rounds up. Past 2^22 the result may be one too large.
+RK_HD VFloat vceil(VFloat x) {
+  const VFloat nearest = (x + kRoundingMagic) - kRoundingMagic;
   return nearest < x ? nearest + 1.f : nearest;
 }
 
-RK_HD Floats arc_tangent(Floats y, Floats x) {
-  return by_lane([&](int k) { return atan2f(y[k], x[k]); });
+RK_HD VFloat vatan2(VFloat y, VFloat x) {
+  return generate_vfloat([&](int k) { return atan2f(y[k], x[k]); });
 }
 
-RK_HD Floats sine(Floats x) {
-  return by_lane([&](int k) { return sine(x[k]); });
+RK_HD VFloat vsin(VFloat x) {
+  return generate_vfloat([&](int k) { return vsin(x[k]); });
 }
-RK_HD Floats cosine(Floats x) {
-  return by_lane([&](int k) { return cosine(x[k]); });
+RK_HD VFloat vcos(VFloat x) {
+  return generate_vfloat([&](int k) { return vcos(x[k]); });
 }
 
-RK_HD bool any(Ints mask) {
-  const Longs longs = Longs(mask);
+RK_HD bool any(VInt mask) {
+  const VUint64 longs = VUint64(mask);
   return (longs[0] | longs[1]) | (longs[2] | longs[3]);
 }
 
-// For a positive x = 2^e m, with m in [√½, √2): ln m = 2 artanh(s) for s = (m - 1) / (m + 1), as a series.
-RK_HD Floats binary_log(Floats x) {
+// log2 of a positive x = 2^e m, with m in [√½, √2): ln m = 2 artanh(s) for s = (m - 1) / (m + 1), as a
+// series.
+RK_HD VFloat vlog2(VFloat x) {
   constexpr int kRootHalf = 0x3f3504f3;
-  const Ints exponent = Ints(Bits(x) - kRootHalf) >> 23;
-  const Floats m = Floats(Bits(x) - (Bits(exponent) << 23)), s = (m - 1.f) / (m + 1.f), s2 = s * s;
-  const Floats series = 1.f + s2 * (1.f / 3 + s2 * (1.f / 5 + s2 * (1.f / 7 + s2 * (1.f / 9))));
-  return __builtin_convertvector(exponent, Floats) + (2 / kLn2) * s * series;
+  const VInt exponent = VInt(VUint(x) - kRootHalf) >> 23;
+  const VFloat m = VFloat(VUint(x) - (VUint(exponent) << 23)), s = (m - 1.f) / (m + 1.f), s2 = s * s;
+  const VFloat series = 1.f + s2 * (1.f / 3 + s2 * (1.f / 5 + s2 * (1.f / 7 + s2 * (1.f / 9))));
+  return __builtin_convertvector(exponent, VFloat) + (2 / kLn2) * s * series;
 }
 
 #endif

@@ -1,8 +1,8 @@
-// Plain loops over elements, for work too light to deserve a driver of its own on each device.
+// Elementwise loops and reductions, for work too light to deserve a driver of its own on each device.
 //
 // Write the function once as a template, in a header. A .cpp file instantiates it with runner_cpu.h, and a
 // .cu file with runner_cuda.cuh. A Runner offers:
-//   each(count, body)        calls body(i) for each i in [0, count)
+//   for_each(count, body)    calls body(i) for each i in [0, count)
 //   sum(count, total, term)  sets *total, on the device, to the sum of the integers term(i)
 #pragma once
 
@@ -19,7 +19,7 @@ namespace rk {
 class CpuRunner;
 class CudaRunner;
 
-template <class On>
-using RunnerOn = ByDevice<On, CpuRunner, CudaRunner>;
+template <class Backend>
+using RunnerFor = SelectByBackend<Backend, CpuRunner, CudaRunner>;
 
 }  // namespace rk

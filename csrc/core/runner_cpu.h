@@ -1,3 +1,4 @@
+// The Runner of runner.h on the CPU.
 #pragma once
 
 #include <atomic>
@@ -12,7 +13,7 @@ class CpuRunner {
   explicit CpuRunner(const Device& device) : threads_(device.threads) {}
 
   template <class Body>
-  void each(int count, Body body) const {
+  void for_each(int count, Body body) const {
     parallel_ranges(threads_, count, kGrain, [&](int begin, int end) {
       const Body local = body;  // so that the compiler sees that no store changes it
       for (int i = begin; i < end; ++i) local(i);

@@ -1,3 +1,4 @@
+// The Runner of runner.h on CUDA.
 #pragma once
 
 #include "core/launch.cuh"
@@ -13,9 +14,9 @@ __global__ void run_each(int count, Body body) {
 template <class Term>
 __global__ void run_sum(int count, int64_t* total, Term term) {
   unsigned long long part = 0;
-  for (int64_t i = thread_index(); i < count; i += gridDim.x * kBlock) part += term(int(i));
-  part = warp_total(part);
-  if (lane_index() == 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), part);
+  for (int64_t i = thread_index(); i < count; i += gridDim.x * kBlockSize) part += term(int(i));
+  part = warp_sum(part);
+  if (lane_id() == 0) atomicAdd(reinterpret_cast<unsigned long long*>(total), part);
 }
 
 class CudaRunner {
@@ -23,15 +24,15 @@ class CudaRunner {
   explicit CudaRunner(const Device& device) : stream_(device) {}
 
   template <class Body>
-  void each(int count, Body body) const {
+  void for_each(int count, Body body) const {
     stream_.launch(run_each<Body>, count, count, body);
   }
 
   template <class Term>
   void sum(int count, int64_t* total, Term term) const {
-    constexpr int kMostThreads = 1 << 17;
+    constexpr int kMaxThreads = 1 << 17;
     stream_.clear(total, sizeof *total);
-    stream_.launch(run_sum<Term>, lesser(count, kMostThreads), count, total, term);
+    stream_.launch(run_sum<Term>, vmin(count, kMaxThreads), count, total, term);
   }
 
  private:

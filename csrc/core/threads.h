@@ -1,4 +1,4 @@
-// The CPU's one parallel loop. Its body is compiled once for each instruction set and picked at run time.
+// The CPU's parallel for. Its body is compiled once for each instruction set, and one is picked at run time.
 #pragma once
 
 #include <cstdlib>
@@ -31,7 +31,8 @@ __attribute__((target("avx2,fma"), flatten)) void run_avx2(const Body& body, int
   body(task);
 }
 
-// Adam's moments decay into subnormal numbers, which cost some processors a hundred cycles each.
+// Sets flush-to-zero while it lives. Adam's moments decay into subnormal numbers, which cost some processors
+// a hundred cycles each.
 class FlushSubnormals {
  public:
   FlushSubnormals() : saved_(_mm_getcsr()) { _mm_setcsr(saved_ | kFlushInputsAndResults); }
@@ -74,7 +75,7 @@ template <class Body>
 void parallel_ranges(int threads, int count, int grain, const Body& body) {
   parallel_for(threads, ceil_div(count, grain), [&](int task) {
     const int begin = task * grain;
-    body(begin, begin + lesser(grain, count - begin));
+    body(begin, begin + vmin(grain, count - begin));
   });
 }
 

@@ -1,3 +1,4 @@
+// The non-template kernels of CUDA tile binning: the scan of intersection counts, and the tile offsets.
 #include <cub/block/block_scan.cuh>
 #include <mutex>
 #include <vector>
@@ -7,75 +8,79 @@
 namespace rk {
 namespace {
 
-constexpr int kScanThreads = 512, kItemsPerThread = 4, kScanRun = kScanThreads * kItemsPerThread;
+constexpr int kScanThreads = 512, kItemsPerThread = 4, kScanBlockItems = kScanThreads * kItemsPerThread;
 
-// A running sum of the items' pairs. Each block reports its own total, which is never zero, and adds up those
-// of the blocks that started before it. That is quadratic, but only 50 loads a thread at 100 million items.
+// Inclusive scan of the primitives' intersection counts. Each block publishes its own total, which is never
+// zero, and sums those of the blocks that started before it. That is quadratic, but only 50 loads a thread at
+// 100 million primitives.
 __global__ void __launch_bounds__(kScanThreads)
-    add_up_pairs(PairPlan plan, const TileBox* by_item, int* tickets, volatile uint32_t* reports) {
+    scan_isect_counts(IsectPlan plan, const TileBox* boxes_by_id, int* tickets,
+                      volatile uint32_t* block_totals) {
   using Scan = cub::BlockScan<uint32_t, kScanThreads, cub::BLOCK_SCAN_WARP_SCANS>;
   __shared__ Scan::TempStorage scan;
   __shared__ int ticket;
-  __shared__ uint32_t before;
-  const int count = plan.pairs() ? *plan.count : 0;
-  if (int64_t(blockIdx.x) * kScanRun >= count) return;
-  if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1), before = 0;
+  __shared__ uint32_t block_prefix;
+  const int count = plan.num_isects() ? *plan.count : 0;
+  if (int64_t(blockIdx.x) * kScanBlockItems >= count) return;
+  if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1), block_prefix = 0;
   __syncthreads();
 
-  const int block = ticket, first = block * kScanRun + threadIdx.x * kItemsPerThread;
+  const int block = ticket, first = block * kScanBlockItems + threadIdx.x * kItemsPerThread;
   TileBox boxes[kItemsPerThread];
-  uint32_t pairs[kItemsPerThread], ends[kItemsPerThread], total, earlier = 0;
+  uint32_t counts[kItemsPerThread], ends[kItemsPerThread], total, prefix = 0;
 #pragma unroll
   for (int k = 0; k < kItemsPerThread; ++k) {
-    if (first + k < count) boxes[k] = by_item[plan.items[first + k]];
-    pairs[k] = first + k < count ? boxes[k].tiles() : 0;
+    if (first + k < count) boxes[k] = boxes_by_id[plan.ids[first + k]];
+    counts[k] = first + k < count ? boxes[k].tiles() : 0;
   }
-  Scan(scan).InclusiveSum(pairs, ends, total);
-  if (threadIdx.x == 0) reports[block] = total;
+  Scan(scan).InclusiveSum(counts, ends, total);
+  if (threadIdx.x == 0) block_totals[block] = total;
   for (int other = threadIdx.x; other < block; other += kScanThreads) {
-    uint32_t report = 0;
-    while (!report) report = reports[other];
-    earlier += report;
+    uint32_t block_total = 0;
+    while (!block_total) block_total = block_totals[other];
+    prefix += block_total;
   }
-  earlier = warp_total(earlier);
-  if (lane_index() == 0) atomicAdd(&before, earlier);
+  prefix = warp_sum(prefix);
+  if (lane_id() == 0) atomicAdd(&block_prefix, prefix);
   __syncthreads();
 
 #pragma unroll
   for (int k = 0; k < kItemsPerThread; ++k) {
     if (first + k >= count) break;
     plan.boxes[first + k] = boxes[k];
-    const uint32_t end = plan.ends[first + k] = before + ends[k];
-    for (uint32_t chunk = (end - pairs[k] + kChunk - 1) / kChunk; chunk * kChunk < end; ++chunk) {
-      plan.chunk_firsts[chunk] = first + k;
+    const uint32_t end = plan.ends[first + k] = block_prefix + ends[k];
+    for (uint32_t chunk = (end - counts[k] + kChunkSize - 1) / kChunkSize; chunk * kChunkSize < end;
+         ++chunk) {
+      plan.chunk_owners[chunk] = first + k;
     }
   }
 }
 
-// A warp for each tile searches the sorted keys, narrowing the range to a 33rd in each round.
-__global__ void find_list_starts(TileLists lists, int tiles, const int* count) {
-  const int64_t tile = thread_index() / kWarp;
+// Finds each tile's range in the sorted intersections (gsplat: isect_offset_encode). A warp for each tile
+// searches the keys, narrowing the range to a 33rd in each round.
+__global__ void find_tile_offsets(TileLists lists, int tiles, const int* count) {
+  const int64_t tile = thread_index() / kWarpSize;
   if (tile > tiles) return;
   int low = 0, high = *count;
   while (low < high) {
-    const int step = (high - low + kWarp) / (kWarp + 1), probe = low + (lane_index() + 1) * step - 1;
-    const int below = __popc(lanes_where(probe < high && lists.pairs.keys[probe] >> kPatches < tile));
+    const int step = (high - low + kWarpSize) / (kWarpSize + 1), probe = low + (lane_id() + 1) * step - 1;
+    const int below = __popc(warp_ballot(probe < high && lists.isects.keys[probe] >> kPatchesPerTile < tile));
     low += below * step;
-    if (below < kWarp) high = lesser(high, low + step - 1);
+    if (below < kWarpSize) high = vmin(high, low + step - 1);
   }
-  if (lane_index() == 0) lists.starts[tile] = low;
-  if (lane_index() == 0 && tile > 0) lists.ends[tile - 1] = low;
+  if (lane_id() == 0) lists.starts[tile] = low;
+  if (lane_id() == 0 && tile > 0) lists.ends[tile - 1] = low;
 }
 
-__global__ void note_demand(Demand demand, const unsigned long long* pairs, int capacity) {
-  demand.note(*pairs, capacity);
+__global__ void record_overflow(OverflowStatus overflow, const unsigned long long* num_isects, int capacity) {
+  overflow.update(*num_isects, capacity);
 }
 
-// Brings a number to the host, which waits only for the work that was queued before it.
+// Asynchronous copy of one number to the host, which waits only for the work that was queued before it.
 class Readback {
  public:
   Readback(const Stream& stream, const unsigned long long* source) {
-    check(cudaMemcpyAsync(slot_.value, source, sizeof *source, cudaMemcpyDeviceToHost, stream.handle()));
+    cuda_check(cudaMemcpyAsync(slot_.value, source, sizeof *source, cudaMemcpyDeviceToHost, stream.handle()));
     copied_.record(stream);
   }
 
@@ -85,23 +90,23 @@ class Readback {
   }
 
  private:
-  // Page-locked, or the copy itself would wait. Freeing one waits for the GPU, so they are used again.
-  struct Slot {
-    static inline std::mutex guard;
-    static inline std::vector<int64_t*> idle;
+  // Pooled pinned memory. A copy to pageable memory would synchronise, and so would freeing a pinned slot.
+  struct PinnedSlot {
+    static inline std::mutex pool_mutex;
+    static inline std::vector<int64_t*> pool;
     int64_t* value;
 
-    Slot() {
-      const std::lock_guard lock(guard);
-      if (idle.empty()) {
-        check(cudaHostAlloc(&value, sizeof *value, cudaHostAllocPortable));
+    PinnedSlot() {
+      const std::lock_guard lock(pool_mutex);
+      if (pool.empty()) {
+        cuda_check(cudaHostAlloc(&value, sizeof *value, cudaHostAllocPortable));
       } else {
-        value = idle.back(), idle.pop_back();
+        value = pool.back(), pool.pop_back();
       }
     }
-    ~Slot() {
-      const std::lock_guard lock(guard);
-      idle.push_back(value);
+    ~PinnedSlot() {
+      const std::lock_guard lock(pool_mutex);
+      pool.push_back(value);
     }
   } slot_;
 
@@ -110,42 +115,46 @@ class Readback {
 
 }  // namespace
 
-CudaBinning::CudaBinning(Arena& arena, const TileGrid& grid)
+CudaTileBinning::CudaTileBinning(Arena& arena, const TileGrid& grid)
     : grid_(grid),
-      boxes_(arena.take<TileBox>(grid.items())),
-      nearest_boxes_(arena.take<TileBox>(grid.items())),
-      nearest_(KeyedItems::take(arena, grid.items())),
-      by_depth_(arena, grid.items(), 0, 32, nearest_, ceil_div(grid.items(), kScanRun)) {}
+      boxes_(arena.allocate<TileBox>(grid.primitives())),
+      sorted_boxes_(arena.allocate<TileBox>(grid.primitives())),
+      depth_order_(KeyIdArrays::allocate(arena, grid.primitives())),
+      depth_sort_(arena, grid.primitives(), 0, 32, depth_order_,
+                  ceil_div(grid.primitives(), kScanBlockItems)) {}
 
-CudaBinning::ByTile::ByTile(Arena& scratch, const TileGrid& grid, int pairs, KeyedItems result)
-    : chunk_firsts(scratch.take<int>(ceil_div(pairs, kChunk))),
-      sort(scratch, pairs, kPatches, grid.tile_bits(), result) {}
+CudaTileBinning::TileSort::TileSort(Arena& scratch, const TileGrid& grid, int num_isects, KeyIdArrays result)
+    : chunk_owners(scratch.allocate<int>(ceil_div(num_isects, kChunkSize))),
+      sort(scratch, num_isects, kPatchesPerTile, grid.tile_bits(), result) {}
 
-int64_t CudaBinning::sort_and_count(const Stream& stream) const {
-  const Readback pairs(stream, &by_depth_.ledger->total);
-  by_depth_.run(stream, true);
-  return pairs.wait();
+int64_t CudaTileBinning::sort_and_count(const Stream& stream) const {
+  const Readback total(stream, &depth_sort_.lookback->total);
+  depth_sort_.run(stream, true);
+  return total.wait();
 }
 
-void CudaBinning::sort_and_note(const Stream& stream, int capacity, const Demand& demand) const {
-  by_depth_.run(stream, true);
-  stream.launch_blocks(note_demand, 1, 1, demand, &by_depth_.ledger->total, capacity);
+void CudaTileBinning::sort_and_record(const Stream& stream, int capacity,
+                                      const OverflowStatus& overflow) const {
+  depth_sort_.run(stream, true);
+  stream.launch_blocks(record_overflow, 1, 1, overflow, &depth_sort_.lookback->total, capacity);
 }
 
-PairPlan CudaBinning::plan_pairs(const Stream& stream, const ByTile& by_tile, int capacity) const {
-  // The depths have served, and make room for the ends.
-  const PairPlan plan = {nearest_.items,       &by_depth_.ledger->kept,  nearest_boxes_, nearest_.keys,
-                         by_tile.chunk_firsts, &by_depth_.ledger->total, capacity};
-  stream.launch_blocks(add_up_pairs, ceil_div(lesser(grid_.items(), capacity), kScanRun), kScanThreads, plan,
-                       boxes_, &by_depth_.ledger->ticket, by_depth_.extra);
-  by_tile.sort.clear(stream);
+IsectPlan CudaTileBinning::plan_isects(const Stream& stream, const TileSort& tile_sort, int capacity) const {
+  // The depth keys are dead after the sort, so their array holds the ends.
+  const IsectPlan plan = {depth_order_.ids,  &depth_sort_.lookback->num_kept, sorted_boxes_,
+                          depth_order_.keys, tile_sort.chunk_owners,          &depth_sort_.lookback->total,
+                          capacity};
+  stream.launch_blocks(scan_isect_counts, ceil_div(vmin(grid_.primitives(), capacity), kScanBlockItems),
+                       kScanThreads, plan, boxes_, &depth_sort_.lookback->ticket, depth_sort_.extra);
+  tile_sort.sort.clear(stream);
   return plan;
 }
 
-void CudaBinning::sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const {
+void CudaTileBinning::sort_by_tile(const Stream& stream, const CudaRadixSort& sort,
+                                   const TileLists& lists) const {
   sort.run(stream, false);
-  stream.launch(find_list_starts, (int64_t(grid_.tiles()) + 1) * kWarp, lists, grid_.tiles(),
-                &sort.ledger->kept);
+  stream.launch(find_tile_offsets, (int64_t(grid_.tiles()) + 1) * kWarpSize, lists, grid_.tiles(),
+                &sort.lookback->num_kept);
 }
 
 }  // namespace rk

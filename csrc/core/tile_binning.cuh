@@ -1,5 +1,5 @@
-// The lists of tile_binning.h on the GPU. `survey` waits for the number of pairs, during the sort by depth,
-// and `list_within` waits for nothing.
+// Tile binning on CUDA (see tile_binning.h). `count_intersections` waits for the count while the depth sort
+// runs; `bin_with_capacity` never synchronises.
 #pragma once
 
 #include "core/radix_sort.cuh"
@@ -7,136 +7,143 @@
 
 namespace rk {
 
-// Pairs are written in chunks of equal size, so that an item as large as the picture holds nobody up.
-constexpr int kPairsPerThread = 4, kChunk = kBlock * kPairsPerThread, kMostWriters = 1 << 18;
+// Intersections are written in equal chunks, so that a primitive as large as the image stalls no thread.
+constexpr int kIsectsPerThread = 4, kChunkSize = kBlockSize * kIsectsPerThread, kMaxWriterThreads = 1 << 18;
 
-// The items that are drawn, nearest first, and where their pairs go.
-struct PairPlan {
-  const int *items, *count;
+// The visible primitives, nearest first, and where their intersections are written.
+struct IsectPlan {
+  const int *ids, *count;
   TileBox* boxes;
-  uint32_t* ends;     // of each one's pairs
-  int* chunk_firsts;  // which of them has the first pair of each chunk
+  uint32_t* ends;     // exclusive end of each one's intersections
+  int* chunk_owners;  // which of them owns the first intersection of each chunk
   const unsigned long long* total;
   int capacity;
 
-  // None is written unless all fit.
-  __device__ int pairs() const { return *total <= capacity ? int(*total) : 0; }
+  // The number of intersections to write: zero unless all fit.
+  __device__ int num_isects() const { return *total <= capacity ? int(*total) : 0; }
 };
 
+// Writes each primitive's depth key and tile box, and counts the intersections.
 template <class Footprints>
-__global__ void __launch_bounds__(kBlock) survey_items(TileGrid grid, Footprints footprints, TileBox* boxes,
-                                                       uint32_t* keys, Digits digits, SortLedger* ledger) {
-  __shared__ DigitCounter counter;
-  counter.clear();
-  unsigned long long pairs = 0;
-  for (int64_t item = thread_index(); item < grid.items(); item += gridDim.x * kBlock) {
+__global__ void __launch_bounds__(kBlockSize)
+    write_depth_keys(TileGrid grid, Footprints footprints, TileBox* boxes, uint32_t* keys, RadixDigits digits,
+                     LookbackState* lookback) {
+  __shared__ DigitHistogram histogram;
+  histogram.clear();
+  unsigned long long num_isects = 0;
+  for (int64_t primitive = thread_index(); primitive < grid.primitives();
+       primitive += gridDim.x * kBlockSize) {
     TileBox box;
-    const uint32_t key = survey_item(grid, footprints(int(item)), box);
-    keys[item] = key, boxes[item] = box;
-    counter.add(digits, key);
-    if (key != kDropped) pairs += box.tiles();
+    const uint32_t key = depth_key_and_tiles(grid, footprints(int(primitive)), box);
+    keys[primitive] = key, boxes[primitive] = box;
+    histogram.add(digits, key);
+    if (key != kDroppedKey) num_isects += box.tiles();
   }
-  pairs = warp_total(pairs);
-  if (lane_index() == 0 && pairs) atomicAdd(&ledger->total, pairs);
-  counter.hand_in(ledger);
+  num_isects = warp_sum(num_isects);
+  if (lane_id() == 0 && num_isects) atomicAdd(&lookback->total, num_isects);
+  histogram.flush(lookback);
 }
 
+// Writes the key and id of each intersection, in depth order. A thread finds its primitive by binary search.
 template <class Footprints>
-__global__ void __launch_bounds__(kBlock) write_pairs(TileGrid grid, Footprints footprints, PairPlan plan,
-                                                      KeyedItems pairs, Digits digits, SortLedger* ledger) {
-  __shared__ DigitCounter counter;
-  __shared__ uint32_t ends[kChunk];  // every item has a pair, so a chunk spans no more items than this
-  counter.clear();
-  const int count = *plan.count, total = plan.pairs();
-  if (thread_index() == 0) ledger->unused = plan.capacity - total;
-  for (int chunk = blockIdx.x; chunk < ceil_div(total, kChunk); chunk += gridDim.x) {
-    const int first = plan.chunk_firsts[chunk];
-    for (int k = threadIdx.x; k < kChunk; k += kBlock)
+__global__ void __launch_bounds__(kBlockSize)
+    write_isects(TileGrid grid, Footprints footprints, IsectPlan plan, KeyIdArrays isects, RadixDigits digits,
+                 LookbackState* lookback) {
+  __shared__ DigitHistogram histogram;
+  __shared__ uint32_t ends[kChunkSize];  // each primitive has an intersection, so no chunk spans more
+  histogram.clear();
+  const int count = *plan.count, total = plan.num_isects();
+  if (thread_index() == 0) lookback->num_unused = plan.capacity - total;
+  for (int chunk = blockIdx.x; chunk < ceil_div(total, kChunkSize); chunk += gridDim.x) {
+    const int first = plan.chunk_owners[chunk];
+    for (int k = threadIdx.x; k < kChunkSize; k += kBlockSize)
       ends[k] = first + k < count ? plan.ends[first + k] : ~0u;
     __syncthreads();
-    uint32_t keys[kPairsPerThread];
-    int items[kPairsPerThread];
+    uint32_t keys[kIsectsPerThread];
+    int ids[kIsectsPerThread];
 #pragma unroll
-    for (int k = 0; k < kPairsPerThread; ++k) {
-      const uint32_t place = lesser(chunk * kChunk + k * kBlock + int(threadIdx.x), total - 1);
+    for (int k = 0; k < kIsectsPerThread; ++k) {
+      const uint32_t list_index = vmin(chunk * kChunkSize + k * kBlockSize + int(threadIdx.x), total - 1);
       int owner = 0;
 #pragma unroll
-      for (int stride = kChunk / 2; stride > 0; stride /= 2)
-        owner += ends[owner + stride - 1] <= place ? stride : 0;
-      items[k] = plan.items[first + owner];
+      for (int stride = kChunkSize / 2; stride > 0; stride /= 2)
+        owner += ends[owner + stride - 1] <= list_index ? stride : 0;
+      ids[k] = plan.ids[first + owner];
       const TileBox box = plan.boxes[first + owner];
-      const unsigned from_last = ends[owner] - 1 - place, up = from_last / box.across();
-      const int picture = grid.picture_of(items[k]);
-      keys[k] = TileRow(grid, footprints(items[k]), picture, box.bottom - up)
-                    .key(box.right - (from_last - up * box.across()));
+      const unsigned from_last = ends[owner] - 1 - list_index, rows_up = from_last / box.tiles_x();
+      const int image = grid.image_index(ids[k]);
+      keys[k] = TileRow(grid, footprints(ids[k]), image, box.bottom - rows_up)
+                    .key(box.right - (from_last - rows_up * box.tiles_x()));
     }
 #pragma unroll
-    for (int k = 0; k < kPairsPerThread; ++k) {
-      const int place = chunk * kChunk + k * kBlock + threadIdx.x;
-      if (place >= total) break;
-      pairs.keys[place] = keys[k], pairs.items[place] = items[k];
-      counter.add(digits, keys[k]);
+    for (int k = 0; k < kIsectsPerThread; ++k) {
+      const int list_index = chunk * kChunkSize + k * kBlockSize + threadIdx.x;
+      if (list_index >= total) break;
+      isects.keys[list_index] = keys[k], isects.ids[list_index] = ids[k];
+      histogram.add(digits, keys[k]);
     }
     __syncthreads();
   }
-  counter.hand_in(ledger);
+  histogram.flush(lookback);
 }
 
-class CudaBinning {
+class CudaTileBinning {
  public:
-  CudaBinning(Arena& arena, const TileGrid& grid);
+  CudaTileBinning(Arena& arena, const TileGrid& grid);
 
-  struct ByTile {
-    ByTile(Arena& scratch, const TileGrid& grid, int pairs, KeyedItems result = {});
+  // The scratch memory of the sort by tile.
+  struct TileSort {
+    TileSort(Arena& scratch, const TileGrid& grid, int num_isects, KeyIdArrays result = {});
 
-    int* chunk_firsts;
-    CudaSort sort;
+    int* chunk_owners;
+    CudaRadixSort sort;
   };
 
   template <class Footprints>
-  int64_t survey(const Device& device, const Footprints& footprints) const {
+  int64_t count_intersections(const Device& device, const Footprints& footprints) const {
     const Stream stream(device);
-    key_by_depth(stream, footprints);
+    compute_depth_keys(stream, footprints);
     return sort_and_count(stream);
   }
 
   template <class Footprints>
-  void list(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
+  void bin(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
     const Stream stream(device);
-    const ByTile by_tile(scratch, grid_, lists.capacity, lists.pairs);
-    const CudaSort& sort = by_tile.sort;
-    const PairPlan plan = plan_pairs(stream, by_tile, lists.capacity);
-    stream.launch(write_pairs<Footprints>, lesser(ceil_div(plan.capacity, kPairsPerThread), kMostWriters),
-                  grid_, footprints, plan, sort.input(), sort.digits, sort.ledger);
-    sort_into_lists(stream, sort, lists);
+    const TileSort tile_sort(scratch, grid_, lists.capacity, lists.isects);
+    const CudaRadixSort& sort = tile_sort.sort;
+    const IsectPlan plan = plan_isects(stream, tile_sort, lists.capacity);
+    stream.launch(write_isects<Footprints>,
+                  vmin(ceil_div(plan.capacity, kIsectsPerThread), kMaxWriterThreads), grid_, footprints, plan,
+                  sort.input(), sort.digits, sort.lookback);
+    sort_by_tile(stream, sort, lists);
   }
 
   template <class Footprints>
-  void list_within(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists,
-                   const Demand& demand) const {
+  void bin_with_capacity(const Device& device, const Footprints& footprints, Arena scratch,
+                         const TileLists& lists, const OverflowStatus& overflow) const {
     const Stream stream(device);
-    key_by_depth(stream, footprints);
-    sort_and_note(stream, lists.capacity, demand);
-    list(device, footprints, scratch, lists);
+    compute_depth_keys(stream, footprints);
+    sort_and_record(stream, lists.capacity, overflow);
+    bin(device, footprints, scratch, lists);
   }
 
  private:
   template <class Footprints>
-  void key_by_depth(const Stream& stream, const Footprints& footprints) const {
-    by_depth_.clear(stream);
-    stream.launch(survey_items<Footprints>, lesser(grid_.items(), kCountingThreads), grid_, footprints,
-                  boxes_, by_depth_.input().keys, by_depth_.digits, by_depth_.ledger);
+  void compute_depth_keys(const Stream& stream, const Footprints& footprints) const {
+    depth_sort_.clear(stream);
+    stream.launch(write_depth_keys<Footprints>, vmin(grid_.primitives(), kHistogramThreads), grid_,
+                  footprints, boxes_, depth_sort_.input().keys, depth_sort_.digits, depth_sort_.lookback);
   }
 
   int64_t sort_and_count(const Stream& stream) const;
-  void sort_and_note(const Stream& stream, int capacity, const Demand& demand) const;
-  PairPlan plan_pairs(const Stream& stream, const ByTile& by_tile, int capacity) const;
-  void sort_into_lists(const Stream& stream, const CudaSort& sort, const TileLists& lists) const;
+  void sort_and_record(const Stream& stream, int capacity, const OverflowStatus& overflow) const;
+  IsectPlan plan_isects(const Stream& stream, const TileSort& tile_sort, int capacity) const;
+  void sort_by_tile(const Stream& stream, const CudaRadixSort& sort, const TileLists& lists) const;
 
   TileGrid grid_;
-  TileBox *boxes_, *nearest_boxes_;
-  KeyedItems nearest_;
-  CudaSort by_depth_;
+  TileBox *boxes_, *sorted_boxes_;
+  KeyIdArrays depth_order_;
+  CudaRadixSort depth_sort_;
 };
 
 }  // namespace rk

@@ -1,14 +1,16 @@
-// Lists of the items that touch each tile of a picture, nearest first.
+// Tile binning: for each tile of an image, the list of the primitives that intersect it, nearest first
+// (gsplat: isect_tiles). An intersection, or isect, is one (tile, primitive) entry of those lists.
 //
-// A tile is cut into eight patches, and an entry of its list has a bit for each patch that the item touches.
-// So the sort handles few, large tiles, while a blend visits only what touches its own small patch.
+// A tile is divided into eight patches, and an intersection has a bit for each patch that the primitive
+// touches. So the sort handles few, large tiles, while the rasteriser visits only what touches its own small
+// patch.
 //
-// tile_binning_cpu.h and tile_binning.cuh make the lists, in two steps with the same results on both devices:
-//   survey(footprints)  sorts the items by depth, and returns how many pairs their bounding boxes could make
-//   list(footprints)    writes those pairs in that order, and sorts the ones that do touch stably by tile
-// `list_within` does both for lists whose capacity was chosen beforehand, and leaves them empty if it is too
-// small. `footprints(item)` gives what an item covers. That has `drawn()`, `depth`, `box(picture)`, and
-// `columns(rows, limits)`, the pixels that it may cover within some rows.
+// tile_binning_cpu.h and tile_binning.cuh bin in two steps, with the same results on both devices:
+//   count_intersections  sorts the primitives by depth, and counts the tiles under their bounding boxes
+//   bin                  writes those isects in that order, and stably sorts the real ones by tile
+// `bin_with_capacity` does both for lists whose capacity was chosen beforehand, and leaves them empty if it
+// is too small. `footprints(primitive)` gives what a primitive covers. That has `visible()`, `depth`,
+// `box(bounds)`, and `columns(rows, limits)`, the pixels that it may cover within some rows.
 #pragma once
 
 #include "core/image_batch.h"
@@ -16,87 +18,88 @@
 
 namespace rk {
 
-constexpr int kPatch = 8, kPatchesAcross = 4, kPatchesDown = 2, kPatches = kPatchesAcross * kPatchesDown;
-constexpr int kTileWidth = kPatch * kPatchesAcross, kTileHeight = kPatch * kPatchesDown;
+constexpr int kPatchSize = 8, kPatchesX = 4, kPatchesY = 2, kPatchesPerTile = kPatchesX * kPatchesY;
+constexpr int kTileWidth = kPatchSize * kPatchesX, kTileHeight = kPatchSize * kPatchesY;
 
-// A pair's key is its tile, above the bits of its patches.
-constexpr int kMostTiles = (1 << (32 - kPatches)) - 1;
-// A blend marks a place in the lists with a float, and there are just over so many from 128 on.
-constexpr int kMostPairs = 1'000'000'000;
+// An intersection's key is its tile's index, above the bit mask of its patches.
+constexpr int kMaxTiles = (1 << (32 - kPatchesPerTile)) - 1;
+// The rasteriser encodes a list index as a float of 128 or more, and there are just over this many of those.
+constexpr int kMaxIsects = 1'000'000'000;
 
-// Tiles are numbered through the batch.
-struct TileGrid : Canvas {
-  RK_HD int across() const { return (width + kTileWidth - 1) / kTileWidth; }
-  RK_HD int down() const { return (height + kTileHeight - 1) / kTileHeight; }
-  RK_HD int tiles() const { return pictures * across() * down(); }
-  int tile_bits() const { return int(std::bit_width(unsigned(greater(tiles() - 1, 1)))); }
+// The tiles of a batch of images, indexed across the whole batch.
+struct TileGrid : ImageBatchShape {
+  RK_HD int tiles_x() const { return (width + kTileWidth - 1) / kTileWidth; }
+  RK_HD int tiles_y() const { return (height + kTileHeight - 1) / kTileHeight; }
+  RK_HD int tiles() const { return images * tiles_x() * tiles_y(); }
+  int tile_bits() const { return int(std::bit_width(unsigned(vmax(tiles() - 1, 1)))); }
 
   struct Corner {
-    int picture, x, y;
+    int image, x, y;
   };
 
   RK_HD Corner corner(int tile, int patch = 0) const {
-    const int row = tile / across(), picture = row / down();
-    return {picture, (tile - row * across()) * kTileWidth + patch % kPatchesAcross * kPatch,
-            (row - picture * down()) * kTileHeight + patch / kPatchesAcross * kPatch};
+    const int row = tile / tiles_x(), image = row / tiles_y();
+    return {image, (tile - row * tiles_x()) * kTileWidth + patch % kPatchesX * kPatchSize,
+            (row - image * tiles_y()) * kTileHeight + patch / kPatchesX * kPatchSize};
   }
 };
 
-// The tiles under an item's bounding box, edges included.
+// The tiles under a primitive's bounding box, edges included.
 struct alignas(8) TileBox {
   uint16_t left, top, right, bottom;
 
-  RK_HD static TileBox under(const Box& box) {
+  RK_HD static TileBox covering(const PixelBox& box) {
     return {uint16_t(box.left / kTileWidth), uint16_t(box.top / kTileHeight),
             uint16_t(box.right / kTileWidth), uint16_t(box.bottom / kTileHeight)};
   }
-  RK_HD int across() const { return right - left + 1; }
-  RK_HD int tiles() const { return across() * (bottom - top + 1); }
+  RK_HD int tiles_x() const { return right - left + 1; }
+  RK_HD int tiles() const { return tiles_x() * (bottom - top + 1); }
 };
 
-// An item's key for the sort by depth, and its tiles unless it is dropped.
+// Returns a primitive's key for the depth sort, or kDroppedKey if it is culled, and sets its `tiles`.
 template <class Footprint>
-RK_HD uint32_t survey_item(const TileGrid& grid, const Footprint& footprint, TileBox& tiles) {
-  const Box box = footprint.drawn() ? footprint.box(grid.picture()) : Box::none();
-  tiles = TileBox::under(box);
-  return box.empty() ? kDropped : ordered_key(footprint.depth);
+RK_HD uint32_t depth_key_and_tiles(const TileGrid& grid, const Footprint& footprint, TileBox& tiles) {
+  const PixelBox box = footprint.visible() ? footprint.box(grid.bounds()) : PixelBox::none();
+  tiles = TileBox::covering(box);
+  return box.empty() ? kDroppedKey : float_to_sort_key(footprint.depth);
 }
 
-// The patches that an item touches in one row of tiles.
+// The patches that a primitive intersects in one row of tiles.
 class TileRow {
  public:
   template <class Footprint>
-  RK_HD TileRow(const TileGrid& grid, const Footprint& footprint, int picture, int row)
-      : first_tile_((picture * grid.down() + row) * grid.across()) {
-    for (int k = 0; k < kPatchesDown; ++k) {
-      const int top = row * kTileHeight + k * kPatch;
+  RK_HD TileRow(const TileGrid& grid, const Footprint& footprint, int image, int row)
+      : first_tile_((image * grid.tiles_y() + row) * grid.tiles_x()) {
+    for (int k = 0; k < kPatchesY; ++k) {
+      const int top = row * kTileHeight + k * kPatchSize;
       const Span pixels =
-          footprint.columns({top, lesser(top + kPatch, grid.height) - 1}, {0, grid.width - 1});
-      patches_[k] =
-          pixels.first > pixels.last ? Span{0, -1} : Span{pixels.first / kPatch, pixels.last / kPatch};
+          footprint.columns({top, vmin(top + kPatchSize, grid.height) - 1}, {0, grid.width - 1});
+      patches_[k] = pixels.first > pixels.last ? Span{0, -1}
+                                               : Span{pixels.first / kPatchSize, pixels.last / kPatchSize};
     }
   }
 
+  // The intersection's key for one tile of the row, or kDroppedKey if no patch of it is touched.
   RK_HD uint32_t key(int column) const {
     uint32_t touched = 0;
-    for (int k = 0; k < kPatchesDown; ++k) {
-      const int begin = clamp(patches_[k].first - column * kPatchesAcross, 0, kPatchesAcross);
-      const int end = clamp(patches_[k].last + 1 - column * kPatchesAcross, 0, kPatchesAcross);
-      touched |= ((1u << end) - (1u << begin)) << (k * kPatchesAcross);
+    for (int k = 0; k < kPatchesY; ++k) {
+      const int begin = clamp(patches_[k].first - column * kPatchesX, 0, kPatchesX);
+      const int end = clamp(patches_[k].last + 1 - column * kPatchesX, 0, kPatchesX);
+      touched |= ((1u << end) - (1u << begin)) << (k * kPatchesX);
     }
-    return touched ? uint32_t(first_tile_ + column) << kPatches | touched : kDropped;
+    return touched ? uint32_t(first_tile_ + column) << kPatchesPerTile | touched : kDroppedKey;
   }
 
  private:
   int first_tile_;
-  Span patches_[kPatchesDown];
+  Span patches_[kPatchesY];
 };
 
-// The list of tile t is at the places from starts[t] up to starts[t + 1]. All of it lies in one array.
+// The sorted intersections, in one allocation. Tile t's list is the indices [starts[t], starts[t + 1]).
 struct TileLists {
   int* starts;
-  int* ends;  // on the GPU alone, where a list may be thinned out: the place after its last entry
-  KeyedItems pairs;
+  int* ends;  // GPU only, where entries may be culled from a list: the index after its last entry
+  KeyIdArrays isects;
   int capacity;
 
   static size_t size(const TileGrid& grid, int capacity) { return 2 * (grid.tiles() + size_t(capacity)) + 1; }
@@ -104,54 +107,55 @@ struct TileLists {
   TileLists(const TileGrid& grid, int* memory, size_t size)
       : starts(memory), ends(starts + grid.tiles() + 1), capacity(int(size / 2 - grid.tiles())) {
     int* keys = ends + grid.tiles();
-    pairs = {reinterpret_cast<uint32_t*>(keys), keys + capacity};
+    isects = {reinterpret_cast<uint32_t*>(keys), keys + capacity};
   }
 };
 
-// What `list_within` tells its caller, on the device. It only ever raises these.
-struct Demand {
-  int64_t* most_pairs;
+// What `bin_with_capacity` reports to its caller, in device memory. The values only ever increase.
+struct OverflowStatus {
+  int64_t* max_isects;
   float* overflowed;  // may be null; a float, so that it can be summed over ranks with a gradient
 
-  RK_HD void note(int64_t pairs, int capacity) const {
-    *most_pairs = greater(*most_pairs, pairs);
-    if (overflowed && pairs > capacity) *overflowed = 1.f;
+  RK_HD void update(int64_t num_isects, int capacity) const {
+    *max_isects = vmax(*max_isects, num_isects);
+    if (overflowed && num_isects > capacity) *overflowed = 1.f;
   }
 };
 
-class CpuBinning;
-class CudaBinning;
+class CpuTileBinning;
+class CudaTileBinning;
 
-template <class On>
-using BinningOn = ByDevice<On, CpuBinning, CudaBinning>;
+template <class Backend>
+using TileBinningFor = SelectByBackend<Backend, CpuTileBinning, CudaTileBinning>;
 
-// The footprint of the points with u² + v² <= reach², where u = a dx + b dy and v = c dy for the offset from
-// (x, y). Here pixel centres are whole numbers. One with c = 0 is not drawn.
+// An elliptical footprint: the points with u² + v² <= radius², where u = a dx + b dy and v = c dy for the
+// offset from (x, y). Here pixel centres are integers. One with c = 0 is not visible.
 struct Ellipse {
-  float x, y, a, b, c, reach, depth;
+  float x, y, a, b, c, radius, depth;
 
-  RK_HD bool drawn() const { return c > 0.f; }
+  RK_HD bool visible() const { return c > 0.f; }
 
-  RK_HD float half_height() const { return reach / c + kSlack; }
+  RK_HD float half_height() const { return radius / c + kSlack; }
 
-  RK_HD Box box(const Box& picture) const {
-    const float wide = reach / c * sqrtf(b * b + c * c) / a;
-    const Span across = span_around(x, wide + kSlack, {picture.left, picture.right});
-    const Span down = span_around(y, half_height(), {picture.top, picture.bottom});
-    return {across.first, down.first, across.last, down.last};
+  RK_HD PixelBox box(const PixelBox& bounds) const {
+    const float half_width = radius / c * sqrtf(b * b + c * c) / a;
+    const Span xs = span_around(x, half_width + kSlack, {bounds.left, bounds.right});
+    const Span ys = span_around(y, half_height(), {bounds.top, bounds.bottom});
+    return {xs.first, ys.first, xs.last, ys.last};
   }
 
-  // The right edge is dx = (√(reach² - c² dy²) - b dy) / a. That is concave, so within some rows it is
-  // furthest out at the dy nearest to its peak. The left edge is the same, turned about the centre.
+  // The columns covered within some rows. The right edge is dx = (√(radius² - c² dy²) - b dy) / a. That is
+  // concave, so it is furthest out at the dy nearest to its peak. The left edge is the same, rotated half a
+  // turn about the centre.
   RK_HD Span columns(Span rows, Span limits) const {
-    const float tall = reach / c, peak = -b * tall / sqrtf(b * b + c * c), over_a = 1.f / a;
-    const float low = greater(rows.first - y - kSlack, -tall), high = lesser(rows.last - y + kSlack, tall);
+    const float max_dy = radius / c, peak = -b * max_dy / sqrtf(b * b + c * c), inv_a = 1.f / a;
+    const float low = vmax(rows.first - y - kSlack, -max_dy), high = vmin(rows.last - y + kSlack, max_dy);
     if (!(low <= high)) return {0, -1};
     const auto edge = [&](float dy) {
-      return (sqrtf(greater((reach - c * dy) * (reach + c * dy), 0.f)) - b * dy) * over_a + kSlack;
+      return (sqrtf(vmax((radius - c * dy) * (radius + c * dy), 0.f)) - b * dy) * inv_a + kSlack;
     };
     const float left = x - edge(clamp(peak, -high, -low)), right = x + edge(clamp(peak, low, high));
-    return span_between(left, right, limits);
+    return span_from_bounds(left, right, limits);
   }
 
  private:

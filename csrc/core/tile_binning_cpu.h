@@ -1,4 +1,4 @@
-// The lists of tile_binning.h on the CPU.
+// Tile binning on the CPU (see tile_binning.h).
 #pragma once
 
 #include <atomic>
@@ -9,90 +9,91 @@
 
 namespace rk {
 
-class CpuBinning {
+class CpuTileBinning {
  public:
-  CpuBinning(Arena& arena, const TileGrid& grid)
+  CpuTileBinning(Arena& arena, const TileGrid& grid)
       : grid_(grid),
-        boxes_(arena.take<TileBox>(grid.items())),
-        kept_(arena.take<int>(1)),
-        nearest_(KeyedItems::take(arena, grid.items())),
-        by_depth_(arena, grid.items(), 0, 32, nearest_) {}
+        boxes_(arena.allocate<TileBox>(grid.primitives())),
+        num_visible_(arena.allocate<int>(1)),
+        depth_order_(KeyIdArrays::allocate(arena, grid.primitives())),
+        depth_sort_(arena, grid.primitives(), 0, 32, depth_order_) {}
 
-  struct ByTile {
-    ByTile(Arena& scratch, const TileGrid& grid, int pairs, KeyedItems result = {})
-        : sort(scratch, pairs, kPatches, grid.tile_bits(), result) {}
+  // The scratch memory of the sort by tile.
+  struct TileSort {
+    TileSort(Arena& scratch, const TileGrid& grid, int num_isects, KeyIdArrays result = {})
+        : sort(scratch, num_isects, kPatchesPerTile, grid.tile_bits(), result) {}
 
-    CpuSort sort;
+    CpuRadixSort sort;
   };
 
   template <class Footprints>
-  int64_t survey(const Device& device, const Footprints& footprints) const {
+  int64_t count_intersections(const Device& device, const Footprints& footprints) const {
     std::atomic<int64_t> total = 0;
-    uint32_t* keys = by_depth_.input().keys;
-    parallel_ranges(device.threads, grid_.items(), kGrain, [&](int begin, int end) {
-      int64_t pairs = 0;
-      for (int item = begin; item < end; ++item) {
-        keys[item] = survey_item(grid_, footprints(item), boxes_[item]);
-        if (keys[item] != kDropped) pairs += boxes_[item].tiles();
+    uint32_t* keys = depth_sort_.input().keys;
+    parallel_ranges(device.threads, grid_.primitives(), kGrain, [&](int begin, int end) {
+      int64_t num_isects = 0;
+      for (int primitive = begin; primitive < end; ++primitive) {
+        keys[primitive] = depth_key_and_tiles(grid_, footprints(primitive), boxes_[primitive]);
+        if (keys[primitive] != kDroppedKey) num_isects += boxes_[primitive].tiles();
       }
-      total += pairs;
+      total += num_isects;
     });
-    *kept_ = by_depth_.run(device.threads, true);
+    *num_visible_ = depth_sort_.run(device.threads, true);
     return total;
   }
 
   template <class Footprints>
-  void list(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
-    const CpuSort sort = ByTile(scratch, grid_, lists.capacity, lists.pairs).sort;
-    uint32_t* firsts = nearest_.keys;  // the depths have served
-    parallel_ranges(device.threads, *kept_, kGrain, [&](int begin, int end) {
-      for (int k = begin; k < end; ++k) firsts[k] = boxes_[nearest_.items[k]].tiles();
+  void bin(const Device& device, const Footprints& footprints, Arena scratch, const TileLists& lists) const {
+    const CpuRadixSort sort = TileSort(scratch, grid_, lists.capacity, lists.isects).sort;
+    uint32_t* offsets = depth_order_.keys;  // the depth keys are dead after the sort
+    parallel_ranges(device.threads, *num_visible_, kGrain, [&](int begin, int end) {
+      for (int k = begin; k < end; ++k) offsets[k] = boxes_[depth_order_.ids[k]].tiles();
     });
-    std::exclusive_scan(firsts, firsts + *kept_, firsts, 0u);
-    parallel_ranges(device.threads, *kept_, kGrain, [&](int begin, int end) {
+    std::exclusive_scan(offsets, offsets + *num_visible_, offsets, 0u);
+    parallel_ranges(device.threads, *num_visible_, kGrain, [&](int begin, int end) {
       for (int k = begin; k < end; ++k) {
-        const int soon = nearest_.items[lesser(k + kPrefetch, end - 1)];
-        footprints.prefetch(soon), __builtin_prefetch(boxes_ + soon);
-        write_pairs(footprints(nearest_.items[k]), nearest_.items[k], sort.input(), firsts[k]);
+        const int ahead = depth_order_.ids[vmin(k + kPrefetch, end - 1)];
+        footprints.prefetch(ahead), __builtin_prefetch(boxes_ + ahead);
+        write_isects(footprints(depth_order_.ids[k]), depth_order_.ids[k], sort.input(), offsets[k]);
       }
     });
-    const int pairs = sort.run(device.threads, false);
+    const int num_isects = sort.run(device.threads, false);
     parallel_ranges(device.threads, grid_.tiles() + 1, kGrain / 16, [&](int begin, int end) {
       for (int tile = begin; tile < end; ++tile) {
-        lists.starts[tile] = first_above(lists.pairs.keys, pairs, uint32_t(tile) << kPatches);
+        lists.starts[tile] = upper_bound(lists.isects.keys, num_isects, uint32_t(tile) << kPatchesPerTile);
       }
     });
   }
 
   template <class Footprints>
-  void list_within(const Device& device, const Footprints& footprints, Arena scratch, TileLists lists,
-                   const Demand& demand) const {
-    const int64_t pairs = survey(device, footprints);
-    demand.note(pairs, lists.capacity);
-    if (pairs > lists.capacity) return void(std::fill_n(lists.starts, grid_.tiles() + 1, 0));
-    lists.capacity = int(pairs);
-    list(device, footprints, scratch, lists);
+  void bin_with_capacity(const Device& device, const Footprints& footprints, Arena scratch, TileLists lists,
+                         const OverflowStatus& overflow) const {
+    const int64_t num_isects = count_intersections(device, footprints);
+    overflow.update(num_isects, lists.capacity);
+    if (num_isects > lists.capacity) return void(std::fill_n(lists.starts, grid_.tiles() + 1, 0));
+    lists.capacity = int(num_isects);
+    bin(device, footprints, scratch, lists);
   }
 
  private:
   static constexpr int kGrain = 4096, kPrefetch = 12;
 
   template <class Footprint>
-  void write_pairs(const Footprint& footprint, int item, KeyedItems pairs, int place) const {
-    const TileBox box = boxes_[item];
+  void write_isects(const Footprint& footprint, int primitive, KeyIdArrays isects, int list_index) const {
+    const TileBox box = boxes_[primitive];
     for (int row = box.top; row <= box.bottom; ++row) {
-      const TileRow tiles(grid_, footprint, item / grid_.count, row);
-      for (int column = box.left; column <= box.right; ++column, ++place) {
-        pairs.keys[place] = tiles.key(column), pairs.items[place] = item;
+      const TileRow tiles(grid_, footprint, primitive / grid_.count, row);
+      for (int column = box.left; column <= box.right; ++column, ++list_index) {
+        isects.keys[list_index] = tiles.key(column), isects.ids[list_index] = primitive;
       }
     }
   }
 
   TileGrid grid_;
   TileBox* boxes_;
-  int* kept_;
-  KeyedItems nearest_;
-  CpuSort by_depth_;
+  int* num_visible_;
+  KeyIdArrays depth_order_;
+  CpuRadixSort depth_sort_;
 };
 
 }  // namespace rk

@@ -1,4 +1,4 @@
-// Small vectors and rotations, on any number type of real.h.
+// Small vectors, matrices and quaternions, on any number type of real.h.
 #pragma once
 
 #include "core/real.h"
@@ -23,12 +23,12 @@ struct Vec3 {
 
 using Float3 = Vec3<float>;
 
-RK_HD Float3 read3(const float* from) { return {from[0], from[1], from[2]}; }
-RK_HD void write3(float* to, const Float3& value) { to[0] = value.x, to[1] = value.y, to[2] = value.z; }
+RK_HD Float3 load3(const float* from) { return {from[0], from[1], from[2]}; }
+RK_HD void store3(float* to, const Float3& value) { to[0] = value.x, to[1] = value.y, to[2] = value.z; }
 
 template <class T>
-RK_HD Vec3<T> uniform(const Float3& v) {
-  return {uniform<T>(v.x), uniform<T>(v.y), uniform<T>(v.z)};
+RK_HD Vec3<T> broadcast(const Float3& v) {
+  return {broadcast<T>(v.x), broadcast<T>(v.y), broadcast<T>(v.z)};
 }
 
 template <class T>
@@ -42,18 +42,18 @@ RK_HD Vec3<T> cross(const Vec3<T>& a, const Vec3<T>& b) {
 }
 
 #ifndef __CUDACC__
-// Points stored by axis, so that eight of them load as vectors.
+// 3D points as a structure of arrays, so that eight of them load as vectors.
 template <int Size>
-struct Columns {
-  alignas(sizeof(Floats)) float x[Size], y[Size], z[Size];
+struct Vec3SoA {
+  alignas(sizeof(VFloat)) float x[Size], y[Size], z[Size];
 
   Float3 get(int k) const { return {x[k], y[k], z[k]}; }
   void set(int k, const Float3& p) { x[k] = p.x, y[k] = p.y, z[k] = p.z; }
-  Vec3<Floats> lanes(int first = 0) const { return {load(x + first), load(y + first), load(z + first)}; }
+  Vec3<VFloat> lanes(int first = 0) const { return {load(x + first), load(y + first), load(z + first)}; }
 };
 #endif
 
-// Matrices, by rows.
+// Matrices are row-major: x, y and z are the rows.
 template <class T>
 struct Mat23 {
   Vec3<T> x, y;
@@ -63,8 +63,8 @@ template <class T>
 struct Mat33 {
   Vec3<T> x, y, z;
 
-  RK_HD Vec3<T> times(const Vec3<T>& v) const { return {dot(x, v), dot(y, v), dot(z, v)}; }
-  RK_HD Vec3<T> transposed_times(const Vec3<T>& v) const { return x * v.x + y * v.y + z * v.z; }
+  RK_HD Vec3<T> matvec(const Vec3<T>& v) const { return {dot(x, v), dot(y, v), dot(z, v)}; }
+  RK_HD Vec3<T> transposed_matvec(const Vec3<T>& v) const { return x * v.x + y * v.y + z * v.z; }
   // The cofactors over the determinant.
   RK_HD Mat33 inverse_transpose() const {
     const Vec3<T> first = cross(y, z);
@@ -89,9 +89,10 @@ struct Quaternion {
     return p + side * w + cross(v, side);
   }
 
-  // From the gradient of a small turn ω about the rotated axes, which makes q into q (1, ω / 2).
-  RK_HD Quaternion gradient(const Vec3<T>& grad_turn) const {
-    const Vec3<T> scaled = grad_turn * twice_inverse_square();
+  // The quaternion's gradient, from that of a small rotation vector ω in the rotated axes, which makes q into
+  // q (1, ω / 2).
+  RK_HD Quaternion rotvec_vjp(const Vec3<T>& grad_rotvec) const {
+    const Vec3<T> scaled = grad_rotvec * twice_inverse_square();
     return {-dot(v, scaled), scaled * w + cross(v, scaled)};
   }
 

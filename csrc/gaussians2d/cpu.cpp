@@ -20,25 +20,25 @@ void prefetch(const Inputs& in, int64_t n, const float* means, const float* shap
 }
 
 struct Index {
-  Grid grid;
-  CpuBuckets buckets;
+  LooseGrid grid;
+  CpuCountingSort buckets;
   int* keys;
   Footprint* footprints;  // in sorted order
 
   Index(Arena& arena, const Inputs& in)
-      : grid(in.width, in.height, in.pictures, kCellShift),
+      : grid(in.width, in.height, in.images, kCellShift),
         buckets(arena, grid.keys()),
-        keys(arena.take<int>(in.items())),
-        footprints(arena.take<Footprint>(in.items())) {}
+        keys(arena.allocate<int>(in.primitives())),
+        footprints(arena.allocate<Footprint>(in.primitives())) {}
 
   void build(int threads, const Inputs& in, int* order) {
-    parallel_ranges(threads, in.items(), kPrepareGrain, [&](int begin, int end) {
+    parallel_ranges(threads, in.primitives(), kPrepareGrain, [&](int begin, int end) {
       for (int n = begin; n < end; ++n) keys[n] = grid.key(n / in.count, in.drawn_footprint(n).box);
     });
-    buckets.sort(keys, in.items(), order);
-    parallel_ranges(threads, in.items(), kPrepareGrain, [&](int begin, int end) {
+    buckets.sort(keys, in.primitives(), order);
+    parallel_ranges(threads, in.primitives(), kPrepareGrain, [&](int begin, int end) {
       for (int k = begin; k < end; ++k) {
-        const int64_t soon = order[lesser(k + 2 * kPrefetch, end - 1)];
+        const int64_t soon = order[vmin(k + 2 * kPrefetch, end - 1)];
         __builtin_prefetch(in.means + 2 * soon), __builtin_prefetch(in.shapes + 3 * soon);
         footprints[k] = in.footprint(order[k]);
       }
@@ -47,20 +47,20 @@ struct Index {
 };
 
 template <int C>
-void draw_tile(const Inputs& in, const Index& index, const int* order, int picture, Box tile,
+void draw_tile(const Inputs& in, const Index& index, const int* order, int image, PixelBox tile,
                int first_channel, float* out) {
   TileBuffer<C> buffer;
   const Planes<C> planes = buffer.planes().from(-tile.left, -tile.top);
-  for_each_near(index.grid, index.buckets.starts, picture, tile, [&](int k) {
-    __builtin_prefetch(in.color(order[lesser(k + kPrefetch, in.items() - 1)]) + first_channel);
+  for_each_near(index.grid, index.buckets.starts, image, tile, [&](int k) {
+    __builtin_prefetch(in.color(order[vmin(k + kPrefetch, in.primitives() - 1)]) + first_channel);
     const auto& [box, ellipse] = index.footprints[k];
-    const Box shared = box.within(tile);
+    const PixelBox shared = box.clipped_to(tile);
     if (shared.empty()) return;
-    splat<C>(ellipse, in.color(order[k]) + first_channel, in.cutoff, shared.moved(-box.left, -box.top),
+    splat<C>(ellipse, in.color(order[k]) + first_channel, in.cutoff, shared.translated(-box.left, -box.top),
              planes.from(box.left, box.top));
   });
   for (int y = tile.top; y <= tile.bottom; ++y) {
-    float* row = out + (picture * in.pixels() + int64_t(y) * in.width) * in.channels + first_channel;
+    float* row = out + (image * in.pixels() + int64_t(y) * in.width) * in.channels + first_channel;
     for (int x = tile.left; x <= tile.right; ++x) {
       for (int k = 0; k < C; ++k) row[int64_t(x) * in.channels + k] = *planes.at(x, y, k);
     }
@@ -80,7 +80,7 @@ void differentiate(const Inputs& in, int n, Planes<C> gradients, int first_chann
   const auto [box, ellipse] = in.drawn_footprint(n);
   float sums[kSums<C>] = {};
   if (!box.empty()) {
-    const Box local = box.moved(-box.left, -box.top);
+    const PixelBox local = box.translated(-box.left, -box.top);
     const Planes<C> planes = gradients.from(box.left, n / in.count * in.height + box.top);
     gather<C, true>(ellipse, in.color(n) + first_channel, in.cutoff, local, planes, sums);
     if (!all_finite<C>(sums)) {
@@ -95,46 +95,46 @@ void differentiate(const Inputs& in, int n, Planes<C> gradients, int first_chann
 
 template <>
 size_t Kernels<Cpu>::forward_bytes(const Inputs& in) const {
-  return bytes_of<Index>(in);
+  return arena_bytes<Index>(in);
 }
 
 template <>
-void Kernels<Cpu>::forward(const Inputs& in, void* scratch, float* picture, int* order) const {
+void Kernels<Cpu>::forward(const Inputs& in, void* scratch, float* image, int* order) const {
   Arena arena(scratch);
   Index index(arena, in);
   index.build(device.threads, in, order);
-  std::fill_n(order + in.items(), kOrderExtras, 0);
+  std::fill_n(order + in.primitives(), kOrderExtras, 0);
   const Tiling tiles = {in.width, in.height, kTileWidth, kTileHeight};
   for_each_channel_group(in.channels, [&](auto channels, int first) {
-    parallel_for(device.threads, in.pictures * tiles.count(), [&](int task) {
-      const Box tile = tiles.tile(task % tiles.count());
-      draw_tile<channels.value>(in, index, order, task / tiles.count(), tile, first, picture);
+    parallel_for(device.threads, in.images * tiles.count(), [&](int task) {
+      const PixelBox tile = tiles.tile(task % tiles.count());
+      draw_tile<channels.value>(in, index, order, task / tiles.count(), tile, first, image);
     });
   });
 }
 
 template <>
 size_t Kernels<Cpu>::backward_bytes(const Inputs& in) const {
-  const size_t rows = size_t(in.pictures) * in.height * lesser(in.channels, kChannelGroup);
+  const size_t rows = size_t(in.images) * in.height * vmin(in.channels, kChannelGroup);
   return rows * Planes<1>::stride_for(in.width) * sizeof(float);
 }
 
 template <>
-void Kernels<Cpu>::backward(const Inputs& in, void* scratch, const float* grad_picture, const int* order,
+void Kernels<Cpu>::backward(const Inputs& in, void* scratch, const float* grad_image, const int* order,
                             const Gradients& out) const {
-  constexpr int kRowGrain = 16, kLeastTasks = 256, kLargestGrain = 256;
-  const int grain = clamp(in.items() / kLeastTasks, 1, kLargestGrain);
+  constexpr int kRowGrain = 16, kMinTasks = 256, kLargestGrain = 256;
+  const int grain = clamp(in.primitives() / kMinTasks, 1, kLargestGrain);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
     const Planes<C> planes = {static_cast<float*>(scratch), Planes<C>::stride_for(in.width)};
-    parallel_ranges(device.threads, in.pictures * in.height, kRowGrain, [&](int begin, int end) {
+    parallel_ranges(device.threads, in.images * in.height, kRowGrain, [&](int begin, int end) {
       for (int y = begin; y < end; ++y) {
-        split_row(in, grad_picture + int64_t(y) * in.width * in.channels + first, planes.from(0, y));
+        split_row(in, grad_image + int64_t(y) * in.width * in.channels + first, planes.from(0, y));
       }
     });
-    parallel_ranges(device.threads, in.items(), grain, [&](int begin, int end) {
+    parallel_ranges(device.threads, in.primitives(), grain, [&](int begin, int end) {
       for (int k = begin; k < end; ++k) {
-        const int soon = order[lesser(k + kPrefetch, end - 1)];
+        const int soon = order[vmin(k + kPrefetch, end - 1)];
         prefetch(in, soon, in.means, in.shapes, in.colors + first);
         prefetch(in, soon, out.means, out.shapes, out.colors + first);
         differentiate(in, order[k], planes, first, out);

@@ -41,7 +41,7 @@ class Fitter {
 
 // A fitter takes its workspace, for up to `capacity` Gaussians, from the arena, and touches none of it before
 // load().
-template <class On>
+template <class Backend>
 struct FitKernels {
   Device device;
 

@@ -11,7 +11,7 @@ using namespace cpu;
 
 namespace {
 
-constexpr int kLargestBatch = 128, kLeastBatches = 128;
+constexpr int kLargestBatch = 128, kMinBatches = 128;
 
 template <int C>
 class CpuFitter final : public Fitter {
@@ -21,10 +21,10 @@ class CpuFitter final : public Fitter {
         settings_(settings),
         grid_(target.width, target.height, 1, kCellShift),
         buckets_(arena, grid_.keys()),
-        keys_(arena.take<int>(capacity)),
-        order_(arena.take<int>(capacity)),
-        boxes_(arena.take<Box>(capacity)),
-        gradient_{arena.take<float>(gradient_size()), Planes<C>::stride_for(target.width)} {}
+        keys_(arena.allocate<int>(capacity)),
+        order_(arena.allocate<int>(capacity)),
+        boxes_(arena.allocate<PixelBox>(capacity)),
+        gradient_{arena.allocate<float>(gradient_size()), Planes<C>::stride_for(target.width)} {}
 
   void load(const Device& device, const FitState& state) override {
     state_ = state;
@@ -64,12 +64,12 @@ class CpuFitter final : public Fitter {
 
   template <class Body>
   void for_each_batch(const Device& device, const Body& body) {
-    parallel_ranges(device.threads, state_.count, clamp(state_.count / kLeastBatches, 1, kLargestBatch),
-                    body);
+    parallel_ranges(device.threads, state_.count, clamp(state_.count / kMinBatches, 1, kLargestBatch), body);
   }
 
   void file(int i) {
-    boxes_[i] = bounds(gaussian(i).ellipse, settings_.cutoff, Box::of_size(target_.width, target_.height));
+    boxes_[i] =
+        bounds(gaussian(i).ellipse, settings_.cutoff, PixelBox::from_size(target_.width, target_.height));
     keys_[i] = grid_.key(0, boxes_[i]);
   }
 
@@ -105,13 +105,13 @@ class CpuFitter final : public Fitter {
   void draw(const Device& device, const float* weights, const RowOf& row_of) {
     const Tiling tiles = {target_.width, target_.height, kTileWidth, kTileHeight};
     parallel_for(device.threads, tiles.count(), [&](int task) {
-      const Box tile = tiles.tile(task);
+      const PixelBox tile = tiles.tile(task);
       TileBuffer<C> buffer;
       const Planes<C> planes = buffer.planes().from(-tile.left, -tile.top);
       for_each_near(grid_, buckets_.starts, 0, tile, [&](int k) {
-        const int i = order_[k], soon = order_[lesser(k + kPrefetch, state_.count - 1)];
+        const int i = order_[k], soon = order_[vmin(k + kPrefetch, state_.count - 1)];
         __builtin_prefetch(boxes_ + soon), __builtin_prefetch(&gaussian(soon));
-        const Box shared = boxes_[i].within(tile);
+        const PixelBox shared = boxes_[i].clipped_to(tile);
         if (!shared.empty())
           splat<C>(gaussian(i).ellipse, gaussian(i).color, settings_.cutoff, shared, planes);
       });
@@ -130,10 +130,10 @@ class CpuFitter final : public Fitter {
   FitTarget target_;
   FitSettings settings_;
   FitState state_ = {};
-  Grid grid_;
-  CpuBuckets buckets_;
+  LooseGrid grid_;
+  CpuCountingSort buckets_;
   int *keys_, *order_;
-  Box* boxes_;
+  PixelBox* boxes_;
   Planes<C> gradient_;  // of the loss, by pixel
 };
 

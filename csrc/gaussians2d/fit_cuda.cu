@@ -25,10 +25,10 @@ constexpr int kResetPerThread = 8;
 
 // The largest Gaussian sets how long a step takes, so where it can be very large the blocks are too.
 int block_size(const FitTarget& target, const FitSettings& s) {
-  constexpr int kSmallestBlock = 128, kMostPixelsPerThread = 96;
-  const float reach = s.cutoff * s.max_sigma, area = lesser(kPi * reach * reach, float(target.pixels()));
+  constexpr int kSmallestBlock = 128, kMaxPixelsPerThread = 96;
+  const float reach = s.cutoff * s.max_sigma, area = vmin(kPi * reach * reach, float(target.pixels()));
   int threads = kSmallestBlock;
-  while (threads < kLargestBlock && area > float(threads * kMostPixelsPerThread)) threads *= 2;
+  while (threads < kMaxBlockSize && area > float(threads * kMaxPixelsPerThread)) threads *= 2;
   return threads;
 }
 
@@ -44,7 +44,7 @@ struct Step {
   const Pixel* now;    // null to draw the Gaussians without moving them
   Pixel *next, *spare;
   float gain;
-  int team_blocks;  // the blocks after these reset the spare
+  int group_blocks;  // the blocks after these reset the spare
 };
 
 template <class Format>
@@ -67,32 +67,33 @@ __global__ void unpack_residual(const typename Format::Pixel* residual, int64_t 
 
 // Without `measure` it keeps the classes that a checkpoint held, within the range that the sort takes.
 template <int C>
-__global__ void __launch_bounds__(kBlock) classify(FitState state, int capacity, float cutoff, bool measure,
-                                                   uint32_t* keys, Digits digits, SortLedger* ledger) {
-  __shared__ DigitCounter counter;
-  counter.clear();
+__global__ void __launch_bounds__(kBlockSize)
+    classify(FitState state, int capacity, float cutoff, bool measure, uint32_t* keys, RadixDigits digits,
+             LookbackState* lookback) {
+  __shared__ DigitHistogram histogram;
+  histogram.clear();
   const int64_t i = thread_index();
-  if (i == 0) ledger->unused = capacity - state.count;
+  if (i == 0) lookback->num_unused = capacity - state.count;
   if (i < state.count) {
     const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
     const float area = kPi * cutoff * cutoff / (e.a * e.c);
     const int size_class =
         measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
-    counter.add(digits, keys[i] = state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1));
+    histogram.add(digits, keys[i] = state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1));
   }
-  counter.hand_in(ledger);
+  histogram.flush(lookback);
 }
 
 // A thread for each class adds up the sort's counts of those before it.
-__global__ void find_class_starts(const SortLedger* ledger, int* starts) {
+__global__ void find_class_starts(const LookbackState* lookback, int* starts) {
   int start = 0;
-  for (int k = 0; k < threadIdx.x; ++k) start += ledger->counts[0][k];
+  for (int k = 0; k < threadIdx.x; ++k) start += lookback->counts[0][k];
   starts[threadIdx.x] = start;
 }
 
 // The whole rows that the ellipse crosses; the walk finds each one's span.
 template <class Format>
-__device__ Box rows_of(const Ellipse& e, const Step<Format>& step) {
+__device__ PixelBox rows_of(const Ellipse& e, const Step<Format>& step) {
   const Span rows = span_around(e.y, step.settings.cutoff / e.c, {0, step.target.height - 1});
   return {0, rows.first, step.target.width - 1, rows.last};
 }
@@ -104,26 +105,28 @@ struct Weighted {
 };
 
 // Lane k of the team keeps the moments of parameter k (and of k + 8).
-template <class Format, class Team>
-__device__ void descend(Team team, const Step<Format>& step, int i, bool active, Gaussian<Format::C>& g) {
-  constexpr int C = Format::C, P = kParameters<C>, kRounds = kSums<C> / kOctet;
+template <class Format, class ThreadGroup>
+__device__ void descend(ThreadGroup group, const Step<Format>& step, int i, bool active,
+                        Gaussian<Format::C>& g) {
+  constexpr int C = Format::C, P = kParameters<C>, kRounds = kSums<C> / kSubwarpSize;
   const FitSettings& s = step.settings;
-  const int lane = threadIdx.x % kOctet, width = step.target.width;
+  const int lane = threadIdx.x % kSubwarpSize, width = step.target.width;
   float* means = step.state.moments + int64_t(i) * P + lane;
   float* squares = means + int64_t(step.state.count) * P;
   float mean[kRounds] = {}, square[kRounds] = {};
   for (int k = 0; k < kRounds; ++k) {
-    if (active && k * kOctet + lane < P) mean[k] = means[k * kOctet], square[k] = squares[k * kOctet];
+    if (active && k * kSubwarpSize + lane < P)
+      mean[k] = means[k * kSubwarpSize], square[k] = squares[k * kSubwarpSize];
   }
 
   float sums[kSums<C>] = {};
-  const Box box = active ? rows_of(g.ellipse, step) : Box::none();
+  const PixelBox box = active ? rows_of(g.ellipse, step) : PixelBox::none();
   const auto gather_with = [&](auto weight_at) {
     const auto read = [&](int x, int y, int ahead) {
       const int pixel = y * width + x;
       return Weighted<Format>{(step.now + pixel)[ahead], weight_at(pixel + ahead)};
     };
-    gather(team, g.ellipse, s.cutoff, box, read,
+    gather(group, g.ellipse, s.cutoff, box, read,
            [&](const Weighted<Format>& sample, float u, float v, float q) {
              float residual[C];
              Format::unpack(sample.pixel, residual);
@@ -139,52 +142,52 @@ __device__ void descend(Team team, const Step<Format>& step, int i, bool active,
 
 #pragma unroll
   for (int k = 0; k < kRounds; ++k) {
-    const float gradient = team.total(sums + k * kOctet) / Format::kOne;
-    team.share(adam(gradient, mean[k], square[k], s.beta1, s.beta2), sums + k * kOctet);
-    if (active && team.rank() < kOctet && k * kOctet + lane < P) {
-      means[k * kOctet] = mean[k], squares[k * kOctet] = square[k];
+    const float gradient = group.reduce_scatter(sums + k * kSubwarpSize) / Format::kOne;
+    group.all_gather(adam(gradient, mean[k], square[k], s.beta1, s.beta2), sums + k * kSubwarpSize);
+    if (active && group.rank() < kSubwarpSize && k * kSubwarpSize + lane < P) {
+      means[k * kSubwarpSize] = mean[k], squares[k * kSubwarpSize] = square[k];
     }
   }
   apply_step(g, sums, step.gain, step.state.count, s);
 }
 
-template <class Format, class Team>
-__device__ void splat(Team team, const Step<Format>& step, const Gaussian<Format::C>& g) {
+template <class Format, class ThreadGroup>
+__device__ void splat(ThreadGroup group, const Step<Format>& step, const Gaussian<Format::C>& g) {
   float color[Format::C];
   for (int k = 0; k < Format::C; ++k) color[k] = g.color[k] * Format::kOne;
   const float cutoff = step.settings.cutoff;
-  const Box box = rows_of(g.ellipse, step);
-  scatter(team, g.ellipse, cutoff, box, [&](int x, int y, float q) {
+  const PixelBox box = rows_of(g.ellipse, step);
+  scatter(group, g.ellipse, cutoff, box, [&](int x, int y, float q) {
     Format::add(step.next + (y * step.target.width + x), Format::pack(falloff(q), color));
   });
 }
 
 template <class Format>
 __device__ void reset_spare(const Step<Format>& step) {
-  const int64_t first = int64_t(blockIdx.x - step.team_blocks) * blockDim.x * kResetPerThread + threadIdx.x;
+  const int64_t first = int64_t(blockIdx.x - step.group_blocks) * blockDim.x * kResetPerThread + threadIdx.x;
   typename Format::Pixel pixels[kResetPerThread];
   for (int k = 0; k < kResetPerThread; ++k)
-    pixels[k] = step.blank[lesser(first + k * blockDim.x, step.target.pixels() - 1)];
+    pixels[k] = step.blank[vmin(first + k * blockDim.x, step.target.pixels() - 1)];
   for (int k = 0; k < kResetPerThread; ++k) {
     if (first + k * blockDim.x < step.target.pixels()) step.spare[first + k * blockDim.x] = pixels[k];
   }
 }
 
 template <class Format>
-__global__ void __launch_bounds__(kLargestBlock) take_step(const __grid_constant__ Step<Format> step) {
-  if (blockIdx.x >= step.team_blocks) return reset_spare(step);
+__global__ void __launch_bounds__(kMaxBlockSize) take_step(const __grid_constant__ Step<Format> step) {
+  if (blockIdx.x >= step.group_blocks) return reset_spare(step);
   auto* gaussians = reinterpret_cast<Gaussian<Format::C>*>(step.state.gaussians);
   const int large_end = step.class_starts[kFirstWarpClass], middle_end = step.class_starts[kFirstSmallClass];
-  for_each_team(step.team_blocks, large_end, middle_end, step.state.count, [&](auto team, int k) {
+  for_each_thread_group(step.group_blocks, large_end, middle_end, step.state.count, [&](auto group, int k) {
     const bool active = k >= 0;
     const int i = active ? step.order[k] : 0;
     Gaussian<Format::C> g = {{0.f, 0.f, 1.f, 0.f, 1.f}};
     if (active) g = gaussians[i];
     if (step.now) {
-      descend(team, step, i, active, g);
-      if (active && team.rank() == 0) gaussians[i] = g;
+      descend(group, step, i, active, g);
+      if (active && group.rank() == 0) gaussians[i] = g;
     }
-    if (active) splat(team, step, g);
+    if (active) splat(group, step, g);
   });
 }
 
@@ -195,11 +198,11 @@ class CudaFitter final : public Fitter {
       : target_(target),
         settings_(settings),
         capacity_(capacity),
-        by_size_(KeyedItems::take(arena, capacity)),
+        by_size_(KeyIdArrays::allocate(arena, capacity)),
         sort_(arena, capacity, 0, std::bit_width(unsigned(kSizeClasses)), by_size_),
-        class_starts_(arena.take<int>(kSizeClasses)),
-        blank_(arena.take<Pixel>(target.pixels())) {
-    for (Pixel*& residual : residuals_) residual = arena.take<Pixel>(target.pixels());
+        class_starts_(arena.allocate<int>(kSizeClasses)),
+        blank_(arena.allocate<Pixel>(target.pixels())) {
+    for (Pixel*& residual : residuals_) residual = arena.allocate<Pixel>(target.pixels());
   }
 
   void load(const Device& device, const FitState& state) override {
@@ -228,18 +231,19 @@ class CudaFitter final : public Fitter {
   void sort_by_size(const Stream& stream) {
     const bool measure = state_.step % kStepsPerSort == 0;
     sort_.clear(stream);
-    stream.launch(classify<Format::C>, greater(state_.count, 1), state_, capacity_, settings_.cutoff, measure,
-                  sort_.input().keys, sort_.digits, sort_.ledger);
+    stream.launch(classify<Format::C>, vmax(state_.count, 1), state_, capacity_, settings_.cutoff, measure,
+                  sort_.input().keys, sort_.digits, sort_.lookback);
     sort_.run(stream, true);
-    stream.launch_blocks(find_class_starts, 1, kSizeClasses, sort_.ledger, class_starts_);
+    stream.launch_blocks(find_class_starts, 1, kSizeClasses, sort_.lookback, class_starts_);
   }
 
   void launch_step(const Stream& stream, const Pixel* now, float gain) {
-    const int threads = block_size(target_, settings_), team_blocks = blocks_for_teams(state_.count, threads);
-    const Step<Format> step = {target_, settings_,     state_,        by_size_.items, class_starts_, blank_,
-                               now,     residuals_[1], residuals_[2], gain,           team_blocks};
+    const int threads = block_size(target_, settings_),
+              group_blocks = blocks_for_groups(state_.count, threads);
+    const Step<Format> step = {target_, settings_,     state_,        by_size_.ids, class_starts_, blank_,
+                               now,     residuals_[1], residuals_[2], gain,         group_blocks};
     stream.launch_blocks(take_step<Format>,
-                         team_blocks + ceil_div(target_.pixels(), threads * kResetPerThread), threads, step);
+                         group_blocks + ceil_div(target_.pixels(), threads * kResetPerThread), threads, step);
     std::rotate(residuals_, residuals_ + 1, residuals_ + 3);
   }
 
@@ -247,8 +251,8 @@ class CudaFitter final : public Fitter {
   FitSettings settings_;
   FitState state_ = {};
   int capacity_;
-  KeyedItems by_size_;
-  CudaSort sort_;
+  KeyIdArrays by_size_;
+  CudaRadixSort sort_;
   int* class_starts_;
   Pixel* blank_;
   Pixel* residuals_[3];  // this step's, the next one's (blank until then), and the spare

@@ -62,8 +62,8 @@ RK_HD void clamp_axes(Ellipse& e, const FitSettings& s) {
   // The smaller eigenvalue is determinant / (mid + gap); mid - gap would cancel for a needle.
   if (mid + gap <= most && determinant >= least * (mid + gap)) return;
   const float high = clamp(mid + gap, least, most), low = clamp(determinant / (mid + gap), least, most);
-  const float squeeze = lesser(0.5f * (high - low) / gap, 1.f);
-  e.a = std::sqrt(greater(0.5f * (high + low) + (xx - mid) * squeeze, low));
+  const float squeeze = vmin(0.5f * (high - low) / gap, 1.f);
+  e.a = std::sqrt(vmax(0.5f * (high + low) + (xx - mid) * squeeze, low));
   e.b = xy * squeeze / e.a;
   e.c = std::sqrt(high * low) / e.a;
 }
@@ -79,7 +79,7 @@ RK_HD float shrink(float x) { return 1.f - x + 0.5f * x * x; }
 template <int C>
 RK_HD void apply_step(Gaussian<C>& g, const float* direction, float gain, int count, const FitSettings& s) {
   Ellipse& e = g.ellipse;
-  gain *= std::sqrt(lesser(s.bold_area / float(count) * e.a * e.c, 1.f));
+  gain *= std::sqrt(vmin(s.bold_area / float(count) * e.a * e.c, 1.f));
   const float shift = gain * s.shift_rate, reshape = gain * s.shape_rate;
   const float dy = shift * direction[kV] / e.c, shrink_u = shrink(reshape * direction[kUU]);
   e.x += (shift * direction[kU] - e.b * dy) / e.a;
@@ -90,7 +90,7 @@ RK_HD void apply_step(Gaussian<C>& g, const float* direction, float gain, int co
   clamp_axes(e, s);
 
   float brightest = 0.f;
-  for (int k = 0; k < C; ++k) brightest = greater(std::fabs(g.color[k]), brightest);
+  for (int k = 0; k < C; ++k) brightest = vmax(std::fabs(g.color[k]), brightest);
   const float scale = gain * clamp(kScalePerColor * brightest, s.least_color_scale, 1.f);
   const float* tone = direction + kColor;
   if constexpr (C >= 3) {

@@ -54,7 +54,8 @@ struct FixedPoint {
   // A small product is rounded with no conversion.
   __device__ static Word rounded_product(float a, float b) {
     constexpr Word kRounderBits = 0x4B400000;
-    if constexpr (kBits < kMantissaBits) return Word(__float_as_uint(fmaf(a, b, kRounder))) - kRounderBits;
+    if constexpr (kBits < kMantissaBits)
+      return Word(__float_as_uint(fmaf(a, b, kRoundingMagic))) - kRounderBits;
     return Word(int64_t(__float2int_rn(a * b)));
   }
 };

@@ -30,7 +30,7 @@ struct StorageKeys {
   int* keys;
 };
 
-template <class On>
+template <class Backend>
 struct BirthKernels {
   Device device;
 

@@ -12,13 +12,13 @@ RK_HD float jitter(int k, int axis) {
   return float(int(unsigned(k) * step)) * (0.4f / 4294967296.f);
 }
 
-template <class On>
-void BirthKernels<On>::run(const Births& b) const {
-  RunnerOn<On>(device).each(b.count, [b] RK_LAMBDA(int k) {
+template <class Backend>
+void BirthKernels<Backend>::run(const Births& b) const {
+  RunnerFor<Backend>(device).for_each(b.count, [b] RK_LAMBDA(int k) {
     const BirthSettings& s = b.settings;
     const float sigma = clamp(s.overlap / std::sqrt(b.crowding[k]), s.min_sigma, s.max_sigma);
     const float cover = 2.f * kPi * sigma * sigma * b.crowding[k];  // the summed weight of such a crowd
-    const float share = s.gain / greater(cover * std::fabs(s.gain), 1.f);
+    const float share = s.gain / vmax(cover * std::fabs(s.gain), 1.f);
     const int pixel = b.picked[k];
     const float x = float(pixel % b.width) + jitter(k, 0), y = float(pixel / b.width) + jitter(k, 1);
     float* row = b.gaussians + int64_t(k) * (kColor + b.channels);
@@ -31,9 +31,9 @@ void BirthKernels<On>::run(const Births& b) const {
 // `value` as a whole number of so many bits.
 RK_HD int key_field(float value, int bits) { return int(clamp(value, 0.f, float((1 << bits) - 1))); }
 
-template <class On>
-void BirthKernels<On>::run(const StorageKeys& s) const {
-  RunnerOn<On>(device).each(s.count, [s] RK_LAMBDA(int i) {
+template <class Backend>
+void BirthKernels<Backend>::run(const StorageKeys& s) const {
+  RunnerFor<Backend>(device).for_each(s.count, [s] RK_LAMBDA(int i) {
     constexpr float kPatchWidth = 256.f, kPatchHeight = 32.f;
     const Ellipse e = *reinterpret_cast<const Ellipse*>(s.gaussians + int64_t(i) * s.columns);
     const int patch = key_field(e.y / kPatchHeight, 15) << 8 | key_field(e.x / kPatchWidth, 8);

@@ -19,7 +19,7 @@ constexpr float kFalloffExponent = -0.72134752f;
 constexpr float kWidestCutoff = 13.f;
 
 // The pixels of `limits` in the rectangle around the ellipse q = reach².
-RK_HD Box bounds(const Ellipse& e, float reach, const Box& limits) {
+RK_HD PixelBox bounds(const Ellipse& e, float reach, const PixelBox& limits) {
   const float half_height = reach / e.c, half_width = half_height * std::sqrt(e.b * e.b + e.c * e.c) / e.a;
   const Span columns = span_around(e.x, half_width, {limits.left, limits.right});
   const Span rows = span_around(e.y, half_height, {limits.top, limits.bottom});
@@ -91,7 +91,7 @@ struct Turn {
 };
 
 RK_HD Turn turn_of(const Cholesky& l) {
-  const float larger = greater(std::fabs(l.l21), std::fabs(l.l22));  // keeps the squares in range
+  const float larger = vmax(std::fabs(l.l21), std::fabs(l.l22));  // keeps the squares in range
   const float across = l.l21 / larger, along = l.l22 / larger;
   const float length = std::sqrt(across * across + along * along);
   return {larger * length, across / length, along / length, (l.l11 < 0) == (l.l22 < 0) ? 1.f : -1.f};

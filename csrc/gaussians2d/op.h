@@ -7,9 +7,9 @@
 namespace rk::gaussians2d {
 
 // The pixels that a Gaussian may touch. The ellipse's centre is measured from the box's top-left pixel, so it
-// keeps its precision far from the picture's origin.
+// keeps its precision far from the image's origin.
 struct Footprint {
-  Box box;
+  PixelBox box;
   Ellipse ellipse;
 };
 
@@ -22,15 +22,15 @@ struct Gradients {
 constexpr int kKeptOnCpu = 1, kKeptOnCuda = 10, kOrderExtras = 2;
 
 struct Inputs {
-  const float* means;   // (pictures, count, 2)
-  const float* shapes;  // (pictures, count, 3)
-  const float* colors;  // (pictures, count, channels)
-  int pictures, count, channels, width, height;
+  const float* means;   // (images, count, 2)
+  const float* shapes;  // (images, count, 3)
+  const float* colors;  // (images, count, channels)
+  int images, count, channels, width, height;
   float cutoff;    // in sigmas
   bool sigma_rho;  // GSASR's form: corner pixels' centres at ±1. Otherwise Cholesky factors, in pixels.
   double window;   // half the side of the square outside which nothing is drawn, in the units of `means`
 
-  RK_HD int items() const { return pictures * count; }
+  RK_HD int primitives() const { return images * count; }
   RK_HD int64_t pixels() const { return int64_t(width) * height; }
   RK_HD const float* color(int n) const { return colors + int64_t(n) * channels; }
 
@@ -42,11 +42,11 @@ struct Inputs {
     Ellipse e = ellipse_of(l, turn);
     const bool drawable = is_finite(mean[0]) && is_finite(mean[1]) && is_finite(l.l11) &&
                           is_finite(turn.sigma_y) && is_finite(e.a) && is_finite(e.b) && is_finite(e.c);
-    if (!drawable) return {Box::none(), {0.f, 0.f, 1.f, 0.f, 1.f}};
+    if (!drawable) return {PixelBox::none(), {0.f, 0.f, 1.f, 0.f, 1.f}};
     const double origin = sigma_rho ? 1.0 : -0.5;
     const double x = (mean[0] + origin) * unit_x(), y = (mean[1] + origin) * unit_y();
-    const double half_width = lesser(double(cutoff) * std::fabs(l.l11), window * unit_x());
-    const double half_height = lesser(double(cutoff) * turn.sigma_y, window * unit_y());
+    const double half_width = vmin(double(cutoff) * std::fabs(l.l11), window * unit_x());
+    const double half_height = vmin(double(cutoff) * turn.sigma_y, window * unit_y());
     const Span columns = span_around(x, half_width, {0, width - 1});
     const Span rows = span_around(y, half_height, {0, height - 1});
     e.x = float(x - columns.first);
@@ -60,10 +60,10 @@ struct Inputs {
     return finite;
   }
 
-  // The footprint, or an empty box if the colour would spoil the picture.
+  // The footprint, or an empty box if the colour would spoil the image.
   RK_HD Footprint drawn_footprint(int n) const {
     Footprint drawn = footprint(n);
-    if (!has_finite_color(n)) drawn.box = Box::none();
+    if (!has_finite_color(n)) drawn.box = PixelBox::none();
     return drawn;
   }
 
@@ -100,15 +100,15 @@ struct Inputs {
   }
 };
 
-// Pictures are (pictures, height, width, channels).
-template <class On>
+// Images are (images, height, width, channels).
+template <class Backend>
 struct Kernels {
   Device device;
 
   size_t forward_bytes(const Inputs& in) const;
   size_t backward_bytes(const Inputs& in) const;
-  void forward(const Inputs& in, void* scratch, float* picture, int* kept) const;
-  void backward(const Inputs& in, void* scratch, const float* grad_picture, const int* kept,
+  void forward(const Inputs& in, void* scratch, float* image, int* kept) const;
+  void backward(const Inputs& in, void* scratch, const float* grad_image, const int* kept,
                 const Gradients& out) const;
 };
 

@@ -18,26 +18,27 @@ struct Row {
 };
 
 // Calls visit(row) for this thread's rows, with the exact span of the pixels of `box` that have q <= reach².
-template <class Team, class Visit>
-__device__ void for_each_row(Team team, const Ellipse& e, float reach, const Box& box, Visit visit) {
+template <class ThreadGroup, class Visit>
+__device__ void for_each_row(ThreadGroup group, const Ellipse& e, float reach, const PixelBox& box,
+                             Visit visit) {
   const float inverse_a = 1.f / e.a;
 #pragma unroll 1
-  for (int y = box.top + team.rank() / Team::kWide; y <= box.bottom; y += team.tall()) {
+  for (int y = box.top + group.rank() / ThreadGroup::kWidth; y <= box.bottom; y += group.height()) {
     const float dy = float(y) - e.y, v = e.c * dy, shear = e.b * dy, vv = __fmul_rn(v, v);
     const float half = __fmul_rn(sqrtf(fmaxf(fmaf(reach, reach, -vv), 0.f)), inverse_a);
-    const float centre = fmaf(-shear, inverse_a, e.x);
+    const float center = fmaf(-shear, inverse_a, e.x);
     // These conversions saturate, so any float is safe.
-    const int first = min(max(__float2int_ru(centre - half), box.left), box.right + 1);
-    visit(Row{y, first, min(__float2int_rd(centre + half), box.right), v, vv, shear});
+    const int first = min(max(__float2int_ru(center - half), box.left), box.right + 1);
+    visit(Row{y, first, min(__float2int_rd(center + half), box.right), v, vv, shear});
   }
 }
 
 // Calls write(x, y, q) for this thread's pixels.
-template <class Team, class Write>
-__device__ void scatter(Team team, const Ellipse& e, float reach, const Box& box, Write write) {
-  for_each_row(team, e, reach, box, [&](const Row& row) {
+template <class ThreadGroup, class Write>
+__device__ void scatter(ThreadGroup group, const Ellipse& e, float reach, const PixelBox& box, Write write) {
+  for_each_row(group, e, reach, box, [&](const Row& row) {
 #pragma unroll 1
-    for (int x = row.first + team.rank() % Team::kWide; x <= row.last; x += Team::kWide) {
+    for (int x = row.first + group.rank() % ThreadGroup::kWidth; x <= row.last; x += ThreadGroup::kWidth) {
       write(x, row.y, row.q(row.u(e, x)));
     }
   });
@@ -45,12 +46,13 @@ __device__ void scatter(Team team, const Ellipse& e, float reach, const Box& box
 
 // Calls add(read(x, y, ahead), u, v, q) for this thread's pixels, with several reads before the first add.
 // The pixel is at (x + ahead, y). `ahead` is a constant, so those reads share one address.
-template <class Team, class Read, class Add>
-__device__ void gather(Team team, const Ellipse& e, float reach, const Box& box, Read read, Add add) {
-  constexpr int kWide = Team::kWide, kInFlight = Team::kInFlight;
-  for_each_row(team, e, reach, box, [&](const Row& row) {
+template <class ThreadGroup, class Read, class Add>
+__device__ void gather(ThreadGroup group, const Ellipse& e, float reach, const PixelBox& box, Read read,
+                       Add add) {
+  constexpr int kWide = ThreadGroup::kWidth, kInFlight = ThreadGroup::kInFlight;
+  for_each_row(group, e, reach, box, [&](const Row& row) {
 #pragma unroll 1
-    for (int x = row.first + team.rank() % kWide; x <= row.last; x += kInFlight * kWide) {
+    for (int x = row.first + group.rank() % kWide; x <= row.last; x += kInFlight * kWide) {
       decltype(read(x, row.y, 0)) values[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {

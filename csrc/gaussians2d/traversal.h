@@ -14,7 +14,7 @@ constexpr int kCellShift = 4;
 // The Gaussians lie in memory in another order than they are visited, so each is asked for this many early.
 constexpr int kPrefetch = 8;
 
-// A picture whose rows each hold C runs of one channel. Padding follows each run, so that a vector may pass
+// An image whose rows each hold C runs of one channel. Padding follows each run, so that a vector may pass
 // its end.
 template <int C>
 struct Planes {
@@ -41,41 +41,41 @@ struct TileBuffer {
 // either. It walks the parallelogram around the ellipse rather than exact spans: every row then takes the
 // same number of vectors, and the branches predict.
 template <int C, class Visit>
-RK_HD void for_each_vector(const Ellipse& e, float cutoff, const Box& box, const Planes<C>& planes,
+RK_HD void for_each_vector(const Ellipse& e, float cutoff, const PixelBox& box, const Planes<C>& planes,
                            Visit visit) {
   const float inverse_a = 1.f / e.a, half = cutoff * inverse_a, slope = e.b * inverse_a;
-  const int length = int(lesser(2.f * half + 1.f, float(box.width())));
-  const Floats leftmost = broadcast(float(box.left)), rightmost = broadcast(float(box.right + 1 - length));
+  const int length = int(vmin(2.f * half + 1.f, float(box.width())));
+  const VFloat leftmost = broadcast(float(box.left)), rightmost = broadcast(float(box.right + 1 - length));
 
   for (int top = box.top; top <= box.bottom; top += kLanes) {
     // Set up eight rows at once, a lane each.
-    const Floats dy = kLaneIndex + float(top) - e.y;
-    const Floats edge = clamp(e.x - half - slope * dy, leftmost, rightmost);
-    Ints starts = __builtin_convertvector(edge, Ints);
-    starts -= __builtin_convertvector(starts, Floats) < edge;  // rounds up: a true comparison is -1
-    const Floats first_us = e.a * (__builtin_convertvector(starts, Floats) - e.x) + e.b * dy;
-    const Floats vs = e.c * dy, vvs = vs * vs;
-    const int rows = lesser(kLanes, box.bottom - top + 1);
+    const VFloat dy = kLaneIndex + float(top) - e.y;
+    const VFloat edge = clamp(e.x - half - slope * dy, leftmost, rightmost);
+    VInt starts = __builtin_convertvector(edge, VInt);
+    starts -= __builtin_convertvector(starts, VFloat) < edge;  // rounds up: a true comparison is -1
+    const VFloat first_us = e.a * (__builtin_convertvector(starts, VFloat) - e.x) + e.b * dy;
+    const VFloat vs = e.c * dy, vvs = vs * vs;
+    const int rows = vmin(kLanes, box.bottom - top + 1);
 
     // Down the rows innermost: most Gaussians are only one vector wide.
     for (int offset = 0; offset < length; offset += kLanes) {
-      const Floats columns = kLaneIndex + float(offset), along = e.a * columns;
-      const Floats limit = columns < float(length) ? broadcast(cutoff * cutoff) : broadcast(-1.f);
+      const VFloat columns = kLaneIndex + float(offset), along = e.a * columns;
+      const VFloat limit = columns < float(length) ? broadcast(cutoff * cutoff) : broadcast(-1.f);
 #pragma GCC unroll 1
       for (int row = 0; row < rows; ++row) {
-        const Floats u = along + first_us[row], q = u * u + vvs[row];
+        const VFloat u = along + first_us[row], q = u * u + vvs[row];
         visit(planes.at(starts[row] + offset, top + row), u, broadcast(vs[row]),
-              keep(q <= limit, two_to_the(q * kFalloffExponent)));
+              zero_unless(q <= limit, vexp2(q * kFalloffExponent)));
       }
     }
   }
 }
 
 template <int C>
-RK_HD void splat(Ellipse e, const float* colors, float cutoff, Box box, Planes<C> planes) {
+RK_HD void splat(Ellipse e, const float* colors, float cutoff, PixelBox box, Planes<C> planes) {
   float color[C];  // a copy, which no store can change
   for (int k = 0; k < C; ++k) color[k] = colors[k];
-  for_each_vector(e, cutoff, box, planes, [&](float* pixel, Floats, Floats, Floats weight) {
+  for_each_vector(e, cutoff, box, planes, [&](float* pixel, VFloat, VFloat, VFloat weight) {
     for (int k = 0; k < C; ++k, pixel += planes.stride) store(pixel, load(pixel) + weight * color[k]);
   });
 }
@@ -83,21 +83,23 @@ RK_HD void splat(Ellipse e, const float* colors, float cutoff, Box box, Planes<C
 // Adds the Gaussian's sums (math.h) over `box` to `sums`. With `kAnySize`, u and v may overflow outside the
 // ellipse, and are cleared there. `kMasked` applies `masked_gradient`.
 template <int C, bool kAnySize, bool kMasked = false>
-RK_HD void gather(Ellipse e, const float* color, float cutoff, Box box, Planes<C> gradients, float* sums) {
-  constexpr int kStripRows = 64;  // float sums stay accurate over this many rows of the widest picture
+RK_HD void gather(Ellipse e, const float* color, float cutoff, PixelBox box, Planes<C> gradients,
+                  float* sums) {
+  constexpr int kStripRows = 64;  // float sums stay accurate over this many rows of the widest image
   for (int top = box.top; top <= box.bottom; top += kStripRows) {
-    const Box strip = {box.left, top, box.right, lesser(top + kStripRows - 1, box.bottom)};
-    Floats lanes[kSums<C>] = {};
-    for_each_vector(e, cutoff, strip, gradients, [&](float* pixel, Floats u, Floats v, Floats weight) {
-      Floats gradient[C];
+    const PixelBox strip = {box.left, top, box.right, vmin(top + kStripRows - 1, box.bottom)};
+    VFloat lanes[kSums<C>] = {};
+    for_each_vector(e, cutoff, strip, gradients, [&](float* pixel, VFloat u, VFloat v, VFloat weight) {
+      VFloat gradient[C];
       for (int k = 0; k < C; ++k) gradient[k] = load(pixel + k * gradients.stride);
       for (int k = 0; kMasked && k < C; ++k) {
-        gradient[k] = keep(weight > 0.f, masked_gradient(gradient[k], u * u + v * v, cutoff));
+        gradient[k] = zero_unless(weight > 0.f, masked_gradient(gradient[k], u * u + v * v, cutoff));
       }
-      if constexpr (kAnySize) u = keep(weight > 0.f, u), v = keep(weight > 0.f, v);
+      if constexpr (kAnySize) u = zero_unless(weight > 0.f, u), v = zero_unless(weight > 0.f, v);
       add_pixel<C>(lanes, color, u, v, weight, gradient);
     });
-    for (int k = 0; k < kSums<C>; k += kLanes) store(sums + k, load(sums + k) + totals(lanes + k));
+    for (int k = 0; k < kSums<C>; k += kLanes)
+      store(sums + k, load(sums + k) + transpose_reduce_add(lanes + k));
   }
 }
 

@@ -8,8 +8,8 @@ namespace rk::gaussians3d {
 
 // Splats are moved 16 bytes at a time.
 template <class Float>
-auto* splats_of(const Array<Float>& array, size_t count, const Device& device) {
-  Float* data = checked(array, count * kSplatSize, device, "splats");
+auto* checked_splats(const Array<Float>& array, size_t count, const Device& device) {
+  Float* data = checked_data(array, count * kSplatSize, device, "splats");
   if (reinterpret_cast<uintptr_t>(data) % alignof(Splat)) throw std::invalid_argument("splats: not aligned");
   return reinterpret_cast<std::conditional_t<std::is_const_v<Float>, const Splat, Splat>*>(data);
 }

@@ -1,4 +1,4 @@
-// The members of `Lister`, for a file that has its device's binning.
+// The members of `TileBinner`, for a file that has its device's binning.
 #pragma once
 
 #include "gaussians3d/rasterize_math.h"
@@ -6,38 +6,39 @@
 namespace rk::gaussians3d {
 
 // The GPU's last step of making the lists.
-void thin_crowds(const Device& device, const BlendInputs& in, const TileLists& lists);
+void cull_saturated_entries(const Device& device, const RasterizeInputs& in, const TileLists& lists);
 
-template <class On>
-size_t Lister<On>::survey_bytes(const BlendInputs& in) const {
-  return bytes_of<BinningOn<On>>(in.grid);
+template <class Backend>
+size_t TileBinner<Backend>::count_bytes(const RasterizeInputs& in) const {
+  return arena_bytes<TileBinningFor<Backend>>(in.grid);
 }
 
-template <class On>
-int64_t Lister<On>::survey(const BlendInputs& in, void* workspace) const {
+template <class Backend>
+int64_t TileBinner<Backend>::count_intersections(const RasterizeInputs& in, void* workspace) const {
   Arena arena(workspace);
-  return BinningOn<On>(arena, in.grid).survey(device, Footprints{in, in.raw_colors});
+  return TileBinningFor<Backend>(arena, in.grid).count_intersections(device, Footprints{in, in.raw_colors});
 }
 
-template <class On>
-size_t Lister<On>::scratch_bytes(const BlendInputs& in, int pairs) const {
-  return bytes_of<typename BinningOn<On>::ByTile>(in.grid, pairs);
+template <class Backend>
+size_t TileBinner<Backend>::scratch_bytes(const RasterizeInputs& in, int num_isects) const {
+  return arena_bytes<typename TileBinningFor<Backend>::TileSort>(in.grid, num_isects);
 }
 
-template <class On>
-void Lister<On>::list(const BlendInputs& in, void* workspace, void* scratch, const TileLists& lists) const {
+template <class Backend>
+void TileBinner<Backend>::bin(const RasterizeInputs& in, void* workspace, void* scratch,
+                              const TileLists& lists) const {
   Arena arena(workspace);
-  BinningOn<On>(arena, in.grid).list(device, Footprints{in, false}, Arena(scratch), lists);
-  if constexpr (std::is_same_v<On, Cuda>) thin_crowds(device, in, lists);
+  TileBinningFor<Backend>(arena, in.grid).bin(device, Footprints{in, false}, Arena(scratch), lists);
+  if constexpr (std::is_same_v<Backend, Cuda>) cull_saturated_entries(device, in, lists);
 }
 
-template <class On>
-void Lister<On>::list_within(const BlendInputs& in, void* workspace, void* scratch, const TileLists& lists,
-                             const Demand& demand) const {
+template <class Backend>
+void TileBinner<Backend>::bin_with_capacity(const RasterizeInputs& in, void* workspace, void* scratch,
+                                            const TileLists& lists, const OverflowStatus& overflow) const {
   Arena arena(workspace);
-  BinningOn<On>(arena, in.grid)
-      .list_within(device, Footprints{in, in.raw_colors}, Arena(scratch), lists, demand);
-  if constexpr (std::is_same_v<On, Cuda>) thin_crowds(device, in, lists);
+  TileBinningFor<Backend>(arena, in.grid)
+      .bin_with_capacity(device, Footprints{in, in.raw_colors}, Arena(scratch), lists, overflow);
+  if constexpr (std::is_same_v<Backend, Cuda>) cull_saturated_entries(device, in, lists);
 }
 
 }  // namespace rk::gaussians3d

@@ -6,7 +6,7 @@
 
 namespace rk::gaussians3d {
 
-struct Jostle {
+struct McmcNoise {
   float* means;
   const float *quats, *scales, *opacities;
   int count;
@@ -18,11 +18,11 @@ struct Jostle {
     // The step falls off as a logistic curve of the opacity, and past kStill it is under a millionth.
     constexpr float kFaint = 0.005f, kSharpness = 100.f, kStill = 0.15f;
     if (!(opacities[row] < kStill) || *skip != 0.f) return;
-    const Quaternion<float> turn = {quats[4 * row], read3(quats + 4 * row + 1)};
-    const Float3 sigmas = read3(scales + 3 * row);
+    const Quaternion<float> turn = {quats[4 * row], load3(quats + 4 * row + 1)};
+    const Float3 sigmas = load3(scales + 3 * row);
     const float share = strength / (1.f + expf(kSharpness * (opacities[row] - kFaint)));
     const Float3 step = turn.rotate(noise(row) * sigmas * sigmas * share);
-    if (is_finite(dot(step, step))) write3(means + 3 * row, read3(means + 3 * row) + step);
+    if (is_finite(dot(step, step))) store3(means + 3 * row, load3(means + 3 * row) + step);
   }
 
  private:
@@ -41,11 +41,11 @@ struct Jostle {
   }
 };
 
-template <class On>
-struct Jostler {
+template <class Backend>
+struct NoiseKernel {
   Device device;
 
-  void run(const Jostle& jostle) const;
+  void run(const McmcNoise& jostle) const;
 };
 
 }  // namespace rk::gaussians3d

@@ -4,8 +4,8 @@
 namespace rk::gaussians3d {
 
 template <>
-void Jostler<Cpu>::run(const Jostle& jostle) const {
-  CpuRunner(device).each(jostle.count, jostle);
+void NoiseKernel<Cpu>::run(const McmcNoise& jostle) const {
+  CpuRunner(device).for_each(jostle.count, jostle);
 }
 
 }  // namespace rk::gaussians3d

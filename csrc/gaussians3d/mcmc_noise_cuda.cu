@@ -4,8 +4,8 @@
 namespace rk::gaussians3d {
 
 template <>
-void Jostler<Cuda>::run(const Jostle& jostle) const {
-  CudaRunner(device).each(jostle.count, jostle);
+void NoiseKernel<Cuda>::run(const McmcNoise& jostle) const {
+  CudaRunner(device).for_each(jostle.count, jostle);
 }
 
 }  // namespace rk::gaussians3d

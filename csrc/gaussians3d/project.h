@@ -1,4 +1,4 @@
-// Projection: from Gaussians in the world to a splat and a colour in each picture.
+// Projection: from Gaussians in the world to a splat and a colour in each image.
 #pragma once
 
 #include "adam/math.h"
@@ -18,7 +18,7 @@ struct GaussianArrays {
   Float* harmonics;
 };
 
-// Each scene is seen in `views` pictures, each of which has a camera.
+// Each scene is seen in `views` images, each of which has a camera.
 struct ProjectInputs {
   GaussianArrays<const float> arrays;
   Cameras cameras;
@@ -30,18 +30,18 @@ struct ProjectInputs {
   float blur;         // a variance, in square pixels
   float radius_clip;  // splats with no larger radius are culled
 
-  RK_HD int pictures() const { return scenes * views; }
+  RK_HD int images() const { return scenes * views; }
   RK_HD Float3 base(size_t row) const {
-    return arrays.bases ? read3(arrays.bases + 3 * row) : Float3{.5f, .5f, .5f};
+    return arrays.bases ? load3(arrays.bases + 3 * row) : Float3{.5f, .5f, .5f};
   }
 };
 
-// A row for each Gaussian in each picture.
+// A row for each Gaussian in each image.
 struct Projected {
   Splat* splats;
   float* colors;  // if shaded
   // The extras, which are all null or none:
-  float* centres;  // x and y again
+  float* centers;  // x and y again
   int* radii;
   float* conics;  // xx, xy and yy of the inverse covariance
 };
@@ -49,21 +49,21 @@ struct Projected {
 struct ProjectGradients {
   const Splat* splats;
   const float* colors;   // may be null
-  const float* centres;  // unless null, these stand in for the splats' x and y
+  const float* centers;  // unless null, these stand in for the splats' x and y
   GaussianArrays<float> arrays;
-  float* cameras;  // (pictures, parts, Camera::kSize), zero on entry, for the caller to sum; may be null
-  // For one picture on the GPU: the harmonics take this step, and their gradient is not written.
+  float* cameras;  // (images, parts, Camera::kSize), zero on entry, for the caller to sum; may be null
+  // For one image on the GPU: the harmonics take this step, and their gradient is not written.
   adam::FieldStep harmonics_step;
 
   RK_HD Splat splat(size_t item) const {
     Splat grad = splats[item];
-    if (centres) grad.x = centres[2 * item], grad.y = centres[2 * item + 1];
+    if (centers) grad.x = centers[2 * item], grad.y = centers[2 * item + 1];
     return grad;
   }
-  RK_HD Float3 color(size_t item) const { return colors ? read3(colors + 3 * item) : Float3{}; }
+  RK_HD Float3 color(size_t item) const { return colors ? load3(colors + 3 * item) : Float3{}; }
 };
 
-template <class On>
+template <class Backend>
 struct Projector {
   Device device;
 

@@ -16,23 +16,23 @@ struct Octet {
   size_t first;
   int size;
 
-  Floats read(const float* array, int columns, int column) const {
+  VFloat read(const float* array, int columns, int column) const {
     const float* from = array + first * columns + column;
-    if (size == kLanes) return by_lane([&](int lane) { return from[lane * columns]; });
-    return by_lane([&](int lane) { return from[lesser(lane, size - 1) * columns]; });
+    if (size == kLanes) return generate_vfloat([&](int lane) { return from[lane * columns]; });
+    return generate_vfloat([&](int lane) { return from[vmin(lane, size - 1) * columns]; });
   }
 
   template <template <class> class Shape>
-  Gaussian<Floats, Shape> gaussians(const ProjectInputs& in) const {
-    Gaussian<Floats, Shape> gaussian;
-    gaussian.each(in.arrays, [&](Floats& value, const float* array, int columns, int column) {
+  Gaussian<VFloat, Shape> gaussians(const ProjectInputs& in) const {
+    Gaussian<VFloat, Shape> gaussian;
+    gaussian.for_each(in.arrays, [&](VFloat& value, const float* array, int columns, int column) {
       value = read(array, columns, column);
     });
     return gaussian;
   }
 };
 
-Shading shade(const ProjectInputs& in, const Vec3<Floats>& sight, const Octet& rows, int lane) {
+Shading shade(const ProjectInputs& in, const Vec3<VFloat>& sight, const Octet& rows, int lane) {
   const size_t row = rows.first + lane;
   return {in.bands,
           in.arrays.harmonics + row * in.bands.row_size,
@@ -41,26 +41,27 @@ Shading shade(const ProjectInputs& in, const Vec3<Floats>& sight, const Octet& r
 }
 
 template <template <class> class Shape>
-void project_octet(const ProjectInputs& in, const Camera<Floats>& camera, const Octet& rows,
+void project_octet(const ProjectInputs& in, const Camera<VFloat>& camera, const Octet& rows,
                    size_t first_item, const Projected& out) {
   const auto gaussian = rows.gaussians<Shape>(in);
-  Projection<Floats, Shape> projection(in, camera, gaussian);
-  Ints visible = projection.visible();
+  Projection<VFloat, Shape> projection(in, camera, gaussian);
+  VInt visible = projection.visible();
   if (in.shaded) {
-    const Vec3<Floats> sight = camera.sight_line(gaussian.mean);
+    const Vec3<VFloat> sight = camera.view_dir(gaussian.mean);
     std::fill_n(out.colors + 3 * first_item, 3 * rows.size, 0.f);
-    for_each_bit(lane_bits(visible, rows.size), [&](int lane) {
+    for_each_bit(movemask(visible, rows.size), [&](int lane) {
       const Shading shading = shade(in, sight, rows, lane);
-      shading.finite() ? write3(out.colors + 3 * (first_item + lane), shading.color())
+      shading.finite() ? store3(out.colors + 3 * (first_item + lane), shading.color())
                        : void(visible[lane] = 0);
     });
   }
-  Floats columns[kSplatSize];
-  projection.splat.each([&](Floats value, int column) { columns[column] = keep(visible, value); });
-  const Floats radii_x = keep(visible, projection.radii.x), radii_y = keep(visible, projection.radii.y);
+  VFloat columns[kSplatSize];
+  projection.splat.for_each([&](VFloat value, int column) { columns[column] = zero_unless(visible, value); });
+  const VFloat radii_x = zero_unless(visible, projection.radii.x),
+               radii_y = zero_unless(visible, projection.radii.y);
   for (int lane = 0; lane < rows.size; ++lane) {
     Splat& splat = out.splats[first_item + lane];
-    splat.each([&](float& value, int column) { value = columns[column][lane]; });
+    splat.for_each([&](float& value, int column) { value = columns[column][lane]; });
     if (out.radii) write_extras(out, first_item + lane, splat, radii_x[lane], radii_y[lane]);
   }
 }
@@ -68,9 +69,9 @@ void project_octet(const ProjectInputs& in, const Camera<Floats>& camera, const 
 // Adds to the gradients of a Gaussian's colours, and returns that of its line of sight.
 Float3 unshade(const ProjectInputs& in, const Shading& shading, size_t row, const Float3& grad_color,
                const GaussianArrays<float>& grad) {
-  float grad_row[3 * kMostHarmonics];
+  float grad_row[3 * kMaxHarmonics];
   const Float3 grad_base = shading.base_vjp(grad_color), grad_sight = shading.vjp(grad_base, grad_row);
-  if (grad.bases) write3(grad.bases + 3 * row, read3(grad.bases + 3 * row) + grad_base);
+  if (grad.bases) store3(grad.bases + 3 * row, load3(grad.bases + 3 * row) + grad_base);
   if (grad.harmonics) {
     for (int k = 0; k < in.bands.used(); ++k) grad.harmonics[row * in.bands.row_size + k] += grad_row[k];
   }
@@ -78,23 +79,23 @@ Float3 unshade(const ProjectInputs& in, const Shading& shading, size_t row, cons
 }
 
 template <template <class> class Shape>
-void unproject_octet(const ProjectInputs& in, const Camera<Floats>& camera, const Octet& rows,
-                     size_t first_item, const ProjectGradients& grad, Floats* camera_sums) {
+void unproject_octet(const ProjectInputs& in, const Camera<VFloat>& camera, const Octet& rows,
+                     size_t first_item, const ProjectGradients& grad, VFloat* camera_sums) {
   Splat grad_splats[kLanes];
-  Ints reached = {};
+  VInt reached = {};
   for (int lane = 0; lane < rows.size; ++lane) {
     grad_splats[lane] = grad.splat(first_item + lane);
     reached[lane] = -is_reached(grad_splats[lane], grad.color(first_item + lane));
   }
-  if (!lane_bits(reached)) return;
+  if (!movemask(reached)) return;
   const auto gaussian = rows.gaussians<Shape>(in);
-  const Projection<Floats, Shape> projection(in, camera, gaussian);
+  const Projection<VFloat, Shape> projection(in, camera, gaussian);
   reached &= projection.visible();
 
-  Vec3<Floats> grad_sight = {};
+  Vec3<VFloat> grad_sight = {};
   if (in.shaded) {
-    const Vec3<Floats> sight = camera.sight_line(gaussian.mean);
-    for_each_bit(lane_bits(reached), [&](int lane) {
+    const Vec3<VFloat> sight = camera.view_dir(gaussian.mean);
+    for_each_bit(movemask(reached), [&](int lane) {
       const Shading shading = shade(in, sight, rows, lane);
       if (!shading.finite()) return void(reached[lane] = 0);
       const Float3 one = unshade(in, shading, rows.first + lane, grad.color(first_item + lane), grad.arrays);
@@ -102,39 +103,39 @@ void unproject_octet(const ProjectInputs& in, const Camera<Floats>& camera, cons
     });
   }
 
-  SplatOf<Floats> grad_splat;
-  grad_splat.each([&](Floats& value, int column) {
+  SplatOf<VFloat> grad_splat;
+  grad_splat.for_each([&](VFloat& value, int column) {
     value = Octet{0, rows.size}.read(reinterpret_cast<const float*>(grad_splats), kSplatSize, column);
   });
-  Camera<Floats> grad_camera;
+  Camera<VFloat> grad_camera;
   projection.vjp(grad_splat, grad_sight, grad_camera)
-      .each(grad.arrays, [&](Floats value, float* array, int columns, int column) {
+      .for_each(grad.arrays, [&](VFloat value, float* array, int columns, int column) {
         if (!array) return;
-        const Floats kept = keep(reached, value);
+        const VFloat kept = zero_unless(reached, value);
         for (int lane = 0; lane < rows.size; ++lane)
           array[(rows.first + lane) * columns + column] += kept[lane];
       });
   if (grad.cameras)
-    grad_camera.each([&](Floats value, int place) { camera_sums[place] += keep(reached, value); });
+    grad_camera.for_each([&](VFloat value, int place) { camera_sums[place] += zero_unless(reached, value); });
 }
 
-// Calls body(owner, part, begin, end) for the parts of each picture's or scene's Gaussians.
+// Calls body(owner, part, begin, end) for the parts of each image's or scene's Gaussians.
 template <class Body>
 void for_each_part(const Device& device, const ProjectInputs& in, int owners, const Body& body) {
   const int parts = parts_of(in);
   parallel_for(device.threads, owners * parts, [&](int task) {
     const int part = task % parts;
-    body(task / parts, part, part * kGrain, lesser((part + 1) * kGrain, in.count));
+    body(task / parts, part, part * kGrain, vmin((part + 1) * kGrain, in.count));
   });
 }
 
 template <template <class> class Shape>
 void project_all(const Device& device, const ProjectInputs& in, const Projected& out) {
-  for_each_part(device, in, in.pictures(), [&](int picture, int, int begin, int end) {
-    const Camera<Floats> camera = in.cameras.at<Floats>(picture);
+  for_each_part(device, in, in.images(), [&](int image, int, int begin, int end) {
+    const Camera<VFloat> camera = in.cameras.at<VFloat>(image);
     for (int first = begin; first < end; first += kLanes) {
-      const Octet rows = {size_t(picture / in.views) * in.count + first, lesser(kLanes, end - first)};
-      project_octet<Shape>(in, camera, rows, size_t(picture) * in.count + first, out);
+      const Octet rows = {size_t(image / in.views) * in.count + first, vmin(kLanes, end - first)};
+      project_octet<Shape>(in, camera, rows, size_t(image) * in.count + first, out);
     }
   });
 }
@@ -151,16 +152,16 @@ void unproject_all(const Device& device, const ProjectInputs& in, const ProjectG
     clear(grad.arrays.opacities, 1), clear(grad.arrays.bases, 3);
     clear(grad.arrays.harmonics, in.bands.row_size);
 
-    for (int picture = scene * in.views; picture < (scene + 1) * in.views; ++picture) {
-      const Camera<Floats> camera = in.cameras.at<Floats>(picture);
-      Floats camera_sums[Camera<Floats>::kSize] = {};
+    for (int image = scene * in.views; image < (scene + 1) * in.views; ++image) {
+      const Camera<VFloat> camera = in.cameras.at<VFloat>(image);
+      VFloat camera_sums[Camera<VFloat>::kSize] = {};
       for (int first = begin; first < end; first += kLanes) {
-        const Octet rows = {scene_start + first, lesser(kLanes, end - first)};
-        unproject_octet<Shape>(in, camera, rows, size_t(picture) * in.count + first, grad, camera_sums);
+        const Octet rows = {scene_start + first, vmin(kLanes, end - first)};
+        unproject_octet<Shape>(in, camera, rows, size_t(image) * in.count + first, grad, camera_sums);
       }
       if (!grad.cameras) continue;
-      float* to = grad.cameras + (size_t(picture) * parts_of(in) + part) * Camera<Floats>::kSize;
-      for (const Floats& sums : camera_sums) *to++ = total(sums);
+      float* to = grad.cameras + (size_t(image) * parts_of(in) + part) * Camera<VFloat>::kSize;
+      for (const VFloat& sums : camera_sums) *to++ = reduce_add(sums);
     }
   });
 }

@@ -1,7 +1,7 @@
 // The geometry of projection, forward and backward, on any number type of core/real.h.
 //
 // With A the derivative of the pixel by the world position, a Gaussian with covariance W has the covariance
-// S = A W Aᵀ in the picture, and Σ = S + blur I once blurred. The splat holds a triangular U: UᵀU = Σ⁻¹.
+// S = A W Aᵀ in the image, and Σ = S + blur I once blurred. The splat holds a triangular U: UᵀU = Σ⁻¹.
 #pragma once
 
 #include "gaussians3d/project.h"
@@ -9,7 +9,7 @@
 namespace rk::gaussians3d {
 
 // Under this share of its opacity, antialiasing dims a Gaussian no further.
-constexpr float kLeastDimming = 0.005f;
+constexpr float kMinDimming = 0.005f;
 // The radii span at most this many standard deviations.
 constexpr float kWidestReach = 3.33f;
 
@@ -40,7 +40,7 @@ struct Axes {
   Vec3<T> scales;
 
   template <class Float, class Visit>
-  RK_HD void each(const GaussianArrays<Float>& arrays, Visit visit) {
+  RK_HD void for_each(const GaussianArrays<Float>& arrays, Visit visit) {
     visit(turn.w, arrays.quats, 4, 0), visit(turn.v.x, arrays.quats, 4, 1);
     visit(turn.v.y, arrays.quats, 4, 2), visit(turn.v.z, arrays.quats, 4, 3);
     visit(scales.x, arrays.scales, 3, 0), visit(scales.y, arrays.scales, 3, 1);
@@ -65,7 +65,7 @@ struct Axes {
     grad_b.x += cross(b.y, grad_area), grad_b.y += cross(grad_area, b.x);
     const Mat23<T> grad_turned = {grad_b.x * scales, grad_b.y * scales};
     grad.scales = grad_b.x * turned.x + grad_b.y * turned.y;
-    grad.turn = turn.gradient(cross(grad_turned.x, turned.x) + cross(grad_turned.y, turned.y));
+    grad.turn = turn.rotvec_vjp(cross(grad_turned.x, turned.x) + cross(grad_turned.y, turned.y));
     return {turn.rotate(grad_turned.x), turn.rotate(grad_turned.y)};
   }
 };
@@ -76,7 +76,7 @@ struct Covariance {
   T xx, xy, xz, yy, yz, zz;
 
   template <class Float, class Visit>
-  RK_HD void each(const GaussianArrays<Float>& arrays, Visit visit) {
+  RK_HD void for_each(const GaussianArrays<Float>& arrays, Visit visit) {
     visit(xx, arrays.scales, 6, 0), visit(xy, arrays.scales, 6, 1), visit(xz, arrays.scales, 6, 2);
     visit(yy, arrays.scales, 6, 3), visit(yz, arrays.scales, 6, 4), visit(zz, arrays.scales, 6, 5);
   }
@@ -84,7 +84,7 @@ struct Covariance {
   RK_HD Mat33<T> matrix() const { return {{xx, xy, xz}, {xy, yy, yz}, {xz, yz, zz}}; }
 
   RK_HD Spread<T> spread(const Mat23<T>& a) const {
-    const Vec3<T> x = matrix().times(a.x), y = matrix().times(a.y);
+    const Vec3<T> x = matrix().matvec(a.x), y = matrix().matvec(a.y);
     const T sxx = dot(a.x, x), sxy = dot(a.x, y), syy = dot(a.y, y);
     return {sxx, sxy, syy, sxx * syy - sxy * sxy};
   }
@@ -98,7 +98,7 @@ struct Covariance {
     Mat33<T> twice = {};
     twice.add_outer(a.x, z.x), twice.add_outer(a.y, z.y);
     grad = {.5f * twice.x.x, twice.x.y, twice.x.z, .5f * twice.y.y, twice.y.z, .5f * twice.z.z};
-    return {matrix().times(z.x), matrix().times(z.y)};
+    return {matrix().matvec(z.x), matrix().matvec(z.y)};
   }
 };
 
@@ -111,9 +111,9 @@ struct Gaussian {
 
   // Calls visit(value, array, columns, column) for each number.
   template <class Float, class Visit>
-  RK_HD void each(const GaussianArrays<Float>& arrays, Visit visit) {
+  RK_HD void for_each(const GaussianArrays<Float>& arrays, Visit visit) {
     visit(mean.x, arrays.means, 3, 0), visit(mean.y, arrays.means, 3, 1), visit(mean.z, arrays.means, 3, 2);
-    shape.each(arrays, visit);
+    shape.for_each(arrays, visit);
     visit(opacity, arrays.opacities, 1, 0);
   }
 };
@@ -124,36 +124,36 @@ class Projection {
  public:
   RK_HD Projection(const ProjectInputs& in, const Camera<T>& camera, const Gaussian<T, Shape>& gaussian)
       : in_(in), camera_(camera), gaussian_(gaussian), point_(camera.to_camera(gaussian.mean)) {
-    landing_ = land(in.cameras, camera, point_);
-    slope_ = {camera.rotation.transposed_times(landing_.jacobian.x),
-              camera.rotation.transposed_times(landing_.jacobian.y)};
+    projected_ = project_point(in.cameras, camera, point_);
+    slope_ = {camera.rotation.transposed_matvec(projected_.jacobian.x),
+              camera.rotation.transposed_matvec(projected_.jacobian.y)};
     const Spread<T> s = gaussian.shape.spread(slope_);
     sharp_determinant_ = s.determinant, widening_ = in.blur * (s.xx + s.yy + in.blur);
     blurred_ = {s.xx + in.blur, s.xy, s.yy + in.blur, s.determinant + widening_};
-    dimming_ = uniform<T>(1.f);
+    dimming_ = broadcast<T>(1.f);
     if (in.antialiased) {
-      dimming_ = greater(square_root(s.determinant / blurred_.determinant), uniform<T>(kLeastDimming));
+      dimming_ = vmax(vsqrt(s.determinant / blurred_.determinant), broadcast<T>(kMinDimming));
     }
     const T opacity = gaussian.opacity * dimming_;
-    const T c = kSigmasToBits / square_root(blurred_.yy), slant = c / square_root(blurred_.determinant);
-    splat = {.x = landing_.pixel.x,
-             .y = landing_.pixel.y,
+    const T c = kSigmasToBits / vsqrt(blurred_.yy), slant = c / vsqrt(blurred_.determinant);
+    splat = {.x = projected_.pixel.x,
+             .y = projected_.pixel.y,
              .a = blurred_.yy * slant,
              .b = -blurred_.xy * slant,
              .c = c,
-             .log_opacity = binary_log(opacity),
+             .log_opacity = vlog2(opacity),
              .depth = point_.z,
              .opacity = opacity};
-    const T bits = greater(splat.log_opacity - kLogLeastAlpha, T{});
-    const T reach = lesser(square_root(2 * kLn2 * bits), uniform<T>(kWidestReach));
-    radii = {round_up(reach * square_root(blurred_.xx)), round_up(reach * square_root(blurred_.yy))};
+    const T bits = vmax(splat.log_opacity - kLogMinAlpha, T{});
+    const T reach = vmin(vsqrt(2 * kLn2 * bits), broadcast<T>(kWidestReach));
+    radii = {vceil(reach * vsqrt(blurred_.xx)), vceil(reach * vsqrt(blurred_.yy))};
   }
 
   RK_HD auto visible() const {
     const T all = splat.x + splat.y + splat.a + splat.b + splat.depth + splat.opacity + blurred_.determinant;
     return all - all == 0.f && splat.depth >= in_.near && splat.depth <= in_.far &&
-           blurred_.determinant > 0.f && splat.opacity >= kLeastAlpha &&
-           greater(radii.x, radii.y) > in_.radius_clip && splat.x + radii.x > 0.f &&
+           blurred_.determinant > 0.f && splat.opacity >= kMinAlpha &&
+           vmax(radii.x, radii.y) > in_.radius_clip && splat.x + radii.x > 0.f &&
            splat.x - radii.x < float(in_.cameras.width) && splat.y + radii.y > 0.f &&
            splat.y - radii.y < float(in_.cameras.height);
   }
@@ -168,14 +168,14 @@ class Projection {
         gaussian_.shape.spread_vjp(slope_, spread_gradient(grad_splat, grad_ln_opacity), grad.shape);
 
     grad_camera = Camera<T>();
-    grad_camera.rotation.add_outer(landing_.jacobian.x, grad_slope.x);
-    grad_camera.rotation.add_outer(landing_.jacobian.y, grad_slope.y);
-    const Landing<T> grad_landing = {
+    grad_camera.rotation.add_outer(projected_.jacobian.x, grad_slope.x);
+    grad_camera.rotation.add_outer(projected_.jacobian.y, grad_slope.y);
+    const ProjectedPoint<T> grad_landing = {
         {grad_splat.x, grad_splat.y},
-        {camera_.rotation.times(grad_slope.x), camera_.rotation.times(grad_slope.y)}};
-    Vec3<T> grad_point = land_vjp(in_.cameras, camera_, point_, grad_landing, grad_camera);
+        {camera_.rotation.matvec(grad_slope.x), camera_.rotation.matvec(grad_slope.y)}};
+    Vec3<T> grad_point = project_point_vjp(in_.cameras, camera_, point_, grad_landing, grad_camera);
     grad_point.z += grad_splat.depth;
-    camera_.sight_line_vjp(grad_sight, grad_camera);
+    camera_.view_dir_vjp(grad_sight, grad_camera);
     grad.mean = camera_.to_camera_vjp(gaussian_.mean, grad_point, grad_camera) + grad_sight;
     return grad;
   }
@@ -187,13 +187,13 @@ class Projection {
   // G is the symmetric matrix whose upper triangle is that of -Ū Uᵀ. The logarithm of the dimming is
   // ½ ln det S - ½ ln det Σ, where det Σ = det S + blur (trace S + blur).
   RK_HD SpreadGradient<T> spread_gradient(const SplatOf<T>& grad, T grad_ln_opacity) const {
-    const auto dimmed = dimming_ > (in_.antialiased ? kLeastDimming : 1.f);
+    const auto dimmed = dimming_ > (in_.antialiased ? kMinDimming : 1.f);
     const T half = .5f * grad_ln_opacity / blurred_.determinant;
     constexpr float kBitsToSigmas = 1 / kSigmasToBits;
     return {.a = splat.a * kBitsToSigmas,
             .b = splat.b * kBitsToSigmas,
             .c = splat.c * kBitsToSigmas,
-            .blur = uniform<T>(in_.blur),
+            .blur = broadcast<T>(in_.blur),
             .g_uu = -(grad.a * splat.a + grad.b * splat.b),
             .g_uv = -grad.b * splat.c,
             .g_vv = -grad.c * splat.c,
@@ -205,7 +205,7 @@ class Projection {
   const Camera<T>& camera_;
   const Gaussian<T, Shape>& gaussian_;
   Vec3<T> point_;
-  Landing<T> landing_;
+  ProjectedPoint<T> projected_;
   Mat23<T> slope_;  // A
   Spread<T> blurred_;
   T sharp_determinant_, widening_, dimming_;
@@ -214,17 +214,17 @@ class Projection {
 // Whether any gradient reached a Gaussian. None does if it is culled or hidden.
 RK_HD bool is_reached(Splat grad_splat, const Float3& grad_color) {
   float total = fabsf(grad_color.x) + fabsf(grad_color.y) + fabsf(grad_color.z);
-  grad_splat.each([&](float value, int) { total += fabsf(value); });
+  grad_splat.for_each([&](float value, int) { total += fabsf(value); });
   return total != 0.f;
 }
 
 // Given zeros for a splat that is culled.
 RK_HD void write_extras(const Projected& out, size_t item, const Splat& s, float radius_x, float radius_y) {
   constexpr float kLargestRadius = 1e9f;  // fits an int
-  out.centres[2 * item] = s.x, out.centres[2 * item + 1] = s.y;
-  out.radii[2 * item] = int(lesser(radius_x, kLargestRadius));
-  out.radii[2 * item + 1] = int(lesser(radius_y, kLargestRadius));
-  write3(out.conics + 3 * item, Float3{s.a * s.a, s.a * s.b, s.b * s.b + s.c * s.c} * (2 * kLn2));
+  out.centers[2 * item] = s.x, out.centers[2 * item + 1] = s.y;
+  out.radii[2 * item] = int(vmin(radius_x, kLargestRadius));
+  out.radii[2 * item + 1] = int(vmin(radius_y, kLargestRadius));
+  store3(out.conics + 3 * item, Float3{s.a * s.a, s.a * s.b, s.b * s.b + s.c * s.c} * (2 * kLn2));
 }
 
 }  // namespace rk::gaussians3d

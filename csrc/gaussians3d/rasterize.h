@@ -1,4 +1,4 @@
-// Blending: from splats and their colours to pictures, front to back.
+// Blending: from splats and their colours to images, front to back.
 #pragma once
 
 #include "core/tile_binning.h"
@@ -6,18 +6,18 @@
 
 namespace rk::gaussians3d {
 
-struct BlendInputs {
+struct RasterizeInputs {
   TileGrid grid;
   const Splat* splats;
   const float* colors;
-  const float* backgrounds;  // a colour for each picture; may be null
+  const float* backgrounds;  // a colour for each image; may be null
   const float* limits;       // for each pixel, the depth at which it stops; may be null
   int channels;
-  int sharing;      // how many pictures in a row share one set of colours
+  int sharing;      // how many images in a row share one set of colours
   bool raw_colors;  // whether some may not be finite
 
-  // Adding this to an item of the picture gives its row of `colors`.
-  RK_HD int color_shift(int picture) const { return (picture / sharing - picture) * grid.count; }
+  // Adding this to an item of the image gives its row of `colors`.
+  RK_HD int color_shift(int image) const { return (image / sharing - image) * grid.count; }
 };
 
 // What the backward pass starts from, as planes.
@@ -30,12 +30,12 @@ struct PixelStates {
       : transmittance(planes), stop(planes + pixels), depth(planes + 2 * pixels) {}
 };
 
-struct Blended {
+struct RasterizeOutputs {
   float *color, *alpha, *depth;
   PixelStates<float> states;
 };
 
-struct BlendGradients {
+struct RasterizeGradients {
   const float *color, *alpha, *depth;  // any may be null
   PixelStates<const float> states;
   Splat* splats;
@@ -44,27 +44,28 @@ struct BlendGradients {
   float* pulls;
 };
 
-// `survey` fills the workspace, and returns the capacity that the lists need. `list` goes on from there.
-template <class On>
-struct Lister {
+// `count_intersections` fills the workspace, and returns the capacity that the lists need. `bin` goes on from
+// there.
+template <class Backend>
+struct TileBinner {
   Device device;
 
-  size_t survey_bytes(const BlendInputs& in) const;
-  int64_t survey(const BlendInputs& in, void* workspace) const;
-  size_t scratch_bytes(const BlendInputs& in, int pairs) const;
-  void list(const BlendInputs& in, void* workspace, void* scratch, const TileLists& lists) const;
-  void list_within(const BlendInputs& in, void* workspace, void* scratch, const TileLists& lists,
-                   const Demand& demand) const;
+  size_t count_bytes(const RasterizeInputs& in) const;
+  int64_t count_intersections(const RasterizeInputs& in, void* workspace) const;
+  size_t scratch_bytes(const RasterizeInputs& in, int num_isects) const;
+  void bin(const RasterizeInputs& in, void* workspace, void* scratch, const TileLists& lists) const;
+  void bin_with_capacity(const RasterizeInputs& in, void* workspace, void* scratch, const TileLists& lists,
+                         const OverflowStatus& overflow) const;
 };
 
-template <class On>
-struct Blender {
+template <class Backend>
+struct Rasterizer {
   Device device;
 
-  void forward(const BlendInputs& in, const TileLists& lists, const Blended& out) const;
-  size_t backward_bytes(const BlendInputs& in, int pairs) const;
-  void backward(const BlendInputs& in, void* scratch, const TileLists& lists,
-                const BlendGradients& grad) const;
+  void forward(const RasterizeInputs& in, const TileLists& lists, const RasterizeOutputs& out) const;
+  size_t backward_bytes(const RasterizeInputs& in, int num_isects) const;
+  void backward(const RasterizeInputs& in, void* scratch, const TileLists& lists,
+                const RasterizeGradients& grad) const;
 };
 
 }  // namespace rk::gaussians3d

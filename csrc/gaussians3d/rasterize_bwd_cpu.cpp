@@ -21,70 +21,71 @@ struct EntryGradient {
 constexpr size_t kBandBytes = 16 << 20;
 
 template <int C>
-int band_capacity(int longest, int pairs) {
-  return clamp(int(kBandBytes / sizeof(EntryGradient<C>)), longest, pairs);
+int band_capacity(int longest, int num_isects) {
+  return clamp(int(kBandBytes / sizeof(EntryGradient<C>)), longest, num_isects);
 }
 
-int longest_list(const BlendInputs& in, const TileLists& lists) {
+int longest_list(const RasterizeInputs& in, const TileLists& lists) {
   int longest = 0;
   for (int tile = 0; tile < in.grid.tiles(); ++tile)
-    longest = greater(longest, lists.starts[tile + 1] - lists.starts[tile]);
+    longest = vmax(longest, lists.starts[tile + 1] - lists.starts[tile]);
   return longest;
 }
 
 template <int C, bool WithPulls>
-EntryGradient<C> unblend_entry(const TileLayer<C>& entry, unsigned patches,
-                               TileOf<Unblending<Floats, C>>& pixels) {
+EntryGradient<C> rasterize_bwd_entry(const TileLayer<C>& entry, unsigned patches,
+                                     TileOf<Unblending<VFloat, C>>& pixels) {
   // The moments, the pulls and the values, in whole groups for `totals`.
   constexpr int kPulls = kMoments, kValues = kPulls + 2, kSums = (kValues + C + kLanes) / kLanes * kLanes;
-  Floats sums[kSums] = {};
+  VFloat sums[kSums] = {};
   for_each_bit(patches, [&](int patch) {
-    const Floats x = entry.x(patch);
-    Floats one = {}, by_y = {};
-    entry.for_each_row(patch, [&](int row, float y, const Sample<Floats>& sample) {
-      Unblending<Floats, C>& state = pixels[patch][row];
+    const VFloat x = entry.x(patch);
+    VFloat one = {}, by_y = {};
+    entry.for_each_row(patch, [&](int row, float y, const Sample<VFloat>& sample) {
+      Unblending<VFloat, C>& state = pixels[patch][row];
       const auto [h, weight] = state.remove(entry.layer, sample);
       one += h, by_y += h * y, sums[kYY] += h * y * y;
       for (int k = 0; k <= C; ++k) sums[kValues + k] += weight * state.upstream[k];
-      if constexpr (WithPulls) entry.layer.falloff.add_pull(x, y, h, sums + kPulls);
+      if constexpr (WithPulls) entry.layer.local_conic.add_pull(x, y, h, sums + kPulls);
     });
     sums[kOne] += one, sums[kX] += one * x, sums[kXX] += one * x * x, sums[kY] += by_y, sums[kXY] += by_y * x;
   });
   float all[kSums];
-  for (int k = 0; k < kSums; k += kLanes) store(all + k, totals(sums + k));
-  EntryGradient<C> grad = {splat_gradient(entry.layer.falloff, entry.dx, entry.dy, all, all[kValues + C])};
+  for (int k = 0; k < kSums; k += kLanes) store(all + k, transpose_reduce_add(sums + k));
+  EntryGradient<C> grad = {
+      local_conic_vjp(entry.layer.local_conic, entry.dx, entry.dy, all, all[kValues + C])};
   std::copy_n(all + kPulls, 2, grad.pull), std::copy_n(all + kValues, C, grad.colors);
   return grad;
 }
 
 // Writes the gradients of the entries that any pixel got to, and returns how many those are.
 template <int C>
-int unblend_tile(const BlendInputs& in, Channels channels, const TileLists& lists, int tile,
-                 const BlendGradients& grad, EntryGradient<C>* entries) {
+int rasterize_bwd_tile(const RasterizeInputs& in, ChannelRange channels, const TileLists& lists, int tile,
+                       const RasterizeGradients& grad, EntryGradient<C>* entries) {
   const TileGrid::Corner corner = in.grid.corner(tile);
-  const int begin = lists.starts[tile], color_shift = in.color_shift(corner.picture);
+  const int begin = lists.starts[tile], color_shift = in.color_shift(corner.image);
   if (begin == lists.starts[tile + 1]) return 0;
-  TileOf<Unblending<Floats, C>> pixels;
-  for (auto& patch : pixels) std::fill_n(patch, kPatch, Unblending<Floats, C>::outside());
-  Ints ends = begin + Ints{};  // of each patch
+  TileOf<Unblending<VFloat, C>> pixels;
+  for (auto& patch : pixels) std::fill_n(patch, kPatchSize, Unblending<VFloat, C>::outside());
+  VInt ends = begin + VInt{};  // of each patch
   for_each_pixel(in.grid, corner, [&](int patch, int row, int lane, size_t pixel) {
-    const Unblending<float, C> one = resume_pixel<C>(in, channels, corner.picture, pixel, grad);
-    Unblending<Floats, C>& state = pixels[patch][row];
+    const Unblending<float, C> one = resume_pixel<C>(in, channels, corner.image, pixel, grad);
+    Unblending<VFloat, C>& state = pixels[patch][row];
     state.transmittance[lane] = one.transmittance, state.stop[lane] = one.stop;
     state.behind[lane] = one.behind;
     for (int k = 0; k <= C; ++k) state.upstream[k][lane] = one.upstream[k];
-    ends[patch] = greater(ends[patch], place_of(one.stop));
+    ends[patch] = vmax(ends[patch], decode_list_index(one.stop));
   });
 
   int end = begin;
-  for (int patch = 0; patch < kPatches; ++patch) end = greater(end, ends[patch]);
-  for (int place = end - 1; place >= begin; --place) {
-    prefetch(in, color_shift, lists.pairs.items[greater(place - kPrefetch, begin)]);
-    EntryGradient<C>& result = entries[place - begin];
-    if (const unsigned patches = lists.pairs.keys[place] & lane_bits(place < ends)) {
-      const TileLayer<C> entry(in, channels, corner, color_shift, lists.pairs.items[place], place);
-      result = grad.pulls ? unblend_entry<C, true>(entry, patches, pixels)
-                          : unblend_entry<C, false>(entry, patches, pixels);
+  for (int patch = 0; patch < kPatchesPerTile; ++patch) end = vmax(end, ends[patch]);
+  for (int list_index = end - 1; list_index >= begin; --list_index) {
+    prefetch(in, color_shift, lists.isects.ids[vmax(list_index - kPrefetch, begin)]);
+    EntryGradient<C>& result = entries[list_index - begin];
+    if (const unsigned patches = lists.isects.keys[list_index] & movemask(list_index < ends)) {
+      const TileLayer<C> entry(in, channels, corner, color_shift, lists.isects.ids[list_index], list_index);
+      result = grad.pulls ? rasterize_bwd_entry<C, true>(entry, patches, pixels)
+                          : rasterize_bwd_entry<C, false>(entry, patches, pixels);
     } else {
       result = {};
     }
@@ -93,8 +94,8 @@ int unblend_tile(const BlendInputs& in, Channels channels, const TileLists& list
 }
 
 template <int C>
-void add_entry(const BlendInputs& in, Channels channels, int item, int color_shift,
-               const EntryGradient<C>& entry, const BlendGradients& grad) {
+void add_entry(const RasterizeInputs& in, ChannelRange channels, int item, int color_shift,
+               const EntryGradient<C>& entry, const RasterizeGradients& grad) {
   store(&grad.splats[item].x, load(&grad.splats[item].x) + load(&entry.splat.x));
   if (grad.pulls)
     grad.pulls[2 * size_t(item)] += entry.pull[0], grad.pulls[2 * size_t(item) + 1] += entry.pull[1];
@@ -105,22 +106,23 @@ void add_entry(const BlendInputs& in, Channels channels, int item, int color_shi
 
 // Each thread goes through the whole band, and adds the entries of its own range of Gaussians.
 template <int C>
-void add_band(int threads, const BlendInputs& in, Channels channels, const TileLists& lists, Span tiles,
-              const int* written, const EntryGradient<C>* entries, const BlendGradients& grad) {
+void add_band(int threads, const RasterizeInputs& in, ChannelRange channels, const TileLists& lists,
+              Span tiles, const int* written, const EntryGradient<C>* entries,
+              const RasterizeGradients& grad) {
   parallel_ranges(threads, in.grid.count, ceil_div(in.grid.count, threads), [&](int low, int high) {
     constexpr int kPicks = 256;
     int picks[kPicks];
     for (int tile = tiles.first; tile <= tiles.last; ++tile) {
-      const int picture = in.grid.corner(tile).picture, color_shift = in.color_shift(picture);
-      const int first_item = picture * in.grid.count + low, end = lists.starts[tile] + written[tile];
-      for (int place = lists.starts[tile]; place < end;) {
+      const int image = in.grid.corner(tile).image, color_shift = in.color_shift(image);
+      const int first_item = image * in.grid.count + low, end = lists.starts[tile] + written[tile];
+      for (int list_index = lists.starts[tile]; list_index < end;) {
         int count = 0;
-        for (; place < end && count < kPicks; ++place) {  // with no branch to guess
-          picks[count] = place;
-          count += unsigned(lists.pairs.items[place] - first_item) < unsigned(high - low);
+        for (; list_index < end && count < kPicks; ++list_index) {  // with no branch to guess
+          picks[count] = list_index;
+          count += unsigned(lists.isects.ids[list_index] - first_item) < unsigned(high - low);
         }
         for (int k = 0; k < count; ++k) {
-          add_entry(in, channels, lists.pairs.items[picks[k]], color_shift,
+          add_entry(in, channels, lists.isects.ids[picks[k]], color_shift,
                     entries[picks[k] - lists.starts[tiles.first]], grad);
         }
       }
@@ -134,24 +136,24 @@ struct Scratch {
   int* written;  // for each tile
   EntryGradient<C>* entries;
 
-  Scratch(Arena& arena, const BlendInputs& in, int longest, int pairs)
-      : capacity(band_capacity<C>(longest, pairs)),
-        written(arena.take<int>(in.grid.tiles())),
-        entries(arena.take<EntryGradient<C>>(capacity)) {}
+  Scratch(Arena& arena, const RasterizeInputs& in, int longest, int num_isects)
+      : capacity(band_capacity<C>(longest, num_isects)),
+        written(arena.allocate<int>(in.grid.tiles())),
+        entries(arena.allocate<EntryGradient<C>>(capacity)) {}
 };
 
 template <int C>
-void unblend_pass(int threads, const BlendInputs& in, Channels channels, Arena arena, const TileLists& lists,
-                  const BlendGradients& grad) {
+void rasterize_bwd_pass(int threads, const RasterizeInputs& in, ChannelRange channels, Arena arena,
+                        const TileLists& lists, const RasterizeGradients& grad) {
   const Scratch<C> scratch(arena, in, longest_list(in, lists), lists.starts[in.grid.tiles()]);
   for (int first = 0; first < in.grid.tiles();) {
     const int start = lists.starts[first];
     const int count =
-        first_above(lists.starts + first + 1, in.grid.tiles() - first, start + scratch.capacity);
+        upper_bound(lists.starts + first + 1, in.grid.tiles() - first, start + scratch.capacity);
     parallel_for(threads, count, [&](int k) {
       const int tile = first + k;
-      scratch.written[tile] =
-          unblend_tile<C>(in, channels, lists, tile, grad, scratch.entries + (lists.starts[tile] - start));
+      scratch.written[tile] = rasterize_bwd_tile<C>(in, channels, lists, tile, grad,
+                                                    scratch.entries + (lists.starts[tile] - start));
     });
     add_band(threads, in, channels, lists, {first, first + count - 1}, scratch.written, scratch.entries,
              grad);
@@ -170,23 +172,23 @@ void clear(int threads, float* array, int rows, size_t columns) {
 
 // No list is longer than the count. The part that the lists do not need is never touched.
 template <>
-size_t Blender<Cpu>::backward_bytes(const BlendInputs& in, int pairs) const {
+size_t Rasterizer<Cpu>::backward_bytes(const RasterizeInputs& in, int num_isects) const {
   size_t bytes = 0;
-  for_each_pass(in.channels, [&](auto width, Channels) {
-    bytes = greater(bytes, bytes_of<Scratch<width()>>(in, in.grid.count, pairs));
+  for_each_pass(in.channels, [&](auto width, ChannelRange) {
+    bytes = vmax(bytes, arena_bytes<Scratch<width()>>(in, in.grid.count, num_isects));
   });
   return bytes;
 }
 
 template <>
-void Blender<Cpu>::backward(const BlendInputs& in, void* scratch, const TileLists& lists,
-                            const BlendGradients& grad) const {
-  if (in.grid.items() == 0) return;
-  clear(device.threads, &grad.splats->x, in.grid.items(), kSplatSize);
-  clear(device.threads, grad.colors, in.grid.items() / in.sharing, in.channels);
-  clear(device.threads, grad.pulls, in.grid.items(), 2);
-  for_each_pass(in.channels, [&](auto width, Channels channels) {
-    unblend_pass<width()>(device.threads, in, channels, Arena(scratch), lists, grad);
+void Rasterizer<Cpu>::backward(const RasterizeInputs& in, void* scratch, const TileLists& lists,
+                               const RasterizeGradients& grad) const {
+  if (in.grid.primitives() == 0) return;
+  clear(device.threads, &grad.splats->x, in.grid.primitives(), kSplatSize);
+  clear(device.threads, grad.colors, in.grid.primitives() / in.sharing, in.channels);
+  clear(device.threads, grad.pulls, in.grid.primitives(), 2);
+  for_each_pass(in.channels, [&](auto width, ChannelRange channels) {
+    rasterize_bwd_pass<width()>(device.threads, in, channels, Arena(scratch), lists, grad);
   });
 }
 

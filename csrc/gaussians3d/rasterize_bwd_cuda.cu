@@ -12,9 +12,10 @@ using namespace cuda;
 
 namespace {
 
-constexpr int kUnblendWarps = 2;
-constexpr int kLanesPerLayer = 2, kRound = kWarp / kLanesPerLayer, kRowsPerLane = kPatch / kLanesPerLayer;
-constexpr int kPixelsPerPart = kRowsPerLane * kPatch;
+constexpr int kBackwardWarps = 2;
+constexpr int kLanesPerLayer = 2, kRound = kWarpSize / kLanesPerLayer,
+              kRowsPerLane = kPatchSize / kLanesPerLayer;
+constexpr int kPixelsPerPart = kRowsPerLane * kPatchSize;
 
 struct alignas(16) SharePair {
   Share<float> of[kPixelsPerLane];
@@ -30,10 +31,10 @@ struct alignas(16) Upstream {
 // The spare columns keep the lanes of the second phase on different banks.
 template <int C>
 struct Desk {
-  SharePair shares[kWarp][kRound + 1];  // by the lane that reads them
+  SharePair shares[kWarpSize][kRound + 1];  // by the lane that reads them
   Upstream<C> upstream[kLanesPerLayer][kPixelsPerPart + 1];
-  Layer<C> layers[kWarp];
-  PatchWalk<-1>::Queue queue;
+  Layer<C> layers[kWarpSize];
+  PatchIterator<-1>::Queue queue;
 };
 
 template <int Count>
@@ -41,7 +42,7 @@ __device__ void total_over_parts(float (&sums)[Count]) {
 #pragma unroll
   for (int stride = 1; stride < kLanesPerLayer; stride *= 2) {
 #pragma unroll
-    for (float& sum : sums) sum += __shfl_xor_sync(kAllLanes, sum, stride);
+    for (float& sum : sums) sum += __shfl_xor_sync(kFullMask, sum, stride);
   }
 }
 
@@ -67,14 +68,14 @@ struct LayerSums {
       float one = 0.f, x = 0.f, xx = 0.f;
 #pragma unroll
       for (int pair = 0; pair < kLanesPerRow; ++pair) {
-        const SharePair shares = desk.shares[lane_index()][row * kLanesPerRow + pair];
+        const SharePair shares = desk.shares[lane_id()][row * kLanesPerRow + pair];
 #pragma unroll
         for (int p = 0; p < kPixelsPerLane; ++p) {
           const int column = pair * kPixelsPerLane + p;
           const auto [h, weight] = shares.of[p];
           const float offset = kFirstOffset + column;
           one += h, x += h * offset, xx += h * (offset * offset);
-          const Upstream<C> upstream = desk.upstream[part][row * kPatch + column];
+          const Upstream<C> upstream = desk.upstream[part][row * kPatchSize + column];
 #pragma unroll
           for (int k = 0; k <= C; ++k) values[k] += weight * upstream.values[k];
         }
@@ -88,14 +89,15 @@ struct LayerSums {
 };
 
 template <int C, class Sum>
-__device__ void add_pulls(const Desk<C>& desk, const Falloff& falloff, int part, int item, const Sum& pulls) {
+__device__ void add_pulls(const Desk<C>& desk, const LocalConic& local_conic, int part, int item,
+                          const Sum& pulls) {
   float sums[2] = {};
 #pragma unroll 4
   for (int pair = 0; pair < kRound; ++pair) {
-    const SharePair shares = desk.shares[lane_index()][pair];
+    const SharePair shares = desk.shares[lane_id()][pair];
     const float x = kFirstOffset + pair % kLanesPerRow * kPixelsPerLane;
     const float y = kFirstOffset + part * kRowsPerLane + pair / kLanesPerRow;
-    falloff.add_pull(x, y, shares.of[0].h, sums), falloff.add_pull(x + 1.f, y, shares.of[1].h, sums);
+    local_conic.add_pull(x, y, shares.of[0].h, sums), local_conic.add_pull(x + 1.f, y, shares.of[1].h, sums);
   }
   total_over_parts(sums);
   if (item >= 0) add_by_turns(pulls, 2 * size_t(item), sums, 2, part);
@@ -113,14 +115,14 @@ __device__ void add_splat(const Sum& splats, size_t item, const Splat& grad, int
 }
 
 template <int C, class Sum>
-__global__ void __launch_bounds__(kUnblendWarps* kWarp)
-    unblend_patches(BlendInputs in, Channels channels, TileLists lists, BlendGradients grad, Sum splats,
-                    Sum colors, Sum pulls) {
-  constexpr int kUnrolled = C < kWidestPass ? kRound : 1;
-  __shared__ Desk<C> desks[kUnblendWarps];
-  Desk<C>& desk = desks[threadIdx.x / kWarp];
+__global__ void __launch_bounds__(kBackwardWarps* kWarpSize)
+    rasterize_bwd_kernel(RasterizeInputs in, ChannelRange channels, TileLists lists, RasterizeGradients grad,
+                         Sum splats, Sum colors, Sum pulls) {
+  constexpr int kUnrolled = C < kMaxPassChannels ? kRound : 1;
+  __shared__ Desk<C> desks[kBackwardWarps];
+  Desk<C>& desk = desks[threadIdx.x / kWarpSize];
   const Patch patch(in.grid);
-  const int lane = lane_index(), picture = patch.corner.picture, color_shift = in.color_shift(picture);
+  const int lane = lane_id(), image = patch.corner.image, color_shift = in.color_shift(image);
   const int begin = lists.starts[patch.tile];
   if (begin == lists.starts[patch.tile + 1]) return;
 
@@ -129,16 +131,15 @@ __global__ void __launch_bounds__(kUnblendWarps* kWarp)
   int end = begin;
 #pragma unroll
   for (int p = 0; p < kPixelsPerLane; ++p) {
-    pixels[p] = patch.inside(in.grid, p)
-                    ? resume_pixel<C>(in, channels, picture, patch.index(in.grid, p), grad)
-                    : Pixel::outside();
-    end = greater(end, place_of(pixels[p].stop));
+    pixels[p] = patch.inside(in.grid, p) ? resume_pixel<C>(in, channels, image, patch.index(in.grid, p), grad)
+                                         : Pixel::outside();
+    end = vmax(end, decode_list_index(pixels[p].stop));
     Upstream<C>& upstream = desk.upstream[lane / kRound][lane % kRound * kPixelsPerLane + p];
 #pragma unroll
     for (int k = 0; k <= C; ++k) upstream.values[k] = pixels[p].upstream[k];
   }
 
-  PatchWalk<-1> walk(lists, begin, warp_greatest(end), patch.number, desk.queue);
+  PatchIterator<-1> walk(lists, begin, warp_max(end), patch.number, desk.queue);
   const float x[kPixelsPerLane] = {Patch::x(0), Patch::x(1)}, y = Patch::y();
   ListEntry entry;
   while (const int count = walk.next(entry)) {
@@ -148,19 +149,19 @@ __global__ void __launch_bounds__(kUnblendWarps* kWarp)
       for (int k = 0; k < kRound; ++k) {
         const Layer<C> layer = desk.layers[first + k];
         desk.shares[k * kLanesPerLayer + lane / kRound][lane % kRound] = {
-            pixels[0].remove(layer, layer.falloff.at(x[0], y)),
-            pixels[1].remove(layer, layer.falloff.at(x[1], y))};
+            pixels[0].remove(layer, layer.local_conic.at(x[0], y)),
+            pixels[1].remove(layer, layer.local_conic.at(x[1], y))};
       }
       __syncwarp();
 
       const int mine = first + lane / kLanesPerLayer, part = lane % kLanesPerLayer;
-      const int item = from_lane(entry.item, mine);
-      const float dx = from_lane(offset.x, mine), dy = from_lane(offset.y, mine);
-      const Falloff falloff = desk.layers[mine].falloff;
+      const int item = warp_shuffle(entry.primitive, mine);
+      const float dx = warp_shuffle(offset.x, mine), dy = warp_shuffle(offset.y, mine);
+      const LocalConic local_conic = desk.layers[mine].local_conic;
       const LayerSums<C> sums(desk, part);
-      if (pulls) add_pulls(desk, falloff, part, item, pulls);
+      if (pulls) add_pulls(desk, local_conic, part, item, pulls);
       if (item >= 0) {
-        add_splat(splats, item, splat_gradient(falloff, dx, dy, sums.moments, sums.values[C]), part);
+        add_splat(splats, item, local_conic_vjp(local_conic, dx, dy, sums.moments, sums.values[C]), part);
         const size_t color = size_t(item + color_shift) * in.channels + channels.first;
         if (colors) add_by_turns(colors, color, sums.values, channels.count, part);
       }
@@ -169,30 +170,32 @@ __global__ void __launch_bounds__(kUnblendWarps* kWarp)
   }
 }
 
-size_t color_values(const BlendInputs& in) { return size_t(in.grid.items()) / in.sharing * in.channels; }
+size_t color_values(const RasterizeInputs& in) {
+  return size_t(in.grid.primitives()) / in.sharing * in.channels;
+}
 
 }  // namespace
 
 template <>
-size_t Blender<Cuda>::backward_bytes(const BlendInputs& in, int) const {
-  return sums_bytes(device, size_t(in.grid.items()) * (kSplatSize + 2) + color_values(in));
+size_t Rasterizer<Cuda>::backward_bytes(const RasterizeInputs& in, int) const {
+  return accumulator_bytes(device, size_t(in.grid.primitives()) * (kSplatSize + 2) + color_values(in));
 }
 
 template <>
-void Blender<Cuda>::backward(const BlendInputs& in, void* scratch, const TileLists& lists,
-                             const BlendGradients& grad) const {
+void Rasterizer<Cuda>::backward(const RasterizeInputs& in, void* scratch, const TileLists& lists,
+                                const RasterizeGradients& grad) const {
   const Stream stream(device);
-  const size_t items = in.grid.items();
-  const SumArray splats(grad.splats, items), colors(grad.colors, grad.colors ? color_values(in) : 0),
+  const size_t items = in.grid.primitives();
+  const AccumulatorArray splats(grad.splats, items), colors(grad.colors, grad.colors ? color_values(in) : 0),
       pulls(grad.pulls, grad.pulls ? 2 * items : 0);
   splats.clear(stream), colors.clear(stream), pulls.clear(stream);
   const auto add_to = [&]<class Sum>(Sum first, auto... others) {
-    for_each_pass(in.channels, [&](auto width, Channels channels) {
-      launch_patches(stream, unblend_patches<width(), Sum>, kUnblendWarps, in.grid, in, channels, lists, grad,
-                     first, others...);
+    for_each_pass(in.channels, [&](auto width, ChannelRange channels) {
+      launch_patches(stream, rasterize_bwd_kernel<width(), Sum>, kBackwardWarps, in.grid, in, channels, lists,
+                     grad, first, others...);
     });
   };
-  add_up(device, scratch, add_to, splats, colors, pulls);
+  with_accumulators(device, scratch, add_to, splats, colors, pulls);
 }
 
 }  // namespace rk::gaussians3d

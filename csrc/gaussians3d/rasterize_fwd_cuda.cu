@@ -8,21 +8,21 @@ using namespace cuda;
 
 namespace {
 
-constexpr int kBlendWarps = 4;
+constexpr int kForwardWarps = 4;
 
 // Layers between two checks of whether all the pixels have stopped.
 template <int C>
-constexpr int kStride = C < kWidestPass ? 8 : 2;
+constexpr int kStride = C < kMaxPassChannels ? 8 : 2;
 
 template <int C, bool Limited>
-__global__ void __launch_bounds__(kBlendWarps* kWarp)
-    blend_patches(BlendInputs in, Channels channels, TileLists lists, Blended out) {
-  __shared__ PatchWalk<1>::Queue queues[kBlendWarps];
-  __shared__ Layer<C> staged[kBlendWarps][kWarp];
-  Layer<C>* layers = staged[threadIdx.x / kWarp];
+__global__ void __launch_bounds__(kForwardWarps* kWarpSize)
+    rasterize_fwd_kernel(RasterizeInputs in, ChannelRange channels, TileLists lists, RasterizeOutputs out) {
+  __shared__ PatchIterator<1>::Queue queues[kForwardWarps];
+  __shared__ Layer<C> staged[kForwardWarps][kWarpSize];
+  Layer<C>* layers = staged[threadIdx.x / kWarpSize];
   const Patch patch(in.grid);
-  const int end = lists.ends[patch.tile], color_shift = in.color_shift(patch.corner.picture);
-  PatchWalk<1> walk(lists, lists.starts[patch.tile], end, patch.number, queues[threadIdx.x / kWarp]);
+  const int end = lists.ends[patch.tile], color_shift = in.color_shift(patch.corner.image);
+  PatchIterator<1> walk(lists, lists.starts[patch.tile], end, patch.number, queues[threadIdx.x / kWarpSize]);
 
   using Pixel = Blending<float, C>;
   Pixel pixels[kPixelsPerLane] = {Pixel::start(patch.inside(in.grid, 0)),
@@ -43,30 +43,32 @@ __global__ void __launch_bounds__(kBlendWarps* kWarp)
         const Layer<C> layer = layers[first + k];
         for (int p = 0; p < kPixelsPerLane; ++p) {
           if (Limited) pixels[p].stop_at(layer, limits[p]);
-          pixels[p].add(layer, layer.falloff.at(x[p], y));
+          pixels[p].add(layer, layer.local_conic.at(x[p], y));
         }
       }
-      stopped = __all_sync(kAllLanes, pixels[0].stopped() && pixels[1].stopped());
+      stopped = __all_sync(kFullMask, pixels[0].stopped() && pixels[1].stopped());
     }
   }
 #pragma unroll
   for (int p = 0; p < kPixelsPerLane; ++p) {
     if (!patch.inside(in.grid, p)) continue;
-    pixels[p].write(in, channels, patch.corner.picture, patch.index(in.grid, p), end, out,
+    pixels[p].write(in, channels, patch.corner.image, patch.index(in.grid, p), end, out,
                     [](float v) { return v; });
   }
 }
 
 }  // namespace
 
-template struct Lister<Cuda>;
+template struct TileBinner<Cuda>;
 
 template <>
-void Blender<Cuda>::forward(const BlendInputs& in, const TileLists& lists, const Blended& out) const {
+void Rasterizer<Cuda>::forward(const RasterizeInputs& in, const TileLists& lists,
+                               const RasterizeOutputs& out) const {
   const Stream stream(device);
-  for_each_pass(in.channels, [&](auto width, Channels channels) {
-    const auto kernel = in.limits ? blend_patches<width(), true> : blend_patches<width(), false>;
-    launch_patches(stream, kernel, kBlendWarps, in.grid, in, channels, lists, out);
+  for_each_pass(in.channels, [&](auto width, ChannelRange channels) {
+    const auto kernel =
+        in.limits ? rasterize_fwd_kernel<width(), true> : rasterize_fwd_kernel<width(), false>;
+    launch_patches(stream, kernel, kForwardWarps, in.grid, in, channels, lists, out);
   });
 }
 

@@ -5,7 +5,7 @@
 
 namespace rk::gaussians3d {
 
-constexpr int kMostHarmonics = 16;
+constexpr int kMaxHarmonics = 16;
 
 // A Gaussian's row has (r, g, b) for each harmonic from `first` up to `end`, and perhaps unused ones.
 struct Bands {
@@ -52,15 +52,15 @@ class Shading {
   RK_HD Shading(const Bands& bands, const float* row, const Float3& base, const Float3& sight)
       : bands_(bands),
         row_(row),
-        nearness_(1.f / sqrtf(greater(dot(sight, sight), 1e-36f))),
+        nearness_(1.f / sqrtf(vmax(dot(sight, sight), 1e-36f))),
         unit_(sight * nearness_),
         sum_(base) {
     each_harmonic(bands_, unit_,
-                  [&](int k, float value, const Float3&) { sum_ += read3(row_ + place(k)) * value; });
+                  [&](int k, float value, const Float3&) { sum_ += load3(row_ + place(k)) * value; });
   }
 
   RK_HD bool finite() const { return is_finite(sum_.x + sum_.y + sum_.z); }
-  RK_HD Float3 color() const { return {greater(sum_.x, 0.f), greater(sum_.y, 0.f), greater(sum_.z, 0.f)}; }
+  RK_HD Float3 color() const { return {vmax(sum_.x, 0.f), vmax(sum_.y, 0.f), vmax(sum_.z, 0.f)}; }
 
   // The base's gradient, given the colour's. Exactly zero passes it, so that pure red can become green.
   RK_HD Float3 base_vjp(const Float3& grad) const {
@@ -71,8 +71,8 @@ class Shading {
   RK_HD Float3 vjp(const Float3& grad_base, float* grad_row) const {
     Float3 grad_unit = {};
     each_harmonic(bands_, unit_, [&](int k, float value, const Float3& slope) {
-      grad_unit += slope * dot(read3(row_ + place(k)), grad_base);
-      write3(grad_row + place(k), grad_base * value);
+      grad_unit += slope * dot(load3(row_ + place(k)), grad_base);
+      store3(grad_row + place(k), grad_base * value);
     });
     return (grad_unit - unit_ * dot(grad_unit, unit_)) * nearness_;
   }

@@ -1,12 +1,12 @@
-// A Gaussian as one picture sees it: what projection makes, and blending takes.
+// A Gaussian as one image sees it: what projection makes, and blending takes.
 #pragma once
 
 #include "core/real.h"
 
 namespace rk::gaussians3d {
 
-// A splat adds nothing where its alpha is under kLeastAlpha, and its alpha is capped at kMostAlpha.
-constexpr float kLeastAlpha = 1.f / 255, kLogLeastAlpha = -7.99435343686f, kMostAlpha = 0.99f;
+// A splat adds nothing where its alpha is under kMinAlpha, and its alpha is capped at kMaxAlpha.
+constexpr float kMinAlpha = 1.f / 255, kLogMinAlpha = -7.99435343686f, kMaxAlpha = 0.99f;
 
 // √(log₂(e) / 2), which turns standard deviations into the units of u and v below.
 constexpr float kSigmasToBits = 0.84932180029f;
@@ -23,7 +23,7 @@ struct alignas(4 * sizeof(T)) SplatOf {
   T opacity;  // for the caller; blending reads the logarithm
 
   template <class Visit>
-  RK_HD void each(Visit visit) {
+  RK_HD void for_each(Visit visit) {
     visit(x, 0), visit(y, 1), visit(a, 2), visit(b, 3), visit(c, 4);
     visit(log_opacity, 5), visit(depth, 6), visit(opacity, 7);
   }

@@ -5,21 +5,21 @@
 
 namespace rk::gaussians3d::cpu {
 
-static_assert(kPatch == kLanes);
+static_assert(kPatchSize == kLanes);
 
 // The state of a tile's pixels, by patch and row.
 template <class Pixels>
-using TileOf = Pixels[kPatches][kPatch];
+using TileOf = Pixels[kPatchesPerTile][kPatchSize];
 
-// Calls visit(patch, row, lane, pixel) for the tile's pixels that are in the picture.
+// Calls visit(patch, row, lane, pixel) for the tile's pixels that are in the image.
 template <class Visit>
 void for_each_pixel(const TileGrid& grid, const TileGrid::Corner& corner, Visit visit) {
-  const int width = lesser(kTileWidth, grid.width - corner.x),
-            height = lesser(kTileHeight, grid.height - corner.y);
+  const int width = vmin(kTileWidth, grid.width - corner.x),
+            height = vmin(kTileHeight, grid.height - corner.y);
   for (int y = 0; y < height; ++y) {
-    const size_t first = grid.pixel(corner.picture, corner.x, corner.y + y);
+    const size_t first = grid.pixel(corner.image, corner.x, corner.y + y);
     for (int x = 0; x < width; ++x)
-      visit(y / kPatch * kPatchesAcross + x / kPatch, y % kPatch, x % kPatch, first + x);
+      visit(y / kPatchSize * kPatchesX + x / kPatchSize, y % kPatchSize, x % kPatchSize, first + x);
   }
 }
 
@@ -27,26 +27,26 @@ void for_each_pixel(const TileGrid& grid, const TileGrid::Corner& corner, Visit 
 template <int C>
 class TileLayer {
  public:
-  TileLayer(const BlendInputs& in, Channels channels, const TileGrid::Corner& corner, int color_shift,
-            int item, int place) {
+  TileLayer(const RasterizeInputs& in, ChannelRange channels, const TileGrid::Corner& corner, int color_shift,
+            int item, int list_index) {
     const Splat& splat = in.splats[item];
     const float x = splat.x - corner.x, y = splat.y - corner.y;
     origin_x_ = clamp(x, 0.f, float(kTileWidth)), origin_y_ = clamp(y, 0.f, float(kTileHeight));
     dx = origin_x_ - x, dy = origin_y_ - y;
-    layer = Layer<C>::of(in, channels, splat, item + color_shift, place, dx, dy);
+    layer = Layer<C>::of(in, channels, splat, item + color_shift, list_index, dx, dy);
   }
 
-  Floats x(int patch) const { return kLaneIndex + (patch % kPatchesAcross * kPatch + .5f - origin_x_); }
+  VFloat x(int patch) const { return kLaneIndex + (patch % kPatchesX * kPatchSize + .5f - origin_x_); }
 
   // Calls visit(row, y, sample) for the patch's rows. A sample is a long chain, so all are begun first.
   template <class Visit>
   void for_each_row(int patch, Visit visit) const {
-    const Floats across = x(patch), down = kLaneIndex + (patch / kPatchesAcross * kPatch + .5f - origin_y_);
-    Sample<Floats> samples[kPatch];
+    const VFloat across = x(patch), down = kLaneIndex + (patch / kPatchesX * kPatchSize + .5f - origin_y_);
+    Sample<VFloat> samples[kPatchSize];
 #pragma GCC unroll 8
-    for (int row = 0; row < kPatch; ++row) samples[row] = layer.falloff.at(across, down[row]);
+    for (int row = 0; row < kPatchSize; ++row) samples[row] = layer.local_conic.at(across, down[row]);
 #pragma GCC unroll 8
-    for (int row = 0; row < kPatch; ++row) visit(row, down[row], samples[row]);
+    for (int row = 0; row < kPatchSize; ++row) visit(row, down[row], samples[row]);
   }
 
   Layer<C> layer;
@@ -59,7 +59,7 @@ class TileLayer {
 // Splats lie in no order, so each is asked for this many entries ahead.
 constexpr int kPrefetch = 8;
 
-inline void prefetch(const BlendInputs& in, int color_shift, int item) {
+inline void prefetch(const RasterizeInputs& in, int color_shift, int item) {
   __builtin_prefetch(in.splats + item),
       __builtin_prefetch(in.colors + size_t(item + color_shift) * in.channels);
 }

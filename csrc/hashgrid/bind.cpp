@@ -12,8 +12,9 @@ namespace {
 // It holds its arrays, so the pointers stay good while it lives.
 class Call {
  public:
-  Call(const Device& device, Values x, Values tables, int batch, int points, int dimensions, int channels,
-       bool one_table, const std::vector<int>& offsets, double growth, double base_resolution, bool tiled)
+  Call(const Device& device, FloatInput x, FloatInput tables, int batch, int points, int dimensions,
+       int channels, bool one_table, const std::vector<int>& offsets, double growth, double base_resolution,
+       bool tiled)
       : device_(device), held_{x, tables} {
     for (size_t k = 0; k + 1 < offsets.size(); ++k) {
       if (offsets[k] < 0 || offsets[k + 1] <= offsets[k]) throw std::invalid_argument("offsets: must rise");
@@ -28,8 +29,8 @@ class Call {
            points,
            dimensions,
            channels,
-           checked(x, x_size_, device, "x"),
-           checked(tables, table_values, device, "table"),
+           checked_data(x, x_size_, device, "x"),
+           checked_data(tables, table_values, device, "table"),
            one_table ? 0 : table,
            table_values,
            levels_};
@@ -37,25 +38,25 @@ class Call {
   Call(const Call&) = delete;
 
   void forward(Array<float> features) const {
-    float* result = checked(features, features_size_, device_, "features");
-    dispatch<Kernels>(device_, [&](auto on) { on.forward(in_, result); });
+    float* result = checked_data(features, features_size_, device_, "features");
+    dispatch<Kernels>(device_, [&](auto backend) { backend.forward(in_, result); });
   }
 
   // Only the tables' gradient needs any.
-  size_t backward_bytes() const { return sums_bytes(device_, in_.table_values); }
+  size_t backward_bytes() const { return accumulator_bytes(device_, in_.table_values); }
 
-  void backward(std::optional<Workspace> scratch, Values features, MaybeResults x,
-                MaybeResults tables) const {
-    const Gradients grad = {checked(features, features_size_, device_, "grad_features"),
-                            checked(x, x_size_, device_, "grad_x"),
-                            checked(tables, in_.table_values, device_, "grad_table")};
-    void* spare = scratch_of(scratch, tables ? backward_bytes() : 0, device_);
-    dispatch<Kernels>(device_, [&](auto on) { on.backward(in_, spare, grad); });
+  void backward(std::optional<Workspace> scratch, FloatInput features, OptionalOutput x,
+                OptionalOutput tables) const {
+    const Gradients grad = {checked_data(features, features_size_, device_, "grad_features"),
+                            checked_data(x, x_size_, device_, "grad_x"),
+                            checked_data(tables, in_.table_values, device_, "grad_table")};
+    void* spare = checked_scratch(scratch, tables ? backward_bytes() : 0, device_);
+    dispatch<Kernels>(device_, [&](auto backend) { backend.backward(in_, spare, grad); });
   }
 
  private:
   Device device_;
-  Values held_[2];
+  FloatInput held_[2];
   std::vector<Level> levels_;
   size_t x_size_, features_size_;
   Inputs in_;
@@ -68,11 +69,11 @@ void bind(nb::module_ module) {
     return vertices_of(scale_of(level, growth, base_resolution));
   });
   nb::class_<Call>(module, "Call")
-      .def(nb::init<const Device&, Values, Values, int, int, int, int, bool, const std::vector<int>&, double,
-                    double, bool>())
-      .def("forward", &Call::forward, WithoutGil())
+      .def(nb::init<const Device&, FloatInput, FloatInput, int, int, int, int, bool, const std::vector<int>&,
+                    double, double, bool>())
+      .def("forward", &Call::forward, ReleaseGil())
       .def("backward_bytes", &Call::backward_bytes)
-      .def("backward", &Call::backward, WithoutGil());
+      .def("backward", &Call::backward, ReleaseGil());
 }
 
 }  // namespace rk::hashgrid

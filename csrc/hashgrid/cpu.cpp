@@ -26,8 +26,7 @@ struct Run {
   int usable[kRun];
   int count;
 
-  Run(const Level& level, const float* x, size_t points_left)
-      : count(int(lesser<size_t>(kRun, points_left))) {
+  Run(const Level& level, const float* x, size_t points_left) : count(int(vmin<size_t>(kRun, points_left))) {
     if (level.tiled) {
       fill<true, false>(level, x);  // a tile always fits in its rows
     } else {
@@ -53,13 +52,13 @@ struct Run {
 // Calls body(table, begin, end) over the points of the whole batch, in pieces that have one table.
 template <class Body>
 void for_each_piece(const Device& device, const Inputs& in, Body body) {
-  const size_t point_bytes = in.levels.size() * greater(in.channels, 1) * sizeof(float);
+  const size_t point_bytes = in.levels.size() * vmax(in.channels, 1) * sizeof(float);
   const int most = int(clamp<size_t>(kPieceBytes / point_bytes, 1, kPiecePoints)),
             pieces = ceil_div(in.points, most);
   parallel_for(device.threads, in.batch * pieces, [&](int task) {
     const size_t item = task / pieces, skipped = task % pieces * size_t(most), first = item * in.points;
     body(in.tables + item * in.table_stride, first + skipped,
-         first + lesser<size_t>(skipped + most, in.points));
+         first + vmin<size_t>(skipped + most, in.points));
   });
 }
 
@@ -113,14 +112,14 @@ void transpose(Value* piece, size_t packs, size_t points) {
   std::copy_n(piece, packs * points, copy);
   for (size_t first = 0; first < points; first += kRun) {
     for (size_t pack = 0; pack < packs; ++pack) {
-      for (size_t k = first; k < lesser(first + kRun, points); ++k)
+      for (size_t k = first; k < vmin(first + kRun, points); ++k)
         piece[k * packs + pack] = copy[pack * points + k];
     }
   }
 }
 
 size_t end_of_slice(const Inputs& in, size_t first) {
-  const size_t most_rows = kSliceBytes / (sizeof(float) * greater(in.channels, 1));
+  const size_t most_rows = kSliceBytes / (sizeof(float) * vmax(in.channels, 1));
   size_t past = first + 1, rows = in.levels[first].rows.divisor;
   while (past < in.levels.size() && (rows += in.levels[past].rows.divisor) <= most_rows) ++past;
   return past;

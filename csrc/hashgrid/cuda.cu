@@ -15,18 +15,18 @@
 namespace rk::hashgrid {
 namespace {
 
-constexpr int kSliceFloats = 8, kPointsInBlock = kBlock / 2;
+constexpr int kSliceFloats = 8, kPointsInBlock = kBlockSize / 2;
 
 // Some consecutive levels, as a kernel's argument. There is a launch for each such group.
 struct Group {
-  static constexpr int kMostLevels = 32;
+  static constexpr int kMaxLevels = 32;
 
   const float *x, *tables;
   size_t table_stride;
   int points;
   int packs;                               // to a row
   int first_pack, group_packs, all_packs;  // of a point's features
-  Level levels[kMostLevels];
+  Level levels[kMaxLevels];
 
   __device__ int level_count() const { return group_packs / packs; }
 };
@@ -34,8 +34,8 @@ struct Group {
 template <class Launch>
 void for_each_group(const Inputs& in, int width, Launch launch) {
   const int packs = in.channels / width, levels = int(in.levels.size());
-  for (int first = 0; first < levels; first += Group::kMostLevels) {
-    const int count = lesser(levels - first, Group::kMostLevels);
+  for (int first = 0; first < levels; first += Group::kMaxLevels) {
+    const int count = vmin(levels - first, Group::kMaxLevels);
     Group group = {in.x,  in.tables,     in.table_stride, in.points,
                    packs, first * packs, count * packs,   levels * packs};
     std::copy_n(in.levels.begin() + first, count, group.levels);
@@ -107,7 +107,8 @@ __device__ void store_once(Pack<Width>* to, const Pack<Width>& value) {
 }
 
 template <int D, int Width>
-__global__ void __launch_bounds__(kBlock) encode(const __grid_constant__ Group group, Pack<Width>* features) {
+__global__ void __launch_bounds__(kBlockSize)
+    encode(const __grid_constant__ Group group, Pack<Width>* features) {
   const Slice<D, Width> slice(group);
   const auto* table = reinterpret_cast<const Native<Width>*>(group.tables + slice.table_start);
   Pack<Width> sums[slice.kPacks] = {};
@@ -120,7 +121,7 @@ __global__ void __launch_bounds__(kBlock) encode(const __grid_constant__ Group g
     Pack<Width> total;
     for (int c = 0; c < Width; ++c) {
       const float even = sums[k].values[c], odd = sums[k + 1].values[c];
-      total.values[c] = (slice.side ? odd : even) + __shfl_xor_sync(kAllLanes, slice.side ? even : odd, 1);
+      total.values[c] = (slice.side ? odd : even) + __shfl_xor_sync(kFullMask, slice.side ? even : odd, 1);
     }
     if (slice.present && slice.first_pack + k + slice.side < group.group_packs) {
       store_once(features + slice.feature(group, k + slice.side), total);
@@ -129,7 +130,7 @@ __global__ void __launch_bounds__(kBlock) encode(const __grid_constant__ Group g
 }
 
 template <int D, int Width, class Sum>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlockSize)
     to_tables(const __grid_constant__ Group group, const Pack<Width>* grad, Sum tables) {
   const Slice<D, Width> slice(group);
   if (!slice.present) return;
@@ -147,7 +148,7 @@ __global__ void __launch_bounds__(kBlock)
 
 // A thread for each point. Later groups add to what the first wrote.
 template <int D, int Width>
-__global__ void __launch_bounds__(kBlock)
+__global__ void __launch_bounds__(kBlockSize)
     to_points(const __grid_constant__ Group group, int batch, const Pack<Width>* grad, float* grad_x) {
   const size_t point = thread_index();
   if (point >= size_t(batch) * group.points) return;
@@ -166,7 +167,7 @@ __global__ void __launch_bounds__(kBlock)
 template <int D, int Width>
 void run_forward(const Stream& stream, const Inputs& in, float* features) {
   for_each_group(in, Width, [&](const Group& group) {
-    stream.launch_blocks(encode<D, Width>, Slice<D, Width>::blocks(group, in.batch), kBlock, group,
+    stream.launch_blocks(encode<D, Width>, Slice<D, Width>::blocks(group, in.batch), kBlockSize, group,
                          reinterpret_cast<Pack<Width>*>(features));
   });
 }
@@ -177,11 +178,11 @@ void run_backward(const Device& device, const Inputs& in, const Gradients& grad,
   const auto* upstream = reinterpret_cast<const Pack<Width>*>(grad.features);
   const auto add_to = [&]<class Sum>(Sum tables) {
     for_each_group(in, Width, [&](const Group& group) {
-      stream.launch_blocks(to_tables<D, Width, Sum>, Slice<D, Width>::blocks(group, in.batch), kBlock, group,
-                           upstream, tables);
+      stream.launch_blocks(to_tables<D, Width, Sum>, Slice<D, Width>::blocks(group, in.batch), kBlockSize,
+                           group, upstream, tables);
     });
   };
-  if (grad.tables) add_up(device, scratch, add_to, SumArray(grad.tables, in.table_values));
+  if (grad.tables) with_accumulators(device, scratch, add_to, AccumulatorArray(grad.tables, in.table_values));
   if (!grad.x) return;
   for_each_group(in, Width, [&](const Group& group) {
     stream.launch(to_points<D, Width>, int64_t(in.batch) * in.points, group, in.batch, upstream, grad.x);

@@ -15,7 +15,7 @@ struct Modulus {
 
   RK_HD uint32_t reduce(uint32_t value) const {
     const uint32_t rest = value - uint32_t(uint64_t(value) * reciprocal >> 32) * divisor;
-    return lesser(rest, rest - divisor);
+    return vmin(rest, rest - divisor);
   }
 };
 
@@ -50,7 +50,7 @@ struct Gradients {
   float* tables;  // zero on entry
 };
 
-template <class On>
+template <class Backend>
 struct Kernels {
   Device device;
 

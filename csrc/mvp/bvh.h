@@ -8,12 +8,12 @@
 
 namespace rk::mvp {
 
-constexpr int kFanBits = 3, kFan = 1 << kFanBits, kMostLevels = 8;
-static_assert(kMostBoxes == 1 << kFanBits * kMostLevels);
+constexpr int kFanBits = 3, kFan = 1 << kFanBits, kMaxLevels = 8;
+static_assert(kMaxBoxes == 1 << kFanBits * kMaxLevels);
 
 // Along the world's axes.
 struct alignas(16) Bounds {
-  float centre[4], half[4];  // a node with no usable box has a half-size of -inf
+  float center[4], half[4];  // a node with no usable box has a half-size of -inf
 };
 
 struct Tree {
@@ -26,9 +26,9 @@ struct Tree {
 
   Tree(Arena& arena, const Boxes& boxes) : count(boxes.count) {
     for (int reach = kFan; reach < count; reach *= kFan) first_bottom = first_child(first_bottom);
-    nodes_per_scene = first_bottom + greater(ceil_div(count, kFan), 1);
-    poses = arena.take<Pose>(boxes.total()), order = arena.take<int>(boxes.total());
-    nodes = arena.take<Bounds>(size_t(boxes.scenes) * nodes_per_scene);
+    nodes_per_scene = first_bottom + vmax(ceil_div(count, kFan), 1);
+    poses = arena.allocate<Pose>(boxes.total()), order = arena.allocate<int>(boxes.total());
+    nodes = arena.allocate<Bounds>(size_t(boxes.scenes) * nodes_per_scene);
   }
 
   RK_HD static int first_child(int node) { return node * kFan + 1; }

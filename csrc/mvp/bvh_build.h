@@ -9,20 +9,19 @@ namespace rk::mvp {
 
 // Corners along the world's axes.
 struct Extent {
-  Quad low = all_of(INFINITY), high = all_of(-INFINITY);
+  Float4 low = broadcast4(INFINITY), high = broadcast4(-INFINITY);
 
   RK_HD bool present() const { return low[0] <= high[0]; }
-  RK_HD void add(Quad centre, Quad half) {
-    low = lesser(centre - half, low), high = greater(centre + half, high);
+  RK_HD void add(Float4 center, Float4 half) {
+    low = vmin(center - half, low), high = vmax(center + half, high);
   }
-  RK_HD void add(const Extent& other) { low = lesser(other.low, low), high = greater(other.high, high); }
+  RK_HD void add(const Extent& other) { low = vmin(other.low, low), high = vmax(other.high, high); }
 
   // Wider by more than rounding can hide.
   RK_HD Bounds bounds() const {
     if (!present()) return {{}, {-INFINITY, -INFINITY, -INFINITY}};
-    const Quad centre = (low + high) * 0.5f,
-               half = (high - low) * 0.5f + (magnitude(low) + magnitude(high)) * 1e-6f;
-    return {{centre[0], centre[1], centre[2]}, {half[0], half[1], half[2]}};
+    const Float4 center = (low + high) * 0.5f, half = (high - low) * 0.5f + (vabs(low) + vabs(high)) * 1e-6f;
+    return {{center[0], center[1], center[2]}, {half[0], half[1], half[2]}};
   }
 };
 
@@ -31,9 +30,9 @@ struct RawBox {
   Mat33<float> rotation;
 
   RK_HD RawBox(const Boxes& boxes, size_t box)
-      : position(read3(boxes.positions + 3 * box)), inverse_scale(read3(boxes.inverse_scales + 3 * box)) {
+      : position(load3(boxes.positions + 3 * box)), inverse_scale(load3(boxes.inverse_scales + 3 * box)) {
     const float* r = boxes.rotations + 9 * box;
-    rotation = {read3(r), read3(r + 3), read3(r + 6)};
+    rotation = {load3(r), load3(r + 3), load3(r + 6)};
   }
 
   RK_HD Pose pose() const {
@@ -47,15 +46,15 @@ struct RawBox {
   RK_HD Extent extent() const {
     constexpr float kFurthest = 1e18f;
     const auto& [a, b, c] = rotation;
-    const Quad reach = lesser(magnitude(1.f / quad(inverse_scale, 1.f)), all_of(kFurthest));
-    const auto along = [&](const Float3& row) { return sum_of_three(magnitude(quad(row)) * reach); };
-    const Quad half = Quad{along(cross(b, c)), along(cross(c, a)), along(cross(a, b)), 0.f} *
-                      (1.f / magnitude(dot(a, cross(b, c))));
+    const Float4 reach = vmin(vabs(1.f / to_float4(inverse_scale, 1.f)), broadcast4(kFurthest));
+    const auto along = [&](const Float3& row) { return sum_xyz(vabs(to_float4(row)) * reach); };
+    const Float4 half = Float4{along(cross(b, c)), along(cross(c, a)), along(cross(a, b)), 0.f} *
+                        (1.f / vabs(dot(a, cross(b, c))));
     const bool bounded = inverse_scale.x != 0.f && inverse_scale.y != 0.f && inverse_scale.z != 0.f;
-    const bool usable = bounded && is_finite(sum_of_three(half + quad(inverse_scale))) &&
-                        sum_of_three(magnitude(quad(position))) < kFurthest;
+    const bool usable = bounded && is_finite(sum_xyz(half + to_float4(inverse_scale))) &&
+                        sum_xyz(vabs(to_float4(position))) < kFurthest;
     Extent own;
-    if (usable) own.add(quad(position), half);
+    if (usable) own.add(to_float4(position), half);
     return own;
   }
 };
@@ -87,10 +86,10 @@ class Keys {
  public:
   Keys(Arena& arena, const Boxes& boxes)
       : boxes_(boxes),
-        scene_bits_(std::bit_width(unsigned(greater(boxes.scenes - 1, 0)))),
-        axis_bits_(lesser(int(std::bit_width(unsigned(boxes.count))) / 2 + 1,
-                          lesser(kMostBits, (31 - scene_bits_) / 3))),
-        bulks_(arena.take<Bulk>(boxes.scenes)) {}
+        scene_bits_(std::bit_width(unsigned(vmax(boxes.scenes - 1, 0)))),
+        axis_bits_(
+            vmin(int(std::bit_width(unsigned(boxes.count))) / 2 + 1, vmin(kMaxBits, (31 - scene_bits_) / 3))),
+        bulks_(arena.allocate<Bulk>(boxes.scenes)) {}
 
   int bits() const { return scene_bits_ + 3 * axis_bits_; }
 
@@ -98,7 +97,7 @@ class Keys {
   template <class Runner>
   void survey(const Runner& runner) const {
     const Keys keys = *this;
-    runner.each(boxes_.scenes * 3 * kSamples, [keys] RK_LAMBDA(int task) {
+    runner.for_each(boxes_.scenes * 3 * kSamples, [keys] RK_LAMBDA(int task) {
       const int own = task % kSamples, axis = task / kSamples % 3, scene = task / kSamples / 3;
       const float value = keys.sample(scene, axis, own);
       int rank = 0;
@@ -113,23 +112,24 @@ class Keys {
 
   RK_HD uint32_t of(int box) const {
     const int scene = box / boxes_.count;
-    const Quad low = quad(read3(bulks_[scene].low)), high = quad(read3(bulks_[scene].high)),
-               size = high - low;
-    const float width = greater(greater(size[0], size[1]), size[2]), cells = 1 << axis_bits_;
-    const Quad offset = quad(read3(boxes_.positions + size_t(3) * box)) - (low + high) * 0.5f;
-    const Quad drawn_in = offset * (1.f / (magnitude(offset) + width));
-    const WholeQuad cell = truncated(clamp((drawn_in + 1.f) * (cells / 2), Quad{}, all_of(cells - 1)));
+    const Float4 low = to_float4(load3(bulks_[scene].low)), high = to_float4(load3(bulks_[scene].high)),
+                 size = high - low;
+    const float width = vmax(vmax(size[0], size[1]), size[2]), cells = 1 << axis_bits_;
+    const Float4 offset = to_float4(load3(boxes_.positions + size_t(3) * box)) - (low + high) * 0.5f;
+    const Float4 drawn_in = offset * (1.f / (vabs(offset) + width));
+    const Int4 cell =
+        truncate_to_int4(clamp((drawn_in + 1.f) * (cells / 2), Float4{}, broadcast4(cells - 1)));
     return uint32_t(scene) << 3 * axis_bits_ | hilbert_key(cell[0], cell[1], cell[2], axis_bits_);
   }
 
   RK_HD float sample(int scene, int axis, int k) const {
-    const size_t box = size_t(scene) * boxes_.count + scattered(k, boxes_.count);
+    const size_t box = size_t(scene) * boxes_.count + golden_ratio_sample(k, boxes_.count);
     const float value = boxes_.positions[3 * box + axis];
     return is_finite(value) ? value : 0.f;
   }
 
  private:
-  static constexpr int kSamples = 32, kFringe = 3, kMostBits = 10;
+  static constexpr int kSamples = 32, kFringe = 3, kMaxBits = 10;
 
   struct Bulk {
     float low[3], high[3];
@@ -147,7 +147,7 @@ RK_HD void bound_node(const Tree& tree, const Boxes& boxes, int scene, int node)
     if (!tree.is_bottom(node)) {
       if (const int child = tree.child_node(node, k); child >= 0) {
         const Bounds& bounds = tree.bounds(scene, child);
-        all.add(quad(read3(bounds.centre)), quad(read3(bounds.half)));
+        all.add(to_float4(load3(bounds.center)), to_float4(load3(bounds.half)));
       }
     } else if (const int box = tree.child_box(scene, node, k); box >= 0) {
       RawBox raw(boxes, box);
@@ -165,8 +165,8 @@ void bound_levels(const Runner& runner, const Tree& tree, const Boxes& boxes) {
   for (int first = tree.first_bottom, end = tree.nodes_per_scene; end > 0;
        end = first, first = Tree::parent(first)) {
     const int nodes = end - first;
-    runner.each(boxes.scenes * nodes,
-                [=] RK_LAMBDA(int task) { bound_node(tree, boxes, task / nodes, first + task % nodes); });
+    runner.for_each(boxes.scenes * nodes,
+                    [=] RK_LAMBDA(int task) { bound_node(tree, boxes, task / nodes, first + task % nodes); });
   }
 }
 

@@ -1,11 +1,11 @@
 // 3D Gaussians between a ray's samples, interleaved by depth.
 //
-// With G the splats' own picture and A the boxes' alpha, the whole is V + (1 - A) G. V is what the march
+// With G the splats' own image and A the boxes' alpha, the whole is V + (1 - A) G. V is what the march
 // gives if each sample's shade is first composited under the splats in front of it. Its weight stays the
 // same.
 //
 // A sample stands for the step around it. A splat within that step is in front of a share of it, so the
-// picture is continuous in a splat's depth.
+// image is continuous in a splat's depth.
 #pragma once
 
 #include "gaussians3d/rasterize_math.h"
@@ -16,10 +16,10 @@ namespace rk::mvp {
 // A splat as one pixel blends it.
 struct SplatFragment {
   int entry, item;  // its index in the tile lists, and among the splats
-  gaussians3d::Falloff falloff;
+  gaussians3d::LocalConic local_conic;
   float dx, dy;  // from its centre to the pixel's
   float alpha, transmittance;
-  Quad shade;  // its colour, and then its depth in steps along the ray
+  Float4 shade;  // its colour, and then its depth in steps along the ray
 
   RK_HD float weight() const { return alpha * transmittance; }
 
@@ -36,10 +36,10 @@ class SplatCursor {
       : in_(&in.splats), depth_(ray.depth), depth_stride_(ray.depth_stride) {
     if (index < 0 || !in_->splats) return;
     const TileGrid& grid = in_->grid;
-    const int row = index / grid.width, picture = row / grid.height;
-    const int x = index - row * grid.width, y = row - picture * grid.height;
-    const int tile = (picture * grid.down() + y / kTileHeight) * grid.across() + x / kTileWidth;
-    patch_bit_ = 1u << (y % kTileHeight / kPatch * kPatchesAcross + x % kTileWidth / kPatch);
+    const int row = index / grid.width, image = row / grid.height;
+    const int x = index - row * grid.width, y = row - image * grid.height;
+    const int tile = (image * grid.tiles_y() + y / kTileHeight) * grid.tiles_x() + x / kTileWidth;
+    patch_bit_ = 1u << (y % kTileHeight / kPatchSize * kPatchesX + x % kTileWidth / kPatchSize);
     x_ = x + .5f, y_ = y + .5f, limit_ = in.sight.limits ? in.sight.limits[index] : INFINITY;
     entry_ = in_->starts[tile], end_ = in_->ends[tile];
     seek();
@@ -56,16 +56,17 @@ class SplatCursor {
       const int entry = entry_++, item = in_->items[entry];
       const Splat splat = in_->splats[item];
       const float dx = x_ - splat.x, dy = y_ - splat.y;
-      const Falloff falloff = Falloff::of(splat, dx, dy);
-      const float power = splat.log_opacity - falloff.u * falloff.u - falloff.v * falloff.v;
-      if (!(power >= kLogLeastAlpha)) continue;
-      const float alpha = lesser(two_to_the(power), kMostAlpha), left = transmittance_ * (1.f - alpha);
-      if (left <= kLeastTransmittance) {
+      const LocalConic local_conic = LocalConic::from_splat(splat, dx, dy);
+      const float power = splat.log_opacity - local_conic.u * local_conic.u - local_conic.v * local_conic.v;
+      if (!(power >= kLogMinAlpha)) continue;
+      const float alpha = vmin(vexp2(power), kMaxAlpha), left = transmittance_ * (1.f - alpha);
+      if (left <= kMinTransmittance) {
         entry_ = end_;
         continue;
       }
-      const Quad shade = quad(read3(in_->colors + 3 * size_t(item)), (splat.depth - depth_) / depth_stride_);
-      visit(SplatFragment{entry, item, falloff, dx, dy, alpha, transmittance_, shade});
+      const Float4 shade =
+          to_float4(load3(in_->colors + 3 * size_t(item)), (splat.depth - depth_) / depth_stride_);
+      visit(SplatFragment{entry, item, local_conic, dx, dy, alpha, transmittance_, shade});
       transmittance_ = left;
     }
   }
@@ -92,7 +93,7 @@ class SplatForeground {
   RK_HD SplatForeground(const Inputs& in, const Ray& ray, int index) : cursor_(in, ray, index) {}
 
   // A sample's shade, composited under them.
-  RK_HD Quad over(Quad shade, int step) {
+  RK_HD Float4 over(Float4 shade, int step) {
     if (step != step_) {
       step_ = step, in_front_ = sum_, transmittance_ = cursor_.transmittance();
       cursor_.advance(step, [&](const SplatFragment& fragment) {
@@ -109,7 +110,7 @@ class SplatForeground {
 
  private:
   SplatCursor cursor_;
-  Quad sum_ = {}, in_front_ = {};
+  Float4 sum_ = {}, in_front_ = {};
   float transmittance_ = 1.f;
   int step_ = -1;
 };
@@ -118,7 +119,7 @@ struct NoForeground {
   NoForeground() = default;
   RK_HD NoForeground(const Inputs&, const Ray&, int) {}
 
-  RK_HD Quad over(Quad shade, int) { return shade; }
+  RK_HD Float4 over(Float4 shade, int) { return shade; }
   RK_HD float transmittance() const { return 1.f; }
 };
 

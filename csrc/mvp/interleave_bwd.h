@@ -20,12 +20,13 @@ class SplatBackward {
   SplatBackward() = default;
 
   // Also ends the ray as `Trail` does.
-  RK_HD SplatBackward(const Inputs& in, Ray& ray, const Kept& kept, const Gradients& grad, int index)
+  RK_HD SplatBackward(const Inputs& in, Ray& ray, const SavedForBackward& kept, const Gradients& grad,
+                      int index)
       : cursor_(in, ray, index), upstream_(Trail(ray, kept, grad, index).grad_shade) {
     if (index < 0) return;
     const Ending& ending = kept.endings[index];
     total_alpha_ = ending.alpha(), mean_step_ = ending.mean_step, depth_stride_ = ray.depth_stride;
-    behind_ = dot(first_three(upstream_), kept.colors[index]);
+    behind_ = dot(xyz(upstream_), kept.colors[index]);
     if (cursor_.is_done()) ray.end = 0;
   }
 
@@ -48,8 +49,8 @@ class SplatBackward {
 
  private:
   // Steps count from their mean, which keeps their differences' digits and leaves their total at zero.
-  RK_HD float value_of(Quad shade) const {
-    return sum_of_four(upstream_ * with_last(shade, shade[3] - mean_step_));
+  RK_HD float value_of(Float4 shade) const {
+    return sum_xyzw(upstream_ * with_w(shade, shade[3] - mean_step_));
   }
 
   template <class Emit>
@@ -62,21 +63,21 @@ class SplatBackward {
       const float value = value_ + fraction * step_value_ + hidden * own;
       behind_ -= weight * value;
       const float grad_alpha = fragment.transmittance * value - behind_ / (1.f - fragment.alpha);
-      const Quad grad_shade = upstream_ * (weight * hidden);
+      const Float4 grad_shade = upstream_ * (weight * hidden);
       const bool in_step = follows_step_ || fraction > 0.f;  // also on a border, however that rounds
       const float slope = in_step ? weight * (step_value_ - step_alpha_ * own) : 0.f;
       const float grad_depth = (grad_shade[3] + slope) / depth_stride_;
       grad_depths_.x -= grad_depth, grad_depths_.y -= grad_depth * fragment.shade[3];
-      const float moments[kMoments] = {fragment.alpha < kMostAlpha ? fragment.alpha * grad_alpha : 0.f};
+      const float moments[kMoments] = {fragment.alpha < kMaxAlpha ? fragment.alpha * grad_alpha : 0.f};
       emit(fragment,
-           SplatGradient{splat_gradient(fragment.falloff, fragment.dx, fragment.dy, moments, grad_depth),
-                         first_three(grad_shade)});
+           SplatGradient{local_conic_vjp(fragment.local_conic, fragment.dx, fragment.dy, moments, grad_depth),
+                         xyz(grad_shade)});
     });
     value_ += step_value_, alpha_ += step_alpha_, step_value_ = step_alpha_ = 0.f;
   }
 
   SplatCursor cursor_;
-  Quad upstream_;
+  Float4 upstream_;
   float total_alpha_ = 0.f, mean_step_ = 0.f, depth_stride_ = 0.f;
   // All values are dotted with `upstream_`.
   float behind_ = 0.f;                         // what the blend has behind the latest splat
@@ -89,12 +90,14 @@ class SplatBackward {
 
 // Each device's driver. It adds to `grad.splats` and `grad.splat_colors`, and writes `sums.depths`. Without
 // memory it only takes its scratch.
-template <class On>
-void splat_backward(const Device& device, const Inputs& in, Memory& memory, const Kept& kept,
+template <class Backend>
+void splat_backward(const Device& device, const Inputs& in, OpMemory& memory, const SavedForBackward& kept,
                     const Sums& sums, const Gradients& grad);
 template <>
-void splat_backward<Cpu>(const Device&, const Inputs&, Memory&, const Kept&, const Sums&, const Gradients&);
+void splat_backward<Cpu>(const Device&, const Inputs&, OpMemory&, const SavedForBackward&, const Sums&,
+                         const Gradients&);
 template <>
-void splat_backward<Cuda>(const Device&, const Inputs&, Memory&, const Kept&, const Sums&, const Gradients&);
+void splat_backward<Cuda>(const Device&, const Inputs&, OpMemory&, const SavedForBackward&, const Sums&,
+                          const Gradients&);
 
 }  // namespace rk::mvp

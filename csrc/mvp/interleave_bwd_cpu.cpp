@@ -12,16 +12,16 @@ namespace {
 
 // Tiles are taken in bands with this many entries, or with one list if that is longer.
 constexpr int kEntriesInBand = 1 << 18;
-constexpr int kPacketHeight = kRays / kPatch;
+constexpr int kPacketHeight = kRays / kPatchSize;
 
 void accumulate(const SplatGradient& term, gaussians3d::Splat& splat, float* color) {
   store(&splat.x, load(&splat.x) + load(&term.splat.x));
-  write3(color, read3(color) + term.color);
+  store3(color, load3(color) + term.color);
 }
 
 // `entries` starts at the tile's first.
-void tile_backward(const Inputs& in, const Kept& kept, const Sums& sums, const Gradients& grad, int tile,
-                   SplatGradient* entries) {
+void tile_backward(const Inputs& in, const SavedForBackward& kept, const Sums& sums, const Gradients& grad,
+                   int tile, SplatGradient* entries) {
   const TileGrid& grid = in.splats.grid;
   const TileGrid::Corner corner = grid.corner(tile);
   const int first = in.splats.starts[tile];
@@ -31,13 +31,13 @@ void tile_backward(const Inputs& in, const Kept& kept, const Sums& sums, const G
     accumulate(term, sum.splat, &sum.color.x);
   };
   for (int top = corner.y; top < corner.y + kTileHeight; top += kPacketHeight) {
-    for (int left = corner.x; left < corner.x + kTileWidth; left += kPatch) {
+    for (int left = corner.x; left < corner.x + kTileWidth; left += kPatchSize) {
       Packet packet;
       SplatBackward rays[kRays];
       int indices[kRays];
       packet.fill(kept.tree, 0, [&](int k) {
-        const int x = left + k % kPatch, y = top + k / kPatch;
-        indices[k] = x < grid.width && y < grid.height ? int(grid.pixel(corner.picture, x, y)) : -1;
+        const int x = left + k % kPatchSize, y = top + k / kPatchSize;
+        indices[k] = x < grid.width && y < grid.height ? int(grid.pixel(corner.image, x, y)) : -1;
         Ray ray = ray_of(in.sight, indices[k]);
         rays[k] = SplatBackward(in, ray, kept, grad, indices[k]);
         return ray;
@@ -55,20 +55,19 @@ void tile_backward(const Inputs& in, const Kept& kept, const Sums& sums, const G
 }  // namespace
 
 template <>
-void splat_backward<Cpu>(const Device& device, const Inputs& in, Memory& memory, const Kept& kept,
-                         const Sums& sums, const Gradients& grad) {
+void splat_backward<Cpu>(const Device& device, const Inputs& in, OpMemory& memory,
+                         const SavedForBackward& kept, const Sums& sums, const Gradients& grad) {
   if (!grad.splats) return;
   const TiledSplats& lists = in.splats;
   const int tiles = lists.grid.tiles();
-  int capacity = lesser(kEntriesInBand, lists.starts[tiles]);
-  for (int tile = 0; tile < tiles; ++tile)
-    capacity = greater(lists.ends[tile] - lists.starts[tile], capacity);
-  SplatGradient* entries = memory.scratch.take<SplatGradient>(capacity);
-  if (!memory.present) return;
+  int capacity = vmin(kEntriesInBand, lists.starts[tiles]);
+  for (int tile = 0; tile < tiles; ++tile) capacity = vmax(lists.ends[tile] - lists.starts[tile], capacity);
+  SplatGradient* entries = memory.scratch.allocate<SplatGradient>(capacity);
+  if (!memory.allocated) return;
 
   for (int first = 0; first < tiles;) {
     const int start = lists.starts[first];
-    const int count = first_above(lists.starts + first + 1, tiles - first, start + capacity);
+    const int count = upper_bound(lists.starts + first + 1, tiles - first, start + capacity);
     parallel_for(device.threads, count, [&](int k) {
       tile_backward(in, kept, sums, grad, first + k, entries + (lists.starts[first + k] - start));
     });

@@ -13,11 +13,11 @@ namespace {
 template <class Sum>
 __global__ void __launch_bounds__(kRayBlock)
     splat_backward_rays(const __grid_constant__ Inputs in, const __grid_constant__ MixedMedium medium,
-                        const __grid_constant__ Kept kept, const Patches patches, const Gradients grad,
-                        Vec2<float>* grad_depths, const Sum splats, const Sum colors) {
+                        const __grid_constant__ SavedForBackward kept, const Patches patches,
+                        const Gradients grad, Vec2<float>* grad_depths, const Sum splats, const Sum colors) {
   using Lanes = Crew<1>;
   __shared__ Desk desks[kWarpsInBlock];
-  Desk& desk = desks[threadIdx.x / kWarp];
+  Desk& desk = desks[threadIdx.x / kWarpSize];
   if (Lanes::patch() >= patches.count()) return;
   const int index = patches.ray(Lanes::patch(), Lanes::ray_in_patch());
   Packet<Lanes> packet(kept.tree, 0, ray_of(in.sight, index), desk);
@@ -31,7 +31,7 @@ __global__ void __launch_bounds__(kRayBlock)
     colors.add(3 * item, term.color.x), colors.add(3 * item + 1, term.color.y);
     colors.add(3 * item + 2, term.color.z);
   };
-  march(medium, kept.tree, 0, packet, desk, [&](bool inside, Quad y, int box, int step) {
+  march(medium, kept.tree, 0, packet, desk, [&](bool inside, Float4 y, int box, int step) {
     if (!inside) return;
     const Sample sample = medium.of(box).at(box, y);
     if (sample.usable() && backward.take(sample, step, emit)) packet.ray.end = 0;
@@ -43,21 +43,21 @@ __global__ void __launch_bounds__(kRayBlock)
 }  // namespace
 
 template <>
-void splat_backward<Cuda>(const Device& device, const Inputs& in, Memory& memory, const Kept& kept,
-                          const Sums& sums, const Gradients& grad) {
+void splat_backward<Cuda>(const Device& device, const Inputs& in, OpMemory& memory,
+                          const SavedForBackward& kept, const Sums& sums, const Gradients& grad) {
   if (!grad.splats) return;
-  const size_t items = in.splats.grid.items();
-  const SumArray splats(grad.splats, items), colors(grad.splat_colors, 3 * items);
-  void* scratch = memory.scratch.take<char>(sums_bytes(device, splats.size + colors.size));
-  if (!memory.present) return;
+  const size_t items = in.splats.grid.primitives();
+  const AccumulatorArray splats(grad.splats, items), colors(grad.splat_colors, 3 * items);
+  void* scratch = memory.scratch.allocate<char>(accumulator_bytes(device, splats.size + colors.size));
+  if (!memory.allocated) return;
 
   const Stream stream(device);
-  const Patches patches(in.sight.canvas);
+  const Patches patches(in.sight.dims);
   const auto add_to = [&]<class Sum>(Sum to_splats, Sum to_colors) {
     stream.launch_blocks(splat_backward_rays<Sum>, Crew<1>::blocks(patches), kRayBlock, in, MixedMedium(in),
                          kept, patches, grad, sums.depths, to_splats, to_colors);
   };
-  add_up(device, scratch, add_to, splats, colors);
+  with_accumulators(device, scratch, add_to, splats, colors);
 }
 
 }  // namespace rk::mvp

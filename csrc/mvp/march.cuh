@@ -11,11 +11,11 @@ static_assert(sizeof(Desk::numbers) >= List::kRoom * sizeof(int));
 
 // Each candidate goes to its rank among the boxes.
 __device__ inline void sort_by_box(List& list, int size) {
-  constexpr int kEach = List::kRoom / kWarp;
+  constexpr int kEach = List::kRoom / kWarpSize;
   Candidate own[kEach];
   int ranks[kEach] = {};
 #pragma unroll
-  for (int k = 0; k < kEach; ++k) own[k] = list.items[min(k * kWarp + lane_index(), size - 1)];
+  for (int k = 0; k < kEach; ++k) own[k] = list.items[min(k * kWarpSize + lane_id(), size - 1)];
   for (int other = 0; other < size; ++other) {
     const int box = list.items[other].box;
 #pragma unroll
@@ -24,7 +24,7 @@ __device__ inline void sort_by_box(List& list, int size) {
   __syncwarp();
 #pragma unroll
   for (int k = 0; k < kEach; ++k) {
-    if (k * kWarp + lane_index() < size) list.items[ranks[k]] = own[k];
+    if (k * kWarpSize + lane_id() < size) list.items[ranks[k]] = own[k];
   }
   __syncwarp();
 }
@@ -32,15 +32,15 @@ __device__ inline void sort_by_box(List& list, int size) {
 // Leaves the long candidates with only the steps that some ray may have in them.
 template <class Crew>
 __device__ void tighten(const Packet<Crew>& packet, unsigned rays, List& list, int size) {
-  for (int base = 0; base < size; base += kWarp) {
-    const int place = base + lane_index();
+  for (int base = 0; base < size; base += kWarpSize) {
+    const int place = base + lane_id();
     const bool is_long = place < size && list.items[place].last - list.items[place].first >= List::kLong;
-    for (unsigned left = lanes_where(is_long); left; left &= left - 1) {
+    for (unsigned left = warp_ballot(is_long); left; left &= left - 1) {
       Candidate& candidate = list.items[base + first_lane(left)];
       const Candidate own = packet.own_steps(candidate, rays);
-      const int first = warp_least(own.first), last = warp_greatest(own.last);
+      const int first = warp_min(own.first), last = warp_max(own.last);
       __syncwarp();
-      if (lane_index() == 0) candidate.first = first, candidate.last = last;
+      if (lane_id() == 0) candidate.first = first, candidate.last = last;
     }
   }
   __syncwarp();
@@ -50,14 +50,14 @@ __device__ void tighten(const Packet<Crew>& packet, unsigned rays, List& list, i
 __device__ inline int cover(const List& list, int size, int step, int* boxes, int& until) {
   int count = 0;
   __syncwarp();  // the last ones have been read
-  for (int base = 0; base < size; base += kWarp) {
-    const Candidate candidate = list.items[min(base + lane_index(), size - 1)];
-    const bool covers = base + lane_index() < size && candidate.covers(step, until);
-    const unsigned covering = lanes_where(covers);
-    if (covers) boxes[count + __popc(covering & lanes_below())] = candidate.box;
+  for (int base = 0; base < size; base += kWarpSize) {
+    const Candidate candidate = list.items[min(base + lane_id(), size - 1)];
+    const bool covers = base + lane_id() < size && candidate.covers(step, until);
+    const unsigned covering = warp_ballot(covers);
+    if (covers) boxes[count + __popc(covering & lanemask_lt())] = candidate.box;
     count += __popc(covering);
   }
-  until = warp_least(until);
+  until = warp_min(until);
   __syncwarp();
   return count;
 }
@@ -90,9 +90,9 @@ __device__ void march(const Medium& medium, const Tree& tree, int scene, Packet<
       Turn turn = {align_step(step, stride), 0};
       for (turn.skip(Crew::seat(), count, stride);; turn.skip(Crew::kSize, count, stride)) {
         const bool open = Crew::is_in(window.rays) && turn.step < min(until, ray.end);
-        if (!__any_sync(kAllLanes, open)) break;
+        if (!__any_sync(kFullMask, open)) break;
         const int box = desk.numbers[turn.place];
-        const Quad y = Axes(tree.poses[box]).local_point(ray.at(turn.step));
+        const Float4 y = Axes(tree.poses[box]).local_point(ray.at(turn.step));
         const bool inside =
             open && ray.begin <= turn.step && is_inside(y) && has_sample(medium, box, turn.step);
         visit(inside, y, box, turn.step);

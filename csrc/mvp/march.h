@@ -19,21 +19,21 @@ struct alignas(16) Ending {
 };
 
 // What lives from the forward pass to the backward one.
-struct Kept {
+struct SavedForBackward {
   Tree tree;
   Ending* endings;
   Float3* colors;  // the rays', if there are splats
 
-  Kept(Arena& arena, const Inputs& in)
+  SavedForBackward(Arena& arena, const Inputs& in)
       : tree(arena, in.boxes),
-        endings(in.for_backward ? arena.take<Ending>(in.sight.rays()) : nullptr),
-        colors(in.for_backward && in.splats.splats ? arena.take<Float3>(in.sight.rays()) : nullptr) {}
+        endings(in.for_backward ? arena.allocate<Ending>(in.sight.rays()) : nullptr),
+        colors(in.for_backward && in.splats.splats ? arena.allocate<Float3>(in.sight.rays()) : nullptr) {}
 };
 
 class Pixel {
  public:
   // Returns whether the sample ends the ray.
-  RK_HD bool take(Quad shade, float opacity, int box, int step, Ending* endings, int ray) {
+  RK_HD bool take(Float4 shade, float opacity, int box, int step, Ending* endings, int ray) {
     if (alpha_ + opacity < 1.f) {
       sum_ += shade * opacity, alpha_ += opacity;
       return false;
@@ -44,17 +44,17 @@ class Pixel {
     return true;
   }
 
-  RK_HD void write(const Ray& ray, const Outputs& out, const Kept& kept, size_t index) const {
+  RK_HD void write(const Ray& ray, const Outputs& out, const SavedForBackward& kept, size_t index) const {
     const float mean = alpha_ > 0.f ? sum_[3] / alpha_ : 0.f;
-    write3(out.color + 3 * index, first_three(sum_));
+    store3(out.color + 3 * index, xyz(sum_));
     out.alpha[index] = alpha_, out.depth[index] = alpha_ > 0.f ? ray.depth + mean * ray.depth_stride : 0.f;
-    if (kept.colors) kept.colors[index] = first_three(sum_);
+    if (kept.colors) kept.colors[index] = xyz(sum_);
     if (kept.endings && alpha_ != 1.f)
-      kept.endings[index] = {{0.f, 0.f, 0.f, mean}, alpha_, mean, kMostSteps, -1};
+      kept.endings[index] = {{0.f, 0.f, 0.f, mean}, alpha_, mean, kMaxSteps, -1};
   }
 
  private:
-  Quad sum_ = {};
+  Float4 sum_ = {};
   float alpha_ = 0.f;
 };
 

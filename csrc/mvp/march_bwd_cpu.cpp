@@ -16,21 +16,21 @@ namespace {
 constexpr int kPatchesInBand = 128, kOwnersPerThread = 4;
 
 template <int Channels>
-void add_to(float* values, Quad addend) {
+void add_to(float* values, Float4 addend) {
   if constexpr (Channels == 4) {
-    addend += load_quad(values);
+    addend += load_float4(values);
     std::memcpy(values, &addend, sizeof addend);
   } else {
-    write3(values, read3(values) + first_three(addend));
+    store3(values, load3(values) + xyz(addend));
   }
 }
 
 template <int Channels>
 void spread(const Lattice<Channels>& lattice, const Deposit& deposit, float* grad) {
   const Padded w(deposit.cell.offset);
-  const Quad rows = Quad{w.of_low[1], w.of_high[1], w.of_low[1], w.of_high[1]} *
-                    Quad{w.of_low[2], w.of_low[2], w.of_high[2], w.of_high[2]};
-  const Quad ends[2] = {deposit.value * w.of_low[0], deposit.value * w.of_high[0]};
+  const Float4 rows = Float4{w.of_low[1], w.of_high[1], w.of_low[1], w.of_high[1]} *
+                      Float4{w.of_low[2], w.of_low[2], w.of_high[2], w.of_high[2]};
+  const Float4 ends[2] = {deposit.value * w.of_low[0], deposit.value * w.of_high[0]};
 #pragma GCC unroll 8
   for (int k = 0; k < kCorners; ++k) {
     add_to<Channels>(grad + size_t(deposit.cell.voxel + lattice.corner(k)) * Channels,
@@ -41,9 +41,9 @@ void spread(const Lattice<Channels>& lattice, const Deposit& deposit, float* gra
 // A patch, and its present window.
 class Patch {
  public:
-  void open(const Inputs& in, const Kept& kept, const Gradients& grad, int patch) {
+  void open(const Inputs& in, const SavedForBackward& kept, const Gradients& grad, int patch) {
     in_ = &in;
-    const Patches patches(in.sight.canvas);
+    const Patches patches(in.sight.dims);
     const int scene = patches.scene(patch, in.boxes);
     packet_.fill(kept.tree, scene, [&](int k) {
       Ray ray = ray_of(in.sight, indices_[k] = patches.ray(patch, k));
@@ -65,10 +65,10 @@ class Patch {
   void add_to_boxes(const Medium& medium, const Tree& tree, const Gradients& grad, Pose* sums, int owner,
                     int owners) const {
     for (const Candidate& candidate : std::span(list_.items, size_)) {
-      if (int(scattered(candidate.box, owners)) != owner) continue;
+      if (int(golden_ratio_sample(candidate.box, owners)) != owner) continue;
       undo(medium, tree, candidate, grad.templates, grad.warps, [&](int, const Passage& passage) {
         if (!sums) return;
-        Quad rows[3];
+        Float4 rows[3];
         passage.pose_gradient(rows);
         for (int k = 0; k < 3; ++k) add_to<4>(sums[candidate.box].rows[k], rows[k]);
       });
@@ -106,8 +106,8 @@ class Patch {
       met |= inside;
       for_each_bit(inside, [&](int k) {
         Deposit to_template, to_warp;
-        if (!passages[k].undo(material, foregrounds[k], trails_[k], step, quad(local.get(k)), to_template,
-                              to_warp))
+        if (!passages[k].undo(material, foregrounds[k], trails_[k], step, to_float4(local.get(k)),
+                              to_template, to_warp))
           return;
         if (grad_templates) spread(material.templates, to_template, grad_templates);
         if (material.warped && grad_warps) spread(material.warps, to_warp, grad_warps);
@@ -146,19 +146,19 @@ void undo_band(int threads, const Medium& medium, const Tree& tree, const Gradie
 }  // namespace
 
 template <>
-void Kernels<Cpu>::backward(const Inputs& in, Memory& memory, const Gradients& grad) const {
-  const Kept kept(memory.kept, in);
+void Kernels<Cpu>::backward(const Inputs& in, OpMemory& memory, const Gradients& grad) const {
+  const SavedForBackward kept(memory.saved, in);
   const Sums sums(memory.scratch, in, grad);
-  const int patches = Patches(in.sight.canvas).count();
-  Patch* room = memory.scratch.take<Patch>(lesser(patches, kPatchesInBand));
+  const int patches = Patches(in.sight.dims).count();
+  Patch* room = memory.scratch.allocate<Patch>(vmin(patches, kPatchesInBand));
   splat_backward<Cpu>(device, in, memory, kept, sums, grad);
-  if (!memory.present) return;
+  if (!memory.allocated) return;
 
   if (sums.poses) std::fill_n(sums.poses, in.boxes.total(), Pose{});
   if (sums.rays) std::fill_n(sums.rays, in.sight.rays(), RayGradient{});
   const bool to_boxes = grad.templates || grad.warps || sums.poses;
   for (int first = 0; (to_boxes || sums.rays) && first < patches; first += kPatchesInBand) {
-    const std::span band(room, lesser(patches - first, kPatchesInBand));
+    const std::span band(room, vmin(patches - first, kPatchesInBand));
     parallel_for(device.threads, int(band.size()), [&](int k) { band[k].open(in, kept, grad, first + k); });
     with_medium(in,
                 [&](const auto& medium) { undo_band(device.threads, medium, kept.tree, grad, sums, band); });

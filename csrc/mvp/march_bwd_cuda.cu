@@ -24,14 +24,15 @@ struct Totals {
 
 template <class Sum>
 __device__ void add_to_pose(bool present, const Passage& passage, const Sum& poses, size_t box) {
-  Quad rows[3] = {};
+  Float4 rows[3] = {};
   if (present) passage.pose_gradient(rows);
-  float values[2 * kOctet] = {};
+  float values[2 * kSubwarpSize] = {};
 #pragma unroll
   for (int k = 0; k < kPoseFloats; ++k) values[k] = rows[k / 4][k % 4];
-  const float first = WarpTeam::total(values), rest = WarpTeam::total(values + kOctet);
-  if (lane_index() < kPoseFloats)
-    poses.add(box * kPoseFloats + lane_index(), lane_index() < kOctet ? first : rest);
+  const float first = FullWarpGroup::reduce_scatter(values),
+              rest = FullWarpGroup::reduce_scatter(values + kSubwarpSize);
+  if (lane_id() < kPoseFloats)
+    poses.add(box * kPoseFloats + lane_id(), lane_id() < kSubwarpSize ? first : rest);
 }
 
 template <class Sum>
@@ -45,12 +46,12 @@ __device__ void add_to_ray(const RayGradient& part, const Sum& rays, size_t ray)
 template <class Medium, class Crew, class Sum>
 __global__ void __launch_bounds__(kRayBlock, kResident<Medium>)
     undraw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
-           const __grid_constant__ Kept kept, const Patches patches, const Gradients grad,
+           const __grid_constant__ SavedForBackward kept, const Patches patches, const Gradients grad,
            const Totals<Sum> to) {
   __shared__ Desk desks[kWarpsInBlock];
   __shared__ Merger mergers[kWarpsInBlock];
-  Desk& desk = desks[threadIdx.x / kWarp];
-  Merger& merger = mergers[threadIdx.x / kWarp];
+  Desk& desk = desks[threadIdx.x / kWarpSize];
+  Merger& merger = mergers[threadIdx.x / kWarpSize];
   const int patch = Crew::patch();
   if (patch >= patches.count()) return;
   const int index = patches.ray(patch, Crew::ray_in_patch()), scene = patches.scene(patch, in.boxes);
@@ -62,15 +63,15 @@ __global__ void __launch_bounds__(kRayBlock, kResident<Medium>)
   while (const int size = sweep.next(packet, desk.list, window)) {
     for (int k = 0; k < size; ++k) {
       const Candidate own = packet.own_steps(desk.list.items[k], window.rays);
-      if (!__any_sync(kAllLanes, own.present())) continue;
+      if (!__any_sync(kFullMask, own.present())) continue;
       const Pose& pose = kept.tree.poses[own.box];
       Passage passage(packet.ray, pose, own.box, own.first);
       const auto& material = medium.of(own.box);
       const int stride = medium.stride(own.box);
       typename Medium::Foreground foreground(in, packet.ray, own.present() ? index : -1);
       for (int step = align_step(own.first, stride) + Crew::seat() * stride;
-           __any_sync(kAllLanes, step <= own.last); step += Crew::kSize * stride) {
-        const Quad y = Axes(pose).local_point(packet.ray.at(step));
+           __any_sync(kFullMask, step <= own.last); step += Crew::kSize * stride) {
+        const Float4 y = Axes(pose).local_point(packet.ray.at(step));
         Deposit to_template = {}, to_warp = {};
         const bool present = step <= own.last && is_inside(y) &&
                              passage.undo(material, foreground, trail, step, y, to_template, to_warp);
@@ -86,22 +87,22 @@ __global__ void __launch_bounds__(kRayBlock, kResident<Medium>)
 }  // namespace
 
 template <>
-void Kernels<Cuda>::backward(const Inputs& in, Memory& memory, const Gradients& grad) const {
-  const Kept kept(memory.kept, in);
+void Kernels<Cuda>::backward(const Inputs& in, OpMemory& memory, const Gradients& grad) const {
+  const SavedForBackward kept(memory.saved, in);
   const Sums sums(memory.scratch, in, grad);
 
-  const SumArray templates(grad.templates, grad.templates ? in.boxes.template_values() : 0),
+  const AccumulatorArray templates(grad.templates, grad.templates ? in.boxes.template_values() : 0),
       warps(grad.warps, grad.warps ? in.boxes.warp_values() : 0),
       poses(sums.poses, grad.positions ? in.boxes.total() : 0),
       rays(sums.rays, grad.reach_rays() ? in.sight.rays() : 0);
-  void* scratch =
-      memory.scratch.take<char>(sums_bytes(device, templates.size + warps.size + poses.size + rays.size));
+  void* scratch = memory.scratch.allocate<char>(
+      accumulator_bytes(device, templates.size + warps.size + poses.size + rays.size));
   splat_backward<Cuda>(device, in, memory, kept, sums, grad);
-  if (!memory.present) return;
+  if (!memory.allocated) return;
 
   const Stream stream(device);
   poses.clear(stream), rays.clear(stream);
-  const Patches patches(in.sight.canvas);
+  const Patches patches(in.sight.dims);
   const auto add_to = [&]<class Sum>(Sum first, auto... others) {
     with_medium(in, [&]<class Medium>(const Medium& medium) {
       with_crew(in.sight, [&]<class Crew>(Crew) {
@@ -111,7 +112,7 @@ void Kernels<Cuda>::backward(const Inputs& in, Memory& memory, const Gradients& 
     });
   };
   if (templates.size || warps.size || poses.size || rays.size)
-    add_up(device, scratch, add_to, templates, warps, poses, rays);
+    with_accumulators(device, scratch, add_to, templates, warps, poses, rays);
   finish(CudaRunner(device), in, kept, sums, grad);
 }
 

@@ -14,8 +14,9 @@ namespace {
 constexpr int kPatchesInTask = 4;
 
 template <class Medium>
-void draw_patch(const Inputs& in, const Medium& medium, const Kept& kept, int patch, const Outputs& out) {
-  const Patches patches(in.sight.canvas);
+void draw_patch(const Inputs& in, const Medium& medium, const SavedForBackward& kept, int patch,
+                const Outputs& out) {
+  const Patches patches(in.sight.dims);
   const int scene = patches.scene(patch, in.boxes);
   Packet packet;
   Pixel pixels[kRays];
@@ -27,7 +28,7 @@ void draw_patch(const Inputs& in, const Medium& medium, const Kept& kept, int pa
     return ray;
   });
   march(medium, kept.tree, scene, packet, [&](int k, const Sample& sample, int box, int step) {
-    const Quad shade = foregrounds[k].over(sample.shade(step), step);
+    const Float4 shade = foregrounds[k].over(sample.shade(step), step);
     return pixels[k].take(shade, sample.alpha, box, step, kept.endings, indices[k]);
   });
   for (int k = 0; k < kRays; ++k) {
@@ -38,26 +39,25 @@ void draw_patch(const Inputs& in, const Medium& medium, const Kept& kept, int pa
 }  // namespace
 
 template <>
-void Kernels<Cpu>::forward(const Inputs& in, Memory& memory, const Outputs& out) const {
-  const Kept kept(memory.kept, in);
+void Kernels<Cpu>::forward(const Inputs& in, OpMemory& memory, const Outputs& out) const {
+  const SavedForBackward kept(memory.saved, in);
   const int boxes = in.boxes.total();
   const Keys keys(memory.scratch, in.boxes);
-  const CpuSort sort(memory.scratch, boxes, 0, keys.bits(),
-                     {memory.scratch.take<uint32_t>(boxes), kept.tree.order});
-  if (!memory.present) return;
+  const CpuRadixSort sort(memory.scratch, boxes, 0, keys.bits(),
+                          {memory.scratch.allocate<uint32_t>(boxes), kept.tree.order});
+  if (!memory.allocated) return;
 
   const CpuRunner runner(device);
   if (boxes) {
     keys.survey(runner);
-    runner.each(boxes, [keys, input = sort.input()](int box) { input.keys[box] = keys.of(box); });
+    runner.for_each(boxes, [keys, input = sort.input()](int box) { input.keys[box] = keys.of(box); });
     sort.run(device.threads, true);
   }
   bound_levels(runner, kept.tree, in.boxes);
   with_medium(in, [&](const auto& medium) {
-    parallel_ranges(device.threads, Patches(in.sight.canvas).count(), kPatchesInTask,
-                    [&](int begin, int end) {
-                      for (int patch = begin; patch < end; ++patch) draw_patch(in, medium, kept, patch, out);
-                    });
+    parallel_ranges(device.threads, Patches(in.sight.dims).count(), kPatchesInTask, [&](int begin, int end) {
+      for (int patch = begin; patch < end; ++patch) draw_patch(in, medium, kept, patch, out);
+    });
   });
 }
 

@@ -26,11 +26,11 @@ void march_window(const Medium& medium, const Tree& tree, Packet& packet, const 
       if (!inside) continue;
       const auto& material = medium.of(box);
       for_each_bit(inside, [&](int k) {
-        const Sample sample = material.at(box, quad(local.get(k)));
+        const Sample sample = material.at(box, to_float4(local.get(k)));
         if (sample.usable() && take(k, sample, box, step)) packet.end(k), open &= ~(1u << k);
       });
     }
-    step = count ? lesser(align_step(step + 1, stride), until) : until;
+    step = count ? vmin(align_step(step + 1, stride), until) : until;
   }
 }
 

@@ -16,14 +16,14 @@ struct Sample {
   Fade fade;
   float alpha;
 
-  RK_HD Quad shade(int step) const { return with_last(voxel.value, step); }
+  RK_HD Float4 shade(int step) const { return with_w(voxel.value, step); }
 
   // One that is not finite counts as empty space.
-  RK_HD bool usable() const { return is_finite(sum_of_three(voxel.value) + alpha); }
+  RK_HD bool usable() const { return is_finite(sum_xyz(voxel.value) + alpha); }
 };
 
 struct SampleGradient {
-  Quad voxel, warp, local;  // of the two values that were looked up, and of y
+  Float4 voxel, warp, local;  // of the two values that were looked up, and of y
 };
 
 // `Warped` is a bool, or a constant of one.
@@ -34,21 +34,21 @@ struct Material {
   float fade_scale, fade_exponent, step;
   Warped warped;
 
-  RK_HD Sample at(int box, Quad y) const {
+  RK_HD Sample at(int box, Float4 y) const {
     const Fade fade(y, fade_scale, fade_exponent);
     if (warped) {
       const Lookup warp = warps.at<Linear>(box, y), voxel = templates.at<Padded>(box, warp.value);
-      const float nan_if_lost = 0.f * sum_of_three(warp.value);
+      const float nan_if_lost = 0.f * sum_xyz(warp.value);
       return {warp, voxel, fade, voxel.value[3] * fade.value * step + nan_if_lost};
     }
     const Lookup voxel = templates.at<Linear>(box, y);
     return {Lookup{}, voxel, fade, voxel.value[3] * fade.value * step};
   }
 
-  RK_HD SampleGradient at_vjp(const Sample& sample, Quad grad_color, float grad_alpha) const {
-    const Quad grad_voxel = with_last(grad_color, grad_alpha * sample.fade.value * step);
-    const Quad grad_place = templates.at_vjp(sample.voxel, grad_voxel);
-    const Quad grad_local = warped ? warps.at_vjp(sample.warp, grad_place) : grad_place;
+  RK_HD SampleGradient at_vjp(const Sample& sample, Float4 grad_color, float grad_alpha) const {
+    const Float4 grad_voxel = with_w(grad_color, grad_alpha * sample.fade.value * step);
+    const Float4 grad_place = templates.at_vjp(sample.voxel, grad_voxel);
+    const Float4 grad_local = warped ? warps.at_vjp(sample.warp, grad_place) : grad_place;
     return {grad_voxel, grad_place, grad_local + sample.fade.log_slope * (grad_alpha * sample.alpha)};
   }
 };
@@ -118,7 +118,7 @@ RK_HD int min_stride(const Medium& medium, const int* boxes, int count) {
     return 1;
   } else {
     int least = kMaxStride;
-    for (int k = 0; k < count; ++k) least = lesser(medium.stride(boxes[k]), least);
+    for (int k = 0; k < count; ++k) least = vmin(medium.stride(boxes[k]), least);
     return least;
   }
 }

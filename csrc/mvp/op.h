@@ -1,4 +1,4 @@
-// The arguments of the MVP op. Boxes are numbered through the batch of scenes, and rays through the pictures.
+// The arguments of the MVP op. Boxes are numbered through the batch of scenes, and rays through the images.
 #pragma once
 
 #include "core/camera.h"
@@ -8,14 +8,14 @@
 namespace rk::mvp {
 
 // A walk of the tree keeps a stack of fixed size.
-constexpr int kMostBoxes = 1 << 24;
+constexpr int kMaxBoxes = 1 << 24;
 // Two counts of steps add up within an int. Long before this, float32 cannot tell one sample from the next.
-constexpr int kMostSteps = 1'000'000'000;
+constexpr int kMaxSteps = 1'000'000'000;
 // The camera's gradient is left in parts, each of this many rays.
 constexpr int kRaysPerPart = 32;
 
-RK_HD int parts_per_camera(const Canvas& canvas) {
-  return ceil_div(int64_t(canvas.width) * canvas.height, kRaysPerPart);
+RK_HD int parts_per_camera(const ImageBatchShape& dims) {
+  return ceil_div(int64_t(dims.width) * dims.height, kRaysPerPart);
 }
 
 constexpr int kTemplateChannels = 4, kWarpChannels = 3;
@@ -44,7 +44,7 @@ struct alignas(16) BoxLayout {
 };
 
 struct Boxes {
-  int scenes, count;  // there is one scene for all the pictures, or one for each
+  int scenes, count;  // there is one scene for all the images, or one for each
   const float *positions, *rotations, *inverse_scales;
   Voxels templates;  // at a multiple of 16 bytes
   Voxels warps;      // may be null
@@ -68,7 +68,7 @@ struct TiledSplats {
 
 // The rays are given, or else `origins` is null and they are the cameras'.
 struct Sight {
-  Canvas canvas;
+  ImageBatchShape dims;
   float step;
   const float *origins, *directions, *spans;
   Cameras cameras;
@@ -76,7 +76,7 @@ struct Sight {
   float near, far;      // camera z
   const float* limits;  // null, or a further `far` for each pixel
 
-  RK_HD int rays() const { return int(canvas.pixels()); }
+  RK_HD int rays() const { return int(dims.pixels()); }
 };
 
 struct Inputs {
@@ -103,12 +103,12 @@ struct Gradients {
   RK_HD bool reach_rays() const { return origins || cameras; }
 };
 
-template <class On>
+template <class Backend>
 struct Kernels {
   Device device;
 
-  void forward(const Inputs& in, Memory& memory, const Outputs& out) const;
-  void backward(const Inputs& in, Memory& memory, const Gradients& grad) const;
+  void forward(const Inputs& in, OpMemory& memory, const Outputs& out) const;
+  void backward(const Inputs& in, OpMemory& memory, const Gradients& grad) const;
 };
 
 }  // namespace rk::mvp

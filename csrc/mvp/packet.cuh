@@ -7,10 +7,10 @@
 
 namespace rk::mvp::cuda {
 
-static_assert(Patches::kRays == kWarp);
+static_assert(Patches::kRays == kWarpSize);
 
 // Small blocks, since some patches take far longer than their neighbours.
-constexpr int kWarpsInBlock = 2, kRayBlock = kWarpsInBlock * kWarp;
+constexpr int kWarpsInBlock = 2, kRayBlock = kWarpsInBlock * kWarpSize;
 
 // With few rays, the one that has the most samples would set the time. So a ray then has a crew of lanes,
 // which take its samples in turn, and a warp has a part of a patch.
@@ -21,16 +21,16 @@ struct Crew {
   static int blocks(const Patches& patches) { return ceil_div(patches.count() * kSize, kWarpsInBlock); }
 
   __device__ static int patch() { return warp() / kSize; }
-  __device__ static int ray_in_patch() { return (warp() % kSize * kWarp + lane_index()) / kSize; }
-  __device__ static int seat() { return lane_index() % kSize; }
+  __device__ static int ray_in_patch() { return (warp() % kSize * kWarpSize + lane_id()) / kSize; }
+  __device__ static int seat() { return lane_id() % kSize; }
   __device__ static float from(int seat, float own) {
-    return kSize > 1 ? __shfl_sync(kAllLanes, own, seat, kSize) : own;
+    return kSize > 1 ? __shfl_sync(kFullMask, own, seat, kSize) : own;
   }
   // In a set of rays, each has the bit of its crew's first lane.
-  __device__ static bool is_in(unsigned rays) { return rays >> (lane_index() - seat()) & 1; }
+  __device__ static bool is_in(unsigned rays) { return rays >> (lane_id() - seat()) & 1; }
 
  private:
-  __device__ static int warp() { return blockIdx.x * kWarpsInBlock + threadIdx.x / kWarp; }
+  __device__ static int warp() { return blockIdx.x * kWarpsInBlock + threadIdx.x / kWarpSize; }
 };
 
 // Larger crews suit longer runs of samples in one box, and repeat more of the walk through the tree.
@@ -43,7 +43,7 @@ void with_crew(const Sight& sight, Body body) {
 // A warp's part of the shared memory.
 struct Desk {
   List list;
-  int numbers[kMostLevels * kWarp];  // the nodes that are still to be seen; afterwards, free
+  int numbers[kMaxLevels * kWarpSize];  // the nodes that are still to be seen; afterwards, free
 };
 
 template <class Crew>
@@ -53,20 +53,21 @@ class Packet {
       : ray(ray), tree_(tree), scene_(scene), stack_(desk.numbers) {}
 
   __device__ unsigned alive(int step) const {
-    return lanes_where(Crew::seat() == 0 && ray.end > max(ray.begin, step));
+    return warp_ballot(Crew::seat() == 0 && ray.end > max(ray.begin, step));
   }
 
   __device__ Span steps(unsigned rays) const {
-    return {warp_least(Crew::is_in(rays) ? ray.begin : kMostSteps),
-            warp_greatest(Crew::is_in(rays) ? ray.end - 1 : -1)};
+    return {warp_min(Crew::is_in(rays) ? ray.begin : kMaxSteps),
+            warp_max(Crew::is_in(rays) ? ray.end - 1 : -1)};
   }
 
   __device__ Envelope envelope(unsigned rays, int step) const {
     Envelope all = Envelope::none();
     if (Crew::is_in(rays)) all = Envelope::of(ray, step);
-    for (int stride = kWarp / 2; stride >= Crew::kSize; stride /= 2) {
-      const auto across = [&](Quad own) {
-        return quad_of([&](int k) { return k < 3 ? __shfl_xor_sync(kAllLanes, own[k], stride) : 0.f; });
+    for (int stride = kWarpSize / 2; stride >= Crew::kSize; stride /= 2) {
+      const auto across = [&](Float4 own) {
+        return generate_float4(
+            [&](int k) { return k < 3 ? __shfl_xor_sync(kFullMask, own[k], stride) : 0.f; });
       };
       all.add({across(all.low), across(all.high), across(all.least_stride), across(all.most_stride)});
     }
@@ -75,19 +76,19 @@ class Packet {
 
   __device__ bool gather(const Beam& beam, const Window& window, List& list, Tally& tally) const {
     __syncwarp();  // the last window has been read
-    if (lane_index() == 0) stack_[0] = 0;
+    if (lane_id() == 0) stack_[0] = 0;
     bool fits = true;
     for (int depth = 1; depth > 0 && fits;) {
       __syncwarp();
-      const int place = depth - 1 - lane_index() / kFan, node = place >= 0 ? stack_[place] : -1;
-      depth = max(depth - kWarp / kFan, 0);
+      const int place = depth - 1 - lane_id() / kFan, node = place >= 0 ? stack_[place] : -1;
+      depth = max(depth - kWarpSize / kFan, 0);
       __syncwarp();
       const int child = child_met(beam, node);
-      const unsigned pushing = lanes_where(child >= 0);
+      const unsigned pushing = warp_ballot(child >= 0);
       // The deepest stay on top, so that the stack gains less than a warp's worth on each level.
-      if (child >= 0) stack_[depth + __popc(pushing & ~lanes_below()) - 1] = child;
+      if (child >= 0) stack_[depth + __popc(pushing & ~lanemask_lt()) - 1] = child;
       depth += __popc(pushing);
-      if (__any_sync(kAllLanes, tree_.is_bottom(node))) fits = list_boxes(beam, window, node, list, tally);
+      if (__any_sync(kFullMask, tree_.is_bottom(node))) fits = list_boxes(beam, window, node, list, tally);
     }
     __syncwarp();
     return fits;
@@ -96,7 +97,7 @@ class Packet {
   // The steps of a candidate that this lane's ray may have in it.
   __device__ Candidate own_steps(const Candidate& candidate, unsigned rays) const {
     Candidate own = steps_of(ray, candidate, Axes(tree_.poses[candidate.box]));
-    if (!Crew::is_in(rays) || !own.present()) own.first = kMostSteps, own.last = -1;
+    if (!Crew::is_in(rays) || !own.present()) own.first = kMaxSteps, own.last = -1;
     return own;
   }
 
@@ -105,13 +106,13 @@ class Packet {
  private:
   __device__ int child_met(const Beam& beam, int node) const {
     if (node < 0 || tree_.is_bottom(node)) return -1;
-    const int child = tree_.child_node(node, lane_index() % kFan);
+    const int child = tree_.child_node(node, lane_id() % kFan);
     return child >= 0 && beam.meets(tree_.bounds(scene_, child)) ? child : -1;
   }
 
   __device__ bool list_boxes(const Beam& beam, const Window& window, int node, List& list,
                              Tally& tally) const {
-    const int box = tree_.is_bottom(node) ? tree_.child_box(scene_, node, lane_index() % kFan) : -1;
+    const int box = tree_.is_bottom(node) ? tree_.child_box(scene_, node, lane_id() % kFan) : -1;
     Candidate candidate = {box, 0, -1};
     bool dwarfed = false;
     if (window.takes(box)) {
@@ -119,12 +120,12 @@ class Packet {
       candidate = beam.steps_in(box, axes);
       dwarfed = candidate.present() && beam.dwarfs(candidate, axes, window.rays);
     }
-    const unsigned listing = lanes_where(candidate.present());
+    const unsigned listing = warp_ballot(candidate.present());
     if (tally.size + __popc(listing) > List::kRoom) return false;
-    if (candidate.present()) list.items[tally.size + __popc(listing & lanes_below())] = candidate;
+    if (candidate.present()) list.items[tally.size + __popc(listing & lanemask_lt())] = candidate;
     tally.size += __popc(listing);
-    if (const unsigned idle = lanes_where(dwarfed)) {
-      tally.dwarfed += __popc(idle), tally.idle_steps += warp_total(dwarfed ? float(candidate.steps()) : 0.f);
+    if (const unsigned idle = warp_ballot(dwarfed)) {
+      tally.dwarfed += __popc(idle), tally.idle_steps += warp_sum(dwarfed ? float(candidate.steps()) : 0.f);
     }
     return true;
   }

@@ -11,7 +11,7 @@ namespace rk::mvp::cpu {
 constexpr int kRays = Patches::kRays;
 
 // A point of each ray, or its coordinates in a box.
-using Places = Columns<kRays>;
+using Places = Vec3SoA<kRays>;
 
 class Packet {
  public:
@@ -29,7 +29,7 @@ class Packet {
 
   unsigned alive(int step) const {
     return bits_where(
-        [&](int k) { return load_ints(ends_ + k) > greater(load_ints(begins_ + k), step - Ints{}); });
+        [&](int k) { return load_ints(ends_ + k) > vmax(load_ints(begins_ + k), step - VInt{}); });
   }
 
   // The rays that have a sample at the step.
@@ -43,19 +43,19 @@ class Packet {
     unsigned found = 0;
     for (int k = 0; k < kRays; k += kLanes) {
       if (!uint8_t(of >> k)) continue;
-      const Vec3<Floats> r =
-          origins_.lanes(k) + strides_.lanes(k) * broadcast(step) - uniform<Floats>({a[3], b[3], c[3]});
+      const Vec3<VFloat> r =
+          origins_.lanes(k) + strides_.lanes(k) * broadcast(step) - broadcast<VFloat>({a[3], b[3], c[3]});
       const auto along = [&](int axis) { return r.x * a[axis] + r.y * b[axis] + r.z * c[axis]; };
-      const Floats x = along(0), y = along(1), z = along(2);
+      const VFloat x = along(0), y = along(1), z = along(2);
       store(local.x + k, x), store(local.y + k, y), store(local.z + k, z);
-      found |= lane_bits(greater(greater(magnitude(x), magnitude(y)), magnitude(z)) < 1.f) << k;
+      found |= movemask(vmax(vmax(vabs(x), vabs(y)), vabs(z)) < 1.f) << k;
     }
     return found & of;
   }
 
   Span steps(unsigned of) const {
-    Span all = {kMostSteps, -1};
-    for_each_bit(of, [&](int k) { all = {lesser(begins_[k], all.first), greater(ends_[k] - 1, all.last)}; });
+    Span all = {kMaxSteps, -1};
+    for_each_bit(of, [&](int k) { all = {vmin(begins_[k], all.first), vmax(ends_[k] - 1, all.last)}; });
     return all;
   }
 
@@ -66,7 +66,7 @@ class Packet {
   }
 
   bool gather(const Beam& beam, const Window& window, List& list, Tally& tally) const {
-    int stack[kMostLevels * kFan] = {0};
+    int stack[kMaxLevels * kFan] = {0};
     for (int depth = beam.meets(tree_->bounds(scene_, 0)); depth > 0;) {
       const int node = stack[--depth];
       for (int k = 0; k < kFan; ++k) {
@@ -91,10 +91,10 @@ class Packet {
   void tighten(Candidate& candidate, unsigned of) const {
     if (candidate.last - candidate.first < List::kLong) return;
     const Axes axes(tree_->poses[candidate.box]);
-    Span all = {kMostSteps, -1};
+    Span all = {kMaxSteps, -1};
     for_each_bit(of, [&](int k) {
       const Candidate own = steps_of(rays[k], candidate, axes);
-      if (own.present()) all = {lesser(own.first, all.first), greater(own.last, all.last)};
+      if (own.present()) all = {vmin(own.first, all.first), vmax(own.last, all.last)};
     });
     candidate.first = all.first, candidate.last = all.last;
   }
@@ -102,8 +102,8 @@ class Packet {
   Ray rays[kRays];
 
  private:
-  static Ints load_ints(const int* from) {
-    Ints value;
+  static VInt load_ints(const int* from) {
+    VInt value;
     std::memcpy(&value, from, sizeof value);
     return value;
   }
@@ -111,7 +111,7 @@ class Packet {
   template <class Test>
   static unsigned bits_where(Test test) {
     unsigned bits = 0;
-    for (int k = 0; k < kRays; k += kLanes) bits |= lane_bits(test(k)) << k;
+    for (int k = 0; k < kRays; k += kLanes) bits |= movemask(test(k)) << k;
     return bits;
   }
 

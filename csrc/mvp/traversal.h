@@ -68,12 +68,12 @@ class Sweep {
     while (!(window.rays = rays_ & packet.alive(step_))) {
       if (!waiting_) return false;
       rays_ = waiting_ & -waiting_, waiting_ -= rays_;
-      step_ = parted_at_, skipped_ = 0, length_ = kMostSteps, width_ = boxes_;
+      step_ = parted_at_, skipped_ = 0, length_ = kMaxSteps, width_ = boxes_;
     }
     const Span steps = packet.steps(window.rays);
     if (steps.first > step_) step_ = steps.first, skipped_ = 0;
-    window.begin = step_, window.end = step_ + lesser(steps.last + 1 - step_, length_);
-    window.first_box = first_box_ + skipped_, window.end_box = first_box_ + lesser(skipped_ + width_, boxes_);
+    window.begin = step_, window.end = step_ + vmin(steps.last + 1 - step_, length_);
+    window.first_box = first_box_ + skipped_, window.end_box = first_box_ + vmin(skipped_ + width_, boxes_);
     return true;
   }
 
@@ -88,9 +88,9 @@ class Sweep {
     if (window.end - window.begin > 1) {
       int earliest = window.end, latest = window.begin;
       for (int k = 0; k < tally.size; ++k) {
-        earliest = lesser(list.items[k].first, earliest), latest = greater(list.items[k].first, latest);
+        earliest = vmin(list.items[k].first, earliest), latest = vmax(list.items[k].first, latest);
       }
-      length_ = greater(earliest - window.begin + (latest - earliest + 1) / 2, 1);
+      length_ = vmax(earliest - window.begin + (latest - earliest + 1) / 2, 1);
     } else {
       length_ = 1, width_ = (window.end_box - window.first_box + 1) / 2;
     }
@@ -103,13 +103,13 @@ class Sweep {
     if (width_ < boxes_) {
       width_ *= 2;
     } else if (skipped_ == 0) {
-      length_ = 2 * lesser(length_, kMostSteps / 2);
+      length_ = 2 * vmin(length_, kMaxSteps / 2);
     }
   }
 
   int first_box_, boxes_;
-  int step_ = 0, length_ = kMostSteps;  // of the next window
-  int skipped_ = 0, width_;             // and its boxes
+  int step_ = 0, length_ = kMaxSteps;  // of the next window
+  int skipped_ = 0, width_;            // and its boxes
   unsigned rays_ = ~0u, waiting_ = 0;
   int parted_at_ = 0;  // where the waiting rays go on from
 };

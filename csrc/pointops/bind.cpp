@@ -9,19 +9,19 @@ namespace rk::pointops {
 namespace {
 
 // (ends, count, total, largest). Python has checked that the ends rise to the total, by at most the largest.
-using Layout = std::tuple<Maybe<const int>, int, int, int>;
+using Layout = std::tuple<OptionalArray<const int>, int, int, int>;
 
 Clouds clouds_of(const Layout& layout, const Device& device) {
   const auto& [ends, count, total, largest] = layout;
   if (count < 1 || largest < 0 || largest > total || (!ends && int64_t(count) * largest != total)) {
     throw std::invalid_argument("clouds: the sizes do not add up");
   }
-  return {checked(ends, count, device, "ends"), count, total, largest};
+  return {checked_data(ends, count, device, "ends"), count, total, largest};
 }
 
-Input input_of(const Values& positions, const Layout& layout, const Device& device) {
+Input input_of(const FloatInput& positions, const Layout& layout, const Device& device) {
   const Clouds clouds = clouds_of(layout, device);
-  return {checked(positions, size_t(clouds.total) * 3, device, "positions"), clouds};
+  return {checked_data(positions, size_t(clouds.total) * 3, device, "positions"), clouds};
 }
 
 // `allocate(bytes)` gives the workspace, which is never empty, since a null one asks for the size.
@@ -29,12 +29,12 @@ template <class Run>
 void run_with_workspace(const Device& device, const nb::callable& allocate, const Run& run) {
   const size_t bytes = run(nullptr) + 1;
   const auto workspace = nb::cast<Workspace>(allocate(bytes));
-  void* memory = checked(workspace, bytes, device, "workspace");
+  void* memory = checked_data(workspace, bytes, device, "workspace");
   const nb::gil_scoped_release unlocked;
   run(memory);
 }
 
-void knn(const Device& device, Values points, const Layout& of_points, MaybeValues queries,
+void knn(const Device& device, FloatInput points, const Layout& of_points, OptionalInput queries,
          const Layout& of_queries, int k, bool padded, Array<int> index, Array<float> distance,
          const nb::callable& allocate) {
   const Input cloud = input_of(points, of_points, device);
@@ -47,22 +47,22 @@ void knn(const Device& device, Values points, const Layout& of_points, MaybeValu
                   !queries,
                   k,
                   padded,
-                  checked(index, slots, device, "index"),
-                  checked(distance, slots, device, "distance")};
+                  checked_data(index, slots, device, "index"),
+                  checked_data(distance, slots, device, "distance")};
   run_with_workspace(device, allocate, [&](void* memory) {
-    return dispatch<Kernels>(device, [&](auto on) { return on.knn(op, memory); });
+    return dispatch<Kernels>(device, [&](auto backend) { return backend.knn(op, memory); });
   });
 }
 
-void farthest(const Device& device, Values points, const Layout& of_points, const Layout& of_samples,
+void farthest(const Device& device, FloatInput points, const Layout& of_points, const Layout& of_samples,
               Array<int> index, const nb::callable& allocate) {
   const Clouds samples = clouds_of(of_samples, device);
   const Farthest op = {input_of(points, of_points, device), samples,
-                       checked(index, samples.total, device, "index")};
+                       checked_data(index, samples.total, device, "index")};
   if (samples.count != op.points.clouds.count)
     throw std::invalid_argument("samples: another number of clouds");
   run_with_workspace(device, allocate, [&](void* memory) {
-    return dispatch<Kernels>(device, [&](auto on) { return on.farthest(op, memory); });
+    return dispatch<Kernels>(device, [&](auto backend) { return backend.farthest(op, memory); });
   });
 }
 
@@ -73,30 +73,31 @@ class Group {
         int64_t k)
       : device_(device),
         index_(index),
-        op_{checked(index, tables * lists * k, device, "index"), tables, rows, channels, lists, k} {
-    bytes_ = dispatch<Kernels>(device, [&](auto on) { return on.grouping_bytes(op_); });
+        op_{checked_data(index, tables * lists * k, device, "index"), tables, rows, channels, lists, k} {
+    bytes_ = dispatch<Kernels>(device, [&](auto backend) { return backend.grouping_bytes(op_); });
   }
 
   size_t bytes() const { return bytes_; }
-  size_t sums_bytes() const { return rk::sums_bytes(device_, op_.table_values()); }
+  size_t accumulator_bytes() const { return rk::accumulator_bytes(device_, op_.table_values()); }
 
   // `flag` is needed on CUDA alone.
-  bool forward(std::optional<Workspace> workspace, Values features, int least, Array<float> grouped,
-               Maybe<int> flag) const {
-    const float* from = checked(features, op_.table_values(), device_, "features");
-    float* to = checked(grouped, op_.entries() * op_.channels, device_, "grouped");
-    void* work = scratch_of(workspace, bytes_, device_);
-    int* word = device_.is_cuda() ? checked(flag.value(), 1, kHost, "flag") : nullptr;
-    return dispatch<Kernels>(device_, [&](auto on) { return on.gather(op_, least, from, to, work, word); });
+  bool forward(std::optional<Workspace> workspace, FloatInput features, int least, Array<float> grouped,
+               OptionalArray<int> flag) const {
+    const float* from = checked_data(features, op_.table_values(), device_, "features");
+    float* to = checked_data(grouped, op_.entries() * op_.channels, device_, "grouped");
+    void* work = checked_scratch(workspace, bytes_, device_);
+    int* word = device_.is_cuda() ? checked_data(flag.value(), 1, kHost, "flag") : nullptr;
+    return dispatch<Kernels>(device_,
+                             [&](auto backend) { return backend.gather(op_, least, from, to, work, word); });
   }
 
-  void backward(std::optional<Workspace> workspace, std::optional<Workspace> sums, Values grad_grouped,
+  void backward(std::optional<Workspace> workspace, std::optional<Workspace> sums, FloatInput grad_grouped,
                 Array<float> grad_features) const {
-    const float* from = checked(grad_grouped, op_.entries() * op_.channels, device_, "grad_grouped");
-    float* to = checked(grad_features, op_.table_values(), device_, "grad_features");
-    void* work = scratch_of(workspace, bytes_, device_);
-    void* units = scratch_of(sums, sums_bytes(), device_);
-    dispatch<Kernels>(device_, [&](auto on) { on.scatter(op_, from, to, work, units); });
+    const float* from = checked_data(grad_grouped, op_.entries() * op_.channels, device_, "grad_grouped");
+    float* to = checked_data(grad_features, op_.table_values(), device_, "grad_features");
+    void* work = checked_scratch(workspace, bytes_, device_);
+    void* units = checked_scratch(sums, accumulator_bytes(), device_);
+    dispatch<Kernels>(device_, [&](auto backend) { backend.scatter(op_, from, to, work, units); });
   }
 
  private:
@@ -116,9 +117,9 @@ void bind(nb::module_ module) {
   nb::class_<Group>(module, "Group")
       .def(nb::init<const Device&, Array<const int>, int, int, int, int64_t, int64_t>())
       .def("bytes", &Group::bytes)
-      .def("sums_bytes", &Group::sums_bytes)
-      .def("forward", &Group::forward, WithoutGil())
-      .def("backward", &Group::backward, WithoutGil());
+      .def("sums_bytes", &Group::accumulator_bytes)
+      .def("forward", &Group::forward, ReleaseGil())
+      .def("backward", &Group::backward, ReleaseGil());
 }
 
 }  // namespace rk::pointops

@@ -30,7 +30,7 @@ struct Rows {
   }
   RK_HD Rows upper() const { return {lower().end(), size - lower().size}; }
 
-  RK_HD int sample(int k) const { return begin + int(scattered(k, size)); }
+  RK_HD int sample(int k) const { return begin + int(golden_ratio_sample(k, size)); }
 };
 
 struct Clouds {
@@ -39,7 +39,7 @@ struct Clouds {
 
   RK_HD int begin(int cloud) const { return !ends ? cloud * largest : cloud ? ends[cloud - 1] : 0; }
   RK_HD Rows rows(int cloud) const { return {begin(cloud), ends ? ends[cloud] - begin(cloud) : largest}; }
-  RK_HD int owner(int row) const { return ends ? first_above(ends, count - 1, row) : row / largest; }
+  RK_HD int owner(int row) const { return ends ? upper_bound(ends, count - 1, row) : row / largest; }
 
   // The runs of 2^bits points of all clouds share one array. A spare place for each cloud allows for its
   // last, partial run, so where a cloud's runs start needs no table.

@@ -11,17 +11,17 @@
 
 namespace rk::pointops::cuda {
 
-constexpr int kContestBlock = kWarp * kWarp;
+constexpr int kContestBlock = kWarpSize * kWarpSize;
 
 // A thread's number with warp and lane swapped, so that a short run of such numbers reaches every warp.
-__device__ inline int dealt_index() { return lane_index() * kWarp + threadIdx.x / kWarp; }
+__device__ inline int dealt_index() { return lane_id() * kWarpSize + threadIdx.x / kWarpSize; }
 
 struct Candidate {
   Point point;
   uint32_t squared;  // the distance to the nearest sample, as bits: a NaN never wins, and nothing is flushed
 
   __device__ static Candidate none() { return {Point::none(), 0}; }
-  __device__ Key key() const { return far_key(float_of(squared), point.index); }
+  __device__ Key key() const { return far_key(uint_as_float(squared), point.index); }
 };
 
 // It lives in shared memory.
@@ -36,8 +36,8 @@ class Contest {
       __syncthreads();
       rank(floor);
       __syncthreads();
-      const unsigned failed = lanes_where(fails_[lane_index()]);
-      const int count = lesser(failed ? first_lane(failed) : kWarp, most - picked);
+      const unsigned failed = warp_ballot(fails_[lane_id()]);
+      const int count = vmin(failed ? first_lane(failed) : kWarpSize, most - picked);
       if (threadIdx.x < count) take(picked + threadIdx.x, ranked_[threadIdx.x]);
       if ((picked += count) == most || count == 0) return picked;
 #pragma unroll 1
@@ -46,7 +46,7 @@ class Contest {
 #pragma unroll
         for (Candidate& candidate : own) {
           candidate.squared =
-              min(candidate.squared, bits_of(squared_distance(candidate.point.at, sample.at)));
+              min(candidate.squared, float_as_uint(squared_distance(candidate.point.at, sample.at)));
         }
       }
     }
@@ -63,33 +63,34 @@ class Contest {
     Key other = 0;
 #pragma unroll
     for (int k = 1; k < Share; ++k) {
-      other = greater(other, lesser(best.key(), own[k].key()));
+      other = vmax(other, vmin(best.key(), own[k].key()));
       if (own[k].key() > best.key()) best = own[k];
     }
     // Only the keys of empty places, which are zero, can be equal.
-    const Key ours = warp_greatest(best.key());
-    const bool entered = ours ? best.key() == ours : lane_index() == 0;
-    const Key runner_up = warp_greatest(entered ? other : best.key());
-    if (entered) entries_[threadIdx.x / kWarp] = best.point, keys_[threadIdx.x / kWarp] = {ours, runner_up};
+    const Key ours = warp_max(best.key());
+    const bool entered = ours ? best.key() == ours : lane_id() == 0;
+    const Key runner_up = warp_max(entered ? other : best.key());
+    if (entered)
+      entries_[threadIdx.x / kWarpSize] = best.point, keys_[threadIdx.x / kWarpSize] = {ours, runner_up};
   }
 
   // Each warp holds its own entry against all the others, one to a lane.
   __device__ void rank(Key floor) {
-    const int warp = threadIdx.x / kWarp;
-    const Point ours = entries_[warp], theirs = entries_[lane_index()];
+    const int warp = threadIdx.x / kWarpSize;
+    const Point ours = entries_[warp], theirs = entries_[lane_id()];
     const Key key = keys_[warp].best;
-    const Keys rival = keys_[lane_index()];
-    const bool before = rival.best > key || (rival.best == key && lane_index() < warp);
+    const Keys rival = keys_[lane_id()];
+    const bool before = rival.best > key || (rival.best == key && lane_id() < warp);
     const bool spoils =
-        rival.runner_up > key || bits_of(squared_distance(ours.at, theirs.at)) < distance_bits(key);
-    const int place = __popc(lanes_where(before));
-    const bool fails = lanes_where(before && spoils) || key < floor;
-    if (lane_index() == 0) ranked_[place] = ours, fails_[place] = fails;
+        rival.runner_up > key || float_as_uint(squared_distance(ours.at, theirs.at)) < distance_bits(key);
+    const int place = __popc(warp_ballot(before));
+    const bool fails = warp_ballot(before && spoils) || key < floor;
+    if (lane_id() == 0) ranked_[place] = ours, fails_[place] = fails;
   }
 
-  Point entries_[kWarp], ranked_[kWarp];
-  Keys keys_[kWarp];
-  int fails_[kWarp];
+  Point entries_[kWarpSize], ranked_[kWarpSize];
+  Keys keys_[kWarpSize];
+  int fails_[kWarpSize];
 };
 
 }  // namespace rk::pointops::cuda

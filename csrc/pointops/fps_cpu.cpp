@@ -24,11 +24,11 @@ using State = Levels<LeafState, BranchState>;
 template <int Size>
 Key farthest_of(const float* squared, const uint32_t* index) {
   int most = 0;
-  for (int k = 0; k < Size; ++k) most = greater(most, int(bits_of(squared[k])));
+  for (int k = 0; k < Size; ++k) most = vmax(most, int(float_as_uint(squared[k])));
   uint32_t lowest = kNone;
   for (int k = 0; k < Size; ++k)
-    lowest = lesser(lowest, index[k] | -uint32_t(int(bits_of(squared[k])) != most));
-  return far_key(float_of(most), lowest);
+    lowest = vmin(lowest, index[k] | -uint32_t(int(float_as_uint(squared[k])) != most));
+  return far_key(uint_as_float(most), lowest);
 }
 
 struct Sampler {
@@ -59,12 +59,12 @@ struct Sampler {
       const Leaf& leaf = tree.leaves[node];
       float* squared = state.leaves[node].squared;
       for (int k = 0; k < kLeafSize; k += kLanes) {
-        store(squared + k, lesser(squared_distance(leaf.at.lanes(k), sample), load(squared + k)));
+        store(squared + k, vmin(squared_distance(leaf.at.lanes(k), sample), load(squared + k)));
       }
       return farthest_of<kLeafSize>(squared, leaf.index);
     } else {
       BranchState& own = state.branches[Level][node];
-      for_each_bit(lane_bits(tree.branches[Level][node].squared_gaps(sample) < load(own.squared)),
+      for_each_bit(movemask(tree.branches[Level][node].squared_gaps(sample) < load(own.squared)),
                    [&](int k) { own.set(k, add<Level - 1>(node * kLanes + k, sample)); });
       return farthest_of<kLanes>(own.squared, own.index);
     }
@@ -76,7 +76,7 @@ void sample_cloud(const Farthest& op, const Sampler& sampler, int cloud) {
   const Rows samples = op.samples.rows(cloud);
   if (samples.size == 0) return;
   int picked = 0;
-  for (Key key = sampler.start(size); picked < samples.size && key >= kLeastApart; ++picked) {
+  for (Key key = sampler.start(size); picked < samples.size && key >= kMinApart; ++picked) {
     op.write(cloud, samples.begin + picked, far_index(key));
     const Float3 sample = Point::read(op.points.positions, far_index(key)).at;
     key = with_constant<0, kHighestLevel>(top, [&](auto level) { return sampler.add<level()>(0, sample); });

@@ -39,9 +39,9 @@ __global__ void __launch_bounds__(kContestBlock) sample_small_clouds(const Farth
     const int place = k * kContestBlock + dealt_index();
     const Point point =
         place < rows.size ? Point::read(op.points.positions, rows.begin + place) : Point::none();
-    own[k] = {point, bits_of(first_distance(point))};
+    own[k] = {point, float_as_uint(first_distance(point))};
   }
-  const int picked = contest.run(own, samples.size, kLeastApart, [&](int order, const Point& sample) {
+  const int picked = contest.run(own, samples.size, kMinApart, [&](int order, const Point& sample) {
     op.write(cloud, samples.begin + order, sample.index);
   });
   fill_up(op, cloud, picked);
@@ -52,9 +52,9 @@ struct State {
   float* squared;
   Key* farthest[kHighestSubtree];
 
-  State(Arena& arena, const Clouds& clouds) : squared(arena.take<float>(clouds.total)), farthest{} {
+  State(Arena& arena, const Clouds& clouds) : squared(arena.allocate<float>(clouds.total)), farthest{} {
     for (int level = 0; level < level_with(kContestBlock, clouds.largest); ++level) {
-      farthest[level] = arena.take<Key>(clouds.runs(bits_at(level)));
+      farthest[level] = arena.allocate<Key>(clouds.runs(bits_at(level)));
     }
   }
 };
@@ -64,13 +64,13 @@ struct Round {
   Contest contest;
   Point points[kCandidates];  // the candidates as they are listed, and then the samples
   float squared[kCandidates];
-  Key of_warp[kWarp];
+  Key of_warp[kWarpSize];
   int listed;
 };
 
 // Whether a sample can bring any of a node's points nearer.
 __device__ bool reaches(const Float3& sample, const Node& node, Key farthest) {
-  return bits_of(node.squared_gap(sample)) < distance_bits(farthest);
+  return float_as_uint(node.squared_gap(sample)) < distance_bits(farthest);
 }
 
 // A warp's walks down a cloud's tree.
@@ -91,20 +91,20 @@ struct Walker {
   // Lists the node's points with keys from `floor` on. Gives up, and returns false, once there are too many.
   template <int Level>
   __device__ bool list(int node, Key floor) const {
-    const int own = node * kWarp + lane_index();
+    const int own = node * kWarpSize + lane_id();
     if constexpr (Level == 0) {
       const Point point = tree.point(own);
       const float distance = squared_of(own);
       const bool listed = far_key(distance, point.index) >= floor;
-      const unsigned lanes = lanes_where(listed);
-      const int first = from_lane(lane_index() == 0 ? atomicAdd(&round.listed, __popc(lanes)) : 0, 0);
+      const unsigned lanes = warp_ballot(listed);
+      const int first = warp_shuffle(lane_id() == 0 ? atomicAdd(&round.listed, __popc(lanes)) : 0, 0);
       if (first + __popc(lanes) > kCandidates) return false;
-      if (const int slot = first + __popc(lanes & lanes_below()); listed) {
+      if (const int slot = first + __popc(lanes & lanemask_lt()); listed) {
         round.points[slot] = point, round.squared[slot] = distance;
       }
     } else {
-      for (unsigned lanes = lanes_where(key_of(Level - 1, own) >= floor); lanes; lanes &= lanes - 1) {
-        if (!list<Level - 1>(node * kWarp + first_lane(lanes), floor)) return false;
+      for (unsigned lanes = warp_ballot(key_of(Level - 1, own) >= floor); lanes; lanes &= lanes - 1) {
+        if (!list<Level - 1>(node * kWarpSize + first_lane(lanes), floor)) return false;
       }
     }
     return true;
@@ -113,16 +113,16 @@ struct Walker {
   // Adds those of 32 samples that have a bit in `chosen` to a node, and returns its new greatest key.
   template <int Level>
   __device__ Key add(int node, const Point* samples, unsigned chosen) const {
-    const int own = node * kWarp + lane_index();
+    const int own = node * kWarpSize + lane_id();
     if constexpr (Level == 0) {
       const Point point = tree.point(own);
-      const uint32_t before = bits_of(squared_of(own));
+      const uint32_t before = float_as_uint(squared_of(own));
       uint32_t bits = before;
       for (; chosen; chosen &= chosen - 1) {
-        bits = min(bits, bits_of(squared_distance(point.at, samples[first_lane(chosen)].at)));
+        bits = min(bits, float_as_uint(squared_distance(point.at, samples[first_lane(chosen)].at)));
       }
-      if (bits != before) *squared(own) = float_of(bits);
-      return warp_greatest(far_key(float_of(bits), point.index));
+      if (bits != before) *squared(own) = uint_as_float(bits);
+      return warp_max(far_key(uint_as_float(bits), point.index));
     } else {
       const Node child = tree.node(Level - 1, own);
       Key key = key_of(Level - 1, own);
@@ -130,13 +130,13 @@ struct Walker {
       for (; chosen; chosen &= chosen - 1) {
         if (reaches(samples[first_lane(chosen)].at, child, key)) reaching |= chosen & -chosen;
       }
-      for (unsigned lanes = lanes_where(reaching); lanes; lanes &= lanes - 1) {
+      for (unsigned lanes = warp_ballot(reaching); lanes; lanes &= lanes - 1) {
         const int lane = first_lane(lanes);
-        const Key fallen = add<Level - 1>(node * kWarp + lane, samples, from_lane(reaching, lane));
-        if (lane == lane_index()) key = fallen;
+        const Key fallen = add<Level - 1>(node * kWarpSize + lane, samples, warp_shuffle(reaching, lane));
+        if (lane == lane_id()) key = fallen;
       }
       if (reaching) *farthest(Level - 1, own) = key;
-      return warp_greatest(key);
+      return warp_max(key);
     }
   }
 };
@@ -159,10 +159,10 @@ class Subtrees {
   }
 
   __device__ Key greatest_key() const {
-    const Key ours = warp_greatest(key_);
-    if (lane_index() == 0) walker_.round.of_warp[threadIdx.x / kWarp] = ours;
+    const Key ours = warp_max(key_);
+    if (lane_id() == 0) walker_.round.of_warp[threadIdx.x / kWarpSize] = ours;
     __syncthreads();
-    return warp_greatest(walker_.round.of_warp[lane_index()]);
+    return warp_max(walker_.round.of_warp[lane_id()]);
   }
 
   // Returns how many points were listed, or some number over kCandidates.
@@ -171,7 +171,7 @@ class Subtrees {
     if (threadIdx.x == 0) walker_.round.listed = 0;
     __syncthreads();
     with_constant<0, kHighestSubtree>(level_, [&](auto level) {
-      unsigned lanes = lanes_where(key_ >= floor);
+      unsigned lanes = warp_ballot(key_ >= floor);
       while (lanes && walker_.list<level()>(node_of(first_lane(lanes)), floor)) lanes &= lanes - 1;
     });
     __syncthreads();
@@ -180,23 +180,23 @@ class Subtrees {
 
   __device__ void add(const Point* samples, int count) {
     with_constant<0, kHighestSubtree>(level_, [&](auto level) {
-      for (unsigned lanes = lanes_where(key_ >= kLeastApart); lanes; lanes &= lanes - 1) {
+      for (unsigned lanes = warp_ballot(key_ >= kMinApart); lanes; lanes &= lanes - 1) {
         const int lane = first_lane(lanes);
         const Node node = walker_.tree.node(level(), node_of(lane));
-        Key key = from_lane(key_, lane);
-        for (int first = 0; first < count; first += kWarp) {
-          const int own = first + lane_index();
-          const unsigned chosen = lanes_where(own < count && reaches(samples[own].at, node, key));
+        Key key = warp_shuffle(key_, lane);
+        for (int first = 0; first < count; first += kWarpSize) {
+          const int own = first + lane_id();
+          const unsigned chosen = warp_ballot(own < count && reaches(samples[own].at, node, key));
           if (chosen) key = walker_.add<level()>(node_of(lane), samples + first, chosen);
         }
-        if (lane == lane_index()) key_ = key;
+        if (lane == lane_id()) key_ = key;
       }
     });
   }
 
  private:
   // That lane's dealt_index().
-  __device__ static int node_of(int lane) { return lane * kWarp + threadIdx.x / kWarp; }
+  __device__ static int node_of(int lane) { return lane * kWarpSize + threadIdx.x / kWarpSize; }
 
   const Walker& walker_;
   const int level_;
@@ -214,7 +214,7 @@ __global__ void __launch_bounds__(kContestBlock)
     sample_large_clouds(const Farthest op, const __grid_constant__ Forest forest,
                         const __grid_constant__ State state) {
   // A float's bits hold 23 of mantissa, so this is about a quarter of the squared distance.
-  constexpr Key kFirstDepth = kLeastApart << 21;
+  constexpr Key kFirstDepth = kMinApart << 21;
   __shared__ Round round;
   const Tree tree(forest, blockIdx.x);
   const Rows samples = op.samples.rows(tree.cloud);
@@ -223,13 +223,13 @@ __global__ void __launch_bounds__(kContestBlock)
   Subtrees subtrees(walker);
 
   int picked = 0;
-  for (Key depth = 0, top; (top = subtrees.greatest_key()) >= kLeastApart;) {
-    depth = lesser(depth, top - kLeastApart);
+  for (Key depth = 0, top; (top = subtrees.greatest_key()) >= kMinApart;) {
+    depth = vmin(depth, top - kMinApart);
     int listed;
     while ((listed = subtrees.list(top - depth)) > kCandidates) depth /= 2;  // at depth 0 there is one
     Candidate own[] = {Candidate::none()};
     if (const int slot = dealt_index(); slot < listed)
-      own[0] = {round.points[slot], bits_of(round.squared[slot])};
+      own[0] = {round.points[slot], float_as_uint(round.squared[slot])};
     const int count =
         round.contest.run(own, samples.size - picked, top - depth,
                           [&](int order, const Point& sample) { round.points[order] = sample; });

@@ -8,12 +8,12 @@
 namespace rk::pointops {
 namespace {
 
-constexpr int kValuesInTask = 1 << 16, kMostTasks = 1 << 20, kAhead = 16;
+constexpr int kValuesInTask = 1 << 16, kMaxTasks = 1 << 20, kAhead = 16;
 
 // The processor follows a longer row by itself.
 void prefetch(const float* row, int channels) {
-  constexpr int kLine = 16, kMostLines = 4;
-  for (int c = 0; c < lesser(channels, kLine * kMostLines); c += kLine) __builtin_prefetch(row + c);
+  constexpr int kLine = 16, kMaxLines = 4;
+  for (int c = 0; c < vmin(channels, kLine * kMaxLines); c += kLine) __builtin_prefetch(row + c);
 }
 
 // Rows are often a few floats, for which a call to memcpy takes longer than the copy.
@@ -46,7 +46,7 @@ bool gather_from(const Grouping op, int64_t channels, int least, const float* ta
                  int64_t end, float* grouped) {
   bool in_range = true;
   for (int64_t entry = begin; entry < end; ++entry) {
-    const int row = op.index[entry], later = op.index[lesser(entry + kAhead, end - 1)];
+    const int row = op.index[entry], later = op.index[vmin(entry + kAhead, end - 1)];
     if (op.names_a_row(later)) prefetch(table + later * channels, channels);
     if (op.names_a_row(row)) {
       copy_row(table + row * channels, grouped + entry * channels, channels);
@@ -65,12 +65,12 @@ void scatter_to(const int* index, int64_t entries, int channels, Rows own, const
   std::fill_n(table + own.begin * stride, own.size * stride, 0.f);
   for (int64_t first = 0; first < entries; first += kBatch, index += kBatch, grads += kBatch * stride) {
     int ours[kBatch], count = 0;
-    for (int k = 0; k < lesser<int64_t>(kBatch, entries - first); ++k) {
+    for (int k = 0; k < vmin<int64_t>(kBatch, entries - first); ++k) {
       ours[count] = k;
       count += unsigned(index[k]) - own.begin < unsigned(own.size);
     }
     for (int k = 0; k < count; ++k) {
-      const int later = ours[lesser(k + kAhead, count - 1)];
+      const int later = ours[vmin(k + kAhead, count - 1)];
       prefetch(table + index[later] * stride, channels), prefetch(grads + later * stride, channels);
       add_row(grads + ours[k] * stride, table + index[ours[k]] * stride, channels);
     }
@@ -88,12 +88,12 @@ template <>
 bool Kernels<Cpu>::gather(const Grouping& op, int least, const float* features, float* grouped, void*,
                           int*) const {
   const int64_t entries = op.entries(), of_table = op.lists * op.k;
-  const int grain = greater(kValuesInTask / greater(op.channels, 1), int(entries / kMostTasks) + 1);
+  const int grain = vmax(kValuesInTask / vmax(op.channels, 1), int(entries / kMaxTasks) + 1);
   std::atomic<bool> in_range = true;
   parallel_for(device.threads, ceil_div(entries, grain), [&](int task) {
-    const int64_t end = lesser(entries, (task + int64_t(1)) * grain);
+    const int64_t end = vmin(entries, (task + int64_t(1)) * grain);
     for (int64_t begin = int64_t(task) * grain; begin < end;) {
-      const int64_t table = begin / of_table, stop = lesser(end, (table + 1) * of_table);
+      const int64_t table = begin / of_table, stop = vmin(end, (table + 1) * of_table);
       const float* rows = features + table * op.rows * op.channels;
       with_channels(op.channels, [&](int channels) {
         if (!gather_from(op, channels, least, rows, begin, stop, grouped)) in_range = false;

@@ -20,7 +20,7 @@ class Divisor {
     uint64_t quotient, remainder;
   };
 
-  explicit Divisor(int64_t value) : value_(greater<int64_t>(value, 1)), reciprocal_(~uint64_t(0) / value_) {}
+  explicit Divisor(int64_t value) : value_(vmax<int64_t>(value, 1)), reciprocal_(~uint64_t(0) / value_) {}
 
   __device__ uint64_t value() const { return value_; }
   __device__ Result divide(uint64_t n) const {
@@ -52,7 +52,7 @@ struct Pieces {
         in_table(op.lists * op.k) {}
 
   __device__ Pair pair(int k) const {
-    const int64_t piece = (int64_t(blockIdx.x) * kInFlight + k) * kBlock + threadIdx.x;
+    const int64_t piece = (int64_t(blockIdx.x) * kInFlight + k) * kBlockSize + threadIdx.x;
     if (piece >= count) return {-1, -1};
     auto [entry, column] = in_row.divide(piece);
     if (order) {
@@ -90,7 +90,7 @@ struct Scatter {
 };
 
 template <class Direction, class Piece, class To>
-__global__ void __launch_bounds__(kBlock) move_pieces(const Pieces pieces, const Piece* from, To to) {
+__global__ void __launch_bounds__(kBlockSize) move_pieces(const Pieces pieces, const Piece* from, To to) {
   Pieces::Pair pairs[kInFlight];
   Piece values[kInFlight];
 #pragma unroll
@@ -104,7 +104,7 @@ __global__ void __launch_bounds__(kBlock) move_pieces(const Pieces pieces, const
 __global__ void check_entries(const Grouping op, RangeCheck check) {
 #pragma unroll
   for (int k = 0; k < kInFlight; ++k) {
-    const int64_t entry = (int64_t(blockIdx.x) * kInFlight + k) * kBlock + threadIdx.x;
+    const int64_t entry = (int64_t(blockIdx.x) * kInFlight + k) * kBlockSize + threadIdx.x;
     if (entry < op.entries()) check.add(op, __ldg(op.index + entry));
   }
   check.hand_in();
@@ -116,8 +116,8 @@ void move_rows(const Stream& stream, const Grouping& op, const int* order, const
                const float* address) {
   const auto launch = [&]<class Piece>(Piece piece) {
     const Pieces pieces(op, order, sizeof piece / sizeof(float));
-    stream.launch_blocks(move_pieces<Direction, Piece, To>, ceil_div(pieces.count, kBlock * kInFlight),
-                         kBlock, pieces, reinterpret_cast<const Piece*>(from), to);
+    stream.launch_blocks(move_pieces<Direction, Piece, To>, ceil_div(pieces.count, kBlockSize * kInFlight),
+                         kBlockSize, pieces, reinterpret_cast<const Piece*>(from), to);
   };
   const uintptr_t offsets =
       reinterpret_cast<uintptr_t>(from) | reinterpret_cast<uintptr_t>(address) | op.channels * sizeof(float);
@@ -128,7 +128,7 @@ void move_rows(const Stream& stream, const Grouping& op, const int* order, const
 
 template <>
 size_t Kernels<Cuda>::grouping_bytes(const Grouping& op) const {
-  return ListOrder::pays(device, op) ? bytes_of<ListOrder>(op) : 0;
+  return ListOrder::pays(device, op) ? arena_bytes<ListOrder>(op) : 0;
 }
 
 // The host waits for the check alone, and returns while the rows are still being copied.
@@ -137,19 +137,20 @@ bool Kernels<Cuda>::gather(const Grouping& op, int least, const float* features,
                            void* workspace, int* flag) const {
   const Stream stream(device);
   RangeCheck range = {least};
-  check(cudaHostGetDevicePointer(&range.out_of_range, flag, 0));
+  cuda_check(cudaHostGetDevicePointer(&range.out_of_range, flag, 0));
   *flag = 0;
   Arena arena(workspace);
   const auto order = workspace ? std::optional(ListOrder(arena, op)) : std::nullopt;
   if (order) {
     order->survey(stream, range);
   } else {
-    stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlock * kInFlight), kBlock, op, range);
+    stream.launch_blocks(check_entries, ceil_div(op.entries(), kBlockSize * kInFlight), kBlockSize, op,
+                         range);
   }
-  const Event checked;
-  checked.record(stream);
+  const Event checked_data;
+  checked_data.record(stream);
   move_rows<Gather>(stream, op, order ? order->sort(stream) : nullptr, features, grouped, grouped);
-  checked.wait();
+  checked_data.wait();
   return *flag == 0;
 }
 
@@ -165,7 +166,7 @@ void Kernels<Cuda>::scatter(const Grouping& op, const float* grad_grouped, float
   const auto add_to = [&](auto table) {
     move_rows<Scatter>(stream, op, sorted, grad_grouped, table, grad_features);
   };
-  add_up(device, sums, add_to, SumArray(grad_features, op.table_values()));
+  with_accumulators(device, sums, add_to, AccumulatorArray(grad_features, op.table_values()));
 }
 
 }  // namespace rk::pointops

@@ -7,7 +7,7 @@
 namespace rk::pointops::cuda {
 
 constexpr int kHighestLevel = 5;
-static_assert(kLeafSize == kWarp);
+static_assert(kLeafSize == kWarpSize);
 
 // A node of this level spans 2^bits points.
 RK_HD constexpr int bits_at(int level) { return kLeafBits * (level + 1); }

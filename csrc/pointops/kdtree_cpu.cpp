@@ -18,7 +18,7 @@ struct alignas(16) Record {
   uint32_t keys[3], index;
 
   static Record of(const Point& p) {
-    return {{ordered_key(p.at.x), ordered_key(p.at.y), ordered_key(p.at.z)}, p.index};
+    return {{float_to_sort_key(p.at.x), float_to_sort_key(p.at.y), float_to_sort_key(p.at.z)}, p.index};
   }
   Point point() const {
     return {{ordered_value(keys[0]), ordered_value(keys[1]), ordered_value(keys[2])}, index};
@@ -33,9 +33,9 @@ struct Bounds {
   uint32_t lowest_index = kNone;
 
   void add(const Float3& from, const Float3& to, uint32_t index) {
-    low = {lesser(from.x, low.x), lesser(from.y, low.y), lesser(from.z, low.z)};
-    high = {greater(to.x, high.x), greater(to.y, high.y), greater(to.z, high.z)};
-    lowest_index = lesser(index, lowest_index);
+    low = {vmin(from.x, low.x), vmin(from.y, low.y), vmin(from.z, low.z)};
+    high = {vmax(to.x, high.x), vmax(to.y, high.y), vmax(to.z, high.z)};
+    lowest_index = vmin(index, lowest_index);
   }
   void add(const Point& point) { add(point.at, point.at, point.usable() ? point.index : kNone); }
 };
@@ -59,7 +59,7 @@ void select(Record* first, Record* middle, Record* last, int axis) {
     const ptrdiff_t size = last - first;
     const uint64_t a = first[size / 4].rank(axis), b = first[size / 2].rank(axis);
     const uint64_t c = last[-1 - size / 4].rank(axis);
-    Record* cut = partition(first, last, axis, clamp(c, lesser(a, b), greater(a, b)));
+    Record* cut = partition(first, last, axis, clamp(c, vmin(a, b), vmax(a, b)));
     (cut <= middle ? first : last) = cut;
   }
   if (first < middle && middle < last) {
@@ -82,7 +82,7 @@ struct Node {
   void split_into_leaves() const {
     for (int span = kTaskSize; span > kLeafSize; span /= 2) {
       for (int skipped = 0; skipped + span / 2 < rows.size; skipped += span) {
-        Node{cloud, {rows.begin + skipped, lesser(span, rows.size - skipped)}}.split();
+        Node{cloud, {rows.begin + skipped, vmin(span, rows.size - skipped)}}.split();
       }
     }
   }
@@ -108,7 +108,7 @@ template <class Visit>
 void for_each_node(int threads, const Clouds& clouds, int level, const Visit& visit) {
   const int bits = bits_at(level);
   parallel_ranges(
-      threads, clouds.runs(bits), greater(kLeavesInTask >> kFanBits * level, 1), [&](int begin, int end) {
+      threads, clouds.runs(bits), vmax(kLeavesInTask >> kFanBits * level, 1), [&](int begin, int end) {
         for (int run = begin; run < end; ++run) {
           const int cloud = clouds.run_owner(run, bits), node = run - clouds.first_run(cloud, bits);
           const int size = clouds.rows(cloud).size;

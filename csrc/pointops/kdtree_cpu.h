@@ -22,7 +22,7 @@ inline int root_level(int size) {
 
 // Spare places hold Point::none().
 struct Leaf {
-  Columns<kLeafSize> at;
+  Vec3SoA<kLeafSize> at;
   uint32_t index[kLeafSize];
 
   Point point(int k) const { return {at.get(k), index[k]}; }
@@ -30,10 +30,10 @@ struct Leaf {
 
 // A child with no usable point has an empty box.
 struct Branch {
-  Columns<kLanes> low, high;
+  Vec3SoA<kLanes> low, high;
   uint32_t lowest_index[kLanes];
 
-  Floats squared_gaps(const Float3& p) const { return squared_gap(low.lanes(), high.lanes(), p); }
+  VFloat squared_gaps(const Float3& p) const { return squared_gap(low.lanes(), high.lanes(), p); }
 };
 
 // Arrays with an element for each leaf and for each branch: those of all clouds, or one cloud's part.
@@ -43,9 +43,9 @@ struct Levels {
   OfBranch* branches[kHighestLevel + 1];  // from level 1 on
 
   static Levels take(Arena& arena, const Clouds& clouds) {
-    Levels all = {arena.take<OfLeaf>(clouds.runs(kLeafBits))};
+    Levels all = {arena.allocate<OfLeaf>(clouds.runs(kLeafBits))};
     for (int level = 1; level <= root_level(clouds.largest); ++level) {
-      all.branches[level] = arena.take<OfBranch>(clouds.runs(bits_at(level)));
+      all.branches[level] = arena.allocate<OfBranch>(clouds.runs(bits_at(level)));
     }
     return all;
   }

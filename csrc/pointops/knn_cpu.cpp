@@ -19,7 +19,7 @@ constexpr int kQueriesInTask = 256;
 class Ranking {
  public:
   explicit Ranking(int size) : vectors_(ceil_div(size, kWidth)) {
-    std::fill_n(keys_, vectors_, Doubles{} + std::bit_cast<double>(kNoNeighbour));
+    std::fill_n(keys_, vectors_, Doubles{} + std::bit_cast<double>(kNoNeighbor));
   }
 
   // Where a slot is, for key_at().
@@ -34,7 +34,7 @@ class Ranking {
     Doubles before = {0, last[0], last[1], last[2]};
     for (int k = 0; k < vectors_; ++k) {
       const Doubles own = keys_[k];
-      keys_[k] = lesser(own, greater(before, added)), before = own;
+      keys_[k] = vmin(own, vmax(before, added)), before = own;
     }
   }
 
@@ -62,12 +62,12 @@ class Walk {
       // No point of a child has a key under that of its box and its lowest index. The child's number takes
       // the lowest bits, which only loosens that bound a little.
       const Branch& branch = tree_.branches[Level][node];
-      const Floats gaps = branch.squared_gaps(query_);
+      const VFloat gaps = branch.squared_gaps(query_);
       Key bounds[kLanes];
       for (int k = 0; k < kLanes; ++k) bounds[k] = near_key(gaps[k], branch.lowest_index[k] & -kLanes) | k;
       while (true) {
         Key nearest = bounds[0];
-        for (int k = 1; k < kLanes; ++k) nearest = lesser(nearest, bounds[k]);
+        for (int k = 1; k < kLanes; ++k) nearest = vmin(nearest, bounds[k]);
         const int child = nearest % kLanes;
         if (nearest - child >= worst_ || branch.lowest_index[child] == kNone) break;
         bounds[child] = ~Key(0);
@@ -81,13 +81,13 @@ class Walk {
     float squares[kLeafSize];
     unsigned near = 0;
     for (int first = 0; first < kLeafSize; first += kLanes) {
-      const Floats squared = squared_distance(leaf.at.lanes(first), query_);
+      const VFloat squared = squared_distance(leaf.at.lanes(first), query_);
       store(squares + first, squared);
-      near |= lane_bits(squared <= distance_of(worst_)) << first;
+      near |= movemask(squared <= distance_of(worst_)) << first;
     }
     for_each_bit(near, [&](int k) {
       const Key key = near_key(squares[k], leaf.index[k]);
-      best_.insert(key >= least_ ? key : kNoNeighbour);
+      best_.insert(key >= least_ ? key : kNoNeighbor);
     });
     worst_ = best_.key_at(last_place_);
   }
@@ -97,16 +97,16 @@ class Walk {
   const Key least_;
   Ranking best_;
   const int last_place_;
-  Key worst_ = kNoNeighbour;
+  Key worst_ = kNoNeighbor;
 };
 
 void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {
   const int size = op.points.clouds.rows(cloud).size;
-  Key last = size > 0 && query.usable() ? 0 : kNoNeighbour;
-  for (int done = 0; done < op.k; done += lesser(kWalkSize, op.k - done)) {
-    const int wanted = lesser(kWalkSize, op.k - done);
+  Key last = size > 0 && query.usable() ? 0 : kNoNeighbor;
+  for (int done = 0; done < op.k; done += vmin(kWalkSize, op.k - done)) {
+    const int wanted = vmin(kWalkSize, op.k - done);
     Walk walk(tree, query.at, wanted, done ? last + 1 : 0);
-    if (last != kNoNeighbour) {
+    if (last != kNoNeighbor) {
       with_constant<0, kHighestLevel>(root_level(size), [&](auto level) { walk.visit<level()>(0); });
     }
     for (int slot = 0; slot < wanted; ++slot)
@@ -133,7 +133,7 @@ size_t Kernels<Cpu>::knn(const Knn& op, void* workspace) const {
       const Rows rows = queries.rows(cloud);
       const Tree tree = forest.of_cloud(op.points.clouds, cloud);
       const Leaf* leaves = of_queries.of_cloud(queries, cloud).leaves;
-      for (; row < lesser(end, rows.end()); ++row) {
+      for (; row < vmin(end, rows.end()); ++row) {
         const int place = row - rows.begin;
         answer(op, tree, cloud, leaves[place / kLeafSize].point(place % kLeafSize));
       }

@@ -36,8 +36,8 @@ class ListOrder {
   Grouping op_;
   int lists_;  // of all tables
   uint32_t* lowest_;
-  KeyedItems sorted_;
-  CudaSort sort_;
+  KeyIdArrays sorted_;
+  CudaRadixSort sort_;
 };
 
 }  // namespace rk::pointops::cuda

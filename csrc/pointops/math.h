@@ -25,7 +25,7 @@ struct alignas(16) Point {
   uint32_t index;
 
   RK_HD static Point none(uint32_t index = kNone) {
-    const float nan = float_of(kNanBits);
+    const float nan = uint_as_float(kNanBits);
     return {{nan, nan, nan}, index};
   }
   RK_HD static Point read(const float* positions, int row) {
@@ -86,25 +86,25 @@ RK_HD T squared_distance(const Vec3<T>& a, const Float3& b) {
 // From p to a box. An empty box runs from +inf to -inf, and is infinitely far.
 template <class T>
 RK_HD T squared_gap(const Vec3<T>& low, const Vec3<T>& high, const Float3& p) {
-  const auto gap = [](T low, T high, float p) { return greater(greater(low - p, p - high), T{}); };
+  const auto gap = [](T low, T high, float p) { return vmax(vmax(low - p, p - high), T{}); };
   return squared_length<T>({gap(low.x, high.x, p.x), gap(low.y, high.y, p.y), gap(low.z, high.z, p.z)});
 }
 
 // A squared distance over an index. The bits of floats that are not negative rise as they do, with NaN last.
 using Key = uint64_t;
 RK_HD uint32_t distance_bits(Key key) { return uint32_t(key >> 32); }
-RK_HD float distance_of(Key key) { return float_of(distance_bits(key)); }
+RK_HD float distance_of(Key key) { return uint_as_float(distance_bits(key)); }
 
 // The nearest point has the least key, and in a tie the lowest index has.
-RK_HD Key near_key(float squared, uint32_t index) { return Key(bits_of(squared)) << 32 | index; }
+RK_HD Key near_key(float squared, uint32_t index) { return Key(float_as_uint(squared)) << 32 | index; }
 RK_HD uint32_t near_index(Key key) { return uint32_t(key); }
-constexpr Key kNoNeighbour = Key(kInfinityBits) << 32 | kNone;
+constexpr Key kNoNeighbor = Key(kInfinityBits) << 32 | kNone;
 
 // The farthest point has the greatest key, and in a tie the lowest index has.
 RK_HD Key far_key(float squared, uint32_t index) { return near_key(squared, ~index); }
 RK_HD uint32_t far_index(Key key) { return ~uint32_t(key); }
 // Keys under this one are at distance zero.
-constexpr Key kLeastApart = Key(1) << 32;
+constexpr Key kMinApart = Key(1) << 32;
 
 // Before the first sample all points are infinitely far, so the first usable one is picked.
 RK_HD float first_distance(const Point& point) { return point.usable() ? kInfinity : 0.f; }
@@ -112,7 +112,7 @@ RK_HD Key first_far_key(uint32_t lowest_index) {
   return lowest_index == kNone ? 0 : far_key(kInfinity, lowest_index);
 }
 
-// The inverse of ordered_key.
-RK_HD float ordered_value(uint32_t key) { return float_of(key >> 31 ? key & ~(1u << 31) : ~key); }
+// The inverse of float_to_sort_key.
+RK_HD float ordered_value(uint32_t key) { return uint_as_float(key >> 31 ? key & ~(1u << 31) : ~key); }
 
 }  // namespace rk::pointops

@@ -26,7 +26,7 @@ struct Knn {
 
   RK_HD void write(int cloud, int query, int slot, Key key) const {
     const int64_t at = int64_t(query) * k + slot;
-    if (key != kNoNeighbour) {
+    if (key != kNoNeighbor) {
       index[at] = near_index(key) - points.origin(cloud), distance[at] = ieee_root(distance_of(key));
     } else if (padded) {
       index[at] = points.clouds.begin(cloud), distance[at] = kPaddedDistance;
@@ -61,7 +61,7 @@ struct Grouping {
   RK_HD bool names_a_row(int entry) const { return unsigned(entry) < unsigned(rows); }
 };
 
-template <class On>
+template <class Backend>
 struct Kernels {
   Device device;
 

@@ -16,15 +16,15 @@ template <int Size, class T>
 __device__ T sort_bitonic(T key) {
 #pragma unroll
   for (int top = Size / 2; top > 0; top /= 2)
-    key = keep_in_order(key, __shfl_xor_sync(kAllLanes, key, top), top);
+    key = keep_in_order(key, __shfl_xor_sync(kFullMask, key, top), top);
   return key;
 }
 
 // Sorts each run of Size lanes.
-template <int Size = kWarp, class T>
+template <int Size = kWarpSize, class T>
 __device__ T warp_sort(T key) {
   if constexpr (Size > 2) key = warp_sort<Size / 2>(key);
-  return sort_bitonic<Size / 2>(keep_in_order(key, __shfl_xor_sync(kAllLanes, key, Size - 1), Size / 2));
+  return sort_bitonic<Size / 2>(keep_in_order(key, __shfl_xor_sync(kFullMask, key, Size - 1), Size / 2));
 }
 
 }  // namespace rk::pointops::cuda

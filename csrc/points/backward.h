@@ -32,10 +32,10 @@ struct Upstream {
   Sums* sums;
 
   Upstream(Arena& arena, const Inputs& in)
-      : pulls(arena, Stamp<T>::count(in.canvas), 1),
+      : pulls(arena, Stamp<T>::count(in.dims), 1),
         tail(arena, pulls.stamps, in.tail()),
         shares(arena, pulls.stamps, in.slots),
-        sums(arena.take<Sums>(in.canvas.items())) {}
+        sums(arena.allocate<Sums>(in.dims.primitives())) {}
 };
 
 // Leaves the shares and the pull of one pixel.
@@ -47,7 +47,8 @@ class PixelShares {
     for (int c = 0; c < kHead; ++c) head_[c] = grad_color(c);
   }
 
-  RK_HD void write(int mode, const Kept<T>& kept, const Upstream<T>& upstream, Pull<T>& pull) const {
+  RK_HD void write(int mode, const SavedForBackward<T>& kept, const Upstream<T>& upstream,
+                   Pull<T>& pull) const {
     const auto share = [&](int slot) -> Share& { return upstream.shares.at(stamp_, slot).of[lane_]; };
 
     // On the way out, the first share of each full round holds the transmittance before it.
@@ -66,7 +67,7 @@ class PixelShares {
     }
 
     const float scale = compositor.scale(mode), mean_offset = compositor.mean_offset();
-    const float mean_value = mode == kNorm && compositor.weight >= kLeastSum ? value * scale : 0.f;
+    const float mean_value = mode == kNorm && compositor.weight >= kMinSum ? value * scale : 0.f;
     const float by_depth =
         grad_.depth && compositor.has_depth() ? grad_.depth[pixel_] / compositor.weight : 0.f;
     for (int c = 0; c < kHead; ++c) lane(pull.head[c], lane_) = scale * head_[c];
@@ -105,7 +106,7 @@ class PixelShares {
     return grad_.color && channel < in_.channels ? grad_.color[pixel_ * in_.channels + channel] : 0.f;
   }
 
-  RK_HD Round read(const Kept<T>& kept, int first_slot) const {
+  RK_HD Round read(const SavedForBackward<T>& kept, int first_slot) const {
     const Slots<T> slots = kept.table.round(stamp_, first_slot);
     Round round = {};
     for (int j = 0; j < kRound; ++j) {
@@ -137,18 +138,18 @@ template <class T>
 struct Preparation {
   Inputs in;
   int mode;
-  Kept<T> kept;
+  SavedForBackward<T> kept;
   Upstream<T> upstream;
   Gradients grad;
 
   RK_HD void operator()(const Stamp<T>& stamp) const {
 #ifndef __CUDACC__
-    for (const Ints& items : kept.table.round(stamp, 0).items) {
-      for (int k = 0; k < kLanes; ++k) __builtin_prefetch(kept.records + greater(items[k], 0));
+    for (const VInt& items : kept.table.round(stamp, 0).items) {
+      for (int k = 0; k < kLanes; ++k) __builtin_prefetch(kept.records + vmax(items[k], 0));
     }
 #endif
     Pull<T> pull = Pull<T>();
-    stamp.each_pixel(in.canvas, [&](int k, size_t pixel) {
+    stamp.each_pixel(in.dims, [&](int k, size_t pixel) {
       PixelShares<T>(in, grad, stamp, k, pixel).write(mode, kept, upstream, pull);
     });
     upstream.pulls.at(stamp) = pull;
@@ -224,7 +225,7 @@ struct FragmentGather : Replay<T> {
   RK_HD T listed(const float* list, const Stamp<T>& stamp, IndexOf<T> slots) const {
     T values = T{};
     if (!list) return values;
-    stamp.each_pixel(in.canvas, [&](int k, size_t pixel) {
+    stamp.each_pixel(in.dims, [&](int k, size_t pixel) {
       if (lane(slots, k) >= 0) lane(values, k) = list[pixel * in.slots + lane(slots, k)];
     });
     return values;
@@ -243,10 +244,10 @@ struct Unprojection {
     Float3 position = {};
     if (drawn) {
       const Float3 world = in.position(item);
-      Float3 centre =
-          land_vjp(in.cameras, camera, camera.to_camera(world), {{own.of[kX], own.of[kY]}}, grad_camera);
-      centre.z += own.of[kZ];
-      position = camera.to_camera_vjp(world, centre, grad_camera);
+      Float3 center = project_point_vjp(in.cameras, camera, camera.to_camera(world),
+                                        {{own.of[kX], own.of[kY]}}, grad_camera);
+      center.z += own.of[kZ];
+      position = camera.to_camera_vjp(world, center, grad_camera);
       own.of[kRadius] *= in.radii[item];
     }
     write_gradients(in, grad, item, drawn, position, own);

@@ -7,13 +7,13 @@
 namespace rk::points {
 
 template <class T>
-struct Kept {
+struct SavedForBackward {
   Filing filing;
   Point* records;
   SlotTable<T> table;
 
-  Kept(Arena& arena, const Inputs& in)
-      : filing(arena, in.canvas), records(arena.take<Point>(in.canvas.items())), table(arena, in) {}
+  SavedForBackward(Arena& arena, const Inputs& in)
+      : filing(arena, in.dims), records(arena.allocate<Point>(in.dims.primitives())), table(arena, in) {}
 };
 
 // Composites each round of fragments as it is found, so none need be written.
@@ -38,31 +38,31 @@ struct CompositePass {
 
   RK_HD void start(State& state, const Stamp<T>& stamp) const {
     state.nearest.start();
-    state.x = stamp.inside(in.canvas) ? stamp.x() : uniform<T>(INFINITY), state.y = stamp.y();
+    state.x = stamp.inside(in.dims) ? stamp.x() : broadcast<T>(INFINITY), state.y = stamp.y();
     for (Pixel& pixel : state.pixels) pixel = Pixel();
   }
 
   RK_HD Disc entry(int item) const { return records[item].disc; }
 
   RK_HD void add(State& state, const Disc& disc, int item) const {
-    state.nearest.offer(disc.distance2(state.x, state.y) < disc.limit, uniform<T>(disc.depth), item);
+    state.nearest.offer(disc.distance2(state.x, state.y) < disc.limit, broadcast<T>(disc.depth), item);
   }
 
   RK_HD void merge(State& state, const State& other) const { state.nearest.merge(other.nearest); }
 
   RK_HD bool again(State& state, const Stamp<T>& stamp) const {
     state.nearest.end_round(in, stamp, table, out.listing);
-    stamp.each_pixel(in.canvas, [&](int k, size_t pixel) { composite(state, k, pixel); });
+    stamp.each_pixel(in.dims, [&](int k, size_t pixel) { composite(state, k, pixel); });
     return state.nearest.next_round(in.slots);
   }
 
   RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
-    stamp.each_pixel(in.canvas, [&](int k, size_t index) {
+    stamp.each_pixel(in.dims, [&](int k, size_t index) {
       const Pixel& pixel = state.pixels[k];
       const float scale = pixel.compositor.scale(mode);
       float* color = out.color + index * in.channels;
       const auto write = [&](int channel, float sum) {
-        color[channel] = pixel.compositor.covered() ? sum * scale : in.background(stamp.picture, channel);
+        color[channel] = pixel.compositor.covered() ? sum * scale : in.background(stamp.image, channel);
       };
       for (int c = 0; c < kHead; ++c) {
         if (c < in.channels) write(c, pixel.head[c]);
@@ -76,7 +76,7 @@ struct CompositePass {
   }
 
  private:
-  // The sums of the channels past the head wait in the picture.
+  // The sums of the channels past the head wait in the image.
   RK_HD void composite(State& state, int k, size_t index) const {
     const Nearest<T>& nearest = state.nearest;
     Pixel& pixel = state.pixels[k];

@@ -1,4 +1,4 @@
-// One point in the picture, and a pixel's fragments one after another.
+// One point in the image, and a pixel's fragments one after another.
 #pragma once
 
 #include "points/settings.h"
@@ -9,11 +9,11 @@ namespace rk::points {
 using namespace unsorted_raster;
 
 // What `norm` divides by at the least.
-constexpr float kLeastSum = 1e-4f;
+constexpr float kMinSum = 1e-4f;
 
 // Of a squared radius. It covers no more than a smaller one would, and its inverse leaves room for a
 // gradient.
-constexpr float kLeastLimit = 1e-20f;
+constexpr float kMinLimit = 1e-20f;
 
 struct alignas(16) Disc {
   float x, y, depth;
@@ -32,24 +32,24 @@ struct alignas(32) Point {
   float opacity, features[kHead];
 
   RK_HD bool drawn() const { return disc.limit > 0.f; }
-  RK_HD float alpha(float distance2) const { return opacity * greater(1.f - distance2 / disc.limit, 0.f); }
+  RK_HD float alpha(float distance2) const { return opacity * vmax(1.f - distance2 / disc.limit, 0.f); }
 };
 
 struct Projection {
   Inputs in;
   Point* records;
 
-  RK_HD Box operator()(const Camera<float>& camera, int item) const {
-    const Float3 centre = camera.to_camera(in.position(item));
-    const auto [x, y] = land(in.cameras, camera, centre).pixel;
+  RK_HD PixelBox operator()(const Camera<float>& camera, int item) const {
+    const Float3 center = camera.to_camera(in.position(item));
+    const auto [x, y] = project_point(in.cameras, camera, center).pixel;
     const float radius = in.radii[item];
-    Point point = {{x, y, centre.z, greater(kLeastLimit, radius * radius)}, in.opacity(item)};
+    Point point = {{x, y, center.z, vmax(kMinLimit, radius * radius)}, in.opacity(item)};
     const bool finite = in.read_head(item, point.features) && is_finite(x) && is_finite(y) &&
-                        is_finite(centre.z) && is_finite(point.disc.limit) && is_finite(point.opacity);
+                        is_finite(center.z) && is_finite(point.disc.limit) && is_finite(point.opacity);
     const bool drawn =
-        finite && radius > 0.f && point.opacity >= 0.f && centre.z > in.near && centre.z <= in.far;
-    const Box box =
-        drawn ? pixels_within(in.canvas, x - radius, y - radius, x + radius, y + radius) : Box::none();
+        finite && radius > 0.f && point.opacity >= 0.f && center.z > in.near && center.z <= in.far;
+    const PixelBox box =
+        drawn ? pixels_within(in.dims, x - radius, y - radius, x + radius, y + radius) : PixelBox::none();
     records[item] = box.empty() ? Point{} : point;
     return box;
   }
@@ -69,10 +69,10 @@ struct Compositor {
   }
 
   RK_HD bool covered() const { return front > 0.f; }
-  RK_HD bool has_depth() const { return weight >= kLeastWeight; }
+  RK_HD bool has_depth() const { return weight >= kMinWeight; }
 
   // What the weighted sum of the features is multiplied by.
-  RK_HD float scale(int mode) const { return mode == kNorm ? 1.f / greater(weight, kLeastSum) : 1.f; }
+  RK_HD float scale(int mode) const { return mode == kNorm ? 1.f / vmax(weight, kMinSum) : 1.f; }
 
   // From the first fragment.
   RK_HD float mean_offset() const { return has_depth() ? behind / weight : 0.f; }

@@ -9,18 +9,20 @@ namespace rk::points {
 template <class Driver>
 struct Settings::Op {
   using T = typename Driver::Real;
-  using Kept = points::Kept<T>;
+  using SavedForBackward = points::SavedForBackward<T>;
   using Upstream = points::Upstream<T>;
 
-  static Projection projection(const Inputs& in, Settings, const Kept& kept) { return {in, kept.records}; }
+  static Projection projection(const Inputs& in, Settings, const SavedForBackward& kept) {
+    return {in, kept.records};
+  }
 
-  static void forward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
+  static void forward(const Driver& driver, const Inputs& in, Settings settings, const SavedForBackward& kept,
                       const Outputs& out) {
     driver.draw(CompositePass<T>{in, settings.mode, kept.records, kept.table, out});
   }
 
-  static void backward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
-                       const Upstream& upstream, const Gradients& grad) {
+  static void backward(const Driver& driver, const Inputs& in, Settings settings,
+                       const SavedForBackward& kept, const Upstream& upstream, const Gradients& grad) {
     const Replay<T> replay = {kept.records, kept.table, upstream.shares};
     driver.each_stamp(Preparation<T>{in, settings.mode, kept, upstream, grad});
     driver.gather(FragmentGather<T>{replay, in, upstream.pulls, grad.listed_depths, grad.listed_details,

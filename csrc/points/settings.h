@@ -1,4 +1,4 @@
-// Points as discs in the picture, of which each pixel composites its nearest few (Wiles et al., 2020).
+// Points as discs in the image, of which each pixel composites its nearest few (Wiles et al., 2020).
 #pragma once
 
 #include "unsorted_raster/op.h"

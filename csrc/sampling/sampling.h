@@ -13,7 +13,7 @@ constexpr int kLevellingRounds = 4;
 // Room for `Weighing::totals`.
 constexpr int kTotals = kLevellingRounds + 1;
 
-// The density of a picture's error, from 0 to 1.
+// The density of an image's error, from 0 to 1.
 struct ErrorMap {
   const float *residual, *target;  // (channels, pixels), in units of the target's peak
   int channels, pixels;
@@ -38,7 +38,7 @@ struct Picking {
   float* crowding;  // the picks to a pixel, at each one
 };
 
-template <class On>
+template <class Backend>
 struct Kernels {
   Device device;
 

@@ -35,17 +35,17 @@ struct Upstream {
   Sums *sums, *lens_sums;
 
   Upstream(Arena& arena, const Inputs& in)
-      : colors(arena, Stamp<T>::count(in.canvas), 1),
+      : colors(arena, Stamp<T>::count(in.dims), 1),
         depths(arena, colors.stamps, 1),
         tail(arena, colors.stamps, in.tail()),
-        sums(arena.take<Sums>(in.canvas.items())),
-        lens_sums(arena.take<Sums>(in.canvas.items())) {}
+        sums(arena.allocate<Sums>(in.dims.primitives())),
+        lens_sums(arena.allocate<Sums>(in.dims.primitives())) {}
 };
 
 template <class T>
 struct Preparation {
   Inputs in;
-  Kept<T> kept;
+  SavedForBackward<T> kept;
   Upstream<T> upstream;
   Gradients grad;
 
@@ -53,9 +53,9 @@ struct Preparation {
     const Totals<T> totals = kept.totals.at(stamp);
     const T share = 1.f / (totals.weight + totals.background), exposure = totals.background * share;
     ColorPull<T> colors = ColorPull<T>();
-    colors.base = stamp.read(in.canvas, grad.alpha) * exposure * share;
+    colors.base = stamp.read(in.dims, grad.alpha) * exposure * share;
     const auto pull = [&](int channel) {
-      const T scaled = stamp.read(in.canvas, grad.color, in.channels, channel) * share;
+      const T scaled = stamp.read(in.dims, grad.color, in.channels, channel) * share;
       if (channel < in.channels) colors.base -= scaled * kept.colors.at(stamp, channel);
       return scaled;
     };
@@ -63,11 +63,11 @@ struct Preparation {
     for (int k = 0; k < in.tail(); ++k) upstream.tail.at(stamp, k) = pull(kHead + k);
     upstream.colors.at(stamp) = colors;
     if (grad.depth) {
-      const T grad_depth = stamp.read(in.canvas, grad.depth);
-      upstream.depths.at(stamp) = {totals.weight >= kLeastWeight ? grad_depth / totals.weight : T{},
+      const T grad_depth = stamp.read(in.dims, grad.depth);
+      upstream.depths.at(stamp) = {totals.weight >= kMinWeight ? grad_depth / totals.weight : T{},
                                    totals.front, totals.offset};
     }
-    if (grad.exposure) stamp.write(in.canvas, exposure, grad.exposure);
+    if (grad.exposure) stamp.write(in.dims, exposure, grad.exposure);
   }
 };
 
@@ -79,12 +79,12 @@ struct Difference {
 
   template <class Value>
   RK_HD void add(T factor, Value value) {
-    sum += factor * value, size += magnitude(factor) * magnitude(value);
+    sum += factor * value, size += vabs(factor) * vabs(value);
   }
 
   RK_HD T value() const {
     constexpr float kRounding = 1e-6f;
-    return magnitude(sum) <= kRounding * size ? T{} : sum;
+    return vabs(sum) <= kRounding * size ? T{} : sum;
   }
 };
 
@@ -108,7 +108,7 @@ struct Replay {
   RK_HD T exponential_of(const Entry& entry, const Stamp<T>& stamp, const Hit<T>& hit, T shift,
                          bool may_track) const {
     const T power = hit.power(entry.ball.sphere, softness, shift);
-    const T value = hit.met() && power > kLeastPower && power < kMostPower ? exponential(power) : T{};
+    const T value = hit.met() && power > kMinPower && power < kMaxPower ? exponential(power) : T{};
     return may_track && tracked ? (table.find(stamp, entry.item) >= 0 ? value : T{}) : value;
   }
 
@@ -160,15 +160,15 @@ struct HitGather : Replay<T> {
       // Turning the ray is turning the sphere the other way.
       Vec3<T> grad_ray = hit.delta * (-s.narrowness * s.radius * grad.sideways);
       grad_ray.z += grad_ray_z;
-      const Vec2<T> n = normalized(in.cameras.at<float>(stamp.picture), stamp.x(), stamp.y());
-      const Vec2<T> g = ray_through_vjp(in.cameras.lens, n, sight.ray, grad_ray);
+      const Vec2<T> n = normalized_coords(in.cameras.at<float>(stamp.image), stamp.x(), stamp.y());
+      const Vec2<T> g = pixel_ray_vjp(in.cameras.camera_model, n, sight.ray, grad_ray);
       sums[kPrincipalX] += passed(g.x), sums[kFocalX] += passed(g.x * n.x);
       sums[kPrincipalY] += passed(g.y), sums[kFocalY] += passed(g.y * n.y);
-      if (this->tracked) sums[kReached] += this->table.find(stamp, entry.item) >= 0 ? uniform<T>(1.f) : T{};
+      if (this->tracked) sums[kReached] += this->table.find(stamp, entry.item) >= 0 ? broadcast<T>(1.f) : T{};
     } else {
       const Float3 forwards = softness.round ? s.axis : Float3{0.f, 0.f, 1.f};
-      const Vec3<T> centre = hit.delta * grad.sideways + uniform<T>(forwards) * grad.forwards;
-      sums[kX] += centre.x, sums[kY] += centre.y, sums[kZ] += centre.z;
+      const Vec3<T> center = hit.delta * grad.sideways + broadcast<T>(forwards) * grad.forwards;
+      sums[kX] += center.x, sums[kY] += center.y, sums[kZ] += center.z;
       sums[kRadius] += grad.radius, sums[kOpacity] += grad.opacity;
       for (int k = 0; k < kHead; ++k) sums[kFeatures + k] += passed(weight * colors.head[k]);
     }
@@ -197,11 +197,11 @@ struct Unprojection {
     write_gradients(in, grad, item, drawn, position, own);
     if (grad.reached) grad.reached[item] = drawn ? lens_sums[item].of[kReached] : 0.f;
     if (grad.cameras && drawn) {
-      const float* lens = lens_sums[item].of;
-      grad_camera.principal.x -= lens[kPrincipalX] / camera.focal.x;
-      grad_camera.principal.y -= lens[kPrincipalY] / camera.focal.y;
-      grad_camera.focal.x -= lens[kFocalX] / camera.focal.x;
-      grad_camera.focal.y -= lens[kFocalY] / camera.focal.y;
+      const float* intrinsics = lens_sums[item].of;
+      grad_camera.principal.x -= intrinsics[kPrincipalX] / camera.focal.x;
+      grad_camera.principal.y -= intrinsics[kPrincipalY] / camera.focal.y;
+      grad_camera.focal.x -= intrinsics[kFocalX] / camera.focal.x;
+      grad_camera.focal.y -= intrinsics[kFocalY] / camera.focal.y;
     }
   }
 };

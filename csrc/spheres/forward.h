@@ -33,7 +33,7 @@ struct alignas(4 * sizeof(T)) Totals {
 // The backward pass reads each pixel's ray rather than work it out again: at a rim, where the closeness is
 // all rounding, it must find the very weights that the sums hold.
 template <class T>
-struct Kept {
+struct SavedForBackward {
   Filing filing;
   Record* records;
   Planes<Sight<T>> sights;
@@ -41,10 +41,10 @@ struct Kept {
   Planes<T> colors;
   SlotTable<T> table;  // last, so that a backward pass can do without
 
-  Kept(Arena& arena, const Inputs& in)
-      : filing(arena, in.canvas),
-        records(arena.take<Record>(in.canvas.items())),
-        sights(arena, Stamp<T>::count(in.canvas), in.for_backward),
+  SavedForBackward(Arena& arena, const Inputs& in)
+      : filing(arena, in.dims),
+        records(arena.allocate<Record>(in.dims.primitives())),
+        sights(arena, Stamp<T>::count(in.dims), in.for_backward),
         totals(arena, sights.stamps, in.for_backward),
         colors(arena, sights.stamps, in.for_backward * in.channels),
         table(arena, in) {}
@@ -55,10 +55,10 @@ struct Projection {
   Softness softness;
   Record* records;
 
-  RK_HD Box operator()(const Camera<float>& camera, int item) const {
+  RK_HD PixelBox operator()(const Camera<float>& camera, int item) const {
     Record record = {Sphere::of(in, softness, camera, item)};
     const bool drawn = in.read_head(item, record.features) && record.sphere.drawn();
-    const Box box = drawn ? record.sphere.box(in, camera) : Box::none();
+    const PixelBox box = drawn ? record.sphere.box(in, camera) : PixelBox::none();
     records[item] = box.empty() ? Record{} : record;
     return box;
   }
@@ -66,16 +66,16 @@ struct Projection {
 
 template <class T>
 RK_HD Vec3<T> rays_of(const Inputs& in, const Stamp<T>& stamp) {
-  const Vec2<T> n = normalized(in.cameras.at<float>(stamp.picture), stamp.x(), stamp.y());
-  const auto real = has_ray(in.cameras.lens, n) && stamp.inside(in.canvas);
-  const Vec3<T> ray = ray_through(in.cameras.lens, n);
-  return {real ? ray.x : T{}, real ? ray.y : T{}, real ? ray.z : uniform<T>(kNowhere)};
+  const Vec2<T> n = normalized_coords(in.cameras.at<float>(stamp.image), stamp.x(), stamp.y());
+  const auto real = has_ray(in.cameras.camera_model, n) && stamp.inside(in.dims);
+  const Vec3<T> ray = pixel_ray(in.cameras.camera_model, n);
+  return {real ? ray.x : T{}, real ? ray.y : T{}, real ? ray.z : broadcast<T>(kNowhere)};
 }
 
 // Turns a distance along the ray into the camera's z.
 template <class T>
 RK_HD T foreshortening(const Softness& softness, const Vec3<T>& ray) {
-  return softness.round ? lesser(ray.z, uniform<T>(1.f)) : uniform<T>(1.f);
+  return softness.round ? vmin(ray.z, broadcast<T>(1.f)) : broadcast<T>(1.f);
 }
 
 template <class T, int C>
@@ -85,14 +85,14 @@ struct BlendPass {
 
   Inputs in;
   Softness softness;
-  Channels channels;
+  ChannelRange channels;
   const Record* records;
-  Kept<T> kept;
+  SavedForBackward<T> kept;
   Outputs out;
 
   RK_HD void start(State& state, const Stamp<T>& stamp) const {
     state = State();
-    state.ray = rays_of(in, stamp), state.shift = uniform<T>(softness.background);
+    state.ray = rays_of(in, stamp), state.shift = broadcast<T>(softness.background);
   }
 
   RK_HD Entry entry(int item) const {
@@ -113,30 +113,30 @@ struct BlendPass {
 
   RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
     const T power = softness.background - state.shift;
-    const T background = power > kLeastPower ? exponential(power) : T{}, total = state.weight + background;
-    const auto covered = state.weight >= kLeastWeight;
+    const T background = power > kMinPower ? exponential(power) : T{}, total = state.weight + background;
+    const auto covered = state.weight >= kMinWeight;
     const T share = 1.f / total;
     for (int k = 0; k < C; ++k) {
       if (k >= channels.count) break;
       const int channel = channels.first + k;
-      const T behind = uniform<T>(in.background(stamp.picture, channel));
+      const T behind = broadcast<T>(in.background(stamp.image, channel));
       const T color = covered ? (state.sums[k] + background * behind) * share : behind;
-      stamp.write(in.canvas, color, out.color, in.channels, channel);
+      stamp.write(in.dims, color, out.color, in.channels, channel);
       if (in.for_backward) kept.colors.at(stamp, channel) = color;
     }
     if (channels.first > 0) return;
     const T alpha = state.weight > background ? 1.f - background * share : state.weight * share;
     const T offset = covered ? state.distance / state.weight : T{};
-    stamp.write(in.canvas, covered ? alpha : T{}, out.alpha);
-    stamp.write(in.canvas, covered ? (state.front + offset) * foreshortening(softness, state.ray) : T{},
+    stamp.write(in.dims, covered ? alpha : T{}, out.alpha);
+    stamp.write(in.dims, covered ? (state.front + offset) * foreshortening(softness, state.ray) : T{},
                 out.depth);
     if (in.for_backward) {
       kept.sights.at(stamp) = {state.ray, state.shift};
       kept.totals.at(stamp) = {state.weight, background, state.front, offset};
     }
     if (out.listing.items) {
-      stamp.write(in.canvas, kLn2 * state.shift, out.listing.details, kDetails, kExponent);
-      stamp.write(in.canvas, total, out.listing.details, kDetails, kTotal);
+      stamp.write(in.dims, kLn2 * state.shift, out.listing.details, kDetails, kExponent);
+      stamp.write(in.dims, total, out.listing.details, kDetails, kTotal);
     }
   }
 };
@@ -159,22 +159,22 @@ struct TrackPass {
 
   RK_HD void start(State& state, const Stamp<T>& stamp) const {
     state.nearest.start();
-    state.ray = rays_of(in, stamp), state.hits = T{}, state.furthest_front = uniform<T>(kNoItem);
+    state.ray = rays_of(in, stamp), state.hits = T{}, state.furthest_front = broadcast<T>(kNoItem);
   }
 
   RK_HD Entry entry(int item) const { return records[item].sphere; }
 
   RK_HD void add(State& state, const Sphere& s, int item) const {
     const Hit<T> hit(s, softness, state.ray);
-    state.hits += hit.met() ? uniform<T>(state.nearest.first_slot == 0) : T{};
+    state.hits += hit.met() ? broadcast<T>(state.nearest.first_slot == 0) : T{};
     state.furthest_front =
-        hit.met() && s.front > state.furthest_front ? uniform<T>(s.front) : state.furthest_front;
+        hit.met() && s.front > state.furthest_front ? broadcast<T>(s.front) : state.furthest_front;
     state.nearest.offer(hit.met(), s.front + hit.sag, item);
   }
 
   RK_HD void merge(State& state, const State& other) const {
     if (state.nearest.first_slot == 0) state.hits += other.hits;
-    state.furthest_front = greater(state.furthest_front, other.furthest_front);
+    state.furthest_front = vmax(state.furthest_front, other.furthest_front);
     state.nearest.merge(other.nearest);
   }
 
@@ -186,8 +186,8 @@ struct TrackPass {
   RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
     if (!listing.items) return;
     state.nearest.pad(in, stamp, listing.items), state.nearest.pad(in, stamp, listing.depths);
-    stamp.write(in.canvas, state.furthest_front, listing.details, kDetails, kFurthestFront);
-    stamp.write(in.canvas, state.hits, listing.details, kDetails, kHits);
+    stamp.write(in.dims, state.furthest_front, listing.details, kDetails, kFurthestFront);
+    stamp.write(in.dims, state.hits, listing.details, kDetails, kHits);
   }
 };
 

@@ -26,8 +26,8 @@ constexpr float kLargeFrom = 0.3f, kLargeTo = 0.5f;
 
 // The δ² of the outline of a sphere with r / T above kLargeFrom. The true δ is the chord of asin(r / T).
 RK_HD float large_outline(float ratio) {
-  const float exact = 2.f - 2.f * sqrtf(greater(1.f - ratio * ratio, 0.f)), approximate = ratio * ratio;
-  return approximate + (exact - approximate) * lesser((ratio - kLargeFrom) / (kLargeTo - kLargeFrom), 1.f);
+  const float exact = 2.f - 2.f * sqrtf(vmax(1.f - ratio * ratio, 0.f)), approximate = ratio * ratio;
+  return approximate + (exact - approximate) * vmin((ratio - kLargeFrom) / (kLargeTo - kLargeFrom), 1.f);
 }
 
 // Exponents are to base 2.
@@ -40,7 +40,7 @@ struct Softness {
   Softness(const Inputs& in, Settings settings)
       : rate(1 / (double(kLn2) * settings.gamma * (double(in.far) - in.near))),
         background(settings.background_depth / (double(kLn2) * settings.gamma)),
-        round(in.cameras.lens != Lens::kOrtho),
+        round(in.cameras.camera_model != CameraModel::kOrtho),
         true_outlines(settings.true_outlines && round) {}
 };
 
@@ -57,38 +57,38 @@ struct Sphere {
 
   RK_HD static Sphere of(const Inputs& in, const Softness& softness, const Camera<float>& camera, int item) {
     constexpr float kNarrowest = 1e15f;  // leaves room for its square
-    const Float3 centre = camera.to_camera(in.position(item));
+    const Float3 center = camera.to_camera(in.position(item));
     const float radius = in.radii[item] * camera.scale(), opacity = in.opacity(item);
-    const float distance = softness.round ? exact_root(dot(centre, centre)) : centre.z;
+    const float distance = softness.round ? sqrt_rn(dot(center, center)) : center.z;
     const float front = distance - radius, peak = opacity * softness.rate * (in.far - front);
     const float pixel = 1.f / sqrtf(fabsf(camera.focal.x * camera.focal.y));
-    const bool finite = is_finite(centre.x) && is_finite(centre.y) && is_finite(peak) && is_finite(pixel) &&
+    const bool finite = is_finite(center.x) && is_finite(center.y) && is_finite(peak) && is_finite(pixel) &&
                         pixel > 0.f && is_finite(camera.principal.x + camera.principal.y);
     const bool large = softness.true_outlines && radius > kLargeFrom * distance;
-    if (!(finite && radius > 0.f && opacity >= 0.f && centre.z > (large ? -radius : 0.f) &&
+    if (!(finite && radius > 0.f && opacity >= 0.f && center.z > (large ? -radius : 0.f) &&
           front >= in.near && front <= in.far)) {
       return {};
     }
-    const float narrowness = lesser((softness.round ? distance : 1.f) / radius, kNarrowest);
-    const Float3 axis = softness.round ? centre * (1.f / distance) : Float3{centre.x, centre.y, 0.f};
+    const float narrowness = vmin((softness.round ? distance : 1.f) / radius, kNarrowest);
+    const Float3 axis = softness.round ? center * (1.f / distance) : Float3{center.x, center.y, 0.f};
     const float dot_limit = narrowness * pixel > 1.f ? (kDotPixels * pixel) * (kDotPixels * pixel) : 0.f;
-    return {axis,   narrowness, large ? greater(large_outline(radius / distance), dot_limit) : dot_limit,
+    return {axis,   narrowness, large ? vmax(large_outline(radius / distance), dot_limit) : dot_limit,
             peak,   front,      radius,
             opacity};
   }
 
   // The pixels whose rays may hit it.
-  RK_HD Box box(const Inputs& in, const Camera<float>& camera) const {
+  RK_HD PixelBox box(const Inputs& in, const Camera<float>& camera) const {
     constexpr float kSlack = 1.0001f;
-    const float chord = kSlack * greater(1.f / narrowness, sqrtf(dot_limit));
+    const float chord = kSlack * vmax(1.f / narrowness, sqrtf(dot_limit));
     Vec2<float> across = {axis.x - chord, axis.x + chord}, down = {axis.y - chord, axis.y + chord};
-    if (in.cameras.lens != Lens::kOrtho) {
-      if (!(chord < sqrtf(2.f))) return in.canvas.picture();      // it is a half space or more
-      const float sine = chord * sqrtf(1.f - chord * chord / 4);  // of the half angle of the cone of hits
-      if (in.cameras.lens == Lens::kPinhole) {
-        across = slopes(axis.x, sine), down = slopes(axis.y, sine);
+    if (in.cameras.camera_model != CameraModel::kOrtho) {
+      if (!(chord < sqrtf(2.f))) return in.dims.bounds();         // it is a half space or more
+      const float vsin = chord * sqrtf(1.f - chord * chord / 4);  // of the half angle of the cone of hits
+      if (in.cameras.camera_model == CameraModel::kPinhole) {
+        across = slopes(axis.x, vsin), down = slopes(axis.y, vsin);
       } else {
-        fisheye_bounds(sine, across, down);
+        fisheye_bounds(vsin, across, down);
       }
     }
     const auto ends = [](Vec2<float> range, float focal, float principal) {
@@ -97,24 +97,24 @@ struct Sphere {
     };
     across = ends(across, camera.focal.x, camera.principal.x),
     down = ends(down, camera.focal.y, camera.principal.y);
-    return unsorted_raster::pixels_within(in.canvas, across.x, down.x, across.y, down.y);
+    return unsorted_raster::pixels_within(in.dims, across.x, down.x, across.y, down.y);
   }
 
  private:
   // The least and the greatest x / z in the cone, as tan(φ ∓ β). Here φ is the axis's angle in the x, z
-  // plane, and sin β is `sine` over the axis's length in that plane.
-  RK_HD Vec2<float> slopes(float x, float sine) const {
-    const float cosine = sqrtf(greater(x * x + axis.z * axis.z - sine * sine, 0.f));
-    const float low = axis.z * cosine + x * sine, high = axis.z * cosine - x * sine;
-    return {cosine > 0.f && low > 0.f ? (x * cosine - axis.z * sine) / low : -INFINITY,
-            cosine > 0.f && high > 0.f ? (x * cosine + axis.z * sine) / high : INFINITY};
+  // plane, and sin β is `vsin` over the axis's length in that plane.
+  RK_HD Vec2<float> slopes(float x, float vsin) const {
+    const float vcos = sqrtf(vmax(x * x + axis.z * axis.z - vsin * vsin, 0.f));
+    const float low = axis.z * vcos + x * vsin, high = axis.z * vcos - x * vsin;
+    return {vcos > 0.f && low > 0.f ? (x * vcos - axis.z * vsin) / low : -INFINITY,
+            vcos > 0.f && high > 0.f ? (x * vcos + axis.z * vsin) / high : INFINITY};
   }
 
   // A fisheye stretches an arc by at most θ / sin θ, for the largest angle θ from its axis.
   RK_HD void fisheye_bounds(float cone_sine, Vec2<float>& across, Vec2<float>& down) const {
-    const float aside = greater(sqrtf(axis.x * axis.x + axis.y * axis.y), kOnAxis);
-    const float angle = atan2f(aside, axis.z), half = asinf(lesser(cone_sine, 1.f));
-    const float reach = half * (angle + half) / greater(rk::sine(angle + half), kOnAxis) + kOnAxis;
+    const float aside = vmax(sqrtf(axis.x * axis.x + axis.y * axis.y), kOnAxis);
+    const float angle = atan2f(aside, axis.z), half = asinf(vmin(cone_sine, 1.f));
+    const float reach = half * (angle + half) / vmax(rk::vsin(angle + half), kOnAxis) + kOnAxis;
     const float x = axis.x * angle / aside, y = axis.y * angle / aside;
     across = {x - reach, x + reach};
     down = {y - reach, y + reach};
@@ -136,11 +136,12 @@ struct Hit {
 
   RK_HD auto met() const { return closeness > 0.f; }
 
-  RK_HD Hit(const Sphere& s, const Softness& softness, const Vec3<T>& ray) : delta(uniform<T>(s.axis) - ray) {
+  RK_HD Hit(const Sphere& s, const Softness& softness, const Vec3<T>& ray)
+      : delta(broadcast<T>(s.axis) - ray) {
     const T square = dot(delta, delta);
-    length = square_root(square), offset = length * s.narrowness, dip = (.5f * softness.round) * square;
-    closeness = square < s.dot_limit ? uniform<T>(1.f) : greater(1.f - offset, T{});
-    height = square_root(greater(1.f - offset * offset * (1.f - .5f * dip), T{}));
+    length = vsqrt(square), offset = length * s.narrowness, dip = (.5f * softness.round) * square;
+    closeness = square < s.dot_limit ? broadcast<T>(1.f) : vmax(1.f - offset, T{});
+    height = vsqrt(vmax(1.f - offset * offset * (1.f - .5f * dip), T{}));
     sag = met() ? s.radius * (1.f - height - dip * s.narrowness) : T{};
   }
 
@@ -151,14 +152,14 @@ struct Hit {
 };
 
 // A hit's power is at most 0, less rounding, once the pixel's shift is its largest exponent.
-constexpr float kLeastPower = -126.f, kMostPower = 1.f;
+constexpr float kMinPower = -126.f, kMaxPower = 1.f;
 
 template <class T>
 RK_HD T exponential(T power) {
 #ifdef __CUDA_ARCH__
-  return two_to_the(lesser(power, kMostPower));
+  return vexp2(vmin(power, kMaxPower));
 #else
-  return two_to_the(clamp(power, uniform<T>(kLeastPower), uniform<T>(kMostPower)));
+  return vexp2(clamp(power, broadcast<T>(kMinPower), broadcast<T>(kMaxPower)));
 #endif
 }
 
@@ -173,7 +174,7 @@ struct Blend {
     const Hit<T> hit(s, softness, ray);
     const T exponent = hit.power(s, softness, T{});
     const auto leads = hit.met() && exponent > shift;
-    const T raised = leads ? exponent : shift, moved = leads ? uniform<T>(s.front) : front;
+    const T raised = leads ? exponent : shift, moved = leads ? broadcast<T>(s.front) : front;
     const T kept = exponential(shift - raised);
     const T added = s.opacity * hit.closeness * exponential(hit.power(s, softness, raised));
     distance = (distance + weight * (front - moved)) * kept + added * ((s.front - moved) + hit.sag);
@@ -203,7 +204,7 @@ struct HitGradient {
   // `exponential` is the weight over o k. It and `grad_weight` are zero where there is no hit.
   RK_HD HitGradient(const Sphere& s, const Softness& softness, const Hit<T>& hit, T exponential,
                     T grad_weight, T grad_z) {
-    constexpr float kLeastHeight = 1e-3f;  // a dot's rim would have an infinite slope
+    constexpr float kMinHeight = 1e-3f;  // a dot's rim would have an infinite slope
     const T bare = grad_weight * exponential, scaled = bare * hit.closeness;
     const T exponent = kLn2 * hit.power(s, softness, T{});
     opacity = scaled * (1.f + exponent);
@@ -212,8 +213,7 @@ struct HitGradient {
     const auto sloped = hit.met() && !(dot(hit.delta, hit.delta) < s.dot_limit) && hit.length > 0.f;
     const T grad_offset = bare * (-s.opacity / s.radius);  // of q, in fact
     const T by_k = sloped ? grad_offset / hit.length : T{};
-    const T by_h =
-        hit.met() && hit.height > 0.f ? grad_z / greater(hit.height, uniform<T>(kLeastHeight)) : T{};
+    const T by_h = hit.met() && hit.height > 0.f ? grad_z / vmax(hit.height, broadcast<T>(kMinHeight)) : T{};
     radius = -(sloped ? grad_offset * hit.offset : T{}) - by_h;
 
     // From ∂q/∂c = (δ + dip axis) / |δ| and ∂z/∂c = ray + T (δ + dip ray) / h, with ray = axis - δ.

@@ -9,17 +9,17 @@ namespace rk::spheres {
 template <class Driver>
 struct Settings::Op {
   using T = typename Driver::Real;
-  using Kept = spheres::Kept<T>;
+  using SavedForBackward = spheres::SavedForBackward<T>;
   using Upstream = spheres::Upstream<T>;
 
-  static Projection projection(const Inputs& in, Settings settings, const Kept& kept) {
+  static Projection projection(const Inputs& in, Settings settings, const SavedForBackward& kept) {
     return {in, Softness(in, settings), kept.records};
   }
 
-  static void forward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
+  static void forward(const Driver& driver, const Inputs& in, Settings settings, const SavedForBackward& kept,
                       const Outputs& out) {
     const Softness softness(in, settings);
-    for_each_pass(in.channels, [&](auto width, Channels channels) {
+    for_each_pass(in.channels, [&](auto width, ChannelRange channels) {
       driver.draw(BlendPass<T, width()>{in, softness, channels, kept.records, kept, out});
     });
     if (in.slots && (in.for_backward || out.listing.items)) {
@@ -27,8 +27,8 @@ struct Settings::Op {
     }
   }
 
-  static void backward(const Driver& driver, const Inputs& in, Settings settings, const Kept& kept,
-                       const Upstream& upstream, const Gradients& grad) {
+  static void backward(const Driver& driver, const Inputs& in, Settings settings,
+                       const SavedForBackward& kept, const Upstream& upstream, const Gradients& grad) {
     const Replay<T> replay = {Softness(in, settings), kept.records, kept.sights, kept.table, in.slots > 0};
     const bool with_depth = grad.depth;
     driver.each_stamp(Preparation<T>{in, kept, upstream, grad});

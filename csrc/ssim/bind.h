@@ -11,7 +11,7 @@ class Photo {
  public:
   using Levels = Array<const uint8_t>;
 
-  Photo(const Device& device, Levels levels, std::optional<Levels> mask, Values background,
+  Photo(const Device& device, Levels levels, std::optional<Levels> mask, FloatInput background,
         Array<int64_t> errors, float l2, float l1, float ssim)
       : device_(device),
         levels_(levels),
@@ -21,10 +21,10 @@ class Photo {
         loss_{extent_of(levels)} {
     const Extent& extent = loss_.extent;
     loss_.photo_channels = int(levels.shape(2));
-    loss_.levels = checked(levels, extent.values(), device, "levels");
-    loss_.mask = checked(mask, extent.pixels(), device, "mask");
-    loss_.background = checked(background, PhotoLoss::kColors, device, "background");
-    loss_.errors = checked(errors, PhotoLoss::kErrors, device, "errors");
+    loss_.levels = checked_data(levels, extent.values(), device, "levels");
+    loss_.mask = checked_data(mask, extent.pixels(), device, "mask");
+    loss_.background = checked_data(background, PhotoLoss::kColors, device, "background");
+    loss_.errors = checked_data(errors, PhotoLoss::kErrors, device, "errors");
     loss_.per_value = 1.f / extent.values();
     loss_.weights = {l2 * loss_.per_value, l1 * loss_.per_value, float(ssim / extent.windows())};
   }
@@ -48,7 +48,7 @@ class Photo {
   Device device_;
   Levels levels_;
   std::optional<Levels> mask_;
-  Values background_;
+  FloatInput background_;
   Array<int64_t> errors_;
   PhotoLoss loss_;
 };

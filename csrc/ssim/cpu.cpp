@@ -27,12 +27,12 @@ void each_vector(int rows, int columns, Visit visit) {
 // `Stride` is 1 across, and kColumns down. Within one plane, the rows under the taps fit in the first cache.
 template <int Stride>
 void filter(const Planes& from, int planes, const float* taps, int rows, int columns, Planes& to) {
-  Floats weights[kTaps];
+  VFloat weights[kTaps];
   for (int tap = 0; tap < kTaps; ++tap) weights[tap] = broadcast(taps[tap]);
   for (int k = 0; k < planes; ++k) {
     each_vector(rows, columns, [&](int row, int column) {
       const float* first = &from[k][0][0] + row * kColumns + column;
-      Floats sums[3] = {};  // short chains, which overlap
+      VFloat sums[3] = {};  // short chains, which overlap
 #pragma GCC unroll 11
       for (int tap = 0; tap < kTaps; ++tap) sums[tap % 3] += weights[tap] * load(first + tap * Stride);
       store(&to[k][row][column], sums[0] + sums[1] + sums[2]);
@@ -43,7 +43,7 @@ void filter(const Planes& from, int planes, const float* taps, int rows, int col
 // All the values are read before any is used: a vector that is loaded from fresh, smaller stores must wait.
 template <class Task>
 void read_moments(const Task& task, const JobOf<Task>& job, int rows, Planes& planes) {
-  const int begin = greater(-job.left, 0), end = lesser(kWide + kHalo, task.extent.width - job.left);
+  const int begin = vmax(-job.left, 0), end = vmin(kWide + kHalo, task.extent.width - job.left);
   Plane &a = planes[kA], &b = planes[kB];
   std::fill_n(a[0], rows * kColumns, 0.f), std::fill_n(b[0], rows * kColumns, 0.f);
   for (int row = 0; row < rows; ++row) {
@@ -55,7 +55,7 @@ void read_moments(const Task& task, const JobOf<Task>& job, int rows, Planes& pl
     }
   }
   each_vector(rows, kColumns, [&](int row, int column) {
-    Floats moments[kMoments];
+    VFloat moments[kMoments];
     moments_of(load(&a[row][column]), load(&b[row][column]), moments);
     for (int k = 0; k < kMoments; ++k) store(&planes[k][row][column], moments[k]);
   });
@@ -64,18 +64,18 @@ void read_moments(const Task& task, const JobOf<Task>& job, int rows, Planes& pl
 // Turns the windows' moments into their slopes, and returns the sum of 1 - SSIM over the job's own windows.
 template <class Task>
 float compare_windows(const Extent& extent, const JobOf<Task>& job, int rows, Planes& planes) {
-  Floats gaps = {};
+  VFloat gaps = {};
   each_vector(rows, kWide, [&](int row, int column) {
-    Floats moments[kMoments], slopes[kSlopes];
+    VFloat moments[kMoments], slopes[kSlopes];
     for (int k = 0; k < kMoments; ++k) moments[k] = load(&planes[k][row][column]);
-    const Floats gap = dissimilarity(moments, slopes), x = kLaneIndex + float(job.left + column);
+    const VFloat gap = dissimilarity(moments, slopes), x = kLaneIndex + float(job.left + column);
     const float end = extent.has_window(0, job.top + row) ? extent.across.starts : 0;
-    const Ints real = x >= 0.f && x < end;
-    if (row >= job.kMargin) gaps += keep(real && x >= float(job.left + job.kMargin), gap);
+    const VInt real = x >= 0.f && x < end;
+    if (row >= job.kMargin) gaps += zero_unless(real && x >= float(job.left + job.kMargin), gap);
     for (int k = 0; Task::kWithGradient && k < kSlopes; ++k)
-      store(&planes[k][row][column], keep(real, slopes[k]));
+      store(&planes[k][row][column], zero_unless(real, slopes[k]));
   });
-  return total(gaps);
+  return reduce_add(gaps);
 }
 
 // Slopes go back through the taps, which mirrors them.
@@ -83,7 +83,7 @@ template <class Task>
 void write_gradients(const Task& task, const JobOf<Task>& job, int rows, Planes& slopes, Planes& spare,
                      Totals& totals) {
   const Extent& extent = task.extent;
-  const int left = job.left + kHalo, top = job.top + kHalo, width = lesser(job.kWidth, extent.width - left);
+  const int left = job.left + kHalo, top = job.top + kHalo, width = vmin(job.kWidth, extent.width - left);
   float across[kTaps], down[kTaps];
   std::reverse_copy(extent.across.taps, extent.across.taps + kTaps, across);
   std::reverse_copy(extent.down.taps, extent.down.taps + kTaps, down);
@@ -94,7 +94,7 @@ void write_gradients(const Task& task, const JobOf<Task>& job, int rows, Planes&
     for (int column = 0; column < width; ++column) {
       float own[kSlopes];
       for (int k = 0; k < kSlopes; ++k) own[k] = slopes[k][row][column];
-      task.write(job.picture, first + column, job.channel, own, totals);
+      task.write(job.image, first + column, job.channel, own, totals);
     }
   }
 }
@@ -104,8 +104,8 @@ void compare_tiles(const Device& device, const Task& shared) {
   parallel_for(device.threads, JobOf<Task>::count(shared.extent), [&](int number) {
     const Task task = shared;  // so that the compiler sees that no store changes it
     const JobOf<Task> job(task.extent, number);
-    const int rows = lesser(kTall, task.extent.height - job.top);
-    alignas(sizeof(Floats)) Planes one, other;
+    const int rows = vmin(kTall, task.extent.height - job.top);
+    alignas(sizeof(VFloat)) Planes one, other;
     read_moments(task, job, rows + kHalo, one);
     filter<1>(one, kMoments, task.extent.across.taps, rows + kHalo, kWide, other);
     filter<kColumns>(other, kMoments, task.extent.down.taps, rows, kWide, one);

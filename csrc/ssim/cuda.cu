@@ -49,7 +49,7 @@ struct Filter {
 
   // Calls visit(line, place, sums) for the thread's results.
   template <class Visit>
-  __device__ __forceinline__ void each(Visit visit) const {
+  __device__ __forceinline__ void for_each(Visit visit) const {
     if (first >= Length) return;
 #pragma unroll
     for (int k = 0; k < Run; ++k) visit(line, first + k, sums[k]);
@@ -83,7 +83,7 @@ __device__ float compare_windows(const Extent& extent, const JobOf<Task>& job, T
     const Pair pair = table.pairs[row][column];
     moments_of(pair.a, pair.b, values);
   });
-  across.each([&](int row, int column, const float* sums) {
+  across.for_each([&](int row, int column, const float* sums) {
     for (int k = 0; k < kMoments; ++k) table.moments[k][row][column] = sums[k];
   });
 
@@ -92,7 +92,7 @@ __device__ float compare_windows(const Extent& extent, const JobOf<Task>& job, T
     for (int k = 0; k < kMoments; ++k) values[k] = table.moments[k][row][column];
   });
   float total = 0.f;
-  down.each([&](int column, int row, const float* sums) {
+  down.for_each([&](int column, int row, const float* sums) {
     float slopes[kSlopes];
     const float gap = dissimilarity(sums, slopes);
     const bool real = extent.has_window(job.left + column, job.top + row);
@@ -109,7 +109,7 @@ __device__ void write_gradients(const Task& task, const JobOf<Task>& job, Table&
   across.gather<true>(task.extent.across, [&](int row, int column, float* values) {
     for (int k = 0; k < kSlopes; ++k) values[k] = table.slopes[k][row][column];
   });
-  across.each([&](int row, int column, const float* sums) {
+  across.for_each([&](int row, int column, const float* sums) {
     for (int k = 0; k < kSlopes; ++k) table.slopes[k][row][column] = sums[k];
   });
 
@@ -117,31 +117,31 @@ __device__ void write_gradients(const Task& task, const JobOf<Task>& job, Table&
   down.gather<true>(task.extent.down, [&](int column, int row, float* values) {
     for (int k = 0; k < kSlopes; ++k) values[k] = table.slopes[k][row][column];
   });
-  down.each([&](int column, int row, const float* sums) {
+  down.for_each([&](int column, int row, const float* sums) {
     const int x = job.left + kHalo + column, y = job.top + kHalo + row;
     if (task.extent.has_pixel(x, y))
-      task.write(job.picture, pixel_at(job, task.extent, x, y), job.channel, sums, totals);
+      task.write(job.image, pixel_at(job, task.extent, x, y), job.channel, sums, totals);
   });
 }
 
 __device__ Totals over_warp(const Totals& mine) {
-  return {warp_total(mine.dissimilarity), warp_total(mine.absolute), warp_total(mine.squared)};
+  return {warp_sum(mine.dissimilarity), warp_sum(mine.absolute), warp_sum(mine.squared)};
 }
 
 template <class Task>
 __global__ void __launch_bounds__(kThreads, 3) compare_tiles(const __grid_constant__ Task task) {
   __shared__ Table table;
-  __shared__ Totals of_warp[kThreads / kWarp];
+  __shared__ Totals of_warp[kThreads / kWarpSize];
   const JobOf<Task> job(task.extent, blockIdx.x);
   read_pairs(task, job, table);
   Totals totals = {compare_windows<Task>(task.extent, job, table)};
   if constexpr (Task::kWithGradient) write_gradients(task, job, table, totals);
 
   totals = over_warp(totals);
-  if (lane_index() == 0) of_warp[threadIdx.x / kWarp] = totals;
+  if (lane_id() == 0) of_warp[threadIdx.x / kWarpSize] = totals;
   __syncthreads();
-  if (threadIdx.x >= kWarp) return;
-  totals = over_warp(threadIdx.x < kThreads / kWarp ? of_warp[threadIdx.x] : Totals{});
+  if (threadIdx.x >= kWarpSize) return;
+  totals = over_warp(threadIdx.x < kThreads / kWarpSize ? of_warp[threadIdx.x] : Totals{});
   if (threadIdx.x == 0) task.hand_in(blockIdx.x, totals);
 }
 

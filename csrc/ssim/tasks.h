@@ -1,4 +1,4 @@
-// What is worked out from the windows of two pictures. Each device has one driver for all of these.
+// What is worked out from the windows of two images. Each device has one driver for all of these.
 //
 // A driver takes a tile of one channel as a job. It reads each pair of values with `read`. If the task has a
 // gradient, it then calls `write` for each pixel with that of the sum of 1 - SSIM, so that no map is stored.
@@ -17,20 +17,20 @@ struct Totals {
   float dissimilarity, absolute, squared;
 };
 
-// Pictures of shape (pictures, height, width, channels).
+// Images of shape (images, height, width, channels).
 struct Extent {
-  int pictures, height, width, channels;
+  int images, height, width, channels;
   Window down, across;
 
-  Extent(int pictures, int height, int width, int channels)
-      : pictures(pictures),
+  Extent(int images, int height, int width, int channels)
+      : images(images),
         height(height),
         width(width),
         channels(channels),
         down(Window::along(height)),
         across(Window::along(width)) {}
 
-  size_t pixels() const { return size_t(pictures) * height * width; }
+  size_t pixels() const { return size_t(images) * height * width; }
   size_t values() const { return pixels() * channels; }
   double windows() const { return double(down.starts) * across.starts * channels; }
 
@@ -47,21 +47,21 @@ template <int Wide, int Tall, bool WithGradient>
 struct Job {
   static constexpr int kMargin = WithGradient ? kHalo : 0, kWidth = Wide - kMargin, kHeight = Tall - kMargin;
 
-  int picture, channel;
+  int image, channel;
   int left, top;  // of the first window
 
   RK_HD Job(const Extent& extent, int number) : channel(number % extent.channels) {
     const int tile = number / extent.channels, row = tile / across(extent);
-    picture = row / down(extent);
+    image = row / down(extent);
     left = tile % across(extent) * kWidth - kMargin, top = row % down(extent) * kHeight - kMargin;
   }
 
   static int count(const Extent& extent) {
-    return extent.pictures * down(extent) * across(extent) * extent.channels;
+    return extent.images * down(extent) * across(extent) * extent.channels;
   }
 
   RK_HD size_t pixel(const Extent& extent, int x, int y) const {
-    return (size_t(picture) * extent.height + y) * extent.width + x;
+    return (size_t(image) * extent.height + y) * extent.width + x;
   }
 
  private:
@@ -69,7 +69,7 @@ struct Job {
   RK_HD static int down(const Extent& extent) { return (extent.height + kHeight - 1) / kHeight; }
 };
 
-struct TwoPictures {
+struct TwoImages {
   Extent extent;
   const float *a, *b;
   float over_range;
@@ -81,7 +81,7 @@ struct TwoPictures {
 };
 
 // Each job's sum of 1 - SSIM, for the caller to add up in a fixed order.
-struct Score : TwoPictures {
+struct Score : TwoImages {
   static constexpr bool kWithGradient = false;
   float* parts;
 
@@ -89,16 +89,16 @@ struct Score : TwoPictures {
 };
 
 // The gradient of a. SSIM is symmetric, so that of b is the same with the two swapped.
-struct ScoreGradient : TwoPictures {
+struct ScoreGradient : TwoImages {
   static constexpr bool kWithGradient = true;
-  const float* upstream;  // for each picture
+  const float* upstream;  // for each image
   float per_window;
   float* gradient;
 
-  RK_HD void write(int picture, auto pixel, int channel, const float* slopes, Totals&) const {
+  RK_HD void write(int image, auto pixel, int channel, const float* slopes, Totals&) const {
     const auto [a, b] = read(pixel, channel);
     gradient[pixel * extent.channels + channel] =
-        -upstream[picture] * per_window * over_range * gradient_of(a, b, slopes);
+        -upstream[image] * per_window * over_range * gradient_of(a, b, slopes);
   }
 
   RK_HD void hand_in(int, const Totals&) const {}
@@ -166,7 +166,7 @@ struct PhotoLoss {
   }
 };
 
-template <class On>
+template <class Backend>
 struct Kernels {
   Device device;
 

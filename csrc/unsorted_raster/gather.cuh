@@ -17,30 +17,32 @@ constexpr int kLastBlockLevel = 6 - kCellShift, kLastWarpLevel = 5 - kCellShift,
               kLastSmallLevel = 3 - kCellShift;
 
 // The largest items come first in the filing. If more than these are giants, they fill the GPU uncut.
-constexpr int kMostGiants = 256, kBands = 32, kBandBlocks = 512;
+constexpr int kMaxGiants = 256, kBands = 32, kBandBlocks = 512;
 
 struct Giants {
   float* sums;  // of each band of each
 
-  Giants(Arena& arena, const Canvas& canvas)
-      : sums(arena.take<float>(fit_in(canvas) ? lesser(canvas.items(), kMostGiants) * kBands * kSums : 0)) {}
+  Giants(Arena& arena, const ImageBatchShape& dims)
+      : sums(arena.allocate<float>(fit_in(dims) ? vmin(dims.primitives(), kMaxGiants) * kBands * kSums : 0)) {
+  }
 
-  static bool fit_in(const Canvas& canvas) {
-    return greater(canvas.width, canvas.height) - 1 > Grid::kReach << (kCellShift + kLastBlockLevel);
+  static bool fit_in(const ImageBatchShape& dims) {
+    return vmax(dims.width, dims.height) - 1 > LooseGrid::kReach << (kCellShift + kLastBlockLevel);
   }
   __device__ static int count(const Filing& filing) {
-    return lesser(filing.starts[filing.grid.first_key(kLastBlockLevel)], kMostGiants);
+    return vmin(filing.starts[filing.grid.first_key(kLastBlockLevel)], kMaxGiants);
   }
 };
 
 // The team's threads take the box's pixels in turn, as if its rows were one.
-template <class Team, class Visit>
-__device__ void for_each_pixel(Team team, const Canvas& canvas, int picture, const Box& box, Visit visit) {
+template <class ThreadGroup, class Visit>
+__device__ void for_each_pixel(ThreadGroup group, const ImageBatchShape& dims, int image, const PixelBox& box,
+                               Visit visit) {
   const int width = box.width();
   const auto rows_in = [&](int pixels) { return int((pixels + .5f) / width); };  // exact for so few
-  const int down = rows_in(team.size()), across = team.size() - down * width, row = rows_in(team.rank());
-  const int step = down * canvas.width + across, wrap = canvas.width - width;
-  auto stamp = Stamp<float>::at(canvas, picture, box.left + team.rank() - row * width, box.top + row);
+  const int down = rows_in(group.size()), across = group.size() - down * width, row = rows_in(group.rank());
+  const int step = down * dims.width + across, wrap = dims.width - width;
+  auto stamp = Stamp<float>::at(dims, image, box.left + group.rank() - row * width, box.top + row);
   while (stamp.top <= box.bottom) {
     visit(stamp);
     const bool wraps = stamp.left + across > box.right;
@@ -49,45 +51,47 @@ __device__ void for_each_pixel(Team team, const Canvas& canvas, int picture, con
   }
 }
 
-template <class Team, class Pass>
-__device__ void add_box(Team team, const Canvas& canvas, const Pass& pass, int item, const Box& box,
-                        float* sums) {
+template <class ThreadGroup, class Pass>
+__device__ void add_box(ThreadGroup group, const ImageBatchShape& dims, const Pass& pass, int item,
+                        const PixelBox& box, float* sums) {
   const auto entry = pass.entry(item);
-  for_each_pixel(team, canvas, canvas.picture_of(item), box,
+  for_each_pixel(group, dims, dims.image_index(item), box,
                  [&](const Stamp<float>& stamp) { pass.add(entry, stamp, sums); });
 }
 
 template <class Pass>
-__global__ void __launch_bounds__(kBlock, 4)
-    gather_bands(const __grid_constant__ Filing filing, Canvas canvas, Giants giants, const Pass pass) {
+__global__ void __launch_bounds__(kBlockSize, 4)
+    gather_bands(const __grid_constant__ Filing filing, ImageBatchShape dims, Giants giants,
+                 const Pass pass) {
   for (int band = blockIdx.x; band < Giants::count(filing) * kBands; band += gridDim.x) {
-    Box box = filing.boxes[band / kBands];
+    PixelBox box = filing.boxes[band / kBands];
     const int rows = ceil_div(box.height(), kBands);
-    box.top += band % kBands * rows, box.bottom = lesser(box.top + rows - 1, box.bottom);
+    box.top += band % kBands * rows, box.bottom = vmin(box.top + rows - 1, box.bottom);
     float sums[kSums] = {};
-    add_box(BlockTeam{}, canvas, pass, filing.order[band / kBands], box, sums);
-    const float total = BlockTeam::total(sums);
+    add_box(BlockGroup{}, dims, pass, filing.order[band / kBands], box, sums);
+    const float total = BlockGroup::reduce_scatter(sums);
     if (threadIdx.x < kSums) giants.sums[band * kSums + threadIdx.x] = total;
   }
 }
 
 template <class Pass>
-__global__ void __launch_bounds__(kBlock, 4)
-    gather_items(const __grid_constant__ Filing filing, Canvas canvas, Giants giants, const Pass pass) {
-  static_assert(kSums == kOctet);
+__global__ void __launch_bounds__(kBlockSize, 4)
+    gather_items(const __grid_constant__ Filing filing, ImageBatchShape dims, Giants giants,
+                 const Pass pass) {
+  static_assert(kSums == kSubwarpSize);
   const int large_end = filing.starts[filing.grid.first_key(kLastWarpLevel)];
   const int middle_end = filing.starts[filing.grid.first_key(kLastSmallLevel)];
-  for_each_team(gridDim.x, large_end, middle_end, filing.drawn(), [&](auto team, int place) {
+  for_each_thread_group(gridDim.x, large_end, middle_end, filing.drawn(), [&](auto group, int place) {
     float sums[kSums] = {};
     const int item = place < 0 ? 0 : filing.order[place];
-    if (team.kWholeBlock && place < Giants::count(filing)) {
+    if (group.kWholeBlock && place < Giants::count(filing)) {
       for (int k = 0; k < kSums; ++k)
-        sums[k] = team.rank() < kBands ? giants.sums[(place * kBands + team.rank()) * kSums + k] : 0.f;
+        sums[k] = group.rank() < kBands ? giants.sums[(place * kBands + group.rank()) * kSums + k] : 0.f;
     } else if (place >= 0) {
-      add_box(team, canvas, pass, item, Box(filing.boxes[place]), sums);
+      add_box(group, dims, pass, item, PixelBox(filing.boxes[place]), sums);
     }
-    const float total = team.total(sums);
-    if (place >= 0 && team.rank() < kSums) pass.store(item, team.rank(), total);
+    const float total = group.reduce_scatter(sums);
+    if (place >= 0 && group.rank() < kSums) pass.store(item, group.rank(), total);
   });
 }
 

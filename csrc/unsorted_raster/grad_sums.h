@@ -49,7 +49,7 @@ void gather_tails(const Driver& driver, const Inputs& in, const Weights& weights
 // The sums of an item that is not drawn are zero, and no pass has written the gradient of its tail.
 RK_HD void write_gradients(const Inputs& in, const Gradients& grad, int item, bool drawn,
                            const Float3& position, const Sums& sums) {
-  if (grad.positions) write3(grad.positions + 3 * size_t(item), position);
+  if (grad.positions) store3(grad.positions + 3 * size_t(item), position);
   if (grad.radii) grad.radii[item] = sums.of[kRadius];
   if (grad.opacities) grad.opacities[item] = sums.of[kOpacity];
   if (!grad.features) return;

@@ -13,35 +13,35 @@ namespace rk::unsorted_raster {
 class CpuDriver;
 class CudaDriver;
 
-template <class On>
-using DriverOn = ByDevice<On, CpuDriver, CudaDriver>;
+template <class Backend>
+using DriverOn = SelectByBackend<Backend, CpuDriver, CudaDriver>;
 
-template <class Settings, class On>
-void Kernels<Settings, On>::forward(const Inputs& in, Settings settings, Memory& memory,
-                                    const Outputs& out) const {
-  using Driver = DriverOn<On>;
+template <class Settings, class Backend>
+void Kernels<Settings, Backend>::forward(const Inputs& in, Settings settings, OpMemory& memory,
+                                         const Outputs& out) const {
+  using Driver = DriverOn<Backend>;
   using Op = typename Settings::template Op<Driver>;
-  const typename Op::Kept kept(memory.kept, in);
-  const typename Driver::Sorting sorting(memory.scratch, in.canvas, kept.filing);
-  const typename Driver::Scratch scratch(memory.scratch, in.canvas);
-  if (!memory.present) return;
+  const typename Op::SavedForBackward kept(memory.saved, in);
+  const typename Driver::Sorting sorting(memory.scratch, in.dims, kept.filing);
+  const typename Driver::Scratch scratch(memory.scratch, in.dims);
+  if (!memory.allocated) return;
 
-  const Driver driver(device, in.canvas, kept.filing, scratch);
+  const Driver driver(device, in.dims, kept.filing, scratch);
   driver.file(sorting, Op::projection(in, settings, kept));
   Op::forward(driver, in, settings, kept, out);
 }
 
-template <class Settings, class On>
-void Kernels<Settings, On>::backward(const Inputs& in, Settings settings, Memory& memory,
-                                     const Gradients& grad) const {
-  using Driver = DriverOn<On>;
+template <class Settings, class Backend>
+void Kernels<Settings, Backend>::backward(const Inputs& in, Settings settings, OpMemory& memory,
+                                          const Gradients& grad) const {
+  using Driver = DriverOn<Backend>;
   using Op = typename Settings::template Op<Driver>;
-  const typename Op::Kept kept(memory.kept, in);
+  const typename Op::SavedForBackward kept(memory.saved, in);
   const typename Op::Upstream upstream(memory.scratch, in);
-  const typename Driver::Scratch scratch(memory.scratch, in.canvas);
-  if (!memory.present) return;
+  const typename Driver::Scratch scratch(memory.scratch, in.dims);
+  if (!memory.allocated) return;
 
-  Op::backward(Driver(device, in.canvas, kept.filing, scratch), in, settings, kept, upstream, grad);
+  Op::backward(Driver(device, in.dims, kept.filing, scratch), in, settings, kept, upstream, grad);
 }
 
 }  // namespace rk::unsorted_raster

@@ -28,7 +28,7 @@ class SlotTable {
  public:
   SlotTable(Arena& arena, const Inputs& in)
       : rounds_(in.for_backward ? ceil_div(in.slots, kRound) : 0),
-        slots_(arena, Stamp<T>::count(in.canvas), rounds_) {}
+        slots_(arena, Stamp<T>::count(in.dims), rounds_) {}
 
   RK_HD void store(const Stamp<T>& stamp, int first_slot, const Slots<T>& slots) const {
     if (rounds_) slots_.at(stamp, first_slot / kRound) = slots;
@@ -58,7 +58,9 @@ class Nearest {
   using Index = IndexOf<T>;
 
  public:
-  RK_HD void start() { first_slot = 0, floor_depth_ = uniform<T>(-INFINITY), floor_item_ = Index{}, clear(); }
+  RK_HD void start() {
+    first_slot = 0, floor_depth_ = broadcast<T>(-INFINITY), floor_item_ = Index{}, clear();
+  }
 
   // The depth must be finite.
   template <class Mask>
@@ -68,7 +70,7 @@ class Nearest {
     const auto enters =
         covered && before_slot(kRound - 1) && precedes(floor_depth_, floor_item_, depth, item);
     if (!any(enters)) return;
-    depth = enters ? depth : uniform<T>(INFINITY);
+    depth = enters ? depth : broadcast<T>(INFINITY);
     auto here = enters;
     for (int j = kRound - 1; j > 0; --j) {
       const auto earlier = before_slot(j - 1);
@@ -92,7 +94,7 @@ class Nearest {
     }
     table.store(stamp, first_slot, slots);
     if (!listing.items) return;
-    stamp.each_pixel(in.canvas, [&](int k, size_t pixel) {
+    stamp.each_pixel(in.dims, [&](int k, size_t pixel) {
       const size_t first = pixel * in.slots + first_slot;
       for (int j = 0; j < kRound; ++j) {
         if (first_slot + j >= in.slots) break;
@@ -113,7 +115,7 @@ class Nearest {
   // Pads the places that no round has come to.
   template <class Value>
   RK_HD void pad(const Inputs& in, const Stamp<T>& stamp, Value* list) const {
-    stamp.each_pixel(in.canvas, [&](int, size_t pixel) {
+    stamp.each_pixel(in.dims, [&](int, size_t pixel) {
       for (int slot = first_slot; slot < in.slots; ++slot) list[pixel * in.slots + slot] = kNoItem;
     });
   }
@@ -128,7 +130,7 @@ class Nearest {
   }
 
   RK_HD void clear() {
-    for (int j = 0; j < kRound; ++j) depths[j] = uniform<T>(INFINITY), slots.items[j] = kNoItem + Index{};
+    for (int j = 0; j < kRound; ++j) depths[j] = broadcast<T>(INFINITY), slots.items[j] = kNoItem + Index{};
   }
 
   T floor_depth_;  // of the last item of the round before

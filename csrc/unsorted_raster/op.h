@@ -28,19 +28,19 @@ namespace rk::unsorted_raster {
 constexpr int kHead = 3;
 
 // A pixel whose items weigh less than this has no depth.
-constexpr float kLeastWeight = 1e-30f;
+constexpr float kMinWeight = 1e-30f;
 
 // A camera's gradient comes in parts, each the sum over this many items.
 constexpr int kItemsPerPart = 32;
 
-// `first` counts within the picture.
-RK_HD float* camera_part(float* parts, const Canvas& canvas, int picture, int first) {
-  const size_t part = size_t(picture) * ceil_div(canvas.count, kItemsPerPart) + first / kItemsPerPart;
+// `first` counts within the image.
+RK_HD float* camera_part(float* parts, const ImageBatchShape& dims, int image, int first) {
+  const size_t part = size_t(image) * ceil_div(dims.count, kItemsPerPart) + first / kItemsPerPart;
   return parts + part * Camera<float>::kSize;
 }
 
 struct Inputs {
-  Canvas canvas;
+  ImageBatchShape dims;
   Cameras cameras;
   const float *positions, *radii, *features;
   const float *opacities, *backgrounds;  // either may be null
@@ -49,13 +49,13 @@ struct Inputs {
   float near, far;
   bool for_backward;  // whether the forward pass keeps what the pixels need for it
 
-  RK_HD Float3 position(int item) const { return read3(positions + 3 * size_t(item)); }
+  RK_HD Float3 position(int item) const { return load3(positions + 3 * size_t(item)); }
   RK_HD float opacity(int item) const { return opacities ? opacities[item] : 1.f; }
   RK_HD const float* features_of(int item) const { return features + size_t(item) * channels; }
-  RK_HD float background(int picture, int channel) const {
-    return backgrounds ? backgrounds[size_t(picture) * channels + channel] : 0.f;
+  RK_HD float background(int image, int channel) const {
+    return backgrounds ? backgrounds[size_t(image) * channels + channel] : 0.f;
   }
-  RK_HD int tail() const { return greater(channels - kHead, 0); }
+  RK_HD int tail() const { return vmax(channels - kHead, 0); }
 
   // Returns whether all the item's features are finite.
   RK_HD bool read_head(int item, float* head) const {
@@ -87,12 +87,12 @@ struct Gradients {
   float* reached;   // for each item, the pixels that gave it a gradient
 };
 
-template <class Settings, class On>
+template <class Settings, class Backend>
 struct Kernels {
   Device device;
 
-  void forward(const Inputs& in, Settings settings, Memory& memory, const Outputs& out) const;
-  void backward(const Inputs& in, Settings settings, Memory& memory, const Gradients& grad) const;
+  void forward(const Inputs& in, Settings settings, OpMemory& memory, const Outputs& out) const;
+  void backward(const Inputs& in, Settings settings, OpMemory& memory, const Gradients& grad) const;
 };
 
 }  // namespace rk::unsorted_raster

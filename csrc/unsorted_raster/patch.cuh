@@ -10,7 +10,7 @@
 
 namespace rk::unsorted_raster {
 
-constexpr int kPatchWidth = 8, kPatchHeight = kWarp / kPatchWidth;
+constexpr int kPatchWidth = 8, kPatchHeight = kWarpSize / kPatchWidth;
 
 struct alignas(8) Visitor {
   int place;      // in the filing
@@ -19,12 +19,13 @@ struct alignas(8) Visitor {
 
 // Hands a warp the items whose boxes touch its patch, 32 at a time. All lanes call everything.
 class FilingWalk {
-  static constexpr int kLoads = 3, kCapacity = (kLoads + 1) * kWarp;
+  static constexpr int kLoads = 3, kCapacity = (kLoads + 1) * kWarpSize;
 
  public:
   using Queue = Visitor[kCapacity];
 
-  __device__ FilingWalk(const Filing& filing, const Candidates& candidates, const Box& patch, Queue& queue)
+  __device__ FilingWalk(const Filing& filing, const GridCandidates& candidates, const PixelBox& patch,
+                        Queue& queue)
       : boxes_(filing.boxes),
         candidates_(candidates),
         patch_(patch),
@@ -35,46 +36,46 @@ class FilingWalk {
 
   // In order, by lane. When they run out, the last lanes' masks are zero.
   __device__ Visitor next() {
-    while (tail_ - head_ < kWarp && first_ < size_) enqueue();
+    while (tail_ - head_ < kWarpSize && first_ < size_) enqueue();
     __syncwarp();
-    const int count = lesser(int(tail_ - head_), kWarp);
-    const Visitor mine = lane_index() < count ? queue_[(head_ + lane_index()) % kCapacity] : Visitor{};
+    const int count = vmin(int(tail_ - head_), kWarpSize);
+    const Visitor mine = lane_id() < count ? queue_[(head_ + lane_id()) % kCapacity] : Visitor{};
     head_ += count;
     __syncwarp();
     return mine;
   }
 
  private:
-  __device__ unsigned lanes_in(const Box& box) const {
-    constexpr unsigned kFirstColumn = kAllLanes / ((1u << kPatchWidth) - 1);
-    const Box own = box.within(patch_).moved(-patch_.left, -patch_.top);
+  __device__ unsigned lanes_in(const PixelBox& box) const {
+    constexpr unsigned kFirstColumn = kFullMask / ((1u << kPatchWidth) - 1);
+    const PixelBox own = box.clipped_to(patch_).translated(-patch_.left, -patch_.top);
     const unsigned columns = (2u << own.right) - (1u << own.left);
     return columns * (kFirstColumn >> (kPatchHeight - own.height()) * kPatchWidth) << own.top * kPatchWidth;
   }
 
   __device__ void enqueue() {
     int places[kLoads];
-    Box boxes[kLoads];
+    PixelBox boxes[kLoads];
 #pragma unroll
     for (int k = 0; k < kLoads; ++k) {
-      const int candidate = first_ + k * kWarp + lane_index();
+      const int candidate = first_ + k * kWarpSize + lane_id();
       places[k] = candidates_[candidate];
-      boxes[k] = candidate < size_ ? boxes_[places[k]] : Box::none();
+      boxes[k] = candidate < size_ ? boxes_[places[k]] : PixelBox::none();
     }
 #pragma unroll
     for (int k = 0; k < kLoads; ++k) {
-      const bool touches = boxes[k].touches(patch_);
-      const unsigned touching = lanes_where(touches);
+      const bool touches = boxes[k].overlaps(patch_);
+      const unsigned touching = warp_ballot(touches);
       if (touches)
-        queue_[(tail_ + __popc(touching & lanes_below())) % kCapacity] = {places[k], lanes_in(boxes[k])};
+        queue_[(tail_ + __popc(touching & lanemask_lt())) % kCapacity] = {places[k], lanes_in(boxes[k])};
       tail_ += __popc(touching);
     }
-    first_ += kLoads * kWarp;
+    first_ += kLoads * kWarpSize;
   }
 
-  const Box* boxes_;
-  const Candidates candidates_;
-  const Box patch_;
+  const PixelBox* boxes_;
+  const GridCandidates candidates_;
+  const PixelBox patch_;
   Visitor* queue_;
   int size_, first_ = 0;
   unsigned head_ = 0, tail_ = 0;
@@ -83,23 +84,23 @@ class FilingWalk {
 // Bit j of lane k's word becomes bit k of lane j's. Each round swaps two quarters of every square of bits.
 __device__ inline unsigned transposed(unsigned word) {
 #pragma unroll
-  for (int half = kWarp / 2; half > 0; half /= 2) {
-    const unsigned low_bits = kAllLanes / ((1u << half) + 1), other = __shfl_xor_sync(kAllLanes, word, half);
-    word = lane_index() & half ? (word & ~low_bits) | (other >> half & low_bits)
-                               : (word & low_bits) | (other << half & ~low_bits);
+  for (int half = kWarpSize / 2; half > 0; half /= 2) {
+    const unsigned low_bits = kFullMask / ((1u << half) + 1), other = __shfl_xor_sync(kFullMask, word, half);
+    word = lane_id() & half ? (word & ~low_bits) | (other >> half & low_bits)
+                            : (word & low_bits) | (other << half & ~low_bits);
   }
   return word;
 }
 
-// A warp's shared memory. A batch has up to kMostWords times 32 items.
-template <class Pass, int kMostWords>
+// A warp's shared memory. A batch has up to kMaxWords times 32 items.
+template <class Pass, int kMaxWords>
 class PatchDesk {
   using Entry = typename Pass::Entry;
   static constexpr int kBatchBytes = 6144;
-  static constexpr int kWords = std::clamp(kBatchBytes / int(kWarp * sizeof(Entry)), 1, kMostWords);
+  static constexpr int kWords = std::clamp(kBatchBytes / int(kWarpSize * sizeof(Entry)), 1, kMaxWords);
 
  public:
-  __device__ void add_all(const Filing& filing, const Candidates& candidates, const Box& patch,
+  __device__ void add_all(const Filing& filing, const GridCandidates& candidates, const PixelBox& patch,
                           const Pass& pass, typename Pass::State& state) {
     for (FilingWalk walk(filing, candidates, patch, queue_); !walk.done();) {
       unsigned mine[kWords];  // a bit for each entry
@@ -121,7 +122,7 @@ class PatchDesk {
     }
 #pragma unroll
     for (int k = 0; k < kWords; ++k) {
-      const int slot = k * kWarp + lane_index();
+      const int slot = k * kWarpSize + lane_id();
       if (items[k] >= 0) entries_[slot] = pass.entry(items[k]), items_[slot] = items[k];
     }
     __syncwarp();
@@ -133,9 +134,9 @@ class PatchDesk {
       if (!mine[0]) {
 #pragma unroll
         for (int k = 0; k < kWords; ++k) mine[k] = k + 1 < kWords ? mine[k + 1] : 0;
-        first += kWarp;
+        first += kWarpSize;
       }
-      if (__all_sync(kAllLanes, first >= kWords * kWarp)) return;
+      if (__all_sync(kFullMask, first >= kWords * kWarpSize)) return;
       if (mine[0]) {
         const int slot = first + first_lane(mine[0]);
         mine[0] &= mine[0] - 1;
@@ -144,8 +145,8 @@ class PatchDesk {
     }
   }
 
-  Entry entries_[kWords * kWarp];
-  int items_[kWords * kWarp];
+  Entry entries_[kWords * kWarpSize];
+  int items_[kWords * kWarpSize];
   FilingWalk::Queue queue_;
 };
 

@@ -28,19 +28,19 @@ RK_HD int lane(const int& value, int) { return value; }
 #ifndef __CUDACC__
 
 template <>
-struct Lanes<Floats> {
-  using Index = Ints;
+struct Lanes<VFloat> {
+  using Index = VInt;
   static constexpr int kAcross = 4, kDown = 2;
 
   template <class Read>
-  RK_HD static Floats from(Read read) {
-    return by_lane(read);
+  RK_HD static VFloat from(Read read) {
+    return generate_vfloat(read);
   }
 };
 
-RK_HD float& lane(Floats& values, int k) { return reinterpret_cast<float*>(&values)[k]; }
-RK_HD float lane(const Floats& values, int k) { return values[k]; }
-RK_HD int lane(const Ints& values, int k) { return values[k]; }
+RK_HD float& lane(VFloat& values, int k) { return reinterpret_cast<float*>(&values)[k]; }
+RK_HD float lane(const VFloat& values, int k) { return values[k]; }
+RK_HD int lane(const VInt& values, int k) { return values[k]; }
 
 #endif
 
@@ -51,19 +51,19 @@ template <class T>
 struct Stamp {
   static constexpr int kAcross = Lanes<T>::kAcross, kDown = Lanes<T>::kDown, kSize = kAcross * kDown;
 
-  int picture, left, top;
+  int image, left, top;
   size_t index;  // among all the canvas's stamps, row by row
 
-  RK_HD static int columns(const Canvas& canvas) { return (canvas.width + kAcross - 1) / kAcross; }
-  RK_HD static int rows(const Canvas& canvas) { return (canvas.height + kDown - 1) / kDown; }
-  RK_HD static size_t count(const Canvas& canvas) {
-    return size_t(canvas.pictures) * rows(canvas) * columns(canvas);
+  RK_HD static int columns(const ImageBatchShape& dims) { return (dims.width + kAcross - 1) / kAcross; }
+  RK_HD static int rows(const ImageBatchShape& dims) { return (dims.height + kDown - 1) / kDown; }
+  RK_HD static size_t count(const ImageBatchShape& dims) {
+    return size_t(dims.images) * rows(dims) * columns(dims);
   }
 
   // `column` and `row` count stamps.
-  RK_HD static Stamp at(const Canvas& canvas, int picture, int column, int row) {
-    return {picture, column * kAcross, row * kDown,
-            size_t(unsigned(picture * rows(canvas) + row)) * unsigned(columns(canvas)) + unsigned(column)};
+  RK_HD static Stamp at(const ImageBatchShape& dims, int image, int column, int row) {
+    return {image, column * kAcross, row * kDown,
+            size_t(unsigned(image * rows(dims) + row)) * unsigned(columns(dims)) + unsigned(column)};
   }
 
   // The pixels' centres.
@@ -74,30 +74,30 @@ struct Stamp {
     return float(top) + Lanes<T>::from([](int k) { return k / kAcross + .5f; });
   }
 
-  RK_HD auto inside(const Canvas& canvas) const {
-    return x() < float(canvas.width) && y() < float(canvas.height);
+  RK_HD auto inside(const ImageBatchShape& dims) const {
+    return x() < float(dims.width) && y() < float(dims.height);
   }
 
-  // Calls visit(lane, pixel) for the pixels that are in the picture.
+  // Calls visit(lane, pixel) for the pixels that are in the image.
   template <class Visit>
-  RK_HD void each_pixel(const Canvas& canvas, Visit visit) const {
+  RK_HD void each_pixel(const ImageBatchShape& dims, Visit visit) const {
     for (int k = 0; k < kSize; ++k) {
       const int x = left + k % kAcross, y = top + k / kAcross;
-      if (x < canvas.width && y < canvas.height) visit(k, canvas.pixel(picture, x, y));
+      if (x < dims.width && y < dims.height) visit(k, dims.pixel(image, x, y));
     }
   }
 
-  // One channel of a picture with `channels` of them. It is zero outside, and if there is no picture.
-  RK_HD T read(const Canvas& canvas, const float* picture, int channels = 1, int channel = 0) const {
+  // One channel of an image with `channels` of them. It is zero outside, and if there is no image.
+  RK_HD T read(const ImageBatchShape& dims, const float* image, int channels = 1, int channel = 0) const {
     T values = T{};
-    if (picture && channel < channels)
-      each_pixel(canvas, [&](int k, size_t pixel) { lane(values, k) = picture[pixel * channels + channel]; });
+    if (image && channel < channels)
+      each_pixel(dims, [&](int k, size_t pixel) { lane(values, k) = image[pixel * channels + channel]; });
     return values;
   }
 
-  RK_HD void write(const Canvas& canvas, const T& values, float* picture, int channels = 1,
+  RK_HD void write(const ImageBatchShape& dims, const T& values, float* image, int channels = 1,
                    int channel = 0) const {
-    each_pixel(canvas, [&](int k, size_t pixel) { picture[pixel * channels + channel] = lane(values, k); });
+    each_pixel(dims, [&](int k, size_t pixel) { image[pixel * channels + channel] = lane(values, k); });
   }
 };
 
@@ -110,7 +110,7 @@ struct Planes {
   int planes;
 
   Planes(Arena& arena, size_t stamps, int planes)
-      : values(arena.take<Value>(stamps * planes)), stamps(stamps), planes(planes) {}
+      : values(arena.allocate<Value>(stamps * planes)), stamps(stamps), planes(planes) {}
 
   template <class T>
   RK_HD Value& at(const Stamp<T>& stamp, int plane = 0) const {
