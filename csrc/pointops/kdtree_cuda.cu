@@ -7,7 +7,7 @@
 
 namespace rk::pointops::cuda {
 
-constexpr int kRadixBits = 8, kDigitValues = 1 << kDigitBits, kDigits = 32 / kDigitBits;
+constexpr int kRadixBits = 8, kDigitValues = 1 << kRadixBits, kDigits = 32 / kRadixBits;
 
 // What the blocks that split one node share. It starts as zeros.
 struct Split {
