@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM."""
+"""Signal handlers for Ctrl-C and SIGTERM."""
 
 import signal
 import threading
@@ -13,30 +13,30 @@ def deferred_interrupt() -> Iterator[threading.Event]:
 
     An exception at any point could land inside a lock or an import.
     """
-    heard = threading.Event()
+    interrupted = threading.Event()
     previous: dict[int, Any] = {}
 
     def restore() -> None:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
+        for signum, handler in previous.items():
+            signal.signal(signum, handler)
 
-    def hear(*_: Any) -> None:
-        heard.set()
+    def handle(*_: Any) -> None:
+        interrupted.set()
         restore()
 
     if threading.current_thread() is threading.main_thread():
-        for number in (signal.SIGINT, signal.SIGTERM):
-            if signal.getsignal(number) is not None:  # None is a handler that Python could not put back
-                previous[number] = signal.signal(number, hear)
+        for signum in (signal.SIGINT, signal.SIGTERM):
+            if signal.getsignal(signum) is not None:  # None is a handler that Python could not put back
+                previous[signum] = signal.signal(signum, handle)
     try:
-        yield heard
+        yield interrupted
     finally:
         restore()
 
 
 @contextmanager
 def sigterm_as_interrupt() -> Iterator[None]:
-    """So that a command that is told to end removes its half-written files."""
+    """Raises KeyboardInterrupt on SIGTERM, so that a terminated command removes its half-written files."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield

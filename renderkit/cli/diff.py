@@ -1,46 +1,68 @@
-"""Say how two pictures differ; exit with 1 if they do."""
+"""`renderkit diff`."""
 
-import argparse
 from pathlib import Path
+from typing import Annotated, Any
 
-from renderkit.cli.common import DIFFERENT, DONE, conclude
-from renderkit.io.writing import RENDER_KIND, OutputPolicy
+import typer
+
+from renderkit.cli.console import open_console
+from renderkit.cli.errors import ExitCode
+from renderkit.cli.options import (
+    DebugOption,
+    IgnoredDeviceOption,
+    JsonOption,
+    QuietOption,
+    path_argument,
+    path_option,
+)
+
+EXAMPLES = ["renderkit diff before.png after.png --heatmap error.png"]
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("a", type=Path, metavar="A")
-    parser.add_argument("b", type=Path, metavar="B")
-    parser.add_argument("--heatmap", type=Path, metavar="FILE", help="write a picture of where they differ")
-    parser.add_argument("--overwrite", action="store_true", help="let the heatmap replace any file")
+def diff(
+    first: Annotated[Path, path_argument(metavar="A", help="An image.")],
+    second: Annotated[Path, path_argument(metavar="B", help="The image to compare it with.")],
+    heatmap: Annotated[
+        Path | None, path_option(metavar="FILE", help="Write an image of where they differ.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Let the heatmap replace any file.")] = False,
+    device: IgnoredDeviceOption = "auto",
+    as_json: JsonOption = False,
+    quiet: QuietOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Say how two images differ; exit with 1 if they do."""
+    with open_console(as_json, quiet, debug) as console:
+        summary, text = _compare(first, second, heatmap, overwrite)
+        console.print_result(summary, text)
+    raise typer.Exit(ExitCode.OK if summary["same"] else ExitCode.IMAGES_DIFFER)
 
 
-def run(options: argparse.Namespace) -> int:
+def _compare(first: Path, second: Path, heatmap: Path | None, overwrite: bool) -> tuple[dict[str, Any], str]:
+    """Compares two image files, and returns the summary and its text."""
     import numpy as np
 
     from renderkit.compare import alike, difference, psnr
     from renderkit.io.image_writer import check_writable, write_picture
     from renderkit.io.images import read_picture
     from renderkit.io.profiles import in_one_color_space
+    from renderkit.io.writing import RENDER_KIND, OutputPolicy
 
-    policy = OutputPolicy(RENDER_KIND, options.overwrite, inputs=(options.a, options.b))
-    if options.heatmap:
-        check_writable(options.heatmap)
-        policy.check(options.heatmap)
-    a, b = read_picture(options.a), read_picture(options.b)
+    policy = OutputPolicy(RENDER_KIND, overwrite, inputs=(first, second))
+    if heatmap:
+        check_writable(heatmap)
+        policy.check(heatmap)
+    a, b = read_picture(first), read_picture(second)
     if a.size != b.size:
         text = f"the sizes differ: {a.size[0]}x{a.size[1]} and {b.size[0]}x{b.size[1]}"
-        conclude(options, {"same": False, "sizes": [a.size, b.size]}, text)
-        return DIFFERENT
-    a, b = alike(*in_one_color_space(a, b, (options.a, options.b)))
-    found = difference(a, b)
-    first, second = a.premultiplied(), b.premultiplied()
-    finite = np.isfinite(first) & np.isfinite(second)
-    decibels = psnr(np.where(finite, first, 0), np.where(finite, second, 0))
-    if options.heatmap:
-        write_picture(options.heatmap, found.heatmap(), policy)
-    same = found.max_error == 0
-    summary = {"same": same, "psnr": decibels, "max_error": found.max_error, "changed": found.changed}
-    conclude(
-        options, summary, "the same, to 8 bits" if same else f"{found.describe()}; PSNR {decibels:.2f} dB"
-    )
-    return DONE if same else DIFFERENT
+        return {"same": False, "sizes": [a.size, b.size]}, text
+    a, b = alike(*in_one_color_space(a, b, (first, second)))
+    error = difference(a, b)
+    pixels_a, pixels_b = a.premultiplied(), b.premultiplied()
+    finite = np.isfinite(pixels_a) & np.isfinite(pixels_b)
+    psnr_db = psnr(np.where(finite, pixels_a, 0), np.where(finite, pixels_b, 0))
+    if heatmap:
+        write_picture(heatmap, error.heatmap(), policy)
+    same = error.max_error == 0
+    summary = {"same": same, "psnr": psnr_db, "max_error": error.max_error, "changed": error.changed}
+    return summary, "the same, to 8 bits" if same else f"{error.describe()}; PSNR {psnr_db:.2f} dB"

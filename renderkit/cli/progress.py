@@ -1,58 +1,58 @@
-"""Progress on stderr: a live bar on a terminal, and a plain line now and then elsewhere."""
+"""Progress on stderr: a live bar on a terminal, and elsewhere a plain line every few seconds."""
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from renderkit.cli.common import emit, printable
+from renderkit.cli.printing import escape_controls, write_line
 from renderkit.fitting.events import Listener, Progress
 from renderkit.ranks import Ranks
 
 _SECONDS_BETWEEN_LINES = 2.0
 
-# Takes the share that is done, from 0 to 1, and a few words on how it stands.
-Report = Callable[[float, str], None]
+# Takes the fraction that is done, from 0 to 1, and a short status text.
+ProgressCallback = Callable[[float, str], None]
 
 
-def _status(progress: Progress) -> str:
-    return (
-        f"step {progress.step:,}  {progress.psnr:.2f} dB  {progress.count:,} items  {progress.seconds:.1f} s"
-    )
-
-
-@contextmanager
-def show_progress(name: str, quiet: bool) -> Iterator[Listener | None]:
-    """Of a fit."""
-    with reporting(name, quiet) as report:
-        yield None if quiet else lambda progress: report(progress.position, _status(progress))
+def _format_status(progress: Progress) -> str:
+    count = f"{progress.count:,} primitives"
+    return f"step {progress.step:,}  {progress.psnr:.2f} dB  {count}  {progress.seconds:.1f} s"
 
 
 @contextmanager
-def reporting(name: str, quiet: bool) -> Iterator[Report]:
+def show_fit_progress(name: str, quiet: bool) -> Iterator[Listener | None]:
+    """Yields a listener that shows a fit's progress, or None if `quiet`."""
+    with show_progress(name, quiet) as report:
+        yield None if quiet else lambda progress: report(progress.position, _format_status(progress))
+
+
+@contextmanager
+def show_progress(name: str, quiet: bool) -> Iterator[ProgressCallback]:
+    """Yields a callback that shows the progress of the task `name`."""
     if quiet:
         yield lambda done, status: None
-    elif sys.stderr.isatty() and Ranks.launched().size == 1:  # several bars would draw over each other
-        with _bar(printable(name)) as report:
+    elif sys.stderr.isatty() and Ranks.launched().size == 1:  # several bars would overwrite each other
+        with _progress_bar(escape_controls(name)) as report:
             yield report
     else:
-        yield _lines(printable(name))
+        yield _progress_lines(escape_controls(name))
 
 
-def _lines(name: str) -> Report:
+def _progress_lines(name: str) -> ProgressCallback:
     due = time.monotonic()
 
     def report(done: float, status: str) -> None:
         nonlocal due
         if time.monotonic() >= due or done == 1:
             due = time.monotonic() + _SECONDS_BETWEEN_LINES
-            emit(f"{name}: {done:4.0%}  {status}", sys.stderr)
+            write_line(f"{name}: {done:4.0%}  {status}", sys.stderr)
 
     return report
 
 
 @contextmanager
-def _bar(name: str) -> Iterator[Report]:
+def _progress_bar(name: str) -> Iterator[ProgressCallback]:
     from rich import progress as rich
     from rich.console import Console
 

@@ -1,6 +1,5 @@
-"""Importing torch, which is most of a short command's time, in a process that is the command's own."""
+"""A faster import of torch, which is most of a short command's time."""
 
-import argparse
 import ctypes
 import gc
 import importlib.util
@@ -13,18 +12,21 @@ from pathlib import Path
 from renderkit.device_names import parse_device
 from renderkit.ranks import Ranks
 
+owns_process = False
+"""Whether the process exists to run one command. Within another program it is left alone."""
 
-def load_torch(options: argparse.Namespace) -> None:
-    """Call it once the input has been checked. Within another program it leaves the process alone."""
-    if not options.own_process or "torch" in sys.modules:
+
+def load_torch(device: str) -> None:
+    """Imports torch while the CUDA driver starts on another thread. Call it once the input is validated."""
+    if not owns_process or "torch" in sys.modules:
         return
-    kind, index = parse_device(options.device)
+    kind, index = parse_device(device)
     if kind != "cpu" and _torch_has_cuda():
         os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")  # as torch does before it starts the driver
         index = (index or 0) if Ranks.launched().size == 1 else None  # a rank picks its GPU later
         # Not a daemon: a process must not exit while the driver is starting.
         threading.Thread(target=_start_cuda, args=(index,), name="renderkit-cuda").start()
-    # The collector would go through torch's objects many times, and free none: a quarter of this import.
+    # The garbage collector would scan torch's objects many times and free none: a quarter of this import.
     gc.disable()
     try:
         importlib.import_module("torch")

@@ -1,64 +1,88 @@
-"""Look around a scene in a browser, or watch a fit as it runs."""
+"""`renderkit view`."""
 
-import argparse
 import errno
-import socket
 from pathlib import Path
+from typing import Annotated
 
-from renderkit.cli.common import DONE, add_set_option, conclude
+import typer
+
+from renderkit.cli.console import open_console
+from renderkit.cli.options import DebugOption, DeviceOption, JsonOption, QuietOption, SetOption, path_argument
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.extras import optional_module
 from renderkit.interrupts import deferred_interrupt
 
-_LOOPBACK, _DEFAULT_PORT, _LAST_PORT = "127.0.0.1", 8080, 65_535
+EXAMPLES = ["renderkit view scan.ply", "renderkit view runs/scan --port 9000"]
+
+_DEFAULT_PORT, _MAX_PORT = 8080, 65_535
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add(
-        "scene",
-        type=Path,
-        metavar="SCENE",
-        help="anything that `render` takes, or a run that is being fitted",
-    )
-    add("--host", default=_LOOPBACK, metavar="ADDRESS", help=f"where to listen; default: {_LOOPBACK}, this "
-        "machine alone. On any other, such as 0.0.0.0, the printed URL has a secret")  # fmt: skip
-    add("--port", type=int, metavar="N", help=f"0 for any; default: the first free one from {_DEFAULT_PORT}")
-    add_set_option(parser, "image.background=white")
+def view(
+    scene: Annotated[
+        Path,
+        path_argument(metavar="SCENE", help="Anything that render takes, or a run that is being fitted."),
+    ],
+    host: Annotated[
+        str,
+        typer.Option(
+            metavar="ADDRESS",
+            rich_help_panel="Server",
+            help="Where to listen. Loopback is this machine alone; on any other address, such as 0.0.0.0, "
+            "the printed URL has a secret.",
+        ),
+    ] = "127.0.0.1",
+    port: Annotated[
+        int | None,
+        typer.Option(
+            metavar="N",
+            min=0,
+            max=_MAX_PORT,
+            rich_help_panel="Server",
+            help="0 for any.",
+            show_default=f"the first free one from {_DEFAULT_PORT}",
+        ),
+    ] = None,
+    assignments: SetOption = None,
+    device: DeviceOption = "auto",
+    as_json: JsonOption = False,
+    quiet: QuietOption = False,
+    debug: DebugOption = False,
+) -> None:
+    """Look around a scene in a browser, or watch a fit as it runs."""
+    with open_console(as_json, quiet, debug) as console:
+        from renderkit.scene.source import parse_overrides
+        from renderkit.viewer.access import AccessPolicy
+        from renderkit.viewer.feed import Feed
+
+        watcher = Feed(scene, parse_overrides(assignments or []))
+        first_update = watcher.news()
+        address = _resolve_host(host, port or 0)
+        optional_module("viser", "the viewer")
+
+        load_torch(device)
+        from renderkit.ops.native import choose_device
+        from renderkit.viewer.server import Viewer
+        from renderkit.viewer.transport import serving
+
+        viewer = Viewer(watcher, first_update, choose_device(device))
+        access = AccessPolicy.for_address(address, host)
+        port = _DEFAULT_PORT if port is None else port
+        with deferred_interrupt() as stop, serving(access, port, "renderkit") as server:
+            viewer.introduce(server)
+            url = access.url(server.get_port())
+            summary = {"url": url, "host": address, "port": server.get_port(), "device": str(viewer.device)}
+            console.print_result(summary, f"{scene}: open {url} (Ctrl-C ends it)")
+            viewer.run(server, stop)
 
 
-def run(options: argparse.Namespace) -> int:
-    from renderkit.scene.source import parse_overrides
-    from renderkit.viewer.access import AccessPolicy
-    from renderkit.viewer.feed import Feed
+def _resolve_host(host: str, port: int) -> str:
+    """Returns the host's numeric address, once the port has been bound there as a trial.
 
-    feed = Feed(options.scene, parse_overrides(options.set))
-    first = feed.news()
-    host = _usable_host(options.host, options.port or 0)
-    optional_module("viser", "the viewer")
+    Viser would skip a port that is taken, and hang on a host that is not this machine.
+    """
+    import socket
 
-    load_torch(options)
-    from renderkit.ops.native import choose_device
-    from renderkit.viewer.server import Viewer
-    from renderkit.viewer.transport import serving
-
-    viewer = Viewer(feed, first, choose_device(options.device))
-    port = _DEFAULT_PORT if options.port is None else options.port
-    access = AccessPolicy.for_address(host, options.host)
-    with deferred_interrupt() as stop, serving(access, port, "renderkit") as server:
-        viewer.introduce(server)
-        url = access.url(server.get_port())
-        summary = {"url": url, "host": host, "port": server.get_port(), "device": str(viewer.device)}
-        conclude(options, summary, f"{options.scene}: open {url} (Ctrl-C ends it)")
-        viewer.run(server, stop)
-    return DONE
-
-
-def _usable_host(host: str, port: int) -> str:
-    """Its numeric address. Viser would pass over a taken port, and hang on a host that is not ours."""
-    if not 0 <= port <= _LAST_PORT:
-        raise InputError(f"--port: expected 0 to {_LAST_PORT}, got {port}")
     try:
         family, *_, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         socket.create_server(address, family=family).close()

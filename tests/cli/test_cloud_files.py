@@ -60,8 +60,12 @@ def test_converting_keeps_every_digit_and_counts_what_it_drops(cli, scan, name):
         "dropped": {"not_finite": 1, "crop": 0, "opacity": 0},
     }
     assert "skipped 1 point(s)" in done.err
-    about = cli("info", out, "--json").json
-    assert (about["kind"], about["bounds"], about["mean"]) == ("cloud", BOUNDS, pytest.approx([0.5, 0, 0.2]))
+    summary = cli("info", out, "--json").json
+    assert (summary["kind"], summary["bounds"], summary["mean"]) == (
+        "cloud",
+        BOUNDS,
+        pytest.approx([0.5, 0, 0.2]),
+    )
 
 
 def test_render_names_only_the_columns_that_could_show_and_convert_names_all(cli):
@@ -114,7 +118,7 @@ def test_clouds_need_neither_torch_nor_the_extra(root, scan, command):
 
 
 def test_a_scene_in_map_coordinates_shows_its_origin_and_its_size(cli, scene_file):
-    places = "[[500001.25, 5400001, 10], [500003.5, 5400002, 10]]"
-    scene = scene_file(f"objects: {{a: {{type: points, positions: {places}}}}}")
+    positions = "[[500001.25, 5400001, 10], [500003.5, 5400002, 10]]"
+    scene = scene_file(f"objects: {{a: {{type: points, positions: {positions}}}}}")
     assert cli("info", scene, "--json").json["objects"]["a"]["origin"] == [500001, 5400001, 10]
     assert "(500001.25, 5400001, 10) to (500003.5, 5400002, 10), stored from" in cli("info", scene).out

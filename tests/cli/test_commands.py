@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -18,6 +19,7 @@ DOT = "image: {size: 32x20}\nobjects: {dot: {type: gaussians2d, means: [8, 8], s
 
 
 def modules_after(root, *arguments):
+    """The words on stdout of a command in a new process, followed by the modules that it imported."""
     program = (
         "import sys; from renderkit.cli import main\ntry: main(sys.argv[1:])\nfinally: print(*sys.modules)"
     )
@@ -29,9 +31,16 @@ def modules_after(root, *arguments):
 
 @pytest.mark.parametrize(
     "command",
-    ["--help", "schema", "render bad.yaml", "render gone.ply --orbit 1", "fit gone.png", "info photo.png"],
+    [
+        "schema",
+        "render a.yaml --scale 0",
+        "render bad.yaml",
+        "render gone.ply --orbit 1",
+        "fit gone.png",
+        "info photo.png",
+    ],
 )
-def test_help_and_errors_need_no_torch(root, scene_file, target, command):
+def test_input_errors_need_no_torch(root, scene_file, target, command):
     scene_file("objects: {a: {type: gaussians2d, mean: 1}, b: {type: gaussians3d, up: 1}}", "bad.yaml")
     modules = modules_after(root, *command.split())
     assert "renderkit.cli" in modules
@@ -69,7 +78,7 @@ def test_render(cli, scene_file, options, shape):
     assert read_picture(Path("new/folder/a.png")).pixels.shape == shape
 
 
-def test_set_takes_a_bare_hex_colour(cli, scene_file):
+def test_set_takes_a_bare_hex_color(cli, scene_file):
     cli("render", scene_file(DOT), "--set", "image.background=#ff0000")
     assert read_picture(Path("out.png")).pixels[-1, -1].tolist() == [1, 0, 0]
 
@@ -79,13 +88,15 @@ def test_set_takes_a_bare_hex_colour(cli, scene_file):
     [
         ("render gone.yaml", "gone.yaml: no such file"),
         ("render ..", "no scene.yaml"),
-        ("render photo.png", "is not a scene; `renderkit fit` makes a run of this picture"),
+        ("render photo.png", "is not a scene; `renderkit fit` makes a run of this"),
         ("render scene.yaml -o a.xyz", "the suffix picks the format"),
         ("render scene.yaml -o photo.png/a.png", "photo.png"),
         ("render scene.yaml -o a.jpg --set image.background=transparent", "JPEG has no alpha"),
         ("render scene.yaml --size 99999x99999", "out of range"),
         ("render scene.yaml --size big", "such as 1280x720"),
         ("render scene.yaml --scale nan", "expected a positive number"),
+        ("render scene.yaml --scale inf", "expected a positive number"),
+        ("render scene.yaml --scale 2 --size 8x8", "--scale: not allowed with --size"),
         ("render scene.yaml --scale 5000", "out of range"),
         ("render scene.yaml --set objects.dot.scale=2", "--set: objects.dot: unknown key 'scale'"),
         ("render scene.yaml --set objects.dot.means.7=2", "no index"),
@@ -101,6 +112,8 @@ def test_set_takes_a_bare_hex_colour(cli, scene_file):
         ("fit photo.png --count 0", "--count: fit.count: must be greater than or equal to 1"),
         ("fit photo.png --steps many", "expected a whole number"),
         ("fit photo.png --time -1", "must be greater than 0"),
+        ("fit photo.png --time nan", "must be a finite number"),
+        ("fit photo.png --psnr inf", "must be a finite number"),
         ("fit photo.png --type gaussian2d", "did you mean 'gaussians2d'"),
         ("fit photo.png --loss l2=x", "expected a loss such as"),
         ("fit photo.png --mask scene.yaml", "is not a whole PNG"),
@@ -119,12 +132,6 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, target
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
     assert sorted(path.name for path in here.iterdir()) == ["photo.png", "scene.yaml"]
-
-
-def test_an_unknown_option_shows_its_commands_usage(cli):
-    outcome = cli("convert", "a.ply", "b.spz", "--zoom")
-    assert outcome.code == 2 and outcome.err.startswith("usage: renderkit convert")
-    assert "unrecognized arguments: --zoom" in outcome.err
 
 
 def test_a_run_named_as_an_objects_file_points_to_its_model(cli, scene_file, target):
@@ -187,7 +194,7 @@ def test_light_that_covers_nothing_survives_in_an_exr(cli, scene_file):
     assert read_picture(Path("a.exr")).premultiplied()[8, 8] == pytest.approx([0.94, 0.94, 0.94, 0], abs=0.01)
 
 
-def test_colours_from_0_to_255_get_a_warning(cli, scene_file):
+def test_colors_from_0_to_255_get_a_warning(cli, scene_file):
     with pytest.warns(UserWarning, match="divide by 255"):
         renderkit.load(scene_file(DOT), overrides={"objects.dot.colors": [255, 128, 0]})
 
@@ -200,7 +207,7 @@ def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target
         "fit", "photo.png", "broken.png", "photo.jpg", "other.png", "-o", "all", "--steps", 20, "--json"
     )
     assert outcome.code == 2
-    assert "broken.png: the picture is truncated" in outcome.err
+    assert re.search(r"broken\.png: the \w+ is truncated", outcome.err)
     assert [run["output"] for run in outcome.json["runs"] if "error" not in run] == [
         "all/photo-png",
         "all/photo-jpg",
@@ -220,16 +227,16 @@ def test_ctrl_c_saves_and_exits_with_130(root, target, here, number):
     assert json.loads(Path("run/summary.json").read_text())["stopped"] == "interrupted"
 
 
-def test_info_on_a_picture_covers_its_finite_values(cli):
+def test_info_on_an_image_covers_its_finite_values(cli):
     write_picture(Path("a.exr"), Picture(np.float32([[[1], [np.nan], [4]]])))
-    about = cli("info", "a.exr", "--json").json
-    assert (about["size"], about["mean"], about["max"]) == ([3, 1], [2.5], [4])
+    summary = cli("info", "a.exr", "--json").json
+    assert (summary["size"], summary["mean"], summary["max"]) == ([3, 1], [2.5], [4])
 
 
 def test_info_on_a_scene(cli, scene_file):
-    about = cli("info", scene_file(DOT), "--set", "objects.dot.means=[[1, 8], [5, 2]]", "--json").json
-    assert (about["count"], about["bounds"]) == (2, [[1, 2], [5, 8]])
-    assert about["parameters"]["objects.dot.means"] == {"shape": [2, 2], "min": 1, "mean": 4, "max": 8}
+    summary = cli("info", scene_file(DOT), "--set", "objects.dot.means=[[1, 8], [5, 2]]", "--json").json
+    assert (summary["count"], summary["bounds"]) == (2, [[1, 2], [5, 8]])
+    assert summary["parameters"]["objects.dot.means"] == {"shape": [2, 2], "min": 1, "mean": 4, "max": 8}
     assert "objects.dot.scales  1x2" in cli("info", "scene.yaml").out
 
 

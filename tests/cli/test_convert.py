@@ -12,7 +12,7 @@ from renderkit.testing import assert_matches_golden
 from tests.cli.test_commands import modules_after
 from tests.io.test_splats import COLUMNS, ENDINGS, column_file, random_splats
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*drops the harmonics")
+pytestmark = pytest.mark.filterwarnings("ignore:.*drops the .*(harmonics|SH)")
 
 
 @pytest.fixture
@@ -37,11 +37,16 @@ def test_the_suffix_picks_the_format_and_info_describes_it(cli, row, ending):
         "input_count": 5,
         "dropped": {"not_finite": 0, "crop": 0, "opacity": 0},
     }
-    about = cli("info", out, "--json").json
-    assert (about["kind"], about["format"], about["count"], about["degree"]) == ("splats", name, 5, degree)
-    np.testing.assert_allclose(about["bounds"], [[-0.2, 2, -3], [0.2, 2, -3]], atol=2e-4)
-    assert about["mean_opacity"] == pytest.approx(0.5, abs=0.002)
-    assert about["parameters"]["quats"]["shape"] == [5, 4]
+    summary = cli("info", out, "--json").json
+    assert (summary["kind"], summary["format"], summary["count"], summary["degree"]) == (
+        "splats",
+        name,
+        5,
+        degree,
+    )
+    np.testing.assert_allclose(summary["bounds"], [[-0.2, 2, -3], [0.2, 2, -3]], atol=2e-4)
+    assert summary["mean_opacity"] == pytest.approx(0.5, abs=0.002)
+    assert summary["parameters"]["quats"]["shape"] == [5, 4]
     assert f"{name}, 5 splats of degree {degree}, mean opacity 0.5" in cli("info", out).out
 
 
@@ -50,10 +55,9 @@ def test_the_suffix_picks_the_format_and_info_describes_it(cli, row, ending):
     [
         ["--crop", "-0.1,-5,-5,0.1,5,5"],
         ["--crop=-0.1,-5,-5,0.1,5,5"],
-        ["--crop", "-.1", "-inf", "-1e3", "+.1", "inf", "-3"],
-        ["--crop", "-0.1,", "-5,", "-5,", "0.1,", "5,", "5"],
+        ["--crop", "-.1,-inf,-1e3,+.1,inf,-3"],
+        ["--crop", "-0.1, -5, -5, 0.1, 5, 5"],
         ["--crop", "-0.1 -5 -1e99 0.1 5 5"],
-        ["--crop", "-0.1,-5,-5", "0.1,5,5"],
     ],
 )
 def test_a_box_is_taken_as_typed_and_holds_its_faces(cli, row, words):
@@ -87,9 +91,9 @@ def test_broken_splats_are_skipped_and_counted(cli, here):
     assert outcome.err == "warning: in.ply: skipped 2 splat(s) with a NaN or infinite value\n"
     assert (outcome.json["count"], outcome.json["dropped"]["not_finite"]) == (2, 2)
     assert read_splats(here / "out.spz").opacities.tolist() == [1, 0]
-    about = cli("info", "in.ply", "--json").json
-    assert (about["count"], about["not_finite"], about["mean_opacity"]) == (4, 2, 0.5)
-    assert about["bounds"] == [[1, -2, 3], [5, -2, 3]]
+    summary = cli("info", "in.ply", "--json").json
+    assert (summary["count"], summary["not_finite"], summary["mean_opacity"]) == (4, 2, 0.5)
+    assert summary["bounds"] == [[1, -2, 3], [5, -2, 3]]
 
 
 def test_a_file_with_no_splats_is_described_but_not_converted(cli, here):
@@ -130,8 +134,12 @@ def test_a_failed_write_leaves_the_input(cli, here, monkeypatch, ending):
         ("convert in.ply out.ply --crop -1,-1,-1", "expected six numbers"),
         ("convert in.ply out.ply --crop 0,0,0,1,1,nan", "expected six numbers"),
         ("convert in.ply out.ply --crop -1,1,-1,1,-1,1", "y runs from 1 down to -1"),
-        ("convert in.ply out.ply --min-opacity 50", "from 0 to 1"),
-        ("convert in.ply out.ply --degree 4", "invalid choice"),
+        ("convert in.ply out.ply --min-opacity 50", "--min-opacity: expected 0 to 1, got '50'"),
+        ("convert in.ply out.ply --min-opacity nan", "--min-opacity: expected 0 to 1"),
+        ("convert in.ply out.ply --crop 0 0 0 1 1 1", "expected six numbers in one word"),
+        ("convert in.ply out.ply --crop -1 -1 -1 1 1 1", "the box of --crop is one word"),
+        ("convert in.ply out.ply --crop 0 -inf 0 1 1 1", "the box of --crop is one word"),
+        ("convert in.ply out.ply --degree 4", "--degree: expected 0 to 3"),
         (
             "convert in.ply out.spz --spz-axes-in rdf",
             "--spz-axes-in: is for an SPZ file, and in.ply is not one",
@@ -206,7 +214,7 @@ def test_what_changes_the_look_is_warned_of(cli, scene_file, keys, output, warni
     assert warning in done.err if warning else not done.err
 
 
-# Replacing files
+# Retransform files
 
 MESH = """ply
 format ascii 1.0
@@ -251,9 +259,9 @@ objects:
 
 
 @pytest.mark.parametrize("source", ["two.yaml", "run", "run/model.safetensors"])
-@pytest.mark.parametrize("placing", [("y", 0), ("z", 9)])
-def test_a_scene_is_cropped_where_info_shows_its_splats(cli, here, source, placing):
-    (here / "two.yaml").write_text(TWO % placing)
+@pytest.mark.parametrize("transform", [("y", 0), ("z", 9)])
+def test_a_scene_is_cropped_where_info_shows_its_splats(cli, here, source, transform):
+    (here / "two.yaml").write_text(TWO % transform)
     save_scene(renderkit.load("two.yaml"), here / "run")
     assert cli("info", source, "--json").json["objects"]["a"]["bounds"] == [[0, 1, 2]] * 2
     assert cli("convert", source, "out.ply", "--crop", "-1,0,0,1,3,3").code == 0
@@ -278,7 +286,7 @@ def test_a_cloud_is_cropped_where_info_shows_its_points(cli, here):
     assert np.loadtxt("out.xyz").tolist() == [0, 1, 2]
 
 
-# What a file says about drawing it
+# What a file says about rendering it
 
 
 @pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz"])

@@ -96,7 +96,7 @@ def test_doctor_tries_only_the_gpu_that_is_named(cli, gpus, monkeypatch):
     monkeypatch.setattr(
         torch.cuda, "get_device_properties", lambda _: SimpleNamespace(name="A", major=9, minor=0)
     )
-    monkeypatch.setattr("renderkit.cli.doctor._try", lambda _: None)
+    monkeypatch.setattr("renderkit.cli.doctor._smoke_test", lambda _: None)
     assert list(cli("doctor", "--device", "cuda:1", "--json").json["devices"]) == ["cpu", "cuda:1"]
     assert list(cli("doctor", "--json").json["devices"]) == ["cpu", "cuda:0", "cuda:1"]
     assert "there is no cuda:2" in cli("doctor", "--device", "cuda:2").err

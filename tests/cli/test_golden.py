@@ -28,47 +28,47 @@ def test_the_examples_match_their_golden_images(cli, root, device):
     assert (outcome.code, outcome.json["passed"]) == (0, len(EXAMPLES))
 
 
-def test_the_portable_code_draws_them_too(here, root):
+def test_the_portable_code_renders_them_too(here, root):
     command = [sys.executable, "-m", "renderkit", "test", "configs", "--device", "cpu", "-o", here]
     subprocess.run(command, cwd=root, env={**os.environ, "RENDERKIT_PORTABLE": "1"}, check=True)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_one_lost_item_fails(here, root, example):
+def test_one_lost_primitive_fails(here, root, example):
     scene = renderkit.load(root / f"configs/{example}.yaml")
     scene.render().color.sum().backward()
     for _, model in scene.objects.items():
-        # In space an item may be hidden by others, so there the one that shows most is lost.
+        # In 3D a primitive may be occluded, so there the one that shows most is lost.
         row = model.colors.grad.sum(1).argmax() if rig_of(scene) else 0
-        places = next(model.parameters()).data
-        place = places[row].clone()
-        places[row] += 1e6
+        positions = next(model.parameters()).data
+        position = positions[row].clone()
+        positions[row] += 1e6
         with pytest.raises(AssertionError, match="pixels differ"):
             assert_matches_golden(scene, root / f"assets/golden/{example}.png")
-        places[row] = place
+        positions[row] = position
 
 
 def shifted_by_half_a_pixel(path):
-    """The whole picture of a scene in space, or each object of a plane scene in turn."""
+    """Yields the whole image of a 3D scene shifted, or each object of a 2D scene in turn."""
     scene = renderkit.load(path, device="cpu")
-    if rig := rig_of(scene):
-        camera = rig.view(scene.size, torch.device("cpu")).camera
+    if scene_camera := rig_of(scene):
+        camera = scene_camera.view(scene.size, torch.device("cpu")).camera
         camera.K[0, 2] += 0.5
         yield scene.render(camera=camera)
         return
     for name in scene.objects:
         scene = renderkit.load(path, device="cpu")
         model = scene.objects[name]
-        shift = torch.tensor([0.5 * model.spec.size[0] / scene.size[0], 0])
+        offset = torch.tensor([0.5 * model.spec.size[0] / scene.size[0], 0])
         if model.spec.type == "hashgrid":
-            model._decode = shifted(model._decode, shift / max(model.spec.size))
+            model._decode = offset_decoder(model._decode, offset / max(model.spec.size))
         else:
-            model.means.data += shift
+            model.means.data += offset
         yield scene
 
 
-def shifted(decode, shift):
-    return lambda places, *rest: decode(places + shift, *rest)
+def offset_decoder(decode, offset):
+    return lambda positions, *rest: decode(positions + offset, *rest)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -87,18 +87,18 @@ def test_a_missing_golden_fails_until_it_is_made(cli, scene_file):
     assert cli("test", "scenes", "--golden", "gold").out.endswith("1 passed, 0 failed\n")
 
 
-def test_a_failure_leaves_pictures_and_a_report(cli, scene_file):
+def test_a_failure_leaves_images_and_a_report(cli, scene_file):
     name = 'a<b>&"c'
     scene_file(DOT, f"scenes/{name}.yaml")
     cli("test", "scenes", "--update")
     outcome = cli("test", "scenes", "--set", "objects.dot.colors=red", "--junit", "report.xml")
     assert outcome.code == 1
-    expected, actual, heat = (
+    expected, actual, heatmap = (
         read_picture(Path(f"renderkit-failures/{name}.{kind}.png")).pixels
         for kind in ("expected", "actual", "difference")
     )
     assert (expected[16, 16].round().tolist(), actual[16, 16].round().tolist()) == ([1, 1, 1], [1, 0, 0])
-    assert heat[16, 16].sum() > heat[0, 0].sum()
+    assert heatmap[16, 16].sum() > heatmap[0, 0].sum()
     case = ElementTree.parse("report.xml").find("testcase")
     assert (case.get("name"), case[0].tag) == (name, "failure")
     loose = ["--set", "test={max_error: 255, max_changed: 1}"]
@@ -146,7 +146,7 @@ def test_a_frame_with_alpha_matches_its_scenes_golden(here, root):
         assert_matches_golden(frame._replace(alpha=frame.alpha.sqrt()), golden)
 
 
-def test_diff_ignores_colours_that_cannot_be_seen(cli):
+def test_diff_ignores_colors_that_cannot_be_seen(cli):
     for name, hidden in (("a.png", 0), ("b.png", 255)):
         Image.new("RGBA", (4, 4), (hidden, 0, 0, 0)).save(name)
     assert cli("diff", "a.png", "b.png", "--json").json == {

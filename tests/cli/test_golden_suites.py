@@ -19,7 +19,7 @@ camera:
 objects:
   dots: {type: gaussians3d, means: [[0.5, 0, 0], [0, 0.4, 0.3]], scales: 0.2, colors: [red, teal]}
 """
-GOLD = ("--golden", "gold")
+GOLDEN = ("--golden", "gold")
 
 
 def dot(color):
@@ -36,11 +36,11 @@ def files(folder):
 )
 def test_a_change_to_a_later_keyframe_fails(cli, scene_file, old, new):
     scene = scene_file(MOVING)
-    assert cli("test", scene, *GOLD, "--update").code == cli("test", scene, *GOLD).code == 0
+    assert cli("test", scene, *GOLDEN, "--update").code == cli("test", scene, *GOLDEN).code == 0
     assert files("gold") == ["scene.png", "scene@1s.png", "scene@2.5s.png", "scene@2s.png", "scene@3s.png"]
     assert_matches_golden(scene, "gold/scene.png")
     scene_file(MOVING.replace(old, new))
-    outcome = cli("test", scene, *GOLD, "--json")
+    outcome = cli("test", scene, *GOLDEN, "--json")
     assert (outcome.code, outcome.json["failed"]) == (1, 1)
     assert outcome.json["orphans"] == (["gold/scene@2.5s.png"] if "time" in old else [])
     assert any("@3s.actual" in name for name in files("renderkit-failures"))
@@ -48,11 +48,11 @@ def test_a_change_to_a_later_keyframe_fails(cli, scene_file, old, new):
         with pytest.raises(AssertionError, match=r"^at [\d.]+ s: "):
             assert_matches_golden(actual, "gold/scene.png")
     scene_file(MOVING)
-    assert (cli("test", scene, *GOLD).code, files("renderkit-failures")) == (0, [])
+    assert (cli("test", scene, *GOLDEN).code, files("renderkit-failures")) == (0, [])
 
 
 def test_a_frame_is_that_of_the_video(cli, scene_file):
-    cli("test", scene_file(MOVING), *GOLD, "--update")
+    cli("test", scene_file(MOVING), *GOLDEN, "--update")
     cli("render", "scene.yaml", "--fps", 2, "-o", "%d.png")
     assert cli("diff", "5.png", "gold/scene@2.5s.png").code == 0
 
@@ -68,7 +68,7 @@ def test_a_loaded_scene_may_have_a_still_alone(cli, scene_file):
 def suite(cli, scene_file):
     for name, color in {"a/basic": "red", "b/basic": "blue", "basic": "lime", "b/c/deep": "red"}.items():
         scene_file(dot(color), f"scenes/{name}.yaml")
-    assert cli("test", "scenes", *GOLD, "--update").code == 0
+    assert cli("test", "scenes", *GOLDEN, "--update").code == 0
 
 
 @pytest.mark.parametrize(
@@ -83,7 +83,7 @@ def suite(cli, scene_file):
 )
 def test_golden_images_mirror_the_folders_for_any_part_of_a_suite(cli, suite, arguments, count):
     assert files("gold") == ["a/basic.png", "b/basic.png", "b/c/deep.png", "basic.png"]
-    outcome = cli("test", *arguments.split(), *GOLD, "--json")
+    outcome = cli("test", *arguments.split(), *GOLDEN, "--json")
     assert (outcome.code, outcome.json["passed"], outcome.err) == (0, count, "")
 
 
@@ -103,18 +103,18 @@ def test_golden_images_may_lie_beside_or_above_the_scenes(cli, suite, golden):
 
 def test_a_name_that_is_unique_may_have_its_golden_image_at_the_top(cli, suite):
     shutil.move("gold/b/c/deep.png", "gold/deep.png")
-    assert cli("test", "scenes", *GOLD).code == 0
+    assert cli("test", "scenes", *GOLDEN).code == 0
     Path("gold/a/basic.png").unlink()
-    assert "gold/a/basic.png is missing" in cli("test", "scenes", *GOLD).err
+    assert "gold/a/basic.png is missing" in cli("test", "scenes", *GOLDEN).err
 
 
 def test_orphans_are_reported_and_left(cli, suite, scene_file):
     Path("scenes/b/basic.yaml").unlink()
     scene_file("objects: 3", "scenes/basic.yaml")
-    outcome = cli("test", "scenes", *GOLD, "--update", "--json")
+    outcome = cli("test", "scenes", *GOLDEN, "--update", "--json")
     assert outcome.json["orphans"] == ["gold/b/basic.png"] and Path("gold/b/basic.png").exists()
     assert "warning: no scene uses 1 golden image(s): gold/b/basic.png" in outcome.err
-    assert cli("test", "scenes/a", *GOLD, "--json").json["orphans"] == []
+    assert cli("test", "scenes/a", *GOLDEN, "--json").json["orphans"] == []
 
 
 @pytest.mark.parametrize("other", ["a.yml", "a@1s.yaml"])
@@ -126,29 +126,29 @@ def test_scenes_that_would_share_a_golden_image_are_refused(cli, scene_file, oth
 
 def test_a_run_goes_by_its_folders_name(cli, target):
     cli("fit", target, "--steps", 2, "-o", "runs/x/one.1")
-    cli("test", "runs", *GOLD, "--update"), cli("test", "runs/x/one.1", "--golden", "alone", "--update")
+    cli("test", "runs", *GOLDEN, "--update"), cli("test", "runs/x/one.1", "--golden", "alone", "--update")
     assert (files("gold"), files("alone")) == (["x/one.1.png"], ["one.1.png"])
-    assert cli("test", "runs/x/one.1/scene.yaml", *GOLD).code == 0
+    assert cli("test", "runs/x/one.1/scene.yaml", *GOLDEN).code == 0
 
 
 def test_failure_images_mirror_the_folders_and_never_outlast_their_failure(cli, suite):
     red = ("--set", "objects.dot.colors=red")
-    cli("test", "scenes", *GOLD, *red)
+    cli("test", "scenes", *GOLDEN, *red)
     kinds = ("actual", "difference", "expected")
     assert files("renderkit-failures") == [
         f"{name}.{kind}.png" for name in ("b/basic", "basic") for kind in kinds
     ]
     Path("gold/basic.png").unlink()
-    cli("test", "scenes", *GOLD)
+    cli("test", "scenes", *GOLDEN)
     assert files("renderkit-failures") == ["basic.actual.png"]
 
 
 def test_a_users_file_among_the_failure_images_stays(cli, suite):
     Path("mine").mkdir()
     Path("mine/basic.actual.png").write_text("mine")
-    outcome = cli("test", "scenes", *GOLD, "-o", "mine", "--set", "objects.dot.colors=red")
+    outcome = cli("test", "scenes", *GOLDEN, "-o", "mine", "--set", "objects.dot.colors=red")
     assert outcome.code == 1 and "mine/basic.actual.png: is there already" in outcome.err
-    assert cli("test", "scenes", *GOLD, "-o", "mine").code == 0
+    assert cli("test", "scenes", *GOLDEN, "-o", "mine").code == 0
     assert Path("mine/basic.actual.png").read_text() == "mine"
 
 
@@ -164,7 +164,7 @@ def test_assertions_with_one_name_keep_their_failure_images_apart(here):
 
 
 def test_a_report_replaces_only_an_earlier_report(cli, suite):
-    test = ("test", "scenes", *GOLD, "--junit")
+    test = ("test", "scenes", *GOLDEN, "--junit")
     assert cli(*test, "report.xml").code == cli(*test, "report.xml").code == 0
     assert ElementTree.parse("report.xml").find("testcase").get("name") == "a/basic"
     Path("pom.xml").write_text("mine")

@@ -1,4 +1,4 @@
-"""`renderkit render` on objects in space: extra outputs and videos."""
+"""`renderkit render` on 3D objects: extra outputs and videos."""
 
 import signal
 import subprocess
@@ -13,11 +13,11 @@ import renderkit
 from renderkit.io.images import read_picture
 from tests.splat_scenes import centroid
 
-BALLS = """
+BLOBS = """
 image: {size: 48x32}
 camera: {position: [0, 0, 4], look_at: [0, 0, 0]}
 objects:
-  balls: {type: gaussians3d, means: [[-1, 0, 0], [0, 0.6, 1]], scales: 0.15, colors: [red, blue]}
+  blobs: {type: gaussians3d, means: [[-1, 0, 0], [0, 0.6, 1]], scales: 0.15, colors: [red, blue]}
 """
 KEYFRAMES = "camera.keyframes=[{time: 0}, {time: 1, position: [0, 0, 8]}]"
 
@@ -27,47 +27,47 @@ def pixels(path):
 
 
 def test_an_exr_keeps_alpha_and_depth_as_they_are(cli, scene_file):
-    outcome = cli("render", scene_file(BALLS), "-o", "a.b.exr", "--outputs", "depth, Alpha,color", "--json")
+    outcome = cli("render", scene_file(BLOBS), "-o", "a.b.exr", "--outputs", "depth, Alpha,color", "--json")
     assert outcome.json["outputs"] == {"color": "a.b.exr", "alpha": "a.b.alpha.exr", "depth": "a.b.depth.exr"}
-    for file, plane in zip(
+    for file, output in zip(
         outcome.json["outputs"].values(), renderkit.load("scene.yaml").render(), strict=True
     ):
-        assert np.array_equal(pixels(file).squeeze(), plane.detach().cpu().numpy())
+        assert np.array_equal(pixels(file).squeeze(), output.detach().cpu().numpy())
 
 
-def test_depth_in_a_png_runs_from_white_to_dark_grey(cli, scene_file, here):
-    outcome = cli("render", scene_file(BALLS), "--outputs", "depth", "--json")
+def test_depth_in_a_png_runs_from_white_to_dark_gray(cli, scene_file, here):
+    outcome = cli("render", scene_file(BLOBS), "--outputs", "depth", "--json")
     assert outcome.json["depth_range"] == pytest.approx([3, 4], abs=1e-3)
     assert pixels("out.depth.png")[[8, 16, 31], [24, 14, 47], 0] == pytest.approx([1, 0.1, 0], abs=0.003)
     assert not (here / "out.png").exists()
 
 
-def test_a_plane_scene_has_alpha_and_no_depth(cli, scene_file):
+def test_a_2d_scene_has_alpha_and_no_depth(cli, scene_file):
     scene_file("objects: {a: {type: gaussians2d, means: [0.5, 0.5]}}")
     assert cli("render", "scene.yaml", "-o", "%d.png", "--outputs", "alpha,depth").code == 0
     assert (pixels("%d.alpha.png").max(), pixels("%d.depth.png").max()) == (1, 0)
 
 
 def test_an_orbit_goes_round_once(cli, scene_file, here):
-    outcome = cli("render", scene_file(BALLS), "--orbit", 2, "--fps", 2, "-o", "turn/a.png")
+    outcome = cli("render", scene_file(BLOBS), "--orbit", 2, "--fps", 2, "-o", "orbit/a.png")
     assert "100%  frame 4 of 4" in outcome.err
-    frames = [pixels(file) for file in sorted((here / "turn").iterdir())]
+    frames = [pixels(file) for file in sorted((here / "orbit").iterdir())]
     reds = [centroid(frame[..., 0])[0] for frame in frames]
     assert reds == pytest.approx([14.3, 24, 33.7, 24], abs=0.1)
     cli("render", "scene.yaml")
-    assert np.array_equal(pixels("turn/a.0000.png"), pixels("out.png"))
+    assert np.array_equal(pixels("orbit/a.0000.png"), pixels("out.png"))
 
 
 def test_a_swing_goes_half_its_angle_to_each_side(cli, scene_file):
-    cli("render", scene_file(BALLS), "--orbit", 3, "--fps", 2, "-o", "turn/%d.png")
+    cli("render", scene_file(BLOBS), "--orbit", 3, "--fps", 2, "-o", "orbit/%d.png")
     cli("render", "scene.yaml", "--orbit", 2, "--fps", 2, "--swing", 120, "-o", "swing/%d.png")
     for swung, sixths in enumerate([0, 1, 0, 5]):
-        assert pixels(f"swing/{swung}.png") == pytest.approx(pixels(f"turn/{sixths}.png"), abs=0.004)
+        assert pixels(f"swing/{swung}.png") == pytest.approx(pixels(f"orbit/{sixths}.png"), abs=0.004)
 
 
 def test_videos_hold_the_frames(cli, scene_file):
     av = pytest.importorskip("av")
-    scene_file(BALLS)
+    scene_file(BLOBS)
     for output in ([], ["-o", "out.gif"], ["-o", "%d.png"]):
         outcome = cli(
             "render", "scene.yaml", "--orbit", 0.2, "--outputs", "color,alpha", "--scale", 2, "-q", *output
@@ -83,8 +83,8 @@ def test_videos_hold_the_frames(cli, scene_file):
                     assert np.abs(decoded / 255 - pixels(f"{index}{kind}.png")).mean() < 0.01
 
 
-def test_keyframes_give_a_video_with_steady_depth_or_a_still_of_the_first(cli, scene_file):
-    scene_file(BALLS)
+def test_keyframes_give_a_video_with_one_depth_range_or_a_still_of_the_first(cli, scene_file):
+    scene_file(BLOBS)
     outcome = cli("render", "scene.yaml", "--set", KEYFRAMES, "--fps", 4, "-o", "%d.png", "--outputs",
                   "color,depth", "--json")  # fmt: skip
     assert (outcome.json["frames"], outcome.json["depth_range"]) == (5, pytest.approx([3, 8], abs=1e-3))
@@ -103,6 +103,8 @@ def test_keyframes_give_a_video_with_steady_depth_or_a_still_of_the_first(cli, s
         ("scene.yaml --fps 10", "is for a video"),
         ("scene.yaml --orbit 0", "a positive number of seconds"),
         ("scene.yaml --orbit nan", "a positive number of seconds"),
+        ("scene.yaml --orbit inf", "a positive number of seconds"),
+        ("scene.yaml --orbit 1 --fps nan", "--fps: expected"),
         ("scene.yaml --swing 90", "--swing: needs --orbit"),
         ("scene.yaml --orbit 1 --swing 0", "at most 360 degrees"),
         ("scene.yaml --orbit 1 --swing nan", "at most 360 degrees"),
@@ -111,7 +113,7 @@ def test_keyframes_give_a_video_with_steady_depth_or_a_still_of_the_first(cli, s
         ("scene.yaml --orbit 1 --fps 60 -o a.gif", "at most 50 frames a second"),
         ("scene.yaml --orbit 1 -o a.gif --set image.background=transparent", "a video has no alpha"),
         ("scene.yaml --outputs colour", "did you mean 'color'"),
-        ("flat.yaml --orbit 1", "no objects in space"),
+        ("flat.yaml --orbit 1", "no 3D objects"),
         ("gone.ply", "error: gone.ply: no such file"),
         ("broken.spz", "broken.spz: "),
         ("broken.spz --set objects.broken.up=z", "the choices are model"),
@@ -119,7 +121,7 @@ def test_keyframes_give_a_video_with_steady_depth_or_a_still_of_the_first(cli, s
 )
 def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, command, message):
     inputs = {
-        "scene.yaml": BALLS,
+        "scene.yaml": BLOBS,
         "flat.yaml": "objects: {a: {type: gaussians2d, means: []}}",
         "broken.spz": "?",
     }
@@ -133,7 +135,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, comman
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_leaves_no_video(root, scene_file, here, number):
-    command = [sys.executable, "-m", "renderkit", "render", here / scene_file(BALLS), "--orbit", "3000"]
+    command = [sys.executable, "-m", "renderkit", "render", here / scene_file(BLOBS), "--orbit", "3000"]
     with subprocess.Popen(
         [*command, "-o", here / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True
     ) as process:
@@ -144,22 +146,25 @@ def test_ctrl_c_leaves_no_video(root, scene_file, here, number):
     assert [path.name for path in here.iterdir()] == ["scene.yaml"]
 
 
-ONE = "image: {size: 16x16}\nobjects: {a: {type: gaussians3d, means: [0, 0, 0]}}\n"
+ONE_GAUSSIAN = "image: {size: 16x16}\nobjects: {a: {type: gaussians3d, means: [0, 0, 0]}}\n"
 
 
-def test_a_picture_with_nothing_in_view_says_so(cli, scene_file):
-    assert not cli("render", scene_file(ONE)).err
-    done = cli("render", scene_file(ONE + "camera: {position: [0, 0, 3], look_at: [0, 0, 9]}"))
+def test_an_image_with_nothing_in_view_says_so(cli, scene_file):
+    assert not cli("render", scene_file(ONE_GAUSSIAN)).err
+    done = cli("render", scene_file(ONE_GAUSSIAN + "camera: {position: [0, 0, 3], look_at: [0, 0, 9]}"))
     assert done.code == 0 and "nothing is in view" in done.err
 
 
 def test_a_singular_view_matrix_is_refused(cli, scene_file):
-    done = cli("render", scene_file(ONE + f"camera: {{viewmat: {[[0, 0, 0, 1]] * 4}}}"))
+    done = cli("render", scene_file(ONE_GAUSSIAN + f"camera: {{viewmat: {[[0, 0, 0, 1]] * 4}}}"))
     assert done.code == 2 and "singular" in done.err
 
 
 def test_intrinsics_need_a_size_even_beside_a_target(cli, scene_file):
-    text = ONE.partition("\n")[2] + "camera: {K: [[9, 0, 8], [0, 9, 8], [0, 0, 1]]}\nfit: {target: a.png}"
+    text = (
+        ONE_GAUSSIAN.partition("\n")[2]
+        + "camera: {K: [[9, 0, 8], [0, 9, 8], [0, 0, 1]]}\nfit: {target: a.png}"
+    )
     assert "needs `image.size`" in cli("render", scene_file(text)).err
 
 
@@ -178,13 +183,15 @@ def test_a_damaged_file_is_named_once(cli, here):
 
 
 def test_names_with_a_percent_sign(cli, scene_file, here):
-    assert cli("render", scene_file(ONE), "-o", "100%done.png").code == 0
+    assert cli("render", scene_file(ONE_GAUSSIAN), "-o", "100%done.png").code == 0
     assert cli("render", "scene.yaml", "-o", "%3d.png", "--orbit", 1, "--fps", 2).code == 0
     assert sorted(path.name for path in here.glob("*.png")) == ["000.png", "001.png", "100%done.png"]
 
 
-def test_pictures_left_from_a_longer_run_are_warned_of(cli, scene_file):
-    assert "warning" not in cli("render", scene_file(ONE), "-o", "%d.png", "--orbit", 1, "--fps", 4).err
+def test_images_left_from_a_longer_run_are_warned_of(cli, scene_file):
+    assert (
+        "warning" not in cli("render", scene_file(ONE_GAUSSIAN), "-o", "%d.png", "--orbit", 1, "--fps", 4).err
+    )
     assert (
         "2.png and any after it" in cli("render", "scene.yaml", "-o", "%d.png", "--orbit", 1, "--fps", 2).err
     )

@@ -29,7 +29,7 @@ def test_a_cloud_needs_no_options(cli, scan, here, device):
     )
 
 
-def test_a_cloud_can_be_drawn_as_spheres_in_an_orbit(cli, scan, here, device):
+def test_a_cloud_can_be_rendered_as_spheres_in_an_orbit(cli, scan, here, device):
     options = ["--set", "objects.model.type=spheres", "--orbit", 1, "--fps", 3, "--size", "40x30"]
     assert cli("render", scan, "-o", "%d.png", "--device", device, *options).code == 0
     frames = [read_picture(here / f"{index}.png").pixels for index in range(3)]
@@ -76,7 +76,7 @@ def test_a_wrong_key_is_found_without_torch(scan):
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "2 False\n"
 
 
-def test_every_real_cloud_fills_its_picture(cli, shared, here, device):
+def test_every_real_cloud_fills_its_image(cli, shared, here, device):
     for module in ("laspy", "lzf"):
         pytest.importorskip(module)
     files = sorted((shared / "data/clouds").iterdir())

@@ -11,7 +11,7 @@ from renderkit.io.marks import has_mark
 from renderkit.io.video import VIDEO_SUFFIXES
 from tests.cli.test_commands import DOT, modules_after
 
-BALL = "image: {size: 32x20}\nobjects: {ball: {type: spheres, positions: [0, 0, 0], radii: 1}}"
+SPHERE = "image: {size: 32x20}\nobjects: {sphere: {type: spheres, positions: [0, 0, 0], radii: 1}}"
 ORBIT = ("--orbit", 1, "--fps", 3)
 
 
@@ -36,7 +36,7 @@ def test_a_fitted_photo_is_not_replaced_by_its_render(cli, target):
 @pytest.mark.parametrize("suffix", [*WRITABLE_SUFFIXES, *VIDEO_SUFFIXES])
 def test_only_an_empty_file_or_an_earlier_render_is_replaced(cli, scene_file, suffix):
     path, depth = Path(f"a{suffix}"), Path(f"a.depth{suffix}")
-    command = ("render", scene_file(BALL), "-o", path, "--outputs", "color,depth", *flags_for(suffix))
+    command = ("render", scene_file(SPHERE), "-o", path, "--outputs", "color,depth", *flags_for(suffix))
     path.touch(0o600)
     assert cli(*command).code == 0
     first = path.read_bytes()
@@ -49,7 +49,7 @@ def test_only_an_empty_file_or_an_earlier_render_is_replaced(cli, scene_file, su
 
 
 def test_one_foreign_frame_refuses_all_before_torch_is_imported(cli, root, scene_file):
-    command = ("render", scene_file(BALL), "-o", "frames/%02d.png", *ORBIT)
+    command = ("render", scene_file(SPHERE), "-o", "frames/%02d.png", *ORBIT)
     assert cli(*command).code == cli(*command).code == 0
     Path("frames/00.png").unlink()
     Path("frames/02.png").write_text("mine")
@@ -77,6 +77,6 @@ def test_a_write_protected_render_is_refused(cli, scene_file):
 @pytest.mark.parametrize("suffix", [*WRITABLE_SUFFIXES, *VIDEO_SUFFIXES])
 def test_a_name_need_not_be_utf8(cli, scene_file, suffix):
     name = os.fsdecode(b"caf\xe9")
-    scene, path = scene_file(BALL, f"{name}/{name}.yaml"), Path(name, name + suffix)
+    scene, path = scene_file(SPHERE, f"{name}/{name}.yaml"), Path(name, name + suffix)
     assert cli("render", scene, "-o", path, "--json", *flags_for(suffix)).json["output"] == str(path)
     assert has_mark(path, "render")

@@ -1,6 +1,5 @@
 """What the command does to its own process, and leaves alone in another's."""
 
-import argparse
 import gc
 import os
 import subprocess
@@ -33,7 +32,7 @@ def test_only_its_own_process_is_frozen_and_the_collector_still_runs(cli, scene_
     ("options", "code", "last_line"),
     [("", 0, ""), ("--mask scene.yaml", 2, "error: "), ("--mask scene.yaml --debug", 1, "renderkit.errors")],
 )
-def test_the_process_ends_with_its_code_and_no_more_words(target, scene_file, options, code, last_line):
+def test_the_process_ends_with_its_code_and_prints_nothing_more(target, scene_file, options, code, last_line):
     scene_file(DOT)
     command = [sys.executable, "-m", "renderkit", "fit", target, "--steps", "1", "-q", *options.split()]
     outcome = subprocess.run(command, capture_output=True, text=True)
@@ -43,7 +42,16 @@ def test_the_process_ends_with_its_code_and_no_more_words(target, scene_file, op
 
 @pytest.mark.parametrize(
     ("line", "code"),
-    [("diff a.png b.png", 1), ("fit a.png b.png --steps 2", 0), ("fit c.png", 2), ("schema", 0)],
+    [
+        ("diff a.png b.png", 1),
+        ("fit a.png b.png --steps 2", 0),
+        ("fit c.png", 2),
+        ("schema", 0),
+        ("fit --help", 0),
+        ("--version", 0),
+        ("fit --zoom", 2),
+        ("", 2),
+    ],
 )
 def test_a_closed_pipe_changes_neither_the_work_nor_the_code(here, line, code):
     for name, color in {"a": "red", "b": "blue"}.items():
@@ -57,51 +65,52 @@ def test_a_closed_pipe_changes_neither_the_work_nor_the_code(here, line, code):
 
 
 @pytest.fixture
-def library(monkeypatch):
+def cdll(monkeypatch):
     """Stands in for `ctypes.CDLL`, in a process that is yet to import a CUDA build of torch."""
     for name in ("gc", "importlib", "sys"):
         monkeypatch.setattr(startup, name, mock.MagicMock())
+    monkeypatch.setattr(startup, "owns_process", True)
     monkeypatch.setattr(startup, "_torch_has_cuda", lambda: True)
     monkeypatch.setenv("CUDA_MODULE_LOADING", "LAZY")
-    library = mock.Mock()
-    library.return_value.cuInit.return_value = library.return_value.cuDeviceGet.return_value = 0
-    monkeypatch.setattr(startup.ctypes, "CDLL", library)
-    return library
+    cdll = mock.Mock()
+    cdll.return_value.cuInit.return_value = cdll.return_value.cuDeviceGet.return_value = 0
+    monkeypatch.setattr(startup.ctypes, "CDLL", cdll)
+    return cdll
 
 
-def driver_calls(library, device):
-    startup.load_torch(argparse.Namespace(own_process=True, device=device))
+def driver_calls(cdll, device):
+    startup.load_torch(device)
     for thread in threading.enumerate():
         if thread.name == "renderkit-cuda":
             thread.join()
-    return [call[0] for call in library.return_value.method_calls]
+    return [call[0] for call in cdll.return_value.method_calls]
 
 
 @pytest.mark.parametrize(("device", "index"), [("auto", 0), ("cuda", 0), ("CUDA:3", 3)])
-def test_the_context_is_started_on_the_gpu_that_will_be_used(library, device, index):
-    assert driver_calls(library, device) == ["cuInit", "cuDeviceGet", "cuDevicePrimaryCtxRetain"]
-    assert library.return_value.cuDeviceGet.call_args.args[1] == index
+def test_the_context_is_started_on_the_gpu_that_will_be_used(cdll, device, index):
+    assert driver_calls(cdll, device) == ["cuInit", "cuDeviceGet", "cuDevicePrimaryCtxRetain"]
+    assert cdll.return_value.cuDeviceGet.call_args.args[1] == index
 
 
-def test_the_cpu_starts_nothing(library):
-    assert driver_calls(library, "cpu") == []
+def test_the_cpu_starts_nothing(cdll):
+    assert driver_calls(cdll, "cpu") == []
 
 
-def test_a_rank_starts_only_the_driver(library, monkeypatch):
+def test_a_rank_starts_only_the_driver(cdll, monkeypatch):
     for name, value in {"TORCHELASTIC_RUN_ID": "1", "RANK": "1", "WORLD_SIZE": "2"}.items():
         monkeypatch.setenv(name, value)
-    assert driver_calls(library, "auto") == ["cuInit"]
+    assert driver_calls(cdll, "auto") == ["cuInit"]
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_missing_or_failing_driver_is_left_for_torch(library):
-    library.return_value.cuInit.return_value = 100
-    assert driver_calls(library, "auto") == ["cuInit"]
-    library.side_effect = OSError("libcuda.so.1: cannot open shared object file")
-    assert driver_calls(library, "auto") == ["cuInit"]
+def test_a_missing_or_failing_driver_is_left_for_torch(cdll):
+    cdll.return_value.cuInit.return_value = 100
+    assert driver_calls(cdll, "auto") == ["cuInit"]
+    cdll.side_effect = OSError("libcuda.so.1: cannot open shared object file")
+    assert driver_calls(cdll, "auto") == ["cuInit"]
 
 
-def test_a_target_that_an_earlier_run_rewrites_is_not_read_ahead(cli):
+def test_a_target_that_an_earlier_run_rewrites_is_not_prefetched(cli):
     Image.new("RGB", (8, 8), "red").save("first.png")
     assert cli("fit", "first.png", "--steps", 1).code == 0
     Image.new("RGB", (12, 12), "blue").save("first.png")

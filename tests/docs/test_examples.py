@@ -28,14 +28,14 @@ from tests.cloud_scenes import globe
 from tests.docs.pages import BLOCK, PAGES, ROOT, text_of
 from tests.pictures import photo
 
-PATIENCE_SECONDS = 900
+TIMEOUT_SECONDS = 900
 PCD_HEADER = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH {0}\nHEIGHT 1\nPOINTS {0}\nDATA ascii"
 
 
 @pytest.fixture(scope="module")
-def stand_ins(tmp_path_factory):
+def sample_files(tmp_path_factory):
     laspy = pytest.importorskip("laspy")
-    folder, ball = tmp_path_factory.mktemp("files"), globe(300)
+    folder, sphere = tmp_path_factory.mktemp("files"), globe(300)
     for name in ("configs", "assets", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name)
     (folder / "photos").mkdir()
@@ -49,12 +49,12 @@ def stand_ins(tmp_path_factory):
     renderkit.fit(folder / "photo.png", folder / "runs/card", type="gaussians3d", count=50, steps=5)
 
     survey = laspy.create(point_format=0)
-    survey.x, survey.y, survey.z = places = (300 * ball + (636_500, 849_500, 450)).T
+    survey.x, survey.y, survey.z = positions = (300 * sphere + (636_500, 849_500, 450)).T
     survey.write(folder / "survey.laz")
-    np.savetxt(folder / "survey.xyz", places.T)
-    np.savetxt(folder / "plant.xyz", ball)
+    np.savetxt(folder / "survey.xyz", positions.T)
+    np.savetxt(folder / "plant.xyz", sphere)
     for name in ("kinect.pcd", "scan.pcd"):
-        np.savetxt(folder / name, ball, header=PCD_HEADER.format(len(ball)), comments="")
+        np.savetxt(folder / name, sphere, header=PCD_HEADER.format(len(sphere)), comments="")
     np.save(folder / "ct.npy", 2000 - 300 * np.linalg.norm(np.indices((12, 12, 12)) - 5.5, axis=0))
     return folder
 
@@ -74,12 +74,12 @@ def run_line(line):
     elif words[:2] == ["renderkit", "view"]:
         serve(words)
     else:
-        options = {"env": environment(), "capture_output": True, "text": True, "timeout": PATIENCE_SECONDS}
+        options = {"env": environment(), "capture_output": True, "text": True, "timeout": TIMEOUT_SECONDS}
         done = subprocess.run(["bash", "-c", line], **options)
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
         assert not re.search("^warning:", done.stderr, re.MULTILINE), f"{line}\n{done.stderr}"
-        for promised in re.findall(r"# (?:writes |into )?([a-z/]+(?:/|\.png|\.mp4))(?:;|$)", line):
-            assert Path(promised).exists(), line
+        for expected_path in re.findall(r"# (?:writes |into )?([a-z/]+(?:/|\.png|\.mp4))(?:;|$)", line):
+            assert Path(expected_path).exists(), line
 
 
 def serve(words):
@@ -90,7 +90,7 @@ def serve(words):
                 assert b"<html" in page.read()
         finally:
             process.send_signal(signal.SIGINT)
-        assert process.wait(PATIENCE_SECONDS) == 0
+        assert process.wait(TIMEOUT_SECONDS) == 0
 
 
 def run_yaml(code):
@@ -105,8 +105,8 @@ def run_yaml(code):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.stem
 )
-def test_its_blocks_run(page, stand_ins, here):
-    shutil.copytree(stand_ins, here, dirs_exist_ok=True)
+def test_its_blocks_run(page, sample_files, here):
+    shutil.copytree(sample_files, here, dirs_exist_ok=True)
     names = {}
     for language, code in BLOCK.findall(text_of(page)):
         if saved := re.match(r"# (\S+\.\w+)\n", code):

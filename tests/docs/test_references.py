@@ -4,34 +4,36 @@ import inspect
 import re
 from typing import get_args
 
+import typer
+
 from docs import make_scenes
 from renderkit import ops
-from renderkit.cli import build_parser
+from renderkit.cli.app import app
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import Block
 from renderkit.scene.schema import SceneSpec
 from tests.docs.pages import BLOCK, PAGES, ROOT, each_page, spans_of, text_of
 
 
-def blocks_in(annotation):
+def config_models(annotation):
     if isinstance(annotation, type) and issubclass(annotation, Block):
         yield from (base for base in annotation.__mro__ if issubclass(base, Block) and base is not Block)
         for field in annotation.model_fields.values():
-            yield from blocks_in(field.annotation)
+            yield from config_models(field.annotation)
     for part in get_args(annotation):
-        yield from blocks_in(part)
+        yield from config_models(part)
 
 
 def test_the_scene_page_has_the_whole_schema_as_it_stands():
     page = text_of(make_scenes.PAGE)
     assert make_scenes.refreshed(page) == page, "run `make docs`"
     listed = {name.rpartition(":")[2] for line in make_scenes.TABLE.findall(page) for name in line.split()}
-    blocks = {block for root in (SceneSpec, *map(spec_class, TYPES)) for block in blocks_in(root)}
+    blocks = {block for root in (SceneSpec, *map(spec_class, TYPES)) for block in config_models(root)}
     assert {f"renderkit.{name}" for name in listed} == {f"{b.__module__}.{b.__name__}" for b in blocks}
     assert not re.search(r"\|  \|$", page, re.MULTILINE), "a key has no docstring"
 
 
-def anchors_of(page):
+def anchors(page):
     headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text_of(page)), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
@@ -41,7 +43,7 @@ def test_links_lead_somewhere(page):
     for link in re.findall(r'(?:\]\(|src="|href=")(?!https:)([^)"]+)', text_of(page)):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
-        assert target.exists() and (not anchor or anchor in anchors_of(target)), link
+        assert target.exists() and (not anchor or anchor in anchors(target)), link
 
 
 def test_the_readme_lists_every_page():
@@ -49,11 +51,12 @@ def test_the_readme_lists_every_page():
 
 
 def test_the_manual_and_the_commands_have_the_same_options():
-    commands = build_parser()._subparsers._group_actions[0].choices
-    offered = {
-        action.option_strings[0] for c in commands.values() for action in c._actions if action.option_strings
-    }
+    group = typer.main.get_command(app)
+    commands = group.commands
+    params = [param for command in (group, *commands.values()) for param in command.params]
+    offered = {min(param.opts, key=len) for param in params}  # the manual may give only a short form
     offered = {name for name in offered if name.startswith("--")}
+    long_forms = {name for param in params for name in param.opts}
     shown = {name for page in PAGES for name in re.findall(r"(?<![\w-])--[a-z][\w-]+", text_of(page))}
     of_benchmarks = set(re.findall(r'"(--[\w-]+)"', text_of(ROOT / "benchmarks/__main__.py")))
     of_others = {
@@ -65,7 +68,7 @@ def test_the_manual_and_the_commands_have_the_same_options():
         "--dense",
         "--hypothesis-profile",
     }
-    assert offered <= shown <= offered | of_benchmarks | of_others
+    assert offered <= shown <= long_forms | of_benchmarks | of_others
     assert all(any(f"renderkit {name}" in text_of(page) for page in PAGES) for name in commands)
 
 
@@ -88,7 +91,7 @@ def test_the_signatures_are_the_ops_own():
             shown[name] = inspect.signature(names["f"]).parameters
     assert shown.keys() == set(ops.__all__) - {"Frame", "Fragments"}
 
-    def outline(parameters):
+    def comparable(parameters):
         rounded = {
             n: round(p.default, 2) if isinstance(p.default, float) and p.default > 1 else p.default
             for n, p in parameters.items()
@@ -96,4 +99,4 @@ def test_the_signatures_are_the_ops_own():
         return [(name, parameter.kind, rounded[name]) for name, parameter in parameters.items()]
 
     for name, parameters in shown.items():
-        assert outline(parameters) == outline(inspect.signature(getattr(ops, name)).parameters), name
+        assert comparable(parameters) == comparable(inspect.signature(getattr(ops, name)).parameters), name

@@ -24,16 +24,16 @@ fit: {target: photo.png, steps: 600}
 """
 
 
-def frames_of(path):
+def read_frames(path):
     with Image.open(path) as gif:
         return [np.asarray(frame.convert("RGB")) / 255 for frame in ImageSequence.Iterator(gif)]
 
 
-def test_it_runs_from_the_start_values_to_the_result_over_checks(device, target, scene_file):
+def test_it_runs_from_the_start_values_to_the_result_over_a_checkerboard(device, target, scene_file):
     scene = scene_file(DOT)
     start = renderkit.load(scene, device="cpu").render().alpha.detach().numpy()
     renderkit.fit(scene, "run", timelapse="fit.gif", device=device)
-    frames = frames_of("fit.gif")
+    frames = read_frames("fit.gif")
     assert 115 <= len(frames) <= 120
     assert set(frames[0][start == 0].round(1).flat) == {0.6, 0.8}
     assert np.allclose(frames[0][start > 0.95], [1, 0, 0], atol=0.06)
@@ -55,12 +55,12 @@ def test_its_time_is_not_the_fits(target, monkeypatch):
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(lost))
     monkeypatch.setattr(timelapse, "write_picture", lambda *given: (lost.append(100), write(*given)))
     assert renderkit.fit(target, timelapse="fit.gif", **SMALL).summary["fit_seconds"] < 100
-    assert len(frames_of("fit.gif")) == 31
+    assert len(read_frames("fit.gif")) == 31
 
 
-def test_a_large_picture_is_shrunk(here):
+def test_a_large_image_is_downscaled(here):
     renderkit.fit(torch.zeros(20, 2048), timelapse="fit.gif", count=10, steps=2)
-    assert frames_of("fit.gif")[0].shape == (10, 1024, 3)
+    assert read_frames("fit.gif")[0].shape == (10, 1024, 3)
 
 
 def kill():
@@ -69,7 +69,7 @@ def kill():
 
 @pytest.mark.parametrize("checkpoint_seconds", [0, 1e9])
 @pytest.mark.parametrize("stop", [kill, lambda: signal.raise_signal(signal.SIGINT)])
-def test_a_broken_fit_resumes_to_the_same_video(target, monkeypatch, stop, checkpoint_seconds):
+def test_an_interrupted_fit_resumes_to_the_same_video(target, monkeypatch, stop, checkpoint_seconds):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", checkpoint_seconds)
     monkeypatch.setattr(loop, "BURST_SECONDS", 0)
     options, cpu = fit_overrides("{}", **SMALL), torch.device("cpu")
@@ -80,7 +80,7 @@ def test_a_broken_fit_resumes_to_the_same_video(target, monkeypatch, stop, check
 
     try:
         run_fit(target, options, cpu, RunFolder(Path("broken")), video=Path("broken.gif"), listener=listen)
-        assert 20 < len(frames_of("broken.gif")) < 30
+        assert 20 < len(read_frames("broken.gif")) < 30
     except SystemError:
         assert not Path("broken.gif").exists()
     renderkit.fit(target, timelapse="whole.gif", device="cpu", **SMALL)
@@ -101,13 +101,47 @@ def test_each_run_gets_a_video_which_overwrite_removes(cli, target):
     assert "had finished" in cli("fit", target, "--resume", "--timelapse").err
 
 
+def test_the_flag_leaves_the_target_that_follows_it(cli, target):
+    pytest.importorskip("av")
+    assert cli("fit", "--timelapse", target, "--steps", 2).code == 0
+    assert Path("runs/photo/timelapse.mp4").exists()
+
+
+def test_a_named_file_needs_no_flag(cli, target):
+    assert cli("fit", "--timelapse-file", "fit.gif", target, "--steps", 2).code == 0
+    assert len(read_frames("fit.gif")) == 3
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "photo.png --timelapse mine.gif",
+        "--timelapse mine.gif photo.png --overwrite",
+        "photo.png --timelapse=mine.gif",
+        "photo.png --timelapse new.MP4",
+    ],
+)
+def test_a_video_after_the_flag_is_refused_and_not_fitted(cli, here, target, words):
+    Image.open(target).save("mine.gif")
+    before = {path: path.read_bytes() for path in here.iterdir()}
+    outcome = cli("fit", *words.split())
+    assert outcome.code == 2 and "--timelapse-file" in outcome.err
+    assert {path: path.read_bytes() for path in here.iterdir()} == before
+
+
+def test_gifs_can_be_targets_with_the_flag(cli, target):
+    pytest.importorskip("av")
+    Image.open(target).save("other.gif")
+    assert len(cli("fit", target, "other.gif", "--timelapse", "--steps", 2, "--json").json["runs"]) == 2
+
+
 def test_what_cannot_be_written_is_refused_before_any_work(cli, target, monkeypatch):
     Image.open(target).save("photo.gif")
     for arguments, message in [
-        ((target, "--timelapse", "fit.avi"), "a .mp4 or a .gif"),
-        ((target, "--timelapse", "runs/photo/.timelapse/fit.gif"), "is the fit's own, and is removed"),
-        ((target, "photo.gif", "--timelapse", "fit.gif"), "only with one target"),
-        (("photo.gif", "--timelapse", "photo.gif", "--overwrite"), "would replace this input"),
+        ((target, "--timelapse-file", "fit.avi"), "a .mp4 or a .gif"),
+        ((target, "--timelapse-file", "runs/photo/.timelapse/fit.gif"), "is the fit's own, and is removed"),
+        ((target, "photo.gif", "--timelapse-file", "fit.gif"), "only with one target"),
+        (("photo.gif", "--timelapse-file", "photo.gif", "--overwrite"), "would replace this input"),
     ]:
         outcome = cli("fit", *arguments)
         assert outcome.code == 2

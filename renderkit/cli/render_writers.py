@@ -1,0 +1,84 @@
+"""Rendering a planned still or video, and writing its files. Each writer returns its keys of the summary."""
+
+import time
+import warnings
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from renderkit.cli.render_plan import RenderPlan
+from renderkit.interrupts import deferred_interrupt
+from renderkit.io.image_writer import write_picture
+from renderkit.io.video import is_video, recording
+from renderkit.ranks import Ranks
+from renderkit.scene import paths
+from renderkit.scene.module import Scene, rig_of
+from renderkit.scene.outputs import depth_range, pictures_of
+
+# A video's depth range is taken from about this many of its frames.
+_DEPTH_RANGE_SAMPLES = 8
+
+
+def _needs_depth_range(files: dict[str, Path]) -> bool:
+    """Whether depth is written as normalised grey. Only an EXR holds it in world units."""
+    return "depth" in files and files["depth"].suffix.lower() != ".exr"
+
+
+def write_still(scene: Scene, size: tuple[int, int], plan: RenderPlan) -> dict[str, Any]:
+    """Renders one frame, and writes an image for each output."""
+    start = time.perf_counter()
+    frame = scene.render(size=size)
+    if rig_of(scene) and not frame.alpha.cpu().numpy().any():  # loading a CUDA kernel would take longer
+        warnings.warn("nothing is in view, so the image is only the background", stacklevel=2)
+    depths = depth_range([frame]) if _needs_depth_range(plan.files) else None
+    images = pictures_of(scene, frame, plan.files, depths)
+    seconds = time.perf_counter() - start
+    for name, image in images.items():
+        write_picture(plan.files[name], image, plan.policy)
+    return {"render_seconds": seconds, "depth_range": depths}
+
+
+def write_video(
+    scene: Scene, size: tuple[int, int], device: torch.device, plan: RenderPlan, ranks: Ranks, quiet: bool
+) -> dict[str, Any]:
+    """Renders the timeline, with its frames dealt round-robin to the ranks.
+
+    Each rank writes its own numbered images, but the frames of a video file are gathered on the first.
+    """
+    from renderkit.cli.progress import show_progress
+
+    camera, timeline, files = rig_of(scene), plan.timeline, plan.files
+    assert camera and timeline
+    count, fps = timeline.frames, timeline.fps
+    if timeline.is_orbit:  # in a whole number of frames, so that it loops
+        camera_at = paths.orbit(camera, size, device, count / fps, timeline.swing_degrees)
+    else:
+        camera_at = paths.flight(camera, size, device)
+    start = time.perf_counter()
+    sampled = range(0, count, count // _DEPTH_RANGE_SAMPLES or 1)
+    samples = (scene.render(camera=camera_at(index / fps)) for index in sampled)
+    depths = depth_range(samples) if _needs_depth_range(files) else None
+    output = next(iter(files.values()))
+    gathered = is_video(output)
+    own_files = files if ranks.leads or not gathered else {}
+    writer = recording(own_files, fps, ranks.share(range(count)), plan.policy)
+    with (
+        deferred_interrupt() as interrupted,
+        show_progress(output.name, quiet) as report,
+        writer as add_frame,
+    ):
+        for first in range(0, count, ranks.size):
+            if interrupted.is_set():
+                raise KeyboardInterrupt
+            done = min(first + ranks.size, count)
+            frames = [
+                pictures_of(scene, scene.render(camera=camera_at(index / fps)), files, depths)
+                for index in ranks.share(range(first, done))
+            ]
+            for images in chain(*ranks.hand_in(frames)) if gathered else frames:
+                add_frame(images)
+            report(done / count, f"frame {done:,} of {count:,}")
+    ranks.gather(None)  # a barrier, until all have written their frames
+    return {"render_seconds": time.perf_counter() - start, "depth_range": depths, "frames": count, "fps": fps}
