@@ -1,4 +1,4 @@
-"""What every type of object offers to scenes and to the fit loop."""
+"""The base class of every primitive type, and the settings that it is rendered with."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -19,36 +19,39 @@ from renderkit.primitives.parameter import Parameter
 
 Tensors = dict[str, Tensor]
 Rates = dict[str, float | Tensor]
-# The least and the greatest value of some arrays, in plain units.
+# The (min, max) that each array is clamped to, in plain units (after its activation).
 Limits = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
 class View:
-    """What an object is drawn for."""
+    """The image size, camera and options of one render."""
 
     width: int
     height: int
     camera: Camera | None = None
-    """For objects in space. Its `viewmat` may be float64."""
+    """The camera, for 3D objects. Its `viewmat` may be float64."""
     near: float = 0.0
     far: float = 0.0
     blend_range: float = 0.0
-    """For the types that need one: `far` if that is finite, or else a distance past all their items."""
+    """A finite far plane for the types that need one: `far`, or else a distance past all their primitives."""
     zoom: float = 1.0
-    """The picture's height over the scene's own."""
+    """The image's height over the scene's own."""
     frame: Similarity = Similarity()  # noqa: RUF009
-    """Takes the coordinates that the camera looks at to the scene's."""
+    """The transform from the coordinates that `camera` views to the scene's."""
     motions: Mapping["Primitive", DifferentiableSim3] = field(default_factory=dict)
-    """In place of their stances, for the objects whose transforms are being fitted."""
+    """Replaces `to_world`, for the objects whose transforms are being optimised."""
     outlines: bool = False
-    """Whether a type with hard outlines is to estimate their gradients. The picture is the same."""
+    """Whether a type with hard silhouettes estimates their gradients. The image is the same."""
     straight_through: bool = False
-    """Whether a clamped alpha keeps any gradient that leads back into its range. The picture is the same."""
+    """Whether a clamped alpha keeps any gradient that leads back into its range. The image is the same."""
 
 
 class Primitive(nn.Module, ABC):
-    """An object in a scene. Its parameters are named as its YAML keys, and are in the same units."""
+    """An object in a scene: a set of primitives of one type.
+
+    Its parameters have the names and the units of its YAML keys.
+    """
 
     PARAMETERS: ClassVar[Mapping[str, Parameter]]
 
@@ -61,6 +64,7 @@ class Primitive(nn.Module, ABC):
         return dict(self.named_parameters())
 
     def set_arrays(self, arrays: Mapping[str, Tensor]) -> None:
+        """Replaces the given arrays with new float32 parameters."""
         for name in self.PARAMETERS:
             if name in arrays:
                 self.register_parameter(name, nn.Parameter(arrays[name].to(torch.float32).contiguous()))
@@ -70,18 +74,21 @@ class Primitive(nn.Module, ABC):
         return len(next(self.parameters()))
 
     def extent(self) -> list[list[float]] | None:
-        """The least and the greatest corner of the items' places, which are the first array."""
+        """The min and max corners of the primitives' positions (the first array); None if there are none."""
         places = next(self.parameters()).detach()
         return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
 
     @classmethod
     def resolve_defaults(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
-        """Sets the defaults that depend on all a scene's objects of this type; `stored` is their files'."""
+        """Sets the defaults that depend on all a scene's objects of this type.
+
+        `stored` holds the arrays of each object's file.
+        """
         return specs
 
     @classmethod
     def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
-        """Restates or refuses the values before they become float32 and a lone row is repeated for all.
+        """Converts or rejects the values before they become float32 and a single row is broadcast.
 
         Their shapes are not checked yet.
         """
@@ -89,38 +96,38 @@ class Primitive(nn.Module, ABC):
 
     @classmethod
     def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
-        """From finite arrays on the CPU, deriving those that are left out. Raises `ValueError`."""
+        """Builds an object from finite CPU arrays, deriving any that are missing. Raises `ValueError`."""
         return cls(spec, arrays)
 
     def zoom(self, factor: float) -> None:
-        """Keeps its look, now that the scene's own picture has become this many times as high."""
+        """Scales any sizes in pixels, to keep the look when the scene's image height grows by `factor`."""
 
     @classmethod
     @abstractmethod
     def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
-        """Arrays for `random:`. Those left out take their defaults."""
+        """Generates the arrays for `random:`. Those left out take their defaults."""
 
     @abstractmethod
     def render(self, view: View) -> Frame:
-        """The object alone, with no background."""
+        """Renders the object alone, with no background."""
 
     def rates(self, goal: Goal, **given: float) -> Rates:
-        """The arrays' learning rates at this step, from those given or else from `Parameter.rate`."""
+        """Each array's learning rate at this step: that given, or else `ParamSpec.lr`, times its scale."""
         rates: Rates = {key: given.get(key, parameter.rate) for key, parameter in self.PARAMETERS.items()}
         return rates | {key: rates[key] * unit for key, unit in self.rate_units(goal).items()}
 
     @abstractmethod
     def rate_units(self, goal: Goal) -> Tensors:
-        """Factors on the rates of the arrays that move in step with the goal's or with each item's size."""
+        """Learning-rate factors, for arrays whose steps scale with the target or each primitive's size."""
 
     def limits(self, goal: Goal) -> Limits:
-        """What a fit keeps the arrays within."""
+        """The ranges that a fit clamps the arrays to."""
         return {}
 
     def ignores(self, key: str) -> bool:
-        """Whether an array's gradient, though not exactly zero, is only rounding."""
+        """Whether an array's gradient is analytically zero, so that any other value is rounding error."""
         return False
 
     def why_idle(self, key: str) -> str | None:
-        """What in its settings may keep an array from getting a gradient, and what to set."""
+        """A hint for the user: which setting may leave an array with no gradient, and what to change."""
         return None

@@ -1,4 +1,4 @@
-"""The kinds of value that scene blocks are made of, and what every object's block has."""
+"""Pydantic field types for scene files, and `ObjectSpec`, the base of every object's schema."""
 
 import re
 import warnings
@@ -14,7 +14,7 @@ from renderkit.limits import MAX_COUNT, check_size
 if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
 
-# Leaves room in float32 for the square of any value.
+# Keeps the square of any value finite in float32.
 _LARGEST = 1e18
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_LARGEST, le=_LARGEST)]
@@ -28,13 +28,13 @@ Quadruple = Annotated[list[Number], Field(min_length=4, max_length=4)]
 
 
 class Block(BaseModel):
-    """A mapping with fixed keys."""
+    """The base of every YAML block: a mapping with fixed keys, which attribute docstrings describe."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
 
 def _whole_number(value: Any) -> Any:
-    """Reads `70000`, `70,000`, `7e4`, `70k` and `1.4M`."""
+    """Parses `70000`, `70,000`, `7e4`, `70k` and `1.4M`."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
     if not isinstance(value, str):
@@ -54,7 +54,7 @@ Count = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT), WholeNumber]
 
 
 def split_size(value: Any) -> Any:
-    """Reads `1280x720` as well as a pair."""
+    """Parses a size such as `1280x720`. A pair passes through."""
     if not isinstance(value, str):
         return value
     if match := re.fullmatch(r"\s*(\d{1,18})\s*[x\u00d7,]\s*(\d{1,18})\s*", value.lower()):
@@ -76,7 +76,7 @@ Size = Annotated[
 
 
 def color_channels(value: Any) -> Any:
-    """Turns a CSS name, a hex code or a grey level into a list of channels."""
+    """Parses a CSS name, a hex code or a grey level into a list of channels."""
     if value is None:
         raise ValueError('expected a colour; a hex code needs quotes, as in "#ff8000"')
     if isinstance(value, str):
@@ -109,12 +109,12 @@ Color = Annotated[list[Number], BeforeValidator(color_channels, json_schema_inpu
 
 
 def one_or_many(value: Any) -> Any:
-    """For a field whose row can be one number: any list is the list of rows."""
+    """Wraps a single value in a list. For fields whose row can be one number, so any list is the rows."""
     return value if isinstance(value, list) else [value]
 
 
 def one_or_many_vectors(value: Any) -> Any:
-    """For a field whose row is a list: a flat list of numbers is a single row."""
+    """Wraps a single row in a list. For fields whose row is a vector, so a flat list is one row."""
     flat = isinstance(value, list) and value and all(isinstance(item, int | float) for item in value)
     return value if isinstance(value, list) and not flat else [value]
 
@@ -160,7 +160,7 @@ Quats = Annotated[
 
 
 def one_shape(value: list[Any]) -> list[Any]:
-    """For nested lists that are to be an array."""
+    """Checks that nested lists are not ragged, so that they convert to an array."""
     level = value
     while level and isinstance(level[0], list):
         if len(lengths := {len(inner) for inner in level}) > 1:
@@ -170,31 +170,31 @@ def one_shape(value: list[Any]) -> list[Any]:
 
 
 class Random(Block):
-    """Items strewn at random."""
+    """Randomly generated primitives."""
 
     count: Count
-    """How many, such as 5000 or 5k."""
+    """The number of primitives, such as 5000 or 5k."""
     seed: Seed = 0
-    """The same seed gives the same items."""
+    """The random seed. The same seed gives the same primitives."""
 
 
 class ObjectSpec(Block):
-    """What the blocks of all types share."""
+    """The keys that the YAML blocks of all types share."""
 
     ARRAYS: ClassVar[tuple[str, ...]]
-    """The keys that hold a row for each item. The first one sets the count."""
+    """The keys that hold a row for each primitive. The first one sets the count."""
     HAS_ITEMS: ClassVar[bool] = True
-    """If not, the arrays each have rows of their own, and none can be left out."""
+    """Whether a row is a primitive. If not, each array has its own length, and no row can be dropped."""
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = ("file", "random")
     """The keys that only say where the arrays come from."""
     SUFFIXES: ClassVar[tuple[str, ...]] = ()
-    """Of the files that `read_file` takes. Every type reads model files besides."""
+    """The file suffixes that `read_file` takes. Every type also reads model files."""
 
     type: str
     file: str | None = None
     """A model file with the arrays, relative to the scene. Keys given here override the file's."""
     random: Random | None = None
-    """Generates the arrays. Keys given here override the generated ones."""
+    """Generates random arrays. Keys given here override the generated ones."""
 
     @classmethod
     def claims(cls, path: Path) -> bool:
@@ -202,23 +202,24 @@ class ObjectSpec(Block):
         return path.suffix.lower() in cls.SUFFIXES
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], "Arrays"]:
-        """The settings that the file states or that its format usually has, and its arrays."""
+        """Reads a file: the settings that it states or that its format usually has, and its arrays."""
         raise NotImplementedError
 
     @property
     def has_values(self) -> bool:
+        """Whether the arrays have a source: a file, `random`, or the block itself."""
         return self.file is not None or self.random is not None or self.ARRAYS[0] in self.model_fields_set
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
-        """None stands for an optional array that the object is to do without."""
+        """The arrays given in the block itself. None drops an optional array."""
         return {name: getattr(self, name) for name in self.ARRAYS if name in self.model_fields_set}
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:
-        """The same block with these values, for the keys that the user left out."""
+        """A copy with these values for the keys that the user left out."""
         return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
 
     def settings(self) -> dict[str, Any]:
-        """All but the arrays and their source."""
+        """Every key but the arrays and their source, as JSON values."""
         return self.model_dump(mode="json", exclude={*self.SOURCE_KEYS, *self.ARRAYS})
 
     @model_validator(mode="after")
@@ -236,6 +237,7 @@ class ObjectSpec(Block):
 
 
 def check_rows(rows: dict[str, int], count: int, source: str) -> None:
+    """Raises `ValueError` unless each array has 1 or `count` rows. `source` names what set the count."""
     if wrong := {name: number for name, number in rows.items() if number not in (1, count)}:
         found = " and ".join(f"{name} has {number}" for name, number in wrong.items())
         wanted = "1 row" if count == 1 else f"{count} rows"

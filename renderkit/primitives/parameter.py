@@ -1,4 +1,4 @@
-"""How a type declares one of its arrays, and the spaces in which arrays are optimised."""
+"""Parameter declarations (`ParamSpec`), and the activations through which parameters are optimised."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,17 +9,20 @@ from torch import Tensor, nn
 
 from renderkit.geometry.transforms import Sim3
 
-# How near to 0 and 1 a value is taken to be when it enters a logit: real opacities round to 1.
+# Values are clamped this far from 0 and 1 before a logit, as real opacities round to 1.
 _LOGIT_MARGIN = 1e-6
 # Stands for 0 under a logarithm.
 _TINY = 1e-30
 
 
 class Space:
-    """Where a field is optimised. Users and files see plain values; the optimiser steps in raw ones."""
+    """The map from the optimiser's raw values to the plain values that users and files see.
+
+    This base class is the identity.
+    """
 
     def check(self, plain: NDArray[np.float32]) -> None:
-        """Raises `ValueError` for a value that has no place in it. NaN passes."""
+        """Raises `ValueError` for a value outside the activation's range. NaN passes."""
 
     def raw(self, plain: Tensor) -> Tensor:
         return plain
@@ -28,11 +31,14 @@ class Space:
         return raw
 
     def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
+        """Converts a gradient with respect to the plain `value` into one with respect to the raw value."""
         return gradient
 
 
 @dataclass(frozen=True)
 class LogSpace(Space):
+    """The exponential, for positive values such as scales and radii."""
+
     takes_zero: bool = False
 
     def check(self, plain: NDArray[np.float32]) -> None:
@@ -52,7 +58,7 @@ class LogSpace(Space):
 
 
 class LogitSpace(Space):
-    """For values from 0 to 1."""
+    """The sigmoid, for values from 0 to 1 such as opacities."""
 
     def check(self, plain: NDArray[np.float32]) -> None:
         _refuse((plain < 0) | (plain > 1), "from 0 to 1")
@@ -69,7 +75,7 @@ class LogitSpace(Space):
 
 
 class UnitSpace(Space):
-    """For rows of which only the direction counts. A row of zeros stays as it is."""
+    """L2 normalisation of each row, for quaternions and normals. A row of zeros stays as it is."""
 
     def raw(self, plain: Tensor) -> Tensor:
         return nn.functional.normalize(plain, dim=-1)
@@ -89,15 +95,15 @@ def _refuse(wrong: NDArray[np.bool_], wanted: str) -> None:
 
 @dataclass(frozen=True)
 class Parameter:
-    """One array of a type, with a row for each item."""
+    """The declaration of one array of a type, which has a row for each primitive."""
 
     row_shapes: tuple[tuple[int | str, ...], ...]
-    """The shapes that a row may have. An axis with a name has any length but 0."""
+    """The shapes that a row may have. A named axis has any length but 0."""
     rate: float
     """Adam's learning rate, in raw units."""
     space: Space = Space()  # noqa: RUF009
     moved: Callable[[Tensor, Sim3], Tensor] | None = None
-    """In space: the array after its object is scaled, turned and shifted. None if that changes nothing."""
+    """Applies a 3D object's Sim(3) transform to the array. None if the array is invariant."""
 
     def takes(self, row_shape: tuple[int, ...]) -> bool:
         return any(

@@ -1,4 +1,4 @@
-"""What the models of all types in the picture's plane share."""
+"""The base class of the 2D types, which lie in the image plane."""
 
 from abc import abstractmethod
 from typing import Any
@@ -12,7 +12,7 @@ from renderkit.primitives.plane_schema import PlaneSpec
 
 
 class _StraightThroughClamp(torch.autograd.Function):
-    """Clamps to 0 to 1. A value outside keeps its gradient if a step of descent would move it inwards.
+    """Clamps to [0, 1]. A value outside keeps its gradient if a descent step would move it inwards.
 
     With a plain clamp, one step that overshoots can leave all of an object's alpha below 0, for good.
     """
@@ -29,11 +29,13 @@ class _StraightThroughClamp(torch.autograd.Function):
 
 
 class PlanePrimitive(Primitive):
+    """A 2D object, which is rendered with no camera and has a depth of zero."""
+
     spec: PlaneSpec
 
     @property
     def canvas(self) -> tuple[int, int]:
-        """The block's `size`, which a scene or a recipe has filled in."""
+        """The canvas's (width, height): the spec's `size`, which a scene or a recipe has filled in."""
         assert self.spec.size
         return self.spec.size
 
@@ -48,4 +50,4 @@ class PlanePrimitive(Primitive):
 
     @abstractmethod
     def draw(self, view: View) -> Tensor:
-        """`(H, W, C)`: grey or RGB, and then alpha unless it is opaque."""
+        """Renders `(H, W, C)`: grey or RGB, and then alpha unless the object is opaque."""

@@ -1,10 +1,10 @@
-"""What the blocks of all types in the picture's plane share. Nothing here imports torch."""
+"""The YAML keys that all 2D types share. Nothing here imports torch."""
 
 from renderkit.primitives.fields import ObjectSpec, Size
 
 
 class PlaneSpec(ObjectSpec):
-    """An object that is drawn with no camera."""
+    """A 2D object, which is rendered with no camera."""
 
     size: Size | None = None
-    """The canvas, which is stretched over the picture. Default: `image.size`."""
+    """The size of the canvas, which is stretched over the image. Default: `image.size`."""

@@ -1,4 +1,4 @@
-"""What the models of all types in space share, and drawing several of them in one call."""
+"""The base class of the 3D types, and the batching of several objects into one render call."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,20 +20,20 @@ from renderkit.primitives.base import Primitive, Tensors, View
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.spatial_schema import SpatialSpec, Transform
 
-# The distance past which squares leave float32.
+# The distance past which a square overflows float32.
 FURTHEST = 1e18
 
-# An index into the axes `([B,] H, W)`. The empty one takes all the pixels as they lie.
+# An advanced index into the axes `([B,] H, W)`. The empty tuple selects the whole image.
 Pixels = tuple[Tensor, ...]
 
 
 class Part(NamedTuple):
-    """One of the objects that are drawn in one call, in that call's coordinates."""
+    """One object of an `InstanceBatch`, with its arrays in the batch's coordinates."""
 
     arrays: Tensors
     spec: SpatialSpec
     scale: float = 1.0
-    """Takes the lengths among its settings to those coordinates. It stays so while a transform is fitted."""
+    """The factor from the lengths in `spec` to those coordinates. It is fixed while a transform is fitted."""
 
 
 class Surface:
@@ -47,17 +47,17 @@ class Surface:
         return None
 
     def layers(self, pixels: Pixels) -> list[Frame]:
-        """Those pixels' first fragments, their second ones, and so on, from front to back."""
+        """The depth layers at those pixels: their first fragments, their second, and so on, front to back."""
         return [Frame(*(plane[pixels] for plane in self.frame))]
 
 
 class SpatialPrimitive(Primitive):
-    """An object in space. Its parameters are in its own coordinates, which `stance` takes to the scene's."""
+    """A 3D object. Its parameters are in object coordinates, which `to_world` takes to the scene's."""
 
     IS_VOLUME: ClassVar[bool] = False
-    """Whether it gives a `volume`, and not a `surface`, to be composited with other types."""
+    """Whether it is composited with other types through `as_volume`, and not `render_surface`."""
     NEEDS_BLEND_RANGE: ClassVar[bool] = False
-    """Whether it reads `View.blend_range`."""
+    """Whether it reads `RenderSettings.blend_range`."""
 
     spec: SpatialSpec
 
@@ -66,15 +66,16 @@ class SpatialPrimitive(Primitive):
         self.stance = self.stance_under(spec.transform)
 
     def stance_under(self, transform: Transform) -> Similarity:
+        """The object-to-world transform that it would have with this `transform` block."""
         return Similarity.from_trs(transform.translate, transform.rotate, transform.scale, self.spec.up)
 
     def place(self, transform: Transform) -> None:
-        """Batches and rigs that were made before do not follow."""
+        """Sets the object's transform. Batches and scene cameras that were built before are not updated."""
         self.spec = self.spec.model_copy(update={"transform": transform})
         self.stance = self.stance_under(transform)
 
     def moved_arrays(self, by: Sim3) -> Tensors:
-        """An array that the move does not change is the parameter itself."""
+        """The arrays under a transform. One that it does not change is the parameter itself."""
         arrays = self.arrays()
         for key, array in arrays.items():
             if moved := self.PARAMETERS[key].moved:
@@ -82,15 +83,15 @@ class SpatialPrimitive(Primitive):
         return arrays
 
     def baked_arrays(self, up: Axis = "y") -> Tensors:
-        """The arrays of an object that looks the same with this `up` and no transform."""
+        """The arrays with the transform baked in: they look the same with this `up` and no transform."""
         return self.moved_arrays(Similarity.upright(up).inverse().compose(self.stance))
 
     def draw_key(self) -> object:
-        """Objects that agree in it are drawn in one call."""
+        """A key such that objects with equal keys are rendered in one call."""
         return self.spec.draw_settings()
 
     def strays(self) -> Literal["splats", "scans"] | None:
-        """Which kind of outlying items it may have, for framing to leave out."""
+        """Which kind of outliers it may have, for automatic framing to leave out."""
         return None
 
     def render(self, view: View) -> Frame:
@@ -99,34 +100,38 @@ class SpatialPrimitive(Primitive):
     def rate_units(self, goal: Goal) -> Tensors:
         units = {self.spec.ARRAYS[0]: self.strides(goal)}
         if hasattr(self, "colors"):
-            # Under highlights far above the rest, a colour moves in step with its own size.
+            # In an HDR target, a colour's step is proportional to its own magnitude.
             brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
             units["colors"] = brightest.clamp_(goal.level * goal.peak, goal.peak)
         return units
 
     @abstractmethod
     def strides(self, goal: Goal) -> Tensor:
-        """`(N, 1)`: each item's size in its own coordinates, which is the unit of its place's rate."""
+        """`(N, 1)`: each primitive's size in object coordinates, which scales its position's learning
+        rate."""
 
     @abstractmethod
     def draw(self, parts: Sequence[Part], view: View) -> Frame:
-        """Draws several objects' arrays as one, with this object's settings."""
+        """Renders several objects' arrays in one call, with this object's spec."""
 
     def surface(self, parts: Sequence[Part], view: View) -> Surface:
-        """What `draw` gives, with the fragments between which other objects may lie."""
+        """Renders as `render_instances` does, keeping the fragments between which other objects may lie."""
         return Surface(self.draw(parts, view))
 
     def volume(self, parts: Sequence[Part], view: View) -> ProjectedGaussians | Medium:
-        """What `draw` gives, in a form that can be rendered up to any depth."""
+        """The instances as a volume, which can be rendered up to any depth."""
         raise NotImplementedError
 
     @abstractmethod
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
-        """Centres and radii, in the object's own coordinates, that hold what can be seen of these rows."""
+        """Centres and radii, in object coordinates, of spheres that bound what is visible of these rows."""
 
 
 class Batch:
-    """Objects that are drawn in one call, in the frame of the largest: the camera moves in its stead."""
+    """Objects that are rendered in one call.
+
+    They are rendered in the coordinates of the largest, so that the camera is transformed and not its arrays.
+    """
 
     def __init__(self, models: Sequence[SpatialPrimitive]) -> None:
         self.largest = max(models, key=lambda model: model.count)
@@ -137,7 +142,7 @@ class Batch:
         return self.largest.draw(*self.in_local_frame(view))
 
     def in_local_frame(self, view: View) -> tuple[list[Part], View]:
-        """The objects and the view, in the frame of the largest."""
+        """The instances and the render settings, in the largest object's coordinates."""
         assert view.camera
         viewmat = view.camera.viewmat
         if not self.frame.is_identity:
@@ -154,7 +159,7 @@ class Batch:
 
 
 def joined(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:
-    """These arrays of several objects as one's. Grey stays grey unless another has colour."""
+    """Concatenates these arrays across objects. Grey is expanded to RGB only if another object has colour."""
     if len(objects) == 1:
         return [objects[0][key] for key in keys]
 
@@ -166,7 +171,7 @@ def joined(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:
 
 
 def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Float64Array, Float64Array]:
-    """Places that fill the ball of radius 1, and quaternions."""
+    """Positions `(N, 3)` that are uniform in the unit ball, and uniform unit quaternions `(N, 4)`."""
     directions, quats = (draw.normal(size=(count, length)) for length in (3, 4))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     places = directions * np.cbrt(draw.uniform(0, 1, (count, 1)))

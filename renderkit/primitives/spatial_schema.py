@@ -1,4 +1,4 @@
-"""What the blocks of all types in space share. Nothing here imports torch."""
+"""The YAML keys that all 3D types share. Nothing here imports torch."""
 
 from functools import cache
 from typing import Annotated, Any, ClassVar, get_args
@@ -10,7 +10,7 @@ from renderkit.primitives.fields import Block, ObjectSpec, Positive, Triple
 
 
 def axis_name(value: Any) -> Any:
-    """Reads `Z` and `+z` as `z`."""
+    """Normalises the name of an axis: `Z` and `+z` become `z`."""
     return value.strip().lower().removeprefix("+") if isinstance(value, str) else value
 
 
@@ -39,7 +39,10 @@ def _adapter(is_vector: bool) -> TypeAdapter[Any]:
 
 
 def _axis_or_direction(value: Any) -> Any:
-    """Validates one of the two, where a union would report the faults of both. An axis is kept by name."""
+    """Validates `up` as an axis or as a vector. A vector along an axis becomes that axis's name.
+
+    A pydantic union would report the errors of both alternatives.
+    """
     up = _adapter(isinstance(value, list | tuple)).validate_python(axis_name(value))
     return nearest_axis(up) if isinstance(up, list) and up.count(0) == 2 else up
 
@@ -48,28 +51,29 @@ Up = Annotated[Axis | list[float], PlainValidator(_axis_or_direction, json_schem
 
 
 class Transform(Block):
-    """Scales, then rotates, then translates."""
+    """An object's transform, which scales, then rotates, then translates."""
 
     scale: Positive = 1.0
-    """One factor for all three axes."""
+    """A uniform scale factor."""
     rotate: Triple = [0.0, 0.0, 0.0]  # noqa: RUF012
-    """Degrees about the fixed x, y and z axes in turn, anticlockwise as seen from the axis's tip."""
+    """Euler angles in degrees about the fixed x, y and z axes in that order, anticlockwise as seen from the
+    axis's tip."""
     translate: Triple = [0.0, 0.0, 0.0]  # noqa: RUF012
-    """A shift."""
+    """The translation, as [x, y, z]."""
 
 
 class SpatialSpec(ObjectSpec):
-    """An object that is seen through the camera. Its arrays stay in its own coordinates."""
+    """A 3D object, which is seen through the camera. Its arrays stay in object coordinates."""
 
     PLACING_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
-    """The settings that only say where it stands."""
+    """The settings that only determine the object-to-world transform."""
 
     up: Up = "y"
-    """The object's own axis, or direction as [x, y, z], that is turned to the scene's +y.
+    """The object's up axis, or a direction as [x, y, z], which is rotated to the scene's +y.
     Default: what a splat file says, or `-y`; `z` for LAS, LAZ and surveyors' columns; else `y`."""
     transform: Transform = Transform()
-    """Applied after `up`."""
+    """The object's scale, rotation and translation, applied after `up`."""
 
     def draw_settings(self) -> dict[str, Any]:
-        """Objects that agree in these are drawn in one call."""
+        """The settings that objects must share to be rendered in one call."""
         return {key: value for key, value in self.settings().items() if key not in self.PLACING_KEYS}

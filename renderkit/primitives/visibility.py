@@ -1,4 +1,4 @@
-"""Telling faint primitives that add up to something visible from haze that does not, for framing."""
+"""A visibility estimate for automatic framing, which tells visible fog from invisible haze."""
 
 import torch
 from torch import Tensor
@@ -7,20 +7,21 @@ from renderkit import ops
 
 # Five of 255 levels.
 _MIN_VISIBLE_ALPHA = 0.02
-# So many primitives of the least opacity that is drawn, one behind another, are well above that.
+# This many overlapping primitives of the lowest rendered opacity are well above that.
 _NEIGHBOURS = 16
 
 
 @torch.no_grad()
 def visible(centres: Tensor, areas: Tensor, opacities: Tensor, colors: Tensor, stride: int) -> Tensor:
-    """`(N,)`: which primitives can be seen, alone or where faint ones overlap.
+    """`(N,)`: which primitives are visible, alone or where faint ones overlap.
 
     The faint ones are projected along each axis, and the alpha at each is estimated from its nearest
-    neighbours there. It must be visible in two of the three, as haze in line with a fog passes in one.
+    neighbours in that projection. It must be visible in two of the three, as haze in line with a fog passes
+    in one.
 
     Args:
         areas: `(N,)`, the integral of each one's falloff across the line of sight.
-        stride: how many of the object's primitives each of these stands for.
+        stride: the subsampling stride: how many of the object's primitives each of these stands for.
     """
     alphas = opacities * colors.amax(1).clamp(min=1)
     seen = alphas >= _MIN_VISIBLE_ALPHA

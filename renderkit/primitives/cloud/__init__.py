@@ -1,1 +1,1 @@
-"""What spheres and points share: round items, each with a place, a radius, a colour and an opacity."""
+"""What spheres and points share: primitives with a position, a radius, a colour and an opacity."""

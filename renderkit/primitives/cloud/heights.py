@@ -1,4 +1,4 @@
-"""Colouring a cloud by height."""
+"""A colour map for colouring a point cloud by height."""
 
 import numpy as np
 import torch
@@ -12,12 +12,12 @@ from renderkit.primitives.cloud.neighbours import sample
 _RAMP = np.array(
     [[0.27, 0.36, 0.85], [0.16, 0.66, 0.84], [0.36, 0.82, 0.52], [0.97, 0.85, 0.3], [0.98, 0.45, 0.3]]
 )
-# The ramp spans these percentiles, so that a few stray points do not take it up.
+# The colour map spans these percentiles, so that a few outliers do not use up its range.
 _PERCENTILES = (2, 98)
 
 
 def height_colors(positions: Tensor, up: Axis) -> Tensor:
-    """A level cloud gets the ramp's middle."""
+    """`(N, 3)`: each point's colour by its height along `up`. A level cloud gets the middle colour."""
     heights = positions[:, "xyz".index(up[-1])].double() * (-1 if up[0] == "-" else 1)
     low, high = np.percentile(sample(heights).numpy(), _PERCENTILES) if len(heights) else (0, 0)
     levels = (heights - low) / (high - low) if high > low else (1 + (heights - low).sign()) / 2

@@ -1,4 +1,4 @@
-"""Lambert's law under one distant light."""
+"""Lambertian shading under one directional light."""
 
 import math
 
@@ -11,12 +11,12 @@ from renderkit.geometry.tensor_math import device_constant, dot
 from renderkit.primitives.base import View
 from renderkit.primitives.cloud.schema import Light
 
-# In the camera's axes: to its left, above it and behind it.
+# The default direction to the light, in camera space: to the camera's left, above it and behind it.
 _WITH_CAMERA = (-0.4, -0.55, -0.73)
 
 
 def towards_light(light: Light, view: View) -> Tensor:
-    """`([B,] 3)`: a unit vector in the camera's axes."""
+    """`([B,] 3)`: the unit vector towards the light, in camera space."""
     assert view.camera
     viewmat = view.camera.viewmat
     if light.direction is None:
@@ -26,11 +26,12 @@ def towards_light(light: Light, view: View) -> Tensor:
 
 
 def _within(of: tuple[tuple[float, ...], Similarity]) -> Float64Array:
-    """A direction as a unit vector in a frame's own axes."""
+    """Normalises a world direction and rotates it into local axes. Takes (direction, local-to-world)."""
     direction, frame = of
     turned: Float64Array = (np.array(direction) / math.hypot(*direction)) @ frame.rotation_matrix()
     return turned
 
 
 def lit(colors: Tensor, cosines: Tensor, light: Light) -> Tensor:
+    """Shades colours with an ambient and a diffuse term. `cosines` is n·l."""
     return colors * (light.ambient + (1 - light.ambient) * cosines.clamp(0, 1))

@@ -1,4 +1,4 @@
-"""What the models of spheres and points share."""
+"""The base class of spheres and points."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self
@@ -21,12 +21,14 @@ from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter
 from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
 from renderkit.primitives.spatial_schema import Transform
 
-# Map coordinates lie this far out, where float32 steps by a thousandth, and this many times as far as the
-# points lie from each other.
+# Positions count as map coordinates if their median is this far from zero, where float32 steps by a
+# thousandth, and this many times as far as their spread.
 _MAP_DISTANCE, _MAP_RATIO = 1e4, 10
 
 
 class CloudPrimitive(SpatialPrimitive):
+    """A point cloud with radii, colours and opacities. Missing arrays are derived from its positions."""
+
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "positions": Parameter(((3,),), rate=0.05, moved=transform_points),  # in radii
         "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True), moved=scale_lengths),
@@ -34,7 +36,7 @@ class CloudPrimitive(SpatialPrimitive):
         "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
     }
     RADIUS_PER_SPACING: ClassVar[float]
-    """For `radius: auto`."""
+    """The radius that `radius: auto` gives, over the local point spacing."""
 
     spec: CloudSpec
     positions: Tensor
@@ -48,7 +50,7 @@ class CloudPrimitive(SpatialPrimitive):
 
     @classmethod
     def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
-        """They fill the ball of radius 1."""
+        """Generates points that are uniform in the unit ball."""
         assert isinstance(spec, CloudSpec)
         directions = draw.normal(size=(count, 3))
         lengths = np.cbrt(draw.uniform(0, 1, count)) / np.linalg.norm(directions, axis=1)
@@ -59,7 +61,7 @@ class CloudPrimitive(SpatialPrimitive):
 
     @classmethod
     def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
-        """Map coordinates are taken from an `origin`, so that they bear the rounding."""
+        """Subtracts an `origin` from map coordinates, so that they keep their precision in float32."""
         assert isinstance(spec, CloudSpec)
         if spec.origin:
             return spec, values
@@ -118,14 +120,14 @@ class CloudPrimitive(SpatialPrimitive):
         radii = self.radii.detach()[:, None]
         if not (self.in_pixels and self.count):
             return radii
-        # As if the object filled the picture. One with no size is taken to be 1 across.
+        # Converts pixels to lengths as if the object filled the image. One with no size counts as 1 across.
         low, high = self.positions.detach().aminmax(dim=0)
         size = (high - low).amax()
         return radii * size.where(size > 0, 1) / max(goal.size)
 
 
 def _wants_light(spec: CloudSpec, colors: Tensor | None) -> bool:
-    """A scan that has no colours of its own would be a silhouette without."""
+    """Whether shading defaults to `lambert`. Unlit, a scan with no colours of its own is a silhouette."""
     if "light" in spec.model_fields_set:
         return True
     if colors is None:
@@ -134,7 +136,7 @@ def _wants_light(spec: CloudSpec, colors: Tensor | None) -> bool:
 
 
 def _origin(positions: np.ndarray[Any, Any]) -> list[float]:
-    """Whole numbers near the middle of map coordinates, and zeros for any others."""
+    """An integer origin near the median of map coordinates, or zeros for any other positions."""
     few = sample(torch.from_numpy(positions)).double()
     few = few[(few.abs() < FURTHEST).all(1)]
     if len(few):

@@ -1,4 +1,4 @@
-"""What a point's nearest neighbours say about the surface that it lies on. All of it runs on the CPU."""
+"""Point spacing and normal estimation from k-nearest neighbours. All of it runs on the CPU."""
 
 from functools import cached_property
 
@@ -11,42 +11,44 @@ from renderkit.primitives.cloud import planes
 
 # A disc that reaches this many neighbours overlaps enough others to close a surface.
 _REACHED = 8
-# A plane is fitted through this many.
+# The neighbours through which PCA fits a plane.
 _FITTED = 12
-# A point's spacing is at most this multiple of its neighbours' median, so that a stray one is no larger.
+# A point's spacing is at most this multiple of its neighbours' median, so that an outlier is no larger.
 _OVER_NEIGHBOURS = 1.25
-# And these of the whole cloud's median: on a surface, and in a scatter, where there is nothing to close.
+# It is also at most these multiples of the whole cloud's median: on a surface, and in a volumetric scatter,
+# where there is no surface to close.
 _ON_SURFACE, _IN_SCATTER = 2.5, 0.75
-# The bulk up to which a neighbourhood is a surface, and that from which it is a scatter.
+# The sphericity up to which a neighbourhood is a surface, and that from which it is a scatter.
 _FLAT, _ROUND = 0.03, 0.2
-# A wall far from a scanner is sparse, and yet no stray: every neighbourhood on it has under this bulk.
+# A wall far from a scanner is sparse, and yet no outlier. Where every neighbourhood has under this
+# sphericity, the spacing may be this larger multiple of the cloud's median.
 _PLANE, _ON_PLANE = 0.003, 16.0
-# The range of a spacing, in radii that hold nine tenths of the cloud, goes by the count: a few points outline
-# no surface, and show best as dots of much the same size.
+# The min and max spacing, in units of the radius that holds 90% of the cloud, are interpolated between these
+# counts: a few points outline no surface, and show best as dots of much the same size.
 _COUNTS, _LEAST, _LARGEST = (100, 400), (0.025, 0.0), (0.05, 0.14)
-# Of a cloud that is all in one place, and so has no scale.
+# The spacing of a cloud whose points all coincide, and which so has no scale.
 _LONE_SPACING = 1.0
 _SAMPLES = 65_536
-# Rows that are worked on at a time, to stay in the cache.
+# The rows processed at a time, to stay in the cache.
 _CHUNK = 4096
-# Odd, with bits that look random.
+# Multipliers that hash a position's bits: odd, with bits that look random.
 _HASH = np.array([0x9E3779B97F4A7C15, 0xC2B2AE3D27D4EB4F, 0x165667B19E3779F9], np.uint64)
 
 
 def sample(rows: Tensor) -> Tensor:
-    """Enough rows for a median or a percentile."""
+    """A strided subsample, with enough rows for a median or a percentile."""
     return rows[:: len(rows) // _SAMPLES + 1]
 
 
 class Neighbours:
-    """Points that share a place count as one. The search runs once, when it is first needed."""
+    """The k-NN graph of a cloud, with duplicate points merged. The search runs once, on first use."""
 
     def __init__(self, positions: Tensor) -> None:
         self.positions = positions
 
     @cached_property
     def _places(self) -> tuple[Tensor, Tensor]:
-        """The distinct positions, and which of them each point has."""
+        """The unique positions, and each point's index into them."""
         rows = self.positions.numpy() + np.float32(0)  # -0 becomes 0
         order = np.argsort(rows.view(np.uint32).astype(np.uint64) @ _HASH)
         ordered = rows[order]
@@ -60,14 +62,14 @@ class Neighbours:
 
     @cached_property
     def _nearest(self) -> tuple[Tensor, Tensor]:
-        """Indices and distances for each place, beginning with itself."""
+        """The neighbours' indices and distances for each unique position, beginning with itself."""
         places, _ = self._places
         index, distance = ops.knn(places, places, min(_FITTED + 1, len(places)))
         return index, distance
 
     @cached_property
     def _shapes(self) -> Tensor:
-        """Of each place's neighbourhood: the normal, and then the bulk."""
+        """`(U, 4)`: the normal and then the sphericity of each unique position's neighbourhood."""
         places, shapes = self._places[0].contiguous().numpy(), []
         for rows in self._nearest[0].split(_CHUNK):
             spread = planes.covariances(places.take(rows.T.numpy(), 0))
@@ -92,7 +94,7 @@ class Neighbours:
         return spacings.clamp(least, largest)[place]
 
     def normals(self) -> Tensor:
-        """`(N, 3)`, of unit length and either sign; zero if there are too few points for a plane."""
+        """`(N, 3)`: unoriented unit normals; zero if there are too few points for a plane."""
         places, place = self._places
         if len(places) < 3:
             return torch.zeros_like(self.positions)
@@ -100,6 +102,7 @@ class Neighbours:
 
 
 def _median_around(values: Tensor, index: Tensor) -> Tensor:
+    """The median of `values` over each row of neighbour indices."""
     table, middle = values.contiguous().numpy(), index.shape[1] // 2
     medians = [np.sort(table.take(rows.numpy()))[:, middle].copy() for rows in index.split(_CHUNK)]
     return torch.from_numpy(np.concatenate(medians))

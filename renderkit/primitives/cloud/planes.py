@@ -1,4 +1,4 @@
-"""Planes through small groups of points, in closed form. A matrix is `(3, 3, N)`, so each entry is a row."""
+"""Closed-form PCA of small groups of points. Matrices are `(3, 3, N)`, so each entry is a contiguous row."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ _TINY = 1e-100
 
 
 def covariances(groups: NDArray[np.float32]) -> Float64Array:
-    """Of N groups of K points, `(K, N, 3)`, each scaled to a trace of 1."""
+    """The covariances of N groups of K points, `(K, N, 3)`, each scaled to a trace of 1."""
     offsets = np.ascontiguousarray(np.moveaxis(groups, 2, 0), np.float64)
     offsets -= offsets.mean(1, keepdims=True)
     products: Float64Array = np.einsum("ikn,jkn->ijn", offsets, offsets)
@@ -19,15 +19,15 @@ def covariances(groups: NDArray[np.float32]) -> Float64Array:
 
 
 def bulk(matrices: Float64Array) -> Float64Array:
-    """From 0 for points in a plane to 1 for a round swarm."""
+    """`(N,)`: the product of the eigenvalues over their mean cubed: 0 for a plane, 1 if isotropic."""
     return 27 * _determinants(matrices)
 
 
 def flattest(matrices: Float64Array) -> Float64Array:
-    """`(3, N)`: the unit direction of least spread, or zero where none stands out.
+    """`(3, N)`: the unit eigenvector of the smallest eigenvalue, or zero where that is not unique.
 
-    The least eigenvalue solves a cubic by its cosine form. Less that, the matrix has rank 2, and each row of
-    its adjugate lies along the eigenvector.
+    The eigenvalue is the trigonometric solution of the characteristic cubic. With it subtracted, the matrix
+    has rank 2, and each row of its adjugate lies along the eigenvector.
     """
     centred = matrices - _IDENTITY / 3
     width = np.sqrt(np.square(centred).sum((0, 1)) / 6) + _TINY

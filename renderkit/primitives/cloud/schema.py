@@ -1,4 +1,4 @@
-"""What the blocks of spheres and points share. Nothing here imports torch."""
+"""The YAML keys that spheres and points share. Nothing here imports torch."""
 
 import re
 import warnings
@@ -70,16 +70,18 @@ _Radii = Annotated[
 
 
 class Light(Block):
-    """A distant white light, for `shading: lambert`."""
+    """A white directional light, for `shading: lambert`."""
 
     direction: Direction | None = None
-    """Towards the light, in the scene's axes: `[x, y, z]` or an axis.
+    """The direction towards the light, in the scene's axes: `[x, y, z]` or an axis.
     Default: it moves with the camera, above it and to its left."""
     ambient: Share = 0.3
-    """The share of its colour that a surface keeps where the light does not reach."""
+    """The ambient term: the fraction of its colour that a surface keeps where the light does not reach."""
 
 
 class CloudSpec(SpatialSpec):
+    """A point cloud with radii, colours and opacities."""
+
     ARRAYS: ClassVar[tuple[str, ...]] = ("positions", "radii", "colors", "opacities")
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "radius", "max_count")
     PLACING_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.PLACING_KEYS, "origin")
@@ -88,27 +90,30 @@ class CloudSpec(SpatialSpec):
     file: str | None = None
     """A point cloud or a model file, relative to the scene. Keys given here override the file's."""
     positions: Triples = Field(default_factory=list)
-    """Centres as [x, y, z], from `origin` if that is given. They set the count."""
+    """Centres as [x, y, z], relative to `origin` if that is given. They set the count."""
     origin: Triple | None = None
-    """What the positions are stored relative to. Default: [0, 0, 0], or the middle of map coordinates."""
+    """The point that the positions are stored relative to.
+    Default: [0, 0, 0], or the middle of map coordinates."""
     radii: _Radii | None = None
-    """A number for each, or what `radius` takes. Default: the file's, or else `auto`."""
+    """A radius for each primitive, or anything that `radius` takes. Default: the file's, or else `auto`."""
     radius: _Radius | None = None
-    """In place of `radii`, for all: a number, pixels such as 3px, or `auto`, which closes a surface."""
+    """One radius for all, instead of `radii`: a number, pixels such as 3px, or `auto`, which closes a
+    surface."""
     radius_units: Literal["world", "pixels"] = "world"
-    """Of radii that are plain numbers. Pixels are those of `image.size`, at any distance, and grow with the
-    picture's height under `--size` and `--scale`."""
+    """The unit of radii that are plain numbers. Pixels are those of `image.size`, at any distance, and scale
+    with the image's height under `--size` and `--scale`."""
     colors: _Colors = None
-    """A name, a hex code, [r, g, b] or [grey]; or a ramp along `height` or along an axis such as `z`.
-    Default: white, but for a file its own colours, or else `height`."""
+    """Colours: a name, a hex code, [r, g, b] or [grey]; or a colour ramp along `height` or along an axis such
+    as `z`. Default: white, but for a file its own colours, or else `height`."""
     opacities: Opacities = [1.0]
-    """A point's at its centre, or a ball's weight."""
+    """A point's opacity at its centre, or a sphere's blending weight."""
     max_count: Count | None = None
-    """Thins a larger cloud to this many by farthest points, which keeps outliers. Default: no limit."""
+    """Downsamples a larger cloud to this many points by farthest point sampling, which keeps outliers.
+    Default: no limit."""
     shading: Shading
-    """How it is lit. Default: see the type."""
+    """The shading model. Default: see the type."""
     light: Light = Light()
-    """For `lambert`."""
+    """The light for `lambert` shading."""
 
     @property
     def _given_radii(self) -> list[float] | str | None:
@@ -118,13 +123,13 @@ class CloudSpec(SpatialSpec):
 
     @property
     def ramp_axis(self) -> Axis | None:
-        """The object's own axis that is to be shown by colour, if no colours are found."""
+        """The object axis along which the colour ramp runs, if the cloud has no colours."""
         if isinstance(self.colors, str):
             return nearest_axis(self.up) if self.colors == HEIGHT else cast(Axis, self.colors)
         return nearest_axis(self.up) if self.file else None
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
-        """None also stands for an array that is to be derived from the positions."""
+        """The arrays given in the block itself. None also marks one to derive from the positions."""
         arrays, radii = super().inline_arrays(), self._given_radii
         if isinstance(self.colors, str):
             arrays["colors"] = None
@@ -163,7 +168,7 @@ class CloudSpec(SpatialSpec):
             arrays["positions"] = cloud.positions - self.origin
         if cloud.colors is None or not cloud.colors.any():  # zeros are columns that were never filled
             arrays.pop("colors", None)
-            if self.up == "y":  # an object that is left unturned keeps its file's idea of height
+            if self.up == "y":  # an unrotated object still colours by its file's up axis
                 settings["colors"] = cloud.up
         if cloud.up == "y" and "up" not in self.model_fields_set and cloud.looks_like_a_map():
             warnings.warn(

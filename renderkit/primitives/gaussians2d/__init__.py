@@ -1,1 +1,1 @@
-"""Additive Gaussians in the picture's plane."""
+"""Additive 2D Gaussians in the image plane."""

@@ -1,4 +1,4 @@
-"""2D Gaussians as a module."""
+"""The `nn.Module` of 2D Gaussians, with the low-pass filter that antialiases a downscaled render."""
 
 import math
 from collections.abc import Mapping
@@ -19,10 +19,10 @@ from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import LogSpace, Parameter
 from renderkit.primitives.plane import PlanePrimitive
 
-# The blur, in output pixels, that keeps a much smaller picture from aliasing: a pattern with the pixels' own
-# pitch keeps under 1% of its contrast.
+# The low-pass filter's sigma in output pixels, which keeps a much smaller image from aliasing: a pattern with
+# the pixels' own pitch keeps under 1% of its contrast.
 _FILTER_SIGMA = 0.5
-# A share of a Gaussian within the picture that is as good as none.
+# Added to a Gaussian's mass within the image, so that one far outside does not give 0 / 0.
 _FAR_OUTSIDE = 1e-6
 # In the target's pixels.
 _MOST_SIGMA = 1e9
@@ -30,6 +30,8 @@ _SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
 
 
 class Model(PlanePrimitive):
+    """A sum of anisotropic 2D Gaussians, in pixel units."""
+
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "means": Parameter(((2,),), rate=0.05),  # in sigmas
         "scales": Parameter(((2,),), rate=0.035, space=LogSpace()),
@@ -68,7 +70,7 @@ class Model(PlanePrimitive):
         return ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
 
     def rate_units(self, goal: Goal) -> Tensors:
-        # As in the fused step: under highlights far above the rest, a colour moves in step with its own size.
+        # As in the fused step: in an HDR target, a colour's step is proportional to its own magnitude.
         brightest = self.colors.detach().abs().amax(1, keepdim=True)
         return {
             "means": self.scales.detach().prod(1, keepdim=True).sqrt(),
@@ -83,10 +85,10 @@ class Model(PlanePrimitive):
 def _footprints(
     means: Tensor, scales: Tensor, angles: Tensor, zoom: tuple[float, float], view: View
 ) -> tuple[Tensor, Tensor | None]:
-    """Cholesky factors in output pixels, and the factor on the colours if the picture is shrunk.
+    """The covariances' Cholesky factors in output pixels, and the colours' compensation if downscaling.
 
-    Shrinking convolves with a filter that fades out as the zoom nears 1. That adds its variance to the
-    covariance [[xx, xy], [xy, yy]], and the peak falls as the area grows. The determinant is summed from
+    Downscaling convolves with a low-pass filter that fades out as the zoom nears 1. That adds its variance to
+    the covariance [[xx, xy], [xy, yy]], and the peak falls as the area grows. The determinant is summed from
     positive terms, as xx·yy - xy² would cancel for a needle. Float64 holds the squares of any scale.
     """
     first, second = scales.double().square().unbind(1)
@@ -107,7 +109,7 @@ def _footprints(
 
 
 def _spill(centres: Tensor, variances: Tensor, blur: float, length: int) -> Tensor:
-    """Makes up for what the filter moves over the picture's edges, which would darken them."""
+    """The factor that restores the mass that the filter moves off the image, which would darken its edges."""
 
     def inside(variances: Tensor) -> Tensor:
         width = (2 * variances).sqrt()

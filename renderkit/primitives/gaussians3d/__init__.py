@@ -1,1 +1,1 @@
-"""Gaussian splats: Gaussians in space, blended from front to back."""
+"""3D Gaussian splatting: anisotropic Gaussians, composited from front to back."""

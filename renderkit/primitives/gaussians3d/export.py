@@ -1,4 +1,4 @@
-"""3D Gaussians as the contents of a splat file."""
+"""Conversion of 3D Gaussians to the contents of a splat file."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ from renderkit.primitives.gaussians3d.schema import Spec
 
 
 def as_splats(objects: Sequence[Tensors], spec: Spec) -> Splats:
-    """The objects' arrays joined, to be drawn with the settings of `spec`."""
+    """Concatenates the objects' arrays into `Splats`, with the screen-space filter of `spec`."""
     means, quats, scales, opacities, colors, harmonics = (
         array.detach().contiguous().cpu().numpy() for array in op_arrays(objects)
     )
@@ -22,7 +22,7 @@ def as_splats(objects: Sequence[Tensors], spec: Spec) -> Splats:
 
 
 def with_default_up(splats: Splats) -> Splats:
-    """The splats rotated so that -y is up, for a format that cannot say otherwise."""
+    """Rotates the splats so that -y is up, for a format that cannot store an up axis."""
     rotation = Similarity.upright(DEFAULT_UP).inverse().compose(Similarity.upright(splats.up))
     arrays: dict[str, Any] = {
         key: moved(torch.from_numpy(array), rotation).contiguous().numpy()

@@ -1,4 +1,4 @@
-"""3D Gaussians as a module."""
+"""The `nn.Module` of 3D Gaussians."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -21,12 +21,14 @@ from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter, Unit
 from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
 from renderkit.primitives.visibility import visible
 
-# For framing: how far a Gaussian can be made out, in sigmas, and the least opacity that the op draws.
+# For automatic framing: a Gaussian's visible radius in sigmas, and the lowest opacity that the op renders.
 _REACH = 2.5
 _FAINTEST = 1 / 255
 
 
 class Model(SpatialPrimitive):
+    """3D Gaussian splats, with optional spherical harmonics (SH) for view-dependent colour."""
+
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "means": Parameter(((3,),), rate=0.05, moved=transform_points),  # in sigmas
         "quats": Parameter(((4,),), rate=0.02, space=UnitSpace(), moved=rotate_quats),
@@ -98,12 +100,13 @@ class Model(SpatialPrimitive):
 
 
 def _filter_of(part: Part) -> tuple[bool, float]:
+    """The screen-space filter, as (antialiased, blur)."""
     assert isinstance(part.spec, Spec)
     return part.spec.antialiased, part.spec.blur
 
 
 def _by_filter(parts: Sequence[Part]) -> list[Gaussians]:
-    """The objects, joined where they have the same screen-space filter."""
+    """Concatenates the instances that have the same screen-space filter."""
     groups: dict[tuple[bool, float], list[Tensors]] = {}
     for part in parts:
         groups.setdefault(_filter_of(part), []).append(part.arrays)
@@ -117,13 +120,13 @@ def _is_grey(parts: Sequence[Part]) -> bool:
 
 
 def op_arrays(objects: Sequence[Tensors]) -> list[Tensor]:
-    """Several objects' arrays as one's, with the harmonics of the highest degree."""
+    """Concatenates objects' arrays in the op's order, with their SH zero-padded to the highest degree."""
     length = max(arrays["harmonics"].shape[1] if "harmonics" in arrays else 0 for arrays in objects)
     return joined([_widened(arrays, length) for arrays in objects], Spec.ARRAYS)
 
 
 def _widened(arrays: Tensors, length: int) -> Tensors:
-    """In RGB, and with `length` harmonics."""
+    """Expands grey to RGB, and zero-pads the SH to `n_coeffs` coefficients."""
     colors, harmonics = arrays["colors"], arrays.get("harmonics")
     if colors.shape[1] == 1:
         colors = colors.expand(-1, 3)

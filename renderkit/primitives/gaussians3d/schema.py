@@ -1,4 +1,4 @@
-"""The YAML block of 3D Gaussians."""
+"""The YAML schema of 3D Gaussians."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Final, Literal
@@ -18,10 +18,10 @@ from renderkit.primitives.fields import (
 )
 from renderkit.primitives.spatial_schema import SpatialSpec
 
-# The coefficients above the base colour, for degrees 1, 2 and 3.
+# The number of SH coefficients besides the DC term, for degrees 1, 2 and 3.
 HARMONICS = (3, 8, 15)
 
-# What splat files usually have.
+# The up axis that splat files usually have.
 FILE_UP: Final = "-y"
 
 
@@ -37,7 +37,7 @@ _Harmonics = Annotated[list[list[Triple]], AfterValidator(_one_degree)]
 
 
 class Spec(SpatialSpec):
-    """Gaussian splats. One row of an array serves all the Gaussians."""
+    """3D Gaussian splats. An array of one row applies to all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "quats", "scales", "opacities", "colors", "harmonics")
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "spz_axes")
@@ -47,27 +47,28 @@ class Spec(SpatialSpec):
     file: str | None = None
     """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
     spz_axes: SpzAxes = USUAL_SPZ_AXES
-    """How an .spz file's axes point: `rub` (right, up, back) as its format says, or `rdf` as a PLY's do.
+    """The axis convention of an .spz file: `rub` (right, up, back) as its format says, or `rdf` as in a PLY.
     Try `rdf` if one is upside down. Default: what the file says, or `rub`."""
     means: Triples = Field(default_factory=list)
     """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
-    """Rotations as [w, x, y, z], of any length but 0."""
+    """Rotations as quaternions [w, x, y, z], of any length but 0."""
     scales: Scales = [[0.1, 0.1, 0.1]]
     """Standard deviations. A row is one number, or three for the Gaussian's own axes."""
     opacities: Opacities = [1.0]
-    """At the centre."""
+    """The opacity at each Gaussian's centre."""
     colors: Colors = [[1.0, 1.0, 1.0]]
-    """The base colour, a PLY's 0.5 + 0.282 `f_dc`: a name, a hex code, [r, g, b] or [grey].
+    """The base colour (the SH DC term), a PLY's 0.5 + 0.282 `f_dc`: a name, a hex code, [r, g, b] or [grey].
     Default: white."""
     harmonics: _Harmonics | None = None
-    """What the view's direction adds. A row is 3, 8 or 15 coefficients of [r, g, b]; null drops a file's."""
+    """Spherical harmonics (SH) for view-dependent colour, a PLY's `f_rest`. A row is 3, 8 or 15 coefficients
+    of [r, g, b], for degree 1, 2 or 3; null drops a file's."""
     antialiased: bool = False
-    """Dims a Gaussian that is smaller than a pixel. For splats that were trained so.
-    Default: false, or what the file says."""
+    """Compensates opacity for `blur`, as in Mip-Splatting, which dims a Gaussian that is smaller than a
+    pixel. For splats that were trained so. Default: false, or what the file says."""
     blur: NotNegative = DEFAULT_BLUR
-    """The screen-space filter: a variance in square pixels that is added to each Gaussian's.
-    Default: 0.3, or what the file says."""
+    """The screen-space low-pass filter (gsplat's `eps2d`): a variance in square pixels that is added to each
+    Gaussian's. Default: 0.3, or what the file says."""
 
     @classmethod
     def claims(cls, path: Path) -> bool:

@@ -1,1 +1,1 @@
-"""A picture as a hash grid and a small network."""
+"""An image as a multiresolution hash grid and a small MLP (Instant-NGP)."""

@@ -1,4 +1,4 @@
-"""The grids' resolutions, and how a table's rows are shared among them."""
+"""The levels' resolutions, and the division of the table's rows among the levels."""
 
 from itertools import accumulate
 
@@ -8,7 +8,10 @@ from renderkit.primitives.hashgrid.schema import Spec
 
 
 def with_growth(spec: Spec) -> Spec:
-    """A resolution of one more than the pixels puts a vertex on each pixel's centre."""
+    """Checks `growth`, or defaults it so that the finest level has a vertex on each pixel's centre.
+
+    That takes a resolution of one more than the pixels.
+    """
     assert spec.size
     if spec.growth:
         if spec.base_resolution * spec.growth ** (spec.levels - 1) > FINEST:
@@ -24,14 +27,17 @@ def with_growth(spec: Spec) -> Spec:
 
 
 def vertex_counts(spec: Spec) -> list[int]:
-    """The rows with which each level needs no hash."""
+    """Each level's number of vertices: the rows with which it is dense and needs no hash."""
     return [
         int(kernels.hashgrid.vertices(k, spec.growth, spec.base_resolution)) ** 2 for k in range(spec.levels)
     ]
 
 
 def laid_out(spec: Spec, rows: int) -> Spec:
-    """With its `growth` and `offsets`. Each level takes an even share of the rows left, or less if it can."""
+    """Fills in `growth` and `offsets` for a table of `rows` rows.
+
+    Each level takes an even part of the rows that are left, or fewer if it is dense with fewer.
+    """
     if spec.offsets:
         if "levels" in spec.model_fields_set and len(spec.offsets) != spec.levels + 1:
             raise ValueError(

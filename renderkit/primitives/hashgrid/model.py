@@ -1,4 +1,4 @@
-"""A hash grid and its decoder as a module."""
+"""The `nn.Module` of a hash grid and its MLP decoder."""
 
 import math
 from collections.abc import Mapping
@@ -19,22 +19,24 @@ from renderkit.primitives.hashgrid.schema import Spec
 from renderkit.primitives.parameter import Parameter
 from renderkit.primitives.plane import PlanePrimitive
 
-# Of the grids and decoders that are generated or fitted.
+# The features per level and the MLP's width, for grids that are generated or fitted.
 FEATURES, HIDDEN_UNITS = 2, 32
-# In a generated grid, features fall as this power of the resolution, which gives a cloudy picture.
+# In a generated grid, features fall as this power of the resolution, which gives a cloudy image.
 _SMOOTHNESS, _CONTRAST = 0.8, 0.3
-# Places are decoded this many at a time: on a CPU they then stay in the cache.
+# Samples are decoded this many at a time: on a CPU they then stay in the cache.
 _STRIP = {"cpu": 2**15, "cuda": 2**22}
-# A picture smaller than the canvas averages up to this many places along each side of a pixel.
+# An image smaller than the canvas is supersampled, with up to this many samples along each side of a pixel.
 _MOST_SUBSAMPLES = 16
 
 
 class Model(PlanePrimitive):
+    """A 2D neural field: a multiresolution hash encoding, decoded by an MLP with one hidden ReLU layer."""
+
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "table": Parameter((("features",),), rate=0.05),
         "hidden_weights": Parameter((("inputs",),), rate=0.015),
         "hidden_biases": Parameter(((),), rate=0.015),
-        "output_weights": Parameter((("units",),), rate=0.02),  # these two in the picture's peak
+        "output_weights": Parameter((("units",),), rate=0.02),  # these two times the target's peak
         "output_biases": Parameter(((),), rate=0.02),
     }
 
@@ -87,12 +89,13 @@ class Model(PlanePrimitive):
         return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def _axis(self, own: int, pixels: int) -> tuple[Tensor, int]:
-        """The places along one axis, and how many of them a pixel has. The canvas's longer side is 1."""
+        """Sample coordinates along one axis, and the samples per pixel. The canvas's longer side is 1."""
         each = min(math.ceil(own / pixels), _MOST_SUBSAMPLES)
         steps = torch.arange(pixels * each, dtype=torch.float32, device=self.table.device) + 0.5
         return steps * (own / max(self.canvas) / (pixels * each)), each
 
     def _decode(self, places: Tensor, across: int, down: int) -> Tensor:
+        """Evaluates the field at `(H, W, 2)` coordinates, and averages each pixel's samples."""
         spec = self.spec
         assert spec.offsets and spec.growth
         features = ops.hashgrid(places, self.table, spec.offsets, spec.growth, spec.base_resolution)
@@ -108,7 +111,7 @@ class Model(PlanePrimitive):
 
 
 def random_decoder(draw: np.random.RandomState, levels: int, channels: int) -> Arrays:
-    """Its outputs vary about as much as the features do."""
+    """Random MLP weights, scaled so that the outputs vary about as much as the features do."""
     inputs = levels * FEATURES
     output_weights = draw.normal(0, math.sqrt(2 / HIDDEN_UNITS), (channels, HIDDEN_UNITS))
     return {

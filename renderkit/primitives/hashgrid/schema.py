@@ -1,4 +1,4 @@
-"""The YAML block of a hash grid."""
+"""The YAML schema of a hash grid."""
 
 from typing import Annotated, ClassVar, Literal
 
@@ -14,7 +14,7 @@ _Row = Annotated[int, Field(strict=True, ge=0)]
 
 
 class Spec(PlaneSpec):
-    """A picture in the plane. Each place looks up features on several grids, and a network decodes them."""
+    """A 2D image as a multiresolution hash grid. Each position looks up features, and an MLP decodes them."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (
         "table",
@@ -27,21 +27,23 @@ class Spec(PlaneSpec):
 
     type: Literal["hashgrid"]
     levels: Annotated[int, Field(strict=True, ge=1, le=MAX_LEVELS)] = 12
-    """How many grids."""
+    """The number of levels, each a grid of its own resolution."""
     base_resolution: Annotated[float, Field(strict=True, ge=2, le=65536)] = 8.0
-    """The vertices of the coarsest grid, along the canvas's longer side."""
+    """The resolution of the coarsest level, in vertices along the canvas's longer side."""
     growth: Annotated[float, Field(strict=True, ge=1, le=65536)] | None = None
-    """The factor from each grid's resolution to the next. Default: the finest has a vertex for each pixel."""
+    """The factor from each level's resolution to the next.
+    Default: the finest has a vertex for each pixel."""
     offsets: Annotated[list[_Row], Field(min_length=2, max_length=MAX_LEVELS + 1)] | None = None
-    """The table's rows at which the grids begin, and its end. Default: even shares, but for coarse grids."""
+    """The table's rows at which the levels begin, and its end.
+    Default: an even split, but for coarse levels that need fewer."""
     table: _Matrix = Field(default_factory=list)
-    """The features of each row. The rows are the object's count."""
+    """The hash table: a feature vector in each row. The rows are the object's count."""
     hidden_weights: _Matrix | None = None
-    """A row for each hidden unit, with a weight for each feature of each grid."""
+    """The MLP's first layer: a row for each hidden unit, with a weight for each feature of each level."""
     hidden_biases: list[Number] | None = None
-    """One for each hidden unit."""
+    """A bias for each hidden unit."""
     output_weights: _Matrix | None = None
-    """A row for each channel, with a weight for each hidden unit: grey or RGB, premultiplied, and then
-    any alpha."""
+    """The MLP's output layer: a row for each channel, with a weight for each hidden unit. The channels are
+    grey or RGB, premultiplied, and then any alpha."""
     output_biases: list[Number] | None = None
-    """One for each channel."""
+    """A bias for each channel."""

@@ -1,1 +1,1 @@
-"""Boxes of voxels, marched along rays: the mixture of volumetric primitives."""
+"""A mixture of volumetric primitives (MVP; Lombardi et al., 2021): ray-marched boxes of voxels."""

@@ -1,8 +1,8 @@
-"""Cutting a dense volume into boxes. Nothing here imports torch.
+"""Splits a dense volume into bricks, each of which is one box. Nothing here imports torch.
 
-Each voxel's density belongs to one box, which also has a border of its neighbours' voxels, with their colours
-and no density. The boxes overlap by one cell and add up to exactly the interpolated volume. Boxes that only
-touched would lose every ray that runs along the face between them.
+Each voxel's density belongs to one brick, which also has a border of its neighbours' voxels, with their
+colours and no density. The bricks overlap by one cell and add up to exactly the interpolated volume. Bricks
+that only touched would lose every ray that runs along the face between them.
 """
 
 import warnings
@@ -19,14 +19,17 @@ from renderkit.limits import check_voxels
 from renderkit.primitives.mvp.schema import Spec
 from renderkit.primitives.mvp.shapes import Floats, self_lit
 
-# A box's own voxels along each axis.
+# A brick's voxels along each axis, without its border.
 _CORE = 16
-# Single values are scaled so that this percentile of the lines along z that meet any gathers this opacity.
+# A scalar volume is scaled so that this percentile of its non-empty columns along z has this opacity.
 _PERCENTILE, _THICKNESS = 90, 2.0
 
 
 def bricks_of(path: Path, spec: Spec) -> Arrays:
-    """The volume is centred, and its longest side runs from -1 to 1."""
+    """Reads a volume as the arrays of its non-empty bricks.
+
+    The volume is centred, and its longest side runs from -1 to 1.
+    """
     volume, has_opacity = read_volume(path)
     pitch = np.array(spec.spacing[::-1])  # z, y, x, as the array's axes
     pitch *= 2 / (pitch * volume.shape[:3]).max()
@@ -47,6 +50,7 @@ def bricks_of(path: Path, spec: Spec) -> Arrays:
 
 
 def _density(values: Floats, window: list[float] | None, pitch: float) -> Floats:
+    """Maps a scalar volume to densities by a linear ramp over `window`. `voxel_size` is along z."""
     low, high = window or (float(np.nanmin(values, initial=0)), float(np.fmax.reduce(values, None)))
     if not abs(high - low) > 0:
         return np.zeros_like(values)
@@ -62,7 +66,7 @@ def _density(values: Floats, window: list[float] | None, pitch: float) -> Floats
 
 
 def _cut(paint: Callable[[], Floats], density: Floats, pitch: np.ndarray, path: Path) -> Arrays:
-    """`paint` gives the colours, once the boxes are known to be within the limit."""
+    """Cuts out the non-empty bricks. `make_colors` runs only once they are within the voxel limit."""
     shape = np.array(density.shape)
     core = np.minimum(shape, _CORE)
     counts = -(-shape // core)

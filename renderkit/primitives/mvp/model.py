@@ -1,4 +1,4 @@
-"""Volumetric primitives as a module."""
+"""The `nn.Module` of a mixture of volumetric primitives."""
 
 import math
 from collections import Counter
@@ -33,29 +33,31 @@ from renderkit.primitives.mvp.shapes import named_templates
 from renderkit.primitives.parameter import LogSpace, Parameter, UnitSpace
 from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
 
-# Named templates have this resolution, or less if a scene's would pass this many voxels in all.
+# Named templates have this resolution, or down to this one if a scene's would pass this many voxels in all.
 _RESOLUTION, _LEAST_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
 # The default step is half a voxel, as if a box had at least this many. But no box takes more steps than these
 # across its shortest side, or along its longest.
 _LEAST_CELLS, _USUAL_MOST_ACROSS, _USUAL_MOST_ALONG = 8, 2**10, 2**16
 _MOST_STEPS = 2**20
-# Objects that are drawn together share the finest of their steps, down to this share of the coarsest.
+# Objects that are marched together share the finest of their steps, down to this fraction of the coarsest.
 # An object with a still finer step gets that one halved, until it is at most this many times its own.
 _FINEST_SHARE, _MAX_UNDERSAMPLING = 1 / 16, 2
-# For framing, boxes are cut into about this many parts in all, and those are left out that are so thin
-# that a whole box of the same would be under this opacity.
+# For automatic framing, boxes are subdivided into about this many cells in all. A cell is left out if a whole
+# box of its density would be under this opacity.
 _PARTS, _MOST_PARTS_A_SIDE = 20_000, 12
 _FAINTEST = 1e-3
 
 
 class Model(SpatialPrimitive):
+    """Oriented boxes, each with a voxel grid of colour and density (its template) and an optional warp."""
+
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         "positions": Parameter(((3,),), rate=0.02, moved=transform_points),  # in half-sizes
         "quats": Parameter(((4,),), rate=0.01, space=UnitSpace(), moved=rotate_quats),
         "scales": Parameter(((3,),), rate=0.01, space=LogSpace(), moved=scale_lengths),
         "colors": Parameter(((3,), (1,)), rate=0.02),
         "densities": Parameter(((),), rate=0.02, space=LogSpace(takes_zero=True)),
-        # Its densities' rate is over the box's half-size.
+        # The learning rate of its density channel is divided by the box's half-size.
         "template": Parameter((("Z", "Y", "X", 4), ("Z", "Y", "X", 2)), rate=0.01),
         "warp": Parameter((("Z", "Y", "X", 3),), rate=0.002),
     }
@@ -79,7 +81,7 @@ class Model(SpatialPrimitive):
 
     @classmethod
     def resolve_defaults(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
-        """Shares the voxel budget of named templates evenly among objects; what one leaves, others get."""
+        """Divides the named templates' voxel budget evenly among objects; what one leaves, others get."""
         counts = {index: _boxes_to_resolve(spec, stored[index]) for index, spec in enumerate(specs)}
         waiting = Counter(filter(None, counts.values()))
         budget, resolutions = _VOXEL_BUDGET, {}
@@ -125,7 +127,7 @@ class Model(SpatialPrimitive):
         return self.spec.type
 
     def moved_arrays(self, by: Sim3) -> Tensors:
-        """Densities are by length, so enlarging lowers them."""
+        """The arrays under a transform. Density is per unit length, so it is divided by the scale."""
         arrays = super().moved_arrays(by)
         if isinstance(by, DifferentiableSim3) or by.scale != 1:
             factor = by.scale.float() if isinstance(by, DifferentiableSim3) else by.scale
@@ -173,7 +175,7 @@ class Model(SpatialPrimitive):
 
     def rate_units(self, goal: Goal) -> Tensors:
         strides = self.strides(goal)
-        # A flat box's corners move by no more than a small share of its thickness.
+        # A flat box's corners move by no more than a small fraction of its thickness.
         flatness = strides / self.scales.detach()
         of_colors = strides.new_full((self.count, self.template.shape[-1] - 1), goal.peak)
         return super().rate_units(goal) | {
@@ -195,6 +197,7 @@ def _boxes_to_resolve(spec: ObjectSpec, stored: Arrays) -> int:
 
 
 def _affordable_resolution(voxels: float, count: int) -> int:
+    """The template resolution at which `count` boxes fit a budget of voxels, within the allowed range."""
     return max(min(_RESOLUTION, int((voxels / max(count, 1)) ** (1 / 3))), _LEAST_RESOLUTION)
 
 
@@ -207,6 +210,7 @@ def _named_templates(spec: Spec, scales: Tensor) -> Tensor:
 
 
 def _step(part: Part) -> float:
+    """An instance's ray-marching step, in the batch's coordinates."""
     assert isinstance(part.spec, Spec) and part.spec.step
     if not SMALLEST <= (step := part.spec.step * part.scale) <= LARGEST:
         raise InputError(
@@ -239,7 +243,7 @@ def _concatenated(arrays: list[Tensor]) -> Tensor:
 
 
 def _rgba_template(arrays: Tensors) -> Tensor:
-    """In RGB and density, with the factors applied."""
+    """The template as RGB and density, multiplied by `colors` and `densities`."""
     template = arrays["template"]
     if template.shape[-1] == 2:
         grey, density = template.unbind(-1)

@@ -1,4 +1,4 @@
-"""The YAML block of volumetric primitives."""
+"""The YAML schema of a mixture of volumetric primitives."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, get_args
@@ -32,7 +32,7 @@ _Grid = list[list[list[list[Number]]]]
 
 
 def _one_or_many_grids(value: Any) -> Any:
-    """A grid has four levels of lists."""
+    """Wraps a single grid, which has four levels of lists, in a list."""
     depth, inner = 0, value
     while isinstance(inner, list) and inner:
         depth, inner = depth + 1, inner[0]
@@ -78,7 +78,7 @@ _Factors = Annotated[
 
 
 class Spec(SpatialSpec):
-    """Boxes that each hold a grid of colours and densities. One row of an array serves all the boxes."""
+    """Boxes that each hold a voxel grid of colour and density. An array of one row applies to all boxes."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (
         "positions",
@@ -100,7 +100,7 @@ class Spec(SpatialSpec):
     positions: Triples = Field(default_factory=list)
     """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
-    """Rotations as [w, x, y, z], of any length but 0."""
+    """Rotations as quaternions [w, x, y, z], of any length but 0."""
     scales: Scales = [[0.5, 0.5, 0.5]]
     """Half-sizes. A row is one number, or three for the box's own axes."""
     colors: Colors | None = None
@@ -108,31 +108,33 @@ class Spec(SpatialSpec):
     densities: _Factors | None = None
     """A factor on the template's densities."""
     template: _Templates | None = None
-    """`ball`, `box` or `noise`; or voxels `[z][y][x]` of [r, g, b, density] or [grey, density]. The first and
-    the last voxel of an axis lie on the box's faces. Default: `ball`."""
+    """Each box's voxel grid: `ball`, `box` or `noise`; or voxels `[z][y][x]` of [r, g, b, density] or [grey,
+    density]. The first and the last voxel of an axis lie on the box's faces. Default: `ball`."""
     warp: _Grids | None = None
-    """Voxels `[z][y][x]` of where to look in the template, as [x, y, z] from -1 to 1; null drops a file's."""
+    """A warp field: voxels `[z][y][x]` of where to sample the template, as [x, y, z] from -1 to 1; null drops
+    a file's."""
     step: Positive | None = None
-    """Between a ray's samples, in the object's own units. Default: half of the smallest voxel."""
+    """The ray-marching step, in the object's own units. Default: half of the smallest voxel."""
     fade_scale: NotNegative = 8.0
-    """How much a box fades towards its faces. Default: 8, but 0 for a named template and for a volume."""
+    """How much a box's density fades towards its faces.
+    Default: 8, but 0 for a named template and for a volume."""
     fade_exponent: Annotated[float, Field(strict=True, ge=1, le=1000)] = 8.0
-    """The higher, the nearer to the faces the fade is."""
+    """The fade's exponent. The higher it is, the nearer to the faces the fade is."""
     resolution: Annotated[int, Field(strict=True, ge=4, le=512)] | None = None
     """Voxels along each side of a named template. Default: 48, or fewer past 150 such boxes in a scene."""
     seed: Seed = 0
-    """The same seed gives the same `noise`."""
+    """The random seed of the `noise` template."""
     shadow: Share = 0.6
-    """How much `box`, `noise` or a volume of single values is darkened where it shades itself."""
+    """The strength of the self-shadowing that is baked into `box`, `noise` or a scalar volume."""
     spacing: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
-    """The proportions of a volume's voxels, as [x, y, z]."""
+    """A volume's relative voxel spacing, as [x, y, z]."""
     window: Annotated[Pair, AfterValidator(_a_range)] | None = None
-    """The values of a volume that are empty and densest. Turn it round for a signed distance, as in
-    `[0.01, -0.01]`. Default: from 0, or its least value if that is lower, to its greatest."""
+    """The values of a scalar volume that map to empty and to densest. Reverse it for a signed distance, as in
+    `[0.01, -0.01]`. Default: from 0, or its minimum if that is lower, to its maximum."""
 
     @property
     def shapes(self) -> list[Shape] | None:
-        """The templates, if they are given by name."""
+        """The templates' names, if they are given by name."""
         return self.template if self.template and isinstance(self.template[0], str) else None
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:

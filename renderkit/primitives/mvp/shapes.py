@@ -1,4 +1,4 @@
-"""Templates by name, and the shadow that they and volumes cast on themselves. Nothing here imports torch."""
+"""The procedural templates (`ball`, `box`, `noise`), and baked self-shadowing. Nothing here imports torch."""
 
 from collections.abc import Sequence
 
@@ -7,23 +7,24 @@ from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
 
-# The opacity that a ray would gather through the middle of each, were it not to end at 1.
+# The opacity that a ray would accumulate through the centre of each, were it not to stop at 1.
 _THICKNESS = {"ball": 1.2, "box": 40.0, "noise": 2.6}
-# Noise is a ball whose outline is pushed in and out by octaves of these many cells a side.
+# `noise` is a ball whose surface is displaced by fractal value noise, with octaves of these many cells a
+# side. Each octave's amplitude is this factor times the last's.
 _OCTAVES, _ROUGHNESS = (4, 8, 16, 32), 0.6
 _CORE_RADIUS, _BILLOW = 0.72, 0.2
-# Light comes from +z, +y and -x. For each: the axis of a grid, whether it runs against it, and its strength.
+# Light comes from +z, +y and -x. For each: the grid's axis, whether it runs against that, and its intensity.
 _LIGHTS = (-3, True, 0.55), (-2, True, 0.9), (-1, False, 0.3)
 # The light on a box's faces: those towards -x, -y and -z, and then the others.
 _FACE_LIGHTS = (0.5, 0.0, 0.15), (0.3, 1.0, 0.75)
-# The optical depth of the thickest line. So the shadows have the same look at any density.
+# The optical depth of the densest column, so that the shadows look the same at any density.
 _SHADOW_DEPTH = 5.0
 
 
 def named_templates(
     shapes: Sequence[str], scales: Floats, resolution: int, seed: int, shadow: float
 ) -> Floats:
-    """`(N, R, R, R, 2)`, grey and density. Their faces are empty, so that outlines have gradients."""
+    """Builds `(N, R, R, R, 2)` grey and density. The faces are empty, so that silhouettes have gradients."""
     axis = np.linspace(-1, 1, resolution, dtype=np.float32)
     z, y, x = axis[:, None, None], axis[:, None], axis
     radius = np.sqrt(x * x + y * y + z * z)
@@ -47,7 +48,10 @@ def named_templates(
 
 
 def _faceted(scales: Floats, axis: Floats, shadow: float) -> Floats:
-    """Each voxel is as bright as its nearest face, so the depth of a ray's first sample does not show."""
+    """Flat-shades boxes: a voxel is as bright as its nearest face.
+
+    The depth of a ray's first sample then does not show.
+    """
     places = np.stack(np.meshgrid(axis, axis, axis, indexing="ij")[::-1], -1)
     inner = 1 + (axis[1] - axis[0]) / 2  # so an edge goes to the larger of its faces
     nearest = ((inner - abs(places)) * scales[:, None, None, None]).argmin(-1)[..., None]
@@ -57,7 +61,10 @@ def _faceted(scales: Floats, axis: Floats, shadow: float) -> Floats:
 
 
 def _noise(count: int, resolution: int, seed: int) -> Floats:
-    """Smooth, with a mean of 0 and a deviation of about 1. A box's does not depend on how many follow it."""
+    """`(count, R, R, R)` fractal value noise, with a mean of 0 and a standard deviation of about 1.
+
+    A box's noise does not depend on how many boxes follow it.
+    """
     total = np.zeros((count, resolution, resolution, resolution), np.float32)
     for octave, cells in enumerate(cells for cells in _OCTAVES if cells <= resolution):
         # RandomState's stream is frozen across versions.
@@ -74,13 +81,14 @@ def _noise(count: int, resolution: int, seed: int) -> Floats:
 
 
 def _cloud(radius: Floats, noise: Floats) -> Floats:
+    """The density of a ball whose radius is displaced by the noise."""
     inside = np.clip(2 * (_CORE_RADIUS + _BILLOW * noise - radius), 0, 1)
     density: Floats = inside * np.clip(5 * (1 - radius), 0, 1)
     return density
 
 
 def self_lit(density: Floats, shadow: float) -> Floats:
-    """The brightness of each voxel of `(..., Z, Y, X)`, from 1 - `shadow` to 1."""
+    """Each voxel's brightness under self-shadowing, from 1 - `shadow` to 1. `density` is `(..., Z, Y, X)`."""
     light = np.zeros_like(density)
     for axis, backwards, strength in _LIGHTS if shadow else ():
         ahead = np.flip(density, axis) if backwards else density

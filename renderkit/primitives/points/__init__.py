@@ -1,1 +1,1 @@
-"""Point clouds, drawn as discs that face the camera."""
+"""Point clouds, rendered as discs that face the camera."""

@@ -1,4 +1,4 @@
-"""Points as a module."""
+"""The `nn.Module` of a point cloud that is rendered as discs."""
 
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
@@ -24,6 +24,8 @@ _LEAST_RADIUS = 1.0
 
 
 class Model(CloudPrimitive):
+    """Points, as camera-facing discs that fade towards their rims and are alpha-composited by depth."""
+
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         **CloudPrimitive.PARAMETERS,
         "normals": Parameter(((3,),), rate=0.02, space=UnitSpace(), moved=rotate_directions),
@@ -50,7 +52,7 @@ class Model(CloudPrimitive):
         return DiscSurface(frame, fragments, radii, opacities, colors) if len(positions) else Surface(frame)
 
     def _discs(self, parts: Sequence[Part], view: View) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """Positions, radii in pixels, shaded colours and opacities."""
+        """The op's inputs: positions, radii in pixels, shaded colours and opacities."""
         camera, spec = view.camera, self.spec
         assert camera
         objects = [part.arrays for part in parts]
@@ -65,7 +67,7 @@ class Model(CloudPrimitive):
         return positions, radii, colors, opacities
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
-        if self.in_pixels:  # how much they overlap depends on the camera
+        if self.in_pixels:  # their overlap depends on the camera
             return super().balls(rows)
         positions, radii, opacities = self.positions[rows], self.radii[rows], self.opacities[rows]
         drawn = (opacities > 0) & (positions.abs().amax(1) + radii < FURTHEST)
@@ -83,7 +85,7 @@ class Model(CloudPrimitive):
         return None
 
     def _cosines(self, normals: Tensor, view: View) -> Tensor:
-        """`([B,] N, 1)`. Both sides are lit alike, and a point with no normal faces the light."""
+        """`([B,] N, 1)`: |n·l|, for two-sided shading. A point with no normal faces the light."""
         assert view.camera
         rotation = view.camera.viewmat[..., :3, :3]
         light = (towards_light(self.spec.light, view)[..., None] * rotation).sum(-2, keepdim=True)

@@ -1,4 +1,4 @@
-"""The YAML block of points."""
+"""The YAML schema of points."""
 
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -14,19 +14,19 @@ _PER_PIXEL_OF_A_SCAN = 16
 
 
 class Spec(CloudSpec):
-    """A point cloud, as discs that fade towards their rims. One row of an array serves all the points."""
+    """A point cloud, as discs that fade towards their rims. An array of one row applies to all points."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (*CloudSpec.ARRAYS, "normals")
 
     type: Literal["points"]
     normals: Triples | None = None
-    """For `lambert`, of any length and either sign. Default: the file's, or else of 12 neighbours."""
+    """Normals for `lambert`, of any length and either sign.
+    Default: the file's, or else estimated from 12 neighbours."""
     shading: Shading = "flat"
-    """For each point, alike on both sides.
-    Default: `flat`, but `lambert` with a `light`, a ramp of colours, or a file in one colour."""
+    """The shading model, which is per point and two-sided.
+    Default: `flat`, but `lambert` with a `light`, a colour ramp, or a file in one colour."""
     points_per_pixel: Annotated[int, Field(strict=True, ge=1, le=150)] = 8
-    """A pixel blends this many of its nearest discs.
-    Default: 8, or 16 for a cloud's file."""
+    """How many of its nearest discs a pixel composites. Default: 8, or 16 for a cloud's file."""
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         settings, arrays = super().read_file(path)

@@ -1,4 +1,4 @@
-"""Rendered points as layers of fragments, because a disc's rim shows what lies behind it."""
+"""Rendered points as depth layers, for compositing with other objects."""
 
 import torch
 from torch import Tensor
@@ -9,10 +9,12 @@ from renderkit.primitives.spatial import Pixels, Surface
 
 
 class DiscSurface(Surface):
+    """A surface with several fragments in each pixel, because a disc's rim shows what lies behind it."""
+
     def __init__(
         self, frame: Frame, fragments: Fragments, radii: Tensor, opacities: Tensor, colors: Tensor
     ) -> None:
-        """Takes what `ops.points` was given and gave back. `radii` are in pixels."""
+        """Takes the inputs and outputs of `ops.points`. `radii` are in pixels."""
         super().__init__(frame)
         self._fragments = fragments
         self._columns = radii[..., None], opacities[..., None], colors
@@ -25,7 +27,7 @@ class DiscSurface(Surface):
         batch = self.frame.alpha.shape[:-2]
         table = torch.cat([column.expand(*batch, -1, -1) for column in self._columns], -1).flatten(0, -2)
         indices, depths, distances = (array[pixels].unbind(-1) for array in self._fragments)
-        # Empty slots read rows all over the table, or their zero gradients would all be added to one.
+        # Empty slots gather rows all over the table, or their zero gradients would all scatter to one.
         spare = torch.arange(indices[0].numel(), device=table.device).view(indices[0].shape) % len(table)
         layers: list[Frame] = []
         for index, depth, dist2 in zip(indices, depths, distances, strict=True):

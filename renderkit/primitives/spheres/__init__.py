@@ -1,1 +1,1 @@
-"""Balls, blended by a softmax over their depths."""
+"""Spheres, blended by a softmax over their depths as in Pulsar."""

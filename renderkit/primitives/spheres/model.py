@@ -1,4 +1,4 @@
-"""Spheres as a module."""
+"""The `nn.Module` of spheres, with their deferred Lambertian shading."""
 
 import functools
 import math
@@ -30,15 +30,18 @@ from renderkit.primitives.spheres.schema import Spec
 
 # Stands for the radius in an empty pixel.
 _TINY = 1e-30
-# The least cosine between a normal and the line of sight. At 0 the normal's gradient would be infinite.
+# The minimum cosine between a normal and the ray. At 0 the normal's gradient would be infinite.
 _GRAZING = 0.01
-# From this `gamma` on, a pixel mixes too many balls for an outline to be told from it.
+# From this `gamma` on, a pixel mixes too many spheres for a silhouette to be found in it.
 _SOFT = 0.05
-# Of far over near. Solid spheres blend over `gamma * far`, and `near` is usually 1% of the subject's radius.
+# Ratios of far to near: the most for a last pass, and that between the far planes of earlier ones. Solid
+# spheres blend over `gamma * far`, and `near` is usually 1% of the scene's bounding radius.
 _MAX_RANGE_RATIO, _PASS_RATIO = 3e4, 1e3
 
 
 class Model(CloudPrimitive):
+    """Spheres, which are solid at a small `gamma` and blend softly at a larger one."""
+
     NEEDS_BLEND_RANGE: ClassVar[bool] = True
     RADIUS_PER_SPACING: ClassVar[float] = 0.7
 
@@ -90,7 +93,10 @@ class Model(CloudPrimitive):
 
 
 def _far_planes(view: View, solid: bool) -> list[float]:
-    """One for each pass, the nearest first. A distant outlier would make solid spheres blend in one pass."""
+    """The far plane of each render pass, the nearest first.
+
+    In a single pass, a distant outlier would stretch the depth range until solid spheres blended.
+    """
     planes, far = [], view.near
     while solid and math.isinf(view.far) and 0 < _MAX_RANGE_RATIO * far < view.blend_range:
         far *= _PASS_RATIO
@@ -99,6 +105,7 @@ def _far_planes(view: View, solid: bool) -> list[float]:
 
 
 def _over(front: ops.Frame, back: ops.Frame) -> ops.Frame:
+    """Composites `front` over `back`. The depth is their weighted mean."""
     transmittance = 1 - front.alpha
     behind = weighted(transmittance, back.alpha)
     color, alpha = front.color + weighted(transmittance[..., None], back.color), front.alpha + behind
@@ -107,10 +114,10 @@ def _over(front: ops.Frame, back: ops.Frame) -> ops.Frame:
 
 
 def _geometry_features(positions: Tensor, radii: Tensor, camera: ops.Camera, solid: bool) -> Tensor:
-    """`([B,] N, 4)`: the centres and radii in the camera's axes, which are blended and then shaded.
+    """`([B,] N, 4)`: camera-space centres and radii, blended as a G-buffer for deferred shading.
 
-    In perspective, shading is the same at any scale about the camera. So a vast solid ball is scaled down
-    until its radius is its distance, or its slight share of a pixel would outweigh a ball that touches it.
+    In perspective, shading is the same at any scale about the camera. So a vast solid sphere is scaled down
+    until its radius is its distance, or its slight weight in a pixel would outweigh a sphere that touches it.
     """
     centres, radii = world_to_camera(positions, camera.viewmat), (radii * camera_scale(camera))[..., None]
     features = _side_by_side(centres, radii)
@@ -121,14 +128,15 @@ def _geometry_features(positions: Tensor, radii: Tensor, camera: ops.Camera, sol
 
 
 def _side_by_side(*arrays: Tensor) -> Tensor:
+    """Concatenates along the last axis, broadcasting any batch axis."""
     rows = max((array.shape[:-1] for array in arrays), key=len)
     return torch.cat([array.expand(*rows, -1) for array in arrays], -1)
 
 
 def _passing(centres: Tensor, alpha: Tensor, camera: ops.Camera) -> tuple[Tensor, Tensor, Tensor]:
-    """From the centre of the ball that each pixel shows to its ray; a pixel's size there; and the ray.
+    """Per pixel: the offset from its sphere's centre to its ray, a pixel's size there, and the direction.
 
-    The centres are the blend's, in the camera's axes. They and the lengths are premultiplied by alpha.
+    `centers` are the blended ones, in camera space. They and the lengths are premultiplied by alpha.
     """
     origins, directions = pixel_rays(camera)
     centres = centres - alpha * origins
@@ -138,9 +146,10 @@ def _passing(centres: Tensor, alpha: Tensor, camera: ops.Camera) -> tuple[Tensor
 
 
 def _normals(across: Tensor, radii: Tensor, directions: Tensor) -> Tensor:
-    """Where each ray meets its ball. The frame's depth would give the same point, but not at a fisheye's rim.
+    """The normal where each ray hits its sphere.
 
-    A ball smaller than a pixel is drawn on pixels whose rays miss it, so `radii` are a pixel at least.
+    The depth output would give the same point, but not at a fisheye's rim. A sphere smaller than a pixel is
+    rendered on pixels whose rays miss it, so `radii` are at least a pixel.
     """
     across = (across / radii.clamp(min=_TINY)).clamp(-1, 1)
     return across - directions * (1 - dot(across, across)).clamp(min=_GRAZING**2).sqrt()

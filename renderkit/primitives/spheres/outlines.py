@@ -1,7 +1,7 @@
-"""A gradient for the outlines of solid spheres, where the picture jumps and so has none.
+"""Silhouette (edge) gradients for solid spheres, where the image is discontinuous and so has none.
 
-Between two neighbouring pixels, an outline that advances by a share of a pixel turns that share from the
-outer colour to the inner one. The loss's gradient there is taken as the mean of the two pixels'.
+Between two neighbouring pixels, a silhouette that advances by a fraction of a pixel changes that fraction
+from the outer colour to the inner one. The loss's gradient there is taken as the mean of the two pixels'.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from renderkit.ops import Frame
 
 _TINY = 1e-30
 _BEFORE, _AFTER, _ALL = slice(None, -1), slice(1, None), slice(None)
-# The inner pixel, the outer one, and the picture's axis and the sign of the step between them.
+# The inner pixel, the outer one, and the image axis and the sign of the step between them.
 _PAIRS = (
     ((_ALL, _BEFORE), (_ALL, _AFTER), 0, 1),
     ((_ALL, _AFTER), (_ALL, _BEFORE), 0, -1),
@@ -23,7 +23,10 @@ _PAIRS = (
 
 
 def with_outline_gradient(frame: Frame, across: Tensor, radii: Tensor, pixel: Tensor) -> Frame:
-    """`across` goes from the centre of each pixel's ball to its ray, and `pixel` is a pixel's size there."""
+    """Returns the same frame, with silhouette gradients attached for the backward pass.
+
+    `offsets` go from the centre of each pixel's sphere to its ray, and `pixel_size` is measured there.
+    """
     distance = across.norm(dim=-1, keepdim=True)
     inside = ((radii - distance) / pixel.detach().clamp(min=_TINY))[..., 0]
     outward = across.detach()[..., :2] / distance.detach().clamp(min=_TINY)
@@ -33,7 +36,10 @@ def with_outline_gradient(frame: Frame, across: Tensor, radii: Tensor, pixel: Te
 
 
 class _Outlines(torch.autograd.Function):
-    """Passes the layer on. `inside` is how many pixels each pixel lies within its ball's outline."""
+    """The identity on the image, whose backward pass also gives a gradient to `inside`.
+
+    `inside` is each pixel's signed distance within its sphere's silhouette, in pixels.
+    """
 
     @staticmethod
     def forward(ctx: Any, layer: Tensor, inside: Tensor, outward: Tensor, depth: Tensor) -> Tensor:
@@ -46,7 +52,7 @@ class _Outlines(torch.autograd.Function):
         depth = depth.where(layer[..., -1] > 0, torch.inf)
         pull = torch.zeros_like(inside)
         for inner, outer, axis, sign in _PAIRS:
-            # A slanted outline is met along both axes, and these weights share its length between them.
+            # A slanted edge is crossed along both axes, and these weights divide its length between them.
             slant = sign * outward[inner][..., axis]
             crossed = (inside[inner].clamp(min=0) < slant) & (depth[inner] < depth[outer])
             change = ((layer[inner] - layer[outer]) * (gradient[inner] + gradient[outer])).sum(-1) / 2

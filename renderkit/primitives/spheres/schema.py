@@ -1,4 +1,4 @@
-"""The YAML block of spheres."""
+"""The YAML schema of spheres."""
 
 from typing import Annotated, Literal
 
@@ -8,10 +8,11 @@ from renderkit.primitives.cloud.schema import CloudSpec, Shading
 
 
 class Spec(CloudSpec):
-    """Balls. One row of an array serves all of them."""
+    """Spheres. An array of one row applies to all of them."""
 
     type: Literal["spheres"]
     shading: Shading = "lambert"
-    """`lambert` lights each pixel of a ball; `flat` shows its colour as it is."""
+    """The shading model: `lambert` lights each pixel of a sphere, and `flat` shows its colour as it is."""
     gamma: Annotated[float, Field(strict=True, ge=1e-5, le=1)] = 1e-4
-    """Balls blend where their depths differ by about this share of the camera's `far` or `blend_range`."""
+    """The softness of the depth blend (Pulsar's gamma). Spheres blend where their depths differ by about this
+    fraction of the camera's `far` or `blend_range`."""
