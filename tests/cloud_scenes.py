@@ -1,4 +1,4 @@
-"""Made-up clouds, and cameras worked out in float64, for the tests of spheres and points."""
+"""Synthetic point clouds and float64 reference cameras, for the tests of spheres and points."""
 
 import numpy as np
 import pytest
@@ -10,17 +10,17 @@ VIEWMAT = np.array([[1, 0, 0, 0.1], [0, -1, 0, -0.2], [0, 0, -1, 4], [0, 0, 0, 1
 SIZE = (48, 32)
 
 both_types = pytest.mark.parametrize("kind", ["spheres", "points"])
-all_lenses = pytest.mark.parametrize("lens", ["pinhole", "ortho", "fisheye"])
+all_camera_models = pytest.mark.parametrize("camera_model", ["pinhole", "ortho", "fisheye"])
 
 
-def odd_camera(lens):
+def asymmetric_camera(camera_model):
     """A `camera` block with an off-centre principal point, and fx unlike fy."""
-    fx, fy = (13, 10.75) if lens == "ortho" else (52, 43)
-    return {"viewmat": VIEWMAT, "K": [[fx, 0, 20.4], [0, fy, 17.7], [0, 0, 1]], "model": lens}
+    fx, fy = (13, 10.75) if camera_model == "ortho" else (52, 43)
+    return {"viewmat": VIEWMAT, "K": [[fx, 0, 20.4], [0, fy, 17.7], [0, 0, 1]], "model": camera_model}
 
 
 def rays(camera):
-    """Origins and unit directions `(H, W, 3)` in the camera's axes."""
+    """Ray origins and unit directions, `(H, W, 3)` in camera space."""
     (fx, _, cx), (_, fy, cy), _ = camera["K"]
     x, y = np.meshgrid((np.arange(SIZE[0]) + 0.5 - cx) / fx, (np.arange(SIZE[1]) + 0.5 - cy) / fy)
     zero, angle = np.zeros_like(x), np.hypot(x, y)
@@ -31,29 +31,29 @@ def rays(camera):
 
 
 def seen(position):
-    """In the axes of `VIEWMAT`."""
+    """A world position in the camera space of `VIEWMAT`."""
     return VIEWMAT[:3, :3] @ position + VIEWMAT[:3, 3]
 
 
 def traced_ball(position, radius, camera):
-    """Where each ray first meets the ball, and the normal there, in the camera's axes; NaN for a miss."""
-    (origins, directions), centre = rays(camera), seen(position)
-    along = ((centre - origins) * directions).sum(2)
+    """Each ray's first hit on the sphere and the normal there, in camera space; NaN for a miss."""
+    (origins, directions), center = rays(camera), seen(position)
+    along = ((center - origins) * directions).sum(2)
     with np.errstate(invalid="ignore"):
-        half_chord = np.sqrt(radius**2 - np.square(centre - origins).sum(2) + along**2)
+        half_chord = np.sqrt(radius**2 - np.square(center - origins).sum(2) + along**2)
     half_chord[along < 0] = np.nan
     hits = origins + (along - half_chord)[..., None] * directions
-    return hits, (hits - centre) / radius
+    return hits, (hits - center) / radius
 
 
-def sheet(side=21):
+def grid_points(side=21):
     """A grid from -1 to 1 in x and y."""
     x, y = np.meshgrid(*[np.linspace(-1, 1, side)] * 2)
     return np.stack([x.ravel(), y.ravel(), np.zeros(side**2)], 1)
 
 
 def globe(count=2000):
-    """Strewn at random over the unit sphere."""
+    """Uniform random points on the unit sphere."""
     directions = np.random.default_rng(0).normal(size=(count, 3))
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 

@@ -1,15 +1,15 @@
-"""The types of object. Each is a folder with three modules, imported only when needed:
+"""The registry of primitive types. Each type is a package of three modules, imported only when needed:
 
-- `schema.Spec`, its YAML block, which imports no torch;
-- `model.Model`, its parameters and how it is drawn;
-- `recipe.Recipe`, how it is started from a target and grown.
+- `schema`, whose class (such as `SpheresSpec`) is its YAML block, and which imports no torch;
+- `model`, whose class (such as `Spheres`) is the `nn.Module` that holds its parameters and renders them;
+- `recipe`, whose `Recipe` initialises it from a target image and densifies it.
 
-A type in space has a fourth: `training.Training`, how it is fitted to a capture.
+A 3D type has a fourth: `training`, whose `Training` fits it to a capture.
 """
 
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
     from renderkit.primitives.base import Primitive
@@ -17,41 +17,47 @@ if TYPE_CHECKING:
     from renderkit.primitives.recipe import BaseRecipe
     from renderkit.primitives.training import BaseTraining
 
+# Each YAML `type`, which is also its package's name, and its model class. The schema class adds `Spec`.
 TYPES = {
-    "gaussians2d": "renderkit.primitives.gaussians2d",
-    "gaussians3d": "renderkit.primitives.gaussians3d",
-    "hashgrid": "renderkit.primitives.hashgrid",
-    "mvp": "renderkit.primitives.mvp",
-    "points": "renderkit.primitives.points",
-    "spheres": "renderkit.primitives.spheres",
+    "gaussians2d": "Gaussians2D",
+    "gaussians3d": "Gaussians3D",
+    "hashgrid": "HashGrid",
+    "mvp": "VolumetricPrimitives",
+    "points": "Points",
+    "spheres": "Spheres",
 }
 
-# What a picture and a capture are fitted with when no type is named.
+# The types that an image and a capture are fitted with when none is named.
 DEFAULT_TYPE, DEFAULT_CAPTURE_TYPE = "gaussians2d", "gaussians3d"
 
 
+def _import_class(name: str, module: str, class_name: str) -> Any:
+    return getattr(import_module(f"{__name__}.{name}.{module}"), class_name)
+
+
 def spec_class(name: str) -> "type[ObjectSpec]":
-    return cast("type[ObjectSpec]", import_module(f"{TYPES[name]}.schema").Spec)
+    return cast("type[ObjectSpec]", _import_class(name, "schema", f"{TYPES[name]}Spec"))
+
+
+def model_class(name: str) -> "type[Primitive]":
+    return cast("type[Primitive]", _import_class(name, "model", TYPES[name]))
+
+
+def recipe_class(name: str) -> "type[BaseRecipe]":
+    return cast("type[BaseRecipe]", _import_class(name, "recipe", "Recipe"))
+
+
+def training_class(name: str) -> "type[BaseTraining]":
+    return cast("type[BaseTraining]", _import_class(name, "training", "Training"))
 
 
 def types_in_space() -> list[str]:
+    """The names of the 3D types."""
     from renderkit.primitives.spatial_schema import SpatialSpec  # late, as `--help` needs no pydantic
 
     return [name for name in TYPES if issubclass(spec_class(name), SpatialSpec)]
 
 
 def type_of_file(path: Path) -> str | None:
-    """The first type that claims it, which is what the file stands for as a scene by itself."""
+    """The type that a file has when it is opened as a scene by itself: the first that can open it."""
     return next((name for name in TYPES if spec_class(name).claims(path)), None)
-
-
-def model_class(name: str) -> "type[Primitive]":
-    return cast("type[Primitive]", import_module(f"{TYPES[name]}.model").Model)
-
-
-def recipe_class(name: str) -> "type[BaseRecipe]":
-    return cast("type[BaseRecipe]", import_module(f"{TYPES[name]}.recipe").Recipe)
-
-
-def training_class(name: str) -> "type[BaseTraining]":
-    return cast("type[BaseTraining]", import_module(f"{TYPES[name]}.training").Training)

@@ -18,9 +18,9 @@ from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import Parameter
 
 Tensors = dict[str, Tensor]
-Rates = dict[str, float | Tensor]
+LearningRates = dict[str, float | Tensor]
 # The (min, max) that each array is clamped to, in plain units (after its activation).
-Limits = dict[str, tuple[float, float]]
+ClampRanges = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -37,10 +37,10 @@ class View:
     """A finite far plane for the types that need one: `far`, or else a distance past all their primitives."""
     zoom: float = 1.0
     """The image's height over the scene's own."""
-    frame: Similarity = Similarity()  # noqa: RUF009
+    to_world: Similarity = Similarity()  # noqa: RUF009
     """The transform from the coordinates that `camera` views to the scene's."""
     motions: Mapping["Primitive", DifferentiableSim3] = field(default_factory=dict)
-    """Replaces `to_world`, for the objects whose transforms are being optimised."""
+    """Replaces an object's own `to_world`, while its transform is being optimised."""
     outlines: bool = False
     """Whether a type with hard silhouettes estimates their gradients. The image is the same."""
     straight_through: bool = False
@@ -73,10 +73,13 @@ class Primitive(nn.Module, ABC):
     def count(self) -> int:
         return len(next(self.parameters()))
 
+    def extra_repr(self) -> str:
+        return f"count={self.count}"
+
     def extent(self) -> list[list[float]] | None:
         """The min and max corners of the primitives' positions (the first array); None if there are none."""
-        places = next(self.parameters()).detach()
-        return [places.amin(0).tolist(), places.amax(0).tolist()] if len(places) else None
+        positions = next(self.parameters()).detach()
+        return [positions.amin(0).tolist(), positions.amax(0).tolist()] if len(positions) else None
 
     @classmethod
     def resolve_defaults(cls, specs: Sequence[ObjectSpec], stored: Sequence[Arrays]) -> Sequence[ObjectSpec]:
@@ -104,23 +107,23 @@ class Primitive(nn.Module, ABC):
 
     @classmethod
     @abstractmethod
-    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
+    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         """Generates the arrays for `random:`. Those left out take their defaults."""
 
     @abstractmethod
-    def render(self, view: View) -> Frame:
+    def render(self, settings: View) -> Frame:
         """Renders the object alone, with no background."""
 
-    def rates(self, goal: Goal, **given: float) -> Rates:
+    def rates(self, target: Goal, **given: float) -> LearningRates:
         """Each array's learning rate at this step: that given, or else `ParamSpec.lr`, times its scale."""
-        rates: Rates = {key: given.get(key, parameter.rate) for key, parameter in self.PARAMETERS.items()}
-        return rates | {key: rates[key] * unit for key, unit in self.rate_units(goal).items()}
+        lrs: LearningRates = {key: given.get(key, param.lr) for key, param in self.PARAMETERS.items()}
+        return lrs | {key: lrs[key] * scale for key, scale in self.lr_scales(target).items()}
 
     @abstractmethod
-    def rate_units(self, goal: Goal) -> Tensors:
+    def lr_scales(self, target: Goal) -> Tensors:
         """Learning-rate factors, for arrays whose steps scale with the target or each primitive's size."""
 
-    def limits(self, goal: Goal) -> Limits:
+    def limits(self, target: Goal) -> ClampRanges:
         """The ranges that a fit clamps the arrays to."""
         return {}
 

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from renderkit.primitives.base import Limits, Tensors
+from renderkit.primitives.base import ClampRanges, Tensors
 from renderkit.primitives.card import CardRecipe
 from renderkit.primitives.placement import edge_density, error_density
 from renderkit.primitives.stepper import Stages
@@ -76,7 +76,7 @@ class BlobRecipe(CardRecipe):
     def more(self, residual: Tensor, stage: int, present: int) -> Tensors:
         return self._bear(error_density(residual, self.goal), stage, present, self.LATER)
 
-    def limits(self) -> Limits:
+    def limits(self) -> ClampRanges:
         return {
             self.SIZES: (self.LEAST_SIZE * self.pixel, self.widest(self.FIRST) * self.pixel),
             "colors": (0, self.max_color),

@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
 
 # Keeps the square of any value finite in float32.
-_LARGEST = 1e18
+_MAX_MAGNITUDE = 1e18
 
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_LARGEST, le=_LARGEST)]
-Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=_LARGEST)]
-NotNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_LARGEST)]
-Share = Annotated[float, Field(strict=True, ge=0, le=1)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_MAX_MAGNITUDE, le=_MAX_MAGNITUDE)]
+Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=_MAX_MAGNITUDE)]
+NotNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_MAX_MAGNITUDE)]
+Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
-Pair = Annotated[list[Number], Field(min_length=2, max_length=2)]
+Vec2 = Annotated[list[Number], Field(min_length=2, max_length=2)]
 Triple = Annotated[list[Number], Field(min_length=3, max_length=3)]
 Quadruple = Annotated[list[Number], Field(min_length=4, max_length=4)]
 
@@ -33,7 +33,7 @@ class Block(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
 
-def _whole_number(value: Any) -> Any:
+def _parse_int(value: Any) -> Any:
     """Parses `70000`, `70,000`, `7e4`, `70k` and `1.4M`."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
@@ -49,7 +49,7 @@ def _whole_number(value: Any) -> Any:
     raise ValueError(f"expected a whole number such as 5000, 5k or 1.4M, got {value!r}")
 
 
-WholeNumber = BeforeValidator(_whole_number, json_schema_input_type=int | str)
+WholeNumber = BeforeValidator(_parse_int, json_schema_input_type=int | str)
 Count = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT), WholeNumber]
 
 
@@ -62,7 +62,7 @@ def split_size(value: Any) -> Any:
     raise ValueError(f"expected a size such as 1280x720, got {value!r}")
 
 
-def _within_limits(size: tuple[int, int]) -> tuple[int, int]:
+def _validate_size(size: tuple[int, int]) -> tuple[int, int]:
     check_size(*size, "the size")
     return size
 
@@ -70,7 +70,7 @@ def _within_limits(size: tuple[int, int]) -> tuple[int, int]:
 _Side = Annotated[int, Field(strict=True), WholeNumber]
 Size = Annotated[
     tuple[_Side, _Side],
-    AfterValidator(_within_limits),
+    AfterValidator(_validate_size),
     BeforeValidator(split_size, json_schema_input_type=tuple[int, int] | str),
 ]
 
@@ -113,36 +113,40 @@ def one_or_many(value: Any) -> Any:
     return value if isinstance(value, list) else [value]
 
 
-def one_or_many_vectors(value: Any) -> Any:
+def ensure_vector_list(value: Any) -> Any:
     """Wraps a single row in a list. For fields whose row is a vector, so a flat list is one row."""
     flat = isinstance(value, list) and value and all(isinstance(item, int | float) for item in value)
     return value if isinstance(value, list) and not flat else [value]
 
 
 Numbers = Annotated[list[Number], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])]
-Opacities = Annotated[list[Share], BeforeValidator(one_or_many, json_schema_input_type=Share | list[Share])]
-Pairs = Annotated[list[Pair], BeforeValidator(one_or_many_vectors, json_schema_input_type=Pair | list[Pair])]
-Triples = Annotated[
-    list[Triple], BeforeValidator(one_or_many_vectors, json_schema_input_type=Triple | list[Triple])
+Opacities = Annotated[
+    list[Fraction], BeforeValidator(one_or_many, json_schema_input_type=Fraction | list[Fraction])
+]
+Vec2List = Annotated[
+    list[Vec2], BeforeValidator(ensure_vector_list, json_schema_input_type=Vec2 | list[Vec2])
+]
+Vec3List = Annotated[
+    list[Triple], BeforeValidator(ensure_vector_list, json_schema_input_type=Triple | list[Triple])
 ]
 Colors = Annotated[
     list[Color],
-    BeforeValidator(one_or_many_vectors, json_schema_input_type=ColorInput | list[ColorInput]),
+    BeforeValidator(ensure_vector_list, json_schema_input_type=ColorInput | list[ColorInput]),
     AfterValidator(
-        lambda rows: [row * 3 if len(row) == 1 else row for row in rows] if _mixed(rows) else rows
+        lambda rows: [row * 3 if len(row) == 1 else row for row in rows] if _is_ragged(rows) else rows
     ),
 ]
 
 
-def _mixed(rows: list[list[float]]) -> bool:
+def _is_ragged(rows: list[list[float]]) -> bool:
     return len({len(row) for row in rows}) > 1
 
 
-def _all_axes(value: Any) -> Any:
+def _broadcast_axes(value: Any) -> Any:
     return value if isinstance(value, list) else [value] * 3
 
 
-def _a_rotation(quat: list[float]) -> list[float]:
+def _validate_quat(quat: list[float]) -> list[float]:
     if not any(quat):
         raise ValueError("a quaternion of zeros is no rotation; [1, 0, 0, 0] is no turn")
     return quat
@@ -150,16 +154,16 @@ def _a_rotation(quat: list[float]) -> list[float]:
 
 _Axes = Annotated[list[Positive], Field(min_length=3, max_length=3)]
 Scales = Annotated[
-    list[Annotated[_Axes, BeforeValidator(_all_axes)]],
+    list[Annotated[_Axes, BeforeValidator(_broadcast_axes)]],
     BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
 ]
 Quats = Annotated[
-    list[Annotated[Quadruple, AfterValidator(_a_rotation)]],
-    BeforeValidator(one_or_many_vectors, json_schema_input_type=Quadruple | list[Quadruple]),
+    list[Annotated[Quadruple, AfterValidator(_validate_quat)]],
+    BeforeValidator(ensure_vector_list, json_schema_input_type=Quadruple | list[Quadruple]),
 ]
 
 
-def one_shape(value: list[Any]) -> list[Any]:
+def validate_rectangular(value: list[Any]) -> list[Any]:
     """Checks that nested lists are not ragged, so that they convert to an array."""
     level = value
     while level and isinstance(level[0], list):
@@ -223,7 +227,7 @@ class ObjectSpec(Block):
         return self.model_dump(mode="json", exclude={*self.SOURCE_KEYS, *self.ARRAYS})
 
     @model_validator(mode="after")
-    def _rows_agree(self) -> "ObjectSpec":
+    def _validate_rows(self) -> "ObjectSpec":
         if self.file is not None and self.random is not None:
             raise ValueError("`file` and `random` exclude each other")
         if not self.HAS_ITEMS:
@@ -240,9 +244,8 @@ def check_rows(rows: dict[str, int], count: int, source: str) -> None:
     """Raises `ValueError` unless each array has 1 or `count` rows. `source` names what set the count."""
     if wrong := {name: number for name, number in rows.items() if number not in (1, count)}:
         found = " and ".join(f"{name} has {number}" for name, number in wrong.items())
-        wanted = "1 row" if count == 1 else f"{count} rows"
+        expected = "1 row" if count == 1 else f"{count} rows"
         row = {2: "a, b", 3: "a, b, c"}.get(wrong.get("scales", 0))  # no other flat list has two readings
         hint = f"; one row of several numbers is written [[{row}]]" if row else ""
-        raise ValueError(
-            f"expected {wanted} to match {source}{'' if count == 1 else ', or 1 for all'}, but {found}{hint}"
-        )
+        broadcast = "" if count == 1 else ", or 1 for all"
+        raise ValueError(f"expected {expected} to match {source}{broadcast}, but {found}{hint}")

@@ -21,76 +21,76 @@ class Space:
     This base class is the identity.
     """
 
-    def check(self, plain: NDArray[np.float32]) -> None:
+    def check(self, value: NDArray[np.float32]) -> None:
         """Raises `ValueError` for a value outside the activation's range. NaN passes."""
 
-    def raw(self, plain: Tensor) -> Tensor:
-        return plain
+    def raw(self, value: Tensor) -> Tensor:
+        return value
 
     def plain(self, raw: Tensor) -> Tensor:
         return raw
 
-    def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
+    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
         """Converts a gradient with respect to the plain `value` into one with respect to the raw value."""
-        return gradient
+        return grad
 
 
 @dataclass(frozen=True)
 class LogSpace(Space):
     """The exponential, for positive values such as scales and radii."""
 
-    takes_zero: bool = False
+    allow_zero: bool = False
 
-    def check(self, plain: NDArray[np.float32]) -> None:
-        if self.takes_zero:
-            _refuse(plain < 0, "0 or more")
+    def check(self, value: NDArray[np.float32]) -> None:
+        if self.allow_zero:
+            _raise_if_any(value < 0, "0 or more")
         else:
-            _refuse(plain <= 0, "greater than 0")
+            _raise_if_any(value <= 0, "greater than 0")
 
-    def raw(self, plain: Tensor) -> Tensor:
-        return (plain.clamp(min=_TINY) if self.takes_zero else plain).log()
+    def raw(self, value: Tensor) -> Tensor:
+        return (value.clamp(min=_TINY) if self.allow_zero else value).log()
 
     def plain(self, raw: Tensor) -> Tensor:
         return raw.exp()
 
-    def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
-        return gradient * plain
+    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
+        return grad * value
 
 
 class LogitSpace(Space):
     """The sigmoid, for values from 0 to 1 such as opacities."""
 
-    def check(self, plain: NDArray[np.float32]) -> None:
-        _refuse((plain < 0) | (plain > 1), "from 0 to 1")
+    def check(self, value: NDArray[np.float32]) -> None:
+        _raise_if_any((value < 0) | (value > 1), "from 0 to 1")
 
-    def raw(self, plain: Tensor) -> Tensor:
-        return plain.logit(_LOGIT_MARGIN)
+    def raw(self, value: Tensor) -> Tensor:
+        return value.logit(_LOGIT_MARGIN)
 
     def plain(self, raw: Tensor) -> Tensor:
         return raw.sigmoid()
 
-    def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
-        inside = plain.clamp(_LOGIT_MARGIN, 1 - _LOGIT_MARGIN)
-        return gradient * inside * (1 - inside)
+    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
+        clamped = value.clamp(_LOGIT_MARGIN, 1 - _LOGIT_MARGIN)
+        return grad * clamped * (1 - clamped)
 
 
-class UnitSpace(Space):
+class NormalizeActivation(Space):
     """L2 normalisation of each row, for quaternions and normals. A row of zeros stays as it is."""
 
-    def raw(self, plain: Tensor) -> Tensor:
-        return nn.functional.normalize(plain, dim=-1)
+    def raw(self, value: Tensor) -> Tensor:
+        return nn.functional.normalize(value, dim=-1)
 
     def plain(self, raw: Tensor) -> Tensor:
         return nn.functional.normalize(raw, dim=-1)
 
-    def raw_gradient(self, gradient: Tensor, plain: Tensor) -> Tensor:
-        unit = self.raw(plain)
-        return gradient - unit * (gradient * unit).sum(-1, keepdim=True)
+    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
+        unit = self.raw(value)
+        return grad - unit * (grad * unit).sum(-1, keepdim=True)
 
 
-def _refuse(wrong: NDArray[np.bool_], wanted: str) -> None:
-    if wrong.any():
-        raise ValueError(f"must be {wanted}, but row {np.argwhere(wrong)[0, 0]} is not")
+def _raise_if_any(invalid: NDArray[np.bool_], expected: str) -> None:
+    if invalid.any():
+        raise ValueError(f"must be {expected}, but row {np.argwhere(invalid)[0, 0]} is not")
 
 
 @dataclass(frozen=True)
@@ -99,10 +99,10 @@ class Parameter:
 
     row_shapes: tuple[tuple[int | str, ...], ...]
     """The shapes that a row may have. A named axis has any length but 0."""
-    rate: float
+    lr: float
     """Adam's learning rate, in raw units."""
     space: Space = Space()  # noqa: RUF009
-    moved: Callable[[Tensor, Sim3], Tensor] | None = None
+    transform: Callable[[Tensor, Sim3], Tensor] | None = None
     """Applies a 3D object's Sim(3) transform to the array. None if the array is invariant."""
 
     def takes(self, row_shape: tuple[int, ...]) -> bool:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from renderkit.primitives import model_class
-from renderkit.primitives.base import Limits, Primitive, Rates, Tensors
+from renderkit.primitives.base import ClampRanges, LearningRates, Primitive, Tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.stepper import Stages, Stepper
@@ -26,7 +26,7 @@ class BaseRecipe(ABC):
     STAGES: ClassVar[Stages] = Stages()
     """With the most growths. A checkpoint stores its stage, so with fewer a resumed run would stop short."""
     RATES: ClassVar[Mapping[str, float]] = {}
-    """In place of the arrays' own `Parameter.rate`."""
+    """In place of the arrays' own `ParamSpec.lr`."""
 
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
         """`steps` is None for a fit that only time limits."""
@@ -63,10 +63,10 @@ class BaseRecipe(ABC):
         """The rows to add on entering a stage. `residual` is render minus target, in the goal's units."""
         raise NotImplementedError
 
-    def rates(self, model: Primitive) -> Rates:
+    def rates(self, model: Primitive) -> LearningRates:
         return model.rates(self.goal, **self.RATES)
 
-    def limits(self) -> Limits:
+    def limits(self) -> ClampRanges:
         """In place of the model's own, for these arrays."""
         return {}
 

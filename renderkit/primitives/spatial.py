@@ -27,7 +27,7 @@ FURTHEST = 1e18
 Pixels = tuple[Tensor, ...]
 
 
-class Part(NamedTuple):
+class Instance(NamedTuple):
     """One object of an `InstanceBatch`, with its arrays in the batch's coordinates."""
 
     arrays: Tensors
@@ -48,7 +48,7 @@ class Surface:
 
     def layers(self, pixels: Pixels) -> list[Frame]:
         """The depth layers at those pixels: their first fragments, their second, and so on, front to back."""
-        return [Frame(*(plane[pixels] for plane in self.frame))]
+        return [Frame(*(output[pixels] for output in self.frame))]
 
 
 class SpatialPrimitive(Primitive):
@@ -63,62 +63,61 @@ class SpatialPrimitive(Primitive):
 
     def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__(spec, arrays)
-        self.stance = self.stance_under(spec.transform)
+        self.stance = self.compute_to_world(spec.transform)
 
-    def stance_under(self, transform: Transform) -> Similarity:
+    def compute_to_world(self, transform: Transform) -> Similarity:
         """The object-to-world transform that it would have with this `transform` block."""
         return Similarity.from_trs(transform.translate, transform.rotate, transform.scale, self.spec.up)
 
     def place(self, transform: Transform) -> None:
         """Sets the object's transform. Batches and scene cameras that were built before are not updated."""
         self.spec = self.spec.model_copy(update={"transform": transform})
-        self.stance = self.stance_under(transform)
+        self.stance = self.compute_to_world(transform)
 
-    def moved_arrays(self, by: Sim3) -> Tensors:
+    def transformed_arrays(self, transform: Sim3) -> Tensors:
         """The arrays under a transform. One that it does not change is the parameter itself."""
         arrays = self.arrays()
         for key, array in arrays.items():
-            if moved := self.PARAMETERS[key].moved:
-                arrays[key] = moved(array, by)
+            if apply := self.PARAMETERS[key].transform:
+                arrays[key] = apply(array, transform)
         return arrays
 
     def baked_arrays(self, up: Axis = "y") -> Tensors:
         """The arrays with the transform baked in: they look the same with this `up` and no transform."""
-        return self.moved_arrays(Similarity.upright(up).inverse().compose(self.stance))
+        return self.transformed_arrays(Similarity.upright(up).inverse().compose(self.stance))
 
     def draw_key(self) -> object:
         """A key such that objects with equal keys are rendered in one call."""
-        return self.spec.draw_settings()
+        return self.spec.batch_settings()
 
     def strays(self) -> Literal["splats", "scans"] | None:
         """Which kind of outliers it may have, for automatic framing to leave out."""
         return None
 
-    def render(self, view: View) -> Frame:
-        return Batch([self]).render(view)
+    def render(self, settings: View) -> Frame:
+        return Batch([self]).render(settings)
 
-    def rate_units(self, goal: Goal) -> Tensors:
-        units = {self.spec.ARRAYS[0]: self.strides(goal)}
+    def lr_scales(self, target: Goal) -> Tensors:
+        scales = {self.spec.ARRAYS[0]: self.position_lr_scale(target)}
         if hasattr(self, "colors"):
             # In an HDR target, a colour's step is proportional to its own magnitude.
             brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
-            units["colors"] = brightest.clamp_(goal.level * goal.peak, goal.peak)
-        return units
+            scales["colors"] = brightest.clamp_(target.level * target.peak, target.peak)
+        return scales
 
     @abstractmethod
-    def strides(self, goal: Goal) -> Tensor:
-        """`(N, 1)`: each primitive's size in object coordinates, which scales its position's learning
-        rate."""
+    def position_lr_scale(self, target: Goal) -> Tensor:
+        """`(N, 1)`: each primitive's size in object coordinates, to scale its position's learning rate."""
 
     @abstractmethod
-    def draw(self, parts: Sequence[Part], view: View) -> Frame:
+    def render_instances(self, instances: Sequence[Instance], settings: View) -> Frame:
         """Renders several objects' arrays in one call, with this object's spec."""
 
-    def surface(self, parts: Sequence[Part], view: View) -> Surface:
+    def surface(self, instances: Sequence[Instance], settings: View) -> Surface:
         """Renders as `render_instances` does, keeping the fragments between which other objects may lie."""
-        return Surface(self.draw(parts, view))
+        return Surface(self.render_instances(instances, settings))
 
-    def volume(self, parts: Sequence[Part], view: View) -> ProjectedGaussians | Medium:
+    def volume(self, instances: Sequence[Instance], settings: View) -> ProjectedGaussians | Medium:
         """The instances as a volume, which can be rendered up to any depth."""
         raise NotImplementedError
 
@@ -130,49 +129,50 @@ class SpatialPrimitive(Primitive):
 class Batch:
     """Objects that are rendered in one call.
 
-    They are rendered in the coordinates of the largest, so that the camera is transformed and not its arrays.
+    They are rendered in the largest one's coordinates, which moves the camera instead of its many primitives.
     """
 
     def __init__(self, models: Sequence[SpatialPrimitive]) -> None:
         self.largest = max(models, key=lambda model: model.count)
-        self.frame = self.largest.stance.rigid()
-        self.members = [(model, self.frame.inverse().compose(model.stance)) for model in models]
+        self.to_world = self.largest.stance.rigid()
+        self.members = [(model, self.to_world.inverse().compose(model.stance)) for model in models]
 
-    def render(self, view: View) -> Frame:
-        return self.largest.draw(*self.in_local_frame(view))
+    def render(self, settings: View) -> Frame:
+        return self.largest.render_instances(*self.in_local_frame(settings))
 
-    def in_local_frame(self, view: View) -> tuple[list[Part], View]:
+    def in_local_frame(self, settings: View) -> tuple[list[Instance], View]:
         """The instances and the render settings, in the largest object's coordinates."""
-        assert view.camera
-        viewmat = view.camera.viewmat
-        if not self.frame.is_identity:
+        assert settings.camera
+        viewmat = settings.camera.viewmat
+        if not self.to_world.is_identity:
             viewmat = matmul_exact(
-                viewmat, device_constant(Similarity.matrix, self.frame, viewmat.device, torch.float64)
+                viewmat, device_constant(Similarity.matrix, self.to_world, viewmat.device, torch.float64)
             )
-        camera = view.camera._replace(viewmat=viewmat.float(), K=view.camera.K.float())
-        view = replace(view, camera=camera, frame=self.frame)
-        parts = []
-        for model, by in self.members:
-            move = view.motions[model].then(self.frame.inverse()) if model in view.motions else by
-            parts.append(Part(model.moved_arrays(move), model.spec, by.scale))
-        return parts, view
+        camera = settings.camera._replace(viewmat=viewmat.float(), K=settings.camera.K.float())
+        settings = replace(settings, camera=camera, to_world=self.to_world)
+        instances = []
+        for model, to_batch in self.members:
+            override = settings.motions.get(model)
+            transform = to_batch if override is None else override.then(self.to_world.inverse())
+            instances.append(Instance(model.transformed_arrays(transform), model.spec, to_batch.scale))
+        return instances, settings
 
 
-def joined(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:
+def concat_arrays(objects: Sequence[Tensors], keys: Iterable[str]) -> list[Tensor]:
     """Concatenates these arrays across objects. Grey is expanded to RGB only if another object has colour."""
     if len(objects) == 1:
         return [objects[0][key] for key in keys]
 
-    def join(arrays: list[Tensor]) -> Tensor:
+    def concat(arrays: list[Tensor]) -> Tensor:
         row = max(array.shape[1:] for array in arrays)
         return torch.cat([array.expand(-1, *row) for array in arrays])
 
-    return [join([arrays[key] for arrays in objects]) for key in keys]
+    return [concat([arrays[key] for arrays in objects]) for key in keys]
 
 
-def strewn_in_ball(draw: np.random.RandomState, count: int) -> tuple[Float64Array, Float64Array]:
+def random_poses(rng: np.random.RandomState, count: int) -> tuple[Float64Array, Float64Array]:
     """Positions `(N, 3)` that are uniform in the unit ball, and uniform unit quaternions `(N, 4)`."""
-    directions, quats = (draw.normal(size=(count, length)) for length in (3, 4))
+    directions, quats = (rng.normal(size=(count, length)) for length in (3, 4))
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
-    places = directions * np.cbrt(draw.uniform(0, 1, (count, 1)))
-    return places, quats / np.linalg.norm(quats, axis=1, keepdims=True)
+    positions = directions * np.cbrt(rng.uniform(0, 1, (count, 1)))
+    return positions, quats / np.linalg.norm(quats, axis=1, keepdims=True)

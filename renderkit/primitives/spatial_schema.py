@@ -9,27 +9,29 @@ from renderkit.geometry.axes import Axis, nearest_axis
 from renderkit.primitives.fields import Block, ObjectSpec, Positive, Triple
 
 
-def axis_name(value: Any) -> Any:
+def normalize_axis_name(value: Any) -> Any:
     """Normalises the name of an axis: `Z` and `+z` become `z`."""
     return value.strip().lower().removeprefix("+") if isinstance(value, str) else value
 
 
-def _axis_vector(value: Any) -> Any:
+def _axis_to_vector(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    if (name := axis_name(value)) not in get_args(Axis):
+    if (name := normalize_axis_name(value)) not in get_args(Axis):
         raise ValueError(f"expected [x, y, z] or one of {', '.join(get_args(Axis))}, got {value!r}")
     return [(-1.0 if name[0] == "-" else 1.0) if letter == name[-1] else 0.0 for letter in "xyz"]
 
 
-def _a_direction(vector: list[float]) -> list[float]:
+def _validate_direction(vector: list[float]) -> list[float]:
     if not any(vector):
         raise ValueError("[0, 0, 0] is no direction")
     return vector
 
 
 Direction = Annotated[
-    Triple, AfterValidator(_a_direction), BeforeValidator(_axis_vector, json_schema_input_type=Triple | Axis)
+    Triple,
+    AfterValidator(_validate_direction),
+    BeforeValidator(_axis_to_vector, json_schema_input_type=Triple | Axis),
 ]
 
 
@@ -38,16 +40,16 @@ def _adapter(is_vector: bool) -> TypeAdapter[Any]:
     return TypeAdapter(Direction if is_vector else Axis)
 
 
-def _axis_or_direction(value: Any) -> Any:
+def _validate_up(value: Any) -> Any:
     """Validates `up` as an axis or as a vector. A vector along an axis becomes that axis's name.
 
     A pydantic union would report the errors of both alternatives.
     """
-    up = _adapter(isinstance(value, list | tuple)).validate_python(axis_name(value))
+    up = _adapter(isinstance(value, list | tuple)).validate_python(normalize_axis_name(value))
     return nearest_axis(up) if isinstance(up, list) and up.count(0) == 2 else up
 
 
-Up = Annotated[Axis | list[float], PlainValidator(_axis_or_direction, json_schema_input_type=Axis | Triple)]
+Up = Annotated[Axis | list[float], PlainValidator(_validate_up, json_schema_input_type=Axis | Triple)]
 
 
 class Transform(Block):
@@ -65,7 +67,7 @@ class Transform(Block):
 class SpatialSpec(ObjectSpec):
     """A 3D object, which is seen through the camera. Its arrays stay in object coordinates."""
 
-    PLACING_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
+    TRANSFORM_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
     """The settings that only determine the object-to-world transform."""
 
     up: Up = "y"
@@ -74,6 +76,6 @@ class SpatialSpec(ObjectSpec):
     transform: Transform = Transform()
     """The object's scale, rotation and translation, applied after `up`."""
 
-    def draw_settings(self) -> dict[str, Any]:
+    def batch_settings(self) -> dict[str, Any]:
         """The settings that objects must share to be rendered in one call."""
-        return {key: value for key, value in self.settings().items() if key not in self.PLACING_KEYS}
+        return {key: value for key, value in self.settings().items() if key not in self.TRANSFORM_KEYS}

@@ -18,7 +18,7 @@ from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives import model_class
 from renderkit.primitives.base import Tensors, View
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.spatial import Part, SpatialPrimitive
+from renderkit.primitives.spatial import Instance, SpatialPrimitive
 
 NEAR = 0.02
 # An item that is fainter than this is moved to where it is of use. Past the other, a logit's steps would be
@@ -126,7 +126,7 @@ class BaseTraining(ABC):
 
     def draw(self, camera: ops.Camera) -> ops.Frame:
         view = View(camera.width, camera.height, camera, NEAR, self.FAR or math.inf, self.FAR or 0.0)
-        return self.model.draw([Part(self.drawn_arrays(), self.model.spec)], view)
+        return self.model.render_instances([Instance(self.drawn_arrays(), self.model.spec)], view)
 
     def drawn_arrays(self) -> Tensors:
         return self.model.arrays()

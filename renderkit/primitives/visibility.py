@@ -8,11 +8,11 @@ from renderkit import ops
 # Five of 255 levels.
 _MIN_VISIBLE_ALPHA = 0.02
 # This many overlapping primitives of the lowest rendered opacity are well above that.
-_NEIGHBOURS = 16
+_N_NEIGHBORS = 16
 
 
 @torch.no_grad()
-def visible(centres: Tensor, areas: Tensor, opacities: Tensor, colors: Tensor, stride: int) -> Tensor:
+def visible_mask(centers: Tensor, areas: Tensor, opacities: Tensor, colors: Tensor, stride: int) -> Tensor:
     """`(N,)`: which primitives are visible, alone or where faint ones overlap.
 
     The faint ones are projected along each axis, and the alpha at each is estimated from its nearest
@@ -24,16 +24,16 @@ def visible(centres: Tensor, areas: Tensor, opacities: Tensor, colors: Tensor, s
         stride: the subsampling stride: how many of the object's primitives each of these stands for.
     """
     alphas = opacities * colors.amax(1).clamp(min=1)
-    seen = alphas >= _MIN_VISIBLE_ALPHA
-    faint = ~seen
+    visible = alphas >= _MIN_VISIBLE_ALPHA
+    faint = ~visible
     if (count := int(faint.sum())) < 2:
-        return seen
-    centres, areas, alphas = centres[faint], areas[faint], alphas[faint]
+        return visible
+    centers, areas, alphas = centers[faint], areas[faint], alphas[faint]
     votes = torch.zeros_like(alphas)
-    for keep in 1 - torch.eye(3, device=centres.device):
-        index, distances = ops.knn(centres * keep, None, min(_NEIGHBOURS, count))
-        near = index.long()
-        covered = (areas[near] / (torch.pi * distances[:, -1:] ** 2)).nan_to_num(1).clamp(max=1)
-        votes += stride * (alphas[near] * covered).sum(1) >= _MIN_VISIBLE_ALPHA
-    seen[faint] = votes >= 2
-    return seen
+    for projection in 1 - torch.eye(3, device=centers.device):
+        index, distances = ops.knn(centers * projection, None, min(_N_NEIGHBORS, count))
+        neighbors = index.long()
+        coverage = (areas[neighbors] / (torch.pi * distances[:, -1:] ** 2)).nan_to_num(1).clamp(max=1)
+        votes += stride * (alphas[neighbors] * coverage).sum(1) >= _MIN_VISIBLE_ALPHA
+    visible[faint] = votes >= 2
+    return visible

@@ -1,4 +1,4 @@
-"""The native step against the same step in float64 autograd."""
+"""The fused training step of 2D Gaussians, against the same step in float64 autograd."""
 
 import numpy as np
 import pytest
@@ -24,8 +24,8 @@ SETTINGS = {
 TO_RGB = torch.tensor([[1, 1, 1], [1, 0, -1], [0.5, -1, 0.5]], dtype=torch.float64)
 
 
-def problem(channels, count=70):
-    """Gaussians small, middling and large, so that every kind of CUDA team has work."""
+def make_problem(channels, count=70):
+    """Small, medium and large Gaussians, so that every size of CUDA thread group has work."""
     rng = np.random.default_rng(channels)
     inverse = np.exp(-rng.uniform(np.log(0.6), np.log(25), count))
     shapes = inverse * rng.uniform((0.8, -0.4, 0.8), (1.2, 0.4, 1.2), (count, 3)).T
@@ -35,23 +35,23 @@ def problem(channels, count=70):
     return [torch.tensor(array, dtype=torch.float32) for array in arrays]
 
 
-def render(gaussians, change):
-    """The Gaussians after a small `change` in their whitened frames, and in luma and chroma."""
+def render(gaussians, delta):
+    """Renders the Gaussians after a small `delta` in their whitened coordinates, and in luma and chroma."""
     x, y, a, b, c = (column[:, None, None] for column in gaussians.double()[:, :5].unbind(1))
-    shift_u, shift_v, stretch_u, stretch_v, shear = (
-        column[:, None, None] for column in change[:, :5].unbind(1)
+    offset_u, offset_v, stretch_u, stretch_v, shear = (
+        column[:, None, None] for column in delta[:, :5].unbind(1)
     )
     dx, dy = torch.arange(WIDTH) - x, torch.arange(HEIGHT)[:, None] - y
     u, v = a * dx + b * dy, c * dy
-    q = (u - shift_u - stretch_u * u - shear * v) ** 2 + (v - shift_v - stretch_v * v) ** 2
-    tone = change[:, 5:]
-    if tone.shape[1] >= 3:
-        tone = torch.cat([tone[:, :3] @ TO_RGB, tone[:, 3:]], 1)
-    return torch.einsum("nhw,nc->chw", torch.exp(-q / 2) * (q <= CUTOFF**2), gaussians[:, 5:] + tone)
+    q = (u - offset_u - stretch_u * u - shear * v) ** 2 + (v - offset_v - stretch_v * v) ** 2
+    color_delta = delta[:, 5:]
+    if color_delta.shape[1] >= 3:
+        color_delta = torch.cat([color_delta[:, :3] @ TO_RGB, color_delta[:, 3:]], 1)
+    return torch.einsum("nhw,nc->chw", torch.exp(-q / 2) * (q <= CUTOFF**2), gaussians[:, 5:] + color_delta)
 
 
 def native_step(device, gaussians, target, weights, deep=False, **settings):
-    """The residual before a step, the mean of the gradients, the Gaussians after it, and their residual."""
+    """Runs one step. Returns the residual before it, Adam's first moment, the new Gaussians and residual."""
     device = choose_device(device)
     place, gaussians, target = place_of(device), gaussians.to(device).clone(), target.to(device)
     fit = kernels.gaussians2d.Fit(
@@ -76,26 +76,28 @@ def native_step(device, gaussians, target, weights, deep=False, **settings):
 
 @pytest.mark.parametrize(("channels", "deep"), [(1, False), (2, False), (3, False), (3, True), (4, False)])
 @pytest.mark.parametrize("masked", [False, True])
-def test_a_step_follows_the_true_gradient(device, channels, deep, masked):
-    gaussians, target, weights = problem(channels)
-    before, mean, moved, after = native_step(device, gaussians, target, weights if masked else None, deep)
+def test_a_step_matches_autograd(device, channels, deep, masked):
+    gaussians, target, weights = make_problem(channels)
+    before, exp_avg, updated, after = native_step(
+        device, gaussians, target, weights if masked else None, deep
+    )
 
-    change = torch.zeros(gaussians.shape, dtype=torch.float64, requires_grad=True)
-    residual = render(gaussians, change) - target
-    (gradient,) = torch.autograd.grad((residual.square() * (weights if masked else 1)).sum() / 2, change)
+    delta = torch.zeros(gaussians.shape, dtype=torch.float64, requires_grad=True)
+    residual = render(gaussians, delta) - target
+    (gradient,) = torch.autograd.grad((residual.square() * (weights if masked else 1)).sum() / 2, delta)
     assert_near(before, residual, 5e-5)
     for column in range(gaussians.shape[1]):
-        assert_near(mean[:, column] / (1 - SETTINGS["beta1"]), gradient[:, column], 2e-4)
+        assert_near(exp_avg[:, column] / (1 - SETTINGS["beta1"]), gradient[:, column], 2e-4)
 
-    # Adam's first step is the rate, against the gradient's sign. The two agree to first order in the rate.
-    rates = [0.05, 0.05, 0.03, 0.03, 0.03, *([0.004, 0.001, 0.001, 0.004] if channels >= 3 else [0.004] * 2)]
-    wanted = render(gaussians, -mean.sign().double() * torch.tensor(rates[: 5 + channels])) - target
-    assert_near(after - before, wanted - residual, 0.1)
-    assert_near(after, render(moved, torch.zeros_like(change)) - target, 5e-5)
+    # Adam's first step is -lr * sign(gradient). The two agree to first order in the learning rate.
+    lrs = [0.05, 0.05, 0.03, 0.03, 0.03, *([0.004, 0.001, 0.001, 0.004] if channels >= 3 else [0.004] * 2)]
+    expected = render(gaussians, -exp_avg.sign().double() * torch.tensor(lrs[: 5 + channels])) - target
+    assert_near(after - before, expected - residual, 0.1)
+    assert_near(after, render(updated, torch.zeros_like(delta)) - target, 5e-5)
 
 
-def test_a_gaussian_above_its_part_of_the_bold_area_steps_less(device):
-    gaussians, target, _ = problem(3)
+def test_a_gaussian_above_its_part_of_the_full_lr_area_takes_a_smaller_step(device):
+    gaussians, target, _ = make_problem(3)
     full, damped = (
         native_step(device, gaussians, target, None, bold_area=area)[2] - gaussians
         for area in (1e9, 9.0 * len(gaussians))
@@ -106,15 +108,15 @@ def test_a_gaussian_above_its_part_of_the_bold_area_steps_less(device):
     assert_near(damped[:, y_and_color], full[:, y_and_color] * (3 / width).clamp(max=1)[:, None], 1e-4)
 
 
-def test_axes_are_kept_within_their_bounds_and_keep_their_direction(device):
-    gaussians, target, _ = problem(3)
-    still = {"shift_rate": 0.0, "shape_rate": 0.0}
-    moved = native_step(device, gaussians, target, None, min_sigma=2.0, max_sigma=6.0, **still)[2]
+def test_sigmas_are_clamped_and_axes_keep_their_direction(device):
+    gaussians, target, _ = make_problem(3)
+    frozen = {"shift_rate": 0.0, "shape_rate": 0.0}
+    updated = native_step(device, gaussians, target, None, min_sigma=2.0, max_sigma=6.0, **frozen)[2]
 
     def inverse_covariance(rows):
         a, b, c = rows[:, 2:5].double().unbind(1)
         return torch.stack([a * a, a * b, a * b, b * b + c * c], 1).view(-1, 2, 2)
 
     values, vectors = torch.linalg.eigh(inverse_covariance(gaussians))
-    wanted = vectors @ values.clamp(1 / 6**2, 1 / 2**2).diag_embed() @ vectors.mT
-    assert_near(inverse_covariance(moved), wanted, 1e-5)
+    expected = vectors @ values.clamp(1 / 6**2, 1 / 2**2).diag_embed() @ vectors.mT
+    assert_near(inverse_covariance(updated), expected, 1e-5)

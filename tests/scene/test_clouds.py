@@ -19,12 +19,12 @@ from tests.cloud_scenes import (
     SIZE,
     TRANSFORM,
     VIEWMAT,
-    all_lenses,
+    all_camera_models,
+    asymmetric_camera,
     both_types,
     globe,
-    odd_camera,
+    grid_points,
     plain,
-    sheet,
     write_xyz,
 )
 from tests.splat_scenes import assert_fills, centroid
@@ -33,7 +33,7 @@ MAP = np.array([665171.25, 5648340.5, 233.0])
 TWO = [[0, 0, 0], [1, 0, 0]]
 
 
-def test_the_manuals_balls(scene_file, device):
+def test_the_manuals_spheres_example(scene_file, device):
     text = """
     image: {size: [64, 32], background: white}
     objects:
@@ -89,7 +89,7 @@ def test_spellings_of_a_radius(space, kind, keys, radius, units):
         ("normals: [0, 0, 1]", "objects.a: unknown key 'normals'"),
     ],
 )
-def test_wrong_keys_are_named_with_their_place(scene_file, keys, message):
+def test_invalid_keys_are_reported_with_their_location(scene_file, keys, message):
     with pytest.raises(ValueError, match=r"^scene\.yaml:2:\d+: ") as error:
         renderkit.load(scene_file(f"objects:\n  a: {{type: spheres, positions: {TWO}, {keys}}}"))
     assert message in str(error.value)
@@ -104,7 +104,7 @@ def test_auto_radii_close_a_surface(space, kind):
     ]
     assert all(torch.equal(scene.objects["a"].radii, scenes[0].objects["a"].radii) for scene in scenes)
     frame = scenes[0].render()
-    # The globe is 62 pixels in radius. Through a hole, the depth would be that of its far side, near 5.
+    # The sphere is 62 pixels in radius. Through a hole, the depth would be that of its far side, near 5.
     assert (frame.depth[65:135, 65:135] < 3.6).float().mean() > 0.96
     assert frame.alpha[65:135, 65:135].mean() > 0.98
     # A cap that holds 8 of the 4,000 points has a radius of 0.09.
@@ -113,7 +113,7 @@ def test_auto_radii_close_a_surface(space, kind):
 
 @both_types
 @pytest.mark.parametrize("positions", [[[1, 2, 3]], [[1, 2, 3]] * 20, TWO])
-def test_one_or_two_points_show(space, kind, positions):
+def test_one_or_two_points_are_visible(space, kind, positions):
     assert_fills(space({"type": kind, "file": write_xyz("a.xyz", positions)}).render().alpha, 0.6)
 
 
@@ -131,22 +131,22 @@ def covered_radius(frame, kind):
 
 
 @both_types
-@all_lenses
-def test_a_world_radius_shrinks_with_distance_and_one_in_pixels_does_not(space, kind, lens):
-    focal = 40 if lens == "ortho" else 400
-    camera = {**FRONT, "model": lens, "K": [[focal, 0, 24.2], [0, focal, 16.1], [0, 0, 1]]}
+@all_camera_models
+def test_a_world_radius_shrinks_with_distance_and_one_in_pixels_does_not(space, kind, camera_model):
+    focal = 40 if camera_model == "ortho" else 400
+    camera = {**FRONT, "model": camera_model, "K": [[focal, 0, 24.2], [0, focal, 16.1], [0, 0, 1]]}
     for z in (-6, -12):
         block = {"type": kind, "positions": [0, 0, z / 2], "transform": {"scale": 2}}
         world = space({**block, "radius": 0.15}, camera=camera).render()
-        wanted = 0.3 * focal / (1 if lens == "ortho" else 4 - z)
-        assert covered_radius(world, kind) == pytest.approx(wanted, rel=0.02)
+        expected = 0.3 * focal / (1 if camera_model == "ortho" else 4 - z)
+        assert covered_radius(world, kind) == pytest.approx(expected, rel=0.02)
         pixels = space({**block, "radius": "9px"}, camera=camera)
         assert covered_radius(pixels.render(), kind) == pytest.approx(9, rel=0.02)
         assert covered_radius(pixels.render(scale=2), kind) == pytest.approx(18, rel=0.02)
 
 
 @both_types
-def test_a_tiny_item_shows_between_pixel_centres(space, kind):
+def test_a_subpixel_primitive_is_visible_between_pixel_centers(space, kind):
     frame = space({"type": kind, "positions": [0, 0, 0], "radius": 1e-7}, camera=FRONT).render()
     assert frame.alpha[15:17, 23:25].min() > 0.49 and frame.color[15:17, 23:25].min() > 0.1
 
@@ -158,12 +158,12 @@ def test_a_points_rim_blends_with_the_background(space):
     assert color.tolist() == pytest.approx([alpha, 0, 1 - alpha], abs=1e-5)
 
 
-@pytest.mark.parametrize("kept", [1, 3])
-def test_points_per_pixel(space, kept):
+@pytest.mark.parametrize("per_pixel", [1, 3])
+def test_points_per_pixel(space, per_pixel):
     positions = [[0, 0, z / 10] for z in range(5)]
     block = {"type": "points", "positions": positions, "radius": "1000px", "opacities": 0.5}
-    alpha = space({**block, "points_per_pixel": kept}, camera=FRONT).render().alpha
-    assert alpha[16, 24].item() == pytest.approx(1 - 0.5**kept, abs=1e-5)
+    alpha = space({**block, "points_per_pixel": per_pixel}, camera=FRONT).render().alpha
+    assert alpha[16, 24].item() == pytest.approx(1 - 0.5**per_pixel, abs=1e-5)
 
 
 def test_a_scan_far_denser_than_the_pixels_is_opaque(space, here):
@@ -175,8 +175,8 @@ def test_a_scan_far_denser_than_the_pixels_is_opaque(space, here):
 
 
 @both_types
-def test_max_count_thins_evenly_before_the_radii_are_chosen(space, kind):
-    positions = np.concatenate([0.01 * sheet(40), sheet(40)])
+def test_max_count_downsamples_evenly_before_the_radii_are_derived(space, kind):
+    positions = np.concatenate([0.01 * grid_points(40), grid_points(40)])
     block = {"type": kind, "positions": positions, "colors": (positions + 1) / 2}
     model = space({**block, "max_count": 400}).objects["a"]
     assert model.count == 400 and (model.positions.abs().amax(1) < 0.02).sum() <= 1
@@ -187,15 +187,17 @@ def test_max_count_thins_evenly_before_the_radii_are_chosen(space, kind):
     assert space({**block, "max_count": "1M"}).objects["a"].count == 3200
 
 
-def test_colours_and_shading_follow_what_the_file_has(space):
+def test_colors_and_shading_follow_what_the_file_has(space):
     def model(*colors, **keys):
-        return space({"type": "points", "file": write_xyz("a.xyz", sheet(), *colors), **keys}).objects["a"]
+        return space({"type": "points", "file": write_xyz("a.xyz", grid_points(), *colors), **keys}).objects[
+            "a"
+        ]
 
-    varied, grey = 100 + np.round(50 * sheet()), np.full((441, 3), 51)
+    varied, gray = 100 + np.round(50 * grid_points()), np.full((441, 3), 51)
     assert model(varied).spec.shading == "flat"
     assert plain(model(varied).colors) == pytest.approx(varied / 255)
-    assert model(grey).spec.shading == "lambert" and plain(model(grey).colors) == pytest.approx(0.2)
-    for by_height in (model(), model(varied, colors="Height"), model(0 * grey)):
+    assert model(gray).spec.shading == "lambert" and plain(model(gray).colors) == pytest.approx(0.2)
+    for by_height in (model(), model(varied, colors="Height"), model(0 * gray)):
         assert by_height.spec.shading == "lambert"
         assert by_height.colors[[0, 20, -1]].argmax(1).tolist() == [2, 2, 0]
     assert model(up="-x").colors[[0, 20]].argmax(1).tolist() == [0, 2]
@@ -207,7 +209,7 @@ def test_colours_and_shading_follow_what_the_file_has(space):
     assert inline.spec.shading == "flat" and inline.colors.tolist() == [[1, 1, 1]] * 2
 
 
-def test_a_survey_that_is_left_unturned_still_shows_its_height(space, here):
+def test_an_unrotated_survey_is_still_colored_by_its_height(space, here):
     (here / "a.csv").write_text("east,north,elev\n0,5,0\n1,0,9\n", encoding="utf-8")
     for keys in ({}, {"up": "y"}):
         model = space({"type": "points", "file": "a.csv", **keys}).objects["a"]
@@ -216,7 +218,7 @@ def test_a_survey_that_is_left_unturned_still_shows_its_height(space, here):
 
 @pytest.mark.filterwarnings("error")
 def test_a_survey_with_y_up_is_warned_of(space):
-    block = {"type": "points", "file": write_xyz("map.xyz", MAP + sheet(3))}
+    block = {"type": "points", "file": write_xyz("map.xyz", MAP + grid_points(3))}
     with pytest.warns(UserWarning, match="looks like a survey.*up: z"):
         space(block)
     for up in "yz":
@@ -238,7 +240,7 @@ def room_scan(count=20_000):
     return directions * (walls / directions).min(1, keepdims=True)
 
 
-def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_strays(space):
+def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_outliers(space):
     positions = np.concatenate([room_scan(), 500 * globe(40)])
     subject = rig_of(space({"type": "points", "file": write_xyz("room.xyz", positions)})).subject
     assert np.ptp(subject.centres, axis=0) == pytest.approx([15, 3, 10], rel=0.05)
@@ -255,14 +257,14 @@ def test_only_scales_get_the_hint_of_a_nested_row(space):
         space({"type": "spheres", "positions": TWO, "radii": [1, 2, 3]})
 
 
-def test_typed_spheres_are_all_framed(space):
+def test_inline_spheres_are_all_framed(space):
     block = {"type": "spheres", "positions": [*globe(300), [9, 0, 0]], "radius": 0.1}
     assert rig_of(space(block)).subject.middle == pytest.approx([4, 0, 0], abs=0.02)
 
 
 @both_types
 @pytest.mark.parametrize("image", [{}, {"size": [24, 16]}])
-def test_a_fit_starts_from_the_scenes_own_look_at_any_size_of_target(here, scene_file, device, kind, image):
+def test_a_fit_rescales_pixel_radii_to_the_targets_size(here, scene_file, device, kind, image):
     radius = "2px" if image else "60px"
     block = {"type": kind, "positions": TWO, "radius": radius}
     path = scene_file(json.dumps({"image": image, "camera": FRONT, "objects": {"a": block}}))
@@ -283,22 +285,22 @@ def test_objects_interleave_as_one_would(space, kind):
 
 @both_types
 @pytest.mark.filterwarnings("ignore:.*looks like a survey")
-def test_map_coordinates_draw_as_small_ones_do(space, kind):
+def test_map_coordinates_render_as_small_ones_do(space, kind):
     positions = np.round(globe(200), 3)
     block = {"type": kind, "radius": 0.15, "colors": (positions + 1) / 2, "shading": "flat"}
-    wanted = space({**block, "positions": positions}, camera=FRONT)
-    assert wanted.objects["a"].spec.origin == [0, 0, 0]
-    there = {key: MAP + value for key, value in FRONT.items()}
+    expected = space({**block, "positions": positions}, camera=FRONT)
+    assert expected.objects["a"].spec.origin == [0, 0, 0]
+    map_camera = {key: MAP + value for key, value in FRONT.items()}
     file = write_xyz("map.xyz", MAP + positions)
     for keys, camera in [
-        ({"positions": MAP + positions}, there),
-        ({"file": file}, there),
-        ({"file": file, "origin": [665170, 5648340, 230]}, there),
-        ({"positions": positions, "origin": MAP}, there),
+        ({"positions": MAP + positions}, map_camera),
+        ({"file": file}, map_camera),
+        ({"file": file, "origin": [665170, 5648340, 230]}, map_camera),
+        ({"positions": positions, "origin": MAP}, map_camera),
         ({"file": file, "transform": {"translate": -MAP}}, FRONT),
     ]:
         scene = space({**block, **keys}, camera=camera)
-        assert (scene.render().color - wanted.render().color).abs().mean() < 1e-4
+        assert (scene.render().color - expected.render().color).abs().mean() < 1e-4
         assert np.array(scene.objects["a"].extent()) - MAP == pytest.approx(
             np.array([positions.min(0), positions.max(0)]), abs=1e-5
         )
@@ -309,31 +311,33 @@ def test_adjacent_tiles_of_a_survey_meet(space, kind):
     positions = np.round(globe(300) * [30, 10, 3], 2)
     block = {"type": kind, "radius": 1.5, "up": "z", "colors": "tan", "shading": "flat"}
     west, east = (MAP + positions[side] for side in (positions[:, 0] < 0, positions[:, 0] >= 0))
-    middle = np.array([MAP[0], MAP[2], -MAP[1]])  # in the scene's axes
-    camera = {"look_at": middle, "position": middle + np.array([3, 40, 50])}
+    center = np.array([MAP[0], MAP[2], -MAP[1]])  # in the scene's axes
+    camera = {"look_at": center, "position": center + np.array([3, 40, 50])}
     tiles = space({**block, "positions": west}, {**block, "positions": east}, camera=camera)
     assert tiles.objects["a"].spec.origin != tiles.objects["b"].spec.origin
-    wanted = space({**block, "positions": positions}, camera={"look_at": [0, 0, 0], "position": [3, 40, 50]})
-    assert wanted.render().alpha.mean() > 0.1
-    assert (tiles.render().alpha - wanted.render().alpha).abs().mean() < 1e-4
+    expected = space(
+        {**block, "positions": positions}, camera={"look_at": [0, 0, 0], "position": [3, 40, 50]}
+    )
+    assert expected.render().alpha.mean() > 0.1
+    assert (tiles.render().alpha - expected.render().alpha).abs().mean() < 1e-4
 
 
-def test_a_stray_zero_does_not_cost_a_map_its_precision(space):
-    model = space({"type": "points", "positions": [[0, 0, 0], *(MAP + 0.01 * sheet(3))]}).objects["a"]
+def test_an_outlier_at_zero_does_not_cost_a_map_its_precision(space):
+    model = space({"type": "points", "positions": [[0, 0, 0], *(MAP + 0.01 * grid_points(3))]}).objects["a"]
     assert plain(model.positions)[1:] + np.array(model.spec.origin) - MAP == pytest.approx(
-        0.01 * sheet(3), abs=1e-6
+        0.01 * grid_points(3), abs=1e-6
     )
 
 
 @pytest.mark.parametrize("positions", [[[100, 2000, 3]], [[0, 0, 0], [1e6, 0, 0], [0, 2e6, 1e6]]])
-def test_ordinary_coordinates_stay_as_typed(space, positions):
+def test_ordinary_coordinates_are_stored_unchanged(space, positions):
     assert space({"type": "spheres", "positions": positions}).objects["a"].positions.tolist() == positions
 
 
 @both_types
 @pytest.mark.parametrize("radius", ["auto", "2px"])
 @pytest.mark.filterwarnings("ignore:.*looks like a survey")
-def test_a_saved_scene_draws_the_same(space, here, device, kind, radius):
+def test_a_saved_scene_renders_the_same(space, here, device, kind, radius):
     block = {"file": write_xyz("map.xyz", MAP + globe(300)), "max_count": 200, "transform": TRANSFORM}
     scene = space({"type": kind, **block, "radius": radius, **({"gamma": 0.1} if kind == "spheres" else {})})
     with torch.no_grad():
@@ -353,7 +357,7 @@ def test_none_in_view_gives_the_background_and_zero_gradients(space, kind, shadi
     frame = scene.render()
     assert (frame.color == frame.color.new_tensor([0, 0, 1])).all()
     assert not frame.alpha.any() and not frame.depth.any()
-    sum(plane.sum() for plane in frame).backward()
+    sum(output.sum() for output in frame).backward()
     assert all(value.grad.shape == value.shape and not value.grad.any() for value in scene.parameters())
 
 
@@ -369,17 +373,17 @@ def test_nans_among_good_values_are_skipped(space, kind):
 
 
 @both_types
-@all_lenses
-def test_a_parameter_that_turns_nan_spoils_no_pixel(space, kind, lens):
+@all_camera_models
+def test_a_nan_parameter_leaves_every_pixel_finite(space, kind, camera_model):
     block = {"type": kind, "radius": 0.3, "shading": "lambert"}
-    scene = space({**block, "positions": globe(20)}, camera=odd_camera(lens))
+    scene = space({**block, "positions": globe(20)}, camera=asymmetric_camera(camera_model))
     with torch.no_grad():
         scene.objects["a"].positions[3, 1] = torch.nan
-    assert all(plane.isfinite().all() and plane.any() for plane in scene.render())
+    assert all(output.isfinite().all() and output.any() for output in scene.render())
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
-def test_solid_balls_hide_each_other_at_any_scale_and_from_any_distance(space, device, scale):
+def test_solid_spheres_occlude_each_other_at_any_scale_and_distance(space, device, scale):
     positions = scale * np.array([[0, 0, -0.2], [0, 0, 0.2]])
     block = {"type": "spheres", "positions": positions, "radius": 0.5 * scale, "colors": ["red", "blue"]}
     scene = space({**block, "shading": "flat"})
@@ -396,7 +400,7 @@ def test_solid_balls_hide_each_other_at_any_scale_and_from_any_distance(space, d
 def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(space):
     block = {
         "type": "spheres",
-        "positions": [[0, 0, -900], *(sheet(11) + np.array([3, 0, 0]))],
+        "positions": [[0, 0, -900], *(grid_points(11) + np.array([3, 0, 0]))],
         "radius": 0.1,
     }
     assert space(block, camera=FRONT).render().alpha[16, 24] > 0.999
@@ -404,7 +408,7 @@ def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(space):
 
 
 @pytest.mark.parametrize("distance", [5e3, 5e6])
-def test_a_far_outlier_is_drawn_and_leaves_the_rest_solid(space, device, distance):
+def test_a_far_outlier_is_rendered_and_leaves_the_rest_solid(space, device, distance):
     block = {"type": "spheres", "positions": [[0, 0, 0], [0.3, 0, -0.6]], "radii": [0.5, 0.5]}
     block["colors"] = ["red", "blue"]
     outlier = {"positions": [-0.4 * distance, 0, -distance], "radii": 0.05 * distance, "colors": "lime"}
@@ -420,7 +424,7 @@ def test_a_far_outlier_is_drawn_and_leaves_the_rest_solid(space, device, distanc
     assert model.positions.grad.isfinite().all() and (model.colors.grad > 0).all()
 
 
-def test_an_outlier_cuts_no_ball_at_any_depth(space):
+def test_an_outliers_extra_passes_clip_no_sphere_at_any_depth(space):
     for depth in np.geomspace(1, 400, 30):
         block = {"type": "spheres", "positions": [[0, 0, -depth], [0, 0, 1e6]], "radii": [0.4 * depth, 1]}
         camera = {"position": [0, 0, 0], "look_at": [0, 0, -1], "near": 0.01}
@@ -428,26 +432,28 @@ def test_an_outlier_cuts_no_ball_at_any_depth(space):
         assert torch.allclose(space(block, camera=camera).render().color, alone.color, atol=2e-3)
 
 
-def test_soft_spheres_are_the_ops_with_the_cameras_range(space, device):
+def test_soft_spheres_match_the_op_with_the_cameras_depth_range(space, device):
     block = {"type": "spheres", "random": {"count": 30}, "gamma": 0.3, "opacities": 0.7, "shading": "flat"}
     for keys in ({"far": 12}, {"blend_range": 12}):
-        scene = space(block, camera={**odd_camera("pinhole"), "near": 0.5, **keys})
-        model, matrices = scene.objects["a"], (VIEWMAT, odd_camera("pinhole")["K"])
+        scene = space(block, camera={**asymmetric_camera("pinhole"), "near": 0.5, **keys})
+        model, matrices = scene.objects["a"], (VIEWMAT, asymmetric_camera("pinhole")["K"])
         camera = ops.Camera(*(torch.tensor(m, dtype=torch.float32, device=device) for m in matrices), *SIZE)
-        wanted = ops.spheres(
+        expected = ops.spheres(
             model.positions, model.radii, model.colors, camera, model.opacities, gamma=0.3, near=0.5, far=12
         )
-        assert all(torch.allclose(*planes, atol=1e-5) for planes in zip(scene.render(), wanted, strict=True))
+        assert all(
+            torch.allclose(*outputs, atol=1e-5) for outputs in zip(scene.render(), expected, strict=True)
+        )
 
 
-def test_a_soft_ball_keeps_its_look_round_an_orbit(space, device):
+def test_a_soft_sphere_looks_the_same_around_an_orbit(space, device):
     scene = space({"type": "spheres", "positions": [1, 2, 3], "radius": 1, "gamma": 0.5})
     orbit = paths.orbit(rig_of(scene), SIZE, torch.device(device), 1)
     for time in (0, 0.1, 0.37):
         assert torch.allclose(scene.render(camera=orbit(time)).color, scene.render().color, atol=2e-3)
 
 
-@all_lenses
+@all_camera_models
 @pytest.mark.parametrize("block", [
     {"type": "gaussians3d", "scales": 0.05},
     {"type": "points", "radius": "3px"},
@@ -455,17 +461,19 @@ def test_a_soft_ball_keeps_its_look_round_an_orbit(space, device):
     {"type": "spheres", "radius": 0.15},
     {"type": "mvp", "scales": 0.1},
 ])  # fmt: skip
-def test_one_position_lands_on_the_same_pixel_for_every_type(space, lens, block):
-    camera = odd_camera(lens)
+def test_a_position_projects_to_the_same_pixel_for_every_type(space, camera_model, block):
+    camera = asymmetric_camera(camera_model)
     (fx, _, cx), (_, fy, cy), _ = camera["K"]
-    x, y, z = 1.2, -0.7, 3.7  # in the camera's axes
-    factor = {"pinhole": 1 / z, "ortho": 1, "fisheye": np.arctan2(np.hypot(x, y), z) / np.hypot(x, y)}[lens]
+    x, y, z = 1.2, -0.7, 3.7  # in camera space
+    factor = {"pinhole": 1 / z, "ortho": 1, "fisheye": np.arctan2(np.hypot(x, y), z) / np.hypot(x, y)}[
+        camera_model
+    ]
     key = "means" if block["type"] == "gaussians3d" else "positions"
     frame = space({**block, key: [1.1, 0.5, 0.3]}, camera=camera).render(scale=8)
-    wanted = [8 * (fx * factor * x + cx), 8 * (fy * factor * y + cy)]
-    # In perspective, the middle of a ball's outline lies a quarter of a pixel further out than its centre.
-    bulge = 0.25 * (block["type"] == "spheres" and lens == "pinhole")
-    assert centroid(frame.alpha) == pytest.approx(wanted, abs=0.1 + bulge)
+    expected = [8 * (fx * factor * x + cx), 8 * (fy * factor * y + cy)]
+    # In perspective, a sphere's silhouette is centred a quarter of a pixel further out than its centre.
+    bulge = 0.25 * (block["type"] == "spheres" and camera_model == "pinhole")
+    assert centroid(frame.alpha) == pytest.approx(expected, abs=0.1 + bulge)
 
 
 @pytest.mark.parametrize("keys", [
@@ -473,7 +481,7 @@ def test_one_position_lands_on_the_same_pixel_for_every_type(space, lens, block)
     {"type": "points", "radius": "5px"},
     {"type": "spheres", "radius": 0.4, "gamma": 0.3},
 ])  # fmt: skip
-def test_a_fit_recovers_what_it_is_told_to_optimise(space, here, device, keys):
+def test_a_fit_recovers_what_it_is_told_to_optimize(space, here, device, keys):
     positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
     camera = {**FRONT, "model": "ortho", "height": 2.5}
     block = {**keys, "positions": positions, "colors": ["tomato", "gold", "teal"]}

@@ -1,4 +1,4 @@
-"""A picture as a hash grid: drawn, typed and fitted."""
+"""Hash grids in a scene: rendering, inline values and fitting."""
 
 import json
 
@@ -27,7 +27,7 @@ RAMP = {
 
 
 @pytest.fixture
-def plane(scene_file, device):
+def load_grid(scene_file, device):
     def load(*blocks, size=(40, 24), **image):
         objects = {name: {"type": "hashgrid", **block} for name, block in zip("ab", blocks, strict=False)}
         return renderkit.load(
@@ -38,35 +38,37 @@ def plane(scene_file, device):
 
 
 @pytest.mark.parametrize("size", [(40, 24), (100, 30), (7, 3), (1, 1), (700, 90)])
-def test_a_ramp_is_drawn_at_any_size(plane, size):
-    frame = plane(RAMP).render(size=size)
+def test_a_ramp_renders_at_any_size(load_grid, size):
+    frame = load_grid(RAMP).render(size=size)
     assert_near(frame.color[..., 0], ((torch.arange(size[0]) + 0.5) / size[0]).expand(size[::-1]), 1e-5)
     assert (frame.alpha == 1).all()
 
 
-def test_a_generated_grid_is_the_reference(plane):
-    scene = plane({"random": {"count": 900, "seed": 3}, "levels": 4})
-    model, places = scene.objects["a"], torch.cartesian_prod(torch.arange(24.0), torch.arange(40.0)).flip(1)
+def test_a_random_grid_matches_the_reference(load_grid):
+    scene = load_grid({"random": {"count": 900, "seed": 3}, "levels": 4})
+    model, coords = scene.objects["a"], torch.cartesian_prod(torch.arange(24.0), torch.arange(40.0)).flip(1)
     table, w1, b1, w2, b2 = (array.detach().cpu().double() for array in model.parameters())
     spec = model.spec
     features = reference.hashgrid(
-        (places[None].double() + 0.5) / 40, table[None], spec.offsets, spec.growth, 8
+        (coords[None].double() + 0.5) / 40, table[None], spec.offsets, spec.growth, 8
     )
     assert_near(scene.render().color, ((features @ w1.T + b1).relu() @ w2.T + b2).view(24, 40, 3), 1e-4)
     assert spec.offsets == [0, 81, 306, 603, 900] and 8 * spec.growth**3 == pytest.approx(41)
 
 
-def test_shrinking_averages_the_pixels(plane):
-    scene = plane({"random": {"count": 3000}})
+def test_downscaling_averages_the_pixels(load_grid):
+    scene = load_grid({"random": {"count": 3000}})
     assert_near(
         scene.render(scale=0.25).color, scene.render().color.view(6, 4, 10, 4, 3).mean((1, 3)).cpu(), 1e-5
     )
 
 
-def test_a_last_channel_of_two_or_four_is_alpha(plane):
-    veil = RAMP | {"output_weights": [[0], [1]], "output_biases": [0, -0.5]}
+def test_a_last_channel_of_two_or_four_is_alpha(load_grid):
+    overlay = RAMP | {"output_weights": [[0], [1]], "output_biases": [0, -0.5]}
     assert_near(
-        plane(veil, background="white").render().color[0, :, 2], 1 - (torch.arange(40) + 0.5) / 40, 1e-5
+        load_grid(overlay, background="white").render().color[0, :, 2],
+        1 - (torch.arange(40) + 0.5) / 40,
+        1e-5,
     )
 
 
@@ -84,18 +86,18 @@ def test_a_last_channel_of_two_or_four_is_alpha(plane):
         ({"levels": 4, "growth": 5000}, "`growth` takes the last of 4 levels past"),
     ],
 )
-def test_a_wrong_block_is_named(plane, keys, message):
+def test_an_invalid_block_gives_a_precise_error(load_grid, keys, message):
     with pytest.raises(ValueError, match=message):
-        plane(RAMP | keys)
+        load_grid(RAMP | keys)
 
 
-def test_a_nan_in_a_file_is_an_error_as_no_row_can_be_left_out(plane, here):
+def test_a_nan_in_a_file_is_an_error_as_no_row_can_be_left_out(load_grid, here):
     safetensors.numpy.save_file({"table": np.full((9, 1), np.nan, np.float32)}, here / "a.safetensors")
     with pytest.raises(ValueError, match="table: holds a NaN"):
-        plane({key: value for key, value in RAMP.items() if key != "table"} | {"file": "a.safetensors"})
+        load_grid({key: value for key, value in RAMP.items() if key != "table"} | {"file": "a.safetensors"})
 
 
-def test_a_photo_becomes_a_run_that_draws_it_at_any_size(cli, target, device):
+def test_a_fitted_photo_renders_at_any_size(cli, target, device):
     done = cli(
         "fit", target, "--type", "hashgrid", "--count", 4000, "--steps", 200, "--device", device, "--json"
     )
@@ -109,15 +111,15 @@ def test_a_photo_becomes_a_run_that_draws_it_at_any_size(cli, target, device):
 
 @pytest.mark.parametrize("channels", [1, 2, 4])
 @pytest.mark.parametrize("brightness", [1e-3, 1, 500])
-def test_grey_alpha_and_any_brightness(device, channels, brightness):
+def test_fits_gray_alpha_and_any_brightness(device, channels, brightness):
     pixels = photo(48, 32)[..., : 1 if channels < 3 else 3] * np.float32(brightness)
     alpha = np.broadcast_to(np.linspace(-0.5, 1.5, 48, dtype=np.float32).clip(0, 1), (32, 48))
     target = np.dstack([pixels, alpha]) if channels > 1 else pixels
     frame = renderkit.fit(target, type="hashgrid", steps=200, device=device).scene.render()
-    wanted = alpha if channels > 1 else np.ones_like(alpha)
-    errors = frame.color.detach().cpu().numpy() / brightness - pixels / brightness * wanted[..., None]
+    expected = alpha if channels > 1 else np.ones_like(alpha)
+    errors = frame.color.detach().cpu().numpy() / brightness - pixels / brightness * expected[..., None]
     assert decibels(np.square(errors).mean()) > 35
-    assert decibels(np.square(frame.alpha.detach().cpu().numpy() - wanted).mean() + 1e-12) > 35
+    assert decibels(np.square(frame.alpha.detach().cpu().numpy() - expected).mean() + 1e-12) > 35
 
 
 @pytest.mark.parametrize(("size", "count"), [((1, 1), 1), ((1, 9), 2), ((5, 3), 4000)])

@@ -1,4 +1,4 @@
-"""Boxes of voxels in scenes: typed, generated and from files."""
+"""Volumetric primitives (MVP) in a scene: inline, random and from files."""
 
 import json
 
@@ -18,8 +18,8 @@ from tests.reference import mvp as reference
 
 # Pixel (16, 24) looks down the z axis, and a pixel is 0.1 wide.
 FRONT = {"model": "ortho", "position": [-0.05, 0.05, 4.005], "look_at": [-0.05, 0.05, 0], "height": 3.2}
-SLANT = {"position": [1.5, 1, 3], "look_at": [0, 0, 0], "near": 0.1}
-# One even voxel: grey 1, and density 0.25.
+OBLIQUE = {"position": [1.5, 1, 3], "look_at": [0, 0, 0], "near": 0.1}
+# One uniform voxel: grey 1, and density 0.25.
 FOG = {
     "type": "mvp",
     "positions": [0, 0, 0],
@@ -31,25 +31,24 @@ FOG = {
 IDENTITY_WARP = [[[[x, y, z] for x in (-1, 1)] for y in (-1, 1)] for z in (-1, 1)]
 
 
-def centre(plane):
-    return plane[16, 24].tolist()
+def center_pixel(output):
+    return output[16, 24].tolist()
 
 
-def test_rotation_matrices_are_those_of_the_transforms():
+def test_quat_to_rotmat_matches_similarity():
     quat = np.array([0.3, -0.5, 0.7, 0.2])
     want = Similarity(quat=tuple(quat / np.linalg.norm(quat))).rotation_matrix()
     assert_near(quat_to_rotmat(torch.tensor(3 * quat)[None])[0], want, 1e-12)
 
 
-def test_a_file_of_boxes_is_the_reference(space, here):
-    random = np.random.default_rng(0)
+def test_a_file_of_boxes_matches_the_reference(space, here):
+    rng = np.random.default_rng(0)
     arrays = {
-        "positions": random.uniform(-0.7, 0.7, (6, 3))
-        + np.array([0, 0, 0.6]),  # some lie outside the unit cube
-        "quats": random.normal(size=(6, 4)),
-        "scales": random.uniform(0.3, 0.7, (6, 3)),
-        "template": random.random((6, 3, 4, 2, 4)) * [1, 1, 1, 3],
-        "warp": random.uniform(-1, 1, (6, 2, 2, 2, 3)),
+        "positions": rng.uniform(-0.7, 0.7, (6, 3)) + np.array([0, 0, 0.6]),  # some lie outside the unit cube
+        "quats": rng.normal(size=(6, 4)),
+        "scales": rng.uniform(0.3, 0.7, (6, 3)),
+        "template": rng.random((6, 3, 4, 2, 4)) * [1, 1, 1, 3],
+        "warp": rng.uniform(-1, 1, (6, 2, 2, 2, 3)),
     }
     safetensors.numpy.save_file(
         {key: np.float32(array) for key, array in arrays.items()}, here / "a.safetensors"
@@ -61,19 +60,19 @@ def test_a_file_of_boxes_is_the_reference(space, here):
     tensors = {key: torch.tensor(np.float64(value)) for key, value in (arrays | camera).items()}
     tensors |= {"rotations": quat_to_rotmat(tensors["quats"]), "inverse_scales": 1 / tensors["scales"]}
     *want, stable = reference.render(tensors, 48, 32, 0.05, volume_radius=np.inf)
-    for plane, wanted in zip(frame, want, strict=True):
-        assert_near(plane.cpu()[stable], wanted[stable], 1e-4)
+    for output, expected in zip(frame, want, strict=True):
+        assert_near(output.cpu()[stable], expected[stable], 1e-4)
     assert stable.float().mean() > 0.9 and frame.alpha.max() > 0.5
 
 
 @pytest.mark.parametrize("size", [1e-3, 1, 500])
 def test_the_named_templates_look_the_same_at_any_size(space, size):
-    def drawn(name):
+    def render(name):
         block = {"type": "mvp", "template": name, "positions": [0, 0, 0], "scales": size, "colors": "red"}
         camera = {"model": "ortho", "position": [0, 0, 4 * size], "look_at": [0, 0, 0], "height": 3.2 * size}
         return space(block, camera=camera, size=(33, 33)).render()
 
-    ball, box, noise = map(drawn, ("ball", "Box", "noise"))
+    ball, box, noise = map(render, ("ball", "Box", "noise"))
     assert ball.color[16, 16].tolist() == pytest.approx([1, 0, 0])
     assert 0.05 < ball.alpha[16, 23] < 0.5 and ball.alpha[8, 8] == 0
     assert (box.alpha[7:26, 7:26] == 1).all() and box.alpha.sum() <= 21 * 21
@@ -98,35 +97,35 @@ def test_noise_follows_its_seed_and_differs_from_box_to_box(space):
     assert three[..., 0].min() < 0.9 and (templates(1, shadow=0)[..., 0] == 1).all()
 
 
-def test_colors_and_densities_are_factors_and_grey_stays_grey(space):
-    grey, tinted = (
+def test_colors_and_densities_are_factors_and_gray_stays_gray(space):
+    gray, tinted = (
         space(FOG | keys, camera=FRONT).render() for keys in ({}, {"colors": [1, 0.5, 0], "densities": 0.5})
     )
-    assert centre(grey.color) == pytest.approx([0.5], abs=1e-5) and centre(grey.depth) == pytest.approx(
-        4.005, abs=1e-4
-    )
-    assert centre(tinted.color) == pytest.approx([0.25, 0.125, 0], abs=1e-5)
+    assert center_pixel(gray.color) == pytest.approx([0.5], abs=1e-5) and center_pixel(
+        gray.depth
+    ) == pytest.approx(4.005, abs=1e-4)
+    assert center_pixel(tinted.color) == pytest.approx([0.25, 0.125, 0], abs=1e-5)
 
 
-def test_a_transform_keeps_the_look(space):
+def test_transforming_object_and_camera_together_keeps_the_image(space):
     block = {"type": "mvp", "random": {"count": 12}, "resolution": 8}
-    moved = block | {"transform": {"scale": 10, "rotate": [0, 90, 0], "translate": [5, 0, 0]}}
+    transformed = block | {"transform": {"scale": 10, "rotate": [0, 90, 0], "translate": [5, 0, 0]}}
     camera = {"position": [35, 10, -15], "look_at": [5, 0, 0], "near": 1}
-    want = space(block, camera=SLANT).render()
-    assert_near(space(moved, camera=camera).render().color, want.color.cpu(), 1e-3)
+    want = space(block, camera=OBLIQUE).render()
+    assert_near(space(transformed, camera=camera).render().color, want.color.cpu(), 1e-3)
     assert want.alpha.max() > 0.9
 
 
 def test_objects_with_the_same_grids_interleave_exactly(space):
-    places = [[0, 0, 0], [0.2, 0.1, 0.3]]
-    one = FOG | {"positions": places, "colors": ["red", "blue"], "densities": 4}
+    positions = [[0, 0, 0], [0.2, 0.1, 0.3]]
+    one = FOG | {"positions": positions, "colors": ["red", "blue"], "densities": 4}
     halves = [
-        one | {"positions": place, "colors": color}
-        for place, color in zip(places, one["colors"], strict=True)
+        one | {"positions": position, "colors": color}
+        for position, color in zip(positions, one["colors"], strict=True)
     ]
-    halves[1] |= {"step": 0.02, "positions": [0, 0, 0], "transform": {"translate": places[1]}}
+    halves[1] |= {"step": 0.02, "positions": [0, 0, 0], "transform": {"translate": positions[1]}}
     assert_near(
-        space(*halves, camera=SLANT).render().color, space(one, camera=SLANT).render().color.cpu(), 1e-5
+        space(*halves, camera=OBLIQUE).render().color, space(one, camera=OBLIQUE).render().color.cpu(), 1e-5
     )
 
 
@@ -144,16 +143,16 @@ def test_objects_with_other_grids_and_fades_leave_no_seam(space, keys):
 
 
 @pytest.mark.parametrize("size", [0.02, 1e-3, 1e-4])
-def test_a_speck_beside_a_large_fog_is_sampled_as_finely_as_alone(space, size):
-    speck = {"type": "mvp", "positions": [0, 0, 0], "scales": size, "colors": "red", "densities": 0.5}
+def test_a_tiny_box_beside_a_large_one_is_sampled_as_finely_as_alone(space, size):
+    tiny = {"type": "mvp", "positions": [0, 0, 0], "scales": size, "colors": "red", "densities": 0.5}
     fog = FOG | {"positions": [0, 0, -1.5], "colors": "blue", "densities": 0.2, "step": 0.02}
     camera = {"position": [0, 0, 4 * size], "look_at": [0, 0, 0], "near": size}
-    both, alone = (space(*blocks, camera=camera).render().color for blocks in ([speck, fog], [speck]))
+    both, alone = (space(*blocks, camera=camera).render().color for blocks in ([tiny, fog], [tiny]))
     assert (both[..., 0] - alone[..., 0]).abs().max() < 1 / 255 and alone.max() > 0.5
-    assert centre(both)[2] == pytest.approx(0.1, abs=1e-3)
+    assert center_pixel(both)[2] == pytest.approx(0.1, abs=1e-3)
 
 
-def test_a_scene_s_named_templates_share_one_budget(scene_file, monkeypatch):
+def test_a_scenes_named_templates_share_one_voxel_budget(scene_file, monkeypatch):
     monkeypatch.setattr("renderkit.primitives.mvp.model._VOXEL_BUDGET", 60 * 10**3 + 100)
 
     def resolutions(*counts):
@@ -165,30 +164,30 @@ def test_a_scene_s_named_templates_share_one_budget(scene_file, monkeypatch):
     assert resolutions(1, 59) == [31, 8]
 
 
-def test_a_sphere_sits_inside_the_smoke(space):
-    """It is half a unit behind the fog's front, which veils it by an eighth. The rest is hidden."""
+def test_a_sphere_inside_a_box_is_composited_by_depth(space):
+    """It is half a unit behind the fog's front, which attenuates it by an eighth. The rest is hidden."""
     ball = {"type": "spheres", "positions": [0, 0, 0], "radius": 0.5, "colors": "blue", "shading": "flat"}
     scene = space(FOG | {"colors": "red"}, ball, camera=FRONT)
     frame = scene.render()
-    assert centre(frame.color) == pytest.approx([0.125, 0, 0.875], abs=1e-3)
+    assert center_pixel(frame.color) == pytest.approx([0.125, 0, 0.875], abs=1e-3)
     assert frame.color[16, 32].tolist() == pytest.approx([0.5, 0, 0], abs=1e-3)
     frame.color[16, 24, 0].backward()
     assert scene.objects["a"].template.grad.flatten().tolist() == pytest.approx([0.125, 0.5], abs=1e-3)
     assert scene.objects["b"].colors.grad[0, 0].item() == pytest.approx(0.875, abs=1e-3)
 
 
-def test_near_and_far_cut_through_a_box(space):
+def test_near_and_far_clip_a_box(space):
     frame = space(FOG, camera=FRONT | {"near": 3.505, "far": 4.305}).render()
-    assert centre(frame.alpha) == pytest.approx(0.2, abs=1e-4)
+    assert center_pixel(frame.alpha) == pytest.approx(0.2, abs=1e-4)
 
 
-def test_framing_shows_every_box_and_fills_the_picture(space):
-    crowd = np.random.default_rng(0).normal(0, 0.1, (150, 3))
+def test_framing_shows_every_box_and_fills_the_image(space):
+    cluster = np.random.default_rng(0).normal(0, 0.1, (150, 3))
     block = {
         "type": "mvp",
         "template": "box",
         "resolution": 6,
-        "positions": [*crowd, [3, 0, 0]],
+        "positions": [*cluster, [3, 0, 0]],
         "scales": 0.2,
     }
     columns = (space(block, size=(96, 48)).render().alpha.amax(0) > 0).nonzero()
@@ -230,15 +229,15 @@ def test_a_box_with_a_nan_is_skipped_and_counted(space, here):
         ({"random": {"count": "5M"}}, "`random.count` is at most 4,000,000"),
     ],
 )
-def test_a_wrong_block_is_named(space, keys, message):
+def test_an_invalid_block_gives_a_precise_error(space, keys, message):
     with pytest.raises(ValueError, match=message):
         space({"type": "mvp", "positions": [0, 0, 0], **keys})
 
 
-def test_a_fit_recovers_places_and_colours_and_its_run_stands_alone(space, here, device):
+def test_a_fit_recovers_positions_and_colors_and_its_run_is_self_contained(space, here, device):
     positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
     block = {"type": "mvp", "template": ["ball", "box", "noise"], "resolution": 10, "positions": positions}
-    block["densities"] = [1, 0.03, 1]  # a solid box's outline is far sharper than a pixel
+    block["densities"] = [1, 0.03, 1]  # a solid box's silhouette is far sharper than a pixel
     write_picture(
         here / "target.png", draw_picture(space(block | {"colors": ["tomato", "gold", "teal"]}, camera=FRONT))
     )
@@ -256,7 +255,7 @@ def test_a_fit_recovers_places_and_colours_and_its_run_stands_alone(space, here,
 
 
 @pytest.mark.parametrize("half_sizes", [[[5, 0.01, 5]], [[50, 0.02, 50]], [[5, 0.005, 5], [1, 1, 1]]])
-def test_a_floor_is_even(space, half_sizes):
+def test_a_thin_floor_renders_uniformly(space, half_sizes):
     positions = [[0, 0, 0], [0, -9, 0]][: len(half_sizes)]
     floor = {"type": "mvp", "template": "box", "positions": positions, "scales": half_sizes}
     frame = space(floor, camera={"position": [0, 2, 1], "look_at": [0, 0, 0], "fov": 30}).render()

@@ -1,4 +1,4 @@
-"""Drawing splat files as their headers say."""
+"""Rendering splat files with the filter and up axis that their headers state."""
 
 import math
 
@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import renderkit
 from renderkit.geometry.sim3 import Similarity
-from renderkit.primitives.gaussians3d.schema import Spec
+from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
 from renderkit.scene.store import save_scene
 from tests.agreement import assert_near
 from tests.captures import write_capture
@@ -19,15 +19,15 @@ from tests.io.test_splats import COLUMNS, column_file
 from tests.splat_scenes import centroid
 
 # A pixel is one unit, and the origin is the centre of the middle one.
-VIEW = {
+ORTHO = {
     "image.size": [13, 13],
     "camera": {"model": "ortho", "height": 13, "position": [0, 0, 9], "look_at": [0, 0, 0]},
 }
 DOT = COLUMNS | dict.fromkeys("xyz", 0) | {f"scale_{axis}": math.log(0.5) for axis in range(3)}
 
 
-def alpha_of(path, device, **keys):
-    overrides = VIEW | {f"objects.model.{key}": value for key, value in keys.items()}
+def render_alpha(path, device, **keys):
+    overrides = ORTHO | {f"objects.model.{key}": value for key, value in keys.items()}
     return renderkit.load(path, device=device, overrides=overrides).render().alpha.detach()
 
 
@@ -43,7 +43,7 @@ def alpha_of(path, device, **keys):
     ],
 )
 def test_the_filter_is_the_files_unless_the_scene_gives_it(here, device, comment, keys, antialiased, blur):
-    alpha = alpha_of(column_file(here / "a.ply", DOT, comments=[comment]), device, **keys)
+    alpha = render_alpha(column_file(here / "a.ply", DOT, comments=[comment]), device, **keys)
     peak = 0.75 * (0.25 / (0.25 + blur) if antialiased else 1)
     assert alpha[6, 6:8].tolist() == pytest.approx([peak, peak * math.exp(-0.5 / (0.25 + blur))], rel=1e-3)
 
@@ -52,19 +52,23 @@ def test_the_filter_is_the_files_unless_the_scene_gives_it(here, device, comment
     ("axis", "top"),
     [("z", (0, 0, 3)), ("y", (0, -3, 0)), ("0 0 -1", (0, 0, 3)), ("1 -2 2", (1, -2, -2))],
 )
-def test_what_the_file_calls_up_is_drawn_up_and_a_run_keeps_it(here, device, axis, top):
+def test_the_files_up_axis_is_rendered_up_and_a_run_keeps_it(here, device, axis, top):
     columns = DOT | dict(zip("xyz", top, strict=True))
     path = column_file(here / "a.ply", columns, comments=[f"Vertical axis: {axis}"])
-    assert centroid(alpha_of(path, device)) == pytest.approx([6.5, 3.5], abs=0.02)
-    save_scene(renderkit.load(path, device=device, overrides=VIEW), here / "run")
-    assert torch.equal(renderkit.load("run", device=device).render().alpha, alpha_of(path, device))
-    assert centroid(alpha_of(path, device, up="y")) == pytest.approx([6.5 + top[0], 6.5 - top[1]], abs=0.05)
+    assert centroid(render_alpha(path, device)) == pytest.approx([6.5, 3.5], abs=0.02)
+    save_scene(renderkit.load(path, device=device, overrides=ORTHO), here / "run")
+    assert torch.equal(renderkit.load("run", device=device).render().alpha, render_alpha(path, device))
+    assert centroid(render_alpha(path, device, up="y")) == pytest.approx(
+        [6.5 + top[0], 6.5 - top[1]], abs=0.05
+    )
 
 
 def test_the_native_training_step_uses_the_objects_filter(device):
     native, autograd = (stepper_of(device, fused=fused) for fused in (True, False))
     for stepper in (native, autograd):
-        stepper.training.spec = stepper.model.spec = Spec(type="gaussians3d", antialiased=True, blur=2.0)
+        stepper.training.spec = stepper.model.spec = Gaussians3DSpec(
+            type="gaussians3d", antialiased=True, blur=2.0
+        )
         stepper.training.attach(stepper.model, stepper.table.gradients, stepper.table.skip, 0)
         stepper.advance(np.zeros(1))
     assert_near(native.table.states["scales"][1], autograd.table.states["scales"][1].cpu(), 1e-4)
@@ -81,11 +85,11 @@ def test_a_fit_of_a_capture_keeps_its_filter_in_all_that_it_writes(cli, here, de
 
 
 @given(st.lists(st.integers(-9, 9), min_size=3, max_size=3).filter(any))
-def test_any_direction_is_turned_to_y(up):
+def test_any_up_direction_is_rotated_to_y(up):
     assert Similarity.upright(up).apply(up) == pytest.approx([0, math.hypot(*up), 0], abs=1e-9)
 
 
-def test_a_slight_tilt_is_turned_almost_as_its_axis_is():
+def test_a_slight_tilt_is_rotated_almost_as_its_axis_is():
     assert np.allclose(Similarity.upright([0.01, -1, 0]).rotation_matrix(), np.diag([1, -1, -1]), atol=0.011)
 
 
@@ -93,13 +97,13 @@ def test_a_slight_tilt_is_turned_almost_as_its_axis_is():
     ("up", "message"),
     [([0, 0, 0], "is no direction"), ([0, 1], "expected 3 items"), ("w", "must be 'x', .* got 'w'")],
 )
-def test_a_wrong_up_is_named(space, up, message):
+def test_an_invalid_up_gives_a_precise_error(space, up, message):
     with pytest.raises(ValueError, match=f"objects.a.up: .*{message}$|objects.a.up: {message}"):
         space({"means": [0, 0, 0], "up": up})
 
 
 @pytest.mark.parametrize("scene", ["a.sog", "scene.yaml"])
-def test_a_format_that_is_not_read_is_named(here, scene):
+def test_an_unsupported_format_is_named_in_the_error(here, scene):
     (here / "a.sog").write_bytes(b"PK\3\4\0")
     (here / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: a.sog}}")
     with pytest.raises(ValueError, match="is a SOG file"):

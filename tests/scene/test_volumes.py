@@ -29,8 +29,8 @@ def blob(shape=(20, 24, 28)):
 
 
 @given(shape=st.tuples(*[st.sampled_from([1, 2, 15, 16, 17, 33])] * 3), density=st.sampled_from([0.5, 6]))
-def test_the_boxes_add_up_to_the_whole_volume(volume, device, shape, density):
-    """That is one box around it, a voxel larger on each side. The middle row of rays runs between boxes."""
+def test_the_bricks_add_up_to_the_whole_volume(volume, device, shape, density):
+    """The reference is one box, a voxel larger on each side. The middle row of rays runs between bricks."""
     voxels = np.random.default_rng(0).random((*shape, 4), np.float32) * np.float32([1, 1, 1, density])
     got = volume(voxels, step=0.031).render()
     whole = np.pad(voxels, [(1, 1)] * 3 + [(0, 0)], mode="edge")
@@ -42,7 +42,7 @@ def test_the_boxes_add_up_to_the_whole_volume(volume, device, shape, density):
     assert (got.color.cpu() - want.color).abs().max() < 1e-4
 
 
-def test_empty_boxes_are_left_out_and_the_axes_are_z_y_x(volume):
+def test_empty_bricks_are_left_out_and_the_axes_are_z_y_x(volume):
     voxels = np.zeros((32, 48, 64), bool)
     voxels[2, 40, 50] = voxels[20, 3, 3] = True
     model = volume(voxels).objects["a"]
@@ -66,13 +66,13 @@ def test_empty_boxes_are_left_out_and_the_axes_are_z_y_x(volume):
         lambda a: a[None, None],
     ],
 )
-def test_any_type_unit_and_layout_gives_the_same_picture(volume, stored):
+def test_any_dtype_unit_and_layout_gives_the_same_image(volume, stored):
     want = volume(blob()).render()
     assert_near(volume(stored(blob())).render().color, want.color.cpu(), 1e-4)
     assert want.alpha.max() == 1 and want.color.shape[2] == 1 and want.color.max() > 0.6
 
 
-def test_colours_may_be_bytes_or_come_first(volume):
+def test_colors_may_be_uint8_or_channels_first(volume):
     voxels = np.stack([blob(), 255 - blob(), 0 * blob(), blob()], -1)
     floats = voxels / 255 * [1, 1, 1, 14]  # a voxel is 1/14 long
     want = volume(floats).render().color.cpu()
@@ -80,7 +80,7 @@ def test_colours_may_be_bytes_or_come_first(volume):
         assert_near(volume(stored).render().color, want, 1e-4)
 
 
-def test_a_wall_of_full_bytes_is_opaque(volume):
+def test_a_wall_of_uint8_255_is_opaque(volume):
     voxels = np.zeros((9, 30, 30, 4), np.uint8)
     voxels[4] = 255
     assert volume(voxels).render().alpha[16, 24] == 1
@@ -94,14 +94,14 @@ def test_a_wall_of_full_bytes_is_opaque(volume):
         (blob(), {"window": [300, 400]}, r"`window` leaves it empty; its values are 0 to 1\d\d"),
     ],
 )
-def test_a_likely_slip_gives_a_warning(volume, voxels, keys, message):
+def test_a_likely_mistake_gives_a_warning(volume, voxels, keys, message):
     with pytest.warns(UserWarning, match=message):
         volume(voxels, **keys)
 
 
-def test_the_boxes_are_counted_before_they_are_lit(volume, monkeypatch):
+def test_the_voxel_limit_is_checked_before_self_shadowing(volume, monkeypatch):
     monkeypatch.setattr("renderkit.limits.MAX_VOXELS", 17**3)
-    monkeypatch.delattr("renderkit.primitives.mvp.bricks.self_lit")
+    monkeypatch.delattr("renderkit.primitives.mvp.bricks.self_shadow")
     with pytest.raises(ValueError, match="in boxes with their borders: comes to 5,832 voxels"):
         volume(np.ones((16, 16, 16)))
 
@@ -123,7 +123,7 @@ def test_voxels_that_are_not_finite_are_empty_and_counted(volume, channels):
 
 
 @pytest.mark.parametrize(("value", "alpha"), [(0, 0), (-3, 0), (7, 1)])
-def test_an_even_volume(volume, value, alpha):
+def test_a_constant_volume(volume, value, alpha):
     assert volume(np.full((5, 5, 5), value), camera=None).render().alpha.max() == alpha
 
 
@@ -175,7 +175,7 @@ def truncated(path):
         (huge, "comes to 1,073,741,824 voxels, and the limit is"),
     ],
 )
-def test_a_wrong_file_is_refused_by_name(cli, here, write, message):
+def test_an_invalid_file_is_refused_by_name(cli, here, write, message):
     write(here / "v.npy")
     done = cli("render", "v.npy")
     assert done.code == 2 and message in done.err and "v.npy" in done.err

@@ -12,8 +12,8 @@ from renderkit.geometry.sim3 import Similarity
 from renderkit.geometry.transforms import Sim3, scale_lengths, transform_points
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.base import Tensors
-from renderkit.primitives.cloud.heights import height_colors
-from renderkit.primitives.cloud.neighbours import Neighbours, sample
+from renderkit.primitives.cloud.colormap import height_colors
+from renderkit.primitives.cloud.neighbors import Neighbors, subsample
 from renderkit.primitives.cloud.schema import CloudSpec
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
@@ -30,10 +30,10 @@ class CloudPrimitive(SpatialPrimitive):
     """A point cloud with radii, colours and opacities. Missing arrays are derived from its positions."""
 
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), rate=0.05, moved=transform_points),  # in radii
-        "radii": Parameter(((),), rate=0.01, space=LogSpace(takes_zero=True), moved=scale_lengths),
-        "colors": Parameter(((3,), (1,)), rate=0.02),
-        "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
+        "positions": Parameter(((3,),), lr=0.05, transform=transform_points),  # in radii
+        "radii": Parameter(((),), lr=0.01, space=LogSpace(allow_zero=True), transform=scale_lengths),
+        "colors": Parameter(((3,), (1,)), lr=0.02),
+        "opacities": Parameter(((),), lr=0.02, space=LogitSpace()),
     }
     RADIUS_PER_SPACING: ClassVar[float]
     """The radius that `radius: auto` gives, over the local point spacing."""
@@ -44,19 +44,20 @@ class CloudPrimitive(SpatialPrimitive):
     colors: Tensor
     opacities: Tensor
 
-    def stance_under(self, transform: Transform) -> Similarity:
-        stance = super().stance_under(transform)
-        return stance.compose(Similarity(translation=tuple(self.spec.origin))) if self.spec.origin else stance
+    def compute_to_world(self, transform: Transform) -> Similarity:
+        to_world = super().compute_to_world(transform)
+        origin = self.spec.origin
+        return to_world.compose(Similarity(translation=tuple(origin))) if origin else to_world
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
+    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         """Generates points that are uniform in the unit ball."""
         assert isinstance(spec, CloudSpec)
-        directions = draw.normal(size=(count, 3))
-        lengths = np.cbrt(draw.uniform(0, 1, count)) / np.linalg.norm(directions, axis=1)
-        arrays = {"positions": directions * lengths[:, None], "colors": draw.uniform(0, 1, (count, 3))}
+        directions = rng.normal(size=(count, 3))
+        lengths = np.cbrt(rng.uniform(0, 1, count)) / np.linalg.norm(directions, axis=1)
+        arrays = {"positions": directions * lengths[:, None], "colors": rng.uniform(0, 1, (count, 3))}
         if spec.radius_units == "world":
-            arrays["radii"] = 0.3 / np.cbrt(count) * draw.lognormal(0, 0.3, count)
+            arrays["radii"] = 0.3 / np.cbrt(count) * rng.lognormal(0, 0.3, count)
         return arrays
 
     @classmethod
@@ -66,7 +67,7 @@ class CloudPrimitive(SpatialPrimitive):
         if spec.origin:
             return spec, values
         positions = np.asarray(values["positions"])
-        origin = _origin(positions) if positions.shape[1:] == (3,) else [0.0] * 3
+        origin = _choose_origin(positions) if positions.shape[1:] == (3,) else [0.0] * 3
         if any(origin):
             values = {**values, "positions": positions - np.array(origin)}
         return spec.model_copy(update={"origin": origin}), values
@@ -77,19 +78,23 @@ class CloudPrimitive(SpatialPrimitive):
         if spec.max_count and spec.max_count < len(arrays["positions"]):
             kept = ops.farthest_points(arrays["positions"], spec.max_count).sort().values
             arrays = {key: array[kept] for key, array in arrays.items()}
-        positions, neighbours = arrays["positions"], Neighbours(arrays["positions"])
+        positions, neighbors = arrays["positions"], Neighbors(arrays["positions"])
         if "radii" not in arrays:
             if spec.radius_units == "pixels":
                 raise ValueError("`radius_units: pixels` needs a `radius` or `radii`")
-            arrays["radii"] = cls.RADIUS_PER_SPACING * neighbours.spacings()
-        if "shading" not in spec.model_fields_set and _wants_light(spec, arrays.get("colors")):
+            arrays["radii"] = cls.RADIUS_PER_SPACING * neighbors.spacings()
+        if "shading" not in spec.model_fields_set and _defaults_to_lambert(spec, arrays.get("colors")):
             spec = spec.model_copy(update={"shading": "lambert"})
         if "colors" not in arrays:
             axis = spec.ramp_axis
             arrays["colors"] = height_colors(positions, axis) if axis else torch.ones_like(positions)
         if "normals" in spec.ARRAYS and "normals" not in arrays and spec.shading == "lambert":
-            arrays["normals"] = neighbours.normals()
+            arrays["normals"] = neighbors.normals()
         return cls(spec, arrays)
+
+    def extra_repr(self) -> str:
+        spec = self.spec
+        return f"{super().extra_repr()}, radius_units={spec.radius_units!r}, shading={spec.shading!r}"
 
     def extent(self) -> list[list[float]] | None:
         corners = super().extent()
@@ -104,8 +109,8 @@ class CloudPrimitive(SpatialPrimitive):
         if self.in_pixels:
             self.radii.mul_(factor)
 
-    def moved_arrays(self, by: Sim3) -> Tensors:
-        arrays = super().moved_arrays(by)
+    def transformed_arrays(self, transform: Sim3) -> Tensors:
+        arrays = super().transformed_arrays(transform)
         return arrays | {"radii": self.radii} if self.in_pixels else arrays
 
     def strays(self) -> Literal["scans"] | None:
@@ -113,20 +118,20 @@ class CloudPrimitive(SpatialPrimitive):
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         positions, radii = self.positions[rows], self.radii[rows] * (not self.in_pixels)
-        seen = (self.opacities[rows] > 0) & (positions.abs().amax(1) + radii < FURTHEST)
-        return positions[seen], radii[seen]
+        visible = (self.opacities[rows] > 0) & (positions.abs().amax(1) + radii < FURTHEST)
+        return positions[visible], radii[visible]
 
-    def strides(self, goal: Goal) -> Tensor:
+    def position_lr_scale(self, target: Goal) -> Tensor:
         radii = self.radii.detach()[:, None]
         if not (self.in_pixels and self.count):
             return radii
         # Converts pixels to lengths as if the object filled the image. One with no size counts as 1 across.
         low, high = self.positions.detach().aminmax(dim=0)
         size = (high - low).amax()
-        return radii * size.where(size > 0, 1) / max(goal.size)
+        return radii * size.where(size > 0, 1) / max(target.size)
 
 
-def _wants_light(spec: CloudSpec, colors: Tensor | None) -> bool:
+def _defaults_to_lambert(spec: CloudSpec, colors: Tensor | None) -> bool:
     """Whether shading defaults to `lambert`. Unlit, a scan with no colours of its own is a silhouette."""
     if "light" in spec.model_fields_set:
         return True
@@ -135,14 +140,14 @@ def _wants_light(spec: CloudSpec, colors: Tensor | None) -> bool:
     return spec.file is not None and bool((colors == colors[:1]).all())
 
 
-def _origin(positions: np.ndarray[Any, Any]) -> list[float]:
+def _choose_origin(positions: np.ndarray[Any, Any]) -> list[float]:
     """An integer origin near the median of map coordinates, or zeros for any other positions."""
-    few = sample(torch.from_numpy(positions)).double()
-    few = few[(few.abs() < FURTHEST).all(1)]
-    if len(few):
-        middle = few.median(0).values
-        spread = (few - middle).abs().amax(1).quantile(0.75).item()
-        if middle.abs().max() > max(_MAP_DISTANCE, _MAP_RATIO * spread):
-            origin: list[float] = (middle.round() + 0).tolist()
+    sample = subsample(torch.from_numpy(positions)).double()
+    sample = sample[(sample.abs() < FURTHEST).all(1)]
+    if len(sample):
+        median = sample.median(0).values
+        spread = (sample - median).abs().amax(1).quantile(0.75).item()
+        if median.abs().max() > max(_MAP_DISTANCE, _MAP_RATIO * spread):
+            origin: list[float] = (median.round() + 0).tolist()
             return origin
     return [0.0] * 3

@@ -15,57 +15,61 @@ from renderkit.primitives.fields import (
     ColorInput,
     Colors,
     Count,
+    Fraction,
     Opacities,
     Positive,
-    Share,
     Triple,
-    Triples,
+    Vec3List,
     one_or_many,
 )
-from renderkit.primitives.spatial_schema import Direction, SpatialSpec, axis_name
+from renderkit.primitives.spatial_schema import Direction, SpatialSpec, normalize_axis_name
 
 AUTO: Final = "auto"
 HEIGHT: Final = "height"
 
 Shading = Literal["lambert", "flat"]
 
-_IN_PIXELS = re.compile(r"(\d{1,9}(?:\.\d{1,20})?|\.\d{1,20}) ?px")
+_PIXEL_RADIUS = re.compile(r"(\d{1,9}(?:\.\d{1,20})?|\.\d{1,20}) ?px")
 _NUMBER: TypeAdapter[float] = TypeAdapter(Positive, config=ConfigDict(defer_build=True))
 _NUMBERS: TypeAdapter[list[float]] = TypeAdapter(list[Positive], config=ConfigDict(defer_build=True))
 _COLORS: TypeAdapter[list[list[float]]] = TypeAdapter(Colors, config=ConfigDict(defer_build=True))
 
 
-def _radius_word(text: str) -> str:
+def _validate_radius_string(text: str) -> str:
     word = text.strip().lower()
-    if word != AUTO and not ((match := _IN_PIXELS.fullmatch(word)) and float(match[1])):
+    if word != AUTO and not ((match := _PIXEL_RADIUS.fullmatch(word)) and float(match[1])):
         raise ValueError(f"expected a number above 0, pixels such as 3px, or auto, got {text!r}")
     return word
 
 
-def _radius(value: Any) -> float | str:
+def _validate_radius(value: Any) -> float | str:
     if isinstance(value, list):
         raise ValueError("is one value for all; a list goes under `radii`")
-    return _radius_word(value) if isinstance(value, str) else _NUMBER.validate_python(value)
+    return _validate_radius_string(value) if isinstance(value, str) else _NUMBER.validate_python(value)
 
 
-def _radii(value: Any) -> list[float] | str:
+def _validate_radii(value: Any) -> list[float] | str:
     if isinstance(value, list) and any(isinstance(item, str) and "px" in item.lower() for item in value):
         raise ValueError("a list holds plain numbers; for pixels, add `radius_units: pixels`")
-    return _radius_word(value) if isinstance(value, str) else _NUMBERS.validate_python(one_or_many(value))
+    return (
+        _validate_radius_string(value)
+        if isinstance(value, str)
+        else _NUMBERS.validate_python(one_or_many(value))
+    )
 
 
-def _colors(value: Any) -> list[list[float]] | str:
-    word = axis_name(value)
+def _validate_colors(value: Any) -> list[list[float]] | str:
+    word = normalize_axis_name(value)
     return str(word) if word in (HEIGHT, *get_args(Axis)) else _COLORS.validate_python(value)
 
 
 _Colors = Annotated[
     list[list[float]] | str | None,
-    PlainValidator(_colors, json_schema_input_type=ColorInput | list[ColorInput]),
+    PlainValidator(_validate_colors, json_schema_input_type=ColorInput | list[ColorInput]),
 ]
-_Radius = Annotated[float | str, PlainValidator(_radius, json_schema_input_type=Positive | str)]
+_Radius = Annotated[float | str, PlainValidator(_validate_radius, json_schema_input_type=Positive | str)]
 _Radii = Annotated[
-    list[float] | str, PlainValidator(_radii, json_schema_input_type=Positive | list[Positive] | str)
+    list[float] | str, PlainValidator(_validate_radii, json_schema_input_type=Positive | list[Positive] | str)
 ]
 
 
@@ -75,7 +79,7 @@ class Light(Block):
     direction: Direction | None = None
     """The direction towards the light, in the scene's axes: `[x, y, z]` or an axis.
     Default: it moves with the camera, above it and to its left."""
-    ambient: Share = 0.3
+    ambient: Fraction = 0.3
     """The ambient term: the fraction of its colour that a surface keeps where the light does not reach."""
 
 
@@ -84,12 +88,12 @@ class CloudSpec(SpatialSpec):
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("positions", "radii", "colors", "opacities")
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "radius", "max_count")
-    PLACING_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.PLACING_KEYS, "origin")
+    TRANSFORM_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.TRANSFORM_KEYS, "origin")
     SUFFIXES: ClassVar[tuple[str, ...]] = CLOUD_SUFFIXES
 
     file: str | None = None
     """A point cloud or a model file, relative to the scene. Keys given here override the file's."""
-    positions: Triples = Field(default_factory=list)
+    positions: Vec3List = Field(default_factory=list)
     """Centres as [x, y, z], relative to `origin` if that is given. They set the count."""
     origin: Triple | None = None
     """The point that the positions are stored relative to.
@@ -140,7 +144,7 @@ class CloudSpec(SpatialSpec):
         return arrays
 
     @model_validator(mode="after")
-    def _radius_keys_agree(self) -> Self:
+    def _validate_radius_keys(self) -> Self:
         if self.radius is not None and self.radii is not None:
             raise ValueError("`radius` and `radii` exclude each other; keep either for one value for all")
         if isinstance(word := self._given_radii, str):

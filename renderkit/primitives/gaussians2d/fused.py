@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.native import kernels, place_of, view, workspace
-from renderkit.primitives.gaussians2d.model import Model
+from renderkit.primitives.gaussians2d.model import Gaussians2D
 from renderkit.primitives.gaussians2d.seeder import Seeder
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
 
@@ -24,7 +24,13 @@ _DEEP_LEVEL = 0.1
 
 class FusedStepper(Stepper):
     def __init__(
-        self, model: Model, first: Tensor, seeder: Seeder, stages: Stages, steps: int | None, weight: float
+        self,
+        model: Gaussians2D,
+        first: Tensor,
+        seeder: Seeder,
+        stages: Stages,
+        steps: int | None,
+        weight: float,
     ) -> None:
         super().__init__(stages)
         self.model, self.seeder = model, seeder

@@ -12,35 +12,35 @@ from renderkit import ops
 from renderkit.geometry.tensor_math import device_constant
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
-from renderkit.primitives.base import Limits, Tensors, View
+from renderkit.primitives.base import ClampRanges, Tensors, View
+from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.gaussians2d.schema import Spec
+from renderkit.primitives.gaussians2d.schema import Gaussians2DSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import LogSpace, Parameter
-from renderkit.primitives.plane import PlanePrimitive
 
 # The low-pass filter's sigma in output pixels, which keeps a much smaller image from aliasing: a pattern with
 # the pixels' own pitch keeps under 1% of its contrast.
 _FILTER_SIGMA = 0.5
 # Added to a Gaussian's mass within the image, so that one far outside does not give 0 / 0.
-_FAR_OUTSIDE = 1e-6
+_MIN_MASS = 1e-6
 # In the target's pixels.
-_MOST_SIGMA = 1e9
+_MAX_SIGMA = 1e9
 _SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
 
 
-class Model(PlanePrimitive):
+class Gaussians2D(Primitive2D):
     """A sum of anisotropic 2D Gaussians, in pixel units."""
 
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((2,),), rate=0.05),  # in sigmas
-        "scales": Parameter(((2,),), rate=0.035, space=LogSpace()),
-        "angles": Parameter(((),), rate=3.0),
-        "colors": Parameter(((3,), (1,)), rate=0.004),
-        "alphas": Parameter(((),), rate=0.004),
+        "means": Parameter(((2,),), lr=0.05),  # in sigmas
+        "scales": Parameter(((2,),), lr=0.035, space=LogSpace()),
+        "angles": Parameter(((),), lr=3.0),
+        "colors": Parameter(((3,), (1,)), lr=0.004),
+        "alphas": Parameter(((),), lr=0.004),
     }
 
-    spec: Spec
+    spec: Gaussians2DSpec
     means: Tensor
     scales: Tensor
     angles: Tensor
@@ -48,42 +48,44 @@ class Model(PlanePrimitive):
     alphas: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
-        assert isinstance(spec, Spec) and spec.size
+    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+        assert isinstance(spec, Gaussians2DSpec) and spec.size
         spacing = math.sqrt(math.prod(spec.size) / count)
         return {
-            "means": draw.uniform(0, spec.size, (count, 2)),
-            "scales": 0.2 * spacing * draw.lognormal(0, 0.4, (count, 2)),
-            "angles": draw.uniform(0, 180, count),
-            "colors": draw.uniform(0, 1, (count, 3)),
+            "means": rng.uniform(0, spec.size, (count, 2)),
+            "scales": 0.2 * spacing * rng.lognormal(0, 0.4, (count, 2)),
+            "angles": rng.uniform(0, 180, count),
+            "colors": rng.uniform(0, 1, (count, 3)),
         }
 
-    def draw(self, view: View) -> Tensor:
-        zoom = view.width / self.canvas[0], view.height / self.canvas[1]
+    def render_image(self, settings: View) -> Tensor:
+        zoom = settings.width / self.canvas[0], settings.height / self.canvas[1]
         means: Tensor = self.means
         if zoom != (1, 1):
             means = means * device_constant(np.array, zoom, means.device, means.dtype)
-        cholesky, dimming = _footprints(means, self.scales, self.angles, zoom, view)
+        cholesky, compensation = _project_covariances(means, self.scales, self.angles, zoom, settings)
         channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
-        if dimming is not None:
-            channels = channels * dimming[:, None]
-        return ops.gaussians2d(means, cholesky, channels, view.width, view.height, cutoff=self.spec.cutoff)
+        if compensation is not None:
+            channels = channels * compensation[:, None]
+        return ops.gaussians2d(
+            means, cholesky, channels, settings.width, settings.height, cutoff=self.spec.cutoff
+        )
 
-    def rate_units(self, goal: Goal) -> Tensors:
+    def lr_scales(self, target: Goal) -> Tensors:
         # As in the fused step: in an HDR target, a colour's step is proportional to its own magnitude.
         brightest = self.colors.detach().abs().amax(1, keepdim=True)
         return {
             "means": self.scales.detach().prod(1, keepdim=True).sqrt(),
-            "colors": (_SCALE_PER_COLOR * brightest).clamp_(goal.level * goal.peak, goal.peak),
+            "colors": (_SCALE_PER_COLOR * brightest).clamp_(target.level * target.peak, target.peak),
         }
 
-    def limits(self, goal: Goal) -> Limits:
-        target_pixel = math.sqrt(math.prod(self.canvas) / math.prod(goal.size))
-        return {"scales": (self.spec.min_sigma * target_pixel, _MOST_SIGMA * target_pixel)}
+    def limits(self, target: Goal) -> ClampRanges:
+        target_pixel = math.sqrt(math.prod(self.canvas) / math.prod(target.size))
+        return {"scales": (self.spec.min_sigma * target_pixel, _MAX_SIGMA * target_pixel)}
 
 
-def _footprints(
-    means: Tensor, scales: Tensor, angles: Tensor, zoom: tuple[float, float], view: View
+def _project_covariances(
+    means: Tensor, scales: Tensor, angles: Tensor, zoom: tuple[float, float], settings: View
 ) -> tuple[Tensor, Tensor | None]:
     """The covariances' Cholesky factors in output pixels, and the colours' compensation if downscaling.
 
@@ -91,28 +93,30 @@ def _footprints(
     the covariance [[xx, xy], [xy, yy]], and the peak falls as the area grows. The determinant is summed from
     positive terms, as xx·yy - xy² would cancel for a needle. Float64 holds the squares of any scale.
     """
-    first, second = scales.double().square().unbind(1)
-    turn = torch.deg2rad(angles.double())
-    cos, sin = turn.cos(), turn.sin()
-    xx = zoom[0] ** 2 * (first * cos * cos + second * sin * sin)
-    xy = zoom[0] * zoom[1] * (first - second) * cos * sin
-    determinant = (zoom[0] * zoom[1]) ** 2 * first * second
-    dimming = None
+    var_u, var_v = scales.double().square().unbind(1)
+    theta = torch.deg2rad(angles.double())
+    cos, sin = theta.cos(), theta.sin()
+    xx = zoom[0] ** 2 * (var_u * cos * cos + var_v * sin * sin)
+    xy = zoom[0] * zoom[1] * (var_u - var_v) * cos * sin
+    determinant = (zoom[0] * zoom[1]) ** 2 * var_u * var_v
+    compensation = None
     if min(zoom) < 1:
         blur_x, blur_y = (_FILTER_SIGMA**2 * max(1 - factor**2, 0) for factor in zoom)
-        yy = zoom[1] ** 2 * (first * sin * sin + second * cos * cos)
+        yy = zoom[1] ** 2 * (var_u * sin * sin + var_v * cos * cos)
         blurred = determinant + blur_x * yy + blur_y * xx + blur_x * blur_y
-        spill = _spill(means[:, 0], xx, blur_x, view.width) * _spill(means[:, 1], yy, blur_y, view.height)
-        dimming, determinant, xx = ((determinant / blurred).sqrt() * spill).float(), blurred, xx + blur_x
+        border_x = _border_compensation(means[:, 0], xx, blur_x, settings.width)
+        border_y = _border_compensation(means[:, 1], yy, blur_y, settings.height)
+        compensation = ((determinant / blurred).sqrt() * (border_x * border_y)).float()
+        determinant, xx = blurred, xx + blur_x
     l11 = xx.sqrt()
-    return torch.stack([l11, xy / l11, determinant.sqrt() / l11], 1).float(), dimming
+    return torch.stack([l11, xy / l11, determinant.sqrt() / l11], 1).float(), compensation
 
 
-def _spill(centres: Tensor, variances: Tensor, blur: float, length: int) -> Tensor:
+def _border_compensation(centers: Tensor, variances: Tensor, blur: float, length: int) -> Tensor:
     """The factor that restores the mass that the filter moves off the image, which would darken its edges."""
 
-    def inside(variances: Tensor) -> Tensor:
+    def mass_inside(variances: Tensor) -> Tensor:
         width = (2 * variances).sqrt()
-        return torch.erf((length - centres) / width) + torch.erf(centres / width) + _FAR_OUTSIDE
+        return torch.erf((length - centers) / width) + torch.erf(centers / width) + _MIN_MASS
 
-    return inside(variances) / inside(variances + blur)
+    return mass_inside(variances) / mass_inside(variances + blur)

@@ -5,22 +5,22 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from renderkit.primitives.fields import Colors, Numbers, Pairs, Positive, Size, one_or_many
+from renderkit.primitives.fields import Colors, Numbers, Positive, Size, Vec2List, one_or_many
 from renderkit.primitives.plane_schema import PlaneSpec
 
 
-def _both_axes(value: Any) -> Any:
+def _broadcast_axes(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
 
 
 _Axes = Annotated[list[Positive], Field(min_length=2, max_length=2)]
 _Scales = Annotated[
-    list[Annotated[_Axes, BeforeValidator(_both_axes)]],
+    list[Annotated[_Axes, BeforeValidator(_broadcast_axes)]],
     BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
 ]
 
 
-class Spec(PlaneSpec):
+class Gaussians2DSpec(PlaneSpec):
     """A sum of 2D Gaussians in the image plane. An array of one row applies to all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "scales", "angles", "colors", "alphas")
@@ -28,7 +28,7 @@ class Spec(PlaneSpec):
     type: Literal["gaussians2d"]
     size: Size | None = None
     """The canvas that the pixel units refer to; it is stretched over the image. Default: `image.size`."""
-    means: Pairs = Field(default_factory=list)
+    means: Vec2List = Field(default_factory=list)
     """Centres as [x, y], in pixels from the top-left corner. They set the count."""
     scales: _Scales = [[8.0, 8.0]]
     """Standard deviations in pixels. A row is one number, or a pair for the two axes."""
@@ -52,7 +52,7 @@ class Spec(PlaneSpec):
         return super().inline_arrays() | ({"alphas": None} if self.opaque else {})
 
     @model_validator(mode="after")
-    def _opaque_has_no_alphas(self) -> "Spec":
+    def _validate_opaque(self) -> "Gaussians2DSpec":
         if self.opaque and "alphas" in self.model_fields_set:
             raise ValueError("an opaque object has no `alphas`")
         return self

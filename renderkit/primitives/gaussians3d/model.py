@@ -13,35 +13,35 @@ from renderkit.geometry.transforms import rotate_quats, scale_lengths, transform
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
-from renderkit.primitives.base import Limits, Tensors, View
+from renderkit.primitives.base import ClampRanges, Tensors, View
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.gaussians3d.schema import HARMONICS, Spec
+from renderkit.primitives.gaussians3d.schema import SH_REST_COUNTS, Gaussians3DSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter, UnitSpace
-from renderkit.primitives.spatial import FURTHEST, Part, SpatialPrimitive, joined, strewn_in_ball
-from renderkit.primitives.visibility import visible
+from renderkit.primitives.parameter import LogitSpace, LogSpace, NormalizeActivation, Parameter
+from renderkit.primitives.spatial import FURTHEST, Instance, SpatialPrimitive, concat_arrays, random_poses
+from renderkit.primitives.visibility import visible_mask
 
 # For automatic framing: a Gaussian's visible radius in sigmas, and the lowest opacity that the op renders.
-_REACH = 2.5
-_FAINTEST = 1 / 255
+_VISIBLE_SIGMAS = 2.5
+_MIN_OPACITY = 1 / 255
 
 
-class Model(SpatialPrimitive):
+class Gaussians3D(SpatialPrimitive):
     """3D Gaussian splats, with optional spherical harmonics (SH) for view-dependent colour."""
 
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((3,),), rate=0.05, moved=transform_points),  # in sigmas
-        "quats": Parameter(((4,),), rate=0.02, space=UnitSpace(), moved=rotate_quats),
-        "scales": Parameter(((3,),), rate=0.01, space=LogSpace(takes_zero=True), moved=scale_lengths),
-        "opacities": Parameter(((),), rate=0.02, space=LogitSpace()),
-        "colors": Parameter(((3,), (1,)), rate=0.02),
+        "means": Parameter(((3,),), lr=0.05, transform=transform_points),  # in sigmas
+        "quats": Parameter(((4,),), lr=0.02, space=NormalizeActivation(), transform=rotate_quats),
+        "scales": Parameter(((3,),), lr=0.01, space=LogSpace(allow_zero=True), transform=scale_lengths),
+        "opacities": Parameter(((),), lr=0.02, space=LogitSpace()),
+        "colors": Parameter(((3,), (1,)), lr=0.02),
         "harmonics": Parameter(
-            tuple((length, 3) for length in (0, *HARMONICS)), rate=0.0005, moved=rotate_sh
+            tuple((n_coeffs, 3) for n_coeffs in (0, *SH_REST_COUNTS)), lr=0.0005, transform=rotate_sh
         ),
     }
     IS_VOLUME: ClassVar[bool] = True
 
-    spec: Spec
+    spec: Gaussians3DSpec
     means: Tensor
     quats: Tensor
     scales: Tensor
@@ -49,44 +49,51 @@ class Model(SpatialPrimitive):
     colors: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, draw: np.random.RandomState, count: int) -> Arrays:
-        means, quats = strewn_in_ball(draw, count)
+    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+        means, quats = random_poses(rng, count)
         return {
             "means": means,
             "quats": quats,
-            "scales": 0.25 / np.cbrt(count) * draw.lognormal(0, 0.4, (count, 3)),
-            "colors": draw.uniform(0, 1, (count, 3)),
+            "scales": 0.25 / np.cbrt(count) * rng.lognormal(0, 0.4, (count, 3)),
+            "colors": rng.uniform(0, 1, (count, 3)),
         }
+
+    def extra_repr(self) -> str:
+        n_coeffs = self.get_parameter("harmonics").shape[1] if hasattr(self, "harmonics") else 0
+        return f"{super().extra_repr()}, sh_degree={math.isqrt(n_coeffs + 1) - 1}"
 
     def draw_key(self) -> object:
         return self.spec.type
 
-    def draw(self, parts: Sequence[Part], view: View) -> Frame:
-        assert view.camera
-        if len({*map(_filter_of, parts)}) > 1:
-            return self.volume(parts, view).rasterize()
-        frame = draw_split(_by_filter(parts)[0], view.camera, view.near, view.far)
-        return frame._replace(color=frame.color[..., :1]) if _is_grey(parts) else frame
+    def render_instances(self, instances: Sequence[Instance], settings: View) -> Frame:
+        assert settings.camera
+        if len({*map(_screen_filter, instances)}) > 1:
+            return self.volume(instances, settings).rasterize()
+        frame = draw_split(_group_by_filter(instances)[0], settings.camera, settings.near, settings.far)
+        return frame._replace(color=frame.color[..., :1]) if _is_gray(instances) else frame
 
-    def volume(self, parts: Sequence[Part], view: View) -> ProjectedGaussians:
-        assert view.camera
-        return ProjectedGaussians(_by_filter(parts), view.camera, view.near, view.far, grey=_is_grey(parts))
+    def volume(self, instances: Sequence[Instance], settings: View) -> ProjectedGaussians:
+        assert settings.camera
+        groups, gray = _group_by_filter(instances), _is_gray(instances)
+        return ProjectedGaussians(groups, settings.camera, settings.near, settings.far, grey=gray)
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         means, opacities, colors = self.means[rows], self.opacities[rows], self.colors[rows]
         sigmas = self.scales[rows].topk(2).values
-        radii, areas = _REACH * sigmas[:, 0], 2 * math.pi * sigmas.prod(1)
-        drawn = (opacities >= _FAINTEST) & (means.abs().amax(1) + radii < FURTHEST)
-        seen = visible(means[drawn], areas[drawn], opacities[drawn], colors[drawn], rows.step or 1)
-        return means[drawn][seen], radii[drawn][seen]
+        radii, areas = _VISIBLE_SIGMAS * sigmas[:, 0], 2 * math.pi * sigmas.prod(1)
+        rendered = (opacities >= _MIN_OPACITY) & (means.abs().amax(1) + radii < FURTHEST)
+        visible = visible_mask(
+            means[rendered], areas[rendered], opacities[rendered], colors[rendered], rows.step or 1
+        )
+        return means[rendered][visible], radii[rendered][visible]
 
     def strays(self) -> Literal["splats"]:
         return "splats"
 
-    def strides(self, goal: Goal) -> Tensor:
+    def position_lr_scale(self, target: Goal) -> Tensor:
         return self.scales.detach().mean(1, keepdim=True)
 
-    def limits(self, goal: Goal) -> Limits:
+    def limits(self, target: Goal) -> ClampRanges:
         # A colour under zero is clamped, and would get no gradient to bring it back.
         return {} if hasattr(self, "harmonics") else {"colors": (0.0, math.inf)}
 
@@ -99,39 +106,45 @@ class Model(SpatialPrimitive):
         )
 
 
-def _filter_of(part: Part) -> tuple[bool, float]:
+def _screen_filter(instance: Instance) -> tuple[bool, float]:
     """The screen-space filter, as (antialiased, blur)."""
-    assert isinstance(part.spec, Spec)
-    return part.spec.antialiased, part.spec.blur
+    assert isinstance(instance.spec, Gaussians3DSpec)
+    return instance.spec.antialiased, instance.spec.blur
 
 
-def _by_filter(parts: Sequence[Part]) -> list[Gaussians]:
+def _group_by_filter(instances: Sequence[Instance]) -> list[Gaussians]:
     """Concatenates the instances that have the same screen-space filter."""
     groups: dict[tuple[bool, float], list[Tensors]] = {}
-    for part in parts:
-        groups.setdefault(_filter_of(part), []).append(part.arrays)
-    return [Gaussians._make([*op_arrays(objects), *settings]) for settings, objects in groups.items()]
+    for instance in instances:
+        groups.setdefault(_screen_filter(instance), []).append(instance.arrays)
+    return [
+        Gaussians._make([*concat_gaussians(objects), *screen_filter])
+        for screen_filter, objects in groups.items()
+    ]
 
 
-def _is_grey(parts: Sequence[Part]) -> bool:
-    objects = [part.arrays for part in parts]
-    shaded = any("harmonics" in arrays and arrays["harmonics"].shape[1] for arrays in objects)
-    return not shaded and all(arrays["colors"].shape[1] == 1 for arrays in objects)
+def _is_gray(instances: Sequence[Instance]) -> bool:
+    objects = [instance.arrays for instance in instances]
+    has_sh = any("harmonics" in arrays and arrays["harmonics"].shape[1] for arrays in objects)
+    return not has_sh and all(arrays["colors"].shape[1] == 1 for arrays in objects)
 
 
-def op_arrays(objects: Sequence[Tensors]) -> list[Tensor]:
+def concat_gaussians(objects: Sequence[Tensors]) -> list[Tensor]:
     """Concatenates objects' arrays in the op's order, with their SH zero-padded to the highest degree."""
-    length = max(arrays["harmonics"].shape[1] if "harmonics" in arrays else 0 for arrays in objects)
-    return joined([_widened(arrays, length) for arrays in objects], Spec.ARRAYS)
+    n_coeffs = max(arrays["harmonics"].shape[1] if "harmonics" in arrays else 0 for arrays in objects)
+    return concat_arrays([_pad_channels(arrays, n_coeffs) for arrays in objects], Gaussians3DSpec.ARRAYS)
 
 
-def _widened(arrays: Tensors, length: int) -> Tensors:
+def _pad_channels(arrays: Tensors, n_coeffs: int) -> Tensors:
     """Expands grey to RGB, and zero-pads the SH to `n_coeffs` coefficients."""
-    colors, harmonics = arrays["colors"], arrays.get("harmonics")
+    colors, sh_rest = arrays["colors"], arrays.get("harmonics")
     if colors.shape[1] == 1:
         colors = colors.expand(-1, 3)
-    if harmonics is None:
-        harmonics = colors.new_zeros(len(colors), length, 3)
-    elif harmonics.shape[1] < length:
-        harmonics = torch.nn.functional.pad(harmonics, (0, 0, 0, length - harmonics.shape[1]))
-    return {**arrays, "colors": colors, "harmonics": harmonics}
+    if sh_rest is None:
+        sh_rest = colors.new_zeros(len(colors), n_coeffs, 3)
+    elif sh_rest.shape[1] < n_coeffs:
+        sh_rest = torch.nn.functional.pad(sh_rest, (0, 0, 0, n_coeffs - sh_rest.shape[1]))
+    return {**arrays, "colors": colors, "harmonics": sh_rest}
+
+
+Model = Gaussians3D

@@ -14,29 +14,29 @@ from renderkit.primitives.fields import (
     Quats,
     Scales,
     Triple,
-    Triples,
+    Vec3List,
 )
 from renderkit.primitives.spatial_schema import SpatialSpec
 
 # The number of SH coefficients besides the DC term, for degrees 1, 2 and 3.
-HARMONICS = (3, 8, 15)
+SH_REST_COUNTS = (3, 8, 15)
 
 # The up axis that splat files usually have.
 FILE_UP: Final = "-y"
 
 
-def _one_degree(rows: list[list[Triple]]) -> list[list[Triple]]:
+def _validate_sh(rows: list[list[Triple]]) -> list[list[Triple]]:
     lengths = sorted({len(row) for row in rows})
-    if len(lengths) > 1 or not set(lengths) <= set(HARMONICS):
+    if len(lengths) > 1 or not set(lengths) <= set(SH_REST_COUNTS):
         found = " and ".join(map(str, lengths))
         raise ValueError(f"expected 3, 8 or 15 coefficients, the same number in every row, got {found}")
     return rows
 
 
-_Harmonics = Annotated[list[list[Triple]], AfterValidator(_one_degree)]
+_Harmonics = Annotated[list[list[Triple]], AfterValidator(_validate_sh)]
 
 
-class Spec(SpatialSpec):
+class Gaussians3DSpec(SpatialSpec):
     """3D Gaussian splats. An array of one row applies to all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "quats", "scales", "opacities", "colors", "harmonics")
@@ -49,7 +49,7 @@ class Spec(SpatialSpec):
     spz_axes: SpzAxes = USUAL_SPZ_AXES
     """The axis convention of an .spz file: `rub` (right, up, back) as its format says, or `rdf` as in a PLY.
     Try `rdf` if one is upside down. Default: what the file says, or `rub`."""
-    means: Triples = Field(default_factory=list)
+    means: Vec3List = Field(default_factory=list)
     """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
     """Rotations as quaternions [w, x, y, z], of any length but 0."""
@@ -81,12 +81,15 @@ class Spec(SpatialSpec):
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.io.splats import read_splats
 
-        found = read_splats(path, spz_axes=self.spz_axes if "spz_axes" in self.model_fields_set else None)
-        arrays: Arrays = found.arrays()
-        if not found.degree:
+        splats = read_splats(path, spz_axes=self.spz_axes if "spz_axes" in self.model_fields_set else None)
+        arrays: Arrays = splats.arrays()
+        if not splats.degree:
             del arrays["harmonics"]
-        settings: dict[str, Any] = {"up": list(found.up), "antialiased": found.antialiased}
-        turned_off = "antialiased" in self.model_fields_set and found.antialiased and not self.antialiased
-        if not turned_off:  # the blur of an antialiased file belongs to that mode
-            settings["blur"] = found.blur
+        settings: dict[str, Any] = {"up": list(splats.up), "antialiased": splats.antialiased}
+        disabled = "antialiased" in self.model_fields_set and splats.antialiased and not self.antialiased
+        if not disabled:  # the blur of an antialiased file belongs to that mode
+            settings["blur"] = splats.blur
         return settings, arrays
+
+
+Spec = Gaussians3DSpec

@@ -23,8 +23,8 @@ from renderkit.ops.native import kernels, place_of, view, workspace
 from renderkit.ops.room import Room
 from renderkit.primitives.base import Tensors
 from renderkit.primitives.gaussians3d.export import as_splats
-from renderkit.primitives.gaussians3d.model import Model
-from renderkit.primitives.gaussians3d.schema import Spec
+from renderkit.primitives.gaussians3d.model import Gaussians3D
+from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import (
     FAINTEST,
@@ -57,8 +57,8 @@ class Training(BaseTraining):
         "harmonics": Pace(2.5e-4, fall=0.3),
     }
 
-    spec: Spec
-    model: Model
+    spec: Gaussians3DSpec
+    model: Gaussians3D
 
     @functools.cached_property
     def room(self) -> Room:
@@ -88,7 +88,7 @@ class Training(BaseTraining):
         super().attach(model, gradients, skip, position)
         self._degree = min(int(position / _DEGREE_SHARE), self.budget.degree)
         self._workspace = workspace(0, skip.device)
-        values, arrays = model.arrays(), Spec.ARRAYS
+        values, arrays = model.arrays(), Gaussians3DSpec.ARRAYS
         self._native = kernels.gaussians3d.Training(
             place_of(skip.device), [view(values[name].detach()) for name in arrays],
             [view(gradients[name]) for name in arrays], view(self.room.most_pairs), view(skip),
@@ -122,7 +122,7 @@ class Training(BaseTraining):
 
     @torch.no_grad()
     def export(self, path: Path, to_capture: Similarity) -> None:
-        write_splats(path, as_splats([self.model.moved_arrays(to_capture)], self.spec))
+        write_splats(path, as_splats([self.model.transformed_arrays(to_capture)], self.spec))
 
 
 def shared_out(opacities: Tensor, heirs: Tensor) -> tuple[Tensor, Tensor]:

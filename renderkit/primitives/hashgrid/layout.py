@@ -4,10 +4,10 @@ from itertools import accumulate
 
 from renderkit.ops.hashgrid import FINEST
 from renderkit.ops.native import kernels
-from renderkit.primitives.hashgrid.schema import Spec
+from renderkit.primitives.hashgrid.schema import HashGridSpec
 
 
-def with_growth(spec: Spec) -> Spec:
+def resolve_growth(spec: HashGridSpec) -> HashGridSpec:
     """Checks `growth`, or defaults it so that the finest level has a vertex on each pixel's centre.
 
     That takes a resolution of one more than the pixels.
@@ -20,20 +20,20 @@ def with_growth(spec: Spec) -> Spec:
             )
         return spec
     finest = max(spec.size) + 1
-    alone = spec.levels == 1 and "base_resolution" not in spec.model_fields_set
-    base = finest if alone else min(spec.base_resolution, finest)
+    single_level = spec.levels == 1 and "base_resolution" not in spec.model_fields_set
+    base = finest if single_level else min(spec.base_resolution, finest)
     growth = (finest / base) ** (1 / max(spec.levels - 1, 1))
     return spec.model_copy(update={"base_resolution": float(base), "growth": growth})
 
 
-def vertex_counts(spec: Spec) -> list[int]:
+def vertex_counts(spec: HashGridSpec) -> list[int]:
     """Each level's number of vertices: the rows with which it is dense and needs no hash."""
     return [
         int(kernels.hashgrid.vertices(k, spec.growth, spec.base_resolution)) ** 2 for k in range(spec.levels)
     ]
 
 
-def laid_out(spec: Spec, rows: int) -> Spec:
+def resolve_layout(spec: HashGridSpec, rows: int) -> HashGridSpec:
     """Fills in `growth` and `offsets` for a table of `rows` rows.
 
     Each level takes an even part of the rows that are left, or fewer if it is dense with fewer.
@@ -45,10 +45,10 @@ def laid_out(spec: Spec, rows: int) -> Spec:
             )
         if spec.offsets != sorted(set(spec.offsets)) or spec.offsets[-1] != rows:
             raise ValueError(f"`offsets` must rise, and end at the table's {rows} rows")
-        return with_growth(spec.model_copy(update={"levels": len(spec.offsets) - 1}))
+        return resolve_growth(spec.model_copy(update={"levels": len(spec.offsets) - 1}))
     if rows < spec.levels:
         raise ValueError(f"the table has {rows} row(s), and each of the {spec.levels} `levels` needs one")
-    spec, sizes = with_growth(spec), [0]
+    spec, sizes = resolve_growth(spec), [0]
     for level, vertices in enumerate(vertex_counts(spec)[:-1]):
         sizes.append(min(vertices, (rows - sum(sizes)) // (spec.levels - level)))
     return spec.model_copy(update={"offsets": [*accumulate(sizes), rows]})

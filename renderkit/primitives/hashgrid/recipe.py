@@ -10,9 +10,9 @@ from renderkit.limits import MAX_COUNT
 from renderkit.primitives.base import Tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.hashgrid.layout import laid_out
+from renderkit.primitives.hashgrid.layout import resolve_layout
 from renderkit.primitives.hashgrid.model import FEATURES, random_decoder
-from renderkit.primitives.hashgrid.schema import Spec
+from renderkit.primitives.hashgrid.schema import HashGridSpec
 from renderkit.primitives.recipe import BaseRecipe
 
 _ROWS_PER_PIXEL, _LEAST_ROWS = 0.7, 2000
@@ -23,12 +23,12 @@ _FIRST_SPREAD = 1e-4
 class Recipe(BaseRecipe):
     OWN_KEYS = ("size", "offsets")
 
-    spec: Spec
+    spec: HashGridSpec
 
     def __init__(self, spec: ObjectSpec, goal: Goal, *, count: int, steps: int | None, seed: int) -> None:
-        assert isinstance(spec, Spec)
+        assert isinstance(spec, HashGridSpec)
         try:
-            spec = laid_out(
+            spec = resolve_layout(
                 spec.model_copy(update={"size": goal.size, "levels": min(spec.levels, count)}), count
             )
         except ValueError as error:

@@ -4,16 +4,16 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from renderkit.primitives.fields import Number, one_shape
+from renderkit.primitives.fields import Number, validate_rectangular
 from renderkit.primitives.plane_schema import PlaneSpec
 
 MAX_LEVELS = 64
 
-_Matrix = Annotated[list[list[Number]], AfterValidator(one_shape)]
+_Matrix = Annotated[list[list[Number]], AfterValidator(validate_rectangular)]
 _Row = Annotated[int, Field(strict=True, ge=0)]
 
 
-class Spec(PlaneSpec):
+class HashGridSpec(PlaneSpec):
     """A 2D image as a multiresolution hash grid. Each position looks up features, and an MLP decodes them."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (

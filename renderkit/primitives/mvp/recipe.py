@@ -12,11 +12,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit.limits import check_voxels
-from renderkit.primitives.base import Primitive, Rates, Tensors
+from renderkit.primitives.base import LearningRates, Primitive, Tensors
 from renderkit.primitives.card import DISTANCE, CardRecipe
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.mvp.model import Model
+from renderkit.primitives.mvp.model import VolumetricPrimitives
 from renderkit.primitives.placement import error_density
 from renderkit.primitives.stepper import Stages
 
@@ -84,9 +84,12 @@ class Recipe(CardRecipe):
         centres = torch.stack([pixels % width, pixels // width], 1).float()
         return self._tiles(goal.values, centres, halves[:, None].expand(-1, 2), stage)
 
-    def rates(self, model: Primitive) -> Rates:
-        assert isinstance(model, Model)
-        rates: Rates = {**self._rates, "positions": self._rates["positions"] * model.strides(self.goal)}
+    def rates(self, model: Primitive) -> LearningRates:
+        assert isinstance(model, VolumetricPrimitives)
+        rates: LearningRates = {
+            **self._rates,
+            "positions": self._rates["positions"] * model.position_lr_scale(self.goal),
+        }
         free = torch.arange(model.count, device=model.scales.device)[:, None] >= self.sheet_count
         return rates | {key: rates[key] * free for key in ("positions", "quats", "scales")}
 

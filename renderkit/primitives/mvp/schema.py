@@ -11,27 +11,27 @@ from renderkit.io.tensors import Arrays
 from renderkit.limits import MAX_BOXES
 from renderkit.primitives.fields import (
     Colors,
+    Fraction,
     NotNegative,
     Number,
-    Pair,
     Positive,
     Quats,
     Scales,
     Seed,
-    Share,
-    Triples,
+    Vec2,
+    Vec3List,
     check_rows,
     one_or_many,
-    one_shape,
+    validate_rectangular,
 )
 from renderkit.primitives.spatial_schema import SpatialSpec
 
-Shape = Literal["ball", "box", "noise"]
+TemplateName = Literal["ball", "box", "noise"]
 
 _Grid = list[list[list[list[Number]]]]
 
 
-def _one_or_many_grids(value: Any) -> Any:
+def _ensure_grid_list(value: Any) -> Any:
     """Wraps a single grid, which has four levels of lists, in a list."""
     depth, inner = 0, value
     while isinstance(inner, list) and inner:
@@ -41,23 +41,23 @@ def _one_or_many_grids(value: Any) -> Any:
     return [value] if depth == 4 else value
 
 
-def _shapes_or_grids(value: Any) -> Any:
+def _validate_template(value: Any) -> Any:
     rows = one_or_many(value)
     if not any(isinstance(row, str) for row in rows):
         return TypeAdapter(_Grids).validate_python(value)
     names = [str(row).strip().lower() for row in rows]
     for name in names:
-        if name not in get_args(Shape):
+        if name not in get_args(TemplateName):
             hint = (
                 "; a volume goes in `file`"
                 if name.endswith(VOLUME_SUFFIXES)
-                else suggestion(name, get_args(Shape))
+                else suggestion(name, get_args(TemplateName))
             )
             raise ValueError(f"unknown template {name!r}{hint}")
     return names
 
 
-def _a_range(ends: list[float]) -> list[float]:
+def _validate_window(ends: list[float]) -> list[float]:
     if ends[0] == ends[1]:
         raise ValueError("expected two different values")
     return ends
@@ -65,19 +65,21 @@ def _a_range(ends: list[float]) -> list[float]:
 
 _Grids = Annotated[
     list[_Grid],
-    BeforeValidator(_one_or_many_grids, json_schema_input_type=_Grid | list[_Grid]),
-    AfterValidator(one_shape),
+    BeforeValidator(_ensure_grid_list, json_schema_input_type=_Grid | list[_Grid]),
+    AfterValidator(validate_rectangular),
 ]
 _Templates = Annotated[
     list[Any],
-    BeforeValidator(_shapes_or_grids, json_schema_input_type=Shape | list[Shape] | _Grid | list[_Grid]),
+    BeforeValidator(
+        _validate_template, json_schema_input_type=TemplateName | list[TemplateName] | _Grid | list[_Grid]
+    ),
 ]
 _Factors = Annotated[
     list[NotNegative], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])
 ]
 
 
-class Spec(SpatialSpec):
+class VolumetricPrimitivesSpec(SpatialSpec):
     """Boxes that each hold a voxel grid of colour and density. An array of one row applies to all boxes."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (
@@ -97,7 +99,7 @@ class Spec(SpatialSpec):
     type: Literal["mvp"]
     file: str | None = None
     """A .npy volume or a model file, relative to the scene. Keys given here override the file's."""
-    positions: Triples = Field(default_factory=list)
+    positions: Vec3List = Field(default_factory=list)
     """Centres as [x, y, z]. They set the count."""
     quats: Quats = [[1.0, 0.0, 0.0, 0.0]]
     """Rotations as quaternions [w, x, y, z], of any length but 0."""
@@ -124,29 +126,29 @@ class Spec(SpatialSpec):
     """Voxels along each side of a named template. Default: 48, or fewer past 150 such boxes in a scene."""
     seed: Seed = 0
     """The random seed of the `noise` template."""
-    shadow: Share = 0.6
+    shadow: Fraction = 0.6
     """The strength of the self-shadowing that is baked into `box`, `noise` or a scalar volume."""
     spacing: Annotated[list[Positive], Field(min_length=3, max_length=3)] = [1.0, 1.0, 1.0]
     """A volume's relative voxel spacing, as [x, y, z]."""
-    window: Annotated[Pair, AfterValidator(_a_range)] | None = None
+    window: Annotated[Vec2, AfterValidator(_validate_window)] | None = None
     """The values of a scalar volume that map to empty and to densest. Reverse it for a signed distance, as in
     `[0.01, -0.01]`. Default: from 0, or its minimum if that is lower, to its maximum."""
 
     @property
-    def shapes(self) -> list[Shape] | None:
+    def template_names(self) -> list[TemplateName] | None:
         """The templates' names, if they are given by name."""
         return self.template if self.template and isinstance(self.template[0], str) else None
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
-        return super().inline_arrays() | ({"template": None} if self.shapes else {})
+        return super().inline_arrays() | ({"template": None} if self.template_names else {})
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
-        from renderkit.primitives.mvp.bricks import bricks_of
+        from renderkit.primitives.mvp.bricks import read_bricks
 
-        return {"fade_scale": 0.0}, bricks_of(path, self)
+        return {"fade_scale": 0.0}, read_bricks(path, self)
 
     @model_validator(mode="after")
-    def _keys_agree(self) -> "Spec":
+    def _validate_keys(self) -> "VolumetricPrimitivesSpec":
         if self.random and self.random.count > MAX_BOXES:
             raise ValueError(f"`random.count` is at most {MAX_BOXES:,} for boxes")
         is_volume = Path(self.file or "").suffix.lower() in VOLUME_SUFFIXES
@@ -156,7 +158,9 @@ class Spec(SpatialSpec):
             raise ValueError(f"a volume has its own `{min(given)}`; move, turn and size it with `transform`")
         if is_volume and (given := self.model_fields_set & {"resolution", "seed"}):
             raise ValueError(f"`{min(given)}` is for a named template, and not for a volume")
-        if self.shapes and self.file is None and (self.random or self.positions):
+        if self.template_names and self.file is None and (self.random or self.positions):
             count = self.random.count if self.random else len(self.positions)
-            check_rows({"template": len(self.shapes)}, count, "random.count" if self.random else "positions")
+            check_rows(
+                {"template": len(self.template_names)}, count, "random.count" if self.random else "positions"
+            )
         return self

@@ -9,7 +9,7 @@ import torch
 from renderkit.limits import check_voxels
 from renderkit.primitives.base import Tensors
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.mvp.schema import Spec
+from renderkit.primitives.mvp.schema import VolumetricPrimitivesSpec
 from renderkit.primitives.training import BaseTraining, Budget, Pace, Seeds
 
 _SIDE = 6
@@ -32,7 +32,7 @@ class Training(BaseTraining):
         "template": Pace((0.01, 0.01, 0.01, 0.02), fall=0.1, limits=(0, math.inf)),
     }
 
-    spec: Spec
+    spec: VolumetricPrimitivesSpec
 
     def __init__(self, spec: ObjectSpec, budget: Budget) -> None:
         check_voxels(budget.count * _SIDE**3, f"count, at {_SIDE**3} voxels a box")

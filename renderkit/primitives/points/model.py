@@ -11,69 +11,76 @@ from renderkit.geometry.camera_rays import pixel_footprints
 from renderkit.geometry.tensor_math import dot
 from renderkit.geometry.transforms import rotate_directions
 from renderkit.primitives.base import View
-from renderkit.primitives.cloud.lighting import lit, towards_light
+from renderkit.primitives.cloud.lighting import light_direction, shade_lambert
 from renderkit.primitives.cloud.model import CloudPrimitive
-from renderkit.primitives.parameter import Parameter, UnitSpace
-from renderkit.primitives.points.schema import Spec
+from renderkit.primitives.parameter import NormalizeActivation, Parameter
+from renderkit.primitives.points.schema import PointsSpec
 from renderkit.primitives.points.surface import DiscSurface
-from renderkit.primitives.spatial import FURTHEST, Part, Surface, joined
-from renderkit.primitives.visibility import visible
+from renderkit.primitives.spatial import FURTHEST, Instance, Surface, concat_arrays
+from renderkit.primitives.visibility import visible_mask
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
-_LEAST_RADIUS = 1.0
+_MIN_RADIUS = 1.0
 
 
-class Model(CloudPrimitive):
+class Points(CloudPrimitive):
     """Points, as camera-facing discs that fade towards their rims and are alpha-composited by depth."""
 
     PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
         **CloudPrimitive.PARAMETERS,
-        "normals": Parameter(((3,),), rate=0.02, space=UnitSpace(), moved=rotate_directions),
+        "normals": Parameter(((3,),), lr=0.02, space=NormalizeActivation(), transform=rotate_directions),
     }
     RADIUS_PER_SPACING: ClassVar[float] = 1.0
 
-    spec: Spec
+    spec: PointsSpec
 
-    def draw(self, parts: Sequence[Part], view: View) -> ops.Frame:
-        assert view.camera
-        positions, radii, colors, opacities = self._discs(parts, view)
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, points_per_pixel={self.spec.points_per_pixel}"
+
+    def render_instances(self, instances: Sequence[Instance], settings: View) -> ops.Frame:
+        assert settings.camera
+        positions, radii, colors, opacities = self._op_inputs(instances, settings)
         return ops.points(
-            positions, radii, colors, view.camera, points_per_pixel=self.spec.points_per_pixel,
-            opacities=opacities, near=view.near, far=view.far,
+            positions, radii, colors, settings.camera, points_per_pixel=self.spec.points_per_pixel,
+            opacities=opacities, near=settings.near, far=settings.far,
         )  # fmt: skip
 
-    def surface(self, parts: Sequence[Part], view: View) -> Surface:
-        assert view.camera
-        positions, radii, colors, opacities = self._discs(parts, view)
+    def surface(self, instances: Sequence[Instance], settings: View) -> Surface:
+        assert settings.camera
+        positions, radii, colors, opacities = self._op_inputs(instances, settings)
         frame, fragments = ops.points(
-            positions, radii, colors, view.camera, points_per_pixel=self.spec.points_per_pixel,
-            opacities=opacities, near=view.near, far=view.far, return_fragments=True,
+            positions, radii, colors, settings.camera, points_per_pixel=self.spec.points_per_pixel,
+            opacities=opacities, near=settings.near, far=settings.far, return_fragments=True,
         )  # fmt: skip
         return DiscSurface(frame, fragments, radii, opacities, colors) if len(positions) else Surface(frame)
 
-    def _discs(self, parts: Sequence[Part], view: View) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _op_inputs(
+        self, instances: Sequence[Instance], settings: View
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The op's inputs: positions, radii in pixels, shaded colours and opacities."""
-        camera, spec = view.camera, self.spec
+        camera, spec = settings.camera, self.spec
         assert camera
-        objects = [part.arrays for part in parts]
-        positions, radii, colors, opacities = joined(objects, CloudPrimitive.PARAMETERS)
+        objects = [instance.arrays for instance in instances]
+        positions, radii, colors, opacities = concat_arrays(objects, CloudPrimitive.PARAMETERS)
         if not self.in_pixels:
-            radii = (radii / pixel_footprints(positions, camera, view.near)).clamp(min=_LEAST_RADIUS)
-        elif view.zoom != 1:
-            radii = radii * view.zoom
+            radii = (radii / pixel_footprints(positions, camera, settings.near)).clamp(min=_MIN_RADIUS)
+        elif settings.zoom != 1:
+            radii = radii * settings.zoom
         if spec.shading == "lambert":
-            (normals,) = joined(objects, ["normals"])
-            colors = lit(colors, self._cosines(normals, view), spec.light)
+            (normals,) = concat_arrays(objects, ["normals"])
+            colors = shade_lambert(colors, self._cosines(normals, settings), spec.light)
         return positions, radii, colors, opacities
 
     def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
         if self.in_pixels:  # their overlap depends on the camera
             return super().balls(rows)
         positions, radii, opacities = self.positions[rows], self.radii[rows], self.opacities[rows]
-        drawn = (opacities > 0) & (positions.abs().amax(1) + radii < FURTHEST)
-        positions, radii, colors = positions[drawn], radii[drawn], self.colors[rows][drawn]
-        seen = visible(positions, torch.pi / 2 * radii**2, opacities[drawn], colors, rows.step or 1)
-        return positions[seen], radii[seen]
+        rendered = (opacities > 0) & (positions.abs().amax(1) + radii < FURTHEST)
+        positions, radii, colors = positions[rendered], radii[rendered], self.colors[rows][rendered]
+        visible = visible_mask(
+            positions, torch.pi / 2 * radii**2, opacities[rendered], colors, rows.step or 1
+        )
+        return positions[visible], radii[visible]
 
     def why_idle(self, key: str) -> str | None:
         if key == "normals" and self.spec.shading == "flat":
@@ -84,11 +91,11 @@ class Model(CloudPrimitive):
             )
         return None
 
-    def _cosines(self, normals: Tensor, view: View) -> Tensor:
+    def _cosines(self, normals: Tensor, settings: View) -> Tensor:
         """`([B,] N, 1)`: |n·l|, for two-sided shading. A point with no normal faces the light."""
-        assert view.camera
-        rotation = view.camera.viewmat[..., :3, :3]
-        light = (towards_light(self.spec.light, view)[..., None] * rotation).sum(-2, keepdim=True)
+        assert settings.camera
+        rotation = settings.camera.viewmat[..., :3, :3]
+        light = (light_direction(self.spec.light, settings)[..., None] * rotation).sum(-2, keepdim=True)
         lengths = normals.norm(dim=-1, keepdim=True)
         cosines = dot(normals, torch.nn.functional.normalize(light, dim=-1)).abs()
         return torch.where(lengths > 0, cosines / lengths.where(lengths > 0, 1), 1)

@@ -7,19 +7,19 @@ from pydantic import Field
 
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.cloud.schema import CloudSpec, Shading
-from renderkit.primitives.fields import Triples
+from renderkit.primitives.fields import Vec3List
 
 # Where a scan is denser than the pixels, a pixel's nearest discs reach it only with their faint rims.
-_PER_PIXEL_OF_A_SCAN = 16
+_SCAN_POINTS_PER_PIXEL = 16
 
 
-class Spec(CloudSpec):
+class PointsSpec(CloudSpec):
     """A point cloud, as discs that fade towards their rims. An array of one row applies to all points."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (*CloudSpec.ARRAYS, "normals")
 
     type: Literal["points"]
-    normals: Triples | None = None
+    normals: Vec3List | None = None
     """Normals for `lambert`, of any length and either sign.
     Default: the file's, or else estimated from 12 neighbours."""
     shading: Shading = "flat"
@@ -30,4 +30,4 @@ class Spec(CloudSpec):
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         settings, arrays = super().read_file(path)
-        return {**settings, "points_per_pixel": _PER_PIXEL_OF_A_SCAN}, arrays
+        return {**settings, "points_per_pixel": _SCAN_POINTS_PER_PIXEL}, arrays

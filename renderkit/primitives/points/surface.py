@@ -28,14 +28,14 @@ class DiscSurface(Surface):
         table = torch.cat([column.expand(*batch, -1, -1) for column in self._columns], -1).flatten(0, -2)
         indices, depths, distances = (array[pixels].unbind(-1) for array in self._fragments)
         # Empty slots gather rows all over the table, or their zero gradients would all scatter to one.
-        spare = torch.arange(indices[0].numel(), device=table.device).view(indices[0].shape) % len(table)
+        dummy_rows = torch.arange(indices[0].numel(), device=table.device).view(indices[0].shape) % len(table)
         layers: list[Frame] = []
         for index, depth, dist2 in zip(indices, depths, distances, strict=True):
-            present = index >= 0
-            if layers and may_synchronize() and not present.any():
+            valid = index >= 0
+            if layers and may_synchronize() and not valid.any():
                 break
-            rows = table.index_select(0, index.where(present, spare).flatten()).unflatten(0, index.shape)
-            rows = rows.where(present[..., None], 1)
-            alpha = (rows[..., 1] * (1 - dist2 / rows[..., 0] ** 2).clamp(min=0)).where(present, 0)
-            layers.append(Frame(alpha[..., None] * rows[..., 2:], alpha, depth.where(present, 0)))
+            rows = table.index_select(0, index.where(valid, dummy_rows).flatten()).unflatten(0, index.shape)
+            rows = rows.where(valid[..., None], 1)
+            alpha = (rows[..., 1] * (1 - dist2 / rows[..., 0] ** 2).clamp(min=0)).where(valid, 0)
+            layers.append(Frame(alpha[..., None] * rows[..., 2:], alpha, depth.where(valid, 0)))
         return layers

@@ -7,7 +7,7 @@ from pydantic import Field
 from renderkit.primitives.cloud.schema import CloudSpec, Shading
 
 
-class Spec(CloudSpec):
+class SpheresSpec(CloudSpec):
     """Spheres. An array of one row applies to all of them."""
 
     type: Literal["spheres"]

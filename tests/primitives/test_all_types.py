@@ -1,4 +1,4 @@
-"""What every type of object does. A new line in `TYPES` is held to all of it."""
+"""The contract of every primitive type. A new line in `TYPES` is held to all of it."""
 
 import inspect
 import json
@@ -10,7 +10,7 @@ import torch
 import renderkit
 from renderkit import ops
 from renderkit.primitives import TYPES, model_class, recipe_class, spec_class, training_class, types_in_space
-from renderkit.primitives.plane import PlanePrimitive
+from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.plane_schema import PlaneSpec
 from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.scene.source import read_source
@@ -18,10 +18,10 @@ from renderkit.scene.store import save_scene
 from tests.cloud_scenes import FRONT, TRANSFORM, plain
 
 every_type = pytest.mark.parametrize("kind", TYPES)
-in_space = pytest.mark.parametrize("kind", types_in_space())
-with_items = pytest.mark.parametrize("kind", [kind for kind in TYPES if spec_class(kind).HAS_ITEMS])
+every_3d_type = pytest.mark.parametrize("kind", types_in_space())
+with_primitive_rows = pytest.mark.parametrize("kind", [kind for kind in TYPES if spec_class(kind).HAS_ITEMS])
 
-SOME = {"random": {"count": 20}}
+RANDOM = {"random": {"count": 20}}
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def load(scene_file, device, kind):
 
 
 @every_type
-def test_its_parts_agree(kind):
+def test_its_classes_agree(kind):
     spec, model = spec_class(kind), model_class(kind)
     assert tuple(model.PARAMETERS) == spec.ARRAYS
     assert {*spec.ARRAYS, *spec.SOURCE_KEYS, *recipe_class(kind).OWN_KEYS} <= set(spec.model_fields)
@@ -45,7 +45,7 @@ def test_its_parts_agree(kind):
         assert set(training_class(kind).OWN_KEYS) <= set(spec.model_fields)
         assert set(training_class(kind).PACES) <= set(spec.ARRAYS)
     else:
-        assert issubclass(spec, PlaneSpec) and issubclass(model, PlanePrimitive)
+        assert issubclass(spec, PlaneSpec) and issubclass(model, Primitive2D)
 
 
 @pytest.mark.parametrize(
@@ -59,14 +59,34 @@ def test_its_parts_agree(kind):
         ("spheres", "gamma"),
     ],
 )
-def test_a_blocks_default_is_its_ops(kind, key):
-    """A schema cannot take it from the op, which imports torch."""
-    of_op = inspect.signature(getattr(ops, kind)).parameters[key].default
-    assert spec_class(kind).model_fields[key].default == of_op
+def test_a_schema_default_matches_the_ops(kind, key):
+    """A schema cannot take its default from the op, which imports torch."""
+    op_default = inspect.signature(getattr(ops, kind)).parameters[key].default
+    assert spec_class(kind).model_fields[key].default == op_default
+
+
+@every_type
+def test_printing_a_scene_names_the_type_and_its_settings(load, kind):
+    expected = {
+        "gaussians2d": "Gaussians2D(count=20, size=(40, 30))",
+        "gaussians3d": "Gaussians3D(count=20, sh_degree=0)",
+        "hashgrid": "HashGrid(count=20, size=(40, 30), levels=12, features=2, hidden_units=32)",
+        "mvp": "VolumetricPrimitives(count=20, template=(48, 48, 48, 2))",
+        "points": "Points(count=20, radius_units='world', shading='flat', points_per_pixel=8)",
+        "spheres": "Spheres(count=20, radius_units='world', shading='lambert', gamma=0.0001)",
+    }
+    assert f"(a): {expected[kind]}" in str(load(RANDOM))
+
+
+@pytest.mark.parametrize("kind", ["gaussians3d"])
+@pytest.mark.parametrize(("n_coeffs", "degree"), [(3, 1), (8, 2), (15, 3)])
+def test_printing_gaussians_shows_the_sh_degree(load, n_coeffs, degree):
+    scene = load(RANDOM | {"harmonics": np.zeros((1, n_coeffs, 3))})
+    assert str(scene.objects["a"]) == f"Gaussians3D(count=20, sh_degree={degree})"
 
 
 def test_each_has_an_example(root):
-    """`renderkit test` holds those to their golden images."""
+    """`renderkit test` compares the examples with their golden images."""
     scenes = [read_source(path).spec for path in (root / "configs").glob("*.yaml")]
     assert {spec.type for scene in scenes for spec in scene.objects.values()} == set(TYPES)
 
@@ -80,8 +100,8 @@ def test_a_seed_gives_the_same_object(load, kind):
 
 
 @every_type
-def test_a_saved_scene_and_its_model_file_draw_the_same(load, here, device, kind):
-    scene = load(SOME)
+def test_a_saved_scene_and_its_model_file_render_the_same(load, here, device, kind):
+    scene = load(RANDOM)
     with torch.no_grad():
         next(scene.parameters()).mul_(1.2)  # nothing must be derived or framed anew
     save_scene(scene, here / "run")
@@ -92,10 +112,10 @@ def test_a_saved_scene_and_its_model_file_draw_the_same(load, here, device, kind
 
 @every_type
 def test_gradients_reach_its_arrays(load, kind):
-    scene = load(SOME)
+    scene = load(RANDOM)
     with torch.inference_mode():  # what a scene caches must serve autograd later
         scene.render()
-    sum(plane.square().sum() for plane in scene.render()).backward()
+    sum(output.square().sum() for output in scene.render()).backward()
     model = scene.objects["a"]
     for key, array in model.arrays().items():
         assert array.grad.isfinite().all() and (array.grad.any() or model.why_idle(key)), key
@@ -103,25 +123,28 @@ def test_gradients_reach_its_arrays(load, kind):
 
 @every_type
 def test_autocast_changes_nothing(load, device, kind):
-    scene = load(SOME, SOME | ({"transform": TRANSFORM} if kind in types_in_space() else {}))
+    scene = load(RANDOM, RANDOM | ({"transform": TRANSFORM} if kind in types_in_space() else {}))
     with torch.autocast(device, torch.bfloat16):
         frame = scene.render()
     assert all(map(torch.equal, frame, scene.render()))
 
 
-@with_items
-def test_with_no_items_it_gives_the_background(load, kind):
+@with_primitive_rows
+def test_no_primitives_renders_the_background(load, kind):
     frame = load({spec_class(kind).ARRAYS[0]: []}, background="blue").render()
     assert frame.color.tolist() == [[[0, 0, 1]] * 40] * 30
     assert not frame.alpha.any() and not frame.depth.any()
 
 
-@in_space
-def test_its_arrays_move_as_the_camera_would(load, kind):
-    """Alone, it is drawn in its own frame. After a twin behind the camera, its arrays have to move."""
-    moved = SOME | {"transform": TRANSFORM}
-    twin = SOME | {"transform": {"scale": TRANSFORM["scale"], "translate": [0, 0, 7]}}
+@every_3d_type
+def test_transforming_its_arrays_matches_transforming_the_camera(load, kind):
+    """Alone, it is rendered in its own coordinates. Batched with a twin, its arrays are transformed.
+
+    The twin is behind the camera.
+    """
+    transformed = RANDOM | {"transform": TRANSFORM}
+    twin = RANDOM | {"transform": {"scale": TRANSFORM["scale"], "translate": [0, 0, 7]}}
     camera = {**FRONT, "near": 0.1, "far": 9}
-    alone, beside = load(moved, camera=camera).render(), load(twin, moved, camera=camera).render()
+    alone, beside = load(transformed, camera=camera).render(), load(twin, transformed, camera=camera).render()
     assert alone.alpha.mean() > 0.02
     assert plain(beside.color) == pytest.approx(plain(alone.color), abs=1e-3)

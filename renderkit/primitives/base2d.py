@@ -23,12 +23,12 @@ class _StraightThroughClamp(torch.autograd.Function):
         return values.clamp(0, 1)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
         (values,) = ctx.saved_tensors
-        return gradient.masked_fill(torch.where(gradient > 0, values < 0, values > 1), 0)
+        return grad.masked_fill(torch.where(grad > 0, values < 0, values > 1), 0)
 
 
-class PlanePrimitive(Primitive):
+class Primitive2D(Primitive):
     """A 2D object, which is rendered with no camera and has a depth of zero."""
 
     spec: PlaneSpec
@@ -39,15 +39,18 @@ class PlanePrimitive(Primitive):
         assert self.spec.size
         return self.spec.size
 
-    def render(self, view: View) -> Frame:
-        picture = self.draw(view)
-        depth = picture.new_zeros(picture.shape[:2])
-        if picture.shape[2] in (1, 3):
-            return Frame(picture, torch.ones_like(depth), depth)
-        alpha = picture[..., -1]
-        alpha = _StraightThroughClamp.apply(alpha) if view.straight_through else alpha.clamp(0, 1)
-        return Frame(picture[..., :-1], alpha, depth)
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, size={self.spec.size}"
+
+    def render(self, settings: View) -> Frame:
+        image = self.render_image(settings)
+        depth = image.new_zeros(image.shape[:2])
+        if image.shape[2] in (1, 3):
+            return Frame(image, torch.ones_like(depth), depth)
+        alpha = image[..., -1]
+        alpha = _StraightThroughClamp.apply(alpha) if settings.straight_through else alpha.clamp(0, 1)
+        return Frame(image[..., :-1], alpha, depth)
 
     @abstractmethod
-    def draw(self, view: View) -> Tensor:
+    def render_image(self, settings: View) -> Tensor:
         """Renders `(H, W, C)`: grey or RGB, and then alpha unless the object is opaque."""
