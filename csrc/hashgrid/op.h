@@ -1,4 +1,5 @@
-// The arguments of the hash grid (Müller et al., 2022), in StyleNeRF's conventions.
+// The multiresolution hash encoding of Instant-NGP (Müller et al., 2022), in StyleNeRF's conventions: its
+// levels, inputs and entry points.
 #pragma once
 
 #include <span>
@@ -7,11 +8,11 @@
 
 namespace rk::hashgrid {
 
-// A remainder without a division: the estimate of the quotient is at most one too low.
-struct Modulus {
+// The remainder by a fixed divisor, without a division: the estimate of the quotient is at most one too low.
+struct FastModulo {
   uint32_t divisor, reciprocal;
 
-  static Modulus of(uint32_t divisor) { return {divisor, ~0u / divisor}; }
+  static FastModulo from_divisor(uint32_t divisor) { return {divisor, ~0u / divisor}; }
 
   RK_HD uint32_t reduce(uint32_t value) const {
     const uint32_t rest = value - uint32_t(uint64_t(value) * reciprocal >> 32) * divisor;
@@ -19,31 +20,32 @@ struct Modulus {
   }
 };
 
-// How a level finds the row of a vertex g. Each axis gives a term, g times the axis's factor, where g is
-// first taken modulo `period` if the level is tiled. The terms are joined by XOR if it is hashed, or else
-// added.
+// One level of the grid, and how it maps a vertex g to a row of the hash table. Each axis gives a term, g
+// times the axis's multiplier, where g is first taken modulo `period` if the level is tiled. The terms are
+// joined by XOR if it is hashed, or else added.
 struct Level {
-  float scale;
-  uint32_t first_row, factors[3];
-  Modulus rows, period;
+  float scale;  // a point x lies at x * scale + 0.5, in cells
+  uint32_t first_row, multipliers[3];
+  FastModulo rows, period;
   bool hashed, tiled;
 };
 
-// These are worked out on the host in float64, so that both devices pick the same rows.
-float scale_of(int index, double growth, double base_resolution);
-double vertices_of(float scale);  // along each axis
-Level level_of(int index, int first_row, int rows, int dimensions, double growth, double base_resolution,
-               bool tiled);
+// A level's geometry is computed on the host in float64, so that both devices pick the same rows. Its scale
+// is base_resolution * per_level_scale^index - 1.
+float level_scale(int index, double per_level_scale, double base_resolution);
+double level_resolution(float scale);  // the vertices along each axis
+Level make_level(int index, int first_row, int rows, int dimensions, double per_level_scale,
+                 double base_resolution, bool tiled);
 
 struct Inputs {
   int batch, points, dimensions, channels;
   const float *x, *tables;
-  size_t table_stride;  // floats from one table of the batch to the next: 0 if one serves all
+  size_t table_stride;  // floats from one table of the batch to the next: 0 if one is shared
   size_t table_values;  // of all the tables
   std::span<const Level> levels;
 };
 
-// Either result may be null.
+// The features' gradient, which is read, and the two that are written, either of which may be null.
 struct Gradients {
   const float* features;
   float* x;

@@ -1,4 +1,4 @@
-// The gradient of interleaved splats on the GPU. A lane marches a ray, and adds to its splats atomically.
+// The backward pass of interleaved splats on the GPU. A lane marches a ray, and adds atomically.
 #include "core/accumulate.cuh"
 #include "mvp/interleave_bwd.h"
 #include "mvp/march.cuh"
@@ -10,54 +10,55 @@ using gaussians3d::kSplatSize;
 
 namespace {
 
-template <class Sum>
-__global__ void __launch_bounds__(kRayBlock)
-    splat_backward_rays(const __grid_constant__ Inputs in, const __grid_constant__ MixedMedium medium,
-                        const __grid_constant__ SavedForBackward kept, const Patches patches,
-                        const Gradients grad, Vec2<float>* grad_depths, const Sum splats, const Sum colors) {
-  using Lanes = Crew<1>;
-  __shared__ Desk desks[kWarpsInBlock];
-  Desk& desk = desks[threadIdx.x / kWarpSize];
+template <class Accumulator>
+__global__ void __launch_bounds__(kMarchBlockSize)
+    splat_backward_kernel(const __grid_constant__ Inputs in, const __grid_constant__ MixedMedium medium,
+                          const __grid_constant__ SavedForBackward saved, const RayPatches patches,
+                          const Gradients grad, Vec2<float>* grad_depths, const Accumulator splats,
+                          const Accumulator colors) {
+  using Lanes = RayLanes<1>;
+  __shared__ SharedStorage block_storage[kWarpsPerBlock];
+  SharedStorage& storage = block_storage[threadIdx.x / kWarpSize];
   if (Lanes::patch() >= patches.count()) return;
   const int index = patches.ray(Lanes::patch(), Lanes::ray_in_patch());
-  Packet<Lanes> packet(kept.tree, 0, ray_of(in.sight, index), desk);
-  SplatBackward backward(in, packet.ray, kept, grad, index);
+  Packet<Lanes> packet(saved.bvh, 0, generate_ray(in.ray_source, index), storage);
+  SplatBackward backward(in, packet.ray, saved, grad, index);
 
   const auto emit = [&](const SplatFragment& fragment, const SplatGradient& term) {
     const gaussians3d::Splat& splat = term.splat;
-    const size_t item = fragment.item;
-    splats.add(item * kSplatSize, float4{splat.x, splat.y, splat.a, splat.b});
-    splats.add(item * kSplatSize + 4, float4{splat.c, splat.log_opacity, splat.depth, 0.f});
-    colors.add(3 * item, term.color.x), colors.add(3 * item + 1, term.color.y);
-    colors.add(3 * item + 2, term.color.z);
+    const size_t splat_id = fragment.splat_id;
+    splats.add(splat_id * kSplatSize, float4{splat.x, splat.y, splat.a, splat.b});
+    splats.add(splat_id * kSplatSize + 4, float4{splat.c, splat.log_opacity, splat.depth, 0.f});
+    colors.add(3 * splat_id, term.color.x), colors.add(3 * splat_id + 1, term.color.y);
+    colors.add(3 * splat_id + 2, term.color.z);
   };
-  march(medium, kept.tree, 0, packet, desk, [&](bool inside, Float4 y, int box, int step) {
+  march(medium, saved.bvh, 0, packet, storage, [&](bool inside, Float4 y, int primitive, int step) {
     if (!inside) return;
-    const Sample sample = medium.of(box).at(box, y);
-    if (sample.usable() && backward.take(sample, step, emit)) packet.ray.end = 0;
+    const Sample sample = medium.payload(primitive).sample(primitive, y);
+    if (sample.valid() && backward.add_sample(sample, step, emit)) packet.ray.end = 0;
   });
-  const Vec2<float> of_depths = backward.finish(emit);
-  if (grad_depths && index >= 0) grad_depths[index] = of_depths;
+  const Vec2<float> ray_grad_depths = backward.finish(emit);
+  if (grad_depths && index >= 0) grad_depths[index] = ray_grad_depths;
 }
 
 }  // namespace
 
 template <>
 void splat_backward<Cuda>(const Device& device, const Inputs& in, OpMemory& memory,
-                          const SavedForBackward& kept, const Sums& sums, const Gradients& grad) {
+                          const SavedForBackward& saved, const GradSums& sums, const Gradients& grad) {
   if (!grad.splats) return;
-  const size_t items = in.splats.grid.primitives();
-  const AccumulatorArray splats(grad.splats, items), colors(grad.splat_colors, 3 * items);
+  const size_t num_splats = in.splats.grid.primitives();
+  const AccumulatorArray splats(grad.splats, num_splats), colors(grad.splat_colors, 3 * num_splats);
   void* scratch = memory.scratch.allocate<char>(accumulator_bytes(device, splats.size + colors.size));
   if (!memory.allocated) return;
 
   const Stream stream(device);
-  const Patches patches(in.sight.dims);
-  const auto add_to = [&]<class Sum>(Sum to_splats, Sum to_colors) {
-    stream.launch_blocks(splat_backward_rays<Sum>, Crew<1>::blocks(patches), kRayBlock, in, MixedMedium(in),
-                         kept, patches, grad, sums.depths, to_splats, to_colors);
+  const RayPatches patches(in.ray_source.dims);
+  const auto launch = [&]<class Accumulator>(Accumulator grad_splats, Accumulator grad_colors) {
+    stream.launch_blocks(splat_backward_kernel<Accumulator>, RayLanes<1>::blocks(patches), kMarchBlockSize,
+                         in, MixedMedium(in), saved, patches, grad, sums.depths, grad_splats, grad_colors);
   };
-  with_accumulators(device, scratch, add_to, splats, colors);
+  with_accumulators(device, scratch, launch, splats, colors);
 }
 
 }  // namespace rk::mvp

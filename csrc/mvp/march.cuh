@@ -1,5 +1,5 @@
-// Marching a patch of rays on the GPU. A warp takes it through each window step by step, and through the
-// boxes that may cover a step by their index. So every ray gets its samples in their exact order.
+// Ray marching on the GPU. A warp takes its patch through each window step by step, and through a step's
+// candidates by primitive index. So every ray gets its samples in their exact order.
 #pragma once
 
 #include "mvp/medium.h"
@@ -7,37 +7,38 @@
 
 namespace rk::mvp::cuda {
 
-static_assert(sizeof(Desk::numbers) >= List::kRoom * sizeof(int));
+static_assert(sizeof(SharedStorage::ints) >= CandidateList::kCapacity * sizeof(int));
 
-// Each candidate goes to its rank among the boxes.
-__device__ inline void sort_by_box(List& list, int size) {
-  constexpr int kEach = List::kRoom / kWarpSize;
-  Candidate own[kEach];
-  int ranks[kEach] = {};
+// Sorts the candidates by primitive index, with a rank sort.
+__device__ inline void sort_by_primitive(CandidateList& list, int size) {
+  constexpr int kPerLane = CandidateList::kCapacity / kWarpSize;
+  Candidate own[kPerLane];
+  int ranks[kPerLane] = {};
 #pragma unroll
-  for (int k = 0; k < kEach; ++k) own[k] = list.items[min(k * kWarpSize + lane_id(), size - 1)];
+  for (int k = 0; k < kPerLane; ++k) own[k] = list.entries[min(k * kWarpSize + lane_id(), size - 1)];
   for (int other = 0; other < size; ++other) {
-    const int box = list.items[other].box;
+    const int primitive = list.entries[other].primitive;
 #pragma unroll
-    for (int k = 0; k < kEach; ++k) ranks[k] += box < own[k].box;
+    for (int k = 0; k < kPerLane; ++k) ranks[k] += primitive < own[k].primitive;
   }
   __syncwarp();
 #pragma unroll
-  for (int k = 0; k < kEach; ++k) {
-    if (k * kWarpSize + lane_id() < size) list.items[ranks[k]] = own[k];
+  for (int k = 0; k < kPerLane; ++k) {
+    if (k * kWarpSize + lane_id() < size) list.entries[ranks[k]] = own[k];
   }
   __syncwarp();
 }
 
-// Leaves the long candidates with only the steps that some ray may have in them.
-template <class Crew>
-__device__ void tighten(const Packet<Crew>& packet, unsigned rays, List& list, int size) {
+// Narrows the long candidates to the steps at which some ray may be inside them.
+template <class Lanes>
+__device__ void tighten(const Packet<Lanes>& packet, unsigned rays, CandidateList& list, int size) {
   for (int base = 0; base < size; base += kWarpSize) {
-    const int place = base + lane_id();
-    const bool is_long = place < size && list.items[place].last - list.items[place].first >= List::kLong;
-    for (unsigned left = warp_ballot(is_long); left; left &= left - 1) {
-      Candidate& candidate = list.items[base + first_lane(left)];
-      const Candidate own = packet.own_steps(candidate, rays);
+    const int slot = base + lane_id();
+    const bool is_long = slot < size && list.entries[slot].last - list.entries[slot].first >=
+                                            CandidateList::kMinStepsToTighten;
+    for (unsigned remaining = warp_ballot(is_long); remaining; remaining &= remaining - 1) {
+      Candidate& candidate = list.entries[base + first_lane(remaining)];
+      const Candidate own = packet.intersect_own_ray(candidate, rays);
       const int first = warp_min(own.first), last = warp_max(own.last);
       __syncwarp();
       if (lane_id() == 0) candidate.first = first, candidate.last = last;
@@ -46,15 +47,17 @@ __device__ void tighten(const Packet<Crew>& packet, unsigned rays, List& list, i
   __syncwarp();
 }
 
-// Puts the boxes that may cover the step in `boxes`. Returns how many, and the step at which they change.
-__device__ inline int cover(const List& list, int size, int step, int* boxes, int& until) {
+// Writes the primitives whose range includes the step to `primitives`, and returns how many. Lowers `until`
+// to the step at which that set changes.
+__device__ inline int select_covering(const CandidateList& list, int size, int step, int* primitives,
+                                      int& until) {
   int count = 0;
   __syncwarp();  // the last ones have been read
   for (int base = 0; base < size; base += kWarpSize) {
-    const Candidate candidate = list.items[min(base + lane_id(), size - 1)];
+    const Candidate candidate = list.entries[min(base + lane_id(), size - 1)];
     const bool covers = base + lane_id() < size && candidate.covers(step, until);
     const unsigned covering = warp_ballot(covers);
-    if (covers) boxes[count + __popc(covering & lanemask_lt())] = candidate.box;
+    if (covers) primitives[count + __popc(covering & lanemask_lt())] = candidate.primitive;
     count += __popc(covering);
   }
   until = warp_min(until);
@@ -62,40 +65,40 @@ __device__ inline int cover(const List& list, int size, int step, int* boxes, in
   return count;
 }
 
-// A lane's sample: at a step, in one of the boxes that may cover it.
-struct Turn {
-  int step, place;
+// A lane's next sample: a step, and a slot among the primitives that may cover it.
+struct SampleCursor {
+  int step, slot;
 
-  __device__ void skip(int samples, int boxes, int stride) {
-    for (place += samples; place >= boxes; place -= boxes) step += stride;
+  __device__ void skip(int samples, int count, int stride) {
+    for (slot += samples; slot >= count; slot -= count) step += stride;
   }
 };
 
-// Every lane calls visit(inside, y, box, step) together, where `inside` says whether it has a sample there.
-// Setting the ray's `end` to 0 ends it.
-template <class Medium, class Crew, class Visit>
-__device__ void march(const Medium& medium, const Tree& tree, int scene, Packet<Crew>& packet, Desk& desk,
-                      Visit visit) {
+// Marches a packet. Every lane calls visit(inside, y, primitive, step) together, where `inside` says whether
+// it has a sample there. Setting the ray's `end` to 0 terminates it.
+template <class Medium, class Lanes, class Visit>
+__device__ void march(const Medium& medium, const Bvh& bvh, int scene, Packet<Lanes>& packet,
+                      SharedStorage& storage, Visit visit) {
   const Ray& ray = packet.ray;
-  Sweep sweep(tree, scene);
+  Traversal traversal(bvh, scene);
   Window window;
-  while (const int size = sweep.next(packet, desk.list, window)) {
-    tighten(packet, window.rays, desk.list, size);
-    sort_by_box(desk.list, size);
-    for (int step = window.begin, until; step < window.end && packet.alive(step) & window.rays;
+  while (const int size = traversal.next(packet, storage.list, window)) {
+    tighten(packet, window.rays, storage.list, size);
+    sort_by_primitive(storage.list, size);
+    for (int step = window.begin, until; step < window.end && packet.active_rays(step) & window.rays;
          step = until) {
-      const int count = cover(desk.list, size, step, desk.numbers, until = window.end);
+      const int count = select_covering(storage.list, size, step, storage.ints, until = window.end);
       if (count == 0) continue;
-      const int stride = min_stride(medium, desk.numbers, count);
-      Turn turn = {align_step(step, stride), 0};
-      for (turn.skip(Crew::seat(), count, stride);; turn.skip(Crew::kSize, count, stride)) {
-        const bool open = Crew::is_in(window.rays) && turn.step < min(until, ray.end);
-        if (!__any_sync(kFullMask, open)) break;
-        const int box = desk.numbers[turn.place];
-        const Float4 y = Axes(tree.poses[box]).local_point(ray.at(turn.step));
+      const int stride = min_stride(medium, storage.ints, count);
+      SampleCursor cursor = {align_step(step, stride), 0};
+      for (cursor.skip(Lanes::sublane(), count, stride);; cursor.skip(Lanes::kSize, count, stride)) {
+        const bool active = Lanes::is_member(window.rays) && cursor.step < min(until, ray.end);
+        if (!__any_sync(kFullMask, active)) break;
+        const int primitive = storage.ints[cursor.slot];
+        const Float4 y = LocalTransform(bvh.poses[primitive]).local_point(ray.at(cursor.step));
         const bool inside =
-            open && ray.begin <= turn.step && is_inside(y) && has_sample(medium, box, turn.step);
-        visit(inside, y, box, turn.step);
+            active && ray.begin <= cursor.step && is_inside(y) && has_sample(medium, primitive, cursor.step);
+        visit(inside, y, primitive, cursor.step);
       }
     }
   }

@@ -1,8 +1,9 @@
 // MVP's backward pass on the CPU, in bands of patches.
 //
-// First the threads share out the patches, and list a window of each. Then they share out the boxes, and each
-// goes through its own in the order of the lists. So there are no atomics, and no sum depends on the thread
-// count. The rays' gradients, if they are wanted, are summed by patch, which takes the samples once more.
+// First the threads divide the patches, and list the candidates of one window of each. Then they divide the
+// primitives, and each goes through its own in the order of the lists. So there are no atomics, and no sum
+// depends on the thread count. The rays' gradients, if requested, are summed by patch, which evaluates the
+// samples once more.
 #include "core/runner_cpu.h"
 #include "mvp/interleave_bwd.h"
 #include "mvp/packet_cpu.h"
@@ -13,7 +14,7 @@ using namespace cpu;
 
 namespace {
 
-constexpr int kPatchesInBand = 128, kOwnersPerThread = 4;
+constexpr int kPatchesPerBand = 128, kOwnersPerThread = 4;
 
 template <int Channels>
 void add_to(float* values, Float4 addend) {
@@ -25,120 +26,124 @@ void add_to(float* values, Float4 addend) {
   }
 }
 
+// Adds a sample's gradient to the eight voxels of its cell.
 template <int Channels>
-void spread(const Lattice<Channels>& lattice, const Deposit& deposit, float* grad) {
-  const Padded w(deposit.cell.offset);
-  const Float4 rows = Float4{w.of_low[1], w.of_high[1], w.of_low[1], w.of_high[1]} *
-                      Float4{w.of_low[2], w.of_low[2], w.of_high[2], w.of_high[2]};
-  const Float4 ends[2] = {deposit.value * w.of_low[0], deposit.value * w.of_high[0]};
+void scatter_voxel_grad(const GridSampler<Channels>& sampler, const VoxelGrad& voxel_grad, float* grad) {
+  const ZeroPaddedWeights w(voxel_grad.cell.offset);
+  const Float4 rows = Float4{w.low_weight[1], w.high_weight[1], w.low_weight[1], w.high_weight[1]} *
+                      Float4{w.low_weight[2], w.low_weight[2], w.high_weight[2], w.high_weight[2]};
+  const Float4 ends[2] = {voxel_grad.value * w.low_weight[0], voxel_grad.value * w.high_weight[0]};
 #pragma GCC unroll 8
   for (int k = 0; k < kCorners; ++k) {
-    add_to<Channels>(grad + size_t(deposit.cell.voxel + lattice.corner(k)) * Channels,
+    add_to<Channels>(grad + size_t(voxel_grad.cell.voxel + sampler.corner(k)) * Channels,
                      ends[k % 2] * rows[k / 2]);
   }
 }
 
-// A patch, and its present window.
-class Patch {
+// One patch's backward pass, with its current window.
+class PatchBackward {
  public:
-  void open(const Inputs& in, const SavedForBackward& kept, const Gradients& grad, int patch) {
+  void init(const Inputs& in, const SavedForBackward& saved, const Gradients& grad, int patch) {
     in_ = &in;
-    const Patches patches(in.sight.dims);
-    const int scene = patches.scene(patch, in.boxes);
-    packet_.fill(kept.tree, scene, [&](int k) {
-      Ray ray = ray_of(in.sight, indices_[k] = patches.ray(patch, k));
-      trails_[k] = Trail(ray, kept, grad, indices_[k]);
+    const RayPatches patches(in.ray_source.dims);
+    const int scene = patches.scene(patch, in.primitives);
+    packet_.fill(saved.bvh, scene, [&](int k) {
+      Ray ray = generate_ray(in.ray_source, indices_[k] = patches.ray(patch, k));
+      output_grads_[k] = RayOutputGrad(ray, saved, grad, indices_[k]);
       return ray;
     });
-    sweep_ = Sweep(kept.tree, scene);
+    traversal_ = Traversal(saved.bvh, scene);
   }
 
   void next_window() {
-    size_ = sweep_.next(packet_, list_, window_);
-    for (int k = 0; k < size_; ++k) packet_.tighten(list_.items[k], window_.rays);
+    size_ = traversal_.next(packet_, list_, window_);
+    for (int k = 0; k < size_; ++k) packet_.tighten(list_.entries[k], window_.rays);
   }
 
   bool is_done() const { return size_ == 0; }
 
-  // For the boxes that this one of the owners has.
+  // Adds the gradients of the primitives that hash to `owner`.
   template <class Medium>
-  void add_to_boxes(const Medium& medium, const Tree& tree, const Gradients& grad, Pose* sums, int owner,
-                    int owners) const {
-    for (const Candidate& candidate : std::span(list_.items, size_)) {
-      if (int(golden_ratio_sample(candidate.box, owners)) != owner) continue;
-      undo(medium, tree, candidate, grad.templates, grad.warps, [&](int, const Passage& passage) {
-        if (!sums) return;
-        Float4 rows[3];
-        passage.pose_gradient(rows);
-        for (int k = 0; k < 3; ++k) add_to<4>(sums[candidate.box].rows[k], rows[k]);
-      });
+  void add_primitive_grads(const Medium& medium, const Bvh& bvh, const Gradients& grad, Pose* sums, int owner,
+                           int owners) const {
+    for (const Candidate& candidate : std::span(list_.entries, size_)) {
+      if (int(golden_ratio_sample(candidate.primitive, owners)) != owner) continue;
+      backward_candidate(medium, bvh, candidate, grad.templates, grad.warps,
+                         [&](int, const RayPrimitiveGrad& pair) {
+                           if (!sums) return;
+                           Float4 rows[3];
+                           pair.pose_gradient(rows);
+                           for (int k = 0; k < 3; ++k) add_to<4>(sums[candidate.primitive].rows[k], rows[k]);
+                         });
     }
   }
 
   template <class Medium>
-  void add_to_rays(const Medium& medium, const Tree& tree, RayGradient* sums) const {
-    for (const Candidate& candidate : std::span(list_.items, size_)) {
-      undo(medium, tree, candidate, nullptr, nullptr, [&](int ray, const Passage& passage) {
-        const RayGradient part = passage.ray_gradient();
-        sums[ray].origin += part.origin, sums[ray].stride += part.stride;
-      });
+  void add_ray_grads(const Medium& medium, const Bvh& bvh, RayGradient* sums) const {
+    for (const Candidate& candidate : std::span(list_.entries, size_)) {
+      backward_candidate(medium, bvh, candidate, nullptr, nullptr,
+                         [&](int ray, const RayPrimitiveGrad& pair) {
+                           const RayGradient term = pair.ray_gradient();
+                           sums[ray].origin += term.origin, sums[ray].delta += term.delta;
+                         });
     }
   }
 
  private:
-  // Calls finish(ray, passage) for each ray that has samples in the box.
+  // Calls finish(ray, pair) for each ray that has samples in the candidate's primitive.
   template <class Medium, class Finish>
-  void undo(const Medium& medium, const Tree& tree, const Candidate& candidate, float* grad_templates,
-            float* grad_warps, Finish finish) const {
-    const Pose& pose = tree.poses[candidate.box];
-    const auto& material = medium.of(candidate.box);
-    const int stride = medium.stride(candidate.box);
-    Passage passages[kRays];
+  void backward_candidate(const Medium& medium, const Bvh& bvh, const Candidate& candidate,
+                          float* grad_templates, float* grad_warps, Finish finish) const {
+    const Pose& pose = bvh.poses[candidate.primitive];
+    const auto& payload = medium.payload(candidate.primitive);
+    const int stride = medium.stride(candidate.primitive);
+    RayPrimitiveGrad pairs[kRays];
     typename Medium::Foreground foregrounds[kRays];
-    unsigned met = 0;
+    unsigned entered = 0;
     for (int step = align_step(candidate.first, stride); step <= candidate.last; step += stride) {
-      Places local;
-      const unsigned inside = packet_.inside(packet_.open_at(step) & window_.rays, step, pose, local);
-      for_each_bit(inside & ~met, [&](int k) {
-        passages[k] = Passage(packet_.rays[k], pose, candidate.box, step);
+      PacketPoints local;
+      const unsigned inside = packet_.inside(packet_.sampling_at(step) & window_.rays, step, pose, local);
+      for_each_bit(inside & ~entered, [&](int k) {
+        pairs[k] = RayPrimitiveGrad(packet_.rays[k], pose, candidate.primitive, step);
         foregrounds[k] = {*in_, packet_.rays[k], indices_[k]};
       });
-      met |= inside;
+      entered |= inside;
       for_each_bit(inside, [&](int k) {
-        Deposit to_template, to_warp;
-        if (!passages[k].undo(material, foregrounds[k], trails_[k], step, to_float4(local.get(k)),
-                              to_template, to_warp))
+        VoxelGrad grad_template, grad_warp;
+        if (!pairs[k].backward_sample(payload, foregrounds[k], output_grads_[k], step,
+                                      to_float4(local.get(k)), grad_template, grad_warp))
           return;
-        if (grad_templates) spread(material.templates, to_template, grad_templates);
-        if (material.warped && grad_warps) spread(material.warps, to_warp, grad_warps);
+        if (grad_templates) scatter_voxel_grad(payload.templates, grad_template, grad_templates);
+        if (payload.warped && grad_warps) scatter_voxel_grad(payload.warps, grad_warp, grad_warps);
       });
     }
-    for_each_bit(met, [&](int k) { finish(indices_[k], passages[k]); });
+    for_each_bit(entered, [&](int k) { finish(indices_[k], pairs[k]); });
   }
 
   const Inputs* in_;
   Packet packet_;
-  Trail trails_[kRays];
+  RayOutputGrad output_grads_[kRays];
   int indices_[kRays], size_;
-  Sweep sweep_;
+  Traversal traversal_;
   Window window_;
-  List list_;
+  CandidateList list_;
 };
 
 template <class Medium>
-void undo_band(int threads, const Medium& medium, const Tree& tree, const Gradients& grad, const Sums& sums,
-               std::span<Patch> band) {
+void backward_band(int threads, const Medium& medium, const Bvh& bvh, const Gradients& grad,
+                   const GradSums& sums, std::span<PatchBackward> band) {
   const int owners = threads > 1 ? threads * kOwnersPerThread : 1;
   while (true) {
     parallel_for(threads, int(band.size()), [&](int k) {
       band[k].next_window();
-      if (sums.rays) band[k].add_to_rays(medium, tree, sums.rays);
+      if (sums.rays) band[k].add_ray_grads(medium, bvh, sums.rays);
     });
-    if (std::ranges::all_of(band, &Patch::is_done)) return;
+    if (std::ranges::all_of(band, &PatchBackward::is_done)) return;
     if (!(grad.templates || grad.warps || sums.poses)) continue;
     parallel_for(threads, owners, [&](int owner) {
       const Medium local = medium;  // so that the compiler sees that no store changes it
-      for (const Patch& patch : band) patch.add_to_boxes(local, tree, grad, sums.poses, owner, owners);
+      for (const PatchBackward& patch : band)
+        patch.add_primitive_grads(local, bvh, grad, sums.poses, owner, owners);
     });
   }
 }
@@ -147,23 +152,23 @@ void undo_band(int threads, const Medium& medium, const Tree& tree, const Gradie
 
 template <>
 void Kernels<Cpu>::backward(const Inputs& in, OpMemory& memory, const Gradients& grad) const {
-  const SavedForBackward kept(memory.saved, in);
-  const Sums sums(memory.scratch, in, grad);
-  const int patches = Patches(in.sight.dims).count();
-  Patch* room = memory.scratch.allocate<Patch>(vmin(patches, kPatchesInBand));
-  splat_backward<Cpu>(device, in, memory, kept, sums, grad);
+  const SavedForBackward saved(memory.saved, in);
+  const GradSums sums(memory.scratch, in, grad);
+  const int patches = RayPatches(in.ray_source.dims).count();
+  PatchBackward* band_storage = memory.scratch.allocate<PatchBackward>(vmin(patches, kPatchesPerBand));
+  splat_backward<Cpu>(device, in, memory, saved, sums, grad);
   if (!memory.allocated) return;
 
-  if (sums.poses) std::fill_n(sums.poses, in.boxes.total(), Pose{});
-  if (sums.rays) std::fill_n(sums.rays, in.sight.rays(), RayGradient{});
-  const bool to_boxes = grad.templates || grad.warps || sums.poses;
-  for (int first = 0; (to_boxes || sums.rays) && first < patches; first += kPatchesInBand) {
-    const std::span band(room, vmin(patches - first, kPatchesInBand));
-    parallel_for(device.threads, int(band.size()), [&](int k) { band[k].open(in, kept, grad, first + k); });
-    with_medium(in,
-                [&](const auto& medium) { undo_band(device.threads, medium, kept.tree, grad, sums, band); });
+  if (sums.poses) std::fill_n(sums.poses, in.primitives.total(), Pose{});
+  if (sums.rays) std::fill_n(sums.rays, in.ray_source.num_rays(), RayGradient{});
+  const bool needs_primitive_grads = grad.templates || grad.warps || sums.poses;
+  for (int first = 0; (needs_primitive_grads || sums.rays) && first < patches; first += kPatchesPerBand) {
+    const std::span band(band_storage, vmin(patches - first, kPatchesPerBand));
+    parallel_for(device.threads, int(band.size()), [&](int k) { band[k].init(in, saved, grad, first + k); });
+    with_medium(
+        in, [&](const auto& medium) { backward_band(device.threads, medium, saved.bvh, grad, sums, band); });
   }
-  finish(CpuRunner(device), in, kept, sums, grad);
+  write_input_grads(CpuRunner(device), in, saved, sums, grad);
 }
 
 }  // namespace rk::mvp

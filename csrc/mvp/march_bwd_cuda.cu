@@ -1,9 +1,9 @@
-// MVP's backward pass on the GPU. A warp takes its patch through one box at a time, in any order.
+// MVP's backward pass on the GPU. A warp takes its patch through one primitive at a time, in any order.
 #include "core/runner_cuda.cuh"
 #include "core/thread_group.cuh"
 #include "mvp/interleave_bwd.h"
-#include "mvp/merge.cuh"
 #include "mvp/packet.cuh"
+#include "mvp/voxel_scatter.cuh"
 
 namespace rk::mvp {
 
@@ -13,73 +13,77 @@ namespace {
 
 // The blocks that a multiprocessor should hold at once, which bounds the registers.
 template <class Medium>
-constexpr int kResident = Medium::kUniform ? 10 : 6;
+constexpr int kMinBlocksPerSm = Medium::kUniform ? 10 : 6;
 
 constexpr int kPoseFloats = sizeof(Pose) / sizeof(float), kRayFloats = sizeof(RayGradient) / sizeof(float);
 
-template <class Sum>
-struct Totals {
-  Sum templates, warps, poses, rays;
+template <class Accumulator>
+struct Accumulators {
+  Accumulator templates, warps, poses, rays;
 };
 
-template <class Sum>
-__device__ void add_to_pose(bool present, const Passage& passage, const Sum& poses, size_t box) {
+template <class Accumulator>
+__device__ void add_pose_grad(bool active, const RayPrimitiveGrad& pair, const Accumulator& poses,
+                              size_t primitive) {
   Float4 rows[3] = {};
-  if (present) passage.pose_gradient(rows);
+  if (active) pair.pose_gradient(rows);
   float values[2 * kSubwarpSize] = {};
 #pragma unroll
   for (int k = 0; k < kPoseFloats; ++k) values[k] = rows[k / 4][k % 4];
   const float first = FullWarpGroup::reduce_scatter(values),
               rest = FullWarpGroup::reduce_scatter(values + kSubwarpSize);
   if (lane_id() < kPoseFloats)
-    poses.add(box * kPoseFloats + lane_id(), lane_id() < kSubwarpSize ? first : rest);
+    poses.add(primitive * kPoseFloats + lane_id(), lane_id() < kSubwarpSize ? first : rest);
 }
 
-template <class Sum>
-__device__ void add_to_ray(const RayGradient& part, const Sum& rays, size_t ray) {
-  const auto add = [&](const Float3& from, size_t at) {
-    rays.add(at, from.x), rays.add(at + 1, from.y), rays.add(at + 2, from.z);
+template <class Accumulator>
+__device__ void add_ray_grad(const RayGradient& term, const Accumulator& rays, size_t ray) {
+  const auto add = [&](const Float3& value, size_t index) {
+    rays.add(index, value.x), rays.add(index + 1, value.y), rays.add(index + 2, value.z);
   };
-  add(part.origin, ray * kRayFloats), add(part.stride, ray * kRayFloats + 3);
+  add(term.origin, ray * kRayFloats), add(term.delta, ray * kRayFloats + 3);
 }
 
-template <class Medium, class Crew, class Sum>
-__global__ void __launch_bounds__(kRayBlock, kResident<Medium>)
-    undraw(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
-           const __grid_constant__ SavedForBackward kept, const Patches patches, const Gradients grad,
-           const Totals<Sum> to) {
-  __shared__ Desk desks[kWarpsInBlock];
-  __shared__ Merger mergers[kWarpsInBlock];
-  Desk& desk = desks[threadIdx.x / kWarpSize];
-  Merger& merger = mergers[threadIdx.x / kWarpSize];
-  const int patch = Crew::patch();
+template <class Medium, class Lanes, class Accumulator>
+__global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
+    march_bwd_kernel(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
+                     const __grid_constant__ SavedForBackward saved, const RayPatches patches,
+                     const Gradients grad, const Accumulators<Accumulator> accumulators) {
+  __shared__ SharedStorage block_storage[kWarpsPerBlock];
+  __shared__ VoxelScatter scatters[kWarpsPerBlock];
+  SharedStorage& storage = block_storage[threadIdx.x / kWarpSize];
+  VoxelScatter& scatter = scatters[threadIdx.x / kWarpSize];
+  const int patch = Lanes::patch();
   if (patch >= patches.count()) return;
-  const int index = patches.ray(patch, Crew::ray_in_patch()), scene = patches.scene(patch, in.boxes);
-  Packet<Crew> packet(kept.tree, scene, ray_of(in.sight, index), desk);
-  const Trail trail(packet.ray, kept, grad, index);
+  const int index = patches.ray(patch, Lanes::ray_in_patch()), scene = patches.scene(patch, in.primitives);
+  Packet<Lanes> packet(saved.bvh, scene, generate_ray(in.ray_source, index), storage);
+  const RayOutputGrad output_grad(packet.ray, saved, grad, index);
 
-  Sweep sweep(kept.tree, scene);
+  Traversal traversal(saved.bvh, scene);
   Window window;
-  while (const int size = sweep.next(packet, desk.list, window)) {
+  while (const int size = traversal.next(packet, storage.list, window)) {
     for (int k = 0; k < size; ++k) {
-      const Candidate own = packet.own_steps(desk.list.items[k], window.rays);
-      if (!__any_sync(kFullMask, own.present())) continue;
-      const Pose& pose = kept.tree.poses[own.box];
-      Passage passage(packet.ray, pose, own.box, own.first);
-      const auto& material = medium.of(own.box);
-      const int stride = medium.stride(own.box);
-      typename Medium::Foreground foreground(in, packet.ray, own.present() ? index : -1);
-      for (int step = align_step(own.first, stride) + Crew::seat() * stride;
-           __any_sync(kFullMask, step <= own.last); step += Crew::kSize * stride) {
-        const Float4 y = Axes(pose).local_point(packet.ray.at(step));
-        Deposit to_template = {}, to_warp = {};
-        const bool present = step <= own.last && is_inside(y) &&
-                             passage.undo(material, foreground, trail, step, y, to_template, to_warp);
-        if (to.templates) merger.spread(material.templates, present, to_template, to.templates);
-        if (material.warped && to.warps) merger.spread(material.warps, present, to_warp, to.warps);
+      const Candidate own = packet.intersect_own_ray(storage.list.entries[k], window.rays);
+      if (!__any_sync(kFullMask, own.valid())) continue;
+      const Pose& pose = saved.bvh.poses[own.primitive];
+      RayPrimitiveGrad pair(packet.ray, pose, own.primitive, own.first);
+      const auto& payload = medium.payload(own.primitive);
+      const int stride = medium.stride(own.primitive);
+      typename Medium::Foreground foreground(in, packet.ray, own.valid() ? index : -1);
+      for (int step = align_step(own.first, stride) + Lanes::sublane() * stride;
+           __any_sync(kFullMask, step <= own.last); step += Lanes::kSize * stride) {
+        const Float4 y = LocalTransform(pose).local_point(packet.ray.at(step));
+        VoxelGrad grad_template = {}, grad_warp = {};
+        const bool active =
+            step <= own.last && is_inside(y) &&
+            pair.backward_sample(payload, foreground, output_grad, step, y, grad_template, grad_warp);
+        if (accumulators.templates)
+          scatter.add(payload.templates, active, grad_template, accumulators.templates);
+        if (payload.warped && accumulators.warps)
+          scatter.add(payload.warps, active, grad_warp, accumulators.warps);
       }
-      if (to.poses) add_to_pose(own.present(), passage, to.poses, own.box);
-      if (to.rays && own.present()) add_to_ray(passage.ray_gradient(), to.rays, index);
+      if (accumulators.poses) add_pose_grad(own.valid(), pair, accumulators.poses, own.primitive);
+      if (accumulators.rays && own.valid()) add_ray_grad(pair.ray_gradient(), accumulators.rays, index);
     }
   }
 }
@@ -88,32 +92,33 @@ __global__ void __launch_bounds__(kRayBlock, kResident<Medium>)
 
 template <>
 void Kernels<Cuda>::backward(const Inputs& in, OpMemory& memory, const Gradients& grad) const {
-  const SavedForBackward kept(memory.saved, in);
-  const Sums sums(memory.scratch, in, grad);
+  const SavedForBackward saved(memory.saved, in);
+  const GradSums sums(memory.scratch, in, grad);
 
-  const AccumulatorArray templates(grad.templates, grad.templates ? in.boxes.template_values() : 0),
-      warps(grad.warps, grad.warps ? in.boxes.warp_values() : 0),
-      poses(sums.poses, grad.positions ? in.boxes.total() : 0),
-      rays(sums.rays, grad.reach_rays() ? in.sight.rays() : 0);
+  const AccumulatorArray templates(grad.templates, grad.templates ? in.primitives.template_values() : 0),
+      warps(grad.warps, grad.warps ? in.primitives.warp_values() : 0),
+      poses(sums.poses, grad.positions ? in.primitives.total() : 0),
+      rays(sums.rays, grad.needs_ray_grads() ? in.ray_source.num_rays() : 0);
   void* scratch = memory.scratch.allocate<char>(
       accumulator_bytes(device, templates.size + warps.size + poses.size + rays.size));
-  splat_backward<Cuda>(device, in, memory, kept, sums, grad);
+  splat_backward<Cuda>(device, in, memory, saved, sums, grad);
   if (!memory.allocated) return;
 
   const Stream stream(device);
   poses.clear(stream), rays.clear(stream);
-  const Patches patches(in.sight.dims);
-  const auto add_to = [&]<class Sum>(Sum first, auto... others) {
+  const RayPatches patches(in.ray_source.dims);
+  const auto launch = [&]<class Accumulator>(Accumulator first, auto... others) {
     with_medium(in, [&]<class Medium>(const Medium& medium) {
-      with_crew(in.sight, [&]<class Crew>(Crew) {
-        stream.launch_blocks(undraw<Medium, Crew, Sum>, Crew::blocks(patches), kRayBlock, in, medium, kept,
-                             patches, grad, Totals<Sum>{first, others...});
+      with_ray_lanes(in.ray_source, [&]<class Lanes>(Lanes) {
+        stream.launch_blocks(march_bwd_kernel<Medium, Lanes, Accumulator>, Lanes::blocks(patches),
+                             kMarchBlockSize, in, medium, saved, patches, grad,
+                             Accumulators<Accumulator>{first, others...});
       });
     });
   };
   if (templates.size || warps.size || poses.size || rays.size)
-    with_accumulators(device, scratch, add_to, templates, warps, poses, rays);
-  finish(CudaRunner(device), in, kept, sums, grad);
+    with_accumulators(device, scratch, launch, templates, warps, poses, rays);
+  write_input_grads(CudaRunner(device), in, saved, sums, grad);
 }
 
 }  // namespace rk::mvp

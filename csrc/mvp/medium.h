@@ -1,9 +1,9 @@
-// What the boxes hold: their grids, their fade, and the opacity of a sample with its gradient.
+// MVP's payloads: a primitive's template, warp field and opacity fade, sampled at a point, with the gradient.
 //
-// The kernels are written on a medium, which offers:
-//   of(box)      the `Material` that the box is sampled with
-//   stride(box)  a power of two; the box has a sample at the steps that are multiples of it
-//   Foreground   what may lie in front of a sample (interleave.h)
+// The kernels are templates on a medium, which offers:
+//   payload(primitive)  the `Payload` that the primitive is sampled from
+//   stride(primitive)   a power of two; the primitive has a sample at the steps that are multiples of it
+//   Foreground          what may lie in front of a sample (interleave.h)
 #pragma once
 
 #include "mvp/interleave.h"
@@ -11,49 +11,52 @@
 
 namespace rk::mvp {
 
+// A payload evaluated at one point, with the intermediates that its gradient needs.
 struct Sample {
-  Lookup warp, voxel;
-  Fade fade;
+  GridSample warp, voxel;
+  OpacityFade fade;
   float alpha;
 
-  RK_HD Float4 shade(int step) const { return with_w(voxel.value, step); }
+  RK_HD Float4 rgb_step(int step) const { return with_w(voxel.value, step); }
 
-  // One that is not finite counts as empty space.
-  RK_HD bool usable() const { return is_finite(sum_xyz(voxel.value) + alpha); }
+  // A sample that is not finite counts as empty space.
+  RK_HD bool valid() const { return is_finite(sum_xyz(voxel.value) + alpha); }
 };
 
 struct SampleGradient {
-  Float4 voxel, warp, local;  // of the two values that were looked up, and of y
+  Float4 voxel, warp, local;  // of the template's value, of the warp field's, and of y
 };
 
-// `Warped` is a bool, or a constant of one.
+// A sampler of primitives' templates and warp fields, with their fade. `Warped` is bool or bool_constant.
 template <class Warped>
-struct Material {
-  Lattice<kTemplateChannels> templates;
-  Lattice<kWarpChannels> warps;
-  float fade_scale, fade_exponent, step;
+struct Payload {
+  GridSampler<kTemplateChannels> templates;
+  GridSampler<kWarpChannels> warps;
+  float fade_scale, fade_exponent, step_size;
   Warped warped;
 
-  RK_HD Sample at(int box, Float4 y) const {
-    const Fade fade(y, fade_scale, fade_exponent);
+  RK_HD Sample sample(int primitive, Float4 y) const {
+    const OpacityFade fade(y, fade_scale, fade_exponent);
     if (warped) {
-      const Lookup warp = warps.at<Linear>(box, y), voxel = templates.at<Padded>(box, warp.value);
-      const float nan_if_lost = 0.f * sum_xyz(warp.value);
-      return {warp, voxel, fade, voxel.value[3] * fade.value * step + nan_if_lost};
+      const GridSample warp = warps.sample<LinearWeights>(primitive, y),
+                       voxel = templates.sample<ZeroPaddedWeights>(primitive, warp.value);
+      const float nan_unless_finite = 0.f * sum_xyz(warp.value);
+      return {warp, voxel, fade, voxel.value[3] * fade.value * step_size + nan_unless_finite};
     }
-    const Lookup voxel = templates.at<Linear>(box, y);
-    return {Lookup{}, voxel, fade, voxel.value[3] * fade.value * step};
+    const GridSample voxel = templates.sample<LinearWeights>(primitive, y);
+    return {GridSample{}, voxel, fade, voxel.value[3] * fade.value * step_size};
   }
 
-  RK_HD SampleGradient at_vjp(const Sample& sample, Float4 grad_color, float grad_alpha) const {
-    const Float4 grad_voxel = with_w(grad_color, grad_alpha * sample.fade.value * step);
-    const Float4 grad_place = templates.at_vjp(sample.voxel, grad_voxel);
-    const Float4 grad_local = warped ? warps.at_vjp(sample.warp, grad_place) : grad_place;
-    return {grad_voxel, grad_place, grad_local + sample.fade.log_slope * (grad_alpha * sample.alpha)};
+  RK_HD SampleGradient sample_vjp(const Sample& sampled, Float4 grad_color, float grad_alpha) const {
+    const Float4 grad_voxel = with_w(grad_color, grad_alpha * sampled.fade.value * step_size);
+    const Float4 grad_position = templates.sample_vjp(sampled.voxel, grad_voxel);
+    const Float4 grad_local = warped ? warps.sample_vjp(sampled.warp, grad_position) : grad_position;
+    return {grad_voxel, grad_position,
+            grad_local + sampled.fade.log_derivative * (grad_alpha * sampled.alpha)};
   }
 };
 
-// Boxes that all have the same sizes of grids and the same fade, with nothing between them.
+// A medium whose primitives all have the same grid shapes and fade, with no splats among them.
 template <bool Warped>
 class UniformMedium {
  public:
@@ -61,72 +64,73 @@ class UniformMedium {
   static constexpr bool kUniform = true;
 
   explicit UniformMedium(const Inputs& in)
-      : material_{{in.boxes.templates.values, in.boxes.templates.grid, 0},
-                  {in.boxes.warps.values, in.boxes.warps.grid, 0},
-                  in.boxes.fade_scale,
-                  in.boxes.fade_exponent,
-                  in.sight.step} {}
+      : payload_{{in.primitives.templates.values, in.primitives.templates.grid, 0},
+                 {in.primitives.warps.values, in.primitives.warps.grid, 0},
+                 in.primitives.fade_scale,
+                 in.primitives.fade_exponent,
+                 in.ray_source.step_size} {}
 
-  RK_HD const auto& of(int) const { return material_; }
+  RK_HD const auto& payload(int) const { return payload_; }
   RK_HD static constexpr int stride(int) { return 1; }
 
  private:
-  Material<std::bool_constant<Warped>> material_;
+  Payload<std::bool_constant<Warped>> payload_;
 };
 
-// Boxes that each have a layout of their own, and perhaps splats between their samples.
+// A medium whose primitives each have their own layout, and may have splats between their samples.
 class MixedMedium {
  public:
   using Foreground = SplatForeground;
   static constexpr bool kUniform = false;
 
   explicit MixedMedium(const Inputs& in)
-      : layouts_(in.boxes.layouts),
-        templates_(in.boxes.templates.values),
-        warps_(in.boxes.warps.values),
-        step_(in.sight.step) {}
+      : layouts_(in.primitives.layouts),
+        templates_(in.primitives.templates.values),
+        warps_(in.primitives.warps.values),
+        step_size_(in.ray_source.step_size) {}
 
-  RK_HD Material<bool> of(int box) const {
-    const BoxLayout layout = layouts_[box];
-    return {{templates_, layout.templates, layout.first_box},
-            {warps_, layout.warps, layout.first_box},
+  RK_HD Payload<bool> payload(int primitive) const {
+    const PrimitiveLayout layout = layouts_[primitive];
+    return {{templates_, layout.templates, layout.first_primitive},
+            {warps_, layout.warps, layout.first_primitive},
             layout.fade_scale,
             layout.fade_exponent,
-            step_ * layout.stride,
+            step_size_ * layout.stride,
             layout.warps.width > 0};
   }
-  RK_HD int stride(int box) const { return layouts_[box].stride; }
+  RK_HD int stride(int primitive) const { return layouts_[primitive].stride; }
 
  private:
-  const BoxLayout* layouts_;
+  const PrimitiveLayout* layouts_;
   const float *templates_, *warps_;
-  float step_;
+  float step_size_;
 };
 
-// The first multiple of a stride from this step on.
+// Rounds a step up to a multiple of a stride.
 RK_HD int align_step(int step, int stride) { return (step + stride - 1) & -stride; }
 
 template <class Medium>
-RK_HD bool has_sample(const Medium& medium, int box, int step) {
-  return (step & (medium.stride(box) - 1)) == 0;
+RK_HD bool has_sample(const Medium& medium, int primitive, int step) {
+  return (step & (medium.stride(primitive) - 1)) == 0;
 }
 
-// The stride that meets every sample of these boxes.
+// The smallest stride of these primitives, which visits every sample of each.
 template <class Medium>
-RK_HD int min_stride(const Medium& medium, const int* boxes, int count) {
+RK_HD int min_stride(const Medium& medium, const int* primitives, int count) {
   if constexpr (Medium::kUniform) {
     return 1;
   } else {
-    int least = kMaxStride;
-    for (int k = 0; k < count; ++k) least = vmin(medium.stride(boxes[k]), least);
-    return least;
+    int smallest = kMaxStride;
+    for (int k = 0; k < count; ++k) smallest = vmin(medium.stride(primitives[k]), smallest);
+    return smallest;
   }
 }
 
+// Calls body(medium) with the medium that suits the inputs.
 template <class Body>
 void with_medium(const Inputs& in, Body body) {
-  if (in.boxes.layouts) return body(MixedMedium(in));
-  in.boxes.warps.values ? body(UniformMedium<true>(in)) : body(UniformMedium<false>(in));
+  if (in.primitives.layouts) return body(MixedMedium(in));
+  in.primitives.warps.values ? body(UniformMedium<true>(in)) : body(UniformMedium<false>(in));
 }
 
 }  // namespace rk::mvp

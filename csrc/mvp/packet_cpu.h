@@ -1,4 +1,4 @@
-// A patch of rays on the CPU, as traversal.h takes it. A box is tested against eight rays' samples at a time.
+// The CPU ray packet of traversal.h. A primitive is tested against eight rays' samples at a time, in SIMD.
 #pragma once
 
 #include <algorithm>
@@ -8,95 +8,96 @@
 
 namespace rk::mvp::cpu {
 
-constexpr int kRays = Patches::kRays;
+constexpr int kRays = RayPatches::kRays;
 
-// A point of each ray, or its coordinates in a box.
-using Places = Vec3SoA<kRays>;
+// One point for each ray, in world or local coordinates.
+using PacketPoints = Vec3SoA<kRays>;
 
 class Packet {
  public:
-  // ray_at(lane) gives each ray.
+  // Loads the packet; ray_at(lane) gives each ray.
   template <class RayAt>
-  void fill(const Tree& tree, int scene, RayAt ray_at) {
-    tree_ = &tree, scene_ = scene;
+  void fill(const Bvh& bvh, int scene, RayAt ray_at) {
+    bvh_ = &bvh, scene_ = scene;
     for (int k = 0; k < kRays; ++k) {
       rays[k] = ray_at(k), begins_[k] = rays[k].begin, ends_[k] = rays[k].end;
-      origins_.set(k, rays[k].origin), strides_.set(k, rays[k].stride);
+      origins_.set(k, rays[k].origin), deltas_.set(k, rays[k].delta);
     }
   }
 
-  void end(int ray) { ends_[ray] = 0; }
+  void terminate(int ray) { ends_[ray] = 0; }
 
-  unsigned alive(int step) const {
-    return bits_where(
+  unsigned active_rays(int step) const {
+    return mask_where(
         [&](int k) { return load_ints(ends_ + k) > vmax(load_ints(begins_ + k), step - VInt{}); });
   }
 
   // The rays that have a sample at the step.
-  unsigned open_at(int step) const {
-    return bits_where([&](int k) { return load_ints(begins_ + k) <= step && step < load_ints(ends_ + k); });
+  unsigned sampling_at(int step) const {
+    return mask_where([&](int k) { return load_ints(begins_ + k) <= step && step < load_ints(ends_ + k); });
   }
 
-  // Those of the rays whose sample at the step is in the box, and where in it.
-  unsigned inside(unsigned of, int step, const Pose& pose, Places& local) const {
+  // Returns the rays of `mask` whose sample at the step is inside the primitive, and writes `local`.
+  unsigned inside(unsigned mask, int step, const Pose& pose, PacketPoints& local) const {
     const float *a = pose.rows[0], *b = pose.rows[1], *c = pose.rows[2];
     unsigned found = 0;
     for (int k = 0; k < kRays; k += kLanes) {
-      if (!uint8_t(of >> k)) continue;
+      if (!uint8_t(mask >> k)) continue;
       const Vec3<VFloat> r =
-          origins_.lanes(k) + strides_.lanes(k) * broadcast(step) - broadcast<VFloat>({a[3], b[3], c[3]});
-      const auto along = [&](int axis) { return r.x * a[axis] + r.y * b[axis] + r.z * c[axis]; };
-      const VFloat x = along(0), y = along(1), z = along(2);
+          origins_.lanes(k) + deltas_.lanes(k) * broadcast(step) - broadcast<VFloat>({a[3], b[3], c[3]});
+      const auto coordinate = [&](int axis) { return r.x * a[axis] + r.y * b[axis] + r.z * c[axis]; };
+      const VFloat x = coordinate(0), y = coordinate(1), z = coordinate(2);
       store(local.x + k, x), store(local.y + k, y), store(local.z + k, z);
       found |= movemask(vmax(vmax(vabs(x), vabs(y)), vabs(z)) < 1.f) << k;
     }
-    return found & of;
+    return found & mask;
   }
 
-  Span steps(unsigned of) const {
-    Span all = {kMaxSteps, -1};
-    for_each_bit(of, [&](int k) { all = {vmin(begins_[k], all.first), vmax(ends_[k] - 1, all.last)}; });
-    return all;
+  Span step_range(unsigned mask) const {
+    Span range = {kMaxSteps, -1};
+    for_each_bit(mask,
+                 [&](int k) { range = {vmin(begins_[k], range.first), vmax(ends_[k] - 1, range.last)}; });
+    return range;
   }
 
-  Envelope envelope(unsigned of, int step) const {
-    Envelope all = Envelope::none();
-    for_each_bit(of, [&](int k) { all.add(Envelope::of(rays[k], step)); });
-    return all;
+  RayBounds ray_bounds(unsigned mask, int step) const {
+    RayBounds bounds = RayBounds::none();
+    for_each_bit(mask, [&](int k) { bounds.add(RayBounds::from_ray(rays[k], step)); });
+    return bounds;
   }
 
-  bool gather(const Beam& beam, const Window& window, List& list, Tally& tally) const {
-    int stack[kMaxLevels * kFan] = {0};
-    for (int depth = beam.meets(tree_->bounds(scene_, 0)); depth > 0;) {
+  bool find_candidates(const Beam& beam, const Window& window, CandidateList& list, ListStats& stats) const {
+    int stack[kMaxBvhDepth * kBvhWidth] = {0};
+    for (int depth = beam.intersects(bvh_->bounds(scene_, 0)); depth > 0;) {
       const int node = stack[--depth];
-      for (int k = 0; k < kFan; ++k) {
-        if (!tree_->is_bottom(node)) {
-          const int child = tree_->child_node(node, k);
-          if (child >= 0 && beam.meets(tree_->bounds(scene_, child))) stack[depth++] = child;
-        } else if (const int box = tree_->child_box(scene_, node, k); window.takes(box)) {
-          const Axes axes(tree_->poses[box]);
-          const Candidate candidate = beam.steps_in(box, axes);
-          if (!candidate.present()) continue;
-          if (tally.size == List::kRoom) return false;
-          list.items[tally.size++] = candidate;
-          if (beam.dwarfs(candidate, axes, window.rays))
-            ++tally.dwarfed, tally.idle_steps += candidate.steps();
+      for (int k = 0; k < kBvhWidth; ++k) {
+        if (!bvh_->is_leaf(node)) {
+          const int child = bvh_->child_node(node, k);
+          if (child >= 0 && beam.intersects(bvh_->bounds(scene_, child))) stack[depth++] = child;
+        } else if (const int primitive = bvh_->child_primitive(scene_, node, k); window.includes(primitive)) {
+          const LocalTransform transform(bvh_->poses[primitive]);
+          const Candidate candidate = beam.intersect(primitive, transform);
+          if (!candidate.valid()) continue;
+          if (stats.size == CandidateList::kCapacity) return false;
+          list.entries[stats.size++] = candidate;
+          if (beam.is_much_wider(candidate, transform, window.rays))
+            ++stats.undersized, stats.wasted_steps += candidate.num_steps();
         }
       }
     }
     return true;
   }
 
-  // A long candidate with only the steps that some ray may have in it.
-  void tighten(Candidate& candidate, unsigned of) const {
-    if (candidate.last - candidate.first < List::kLong) return;
-    const Axes axes(tree_->poses[candidate.box]);
-    Span all = {kMaxSteps, -1};
-    for_each_bit(of, [&](int k) {
-      const Candidate own = steps_of(rays[k], candidate, axes);
-      if (own.present()) all = {vmin(own.first, all.first), vmax(own.last, all.last)};
+  // Narrows a long candidate to the steps at which some ray of `mask` may be inside it.
+  void tighten(Candidate& candidate, unsigned mask) const {
+    if (candidate.last - candidate.first < CandidateList::kMinStepsToTighten) return;
+    const LocalTransform transform(bvh_->poses[candidate.primitive]);
+    Span range = {kMaxSteps, -1};
+    for_each_bit(mask, [&](int k) {
+      const Candidate own = intersect_ray(rays[k], candidate, transform);
+      if (own.valid()) range = {vmin(own.first, range.first), vmax(own.last, range.last)};
     });
-    candidate.first = all.first, candidate.last = all.last;
+    candidate.first = range.first, candidate.last = range.last;
   }
 
   Ray rays[kRays];
@@ -109,15 +110,15 @@ class Packet {
   }
 
   template <class Test>
-  static unsigned bits_where(Test test) {
+  static unsigned mask_where(Test test) {
     unsigned bits = 0;
     for (int k = 0; k < kRays; k += kLanes) bits |= movemask(test(k)) << k;
     return bits;
   }
 
-  const Tree* tree_;
+  const Bvh* bvh_;
   int scene_, begins_[kRays], ends_[kRays];
-  Places origins_, strides_;
+  PacketPoints origins_, deltas_;
 };
 
 }  // namespace rk::mvp::cpu

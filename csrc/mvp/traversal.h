@@ -1,62 +1,68 @@
-// How a patch of rays goes through its scene: in windows, each with a list of the boxes that it may meet.
+// Packet traversal of the BVH: a patch of rays advances in windows, each with a list of candidate primitives.
 //
-// A window is a range of steps. If the list cannot hold its boxes, it is shortened; and if it is one step
-// long, it takes a range of the boxes. So the list's length is no limit. If boxes far smaller than the beam
-// fill the list, or would take many steps, the rays have little in common, and go on one at a time.
+// A window is a range of steps. If the list cannot hold its candidates, it is shortened; and if it is one
+// step long, it is limited to a range of the primitives. So the list's capacity caps nothing. If primitives
+// far smaller than the beam fill the list, or would cost many steps, the rays are incoherent, and the packet
+// splits into single rays.
 //
-// A device's Packet has the rays, and offers:
-//   alive(step)                        a bit for each ray that has samples from that step on
-//   steps(rays)                        the first and the last step of any of those rays
-//   envelope(rays, step)
-//   gather(beam, window, list, tally)  fills the list, and returns false as soon as that is too short
+// A backend's Packet (packet.cuh, packet_cpu.h) holds the rays, and offers:
+//   active_rays(step)       a bit for each ray that has samples from that step on
+//   step_range(rays)        the first and the last step of any of those rays
+//   ray_bounds(rays, step)  their RayBounds
+//   find_candidates(beam, window, list, stats)
+//                           fills the list, and returns false as soon as it overflows
 #pragma once
 
 #include "mvp/beam.h"
 
 namespace rk::mvp {
 
+// The rays, steps and primitives that one candidate list covers.
 struct Window {
-  unsigned rays;
-  int begin, end;          // steps
-  int first_box, end_box;  // counted through the batch
+  unsigned rays;                       // a bit for each
+  int begin, end;                      // steps
+  int first_primitive, end_primitive;  // indexed across the batch
 
-  RK_HD bool takes(int box) const { return first_box <= box && box < end_box; }
+  RK_HD bool includes(int primitive) const {
+    return first_primitive <= primitive && primitive < end_primitive;
+  }
 };
 
-struct List {
-  static constexpr int kRoom = 128;
-  // For a candidate of more steps than this, it pays to ask each ray for its own.
-  static constexpr int kLong = 12;
+struct CandidateList {
+  static constexpr int kCapacity = 128;
+  // A candidate that spans more steps than this is worth intersecting with each ray on its own.
+  static constexpr int kMinStepsToTighten = 12;
 
-  Candidate items[kRoom];
+  Candidate entries[kCapacity];
 };
 
-// What `gather` has put in a list.
-struct Tally {
-  int size = 0, dwarfed = 0;
-  float idle_steps = 0.f;  // those of the dwarfed candidates
+// Statistics of a candidate list, from `find_candidates`.
+struct ListStats {
+  int size = 0, undersized = 0;  // an undersized candidate is one that the beam is much wider than
+  float wasted_steps = 0.f;      // those of the undersized candidates
 };
 
-class Sweep {
+// A packet's progress through its scene, window by window.
+class Traversal {
  public:
-  Sweep() = default;
-  RK_HD Sweep(const Tree& tree, int scene)
-      : first_box_(scene * tree.count), boxes_(tree.count), width_(boxes_) {}
+  Traversal() = default;
+  RK_HD Traversal(const Bvh& bvh, int scene)
+      : first_primitive_(scene * bvh.count), num_primitives_(bvh.count), max_primitives_(num_primitives_) {}
 
-  // Lists the next window that has any boxes. Returns how many, or 0 at the end.
+  // Fills the list for the next window that has any candidates. Returns how many, or 0 at the end.
   template <class Packet>
-  RK_HD int next(Packet& packet, List& list, Window& window) {
-    while (open(packet, window)) {
-      Tally tally;
-      const Beam beam(packet.envelope(window.rays, window.begin), window.begin, window.end);
-      const bool fits = packet.gather(beam, window, list, tally);
-      if (should_part(window, tally, fits)) {
-        waiting_ = window.rays, rays_ = 0, parted_at_ = step_;
+  RK_HD int next(Packet& packet, CandidateList& list, Window& window) {
+    while (open_window(packet, window)) {
+      ListStats stats;
+      const Beam beam(packet.ray_bounds(window.rays, window.begin), window.begin, window.end);
+      const bool fits = packet.find_candidates(beam, window, list, stats);
+      if (should_split(window, stats, fits)) {
+        waiting_ = window.rays, rays_ = 0, split_step_ = step_;
       } else if (!fits) {
-        narrow(window, list, tally);
+        shrink(window, list, stats);
       } else {
-        pass(window, tally);
-        if (tally.size) return tally.size;
+        advance(window, stats);
+        if (stats.size) return stats.size;
       }
     }
     return 0;
@@ -64,54 +70,58 @@ class Sweep {
 
  private:
   template <class Packet>
-  RK_HD bool open(const Packet& packet, Window& window) {
-    while (!(window.rays = rays_ & packet.alive(step_))) {
+  RK_HD bool open_window(const Packet& packet, Window& window) {
+    while (!(window.rays = rays_ & packet.active_rays(step_))) {
       if (!waiting_) return false;
       rays_ = waiting_ & -waiting_, waiting_ -= rays_;
-      step_ = parted_at_, skipped_ = 0, length_ = kMaxSteps, width_ = boxes_;
+      step_ = split_step_, skipped_ = 0, max_steps_ = kMaxSteps, max_primitives_ = num_primitives_;
     }
-    const Span steps = packet.steps(window.rays);
+    const Span steps = packet.step_range(window.rays);
     if (steps.first > step_) step_ = steps.first, skipped_ = 0;
-    window.begin = step_, window.end = step_ + vmin(steps.last + 1 - step_, length_);
-    window.first_box = first_box_ + skipped_, window.end_box = first_box_ + vmin(skipped_ + width_, boxes_);
+    window.begin = step_, window.end = step_ + vmin(steps.last + 1 - step_, max_steps_);
+    window.first_primitive = first_primitive_ + skipped_;
+    window.end_primitive = first_primitive_ + vmin(skipped_ + max_primitives_, num_primitives_);
     return true;
   }
 
-  RK_HD bool should_part(const Window& window, const Tally& tally, bool fits) const {
-    constexpr float kWalk = 64.f;  // about what a ray's own walk of the tree costs, in steps of one box
-    const int rays = count_bits(window.rays);
-    if (rays == 1 || skipped_ > 0) return false;
-    return tally.idle_steps > kWalk * rays || (!fits && 2 * tally.dwarfed > tally.size);
+  RK_HD bool should_split(const Window& window, const ListStats& stats, bool fits) const {
+    // Roughly the cost of one ray's own BVH traversal, in steps through one primitive.
+    constexpr float kTraversalCost = 64.f;
+    const int num_rays = popcount(window.rays);
+    if (num_rays == 1 || skipped_ > 0) return false;
+    return stats.wasted_steps > kTraversalCost * num_rays || (!fits && 2 * stats.undersized > stats.size);
   }
 
-  RK_HD void narrow(const Window& window, const List& list, const Tally& tally) {
+  // After an overflow, shortens the window or, if it is one step long, halves its range of primitives.
+  RK_HD void shrink(const Window& window, const CandidateList& list, const ListStats& stats) {
     if (window.end - window.begin > 1) {
       int earliest = window.end, latest = window.begin;
-      for (int k = 0; k < tally.size; ++k) {
-        earliest = vmin(list.items[k].first, earliest), latest = vmax(list.items[k].first, latest);
+      for (int k = 0; k < stats.size; ++k) {
+        earliest = vmin(list.entries[k].first, earliest), latest = vmax(list.entries[k].first, latest);
       }
-      length_ = vmax(earliest - window.begin + (latest - earliest + 1) / 2, 1);
+      max_steps_ = vmax(earliest - window.begin + (latest - earliest + 1) / 2, 1);
     } else {
-      length_ = 1, width_ = (window.end_box - window.first_box + 1) / 2;
+      max_steps_ = 1, max_primitives_ = (window.end_primitive - window.first_primitive + 1) / 2;
     }
   }
 
-  RK_HD void pass(const Window& window, const Tally& tally) {
-    skipped_ = window.end_box - first_box_;
-    if (skipped_ == boxes_) skipped_ = 0, step_ = window.end;
-    if (2 * tally.size > List::kRoom) return;
-    if (width_ < boxes_) {
-      width_ *= 2;
+  // Moves past the window. The next may be twice as large if this one's list was at most half full.
+  RK_HD void advance(const Window& window, const ListStats& stats) {
+    skipped_ = window.end_primitive - first_primitive_;
+    if (skipped_ == num_primitives_) skipped_ = 0, step_ = window.end;
+    if (2 * stats.size > CandidateList::kCapacity) return;
+    if (max_primitives_ < num_primitives_) {
+      max_primitives_ *= 2;
     } else if (skipped_ == 0) {
-      length_ = 2 * vmin(length_, kMaxSteps / 2);
+      max_steps_ = 2 * vmin(max_steps_, kMaxSteps / 2);
     }
   }
 
-  int first_box_, boxes_;
-  int step_ = 0, length_ = kMaxSteps;  // of the next window
-  int skipped_ = 0, width_;            // and its boxes
-  unsigned rays_ = ~0u, waiting_ = 0;
-  int parted_at_ = 0;  // where the waiting rays go on from
+  int first_primitive_, num_primitives_;
+  int step_ = 0, max_steps_ = kMaxSteps;  // the next window's steps
+  int skipped_ = 0, max_primitives_;      // and its primitives
+  unsigned rays_ = ~0u, waiting_ = 0;     // the rays in progress, and those still to go singly after a split
+  int split_step_ = 0;                    // where the waiting rays resume
 };
 
 }  // namespace rk::mvp

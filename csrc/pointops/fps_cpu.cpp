@@ -1,6 +1,6 @@
-// Farthest points on the CPU. Each node knows its farthest point, and a new sample enters only the nodes
-// whose box is nearer to it than that. Clouds are sampled in parallel.
-#include "pointops/exact_cpu.h"
+// Farthest point sampling (FPS) on the CPU. Each node of the k-d tree knows its farthest point, and a new
+// sample descends only into the nodes whose AABB is nearer to it than that. Clouds are sampled in parallel.
+#include "pointops/ieee_cpu.h"
 #include "pointops/kdtree_cpu.h"
 
 namespace rk::pointops {
@@ -11,92 +11,94 @@ namespace {
 
 // Squared distances to the nearest sample: of a leaf's points, and of each child's farthest.
 struct LeafState {
-  float squared[kLeafSize];
+  float dist2[kLeafSize];
 };
 struct BranchState {
-  float squared[kLanes];
+  float dist2[kLanes];
   uint32_t index[kLanes];
 
-  void set(int child, Key key) { squared[child] = distance_of(key), index[child] = far_index(key); }
+  void set(int child, Key key) { dist2[child] = key_distance(key), index[child] = far_index(key); }
 };
 using State = Levels<LeafState, BranchState>;
 
 template <int Size>
-Key farthest_of(const float* squared, const uint32_t* index) {
-  int most = 0;
-  for (int k = 0; k < Size; ++k) most = vmax(most, int(float_as_uint(squared[k])));
-  uint32_t lowest = kNone;
+Key farthest_key(const float* dist2, const uint32_t* index) {
+  int max_bits = 0;
+  for (int k = 0; k < Size; ++k) max_bits = vmax(max_bits, int(float_as_uint(dist2[k])));
+  uint32_t min_index = kNoIndex;
   for (int k = 0; k < Size; ++k)
-    lowest = vmin(lowest, index[k] | -uint32_t(int(float_as_uint(squared[k])) != most));
-  return far_key(uint_as_float(most), lowest);
+    min_index = vmin(min_index, index[k] | -uint32_t(int(float_as_uint(dist2[k])) != max_bits));
+  return far_key(uint_as_float(max_bits), min_index);
 }
 
+// One cloud's tree and distances.
 struct Sampler {
-  Tree tree;
+  KdTree tree;
   State state;
 
   // Each of these returns the key of the node's farthest point.
-  Key start(int size) const {
-    for (int leaf = 0; leaf < runs_in(size, kLeafBits); ++leaf) {
+  Key init(int size) const {
+    for (int leaf = 0; leaf < num_runs(size, kLeafBits); ++leaf) {
       for (int k = 0; k < kLeafSize; ++k) {
-        state.leaves[leaf].squared[k] = first_distance(tree.leaves[leaf].point(k));
+        state.leaves[leaf].dist2[k] = initial_distance(tree.leaves[leaf].point(k));
       }
     }
     const int top = root_level(size);
     for (int level = 1; level <= top; ++level) {
-      for (int node = 0; node < runs_in(size, bits_at(level)); ++node) {
+      for (int node = 0; node < num_runs(size, level_bits(level)); ++node) {
         for (int k = 0; k < kLanes; ++k) {
-          state.branches[level][node].set(k, first_far_key(tree.branches[level][node].lowest_index[k]));
+          state.branches[level][node].set(k, initial_far_key(tree.branches[level][node].min_index[k]));
         }
       }
     }
-    return farthest_of<kLanes>(state.branches[top]->squared, state.branches[top]->index);
+    return farthest_key<kLanes>(state.branches[top]->dist2, state.branches[top]->index);
   }
 
   template <int Level>
-  Key add(int node, const Float3& sample) const {
+  Key add_sample(int node, const Float3& sample) const {
     if constexpr (Level == 0) {
       const Leaf& leaf = tree.leaves[node];
-      float* squared = state.leaves[node].squared;
+      float* dist2 = state.leaves[node].dist2;
       for (int k = 0; k < kLeafSize; k += kLanes) {
-        store(squared + k, vmin(squared_distance(leaf.at.lanes(k), sample), load(squared + k)));
+        store(dist2 + k, vmin(squared_distance(leaf.position.lanes(k), sample), load(dist2 + k)));
       }
-      return farthest_of<kLeafSize>(squared, leaf.index);
+      return farthest_key<kLeafSize>(dist2, leaf.index);
     } else {
       BranchState& own = state.branches[Level][node];
-      for_each_bit(movemask(tree.branches[Level][node].squared_gaps(sample) < load(own.squared)),
-                   [&](int k) { own.set(k, add<Level - 1>(node * kLanes + k, sample)); });
-      return farthest_of<kLanes>(own.squared, own.index);
+      for_each_bit(movemask(tree.branches[Level][node].squared_distances_to_boxes(sample) < load(own.dist2)),
+                   [&](int k) { own.set(k, add_sample<Level - 1>(node * kLanes + k, sample)); });
+      return farthest_key<kLanes>(own.dist2, own.index);
     }
   }
 };
 
-void sample_cloud(const Farthest& op, const Sampler& sampler, int cloud) {
+void sample_cloud(const Fps& op, const Sampler& sampler, int cloud) {
   const int size = op.points.clouds.rows(cloud).size, top = root_level(size);
-  const Rows samples = op.samples.rows(cloud);
+  const RowRange samples = op.samples.rows(cloud);
   if (samples.size == 0) return;
   int picked = 0;
-  for (Key key = sampler.start(size); picked < samples.size && key >= kMinApart; ++picked) {
+  for (Key key = sampler.init(size); picked < samples.size && key >= kMinPositiveKey; ++picked) {
     op.write(cloud, samples.begin + picked, far_index(key));
-    const Float3 sample = Point::read(op.points.positions, far_index(key)).at;
-    key = with_constant<0, kHighestLevel>(top, [&](auto level) { return sampler.add<level()>(0, sample); });
+    const Float3 sample = Point::read(op.points.positions, far_index(key)).position;
+    key =
+        with_constant<0, kMaxLevel>(top, [&](auto level) { return sampler.add_sample<level()>(0, sample); });
   }
-  std::fill(op.index + samples.begin + picked, op.index + samples.end(), op.filler(cloud, picked));
+  std::fill(op.index + samples.begin + picked, op.index + samples.end(), op.padding_index(cloud, picked));
 }
 
 }  // namespace
 
 template <>
-size_t Kernels<Cpu>::farthest(const Farthest& op, void* workspace) const {
+size_t Kernels<Cpu>::farthest_point_sample(const Fps& op, void* workspace) const {
   const Clouds& clouds = op.points.clouds;
   Arena arena(workspace);
-  const Tree forest = Tree::take(arena, clouds);
-  const State state = State::take(arena, clouds);
+  const KdTree forest = KdTree::allocate(arena, clouds);
+  const State state = State::allocate(arena, clouds);
   if (!workspace) return arena.used();
-  build(device.threads, op.points, forest);
+  build_kdtrees(device.threads, op.points, forest);
   parallel_for(device.threads, clouds.count, [&](int cloud) {
-    keep_subnormals();
-    sample_cloud(op, {forest.of_cloud(clouds, cloud), state.of_cloud(clouds, cloud)}, cloud);
+    enable_subnormals();
+    sample_cloud(op, {forest.for_cloud(clouds, cloud), state.for_cloud(clouds, cloud)}, cloud);
   });
   return arena.used();
 }

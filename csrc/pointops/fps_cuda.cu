@@ -1,10 +1,11 @@
-// Farthest points on the GPU, with a block for each cloud.
+// Farthest point sampling (FPS) on the GPU, with a block for each cloud.
 //
-// Picks follow one another, so what counts is the time from one to the next. A small cloud is one contest
-// (fps_block.cuh). A large one is sampled in rounds. Each round lists every point whose key is at least some
-// floor, and runs a contest among those until their best falls under it. That is exact, since keys only fall:
-// no other point could have won meanwhile. Only then do the round's samples, often hundreds, go down the
-// tree, all warps at once, into the nodes whose box is nearer to them than the node's farthest point is.
+// Picks are sequential, so what counts is the latency from one to the next. A small cloud is one run of
+// BlockFps (fps_block.cuh). A large one is sampled in rounds. Each round collects every point whose key is at
+// least some threshold, and runs BlockFps on those until their best falls under it. That is exact, since keys
+// only fall: no other point could have won meanwhile. Only then do the round's samples, often hundreds,
+// descend the k-d tree, all warps at once, into the nodes whose AABB is nearer to them than the node's
+// farthest point is.
 #include "pointops/fps_block.cuh"
 #include "pointops/kdtree.cuh"
 
@@ -14,180 +15,189 @@ using namespace cuda;
 
 namespace {
 
-constexpr int kSmallShare = 2, kSmallCloud = kSmallShare * kContestBlock, kCandidates = kContestBlock;
+constexpr int kSmallPointsPerThread = 2, kMaxSmallCloud = kSmallPointsPerThread * kFpsBlockSize,
+              kMaxCandidates = kFpsBlockSize;
 
 // The subtrees are the nodes of the lowest level that has no more of them than the block has threads. Each
 // belongs to one warp throughout, so the tree's state needs neither atomics nor barriers.
-constexpr int kHighestSubtree = 4;
-static_assert((int64_t(kContestBlock) << bits_at(kHighestSubtree)) > INT_MAX);
+constexpr int kMaxSubtreeLevel = 4;
+static_assert((int64_t(kFpsBlockSize) << level_bits(kMaxSubtreeLevel)) > INT_MAX);
 
-__device__ void fill_up(const Farthest& op, int cloud, int picked) {
-  const Rows samples = op.samples.rows(cloud);
+// Pads a cloud's samples after the first `picked`.
+__device__ void pad_samples(const Fps& op, int cloud, int picked) {
+  const RowRange samples = op.samples.rows(cloud);
   __syncthreads();  // the first sample has been written
   for (int k = picked + threadIdx.x; k < samples.size; k += blockDim.x) {
-    op.index[samples.begin + k] = op.filler(cloud, picked);
+    op.index[samples.begin + k] = op.padding_index(cloud, picked);
   }
 }
 
-__global__ void __launch_bounds__(kContestBlock) sample_small_clouds(const Farthest op) {
-  __shared__ Contest contest;
+__global__ void __launch_bounds__(kFpsBlockSize) fps_small_kernel(const Fps op) {
+  __shared__ BlockFps block_fps;
   const int cloud = blockIdx.x;
-  const Rows rows = op.points.clouds.rows(cloud), samples = op.samples.rows(cloud);
-  Candidate own[kSmallShare];
+  const RowRange rows = op.points.clouds.rows(cloud), samples = op.samples.rows(cloud);
+  Candidate own[kSmallPointsPerThread];
 #pragma unroll
-  for (int k = 0; k < kSmallShare; ++k) {
-    const int place = k * kContestBlock + dealt_index();
+  for (int k = 0; k < kSmallPointsPerThread; ++k) {
+    const int index = k * kFpsBlockSize + transposed_thread_index();
     const Point point =
-        place < rows.size ? Point::read(op.points.positions, rows.begin + place) : Point::none();
-    own[k] = {point, float_as_uint(first_distance(point))};
+        index < rows.size ? Point::read(op.points.positions, rows.begin + index) : Point::none();
+    own[k] = {point, float_as_uint(initial_distance(point))};
   }
-  const int picked = contest.run(own, samples.size, kMinApart, [&](int order, const Point& sample) {
+  const int picked = block_fps.run(own, samples.size, kMinPositiveKey, [&](int order, const Point& sample) {
     op.write(cloud, samples.begin + order, sample.index);
   });
-  fill_up(op, cloud, picked);
+  pad_samples(op, cloud, picked);
 }
 
-// For the points in the forest's order, the distance to the nearest sample; for nodes, the greatest key.
+// Each point's squared distance to its nearest sample, in the trees' order, and each node's greatest key.
 struct State {
-  float* squared;
-  Key* farthest[kHighestSubtree];
+  float* dist2;
+  Key* farthest[kMaxSubtreeLevel];
 
-  State(Arena& arena, const Clouds& clouds) : squared(arena.allocate<float>(clouds.total)), farthest{} {
-    for (int level = 0; level < level_with(kContestBlock, clouds.largest); ++level) {
-      farthest[level] = arena.allocate<Key>(clouds.runs(bits_at(level)));
+  State(Arena& arena, const Clouds& clouds) : dist2(arena.allocate<float>(clouds.total)), farthest{} {
+    for (int level = 0; level < lowest_level_with_at_most(kFpsBlockSize, clouds.max_size); ++level) {
+      farthest[level] = arena.allocate<Key>(clouds.runs(level_bits(level)));
     }
   }
 };
 
-// What a block shares.
-struct Round {
-  Contest contest;
-  Point points[kCandidates];  // the candidates as they are listed, and then the samples
-  float squared[kCandidates];
-  Key of_warp[kWarpSize];
-  int listed;
+// A block's shared memory.
+struct SharedStorage {
+  BlockFps block_fps;
+  Point points[kMaxCandidates];  // the candidates as they are collected, and then the samples
+  float dist2[kMaxCandidates];
+  Key warp_keys[kWarpSize];
+  int num_candidates;
 };
 
-// Whether a sample can bring any of a node's points nearer.
-__device__ bool reaches(const Float3& sample, const Node& node, Key farthest) {
-  return float_as_uint(node.squared_gap(sample)) < distance_bits(farthest);
+// Whether a sample can lower the distance of any of a node's points.
+__device__ bool may_update(const Float3& sample, const Node& node, Key farthest) {
+  return float_as_uint(node.squared_distance_to_box(sample)) < key_distance_bits(farthest);
 }
 
-// A warp's walks down a cloud's tree.
-struct Walker {
-  const Tree& tree;
+// A warp's traversals of a cloud's tree.
+struct WarpTraversal {
+  const KdTree& tree;
   const State& state;
-  Round& round;
+  SharedStorage& storage;
 
   __device__ Key* farthest(int level, int node) const {
-    return state.farthest[level] + tree.place(level, node);
+    return state.farthest[level] + tree.node_index(level, node);
   }
-  __device__ Key key_of(int level, int node) const {
+  __device__ Key node_key(int level, int node) const {
     return node < tree.count(level) ? *farthest(level, node) : 0;
   }
-  __device__ float* squared(int k) const { return state.squared + tree.rows.begin + k; }
-  __device__ float squared_of(int k) const { return k < tree.rows.size ? *squared(k) : 0.f; }
+  __device__ float* dist2(int k) const { return state.dist2 + tree.rows.begin + k; }
+  __device__ float dist2_or_zero(int k) const { return k < tree.rows.size ? *dist2(k) : 0.f; }
 
-  // Lists the node's points with keys from `floor` on. Gives up, and returns false, once there are too many.
+  // Collects the node's points with keys from `threshold` on. Returns false once there are too many.
   template <int Level>
-  __device__ bool list(int node, Key floor) const {
+  __device__ bool collect(int node, Key threshold) const {
     const int own = node * kWarpSize + lane_id();
     if constexpr (Level == 0) {
       const Point point = tree.point(own);
-      const float distance = squared_of(own);
-      const bool listed = far_key(distance, point.index) >= floor;
-      const unsigned lanes = warp_ballot(listed);
-      const int first = warp_shuffle(lane_id() == 0 ? atomicAdd(&round.listed, __popc(lanes)) : 0, 0);
-      if (first + __popc(lanes) > kCandidates) return false;
-      if (const int slot = first + __popc(lanes & lanemask_lt()); listed) {
-        round.points[slot] = point, round.squared[slot] = distance;
+      const float distance = dist2_or_zero(own);
+      const bool selected = far_key(distance, point.index) >= threshold;
+      const unsigned lanes = warp_ballot(selected);
+      const int first =
+          warp_shuffle(lane_id() == 0 ? atomicAdd(&storage.num_candidates, __popc(lanes)) : 0, 0);
+      if (first + __popc(lanes) > kMaxCandidates) return false;
+      if (const int slot = first + __popc(lanes & lanemask_lt()); selected) {
+        storage.points[slot] = point, storage.dist2[slot] = distance;
       }
     } else {
-      for (unsigned lanes = warp_ballot(key_of(Level - 1, own) >= floor); lanes; lanes &= lanes - 1) {
-        if (!list<Level - 1>(node * kWarpSize + first_lane(lanes), floor)) return false;
+      for (unsigned lanes = warp_ballot(node_key(Level - 1, own) >= threshold); lanes; lanes &= lanes - 1) {
+        if (!collect<Level - 1>(node * kWarpSize + first_lane(lanes), threshold)) return false;
       }
     }
     return true;
   }
 
-  // Adds those of 32 samples that have a bit in `chosen` to a node, and returns its new greatest key.
+  // Adds those of 32 samples that have a bit in `sample_mask` to a node, and returns its new greatest key.
   template <int Level>
-  __device__ Key add(int node, const Point* samples, unsigned chosen) const {
+  __device__ Key add_samples(int node, const Point* samples, unsigned sample_mask) const {
     const int own = node * kWarpSize + lane_id();
     if constexpr (Level == 0) {
       const Point point = tree.point(own);
-      const uint32_t before = float_as_uint(squared_of(own));
+      const uint32_t before = float_as_uint(dist2_or_zero(own));
       uint32_t bits = before;
-      for (; chosen; chosen &= chosen - 1) {
-        bits = min(bits, float_as_uint(squared_distance(point.at, samples[first_lane(chosen)].at)));
+      for (; sample_mask; sample_mask &= sample_mask - 1) {
+        bits = min(
+            bits, float_as_uint(squared_distance(point.position, samples[first_lane(sample_mask)].position)));
       }
-      if (bits != before) *squared(own) = uint_as_float(bits);
+      if (bits != before) *dist2(own) = uint_as_float(bits);
       return warp_max(far_key(uint_as_float(bits), point.index));
     } else {
       const Node child = tree.node(Level - 1, own);
-      Key key = key_of(Level - 1, own);
-      unsigned reaching = 0;
-      for (; chosen; chosen &= chosen - 1) {
-        if (reaches(samples[first_lane(chosen)].at, child, key)) reaching |= chosen & -chosen;
+      Key key = node_key(Level - 1, own);
+      unsigned updating = 0;
+      for (; sample_mask; sample_mask &= sample_mask - 1) {
+        if (may_update(samples[first_lane(sample_mask)].position, child, key))
+          updating |= sample_mask & -sample_mask;
       }
-      for (unsigned lanes = warp_ballot(reaching); lanes; lanes &= lanes - 1) {
+      for (unsigned lanes = warp_ballot(updating); lanes; lanes &= lanes - 1) {
         const int lane = first_lane(lanes);
-        const Key fallen = add<Level - 1>(node * kWarpSize + lane, samples, warp_shuffle(reaching, lane));
-        if (lane == lane_id()) key = fallen;
+        const Key new_key =
+            add_samples<Level - 1>(node * kWarpSize + lane, samples, warp_shuffle(updating, lane));
+        if (lane == lane_id()) key = new_key;
       }
-      if (reaching) *farthest(Level - 1, own) = key;
+      if (updating) *farthest(Level - 1, own) = key;
       return warp_max(key);
     }
   }
 };
 
-// A thread's subtree. Neighbours go to different warps, which so share the work that one sample makes.
+// The block's subtrees, one for each thread. Neighbours go to different warps, to spread a sample's work.
 class Subtrees {
  public:
-  __device__ explicit Subtrees(const Walker& walker)
-      : walker_(walker), level_(level_with(kContestBlock, walker.tree.rows.size)) {
-    const Tree& tree = walker.tree;
-    for (int k = threadIdx.x; k < tree.rows.size; k += kContestBlock) {
-      *walker.squared(k) = first_distance(tree.point(k));
+  __device__ explicit Subtrees(const WarpTraversal& traversal)
+      : traversal_(traversal), level_(lowest_level_with_at_most(kFpsBlockSize, traversal.tree.rows.size)) {
+    const KdTree& tree = traversal.tree;
+    for (int k = threadIdx.x; k < tree.rows.size; k += kFpsBlockSize) {
+      *traversal.dist2(k) = initial_distance(tree.point(k));
     }
     for (int level = 0; level < level_; ++level) {
-      for (int node = threadIdx.x; node < tree.count(level); node += kContestBlock) {
-        *walker.farthest(level, node) = first_far_key(tree.node(level, node).lowest_index);
+      for (int node = threadIdx.x; node < tree.count(level); node += kFpsBlockSize) {
+        *traversal.farthest(level, node) = initial_far_key(tree.node(level, node).min_index);
       }
     }
-    key_ = first_far_key(tree.node(level_, dealt_index()).lowest_index);
+    key_ = initial_far_key(tree.node(level_, transposed_thread_index()).min_index);
   }
 
-  __device__ Key greatest_key() const {
-    const Key ours = warp_max(key_);
-    if (lane_id() == 0) walker_.round.of_warp[threadIdx.x / kWarpSize] = ours;
+  __device__ Key max_key() const {
+    const Key warp_best = warp_max(key_);
+    if (lane_id() == 0) traversal_.storage.warp_keys[threadIdx.x / kWarpSize] = warp_best;
     __syncthreads();
-    return warp_max(walker_.round.of_warp[lane_id()]);
+    return warp_max(traversal_.storage.warp_keys[lane_id()]);
   }
 
-  // Returns how many points were listed, or some number over kCandidates.
-  __device__ int list(Key floor) const {
+  // Collects the round's candidates. Returns how many, or some number over kMaxCandidates.
+  __device__ int collect(Key threshold) const {
     __syncthreads();  // the last count has been read
-    if (threadIdx.x == 0) walker_.round.listed = 0;
+    if (threadIdx.x == 0) traversal_.storage.num_candidates = 0;
     __syncthreads();
-    with_constant<0, kHighestSubtree>(level_, [&](auto level) {
-      unsigned lanes = warp_ballot(key_ >= floor);
-      while (lanes && walker_.list<level()>(node_of(first_lane(lanes)), floor)) lanes &= lanes - 1;
+    with_constant<0, kMaxSubtreeLevel>(level_, [&](auto level) {
+      unsigned lanes = warp_ballot(key_ >= threshold);
+      while (lanes && traversal_.collect<level()>(subtree_of_lane(first_lane(lanes)), threshold))
+        lanes &= lanes - 1;
     });
     __syncthreads();
-    return walker_.round.listed;
+    return traversal_.storage.num_candidates;
   }
 
-  __device__ void add(const Point* samples, int count) {
-    with_constant<0, kHighestSubtree>(level_, [&](auto level) {
-      for (unsigned lanes = warp_ballot(key_ >= kMinApart); lanes; lanes &= lanes - 1) {
+  __device__ void add_samples(const Point* samples, int count) {
+    with_constant<0, kMaxSubtreeLevel>(level_, [&](auto level) {
+      for (unsigned lanes = warp_ballot(key_ >= kMinPositiveKey); lanes; lanes &= lanes - 1) {
         const int lane = first_lane(lanes);
-        const Node node = walker_.tree.node(level(), node_of(lane));
+        const Node node = traversal_.tree.node(level(), subtree_of_lane(lane));
         Key key = warp_shuffle(key_, lane);
         for (int first = 0; first < count; first += kWarpSize) {
           const int own = first + lane_id();
-          const unsigned chosen = warp_ballot(own < count && reaches(samples[own].at, node, key));
-          if (chosen) key = walker_.add<level()>(node_of(lane), samples + first, chosen);
+          const unsigned sample_mask =
+              warp_ballot(own < count && may_update(samples[own].position, node, key));
+          if (sample_mask)
+            key = traversal_.add_samples<level()>(subtree_of_lane(lane), samples + first, sample_mask);
         }
         if (lane == lane_id()) key_ = key;
       }
@@ -195,71 +205,73 @@ class Subtrees {
   }
 
  private:
-  // That lane's dealt_index().
-  __device__ static int node_of(int lane) { return lane * kWarpSize + threadIdx.x / kWarpSize; }
+  // That lane's transposed_thread_index().
+  __device__ static int subtree_of_lane(int lane) { return lane * kWarpSize + threadIdx.x / kWarpSize; }
 
-  const Walker& walker_;
+  const WarpTraversal& traversal_;
   const int level_;
   Key key_;
 };
 
-// How far under the greatest key to put the next round's floor. Around each of the points that are farthest
-// locally, the count above the floor grows with the square of this depth, and such points grow in proportion.
-__device__ Key deepen(Key depth, int listed) {
-  constexpr float kAim = 0.85f * kCandidates, kDeepest = 0x1p62f;
-  return Key(fminf(float(depth + 1) * cbrtf(kAim / listed), kDeepest));
+// How far under the greatest key to put the next round's threshold. Around each locally farthest point, the
+// count above the threshold grows with the square of this margin, and the number of such points in
+// proportion.
+__device__ Key next_margin(Key margin, int num_candidates) {
+  constexpr float kTargetCandidates = 0.85f * kMaxCandidates, kMaxMargin = 0x1p62f;
+  return Key(fminf(float(margin + 1) * cbrtf(kTargetCandidates / num_candidates), kMaxMargin));
 }
 
-__global__ void __launch_bounds__(kContestBlock)
-    sample_large_clouds(const Farthest op, const __grid_constant__ Forest forest,
-                        const __grid_constant__ State state) {
+__global__ void __launch_bounds__(kFpsBlockSize)
+    fps_large_kernel(const Fps op, const __grid_constant__ KdForest forest,
+                     const __grid_constant__ State state) {
   // A float's bits hold 23 of mantissa, so this is about a quarter of the squared distance.
-  constexpr Key kFirstDepth = kMinApart << 21;
-  __shared__ Round round;
-  const Tree tree(forest, blockIdx.x);
-  const Rows samples = op.samples.rows(tree.cloud);
+  constexpr Key kFirstMargin = kMinPositiveKey << 21;
+  __shared__ SharedStorage storage;
+  const KdTree tree(forest, blockIdx.x);
+  const RowRange samples = op.samples.rows(tree.cloud);
   if (samples.size == 0) return;
-  const Walker walker = {tree, state, round};
-  Subtrees subtrees(walker);
+  const WarpTraversal traversal = {tree, state, storage};
+  Subtrees subtrees(traversal);
 
   int picked = 0;
-  for (Key depth = 0, top; (top = subtrees.greatest_key()) >= kMinApart;) {
-    depth = vmin(depth, top - kMinApart);
-    int listed;
-    while ((listed = subtrees.list(top - depth)) > kCandidates) depth /= 2;  // at depth 0 there is one
+  for (Key margin = 0, top; (top = subtrees.max_key()) >= kMinPositiveKey;) {
+    margin = vmin(margin, top - kMinPositiveKey);
+    int num_candidates;
+    while ((num_candidates = subtrees.collect(top - margin)) > kMaxCandidates)
+      margin /= 2;  // a margin of 0 leaves one
     Candidate own[] = {Candidate::none()};
-    if (const int slot = dealt_index(); slot < listed)
-      own[0] = {round.points[slot], float_as_uint(round.squared[slot])};
+    if (const int slot = transposed_thread_index(); slot < num_candidates)
+      own[0] = {storage.points[slot], float_as_uint(storage.dist2[slot])};
     const int count =
-        round.contest.run(own, samples.size - picked, top - depth,
-                          [&](int order, const Point& sample) { round.points[order] = sample; });
+        storage.block_fps.run(own, samples.size - picked, top - margin,
+                              [&](int order, const Point& sample) { storage.points[order] = sample; });
     __syncthreads();
-    for (int k = threadIdx.x; k < count; k += kContestBlock) {
-      op.write(tree.cloud, samples.begin + picked + k, round.points[k].index);
+    for (int k = threadIdx.x; k < count; k += kFpsBlockSize) {
+      op.write(tree.cloud, samples.begin + picked + k, storage.points[k].index);
     }
-    depth = picked ? deepen(depth, listed) : kFirstDepth;
+    margin = picked ? next_margin(margin, num_candidates) : kFirstMargin;
     if ((picked += count) == samples.size) return;
-    subtrees.add(round.points, count);
+    subtrees.add_samples(storage.points, count);
   }
-  fill_up(op, tree.cloud, picked);
+  pad_samples(op, tree.cloud, picked);
 }
 
 }  // namespace
 
 template <>
-size_t Kernels<Cuda>::farthest(const Farthest& op, void* workspace) const {
+size_t Kernels<Cuda>::farthest_point_sample(const Fps& op, void* workspace) const {
   const Clouds& clouds = op.points.clouds;
   Arena arena(workspace);
-  if (clouds.largest <= kSmallCloud) {
-    if (workspace) Stream(device).launch_blocks(sample_small_clouds, clouds.count, kContestBlock, op);
+  if (clouds.max_size <= kMaxSmallCloud) {
+    if (workspace) Stream(device).launch_blocks(fps_small_kernel, clouds.count, kFpsBlockSize, op);
     return arena.used();
   }
-  const Forest forest(arena, clouds);
+  const KdForest forest(arena, clouds);
   const State state(arena, clouds);
   if (!workspace) return arena.used();
   const Stream stream(device);
   forest.build(stream, op.points.positions);
-  stream.launch_blocks(sample_large_clouds, clouds.count, kContestBlock, op, forest, state);
+  stream.launch_blocks(fps_large_kernel, clouds.count, kFpsBlockSize, op, forest, state);
   return arena.used();
 }
 

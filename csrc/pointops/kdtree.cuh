@@ -1,4 +1,4 @@
-// The clouds' trees on the GPU. Level 0 is the leaves. A node has 32 children, or points: one for each lane.
+// The clouds' k-d trees on the GPU. Level 0 is the leaves. A node has 32 children or points, one to a lane.
 #pragma once
 
 #include "core/launch.cuh"
@@ -6,36 +6,38 @@
 
 namespace rk::pointops::cuda {
 
-constexpr int kHighestLevel = 5;
+constexpr int kMaxLevel = 5;
 static_assert(kLeafSize == kWarpSize);
 
 // A node of this level spans 2^bits points.
-RK_HD constexpr int bits_at(int level) { return kLeafBits * (level + 1); }
-static_assert(bits_at(kHighestLevel + 1) >= 31);
+RK_HD constexpr int level_bits(int level) { return kLeafBits * (level + 1); }
+static_assert(level_bits(kMaxLevel + 1) >= 31);
 
 // The lowest level at which a cloud has at most that many nodes.
-RK_HD int level_with(int nodes, int size) {
+RK_HD int lowest_level_with_at_most(int nodes, int size) {
   int level = 0;
-  while (runs_in(size, bits_at(level)) > nodes) ++level;
+  while (num_runs(size, level_bits(level)) > nodes) ++level;
   return level;
 }
 
-// A node with no usable point has an empty box.
+// A node's AABB and the lowest index of its points. With no valid point the AABB is empty.
 struct alignas(16) Node {
   Float3 low;
-  uint32_t lowest_index;
+  uint32_t min_index;
   Float3 high;
   uint32_t unused;
 
   __device__ static Node none() {
-    return {{kInfinity, kInfinity, kInfinity}, kNone, {-kInfinity, -kInfinity, -kInfinity}};
+    return {{kInfinity, kInfinity, kInfinity}, kNoIndex, {-kInfinity, -kInfinity, -kInfinity}};
   }
-  __device__ float squared_gap(const Float3& p) const { return pointops::squared_gap(low, high, p); }
+  __device__ float squared_distance_to_box(const Float3& p) const {
+    return pointops::squared_distance_to_box(low, high, p);
+  }
 };
 
-// Reads 16 bytes at a time, from memory that no thread of the kernel writes.
+// Loads through the read-only cache, 16 bytes at a time. No thread of the kernel may write the memory.
 template <class T>
-__device__ T read_only(const T* from) {
+__device__ T load_read_only(const T* from) {
   uint4 parts[sizeof(T) / sizeof(uint4)];
 #pragma unroll
   for (int k = 0; k < sizeof(T) / sizeof(uint4); ++k)
@@ -47,38 +49,39 @@ __device__ T read_only(const T* from) {
 
 struct Split;
 
-struct Forest {
+// The k-d trees of all the clouds.
+struct KdForest {
   Clouds clouds;
   int top;        // the highest level, where no cloud has more than 32 nodes
   Point* points;  // each cloud's, in the order of its tree
-  Node* nodes[kHighestLevel + 1];
-  Point* spare_points;  // these two serve only the building
+  Node* nodes[kMaxLevel + 1];
+  Point* scratch_points;  // these two serve only the build
   Split* splits;
 
-  Forest(Arena& arena, const Clouds& clouds);
+  KdForest(Arena& arena, const Clouds& clouds);
   void build(const Stream& stream, const float* positions) const;
 };
 
-// One cloud's part of a forest.
-struct Tree {
-  const Forest& forest;
+// One cloud's k-d tree within a forest.
+struct KdTree {
+  const KdForest& forest;
   int cloud;
-  Rows rows;
+  RowRange rows;
 
-  __device__ Tree(const Forest& forest, int cloud)
+  __device__ KdTree(const KdForest& forest, int cloud)
       : forest(forest), cloud(cloud), rows(forest.clouds.rows(cloud)) {}
 
-  __device__ int count(int level) const { return runs_in(rows.size, bits_at(level)); }
-  // Where a node stands among those of all clouds, as in Clouds::first_run.
-  __device__ int place(int level, int node) const {
-    return int(int64_t(rows.begin) >> bits_at(level)) + cloud + node;
+  __device__ int count(int level) const { return num_runs(rows.size, level_bits(level)); }
+  // A node's index among those of all clouds, as in Clouds::first_run.
+  __device__ int node_index(int level, int node) const {
+    return int(int64_t(rows.begin) >> level_bits(level)) + cloud + node;
   }
 
   __device__ Node node(int level, int node) const {
-    return node < count(level) ? read_only(forest.nodes[level] + place(level, node)) : Node::none();
+    return node < count(level) ? load_read_only(forest.nodes[level] + node_index(level, node)) : Node::none();
   }
   __device__ Point point(int k) const {
-    return k < rows.size ? read_only(forest.points + rows.begin + k) : Point::none();
+    return k < rows.size ? load_read_only(forest.points + rows.begin + k) : Point::none();
   }
 };
 

@@ -1,4 +1,4 @@
-// The clouds' trees on the CPU. Level 0 is the leaves; above them a branch holds the boxes of eight children.
+// The clouds' k-d trees on the CPU. Level 0 is the leaves; a branch above holds eight children's AABBs.
 #pragma once
 
 #include "core/simd.h"
@@ -6,61 +6,63 @@
 
 namespace rk::pointops::cpu {
 
-constexpr int kFanBits = 3, kHighestLevel = 9;
-static_assert(1 << kFanBits == kLanes);
+constexpr int kBranchBits = 3, kMaxLevel = 9;
+static_assert(1 << kBranchBits == kLanes);
 
 // A node of this level spans 2^bits points.
-constexpr int bits_at(int level) { return kLeafBits + kFanBits * level; }
-static_assert(bits_at(kHighestLevel) >= 31);
+constexpr int level_bits(int level) { return kLeafBits + kBranchBits * level; }
+static_assert(level_bits(kMaxLevel) >= 31);
 
 // The level of a cloud's root, which is always a branch.
 inline int root_level(int size) {
   int level = 1;
-  while (runs_in(size, bits_at(level)) > 1) ++level;
+  while (num_runs(size, level_bits(level)) > 1) ++level;
   return level;
 }
 
-// Spare places hold Point::none().
+// A leaf's points, as a structure of arrays. Spare slots hold Point::none().
 struct Leaf {
-  Vec3SoA<kLeafSize> at;
+  Vec3SoA<kLeafSize> position;
   uint32_t index[kLeafSize];
 
-  Point point(int k) const { return {at.get(k), index[k]}; }
+  Point point(int k) const { return {position.get(k), index[k]}; }
 };
 
-// A child with no usable point has an empty box.
+// The children's AABBs and lowest indices. A child with no valid point has an empty AABB.
 struct Branch {
   Vec3SoA<kLanes> low, high;
-  uint32_t lowest_index[kLanes];
+  uint32_t min_index[kLanes];
 
-  VFloat squared_gaps(const Float3& p) const { return squared_gap(low.lanes(), high.lanes(), p); }
+  VFloat squared_distances_to_boxes(const Float3& p) const {
+    return squared_distance_to_box(low.lanes(), high.lanes(), p);
+  }
 };
 
 // Arrays with an element for each leaf and for each branch: those of all clouds, or one cloud's part.
-template <class OfLeaf, class OfBranch>
+template <class LeafData, class BranchData>
 struct Levels {
-  OfLeaf* leaves;
-  OfBranch* branches[kHighestLevel + 1];  // from level 1 on
+  LeafData* leaves;
+  BranchData* branches[kMaxLevel + 1];  // from level 1 on
 
-  static Levels take(Arena& arena, const Clouds& clouds) {
-    Levels all = {arena.allocate<OfLeaf>(clouds.runs(kLeafBits))};
-    for (int level = 1; level <= root_level(clouds.largest); ++level) {
-      all.branches[level] = arena.allocate<OfBranch>(clouds.runs(bits_at(level)));
+  static Levels allocate(Arena& arena, const Clouds& clouds) {
+    Levels all = {arena.allocate<LeafData>(clouds.runs(kLeafBits))};
+    for (int level = 1; level <= root_level(clouds.max_size); ++level) {
+      all.branches[level] = arena.allocate<BranchData>(clouds.runs(level_bits(level)));
     }
     return all;
   }
 
-  Levels of_cloud(const Clouds& clouds, int cloud) const {
+  Levels for_cloud(const Clouds& clouds, int cloud) const {
     Levels own = {leaves + clouds.first_run(cloud, kLeafBits)};
     for (int level = 1; level <= root_level(clouds.rows(cloud).size); ++level) {
-      own.branches[level] = branches[level] + clouds.first_run(cloud, bits_at(level));
+      own.branches[level] = branches[level] + clouds.first_run(cloud, level_bits(level));
     }
     return own;
   }
 };
 
-using Tree = Levels<Leaf, Branch>;
+using KdTree = Levels<Leaf, Branch>;
 
-void build(int threads, const Input& input, const Tree& forest);
+void build_kdtrees(int threads, const PointClouds& input, const KdTree& forest);
 
 }  // namespace rk::pointops::cpu

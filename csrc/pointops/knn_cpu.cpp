@@ -1,6 +1,6 @@
-// Nearest neighbours on the CPU: each query walks its cloud's tree, nearest child first. Queries are
-// asked in the order of a tree of their own, which keeps what they need in the cache.
-#include "pointops/exact_cpu.h"
+// Exact k-nearest neighbours (kNN) on the CPU: each query traverses its cloud's k-d tree, nearest child
+// first. Queries run in the order of a tree of their own, which keeps what they need in the cache.
+#include "pointops/ieee_cpu.h"
 #include "pointops/kdtree_cpu.h"
 
 namespace rk::pointops {
@@ -9,23 +9,23 @@ using namespace cpu;
 
 namespace {
 
-// A walk finds up to this many. A larger k takes further walks, each for the keys after the last one found.
-constexpr int kWalkSize = 128;
-constexpr int kQueriesInTask = 256;
+// One traversal finds up to this many. A larger k takes more, each for the keys after the last one found.
+constexpr int kMaxKPerSearch = 128;
+constexpr int kQueriesPerTask = 256;
 
-// The least keys so far, in order. An insertion has no branch to mispredict: each slot takes the new key,
-// held between its own and the one before. A key's bits, read as a double, order as it does, and doubles have
-// vector minima. Consecutive slots lie in consecutive vectors, so only the first vector needs a shuffle.
-class Ranking {
+// The smallest keys so far, sorted. An insertion has no branch to mispredict: each slot takes the new key,
+// clamped between its own and the one before. A key's bits, read as a double, order as it does, and doubles
+// have vector minima. Consecutive slots lie in consecutive vectors, so only the first vector needs a shuffle.
+class TopK {
  public:
-  explicit Ranking(int size) : vectors_(ceil_div(size, kWidth)) {
+  explicit TopK(int size) : vectors_(ceil_div(size, kWidth)) {
     std::fill_n(keys_, vectors_, Doubles{} + std::bit_cast<double>(kNoNeighbor));
   }
 
-  // Where a slot is, for key_at().
-  int place(int slot) const { return slot % vectors_ * kWidth + slot / vectors_; }
-  Key key_at(int place) const {
-    return std::bit_cast<Key>(keys_[unsigned(place) / kWidth][unsigned(place) % kWidth]);
+  // Where a slot is stored, for key_at().
+  int storage_index(int slot) const { return slot % vectors_ * kWidth + slot / vectors_; }
+  Key key_at(int index) const {
+    return std::bit_cast<Key>(keys_[unsigned(index) / kWidth][unsigned(index) % kWidth]);
   }
 
   void insert(Key key) {
@@ -43,33 +43,37 @@ class Ranking {
   using Doubles = double __attribute__((vector_size(kWidth * sizeof(double))));
 
   const int vectors_;
-  Doubles keys_[kWalkSize / kWidth];
+  Doubles keys_[kMaxKPerSearch / kWidth];
 };
 
-class Walk {
+class KnnSearch {
  public:
-  // Finds the `size` least keys from `least` on.
-  Walk(const Tree& tree, const Float3& query, int size, Key least)
-      : tree_(tree), query_(query), least_(least), best_(size), last_place_(best_.place(size - 1)) {}
+  // A search for the `size` smallest keys from `min_key` on.
+  KnnSearch(const KdTree& tree, const Float3& query, int size, Key min_key)
+      : tree_(tree),
+        query_(query),
+        min_key_(min_key),
+        best_(size),
+        last_index_(best_.storage_index(size - 1)) {}
 
-  Key found(int slot) const { return best_.key_at(best_.place(slot)); }
+  Key found(int slot) const { return best_.key_at(best_.storage_index(slot)); }
 
   template <int Level>
   void visit(int node) {
     if constexpr (Level == 0) {
       scan(tree_.leaves[node]);
     } else {
-      // No point of a child has a key under that of its box and its lowest index. The child's number takes
-      // the lowest bits, which only loosens that bound a little.
+      // A child's AABB and lowest index give a lower bound on its points' keys. The child's number takes the
+      // lowest bits, which only loosens that bound a little.
       const Branch& branch = tree_.branches[Level][node];
-      const VFloat gaps = branch.squared_gaps(query_);
+      const VFloat box_dist2 = branch.squared_distances_to_boxes(query_);
       Key bounds[kLanes];
-      for (int k = 0; k < kLanes; ++k) bounds[k] = near_key(gaps[k], branch.lowest_index[k] & -kLanes) | k;
+      for (int k = 0; k < kLanes; ++k) bounds[k] = near_key(box_dist2[k], branch.min_index[k] & -kLanes) | k;
       while (true) {
         Key nearest = bounds[0];
         for (int k = 1; k < kLanes; ++k) nearest = vmin(nearest, bounds[k]);
         const int child = nearest % kLanes;
-        if (nearest - child >= worst_ || branch.lowest_index[child] == kNone) break;
+        if (nearest - child >= worst_ || branch.min_index[child] == kNoIndex) break;
         bounds[child] = ~Key(0);
         visit<Level - 1>(node * kLanes + child);
       }
@@ -78,39 +82,39 @@ class Walk {
 
  private:
   void scan(const Leaf& leaf) {
-    float squares[kLeafSize];
+    float leaf_dist2[kLeafSize];
     unsigned near = 0;
     for (int first = 0; first < kLeafSize; first += kLanes) {
-      const VFloat squared = squared_distance(leaf.at.lanes(first), query_);
-      store(squares + first, squared);
-      near |= movemask(squared <= distance_of(worst_)) << first;
+      const VFloat dist2 = squared_distance(leaf.position.lanes(first), query_);
+      store(leaf_dist2 + first, dist2);
+      near |= movemask(dist2 <= key_distance(worst_)) << first;
     }
     for_each_bit(near, [&](int k) {
-      const Key key = near_key(squares[k], leaf.index[k]);
-      best_.insert(key >= least_ ? key : kNoNeighbor);
+      const Key key = near_key(leaf_dist2[k], leaf.index[k]);
+      best_.insert(key >= min_key_ ? key : kNoNeighbor);
     });
-    worst_ = best_.key_at(last_place_);
+    worst_ = best_.key_at(last_index_);
   }
 
-  const Tree& tree_;
+  const KdTree& tree_;
   const Float3 query_;
-  const Key least_;
-  Ranking best_;
-  const int last_place_;
+  const Key min_key_;
+  TopK best_;
+  const int last_index_;
   Key worst_ = kNoNeighbor;
 };
 
-void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {
+void search_query(const Knn& op, const KdTree& tree, int cloud, const Point& query) {
   const int size = op.points.clouds.rows(cloud).size;
-  Key last = size > 0 && query.usable() ? 0 : kNoNeighbor;
-  for (int done = 0; done < op.k; done += vmin(kWalkSize, op.k - done)) {
-    const int wanted = vmin(kWalkSize, op.k - done);
-    Walk walk(tree, query.at, wanted, done ? last + 1 : 0);
+  Key last = size > 0 && query.valid() ? 0 : kNoNeighbor;
+  for (int done = 0; done < op.k; done += vmin(kMaxKPerSearch, op.k - done)) {
+    const int wanted = vmin(kMaxKPerSearch, op.k - done);
+    KnnSearch search(tree, query.position, wanted, done ? last + 1 : 0);
     if (last != kNoNeighbor) {
-      with_constant<0, kHighestLevel>(root_level(size), [&](auto level) { walk.visit<level()>(0); });
+      with_constant<0, kMaxLevel>(root_level(size), [&](auto level) { search.visit<level()>(0); });
     }
     for (int slot = 0; slot < wanted; ++slot)
-      op.write(cloud, query.index, done + slot, last = walk.found(slot));
+      op.write(cloud, query.index, done + slot, last = search.found(slot));
   }
 }
 
@@ -119,23 +123,23 @@ void answer(const Knn& op, const Tree& tree, int cloud, const Point& query) {
 template <>
 size_t Kernels<Cpu>::knn(const Knn& op, void* workspace) const {
   Arena arena(workspace);
-  const Tree forest = Tree::take(arena, op.points.clouds);
-  const Tree of_queries = op.of_itself ? forest : Tree::take(arena, op.queries.clouds);
+  const KdTree forest = KdTree::allocate(arena, op.points.clouds);
+  const KdTree query_forest = op.self_query ? forest : KdTree::allocate(arena, op.queries.clouds);
   if (!workspace) return arena.used();
-  build(device.threads, op.points, forest);
-  if (!op.of_itself) build(device.threads, op.queries, of_queries);
+  build_kdtrees(device.threads, op.points, forest);
+  if (!op.self_query) build_kdtrees(device.threads, op.queries, query_forest);
 
   const Clouds& queries = op.queries.clouds;
-  parallel_ranges(device.threads, queries.total, kQueriesInTask, [&](int row, int end) {
-    keep_subnormals();
+  parallel_ranges(device.threads, queries.total, kQueriesPerTask, [&](int row, int end) {
+    enable_subnormals();
     while (row < end) {
-      const int cloud = queries.owner(row);
-      const Rows rows = queries.rows(cloud);
-      const Tree tree = forest.of_cloud(op.points.clouds, cloud);
-      const Leaf* leaves = of_queries.of_cloud(queries, cloud).leaves;
+      const int cloud = queries.cloud_of_row(row);
+      const RowRange rows = queries.rows(cloud);
+      const KdTree tree = forest.for_cloud(op.points.clouds, cloud);
+      const Leaf* leaves = query_forest.for_cloud(queries, cloud).leaves;
       for (; row < vmin(end, rows.end()); ++row) {
-        const int place = row - rows.begin;
-        answer(op, tree, cloud, leaves[place / kLeafSize].point(place % kLeafSize));
+        const int index = row - rows.begin;
+        search_query(op, tree, cloud, leaves[index / kLeafSize].point(index % kLeafSize));
       }
     }
   });

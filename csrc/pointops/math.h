@@ -1,4 +1,4 @@
-// Distances, and the keys that rank points by them.
+// Squared distances for kNN and farthest point sampling, and the 64-bit keys that rank points by them.
 //
 // Every operation here is rounded once, as IEEE 754 has it: no fused multiply-add, and no flush of small
 // squares to zero. So both devices get the same bits, and as rounding is monotonic, the distance to a box
@@ -17,14 +17,15 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr uint32_t kInfinityBits = 0x7f800000, kNanBits = 0x7fffffff;
 
 // The index of no point: above all others, and -1 as an int.
-constexpr uint32_t kNone = ~0u;
+constexpr uint32_t kNoIndex = ~0u;
 
-// One that is not finite is kept as three NaNs, which are at no distance from anything and in no box.
+// A point and its row. One that is not finite is stored as three NaNs, which fail every comparison of
+// distances and extend no AABB.
 struct alignas(16) Point {
-  Float3 at;
+  Float3 position;
   uint32_t index;
 
-  RK_HD static Point none(uint32_t index = kNone) {
+  RK_HD static Point none(uint32_t index = kNoIndex) {
     const float nan = uint_as_float(kNanBits);
     return {{nan, nan, nan}, index};
   }
@@ -33,11 +34,11 @@ struct alignas(16) Point {
     const bool finite = int(is_finite(p[0])) & is_finite(p[1]) & is_finite(p[2]);  // with no branch
     return finite ? Point{{p[0], p[1], p[2]}, uint32_t(row)} : none(row);
   }
-  RK_HD bool usable() const { return at.x == at.x; }
+  RK_HD bool valid() const { return position.x == position.x; }
 };
 
 template <class T>
-RK_HD T along(const Vec3<T>& v, int axis) {
+RK_HD T component(const Vec3<T>& v, int axis) {
   return axis == 0 ? v.x : axis == 1 ? v.y : v.z;
 }
 
@@ -52,30 +53,30 @@ RK_HD float ieee_square(float a) {
   asm("mul.rn.f32 %0, %0, %0;" : "+f"(a));
   return a;
 }
-RK_HD float ieee_sum(float a, float b) {
+RK_HD float ieee_add(float a, float b) {
   asm("add.rn.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-RK_HD float ieee_root(float a) {
+RK_HD float ieee_sqrt(float a) {
   asm("sqrt.rn.f32 %0, %0;" : "+f"(a));
   return a;
 }
 #else
-// exact_cpu.h keeps the compiler from fusing these.
+// ieee_cpu.h keeps the compiler from fusing these.
 template <class T>
 RK_HD T ieee_square(T a) {
   return a * a;
 }
 template <class T>
-RK_HD T ieee_sum(T a, T b) {
+RK_HD T ieee_add(T a, T b) {
   return a + b;
 }
-RK_HD float ieee_root(float a) { return std::sqrt(a); }
+RK_HD float ieee_sqrt(float a) { return std::sqrt(a); }
 #endif
 
 template <class T>
 RK_HD T squared_length(const Vec3<T>& v) {
-  return ieee_sum(ieee_sum(ieee_square(v.x), ieee_square(v.y)), ieee_square(v.z));
+  return ieee_add(ieee_add(ieee_square(v.x), ieee_square(v.y)), ieee_square(v.z));
 }
 
 template <class T>
@@ -83,36 +84,37 @@ RK_HD T squared_distance(const Vec3<T>& a, const Float3& b) {
   return squared_length<T>({a.x - b.x, a.y - b.y, a.z - b.z});
 }
 
-// From p to a box. An empty box runs from +inf to -inf, and is infinitely far.
+// The squared distance from p to an AABB. An empty one runs from +inf to -inf, and is infinitely far.
 template <class T>
-RK_HD T squared_gap(const Vec3<T>& low, const Vec3<T>& high, const Float3& p) {
+RK_HD T squared_distance_to_box(const Vec3<T>& low, const Vec3<T>& high, const Float3& p) {
   const auto gap = [](T low, T high, float p) { return vmax(vmax(low - p, p - high), T{}); };
   return squared_length<T>({gap(low.x, high.x, p.x), gap(low.y, high.y, p.y), gap(low.z, high.z, p.z)});
 }
 
-// A squared distance over an index. The bits of floats that are not negative rise as they do, with NaN last.
+// A squared distance in the high half and an index in the low. The bits of non-negative floats order as the
+// floats do, with NaN last.
 using Key = uint64_t;
-RK_HD uint32_t distance_bits(Key key) { return uint32_t(key >> 32); }
-RK_HD float distance_of(Key key) { return uint_as_float(distance_bits(key)); }
+RK_HD uint32_t key_distance_bits(Key key) { return uint32_t(key >> 32); }
+RK_HD float key_distance(Key key) { return uint_as_float(key_distance_bits(key)); }
 
-// The nearest point has the least key, and in a tie the lowest index has.
-RK_HD Key near_key(float squared, uint32_t index) { return Key(float_as_uint(squared)) << 32 | index; }
+// kNN's key: the nearest point has the smallest, and a tie goes to the lowest index.
+RK_HD Key near_key(float dist2, uint32_t index) { return Key(float_as_uint(dist2)) << 32 | index; }
 RK_HD uint32_t near_index(Key key) { return uint32_t(key); }
-constexpr Key kNoNeighbor = Key(kInfinityBits) << 32 | kNone;
+constexpr Key kNoNeighbor = Key(kInfinityBits) << 32 | kNoIndex;
 
-// The farthest point has the greatest key, and in a tie the lowest index has.
-RK_HD Key far_key(float squared, uint32_t index) { return near_key(squared, ~index); }
+// FPS's key: the farthest point has the greatest, and a tie goes to the lowest index.
+RK_HD Key far_key(float dist2, uint32_t index) { return near_key(dist2, ~index); }
 RK_HD uint32_t far_index(Key key) { return ~uint32_t(key); }
 // Keys under this one are at distance zero.
-constexpr Key kMinApart = Key(1) << 32;
+constexpr Key kMinPositiveKey = Key(1) << 32;
 
-// Before the first sample all points are infinitely far, so the first usable one is picked.
-RK_HD float first_distance(const Point& point) { return point.usable() ? kInfinity : 0.f; }
-RK_HD Key first_far_key(uint32_t lowest_index) {
-  return lowest_index == kNone ? 0 : far_key(kInfinity, lowest_index);
+// Before the first sample all points are infinitely far, so the first valid one is picked.
+RK_HD float initial_distance(const Point& point) { return point.valid() ? kInfinity : 0.f; }
+RK_HD Key initial_far_key(uint32_t min_index) {
+  return min_index == kNoIndex ? 0 : far_key(kInfinity, min_index);
 }
 
 // The inverse of float_to_sort_key.
-RK_HD float ordered_value(uint32_t key) { return uint_as_float(key >> 31 ? key & ~(1u << 31) : ~key); }
+RK_HD float sort_key_to_float(uint32_t key) { return uint_as_float(key >> 31 ? key & ~(1u << 31) : ~key); }
 
 }  // namespace rk::pointops

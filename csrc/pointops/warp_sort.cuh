@@ -1,22 +1,23 @@
-// Sorting across the lanes of a warp. Every lane makes each call.
+// Bitonic sort across the lanes of a warp. Every lane makes each call.
 #pragma once
 
 #include "core/warp.cuh"
 
 namespace rk::pointops::cuda {
 
-// A step of a bitonic network: of two threads that first differ in the bit `top`, the lower keeps the lesser.
+// A bitonic network step: of two threads that first differ in the bit `stride`, the lower keeps the
+// minimum.
 template <class T>
-__device__ T keep_in_order(T mine, T theirs, int top) {
-  return (theirs < mine) == !(threadIdx.x & top) ? theirs : mine;
+__device__ T compare_exchange(T mine, T theirs, int stride) {
+  return (theirs < mine) == !(threadIdx.x & stride) ? theirs : mine;
 }
 
-// Sorts each run of Size lanes, given that it rises and then falls, or the reverse.
+// Sorts each run of Size lanes, given that it is bitonic: it rises and then falls, or the reverse.
 template <int Size, class T>
-__device__ T sort_bitonic(T key) {
+__device__ T bitonic_merge(T key) {
 #pragma unroll
-  for (int top = Size / 2; top > 0; top /= 2)
-    key = keep_in_order(key, __shfl_xor_sync(kFullMask, key, top), top);
+  for (int stride = Size / 2; stride > 0; stride /= 2)
+    key = compare_exchange(key, __shfl_xor_sync(kFullMask, key, stride), stride);
   return key;
 }
 
@@ -24,7 +25,7 @@ __device__ T sort_bitonic(T key) {
 template <int Size = kWarpSize, class T>
 __device__ T warp_sort(T key) {
   if constexpr (Size > 2) key = warp_sort<Size / 2>(key);
-  return sort_bitonic<Size / 2>(keep_in_order(key, __shfl_xor_sync(kFullMask, key, Size - 1), Size / 2));
+  return bitonic_merge<Size / 2>(compare_exchange(key, __shfl_xor_sync(kFullMask, key, Size - 1), Size / 2));
 }
 
 }  // namespace rk::pointops::cuda
