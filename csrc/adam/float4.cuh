@@ -1,34 +1,35 @@
-// Adam's state for four neighbouring floats, which a thread reads and writes 16 bytes at a time.
+// Adam's state for four consecutive floats, which a CUDA thread loads and stores 16 bytes at a time.
 #pragma once
 
 #include "adam/math.h"
 
 namespace rk::adam::cuda {
 
-struct alignas(16) Float4 {
-  float of[kRatePeriod];
+struct alignas(16) AlignedFloat4 {
+  float data[kLrPeriod];
 };
 
-class Quads {
+class AdamState4 {
  public:
-  __device__ void read(const Mover& mover, size_t first) {
-    values_ = at(mover.values, first), means_ = at(mover.means, first), squares_ = at(mover.squares, first);
+  __device__ void read(const AdamState& state, size_t first) {
+    params_ = at(state.params, first), m1_ = at(state.exp_avg, first), m2_ = at(state.exp_avg_sq, first);
   }
 
-  __device__ void move(const Mover& mover, const Field& field, size_t first, const Float4& gradient) {
+  __device__ void update(const AdamState& state, const ParamGroup& group, size_t first,
+                         const AlignedFloat4& grads) {
 #pragma unroll
-    for (int k = 0; k < kRatePeriod; ++k) {
-      mover.move(field, field.rates[k], gradient.of[k], values_.of[k], means_.of[k], squares_.of[k]);
+    for (int k = 0; k < kLrPeriod; ++k) {
+      state.update(group, group.lrs[k], grads.data[k], params_.data[k], m1_.data[k], m2_.data[k]);
     }
-    at(mover.values, first) = values_, at(mover.means, first) = means_, at(mover.squares, first) = squares_;
+    at(state.params, first) = params_, at(state.exp_avg, first) = m1_, at(state.exp_avg_sq, first) = m2_;
   }
 
  private:
-  __device__ static Float4& at(float* array, size_t first) {
-    return *reinterpret_cast<Float4*>(array + first);
+  __device__ static AlignedFloat4& at(float* array, size_t first) {
+    return *reinterpret_cast<AlignedFloat4*>(array + first);
   }
 
-  Float4 values_, means_, squares_;
+  AlignedFloat4 params_, m1_, m2_;
 };
 
 }  // namespace rk::adam::cuda

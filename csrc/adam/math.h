@@ -1,70 +1,75 @@
-// Adam over all of an object's arrays in one pass, on any number type of core/real.h.
+// Fused Adam optimiser: one step of all an object's arrays in one pass, on any number type of core/real.h.
 //
-// The arrays hold plain values, which is what the ops read. The chain rule into a field's space, and the way
-// back out of it, are part of the step, so there is no pass for activations and no second copy of the values.
+// The arrays hold activated values, which is what the ops read. Adam works on their inverse activation
+// (logarithm or logit). The chain rule into that space, and the way back out of it, are part of the step, so
+// there is no pass for activations and no second copy of the parameters.
 #pragma once
 
 #include "core/real.h"
 
 namespace rk::adam {
 
-// A field starts at a multiple of this many floats, and its rates repeat after kRatePeriod of them.
-constexpr int kAlignment = 8, kRatePeriod = 4, kMaxFields = 8;
+// A group starts at a multiple of kAlignment floats, and its learning rates repeat every kLrPeriod floats.
+constexpr int kAlignment = 8, kLrPeriod = 4, kMaxGroups = 8;
 constexpr float kEpsilon = 1e-15f;
 
-enum class Space { kLinear, kLog, kLogit };
+enum class Activation { kIdentity, kExp, kSigmoid };
 
-struct Field {
+// One array of parameters, with its own learning rates and clamp. It starts where the previous group ends.
+struct ParamGroup {
   size_t end;
-  Space space;
-  float rates[kRatePeriod];
-  float low, high;
-  float penalty;  // the loss has this times each value, besides what the gradient is of
+  Activation activation;
+  float lrs[kLrPeriod];
+  float min_value, max_value;
+  float l1_weight;  // the loss gains this times each parameter, on top of the given gradient
 };
 
-// All of a step but its fields.
-struct Mover {
-  float *values, *means, *squares;
-  const float* gradient;
+// The buffers and hyperparameters that all parameter groups share.
+struct AdamState {
+  float *params, *exp_avg, *exp_avg_sq;
+  const float* grads;
   const float* skip;  // unless this is zero, nothing changes
-  int* taken;         // counts the steps that were not skipped
-  float gradient_scale, beta1, beta2;
+  int* steps_taken;   // counts the steps that were not skipped
+  float grad_scale, beta1, beta2;
 
-  // A gradient that is not finite, or whose square would not be, counts as zero.
+  // Updates one parameter and its moments `m1` and `m2`. A gradient that is not finite, or whose square would
+  // not be, counts as zero.
   template <class T>
-  RK_HD void move(const Field& field, T rate, T given, T& value, T& mean, T& square) const {
-    constexpr float kLargestGradient = 1e18f;
-    T slope = given * gradient_scale + field.penalty;
-    if (field.space == Space::kLog) slope *= value;
-    if (field.space == Space::kLogit) slope *= value * (1.f - value);
-    slope = vabs(slope) < kLargestGradient ? slope : T{};
-    mean = beta1 * mean + (1 - beta1) * slope;
-    square = beta2 * square + (1 - beta2) * slope * slope;
-    const T change = -rate * mean / (vsqrt(square) + kEpsilon);
-    T moved = value + change;
-    if (field.space != Space::kLinear) moved = value * vexp2(change * (1 / kLn2));
-    if (field.space == Space::kLogit) moved /= moved + (1.f - value);
-    value = clamp(moved, broadcast<T>(field.low), broadcast<T>(field.high));
+  RK_HD void update(const ParamGroup& group, T lr, T grad_activated, T& param, T& m1, T& m2) const {
+    constexpr float kMaxGradient = 1e18f;
+    T grad = grad_activated * grad_scale + group.l1_weight;
+    if (group.activation == Activation::kExp) grad *= param;
+    if (group.activation == Activation::kSigmoid) grad *= param * (1.f - param);
+    grad = vabs(grad) < kMaxGradient ? grad : T{};
+    m1 = beta1 * m1 + (1 - beta1) * grad;
+    m2 = beta2 * m2 + (1 - beta2) * grad * grad;
+    const T delta = -lr * m1 / (vsqrt(m2) + kEpsilon);
+    T updated = param + delta;
+    if (group.activation != Activation::kIdentity) updated = param * vexp2(delta * (1 / kLn2));
+    if (group.activation == Activation::kSigmoid) updated /= updated + (1.f - param);
+    param = clamp(updated, broadcast<T>(group.min_value), broadcast<T>(group.max_value));
   }
 };
 
-// One field's part of a step, for the kernel that makes its gradient. `values` is null for none.
-struct FieldStep : Mover {
-  Field field;
+// One group's part of a step, fused into the kernel that computes its gradient. `params` is null for none.
+struct GroupStep : AdamState {
+  ParamGroup group;
 };
 
-struct Step : Mover {
-  int count;
-  Field fields[kMaxFields];
+// One optimiser step of all the groups, with bias correction folded into their learning rates.
+struct Step : AdamState {
+  int num_groups;
+  ParamGroup groups[kMaxGroups];
 
-  RK_HD size_t size() const { return fields[count - 1].end; }
+  RK_HD size_t size() const { return groups[num_groups - 1].end; }
 
-  // Hands over the last field, provided that it is the one at `first` and that others remain.
-  FieldStep split_off(const float* first) {
-    const size_t begin = count > 1 ? fields[count - 2].end : 0;
-    if (count < 2 || values + begin != first) return {};
-    FieldStep last = {*this, fields[--count]};
-    last.values += begin, last.means += begin, last.squares += begin;
+  // Removes the last group from this step and returns it, provided that it starts at `first` and that others
+  // remain. Otherwise the result is empty.
+  GroupStep split_off(const float* first) {
+    const size_t begin = num_groups > 1 ? groups[num_groups - 2].end : 0;
+    if (num_groups < 2 || params + begin != first) return {};
+    GroupStep last = {*this, groups[--num_groups]};
+    last.params += begin, last.exp_avg += begin, last.exp_avg_sq += begin;
     return last;
   }
 };

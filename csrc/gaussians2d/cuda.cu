@@ -1,6 +1,6 @@
-// The op on CUDA. Forward, a warp owns an 8 x 8 patch and adds its Gaussians in their sorted order; a block
-// takes a crowded one. Backward, a team of threads owns a Gaussian. No float is added atomically and nothing
-// is read back, so both repeat bit for bit and can be captured in a graph.
+// The rasteriser of 2D Gaussians on CUDA. Forward, a warp owns an 8 x 8 patch and adds its Gaussians in their
+// sorted order; a block takes an overloaded patch. Backward, a thread group owns a Gaussian. No float is
+// added atomically and nothing is read back, so both are deterministic and can be captured in a CUDA graph.
 #include "core/loose_grid.cuh"
 #include "core/overloaded_patches.cuh"
 #include "core/radix_sort.cuh"
@@ -28,34 +28,35 @@ struct alignas(8) Entry {
 };
 
 // The Gaussians in sorted order, which both passes read.
-struct Sorted {
-  static_assert(sizeof(PixelBox) + sizeof(Entry) == kKeptOnCuda * sizeof(int));
+struct SortedGaussians {
+  static_assert(sizeof(PixelBox) + sizeof(Entry) == kSavedWordsCuda * sizeof(int));
 
-  PixelBox* boxes;  // empty for those that are not drawn
+  PixelBox* boxes;  // empty for those that are culled
   Entry* entries;
-  int* ends;  // of the large ones, and of the middling ones
+  int* ends;  // of the large ones, and of the medium ones
 
-  Sorted(const Inputs& in, const int* kept)
-      : boxes(reinterpret_cast<PixelBox*>(const_cast<int*>(kept))),
+  SortedGaussians(const Inputs& in, const int* saved)
+      : boxes(reinterpret_cast<PixelBox*>(const_cast<int*>(saved))),
         entries(reinterpret_cast<Entry*>(boxes + in.primitives())),
         ends(reinterpret_cast<int*>(entries + in.primitives())) {}
 };
 
-RK_HD Tiling patches_of(const Inputs& in) { return {in.width, in.height, kPatchSize, kPatchSize}; }
+RK_HD Tiling patch_tiling(const Inputs& in) { return {in.width, in.height, kPatchSize, kPatchSize}; }
 
-struct Index {
+// The Gaussians, binned into a loose grid.
+struct GridIndex {
   LooseGrid grid;
   int* starts;  // of each cell's Gaussians
   KeyIdArrays order;
   CudaRadixSort sort;
   OverloadedPatches overloaded_patches;
 
-  Index(Arena& arena, const Inputs& in)
+  GridIndex(Arena& arena, const Inputs& in)
       : grid(in.width, in.height, in.images, kPatchShift),
         starts(arena.allocate<int>(grid.keys())),
         order(KeyIdArrays::allocate(arena, in.primitives())),
         sort(arena, in.primitives(), 0, std::bit_width(unsigned(grid.keys())), order),
-        overloaded_patches(arena, in.images * patches_of(in).count()) {}
+        overloaded_patches(arena, in.images * patch_tiling(in).count()) {}
 };
 
 __global__ void __launch_bounds__(kBlockSize)
@@ -64,13 +65,14 @@ __global__ void __launch_bounds__(kBlockSize)
   __shared__ DigitHistogram histogram;
   histogram.clear();
   for (int64_t n = thread_index(); n < in.primitives(); n += gridDim.x * kBlockSize) {
-    histogram.add(digits, keys[n] = grid.key(int(n) / in.count, in.drawn_footprint(int(n)).box));
+    histogram.add(digits, keys[n] = grid.key(int(n) / in.count, in.visible_footprint(int(n)).box));
   }
   histogram.flush(lookback);
 }
 
-// A thread for each cell, and then one for each Gaussian.
-__global__ void write_sorted(Inputs in, const __grid_constant__ Index index, Sorted sorted) {
+// Finds where each cell starts, and writes the sorted Gaussians: a thread for each cell, then one for each
+// Gaussian.
+__global__ void write_sorted(Inputs in, const __grid_constant__ GridIndex index, SortedGaussians sorted) {
   const int64_t k = thread_index() - index.grid.keys();
   if (k < 0) {
     const int cell = int(thread_index()),
@@ -111,17 +113,18 @@ struct PixelPair {
   float sums[2][C];
 };
 
-// A warp's shared memory. It tests 32 candidates at a time, a lane each, queues the hits here, and then all
-// lanes add them.
+// A warp's shared memory. The warp tests 32 candidates at a time, a lane each, queues the hits here, and then
+// all lanes add them.
 template <int C, bool kWindowed>
-class Desk {
+class SharedStorage {
  public:
-  __device__ PixelPair<C> add_all(const Inputs& in, const Sorted& sorted, const GridCandidates& candidates,
-                                  const PixelBox& patch, int first_channel) {
+  __device__ PixelPair<C> add_all(const Inputs& in, const SortedGaussians& sorted,
+                                  const GridCandidates& candidates, const PixelBox& patch,
+                                  int first_channel) {
     PixelPair<C> pixels = {};
     for (int first = 0, size = candidates.size(); first < size; first += kWarpSize) {
-      const int item = first + lane_id();
-      const int count = enqueue(in, sorted, candidates[item], item < size, patch, first_channel);
+      const int candidate = first + lane_id();
+      const int count = enqueue(in, sorted, candidates[candidate], candidate < size, patch, first_channel);
       __syncwarp();
       for (int slot = 0; slot < count; ++slot) add(slot, in.cutoff * in.cutoff, pixels);
       __syncwarp();
@@ -144,11 +147,11 @@ class Desk {
   }
 
  private:
-  // Returns how many of the lanes' candidates touch the patch.
-  __device__ int enqueue(const Inputs& in, const Sorted& sorted, int k, bool present, const PixelBox& patch,
-                         int first_channel) {
-    const PixelBox box = present ? sorted.boxes[k] : PixelBox::none(), shared = box.clipped_to(patch);
-    bool touches = !shared.empty();
+  // Queues the lanes' candidates that touch the patch, and returns their number.
+  __device__ int enqueue(const Inputs& in, const SortedGaussians& sorted, int k, bool present,
+                         const PixelBox& patch, int first_channel) {
+    const PixelBox box = present ? sorted.boxes[k] : PixelBox::none(), clipped = box.clipped_to(patch);
+    bool touches = !clipped.empty();
     Entry entry;
     if (touches) {
       entry = sorted.entries[k];
@@ -162,7 +165,7 @@ class Desk {
       Hit<C> hit = {entry.ellipse};
       for (int c = 0; c < C; ++c) hit.color[c] = in.color(entry.gaussian)[first_channel + c];
       hits_[slot] = hit;
-      if (kWindowed) windows_[slot] = coverage_bits(shared.translated(-patch.left, -patch.top));
+      if (kWindowed) windows_[slot] = coverage_bits(clipped.translated(-patch.left, -patch.top));
     }
     return __popc(touching);
   }
@@ -173,9 +176,9 @@ class Desk {
     const Ellipse& e = hit.ellipse;
     const float dy = float(row) - e.y, v = e.c * dy, shear = e.b * dy;
     for (int p = 0; p < 2; ++p) {
-      const unsigned mine = coverage_bits({column + p, row, column + p, row});
+      const unsigned pixel_bits = coverage_bits({column + p, row, column + p, row});
       const float u = fmaf(e.a, float(column + p) - e.x, shear), q = fmaf(u, u, v * v);
-      const bool in_window = !kWindowed || (windows_[slot] & mine) == mine;
+      const bool in_window = !kWindowed || (windows_[slot] & pixel_bits) == pixel_bits;
       const float weight = q <= limit && in_window ? falloff(q) : 0.f;
       for (int c = 0; c < C; ++c) pixels.sums[p][c] += weight * hit.color[c];
     }
@@ -187,37 +190,38 @@ class Desk {
 
 template <int C, bool kWindowed>
 __global__ void __launch_bounds__(kBlockSize)
-    draw(Inputs in, const __grid_constant__ Index index, Sorted sorted, int first_channel, float* out) {
-  __shared__ Desk<C, kWindowed> desks[kWarpsPerBlock];
+    rasterize_fwd_kernel(Inputs in, const __grid_constant__ GridIndex index, SortedGaussians sorted,
+                         int first_channel, float* out) {
+  __shared__ SharedStorage<C, kWindowed> warp_storage[kWarpsPerBlock];
   const int warp = threadIdx.x / kWarpSize, task = blockIdx.x * kWarpsPerBlock + warp;
-  const Tiling patches = patches_of(in);
+  const Tiling patches = patch_tiling(in);
   const int image = task / patches.count();
   if (image >= in.images) return;
   const PixelBox patch = patches.tile(task % patches.count());
   const GridCandidates candidates(index.grid, index.starts, image, patch);
   if (index.overloaded_patches.mark(task, candidates.size(), in.primitives())) return;
-  const PixelPair<C> pixels = desks[warp].add_all(in, sorted, candidates, patch, first_channel);
-  desks[warp].store(in, patch, pixels, out + image * in.pixels() * in.channels + first_channel);
+  const PixelPair<C> pixels = warp_storage[warp].add_all(in, sorted, candidates, patch, first_channel);
+  warp_storage[warp].store(in, patch, pixels, out + image * in.pixels() * in.channels + first_channel);
 }
 
 template <int C, bool kWindowed>
 __global__ void __launch_bounds__(kOverloadedPatchWarps* kWarpSize)
-    render_overloaded_patches(Inputs in, const __grid_constant__ Index index, Sorted sorted,
+    render_overloaded_patches(Inputs in, const __grid_constant__ GridIndex index, SortedGaussians sorted,
                               int first_channel, float* out) {
-  __shared__ Desk<C, kWindowed> desks[kOverloadedPatchWarps];
-  __shared__ PixelPair<C> handed[kWarpSize];
+  __shared__ SharedStorage<C, kWindowed> warp_storage[kOverloadedPatchWarps];
+  __shared__ PixelPair<C> merge_storage[kWarpSize];
   const int warp = threadIdx.x / kWarpSize;
-  const Tiling patches = patches_of(in);
+  const Tiling patches = patch_tiling(in);
   index.overloaded_patches.for_each([&](int task) {
     const int image = task / patches.count();
     const PixelBox patch = patches.tile(task % patches.count());
-    const GridCandidates share = GridCandidates(index.grid, index.starts, image, patch).warp_slice();
-    PixelPair<C> pixels = desks[warp].add_all(in, sorted, share, patch, first_channel);
-    merge_warps(pixels, handed, [](PixelPair<C>& total, const PixelPair<C>& part) {
+    const GridCandidates slice = GridCandidates(index.grid, index.starts, image, patch).warp_slice();
+    PixelPair<C> pixels = warp_storage[warp].add_all(in, sorted, slice, patch, first_channel);
+    merge_warps(pixels, merge_storage, [](PixelPair<C>& total, const PixelPair<C>& part) {
       for (int k = 0; k < 2 * C; ++k) total.sums[k / C][k % C] += part.sums[k / C][k % C];
     });
     if (warp == 0)
-      desks[warp].store(in, patch, pixels, out + image * in.pixels() * in.channels + first_channel);
+      warp_storage[warp].store(in, patch, pixels, out + image * in.pixels() * in.channels + first_channel);
   });
 }
 
@@ -226,11 +230,12 @@ struct PixelGradient {
   float values[C];
 };
 
-// With `kWhole`, these C channels are all that a pixel has, and its neighbours lie at constant offsets.
-template <int C, bool kWhole>
+// The backward pass. With `kAllChannels`, these C channels are all that a pixel has, and its neighbours lie
+// at constant offsets.
+template <int C, bool kAllChannels>
 __global__ void __launch_bounds__(kBlockSize, 4)
-    differentiate(Inputs in, const float* __restrict__ grad_image, Sorted sorted, int first_channel,
-                  Gradients out) {
+    rasterize_bwd_kernel(Inputs in, const float* __restrict__ grad_image, SortedGaussians sorted,
+                         int first_channel, Gradients out) {
   const float limit = in.cutoff * in.cutoff;
   for_each_thread_group(gridDim.x, sorted.ends[0], sorted.ends[1], in.primitives(), [&](auto group, int k) {
     const PixelBox box = sorted.boxes[vmax(k, 0)];
@@ -240,7 +245,7 @@ __global__ void __launch_bounds__(kBlockSize, 4)
     for (int c = 0; c < C; ++c) color[c] = in.color(n)[first_channel + c];
     if (k >= 0 && !box.empty()) {
       const int image = in.images > 1 ? n / in.count : 0;
-      const int channels = kWhole ? C : in.channels;
+      const int channels = kAllChannels ? C : in.channels;
       const float* corner = grad_image +
                             (image * in.pixels() + int64_t(box.top) * in.width + box.left) * channels +
                             first_channel;
@@ -275,27 +280,27 @@ __global__ void __launch_bounds__(kBlockSize, 4)
 
 template <>
 size_t Kernels<Cuda>::forward_bytes(const Inputs& in) const {
-  return arena_bytes<Index>(in);
+  return arena_bytes<GridIndex>(in);
 }
 
 template <>
-void Kernels<Cuda>::forward(const Inputs& in, void* scratch, float* image, int* kept) const {
+void Kernels<Cuda>::forward(const Inputs& in, void* scratch, float* image, int* saved) const {
   const Stream stream(device);
   Arena arena(scratch);
-  const Index index(arena, in);
-  const Sorted sorted(in, kept);
+  const GridIndex index(arena, in);
+  const SortedGaussians sorted(in, saved);
   const CudaRadixSort& sort = index.sort;
   sort.clear(stream);
   stream.launch(write_keys, vmin(in.primitives(), kHistogramThreads), in, index.grid, sort.input().keys,
                 sort.digits, sort.lookback);
   sort.run(stream, true);
   stream.launch(write_sorted, int64_t(index.grid.keys()) + in.primitives(), in, index, sorted);
-  const int64_t patches = int64_t(in.images) * patches_of(in).count();
+  const int64_t patches = int64_t(in.images) * patch_tiling(in).count();
   const bool windowed = std::isfinite(in.window);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
-    stream.launch(windowed ? draw<C, true> : draw<C, false>, patches * kWarpSize, in, index, sorted, first,
-                  image);
+    stream.launch(windowed ? rasterize_fwd_kernel<C, true> : rasterize_fwd_kernel<C, false>,
+                  patches * kWarpSize, in, index, sorted, first, image);
     stream.launch_blocks(windowed ? render_overloaded_patches<C, true> : render_overloaded_patches<C, false>,
                          index.overloaded_patches.blocks(in.count), kOverloadedPatchWarps * kWarpSize, in,
                          index, sorted, first, image);
@@ -308,14 +313,14 @@ size_t Kernels<Cuda>::backward_bytes(const Inputs&) const {
 }
 
 template <>
-void Kernels<Cuda>::backward(const Inputs& in, void*, const float* grad_image, const int* kept,
+void Kernels<Cuda>::backward(const Inputs& in, void*, const float* grad_image, const int* saved,
                              const Gradients& out) const {
   const Stream stream(device);
   for_each_channel_group(in.channels, [&](auto channels, int first) {
     constexpr int C = channels.value;
-    stream.launch_blocks(in.channels == C ? differentiate<C, true> : differentiate<C, false>,
+    stream.launch_blocks(in.channels == C ? rasterize_bwd_kernel<C, true> : rasterize_bwd_kernel<C, false>,
                          blocks_for_groups(in.primitives(), kBlockSize), kBlockSize, in, grad_image,
-                         Sorted(in, kept), first, out);
+                         SortedGaussians(in, saved), first, out);
   });
 }
 

@@ -1,4 +1,4 @@
-// The fused fit: render, squared error, gradient and Adam, looped in native code.
+// The fused fit of 2D Gaussians to an image: render, squared error, gradient and Adam, looped in native code.
 #pragma once
 
 #include <memory>
@@ -8,34 +8,34 @@
 namespace rk::gaussians2d {
 
 struct FitTarget {
-  const float* values;   // (channels, height, width), at most 1 in size
+  const float* values;   // (channels, height, width), at most 1 in magnitude
   const float* weights;  // (height, width), or null
   int channels, width, height;
-  bool deep;  // detail far below the peak matters, so CUDA must keep 32 bits a channel
+  bool high_precision;  // detail far below the peak matters, so CUDA must keep 32 bits a channel
 
   RK_HD int64_t pixels() const { return int64_t(width) * height; }
 };
 
-// All that a checkpoint needs to go on bit for bit. Python owns the arrays.
+// All that a checkpoint needs to resume bit for bit. Python owns the arrays.
 struct FitState {
   float* gaussians;   // (count, 5 + channels): Gaussian<C>
-  float* moments;     // (2, count, 5 + channels): Adam's means, then its squares
-  int* size_classes;  // (count): how CUDA shares the Gaussians among its threads
+  float* moments;     // (2, count, 5 + channels): Adam's exp_avg, then its exp_avg_sq
+  int* size_classes;  // (count): each picks its Gaussian's CUDA thread group
   int count;
-  int step;  // taken since the moments were at rest
+  int step;  // steps since the moments were zero
 };
 
 class Fitter {
  public:
   virtual ~Fitter() = default;
 
-  // Adopts the state and draws it.
+  // Adopts the state and renders it.
   virtual void load(const Device& device, const FitState& state) = 0;
 
-  // A step for each gain, which scales the learning rates.
-  virtual void advance(const Device& device, const float* gains, int steps) = 0;
+  // Takes `steps` steps, each with its own factor on the learning rates.
+  virtual void run_steps(const Device& device, const float* lr_scales, int steps) = 0;
 
-  // Render minus target, as (channels, height, width).
+  // Writes the render minus the target, as (channels, height, width).
   virtual void residual(const Device& device, float* out) = 0;
 };
 

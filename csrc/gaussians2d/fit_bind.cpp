@@ -1,3 +1,4 @@
+// Python bindings of the fused fit of 2D Gaussians, and of their initialisation.
 #include <climits>
 
 #include "core/bind.h"
@@ -11,10 +12,10 @@ using namespace nb::literals;
 using Planes = nb::ndarray<const float, nb::c_contig, nb::ndim<3>>;
 
 // A Fitter, with the arrays that it points into.
-class Fit {
+class FusedFit {
  public:
-  Fit(const Device& device, FloatInput target, OptionalInput weights, bool deep, const FitSettings& settings,
-      int capacity)
+  FusedFit(const Device& device, FloatInput target, OptionalInput weights, bool high_precision,
+           const FitSettings& settings, int capacity)
       : values_(target), weights_(weights), settings_(settings), capacity_(capacity) {
     if (target.ndim() != 3 || target.shape(0) > kChannelGroup || target.size() == 0 ||
         target.shape(1) * target.shape(2) > INT_MAX) {
@@ -25,7 +26,7 @@ class Fit {
                int(target.shape(0)),
                int(target.shape(2)),
                int(target.shape(1)),
-               deep};
+               high_precision};
   }
 
   size_t workspace_bytes(const Device& device) const {
@@ -37,7 +38,7 @@ class Fit {
   void load(const Device& device, Workspace workspace, Array<float> gaussians, Array<float> moments,
             Array<int> size_classes, int step) {
     const size_t count = size_classes.size(), values = count * (kColor + target_.channels);
-    if (count > size_t(capacity_)) throw std::invalid_argument("more Gaussians than the fit has room for");
+    if (count > size_t(capacity_)) throw std::invalid_argument("more Gaussians than the fit's capacity");
     Arena arena(checked_data(workspace, workspace_bytes(device), device, "workspace"));
     const FitState state = {checked_data(gaussians, values, device, "gaussians"),
                             checked_data(moments, 2 * values, device, "moments"),
@@ -48,8 +49,8 @@ class Fit {
     fitter_->load(device, state);
   }
 
-  void advance(const Device& device, nb::ndarray<const float, nb::c_contig, nb::device::cpu> gains) {
-    loaded().advance(device, gains.data(), int(gains.size()));
+  void run_steps(const Device& device, nb::ndarray<const float, nb::c_contig, nb::device::cpu> lr_scales) {
+    loaded().run_steps(device, lr_scales.data(), int(lr_scales.size()));
   }
 
   void residual(const Device& device, Array<float> out) {
@@ -63,7 +64,7 @@ class Fit {
   }
 
   Fitter& loaded() {
-    if (!fitter_) throw std::logic_error("load() comes first");
+    if (!fitter_) throw std::logic_error("call load() first");
     return *fitter_;
   }
 
@@ -78,46 +79,61 @@ class Fit {
   std::unique_ptr<Fitter> fitter_;
 };
 
-void bear(const Device& device, Array<const int> picked, FloatInput crowding, Planes values,
-          Array<float> gaussians, float overlap, float min_sigma, float max_sigma, float gain) {
-  const size_t count = picked.size(), channels = values.shape(0);
-  run_on<BirthKernels>(device,
-                       Births{checked_data(picked, count, device, "picked"),
-                              checked_data(crowding, count, device, "crowding"),
-                              checked_data(values, 1, device, "values"),
-                              int(count),
-                              int(channels),
-                              int(values.shape(2)),
-                              int(values.shape(1)),
-                              {overlap, min_sigma, max_sigma, gain},
-                              checked_data(gaussians, count * (kColor + channels), device, "gaussians")});
+void spawn(const Device& device, Array<const int> pixels, FloatInput sample_density, Planes values,
+           Array<float> gaussians, float overlap, float min_sigma, float max_sigma, float color_gain) {
+  const size_t count = pixels.size(), channels = values.shape(0);
+  run_on<InitKernels>(device,
+                      SpawnTask{checked_data(pixels, count, device, "pixels"),
+                                checked_data(sample_density, count, device, "sample_density"),
+                                checked_data(values, 1, device, "values"),
+                                int(count),
+                                int(channels),
+                                int(values.shape(2)),
+                                int(values.shape(1)),
+                                {overlap, min_sigma, max_sigma, color_gain},
+                                checked_data(gaussians, count * (kColor + channels), device, "gaussians")});
 }
 
 void storage_keys(const Device& device, FloatInput gaussians, float cutoff, Array<int> keys) {
   const size_t count = keys.size();
-  run_on<BirthKernels>(device, StorageKeys{checked_data(gaussians, count * kColor, device, "gaussians"),
-                                           int(count), int(gaussians.size() / vmax(count, size_t(1))), cutoff,
-                                           checked_data(keys, count, device, "keys")});
+  run_on<InitKernels>(device, StorageKeys{checked_data(gaussians, count * kColor, device, "gaussians"),
+                                          int(count), int(gaussians.size() / vmax(count, size_t(1))), cutoff,
+                                          checked_data(keys, count, device, "keys")});
 }
 
 }  // namespace
 
 void bind_fit(nb::module_ module) {
-  module.attr("scale_per_color") = kScalePerColor;
-  module.def("bear", &bear, "device"_a, "picked"_a, "crowding"_a, "values"_a, "gaussians"_a, "overlap"_a,
-             "min_sigma"_a, "max_sigma"_a, "gain"_a, ReleaseGil());
-  module.def("storage_keys", &storage_keys, ReleaseGil());
-  nb::class_<FitSettings>(module, "FitSettings")
+  module.attr("lr_scale_per_color") = kLrScalePerColor;
+  module.def("spawn", &spawn, "device"_a, "pixels"_a, "sample_density"_a, "values"_a, "gaussians"_a,
+             "overlap"_a, "min_sigma"_a, "max_sigma"_a, "color_gain"_a, ReleaseGil(),
+             "Writes `gaussians` (count, 5 + channels), one on each of the flat indices `pixels`, coloured "
+             "from `values` (channels, height, width).");
+  module.def("storage_keys", &storage_keys, "device"_a, "gaussians"_a, "cutoff"_a, "keys"_a, ReleaseGil(),
+             "Writes an int32 sort key for each Gaussian, by its tile and then its height.");
+  nb::class_<FitSettings>(module, "FitSettings", "The hyperparameters of the fused fit.")
       .def(nb::init<float, float, float, float, float, float, float, float, float, float, float>(),
-           "shift_rate"_a, "shape_rate"_a, "luma_rate"_a, "chroma_rate"_a, "bold_area"_a,
-           "least_color_scale"_a, "beta1"_a, "beta2"_a, "min_sigma"_a, "max_sigma"_a, "cutoff"_a);
-  nb::class_<Fit>(module, "Fit")
+           "position_lr"_a, "shape_lr"_a, "luma_lr"_a, "chroma_lr"_a, "full_lr_area"_a,
+           "min_color_lr_scale"_a, "beta1"_a, "beta2"_a, "min_sigma"_a, "max_sigma"_a, "cutoff"_a,
+           "`position_lr` and `cutoff` are in sigmas, the sigmas and the area in pixels, and the colours' "
+           "learning rates in units of the target's peak.");
+  nb::class_<FusedFit>(
+      module, "FusedFit",
+      "Fits 2D Gaussians to an image: render, squared error, gradient and Adam in native code.")
       .def(nb::init<const Device&, FloatInput, OptionalInput, bool, const FitSettings&, int>(), "device"_a,
-           "target"_a, "weights"_a.none(), "deep"_a, "settings"_a, "capacity"_a)
-      .def("workspace_bytes", &Fit::workspace_bytes)
-      .def("load", &Fit::load)
-      .def("advance", &Fit::advance, ReleaseGil())
-      .def("residual", &Fit::residual, ReleaseGil());
+           "target"_a, "weights"_a.none(), "high_precision"_a, "settings"_a, "capacity"_a,
+           "`target` is (1 to 4 channels, height, width), within -1 to 1, and `weights` (height, width). "
+           "`capacity` is the largest count of Gaussians.")
+      .def("workspace_bytes", &FusedFit::workspace_bytes, "device"_a,
+           "Returns the bytes of the workspace that `load` needs.")
+      .def("load", &FusedFit::load, "device"_a, "workspace"_a, "gaussians"_a, "moments"_a, "size_classes"_a,
+           "step"_a,
+           "Adopts `gaussians` (count, 5 + channels), Adam's `moments` (2, count, 5 + channels) and "
+           "`size_classes` (count,), and renders them.")
+      .def("run_steps", &FusedFit::run_steps, "device"_a, "lr_scales"_a, ReleaseGil(),
+           "Takes a step in place for each factor on the learning rates in `lr_scales`, a float32 CPU array.")
+      .def("residual", &FusedFit::residual, "device"_a, "out"_a, ReleaseGil(),
+           "Writes the render minus the target to `out` (channels, height, width).");
 }
 
 }  // namespace rk::gaussians2d

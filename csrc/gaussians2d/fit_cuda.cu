@@ -1,7 +1,7 @@
-// The fused fit on CUDA, one kernel a step: a team of threads gathers its Gaussian's gradient from this
-// step's residual, moves it, and splats it into the next step's. Three residuals take turns, the third being
-// reset meanwhile. Nothing is binned by place; every few steps the Gaussians are sorted by size, to pick
-// their teams.
+// The fused fit of 2D Gaussians on CUDA, one kernel a step: a thread group gathers its Gaussian's gradient
+// from this step's residual, takes an Adam step, and splats it into the next step's residual. The residual is
+// triple-buffered, the third buffer being reset meanwhile. There is no spatial binning; every few steps the
+// Gaussians are sorted by size, to pick their thread groups.
 #include "core/radix_sort.cuh"
 #include "gaussians2d/fit.h"
 #include "gaussians2d/fixed_point.cuh"
@@ -13,7 +13,7 @@ using namespace cuda;
 
 namespace {
 
-// A class spans a factor of √2 in area; class 0 is the largest. A stale class costs only time.
+// A size class spans a factor of √2 in area; class 0 is the largest. A stale class costs only time.
 constexpr int kSizeClasses = 63, kStepsPerSort = 16;
 
 // A warp serves the Gaussians under 2^kWarpAreaLog2 pixels, and 8 lanes those under 2^kSmallAreaLog2.
@@ -23,11 +23,12 @@ constexpr int kFirstSmallClass = kSizeClasses - 2 * kSmallAreaLog2;
 
 constexpr int kResetPerThread = 8;
 
-// The largest Gaussian sets how long a step takes, so where it can be very large the blocks are too.
+// The threads in a block. The largest Gaussian sets how long a step takes, so where it can be very large the
+// blocks are too.
 int block_size(const FitTarget& target, const FitSettings& s) {
-  constexpr int kSmallestBlock = 128, kMaxPixelsPerThread = 96;
-  const float reach = s.cutoff * s.max_sigma, area = vmin(kPi * reach * reach, float(target.pixels()));
-  int threads = kSmallestBlock;
+  constexpr int kMinBlockSize = 128, kMaxPixelsPerThread = 96;
+  const float radius = s.cutoff * s.max_sigma, area = vmin(kPi * radius * radius, float(target.pixels()));
+  int threads = kMinBlockSize;
   while (threads < kMaxBlockSize && area > float(threads * kMaxPixelsPerThread)) threads *= 2;
   return threads;
 }
@@ -40,20 +41,21 @@ struct Step {
   FitSettings settings;
   FitState state;
   const int *order, *class_starts;
-  const Pixel* blank;  // the residual of no Gaussians: minus the target
-  const Pixel* now;    // null to draw the Gaussians without moving them
+  const Pixel* neg_target;  // the residual of no Gaussians
+  const Pixel* current;     // null to render the Gaussians without updating them
   Pixel *next, *spare;
-  float gain;
+  float lr_scale;
   int group_blocks;  // the blocks after these reset the spare
 };
 
 template <class Format>
-__global__ void pack_target(FitTarget target, typename Format::Pixel* blank, typename Format::Pixel* first) {
+__global__ void pack_target(FitTarget target, typename Format::Pixel* neg_target,
+                            typename Format::Pixel* first) {
   const int64_t p = thread_index();
   if (p >= target.pixels()) return;
   float values[Format::C];
   for (int k = 0; k < Format::C; ++k) values[k] = target.values[k * target.pixels() + p];
-  first[p] = blank[p] = Format::pack(-Format::kOne, values, Format::kHalf);
+  first[p] = neg_target[p] = Format::pack(-Format::kOne, values, Format::kHalf);
 }
 
 template <class Format>
@@ -65,10 +67,11 @@ __global__ void unpack_residual(const typename Format::Pixel* residual, int64_t 
   for (int k = 0; k < Format::C; ++k) out[k * pixels + p] = values[k] / Format::kOne;
 }
 
-// Without `measure` it keeps the classes that a checkpoint held, within the range that the sort takes.
+// Writes each Gaussian's size class as its sort key. Without `reclassify` it keeps the classes that a
+// checkpoint held, clamped to the range that the sort takes.
 template <int C>
 __global__ void __launch_bounds__(kBlockSize)
-    classify(FitState state, int capacity, float cutoff, bool measure, uint32_t* keys, RadixDigits digits,
+    classify(FitState state, int capacity, float cutoff, bool reclassify, uint32_t* keys, RadixDigits digits,
              LookbackState* lookback) {
   __shared__ DigitHistogram histogram;
   histogram.clear();
@@ -78,56 +81,57 @@ __global__ void __launch_bounds__(kBlockSize)
     const Ellipse e = reinterpret_cast<const Gaussian<C>*>(state.gaussians)[i].ellipse;
     const float area = kPi * cutoff * cutoff / (e.a * e.c);
     const int size_class =
-        measure ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
+        reclassify ? kSizeClasses - 1 - __float2int_rd(2.f * log2f(area)) : state.size_classes[i];
     histogram.add(digits, keys[i] = state.size_classes[i] = clamp(size_class, 0, kSizeClasses - 1));
   }
   histogram.flush(lookback);
 }
 
-// A thread for each class adds up the sort's counts of those before it.
+// The exclusive prefix sum of the sort's counts, with a thread for each class.
 __global__ void find_class_starts(const LookbackState* lookback, int* starts) {
   int start = 0;
   for (int k = 0; k < threadIdx.x; ++k) start += lookback->counts[0][k];
   starts[threadIdx.x] = start;
 }
 
-// The whole rows that the ellipse crosses; the walk finds each one's span.
+// The whole rows that the ellipse crosses; the traversal finds each one's span.
 template <class Format>
-__device__ PixelBox rows_of(const Ellipse& e, const Step<Format>& step) {
+__device__ PixelBox covered_rows(const Ellipse& e, const Step<Format>& step) {
   const Span rows = span_around(e.y, step.settings.cutoff / e.c, {0, step.target.height - 1});
   return {0, rows.first, step.target.width - 1, rows.last};
 }
 
 template <class Format>
-struct Weighted {
+struct WeightedPixel {
   typename Format::Pixel pixel;
   float weight;
 };
 
-// Lane k of the team keeps the moments of parameter k (and of k + 8).
+// Gathers a Gaussian's gradient and takes its Adam step. Lane k of the group keeps the moments of parameter k
+// (and of k + 8).
 template <class Format, class ThreadGroup>
-__device__ void descend(ThreadGroup group, const Step<Format>& step, int i, bool active,
-                        Gaussian<Format::C>& g) {
+__device__ void update_gaussian(ThreadGroup group, const Step<Format>& step, int i, bool active,
+                                Gaussian<Format::C>& g) {
   constexpr int C = Format::C, P = kParameters<C>, kRounds = kSums<C> / kSubwarpSize;
   const FitSettings& s = step.settings;
   const int lane = threadIdx.x % kSubwarpSize, width = step.target.width;
-  float* means = step.state.moments + int64_t(i) * P + lane;
-  float* squares = means + int64_t(step.state.count) * P;
-  float mean[kRounds] = {}, square[kRounds] = {};
+  float* exp_avg = step.state.moments + int64_t(i) * P + lane;
+  float* exp_avg_sq = exp_avg + int64_t(step.state.count) * P;
+  float m1[kRounds] = {}, m2[kRounds] = {};
   for (int k = 0; k < kRounds; ++k) {
     if (active && k * kSubwarpSize + lane < P)
-      mean[k] = means[k * kSubwarpSize], square[k] = squares[k * kSubwarpSize];
+      m1[k] = exp_avg[k * kSubwarpSize], m2[k] = exp_avg_sq[k * kSubwarpSize];
   }
 
   float sums[kSums<C>] = {};
-  const PixelBox box = active ? rows_of(g.ellipse, step) : PixelBox::none();
+  const PixelBox box = active ? covered_rows(g.ellipse, step) : PixelBox::none();
   const auto gather_with = [&](auto weight_at) {
     const auto read = [&](int x, int y, int ahead) {
       const int pixel = y * width + x;
-      return Weighted<Format>{(step.now + pixel)[ahead], weight_at(pixel + ahead)};
+      return WeightedPixel<Format>{(step.current + pixel)[ahead], weight_at(pixel + ahead)};
     };
     gather(group, g.ellipse, s.cutoff, box, read,
-           [&](const Weighted<Format>& sample, float u, float v, float q) {
+           [&](const WeightedPixel<Format>& sample, float u, float v, float q) {
              float residual[C];
              Format::unpack(sample.pixel, residual);
              add_pixel<C>(sums, g.color, u, v, falloff(q) * sample.weight, residual);
@@ -143,12 +147,12 @@ __device__ void descend(ThreadGroup group, const Step<Format>& step, int i, bool
 #pragma unroll
   for (int k = 0; k < kRounds; ++k) {
     const float gradient = group.reduce_scatter(sums + k * kSubwarpSize) / Format::kOne;
-    group.all_gather(adam(gradient, mean[k], square[k], s.beta1, s.beta2), sums + k * kSubwarpSize);
+    group.all_gather(adam(gradient, m1[k], m2[k], s.beta1, s.beta2), sums + k * kSubwarpSize);
     if (active && group.rank() < kSubwarpSize && k * kSubwarpSize + lane < P) {
-      means[k * kSubwarpSize] = mean[k], squares[k * kSubwarpSize] = square[k];
+      exp_avg[k * kSubwarpSize] = m1[k], exp_avg_sq[k * kSubwarpSize] = m2[k];
     }
   }
-  apply_step(g, sums, step.gain, step.state.count, s);
+  apply_step(g, sums, step.lr_scale, step.state.count, s);
 }
 
 template <class Format, class ThreadGroup>
@@ -156,7 +160,7 @@ __device__ void splat(ThreadGroup group, const Step<Format>& step, const Gaussia
   float color[Format::C];
   for (int k = 0; k < Format::C; ++k) color[k] = g.color[k] * Format::kOne;
   const float cutoff = step.settings.cutoff;
-  const PixelBox box = rows_of(g.ellipse, step);
+  const PixelBox box = covered_rows(g.ellipse, step);
   scatter(group, g.ellipse, cutoff, box, [&](int x, int y, float q) {
     Format::add(step.next + (y * step.target.width + x), Format::pack(falloff(q), color));
   });
@@ -167,24 +171,24 @@ __device__ void reset_spare(const Step<Format>& step) {
   const int64_t first = int64_t(blockIdx.x - step.group_blocks) * blockDim.x * kResetPerThread + threadIdx.x;
   typename Format::Pixel pixels[kResetPerThread];
   for (int k = 0; k < kResetPerThread; ++k)
-    pixels[k] = step.blank[vmin(first + k * blockDim.x, step.target.pixels() - 1)];
+    pixels[k] = step.neg_target[vmin(first + k * blockDim.x, step.target.pixels() - 1)];
   for (int k = 0; k < kResetPerThread; ++k) {
     if (first + k * blockDim.x < step.target.pixels()) step.spare[first + k * blockDim.x] = pixels[k];
   }
 }
 
 template <class Format>
-__global__ void __launch_bounds__(kMaxBlockSize) take_step(const __grid_constant__ Step<Format> step) {
+__global__ void __launch_bounds__(kMaxBlockSize) fit_step_kernel(const __grid_constant__ Step<Format> step) {
   if (blockIdx.x >= step.group_blocks) return reset_spare(step);
   auto* gaussians = reinterpret_cast<Gaussian<Format::C>*>(step.state.gaussians);
-  const int large_end = step.class_starts[kFirstWarpClass], middle_end = step.class_starts[kFirstSmallClass];
-  for_each_thread_group(step.group_blocks, large_end, middle_end, step.state.count, [&](auto group, int k) {
+  const int large_end = step.class_starts[kFirstWarpClass], medium_end = step.class_starts[kFirstSmallClass];
+  for_each_thread_group(step.group_blocks, large_end, medium_end, step.state.count, [&](auto group, int k) {
     const bool active = k >= 0;
     const int i = active ? step.order[k] : 0;
     Gaussian<Format::C> g = {{0.f, 0.f, 1.f, 0.f, 1.f}};
     if (active) g = gaussians[i];
-    if (step.now) {
-      descend(group, step, i, active, g);
+    if (step.current) {
+      update_gaussian(group, step, i, active, g);
       if (active && group.rank() == 0) gaussians[i] = g;
     }
     if (active) splat(group, step, g);
@@ -201,7 +205,7 @@ class CudaFitter final : public Fitter {
         by_size_(KeyIdArrays::allocate(arena, capacity)),
         sort_(arena, capacity, 0, std::bit_width(unsigned(kSizeClasses)), by_size_),
         class_starts_(arena.allocate<int>(kSizeClasses)),
-        blank_(arena.allocate<Pixel>(target.pixels())) {
+        neg_target_(arena.allocate<Pixel>(target.pixels())) {
     for (Pixel*& residual : residuals_) residual = arena.allocate<Pixel>(target.pixels());
   }
 
@@ -209,14 +213,14 @@ class CudaFitter final : public Fitter {
     const Stream stream(device);
     state_ = state;
     sort_by_size(stream);
-    stream.launch(pack_target<Format>, target_.pixels(), target_, blank_, residuals_[1]);
+    stream.launch(pack_target<Format>, target_.pixels(), target_, neg_target_, residuals_[1]);
     launch_step(stream, nullptr, 0.f);
   }
 
-  void advance(const Device& device, const float* gains, int steps) override {
+  void run_steps(const Device& device, const float* lr_scales, int steps) override {
     const Stream stream(device);
     for (int k = 0; k < steps; ++k) {
-      launch_step(stream, residuals_[0], gains[k] * adam_bias_correction(settings_, state_.step));
+      launch_step(stream, residuals_[0], lr_scales[k] * adam_bias_correction(settings_, state_.step));
       if (++state_.step % kStepsPerSort == 0) sort_by_size(stream);
     }
   }
@@ -229,20 +233,21 @@ class CudaFitter final : public Fitter {
   using Pixel = typename Format::Pixel;
 
   void sort_by_size(const Stream& stream) {
-    const bool measure = state_.step % kStepsPerSort == 0;
+    const bool reclassify = state_.step % kStepsPerSort == 0;
     sort_.clear(stream);
-    stream.launch(classify<Format::C>, vmax(state_.count, 1), state_, capacity_, settings_.cutoff, measure,
+    stream.launch(classify<Format::C>, vmax(state_.count, 1), state_, capacity_, settings_.cutoff, reclassify,
                   sort_.input().keys, sort_.digits, sort_.lookback);
     sort_.run(stream, true);
     stream.launch_blocks(find_class_starts, 1, kSizeClasses, sort_.lookback, class_starts_);
   }
 
-  void launch_step(const Stream& stream, const Pixel* now, float gain) {
+  void launch_step(const Stream& stream, const Pixel* current, float lr_scale) {
     const int threads = block_size(target_, settings_),
               group_blocks = blocks_for_groups(state_.count, threads);
-    const Step<Format> step = {target_, settings_,     state_,        by_size_.ids, class_starts_, blank_,
-                               now,     residuals_[1], residuals_[2], gain,         group_blocks};
-    stream.launch_blocks(take_step<Format>,
+    const Step<Format> step = {target_,       settings_,   state_,      by_size_.ids,
+                               class_starts_, neg_target_, current,     residuals_[1],
+                               residuals_[2], lr_scale,    group_blocks};
+    stream.launch_blocks(fit_step_kernel<Format>,
                          group_blocks + ceil_div(target_.pixels(), threads * kResetPerThread), threads, step);
     std::rotate(residuals_, residuals_ + 1, residuals_ + 3);
   }
@@ -254,8 +259,8 @@ class CudaFitter final : public Fitter {
   KeyIdArrays by_size_;
   CudaRadixSort sort_;
   int* class_starts_;
-  Pixel* blank_;
-  Pixel* residuals_[3];  // this step's, the next one's (blank until then), and the spare
+  Pixel* neg_target_;
+  Pixel* residuals_[3];  // this step's, the next one's (neg_target_ until then), and the spare
 };
 
 }  // namespace
@@ -263,7 +268,7 @@ class CudaFitter final : public Fitter {
 template <>
 std::unique_ptr<Fitter> FitKernels<Cuda>::make_fitter(Arena& arena, const FitTarget& target,
                                                       const FitSettings& settings, int capacity) const {
-  if (target.channels == 3 && !target.deep) {
+  if (target.channels == 3 && !target.high_precision) {
     return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, capacity);
   }
   return with_constant<1, kChannelGroup>(target.channels, [&](auto channels) -> std::unique_ptr<Fitter> {

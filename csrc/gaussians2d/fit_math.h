@@ -1,8 +1,8 @@
-// The update of one Gaussian in the fused fit, for both devices.
+// The Adam update of one 2D Gaussian in the fused fit, for both devices.
 //
-// Adam steps in the Gaussian's own whitened frame (u, v), so one set of rates suits every size. There the
-// sums of math.h are the gradient as they stand: kU and kV for a shift, kUU and kVV for a stretch, kUV for a
-// shear. RGB steps in luma and chroma, as chroma varies far less.
+// Adam steps in the Gaussian's own whitened frame (u, v), so one set of learning rates suits every size.
+// There the sums of math.h are the gradient as they stand: kU and kV for a translation, kUU and kVV for a
+// scaling, kUV for a shear. RGB steps in luma and chroma, as chroma varies far less.
 #pragma once
 
 #include "gaussians2d/math.h"
@@ -19,16 +19,16 @@ template <int C>
 constexpr int kParameters = kColor + C;
 
 struct FitSettings {
-  float shift_rate, shape_rate;  // in sigmas, and as a share of the size
-  float luma_rate, chroma_rate;  // in units of the target's peak
-  float bold_area;               // pixels, for all Gaussians together; see apply_step
-  float least_color_scale;       // the share of those rates that the faintest Gaussians take
+  float position_lr, shape_lr;  // in sigmas, and as a fraction of the size
+  float luma_lr, chroma_lr;     // in units of the target's peak
+  float full_lr_area;           // pixels, for all Gaussians together; see apply_step
+  float min_color_lr_scale;     // the factor on the colours' learning rates for the faintest Gaussians
   float beta1, beta2;
   float min_sigma, max_sigma;  // pixels
   float cutoff;                // sigmas
 };
 
-// The transpose of the basis in which apply_step moves the colour.
+// Takes the colour's gradient into luma and chroma: the transpose of the basis that apply_step uses.
 template <int C, class F>
 RK_HD void to_luma_chroma(F* sums) {
   if constexpr (C >= 3) {
@@ -39,12 +39,12 @@ RK_HD void to_luma_chroma(F* sums) {
   }
 }
 
-// Updates the moments and returns the direction of descent.
-RK_HD float adam(float gradient, float& mean, float& square, float beta1, float beta2) {
-  constexpr float kTiny = 1e-30f;
-  mean = beta1 * mean + (1.f - beta1) * gradient;
-  square = beta2 * square + (1.f - beta2) * gradient * gradient;
-  return -mean / std::sqrt(square + kTiny);
+// Updates Adam's moments and returns the direction of descent.
+RK_HD float adam(float gradient, float& m1, float& m2, float beta1, float beta2) {
+  constexpr float kEpsilon = 1e-30f;
+  m1 = beta1 * m1 + (1.f - beta1) * gradient;
+  m2 = beta2 * m2 + (1.f - beta2) * gradient * gradient;
+  return -m1 / std::sqrt(m2 + kEpsilon);
 }
 
 inline float adam_bias_correction(const FitSettings& s, int step) {
@@ -58,49 +58,55 @@ RK_HD void clamp_axes(Ellipse& e, const FitSettings& s) {
   const float xx = e.a * e.a, xy = e.a * e.b, yy = e.b * e.b + e.c * e.c;
   const float mid = 0.5f * (xx + yy), gap = std::sqrt(0.25f * (xx - yy) * (xx - yy) + xy * xy);
   const float determinant = xx * e.c * e.c;
-  const float most = 1.f / (s.min_sigma * s.min_sigma), least = 1.f / (s.max_sigma * s.max_sigma);
-  // The smaller eigenvalue is determinant / (mid + gap); mid - gap would cancel for a needle.
-  if (mid + gap <= most && determinant >= least * (mid + gap)) return;
-  const float high = clamp(mid + gap, least, most), low = clamp(determinant / (mid + gap), least, most);
+  const float max_eigenvalue = 1.f / (s.min_sigma * s.min_sigma),
+              min_eigenvalue = 1.f / (s.max_sigma * s.max_sigma);
+  // The smaller eigenvalue is determinant / (mid + gap); mid - gap would cancel for a long, thin Gaussian.
+  if (mid + gap <= max_eigenvalue && determinant >= min_eigenvalue * (mid + gap)) return;
+  const float high = clamp(mid + gap, min_eigenvalue, max_eigenvalue),
+              low = clamp(determinant / (mid + gap), min_eigenvalue, max_eigenvalue);
   const float squeeze = vmin(0.5f * (high - low) / gap, 1.f);
   e.a = std::sqrt(vmax(0.5f * (high + low) + (xx - mid) * squeeze, low));
   e.b = xy * squeeze / e.a;
   e.c = std::sqrt(high * low) / e.a;
 }
 
-// Where the target's highlights are far above the rest, a Gaussian's colour moves in step with its own size.
-constexpr float kScalePerColor = 8.f;
+// The factor on a colour's learning rate is this times its magnitude, from min_color_lr_scale up to 1. So
+// where the target's highlights are far above the rest, a colour's steps are in proportion to it.
+constexpr float kLrScalePerColor = 8.f;
 
 // exp(-x), to second order.
-RK_HD float shrink(float x) { return 1.f - x + 0.5f * x * x; }
+RK_HD float exp_neg(float x) { return 1.f - x + 0.5f * x * x; }
 
-// A large Gaussian's jitter spoils the work of all the small ones on top of it. So where the product of its
-// sigmas, 1 / (a·c), is above its part of the bold area, its step shrinks as its width grows.
+// Moves a Gaussian along Adam's `direction`. A large Gaussian's jitter spoils the work of all the small ones
+// on top of it. So where the product of its sigmas, 1 / (a·c), is above full_lr_area / count, its learning
+// rate falls as its width grows.
 template <int C>
-RK_HD void apply_step(Gaussian<C>& g, const float* direction, float gain, int count, const FitSettings& s) {
+RK_HD void apply_step(Gaussian<C>& g, const float* direction, float lr_scale, int count,
+                      const FitSettings& s) {
   Ellipse& e = g.ellipse;
-  gain *= std::sqrt(vmin(s.bold_area / float(count) * e.a * e.c, 1.f));
-  const float shift = gain * s.shift_rate, reshape = gain * s.shape_rate;
-  const float dy = shift * direction[kV] / e.c, shrink_u = shrink(reshape * direction[kUU]);
-  e.x += (shift * direction[kU] - e.b * dy) / e.a;
+  lr_scale *= std::sqrt(vmin(s.full_lr_area / float(count) * e.a * e.c, 1.f));
+  const float position_step = lr_scale * s.position_lr, shape_step = lr_scale * s.shape_lr;
+  const float dy = position_step * direction[kV] / e.c, scale_u = exp_neg(shape_step * direction[kUU]);
+  e.x += (position_step * direction[kU] - e.b * dy) / e.a;
   e.y += dy;
-  e.a *= shrink_u;
-  e.b = (e.b - reshape * direction[kUV] * e.c) * shrink_u;
-  e.c *= shrink(reshape * direction[kVV]);
+  e.a *= scale_u;
+  e.b = (e.b - shape_step * direction[kUV] * e.c) * scale_u;
+  e.c *= exp_neg(shape_step * direction[kVV]);
   clamp_axes(e, s);
 
   float brightest = 0.f;
   for (int k = 0; k < C; ++k) brightest = vmax(std::fabs(g.color[k]), brightest);
-  const float scale = gain * clamp(kScalePerColor * brightest, s.least_color_scale, 1.f);
-  const float* tone = direction + kColor;
+  const float scale = lr_scale * clamp(kLrScalePerColor * brightest, s.min_color_lr_scale, 1.f);
+  const float* color_direction = direction + kColor;
   if constexpr (C >= 3) {
-    const float luma = scale * s.luma_rate * tone[0];
-    const float orange = scale * s.chroma_rate * tone[1], purple = scale * s.chroma_rate * tone[2];
+    const float luma = scale * s.luma_lr * color_direction[0];
+    const float orange = scale * s.chroma_lr * color_direction[1],
+                purple = scale * s.chroma_lr * color_direction[2];
     g.color[0] += luma + orange + 0.5f * purple;
     g.color[1] += luma - purple;
     g.color[2] += luma - orange + 0.5f * purple;
   }
-  for (int k = C >= 3 ? 3 : 0; k < C; ++k) g.color[k] += scale * s.luma_rate * tone[k];
+  for (int k = C >= 3 ? 3 : 0; k < C; ++k) g.color[k] += scale * s.luma_lr * color_direction[k];
 }
 
 }  // namespace rk::gaussians2d

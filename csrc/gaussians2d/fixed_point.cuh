@@ -1,5 +1,5 @@
 // A pixel of the fused fit's residual on CUDA: fixed-point channels packed into 64-bit words. One atomic adds
-// several channels, and integer sums agree in any order, so a fit repeats bit for bit.
+// several channels, and integer sums agree in any order, so a fit is deterministic.
 //
 // Carries between channels cancel in the sum, so only the finished residual must lie within ±kRange times the
 // target's peak. Each channel is stored with half its span added, which makes unpacking a shift and a mask.
@@ -35,7 +35,7 @@ struct FixedPoint {
     for (int k = 0; k < kWords; ++k) atomicAdd(&to->words[k], pixel.words[k]);
   }
 
-  // Gives units of 1 / kOne.
+  // Unpacks the channels, in units of 1 / kOne.
   __device__ static void unpack(const Pixel& pixel, float* values) {
     for (int k = 0; k < C; ++k) {
       const unsigned field = unsigned(pixel.words[k / kPerWord] >> (k % kPerWord * kBits) & (2 * kHalf - 1));
@@ -51,11 +51,11 @@ struct FixedPoint {
  private:
   static constexpr int kMantissaBits = 23;
 
-  // A small product is rounded with no conversion.
+  // Rounds a · b to an integer. A small product needs no conversion instruction.
   __device__ static Word rounded_product(float a, float b) {
-    constexpr Word kRounderBits = 0x4B400000;
+    constexpr Word kRoundingMagicBits = 0x4B400000;
     if constexpr (kBits < kMantissaBits)
-      return Word(__float_as_uint(fmaf(a, b, kRoundingMagic))) - kRounderBits;
+      return Word(__float_as_uint(fmaf(a, b, kRoundingMagic))) - kRoundingMagicBits;
     return Word(int64_t(__float2int_rn(a * b)));
   }
 };

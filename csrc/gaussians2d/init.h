@@ -1,28 +1,29 @@
-// Making new Gaussians on picked pixels, and the order in which a fit stores them.
+// Initialisation and densification of 2D Gaussians: spawning them on sampled pixels, and the order in which a
+// fit stores them.
 #pragma once
 
 #include "core/runner.h"
 
 namespace rk::gaussians2d {
 
-struct BirthSettings {
-  float overlap;  // a newborn's sigma over the local spacing of the newborns, within the next two
+struct InitConfig {
+  float overlap;  // a new Gaussian's sigma over the local spacing of the new ones, before clamping
   float min_sigma, max_sigma;
-  float gain;  // its colour over its pixel's value, where it has room
+  float color_gain;  // its colour over its pixel's value, unless overlapping Gaussians would overshoot
 };
 
-// Round Gaussians that together draw no more than `values` where they stand.
-struct Births {
-  const int* picked;
-  const float* crowding;  // the newborns to a pixel, at each one
-  const float* values;    // (channels, height, width)
+// Spawns isotropic Gaussians on `pixels`. Together they render no more than `values` there.
+struct SpawnTask {
+  const int* pixels;
+  const float* sample_density;  // new Gaussians per pixel, at each of those
+  const float* values;          // (channels, height, width)
   int count, channels, width, height;
-  BirthSettings settings;
+  InitConfig config;
   float* gaussians;  // (count, 5 + channels), as in fit_math.h
 };
 
-// Sorted by these keys, neighbours in memory share the cache, and runs of one height let the CPU's branches
-// predict.
+// Computes the sort keys for storing Gaussians. In their order, neighbours in memory share cached pixels, and
+// runs of one height make the CPU's branches predictable.
 struct StorageKeys {
   const float* gaussians;
   int count, columns;
@@ -31,10 +32,10 @@ struct StorageKeys {
 };
 
 template <class Backend>
-struct BirthKernels {
+struct InitKernels {
   Device device;
 
-  void run(const Births& births) const;
+  void run(const SpawnTask& task) const;
   void run(const StorageKeys& keys) const;
 };
 

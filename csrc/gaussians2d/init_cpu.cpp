@@ -1,4 +1,5 @@
+// Spawning and storage keys of 2D Gaussians (init.h) on the CPU.
 #include "core/runner_cpu.h"
 #include "gaussians2d/init_math.h"
 
-template struct rk::gaussians2d::BirthKernels<rk::Cpu>;
+template struct rk::gaussians2d::InitKernels<rk::Cpu>;

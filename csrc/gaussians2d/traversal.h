@@ -1,5 +1,5 @@
-// How the CPU visits a Gaussian's pixels, eight columns at a time: splatting into a tile, and gathering a
-// gradient. The op and the fused fit share it.
+// Traversal of a 2D Gaussian's pixels on the CPU, eight columns at a time: splatting into a tile, and
+// gathering a gradient. The op and the fused fit share it.
 #pragma once
 
 #include "core/loose_grid.h"
@@ -11,11 +11,11 @@ namespace rk::gaussians2d::cpu {
 // A tile of four channels fits in the second-level cache with room to spare.
 constexpr int kTileWidth = 256, kTileHeight = 32;
 constexpr int kCellShift = 4;
-// The Gaussians lie in memory in another order than they are visited, so each is asked for this many early.
+// The prefetch distance, in Gaussians. They are visited in another order than they are stored.
 constexpr int kPrefetch = 8;
 
-// An image whose rows each hold C runs of one channel. Padding follows each run, so that a vector may pass
-// its end.
+// A planar image, whose rows each hold C runs of one channel. Padding follows each run, so that a vector may
+// pass its end.
 template <int C>
 struct Planes {
   float* data;
@@ -38,8 +38,8 @@ struct TileBuffer {
 };
 
 // Calls visit(pixel, u, v, weight) for vectors that cover the ellipse within `box`; `weight` is zero outside
-// either. It walks the parallelogram around the ellipse rather than exact spans: every row then takes the
-// same number of vectors, and the branches predict.
+// either. It traverses the parallelogram around the ellipse rather than exact spans: every row then takes the
+// same number of vectors, and the branches are predictable.
 template <int C, class Visit>
 RK_HD void for_each_vector(const Ellipse& e, float cutoff, const PixelBox& box, const Planes<C>& planes,
                            Visit visit) {
@@ -59,11 +59,11 @@ RK_HD void for_each_vector(const Ellipse& e, float cutoff, const PixelBox& box, 
 
     // Down the rows innermost: most Gaussians are only one vector wide.
     for (int offset = 0; offset < length; offset += kLanes) {
-      const VFloat columns = kLaneIndex + float(offset), along = e.a * columns;
+      const VFloat columns = kLaneIndex + float(offset), u_offsets = e.a * columns;
       const VFloat limit = columns < float(length) ? broadcast(cutoff * cutoff) : broadcast(-1.f);
 #pragma GCC unroll 1
       for (int row = 0; row < rows; ++row) {
-        const VFloat u = along + first_us[row], q = u * u + vvs[row];
+        const VFloat u = u_offsets + first_us[row], q = u * u + vvs[row];
         visit(planes.at(starts[row] + offset, top + row), u, broadcast(vs[row]),
               zero_unless(q <= limit, vexp2(q * kFalloffExponent)));
       }

@@ -1,4 +1,4 @@
-// Splats as Python hands them over.
+// Binding helper for the splat arrays that Python passes in.
 #pragma once
 
 #include "core/bind.h"
@@ -6,7 +6,8 @@
 
 namespace rk::gaussians3d {
 
-// Splats are moved 16 bytes at a time.
+// Returns the array as splats, after checking its size, device and alignment: splats are loaded 16 bytes at a
+// time.
 template <class Float>
 auto* checked_splats(const Array<Float>& array, size_t count, const Device& device) {
   Float* data = checked_data(array, count * kSplatSize, device, "splats");

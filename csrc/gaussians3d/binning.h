@@ -1,11 +1,12 @@
-// The members of `TileBinner`, for a file that has its device's binning.
+// Tile binning of splats (gsplat: isect_tiles and isect_offset_encode). Defines the members of `TileBinner`
+// over core/tile_binning.h, for a file that has included its backend's binning.
 #pragma once
 
 #include "gaussians3d/rasterize_math.h"
 
 namespace rk::gaussians3d {
 
-// The GPU's last step of making the lists.
+// The last step of binning on the GPU; see cull_saturated_cuda.cu.
 void cull_saturated_entries(const Device& device, const RasterizeInputs& in, const TileLists& lists);
 
 template <class Backend>

@@ -1,4 +1,5 @@
-// A warp blends one 8x8 patch, on its own. A lane has two pixels side by side.
+// The CUDA rasteriser's thread layout, forward and backward: each warp composites one 8x8 patch on its own,
+// and a lane has two pixels side by side.
 #pragma once
 
 #include "core/patch_iterator.cuh"
@@ -8,16 +9,18 @@ namespace rk::gaussians3d::cuda {
 
 constexpr int kPixelsPerLane = 2, kLanesPerRow = kPatchSize / kPixelsPerLane;
 
-// Falloffs have their origin at the patch's centre, where the first pixel's coordinates are these.
+// The first pixel's coordinates relative to the patch's centre, which is the origin of each LocalConic.
 constexpr float kFirstOffset = .5f - kPatchSize / 2;
 
+// The calling warp's patch, and the calling lane's pixels in it.
 struct Patch {
-  int tile, number;
+  int tile, index_in_tile;
   TileGrid::Corner corner;
 
   __device__ explicit Patch(const TileGrid& grid) {
     const unsigned warp = blockIdx.x * (blockDim.x / kWarpSize) + threadIdx.x / kWarpSize;
-    tile = warp / kPatchesPerTile, number = warp % kPatchesPerTile, corner = grid.corner(tile, number);
+    tile = warp / kPatchesPerTile, index_in_tile = warp % kPatchesPerTile;
+    corner = grid.corner(tile, index_in_tile);
   }
 
   __device__ static int column(int pixel) { return lane_id() % kLanesPerRow * kPixelsPerLane + pixel; }
@@ -28,23 +31,24 @@ struct Patch {
   __device__ bool inside(const TileGrid& grid, int pixel) const {
     return corner.x + column(pixel) < grid.width && corner.y + row() < grid.height;
   }
-  __device__ size_t index(const TileGrid& grid, int pixel) const {
+  __device__ size_t pixel_index(const TileGrid& grid, int pixel) const {
     return grid.pixel(corner.image, corner.x + column(pixel), corner.y + row());
   }
 
-  // Each lane makes its entry into a layer, for all to read. Returns the origin's offset from its splat.
+  // Stages each lane's entry in shared memory, for the warp to read. Returns the origin's offset from its
+  // splat.
   template <int C>
-  __device__ float2 stage(const RasterizeInputs& in, ChannelRange channels, int color_shift, ListEntry entry,
-                          Layer<C>* layers) const {
+  __device__ float2 stage(const RasterizeInputs& in, ChannelRange channels, int color_offset, ListEntry entry,
+                          StagedSplat<C>* staged_splats) const {
     float2 offset = {};
-    Layer<C> layer = Layer<C>::blank();
+    StagedSplat<C> staged = StagedSplat<C>::padding();
     if (entry.primitive >= 0) {
       const Splat splat = in.splats[entry.primitive];
       offset = {corner.x + kPatchSize / 2 - splat.x, corner.y + kPatchSize / 2 - splat.y};
-      layer = Layer<C>::of(in, channels, splat, entry.primitive + color_shift, entry.list_index, offset.x,
-                           offset.y);
+      staged = StagedSplat<C>::from_splat(in, channels, splat, entry.primitive + color_offset,
+                                          entry.list_index, offset.x, offset.y);
     }
-    layers[lane_id()] = layer;
+    staged_splats[lane_id()] = staged;
     __syncwarp();
     return offset;
   }

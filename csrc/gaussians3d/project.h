@@ -1,4 +1,5 @@
-// Projection: from Gaussians in the world to a splat and a colour in each image.
+// Projection: from 3D Gaussians to a splat and a colour in each image (gsplat: fully_fused_projection, with
+// spherical_harmonics fused in). The maths is in project_math.h and sh.h.
 #pragma once
 
 #include "adam/math.h"
@@ -8,67 +9,70 @@
 
 namespace rk::gaussians3d {
 
-// A row for each Gaussian of each scene. Gradients have the same form, and are null where not wanted.
+// The parameters, with a row for each Gaussian of each scene. Gradients have the same form, and are null
+// where not needed.
 template <class Float>
 struct GaussianArrays {
   Float *means, *quats;
   Float* scales;  // without quats, the six numbers of the covariance's upper triangle
   Float* opacities;
-  Float* bases;  // the colour that the harmonics are added to; null for mid grey
-  Float* harmonics;
+  Float* base_colors;  // the colour that the SH terms are added to; null for mid grey
+  Float* sh;
 };
 
-// Each scene is seen in `views` images, each of which has a camera.
+// The Gaussians, cameras and options. Each scene is seen in `views` images, each of which has a camera.
 struct ProjectInputs {
   GaussianArrays<const float> arrays;
   Cameras cameras;
   int scenes, views, count;
-  bool shaded;  // whether there are harmonics to turn into colours
-  Bands bands;
+  bool has_sh;  // whether there is SH to evaluate into colours
+  ShLayout sh_layout;
   bool antialiased;
   float near, far;
-  float blur;         // a variance, in square pixels
+  float blur;         // a variance, in square pixels (gsplat: eps2d)
   float radius_clip;  // splats with no larger radius are culled
 
   RK_HD int images() const { return scenes * views; }
-  RK_HD Float3 base(size_t row) const {
-    return arrays.bases ? load3(arrays.bases + 3 * row) : Float3{.5f, .5f, .5f};
+  RK_HD Float3 base_color(size_t row) const {
+    return arrays.base_colors ? load3(arrays.base_colors + 3 * row) : Float3{.5f, .5f, .5f};
   }
 };
 
-// A row for each Gaussian in each image.
-struct Projected {
+// The results, with a row for each Gaussian in each image.
+struct ProjectOutputs {
   Splat* splats;
-  float* colors;  // if shaded
-  // The extras, which are all null or none:
-  float* centers;  // x and y again
+  float* colors;  // only with SH
+  // The extras, for gsplat's `meta`, are all null or none:
+  float* means2d;  // a copy of the splats' x and y
   int* radii;
   float* conics;  // xx, xy and yy of the inverse covariance
 };
 
+// The backward pass's arrays: the outputs' gradients, and the inputs' gradients to write.
 struct ProjectGradients {
   const Splat* splats;
   const float* colors;   // may be null
-  const float* centers;  // unless null, these stand in for the splats' x and y
+  const float* means2d;  // unless null, these replace the gradients of the splats' x and y
   GaussianArrays<float> arrays;
-  float* cameras;  // (images, parts, Camera::kSize), zero on entry, for the caller to sum; may be null
-  // For one image on the GPU: the harmonics take this step, and their gradient is not written.
-  adam::FieldStep harmonics_step;
+  float* cameras;  // (images, partials, Camera::kSize), zero on entry, for the caller to sum; may be null
+  // Optional fused Adam step, for one image on the GPU: it is applied to the SH, whose gradient is not
+  // written.
+  adam::GroupStep sh_step;
 
-  RK_HD Splat splat(size_t item) const {
-    Splat grad = splats[item];
-    if (centers) grad.x = centers[2 * item], grad.y = centers[2 * item + 1];
+  RK_HD Splat splat(size_t primitive) const {
+    Splat grad = splats[primitive];
+    if (means2d) grad.x = means2d[2 * primitive], grad.y = means2d[2 * primitive + 1];
     return grad;
   }
-  RK_HD Float3 color(size_t item) const { return colors ? load3(colors + 3 * item) : Float3{}; }
+  RK_HD Float3 color(size_t primitive) const { return colors ? load3(colors + 3 * primitive) : Float3{}; }
 };
 
 template <class Backend>
 struct Projector {
   Device device;
 
-  int camera_parts(const ProjectInputs& in) const;
-  void forward(const ProjectInputs& in, const Projected& out) const;
+  int num_camera_partials(const ProjectInputs& in) const;
+  void forward(const ProjectInputs& in, const ProjectOutputs& out) const;
   void backward(const ProjectInputs& in, const ProjectGradients& grad) const;
 };
 

@@ -1,4 +1,7 @@
-// Eight Gaussians are projected at a time, one in each lane. Those that are seen are then shaded one by one.
+// Projection and SH on the CPU, forward and backward (gsplat: fully_fused_projection, spherical_harmonics).
+//
+// Eight Gaussians are projected at a time, one in each SIMD lane. SH is then evaluated for the visible ones,
+// one by one.
 #include <algorithm>
 
 #include "core/threads.h"
@@ -7,12 +10,12 @@
 namespace rk::gaussians3d {
 namespace {
 
-constexpr int kGrain = 2048;
+constexpr int kChunkSize = 2048;
 
-int parts_of(const ProjectInputs& in) { return ceil_div(in.count, kGrain); }
+int num_chunks(const ProjectInputs& in) { return ceil_div(in.count, kChunkSize); }
 
-// Up to eight rows in a run. Lanes past its end repeat the last row.
-struct Octet {
+// Up to eight consecutive rows, one for each lane. Lanes past the end repeat the last row.
+struct Lanes8 {
   size_t first;
   int size;
 
@@ -32,27 +35,27 @@ struct Octet {
   }
 };
 
-Shading shade(const ProjectInputs& in, const Vec3<VFloat>& sight, const Octet& rows, int lane) {
+ShColor eval_sh(const ProjectInputs& in, const Vec3<VFloat>& view_dir, const Lanes8& rows, int lane) {
   const size_t row = rows.first + lane;
-  return {in.bands,
-          in.arrays.harmonics + row * in.bands.row_size,
-          in.base(row),
-          {sight.x[lane], sight.y[lane], sight.z[lane]}};
+  return {in.sh_layout,
+          in.arrays.sh + row * in.sh_layout.row_size,
+          in.base_color(row),
+          {view_dir.x[lane], view_dir.y[lane], view_dir.z[lane]}};
 }
 
 template <template <class> class Shape>
-void project_octet(const ProjectInputs& in, const Camera<VFloat>& camera, const Octet& rows,
-                   size_t first_item, const Projected& out) {
+void project_fwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, const Lanes8& rows,
+                       size_t first_primitive, const ProjectOutputs& out) {
   const auto gaussian = rows.gaussians<Shape>(in);
   Projection<VFloat, Shape> projection(in, camera, gaussian);
   VInt visible = projection.visible();
-  if (in.shaded) {
-    const Vec3<VFloat> sight = camera.view_dir(gaussian.mean);
-    std::fill_n(out.colors + 3 * first_item, 3 * rows.size, 0.f);
+  if (in.has_sh) {
+    const Vec3<VFloat> view_dir = camera.view_dir(gaussian.mean);
+    std::fill_n(out.colors + 3 * first_primitive, 3 * rows.size, 0.f);
     for_each_bit(movemask(visible, rows.size), [&](int lane) {
-      const Shading shading = shade(in, sight, rows, lane);
-      shading.finite() ? store3(out.colors + 3 * (first_item + lane), shading.color())
-                       : void(visible[lane] = 0);
+      const ShColor sh_color = eval_sh(in, view_dir, rows, lane);
+      sh_color.finite() ? store3(out.colors + 3 * (first_primitive + lane), sh_color.color())
+                        : void(visible[lane] = 0);
     });
   }
   VFloat columns[kSplatSize];
@@ -60,107 +63,112 @@ void project_octet(const ProjectInputs& in, const Camera<VFloat>& camera, const 
   const VFloat radii_x = zero_unless(visible, projection.radii.x),
                radii_y = zero_unless(visible, projection.radii.y);
   for (int lane = 0; lane < rows.size; ++lane) {
-    Splat& splat = out.splats[first_item + lane];
+    Splat& splat = out.splats[first_primitive + lane];
     splat.for_each([&](float& value, int column) { value = columns[column][lane]; });
-    if (out.radii) write_extras(out, first_item + lane, splat, radii_x[lane], radii_y[lane]);
+    if (out.radii) write_extras(out, first_primitive + lane, splat, radii_x[lane], radii_y[lane]);
   }
 }
 
-// Adds to the gradients of a Gaussian's colours, and returns that of its line of sight.
-Float3 unshade(const ProjectInputs& in, const Shading& shading, size_t row, const Float3& grad_color,
-               const GaussianArrays<float>& grad) {
-  float grad_row[3 * kMaxHarmonics];
-  const Float3 grad_base = shading.base_vjp(grad_color), grad_sight = shading.vjp(grad_base, grad_row);
-  if (grad.bases) store3(grad.bases + 3 * row, load3(grad.bases + 3 * row) + grad_base);
-  if (grad.harmonics) {
-    for (int k = 0; k < in.bands.used(); ++k) grad.harmonics[row * in.bands.row_size + k] += grad_row[k];
+// Adds to the gradients of a Gaussian's base colour and SH, and returns that of its view direction.
+Float3 sh_bwd(const ProjectInputs& in, const ShColor& sh_color, size_t row, const Float3& grad_color,
+              const GaussianArrays<float>& grad) {
+  float grad_row[3 * kMaxShCoeffs];
+  const Float3 grad_base_color = sh_color.base_color_vjp(grad_color),
+               grad_view_dir = sh_color.vjp(grad_base_color, grad_row);
+  if (grad.base_colors)
+    store3(grad.base_colors + 3 * row, load3(grad.base_colors + 3 * row) + grad_base_color);
+  if (grad.sh) {
+    for (int k = 0; k < in.sh_layout.used(); ++k) grad.sh[row * in.sh_layout.row_size + k] += grad_row[k];
   }
-  return grad_sight;
+  return grad_view_dir;
 }
 
 template <template <class> class Shape>
-void unproject_octet(const ProjectInputs& in, const Camera<VFloat>& camera, const Octet& rows,
-                     size_t first_item, const ProjectGradients& grad, VFloat* camera_sums) {
+void project_bwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, const Lanes8& rows,
+                       size_t first_primitive, const ProjectGradients& grad, VFloat* camera_sums) {
   Splat grad_splats[kLanes];
-  VInt reached = {};
+  VInt has_grad = {};
   for (int lane = 0; lane < rows.size; ++lane) {
-    grad_splats[lane] = grad.splat(first_item + lane);
-    reached[lane] = -is_reached(grad_splats[lane], grad.color(first_item + lane));
+    grad_splats[lane] = grad.splat(first_primitive + lane);
+    has_grad[lane] = -has_gradient(grad_splats[lane], grad.color(first_primitive + lane));
   }
-  if (!movemask(reached)) return;
+  if (!movemask(has_grad)) return;
   const auto gaussian = rows.gaussians<Shape>(in);
   const Projection<VFloat, Shape> projection(in, camera, gaussian);
-  reached &= projection.visible();
+  has_grad &= projection.visible();
 
-  Vec3<VFloat> grad_sight = {};
-  if (in.shaded) {
-    const Vec3<VFloat> sight = camera.view_dir(gaussian.mean);
-    for_each_bit(movemask(reached), [&](int lane) {
-      const Shading shading = shade(in, sight, rows, lane);
-      if (!shading.finite()) return void(reached[lane] = 0);
-      const Float3 one = unshade(in, shading, rows.first + lane, grad.color(first_item + lane), grad.arrays);
-      grad_sight.x[lane] = one.x, grad_sight.y[lane] = one.y, grad_sight.z[lane] = one.z;
+  Vec3<VFloat> grad_view_dir = {};
+  if (in.has_sh) {
+    const Vec3<VFloat> view_dir = camera.view_dir(gaussian.mean);
+    for_each_bit(movemask(has_grad), [&](int lane) {
+      const ShColor sh_color = eval_sh(in, view_dir, rows, lane);
+      if (!sh_color.finite()) return void(has_grad[lane] = 0);
+      const Float3 grad_dir =
+          sh_bwd(in, sh_color, rows.first + lane, grad.color(first_primitive + lane), grad.arrays);
+      grad_view_dir.x[lane] = grad_dir.x, grad_view_dir.y[lane] = grad_dir.y;
+      grad_view_dir.z[lane] = grad_dir.z;
     });
   }
 
   SplatOf<VFloat> grad_splat;
   grad_splat.for_each([&](VFloat& value, int column) {
-    value = Octet{0, rows.size}.read(reinterpret_cast<const float*>(grad_splats), kSplatSize, column);
+    value = Lanes8{0, rows.size}.read(reinterpret_cast<const float*>(grad_splats), kSplatSize, column);
   });
   Camera<VFloat> grad_camera;
-  projection.vjp(grad_splat, grad_sight, grad_camera)
+  projection.vjp(grad_splat, grad_view_dir, grad_camera)
       .for_each(grad.arrays, [&](VFloat value, float* array, int columns, int column) {
         if (!array) return;
-        const VFloat kept = zero_unless(reached, value);
+        const VFloat masked = zero_unless(has_grad, value);
         for (int lane = 0; lane < rows.size; ++lane)
-          array[(rows.first + lane) * columns + column] += kept[lane];
+          array[(rows.first + lane) * columns + column] += masked[lane];
       });
   if (grad.cameras)
-    grad_camera.for_each([&](VFloat value, int place) { camera_sums[place] += zero_unless(reached, value); });
+    grad_camera.for_each(
+        [&](VFloat value, int column) { camera_sums[column] += zero_unless(has_grad, value); });
 }
 
-// Calls body(owner, part, begin, end) for the parts of each image's or scene's Gaussians.
+// Calls body(batch_index, chunk, begin, end) for the chunks of each image's or scene's Gaussians.
 template <class Body>
-void for_each_part(const Device& device, const ProjectInputs& in, int owners, const Body& body) {
-  const int parts = parts_of(in);
-  parallel_for(device.threads, owners * parts, [&](int task) {
-    const int part = task % parts;
-    body(task / parts, part, part * kGrain, vmin((part + 1) * kGrain, in.count));
+void for_each_chunk(const Device& device, const ProjectInputs& in, int batch_size, const Body& body) {
+  const int chunks = num_chunks(in);
+  parallel_for(device.threads, batch_size * chunks, [&](int task) {
+    const int chunk = task % chunks;
+    body(task / chunks, chunk, chunk * kChunkSize, vmin((chunk + 1) * kChunkSize, in.count));
   });
 }
 
 template <template <class> class Shape>
-void project_all(const Device& device, const ProjectInputs& in, const Projected& out) {
-  for_each_part(device, in, in.images(), [&](int image, int, int begin, int end) {
+void project_fwd(const Device& device, const ProjectInputs& in, const ProjectOutputs& out) {
+  for_each_chunk(device, in, in.images(), [&](int image, int, int begin, int end) {
     const Camera<VFloat> camera = in.cameras.at<VFloat>(image);
     for (int first = begin; first < end; first += kLanes) {
-      const Octet rows = {size_t(image / in.views) * in.count + first, vmin(kLanes, end - first)};
-      project_octet<Shape>(in, camera, rows, size_t(image) * in.count + first, out);
+      const Lanes8 rows = {size_t(image / in.views) * in.count + first, vmin(kLanes, end - first)};
+      project_fwd_lanes<Shape>(in, camera, rows, size_t(image) * in.count + first, out);
     }
   });
 }
 
 template <template <class> class Shape>
-void unproject_all(const Device& device, const ProjectInputs& in, const ProjectGradients& grad) {
-  for_each_part(device, in, in.scenes, [&](int scene, int part, int begin, int end) {
+void project_bwd(const Device& device, const ProjectInputs& in, const ProjectGradients& grad) {
+  for_each_chunk(device, in, in.scenes, [&](int scene, int chunk, int begin, int end) {
     const size_t scene_start = size_t(scene) * in.count;
     const auto clear = [&](float* array, size_t columns) {
       if (array) std::fill_n(array + (scene_start + begin) * columns, (end - begin) * columns, 0.f);
     };
     clear(grad.arrays.means, 3), clear(grad.arrays.quats, 4);
     clear(grad.arrays.scales, in.arrays.quats ? 3 : 6);
-    clear(grad.arrays.opacities, 1), clear(grad.arrays.bases, 3);
-    clear(grad.arrays.harmonics, in.bands.row_size);
+    clear(grad.arrays.opacities, 1), clear(grad.arrays.base_colors, 3);
+    clear(grad.arrays.sh, in.sh_layout.row_size);
 
     for (int image = scene * in.views; image < (scene + 1) * in.views; ++image) {
       const Camera<VFloat> camera = in.cameras.at<VFloat>(image);
       VFloat camera_sums[Camera<VFloat>::kSize] = {};
       for (int first = begin; first < end; first += kLanes) {
-        const Octet rows = {scene_start + first, vmin(kLanes, end - first)};
-        unproject_octet<Shape>(in, camera, rows, size_t(image) * in.count + first, grad, camera_sums);
+        const Lanes8 rows = {scene_start + first, vmin(kLanes, end - first)};
+        project_bwd_lanes<Shape>(in, camera, rows, size_t(image) * in.count + first, grad, camera_sums);
       }
       if (!grad.cameras) continue;
-      float* to = grad.cameras + (size_t(image) * parts_of(in) + part) * Camera<VFloat>::kSize;
+      float* to = grad.cameras + (size_t(image) * num_chunks(in) + chunk) * Camera<VFloat>::kSize;
       for (const VFloat& sums : camera_sums) *to++ = reduce_add(sums);
     }
   });
@@ -169,18 +177,18 @@ void unproject_all(const Device& device, const ProjectInputs& in, const ProjectG
 }  // namespace
 
 template <>
-int Projector<Cpu>::camera_parts(const ProjectInputs& in) const {
-  return parts_of(in);
+int Projector<Cpu>::num_camera_partials(const ProjectInputs& in) const {
+  return num_chunks(in);
 }
 
 template <>
-void Projector<Cpu>::forward(const ProjectInputs& in, const Projected& out) const {
-  (in.arrays.quats ? project_all<Axes> : project_all<Covariance>)(device, in, out);
+void Projector<Cpu>::forward(const ProjectInputs& in, const ProjectOutputs& out) const {
+  (in.arrays.quats ? project_fwd<QuatScale> : project_fwd<Cov3D>)(device, in, out);
 }
 
 template <>
 void Projector<Cpu>::backward(const ProjectInputs& in, const ProjectGradients& grad) const {
-  (in.arrays.quats ? unproject_all<Axes> : unproject_all<Covariance>)(device, in, grad);
+  (in.arrays.quats ? project_bwd<QuatScale> : project_bwd<Cov3D>)(device, in, grad);
 }
 
 }  // namespace rk::gaussians3d

@@ -1,5 +1,7 @@
-// A thread projects a Gaussian. Its warp moves the rows of harmonics through shared memory, so that they are
-// read and written whole whatever their size, and are read only for the Gaussians that need them.
+// Projection and SH on CUDA, forward and backward (gsplat: fully_fused_projection, spherical_harmonics).
+//
+// A thread projects a Gaussian. Its warp stages the rows of SH coefficients in shared memory, so that loads
+// and stores are coalesced whatever the rows' size, and only the Gaussians that need them are read.
 #include <cuda_pipeline.h>
 
 #include "adam/float4.cuh"
@@ -11,65 +13,67 @@ namespace {
 
 constexpr int kProjectThreads = 128;
 
-// One for each warp. The odd length of a row keeps the lanes on different banks.
-class Rows {
+// A warp's rows of SH coefficients in shared memory. The odd length of a row avoids bank conflicts.
+class ShStaging {
  public:
-  __device__ float* mine() { return rows_[lane_id()]; }
+  __device__ float* lane_row() { return rows_[lane_id()]; }
 
-  // `from` is the first lane's row.
-  __device__ void read(const Bands& bands, const float* from, bool wanted) {
+  // Starts copying the rows of the lanes that need them. `from` is the first lane's row.
+  __device__ void read_async(const ShLayout& sh_layout, const float* from, bool needed) {
     const int lane = lane_id();
-    __syncwarp();  // the last rows have been used
-    for (unsigned left = warp_ballot(wanted); left; left &= left - 1) {
-      const int row = first_lane(left);
-      const float* source = from + size_t(row) * bands.row_size + lane;
-      if (lane < bands.used()) __pipeline_memcpy_async(&rows_[row][lane], source, sizeof(float));
-      if (lane + kWarpSize < bands.used())
+    __syncwarp();  // the previous rows have been used
+    for (unsigned remaining = warp_ballot(needed); remaining; remaining &= remaining - 1) {
+      const int row = first_lane(remaining);
+      const float* source = from + size_t(row) * sh_layout.row_size + lane;
+      if (lane < sh_layout.used()) __pipeline_memcpy_async(&rows_[row][lane], source, sizeof(float));
+      if (lane + kWarpSize < sh_layout.used())
         __pipeline_memcpy_async(&rows_[row][lane + kWarpSize], source + kWarpSize, sizeof(float));
     }
     __pipeline_commit();
   }
 
-  __device__ void await() {
+  __device__ void wait() {
     __pipeline_wait_prior(0);
     __syncwarp();
   }
 
-  // Writes `count` whole rows, with zeros where nothing is `filled` or used.
-  __device__ void write(const Bands& bands, float* to, int count, bool filled) {
-    const unsigned full = warp_ballot(filled);
+  // Writes `count` whole rows, with zeros in the rows that are not `filled` and in the unused columns.
+  __device__ void write(const ShLayout& sh_layout, float* to, int count, bool filled) {
+    const unsigned filled_mask = warp_ballot(filled);
     __syncwarp();
-    for (int column = lane_id(); column < bands.row_size; column += kWarpSize) {
-      const unsigned rows = column < bands.used() ? full : 0;
+    for (int column = lane_id(); column < sh_layout.row_size; column += kWarpSize) {
+      const unsigned rows = column < sh_layout.used() ? filled_mask : 0;
 #pragma unroll 8
       for (int row = 0; row < count; ++row) {
-        to[size_t(row) * bands.row_size + column] = rows >> row & 1 ? rows_[row][column] : 0.f;
+        to[size_t(row) * sh_layout.row_size + column] = rows >> row & 1 ? rows_[row][column] : 0.f;
       }
     }
     __syncwarp();
   }
 
-  __device__ void add(const Bands& bands, float* to, bool filled) {
-    const unsigned full = warp_ballot(filled);
+  __device__ void add(const ShLayout& sh_layout, float* to, bool filled) {
+    const unsigned filled_mask = warp_ballot(filled);
     __syncwarp();
-    for (int column = lane_id(); column < bands.used(); column += kWarpSize) {
-      for (unsigned left = full; left; left &= left - 1) {
-        const int row = first_lane(left);
-        atomicAdd(to + size_t(row) * bands.row_size + column, rows_[row][column]);  // alone, but with no wait
+    for (int column = lane_id(); column < sh_layout.used(); column += kWarpSize) {
+      for (unsigned remaining = filled_mask; remaining; remaining &= remaining - 1) {
+        const int row = first_lane(remaining);
+        // Uncontended: the atomic only avoids waiting for a load.
+        atomicAdd(to + size_t(row) * sh_layout.row_size + column, rows_[row][column]);
       }
     }
     __syncwarp();
   }
 
-  // Takes Adam's step on `count` rows, from the float `first` on, with the gradient that `write` would write.
-  __device__ void descend(const Bands& bands, const adam::FieldStep& step, size_t first, int count,
-                          bool filled) {
-    constexpr int kInFlight = 4, kQuad = adam::kRatePeriod, kStride = kWarpSize * kQuad;
-    const unsigned full = warp_ballot(filled);
-    const int floats = count * bands.row_size;
+  // Applies Adam's step to `count` rows, from the float `first` on, with the gradient that `write` would
+  // write.
+  __device__ void apply_adam(const ShLayout& sh_layout, const adam::GroupStep& step, size_t first, int count,
+                             bool filled) {
+    constexpr int kInFlight = 4, kVectorSize = adam::kLrPeriod, kStride = kWarpSize * kVectorSize;
+    const unsigned filled_mask = warp_ballot(filled);
+    const int floats = count * sh_layout.row_size;
     __syncwarp();
-    for (int begin = lane_id() * kQuad; begin < floats; begin += kInFlight * kStride) {
-      adam::cuda::Quads states[kInFlight];
+    for (int begin = lane_id() * kVectorSize; begin < floats; begin += kInFlight * kStride) {
+      adam::cuda::AdamState4 states[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {
         if (const int at = begin + k * kStride; at < floats) states[k].read(step, first + at);
@@ -77,36 +81,38 @@ class Rows {
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {
         if (const int at = begin + k * kStride; at < floats)
-          states[k].move(step, step.field, first + at, quad_at(bands, at, full));
+          states[k].update(step, step.group, first + at, gradient4_at(sh_layout, at, filled_mask));
       }
     }
   }
 
  private:
-  __device__ adam::cuda::Float4 quad_at(const Bands& bands, int at, unsigned full) const {
-    int row = int((at + .5f) / bands.row_size), column = at - row * bands.row_size;  // exact for so few
-    adam::cuda::Float4 quad;
+  __device__ adam::cuda::AlignedFloat4 gradient4_at(const ShLayout& sh_layout, int at,
+                                                    unsigned filled_mask) const {
+    // A float division is exact for indices this small.
+    int row = int((at + .5f) / sh_layout.row_size), column = at - row * sh_layout.row_size;
+    adam::cuda::AlignedFloat4 grad4;
 #pragma unroll
-    for (float& value : quad.of) {
-      value = full >> row & 1 && column < bands.used() ? rows_[row][column] : 0.f;
-      if (++column == bands.row_size) column = 0, ++row;
+    for (float& value : grad4.data) {
+      value = filled_mask >> row & 1 && column < sh_layout.used() ? rows_[row][column] : 0.f;
+      if (++column == sh_layout.row_size) column = 0, ++row;
     }
-    return quad;
+    return grad4;
   }
 
-  float rows_[kWarpSize][3 * kMaxHarmonics + 1];
+  float rows_[kWarpSize][3 * kMaxShCoeffs + 1];
 };
 
 // A warp's 32 Gaussians of one image or scene. Lanes past the end repeat the last Gaussian.
-struct Assignment {
-  int owner, part, first, index;
-  bool real;
+struct WarpAssignment {
+  int batch_index, chunk, first, index;
+  bool valid;
 
-  __device__ explicit Assignment(int count) {
+  __device__ explicit WarpAssignment(int count) {
     const unsigned warp = blockIdx.x * (kProjectThreads / kWarpSize) + threadIdx.x / kWarpSize,
-                   parts = ceil_div(count, kWarpSize);
-    owner = warp / parts, part = warp - owner * parts, first = part * kWarpSize;
-    real = first + lane_id() < count, index = real ? first + lane_id() : count - 1;
+                   chunks = ceil_div(count, kWarpSize);
+    batch_index = warp / chunks, chunk = warp - batch_index * chunks, first = chunk * kWarpSize;
+    valid = first + lane_id() < count, index = valid ? first + lane_id() : count - 1;
   }
 };
 
@@ -120,129 +126,134 @@ __device__ Gaussian<float, Shape> read_gaussian(const ProjectInputs& in, size_t 
 }
 
 template <template <class> class Shape>
-__global__ void __launch_bounds__(kProjectThreads) project_gaussians(const ProjectInputs in, Projected out) {
-  __shared__ Rows of_warp[kProjectThreads / kWarpSize];
-  Rows& rows = of_warp[threadIdx.x / kWarpSize];
-  const Assignment mine(in.count);
-  if (mine.owner >= in.images()) return;
-  const size_t scene_start = size_t(mine.owner / in.views) * in.count, row = scene_start + mine.index;
-  const Camera<float> camera = in.cameras.at<float>(mine.owner);
+__global__ void __launch_bounds__(kProjectThreads)
+    project_fwd_kernel(const ProjectInputs in, ProjectOutputs out) {
+  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
+  ShStaging& staging = warp_staging[threadIdx.x / kWarpSize];
+  const WarpAssignment work(in.count);
+  if (work.batch_index >= in.images()) return;
+  const size_t scene_start = size_t(work.batch_index / in.views) * in.count, row = scene_start + work.index;
+  const Camera<float> camera = in.cameras.at<float>(work.batch_index);
   const auto gaussian = read_gaussian<Shape>(in, row);
   const Projection<float, Shape> projection(in, camera, gaussian);
-  bool visible = mine.real && projection.visible();
+  bool visible = work.valid && projection.visible();
   Float3 color = {};
-  if (in.shaded) {
-    rows.read(in.bands, in.arrays.harmonics + (scene_start + mine.first) * in.bands.row_size, visible);
-    const Float3 base = in.base(row);
-    rows.await();
+  if (in.has_sh) {
+    staging.read_async(in.sh_layout, in.arrays.sh + (scene_start + work.first) * in.sh_layout.row_size,
+                       visible);
+    const Float3 base_color = in.base_color(row);
+    staging.wait();
     if (visible) {
-      const Shading shading(in.bands, rows.mine(), base, camera.view_dir(gaussian.mean));
-      if ((visible = shading.finite())) color = shading.color();
+      const ShColor sh_color(in.sh_layout, staging.lane_row(), base_color, camera.view_dir(gaussian.mean));
+      if ((visible = sh_color.finite())) color = sh_color.color();
     }
   }
-  if (!mine.real) return;
-  const size_t item = size_t(mine.owner) * in.count + mine.index;
-  const Splat splat = out.splats[item] = visible ? projection.splat : Splat{};
-  if (in.shaded) store3(out.colors + 3 * item, color);
+  if (!work.valid) return;
+  const size_t primitive = size_t(work.batch_index) * in.count + work.index;
+  const Splat splat = out.splats[primitive] = visible ? projection.splat : Splat{};
+  if (in.has_sh) store3(out.colors + 3 * primitive, color);
   if (out.radii)
-    write_extras(out, item, splat, visible ? projection.radii.x : 0.f, visible ? projection.radii.y : 0.f);
+    write_extras(out, primitive, splat, visible ? projection.radii.x : 0.f,
+                 visible ? projection.radii.y : 0.f);
 }
 
-// What the backward pass does besides the Gaussians' gradients.
-enum class Extra { kNothing, kCameras, kHarmonicsStep };
+// What the backward pass computes besides the Gaussians' gradients.
+enum class BackwardExtra { kNone, kCameras, kShStep };
 
-// A thread takes its Gaussian through each of the scene's cameras, so its sums have a fixed order.
-template <template <class> class Shape, Extra kExtra>
+// Backward projection. A thread loops over the scene's cameras for its Gaussian, so its sums have a fixed
+// order.
+template <template <class> class Shape, BackwardExtra kExtra>
 __global__ void __launch_bounds__(kProjectThreads, 4)
-    unproject_gradients(const ProjectInputs in, ProjectGradients grad) {
-  __shared__ Rows of_warp[kProjectThreads / kWarpSize];
-  Rows& rows = of_warp[threadIdx.x / kWarpSize];
-  const Assignment mine(in.count);
-  if (mine.owner >= in.scenes) return;
-  const size_t row = size_t(mine.owner) * in.count + mine.index;
-  const size_t first_harmonic = (size_t(mine.owner) * in.count + mine.first) * in.bands.row_size;
-  const int rows_here = vmin(kWarpSize, in.count - mine.first),
-            views = kExtra == Extra::kHarmonicsStep ? 1 : in.views;
+    project_bwd_kernel(const ProjectInputs in, ProjectGradients grad) {
+  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
+  ShStaging& staging = warp_staging[threadIdx.x / kWarpSize];
+  const WarpAssignment work(in.count);
+  if (work.batch_index >= in.scenes) return;
+  const size_t row = size_t(work.batch_index) * in.count + work.index;
+  const size_t sh_offset = (size_t(work.batch_index) * in.count + work.first) * in.sh_layout.row_size;
+  const int rows_here = vmin(kWarpSize, in.count - work.first),
+            views = kExtra == BackwardExtra::kShStep ? 1 : in.views;
   const auto gaussian = read_gaussian<Shape>(in, row);
 
   for (int view = 0; view < views; ++view) {
-    const int image = mine.owner * in.views + view;
-    const size_t item = size_t(image) * in.count + mine.index;
-    const Splat grad_splat = grad.splat(item);
-    const Float3 grad_color = grad.color(item);
-    bool reached = mine.real && is_reached(grad_splat, grad_color);
-    if (in.shaded) rows.read(in.bands, in.arrays.harmonics + first_harmonic, reached);
+    const int image = work.batch_index * in.views + view;
+    const size_t primitive = size_t(image) * in.count + work.index;
+    const Splat grad_splat = grad.splat(primitive);
+    const Float3 grad_color = grad.color(primitive);
+    bool has_grad = work.valid && has_gradient(grad_splat, grad_color);
+    if (in.has_sh) staging.read_async(in.sh_layout, in.arrays.sh + sh_offset, has_grad);
     const Camera<float> camera = in.cameras.at<float>(image);
     const Projection<float, Shape> projection(in, camera, gaussian);
-    reached = reached && projection.visible();
+    has_grad = has_grad && projection.visible();
 
-    Float3 grad_base = {}, grad_sight = {};
-    if (in.shaded) {
-      const Float3 base = in.base(row);
-      rows.await();
-      if (reached) {
-        const Shading shading(in.bands, rows.mine(), base, camera.view_dir(gaussian.mean));
-        if ((reached = shading.finite())) grad_base = shading.base_vjp(grad_color);
-        grad_sight = shading.vjp(grad_base, rows.mine());
+    Float3 grad_base_color = {}, grad_view_dir = {};
+    if (in.has_sh) {
+      const Float3 base_color = in.base_color(row);
+      staging.wait();
+      if (has_grad) {
+        const ShColor sh_color(in.sh_layout, staging.lane_row(), base_color, camera.view_dir(gaussian.mean));
+        if ((has_grad = sh_color.finite())) grad_base_color = sh_color.base_color_vjp(grad_color);
+        grad_view_dir = sh_color.vjp(grad_base_color, staging.lane_row());
       }
-      if (float* to = grad.arrays.harmonics; to && kExtra != Extra::kHarmonicsStep) {
-        view ? rows.add(in.bands, to + first_harmonic, reached)
-             : rows.write(in.bands, to + first_harmonic, rows_here, reached);
+      if (float* to = grad.arrays.sh; to && kExtra != BackwardExtra::kShStep) {
+        view ? staging.add(in.sh_layout, to + sh_offset, has_grad)
+             : staging.write(in.sh_layout, to + sh_offset, rows_here, has_grad);
       }
     }
 
     Camera<float> grad_camera;
-    const auto keep = [&](float value, float* array, int columns, int column) {
-      if (!array || !mine.real) return;
-      if (view == 0) array[row * columns + column] = reached ? value : 0.f;
-      if (view > 0 && reached) atomicAdd(array + row * columns + column, value);
+    const auto write_grad = [&](float value, float* array, int columns, int column) {
+      if (!array || !work.valid) return;
+      if (view == 0) array[row * columns + column] = has_grad ? value : 0.f;
+      if (view > 0 && has_grad) atomicAdd(array + row * columns + column, value);
     };
-    projection.vjp(grad_splat, grad_sight, grad_camera).for_each(grad.arrays, keep);
-    keep(grad_base.x, grad.arrays.bases, 3, 0), keep(grad_base.y, grad.arrays.bases, 3, 1);
-    keep(grad_base.z, grad.arrays.bases, 3, 2);
-    if constexpr (kExtra == Extra::kHarmonicsStep) {
-      const adam::FieldStep& step = grad.harmonics_step;
-      if (*step.skip == 0.f) rows.descend(in.bands, step, first_harmonic, rows_here, reached);
+    projection.vjp(grad_splat, grad_view_dir, grad_camera).for_each(grad.arrays, write_grad);
+    write_grad(grad_base_color.x, grad.arrays.base_colors, 3, 0);
+    write_grad(grad_base_color.y, grad.arrays.base_colors, 3, 1);
+    write_grad(grad_base_color.z, grad.arrays.base_colors, 3, 2);
+    if constexpr (kExtra == BackwardExtra::kShStep) {
+      const adam::GroupStep& step = grad.sh_step;
+      if (*step.skip == 0.f) staging.apply_adam(in.sh_layout, step, sh_offset, rows_here, has_grad);
     }
-    if constexpr (kExtra == Extra::kCameras) {
-      float* part =
-          grad.cameras + (size_t(image) * ceil_div(in.count, kWarpSize) + mine.part) * Camera<float>::kSize;
-      grad_camera.for_each([&](float value, int place) {
-        const float total = warp_sum(reached ? value : 0.f);
-        if (lane_id() == 0) part[place] = total;
+    if constexpr (kExtra == BackwardExtra::kCameras) {
+      float* partial =
+          grad.cameras + (size_t(image) * ceil_div(in.count, kWarpSize) + work.chunk) * Camera<float>::kSize;
+      grad_camera.for_each([&](float value, int column) {
+        const float total = warp_sum(has_grad ? value : 0.f);
+        if (lane_id() == 0) partial[column] = total;
       });
     }
   }
 }
 
-int blocks_for(int owners, int count) {
-  return ceil_div(int64_t(owners) * ceil_div(count, kWarpSize), kProjectThreads / kWarpSize);
+int blocks_for(int batch_size, int count) {
+  return ceil_div(int64_t(batch_size) * ceil_div(count, kWarpSize), kProjectThreads / kWarpSize);
 }
 
 template <template <class> class Shape>
 auto backward_kernel(bool with_cameras) {
-  return with_cameras ? unproject_gradients<Shape, Extra::kCameras>
-                      : unproject_gradients<Shape, Extra::kNothing>;
+  return with_cameras ? project_bwd_kernel<Shape, BackwardExtra::kCameras>
+                      : project_bwd_kernel<Shape, BackwardExtra::kNone>;
 }
 
 }  // namespace
 
 template <>
-int Projector<Cuda>::camera_parts(const ProjectInputs& in) const {
+int Projector<Cuda>::num_camera_partials(const ProjectInputs& in) const {
   return ceil_div(in.count, kWarpSize);
 }
 
 template <>
-void Projector<Cuda>::forward(const ProjectInputs& in, const Projected& out) const {
-  const auto kernel = in.arrays.quats ? project_gaussians<Axes> : project_gaussians<Covariance>;
+void Projector<Cuda>::forward(const ProjectInputs& in, const ProjectOutputs& out) const {
+  const auto kernel = in.arrays.quats ? project_fwd_kernel<QuatScale> : project_fwd_kernel<Cov3D>;
   Stream(device).launch_blocks(kernel, blocks_for(in.images(), in.count), kProjectThreads, in, out);
 }
 
 template <>
 void Projector<Cuda>::backward(const ProjectInputs& in, const ProjectGradients& grad) const {
-  const auto kernel = grad.harmonics_step.values ? unproject_gradients<Axes, Extra::kHarmonicsStep>
-                      : in.arrays.quats          ? backward_kernel<Axes>(grad.cameras)
-                                                 : backward_kernel<Covariance>(grad.cameras);
+  const auto kernel = grad.sh_step.params ? project_bwd_kernel<QuatScale, BackwardExtra::kShStep>
+                      : in.arrays.quats   ? backward_kernel<QuatScale>(grad.cameras)
+                                          : backward_kernel<Cov3D>(grad.cameras);
   Stream(device).launch_blocks(kernel, blocks_for(in.scenes, in.count), kProjectThreads, in, grad);
 }
 

@@ -1,4 +1,5 @@
-// Blending: from splats and their colours to images, front to back.
+// The tile rasteriser of 3D Gaussians: alpha-composites splats and their colours into images, front to back
+// (gsplat: rasterize_to_pixels). The kernels are in rasterize_fwd_* and rasterize_bwd_*.
 #pragma once
 
 #include "core/tile_binning.h"
@@ -10,24 +11,25 @@ struct RasterizeInputs {
   TileGrid grid;
   const Splat* splats;
   const float* colors;
-  const float* backgrounds;  // a colour for each image; may be null
-  const float* limits;       // for each pixel, the depth at which it stops; may be null
+  const float* backgrounds;   // a colour for each image; may be null
+  const float* depth_limits;  // for each pixel, the depth at which it stops; may be null
   int channels;
-  int sharing;      // how many images in a row share one set of colours
-  bool raw_colors;  // whether some may not be finite
+  int images_per_color_set;  // consecutive images that use the same colours
+  bool raw_colors;           // whether some colours may not be finite; their splats are culled
 
-  // Adding this to an item of the image gives its row of `colors`.
-  RK_HD int color_shift(int image) const { return (image / sharing - image) * grid.count; }
+  // The offset from the index of one of the image's primitives to its row of `colors`.
+  RK_HD int color_offset(int image) const { return (image / images_per_color_set - image) * grid.count; }
 };
 
-// What the backward pass starts from, as planes.
+// The per-pixel state that the forward pass saves for the backward pass, as planes. `stop_index` is the
+// encoded list index of the first entry past those that the pixel composited.
 template <class Float>
 struct PixelStates {
   static constexpr int kPlanes = 3;
-  Float *transmittance, *stop, *depth;
+  Float *transmittance, *stop_index, *depth;
 
   PixelStates(Float* planes, size_t pixels)
-      : transmittance(planes), stop(planes + pixels), depth(planes + 2 * pixels) {}
+      : transmittance(planes), stop_index(planes + pixels), depth(planes + 2 * pixels) {}
 };
 
 struct RasterizeOutputs {
@@ -35,17 +37,18 @@ struct RasterizeOutputs {
   PixelStates<float> states;
 };
 
+// The backward pass's arrays: the outputs' gradients, the saved state, and the inputs' gradients to write.
 struct RasterizeGradients {
   const float *color, *alpha, *depth;  // any may be null
   PixelStates<const float> states;
   Splat* splats;
   float* colors;  // may be null
-  // For each splat, the sums of the magnitudes of the pixels' gradients of x and y. It may be null.
-  float* pulls;
+  // For each splat, the sums over its pixels of the absolute gradients of x and y. May be null.
+  float* absgrad;
 };
 
-// `count_intersections` fills the workspace, and returns the capacity that the lists need. `bin` goes on from
-// there.
+// Tile binning of splats; see binning.h. `count_intersections` fills the workspace, and returns the capacity
+// that the lists need. `bin` then writes the lists.
 template <class Backend>
 struct TileBinner {
   Device device;

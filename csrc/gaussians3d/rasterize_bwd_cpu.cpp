@@ -1,5 +1,8 @@
-// The backward pass of blending. Threads take tiles, and leave a gradient for each entry of their lists.
-// Those are then added to the splats' in the order of the lists, so the sums do not depend on the threads.
+// The backward rasteriser of 3D Gaussians on the CPU (gsplat: the backward rasterizer of
+// rasterize_to_pixels).
+//
+// Threads take tiles, and write a gradient for each entry of their lists. Those are then added to the splats'
+// gradients in the order of the lists, so the sums do not depend on the threads.
 #include <algorithm>
 
 #include "core/threads.h"
@@ -14,7 +17,7 @@ namespace {
 template <int C>
 struct EntryGradient {
   Splat splat;
-  float pull[2], colors[C];
+  float absgrad[2], colors[C];
 };
 
 // Tiles are taken in bands, whose entries' gradients fit in this many bytes. A band holds any one list.
@@ -32,60 +35,60 @@ int longest_list(const RasterizeInputs& in, const TileLists& lists) {
   return longest;
 }
 
-template <int C, bool WithPulls>
-EntryGradient<C> rasterize_bwd_entry(const TileLayer<C>& entry, unsigned patches,
-                                     TileOf<Unblending<VFloat, C>>& pixels) {
-  // The moments, the pulls and the values, in whole groups for `totals`.
-  constexpr int kPulls = kMoments, kValues = kPulls + 2, kSums = (kValues + C + kLanes) / kLanes * kLanes;
+template <int C, bool WithAbsgrad>
+EntryGradient<C> rasterize_bwd_entry(const TileSplat<C>& entry, unsigned patches,
+                                     TileArray<BackwardState<VFloat, C>>& pixels) {
+  // The moments, absgrad and the values, padded to whole groups for `transpose_reduce_add`.
+  constexpr int kAbsgrad = kMoments, kValues = kAbsgrad + 2, kSums = (kValues + C + kLanes) / kLanes * kLanes;
   VFloat sums[kSums] = {};
   for_each_bit(patches, [&](int patch) {
     const VFloat x = entry.x(patch);
     VFloat one = {}, by_y = {};
     entry.for_each_row(patch, [&](int row, float y, const Sample<VFloat>& sample) {
-      Unblending<VFloat, C>& state = pixels[patch][row];
-      const auto [h, weight] = state.remove(entry.layer, sample);
+      BackwardState<VFloat, C>& state = pixels[patch][row];
+      const auto [h, weight] = state.backward_step(entry.staged, sample);
       one += h, by_y += h * y, sums[kYY] += h * y * y;
-      for (int k = 0; k <= C; ++k) sums[kValues + k] += weight * state.upstream[k];
-      if constexpr (WithPulls) entry.layer.local_conic.add_pull(x, y, h, sums + kPulls);
+      for (int k = 0; k <= C; ++k) sums[kValues + k] += weight * state.grad_output[k];
+      if constexpr (WithAbsgrad) entry.staged.local_conic.add_absgrad(x, y, h, sums + kAbsgrad);
     });
     sums[kOne] += one, sums[kX] += one * x, sums[kXX] += one * x * x, sums[kY] += by_y, sums[kXY] += by_y * x;
   });
-  float all[kSums];
-  for (int k = 0; k < kSums; k += kLanes) store(all + k, transpose_reduce_add(sums + k));
+  float totals[kSums];
+  for (int k = 0; k < kSums; k += kLanes) store(totals + k, transpose_reduce_add(sums + k));
   EntryGradient<C> grad = {
-      local_conic_vjp(entry.layer.local_conic, entry.dx, entry.dy, all, all[kValues + C])};
-  std::copy_n(all + kPulls, 2, grad.pull), std::copy_n(all + kValues, C, grad.colors);
+      local_conic_vjp(entry.staged.local_conic, entry.dx, entry.dy, totals, totals[kValues + C])};
+  std::copy_n(totals + kAbsgrad, 2, grad.absgrad), std::copy_n(totals + kValues, C, grad.colors);
   return grad;
 }
 
-// Writes the gradients of the entries that any pixel got to, and returns how many those are.
+// Writes the gradients of the entries up to the last that any pixel composited, and returns their number.
 template <int C>
 int rasterize_bwd_tile(const RasterizeInputs& in, ChannelRange channels, const TileLists& lists, int tile,
                        const RasterizeGradients& grad, EntryGradient<C>* entries) {
   const TileGrid::Corner corner = in.grid.corner(tile);
-  const int begin = lists.starts[tile], color_shift = in.color_shift(corner.image);
+  const int begin = lists.starts[tile], color_offset = in.color_offset(corner.image);
   if (begin == lists.starts[tile + 1]) return 0;
-  TileOf<Unblending<VFloat, C>> pixels;
-  for (auto& patch : pixels) std::fill_n(patch, kPatchSize, Unblending<VFloat, C>::outside());
+  TileArray<BackwardState<VFloat, C>> pixels;
+  for (auto& patch : pixels) std::fill_n(patch, kPatchSize, BackwardState<VFloat, C>::outside());
   VInt ends = begin + VInt{};  // of each patch
   for_each_pixel(in.grid, corner, [&](int patch, int row, int lane, size_t pixel) {
-    const Unblending<float, C> one = resume_pixel<C>(in, channels, corner.image, pixel, grad);
-    Unblending<VFloat, C>& state = pixels[patch][row];
-    state.transmittance[lane] = one.transmittance, state.stop[lane] = one.stop;
-    state.behind[lane] = one.behind;
-    for (int k = 0; k <= C; ++k) state.upstream[k][lane] = one.upstream[k];
-    ends[patch] = vmax(ends[patch], decode_list_index(one.stop));
+    const BackwardState<float, C> initial = init_backward_state<C>(in, channels, corner.image, pixel, grad);
+    BackwardState<VFloat, C>& state = pixels[patch][row];
+    state.transmittance[lane] = initial.transmittance, state.stop_index[lane] = initial.stop_index;
+    state.behind[lane] = initial.behind;
+    for (int k = 0; k <= C; ++k) state.grad_output[k][lane] = initial.grad_output[k];
+    ends[patch] = vmax(ends[patch], decode_list_index(initial.stop_index));
   });
 
   int end = begin;
   for (int patch = 0; patch < kPatchesPerTile; ++patch) end = vmax(end, ends[patch]);
   for (int list_index = end - 1; list_index >= begin; --list_index) {
-    prefetch(in, color_shift, lists.isects.ids[vmax(list_index - kPrefetch, begin)]);
+    prefetch(in, color_offset, lists.isects.ids[vmax(list_index - kPrefetch, begin)]);
     EntryGradient<C>& result = entries[list_index - begin];
     if (const unsigned patches = lists.isects.keys[list_index] & movemask(list_index < ends)) {
-      const TileLayer<C> entry(in, channels, corner, color_shift, lists.isects.ids[list_index], list_index);
-      result = grad.pulls ? rasterize_bwd_entry<C, true>(entry, patches, pixels)
-                          : rasterize_bwd_entry<C, false>(entry, patches, pixels);
+      const TileSplat<C> entry(in, channels, corner, color_offset, lists.isects.ids[list_index], list_index);
+      result = grad.absgrad ? rasterize_bwd_entry<C, true>(entry, patches, pixels)
+                            : rasterize_bwd_entry<C, false>(entry, patches, pixels);
     } else {
       result = {};
     }
@@ -94,36 +97,39 @@ int rasterize_bwd_tile(const RasterizeInputs& in, ChannelRange channels, const T
 }
 
 template <int C>
-void add_entry(const RasterizeInputs& in, ChannelRange channels, int item, int color_shift,
+void add_entry(const RasterizeInputs& in, ChannelRange channels, int primitive, int color_offset,
                const EntryGradient<C>& entry, const RasterizeGradients& grad) {
-  store(&grad.splats[item].x, load(&grad.splats[item].x) + load(&entry.splat.x));
-  if (grad.pulls)
-    grad.pulls[2 * size_t(item)] += entry.pull[0], grad.pulls[2 * size_t(item) + 1] += entry.pull[1];
+  store(&grad.splats[primitive].x, load(&grad.splats[primitive].x) + load(&entry.splat.x));
+  if (grad.absgrad) {
+    grad.absgrad[2 * size_t(primitive)] += entry.absgrad[0];
+    grad.absgrad[2 * size_t(primitive) + 1] += entry.absgrad[1];
+  }
   if (!grad.colors) return;
-  float* color = grad.colors + size_t(item + color_shift) * in.channels + channels.first;
+  float* color = grad.colors + size_t(primitive + color_offset) * in.channels + channels.first;
   for (int k = 0; k < channels.count; ++k) color[k] += entry.colors[k];
 }
 
-// Each thread goes through the whole band, and adds the entries of its own range of Gaussians.
+// Adds a band's entries to the splats' gradients. Each thread scans the whole band for its own range of
+// Gaussians.
 template <int C>
 void add_band(int threads, const RasterizeInputs& in, ChannelRange channels, const TileLists& lists,
               Span tiles, const int* written, const EntryGradient<C>* entries,
               const RasterizeGradients& grad) {
   parallel_ranges(threads, in.grid.count, ceil_div(in.grid.count, threads), [&](int low, int high) {
-    constexpr int kPicks = 256;
-    int picks[kPicks];
+    constexpr int kMaxSelected = 256;
+    int selected[kMaxSelected];
     for (int tile = tiles.first; tile <= tiles.last; ++tile) {
-      const int image = in.grid.corner(tile).image, color_shift = in.color_shift(image);
-      const int first_item = image * in.grid.count + low, end = lists.starts[tile] + written[tile];
+      const int image = in.grid.corner(tile).image, color_offset = in.color_offset(image);
+      const int first_primitive = image * in.grid.count + low, end = lists.starts[tile] + written[tile];
       for (int list_index = lists.starts[tile]; list_index < end;) {
         int count = 0;
-        for (; list_index < end && count < kPicks; ++list_index) {  // with no branch to guess
-          picks[count] = list_index;
-          count += unsigned(lists.isects.ids[list_index] - first_item) < unsigned(high - low);
+        for (; list_index < end && count < kMaxSelected; ++list_index) {  // branchless
+          selected[count] = list_index;
+          count += unsigned(lists.isects.ids[list_index] - first_primitive) < unsigned(high - low);
         }
         for (int k = 0; k < count; ++k) {
-          add_entry(in, channels, lists.isects.ids[picks[k]], color_shift,
-                    entries[picks[k] - lists.starts[tiles.first]], grad);
+          add_entry(in, channels, lists.isects.ids[selected[k]], color_offset,
+                    entries[selected[k] - lists.starts[tiles.first]], grad);
         }
       }
     }
@@ -170,7 +176,7 @@ void clear(int threads, float* array, int rows, size_t columns) {
 
 }  // namespace
 
-// No list is longer than the count. The part that the lists do not need is never touched.
+// The bound is that no list is longer than the count. The part that the lists do not need is never touched.
 template <>
 size_t Rasterizer<Cpu>::backward_bytes(const RasterizeInputs& in, int num_isects) const {
   size_t bytes = 0;
@@ -185,8 +191,8 @@ void Rasterizer<Cpu>::backward(const RasterizeInputs& in, void* scratch, const T
                                const RasterizeGradients& grad) const {
   if (in.grid.primitives() == 0) return;
   clear(device.threads, &grad.splats->x, in.grid.primitives(), kSplatSize);
-  clear(device.threads, grad.colors, in.grid.primitives() / in.sharing, in.channels);
-  clear(device.threads, grad.pulls, in.grid.primitives(), 2);
+  clear(device.threads, grad.colors, in.grid.primitives() / in.images_per_color_set, in.channels);
+  clear(device.threads, grad.absgrad, in.grid.primitives(), 2);
   for_each_pass(in.channels, [&](auto width, ChannelRange channels) {
     rasterize_bwd_pass<width()>(device.threads, in, channels, Arena(scratch), lists, grad);
   });

@@ -1,4 +1,5 @@
-// A Gaussian as one image sees it: what projection makes, and blending takes.
+// The splat: a 3D Gaussian projected into one image. Projection writes it and the rasteriser reads it. It
+// holds what gsplat keeps in means2d, conics, opacities and depths.
 #pragma once
 
 #include "core/real.h"
@@ -9,18 +10,18 @@ namespace rk::gaussians3d {
 constexpr float kMinAlpha = 1.f / 255, kLogMinAlpha = -7.99435343686f, kMaxAlpha = 0.99f;
 
 // √(log₂(e) / 2), which turns standard deviations into the units of u and v below.
-constexpr float kSigmasToBits = 0.84932180029f;
+constexpr float kSigmasToUv = 0.84932180029f;
 
-// At the offset (dx, dy) from its centre, alpha is 2^(log_opacity - u² - v²), with u = a dx + b dy and
-// v = c dy. Unlike the inverse covariance, this triangular factor of it does not cancel along a needle.
-// One that is culled is all zeros. A splat's gradient has the same form.
+// At the offset (dx, dy) from its centre, alpha is 2^(log_opacity - u² - v²), with u = a dx + b dy and v = c
+// dy. Unlike the conic (the inverse covariance), this triangular factor of it suffers no cancellation along a
+// long, thin splat. A culled splat is all zeros. A splat's gradient has the same form.
 template <class T>
 struct alignas(4 * sizeof(T)) SplatOf {
   T x, y;  // in pixels, whose centres are at +0.5
   T a, b, c;
   T log_opacity;  // to base 2
   T depth;
-  T opacity;  // for the caller; blending reads the logarithm
+  T opacity;  // for the caller; the rasteriser reads the logarithm
 
   template <class Visit>
   RK_HD void for_each(Visit visit) {

@@ -1,4 +1,5 @@
-// The gradient of one photo's loss in one call, with no autograd and no wait for the device.
+// The fused training step of 3D Gaussians: forward pass, loss and backward pass for one view in one call,
+// with no autograd and no synchronisation with the device.
 #include <nanobind/stl/array.h>
 
 #include "gaussians3d/mcmc_noise.h"
@@ -9,133 +10,141 @@
 namespace rk::gaussians3d {
 namespace {
 
+using namespace nb::literals;
+
 constexpr int kColors = ssim::PhotoLoss::kColors;
 
 // The first part of the workspace, which lasts for the whole step.
-struct Lasting {
+struct StepBuffers {
   Splat* splats;
   float* colors;
   int* lists;
 
-  Lasting(Arena& arena, const TileGrid& grid, int capacity)
+  StepBuffers(Arena& arena, const TileGrid& grid, int capacity)
       : splats(arena.allocate<Splat>(grid.count)),
         colors(arena.allocate<float>(size_t(grid.count) * kColors)),
         lists(arena.allocate<int>(TileLists::size(grid, capacity))) {}
 };
 
-// The rest, until the lists are made.
-struct Listing {
-  uint8_t *count_intersections, *sorting;
+// Scratch for tile binning, in the rest of the workspace.
+struct BinningScratch {
+  uint8_t *count_workspace, *sort_scratch;
 
-  Listing(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity) {
+  BinningScratch(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity) {
     dispatch<TileBinner>(device, [&](auto backend) {
-      count_intersections = arena.allocate<uint8_t>(backend.count_bytes(in));
-      sorting = arena.allocate<uint8_t>(backend.scratch_bytes(in, capacity));
+      count_workspace = arena.allocate<uint8_t>(backend.count_bytes(in));
+      sort_scratch = arena.allocate<uint8_t>(backend.scratch_bytes(in, capacity));
     });
   }
 };
 
-// The rest, from then on.
-struct Drawing {
+// Scratch for rasterisation and its backward pass; aliases the binning scratch.
+struct RasterScratch {
   float *color, *grad_color, *alpha, *depth, *states, *grad_colors;
   Splat* grad_splats;
-  uint8_t* unblending;
+  uint8_t* backward_scratch;
 
-  Drawing(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity) {
+  RasterScratch(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity) {
     const size_t count = in.grid.count, pixels = in.grid.pixels();
     color = arena.allocate<float>(pixels * kColors), grad_color = arena.allocate<float>(pixels * kColors);
     alpha = arena.allocate<float>(pixels), depth = arena.allocate<float>(pixels);
     states = arena.allocate<float>(pixels * PixelStates<float>::kPlanes);
     grad_splats = arena.allocate<Splat>(count), grad_colors = arena.allocate<float>(count * kColors);
-    unblending = arena.allocate<uint8_t>(
+    backward_scratch = arena.allocate<uint8_t>(
         dispatch<Rasterizer>(device, [&](auto backend) { return backend.backward_bytes(in, capacity); }));
   }
 };
 
-// It holds its arrays, so the pointers stay good while it lives.
-class Training {
+// The step for one set of Gaussians. It keeps its arrays alive, so the pointers stay valid.
+class TrainStep {
  public:
   // In the order of GaussianArrays.
   using Arrays = std::array<Array<float>, 6>;
 
-  // The gradients are overwritten. `overflowed` is set if an image's pairs pass the capacity.
-  Training(const Device& device, Arrays values, Arrays gradients, Array<int64_t> max_isects,
-           Array<float> overflowed, bool antialiased, float near, float far, float blur)
-      : held_{values, gradients},
+  // The gradients are overwritten. `overflowed` is set if a view has more intersections than the capacity.
+  TrainStep(const Device& device, Arrays params, Arrays grads, Array<int64_t> max_isects,
+            Array<float> overflowed, bool antialiased, float near, float far, float blur)
+      : keep_alive_{params, grads},
         max_isects_(max_isects),
         overflowed_(overflowed),
-        overflow_{checked_data(max_isects, 1, device, "most_pairs"),
+        overflow_{checked_data(max_isects, 1, device, "max_isects"),
                   checked_data(overflowed, 1, device, "overflowed")} {
-    const int count = int(values[0].shape(0)), row_size = int(values[5].size() / vmax(count, 1));
+    const int count = int(params[0].shape(0)), row_size = int(params[5].size() / vmax(count, 1));
     in_ = {.scenes = 1,
            .views = 1,
            .count = count,
-           .shaded = true,
-           .bands = {1, 1, row_size},
+           .has_sh = true,
+           .sh_layout = {1, 1, row_size},
            .antialiased = antialiased,
            .near = near,
            .far = far,
            .blur = blur};
-    in_.arrays = pointers<const float>(values, device), grads_ = pointers<float>(gradients, device);
-    means_ = values[0].data();
+    in_.arrays = pointers<const float>(params, device), grads_ = pointers<float>(grads, device);
+    means_ = params[0].data();
   }
 
   size_t workspace_bytes(const Device& device, int width, int height, int capacity) const {
-    const RasterizeInputs in = blending(width, height);
-    return arena_bytes<Lasting>(in.grid, capacity) +
-           vmax(arena_bytes<Listing>(device, in, capacity), arena_bytes<Drawing>(device, in, capacity));
+    const RasterizeInputs in = rasterize_inputs(width, height);
+    return arena_bytes<StepBuffers>(in.grid, capacity) +
+           vmax(arena_bytes<BinningScratch>(device, in, capacity),
+                arena_bytes<RasterScratch>(device, in, capacity));
   }
 
-  // Given Adam's step, the GPU takes the harmonics' part of it at once, in place of writing their gradient.
-  void differentiate(const ssim::Photo& photo, FloatInput viewmat, FloatInput intrinsics, int camera_model,
-                     int degree, Workspace workspace, int capacity, std::optional<adam::Step*> step) const {
+  // With `adam_step`, the GPU applies its SH group in the backward projection, and does not write the SH
+  // gradient.
+  void forward_backward(const ssim::Photo& photo, FloatInput viewmat, FloatInput intrinsics, int camera_model,
+                        int sh_degree, Workspace workspace, int capacity,
+                        std::optional<adam::Step*> adam_step) const {
     const Device& device = photo.device();
     const int width = photo.extent().width, height = photo.extent().height;
     ProjectInputs in = in_;
     in.cameras = checked_cameras(viewmat, intrinsics, 1, width, height, camera_model, device);
-    in.bands.end = (degree + 1) * (degree + 1);
-    if (in.bands.end > kMaxHarmonics || in.bands.used() > in.bands.row_size) {
-      throw std::invalid_argument("harmonics: too few for the degree");
+    in.sh_layout.end = (sh_degree + 1) * (sh_degree + 1);
+    if (in.sh_layout.end > kMaxShCoeffs || in.sh_layout.used() > in.sh_layout.row_size) {
+      throw std::invalid_argument("sh: too few coefficients for the degree");
     }
-    RasterizeInputs blend = blending(width, height);
+    RasterizeInputs raster_in = rasterize_inputs(width, height);
     Arena arena(
         checked_data(workspace, workspace_bytes(device, width, height, capacity), device, "workspace"));
-    const Lasting lasting(arena, blend.grid, capacity);
-    blend.splats = lasting.splats, blend.colors = lasting.colors, blend.backgrounds = photo.background();
-    const TileLists lists(blend.grid, lasting.lists, TileLists::size(blend.grid, capacity));
-    dispatch<Projector>(device, [&](auto backend) { backend.forward(in, {lasting.splats, lasting.colors}); });
+    const StepBuffers buffers(arena, raster_in.grid, capacity);
+    raster_in.splats = buffers.splats, raster_in.colors = buffers.colors;
+    raster_in.backgrounds = photo.background();
+    const TileLists lists(raster_in.grid, buffers.lists, TileLists::size(raster_in.grid, capacity));
+    dispatch<Projector>(device, [&](auto backend) { backend.forward(in, {buffers.splats, buffers.colors}); });
 
-    Arena borrowed = arena;
-    const Listing listing(borrowed, device, blend, capacity);
+    Arena binning_arena = arena;
+    const BinningScratch binning(binning_arena, device, raster_in, capacity);
     dispatch<TileBinner>(device, [&](auto backend) {
-      backend.bin_with_capacity(blend, listing.count_intersections, listing.sorting, lists, overflow_);
+      backend.bin_with_capacity(raster_in, binning.count_workspace, binning.sort_scratch, lists, overflow_);
     });
 
-    const Drawing at(arena, device, blend, capacity);
-    const size_t pixels = blend.grid.pixels();
-    const RasterizeOutputs drawn = {at.color, at.alpha, at.depth, {at.states, pixels}};
-    dispatch<Rasterizer>(device, [&](auto backend) { backend.forward(blend, lists, drawn); });
-    photo.compare(at.color, at.grad_color);
-    const RasterizeGradients grad = {.color = at.grad_color,
-                                     .states = {at.states, pixels},
-                                     .splats = at.grad_splats,
-                                     .colors = at.grad_colors};
-    dispatch<Rasterizer>(device, [&](auto backend) { backend.backward(blend, at.unblending, lists, grad); });
-    ProjectGradients through = {.splats = at.grad_splats, .colors = at.grad_colors, .arrays = grads_};
-    if (step && device.is_cuda()) through.harmonics_step = (*step)->split_off(in.arrays.harmonics);
-    dispatch<Projector>(device, [&](auto backend) { backend.backward(in, through); });
+    const RasterScratch raster(arena, device, raster_in, capacity);
+    const size_t pixels = raster_in.grid.pixels();
+    const RasterizeOutputs rendered = {raster.color, raster.alpha, raster.depth, {raster.states, pixels}};
+    dispatch<Rasterizer>(device, [&](auto backend) { backend.forward(raster_in, lists, rendered); });
+    photo.compare(raster.color, raster.grad_color);
+    const RasterizeGradients grad = {.color = raster.grad_color,
+                                     .states = {raster.states, pixels},
+                                     .splats = raster.grad_splats,
+                                     .colors = raster.grad_colors};
+    dispatch<Rasterizer>(
+        device, [&](auto backend) { backend.backward(raster_in, raster.backward_scratch, lists, grad); });
+    ProjectGradients project_grad = {
+        .splats = raster.grad_splats, .colors = raster.grad_colors, .arrays = grads_};
+    if (adam_step && device.is_cuda()) project_grad.sh_step = (*adam_step)->split_off(in.arrays.sh);
+    dispatch<Projector>(device, [&](auto backend) { backend.backward(in, project_grad); });
   }
 
-  void jostle(const Device& device, uint64_t seed, float strength) const {
-    const McmcNoise walk = {
+  void inject_noise(const Device& device, uint64_t seed, float noise_scale) const {
+    const McmcNoise noise = {
         means_, in_.arrays.quats, in_.arrays.scales, in_.arrays.opacities, in_.count, overflow_.overflowed,
-        seed,   strength};
-    run_on<NoiseKernel>(device, walk);
+        seed,   noise_scale};
+    run_on<NoiseKernel>(device, noise);
   }
 
  private:
-  RasterizeInputs blending(int width, int height) const {
-    return {.grid = {{1, in_.count, width, height}}, .channels = kColors, .sharing = 1};
+  RasterizeInputs rasterize_inputs(int width, int height) const {
+    return {.grid = {{1, in_.count, width, height}}, .channels = kColors, .images_per_color_set = 1};
   }
 
   template <class Float>
@@ -146,10 +155,10 @@ class Training {
             checked_data(arrays[2], rows * 3, device, "scales"),
             checked_data(arrays[3], rows, device, "opacities"),
             checked_data(arrays[4], rows * kColors, device, "colors"),
-            checked_data(arrays[5], rows * in_.bands.row_size, device, "harmonics")};
+            checked_data(arrays[5], rows * in_.sh_layout.row_size, device, "sh")};
   }
 
-  Arrays held_[2];
+  Arrays keep_alive_[2];
   Array<int64_t> max_isects_;
   Array<float> overflowed_;
   OverflowStatus overflow_;
@@ -161,12 +170,23 @@ class Training {
 }  // namespace
 
 void bind_training(nb::module_ module) {
-  nb::class_<Training>(module, "Training")
-      .def(nb::init<const Device&, Training::Arrays, Training::Arrays, Array<int64_t>, Array<float>, bool,
-                    float, float, float>())
-      .def("workspace_bytes", &Training::workspace_bytes)
-      .def("differentiate", &Training::differentiate, ReleaseGil())
-      .def("jostle", &Training::jostle, ReleaseGil());
+  nb::class_<TrainStep>(
+      module, "TrainStep",
+      "The fused forward pass, loss and backward pass of 3D Gaussians, and their MCMC noise.")
+      .def(nb::init<const Device&, TrainStep::Arrays, TrainStep::Arrays, Array<int64_t>, Array<float>, bool,
+                    float, float, float>(),
+           "device"_a, "params"_a, "grads"_a, "max_isects"_a, "overflowed"_a, "antialiased"_a, "near"_a,
+           "far"_a, "blur"_a,
+           "`params` and `grads` are each means, quats, scales, opacities, base colours and SH, with a row "
+           "for each Gaussian.")
+      .def("workspace_bytes", &TrainStep::workspace_bytes, "device"_a, "width"_a, "height"_a, "capacity"_a,
+           "Returns the bytes of the workspace for one view with up to `capacity` intersections.")
+      .def("forward_backward", &TrainStep::forward_backward, "photo"_a, "viewmat"_a, "intrinsics"_a,
+           "camera_model"_a, "sh_degree"_a, "workspace"_a, "capacity"_a, "adam_step"_a.none(), ReleaseGil(),
+           "Overwrites `grads` for one view, and sets `overflowed` if the tile lists overflow. On a GPU, the "
+           "SH group of `adam_step` is applied instead of writing its gradient.")
+      .def("inject_noise", &TrainStep::inject_noise, "device"_a, "seed"_a, "noise_scale"_a, ReleaseGil(),
+           "Adds MCMC noise to the means of nearly transparent Gaussians, unless `overflowed` is set.");
 }
 
 }  // namespace rk::gaussians3d
