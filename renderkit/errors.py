@@ -4,7 +4,7 @@ import difflib
 import itertools
 from collections.abc import Iterable
 
-_SHOWN_CHARACTERS = 60
+_MAX_QUOTED_CHARACTERS = 60
 _MAX_LISTED = 12
 
 
@@ -17,19 +17,19 @@ class MachineError(RuntimeError):
 
 
 def shown(text: str) -> str:
-    """The start of a text from a file, quoted, with what cannot be seen spelled out."""
-    return repr(text[:_SHOWN_CHARACTERS])
+    """Quotes the start of a text from a file, with unprintable characters escaped."""
+    return repr(text[:_MAX_QUOTED_CHARACTERS])
 
 
 def abridged(items: Iterable[str], limit: int = _MAX_LISTED) -> str:
-    """The first `limit` items with commas between them, and then `...` if there are more."""
+    """Joins the first `limit` items with commas, and adds `...` if there are more."""
     first = list(itertools.islice(items, limit + 1))
     return ", ".join(first[:limit] + ["..."] * (len(first) > limit))
 
 
 def beginning(head: bytes) -> str:
-    """The end of a message about a file of the wrong kind."""
-    return f"begins with {repr(head[: _SHOWN_CHARACTERS // 2])[1:]}" if head else "is empty"
+    """Describes a file's first bytes, to end a message about a file of the wrong kind."""
+    return f"begins with {repr(head[: _MAX_QUOTED_CHARACTERS // 2])[1:]}" if head else "is empty"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

@@ -1,4 +1,4 @@
-"""The packages that only some features need."""
+"""Optional dependencies: the packages that only some features need."""
 
 import importlib
 from types import ModuleType
@@ -17,7 +17,7 @@ EXTRAS = {
 
 
 def optional_module(name: str, what: str, otherwise: str = "") -> ModuleType:
-    """`what` needs the module, and `otherwise` is a way to do without."""
+    """Imports a module that `feature` needs, or says how to install it, and any `alternative` to that."""
     try:
         return importlib.import_module(name)
     except ImportError as error:

@@ -16,21 +16,23 @@ _FRAME_STEM = re.compile(r"(.*)@[0-9][0-9.e+-]*s", re.DOTALL)
 
 @dataclass(frozen=True)
 class Suite:
+    """The scenes that one `renderkit test` runs."""
+
     scenes: dict[Path, Path]
-    """By the paths of their golden images within the golden folder."""
+    """The scene files, by the paths of their golden images within the golden folder."""
     folders: list[Path]
     """The folders within the golden folder that mirror whole folders of scenes."""
 
 
 def find_suite(arguments: Sequence[Path], golden: Path) -> Suite:
-    """The scenes that some files and folders stand for.
+    """Finds the scenes in some files and folders, and names their golden images.
 
     Raises:
         InputError: if one is missing or holds no scenes, or if two scenes would share a golden image.
     """
-    found = [_scenes_in(argument) for argument in arguments]
+    found = [_find_scenes(argument) for argument in arguments]
     roots = [root for root, _ in found]
-    prefixes = [_mirror_of(root, [name for name, _ in scenes], golden) for root, scenes in found]
+    prefixes = [_find_mirror_prefix(root, [name for name, _ in scenes], golden) for root, scenes in found]
     owners: dict[Path, set[Path]] = {}
     for (root, scenes), prefix in zip(found, prefixes, strict=True):
         for name, _ in scenes:
@@ -53,7 +55,7 @@ def find_suite(arguments: Sequence[Path], golden: Path) -> Suite:
                     f"{by_name[name]} and {scene} would share the golden image {name}; rename one"
                 )
     for name, scene in by_name.items():
-        if (still := _still_of(name)) in by_name:
+        if (still := _still_path(name)) in by_name:
             raise InputError(f"{scene}: is named like a frame of {by_name[still]}; rename it")
     whole = [argument.is_dir() and not _is_run(argument / SCENE_FILE) for argument in arguments]
     return Suite(by_name, [prefix for prefix, is_whole in zip(prefixes, whole, strict=True) if is_whole])
@@ -68,7 +70,7 @@ def find_orphans(suite: Suite, golden: Path, used: Iterable[Path]) -> list[Path]
 
 
 def frame_path(still: Path, time: float) -> Path:
-    """`NAME@2.5s.png` for `NAME.png`."""
+    """The path of a camera path's frame, such as `NAME@2.5s.png` for the still `NAME.png`."""
     return still.with_name(f"{still.stem}@{time:.10g}s.png")
 
 
@@ -80,13 +82,14 @@ def frame_paths(still: Path, tag: str = "") -> list[Path]:
     return [still.with_name(match[0] + end) for match in matches if match and match[1] == still.stem]
 
 
-def _still_of(frame: Path) -> Path | None:
+def _still_path(frame: Path) -> Path | None:
+    """The inverse of `frame_path`; None if the name is not a frame's."""
     match = _FRAME_STEM.fullmatch(frame.stem)
     return match and frame.with_name(f"{match[1]}.png")
 
 
-def _scenes_in(argument: Path) -> tuple[Path, list[tuple[Path, Path]]]:
-    """An absolute folder, and the argument's scenes, each after the name of its PNG within that."""
+def _find_scenes(argument: Path) -> tuple[Path, list[tuple[Path, Path]]]:
+    """Finds a file's or folder's scenes. Returns an absolute root, and `(PNG within it, scene)` pairs."""
     if not argument.exists():
         raise InputError(f"{argument}: no such file or folder")
     files = _visible_files(argument, YAML_SUFFIXES) if argument.is_dir() else [argument]
@@ -102,7 +105,7 @@ def _scenes_in(argument: Path) -> tuple[Path, list[tuple[Path, Path]]]:
     return root, list(zip(names, files, strict=True))
 
 
-def _mirror_of(root: Path, names: list[Path], golden: Path) -> Path:
+def _find_mirror_prefix(root: Path, names: list[Path], golden: Path) -> Path:
     """The longest end of `root` that is a folder in `golden`, so that part of a suite can be run alone."""
     for start in range(1, len(root.parts)):
         end = Path(*root.parts[start:])
@@ -119,7 +122,7 @@ def _is_run(file: Path) -> bool:
 
 
 def _absolute(path: Path) -> Path:
-    """Links are not followed, so that they keep their names."""
+    """The normalised absolute path. Links are not followed, so that they keep their names."""
     return Path(os.path.normpath(path.absolute()))
 
 

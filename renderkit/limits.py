@@ -26,7 +26,7 @@ MAX_TRANSFORMS_VALUES = 10_000_000
 
 
 def check_size(width: float, height: float, what: object) -> None:
-    """Refuses a picture that is empty or too large, before any memory is taken for it."""
+    """Refuses an image that is empty or too large, before any memory is taken for it."""
     if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE and width * height <= MAX_PIXELS):
         raise InputError(
             f"{what}: {width}x{height} is out of range; a picture has 1 to {MAX_SIDE:,} pixels a side "
@@ -35,19 +35,19 @@ def check_size(width: float, height: float, what: object) -> None:
 
 
 def check_count(count: int, what: object, most: int = MAX_COUNT) -> None:
-    """Refuses a file of too many items, before any memory is taken for them."""
+    """Refuses a file of too many primitives or rows, before any memory is taken for them."""
     if count > most:
         raise InputError(f"{what}: has {count:,} items, and the limit is {most:,}")
 
 
 def check_voxels(count: int, what: object) -> None:
-    """Refuses a volume, or an object's grids, before any memory is taken for them."""
+    """Refuses too many voxels in a volume or an object's grids, before any memory is taken for them."""
     if count > MAX_VOXELS:
         raise InputError(f"{what}: comes to {count:,} voxels, and the limit is {MAX_VOXELS:,}")
 
 
 def check_json_values(text: bytes, most: int, what: object) -> None:
-    """Refuses JSON before it is parsed, since a value can take 25 times the bytes of its text."""
+    """Refuses JSON of too many values before it is parsed: one can take 25 times the bytes of its text."""
     if sum(map(text.count, b",[{")) > most:
         raise InputError(f"{what}: holds over {most:,} values")
 

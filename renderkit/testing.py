@@ -10,8 +10,8 @@ from torch import Tensor
 
 from renderkit.golden import FAILURES, GoldenTest, path_frames
 from renderkit.golden_files import frame_paths
-from renderkit.io.images import as_picture, read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.reader import as_picture, read_picture
 from renderkit.ops import Frame
 from renderkit.ops.native import choose_device
 from renderkit.scene.build import build_scene
@@ -34,7 +34,7 @@ def assert_matches_golden(
     update: bool = False,
     failures: str | os.PathLike[str] = FAILURES,
 ) -> None:
-    """Raises `AssertionError` if a picture differs from its golden image, or if that is missing.
+    """Raises `AssertionError` if an image differs from its golden image, or if that is missing.
 
     Args:
         actual: a scene or its path, a `Frame`, or an `(H, W)` or `(H, W, C)` array from 0 to 1.
@@ -43,9 +43,9 @@ def assert_matches_golden(
             if it is loaded, with `update` or once the golden image has frames beside it.
         golden: the PNG to compare with.
         max_error: 8-bit levels by which any pixel may differ. Default: the scene file's `test` block, or 2.
-        max_changed: the share of the pixels that may differ at all. Default: likewise, or 0.001.
+        max_changed: the fraction of the pixels that may differ at all. Default: likewise, or 0.001.
         update: writes the golden image where it is missing or differs, instead of failing.
-        failures: the folder that gets the expected, actual and difference pictures of a failure.
+        failures: the folder that gets the expected, actual and difference images of a failure.
     """
     __tracebackhide__ = True
     golden, tolerance = Path(golden), TestSpec()
@@ -57,31 +57,31 @@ def assert_matches_golden(
         along_path, inputs = True, source.fit_files()
     frames = path_frames(actual) if isinstance(actual, Scene) and along_path else ()
     if isinstance(actual, Scene):
-        picture = draw_picture(actual)
+        image = draw_picture(actual)
     elif isinstance(actual, Frame):
-        picture = _picture_of(actual, golden)
+        image = _frame_to_image(actual, golden)
     else:
-        picture = as_picture(actual, "actual")
+        image = as_picture(actual, "actual")
     given = {"max_error": max_error, "max_changed": max_changed}
     tolerance = tolerance.model_copy(update={key: value for key, value in given.items() if value is not None})
     failure = _failure_path(golden, Path(failures))
-    verdict = GoldenTest(golden, failure, tolerance, update, "`update=True`", inputs).run(picture, frames)
-    if verdict.status == "failed":
-        raise AssertionError(verdict.message)
+    result = GoldenTest(golden, failure, tolerance, update, "`update=True`", inputs).run(image, frames)
+    if result.status == "failed":
+        raise AssertionError(result.message)
 
 
 def _failure_path(golden: Path, failures: Path) -> Path:
-    """Named as the golden image is; under its folder's name, if another has taken that name."""
-    whole = golden.resolve()
-    for depth in range(1, len(whole.parts)):
-        path = failures.joinpath(*whole.parent.parts[len(whole.parts) - depth :], golden.name)
-        if _failure_owners.setdefault(path.absolute(), whole) == whole:
+    """The name for the failure images: the golden image's, under its folders' if another has taken that."""
+    resolved = golden.resolve()
+    for depth in range(1, len(resolved.parts)):
+        path = failures.joinpath(*resolved.parent.parts[len(resolved.parts) - depth :], golden.name)
+        if _failure_owners.setdefault(path.absolute(), resolved) == resolved:
             break
     return path
 
 
-def _picture_of(frame: Frame, golden: Path) -> Picture:
-    """A frame does not say whether it has a background, so the golden image does."""
+def _frame_to_image(frame: Frame, golden: Path) -> Picture:
+    """Converts a frame, with alpha if the golden image has it. A frame's background is not known."""
     if not (golden.is_file() and read_picture(golden).has_alpha):
         return as_picture(frame.color, "actual")
     return Picture.from_premultiplied(

@@ -12,8 +12,9 @@ import struct
 import numpy as np
 from PIL import Image
 
-from renderkit.io.image_writer import WRITABLE_SUFFIXES, write_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.formats import WRITABLE_SUFFIXES
+from renderkit.io.images.writer import write_picture
 from tests.capture_files import look_at, write_colmap_binary, write_colmap_text, write_transforms
 from tests.io import test_clouds as clouds
 from tests.io import test_splats as splats
@@ -23,8 +24,8 @@ NUMBERS += [1e18, -1e18, 1e19, 3e38, -3e38, 1e39, 1e200, 1.7e308, -1.7e308, math
 WORDS = ["", " ", "\0", "\ud800", "a" * 300, "/", "..", "~nobody/a", "*", "²", "9" * 5000]
 VALUES = [*NUMBERS, *WORDS, None, True, [], {}, [[]], [None], {"a": {}}, [[1], [1, 2]], 10**400]
 
-_SCRAPS = [bytes([byte]) for byte in b"\0\xff\x80 \t\n\r\x0c,;\"'#-.e:[]{}&*"]
-_SCRAPS += [b"\xff" * 8, b"\xc2\xa0", "²".encode(), b"9" * 5000, b"[" * 2000, b"null", b"/../"]
+_JUNK = [bytes([byte]) for byte in b"\0\xff\x80 \t\n\r\x0c,;\"'#-.e:[]{}&*"]
+_JUNK += [b"\xff" * 8, b"\xc2\xa0", "²".encode(), b"9" * 5000, b"[" * 2000, b"null", b"/../"]
 _SIGNALLING_NANS = [b"\x01\0\x80\x7f", b"\x01\0\0\0\0\0\xf0\x7f"]
 _NUMBER = re.compile(rb"-?\d[\d.]*(?:e-?\d+)?")
 _WORD = re.compile(rb"[\w.]+")
@@ -32,31 +33,31 @@ _LINE = re.compile(rb".*\n")
 
 
 def damaged(whole, random):
-    """With one to three faults. In gzip they are mostly put under the checksum, which would catch them."""
+    """Corrupts bytes in one to three ways. gzip is mostly recompressed, or its checksum would catch them."""
     if whole.startswith(b"\x1f\x8b") and random.random() < 0.8:
         return gzip.compress(damaged(gzip.decompress(whole), random), mtime=0)
     data = whole
     for _ in range(random.choice([1, 1, 2, 3])):
-        start, end, new = _fault(data, random)
+        start, end, new = _random_corruption(data, random)
         data = data[:start] + new + data[end:]
     return data
 
 
-def _fault(data, random):
-    """A range of bytes, and what takes its place."""
+def _random_corruption(data, random):
+    """A random corruption: a range of bytes, and its replacement."""
 
     def span(pattern):
         return random.choice([match.span() for match in pattern.finditer(data)] or [(0, 0)])
 
     at, number = random.randint(0, len(data)), random.choice(NUMBERS)
-    match random.choice(["cut", "bit", "scrap", "number", "number", "binary", "binary", "word", "line"]):
+    match random.choice(["cut", "bit", "junk", "number", "number", "binary", "binary", "word", "line"]):
         case "cut":
             return at, len(data), b""
         case "bit":
             return at, at + 1, bytes(byte ^ 1 << random.randrange(8) for byte in data[at : at + 1])
-        case "scrap":
-            scrap = random.choice(_SCRAPS)
-            return at, at + random.choice([0, len(scrap)]), scrap
+        case "junk":
+            junk = random.choice(_JUNK)
+            return at, at + random.choice([0, len(junk)]), junk
         case "number":
             return *span(_NUMBER), str(number).encode()
         case "binary":
@@ -73,7 +74,7 @@ def _fault(data, random):
 def places(data, keys=()):
     """The keys of every value in nested lists and dicts."""
     inner = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
-    return [place for key, value in inner for place in [(*keys, key), *places(value, (*keys, key))]]
+    return [path for key, value in inner for path in [(*keys, key), *places(value, (*keys, key))]]
 
 
 def value_at(data, keys):
@@ -87,7 +88,7 @@ def replaced(data, keys, value):
 
 
 def with_values(data, values, random):
-    """With one to three of its values, at any depth, replaced by some of these."""
+    """A copy of nested data with one to three of its values, at any depth, replaced by some of `values`."""
     for _ in range(random.choice([1, 1, 2, 3])):
         data = replaced(data, random.choice(places(data)), random.choice(values))
     return data
@@ -128,14 +129,14 @@ VOLUMES = {
 }
 
 
-def _picture_bytes(folder, name):
+def _image_bytes(folder, name):
     write_picture(folder / name, Picture(np.linspace(0, 1, 90, dtype=np.float32).reshape(5, 6, 3)))
     return (folder / name).read_bytes()
 
 
-PICTURES = {f"a{end}": functools.partial(_picture_bytes, name=f"a{end}") for end in WRITABLE_SUFFIXES}
+PICTURES = {f"a{end}": functools.partial(_image_bytes, name=f"a{end}") for end in WRITABLE_SUFFIXES}
 FILES = SPLATS | CLOUDS | VOLUMES
-"""By name, what gives a file's bytes. It takes a folder to work in."""
+"""A function for each file's name, which takes a scratch folder and returns the file's bytes."""
 
 CAPTURES = {"binary": write_colmap_binary, "text": write_colmap_text, "transforms": write_transforms}
 
@@ -146,5 +147,5 @@ def write_capture(folder, kind):
     for name in names:
         Image.fromarray(random.integers(0, 256, (12, 16, 3), np.uint8)).save(folder / "images" / name)
     viewmats = [look_at(eye) for eye in ([3, 0, 1], [0, 3, 1], [-2, -2, 1])]
-    lens = "OPENCV", (16, 12), [15, 16, 8, 6, -0.1, 0.03, 0.004, -0.007]
-    return CAPTURES[kind](folder, names, viewmats, *lens, random.normal(0, 0.5, (5, 3)))
+    intrinsics = "OPENCV", (16, 12), [15, 16, 8, 6, -0.1, 0.03, 0.004, -0.007]
+    return CAPTURES[kind](folder, names, viewmats, *intrinsics, random.normal(0, 0.5, (5, 3)))

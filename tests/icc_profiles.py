@@ -55,9 +55,9 @@ def rgb_profile(primaries, curve, padding=0):
     return profile(b"mntrRGB XYZ ", tags, padding)
 
 
-def lut_profile(kinds, channels, lab_of):
-    """With a lookup table of two points an axis."""
-    labs = [lab_of(*corner) for corner in itertools.product((0, 1), repeat=channels)]
+def lut_profile(kinds, channels, to_lab):
+    """A profile with a lookup table of two points an axis, from a function of each corner to Lab."""
+    labs = [to_lab(*corner) for corner in itertools.product((0, 1), repeat=channels)]
     table = bytes(round(value) for lab in labs for value in (lab[0] * 2.55, lab[1] + 128, lab[2] + 128))
     head = b"mft1" + struct.pack(">4x3Bx", channels, 3, 2) + fixed(*np.eye(3).ravel())
     return profile(kinds, {b"A2B0": head + bytes(range(256)) * channels + table + bytes(range(256)) * 3})
@@ -79,7 +79,7 @@ PRESS = lut_profile(
 
 
 def lcms_srgb(image, icc):
-    """A Pillow image, or 8-bit values, as float sRGB."""
+    """Converts a Pillow image, or 8-bit values, to float sRGB through LittleCMS."""
     image = image if isinstance(image, Image.Image) else Image.fromarray(image)
     source, flags = ImageCms.ImageCmsProfile(io.BytesIO(icc)), ImageCms.Flags.NOOPTIMIZE
     converted = ImageCms.profileToProfile(

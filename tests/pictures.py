@@ -1,4 +1,4 @@
-"""Seeded pictures to fit."""
+"""Seeded images to fit."""
 
 import numpy as np
 from PIL import Image, ImageDraw

@@ -1,4 +1,7 @@
-"""A run's curves.png: a chart of the PSNR, the loss and the count against the step."""
+"""A run's curves.png: a chart of the PSNR, the loss and the count against the step.
+
+Pillow draws it, as imageio has no lines or text, and matplotlib would add 0.65 s to a command.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from renderkit.fitting.checkpoint import Record
-from renderkit.io.image_writer import write_levels
+from renderkit.io.images.writer import write_uint8_png
 
 _CHART_WIDTH, _HEIGHT = 366, 300
 # The plot's edges within a chart, in pixels.
@@ -59,7 +62,7 @@ def write_curves(path: Path, log: Sequence[Record]) -> None:
         _chart("log10 of the loss", steps, [math.log10(loss) if loss > 0 else math.nan for loss in losses]),
         _chart("Count", steps, counts, whole=True),
     ]
-    write_levels(path, np.concatenate([np.asarray(chart) for chart in charts], 1))
+    write_uint8_png(path, np.concatenate([np.asarray(chart) for chart in charts], 1))
 
 
 def _chart(title: str, steps: Sequence[float], values: Sequence[float], whole: bool = False) -> Image.Image:

@@ -11,8 +11,8 @@ from PIL import Image
 from renderkit import ops
 from renderkit.compare import alike, difference, psnr
 from renderkit.fitting.setup import Setup
-from renderkit.io.image_writer import write_levels
-from renderkit.io.picture import CHECK_SIDE, Picture
+from renderkit.io.images.buffer import CHECK_SIDE, Picture
+from renderkit.io.images.writer import write_uint8_png
 from renderkit.io.threads import in_bands
 
 # A panel of compare.png is at most this many pixels a side.
@@ -44,9 +44,10 @@ def write_comparison(path: Path, target: Picture, drawn: Picture) -> None:
     def panels(rows: slice) -> list[NDArray[np.uint8]]:
         wanted, found = (Picture(one.pixels[rows]).clipped() for one in (target, drawn))
         pictures = wanted, found, difference(found, wanted).heatmap()
+        # Pillow's box filter: imageio does not resize.
         return [np.asarray(Image.fromarray(one.on_checks().levels()).reduce(factor)) for one in pictures]
 
     bands = in_bands(panels, target.pixels.shape, math.lcm(factor, 2 * CHECK_SIDE))
     axis = 0 if target.size[0] > 2 * target.size[1] else 1
     levels = np.concatenate([np.concatenate(panel) for panel in zip(*bands, strict=True)], axis)
-    write_levels(path, levels, drawn.profile)
+    write_uint8_png(path, levels, drawn.profile)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from renderkit.fitting.run_folder import TIMELAPSE_FPS
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.reader import read_picture
+from renderkit.io.images.writer import write_picture
 from renderkit.io.video import recording
 from renderkit.io.writing import OutputPolicy
 from renderkit.primitives.stepper import Positions, Stepper

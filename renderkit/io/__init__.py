@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-# Here, so that a path can be told for a picture, splat file, cloud or volume without importing the readers.
+# Here, so that a path's kind of file can be told without importing the readers.
 HEIF_SUFFIXES = (".heic", ".heif")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".exr", ".gif", ".bmp", *HEIF_SUFFIXES)
 SPLAT_SUFFIXES = (".ply", ".splat", ".spz")
@@ -14,5 +14,5 @@ DEFAULT_BLUR = 0.3
 """The variance of the screen-space filter, in square pixels, that most trainers of splats use."""
 
 SpzAxes = Literal["rub", "rdf"]
-"""Right, up, back, as SPZ's documents say, or right, down, forward, as in a PLY."""
+"""An SPZ file's axes: right, up, back, as its documents say, or right, down, forward, as in a PLY."""
 USUAL_SPZ_AXES: SpzAxes = "rub"

@@ -1,4 +1,4 @@
-"""Points, as `(N, 3)`, and boxes along the axes."""
+"""Axis-aligned bounding boxes (AABBs) of `(N, 3)` points."""
 
 from collections.abc import Sequence
 
@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def bounds_of(points: NDArray[np.floating]) -> list[list[float]] | None:
-    """The lowest and the highest corner around the finite points, if there are any."""
+    """The minimum and maximum corners of the finite points' AABB; None if there are none."""
     axes = np.ascontiguousarray(points.T)
     axes = axes.compress(np.isfinite(axes).all(0), 1)
     return [axes.min(1).tolist(), axes.max(1).tolist()] if axes.size else None
@@ -16,7 +16,7 @@ def bounds_of(points: NDArray[np.floating]) -> list[list[float]] | None:
 def in_box(
     points: NDArray[np.floating], lowest: Sequence[float], highest: Sequence[float]
 ) -> NDArray[np.bool_]:
-    """`(N,)`: which lie in or on the box, at their own precision: a bound of 0.1 meets a stored 0.1."""
+    """An `(N,)` mask of the points in or on an AABB, at their own precision: 0.1 meets a stored 0.1."""
     with np.errstate(over="ignore"):
         low, high = np.array([lowest, highest], points.dtype)
     return np.asarray(((low <= points) & (points <= high)).all(1))

@@ -1,4 +1,4 @@
-"""YAML as plain data that remembers where each value stood.
+"""YAML as a tree of plain data, with the file, line and column of each value.
 
 The tree is built from the parser's events, with YAML 1.2's scalars: PyYAML's own loader reads `1e-3` as text,
 `no` as false and `16:9` as 969, lets a repeated key win in silence, and expands aliases without limit.
@@ -20,20 +20,22 @@ from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_DEPTH, MAX_SCENE_VALUES
 Keys = Sequence[str | int]
 
 # A long text counts as several values, since each alias of it is checked anew.
-_CHARACTERS_A_VALUE = 32
-# libyaml holds each %TAG against all before it.
-_MOST_TAG_DIRECTIVES = 1000
-_NO_BREAK = "there is a no-break space here, as in text from a web page; replace each with a plain space"
+_CHARACTERS_PER_VALUE = 32
+# libyaml compares each %TAG with all before it, in quadratic time.
+_MAX_TAG_DIRECTIVES = 1000
+_NO_BREAK_SPACE = (
+    "there is a no-break space here, as in text from a web page; replace each with a plain space"
+)
 # What a line may hold that the parser trips over, there or on a later line, and would not name.
-_CAUSES = {
+_SYNTAX_ERROR_CAUSES = {
     re.compile(r" *(?P<cause>\t)"): "the line begins with a tab; YAML is indented with spaces, not tabs",
     re.compile(
         r" *(?P<cause>```)"
     ): "``` is Markdown's code fence, and no part of a scene; delete such lines",
-    re.compile(r"([ -]*|[^#'\"]*:)(?P<cause>\xa0)"): _NO_BREAK,
+    re.compile(r"([ -]*|[^#'\"]*:)(?P<cause>\xa0)"): _NO_BREAK_SPACE,
 }
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
+_KEYWORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?[0-9]{1,30}")
 _INDEX = re.compile(r"\d{1,30}")
 _FLOAT = re.compile(r"[-+]?([0-9]+(\.[0-9]*)?|\.[0-9]+)(e[-+]?[0-9]+)?")
@@ -42,16 +44,19 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|nan)")
 
 @dataclass(slots=True)
 class Node:
+    """A YAML value and its source location."""
+
     value: Any
     """A scalar, a list of nodes or a dict of nodes."""
     where: str
-    """Such as `scene.yaml:14:5`; for a value in a mapping, where its key is."""
+    """The source location, such as `scene.yaml:14:5`; for a value in a mapping, that of its key."""
     weight: int = 1
-    """The values in it, once aliases are expanded."""
+    """The number of values in it, once aliases are expanded."""
     height: int = 0
-    """How deeply they nest."""
+    """How many levels of nesting lie below it."""
 
     def data(self) -> Any:
+        """The value as plain scalars, lists and dicts."""
         if isinstance(self.value, dict):
             return {key: node.data() for key, node in self.value.items()}
         if isinstance(self.value, list):
@@ -60,7 +65,7 @@ class Node:
 
     @classmethod
     def of(cls, data: Any, where: str, depth: int = 0) -> "Node":
-        """Takes a program's values, arrays and paths included."""
+        """Builds a tree from Python values, arrays and paths included, all with one location."""
         check_depth(depth, where)
         if hasattr(data, "tolist"):
             data = data.tolist()
@@ -73,7 +78,7 @@ class Node:
         return cls(data, where)
 
     def locate(self, keys: Keys) -> tuple[str, Keys]:
-        """Follows the keys as far as they exist; returns that place and the keys followed."""
+        """Follows the keys as far as they exist; returns the location reached and the keys followed."""
         node: Node = self
         for depth, key in enumerate(keys):
             in_dict = isinstance(node.value, dict) and key in node.value
@@ -100,12 +105,15 @@ class Node:
 
 @dataclass
 class Document:
+    """A parsed YAML document."""
+
     root: Node
     problems: list[str] = field(default_factory=list)
-    """Faults that did not stop the reading, to be reported with the schema's."""
+    """Errors that did not stop the parsing, to be reported with the schema's."""
 
 
 def read_document(path: Path) -> Document:
+    """Reads and parses a YAML file."""
     require_file(path)
     if path.stat().st_size > MAX_SCENE_BYTES:
         raise InputError(
@@ -115,28 +123,32 @@ def read_document(path: Path) -> Document:
 
 
 def parse_document(text: str | bytes, source: str) -> Document:
-    if isinstance(text, bytes) and text.replace(b"\0", b"").count(b"%TAG") > _MOST_TAG_DIRECTIVES:
+    """Parses YAML. Locations begin with `source`, such as the file's name."""
+    if isinstance(text, bytes) and text.replace(b"\0", b"").count(b"%TAG") > _MAX_TAG_DIRECTIVES:
         raise InputError(f"{source}: a scene is plain data, and takes no %TAG lines")
     try:
         return _Builder(yaml.parse(text, yaml.CSafeLoader), source).document()
     except yaml.MarkedYAMLError as error:
-        raise InputError(_syntax_fault(error, text, source)) from None
+        raise InputError(_describe_syntax_error(error, text, source)) from None
     except (yaml.YAMLError, UnicodeError) as error:
         raise InputError(f"{source}: is not UTF-8 text ({str(error).splitlines()[0]})") from None
 
 
-def _syntax_fault(error: Any, text: str | bytes, source: str) -> str:
+def _describe_syntax_error(error: Any, text: str | bytes, source: str) -> str:
+    """The message for a parser's error, which names the likely cause if a line shows one."""
     text = text.decode("utf-8-sig", "replace") if isinstance(text, bytes) else text
     lines = [] if "\0" in text else text.splitlines()[: error.problem_mark.line + 1]  # UTF-16 has zeros
-    began = error.context_mark.line if error.context_mark else error.problem_mark.line - 1
-    for at, (pattern, cause) in product((error.problem_mark.line, began), _CAUSES.items()):
-        if at in range(len(lines)) and (match := pattern.match(lines[at])):
-            return f"{source}:{at + 1}:{match.start('cause') + 1}: {cause}"
+    context_line = error.context_mark.line if error.context_mark else error.problem_mark.line - 1
+    for index, (pattern, cause) in product(
+        (error.problem_mark.line, context_line), _SYNTAX_ERROR_CAUSES.items()
+    ):
+        if index in range(len(lines)) and (match := pattern.match(lines[index])):
+            return f"{source}:{index + 1}:{match.start('cause') + 1}: {cause}"
     problem, line = (
         " ".join(filter(None, [error.problem, error.context])),
         "".join(lines[error.problem_mark.line :]),
     )
-    return f"{_place(source, error.problem_mark)}: {problem}" + (
+    return f"{_format_location(source, error.problem_mark)}: {problem}" + (
         f", in {shown(line.strip(' '))}" if line.strip() else ""
     )
 
@@ -146,15 +158,17 @@ def check_depth(depth: int, where: str) -> None:
         raise InputError(f"{where}: is nested more than {MAX_SCENE_DEPTH} deep")
 
 
-def _place(source: str, mark: Any) -> str:
+def _format_location(source: str, mark: Any) -> str:
     return f"{source}:{mark.line + 1}:{mark.column + 1}"
 
 
-def _bulk(scalar: Any) -> int:
-    return len(scalar.value) // _CHARACTERS_A_VALUE
+def _extra_values(scalar: Any) -> int:
+    """How many further values a scalar counts as, by the length of its text."""
+    return len(scalar.value) // _CHARACTERS_PER_VALUE
 
 
-def _scalar(text: str) -> Any:
+def _resolve_scalar(text: str) -> Any:
+    """Resolves an unquoted scalar as YAML 1.2 does."""
     word = text.lower()
     if _INTEGER.fullmatch(word):
         return int(word)
@@ -162,26 +176,28 @@ def _scalar(text: str) -> Any:
         return float(word)
     if _NOT_FINITE.fullmatch(word):
         return float(word.replace(".", ""))
-    return _WORDS.get(word, text)
+    return _KEYWORDS.get(word, text)
 
 
 class _Builder:
+    """Builds a `Document` from the parser's events, within the limits on depth and values."""
+
     def __init__(self, events: Iterator[Any], source: str) -> None:
         self.events, self.source = events, source
         self.anchors: dict[str, Node] = {}
         self.problems: list[str] = []
 
     def document(self) -> Document:
-        every = (
+        documents = (
             self.node(next(self.events), 0) for e in self.events if isinstance(e, yaml.DocumentStartEvent)
         )
-        roots = list(islice((root for root in every if root.value is not None), 2))
+        roots = list(islice((root for root in documents if root.value is not None), 2))
         if len(roots) > 1:
             raise InputError(f"{roots[1].where}: a second document begins here; a file holds one")
         return Document(roots[0] if roots else Node(None, self.source), self.problems)
 
     def node(self, event: Any, depth: int) -> Node:
-        where = _place(self.source, event.start_mark)
+        where = _format_location(self.source, event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
                 raise InputError(f"{where}: *{event.anchor} names no finished anchor; quote it if it is text")
@@ -192,12 +208,14 @@ class _Builder:
             raise InputError(f"{where}: a scene is plain data, and takes no tags such as {event.tag}")
         check_depth(depth, where)
         if isinstance(event, yaml.ScalarEvent):
-            node = Node(event.value if event.style else _scalar(event.value), where, 1 + _bulk(event))
+            node = Node(
+                event.value if event.style else _resolve_scalar(event.value), where, 1 + _extra_values(event)
+            )
         else:
             node = Node([] if isinstance(event, yaml.SequenceStartEvent) else {}, where)
             while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
                 added = self.add(node.value, child, depth + 1)
-                node.weight += added.weight + (_bulk(child) if isinstance(node.value, dict) else 0)
+                node.weight += added.weight + (_extra_values(child) if isinstance(node.value, dict) else 0)
                 node.height = max(node.height, added.height + 1)
                 if node.weight > MAX_SCENE_VALUES:
                     raise InputError(
@@ -211,11 +229,11 @@ class _Builder:
         if isinstance(container, list):
             container.append(self.node(event, depth))
             return container[-1]
-        where = _place(self.source, event.start_mark)
+        where = _format_location(self.source, event.start_mark)
         if not isinstance(event, yaml.ScalarEvent):
             raise InputError(f"{where}: a key must be a plain word")
         if "\xa0" in event.value:  # as an indent, it becomes part of the key
-            raise InputError(f"{where}: {_NO_BREAK}")
+            raise InputError(f"{where}: {_NO_BREAK_SPACE}")
         key, node = event.value, self.node(next(self.events), depth)
         merged = node.value if isinstance(node.value, list) else [node]
         if key == "<<" and all(isinstance(source.value, dict) for source in merged):
@@ -231,4 +249,4 @@ class _Builder:
 
 
 class _Inherited(Node):
-    """Merged in by `<<`, so a key of the mapping's own may replace it."""
+    """A value merged in by `<<`, which a key of the mapping's own may replace."""

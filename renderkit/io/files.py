@@ -13,6 +13,7 @@ from renderkit.limits import MAX_RECORD_CHARACTERS
 
 
 def require_file(path: Path) -> None:
+    """Raises `InputError` unless the path is a regular file."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder, not a file")
     if not path.is_file():
@@ -30,7 +31,10 @@ def utf8_name(path: Path, mode: str = "rb") -> Iterator[str]:
 
 
 def numbered_lines(file: TextIO, path: Path, first: int = 1) -> Iterator[tuple[int, str]]:
-    """A file with no line ends, such as the zeros of a failed download, is not read whole."""
+    """Yields each line of a text file after its number, and refuses one that is past the limit.
+
+    So a file with no line ends, such as the zeros of a failed download, is not read whole.
+    """
     for number, line in enumerate(iter(partial(file.readline, MAX_RECORD_CHARACTERS), ""), first):
         if len(line) == MAX_RECORD_CHARACTERS:
             raise InputError(f"{path}:{number}: a line has fewer than {MAX_RECORD_CHARACTERS:,} characters")
@@ -38,13 +42,13 @@ def numbered_lines(file: TextIO, path: Path, first: int = 1) -> Iterator[tuple[i
 
 
 def to_json(data: Any, indent: int | None = None) -> str:
-    """Strict JSON, in which a number that is not finite, such as the PSNR of equal pictures, is null."""
+    """Serialises strict JSON: a number that is not finite, such as the PSNR of equal images, is null."""
 
-    def finite(value: Any) -> Any:
+    def sanitize(value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: finite(item) for key, item in value.items()}
+            return {key: sanitize(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [finite(item) for item in value]
+            return [sanitize(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return json.dumps(finite(data), indent=indent)
+    return json.dumps(sanitize(data), indent=indent)

@@ -18,7 +18,7 @@ from renderkit.limits import MAX_MODEL_ROWS, MAX_SCENE_BYTES, MAX_SCENE_VALUES, 
 SUFFIX = ".safetensors"
 FORMAT_VERSION = 1
 
-# One key holds the whole header: safetensors writes several in random order, and files would not repeat.
+# One key holds the whole header: safetensors writes several in random order, so the bytes would vary.
 _HEADER_KEY = "renderkit"
 
 Arrays = dict[str, NDArray[Any]]
@@ -31,6 +31,7 @@ def write_tensors(
     header: Mapping[str, Any],
     policy: OutputPolicy = OVERWRITE,
 ) -> None:
+    """Writes arrays and a JSON header. `kind` is "model" or "checkpoint"."""
     text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     with replacing(path, policy) as temporary:
@@ -38,7 +39,7 @@ def write_tensors(
 
 
 def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[Arrays, dict[str, Any]]:
-    """The arrays and the header, which is empty if another program wrote the file."""
+    """Reads the arrays and the header of a file of this kind. Another program's file has an empty header."""
     require_file(path)
     with path.open("rb") as start:  # safetensors calls a file missing if it may not be read
         header_bytes = int.from_bytes(start.read(8), "little")

@@ -12,19 +12,21 @@ from renderkit.io.files import require_file
 from renderkit.limits import check_voxels
 
 _CHANNELS = 4
-_TOO_BRIGHT = 16
+_MAX_PLAUSIBLE_COLOR = 16
 _LAYOUTS = "(Z, Y, X) for one value a voxel, or (Z, Y, X, 4) for red, green, blue and density"
 
 
 class Volume(NamedTuple):
+    """A dense voxel grid of scalars, or of colour and density."""
+
     voxels: NDArray[np.float32]
     """`(Z, Y, X)` or `(Z, Y, X, 4)`. A voxel with a value that is not finite is NaN throughout."""
     has_opacity: bool
-    """The last channel is each voxel's opacity, as in RGBA bytes, and not a density."""
+    """Whether the last channel is each voxel's opacity, as in RGBA bytes, and not a density."""
 
 
 def read_volume(path: Path) -> Volume:
-    """Single values are as stored. Colours that are whole numbers are scaled to 0 to 1."""
+    """Reads a .npy volume. Scalars are kept as stored, and integer colours are scaled to 0 to 1."""
     require_file(path)
     try:
         with warnings.catch_warnings(action="ignore"):  # NumPy's and Python's, about the header's text
@@ -57,7 +59,7 @@ def read_volume(path: Path) -> Volume:
             f"{path}: has shape {stored.shape}, as a picture or a list of points may; read as (Z, Y, X)",
             stacklevel=2,
         )
-    if volume.ndim == 4 and np.fmax.reduce(volume[..., :3], None) > _TOO_BRIGHT:
+    if volume.ndim == 4 and np.fmax.reduce(volume[..., :3], None) > _MAX_PLAUSIBLE_COLOR:
         warnings.warn(
             f"{path}: has colours far brighter than white, which is 1; divide by 255?", stacklevel=2
         )
@@ -65,7 +67,7 @@ def read_volume(path: Path) -> Volume:
 
 
 def _channels_last(stored: NDArray[np.generic], path: Path) -> NDArray[np.generic]:
-    """Also takes a batch of one, a channel axis of one, and channels first."""
+    """Views the array as `(Z, Y, X)` or `(Z, Y, X, 4)`: channels last, no batch or channel axis of 1."""
     array = stored
     while array.ndim > 4 and array.shape[0] == 1:
         array = array[0]

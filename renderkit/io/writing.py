@@ -1,7 +1,7 @@
 """The rule for every file that renderkit writes: what may be replaced, and how. See docs/formats.md.
 
 A command calls `OutputPolicy.check` on each output before it does any work, and hands the same policy to the
-writer, whose `replacing` checks again just before the rename.
+writer, whose `atomic_write` checks again just before the rename.
 """
 
 import itertools
@@ -20,7 +20,7 @@ from renderkit.io.marks import blank_mark, has_mark, seal_mark
 RENDER_KIND = "render"
 """The kind of what `render` and `diff --heatmap` write."""
 
-_PARTIAL = ".partial-"
+_PARTIAL_PREFIX = ".partial-"
 _WRITE_BITS = stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH
 # Keeps apart the files that one process is writing at once.
 _serials = itertools.count()
@@ -31,7 +31,7 @@ class OutputPolicy:
     """Which existing files an output may replace. By default, none."""
 
     kind: str | None = None
-    """The output is marked as this kind, and replaces an empty file or an unchanged output of the kind."""
+    """The kind in the output's mark. It may replace an empty file, or an unchanged output of this kind."""
     overwrite: bool = False
     """Whether it replaces any other file too, unless that is write-protected or one of `inputs`."""
     inputs: tuple[Path, ...] = ()
@@ -41,7 +41,7 @@ class OutputPolicy:
     follow_links: bool = True
     """Whether a symbolic link stays and the file that it names is replaced, or the link itself is."""
     syncs_folder: bool = True
-    """False for one of many files in a folder, after the last of which the caller calls `sync_folder`."""
+    """Whether the folder is synced after the rename. A writer of many files calls `sync_folder` once."""
 
     @property
     def mark(self) -> str | None:
@@ -59,7 +59,7 @@ class OutputPolicy:
         check_folder(self._destination(path).parent, path)
         if status is None:
             return
-        if any(same_file(path, one) for one in self.inputs):
+        if any(same_file(path, file) for file in self.inputs):
             raise InputError(f"{path}: the output would replace this input; give it another name")
         if _is_protected(path):
             raise InputError(f"{path}: is write-protected; make it writable, or give the output another name")
@@ -69,7 +69,7 @@ class OutputPolicy:
         raise InputError(f"{path}: is there already{foreign}; {self.advice}")
 
     def _status(self, path: Path) -> os.stat_result | None:
-        """None if there is no file to lose."""
+        """The status of the file that the output would replace; None if there is none."""
         return None if not self.follow_links and path.is_symlink() else _status(path)
 
     def _destination(self, path: Path) -> Path:
@@ -77,7 +77,7 @@ class OutputPolicy:
 
 
 OVERWRITE = OutputPolicy(overwrite=True)
-"""For a file that is known to be renderkit's own."""
+"""The policy for a file that is known to be renderkit's own."""
 
 
 def same_file(first: Path, second: Path) -> bool:
@@ -90,7 +90,7 @@ def same_file(first: Path, second: Path) -> bool:
 
 def check_folder(folder: Path, output: Path) -> None:
     """Raises `InputError`, naming `output`, unless files can be made in `folder`, which need not exist."""
-    nearest = next(one for one in (folder, *folder.parents) if one.exists())
+    nearest = next(path for path in (folder, *folder.parents) if path.exists())
     if not nearest.is_dir():
         raise InputError(f"{output}: {nearest} is a file, not a folder")
     if _is_protected(nearest):
@@ -99,14 +99,14 @@ def check_folder(folder: Path, output: Path) -> None:
 
 @contextmanager
 def replacing(path: Path, policy: OutputPolicy = OVERWRITE) -> Iterator[Path]:
-    """Gives a temporary path with the same suffix, which takes the place of `path` once it is written.
+    """Gives a temporary path with the same suffix, which atomically replaces `path` once it is written.
 
     A pipe or a device, such as /dev/null, gets the bytes of the finished file.
     """
     replace(policy, overwrite=True).check(path)  # the mark is read once, at the rename
     status = policy._status(path)
     streamed = status is not None and _is_stream(status)
-    with naming(path), (_stream_copy if streamed else _renamed)(path, policy) as temporary:
+    with naming(path), (_write_and_stream if streamed else _write_and_rename)(path, policy) as temporary:
         yield temporary
         if policy.kind:
             seal_mark(temporary, policy.kind)
@@ -141,14 +141,14 @@ def sync_folder(folder: Path) -> None:
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Removes the temporary files that `replacing` leaves when its process is killed."""
-    for path in folder.glob(f"{_PARTIAL}*"):
+    """Removes the temporary files that `atomic_write` leaves when its process is killed."""
+    for path in folder.glob(f"{_PARTIAL_PREFIX}*"):
         path.unlink(missing_ok=True)
 
 
 @contextmanager
 def naming(path: Path) -> Iterator[None]:
-    """Has a failure to write, such as a full disk, name this file."""
+    """Gives any `OSError` in the block, such as that of a full disk, this file's name."""
     try:
         yield
     except OSError as error:
@@ -156,12 +156,12 @@ def naming(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _renamed(path: Path, policy: OutputPolicy) -> Iterator[Path]:
+def _write_and_rename(path: Path, policy: OutputPolicy) -> Iterator[Path]:
     destination = policy._destination(path)
     destination.parent.mkdir(parents=True, exist_ok=True)
-    temporary = destination.with_name(f"{_PARTIAL}{os.getpid()}-{next(_serials)}{path.suffix}")
+    temporary = destination.with_name(f"{_PARTIAL_PREFIX}{os.getpid()}-{next(_serials)}{path.suffix}")
     try:
-        temporary.unlink(missing_ok=True)  # left by a killed process that had this one's number
+        temporary.unlink(missing_ok=True)  # left by a killed process that had the same PID
         temporary.touch(0o600 if destination.is_file() else 0o666)  # the old file may be private
         yield temporary
         sync(temporary)
@@ -174,7 +174,7 @@ def _renamed(path: Path, policy: OutputPolicy) -> Iterator[Path]:
 
 
 @contextmanager
-def _stream_copy(path: Path, _: OutputPolicy) -> Iterator[Path]:
+def _write_and_stream(path: Path, _: OutputPolicy) -> Iterator[Path]:
     with TemporaryDirectory() as folder:
         temporary = Path(folder, f"output{path.suffix}")
         yield temporary
@@ -194,7 +194,7 @@ def _is_stream(status: os.stat_result) -> bool:
 
 
 def _is_protected(path: Path) -> bool:
-    """Goes by the mode too, because `os.access` lets root write anything."""
+    """Whether a path is write-protected. The mode counts too, as `os.access` lets root write anything."""
     return not (path.stat().st_mode & _WRITE_BITS and os.access(path, os.W_OK))
 
 

@@ -12,14 +12,14 @@ from hypothesis import strategies as st
 from renderkit.errors import InputError
 from renderkit.io.captures import read_capture, read_photo
 from renderkit.io.clouds import read_cloud
-from renderkit.io.images import read_picture
+from renderkit.io.images.reader import read_picture
 from renderkit.io.splats import read_splats
 from renderkit.io.volumes import read_volume
 from tests import damage
 
 randoms = st.randoms(use_true_random=True)
 # These examples take a millisecond or two.
-many = settings(max_examples=3 * settings().max_examples)
+many_examples = settings(max_examples=3 * settings().max_examples)
 
 
 @contextmanager
@@ -39,14 +39,14 @@ def damaged_file(folder, name, random):
     return folder / name
 
 
-def assert_sound(cloud):
+def assert_valid_cloud(cloud):
     assert cloud.positions.shape == (cloud.count, 3)
     assert all(len(array) == cloud.count for array in cloud.arrays().values())
     assert cloud.colors is None or not ((cloud.colors < 0) | (cloud.colors > 1)).any()
 
 
 @pytest.mark.parametrize("name", damage.SPLATS)
-@many
+@many_examples
 @given(random=randoms)
 def test_splats(tmp_path, name, random):
     with read_or_refused(tmp_path):
@@ -56,11 +56,11 @@ def test_splats(tmp_path, name, random):
 
 
 @pytest.mark.parametrize("name", damage.CLOUDS)
-@many
+@many_examples
 @given(random=randoms)
 def test_clouds(tmp_path, capfd, name, random):
     with read_or_refused(tmp_path):
-        assert_sound(read_cloud(damaged_file(tmp_path, name, random)))
+        assert_valid_cloud(read_cloud(damaged_file(tmp_path, name, random)))
     assert capfd.readouterr() == ("", "")
 
 
@@ -72,11 +72,11 @@ WORDS = [*'0123 ,;\t\n\n\r"#-.e|', "x,y,z", "x y z r g b", "1 2 3", "1,2,3", "na
 def test_any_text_as_a_cloud(tmp_path, words):
     (tmp_path / "a.xyz").write_bytes("".join(words).encode())
     with read_or_refused(tmp_path):
-        assert_sound(read_cloud(tmp_path / "a.xyz"))
+        assert_valid_cloud(read_cloud(tmp_path / "a.xyz"))
 
 
 @pytest.mark.parametrize("name", damage.VOLUMES)
-@many
+@many_examples
 @given(random=randoms)
 def test_volumes(tmp_path, name, random):
     with read_or_refused(tmp_path):
@@ -86,13 +86,13 @@ def test_volumes(tmp_path, name, random):
 
 @pytest.mark.parametrize("name", damage.PICTURES)
 @given(random=randoms)
-def test_pictures(tmp_path, name, random):
+def test_images(tmp_path, name, random):
     with read_or_refused(tmp_path):
         assert read_picture(damaged_file(tmp_path, name, random)).pixels.shape[2] in (1, 2, 3, 4)
 
 
 @pytest.mark.parametrize("kind", damage.CAPTURES)
-@many
+@many_examples
 @given(random=randoms)
 def test_captures(tmp_path, kind, random):
     path = random.choice(sorted(damage.write_capture(tmp_path, kind).rglob("*.*")))

@@ -1,3 +1,5 @@
+"""Parsing YAML into a tree with source locations."""
+
 import json
 
 import pytest
@@ -31,7 +33,7 @@ def test_json_reads_as_itself(value):
 
 
 @given(st.text("ab1 :-[]{},&*!#<\n\t'\"?|%", max_size=30))
-def test_any_text_is_data_or_a_placed_error(text):
+def test_any_text_is_data_or_an_error_with_a_location(text):
     try:
         json.dumps(data(text))
     except InputError as error:

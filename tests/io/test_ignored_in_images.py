@@ -12,7 +12,7 @@ import tifffile
 from PIL import ExifTags, Image
 
 from renderkit.errors import InputError
-from renderkit.io.images import read_picture, stored_size
+from renderkit.io.images.reader import read_picture, stored_size
 
 pytestmark = pytest.mark.filterwarnings("error")
 pillow_heif.register_heif_opener()
@@ -61,16 +61,23 @@ def test_the_rest_of_an_exr_is_counted(here, options, message):
 @pytest.mark.parametrize(("mode", "channels"), [("L;16", 1), ("RGB;16", 3), ("RGBA;16", 4)])
 @pytest.mark.parametrize("orientation", [1, 6])
 def test_a_heic_keeps_its_10_bits(here, mode, channels, orientation):
-    levels = np.tile(np.arange(1024, dtype=np.uint16)[:, None], (16, 1, channels))
+    values = np.tile(np.arange(1024, dtype=np.uint16)[:, None], (16, 1, channels))
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    file = pillow_heif.from_bytes(mode, (1024, 16), (levels << 6).tobytes())
+    file = pillow_heif.from_bytes(mode, (1024, 16), (values << 6).tobytes())
     file.save("a.heic", quality=-1, chroma=444, exif=exif.tobytes())
-    upright = np.rot90(levels, -1) if orientation == 6 else levels
+    upright = np.rot90(values, -1) if orientation == 6 else values
     assert np.allclose(read_picture(here / "a.heic").pixels, upright / 1023, rtol=0, atol=1e-6)
 
 
-def test_previews_are_no_frames(here):
+def test_a_heic_gives_its_primary_image(here):
+    RED.save("a.heic", save_all=True, append_images=[BLUE], primary_index=1)
+    with pytest.warns(UserWarning, match="1 further frame"):
+        color = read_picture(here / "a.heic").color
+    assert color.mean((0, 1)) == pytest.approx([0, 0, 1], abs=0.02)
+
+
+def test_previews_are_not_counted_as_frames(here):
     RED.save("phone.jpg", "MPO", save_all=True, append_images=[RED.reduce(2)])
     RED.save("phone.heic", thumbnails=[8])
     with tifffile.TiffWriter("scan.tif") as tiff:
@@ -97,7 +104,7 @@ def test_real_photos_give_no_warning(shared):
 
 @pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "what?a=1", "%04d <UDIM>"], ids=ascii)
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".exr"])
-def test_a_deep_image_opens_under_any_name(here, name, suffix):
+def test_a_high_bit_depth_image_opens_under_any_name(here, name, suffix):
     values = np.full((4, 4), 1000, np.uint16)
     plain, path = here / f"a{suffix}", here / f"{name}{suffix}"
     write_exr(("Y",)) if suffix == ".exr" else Image.fromarray(values).save(plain)

@@ -1,5 +1,9 @@
+"""Reading and writing image files."""
+
 import struct
+import warnings
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +15,10 @@ from PIL import Image
 
 from renderkit.errors import InputError
 from renderkit.io import threads
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import ReadAhead, read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.formats import FORMATS, sniff_format
+from renderkit.io.images.reader import ReadAhead, read_picture
+from renderkit.io.images.writer import write_picture
 from tests import pictures
 
 
@@ -34,23 +39,29 @@ def test_real_files_load_with_their_known_facts(shared):
         height, width = pixels.shape[:2]
         assert f"{width}x{height}" == size, path.name
         for fact in facts.split(";"):
-            wanted = [float(word) for word in fact.split() if word[-1].isdigit()]
+            expected = [float(word) for word in fact.split() if word[-1].isdigit()]
             region = pixels[: height // 2, : width // 2] if "quarter" in fact else pixels
             means = region.mean((0, 1))[-1:] if "alpha" in fact else region.mean((0, 1))
             tolerance = 0.003 if path.suffix in (".jpg", ".webp") else 0.0006 if "each" in fact else 0.00006
-            assert means == pytest.approx(wanted * 3 if "each" in fact else wanted, abs=tolerance), path.name
+            assert means == pytest.approx(expected * 3 if "each" in fact else expected, abs=tolerance), (
+                path.name
+            )
         seen.add(path)
     assert seen == set((shared / "data/images").iterdir())
 
 
-@pytest.mark.parametrize(("suffix", "top"), [(".png", 255), (".PNG", 255), (".tif", 65_535), (".exr", None)])
+@pytest.mark.parametrize(
+    ("suffix", "max_value"), [(".png", 255), (".PNG", 255), (".tif", 65_535), (".exr", None)]
+)
 @given(seed=st.integers(0, 2**31), shape=st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(1, 4)))
-def test_what_is_written_is_read_back(here, suffix, top, seed, shape):
-    pixels = np.random.default_rng(seed).uniform(0.01, 1 if top else 50, shape).astype(np.float32)
+def test_what_is_written_is_read_back(here, suffix, max_value, seed, shape):
+    pixels = np.random.default_rng(seed).uniform(0.01, 1 if max_value else 50, shape).astype(np.float32)
     write_picture(here / f"a{suffix}", Picture(pixels))
-    picture = read_picture(here / f"a{suffix}")
-    assert picture.floating == (top is None)
-    np.testing.assert_allclose(picture.pixels, np.round(pixels * top) / top if top else pixels, rtol=1e-6)
+    image = read_picture(here / f"a{suffix}")
+    assert image.floating == (max_value is None)
+    np.testing.assert_allclose(
+        image.pixels, np.round(pixels * max_value) / max_value if max_value else pixels, rtol=1e-6
+    )
 
 
 def test_webp_is_lossless_and_jpeg_close(here):
@@ -61,15 +72,15 @@ def test_webp_is_lossless_and_jpeg_close(here):
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_pictures_come_upright(here, suffix, orientation):
+def test_the_exif_orientation_is_applied(here, suffix, orientation):
     stored = (pictures.photo(24, 16) * 255).round().astype(np.uint8)
     exif = Image.Exif()
     exif[0x0112] = orientation
     options = {} if suffix == ".tif" else {"quality": 100, "subsampling": 0}
     Image.fromarray(stored).save(here / f"a{suffix}", exif=exif, **options)
-    turned = stored.transpose(1, 0, 2) if orientation > 4 else stored
+    transposed = stored.transpose(1, 0, 2) if orientation > 4 else stored
     flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    assert np.abs(read_picture(here / f"a{suffix}").pixels - np.flip(turned, flips) / 255).mean() < 0.02
+    assert np.abs(read_picture(here / f"a{suffix}").pixels - np.flip(transposed, flips) / 255).mean() < 0.02
 
 
 @pytest.mark.parametrize(
@@ -84,14 +95,14 @@ def test_pictures_come_upright(here, suffix, orientation):
         ("RGBA", ".tif"),
     ],
 )
-def test_other_colour_modes(here, mode, suffix):
+def test_other_color_modes(here, mode, suffix):
     image = Image.new("RGBA", (16, 8), (204, 102, 51, 128))
     image.convert("RGB" if mode != "RGBA" else mode).convert(mode).save(here / f"a{suffix}")
-    wanted = [0.8, 0.4, 0.2, 0.5][: 4 if mode == "RGBA" else 3]
-    assert read_picture(here / f"a{suffix}").pixels.mean((0, 1)) == pytest.approx(wanted, abs=0.01)
+    expected = [0.8, 0.4, 0.2, 0.5][: 4 if mode == "RGBA" else 3]
+    assert read_picture(here / f"a{suffix}").pixels.mean((0, 1)) == pytest.approx(expected, abs=0.01)
 
 
-def test_an_exr_gives_its_display_window_and_colour_channels(here):
+def test_an_exr_gives_its_display_window_and_color_channels(here):
     spec = oiio.ImageSpec(2, 2, 5, oiio.FLOAT)
     spec.channelnames = ("R", "G", "B", "A", "Z")
     spec.alpha_channel, spec.x, spec.y, spec.full_width, spec.full_height = 3, 1, 1, 4, 3
@@ -99,10 +110,10 @@ def test_an_exr_gives_its_display_window_and_colour_channels(here):
     output.open("a.exr", spec)
     output.write_image(np.tile(np.float32([1, 2, 3, 0.5, 99]), (2, 2, 1)))
     output.close()
-    wanted = np.zeros((3, 4, 4))
-    wanted[1:, 1:3] = 2, 4, 6, 0.5
+    expected = np.zeros((3, 4, 4))
+    expected[1:, 1:3] = 2, 4, 6, 0.5
     with pytest.warns(UserWarning, match="ignored 1 further channel"):
-        np.testing.assert_array_equal(read_picture(Path("a.exr")).pixels, wanted)
+        np.testing.assert_array_equal(read_picture(Path("a.exr")).pixels, expected)
 
 
 @pytest.mark.parametrize(("real", "named"), [(".png", ".jpg"), (".jpg", ".png"), (".tif", "")])
@@ -112,13 +123,45 @@ def test_the_content_decides_the_format(here, real, named):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif", ".exr"])
-@pytest.mark.parametrize("share", [0, 0.002, 0.02, 0.5, 0.95])
-def test_a_truncated_file_is_refused(here, suffix, share):
+@pytest.mark.parametrize("fraction", [0, 0.002, 0.02, 0.5, 0.95])
+def test_a_truncated_file_is_refused(here, suffix, fraction):
     path = here / f"a{suffix}"
     write_picture(path, Picture(pictures.noise(64, 64)))
-    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * share)])
+    path.write_bytes(path.read_bytes()[: int(path.stat().st_size * fraction)])
     with pytest.raises(InputError, match=r"truncated or damaged|not a whole"):
         read_picture(path)
+
+
+def test_a_gif_that_is_cut_short_anywhere_is_read_or_refused(here):
+    frames = [Image.new("RGB", (4, 4), color) for color in ("red", "blue")]
+    frames[0].save("a.gif", save_all=True, append_images=frames[1:], duration=50)
+    whole = (here / "a.gif").read_bytes()
+    for length in range(len(whole)):
+        (here / "a.gif").write_bytes(whole[:length])
+        with suppress(InputError), warnings.catch_warnings(action="ignore"):
+            assert read_picture(here / "a.gif").size == (4, 4)
+
+
+def test_a_png_with_a_wrong_checksum_is_refused(here):
+    write_picture(here / "a.png", Picture(pictures.noise()))
+    data = bytearray((here / "a.png").read_bytes())
+    data[data.rindex(b"IEND") - 5] ^= 1
+    (here / "a.png").write_bytes(data)
+    with pytest.raises(InputError, match="damaged"):
+        read_picture(here / "a.png")
+
+
+@pytest.mark.parametrize("name", ["imageio:a.jpg", "http://a.jpg", "a.zip/a.jpg", "~/a.jpg", "<bytes>.jpg"])
+def test_a_name_that_imageio_takes_for_a_uri_is_a_plain_file(here, name):
+    write_picture(Path(name), Picture(pictures.photo()))
+    assert (here / name).is_file()
+    assert read_picture(Path(name)).size == (96, 64)
+
+
+@pytest.mark.parametrize("format", [format for format in FORMATS if format.write], ids=lambda f: f.name)
+def test_a_written_file_is_sniffed_as_its_format(here, format):
+    write_picture(path := here / f"a{format.suffixes[0]}", Picture(pictures.noise()))
+    assert sniff_format(path) is format
 
 
 @pytest.mark.parametrize("size", [(17_000, 16_000), (70_000, 1)])
@@ -138,8 +181,8 @@ def test_an_oversized_file_is_refused_from_its_header(here, size):
 
 
 def test_a_failed_write_leaves_the_old_file(here, monkeypatch):
-    def full_disk(self, path, **_):
-        Path(path).write_bytes(b"half")
+    def full_disk(self, file, **_):
+        file.write(b"half")
         raise OSError(28, "No space left on device")
 
     (here / "a.png").write_bytes(b"old")
@@ -150,32 +193,34 @@ def test_a_failed_write_leaves_the_old_file(here, monkeypatch):
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
-@pytest.mark.parametrize("band_values", [1, 500])
-def test_rounding_in_bands_gives_the_same_file_on_any_thread_count(here, monkeypatch, channels, band_values):
+@pytest.mark.parametrize("chunk_values", [1, 500])
+def test_rounding_in_chunks_gives_the_same_file_on_any_thread_count(
+    here, monkeypatch, channels, chunk_values
+):
     pixels = np.random.default_rng(0).uniform(-0.2, 1.2, (23, 31, channels)).astype(np.float32)
     pixels[3, :3, 0] = np.nan, np.inf, -np.inf
-    wanted = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255)
+    expected = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255)
     if channels in (2, 4):
-        wanted[..., :-1] *= wanted[..., -1:] > 0
-    monkeypatch.setattr(threads, "_BAND_VALUES", band_values)
+        expected[..., :-1] *= expected[..., -1:] > 0
+    monkeypatch.setattr(threads, "_BAND_VALUES", chunk_values)
     write_picture(here / "a.png", Picture(pixels))
     with Image.open("a.png") as image:
-        np.testing.assert_array_equal(np.atleast_3d(image), wanted)
-    np.testing.assert_array_equal(read_picture(here / "a.png").levels(), wanted)
+        np.testing.assert_array_equal(np.atleast_3d(image), expected)
+    np.testing.assert_array_equal(read_picture(here / "a.png").levels(), expected)
 
     monkeypatch.setattr(threads, "thread_count", lambda: 7)
     write_picture(here / "b.png", Picture(pixels))
     assert (here / "b.png").read_bytes() == (here / "a.png").read_bytes()
 
 
-def test_reading_ahead_gives_each_path_its_own_picture_or_error(here):
+def test_prefetching_gives_each_path_its_own_image_or_error(here):
     paths = [here / f"{width}.png" for width in range(1, 7)]
     for width, path in enumerate(paths, 1):
         write_picture(path, Picture(pictures.noise(width, width)))
-    paths[1].write_text("no picture")
-    ahead = ReadAhead([paths[0], *paths[:5]])
-    with ahead:
-        assert [ahead.read(paths[index]).size[0] for index in (0, 5, 0)] == [1, 6, 1]
+    paths[1].write_text("no image")
+    prefetcher = ReadAhead([paths[0], *paths[:5]])
+    with prefetcher:
+        assert [prefetcher.read(paths[index]).size[0] for index in (0, 5, 0)] == [1, 6, 1]
         with pytest.raises(InputError, match=r"2\.png"):
-            ahead.read(paths[1])
-        assert [ahead.read(paths[index]).size[0] for index in (3, 4, 2)] == [4, 5, 3]
+            prefetcher.read(paths[1])
+        assert [prefetcher.read(paths[index]).size[0] for index in (3, 4, 2)] == [4, 5, 3]

@@ -10,13 +10,13 @@ import zlib
 
 import pytest
 
-from renderkit import limits
 from renderkit.io.splats.unzstd import zstd
+from renderkit.limits import MAX_COUNT
 from tests.damage import npy_bytes, safetensors_bytes
 from tests.io.test_splats import COLUMNS
 
 CAP = 2**30
-MOST, TOO_MANY = limits.MAX_COUNT, limits.MAX_COUNT + 1
+TOO_MANY = MAX_COUNT + 1
 HUGE = 2**33
 
 PROGRAM = f"""
@@ -25,8 +25,8 @@ resource.setrlimit(resource.RLIMIT_AS, ({CAP}, {CAP}))
 from renderkit.cli import main
 outcomes = {{}}
 for name in sys.argv[1:]:
-    with contextlib.redirect_stderr(io.StringIO()) as said:
-        outcomes[name] = main(["info", name]), said.getvalue()
+    with contextlib.redirect_stderr(io.StringIO()) as stderr:
+        outcomes[name] = main(["info", name]), stderr.getvalue()
 print(json.dumps(outcomes))
 """
 
@@ -103,22 +103,26 @@ LINE = "a line has fewer than 67,108,864 characters"
 # By name: what the file begins with, how many zeros follow, and what the message says.
 CASES = {
     "many.ply": (ply(BINARY, TOO_MANY), 12 * TOO_MANY, COUNTED),
-    "lying.ply": (ply(BINARY, MOST, COLUMNS), 56, TRUNCATED),
-    "lying_text.ply": (ply("ascii", MOST) + "1 2 3\n", 0, TRUNCATED),
+    "lying.ply": (ply(BINARY, MAX_COUNT, COLUMNS), 56, TRUNCATED),
+    "lying_text.ply": (ply("ascii", MAX_COUNT) + "1 2 3\n", 0, TRUNCATED),
     "header.ply": ("ply\ncomment ", HUGE, "its header is over 1 MiB"),
     "line.ply": (ply("ascii", 1), HUGE, LINE),
     "many.compressed.ply": (compressed_ply(TOO_MANY), 16 * TOO_MANY, COUNTED),
-    "lying.compressed.ply": (compressed_ply(MOST), 16, TRUNCATED),
+    "lying.compressed.ply": (compressed_ply(MAX_COUNT), 16, TRUNCATED),
     "many.splat": (b"", 32 * TOO_MANY, COUNTED),
     "many.spz": (gzip.compress(spz(3, TOO_MANY) + b"\0"), 0, COUNTED),
-    "unpacked.spz": (gzip.compress(spz(3, MOST, 3) + bytes(2**20)), 0, "the limit for SPZ is 2 GiB"),
-    "lying.spz": (gzip.compress(spz(3, MOST) + bytes(2**20)), 0, TRUNCATED),
-    "lying_plain.spz": (spz(3, MOST), 2**22, TRUNCATED),
-    "lying_zstd.spz": (zstd_spz(MOST), 0, TRUNCATED),
+    "unpacked.spz": (gzip.compress(spz(3, MAX_COUNT, 3) + bytes(2**20)), 0, "the limit for SPZ is 2 GiB"),
+    "lying.spz": (gzip.compress(spz(3, MAX_COUNT) + bytes(2**20)), 0, TRUNCATED),
+    "lying_plain.spz": (spz(3, MAX_COUNT), 2**22, TRUNCATED),
+    "lying_zstd.spz": (zstd_spz(MAX_COUNT), 0, TRUNCATED),
     "many.pcd": (pcd(TOO_MANY, "binary"), 12 * TOO_MANY, COUNTED),
-    "lying.pcd": (pcd(MOST, "binary"), 12, TRUNCATED),
-    "lying_text.pcd": (pcd(MOST, "ascii") + b"1 2 3\n", 0, TRUNCATED),
-    "unpacked.pcd": (pcd(MOST, "binary_compressed") + struct.pack("<II", 9, 12 * MOST), 9, "do not unpack"),
+    "lying.pcd": (pcd(MAX_COUNT, "binary"), 12, TRUNCATED),
+    "lying_text.pcd": (pcd(MAX_COUNT, "ascii") + b"1 2 3\n", 0, TRUNCATED),
+    "unpacked.pcd": (
+        pcd(MAX_COUNT, "binary_compressed") + struct.pack("<II", 9, 12 * MAX_COUNT),
+        9,
+        "do not unpack",
+    ),
     "point.pcd": (pcd(1, "binary", f"COUNT 1 1 {HUGE}\n"), 0, "the limit is 65,536"),
     "header.pcd": ("FIELDS x y z\n", HUGE, "has no DATA line"),
     "line.xyz": ("1 2 3\n" + "4 " * 2**18, HUGE, "a line has fewer than 65,536 characters"),
@@ -135,7 +139,7 @@ CASES = {
     "views_text/images.txt": ("1 1 0 0 0 0 0 0 1 a.png\n" * 100_001, 0, "the limit is 100,000"),
     "line_text/images.txt": (b"", HUGE, LINE),
     "points/points3D.bin": (count(TOO_MANY), 51 * TOO_MANY, COUNTED),
-    "lying_points/points3D.bin": (count(MOST), 51, TRUNCATED),
+    "lying_points/points3D.bin": (count(MAX_COUNT), 51, TRUNCATED),
     "long/transforms.json": ("{", HUGE, "at most 256 MiB"),
     "views_json/transforms.json": (json.dumps({"frames": [{}] * 100_001}), 0, "the limit is 100,000"),
     "values/transforms.json": ("[" + "{}," * 5_000_000, 0, "over 10,000,000 values"),
@@ -155,7 +159,7 @@ CASES = {
     "boxes.yaml": (scene("random: {count: 5M}", "mvp"), 0, "at most 4,000,000"),
     "steps.yaml": ("fit: {steps: 1001M}\nobjects: {}", 0, "less than or equal to 1000000000"),
     "many.safetensors": (model(rows=2**28 + 1), 2**28 + 1, "the limit is 268,435,456"),
-    "lying.safetensors": (model(rows=MOST), 8, "is not a whole safetensors"),
+    "lying.safetensors": (model(rows=MAX_COUNT), 8, "is not a whole safetensors"),
     "header.safetensors": (count(2**26) + b"{", 2**26, "at most 16 MiB"),
     "values.safetensors": (model("[" + "[]," * 10**6 + "1]"), 0, VALUES),
     "nested.safetensors": (model("[" * 500 + "]" * 500), 0, NESTED),
@@ -164,7 +168,7 @@ CASES = {
 
 
 def write_case(folder, name):
-    """Gives what to name on the command line. The zeros take no room on the disk."""
+    """Writes a case as a sparse file, and returns its name for the command line."""
     start, zeros, _ = CASES[name]
     (path := folder / name).parent.mkdir(exist_ok=True)
     path.write_bytes(start.encode() if isinstance(start, str) else start)
@@ -193,6 +197,6 @@ def outcomes(tmp_path_factory, pytestconfig):
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not hold a process to the cap")
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_refused_by_name(outcomes, name):
-    code, said = outcomes[name.partition("/")[0]]
-    assert code == 2 and said.startswith(f"error: {name}") and CASES[name][2] in said, said
-    assert len(said) < 10_000
+    code, stderr = outcomes[name.partition("/")[0]]
+    assert code == 2 and stderr.startswith(f"error: {name}") and CASES[name][2] in stderr, stderr
+    assert len(stderr) < 10_000

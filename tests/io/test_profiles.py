@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, PngImagePlugin
 
-from renderkit.io.images import open_8_bit, read_picture
-from renderkit.io.picture import Picture
-from renderkit.io.profiles import image_to_srgb, levels_to_srgb, same_color_space, to_srgb
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.profiles import image_to_srgb, levels_to_srgb, same_color_space, to_srgb
+from renderkit.io.images.reader import open_8_bit, read_picture
 from tests import icc_profiles as icc
 from tests.icc_profiles import as_shown, lcms_srgb
 from tests.pictures import photo
@@ -22,7 +22,7 @@ from tests.pictures import photo
 pytestmark = pytest.mark.filterwarnings("error", "ignore:.*gamut of sRGB")
 pillow_heif.register_heif_opener()
 
-LEVELS = Picture(photo(32, 24)).levels()
+PIXELS = Picture(photo(32, 24)).levels()
 LEVEL = 1 / 255
 RGB_PROFILES = {
     "p3": icc.DISPLAY_P3,
@@ -37,7 +37,7 @@ RGB_PROFILES = {
 }
 
 
-def encoded(linear):
+def srgb_encode(linear):
     return np.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
 
 
@@ -53,32 +53,32 @@ def write_16_bit(path, values, profile=None):
 @pytest.mark.parametrize("name", RGB_PROFILES)
 @given(seed=st.integers(0, 2**31), channels=st.sampled_from([3, 4]))
 def test_conversions_agree_with_littlecms_and_keep_alpha(name, seed, channels):
-    levels = np.random.default_rng(seed).integers(1, 256, (4, 5, channels), np.uint8)
-    profile, image = RGB_PROFILES[name], Image.fromarray(levels)
-    image.info["icc_profile"] = profile
-    wanted = np.dstack([lcms_srgb(levels[..., :3], profile), levels[..., 3:] / 255])
-    converted = to_srgb(Picture(levels / np.float32(255), profile=profile))
+    pixels = np.random.default_rng(seed).integers(1, 256, (4, 5, channels), np.uint8)
+    profile, pillow_image = RGB_PROFILES[name], Image.fromarray(pixels)
+    pillow_image.info["icc_profile"] = profile
+    expected = np.dstack([lcms_srgb(pixels[..., :3], profile), pixels[..., 3:] / 255])
+    converted = to_srgb(Picture(pixels / np.float32(255), profile=profile))
     assert converted.profile is None
-    np.testing.assert_allclose(converted.pixels, wanted, atol=1.5 * LEVEL)
-    for quick in (levels_to_srgb(levels, profile), np.asarray(image_to_srgb(image, "a"))):
-        np.testing.assert_allclose(quick / 255, wanted, atol=2.5 * LEVEL)
+    np.testing.assert_allclose(converted.pixels, expected, atol=1.5 * LEVEL)
+    for fast in (levels_to_srgb(pixels, profile), np.asarray(image_to_srgb(pillow_image, "a"))):
+        np.testing.assert_allclose(fast / 255, expected, atol=2.5 * LEVEL)
 
 
 @pytest.mark.parametrize("profile", [None, icc.OTHER_SRGB])
 def test_srgb_is_left_alone(profile):
-    picture = Picture(photo(), profile=profile)
-    assert to_srgb(picture) is picture and levels_to_srgb(LEVELS, profile) is LEVELS
+    image = Picture(photo(), profile=profile)
+    assert to_srgb(image) is image and levels_to_srgb(PIXELS, profile) is PIXELS
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3])
-def test_a_grey_profile_converts_each_channel(channels):
-    levels = np.arange(256, dtype=np.uint8)[None, :, None].repeat(channels, 2)
-    wanted = encoded((levels / 255) ** 1.5)
+def test_a_gray_profile_converts_each_channel(channels):
+    pixels = np.arange(256, dtype=np.uint8)[None, :, None].repeat(channels, 2)
+    expected = srgb_encode((pixels / 255) ** 1.5)
     if channels == 2:
-        wanted[..., 1] = levels[..., 1] / 255
-    converted = to_srgb(Picture(levels / np.float32(255), profile=icc.GREY))
-    np.testing.assert_allclose(converted.pixels, wanted, atol=1e-4)
-    np.testing.assert_allclose(levels_to_srgb(levels, icc.GREY) / 255, wanted, atol=0.51 * LEVEL)
+        expected[..., 1] = pixels[..., 1] / 255
+    converted = to_srgb(Picture(pixels / np.float32(255), profile=icc.GREY))
+    np.testing.assert_allclose(converted.pixels, expected, atol=1e-4)
+    np.testing.assert_allclose(levels_to_srgb(pixels, icc.GREY) / 255, expected, atol=0.51 * LEVEL)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -86,7 +86,7 @@ def test_16_bits_keep_their_depth(here, suffix):
     ramp = np.arange(30_000, 31_000, dtype=np.uint16)[None, :, None].repeat(3, 2)
     write_16_bit(f"a{suffix}", ramp, icc.rgb_profile(icc.PROPHOTO, icc.gamma(1.75)))
     converted = to_srgb(read_picture(here / f"a{suffix}")).pixels
-    np.testing.assert_allclose(converted, encoded((ramp / 65535) ** 1.75), atol=1e-4)
+    np.testing.assert_allclose(converted, srgb_encode((ramp / 65535) ** 1.75), atol=1e-4)
     assert (np.diff(converted, axis=1) > 0).all()
 
 
@@ -106,13 +106,13 @@ def test_clipping_to_the_gamut_is_counted_and_floats_are_not_clipped():
 
 @pytest.mark.parametrize("suffix", [".jpg", ".tif"])
 def test_cmyk_is_converted_through_its_profile(here, suffix):
-    inks = np.dstack([255 - LEVELS, LEVELS[::-1, :, :1] // 2])
-    Image.frombytes("CMYK", (32, 24), inks.tobytes()).save(f"a{suffix}", icc_profile=icc.PRESS)
-    picture, wanted = read_picture(here / f"a{suffix}"), as_shown(f"a{suffix}")
-    assert picture.profile is None
-    np.testing.assert_allclose(picture.pixels, wanted, atol=2.5 * LEVEL)
-    with Image.open(f"a{suffix}") as image:
-        assert np.abs(np.asarray(image.convert("RGB")) / 255 - wanted).mean() > 10 * LEVEL
+    cmyk = np.dstack([255 - PIXELS, PIXELS[::-1, :, :1] // 2])
+    Image.frombytes("CMYK", (32, 24), cmyk.tobytes()).save(f"a{suffix}", icc_profile=icc.PRESS)
+    image, expected = read_picture(here / f"a{suffix}"), as_shown(f"a{suffix}")
+    assert image.profile is None
+    np.testing.assert_allclose(image.pixels, expected, atol=2.5 * LEVEL)
+    with Image.open(f"a{suffix}") as pillow_image:
+        assert np.abs(np.asarray(pillow_image.convert("RGB")) / 255 - expected).mean() > 10 * LEVEL
 
 
 def test_lab_is_converted(here):
@@ -130,12 +130,15 @@ def test_the_real_cmyk_photo(shared):
 def test_a_profile_past_the_limit_is_applied(here, suffix):
     huge = icc.rgb_profile(icc.PROPHOTO, icc.gamma(1.8), padding=2**21)
     for name, profile in (("huge", huge), ("small", icc.PROPHOTO_RGB)):
-        Image.fromarray(LEVELS).save(f"{name}{suffix}", icc_profile=profile)
-    picture, wanted = read_picture(here / f"huge{suffix}"), as_shown(f"small{suffix}")
-    assert picture.profile is None
-    np.testing.assert_allclose(picture.pixels, wanted, atol=1.5 * LEVEL)
-    with open_8_bit(here / f"huge{suffix}") as image:
-        assert suffix == ".tif" or np.abs(np.asarray(image_to_srgb(image, "a")) / 255 - wanted).max() < 0.01
+        Image.fromarray(PIXELS).save(f"{name}{suffix}", icc_profile=profile)
+    image, expected = read_picture(here / f"huge{suffix}"), as_shown(f"small{suffix}")
+    assert image.profile is None
+    np.testing.assert_allclose(image.pixels, expected, atol=1.5 * LEVEL)
+    with open_8_bit(here / f"huge{suffix}") as pillow_image:
+        assert (
+            suffix == ".tif"
+            or np.abs(np.asarray(image_to_srgb(pillow_image, "a")) / 255 - expected).max() < 0.01
+        )
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp"])
@@ -147,14 +150,14 @@ def test_a_profile_past_the_limit_is_applied(here, suffix):
         (b"Adobe RGB" * 20, "is damaged"),
         (icc.PRESS, "is for 'CMYK' values"),
     ],
-    ids=["cut short", "a tag missing", "text", "of inks"],
+    ids=["cut short", "a tag missing", "text", "for CMYK"],
 )
 def test_a_profile_that_cannot_be_used_is_named(here, suffix, profile, problem):
-    Image.fromarray(LEVELS).save(f"a{suffix}", icc_profile=profile)
-    Image.fromarray(LEVELS).save(f"plain{suffix}")
+    Image.fromarray(PIXELS).save(f"a{suffix}", icc_profile=profile)
+    Image.fromarray(PIXELS).save(f"plain{suffix}")
     with pytest.warns(UserWarning, match=f"a{suffix}: ignored its colour profile, which {problem}"):
-        picture = to_srgb(read_picture(here / f"a{suffix}"))
-    np.testing.assert_array_equal(picture.pixels, read_picture(here / f"plain{suffix}").pixels)
+        image = to_srgb(read_picture(here / f"a{suffix}"))
+    np.testing.assert_array_equal(image.pixels, read_picture(here / f"plain{suffix}").pixels)
 
 
 @given(data=st.data(), profile=st.sampled_from([*RGB_PROFILES.values(), icc.GREY]))
@@ -163,18 +166,18 @@ def test_no_damage_to_a_profile_fails_a_conversion(data, profile):
     damaged = profile[:at] + bytes([data.draw(st.integers(0, 255))]) + profile[at + 1 :]
     converted = to_srgb(Picture(photo(4, 4), profile=damaged)).pixels
     assert converted.shape == (4, 4, 3) and converted.min() >= 0 and converted.max() <= 1
-    assert levels_to_srgb(LEVELS, damaged).shape == LEVELS.shape
+    assert levels_to_srgb(PIXELS, damaged).shape == PIXELS.shape
 
 
 def save_heic(primaries, transfer):
     nclx = {"color_primaries": primaries, "transfer_characteristics": transfer}
-    Image.fromarray(LEVELS).save("a.heic", quality=-1, chroma=444, matrix_coefficients=0, **nclx)
+    Image.fromarray(PIXELS).save("a.heic", quality=-1, chroma=444, matrix_coefficients=0, **nclx)
     return Path("a.heic")
 
 
 def save_cicp(primaries=12):
     (chunks := PngImagePlugin.PngInfo()).add(b"cICP", bytes([primaries, 13, 0, 1]))
-    Image.fromarray(LEVELS).save("a.png", pnginfo=chunks)
+    Image.fromarray(PIXELS).save("a.png", pnginfo=chunks)
     return Path("a.png")
 
 
@@ -188,7 +191,7 @@ def save_as_a_camera_would(space=0xFFFF, index=b"R03\0"):
 
     exif = b"Exif\0\0II*\0\x08\0\0\0" + directory((ExifTags.IFD.Exif, 4, 1, b"\x1a"))
     exif += directory((0xA001, 3, 1, struct.pack("<H", space)), (ExifTags.IFD.Interop, 4, 1, b"\x38"))
-    Image.fromarray(LEVELS).save("a.jpg", exif=exif + directory((1, 2, 4, index)))
+    Image.fromarray(PIXELS).save("a.jpg", exif=exif + directory((1, 2, 4, index)))
     return Path("a.jpg")
 
 
@@ -201,12 +204,14 @@ def save_as_a_camera_would(space=0xFFFF, index=b"R03\0"):
     ],
     ids=["nclx", "cICP", "EXIF"],
 )
-def test_a_colour_space_that_is_named_by_a_code_becomes_a_profile(here, save, profile):
-    picture = read_picture(path := save())
-    wanted = lcms_srgb(picture.levels(), profile)
-    np.testing.assert_allclose(lcms_srgb(picture.levels(), picture.profile), wanted, atol=1.5 * LEVEL)
-    with open_8_bit(path) as image:
-        np.testing.assert_allclose(np.asarray(image_to_srgb(image, "a")) / 255, wanted, atol=2.5 * LEVEL)
+def test_a_color_space_that_is_named_by_a_code_becomes_a_profile(here, save, profile):
+    image = read_picture(path := save())
+    expected = lcms_srgb(image.levels(), profile)
+    np.testing.assert_allclose(lcms_srgb(image.levels(), image.profile), expected, atol=1.5 * LEVEL)
+    with open_8_bit(path) as pillow_image:
+        np.testing.assert_allclose(
+            np.asarray(image_to_srgb(pillow_image, "a")) / 255, expected, atol=2.5 * LEVEL
+        )
 
 
 def test_codes_for_srgb_give_no_profile(here):
@@ -221,8 +226,8 @@ def test_hdr_has_its_reference_white_at_1(here, transfer, grey, white):
     """The signal levels of an 18% grey card and of white are those of ITU-R BT.2408."""
     with pytest.warns(UserWarning, match="is HDR"):
         profile = read_picture(save_heic(9, transfer)).profile
-    shown = to_srgb(Picture(np.float32([[[grey] * 3, [white] * 3]]), profile=profile)).pixels
-    assert shown[0, :, 1] == pytest.approx([float(encoded(26 / 203)), 1], abs=0.01)
+    srgb = to_srgb(Picture(np.float32([[[grey] * 3, [white] * 3]]), profile=profile)).pixels
+    assert srgb[0, :, 1] == pytest.approx([float(srgb_encode(26 / 203)), 1], abs=0.01)
 
 
 def test_an_exr_in_aces_is_converted_and_stays_linear(here):

@@ -1,4 +1,8 @@
+"""Writing MP4, GIF and numbered images."""
+
 import errno
+import gc
+import resource
 import sys
 import threading
 from pathlib import Path
@@ -9,8 +13,8 @@ from PIL import Image, ImageSequence
 
 from renderkit.errors import MachineError
 from renderkit.io import video
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.reader import read_picture
 
 COLORS = np.float32([[1, 0, 0], [0, 0.8, 0], [0.2, 0.4, 1], [0.5, 0.5, 0.5], [0.5, 0.5, 0.5], [1, 1, 1]])
 
@@ -25,13 +29,14 @@ def flat(colors, width=32, height=16):
     return (np.tile(color, (height, width, 1)) for color in colors)
 
 
-def test_an_mp4_keeps_its_colours_and_says_how_to_read_them(here):
+def test_an_mp4_keeps_its_colors_and_says_how_to_read_them(here):
     av = pytest.importorskip("av")
     record("a:b/clip.mp4", flat(COLORS), fps=29.97)
     with av.open(here / "a:b/clip.mp4") as container:
         stream = container.streams.video[0]
         frames = list(container.decode(stream))
         assert (stream.codec.name, stream.pix_fmt, float(stream.average_rate)) == ("h264", "yuv420p", 29.97)
+        assert b"crf=18.0" in (here / "a:b/clip.mp4").read_bytes()  # x264 records its settings
         assert (stream.colorspace, stream.color_primaries, stream.color_range) == (1, 1, 1)  # BT.709, limited
     decoded = [frame.to_ndarray(format="rgb24", src_colorspace="ITU709")[8, 16] for frame in frames]
     assert np.array(decoded) / 255 == pytest.approx(COLORS, abs=0.02)
@@ -59,7 +64,7 @@ def test_a_gif_has_every_frame_keeps_time_and_loops(here):
     assert sum(durations) == 200
 
 
-def test_numbered_pictures(here):
+def test_numbered_images(here):
     record("frames/100%_%03d.png", flat(COLORS))
     files = sorted((here / "frames").iterdir())
     assert [file.name for file in files] == [f"100%_00{index}.png" for index in range(6)]
@@ -82,8 +87,24 @@ def test_a_failure_leaves_the_old_file(here, name, failure):
     assert [(file.name, file.read_text()) for file in here.iterdir()] == [(name, "old")]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("frames", [3, 80])
+def test_a_full_disk_ends_an_mp4_with_one_error(here, frames):
+    pytest.importorskip("av")
+    noise = np.random.default_rng(0).random((frames, 128, 128, 3), np.float32)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with pytest.raises(OSError, match=r"File too large: 'a\.mp4'"):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+        try:
+            record("a.mp4", noise)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    gc.collect()  # an error in imageio's finaliser would be a warning
+    assert not list(here.iterdir())
+
+
 def test_the_encoder_has_its_own_thread_and_its_failure_soon_stops_the_frames(here, monkeypatch):
-    threads, drawn = set(), []
+    threads, rendered = set(), []
 
     def full_disk(*_):
         threads.add(threading.current_thread())
@@ -91,8 +112,8 @@ def test_the_encoder_has_its_own_thread_and_its_failure_soon_stops_the_frames(he
 
     monkeypatch.setattr(video, "write_picture", full_disk)
     with pytest.raises(OSError, match="No space"):
-        record("%d.png", (drawn.append(pixels) or pixels for pixels in flat([COLORS[0]] * 100)))
-    assert len(drawn) < 10
+        record("%d.png", (rendered.append(pixels) or pixels for pixels in flat([COLORS[0]] * 100)))
+    assert len(rendered) < 10
     assert threads and threading.current_thread() not in threads
 
 

@@ -14,10 +14,11 @@ from PIL import Image, PngImagePlugin
 
 from renderkit.errors import InputError
 from renderkit.io import marks
-from renderkit.io.image_writer import WRITABLE_SUFFIXES, write_picture
-from renderkit.io.images import read_picture
+from renderkit.io.images.buffer import Picture
+from renderkit.io.images.formats import WRITABLE_SUFFIXES
+from renderkit.io.images.reader import read_picture
+from renderkit.io.images.writer import write_picture
 from renderkit.io.marks import has_mark
-from renderkit.io.picture import Picture
 from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing, write_text
 from tests.pictures import photo
 
@@ -106,7 +107,7 @@ def test_what_is_write_protected_is_refused_even_with_overwrite():
     assert FILE.read_text() == "old" and not any(Path("folder").iterdir())
 
 
-def test_a_link_stays_and_its_file_is_judged_and_replaced():
+def test_a_link_stays_and_its_file_is_checked_and_replaced():
     write_text(Path("store/real.txt"), "mine")
     FILE.symlink_to("store/real.txt")
     with pytest.raises(InputError, match="is not an earlier note"):
@@ -168,7 +169,7 @@ def test_an_edited_image_loses_the_mark_though_it_keeps_the_metadata():
 def test_a_mark_near_either_end_is_found_and_any_change_voids_it(near, far, at_end, data):
     before, after = (far, near) if at_end else (near, far)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(marks, "_SEARCHED", 64)
+        patch.setattr(marks, "_SEARCH_BYTES", 64)
         write_text(FILE, "x" * before + NOTE.mark + "y" * after, OutputPolicy("note", overwrite=True))
         assert has_mark(FILE, "note")
         content, end = bytearray(FILE.read_bytes()), before + len(NOTE.mark)

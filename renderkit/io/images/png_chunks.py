@@ -1,4 +1,8 @@
-"""The metadata of a PNG that its decoders drop: colour tags, and the count of an animation's frames."""
+"""A PNG's colour tags, bit depth and frame count, from its chunks.
+
+No decoder gives them all. imageio and Pillow hide cICP and the bit depth, OpenImageIO hides APNG's frames,
+and each drops a damaged profile in silence.
+"""
 
 import os
 import struct
@@ -6,16 +10,26 @@ import zlib
 from pathlib import Path
 from typing import NamedTuple
 
-from renderkit.io.color_tags import cicp_profile
+from renderkit.io.images.color_tags import cicp_profile
 
-SIGNATURE = b"\x89PNG"
 MAX_CHUNK_BYTES = 2**26
+
+_BIT_DEPTH_OFFSET = 24
 
 
 class PngMetadata(NamedTuple):
+    """What the chunks before a PNG's image data say."""
+
     profile: bytes | None
-    """Not checked: it may be damaged."""
+    """The ICC profile, which may be damaged."""
     frames: int
+
+
+def read_png_bit_depth(path: Path) -> int:
+    """The bits of a sample, from IHDR; 0 if the file ends before that."""
+    with path.open("rb") as file:
+        file.seek(_BIT_DEPTH_OFFSET)
+        return int.from_bytes(file.read(1))
 
 
 def read_png_metadata(path: Path, name: object) -> PngMetadata:
@@ -32,11 +46,11 @@ def read_png_metadata(path: Path, name: object) -> PngMetadata:
             file.seek(length + 4, os.SEEK_CUR)
     profile = None
     if b"iCCP" in chunks:
-        packed = chunks[b"iCCP"].partition(b"\0")[2][1:]
+        compressed = chunks[b"iCCP"].partition(b"\0")[2][1:]
         try:
-            profile = zlib.decompressobj().decompress(packed, MAX_CHUNK_BYTES)
+            profile = zlib.decompressobj().decompress(compressed, MAX_CHUNK_BYTES)
         except zlib.error:
-            profile = packed
+            profile = compressed
     elif len(codes := chunks.get(b"cICP", b"")) >= 2:
         profile = cicp_profile(codes[0], codes[1], name)
     return PngMetadata(profile, int.from_bytes(chunks.get(b"acTL", b"\1")[:4]))

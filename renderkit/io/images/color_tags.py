@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 from PIL import ExifTags, Image
 
-from renderkit.io import icc
-from renderkit.io.profiles import SRGB_CURVE, SRGB_PRIMARIES
+from renderkit.io.images import icc
+from renderkit.io.images.profiles import SRGB_CURVE, SRGB_PRIMARIES
 
 _P3_PRIMARIES = ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060))
 _SMPTE_C_PRIMARIES = ((0.630, 0.340), (0.310, 0.595), (0.155, 0.070))
@@ -51,9 +51,8 @@ def cicp_profile(primaries: int, transfer: int, name: object) -> bytes | None:
     return icc.write_matrix_profile(f"CICP {primaries}-{transfer}", to_xyz, curve)
 
 
-def exif_profile(image: Image.Image) -> bytes | None:
-    """Adobe RGB, if EXIF says so. A camera in that mode embeds no profile, and marks a DCF option file."""
-    exif = image.getexif()
+def exif_profile(exif: Image.Exif) -> bytes | None:
+    """An Adobe RGB profile if EXIF marks a DCF option file, as a camera in that mode does. It embeds none."""
     tags = exif.get_ifd(ExifTags.IFD.Exif)
     if tags.get(ExifTags.Base.ColorSpace) == 1 or ExifTags.IFD.Interop not in tags:
         return None
@@ -64,7 +63,7 @@ def exif_profile(image: Image.Image) -> bytes | None:
 
 
 def _hdr_curve(kind: str) -> icc.SampledCurve:
-    """A curve of BT.2100, with 1 at the reference white of BT.2408, where an ICC curve ends."""
+    """The PQ or HLG curve of BT.2100, with 1, where an ICC curve ends, at BT.2408's reference white."""
     signal = np.linspace(0, 1, _HDR_SAMPLES)
     if kind == "PQ":
         root = signal ** (32 / 2523)
