@@ -7,7 +7,7 @@ import numpy as np
 
 from renderkit.errors import InputError
 from renderkit.io.images.buffer import Floats, Picture
-from renderkit.io.threads import in_bands
+from renderkit.io.threads import map_row_chunks
 
 # A value this close to halfway between two levels may round either way, depending on the device.
 _TIE_MARGIN = 0.05
@@ -49,7 +49,7 @@ class Difference:
         return f"{self.changed:.3%} of the pixels differ, by up to {self.max_error:g} level(s)"
 
     def heatmap(self) -> Picture:
-        """An image of the errors: black at 0, through purple (4 levels), red (16) and yellow (64) to white."""
+        """Colours the errors: black at 0, through purple (4 levels), red (16) and yellow (64) to white."""
         return Picture(_HEAT_TABLE.take(np.minimum(self.errors, 255).astype(np.uint8), axis=0))
 
 
@@ -95,7 +95,7 @@ def psnr(a: Floats, b: Floats, weights: Floats | None = None, data_range: float 
         return float((squares if weights is None else squares.mean(2) * weights[rows]).sum(dtype=np.float64))
 
     count = a.size if weights is None else float(weights.sum(dtype=np.float64))
-    value = decibels(sum(in_bands(sum_squared_errors, a.shape)) / count)
+    value = decibels(sum(map_row_chunks(sum_squared_errors, a.shape)) / count)
     if value > _ROUNDING_PSNR:
         close = np.isclose(a, b, rtol=_ROUNDING_RTOL, atol=0).all(2)
         return math.inf if (close if weights is None else close | (weights == 0)).all() else value

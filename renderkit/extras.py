@@ -16,11 +16,11 @@ EXTRAS = {
 }
 
 
-def optional_module(name: str, what: str, otherwise: str = "") -> ModuleType:
+def optional_module(name: str, feature: str, alternative: str = "") -> ModuleType:
     """Imports a module that `feature` needs, or says how to install it, and any `alternative` to that."""
     try:
         return importlib.import_module(name)
     except ImportError as error:
         command = f"pip install 'renderkit[{EXTRAS[name]}]'"
-        advice = f"{command}; or {otherwise}" if otherwise else command
-        raise MachineError(f"{what} needs the {name} module: {advice}") from error
+        advice = f"{command}; or {alternative}" if alternative else command
+        raise MachineError(f"{feature} needs the {name} module: {advice}") from error

@@ -32,7 +32,7 @@ _MAX_FRAME_SIDE = 256
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GoldenResult:
     """The outcome of a golden test."""
 
     status: Literal["passed", "failed", "updated"]
@@ -57,7 +57,7 @@ class GoldenTest:
     inputs: tuple[Path, ...] = ()
     """Files that an update must not replace."""
 
-    def run(self, still: Picture, frames: Iterable[tuple[float, Picture]] = ()) -> Verdict:
+    def run(self, still: Picture, frames: Iterable[tuple[float, Picture]] = ()) -> GoldenResult:
         """Compares a still and its camera path's `(time, frame)`s. Earlier failure images are removed."""
         if self.golden.suffix.lower() != ".png":
             raise InputError(f"{self.golden}: a golden image is a .png")
@@ -67,16 +67,16 @@ class GoldenTest:
         results = [self._compare(still, self.golden, self.failure)]
         for time, frame in frames:
             result = self._compare(frame, frame_path(self.golden, time), frame_path(self.failure, time))
-            results.append(Verdict(result.status, f"at {time:g} s: {result.message}", result.blank))
+            results.append(GoldenResult(result.status, f"at {time:g} s: {result.message}", result.blank))
         if failed := [result for result in results if result.status == "failed"]:
             more = f"; {len(failed) - 1} more along its path fail too" if len(failed) > 1 else ""
             advice = f"if the render is right, give {self.update_option}"
-            return Verdict("failed", f"{failed[0].message}{more}, and {advice}")
+            return GoldenResult("failed", f"{failed[0].message}{more}, and {advice}")
         if updated := [result for result in results if result.status == "updated"]:
-            return Verdict("updated", "; ".join(result.message for result in updated), results[0].blank)
+            return GoldenResult("updated", "; ".join(result.message for result in updated), results[0].blank)
         return results[0]
 
-    def _compare(self, actual: Picture, golden: Path, failure: Path) -> Verdict:
+    def _compare(self, actual: Picture, golden: Path, failure: Path) -> GoldenResult:
         actual, tolerance = actual.clipped(), self.tolerance
         images = {"actual": actual}
         try:
@@ -86,21 +86,21 @@ class GoldenTest:
             problem = str(error) if golden.exists() else f"the golden image {golden} is missing"
         else:
             if diff.within(tolerance.max_error, tolerance.max_changed):
-                return Verdict("passed", diff.describe())
+                return GoldenResult("passed", diff.describe())
             images["difference"] = diff.heatmap()
             problem = f"{diff.describe()} (allowed: {tolerance.max_changed:.3%}, by {tolerance.max_error:g})"
-        blank = not np.ptp(actual.pixels, axis=(0, 1)).any()
+        is_uniform = not np.ptp(actual.pixels, axis=(0, 1)).any()
         if self.update:
             write_picture(golden, actual, OutputPolicy(overwrite=True, inputs=self.inputs))
-            return Verdict("updated", f"wrote {golden}", blank)
-        problem += "; the render is all one colour" if blank else ""
-        policy = OutputPolicy(_FAILURE_KIND, inputs=(golden, *self.inputs), advice="delete or move it")
+            return GoldenResult("updated", f"wrote {golden}", is_uniform)
+        problem += "; the render is all one colour" if is_uniform else ""
+        policy = OutputPolicy(_FAILURE_KIND, inputs=(golden, *self.inputs), hint="delete or move it")
         try:
             for kind, image in images.items():
                 write_picture(_failure_image_path(failure, kind), image, policy)
         except InputError as error:
-            return Verdict("failed", f"{problem}; its failure images are not all written ({error})")
-        return Verdict("failed", f"{problem}; see {_failure_image_path(failure, '*')}")
+            return GoldenResult("failed", f"{problem}; its failure images are not all written ({error})")
+        return GoldenResult("failed", f"{problem}; see {_failure_image_path(failure, '*')}")
 
     def _remove_failure_images(self) -> None:
         for kind in _FAILURE_IMAGES:

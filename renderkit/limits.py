@@ -4,7 +4,7 @@ from renderkit.errors import InputError
 
 MAX_SIDE = 65_535
 MAX_PIXELS = 2**28
-MAX_PICTURE_VALUES = 2**31
+MAX_IMAGE_VALUES = 2**31
 MAX_PROFILE_BYTES = 1_000_000  # Pillow refuses a PNG whose profile is over 1 MiB
 MAX_COUNT = 100_000_000
 MAX_MODEL_ROWS = MAX_PIXELS  # a hash grid may have a row for each pixel
@@ -25,34 +25,34 @@ MAX_TRANSFORMS_BYTES = 2**28
 MAX_TRANSFORMS_VALUES = 10_000_000
 
 
-def check_size(width: float, height: float, what: object) -> None:
+def check_size(width: float, height: float, source: object) -> None:
     """Refuses an image that is empty or too large, before any memory is taken for it."""
     if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE and width * height <= MAX_PIXELS):
         raise InputError(
-            f"{what}: {width}x{height} is out of range; a picture has 1 to {MAX_SIDE:,} pixels a side "
+            f"{source}: {width}x{height} is out of range; a picture has 1 to {MAX_SIDE:,} pixels a side "
             f"and at most {MAX_PIXELS:,} in all"
         )
 
 
-def check_count(count: int, what: object, most: int = MAX_COUNT) -> None:
+def check_count(count: int, source: object, most: int = MAX_COUNT) -> None:
     """Refuses a file of too many primitives or rows, before any memory is taken for them."""
     if count > most:
-        raise InputError(f"{what}: has {count:,} items, and the limit is {most:,}")
+        raise InputError(f"{source}: has {count:,} items, and the limit is {most:,}")
 
 
-def check_voxels(count: int, what: object) -> None:
+def check_voxels(count: int, source: object) -> None:
     """Refuses too many voxels in a volume or an object's grids, before any memory is taken for them."""
     if count > MAX_VOXELS:
-        raise InputError(f"{what}: comes to {count:,} voxels, and the limit is {MAX_VOXELS:,}")
+        raise InputError(f"{source}: comes to {count:,} voxels, and the limit is {MAX_VOXELS:,}")
 
 
-def check_json_values(text: bytes, most: int, what: object) -> None:
+def check_json_values(text: bytes, limit: int, source: object) -> None:
     """Refuses JSON of too many values before it is parsed: one can take 25 times the bytes of its text."""
-    if sum(map(text.count, b",[{")) > most:
-        raise InputError(f"{what}: holds over {most:,} values")
+    if sum(map(text.count, b",[{")) > limit:
+        raise InputError(f"{source}: holds over {limit:,} values")
 
 
-def check_views(count: int, what: object) -> None:
+def check_views(count: int, source: object) -> None:
     """Refuses a capture of too many views or cameras."""
     if count > MAX_VIEWS:
-        raise InputError(f"{what}: lists too many views or cameras; the limit is {MAX_VIEWS:,}")
+        raise InputError(f"{source}: lists too many views or cameras; the limit is {MAX_VIEWS:,}")

@@ -134,7 +134,7 @@ def _image_bytes(folder, name):
     return (folder / name).read_bytes()
 
 
-PICTURES = {f"a{end}": functools.partial(_image_bytes, name=f"a{end}") for end in WRITABLE_SUFFIXES}
+IMAGES = {f"a{end}": functools.partial(_image_bytes, name=f"a{end}") for end in WRITABLE_SUFFIXES}
 FILES = SPLATS | CLOUDS | VOLUMES
 """A function for each file's name, which takes a scratch folder and returns the file's bytes."""
 

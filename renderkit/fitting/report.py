@@ -11,9 +11,9 @@ from PIL import Image
 from renderkit import ops
 from renderkit.compare import alike, difference, psnr
 from renderkit.fitting.setup import Setup
-from renderkit.io.images.buffer import CHECK_SIDE, Picture
+from renderkit.io.images.buffer import CHECKER_SIZE, Picture
 from renderkit.io.images.writer import write_uint8_png
-from renderkit.io.threads import in_bands
+from renderkit.io.threads import map_row_chunks
 
 # A panel of compare.png is at most this many pixels a side.
 _PANEL_SIDE = 2048
@@ -21,14 +21,14 @@ _PANEL_SIDE = 2048
 
 def fit_psnr(setup: Setup, drawn: Picture) -> float:
     """Of the saved picture, over what the fit was asked to match: premultiplied, and weighted by the mask."""
-    saved, target = alike(drawn if setup.picture.floating else drawn.as_8_bit(), setup.picture)
+    saved, target = alike(drawn if setup.picture.floating else drawn.round_to_8_bit(), setup.picture)
     return psnr(saved.premultiplied(), target.premultiplied(), setup.job.weights, setup.goal.data_range)
 
 
 def scores(setup: Setup, drawn: Picture) -> dict[str, float]:
     """`psnr` and `ssim` are what any library finds between render.png and the target, as they are stored."""
     saved, target = alike(
-        drawn.as_8_bit(), setup.picture.clipped() if setup.picture.floating else setup.picture
+        drawn.round_to_8_bit(), setup.picture.clipped() if setup.picture.floating else setup.picture
     )
     ssim = ops.ssim(*(torch.from_numpy(one.pixels).to(setup.goal.values.device) for one in (saved, target)))
     stored = psnr(saved.pixels, target.pixels)
@@ -39,7 +39,7 @@ def scores(setup: Setup, drawn: Picture) -> dict[str, float]:
 def write_comparison(path: Path, target: Picture, drawn: Picture) -> None:
     """Target, result and error, side by side; one above another if the picture is a wide strip."""
     factor = math.ceil(max(target.size) / _PANEL_SIDE)
-    target, drawn = target.with_light_in_alpha(), drawn.with_light_in_alpha()
+    target, drawn = target.fold_emission_into_alpha(), drawn.fold_emission_into_alpha()
 
     def panels(rows: slice) -> list[NDArray[np.uint8]]:
         wanted, found = (Picture(one.pixels[rows]).clipped() for one in (target, drawn))
@@ -47,7 +47,7 @@ def write_comparison(path: Path, target: Picture, drawn: Picture) -> None:
         # Pillow's box filter: imageio does not resize.
         return [np.asarray(Image.fromarray(one.on_checks().levels()).reduce(factor)) for one in pictures]
 
-    bands = in_bands(panels, target.pixels.shape, math.lcm(factor, 2 * CHECK_SIDE))
+    bands = map_row_chunks(panels, target.pixels.shape, math.lcm(factor, 2 * CHECKER_SIZE))
     axis = 0 if target.size[0] > 2 * target.size[1] else 1
     levels = np.concatenate([np.concatenate(panel) for panel in zip(*bands, strict=True)], axis)
     write_uint8_png(path, levels, drawn.profile)

@@ -14,9 +14,9 @@ def bounds_of(points: NDArray[np.floating]) -> list[list[float]] | None:
 
 
 def in_box(
-    points: NDArray[np.floating], lowest: Sequence[float], highest: Sequence[float]
+    points: NDArray[np.floating], aabb_min: Sequence[float], aabb_max: Sequence[float]
 ) -> NDArray[np.bool_]:
     """An `(N,)` mask of the points in or on an AABB, at their own precision: 0.1 meets a stored 0.1."""
     with np.errstate(over="ignore"):
-        low, high = np.array([lowest, highest], points.dtype)
+        low, high = np.array([aabb_min, aabb_max], points.dtype)
     return np.asarray(((low <= points) & (points <= high)).all(1))

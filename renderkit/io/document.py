@@ -50,7 +50,7 @@ class Node:
     """A scalar, a list of nodes or a dict of nodes."""
     where: str
     """The source location, such as `scene.yaml:14:5`; for a value in a mapping, that of its key."""
-    weight: int = 1
+    value_count: int = 1
     """The number of values in it, once aliases are expanded."""
     height: int = 0
     """How many levels of nesting lie below it."""
@@ -64,18 +64,20 @@ class Node:
         return self.value
 
     @classmethod
-    def of(cls, data: Any, where: str, depth: int = 0) -> "Node":
+    def of(cls, data: Any, location: str, depth: int = 0) -> "Node":
         """Builds a tree from Python values, arrays and paths included, all with one location."""
-        check_depth(depth, where)
+        check_depth(depth, location)
         if hasattr(data, "tolist"):
             data = data.tolist()
         if isinstance(data, Path):
             data = str(data)
         if isinstance(data, Mapping):
-            return cls({str(key): cls.of(value, where, depth + 1) for key, value in data.items()}, where)
+            return cls(
+                {str(key): cls.of(value, location, depth + 1) for key, value in data.items()}, location
+            )
         if isinstance(data, list | tuple):
-            return cls([cls.of(value, where, depth + 1) for value in data], where)
-        return cls(data, where)
+            return cls([cls.of(value, location, depth + 1) for value in data], location)
+        return cls(data, location)
 
     def locate(self, keys: Keys) -> tuple[str, Keys]:
         """Follows the keys as far as they exist; returns the location reached and the keys followed."""
@@ -153,9 +155,9 @@ def _describe_syntax_error(error: Any, text: str | bytes, source: str) -> str:
     )
 
 
-def check_depth(depth: int, where: str) -> None:
+def check_depth(depth: int, location: str) -> None:
     if depth > MAX_SCENE_DEPTH:
-        raise InputError(f"{where}: is nested more than {MAX_SCENE_DEPTH} deep")
+        raise InputError(f"{location}: is nested more than {MAX_SCENE_DEPTH} deep")
 
 
 def _format_location(source: str, mark: Any) -> str:
@@ -197,29 +199,35 @@ class _Builder:
         return Document(roots[0] if roots else Node(None, self.source), self.problems)
 
     def node(self, event: Any, depth: int) -> Node:
-        where = _format_location(self.source, event.start_mark)
+        location = _format_location(self.source, event.start_mark)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self.anchors:
-                raise InputError(f"{where}: *{event.anchor} names no finished anchor; quote it if it is text")
+                raise InputError(
+                    f"{location}: *{event.anchor} names no finished anchor; quote it if it is text"
+                )
             node = self.anchors[event.anchor]
-            check_depth(depth + node.height, where)
-            return Node(node.value, where, node.weight, node.height)
+            check_depth(depth + node.height, location)
+            return Node(node.value, location, node.value_count, node.height)
         if event.tag:
-            raise InputError(f"{where}: a scene is plain data, and takes no tags such as {event.tag}")
-        check_depth(depth, where)
+            raise InputError(f"{location}: a scene is plain data, and takes no tags such as {event.tag}")
+        check_depth(depth, location)
         if isinstance(event, yaml.ScalarEvent):
             node = Node(
-                event.value if event.style else _resolve_scalar(event.value), where, 1 + _extra_values(event)
+                event.value if event.style else _resolve_scalar(event.value),
+                location,
+                1 + _extra_values(event),
             )
         else:
-            node = Node([] if isinstance(event, yaml.SequenceStartEvent) else {}, where)
+            node = Node([] if isinstance(event, yaml.SequenceStartEvent) else {}, location)
             while not isinstance(child := next(self.events), yaml.CollectionEndEvent):
                 added = self.add(node.value, child, depth + 1)
-                node.weight += added.weight + (_extra_values(child) if isinstance(node.value, dict) else 0)
+                node.value_count += added.value_count + (
+                    _extra_values(child) if isinstance(node.value, dict) else 0
+                )
                 node.height = max(node.height, added.height + 1)
-                if node.weight > MAX_SCENE_VALUES:
+                if node.value_count > MAX_SCENE_VALUES:
                     raise InputError(
-                        f"{where}: holds over {MAX_SCENE_VALUES:,} values; put arrays in a `file`"
+                        f"{location}: holds over {MAX_SCENE_VALUES:,} values; put arrays in a `file`"
                     )
         if event.anchor:
             self.anchors[event.anchor] = node
@@ -229,11 +237,11 @@ class _Builder:
         if isinstance(container, list):
             container.append(self.node(event, depth))
             return container[-1]
-        where = _format_location(self.source, event.start_mark)
+        location = _format_location(self.source, event.start_mark)
         if not isinstance(event, yaml.ScalarEvent):
-            raise InputError(f"{where}: a key must be a plain word")
+            raise InputError(f"{location}: a key must be a plain word")
         if "\xa0" in event.value:  # as an indent, it becomes part of the key
-            raise InputError(f"{where}: {_NO_BREAK_SPACE}")
+            raise InputError(f"{location}: {_NO_BREAK_SPACE}")
         key, node = event.value, self.node(next(self.events), depth)
         merged = node.value if isinstance(node.value, list) else [node]
         if key == "<<" and all(isinstance(source.value, dict) for source in merged):
@@ -242,9 +250,9 @@ class _Builder:
             return node
         if key in container and not isinstance(container[key], _Inherited):
             self.problems.append(
-                f"{where}: repeated key {shown(key)}; it first stands at {container[key].where}"
+                f"{location}: repeated key {shown(key)}; it first stands at {container[key].where}"
             )
-        container[key] = Node(node.value, where)
+        container[key] = Node(node.value, location)
         return node
 
 

@@ -45,7 +45,7 @@ def in_background(threads: int, backlog: int | None = None) -> Iterator[Later]:
         job.result()
 
 
-def in_bands(function: Callable[[slice], _T], shape: tuple[int, ...], multiple: int = 1) -> list[_T]:
+def map_row_chunks(function: Callable[[slice], _T], shape: tuple[int, ...], multiple: int = 1) -> list[_T]:
     """Calls `function` on threads for each slice of an array's rows, and returns the results in order.
 
     Each slice but the last has a multiple of `multiple` rows. The slices do not depend on the thread count.

@@ -169,7 +169,7 @@ def check_video(path: Path, fps: float) -> None:
         )
     if format.optional_dependency:
         others = " or a ".join(other.suffix for other in FORMATS if not other.optional_dependency)
-        optional_module(format.optional_dependency, f"{path}: {format.name}", otherwise=f"write a {others}")
+        optional_module(format.optional_dependency, f"{path}: {format.name}", alternative=f"write a {others}")
 
 
 @contextmanager

@@ -36,7 +36,7 @@ class OutputPolicy:
     """Whether it replaces any other file too, unless that is write-protected or one of `inputs`."""
     inputs: tuple[Path, ...] = ()
     """Files that are never replaced, under any of their names."""
-    advice: str = "give --overwrite to replace it"
+    hint: str = "give --overwrite to replace it"
     """How the message of a refusal ends."""
     follow_links: bool = True
     """Whether a symbolic link stays and the file that it names is replaced, or the link itself is."""
@@ -66,7 +66,7 @@ class OutputPolicy:
         if self.overwrite or (self.kind and (status.st_size == 0 or has_mark(path, self.kind))):
             return
         foreign = f", and is not an earlier {self.kind}" if self.kind else ""
-        raise InputError(f"{path}: is there already{foreign}; {self.advice}")
+        raise InputError(f"{path}: is there already{foreign}; {self.hint}")
 
     def _status(self, path: Path) -> os.stat_result | None:
         """The status of the file that the output would replace; None if there is none."""
@@ -125,7 +125,7 @@ def move_into_place(finished: Path, path: Path) -> None:
     finished.replace(path)
 
 
-def sync(path: Path) -> None:
+def sync_file(path: Path) -> None:
     """Waits until a file's data is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
@@ -137,7 +137,7 @@ def sync(path: Path) -> None:
 def sync_folder(folder: Path) -> None:
     """Waits until the renames in a folder are on the disk."""
     with suppress(OSError):  # some file systems cannot, and the files themselves are whole
-        sync(folder)
+        sync_file(folder)
 
 
 def remove_partial_files(folder: Path) -> None:
@@ -164,7 +164,7 @@ def _write_and_rename(path: Path, policy: OutputPolicy) -> Iterator[Path]:
         temporary.unlink(missing_ok=True)  # left by a killed process that had the same PID
         temporary.touch(0o600 if destination.is_file() else 0o666)  # the old file may be private
         yield temporary
-        sync(temporary)
+        sync_file(temporary)
         policy.check(path)
         move_into_place(temporary, destination)
         if policy.syncs_folder:

@@ -34,7 +34,7 @@ def read_or_refused(folder):
 
 
 def damaged_file(folder, name, random):
-    note(data := damage.damaged((damage.FILES | damage.PICTURES)[name](folder), random))
+    note(data := damage.damaged((damage.FILES | damage.IMAGES)[name](folder), random))
     (folder / name).write_bytes(data)
     return folder / name
 
@@ -84,7 +84,7 @@ def test_volumes(tmp_path, name, random):
         assert voxels.ndim in (3, 4) and not np.isinf(voxels).any()
 
 
-@pytest.mark.parametrize("name", damage.PICTURES)
+@pytest.mark.parametrize("name", damage.IMAGES)
 @given(random=randoms)
 def test_images(tmp_path, name, random):
     with read_or_refused(tmp_path):

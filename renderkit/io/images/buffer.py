@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.threads import in_bands
+from renderkit.io.threads import map_row_chunks
 from renderkit.limits import check_size
 
 Floats = NDArray[np.float32]
 UInts = NDArray[np.unsignedinteger]
 
-CHECK_SIDE = 8
+CHECKER_SIZE = 8
 """The side of a checkerboard's square, in pixels."""
 
 
@@ -81,7 +81,7 @@ class Picture:
 
     def clipped(self) -> "Picture":
         """A copy within 0 to 1, with any emission folded into alpha."""
-        return Picture(np.clip(self.with_light_in_alpha().pixels, 0, 1), profile=self.profile)
+        return Picture(np.clip(self.fold_emission_into_alpha().pixels, 0, 1), profile=self.profile)
 
     def zeroed(self, mask: NDArray[np.bool_]) -> "Picture":
         """A copy with 0 in every channel where the `(H, W)` mask is true."""
@@ -89,7 +89,7 @@ class Picture:
         stored = None if self.original is None else np.where(mask, zero, self.original)
         return replace(self, pixels=np.where(mask, zero, self.pixels), original=stored)
 
-    def with_light_in_alpha(self) -> "Picture":
+    def fold_emission_into_alpha(self) -> "Picture":
         """Raises an `emissive` image's alpha to its colour, so that straight alpha can hold the emission.
 
         Over black it looks the same. Any other image is returned as it is.
@@ -97,10 +97,10 @@ class Picture:
         if not (self.emissive and self.has_alpha):
             return self
         stored = Picture(self.premultiplied())
-        raised = np.concatenate([stored.color, np.fmax(stored.alpha, stored.brightest())], 2)
+        raised = np.concatenate([stored.color, np.fmax(stored.alpha, stored.max_channel())], 2)
         return Picture(Picture.from_premultiplied(raised).pixels, self.floating, profile=self.profile)
 
-    def brightest(self) -> Floats:
+    def max_channel(self) -> Floats:
         """Each pixel's largest colour value, clipped to 0 to 1, as `(H, W, 1)`."""
         largest: Floats = functools.reduce(np.fmax, np.moveaxis(self.color, 2, 0))
         return np.fmax(largest, 0).clip(max=1)[..., None]
@@ -131,7 +131,7 @@ class Picture:
         image = self
         if self.has_alpha:
             rows, columns = np.ogrid[: self.size[1], : self.size[0]]
-            light = (rows // CHECK_SIDE + columns // CHECK_SIDE) % 2
+            light = (rows // CHECKER_SIZE + columns // CHECKER_SIZE) % 2
             image = self.over((0.6 + 0.2 * light[..., None]).astype(np.float32))
         return image.widened(rgb=True, alpha=False)
 
@@ -156,7 +156,7 @@ class Picture:
         return self._quantize(65_535)
 
     def _quantize(self, max_value: int) -> UInts:
-        pixels = self.with_light_in_alpha().pixels
+        pixels = self.fold_emission_into_alpha().pixels
         rounded = np.empty(pixels.shape, np.min_scalar_type(max_value))
 
         def round_chunk(rows: slice) -> None:
@@ -167,11 +167,13 @@ class Picture:
             if self.has_alpha:
                 chunk[..., :-1] *= chunk[..., -1:] > 0  # at alpha 0, a rendered colour is noise
 
-        in_bands(round_chunk, rounded.shape)
+        map_row_chunks(round_chunk, rounded.shape)
         return rounded
 
-    def as_8_bit(self) -> "Picture":
+    def round_to_8_bit(self) -> "Picture":
         """The image as it would be read back from a PNG."""
         uint8, pixels = self.levels(), np.empty(self.pixels.shape, np.float32)
-        in_bands(lambda rows: np.divide(uint8[rows], 255, out=pixels[rows], dtype=np.float32), pixels.shape)
+        map_row_chunks(
+            lambda rows: np.divide(uint8[rows], 255, out=pixels[rows], dtype=np.float32), pixels.shape
+        )
         return Picture(pixels, profile=self.profile)

@@ -24,12 +24,12 @@ from renderkit.io.images.formats import Format, damaged_error
 from renderkit.io.images.png_chunks import read_png_metadata
 from renderkit.io.images.profiles import (
     XYZ_TO_SRGB,
+    attach_profile,
     convert_colors,
-    profile_for,
-    usable_profile,
-    with_profile,
+    embeddable_profile,
+    validate_profile,
 )
-from renderkit.limits import MAX_PICTURE_VALUES, check_size
+from renderkit.limits import MAX_IMAGE_VALUES, check_size
 
 # The bits of TIFF's NewSubfileType that mark a preview or a transparency mask.
 _TIFF_NOT_A_PAGE = 0b101
@@ -52,7 +52,7 @@ def read_with_orientation(path: Path, name: object, *, upright: bool) -> tuple[P
         if spec.deep or spec.depth > 1:
             raise InputError(f"{path}: holds a volume or deep samples, not a flat image")
         channels = _find_image_channels(path, list(spec.channelnames), spec.alpha_channel)
-        floating = spec.format.basetype in (oiio.HALF, oiio.FLOAT, oiio.DOUBLE)
+        is_float = spec.format.basetype in (oiio.HALF, oiio.FLOAT, oiio.DOUBLE)
         premultiplied = not is_png and not spec.get_int_attribute("oiio:UnassociatedAlpha")
         chromaticities = spec.getattribute("chromaticities")
         profile, frames = (
@@ -64,7 +64,7 @@ def read_with_orientation(path: Path, name: object, *, upright: bool) -> tuple[P
             stored = np.ascontiguousarray(stored[..., channels])
         pixels = stored
         if (space := spec.get_string_attribute("tiff:ColorSpace")) == "CMYK":
-            if profile := usable_profile(profile, name, cmyk=True):
+            if profile := validate_profile(profile, name, cmyk=True):
                 cmyk = _decode(_oiio_buffer(file, raw_color=True), path, upright=upright)[..., :4]
                 pixels, profile = convert_colors(cmyk, profile), None
         elif space == "CIELAB" and spec.format.basetype == oiio.UINT8 and spec.nchannels == 3:
@@ -73,19 +73,19 @@ def read_with_orientation(path: Path, name: object, *, upright: bool) -> tuple[P
             pixels = _to_srgb_primaries(stored, chromaticities, name)
     if ignored:
         warnings.warn(f"{name}: ignored {'; '.join(ignored)}", stacklevel=2)
-    image = _to_buffer(pixels, floating, premultiplied)
+    image = _to_buffer(pixels, is_float, premultiplied)
     if pixels is not stored:
-        image = replace(image, unconverted=_to_buffer(stored, floating, premultiplied))
-    return with_profile(image, profile, name), orientation
+        image = replace(image, unconverted=_to_buffer(stored, is_float, premultiplied))
+    return attach_profile(image, profile, name), orientation
 
 
-def _to_buffer(pixels: Floats, floating: bool, premultiplied: bool) -> Picture:
+def _to_buffer(pixels: Floats, is_float: bool, premultiplied: bool) -> Picture:
     """Wraps decoded pixels. Premultiplied ones are emissive if their colour exceeds alpha anywhere."""
-    image = Picture(pixels, floating)
+    image = Picture(pixels, is_float)
     if not (premultiplied and image.has_alpha):
         return image
-    emissive = bool((image.brightest() > np.fmax(image.alpha, 0) + _MIN_EMISSION).any())
-    return replace(Picture.from_premultiplied(pixels, floating), emissive=emissive)
+    emissive = bool((image.max_channel() > np.fmax(image.alpha, 0) + _MIN_EMISSION).any())
+    return replace(Picture.from_premultiplied(pixels, is_float), emissive=emissive)
 
 
 def read_size(path: Path) -> tuple[int, int]:
@@ -104,8 +104,8 @@ def _open(path: Path) -> Iterator[tuple[Any, str]]:
             _require(not buffer.has_error, buffer, path)
             check_size(spec.width, spec.height, path)
             check_size(spec.full_width, spec.full_height, path)
-            if max(spec.roi.npixels, spec.roi_full.npixels) * spec.nchannels > MAX_PICTURE_VALUES:
-                limit = f"the limit is {MAX_PICTURE_VALUES:,} values in all"
+            if max(spec.roi.npixels, spec.roi_full.npixels) * spec.nchannels > MAX_IMAGE_VALUES:
+                limit = f"the limit is {MAX_IMAGE_VALUES:,} values in all"
                 raise InputError(f"{path}: has {spec.nchannels:,} channels, and {limit}")
             yield buffer, file
     except UnicodeDecodeError as error:  # of a channel's name, or of a message that quotes one
@@ -227,7 +227,7 @@ def _write(path: Path, image: Picture, mark: str | None, *, exr: bool) -> None:
     spec.channelnames = (*("RGB" if image.color.shape[2] == 3 else "Y"), *"A" * image.has_alpha)
     spec.alpha_channel = pixels.shape[2] - 1 if image.has_alpha else -1
     spec.attribute("oiio:UnassociatedAlpha", int(not exr))
-    if not exr and (profile := profile_for(image.profile, pixels.shape[2])):
+    if not exr and (profile := embeddable_profile(image.profile, pixels.shape[2])):
         spec.attribute("ICCProfile", f"uint8[{len(profile)}]", np.frombuffer(profile, np.uint8))
     if mark:
         spec.attribute("Software", mark)

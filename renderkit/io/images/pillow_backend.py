@@ -17,7 +17,7 @@ from renderkit.io.images import png_chunks
 from renderkit.io.images.buffer import Picture, UInts
 from renderkit.io.images.color_tags import cicp_profile, exif_profile
 from renderkit.io.images.formats import HEIC, Format, damaged_error, unrecognized_error
-from renderkit.io.images.profiles import apply_lcms, gray_or_rgb_mode, usable_profile, with_profile
+from renderkit.io.images.profiles import apply_lcms, attach_profile, gray_or_rgb_mode, validate_profile
 from renderkit.limits import check_size
 
 _MP_ENTRY_TAG = 0xB002
@@ -29,7 +29,9 @@ def open_image(path: Path, format: Format) -> Iterator[Image.Image]:
     """Opens a file and checks its size, without decoding it. A failure in the block is an `InputError`."""
     assert format.pillow_name
     if format is HEIC:
-        optional_module("pillow_heif", f"{path}: HEIC", otherwise="save it as a JPEG").register_heif_opener()
+        optional_module(
+            "pillow_heif", f"{path}: HEIC", alternative="save it as a JPEG"
+        ).register_heif_opener()
     try:
         with without_limits():
             image = Image.open(path, formats=[format.pillow_name])
@@ -61,7 +63,7 @@ def read_heic(path: Path, format: Format) -> Picture:
     with open_image(path, format) as header:
         image = decode(header, str(path))
         if header.info.get("bit_depth", 8) > 8:
-            full_depth = with_profile(_decode_full_depth_heic(path), find_profile(header, path), path)
+            full_depth = attach_profile(_decode_full_depth_heic(path), find_profile(header, path), path)
             image = replace(full_depth, unconverted=image.as_stored)
         warn_of_further_frames(header, path)
     return image
@@ -86,8 +88,8 @@ def to_buffer(header: Image.Image, decode_as: Callable[[str], UInts], name: str)
     profile = find_profile(header, name)
     stored = Picture.from_array(decode_as(gray_or_rgb_mode(header)), name)
     if header.mode != "CMYK":
-        return with_profile(stored, profile, name)
-    if cmyk_profile := usable_profile(profile, name, cmyk=True):
+        return attach_profile(stored, profile, name)
+    if cmyk_profile := validate_profile(profile, name, cmyk=True):
         converted = Picture.from_array(apply_lcms(decode_as("CMYK"), cmyk_profile), name)
         return replace(converted, unconverted=stored)
     return replace(stored, unconverted=stored)

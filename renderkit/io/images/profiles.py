@@ -15,7 +15,7 @@ from PIL import Image, ImageCms
 
 from renderkit.io.images import icc
 from renderkit.io.images.buffer import Floats, Picture, UInts
-from renderkit.io.threads import in_bands
+from renderkit.io.threads import map_row_chunks
 from renderkit.limits import MAX_PROFILE_BYTES
 
 SRGB_PRIMARIES = ((0.64, 0.33), (0.30, 0.60), (0.15, 0.06))
@@ -37,7 +37,7 @@ def to_srgb(image: Picture, name: object = None) -> Picture:
     """
     if image.profile is None or is_srgb(image.profile):
         return image
-    profile, image = image.profile, image.with_light_in_alpha()
+    profile, image = image.profile, image.fold_emission_into_alpha()
     color = convert_colors(image.color, profile)
     if not image.floating:
         if name is not None and (count := count_out_of_gamut(color)):
@@ -74,7 +74,7 @@ def image_to_srgb(image: Image.Image, name: object) -> Image.Image:
 
     A profile that cannot be used is ignored, with a warning that begins with `name`.
     """
-    profile = usable_profile(image.info.get("icc_profile"), name, cmyk=image.mode == "CMYK")
+    profile = validate_profile(image.info.get("icc_profile"), name, cmyk=image.mode == "CMYK")
     if profile and image.mode == "CMYK":
         return Image.fromarray(apply_lcms(np.asarray(image), profile))
     if profile is None or is_srgb(profile):
@@ -104,7 +104,7 @@ def convert_colors(colors: Floats, profile: bytes) -> Floats:
             converted[chunk] = _convert(values, profile)
 
     with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
-        in_bands(convert_chunk, rows.shape)
+        map_row_chunks(convert_chunk, rows.shape)
     return converted.reshape(*colors.shape[:-1], converted.shape[1])
 
 
@@ -131,16 +131,16 @@ def count_out_of_gamut(srgb: Floats) -> int:
     return int(np.count_nonzero((np.abs(srgb - 0.5) > 0.5 + _GAMUT_MARGIN).any(-1)))
 
 
-def with_profile(image: Picture, profile: object, name: object) -> Picture:
+def attach_profile(image: Picture, profile: object, name: object) -> Picture:
     """Gives a decoded grey or RGB image its profile, or converts it to sRGB if no output can embed that."""
-    usable_profile(profile, name)
+    validate_profile(profile, name)
     if not isinstance(profile, bytes):
         return image
-    result = embeddable(replace(image, profile=profile), name)
+    result = make_embeddable(replace(image, profile=profile), name)
     return result if result.pixels is image.pixels else replace(result, unconverted=image.as_stored)
 
 
-def usable_profile(profile: object, name: object, *, cmyk: bool = False) -> bytes | None:
+def validate_profile(profile: object, name: object, *, cmyk: bool = False) -> bytes | None:
     """A file's profile, or None with a warning if it is damaged or is for another kind of values."""
     if not isinstance(profile, bytes) or not profile:
         return None
@@ -164,16 +164,16 @@ def profile_name(profile: bytes) -> str:
     return "unnamed"
 
 
-def profile_for(profile: bytes | None, channels: int) -> bytes | None:
+def embeddable_profile(profile: bytes | None, channels: int) -> bytes | None:
     """The profile, if a file of this many channels can embed it; alpha may be one of them."""
     if profile is None or len(profile) > MAX_PROFILE_BYTES:
         return None
     return profile if icc.color_space(profile) == ("RGB" if channels >= 3 else "GRAY") else None
 
 
-def embeddable(image: Picture, name: object = None) -> Picture:
+def make_embeddable(image: Picture, name: object = None) -> Picture:
     """Converts the image to sRGB, unless a file can embed its profile."""
-    if profile_for(image.profile, image.pixels.shape[2]):
+    if embeddable_profile(image.profile, image.pixels.shape[2]):
         return image
     return replace(to_srgb(image, name), profile=None) if image.profile is not None else image
 

@@ -6,7 +6,7 @@ from renderkit.errors import InputError
 from renderkit.io.images import imageio_backend
 from renderkit.io.images.buffer import Picture, UInts
 from renderkit.io.images.formats import output_format
-from renderkit.io.images.profiles import embeddable, levels_to_srgb, profile_for, to_srgb
+from renderkit.io.images.profiles import embeddable_profile, levels_to_srgb, make_embeddable, to_srgb
 from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
 
 
@@ -22,14 +22,14 @@ def write_picture(path: Path, image: Picture, policy: OutputPolicy = OVERWRITE) 
         raise InputError(f"{path}: this format holds at most {format.max_side:,} pixels a side")
     if not format.stores_gray:
         image = image.widened(rgb=True, alpha=False)
-    image = embeddable(image, path) if format.stores_profile else to_srgb(image)
+    image = make_embeddable(image, path) if format.stores_profile else to_srgb(image)
     with replacing(path, policy) as temporary:
         format.write(temporary, image, policy.mark)
 
 
 def write_uint8_png(path: Path, pixels: UInts, profile: bytes | None = None) -> None:
     """Writes `(H, W, C)` uint8 as a PNG, converted to sRGB if it cannot embed the profile."""
-    if not profile_for(profile, pixels.shape[2]):
+    if not embeddable_profile(profile, pixels.shape[2]):
         pixels, profile = levels_to_srgb(pixels, profile), None
     with replacing(path) as temporary:
         imageio_backend.encode_png(temporary, pixels, profile)
