@@ -1,1 +1,1 @@
-"""Quaternions, Sim(3) transforms, SH rotation and camera maths. Quaternions are w, x, y, z throughout."""
+"""Quaternions, Sim(3) transforms, SH rotation, camera maths and splines. Quaternions are w, x, y, z."""

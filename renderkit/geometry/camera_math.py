@@ -44,6 +44,33 @@ def camera_axes(viewmat: Float64Array) -> Float64Array:
     return np.stack([normalize(row) for row in viewmat[:3, :3]])
 
 
+def camera_position(viewmat: Float64Array) -> Float64Array:
+    """The camera's centre in world space. The view matrix may carry a scale."""
+    position: Float64Array = -np.linalg.pinv(viewmat[:3, :3]) @ viewmat[:3, 3]
+    return position
+
+
+def viewmat_scale(viewmat: Float64Array) -> float:
+    """The view matrix's uniform scale: camera units per world unit."""
+    return float(np.linalg.norm(viewmat[2, :3]))
+
+
+def camera_coordinates(viewmat: Float64Array, points: Float64Array) -> Float64Array:
+    """World points `(N, 3)` in camera space, as rows of x, y and z: `([B,] 3, N)` for `([B,] 4, 4)`."""
+    return viewmat[..., :3, :3] @ points.T + viewmat[..., :3, 3:]
+
+
+def point_depth(viewmat: Float64Array, point: Float64Array) -> float:
+    """A world point's z in camera space."""
+    return float(viewmat[2, :3] @ point + viewmat[2, 3])
+
+
+def point_on_optical_axis(viewmat: Float64Array, depth: float) -> Float64Array:
+    """The world point that lies at (0, 0, `depth`) in camera space."""
+    point: Float64Array = np.linalg.pinv(viewmat[:3, :3]) @ ((0, 0, depth) - viewmat[:3, 3])
+    return point
+
+
 def orbit_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, revolutions: float) -> Float64Array:
     """The view matrix after orbiting the `up` axis through `pivot`, anticlockwise as seen from above."""
     world = Similarity.from_axis_angle(normalize(up), -360 * revolutions).matrix()
@@ -55,6 +82,11 @@ def fov_to_span(degrees: float, *, fisheye: bool) -> float:
     """The extent of a field of view on the image plane, at a focal length of 1."""
     angle = math.radians(degrees)
     return angle if fisheye else 2 * math.tan(angle / 2)
+
+
+def span_to_fov(span: float, *, fisheye: bool) -> float:
+    """The field of view in degrees that covers `span` on the image plane, at a focal length of 1."""
+    return math.degrees(span if fisheye else 2 * math.atan(span / 2))
 
 
 def centered_intrinsics(size: tuple[int, int], span: float) -> Float64Array:

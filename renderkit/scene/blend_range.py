@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from renderkit.geometry.camera_math import camera_coordinates
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.primitives.spatial import SpatialPrimitive
 
@@ -29,8 +30,7 @@ class BlendRange:
 
     def seen_from(self, viewmats: Float64Array, near: float, usual: float | None) -> float:
         """One distance for all the cameras in `([B,] 4, 4)`. It is `usual` wherever that is enough."""
-        seen = viewmats[..., :3, :3] @ self.corners.T + viewmats[..., :3, 3:]
-        distances = np.linalg.norm(seen, axis=-2)
+        distances = np.linalg.norm(camera_coordinates(viewmats, self.corners), axis=-2)
         far_side = float(distances.max(initial=near, where=np.isfinite(distances)))
         return max(usual or _USUAL * far_side, _LEAST * far_side)
 

@@ -12,7 +12,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.geometry.camera_math import look_along, orbit_viewmat, upright_axes
+from renderkit.geometry.camera_math import (
+    camera_coordinates,
+    look_along,
+    orbit_viewmat,
+    point_depth,
+    point_on_optical_axis,
+    upright_axes,
+    viewmat_scale,
+)
+from renderkit.geometry.directions import solid_angle_fraction
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
@@ -105,7 +114,7 @@ class Subject:
         large = (_LARGE * bulk <= self.radii) & (self.radii <= distances)
         large &= distances <= _LARGE_DISTANCE * bulk
         solid = dense | large | (spacings <= 2 * local_radii)
-        if _solid_angle_fraction(offsets[solid & ~near]) > _SKY_FRACTION:
+        if solid_angle_fraction(offsets[solid & ~near], _SKY_CELLS) > _SKY_FRACTION:
             parts = dense & near  # a sky is solid too, but coarser than the subject
         else:
             parts = solid & (distances <= _SKY_DISTANCE * bulk)
@@ -125,7 +134,7 @@ class Subject:
 
     def seen_by(self, viewmats: Iterable[Float64Array]) -> Iterator[Float64Array]:
         """The centres' x, y and z in each camera."""
-        return (viewmat[:3, :3] @ self.centres.T + viewmat[:3, 3:] for viewmat in viewmats)
+        return (camera_coordinates(viewmat, self.centres) for viewmat in viewmats)
 
 
 def _neighbourhoods(centres: Float64Array, radii: Float64Array) -> tuple[Float64Array, Float64Array]:
@@ -134,15 +143,6 @@ def _neighbourhoods(centres: Float64Array, radii: Float64Array) -> tuple[Float64
         torch.tensor(centres, dtype=torch.float32, device="cpu"), None, _NEIGHBOURS + 1
     )
     return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
-
-
-def _solid_angle_fraction(offsets: Float64Array) -> float:
-    """The fraction of the cells of a Fibonacci sphere that these vectors point into."""
-    steps = np.arange(_SKY_CELLS) + 0.5
-    heights, angles = 1 - 2 * steps / _SKY_CELLS, math.pi * (3 - math.sqrt(5)) * steps
-    rings = np.sqrt(1 - heights**2)
-    cells = np.stack([rings * np.cos(angles), heights, rings * np.sin(angles)])
-    return len(np.unique((offsets @ cells).argmax(1))) / _SKY_CELLS
 
 
 def _sampled_rows(model: SpatialPrimitive) -> slice:
@@ -194,9 +194,7 @@ def pivot_of(camera: CameraSpec, subject: Subject) -> Float64Array:
     if camera.look_at:
         return np.array(camera.look_at)
     viewmat = spec_viewmat(camera)
-    depth = viewmat[2, :3] @ subject.middle + viewmat[2, 3]
-    pivot: Float64Array = np.linalg.pinv(viewmat[:3, :3]) @ ((0, 0, depth) - viewmat[:3, 3])
-    return pivot
+    return point_on_optical_axis(viewmat, point_depth(viewmat, subject.middle))
 
 
 def _position(
@@ -231,7 +229,7 @@ def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Float64Array:
 def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array) -> float:
     start, pivot = spec_viewmat(camera), pivot_of(camera, subject)
     as_heights = np.array([[size[1] / size[0]], [1]])
-    scale = _scale_of(start)
+    scale = viewmat_scale(start)
     half = max(
         ((np.abs(seen[:2]) + scale * subject.radii) * as_heights).max()
         for seen in subject.seen_by(orbit_viewmat(start, pivot, camera.up, turn) for turn in turns)
@@ -241,11 +239,6 @@ def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], t
 
 def _near(camera: CameraSpec, subject: Subject) -> float:
     viewmat = spec_viewmat(camera)
-    distance = abs(float(viewmat[2, :3] @ pivot_of(camera, subject) + viewmat[2, 3]))
-    radius = _scale_of(viewmat) * subject.reach(subject.middle)
+    distance = abs(point_depth(viewmat, pivot_of(camera, subject)))
+    radius = viewmat_scale(viewmat) * subject.reach(subject.middle)
     return _NEAR_SHARE * min(filter(None, [radius, distance, camera.far]))
-
-
-def _scale_of(viewmat: Float64Array) -> float:
-    """The uniform scale that takes the scene's lengths to the camera's."""
-    return float(np.linalg.norm(viewmat[2, :3]))

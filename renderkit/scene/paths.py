@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from renderkit.geometry.camera_math import orbit_viewmat
-from renderkit.geometry.sim3 import Float64Array
+from renderkit.geometry.splines import monotone_cubic
 from renderkit.ops import Camera
 from renderkit.scene.camera_matrices import spec_viewmat
 from renderkit.scene.framing import pivot_of
@@ -42,27 +42,7 @@ def flight(rig: Rig, size: tuple[int, int], device: torch.device) -> CameraPath:
     times, aims = np.array([keyframe.time for keyframe in spec.keyframes]), [spec.given()]
     for keyframe in spec.keyframes[1:]:
         aims.append({**aims[-1], **keyframe.given()})
-    curves = {key: _smooth(times, np.array([aim[key] for aim in aims])) for key in aims[0]}
+    curves = {key: monotone_cubic(times, np.array([aim[key] for aim in aims])) for key in aims[0]}
     return lambda time: camera_of(
         spec.model_copy(update={key: curve(time).tolist() for key, curve in curves.items()}), size, device
     )
-
-
-def _smooth(times: Float64Array, values: Float64Array) -> Callable[[float], Float64Array]:
-    """A cubic through the values that never overshoots them, so a value that is repeated is held.
-
-    The slope at a keyframe is the harmonic mean of those on its two sides, or 0 if they differ in sign.
-    """
-    spans = np.diff(times)
-    secants = (np.diff(values, axis=0).T / spans).T
-    before, after = np.concatenate([secants[:1], secants]), np.concatenate([secants, secants[-1:]])
-    slopes = np.divide(2 * before * after, before + after, np.zeros_like(before), where=before * after > 0)
-
-    def at(time: float) -> Float64Array:
-        index = int(np.searchsorted(times[1:-1], time))
-        t = np.clip((time - times[index]) / spans[index], 0, 1)
-        bend = (1 - t) * (slopes[index] - secants[index]) - t * (slopes[index + 1] - secants[index])
-        value: Float64Array = values[index] + t * spans[index] * (secants[index] + (1 - t) * bend)
-        return value
-
-    return at

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import yaml
 
-from renderkit.geometry.camera_math import camera_axes, normalize
+from renderkit.geometry.camera_math import camera_axes, camera_position, normalize, span_to_fov
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
@@ -86,7 +86,7 @@ class Stage:
     def of(cls, rig: Rig) -> "Stage":
         camera = rig.resolved(rig.size)
         viewmat = spec_viewmat(camera)
-        position = -np.linalg.pinv(viewmat[:3, :3]) @ viewmat[:3, 3]
+        position = camera_position(viewmat)
         right, down, forward = camera_axes(viewmat)
         ahead = float((pivot_of(camera, rig.subject) - position) @ forward)
         distance = ahead if ahead > 0 else rig.subject.reach(position)  # the subject may lie behind
@@ -122,7 +122,7 @@ class Stage:
         if own.model == "ortho":  # it zooms by its height, as coming nearer would only cut into the subject
             lens, distance = {"height": span * zoom}, self.distance
         else:
-            fov = own.fov or math.degrees(span if own.model == "fisheye" else 2 * math.atan(span / 2))
+            fov = own.fov or span_to_fov(span, fisheye=own.model == "fisheye")
             lens, distance = {"fov": min(max(fov, MIN_FOV), MAX_FOV)}, zoom * self.distance
         look_at, direction = self.pivot + self._pan(pose), pose.direction()
         position = look_at + distance * direction @ self.axes
