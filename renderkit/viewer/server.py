@@ -2,7 +2,7 @@
 
 import threading
 import time
-from concurrent.futures import wait
+from multiprocessing.pool import ThreadPool
 
 import torch
 import viser
@@ -12,12 +12,13 @@ from renderkit.scene.build import build_scene
 from renderkit.scene.module import rig_of
 from renderkit.viewer.feed import Feed, News
 from renderkit.viewer.stage import BROWSER_FOV, Stage
-from renderkit.viewer.threads import run_in_daemon_thread
 from renderkit.viewer.window import FAULTS, SETTLE_SECONDS, Showing, Window, described
 
 _POLL_SECONDS = 0.25
 # How long Ctrl-C waits for the image that is being rendered.
 _STOP_SECONDS = 0.5
+# How many clients can refine their images at once.
+_REFINE_THREADS = 8
 _WAITING = "Waiting for the fit."
 
 
@@ -38,21 +39,24 @@ class Viewer:
 
     def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
         """Runs until `stop` is set. Another thread renders, since a kernel cannot be interrupted."""
-        loop = run_in_daemon_thread(lambda: self._loop(server, stop))
-        # The signal's handler sets `stop` on this thread, which therefore must not wait on it.
-        while not (loop.done() or stop.is_set()):
-            wait([loop], 0.05)
-        if wait([loop], _STOP_SECONDS).done:
-            loop.result()
+        # This pool's threads are daemons. A ThreadPoolExecutor's are joined at exit, so Ctrl-C would wait.
+        with ThreadPool(1 + _REFINE_THREADS) as pool:
+            loop = pool.apply_async(self._loop, (server, stop, pool))
+            # The signal's handler sets `stop` on this thread, which therefore must not wait on it.
+            while not (loop.ready() or stop.is_set()):
+                loop.wait(0.05)
+            loop.wait(_STOP_SECONDS)
+            if loop.ready():
+                loop.get()
 
     @torch.no_grad()
-    def _loop(self, server: viser.ViserServer, stop: threading.Event) -> None:
+    def _loop(self, server: viser.ViserServer, stop: threading.Event, pool: ThreadPool) -> None:
         due = 0.0
         while not stop.is_set():
             self._woken.wait(SETTLE_SECONDS / 2)
             self._woken.clear()
             self._windows = {
-                key: self._windows.get(key) or Window(client, self.device, self._woken.set)
+                key: self._windows.get(key) or Window(client, self.device, pool, self._woken.set)
                 for key, client in server.get_clients().items()
             }
             windows = self._windows.values()

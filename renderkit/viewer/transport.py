@@ -3,10 +3,10 @@
 import io
 import warnings
 from collections.abc import Iterator
-from concurrent.futures import wait
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from http import HTTPStatus
+from multiprocessing.pool import ThreadPool
 from typing import Any
 from unittest.mock import patch
 
@@ -16,7 +16,6 @@ from websockets.http11 import Request
 
 from renderkit.errors import MachineError
 from renderkit.viewer.access import AccessDeniedError, AccessPolicy
-from renderkit.viewer.threads import run_in_daemon_thread
 
 # Viser would wait several times as long for a connection that a browser has opened and left idle.
 _STOP_SECONDS = 1.0
@@ -56,5 +55,5 @@ def serving(access: AccessPolicy, port: int, label: str) -> Iterator[viser.Viser
         server.gui.configure_theme(dark_mode=True, show_logo=False, show_share_button=False)
         yield server
     finally:
-        with redirect_stdout(io.StringIO()):
-            wait([run_in_daemon_thread(server.stop)], _STOP_SECONDS)
+        with redirect_stdout(io.StringIO()), ThreadPool(1) as pool:  # a daemon thread, not joined at exit
+            pool.apply_async(server.stop).wait(_STOP_SECONDS)

@@ -3,9 +3,9 @@
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from multiprocessing.pool import AsyncResult, ThreadPool
 
 import numpy as np
 import torch
@@ -21,7 +21,6 @@ from renderkit.scene.outputs import depth_range, pictures_of
 from renderkit.scene.rig import camera_of
 from renderkit.viewer.panel import Panel
 from renderkit.viewer.stage import HOME_DISTANCE, SPREAD, Pose, Stage, as_yaml
-from renderkit.viewer.threads import run_in_daemon_thread
 
 MAX_SIDE = 4096
 # A camera that has not moved for this long gets a sharp picture.
@@ -61,8 +60,10 @@ class Showing:
 class Window:
     """Viser's threads only set flags here. All sending is on the thread that calls `refresh`."""
 
-    def __init__(self, client: viser.ClientHandle, device: torch.device, wake: Callable[[], None]) -> None:
-        self.client, self.device, self.wake = client, device, wake
+    def __init__(
+        self, client: viser.ClientHandle, device: torch.device, pool: ThreadPool, wake: Callable[[], None]
+    ) -> None:
+        self.client, self.device, self.pool, self.wake = client, device, pool, wake
         self.panel = Panel(client.gui, wake, self._reset)
         self.problem = ""
         """Why the last picture could not be drawn."""
@@ -78,7 +79,7 @@ class Window:
         self._scale = 0.0
         """Of the last picture, against the window's size; 0 if it is out of date."""
         self._seconds_per_pixel = math.inf
-        self._refinement: tuple[object, Future[_Rendered]] | None = None
+        self._refinement: tuple[object, AsyncResult[_Rendered]] | None = None
         self._card: viser.ImageHandle | None = None
         client.camera.on_update(lambda _: wake())
 
@@ -140,13 +141,15 @@ class Window:
     def _refine(self, render: Callable[[], _Rendered]) -> _Rendered | None:
         """Renders on another thread, so that the camera can move meanwhile. None until that is done."""
         if self._refinement is None:
-            self._refinement = self._drawn, run_in_daemon_thread(render)
-            self._refinement[1].add_done_callback(lambda _: self.wake())
-        view, future = self._refinement
-        if not future.done():
+            job = self.pool.apply_async(
+                render, callback=lambda _: self.wake(), error_callback=lambda _: self.wake()
+            )
+            self._refinement = self._drawn, job
+        view, job = self._refinement
+        if not job.ready():
             return None
         self._refinement = None
-        return future.result() if view is self._drawn else None
+        return job.get() if view is self._drawn else None
 
     def _reset(self) -> None:
         self._wants_home = True

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from multiprocessing.pool import ThreadPool
 from types import SimpleNamespace
 from unittest.mock import MagicMock
 
@@ -18,6 +19,12 @@ window = pytest.importorskip("renderkit.viewer.window")
 server = pytest.importorskip("renderkit.viewer.server")
 
 BALL = "objects: {ball: {type: spheres, positions: [0, 0, 0]}}"
+
+
+@pytest.fixture
+def pool():
+    with ThreadPool(1) as pool:
+        yield pool
 
 
 def client(width, height):
@@ -47,7 +54,7 @@ def widths_sent(browser):
 
 @pytest.mark.parametrize(("full_seconds", "widths"), [(0.01, [20, 160]), (60, [20, 40, 80, 160])])
 def test_a_small_picture_comes_first_and_a_slow_scene_sharpens_in_steps(
-    scene_file, monkeypatch, full_seconds, widths
+    scene_file, monkeypatch, pool, full_seconds, widths
 ):
     showing, browser, render = viewer_of(scene_file(BALL)).showing, client(160, 80), window._render
 
@@ -56,13 +63,15 @@ def test_a_small_picture_comes_first_and_a_slow_scene_sharpens_in_steps(
         return levels, full_seconds * (levels.shape[1] / 160) ** 2
 
     monkeypatch.setattr(window, "_render", timed)
-    session = window.Window(browser, torch.device("cpu"), lambda: None)
+    session = window.Window(browser, torch.device("cpu"), pool, lambda: None)
     refresh_until(session, showing, lambda: 160 in widths_sent(browser))
     session.refresh(showing)
     assert widths_sent(browser) == widths
 
 
-def test_the_camera_moves_while_a_sharp_picture_is_rendered_and_that_is_dropped(scene_file, monkeypatch):
+def test_the_camera_moves_while_a_sharp_picture_is_rendered_and_that_is_dropped(
+    scene_file, monkeypatch, pool
+):
     showing, browser, render = viewer_of(scene_file(BALL)).showing, client(160, 80), window._render
     started, finish = threading.Event(), threading.Event()
 
@@ -74,7 +83,7 @@ def test_the_camera_moves_while_a_sharp_picture_is_rendered_and_that_is_dropped(
         return render(scene, spec, size, *rest)[0], 0.001
 
     monkeypatch.setattr(window, "_render", held)
-    session = window.Window(browser, torch.device("cpu"), lambda: None)
+    session = window.Window(browser, torch.device("cpu"), pool, lambda: None)
     refresh_until(session, showing, started.is_set)
     browser.camera.position = np.ones(3)
     session.refresh(showing)
@@ -86,8 +95,10 @@ def test_the_camera_moves_while_a_sharp_picture_is_rendered_and_that_is_dropped(
 
 def test_a_stop_does_not_wait_for_the_picture_being_rendered(scene_file):
     viewer, stop, finish = viewer_of(scene_file(BALL)), threading.Event(), threading.Event()
+    threads = []
 
     def endless(**_):
+        threads.append(threading.current_thread())
         stop.set()
         finish.wait(60)
         raise RuntimeError
@@ -97,9 +108,17 @@ def test_a_stop_does_not_wait_for_the_picture_being_rendered(scene_file):
     viewer.run(SimpleNamespace(get_clients=lambda: {0: client(16, 16)}), stop)
     finish.set()
     assert stop.is_set() and time.monotonic() - began < 20
+    assert threads[0].daemon  # or the process would wait for it at exit
 
 
-def test_colours_in_another_profile_are_sent_as_srgb(scene_file):
+def test_an_unexpected_error_in_the_loop_ends_the_viewer(scene_file):
+    viewer = viewer_of(scene_file(BALL))
+    viewer.showing.scene.render = MagicMock(side_effect=ZeroDivisionError)
+    with pytest.raises(ZeroDivisionError):
+        viewer.run(SimpleNamespace(get_clients=lambda: {0: client(16, 16)}), threading.Event())
+
+
+def test_colours_in_another_profile_are_sent_as_srgb(scene_file, pool):
     path = scene_file(
         "objects: {a: {type: gaussians2d, means: [0, 0], scales: 1e6, colors: [0.3, 0.6, 0.4]}}"
     )
@@ -108,6 +127,6 @@ def test_colours_in_another_profile_are_sent_as_srgb(scene_file):
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
     color_of(scene).profile = swapped
-    window.Window(browser, torch.device("cpu"), lambda: None).refresh(window.Showing(scene))
+    window.Window(browser, torch.device("cpu"), pool, lambda: None).refresh(window.Showing(scene))
     levels = browser.scene.add_image.call_args.args[1]
     np.testing.assert_allclose(levels[0, 0], np.multiply([0.6, 0.3, 0.4], 255), atol=2)
