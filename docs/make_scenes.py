@@ -21,12 +21,14 @@ _NOTABLE_BOUND = 1e9
 
 
 def _shown(value: Any) -> str:
+    """A default value as it would be typed in YAML."""
     if isinstance(value, list):
         return _shown(value[0]) if len(value) == 1 else f"[{', '.join(map(_shown, value))}]"
     return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
 
 
 def _takes(schema: dict[str, Any], meaning: str) -> str:
+    """A sentence on a key's choices or range, or nothing if its description has them or there are none."""
     schema = schema.get("anyOf", [schema])[0]
     if any(f"`{choice}`" not in meaning for choice in schema.get("enum", [])):
         return f" One of {', '.join(f'`{choice}`' for choice in schema['enum'])}."
@@ -36,6 +38,7 @@ def _takes(schema: dict[str, Any], meaning: str) -> str:
 
 
 def _rows(name: str) -> Iterator[str]:
+    """The table rows for one `CLASS` or `KEY:CLASS`."""
     parent, _, path = name.rpartition(":")
     block: type[Block] = pkgutil.resolve_name(f"renderkit.{path}")
     schemas = block.model_json_schema()["properties"]
@@ -50,6 +53,8 @@ def _rows(name: str) -> Iterator[str]:
 
 
 def refreshed(page: str) -> str:
+    """The page with every table of keys regenerated."""
+
     def table(match: re.Match[str]) -> str:
         rows = "".join(row for name in match[1].split() for row in _rows(name))
         return f"<!-- keys of {match[1]} -->\n| Key | Default | Meaning |\n| --- | --- | --- |\n{rows}"

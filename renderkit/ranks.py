@@ -1,4 +1,4 @@
-"""The processes that `torchrun` starts, and what they tell each other. torch is imported on first use."""
+"""Collectives over the processes that `torchrun` starts. torch is imported on first use."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -15,20 +15,23 @@ if TYPE_CHECKING:
 _T = TypeVar("_T")
 _Items = TypeVar("_Items", bound=Sequence[Any])
 
-# A rank may wait for the whole of another's share of the work. If one dies, torchrun ends the rest.
+# A rank may wait for the whole of another's shard of the work. If one dies, torchrun ends the rest.
 _PATIENCE = timedelta(days=7)
 
 
 @dataclass(frozen=True)
 class Ranks:
-    """All of them must make the same calls. By default there is one, and it has nobody to tell."""
+    """This process's rank and the world size. All ranks must make the same calls.
+
+    By default there is one rank, and the collectives do nothing.
+    """
 
     rank: int = 0
     size: int = 1
 
     @classmethod
     def launched(cls) -> "Ranks":
-        """Other launchers set RANK too, for programs that are each on their own."""
+        """The ranks that torchrun set. RANK alone is ignored: others set it for independent programs."""
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return cls()
         return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
@@ -38,13 +41,14 @@ class Ranks:
         return self.rank == 0
 
     def share(self, items: _Items) -> _Items:
+        """This rank's part of the items, round-robin."""
         return cast(_Items, items[self.rank :: self.size])
 
     @contextmanager
     def joined(self, device_name: str) -> Iterator["torch.device"]:
-        """Opens the process group. The ranks of a machine get a GPU each, unless one was named.
+        """Opens the process group, and yields this rank's device.
 
-        If any rank has to take the CPU, they all do.
+        The ranks of a machine get a GPU each, unless one was named. If any has to take the CPU, they all do.
         """
         import torch
         from torch import distributed
@@ -66,7 +70,7 @@ class Ranks:
             distributed.destroy_process_group()
 
     def gather(self, value: _T) -> list[_T]:
-        """Every rank's, in order."""
+        """Every rank's value, in rank order."""
         if self.size == 1:
             return [value]
         from torch import distributed
@@ -76,7 +80,7 @@ class Ranks:
         return values
 
     def hand_in(self, value: _T) -> list[_T]:
-        """The same for the first rank alone. The others get an empty list."""
+        """Every rank's value, in rank order, on the main rank. The others get an empty list."""
         if self.size == 1:
             return [value]
         from torch import distributed
@@ -86,12 +90,14 @@ class Ranks:
         return values
 
     def add_up(self, tensor: "torch.Tensor") -> None:
+        """Sums the tensor over the ranks, in place."""
         if self.size > 1:
             from torch import distributed
 
             distributed.all_reduce(tensor)
 
     def copy_from_leader(self, tensor: "torch.Tensor") -> None:
+        """Overwrites the tensor with the main rank's."""
         if self.size > 1:
             from torch import distributed
 

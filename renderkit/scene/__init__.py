@@ -1,1 +1,1 @@
-"""Scenes: their YAML form, building them, and drawing their objects into one picture."""
+"""Scenes: the YAML schema, loading, camera framing, and compositing the objects into one image."""

@@ -1,4 +1,4 @@
-"""A finite stand-in for a camera's `far`, for the types whose blend is scaled by it."""
+"""A finite substitute for the camera's `far`, for the types whose softmax blend is scaled by it."""
 
 import itertools
 from collections.abc import Iterable
@@ -11,31 +11,34 @@ from renderkit.geometry.camera_math import camera_coordinates
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.primitives.spatial import SpatialPrimitive
 
-# In distances to the objects' far side. Between the two, a range serves a moving camera unchanged, and
-# serves a run that is opened again after its objects have moved.
+# Multiples of the distance to the objects' far side. The slack between them keeps the range constant while
+# the camera moves, and when a run is reopened after its objects have moved.
 _USUAL, _LEAST = 2.0, 1.25
 
 
 @dataclass(frozen=True)
 class BlendRange:
+    """Bounds of the objects that need a blend range, from which each camera's range is computed."""
+
     corners: Float64Array
-    """`(N, 3)`: of a box around each object, with its outliers, in the scene's coordinates."""
+    """`(N, 3)`: the corners of each object's bounding box, outliers included, in world space."""
 
     @classmethod
     @torch.no_grad()
     def of(cls, models: Iterable[SpatialPrimitive]) -> "BlendRange | None":
-        """None if no object needs one."""
+        """The bounds of the models that need a blend range, or None if there are none."""
         boxes = [_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
         return cls(np.concatenate(boxes)) if boxes else None
 
     def seen_from(self, viewmats: Float64Array, near: float, usual: float | None) -> float:
-        """One distance for all the cameras in `([B,] 4, 4)`. It is `usual` wherever that is enough."""
+        """One blend range for all the cameras in `([B,] 4, 4)`: `preferred`, unless that is too short."""
         distances = np.linalg.norm(camera_coordinates(viewmats, self.corners), axis=-2)
         far_side = float(distances.max(initial=near, where=np.isfinite(distances)))
         return max(usual or _USUAL * far_side, _LEAST * far_side)
 
 
 def _corners(model: SpatialPrimitive) -> Float64Array:
+    """The world-space corners `(8, 3)` of the AABB of a model's bounding spheres; none if it is empty."""
     centres, radii = model.balls(slice(None))
     if not len(radii):
         return np.zeros((0, 3))

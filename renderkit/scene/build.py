@@ -1,4 +1,4 @@
-"""From a checked description to a scene with its arrays on a device."""
+"""Builds a `Scene`, with its arrays on a device, from a validated scene description."""
 
 import os
 import warnings
@@ -41,12 +41,13 @@ def load(
         overrides: values by dotted name, as `--set` takes them.
 
     Raises:
-        ValueError: for a missing file or a wrong scene, with every fault and its place.
+        ValueError: for a missing file or a wrong scene, listing every error and its location.
     """
     return build_scene(read_source(Path(path), given_overrides(overrides)), choose_device(device))
 
 
 def build_scene(source: Source, device: torch.device, default_size: tuple[int, int] = DEFAULT_SIZE) -> Scene:
+    """Reads the objects' files and builds the scene. `default_size` applies if the source gives no size."""
     specs, stored = read_objects(source, read_object)
     for kind in {spec.type for spec in specs.values()}:
         names = [name for name, spec in specs.items() if spec.type == kind]
@@ -60,7 +61,7 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
 
 
 def read_objects(source: Source, read: ObjectReader) -> tuple[dict[str, ObjectSpec], dict[str, Arrays]]:
-    """By name, the objects' blocks with their files' settings, and their files' arrays."""
+    """Each object's spec, merged with its file's settings, and its file's arrays, both by object name."""
     source.require_values()
     specs, stored = {}, {}
     for name, spec in source.spec.objects.items():
@@ -74,7 +75,7 @@ def assemble_scene(
     stored: Mapping[str, Arrays],
     default_size: tuple[int, int],
 ) -> Scene:
-    """The scene of what `read_objects` gave, on the CPU and with no colour space."""
+    """Builds a scene from the results of `read_objects`, on the CPU and with no colour space."""
     canvases = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
     size = source.spec.image.size or next(filter(None, canvases), default_size)
     objects = {}
@@ -89,14 +90,14 @@ def assemble_scene(
 
 
 def _with_file(source: Source, name: str, spec: ObjectSpec, read: ObjectReader) -> tuple[ObjectSpec, Arrays]:
-    """The arrays in the object's file, and its block with the file's settings where it gives none."""
+    """Reads an object's file. Returns the spec, with the file's settings as defaults, and the arrays."""
     if spec.file is None:
         return spec, {}
     try:
         settings, arrays = read(source.path(spec.file), name, spec)
         return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
     except InputError as error:
-        if source.document.root.where == str(source.path(spec.file)):  # it stands for the scene
+        if source.document.root.where == str(source.path(spec.file)):  # a bare file opened as a scene
             raise
         raise source.error(("objects", name, "file"), str(error)) from error
     except ValidationError as error:
@@ -105,6 +106,7 @@ def _with_file(source: Source, name: str, spec: ObjectSpec, read: ObjectReader) 
 
 
 def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
+    """Builds one model. Inline arrays override those of `file` or `random`; a single row is broadcast."""
     model = model_class(spec.type)
     if unknown := sorted(stored.keys() - set(spec.ARRAYS)):
         raise ValueError(
@@ -136,6 +138,7 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
 
 
 def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:
+    """The values as float32, after checking their shape and range against the parameter's."""
     with np.errstate(over="ignore"):
         array = np.asarray(values, np.float32)
     if array.shape == (0,):
@@ -151,7 +154,8 @@ def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]
 
 
 def _finite_rows(name: str, arrays: Arrays) -> Arrays:
-    # A sum shows any such value, in one threaded pass that takes no memory.
+    """Drops the primitives that have a NaN or an infinity in any array, with a warning."""
+    # The sum reveals any non-finite value, in one threaded pass that takes no memory.
     if all(torch.from_numpy(array).sum().isfinite() for array in arrays.values()):
         return arrays
     finite = np.all([np.isfinite(array).reshape(len(array), -1).all(1) for array in arrays.values()], axis=0)

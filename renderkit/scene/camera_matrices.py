@@ -20,17 +20,18 @@ def spec_viewmat(camera: CameraSpec) -> Float64Array:
     return look_along(camera.position, np.subtract(camera.look_at, camera.position), camera.up)
 
 
-def viewmat_to_look_at(viewmat: Float64Array, near: CameraSpec) -> dict[str, Float64Array]:
-    """The `position`, `look_at` and `up` that give a rigid view matrix and lie nearest to those of `near`."""
-    assert near.position and near.look_at
+def viewmat_to_look_at(viewmat: Float64Array, reference: CameraSpec) -> dict[str, Float64Array]:
+    """The `position`, `look_at` and `up` that give a rigid view matrix and are nearest to `reference`'s."""
+    assert reference.position and reference.look_at
     right, down, forward = viewmat[:3, :3]
     position = -viewmat[:3, 3] @ viewmat[:3, :3]
-    ahead, before = (near.look_at - position) @ forward, math.dist(near.look_at, near.position)
-    up = normalize(near.up)
+    depth = (reference.look_at - position) @ forward
+    old_distance = math.dist(reference.look_at, reference.position)
+    up = normalize(reference.up)
     up = normalize(up - (up @ right) * right) if -up @ down > _MIN_FRACTION else -down
     return {
         "position": position,
-        "look_at": position + max(ahead, _MIN_FRACTION * before) * forward,
+        "look_at": position + max(depth, _MIN_FRACTION * old_distance) * forward,
         "up": up,
     }
 

@@ -40,14 +40,14 @@ _Fov = Annotated[float, Field(strict=True, ge=MIN_FOV, le=MAX_FOV)]
 
 
 class Aim(Block):
-    """The keys that may change along a path."""
+    """The camera's keys that keyframes can animate."""
 
     position: Triple | None = None
-    """Where the camera is. Default: framed for you."""
+    """The camera's position. Default: framed for you."""
     look_at: Triple | None = None
-    """The point that it faces. Default: framed for you."""
+    """The point that it looks at. Default: framed for you."""
     fov: _Fov | None = None
-    """Degrees from the top of the picture to the bottom; only a fisheye reaches 180. Default: 45."""
+    """The vertical field of view, in degrees; only a fisheye reaches 180. Default: 45."""
 
     @model_validator(mode="after")
     def _faces_somewhere(self) -> "Aim":
@@ -56,6 +56,7 @@ class Aim(Block):
         return self
 
     def given(self) -> dict[str, Any]:
+        """The values of those animatable keys that are set."""
         return {key: value for key in Aim.model_fields if (value := getattr(self, key)) is not None}
 
 
@@ -76,28 +77,29 @@ def _in_order(keyframes: list[Keyframe]) -> list[Keyframe]:
 
 
 class CameraSpec(Aim):
-    """How objects in space are seen. `position` and `look_at` are framed for you, and `fov` is 45."""
+    """The camera of a 3D scene. By default `position` and `look_at` are framed for you, and `fov` is 45."""
 
     model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
-    """The fisheye is equidistant."""
+    """The projection. The fisheye is equidistant."""
     up: Direction = [0.0, 1.0, 0.0]  # noqa: RUF012
-    """Up in the picture, and the axis of an orbit: `[x, y, z]`, or an axis such as `-z`. Default: `y`."""
+    """The up vector, and the axis of an orbit: `[x, y, z]`, or an axis such as `-z`. Default: `y`."""
     height: Positive | None = None
-    """In place of `fov` for `ortho`: the picture's height in world units. Default: framed for you."""
+    """Replaces `fov` for `ortho`: the image's height in world units. Default: framed for you."""
     viewmat: _Viewmat | None = None
-    """In place of `position` and `look_at`: 4 x 4, from world to camera, with x right, y down, z forward."""
+    """Replaces `position` and `look_at`: the 4 x 4 world-to-camera matrix (x right, y down, z forward)."""
     K: _Intrinsics | None = None
-    """In place of `fov` or `height`: `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]`, in the pixels of `image.size`,
-    which it needs."""
+    """Replaces `fov` or `height`: the intrinsics `[[fx, 0, cx], [0, fy, cy], [0, 0, 1]]`, in the pixels of
+    `image.size`, which it needs.
+    """
     near: Positive | None = None
-    """Nothing nearer is drawn. Default: 1% of the subject's radius, or of its distance if that is less."""
+    """Nothing nearer is rendered. Default: 1% of the subject's radius, or of its distance if less."""
     far: Positive | None = None
-    """Nothing further is drawn. Default: no limit."""
+    """Nothing further is rendered. Default: no limit."""
     blend_range: Positive | None = None
     """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
     more. Default: twice the distance to their far side."""
     keyframes: Annotated[list[Keyframe], AfterValidator(_in_order)] | None = None
-    """A smooth path, for a video. A still picture shows the first."""
+    """A smooth camera path, for a video. A still image shows the first keyframe."""
 
     @model_validator(mode="after")
     def _keys_agree(self) -> "CameraSpec":
@@ -109,7 +111,7 @@ class CameraSpec(Aim):
         if self.model == "ortho" and fovs:
             raise ValueError("an ortho camera has a `height` in world units, and no `fov`")
         if self.model != "ortho" and self.height:
-            raise ValueError("`height` is for `model: ortho`; the picture's size is `image.size`")
+            raise ValueError("`height` is for `model: ortho`; the image's size is `image.size`")
         if self.model == "pinhole" and 180 in fovs:
             raise ValueError("a pinhole's `fov` is under 180; `model: fisheye` reaches it")
         if self.near and self.far and self.near >= self.far:

@@ -1,7 +1,7 @@
-"""A scene's colour space: the profile that all its objects share, or else sRGB, to which each is converted.
+"""A scene's colour space: the ICC profile that its objects share, or else sRGB, to which each is converted.
 
-Objects in space have their colours converted. Those in the plane are sums or networks, whose parameters are
-not colours, so they keep their profiles and their rendered layers are converted.
+A 3D object's colour arrays are converted. A 2D object is a sum or a network, whose parameters are not
+colours, so it keeps its profile and its rendered layer is converted.
 """
 
 import base64
@@ -28,18 +28,18 @@ _COLOR_CHANNELS = {"colors": slice(None), "template": slice(-1)}
 
 @dataclass(frozen=True)
 class _StoredColor:
-    """What a model file says of one object's colours."""
+    """The colour metadata of one object in a model file."""
 
     profile: bytes | None = None
     emissive: bool = False
     background: list[float] | None = None
-    """That of the file's scene, if it is in the same colour space."""
+    """The background of the file's scene, if it is in the same colour space."""
     in_srgb_scene: bool = False
     """Whether the profile is the object's own, and its scene was sRGB."""
 
 
 def load_color(scene: Scene, source: Source) -> None:
-    """Gives a new scene the colour space of its model files. Colours from anywhere else are sRGB."""
+    """Sets a new scene's colour space from its model files. Colours from anywhere else are sRGB."""
     stored = {
         name: _read_color(source.path(spec.file), name, spec.type)
         if spec.file and not spec.claims(source.path(spec.file))
@@ -60,7 +60,7 @@ def load_color(scene: Scene, source: Source) -> None:
 
 
 def convert_to_srgb(scene: Scene) -> None:
-    """Converts a scene that has a profile, in place. It then has none."""
+    """Converts a scene from its profile to sRGB, in place. It then has no profile."""
     color = color_of(scene)
     _convert(scene, dict.fromkeys(scene.objects, color.profile), color.profile)
     color.profile = None
@@ -80,6 +80,7 @@ def color_header(scene: Scene) -> dict[str, Any]:
 
 
 def _read_color(path: Path, name: str, type: str) -> _StoredColor:
+    """Reads an object's colour metadata from a model file's header."""
     header = read_tensors(path, "model", header_only=True)[1]
     if not header:
         return _StoredColor()
@@ -94,11 +95,13 @@ def _read_color(path: Path, name: str, type: str) -> _StoredColor:
 
 
 def _adds_only_light(model: Primitive) -> bool:
+    """Whether any primitive has zero alpha, and so adds light without coverage."""
     alphas = model.arrays().get("alphas")
     return alphas is not None and bool((alphas == 0).any())
 
 
 def _convert(scene: Scene, profiles: Mapping[str, bytes | None], background_profile: bytes | None) -> None:
+    """Converts the objects and the background from these profiles to sRGB. None stands for sRGB."""
     for name, profile in profiles.items():
         if profile is None or same_color_space(profile, None):
             continue
@@ -114,7 +117,7 @@ def _convert(scene: Scene, profiles: Mapping[str, bytes | None], background_prof
 
 @torch.no_grad()
 def _convert_arrays(model: Primitive, profile: bytes, name: str) -> None:
-    """Converts the items' colours, and those of a volume's voxels."""
+    """Converts the primitives' colours, and those of a volume's voxels, to sRGB in place."""
     clipped = 0
     for key, array in model.arrays().items():
         if key in _COLOR_CHANNELS:

@@ -1,4 +1,4 @@
-"""A scene as the contents of a splat file."""
+"""Exports a scene of 3D Gaussians as the contents of a splat file."""
 
 import warnings
 from collections import Counter
@@ -18,7 +18,7 @@ from renderkit.scene.source import Source
 
 @torch.no_grad()
 def splats_of(source: Source) -> tuple[Splats, Floats]:
-    """All its objects in one, with their transforms applied and -y up; and the means as they had them."""
+    """Merges the objects, with transforms baked in and -y up. Also returns the untransformed means."""
     for name, spec in source.spec.objects.items():
         if not isinstance(spec, Spec):
             raise source.error(
@@ -34,7 +34,7 @@ def splats_of(source: Source) -> tuple[Splats, Floats]:
 
 
 def _prevailing_spec(models: Mapping[str, Model]) -> Spec:
-    """A block with the `antialiased` and `blur` that most splats have. A warning names the other objects."""
+    """A spec with the `antialiased` and `blur` that most splats have. A warning names the other objects."""
     filters = {name: (model.spec.antialiased, model.spec.blur) for name, model in models.items()}
     counts = Counter[tuple[bool, float]]()
     for name, model in models.items():

@@ -1,4 +1,7 @@
-"""Choosing what a camera's block leaves out, so that the subject fills the picture."""
+"""Automatic framing: completes a camera spec so that the subject fills the image.
+
+The subject is the visible part of the objects, without outliers: floaters and sky.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -27,28 +30,29 @@ from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import DEFAULT_FOV, CameraSpec
 
-# Of each object, about this many items are looked at. One with no more than `_FEW` is shown whole.
+# About this many primitives of each object are sampled.
 _SAMPLES = 20_000
+# An object with no more primitives than this is framed whole.
 _FEW = 100
-# Sky is what lies over this many times as far from the median as the bulk of the items do.
+# The outlier fence, in bulk radii from the median. What lies beyond it may be sky.
 _FENCE = 2.0
-# Floaters are among this outermost percent on each side of each axis.
+# Floaters lie in these tails of each axis.
 _FRINGE = 1.0
-# An item is part of something solid if this many others touch it, or lie within twice the bulk's spacing.
+# A primitive is part of something solid if this many others touch it, or lie within twice the bulk spacing.
 _NEIGHBOURS = 4
-# So is a lone item with this fraction of the bulk's radius, up to this many of those from the median.
+# A lone one is solid too if its radius is at least this many bulk radii, and its distance at most this many.
 _LARGE, _LARGE_DISTANCE = 0.25, 4.0
-# The fraction of such an item's radius that counts. Most are needles, and the margin holds the rest.
+# The fraction of a solid outlier's radius that is framed. Most are needles, and the margin holds the rest.
 _OUTLYING_RADIUS = 0.4
-# Solid parts past the fence are sky if they lie in over this fraction of all directions, or this many times
-# as far from the median as the bulk.
+# Solid parts past the fence are sky if they lie in over this fraction of all directions, or this many bulk
+# radii from the median.
 _SKY_FRACTION, _SKY_DISTANCE = 0.1, 20.0
 _SKY_CELLS = 128
-# The share of the picture's width or height that the rest takes up.
+# The fraction of the image's width or height that the subject fills.
 _FILL = 0.88
-# Radians off its axis within which a fisheye keeps the subject.
+# A fisheye keeps the subject within this many radians of its axis.
 _WIDEST = 1.2
-# In the subject's radii: the camera stays outside it, with room for the fringe.
+# The camera stays this many of the subject's radii from its centre, which leaves space for the tails.
 _LEAST_DISTANCE = 1.25
 _NEAR_SHARE = 0.01
 _ORBIT_PROBES = 36
@@ -56,10 +60,12 @@ _ORBIT_PROBES = 36
 
 @dataclass(frozen=True)
 class _Trim:
+    """Thresholds of outlier removal for one kind of object."""
+
     bulk: float
-    """The percent of the items that are sure not to be sky."""
+    """The percentage of the primitives, nearest to the median first, that are sure not to be sky."""
     margin: float
-    """How far the fringe may reach and still be shown, in widths of the rest."""
+    """How far the tails may extend and still be framed, as a fraction of the extent of the rest."""
 
 
 # Splats come with a sky and floaters. A scan's far walls have few of its points, and yet are the subject.
@@ -68,22 +74,27 @@ _TRIMS = {"splats": _Trim(bulk=75, margin=0.0), "scans": _Trim(bulk=95, margin=0
 
 @dataclass(frozen=True)
 class Subject:
-    """Balls, in the scene's coordinates, that hold what is worth showing."""
+    """The subject's extent, as a set of bounding spheres in world space."""
 
     centres: Float64Array
+    """`(N, 3)`."""
     radii: Float64Array
+    """`(N,)`."""
 
     @classmethod
     def of(cls, models: Iterable[SpatialPrimitive]) -> "Subject":
-        """Each object is trimmed by itself, so that a small one is not taken for a large one's floaters."""
+        """The bounds of these objects.
+
+        Outliers are removed from each by itself, so that a small one is not taken for a large one's floaters.
+        """
         models = list(models)
         parts = [part for part in map(_sample, models) if len(part.radii)]
-        # With nothing to see, as where a fit starts from haze, the items' places are all there is to go by.
+        # If nothing is visible, as when a fit starts from haze, fall back to the primitives' positions.
         return cls.joined(parts or [*map(_centres_only, models)])
 
     @classmethod
     def joined(cls, parts: Iterable["Subject"]) -> "Subject":
-        """All their balls. It has a size, even if they have none."""
+        """The union of several bounds. Its radius is never zero, even if they are empty or a point."""
         if not (parts := [part for part in parts if len(part.radii)]):
             return cls(np.zeros((1, 3)), np.ones(1))
         centres = np.concatenate([part.centres for part in parts])
@@ -92,7 +103,7 @@ class Subject:
         return cls(centres, radii + is_a_point)
 
     def inliers(self, trim: _Trim) -> NDArray[np.bool_]:
-        """Which balls lie within the fence, and inside the fringe."""
+        """A mask of the spheres that lie within the fence, and in no axis's tails."""
         distances = np.linalg.norm(self.centres - np.median(self.centres, axis=0), axis=1)
         near = distances <= _FENCE * np.percentile(distances + self.radii, trim.bulk)
         lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
@@ -102,7 +113,7 @@ class Subject:
         return np.asarray(near & ((lows >= low - margin) & (highs <= high + margin)).all(1))
 
     def trimmed(self, trim: _Trim) -> "Subject":
-        """Without sky and floaters. Outlying parts that are solid, such as a mast, stay."""
+        """The bounds without sky and floaters. Outlying parts that are solid, such as a mast, stay."""
         offsets = self.centres - np.median(self.centres, axis=0)
         distances = np.linalg.norm(offsets, axis=1)
         bulk = np.percentile(distances + self.radii, trim.bulk)
@@ -124,21 +135,23 @@ class Subject:
 
     @cached_property
     def middle(self) -> Float64Array:
+        """The centre of the spheres' AABB."""
         middle: Float64Array = (
             (self.centres.T - self.radii).min(1) + (self.centres.T + self.radii).max(1)
         ) / 2
         return middle
 
     def reach(self, point: Float64Array) -> float:
+        """The radius of the smallest sphere about `point` that holds them all."""
         return float((np.linalg.norm(self.centres - point, axis=1) + self.radii).max())
 
     def seen_by(self, viewmats: Iterable[Float64Array]) -> Iterator[Float64Array]:
-        """The centres' x, y and z in each camera."""
+        """The centres in each camera's space, `(3, N)`."""
         return (camera_coordinates(viewmat, self.centres) for viewmat in viewmats)
 
 
 def _neighbourhoods(centres: Float64Array, radii: Float64Array) -> tuple[Float64Array, Float64Array]:
-    """Each item's distance to the last of its neighbours, and its radius, cut to twice their median."""
+    """Each sphere's k-NN distance, and its radius clamped to twice the median in that neighbourhood."""
     index, distances = ops.knn(
         torch.tensor(centres, dtype=torch.float32, device="cpu"), None, _NEIGHBOURS + 1
     )
@@ -150,12 +163,14 @@ def _sampled_rows(model: SpatialPrimitive) -> slice:
 
 
 def _centres_only(model: SpatialPrimitive) -> Subject:
+    """A sample of the primitives' positions, visible or not, as spheres of radius 0."""
     places = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
     places = places[np.abs(places).max(1) < FURTHEST]
     return Subject(model.stance.apply(places), np.zeros(len(places)))
 
 
 def _sample(model: SpatialPrimitive) -> Subject:
+    """One object's bounds, without outliers."""
     whole, trim = placed_balls(model, model.balls)
     return whole.trimmed(trim) if trim else whole
 
@@ -163,14 +178,14 @@ def _sample(model: SpatialPrimitive) -> Subject:
 def placed_balls(
     model: SpatialPrimitive, balls: Callable[[slice], tuple[Tensor, Tensor]]
 ) -> tuple[Subject, _Trim | None]:
-    """A sample of an object's `balls` in the scene's coordinates, and how to trim it, if at all."""
+    """A sample of an object's bounding spheres in world space, and its outlier rule if it has one."""
     centres, radii = (values.detach().double().cpu().numpy() for values in balls(_sampled_rows(model)))
     trim = _TRIMS[strays] if (strays := model.strays()) and len(radii) > _FEW else None
     return Subject(model.stance.apply(centres), model.stance.scale * radii), trim
 
 
 def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:
-    """The block with nothing left out. For an orbit, the subject stays in view all the way round."""
+    """Fills in every key that the spec leaves out. With `orbit`, the subject stays in view all round."""
 
     def fill(**values: Any) -> CameraSpec:
         return camera.model_copy(update=values)
@@ -190,7 +205,7 @@ def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit
 
 
 def pivot_of(camera: CameraSpec, subject: Subject) -> Float64Array:
-    """`look_at`, or else the point of the camera's axis that is nearest to the subject's middle."""
+    """The orbit's centre: `look_at`, or else the point of the optical axis nearest the bounds' centre."""
     if camera.look_at:
         return np.array(camera.look_at)
     viewmat = spec_viewmat(camera)
@@ -200,7 +215,10 @@ def pivot_of(camera: CameraSpec, subject: Subject) -> Float64Array:
 def _position(
     camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array
 ) -> Float64Array:
-    """In front, and raised as the subject is flat: level with a wall, and 45 degrees above a floor."""
+    """A camera position in front of the subject, from which it fits at each of the orbit's `revolutions`.
+
+    The elevation rises with the subject's flatness: 0 for a wall, and 45 degrees for a floor.
+    """
     look_at, axes = np.array(camera.look_at), upright_axes(camera.up)
     _, tall, deep = np.ptp(axes @ subject.centres.T, axis=1)
     elevation = math.atan2(deep, tall) / 2
@@ -216,17 +234,18 @@ def _position(
 
 
 def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Float64Array:
-    """How far off the axis the subject may lie, across and down."""
+    """The horizontal and the vertical angle from the optical axis within which the subject must lie."""
     intrinsics = spec_intrinsics(camera, size)
     centre = intrinsics[:2, 2]
     room = np.minimum(centre, size - centre)
-    # With the principal point outside the picture, no distance brings the subject in.
+    # With the principal point outside the image, no distance brings the subject in.
     spread = _FILL * np.where(room > 0, room, np.divide(size, 2)) / intrinsics.diagonal()[:2]
     angles: Float64Array = np.minimum(spread, _WIDEST) if camera.model == "fisheye" else np.arctan(spread)
     return angles
 
 
 def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array) -> float:
+    """The orthographic height at which the subject fits at each of the orbit's `revolutions`."""
     start, pivot = spec_viewmat(camera), pivot_of(camera, subject)
     as_heights = np.array([[size[1] / size[0]], [1]])
     scale = viewmat_scale(start)
@@ -238,6 +257,7 @@ def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], t
 
 
 def _near(camera: CameraSpec, subject: Subject) -> float:
+    """The default near plane: a fraction of the least of the subject's radius, its distance and `far`."""
     viewmat = spec_viewmat(camera)
     distance = abs(point_depth(viewmat, pivot_of(camera, subject)))
     radius = viewmat_scale(viewmat) * subject.reach(subject.middle)

@@ -1,4 +1,4 @@
-"""A scene as a torch module."""
+"""`Scene`, a torch module, and functions for the state that it keeps out of its public interface."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -44,29 +44,31 @@ class Objects(nn.Module):
 
 @dataclass
 class SceneColor:
-    """What a scene's colours mean."""
+    """A scene's colour space."""
 
     profile: bytes | None = None
-    """The ICC profile of the image that they were fitted to."""
+    """The ICC profile of the image that the scene was fitted to. None is sRGB."""
     transforms: dict[str, SrgbTransform] = field(default_factory=dict)
-    """By name, for the objects in the plane that have a profile of their own. The scene is then sRGB."""
+    """Conversions to sRGB, by name, for 2D objects with a profile of their own. The scene is then sRGB."""
     emissive: bool = False
-    """As `Picture.emissive`."""
+    """As `Image.emissive`."""
 
 
 @dataclass(frozen=True)
 class Shot:
-    """All that one picture is drawn from. A fit varies a copy, and leaves the scene's own alone."""
+    """All the inputs of one render. A fit varies a copy, and leaves the scene itself unchanged."""
 
     objects: Objects
     batches: Sequence[Batch]
+    """The 3D objects, grouped by render call. Empty for a 2D scene."""
     view: View
     background: Tensor | None
-    """None for black and for transparent."""
+    """The background colour, or None for black and for transparent."""
     device: torch.device
     transforms: Mapping[str, SrgbTransform]
 
     def draw(self) -> Frame:
+        """Renders the objects, and composites them with each other and over the background."""
         view = self.view
         if self.batches:
             frame = stacking.in_space(self.batches, view)
@@ -80,6 +82,7 @@ class Shot:
         return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self.background)
 
     def _layer(self, name: str) -> Frame:
+        """Renders one 2D object, in the scene's colour space."""
         frame = self.objects[name].render(self.view)
         return self.transforms[name](frame) if name in self.transforms else frame
 
@@ -89,6 +92,7 @@ class Scene(nn.Module):
 
     _background: Tensor | None
     _nothing: Tensor
+    """A dummy buffer that follows `.to()`, so that a scene with no parameters has a device."""
 
     def __init__(
         self,
@@ -104,11 +108,12 @@ class Scene(nn.Module):
         self._background_channels = background
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
-        self.register_buffer("_nothing", torch.zeros(()), persistent=False)
+        self.register_buffer("_device_anchor", torch.zeros(()), persistent=False)
         self._color = SceneColor()
         self._arrange(camera)
 
     def _arrange(self, camera: CameraSpec | None) -> None:
+        """Batches the 3D objects and frames the camera, from the objects' present transforms."""
         spatial = [model for _, model in self.objects.items() if isinstance(model, SpatialPrimitive)]
         self._batches = stacking.batches(spatial)
         self._rig = Rig(camera or CameraSpec(), spatial, self.size) if spatial or camera else None
@@ -116,7 +121,7 @@ class Scene(nn.Module):
     def render(
         self, *, size: tuple[int, int] | None = None, scale: float | None = None, camera: Camera | None = None
     ) -> Frame:
-        """Draws the scene at its own size, at `size` as (width, height), or at `scale` times its size.
+        """Renders the scene at its own size, at `size` as (width, height), or at `scale` times its size.
 
         A `camera` replaces the scene's, and brings its own size. The scene's near and far still hold.
         """
@@ -130,6 +135,7 @@ class Scene(nn.Module):
         )
 
     def _view(self, size: tuple[int, int] | None, scale: float | None) -> View:
+        """The render settings for the scene's own camera."""
         size = picture_size(self.size, size, scale)
         if not self._rig:
             return View(*size)
@@ -137,12 +143,13 @@ class Scene(nn.Module):
         return view if size == self.size else replace(view, zoom=size[1] / self.size[1])
 
     def _view_through(self, camera: Camera, size: tuple[int, int] | None, scale: float | None) -> View:
+        """The render settings for a caller's camera, which is validated here."""
         if not isinstance(camera, Camera):
             raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
         if size is not None or scale is not None:
             raise InputError("camera: has its own width and height, so give no size or scale with it")
         if len(self.objects) and not self._batches:
-            raise InputError("camera: is for objects in space, and these lie in the picture's plane")
+            raise InputError("camera: is for 3D objects, and these are 2D")
         width, height = picture_size(self.size, (camera.width, camera.height), None)
         viewmat, intrinsics = (torch.as_tensor(matrix, device=self._nothing.device) for matrix in camera[:2])
         for name, matrix, length in (("viewmat", viewmat, 4), ("K", intrinsics, 3)):
@@ -164,6 +171,7 @@ class Scene(nn.Module):
 
 
 def picture_size(own: tuple[int, int], size: tuple[int, int] | None, scale: float | None) -> tuple[int, int]:
+    """The validated output size: `size`, or `scale` times the scene's, or else the scene's own."""
     if size is not None and (not isinstance(size, Sequence) or len(size) != 2):
         raise InputError(f"size: expected (width, height), got {size!r}")
     if scale is None:
@@ -179,18 +187,19 @@ def picture_size(own: tuple[int, int], size: tuple[int, int] | None, scale: floa
 
 
 def resize(scene: Scene, size: tuple[int, int]) -> None:
-    """Makes `size` the scene's own, with the picture that `render(size=size)` gave."""
+    """Makes `size` the scene's own, so that `render()` gives what `render(size=size)` gave."""
     for _, model in scene.objects.items():
         model.zoom(size[1] / scene.size[1])
     scene.size = size
 
 
 def shot_of(scene: Scene) -> Shot:
+    """The inputs of `scene.render()`."""
     return scene._shot(scene._view(None, None))
 
 
 def rearrange(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:
-    """Gives the scene these, and follows its objects to where they now stand, as opening it anew would."""
+    """Sets the camera and the background, and batches and frames the objects anew, as loading would."""
     scene._arrange(camera)
     set_background(scene, background)
 
@@ -205,11 +214,12 @@ def device_of(scene: Scene) -> torch.device:
 
 
 def rig_of(scene: Scene) -> Rig | None:
-    """None for a scene in the picture's plane."""
+    """The scene's camera, or None for a 2D scene."""
     return scene._rig
 
 
 def background_of(scene: Scene) -> list[float] | None:
+    """The background colour, or None if it is transparent."""
     return scene._background_channels
 
 
@@ -218,6 +228,7 @@ def color_of(scene: Scene) -> SceneColor:
 
 
 def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:
+    """Each object's keys other than its arrays, by object name."""
     return {name: model.spec.settings() for name, model in scene.objects.items()}
 
 
@@ -226,19 +237,20 @@ def count_of(scene: Scene) -> int:
 
 
 def channels_of(scene: Scene, frame: Frame) -> Tensor:
-    """`(H, W, C)`, premultiplied, with alpha last if the background is transparent."""
+    """The frame's pixels `(H, W, C)`, premultiplied, with alpha last if the background is transparent."""
     if background_of(scene) is not None:
         return frame.color
     return torch.cat([frame.color, frame.alpha[..., None]], 2)
 
 
 def draw_picture(scene: Scene, **options: Any) -> Picture:
-    """The picture that a file gets. `options` are those of `Scene.render`."""
+    """Renders an image for saving, without gradients. `options` are those of `Scene.render`."""
     with torch.no_grad():
         return picture_of(scene, scene.render(**options))
 
 
 def picture_of(scene: Scene, frame: Frame) -> Picture:
+    """The frame's colour as an image in the scene's colour space."""
     pixels = channels_of(scene, frame).contiguous().cpu().numpy()
     picture = Picture.from_premultiplied(pixels, floating=True)
     return replace(picture, profile=scene._color.profile, emissive=scene._color.emissive)

@@ -1,4 +1,4 @@
-"""A frame's colour, alpha and depth as the pictures that files get."""
+"""Converts a frame's colour, alpha and depth to images for saving or display."""
 
 from collections.abc import Iterable
 
@@ -14,13 +14,13 @@ DepthRange = tuple[float, float]
 # The grey level of the furthest depth, which sets it apart from the black of empty pixels.
 _FURTHEST = 0.1
 _PERCENTILES = (1, 99)
-# Of the far depth to the near one, so that a flat wall does not show its rounding errors.
+# A lower bound on far / near, so that a flat wall does not show its rounding errors.
 _LEAST_RATIO = 1.01
 _SAMPLES = 65_536
 
 
 def depth_range(frames: Iterable[Frame]) -> DepthRange:
-    """The near and the far depth between which nearly all of the covered pixels lie."""
+    """The 1st and 99th percentile of the covered pixels' depths, as the range of a depth visualisation."""
     covered = (frame.depth[frame.depth > 0] for frame in frames)
     depths = torch.cat([depths[:: len(depths) // _SAMPLES + 1].cpu() for depths in covered]).numpy()
     near, far = np.percentile(depths, _PERCENTILES).tolist() if len(depths) else (0.0, 0.0)
@@ -30,7 +30,7 @@ def depth_range(frames: Iterable[Frame]) -> DepthRange:
 def pictures_of(
     scene: Scene, frame: Frame, outputs: Iterable[str], depths: DepthRange | None
 ) -> dict[str, Picture]:
-    """With a range, depth is shown as grey levels; with none it keeps its values."""
+    """The named outputs as images. Depth is mapped to grey over `depths`, or is raw if that is None."""
     if depths is not None:
         frame = frame._replace(depth=_as_grey(frame.depth, *depths))
     return {
@@ -42,5 +42,6 @@ def pictures_of(
 
 
 def _as_grey(depth: torch.Tensor, near: float, far: float) -> torch.Tensor:
+    """Maps depth linearly from white at `near` to dark grey at `far`. Empty pixels are black."""
     share = ((depth - near) / (far - near)).clamp(0, 1) if far > near else 0.0
     return (depth > 0) * (1 - (1 - _FURTHEST) * share)

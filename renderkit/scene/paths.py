@@ -1,4 +1,4 @@
-"""The cameras of a video's frames: round an orbit, or through keyframes."""
+"""Camera paths for videos: an orbit, or a spline through keyframes."""
 
 import math
 from collections.abc import Callable
@@ -20,9 +20,9 @@ CameraPath = Callable[[float], Camera]
 def orbit(
     rig: Rig, size: tuple[int, int], device: torch.device, period: float, swing: float | None = None
 ) -> CameraPath:
-    """One turn in `period` seconds about `up`, through the point that the camera looks at.
+    """A path that makes one revolution in `period` seconds about `up`, through the look-at point.
 
-    With `swing`, the camera goes to and fro like a pendulum, over that many degrees from end to end.
+    With `swing`, the camera oscillates like a pendulum, over that many degrees from end to end.
     """
 
     def turns(phase: float) -> float:
@@ -36,7 +36,7 @@ def orbit(
 
 
 def flight(rig: Rig, size: tuple[int, int], device: torch.device) -> CameraPath:
-    """Through the keyframes. Before the first and after the last, the camera stands still."""
+    """A path through the camera's keyframes. It is constant before the first and after the last."""
     spec = rig.resolved(size)
     assert spec.keyframes
     times, aims = np.array([keyframe.time for keyframe in spec.keyframes]), [spec.given()]

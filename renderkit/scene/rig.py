@@ -1,4 +1,4 @@
-"""A scene's camera, for any size of picture."""
+"""A scene's camera, resolved for any image size."""
 
 import math
 from collections.abc import Sequence
@@ -18,17 +18,20 @@ from renderkit.scene.framing import Subject, framed
 
 
 class Rig:
-    """Frames the objects as they were when it was made, so the camera stays still while they are fitted."""
+    """A camera spec with the scene's bounds, which supply what it leaves out.
+
+    The bounds are measured once, on construction, so the camera stays still while the objects are fitted.
+    """
 
     def __init__(self, spec: CameraSpec, models: Sequence[SpatialPrimitive], size: tuple[int, int]) -> None:
-        """`size` is the picture that `spec.K` refers to."""
+        """`size` is the image size that `spec.K` refers to."""
         self.spec, self.size = spec, size
         self.subject = Subject.of(models)
         self._blend_range = None if spec.far else BlendRange.of(models)
         self._latest: tuple[object, View] | None = None
 
     def resolved(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
-        """The block for a picture of this size, with nothing left out."""
+        """The spec for an image of this size, with every key filled in."""
         spec = self.spec
         if spec.K:
             zoom = np.array([*np.divide(size, self.size), 1])
@@ -41,6 +44,7 @@ class Rig:
         return spec
 
     def view(self, size: tuple[int, int], device: torch.device) -> View:
+        """The render settings for an image of this size. The last result is cached."""
         latest = self._latest
         if latest is None or latest[0] != (size, device):
             spec = self.resolved(size)
@@ -51,7 +55,7 @@ class Rig:
         return latest[1]
 
     def through(self, view: View, camera: Camera) -> View:
-        """The view with another camera. For the blend range, its matrix is read back from its device."""
+        """The settings with another camera. A blend range needs its view matrix read back to the host."""
         if not self._blend_range:
             return replace(view, camera=camera)
         viewmats = camera.viewmat.detach().cpu().double().numpy()
@@ -66,7 +70,10 @@ class Rig:
 def camera_of(
     spec: CameraSpec, size: tuple[int, int], device: torch.device, viewmat: Float64Array | None = None
 ) -> Camera:
-    """Of a resolved block. The view matrix stays float64 until an object's own frame has been applied."""
+    """The camera of a resolved spec, or of its intrinsics with another `viewmat`.
+
+    The view matrix stays float64 until an object's own transform has been applied to it.
+    """
     pose = torch.tensor(
         spec_viewmat(spec) if viewmat is None else viewmat, dtype=torch.float64, device=device
     )

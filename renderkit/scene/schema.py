@@ -1,4 +1,4 @@
-"""The blocks of a scene file, apart from the objects' own. Nothing here imports torch."""
+"""The schema of a scene file, apart from the camera and the objects. Nothing here imports torch."""
 
 import functools
 import operator
@@ -40,12 +40,12 @@ _Background = Annotated[list[Number] | None, BeforeValidator(_background, json_s
 
 
 class ImageSpec(Block):
-    """The picture that the scene draws."""
+    """The output image."""
 
     size: Size | None = None
     """`[width, height]` or `WxH`, in pixels. Default: the first object's `size`, or else 512x512."""
     background: _Background = [0.0]
-    """A colour, or `transparent` for a picture with an alpha channel. Default: black."""
+    """A colour, or `transparent` for an image with an alpha channel. Default: black."""
 
 
 class LossSpec(Block):
@@ -66,7 +66,7 @@ class LossSpec(Block):
 
 
 def _loss_terms(value: Any) -> Any:
-    """Reads `l1` and `l1=0.8,ssim=0.2`."""
+    """Parses a loss given as text, such as `l1` or `l1=0.8,ssim=0.2`."""
     if not isinstance(value, str):
         return value
     terms = {}
@@ -84,7 +84,7 @@ _Patterns = Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_
 
 
 def _words(value: Any) -> Any:
-    """Reads `poses,exposure` as well as a list."""
+    """Parses `poses,exposure`, or a list, into sorted lower-case names."""
     words = value.replace(",", " ").split() if isinstance(value, str) else value
     return sorted({str(word).lower() for word in words}) if isinstance(words, list) else words
 
@@ -102,45 +102,47 @@ def _leaves_some(holdout: int) -> int:
 
 
 class FitSpec(Block):
-    """What `renderkit fit` does. Its options override these."""
+    """Settings of `renderkit fit`. Its options override these."""
 
     target: str | None = None
-    """The picture or capture to match, relative to the scene."""
+    """The image or capture to match, relative to the scene."""
     mask: str | None = None
-    """A picture of the target's size that weights each pixel: white counts fully, black not at all."""
+    """An image of the target's size that weights each pixel: white counts fully, black not at all."""
     optimize: _Patterns = ["*"]
-    """What to fit: objects' arrays, in which `*` stands for any text, or others such as `camera.pose`."""
+    """The parameters to fit: objects' arrays, with `*` for any text, or others such as `camera.pose`."""
     loss: _Loss = LossSpec(l2=1)
     """One of l2, l1 and ssim, or their weights. Default: `l2`, or for a capture `l1=0.8,ssim=0.2`."""
     count: Count | None = None
-    """The items to grow to, for an object that is started from the target. Default: suits the target."""
+    """The number of primitives that densification reaches, for an object that is initialised from the
+    target. Default: suits the target.
+    """
     steps: Annotated[int, Field(strict=True, ge=1, le=MAX_STEPS), WholeNumber] | None = None
-    """How many to take. Default: suits the target and the device; with `time`, as many as fit in it."""
+    """Optimiser steps. Default: suits the target and the device; with `time`, as many as fit in it."""
     time: Positive | None = None
-    """Seconds to fit the schedule into."""
+    """A time budget in seconds, which the schedule is fitted into."""
     psnr: Positive | None = None
-    """Stops early, once the saved picture reaches this many dB."""
+    """Stops early, once the saved image reaches this PSNR in dB."""
     seed: Seed = 0
-    """Varies where items are placed."""
+    """The random seed, which varies where primitives are placed."""
     deterministic: Annotated[bool, Field(strict=True)] = False
-    """Has a fit on a GPU repeat bit for bit, at some cost in speed. One on a CPU always does."""
+    """Makes a fit on a GPU reproducible bit for bit, at some cost in speed. One on a CPU always is."""
     holdout: Annotated[int, Field(strict=True, ge=0), WholeNumber, AfterValidator(_leaves_some)] | None = None
-    """Of a capture, every Nth photo is only scored; 0 for none. Default: its own split, or 8."""
+    """Holds out every Nth photo of a capture for evaluation; 0 for none. Default: its own split, or 8."""
     max_side: Annotated[int, Field(strict=True, ge=1, le=MAX_SIDE), WholeNumber] | None = None
-    """A capture's photos are shrunk to this many pixels a side. Default: 2048 on a GPU, and 640 on a CPU."""
+    """Downscales a capture's photos to this many pixels a side. Default: 2048 on a GPU, and 640 on a CPU."""
     sh_degree: Annotated[int, Field(strict=True, ge=0, le=3)] | None = None
-    """Of the harmonics that 3D Gaussians get from a capture. Default: 3."""
+    """The degree of the spherical harmonics (SH) that 3D Gaussians get from a capture. Default: 3."""
     refine: _Refinements | None = None
-    """What to correct for each photo of a capture: `poses`, `exposure` or both."""
+    """What to refine for each photo of a capture: `poses`, `exposure` or both."""
 
 
 class TestSpec(Block):
-    """How far `renderkit test` lets a render stray from its golden image."""
+    """How far `renderkit test` lets a render differ from its golden image."""
 
     max_error: Annotated[float, Field(strict=True, ge=0, le=255)] = 2
     """8-bit levels by which any pixel may differ."""
     max_changed: Annotated[float, Field(strict=True, ge=0, le=1)] = 0.001
-    """The share of the pixels that may differ at all."""
+    """The fraction of the pixels that may differ at all."""
 
 
 def _readable_version(value: Any) -> Any:
@@ -153,13 +155,13 @@ class SceneSpec(Block):
     """A renderkit scene."""
 
     version: Annotated[Literal[1], BeforeValidator(_readable_version)] = 1
-    """Of the format."""
+    """The version of the scene format."""
     image: ImageSpec = ImageSpec()
-    """The picture's size and background."""
+    """The image's size and background."""
     camera: CameraSpec | None = None
-    """For objects in space. Default: framed for you."""
+    """The camera, for 3D objects. Default: framed for you."""
     objects: dict[str, ObjectSpec]
-    """By name: any word without a dot. Plane objects are layered, the first at the bottom."""
+    """The objects by name: any word without a dot. 2D objects are layered, the first at the bottom."""
     fit: FitSpec = FitSpec()
     """Read by `renderkit fit` alone."""
     test: TestSpec = TestSpec()
@@ -167,7 +169,7 @@ class SceneSpec(Block):
 
     @property
     def in_space(self) -> bool:
-        """Whether it is seen through a camera."""
+        """Whether the scene is 3D, and so is seen through a camera."""
         return self.camera is not None or any(isinstance(spec, SpatialSpec) for spec in self.objects.values())
 
 
@@ -183,7 +185,7 @@ def object_class(block: Any) -> type[ObjectSpec]:
 
 
 def json_schema() -> dict[str, Any]:
-    """For editors. Each type's block is defined under the type's name."""
+    """The JSON Schema of a scene file, for editors. Each type's block is defined under the type's name."""
     blocks = [
         create_model(name, __base__=spec_class(name), __doc__=spec_class(name).__doc__) for name in TYPES
     ]

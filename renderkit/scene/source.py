@@ -1,4 +1,4 @@
-"""From a path and overrides to a checked scene description. Nothing here imports torch."""
+"""Reads a path and overrides into a validated scene description. Nothing here imports torch."""
 
 import os
 import re
@@ -25,24 +25,27 @@ _PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
 _OBJECTS_KEY = re.compile(rb'objects"?\s*:')
 _FIT_FIRST = "; `renderkit fit` makes a run of this {}"
 
-# Values by dotted name, each knowing where it came from.
+# Values by dotted name, each with its location for error messages.
 Overrides = dict[str, Node]
 
 
 @dataclass(frozen=True)
 class Source:
+    """A validated scene description, with what is needed to resolve its paths and locate its errors."""
+
     spec: SceneSpec
     document: Document
     folder: Path
-    """What the scene's relative paths start from."""
+    """The folder that the scene's relative paths start from."""
     typed_paths: Mapping[str, str]
     """The paths among the overrides as they were typed, by the absolute paths that `spec` has for them."""
 
     def error(self, keys: Keys, message: str) -> InputError:
+        """An error about the value at `keys`, with its location."""
         return InputError(placed(self.document, keys, message))
 
     def path(self, relative: str) -> Path:
-        """Takes either kind of slash, so that a scene typed on Windows opens anywhere."""
+        """Resolves a path in the scene. Either slash works, so that one typed on Windows opens anywhere."""
         folder = Path() if relative in self.typed_paths else self.folder
         typed = expanded(self.typed_paths.get(relative, relative))
         return exact if (exact := folder / typed).exists() else folder / typed.replace("\\", "/")
@@ -56,12 +59,14 @@ class Source:
         return tuple(self.path(file) for file in (self.spec.fit.target, self.spec.fit.mask) if file)
 
     def require_values(self) -> None:
+        """Raises unless every object has arrays: inline, in a file or random."""
         for name, spec in self.spec.objects.items():
             if not spec.has_values:
                 raise self.error(("objects", name), f"needs `{spec.ARRAYS[0]}`, `file` or `random`")
 
 
 def is_scene(path: Path) -> bool:
+    """Whether the path is a folder, or has the suffix of a file that opens as a scene."""
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in (*YAML_SUFFIXES, ".json", tensors.SUFFIX):
         return True
@@ -69,6 +74,7 @@ def is_scene(path: Path) -> bool:
 
 
 def is_cloud_file(path: Path) -> bool:
+    """Whether the path is a point cloud, as opposed to a scene in a .txt file."""
     from renderkit.io.clouds import is_cloud
 
     return is_cloud(path) and not (path.is_file() and _is_scene_text(path))
@@ -79,7 +85,7 @@ def _type_suffixes() -> list[str]:
 
 
 def read_source(path: Path, overrides: Overrides | None = None) -> Source:
-    """`path` is a YAML file, a run folder, a model file or a file that one of the types reads."""
+    """Reads a YAML file, a run folder, a model file or a file that one of the types reads."""
     if path.is_dir():
         if not (path / SCENE_FILE).is_file():
             from renderkit.io.splats import refuse_unsupported
@@ -106,7 +112,10 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
 
 
 def source_of(document: Document, folder: Path, overrides: Overrides | None = None) -> Source:
-    """A path among the overrides starts from the working folder, not from the scene's `folder`."""
+    """Applies the overrides to a parsed document, and validates it.
+
+    A path among the overrides starts from the working folder, not from the scene's `folder`.
+    """
     overrides, typed_paths = overrides or {}, {}
     if isinstance(document.root.value, dict):
         for name, node in overrides.items():
@@ -120,7 +129,7 @@ def source_of(document: Document, folder: Path, overrides: Overrides | None = No
 
 
 def _check_override(root: Node, name: str, where: str, overrides: Overrides) -> None:
-    """Names the slips that the schema would only see the effects of."""
+    """Rejects an override of an unknown object or row, which the schema would report obscurely."""
     section, *keys = name.split(".")
     objects = root.value[section].value if section == "objects" and section in root.value else None
     if not isinstance(objects, dict) or len(keys) < 2:
@@ -140,7 +149,7 @@ def is_path(name: str, value: Any) -> bool:
 
 
 def expanded(path: str) -> str:
-    """With `~` as the home folder. One that names no user, or could name none, stays as it is."""
+    """Expands `~` to the home folder. A path with an unknown or invalid user name is left as it is."""
     try:
         return os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises on an unknown user
     except ValueError:
@@ -153,7 +162,7 @@ def _head(path: Path, length: int = 64) -> bytes:
 
 
 def _is_scene_text(path: Path) -> bool:
-    """A .txt may hold a scene as well as a cloud."""
+    """Whether a .txt file holds a scene. It may also hold a point cloud."""
     return path.suffix.lower() == ".txt" and bool(_OBJECTS_KEY.search(_head(path, 2**16).replace(b"\0", b"")))
 
 
@@ -169,7 +178,7 @@ def _model_document(path: Path) -> Document:
 
 
 def parse_overrides(assignments: Iterable[str]) -> Overrides:
-    """Reads the command line's `KEY=VALUE`s; a value is YAML."""
+    """Parses the command line's `KEY=VALUE`s; a value is YAML."""
     overrides = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
@@ -186,4 +195,5 @@ def parse_overrides(assignments: Iterable[str]) -> Overrides:
 
 
 def given_overrides(values: Mapping[str, Any] | None, where: str = "overrides") -> Overrides:
+    """Overrides from Python values by dotted name. Errors cite `where` as their location."""
     return {name: Node.of(value, where) for name, value in (values or {}).items()}

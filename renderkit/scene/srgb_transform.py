@@ -14,7 +14,7 @@ _MIN_ALPHA = 1e-3
 
 
 class SrgbTransform:
-    """Interpolates a 3D lookup table of a profile. The table is in linear light, where it is smooth."""
+    """Converts frames from an ICC profile to sRGB by a 3D LUT, in linear light, where it is smooth."""
 
     def __init__(self, profile: bytes) -> None:
         self.profile = profile
@@ -30,7 +30,7 @@ class SrgbTransform:
         return frame._replace(color=alpha * _encode(linear[..., 1:2] if straight.shape[-1] == 1 else linear))
 
     def _lookup(self, colors: Tensor) -> Tensor:
-        """Trilinear, and extrapolated outside 0 to 1. `grid_sample` has no deterministic backward pass."""
+        """Trilinear lookup, extrapolated outside 0 to 1. `grid_sample` has no deterministic backward."""
         if colors.device not in self._on_device:
             with torch.inference_mode(False):
                 self._on_device[colors.device] = torch.tensor(self._table, device=colors.device)
@@ -47,7 +47,7 @@ class SrgbTransform:
 
 
 def _encode(linear: Tensor) -> Tensor:
-    """sRGB's encoding, mirrored for negative values."""
+    """The sRGB transfer function, mirrored for negative values."""
     curve, knee = SRGB_CURVE, SRGB_CURVE.c * SRGB_CURVE.d
     power = (linear.abs().clamp(min=knee) ** (1 / curve.gamma) - curve.b) / curve.a
     return torch.where(linear.abs() < knee, linear / curve.c, power * linear.sign())

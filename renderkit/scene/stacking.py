@@ -1,4 +1,4 @@
-"""Putting objects' pictures together into one."""
+"""Compositing of several objects' frames: in order for 2D objects, and by depth for 3D ones."""
 
 import functools
 import itertools
@@ -24,7 +24,7 @@ RenderVolumes = Callable[[Tensor | None], Frame]
 
 
 def batches(models: Iterable[SpatialPrimitive]) -> list[Batch]:
-    """One for each type of volume, and for each type of surface and its settings."""
+    """Groups the objects by render call: one for each volume type, and each surface type and settings."""
     alike: dict[str, list[SpatialPrimitive]] = {}
     for model in models:
         alike.setdefault(repr(model.draw_key()), []).append(model)
@@ -32,7 +32,7 @@ def batches(models: Iterable[SpatialPrimitive]) -> list[Batch]:
 
 
 def in_order(layers: Iterable[Frame]) -> Frame:
-    """The first is at the bottom."""
+    """Composites premultiplied layers with the over operator. The first is at the bottom."""
     return functools.reduce(_under, layers)
 
 
@@ -42,7 +42,7 @@ def _under(bottom: Frame, top: Frame) -> Frame:
 
 
 def in_space(batches: Sequence[Batch], view: View) -> Frame:
-    """Composites the batches by depth.
+    """Renders the batches and composites them by depth.
 
     A surface is first taken whole, at its expected depth. The pixels in which something else lies between its
     fragments are then composited again, fragment by fragment.
@@ -82,7 +82,10 @@ def _at(frame: Frame, pixels: Pixels) -> Frame:
 
 @torch.no_grad()
 def _interleaved_pixels(surfaces: Sequence[Surface], render_volumes: RenderVolumes | None) -> Pixels | None:
-    """Where something lies between a surface's first and last fragment. None if no surface has several."""
+    """The pixels where something lies between a surface's first and last fragment.
+
+    None if no surface can have several fragments in a pixel.
+    """
     ranges = [surface.depth_range() for surface in surfaces]
     masks = []
     for surface, own in zip(surfaces, ranges, strict=True):
@@ -101,11 +104,11 @@ def _interleaved_pixels(surfaces: Sequence[Surface], render_volumes: RenderVolum
 def _composite(
     surfaces: Sequence[Sequence[Frame]], render_volumes: RenderVolumes | None, behind: Frame | None
 ) -> Frame:
-    """Orders the surfaces' layers by their depth in each pixel, with the volumes in the gaps between them.
+    """Composites the surfaces' layers by depth in each pixel, with the volumes in the gaps between them.
 
     Let F(d) be the volumes nearer than d. The slab between two layers adds F(d2) - F(d1), attenuated by the
     layers in front of it. Summed by parts, that is each layer seen through its own F(d), over the whole of
-    the volumes, which is `behind`.
+    the volumes, which is `volume_frame`.
     """
     total, transmittance = _Sum(), torch.ones_like(surfaces[0][0].alpha)
     for rank, layers in enumerate(surfaces):
@@ -121,7 +124,7 @@ def _composite(
 
 
 class _Sum:
-    """A weighted sum of frames, whose depth is the mean under their alphas."""
+    """A weighted sum of frames, whose depth is their alpha-weighted mean."""
 
     def __init__(self) -> None:
         self._sums: Sequence[Tensor] = ()
@@ -137,6 +140,7 @@ class _Sum:
 
 
 def _over(front: Frame, back: Frame) -> Frame:
+    """The over operator, with the expected depth of the result."""
     total = _Sum()
     total.add(torch.ones_like(front.alpha), front)
     total.add(1 - front.alpha, back)
@@ -144,7 +148,7 @@ def _over(front: Frame, back: Frame) -> Frame:
 
 
 def _volume_renderer(volumes: Sequence[ProjectedGaussians | Medium]) -> RenderVolumes:
-    """Takes a scene's Gaussians, its boxes, or both, which are interleaved unless their depths are apart."""
+    """A renderer of a scene's Gaussians, its boxes, or both: interleaved if their depths may overlap."""
     splats = next((volume for volume in volumes if isinstance(volume, ProjectedGaussians)), None)
     medium = next((volume for volume in volumes if isinstance(volume, Medium)), None)
     if splats is None or medium is None:
@@ -163,9 +167,9 @@ def _volume_renderer(volumes: Sequence[ProjectedGaussians | Medium]) -> RenderVo
 
 
 def _attenuated(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Iterator[Frame]:
-    """The part of each pixel that each layer covers, with the volumes that are in front of it.
+    """Each layer seen through the volumes in front of it, within the part of each pixel that it covers.
 
-    The volumes are rendered again for a later layer only in the pixels where that can be seen.
+    The volumes are rendered again for a later layer only in the pixels where the difference is visible.
     """
     nearest = render_volumes(layers[0].depth.detach())
     yield _behind(nearest, layers[0])
@@ -185,7 +189,7 @@ def _attenuated(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Itera
 
 
 def _behind(front: Frame, surface: Frame) -> Frame:
-    """The surface under `front`, within the part of each pixel that it covers."""
+    """The surface seen through `front`, within the part of each pixel that the surface covers."""
     through = 1 - front.alpha
     color = weighted(surface.alpha[..., None], front.color) + weighted(through[..., None], surface.color)
     return Frame(color, surface.alpha, front.alpha * front.depth + weighted(through, surface.depth))
@@ -194,7 +198,7 @@ def _behind(front: Frame, surface: Frame) -> Frame:
 def _transmittance_to(
     layer: Frame, earlier: Sequence[Sequence[Frame]], later: Sequence[Sequence[Frame]]
 ) -> Tensor:
-    """What other batches' layers let through to this one. In a tie the earlier batch is in front."""
+    """The transmittance of other batches' layers in front of this one. The earlier batch wins a tie."""
     transmittance = torch.ones_like(layer.alpha)
     for others, is_nearer in ((earlier, torch.le), (later, torch.lt)):
         for other in itertools.chain(*others):

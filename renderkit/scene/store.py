@@ -1,4 +1,4 @@
-"""Saving a scene as YAML with a model file, and reading an object back from such a file.
+"""Saves a scene as YAML with a model file, and reads an object back from such a file.
 
 A model file holds the arrays under their dotted names, and the rest of the scene in its header.
 """
@@ -21,7 +21,10 @@ from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 
 def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> None:
-    """`later` may leave the writing to another thread. Until then the arrays must keep their values."""
+    """Writes the scene's model file and its YAML into `folder`.
+
+    `submit` may leave the writing to another thread. Until it is done, the arrays must keep their values.
+    """
     image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
     objects = settings_of(scene)
     document = {"version": FORMAT_VERSION, "image": image}

@@ -1,4 +1,4 @@
-"""Checks a document against the schema, and words every fault with its place. Nothing here imports torch."""
+"""Validates a document against the schema, and reports every error with its location. Imports no torch."""
 
 import re
 import reprlib
@@ -13,7 +13,7 @@ from renderkit.primitives.spatial_schema import SpatialSpec
 from renderkit.scene.schema import SceneSpec, object_class
 
 _MOST_SHOWN, _LONGEST_SHOWN = 20, 2000
-# Wording a fault takes far longer than finding it, and a few aliases can hold millions.
+# Formatting an error takes far longer than finding it, and a few YAML aliases can expand to millions.
 _MOST_COUNTED = 1000
 _QUOTED_NUMBER = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?")
 
@@ -21,6 +21,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 
 def validate(document: Document) -> SceneSpec:
+    """The document as a scene spec. Raises one `InputError` that lists all its errors."""
     checker = _Checker(document)
     data = document.root.data()
     if not isinstance(data, dict):
@@ -42,31 +43,34 @@ def validate(document: Document) -> SceneSpec:
 
 
 def _clashes(scene: SceneSpec) -> Iterator[tuple[Keys, str]]:
-    """The faults that lie between blocks."""
+    """The errors that involve several blocks, each with the keys that it is reported at."""
     spatial = [name for name, spec in scene.objects.items() if isinstance(spec, SpatialSpec)]
     plane = [name for name in scene.objects if name not in spatial]
     if plane and spatial:
-        kinds = f"lies in the picture's plane, and {spatial[0]!r} is in space"
+        kinds = f"is 2D, and {spatial[0]!r} is 3D"
         yield ("objects", plane[0]), f"{kinds}; a scene holds one kind or the other"
     elif plane and scene.camera:
-        yield ("camera",), f"is for objects in space, and {plane[0]!r} lies in the picture's plane"
+        yield ("camera",), f"is for 3D objects, and {plane[0]!r} is 2D"
     if scene.camera and scene.camera.K and not scene.image.size:
         yield ("camera", "K"), "is in pixels, so it needs `image.size`"
 
 
 def placed(document: Document, keys: Keys, message: str) -> str:
-    """The message, behind the place and the dotted name of what it is about."""
+    """The message, prefixed with the file position and the dotted name of the value at `keys`."""
     where, found = document.root.locate(keys)
     return ": ".join(filter(None, [where, ".".join(map(str, found)), message]))
 
 
 class _Checker:
+    """Validates blocks one by one, and collects their error messages."""
+
     def __init__(self, document: Document) -> None:
         self.document = document
         self.problems = list(document.problems)
 
     @property
     def room(self) -> int:
+        """How many more errors will be collected."""
         return max(_MOST_COUNTED - len(self.problems), 0)
 
     def report(self) -> str:
@@ -113,6 +117,7 @@ class _Checker:
 
 
 def _complaint(error: dict[str, Any]) -> str:
+    """Rewords a pydantic error as what was expected and what was given."""
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
     if error["type"] in ("too_short", "too_long"):
@@ -134,6 +139,7 @@ def _complaint(error: dict[str, Any]) -> str:
 
 
 def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
+    """The valid keys of the nested block at `keys`."""
     for key in keys:
         if isinstance(key, str):  # not an index into a list of blocks
             schema = next(_blocks_in(schema.model_fields[key].annotation))
@@ -141,6 +147,7 @@ def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
 
 
 def _blocks_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    """The block classes that a type annotation mentions."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):

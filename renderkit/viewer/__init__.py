@@ -1,1 +1,1 @@
-"""The viewer: a browser moves the camera, and is sent the pictures that the kernels draw."""
+"""The viewer: a browser moves the camera, and is sent the images that the kernels render."""

@@ -18,17 +18,19 @@ _SECRET_BYTES = 16
 
 
 class AccessDeniedError(Exception):
-    """A request is refused. The message is sent to the client."""
+    """A refused request. The message is sent to the client."""
 
 
 @dataclass(frozen=True)
 class AccessPolicy:
+    """Decides which HTTP and websocket requests the viewer answers."""
+
     address: str
     """The numeric address that the server listens on."""
     name: str
     """That address as the user gave it."""
     secret: str
-    """Empty on loopback."""
+    """The token that every path must begin with. Empty on loopback."""
 
     @classmethod
     def for_address(cls, address: str, name: str) -> "AccessPolicy":

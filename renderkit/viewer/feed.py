@@ -1,4 +1,4 @@
-"""The newest state of what is viewed: a file that is being edited, or a run. Nothing here imports torch."""
+"""Polls a scene file that is being edited, or a run, for its newest state. Nothing here imports torch."""
 
 import json
 from contextlib import suppress
@@ -9,7 +9,7 @@ from renderkit.errors import InputError
 from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST, fit_is_running
 from renderkit.scene.source import SCENE_FILE, Overrides, Source, read_source
 
-# Changes when a file does. None if there is no such file.
+# A file's inode, size and modification time. None if there is no such file.
 _Stamp = tuple[int, int, int] | None
 
 _KILLED = "The fit is not running: it was killed. To continue it, repeat its command with `--resume`."
@@ -17,13 +17,17 @@ _KILLED = "The fit is not running: it was killed. To continue it, repeat its com
 
 @dataclass(frozen=True)
 class News:
+    """A new state of the watched scene."""
+
     source: Source | None
-    """None for a fit that was killed before it wrote a scene."""
+    """The scene, or None for a fit that was killed before it wrote one."""
     progress: str
-    """Of a fit that is going on or was killed, or else empty."""
+    """The status text of a fit that is running or was killed, or else empty."""
 
 
 class Feed:
+    """Watches a scene and the files that it names, or the snapshots of a running fit."""
+
     def __init__(self, path: Path, overrides: Overrides) -> None:
         self.path, self.overrides = path, overrides
         self._live = path / LIVE
@@ -31,13 +35,13 @@ class Feed:
         self._was_killed = False
 
     def ask(self) -> None:
-        """Has a fit that is going on write its scene. Call it only once the last one has been built."""
+        """Asks a running fit to write a snapshot. Call it only once the last one has been built."""
         with suppress(FileNotFoundError):
             if fit_is_running(self.path):
                 (self._live / LIVE_REQUEST).touch()
 
     def news(self) -> News | None:
-        """None if nothing has changed since the last call, or a fit has yet to answer."""
+        """The new state, or None if nothing changed since the last call or a fit has yet to write one."""
         answer = self._live / LIVE_PROGRESS
         own = self.path / SCENE_FILE if self.path.is_dir() else self.path
         running = fit_is_running(self.path)
@@ -68,6 +72,7 @@ def _stamp(path: Path) -> _Stamp:
 
 
 def _described(answer: Path) -> str:
+    """A snapshot's progress file as one line of text."""
     try:
         progress = json.loads(answer.read_bytes())
         quality = "" if progress["psnr"] is None else f", {progress['psnr']:.2f} dB"

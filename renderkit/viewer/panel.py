@@ -1,4 +1,4 @@
-"""The controls beside the picture in one window."""
+"""The GUI panel beside the image."""
 
 import html
 import json
@@ -15,14 +15,16 @@ getSelection().selectAllChildren(document.getElementById('renderkit-camera'));
 document.execCommand('copy')">Copy camera as YAML</button>"""
 # Viser's server cannot set the browser's camera controls, and its HTML runs scripts only as event handlers.
 _CONTROLS = """<img hidden src="data:," onerror="
-const controls = window.__viserMutable.cameraControl, action = controls.constructor.ACTION, flat = %s;
-controls.mouseButtons.left = flat ? action.TRUCK : action.ROTATE;
-controls.touches.one = flat ? action.TOUCH_TRUCK : action.TOUCH_ROTATE;
-controls.dollyToCursor = flat;
-if (flat) controls.rotateTo = async () => {}; else delete controls.rotateTo">"""
+const controls = window.__viserMutable.cameraControl, action = controls.constructor.ACTION, is2d = %s;
+controls.mouseButtons.left = is2d ? action.TRUCK : action.ROTATE;
+controls.touches.one = is2d ? action.TOUCH_TRUCK : action.TOUCH_ROTATE;
+controls.dollyToCursor = is2d;
+if (is2d) controls.rotateTo = async () => {}; else delete controls.rotateTo">"""
 
 
 class Panel:
+    """One client's panel: status, error, choice of output, and the camera as YAML."""
+
     def __init__(
         self, gui: viser.GuiApi, on_change: Callable[[], None], on_reset: Callable[[], None]
     ) -> None:
@@ -40,14 +42,14 @@ class Panel:
         return self._output.value
 
     def set_controls(self, *, orbit: bool) -> None:
-        """Has a drag orbit, for a 3D scene, or else pan."""
+        """Makes a drag orbit, for a 3D scene, or else pan."""
         self._controls.content = _CONTROLS % json.dumps(not orbit)
 
     def show_status(self, text: str) -> None:
         self._status.content = _verbatim("status", text)
 
     def show_problem(self, text: str) -> None:
-        self._problem.content = _verbatim("problem", text, "color: salmon") if text else ""
+        self._problem.content = _verbatim("error", text, "color: salmon") if text else ""
 
     def show_camera(self, text: str) -> None:
         self._camera.content = _verbatim("camera", text) if text else ""

@@ -1,4 +1,4 @@
-"""The loop that keeps the viewer's windows and its scene up to date."""
+"""The viewer's main loop, which reloads the scene and refreshes each client."""
 
 import threading
 import time
@@ -23,8 +23,10 @@ _WAITING = "Waiting for the fit."
 
 
 class Viewer:
+    """Holds the current scene, and a session for each connected client."""
+
     def __init__(self, feed: Feed, first: News | None, device: torch.device) -> None:
-        """A fault in the first scene is an error. Later ones are shown, and the last good scene stays."""
+        """An error in the first scene is raised. Later ones are shown, and the last good scene stays."""
         self.feed, self.device = feed, device
         self.showing = self._built(first) if first else Showing(progress=_WAITING)
         self.problem = ""
@@ -32,6 +34,7 @@ class Viewer:
         self._woken = threading.Event()
 
     def introduce(self, server: viser.ViserServer) -> None:
+        """Sets the server's initial camera, and wakes the loop whenever a client connects."""
         start = server.initial_camera
         start.position, start.look_at = self.showing.home.position, self.showing.home.look_at
         start.fov = BROWSER_FOV
@@ -60,11 +63,11 @@ class Viewer:
                 for key, client in server.get_clients().items()
             }
             windows = self._windows.values()
-            # Loading waits for the cameras to rest, and a fit's next state until the last has been shown.
+            # Reloading waits for the cameras to rest, and for a fit's last snapshot to be fully shown.
             busy = any(
                 window.is_moving or (window.is_refining and self.showing.progress) for window in windows
             )
-            if windows and not busy and time.monotonic() >= due:  # with no window open, a fit is not troubled
+            if windows and not busy and time.monotonic() >= due:  # no clients, no snapshots
                 self._reload()
                 due = time.monotonic() + _POLL_SECONDS
             for window in windows:

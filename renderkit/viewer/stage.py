@@ -1,4 +1,4 @@
-"""From the browser's camera to the scene's.
+"""Maps the browser's orbit camera to a camera in the scene.
 
 The browser orbits in a space of its own, with z up and the subject at the origin, `HOME_DISTANCE` away. So
 its controls feel alike for a molecule and a city, and map coordinates never pass through its float32.
@@ -20,20 +20,21 @@ from renderkit.scene.rig import Rig
 
 HOME_DISTANCE = 3.0
 BROWSER_FOV = math.radians(45)
-# The height that the browser takes its window to have, for each unit of distance.
+# The height that the browser's camera sees at a distance of 1.
 SPREAD = 2 * math.tan(BROWSER_FOV / 2)
 
 # An orbit stays this many radians from its poles, where it would have no azimuth.
 _POLE_MARGIN = 1e-3
 _MAX_ELEVATION = math.pi / 2 - _POLE_MARGIN
-# Of the camera's distance, the digits that are kept of a position. They are well under a pixel.
+# Positions keep this many digits relative to the camera's distance, which is well under a pixel.
 _DIGITS = 6
+# Poses are the same if they differ by no more than this fraction of the camera's distance.
 _SAME_PLACE = 1e-3
 
 
 @dataclass(frozen=True)
 class Pose:
-    """A camera in the browser's space."""
+    """A camera pose in the browser's space."""
 
     position: Float64Array
     look_at: Float64Array
@@ -42,6 +43,7 @@ class Pose:
 
     @classmethod
     def home(cls, elevation: float = 0.0) -> "Pose":
+        """The initial pose, which looks at the origin from `elevation` radians above the -y axis."""
         return cls(HOME_DISTANCE * np.array([0, -math.cos(elevation), math.sin(elevation)]), np.zeros(3))
 
     @property
@@ -52,7 +54,7 @@ class Pose:
         """The unit vector from `look_at` to `position`, kept off the poles at the same azimuth."""
         x, y, z = self.position - self.look_at
         azimuth, elevation = math.atan2(y, x), math.atan2(z, math.hypot(x, y))
-        if self.wxyz is not None:  # at a pole, x and y are less than the position lags behind in a pan
+        if self.wxyz is not None:  # at a pole, the position's lag during a pan swamps x and y
             right = Similarity(quat=tuple(self.wxyz / np.linalg.norm(self.wxyz))).rotation_matrix()[:, 0]
             azimuth = math.atan2(-right[0], right[1])
         elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
@@ -66,31 +68,33 @@ class Pose:
 
 @dataclass(frozen=True)
 class Stage:
-    """Where the browser's space lies in the scene."""
+    """The transform from the browser's space to the scene's, with the scene camera's intrinsics."""
 
     home: Pose
-    """Gives the scene's own camera."""
+    """The browser pose that maps to the scene's own camera."""
     pivot: Float64Array
+    """The world position of the browser's origin."""
     axes: Float64Array
-    """Rows for the browser's x, y and z."""
+    """The browser's x, y and z axes in world space, as rows."""
     distance: float
-    """From the pivot to the scene's own camera."""
+    """The distance from the pivot to the scene's own camera."""
     own: CameraSpec
-    """That camera, with nothing left out."""
+    """The scene's own camera, with every key filled in."""
     span: float
-    """Its picture's height over its focal length."""
+    """Its image's height over its focal length."""
     is_framed: bool
-    """Whether the span is an orthographic height that was chosen to frame the subject."""
+    """Whether the span is an orthographic height that automatic framing chose."""
 
     @classmethod
     def of(cls, rig: Rig) -> "Stage":
+        """The transform whose home pose gives the scene's own camera."""
         camera = rig.resolved(rig.size)
         viewmat = spec_viewmat(camera)
         position = camera_position(viewmat)
         right, down, forward = camera_axes(viewmat)
         ahead = float((pivot_of(camera, rig.subject) - position) @ forward)
         distance = ahead if ahead > 0 else rig.subject.reach(position)  # the subject may lie behind
-        # An orbit has no roll, so its axis is `up` as nearly as keeps the camera's picture level and upright.
+        # An orbit has no roll, so its axis is the one nearest to `up` that keeps the image level and upright.
         rise, lean = float(-normalize(camera.up) @ down), float(-normalize(camera.up) @ forward)
         elevation = math.atan2(lean, rise) if rise > -_POLE_MARGIN else 0.0
         elevation = min(max(elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
@@ -102,14 +106,14 @@ class Stage:
         return cls(Pose.home(elevation), pivot, axes, distance, camera, span, is_framed)
 
     def with_lens_of(self, other: "Stage", pose: Pose) -> "Stage":
-        """Takes the other's lens and depth range, and keeps the camera at `pose` where it is."""
+        """A copy with the other's intrinsics and depth range, in which `pose` keeps its position."""
         span = self.span if self.is_framed and other.is_framed else other.span
         stage = replace(self, own=other.own, span=span, is_framed=other.is_framed)
         return replace(stage, pivot=self.pivot + self._pan(pose) - stage._pan(pose))
 
     @property
     def _height(self) -> float:
-        """How much of the scene the home camera's picture spans at the pivot."""
+        """The world-space height that the home camera sees at the pivot."""
         return self.span if self.own.model == "ortho" else self.span * self.distance
 
     def _pan(self, pose: Pose) -> Float64Array:
@@ -117,9 +121,12 @@ class Stage:
         return np.asarray(self._height / (SPREAD * HOME_DISTANCE) * pose.look_at @ self.axes)
 
     def camera(self, pose: Pose) -> CameraSpec:
-        """With the scene's lens, centred. Its numbers are rounded, so that a copy draws the same picture."""
+        """The scene's camera for a browser pose, with a central principal point.
+
+        Its numbers are rounded, so that a copy as YAML renders the same image.
+        """
         own, span, zoom = self.own, self.span, pose.distance / HOME_DISTANCE
-        if own.model == "ortho":  # it zooms by its height, as coming nearer would only cut into the subject
+        if own.model == "ortho":  # it zooms by its height, as a dolly would only clip the subject
             lens, distance = {"height": span * zoom}, self.distance
         else:
             fov = own.fov or span_to_fov(span, fisheye=own.model == "fisheye")
@@ -145,6 +152,6 @@ def _rounded(values: Float64Array, places: int) -> list[float]:
 
 
 def as_yaml(camera: CameraSpec) -> str:
-    """The `camera` block of a scene file."""
+    """The camera as the `camera` block of a scene file."""
     block = camera.model_dump(mode="json", exclude_defaults=True)
     return yaml.safe_dump({"camera": block}, sort_keys=False, default_flow_style=None, width=math.inf)

@@ -48,7 +48,9 @@ def serving(access: AccessPolicy, port: int, label: str) -> Iterator[viser.Viser
         patch.object(websockets_server, "serve", wraps=guarded_serve) as hook,
     ):
         server = _Server(access.address, port, label, verbose=False)
-    warnings.filterwarnings("ignore", "Queued a .* on a closed connection")  # a tab closed during a picture
+    warnings.filterwarnings(
+        "ignore", "Queued a .* on a closed connection"
+    )  # a tab closed while being sent to
     try:
         if not hook.called:
             raise MachineError(f"viser {viser.__version__} would answer any site; pip install 'viser==1.1.*'")

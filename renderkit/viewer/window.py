@@ -1,4 +1,4 @@
-"""One browser window: its camera, and the pictures that it is sent."""
+"""One browser client: tracks its camera, and renders and sends its images."""
 
 import math
 import time
@@ -23,20 +23,20 @@ from renderkit.viewer.panel import Panel
 from renderkit.viewer.stage import HOME_DISTANCE, SPREAD, Pose, Stage, as_yaml
 
 MAX_SIDE = 4096
-# A camera that has not moved for this long gets a sharp picture.
+# A camera that has not moved for this long gets a full-resolution image.
 SETTLE_SECONDS = 0.15
-# While it moves, the picture shrinks until it takes this long, within these shares of the window's sides.
+# While it moves, the image shrinks until it takes this long, within these fractions of the viewport.
 _MOVING_SECONDS = 1 / 30
 _MIN_SCALE, _MAX_MOVING_SCALE = 0.125, 0.5
-# At rest, a picture that would take longer than this is preceded by smaller ones.
+# At rest, an image that would take longer than this is preceded by smaller ones.
 _PREVIEW_SECONDS = 0.5
 _JPEG_QUALITY = {"moving": 80, "still": 95}
 
-# A plane scene is a card that faces the home camera, and takes up this much of the window.
+# A 2D scene is a billboard that faces the home camera, and fills this fraction of the viewport.
 _CARD_FILL = 0.9
 _CARD_WXYZ = (math.sqrt(0.5), -math.sqrt(0.5), 0.0, 0.0)
 
-# What the panel shows while the viewer goes on. A missing extra and torch's lack of memory are RuntimeErrors.
+# Errors that the panel shows while the viewer goes on. RuntimeError covers a missing extra and torch's OOM.
 FAULTS = (InputError, OSError, MemoryError, RuntimeError)
 
 _Levels = NDArray[np.unsignedinteger]
@@ -45,11 +45,11 @@ _Rendered = tuple[_Levels, float]
 
 @dataclass(frozen=True)
 class Showing:
-    """What all the windows show. Before a fit's first answer there is no scene."""
+    """What all the clients are shown. There is no scene before a fit's first snapshot."""
 
     scene: Scene | None = None
     stage: Stage | None = None
-    """None for a scene in the picture's plane."""
+    """The transform from the browser's space, or None for a 2D scene."""
     progress: str = ""
 
     @property
@@ -58,7 +58,10 @@ class Showing:
 
 
 class Window:
-    """Viser's threads only set flags here. All sending is on the thread that calls `refresh`."""
+    """Renders progressively for one client: small while its camera moves, and refined at rest.
+
+    Viser's threads only set flags here. All sending is on the thread that calls `refresh`.
+    """
 
     def __init__(
         self, client: viser.ClientHandle, device: torch.device, pool: ThreadPool, wake: Callable[[], None]
@@ -66,18 +69,20 @@ class Window:
         self.client, self.device, self.pool, self.wake = client, device, pool, wake
         self.panel = Panel(client.gui, wake, self._reset)
         self.problem = ""
-        """Why the last picture could not be drawn."""
+        """Why the last image could not be rendered."""
         self._showing = Showing()
         self._stage: Stage | None = None
-        """The one from whose home the camera set out."""
+        """The transform as it was when the camera left its home pose."""
         self._wants_home = True
         self._is_update = False
-        """Whether a fit's new state replaces its last."""
+        """Whether the scene is a fit's new snapshot, which replaces its last."""
         self._drawn: object = None
+        """Identifies the camera, motion state and output that are being rendered. None if out of date."""
         self._sight: object = None
+        """The camera's pose and the viewport at the last refresh, to detect motion."""
         self._moved_at = -math.inf
         self._scale = 0.0
-        """Of the last picture, against the window's size; 0 if it is out of date."""
+        """The last image's resolution as a fraction of the full one; 0 if it is out of date."""
         self._seconds_per_pixel = math.inf
         self._refinement: tuple[object, AsyncResult[_Rendered]] | None = None
         self._card: viser.ImageHandle | None = None
@@ -89,11 +94,11 @@ class Window:
 
     @property
     def is_refining(self) -> bool:
-        """Whether a sharper picture of the present view has been begun, and not yet sent."""
+        """Whether a sharper image of the present view has been begun, and not yet sent."""
         return self._refinement is not None and self._refinement[0] is self._drawn
 
     def refresh(self, showing: Showing) -> None:
-        """Sends a picture if the last one is out of date."""
+        """Sends an image if the last one is out of date or can be refined."""
         self._follow(showing)
         camera, scene = self.client.camera, showing.scene
         pose = Pose(camera.position, camera.look_at, camera.wxyz)
@@ -107,10 +112,10 @@ class Window:
             self._moved_at = time.monotonic()
         self._sight, moving = sight, self.is_moving
         if moving and not self._stage:
-            return  # the browser moves the card by itself
+            return  # the browser moves the billboard by itself
         full = _scaled(window, 1) if self._stage else _card_size(scene, pose, window)
         if self._drawn != (wanted := (sight if self._stage else (full, window), moving, self.panel.output)):
-            # Where the browser has a picture from this camera already, previews would only make it flicker.
+            # Where the browser has an image from this camera already, previews would only make it flicker.
             skip_previews = self._is_update or (self._card is not None and not self._stage)
             self._drawn, self._scale = wanted, _MAX_MOVING_SCALE * (skip_previews and not moving)
         elif moving or self._scale == 1:
@@ -133,8 +138,10 @@ class Window:
         self._scale, self._is_update, self.problem = scale, False, ""
         self._seconds_per_pixel = seconds / (width * height)
         if moving:
-            self._moved_at = time.monotonic()  # a slow picture is no sign that the camera has come to rest
-        facts = f"{count_of(scene):,} items\n{width}x{height} in {1000 * seconds:.0f} ms on {self.device}"
+            self._moved_at = time.monotonic()  # a slow render is no sign that the camera has come to rest
+        facts = (
+            f"{count_of(scene):,} primitives\n{width}x{height} in {1000 * seconds:.0f} ms on {self.device}"
+        )
         self.panel.show_status(f"{showing.progress}\n{facts}".strip())
         self.client.flush()
 
@@ -156,7 +163,7 @@ class Window:
         self.wake()
 
     def _follow(self, showing: Showing) -> None:
-        """A camera that is at home goes with the scene's own. One that has left stays where it is."""
+        """Adopts a new state. A camera at home follows the scene's own; one that has left stays put."""
         camera, stage = self.client.camera, self._stage
         if showing is not self._showing:
             pose = Pose(camera.position, camera.look_at)
@@ -173,6 +180,7 @@ class Window:
                 camera.position, camera.look_at = showing.home.position, showing.home.look_at
 
     def _send_background(self, levels: _Levels, spec: CameraSpec, moving: bool) -> None:
+        """Sends a 3D scene's image, which fills the viewport."""
         quality = _JPEG_QUALITY["moving" if moving else "still"]
         self.client.scene.set_background_image(levels, "jpeg", jpeg_quality=quality)
         self.panel.show_camera(as_yaml(spec))
@@ -181,10 +189,11 @@ class Window:
             self._card = None
 
     def _send_card(self, levels: _Levels, scene: Scene, window: tuple[int, int]) -> None:
+        """Sends a 2D scene's image as a billboard, which the browser pans and zooms by itself."""
         pixel = _home_zoom(scene, window) * SPREAD * HOME_DISTANCE / window[1]
         width, height = np.multiply(scene.size, pixel).tolist()
         self._card = self.client.scene.add_image(
-            "/picture", levels, width, height, format="jpeg", jpeg_quality=_JPEG_QUALITY["still"],
+            "/image", levels, width, height, format="jpeg", jpeg_quality=_JPEG_QUALITY["still"],
             wxyz=_CARD_WXYZ, cast_shadow=False, receive_shadow=False,
         )  # fmt: skip
         self.client.scene.set_background_image(None)
@@ -194,7 +203,7 @@ class Window:
 def _render(
     scene: Scene, spec: CameraSpec | None, size: tuple[int, int], output: str, device: torch.device
 ) -> _Rendered:
-    """One output as 8-bit sRGB, and the seconds that it took. A 2D scene has no camera."""
+    """Renders one output as 8-bit sRGB, and returns it with the seconds taken. A 2D scene has no `spec`."""
     began = time.perf_counter()
     with torch.no_grad(), on_device(device):
         frame = scene.render(camera=camera_of(spec, size, device)) if spec else scene.render(size=size)
@@ -208,9 +217,9 @@ def described(fault: Exception) -> str:
 
 
 def next_scale(last: float, full_seconds: float, *, moving: bool) -> float:
-    """The next picture's share of the full sides, given the time that a full one is expected to take.
+    """The next image's resolution as a fraction of the full one, which should take `full_seconds`.
 
-    `last` is the share at which this same view has been drawn, or 0. At rest it at least doubles.
+    `last` is the fraction at which this same view has been rendered, or 0. At rest it at least doubles.
     """
     if moving:
         return min(max(math.sqrt(_MOVING_SECONDS / full_seconds), _MIN_SCALE), _MAX_MOVING_SCALE)
@@ -219,15 +228,16 @@ def next_scale(last: float, full_seconds: float, *, moving: bool) -> float:
 
 
 def _home_zoom(scene: Scene, window: tuple[int, int]) -> float:
-    """The window's pixels to one of a 2D scene's, as seen from home."""
+    """Viewport pixels per pixel of a 2D scene, at the home pose."""
     return _CARD_FILL * float(min(np.divide(window, scene.size)))
 
 
 def _card_size(scene: Scene, pose: Pose, window: tuple[int, int]) -> tuple[int, int]:
-    """The size that gives a 2D scene a pixel for each of the window's. Its card lies in the plane y = 0."""
+    """The size that gives a 2D scene one pixel per viewport pixel. Its billboard lies in the plane y = 0."""
     return _scaled(scene.size, _home_zoom(scene, window) * HOME_DISTANCE / (abs(pose.position[1]) or 1))
 
 
 def _scaled(size: tuple[int, int], scale: float) -> tuple[int, int]:
+    """The size times `scale`, with sides from 1 to `MAX_SIDE`."""
     scale = min(scale, MAX_SIDE / max(size))
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)

@@ -240,7 +240,7 @@ def test_render_refuses_a_camera_that_cannot_apply(space, scene_file):
         space(cloud()).render(camera=camera._replace(viewmat=torch.eye(3)))
     with pytest.raises(TypeError, match=r"expected a renderkit\.ops\.Camera"):
         space(cloud()).render(camera=FRONT)
-    with pytest.raises(ValueError, match="picture's plane"):
+    with pytest.raises(ValueError, match="these are 2D"):
         renderkit.load(scene_file("objects: {a: {type: gaussians2d, means: []}}")).render(camera=camera)
 
 

@@ -27,13 +27,14 @@ pytestmark = pytest.mark.filterwarnings("error", "ignore::UserWarning")
 randoms = st.randoms(use_true_random=True)
 few = settings(max_examples=settings().max_examples // 2)
 
-# What the schema lets through.
+# Extreme numbers that the schema accepts.
 EXTREMES = [0, -1, 1e-320, 1e-45, 1e-38, 1e-20, 1e-9, 1e9, 1e18, -1e18]
 FIT = ("--steps", 2, "--output", "run", "--overwrite")
 
 
 @pytest.fixture
 def works(cli, here):
+    """Runs a command, asserts that it exits with 0 or 2, and returns whether it succeeded."""
     write_picture(here / "photo.png", Picture(photo(12, 8)))
     for name in ("single.npy", "version2.spz"):
         (here / name).write_bytes(damage.FILES[name](here))

@@ -1,3 +1,5 @@
+"""Error messages for wrong scenes, objects and model files."""
+
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -127,9 +129,9 @@ def test_a_wrong_object_in_space(scene_file, block, message):
     [
         (
             "  b: {type: gaussians3d, means: []}",
-            "scene.yaml:2:3: objects.a: lies in the picture's plane, and 'b'",
+            "scene.yaml:2:3: objects.a: is 2D, and 'b' is 3D",
         ),
-        ("camera: {fov: 30}", "scene.yaml:3:1: camera: is for objects in space"),
+        ("camera: {fov: 30}", "scene.yaml:3:1: camera: is for 3D objects"),
     ],
 )
 def test_plane_objects_mix_with_nothing_in_space(scene_file, other, message):

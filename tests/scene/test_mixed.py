@@ -30,7 +30,7 @@ def pixels_squared(position):
 
 
 def fragments(block):
-    """Alpha, depth and colour of each item."""
+    """Alpha, depth and colour of each primitive."""
     if "means" in block:
         for mean, scale, opacity, color in zip(*(block[key] for key in ROOM), strict=True):
             alpha = opacity * np.exp(-0.5 * pixels_squared(mean) / ((FOCAL * scale) ** 2 + 0.3))
@@ -44,7 +44,7 @@ def fragments(block):
 
 
 def composed(blocks):
-    """Every item of every object, blended from front to back in each pixel."""
+    """Every primitive of every object, composited from front to back in each pixel."""
     shape, items = SIZE[::-1], [item for block in blocks for item in fragments(block)]
     alphas, depths = (np.array([np.broadcast_to(item[i], shape) for item in items], float) for i in (0, 1))
     colors = np.array([np.broadcast_to(item[2], 3) for item in items])

@@ -1,3 +1,5 @@
+"""Loading, rendering, resizing and saving 2D scenes."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Objects in space: their keys, where they stand, and how several are drawn together."""
+"""3D objects: their keys, their transforms, and how several are rendered together."""
 
 import numpy as np
 import pytest
@@ -50,7 +50,7 @@ def test_a_scene_draws_what_the_op_draws(space, device, model):
 def test_a_transformed_object_is_the_same_from_the_inversely_moved_camera(
     space, device, degree, beside_a_larger
 ):
-    """Alone, it is drawn by moving the camera. Beside a larger one, its arrays are moved."""
+    """The camera is transformed for a lone object, and the arrays for one beside a larger object."""
     block, scale = cloud(degree=degree), TRANSFORM["scale"]
     unseen = {**cloud(50), "opacities": 0, "transform": {"rotate": [10, 20, 30], "translate": [1, 2, 3]}}
     blocks = [{**block, "up": "z", "transform": TRANSFORM}] + [unseen] * beside_a_larger
@@ -189,7 +189,7 @@ def test_an_spz_brings_its_antialiasing_and_takes_its_axes(here):
     [("dog.compressed.ply", 38), ("dog_v3.spz", 35), ("dog_v4.spz", 35), ("dog.splat", 20)],
 )
 def test_the_dog_looks_the_same_from_each_format(shared, device, file, least_psnr):
-    """A .splat has no harmonics, and clips its colours."""
+    """A .splat has no SH, and clips its colours."""
     original, other = (
         renderkit.load(shared / "data/splats" / name, device=device).render(size=(128, 128))
         for name in ("dog.ply", file)
@@ -200,7 +200,7 @@ def test_the_dog_looks_the_same_from_each_format(shared, device, file, least_psn
 
 
 def test_the_dog_is_upright(shared):
-    """Its own -y is up, so the half of it with the lesser y must be drawn in the upper half."""
+    """Its own -y is up, so the half of it with the lesser y must be rendered in the upper half."""
     scene = renderkit.load(shared / "data/splats/dog.ply")
     dog = scene.objects["model"]
     with torch.no_grad():

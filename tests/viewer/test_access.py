@@ -1,4 +1,4 @@
-"""Who is answered. Each server here is the test's own, and is reached over loopback."""
+"""The viewer's access control. Each server here is the test's own, and is reached over loopback."""
 
 import http.client
 import socket

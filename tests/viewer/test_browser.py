@@ -1,4 +1,4 @@
-"""The command, in a process of its own, seen through headless Chromium."""
+"""`renderkit view`, in a process of its own, seen through headless Chromium."""
 
 import io
 import json
@@ -51,7 +51,7 @@ def browser():
 
 @contextmanager
 def command(*arguments):
-    environment = {**os.environ, "OMP_NUM_THREADS": "1"}  # the browser draws in software, and needs a core
+    environment = {**os.environ, "OMP_NUM_THREADS": "1"}  # the browser renders in software, and needs a core
     with subprocess.Popen(
         [sys.executable, "-m", "renderkit", *map(str, arguments)],
         stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=environment,
@@ -94,7 +94,7 @@ def screen(page):
 
 
 def shows(page, scene):
-    """To within what JPEG loses."""
+    """Whether the page shows the scene's render, to within what JPEG loses."""
     drawn = renderkit.load(scene).render().color.clamp(0, 1).detach().cpu().numpy()
     return np.abs(screen(page) - drawn).mean() < 0.005
 
@@ -133,11 +133,11 @@ def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
         assert min(widths) <= WIDTH / 2 and max(widths) == WIDTH
 
         scene_file(BODY % "'<b>red</b>'")
-        eventually(lambda: "<b>red</b>" in text(page, "problem"))
+        eventually(lambda: "<b>red</b>" in text(page, "error"))
         assert shows(page, pasted("gold"))
 
         scene_file(BODY % "blue")
-        eventually(lambda: shows(page, pasted("blue")) and not text(page, "problem"))
+        eventually(lambda: shows(page, pasted("blue")) and not text(page, "error"))
         assert not shows(page, scene)
 
         page.get_by_text("Back to the scene's camera").click()
@@ -162,16 +162,16 @@ def test_following_a_fit_to_its_end(browser, target):
             fit.send_signal(signal.SIGINT)
             assert fit.wait(PATIENCE_SECONDS) == 130
             count = json.loads(Path("run/summary.json").read_text())["count"]
-            eventually(lambda: text(page, "status").startswith(f"{count} items"))
+            eventually(lambda: text(page, "status").startswith(f"{count} primitives"))
 
-            # The picture is a card in the middle, 90% of the window's height.
+            # The image is a billboard in the middle, 90% of the viewport's height.
             result = Image.open("run/render.png")
             size = (round(0.9 * HEIGHT * result.width / result.height), round(0.9 * HEIGHT))
             left, top = (WIDTH - size[0]) // 2, (HEIGHT - size[1]) // 2
             drawn = renderkit.load("run").render(size=size).color.clamp(0, 1).detach().cpu().numpy()
             card = slice(top, top + size[1]), slice(left, left + size[0])
             eventually(lambda: np.abs(screen(page)[card] - drawn).mean() < 0.01)
-            assert not text(page, "camera") and not text(page, "problem")
+            assert not text(page, "camera") and not text(page, "error")
 
 
 def test_from_straight_above_with_a_secret_and_then_another_lens(browser, scene_file):

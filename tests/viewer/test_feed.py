@@ -1,3 +1,5 @@
+"""Watching edited scenes and running fits, and the input errors of `renderkit view`."""
+
 import shutil
 import socket
 import sys
@@ -28,7 +30,7 @@ def fit(target, name, device, listener=None, resume=False, **options):
 
 
 def killed_run(target, monkeypatch, name):
-    """A copy of a watched run in progress has its files and not its lock, as after a kill."""
+    """Copies a watched run in progress. The copy has its files and not its lock, as after a kill."""
     monkeypatch.setattr(loop, "BURST_SECONDS", 0)
 
     def copy(_):

@@ -1,3 +1,5 @@
+"""The transform from the browser's orbit camera to the scene's camera."""
+
 import math
 
 import numpy as np

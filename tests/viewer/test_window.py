@@ -1,4 +1,4 @@
-"""What a window is sent, with a stand-in for the browser."""
+"""The images that a client session sends, with a mock browser."""
 
 import threading
 import time
