@@ -17,22 +17,22 @@ PAGE = Path(__file__).with_name("scenes.md")
 TABLE = re.compile(r"<!-- keys of (.+) -->\n(?:\|.*\n)*")
 
 # A bound past this is only there to keep a number representable.
-_NOTABLE_BOUND = 1e9
+_MAX_DOCUMENTED_BOUND = 1e9
 
 
-def _shown(value: Any) -> str:
+def _format_default(value: Any) -> str:
     """A default value as it would be typed in YAML."""
     if isinstance(value, list):
-        return _shown(value[0]) if len(value) == 1 else f"[{', '.join(map(_shown, value))}]"
+        return _format_default(value[0]) if len(value) == 1 else f"[{', '.join(map(_format_default, value))}]"
     return f"{value:.3g}" if isinstance(value, float) else str(value).lower()
 
 
-def _takes(schema: dict[str, Any], meaning: str) -> str:
+def _format_constraints(schema: dict[str, Any], meaning: str) -> str:
     """A sentence on a key's choices or range, or nothing if its description has them or there are none."""
     schema = schema.get("anyOf", [schema])[0]
     if any(f"`{choice}`" not in meaning for choice in schema.get("enum", [])):
         return f" One of {', '.join(f'`{choice}`' for choice in schema['enum'])}."
-    if "minimum" in schema and schema.get("maximum", _NOTABLE_BOUND) < _NOTABLE_BOUND:
+    if "minimum" in schema and schema.get("maximum", _MAX_DOCUMENTED_BOUND) < _MAX_DOCUMENTED_BOUND:
         return f" From {schema['minimum']:,g} to {schema['maximum']:,g}."
     return ""
 
@@ -47,12 +47,12 @@ def _rows(name: str) -> Iterator[str]:
             continue
         meaning, _, default = " ".join((field.description or "").split()).partition(" Default: ")
         if not (default or field.is_required() or field.default_factory or field.default is None):
-            default = "" if isinstance(field.default, Block) else f"`{_shown(field.default)}`"
-        dotted, meaning = f"{parent}.{key}".lstrip("."), meaning + _takes(schemas[key], meaning)
+            default = "" if isinstance(field.default, Block) else f"`{_format_default(field.default)}`"
+        dotted, meaning = f"{parent}.{key}".lstrip("."), meaning + _format_constraints(schemas[key], meaning)
         yield f"| `{dotted}` | {default.removesuffix('.')} | {meaning} |\n"
 
 
-def refreshed(page: str) -> str:
+def regenerate_tables(page: str) -> str:
     """The page with every table of keys regenerated."""
 
     def table(match: re.Match[str]) -> str:
@@ -63,4 +63,4 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    PAGE.write_text(regenerate_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

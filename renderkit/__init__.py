@@ -16,12 +16,16 @@ if TYPE_CHECKING:
 __all__ = ["Scene", "compat", "fit", "load", "ops", "testing"]
 __version__ = "0.1.0"
 
-_HOMES = {"Scene": "renderkit.scene.module", "fit": "renderkit.fitting.api", "load": "renderkit.scene.build"}
+_LAZY_MODULES = {
+    "Scene": "renderkit.scene.module",
+    "fit": "renderkit.fitting.api",
+    "load": "renderkit.scene.build",
+}
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+    if name in _LAZY_MODULES:
+        return getattr(import_module(_LAZY_MODULES[name]), name)
     if name in __all__:
         return import_module(f"renderkit.{name}")
     raise AttributeError(f"module 'renderkit' has no attribute {name!r}")

@@ -16,7 +16,7 @@ _T = TypeVar("_T")
 _Items = TypeVar("_Items", bound=Sequence[Any])
 
 # A rank may wait for the whole of another's shard of the work. If one dies, torchrun ends the rest.
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
 
 
 @dataclass(frozen=True)
@@ -62,10 +62,10 @@ class Ranks:
                 return
             # Gloo also serves ranks that share a GPU, as NCCL does not. A rank that fell back to the CPU
             # must name the same backend as the others.
-            kind, index = parse_device(device_name)
-            own_gpus = kind != "cpu" and index is None and not why_no_cuda()
-            own_gpus = own_gpus and int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count()
-            distributed.init_process_group("cpu:gloo,cuda:nccl" if own_gpus else "gloo", timeout=_PATIENCE)
+            device_type, index = parse_device(device_name)
+            use_nccl = device_type != "cpu" and index is None and not why_no_cuda()
+            use_nccl = use_nccl and int(os.environ["LOCAL_WORLD_SIZE"]) <= torch.cuda.device_count()
+            distributed.init_process_group("cpu:gloo,cuda:nccl" if use_nccl else "gloo", timeout=_TIMEOUT)
             yield torch.device("cpu") if "cpu" in self.gather(device.type) else device
             distributed.destroy_process_group()
 

@@ -1,10 +1,10 @@
 """Small scenes that between them use every key."""
 
 _IMAGE = {"size": [12, 8], "background": [0.1, 0.2, 0.3]}
-_PLACES = [[0, 0, 0], [0.5, 0.25, -0.5], [-0.5, 0.5, 0.25]]
-_PLACED = {"up": "z", "transform": {"scale": 1.5, "rotate": [10, 20, 30], "translate": [0.1, 0, 0]}}
+_POSITIONS = [[0, 0, 0], [0.5, 0.25, -0.5], [-0.5, 0.5, 0.25]]
+_TRANSFORMED = {"up": "z", "transform": {"scale": 1.5, "rotate": [10, 20, 30], "translate": [0.1, 0, 0]}}
 _LIGHT = {"shading": "lambert", "light": {"direction": [1, 1, 1], "ambient": 0.2}}
-_AIM = {"position": [0, 1, 4], "look_at": [0, 0, 0], "up": [0, 1, 0]}
+_LOOK_AT = {"position": [0, 1, 4], "look_at": [0, 0, 0], "up": [0, 1, 0]}
 _MATRICES = {
     "viewmat": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 4], [0, 0, 0, 1]],
     "K": [[10, 0, 6], [0, 10, 4], [0, 0, 1]],
@@ -18,13 +18,18 @@ _GAUSSIANS2D |= {"cutoff": 3, "min_sigma": 0.5}
 _HASHGRID = {"type": "hashgrid", "size": [6, 4], "levels": 1, "base_resolution": 2, "growth": 2}
 _HASHGRID |= {"offsets": [0, 8], "table": [[0.5]] * 8, "hidden_weights": [[1]], "hidden_biases": [0.1]}
 _HASHGRID |= {"output_weights": [[1]], "output_biases": [0.1]}
-_GAUSSIANS3D = {"type": "gaussians3d", "means": _PLACES, "quats": [1, 0, 0.5, 0], "scales": [[0.2, 0.3, 0.4]]}
+_GAUSSIANS3D = {
+    "type": "gaussians3d",
+    "means": _POSITIONS,
+    "quats": [1, 0, 0.5, 0],
+    "scales": [[0.2, 0.3, 0.4]],
+}
 _GAUSSIANS3D |= {"opacities": 0.8, "colors": "red", "harmonics": [[[0.1, 0, 0]] * 3], "antialiased": True}
-_SPHERES = {"type": "spheres", "positions": _PLACES, "origin": [1, 0, 0], "radii": [0.2, 0.3, 0.4]}
+_SPHERES = {"type": "spheres", "positions": _POSITIONS, "origin": [1, 0, 0], "radii": [0.2, 0.3, 0.4]}
 _SPHERES |= {"radius_units": "world", "colors": [[1, 0.5, 0]], "opacities": 0.9, "gamma": 0.01, **_LIGHT}
-_POINTS = {"type": "points", "positions": _PLACES, "radius": 0.3, "colors": "height", "max_count": 2}
+_POINTS = {"type": "points", "positions": _POSITIONS, "radius": 0.3, "colors": "height", "max_count": 2}
 _POINTS |= {"normals": [0, 0, 1], "points_per_pixel": 4, **_LIGHT}
-_MVP = {"type": "mvp", "positions": _PLACES[:2], "quats": [1, 0, 0.5, 0], "scales": [[0.4, 0.5, 0.6]]}
+_MVP = {"type": "mvp", "positions": _POSITIONS[:2], "quats": [1, 0, 0.5, 0], "scales": [[0.4, 0.5, 0.6]]}
 _MVP |= {"colors": [[1, 0.5, 0]], "densities": 2, "template": [[[[1, 0.5], [0.5, 2]]] * 2] * 2}
 _MVP |= {"warp": [[[[0, 0, 0], [1, 0, 0]]] * 2] * 2, "step": 0.1, "fade_scale": 8, "fade_exponent": 8}
 _SMOKE = {"type": "mvp", "random": {"count": 2, "seed": 1}, "template": "noise", "resolution": 4, "seed": 1}
@@ -39,17 +44,17 @@ def _scene(camera, *blocks, **fit):
 SCENES = {
     "gaussians2d": _scene(None, _GAUSSIANS2D, mask="photo.png", loss={"l2": 1, "l1": 0.5}, psnr=50, seed=1),
     "hashgrid": _scene(None, _HASHGRID, deterministic=True) | {"test": {"max_error": 1, "max_changed": 0.1}},
-    "gaussians3d": _scene(None, _GAUSSIANS3D | _PLACED),
+    "gaussians3d": _scene(None, _GAUSSIANS3D | _TRANSFORMED),
     "spheres": _scene(
-        _AIM | {"fov": 40, "near": 0.1, "far": 10}, _SPHERES | _PLACED, optimize=["*", "camera.pose"]
+        _LOOK_AT | {"fov": 40, "near": 0.1, "far": 10}, _SPHERES | _TRANSFORMED, optimize=["*", "camera.pose"]
     ),
-    "points": _scene(_AIM | {"model": "ortho", "height": 3}, _POINTS | _PLACED),
-    "mvp": _scene(_MATRICES, _MVP | _PLACED),
-    "volume": _scene(None, _VOLUME | _PLACED),
+    "points": _scene(_LOOK_AT | {"model": "ortho", "height": 3}, _POINTS | _TRANSFORMED),
+    "mvp": _scene(_MATRICES, _MVP | _TRANSFORMED),
+    "volume": _scene(None, _VOLUME | _TRANSFORMED),
     "mixed": _scene(
-        _AIM | {"model": "fisheye", "blend_range": 10, "keyframes": _KEYFRAMES},
+        _LOOK_AT | {"model": "fisheye", "blend_range": 10, "keyframes": _KEYFRAMES},
         _SMOKE,
-        {"type": "spheres", "positions": _PLACES},
+        {"type": "spheres", "positions": _POSITIONS},
         {"type": "gaussians3d", "file": "version2.spz", "spz_axes": "rdf"},
     ),
 }

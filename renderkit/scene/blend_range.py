@@ -13,7 +13,7 @@ from renderkit.primitives.spatial import SpatialPrimitive
 
 # Multiples of the distance to the objects' far side. The slack between them keeps the range constant while
 # the camera moves, and when a run is reopened after its objects have moved.
-_USUAL, _LEAST = 2.0, 1.25
+_DEFAULT_FACTOR, _MIN_FACTOR = 2.0, 1.25
 
 
 @dataclass(frozen=True)
@@ -25,22 +25,22 @@ class BlendRange:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, models: Iterable[SpatialPrimitive]) -> "BlendRange | None":
+    def from_models(cls, models: Iterable[SpatialPrimitive]) -> "BlendRange | None":
         """The bounds of the models that need a blend range, or None if there are none."""
-        boxes = [_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
+        boxes = [_aabb_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
         return cls(np.concatenate(boxes)) if boxes else None
 
-    def seen_from(self, viewmats: Float64Array, near: float, usual: float | None) -> float:
+    def for_cameras(self, viewmats: Float64Array, near: float, preferred: float | None) -> float:
         """One blend range for all the cameras in `([B,] 4, 4)`: `preferred`, unless that is too short."""
         distances = np.linalg.norm(camera_coordinates(viewmats, self.corners), axis=-2)
         far_side = float(distances.max(initial=near, where=np.isfinite(distances)))
-        return max(usual or _USUAL * far_side, _LEAST * far_side)
+        return max(preferred or _DEFAULT_FACTOR * far_side, _MIN_FACTOR * far_side)
 
 
-def _corners(model: SpatialPrimitive) -> Float64Array:
+def _aabb_corners(model: SpatialPrimitive) -> Float64Array:
     """The world-space corners `(8, 3)` of the AABB of a model's bounding spheres; none if it is empty."""
-    centres, radii = model.balls(slice(None))
+    centers, radii = model.balls(slice(None))
     if not len(radii):
         return np.zeros((0, 3))
-    low, high = (centres - radii[:, None]).amin(0).tolist(), (centres + radii[:, None]).amax(0).tolist()
+    low, high = (centers - radii[:, None]).amin(0).tolist(), (centers + radii[:, None]).amax(0).tolist()
     return model.stance.apply(list(itertools.product(*zip(low, high, strict=True))))

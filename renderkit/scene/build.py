@@ -19,7 +19,7 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.parameter import Parameter
 from renderkit.primitives.plane_schema import PlaneSpec
-from renderkit.scene.color import load_color
+from renderkit.scene.color import load_color_space
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.source import Source, given_overrides, read_source
@@ -56,7 +56,7 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
         )
         specs.update(zip(names, resolved, strict=True))
     scene = assemble_scene(source, specs, stored, default_size)
-    load_color(scene, source)
+    load_color_space(scene, source)
     return scene.to(device)
 
 
@@ -65,7 +65,7 @@ def read_objects(source: Source, read: ObjectReader) -> tuple[dict[str, ObjectSp
     source.require_values()
     specs, stored = {}, {}
     for name, spec in source.spec.objects.items():
-        specs[name], stored[name] = _with_file(source, name, spec, read)
+        specs[name], stored[name] = _read_object_file(source, name, spec, read)
     return specs, stored
 
 
@@ -76,8 +76,8 @@ def assemble_scene(
     default_size: tuple[int, int],
 ) -> Scene:
     """Builds a scene from the results of `read_objects`, on the CPU and with no colour space."""
-    canvases = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
-    size = source.spec.image.size or next(filter(None, canvases), default_size)
+    canvas_sizes = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
+    size = source.spec.image.size or next(filter(None, canvas_sizes), default_size)
     objects = {}
     for name, spec in specs.items():
         if isinstance(spec, PlaneSpec) and spec.size is None:
@@ -89,7 +89,9 @@ def assemble_scene(
     return Scene(objects, size, source.spec.image.background, source.spec.camera)
 
 
-def _with_file(source: Source, name: str, spec: ObjectSpec, read: ObjectReader) -> tuple[ObjectSpec, Arrays]:
+def _read_object_file(
+    source: Source, name: str, spec: ObjectSpec, read: ObjectReader
+) -> tuple[ObjectSpec, Arrays]:
     """Reads an object's file. Returns the spec, with the file's settings as defaults, and the arrays."""
     if spec.file is None:
         return spec, {}
@@ -112,32 +114,32 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
         raise ValueError(
             f"{spec.file} holds {', '.join(unknown)}; the type {spec.type} has {', '.join(spec.ARRAYS)}"
         )
-    given: dict[str, Any] = dict(stored)
+    raw_arrays: dict[str, Any] = dict(stored)
     if spec.random:  # RandomState's stream is frozen across versions
-        given |= model.generate(spec, np.random.RandomState(spec.random.seed), spec.random.count)
-    counted_by = given.get(spec.ARRAYS[0])
-    given.update(spec.inline_arrays())
-    if spec.ARRAYS[0] not in given:
+        raw_arrays |= model.generate(spec, np.random.RandomState(spec.random.seed), spec.random.count)
+    count_array = raw_arrays.get(spec.ARRAYS[0])
+    raw_arrays.update(spec.inline_arrays())
+    if spec.ARRAYS[0] not in raw_arrays:
         raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
-    spec, given = model.prepared(spec, given)
+    spec, raw_arrays = model.prepared(spec, raw_arrays)
     arrays = {
-        key: _checked(key, values, model.PARAMETERS[key])
+        key: _validate_array(key, values, model.PARAMETERS[key])
         for key in spec.ARRAYS
-        if (values := given.get(key, getattr(spec, key))) is not None
+        if (values := raw_arrays.get(key, getattr(spec, key))) is not None
     }
     if spec.HAS_ITEMS:
-        count = len(arrays[spec.ARRAYS[0]] if counted_by is None else np.atleast_1d(counted_by))
+        count = len(arrays[spec.ARRAYS[0]] if count_array is None else np.atleast_1d(count_array))
         check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
         arrays = {
             key: array if len(array) == count else array.repeat(count, 0) for key, array in arrays.items()
         }
-        arrays = _finite_rows(name, arrays)
-    elif spoiled := [key for key, array in arrays.items() if not np.isfinite(array).all()]:
-        raise ValueError(f"{spoiled[0]}: holds a NaN or infinite value")
+        arrays = _drop_non_finite_rows(name, arrays)
+    elif non_finite := [key for key, array in arrays.items() if not np.isfinite(array).all()]:
+        raise ValueError(f"{non_finite[0]}: holds a NaN or infinite value")
     return model.completed(spec, {key: torch.from_numpy(array) for key, array in arrays.items()})
 
 
-def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:
+def _validate_array(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:
     """The values as float32, after checking their shape and range against the parameter's."""
     with np.errstate(over="ignore"):
         array = np.asarray(values, np.float32)
@@ -153,7 +155,7 @@ def _checked(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]
     return array
 
 
-def _finite_rows(name: str, arrays: Arrays) -> Arrays:
+def _drop_non_finite_rows(name: str, arrays: Arrays) -> Arrays:
     """Drops the primitives that have a NaN or an infinity in any array, with a warning."""
     # The sum reveals any non-finite value, in one threaded pass that takes no memory.
     if all(torch.from_numpy(array).sum().isfinite() for array in arrays.values()):

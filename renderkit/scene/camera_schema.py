@@ -19,7 +19,7 @@ _EXCLUSIVE = (
 )
 
 
-def _a_viewmat(rows: list[list[float]]) -> list[list[float]]:
+def _check_viewmat(rows: list[list[float]]) -> list[list[float]]:
     if [round(value, 4) for value in rows[3]] != [0, 0, 0, 1]:
         raise ValueError("expected the last row to be [0, 0, 0, 1]; is the matrix transposed?")
     (a, b, c, _), (d, e, f, _), (g, h, i, _) = rows[:3]
@@ -28,18 +28,18 @@ def _a_viewmat(rows: list[list[float]]) -> list[list[float]]:
     return rows
 
 
-def _intrinsics(rows: list[list[float]]) -> list[list[float]]:
+def _check_intrinsics(rows: list[list[float]]) -> list[list[float]]:
     if rows[0][1] or rows[1][0] or rows[2] != [0, 0, 1] or min(rows[0][0], rows[1][1]) <= 0:
         raise ValueError("expected [[fx, 0, cx], [0, fy, cy], [0, 0, 1]], with fx and fy above 0")
     return rows
 
 
-_Viewmat = Annotated[list[Quadruple], Field(min_length=4, max_length=4), AfterValidator(_a_viewmat)]
-_Intrinsics = Annotated[list[Triple], Field(min_length=3, max_length=3), AfterValidator(_intrinsics)]
+_Viewmat = Annotated[list[Quadruple], Field(min_length=4, max_length=4), AfterValidator(_check_viewmat)]
+_Intrinsics = Annotated[list[Triple], Field(min_length=3, max_length=3), AfterValidator(_check_intrinsics)]
 _Fov = Annotated[float, Field(strict=True, ge=MIN_FOV, le=MAX_FOV)]
 
 
-class Aim(Block):
+class LookAtSpec(Block):
     """The camera's keys that keyframes can animate."""
 
     position: Triple | None = None
@@ -50,24 +50,24 @@ class Aim(Block):
     """The vertical field of view, in degrees; only a fisheye reaches 180. Default: 45."""
 
     @model_validator(mode="after")
-    def _faces_somewhere(self) -> "Aim":
+    def _check_direction(self) -> "LookAtSpec":
         if self.position is not None and self.position == self.look_at:
             raise ValueError("`position` and `look_at` are the same point, so the camera faces nowhere")
         return self
 
-    def given(self) -> dict[str, Any]:
+    def animated_values(self) -> dict[str, Any]:
         """The values of those animatable keys that are set."""
-        return {key: value for key in Aim.model_fields if (value := getattr(self, key)) is not None}
+        return {key: value for key in LookAtSpec.model_fields if (value := getattr(self, key)) is not None}
 
 
-class Keyframe(Aim):
+class Keyframe(LookAtSpec):
     """The camera at one time. A key left out stays as in the keyframe before, or as in `camera`."""
 
     time: NotNegative
     """Seconds from the start."""
 
 
-def _in_order(keyframes: list[Keyframe]) -> list[Keyframe]:
+def _check_keyframes(keyframes: list[Keyframe]) -> list[Keyframe]:
     for before, after in itertools.pairwise(keyframes):
         if after.time <= before.time:
             raise ValueError(f"the times must rise, but {after.time:g} follows {before.time:g}")
@@ -76,7 +76,7 @@ def _in_order(keyframes: list[Keyframe]) -> list[Keyframe]:
     return keyframes
 
 
-class CameraSpec(Aim):
+class CameraSpec(LookAtSpec):
     """The camera of a 3D scene. By default `position` and `look_at` are framed for you, and `fov` is 45."""
 
     model: Literal["pinhole", "ortho", "fisheye"] = "pinhole"
@@ -98,12 +98,12 @@ class CameraSpec(Aim):
     blend_range: Positive | None = None
     """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
     more. Default: twice the distance to their far side."""
-    keyframes: Annotated[list[Keyframe], AfterValidator(_in_order)] | None = None
+    keyframes: Annotated[list[Keyframe], AfterValidator(_check_keyframes)] | None = None
     """A smooth camera path, for a video. A still image shows the first keyframe."""
 
     @model_validator(mode="after")
-    def _keys_agree(self) -> "CameraSpec":
-        fovs = [aim.fov for aim in (self, *(self.keyframes or ())) if aim.fov]
+    def _check_compatible_keys(self) -> "CameraSpec":
+        fovs = [spec.fov for spec in (self, *(self.keyframes or ())) if spec.fov]
         given = {key for key, value in self if value is not None} | ({"fov"} if fovs else set())
         for first, second in _EXCLUSIVE:
             if {first, second} <= given:

@@ -38,31 +38,33 @@ class _StoredColor:
     """Whether the profile is the object's own, and its scene was sRGB."""
 
 
-def load_color(scene: Scene, source: Source) -> None:
+def load_color_space(scene: Scene, source: Source) -> None:
     """Sets a new scene's colour space from its model files. Colours from anywhere else are sRGB."""
     stored = {
         name: _read_color(source.path(spec.file), name, spec.type)
         if spec.file and not spec.claims(source.path(spec.file))
-        else _StoredColor(emissive=_adds_only_light(scene.objects[name]))
+        else _StoredColor(emissive=_is_emissive(scene.objects[name]))
         for name, spec in source.spec.objects.items()
     }
     color, background = color_of(scene), background_of(scene)
-    color.emissive = any(one.emissive for one in stored.values())
-    profiles = [one.profile for one in stored.values()]
-    background_profile = next((one.profile for one in stored.values() if one.background == background), None)
+    color.emissive = any(entry.emissive for entry in stored.values())
+    profiles = [entry.profile for entry in stored.values()]
+    background_profile = next(
+        (entry.profile for entry in stored.values() if entry.background == background), None
+    )
     if background is not None and set(background) not in ({0}, {1}):  # black and white suit any profile
         profiles.append(background_profile)
     shared = all(same_color_space(profiles[0], profile) for profile in profiles)
-    if shared and not any(one.in_srgb_scene for one in stored.values()):
+    if shared and not any(entry.in_srgb_scene for entry in stored.values()):
         color.profile = next(filter(None, profiles), None)
     else:
-        _convert(scene, {name: one.profile for name, one in stored.items()}, background_profile)
+        _convert_objects(scene, {name: entry.profile for name, entry in stored.items()}, background_profile)
 
 
 def convert_to_srgb(scene: Scene) -> None:
     """Converts a scene from its profile to sRGB, in place. It then has no profile."""
     color = color_of(scene)
-    _convert(scene, dict.fromkeys(scene.objects, color.profile), color.profile)
+    _convert_objects(scene, dict.fromkeys(scene.objects, color.profile), color.profile)
     color.profile = None
 
 
@@ -86,21 +88,23 @@ def _read_color(path: Path, name: str, type: str) -> _StoredColor:
         return _StoredColor()
     try:
         names = [key for key, block in header["scene"]["objects"].items() if block["type"] == type]
-        own = header.get("object_profiles", {}).get(name if name in names else names[0])
-        profile = base64.b64decode(own or header.get("profile", "")) or None
-        background = None if own else header["scene"].get("image", {}).get("background")
+        object_profile = header.get("object_profiles", {}).get(name if name in names else names[0])
+        profile = base64.b64decode(object_profile or header.get("profile", "")) or None
+        background = None if object_profile else header["scene"].get("image", {}).get("background")
     except (ValueError, TypeError, LookupError, AttributeError):
         raise InputError(f"{path}: its header is damaged") from None
-    return _StoredColor(profile, header.get("emissive") is True, background, bool(own))
+    return _StoredColor(profile, header.get("emissive") is True, background, bool(object_profile))
 
 
-def _adds_only_light(model: Primitive) -> bool:
+def _is_emissive(model: Primitive) -> bool:
     """Whether any primitive has zero alpha, and so adds light without coverage."""
     alphas = model.arrays().get("alphas")
     return alphas is not None and bool((alphas == 0).any())
 
 
-def _convert(scene: Scene, profiles: Mapping[str, bytes | None], background_profile: bytes | None) -> None:
+def _convert_objects(
+    scene: Scene, profiles: Mapping[str, bytes | None], background_profile: bytes | None
+) -> None:
     """Converts the objects and the background from these profiles to sRGB. None stands for sRGB."""
     for name, profile in profiles.items():
         if profile is None or same_color_space(profile, None):

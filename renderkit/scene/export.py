@@ -29,11 +29,11 @@ def splats_of(source: Source) -> tuple[Splats, Floats]:
     models = {name: model for name, model in scene.objects.items() if isinstance(model, Model)}
     if not models:
         return (empty := Splats.empty(0, 0)), empty.means
-    splats = as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _prevailing_spec(models))
+    splats = as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _majority_spec(models))
     return splats, torch.cat([model.means for model in models.values()]).numpy()
 
 
-def _prevailing_spec(models: Mapping[str, Model]) -> Spec:
+def _majority_spec(models: Mapping[str, Model]) -> Spec:
     """A spec with the `antialiased` and `blur` that most splats have. A warning names the other objects."""
     filters = {name: (model.spec.antialiased, model.spec.blur) for name, model in models.items()}
     counts = Counter[tuple[bool, float]]()

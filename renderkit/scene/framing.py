@@ -33,53 +33,54 @@ from renderkit.scene.camera_schema import DEFAULT_FOV, CameraSpec
 # About this many primitives of each object are sampled.
 _SAMPLES = 20_000
 # An object with no more primitives than this is framed whole.
-_FEW = 100
+_MAX_UNFILTERED_COUNT = 100
 # The outlier fence, in bulk radii from the median. What lies beyond it may be sky.
 _FENCE = 2.0
 # Floaters lie in these tails of each axis.
-_FRINGE = 1.0
+_TAIL_PERCENT = 1.0
 # A primitive is part of something solid if this many others touch it, or lie within twice the bulk spacing.
-_NEIGHBOURS = 4
+_NEIGHBORS = 4
 # A lone one is solid too if its radius is at least this many bulk radii, and its distance at most this many.
-_LARGE, _LARGE_DISTANCE = 0.25, 4.0
+_LARGE_RADIUS, _LARGE_DISTANCE = 0.25, 4.0
 # The fraction of a solid outlier's radius that is framed. Most are needles, and the margin holds the rest.
-_OUTLYING_RADIUS = 0.4
+_OUTLIER_RADIUS_FRACTION = 0.4
 # Solid parts past the fence are sky if they lie in over this fraction of all directions, or this many bulk
 # radii from the median.
 _SKY_FRACTION, _SKY_DISTANCE = 0.1, 20.0
 _SKY_CELLS = 128
 # The fraction of the image's width or height that the subject fills.
-_FILL = 0.88
+_FILL_FRACTION = 0.88
 # A fisheye keeps the subject within this many radians of its axis.
-_WIDEST = 1.2
-# The camera stays this many of the subject's radii from its centre, which leaves space for the tails.
-_LEAST_DISTANCE = 1.25
-_NEAR_SHARE = 0.01
-_ORBIT_PROBES = 36
+_MAX_FISHEYE_ANGLE = 1.2
+# The camera stays at least this many of the subject's radii away, which leaves space for the tails.
+_MIN_DISTANCE = 1.25
+_NEAR_FRACTION = 0.01
+_ORBIT_SAMPLES = 36
 
 
 @dataclass(frozen=True)
-class _Trim:
+class _OutlierRule:
     """Thresholds of outlier removal for one kind of object."""
 
-    bulk: float
+    bulk_percent: float
     """The percentage of the primitives, nearest to the median first, that are sure not to be sky."""
     margin: float
     """How far the tails may extend and still be framed, as a fraction of the extent of the rest."""
 
 
 # Splats come with a sky and floaters. A scan's far walls have few of its points, and yet are the subject.
-_TRIMS = {"splats": _Trim(bulk=75, margin=0.0), "scans": _Trim(bulk=95, margin=0.25)}
+_OUTLIER_RULES = {
+    "splats": _OutlierRule(bulk_percent=75, margin=0.0),
+    "scans": _OutlierRule(bulk_percent=95, margin=0.25),
+}
 
 
 @dataclass(frozen=True)
 class Subject:
-    """The subject's extent, as a set of bounding spheres in world space."""
+    """The subject's extent, as bounding spheres in world space: centres `(N, 3)` and radii `(N,)`."""
 
     centres: Float64Array
-    """`(N, 3)`."""
     radii: Float64Array
-    """`(N,)`."""
 
     @classmethod
     def of(cls, models: Iterable[SpatialPrimitive]) -> "Subject":
@@ -88,58 +89,60 @@ class Subject:
         Outliers are removed from each by itself, so that a small one is not taken for a large one's floaters.
         """
         models = list(models)
-        parts = [part for part in map(_sample, models) if len(part.radii)]
+        parts = [part for part in map(_object_bounds, models) if len(part.radii)]
         # If nothing is visible, as when a fit starts from haze, fall back to the primitives' positions.
-        return cls.joined(parts or [*map(_centres_only, models)])
+        return cls.joined(parts or [*map(_position_bounds, models)])
 
     @classmethod
     def joined(cls, parts: Iterable["Subject"]) -> "Subject":
         """The union of several bounds. Its radius is never zero, even if they are empty or a point."""
         if not (parts := [part for part in parts if len(part.radii)]):
             return cls(np.zeros((1, 3)), np.ones(1))
-        centres = np.concatenate([part.centres for part in parts])
+        centers = np.concatenate([part.centres for part in parts])
         radii = np.concatenate([part.radii for part in parts])
-        is_a_point = not radii.any() and not np.ptp(centres, axis=0).any()
-        return cls(centres, radii + is_a_point)
+        is_a_point = not radii.any() and not np.ptp(centers, axis=0).any()
+        return cls(centers, radii + is_a_point)
 
-    def inliers(self, trim: _Trim) -> NDArray[np.bool_]:
+    def inliers(self, rule: _OutlierRule) -> NDArray[np.bool_]:
         """A mask of the spheres that lie within the fence, and in no axis's tails."""
         distances = np.linalg.norm(self.centres - np.median(self.centres, axis=0), axis=1)
-        near = distances <= _FENCE * np.percentile(distances + self.radii, trim.bulk)
+        in_fence = distances <= _FENCE * np.percentile(distances + self.radii, rule.bulk_percent)
         lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
-        low = np.percentile(lows[near], _FRINGE, axis=0, method="lower")
-        high = np.percentile(highs[near], 100 - _FRINGE, axis=0, method="higher")
-        margin = trim.margin * (high - low).max()
-        return np.asarray(near & ((lows >= low - margin) & (highs <= high + margin)).all(1))
+        low = np.percentile(lows[in_fence], _TAIL_PERCENT, axis=0, method="lower")
+        high = np.percentile(highs[in_fence], 100 - _TAIL_PERCENT, axis=0, method="higher")
+        margin = rule.margin * (high - low).max()
+        return np.asarray(in_fence & ((lows >= low - margin) & (highs <= high + margin)).all(1))
 
-    def trimmed(self, trim: _Trim) -> "Subject":
+    def remove_outliers(self, rule: _OutlierRule) -> "Subject":
         """The bounds without sky and floaters. Outlying parts that are solid, such as a mast, stay."""
         offsets = self.centres - np.median(self.centres, axis=0)
         distances = np.linalg.norm(offsets, axis=1)
-        bulk = np.percentile(distances + self.radii, trim.bulk)
-        near, kept = distances <= _FENCE * bulk, self.inliers(trim)
+        bulk_radius = np.percentile(distances + self.radii, rule.bulk_percent)
+        in_fence, kept = distances <= _FENCE * bulk_radius, self.inliers(rule)
         if kept.all():
             return self
-        spacings, local_radii = _neighbourhoods(offsets, self.radii)
+        spacings, local_radii = _knn_statistics(offsets, self.radii)
         dense = spacings <= 2 * np.median(spacings[kept])
-        large = (_LARGE * bulk <= self.radii) & (self.radii <= distances)
-        large &= distances <= _LARGE_DISTANCE * bulk
+        large = (_LARGE_RADIUS * bulk_radius <= self.radii) & (self.radii <= distances)
+        large &= distances <= _LARGE_DISTANCE * bulk_radius
         solid = dense | large | (spacings <= 2 * local_radii)
-        if solid_angle_fraction(offsets[solid & ~near], _SKY_CELLS) > _SKY_FRACTION:
-            parts = dense & near  # a sky is solid too, but coarser than the subject
+        if solid_angle_fraction(offsets[solid & ~in_fence], _SKY_CELLS) > _SKY_FRACTION:
+            solid_parts = dense & in_fence  # a sky is solid too, but coarser than the subject
         else:
-            parts = solid & (distances <= _SKY_DISTANCE * bulk)
-        radii = np.where(kept, self.radii, _OUTLYING_RADIUS * np.where(large, self.radii, local_radii))
-        kept |= parts
+            solid_parts = solid & (distances <= _SKY_DISTANCE * bulk_radius)
+        radii = np.where(
+            kept, self.radii, _OUTLIER_RADIUS_FRACTION * np.where(large, self.radii, local_radii)
+        )
+        kept |= solid_parts
         return Subject(self.centres[kept], radii[kept])
 
     @cached_property
     def middle(self) -> Float64Array:
         """The centre of the spheres' AABB."""
-        middle: Float64Array = (
+        center: Float64Array = (
             (self.centres.T - self.radii).min(1) + (self.centres.T + self.radii).max(1)
         ) / 2
-        return middle
+        return center
 
     def reach(self, point: Float64Array) -> float:
         """The radius of the smallest sphere about `point` that holds them all."""
@@ -150,11 +153,9 @@ class Subject:
         return (camera_coordinates(viewmat, self.centres) for viewmat in viewmats)
 
 
-def _neighbourhoods(centres: Float64Array, radii: Float64Array) -> tuple[Float64Array, Float64Array]:
+def _knn_statistics(centers: Float64Array, radii: Float64Array) -> tuple[Float64Array, Float64Array]:
     """Each sphere's k-NN distance, and its radius clamped to twice the median in that neighbourhood."""
-    index, distances = ops.knn(
-        torch.tensor(centres, dtype=torch.float32, device="cpu"), None, _NEIGHBOURS + 1
-    )
+    index, distances = ops.knn(torch.tensor(centers, dtype=torch.float32, device="cpu"), None, _NEIGHBORS + 1)
     return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
 
 
@@ -162,72 +163,75 @@ def _sampled_rows(model: SpatialPrimitive) -> slice:
     return slice(None, None, model.count // _SAMPLES + 1)
 
 
-def _centres_only(model: SpatialPrimitive) -> Subject:
+def _position_bounds(model: SpatialPrimitive) -> Subject:
     """A sample of the primitives' positions, visible or not, as spheres of radius 0."""
-    places = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
-    places = places[np.abs(places).max(1) < FURTHEST]
-    return Subject(model.stance.apply(places), np.zeros(len(places)))
+    positions = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
+    positions = positions[np.abs(positions).max(1) < FURTHEST]
+    return Subject(model.stance.apply(positions), np.zeros(len(positions)))
 
 
-def _sample(model: SpatialPrimitive) -> Subject:
+def _object_bounds(model: SpatialPrimitive) -> Subject:
     """One object's bounds, without outliers."""
-    whole, trim = placed_balls(model, model.balls)
-    return whole.trimmed(trim) if trim else whole
+    bounds, rule = placed_balls(model, model.balls)
+    return bounds.remove_outliers(rule) if rule else bounds
 
 
 def placed_balls(
-    model: SpatialPrimitive, balls: Callable[[slice], tuple[Tensor, Tensor]]
-) -> tuple[Subject, _Trim | None]:
+    model: SpatialPrimitive, bounding_spheres: Callable[[slice], tuple[Tensor, Tensor]]
+) -> tuple[Subject, _OutlierRule | None]:
     """A sample of an object's bounding spheres in world space, and its outlier rule if it has one."""
-    centres, radii = (values.detach().double().cpu().numpy() for values in balls(_sampled_rows(model)))
-    trim = _TRIMS[strays] if (strays := model.strays()) and len(radii) > _FEW else None
-    return Subject(model.stance.apply(centres), model.stance.scale * radii), trim
+    centers, radii = (
+        values.detach().double().cpu().numpy() for values in bounding_spheres(_sampled_rows(model))
+    )
+    rule = _OUTLIER_RULES[kind] if (kind := model.strays()) and len(radii) > _MAX_UNFILTERED_COUNT else None
+    return Subject(model.stance.apply(centers), model.stance.scale * radii), rule
 
 
-def framed(camera: CameraSpec, subject: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:
+def auto_frame(camera: CameraSpec, bounds: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:
     """Fills in every key that the spec leaves out. With `orbit`, the subject stays in view all round."""
 
     def fill(**values: Any) -> CameraSpec:
         return camera.model_copy(update=values)
 
     if camera.keyframes:
-        camera = fill(**camera.keyframes[0].given())
+        camera = fill(**camera.keyframes[0].animated_values())
     if not (camera.K or camera.fov or camera.model == "ortho"):
         camera = fill(fov=DEFAULT_FOV)
     if not (camera.viewmat or camera.look_at):
-        camera = fill(look_at=subject.middle.tolist())
-    turns = np.arange(_ORBIT_PROBES if orbit else 1) / _ORBIT_PROBES
+        camera = fill(look_at=bounds.middle.tolist())
+    revolutions = np.arange(_ORBIT_SAMPLES if orbit else 1) / _ORBIT_SAMPLES
     if not (camera.viewmat or camera.position):
-        camera = fill(position=_position(camera, subject, size, turns).tolist())
+        camera = fill(position=_auto_position(camera, bounds, size, revolutions).tolist())
     if not (camera.K or camera.fov or camera.height):
-        camera = fill(height=_ortho_height(camera, subject, size, turns))
-    return camera if camera.near else fill(near=_near(camera, subject))
+        camera = fill(height=_auto_ortho_height(camera, bounds, size, revolutions))
+    return camera if camera.near else fill(near=_auto_near(camera, bounds))
 
 
-def pivot_of(camera: CameraSpec, subject: Subject) -> Float64Array:
+def orbit_pivot(camera: CameraSpec, bounds: Subject) -> Float64Array:
     """The orbit's centre: `look_at`, or else the point of the optical axis nearest the bounds' centre."""
     if camera.look_at:
         return np.array(camera.look_at)
     viewmat = spec_viewmat(camera)
-    return point_on_optical_axis(viewmat, point_depth(viewmat, subject.middle))
+    return point_on_optical_axis(viewmat, point_depth(viewmat, bounds.middle))
 
 
-def _position(
-    camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array
+def _auto_position(
+    camera: CameraSpec, bounds: Subject, size: tuple[int, int], revolutions: Float64Array
 ) -> Float64Array:
     """A camera position in front of the subject, from which it fits at each of the orbit's `revolutions`.
 
     The elevation rises with the subject's flatness: 0 for a wall, and 45 degrees for a floor.
     """
     look_at, axes = np.array(camera.look_at), upright_axes(camera.up)
-    _, tall, deep = np.ptp(axes @ subject.centres.T, axis=1)
-    elevation = math.atan2(deep, tall) / 2
+    _, height, depth = np.ptp(axes @ bounds.centres.T, axis=1)
+    elevation = math.atan2(depth, height) / 2
     back = math.sin(elevation) * axes[1] + math.cos(elevation) * axes[2]
-    distance = _LEAST_DISTANCE * subject.reach(look_at)
+    distance = _MIN_DISTANCE * bounds.reach(look_at)
     if camera.model != "ortho":
         start, angles = look_along(look_at, -back, camera.up), _half_angles(camera, size)[:, None]
-        for seen in subject.seen_by(orbit_viewmat(start, look_at, camera.up, turn) for turn in turns):
-            needed = np.abs(seen[:2]) / np.tan(angles) + subject.radii / np.sin(angles) - seen[2]
+        viewmats = (orbit_viewmat(start, look_at, camera.up, phase) for phase in revolutions)
+        for centers in bounds.seen_by(viewmats):
+            needed = np.abs(centers[:2]) / np.tan(angles) + bounds.radii / np.sin(angles) - centers[2]
             distance = max(distance, needed.max())
     position: Float64Array = look_at + distance * back
     return position
@@ -236,29 +240,36 @@ def _position(
 def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Float64Array:
     """The horizontal and the vertical angle from the optical axis within which the subject must lie."""
     intrinsics = spec_intrinsics(camera, size)
-    centre = intrinsics[:2, 2]
-    room = np.minimum(centre, size - centre)
+    principal_point = intrinsics[:2, 2]
+    to_edge = np.minimum(principal_point, size - principal_point)
     # With the principal point outside the image, no distance brings the subject in.
-    spread = _FILL * np.where(room > 0, room, np.divide(size, 2)) / intrinsics.diagonal()[:2]
-    angles: Float64Array = np.minimum(spread, _WIDEST) if camera.model == "fisheye" else np.arctan(spread)
+    half_extent = (
+        _FILL_FRACTION * np.where(to_edge > 0, to_edge, np.divide(size, 2)) / intrinsics.diagonal()[:2]
+    )
+    angles: Float64Array = (
+        np.minimum(half_extent, _MAX_FISHEYE_ANGLE) if camera.model == "fisheye" else np.arctan(half_extent)
+    )
     return angles
 
 
-def _ortho_height(camera: CameraSpec, subject: Subject, size: tuple[int, int], turns: Float64Array) -> float:
+def _auto_ortho_height(
+    camera: CameraSpec, bounds: Subject, size: tuple[int, int], revolutions: Float64Array
+) -> float:
     """The orthographic height at which the subject fits at each of the orbit's `revolutions`."""
-    start, pivot = spec_viewmat(camera), pivot_of(camera, subject)
-    as_heights = np.array([[size[1] / size[0]], [1]])
+    start, pivot = spec_viewmat(camera), orbit_pivot(camera, bounds)
+    to_height = np.array([[size[1] / size[0]], [1]])
     scale = viewmat_scale(start)
-    half = max(
-        ((np.abs(seen[:2]) + scale * subject.radii) * as_heights).max()
-        for seen in subject.seen_by(orbit_viewmat(start, pivot, camera.up, turn) for turn in turns)
+    viewmats = (orbit_viewmat(start, pivot, camera.up, phase) for phase in revolutions)
+    half_height = max(
+        ((np.abs(centers[:2]) + scale * bounds.radii) * to_height).max()
+        for centers in bounds.seen_by(viewmats)
     )
-    return 2 * (float(half) or scale * subject.reach(subject.middle)) / _FILL
+    return 2 * (float(half_height) or scale * bounds.reach(bounds.middle)) / _FILL_FRACTION
 
 
-def _near(camera: CameraSpec, subject: Subject) -> float:
+def _auto_near(camera: CameraSpec, bounds: Subject) -> float:
     """The default near plane: a fraction of the least of the subject's radius, its distance and `far`."""
     viewmat = spec_viewmat(camera)
-    distance = abs(point_depth(viewmat, pivot_of(camera, subject)))
-    radius = viewmat_scale(viewmat) * subject.reach(subject.middle)
-    return _NEAR_SHARE * min(filter(None, [radius, distance, camera.far]))
+    distance = abs(point_depth(viewmat, orbit_pivot(camera, bounds)))
+    radius = viewmat_scale(viewmat) * bounds.reach(bounds.middle)
+    return _NEAR_FRACTION * min(filter(None, [radius, distance, camera.far]))

@@ -14,9 +14,9 @@ from renderkit.ops import Camera, Frame
 from renderkit.ops.checks import side
 from renderkit.primitives.base import Primitive, View
 from renderkit.primitives.spatial import Batch, SpatialPrimitive
-from renderkit.scene import stacking
+from renderkit.scene import compositing
+from renderkit.scene.camera import SceneCamera
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.rig import Rig
 from renderkit.scene.srgb_transform import SrgbTransform
 
 
@@ -43,7 +43,7 @@ class Objects(nn.Module):
 
 
 @dataclass
-class SceneColor:
+class SceneColorSpace:
     """A scene's colour space."""
 
     profile: bytes | None = None
@@ -69,19 +69,19 @@ class Shot:
 
     def draw(self) -> Frame:
         """Renders the objects, and composites them with each other and over the background."""
-        view = self.view
+        settings = self.view
         if self.batches:
-            frame = stacking.in_space(self.batches, view)
+            frame = compositing.composite_by_depth(self.batches, settings)
         elif len(self.objects):
-            frame = stacking.in_order(map(self._layer, self.objects))
+            frame = compositing.composite_over(map(self._render_layer, self.objects))
         else:
-            empty = torch.zeros(view.height, view.width, dtype=torch.float32, device=self.device)
+            empty = torch.zeros(settings.height, settings.width, dtype=torch.float32, device=self.device)
             frame = Frame(empty[..., None], empty, empty)
         if self.background is None:
             return frame
         return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self.background)
 
-    def _layer(self, name: str) -> Frame:
+    def _render_layer(self, name: str) -> Frame:
         """Renders one 2D object, in the scene's colour space."""
         frame = self.objects[name].render(self.view)
         return self.transforms[name](frame) if name in self.transforms else frame
@@ -91,7 +91,7 @@ class Scene(nn.Module):
     """Objects, a camera and a background. Parameters have their YAML paths, such as `objects.dots.means`."""
 
     _background: Tensor | None
-    _nothing: Tensor
+    _device_anchor: Tensor
     """A dummy buffer that follows `.to()`, so that a scene with no parameters has a device."""
 
     def __init__(
@@ -105,18 +105,20 @@ class Scene(nn.Module):
         self.objects = Objects(objects)
         self.size = size
         """(width, height) in pixels."""
-        self._background_channels = background
+        self._background_color = background
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_device_anchor", torch.zeros(()), persistent=False)
-        self._color = SceneColor()
-        self._arrange(camera)
+        self._color_space = SceneColorSpace()
+        self._rebuild(camera)
 
-    def _arrange(self, camera: CameraSpec | None) -> None:
+    def _rebuild(self, camera: CameraSpec | None) -> None:
         """Batches the 3D objects and frames the camera, from the objects' present transforms."""
-        spatial = [model for _, model in self.objects.items() if isinstance(model, SpatialPrimitive)]
-        self._batches = stacking.batches(spatial)
-        self._rig = Rig(camera or CameraSpec(), spatial, self.size) if spatial or camera else None
+        models_3d = [model for _, model in self.objects.items() if isinstance(model, SpatialPrimitive)]
+        self._batches = compositing.batch_objects(models_3d)
+        self._camera = (
+            SceneCamera(camera or CameraSpec(), models_3d, self.size) if models_3d or camera else None
+        )
 
     def render(
         self, *, size: tuple[int, int] | None = None, scale: float | None = None, camera: Camera | None = None
@@ -125,24 +127,31 @@ class Scene(nn.Module):
 
         A `camera` replaces the scene's, and brings its own size. The scene's near and far still hold.
         """
-        view = self._view(size, scale) if camera is None else self._view_through(camera, size, scale)
-        return self._shot(view).draw()
+        settings = (
+            self._settings(size, scale) if camera is None else self._settings_for_camera(camera, size, scale)
+        )
+        return self._request(settings).draw()
 
-    def _shot(self, view: View) -> Shot:
-        background = None if self._background_channels == [0] else self._background
+    def _request(self, settings: View) -> Shot:
+        background = None if self._background_color == [0] else self._background
         return Shot(
-            self.objects, self._batches, view, background, self._nothing.device, self._color.transforms
+            self.objects,
+            self._batches,
+            settings,
+            background,
+            self._device_anchor.device,
+            self._color_space.transforms,
         )
 
-    def _view(self, size: tuple[int, int] | None, scale: float | None) -> View:
+    def _settings(self, size: tuple[int, int] | None, scale: float | None) -> View:
         """The render settings for the scene's own camera."""
         size = picture_size(self.size, size, scale)
-        if not self._rig:
+        if not self._camera:
             return View(*size)
-        view = self._rig.view(size, self._nothing.device)
-        return view if size == self.size else replace(view, zoom=size[1] / self.size[1])
+        settings = self._camera.view(size, self._device_anchor.device)
+        return settings if size == self.size else replace(settings, zoom=size[1] / self.size[1])
 
-    def _view_through(self, camera: Camera, size: tuple[int, int] | None, scale: float | None) -> View:
+    def _settings_for_camera(self, camera: Camera, size: tuple[int, int] | None, scale: float | None) -> View:
         """The render settings for a caller's camera, which is validated here."""
         if not isinstance(camera, Camera):
             raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
@@ -151,16 +160,18 @@ class Scene(nn.Module):
         if len(self.objects) and not self._batches:
             raise InputError("camera: is for 3D objects, and these are 2D")
         width, height = picture_size(self.size, (camera.width, camera.height), None)
-        viewmat, intrinsics = (torch.as_tensor(matrix, device=self._nothing.device) for matrix in camera[:2])
+        viewmat, intrinsics = (
+            torch.as_tensor(matrix, device=self._device_anchor.device) for matrix in camera[:2]
+        )
         for name, matrix, length in (("viewmat", viewmat, 4), ("K", intrinsics, 3)):
             if matrix.shape[-2:] != (length, length) or matrix.ndim > 3:
                 shapes = f"({length}, {length}) or (B, {length}, {length})"
                 raise InputError(f"camera.{name}: expected shape {shapes}, got {tuple(matrix.shape)}")
         camera = camera._replace(viewmat=viewmat, K=intrinsics)
-        view = self._view(None, None)
-        if self._rig:
-            view = self._rig.through(view, camera)
-        return replace(view, width=width, height=height, zoom=height / self.size[1])
+        settings = self._settings(None, None)
+        if self._camera:
+            settings = self._camera.with_camera(settings, camera)
+        return replace(settings, width=width, height=height, zoom=height / self.size[1])
 
     def forward(self, **options: Any) -> Frame:
         return self.render(**options)
@@ -170,18 +181,20 @@ class Scene(nn.Module):
         return dict(self.named_modules()).get(target) or super().get_submodule(target)
 
 
-def picture_size(own: tuple[int, int], size: tuple[int, int] | None, scale: float | None) -> tuple[int, int]:
+def picture_size(
+    scene_size: tuple[int, int], size: tuple[int, int] | None, scale: float | None
+) -> tuple[int, int]:
     """The validated output size: `size`, or `scale` times the scene's, or else the scene's own."""
     if size is not None and (not isinstance(size, Sequence) or len(size) != 2):
         raise InputError(f"size: expected (width, height), got {size!r}")
     if scale is None:
-        width, height = own if size is None else (side("width", size[0]), side("height", size[1]))
+        width, height = scene_size if size is None else (side("width", size[0]), side("height", size[1]))
     elif size is not None:
         raise InputError("give a size or a scale, not both")
     elif not 0 < scale < 1e9:
         raise InputError(f"scale: expected a positive number, got {scale}")
     else:
-        width, height = (max(round(pixels * scale), 1) for pixels in own)
+        width, height = (max(round(pixels * scale), 1) for pixels in scene_size)
     check_size(width, height, "the size")
     return width, height
 
@@ -195,36 +208,36 @@ def resize(scene: Scene, size: tuple[int, int]) -> None:
 
 def shot_of(scene: Scene) -> Shot:
     """The inputs of `scene.render()`."""
-    return scene._shot(scene._view(None, None))
+    return scene._request(scene._settings(None, None))
 
 
 def rearrange(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:
     """Sets the camera and the background, and batches and frames the objects anew, as loading would."""
-    scene._arrange(camera)
+    scene._rebuild(camera)
     set_background(scene, background)
 
 
 def set_background(scene: Scene, background: list[float] | None) -> None:
-    scene._background_channels = background
-    scene._background = None if background is None else scene._nothing.new_tensor(background)
+    scene._background_color = background
+    scene._background = None if background is None else scene._device_anchor.new_tensor(background)
 
 
 def device_of(scene: Scene) -> torch.device:
-    return scene._nothing.device
+    return scene._device_anchor.device
 
 
-def rig_of(scene: Scene) -> Rig | None:
+def rig_of(scene: Scene) -> SceneCamera | None:
     """The scene's camera, or None for a 2D scene."""
-    return scene._rig
+    return scene._camera
 
 
 def background_of(scene: Scene) -> list[float] | None:
     """The background colour, or None if it is transparent."""
-    return scene._background_channels
+    return scene._background_color
 
 
-def color_of(scene: Scene) -> SceneColor:
-    return scene._color
+def color_of(scene: Scene) -> SceneColorSpace:
+    return scene._color_space
 
 
 def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:
@@ -246,11 +259,11 @@ def channels_of(scene: Scene, frame: Frame) -> Tensor:
 def draw_picture(scene: Scene, **options: Any) -> Picture:
     """Renders an image for saving, without gradients. `options` are those of `Scene.render`."""
     with torch.no_grad():
-        return picture_of(scene, scene.render(**options))
+        return frame_to_image(scene, scene.render(**options))
 
 
-def picture_of(scene: Scene, frame: Frame) -> Picture:
+def frame_to_image(scene: Scene, frame: Frame) -> Picture:
     """The frame's colour as an image in the scene's colour space."""
     pixels = channels_of(scene, frame).contiguous().cpu().numpy()
-    picture = Picture.from_premultiplied(pixels, floating=True)
-    return replace(picture, profile=scene._color.profile, emissive=scene._color.emissive)
+    image = Picture.from_premultiplied(pixels, floating=True)
+    return replace(image, profile=scene._color_space.profile, emissive=scene._color_space.emissive)

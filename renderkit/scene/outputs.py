@@ -7,15 +7,15 @@ import torch
 
 from renderkit.io.picture import Picture
 from renderkit.ops import Frame
-from renderkit.scene.module import Scene, picture_of
+from renderkit.scene.module import Scene, frame_to_image
 
 DepthRange = tuple[float, float]
 
 # The grey level of the furthest depth, which sets it apart from the black of empty pixels.
-_FURTHEST = 0.1
+_FAR_GRAY = 0.1
 _PERCENTILES = (1, 99)
 # A lower bound on far / near, so that a flat wall does not show its rounding errors.
-_LEAST_RATIO = 1.01
+_MIN_DEPTH_RATIO = 1.01
 _SAMPLES = 65_536
 
 
@@ -24,7 +24,7 @@ def depth_range(frames: Iterable[Frame]) -> DepthRange:
     covered = (frame.depth[frame.depth > 0] for frame in frames)
     depths = torch.cat([depths[:: len(depths) // _SAMPLES + 1].cpu() for depths in covered]).numpy()
     near, far = np.percentile(depths, _PERCENTILES).tolist() if len(depths) else (0.0, 0.0)
-    return near, max(far, near * _LEAST_RATIO)
+    return near, max(far, near * _MIN_DEPTH_RATIO)
 
 
 def pictures_of(
@@ -32,16 +32,16 @@ def pictures_of(
 ) -> dict[str, Picture]:
     """The named outputs as images. Depth is mapped to grey over `depths`, or is raw if that is None."""
     if depths is not None:
-        frame = frame._replace(depth=_as_grey(frame.depth, *depths))
+        frame = frame._replace(depth=_depth_to_gray(frame.depth, *depths))
     return {
-        name: picture_of(scene, frame)
+        name: frame_to_image(scene, frame)
         if name == "color"
         else Picture(getattr(frame, name)[..., None].contiguous().cpu().numpy(), floating=True)
         for name in outputs
     }
 
 
-def _as_grey(depth: torch.Tensor, near: float, far: float) -> torch.Tensor:
+def _depth_to_gray(depth: torch.Tensor, near: float, far: float) -> torch.Tensor:
     """Maps depth linearly from white at `near` to dark grey at `far`. Empty pixels are black."""
-    share = ((depth - near) / (far - near)).clamp(0, 1) if far > near else 0.0
-    return (depth > 0) * (1 - (1 - _FURTHEST) * share)
+    fraction = ((depth - near) / (far - near)).clamp(0, 1) if far > near else 0.0
+    return (depth > 0) * (1 - (1 - _FAR_GRAY) * fraction)

@@ -30,13 +30,15 @@ FORMAT_VERSION = 1
 DEFAULT_SIZE = (512, 512)
 
 
-def _background(value: Any) -> Any:
+def _parse_background(value: Any) -> Any:
     return (
         None if isinstance(value, str) and value.strip().lower() == "transparent" else color_channels(value)
     )
 
 
-_Background = Annotated[list[Number] | None, BeforeValidator(_background, json_schema_input_type=ColorInput)]
+_Background = Annotated[
+    list[Number] | None, BeforeValidator(_parse_background, json_schema_input_type=ColorInput)
+]
 
 
 class ImageSpec(Block):
@@ -59,13 +61,13 @@ class LossSpec(Block):
     """1 - SSIM."""
 
     @model_validator(mode="after")
-    def _has_a_term(self) -> "LossSpec":
+    def _check_has_term(self) -> "LossSpec":
         if not (self.l2 or self.l1 or self.ssim):
             raise ValueError("at least one of l2, l1 and ssim needs a weight above 0")
         return self
 
 
-def _loss_terms(value: Any) -> Any:
+def _parse_loss(value: Any) -> Any:
     """Parses a loss given as text, such as `l1` or `l1=0.8,ssim=0.2`."""
     if not isinstance(value, str):
         return value
@@ -79,11 +81,11 @@ def _loss_terms(value: Any) -> Any:
     return terms
 
 
-_Loss = Annotated[LossSpec, BeforeValidator(_loss_terms, json_schema_input_type=LossSpec | str)]
+_Loss = Annotated[LossSpec, BeforeValidator(_parse_loss, json_schema_input_type=LossSpec | str)]
 _Patterns = Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
 
 
-def _words(value: Any) -> Any:
+def _parse_names(value: Any) -> Any:
     """Parses `poses,exposure`, or a list, into sorted lower-case names."""
     words = value.replace(",", " ").split() if isinstance(value, str) else value
     return sorted({str(word).lower() for word in words}) if isinstance(words, list) else words
@@ -91,11 +93,11 @@ def _words(value: Any) -> Any:
 
 _Refinement = Literal["poses", "exposure"]
 _Refinements = Annotated[
-    list[_Refinement], BeforeValidator(_words, json_schema_input_type=str | list[_Refinement])
+    list[_Refinement], BeforeValidator(_parse_names, json_schema_input_type=str | list[_Refinement])
 ]
 
 
-def _leaves_some(holdout: int) -> int:
+def _check_holdout(holdout: int) -> int:
     if holdout == 1:
         raise ValueError("1 would hold out every photo; give 0 to train on all")
     return holdout
@@ -126,7 +128,9 @@ class FitSpec(Block):
     """The random seed, which varies where primitives are placed."""
     deterministic: Annotated[bool, Field(strict=True)] = False
     """Makes a fit on a GPU reproducible bit for bit, at some cost in speed. One on a CPU always is."""
-    holdout: Annotated[int, Field(strict=True, ge=0), WholeNumber, AfterValidator(_leaves_some)] | None = None
+    holdout: Annotated[int, Field(strict=True, ge=0), WholeNumber, AfterValidator(_check_holdout)] | None = (
+        None
+    )
     """Holds out every Nth photo of a capture for evaluation; 0 for none. Default: its own split, or 8."""
     max_side: Annotated[int, Field(strict=True, ge=1, le=MAX_SIDE), WholeNumber] | None = None
     """Downscales a capture's photos to this many pixels a side. Default: 2048 on a GPU, and 640 on a CPU."""
@@ -145,7 +149,7 @@ class TestSpec(Block):
     """The fraction of the pixels that may differ at all."""
 
 
-def _readable_version(value: Any) -> Any:
+def _check_version(value: Any) -> Any:
     if type(value) is int and value > FORMAT_VERSION:
         raise ValueError(f"this renderkit reads version {FORMAT_VERSION}, not {value}; upgrade renderkit")
     return value
@@ -154,7 +158,7 @@ def _readable_version(value: Any) -> Any:
 class SceneSpec(Block):
     """A renderkit scene."""
 
-    version: Annotated[Literal[1], BeforeValidator(_readable_version)] = 1
+    version: Annotated[Literal[1], BeforeValidator(_check_version)] = 1
     """The version of the scene format."""
     image: ImageSpec = ImageSpec()
     """The image's size and background."""
@@ -173,7 +177,7 @@ class SceneSpec(Block):
         return self.camera is not None or any(isinstance(spec, SpatialSpec) for spec in self.objects.values())
 
 
-def object_class(block: Any) -> type[ObjectSpec]:
+def object_spec_class(block: Any) -> type[ObjectSpec]:
     """The schema that an object's `type` names."""
     if not isinstance(block, dict):
         raise ValueError("expected a mapping with a `type`")

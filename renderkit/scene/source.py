@@ -14,7 +14,7 @@ from renderkit.io.document import Document, Keys, Node, parse_document, read_doc
 from renderkit.io.files import require_file
 from renderkit.primitives import TYPES, spec_class, type_of_file
 from renderkit.scene.schema import SceneSpec
-from renderkit.scene.validate import placed, validate
+from renderkit.scene.validate import validate, with_location
 
 SCENE_FILE, MODEL_FILE = "scene.yaml", "model.safetensors"
 YAML_SUFFIXES = (".yaml", ".yml")
@@ -23,7 +23,7 @@ FILE_OBJECT = "model"
 
 _PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
 _OBJECTS_KEY = re.compile(rb'objects"?\s*:')
-_FIT_FIRST = "; `renderkit fit` makes a run of this {}"
+_FIT_HINT = "; `renderkit fit` makes a run of this {}"
 
 # Values by dotted name, each with its location for error messages.
 Overrides = dict[str, Node]
@@ -42,7 +42,7 @@ class Source:
 
     def error(self, keys: Keys, message: str) -> InputError:
         """An error about the value at `keys`, with its location."""
-        return InputError(placed(self.document, keys, message))
+        return InputError(with_location(self.document, keys, message))
 
     def path(self, relative: str) -> Path:
         """Resolves a path in the scene. Either slash works, so that one typed on Windows opens anywhere."""
@@ -91,19 +91,19 @@ def read_source(path: Path, overrides: Overrides | None = None) -> Source:
             from renderkit.io.splats import refuse_unsupported
 
             refuse_unsupported(path)
-            hint = _FIT_FIRST.format("capture") if is_capture(path) else ""
+            hint = _FIT_HINT.format("capture") if is_capture(path) else ""
             raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run{hint}")
         path = path / SCENE_FILE
     if path.suffix.lower() == tensors.SUFFIX:
         return source_of(_model_document(path), path.parent, overrides)
     require_file(path)
-    claimed = None if path.suffix.lower() in YAML_SUFFIXES else type_of_file(path)
-    if claimed and not _is_scene_text(path):
-        scene = {"objects": {FILE_OBJECT: {"type": claimed, "file": path.name}}}
+    file_type = None if path.suffix.lower() in YAML_SUFFIXES else type_of_file(path)
+    if file_type and not _is_scene_text(path):
+        scene = {"objects": {FILE_OBJECT: {"type": file_type, "file": path.name}}}
         return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
-    if b"\0" in (head := _head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if b"\0" in (head := _read_head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         if path.suffix.lower() in PICTURE_SUFFIXES:
-            raise InputError(f"{path}: is not a scene{_FIT_FIRST.format('picture')}")
+            raise InputError(f"{path}: is not a scene{_FIT_HINT.format('picture')}")
         raise InputError(
             f"{path}: is not a scene; expected a YAML file, a run folder, a model, splats, a point cloud or "
             f"a volume from numpy.save ({', '.join([tensors.SUFFIX, *_type_suffixes()])})"
@@ -120,11 +120,11 @@ def source_of(document: Document, folder: Path, overrides: Overrides | None = No
     if isinstance(document.root.value, dict):
         for name, node in overrides.items():
             _check_override(document.root, name, node.where, overrides)
-            placed_node = node
+            resolved_node = node
             if is_path(name, node.value):
-                placed_node = Node(str(Path(expanded(node.value)).absolute()), node.where)
-                typed_paths[placed_node.value] = node.value
-            document.root = document.root.replaced(name.split("."), placed_node)
+                resolved_node = Node(str(Path(expanded(node.value)).absolute()), node.where)
+                typed_paths[resolved_node.value] = node.value
+            document.root = document.root.replaced(name.split("."), resolved_node)
     return Source(validate(document), document, folder, typed_paths)
 
 
@@ -156,14 +156,16 @@ def expanded(path: str) -> str:
         return path
 
 
-def _head(path: Path, length: int = 64) -> bytes:
+def _read_head(path: Path, length: int = 64) -> bytes:
     with path.open("rb") as file:
         return file.read(length)
 
 
 def _is_scene_text(path: Path) -> bool:
     """Whether a .txt file holds a scene. It may also hold a point cloud."""
-    return path.suffix.lower() == ".txt" and bool(_OBJECTS_KEY.search(_head(path, 2**16).replace(b"\0", b"")))
+    return path.suffix.lower() == ".txt" and bool(
+        _OBJECTS_KEY.search(_read_head(path, 2**16).replace(b"\0", b""))
+    )
 
 
 def _model_document(path: Path) -> Document:

@@ -27,7 +27,9 @@ class SrgbTransform:
         alpha = frame.alpha.clamp(min=_MIN_ALPHA)[..., None]
         straight = frame.color / alpha
         linear = self._lookup(straight.expand(*straight.shape[:-1], 3))
-        return frame._replace(color=alpha * _encode(linear[..., 1:2] if straight.shape[-1] == 1 else linear))
+        return frame._replace(
+            color=alpha * _linear_to_srgb(linear[..., 1:2] if straight.shape[-1] == 1 else linear)
+        )
 
     def _lookup(self, colors: Tensor) -> Tensor:
         """Trilinear lookup, extrapolated outside 0 to 1. `grid_sample` has no deterministic backward."""
@@ -46,7 +48,7 @@ class SrgbTransform:
         return total
 
 
-def _encode(linear: Tensor) -> Tensor:
+def _linear_to_srgb(linear: Tensor) -> Tensor:
     """The sRGB transfer function, mirrored for negative values."""
     curve, knee = SRGB_CURVE, SRGB_CURVE.c * SRGB_CURVE.d
     power = (linear.abs().clamp(min=knee) ** (1 / curve.gamma) - curve.b) / curve.a

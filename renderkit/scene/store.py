@@ -20,7 +20,7 @@ from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 
-def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> None:
+def save_scene(scene: Scene, folder: Path, submit: Later = lambda job: job()) -> None:
     """Writes the scene's model file and its YAML into `folder`.
 
     `submit` may leave the writing to another thread. Until it is done, the arrays must keep their values.
@@ -28,8 +28,8 @@ def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> 
     image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
     objects = settings_of(scene)
     document = {"version": FORMAT_VERSION, "image": image}
-    if rig := rig_of(scene):
-        document["camera"] = rig.resolved(scene.size).model_dump(mode="json", exclude_none=True)
+    if scene_camera := rig_of(scene):
+        document["camera"] = scene_camera.resolved(scene.size).model_dump(mode="json", exclude_none=True)
     document["objects"] = objects
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
     text = saved_yaml(document)
@@ -39,7 +39,7 @@ def save_scene(scene: Scene, folder: Path, later: Later = lambda job: job()) -> 
         write_tensors(folder / MODEL_FILE, arrays, "model", header)
         write_text(folder / SCENE_FILE, text)
 
-    later(write)
+    submit(write)
 
 
 def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any], Arrays]:

@@ -10,11 +10,11 @@ from pydantic import BaseModel, ValidationError
 from renderkit.errors import InputError, suggestion
 from renderkit.io.document import Document, Keys
 from renderkit.primitives.spatial_schema import SpatialSpec
-from renderkit.scene.schema import SceneSpec, object_class
+from renderkit.scene.schema import SceneSpec, object_spec_class
 
-_MOST_SHOWN, _LONGEST_SHOWN = 20, 2000
+_MAX_SHOWN, _MAX_LINE_LENGTH = 20, 2000
 # Formatting an error takes far longer than finding it, and a few YAML aliases can expand to millions.
-_MOST_COUNTED = 1000
+_MAX_COLLECTED = 1000
 _QUOTED_NUMBER = re.compile(r"[-+]?\d{1,20}([.,]\d{1,20})?")
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -22,7 +22,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 def validate(document: Document) -> SceneSpec:
     """The document as a scene spec. Raises one `InputError` that lists all its errors."""
-    checker = _Checker(document)
+    validator = _Validator(document)
     data = document.root.data()
     if not isinstance(data, dict):
         raise InputError(
@@ -31,92 +31,96 @@ def validate(document: Document) -> SceneSpec:
     data = {key: value for key, value in data.items() if value is not None}  # a heading with nothing under it
     if isinstance(data.get("objects"), dict):
         objects = {
-            name: checker.object(name, block) for name, block in data["objects"].items() if checker.room
+            name: validator.validate_object(name, block)
+            for name, block in data["objects"].items()
+            if validator.capacity
         }
         data["objects"] = {name: spec for name, spec in objects.items() if spec is not None}
-    scene = checker.block(SceneSpec, data, ())
+    scene = validator.validate_block(SceneSpec, data, ())
     if scene is not None:
-        checker.problems += [placed(document, keys, message) for keys, message in _clashes(scene)]
-    if scene is None or checker.problems:
-        raise InputError(checker.report())
+        validator.errors += [
+            with_location(document, keys, message) for keys, message in _cross_block_errors(scene)
+        ]
+    if scene is None or validator.errors:
+        raise InputError(validator.report())
     return scene
 
 
-def _clashes(scene: SceneSpec) -> Iterator[tuple[Keys, str]]:
+def _cross_block_errors(scene: SceneSpec) -> Iterator[tuple[Keys, str]]:
     """The errors that involve several blocks, each with the keys that it is reported at."""
-    spatial = [name for name, spec in scene.objects.items() if isinstance(spec, SpatialSpec)]
-    plane = [name for name in scene.objects if name not in spatial]
-    if plane and spatial:
-        kinds = f"is 2D, and {spatial[0]!r} is 3D"
-        yield ("objects", plane[0]), f"{kinds}; a scene holds one kind or the other"
-    elif plane and scene.camera:
-        yield ("camera",), f"is for 3D objects, and {plane[0]!r} is 2D"
+    names_3d = [name for name, spec in scene.objects.items() if isinstance(spec, SpatialSpec)]
+    names_2d = [name for name in scene.objects if name not in names_3d]
+    if names_2d and names_3d:
+        kinds = f"is 2D, and {names_3d[0]!r} is 3D"
+        yield ("objects", names_2d[0]), f"{kinds}; a scene holds one kind or the other"
+    elif names_2d and scene.camera:
+        yield ("camera",), f"is for 3D objects, and {names_2d[0]!r} is 2D"
     if scene.camera and scene.camera.K and not scene.image.size:
         yield ("camera", "K"), "is in pixels, so it needs `image.size`"
 
 
-def placed(document: Document, keys: Keys, message: str) -> str:
+def with_location(document: Document, keys: Keys, message: str) -> str:
     """The message, prefixed with the file position and the dotted name of the value at `keys`."""
     where, found = document.root.locate(keys)
     return ": ".join(filter(None, [where, ".".join(map(str, found)), message]))
 
 
-class _Checker:
+class _Validator:
     """Validates blocks one by one, and collects their error messages."""
 
     def __init__(self, document: Document) -> None:
         self.document = document
-        self.problems = list(document.problems)
+        self.errors = list(document.problems)
 
     @property
-    def room(self) -> int:
+    def capacity(self) -> int:
         """How many more errors will be collected."""
-        return max(_MOST_COUNTED - len(self.problems), 0)
+        return max(_MAX_COLLECTED - len(self.errors), 0)
 
     def report(self) -> str:
-        problems = list(dict.fromkeys(self.problems))
+        errors = list(dict.fromkeys(self.errors))
         lines = [
-            line if len(line) <= _LONGEST_SHOWN else f"{line[:_LONGEST_SHOWN]}..."
-            for line in problems[:_MOST_SHOWN]
+            line if len(line) <= _MAX_LINE_LENGTH else f"{line[:_MAX_LINE_LENGTH]}..."
+            for line in errors[:_MAX_SHOWN]
         ]
-        if len(problems) > _MOST_SHOWN:
-            lines.append(f"... and {len(problems) - _MOST_SHOWN if self.room else 'many'} more")
+        if len(errors) > _MAX_SHOWN:
+            lines.append(f"... and {len(errors) - _MAX_SHOWN if self.capacity else 'many'} more")
         return "\n".join(lines)
 
-    def object(self, name: str, block: Any) -> BaseModel | None:
+    def validate_object(self, name: str, block: Any) -> BaseModel | None:
         keys = ("objects", name)
         if not name or "." in name or not name.isprintable():
-            self.problems.append(placed(self.document, keys, "an object's name is a word without a dot"))
+            self.errors.append(with_location(self.document, keys, "an object's name is a word without a dot"))
         try:
-            schema = object_class(block)
+            schema = object_spec_class(block)
         except ValueError as error:
-            self.problems.append(placed(self.document, keys, str(error)))
+            self.errors.append(with_location(self.document, keys, str(error)))
             return None
-        return self.block(schema, block, keys)
+        return self.validate_block(schema, block, keys)
 
-    def block(self, schema: type[Model], data: Any, keys: Keys) -> Model | None:
+    def validate_block(self, schema: type[Model], data: Any, keys: Keys) -> Model | None:
         try:
             return schema.model_validate(data)
         except ValidationError as failure:
-            errors = failure.errors(include_url=False)[: self.room]
-            self.problems += [self.describe(schema, keys, dict(error)) for error in errors]
+            errors = failure.errors(include_url=False)[: self.capacity]
+            self.errors += [self.format_error(schema, keys, dict(error)) for error in errors]
             return None
 
-    def describe(self, schema: type[BaseModel], keys: Keys, error: dict[str, Any]) -> str:
+    def format_error(self, schema: type[BaseModel], keys: Keys, error: dict[str, Any]) -> str:
         full = (*keys, *error["loc"])
         if error["type"] == "extra_forbidden":
-            known = _keys_at(schema, error["loc"][:-1])
+            known = _valid_keys(schema, error["loc"][:-1])
             where, name = self.document.root.locate(full)[0], ".".join(map(str, full[:-1]))
             return ": ".join(
                 filter(None, [where, name, f"unknown key {full[-1]!r}{suggestion(str(full[-1]), known)}"])
             )
         if error["type"] == "missing":
-            wanted = f"missing key {full[-1]!r}" if isinstance(full[-1], str) else "has too few items"
-            return placed(self.document, full[:-1], wanted)
-        return placed(self.document, full, _complaint(error))
+            message = f"missing key {full[-1]!r}" if isinstance(full[-1], str) else "has too few items"
+            return with_location(self.document, full[:-1], message)
+        return with_location(self.document, full, _error_message(error))
 
 
-def _complaint(error: dict[str, Any]) -> str:
+def _error_message(error: dict[str, Any]) -> str:
     """Rewords a pydantic error as what was expected and what was given."""
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])
@@ -138,17 +142,17 @@ def _complaint(error: dict[str, Any]) -> str:
     return f"{expected}, got {'nothing' if error['input'] is None else reprlib.repr(error['input'])}"
 
 
-def _keys_at(schema: type[BaseModel], keys: Keys) -> list[str]:
+def _valid_keys(schema: type[BaseModel], keys: Keys) -> list[str]:
     """The valid keys of the nested block at `keys`."""
     for key in keys:
         if isinstance(key, str):  # not an index into a list of blocks
-            schema = next(_blocks_in(schema.model_fields[key].annotation))
+            schema = next(_nested_schemas(schema.model_fields[key].annotation))
     return list(schema.model_fields)
 
 
-def _blocks_in(annotation: Any) -> Iterator[type[BaseModel]]:
+def _nested_schemas(annotation: Any) -> Iterator[type[BaseModel]]:
     """The block classes that a type annotation mentions."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):
-        yield from _blocks_in(argument)
+        yield from _nested_schemas(argument)

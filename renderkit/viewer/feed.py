@@ -10,13 +10,13 @@ from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST, fit_
 from renderkit.scene.source import SCENE_FILE, Overrides, Source, read_source
 
 # A file's inode, size and modification time. None if there is no such file.
-_Stamp = tuple[int, int, int] | None
+_FileStamp = tuple[int, int, int] | None
 
 _KILLED = "The fit is not running: it was killed. To continue it, repeat its command with `--resume`."
 
 
 @dataclass(frozen=True)
-class News:
+class SceneUpdate:
     """A new state of the watched scene."""
 
     source: Source | None
@@ -31,51 +31,57 @@ class Feed:
     def __init__(self, path: Path, overrides: Overrides) -> None:
         self.path, self.overrides = path, overrides
         self._live = path / LIVE
-        self._seen: dict[Path, _Stamp] = {}
+        self._stamps: dict[Path, _FileStamp] = {}
         self._was_killed = False
 
-    def ask(self) -> None:
+    def request_snapshot(self) -> None:
         """Asks a running fit to write a snapshot. Call it only once the last one has been built."""
         with suppress(FileNotFoundError):
             if fit_is_running(self.path):
                 (self._live / LIVE_REQUEST).touch()
 
-    def news(self) -> News | None:
+    def news(self) -> SceneUpdate | None:
         """The new state, or None if nothing changed since the last call or a fit has yet to write one."""
-        answer = self._live / LIVE_PROGRESS
-        own = self.path / SCENE_FILE if self.path.is_dir() else self.path
+        progress_file = self._live / LIVE_PROGRESS
+        scene_file = self.path / SCENE_FILE if self.path.is_dir() else self.path
         running = fit_is_running(self.path)
         killed = not running and self._live.is_dir()
-        newest = answer if answer.exists() and (running or not own.exists()) else own
-        unchanged = newest in self._seen and all(_stamp(path) == stamp for path, stamp in self._seen.items())
+        newest = (
+            progress_file if progress_file.exists() and (running or not scene_file.exists()) else scene_file
+        )
+        unchanged = newest in self._stamps and all(
+            _file_stamp(path) == stamp for path, stamp in self._stamps.items()
+        )
         if unchanged and killed == self._was_killed:
             return None
-        if not (newest.exists() or killed) and (running or (self._seen and self.path.is_dir())):
+        if not (newest.exists() or killed) and (running or (self._stamps and self.path.is_dir())):
             return None  # a run is being begun or replaced
-        self._seen, self._was_killed = {newest: _stamp(newest)}, killed
+        self._stamps, self._was_killed = {newest: _file_stamp(newest)}, killed
         if killed and not newest.exists():
-            return News(None, _KILLED)
-        source = read_source(self._live if newest is answer else self.path, self.overrides)
+            return SceneUpdate(None, _KILLED)
+        source = read_source(self._live if newest is progress_file else self.path, self.overrides)
         source.require_values()
-        if newest is answer:
-            progress = _described(answer)
-            return News(source, f"{_KILLED}\nLast seen: {progress}" if killed else f"Fitting: {progress}")
-        self._seen.update({path: _stamp(path) for path in source.object_files()})
-        return News(source, _KILLED if killed else "")
+        if newest is progress_file:
+            progress = _format_progress(progress_file)
+            return SceneUpdate(
+                source, f"{_KILLED}\nLast seen: {progress}" if killed else f"Fitting: {progress}"
+            )
+        self._stamps.update({path: _file_stamp(path) for path in source.object_files()})
+        return SceneUpdate(source, _KILLED if killed else "")
 
 
-def _stamp(path: Path) -> _Stamp:
+def _file_stamp(path: Path) -> _FileStamp:
     with suppress(OSError):
         status = path.stat()
         return status.st_ino, status.st_size, status.st_mtime_ns
     return None
 
 
-def _described(answer: Path) -> str:
+def _format_progress(progress_file: Path) -> str:
     """A snapshot's progress file as one line of text."""
     try:
-        progress = json.loads(answer.read_bytes())
+        progress = json.loads(progress_file.read_bytes())
         quality = "" if progress["psnr"] is None else f", {progress['psnr']:.2f} dB"
         return f"{progress['position']:.0%}, step {progress['step']:,}{quality}"
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{answer}: is damaged") from error
+        raise InputError(f"{progress_file}: is damaged") from error

@@ -29,7 +29,7 @@ class Panel:
         self, gui: viser.GuiApi, on_change: Callable[[], None], on_reset: Callable[[], None]
     ) -> None:
         self._status = gui.add_html("")
-        self._problem = gui.add_html("")
+        self._error = gui.add_html("")
         self._output = gui.add_dropdown("Show", Frame._fields)
         self._output.on_update(lambda _: on_change())
         gui.add_button("Back to the scene's camera").on_click(lambda _: on_reset())
@@ -46,16 +46,16 @@ class Panel:
         self._controls.content = _CONTROLS % json.dumps(not orbit)
 
     def show_status(self, text: str) -> None:
-        self._status.content = _verbatim("status", text)
+        self._status.content = _preformatted("status", text)
 
-    def show_problem(self, text: str) -> None:
-        self._problem.content = _verbatim("error", text, "color: salmon") if text else ""
+    def show_error(self, text: str) -> None:
+        self._error.content = _preformatted("error", text, "color: salmon") if text else ""
 
     def show_camera(self, text: str) -> None:
-        self._camera.content = _verbatim("camera", text) if text else ""
+        self._camera.content = _preformatted("camera", text) if text else ""
         self._copy.visible = bool(text)
 
 
-def _verbatim(name: str, text: str, style: str = "") -> str:
+def _preformatted(name: str, text: str, style: str = "") -> str:
     text = html.escape(text.encode(errors="backslashreplace").decode())  # a file's name may not be UTF-8
     return f'<pre id="renderkit-{name}" style="{_TEXT_STYLE}; {style}">{text}</pre>'

@@ -10,9 +10,15 @@ import viser
 from renderkit.ops.native import on_device
 from renderkit.scene.build import build_scene
 from renderkit.scene.module import rig_of
-from renderkit.viewer.feed import Feed, News
-from renderkit.viewer.stage import BROWSER_FOV, Stage
-from renderkit.viewer.window import FAULTS, SETTLE_SECONDS, Showing, Window, described
+from renderkit.viewer.feed import Feed, SceneUpdate
+from renderkit.viewer.session import (
+    RECOVERABLE_ERRORS,
+    SETTLE_SECONDS,
+    ClientSession,
+    ViewerState,
+    format_error,
+)
+from renderkit.viewer.transform import BROWSER_FOV, ViewerTransform
 
 _POLL_SECONDS = 0.25
 # How long Ctrl-C waits for the image that is being rendered.
@@ -25,20 +31,20 @@ _WAITING = "Waiting for the fit."
 class Viewer:
     """Holds the current scene, and a session for each connected client."""
 
-    def __init__(self, feed: Feed, first: News | None, device: torch.device) -> None:
+    def __init__(self, watcher: Feed, first: SceneUpdate | None, device: torch.device) -> None:
         """An error in the first scene is raised. Later ones are shown, and the last good scene stays."""
-        self.feed, self.device = feed, device
-        self.showing = self._built(first) if first else Showing(progress=_WAITING)
-        self.problem = ""
-        self._windows: dict[int, Window] = {}
-        self._woken = threading.Event()
+        self.watcher, self.device = watcher, device
+        self.state = self._build_state(first) if first else ViewerState(progress=_WAITING)
+        self.error = ""
+        self._sessions: dict[int, ClientSession] = {}
+        self._wake = threading.Event()
 
     def introduce(self, server: viser.ViserServer) -> None:
         """Sets the server's initial camera, and wakes the loop whenever a client connects."""
         start = server.initial_camera
-        start.position, start.look_at = self.showing.home.position, self.showing.home.look_at
+        start.position, start.look_at = self.state.home.position, self.state.home.look_at
         start.fov = BROWSER_FOV
-        server.on_client_connect(lambda _: self._woken.set())
+        server.on_client_connect(lambda _: self._wake.set())
 
     def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
         """Runs until `stop` is set. Another thread renders, since a kernel cannot be interrupted."""
@@ -54,38 +60,39 @@ class Viewer:
 
     @torch.no_grad()
     def _loop(self, server: viser.ViserServer, stop: threading.Event, pool: ThreadPool) -> None:
-        due = 0.0
+        next_poll = 0.0
         while not stop.is_set():
-            self._woken.wait(SETTLE_SECONDS / 2)
-            self._woken.clear()
-            self._windows = {
-                key: self._windows.get(key) or Window(client, self.device, pool, self._woken.set)
+            self._wake.wait(SETTLE_SECONDS / 2)
+            self._wake.clear()
+            self._sessions = {
+                key: self._sessions.get(key) or ClientSession(client, self.device, pool, self._wake.set)
                 for key, client in server.get_clients().items()
             }
-            windows = self._windows.values()
+            sessions = self._sessions.values()
             # Reloading waits for the cameras to rest, and for a fit's last snapshot to be fully shown.
             busy = any(
-                window.is_moving or (window.is_refining and self.showing.progress) for window in windows
+                session.is_moving or (session.is_refining and self.state.progress) for session in sessions
             )
-            if windows and not busy and time.monotonic() >= due:  # no clients, no snapshots
+            if sessions and not busy and time.monotonic() >= next_poll:  # no clients, no snapshots
                 self._reload()
-                due = time.monotonic() + _POLL_SECONDS
-            for window in windows:
-                window.refresh(self.showing)
-                window.panel.show_problem(self.problem or window.problem)
+                next_poll = time.monotonic() + _POLL_SECONDS
+            for session in sessions:
+                session.refresh(self.state)
+                session.panel.show_error(self.error or session.error)
 
     def _reload(self) -> None:
         try:
-            if news := self.feed.news():
-                self.showing, self.problem = self._built(news), ""
-            self.feed.ask()
-        except FAULTS as error:
-            self.problem = described(error)
+            if update := self.watcher.news():
+                self.state, self.error = self._build_state(update), ""
+            self.watcher.request_snapshot()
+        except RECOVERABLE_ERRORS as error:
+            self.error = format_error(error)
 
-    def _built(self, news: News) -> Showing:
-        if news.source is None:
-            return Showing(progress=news.progress)
+    def _build_state(self, update: SceneUpdate) -> ViewerState:
+        if update.source is None:
+            return ViewerState(progress=update.progress)
         with on_device(self.device):
-            scene = build_scene(news.source, self.device)
-            rig = rig_of(scene)
-            return Showing(scene, Stage.of(rig) if rig else None, news.progress)
+            scene = build_scene(update.source, self.device)
+            scene_camera = rig_of(scene)
+            transform = ViewerTransform.from_camera(scene_camera) if scene_camera else None
+            return ViewerState(scene, transform, update.progress)

@@ -15,12 +15,12 @@ FRONT = {"position": [0, 0, 4], "look_at": [0, 0, 0]}
 MODELS = ["pinhole", "ortho", "fisheye"]
 
 
-def ball(count=600, seed=0):
+def unit_vectors(count=600, seed=0):
     directions = np.random.default_rng(seed).normal(size=(count, 3))
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
 
 
-def position_of(camera):
+def camera_position(camera):
     return torch.linalg.inv(camera.viewmat)[:3, 3].tolist()
 
 
@@ -33,15 +33,15 @@ def test_x_is_right_and_y_is_up(space, camera):
 
 
 @pytest.mark.parametrize(
-    ("lens", "pixels"),
+    ("intrinsics", "pixels"),
     [
         ({"fov": 90}, 16 / 4),
         ({"model": "ortho", "height": 4}, 32 / 4),
         ({"model": "fisheye", "fov": 60}, np.degrees(np.arctan(1 / 4)) * 32 / 60),
     ],
 )
-def test_the_lens_is_measured_by_the_height(space, lens, pixels):
-    scene = space({"means": [0, 1, 0], "scales": 0.2}, camera={**FRONT, **lens})
+def test_the_field_of_view_is_vertical(space, intrinsics, pixels):
+    scene = space({"means": [0, 1, 0], "scales": 0.2}, camera={**FRONT, **intrinsics})
     assert centroid(scene.render().alpha) == pytest.approx([24, 16 - pixels], abs=0.02)
     assert centroid(scene.render(size=(40, 64)).alpha) == pytest.approx([20, 32 - 2 * pixels], abs=0.02)
 
@@ -56,7 +56,7 @@ def test_k_is_honoured_and_scales_with_the_output(space, here):
     assert centroid(renderkit.load("run").render().alpha) == pytest.approx([42, 46.5], abs=0.02)
 
 
-def test_near_and_far_cut(space):
+def test_near_and_far_clip(space):
     block = {"means": [[0, 0, 2], [0, 0, 0], [0, 0, -2]], "colors": ["red", "lime", "blue"]}
     frame = space(block, camera={**FRONT, "near": 3, "far": 5}).render()
     assert frame.color.amax((0, 1)).round().tolist() == [0, 1, 0]
@@ -67,15 +67,15 @@ def test_near_and_far_cut(space):
 @pytest.mark.parametrize("size", [(96, 48), (32, 96)])
 def test_the_subject_fills_any_shape_of_frame(space, model, size):
     scene = space(
-        {"means": ball() * [1, 0.7, 0.5] + 7, "scales": 0.02}, camera={"model": model}, size=(64, 64)
+        {"means": unit_vectors() * [1, 0.7, 0.5] + 7, "scales": 0.02}, camera={"model": model}, size=(64, 64)
     )
     assert_fills(scene.render(size=size).alpha)
 
 
 @pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize(("scale", "shift"), [(1e-5, 0), (1e6, 0), (1, 1e7)])
-def test_framing_works_at_any_scale_and_place(space, model, scale, shift):
-    transform = {"scale": scale, "translate": [shift] * 3}
+@pytest.mark.parametrize(("scale", "translation"), [(1e-5, 0), (1e6, 0), (1, 1e7)])
+def test_framing_works_at_any_scale_and_translation(space, model, scale, translation):
+    transform = {"scale": scale, "translate": [translation] * 3}
     frame = space({**cloud(), "transform": transform}, camera={"model": model}).render()
     assert_same_frame(
         frame._replace(depth=frame.depth / scale), space(cloud(), camera={"model": model}).render()
@@ -86,18 +86,18 @@ def test_framing_works_at_any_scale_and_place(space, model, scale, shift):
 @pytest.mark.parametrize("scale", [1e-4, 50])
 def test_framing_follows_the_scale_of_a_viewmat(space, model, scale):
     viewmat = np.array([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1]], float)
-    plain, scaled = (
+    rigid, scaled = (
         space(cloud(), camera={"model": model, "viewmat": np.diag([s, s, s, 1]) @ viewmat})
         for s in (1, scale)
     )
-    near = [rig_of(scene).resolved(scene.size).near for scene in (plain, scaled)]
+    near = [rig_of(scene).resolved(scene.size).near for scene in (rigid, scaled)]
     assert near[1] == pytest.approx(scale * near[0])
     frame = scaled.render()
-    assert_same_frame(frame._replace(depth=frame.depth / scale), plain.render())
+    assert_same_frame(frame._replace(depth=frame.depth / scale), rigid.render())
 
 
 def test_floaters_and_sky_do_not_shrink_the_subject(space):
-    means = np.concatenate([ball(1000), 1.8 * ball(10, 1), 300 * ball(200, 2)])
+    means = np.concatenate([unit_vectors(1000), 1.8 * unit_vectors(10, 1), 300 * unit_vectors(200, 2)])
     colors = [[1, 0, 0]] * 1000 + [[0, 0, 1]] * 210
     assert_fills(
         space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64)).render().color[..., 0]
@@ -109,26 +109,26 @@ def auto_position(scene):
 
 
 def haze(count):
-    return ball(count, 1) * np.random.default_rng(1).uniform(2, 8, (count, 1))
+    return unit_vectors(count, 1) * np.random.default_rng(1).uniform(2, 8, (count, 1))
 
 
 @pytest.mark.parametrize("count", [30, 600, 30_000])
 @pytest.mark.parametrize("kind", ["gaussians3d", "points"])
 def test_haze_too_faint_to_see_does_not_move_the_camera(space, kind, count):
-    def block(places, opacities):
+    def block(positions, opacities):
         names = ("means", "scales") if kind == "gaussians3d" else ("positions", "radius")
-        return {"type": kind, names[0]: places, names[1]: 0.02, "opacities": opacities}
+        return {"type": kind, names[0]: positions, names[1]: 0.02, "opacities": opacities}
 
-    subject, far = ball(count), haze(count)
-    wanted = pytest.approx(auto_position(space(block(subject, 0.9))), abs=0.02)
+    subject, far = unit_vectors(count), haze(count)
+    expected = pytest.approx(auto_position(space(block(subject, 0.9))), abs=0.02)
     opacities = [0.9] * count + [0.007] * count
-    assert auto_position(space(block(np.concatenate([subject, far]), opacities))) == wanted
-    assert auto_position(space(block(subject, 0.9), block(far, 0.007))) == wanted
+    assert auto_position(space(block(np.concatenate([subject, far]), opacities))) == expected
+    assert auto_position(space(block(subject, 0.9), block(far, 0.007))) == expected
 
 
 def test_faint_gaussians_that_add_up_to_a_fog_are_framed_and_the_haze_around_is_not(space):
-    fog = ball(2000, 2) * np.random.default_rng(2).uniform(0, 0.8, (2000, 1)) + [2.5, 0, 0]
-    means, opacities = np.concatenate([ball(), fog, haze(1000)]), [0.9] * 600 + [0.007] * 3000
+    fog = unit_vectors(2000, 2) * np.random.default_rng(2).uniform(0, 0.8, (2000, 1)) + [2.5, 0, 0]
+    means, opacities = np.concatenate([unit_vectors(), fog, haze(1000)]), [0.9] * 600 + [0.007] * 3000
     scene = space({"means": means, "opacities": opacities, "scales": 0.08}, size=(96, 64))
     assert rig_of(scene).subject.middle == pytest.approx([1.15, 0, 0], abs=0.15)
     assert_fills(scene.render().alpha)
@@ -139,8 +139,8 @@ def test_a_faint_but_bright_gaussian_is_framed(space):
     assert rig_of(scene).subject.middle == pytest.approx([2, 0, 0])
 
 
-def test_a_scene_of_nothing_but_haze_is_framed_by_its_places(space):
-    scene = space({"means": ball() + 7, "opacities": 0.005, "scales": 0.01})
+def test_a_scene_of_nothing_but_haze_is_framed_by_its_positions(space):
+    scene = space({"means": unit_vectors() + 7, "opacities": 0.005, "scales": 0.01})
     assert rig_of(scene).subject.middle == pytest.approx([7, 7, 7], abs=0.05)
 
 
@@ -149,39 +149,44 @@ def test_a_scene_of_nothing_but_haze_is_framed_by_its_places(space):
     [
         np.linspace([0, 1, 0], [0, 1.8, 0], 25),  # a mast, among the outermost 1%
         np.linspace([0, 1, 0], [0, 4, 0], 100),  # and one that passes the fence
-        0.3 * ball(300, 3) + [0, 6, 0],  # a balloon
+        0.3 * unit_vectors(300, 3) + [0, 6, 0],  # a balloon
     ],
 )
 def test_an_outlying_solid_part_is_not_cut_off(space, part):
-    means = np.concatenate([ball(4000), part, 300 * ball(50, 2)])
+    means = np.concatenate([unit_vectors(4000), part, 300 * unit_vectors(50, 2)])
     colors = [[1, 0, 0]] * (len(means) - 50) + [[0, 0, 1]] * 50
     scene = space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64))
     assert rig_of(scene).subject.centres[:, 1].max() == pytest.approx(part[:, 1].max(), abs=0.07)
     assert_fills(scene.render().color[..., 0])
 
 
-def test_a_lone_large_gaussian_beside_the_rest_is_no_floater(space):
+def test_a_lone_large_gaussian_is_not_an_outlier(space):
     scene = space(
-        {"means": [*ball(1000).tolist(), [3, 0, 0]], "scales": [0.02] * 1000 + [0.2]}, size=(96, 64)
+        {"means": [*unit_vectors(1000).tolist(), [3, 0, 0]], "scales": [0.02] * 1000 + [0.2]}, size=(96, 64)
     )
     assert rig_of(scene).subject.centres[:, 0].max() == 3
     assert_fills(scene.render().alpha)
 
 
 def test_a_solid_backdrop_all_round_is_sky(space):
-    means, scales = np.concatenate([ball(4000), 10 * ball(1000, 2)]), [0.02] * 4000 + [0.5] * 1000
+    means, scales = (
+        np.concatenate([unit_vectors(4000), 10 * unit_vectors(1000, 2)]),
+        [0.02] * 4000 + [0.5] * 1000,
+    )
     subject = rig_of(space({"means": means, "scales": scales})).subject
     assert subject.reach(subject.middle) == pytest.approx(1.05, abs=0.02)
 
 
 def test_a_small_object_beside_a_large_one_is_in_view(space):
-    frame = space({"means": ball(), "colors": "red"}, {"means": [5, 0, 0], "colors": "lime"}).render()
+    frame = space({"means": unit_vectors(), "colors": "red"}, {"means": [5, 0, 0], "colors": "lime"}).render()
     assert_fills(frame.alpha)
     assert frame.color[..., 1].max() > 0.5
 
 
 def test_a_floor_is_seen_from_above(space):
-    _, top, _, bottom = covered_box(space({"means": ball() * [1, 0, 1], "scales": 0.01}).render().alpha)
+    _, top, _, bottom = covered_box(
+        space({"means": unit_vectors() * [1, 0, 1], "scales": 0.01}).render().alpha
+    )
     assert bottom - top > 0.5
 
 
@@ -190,7 +195,7 @@ def test_a_floor_is_seen_from_above(space):
     [{"look_at": [0.2, 0, 0]}, {"fov": 10}, {"up": "z"}, {"K": [[30, 0, 24], [0, 50, 14], [0, 0, 1]]}],
 )
 def test_a_partial_camera_is_completed(space, camera):
-    assert_fills(space({"means": ball(), "scales": 0.02}, camera=camera).render().alpha, 0.55)
+    assert_fills(space({"means": unit_vectors(), "scales": 0.02}, camera=camera).render().alpha, 0.55)
 
 
 def test_the_automatic_camera_does_not_follow_the_parameters(space):
@@ -208,7 +213,7 @@ def test_nothing_to_see_gives_the_background(space, camera, blocks):
 
 
 @pytest.mark.parametrize("count", [1, 500])
-def test_items_at_one_point_are_in_the_middle(space, count):
+def test_primitives_at_one_point_are_centered(space, count):
     alpha = space(
         {"random": {"count": count}, "means": [3, 4, 5], "scales": 0.1, "opacities": 1 / count**0.5}
     )
@@ -246,7 +251,9 @@ def test_render_refuses_a_camera_that_cannot_apply(space, scene_file):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
-    scene = space({"means": ball() * [0.2, 0.2, 2], "scales": 0.02}, camera={"model": model}, size=(64, 64))
+    scene = space(
+        {"means": unit_vectors() * [0.2, 0.2, 2], "scales": 0.02}, camera={"model": model}, size=(64, 64)
+    )
     path = paths.orbit(rig_of(scene), scene.size, torch.device(device), 12)
     boxes = np.array([covered_box(scene.render(camera=path(time)).alpha) for time in range(12)])
     assert boxes.min() > 0 and boxes.max() < 1
@@ -264,7 +271,7 @@ def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
 def test_an_orbit_starts_at_the_camera_and_closes(space, device, camera, quarter):
     scene = space({"means": [0, 0, 0]}, camera=camera)
     path = paths.orbit(rig_of(scene), scene.size, torch.device(device), 4)
-    assert position_of(path(1)) == pytest.approx(quarter)
+    assert camera_position(path(1)) == pytest.approx(quarter)
     for time in (0, 4):
         assert_same_frame(scene.render(camera=path(time)), scene.render())
 
@@ -279,8 +286,8 @@ def test_keyframes_are_passed_smoothly_and_held_values_stay(space, device):
     path = paths.flight(rig_of(scene), scene.size, torch.device(device))
     assert_same_frame(scene.render(camera=path(0)), scene.render())
     for keyframe in keyframes:
-        assert position_of(path(keyframe["time"])) == pytest.approx(keyframe["position"], abs=1e-9)
-    track = np.array([position_of(path(time)) for time in np.linspace(1, 5, 401)])
+        assert camera_position(path(keyframe["time"])) == pytest.approx(keyframe["position"], abs=1e-9)
+    track = np.array([camera_position(path(time)) for time in np.linspace(1, 5, 401)])
     assert track[:, 1] == pytest.approx(1)
     assert np.abs(np.diff(track, 2, axis=0)).max() < 1e-3  # a corner would give 0.017
     focals = [path(time).K[1, 1].item() for time in (1.5, 5)]

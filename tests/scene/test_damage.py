@@ -56,7 +56,7 @@ def write_scene(here, scene):
 
 
 @pytest.mark.parametrize("name", SCENES)
-def test_the_scenes_are_sound_to_begin_with(works, here, name):
+def test_the_undamaged_scenes_render_and_fit(works, here, name):
     path = write_scene(here, SCENES[name])
     assert works("render", path) and works("fit", path, *FIT)
 

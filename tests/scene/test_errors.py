@@ -8,7 +8,7 @@ import renderkit
 from renderkit.io.tensors import write_tensors
 
 
-def test_all_faults_are_reported_together_with_their_places(scene_file):
+def test_all_errors_are_reported_together_with_their_locations(scene_file):
     path = scene_file("""\
 image: {size: [0, 10], backgroud: white}
 objects:
@@ -119,7 +119,7 @@ def test_a_model_of_a_later_format_asks_for_an_upgrade(here):
         ("file: gone.ply", "gone.ply: no such file"),
     ],
 )
-def test_a_wrong_object_in_space(scene_file, block, message):
+def test_a_wrong_3d_object(scene_file, block, message):
     with pytest.raises(ValueError, match=rf"^scene.yaml:1:\d+: objects.a.*{message}"):
         renderkit.load(scene_file(f"objects: {{a: {{type: gaussians3d, {block}}}}}"))
 
@@ -134,6 +134,6 @@ def test_a_wrong_object_in_space(scene_file, block, message):
         ("camera: {fov: 30}", "scene.yaml:3:1: camera: is for 3D objects"),
     ],
 )
-def test_plane_objects_mix_with_nothing_in_space(scene_file, other, message):
+def test_2d_objects_mix_with_neither_3d_objects_nor_a_camera(scene_file, other, message):
     with pytest.raises(ValueError, match=message):
         renderkit.load(scene_file(f"objects:\n  a: {{type: gaussians2d, means: []}}\n{other}"))

@@ -13,41 +13,45 @@ FOCAL = 10
 CAMERA = {"viewmat": VIEWMAT, "K": [[FOCAL, 0, 22.33], [0, FOCAL, 17.14], [0, 0, 1]], "model": "ortho"}
 
 # Smoke in front of the surfaces, between them and behind them.
-ROOM = {
+SMOKE = {
     "means": np.array([[0.4, 0.1, 1.6], [-0.5, 0, 0.9], [0, -0.3, 0.4], [0.2, 0.3, -0.6], [0, 0, -2]]),
     "scales": np.array([0.25, 0.4, 0.3, 0.5, 1.2]),
     "opacities": np.array([0.8, 0.5, 0.6, 0.7, 0.9]),
     "colors": np.array([[1, 0, 0], [0.2, 0.9, 0.1], [0.9, 0.8, 0], [0.1, 0.7, 0.9], [0.5, 0.5, 0.5]]),
 }
-BALL = {"type": "spheres", "positions": [0.1, 0, 0], "radius": 0.7, "colors": [0, 0, 1], "shading": "flat"}
+SPHERE = {"type": "spheres", "positions": [0.1, 0, 0], "radius": 0.7, "colors": [0, 0, 1], "shading": "flat"}
 NEAR_DISC = {"type": "points", "positions": [-0.3, 0.2, 1.2], "radius": 0.9, "colors": [1, 0, 1]}
 FAR_DISC = {"type": "points", "positions": [0.6, -0.2, -1], "radius": 1.1, "colors": [0.3]}
-ODD_ROWS = {key: value[1::2] for key, value in ROOM.items()}
+ODD_ROWS = {key: value[1::2] for key, value in SMOKE.items()}
 
 
-def pixels_squared(position):
+def squared_pixel_distances(position):
     return np.square(FOCAL * (rays(CAMERA)[0] - seen(position))[..., :2]).sum(2)
 
 
 def fragments(block):
     """Alpha, depth and colour of each primitive."""
     if "means" in block:
-        for mean, scale, opacity, color in zip(*(block[key] for key in ROOM), strict=True):
-            alpha = opacity * np.exp(-0.5 * pixels_squared(mean) / ((FOCAL * scale) ** 2 + 0.3))
+        for mean, scale, opacity, color in zip(*(block[key] for key in SMOKE), strict=True):
+            alpha = opacity * np.exp(-0.5 * squared_pixel_distances(mean) / ((FOCAL * scale) ** 2 + 0.3))
             yield alpha * (alpha >= 1 / 255), seen(mean)[2], color
     elif block["type"] == "spheres":
         depth = traced_ball(block["positions"], block["radius"], CAMERA)[0][..., 2]
         yield np.isfinite(depth), np.nan_to_num(depth), block["colors"]
     else:
-        alpha = np.maximum(1 - pixels_squared(block["positions"]) / (FOCAL * block["radius"]) ** 2, 0)
+        alpha = np.maximum(
+            1 - squared_pixel_distances(block["positions"]) / (FOCAL * block["radius"]) ** 2, 0
+        )
         yield alpha, seen(block["positions"])[2], block["colors"]
 
 
-def composed(blocks):
+def composite_reference(blocks):
     """Every primitive of every object, composited from front to back in each pixel."""
-    shape, items = SIZE[::-1], [item for block in blocks for item in fragments(block)]
-    alphas, depths = (np.array([np.broadcast_to(item[i], shape) for item in items], float) for i in (0, 1))
-    colors = np.array([np.broadcast_to(item[2], 3) for item in items])
+    shape, primitives = SIZE[::-1], [primitive for block in blocks for primitive in fragments(block)]
+    alphas, depths = (
+        np.array([np.broadcast_to(primitive[i], shape) for primitive in primitives], float) for i in (0, 1)
+    )
+    colors = np.array([np.broadcast_to(primitive[2], 3) for primitive in primitives])
     order = depths.argsort(0)
     alphas, depths = (np.take_along_axis(values, order, 0) for values in (alphas, depths))
     weights = alphas * np.cumprod([np.ones(shape), *(1 - alphas[:-1])], 0)
@@ -58,26 +62,28 @@ def composed(blocks):
 @pytest.mark.parametrize(
     "blocks",
     [
-        [ROOM, BALL],
-        [NEAR_DISC, ROOM],
-        [FAR_DISC, BALL, ROOM, {**NEAR_DISC, "points_per_pixel": 4}],
-        [BALL, FAR_DISC, {**NEAR_DISC, "points_per_pixel": 4}],
-        [BALL, FAR_DISC, NEAR_DISC],
-        [{key: value[::2] for key, value in ROOM.items()} | {"blur": 0.3 + 1e-6}, ODD_ROWS],
+        [SMOKE, SPHERE],
+        [NEAR_DISC, SMOKE],
+        [FAR_DISC, SPHERE, SMOKE, {**NEAR_DISC, "points_per_pixel": 4}],
+        [SPHERE, FAR_DISC, {**NEAR_DISC, "points_per_pixel": 4}],
+        [SPHERE, FAR_DISC, NEAR_DISC],
+        [{key: value[::2] for key, value in SMOKE.items()} | {"blur": 0.3 + 1e-6}, ODD_ROWS],
     ],
 )
-def test_a_mixed_scene_is_its_items_blended_in_order(space, blocks):
+def test_a_mixed_scene_is_its_primitives_composited_by_depth(space, blocks):
     frame = space(*blocks, camera=CAMERA).render()
-    for plane, wanted in zip(frame, composed(blocks), strict=True):
-        assert plain(plane) == pytest.approx(wanted, abs=2e-4)
+    for plane, expected in zip(frame, composite_reference(blocks), strict=True):
+        assert plain(plane) == pytest.approx(expected, abs=2e-4)
 
 
-def test_smoke_and_a_ball_lie_between_the_discs_of_one_cloud(space):
-    blocks = [ROOM, BALL, NEAR_DISC, FAR_DISC]
-    for plane, wanted in zip(space(*blocks, camera=CAMERA).render(), composed(blocks), strict=True):
+def test_smoke_and_a_sphere_lie_between_the_discs_of_one_cloud(space):
+    blocks = [SMOKE, SPHERE, NEAR_DISC, FAR_DISC]
+    for plane, expected in zip(
+        space(*blocks, camera=CAMERA).render(), composite_reference(blocks), strict=True
+    ):
         # Where less than 1e-3 is at stake, a disc takes the smoke that is in front of the first.
-        assert plain(plane) == pytest.approx(wanted, abs=4e-3)
-        assert np.abs(plain(plane) - wanted).mean() < 2e-5
+        assert plain(plane) == pytest.approx(expected, abs=4e-3)
+        assert np.abs(plain(plane) - expected).mean() < 2e-5
 
 
 def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
@@ -100,51 +106,56 @@ def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
 
 
 @pytest.mark.parametrize("z", [-3, 3])
-def test_volumes_that_are_apart_are_stacked_as_they_would_be_interleaved(space, device, z):
+def test_volumes_with_disjoint_depths_composite_as_if_interleaved(space, device, z):
     fog = {"type": "mvp", "positions": [0, 0, z], "scales": 0.5, "resolution": 8, "densities": 0.5}
     scene = space(
-        {"random": {"count": 40}}, fog, BALL, camera={"position": [0, 0.3, 6], "look_at": [0, 0, 0]}
+        {"random": {"count": 40}}, fog, SPHERE, camera={"position": [0, 0.3, 6], "look_at": [0, 0, 0]}
     )
-    stacked = scene.render()
+    layered = scene.render()
     with Room(torch.device(device)).used():  # as in a CUDA graph, where nothing can be read back
         interleaved = scene.render()
-    for plane, wanted in zip(interleaved, stacked, strict=True):
-        assert_near(plane, wanted.cpu(), 1e-5)
+    for plane, expected in zip(interleaved, layered, strict=True):
+        assert_near(plane, expected.cpu(), 1e-5)
 
 
-def test_a_ball_hides_what_is_behind_it_and_changes_nothing_beside_it(space):
-    mixed = space(ROOM, BALL, camera=CAMERA).render()
-    covered = space(BALL, camera=CAMERA).render().alpha > 0
-    for plane, alone in zip(mixed, space(ROOM, camera=CAMERA).render(), strict=True):
+def test_a_sphere_occludes_what_is_behind_it_and_changes_nothing_beside_it(space):
+    mixed = space(SMOKE, SPHERE, camera=CAMERA).render()
+    covered = space(SPHERE, camera=CAMERA).render().alpha > 0
+    for plane, alone in zip(mixed, space(SMOKE, camera=CAMERA).render(), strict=True):
         assert torch.allclose(plane[~covered], alone[~covered], rtol=1e-6, atol=0)
-    repainted = {**ROOM, "colors": np.concatenate([ROOM["colors"][:3], np.ones((2, 3))])}
-    assert torch.equal(space(repainted, BALL, camera=CAMERA).render().color[covered], mixed.color[covered])
+    recolored = {**SMOKE, "colors": np.concatenate([SMOKE["colors"][:3], np.ones((2, 3))])}
+    assert torch.equal(space(recolored, SPHERE, camera=CAMERA).render().color[covered], mixed.color[covered])
     assert mixed.color[covered][:, 0].max() > 0.7
 
 
-def test_a_ball_lies_between_two_volumes(space):
-    front, back = ({key: value[rows] for key, value in ROOM.items()} for rows in (slice(3), slice(3, 5)))
-    scene = space({**back, "antialiased": True}, BALL, front, camera=CAMERA)
-    covered = np.isfinite(traced_ball(BALL["positions"], BALL["radius"], CAMERA)[0][..., 2])
-    assert plain(scene.render().color)[covered] == pytest.approx(composed([ROOM, BALL])[0][covered], abs=2e-4)
+def test_a_sphere_lies_between_two_volumes(space):
+    front, back = ({key: value[rows] for key, value in SMOKE.items()} for rows in (slice(3), slice(3, 5)))
+    scene = space({**back, "antialiased": True}, SPHERE, front, camera=CAMERA)
+    covered = np.isfinite(traced_ball(SPHERE["positions"], SPHERE["radius"], CAMERA)[0][..., 2])
+    assert plain(scene.render().color)[covered] == pytest.approx(
+        composite_reference([SMOKE, SPHERE])[0][covered], abs=2e-4
+    )
 
 
-def test_gradients_match_those_of_the_blend(space):
-    blocks = [ROOM, BALL, NEAR_DISC]
-    weights = [np.random.default_rng(0).normal(size=plane.shape) for plane in composed(blocks)]
+def test_gradients_match_finite_differences_of_the_reference(space):
+    blocks = [SMOKE, SPHERE, NEAR_DISC]
+    weights = [np.random.default_rng(0).normal(size=plane.shape) for plane in composite_reference(blocks)]
     scene = space(*blocks, camera=CAMERA)
     planes = zip(scene.render(), weights, strict=True)
     sum((plane.cpu() * torch.from_numpy(weight)).sum() for plane, weight in planes).backward()
 
     def loss(index, key, step):
         changed = [*blocks[:index], {**blocks[index], key: blocks[index][key] + step}, *blocks[index + 1 :]]
-        return sum((plane * weight).sum() for plane, weight in zip(composed(changed), weights, strict=True))
+        return sum(
+            (plane * weight).sum()
+            for plane, weight in zip(composite_reference(changed), weights, strict=True)
+        )
 
     for index, key in [(0, "means"), (0, "opacities"), (0, "colors"), (1, "colors"), (2, "positions")]:
         direction = np.random.default_rng(1).normal(size=np.shape(blocks[index][key]))
-        wanted = (loss(index, key, 1e-7 * direction) - loss(index, key, -1e-7 * direction)) / 2e-7
+        expected = (loss(index, key, 1e-7 * direction) - loss(index, key, -1e-7 * direction)) / 2e-7
         got = (plain(scene.objects["abc"[index]].get_parameter(key).grad) * direction).sum()
-        assert got == pytest.approx(wanted, rel=2e-3), (index, key)
+        assert got == pytest.approx(expected, rel=2e-3), (index, key)
 
 
 def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
@@ -168,6 +179,6 @@ def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
 
 def test_empty_objects_change_nothing(space):
     nothing = [{"means": []}, {"type": "spheres", "positions": []}, {"type": "points", "positions": []}]
-    for block in (ROOM, BALL, NEAR_DISC):
+    for block in (SMOKE, SPHERE, NEAR_DISC):
         frame = space(block, *nothing, camera=CAMERA).render()
-        assert plain(frame.color) == pytest.approx(composed([block])[0], abs=2e-4)
+        assert plain(frame.color) == pytest.approx(composite_reference([block])[0], abs=2e-4)

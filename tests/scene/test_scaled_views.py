@@ -23,7 +23,7 @@ BLOCKS = {
 }
 
 
-def scaled(tensors, scale):
+def scale_viewmat(tensors, scale):
     return tensors | {"viewmat": tensors["viewmat"] * torch.tensor([[scale]] * 3 + [[1]])}
 
 
@@ -39,15 +39,15 @@ def test_every_type_looks_the_same(space, name, model, scale):
 
     got, want = render(scale), render(1)
     assert want.alpha.max() > 0.5
-    for plane, wanted in zip(got._replace(depth=got.depth / scale), want, strict=True):
-        assert_near(plane, wanted.cpu(), 1e-4)
+    for plane, expected in zip(got._replace(depth=got.depth / scale), want, strict=True):
+        assert_near(plane, expected.cpu(), 1e-4)
 
 
-def test_gsplat_s_signature_takes_the_true_centre(device):
+def test_the_gsplat_signature_evaluates_sh_from_the_true_camera_center(device):
     tensors = moved(cloud(60, 24, 20, row=(16, 3)), "cpu")
 
     def render(scale):
-        *arrays, viewmat, K = moved(scaled(tensors, scale), device).values()
+        *arrays, viewmat, K = moved(scale_viewmat(tensors, scale), device).values()
         return rasterization(*arrays, viewmat[None], K[None], 24, 20, sh_degree=3)[0]
 
     assert_near(render(4), render(1).cpu(), 1e-5)
@@ -55,6 +55,8 @@ def test_gsplat_s_signature_takes_the_true_centre(device):
 
 @pytest.mark.parametrize("scale", [0.7, 1.6])
 def test_the_ops_agree_with_their_references(device, scale):
-    test_gaussians3d.assert_agrees(scaled(cloud(60, 24, 20, row=(16, 3)), scale), 24, 20, device, sh_degree=3)
-    SPHERES.assert_agrees(scaled(SPHERES.items(40, 24, 20), scale), 24, 20, device)
-    test_mvp.agrees(scaled(boxes.boxes(12), scale), device)
+    test_gaussians3d.assert_agrees(
+        scale_viewmat(cloud(60, 24, 20, row=(16, 3)), scale), 24, 20, device, sh_degree=3
+    )
+    SPHERES.assert_agrees(scale_viewmat(SPHERES.items(40, 24, 20), scale), 24, 20, device)
+    test_mvp.agrees(scale_viewmat(boxes.boxes(12), scale), device)

@@ -39,16 +39,16 @@ def test_a_scene_and_its_gradients_match_the_formula(scene_file, device):
     ]
     means, scales, angles, colors, alphas = values.values()
     assert_near(colors, [[1, 99 / 255, 71 / 255], [48 / 255, 128 / 255, 1], [0.5] * 3], 1e-6)
-    drawn = render_axes(means, scales, angles, torch.cat([colors, alphas[:, None]], 1), 40, 30, 8)
-    wanted = drawn[..., :3] + (1 - drawn[..., 3:]) * torch.tensor([0.2, 0.4, 0.6])
+    rendered = render_axes(means, scales, angles, torch.cat([colors, alphas[:, None]], 1), 40, 30, 8)
+    expected = rendered[..., :3] + (1 - rendered[..., 3:]) * torch.tensor([0.2, 0.4, 0.6])
     frame = scene.render()
-    assert_near(frame.color, wanted, 2e-5)
-    assert_near(frame.alpha, drawn[..., 3], 2e-5)
+    assert_near(frame.color, expected, 2e-5)
+    assert_near(frame.alpha, rendered[..., 3], 2e-5)
     assert frame.depth.shape == (30, 40)
 
-    upstream = torch.tensor(pictures.noise(40, 30))
-    frame.color.backward(upstream.to(device))
-    wanted.backward(upstream)
+    grad_output = torch.tensor(pictures.noise(40, 30))
+    frame.color.backward(grad_output.to(device))
+    expected.backward(grad_output)
     for name, value in scene.named_parameters():
         assert_near(value.grad, values[name].grad, 2e-4)
 
@@ -88,14 +88,14 @@ def test_any_word_names_an_object(scene_file, here, name):
     assert torch.equal(color("saved"), color("scene.yaml"))
 
 
-def test_enlarging_samples_the_same_function(scene_file, device):
+def test_upscaling_samples_the_same_function(scene_file, device):
     scene = renderkit.load(scene_file(DOTS), device=device)
     assert_near(scene.render(scale=3).color[1::3, 1::3], scene.render().color.cpu(), 2e-5)
     assert_near(scene.render(size=(200, 30)).color[:, 2::5], scene.render().color.cpu(), 2e-5)
 
 
 @pytest.mark.parametrize("size", [(32, 32), (31, 17), (8, 128)])
-def test_shrinking_does_not_alias(device, size):
+def test_downscaling_does_not_alias(device, size):
     """Fine stripes must turn an even grey. Sampled without a filter, they would beat against the pixels."""
     stripes = np.tile(np.float32([0, 0, 1, 1]), (128, 32))
     scene = renderkit.fit(stripes, device=device, steps=200).scene
@@ -105,7 +105,7 @@ def test_shrinking_does_not_alias(device, size):
 
 
 @pytest.mark.parametrize("scale", [0.5, 1 / 4, 1 / 32])
-def test_shrinking_keeps_the_edges_as_bright_as_the_rest(device, scale):
+def test_downscaling_keeps_the_edges_as_bright_as_the_rest(device, scale):
     scene = renderkit.fit(np.full((128, 128), 0.5, np.float32), device=device, steps=200).scene
     assert (scene.render(scale=scale).color - 0.5).abs().max() < 0.03
 
@@ -135,11 +135,11 @@ def test_a_file_brings_its_settings_and_inline_keys_override_it(scene_file, here
     assert torch.equal(white, color("scene.yaml", overrides={"objects.dots.colors": "white"}))
 
 
-def test_items_that_are_not_finite_are_skipped_and_counted(scene_file):
+def test_non_finite_primitives_are_skipped_and_counted(scene_file):
     save_file(
         {"means": np.array([[5, 5], [np.nan, 1], [9, 9]]), "angles": np.array([0, 0, np.inf])},
         "a.safetensors",
     )
     with pytest.warns(UserWarning, match=r"objects.a: skipped 2 item"):
-        picture = color(scene_file("objects: {a: {type: gaussians2d, file: a.safetensors}}"))
-    assert torch.equal(picture, color(scene_file("objects: {a: {type: gaussians2d, means: [5, 5]}}")))
+        image = color(scene_file("objects: {a: {type: gaussians2d, file: a.safetensors}}"))
+    assert torch.equal(image, color(scene_file("objects: {a: {type: gaussians2d, means: [5, 5]}}")))

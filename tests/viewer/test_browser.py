@@ -24,7 +24,7 @@ playwright = pytest.importorskip("playwright.sync_api")
 pytest.importorskip("viser")
 
 WIDTH, HEIGHT = 800, 400
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 RED = (1, 0, 0)
 # All but the canvas.
 NO_PANELS = "body * { visibility: hidden !important } canvas { visibility: visible !important }"
@@ -63,7 +63,7 @@ def command(*arguments):
 
 
 @contextmanager
-def viewing(browser, scene, *options):
+def open_viewer(browser, scene, *options):
     with (
         command("view", scene, "--port", 0, "--json", *options) as process,
         browser.new_context(viewport={"width": WIDTH, "height": HEIGHT}) as context,
@@ -71,7 +71,7 @@ def viewing(browser, scene, *options):
         summary = json.loads("".join(iter(lambda: process.stdout.readline() or "}\n", "}\n")) + "}")
         assert summary["url"].startswith("http://127.0.0.1:"), process.stderr.read()
         context.grant_permissions(["clipboard-read"])
-        context.set_default_timeout(1000 * PATIENCE_SECONDS)
+        context.set_default_timeout(1000 * TIMEOUT_SECONDS)
         page, fetched = context.new_page(), []
         page.on("request", lambda request: fetched.append(request.url))
         page.goto(summary["url"] + "/?fixedDpr=1")
@@ -79,24 +79,24 @@ def viewing(browser, scene, *options):
         yield page
         assert all(url.startswith((summary["url"], "blob:", "data:")) for url in fetched)
         process.send_signal(signal.SIGINT)
-        assert process.communicate(timeout=PATIENCE_SECONDS) == ("", "") and process.returncode == 0
+        assert process.communicate(timeout=TIMEOUT_SECONDS) == ("", "") and process.returncode == 0
 
 
 def eventually(condition):
-    end = time.monotonic() + PATIENCE_SECONDS
+    end = time.monotonic() + TIMEOUT_SECONDS
     while not condition():
         assert time.monotonic() < end
         time.sleep(0.1)
 
 
-def screen(page):
+def screenshot(page):
     return np.asarray(Image.open(io.BytesIO(page.screenshot(style=NO_PANELS))).convert("RGB")) / 255
 
 
 def shows(page, scene):
     """Whether the page shows the scene's render, to within what JPEG loses."""
-    drawn = renderkit.load(scene).render().color.clamp(0, 1).detach().cpu().numpy()
-    return np.abs(screen(page) - drawn).mean() < 0.005
+    rendered = renderkit.load(scene).render().color.clamp(0, 1).detach().cpu().numpy()
+    return np.abs(screenshot(page) - rendered).mean() < 0.005
 
 
 def text(page, name):
@@ -112,13 +112,13 @@ def drag(page, right=60, down=20, button="left"):
 
 def is_at(page, color, expected, tolerance=3):
     """Whether the pixels of this colour are centred there."""
-    rows, columns = np.nonzero(np.abs(screen(page) - color).max(2) < 0.1)
+    rows, columns = np.nonzero(np.abs(screenshot(page) - color).max(2) < 0.1)
     return len(rows) > 0 and math.dist((columns.mean(), rows.mean()), expected) < tolerance
 
 
 def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
     scene = scene_file(BODY % "gold")
-    with viewing(browser, scene) as page:
+    with open_viewer(browser, scene) as page:
         eventually(lambda: shows(page, scene))
 
         page.evaluate(RECORDER)
@@ -145,22 +145,22 @@ def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
 
         page.locator("input[value=color]").first.click()
         page.get_by_role("option", name="alpha").click()
-        eventually(lambda: np.ptp(grey := screen(page), axis=2).max() < 0.02 and grey.max() > 0.98)
+        eventually(lambda: np.ptp(gray := screenshot(page), axis=2).max() < 0.02 and gray.max() > 0.98)
 
 
 def test_following_a_fit_to_its_end(browser, target):
     with command("fit", target, "-o", "run", "--count", 300, "--time", 3600, "--quiet") as fit:
         eventually(Path("run/.live").is_dir)
-        with viewing(browser, "run") as page:
+        with open_viewer(browser, "run") as page:
             steps = set()
 
-            def has_gone_on():
+            def has_advanced():
                 steps.update(re.findall(r"Fitting: \d+%, step ([\d,]+)", text(page, "status")))
                 return len(steps) >= 2
 
-            eventually(has_gone_on)
+            eventually(has_advanced)
             fit.send_signal(signal.SIGINT)
-            assert fit.wait(PATIENCE_SECONDS) == 130
+            assert fit.wait(TIMEOUT_SECONDS) == 130
             count = json.loads(Path("run/summary.json").read_text())["count"]
             eventually(lambda: text(page, "status").startswith(f"{count} primitives"))
 
@@ -168,19 +168,19 @@ def test_following_a_fit_to_its_end(browser, target):
             result = Image.open("run/render.png")
             size = (round(0.9 * HEIGHT * result.width / result.height), round(0.9 * HEIGHT))
             left, top = (WIDTH - size[0]) // 2, (HEIGHT - size[1]) // 2
-            drawn = renderkit.load("run").render(size=size).color.clamp(0, 1).detach().cpu().numpy()
-            card = slice(top, top + size[1]), slice(left, left + size[0])
-            eventually(lambda: np.abs(screen(page)[card] - drawn).mean() < 0.01)
+            rendered = renderkit.load("run").render(size=size).color.clamp(0, 1).detach().cpu().numpy()
+            billboard = slice(top, top + size[1]), slice(left, left + size[0])
+            eventually(lambda: np.abs(screenshot(page)[billboard] - rendered).mean() < 0.01)
             assert not text(page, "camera") and not text(page, "error")
 
 
-def test_from_straight_above_with_a_secret_and_then_another_lens(browser, scene_file):
+def test_from_straight_above_with_a_secret_and_then_other_intrinsics(browser, scene_file):
     text = """
     image: {size: [800, 400]}
     camera: {position: [0, 4, 0], look_at: [0, 0, 0], model: ortho, height: %d}
     objects: {dot: {type: spheres, positions: [1, 0, 0], radii: 0.2, colors: red, shading: flat}}
     """
-    with viewing(browser, scene_file(text % 4), "--host", "0.0.0.0") as page:
+    with open_viewer(browser, scene_file(text % 4), "--host", "0.0.0.0") as page:
         eventually(lambda: is_at(page, RED, (500, 200)))
         drag(page, 0, 50)  # up to the pole
         drag(page, HEIGHT / 4, 0)  # a quarter turn
@@ -198,7 +198,7 @@ def test_a_2d_scene_pans_and_zooms(browser, scene_file):
     image: {size: [400, 400]}
     objects: {dot: {type: gaussians2d, means: [100, 100], scales: 8, colors: [9, 0, 0]}}
     """
-    with viewing(browser, scene_file(text)) as page:
+    with open_viewer(browser, scene_file(text)) as page:
         eventually(lambda: is_at(page, RED, (310, 110)))
         drag(page, -100, 60)
         page.keyboard.press("ArrowLeft", delay=500)

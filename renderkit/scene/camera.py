@@ -14,10 +14,10 @@ from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.scene.blend_range import BlendRange
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.framing import Subject, framed
+from renderkit.scene.framing import Subject, auto_frame
 
 
-class Rig:
+class SceneCamera:
     """A camera spec with the scene's bounds, which supply what it leaves out.
 
     The bounds are measured once, on construction, so the camera stays still while the objects are fitted.
@@ -27,8 +27,8 @@ class Rig:
         """`size` is the image size that `spec.K` refers to."""
         self.spec, self.size = spec, size
         self.subject = Subject.of(models)
-        self._blend_range = None if spec.far else BlendRange.of(models)
-        self._latest: tuple[object, View] | None = None
+        self._blend_range = None if spec.far else BlendRange.from_models(models)
+        self._cached: tuple[object, View] | None = None
 
     def resolved(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
         """The spec for an image of this size, with every key filled in."""
@@ -36,46 +36,46 @@ class Rig:
         if spec.K:
             zoom = np.array([*np.divide(size, self.size), 1])
             spec = spec.model_copy(update={"K": (zoom[:, None] * spec.K).tolist()})
-        spec = framed(spec, self.subject, size, orbit=orbit)
+        spec = auto_frame(spec, self.subject, size, orbit=orbit)
         if self._blend_range:
             assert spec.near
-            blend_range = self._blend_range.seen_from(spec_viewmat(spec), spec.near, spec.blend_range)
+            blend_range = self._blend_range.for_cameras(spec_viewmat(spec), spec.near, spec.blend_range)
             spec = spec.model_copy(update={"blend_range": blend_range})
         return spec
 
     def view(self, size: tuple[int, int], device: torch.device) -> View:
         """The render settings for an image of this size. The last result is cached."""
-        latest = self._latest
-        if latest is None or latest[0] != (size, device):
+        cached = self._cached
+        if cached is None or cached[0] != (size, device):
             spec = self.resolved(size)
             assert spec.near
             far, blend_range = spec.far or math.inf, spec.far or spec.blend_range or 0.0
-            view = View(*size, camera_of(spec, size, device), spec.near, far, blend_range)
-            latest = self._latest = (size, device), view
-        return latest[1]
+            settings = View(*size, make_camera(spec, size, device), spec.near, far, blend_range)
+            cached = self._cached = (size, device), settings
+        return cached[1]
 
-    def through(self, view: View, camera: Camera) -> View:
+    def with_camera(self, settings: View, camera: Camera) -> View:
         """The settings with another camera. A blend range needs its view matrix read back to the host."""
         if not self._blend_range:
-            return replace(view, camera=camera)
+            return replace(settings, camera=camera)
         viewmats = camera.viewmat.detach().cpu().double().numpy()
         return replace(
-            view,
+            settings,
             camera=camera,
-            blend_range=self._blend_range.seen_from(viewmats, view.near, view.blend_range),
+            blend_range=self._blend_range.for_cameras(viewmats, settings.near, settings.blend_range),
         )
 
 
 @torch.inference_mode(False)
-def camera_of(
+def make_camera(
     spec: CameraSpec, size: tuple[int, int], device: torch.device, viewmat: Float64Array | None = None
 ) -> Camera:
     """The camera of a resolved spec, or of its intrinsics with another `viewmat`.
 
     The view matrix stays float64 until an object's own transform has been applied to it.
     """
-    pose = torch.tensor(
+    world_to_camera = torch.tensor(
         spec_viewmat(spec) if viewmat is None else viewmat, dtype=torch.float64, device=device
     )
     intrinsics = torch.tensor(spec_intrinsics(spec, size), dtype=torch.float32, device=device)
-    return Camera(pose, intrinsics, *size, spec.model)
+    return Camera(world_to_camera, intrinsics, *size, spec.model)

@@ -15,7 +15,7 @@ from renderkit.ops.room import may_synchronize
 from renderkit.primitives.base import View
 from renderkit.primitives.spatial import Batch, Pixels, SpatialPrimitive, Surface
 
-_LEAST_ALPHA = 1e-10
+_MIN_ALPHA = 1e-10
 # A quarter of an 8-bit level.
 _NEGLIGIBLE_ALPHA = 1e-3
 
@@ -23,60 +23,72 @@ _NEGLIGIBLE_ALPHA = 1e-3
 RenderVolumes = Callable[[Tensor | None], Frame]
 
 
-def batches(models: Iterable[SpatialPrimitive]) -> list[Batch]:
+def batch_objects(models: Iterable[SpatialPrimitive]) -> list[Batch]:
     """Groups the objects by render call: one for each volume type, and each surface type and settings."""
-    alike: dict[str, list[SpatialPrimitive]] = {}
+    groups: dict[str, list[SpatialPrimitive]] = {}
     for model in models:
-        alike.setdefault(repr(model.draw_key()), []).append(model)
-    return [Batch(members) for members in alike.values()]
+        groups.setdefault(repr(model.draw_key()), []).append(model)
+    return [Batch(members) for members in groups.values()]
 
 
-def in_order(layers: Iterable[Frame]) -> Frame:
+def composite_over(layers: Iterable[Frame]) -> Frame:
     """Composites premultiplied layers with the over operator. The first is at the bottom."""
-    return functools.reduce(_under, layers)
+    return functools.reduce(_add_layer, layers)
 
 
-def _under(bottom: Frame, top: Frame) -> Frame:
-    through = 1 - top.alpha
-    return Frame(top.color + through[..., None] * bottom.color, top.alpha + through * bottom.alpha, top.depth)
+def _add_layer(bottom: Frame, top: Frame) -> Frame:
+    transmittance = 1 - top.alpha
+    return Frame(
+        top.color + transmittance[..., None] * bottom.color,
+        top.alpha + transmittance * bottom.alpha,
+        top.depth,
+    )
 
 
-def in_space(batches: Sequence[Batch], view: View) -> Frame:
+def composite_by_depth(batches: Sequence[Batch], settings: View) -> Frame:
     """Renders the batches and composites them by depth.
 
     A surface is first taken whole, at its expected depth. The pixels in which something else lies between its
     fragments are then composited again, fragment by fragment.
     """
     if len(batches) == 1:
-        return batches[0].render(view)
+        return batches[0].render(settings)
     volumes = [
-        batch.largest.volume(*batch.in_local_frame(view)) for batch in batches if batch.largest.IS_VOLUME
+        batch.largest.volume(*batch.in_local_frame(settings)) for batch in batches if batch.largest.IS_VOLUME
     ]
     surfaces = [
-        batch.largest.surface(*batch.in_local_frame(view)) for batch in batches if not batch.largest.IS_VOLUME
+        batch.largest.surface(*batch.in_local_frame(settings))
+        for batch in batches
+        if not batch.largest.IS_VOLUME
     ]
     render_volumes = _volume_renderer(volumes) if volumes else None
-    behind = render_volumes(None) if render_volumes else None
-    if behind and not surfaces:
-        return behind
+    volume_frame = render_volumes(None) if render_volumes else None
+    if volume_frame and not surfaces:
+        return volume_frame
     if not may_synchronize():
-        return _composite([surface.layers(()) for surface in surfaces], render_volumes, behind)
+        return _composite_layers([surface.layers(()) for surface in surfaces], render_volumes, volume_frame)
 
-    frame = _composite([[surface.frame] for surface in surfaces], render_volumes, behind)
+    frame = _composite_layers([[surface.frame] for surface in surfaces], render_volumes, volume_frame)
     pixels = _interleaved_pixels(surfaces, render_volumes)
     if not (pixels and len(pixels[0])):
         return frame
 
-    def render_pixels(limit: Tensor | None) -> Frame:
-        assert render_volumes and limit is not None
-        return _at(render_volumes(torch.zeros_like(frame.depth).index_put_(pixels, limit)), pixels)
+    def render_pixels(max_depth: Tensor | None) -> Frame:
+        assert render_volumes and max_depth is not None
+        return _select_pixels(
+            render_volumes(torch.zeros_like(frame.depth).index_put_(pixels, max_depth)), pixels
+        )
 
     layers = [surface.layers(pixels) for surface in surfaces]
-    exact = _composite(layers, render_pixels if behind else None, _at(behind, pixels) if behind else None)
+    exact = _composite_layers(
+        layers,
+        render_pixels if volume_frame else None,
+        _select_pixels(volume_frame, pixels) if volume_frame else None,
+    )
     return Frame(*(plane.index_put(pixels, values) for plane, values in zip(frame, exact, strict=True)))
 
 
-def _at(frame: Frame, pixels: Pixels) -> Frame:
+def _select_pixels(frame: Frame, pixels: Pixels) -> Frame:
     return Frame(*(plane[pixels] for plane in frame))
 
 
@@ -88,21 +100,21 @@ def _interleaved_pixels(surfaces: Sequence[Surface], render_volumes: RenderVolum
     """
     ranges = [surface.depth_range() for surface in surfaces]
     masks = []
-    for surface, own in zip(surfaces, ranges, strict=True):
-        if own is None:
+    for surface, own_range in zip(surfaces, ranges, strict=True):
+        if own_range is None:
             continue
-        near, far = own
+        near, far = own_range
         if render_volumes:
             masks.append((render_volumes(far).alpha - render_volumes(near).alpha).abs() > _NEGLIGIBLE_ALPHA)
-        for other, its in zip(surfaces, ranges, strict=True):
+        for other, other_range in zip(surfaces, ranges, strict=True):
             if other is not surface:
-                other_near, other_far = its or (other.frame.depth, other.frame.depth)
+                other_near, other_far = other_range or (other.frame.depth, other.frame.depth)
                 masks.append((other_near <= far) & (near <= other_far) & (near < far))
     return functools.reduce(torch.logical_or, masks).nonzero(as_tuple=True) if masks else None
 
 
-def _composite(
-    surfaces: Sequence[Sequence[Frame]], render_volumes: RenderVolumes | None, behind: Frame | None
+def _composite_layers(
+    surfaces: Sequence[Sequence[Frame]], render_volumes: RenderVolumes | None, volume_frame: Frame | None
 ) -> Frame:
     """Composites the surfaces' layers by depth in each pixel, with the volumes in the gaps between them.
 
@@ -110,20 +122,23 @@ def _composite(
     layers in front of it. Summed by parts, that is each layer seen through its own F(d), over the whole of
     the volumes, which is `volume_frame`.
     """
-    total, transmittance = _Sum(), torch.ones_like(surfaces[0][0].alpha)
-    for rank, layers in enumerate(surfaces):
-        own = torch.ones_like(transmittance)
-        seen = _attenuated(layers, render_volumes) if render_volumes else layers
-        for layer, seen_layer in zip(layers, seen, strict=True):
-            total.add(own * _transmittance_to(layer, surfaces[:rank], surfaces[rank + 1 :]), seen_layer)
-            own = own * (1 - layer.alpha)
-        transmittance = transmittance * own
-    if behind:
-        total.add(transmittance, behind)
+    total, transmittance = _FrameSum(), torch.ones_like(surfaces[0][0].alpha)
+    for index, layers in enumerate(surfaces):
+        own_transmittance = torch.ones_like(transmittance)
+        attenuated = _attenuate_layers(layers, render_volumes) if render_volumes else layers
+        for layer, attenuated_layer in zip(layers, attenuated, strict=True):
+            total.add(
+                own_transmittance * _transmittance_to(layer, surfaces[:index], surfaces[index + 1 :]),
+                attenuated_layer,
+            )
+            own_transmittance = own_transmittance * (1 - layer.alpha)
+        transmittance = transmittance * own_transmittance
+    if volume_frame:
+        total.add(transmittance, volume_frame)
     return total.frame()
 
 
-class _Sum:
+class _FrameSum:
     """A weighted sum of frames, whose depth is their alpha-weighted mean."""
 
     def __init__(self) -> None:
@@ -136,12 +151,12 @@ class _Sum:
 
     def frame(self) -> Frame:
         color, alpha, depth = self._sums
-        return Frame(color, alpha, depth / alpha.clamp(min=_LEAST_ALPHA))
+        return Frame(color, alpha, depth / alpha.clamp(min=_MIN_ALPHA))
 
 
 def _over(front: Frame, back: Frame) -> Frame:
     """The over operator, with the expected depth of the result."""
-    total = _Sum()
+    total = _FrameSum()
     total.add(torch.ones_like(front.alpha), front)
     total.add(1 - front.alpha, back)
     return total.frame()
@@ -160,19 +175,19 @@ def _volume_renderer(volumes: Sequence[ProjectedGaussians | Medium]) -> RenderVo
             [medium_far < splats_near, splats_far < medium_near]
         ).tolist()
     if splats_in_front:
-        return lambda limit: _over(splats.rasterize(limit), medium.march(limit))
-    return lambda limit: _over(
-        medium.march(limit, None if splats_behind else splats), splats.rasterize(limit)
+        return lambda max_depth: _over(splats.rasterize(max_depth), medium.march(max_depth))
+    return lambda max_depth: _over(
+        medium.march(max_depth, None if splats_behind else splats), splats.rasterize(max_depth)
     )
 
 
-def _attenuated(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Iterator[Frame]:
+def _attenuate_layers(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Iterator[Frame]:
     """Each layer seen through the volumes in front of it, within the part of each pixel that it covers.
 
     The volumes are rendered again for a later layer only in the pixels where the difference is visible.
     """
     nearest = render_volumes(layers[0].depth.detach())
-    yield _behind(nearest, layers[0])
+    yield _attenuate(nearest, layers[0])
     if len(layers) == 1:
         return
     with torch.no_grad():
@@ -181,18 +196,20 @@ def _attenuated(layers: Sequence[Frame], render_volumes: RenderVolumes) -> Itera
     for layer in layers[1:]:
         front, visible = nearest, max_error * layer.alpha.detach() > _NEGLIGIBLE_ALPHA
         if not may_synchronize() or visible.any():
-            own = render_volumes(layer.depth.detach() * visible)
+            exact = render_volumes(layer.depth.detach() * visible)
             masks = visible[..., None], visible, visible
-            front = Frame(*map(torch.where, masks, own, nearest))
-        yield _behind(front, layer)
+            front = Frame(*map(torch.where, masks, exact, nearest))
+        yield _attenuate(front, layer)
         max_error = max_error * (1 - layer.alpha.detach())
 
 
-def _behind(front: Frame, surface: Frame) -> Frame:
+def _attenuate(front: Frame, surface: Frame) -> Frame:
     """The surface seen through `front`, within the part of each pixel that the surface covers."""
-    through = 1 - front.alpha
-    color = weighted(surface.alpha[..., None], front.color) + weighted(through[..., None], surface.color)
-    return Frame(color, surface.alpha, front.alpha * front.depth + weighted(through, surface.depth))
+    transmittance = 1 - front.alpha
+    color = weighted(surface.alpha[..., None], front.color) + weighted(
+        transmittance[..., None], surface.color
+    )
+    return Frame(color, surface.alpha, front.alpha * front.depth + weighted(transmittance, surface.depth))
 
 
 def _transmittance_to(

@@ -29,25 +29,25 @@ def rotation(x, y, z):
     return about(0, 1, z) @ about(2, 0, y) @ about(1, 2, x)
 
 
-def through_the_op(block, viewmat, device, model="pinhole", K=K):
+def render_with_op(block, viewmat, device, model="pinhole", K=K):
     arrays = {key: torch.tensor(np.array(value), dtype=torch.float32, device=device)
               for key, value in {**block, "viewmat": viewmat, "K": K}.items()}  # fmt: skip
     camera = ops.Camera(arrays.pop("viewmat"), arrays.pop("K"), 48, 32, model)
-    higher = arrays.pop("harmonics", arrays["colors"].new_zeros(len(arrays["colors"]), 0, 3))
-    arrays["colors"] = torch.cat([(arrays["colors"][:, None] - 0.5) / Y0, higher], 1)
-    return ops.gaussians3d(**arrays, camera=camera, sh_degree=round((higher.shape[1] + 1) ** 0.5) - 1)
+    sh_rest = arrays.pop("harmonics", arrays["colors"].new_zeros(len(arrays["colors"]), 0, 3))
+    arrays["colors"] = torch.cat([(arrays["colors"][:, None] - 0.5) / Y0, sh_rest], 1)
+    return ops.gaussians3d(**arrays, camera=camera, sh_degree=round((sh_rest.shape[1] + 1) ** 0.5) - 1)
 
 
 @pytest.mark.parametrize("model", ["pinhole", "ortho", "fisheye"])
-def test_a_scene_draws_what_the_op_draws(space, device, model):
+def test_a_scene_renders_what_the_op_renders(space, device, model):
     block = cloud(degree=3)
     scene = space(block, camera={"viewmat": VIEWMAT, "K": K, "model": model})
-    assert_same_frame(scene.render(), through_the_op(block, VIEWMAT, device, model))
+    assert_same_frame(scene.render(), render_with_op(block, VIEWMAT, device, model))
 
 
 @pytest.mark.parametrize("degree", [0, 1, 2, 3])
 @pytest.mark.parametrize("beside_a_larger", [False, True])
-def test_a_transformed_object_is_the_same_from_the_inversely_moved_camera(
+def test_a_transformed_object_matches_the_inversely_transformed_camera(
     space, device, degree, beside_a_larger
 ):
     """The camera is transformed for a lone object, and the arrays for one beside a larger object."""
@@ -55,15 +55,15 @@ def test_a_transformed_object_is_the_same_from_the_inversely_moved_camera(
     unseen = {**cloud(50), "opacities": 0, "transform": {"rotate": [10, 20, 30], "translate": [1, 2, 3]}}
     blocks = [{**block, "up": "z", "transform": TRANSFORM}] + [unseen] * beside_a_larger
     frame = space(*blocks, camera={"viewmat": VIEWMAT, "K": K}).render()
-    stance = np.eye(4)
-    stance[:3, :3], stance[:3, 3] = (
+    to_world = np.eye(4)
+    to_world[:3, :3], to_world[:3, 3] = (
         rotation(*TRANSFORM["rotate"]) @ rotation(-90, 0, 0),
         TRANSFORM["translate"],
     )
-    viewmat = VIEWMAT @ stance
+    viewmat = VIEWMAT @ to_world
     viewmat[:3, 3] /= scale
-    wanted = through_the_op(block, viewmat, device)
-    assert_same_frame(frame, wanted._replace(depth=wanted.depth * scale))
+    expected = render_with_op(block, viewmat, device)
+    assert_same_frame(frame, expected._replace(depth=expected.depth * scale))
 
 
 @pytest.mark.parametrize("up", ["y", "-y", "z"])
@@ -82,28 +82,28 @@ def test_up_names_the_axis_that_points_up(space, up):
 
 def test_objects_interleave_as_one_would(space):
     first, second = cloud(30, degree=1), cloud(20, degree=3, seed=1)
-    grey = {**cloud(10, seed=2), "colors": np.full((10, 1), 0.4)}
-    whole = {key: np.concatenate([first[key], second[key], grey[key]]) for key in list(grey)[:4]}
+    gray = {**cloud(10, seed=2), "colors": np.full((10, 1), 0.4)}
+    whole = {key: np.concatenate([first[key], second[key], gray[key]]) for key in list(gray)[:4]}
     whole["colors"] = np.concatenate([first["colors"], second["colors"], np.full((10, 3), 0.4)])
     whole["harmonics"] = np.zeros((60, 15, 3))
     whole["harmonics"][:30, :3], whole["harmonics"][30:50] = first["harmonics"], second["harmonics"]
-    assert_same_frame(space(first, second, grey, camera=FRONT).render(), space(whole, camera=FRONT).render())
+    assert_same_frame(space(first, second, gray, camera=FRONT).render(), space(whole, camera=FRONT).render())
 
 
-def test_objects_with_other_settings_are_stacked_by_depth_in_each_pixel(space):
+def test_objects_with_other_settings_are_composited_by_depth_in_each_pixel(space):
     red = {"means": [[-1, 0, 0.5], [1, 0, -0.5]], "colors": "red", "scales": 0.25}
     blue = {"means": [[-1, 0, -0.5], [1, 0, 0.5]], "colors": "blue", "scales": 0.25}
     camera = {**FRONT, "model": "ortho", "height": 3}
-    stacked = space(red, {**blue, "antialiased": True}, camera=camera).render()
-    assert stacked.color[16, [13, 34]].round().tolist() == [[1, 0, 0], [0, 0, 1]]
+    separate = space(red, {**blue, "antialiased": True}, camera=camera).render()
+    assert separate.color[16, [13, 34]].round().tolist() == [[1, 0, 0], [0, 0, 1]]
     together = space(red, blue, camera=camera).render()
-    for ours, exact in zip(stacked, together, strict=True):
+    for ours, exact in zip(separate, together, strict=True):
         assert (ours - exact)[14:18, 11:15].abs().max() < 0.06
 
 
 def test_gradients_reach_every_parameter(space):
-    moved = {**cloud(10, degree=2, seed=1), "transform": TRANSFORM}
-    scene = space({**cloud(degree=3), "up": "z"}, moved, {**cloud(5, seed=2), "antialiased": True})
+    transformed = {**cloud(10, degree=2, seed=1), "transform": TRANSFORM}
+    scene = space({**cloud(degree=3), "up": "z"}, transformed, {**cloud(5, seed=2), "antialiased": True})
     with torch.inference_mode():  # what a scene caches must serve autograd later
         scene.render()
     sum(plane.square().sum() for plane in scene.render()).backward()
@@ -119,7 +119,7 @@ def test_autocast_changes_nothing(space, device):
     assert torch.equal(frame.color, scene.render().color)
 
 
-def test_one_row_serves_all_and_grey_gives_one_channel(space):
+def test_one_row_is_broadcast_and_gray_gives_one_channel(space):
     scene = space({"means": [[0, 0, 0], [1, 0, 0]], "scales": [0.1, [1, 2, 3]], "colors": [0.5]})
     assert {name: value.shape for name, value in scene.objects["a"].named_parameters()} == {
         "means": (2, 3),
@@ -132,7 +132,7 @@ def test_one_row_serves_all_and_grey_gives_one_channel(space):
     assert torch.allclose(frame.color, 0.5 * frame.alpha[..., None], atol=1e-5)
 
 
-def test_a_saved_scene_and_its_model_file_draw_the_same(space, here, device):
+def test_a_saved_scene_and_its_model_file_render_the_same(space, here, device):
     scene = space({**cloud(degree=2), "up": "z", "transform": TRANSFORM}, {"random": {"count": 9}})
     with torch.no_grad():
         scene.objects["a"].means += 0.3  # the camera must not be framed anew
@@ -208,7 +208,7 @@ def test_the_dog_is_upright(shared):
     assert centroid(scene.render(size=(64, 64)).alpha)[1] < 26
 
 
-def test_a_fit_recovers_a_scene_in_space_and_its_run_draws_the_same(space, here, device):
+def test_a_fit_recovers_a_3d_scene_and_its_run_renders_the_same(space, here, device):
     block = {**cloud(8, degree=1), "transform": TRANSFORM}
     write_picture(here / "target.png", draw_picture(space(block, camera=FRONT)))
     space({**block, "means": block["means"] + 0.05, "colors": "grey", "opacities": 1}, camera=FRONT)
