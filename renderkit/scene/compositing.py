@@ -38,11 +38,8 @@ def composite_over(layers: Iterable[Frame]) -> Frame:
 
 def _add_layer(bottom: Frame, top: Frame) -> Frame:
     transmittance = 1 - top.alpha
-    return Frame(
-        top.color + transmittance[..., None] * bottom.color,
-        top.alpha + transmittance * bottom.alpha,
-        top.depth,
-    )
+    color = top.color + transmittance[..., None] * bottom.color
+    return Frame(color, top.alpha + transmittance * bottom.alpha, top.depth)
 
 
 def composite_by_depth(batches: Sequence[Batch], settings: View) -> Frame:
@@ -75,9 +72,8 @@ def composite_by_depth(batches: Sequence[Batch], settings: View) -> Frame:
 
     def render_pixels(max_depth: Tensor | None) -> Frame:
         assert render_volumes and max_depth is not None
-        return _select_pixels(
-            render_volumes(torch.zeros_like(frame.depth).index_put_(pixels, max_depth)), pixels
-        )
+        depth_image = torch.zeros_like(frame.depth).index_put_(pixels, max_depth)
+        return _select_pixels(render_volumes(depth_image), pixels)
 
     layers = [surface.layers(pixels) for surface in surfaces]
     exact = _composite_layers(
@@ -127,10 +123,8 @@ def _composite_layers(
         own_transmittance = torch.ones_like(transmittance)
         attenuated = _attenuate_layers(layers, render_volumes) if render_volumes else layers
         for layer, attenuated_layer in zip(layers, attenuated, strict=True):
-            total.add(
-                own_transmittance * _transmittance_to(layer, surfaces[:index], surfaces[index + 1 :]),
-                attenuated_layer,
-            )
+            weight = own_transmittance * _transmittance_to(layer, surfaces[:index], surfaces[index + 1 :])
+            total.add(weight, attenuated_layer)
             own_transmittance = own_transmittance * (1 - layer.alpha)
         transmittance = transmittance * own_transmittance
     if volume_frame:
@@ -206,9 +200,8 @@ def _attenuate_layers(layers: Sequence[Frame], render_volumes: RenderVolumes) ->
 def _attenuate(front: Frame, surface: Frame) -> Frame:
     """The surface seen through `front`, within the part of each pixel that the surface covers."""
     transmittance = 1 - front.alpha
-    color = weighted(surface.alpha[..., None], front.color) + weighted(
-        transmittance[..., None], surface.color
-    )
+    color = weighted(surface.alpha[..., None], front.color)
+    color = color + weighted(transmittance[..., None], surface.color)
     return Frame(color, surface.alpha, front.alpha * front.depth + weighted(transmittance, surface.depth))
 
 

@@ -56,11 +56,8 @@ def widths_sent(browser):
 def test_a_preview_comes_first_and_a_slow_scene_is_refined_in_steps(
     scene_file, monkeypatch, pool, full_seconds, widths
 ):
-    state, browser, render = (
-        make_viewer(scene_file(SPHERE)).state,
-        mock_client(160, 80),
-        session_module._render,
-    )
+    state, browser = make_viewer(scene_file(SPHERE)).state, mock_client(160, 80)
+    render = session_module._render
 
     def timed(*arguments):
         pixels, _ = render(*arguments)
@@ -74,11 +71,8 @@ def test_a_preview_comes_first_and_a_slow_scene_is_refined_in_steps(
 
 
 def test_a_refinement_is_dropped_if_the_camera_moves_meanwhile(scene_file, monkeypatch, pool):
-    state, browser, render = (
-        make_viewer(scene_file(SPHERE)).state,
-        mock_client(160, 80),
-        session_module._render,
-    )
+    state, browser = make_viewer(scene_file(SPHERE)).state, mock_client(160, 80)
+    render = session_module._render
     started, finish = threading.Event(), threading.Event()
 
     def blocking(scene, spec, size, *rest):
