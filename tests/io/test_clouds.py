@@ -12,8 +12,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from renderkit.errors import InputError, MachineError
-from renderkit.io import CLOUD_SUFFIXES
-from renderkit.io.clouds import Cloud, is_cloud, read_cloud, warn_of_undrawn, write_cloud
+from renderkit.io.clouds import CLOUD_SUFFIXES, Cloud, is_cloud, read_cloud, warn_of_undrawn, write_cloud
 from renderkit.io.splats import write_splats
 from renderkit.limits import check_count
 from tests.io.test_ply import CLOUDS, ENCODINGS, FACES, ply_bytes
@@ -657,5 +656,5 @@ def test_a_pcds_viewpoint_is_warned_of(tmp_path):
 
 
 def test_the_suffixes_are_known_without_numpy(root):
-    program = "import sys, renderkit.io; sys.exit('numpy' in sys.modules)"
+    program = "import sys, renderkit.io.clouds, renderkit.io.splats; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], cwd=root).returncode == 0

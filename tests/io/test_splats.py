@@ -13,7 +13,7 @@ from renderkit.errors import InputError
 from renderkit.io.ply import open_ply, write_ply
 from renderkit.io.splats import Splats, format_of, read_splats, write_splats
 from renderkit.io.splats.blocks import BLOCK_ROWS
-from renderkit.io.splats.unzstd import zstd
+from renderkit.io.splats.spz import zstd
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drops the harmonics")
 

@@ -1,15 +1,18 @@
-"""Captures: photos with known cameras, as COLMAP or a transforms.json describes them."""
+"""Captures: photos with known cameras, from COLMAP or a transforms.json. Importing this loads no reader."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from renderkit.io.captures.layout import check_format, is_capture, lacks_only_poses
+from renderkit.io.captures.layout import check_format, is_capture, lacks_only_poses, read_capture
+from renderkit.io.lazy import lazy_getattr
 
 if TYPE_CHECKING:
-    from renderkit.io.captures.formats import read_capture
     from renderkit.io.captures.lens import Lens
     from renderkit.io.captures.model import Capture, Photo, Shot
     from renderkit.io.captures.photos import read_photo
+else:
+    __getattr__ = lazy_getattr(
+        __name__, "renderkit.io.captures.lens", "renderkit.io.captures.model", "renderkit.io.captures.photos"
+    )
 
 __all__ = [
     "Capture",
@@ -22,20 +25,3 @@ __all__ = [
     "read_capture",
     "read_photo",
 ]
-
-# Imported on first use, so that telling a capture from other input loads none of the readers.
-_HOMES = {
-    "Capture": "model",
-    "Lens": "lens",
-    "Photo": "model",
-    "Shot": "model",
-    "read_capture": "formats",
-    "read_photo": "photos",
-}
-
-if not TYPE_CHECKING:
-
-    def __getattr__(name: str) -> Any:
-        if name not in _HOMES:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from renderkit.errors import InputError, abridged
 from renderkit.geometry.quaternions import quats_to_rotmats
 from renderkit.io.captures import colmap_binary, colmap_text
+from renderkit.io.captures.discovery import candidate_roots, find_colmap_models, list_folder
 from renderkit.io.captures.finder import scales_of, tidy
 from renderkit.io.captures.frames import Frame, find_shots, finite_points
-from renderkit.io.captures.layout import entries, roots_of
 from renderkit.io.captures.model import Capture
 from renderkit.io.clouds import Cloud, read_cloud
 from renderkit.io.files import require_file
@@ -24,8 +24,9 @@ _POINTS = {".bin": colmap_binary.read_points, ".txt": colmap_text.read_points, "
 _MASK_OPTION = re.compile(rb"^((?:camera_)?mask_path) *= *\S", re.MULTILINE)
 
 
-def read(given: Path, models: Sequence[Path]) -> Capture:
+def read(given: Path) -> Capture:
     """Reads the model with the most images. The others have coordinates of their own, so are only counted."""
+    models = find_colmap_models(given)
     listings = [path for model in models for path in _files(model, "images")[:1]]
     listed = {
         path: _IMAGES[path.suffix.lower()](path) for path in listings or [_required(models[0], "images")]
@@ -47,7 +48,7 @@ def read(given: Path, models: Sequence[Path]) -> Capture:
             raise InputError(f"{images_file}: {name} has camera {camera}, which {cameras_file.name} lacks")
         frames.append(Frame(tidy(name), viewmat, lenses[camera]))
 
-    roots = roots_of(model)
+    roots = candidate_roots(model)
     places = {folder: root for root in roots for folder in scales_of(root, "images")}
     places |= {root: root for root in roots}
     shots, missing, folder = find_shots(images_file, frames, list(places), roots)
@@ -70,7 +71,7 @@ def read_points(model: Path) -> tuple[Cloud | None, tuple[Path, ...]]:
 
 def _warn_of_project_masks(model: Path, top: Path) -> None:
     """COLMAP takes masks from anywhere, and only the model's project.ini says that it did."""
-    project = entries(model).get("project.ini")
+    project = list_folder(model).get("project.ini")
     if project and project.is_file() and (option := _MASK_OPTION.search(project.read_bytes())):
         warnings.warn(
             f"{project}: the masks of its {option[1].decode()} are not used; put that of each photo a.jpg "
@@ -80,7 +81,7 @@ def _warn_of_project_masks(model: Path, top: Path) -> None:
 
 
 def _files(model: Path, name: str, suffixes: Sequence[str] = (".bin", ".txt")) -> tuple[Path, ...]:
-    found = entries(model)
+    found = list_folder(model)
     files = tuple(found[name + suffix] for suffix in suffixes if name + suffix in found)
     for path in files:
         require_file(path)

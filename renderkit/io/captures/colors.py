@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
+from PIL import Image  # 8-bit photos stay Pillow images until they are resized: see `photos`
 
 from renderkit.io.captures.model import Shot
 from renderkit.io.captures.tone_curve import ToneCurve, value_range
@@ -36,11 +36,8 @@ def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
     """The shots, with one curve that covers all those of linear floats. Those photos are decoded for it."""
     by_suffix = [[shot for shot in shots if shot.photo.suffix.lower() == end] for end in _FLOAT_SUFFIXES]
     candidates = [shot for alike in by_suffix if alike and _linear_range(alike[0]) for shot in alike]
-    readers = ThreadPoolExecutor(threads, "renderkit-reader")
-    try:
+    with ThreadPoolExecutor(threads, "renderkit-reader") as readers:
         ranges = dict(zip(candidates, readers.map(_linear_range, candidates), strict=True))
-    finally:
-        readers.shutdown(cancel_futures=True)
     if not any(ranges.values()):
         return list(shots)
     curve = ToneCurve.covering([*filter(None, ranges.values())])

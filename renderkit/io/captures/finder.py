@@ -1,6 +1,5 @@
 """Finding the files that a capture lists, which have often been moved, converted or renamed since."""
 
-import itertools
 import os
 import posixpath
 import unicodedata
@@ -9,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from renderkit.io import HEIF_SUFFIXES, PICTURE_SUFFIXES
-from renderkit.io.captures.layout import entries
+from renderkit.io.captures.discovery import list_folder
 
 
 def tidy(name: str) -> str:
@@ -24,14 +23,13 @@ def stem(name: str) -> str:
 def shortened(names: Sequence[str]) -> list[str]:
     """Without the folders that all share."""
     parts = [name.split("/") for name in names]
-    levels = zip(*(path[:-1] for path in parts), strict=False)
-    shared = len(list(itertools.takewhile(lambda level: len(set(level)) == 1, levels)))
+    shared = len(os.path.commonprefix([path[:-1] for path in parts]))  # noqa: RUF071, as these are lists
     return ["/".join(path[shared:]) for path in parts]
 
 
 def scales_of(root: Path, name: str) -> list[Path]:
     """Those that exist of a folder and its downscaled copies, largest first."""
-    found = entries(root)
+    found = list_folder(root)
     return [found[name + ending] for ending in ("", "_2", "_4", "_8") if name + ending in found]
 
 

@@ -1,126 +1,145 @@
-"""Telling a capture by its files, and finding those that hold its poses."""
+"""The table of capture formats: detecting a capture, reading it, and explaining why a path is not one.
 
-import os
+A format is one row of `FORMATS` and one module that implements `Reader`. That module is imported on first
+use, so detection needs no NumPy. The formats that are recognised only to be rejected are in `unsupported`.
+"""
+
 import shlex
+import warnings
+from collections.abc import Callable, Collection
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from renderkit.errors import InputError
 from renderkit.io import PICTURE_SUFFIXES
 from renderkit.io.captures import unsupported
+from renderkit.io.captures.discovery import (
+    all_transforms_files,
+    candidate_roots,
+    find_colmap_models,
+    find_transforms_files,
+    is_colmap_model,
+    is_transforms_file,
+    lexical_parent,
+    list_folder,
+)
+from renderkit.io.files import require_file
 
-SPLITS = ("train", "test", "val")
-"""A photo that is in several belongs to the first."""
+if TYPE_CHECKING:
+    from renderkit.io.captures.model import Capture
 
 _RUN_FILE = "scene.yaml"
-_MODEL_FILES = {"cameras.bin", "cameras.txt", "images.bin", "images.txt"}
-_SNIFFED_BYTES = 2**16
-_SHOWN_ENTRIES = 6
+_MAX_LISTED_ENTRIES = 6
+
+
+class Reader(Protocol):
+    """What a format's module defines."""
+
+    def read(self, path: Path) -> "Capture":
+        """Reads a folder in which the row's `find` finds something, or a file with one of its suffixes."""
+
+
+class Format(NamedTuple):
+    """A capture format: how to recognise it, and where its reader is."""
+
+    description: str
+    """How messages refer to it."""
+    module: str
+    find: Callable[[Path], Collection[Path]]
+    """Lists the files or models of this format that hold a folder's poses."""
+    suffixes: tuple[str, ...] = ()
+    """The suffixes of a pose file that can be named in place of its folder."""
+    sniff: Callable[[Path], bool] | None = None
+    """Tells such a file from others with its suffix."""
+
+    @property
+    def reader(self) -> Reader:
+        return cast(Reader, import_module(self.module))
+
+
+FORMATS = (
+    Format(
+        "a COLMAP model (cameras and images, as .bin or .txt, in sparse/0)",
+        "renderkit.io.captures.colmap",
+        find_colmap_models,
+    ),
+    Format(
+        "a transforms.json",
+        "renderkit.io.captures.transforms",
+        find_transforms_files,
+        suffixes=(".json",),
+        sniff=is_transforms_file,
+    ),
+)
+"""The first row that matches a path is taken."""
 
 
 def is_capture(path: Path) -> bool:
-    """Whether it is a capture's folder, a COLMAP model's folder or a transforms.json. Nothing is parsed."""
+    """Whether a path is a capture's folder, a COLMAP model or a transforms.json. Nothing is parsed."""
     if not path.is_dir():
-        return _is_transforms(path)
+        return any(format.sniff and format.sniff(path) for format in FORMATS)
     return not (path / _RUN_FILE).is_file() and holds_poses(path)
 
 
 def holds_poses(folder: Path) -> bool:
-    return bool(colmap_models(folder) or transforms_files(folder))
+    """Whether a folder has camera poses in a supported format."""
+    return any(format.find(folder) for format in FORMATS)
+
+
+def read_capture(path: Path) -> "Capture":
+    """Reads the cameras and SfM points, and locates the photos without decoding them."""
+    if path.is_dir():
+        for format in FORMATS:
+            if found := format.find(path):
+                _warn_unused_pose_files(path, found)
+                return format.reader.read(path)
+        raise no_capture(path)
+    if not path.exists():
+        raise InputError(f"{path}: no such file or folder")
+    require_file(path)
+    check_format(path)
+    for format in FORMATS:
+        if path.suffix.lower() in format.suffixes:
+            return format.reader.read(path)
+    files = " or ".join(format.description for format in FORMATS if format.suffixes)
+    raise InputError(f"{path}: is not a capture; name a capture's folder, or {files}")
+
+
+def _warn_unused_pose_files(folder: Path, used: Collection[Path]) -> None:
+    if others := [path.name for path in all_transforms_files(folder).values() if path not in used]:
+        chosen = ", ".join(path.name for path in used if path.is_file()) or "its COLMAP model"
+        warnings.warn(
+            f"{folder}: read {chosen}, and left out {len(others):,} more file(s) of poses; name one to read "
+            f"it, as in {folder / others[0]}",
+            stacklevel=2,
+        )
 
 
 def home_of(path: Path) -> Path:
-    """The folder that a capture is known by, given that or its poses."""
+    """A capture's top folder, given that folder, its COLMAP model or its transforms.json."""
     if not path.is_dir():
-        return _above(path)
-    return (
-        roots_of(path)[-1] if _is_model(path) and (path.name.isdecimal() or path.name == "sparse") else path
-    )
+        return lexical_parent(path)
+    is_nested_model = is_colmap_model(path) and (path.name.isdecimal() or path.name == "sparse")
+    return candidate_roots(path)[-1] if is_nested_model else path
 
 
-def entries(folder: Path) -> dict[str, Path]:
-    """By name in lower case; none if it is no folder."""
-    return {path.name.lower(): path for path in sorted(folder.iterdir())} if folder.is_dir() else {}
-
-
-def _is_transforms(path: Path) -> bool:
-    if path.suffix.lower() != ".json" or not path.is_file():
-        return False
-    with path.open("rb") as file:
-        head = file.read(_SNIFFED_BYTES)
-    named = path.name.lower().startswith("transforms")
-    return b'"transform_matrix"' in head or (named and b'"objects"' not in head)
-
-
-def all_transforms_files(folder: Path) -> dict[str, Path]:
-    """By name in lower case."""
-    return {
-        name: path
-        for name, path in entries(folder).items()
-        if name.startswith("transforms") and _is_transforms(path)
-    }
-
-
-def transforms_files(folder: Path) -> dict[Path, str | None]:
-    """The files to read together, each with its split."""
-    found = all_transforms_files(folder)
-    if "transforms_train.json" in found:
-        return {found[name]: split for split in SPLITS if (name := f"transforms_{split}.json") in found}
-    return {found["transforms.json"]: None} if "transforms.json" in found else dict.fromkeys(found.values())
-
-
-def _is_model(folder: Path) -> bool:
-    return not _MODEL_FILES.isdisjoint(entries(folder))
-
-
-def models_in(folder: Path) -> list[Path]:
-    """The COLMAP models in `folder/sparse`, or else that folder if it is one."""
-    sparse = entries(folder).get("sparse", folder / "sparse")
-    inner = [path for path in entries(sparse).values() if _is_model(path)]
-    return inner or ([sparse] if _is_model(sparse) else [])
-
-
-def colmap_models(folder: Path) -> list[Path]:
-    """The models in the first of the usual places that has any."""
-    dense = folder / "dense"
-    return (
-        models_in(folder)
-        or models_in(folder / "colmap")
-        or ([folder] if _is_model(folder) else [])
-        or [model for place in (dense, *entries(dense).values()) for model in models_in(place)]
-        or [path for name, path in entries(folder).items() if name.isdecimal() and _is_model(path)]
-    )
-
-
-def roots_of(model: Path) -> list[Path]:
-    """The folders that may hold a model's photos, nearest first: its own, and up past `colmap/sparse`."""
-    roots = [model, _above(model)]
-    for name in ("sparse", "colmap"):
-        if Path(os.path.normpath(roots[-1].absolute())).name.lower() == name:
-            roots.append(_above(roots[-1]))
-    return roots
-
-
-def _above(folder: Path) -> Path:
-    """As the path is spelled, wherever a link leads."""
-    return Path(os.path.normpath(folder / ".."))
-
-
-def _bare_photos(folder: Path) -> list[Path]:
+def _find_photos(folder: Path) -> list[Path]:
     """The photos in `images`, `input` or the folder itself."""
-    for place in (folder / "images", folder / "input", folder):
-        if photos := [path for name, path in entries(place).items() if name.endswith(PICTURE_SUFFIXES)]:
+    for parent in (folder / "images", folder / "input", folder):
+        if photos := [path for name, path in list_folder(parent).items() if name.endswith(PICTURE_SUFFIXES)]:
             return photos
     return []
 
 
 def lacks_only_poses(path: Path) -> bool:
-    """Whether it is a folder of photos, as opposed to a run, finished or not, which has pictures too."""
-    in_a_run = (name == _RUN_FILE or name.endswith((".safetensors", ".jsonl")) for name in entries(path))
-    return not any(in_a_run) and bool(_bare_photos(path))
+    """Whether a path is a folder of photos, as opposed to a run, finished or not, which has images too."""
+    in_a_run = (name == _RUN_FILE or name.endswith((".safetensors", ".jsonl")) for name in list_folder(path))
+    return not any(in_a_run) and bool(_find_photos(path))
 
 
 def check_format(path: Path) -> None:
-    """Refuses by name an archive, a video, or a capture in a format that is not read."""
+    """Raises an `InputError` that names the format of an archive, a video or an unsupported capture."""
     if path.is_dir() and ((path / _RUN_FILE).exists() or holds_poses(path)):
         return
     if problem := unsupported.describe(path):
@@ -128,23 +147,24 @@ def check_format(path: Path) -> None:
 
 
 def no_capture(folder: Path) -> InputError:
-    sought = "a COLMAP model (cameras and images, as .bin or .txt, in sparse/0) or a transforms.json"
-    names = [path.name + "/" * path.is_dir() for path in entries(folder).values()]
-    if inner := [path for path in entries(folder).values() if path.is_dir() and is_capture(path)]:
+    """The error for a folder that is not a capture, with the likeliest cause and its remedy."""
+    sought, entries = " or ".join(format.description for format in FORMATS), list_folder(folder)
+    if inner := [path for path in entries.values() if path.is_dir() and is_capture(path)]:
         return InputError(f"{folder}: is not a capture, but holds one; name that, as in {inner[0]}")
-    if is_capture(outer := _above(folder)):
+    if is_capture(outer := lexical_parent(folder)):
         return InputError(f"{folder}: is not a capture, but lies in one; name that, as in {outer}")
     if problem := unsupported.describe(folder):
         return InputError(f"{folder}: {problem}")
-    if photos := _bare_photos(folder):
+    if photos := _find_photos(folder):
         workspace, images = shlex.quote(str(folder)), shlex.quote(str(photos[0].parent))
         return InputError(
             f"{folder}: has {len(photos):,} photo(s) but no camera poses, which come from {sought}; make "
             f"them with `colmap automatic_reconstructor --workspace_path {workspace} --image_path {images} "
             "--dense 0`"
         )
-    if archives := [path for name, path in entries(folder).items() if name.endswith(unsupported.ARCHIVES)]:
+    if archives := [path for name, path in entries.items() if name.endswith(unsupported.ARCHIVES)]:
         return InputError(f"{folder}: is not a capture; if {archives[0].name} holds one, unpack it first")
-    more = f" and {len(names) - _SHOWN_ENTRIES:,} more" if len(names) > _SHOWN_ENTRIES else ""
-    found = ", ".join(names[:_SHOWN_ENTRIES]) or "nothing"
+    names = [path.name + "/" * path.is_dir() for path in entries.values()]
+    more = f" and {len(names) - _MAX_LISTED_ENTRIES:,} more" if len(names) > _MAX_LISTED_ENTRIES else ""
+    found = ", ".join(names[:_MAX_LISTED_ENTRIES]) or "nothing"
     return InputError(f"{folder}: is not a capture; sought {sought}, and found {found}{more}")

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.captures import colmap
+from renderkit.io.captures.discovery import SPLITS, find_transforms_files, list_folder, sparse_models
 from renderkit.io.captures.finder import Finder, scales_of, stem, tidy
 from renderkit.io.captures.frames import Frame, find_shots, finite_points
-from renderkit.io.captures.layout import SPLITS, entries, models_in
 from renderkit.io.captures.model import Capture
 from renderkit.io.captures.transforms_keys import warn_of_ignored_keys
 from renderkit.io.captures.transforms_lens import frame_crop_radius, frame_lens
@@ -27,8 +27,11 @@ _MOST_SKEW = 0.02
 _POSE_KEYS = ("transform_matrix", "transform_matrix_start")
 
 
-def read(files: Mapping[Path, str | None]) -> Capture:
+def read(given: Path) -> Capture:
     """Reads the files of one folder together. Each comes with its split."""
+    files: Mapping[Path, str | None] = find_transforms_files(given) if given.is_dir() else {given: None}
+    if len(files) > 1 and not any(files.values()):
+        raise InputError(f"{given}: has {', '.join(file.name for file in files)}; name the one to read")
     documents = {path: _document(path) for path in files}
     first = next(iter(files))
     folder = first.parent
@@ -38,7 +41,7 @@ def read(files: Mapping[Path, str | None]) -> Capture:
     shots, missing, _ = find_shots(source, frames, [folder, *scales_of(folder, "images")], [folder])
     warn_of_ignored_keys(source, documents)
     points, points_files = _points(first, documents[first])
-    if not points_files and (ply := entries(folder).get("points3d.ply")):
+    if not points_files and (ply := list_folder(folder).get("points3d.ply")):
         warnings.warn(  # 3DGS leaves random points under this name, which are a worse start than none
             f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
             stacklevel=2,
@@ -151,7 +154,7 @@ def _points(path: Path, top: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, 
             return finite_points(read_cloud(ply), ply), (ply,)
         warnings.warn(f"{path}: its ply_file_path, {name}, is missing", stacklevel=2)
     model = path.parent / "colmap" / "sparse" / "0"
-    if top.get("applied_transform") is None or model not in models_in(path.parent / "colmap"):
+    if top.get("applied_transform") is None or model not in sparse_models(path.parent / "colmap"):
         return None, ()
     applied = _affine(top["applied_transform"], f"{path}: applied_transform")
     points, files = colmap.read_points(model)

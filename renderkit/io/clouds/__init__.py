@@ -1,7 +1,22 @@
-"""Files of point clouds: PLY, PCD, LAS, LAZ and rows of text."""
+"""Point cloud files: PLY, PCD, LAS, LAZ and delimited text. Importing this loads no reader."""
 
-from renderkit.io.clouds.formats import check_cloud_output, is_cloud, read_cloud, write_cloud
-from renderkit.io.clouds.ignored import warn_of_undrawn
-from renderkit.io.clouds.model import Cloud
+from typing import TYPE_CHECKING
 
-__all__ = ["Cloud", "check_cloud_output", "is_cloud", "read_cloud", "warn_of_undrawn", "write_cloud"]
+from renderkit.io.clouds.formats import CLOUD_SUFFIXES, check_cloud_output, is_cloud, read_cloud, write_cloud
+from renderkit.io.lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from renderkit.io.clouds.ignored import warn_of_undrawn
+    from renderkit.io.clouds.model import Cloud
+else:
+    __getattr__ = lazy_getattr(__name__, "renderkit.io.clouds.model", "renderkit.io.clouds.ignored")
+
+__all__ = [
+    "CLOUD_SUFFIXES",
+    "Cloud",
+    "check_cloud_output",
+    "is_cloud",
+    "read_cloud",
+    "warn_of_undrawn",
+    "write_cloud",
+]

@@ -1,52 +1,96 @@
-"""Choosing a cloud's format, by its name."""
+"""The table of point cloud formats, and the reading and writing of any of them. The suffix selects the row.
 
+A format is one row of `FORMATS` and one module that implements `Codec`. That module is imported on first use,
+so the table needs no NumPy.
+"""
+
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from renderkit.errors import InputError
-from renderkit.io import CLOUD_SUFFIXES, TEXT_CLOUD_SUFFIXES
-from renderkit.io.clouds import las, pcd, text, vertices
-from renderkit.io.clouds.ignored import warn_of_unwritten
-from renderkit.io.clouds.model import Cloud
 from renderkit.io.files import require_file
-from renderkit.io.ply import open_ply
-from renderkit.io.splats.formats import holds_splats
+from renderkit.io.splats import formats as splat_formats
 from renderkit.io.writing import OVERWRITE, OutputPolicy
 
-_WRITERS = {".ply": vertices.write, ".xyz": text.write, ".csv": text.write}
+if TYPE_CHECKING:
+    from renderkit.io.clouds.model import Cloud
+
+
+class Codec(Protocol):
+    """What a format's module defines. It needs `write` only if its row has `output_suffixes`."""
+
+    def read(self, path: Path) -> "Cloud": ...
+
+    def write(self, path: Path, cloud: "Cloud", policy: OutputPolicy) -> None: ...
+
+
+class Format(NamedTuple):
+    """A point cloud format: where its codec is, and the suffixes that it reads and writes."""
+
+    module: str
+    suffixes: tuple[str, ...]
+    output_suffixes: tuple[str, ...] = ()
+    stores_up: bool = False
+    """Whether a written file declares its up axis."""
+
+    @property
+    def codec(self) -> Codec:
+        return cast(Codec, import_module(self.module))
+
+
+FORMATS = (
+    Format("renderkit.io.clouds.vertices", (".ply",), output_suffixes=(".ply",), stores_up=True),
+    Format("renderkit.io.clouds.pcd", (".pcd",)),
+    Format("renderkit.io.clouds.las", (".las", ".laz")),
+    Format(
+        "renderkit.io.clouds.text",
+        (".xyz", ".pts", ".csv", ".tsv", ".txt", ".asc", ".xyzrgb", ".xyzn"),
+        output_suffixes=(".xyz", ".csv"),
+    ),
+)
+
+_READERS = {suffix: format for format in FORMATS for suffix in format.suffixes}
+_WRITERS = {suffix: format for format in FORMATS for suffix in format.output_suffixes}
+CLOUD_SUFFIXES = tuple(_READERS)
 
 
 def is_cloud(path: Path) -> bool:
-    """By the suffix. A .ply's header is read too, so a missing or damaged one raises an `InputError`."""
-    suffix = path.suffix.lower()
-    return suffix in CLOUD_SUFFIXES and not path.is_dir() and not (suffix == ".ply" and holds_splats(path))
+    """Whether the path has a point cloud's suffix and does not hold splats.
+
+    A .ply's header is read to tell, so a missing or damaged one raises an `InputError`.
+    """
+    return path.suffix.lower() in _READERS and not path.is_dir() and not _holds_splats(path)
 
 
-def read_cloud(path: Path) -> Cloud:
+def _holds_splats(path: Path) -> bool:
+    return path.suffix.lower() in splat_formats.SPLAT_SUFFIXES and splat_formats.holds_splats(path)
+
+
+def read_cloud(path: Path) -> "Cloud":
+    """Reads a point cloud of any format."""
     require_file(path)
-    match path.suffix.lower():
-        case ".ply" if holds_splats(path):
-            raise InputError(f"{path}: holds 3D Gaussian splats, not a point cloud")
-        case ".ply":
-            return vertices.read(open_ply(path))
-        case ".pcd":
-            return pcd.read(path)
-        case ".las" | ".laz":
-            return las.read(path)
-        case suffix if suffix in TEXT_CLOUD_SUFFIXES:
-            return text.read(path)
-        case _:
-            raise InputError(f"{path}: is not a point cloud; expected one of {', '.join(CLOUD_SUFFIXES)}")
+    if not (format := _READERS.get(path.suffix.lower())):
+        raise InputError(f"{path}: is not a point cloud; expected one of {', '.join(CLOUD_SUFFIXES)}")
+    if _holds_splats(path):
+        raise InputError(f"{path}: holds 3D Gaussian splats, not a point cloud")
+    return format.codec.read(path)
 
 
 def check_cloud_output(path: Path) -> None:
-    if path.suffix.lower() not in _WRITERS or path.name.lower().endswith(".compressed.ply"):
+    """Raises an `InputError` unless a point cloud can be written with this suffix."""
+    splats_only = tuple(format.suffix for format in splat_formats.FORMATS if format.suffix not in _WRITERS)
+    if path.suffix.lower() not in _WRITERS or path.name.lower().endswith(splats_only):
         raise InputError(
             f"{path}: the input is a point cloud, not splats, and is written as one of {', '.join(_WRITERS)}"
         )
 
 
-def write_cloud(path: Path, cloud: Cloud, policy: OutputPolicy = OVERWRITE) -> None:
-    """Writes positions with every digit and colours in 8 bits, and warns of what the file will lack."""
+def write_cloud(path: Path, cloud: "Cloud", policy: OutputPolicy = OVERWRITE) -> None:
+    """Writes positions at full precision and colours in 8 bits, and warns about whatever is lost."""
+    from renderkit.io.clouds.ignored import warn_of_unwritten
+
     check_cloud_output(path)
-    _WRITERS[path.suffix.lower()](path, cloud, policy)
-    warn_of_unwritten(path, cloud)
+    format = _WRITERS[path.suffix.lower()]
+    format.codec.write(path, cloud, policy)
+    warn_of_unwritten(path, cloud, stores_up=format.stores_up)

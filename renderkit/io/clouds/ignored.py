@@ -33,17 +33,17 @@ def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
     ]
     elements = {name: count for name, count in cloud.ignored_elements.items() if name in _GEOMETRY}
     if parts := describe_parts(columns, elements):
-        warnings.warn(f"{path}: its points are drawn without {'; '.join(parts)}", stacklevel=2)
+        warnings.warn(f"{path}: its points are rendered without {'; '.join(parts)}", stacklevel=2)
 
 
-def warn_of_unwritten(path: Path, cloud: Cloud) -> None:
+def warn_of_unwritten(path: Path, cloud: Cloud, *, stores_up: bool) -> None:
     """Warns of all that the file written at `path` lacks of the cloud's source."""
     parts = describe_parts(cloud.ignored_columns, cloud.ignored_elements)
     if cloud.colors is not None:
         levels = cloud.colors * BYTE
         if rounded := int((~(abs(levels - np.rint(levels)) < _ROUNDING_TOLERANCE)).any(1).sum()):
             parts.append(f"the exact colours of {rounded:,} point(s), which are rounded to 8 bits")
-    if cloud.up != "y" and path.suffix.lower() != ".ply":
-        parts.append(f"which axis is up, so draw it with `up: {cloud.up}`")
+    if cloud.up != "y" and not stores_up:
+        parts.append(f"which axis is up, so render it with `up: {cloud.up}`")
     if parts:
         warnings.warn(f"{path}: does not keep {'; '.join(parts)}", stacklevel=2)

@@ -8,13 +8,14 @@ import numpy as np
 from renderkit.io.clouds.columns import POSITIONS, from_columns, require_positions, to_columns
 from renderkit.io.clouds.ignored import is_blank_alpha
 from renderkit.io.clouds.model import Cloud
-from renderkit.io.ply import Ply, Property, write_ply
+from renderkit.io.ply import Property, open_ply, write_ply
 from renderkit.io.writing import OutputPolicy
 
 _Z_UP = "Vertical Axis: z"  # as nerfstudio marks its splats
 
 
-def read(ply: Ply) -> Cloud:
+def read(path: Path) -> Cloud:
+    ply = open_ply(path)
     vertex = ply.element("vertex")
     names = {ours: vertex.columns[at] for ours, at in require_positions(vertex.columns, ply.path).items()}
     if ply.encoding == "ascii":  # map coordinates are often declared `float`, yet written with every digit

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from renderkit.errors import InputError
 from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io.picture import Floats
-from renderkit.io.ply import Ply, Rows, write_ply
+from renderkit.io.ply import Ply, Rows, open_ply, write_ply
 from renderkit.io.splats.blocks import for_blocks
+from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.model import MIN_SCALE, Splats, coefficients
 from renderkit.io.splats.packing import (
     QUAT_FIELDS,
@@ -38,9 +39,15 @@ _QUAT_VALUES = np.linspace(-math.sqrt(0.5), math.sqrt(0.5), 1024, dtype=np.float
 _HARMONIC_STEP = 1 / 32  # a byte stands for the middle of one of 256 steps from -4 to 4
 _LEAST_LOG_SCALE = -20  # so that one flat splat does not stretch the range of its chunk
 
+CLIP_RANGES = {"scales": ClipRange(math.exp(_LEAST_LOG_SCALE), math.inf), "harmonics": ClipRange(-4, 4)}
+
 
 def is_compressed(ply: Ply) -> bool:
     return "vertex" in ply.elements and _PACKED[0] in ply.elements["vertex"].columns
+
+
+def read_file(path: Path, options: Options) -> Splats:
+    return read(open_ply(path))
 
 
 def read(ply: Ply) -> Splats:
@@ -108,7 +115,7 @@ def _unpack(words: Words, widths: tuple[int, ...], ranges: Floats, out: Floats) 
         )
 
 
-def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
+def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
     """Puts neighbours in the same chunk, so the order of the splats changes."""
     order = _neighbour_order(splats.means)
     ranges = np.empty((math.ceil(splats.count / _CHUNK), 18), np.float32)

@@ -8,6 +8,7 @@ import numpy as np
 from renderkit.errors import InputError
 from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io.splats.blocks import for_blocks
+from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.model import MIN_SCALE, Splats
 from renderkit.io.splats.packing import to_bytes
 from renderkit.io.writing import OutputPolicy, replacing
@@ -18,8 +19,10 @@ _ROW = np.dtype(
 )
 _TEXT = re.compile(rb"[\t\r\n -~]+")  # what a failed download or a Git LFS pointer begins with
 
+CLIP_RANGES = {"colors": ClipRange(0, 1, tolerance=0.002)}
 
-def read(path: Path) -> Splats:
+
+def read_file(path: Path, options: Options) -> Splats:
     with path.open("rb") as file:
         head = file.read(_ROW.itemsize)
     if _TEXT.fullmatch(head):
@@ -46,7 +49,7 @@ def read(path: Path) -> Splats:
     return splats
 
 
-def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
+def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
     rows = np.empty(splats.count, _ROW)
 
     def encode(block: slice) -> None:

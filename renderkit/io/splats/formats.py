@@ -1,99 +1,189 @@
-"""Choosing a splat file's format: by its content to read it, and by its name to write it."""
+"""The table of splat formats, and the reading and writing of any of them.
 
+A format is one row of `FORMATS` and one module that implements `Codec`. That module is imported on first use,
+so the table needs no NumPy. The formats that are recognised only to be rejected are in `unsupported`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, get_args
 
-from renderkit.errors import InputError
-from renderkit.io import SPLAT_SUFFIXES, USUAL_SPZ_AXES
+from renderkit.errors import InputError, suggestion
+from renderkit.io import USUAL_SPZ_AXES, SpzAxes
 from renderkit.io.files import require_file
-from renderkit.io.ply import open_ply
-from renderkit.io.splats import compressed_ply, dot_splat, plain_ply, spz
-from renderkit.io.splats.losses import warn_of_losses
-from renderkit.io.splats.model import DEFAULT_UP, Splats
-from renderkit.io.splats.spz_streams import check_axes
 from renderkit.io.splats.unsupported import refuse_unsupported, unsupported_format
 from renderkit.io.writing import OVERWRITE, OutputPolicy
 
-_ENDINGS = {".compressed.ply": "compressed ply", ".ply": "ply", ".splat": "splat", ".spz": "spz"}
-_PLY_SIGNATURES = (b"ply\n", b"ply\r")
-_ZIP_SIGNATURE = b"PK\x03\x04"
+if TYPE_CHECKING:
+    from renderkit.io.splats.model import Splats
+
+GZIP_MAGIC, SPZ_MAGIC = b"\x1f\x8b\x08", b"NGSP"
+_PLY_MAGIC = (b"ply\n", b"ply\r")
+_ZIP_MAGIC = b"PK\x03\x04"
+_MAGIC_BYTES = 4
 
 
-def format_to_write(path: Path) -> str:
-    """One of `ply`, `compressed ply`, `splat` and `spz`."""
-    for ending, name in _ENDINGS.items():
-        if path.name.lower().endswith(ending):
-            return name
-    known = unsupported_format(path)
-    why = f"renderkit cannot write {known}" if known else "the suffix picks the format"
-    raise InputError(f"{path}: {why}; use one of {', '.join(_ENDINGS)}")
+class Options(NamedTuple):
+    """Format-specific options. Every codec is given them all, and ignores those of other formats."""
+
+    spz_axes: str | None = None
+    """An SPZ file's coordinate system. `None` reads the one that it declares, and writes the default."""
+
+
+class ClipRange(NamedTuple):
+    """The values of one array that a format can store."""
+
+    low: float
+    high: float
+    tolerance: float = 0
+    """How far outside a value may lie and still count as rounded, not clipped."""
+
+
+class Codec(Protocol):
+    """What a format's module defines."""
+
+    CLIP_RANGES: Mapping[str, ClipRange]
+    """The range of each array of `Splats` that writing clips."""
+
+    def read_file(self, path: Path, options: Options) -> "Splats": ...
+
+    def write(self, path: Path, splats: "Splats", policy: OutputPolicy, options: Options) -> None: ...
+
+
+class Format(NamedTuple):
+    """A splat format: how to recognise it, where its codec is, and what it can store."""
+
+    name: str
+    """The `format` that `--json` prints."""
+    suffix: str
+    module: str
+    magic: tuple[bytes, ...] = ()
+    """The bytes that a file may begin with."""
+    sniff: Callable[[Path], bool] | None = None
+    """A further test of the content, where a later row has the same magic bytes or last suffix."""
+    stores_up: bool = False
+    """Whether a file can declare its up axis. If not, up is -y."""
+    stores_sh: bool = True
+    stores_filter: bool = True
+    """Whether a file can declare `antialiased` and `blur`."""
+
+    @property
+    def last_suffix(self) -> str:
+        """The suffix as `Path.suffix` gives it: `.ply` for `.compressed.ply`."""
+        return self.suffix[self.suffix.rindex(".") :]
+
+    @property
+    def codec(self) -> Codec:
+        return cast(Codec, import_module(self.module))
+
+
+def _is_compressed_ply(path: Path) -> bool:
+    from renderkit.io.ply import open_ply
+    from renderkit.io.splats.compressed_ply import is_compressed
+
+    return is_compressed(open_ply(path))
+
+
+FORMATS = (
+    Format(
+        "compressed ply",
+        ".compressed.ply",
+        "renderkit.io.splats.compressed_ply",
+        _PLY_MAGIC,
+        sniff=_is_compressed_ply,
+        stores_up=True,
+    ),
+    Format("ply", ".ply", "renderkit.io.splats.plain_ply", _PLY_MAGIC, stores_up=True),
+    Format("splat", ".splat", "renderkit.io.splats.dot_splat", stores_sh=False, stores_filter=False),
+    Format("spz", ".spz", "renderkit.io.splats.spz", (SPZ_MAGIC, GZIP_MAGIC)),
+)
+"""The first row that matches a file is taken."""
+
+SPLAT_SUFFIXES = tuple(dict.fromkeys(format.last_suffix for format in FORMATS))
+
+
+def get_format(name: str) -> Format:
+    return {format.name: format for format in FORMATS}[name]
 
 
 def states_up(name: str) -> bool:
-    """Whether the format can say which way is up. In the others it is -y."""
-    return name.endswith("ply")
+    """Whether the named format can declare its up axis."""
+    return get_format(name).stores_up
+
+
+def format_to_write(path: Path) -> str:
+    """The name of the format that an output path's suffix selects."""
+    for format in FORMATS:
+        if path.name.lower().endswith(format.suffix):
+            return format.name
+    known = unsupported_format(path)
+    why = f"renderkit cannot write {known}" if known else "the suffix picks the format"
+    raise InputError(f"{path}: {why}; use one of {', '.join(format.suffix for format in FORMATS)}")
 
 
 def format_of(path: Path) -> str:
-    """Of a file that exists. The suffix decides only where there is no signature, as in .splat."""
+    """The name of an existing file's format, by its magic bytes, or by its suffix if none match."""
     require_file(path)
     with path.open("rb") as file:
-        head = file.read(4)
-    if head.startswith(spz.SIGNATURES):
-        return "spz"
-    if head in _PLY_SIGNATURES or path.suffix.lower() == ".ply":
-        return "compressed ply" if compressed_ply.is_compressed(open_ply(path)) else "ply"
+        head = file.read(_MAGIC_BYTES)
+    if name := _sniff(path, (format for format in FORMATS if head.startswith(format.magic))):
+        return name
     refuse_unsupported(path)
-    if head == _ZIP_SIGNATURE:
+    if head.startswith(_ZIP_MAGIC):
         raise InputError(f"{path}: is a ZIP archive; unpack it, and name the splat file that it holds")
-    if path.suffix.lower() not in SPLAT_SUFFIXES:
-        raise InputError(f"{path}: is not a splat file; expected one of {', '.join(SPLAT_SUFFIXES)}")
-    return format_to_write(path)
+    if name := _sniff(path, (format for format in FORMATS if path.suffix.lower() == format.last_suffix)):
+        return name
+    raise InputError(f"{path}: is not a splat file; expected one of {', '.join(SPLAT_SUFFIXES)}")
+
+
+def _sniff(path: Path, candidates: Iterable[Format]) -> str | None:
+    return next((format.name for format in candidates if not format.sniff or format.sniff(path)), None)
 
 
 def holds_splats(path: Path) -> bool:
-    """Of a file with a splat file's suffix. A PLY may hold a cloud or a mesh instead."""
-    return format_of(path) != "ply" or plain_ply.is_meant_as_splats(open_ply(path))
+    """Whether a file with a splat suffix holds splats. A PLY may hold a point cloud or a mesh instead."""
+    from renderkit.io.ply import open_ply
+    from renderkit.io.splats.plain_ply import is_meant_as_splats
+
+    return format_of(path) != "ply" or is_meant_as_splats(open_ply(path))
 
 
-def read_splats(path: Path, *, spz_axes: str | None = None) -> Splats:
-    """`spz_axes` overrides the axes of an SPZ file: `rub` is turned to a PLY's, `rdf` is left as it is."""
-    check_axes(spz_axes or USUAL_SPZ_AXES)
-    match format_of(path):
-        case "spz":
-            return spz.read(path, spz_axes)
-        case "splat":
-            return dot_splat.read(path)
-        case "compressed ply":
-            return compressed_ply.read(open_ply(path))
-        case _:
-            return plain_ply.read(open_ply(path))
+def read_splats(path: Path, *, spz_axes: str | None = None) -> "Splats":
+    """Reads a splat file of any format.
+
+    `spz_axes` overrides an SPZ file's coordinate system: `rub` is converted to a PLY's, which is `rdf`.
+    """
+    _validate_spz_axes(spz_axes or USUAL_SPZ_AXES)
+    return get_format(format_of(path)).codec.read_file(path, Options(spz_axes))
 
 
 def write_splats(
     path: Path,
-    splats: Splats,
+    splats: "Splats",
     policy: OutputPolicy = OVERWRITE,
     *,
     spz_axes: str = USUAL_SPZ_AXES,
     known_finite: bool = False,
 ) -> None:
-    """Writes the format that the suffix picks, and warns of what it cannot hold.
+    """Writes the format that the suffix selects, and warns about whatever it clips or drops.
 
-    `spz_axes` is what an SPZ file is to hold. Every value must be finite; a caller may vouch for that.
+    `spz_axes` is the coordinate system of an SPZ file. Every value must be finite; `known_finite` skips
+    that check.
     """
-    check_axes(spz_axes)
-    name = format_to_write(path)
-    if splats.up != DEFAULT_UP and not states_up(name):
+    from renderkit.io.splats.losses import warn_of_losses
+    from renderkit.io.splats.model import DEFAULT_UP
+
+    _validate_spz_axes(spz_axes)
+    format = get_format(format_to_write(path))
+    if splats.up != DEFAULT_UP and not format.stores_up:
         raise ValueError(f"{path}: this format needs splats whose up is -y, got {splats.up}")
-    if not known_finite and (broken := int((~splats.finite()).sum())):
-        raise InputError(f"{path}: {broken:,} of the splats to write have a NaN or an infinity")
-    match name:
-        case "spz":
-            spz.write(path, splats, spz_axes, policy)
-        case "splat":
-            dot_splat.write(path, splats, policy)
-        case "compressed ply":
-            compressed_ply.write(path, splats, policy)
-        case _:
-            plain_ply.write(path, splats, policy)
-    warn_of_losses(path, name, splats)
+    if not known_finite and (not_finite := int((~splats.finite()).sum())):
+        raise InputError(f"{path}: {not_finite:,} of the splats to write have a NaN or an infinity")
+    format.codec.write(path, splats, policy, Options(spz_axes))
+    warn_of_losses(path, format, splats)
+
+
+def _validate_spz_axes(axes: str) -> None:
+    if axes not in get_args(SpzAxes):
+        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, get_args(SpzAxes))}")

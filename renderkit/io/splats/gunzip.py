@@ -3,7 +3,6 @@
 import io
 import zlib
 
-GZIP_MAGIC = b"\x1f\x8b\x08"
 GZIP_WINDOW = 16 + zlib.MAX_WBITS
 """zlib's `wbits` for a stream with gzip's header and checksum."""
 

@@ -10,8 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.ply import Element, Ply, Rows, write_ply
+from renderkit.io.ply import Element, Ply, Rows, open_ply, write_ply
 from renderkit.io.splats.blocks import for_blocks
+from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients, kept_degree
 from renderkit.io.splats.ply_header import comments_for, read_settings, warn_of_unread
 from renderkit.io.writing import OutputPolicy
@@ -28,6 +29,8 @@ _LINEAR_OPACITY = "opacity_linear"  # splat-transform's, which may pass 1
 _FILTER_3D = "filter_3D"  # Mip-Splatting's
 _NORMALS = ["nx", "ny", "nz"]  # always zero, but viewers that read by position expect them
 _OPACITY_MARGIN = 1e-9  # keeps a logit finite, yet an opacity of 1 comes back as 1 in float32
+
+CLIP_RANGES: dict[str, ClipRange] = {}
 
 
 def harmonic_names(per_channel: int) -> list[str]:
@@ -63,6 +66,10 @@ def harmonic_columns(path: Path, element: Element) -> tuple[int, list[str]]:
     require_columns(path, element, names)
     degree = kept_degree(degree, path)
     return degree, [names[channel * stored + k] for k in range(coefficients(degree)) for channel in range(3)]
+
+
+def read_file(path: Path, options: Options) -> Splats:
+    return read(open_ply(path))
 
 
 def read(ply: Ply) -> Splats:
@@ -140,7 +147,7 @@ def _fuse_filter(splats: Splats, rows: Rows) -> None:
     for_blocks(splats.count, fuse)
 
 
-def write(path: Path, splats: Splats, policy: OutputPolicy) -> None:
+def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
     names = [*_COLUMNS["means"], *_NORMALS, *_COLUMNS["colors"], *harmonic_names(coefficients(splats.degree))]
     names += [*_COLUMNS["opacities"], *_COLUMNS["scales"], *_COLUMNS["quats"]]
     table = np.empty((splats.count, len(names)), np.float32)

@@ -6,6 +6,7 @@ Versions 1 to 3 gzip the whole. Version 4 has a plain header, a table of sizes, 
 import io
 import math
 import struct
+import sys
 import warnings
 import zlib
 from collections.abc import Callable, Iterator
@@ -19,15 +20,24 @@ import numpy as np
 from renderkit.errors import InputError
 from renderkit.io import USUAL_SPZ_AXES
 from renderkit.io.splats.blocks import BLOCK_ROWS, blocks, run_jobs
-from renderkit.io.splats.gunzip import GZIP_MAGIC, GZIP_WINDOW, Gunzip
-from renderkit.io.splats.model import Splats, kept_degree
+from renderkit.io.splats.formats import GZIP_MAGIC, SPZ_MAGIC, ClipRange, Options
+from renderkit.io.splats.gunzip import GZIP_WINDOW, Gunzip
+from renderkit.io.splats.model import Y0, Splats, kept_degree
 from renderkit.io.splats.spz_extensions import Extensions
 from renderkit.io.splats.spz_streams import LEAST_LOG_SCALE, Stream, encode, is_z_vertical, signs_of, streams
 from renderkit.io.writing import OutputPolicy, replacing
 from renderkit.limits import MAX_SPZ_BYTES, check_count
 
-_MAGIC = b"NGSP"
-SIGNATURES = (_MAGIC, GZIP_MAGIC)
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+CLIP_RANGES = {
+    "colors": ClipRange(0.5 - Y0 / 0.3, 0.5 + Y0 / 0.3, tolerance=0.004),
+    "scales": ClipRange(math.exp(-10), math.exp(255 / 16 - 10), tolerance=1e-6),
+    "harmonics": ClipRange(-1, 1, tolerance=0.03),
+}
 
 _HEADER = struct.Struct("<4sIIBBBB")
 _VERSIONS, _FIRST_ZSTD_VERSION = range(1, 5), 4
@@ -60,8 +70,9 @@ class _Header(NamedTuple):
     frames: int
 
 
-def read(path: Path, axes: str | None) -> Splats:
+def read_file(path: Path, options: Options) -> Splats:
     """`axes` overrides those that the file states."""
+    axes = options.spz_axes
     signs, records = signs_of(axes or USUAL_SPZ_AXES), b""
     with path.open("rb") as file:
         zipped = file.peek().startswith(GZIP_MAGIC)
@@ -81,7 +92,7 @@ def read(path: Path, axes: str | None) -> Splats:
             run_jobs(_decodings(source, layout, splats))
             if zipped or header.version < _FIRST_ZSTD_VERSION:
                 records = source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
-        except (EOFError, zlib.error) as error:
+        except (EOFError, zlib.error, zstd.ZstdError) as error:
             raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
     stated = Extensions.parse(path, records if header.flags & _HAS_EXTENSIONS else b"")
     if not axes and stated.axes != USUAL_SPZ_AXES:  # the records may follow the streams
@@ -98,9 +109,9 @@ def _take(source: _Source, size: int) -> bytes:
 
 
 def _read_header(path: Path, source: _Source) -> _Header:
-    if (magic := source.read(len(_MAGIC))) != _MAGIC:
+    if (magic := source.read(len(SPZ_MAGIC))) != SPZ_MAGIC:
         hint = "; unpack it with gunzip" if isinstance(source, Gunzip) and magic else ""
-        raise InputError(f"{path}: is not an SPZ file, whose data begins with {_MAGIC.decode()!r}{hint}")
+        raise InputError(f"{path}: is not an SPZ file, whose data begins with {SPZ_MAGIC.decode()!r}{hint}")
     header = _Header(*_HEADER.unpack(magic + _take(source, _HEADER.size - len(magic))))
     if header.version not in _VERSIONS:
         raise InputError(
@@ -123,8 +134,6 @@ def _check_unpacked_size(path: Path, size: int) -> None:
 
 def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> tuple[_Source, bytes]:
     """The zstd frames, which unpack as one stream, and the extension records that precede their table."""
-    from renderkit.io.splats.unzstd import Unzstd
-
     table_start = int.from_bytes(_take(file, 4), "little")
     file.seek(_ZSTD_HEADER_BYTES)
     records = file.read(min(max(table_start - _ZSTD_HEADER_BYTES, 0), _MAX_EXTENSION_BYTES))
@@ -134,7 +143,7 @@ def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> 
         raise EOFError("its table of streams disagrees with its header")
     if file.tell() + sum(packed for packed, _ in table) > Path(file.name).stat().st_size:
         raise EOFError("it holds less than its table of streams says")
-    return Unzstd(file), records
+    return zstd.ZstdFile(file), records
 
 
 def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterator[Callable[[], object]]:
@@ -146,13 +155,14 @@ def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterato
             yield partial(stream.decode, data.reshape(len(out), -1), out)
 
 
-def write(path: Path, splats: Splats, axes: str, policy: OutputPolicy) -> None:
+def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
+    axes = options.spz_axes or USUAL_SPZ_AXES
     bits, signs = _fraction_bits(path, splats), signs_of(axes)
     records = Extensions(axes, splats.blur).to_bytes()
     layout = streams(_WRITTEN_VERSION, splats.degree, bits, signs)
     _check_unpacked_size(path, splats.count * sum(stream.width for stream in layout))
     flags = _ANTIALIASED * splats.antialiased | _HAS_EXTENSIONS * bool(records)
-    header = _Header(_MAGIC, _WRITTEN_VERSION, splats.count, splats.degree, bits, flags, 0)
+    header = _Header(SPZ_MAGIC, _WRITTEN_VERSION, splats.count, splats.degree, bits, flags, 0)
     with np.errstate(over="ignore"):
         parts = [encode(splats.select(block), bits, signs) for block in blocks(splats.count)]
     # Such noisy bytes hold few repeats: seeking only runs packs as well as the default, many times as fast.

@@ -3,14 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, suggestion
 from renderkit.geometry.quaternions import normalize_quats
-from renderkit.io import SpzAxes
 from renderkit.io.picture import Floats
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
 from renderkit.io.splats.packing import QUAT_FIELDS, Bytes, join_bits, smallest_three, to_bytes, unpack_quats
@@ -42,11 +39,6 @@ class Signs:
         splats.means[:] *= self.means
         splats.quats[:] *= self.quats
         splats.harmonics[:] *= self.harmonics.reshape(-1, 3)[: splats.harmonics.shape[1]]
-
-
-def check_axes(axes: str) -> None:
-    if axes not in get_args(SpzAxes):
-        raise InputError(f"spz_axes: unknown axes {axes!r}{suggestion(axes, get_args(SpzAxes))}")
 
 
 def is_z_vertical(axes: str) -> bool:

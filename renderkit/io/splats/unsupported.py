@@ -1,45 +1,63 @@
-"""The splat formats that renderkit knows of and does not read, so that an error can name them."""
+"""The splat formats that renderkit recognises but does not read, so that an error can name them."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 from renderkit.errors import InputError
 
 _CONVERT = "convert it to a .ply, as PlayCanvas's splat-transform does"
 _EXPORT = "export a .ply from the program that wrote it"
-_SOG, _STREAMED_SOG = ("a SOG file", _CONVERT), ("a streamed SOG file", _CONVERT)
-_BY_SUFFIX = {
-    ".sog": _SOG,
-    ".ssog": ("a streamed SOG file", _EXPORT),
-    ".ksplat": ("a KSPLAT file", _CONVERT),
-    ".glb": ("a glTF (GLB) file", _EXPORT),
-    ".gltf": ("a glTF file", _EXPORT),
-    ".psht": ("a Postshot project", _EXPORT),
-    ".licht": ("a LichtFeld Studio project", _EXPORT),
-    **dict.fromkeys((".lcc", ".lcc2"), ("an XGRIDS LCC file", _CONVERT)),
-    **dict.fromkeys((".usd", ".usda", ".usdc", ".usdz"), ("a USD file", _EXPORT)),
-    **dict.fromkeys((".pt", ".pth", ".ckpt"), ("a PyTorch checkpoint", _EXPORT)),
-}
-# A loose SOG is a folder of images and one of these, known by its keys: other programs use the name too.
-_BY_INDEX = {
-    "lod-meta.json": ((b'"filenames"',), _STREAMED_SOG),
-    "meta.json": ((b'"means"', b'"files"'), _SOG),
-}
-_HEAD_BYTES = 2**16
+_SNIFFED_BYTES = 2**16
+
+
+class _Format(NamedTuple):
+    """An unsupported format, and how to convert it."""
+
+    description: str
+    advice: str
+    suffixes: tuple[str, ...] = ()
+    index_name: str | None = None
+    """The name of its JSON index, if the format may be a folder, as an unbundled SOG is."""
+    index_keys: tuple[bytes, ...] = ()
+    """Keys that the index must contain, since other programs use the same file name."""
+
+
+_FORMATS = (
+    _Format("a streamed SOG file", _CONVERT, (), "lod-meta.json", (b'"filenames"',)),
+    _Format("a streamed SOG file", _EXPORT, (".ssog",)),
+    _Format("a SOG file", _CONVERT, (".sog",), "meta.json", (b'"means"', b'"files"')),
+    _Format("a KSPLAT file", _CONVERT, (".ksplat",)),
+    _Format("a glTF (GLB) file", _EXPORT, (".glb",)),
+    _Format("a glTF file", _EXPORT, (".gltf",)),
+    _Format("a Postshot project", _EXPORT, (".psht",)),
+    _Format("a LichtFeld Studio project", _EXPORT, (".licht",)),
+    _Format("an XGRIDS LCC file", _CONVERT, (".lcc", ".lcc2")),
+    _Format("a USD file", _EXPORT, (".usd", ".usda", ".usdc", ".usdz")),
+    _Format("a PyTorch checkpoint", _EXPORT, (".pt", ".pth", ".ckpt")),
+)
 
 
 def unsupported_format(path: Path) -> str | None:
-    """What the suffix stands for, such as `a SOG file`, if that is one of these formats."""
-    return _BY_SUFFIX.get(path.suffix.lower(), (None,))[0]
+    """The description, such as `a SOG file`, of the unsupported format that has this path's suffix."""
+    return next((format.description for format in _FORMATS if path.suffix.lower() in format.suffixes), None)
 
 
 def refuse_unsupported(path: Path) -> None:
-    """Raises an `InputError` that names the format, if this file or folder is in one of them."""
-    found = _BY_SUFFIX.get(path.suffix.lower()) if path.is_file() else None
-    for name, (keys, about) in _BY_INDEX.items():
-        index = path if path.name == name else path / name
-        if not found and index.is_file():
-            with index.open("rb") as file:
-                head = file.read(_HEAD_BYTES)
-            found = about if all(key in head for key in keys) else None
-    if found:
-        raise InputError(f"{path}: is {found[0]}, which renderkit does not read; {found[1]}")
+    """Raises an `InputError` that names the format, if this file or folder is in an unsupported one."""
+    for format in _FORMATS:
+        if (path.suffix.lower() in format.suffixes and path.is_file()) or _has_index(path, format):
+            raise InputError(
+                f"{path}: is {format.description}, which renderkit does not read; {format.advice}"
+            )
+
+
+def _has_index(path: Path, format: _Format) -> bool:
+    """Whether the path is the format's index file, or a folder that contains it."""
+    if not format.index_name:
+        return False
+    index = path if path.name == format.index_name else path / format.index_name
+    if not index.is_file():
+        return False
+    with index.open("rb") as file:
+        head = file.read(_SNIFFED_BYTES)
+    return all(key in head for key in format.index_keys)

@@ -1,23 +1,5 @@
-"""Unpacking zstd frames. It is imported only for the files that have them."""
+"""A re-export of the zstd module."""
 
-import io
-import sys
+from renderkit.io.splats.spz import zstd  # type: ignore[attr-defined]
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-__all__ = ["Unzstd", "zstd"]
-
-
-class Unzstd:
-    def __init__(self, file: io.BufferedReader) -> None:
-        self._frames = zstd.ZstdFile(file)
-
-    def read(self, size: int) -> bytes:
-        """Raises `EOFError` for frames that are truncated or damaged."""
-        try:
-            return self._frames.read(size)
-        except zstd.ZstdError as error:
-            raise EOFError(error) from error
+__all__ = ["zstd"]
