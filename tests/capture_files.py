@@ -50,7 +50,7 @@ def look_at(eye, target=(0, 0, 0), up=(0, 0, 1)):
 
 
 def _pose(viewmat):
-    """qw qx qy qz tx ty tz."""
+    """COLMAP's qw qx qy qz tx ty tz for a world-to-camera matrix."""
     viewmat = np.asarray(viewmat, float)
     r = viewmat[:3, :3]
     outer = np.empty((4, 4))  # 4 q qᵀ
@@ -72,7 +72,7 @@ def _point_rows(points, colors):
 def write_colmap_binary(
     folder, names, viewmats, model, size, params, points=None, colors=None, at="sparse/0"
 ):
-    """Ids have gaps, and keypoints and tracks differ in length, as in real models."""
+    """Writes a binary model. Ids have gaps, and keypoints and tracks differ in length, as in real ones."""
     cameras = [struct.pack(f"<IiQQ{len(params)}d", 7, MODELS[model][0], *size, *params)]
     images = [
         struct.pack("<I7dI", 2 * index + 1, *_pose(viewmat), 7)
@@ -117,11 +117,12 @@ def write_exr(path, premultiplied):
 
 
 def transform_matrix(viewmat):
+    """The OpenGL camera-to-world matrix for an OpenCV world-to-camera one."""
     return (np.linalg.inv(viewmat) * [1, -1, -1, 1]).tolist()
 
 
 def write_transforms(folder, names, viewmats, model, size, params, points=None, colors=None, **keys):
-    """In nerfstudio's dialect, with any further `keys` at the top."""
+    """Writes a transforms.json in nerfstudio's dialect, with any further top-level `keys`."""
     top = {"camera_model": model, "w": size[0], "h": size[1]}
     top |= dict(zip(MODELS[model][1].split(), map(float, params), strict=True))
     if "f" in top:

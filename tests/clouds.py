@@ -1,4 +1,4 @@
-"""Seeded 3D Gaussians in front of a camera that is plain in no way."""
+"""Seeded random 3D Gaussians, in front of a camera with a random pose and asymmetric intrinsics."""
 
 import math
 
@@ -10,7 +10,7 @@ NAMES = ("means", "quats", "scales", "opacities", "colors", "viewmat", "K")
 
 
 def cloud(count, width, height, *, row=(3,), sigmas=(0.3, 6.0), model="pinhole", spread=1.3, seed=0):
-    """The op's tensors by name. `sigmas` is in pixels, and `spread` in half pictures."""
+    """The op's input tensors by name. `sigmas` is in pixels, and `spread` in half image sizes."""
     generator = torch.Generator().manual_seed(seed)
 
     def uniform(low, high, *shape):

@@ -1,4 +1,7 @@
-"""PLY files, as one structured array an element. List properties, such as a face's corners, are skipped."""
+"""PLY reading and writing, with one structured array for each element.
+
+List properties, such as a face's vertex indices, are skipped.
+"""
 
 import io
 import re
@@ -34,24 +37,29 @@ _SPARE_BYTES = 2  # a line end after the last row
 
 @dataclass(frozen=True)
 class Property:
+    """The type of a PLY property: a scalar, or the items of a list."""
+
     type: np.dtype[Any]
     length_type: np.dtype[Any] | None = None
-    """Set for a list."""
+    """The type of a list's length; `None` for a scalar."""
 
 
 @dataclass(frozen=True)
 class Element:
+    """An element as the header declares it: its name, its number of rows and its properties."""
+
     name: str
     count: int
     properties: dict[str, Property] = field(default_factory=dict)
 
     @property
     def dtype(self) -> np.dtype[np.void]:
-        """Of a row without its lists."""
+        """The structured dtype of a row's scalar properties."""
         return np.dtype([(name, p.type) for name, p in self.properties.items() if p.length_type is None])
 
     @property
     def columns(self) -> tuple[str, ...]:
+        """The names of the scalar properties."""
         return self.dtype.names or ()
 
     @property
@@ -61,7 +69,7 @@ class Element:
 
 @dataclass
 class Ply:
-    """A file's header, from which its elements are read."""
+    """A PLY file's parsed header, through which its elements are read."""
 
     path: Path
     header_bytes: int
@@ -72,13 +80,14 @@ class Ply:
     """The text after each `comment`."""
 
     def element(self, name: str) -> Element:
+        """The element of that name, or an `InputError` that lists those that the file has."""
         if name not in self.elements:
             found = ", ".join(self.elements) or "none"
             raise InputError(f"{self.path}: has no element {name!r}; its elements are: {found}")
         return self.elements[name]
 
     def read(self, *names: str) -> dict[str, Rows]:
-        """The named elements, which may be read-only views of the file. What follows them is not read."""
+        """Reads the named elements, and none after them. The arrays may be read-only views of the file."""
         for name in names:
             check_count(self.element(name).count, self.path)
         last = max(map(list(self.elements).index, names))
@@ -89,6 +98,7 @@ class Ply:
 
 
 def open_ply(path: Path) -> Ply:
+    """Parses a PLY file's header."""
     require_file(path)
     with path.open("rb") as file:
         head = file.read(MAX_PLY_HEADER_BYTES)
@@ -112,7 +122,7 @@ def open_ply(path: Path) -> Ply:
 
 
 def describe_parts(columns: Sequence[str], elements: Mapping[str, int]) -> list[str]:
-    """Phrases for a warning: one that names the columns, and one that counts the elements of each kind."""
+    """Phrases for a warning about ignored data: one lists the columns, and one counts each element."""
     parts = [f"{len(columns):,} column(s): {abridged(map(shown, columns), _LISTED_PARTS)}"] if columns else []
     counts = islice(elements.items(), _LISTED_PARTS)
     return parts + [f"{count:,} {shown(name)} element(s)" for name, count in counts]
@@ -121,7 +131,7 @@ def describe_parts(columns: Sequence[str], elements: Mapping[str, int]) -> list[
 def write_ply(
     path: Path, elements: Mapping[str, Rows], comments: Iterable[str] = (), policy: OutputPolicy = OVERWRITE
 ) -> None:
-    """Writes binary, little-endian."""
+    """Writes structured arrays as the elements of a binary little-endian PLY."""
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {text}" for text in comments)]
     packed = []
     for name, rows in elements.items():
@@ -172,11 +182,11 @@ def _truncated(ply: Ply, element: Element) -> InputError:
 
 
 def _check_room(ply: Ply, elements: list[Element]) -> None:
-    """Holds the header's counts against the fewest bytes that such rows take."""
+    """Rejects a file that is too small for the row counts in its header, before anything is allocated."""
     room = ply.path.stat().st_size - ply.header_bytes
     for element in elements:
         types = [p.type if p.length_type is None else p.length_type for p in element.properties.values()]
-        room -= element.count * sum(1 if ply.encoding == "ascii" else kind.itemsize for kind in types)
+        room -= element.count * sum(1 if ply.encoding == "ascii" else dtype.itemsize for dtype in types)
         if room < 0:
             raise _truncated(ply, element)
 
@@ -199,7 +209,7 @@ def _read_binary(ply: Ply, elements: list[Element]) -> Iterator[tuple[str, Rows]
 
 
 def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]:
-    """The bytes of the single values, and how many bytes the whole element takes."""
+    """The packed bytes of an element's scalar properties, and the whole element's size in bytes."""
     if not element.has_lists:
         return data, element.count * element.dtype.itemsize
     kept, end = bytearray(), 0
@@ -244,6 +254,7 @@ def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> It
 
 
 def _parse_batch(ply: Ply, element: Element, batch: list[tuple[int, str]]) -> Rows:
+    """Parses numbered ASCII rows, and raises an `InputError` with the number of the first bad line."""
     try:
         return _parse_rows(element, [line for _, line in batch])
     except ValueError as error:
@@ -253,7 +264,7 @@ def _parse_batch(ply: Ply, element: Element, batch: list[tuple[int, str]]) -> Ro
 
 
 def _parse_rows(element: Element, lines: list[str]) -> Rows:
-    """A `ValueError` describes the first line."""
+    """Parses ASCII rows. The message of a `ValueError` is accurate only for a single line."""
     if element.has_lists:
         lines = [_drop_lists(element, line) for line in lines]
     try:

@@ -1,4 +1,4 @@
-"""The masks, lenses, colours and layouts that capture tools write."""
+"""The masks, camera models, colours and layouts that capture tools write."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from renderkit.io.captures import Lens, check_format, read_capture, read_photo
+from renderkit.io.captures import Lens, Photo, check_format, read_capture, read_photo
 from renderkit.io.captures.camera_models import full_panorama
 from renderkit.io.captures.colors import with_tone_curve
 from renderkit.io.captures.lens import covered_fraction
@@ -45,7 +45,7 @@ KEPT = np.zeros(SIZE[::-1], bool)
 KEPT[8:20, 30:] = True
 
 
-def first_photo(folder, max_side=None):
+def first_photo(folder, max_side=None) -> Photo:
     return read_photo(read_capture(folder).shots[0], max_side)
 
 
@@ -121,11 +121,11 @@ def test_a_dynamic_mask_hides_what_is_not_black_and_joins_the_mask(tmp_path):
     assert_array_equal(first_photo(tmp_path).weights, (KEPT & np.roll(KEPT, 4, 0)) * 255)
 
 
-@pytest.mark.parametrize("shrinking", [1, 2])
-def test_a_fisheyes_crop_radius(tmp_path, shrinking):
+@pytest.mark.parametrize("downscale", [1, 2])
+def test_a_fisheyes_crop_radius(tmp_path, downscale):
     make(tmp_path, write_transforms, "OPENCV_FISHEYE", ["a.png"], fisheye_crop_radius=20)
-    y, x = (np.mgrid[: 48 // shrinking, : 64 // shrinking] + 0.5) * shrinking
-    assert_array_equal(first_photo(tmp_path, 64 // shrinking).weights, (np.hypot(x - 32, y - 24) <= 20) * 255)
+    y, x = (np.mgrid[: 48 // downscale, : 64 // downscale] + 0.5) * downscale
+    assert_array_equal(first_photo(tmp_path, 64 // downscale).weights, (np.hypot(x - 32, y - 24) <= 20) * 255)
 
 
 def test_one_mask_of_labels_for_a_capture_that_was_moved(tmp_path):
@@ -135,7 +135,7 @@ def test_one_mask_of_labels_for_a_capture_that_was_moved(tmp_path):
     assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
 
 
-# Lenses
+# Camera models
 
 RAYS = (0.45, -0.3, 1), (-0.2, 0.35, 1)
 # The parameters, and where pycolmap 4.2.1's `Camera.img_from_cam` puts the RAYS.
@@ -202,7 +202,7 @@ def test_arias_fisheye624_is_colmaps_thin_prism_model(tmp_path):
     assert read_capture(make(tmp_path / "b", write_transforms, **keys)).shots[0].lens == want.shots[0].lens
 
 
-def test_spectacular_ais_name_for_the_model(tmp_path):
+def test_spectacular_ais_model_key(tmp_path):
     with edited(make(tmp_path, write_transforms, camera_model=None)) as top:
         top["model"] = "OPENCV_FISHEYE"
     assert read_capture(tmp_path).shots[0].lens.model == "fisheye"
@@ -217,7 +217,7 @@ def test_the_covered_fraction_is_the_area_that_is_read():
 
 
 @pytest.mark.parametrize("value", ["-nan(ind)", "nan(snan)", "-1.#IND00", "1.#QNAN", "1.#INF", "nan", "-60"])
-def test_a_camera_that_diverged_costs_only_its_views(tmp_path, value):
+def test_only_the_views_of_a_diverged_camera_are_skipped(tmp_path, value):
     model = make(tmp_path, write_colmap_text) / "sparse/0"
     with (model / "cameras.txt").open("a") as file:
         file.write(f"8 PINHOLE 64 48 {value} {value} 32 24\n")
@@ -226,7 +226,7 @@ def test_a_camera_that_diverged_costs_only_its_views(tmp_path, value):
         assert [shot.name for shot in read_capture(tmp_path).shots] == NAMES[:2] + NAMES[3:]
 
 
-def test_so_does_a_windows_nan_in_a_pose_or_a_point_and_a_nan_in_a_frame(tmp_path):
+def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
     model = make(tmp_path / "a", write_colmap_text) / "sparse/0"
     (model / "points3D.txt").write_text((model / "points3D.txt").read_text().replace("6.125", "-nan(ind)"))
     with (model / "images.txt").open("a") as file:
@@ -292,7 +292,7 @@ def test_max_side_limits_a_panoramas_faces(tmp_path):
         ({}, {"depth_file_path": "depth/0.png"}, "`depth_file_path` in 1 view"),
     ],
 )
-def test_keys_that_are_not_honoured_are_named(tmp_path, top_keys, frame_keys, message):
+def test_unsupported_keys_are_named(tmp_path, top_keys, frame_keys, message):
     make(
         tmp_path,
         write_transforms,
@@ -341,7 +341,7 @@ def test_files_that_are_left_out_are_counted(tmp_path, write, names, message):
         assert len(read_capture(tmp_path).shots) == 6
 
 
-def test_points_that_no_key_names_are_not_taken_in_silence(tmp_path):
+def test_an_unlisted_points_file_is_ignored_with_a_warning(tmp_path):
     (make(tmp_path, write_transforms, ply_file_path=None) / "points.ply").rename(tmp_path / "points3d.ply")
     with pytest.warns(UserWarning, match='add "ply_file_path": "points3d.ply" to transforms.json'):
         assert read_capture(tmp_path).points is None
@@ -362,7 +362,7 @@ def test_points_that_no_key_names_are_not_taken_in_silence(tmp_path):
         ("bundle.out", "# Bundle file v0.3", "Bundler"),
     ],
 )
-def test_formats_that_are_not_read_are_named(tmp_path, name, text, message):
+def test_unsupported_formats_are_named(tmp_path, name, text, message):
     save(tmp_path / "images/a.jpg")
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text(text)
@@ -416,7 +416,7 @@ def decoded(levels, curve):
     return 2 * y / (1 - y + np.sqrt((1 - y) ** 2 + 4 * y / curve.white**2)) / curve.exposure
 
 
-def linear_photos(folder, *pictures):
+def linear_photos(folder, *pictures) -> tuple[list[Photo], ToneCurve]:
     shots = [shot_of(write_exr(folder / f"{index}.exr", pixels)) for index, pixels in enumerate(pictures)]
     shots = with_tone_curve(shots)
     return [read_photo(shot) for shot in shots], shots[0].tone_curve
@@ -446,13 +446,13 @@ def test_a_sun_does_not_darken_the_rest(tmp_path):
 
 
 @given(bright=st.floats(0, 1e30), peak=st.floats(1, 1e6))
-def test_any_tone_curve_rises_to_at_most_1(bright, peak):
+def test_any_tone_curve_is_monotonic_and_at_most_1(bright, peak):
     curve = ToneCurve.covering([(bright, bright * peak)])
     values = curve.encode(np.linspace(0, bright * peak, 50).astype(np.float32))
     assert values[0] == 0 and (np.diff(values) > -1e-6).all() and values[-1] < 1 + 1e-5
 
 
-def test_an_exrs_alpha_light_and_bad_values(tmp_path):
+def test_an_exrs_alpha_emission_and_invalid_values(tmp_path):
     pixels = np.full((48, 64, 4), (0.1, 0.1, 0.1, 0.5))
     pixels[0], pixels[1, :, 0], pixels[2:4, :, 1] = (0.2, 0, 0, 0), np.nan, -0.3
     (photo,), _ = linear_photos(tmp_path, pixels)
@@ -465,7 +465,7 @@ def test_an_exrs_alpha_light_and_bad_values(tmp_path):
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "alpha.png"])
 @pytest.mark.parametrize("max_side", [None, 32])
-def test_display_p3_photos_come_to_srgb(tmp_path, name, max_side):
+def test_display_p3_photos_are_converted_to_srgb(tmp_path, name, max_side):
     pixels = np.full((48, 64, 4), (200, 100, 80, 255), np.uint8)
     pixels[:, 48:, :3], pixels[-1, -1, 3] = (0, 255, 0), 0
     path = save(tmp_path / name, pixels if "alpha" in name else pixels[..., :3], icc_profile=DISPLAY_P3)

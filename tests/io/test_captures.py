@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from renderkit.errors import InputError
-from renderkit.io.captures import Lens, Shot, is_capture, read_capture, read_photo
+from renderkit.io.captures import Capture, Lens, Shot, is_capture, read_capture, read_photo
 from renderkit.io.clouds import Cloud, write_cloud
 from renderkit.io.image_writer import write_picture
 from renderkit.io.images import read_picture
@@ -73,7 +73,7 @@ def edited(folder):
     (folder / "transforms.json").write_text(json.dumps(top))
 
 
-def assert_whole(capture):
+def assert_whole(capture: Capture):
     assert [shot.name.removeprefix("images/") for shot in capture.shots] == NAMES
     assert_allclose([shot.viewmat for shot in capture.shots], VIEWMATS, atol=1e-12)
     assert {shot.lens for shot in capture.shots} == {PINHOLE}
@@ -93,7 +93,7 @@ def noise(size=SIZE, channels=3):
     return np.random.default_rng(1).integers(0, 256, (size[1], size[0], channels), np.uint8).squeeze()
 
 
-def shot_of(photo, lens=PINHOLE, mask=None):
+def shot_of(photo, lens=PINHOLE, mask=None) -> Shot:
     return Shot(photo.name, photo, mask, np.eye(4), lens, None)
 
 
@@ -162,7 +162,7 @@ def test_points_from_a_ply_or_none(tmp_path):
         assert_array_equal(read_capture(tmp_path).points.positions, POINTS)
 
 
-def test_what_is_no_capture(tmp_path):
+def test_a_folder_that_is_not_a_capture_is_explained(tmp_path):
     assert "found nothing" in refusal(tmp_path)
     (tmp_path / "transforms.json").write_text('{"objects": {"a": {"type": "spheres"}}}')
     assert not any(map(is_capture, [tmp_path, tmp_path / "transforms.json", tmp_path / "absent"]))
@@ -178,7 +178,7 @@ def test_what_is_no_capture(tmp_path):
     assert not is_capture(tmp_path / "run")
 
 
-def test_telling_a_capture_imports_no_reader():
+def test_detecting_a_capture_imports_no_reader():
     code = "import sys; from renderkit.io.captures import is_capture; assert 'numpy' not in sys.modules"
     subprocess.run([sys.executable, "-c", code], check=True)
 
@@ -211,7 +211,7 @@ def test_a_changed_case_or_suffix_is_found_if_unambiguous(tmp_path, write):
         assert read_capture(tmp_path).missing == 1
 
 
-def test_a_lost_photo_does_not_take_that_of_another_view(tmp_path):
+def test_a_missing_photo_does_not_take_that_of_another_view(tmp_path):
     (make(tmp_path, names=["a.jpg", "a.png"]) / "images/a.png").unlink()
     with pytest.warns(UserWarning, match=r"a\.png"):
         assert [shot.name for shot in read_capture(tmp_path).shots] == ["a.jpg"]
@@ -261,7 +261,7 @@ def test_mask_paths(tmp_path):
         str.lower,
     ],
 )
-def test_text_as_people_save_it(tmp_path, change):
+def test_colmap_text_allows_any_whitespace_and_case(tmp_path, change):
     for path in make(tmp_path, write_colmap_text).glob("sparse/0/*"):
         path.write_bytes(change(path.read_text()).encode())
     assert_whole(read_capture(tmp_path))
@@ -280,7 +280,7 @@ def test_text_as_people_save_it(tmp_path, change):
         ("points3D", "255", "256", "colours outside"),
     ],
 )
-def test_text_faults_are_named(tmp_path, name, old, new, message):
+def test_malformed_colmap_text_is_reported(tmp_path, name, old, new, message):
     path = make(tmp_path, write_colmap_text) / f"sparse/0/{name}.txt"
     path.write_text(path.read_text().replace(old, new))
     assert message in refusal(tmp_path)
@@ -296,7 +296,7 @@ def test_damaged_binary_files(tmp_path, name):
         assert f"{path}: is truncated or damaged" in refusal(tmp_path)
 
 
-def test_unknown_camera_models_are_refused_by_name(tmp_path):
+def test_unknown_camera_models_are_rejected_by_name(tmp_path):
     assert "SPHERICAL is not supported" in refusal(make(tmp_path, write_colmap_text, "SPHERICAL"))
     path = make(tmp_path) / "sparse/0/cameras.bin"
     path.write_bytes(path.read_bytes()[:12] + struct.pack("<i", 99) + path.read_bytes()[16:])
@@ -336,7 +336,7 @@ def test_blender_scenes(tmp_path):
     assert "name the one to read" in refusal(tmp_path)
 
 
-def test_loose_spellings(tmp_path):
+def test_transforms_values_may_have_loose_types(tmp_path):
     with edited(make(tmp_path, write_transforms)) as top:
         top |= {"w": 64.0, "h": "48", "k1": 0, "k4": None, "is_fisheye": False, "camera_model": "opencv"}
         for frame in top["frames"]:
@@ -346,7 +346,7 @@ def test_loose_spellings(tmp_path):
     assert_whole(read_capture(path))
 
 
-def test_a_frames_own_intrinsics_go_first(tmp_path):
+def test_per_frame_intrinsics_override_the_top_level(tmp_path):
     with edited(make(tmp_path, write_transforms)) as top:
         top["frames"][0] |= {"fl_x": 50, "fl_y": 51, "cx": 30, "k1": 0.1, "k4": 0.2}
         top["frames"][1] |= {"camera_angle_x": 2, "is_fisheye": True}
@@ -371,7 +371,7 @@ def test_lists_of_splits(tmp_path, lists, splits):
     assert [shot.split for shot in read_capture(tmp_path).shots] == splits
 
 
-def test_applied_transform_moves_colmaps_points_but_not_the_ply(tmp_path):
+def test_applied_transform_applies_to_colmaps_points_but_not_the_ply(tmp_path):
     applied = [[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 2]]
     make(make(tmp_path, at="colmap/sparse/0"), write_transforms, applied_transform=applied)
     assert_whole(read_capture(tmp_path))
@@ -401,14 +401,14 @@ def test_applied_transform_moves_colmaps_points_but_not_the_ply(tmp_path):
         ({}, {"transform_matrix": VIEWMATS[0].T.tolist()}, "transpose it"),
     ],
 )
-def test_transforms_faults_are_named(tmp_path, top_keys, frame_keys, message):
+def test_malformed_transforms_are_reported(tmp_path, top_keys, frame_keys, message):
     with edited(make(tmp_path, write_transforms)) as top:
         top["frames"][0] |= frame_keys
         top |= top_keys
     assert message in refusal(tmp_path)
 
 
-# Lenses
+# Intrinsics and undistortion
 
 
 def project(model, params, ray):
@@ -436,7 +436,7 @@ def ray_of(lens, column, row):
 
 
 @pytest.mark.parametrize("model", PARAMS)
-def test_each_model_against_its_formula(tmp_path, model):
+def test_undistortion_matches_each_models_formula(tmp_path, model):
     (lens,) = {read_capture(make(tmp_path / w.__name__, w, model, ["a.png"])).shots[0].lens for w in WRITERS}
     straight, sources = lens.straightened()
     assert (straight.size, straight.model, straight.distorted) == (SIZE, lens.model, False)
@@ -453,15 +453,15 @@ def test_each_model_against_its_formula(tmp_path, model):
 
 
 @pytest.mark.parametrize(
-    "lens",
+    "intrinsics",
     [
         Lens(SIZE, 60, 62, 31, 25, radial=(-0.2,)),
         Lens(SIZE, 60, 62, 31, 25, radial=(0.3,)),
         Lens(SIZE, 60, 62, 31, 25, radial=(0.2, -0.6), tangential=(0.01, -0.02)),
     ],
 )
-def test_a_straightened_pinhole_fills_the_photo(lens):
-    sources = lens.straightened()[1]
+def test_an_undistorted_pinhole_fills_the_photo(intrinsics: Lens):
+    sources = intrinsics.straightened()[1]
     assert sources.dtype == np.float32
     assert_allclose(sources.min((0, 1)), 0.5, atol=0.3)
     assert_allclose(sources.max((0, 1)), np.subtract(SIZE, 0.5), atol=0.3)
@@ -475,7 +475,7 @@ def test_a_crop_that_leaves_out_the_principal_point():
     assert (np.ptp(sources, (0, 1)) > np.multiply(SIZE, 0.93)).all()
 
 
-def test_nothing_is_taken_from_beyond_a_fold():
+def test_undistortion_samples_only_the_monotonic_range():
     sources = Lens(SIZE, 40, 40, 32, 24, radial=(-0.4,)).straightened()[1]
     assert (np.diff(sources[..., 0], axis=1) > 0).all()
     assert (np.diff(sources[..., 1], axis=0) > 0).all()
@@ -491,7 +491,7 @@ def test_nothing_is_taken_from_beyond_a_fold():
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png"])
 @pytest.mark.parametrize("max_side", [None, 403, 201, 101, 50, 45])
-def test_shrinking_moves_no_pixel(tmp_path, suffix, max_side):
+def test_downscaling_keeps_pixels_aligned_with_the_intrinsics(tmp_path, suffix, max_side):
     x, y = np.meshgrid(np.arange(403) + 0.5, np.arange(301) + 0.5)
     blob = np.rint(250 * np.exp(-((x - 330) ** 2 + (y - 230) ** 2) / 500)).astype(np.uint8)
     lens = Lens((1613, 1205), 900, 900, 330 * 1613 / 403, 230 * 1205 / 301)
@@ -504,7 +504,7 @@ def test_shrinking_moves_no_pixel(tmp_path, suffix, max_side):
     assert photo.lens.fx == pytest.approx(900 * width / 1613)
 
 
-def test_shrinking_is_antialiased(tmp_path):
+def test_downscaling_is_antialiased(tmp_path):
     assert read_photo(shot_of(save(tmp_path / "a.png", noise())), 8).levels.std() < 12
 
 
@@ -522,7 +522,7 @@ def test_alpha_is_premultiplied_and_kept_only_if_used(tmp_path):
     assert_array_equal(read_photo(shot_of(save(shot.photo, pixels)), None).levels, pixels[..., :3])
 
 
-def test_deep_photos_come_to_8_bits(tmp_path):
+def test_high_depth_photos_are_converted_to_uint8(tmp_path):
     grey = noise(channels=1)
     save(tmp_path / "a.png", grey.astype(np.uint16) * 257)
     for name in ("a.tif", "a.exr"):
@@ -533,7 +533,7 @@ def test_deep_photos_come_to_8_bits(tmp_path):
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_exif_turns_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientation):
+def test_exif_rotates_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientation):
     path = save(tmp_path / f"a{suffix}", noise(), orientation)
     photo = read_photo(shot_of(path), None)
     assert_array_equal(photo.levels, noise())
@@ -556,7 +556,7 @@ def test_exif_turns_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientation
 
 
 @pytest.mark.parametrize(
-    "spell",
+    "encode",
     [
         lambda on: on,
         lambda on: on.astype(np.uint8),
@@ -567,15 +567,15 @@ def test_exif_turns_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientation
         lambda on: on[::2, ::2],
     ],
 )
-def test_kinds_of_mask(tmp_path, spell):
+def test_kinds_of_mask(tmp_path, encode):
     on = np.zeros(SIZE[::-1], bool)
     on[8:20, 30:] = True
-    shot = shot_of(save(tmp_path / "a.jpg"), mask=save(tmp_path / "mask.png", spell(on)))
+    shot = shot_of(save(tmp_path / "a.jpg"), mask=save(tmp_path / "mask.png", encode(on)))
     assert_array_equal(read_photo(shot, None).weights, on * 255)
     assert_array_equal(read_photo(shot, 32).weights, on[::2, ::2] * 255)
 
 
-def test_faulty_photos_and_masks_are_named(tmp_path):
+def test_a_truncated_photo_or_mismatched_mask_is_reported(tmp_path):
     path = save(tmp_path / "a.jpg", noise())
     with pytest.raises(InputError, match=r"mask\.png: is 9x9, but its photo is 64x48"):
         read_photo(shot_of(path, mask=save(tmp_path / "mask.png", noise((9, 9)))), None)
@@ -646,7 +646,7 @@ def test_fox(shared):
     assert lens.straightened()[0].fx == pytest.approx(lens.fx, rel=0.02)
 
 
-def test_every_kind_of_picture_is_a_photo(shared):
+def test_every_image_format_reads_as_a_photo(shared):
     for path in sorted((shared / "data/images").iterdir()):
         want = read_picture(path).clipped().widened(rgb=True, alpha=False)
         photo = read_photo(shot_of(path, Lens(want.size, 1, 1, 0, 0)), None)

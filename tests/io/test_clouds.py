@@ -97,11 +97,11 @@ def test_real_files(shared, name):
         assert cloud.colors is None
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_splats_are_no_cloud(tmp_path, ending):
-    write_splats(tmp_path / f"a{ending}", random_splats(3, 0))
-    for path in (tmp_path / f"a{ending}", tmp_path / "renamed.ply")[: 1 if ending == ".splat" else 2]:
-        path.write_bytes((tmp_path / f"a{ending}").read_bytes())
+@pytest.mark.parametrize("suffix", ENDINGS)
+def test_a_splat_file_is_not_a_cloud(tmp_path, suffix):
+    write_splats(tmp_path / f"a{suffix}", random_splats(3, 0))
+    for path in (tmp_path / f"a{suffix}", tmp_path / "renamed.ply")[: 1 if suffix == ".splat" else 2]:
+        path.write_bytes((tmp_path / f"a{suffix}").read_bytes())
         assert not is_cloud(path)
         with pytest.raises(InputError, match="not a point cloud"):
             read_cloud(path)
@@ -115,7 +115,7 @@ def test_a_ply_with_some_columns_of_splats(tmp_path, extra, cloud):
 
 
 @pytest.mark.parametrize("suffix", CLOUD_SUFFIXES)
-def test_what_is_no_cloud_is_refused_under_every_suffix(tmp_path, suffix):
+def test_invalid_input_is_rejected_under_every_suffix(tmp_path, suffix):
     with pytest.raises(InputError, match="no such file"):
         read_cloud(tmp_path / f"gone{suffix}")
     (folder := tmp_path / f"folder{suffix}").mkdir()
@@ -155,7 +155,7 @@ def test_a_ply_of_any_kind(tmp_path, encoding, colors):
     assert_holds(read(tmp_path, "a.ply", vertex_ply(encoding, *colors)), normals=NORMALS, radii=[0.5] * 3)
 
 
-def test_dark_bytes_stay_dark_and_floats_may_overshoot(tmp_path):
+def test_dark_uint8_colors_stay_dark_and_floats_may_overshoot(tmp_path):
     cloud = read(tmp_path, "a.ply", vertex_ply("ascii", colors=[[1, 0, 0]] * 3))
     assert_allclose(cloud.colors, [[1 / 255, 0, 0]] * 3)
     with pytest.warns(UserWarning, match=r"clipped the colours of 3 point"):
@@ -163,7 +163,7 @@ def test_dark_bytes_stay_dark_and_floats_may_overshoot(tmp_path):
     assert cloud.colors.tolist() == [[1, 0.5, 0]] * 3
 
 
-def test_an_ascii_ply_keeps_its_digits_and_tells_of_uncounted_rows(tmp_path):
+def test_an_ascii_ply_keeps_its_digits_and_warns_about_uncounted_rows(tmp_path):
     data = vertex_ply("ascii").replace(b"double", b"float")
     assert read(tmp_path, "a.ply", data).positions.tolist() == XYZ
     with pytest.warns(UserWarning, match=r"a\.ply:24: .* not read.* only 2"):
@@ -181,7 +181,7 @@ SPELLINGS = {
     "tabs and spaces": text_of(XYZ, RGB, separator="\t \t"),
     "exponents": text_of(XYZ, RGB, spell=lambda value: f"{value:+.17E}"),
     "typeset": text_of(XYZ, RGB, separator="\xa0").replace("-", "\N{MINUS SIGN}"),
-    **{f"parted by {s!r}": text_of(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
+    **{f"separated by {s!r}": text_of(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
     **{f"quoted, {s!r}": text_of(XYZ, RGB, separator=s, spell='"{}"'.format) for s in (",", ", ", " ", ";")},
     **{f"decimal commas, {s!r}": text_of(XYZ, RGB, separator=s, spell=with_comma) for s in ";\t "},
     "quoted decimal commas": text_of(XYZ, RGB, separator=",", spell=lambda value: f'"{with_comma(value)}"'),
@@ -223,7 +223,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize("name", SPELLINGS)
-def test_text_as_people_and_spreadsheets_write_it(tmp_path, name):
+def test_text_dialects(tmp_path, name):
     for suffix, mark, newline in ((".xyz", "", "\n"), (".CSV", "\ufeff", "\r\n"), (".pts", "", "\r")):
         assert_holds(read(tmp_path, f"a{suffix}", mark + SPELLINGS[name].replace("\n", newline)))
 
@@ -260,7 +260,7 @@ BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
         (".pts", [BYTES, RGB, NORMALS], UNIT_RGB, NORMALS),
     ],
 )
-def test_the_values_show_what_unnamed_columns_are(tmp_path, suffix, groups, colors, normals):
+def test_headerless_columns_are_inferred_from_their_values(tmp_path, suffix, groups, colors, normals):
     assert_holds(read(tmp_path, f"a{suffix}", text_of(XYZ, *groups)), XYZ, colors, normals)
 
 
@@ -304,7 +304,7 @@ def test_what_only_resembles_an_id_is_read(tmp_path, name, text, positions):
 @pytest.mark.parametrize(
     ("colors", "last"), [([[9, 80, 200], [30, 60, 90], [7, 7, 9]], 2), ([[255, 0, 0]] * 3, 255)]
 )
-def test_a_constant_class_or_alpha_follows_the_colour(tmp_path, colors, last):
+def test_a_constant_class_or_alpha_follows_the_color(tmp_path, colors, last):
     cloud = read(tmp_path, "a.xyz", text_of(XYZ, colors, [[last]] * 3))
     assert_allclose(cloud.colors, np.divide(colors, 255), atol=1e-6)
 
@@ -318,7 +318,7 @@ def test_a_constant_class_or_alpha_follows_the_colour(tmp_path, colors, last):
         ("0 1 2\n3 4 5.5\n", 2, "is taken for a point"),
     ],
 )
-def test_a_doubtful_first_row_is_warned_of(tmp_path, text, count, message):
+def test_an_ambiguous_first_row_gives_a_warning(tmp_path, text, count, message):
     with pytest.warns(UserWarning, match=message):
         assert read(tmp_path, "a.csv", text).count == count
 
@@ -360,7 +360,7 @@ def test_a_named_table_reads_the_same_however_it_is_saved(
         ("id,Y Coord,X Coord,Z Coord", "y"),
     ],
 )
-def test_a_surveyors_header_gives_the_order_and_which_way_is_up(tmp_path, names, up):
+def test_a_surveyors_header_gives_the_column_order_and_the_up_axis(tmp_path, names, up):
     cloud = read(tmp_path, "a.csv", f"{names}\n7,2,1,3\n")
     assert (cloud.positions.tolist(), cloud.up) == ([[1, 2, 3]], up)
 
@@ -417,7 +417,7 @@ def test_a_surveyors_header_gives_the_order_and_which_way_is_up(tmp_path, names,
     ],
     ids=lambda value: repr(value[:24]),
 )
-def test_a_fault_in_a_text_is_named(tmp_path, text, message):
+def test_malformed_text_is_reported(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, "a.xyz", text)
 
@@ -463,7 +463,7 @@ def test_a_pcd_of_any_kind(tmp_path, encoding, color_type, alpha):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-def test_an_early_pcd_with_gaps(tmp_path, newline):
+def test_an_early_pcd_with_nans_and_blank_lines(tmp_path, newline):
     text = "\ufeffCOLUMNS x y z\nPOINTS 2\nDATA ascii\nnan nan nan\n\n1 2 3\n".replace("\n", newline)
     assert_holds(read(tmp_path, "a.pcd", text), [[np.nan] * 3, [1, 2, 3]], None)
 
@@ -485,12 +485,12 @@ def test_an_early_pcd_with_gaps(tmp_path, newline):
     ],
 )
 @pytest.mark.parametrize("encoding", PCD_ENCODINGS)
-def test_a_fault_in_a_pcd_is_named(tmp_path, encoding, old, new, message):
+def test_a_malformed_pcd_is_reported(tmp_path, encoding, old, new, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, "a.pcd", pcd_bytes(encoding).replace(old, new))
 
 
-def test_a_pcd_has_no_rows_to_spare(tmp_path):
+def test_extra_rows_in_a_pcd_are_rejected(tmp_path):
     with pytest.raises(InputError, match=":15: is a row beyond the 3 points"):
         read(tmp_path, "a.pcd", pcd_bytes("ascii") + b"0 " * 12)
 
@@ -571,7 +571,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_every_cut_is_noticed_or_loses_nothing(tmp_path, name):
+def test_every_truncation_is_detected_or_loses_nothing(tmp_path, name):
     data = SAMPLES[name](tmp_path)
     whole = read(tmp_path, name, data)
     for length in range(len(data)):
@@ -590,7 +590,7 @@ def test_a_missing_package_is_named_with_its_remedy(tmp_path, monkeypatch, modul
 
 @pytest.mark.parametrize("suffix", [".ply", ".xyz", ".csv"])
 @given(data=st.data(), count=st.integers(1, 6), width=st.sampled_from([32, 64]))
-def test_what_is_written_reads_back(tmp_path, suffix, data, count, width):
+def test_write_and_read_round_trip(tmp_path, suffix, data, count, width):
     def maybe(strategy):
         return data.draw(st.none() | strategy)
 
@@ -612,7 +612,7 @@ def mesh_ply(alpha):
 
 
 @pytest.mark.parametrize(
-    ("name", "data", "undrawn", "unwritten"),
+    ("name", "data", "not_rendered", "not_written"),
     [
         ("a.csv", "x,y,z,intensity,class\n1,2,3,4,5", None, r"2 column\(s\): 'intensity', 'class'$"),
         ("a.xyz", "1.5 2 3 4", None, r"1 column\(s\): 'column 4'$"),
@@ -631,11 +631,11 @@ def mesh_ply(alpha):
     ],
     ids=lambda value: repr(value)[:24],
 )
-def test_what_is_left_out_is_counted_where_it_matters(tmp_path, name, data, undrawn, unwritten):
+def test_ignored_data_is_reported_where_it_matters(tmp_path, name, data, not_rendered, not_written):
     cloud = read(tmp_path, name, data)
-    with pytest.warns(UserWarning, match=undrawn) if undrawn else nullcontext():
+    with pytest.warns(UserWarning, match=not_rendered) if not_rendered else nullcontext():
         warn_of_undrawn(tmp_path / name, cloud)
-    with pytest.warns(UserWarning, match=unwritten):
+    with pytest.warns(UserWarning, match=not_written):
         write_cloud(tmp_path / "out.ply", cloud.select(slice(2)))
 
 
@@ -649,7 +649,7 @@ def test_converting_a_las_names_what_is_lost(tmp_path):
     assert read_cloud(tmp_path / "out.ply").up == "z"
 
 
-def test_a_pcds_viewpoint_is_warned_of(tmp_path):
+def test_a_pcds_viewpoint_gives_a_warning(tmp_path):
     data = pcd_bytes("binary").replace(b"VIEWPOINT 0 0 0 1 0 0 0", b"VIEWPOINT 0 0 2 0 1 0 0")
     with pytest.warns(UserWarning, match="VIEWPOINT, '0 0 2 0 1 0 0', is not applied"):
         assert_holds(read(tmp_path, "a.pcd", data), normals=NORMALS)

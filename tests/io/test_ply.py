@@ -59,14 +59,14 @@ def test_every_type_name_reads(tmp_path, encoding):
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("elements", [(FACES, VERTICES), (VERTICES, FACES)])
 @pytest.mark.parametrize("encoding", ENCODINGS)
-def test_lists_other_elements_and_spare_bytes_are_skipped(tmp_path, encoding, elements, newline):
+def test_lists_other_elements_and_trailing_bytes_are_skipped(tmp_path, encoding, elements, newline):
     data = ply_bytes(encoding, ("element nothing 3\n", []), *elements, newline=newline) + b"spare\xff"
     assert read(tmp_path, data).dtype.names == ("z", "red", "x")
     assert read(tmp_path, data).tolist() == VERTEX_VALUES
     assert read(tmp_path, data, "face").tolist() == [(-7,), (8,)]
 
 
-def test_text_may_be_spaced_and_spelled_freely(tmp_path):
+def test_ascii_allows_any_whitespace_and_number_format(tmp_path):
     rows = read(tmp_path, "\ufeff" + TEXT.replace("\n", " \n") + "\n  +1.5E1\t117.0 \n\n-inf 0")
     assert rows.tolist() == [(15, 117), (-np.inf, 0)]
 
@@ -102,20 +102,20 @@ def test_a_long_text_keeps_its_order_and_its_line_numbers(tmp_path):
     ],
     ids=lambda value: value[:30],
 )
-def test_a_fault_is_named(tmp_path, text, message):
+def test_a_malformed_file_is_reported(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, text)
 
 
 @pytest.mark.parametrize("claim", [("vertex 2", "vertex 99999999"), ("face 2", "face " + "9" * 19)])
 @pytest.mark.parametrize("encoding", ENCODINGS)
-def test_counts_are_held_against_the_size_of_the_file(tmp_path, encoding, claim):
+def test_counts_are_checked_against_the_file_size(tmp_path, encoding, claim):
     with pytest.raises(InputError, match="is truncated"):
         read(tmp_path, ply_bytes(encoding, FACES, VERTICES).replace(*map(str.encode, claim)))
 
 
 @pytest.mark.parametrize("encoding", ["binary_little_endian", "binary_big_endian"])
-def test_every_cut_is_noticed(tmp_path, encoding):
+def test_every_truncation_is_detected(tmp_path, encoding):
     data = ply_bytes(encoding, FACES, VERTICES)
     for length in range(len("ply"), len(data)):
         with pytest.raises(InputError, match="truncated"):
@@ -123,7 +123,7 @@ def test_every_cut_is_noticed(tmp_path, encoding):
 
 
 @given(data=st.data(), types=st.lists(st.sampled_from(["i1", "u1", ">i2", "<u4", ">f4", "<f8"]), min_size=1))
-def test_what_is_written_reads_back(tmp_path, data, types):
+def test_write_and_read_round_trip(tmp_path, data, types):
     dtype = np.dtype([(f"p{index}", kind) for index, kind in enumerate(types)], align=True)
     elements = {name: data.draw(arrays(dtype, st.integers(0, 4)))[::-1] for name in ("first", "second")}
     write_ply(tmp_path / "a.ply", elements)

@@ -1,4 +1,4 @@
-"""The columns, comments and records that other tools write in splat files, and the warnings of the rest."""
+"""The columns, comments and records that other tools write in splat files, and warnings about the rest."""
 
 import math
 import struct
@@ -76,7 +76,7 @@ def test_comments_give_the_filter(commented, comments, antialiased, blur):
         ("Vertical axis: 2 -3 6", (2 / 7, -3 / 7, -6 / 7)),
     ],
 )
-def test_a_comment_says_which_way_is_up(commented, comment, up):
+def test_a_comment_gives_the_up_axis(commented, comment, up):
     assert commented(comment).up == pytest.approx(up)
 
 
@@ -98,28 +98,28 @@ def test_another_comment_that_may_change_the_image_is_named(commented, comment):
     assert (splats.antialiased, splats.blur, splats.up) == (False, 0.3, (0, -1, 0))
 
 
-def test_the_mark_of_2d_gaussians_flattens_them(commented):
+def test_the_2dgs_comment_flattens_the_gaussians(commented):
     plain, flat = commented().scales, commented("SplatRenderMode: 2dgs").scales
     assert (flat[:, :2] == plain[:, :2]).all()
     assert 0 < flat[:, 2].max() < 1e-5
 
 
-@pytest.mark.parametrize("ending", [".ply", ".compressed.ply"])
+@pytest.mark.parametrize("suffix", [".ply", ".compressed.ply"])
 @given(
     antialiased=st.booleans(),
     blur=st.floats(0, 10),
     up=st.tuples(*[st.integers(-3, 3)] * 3).filter(any),
 )
-def test_any_settings_survive_a_ply(tmp_path, ending, antialiased, blur, up):
+def test_settings_round_trip_through_a_ply(tmp_path, suffix, antialiased, blur, up):
     up = tuple(value / math.hypot(*up) for value in up)
     write_splats(
-        tmp_path / f"a{ending}", replace(random_splats(1), antialiased=antialiased, blur=blur, up=up)
+        tmp_path / f"a{suffix}", replace(random_splats(1), antialiased=antialiased, blur=blur, up=up)
     )
-    got = read_splats(tmp_path / f"a{ending}")
+    got = read_splats(tmp_path / f"a{suffix}")
     assert (got.antialiased, got.blur, got.up) == (antialiased, blur, pytest.approx(up))
 
 
-def test_the_marks_are_written_as_other_tools_read_them(tmp_path):
+def test_comments_are_written_as_other_tools_read_them(tmp_path):
     write_splats(tmp_path / "a.ply", replace(random_splats(1), antialiased=True, up=(0.0, 0.0, 1.0)))
     wanted = ["SplatRenderMode: mip", "renderkit.blur=0.3", "Vertical Axis: z"]
     assert open_ply(tmp_path / "a.ply").comments == wanted
@@ -130,7 +130,7 @@ def test_the_marks_are_written_as_other_tools_read_them(tmp_path):
 # Columns
 
 
-def test_mip_splattings_filter_widens_and_dims(tmp_path):
+def test_mip_splattings_3d_filter_is_fused(tmp_path):
     columns = COLUMNS | {f"scale_{axis}": math.log(sigma) for axis, sigma in enumerate((5, 9, 16))}
     splats = read_splats(column_file(tmp_path / "a.ply", columns | {"filter_3D": [12, 0]}))
     assert_allclose(splats.scales, [[13, 15, 20], [5, 9, 16]], rtol=1e-6)
@@ -151,7 +151,7 @@ def test_a_linear_opacity_has_no_sigmoid_and_is_clamped(tmp_path, others):
 
 
 @pytest.mark.parametrize(("kind", "white"), [("u1", 255), ("u2", 65535), ("f4", 1)])
-def test_colours_may_be_red_green_and_blue(tmp_path, kind, white):
+def test_colors_may_be_red_green_and_blue(tmp_path, kind, white):
     floats, colors = without("f_dc"), {"red": white, "green": 0, "blue": white / 5}
     dtype = [(name, "f4") for name in floats] + [(name, kind) for name in colors]
     write_ply(tmp_path / "a.ply", {"vertex": np.array([(*floats.values(), *colors.values())], dtype)})
@@ -238,7 +238,7 @@ def test_unknown_spz_flags_are_named(tmp_path):
         assert read_bytes(tmp_path / "a.spz", spz_bytes(3, flags=0x81)).antialiased
 
 
-def test_an_spz_in_a_plys_axes_says_so(tmp_path):
+def test_an_spz_written_in_rdf_declares_its_axes(tmp_path):
     splats = random_splats(5)
     write_splats(tmp_path / "a.spz", splats, spz_axes="rdf")
     assert_allclose(read_splats(tmp_path / "a.spz").means, splats.means, atol=2e-4)
@@ -255,11 +255,11 @@ def test_spz_positions_are_as_fine_as_the_scene_and_its_splats_need(tmp_path, si
     assert error <= min(np.ptp(splats.means, axis=0).max() / 2000, sigma / 15)
 
 
-# Losses
+# Clipping
 
 
 @pytest.mark.parametrize(
-    ("ending", "message"),
+    ("suffix", "message"),
     [
         (".splat", r"clips colours to \[0, 1\] in 3 splat\(s\); drops the harmonics of 9 splat"),
         (
@@ -269,17 +269,17 @@ def test_spz_positions_are_as_fine_as_the_scene_and_its_splats_need(tmp_path, si
         (".compressed.ply", r"format clips scales .* in 1 splat\(s\); clips harmonics .* in 1 splat"),
     ],
 )
-def test_what_a_format_clips_is_counted(tmp_path, ending, message):
+def test_what_a_format_clips_is_counted(tmp_path, suffix, message):
     splats = random_splats(10, 1)
     splats.colors[:3, 0], splats.scales[:3, 1] = (1.2, 2, 9), (1e-12, 1e-6, 500)
     splats.harmonics[:2, 0, 0], splats.harmonics[9] = (2, -5), 0
     with pytest.warns(UserWarning, match=message):
-        write_splats(tmp_path / f"a{ending}", splats)
+        write_splats(tmp_path / f"a{suffix}", splats)
 
 
-@pytest.mark.parametrize("ending", [".splat", ".spz", ".compressed.ply"])
-def test_a_file_is_rewritten_in_its_own_format_without_a_warning(tmp_path, ending):
-    splats, path = random_splats(3, 1), tmp_path / f"a{ending}"
+@pytest.mark.parametrize("suffix", [".splat", ".spz", ".compressed.ply"])
+def test_a_file_is_rewritten_in_its_own_format_without_a_warning(tmp_path, suffix):
+    splats, path = random_splats(3, 1), tmp_path / f"a{suffix}"
     splats.colors[0], splats.scales[0], splats.harmonics[0] = (9, -9, 0), (1e-30, 1e4, 1), (9, -9, 0)
     with pytest.warns(UserWarning, match="clips"):
         write_splats(path, splats)
@@ -302,12 +302,12 @@ def test_a_file_is_rewritten_in_its_own_format_without_a_warning(tmp_path, endin
         ("luma.zip", b"PK\3\4", "is a ZIP archive; unpack it"),
     ],
 )
-def test_a_format_that_is_not_read_is_named(tmp_path, name, data, message):
+def test_an_unsupported_format_is_named(tmp_path, name, data, message):
     with pytest.raises(InputError, match=message):
         read_bytes(tmp_path / name, data)
 
 
-def test_a_loose_sog_is_known_by_its_folder_and_a_scene_of_that_name_is_not_one(tmp_path):
+def test_an_unbundled_sog_is_detected_by_the_keys_of_its_index(tmp_path):
     (tmp_path / "meta.json").write_text('{"objects": {"a": {"file": "a.ply", "means": [0, 0, 0]}}}')
     refuse_unsupported(tmp_path)
     (tmp_path / "meta.json").write_text('{"owner": "a lab", "files": ["a.jpg"]}')

@@ -49,7 +49,7 @@ def degrees_between(a, b):
 
 
 def in_order_of(got, want):
-    """Pairs each splat of `want` with the one in `got` that is most like it in place and size."""
+    """Reorders `got` to pair each splat of `want` with its nearest in position and log scale."""
     a, b = (np.hstack([s.means, 0.002 * np.log(s.scales)], dtype=float) for s in (got, want))
     lengths = (a * a).sum(1)
     return got.select(
@@ -73,7 +73,7 @@ def assert_close(got, want, means, log_scales, degrees, opacities, colors, harmo
 @pytest.mark.parametrize("kind", ["<f4", "<f8"])
 @pytest.mark.parametrize("order", [list, sorted, reversed])
 @pytest.mark.parametrize(("degree", "per_channel"), [(0, 0), (1, 3), (2, 8), (3, 15)])
-def test_a_ply_is_read_by_name_into_plain_units(tmp_path, degree, per_channel, order, kind):
+def test_ply_columns_are_read_by_name_and_activated(tmp_path, degree, per_channel, order, kind):
     columns = dict(order(with_harmonics(3 * per_channel).items()))
     splats = read_splats(column_file(tmp_path / "a.ply", columns, kind))
     assert splats.degree == degree
@@ -100,7 +100,7 @@ def test_other_encodings_and_mixed_types_give_the_same_splats(tmp_path, encoding
         np.testing.assert_equal(read_splats(tmp_path / "b.ply").arrays(), want.arrays())
 
 
-def test_a_higher_degree_keeps_three_bands(tmp_path):
+def test_ply_sh_above_degree_3_is_truncated(tmp_path):
     with pytest.warns(UserWarning, match="degree 4; keeping those up to 3"):
         splats = read_splats(column_file(tmp_path / "a.ply", with_harmonics(72)))
     assert splats.harmonics[0].tolist() == [[k, 24 + k, 48 + k] for k in range(15)]
@@ -124,7 +124,7 @@ def test_missing_columns_are_named(tmp_path, columns, message):
 
 
 @pytest.mark.filterwarnings("error")
-def test_extremes_stay_valid_and_broken_values_are_passed_on(tmp_path):
+def test_extremes_stay_valid_and_non_finite_values_pass_through(tmp_path):
     columns = COLUMNS | {"opacity": [np.inf, -np.inf, 400, np.nan, 0, 0], "x": [0, 0, 0, 0, np.inf, 0]}
     splats = read_splats(
         column_file(tmp_path / "a.ply", columns | {"scale_0": [-200, -np.inf, 0, 0, 0, 200]})
@@ -175,7 +175,7 @@ def compressed_file(path, *, color_range=True, harmonics=True, chunks=2):
 
 @pytest.mark.parametrize("harmonics", [False, True])
 @pytest.mark.parametrize("color_range", [False, True])
-def test_a_compressed_ply_is_told_by_its_content(tmp_path, color_range, harmonics):
+def test_a_compressed_ply_is_detected_and_dequantized(tmp_path, color_range, harmonics):
     splats = read_splats(compressed_file(tmp_path / "a.ply", color_range=color_range, harmonics=harmonics))
     small = math.sqrt(2) / 6
     assert_allclose(splats.means[-2:], [[1, 5, -4], [10, 5, -4]], rtol=1e-6)
@@ -186,7 +186,7 @@ def test_a_compressed_ply_is_told_by_its_content(tmp_path, color_range, harmonic
     assert (32 * splats.harmonics[0] - 0.5).tolist() == [[0, 3, 6], [1, 4, 7], [2, 5, 8]] * harmonics
 
 
-def test_a_compressed_ply_must_agree_with_itself(tmp_path):
+def test_an_inconsistent_compressed_ply_is_rejected(tmp_path):
     with pytest.raises(InputError, match="has 1 'chunk' rows; 257 splats need 2"):
         read_splats(compressed_file(tmp_path / "a.ply", chunks=1))
     path = compressed_file(tmp_path / "a.ply")
@@ -195,7 +195,7 @@ def test_a_compressed_ply_must_agree_with_itself(tmp_path):
         read_splats(path)
 
 
-def test_a_far_splat_blurs_only_its_own_chunk(tmp_path):
+def test_an_outlier_costs_precision_only_in_its_own_chunk(tmp_path):
     splats = random_splats(2048, 0)
     splats.means[:, 0] += 1000 * (np.arange(2048) % 256 == 0)
     write_splats(tmp_path / "a.compressed.ply", splats)
@@ -226,7 +226,7 @@ def test_a_flat_splat_keeps_a_positive_scale(tmp_path):
 
 
 def spz_bytes(version, *, degree=1, count=1, flags=0, records=b""):
-    """One splat at (1.5, -2, 3), turned by a quaternion whose x is 0.6 and whose w is 0.8."""
+    """One splat at (1.5, -2, 3), rotated by a quaternion whose x is 0.6 and whose w is 0.8."""
     means = b"".join(int(256 * value).to_bytes(3, "little", signed=True) for value in (1.5, -2, 3))
     streams = [
         struct.pack("<3e", 1.5, -2, 3) if version == 1 else means,
@@ -262,7 +262,7 @@ def test_each_spz_version_reads(tmp_path, version, degree):
     assert (128 * splats.harmonics).ravel().tolist() == list(range(-8, -8 + 3 * degree * (degree + 2)))
 
 
-def test_spz_of_degree_4_keeps_three_bands(tmp_path):
+def test_spz_sh_of_degree_4_is_truncated(tmp_path):
     with pytest.warns(UserWarning, match="degree 4"):
         splats = read_bytes(tmp_path / "a.spz", spz_bytes(4, degree=4), spz_axes="rdf")
     assert (128 * splats.harmonics).ravel().tolist() == list(range(-8, 37))
@@ -276,7 +276,7 @@ def test_spz_flags_are_kept_or_reported(tmp_path):
 
 
 def harmonics_at(x, y, z):
-    """Bands 1 to 3, less their constant factors."""
+    """The SH basis of bands 1 to 3, without its constant factors."""
     ring = 4 * z * z - x * x - y * y
     second = [x * y, y * z, 2 * z * z - x * x - y * y, x * z, x * x - y * y]
     third = [y * (3 * x * x - y * y), x * y * z, y * ring, z * (2 * z * z - 3 * x * x - 3 * y * y), x * ring]
@@ -288,7 +288,7 @@ def rotated(quats, vector):
     return vector + 2 * np.cross(axis, np.cross(axis, vector) + w * vector)
 
 
-def test_spz_axes_are_half_a_turn_about_x_from_the_ply(tmp_path):
+def test_spz_axes_are_the_plys_rotated_180_degrees_about_x(tmp_path):
     write_splats(tmp_path / "a.spz", random_splats(20))
     ply, stored = read_splats(tmp_path / "a.spz"), read_splats(tmp_path / "a.spz", spz_axes="rdf")
     turn, way = np.array([1, -1, -1]), np.array([0.36, 0.48, 0.8])
@@ -301,16 +301,18 @@ def test_spz_axes_are_half_a_turn_about_x_from_the_ply(tmp_path):
         read_splats(tmp_path / "a.spz", spz_axes="up")
 
 
-@pytest.mark.parametrize(("reach", "step"), [(2047.9999, 2048), (-2048, 2048), (5000, 1024), (-500_000, 16)])
-def test_far_positions_cost_spz_precision_and_do_not_wrap(tmp_path, reach, step):
+@pytest.mark.parametrize(
+    ("distance", "step"), [(2047.9999, 2048), (-2048, 2048), (5000, 1024), (-500_000, 16)]
+)
+def test_far_positions_cost_spz_precision_and_do_not_wrap(tmp_path, distance, step):
     splats = random_splats(3)
-    splats.means[0] = reach
+    splats.means[0] = distance
     with pytest.warns(UserWarning, match=f"in steps of 1/{step},"):
         write_splats(tmp_path / "a.spz", splats)
     assert_allclose(read_splats(tmp_path / "a.spz").means, splats.means, rtol=0, atol=0.5 / step)
 
 
-def test_positions_beyond_spz_are_refused(tmp_path):
+def test_positions_beyond_spz_are_rejected(tmp_path):
     splats = random_splats(3)
     splats.means[0, 1] = 5.6e6
     with pytest.raises(InputError, match="SPZ holds them below 524,288"):
@@ -337,14 +339,14 @@ def test_positions_beyond_spz_are_refused(tmp_path):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_file_is_refused_with_the_cause(tmp_path, name, data, message):
+def test_a_bad_file_is_rejected_with_the_cause(tmp_path, name, data, message):
     with pytest.raises(InputError, match=message):
         read_bytes(tmp_path / name, data)
 
 
 # Every format
 
-# Position, log scale, degrees of rotation, opacity, colour, harmonics: half a step of each.
+# Position, log scale, degrees of rotation, opacity, colour, SH: half a quantisation step of each.
 TOLERANCES = {
     ".ply": (0, 1e-6, 1e-4, 1e-6, 1e-6, 0),
     ".compressed.ply": (0.001, 0.003, 0.3, 0.002, 0.002, 0.016),
@@ -355,46 +357,46 @@ TOLERANCES = {
 
 def assert_round_trip(path, splats, axes="rub"):
     write_splats(path, splats, spz_axes=axes)
-    got, ending = read_splats(path, spz_axes=axes), "".join(path.suffixes).lower()
+    got, suffix = read_splats(path, spz_axes=axes), "".join(path.suffixes).lower()
     assert got.count == splats.count
     for array in got.arrays().values():
         assert (array.dtype, array.flags.c_contiguous, array.flags.writeable) == (np.float32, True, True)
-    got = in_order_of(got, splats) if ending == ".compressed.ply" else got
-    assert_close(got, splats.up_to_degree(0) if ending == ".splat" else splats, *TOLERANCES[ending])
+    got = in_order_of(got, splats) if suffix == ".compressed.ply" else got
+    assert_close(got, splats.up_to_degree(0) if suffix == ".splat" else splats, *TOLERANCES[suffix])
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("suffix", ENDINGS)
 @given(
     count=st.sampled_from([1, 2, 255, 256, 257, 513]),
     degree=st.integers(0, 3),
     seed=st.integers(0, 1000),
     axes=st.sampled_from(["rub", "rdf"]),
 )
-def test_a_round_trip_loses_only_the_formats_precision(tmp_path, ending, count, degree, seed, axes):
-    assert_round_trip(tmp_path / f"a{ending}", random_splats(count, degree, seed), axes)
+def test_a_round_trip_loses_only_the_formats_precision(tmp_path, suffix, count, degree, seed, axes):
+    assert_round_trip(tmp_path / f"a{suffix}", random_splats(count, degree, seed), axes)
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_several_blocks_and_a_suffix_in_capitals(tmp_path, ending):
-    assert_round_trip(tmp_path / f"A{ending.upper()}", random_splats(BLOCK_ROWS + 300))
-    assert format_of(tmp_path / f"A{ending.upper()}") == ending[1:].replace(".", " ")
+@pytest.mark.parametrize("suffix", ENDINGS)
+def test_several_blocks_and_a_suffix_in_capitals(tmp_path, suffix):
+    assert_round_trip(tmp_path / f"A{suffix.upper()}", random_splats(BLOCK_ROWS + 300))
+    assert format_of(tmp_path / f"A{suffix.upper()}") == suffix[1:].replace(".", " ")
 
 
-@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz"])
-def test_a_file_may_hold_no_splats_or_have_the_wrong_suffix(tmp_path, ending):
-    write_splats(tmp_path / f"a{ending}", random_splats(0, 2))
-    splats = read_splats((tmp_path / f"a{ending}").rename(tmp_path / "a.splat"))
+@pytest.mark.parametrize("suffix", [".ply", ".compressed.ply", ".spz"])
+def test_a_file_may_hold_no_splats_or_have_the_wrong_suffix(tmp_path, suffix):
+    write_splats(tmp_path / f"a{suffix}", random_splats(0, 2))
+    splats = read_splats((tmp_path / f"a{suffix}").rename(tmp_path / "a.splat"))
     assert (splats.count, splats.degree, splats.bounds()) == (0, 2, None)
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*this format clips")
-@pytest.mark.parametrize("ending", ENDINGS[1:])
-def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, ending):
+@pytest.mark.parametrize("suffix", ENDINGS[1:])
+def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, suffix):
     splats = random_splats(1, 1)
     splats.colors[:], splats.scales[:], splats.quats[:] = (50, -50, 0.5), (1e30, 1e-30, 1), 0
     splats.harmonics[:] = 3e38, -3e38, 0
-    write_splats(tmp_path / f"a{ending}", splats)
-    got = read_splats(tmp_path / f"a{ending}")
+    write_splats(tmp_path / f"a{suffix}", splats)
+    got = read_splats(tmp_path / f"a{suffix}")
     assert (got.colors[0, 0] >= 1, got.colors[0, 1] <= 0) == (True, True)
     assert (got.scales[0, 0] > 300, got.scales[0, 1] < 1e-4) == (True, True)
     assert_allclose(
@@ -403,19 +405,19 @@ def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, ending):
     assert_allclose(got.quats, [[1, 0, 0, 0]], atol=0.008)
 
 
-def small_file(folder, ending):
-    if ending == "4.spz":
+def small_file(folder, suffix):
+    if suffix == "4.spz":
         return spz_bytes(4)
-    write_splats(folder / f"whole{ending}", random_splats(2, 1))
-    return (folder / f"whole{ending}").read_bytes()
+    write_splats(folder / f"whole{suffix}", random_splats(2, 1))
+    return (folder / f"whole{suffix}").read_bytes()
 
 
-@pytest.mark.parametrize("ending", [*ENDINGS, "4.spz"])
-def test_every_cut_is_refused(tmp_path, ending):
-    data = small_file(tmp_path, ending)
-    for length in set(range(len(data))) - ({32} if ending == ".splat" else set()):
+@pytest.mark.parametrize("suffix", [*ENDINGS, "4.spz"])
+def test_every_truncation_is_rejected(tmp_path, suffix):
+    data = small_file(tmp_path, suffix)
+    for length in set(range(len(data))) - ({32} if suffix == ".splat" else set()):
         with pytest.raises(InputError):
-            read_bytes(tmp_path / f"a{ending}", data[:length])
+            read_bytes(tmp_path / f"a{suffix}", data[:length])
 
 
 # Real files
@@ -431,7 +433,7 @@ def real(shared):
 
 
 @pytest.mark.parametrize("name", FACTS)
-def test_real_files_have_their_known_facts(real, name):
+def test_real_files_have_their_known_statistics(real, name):
     splats, (count, bounds, opacity) = real(name), FACTS[name]
     assert (splats.count, splats.degree) == (count, 0 if name.endswith(".splat") else 3)
     assert_allclose(splats.bounds(), bounds, atol=5e-4)
@@ -468,11 +470,11 @@ def test_the_dog_is_the_same_in_each_format(real):
         assert_close(real(name), clipped, 0.00013, 0.032, 0.215, 0.002, 0.004, 0.0675)
 
 
-@pytest.mark.parametrize("ending", [".ply", ".splat", ".spz"])
-def test_three_splats_from_another_tool(real, ending):
-    splats, ply = real(f"train3{ending}"), real("train3.ply")
+@pytest.mark.parametrize("suffix", [".ply", ".splat", ".spz"])
+def test_three_splats_from_another_tool(real, suffix):
+    splats, ply = real(f"train3{suffix}"), real("train3.ply")
     assert splats.means[0] == pytest.approx([2.008, 0.081, 1.329], abs=6e-4)
     assert splats.opacities.mean() == pytest.approx(0.292, abs=1e-3)
     assert_close(
-        splats, ply.up_to_degree(0 if ending == ".splat" else 3), 0.00013, 0.032, 1.7, 0.004, 0.004, 0.067
+        splats, ply.up_to_degree(0 if suffix == ".splat" else 3), 0.00013, 0.032, 1.7, 0.004, 0.004, 0.067
     )

@@ -8,7 +8,7 @@ from renderkit.errors import InputError
 from renderkit.io.captures.lens import EQUAL_AREA, EQUIRECTANGULAR, Lens
 from renderkit.limits import check_size
 
-# In the order of their numbers in cameras.bin. The terms have the names and meanings of OpenCV's.
+# In the order of their model ids in cameras.bin. The parameters have OpenCV's names and meanings.
 PARAMETERS = {
     "SIMPLE_PINHOLE": "f cx cy",
     "PINHOLE": "fx fy cx cy",
@@ -36,6 +36,7 @@ def model_numbered(number: int) -> str:
 
 
 def parameters_of(model: str, where: object) -> list[str]:
+    """The names of a model's parameters, or an `InputError` if it is not supported."""
     if model not in PARAMETERS:
         raise InputError(
             f"{where}: the camera model {model[:40]} is not supported; have the program that made it export "
@@ -45,6 +46,7 @@ def parameters_of(model: str, where: object) -> list[str]:
 
 
 def colmap_lens(model: str, size: tuple[int, int], values: Sequence[float], where: object) -> Lens:
+    """The intrinsics of a COLMAP camera, from its model's name and its list of parameters."""
     names = parameters_of(model, where)
     if len(values) != len(names):
         raise InputError(
@@ -55,9 +57,9 @@ def colmap_lens(model: str, size: tuple[int, int], values: Sequence[float], wher
 
 
 def lens_of(model: str, size: tuple[int, int], terms: dict[str, float]) -> Lens:
-    """The lens with these parameters, which may be unusable: see `Lens.problem`.
+    """The intrinsics with these named parameters, which may be invalid: see `Intrinsics.validation_error`.
 
-    k4 to k6 divide in FULL_OPENCV, and elsewhere are the terms of r⁸ to r¹².
+    k4 to k6 are the denominator's coefficients in FULL_OPENCV, and elsewhere those of r⁸ to r¹².
     """
     if model == "EQUIRECTANGULAR":
         return full_panorama(size)
@@ -87,7 +89,7 @@ def is_fisheye(model: str) -> bool:
 
 
 def full_panorama(size: tuple[int, int], model: str = EQUIRECTANGULAR) -> Lens:
-    """The lens of a photo that shows every direction, with the camera's axis at its centre."""
+    """The intrinsics of a full 360° by 180° panorama, with the optical axis at its centre."""
     width, height = size
     span = 2 if model == EQUAL_AREA else math.pi
     return Lens(size, width / math.tau, height / span, width / 2, height / 2, model)

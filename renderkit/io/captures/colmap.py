@@ -1,4 +1,4 @@
-"""A COLMAP model as a capture. Rigs and frames are not read, since images.bin has every pose in full."""
+"""Reading a COLMAP sparse model. Rigs and frames are not read, since images.bin has every pose in full."""
 
 import re
 import warnings
@@ -25,7 +25,7 @@ _MASK_OPTION = re.compile(rb"^((?:camera_)?mask_path) *= *\S", re.MULTILINE)
 
 
 def read(given: Path) -> Capture:
-    """Reads the model with the most images. The others have coordinates of their own, so are only counted."""
+    """Reads the model with the most images. Others have their own coordinates, so they only get a warning."""
     models = find_colmap_models(given)
     listings = [path for model in models for path in _files(model, "images")[:1]]
     listed = {
@@ -61,7 +61,7 @@ def read(given: Path) -> Capture:
 
 
 def read_points(model: Path) -> tuple[Cloud | None, tuple[Path, ...]]:
-    """The points of the first file that has any, and the files read."""
+    """The SfM points of the first points3D file that has any, and the files that were read."""
     files = _files(model, "points3d", tuple(_POINTS))
     for count, path in enumerate(files, 1):
         if points := finite_points(_POINTS[path.suffix.lower()](path), path):
@@ -70,7 +70,7 @@ def read_points(model: Path) -> tuple[Cloud | None, tuple[Path, ...]]:
 
 
 def _warn_of_project_masks(model: Path, top: Path) -> None:
-    """COLMAP takes masks from anywhere, and only the model's project.ini says that it did."""
+    """Warns if project.ini names masks. COLMAP takes them from anywhere, and records that only there."""
     project = list_folder(model).get("project.ini")
     if project and project.is_file() and (option := _MASK_OPTION.search(project.read_bytes())):
         warnings.warn(
@@ -81,6 +81,7 @@ def _warn_of_project_masks(model: Path, top: Path) -> None:
 
 
 def _files(model: Path, name: str, suffixes: Sequence[str] = (".bin", ".txt")) -> tuple[Path, ...]:
+    """The model's existing files with this stem, in the order of `suffixes`."""
     found = list_folder(model)
     files = tuple(found[name + suffix] for suffix in suffixes if name + suffix in found)
     for path in files:
@@ -95,7 +96,7 @@ def _required(model: Path, name: str) -> Path:
 
 
 def _viewmats(poses: Sequence[Sequence[float]]) -> NDArray[np.float64]:
-    """`(N, 4, 4)`, from rows of qw qx qy qz tx ty tz. A zero quaternion gives NaN."""
+    """World-to-camera matrices `(N, 4, 4)` from rows of qw qx qy qz tx ty tz. A zero quaternion gives NaN."""
     rows = np.array(poses, np.float64).reshape(-1, 7)
     viewmats = np.tile(np.eye(4), (len(rows), 1, 1))
     viewmats[:, :3, :3] = quats_to_rotmats(rows[:, :4])

@@ -18,7 +18,7 @@ from renderkit.io.clouds import Cloud
 from renderkit.limits import check_count, check_views
 
 Image = tuple[str, int, tuple[float, ...]]
-"""The photo's name, its camera, and its pose as qw qx qy qz tx ty tz."""
+"""An image's name, its camera id, and its world-to-camera pose as qw qx qy qz tx ty tz."""
 
 _CAMERA, _IMAGE, _COUNT = "<IiQQ", "<I7dI", "<Q"
 _KEYPOINT_BYTES, _OBSERVATION_BYTES, _LONGEST_NAME = 24, 8, 4096
@@ -26,6 +26,8 @@ _POINT = np.dtype([("id", "<u8"), ("xyz", "<f8", 3), ("rgb", "u1", 3), ("error",
 
 
 class _Cursor:
+    """A read position in a memory-mapped file."""
+
     def __init__(self, data: mmap.mmap, at: int) -> None:
         self.data, self.at = data, at
 
@@ -35,6 +37,7 @@ class _Cursor:
         return values
 
     def name(self) -> str:
+        """Reads a NUL-terminated file name."""
         end = self.data.find(b"\0", self.at, self.at + _LONGEST_NAME)
         if end < 0:
             raise struct.error
@@ -46,7 +49,7 @@ class _Cursor:
 def _records(
     path: Path, least_bytes: int, what: str, check: Callable[[int, Path], None]
 ) -> Iterator[tuple[_Cursor, int]]:
-    """Gives a cursor at the first record, and their count. They must fill the file."""
+    """Yields a cursor at the first record, and the record count. The records must fill the file exactly."""
     size = path.stat().st_size
     if size < struct.calcsize(_COUNT):
         raise InputError(f"{path}: is truncated or damaged; it has only {size} bytes")
@@ -98,7 +101,7 @@ def read_points(path: Path) -> Cloud:
             starts.append(at)
             at += head + _OBSERVATION_BYTES * track_length(data, at)[0]
         cursor.at = at
-    # A record at every byte, of which those that begin a point are picked.
+    # View a record at every byte offset, and gather those at which a point starts.
     records = np.ndarray(max(len(data) - head + 1, 0), f"V{head}", data, strides=(1,))
     points = records[np.frombuffer(starts, np.int64)].view(_POINT)
     return Cloud(points["xyz"].astype(np.float64), np.divide(points["rgb"], 255, dtype=np.float32))

@@ -21,7 +21,7 @@ _WINDOWS_NAN = re.compile(r"(?<!\S)[-+]?(nan\(\w*\)|1\.#(ind|inf|qnan|snan)0*)(?
 
 
 class _Lines:
-    """A file's lines without blanks and comments, and the place of the last one given."""
+    """An iterator over a file's data lines, which remembers the current one for error messages."""
 
     def __init__(self, path: Path, layout: str) -> None:
         self.path, self.layout = path, layout
@@ -42,7 +42,9 @@ class _Lines:
         return f"{self.path}:{self.number}"
 
     def error(self) -> InputError:
-        return InputError(f"{self.where}: expected {self.layout}, parted by spaces; found {shown(self.line)}")
+        return InputError(
+            f"{self.where}: expected {self.layout}, separated by spaces; found {shown(self.line)}"
+        )
 
 
 def read_cameras(path: Path) -> dict[int, Lens]:
@@ -62,7 +64,11 @@ def read_cameras(path: Path) -> dict[int, Lens]:
 
 
 def read_images(path: Path) -> list[Image]:
-    """An image's second line may be empty, and editors drop or add such lines, so it is told by content."""
+    """Reads images.txt.
+
+    An image's POINTS2D line may be empty, and editors drop or add empty lines, so that line is recognised by
+    its content.
+    """
     lines, images = _Lines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"), []
     after_pose = False
     for line in lines:
@@ -81,7 +87,7 @@ def read_images(path: Path) -> list[Image]:
 
 
 def _is_keypoints(line: str) -> bool:
-    """Whether it begins with triples of X Y POINT3D_ID, for longer than an image's line has numbers."""
+    """Whether a line starts with X Y POINT3D_ID triples, checked over more fields than a pose line has."""
     enough = _IMAGE_FIELDS + 2
     try:
         values = [float(word) for word in line.split(None, enough)[:enough]]

@@ -1,4 +1,4 @@
-"""Bringing a photo's colours to sRGB, with a count of what that clips."""
+"""Converting photos to sRGB, and measuring the fraction of pixels that this clips."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,7 +23,7 @@ from renderkit.io.profiles import (
 _FLOAT_SUFFIXES = (".exr", ".tif", ".tiff")
 # The pixels along each side of the sample from which colours out of gamut are counted.
 _GAMUT_SAMPLES = 256
-# How far a float may pass 0 or 1 before its clipping changes an 8-bit level.
+# How far a float may lie outside 0 to 1 before clipping changes its 8-bit value.
 _RANGE_MARGIN = 0.002
 
 _OUT_OF_GAMUT = "lie outside the gamut of sRGB, and are clipped"
@@ -33,7 +33,7 @@ _NOT_FINITE = "are NaN or infinite, and are left out"
 
 
 def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
-    """The shots, with one curve that covers all those of linear floats. Those photos are decoded for it."""
+    """The images, with one shared tone curve set on those of linear floats, which are decoded to fit it."""
     by_suffix = [[shot for shot in shots if shot.photo.suffix.lower() == end] for end in _FLOAT_SUFFIXES]
     candidates = [shot for alike in by_suffix if alike and _linear_range(alike[0]) for shot in alike]
     with ThreadPoolExecutor(threads, "renderkit-reader") as readers:
@@ -45,7 +45,7 @@ def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
 
 
 def _linear_range(shot: Shot) -> tuple[float, float] | None:
-    """The `value_range` of a photo of floats."""
+    """The `value_range` of a floating-point photo; `None` for any other."""
     with open_8_bit(shot.photo) as image:
         if image:
             return None
@@ -54,7 +54,7 @@ def _linear_range(shot: Shot) -> tuple[float, float] | None:
 
 
 def _linear(picture: Picture) -> Picture:
-    """Floats are linear with sRGB's primaries, unless a profile says what else they are."""
+    """A float image in linear sRGB, which it is assumed to be in already unless it has a profile."""
     if picture.profile is None:
         return picture
     picture = to_srgb(picture)
@@ -64,7 +64,7 @@ def _linear(picture: Picture) -> Picture:
 
 
 def finite_pixels(picture: Picture, dropped: dict[str, float]) -> tuple[Picture, Image.Image | None]:
-    """The picture with opaque black for any pixel that is not finite, and then a mask that hides those."""
+    """The image with any non-finite pixels set to opaque black, and then a mask that excludes them."""
     if not picture.floating or (finite := np.asarray(np.isfinite(picture.premultiplied()).all(2))).all():
         return picture, None
     dropped[_NOT_FINITE] = 1 - finite.mean()
@@ -76,7 +76,7 @@ def finite_pixels(picture: Picture, dropped: dict[str, float]) -> tuple[Picture,
 
 
 def deep_to_srgb(picture: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
-    """A photo of 16 bits or floats in sRGB. The fractions of its pixels that are clipped go in `dropped`."""
+    """Converts a 16-bit or float photo to sRGB. The fractions of pixels clipped are added to `dropped`."""
     if curve:
         picture = _linear(picture)
         dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN * SRGB_CURVE.c).any(2).mean()
@@ -91,7 +91,7 @@ def deep_to_srgb(picture: Picture, curve: ToneCurve | None, dropped: dict[str, f
 
 
 def shallow_to_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
-    """As `deep_to_srgb`, for 8 bits. `name` begins any warning about the profile."""
+    """Converts an 8-bit photo to sRGB, and updates `dropped`. `name` prefixes any profile warning."""
     converted = image_to_srgb(image, name)
     if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
         stride = max(image.size) // _GAMUT_SAMPLES + 1

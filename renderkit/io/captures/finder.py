@@ -12,23 +12,24 @@ from renderkit.io.captures.discovery import list_folder
 
 
 def tidy(name: str) -> str:
+    """A listed path as a normalised POSIX path, whichever system wrote it."""
     return posixpath.normpath(name.strip().replace("\\", "/"))
 
 
 def stem(name: str) -> str:
-    """Without its suffix, if that is a photo's."""
+    """The name without its suffix, if that is an image format's."""
     return name.rpartition(".")[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
 
 
 def shortened(names: Sequence[str]) -> list[str]:
-    """Without the folders that all share."""
+    """The paths without the leading folders that all of them share."""
     parts = [name.split("/") for name in names]
     shared = len(os.path.commonprefix([path[:-1] for path in parts]))  # noqa: RUF071, as these are lists
     return ["/".join(path[shared:]) for path in parts]
 
 
 def scales_of(root: Path, name: str) -> list[Path]:
-    """Those that exist of a folder and its downscaled copies, largest first."""
+    """The existing ones of a folder and its downscaled copies, such as `images_2`, largest first."""
     found = list_folder(root)
     return [found[name + ending] for ending in ("", "_2", "_4", "_8") if name + ending in found]
 
@@ -38,6 +39,8 @@ def _folded(name: str) -> str:
 
 
 class _Listing:
+    """One folder's entries, indexed by case-folded name and by stem."""
+
     def __init__(self, folder: Path) -> None:
         self.names: set[str] = set()
         self.by_case: dict[str, list[str]] = defaultdict(list)
@@ -69,7 +72,7 @@ def _only(names: list[str]) -> str | None:
 
 
 class Finder:
-    """Lists each folder once."""
+    """A file lookup that tolerates a changed letter case or suffix, and caches each folder's listing."""
 
     def __init__(self) -> None:
         self._listings: dict[Path, _Listing] = {}
@@ -84,7 +87,7 @@ class Finder:
         return [folder / name for name in self._listing(folder).files]
 
     def file(self, folder: Path, name: str) -> Path | None:
-        """The file of that tidy name, or else the only one that differs in letter case or suffix."""
+        """The file at that normalised path, or else the only one that differs in letter case or suffix."""
         *parents, last = name.split("/")
         for parent in parents:
             found = self._listing(folder).folder(parent) if parent else "/"
@@ -95,7 +98,10 @@ class Finder:
         return folder / found if found else None
 
     def files(self, folders: Iterable[Path], names: Sequence[str]) -> tuple[Path | None, dict[str, Path]]:
-        """The first folder to hold any, by the whole names or else the shortened, and its files."""
+        """The first folder that has any of the names, and its files by name.
+
+        The full paths are tried in every folder first, and then the paths without their common folders.
+        """
         names, folders = list(dict.fromkeys(names)), list(folders)
         for sought in (names, shortened(names)):
             for folder in folders:

@@ -1,4 +1,4 @@
-"""From the views that a file lists to the shots that can be used, for both formats."""
+"""Resolving the frames that a pose file lists into posed images, for every capture format."""
 
 import posixpath
 import re
@@ -19,7 +19,7 @@ from renderkit.io.captures.notices import warn_of_files
 from renderkit.io.clouds import Cloud
 
 _OUTSIDE = re.compile(r"/|\.\./|[^/]*:/")
-# Pictures that lie among the photos, and are none.
+# Images that lie among the photos but are not photos, such as masks and depth maps.
 _OTHER_LAYER = re.compile(r"^\.|mask|depth|normal|disp|\.alpha\.", re.IGNORECASE)
 # instant-ngp's files beside a photo that replace its alpha or its camera.
 _UNREAD_LAYER = re.compile(r"\.alpha\.\w+$|^rays_.*\.dat$", re.IGNORECASE)
@@ -27,11 +27,13 @@ _UNREAD_LAYER = re.compile(r"\.alpha\.\w+$|^rays_.*\.dat$", re.IGNORECASE)
 
 @dataclass(frozen=True, eq=False)
 class Frame:
+    """One entry of a pose file, before its photo has been located."""
+
     name: str
-    """The photo's tidy path, as listed."""
+    """The photo's path as listed, normalised."""
     viewmat: NDArray[np.float64]
     lens: Lens | Callable[[Path], Lens]
-    """Or how to make it from the photo, if the file states no size."""
+    """The intrinsics, or a function that computes them from the photo's path, in case no size is listed."""
     mask: str | None = None
     split: str | None = None
     crop_radius: float | None = None
@@ -40,7 +42,10 @@ class Frame:
 def find_shots(
     source: Path, listed: Sequence[Frame], folders: Sequence[Path], roots: Sequence[Path]
 ) -> tuple[list[Shot], int, Path]:
-    """The shots, how many photos are missing, and which folder has the others. Masks are under `roots`."""
+    """Locates each frame's photo in `folders` and its masks under `roots`, and drops the unusable frames.
+
+    Returns the posed images, the number of missing photos, and the folder in which the others were found.
+    """
     frames = _posed(source, listed)
     finder = Finder()
     folder, photos = finder.files(folders, [frame.name for frame in frames])
@@ -95,7 +100,7 @@ def finite_points(cloud: Cloud, source: Path) -> Cloud | None:
 
 
 def _posed(source: Path, frames: Sequence[Frame]) -> list[Frame]:
-    """Those with a finite pose, and of several for one photo the first."""
+    """The frames that have a finite pose, without any second one for the same photo."""
     if not frames:
         raise InputError(f"{source}: lists no photos")
     kept: dict[str, Frame] = {}
@@ -117,7 +122,7 @@ def _posed(source: Path, frames: Sequence[Frame]) -> list[Frame]:
 
 
 def _usable_lenses(source: Path, frames: Sequence[Frame], photos: Mapping[str, Path]) -> dict[str, Lens]:
-    """By the name of the frame, for those whose intrinsics describe a camera."""
+    """The intrinsics of the frames by name, without the invalid ones, which get a warning."""
     lenses = {
         frame.name: frame.lens if isinstance(frame.lens, Lens) else frame.lens(photos[frame.name])
         for frame in frames
@@ -135,7 +140,7 @@ def _usable_lenses(source: Path, frames: Sequence[Frame], photos: Mapping[str, P
 def _warn_of_unlisted(
     source: Path, listed: Sequence[Frame], photos: Mapping[str, Path], masks: Collection[Path], finder: Finder
 ) -> None:
-    """Counts the files beside the photos that the capture does not use."""
+    """Warns about the files beside the photos that the capture does not use."""
     suffixes = {photo.suffix.lower() for photo in photos.values()}
     folders = {photo.parent for photo in photos.values()}
     others = {path for folder in folders for path in finder.listed(folder)}.difference(photos.values(), masks)
@@ -160,10 +165,10 @@ def _relative_path(listed: str, photo: Path) -> str:
 
 
 def _named(by_path: Mapping[str, Frame]) -> list[tuple[str, Frame]]:
-    """The frames in order, each with a name for a run to store.
+    """The frames sorted by path, each with a unique name for a run to store.
 
-    A path from outside the capture tells of its author's machine, so it keeps only as many of its last parts
-    as make the names unique.
+    A path from outside the capture reveals its author's folders, so it keeps only as many trailing parts as
+    make the names unique.
     """
     paths, depth = sorted(by_path), 1
     while True:

@@ -1,4 +1,4 @@
-"""A camera's intrinsics and distortion, and the map that takes the distortion out."""
+"""Camera intrinsics, lens distortion models, and undistortion maps."""
 
 import math
 from collections.abc import Callable
@@ -22,10 +22,12 @@ _LARGEST_TERM = 1e12
 
 @dataclass(frozen=True)
 class Lens:
-    """A ray at an angle `a` to the axis lands at radius `r`: `tan a` for a pinhole and `a` for a fisheye.
+    """A camera's intrinsics and distortion coefficients.
 
-    It is distorted there as in OpenCV, and then scaled by the focal lengths. A panorama has no distortion,
-    and its focal lengths scale the longitude and the latitude, or for equal areas the latitude's sine.
+    A ray at an angle `a` to the optical axis projects to the radius `tan a` in a pinhole, and `a` in a
+    fisheye. It is distorted there as in OpenCV, and then scaled by the focal lengths. A panorama has no
+    distortion, and its focal lengths scale the longitude and the latitude, or for equal areas the latitude's
+    sine.
     """
 
     size: tuple[int, int]
@@ -33,22 +35,22 @@ class Lens:
     fx: float
     fy: float
     cx: float
-    """In pixels, whose centres are at +0.5."""
+    """The principal point's x in pixels, whose centres are at +0.5."""
     cy: float
     model: str = "pinhole"
-    """Or `fisheye`, or for a panorama `EQUIRECTANGULAR` or `EQUAL_AREA`."""
+    """`pinhole`, `fisheye`, or for a panorama `EQUIRECTANGULAR` or `EQUAL_AREA`."""
     radial: tuple[float, ...] = ()
-    """The parameters of the `curve`. A polynomial multiplies the radius by `1 + radial[0] r² + ...`."""
+    """The parameters of `radial_model`. A polynomial multiplies the radius by `1 + radial[0] r² + ...`."""
     rational: tuple[float, ...] = ()
-    """It is divided by the same polynomial of these: OpenCV's k4, k5 and k6."""
+    """The coefficients of a polynomial of the same form that divides the radius: OpenCV's k4, k5 and k6."""
     tangential: tuple[float, float] = (0.0, 0.0)
     """OpenCV's p1 and p2."""
     prism: tuple[float, float, float, float] = (0.0, 0.0, 0.0, 0.0)
-    """OpenCV's s1 to s4: the terms of r² and r⁴ that are added to x, and those added to y."""
+    """OpenCV's thin-prism s1 to s4: the coefficients of r² and r⁴ that are added to x, and then to y."""
     radial_first: bool = False
     """Whether `tangential` and `prism` act on the radially distorted point, as in Fisheye624."""
     curve: Literal["polynomial", "fov", "division", "unified"] = "polynomial"
-    """The radial model. The others are COLMAP's FOV (ω), DIVISION (k) and EUCM (alpha, beta)."""
+    """A polynomial, or COLMAP's FOV (ω), DIVISION (k) or EUCM (alpha, beta)."""
 
     @property
     def distorted(self) -> bool:
@@ -63,7 +65,7 @@ class Lens:
         return *self.radial, *self.rational, *self.tangential, *self.prism
 
     def problem(self) -> str | None:
-        """Why these parameters describe no camera, as when its calibration diverged."""
+        """Why the parameters are invalid, as after a calibration that diverged; `None` if they are valid."""
         if not all(abs(term) < _LARGEST_TERM for term in (self.fx, self.fy, self.cx, self.cy, *self._terms)):
             return f"a parameter is NaN or beyond ±{_LARGEST_TERM:g}"
         if min(self.fx, self.fy) < 1 / _LARGEST_TERM:
@@ -71,14 +73,16 @@ class Lens:
         return None
 
     def matrix(self) -> NDArray[np.float64]:
+        """The intrinsic matrix K, `(3, 3)`."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
 
     def resized(self, size: tuple[int, int]) -> "Lens":
+        """The intrinsics of the same image resampled to `size`."""
         x, y = size[0] / self.size[0], size[1] / self.size[1]
         return replace(self, size=size, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
 
     def pixels(self, x: Values, y: Values) -> tuple[Values, Values]:
-        """Where undistorted points, in units of the focal length, lie in the photo."""
+        """Distorts normalised image coordinates, and returns their pixel coordinates in the photo."""
         squared = x * x + y * y
         gain = self._gain(squared)
         u, v = x * gain, y * gain
@@ -94,17 +98,18 @@ class Lens:
         return u * self.fx + self.cx, v * self.fy + self.cy
 
     def within(self, angle: float) -> NDArray[np.bool_]:
-        """`(H, W)`: the pixels of an undistorted fisheye that look within this many radians of its axis."""
+        """`(H, W)`, a mask of an undistorted fisheye's pixels within `angle` radians of the optical axis."""
         x = (np.arange(self.size[0]) + 0.5 - self.cx) / self.fx
         y = (np.arange(self.size[1])[:, None] + 0.5 - self.cy) / self.fy
         inside: NDArray[np.bool_] = x * x + y * y < angle**2
         return inside
 
     def straightened(self) -> tuple["Lens", NDArray[np.float32] | None]:
-        """The lens without distortion, and `(H, W, 2)`: the x and y in the photo of each of its pixels.
+        """The undistorted intrinsics, and an `(H, W, 2)` map from their pixels to x and y in the photo.
 
-        A pinhole is zoomed and shifted until all lie between the centres of the photo's outer pixels.
-        A fisheye keeps its matrix, and a pixel with no source gets NaN.
+        The map is `None` if there is no distortion. A pinhole's focal lengths and principal point are
+        adjusted until every pixel maps between the centres of the photo's outer pixels. A fisheye keeps its
+        matrix, and a pixel with no source maps to NaN.
         """
         if not self.distorted:
             return self, None
@@ -126,14 +131,14 @@ class Lens:
         return straight, sources
 
     def _gain(self, squared: Values) -> Values:
-        """The distorted radius over the undistorted one, whose square is given."""
+        """The ratio of the distorted radius to the undistorted one, whose square is `r2`."""
         if self.curve != "polynomial":
             return _CURVES[self.curve](np.sqrt(np.maximum(squared, 1e-20)), *self.radial)
         gain = _polynomial(self.radial, squared)
         return gain / _polynomial(self.rational, squared) if any(self.rational) else gain
 
     def _unfolded_radii(self) -> Values:
-        """Undistorted radii from 0 to where the polynomial turns back, beyond which it describes no lens."""
+        """Undistorted radii from 0 to where the distortion stops being monotonic, and so valid."""
         radii: Values = np.linspace(0, math.pi if self.model == "fisheye" else _WIDEST_PINHOLE, _RADII)
         if self.model == "pinhole":
             radii = np.tan(radii)
@@ -141,7 +146,7 @@ class Lens:
         return radii if rising.all() else radii[: rising.argmin() + 1]
 
     def _inscribed(self, radii: Values) -> "Lens":
-        """The undistorted pinhole that sees as much as it can and nothing outside the photo."""
+        """The undistorted pinhole with the widest view that samples nothing outside the photo."""
         size, focal = np.array(self.size), np.array([self.fx, self.fy])
         margin = np.where(size > 1, 0.5, 0)
         along = np.linspace(0, 1, _SIDE_PROBES)
@@ -169,6 +174,7 @@ class Lens:
 
 
 def _polynomial(terms: tuple[float, ...], squared: Values) -> Values:
+    """Evaluates `1 + c[0] r² + c[1] r⁴ + ...` by Horner's rule."""
     total = np.zeros_like(squared)
     for term in reversed(terms):
         total += term
@@ -202,7 +208,7 @@ _CURVES: dict[str, Callable[..., Values]] = {
 
 
 def covered_fraction(sources: NDArray[np.float32]) -> float:
-    """How much of the photo a map from `Lens.straightened` reads, by the area of its cells there."""
+    """The fraction of the photo's area that a map from `Intrinsics.undistort` samples."""
     if min(sources.shape[:2]) < 2:
         return 1.0
     across, down = np.diff(sources[:-1], axis=1), np.diff(sources[:, :-1], axis=0)
@@ -211,7 +217,10 @@ def covered_fraction(sources: NDArray[np.float32]) -> float:
 
 
 def _largest_box(fits: Callable[[Values], bool], centre: Values, reach: Values) -> Values:
-    """The lowest corner and the highest: `reach` is scaled evenly, then each side is pushed out in turn."""
+    """The minimum and maximum corners of a large box that `fits`.
+
+    A uniform scale of `half_extent` is found by bisection, and then each side is moved out greedily.
+    """
     least, most = _LEAST_ZOOM, _MOST_ZOOM
     while most - least > 1e-4:
         zoom = (least + most) / 2

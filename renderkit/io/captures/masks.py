@@ -20,9 +20,9 @@ _NAMED_AS_MASK = re.compile(r"(^|[._-])masks?([._-]|$)", re.IGNORECASE)
 def find_masks(
     source: Path, photos: Mapping[str, Path], stated: Mapping[str, str], finder: Finder, roots: Sequence[Path]
 ) -> tuple[dict[str, Path], dict[str, Path]]:
-    """The masks and the dynamic masks, by their photos' names. Those that are lost or unused are counted.
+    """Finds the masks and the dynamic masks, by photo name, and warns about missing and unused ones.
 
-    `stated` has the paths that the poses' file gives, which start from the first of the `roots`.
+    `listed` has the mask paths that the pose file gives, which are relative to the first of the `roots`.
     """
     photo_folders = sorted({photo.parent for photo in photos.values()})
     places = dict.fromkeys([*roots, *map(_layers_of, photos.values())])
@@ -56,12 +56,12 @@ def find_masks(
 
 
 def _layers_of(photo: Path) -> Path:
-    """The folder in which a folder of masks serves only this photo and those beside it."""
+    """The folder whose mask subfolders apply only to this photo and those beside it."""
     return photo.parent.parent if photo.parent.name.lower() in _GEOMETRY_LAYERS else photo.parent
 
 
 def _pictures(paths: Iterable[Path]) -> Iterator[Path]:
-    """Without hidden files, such as the `._a.png` that macOS adds."""
+    """The image files among the paths, without hidden ones such as the `._a.png` that macOS adds."""
     return (path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES and path.name[0] != ".")
 
 

@@ -1,4 +1,4 @@
-"""A capture in memory."""
+"""A capture in memory: its posed images, its SfM points, and a decoded photo."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,24 +13,26 @@ from renderkit.io.clouds import Cloud
 
 @dataclass(frozen=True, eq=False)
 class Shot:
+    """A photo's files, pose and intrinsics. `read_photo` decodes its pixels."""
+
     name: str
-    """Unique in its capture; a relative POSIX path with no `..`."""
+    """A relative POSIX path with no `..`, unique in its capture."""
     photo: Path
     mask: Path | None
     viewmat: NDArray[np.float64]
-    """`(4, 4)`, rigid, from the capture's own coordinates to the camera's: x right, y down, z forward."""
+    """`(4, 4)`, the rigid world-to-camera transform. The camera has x right, y down and z forward."""
     lens: Lens
-    """As the file states it, which may be for a larger size than the photo's."""
+    """The intrinsics in the pose file, which may be for a larger size than the photo's."""
     split: str | None = None
-    """`train`, `val` or `test`, if the capture divides its photos."""
+    """`train`, `val` or `test`, if the capture has splits."""
     dynamic_mask: Path | None = None
-    """instant-ngp's mask of what moved: whatever is not black is ignored."""
+    """instant-ngp's mask of moving objects: whatever is not black is ignored."""
     crop_radius: float | None = None
-    """In the pixels of `lens`: what lies further than this from the photo's centre is ignored."""
+    """The distance from the photo's centre beyond which it is masked, in the pixels of `intrinsics`."""
     face: str | None = None
-    """Which perspective view of a panorama it is, once that has been cut. `viewmat` is then the face's."""
+    """The cube face, if this is one perspective view of a panorama. `viewmat` is then the face's."""
     tone_curve: ToneCurve | None = None
-    """How linear floats come to 8 bits. Without one, they are taken as display values from 0 to 1."""
+    """The encoding of linear floats in 8 bits. Without one, floats are display values from 0 to 1."""
 
     @property
     def masked(self) -> bool:
@@ -43,13 +45,15 @@ class Shot:
 
 @dataclass(frozen=True, eq=False)
 class Capture:
+    """A multi-view dataset as read from disk: posed images, and optionally SfM points."""
+
     folder: Path
     format: str
     """`colmap` or `transforms`."""
     shots: list[Shot]
-    """Those that have a photo, sorted by its listed path; at least one."""
+    """The images whose photo was found, sorted by listed path; at least one."""
     points: Cloud | None
-    """The finite ones, in the cameras' coordinates."""
+    """The finite SfM points, in the same world coordinates as the poses."""
     missing: int
     """How many listed photos were not found."""
     files: tuple[Path, ...]
@@ -58,15 +62,17 @@ class Capture:
 
 @dataclass(frozen=True, eq=False)
 class Photo:
+    """A decoded photo, resized but not undistorted."""
+
     levels: NDArray[np.uint8]
-    """sRGB `(H, W, 3)`, or premultiplied `(H, W, 4)` if a pixel is not opaque. It keeps the distortion."""
+    """sRGB `(H, W, 3)`, or premultiplied `(H, W, 4)` if any pixel is not opaque."""
     weights: NDArray[np.uint8] | None
-    """`(H, W)`, from the masks: 0 is ignored and 255 counts in full."""
+    """`(H, W)`, all masks combined: 0 is ignored, and 255 has full weight."""
     lens: Lens
-    """Scaled to these pixels."""
+    """The intrinsics, scaled to these pixels."""
     up: tuple[float, float] = (0.0, -1.0)
     """The direction in these pixels, x right and y down, that the EXIF orientation calls up."""
     full_size: tuple[int, int] = (0, 0)
     """Width and height in the file."""
     dropped: dict[str, float] = field(default_factory=dict)
-    """The fractions of its pixels that were clipped or left out, by the reason, as a warning words it."""
+    """The fraction of pixels that were clipped or masked out, keyed by the reason as a warning words it."""

@@ -1,9 +1,9 @@
-"""Warnings of what a reader leaves out."""
+"""One warning for many skipped files."""
 
 import warnings
 from collections.abc import Iterable
 
 
 def warn_of_files(source: object, problem: str, names: Iterable[str]) -> None:
-    """One warning for many files, which names the first."""
+    """Warns once about many files, and names the first in sorted order."""
     warnings.warn(f"{source}: {problem}; the first is {min(names)}", stacklevel=3)

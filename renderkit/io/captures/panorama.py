@@ -1,4 +1,4 @@
-"""Cutting a panorama into perspective views: the six faces of a cube map."""
+"""Splitting a panorama into perspective views: the six faces of a cube map."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ FACES = {
 
 
 def perspective_views(shot: Shot) -> list[Shot]:
-    """A shot for each face of a panorama, with that face's pose; any other shot as it is."""
+    """A posed image for each cube face of a panorama, or a list of only the input if it is not one."""
     if not shot.lens.is_panorama or shot.face:
         return [shot]
     return [
@@ -30,12 +30,12 @@ def perspective_views(shot: Shot) -> list[Shot]:
 
 
 def face_side(lens: Lens) -> int:
-    """The pixels along a face whose centre is as fine as the panorama's horizon."""
+    """The side in pixels of a cube face whose centre has the resolution of the panorama's equator."""
     return min(max(round(2 * lens.fx), 1), lens.size[0])
 
 
 def face_map(lens: Lens, face: str) -> tuple[Lens, NDArray[np.float32]]:
-    """A face's pinhole, and `(H, W, 2)`: the x and y in the panorama of each pixel, or NaN outside it."""
+    """A face's pinhole, and an `(H, W, 2)` map from its pixels to x and y in the panorama, or NaN."""
     side = face_side(lens)
     offsets = (2 * np.arange(side, dtype=np.float32) + 1) / side - 1
     right, down, forward = np.array(FACES[face], np.float32)[..., None, None]

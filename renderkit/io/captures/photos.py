@@ -1,4 +1,8 @@
-"""Decoding a shot's photo and masks to the pixels that its camera describes."""
+"""Decoding a posed image's photo and masks, in the size and orientation of its camera.
+
+This uses Pillow directly for what imageio cannot do: reading the size before decoding, decoding a JPEG at a
+reduced scale (`draft`), and resampling from a fractional box or with premultiplied alpha.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +21,8 @@ from renderkit.io.picture import Picture
 
 Size = tuple[int, int]
 
-# For the EXIF orientations that swap width and height: the turn that sets the picture upright, and back.
+# For the EXIF orientations that swap width and height: the transpose that makes the image upright, and its
+# inverse.
 _TURNS = {
     5: (Image.Transpose.TRANSPOSE, Image.Transpose.TRANSPOSE),
     6: (Image.Transpose.ROTATE_270, Image.Transpose.ROTATE_90),
@@ -26,14 +31,14 @@ _TURNS = {
 }
 _UP = {3: (0.0, 1.0), 4: (0.0, 1.0), 5: (-1.0, 0.0), 6: (-1.0, 0.0), 7: (1.0, 0.0), 8: (1.0, 0.0)}
 _REDUCING_GAP = 3.0
-# A mask with no level above this holds labels, or 0 and 1 with a JPEG's noise, and not weights.
+# A mask with no value above this holds class labels, or 0 and 1 with JPEG noise, and is binarised.
 _MAX_LABEL = 31
 
 
 def read_photo(shot: Shot, max_side: int | None = None) -> Photo:
-    """The photo in sRGB, shrunk until its longer side, or a panorama's faces, are within `max_side`.
+    """Decodes a photo to sRGB, downscaled until its longer side, or a panorama's faces, fit `max_side`.
 
-    It may be called from several threads.
+    It is thread-safe.
     """
     if max_side and shot.lens.is_panorama:
         max_side = max_side * max(shot.lens.size) // face_side(shot.lens)
@@ -60,7 +65,7 @@ def read_photo(shot: Shot, max_side: int | None = None) -> Photo:
     if shot.crop_radius:
         masks.append(_disc(shot.crop_radius, shot.lens.size, image.size))
     levels = np.array(image)
-    if levels.shape[2] == 4:  # the filter overshoots
+    if levels.shape[2] == 4:  # Lanczos overshoots, and premultiplied colour must not exceed alpha
         np.minimum(levels[..., :3], levels[..., 3:], out=levels[..., :3])
     weights = np.array(reduce(ImageChops.darker, masks)) if masks else None
     up = _UP.get(1 if turned else orientation, (0.0, -1.0))
@@ -69,10 +74,11 @@ def read_photo(shot: Shot, max_side: int | None = None) -> Photo:
 
 @contextmanager
 def _opened(shot: Shot, dropped: dict[str, float]) -> Iterator[tuple[Image.Image, int, Image.Image | None]]:
-    """The photo as stored, perhaps not yet decoded; its EXIF orientation; a mask if a pixel is not finite."""
+    """Yields the photo as stored, perhaps undecoded, its EXIF orientation, and any mask of finite pixels."""
     with open_8_bit(shot.photo) as image:
         if image:
-            # pillow-heif sets a photo upright as it decodes. Only its shape can tell that the poses did not.
+            # pillow-heif applies the orientation. Undo that: only the aspect ratio can tell whether the poses
+            # are for the upright photo.
             applied = image.info.get("original_orientation")
             if applied in _TURNS and not _same_shape(image.size, image.size[::-1]):
                 yield image.transpose(_TURNS[applied][1]), applied, None
@@ -91,7 +97,7 @@ def _spelled(size: Size) -> str:
 
 
 def _same_shape(one: Size, other: Size) -> bool:
-    """Whether one is the other scaled, with each side rounded up or down."""
+    """Whether one size is the other scaled, with each side rounded up or down."""
     return abs(one[0] * other[1] - one[1] * other[0]) < max(sum(one), sum(other))
 
 
@@ -101,7 +107,7 @@ def _fitted(size: Size, max_side: int | None) -> Size:
 
 
 def _alpha(image: Image.Image) -> Image.Image | None:
-    """Unless every pixel is opaque."""
+    """The alpha channel, or `None` if every pixel is opaque."""
     if not image.has_transparency_data:
         return None
     alpha = _in_mode(image, "RGBA").getchannel("A")
@@ -109,13 +115,13 @@ def _alpha(image: Image.Image) -> Image.Image | None:
 
 
 def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    if image.mode == "P" and image.has_transparency_data:  # Pillow warns of any other way out
+    if image.mode == "P" and image.has_transparency_data:  # Pillow warns about any other conversion
         image = image.convert("RGBA")
     return image if image.mode == mode else image.convert(mode)
 
 
 def _shrunk(image: Image.Image, size: Size, name: object, dropped: dict[str, float]) -> Image.Image:
-    """In sRGB, as RGB or premultiplied RGBa."""
+    """Decodes an image and resizes it to `size`, in sRGB, as RGB or premultiplied RGBa."""
     # A JPEG decoded at 1/2, 1/4 or 1/8 ends in part of a pixel, which the box leaves out.
     drafted = image.draft(None, size)
     image.load()
@@ -131,15 +137,16 @@ def _shrunk(image: Image.Image, size: Size, name: object, dropped: dict[str, flo
 
 
 def _read_mask(path: Path) -> Image.Image:
+    """Reads a mask from its alpha, or else its grey values. Labels, or a single value, are binarised."""
     with open_8_bit(path) as image:
         mask = image and (_alpha(image) or _in_mode(image, "L").copy())
     mask = mask or _deep_mask(read_stored(path, name=path.parent)[0])
-    levels = np.flatnonzero(mask.histogram()[1:]) + 1
-    return mask.point([0] + [255] * 255) if len(levels) == 1 or (levels <= _MAX_LABEL).all() else mask
+    values = np.flatnonzero(mask.histogram()[1:]) + 1
+    return mask.point([0] + [255] * 255) if len(values) == 1 or (values <= _MAX_LABEL).all() else mask
 
 
 def _read_dynamic_mask(path: Path) -> Image.Image:
-    """White where the file is black."""
+    """Reads instant-ngp's dynamic mask as an ordinary one: white where the file is black."""
     with open_8_bit(path) as image:
         colors = None if image is None else np.asarray(_in_mode(image, "RGB"))
     moving = (read_stored(path, name=path.parent)[0].color if colors is None else colors).any(2)
@@ -147,7 +154,7 @@ def _read_dynamic_mask(path: Path) -> Image.Image:
 
 
 def _as_stored(mask: Image.Image, path: Path, stored: Size, orientation: int) -> Image.Image:
-    """The mask, lying as the photo is stored. It may have been drawn on the upright photo."""
+    """The mask in the photo's stored orientation. It may have been made for the upright photo."""
     if _same_shape(mask.size, stored):
         return mask
     if not (orientation in _TURNS and _same_shape(mask.size[::-1], stored)):
@@ -159,12 +166,13 @@ def _as_stored(mask: Image.Image, path: Path, stored: Size, orientation: int) ->
 
 
 def _disc(radius: float, stated: Size, size: Size) -> Image.Image:
-    """A mask of `size`, white within a radius of the centre. That is in the pixels of the `stated` size."""
+    """A mask of `size`, white within `radius` of the centre. The radius is in the pixels of `camera_size`."""
     x, y = (((np.arange(count) + 0.5) / count - 0.5) * side for count, side in zip(size, stated, strict=True))
     return Image.fromarray((np.hypot(x, y[:, None]) <= radius) * np.uint8(255))
 
 
 def _deep_mask(picture: Picture) -> Image.Image:
+    """An 8-bit mask from the alpha, or else the brightest channel, of a 16-bit or float image."""
     values = (picture.alpha if picture.alpha.min() < 1 else picture.color).max(2, keepdims=True)
     levels = np.maximum(Picture(values).levels(), values > 0)  # a 16-bit 1 is not 0
     return Image.fromarray(levels[..., 0])

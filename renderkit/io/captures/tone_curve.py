@@ -1,4 +1,4 @@
-"""Encoding linear float photos in 8 bits without clipping their range."""
+"""Tone mapping linear float photos to 8 bits without clipping their range."""
 
 from dataclasses import dataclass
 from statistics import median
@@ -8,7 +8,7 @@ import numpy as np
 from renderkit.io.picture import Floats, Picture
 from renderkit.io.profiles import SRGB_CURVE
 
-# Photos that peak below this are brightened, as they would use few of the 256 levels.
+# Photos that peak below this are brightened, as they would use few of the 256 values.
 _MIN_PEAK = 1 / 16
 _BRIGHT_QUANTILE, _QUANTILE_SAMPLES = 0.99, 2**18
 # Past this, float32 cannot tell the curve from its limit.
@@ -17,9 +17,10 @@ _MAX_WHITE = 1e12
 
 @dataclass(frozen=True)
 class ToneCurve:
-    """With x = `exposure` times a value, the level is sRGB(x (1 + x / white²) / (1 + x)).
+    """The extended operator of Reinhard et al. (2002), followed by the sRGB transfer function.
 
-    That is the operator of Reinhard et al. (2002), which takes `white` to 1. With a `white` of 1 it is x.
+    With x = `exposure` times a value, the result is sRGB(x (1 + x / white²) / (1 + x)). It maps `white` to 1,
+    and with a `white` of 1 it is sRGB(x).
     """
 
     exposure: float = 1.0
@@ -27,18 +28,18 @@ class ToneCurve:
 
     @classmethod
     def covering(cls, ranges: list[tuple[float, float]]) -> "ToneCurve":
-        """The one curve for all photos, from each one's `value_range`."""
+        """Fits one curve to all photos, from each one's `value_range`."""
         bright, peak = median(bright for bright, _ in ranges), max(peak for _, peak in ranges)
         exposure = 1 / peak if 1 / _MAX_WHITE < peak < _MIN_PEAK else 1 / max(bright, 1)
         return cls(exposure, min(max(exposure * peak, 1.0), _MAX_WHITE))
 
     def encode(self, linear: Floats) -> Floats:
-        """From 0 to 1. Values below 0 or past white are clipped."""
+        """Maps linear values to 0..1. Those below 0 or above white are clipped."""
         x = (linear * np.float32(self.exposure)).clip(0, self.white)
         return np.asarray(SRGB_CURVE.inverse(x * (1 + x / self.white**2) / (1 + x)), np.float32)
 
     def encode_picture(self, picture: Picture) -> Picture:
-        """With straight alpha. Light that its alpha is too low to carry gets as much alpha as it needs."""
+        """Tone maps an image. An emissive pixel's alpha is raised until straight colour can hold it."""
         with np.errstate(over="ignore"):
             color = self.encode(picture.color)
             if not picture.has_alpha:

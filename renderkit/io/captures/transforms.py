@@ -28,7 +28,7 @@ _POSE_KEYS = ("transform_matrix", "transform_matrix_start")
 
 
 def read(given: Path) -> Capture:
-    """Reads the files of one folder together. Each comes with its split."""
+    """Reads one transforms.json, or the split files of a folder together."""
     files: Mapping[Path, str | None] = find_transforms_files(given) if given.is_dir() else {given: None}
     if len(files) > 1 and not any(files.values()):
         raise InputError(f"{given}: has {', '.join(file.name for file in files)}; name the one to read")
@@ -42,7 +42,7 @@ def read(given: Path) -> Capture:
     warn_of_ignored_keys(source, documents)
     points, points_files = _points(first, documents[first])
     if not points_files and (ply := list_folder(folder).get("points3d.ply")):
-        warnings.warn(  # 3DGS leaves random points under this name, which are a worse start than none
+        warnings.warn(  # 3DGS leaves random points under this name, which initialise worse than none
             f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
             stacklevel=2,
         )
@@ -102,7 +102,7 @@ def _frames(path: Path, top: dict[str, Any], split: str | None) -> list[Frame]:
 
 
 def _listed_splits(path: Path, top: dict[str, Any]) -> tuple[dict[str, str], str | None]:
-    """The split of each photo in nerfstudio's lists, and that of the others."""
+    """The split of each photo in nerfstudio's `*_filenames` lists, and the split of the unlisted ones."""
     splits: dict[str, str] = {}
     for split in SPLITS:
         names = top.get(key := f"{split}_filenames") or []
@@ -116,7 +116,7 @@ def _listed_splits(path: Path, top: dict[str, Any]) -> tuple[dict[str, str], str
 
 
 def _affine(value: Any, where: str) -> NDArray[np.float64]:
-    """`(3, 4)`, in which null is NaN."""
+    """The top `(3, 4)` of a 3x4 or 4x4 matrix in JSON. A null becomes NaN."""
     try:
         matrix = np.array(value, np.float64)
     except (TypeError, ValueError, OverflowError):
@@ -129,7 +129,10 @@ def _affine(value: Any, where: str) -> NDArray[np.float64]:
 
 
 def _viewmat(value: Any, where: str) -> NDArray[np.float64]:
-    """From a camera-to-world matrix whose camera looks along -z with y up."""
+    """The rigid OpenCV world-to-camera matrix, from an OpenGL camera-to-world one (-z forward, y up).
+
+    A uniform scale is removed by polar decomposition. A pose that is not finite gives all NaN.
+    """
     pose = _affine(value, where)
     if not np.isfinite(pose).all():
         return np.full((4, 4), np.nan)
@@ -146,7 +149,10 @@ def _viewmat(value: Any, where: str) -> NDArray[np.float64]:
 
 
 def _points(path: Path, top: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, ...]]:
-    """nerfstudio's PLY is in the frames' coordinates. COLMAP's points get there by `applied_transform`."""
+    """The SfM points in the frames' coordinates, and the files that were read.
+
+    nerfstudio's PLY is in those coordinates already. COLMAP's points need `applied_transform`.
+    """
     if top.get("ply_file_path"):
         name = _path(top["ply_file_path"], f"{path}: ply_file_path")
         ply = Finder().files([path.parent], [name])[1].get(name)

@@ -1,4 +1,4 @@
-"""Naming the keys of a transforms.json that bear on its photos and are not honoured."""
+"""Warnings about the keys of a transforms.json that affect its photos and are not supported."""
 
 import warnings
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ _EXPOSURE = "`--refine exposure` learns a gain for each photo"
 _STILL = "the subject and its lighting are taken as constant"
 _ALL_FRAMES = "every listed photo is used"
 
-# Each key, with what happens in its place. These matter whenever they are not zero.
+# Each key, with what renderkit does instead. These matter whenever they are not zero.
 _IF_SET = {
     "rolling_shutter": _SHUTTER,
     "rolling_shutter_time": _SHUTTER,

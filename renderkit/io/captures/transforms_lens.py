@@ -1,4 +1,4 @@
-"""The intrinsics in a transforms.json, where a frame's own keys go before the file's."""
+"""The intrinsics in a transforms.json, where a frame's own keys override the top-level ones."""
 
 import math
 from collections import ChainMap
@@ -14,7 +14,7 @@ from renderkit.io.images import stored_size
 from renderkit.limits import check_size
 
 _TERMS = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")
-"""The first six are in the order of nerfstudio's `distortion_params`."""
+"""The distortion coefficients. The first six are in the order of nerfstudio's `distortion_params`."""
 _FISHEYE624 = "RAD_TAN_THIN_PRISM_FISHEYE"
 _PANORAMAS = ("EQUIRECTANGULAR", EQUAL_AREA)
 # The names of `camera_model`. COLMAP's other models have parameters for which a transforms.json has no keys.
@@ -36,7 +36,7 @@ _FLAGS = {
 
 
 def frame_lens(frame: dict[str, Any], top: dict[str, Any], where: str, photo: Path) -> Lens:
-    """The photo's header is read only if the file states no size."""
+    """A frame's intrinsics. The photo's header is read only if the file gives no size."""
     scopes = _scopes(frame, top)
     keys = ChainMap(*scopes)
     model = _model(keys, where)
@@ -68,11 +68,15 @@ def frame_crop_radius(frame: dict[str, Any], top: dict[str, Any], where: str) ->
 
 
 def _scopes(frame: dict[str, Any], top: dict[str, Any]) -> list[dict[str, Any]]:
+    """The frame's keys and the top-level ones, in order of precedence, without nulls."""
     return [{key: value for key, value in scope.items() if value is not None} for scope in (frame, top)]
 
 
 def _panorama(model: str, keys: Mapping[str, Any], size: tuple[int, int], where: str) -> Lens:
-    """The whole sphere, unless it is cropped from 2:1. nerfstudio's focal lengths are then pixels to 180°."""
+    """A panorama's intrinsics: the full sphere, unless it is cropped from 2:1.
+
+    nerfstudio's focal lengths are then in pixels per 180°.
+    """
     if model == EQUAL_AREA:
         return full_panorama(size, EQUAL_AREA)
     lens = full_panorama(size)
@@ -91,7 +95,10 @@ def _number(keys: Mapping[str, Any], key: str, where: str) -> float:
 
 
 def _model(keys: Mapping[str, Any], where: str) -> str:
-    """Spectacular AI writes `model`, which other files may use for something else."""
+    """The camera model, from instant-ngp's flags, `camera_model` or `model`.
+
+    Spectacular AI writes `model`, which other files may use for something else.
+    """
     flagged = [model for flag, model in _FLAGS.items() if _is_set(flag, keys.get(flag))]
     default = name if (name := str(keys.get("model"))) in _MODELS else "OPENCV"
     name = flagged[0] if flagged else str(keys.get("camera_model", default)).strip().upper()
@@ -108,7 +115,7 @@ def _model(keys: Mapping[str, Any], where: str) -> str:
 
 
 def _is_set(flag: str, value: Any) -> bool:
-    """f-theta's flag is its first coefficient, which may be 0."""
+    """Whether a lens mode's flag is set. f-theta's flag is its first coefficient, which may be 0."""
     return value is not None if flag == "ftheta_p0" else value in (True, "true")
 
 
@@ -136,12 +143,13 @@ def _focals(
 
 
 def _focal(keys: Mapping[str, Any], axis: str, side: int, fisheye: bool, where: str) -> float | None:
+    """One axis's focal length in pixels, given directly or as a field of view; `None` if it has neither."""
     if f"fl_{axis}" in keys:
         return _number(keys, f"fl_{axis}", where)
     for key, unit, turn in ((f"camera_angle_{axis}", "radians", math.tau), (f"{axis}_fov", "degrees", 360)):
         if key in keys:
             angle, widest = _number(keys, key, where), turn if fisheye else turn / 2
-            if angle <= 1e-9 or angle >= widest:  # a NaN goes on, and costs only its view
+            if angle <= 1e-9 or angle >= widest:  # a NaN passes, and only its view is skipped
                 raise InputError(f"{where}: {key} is in {unit}, between 0 and {widest:.3g}; found {angle:g}")
             half = math.pi * angle / turn
             return side / 2 / (half if fisheye else math.tan(half))

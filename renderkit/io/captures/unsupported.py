@@ -1,4 +1,4 @@
-"""Recognising the captures that are not read, so that a message can name them and say how to convert them."""
+"""The capture formats that are recognised but not read, so that an error can say how to convert them."""
 
 import itertools
 from pathlib import Path
@@ -12,12 +12,14 @@ _VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 
 
 class _Format(NamedTuple):
+    """An unsupported format, and how to convert it."""
+
     name: str
     advice: str
     patterns: tuple[str, ...]
-    """Of the files that give it away, from the capture's folder."""
+    """Glob patterns of the files that identify it, relative to the capture's folder."""
     signature: bytes = b""
-    """What the start of such a file holds, in lower case."""
+    """Bytes that the start of such a file contains, in lower case."""
 
 
 def _nerfstudio(arguments: str) -> str:
@@ -63,7 +65,7 @@ _FORMATS = (
 
 
 def describe(path: Path) -> str | None:
-    """What a file is or a folder holds, and how to make a capture of it. None if it is nothing known."""
+    """The unsupported format of a file or folder, and how to convert it; `None` if it is not recognised."""
     if path.is_dir():
         for kind in _FORMATS:
             found = (itertools.islice(path.glob(pattern), _SNIFFED_FILES) for pattern in kind.patterns)

@@ -1,4 +1,4 @@
-"""A cloud as named columns, which is how every format stores one."""
+"""Conversion between a `Cloud` and named columns, which is how every format stores one."""
 
 import re
 import warnings
@@ -22,7 +22,7 @@ UNITS = r"[u\u00b5\u03bcmck]?m|ft|usft|in|meters?|metres?|feet"
 # Surveyors' names, which also say that z is up.
 _COMPASS = ("easting northing", "east north", "e n")
 _HEIGHTS = ("elevation", "elev", "height", "rl", "altitude", "alt")
-# Each group's spellings, the preferred one first, as `_plain` leaves them.
+# Each group's accepted names after `_normalize_name`, in order of preference.
 _SPELLINGS = {
     POSITIONS: ", ".join(
         [
@@ -43,21 +43,23 @@ _UNIT_AND_PUNCTUATION = re.compile(r"[(\[].*|[\W_]")
 _JOINED_UNIT = re.compile(rf"(?<=\w)[\W_](?:{UNITS})$", re.IGNORECASE)
 # Floats that run from 0 to 1 overshoot a little after filtering or a change of colour space.
 _OVERSHOOT = 0.5
-# So dark a 16-bit cloud is less likely than a wrong value among bytes.
+# A 16-bit cloud that peaks below this is less likely than 8-bit colours with one wrong value.
 _DARKEST_WORD = 1024
 
 
 def _plain(name: str) -> str:
+    """The name in lower case, without punctuation or a bracketed unit."""
     return _UNIT_AND_PUNCTUATION.sub("", name.lower())
 
 
 def _plain_names(names: Sequence[str]) -> list[str]:
-    """A unit as in `x_m` is left out only if no other columns hold the positions."""
+    """The normalised names. A unit, as in `x_m`, is stripped only if no other columns hold positions."""
     plain = [_plain(name) for name in names]
     return plain if _find(POSITIONS, plain) else [_plain(_JOINED_UNIT.sub("", name)) for name in names]
 
 
 def _find(group: tuple[str, ...], plain: list[str]) -> dict[str, int]:
+    """The column index of each name in a group, under its first alias that is complete; else empty."""
     for spelling in map(str.split, _SPELLINGS[group].split(",")):
         if all(name in plain for name in spelling):
             return dict(zip(group, map(plain.index, spelling), strict=True))
@@ -65,7 +67,7 @@ def _find(group: tuple[str, ...], plain: list[str]) -> dict[str, int]:
 
 
 def recognise(names: Sequence[str]) -> dict[str, int]:
-    """Where a file's columns of use are, under our names. A group of three is whole or absent."""
+    """The index of each recognised column, by canonical name. A group of three is complete or absent."""
     plain = _plain_names(names)
     return {name: at for group in _SPELLINGS for name, at in _find(group, plain).items()}
 
@@ -75,19 +77,19 @@ def names_a_position(name: str) -> bool:
 
 
 def up_axis(names: Sequence[str]) -> str:
-    """Of a file whose columns include the positions."""
+    """The up axis that the names of the position columns imply: z for surveyors' names, and else y."""
     plain = _plain_names(names)
     x, y, z = (plain[at] for at in _find(POSITIONS, plain).values())
     return "z" if f"{x} {y}" in _COMPASS or z in _HEIGHTS else "y"
 
 
 def unused(names: Sequence[str], places: Mapping[str, int]) -> tuple[str, ...]:
-    """The names of the columns that are not read, without those of padding and of pandas' index."""
+    """The names of the columns that are not read, except for padding and pandas' unnamed index."""
     return tuple(name for at, name in enumerate(names) if at not in places.values() and name.strip("_"))
 
 
 def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
-    """As `recognise`, for a file that must be a cloud."""
+    """The result of `match_columns`, or an `InputError` if positions are missing or a column is ambiguous."""
     places, plain = recognise(names), _plain_names(names)
     if POSITIONS[0] not in places:
         found = ", ".join(names)[:200]
@@ -103,7 +105,7 @@ def require_positions(names: Sequence[str], where: object) -> dict[str, int]:
 
 
 def from_columns(path: Path, columns: Columns, lines: NDArray[np.int64] | None = None) -> Cloud:
-    """The columns have our names. `lines` are where the rows stood in a text, for messages."""
+    """Builds a cloud from columns with canonical names. `lines` are a text's line numbers, for messages."""
 
     def group(names: Sequence[str], dtype: type[np.floating]) -> NDArray[Any] | None:
         if names[0] not in columns:
@@ -130,7 +132,7 @@ def from_columns(path: Path, columns: Columns, lines: NDArray[np.int64] | None =
 
 
 def to_columns(cloud: Cloud) -> Columns:
-    """For writing. Colours become bytes, which is what other programs expect."""
+    """A cloud's columns for writing. Colours become uint8, which is what other programs expect."""
     colors = None if cloud.colors is None else np.rint(np.nan_to_num(cloud.colors) * BYTE).astype(np.uint8)
     groups: dict[tuple[str, ...], NDArray[Any] | None] = {
         POSITIONS: cloud.compact_positions(),
@@ -149,7 +151,10 @@ def to_columns(cloud: Cloud) -> Columns:
 def _scale_colors(
     path: Path, colors: NDArray[np.float32], stored: np.dtype[Any], where: Callable[[int], str]
 ) -> None:
-    """To 0..1, in place. The values show their range: bytes are found in 16-bit fields and in floats."""
+    """Scales colours to 0..1 in place.
+
+    The range is inferred from the values, since 8-bit colours turn up in 16-bit fields and in floats.
+    """
     if stored.kind == "i" and stored.itemsize == 1:  # some writers declare bytes as signed
         colors %= BYTE + 1
     finite = np.where(np.isfinite(colors), colors, 0) if stored.kind == "f" else colors

@@ -1,4 +1,4 @@
-"""The top of a text cloud: where its rows begin, how they are written, and the columns' names."""
+"""Sniffing a text cloud's header: where the rows begin, their dialect, and the column names."""
 
 import re
 import warnings
@@ -23,21 +23,26 @@ _MAX_TITLE_LINES = 1000
 
 @dataclass(frozen=True)
 class Header:
+    """What the first lines of a text cloud say about the rest."""
+
     start: int
     """The index of the first line that may be a row or a point count."""
     first_row: int
+    """The index of the first line of data."""
     dialect: Dialect
     names: list[str]
     """The file's names of its columns; empty if it gives none."""
     line: str | None
+    """The text of the header row, if there is one."""
 
 
 def is_count(line: str) -> bool:
+    """Whether the line is one integer, like the point count of a PTS file."""
     return re.fullmatch("[0-9]{1,18}", bare(line)) is not None
 
 
 def read_header(path: Path, lines: list[str]) -> Header:
-    """Reads the header from the file's first lines, and refuses one that leaves the columns in doubt."""
+    """Infers the header from a file's first lines, and raises if the columns are ambiguous."""
     at, names = _find_names(lines)
     others = (
         n for n, line in enumerate(lines) if not (is_comment(line) or is_count(line) or _is_units(line))
@@ -56,7 +61,7 @@ def read_header(path: Path, lines: list[str]) -> Header:
     else:
         first, separator, used = _unnamed_rows(path, lines, rows)
         width = used[-1] + 1
-        for n in [n for n in body if n < rows[0]][-1:]:  # a title, unless it looks like names that we lack
+        for n in [n for n in body if n < rows[0]][-1:]:  # a title, unless it looks like unknown column names
             title = cells_of(lines[n], separator)
             if len(title) == width and (separator or "\t" in lines[n] or any(map(names_a_position, title))):
                 _check_unknown_names(title, f"{path}:{n + 1}")
@@ -67,7 +72,7 @@ def read_header(path: Path, lines: list[str]) -> Header:
 
 
 def _check_unknown_names(names: list[str], where: str) -> None:
-    """Three are read as x, y and z, unless they are a globe's, or name a position out of that order."""
+    """Accepts three unknown names as x, y and z, with a warning, unless geographic or out of order."""
     misplaced = (
         names_a_position(one) and one.lower()[0] != axis for one, axis in zip(names, POSITIONS, strict=False)
     )
@@ -78,7 +83,7 @@ def _check_unknown_names(names: list[str], where: str) -> None:
 
 def _unnamed_rows(path: Path, lines: list[str], rows: list[int]) -> tuple[int, str | None, tuple[int, ...]]:
     """The first row's index, the separator and the columns to read, in a file that names no columns."""
-    # Over an array, pandas writes 0,1,2 for the names, and gives each row an index.
+    # For a bare array, pandas writes 0,1,2 as the header, and gives each row an index.
     labels = list(filter(is_number, _WORD.findall(lines[rows[0]])))
     numbered = (
         len(rows) > 1 and len(labels) >= len(POSITIONS) and labels == list(map(str, range(len(labels))))
@@ -107,7 +112,7 @@ def _unnamed_rows(path: Path, lines: list[str], rows: list[int]) -> tuple[int, s
 
 
 def _find_names(lines: list[str]) -> tuple[int, list[str]]:
-    """The last line above the rows that names x, y and z: its index, and its cells."""
+    """The index and the cells of the last line above the data that names x, y and z."""
     is_row = (_is_like_a_row(line) and sum(map(is_number, _WORD.findall(line))) >= 3 for line in lines)
     end = next((at for at, found in enumerate(is_row) if found), len(lines))
     widths = {len(cells_of(row, separator)) for row in lines[end : end + 1] for separator in _SEPARATORS}
@@ -123,7 +128,7 @@ def _find_names(lines: list[str]) -> tuple[int, list[str]]:
 
 
 def _is_like_a_row(line: str) -> bool:
-    """Whether the line is a row, or a faulty one, which must not pass for a title."""
+    """Whether the line is a data row, even a malformed one, which must not be skipped as a title."""
     numbers = [is_number(word) or ERROR_CELL.match(word) is not None for word in _WORD.findall(line)]
     return not is_comment(line) and (any(numbers[:1]) or sum(numbers) > max(1, len(numbers) / 2))
 
@@ -145,6 +150,7 @@ def _separator(row: str, used: tuple[int, ...], width: int) -> str | None:
 
 
 def _has_decimal_commas(lines: list[str], separator: str | None, used: tuple[int, ...], where: str) -> bool:
+    """Whether the numbers have decimal commas. Raises if every comma could be a thousands separator."""
     mark = '"' if separator == "," else ","
     rows = (cells_of(line, separator) for line in lines if mark in line and not is_comment(line))
     found = [

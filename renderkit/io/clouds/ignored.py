@@ -1,4 +1,4 @@
-"""Warnings about what a cloud's file holds and a render, or a converted file, does not."""
+"""Warnings about data in a point cloud's file that a render, or a converted file, leaves out."""
 
 import re
 import warnings
@@ -15,17 +15,17 @@ from renderkit.io.ply import describe_parts
 _GEOMETRY = ("face", "edge", "tristrips")
 _OPACITY = re.compile(r"(.*[\W_])?(alpha|opacity)", re.IGNORECASE)
 _COLOR = re.compile(r"(.*[\W_])?(red|green|blue|rgba?|colou?rs?|gr[ae]y)([\W_].*)?|[rgb]", re.IGNORECASE)
-# In 8-bit levels: above the error of six decimals, and below a step of 16 bits.
+# In 8-bit steps: above the error of six decimals, and below one 16-bit step.
 _ROUNDING_TOLERANCE = 1e-3
 
 
 def is_blank_alpha(alpha: NDArray[Any]) -> bool:
-    """Whether an alpha column says nothing: it is opaque throughout, or was never filled."""
+    """Whether an alpha column carries no information: it is opaque throughout, or all zeros."""
     return any((alpha == value).all() for value in (0, 1, BYTE, WORD))
 
 
 def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
-    """Warns of the ignored parts that could change the image, and of no others."""
+    """Warns about those ignored columns and elements that could have changed the image."""
     columns = [
         name
         for name in cloud.ignored_columns
@@ -37,7 +37,7 @@ def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
 
 
 def warn_of_unwritten(path: Path, cloud: Cloud, *, stores_up: bool) -> None:
-    """Warns of all that the file written at `path` lacks of the cloud's source."""
+    """Warns about everything in the cloud's source that the file written at `path` lacks."""
     parts = describe_parts(cloud.ignored_columns, cloud.ignored_elements)
     if cloud.colors is not None:
         levels = cloud.colors * BYTE

@@ -16,11 +16,11 @@ from renderkit.io.clouds.model import Cloud
 from renderkit.limits import check_count
 
 _SIGNATURE = b"LASF"
-_START = struct.Struct("<96xII")  # where the points begin, and how many records stand before them
+_START = struct.Struct("<96xII")  # the offset to the point data, and the number of VLRs before it
 _RECORD_HEADER_BYTES = 54
 _BYTES_AT_ONCE = 2**26
-_CHUNKED = (2, 3)  # LASzip's compressors: point by point, and in layers
-_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # in a chunk, by point format; each extra byte adds one
+_CHUNKED = (2, 3)  # LASzip's compressors: pointwise chunked, and layered chunked
+_LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 
 
 def read(path: Path) -> Cloud:
@@ -88,7 +88,10 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> tuple[C
 
 
 def _chunk_counts(path: Path, header: Any, file: BinaryIO, size: int) -> list[int]:
-    """The most points in each chunk of a LAZ. lazrs ends the process if it is denied memory."""
+    """Validates a LAZ's chunk table, and returns the maximum number of points in each chunk.
+
+    lazrs allocates whatever the file declares, and aborts the process if that fails.
+    """
 
     def numbers(at: int, layout: str) -> tuple[int, ...]:
         file.seek(at)
@@ -102,7 +105,7 @@ def _chunk_counts(path: Path, header: Any, file: BinaryIO, size: int) -> list[in
             f"{path}: is damaged, or an early LAZ without chunks; `laszip` can turn that into LAS"
         )
     record = lazrs.LazVlr(settings)
-    if (table := numbers(start, "<q")[0]) == -1:  # a writer that cannot seek puts the table's place last
+    if (table := numbers(start, "<q")[0]) == -1:  # a writer that cannot seek appends the offset
         table = numbers(size - 8, "<q")[0]
     if not start < table <= size - 8:
         return []

@@ -1,4 +1,4 @@
-"""What the columns of a text without a header are, inferred from their number and their values."""
+"""Inferring the columns of a text cloud that has no header, from their number and their values."""
 
 import numpy as np
 
@@ -14,7 +14,7 @@ _NAMES = dict(zip("xyzrgbuvw.", (*POSITIONS, *COLORS, *NORMALS, "other"), strict
 _UNIT_TOLERANCE = 0.02  # normals written with two decimals
 _SAMPLE_ROWS = 50_000
 _MIN_NUMBERED, _MIN_MAP_COORDINATE = 5, 100
-_CLASSES = range(1, 32)  # of LAS; 0 is as likely to be the blue of a ramp from red to green
+_CLASSES = range(1, 32)  # not 0, which is as likely to be the blue of a ramp from red to green
 
 
 def infer_columns(table: Table, suffix: str, where: str) -> list[str]:
@@ -50,7 +50,7 @@ def _whole(values: Table) -> bool:
 
 
 def _may_begin_with_ids(sample: Table) -> bool:
-    """Whether the rows read as well with an id before the position, as surveyors write them."""
+    """Whether the first column could as well be point ids as x. Surveyors put an id before the position."""
     if sample.shape[1] == len(POSITIONS):
         return False
     first, middle, fourth = sample[:, 0], sample[:, 1:3], sample[:, 3]
@@ -74,10 +74,11 @@ def _score(layout: str, sample: Table, usual: bool) -> tuple[bool, ...]:
     opaque = next(full for full in (1, BYTE, WORD) if top <= full)
     return (
         not _whole(normals) or bool((normals < 0).any()),  # colours have unit length only if they are pure
-        _whole(colors) or bool(top <= 1),  # levels have fractions only after averaging
+        _whole(colors) or bool(top <= 1),  # 8-bit values have fractions only after averaging
         usual,
         len(np.unique((colors > BYTE).any(0))) < 2,  # the channels share one range
         "rgb" in layout or bool(normals.any()),  # zeros are black, or stand for missing normals
         "rgb." in layout and bool((others == opaque).all()),
-        len(np.unique(others)) == 1 and ("rgb." not in layout or others[0, 0] in _CLASSES),  # not in use
+        # A constant column.
+        len(np.unique(others)) == 1 and ("rgb." not in layout or others[0, 0] in _CLASSES),
     )

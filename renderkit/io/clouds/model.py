@@ -1,4 +1,4 @@
-"""A point cloud in memory."""
+"""A point cloud in memory, as NumPy arrays."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,33 +14,33 @@ _MAP_DISTANCE, _MAP_PROBES = 1e4, 1000
 
 @dataclass(frozen=True)
 class Cloud:
-    """Contiguous, writable arrays. A file's NaNs and infinities are passed on."""
+    """A point cloud as contiguous, writable arrays. A file's NaNs and infinities are passed through."""
 
     positions: NDArray[np.float64]
     """`(N, 3)`, in the file's own coordinates. Subtract an origin before going to float32."""
     colors: NDArray[np.float32] | None = None
     """`(N, 3)`, from 0 to 1, with no gamma applied."""
     normals: NDArray[np.float32] | None = None
-    """`(N, 3)`, of any length; `None` also where the file's are all zero."""
+    """`(N, 3)`, not normalised; `None` also if the file's are all zero."""
     radii: NDArray[np.float32] | None = None
     """`(N,)`."""
     up: str = "y"
-    """The axis that points up by the file's comments or columns' names, or else as is usual in its format."""
+    """The up axis that the file's comments or column names give, or else its format's convention."""
     ignored_columns: tuple[str, ...] = ()
     """The names of the file's other columns."""
     ignored_elements: Mapping[str, int] = field(default_factory=dict)
-    """What else the file holds, such as a mesh's faces, and how many of each."""
+    """The count of each other kind of element in the file, such as a mesh's faces."""
 
     @property
     def count(self) -> int:
         return len(self.positions)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        """Those that it has."""
+        """The arrays that are present, by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)}
 
     def finite(self) -> NDArray[np.bool_]:
-        """`(N,)`: which points have a finite position."""
+        """`(N,)`, a mask of the points that have a finite position."""
         return np.asarray(np.isfinite(self.positions).all(1))
 
     def looks_like_a_map(self) -> bool:
@@ -50,12 +50,13 @@ class Cloud:
         return bool(((np.minimum(x, y) > _MAP_DISTANCE) & (z < _MAP_DISTANCE)).sum() > len(z) / 2)
 
     def compact_positions(self) -> NDArray[np.floating]:
-        """In float32 if that loses nothing."""
+        """The positions in float32 if that is lossless, and else in float64."""
         with np.errstate(over="ignore"):
             single = self.positions.astype(np.float32)
         return single if np.array_equal(single, self.positions, equal_nan=True) else self.positions
 
     def within(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
+        """`(N,)`, a mask of the points in or on an axis-aligned box."""
         return in_box(self.compact_positions(), lowest, highest)
 
     def bounds(self) -> list[list[float]] | None:

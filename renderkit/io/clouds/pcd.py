@@ -27,12 +27,14 @@ _TYPES = {(kind, size): np.dtype(f"<{kind.lower()}{size}") for kind in "IU" for 
 _TYPES |= {("F", size): np.dtype(f"<f{size}") for size in (4, 8)}
 _PACKED = "rgb"
 _IDENTITY_VIEWPOINT = [0, 0, 0, 1, 0, 0, 0]  # a translation, and a quaternion with w first
-_SIZES = struct.Struct("<II")  # of the compressed data, and of what it unpacks to
+_SIZES = struct.Struct("<II")  # the compressed size, and the decompressed size
 _LZF_BEST_RATIO = 88  # three bytes can stand for 264
 
 
 @dataclass(frozen=True)
 class _Header:
+    """A parsed PCD header, of `size` bytes in `lines` lines. The lists have an entry for each field."""
+
     path: Path
     size: int
     lines: int
@@ -44,7 +46,7 @@ class _Header:
 
     @property
     def offsets(self) -> list[int]:
-        """Of each field within a point, in bytes, and then the point's size."""
+        """The byte offset of each field within a point, and then the point's size."""
         sizes = (kind.itemsize * count for kind, count in zip(self.types, self.counts, strict=True))
         return [0, *accumulate(sizes)]
 
@@ -127,7 +129,10 @@ def _read_header(path: Path) -> _Header:
 
 
 def _warn_of_viewpoint(path: Path, words: list[str]) -> None:
-    """VIEWPOINT is the sensor's pose. Writers differ on whether the points are in the sensor's frame."""
+    """Warns that a VIEWPOINT, the sensor's pose, is not applied, unless it is the identity.
+
+    Writers differ on whether the points are in the sensor's frame.
+    """
     with suppress(ValueError):
         if not words or list(map(float, words)) == _IDENTITY_VIEWPOINT:
             return
@@ -139,7 +144,7 @@ def _warn_of_viewpoint(path: Path, words: list[str]) -> None:
 
 
 def _read_text(header: _Header, places: dict[str, int]) -> tuple[dict[str, NDArray[Any]], NDArray[np.int64]]:
-    """The columns, and each row's line."""
+    """Reads the columns of `DATA ascii`, and each row's line number."""
     starts = [0, *accumulate(header.counts)]
     dialect = Dialect(starts[-1], tuple(starts[at] for at in places.values()))
     with header.path.open("rb") as file:
@@ -164,7 +169,7 @@ def _read_text(header: _Header, places: dict[str, int]) -> tuple[dict[str, NDArr
 
 
 def _read_binary(header: _Header, places: dict[str, int]) -> dict[str, NDArray[Any]]:
-    """Plain data runs point by point, and compressed data field by field."""
+    """Reads the columns of binary data, which is interleaved by point, or if compressed laid out by field."""
     if not header.points:
         return {name: np.empty(0, header.types[at]) for name, at in places.items()}
     offsets, compressed = header.offsets, header.encoding == "binary_compressed"

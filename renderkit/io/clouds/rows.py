@@ -1,4 +1,4 @@
-"""Rows of numbers in text. No line is passed over unless it is blank or a comment."""
+"""Parsing delimited rows of numbers. No line is skipped unless it is blank or a comment."""
 
 import csv
 import re
@@ -15,7 +15,7 @@ from renderkit.errors import InputError, shown
 from renderkit.limits import MAX_LINE_CHARACTERS, check_count
 
 Block = tuple[int, list[str]]
-"""The number of its first line, and its lines."""
+"""A run of lines, after the line number of its first."""
 Table = NDArray[np.float64]
 
 ERROR_CELL = re.compile(r"#N/A|#[A-Z/0]{3,12}[!?]|#{3,40}+(?=[,;\t])")
@@ -28,6 +28,7 @@ _BLOCK_CHARACTERS = 2**18
 
 
 def blocks_of(file: TextIO, path: Path, first_line: int = 1) -> Iterator[Block]:
+    """Yields a text's lines in blocks. Binary data and overlong lines are rejected."""
     while text := file.read(_BLOCK_CHARACTERS):
         text += file.readline(MAX_LINE_CHARACTERS)
         if "\0" in text:
@@ -43,7 +44,7 @@ def blocks_of(file: TextIO, path: Path, first_line: int = 1) -> Iterator[Block]:
 
 
 def bare(line: str) -> str:
-    """The line without separators and quotes at its ends, so empty for a blank row of a spreadsheet."""
+    """The line without leading and trailing separators and quotes; empty for a spreadsheet's blank row."""
     return line.strip().strip(' \t\xa0,;|"')
 
 
@@ -71,16 +72,18 @@ def cells_of(line: str, separator: str | None) -> list[str]:
 
 @dataclass(frozen=True)
 class Dialect:
+    """How a text's rows are written. `width` is the number of columns."""
+
     width: int
     used: tuple[int, ...]
-    """The columns to read. The others may hold any text."""
+    """The indices of the columns to read. The others may hold any text."""
     separator: str | None = None
     decimal_comma: bool = False
 
     def read(
         self, path: Path, blocks: Iterable[Block], skip: Callable[[int, str], bool] = lambda *_: False
     ) -> tuple[Table, NDArray[np.int64]]:
-        """The used columns, and each row's line number. `skip` picks out further lines that are no rows."""
+        """Parses the used columns, and each row's line number. `skip` selects further lines to leave out."""
         tables, numbers, count = [np.empty((0, len(self.used)))], [np.empty(0, np.int64)], 0
         for first, lines in blocks:
             kept = np.arange(first, first + len(lines))
@@ -96,7 +99,7 @@ class Dialect:
         return np.concatenate(tables), np.concatenate(numbers)
 
     def _load(self, lines: list[str]) -> Table | None:
-        """The fast path, through NumPy. None unless every line is plainly a row."""
+        """Parses a block with `np.loadtxt`; `None` unless every line is a well-formed row."""
         separator = self.separator
         if 0 not in self.used and any(map(is_comment, lines)):
             return None
@@ -113,6 +116,7 @@ class Dialect:
         return None
 
     def _is_row(self, path: Path, number: int, line: str) -> bool:
+        """Whether a line is data. Raises if it could be a comment, or a row whose label looks like one."""
         if not is_comment(line):
             return True
         if 0 in self.used or not bare(line):
@@ -129,6 +133,7 @@ class Dialect:
         return True
 
     def _parse(self, path: Path, number: int, line: str) -> list[float]:
+        """Parses one row, with an error that names the line and the column."""
         cells, (mark, other) = cells_of(line, self.separator), ",." if self.decimal_comma else ".,"
         if self.separator:  # empty cells at the end count, so that only a row that was cut is short
             cells += [""] * (min(line.count(self.separator) + 1, self.width) - len(cells))

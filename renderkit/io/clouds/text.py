@@ -1,4 +1,4 @@
-"""Clouds as rows of text: XYZ, PTS, CSV and their kin."""
+"""Point clouds as delimited text: XYZ, PTS, CSV and the like."""
 
 from dataclasses import replace
 from itertools import chain
@@ -24,7 +24,7 @@ def read(path: Path) -> Cloud:
         if is_count(line) and (counts or number <= header.first_row):
             counts[number] = int(bare(line))
         is_above = number <= header.first_row and not is_comment(line)  # a title, or a row of units
-        return is_above or number in counts or line == header.line  # files joined end to end repeat it
+        return is_above or number in counts or line == header.line  # concatenated files repeat it
 
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         rest = blocks_of(file, path)
@@ -45,7 +45,7 @@ def read(path: Path) -> Cloud:
 
 
 def write(path: Path, cloud: Cloud, policy: OutputPolicy) -> None:
-    """An XYZ has a header only where its values might not show what its columns are."""
+    """Writes a CSV with a header row, or an XYZ, which has a header only if it has normals or radii."""
     columns = to_columns(cloud)
     if path.suffix.lower() == ".csv":
         separator, header = ",", ",".join(columns) + "\n"
@@ -61,6 +61,7 @@ def write(path: Path, cloud: Cloud, policy: OutputPolicy) -> None:
 
 
 def _check_counts(path: Path, counts: dict[int, int], numbers: NDArray[np.int64]) -> None:
+    """Checks each point count, given by line number, against the number of rows that follow it."""
     found = np.diff(numbers.searchsorted(list(counts)), append=len(numbers))
     for (line, count), present in zip(counts.items(), found, strict=True):
         if count != present:

@@ -1,4 +1,4 @@
-"""A PLY's vertices as a cloud."""
+"""A PLY's vertex element as a point cloud."""
 
 from dataclasses import replace
 from pathlib import Path

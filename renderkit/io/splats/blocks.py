@@ -1,4 +1,4 @@
-"""Working through rows in blocks that stay in the cache, on threads: NumPy releases the GIL."""
+"""Processing rows in cache-sized blocks on a thread pool. NumPy releases the GIL."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,20 +9,22 @@ import numpy as np
 from renderkit.io.threads import thread_count
 
 BLOCK_ROWS = 8192
-_MAX_THREADS = 4  # more only wait for memory and the GIL
+_MAX_THREADS = 4  # more would only contend for memory and the GIL
 
 
 def blocks(count: int) -> Iterator[slice]:
+    """Consecutive slices of at most `BLOCK_ROWS` that cover `count` rows."""
     return (slice(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
 
 
 def run_jobs(jobs: Iterable[Callable[[], object]]) -> None:
-    """Each job starts as soon as it is made. Overflows and NaNs in them raise no warning."""
+    """Runs each job as soon as the iterable yields it, with NumPy's floating-point warnings off."""
     with ThreadPoolExecutor(min(_MAX_THREADS, thread_count())) as pool:
         list(pool.map(_quietly, jobs))
 
 
 def for_blocks(count: int, work: Callable[[slice], object]) -> None:
+    """Calls `work` on every block of `count` rows, in parallel."""
     run_jobs(partial(work, block) for block in blocks(count))
 
 

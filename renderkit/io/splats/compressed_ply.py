@@ -1,4 +1,4 @@
-"""SuperSplat's compressed PLY: 16 bytes a splat, as fractions of the ranges of its chunk of 256."""
+"""SuperSplat's compressed PLY: 16 bytes a splat, quantised within the bounds of its chunk of 256."""
 
 import math
 from pathlib import Path
@@ -28,7 +28,7 @@ from renderkit.io.splats.plain_ply import harmonic_columns, harmonic_names, requ
 from renderkit.io.splats.ply_header import comments_for, read_settings, warn_of_unread
 from renderkit.io.writing import OutputPolicy
 
-_CHUNK = 256  # divides a block
+_CHUNK = 256  # divides BLOCK_ROWS
 _PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
 _POSITION_RANGE, _SCALE_RANGE, _COLOR_RANGE = (
     [f"{end}_{axis}" for end in ("min", "max") for axis in axes]
@@ -36,8 +36,8 @@ _POSITION_RANGE, _SCALE_RANGE, _COLOR_RANGE = (
 )
 _VECTOR_FIELDS, _COLOR_FIELDS = (11, 10, 11), (8, 8, 8, 8)
 _QUAT_VALUES = np.linspace(-math.sqrt(0.5), math.sqrt(0.5), 1024, dtype=np.float32)
-_HARMONIC_STEP = 1 / 32  # a byte stands for the middle of one of 256 steps from -4 to 4
-_LEAST_LOG_SCALE = -20  # so that one flat splat does not stretch the range of its chunk
+_HARMONIC_STEP = 1 / 32  # a byte decodes to the centre of one of 256 bins from -4 to 4
+_LEAST_LOG_SCALE = -20  # so that one flat splat does not stretch its chunk's bounds
 
 CLIP_RANGES = {"scales": ClipRange(math.exp(_LEAST_LOG_SCALE), math.inf), "harmonics": ClipRange(-4, 4)}
 
@@ -51,6 +51,7 @@ def read_file(path: Path, options: Options) -> Splats:
 
 
 def read(ply: Ply) -> Splats:
+    """Reads and dequantises the splats of an open compressed PLY."""
     has_harmonics = "sh" in ply.elements and bool(ply.elements["sh"].columns)
     rows = ply.read("chunk", "vertex", *["sh"] * has_harmonics)
     _check_counts(ply, rows)
@@ -61,7 +62,7 @@ def read(ply: Ply) -> Splats:
     else:
         colors = np.broadcast_to(np.array([0, 0, 0, 1, 1, 1], np.float32), positions.shape)
     degree, names = harmonic_columns(ply.path, ply.elements["sh"]) if has_harmonics else (0, [])
-    # One table a channel: in the usual order of columns, each is a view of the file.
+    # One array for each colour channel. With the usual column order, each is a view of the file.
     channels = [_table(ply, rows, "sh", names[channel::3], np.uint8) for channel in range(3 if degree else 0)]
     splats = Splats.empty(len(words), degree)
 
@@ -96,6 +97,7 @@ def _check_counts(ply: Ply, rows: dict[str, Rows]) -> None:
 def _table(
     ply: Ply, rows: dict[str, Rows], element: str, names: list[str], kind: type = np.float32
 ) -> NDArray[Any]:
+    """The named columns of an element as one `(rows, len(names))` array."""
     require_columns(ply.path, ply.elements[element], names)
     for name in names:
         if not np.can_cast(found := rows[element].dtype[name], kind, "same_kind"):
@@ -106,7 +108,7 @@ def _table(
 
 
 def _unpack(words: Words, widths: tuple[int, ...], ranges: Floats, out: Floats) -> None:
-    """Takes three fields, as fractions of `ranges`: a row of three minima and three maxima a chunk."""
+    """Decodes three bit fields into `out`. `chunk_bounds` has three minima and three maxima a chunk."""
     for axis, codes in enumerate(split_bits(words, widths)[:3]):
         low, high = ranges[:, axis], ranges[:, 3 + axis]
         step = (high - low) / ((1 << widths[axis]) - 1)
@@ -116,7 +118,7 @@ def _unpack(words: Words, widths: tuple[int, ...], ranges: Floats, out: Floats) 
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
-    """Puts neighbours in the same chunk, so the order of the splats changes."""
+    """Writes the splats reordered, so that each chunk is spatially compact."""
     order = _neighbour_order(splats.means)
     ranges = np.empty((math.ceil(splats.count / _CHUNK), 18), np.float32)
     words = np.empty((splats.count, len(_PACKED)), np.uint32)
@@ -154,7 +156,10 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
 
 
 def _neighbour_order(means: Floats) -> NDArray[np.intp]:
-    """Halves the splats along their longest side until each part is a chunk, so far outliers spoil few."""
+    """A permutation that makes each chunk a leaf of a k-d tree, so that far outliers affect few chunks.
+
+    Each split is near the median of the longest axis, at a multiple of the chunk size.
+    """
     order, axes = np.arange(len(means)), np.ascontiguousarray(means.T, np.float64)
     parts = [order]
     while parts:
@@ -166,7 +171,7 @@ def _neighbour_order(means: Floats) -> NDArray[np.intp]:
 
 
 def _fractions(values: Floats) -> tuple[NDArray[np.float64], Floats]:
-    """Where each value lies in the range of its chunk, and those ranges."""
+    """The values mapped to 0..1 within the bounds of their chunk, and those bounds."""
     starts = np.arange(0, len(values), _CHUNK)
     bounds = np.hstack([np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)])
     low, high = np.hsplit(bounds.astype(np.float64).repeat(_CHUNK, 0)[: len(values)], 2)
@@ -174,4 +179,5 @@ def _fractions(values: Floats) -> tuple[NDArray[np.float64], Floats]:
 
 
 def _pack(fractions: NDArray[np.floating], widths: tuple[int, ...]) -> Words:
+    """Quantises columns of values from 0 to 1, and packs each row into a uint32."""
     return join_bits(np.rint(fractions.clip(0, 1) * ((1 << np.array(widths)) - 1)), widths)

@@ -1,4 +1,4 @@
-"""The .splat format of web viewers: 32 bytes a splat, with no header and no harmonics."""
+"""The .splat format of web viewers: 32 bytes a splat, with no header and no SH beyond the base colour."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Counting what a compact format cannot hold, for the warning that writing it gives."""
+"""The warning that counts what a compact splat format clips or drops in writing."""
 
 import warnings
 from collections import Counter
@@ -13,12 +13,12 @@ from renderkit.io.splats.model import Splats
 
 
 def warn_of_losses(path: Path, format: Format, splats: Splats) -> None:
-    """Warns of every loss in the format `name` but that of precision."""
+    """Warns about everything that writing in `format` loses, apart from quantisation error."""
     ranges, clipped = format.codec.CLIP_RANGES, Counter[str]()
     has_harmonics = bool(splats.degree) and format.stores_sh
     for block in blocks(splats.count if ranges else 0):
         arrays = splats.select(block).arrays()
-        if not has_harmonics:  # a negative colour is drawn as 0 anyway
+        if not has_harmonics:  # without SH, a negative colour renders as 0 anyway
             arrays["colors"] = np.maximum(arrays["colors"], 0)
         for key, (low, high, slack) in ranges.items():
             outside = (arrays[key] < low - slack) | (arrays[key] > high + slack)

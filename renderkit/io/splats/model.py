@@ -1,4 +1,4 @@
-"""Gaussian splats in memory."""
+"""3D Gaussian splats in memory, as NumPy arrays."""
 
 import math
 import warnings
@@ -15,9 +15,9 @@ from renderkit.io.picture import Floats
 
 MAX_DEGREE = 3
 Y0 = 0.5 / math.sqrt(math.pi)
-"""The constant harmonic: a base colour is 0.5 + Y0 * f_dc."""
+"""The SH basis function of degree 0: a base colour is 0.5 + SH_C0 * f_dc."""
 MIN_SCALE = np.finfo(np.float32).tiny
-# The thickness of a 2D Gaussian, as a fraction of its narrower width.
+# The third scale given to a 2D Gaussian, as a fraction of the smaller of its two.
 _DISC_THICKNESS = 1e-5
 
 Vector = tuple[float, float, float]
@@ -25,11 +25,12 @@ DEFAULT_UP: Vector = (0.0, -1.0, 0.0)
 
 
 def coefficients(degree: int) -> int:
-    """How many harmonics a channel has above its base colour."""
+    """The number of SH coefficients in a channel, without the DC term."""
     return (degree + 1) ** 2 - 1
 
 
 def kept_degree(degree: int, path: Path) -> int:
+    """The SH degree to keep of a file's, with a warning if that is lower."""
     if degree > MAX_DEGREE:
         warnings.warn(
             f"{path}: has harmonics of degree {degree}; keeping those up to {MAX_DEGREE}", stacklevel=2
@@ -39,30 +40,33 @@ def kept_degree(degree: int, path: Path) -> int:
 
 @dataclass(frozen=True)
 class Splats:
-    """Contiguous, writable float32 arrays in plain units. A file's NaNs and infinities are passed on."""
+    """3D Gaussians as contiguous, writable float32 arrays, with the activations applied.
+
+    A file's NaNs and infinities are passed through.
+    """
 
     means: Floats
     """`(N, 3)`."""
     quats: Floats
-    """`(N, 4)`, wxyz, of any length."""
+    """`(N, 4)`, wxyz, not normalised."""
     scales: Floats
     """`(N, 3)`, standard deviations, above 0."""
     opacities: Floats
     """`(N,)`, from 0 to 1."""
     colors: Floats
-    """`(N, 3)`, the base colour, not clamped."""
+    """`(N, 3)`, the base colour from the SH DC term, not clamped."""
     harmonics: Floats
-    """`(N, 0 | 3 | 8 | 15, 3)`, the coefficients above the base."""
+    """`(N, 0 | 3 | 8 | 15, 3)`, the SH coefficients after the DC term: `f_rest`, or gsplat's `shN`."""
     antialiased: bool = False
-    """Whether they were trained with antialiasing, which dims each by as much as `blur` widens it."""
+    """Whether they were trained with antialiasing, which lowers opacity to compensate for `blur`."""
     blur: float = DEFAULT_BLUR
-    """The variance of the screen-space filter, in square pixels."""
+    """The variance of the screen-space low-pass filter, in square pixels: gsplat's `eps2d`."""
     up: Vector = DEFAULT_UP
-    """The direction that is up, of unit length."""
+    """The up direction, of unit length."""
 
     @classmethod
     def empty(cls, count: int, degree: int) -> "Splats":
-        """With values still to be filled in."""
+        """Uninitialised arrays for `count` splats with SH of that degree."""
         shapes = [(3,), (4,), (3,), (), (3,), (coefficients(degree), 3)]
         means, quats, scales, opacities, colors, harmonics = (
             np.empty((count, *s), np.float32) for s in shapes
@@ -81,7 +85,7 @@ class Splats:
         return {field.name: getattr(self, field.name) for field in fields(self) if field.type is Floats}
 
     def finite(self) -> NDArray[np.bool_]:
-        """`(N,)`: which splats have no NaN and no infinity."""
+        """`(N,)`, a mask of the splats that have no NaN and no infinity."""
         rows = [np.isfinite(array).all(tuple(range(1, array.ndim))) for array in self.arrays().values()]
         return np.asarray(np.all(rows, 0))
 
@@ -89,13 +93,14 @@ class Splats:
         return bounds_of(self.means)
 
     def select(self, rows: slice | NDArray[Any]) -> "Splats":
-        """A slice gives views; a mask or indices give copies."""
+        """A subset of the splats: views for a slice, and copies for a mask or indices."""
         arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
         return replace(self, **arrays)
 
     def flatten(self) -> None:
-        """Makes each a disc across its first two axes, in place."""
+        """Makes each a 2D Gaussian in the plane of its first two axes, in place."""
         self.scales[:, 2] = np.maximum(_DISC_THICKNESS * self.scales[:, :2].min(1), MIN_SCALE)
 
     def up_to_degree(self, degree: int) -> "Splats":
+        """The splats without the SH bands above `degree`."""
         return replace(self, harmonics=np.ascontiguousarray(self.harmonics[:, : coefficients(degree)]))

@@ -1,4 +1,4 @@
-"""The PLY that trainers write: opacities as logits, scales as logarithms, harmonics channel by channel."""
+"""The standard 3DGS PLY that trainers write: opacity logits, log scales, and SH in channel-major order."""
 
 import math
 import warnings
@@ -25,7 +25,7 @@ _COLUMNS = {
     "quats": ["rot_0", "rot_1", "rot_2", "rot_3"],
 }
 _RGB = ["red", "green", "blue"]  # nerfstudio's, in place of f_dc
-_LINEAR_OPACITY = "opacity_linear"  # splat-transform's, which may pass 1
+_LINEAR_OPACITY = "opacity_linear"  # splat-transform's, which may exceed 1
 _FILTER_3D = "filter_3D"  # Mip-Splatting's
 _NORMALS = ["nx", "ny", "nz"]  # always zero, but viewers that read by position expect them
 _OPACITY_MARGIN = 1e-9  # keeps a logit finite, yet an opacity of 1 comes back as 1 in float32
@@ -42,7 +42,10 @@ def stored_harmonics(element: Element) -> list[str]:
 
 
 def is_meant_as_splats(ply: Ply) -> bool:
-    """Also if some columns are missing: that is a fault to report, and no reason to take it for a cloud."""
+    """Whether a PLY has columns of at least two of `f_dc`, `scale` and `rot`.
+
+    A splat file that lacks some columns is then reported as such, and not read as a point cloud.
+    """
     present = set(ply.element("vertex").columns)
     return sum(not present.isdisjoint(_COLUMNS[key]) for key in ("colors", "scales", "quats")) > 1
 
@@ -56,7 +59,7 @@ def require_columns(path: Path, element: Element, names: Iterable[str]) -> None:
 
 
 def harmonic_columns(path: Path, element: Element) -> tuple[int, list[str]]:
-    """The degree, and the columns in the order of `Splats.harmonics`."""
+    """The SH degree to keep, and the names of its `f_rest` columns in the order of `Splats.harmonics`."""
     found = len(stored_harmonics(element))
     degree = math.isqrt(found // 3 + 1) - 1
     stored = coefficients(degree)
@@ -73,6 +76,7 @@ def read_file(path: Path, options: Options) -> Splats:
 
 
 def read(ply: Ply) -> Splats:
+    """Reads the splats of an open PLY, and applies the activations."""
     vertex = ply.element("vertex")
     columns = _columns_of(vertex)
     require_columns(ply.path, vertex, dict.fromkeys(name for names in columns.values() for name in names))
@@ -103,7 +107,7 @@ def read(ply: Ply) -> Splats:
     for_blocks(splats.count, decode)
     if is_linear:
         _clamp_opacities(ply.path, splats)
-    # Where both are there, `opacity` repeats `opacity_linear`. Normals of zeros hold nothing.
+    # `opacity` is redundant beside `opacity_linear`, and all-zero normals carry no information.
     known = {"opacity", _FILTER_3D, *stored_harmonics(vertex), *(set(normals) - filled)}
     warn_of_unread(ply, {"vertex": known.union(*columns.values())})
     settings = read_settings(ply)
@@ -114,13 +118,13 @@ def read(ply: Ply) -> Splats:
 
 
 def _columns_of(vertex: Element) -> dict[str, list[str]]:
-    """The columns that fill each array, in whichever dialect the file has."""
+    """The columns to read for each array of `Splats`, in whichever dialect the file has."""
     present, columns = set(vertex.columns), dict(_COLUMNS)
     if present.isdisjoint(_COLUMNS["colors"]) and present.issuperset(_RGB):
         columns["colors"] = _RGB
     if _LINEAR_OPACITY in present:
         columns["opacities"] = [_LINEAR_OPACITY]
-    if "scale_2" not in present:  # 2DGS: the third is filled in, to be flattened
+    if "scale_2" not in present:  # 2DGS: the third is a placeholder until the splats are flattened
         columns["scales"] = ["scale_0", "scale_1", "scale_1"]
     return columns
 
@@ -136,7 +140,7 @@ def _clamp_opacities(path: Path, splats: Splats) -> None:
 
 
 def _fuse_filter(splats: Splats, rows: Rows) -> None:
-    """Convolves each with Mip-Splatting's 3D filter, a round Gaussian, which keeps its integral."""
+    """Convolves each splat with Mip-Splatting's isotropic 3D filter, in place, preserving its integral."""
 
     def fuse(block: slice) -> None:
         part = splats.select(block)
@@ -157,6 +161,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
 
 
 def _encode(part: Splats) -> list[NDArray[np.floating]]:
+    """The PLY's columns for a block of splats, with the activations inverted."""
     opacities = part.opacities.astype(np.float64).clip(_OPACITY_MARGIN, 1 - _OPACITY_MARGIN)
     return [
         part.means,

@@ -1,4 +1,4 @@
-"""What a splat PLY's comments say about drawing it, and warnings of the parts that are not read."""
+"""The render settings in a splat PLY's header comments, and the warning about unread properties."""
 
 import math
 import re
@@ -14,7 +14,8 @@ from renderkit.io.splats.model import DEFAULT_UP, Splats, Vector
 _BRUSH_BLUR = 0.1
 _UP_LETTERS: dict[str, Vector] = {"x": (1.0, 0.0, 0.0), "y": DEFAULT_UP, "z": (0.0, 0.0, 1.0)}
 
-# The key of a comment that may bear on the image. Most comments only name the program that wrote the file.
+# Matches the key of a comment that may affect the image. Most comments only name the program that wrote the
+# file.
 _RENDERING_KEY = re.compile(
     r"^(postshot|renderkit)\.|anti.?alias|render.?mode|rasteri[sz]|colou?r.?space|gamma|\bmip\b|kernel|"
     r"ax[ie]s\b|coordinate|transform\b|offset|\b(2dgs|3dgut)\b"
@@ -24,7 +25,7 @@ _AUTHOR_KEY = re.compile(r"(generated|exported|created|written) ")
 
 @dataclass(frozen=True)
 class Settings:
-    """How the splats of a PLY are to be drawn."""
+    """The render settings that a PLY's comments declare."""
 
     antialiased: bool = False
     blur: float = DEFAULT_BLUR
@@ -33,13 +34,14 @@ class Settings:
     """Whether they are 2D Gaussians, whose third scale means nothing."""
 
     def applied_to(self, splats: Splats) -> Splats:
+        """The splats with these settings. 2D Gaussians are flattened in place."""
         if self.flat:
             splats.flatten()
         return replace(splats, antialiased=self.antialiased, blur=self.blur, up=self.up)
 
 
 def read_settings(ply: Ply) -> Settings:
-    """Parses the comments, and warns of those that may change the image and are not understood."""
+    """Parses the comments, and warns about those that may affect the image and are not understood."""
     settings, blur, ignored = Settings(), None, []
     for comment in ply.comments:
         key, _, value = re.sub(r"\s*[:=]\s*", "=", " ".join(comment.lower().split()), count=1).partition("=")
@@ -73,7 +75,7 @@ def read_settings(ply: Ply) -> Settings:
 
 
 def comments_for(splats: Splats) -> list[str]:
-    """The comments from which `read_settings` gets these splats' settings back."""
+    """The header comments from which `parse_comments` recovers these splats' settings."""
     comments = ["SplatRenderMode: mip"] * splats.antialiased
     if splats.antialiased or splats.blur != DEFAULT_BLUR:
         comments.append(f"renderkit.blur={splats.blur!r}")
@@ -85,7 +87,7 @@ def comments_for(splats: Splats) -> list[str]:
 
 
 def warn_of_unread(ply: Ply, read: Mapping[str, Collection[str]]) -> None:
-    """Names the columns and elements of the file that are not among those `read`, by element."""
+    """Warns about the columns and elements that are not in `read`, which lists columns by element."""
     columns = [name for key, names in read.items() for name in ply.elements[key].properties.keys() - names]
     others = {
         name: one.count
@@ -97,7 +99,7 @@ def warn_of_unread(ply: Ply, read: Mapping[str, Collection[str]]) -> None:
 
 
 def _numbers(text: str) -> list[float]:
-    """Empty unless every word is a finite number."""
+    """The numbers in a text; empty unless every word is a finite number."""
     try:
         numbers = [float(word) for word in text.replace(",", " ").split()]
     except ValueError:
@@ -106,7 +108,7 @@ def _numbers(text: str) -> list[float]:
 
 
 def _parse_up(text: str) -> Vector | None:
-    """A letter, or Brush's three numbers, which are the up direction with z negated."""
+    """The up direction from an axis letter, or from Brush's three numbers, which have z negated."""
     match _numbers(text):
         case [x, y, z] if 0 < (length := math.hypot(x, y, z)) < math.inf:
             return x / length, y / length, 0.0 - z / length

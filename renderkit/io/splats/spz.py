@@ -1,6 +1,7 @@
-"""Niantic's SPZ: a header, then one stream of bytes an array.
+"""Niantic's SPZ: a header, then one byte stream for each attribute.
 
-Versions 1 to 3 gzip the whole. Version 4 has a plain header, a table of sizes, and a zstd frame a stream.
+Versions 1 to 3 gzip the whole file. Version 4 has an uncompressed header, a table of stream sizes, and one
+zstd frame for each stream.
 """
 
 import io
@@ -44,23 +45,28 @@ _VERSIONS, _FIRST_ZSTD_VERSION = range(1, 5), 4
 _WRITTEN_VERSION = 3  # older viewers lack zstd, and version 2 can be 10 degrees off in a rotation
 _MAX_DEGREE = 4
 _ANTIALIASED, _HAS_EXTENSIONS = 1, 2
-_POSITION_BITS = 23  # and a sign
+_POSITION_BITS = 23  # plus a sign bit
 _USUAL_FRACTION_BITS, _FEWEST_FRACTION_BITS = 12, 4
 _MOST_FRACTION_BITS = 30  # Niantic's reader shifts a 32-bit integer by them
-# A small scene gets steps that are this fraction of its width, and of its splats' median sigma.
+# The position step is at most these fractions of the scene's width and of the splats' median sigma.
 _STEP_PER_WIDTH, _STEP_PER_SIGMA = 2**-10, 2**-3
 _ZSTD_HEADER_BYTES = 32
 _MAX_EXTENSION_BYTES = 2**20
-# Two bits of gzip can stand for 258 bytes, and four bytes of zstd for 128 KiB.
+# The highest possible compression ratios, against which a header's count is checked before allocating. Two
+# bits of gzip can stand for 258 bytes, and four bytes of zstd for 128 KiB.
 _GZIP_BEST_RATIO, _ZSTD_BEST_RATIO = 1032, 2**15
 _TOO_SHORT = "it holds less than its header says"
 
 
 class _Source(Protocol):
+    """A file or a decompressor."""
+
     def read(self, size: int, /) -> bytes: ...
 
 
 class _Header(NamedTuple):
+    """The first 16 bytes of SPZ data. `num_streams` is used from version 4."""
+
     magic: bytes
     version: int
     splats: int
@@ -71,7 +77,7 @@ class _Header(NamedTuple):
 
 
 def read_file(path: Path, options: Options) -> Splats:
-    """`axes` overrides those that the file states."""
+    """Reads any version, and converts to a PLY's axes. `options.spz_axes` overrides the file's own."""
     axes = options.spz_axes
     signs, records = signs_of(axes or USUAL_SPZ_AXES), b""
     with path.open("rb") as file:
@@ -91,11 +97,11 @@ def read_file(path: Path, options: Options) -> Splats:
             splats = Splats.empty(header.splats, kept_degree(header.degree, path))
             run_jobs(_decodings(source, layout, splats))
             if zipped or header.version < _FIRST_ZSTD_VERSION:
-                records = source.read(_MAX_EXTENSION_BYTES)  # on to the end, where the checksum is tested
+                records = source.read(_MAX_EXTENSION_BYTES)  # reads to the end, which verifies the checksum
         except (EOFError, zlib.error, zstd.ZstdError) as error:
             raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
     stated = Extensions.parse(path, records if header.flags & _HAS_EXTENSIONS else b"")
-    if not axes and stated.axes != USUAL_SPZ_AXES:  # the records may follow the streams
+    if not axes and stated.axes != USUAL_SPZ_AXES:  # known only here, as the records may follow the streams
         signs.apply(splats)
         signs_of(stated.axes).apply(splats)
     up = (0.0, 0.0, 1.0) if is_z_vertical(axes or stated.axes) else splats.up
@@ -133,7 +139,7 @@ def _check_unpacked_size(path: Path, size: int) -> None:
 
 
 def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> tuple[_Source, bytes]:
-    """The zstd frames, which unpack as one stream, and the extension records that precede their table."""
+    """A reader of version 4's zstd frames as one stream, and the extension records before their table."""
     table_start = int.from_bytes(_take(file, 4), "little")
     file.seek(_ZSTD_HEADER_BYTES)
     records = file.read(min(max(table_start - _ZSTD_HEADER_BYTES, 0), _MAX_EXTENSION_BYTES))
@@ -147,7 +153,7 @@ def _open_frames(file: io.BufferedReader, header: _Header, sizes: list[int]) -> 
 
 
 def _decodings(source: _Source, layout: list[Stream], splats: Splats) -> Iterator[Callable[[], object]]:
-    """Unpacks the next block while other threads decode the last."""
+    """Yields a decoding job for each block of each stream, so decompression overlaps decoding."""
     for stream in layout:
         for block in blocks(splats.count):
             out = splats.arrays()[stream.array][block]
@@ -165,7 +171,8 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
     header = _Header(SPZ_MAGIC, _WRITTEN_VERSION, splats.count, splats.degree, bits, flags, 0)
     with np.errstate(over="ignore"):
         parts = [encode(splats.select(block), bits, signs) for block in blocks(splats.count)]
-    # Such noisy bytes hold few repeats: seeking only runs packs as well as the default, many times as fast.
+    # These noisy bytes have few matches, so run-length encoding compresses as well as the default strategy,
+    # and many times as fast.
     packer = zlib.compressobj(wbits=GZIP_WINDOW, memLevel=9, strategy=zlib.Z_RLE)
     with replacing(path, policy) as temporary, temporary.open("wb") as file:
         file.write(packer.compress(_HEADER.pack(*header)))
@@ -175,7 +182,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
 
 
 def _fraction_bits(path: Path, splats: Splats) -> int:
-    """The number that the scene needs, or as many as leave room for the farthest splat."""
+    """The fixed-point positions' fractional bits: the ideal number, or fewer if a position would overflow."""
     reach, wanted = float(np.abs(splats.means).max(initial=0)), _wanted_fraction_bits(splats)
     for bits in range(wanted, _FEWEST_FRACTION_BITS - 1, -1):
         if round(reach * 2**bits) < 2**_POSITION_BITS:
@@ -193,7 +200,10 @@ def _fraction_bits(path: Path, splats: Splats) -> int:
 
 
 def _wanted_fraction_bits(splats: Splats) -> int:
-    """The usual number, or more where its grid would show. Needless bits are noise, which packs badly."""
+    """The default number of fractional bits, or more if the quantisation would be visible.
+
+    Needless bits are noise, which compresses badly.
+    """
     if not (bounds := splats.bounds()):
         return _USUAL_FRACTION_BITS
     width = max(high - low for low, high in zip(*bounds, strict=True))

@@ -25,14 +25,14 @@ _PROVENANCE = b'{"lichtfeld_provenance"'
 
 @dataclass(frozen=True)
 class Extensions:
-    """What the records state. A default takes no record."""
+    """The settings that the extension records declare. A default value is written as no record."""
 
     axes: str = USUAL_SPZ_AXES
     blur: float = DEFAULT_BLUR
 
     @classmethod
     def parse(cls, path: Path, data: bytes) -> "Extensions":
-        """Warns of the records that are unknown or damaged."""
+        """Parses the records, and warns about those that are unknown or damaged."""
         axes, blur, ignored = cls.axes, cls.blur, []
         for kind, payload in _records(data):
             if kind == _AXES and (code := _value(_CODE, payload)) < len(_AXES_BY_CODE):
@@ -59,7 +59,7 @@ class Extensions:
 
 
 def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each type and payload. The last may be cut short."""
+    """Yields each record's type and payload. The last may be truncated."""
     at = 0
     while at < len(data):
         kind, length = _HEAD.unpack(data[at : at + _HEAD.size].ljust(_HEAD.size, b"\0"))
@@ -68,5 +68,5 @@ def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
 
 
 def _value(layout: struct.Struct, payload: bytes) -> float:
-    """NaN if the payload has another size."""
+    """The payload's one number, or NaN if the payload has the wrong size."""
     return float(layout.unpack(payload)[0]) if len(payload) == layout.size else math.nan

@@ -1,4 +1,4 @@
-"""How SPZ codes each array. A decoder takes `(N, width)` bytes and fills its rows of the array."""
+"""SPZ's quantisation of each attribute, and the conversion between its coordinate systems."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from renderkit.io.picture import Floats
 from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
 from renderkit.io.splats.packing import QUAT_FIELDS, Bytes, join_bits, smallest_three, to_bytes, unpack_quats
 
-# 5 bits for band 1, then 4, as Niantic's writer keeps.
+# SH keeps 5 bits in band 1 and 4 in the others, as in Niantic's writer.
 _WRITTEN_STEPS = np.array([8] * 9 + [16] * 36, np.float32)
 _COLOR_SCALE = 0.15 / Y0
 LEAST_LOG_SCALE, _SCALE_STEPS = -10, 16
@@ -27,15 +27,15 @@ _QUAT_VALUES = np.outer([_QUAT_STEP, -_QUAT_STEP], np.arange(_QUAT_SIGN)).astype
 
 @dataclass(frozen=True)
 class Signs:
-    """What takes each array from a file's axes to the PLY's, and back."""
+    """The signs that convert each array from a file's coordinate system to the PLY's, and back."""
 
     means: Floats
     quats: Floats
     harmonics: Floats
-    """One a coefficient and channel."""
+    """One sign for each coefficient and channel."""
 
     def apply(self, splats: Splats) -> None:
-        """Flips the arrays in place. A second time undoes it."""
+        """Flips the arrays in place. The flip is its own inverse."""
         splats.means[:] *= self.means
         splats.quats[:] *= self.quats
         splats.harmonics[:] *= self.harmonics.reshape(-1, 3)[: splats.harmonics.shape[1]]
@@ -46,10 +46,10 @@ def is_z_vertical(axes: str) -> bool:
 
 
 def signs_of(axes: str) -> Signs:
-    """The flips that take such axes as `rub` to a PLY's `rdf`, or to `rfu` if their z is vertical."""
+    """The flip from axes such as `rub` to a PLY's `rdf`, or to `rfu` if their z is vertical."""
     wanted = "rfu" if is_z_vertical(axes) else "rdf"
     x, y, z = (1 if have == want else -1 for have, want in zip(axes, wanted, strict=True))
-    # Each harmonic takes the signs of the coordinates in which it is odd.
+    # Each SH basis function takes the signs of the coordinates in which it is odd.
     harmonics = [y, z, x, x * y, y * z, 1, x * z, 1, y, x * y * z, y, z, x, z, x]
     signs = [x, y, z], [1, y * z, x * z, x * y], np.repeat(harmonics, 3)
     return Signs(*(np.array(values, np.float32) for values in signs))
@@ -57,13 +57,18 @@ def signs_of(axes: str) -> Signs:
 
 @dataclass(frozen=True)
 class Stream:
+    """One attribute's byte stream."""
+
     array: str
+    """The name of the array in `Splats`."""
     width: int
+    """Bytes for each splat."""
     decode: Callable[[Bytes, Floats], object]
+    """Takes `(N, width)` bytes, and fills those rows of the array."""
 
 
 def streams(version: int, degree: int, fraction_bits: int, signs: Signs) -> list[Stream]:
-    """In the file's order."""
+    """The streams that a file of this version and SH degree has, in its order."""
 
     def half_means(data: Bytes, out: Floats) -> None:
         np.multiply(data.view("<f2"), signs.means, out=out)
@@ -101,7 +106,7 @@ def streams(version: int, degree: int, fraction_bits: int, signs: Signs) -> list
 
 
 def encode(part: Splats, fraction_bits: int, signs: Signs) -> list[NDArray[np.unsignedinteger]]:
-    """The streams of version 3. The positions must fit."""
+    """Quantises a block of splats into the streams of version 3. The positions must fit in 24 bits."""
     whole = np.rint(part.means * signs.means * 2**fraction_bits).astype("<i4")
     largest, others = smallest_three(np.roll(normalize_quats(part.quats) * signs.quats, -1, 1))
     codes = np.rint(np.abs(others) / _QUAT_STEP) + _QUAT_SIGN * (others < 0)
