@@ -49,7 +49,7 @@ def look_at(eye, target=(0, 0, 0), up=(0, 0, 1)):
     return viewmat
 
 
-def _pose(viewmat):
+def _viewmat_to_colmap_pose(viewmat):
     """COLMAP's qw qx qy qz tx ty tz for a world-to-camera matrix."""
     viewmat = np.asarray(viewmat, float)
     r = viewmat[:3, :3]
@@ -75,7 +75,7 @@ def write_colmap_binary(
     """Writes a binary model. Ids have gaps, and keypoints and tracks differ in length, as in real ones."""
     cameras = [struct.pack(f"<IiQQ{len(params)}d", 7, MODELS[model][0], *size, *params)]
     images = [
-        struct.pack("<I7dI", 2 * index + 1, *_pose(viewmat), 7)
+        struct.pack("<I7dI", 2 * index + 1, *_viewmat_to_colmap_pose(viewmat), 7)
         + f"{name}\0".encode()
         + struct.pack("<Q", index % 6)
         + struct.pack("<ddq", 1.5, 2.5, -1) * (index % 6)
@@ -96,7 +96,7 @@ def write_colmap_text(folder, names, viewmats, model, size, params, points=None,
         return " ".join(map(str, values)) + "\n"
 
     images = [
-        line(2 * index + 1, *_pose(viewmat), 7, name) + line(*[1.5, 2.5, -1] * (index % 6))
+        line(2 * index + 1, *_viewmat_to_colmap_pose(viewmat), 7, name) + line(*[1.5, 2.5, -1] * (index % 6))
         for index, (name, viewmat) in enumerate(zip(names, viewmats, strict=True))
     ]
     rows = [line(*row, *[1, 0] * (index % 3)) for index, row in enumerate(_point_rows(points, colors))]
@@ -123,18 +123,18 @@ def transform_matrix(viewmat):
 
 def write_transforms(folder, names, viewmats, model, size, params, points=None, colors=None, **keys):
     """Writes a transforms.json in nerfstudio's dialect, with any further top-level `keys`."""
-    top = {"camera_model": model, "w": size[0], "h": size[1]}
-    top |= dict(zip(MODELS[model][1].split(), map(float, params), strict=True))
-    if "f" in top:
-        top["fl_x"] = top["fl_y"] = top.pop("f")
-    top["frames"] = [
+    meta = {"camera_model": model, "w": size[0], "h": size[1]}
+    meta |= dict(zip(MODELS[model][1].split(), map(float, params), strict=True))
+    if "f" in meta:
+        meta["fl_x"] = meta["fl_y"] = meta.pop("f")
+    meta["frames"] = [
         {"file_path": f"images/{name}", "transform_matrix": transform_matrix(viewmat)}
         for name, viewmat in zip(names, viewmats, strict=True)
     ]
     folder.mkdir(parents=True, exist_ok=True)
     if points is not None:
-        top["ply_file_path"] = "points.ply"
-        shades = None if colors is None else np.divide(colors, 255, dtype=np.float32)
-        write_cloud(folder / "points.ply", Cloud(np.asarray(points, float), shades))
-    (folder / "transforms.json").write_text(json.dumps(top | keys, indent=2), encoding="utf-8")
+        meta["ply_file_path"] = "points.ply"
+        unit_colors = None if colors is None else np.divide(colors, 255, dtype=np.float32)
+        write_cloud(folder / "points.ply", Cloud(np.asarray(points, float), unit_colors))
+    (folder / "transforms.json").write_text(json.dumps(meta | keys, indent=2), encoding="utf-8")
     return folder

@@ -30,9 +30,9 @@ _TYPES = _CLASSIC_TYPES | {np.dtype(code).name: code for code in (*_CLASSIC_TYPE
 _TYPE_NAMES = {code: name for name, code in reversed(_TYPES.items())}
 
 _HEADER_END = re.compile(rb"[\r\n][ \t]*end_header[ \t]*(\r\n|\n|\r|\Z)")
-_TEXT_ROWS_AT_ONCE = 8192
-_LISTED_PARTS = 20
-_SPARE_BYTES = 2  # a line end after the last row
+_ASCII_BATCH_ROWS = 8192
+_MAX_LISTED = 20
+_MAX_TRAILING_BYTES = 2  # a line end after the last row
 
 
 @dataclass(frozen=True)
@@ -92,8 +92,10 @@ class Ply:
             check_count(self.element(name).count, self.path)
         last = max(map(list(self.elements).index, names))
         elements = list(self.elements.values())[: last + 1]
-        _check_room(self, elements)
-        read = _read_text(self, elements, names) if self.encoding == "ascii" else _read_binary(self, elements)
+        _validate_file_size(self, elements)
+        read = (
+            _read_ascii(self, elements, names) if self.encoding == "ascii" else _read_binary(self, elements)
+        )
         return {name: rows for name, rows in read if name in names}
 
 
@@ -115,16 +117,16 @@ def open_ply(path: Path) -> Ply:
         )
     ply = Ply(path, end.end(), len(head[: end.end()].splitlines()))
     for number, line in enumerate(lines[1:], 2):
-        _add_header_line(ply, line, f"{path}:{number}")
+        _parse_header_line(ply, line, f"{path}:{number}")
     if not ply.encoding:
         raise InputError(f"{path}: the header has no 'format' line")
     return ply
 
 
-def describe_parts(columns: Sequence[str], elements: Mapping[str, int]) -> list[str]:
+def describe_ignored(columns: Sequence[str], elements: Mapping[str, int]) -> list[str]:
     """Phrases for a warning about ignored data: one lists the columns, and one counts each element."""
-    parts = [f"{len(columns):,} column(s): {abridged(map(shown, columns), _LISTED_PARTS)}"] if columns else []
-    counts = islice(elements.items(), _LISTED_PARTS)
+    parts = [f"{len(columns):,} column(s): {abridged(map(shown, columns), _MAX_LISTED)}"] if columns else []
+    counts = islice(elements.items(), _MAX_LISTED)
     return parts + [f"{count:,} {shown(name)} element(s)" for name, count in counts]
 
 
@@ -144,14 +146,14 @@ def write_ply(
         file.writelines(rows.data for rows in packed)
 
 
-def _add_header_line(ply: Ply, line: str, where: str) -> None:
-    def known(word: str, choices: Mapping[str, str], what: str) -> str:
+def _parse_header_line(ply: Ply, line: str, where: str) -> None:
+    def validate(word: str, choices: Mapping[str, str], what: str) -> str:
         if word not in choices:
             raise InputError(f"{where}: unknown {what} {shown(word)}{suggestion(word, choices)}")
         return word
 
     def dtype(word: str) -> np.dtype[Any]:
-        return np.dtype(_ENCODINGS[ply.encoding] + _TYPES[known(word, _TYPES, "type")])
+        return np.dtype(_ENCODINGS[ply.encoding] + _TYPES[validate(word, _TYPES, "type")])
 
     def add(entries: dict[str, Any], name: str, entry: object) -> None:
         if entries.setdefault(name, entry) is not entry:
@@ -164,7 +166,7 @@ def _add_header_line(ply: Ply, line: str, where: str) -> None:
         case ["comment", *words]:
             ply.comments.append(" ".join(words))
         case ["format", encoding, _] if not element:
-            ply.encoding = known(encoding, _ENCODINGS, "format")
+            ply.encoding = validate(encoding, _ENCODINGS, "format")
         case ["element", name, count] if ply.encoding and re.fullmatch("[0-9]{1,20}", count):
             add(ply.elements, name, Element(name, int(count)))
         case ["property", "list", length, kind, name] if element and dtype(length).kind in "iu":
@@ -175,32 +177,32 @@ def _add_header_line(ply: Ply, line: str, where: str) -> None:
             raise InputError(f"{where}: this header line is wrong or out of place: {shown(line)}")
 
 
-def _truncated(ply: Ply, element: Element) -> InputError:
+def _truncation_error(ply: Ply, element: Element) -> InputError:
     return InputError(
         f"{ply.path}: is truncated; it ends within the {element.count:,} {element.name!r} rows of its header"
     )
 
 
-def _check_room(ply: Ply, elements: list[Element]) -> None:
+def _validate_file_size(ply: Ply, elements: list[Element]) -> None:
     """Rejects a file that is too small for the row counts in its header, before anything is allocated."""
-    room = ply.path.stat().st_size - ply.header_bytes
+    remaining = ply.path.stat().st_size - ply.header_bytes
     for element in elements:
         types = [p.type if p.length_type is None else p.length_type for p in element.properties.values()]
-        room -= element.count * sum(1 if ply.encoding == "ascii" else dtype.itemsize for dtype in types)
-        if room < 0:
-            raise _truncated(ply, element)
+        remaining -= element.count * sum(1 if ply.encoding == "ascii" else dtype.itemsize for dtype in types)
+        if remaining < 0:
+            raise _truncation_error(ply, element)
 
 
 def _read_binary(ply: Ply, elements: list[Element]) -> Iterator[tuple[str, Rows]]:
     data = np.memmap(ply.path, mode="r").data[ply.header_bytes :]
     for element in elements:
-        packed, size = _without_lists(data, element)
+        packed, size = _strip_binary_lists(data, element)
         if size > len(data):
-            raise _truncated(ply, element)
+            raise _truncation_error(ply, element)
         yield element.name, np.ndarray(element.count if element.columns else 0, element.dtype, packed)
         data = data[size:]
     last = elements[-1]
-    if len(elements) == len(ply.elements) and 0 < last.dtype.itemsize <= len(data) - _SPARE_BYTES:
+    if len(elements) == len(ply.elements) and 0 < last.dtype.itemsize <= len(data) - _MAX_TRAILING_BYTES:
         warnings.warn(
             f"{ply.path}: its last {len(data):,} bytes are not read, as the header counts only "
             f"{last.count:,} {last.name!r} rows",
@@ -208,7 +210,7 @@ def _read_binary(ply: Ply, elements: list[Element]) -> Iterator[tuple[str, Rows]
         )
 
 
-def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]:
+def _strip_binary_lists(data: memoryview, element: Element) -> tuple[memoryview, int]:
     """The packed bytes of an element's scalar properties, and the whole element's size in bytes."""
     if not element.has_lists:
         return data, element.count * element.dtype.itemsize
@@ -228,7 +230,7 @@ def _without_lists(data: memoryview, element: Element) -> tuple[memoryview, int]
     return memoryview(kept), end
 
 
-def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
+def _read_ascii(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
     with ply.path.open("rb") as file, io.TextIOWrapper(file, "utf-8", "replace") as text:
         file.seek(ply.header_bytes)
         numbered = numbered_lines(text, ply.path, ply.header_lines + 1)
@@ -236,18 +238,18 @@ def _read_text(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> It
         for element in elements:
             count = element.count if element.properties else 0
             rows = np.empty(count if element.name in wanted and element.columns else 0, element.dtype)
-            for start in range(0, count, _TEXT_ROWS_AT_ONCE):
-                size = min(_TEXT_ROWS_AT_ONCE, count - start)
+            for start in range(0, count, _ASCII_BATCH_ROWS):
+                size = min(_ASCII_BATCH_ROWS, count - start)
                 if len(batch := list(islice(lines, size))) < size:
-                    raise _truncated(ply, element)
+                    raise _truncation_error(ply, element)
                 if len(rows):
                     rows[start : start + size] = _parse_batch(ply, element, batch)
             yield element.name, rows
-        if len(elements) == len(ply.elements) and elements[-1].columns and (spare := next(lines, None)):
+        if len(elements) == len(ply.elements) and elements[-1].columns and (extra := next(lines, None)):
             with suppress(ValueError):
-                _parse_rows(elements[-1], [spare[1]])
+                _parse_rows(elements[-1], [extra[1]])
                 warnings.warn(
-                    f"{ply.path}:{spare[0]}: the rows from here on are not read, as the header counts only "
+                    f"{ply.path}:{extra[0]}: the rows from here on are not read, as the header counts only "
                     f"{elements[-1].count:,}",
                     stacklevel=2,
                 )
@@ -266,7 +268,7 @@ def _parse_batch(ply: Ply, element: Element, batch: list[tuple[int, str]]) -> Ro
 def _parse_rows(element: Element, lines: list[str]) -> Rows:
     """Parses ASCII rows. The message of a `ValueError` is accurate only for a single line."""
     if element.has_lists:
-        lines = [_drop_lists(element, line) for line in lines]
+        lines = [_strip_ascii_lists(element, line) for line in lines]
     try:
         table = np.loadtxt(lines, comments=None, ndmin=2)
     except ValueError as error:
@@ -286,14 +288,14 @@ def _parse_rows(element: Element, lines: list[str]) -> Rows:
     return rows
 
 
-def _drop_lists(element: Element, line: str) -> str:
-    words, kept, at = line.split(), [], 0
+def _strip_ascii_lists(element: Element, line: str) -> str:
+    words, kept, index = line.split(), [], 0
     for name, p in element.properties.items():
-        if at >= len(words) or (p.length_type is not None and not words[at].isdecimal()):
+        if index >= len(words) or (p.length_type is not None and not words[index].isdecimal()):
             raise ValueError(f"the row lacks {'a value' if p.length_type is None else 'a length'} for {name}")
         if p.length_type is None:
-            kept.append(words[at])
+            kept.append(words[index])
         else:
-            at += int(words[at])
-        at += 1
-    return " ".join(kept + words[at:])
+            index += int(words[index])
+        index += 1
+    return " ".join(kept + words[index:])

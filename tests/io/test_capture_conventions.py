@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from renderkit.io.captures import Lens, Photo, check_format, read_capture, read_photo
-from renderkit.io.captures.camera_models import full_panorama
+from renderkit.io.captures.camera_models import panorama_intrinsics
 from renderkit.io.captures.colors import with_tone_curve
 from renderkit.io.captures.lens import covered_fraction
 from renderkit.io.captures.panorama import face_map, perspective_views
@@ -31,12 +31,12 @@ from tests.io.test_captures import (
     VIEWMATS,
     WRITERS,
     edited,
-    make,
+    error_message,
+    make_capture,
+    make_posed_image,
     noise,
-    ray_of,
-    refusal,
-    save,
-    shot_of,
+    pixel_ray,
+    save_image,
 )
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -69,42 +69,42 @@ def first_photo(folder, max_side=None) -> Photo:
     ],
 )
 def test_each_name_of_a_mask(tmp_path, write, mask):
-    make(tmp_path, write, names=["a.jpg", "b.jpg"])
-    save(tmp_path / mask, KEPT, format="PNG")
-    assert [shot.mask for shot in read_capture(tmp_path).shots] == [tmp_path / mask, None]
+    make_capture(tmp_path, write, names=["a.jpg", "b.jpg"])
+    save_image(tmp_path / mask, KEPT, format="PNG")
+    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [tmp_path / mask, None]
     assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
 
 
 def test_realityscans_layer_folders(tmp_path):
-    make(tmp_path, names=["layers/.geometry/a.jpg"])
-    mask = save(tmp_path / "images/layers/.mask/a.png")
+    make_capture(tmp_path, names=["layers/.geometry/a.jpg"])
+    mask = save_image(tmp_path / "images/layers/.mask/a.png")
     assert read_capture(tmp_path).shots[0].mask == mask
 
 
 def test_a_rigs_masks_stay_with_their_cameras(tmp_path):
-    make(tmp_path, names=["left/0.jpg", "right/0.jpg"])
-    mask = save(tmp_path / "masks/right/0.jpg.png")
-    assert [shot.mask for shot in read_capture(tmp_path).shots] == [None, mask]
+    make_capture(tmp_path, names=["left/0.jpg", "right/0.jpg"])
+    mask = save_image(tmp_path / "masks/right/0.jpg.png")
+    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [None, mask]
 
 
 def test_a_listed_photo_is_never_a_mask(tmp_path):
-    make(tmp_path, names=["a.png", "a_mask.png"])
-    assert [shot.mask for shot in read_capture(tmp_path).shots] == [None, None]
+    make_capture(tmp_path, names=["a.png", "a_mask.png"])
+    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [None, None]
 
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_masks_that_match_no_photo_are_counted(tmp_path, write):
-    make(tmp_path, write)
+    make_capture(tmp_path, write)
     for name in ("masks/b.png", "masks_2/b.png", "masks/._b.png"):
-        save(tmp_path / name, format="PNG")
+        save_image(tmp_path / name, format="PNG")
     for name in ("masks/0001.png", "masks/far/c.png", "images/z.jpg.mask.png", "mask.png"):
-        save(tmp_path / name)
+        save_image(tmp_path / name)
     with pytest.warns(UserWarning, match=r"4 mask\(s\) match no photo.*z\.jpg\.mask\.png"):
-        assert sum(shot.masked for shot in read_capture(tmp_path).shots) == 1
+        assert sum(posed_image.masked for posed_image in read_capture(tmp_path).shots) == 1
 
 
 def test_masks_that_only_colmaps_project_names(tmp_path):
-    (make(tmp_path) / "sparse/0/project.ini").write_text(
+    (make_capture(tmp_path) / "sparse/0/project.ini").write_text(
         "[ImageReader]\nmask_path=\ncamera_mask_path=\nx=1\n"
     )
     read_capture(tmp_path)
@@ -114,24 +114,26 @@ def test_masks_that_only_colmaps_project_names(tmp_path):
 
 
 def test_a_dynamic_mask_hides_what_is_not_black_and_joins_the_mask(tmp_path):
-    make(tmp_path, write_transforms, names=["a.jpg"])
-    save(tmp_path / "images/dynamic_mask_a.png", np.where(KEPT[..., None], 0, [1, 0, 0]).astype(np.uint8))
+    make_capture(tmp_path, write_transforms, names=["a.jpg"])
+    save_image(
+        tmp_path / "images/dynamic_mask_a.png", np.where(KEPT[..., None], 0, [1, 0, 0]).astype(np.uint8)
+    )
     assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
-    save(tmp_path / "masks/a.png", np.roll(KEPT, 4, 0))
+    save_image(tmp_path / "masks/a.png", np.roll(KEPT, 4, 0))
     assert_array_equal(first_photo(tmp_path).weights, (KEPT & np.roll(KEPT, 4, 0)) * 255)
 
 
 @pytest.mark.parametrize("downscale", [1, 2])
 def test_a_fisheyes_crop_radius(tmp_path, downscale):
-    make(tmp_path, write_transforms, "OPENCV_FISHEYE", ["a.png"], fisheye_crop_radius=20)
+    make_capture(tmp_path, write_transforms, "OPENCV_FISHEYE", ["a.png"], fisheye_crop_radius=20)
     y, x = (np.mgrid[: 48 // downscale, : 64 // downscale] + 0.5) * downscale
     assert_array_equal(first_photo(tmp_path, 64 // downscale).weights, (np.hypot(x - 32, y - 24) <= 20) * 255)
 
 
 def test_one_mask_of_labels_for_a_capture_that_was_moved(tmp_path):
-    make(tmp_path, write_transforms, mask_path="/elsewhere/scan/rgb_mask.png")
-    save(tmp_path / "rgb_mask.png", (KEPT * (1 + noise(channels=1) % 3)).astype(np.uint8))
-    assert all(shot.masked for shot in read_capture(tmp_path).shots)
+    make_capture(tmp_path, write_transforms, mask_path="/elsewhere/scan/rgb_mask.png")
+    save_image(tmp_path / "rgb_mask.png", (KEPT * (1 + noise(channels=1) % 3)).astype(np.uint8))
+    assert all(posed_image.masked for posed_image in read_capture(tmp_path).shots)
     assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
 
 
@@ -179,35 +181,41 @@ PROJECTED = {
 @pytest.mark.parametrize("model", PROJECTED)
 def test_colmaps_further_models_project_as_in_colmap(tmp_path, write, model):
     params, pixels = PROJECTED[model]
-    save(tmp_path / "images/a.png")
-    lens = read_capture(write(tmp_path, ["a.png"], VIEWMATS[:1], model, SIZE, params)).shots[0].lens
+    save_image(tmp_path / "images/a.png")
+    intrinsics = read_capture(write(tmp_path, ["a.png"], VIEWMATS[:1], model, SIZE, params)).shots[0].lens
     x, y, z = np.transpose(RAYS)
-    if lens.model == "fisheye":
+    if intrinsics.model == "fisheye":
         x, y = (axis * np.arctan(np.hypot(x, y)) / np.hypot(x, y) for axis in (x, y))
-    elif lens.is_panorama:
+    elif intrinsics.is_panorama:
         x, y = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
-    assert_allclose(np.transpose(lens.pixels(x, y)), pixels, atol=1e-4)
-    if lens.distorted:
-        straight, sources = lens.straightened()
-        x, y = np.array([[20.5 - straight.cx], [10.5 - straight.cy]]) / [[straight.fx], [straight.fy]]
-        assert_allclose(sources[10, 20], np.ravel(lens.pixels(x, y)), atol=1e-3)
-        assert covered_fraction(sources) > 0.8
+    assert_allclose(np.transpose(intrinsics.distort_to_pixels(x, y)), pixels, atol=1e-4)
+    if intrinsics.distorted:
+        undistorted, remap = intrinsics.straightened()
+        x, y = np.array([[20.5 - undistorted.cx], [10.5 - undistorted.cy]]) / [
+            [undistorted.fx],
+            [undistorted.fy],
+        ]
+        assert_allclose(remap[10, 20], np.ravel(intrinsics.distort_to_pixels(x, y)), atol=1e-3)
+        assert covered_fraction(remap) > 0.8
 
 
 def test_arias_fisheye624_is_colmaps_thin_prism_model(tmp_path):
     params = PROJECTED[model := "RAD_TAN_THIN_PRISM_FISHEYE"][0]
-    save(tmp_path / "a/images/a.png")
+    save_image(tmp_path / "a/images/a.png")
     want = read_capture(write_colmap_binary(tmp_path / "a", ["a.png"], VIEWMATS[:1], model, SIZE, params))
     keys = {"camera_model": "FISHEYE624", "fl_x": 22, "fl_y": 23, "distortion_params": params[4:]}
-    assert read_capture(make(tmp_path / "b", write_transforms, **keys)).shots[0].lens == want.shots[0].lens
+    assert (
+        read_capture(make_capture(tmp_path / "b", write_transforms, **keys)).shots[0].lens
+        == want.shots[0].lens
+    )
 
 
 def test_spectacular_ais_model_key(tmp_path):
-    with edited(make(tmp_path, write_transforms, camera_model=None)) as top:
-        top["model"] = "OPENCV_FISHEYE"
+    with edited(make_capture(tmp_path, write_transforms, camera_model=None)) as meta:
+        meta["model"] = "OPENCV_FISHEYE"
     assert read_capture(tmp_path).shots[0].lens.model == "fisheye"
-    with edited(tmp_path) as top:
-        top["model"] = "iPhone 15"
+    with edited(tmp_path) as meta:
+        meta["model"] = "iPhone 15"
     assert read_capture(tmp_path).shots[0].lens == PINHOLE
 
 
@@ -218,24 +226,24 @@ def test_the_covered_fraction_is_the_area_that_is_read():
 
 @pytest.mark.parametrize("value", ["-nan(ind)", "nan(snan)", "-1.#IND00", "1.#QNAN", "1.#INF", "nan", "-60"])
 def test_only_the_views_of_a_diverged_camera_are_skipped(tmp_path, value):
-    model = make(tmp_path, write_colmap_text) / "sparse/0"
+    model = make_capture(tmp_path, write_colmap_text) / "sparse/0"
     with (model / "cameras.txt").open("a") as file:
         file.write(f"8 PINHOLE 64 48 {value} {value} 32 24\n")
     (model / "images.txt").write_text((model / "images.txt").read_text().replace("7 c.png", "8 c.png"))
     with pytest.warns(UserWarning, match=r"skipped 1 view\(s\) with an unusable camera.*c\.png"):
-        assert [shot.name for shot in read_capture(tmp_path).shots] == NAMES[:2] + NAMES[3:]
+        assert [posed_image.name for posed_image in read_capture(tmp_path).shots] == NAMES[:2] + NAMES[3:]
 
 
 def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
-    model = make(tmp_path / "a", write_colmap_text) / "sparse/0"
+    model = make_capture(tmp_path / "a", write_colmap_text) / "sparse/0"
     (model / "points3D.txt").write_text((model / "points3D.txt").read_text().replace("6.125", "-nan(ind)"))
     with (model / "images.txt").open("a") as file:
         file.write("99 -nan(ind) 0 0 0 0 0 0 7 f.png\n-nan(ind) 2.5 -1\n")
     with pytest.warns(UserWarning, match="skipped 1 point"), pytest.warns(UserWarning, match=r"pose.*f\.png"):
         capture = read_capture(tmp_path / "a")
     assert (len(capture.shots), capture.points.count) == (6, 3)
-    with edited(make(tmp_path / "b", write_transforms)) as top:
-        top["frames"][1]["camera_angle_x"] = math.nan
+    with edited(make_capture(tmp_path / "b", write_transforms)) as meta:
+        meta["frames"][1]["camera_angle_x"] = math.nan
     with pytest.warns(UserWarning, match=r"unusable camera.*b\.png"):
         assert len(read_capture(tmp_path / "b").shots) == 5
 
@@ -258,24 +266,28 @@ def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
     ids=["nerfstudio", "latlong", "equal area", "cropped"],
 )
 def test_each_face_of_a_panorama_reads_the_direction_that_it_shows(tmp_path, keys, size, row_of):
-    make(tmp_path, write_transforms, names=["a.png"], w=size[0], h=size[1], **keys)
-    (shot,) = read_capture(tmp_path).shots
-    views = perspective_views(shot)
+    make_capture(tmp_path, write_transforms, names=["a.png"], w=size[0], h=size[1], **keys)
+    (posed_image,) = read_capture(tmp_path).shots
+    views = perspective_views(posed_image)
     assert_allclose(sum(view.viewmat[2, :3] for view in views), 0, atol=1e-12)
     for view in views:
         assert np.linalg.det(view.viewmat) == pytest.approx(1)
-        assert_allclose(np.linalg.inv(view.viewmat)[:, 3], np.linalg.inv(shot.viewmat)[:, 3])
-        lens, sources = face_map(shot.lens, view.face)
+        assert_allclose(np.linalg.inv(view.viewmat)[:, 3], np.linalg.inv(posed_image.viewmat)[:, 3])
+        intrinsics, remap = face_map(posed_image.lens, view.face)
         for column, row in [(0, 0), (7, 30), (40, 11)]:
-            x, y, z = shot.viewmat[:3, :3] @ view.viewmat[:3, :3].T @ ray_of(lens, column, row)
+            x, y, z = (
+                posed_image.viewmat[:3, :3] @ view.viewmat[:3, :3].T @ pixel_ray(intrinsics, column, row)
+            )
             want = np.array([64 + 64 * math.atan2(x, z) / math.pi, row_of(math.atan2(y, math.hypot(x, z)))])
-            assert_allclose(sources[row, column], want + 0 * want[1], atol=1e-3)
+            assert_allclose(remap[row, column], want + 0 * want[1], atol=1e-3)
 
 
 def test_max_side_limits_a_panoramas_faces(tmp_path):
-    shot = shot_of(save(tmp_path / "a.png", noise((512, 256))), full_panorama((512, 256)))
-    assert face_map(read_photo(shot, 50).lens, "up")[0].size == (50, 50)
-    assert face_map(read_photo(shot, 500).lens, "up")[0].size == (163, 163)
+    posed_image = make_posed_image(
+        save_image(tmp_path / "a.png", noise((512, 256))), panorama_intrinsics((512, 256))
+    )
+    assert face_map(read_photo(posed_image, 50).lens, "up")[0].size == (50, 50)
+    assert face_map(read_photo(posed_image, 500).lens, "up")[0].size == (163, 163)
 
 
 # What is left out
@@ -293,7 +305,7 @@ def test_max_side_limits_a_panoramas_faces(tmp_path):
     ],
 )
 def test_unsupported_keys_are_named(tmp_path, top_keys, frame_keys, message):
-    make(
+    make_capture(
         tmp_path,
         write_transforms,
         rolling_shutter=[0, 0, 0],
@@ -302,16 +314,16 @@ def test_unsupported_keys_are_named(tmp_path, top_keys, frame_keys, message):
         black_transparent=False,
     )
     read_capture(tmp_path)
-    with edited(tmp_path) as top:
-        top["frames"][0] |= frame_keys
-        top |= top_keys
+    with edited(tmp_path) as meta:
+        meta["frames"][0] |= frame_keys
+        meta |= top_keys
     with pytest.warns(UserWarning, match=message):
         read_capture(tmp_path)
 
 
 def test_a_moving_camera_has_the_pose_at_which_it_starts(tmp_path):
-    with edited(make(tmp_path, write_transforms)) as top:
-        frame = top["frames"][0]
+    with edited(make_capture(tmp_path, write_transforms)) as meta:
+        frame = meta["frames"][0]
         frame |= {
             "transform_matrix_start": frame.pop("transform_matrix"),
             "transform_matrix_end": np.eye(4).tolist(),
@@ -334,7 +346,7 @@ def test_a_moving_camera_has_the_pose_at_which_it_starts(tmp_path):
     ],
 )
 def test_files_that_are_left_out_are_counted(tmp_path, write, names, message):
-    make(tmp_path, write)
+    make_capture(tmp_path, write)
     for name in names:
         (tmp_path / name).touch()
     with pytest.warns(UserWarning, match=message):
@@ -342,7 +354,9 @@ def test_files_that_are_left_out_are_counted(tmp_path, write, names, message):
 
 
 def test_an_unlisted_points_file_is_ignored_with_a_warning(tmp_path):
-    (make(tmp_path, write_transforms, ply_file_path=None) / "points.ply").rename(tmp_path / "points3d.ply")
+    (make_capture(tmp_path, write_transforms, ply_file_path=None) / "points.ply").rename(
+        tmp_path / "points3d.ply"
+    )
     with pytest.warns(UserWarning, match='add "ply_file_path": "points3d.ply" to transforms.json'):
         assert read_capture(tmp_path).points is None
 
@@ -363,22 +377,22 @@ def test_an_unlisted_points_file_is_ignored_with_a_warning(tmp_path):
     ],
 )
 def test_unsupported_formats_are_named(tmp_path, name, text, message):
-    save(tmp_path / "images/a.jpg")
+    save_image(tmp_path / "images/a.jpg")
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text(text)
-    assert message in refusal(tmp_path)
+    assert message in error_message(tmp_path)
     if "/" not in name:
-        assert message in refusal(tmp_path / name)
-    check_format(make(tmp_path))
+        assert message in error_message(tmp_path / name)
+    check_format(make_capture(tmp_path))
 
 
 def test_a_file_that_only_shares_a_suffix_is_not_taken_for_one(tmp_path):
     for name in ("a.xml", "a.csv", "a.xmp", "metadata.json", "slurm.out"):
         (tmp_path / name).write_text("x,y,z")
         check_format(tmp_path / name)
-    assert "sought a COLMAP model" in refusal(tmp_path)
+    assert "sought a COLMAP model" in error_message(tmp_path)
     (tmp_path / "scan.zip").touch()
-    assert "if scan.zip holds one, unpack it" in refusal(tmp_path)
+    assert "if scan.zip holds one, unpack it" in error_message(tmp_path)
 
 
 @pytest.mark.parametrize("command", ["fit", "info"])
@@ -398,9 +412,9 @@ def test_a_portrait_heic_fits_a_camera_of_either_shape(tmp_path, orientation):
     (exif := Image.Exif())[0x0112] = orientation
     Image.fromarray(KEPT).convert("RGB").save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1)
     upright = np.rot90(KEPT, -1 if orientation == 6 else 1)
-    mask, tall = save(tmp_path / "mask.png", upright), Lens(SIZE[::-1], 60, 60, 24, 32)
-    for lens, want, up in [(PINHOLE, KEPT, (orientation - 7, 0)), (tall, upright, (0, -1))]:
-        photo = read_photo(shot_of(tmp_path / "a.heic", lens, mask))
+    mask, tall = save_image(tmp_path / "mask.png", upright), Lens(SIZE[::-1], 60, 60, 24, 32)
+    for intrinsics, want, up in [(PINHOLE, KEPT, (orientation - 7, 0)), (tall, upright, (0, -1))]:
+        photo = read_photo(make_posed_image(tmp_path / "a.heic", intrinsics, mask))
         assert_array_equal(photo.levels[..., 1] > 127, want)
         assert_array_equal(photo.weights, want * 255)
         assert photo.up == up
@@ -410,16 +424,18 @@ def srgb(linear):
     return np.where(linear <= 0.0031308, 12.92 * linear, 1.055 * np.abs(linear) ** (1 / 2.4) - 0.055)
 
 
-def decoded(levels, curve):
+def invert_tone_curve(encoded, curve):
     """The manual's inverse of the tone curve."""
-    y = np.where(levels <= 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4)
+    y = np.where(encoded <= 0.04045, encoded / 12.92, ((encoded + 0.055) / 1.055) ** 2.4)
     return 2 * y / (1 - y + np.sqrt((1 - y) ** 2 + 4 * y / curve.white**2)) / curve.exposure
 
 
-def linear_photos(folder, *pictures) -> tuple[list[Photo], ToneCurve]:
-    shots = [shot_of(write_exr(folder / f"{index}.exr", pixels)) for index, pixels in enumerate(pictures)]
-    shots = with_tone_curve(shots)
-    return [read_photo(shot) for shot in shots], shots[0].tone_curve
+def linear_photos(folder, *images) -> tuple[list[Photo], ToneCurve]:
+    posed_images = [
+        make_posed_image(write_exr(folder / f"{index}.exr", pixels)) for index, pixels in enumerate(images)
+    ]
+    posed_images = with_tone_curve(posed_images)
+    return [read_photo(posed_image) for posed_image in posed_images], posed_images[0].tone_curve
 
 
 def test_linear_photos_within_1_are_plain_srgb(tmp_path):
@@ -433,7 +449,7 @@ def test_linear_photos_share_a_curve_that_keeps_their_range(tmp_path, scale):
     linear = scale * (0.1 + noise() / 255)
     photos, curve = linear_photos(tmp_path, linear, linear / 2)
     for photo, want in zip(photos, (linear, linear / 2), strict=True):
-        assert_allclose(decoded(photo.levels / 255, curve), want, rtol=0.03)
+        assert_allclose(invert_tone_curve(photo.levels / 255, curve), want, rtol=0.03)
         assert not any(photo.dropped.values())
 
 
@@ -447,7 +463,7 @@ def test_a_sun_does_not_darken_the_rest(tmp_path):
 
 @given(bright=st.floats(0, 1e30), peak=st.floats(1, 1e6))
 def test_any_tone_curve_is_monotonic_and_at_most_1(bright, peak):
-    curve = ToneCurve.covering([(bright, bright * peak)])
+    curve = ToneCurve.from_ranges([(bright, bright * peak)])
     values = curve.encode(np.linspace(0, bright * peak, 50).astype(np.float32))
     assert values[0] == 0 and (np.diff(values) > -1e-6).all() and values[-1] < 1 + 1e-5
 
@@ -456,9 +472,9 @@ def test_an_exrs_alpha_emission_and_invalid_values(tmp_path):
     pixels = np.full((48, 64, 4), (0.1, 0.1, 0.1, 0.5))
     pixels[0], pixels[1, :, 0], pixels[2:4, :, 1] = (0.2, 0, 0, 0), np.nan, -0.3
     (photo,), _ = linear_photos(tmp_path, pixels)
-    level = 255 * srgb(np.float64(0.2))
-    assert_allclose(photo.levels[9, 0], [level / 2] * 3 + [127.5], atol=1)
-    assert_allclose(photo.levels[0, 0], [level, 0, 0, level], atol=1)
+    value = 255 * srgb(np.float64(0.2))
+    assert_allclose(photo.levels[9, 0], [value / 2] * 3 + [127.5], atol=1)
+    assert_allclose(photo.levels[0, 0], [value, 0, 0, value], atol=1)
     assert_array_equal(photo.weights[:3, 0], [255, 0, 255])
     assert sorted(photo.dropped.values()) == pytest.approx([1 / 48, 2 / 48])
 
@@ -468,9 +484,9 @@ def test_an_exrs_alpha_emission_and_invalid_values(tmp_path):
 def test_display_p3_photos_are_converted_to_srgb(tmp_path, name, max_side):
     pixels = np.full((48, 64, 4), (200, 100, 80, 255), np.uint8)
     pixels[:, 48:, :3], pixels[-1, -1, 3] = (0, 255, 0), 0
-    path = save(tmp_path / name, pixels if "alpha" in name else pixels[..., :3], icc_profile=DISPLAY_P3)
-    photo = read_photo(shot_of(path), max_side)
+    path = save_image(tmp_path / name, pixels if "alpha" in name else pixels[..., :3], icc_profile=DISPLAY_P3)
+    photo = read_photo(make_posed_image(path), max_side)
     p3_to_srgb = [[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]]
-    want = 255 * srgb(p3_to_srgb @ decoded(np.array([200, 100, 80]) / 255, ToneCurve()))
+    want = 255 * srgb(p3_to_srgb @ invert_tone_curve(np.array([200, 100, 80]) / 255, ToneCurve()))
     assert_allclose(photo.levels[5, 5, :3], want, atol=1.5)
     assert list(photo.dropped.values()) == pytest.approx([0.25], abs=0.04)

@@ -49,7 +49,7 @@ PARAMS = {
 }
 
 
-def save(path, pixels=None, orientation=None, **options):
+def save_image(path, pixels=None, orientation=None, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     image = Image.new("RGB", SIZE) if pixels is None else Image.fromarray(pixels)
     if orientation:
@@ -59,31 +59,31 @@ def save(path, pixels=None, orientation=None, **options):
     return path
 
 
-def make(folder, write=write_colmap_binary, model="PINHOLE", names=NAMES, photos="images", **more):
+def make_capture(folder, write=write_colmap_binary, model="PINHOLE", names=NAMES, photos="images", **more):
     for name in names:
-        save(folder / photos / name)
+        save_image(folder / photos / name)
     params = PARAMS.get(model, [60, 62, 31, 25, 0.9])
     return write(folder, names, VIEWMATS[: len(names)], model, SIZE, params, POINTS, COLORS, **more)
 
 
 @contextmanager
 def edited(folder):
-    top = json.loads((folder / "transforms.json").read_text())
-    yield top
-    (folder / "transforms.json").write_text(json.dumps(top))
+    meta = json.loads((folder / "transforms.json").read_text())
+    yield meta
+    (folder / "transforms.json").write_text(json.dumps(meta))
 
 
-def assert_whole(capture: Capture):
-    assert [shot.name.removeprefix("images/") for shot in capture.shots] == NAMES
-    assert_allclose([shot.viewmat for shot in capture.shots], VIEWMATS, atol=1e-12)
-    assert {shot.lens for shot in capture.shots} == {PINHOLE}
-    assert all(shot.photo.is_file() for shot in capture.shots)
+def assert_complete(capture: Capture):
+    assert [posed_image.name.removeprefix("images/") for posed_image in capture.shots] == NAMES
+    assert_allclose([posed_image.viewmat for posed_image in capture.shots], VIEWMATS, atol=1e-12)
+    assert {posed_image.lens for posed_image in capture.shots} == {PINHOLE}
+    assert all(posed_image.photo.is_file() for posed_image in capture.shots)
     assert_array_equal(capture.points.positions, POINTS)
     assert_allclose(capture.points.colors * 255, COLORS, atol=1e-4)
     assert capture.missing == 0
 
 
-def refusal(path):
+def error_message(path):
     with pytest.raises(InputError) as caught:
         read_capture(path)
     return str(caught.value)
@@ -93,8 +93,8 @@ def noise(size=SIZE, channels=3):
     return np.random.default_rng(1).integers(0, 256, (size[1], size[0], channels), np.uint8).squeeze()
 
 
-def shot_of(photo, lens=PINHOLE, mask=None) -> Shot:
-    return Shot(photo.name, photo, mask, np.eye(4), lens, None)
+def make_posed_image(photo, intrinsics=PINHOLE, mask=None) -> Shot:
+    return Shot(photo.name, photo, mask, np.eye(4), intrinsics, None)
 
 
 # Layouts
@@ -102,13 +102,13 @@ def shot_of(photo, lens=PINHOLE, mask=None) -> Shot:
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_each_format_reads_back(tmp_path, write):
-    assert is_capture(make(tmp_path, write))
+    assert is_capture(make_capture(tmp_path, write))
     capture = read_capture(tmp_path)
-    assert_whole(capture)
+    assert_complete(capture)
     assert capture.folder == tmp_path
     assert capture.format == ("transforms" if write is write_transforms else "colmap")
     assert set(capture.files) == {path for path in tmp_path.rglob("*.*") if path.suffix != ".png"}
-    assert {(shot.split, shot.mask) for shot in capture.shots} == {(None, None)}
+    assert {(posed_image.split, posed_image.mask) for posed_image in capture.shots} == {(None, None)}
 
 
 @pytest.mark.parametrize(
@@ -127,33 +127,33 @@ def test_each_format_reads_back(tmp_path, write):
     ],
 )
 def test_colmap_layouts(tmp_path, at, photos):
-    make(tmp_path, at=at, photos=photos)
+    make_capture(tmp_path, at=at, photos=photos)
     for path in (tmp_path, tmp_path / at):
         assert is_capture(path)
-        assert_whole(read_capture(path))
+        assert_complete(read_capture(path))
 
 
 def test_a_model_is_read_from_within(here, monkeypatch):
-    monkeypatch.chdir(make(here) / "sparse" / "0")
-    assert_whole(capture := read_capture(Path()))
+    monkeypatch.chdir(make_capture(here) / "sparse" / "0")
+    assert_complete(capture := read_capture(Path()))
     assert capture.folder.resolve() == here.resolve()
-    assert_whole(read_capture(Path("..")))
+    assert_complete(read_capture(Path("..")))
 
 
 def test_the_largest_model_and_the_largest_photos_are_taken(tmp_path):
-    make(tmp_path, names=NAMES[:2], photos="images_8")
-    make(tmp_path, write_colmap_text, photos="images_2", at="sparse/1")
+    make_capture(tmp_path, names=NAMES[:2], photos="images_8")
+    make_capture(tmp_path, write_colmap_text, photos="images_2", at="sparse/1")
     (tmp_path / "sparse/1/rigs.txt").write_text("1 1 CAMERA 7\n")
     with pytest.warns(
         UserWarning, match=r"sparse/1 \(6 views\), and left out 1 more: .*sparse/0 \(2 views\)"
     ):
-        assert_whole(capture := read_capture(tmp_path))
+        assert_complete(capture := read_capture(tmp_path))
     assert capture.shots[0].photo.parent.name == "images_2"
-    assert_whole(read_capture(tmp_path / "sparse/1"))
+    assert_complete(read_capture(tmp_path / "sparse/1"))
 
 
 def test_points_from_a_ply_or_none(tmp_path):
-    (make(tmp_path) / "sparse/0/points3D.bin").unlink()
+    (make_capture(tmp_path) / "sparse/0/points3D.bin").unlink()
     assert read_capture(tmp_path).points is None
     (tmp_path / "sparse/0/points3D.txt").write_text("# none\n")
     assert read_capture(tmp_path).points is None
@@ -163,18 +163,18 @@ def test_points_from_a_ply_or_none(tmp_path):
 
 
 def test_a_folder_that_is_not_a_capture_is_explained(tmp_path):
-    assert "found nothing" in refusal(tmp_path)
+    assert "found nothing" in error_message(tmp_path)
     (tmp_path / "transforms.json").write_text('{"objects": {"a": {"type": "spheres"}}}')
     assert not any(map(is_capture, [tmp_path, tmp_path / "transforms.json", tmp_path / "absent"]))
-    assert "sought a COLMAP model" in refusal(tmp_path)
-    save(tmp_path / "images/a.jpg")
+    assert "sought a COLMAP model" in error_message(tmp_path)
+    save_image(tmp_path / "images/a.jpg")
     assert not is_capture(tmp_path)
-    assert "no camera poses" in refusal(tmp_path)
-    assert f"--image_path {tmp_path / 'images'}" in refusal(tmp_path)
-    assert f"as in {make(tmp_path / 'inner')}" in refusal(tmp_path)
+    assert "no camera poses" in error_message(tmp_path)
+    assert f"--image_path {tmp_path / 'images'}" in error_message(tmp_path)
+    assert f"as in {make_capture(tmp_path / 'inner')}" in error_message(tmp_path)
     (tmp_path / "inner/sparse/0/cameras.bin").unlink()
-    assert "no cameras.bin or cameras.txt" in refusal(tmp_path / "inner")
-    (make(tmp_path / "run") / "scene.yaml").touch()
+    assert "no cameras.bin or cameras.txt" in error_message(tmp_path / "inner")
+    (make_capture(tmp_path / "run") / "scene.yaml").touch()
     assert not is_capture(tmp_path / "run")
 
 
@@ -188,63 +188,65 @@ def test_detecting_a_capture_imports_no_reader():
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_missing_photos_give_one_warning(tmp_path, write):
-    images = make(tmp_path, write) / "images"
+    images = make_capture(tmp_path, write) / "images"
     (images / "d.png").unlink()
     (images / "b.png").unlink()
     with pytest.warns(UserWarning, match=r"2 of 6 photos are missing.*b\.png") as caught:
         capture = read_capture(tmp_path)
     assert (len(caught), capture.missing, len(capture.shots)) == (1, 2, 4)
     shutil.rmtree(images)
-    assert "found none of its 6" in refusal(tmp_path)
-    assert str(images) in refusal(tmp_path)
+    assert "found none of its 6" in error_message(tmp_path)
+    assert str(images) in error_message(tmp_path)
 
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_a_changed_case_or_suffix_is_found_if_unambiguous(tmp_path, write):
-    images = make(tmp_path, write) / "images"
+    images = make_capture(tmp_path, write) / "images"
     (images / "b.png").rename(images / "B.PNG")
     (images / "c.png").rename(images / "c.jpg")
     (images / "left").rename(images / "Left")
-    assert_whole(read_capture(tmp_path))
-    save(images / "c.webp")
+    assert_complete(read_capture(tmp_path))
+    save_image(images / "c.webp")
     with pytest.warns(UserWarning, match=r"c\.png"):
         assert read_capture(tmp_path).missing == 1
 
 
 def test_a_missing_photo_does_not_take_that_of_another_view(tmp_path):
-    (make(tmp_path, names=["a.jpg", "a.png"]) / "images/a.png").unlink()
+    (make_capture(tmp_path, names=["a.jpg", "a.png"]) / "images/a.png").unlink()
     with pytest.warns(UserWarning, match=r"a\.png"):
-        assert [shot.name for shot in read_capture(tmp_path).shots] == ["a.jpg"]
+        assert [posed_image.name for posed_image in read_capture(tmp_path).shots] == ["a.jpg"]
 
 
 @pytest.mark.parametrize(
     "prefix", ["./images/", "images\\", "C:\\scans\\fox\\", "/nowhere/", "../x/", "{}/images/"]
 )
 def test_paths_as_other_machines_write_them(tmp_path, prefix):
-    with edited(make(tmp_path, write_transforms)) as top:
-        for frame, name in zip(top["frames"], NAMES, strict=True):
+    with edited(make_capture(tmp_path, write_transforms)) as meta:
+        for frame, name in zip(meta["frames"], NAMES, strict=True):
             frame["file_path"] = prefix.format(tmp_path) + name
-    shots = read_capture(tmp_path).shots
-    assert [shot.photo for shot in shots] == [tmp_path / "images" / name for name in NAMES]
+    posed_images = read_capture(tmp_path).shots
+    assert [posed_image.photo for posed_image in posed_images] == [
+        tmp_path / "images" / name for name in NAMES
+    ]
     inside = prefix in ("./images/", "images\\")
-    assert [shot.name for shot in shots] == [
+    assert [posed_image.name for posed_image in posed_images] == [
         f"images/{name}" if inside else Path(name).name for name in NAMES
     ]
 
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_masks_by_name_or_stem(tmp_path, write):
-    make(tmp_path, write, names=["a.jpg", "b.jpg", "left/a.jpg"])
-    masks = [save(tmp_path / "masks/a.jpg.png"), None, save(tmp_path / "masks/left/a.png")]
-    assert [shot.mask for shot in read_capture(tmp_path).shots] == masks
+    make_capture(tmp_path, write, names=["a.jpg", "b.jpg", "left/a.jpg"])
+    masks = [save_image(tmp_path / "masks/a.jpg.png"), None, save_image(tmp_path / "masks/left/a.png")]
+    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == masks
 
 
 def test_mask_paths(tmp_path):
-    with edited(make(tmp_path, write_transforms)) as top:
-        top["frames"][0]["mask_path"], top["frames"][1]["mask_path"] = "cut\\0.png", "cut/1.png"
-    mask = save(tmp_path / "cut/0.png")
+    with edited(make_capture(tmp_path, write_transforms)) as meta:
+        meta["frames"][0]["mask_path"], meta["frames"][1]["mask_path"] = "cut\\0.png", "cut/1.png"
+    mask = save_image(tmp_path / "cut/0.png")
     with pytest.warns(UserWarning, match=r"1 mask\(s\) are missing.*cut/1\.png"):
-        assert [shot.mask for shot in read_capture(tmp_path).shots] == [mask] + [None] * 5
+        assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [mask] + [None] * 5
 
 
 # COLMAP's files
@@ -262,9 +264,9 @@ def test_mask_paths(tmp_path):
     ],
 )
 def test_colmap_text_allows_any_whitespace_and_case(tmp_path, change):
-    for path in make(tmp_path, write_colmap_text).glob("sparse/0/*"):
+    for path in make_capture(tmp_path, write_colmap_text).glob("sparse/0/*"):
         path.write_bytes(change(path.read_text()).encode())
-    assert_whole(read_capture(tmp_path))
+    assert_complete(read_capture(tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -281,37 +283,39 @@ def test_colmap_text_allows_any_whitespace_and_case(tmp_path, change):
     ],
 )
 def test_malformed_colmap_text_is_reported(tmp_path, name, old, new, message):
-    path = make(tmp_path, write_colmap_text) / f"sparse/0/{name}.txt"
+    path = make_capture(tmp_path, write_colmap_text) / f"sparse/0/{name}.txt"
     path.write_text(path.read_text().replace(old, new))
-    assert message in refusal(tmp_path)
+    assert message in error_message(tmp_path)
 
 
 @pytest.mark.parametrize("name", ["cameras", "images", "points3D"])
 def test_damaged_binary_files(tmp_path, name):
-    path = make(tmp_path) / f"sparse/0/{name}.bin"
+    path = make_capture(tmp_path) / f"sparse/0/{name}.bin"
     whole = path.read_bytes()
     counts = [struct.pack("<Q", count) + whole[8:] for count in (0, 2**26, 2**64 - 1)]
     for data in [*counts, *(whole[:length] for length in range(0, len(whole), 7))]:
         path.write_bytes(data)
-        assert f"{path}: is truncated or damaged" in refusal(tmp_path)
+        assert f"{path}: is truncated or damaged" in error_message(tmp_path)
 
 
 def test_unknown_camera_models_are_rejected_by_name(tmp_path):
-    assert "SPHERICAL is not supported" in refusal(make(tmp_path, write_colmap_text, "SPHERICAL"))
-    path = make(tmp_path) / "sparse/0/cameras.bin"
+    assert "SPHERICAL is not supported" in error_message(
+        make_capture(tmp_path, write_colmap_text, "SPHERICAL")
+    )
+    path = make_capture(tmp_path) / "sparse/0/cameras.bin"
     path.write_bytes(path.read_bytes()[:12] + struct.pack("<i", 99) + path.read_bytes()[16:])
-    assert "number 99 is not supported" in refusal(tmp_path)
+    assert "number 99 is not supported" in error_message(tmp_path)
 
 
 @pytest.mark.parametrize("write", WRITERS)
 def test_views_with_no_pose_or_a_repeated_photo_are_skipped(tmp_path, write):
-    make(tmp_path, write)
+    make_capture(tmp_path, write)
     unposed = np.eye(4)
     unposed[0, 3] = np.nan
     views = [*NAMES, "f.png", "b.png"], [*VIEWMATS, unposed, np.eye(4)]
     write(tmp_path, *views, "PINHOLE", SIZE, PARAMS["PINHOLE"], POINTS, COLORS)
     with pytest.warns(UserWarning, match=r"NaN.*f\.png"), pytest.warns(UserWarning, match=r"listed.*b\.png"):
-        assert_whole(read_capture(tmp_path))
+        assert_complete(read_capture(tmp_path))
 
 
 # The dialects of transforms.json
@@ -319,39 +323,41 @@ def test_views_with_no_pose_or_a_repeated_photo_are_skipped(tmp_path, write):
 
 def test_blender_scenes(tmp_path):
     for split, viewmat in zip(["train", "val", "test"], VIEWMATS, strict=False):
-        save(tmp_path / split / "r_0.png")
-        save(tmp_path / split / "r_0_depth_0001.png")
+        save_image(tmp_path / split / "r_0.png")
+        save_image(tmp_path / split / "r_0_depth_0001.png")
         frames = [{"file_path": f"./{split}/r_0", "transform_matrix": transform_matrix(viewmat)}]
-        top = {"camera_angle_x": 2 * math.atan(0.5), "frames": frames}
-        (tmp_path / f"transforms_{split}.json").write_text(json.dumps(top))
-    shots = read_capture(tmp_path).shots
-    assert [(shot.name, shot.split) for shot in shots] == [
+        meta = {"camera_angle_x": 2 * math.atan(0.5), "frames": frames}
+        (tmp_path / f"transforms_{split}.json").write_text(json.dumps(meta))
+    posed_images = read_capture(tmp_path).shots
+    assert [(posed_image.name, posed_image.split) for posed_image in posed_images] == [
         (f"{s}/r_0.png", s) for s in ("test", "train", "val")
     ]
-    assert shots[0].lens.size == SIZE
-    assert_allclose(shots[0].lens.matrix(), [[64, 0, 32], [0, 64, 24], [0, 0, 1]])
+    assert posed_images[0].lens.size == SIZE
+    assert_allclose(posed_images[0].lens.matrix(), [[64, 0, 32], [0, 64, 24], [0, 0, 1]])
     assert is_capture(tmp_path / "transforms_val.json")
-    assert [shot.split for shot in read_capture(tmp_path / "transforms_val.json").shots] == [None]
+    assert [posed_image.split for posed_image in read_capture(tmp_path / "transforms_val.json").shots] == [
+        None
+    ]
     (tmp_path / "transforms_train.json").unlink()
-    assert "name the one to read" in refusal(tmp_path)
+    assert "name the one to read" in error_message(tmp_path)
 
 
 def test_transforms_values_may_have_loose_types(tmp_path):
-    with edited(make(tmp_path, write_transforms)) as top:
-        top |= {"w": 64.0, "h": "48", "k1": 0, "k4": None, "is_fisheye": False, "camera_model": "opencv"}
-        for frame in top["frames"]:
+    with edited(make_capture(tmp_path, write_transforms)) as meta:
+        meta |= {"w": 64.0, "h": "48", "k1": 0, "k4": None, "is_fisheye": False, "camera_model": "opencv"}
+        for frame in meta["frames"]:
             frame["transform_matrix"] = (np.multiply(frame["transform_matrix"], [3, 3, 3, 1])[:3]).tolist()
     path = tmp_path / "transforms.json"
     path.write_text(path.read_text(), encoding="utf-8-sig")
-    assert_whole(read_capture(path))
+    assert_complete(read_capture(path))
 
 
 def test_per_frame_intrinsics_override_the_top_level(tmp_path):
-    with edited(make(tmp_path, write_transforms)) as top:
-        top["frames"][0] |= {"fl_x": 50, "fl_y": 51, "cx": 30, "k1": 0.1, "k4": 0.2}
-        top["frames"][1] |= {"camera_angle_x": 2, "is_fisheye": True}
-        top["frames"][2] |= {"distortion_params": [1, 2, 0, 0, 3, 4]}
-    assert [shot.lens for shot in read_capture(tmp_path).shots[:4]] == [
+    with edited(make_capture(tmp_path, write_transforms)) as meta:
+        meta["frames"][0] |= {"fl_x": 50, "fl_y": 51, "cx": 30, "k1": 0.1, "k4": 0.2}
+        meta["frames"][1] |= {"camera_angle_x": 2, "is_fisheye": True}
+        meta["frames"][2] |= {"distortion_params": [1, 2, 0, 0, 3, 4]}
+    assert [posed_image.lens for posed_image in read_capture(tmp_path).shots[:4]] == [
         Lens(SIZE, 50, 51, 30, 25, radial=(0.1, 0, 0, 0.2)),
         Lens(SIZE, 32, 32, 31, 25, "fisheye"),
         Lens(SIZE, 60, 62, 31, 25, radial=(1, 2), tangential=(3, 4)),
@@ -367,14 +373,14 @@ def test_per_frame_intrinsics_override_the_top_level(tmp_path):
     ],
 )
 def test_lists_of_splits(tmp_path, lists, splits):
-    make(tmp_path, write_transforms, names=NAMES[:3], **lists)
-    assert [shot.split for shot in read_capture(tmp_path).shots] == splits
+    make_capture(tmp_path, write_transforms, names=NAMES[:3], **lists)
+    assert [posed_image.split for posed_image in read_capture(tmp_path).shots] == splits
 
 
 def test_applied_transform_applies_to_colmaps_points_but_not_the_ply(tmp_path):
     applied = [[1, 0, 0, 0], [0, 0, 1, 0], [0, -1, 0, 2]]
-    make(make(tmp_path, at="colmap/sparse/0"), write_transforms, applied_transform=applied)
-    assert_whole(read_capture(tmp_path))
+    make_capture(make_capture(tmp_path, at="colmap/sparse/0"), write_transforms, applied_transform=applied)
+    assert_complete(read_capture(tmp_path))
     (tmp_path / "points.ply").unlink()
     with pytest.warns(UserWarning, match=r"points\.ply, is missing"):
         assert_allclose(read_capture(tmp_path).points.positions, [[x, z, 2 - y] for x, y, z in POINTS])
@@ -402,10 +408,10 @@ def test_applied_transform_applies_to_colmaps_points_but_not_the_ply(tmp_path):
     ],
 )
 def test_malformed_transforms_are_reported(tmp_path, top_keys, frame_keys, message):
-    with edited(make(tmp_path, write_transforms)) as top:
-        top["frames"][0] |= frame_keys
-        top |= top_keys
-    assert message in refusal(tmp_path)
+    with edited(make_capture(tmp_path, write_transforms)) as meta:
+        meta["frames"][0] |= frame_keys
+        meta |= top_keys
+    assert message in error_message(tmp_path)
 
 
 # Intrinsics and undistortion
@@ -414,42 +420,54 @@ def test_malformed_transforms_are_reported(tmp_path, top_keys, frame_keys, messa
 def project(model, params, ray):
     """One ray's pixel, by the formulas of OpenCV's manual."""
     single = model.startswith(("SIMPLE", "RADIAL"))
-    fx, fy, cx, cy, *terms = [params[0]] * single + params + [0] * 8
+    fx, fy, cx, cy, *coefficients = [params[0]] * single + params + [0] * 8
     x, y, z = ray
     if "FISHEYE" in model:
-        theta, turn = math.atan2(math.hypot(x, y), z), math.atan2(y, x)
-        bent = theta + terms[0] * theta**3 + terms[1] * theta**5 + terms[2] * theta**7 + terms[3] * theta**9
-        return fx * bent * math.cos(turn) + cx, fy * bent * math.sin(turn) + cy
-    k1, k2, p1, p2, k3, k4, k5, k6 = terms[:8]
+        theta, azimuth = math.atan2(math.hypot(x, y), z), math.atan2(y, x)
+        theta_d = (
+            theta
+            + coefficients[0] * theta**3
+            + coefficients[1] * theta**5
+            + coefficients[2] * theta**7
+            + coefficients[3] * theta**9
+        )
+        return fx * theta_d * math.cos(azimuth) + cx, fy * theta_d * math.sin(azimuth) + cy
+    k1, k2, p1, p2, k3, k4, k5, k6 = coefficients[:8]
     x, y = x / z, y / z
     r = math.hypot(x, y)
-    gain = (1 + k1 * r**2 + k2 * r**4 + k3 * r**6) / (1 + k4 * r**2 + k5 * r**4 + k6 * r**6)
-    u = x * gain + 2 * p1 * x * y + p2 * (r**2 + 2 * x**2)
-    v = y * gain + p1 * (r**2 + 2 * y**2) + 2 * p2 * x * y
+    factor = (1 + k1 * r**2 + k2 * r**4 + k3 * r**6) / (1 + k4 * r**2 + k5 * r**4 + k6 * r**6)
+    u = x * factor + 2 * p1 * x * y + p2 * (r**2 + 2 * x**2)
+    v = y * factor + p1 * (r**2 + 2 * y**2) + 2 * p2 * x * y
     return fx * u + cx, fy * v + cy
 
 
-def ray_of(lens, column, row):
-    x, y = (column + 0.5 - lens.cx) / lens.fx, (row + 0.5 - lens.cy) / lens.fy
+def pixel_ray(intrinsics, column, row):
+    x, y = (column + 0.5 - intrinsics.cx) / intrinsics.fx, (row + 0.5 - intrinsics.cy) / intrinsics.fy
     r = math.hypot(x, y)
-    return (x * math.sin(r) / r, y * math.sin(r) / r, math.cos(r)) if lens.model == "fisheye" else (x, y, 1)
+    return (
+        (x * math.sin(r) / r, y * math.sin(r) / r, math.cos(r))
+        if intrinsics.model == "fisheye"
+        else (x, y, 1)
+    )
 
 
 @pytest.mark.parametrize("model", PARAMS)
 def test_undistortion_matches_each_models_formula(tmp_path, model):
-    (lens,) = {read_capture(make(tmp_path / w.__name__, w, model, ["a.png"])).shots[0].lens for w in WRITERS}
-    straight, sources = lens.straightened()
-    assert (straight.size, straight.model, straight.distorted) == (SIZE, lens.model, False)
-    assert (sources is None) == model.endswith("PINHOLE")
+    (intrinsics,) = {
+        read_capture(make_capture(tmp_path / w.__name__, w, model, ["a.png"])).shots[0].lens for w in WRITERS
+    }
+    undistorted, remap = intrinsics.straightened()
+    assert (undistorted.size, undistorted.model, undistorted.distorted) == (SIZE, intrinsics.model, False)
+    assert (remap is None) == model.endswith("PINHOLE")
     want = np.array(
-        [[project(model, PARAMS[model], ray_of(straight, x, y)) for x in range(64)] for y in range(48)]
+        [[project(model, PARAMS[model], pixel_ray(undistorted, x, y)) for x in range(64)] for y in range(48)]
     )
-    if sources is None:
-        assert straight is lens
-        sources = np.stack(np.meshgrid(np.arange(64), np.arange(48)), 2) + 0.5
-    elif lens.model == "fisheye":
+    if remap is None:
+        assert undistorted is intrinsics
+        remap = np.stack(np.meshgrid(np.arange(64), np.arange(48)), 2) + 0.5
+    elif intrinsics.model == "fisheye":
         want[((want < 0) | (want > SIZE)).any(2)] = np.nan
-    assert_allclose(sources, want, atol=1e-4)
+    assert_allclose(remap, want, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -461,25 +479,25 @@ def test_undistortion_matches_each_models_formula(tmp_path, model):
     ],
 )
 def test_an_undistorted_pinhole_fills_the_photo(intrinsics: Lens):
-    sources = intrinsics.straightened()[1]
-    assert sources.dtype == np.float32
-    assert_allclose(sources.min((0, 1)), 0.5, atol=0.3)
-    assert_allclose(sources.max((0, 1)), np.subtract(SIZE, 0.5), atol=0.3)
+    remap = intrinsics.straightened()[1]
+    assert remap.dtype == np.float32
+    assert_allclose(remap.min((0, 1)), 0.5, atol=0.3)
+    assert_allclose(remap.max((0, 1)), np.subtract(SIZE, 0.5), atol=0.3)
 
 
 def test_a_crop_that_leaves_out_the_principal_point():
-    straight, sources = Lens(SIZE, 90, 90, -10, 25, radial=(0.1,)).straightened()
+    undistorted, remap = Lens(SIZE, 90, 90, -10, 25, radial=(0.1,)).straightened()
     for x, y in [(0, 0), (63, 0), (0, 47), (63, 47)]:
-        want = project("SIMPLE_RADIAL", [90, -10, 25, 0.1], ray_of(straight, x, y))
-        assert_allclose(sources[y, x], want, atol=1e-4)
-    assert (np.ptp(sources, (0, 1)) > np.multiply(SIZE, 0.93)).all()
+        want = project("SIMPLE_RADIAL", [90, -10, 25, 0.1], pixel_ray(undistorted, x, y))
+        assert_allclose(remap[y, x], want, atol=1e-4)
+    assert (np.ptp(remap, (0, 1)) > np.multiply(SIZE, 0.93)).all()
 
 
 def test_undistortion_samples_only_the_monotonic_range():
-    sources = Lens(SIZE, 40, 40, 32, 24, radial=(-0.4,)).straightened()[1]
-    assert (np.diff(sources[..., 0], axis=1) > 0).all()
-    assert (np.diff(sources[..., 1], axis=0) > 0).all()
-    assert np.ptp(sources[..., 0]) > 40
+    remap = Lens(SIZE, 40, 40, 32, 24, radial=(-0.4,)).straightened()[1]
+    assert (np.diff(remap[..., 0], axis=1) > 0).all()
+    assert (np.diff(remap[..., 1], axis=0) > 0).all()
+    assert np.ptp(remap[..., 0]) > 40
     row = Lens(SIZE, 20, 20, 32, 24, "fisheye", (-0.3,)).straightened()[1][24, :, 0]
     assert_array_equal(np.isnan(row), np.abs(np.arange(64) - 31.5) / 20 > 0.9**-0.5)
     with pytest.raises(InputError, match="folds over"):
@@ -494,50 +512,54 @@ def test_undistortion_samples_only_the_monotonic_range():
 def test_downscaling_keeps_pixels_aligned_with_the_intrinsics(tmp_path, suffix, max_side):
     x, y = np.meshgrid(np.arange(403) + 0.5, np.arange(301) + 0.5)
     blob = np.rint(250 * np.exp(-((x - 330) ** 2 + (y - 230) ** 2) / 500)).astype(np.uint8)
-    lens = Lens((1613, 1205), 900, 900, 330 * 1613 / 403, 230 * 1205 / 301)
-    photo = read_photo(shot_of(save(tmp_path / f"a{suffix}", blob, quality=100), lens), max_side)
+    intrinsics = Lens((1613, 1205), 900, 900, 330 * 1613 / 403, 230 * 1205 / 301)
+    photo = read_photo(
+        make_posed_image(save_image(tmp_path / f"a{suffix}", blob, quality=100), intrinsics), max_side
+    )
     height, width, channels = photo.levels.shape
     assert (width, channels, photo.lens.size) == (max_side or 403, 3, (width, height))
     mass = photo.levels[..., 0] / photo.levels[..., 0].sum()
-    centre = mass.sum(0) @ np.arange(width) + 0.5, mass.sum(1) @ np.arange(height) + 0.5
-    assert_allclose(centre, (photo.lens.cx, photo.lens.cy), atol=0.03)
+    center = mass.sum(0) @ np.arange(width) + 0.5, mass.sum(1) @ np.arange(height) + 0.5
+    assert_allclose(center, (photo.lens.cx, photo.lens.cy), atol=0.03)
     assert photo.lens.fx == pytest.approx(900 * width / 1613)
 
 
 def test_downscaling_is_antialiased(tmp_path):
-    assert read_photo(shot_of(save(tmp_path / "a.png", noise())), 8).levels.std() < 12
+    assert read_photo(make_posed_image(save_image(tmp_path / "a.png", noise())), 8).levels.std() < 12
 
 
 def test_alpha_is_premultiplied_and_kept_only_if_used(tmp_path):
     pixels = noise(channels=4)
-    shot = shot_of(save(tmp_path / "a.png", pixels))
-    levels = read_photo(shot, None).levels
-    assert_allclose(levels[..., :3], pixels[..., :3] * (pixels[..., 3:] / 255), atol=0.51)
-    assert_array_equal(levels[..., 3], pixels[..., 3])
+    posed_image = make_posed_image(save_image(tmp_path / "a.png", pixels))
+    uint8 = read_photo(posed_image, None).levels
+    assert_allclose(uint8[..., :3], pixels[..., :3] * (pixels[..., 3:] / 255), atol=0.51)
+    assert_array_equal(uint8[..., 3], pixels[..., 3])
     pixels[:, :31], pixels[:, 31:] = (255, 0, 0, 0), (0, 255, 0, 255)
-    levels = read_photo(shot_of(save(shot.photo, pixels)), 20).levels
-    assert not levels[..., 0].any()
-    assert_array_equal(levels[..., 1], levels[..., 3])
+    uint8 = read_photo(make_posed_image(save_image(posed_image.photo, pixels)), 20).levels
+    assert not uint8[..., 0].any()
+    assert_array_equal(uint8[..., 1], uint8[..., 3])
     pixels[..., 3] = 255
-    assert_array_equal(read_photo(shot_of(save(shot.photo, pixels)), None).levels, pixels[..., :3])
+    assert_array_equal(
+        read_photo(make_posed_image(save_image(posed_image.photo, pixels)), None).levels, pixels[..., :3]
+    )
 
 
 def test_high_depth_photos_are_converted_to_uint8(tmp_path):
     grey = noise(channels=1)
-    save(tmp_path / "a.png", grey.astype(np.uint16) * 257)
+    save_image(tmp_path / "a.png", grey.astype(np.uint16) * 257)
     for name in ("a.tif", "a.exr"):
         write_picture(tmp_path / name, Picture.from_array(grey, name))
     for path in tmp_path.iterdir():
-        assert_array_equal(read_photo(shot_of(path), None).levels, np.dstack([grey] * 3))
+        assert_array_equal(read_photo(make_posed_image(path), None).levels, np.dstack([grey] * 3))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_exif_rotates_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientation):
-    path = save(tmp_path / f"a{suffix}", noise(), orientation)
-    photo = read_photo(shot_of(path), None)
+    path = save_image(tmp_path / f"a{suffix}", noise(), orientation)
+    photo = read_photo(make_posed_image(path), None)
     assert_array_equal(photo.levels, noise())
-    with Image.open(save(tmp_path / "b.png", noise(), orientation)) as image:
+    with Image.open(save_image(tmp_path / "b.png", noise(), orientation)) as image:
         upright = np.array(ImageOps.exif_transpose(image))
     edges = {(0, -1): noise()[0], (0, 1): noise()[-1], (-1, 0): noise()[:, 0], (1, 0): noise()[:, -1]}
     assert edges[photo.up].sum() == upright[0].sum()
@@ -545,11 +567,13 @@ def test_exif_rotates_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientati
     tall = Lens(SIZE[::-1], 60, 60, 24, 32)
     if orientation < 5:
         with pytest.raises(InputError, match="is 64x48, but its camera is 48x64"):
-            read_photo(shot_of(path, tall), None)
+            read_photo(make_posed_image(path, tall), None)
         return
     for mask in (noise()[..., 0], upright[..., 0]):
-        for lens, want in ((PINHOLE, noise()), (tall, upright)):
-            photo = read_photo(shot_of(path, lens, save(tmp_path / "mask.png", mask)), None)
+        for intrinsics, want in ((PINHOLE, noise()), (tall, upright)):
+            photo = read_photo(
+                make_posed_image(path, intrinsics, save_image(tmp_path / "mask.png", mask)), None
+            )
             assert_array_equal(photo.levels, want)
             assert_array_equal(photo.weights, want[..., 0])
     assert photo.up == (0, -1)
@@ -570,24 +594,26 @@ def test_exif_rotates_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientati
 def test_kinds_of_mask(tmp_path, encode):
     on = np.zeros(SIZE[::-1], bool)
     on[8:20, 30:] = True
-    shot = shot_of(save(tmp_path / "a.jpg"), mask=save(tmp_path / "mask.png", encode(on)))
-    assert_array_equal(read_photo(shot, None).weights, on * 255)
-    assert_array_equal(read_photo(shot, 32).weights, on[::2, ::2] * 255)
+    posed_image = make_posed_image(
+        save_image(tmp_path / "a.jpg"), mask=save_image(tmp_path / "mask.png", encode(on))
+    )
+    assert_array_equal(read_photo(posed_image, None).weights, on * 255)
+    assert_array_equal(read_photo(posed_image, 32).weights, on[::2, ::2] * 255)
 
 
 def test_a_truncated_photo_or_mismatched_mask_is_reported(tmp_path):
-    path = save(tmp_path / "a.jpg", noise())
+    path = save_image(tmp_path / "a.jpg", noise())
     with pytest.raises(InputError, match=r"mask\.png: is 9x9, but its photo is 64x48"):
-        read_photo(shot_of(path, mask=save(tmp_path / "mask.png", noise((9, 9)))), None)
+        read_photo(make_posed_image(path, mask=save_image(tmp_path / "mask.png", noise((9, 9)))), None)
     path.write_bytes(path.read_bytes()[:-500])
     with pytest.raises(InputError, match=r"a\.jpg: the picture is truncated"):
-        read_photo(shot_of(path), 16)
+        read_photo(make_posed_image(path), 16)
 
 
 def test_photos_are_read_from_threads(tmp_path):
-    limit, shot = Image.MAX_IMAGE_PIXELS, shot_of(save(tmp_path / "a.jpg", noise()))
+    limit, posed_image = Image.MAX_IMAGE_PIXELS, make_posed_image(save_image(tmp_path / "a.jpg", noise()))
     with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(lambda _: read_photo(shot, 20).levels.tobytes(), range(200)))) == 1
+        assert len(set(pool.map(lambda _: read_photo(posed_image, 20).levels.tobytes(), range(200)))) == 1
     assert limit == Image.MAX_IMAGE_PIXELS
 
 
@@ -595,7 +621,7 @@ def test_photos_are_read_from_threads(tmp_path):
 
 
 def test_info(cli, here):
-    make(here / "scan", model="RADIAL_FISHEYE")
+    make_capture(here / "scan", model="RADIAL_FISHEYE")
     summary = cli("info", "scan", "--json").json
     assert summary.pop("files") == [f"scan/sparse/0/{name}.bin" for name in ("cameras", "images", "points3D")]
     assert summary == {
@@ -637,18 +663,22 @@ def test_fox(shared):
     with pytest.warns(UserWarning, match=r"17 of 67 .* images/0005\.jpg"):
         capture = read_capture(shared / "data/captures/fox")
     assert (len(capture.shots), capture.missing, capture.points) == (50, 17, None)
-    viewmats = np.array([shot.viewmat for shot in capture.shots])
+    viewmats = np.array([posed_image.viewmat for posed_image in capture.shots])
     depths = viewmats[:, 2] @ [0.080, -0.055, -0.093, 1]
     assert_allclose([depths.min(), depths.max()], [3.7, 6.3], atol=0.06)
     assert viewmats[:, 1, 2].mean() < -0.9
-    lens = read_photo(capture.shots[0], None).lens
-    assert (lens.size, lens.cx, lens.radial) == ((270, 480), 554.558 / 4, (0.0578421, -0.0805099))
-    assert lens.straightened()[0].fx == pytest.approx(lens.fx, rel=0.02)
+    intrinsics = read_photo(capture.shots[0], None).lens
+    assert (intrinsics.size, intrinsics.cx, intrinsics.radial) == (
+        (270, 480),
+        554.558 / 4,
+        (0.0578421, -0.0805099),
+    )
+    assert intrinsics.straightened()[0].fx == pytest.approx(intrinsics.fx, rel=0.02)
 
 
 def test_every_image_format_reads_as_a_photo(shared):
     for path in sorted((shared / "data/images").iterdir()):
         want = read_picture(path).clipped().widened(rgb=True, alpha=False)
-        photo = read_photo(shot_of(path, Lens(want.size, 1, 1, 0, 0)), None)
+        photo = read_photo(make_posed_image(path, Lens(want.size, 1, 1, 0, 0)), None)
         means = photo.levels.mean((0, 1)) / 255
         assert_allclose(means, want.premultiplied().mean((0, 1), float), atol=0.003, err_msg=path.name)

@@ -24,12 +24,12 @@ XYZ = [[665187.522, 5648349.895, 241.5], [-1.25, 0.5, 3.0], [4.0, -5.5, 6.125]]
 RGB = [[255, 0, 51], [10, 20, 30], [0, 128, 200]]
 NORMALS = [[0.6, 0.8, 0.0], [0.0, 0.0, 1.0], [-0.8, 0.0, 0.6]]
 UNIT_RGB = np.divide(RGB, 255).tolist()
-WORD_RGB = np.multiply(RGB, 257).tolist()
+UINT16_RGB = np.multiply(RGB, 257).tolist()
 
 
-def text_of(*groups, separator=" ", spell=str):
+def format_rows(*groups, separator=" ", format_value=str):
     rows = [[value for part in parts for value in part] for parts in zip(*groups, strict=True)]
-    return "".join(separator.join(map(spell, row)) + "\n" for row in rows)
+    return "".join(separator.join(map(format_value, row)) + "\n" for row in rows)
 
 
 def column(*values):
@@ -45,7 +45,7 @@ def read(folder, name, data):
     return read_cloud(folder / name)
 
 
-def assert_holds(cloud, positions=XYZ, colors=UNIT_RGB, normals=None, radii=None):
+def assert_cloud_equals(cloud, positions=XYZ, colors=UNIT_RGB, normals=None, radii=None):
     assert cloud.positions.dtype == np.float64
     assert_array_equal(cloud.positions, positions)
     for got, want in ((cloud.colors, colors), (cloud.normals, normals), (cloud.radii, radii)):
@@ -56,7 +56,7 @@ def assert_holds(cloud, positions=XYZ, colors=UNIT_RGB, normals=None, radii=None
 
 
 AGISOFT_TOP = (665187.871, 5648381.899, 245.903)
-REAL = {f"{name}.ply": facts for name, facts in CLOUDS.items()} | {
+REAL = {f"{name}.ply": expected for name, expected in CLOUDS.items()} | {
     "points_agisoft.xyz": (100, (665171.375, 5648340.499, 233.514), AGISOFT_TOP, (86.99, 66.46, 56.96)),
     "points_cloudcompare.xyz": (101, (665171.375, 5648298.097, 228.049), AGISOFT_TOP, (87.19, 66.83, 57.27)),
     "point_cloud_sample1.pts": (10, (-9.318, -14.001, -65.561), (4.246, -6.014, -50.215), (80.0, 72.7, 95.7)),
@@ -144,7 +144,7 @@ def vertex_ply(encoding, kind="uchar", code="B", names="red green blue", colors=
         ("uchar", "B", "diffuse_red diffuse_green diffuse_blue", RGB),
         ("uchar", "B", "B G R", np.fliplr(RGB).tolist()),
         ("char", "b", "r g b", np.uint8(RGB).view(np.int8).tolist()),
-        ("ushort", "H", "red green blue", WORD_RGB),
+        ("ushort", "H", "red green blue", UINT16_RGB),
         ("ushort", "H", "red green blue", RGB),
         ("float", "f", "red green blue", UNIT_RGB),
         ("float", "f", "red green blue", RGB),
@@ -152,7 +152,9 @@ def vertex_ply(encoding, kind="uchar", code="B", names="red green blue", colors=
 )
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_a_ply_of_any_kind(tmp_path, encoding, colors):
-    assert_holds(read(tmp_path, "a.ply", vertex_ply(encoding, *colors)), normals=NORMALS, radii=[0.5] * 3)
+    assert_cloud_equals(
+        read(tmp_path, "a.ply", vertex_ply(encoding, *colors)), normals=NORMALS, radii=[0.5] * 3
+    )
 
 
 def test_dark_uint8_colors_stay_dark_and_floats_may_overshoot(tmp_path):
@@ -172,19 +174,24 @@ def test_an_ascii_ply_keeps_its_digits_and_warns_about_uncounted_rows(tmp_path):
         read(tmp_path, "a.ply", data.replace(b"float z", b"float w"))
 
 
-PLAIN, COMMAS = text_of(XYZ, RGB), text_of(XYZ, RGB, separator=",")
+PLAIN, COMMAS = format_rows(XYZ, RGB), format_rows(XYZ, RGB, separator=",")
 FIRST, SECOND, THIRD = PLAIN.splitlines(keepends=True)
-SPELLINGS = {
+DIALECTS = {
     "plain": PLAIN,
     "no last line end": PLAIN.strip(),
-    "aligned": text_of(XYZ, RGB, spell=lambda value: f"{value:>14}"),
-    "tabs and spaces": text_of(XYZ, RGB, separator="\t \t"),
-    "exponents": text_of(XYZ, RGB, spell=lambda value: f"{value:+.17E}"),
-    "typeset": text_of(XYZ, RGB, separator="\xa0").replace("-", "\N{MINUS SIGN}"),
-    **{f"separated by {s!r}": text_of(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
-    **{f"quoted, {s!r}": text_of(XYZ, RGB, separator=s, spell='"{}"'.format) for s in (",", ", ", " ", ";")},
-    **{f"decimal commas, {s!r}": text_of(XYZ, RGB, separator=s, spell=with_comma) for s in ";\t "},
-    "quoted decimal commas": text_of(XYZ, RGB, separator=",", spell=lambda value: f'"{with_comma(value)}"'),
+    "aligned": format_rows(XYZ, RGB, format_value=lambda value: f"{value:>14}"),
+    "tabs and spaces": format_rows(XYZ, RGB, separator="\t \t"),
+    "exponents": format_rows(XYZ, RGB, format_value=lambda value: f"{value:+.17E}"),
+    "typeset": format_rows(XYZ, RGB, separator="\xa0").replace("-", "\N{MINUS SIGN}"),
+    **{f"separated by {s!r}": format_rows(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
+    **{
+        f"quoted, {s!r}": format_rows(XYZ, RGB, separator=s, format_value='"{}"'.format)
+        for s in (",", ", ", " ", ";")
+    },
+    **{f"decimal commas, {s!r}": format_rows(XYZ, RGB, separator=s, format_value=with_comma) for s in ";\t "},
+    "quoted decimal commas": format_rows(
+        XYZ, RGB, separator=",", format_value=lambda value: f'"{with_comma(value)}"'
+    ),
     "quoted whole": "".join(f'"{line}"\n' for line in PLAIN.splitlines()),
     "trailing commas": COMMAS.replace("\n", ",,\n"),
     "trailing commas after spaces": PLAIN.replace("\n", ",\n"),
@@ -204,28 +211,28 @@ SPELLINGS = {
     **{
         f"header of pandas, {s!r}, {index!r}": s.join([index, *"012345"])
         + "\n"
-        + text_of(column(2, 0, 1), XYZ, RGB, separator=s, spell=with_comma if s == ";" else str)
+        + format_rows(column(2, 0, 1), XYZ, RGB, separator=s, format_value=with_comma if s == ";" else str)
         for s in ",; \t|"
         for index in ("", '""', "id")
     },
     "header with a length in other units too": "z_mm,r_m,x,y,z,r,g,b\n"
-    + text_of(column(7, 8, 9), column(7, 8, 9), XYZ, RGB, separator=","),
-    "atoms under a header": "3\nelement x y z r g b\n" + text_of(column("O", "H", "H"), XYZ, RGB),
-    "header in a comment": "# columns: r g b x y z\n" + text_of(RGB, XYZ),
+    + format_rows(column(7, 8, 9), column(7, 8, 9), XYZ, RGB, separator=","),
+    "atoms under a header": "3\nelement x y z r g b\n" + format_rows(column("O", "H", "H"), XYZ, RGB),
+    "header in a comment": "# columns: r g b x y z\n" + format_rows(RGB, XYZ),
     "header repeated": f"x y z r g b\n{FIRST}x y z r g b\n{SECOND}{THIRD}",
     "header in any order": ",B,G,R,Elevation,Northing,Easting\n"
-    + text_of(column(0, 1, 2), np.fliplr(RGB), np.fliplr(XYZ), separator=","),
+    + format_rows(column(0, 1, 2), np.fliplr(RGB), np.fliplr(XYZ), separator=","),
     "labels": "x,y,z,label,r,g,b,note\n"
-    + text_of(XYZ, column('"a, b"', "", "#1"), RGB, column("", "two words", ""), separator=","),
+    + format_rows(XYZ, column('"a, b"', "", "#1"), RGB, column("", "two words", ""), separator=","),
     "labels between tabs": "point name\tx\ty\tz\tr\tg\tb\n"
-    + text_of(column("a, b", "", "c"), XYZ, RGB, separator="\t"),
+    + format_rows(column("a, b", "", "c"), XYZ, RGB, separator="\t"),
 }
 
 
-@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("name", DIALECTS)
 def test_text_dialects(tmp_path, name):
     for suffix, mark, newline in ((".xyz", "", "\n"), (".CSV", "\ufeff", "\r\n"), (".pts", "", "\r")):
-        assert_holds(read(tmp_path, f"a{suffix}", mark + SPELLINGS[name].replace("\n", newline)))
+        assert_cloud_equals(read(tmp_path, f"a{suffix}", mark + DIALECTS[name].replace("\n", newline)))
 
 
 BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
@@ -237,7 +244,7 @@ BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
         (".xyz", [], None, None),
         (".xyz", [BYTES], None, None),
         (".xyz", [UNIT_RGB], UNIT_RGB, None),
-        (".xyz", [WORD_RGB], UNIT_RGB, None),
+        (".xyz", [UINT16_RGB], UNIT_RGB, None),
         (".xyz", [[[0, 0, 0]] * 3], [[0, 0, 0]] * 3, None),
         (".xyz", [[[25.5, 51, 255]] * 3], [[0.1, 0.2, 1]] * 3, None),
         (".xyz", [NORMALS], None, NORMALS),
@@ -261,12 +268,12 @@ BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
     ],
 )
 def test_headerless_columns_are_inferred_from_their_values(tmp_path, suffix, groups, colors, normals):
-    assert_holds(read(tmp_path, f"a{suffix}", text_of(XYZ, *groups)), XYZ, colors, normals)
+    assert_cloud_equals(read(tmp_path, f"a{suffix}", format_rows(XYZ, *groups)), XYZ, colors, normals)
 
 
 def test_rows_that_are_not_finite_are_kept(tmp_path):
     cloud = read(tmp_path, "a.csv", "x,y,z,radius\nNaN,nan,nan,1\n1,2,3,0.5\n-inf,1e999,0,2\n")
-    assert_holds(cloud, [[np.nan] * 3, [1, 2, 3], [-np.inf, np.inf, 0]], None, radii=[1, 0.5, 2])
+    assert_cloud_equals(cloud, [[np.nan] * 3, [1, 2, 3], [-np.inf, np.inf, 0]], None, radii=[1, 0.5, 2])
     assert cloud.bounds() == [[1, 2, 3]] * 2
 
 
@@ -276,11 +283,11 @@ SURVEY = [[5648340.49, 665171.37, 233.51], [5648350.12, 665180.22, 234.1], [5648
 @pytest.mark.parametrize("ids", [(1, 2, 3), (2000, 7, 100), (1.0, 2.0, 3.0), (5, 5, 6)])
 @pytest.mark.parametrize("rest", [[], [BYTES], [BYTES, BYTES], [RGB]])
 def test_a_first_column_that_may_be_ids_needs_a_header(tmp_path, ids, rest):
-    text = text_of(column(*ids), SURVEY, *rest, separator=",")
+    text = format_rows(column(*ids), SURVEY, *rest, separator=",")
     with pytest.raises(InputError, match=r"a\.csv:1: the first column .* may be x or the points' ids"):
         read(tmp_path, "a.csv", text)
     header = ",".join(["id,northing,easting,z", *"uvw"[: sum(len(group[0]) for group in rest)]])
-    assert_holds(read(tmp_path, "a.csv", f"{header}\n{text}"), np.array(SURVEY)[:, [1, 0, 2]], None)
+    assert_cloud_equals(read(tmp_path, "a.csv", f"{header}\n{text}"), np.array(SURVEY)[:, [1, 0, 2]], None)
 
 
 @pytest.mark.parametrize(
@@ -305,7 +312,7 @@ def test_what_only_resembles_an_id_is_read(tmp_path, name, text, positions):
     ("colors", "last"), [([[9, 80, 200], [30, 60, 90], [7, 7, 9]], 2), ([[255, 0, 0]] * 3, 255)]
 )
 def test_a_constant_class_or_alpha_follows_the_color(tmp_path, colors, last):
-    cloud = read(tmp_path, "a.xyz", text_of(XYZ, colors, [[last]] * 3))
+    cloud = read(tmp_path, "a.xyz", format_rows(XYZ, colors, [[last]] * 3))
     assert_allclose(cloud.colors, np.divide(colors, 255), atol=1e-6)
 
 
@@ -325,7 +332,7 @@ def test_an_ambiguous_first_row_gives_a_warning(tmp_path, text, count, message):
 
 def test_a_constant_blue_is_not_taken_for_an_alpha(tmp_path):
     with pytest.raises(InputError, match="the columns may be"):
-        read(tmp_path, "a.xyz", text_of(XYZ, BYTES, [[255, 0, 0], [128, 128, 0], [0, 255, 0]]))
+        read(tmp_path, "a.xyz", format_rows(XYZ, BYTES, [[255, 0, 0], [128, 128, 0], [0, 255, 0]]))
 
 
 @given(
@@ -344,10 +351,10 @@ def test_a_named_table_reads_the_same_however_it_is_saved(
     comma = comma and (separator != "," or quote != "{}")
     rows = [[f"{value:.17e}".replace(".", "," if comma else ".") for value in row] for row in values]
     table = [[*"xyz", "name"], *([*row, "P1"] for row in rows)]
-    lines = [separator.join(quote.format(row[at]) for at in order) for row in table]
-    for at, line in noise:
-        lines.insert(at, line)
-    assert_holds(read(tmp_path, "a.csv", "\n".join(lines)), values, None)
+    lines = [separator.join(quote.format(row[index]) for index in order) for row in table]
+    for index, line in noise:
+        lines.insert(index, line)
+    assert_cloud_equals(read(tmp_path, "a.csv", "\n".join(lines)), values, None)
 
 
 @pytest.mark.parametrize(
@@ -406,10 +413,10 @@ def test_a_surveyors_header_gives_the_column_order_and_the_up_axis(tmp_path, nam
         (f"4\n{PLAIN}", ":1: announces 4 points, but 3 follow; the file is truncated"),
         (f"1\n{FIRST}1\n{SECOND}{THIRD}", ":3: announces 1 points, but 2 follow"),
         (f"{10**17}\n{PLAIN}", ":1: announces"),
-        (text_of(XYZ, BYTES, RGB), ":1: .* 'x y z other red green blue' or 'x y z red green blue other'"),
-        (text_of(XYZ, AXES), ":1: .* 'x y z red green blue' or 'x y z nx ny nz'"),
-        (text_of(XYZ, XYZ), ":1: .* neither colours"),
-        (text_of(XYZ, RGB, BYTES, BYTES), ":1: cannot tell what 8 columns"),
+        (format_rows(XYZ, BYTES, RGB), ":1: .* 'x y z other red green blue' or 'x y z red green blue other'"),
+        (format_rows(XYZ, AXES), ":1: .* 'x y z red green blue' or 'x y z nx ny nz'"),
+        (format_rows(XYZ, XYZ), ":1: .* neither colours"),
+        (format_rows(XYZ, RGB, BYTES, BYTES), ":1: cannot tell what 8 columns"),
         (f"{PLAIN}1 2 3 300 0 0\n", ":4: has a colour value of 300"),
         (f"x y z r g b\n{PLAIN}1 2 3 0 -9 0\n", ":5: has a colour value of -9"),
         (PLAIN.encode("utf-16"), "is not UTF-8 text"),
@@ -428,7 +435,7 @@ def test_a_long_text_keeps_its_order_its_line_numbers_and_the_limit(tmp_path, mo
     assert read(tmp_path, "a.pts", text).positions[:, 0].tolist() == [*range(40_000)] * 2
     with pytest.raises(InputError, match=r"a\.pts:80004: column 3"):
         read(tmp_path, "a.pts", text + "1 2 ?\n")
-    monkeypatch.setattr("renderkit.io.clouds.rows.check_count", partial(check_count, most=1000))
+    monkeypatch.setattr("renderkit.io.clouds.text_rows.check_count", partial(check_count, most=1000))
     with pytest.raises(InputError, match="the limit is 1,000"):
         read(tmp_path, "a.pts", text)
 
@@ -439,8 +446,8 @@ PCD_ENCODINGS = ["ascii", "binary", "binary_compressed"]
 def pcd_bytes(encoding, color_type="U", alpha=255):
     fields = [("_", "u1", 3), *((axis, "<f8") for axis in "xyz"), ("rgb", f"<{color_type.lower()}4")]
     rows = np.zeros(3, [*fields, ("histogram", "<i2", 2), *((f"normal_{axis}", "<f4") for axis in "xyz")])
-    for at, axis in enumerate("xyz"):
-        rows[axis], rows[f"normal_{axis}"] = np.transpose(XYZ)[at], np.transpose(NORMALS)[at]
+    for index, axis in enumerate("xyz"):
+        rows[axis], rows[f"normal_{axis}"] = np.transpose(XYZ)[index], np.transpose(NORMALS)[index]
     rows["rgb"].view("<u4")[:] = np.dot(RGB, [2**16, 2**8, 1]) + alpha * 2**24
     head = (
         f"# .PCD v0.7\nVERSION 0.7\nFIELDS {' '.join(rows.dtype.names)}\nSIZE 1 8 8 8 4 2 4 4 4\n"
@@ -448,7 +455,7 @@ def pcd_bytes(encoding, color_type="U", alpha=255):
         f"VIEWPOINT 0 0 0 1 0 0 0\nPOINTS 3\nDATA {encoding}\n"
     ).encode()
     if encoding == "ascii":
-        return head + text_of(*(rows[name].reshape(3, -1) for name in rows.dtype.names)).encode()
+        return head + format_rows(*(rows[name].reshape(3, -1) for name in rows.dtype.names)).encode()
     if encoding == "binary":
         return head + rows.tobytes()
     plain = b"".join(rows[name].tobytes() for name in rows.dtype.names)
@@ -459,13 +466,13 @@ def pcd_bytes(encoding, color_type="U", alpha=255):
 @pytest.mark.parametrize(("color_type", "alpha"), [("U", 255), ("I", 255), ("F", 0)])
 @pytest.mark.parametrize("encoding", PCD_ENCODINGS)
 def test_a_pcd_of_any_kind(tmp_path, encoding, color_type, alpha):
-    assert_holds(read(tmp_path, "a.pcd", pcd_bytes(encoding, color_type, alpha)), normals=NORMALS)
+    assert_cloud_equals(read(tmp_path, "a.pcd", pcd_bytes(encoding, color_type, alpha)), normals=NORMALS)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_an_early_pcd_with_nans_and_blank_lines(tmp_path, newline):
     text = "\ufeffCOLUMNS x y z\nPOINTS 2\nDATA ascii\nnan nan nan\n\n1 2 3\n".replace("\n", newline)
-    assert_holds(read(tmp_path, "a.pcd", text), [[np.nan] * 3, [1, 2, 3]], None)
+    assert_cloud_equals(read(tmp_path, "a.pcd", text), [[np.nan] * 3, [1, 2, 3]], None)
 
 
 @pytest.mark.parametrize(
@@ -495,7 +502,7 @@ def test_extra_rows_in_a_pcd_are_rejected(tmp_path):
         read(tmp_path, "a.pcd", pcd_bytes("ascii") + b"0 " * 12)
 
 
-def las_bytes(folder, suffix, colors=WORD_RGB, point_format=3, count=3):
+def las_bytes(folder, suffix, colors=UINT16_RGB, point_format=3, count=3):
     laspy = pytest.importorskip("laspy")
     pytest.importorskip("lazrs")
     las = laspy.create(point_format=point_format)
@@ -512,7 +519,7 @@ def las_bytes(folder, suffix, colors=WORD_RGB, point_format=3, count=3):
 @pytest.mark.parametrize(
     ("point_format", "stored", "colors"),
     [
-        (3, WORD_RGB, UNIT_RGB),
+        (3, UINT16_RGB, UNIT_RGB),
         (7, RGB, UNIT_RGB),
         (2, [[0, 0, 0]], None),
         (6, None, None),
@@ -523,9 +530,9 @@ def las_bytes(folder, suffix, colors=WORD_RGB, point_format=3, count=3):
 )
 @pytest.mark.parametrize("suffix", [".las", ".laz"])
 def test_las_and_laz(tmp_path, monkeypatch, suffix, point_format, stored, colors):
-    monkeypatch.setattr("renderkit.io.clouds.las._BYTES_AT_ONCE", 80)
+    monkeypatch.setattr("renderkit.io.clouds.las._BATCH_BYTES", 80)
     cloud = read(tmp_path, f"a{suffix}", las_bytes(tmp_path, suffix, stored, point_format))
-    assert_holds(cloud, [XYZ[0], [-1.25, 5000000.5, 3], [4, 4999994.5, 6.125]], colors)
+    assert_cloud_equals(cloud, [XYZ[0], [-1.25, 5000000.5, 3], [4, 4999994.5, 6.125]], colors)
     assert cloud.up == "z"
 
 
@@ -576,7 +583,7 @@ def test_every_truncation_is_detected_or_loses_nothing(tmp_path, name):
     whole = read(tmp_path, name, data)
     for length in range(len(data)):
         with suppress(InputError):
-            assert_holds(read(tmp_path, name, data[:length]), whole.positions, normals=whole.normals)
+            assert_cloud_equals(read(tmp_path, name, data[:length]), whole.positions, normals=whole.normals)
             assert name.endswith(".laz")  # it ends in padding
 
 
@@ -597,12 +604,14 @@ def test_write_and_read_round_trip(tmp_path, suffix, data, count, width):
     positions = data.draw(arrays(float, (count, 3), elements=st.floats(width=width)))
     cloud = Cloud(
         positions,
-        maybe(arrays(np.float32, (count, 3), elements=st.integers(2, 255)).map(lambda levels: levels / 255)),
+        maybe(arrays(np.float32, (count, 3), elements=st.integers(2, 255)).map(lambda values: values / 255)),
         maybe(arrays(np.float32, (count, 3), elements=st.floats(0.125, 1, width=32))),
         maybe(arrays(np.float32, count, elements=st.floats(0, 9, width=32))),
     )
     write_cloud(tmp_path / f"a{suffix}", cloud)
-    assert_holds(read_cloud(tmp_path / f"a{suffix}"), positions, cloud.colors, cloud.normals, cloud.radii)
+    assert_cloud_equals(
+        read_cloud(tmp_path / f"a{suffix}"), positions, cloud.colors, cloud.normals, cloud.radii
+    )
 
 
 def mesh_ply(alpha):
@@ -652,7 +661,7 @@ def test_converting_a_las_names_what_is_lost(tmp_path):
 def test_a_pcds_viewpoint_gives_a_warning(tmp_path):
     data = pcd_bytes("binary").replace(b"VIEWPOINT 0 0 0 1 0 0 0", b"VIEWPOINT 0 0 2 0 1 0 0")
     with pytest.warns(UserWarning, match="VIEWPOINT, '0 0 2 0 1 0 0', is not applied"):
-        assert_holds(read(tmp_path, "a.pcd", data), normals=NORMALS)
+        assert_cloud_equals(read(tmp_path, "a.pcd", data), normals=NORMALS)
 
 
 def test_the_suffixes_are_known_without_numpy(root):

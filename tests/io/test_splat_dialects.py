@@ -16,12 +16,12 @@ from renderkit.io.splats import read_splats, refuse_unsupported, write_splats
 from tests.io.test_splats import (
     COLUMNS,
     column_file,
-    compressed_file,
-    harmonics_at,
     random_splats,
     read_bytes,
-    rotated,
+    rotate_by_quats,
+    sh_basis,
     spz_bytes,
+    write_compressed_ply,
 )
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -38,7 +38,7 @@ def commented(request, tmp_path):
     def read(*comments):
         path = tmp_path / "a.ply"
         data = (
-            column_file(path, COLUMNS) if request.param == "plain" else compressed_file(path)
+            column_file(path, COLUMNS) if request.param == "plain" else write_compressed_ply(path)
         ).read_bytes()
         lines = "".join(f"comment {comment}\r\n" for comment in comments)
         return read_bytes(path, data.replace(b"element", f"{lines}element".encode(), 1))
@@ -168,7 +168,7 @@ def test_other_columns_and_elements_are_named_but_not_empty_normals(tmp_path):
 
 
 def test_a_compressed_plys_other_elements_are_named(tmp_path):
-    rows = open_ply(compressed_file(tmp_path / "a.ply")).read("chunk", "vertex", "sh")
+    rows = open_ply(write_compressed_ply(tmp_path / "a.ply")).read("chunk", "vertex", "sh")
     write_ply(tmp_path / "b.ply", rows | {"motion": np.zeros(257, [("packed", "u4")])})
     with pytest.warns(UserWarning, match=r"ignored 257 'motion' element\(s\)$"):
         assert read_splats(tmp_path / "b.ply").count == 257
@@ -207,15 +207,19 @@ def axes_record(code):
     ],
 )
 def test_an_spz_record_gives_the_axes(tmp_path, version, code, flips, up):
-    path, way = tmp_path / "a.spz", np.array([0.36, 0.48, 0.8])
+    path, direction = tmp_path / "a.spz", np.array([0.36, 0.48, 0.8])
     records = record(0x12340001, b'{"lichtfeld_provenance":1}') + axes_record(code)
     got = read_bytes(path, spz_bytes(version, degree=3, flags=2, records=records))
     stored = read_splats(path, spz_axes="rdf")
     assert (stored.means.tolist(), got.up) == ([[1.5, -2, 3]], up)
     assert_allclose(got.means, stored.means * flips)
-    assert_allclose(rotated(got.quats, way * flips), rotated(stored.quats, way) * flips, atol=1e-6)
     assert_allclose(
-        harmonics_at(*way * flips) @ got.harmonics, harmonics_at(*way) @ stored.harmonics, atol=1e-6
+        rotate_by_quats(got.quats, direction * flips),
+        rotate_by_quats(stored.quats, direction) * flips,
+        atol=1e-6,
+    )
+    assert_allclose(
+        sh_basis(*direction * flips) @ got.harmonics, sh_basis(*direction) @ stored.harmonics, atol=1e-6
     )
 
 

@@ -13,11 +13,12 @@ from renderkit.errors import InputError
 from renderkit.io.ply import open_ply, write_ply
 from renderkit.io.splats import Splats, format_of, read_splats, write_splats
 from renderkit.io.splats.blocks import BLOCK_ROWS
+from renderkit.io.splats.formats import FORMATS
 from renderkit.io.splats.spz import zstd
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drops the harmonics")
 
-Y0 = 0.28209479177387814
+SH_C0 = 0.28209479177387814
 ENDINGS = [".ply", ".compressed.ply", ".splat", ".spz"]
 COLUMNS = {"x": 1, "y": -2, "z": 3, "f_dc_0": 1, "f_dc_1": 0, "f_dc_2": -4, "opacity": math.log(3)}
 COLUMNS |= {"scale_0": 0, "scale_1": -1, "scale_2": 2, "rot_0": 2, "rot_1": 0, "rot_2": -1, "rot_3": 0.5}
@@ -39,16 +40,16 @@ def column_file(path, columns, kind="<f4", comments=()):
     return path
 
 
-def with_harmonics(count):
+def with_sh_columns(count):
     return COLUMNS | {f"f_rest_{index}": index for index in range(count)}
 
 
-def degrees_between(a, b):
+def quat_angle_degrees(a, b):
     a, b = (quats / np.linalg.norm(quats.astype(float), axis=1, keepdims=True) for quats in (a, b))
     return np.degrees(2 * np.arccos(np.abs((a * b).sum(1)).clip(max=1)))
 
 
-def in_order_of(got, want):
+def match_order(got, want):
     """Reorders `got` to pair each splat of `want` with its nearest in position and log scale."""
     a, b = (np.hstack([s.means, 0.002 * np.log(s.scales)], dtype=float) for s in (got, want))
     lengths = (a * a).sum(1)
@@ -61,7 +62,7 @@ def assert_close(got, want, means, log_scales, degrees, opacities, colors, harmo
     assert got.count == want.count
     assert_allclose(got.means, want.means, rtol=0, atol=means)
     assert_allclose(np.log(got.scales), np.log(want.scales), rtol=0, atol=log_scales)
-    assert degrees_between(got.quats, want.quats).max() <= degrees
+    assert quat_angle_degrees(got.quats, want.quats).max() <= degrees
     assert_allclose(got.opacities, want.opacities, rtol=0, atol=opacities)
     assert_allclose(got.colors, want.colors, rtol=0, atol=colors)
     assert_allclose(got.harmonics, want.harmonics, rtol=0, atol=harmonics)
@@ -74,14 +75,14 @@ def assert_close(got, want, means, log_scales, degrees, opacities, colors, harmo
 @pytest.mark.parametrize("order", [list, sorted, reversed])
 @pytest.mark.parametrize(("degree", "per_channel"), [(0, 0), (1, 3), (2, 8), (3, 15)])
 def test_ply_columns_are_read_by_name_and_activated(tmp_path, degree, per_channel, order, kind):
-    columns = dict(order(with_harmonics(3 * per_channel).items()))
+    columns = dict(order(with_sh_columns(3 * per_channel).items()))
     splats = read_splats(column_file(tmp_path / "a.ply", columns, kind))
     assert splats.degree == degree
     assert splats.means.tolist() == [[1, -2, 3]]
     assert splats.quats.tolist() == [[2, 0, -1, 0.5]]
     assert_allclose(splats.scales, np.exp([[0, -1, 2]]), rtol=1e-6)
     assert_allclose(splats.opacities, [0.75], rtol=1e-6)
-    assert_allclose(splats.colors, [[0.5 + Y0, 0.5, 0.5 - 4 * Y0]], rtol=1e-6)
+    assert_allclose(splats.colors, [[0.5 + SH_C0, 0.5, 0.5 - 4 * SH_C0]], rtol=1e-6)
     assert splats.harmonics[0].tolist() == [
         [k, per_channel + k, 2 * per_channel + k] for k in range(per_channel)
     ]
@@ -89,7 +90,7 @@ def test_ply_columns_are_read_by_name_and_activated(tmp_path, degree, per_channe
 
 @pytest.mark.parametrize("encoding", ["ascii", "binary_big_endian"])
 def test_other_encodings_and_mixed_types_give_the_same_splats(tmp_path, encoding):
-    columns = with_harmonics(9)
+    columns = with_sh_columns(9)
     header = f"ply\nformat {encoding} 1.0\nelement vertex 1\nproperty uchar red\n"
     header += "".join(f"property {'double' if name in 'xyz' else 'float'} {name}\n" for name in columns)
     values = 200, *columns.values()
@@ -102,7 +103,7 @@ def test_other_encodings_and_mixed_types_give_the_same_splats(tmp_path, encoding
 
 def test_ply_sh_above_degree_3_is_truncated(tmp_path):
     with pytest.warns(UserWarning, match="degree 4; keeping those up to 3"):
-        splats = read_splats(column_file(tmp_path / "a.ply", with_harmonics(72)))
+        splats = read_splats(column_file(tmp_path / "a.ply", with_sh_columns(72)))
     assert splats.harmonics[0].tolist() == [[k, 24 + k, 48 + k] for k in range(15)]
 
 
@@ -114,8 +115,8 @@ def test_ply_sh_above_degree_3_is_truncated(tmp_path):
             "does not hold 3D Gaussian splats.* lack f_dc_0, .*opacity, .*rot_3",
         ),
         ({name: 0 for name in COLUMNS if name != "scale_1"}, "lack scale_1$"),
-        (with_harmonics(10), "has 10 f_rest columns"),
-        (with_harmonics(8) | {"f_rest_9": 0}, "lack f_rest_8$"),
+        (with_sh_columns(10), "has 10 f_rest columns"),
+        (with_sh_columns(8) | {"f_rest_9": 0}, "lack f_rest_8$"),
     ],
 )
 def test_missing_columns_are_named(tmp_path, columns, message):
@@ -148,7 +149,7 @@ def test_a_written_ply_has_the_usual_columns_and_finite_logits(tmp_path):
         "ny",
         "nz",
         *names[3:6],
-        *list(with_harmonics(9))[14:],
+        *list(with_sh_columns(9))[14:],
         *names[6:],
     ]
     assert np.isfinite(rows["opacity"]).all()
@@ -158,7 +159,7 @@ def test_a_written_ply_has_the_usual_columns_and_finite_logits(tmp_path):
 # Compressed PLY
 
 
-def compressed_file(path, *, color_range=True, harmonics=True, chunks=2):
+def write_compressed_ply(path, *, color_range=True, harmonics=True, chunks=2):
     """257 equal rows, the last of which lies in a second chunk."""
     ranges = {"x": (0, 1), "y": (0, 1023), "z": (-4, 4)} | {f"scale_{axis}": (-2, 1) for axis in "xyz"}
     ranges |= dict.fromkeys("rgb" * color_range, (-1, 4))
@@ -176,7 +177,9 @@ def compressed_file(path, *, color_range=True, harmonics=True, chunks=2):
 @pytest.mark.parametrize("harmonics", [False, True])
 @pytest.mark.parametrize("color_range", [False, True])
 def test_a_compressed_ply_is_detected_and_dequantized(tmp_path, color_range, harmonics):
-    splats = read_splats(compressed_file(tmp_path / "a.ply", color_range=color_range, harmonics=harmonics))
+    splats = read_splats(
+        write_compressed_ply(tmp_path / "a.ply", color_range=color_range, harmonics=harmonics)
+    )
     small = math.sqrt(2) / 6
     assert_allclose(splats.means[-2:], [[1, 5, -4], [10, 5, -4]], rtol=1e-6)
     assert_allclose(splats.quats[0], [small, -small, math.sqrt(5 / 6), small], rtol=1e-6)
@@ -188,8 +191,8 @@ def test_a_compressed_ply_is_detected_and_dequantized(tmp_path, color_range, har
 
 def test_an_inconsistent_compressed_ply_is_rejected(tmp_path):
     with pytest.raises(InputError, match="has 1 'chunk' rows; 257 splats need 2"):
-        read_splats(compressed_file(tmp_path / "a.ply", chunks=1))
-    path = compressed_file(tmp_path / "a.ply")
+        read_splats(write_compressed_ply(tmp_path / "a.ply", chunks=1))
+    path = write_compressed_ply(tmp_path / "a.ply")
     path.write_bytes(path.read_bytes().replace(b"uint packed_scale", b"float packed_scale"))
     with pytest.raises(InputError, match="packed_scale is float32"):
         read_splats(path)
@@ -199,7 +202,7 @@ def test_an_outlier_costs_precision_only_in_its_own_chunk(tmp_path):
     splats = random_splats(2048, 0)
     splats.means[:, 0] += 1000 * (np.arange(2048) % 256 == 0)
     write_splats(tmp_path / "a.compressed.ply", splats)
-    got = in_order_of(read_splats(tmp_path / "a.compressed.ply"), splats)
+    got = match_order(read_splats(tmp_path / "a.compressed.ply"), splats)
     assert (np.abs(got.means - splats.means).max(1) > 0.001).sum() <= 256
 
 
@@ -258,7 +261,7 @@ def test_each_spz_version_reads(tmp_path, version, degree):
     assert_allclose(splats.quats, [[0.8, 0.6, 0, 0]], atol=0.004)
     assert_allclose(np.log(splats.scales), [[0, -1, -10]], atol=1e-6)
     assert_allclose(splats.opacities, [0.4], rtol=1e-6)
-    assert_allclose(splats.colors, 0.5 + Y0 * np.array([[0.5, -0.5, 0.1]]) / 0.15, rtol=1e-6)
+    assert_allclose(splats.colors, 0.5 + SH_C0 * np.array([[0.5, -0.5, 0.1]]) / 0.15, rtol=1e-6)
     assert (128 * splats.harmonics).ravel().tolist() == list(range(-8, -8 + 3 * degree * (degree + 2)))
 
 
@@ -275,7 +278,7 @@ def test_spz_flags_are_kept_or_reported(tmp_path):
         assert not read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=2, records=b"8 spare.")).antialiased
 
 
-def harmonics_at(x, y, z):
+def sh_basis(x, y, z):
     """The SH basis of bands 1 to 3, without its constant factors."""
     ring = 4 * z * z - x * x - y * y
     second = [x * y, y * z, 2 * z * z - x * x - y * y, x * z, x * x - y * y]
@@ -283,7 +286,7 @@ def harmonics_at(x, y, z):
     return np.array([y, z, x, *second, *third, z * (x * x - y * y), x * (x * x - 3 * y * y)])
 
 
-def rotated(quats, vector):
+def rotate_by_quats(quats, vector):
     w, axis = quats[:, :1], quats[:, 1:]
     return vector + 2 * np.cross(axis, np.cross(axis, vector) + w * vector)
 
@@ -291,11 +294,15 @@ def rotated(quats, vector):
 def test_spz_axes_are_the_plys_rotated_180_degrees_about_x(tmp_path):
     write_splats(tmp_path / "a.spz", random_splats(20))
     ply, stored = read_splats(tmp_path / "a.spz"), read_splats(tmp_path / "a.spz", spz_axes="rdf")
-    turn, way = np.array([1, -1, -1]), np.array([0.36, 0.48, 0.8])
-    assert_array_equal(stored.means, ply.means * turn)
-    assert_allclose(rotated(stored.quats, way * turn), rotated(ply.quats, way) * turn, atol=1e-6)
+    flip, direction = np.array([1, -1, -1]), np.array([0.36, 0.48, 0.8])
+    assert_array_equal(stored.means, ply.means * flip)
     assert_allclose(
-        harmonics_at(*way * turn) @ stored.harmonics, harmonics_at(*way) @ ply.harmonics, atol=1e-6
+        rotate_by_quats(stored.quats, direction * flip),
+        rotate_by_quats(ply.quats, direction) * flip,
+        atol=1e-6,
+    )
+    assert_allclose(
+        sh_basis(*direction * flip) @ stored.harmonics, sh_basis(*direction) @ ply.harmonics, atol=1e-6
     )
     with pytest.raises(InputError, match="unknown axes 'up'"):
         read_splats(tmp_path / "a.spz", spz_axes="up")
@@ -330,6 +337,7 @@ def test_positions_beyond_spz_are_rejected(tmp_path):
         ("a.spz", spz_bytes(3, count=2**32 - 1), "the limit is 100,000,000"),
         ("a.spz", spz_bytes(3, count=90_000_000), "the limit for SPZ is 2 GiB"),
         ("a.spz", spz_bytes(3)[:-8] + bytes(8), "damaged"),
+        ("a.spz", spz_bytes(4).replace(b"\x28\xb5\x2f\xfd", bytes(4)), "damaged"),
         ("a.spz", b"<html>", "is not an SPZ file"),
         ("a.ply", gzip.compress(b"ply\n", mtime=0), "unpack it with gunzip"),
         ("a.splat", b"", "it has 0 bytes"),
@@ -355,13 +363,17 @@ TOLERANCES = {
 }
 
 
+def test_every_row_of_the_table_is_tested():
+    assert {format.suffix for format in FORMATS} == set(ENDINGS) == set(TOLERANCES)
+
+
 def assert_round_trip(path, splats, axes="rub"):
     write_splats(path, splats, spz_axes=axes)
     got, suffix = read_splats(path, spz_axes=axes), "".join(path.suffixes).lower()
     assert got.count == splats.count
     for array in got.arrays().values():
         assert (array.dtype, array.flags.c_contiguous, array.flags.writeable) == (np.float32, True, True)
-    got = in_order_of(got, splats) if suffix == ".compressed.ply" else got
+    got = match_order(got, splats) if suffix == ".compressed.ply" else got
     assert_close(got, splats.up_to_degree(0) if suffix == ".splat" else splats, *TOLERANCES[suffix])
 
 
@@ -405,7 +417,7 @@ def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, suffix):
     assert_allclose(got.quats, [[1, 0, 0, 0]], atol=0.008)
 
 
-def small_file(folder, suffix):
+def small_file_bytes(folder, suffix):
     if suffix == "4.spz":
         return spz_bytes(4)
     write_splats(folder / f"whole{suffix}", random_splats(2, 1))
@@ -414,7 +426,7 @@ def small_file(folder, suffix):
 
 @pytest.mark.parametrize("suffix", [*ENDINGS, "4.spz"])
 def test_every_truncation_is_rejected(tmp_path, suffix):
-    data = small_file(tmp_path, suffix)
+    data = small_file_bytes(tmp_path, suffix)
     for length in set(range(len(data))) - ({32} if suffix == ".splat" else set()):
         with pytest.raises(InputError):
             read_bytes(tmp_path / f"a{suffix}", data[:length])
@@ -423,8 +435,8 @@ def test_every_truncation_is_rejected(tmp_path, suffix):
 # Real files
 
 DOG = 15_105, [[-0.136, -0.094, -0.117], [0.068, 0.213, 0.079]], 0.899
-FACTS = dict.fromkeys(["dog.ply", "dog.compressed.ply", "dog.splat", "dog_v3.spz", "dog_v4.spz"], DOG)
-FACTS["pc_short.ply"] = 100, [[-0.9321, -0.4730, 0.3329], [0.0834, 0.4781, 1.5683]], 0.7504
+EXPECTED = dict.fromkeys(["dog.ply", "dog.compressed.ply", "dog.splat", "dog_v3.spz", "dog_v4.spz"], DOG)
+EXPECTED["pc_short.ply"] = 100, [[-0.9321, -0.4730, 0.3329], [0.0834, 0.4781, 1.5683]], 0.7504
 
 
 @pytest.fixture
@@ -432,9 +444,9 @@ def real(shared):
     return lambda name, **options: read_splats(shared / "data/splats" / name, **options)
 
 
-@pytest.mark.parametrize("name", FACTS)
+@pytest.mark.parametrize("name", EXPECTED)
 def test_real_files_have_their_known_statistics(real, name):
-    splats, (count, bounds, opacity) = real(name), FACTS[name]
+    splats, (count, bounds, opacity) = real(name), EXPECTED[name]
     assert (splats.count, splats.degree) == (count, 0 if name.endswith(".splat") else 3)
     assert_allclose(splats.bounds(), bounds, atol=5e-4)
     assert splats.opacities.mean() == pytest.approx(opacity, abs=5e-4)
@@ -447,7 +459,7 @@ def test_the_first_splat_of_the_dog(real):
         -0.09663,
         0.12383,
         -0.07727,
-        0.5 + Y0 * 2.36856,
+        0.5 + SH_C0 * 2.36856,
         -0.02353,
         -0.01612,
         1 / (1 + math.exp(2.54336)),
@@ -461,11 +473,13 @@ def test_the_first_splat_of_the_dog(real):
 def test_the_dog_is_the_same_in_each_format(real):
     dog = real("dog.ply")
     assert_close(
-        in_order_of(real("dog.compressed.ply"), dog), dog, 0.00014, 0.0065, 0.215, 0.002, 0.0075, 0.016
+        match_order(real("dog.compressed.ply"), dog), dog, 0.00014, 0.0065, 0.215, 0.002, 0.0075, 0.016
     )
     clipped = replace(dog.up_to_degree(0), colors=dog.colors.clip(0, 1))
     assert_close(real("dog.splat"), clipped, 0, 1e-6, 1.75, 0.004, 0.004, 0)
-    clipped = replace(dog, colors=dog.colors.clip(max=0.5 + Y0 / 0.3), scales=dog.scales.clip(math.exp(-10)))
+    clipped = replace(
+        dog, colors=dog.colors.clip(max=0.5 + SH_C0 / 0.3), scales=dog.scales.clip(math.exp(-10))
+    )
     for name in ("dog_v3.spz", "dog_v4.spz"):
         assert_close(real(name), clipped, 0.00013, 0.032, 0.215, 0.002, 0.004, 0.0675)
 

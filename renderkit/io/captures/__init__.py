@@ -6,12 +6,12 @@ from renderkit.io.captures.layout import check_format, is_capture, lacks_only_po
 from renderkit.io.lazy import lazy_getattr
 
 if TYPE_CHECKING:
+    from renderkit.io.captures.data import Capture, Photo, Shot
     from renderkit.io.captures.lens import Lens
-    from renderkit.io.captures.model import Capture, Photo, Shot
     from renderkit.io.captures.photos import read_photo
 else:
     __getattr__ = lazy_getattr(
-        __name__, "renderkit.io.captures.lens", "renderkit.io.captures.model", "renderkit.io.captures.photos"
+        __name__, "renderkit.io.captures.lens", "renderkit.io.captures.data", "renderkit.io.captures.photos"
     )
 
 __all__ = [

@@ -9,7 +9,7 @@ from renderkit.io.captures.lens import EQUAL_AREA, EQUIRECTANGULAR, Lens
 from renderkit.limits import check_size
 
 # In the order of their model ids in cameras.bin. The parameters have OpenCV's names and meanings.
-PARAMETERS = {
+MODEL_PARAMS = {
     "SIMPLE_PINHOLE": "f cx cy",
     "PINHOLE": "fx fy cx cy",
     "SIMPLE_RADIAL": "f cx cy k1",
@@ -31,53 +31,53 @@ PARAMETERS = {
 }
 
 
-def model_numbered(number: int) -> str:
-    return list(PARAMETERS)[number] if 0 <= number < len(PARAMETERS) else f"number {number}"
+def model_name_from_id(model_id: int) -> str:
+    return list(MODEL_PARAMS)[model_id] if 0 <= model_id < len(MODEL_PARAMS) else f"number {model_id}"
 
 
-def parameters_of(model: str, where: object) -> list[str]:
+def param_names(model: str, where: object) -> list[str]:
     """The names of a model's parameters, or an `InputError` if it is not supported."""
-    if model not in PARAMETERS:
+    if model not in MODEL_PARAMS:
         raise InputError(
             f"{where}: the camera model {model[:40]} is not supported; have the program that made it export "
             "undistorted photos, as `colmap image_undistorter` does"
         )
-    return PARAMETERS[model].split()
+    return MODEL_PARAMS[model].split()
 
 
-def colmap_lens(model: str, size: tuple[int, int], values: Sequence[float], where: object) -> Lens:
+def intrinsics_from_colmap(model: str, size: tuple[int, int], params: Sequence[float], where: object) -> Lens:
     """The intrinsics of a COLMAP camera, from its model's name and its list of parameters."""
-    names = parameters_of(model, where)
-    if len(values) != len(names):
+    names = param_names(model, where)
+    if len(params) != len(names):
         raise InputError(
-            f"{where}: {model} takes {len(names)} parameters ({' '.join(names)}), found {len(values)}"
+            f"{where}: {model} takes {len(names)} parameters ({' '.join(names)}), found {len(params)}"
         )
     check_size(*size, where)
-    return lens_of(model, size, dict(zip(names, values, strict=True)))
+    return intrinsics_from_params(model, size, dict(zip(names, params, strict=True)))
 
 
-def lens_of(model: str, size: tuple[int, int], terms: dict[str, float]) -> Lens:
+def intrinsics_from_params(model: str, size: tuple[int, int], params: dict[str, float]) -> Lens:
     """The intrinsics with these named parameters, which may be invalid: see `Intrinsics.validation_error`.
 
     k4 to k6 are the denominator's coefficients in FULL_OPENCV, and elsewhere those of r⁸ to r¹².
     """
     if model == "EQUIRECTANGULAR":
-        return full_panorama(size)
-    fx, fy = (terms["f"], terms["f"]) if "f" in terms else (terms["fx"], terms["fy"])
-    lens = Lens(size, fx, fy, terms["cx"], terms["cy"], "fisheye" if is_fisheye(model) else "pinhole")
+        return panorama_intrinsics(size)
+    fx, fy = (params["f"], params["f"]) if "f" in params else (params["fx"], params["fy"])
+    intrinsics = Lens(size, fx, fy, params["cx"], params["cy"], "fisheye" if is_fisheye(model) else "pinhole")
     if model == "FOV":
-        return replace(lens, curve="fov", radial=(terms["omega"],))
+        return replace(intrinsics, radial_model="fov", radial=(params["omega"],))
     if model.endswith("DIVISION"):
-        return replace(lens, curve="division", radial=(terms["k"],))
+        return replace(intrinsics, radial_model="division", radial=(params["k"],))
     if model == "EUCM":
-        return replace(lens, curve="unified", radial=(terms["alpha"], terms["beta"]))
-    k = [terms.get(f"k{index}", 0.0) for index in range(1, 7)]
+        return replace(intrinsics, radial_model="unified", radial=(params["alpha"], params["beta"]))
+    k = [params.get(f"k{index}", 0.0) for index in range(1, 7)]
     radial, rational = (k[:3], k[3:]) if model == "FULL_OPENCV" else (k, [])
-    p1, p2, s1, s2, s3, s4 = (terms.get(name, 0.0) for name in ("p1", "p2", "s1", "s2", "s3", "s4"))
+    p1, p2, s1, s2, s3, s4 = (params.get(name, 0.0) for name in ("p1", "p2", "s1", "s2", "s3", "s4"))
     return replace(
-        lens,
-        radial=_trim(radial),
-        rational=_trim(rational),
+        intrinsics,
+        radial=_trim_zeros(radial),
+        rational=_trim_zeros(rational),
         tangential=(p1, p2),
         prism=(s1, s2, s3, s4),
         radial_first=model == "RAD_TAN_THIN_PRISM_FISHEYE",
@@ -88,12 +88,12 @@ def is_fisheye(model: str) -> bool:
     return model.endswith("FISHEYE") or model == "EUCM"
 
 
-def full_panorama(size: tuple[int, int], model: str = EQUIRECTANGULAR) -> Lens:
+def panorama_intrinsics(size: tuple[int, int], model: str = EQUIRECTANGULAR) -> Lens:
     """The intrinsics of a full 360° by 180° panorama, with the optical axis at its centre."""
     width, height = size
     span = 2 if model == EQUAL_AREA else math.pi
     return Lens(size, width / math.tau, height / span, width / 2, height / 2, model)
 
 
-def _trim(terms: list[float]) -> tuple[float, ...]:
-    return _trim(terms[:-1]) if terms and terms[-1] == 0 else tuple(terms)
+def _trim_zeros(coefficients: list[float]) -> tuple[float, ...]:
+    return _trim_zeros(coefficients[:-1]) if coefficients and coefficients[-1] == 0 else tuple(coefficients)

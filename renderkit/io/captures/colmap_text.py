@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from renderkit.errors import InputError, shown
-from renderkit.io.captures.camera_models import colmap_lens
-from renderkit.io.captures.colmap_binary import Image
+from renderkit.io.captures.camera_models import intrinsics_from_colmap
+from renderkit.io.captures.colmap_binary import ImageRecord
 from renderkit.io.captures.lens import Lens
 from renderkit.io.clouds import Cloud
 from renderkit.io.files import numbered_lines
@@ -48,22 +48,22 @@ class _Lines:
 
 
 def read_cameras(path: Path) -> dict[int, Lens]:
-    lines, lenses = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."), dict[int, Lens]()
+    lines, cameras = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."), dict[int, Lens]()
     for line in lines:
         try:
             number, model, width, height, *words = line.split()
-            camera, size, values = int(number), (int(width), int(height)), [float(word) for word in words]
+            camera_id, size, params = int(number), (int(width), int(height)), [float(word) for word in words]
         except ValueError:
             raise lines.error() from None
-        lens = colmap_lens(model.upper(), size, values, lines.where)
-        if camera in lenses and lenses[camera] != lens:
-            raise InputError(f"{lines.where}: camera {camera} is described twice")
-        lenses[camera] = lens
-        check_views(len(lenses), path)
-    return lenses
+        intrinsics = intrinsics_from_colmap(model.upper(), size, params, lines.where)
+        if camera_id in cameras and cameras[camera_id] != intrinsics:
+            raise InputError(f"{lines.where}: camera {camera_id} is described twice")
+        cameras[camera_id] = intrinsics
+        check_views(len(cameras), path)
+    return cameras
 
 
-def read_images(path: Path) -> list[Image]:
+def read_images(path: Path) -> list[ImageRecord]:
     """Reads images.txt.
 
     An image's POINTS2D line may be empty, and editors drop or add empty lines, so that line is recognised by
@@ -72,13 +72,13 @@ def read_images(path: Path) -> list[Image]:
     lines, images = _Lines(path, "IMAGE_ID QW QX QY QZ TX TY TZ CAMERA_ID NAME"), []
     after_pose = False
     for line in lines:
-        if after_pose and _is_keypoints(line):
+        if after_pose and _is_points2d_line(line):
             after_pose = False
             continue
         try:
-            number, qw, qx, qy, qz, tx, ty, tz, camera, name = line.split(None, _IMAGE_FIELDS - 1)
-            int(number)
-            images.append((name, int(camera), tuple(map(float, (qw, qx, qy, qz, tx, ty, tz)))))
+            image_id, qw, qx, qy, qz, tx, ty, tz, camera_id, name = line.split(None, _IMAGE_FIELDS - 1)
+            int(image_id)
+            images.append((name, int(camera_id), tuple(map(float, (qw, qx, qy, qz, tx, ty, tz)))))
         except ValueError:
             raise lines.error() from None
         check_views(len(images), path)
@@ -86,7 +86,7 @@ def read_images(path: Path) -> list[Image]:
     return images
 
 
-def _is_keypoints(line: str) -> bool:
+def _is_points2d_line(line: str) -> bool:
     """Whether a line starts with X Y POINT3D_ID triples, checked over more fields than a pose line has."""
     enough = _IMAGE_FIELDS + 2
     try:

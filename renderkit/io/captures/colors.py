@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image  # 8-bit photos stay Pillow images until they are resized: see `photos`
 
-from renderkit.io.captures.model import Shot
+from renderkit.io.captures.data import Shot
 from renderkit.io.captures.tone_curve import ToneCurve, value_range
 from renderkit.io.images import open_8_bit, read_stored
 from renderkit.io.picture import Floats, Picture
@@ -32,74 +32,82 @@ _NEGATIVE = "are negative, and are clipped to 0"
 _NOT_FINITE = "are NaN or infinite, and are left out"
 
 
-def with_tone_curve(shots: Sequence[Shot], threads: int = 1) -> list[Shot]:
+def with_tone_curve(posed_images: Sequence[Shot], threads: int = 1) -> list[Shot]:
     """The images, with one shared tone curve set on those of linear floats, which are decoded to fit it."""
-    by_suffix = [[shot for shot in shots if shot.photo.suffix.lower() == end] for end in _FLOAT_SUFFIXES]
-    candidates = [shot for alike in by_suffix if alike and _linear_range(alike[0]) for shot in alike]
+    by_suffix = [
+        [posed_image for posed_image in posed_images if posed_image.photo.suffix.lower() == suffix]
+        for suffix in _FLOAT_SUFFIXES
+    ]
+    candidates = [
+        posed_image for group in by_suffix if group and _linear_range(group[0]) for posed_image in group
+    ]
     with ThreadPoolExecutor(threads, "renderkit-reader") as readers:
         ranges = dict(zip(candidates, readers.map(_linear_range, candidates), strict=True))
     if not any(ranges.values()):
-        return list(shots)
-    curve = ToneCurve.covering([*filter(None, ranges.values())])
-    return [replace(shot, tone_curve=curve) if ranges.get(shot) else shot for shot in shots]
+        return list(posed_images)
+    curve = ToneCurve.from_ranges([*filter(None, ranges.values())])
+    return [
+        replace(posed_image, tone_curve=curve) if ranges.get(posed_image) else posed_image
+        for posed_image in posed_images
+    ]
 
 
-def _linear_range(shot: Shot) -> tuple[float, float] | None:
+def _linear_range(posed_image: Shot) -> tuple[float, float] | None:
     """The `value_range` of a floating-point photo; `None` for any other."""
-    with open_8_bit(shot.photo) as image:
-        if image:
+    with open_8_bit(posed_image.photo) as opened:
+        if opened:
             return None
-    picture = read_stored(shot.photo, name=shot.photo.parent)[0]
-    return value_range(_linear(picture)) if picture.floating else None
+    image = read_stored(posed_image.photo, name=posed_image.photo.parent)[0]
+    return value_range(_to_linear(image)) if image.floating else None
 
 
-def _linear(picture: Picture) -> Picture:
+def _to_linear(image: Picture) -> Picture:
     """A float image in linear sRGB, which it is assumed to be in already unless it has a profile."""
-    if picture.profile is None:
-        return picture
-    picture = to_srgb(picture)
+    if image.profile is None:
+        return image
+    image = to_srgb(image)
     with np.errstate(all="ignore"):
-        color = to_linear_srgb(picture.color, None)
-    return Picture(np.concatenate([color, picture.alpha], 2) if picture.has_alpha else color, floating=True)
+        color = to_linear_srgb(image.color, None)
+    return Picture(np.concatenate([color, image.alpha], 2) if image.has_alpha else color, floating=True)
 
 
-def finite_pixels(picture: Picture, dropped: dict[str, float]) -> tuple[Picture, Image.Image | None]:
+def mask_non_finite(image: Picture, dropped: dict[str, float]) -> tuple[Picture, Image.Image | None]:
     """The image with any non-finite pixels set to opaque black, and then a mask that excludes them."""
-    if not picture.floating or (finite := np.asarray(np.isfinite(picture.premultiplied()).all(2))).all():
-        return picture, None
+    if not image.floating or (finite := np.asarray(np.isfinite(image.premultiplied()).all(2))).all():
+        return image, None
     dropped[_NOT_FINITE] = 1 - finite.mean()
-    values = np.where(finite[..., None], picture.premultiplied(), np.float32(0))
-    if picture.has_alpha:
+    values = np.where(finite[..., None], image.premultiplied(), np.float32(0))
+    if image.has_alpha:
         values[~finite, -1] = 1
-    cleaned = replace(Picture.from_premultiplied(values, floating=True), profile=picture.profile)
+    cleaned = replace(Picture.from_premultiplied(values, floating=True), profile=image.profile)
     return cleaned, Image.fromarray(finite * np.uint8(255))
 
 
-def deep_to_srgb(picture: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
+def high_depth_to_srgb(image: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
     """Converts a 16-bit or float photo to sRGB. The fractions of pixels clipped are added to `dropped`."""
     if curve:
-        picture = _linear(picture)
-        dropped[_NEGATIVE] = (picture.color * curve.exposure < -_RANGE_MARGIN * SRGB_CURVE.c).any(2).mean()
-        return curve.encode_picture(picture)
-    if picture.floating:
-        dropped[_OUT_OF_RANGE] = (np.abs(picture.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
-    converted = to_srgb(picture)
-    if picture.profile and converted is not picture:
-        stride = max(picture.size) // _GAMUT_SAMPLES + 1
-        dropped[_OUT_OF_GAMUT] = _out_of_gamut(picture.color[::stride, ::stride], picture.profile)
+        image = _to_linear(image)
+        dropped[_NEGATIVE] = (image.color * curve.exposure < -_RANGE_MARGIN * SRGB_CURVE.c).any(2).mean()
+        return curve.encode_image(image)
+    if image.floating:
+        dropped[_OUT_OF_RANGE] = (np.abs(image.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
+    converted = to_srgb(image)
+    if image.profile and converted is not image:
+        stride = max(image.size) // _GAMUT_SAMPLES + 1
+        dropped[_OUT_OF_GAMUT] = _out_of_gamut_fraction(image.color[::stride, ::stride], image.profile)
     return converted
 
 
-def shallow_to_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
+def uint8_to_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
     """Converts an 8-bit photo to sRGB, and updates `dropped`. `name` prefixes any profile warning."""
     converted = image_to_srgb(image, name)
     if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
         stride = max(image.size) // _GAMUT_SAMPLES + 1
         samples = np.asarray(image)[::stride, ::stride, : 4 if image.mode == "CMYK" else 3]
         colors = np.divide(samples, 255, dtype=np.float32)
-        dropped[_OUT_OF_GAMUT] = _out_of_gamut(colors, image.info["icc_profile"])
+        dropped[_OUT_OF_GAMUT] = _out_of_gamut_fraction(colors, image.info["icc_profile"])
     return converted
 
 
-def _out_of_gamut(colors: Floats, profile: bytes) -> float:
+def _out_of_gamut_fraction(colors: Floats, profile: bytes) -> float:
     return count_out_of_gamut(convert_colors(colors, profile)) / colors[..., 0].size

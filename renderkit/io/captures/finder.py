@@ -11,30 +11,30 @@ from renderkit.io import HEIF_SUFFIXES, PICTURE_SUFFIXES
 from renderkit.io.captures.discovery import list_folder
 
 
-def tidy(name: str) -> str:
+def normalize_path(name: str) -> str:
     """A listed path as a normalised POSIX path, whichever system wrote it."""
     return posixpath.normpath(name.strip().replace("\\", "/"))
 
 
-def stem(name: str) -> str:
+def strip_image_suffix(name: str) -> str:
     """The name without its suffix, if that is an image format's."""
     return name.rpartition(".")[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
 
 
-def shortened(names: Sequence[str]) -> list[str]:
+def strip_common_folders(names: Sequence[str]) -> list[str]:
     """The paths without the leading folders that all of them share."""
     parts = [name.split("/") for name in names]
     shared = len(os.path.commonprefix([path[:-1] for path in parts]))  # noqa: RUF071, as these are lists
     return ["/".join(path[shared:]) for path in parts]
 
 
-def scales_of(root: Path, name: str) -> list[Path]:
+def scaled_folders(root: Path, name: str) -> list[Path]:
     """The existing ones of a folder and its downscaled copies, such as `images_2`, largest first."""
     found = list_folder(root)
     return [found[name + ending] for ending in ("", "_2", "_4", "_8") if name + ending in found]
 
 
-def _folded(name: str) -> str:
+def _casefold(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -52,22 +52,24 @@ class _Listing:
         self.files = {entry.name for entry in found if entry.is_file()}
         for entry in found:
             self.names.add(entry.name)
-            self.by_case[_folded(entry.name)].append(entry.name)
-            if entry.name in self.files and stem(entry.name) != entry.name:
-                self.by_stem[_folded(stem(entry.name))].append(entry.name)
+            self.by_case[_casefold(entry.name)].append(entry.name)
+            if entry.name in self.files and strip_image_suffix(entry.name) != entry.name:
+                self.by_stem[_casefold(strip_image_suffix(entry.name))].append(entry.name)
 
-    def folder(self, name: str) -> str | None:
-        return _only([name] if name == ".." or name in self.names else self.by_case.get(_folded(name), []))
+    def match_folder(self, name: str) -> str | None:
+        return _unique(
+            [name] if name == ".." or name in self.names else self.by_case.get(_casefold(name), [])
+        )
 
-    def file(self, name: str) -> str | None:
-        alike = [name] if name in self.files else self.by_case.get(_folded(name), [])
-        kin = self.by_stem.get(_folded(stem(name)), [])
+    def match_file(self, name: str) -> str | None:
+        same_name = [name] if name in self.files else self.by_case.get(_casefold(name), [])
+        same_stem = self.by_stem.get(_casefold(strip_image_suffix(name)), [])
         # A HEIC often lies beside the copy of it that the poses were made from.
-        copies = [other for other in kin if not other.lower().endswith(HEIF_SUFFIXES)]
-        return _only([other for other in alike if other in self.files] or copies or kin)
+        copies = [other for other in same_stem if not other.lower().endswith(HEIF_SUFFIXES)]
+        return _unique([other for other in same_name if other in self.files] or copies or same_stem)
 
 
-def _only(names: list[str]) -> str | None:
+def _unique(names: list[str]) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
@@ -82,7 +84,7 @@ class Finder:
             self._listings[folder] = _Listing(folder)
         return self._listings[folder]
 
-    def listed(self, folder: Path) -> list[Path]:
+    def list_files(self, folder: Path) -> list[Path]:
         """The files in a folder."""
         return [folder / name for name in self._listing(folder).files]
 
@@ -90,31 +92,35 @@ class Finder:
         """The file at that normalised path, or else the only one that differs in letter case or suffix."""
         *parents, last = name.split("/")
         for parent in parents:
-            found = self._listing(folder).folder(parent) if parent else "/"
+            found = self._listing(folder).match_folder(parent) if parent else "/"
             if found is None:
                 return None
             folder /= found
-        found = self._listing(folder).file(last)
+        found = self._listing(folder).match_file(last)
         return folder / found if found else None
 
-    def files(self, folders: Iterable[Path], names: Sequence[str]) -> tuple[Path | None, dict[str, Path]]:
+    def find_files(
+        self, folders: Iterable[Path], names: Sequence[str]
+    ) -> tuple[Path | None, dict[str, Path]]:
         """The first folder that has any of the names, and its files by name.
 
         The full paths are tried in every folder first, and then the paths without their common folders.
         """
         names, folders = list(dict.fromkeys(names)), list(folders)
-        for sought in (names, shortened(names)):
+        for variants in (names, strip_common_folders(names)):
             for folder in folders:
                 found = {
                     name: path
-                    for name, short in zip(names, sought, strict=True)
+                    for name, short in zip(names, variants, strict=True)
                     if (path := self.file(folder, short))
                 }
                 if found:
-                    claims = Counter(found.values())  # a lost a.png must not take the a.jpg of another view
+                    match_counts = Counter(
+                        found.values()
+                    )  # a lost a.png must not take the a.jpg of another view
                     return folder, {
                         name: path
                         for name, path in found.items()
-                        if claims[path] == 1 or path.name == posixpath.basename(name)
+                        if match_counts[path] == 1 or path.name == posixpath.basename(name)
                     }
         return None, {}

@@ -11,44 +11,44 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.captures.finder import Finder, stem
+from renderkit.io.captures.data import Shot
+from renderkit.io.captures.finder import Finder, strip_image_suffix
 from renderkit.io.captures.lens import Lens
 from renderkit.io.captures.masks import find_masks
-from renderkit.io.captures.model import Shot
 from renderkit.io.captures.notices import warn_of_files
 from renderkit.io.clouds import Cloud
 
-_OUTSIDE = re.compile(r"/|\.\./|[^/]*:/")
+_EXTERNAL_PATH = re.compile(r"/|\.\./|[^/]*:/")
 # Images that lie among the photos but are not photos, such as masks and depth maps.
-_OTHER_LAYER = re.compile(r"^\.|mask|depth|normal|disp|\.alpha\.", re.IGNORECASE)
+_AUXILIARY_IMAGE = re.compile(r"^\.|mask|depth|normal|disp|\.alpha\.", re.IGNORECASE)
 # instant-ngp's files beside a photo that replace its alpha or its camera.
-_UNREAD_LAYER = re.compile(r"\.alpha\.\w+$|^rays_.*\.dat$", re.IGNORECASE)
+_UNSUPPORTED_SIDECAR = re.compile(r"\.alpha\.\w+$|^rays_.*\.dat$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class RawFrame:
     """One entry of a pose file, before its photo has been located."""
 
     name: str
     """The photo's path as listed, normalised."""
     viewmat: NDArray[np.float64]
-    lens: Lens | Callable[[Path], Lens]
+    intrinsics: Lens | Callable[[Path], Lens]
     """The intrinsics, or a function that computes them from the photo's path, in case no size is listed."""
-    mask: str | None = None
+    mask_path: str | None = None
     split: str | None = None
     crop_radius: float | None = None
 
 
-def find_shots(
-    source: Path, listed: Sequence[Frame], folders: Sequence[Path], roots: Sequence[Path]
+def resolve_frames(
+    source: Path, listed: Sequence[RawFrame], folders: Sequence[Path], roots: Sequence[Path]
 ) -> tuple[list[Shot], int, Path]:
     """Locates each frame's photo in `folders` and its masks under `roots`, and drops the unusable frames.
 
     Returns the posed images, the number of missing photos, and the folder in which the others were found.
     """
-    frames = _posed(source, listed)
+    frames = _filter_posed(source, listed)
     finder = Finder()
-    folder, photos = finder.files(folders, [frame.name for frame in frames])
+    folder, photos = finder.find_files(folders, [frame.name for frame in frames])
     if folder is None:
         raise InputError(
             f"{source}: found none of its {len(frames):,} photo(s), such as {frames[0].name:.200}; "
@@ -60,36 +60,36 @@ def find_shots(
     frames = [frame for frame in frames if frame.name in photos]
     if not frames:
         raise InputError(f"{source}: its photos' names differ only in letter case or suffix")
-    lenses = _usable_lenses(source, frames, photos)
-    stated = {frame.name: frame.mask for frame in frames if frame.mask}
-    masks, dynamic_masks = find_masks(source, photos, stated, finder, roots)
-    _warn_of_unlisted(source, listed, photos, {*masks.values(), *dynamic_masks.values()}, finder)
+    cameras = _valid_intrinsics(source, frames, photos)
+    listed_masks = {frame.name: frame.mask_path for frame in frames if frame.mask_path}
+    masks, dynamic_masks = find_masks(source, photos, listed_masks, finder, roots)
+    _warn_unlisted_files(source, listed, photos, {*masks.values(), *dynamic_masks.values()}, finder)
 
-    by_path: dict[str, Frame] = {}
+    by_path: dict[str, RawFrame] = {}
     for frame in frames:
         path = _relative_path(frame.name, photos[frame.name])
         if (other := by_path.setdefault(path, frame)) is not frame:
             raise InputError(
                 f"{source}: {photos[other.name]} and {photos[frame.name]} are both {path}; rename one"
             )
-    shots = [
+    posed_images = [
         Shot(
             name,
             photos[frame.name],
             masks.get(frame.name),
             frame.viewmat,
-            lenses[frame.name],
+            cameras[frame.name],
             frame.split,
             dynamic_masks.get(frame.name),
             frame.crop_radius,
         )
-        for name, frame in _named(by_path)
-        if frame.name in lenses
+        for name, frame in _assign_names(by_path)
+        if frame.name in cameras
     ]
-    return shots, len(missing), folder
+    return posed_images, len(missing), folder
 
 
-def finite_points(cloud: Cloud, source: Path) -> Cloud | None:
+def filter_finite_points(cloud: Cloud, source: Path) -> Cloud | None:
     """The points with a finite position, if there are any. The others are counted in a warning."""
     finite = cloud.finite()
     if dropped := len(finite) - int(finite.sum()):
@@ -99,72 +99,92 @@ def finite_points(cloud: Cloud, source: Path) -> Cloud | None:
     return cloud.select(finite) if dropped else cloud
 
 
-def _posed(source: Path, frames: Sequence[Frame]) -> list[Frame]:
+def _filter_posed(source: Path, frames: Sequence[RawFrame]) -> list[RawFrame]:
     """The frames that have a finite pose, without any second one for the same photo."""
     if not frames:
         raise InputError(f"{source}: lists no photos")
-    kept: dict[str, Frame] = {}
-    unposed, repeated = [], []
+    kept: dict[str, RawFrame] = {}
+    unposed, duplicates = [], []
     for frame in frames:
         if not np.isfinite(frame.viewmat).all():
             unposed.append(frame.name)
         elif kept.setdefault(frame.name, frame) is not frame:
-            repeated.append(frame.name)
+            duplicates.append(frame.name)
     if not kept:
         raise InputError(f"{source}: every pose has a NaN or infinite value")
     if unposed:
         warn_of_files(source, f"skipped {len(unposed):,} view(s) with a NaN or infinite pose", unposed)
-    if repeated:
+    if duplicates:
         warn_of_files(
-            source, f"skipped {len(repeated):,} view(s) of a photo that is already listed", repeated
+            source, f"skipped {len(duplicates):,} view(s) of a photo that is already listed", duplicates
         )
     return list(kept.values())
 
 
-def _usable_lenses(source: Path, frames: Sequence[Frame], photos: Mapping[str, Path]) -> dict[str, Lens]:
+def _valid_intrinsics(
+    source: Path, frames: Sequence[RawFrame], photos: Mapping[str, Path]
+) -> dict[str, Lens]:
     """The intrinsics of the frames by name, without the invalid ones, which get a warning."""
-    lenses = {
-        frame.name: frame.lens if isinstance(frame.lens, Lens) else frame.lens(photos[frame.name])
+    cameras = {
+        frame.name: frame.intrinsics
+        if isinstance(frame.intrinsics, Lens)
+        else frame.intrinsics(photos[frame.name])
         for frame in frames
     }
-    if problems := {name: problem for name, lens in lenses.items() if (problem := lens.problem())}:
+    if problems := {
+        name: problem for name, intrinsics in cameras.items() if (problem := intrinsics.validation_error())
+    }:
         first = problems[min(problems)]
-        if len(problems) == len(lenses):
+        if len(problems) == len(cameras):
             raise InputError(f"{source}: no view has a usable camera; in that of {min(problems)}, {first}")
         warn_of_files(
             source, f"skipped {len(problems):,} view(s) with an unusable camera ({first})", problems
         )
-    return {name: lens for name, lens in lenses.items() if name not in problems}
+    return {name: intrinsics for name, intrinsics in cameras.items() if name not in problems}
 
 
-def _warn_of_unlisted(
-    source: Path, listed: Sequence[Frame], photos: Mapping[str, Path], masks: Collection[Path], finder: Finder
+def _warn_unlisted_files(
+    source: Path,
+    listed: Sequence[RawFrame],
+    photos: Mapping[str, Path],
+    masks: Collection[Path],
+    finder: Finder,
 ) -> None:
     """Warns about the files beside the photos that the capture does not use."""
     suffixes = {photo.suffix.lower() for photo in photos.values()}
     folders = {photo.parent for photo in photos.values()}
-    others = {path for folder in folders for path in finder.listed(folder)}.difference(photos.values(), masks)
-    skipped = {stem(posixpath.basename(frame.name)).lower() for frame in listed if frame.name not in photos}
+    others = {path for folder in folders for path in finder.list_files(folder)}.difference(
+        photos.values(), masks
+    )
+    skipped = {
+        strip_image_suffix(posixpath.basename(frame.name)).lower()
+        for frame in listed
+        if frame.name not in photos
+    }
     unposed = [
         str(path)
         for path in others
         if path.suffix.lower() in suffixes
         and path.stem.lower() not in skipped
-        and not _OTHER_LAYER.search(path.name)
+        and not _AUXILIARY_IMAGE.search(path.name)
     ]
     if unposed:
         warn_of_files(source, f"has no pose for {len(unposed):,} photo(s), which are left out", unposed)
-    if layers := [str(path) for path in others if _UNREAD_LAYER.search(path.name)]:
-        warn_of_files(source, f"ignored {len(layers):,} separate file(s) of a photo's alpha or rays", layers)
+    if sidecars := [str(path) for path in others if _UNSUPPORTED_SIDECAR.search(path.name)]:
+        warn_of_files(
+            source, f"ignored {len(sidecars):,} separate file(s) of a photo's alpha or rays", sidecars
+        )
 
 
 def _relative_path(listed: str, photo: Path) -> str:
     """The listed path without its root, and with the photo's suffix if it had none."""
     parts = [part for part in listed.split("/") if part not in ("", "..") and not part.endswith(":")]
-    return "/".join(parts) + (photo.suffix if listed.endswith(photo.stem) and stem(listed) == listed else "")
+    return "/".join(parts) + (
+        photo.suffix if listed.endswith(photo.stem) and strip_image_suffix(listed) == listed else ""
+    )
 
 
-def _named(by_path: Mapping[str, Frame]) -> list[tuple[str, Frame]]:
+def _assign_names(by_path: Mapping[str, RawFrame]) -> list[tuple[str, RawFrame]]:
     """The frames sorted by path, each with a unique name for a run to store.
 
     A path from outside the capture reveals its author's folders, so it keeps only as many trailing parts as
@@ -173,7 +193,7 @@ def _named(by_path: Mapping[str, Frame]) -> list[tuple[str, Frame]]:
     paths, depth = sorted(by_path), 1
     while True:
         names = [
-            "/".join(path.split("/")[-depth:]) if _OUTSIDE.match(by_path[path].name) else path
+            "/".join(path.split("/")[-depth:]) if _EXTERNAL_PATH.match(by_path[path].name) else path
             for path in paths
         ]
         if len(set(names)) == len(names):

@@ -27,7 +27,7 @@ from renderkit.io.captures.discovery import (
 from renderkit.io.files import require_file
 
 if TYPE_CHECKING:
-    from renderkit.io.captures.model import Capture
+    from renderkit.io.captures.data import Capture
 
 _RUN_FILE = "scene.yaml"
 _MAX_LISTED_ENTRIES = 6
@@ -142,7 +142,7 @@ def check_format(path: Path) -> None:
     """Raises an `InputError` that names the format of an archive, a video or an unsupported capture."""
     if path.is_dir() and ((path / _RUN_FILE).exists() or holds_poses(path)):
         return
-    if problem := unsupported.describe(path):
+    if problem := unsupported.describe_unsupported(path):
         raise InputError(f"{path}: {problem}")
 
 
@@ -153,7 +153,7 @@ def no_capture(folder: Path) -> InputError:
         return InputError(f"{folder}: is not a capture, but holds one; name that, as in {inner[0]}")
     if is_capture(outer := lexical_parent(folder)):
         return InputError(f"{folder}: is not a capture, but lies in one; name that, as in {outer}")
-    if problem := unsupported.describe(folder):
+    if problem := unsupported.describe_unsupported(folder):
         return InputError(f"{folder}: {problem}")
     if photos := _find_photos(folder):
         workspace, images = shlex.quote(str(folder)), shlex.quote(str(photos[0].parent))

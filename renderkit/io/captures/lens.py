@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 
-Values = NDArray[np.floating[Any]]
+FloatArray = NDArray[np.floating[Any]]
 
 EQUIRECTANGULAR, EQUAL_AREA = "equirectangular", "equal-area cylindrical"
 
-_WIDEST_PINHOLE = math.radians(87)
-_RADII, _SIDE_PROBES = 4096, 129
-_LEAST_ZOOM, _MOST_ZOOM = 1 / 16, 16.0
-_LARGEST_TERM = 1e12
+_MAX_PINHOLE_ANGLE = math.radians(87)
+_RADIUS_SAMPLES, _EDGE_SAMPLES = 4096, 129
+_MIN_ZOOM, _MAX_ZOOM = 1 / 16, 16.0
+_MAX_PARAM = 1e12
 
 
 @dataclass(frozen=True)
@@ -49,26 +49,27 @@ class Lens:
     """OpenCV's thin-prism s1 to s4: the coefficients of r² and r⁴ that are added to x, and then to y."""
     radial_first: bool = False
     """Whether `tangential` and `prism` act on the radially distorted point, as in Fisheye624."""
-    curve: Literal["polynomial", "fov", "division", "unified"] = "polynomial"
+    radial_model: Literal["polynomial", "fov", "division", "unified"] = "polynomial"
     """A polynomial, or COLMAP's FOV (ω), DIVISION (k) or EUCM (alpha, beta)."""
 
     @property
     def distorted(self) -> bool:
-        return self.curve != "polynomial" or any(self._terms)
+        return self.radial_model != "polynomial" or any(self._coefficients)
 
     @property
     def is_panorama(self) -> bool:
         return self.model in (EQUIRECTANGULAR, EQUAL_AREA)
 
     @property
-    def _terms(self) -> tuple[float, ...]:
+    def _coefficients(self) -> tuple[float, ...]:
         return *self.radial, *self.rational, *self.tangential, *self.prism
 
-    def problem(self) -> str | None:
+    def validation_error(self) -> str | None:
         """Why the parameters are invalid, as after a calibration that diverged; `None` if they are valid."""
-        if not all(abs(term) < _LARGEST_TERM for term in (self.fx, self.fy, self.cx, self.cy, *self._terms)):
-            return f"a parameter is NaN or beyond ±{_LARGEST_TERM:g}"
-        if min(self.fx, self.fy) < 1 / _LARGEST_TERM:
+        params = self.fx, self.fy, self.cx, self.cy, *self._coefficients
+        if not all(abs(value) < _MAX_PARAM for value in params):
+            return f"a parameter is NaN or beyond ±{_MAX_PARAM:g}"
+        if min(self.fx, self.fy) < 1 / _MAX_PARAM:
             return f"focal lengths must be positive, got {self.fx:g} and {self.fy:g}"
         return None
 
@@ -76,25 +77,25 @@ class Lens:
         """The intrinsic matrix K, `(3, 3)`."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
 
-    def resized(self, size: tuple[int, int]) -> "Lens":
+    def resize(self, size: tuple[int, int]) -> "Lens":
         """The intrinsics of the same image resampled to `size`."""
         x, y = size[0] / self.size[0], size[1] / self.size[1]
         return replace(self, size=size, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
 
-    def pixels(self, x: Values, y: Values) -> tuple[Values, Values]:
+    def distort_to_pixels(self, x: FloatArray, y: FloatArray) -> tuple[FloatArray, FloatArray]:
         """Distorts normalised image coordinates, and returns their pixel coordinates in the photo."""
-        squared = x * x + y * y
-        gain = self._gain(squared)
-        u, v = x * gain, y * gain
+        r2 = x * x + y * y
+        factor = self._radial_factor(r2)
+        u, v = x * factor, y * factor
         if self.radial_first:
-            x, y, squared = u, v, u * u + v * v
+            x, y, r2 = u, v, u * u + v * v
         if any(self.tangential):
             p1, p2 = self.tangential
             shear = 2 * p2 * x + 2 * p1 * y
-            u, v = u + x * shear + p2 * squared, v + y * shear + p1 * squared
+            u, v = u + x * shear + p2 * r2, v + y * shear + p1 * r2
         if any(self.prism):
             s1, s2, s3, s4 = self.prism
-            u, v = u + (s1 + s2 * squared) * squared, v + (s3 + s4 * squared) * squared
+            u, v = u + (s1 + s2 * r2) * r2, v + (s3 + s4 * r2) * r2
         return u * self.fx + self.cx, v * self.fy + self.cy
 
     def within(self, angle: float) -> NDArray[np.bool_]:
@@ -115,123 +116,127 @@ class Lens:
             return self, None
         width, height = self.size
         with np.errstate(all="ignore"):
-            radii = self._unfolded_radii()
-            straight = Lens(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
+            radii = self._monotonic_radii()
+            undistorted = Lens(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
             if self.model == "pinhole":
-                straight = self._inscribed(radii)
-            x = ((np.arange(width) + 0.5 - straight.cx) / straight.fx).astype(np.float32)
-            y = ((np.arange(height) + 0.5 - straight.cy) / straight.fy).astype(np.float32)[:, None]
-            u, v = self.pixels(x, y)
+                undistorted = self._inscribed_pinhole(radii)
+            x = ((np.arange(width) + 0.5 - undistorted.cx) / undistorted.fx).astype(np.float32)
+            y = ((np.arange(height) + 0.5 - undistorted.cy) / undistorted.fy).astype(np.float32)[:, None]
+            u, v = self.distort_to_pixels(x, y)
             if self.model == "pinhole":  # only rounding is clipped
                 u, v = u.clip(0.5, width - 0.5), v.clip(0.5, height - 0.5)
-            sources = np.stack([u, v], 2, dtype=np.float32)
+            remap = np.stack([u, v], 2, dtype=np.float32)
             if self.model == "fisheye":
-                seen = (x * x + y * y <= radii[-1] ** 2) & (u >= 0) & (u <= width) & (v >= 0) & (v <= height)
-                sources[~seen] = np.nan
-        return straight, sources
+                valid = (x * x + y * y <= radii[-1] ** 2) & (u >= 0) & (u <= width) & (v >= 0) & (v <= height)
+                remap[~valid] = np.nan
+        return undistorted, remap
 
-    def _gain(self, squared: Values) -> Values:
+    def _radial_factor(self, r2: FloatArray) -> FloatArray:
         """The ratio of the distorted radius to the undistorted one, whose square is `r2`."""
-        if self.curve != "polynomial":
-            return _CURVES[self.curve](np.sqrt(np.maximum(squared, 1e-20)), *self.radial)
-        gain = _polynomial(self.radial, squared)
-        return gain / _polynomial(self.rational, squared) if any(self.rational) else gain
+        if self.radial_model != "polynomial":
+            return _RADIAL_FACTORS[self.radial_model](np.sqrt(np.maximum(r2, 1e-20)), *self.radial)
+        factor = _polynomial(self.radial, r2)
+        return factor / _polynomial(self.rational, r2) if any(self.rational) else factor
 
-    def _unfolded_radii(self) -> Values:
-        """Undistorted radii from 0 to where the distortion stops being monotonic, and so valid."""
-        radii: Values = np.linspace(0, math.pi if self.model == "fisheye" else _WIDEST_PINHOLE, _RADII)
+    def _monotonic_radii(self) -> FloatArray:
+        """Undistorted radii from 0 to where the distortion stops being monotonic. It is invalid beyond."""
+        radii: FloatArray = np.linspace(
+            0, math.pi if self.model == "fisheye" else _MAX_PINHOLE_ANGLE, _RADIUS_SAMPLES
+        )
         if self.model == "pinhole":
             radii = np.tan(radii)
-        rising = np.diff(radii * self._gain(radii * radii)) > 0
-        return radii if rising.all() else radii[: rising.argmin() + 1]
+        increasing = np.diff(radii * self._radial_factor(radii * radii)) > 0
+        return radii if increasing.all() else radii[: increasing.argmin() + 1]
 
-    def _inscribed(self, radii: Values) -> "Lens":
+    def _inscribed_pinhole(self, radii: FloatArray) -> "Lens":
         """The undistorted pinhole with the widest view that samples nothing outside the photo."""
         size, focal = np.array(self.size), np.array([self.fx, self.fy])
         margin = np.where(size > 1, 0.5, 0)
-        along = np.linspace(0, 1, _SIDE_PROBES)
+        along = np.linspace(0, 1, _EDGE_SAMPLES)
         zeros, ones = np.zeros_like(along), np.ones_like(along)
         outline = np.array([[*along, *along, *zeros, *ones], [*zeros, *ones, *along, *along]])
 
-        def fits(box: Values) -> bool:
+        def fits(box: FloatArray) -> bool:
             x, y = box[0, :, None] + (box[1] - box[0])[:, None] * outline
-            pixels = np.stack(self.pixels(x, y), 1)
+            pixels = np.stack(self.distort_to_pixels(x, y), 1)
             inside = (pixels >= margin) & (pixels <= size - margin)
             return bool(inside.all() and (x * x + y * y).max() <= radii[-1] ** 2)
 
-        centre = (size / 2 - (self.cx, self.cy)) / focal
-        if radius := np.hypot(*centre):
-            centre *= np.interp(radius, radii * self._gain(radii * radii), radii) / radius
-        reach = np.array([[-0.5], [0.5]]) * size / focal
-        if not fits(centre + _LEAST_ZOOM * reach):
+        center = (size / 2 - (self.cx, self.cy)) / focal
+        if radius := np.hypot(*center):
+            center *= np.interp(radius, radii * self._radial_factor(radii * radii), radii) / radius
+        half_extent = np.array([[-0.5], [0.5]]) * size / focal
+        if not fits(center + _MIN_ZOOM * half_extent):
             raise InputError(
                 f"the lens distortion {self.radial + self.rational + self.tangential} folds over in the "
                 "middle of the photo, so it cannot be taken out; calibrate the camera again"
             )
-        low, high = _largest_box(fits, centre, reach)
+        low, high = _largest_box(fits, center, half_extent)
         focal = (size - 2 * margin) / (high - low)
         return Lens(self.size, *focal.tolist(), *(margin - low * focal).tolist())
 
 
-def _polynomial(terms: tuple[float, ...], squared: Values) -> Values:
+def _polynomial(coefficients: tuple[float, ...], r2: FloatArray) -> FloatArray:
     """Evaluates `1 + c[0] r² + c[1] r⁴ + ...` by Horner's rule."""
-    total = np.zeros_like(squared)
-    for term in reversed(terms):
-        total += term
-        total *= squared
+    total = np.zeros_like(r2)
+    for value in reversed(coefficients):
+        total += value
+        total *= r2
     return total + 1
 
 
-def _fov_gain(radius: Values, omega: float) -> Values:
+def _fov_factor(radius: FloatArray, omega: float) -> FloatArray:
     """The field-of-view model of Devernay and Faugeras (2001)."""
     omega = max(abs(omega), 1e-6)
     return np.asarray(np.arctan(2 * math.tan(omega / 2) * radius) / (omega * radius))
 
 
-def _division_gain(radius: Values, k: float) -> Values:
+def _division_factor(radius: FloatArray, k: float) -> FloatArray:
     """The division model of Fitzgibbon (2001), in which the undistorted radius is d / (1 + k d²)."""
     return np.asarray(2 / (1 + np.sqrt(1 - 4 * k * radius * radius)))
 
 
-def _unified_gain(angle: Values, alpha: float, beta: float) -> Values:
+def _unified_factor(angle: FloatArray, alpha: float, beta: float) -> FloatArray:
     """The enhanced unified model of Khomutenko, Garcia and Martinet (2016)."""
     sine, cosine = np.sin(angle), np.cos(angle)
-    depth: Values = alpha * np.sqrt(beta * sine * sine + cosine * cosine) + (1 - alpha) * cosine
+    depth: FloatArray = alpha * np.sqrt(beta * sine * sine + cosine * cosine) + (1 - alpha) * cosine
     return np.asarray(sine / angle / depth)
 
 
-_CURVES: dict[str, Callable[..., Values]] = {
-    "fov": _fov_gain,
-    "division": _division_gain,
-    "unified": _unified_gain,
+_RADIAL_FACTORS: dict[str, Callable[..., FloatArray]] = {
+    "fov": _fov_factor,
+    "division": _division_factor,
+    "unified": _unified_factor,
 }
 
 
-def covered_fraction(sources: NDArray[np.float32]) -> float:
+def covered_fraction(remap: NDArray[np.float32]) -> float:
     """The fraction of the photo's area that a map from `Intrinsics.undistort` samples."""
-    if min(sources.shape[:2]) < 2:
+    if min(remap.shape[:2]) < 2:
         return 1.0
-    across, down = np.diff(sources[:-1], axis=1), np.diff(sources[:, :-1], axis=0)
+    across, down = np.diff(remap[:-1], axis=1), np.diff(remap[:, :-1], axis=0)
     areas = np.abs(across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0])
     return float(np.nansum(areas, dtype=np.float64)) / areas.size
 
 
-def _largest_box(fits: Callable[[Values], bool], centre: Values, reach: Values) -> Values:
+def _largest_box(
+    fits: Callable[[FloatArray], bool], center: FloatArray, half_extent: FloatArray
+) -> FloatArray:
     """The minimum and maximum corners of a large box that `fits`.
 
     A uniform scale of `half_extent` is found by bisection, and then each side is moved out greedily.
     """
-    least, most = _LEAST_ZOOM, _MOST_ZOOM
-    while most - least > 1e-4:
-        zoom = (least + most) / 2
-        least, most = (zoom, most) if fits(centre + zoom * reach) else (least, zoom)
-    box = centre + least * reach
+    low, high = _MIN_ZOOM, _MAX_ZOOM
+    while high - low > 1e-4:
+        zoom = (low + high) / 2
+        low, high = (zoom, high) if fits(center + zoom * half_extent) else (low, zoom)
+    box = center + low * half_extent
     sides = np.eye(4).reshape(4, 2, 2) * [[-1], [1]]
     for step in 4.0 ** -np.arange(3, 8):
-        free = list(sides)
-        while free:
-            side = free.pop(0)
-            if fits(pushed := box + step * side * (box[1] - box[0])):
-                box = pushed
-                free.append(side)
+        movable = list(sides)
+        while movable:
+            side = movable.pop(0)
+            if fits(grown := box + step * side * (box[1] - box[0])):
+                box = grown
+                movable.append(side)
     return box

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
+from renderkit.io.captures.data import Shot
 from renderkit.io.captures.lens import EQUAL_AREA, Lens
-from renderkit.io.captures.model import Shot
 
 FACES = {
     "front": ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
@@ -19,31 +19,37 @@ FACES = {
 """Each face's right, down and forward, in the axes of the panorama's camera."""
 
 
-def perspective_views(shot: Shot) -> list[Shot]:
+def perspective_views(posed_image: Shot) -> list[Shot]:
     """A posed image for each cube face of a panorama, or a list of only the input if it is not one."""
-    if not shot.lens.is_panorama or shot.face:
-        return [shot]
+    if not posed_image.lens.is_panorama or posed_image.face:
+        return [posed_image]
     return [
-        replace(shot, face=face, viewmat=np.vstack([np.array(axes) @ shot.viewmat[:3], shot.viewmat[3]]))
+        replace(
+            posed_image,
+            face=face,
+            viewmat=np.vstack([np.array(axes) @ posed_image.viewmat[:3], posed_image.viewmat[3]]),
+        )
         for face, axes in FACES.items()
     ]
 
 
-def face_side(lens: Lens) -> int:
+def cube_face_size(intrinsics: Lens) -> int:
     """The side in pixels of a cube face whose centre has the resolution of the panorama's equator."""
-    return min(max(round(2 * lens.fx), 1), lens.size[0])
+    return min(max(round(2 * intrinsics.fx), 1), intrinsics.size[0])
 
 
-def face_map(lens: Lens, face: str) -> tuple[Lens, NDArray[np.float32]]:
+def face_map(intrinsics: Lens, face: str) -> tuple[Lens, NDArray[np.float32]]:
     """A face's pinhole, and an `(H, W, 2)` map from its pixels to x and y in the panorama, or NaN."""
-    side = face_side(lens)
+    side = cube_face_size(intrinsics)
     offsets = (2 * np.arange(side, dtype=np.float32) + 1) / side - 1
     right, down, forward = np.array(FACES[face], np.float32)[..., None, None]
     x, y, z = offsets * right + offsets[:, None] * down + forward
     latitude = np.arctan2(y, np.hypot(x, z))
-    height = np.sin(latitude) if lens.model == EQUAL_AREA else latitude
-    sources = np.stack(
-        [np.arctan2(x, z) * lens.fx + lens.cx, height * lens.fy + lens.cy], 2, dtype=np.float32
+    height = np.sin(latitude) if intrinsics.model == EQUAL_AREA else latitude
+    remap = np.stack(
+        [np.arctan2(x, z) * intrinsics.fx + intrinsics.cx, height * intrinsics.fy + intrinsics.cy],
+        2,
+        dtype=np.float32,
     )
-    sources[((sources < -0.5) | (sources > np.add(lens.size, 0.5))).any(2)] = np.nan
-    return Lens((side, side), side / 2, side / 2, side / 2, side / 2), sources
+    remap[((remap < -0.5) | (remap > np.add(intrinsics.size, 0.5))).any(2)] = np.nan
+    return Lens((side, side), side / 2, side / 2, side / 2, side / 2), remap

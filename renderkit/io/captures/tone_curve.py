@@ -27,7 +27,7 @@ class ToneCurve:
     white: float = 1.0
 
     @classmethod
-    def covering(cls, ranges: list[tuple[float, float]]) -> "ToneCurve":
+    def from_ranges(cls, ranges: list[tuple[float, float]]) -> "ToneCurve":
         """Fits one curve to all photos, from each one's `value_range`."""
         bright, peak = median(bright for bright, _ in ranges), max(peak for _, peak in ranges)
         exposure = 1 / peak if 1 / _MAX_WHITE < peak < _MIN_PEAK else 1 / max(bright, 1)
@@ -38,22 +38,22 @@ class ToneCurve:
         x = (linear * np.float32(self.exposure)).clip(0, self.white)
         return np.asarray(SRGB_CURVE.inverse(x * (1 + x / self.white**2) / (1 + x)), np.float32)
 
-    def encode_picture(self, picture: Picture) -> Picture:
+    def encode_image(self, image: Picture) -> Picture:
         """Tone maps an image. An emissive pixel's alpha is raised until straight colour can hold it."""
         with np.errstate(over="ignore"):
-            color = self.encode(picture.color)
-            if not picture.has_alpha:
+            color = self.encode(image.color)
+            if not image.has_alpha:
                 return Picture(color)
-            light, alpha = Picture(picture.premultiplied()).color, picture.alpha.clip(0, 1)
-            glowing = light.max(2, keepdims=True) * self.exposure > alpha * self.white * 1.001
-        color = np.where(glowing, self.encode(light), color * alpha)
+            premultiplied, alpha = Picture(image.premultiplied()).color, image.alpha.clip(0, 1)
+            emissive = premultiplied.max(2, keepdims=True) * self.exposure > alpha * self.white * 1.001
+        color = np.where(emissive, self.encode(premultiplied), color * alpha)
         alpha = np.maximum(alpha, color.max(2, keepdims=True))
         return Picture.from_premultiplied(np.concatenate([color, alpha], 2))
 
 
-def value_range(picture: Picture) -> tuple[float, float]:
+def value_range(image: Picture) -> tuple[float, float]:
     """The 99th percentile and the peak of the brightest channel, over the pixels that are finite."""
-    values = Picture(picture.premultiplied()).color.max(2)
+    values = Picture(image.premultiplied()).color.max(2)
     values = values[np.isfinite(values)]
     if not values.size:
         return 0.0, 0.0

@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.captures import colmap
+from renderkit.io.captures.data import Capture
 from renderkit.io.captures.discovery import SPLITS, find_transforms_files, list_folder, sparse_models
-from renderkit.io.captures.finder import Finder, scales_of, stem, tidy
-from renderkit.io.captures.frames import Frame, find_shots, finite_points
-from renderkit.io.captures.model import Capture
-from renderkit.io.captures.transforms_keys import warn_of_ignored_keys
-from renderkit.io.captures.transforms_lens import frame_crop_radius, frame_lens
+from renderkit.io.captures.finder import Finder, normalize_path, scaled_folders, strip_image_suffix
+from renderkit.io.captures.frames import RawFrame, filter_finite_points, resolve_frames
+from renderkit.io.captures.transforms_intrinsics import parse_crop_radius, parse_intrinsics
+from renderkit.io.captures.transforms_keys import warn_ignored_keys
 from renderkit.io.clouds import Cloud, read_cloud
 from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_TRANSFORMS_VALUES, check_json_values, check_views
 
 _OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
-_MOST_SKEW = 0.02
+_MAX_SCALE_MISMATCH = 0.02
 _POSE_KEYS = ("transform_matrix", "transform_matrix_start")
 
 
@@ -32,90 +32,105 @@ def read(given: Path) -> Capture:
     files: Mapping[Path, str | None] = find_transforms_files(given) if given.is_dir() else {given: None}
     if len(files) > 1 and not any(files.values()):
         raise InputError(f"{given}: has {', '.join(file.name for file in files)}; name the one to read")
-    documents = {path: _document(path) for path in files}
+    documents = {path: _load_json(path) for path in files}
     first = next(iter(files))
     folder = first.parent
     source = first if len(files) == 1 else folder
-    frames = [frame for path, split in files.items() for frame in _frames(path, documents[path], split)]
+    frames = [frame for path, split in files.items() for frame in _parse_frames(path, documents[path], split)]
     check_views(len(frames), source)
-    shots, missing, _ = find_shots(source, frames, [folder, *scales_of(folder, "images")], [folder])
-    warn_of_ignored_keys(source, documents)
-    points, points_files = _points(first, documents[first])
+    posed_images, missing, _ = resolve_frames(
+        source, frames, [folder, *scaled_folders(folder, "images")], [folder]
+    )
+    warn_ignored_keys(source, documents)
+    points, points_files = _read_points(first, documents[first])
     if not points_files and (ply := list_folder(folder).get("points3d.ply")):
         warnings.warn(  # 3DGS leaves random points under this name, which initialise worse than none
             f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
             stacklevel=2,
         )
-    return Capture(folder, "transforms", shots, points, missing, (*files, *points_files))
+    return Capture(folder, "transforms", posed_images, points, missing, (*files, *points_files))
 
 
-def _document(path: Path) -> dict[str, Any]:
+def _load_json(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_TRANSFORMS_BYTES:
         raise InputError(f"{path}: a transforms.json is at most {MAX_TRANSFORMS_BYTES >> 20} MiB")
     check_json_values(text := path.read_bytes(), MAX_TRANSFORMS_VALUES, path)
     try:
-        top = json.loads(text)
+        meta = json.loads(text)
     except json.JSONDecodeError as error:
         near = error.doc[error.pos : error.pos + 20]
-        place = f"at {near!r}" if near else "at its end, so it may be truncated"
+        location = f"at {near!r}" if near else "at its end, so it may be truncated"
         problem = error.msg.removesuffix(" at")
-        raise InputError(f"{path}:{error.lineno}:{error.colno}: is not JSON: {problem} {place}") from None
+        raise InputError(f"{path}:{error.lineno}:{error.colno}: is not JSON: {problem} {location}") from None
     except UnicodeError:
         raise InputError(f"{path}: is not UTF-8 text; save it as that") from None
     except (ValueError, RecursionError):
         raise InputError(f"{path}: is nested too deeply, or has a number of too many digits") from None
-    if not (isinstance(top, dict) and isinstance(top.get("frames"), list)):
+    if not (isinstance(meta, dict) and isinstance(meta.get("frames"), list)):
         raise InputError(
             f"{path}: is not a capture; sought a list `frames`, each with file_path and transform_matrix, "
-            f"and found {_found(top)}"
+            f"and found {_describe_json(meta)}"
         )
-    check_views(len(top["frames"]), path)
-    return top
+    check_views(len(meta["frames"]), path)
+    return meta
 
 
-def _found(value: Any) -> str:
+def _describe_json(value: Any) -> str:
     return f"the keys {', '.join(value):.200}" if isinstance(value, dict) and value else f"{value!r:.60}"
 
 
-def _path(value: Any, where: str) -> str:
+def _parse_path(value: Any, where: str) -> str:
     if not (isinstance(value, str) and value.strip()):
         raise InputError(f"{where}: expected a file's name, found {value!r:.60}")
-    return tidy(value)
+    return normalize_path(value)
 
 
-def _frames(path: Path, top: dict[str, Any], split: str | None) -> list[Frame]:
-    splits, unlisted = _listed_splits(path, top)
+def _parse_frames(path: Path, meta: dict[str, Any], split: str | None) -> list[RawFrame]:
+    splits, unlisted = _parse_split_lists(path, meta)
     frames = []
-    for index, frame in enumerate(top["frames"]):
+    for index, frame in enumerate(meta["frames"]):
         where = f"{path}: frames[{index}]"
-        pose = next((key for key in _POSE_KEYS if key in frame), None) if isinstance(frame, dict) else None
-        if not (pose and "file_path" in frame):
-            raise InputError(f"{where}: sought file_path and transform_matrix, and found {_found(frame)}")
-        name = _path(frame["file_path"], f"{where}.file_path")
-        stated = frame.get("mask_path") or top.get("mask_path")
-        mask = _path(stated, f"{where}.mask_path") if stated else None
-        viewmat = _viewmat(frame[pose], f"{where}.{pose}")
-        lens = partial(frame_lens, frame, top, where)
-        radius = frame_crop_radius(frame, top, where)
-        frames.append(Frame(name, viewmat, lens, mask, split or splits.get(stem(name), unlisted), radius))
+        pose_key = (
+            next((key for key in _POSE_KEYS if key in frame), None) if isinstance(frame, dict) else None
+        )
+        if not (pose_key and "file_path" in frame):
+            raise InputError(
+                f"{where}: sought file_path and transform_matrix, and found {_describe_json(frame)}"
+            )
+        name = _parse_path(frame["file_path"], f"{where}.file_path")
+        listed_mask = frame.get("mask_path") or meta.get("mask_path")
+        mask = _parse_path(listed_mask, f"{where}.mask_path") if listed_mask else None
+        viewmat = _parse_viewmat(frame[pose_key], f"{where}.{pose_key}")
+        intrinsics = partial(parse_intrinsics, frame, meta, where)
+        radius = parse_crop_radius(frame, meta, where)
+        frames.append(
+            RawFrame(
+                name,
+                viewmat,
+                intrinsics,
+                mask,
+                split or splits.get(strip_image_suffix(name), unlisted),
+                radius,
+            )
+        )
     return frames
 
 
-def _listed_splits(path: Path, top: dict[str, Any]) -> tuple[dict[str, str], str | None]:
+def _parse_split_lists(path: Path, meta: dict[str, Any]) -> tuple[dict[str, str], str | None]:
     """The split of each photo in nerfstudio's `*_filenames` lists, and the split of the unlisted ones."""
     splits: dict[str, str] = {}
     for split in SPLITS:
-        names = top.get(key := f"{split}_filenames") or []
+        names = meta.get(key := f"{split}_filenames") or []
         if not isinstance(names, list):
             raise InputError(f"{path}: {key}: expected a list of names, found {names!r:.60}")
         for name in names:
-            splits.setdefault(stem(_path(name, f"{path}: {key}")), split)
+            splits.setdefault(strip_image_suffix(_parse_path(name, f"{path}: {key}")), split)
     if not splits:
         return splits, None
     return splits, "val" if "train" in splits.values() else "train"
 
 
-def _affine(value: Any, where: str) -> NDArray[np.float64]:
+def _parse_affine(value: Any, where: str) -> NDArray[np.float64]:
     """The top `(3, 4)` of a 3x4 or 4x4 matrix in JSON. A null becomes NaN."""
     try:
         matrix = np.array(value, np.float64)
@@ -128,44 +143,44 @@ def _affine(value: Any, where: str) -> NDArray[np.float64]:
     return matrix[:3]
 
 
-def _viewmat(value: Any, where: str) -> NDArray[np.float64]:
+def _parse_viewmat(value: Any, where: str) -> NDArray[np.float64]:
     """The rigid OpenCV world-to-camera matrix, from an OpenGL camera-to-world one (-z forward, y up).
 
     A uniform scale is removed by polar decomposition. A pose that is not finite gives all NaN.
     """
-    pose = _affine(value, where)
-    if not np.isfinite(pose).all():
+    c2w = _parse_affine(value, where)
+    if not np.isfinite(c2w).all():
         return np.full((4, 4), np.nan)
-    left, scales, right = np.linalg.svd(pose[:, :3] * _OPENGL_TO_OPENCV)
-    if not scales[2] > scales[0] * (1 - _MOST_SKEW):
+    u, scales, vt = np.linalg.svd(c2w[:, :3] * _OPENGL_TO_OPENCV)
+    if not scales[2] > scales[0] * (1 - _MAX_SCALE_MISMATCH):
         raise InputError(f"{where}: is not a rotation and a position; it stretches the axes unequally")
     viewmat = np.eye(4)
-    viewmat[:3, :3] = (left @ right).T
+    viewmat[:3, :3] = (u @ vt).T
     if np.linalg.det(viewmat) < 0:
         raise InputError(f"{where}: is a mirror image, not a rotation; one of its axes has the wrong sign")
     with np.errstate(all="ignore"):
-        viewmat[:3, 3] = -viewmat[:3, :3] @ pose[:, 3]
+        viewmat[:3, 3] = -viewmat[:3, :3] @ c2w[:, 3]
     return viewmat
 
 
-def _points(path: Path, top: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, ...]]:
+def _read_points(path: Path, meta: dict[str, Any]) -> tuple[Cloud | None, tuple[Path, ...]]:
     """The SfM points in the frames' coordinates, and the files that were read.
 
     nerfstudio's PLY is in those coordinates already. COLMAP's points need `applied_transform`.
     """
-    if top.get("ply_file_path"):
-        name = _path(top["ply_file_path"], f"{path}: ply_file_path")
-        ply = Finder().files([path.parent], [name])[1].get(name)
+    if meta.get("ply_file_path"):
+        name = _parse_path(meta["ply_file_path"], f"{path}: ply_file_path")
+        ply = Finder().find_files([path.parent], [name])[1].get(name)
         if ply:
-            return finite_points(read_cloud(ply), ply), (ply,)
+            return filter_finite_points(read_cloud(ply), ply), (ply,)
         warnings.warn(f"{path}: its ply_file_path, {name}, is missing", stacklevel=2)
     model = path.parent / "colmap" / "sparse" / "0"
-    if top.get("applied_transform") is None or model not in sparse_models(path.parent / "colmap"):
+    if meta.get("applied_transform") is None or model not in sparse_models(path.parent / "colmap"):
         return None, ()
-    applied = _affine(top["applied_transform"], f"{path}: applied_transform")
+    applied = _parse_affine(meta["applied_transform"], f"{path}: applied_transform")
     points, files = colmap.read_points(model)
     if points is None:
         return None, files
     with np.errstate(all="ignore"):
         positions = points.positions @ applied[:, :3].T + applied[:, 3]
-    return finite_points(replace(points, positions=positions, normals=None), path), files
+    return filter_finite_points(replace(points, positions=positions, normals=None), path), files

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 _SHUTTER = "each photo is taken as exposed at one instant"
-_KEYED = "the photos are taken with their own alpha, or as opaque"
+_COLOR_KEY = "the photos are taken with their own alpha, or as opaque"
 _DEPTH = "only colour is trained on"
 _EXPOSURE = "`--refine exposure` learns a gain for each photo"
-_STILL = "the subject and its lighting are taken as constant"
+_STATIC = "the subject and its lighting are taken as constant"
 _ALL_FRAMES = "every listed photo is used"
 
 # Each key, with what renderkit does instead. These matter whenever they are not zero.
@@ -18,8 +18,8 @@ _IF_SET = {
     "rolling_shutter_time": _SHUTTER,
     "exposure_time": _SHUTTER,
     "transform_matrix_end": _SHUTTER,
-    "white_transparent": _KEYED,
-    "black_transparent": _KEYED,
+    "white_transparent": _COLOR_KEY,
+    "black_transparent": _COLOR_KEY,
     "fix_premult": "an EXR is taken as premultiplied",
     "envmap": "the background is learnt with the subject",
     "sharpen": "the photos are not sharpened",
@@ -34,20 +34,20 @@ _IF_VARYING = {
     "exposure": _EXPOSURE,
     "iso": _EXPOSURE,
     "gain": _EXPOSURE,
-    "time": _STILL,
-    "driver_parameters": _STILL,
+    "time": _STATIC,
+    "driver_parameters": _STATIC,
 }
 
 
-def warn_of_ignored_keys(source: Path, documents: Mapping[Path, dict[str, Any]]) -> None:
+def warn_ignored_keys(source: Path, documents: Mapping[Path, dict[str, Any]]) -> None:
     """Gives one warning for each kind of key, with the number of views that have it."""
-    frames = [(frame, top) for top in documents.values() for frame in top["frames"]]
+    frames = [(frame, meta) for meta in documents.values() for frame in meta["frames"]]
     present = {key for scope in (*documents.values(), *(frame for frame, _ in frames)) for key in scope}
     ignored: dict[str, list[str]] = {}
     for key, outcome in (_IF_SET | _IF_VARYING).items():
         if key not in present:
             continue
-        values = [value for frame, top in frames if (value := frame.get(key, top.get(key))) is not None]
+        values = [value for frame, meta in frames if (value := frame.get(key, meta.get(key))) is not None]
         if key in _IF_SET:
             values = [value for value in values if (any(value) if isinstance(value, list) else value)]
         if values and (key in _IF_SET or any(value != values[0] for value in values)):

@@ -29,7 +29,7 @@ def _nerfstudio(arguments: str) -> str:
 _EXPORT = "export the cameras in COLMAP's format"
 _METASHAPE = f"{_EXPORT} (Metashape 2.2 or later), or {_nerfstudio('metashape --data PHOTOS --xml FILE')}"
 _REALITYSCAN = f"{_EXPORT}, or {_nerfstudio('realitycapture --data PHOTOS --csv FILE')}"
-_REMAKE = (
+_RUN_COLMAP = (
     "make a COLMAP model of its photos with "
     "`colmap automatic_reconstructor --workspace_path scan --image_path PHOTOS --dense 0`"
 )
@@ -55,22 +55,29 @@ _FORMATS = (
         "convert it with `sai-cli process FOLDER scan`",
         ("vio_config.yaml",),
     ),
-    _Format("LLFF's poses", _REMAKE, ("poses_bounds.npy",)),
-    _Format("a Postshot project", _REMAKE, ("*.psht",)),
-    _Format("a Bundler model", _REMAKE, ("*.out",), b"# bundle file"),
-    _Format("a VisualSfM model", _REMAKE, ("*.nvm",)),
-    _Format("a Meshroom model", _REMAKE, ("*.sfm",)),
-    _Format("an OpenMVG model", _REMAKE, ("sfm_data.json", "sfm_data.bin")),
+    _Format("LLFF's poses", _RUN_COLMAP, ("poses_bounds.npy",)),
+    _Format("a Postshot project", _RUN_COLMAP, ("*.psht",)),
+    _Format("a Bundler model", _RUN_COLMAP, ("*.out",), b"# bundle file"),
+    _Format("a VisualSfM model", _RUN_COLMAP, ("*.nvm",)),
+    _Format("a Meshroom model", _RUN_COLMAP, ("*.sfm",)),
+    _Format("an OpenMVG model", _RUN_COLMAP, ("sfm_data.json", "sfm_data.bin")),
 )
 
 
-def describe(path: Path) -> str | None:
+def describe_unsupported(path: Path) -> str | None:
     """The unsupported format of a file or folder, and how to convert it; `None` if it is not recognised."""
     if path.is_dir():
-        for kind in _FORMATS:
-            found = (itertools.islice(path.glob(pattern), _SNIFFED_FILES) for pattern in kind.patterns)
-            if file := next((one for one in itertools.chain(*found) if _has(one, kind.signature)), None):
-                return f"holds {kind.name} ({file.relative_to(path)}), which is not read; {kind.advice}"
+        for format in _FORMATS:
+            found = (itertools.islice(path.glob(pattern), _SNIFFED_FILES) for pattern in format.patterns)
+            if file := next(
+                (
+                    candidate
+                    for candidate in itertools.chain(*found)
+                    if _has_signature(candidate, format.signature)
+                ),
+                None,
+            ):
+                return f"holds {format.name} ({file.relative_to(path)}), which is not read; {format.advice}"
         return None
     name = path.name.lower()
     if not path.is_file() or name.endswith(PICTURE_SUFFIXES):
@@ -79,13 +86,13 @@ def describe(path: Path) -> str | None:
         return "is an archive; unpack it, and name the folder"
     if name.endswith(_VIDEOS):
         return f"is a video, which has no camera poses; {_nerfstudio('video --data FILE')}"
-    for kind in _FORMATS:
-        if any(map(path.with_name(name).match, kind.patterns)) and _has(path, kind.signature):
-            return f"is {kind.name}, which is not read; {kind.advice}"
+    for format in _FORMATS:
+        if any(map(path.with_name(name).match, format.patterns)) and _has_signature(path, format.signature):
+            return f"is {format.name}, which is not read; {format.advice}"
     return None
 
 
-def _has(path: Path, signature: bytes) -> bool:
+def _has_signature(path: Path, signature: bytes) -> bool:
     if not signature:
         return True
     if not path.is_file():

@@ -6,10 +6,10 @@ from renderkit.io.clouds.formats import CLOUD_SUFFIXES, check_cloud_output, is_c
 from renderkit.io.lazy import lazy_getattr
 
 if TYPE_CHECKING:
+    from renderkit.io.clouds.data import Cloud
     from renderkit.io.clouds.ignored import warn_of_undrawn
-    from renderkit.io.clouds.model import Cloud
 else:
-    __getattr__ = lazy_getattr(__name__, "renderkit.io.clouds.model", "renderkit.io.clouds.ignored")
+    __getattr__ = lazy_getattr(__name__, "renderkit.io.clouds.data", "renderkit.io.clouds.ignored")
 
 __all__ = [
     "CLOUD_SUFFIXES",

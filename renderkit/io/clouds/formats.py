@@ -14,7 +14,7 @@ from renderkit.io.splats import formats as splat_formats
 from renderkit.io.writing import OVERWRITE, OutputPolicy
 
 if TYPE_CHECKING:
-    from renderkit.io.clouds.model import Cloud
+    from renderkit.io.clouds.data import Cloud
 
 
 class Codec(Protocol):
@@ -40,7 +40,7 @@ class Format(NamedTuple):
 
 
 FORMATS = (
-    Format("renderkit.io.clouds.vertices", (".ply",), output_suffixes=(".ply",), stores_up=True),
+    Format("renderkit.io.clouds.ply", (".ply",), output_suffixes=(".ply",), stores_up=True),
     Format("renderkit.io.clouds.pcd", (".pcd",)),
     Format("renderkit.io.clouds.las", (".las", ".laz")),
     Format(
@@ -88,9 +88,9 @@ def check_cloud_output(path: Path) -> None:
 
 def write_cloud(path: Path, cloud: "Cloud", policy: OutputPolicy = OVERWRITE) -> None:
     """Writes positions at full precision and colours in 8 bits, and warns about whatever is lost."""
-    from renderkit.io.clouds.ignored import warn_of_unwritten
+    from renderkit.io.clouds.ignored import warn_not_written
 
     check_cloud_output(path)
     format = _WRITERS[path.suffix.lower()]
     format.codec.write(path, cloud, policy)
-    warn_of_unwritten(path, cloud, stores_up=format.stores_up)
+    warn_not_written(path, cloud, stores_up=format.stores_up)

@@ -8,20 +8,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.clouds.columns import BYTE, WORD
-from renderkit.io.clouds.model import Cloud
-from renderkit.io.ply import describe_parts
+from renderkit.io.clouds.columns import UINT8_MAX, UINT16_MAX
+from renderkit.io.clouds.data import Cloud
+from renderkit.io.ply import describe_ignored
 
-_GEOMETRY = ("face", "edge", "tristrips")
+_MESH_ELEMENTS = ("face", "edge", "tristrips")
 _OPACITY = re.compile(r"(.*[\W_])?(alpha|opacity)", re.IGNORECASE)
 _COLOR = re.compile(r"(.*[\W_])?(red|green|blue|rgba?|colou?rs?|gr[ae]y)([\W_].*)?|[rgb]", re.IGNORECASE)
 # In 8-bit steps: above the error of six decimals, and below one 16-bit step.
 _ROUNDING_TOLERANCE = 1e-3
 
 
-def is_blank_alpha(alpha: NDArray[Any]) -> bool:
+def is_trivial_alpha(alpha: NDArray[Any]) -> bool:
     """Whether an alpha column carries no information: it is opaque throughout, or all zeros."""
-    return any((alpha == value).all() for value in (0, 1, BYTE, WORD))
+    return any((alpha == value).all() for value in (0, 1, UINT8_MAX, UINT16_MAX))
 
 
 def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
@@ -31,17 +31,17 @@ def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
         for name in cloud.ignored_columns
         if _OPACITY.fullmatch(name) or (cloud.colors is None and _COLOR.fullmatch(name))
     ]
-    elements = {name: count for name, count in cloud.ignored_elements.items() if name in _GEOMETRY}
-    if parts := describe_parts(columns, elements):
+    elements = {name: count for name, count in cloud.ignored_elements.items() if name in _MESH_ELEMENTS}
+    if parts := describe_ignored(columns, elements):
         warnings.warn(f"{path}: its points are rendered without {'; '.join(parts)}", stacklevel=2)
 
 
-def warn_of_unwritten(path: Path, cloud: Cloud, *, stores_up: bool) -> None:
+def warn_not_written(path: Path, cloud: Cloud, *, stores_up: bool) -> None:
     """Warns about everything in the cloud's source that the file written at `path` lacks."""
-    parts = describe_parts(cloud.ignored_columns, cloud.ignored_elements)
+    parts = describe_ignored(cloud.ignored_columns, cloud.ignored_elements)
     if cloud.colors is not None:
-        levels = cloud.colors * BYTE
-        if rounded := int((~(abs(levels - np.rint(levels)) < _ROUNDING_TOLERANCE)).any(1).sum()):
+        scaled = cloud.colors * UINT8_MAX
+        if rounded := int((~(abs(scaled - np.rint(scaled)) < _ROUNDING_TOLERANCE)).any(1).sum()):
             parts.append(f"the exact colours of {rounded:,} point(s), which are rounded to 8 bits")
     if cloud.up != "y" and not stores_up:
         parts.append(f"which axis is up, so render it with `up: {cloud.up}`")

@@ -12,38 +12,38 @@ from renderkit.errors import InputError
 from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io.picture import Floats
 from renderkit.io.ply import Ply, Rows, open_ply, write_ply
-from renderkit.io.splats.blocks import for_blocks
+from renderkit.io.splats.blocks import for_each_block
 from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.model import MIN_SCALE, Splats, coefficients
-from renderkit.io.splats.packing import (
-    QUAT_FIELDS,
-    Words,
-    join_bits,
+from renderkit.io.splats.plain_ply import find_sh_columns, require_columns, sh_column_names, sh_layout
+from renderkit.io.splats.ply_header import format_comments, parse_comments, warn_unread_properties
+from renderkit.io.splats.quantization import (
+    QUAT_BITS,
+    Uint32Array,
+    pack_bit_fields,
+    round_to_uint8,
     smallest_three,
-    split_bits,
-    to_bytes,
+    unpack_bit_fields,
     unpack_quats,
 )
-from renderkit.io.splats.plain_ply import harmonic_columns, harmonic_names, require_columns, stored_harmonics
-from renderkit.io.splats.ply_header import comments_for, read_settings, warn_of_unread
 from renderkit.io.writing import OutputPolicy
 
-_CHUNK = 256  # divides BLOCK_ROWS
-_PACKED = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
-_POSITION_RANGE, _SCALE_RANGE, _COLOR_RANGE = (
+_CHUNK_SIZE = 256  # divides BLOCK_ROWS
+_PACKED_COLUMNS = ["packed_position", "packed_rotation", "packed_scale", "packed_color"]
+_POSITION_BOUNDS, _SCALE_BOUNDS, _COLOR_BOUNDS = (
     [f"{end}_{axis}" for end in ("min", "max") for axis in axes]
     for axes in ("xyz", ("scale_x", "scale_y", "scale_z"), "rgb")
 )
-_VECTOR_FIELDS, _COLOR_FIELDS = (11, 10, 11), (8, 8, 8, 8)
-_QUAT_VALUES = np.linspace(-math.sqrt(0.5), math.sqrt(0.5), 1024, dtype=np.float32)
-_HARMONIC_STEP = 1 / 32  # a byte decodes to the centre of one of 256 bins from -4 to 4
-_LEAST_LOG_SCALE = -20  # so that one flat splat does not stretch its chunk's bounds
+_VECTOR_BITS, _COLOR_BITS = (11, 10, 11), (8, 8, 8, 8)
+_QUAT_LUT = np.linspace(-math.sqrt(0.5), math.sqrt(0.5), 1024, dtype=np.float32)
+_SH_STEP = 1 / 32  # a byte decodes to the centre of one of 256 bins from -4 to 4
+_MIN_LOG_SCALE = -20  # so that one flat splat does not stretch its chunk's bounds
 
-CLIP_RANGES = {"scales": ClipRange(math.exp(_LEAST_LOG_SCALE), math.inf), "harmonics": ClipRange(-4, 4)}
+CLIP_RANGES = {"scales": ClipRange(math.exp(_MIN_LOG_SCALE), math.inf), "harmonics": ClipRange(-4, 4)}
 
 
 def is_compressed(ply: Ply) -> bool:
-    return "vertex" in ply.elements and _PACKED[0] in ply.elements["vertex"].columns
+    return "vertex" in ply.elements and _PACKED_COLUMNS[0] in ply.elements["vertex"].columns
 
 
 def read_file(path: Path, options: Options) -> Splats:
@@ -52,110 +52,114 @@ def read_file(path: Path, options: Options) -> Splats:
 
 def read(ply: Ply) -> Splats:
     """Reads and dequantises the splats of an open compressed PLY."""
-    has_harmonics = "sh" in ply.elements and bool(ply.elements["sh"].columns)
-    rows = ply.read("chunk", "vertex", *["sh"] * has_harmonics)
-    _check_counts(ply, rows)
-    words = _table(ply, rows, "vertex", _PACKED, np.uint32)
-    positions, scales = (_table(ply, rows, "chunk", names) for names in (_POSITION_RANGE, _SCALE_RANGE))
-    if _COLOR_RANGE[0] in ply.elements["chunk"].columns:
-        colors = _table(ply, rows, "chunk", _COLOR_RANGE)
+    has_sh = "sh" in ply.elements and bool(ply.elements["sh"].columns)
+    rows = ply.read("chunk", "vertex", *["sh"] * has_sh)
+    _validate_counts(ply, rows)
+    words = _stack_columns(ply, rows, "vertex", _PACKED_COLUMNS, np.uint32)
+    position_bounds, scale_bounds = (
+        _stack_columns(ply, rows, "chunk", names) for names in (_POSITION_BOUNDS, _SCALE_BOUNDS)
+    )
+    if _COLOR_BOUNDS[0] in ply.elements["chunk"].columns:
+        color_bounds = _stack_columns(ply, rows, "chunk", _COLOR_BOUNDS)
     else:
-        colors = np.broadcast_to(np.array([0, 0, 0, 1, 1, 1], np.float32), positions.shape)
-    degree, names = harmonic_columns(ply.path, ply.elements["sh"]) if has_harmonics else (0, [])
+        color_bounds = np.broadcast_to(np.array([0, 0, 0, 1, 1, 1], np.float32), position_bounds.shape)
+    degree, names = sh_layout(ply.path, ply.elements["sh"]) if has_sh else (0, [])
     # One array for each colour channel. With the usual column order, each is a view of the file.
-    channels = [_table(ply, rows, "sh", names[channel::3], np.uint8) for channel in range(3 if degree else 0)]
+    channels = [
+        _stack_columns(ply, rows, "sh", names[channel::3], np.uint8) for channel in range(3 if degree else 0)
+    ]
     splats = Splats.empty(len(words), degree)
 
     def decode(block: slice) -> None:
-        part, chunks = splats.select(block), slice(block.start // _CHUNK, math.ceil(block.stop / _CHUNK))
+        part, chunks = splats.select(block), _chunks_in(block)
         position, rotation, scale, color = np.ascontiguousarray(words[block].T)
-        _unpack(position, _VECTOR_FIELDS, positions[chunks], part.means)
-        _unpack(scale, _VECTOR_FIELDS, scales[chunks], part.scales)
-        _unpack(color, _COLOR_FIELDS, colors[chunks], part.colors)
+        _dequantize(position, _VECTOR_BITS, position_bounds[chunks], part.means)
+        _dequantize(scale, _VECTOR_BITS, scale_bounds[chunks], part.scales)
+        _dequantize(color, _COLOR_BITS, color_bounds[chunks], part.colors)
         np.maximum(np.exp(part.scales), MIN_SCALE, out=part.scales)
         np.divide(color & 255, 255, out=part.opacities, dtype=np.float32)
-        part.quats[:] = unpack_quats(rotation, _QUAT_VALUES)
+        part.quats[:] = unpack_quats(rotation, _QUAT_LUT)
         for channel, codes in enumerate(channels):
             part.harmonics[..., channel] = codes[block]
-        np.multiply(part.harmonics - 127.5, _HARMONIC_STEP, out=part.harmonics)
+        np.multiply(part.harmonics - 127.5, _SH_STEP, out=part.harmonics)
 
-    for_blocks(splats.count, decode)
-    known = {"chunk": _POSITION_RANGE + _SCALE_RANGE + _COLOR_RANGE, "vertex": _PACKED}
-    warn_of_unread(ply, known | ({"sh": stored_harmonics(ply.elements["sh"])} if has_harmonics else {}))
-    return read_settings(ply).applied_to(splats)
+    for_each_block(splats.count, decode)
+    known = {"chunk": _POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS, "vertex": _PACKED_COLUMNS}
+    warn_unread_properties(ply, known | ({"sh": find_sh_columns(ply.elements["sh"])} if has_sh else {}))
+    return parse_comments(ply).apply(splats)
 
 
-def _check_counts(ply: Ply, rows: dict[str, Rows]) -> None:
+def _chunks_in(block: slice) -> slice:
+    return slice(block.start // _CHUNK_SIZE, math.ceil(block.stop / _CHUNK_SIZE))
+
+
+def _validate_counts(ply: Ply, rows: dict[str, Rows]) -> None:
     count = len(rows["vertex"])
-    for name, needed in {"chunk": math.ceil(count / _CHUNK), "sh": count}.items():
+    for name, needed in {"chunk": math.ceil(count / _CHUNK_SIZE), "sh": count}.items():
         if name in rows and len(rows[name]) != needed:
             raise InputError(
                 f"{ply.path}: has {len(rows[name]):,} {name!r} rows; {count:,} splats need {needed:,}"
             )
 
 
-def _table(
-    ply: Ply, rows: dict[str, Rows], element: str, names: list[str], kind: type = np.float32
+def _stack_columns(
+    ply: Ply, rows: dict[str, Rows], element: str, names: list[str], dtype: type = np.float32
 ) -> NDArray[Any]:
     """The named columns of an element as one `(rows, len(names))` array."""
     require_columns(ply.path, ply.elements[element], names)
     for name in names:
-        if not np.can_cast(found := rows[element].dtype[name], kind, "same_kind"):
+        if not np.can_cast(found := rows[element].dtype[name], dtype, "same_kind"):
             raise InputError(
-                f"{ply.path}: {name} is {found.name}; a compressed PLY has {kind.__name__} there"
+                f"{ply.path}: {name} is {found.name}; a compressed PLY has {dtype.__name__} there"
             )
-    return structured_to_unstructured(rows[element][names], kind)
+    return structured_to_unstructured(rows[element][names], dtype)
 
 
-def _unpack(words: Words, widths: tuple[int, ...], ranges: Floats, out: Floats) -> None:
+def _dequantize(words: Uint32Array, widths: tuple[int, ...], chunk_bounds: Floats, out: Floats) -> None:
     """Decodes three bit fields into `out`. `chunk_bounds` has three minima and three maxima a chunk."""
-    for axis, codes in enumerate(split_bits(words, widths)[:3]):
-        low, high = ranges[:, axis], ranges[:, 3 + axis]
+    for axis, codes in enumerate(unpack_bit_fields(words, widths)[:3]):
+        low, high = chunk_bounds[:, axis], chunk_bounds[:, 3 + axis]
         step = (high - low) / ((1 << widths[axis]) - 1)
         out[:, axis] = (
-            codes.astype(np.float32) * step.repeat(_CHUNK)[: len(out)] + low.repeat(_CHUNK)[: len(out)]
+            codes.astype(np.float32) * step.repeat(_CHUNK_SIZE)[: len(out)]
+            + low.repeat(_CHUNK_SIZE)[: len(out)]
         )
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
     """Writes the splats reordered, so that each chunk is spatially compact."""
-    order = _neighbour_order(splats.means)
-    ranges = np.empty((math.ceil(splats.count / _CHUNK), 18), np.float32)
-    words = np.empty((splats.count, len(_PACKED)), np.uint32)
-    harmonics = np.empty((splats.count, 3 * coefficients(splats.degree)), np.uint8)
+    order = _kd_tree_order(splats.means)
+    chunk_bounds = np.empty((math.ceil(splats.count / _CHUNK_SIZE), 18), np.float32)
+    words = np.empty((splats.count, len(_PACKED_COLUMNS)), np.uint32)
+    sh = np.empty((splats.count, 3 * coefficients(splats.degree)), np.uint8)
 
     def encode(block: slice) -> None:
-        part, chunks = (
-            splats.select(order[block]),
-            slice(block.start // _CHUNK, math.ceil(block.stop / _CHUNK)),
-        )
-        log_scales = np.log(np.maximum(part.scales, math.exp(_LEAST_LOG_SCALE)))
+        part, chunks = splats.select(order[block]), _chunks_in(block)
+        log_scales = np.log(np.maximum(part.scales, math.exp(_MIN_LOG_SCALE)))
         (position, scale, color), bounds = zip(
-            *map(_fractions, (part.means, log_scales, part.colors)), strict=True
+            *map(_normalize_by_chunk, (part.means, log_scales, part.colors)), strict=True
         )
         largest, others = smallest_three(normalize_quats(part.quats))
-        ranges[chunks] = np.hstack(bounds)
-        words[block, 0] = _pack(position, _VECTOR_FIELDS)
-        words[block, 1] = _pack(np.hstack([largest / 3, others / math.sqrt(2) + 0.5]), QUAT_FIELDS)
-        words[block, 2] = _pack(scale, _VECTOR_FIELDS)
-        words[block, 3] = _pack(np.column_stack([color, part.opacities]), _COLOR_FIELDS)
-        harmonics[block] = (
-            to_bytes(part.harmonics / _HARMONIC_STEP + 127.5).swapaxes(1, 2).reshape(part.count, -1)
-        )
+        chunk_bounds[chunks] = np.hstack(bounds)
+        words[block, 0] = _quantize(position, _VECTOR_BITS)
+        words[block, 1] = _quantize(np.hstack([largest / 3, others / math.sqrt(2) + 0.5]), QUAT_BITS)
+        words[block, 2] = _quantize(scale, _VECTOR_BITS)
+        words[block, 3] = _quantize(np.column_stack([color, part.opacities]), _COLOR_BITS)
+        sh[block] = round_to_uint8(part.harmonics / _SH_STEP + 127.5).swapaxes(1, 2).reshape(part.count, -1)
 
-    for_blocks(splats.count, encode)
+    for_each_block(splats.count, encode)
     elements = {
-        "chunk": unstructured_to_structured(ranges, names=_POSITION_RANGE + _SCALE_RANGE + _COLOR_RANGE),
-        "vertex": unstructured_to_structured(words, names=_PACKED),
+        "chunk": unstructured_to_structured(
+            chunk_bounds, names=_POSITION_BOUNDS + _SCALE_BOUNDS + _COLOR_BOUNDS
+        ),
+        "vertex": unstructured_to_structured(words, names=_PACKED_COLUMNS),
     }
     if splats.degree:
-        elements["sh"] = unstructured_to_structured(
-            harmonics, names=harmonic_names(coefficients(splats.degree))
-        )
-    write_ply(path, elements, comments_for(splats), policy)
+        elements["sh"] = unstructured_to_structured(sh, names=sh_column_names(coefficients(splats.degree)))
+    write_ply(path, elements, format_comments(splats), policy)
 
 
-def _neighbour_order(means: Floats) -> NDArray[np.intp]:
+def _kd_tree_order(means: Floats) -> NDArray[np.intp]:
     """A permutation that makes each chunk a leaf of a k-d tree, so that far outliers affect few chunks.
 
     Each split is near the median of the longest axis, at a multiple of the chunk size.
@@ -163,21 +167,21 @@ def _neighbour_order(means: Floats) -> NDArray[np.intp]:
     order, axes = np.arange(len(means)), np.ascontiguousarray(means.T, np.float64)
     parts = [order]
     while parts:
-        if len(part := parts.pop()) > _CHUNK:
-            points, middle = axes.take(part, 1), math.ceil(len(part) / _CHUNK) // 2 * _CHUNK
+        if len(part := parts.pop()) > _CHUNK_SIZE:
+            points, middle = axes.take(part, 1), math.ceil(len(part) / _CHUNK_SIZE) // 2 * _CHUNK_SIZE
             part[:] = part[points[np.ptp(points, 1).argmax()].argpartition(middle)]
             parts += [part[:middle], part[middle:]]
     return order
 
 
-def _fractions(values: Floats) -> tuple[NDArray[np.float64], Floats]:
+def _normalize_by_chunk(values: Floats) -> tuple[NDArray[np.float64], Floats]:
     """The values mapped to 0..1 within the bounds of their chunk, and those bounds."""
-    starts = np.arange(0, len(values), _CHUNK)
-    bounds = np.hstack([np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)])
-    low, high = np.hsplit(bounds.astype(np.float64).repeat(_CHUNK, 0)[: len(values)], 2)
-    return (values - low) / np.where(high > low, high - low, 1), bounds
+    starts = np.arange(0, len(values), _CHUNK_SIZE)
+    chunk_bounds = np.hstack([np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)])
+    low, high = np.hsplit(chunk_bounds.astype(np.float64).repeat(_CHUNK_SIZE, 0)[: len(values)], 2)
+    return (values - low) / np.where(high > low, high - low, 1), chunk_bounds
 
 
-def _pack(fractions: NDArray[np.floating], widths: tuple[int, ...]) -> Words:
+def _quantize(normalized: NDArray[np.floating], widths: tuple[int, ...]) -> Uint32Array:
     """Quantises columns of values from 0 to 1, and packs each row into a uint32."""
-    return join_bits(np.rint(fractions.clip(0, 1) * ((1 << np.array(widths)) - 1)), widths)
+    return pack_bit_fields(np.rint(normalized.clip(0, 1) * ((1 << np.array(widths)) - 1)), widths)

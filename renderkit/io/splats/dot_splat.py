@@ -7,10 +7,10 @@ import numpy as np
 
 from renderkit.errors import InputError
 from renderkit.geometry.quaternions import normalize_quats
-from renderkit.io.splats.blocks import for_blocks
+from renderkit.io.splats.blocks import for_each_block
 from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.model import MIN_SCALE, Splats
-from renderkit.io.splats.packing import to_bytes
+from renderkit.io.splats.quantization import round_to_uint8
 from renderkit.io.writing import OutputPolicy, replacing
 from renderkit.limits import check_count
 
@@ -45,7 +45,7 @@ def read_file(path: Path, options: Options) -> Splats:
         part.opacities[:] = stored["alpha"] / np.float32(255)
         part.quats[:] = stored["quat"] / np.float32(128) - 1
 
-    for_blocks(splats.count, decode)
+    for_each_block(splats.count, decode)
     return splats
 
 
@@ -55,9 +55,12 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
     def encode(block: slice) -> None:
         part, stored = splats.select(block), rows[block]
         stored["mean"], stored["scale"] = part.means, part.scales
-        stored["color"], stored["alpha"] = to_bytes(255 * part.colors), to_bytes(255 * part.opacities)
-        stored["quat"] = to_bytes(128 * normalize_quats(part.quats) + 128)
+        stored["color"], stored["alpha"] = (
+            round_to_uint8(255 * part.colors),
+            round_to_uint8(255 * part.opacities),
+        )
+        stored["quat"] = round_to_uint8(128 * normalize_quats(part.quats) + 128)
 
-    for_blocks(splats.count, encode)
+    for_each_block(splats.count, encode)
     with replacing(path, policy) as temporary:
         temporary.write_bytes(rows.data)

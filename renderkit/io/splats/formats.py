@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, get_args
 from renderkit.errors import InputError, suggestion
 from renderkit.io import USUAL_SPZ_AXES, SpzAxes
 from renderkit.io.files import require_file
-from renderkit.io.splats.unsupported import refuse_unsupported, unsupported_format
+from renderkit.io.splats.unsupported import describe_unsupported, refuse_unsupported
 from renderkit.io.writing import OVERWRITE, OutputPolicy
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def format_to_write(path: Path) -> str:
     for format in FORMATS:
         if path.name.lower().endswith(format.suffix):
             return format.name
-    known = unsupported_format(path)
+    known = describe_unsupported(path)
     why = f"renderkit cannot write {known}" if known else "the suffix picks the format"
     raise InputError(f"{path}: {why}; use one of {', '.join(format.suffix for format in FORMATS)}")
 
@@ -144,9 +144,9 @@ def _sniff(path: Path, candidates: Iterable[Format]) -> str | None:
 def holds_splats(path: Path) -> bool:
     """Whether a file with a splat suffix holds splats. A PLY may hold a point cloud or a mesh instead."""
     from renderkit.io.ply import open_ply
-    from renderkit.io.splats.plain_ply import is_meant_as_splats
+    from renderkit.io.splats.plain_ply import has_splat_columns
 
-    return format_of(path) != "ply" or is_meant_as_splats(open_ply(path))
+    return format_of(path) != "ply" or has_splat_columns(open_ply(path))
 
 
 def read_splats(path: Path, *, spz_axes: str | None = None) -> "Splats":
@@ -171,7 +171,7 @@ def write_splats(
     `spz_axes` is the coordinate system of an SPZ file. Every value must be finite; `known_finite` skips
     that check.
     """
-    from renderkit.io.splats.losses import warn_of_losses
+    from renderkit.io.splats.clipping import warn_clipped_or_dropped
     from renderkit.io.splats.model import DEFAULT_UP
 
     _validate_spz_axes(spz_axes)
@@ -181,7 +181,7 @@ def write_splats(
     if not known_finite and (not_finite := int((~splats.finite()).sum())):
         raise InputError(f"{path}: {not_finite:,} of the splats to write have a NaN or an infinity")
     format.codec.write(path, splats, policy, Options(spz_axes))
-    warn_of_losses(path, format, splats)
+    warn_clipped_or_dropped(path, format, splats)
 
 
 def _validate_spz_axes(axes: str) -> None:

@@ -3,14 +3,14 @@
 import io
 import zlib
 
-GZIP_WINDOW = 16 + zlib.MAX_WBITS
+GZIP_WBITS = 16 + zlib.MAX_WBITS
 """zlib's `wbits` for a stream with gzip's header and checksum."""
 
-_STEP_BYTES = 2**19
+_READ_BYTES = 2**19
 
 
-class Gunzip:
-    """A gzip reader that inflates 512 KiB of input a call, where `gzip.GzipFile` inflates 8 KiB.
+class GzipReader:
+    """A gzip reader that gives zlib 512 KiB of input a call, where `gzip.GzipFile` gives it 8 KiB.
 
     Every call must take the GIL back from the threads that are decoding. `read_splats` on an SPZ of a million
     splats of degree 3 takes 0.31 s with this class and 0.37 s with `GzipFile` (Python 3.11, two cores, the
@@ -18,13 +18,13 @@ class Gunzip:
     """
 
     def __init__(self, file: io.BufferedIOBase) -> None:
-        self.file, self.inflater = file, zlib.decompressobj(GZIP_WINDOW)
+        self.file, self.decompressor = file, zlib.decompressobj(GZIP_WBITS)
 
     def read(self, size: int) -> bytes:
         """Reads `size` bytes, or fewer at the end of the stream, where the checksum is verified."""
         data = b""
-        while len(data) < size and not self.inflater.eof:
-            if not (packed := self.inflater.unconsumed_tail or self.file.read(_STEP_BYTES)):
+        while len(data) < size and not self.decompressor.eof:
+            if not (compressed := self.decompressor.unconsumed_tail or self.file.read(_READ_BYTES)):
                 raise EOFError("its gzip stream has no end")
-            data += self.inflater.decompress(packed, size - len(data))
+            data += self.decompressor.decompress(compressed, size - len(data))
         return data

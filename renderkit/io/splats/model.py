@@ -13,7 +13,7 @@ from renderkit.io import DEFAULT_BLUR
 from renderkit.io.boxes import bounds_of
 from renderkit.io.picture import Floats
 
-MAX_DEGREE = 3
+MAX_SH_DEGREE = 3
 Y0 = 0.5 / math.sqrt(math.pi)
 """The SH basis function of degree 0: a base colour is 0.5 + SH_C0 * f_dc."""
 MIN_SCALE = np.finfo(np.float32).tiny
@@ -29,13 +29,13 @@ def coefficients(degree: int) -> int:
     return (degree + 1) ** 2 - 1
 
 
-def kept_degree(degree: int, path: Path) -> int:
+def clamp_sh_degree(degree: int, path: Path) -> int:
     """The SH degree to keep of a file's, with a warning if that is lower."""
-    if degree > MAX_DEGREE:
+    if degree > MAX_SH_DEGREE:
         warnings.warn(
-            f"{path}: has harmonics of degree {degree}; keeping those up to {MAX_DEGREE}", stacklevel=2
+            f"{path}: has harmonics of degree {degree}; keeping those up to {MAX_SH_DEGREE}", stacklevel=2
         )
-    return min(degree, MAX_DEGREE)
+    return min(degree, MAX_SH_DEGREE)
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Splats:
         arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}
         return replace(self, **arrays)
 
-    def flatten(self) -> None:
+    def flatten_to_discs(self) -> None:
         """Makes each a 2D Gaussian in the plane of its first two axes, in place."""
         self.scales[:, 2] = np.maximum(_DISC_THICKNESS * self.scales[:, :2].min(1), MIN_SCALE)
 

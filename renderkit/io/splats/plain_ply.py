@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.ply import Element, Ply, Rows, open_ply, write_ply
-from renderkit.io.splats.blocks import for_blocks
+from renderkit.io.splats.blocks import for_each_block
 from renderkit.io.splats.formats import ClipRange, Options
-from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients, kept_degree
-from renderkit.io.splats.ply_header import comments_for, read_settings, warn_of_unread
+from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, clamp_sh_degree, coefficients
+from renderkit.io.splats.ply_header import format_comments, parse_comments, warn_unread_properties
 from renderkit.io.writing import OutputPolicy
 
 _COLUMNS = {
@@ -28,20 +28,20 @@ _RGB = ["red", "green", "blue"]  # nerfstudio's, in place of f_dc
 _LINEAR_OPACITY = "opacity_linear"  # splat-transform's, which may exceed 1
 _FILTER_3D = "filter_3D"  # Mip-Splatting's
 _NORMALS = ["nx", "ny", "nz"]  # always zero, but viewers that read by position expect them
-_OPACITY_MARGIN = 1e-9  # keeps a logit finite, yet an opacity of 1 comes back as 1 in float32
+_OPACITY_EPS = 1e-9  # keeps a logit finite, yet an opacity of 1 comes back as 1 in float32
 
 CLIP_RANGES: dict[str, ClipRange] = {}
 
 
-def harmonic_names(per_channel: int) -> list[str]:
+def sh_column_names(per_channel: int) -> list[str]:
     return [f"f_rest_{index}" for index in range(3 * per_channel)]
 
 
-def stored_harmonics(element: Element) -> list[str]:
+def find_sh_columns(element: Element) -> list[str]:
     return [name for name in element.columns if name.startswith("f_rest_")]
 
 
-def is_meant_as_splats(ply: Ply) -> bool:
+def has_splat_columns(ply: Ply) -> bool:
     """Whether a PLY has columns of at least two of `f_dc`, `scale` and `rot`.
 
     A splat file that lacks some columns is then reported as such, and not read as a point cloud.
@@ -58,17 +58,19 @@ def require_columns(path: Path, element: Element, names: Iterable[str]) -> None:
         )
 
 
-def harmonic_columns(path: Path, element: Element) -> tuple[int, list[str]]:
+def sh_layout(path: Path, element: Element) -> tuple[int, list[str]]:
     """The SH degree to keep, and the names of its `f_rest` columns in the order of `Splats.harmonics`."""
-    found = len(stored_harmonics(element))
+    found = len(find_sh_columns(element))
     degree = math.isqrt(found // 3 + 1) - 1
-    stored = coefficients(degree)
-    if found != 3 * stored:
+    per_channel = coefficients(degree)
+    if found != 3 * per_channel:
         raise InputError(f"{path}: has {found} f_rest columns; degrees 0 to 3 have 0, 9, 24 and 45")
-    names = harmonic_names(stored)
+    names = sh_column_names(per_channel)
     require_columns(path, element, names)
-    degree = kept_degree(degree, path)
-    return degree, [names[channel * stored + k] for k in range(coefficients(degree)) for channel in range(3)]
+    degree = clamp_sh_degree(degree, path)
+    return degree, [
+        names[channel * per_channel + k] for k in range(coefficients(degree)) for channel in range(3)
+    ]
 
 
 def read_file(path: Path, options: Options) -> Splats:
@@ -78,46 +80,46 @@ def read_file(path: Path, options: Options) -> Splats:
 def read(ply: Ply) -> Splats:
     """Reads the splats of an open PLY, and applies the activations."""
     vertex = ply.element("vertex")
-    columns = _columns_of(vertex)
+    columns = _select_columns(vertex)
     require_columns(ply.path, vertex, dict.fromkeys(name for names in columns.values() for name in names))
-    degree, harmonics = harmonic_columns(ply.path, vertex)
-    places = {
+    degree, sh_columns = sh_layout(ply.path, vertex)
+    column_indices = {
         key: np.array([vertex.columns.index(name) for name in names], np.intp)
-        for key, names in {**columns, "harmonics": harmonics}.items()
+        for key, names in {**columns, "harmonics": sh_columns}.items()
     }
     floats = np.dtype([(name, np.float32) for name in vertex.columns])
     rows = ply.read("vertex")["vertex"]
     splats = Splats.empty(len(rows), degree)
     is_rgb, is_linear = columns["colors"] == _RGB, columns["opacities"] == [_LINEAR_OPACITY]
-    white = _white_of(vertex.dtype[_RGB[0]]) if is_rgb else 1
-    normals, filled = [name for name in _NORMALS if name in vertex.columns], set[str]()
+    full_scale = _color_full_scale(vertex.dtype[_RGB[0]]) if is_rgb else 1
+    normals, nonzero_normals = [name for name in _NORMALS if name in vertex.columns], set[str]()
 
     def decode(block: slice) -> None:
         part = splats.select(block)
         table = rows[block].astype(floats, copy=False).view(np.float32).reshape(part.count, -1)
         table = np.require(table, requirements="A")  # a header of any length leaves the rows unaligned
         for key, array in part.arrays().items():
-            table.take(places[key], 1, array.reshape(part.count, -1), mode="clip")
-        part.colors[:] = part.colors / white if is_rgb else 0.5 + Y0 * part.colors
+            table.take(column_indices[key], 1, array.reshape(part.count, -1), mode="clip")
+        part.colors[:] = part.colors / full_scale if is_rgb else 0.5 + Y0 * part.colors
         if not is_linear:
             part.opacities[:] = 1 / (1 + np.exp(-part.opacities))
         part.scales[:] = np.maximum(np.exp(part.scales), MIN_SCALE)
-        filled.update(name for name in normals if table[:, vertex.columns.index(name)].any())
+        nonzero_normals.update(name for name in normals if table[:, vertex.columns.index(name)].any())
 
-    for_blocks(splats.count, decode)
+    for_each_block(splats.count, decode)
     if is_linear:
         _clamp_opacities(ply.path, splats)
     # `opacity` is redundant beside `opacity_linear`, and all-zero normals carry no information.
-    known = {"opacity", _FILTER_3D, *stored_harmonics(vertex), *(set(normals) - filled)}
-    warn_of_unread(ply, {"vertex": known.union(*columns.values())})
-    settings = read_settings(ply)
-    splats = replace(settings, flat=settings.flat or "scale_2" not in vertex.columns).applied_to(splats)
+    known = {"opacity", _FILTER_3D, *find_sh_columns(vertex), *(set(normals) - nonzero_normals)}
+    warn_unread_properties(ply, {"vertex": known.union(*columns.values())})
+    settings = parse_comments(ply)
+    splats = replace(settings, flat=settings.flat or "scale_2" not in vertex.columns).apply(splats)
     if _FILTER_3D in vertex.columns:
-        _fuse_filter(splats, rows)
+        _fuse_3d_filter(splats, rows)
     return splats
 
 
-def _columns_of(vertex: Element) -> dict[str, list[str]]:
+def _select_columns(vertex: Element) -> dict[str, list[str]]:
     """The columns to read for each array of `Splats`, in whichever dialect the file has."""
     present, columns = set(vertex.columns), dict(_COLUMNS)
     if present.isdisjoint(_COLUMNS["colors"]) and present.issuperset(_RGB):
@@ -129,8 +131,8 @@ def _columns_of(vertex: Element) -> dict[str, list[str]]:
     return columns
 
 
-def _white_of(kind: np.dtype[np.generic]) -> int:
-    return 1 if kind.kind == "f" else 65535 if kind.name == "uint16" else 255
+def _color_full_scale(dtype: np.dtype[np.generic]) -> int:
+    return 1 if dtype.kind == "f" else 65535 if dtype.name == "uint16" else 255
 
 
 def _clamp_opacities(path: Path, splats: Splats) -> None:
@@ -139,30 +141,35 @@ def _clamp_opacities(path: Path, splats: Splats) -> None:
         splats.opacities.clip(0, 1, out=splats.opacities)
 
 
-def _fuse_filter(splats: Splats, rows: Rows) -> None:
+def _fuse_3d_filter(splats: Splats, rows: Rows) -> None:
     """Convolves each splat with Mip-Splatting's isotropic 3D filter, in place, preserving its integral."""
 
     def fuse(block: slice) -> None:
         part = splats.select(block)
-        widened = np.hypot(part.scales, rows[_FILTER_3D][block, None])
-        part.opacities[:] *= (part.scales / widened).prod(1)
-        part.scales[:] = widened
+        filtered_scales = np.hypot(part.scales, rows[_FILTER_3D][block, None])
+        part.opacities[:] *= (part.scales / filtered_scales).prod(1)
+        part.scales[:] = filtered_scales
 
-    for_blocks(splats.count, fuse)
+    for_each_block(splats.count, fuse)
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
-    names = [*_COLUMNS["means"], *_NORMALS, *_COLUMNS["colors"], *harmonic_names(coefficients(splats.degree))]
+    names = [
+        *_COLUMNS["means"],
+        *_NORMALS,
+        *_COLUMNS["colors"],
+        *sh_column_names(coefficients(splats.degree)),
+    ]
     names += [*_COLUMNS["opacities"], *_COLUMNS["scales"], *_COLUMNS["quats"]]
     table = np.empty((splats.count, len(names)), np.float32)
-    for_blocks(splats.count, lambda block: np.concatenate(_encode(splats.select(block)), 1, table[block]))
+    for_each_block(splats.count, lambda block: np.concatenate(_encode(splats.select(block)), 1, table[block]))
     rows = table.view([(name, np.float32) for name in names])[:, 0]
-    write_ply(path, {"vertex": rows}, comments_for(splats), policy)
+    write_ply(path, {"vertex": rows}, format_comments(splats), policy)
 
 
 def _encode(part: Splats) -> list[NDArray[np.floating]]:
     """The PLY's columns for a block of splats, with the activations inverted."""
-    opacities = part.opacities.astype(np.float64).clip(_OPACITY_MARGIN, 1 - _OPACITY_MARGIN)
+    opacities = part.opacities.astype(np.float64).clip(_OPACITY_EPS, 1 - _OPACITY_EPS)
     return [
         part.means,
         np.zeros_like(part.means),

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from renderkit.errors import abridged, shown
 from renderkit.io import DEFAULT_BLUR
-from renderkit.io.ply import Ply, describe_parts
+from renderkit.io.ply import Ply, describe_ignored
 from renderkit.io.splats.model import DEFAULT_UP, Splats, Vector
 
 _BRUSH_BLUR = 0.1
@@ -24,7 +24,7 @@ _AUTHOR_KEY = re.compile(r"(generated|exported|created|written) ")
 
 
 @dataclass(frozen=True)
-class Settings:
+class PlySettings:
     """The render settings that a PLY's comments declare."""
 
     antialiased: bool = False
@@ -33,16 +33,16 @@ class Settings:
     flat: bool = False
     """Whether they are 2D Gaussians, whose third scale means nothing."""
 
-    def applied_to(self, splats: Splats) -> Splats:
+    def apply(self, splats: Splats) -> Splats:
         """The splats with these settings. 2D Gaussians are flattened in place."""
         if self.flat:
-            splats.flatten()
+            splats.flatten_to_discs()
         return replace(splats, antialiased=self.antialiased, blur=self.blur, up=self.up)
 
 
-def read_settings(ply: Ply) -> Settings:
+def parse_comments(ply: Ply) -> PlySettings:
     """Parses the comments, and warns about those that may affect the image and are not understood."""
-    settings, blur, ignored = Settings(), None, []
+    settings, blur, ignored = PlySettings(), None, []
     for comment in ply.comments:
         key, _, value = re.sub(r"\s*[:=]\s*", "=", " ".join(comment.lower().split()), count=1).partition("=")
         match key, value:
@@ -54,7 +54,7 @@ def read_settings(ply: Ply) -> Settings:
                 settings = replace(settings, antialiased=True)
             case "vertical axis", _ if up := _parse_up(value):
                 settings = replace(settings, up=up)
-            case "renderkit.blur", _ if len(numbers := _numbers(value)) == 1 and numbers[0] >= 0:
+            case "renderkit.blur", _ if len(numbers := _parse_floats(value)) == 1 and numbers[0] >= 0:
                 blur = numbers[0]
             case (
                 ("splatrendermode", "default")
@@ -74,7 +74,7 @@ def read_settings(ply: Ply) -> Settings:
     return settings if blur is None else replace(settings, blur=blur)
 
 
-def comments_for(splats: Splats) -> list[str]:
+def format_comments(splats: Splats) -> list[str]:
     """The header comments from which `parse_comments` recovers these splats' settings."""
     comments = ["SplatRenderMode: mip"] * splats.antialiased
     if splats.antialiased or splats.blur != DEFAULT_BLUR:
@@ -86,19 +86,19 @@ def comments_for(splats: Splats) -> list[str]:
     return comments
 
 
-def warn_of_unread(ply: Ply, read: Mapping[str, Collection[str]]) -> None:
+def warn_unread_properties(ply: Ply, read: Mapping[str, Collection[str]]) -> None:
     """Warns about the columns and elements that are not in `read`, which lists columns by element."""
     columns = [name for key, names in read.items() for name in ply.elements[key].properties.keys() - names]
     others = {
-        name: one.count
-        for name, one in ply.elements.items()
-        if name not in read and one.count and one.properties
+        name: element.count
+        for name, element in ply.elements.items()
+        if name not in read and element.count and element.properties
     }
-    if parts := describe_parts(sorted(columns), others):
+    if parts := describe_ignored(sorted(columns), others):
         warnings.warn(f"{ply.path}: ignored {'; '.join(parts)}", stacklevel=2)
 
 
-def _numbers(text: str) -> list[float]:
+def _parse_floats(text: str) -> list[float]:
     """The numbers in a text; empty unless every word is a finite number."""
     try:
         numbers = [float(word) for word in text.replace(",", " ").split()]
@@ -109,7 +109,7 @@ def _numbers(text: str) -> list[float]:
 
 def _parse_up(text: str) -> Vector | None:
     """The up direction from an axis letter, or from Brush's three numbers, which have z negated."""
-    match _numbers(text):
+    match _parse_floats(text):
         case [x, y, z] if 0 < (length := math.hypot(x, y, z)) < math.inf:
             return x / length, y / length, 0.0 - z / length
     return _UP_LETTERS.get(text)

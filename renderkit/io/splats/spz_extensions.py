@@ -10,9 +10,9 @@ from pathlib import Path
 from renderkit.errors import abridged
 from renderkit.io import DEFAULT_BLUR, USUAL_SPZ_AXES
 
-_HEAD, _CODE, _NUMBER = struct.Struct("<II"), struct.Struct("<I"), struct.Struct("<d")
+_RECORD_HEADER, _UINT32, _FLOAT64 = struct.Struct("<II"), struct.Struct("<I"), struct.Struct("<d")
 # The upper half of a type names its vendor: Adobe, and "RK".
-_AXES, _BLUR = 0xADBE0003, 0x524B0001
+_COORDINATE_SYSTEM_TYPE, _BLUR_TYPE = 0xADBE0003, 0x524B0001
 # Where x, y and z point, by the record's code: left or right, up or down, back or forward. 0 is unspecified.
 _AXES_BY_CODE = (
     USUAL_SPZ_AXES,
@@ -34,13 +34,15 @@ class Extensions:
     def parse(cls, path: Path, data: bytes) -> "Extensions":
         """Parses the records, and warns about those that are unknown or damaged."""
         axes, blur, ignored = cls.axes, cls.blur, []
-        for kind, payload in _records(data):
-            if kind == _AXES and (code := _value(_CODE, payload)) < len(_AXES_BY_CODE):
+        for record_type, payload in _split_records(data):
+            if record_type == _COORDINATE_SYSTEM_TYPE and (code := _unpack_scalar(_UINT32, payload)) < len(
+                _AXES_BY_CODE
+            ):
                 axes = _AXES_BY_CODE[int(code)]
-            elif kind == _BLUR and 0 <= (number := _value(_NUMBER, payload)) < math.inf:
+            elif record_type == _BLUR_TYPE and 0 <= (number := _unpack_scalar(_FLOAT64, payload)) < math.inf:
                 blur = number
             elif not payload.startswith(_PROVENANCE):
-                ignored.append(f"0x{kind:08X}")
+                ignored.append(f"0x{record_type:08X}")
         if ignored:
             warnings.warn(
                 f"{path}: {len(ignored):,} of its SPZ extensions are ignored, as unknown or damaged: "
@@ -52,21 +54,26 @@ class Extensions:
     def to_bytes(self) -> bytes:
         records = {}
         if self.axes != USUAL_SPZ_AXES:
-            records[_AXES] = _CODE.pack(_AXES_BY_CODE.index(self.axes))
+            records[_COORDINATE_SYSTEM_TYPE] = _UINT32.pack(_AXES_BY_CODE.index(self.axes))
         if self.blur != DEFAULT_BLUR:
-            records[_BLUR] = _NUMBER.pack(self.blur)
-        return b"".join(_HEAD.pack(kind, len(payload)) + payload for kind, payload in records.items())
+            records[_BLUR_TYPE] = _FLOAT64.pack(self.blur)
+        return b"".join(
+            _RECORD_HEADER.pack(record_type, len(payload)) + payload
+            for record_type, payload in records.items()
+        )
 
 
-def _records(data: bytes) -> Iterator[tuple[int, bytes]]:
+def _split_records(data: bytes) -> Iterator[tuple[int, bytes]]:
     """Yields each record's type and payload. The last may be truncated."""
-    at = 0
-    while at < len(data):
-        kind, length = _HEAD.unpack(data[at : at + _HEAD.size].ljust(_HEAD.size, b"\0"))
-        at += _HEAD.size + length
-        yield kind, data[at - length : at]
+    offset = 0
+    while offset < len(data):
+        record_type, length = _RECORD_HEADER.unpack(
+            data[offset : offset + _RECORD_HEADER.size].ljust(_RECORD_HEADER.size, b"\0")
+        )
+        offset += _RECORD_HEADER.size + length
+        yield record_type, data[offset - length : offset]
 
 
-def _value(layout: struct.Struct, payload: bytes) -> float:
+def _unpack_scalar(layout: struct.Struct, payload: bytes) -> float:
     """The payload's one number, or NaN if the payload has the wrong size."""
     return float(layout.unpack(payload)[0]) if len(payload) == layout.size else math.nan

@@ -37,7 +37,7 @@ _FORMATS = (
 )
 
 
-def unsupported_format(path: Path) -> str | None:
+def describe_unsupported(path: Path) -> str | None:
     """The description, such as `a SOG file`, of the unsupported format that has this path's suffix."""
     return next((format.description for format in _FORMATS if path.suffix.lower() in format.suffixes), None)
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from renderkit.errors import InputError, shown
 from renderkit.limits import MAX_LINE_CHARACTERS, check_count
 
-Block = tuple[int, list[str]]
+LineBlock = tuple[int, list[str]]
 """A run of lines, after the line number of its first."""
 Table = NDArray[np.float64]
 
@@ -27,7 +27,7 @@ _SWAP_MARKS = str.maketrans(",.", ".,")
 _BLOCK_CHARACTERS = 2**18
 
 
-def blocks_of(file: TextIO, path: Path, first_line: int = 1) -> Iterator[Block]:
+def read_line_blocks(file: TextIO, path: Path, first_line: int = 1) -> Iterator[LineBlock]:
     """Yields a text's lines in blocks. Binary data and overlong lines are rejected."""
     while text := file.read(_BLOCK_CHARACTERS):
         text += file.readline(MAX_LINE_CHARACTERS)
@@ -43,14 +43,14 @@ def blocks_of(file: TextIO, path: Path, first_line: int = 1) -> Iterator[Block]:
         first_line += len(lines)
 
 
-def bare(line: str) -> str:
+def strip_delimiters(line: str) -> str:
     """The line without leading and trailing separators and quotes; empty for a spreadsheet's blank row."""
     return line.strip().strip(' \t\xa0,;|"')
 
 
 def is_comment(line: str) -> bool:
     """Whether the line is a comment or blank."""
-    text = bare(line)
+    text = strip_delimiters(line)
     return not text or (text.startswith(_COMMENT_MARKS) and not ERROR_CELL.match(text))
 
 
@@ -59,7 +59,7 @@ def is_number(cell: str) -> bool:
     return _NUMBER.fullmatch(cell) is not None
 
 
-def cells_of(line: str, separator: str | None) -> list[str]:
+def split_cells(line: str, separator: str | None) -> list[str]:
     """The line's cells, without empty ones at the end. `None` separates at any white space."""
     if not separator:  # a spreadsheet takes such a row for one cell, and may quote and pad it
         line = " ".join(re.sub(r'^"([^"]*)"$', r"\1", line.rstrip(",; \t")).split())
@@ -81,24 +81,24 @@ class Dialect:
     decimal_comma: bool = False
 
     def read(
-        self, path: Path, blocks: Iterable[Block], skip: Callable[[int, str], bool] = lambda *_: False
+        self, path: Path, blocks: Iterable[LineBlock], skip: Callable[[int, str], bool] = lambda *_: False
     ) -> tuple[Table, NDArray[np.int64]]:
         """Parses the used columns, and each row's line number. `skip` selects further lines to leave out."""
-        tables, numbers, count = [np.empty((0, len(self.used)))], [np.empty(0, np.int64)], 0
+        tables, line_numbers, count = [np.empty((0, len(self.used)))], [np.empty(0, np.int64)], 0
         for first, lines in blocks:
             kept = np.arange(first, first + len(lines))
-            if (table := self._load(lines)) is None:
+            if (table := self._parse_fast(lines)) is None:
                 numbered = enumerate(lines, first)
                 rows = {n: line for n, line in numbered if not skip(n, line) and self._is_row(path, n, line)}
                 kept = np.fromiter(rows, np.int64)
-                if (table := self._load(list(rows.values()))) is None:
-                    table = np.array([self._parse(path, *row) for row in rows.items()])
+                if (table := self._parse_fast(list(rows.values()))) is None:
+                    table = np.array([self._parse_line(path, *row) for row in rows.items()])
             tables.append(table.reshape(-1, len(self.used)))
-            numbers.append(kept)
+            line_numbers.append(kept)
             check_count(count := count + len(kept), path)
-        return np.concatenate(tables), np.concatenate(numbers)
+        return np.concatenate(tables), np.concatenate(line_numbers)
 
-    def _load(self, lines: list[str]) -> Table | None:
+    def _parse_fast(self, lines: list[str]) -> Table | None:
         """Parses a block with `np.loadtxt`; `None` unless every line is a well-formed row."""
         separator = self.separator
         if 0 not in self.used and any(map(is_comment, lines)):
@@ -108,21 +108,27 @@ class Dialect:
         if self.decimal_comma:  # a point becomes a comma and is refused, as it may mark thousands
             lines = "\n".join(lines).translate(_SWAP_MARKS).split("\n")
             separator = separator and separator.translate(_SWAP_MARKS)
-        kinds: list[Any] = [(str(at), "f8" if at in self.used else "U1") for at in range(self.width)]
+        fields: list[Any] = [
+            (str(index), "f8" if index in self.used else "U1") for index in range(self.width)
+        ]
         with suppress(ValueError):
             if lines and lines[0].strip():  # NumPy would warn if they all were blank
-                rows = np.loadtxt(lines, kinds, comments=None, delimiter=separator, quotechar='"', ndmin=1)
-                return np.stack([rows[str(at)] for at in self.used], 1) if len(rows) == len(lines) else None
+                rows = np.loadtxt(lines, fields, comments=None, delimiter=separator, quotechar='"', ndmin=1)
+                return (
+                    np.stack([rows[str(index)] for index in self.used], 1)
+                    if len(rows) == len(lines)
+                    else None
+                )
         return None
 
     def _is_row(self, path: Path, number: int, line: str) -> bool:
         """Whether a line is data. Raises if it could be a comment, or a row whose label looks like one."""
         if not is_comment(line):
             return True
-        if 0 in self.used or not bare(line):
+        if 0 in self.used or not strip_delimiters(line):
             return False
         try:
-            self._parse(path, number, line)
+            self._parse_line(path, number, line)
         except InputError:
             return False
         if line.lstrip().startswith(_COMMENT_MARKS):
@@ -132,19 +138,19 @@ class Dialect:
             )
         return True
 
-    def _parse(self, path: Path, number: int, line: str) -> list[float]:
+    def _parse_line(self, path: Path, number: int, line: str) -> list[float]:
         """Parses one row, with an error that names the line and the column."""
-        cells, (mark, other) = cells_of(line, self.separator), ",." if self.decimal_comma else ".,"
+        cells, (mark, other) = split_cells(line, self.separator), ",." if self.decimal_comma else ".,"
         if self.separator:  # empty cells at the end count, so that only a row that was cut is short
             cells += [""] * (min(line.count(self.separator) + 1, self.width) - len(cells))
         if len(cells) != self.width:
             raise InputError(
                 f"{path}:{number}: has {len(cells)} value(s), and a row has {self.width}: {shown(line)}"
             )
-        for at in self.used:
-            if not is_number(cell := cells[at]) or other in cell:
-                fault = f"but the file's decimal mark is {mark!r}" if is_number(cell) else "not a number"
+        for index in self.used:
+            if not is_number(cell := cells[index]) or other in cell:
+                problem = f"but the file's decimal mark is {mark!r}" if is_number(cell) else "not a number"
                 raise InputError(
-                    f"{path}:{number}: column {at + 1} is {shown(cell) if cell else 'empty'}, {fault}"
+                    f"{path}:{number}: column {index + 1} is {shown(cell) if cell else 'empty'}, {problem}"
                 )
-        return [float(cells[at].replace(",", ".")) for at in self.used]
+        return [float(cells[index].replace(",", ".")) for index in self.used]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from renderkit.io.boxes import bounds_of, in_box
 
-_MAP_DISTANCE, _MAP_PROBES = 1e4, 1000
+_MIN_MAP_COORDINATE, _MAP_SAMPLES = 1e4, 1000
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ class Cloud:
 
     def looks_like_a_map(self) -> bool:
         """Whether x and y are far from zero, as eastings and northings are, and z is a height on Earth."""
-        probes = self.positions[:: self.count // _MAP_PROBES + 1]
-        x, y, z = np.abs(probes[np.isfinite(probes).all(1)]).T
-        return bool(((np.minimum(x, y) > _MAP_DISTANCE) & (z < _MAP_DISTANCE)).sum() > len(z) / 2)
+        samples = self.positions[:: self.count // _MAP_SAMPLES + 1]
+        x, y, z = np.abs(samples[np.isfinite(samples).all(1)]).T
+        return bool(((np.minimum(x, y) > _MIN_MAP_COORDINATE) & (z < _MIN_MAP_COORDINATE)).sum() > len(z) / 2)
 
     def compact_positions(self) -> NDArray[np.floating]:
         """The positions in float32 if that is lossless, and else in float64."""

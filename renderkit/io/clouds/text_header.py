@@ -7,12 +7,19 @@ from itertools import islice
 from pathlib import Path
 
 from renderkit.errors import InputError, shown
-from renderkit.io.clouds.columns import POSITIONS, UNITS, names_a_position, recognise, require_positions
-from renderkit.io.clouds.rows import ERROR_CELL, Dialect, bare, cells_of, is_comment, is_number
+from renderkit.io.clouds.columns import POSITIONS, UNITS, is_position_name, match_columns, require_positions
+from renderkit.io.clouds.text_rows import (
+    ERROR_CELL,
+    Dialect,
+    is_comment,
+    is_number,
+    split_cells,
+    strip_delimiters,
+)
 
 _SEPARATORS = (";", "|", ",", "\t", None)
-_WORD = re.compile(r'[^\s,;|"]+')
-_LEAD_IN = re.compile(r'^ *("?)(?:\s*(?:#|//|%)+ *)?(?:[A-Za-z ]+: +)?')
+_TOKEN = re.compile(r'[^\s,;|"]+')
+_HEADER_PREFIX = re.compile(r'^ *("?)(?:\s*(?:#|//|%)+ *)?(?:[A-Za-z ]+: +)?')
 _SPACED_UNIT = re.compile(r"(?<! ) ++(?=[(\[])")
 _BARE_UNIT = re.compile(rf"(?<=\w) (?:{UNITS})\b", re.IGNORECASE)
 _UNIT = re.compile(rf"[(\[]?({UNITS}|deg|-)[)\]]?", re.IGNORECASE)
@@ -36,60 +43,73 @@ class Header:
     """The text of the header row, if there is one."""
 
 
-def is_count(line: str) -> bool:
+def is_point_count(line: str) -> bool:
     """Whether the line is one integer, like the point count of a PTS file."""
-    return re.fullmatch("[0-9]{1,18}", bare(line)) is not None
+    return re.fullmatch("[0-9]{1,18}", strip_delimiters(line)) is not None
 
 
-def read_header(path: Path, lines: list[str]) -> Header:
+def sniff_header(path: Path, lines: list[str]) -> Header:
     """Infers the header from a file's first lines, and raises if the columns are ambiguous."""
-    at, names = _find_names(lines)
+    index, names = _find_header_row(lines)
     others = (
-        n for n, line in enumerate(lines) if not (is_comment(line) or is_count(line) or _is_units(line))
+        n
+        for n, line in enumerate(lines)
+        if not (is_comment(line) or is_point_count(line) or _is_units_row(line))
     )
     body = list(islice(others, _MAX_TITLE_LINES))
-    rows = [n for n in body if (n > at if names else _is_like_a_row(lines[n]))]
+    rows = [n for n in body if (n > index if names else _looks_like_data(lines[n]))]
     if not rows:
         text = next((f"it begins with {shown(line)}" for line in lines if line.strip()), "it is empty")
         comments = "; lines that begin with #, // or % are comments" * any(
-            map(is_comment, filter(bare, lines))
+            map(is_comment, filter(strip_delimiters, lines))
         )
         raise InputError(f"{path}: has no rows of x, y and z; {text}{comments}")
     if names:
-        first, width, used = rows[0], len(names), tuple(require_positions(names, f"{path}:{at + 1}").values())
-        separator = _separator(lines[first], used, width)
+        first, width, used = (
+            rows[0],
+            len(names),
+            tuple(require_positions(names, f"{path}:{index + 1}").values()),
+        )
+        separator = _sniff_separator(lines[first], used, width)
     else:
-        first, separator, used = _unnamed_rows(path, lines, rows)
+        first, separator, used = _sniff_headerless(path, lines, rows)
         width = used[-1] + 1
         for n in [n for n in body if n < rows[0]][-1:]:  # a title, unless it looks like unknown column names
-            title = cells_of(lines[n], separator)
-            if len(title) == width and (separator or "\t" in lines[n] or any(map(names_a_position, title))):
-                _check_unknown_names(title, f"{path}:{n + 1}")
-    counts = [n for n in [n for n in range(first) if not is_comment(lines[n])][-2:] if is_count(lines[n])]
-    commas = _has_decimal_commas(lines[first:], separator, used, f"{path}:{first + 1}")
-    start = min([at + 1 if names else first, *counts[-1:]])
-    return Header(start, first, Dialect(width, used, separator, commas), names, lines[at] if names else None)
+            title = split_cells(lines[n], separator)
+            if len(title) == width and (separator or "\t" in lines[n] or any(map(is_position_name, title))):
+                _validate_unknown_names(title, f"{path}:{n + 1}")
+    counts = [
+        n for n in [n for n in range(first) if not is_comment(lines[n])][-2:] if is_point_count(lines[n])
+    ]
+    decimal_comma = _has_decimal_commas(lines[first:], separator, used, f"{path}:{first + 1}")
+    start = min([index + 1 if names else first, *counts[-1:]])
+    return Header(
+        start, first, Dialect(width, used, separator, decimal_comma), names, lines[index] if names else None
+    )
 
 
-def _check_unknown_names(names: list[str], where: str) -> None:
+def _validate_unknown_names(names: list[str], where: str) -> None:
     """Accepts three unknown names as x, y and z, with a warning, unless geographic or out of order."""
     misplaced = (
-        names_a_position(one) and one.lower()[0] != axis for one, axis in zip(names, POSITIONS, strict=False)
+        is_position_name(name) and name.lower()[0] != axis
+        for name, axis in zip(names, POSITIONS, strict=False)
     )
     if len(names) > len(POSITIONS) or any(misplaced) or any(map(_GEOGRAPHIC.match, names)):
         require_positions(names, where)
     warnings.warn(f"{where}: the columns {shown(', '.join(names))} are read as x, y and z", stacklevel=2)
 
 
-def _unnamed_rows(path: Path, lines: list[str], rows: list[int]) -> tuple[int, str | None, tuple[int, ...]]:
+def _sniff_headerless(
+    path: Path, lines: list[str], rows: list[int]
+) -> tuple[int, str | None, tuple[int, ...]]:
     """The first row's index, the separator and the columns to read, in a file that names no columns."""
     # For a bare array, pandas writes 0,1,2 as the header, and gives each row an index.
-    labels = list(filter(is_number, _WORD.findall(lines[rows[0]])))
+    labels = list(filter(is_number, _TOKEN.findall(lines[rows[0]])))
     numbered = (
         len(rows) > 1 and len(labels) >= len(POSITIONS) and labels == list(map(str, range(len(labels))))
     )
-    separator = _separator(lines[rows[numbered]], (), 0)
-    cells = cells_of(lines[rows[numbered]], separator)
+    separator = _sniff_separator(lines[rows[numbered]], (), 0)
+    cells = split_cells(lines[rows[numbered]], separator)
     indexed = numbered and len(cells) == len(labels) + 1
     if numbered and not indexed:  # it could be a point, but pandas writes each float with a decimal mark
         numbered = not any(cell.lstrip("-").isdecimal() for cell in cells[: len(POSITIONS)])
@@ -111,50 +131,55 @@ def _unnamed_rows(path: Path, lines: list[str], rows: list[int]) -> tuple[int, s
     return first, separator, tuple(range(indexed, len(cells)))
 
 
-def _find_names(lines: list[str]) -> tuple[int, list[str]]:
+def _find_header_row(lines: list[str]) -> tuple[int, list[str]]:
     """The index and the cells of the last line above the data that names x, y and z."""
-    is_row = (_is_like_a_row(line) and sum(map(is_number, _WORD.findall(line))) >= 3 for line in lines)
-    end = next((at for at, found in enumerate(is_row) if found), len(lines))
-    widths = {len(cells_of(row, separator)) for row in lines[end : end + 1] for separator in _SEPARATORS}
-    for at in reversed(range(end)[-_MAX_TITLE_LINES:]):
-        line = _LEAD_IN.sub(r"\1", lines[at])
-        line = _BARE_UNIT.sub("", line) if _is_units(line) else line
+    is_row = (_looks_like_data(line) and sum(map(is_number, _TOKEN.findall(line))) >= 3 for line in lines)
+    end = next((index for index, found in enumerate(is_row) if found), len(lines))
+    widths = {len(split_cells(row, separator)) for row in lines[end : end + 1] for separator in _SEPARATORS}
+    for index in reversed(range(end)[-_MAX_TITLE_LINES:]):
+        line = _HEADER_PREFIX.sub(r"\1", lines[index])
+        line = _BARE_UNIT.sub("", line) if _is_units_row(line) else line
         for separator in _SEPARATORS:
-            cells = cells_of(line if separator else _SPACED_UNIT.sub("", line), separator)
+            cells = split_cells(line if separator else _SPACED_UNIT.sub("", line), separator)
             # A comment of another width only mentions x, y and z.
-            if POSITIONS[0] in recognise(cells) and (len(cells) in widths or not is_comment(lines[at])):
-                return at, cells
+            if POSITIONS[0] in match_columns(cells) and (
+                len(cells) in widths or not is_comment(lines[index])
+            ):
+                return index, cells
     return 0, []
 
 
-def _is_like_a_row(line: str) -> bool:
+def _looks_like_data(line: str) -> bool:
     """Whether the line is a data row, even a malformed one, which must not be skipped as a title."""
-    numbers = [is_number(word) or ERROR_CELL.match(word) is not None for word in _WORD.findall(line)]
+    numbers = [is_number(word) or ERROR_CELL.match(word) is not None for word in _TOKEN.findall(line)]
     return not is_comment(line) and (any(numbers[:1]) or sum(numbers) > max(1, len(numbers) / 2))
 
 
-def _is_units(line: str) -> bool:
-    words = _WORD.findall(line)
+def _is_units_row(line: str) -> bool:
+    words = _TOKEN.findall(line)
     return not any(map(is_number, words)) and sum(map(bool, map(_UNIT.fullmatch, words))) >= len(POSITIONS)
 
 
-def _separator(row: str, used: tuple[int, ...], width: int) -> str | None:
+def _sniff_separator(row: str, used: tuple[int, ...], width: int) -> str | None:
     """The separator that gives the most numbers in the used columns, and then the nearest to `width`."""
 
-    def merit(separator: str | None) -> tuple[int, int]:
-        cells = cells_of(row, separator)
-        numbers = sum(is_number(cell) for at, cell in enumerate(cells) if at in used or not used)
+    def score(separator: str | None) -> tuple[int, int]:
+        cells = split_cells(row, separator)
+        numbers = sum(is_number(cell) for index, cell in enumerate(cells) if index in used or not used)
         return numbers, -abs(len(cells) - (width or max(numbers, len(POSITIONS))))
 
-    return max((separator for separator in _SEPARATORS if width or separator != "\t"), key=merit)
+    return max((separator for separator in _SEPARATORS if width or separator != "\t"), key=score)
 
 
 def _has_decimal_commas(lines: list[str], separator: str | None, used: tuple[int, ...], where: str) -> bool:
     """Whether the numbers have decimal commas. Raises if every comma could be a thousands separator."""
     mark = '"' if separator == "," else ","
-    rows = (cells_of(line, separator) for line in lines if mark in line and not is_comment(line))
+    rows = (split_cells(line, separator) for line in lines if mark in line and not is_comment(line))
     found = [
-        cell for row in rows for at, cell in enumerate(row) if at in used and "," in cell and is_number(cell)
+        cell
+        for row in rows
+        for index, cell in enumerate(row)
+        if index in used and "," in cell and is_number(cell)
     ]
     if found and separator != ";" and all(map(_THOUSANDS.fullmatch, found)):
         raise InputError(

@@ -25,7 +25,7 @@ class Shot:
     """The intrinsics in the pose file, which may be for a larger size than the photo's."""
     split: str | None = None
     """`train`, `val` or `test`, if the capture has splits."""
-    dynamic_mask: Path | None = None
+    dynamic_mask_path: Path | None = None
     """instant-ngp's mask of moving objects: whatever is not black is ignored."""
     crop_radius: float | None = None
     """The distance from the photo's centre beyond which it is masked, in the pixels of `intrinsics`."""
@@ -36,11 +36,11 @@ class Shot:
 
     @property
     def masked(self) -> bool:
-        return bool(self.mask or self.dynamic_mask or self.crop_radius)
+        return bool(self.mask or self.dynamic_mask_path or self.crop_radius)
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.photo, self.mask, self.dynamic_mask) if path]
+        return [path for path in (self.photo, self.mask, self.dynamic_mask_path) if path]
 
 
 @dataclass(frozen=True, eq=False)
