@@ -417,7 +417,7 @@ def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, suffix):
     assert_allclose(got.quats, [[1, 0, 0, 0]], atol=0.008)
 
 
-def small_file_bytes(folder, suffix):
+def small_file(folder, suffix):
     if suffix == "4.spz":
         return spz_bytes(4)
     write_splats(folder / f"whole{suffix}", random_splats(2, 1))
@@ -426,7 +426,7 @@ def small_file_bytes(folder, suffix):
 
 @pytest.mark.parametrize("suffix", [*ENDINGS, "4.spz"])
 def test_every_truncation_is_rejected(tmp_path, suffix):
-    data = small_file_bytes(tmp_path, suffix)
+    data = small_file(tmp_path, suffix)
     for length in set(range(len(data))) - ({32} if suffix == ".splat" else set()):
         with pytest.raises(InputError):
             read_bytes(tmp_path / f"a{suffix}", data[:length])
