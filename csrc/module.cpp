@@ -36,6 +36,8 @@ void bind(nb::module_ module);
 
 NB_MODULE(_native, module) {
   using namespace rk;
+  using namespace nb::literals;
+  module.doc() = "renderkit's CPU and CUDA kernels. Arrays are contiguous, and the caller allocates them.";
   nb::set_leak_warnings(false);  // an object that a traceback holds until exit is no leak
   module.attr("cuda_version") = RK_CUDA_VERSION;
   module.attr("cuda_architectures") = RK_CUDA_ARCHITECTURES;
@@ -47,18 +49,20 @@ NB_MODULE(_native, module) {
 #endif
   module.attr("tile_width") = kTileWidth;
   module.attr("tile_height") = kTileHeight;
-  module.attr("most_tiles") = kMaxTiles;
-  module.attr("most_pairs") = kMaxIsects;
-  nb::class_<Device>(module, "Device").def(nb::init<int, uintptr_t, int, bool>());
+  module.attr("max_tiles") = kMaxTiles;
+  module.attr("max_isects") = kMaxIsects;
+  nb::class_<Device>(module, "Device", "The launch context of a call: where and how it runs.")
+      .def(nb::init<int, uintptr_t, int, bool>(), "cuda_index"_a, "stream"_a, "threads"_a, "deterministic"_a,
+           "`cuda_index` is negative for the CPU, `stream` is a cudaStream_t, and `threads` are the CPU's.");
 
-  adam::bind(module.def_submodule("adam"));
-  gaussians2d::bind(module.def_submodule("gaussians2d"));
-  gaussians3d::bind(module.def_submodule("gaussians3d"));
-  hashgrid::bind(module.def_submodule("hashgrid"));
-  mvp::bind(module.def_submodule("mvp"));
-  sampling::bind(module.def_submodule("placement"));
-  pointops::bind(module.def_submodule("pointops"));
-  points::bind(module.def_submodule("points"));
-  spheres::bind(module.def_submodule("spheres"));
-  ssim::bind(module.def_submodule("ssim"));
+  adam::bind(module.def_submodule("adam", "The fused Adam step."));
+  gaussians2d::bind(module.def_submodule("gaussians2d", "2D Gaussian rasterisation and fitting."));
+  gaussians3d::bind(module.def_submodule("gaussians3d", "3D Gaussian splatting."));
+  hashgrid::bind(module.def_submodule("hashgrid", "The multiresolution hash encoding."));
+  mvp::bind(module.def_submodule("mvp", "Ray marching of a mixture of volumetric primitives."));
+  sampling::bind(module.def_submodule("sampling", "Stratified sampling of pixels from a density."));
+  pointops::bind(module.def_submodule("pointops", "kNN search, farthest-point sampling and grouping."));
+  points::bind(module.def_submodule("points", "Point rasterisation and compositing."));
+  spheres::bind(module.def_submodule("spheres", "Sphere rendering with Pulsar's blending function."));
+  ssim::bind(module.def_submodule("ssim", "Fused SSIM and the photometric loss."));
 }

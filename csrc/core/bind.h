@@ -63,7 +63,7 @@ inline void* checked_scratch(const std::optional<Workspace>& scratch, size_t byt
 
 inline OpMemory checked_memory(const Workspace& saved, size_t saved_bytes, const Workspace& scratch,
                                size_t scratch_bytes, const Device& device) {
-  return {Arena(checked_data(saved, saved_bytes, device, "kept")),
+  return {Arena(checked_data(saved, saved_bytes, device, "saved")),
           Arena(checked_data(scratch, scratch_bytes, device, "scratch")), true};
 }
 

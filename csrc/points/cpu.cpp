@@ -1,3 +1,4 @@
+// The point rasteriser, instantiated for the CPU.
 #include "points/op.h"
 #include "unsorted_raster/driver_cpu.h"
 

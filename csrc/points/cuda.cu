@@ -1,3 +1,4 @@
+// The point rasteriser, instantiated for CUDA.
 #include "points/op.h"
 #include "unsorted_raster/driver.cuh"
 

@@ -1,4 +1,4 @@
-// One point in the image, and a pixel's fragments one after another.
+// The projection of a point to a disc, and the compositors.
 #pragma once
 
 #include "points/settings.h"
@@ -8,74 +8,75 @@ namespace rk::points {
 
 using namespace unsorted_raster;
 
-// What `norm` divides by at the least.
-constexpr float kMinSum = 1e-4f;
+// The smallest divisor of the `norm` compositor.
+constexpr float kMinAlphaSum = 1e-4f;
 
-// Of a squared radius. It covers no more than a smaller one would, and its inverse leaves room for a
-// gradient.
-constexpr float kMinLimit = 1e-20f;
+// The smallest squared radius. It covers no more pixels than a smaller one would, and its inverse leaves a
+// gradient within float32's range.
+constexpr float kMinRadius2 = 1e-20f;
 
 struct alignas(16) Disc {
   float x, y, depth;
-  float limit;  // the squared radius
+  float radius2;  // in square pixels
 
   template <class T>
-  RK_HD T distance2(T pixel_x, T pixel_y) const {
+  RK_HD T dist2(T pixel_x, T pixel_y) const {
     const T dx = pixel_x - x, dy = pixel_y - y;
     return dx * dx + dy * dy;
   }
 };
 
-// One that is not drawn is all zeros.
+// A projected point. One that is culled is all zeros.
 struct alignas(32) Point {
   Disc disc;
-  float opacity, features[kHead];
+  float opacity, features[kInlineChannels];
 
-  RK_HD bool drawn() const { return disc.limit > 0.f; }
-  RK_HD float alpha(float distance2) const { return opacity * vmax(1.f - distance2 / disc.limit, 0.f); }
+  RK_HD bool visible() const { return disc.radius2 > 0.f; }
+  RK_HD float alpha(float dist2) const { return opacity * vmax(1.f - dist2 / disc.radius2, 0.f); }
 };
 
-struct Projection {
+// Writes a point's record, and returns its pixel box.
+struct ProjectForward {
   Inputs in;
   Point* records;
 
-  RK_HD PixelBox operator()(const Camera<float>& camera, int item) const {
-    const Float3 center = camera.to_camera(in.position(item));
+  RK_HD PixelBox operator()(const Camera<float>& camera, int primitive) const {
+    const Float3 center = camera.to_camera(in.position(primitive));
     const auto [x, y] = project_point(in.cameras, camera, center).pixel;
-    const float radius = in.radii[item];
-    Point point = {{x, y, center.z, vmax(kMinLimit, radius * radius)}, in.opacity(item)};
-    const bool finite = in.read_head(item, point.features) && is_finite(x) && is_finite(y) &&
-                        is_finite(center.z) && is_finite(point.disc.limit) && is_finite(point.opacity);
-    const bool drawn =
+    const float radius = in.radii[primitive];
+    Point point = {{x, y, center.z, vmax(kMinRadius2, radius * radius)}, in.opacity(primitive)};
+    const bool finite = in.load_inline_features(primitive, point.features) && is_finite(x) && is_finite(y) &&
+                        is_finite(center.z) && is_finite(point.disc.radius2) && is_finite(point.opacity);
+    const bool visible =
         finite && radius > 0.f && point.opacity >= 0.f && center.z > in.near && center.z <= in.far;
     const PixelBox box =
-        drawn ? pixels_within(in.dims, x - radius, y - radius, x + radius, y + radius) : PixelBox::none();
-    records[item] = box.empty() ? Point{} : point;
+        visible ? pixel_bounds(in.dims, x - radius, y - radius, x + radius, y + radius) : PixelBox::none();
+    records[primitive] = box.empty() ? Point{} : point;
     return box;
   }
 };
 
-// A pixel on the way through its fragments, nearest first. Depths count from the first one's, to keep the
-// digits of their differences.
+// Composites one pixel's fragments front to back. Depths are relative to the first one's, so that their
+// differences stay precise.
 struct Compositor {
-  float through = 1.f, weight = 0.f, front = 0.f, behind = 0.f;
+  float transmittance = 1.f, weight = 0.f, front = 0.f, offset_sum = 0.f;
 
-  // Returns the fragment's weight. Its z is positive.
+  // Adds a fragment and returns its weight. `z` must be positive.
   RK_HD float add(int mode, float alpha, float z) {
-    const float own = mode == kAlpha ? alpha * through : alpha;
+    const float fragment_weight = mode == kAlpha ? alpha * transmittance : alpha;
     front = covered() ? front : z;
-    through *= 1.f - alpha, weight += own, behind += own * (z - front);
-    return own;
+    transmittance *= 1.f - alpha, weight += fragment_weight, offset_sum += fragment_weight * (z - front);
+    return fragment_weight;
   }
 
   RK_HD bool covered() const { return front > 0.f; }
   RK_HD bool has_depth() const { return weight >= kMinWeight; }
 
-  // What the weighted sum of the features is multiplied by.
-  RK_HD float scale(int mode) const { return mode == kNorm ? 1.f / vmax(weight, kMinSum) : 1.f; }
+  // The factor that normalises the weighted sum of the features.
+  RK_HD float scale(int mode) const { return mode == kNorm ? 1.f / vmax(weight, kMinAlphaSum) : 1.f; }
 
-  // From the first fragment.
-  RK_HD float mean_offset() const { return has_depth() ? behind / weight : 0.f; }
+  // The weighted mean depth, relative to the first fragment's.
+  RK_HD float mean_offset() const { return has_depth() ? offset_sum / weight : 0.f; }
   RK_HD float mean_depth() const { return has_depth() ? front + mean_offset() : 0.f; }
 };
 

@@ -1,4 +1,4 @@
-// The order of the passes. See unsorted_raster/kernels.h.
+// The point rasteriser's sequence of passes, forward and backward. See unsorted_raster/kernels.h.
 #pragma once
 
 #include "points/backward.h"
@@ -10,25 +10,25 @@ template <class Driver>
 struct Settings::Op {
   using T = typename Driver::Real;
   using SavedForBackward = points::SavedForBackward<T>;
-  using Upstream = points::Upstream<T>;
+  using BackwardScratch = points::BackwardScratch<T>;
 
-  static Projection projection(const Inputs& in, Settings, const SavedForBackward& kept) {
-    return {in, kept.records};
+  static ProjectForward project_forward(const Inputs& in, Settings, const SavedForBackward& saved) {
+    return {in, saved.records};
   }
 
-  static void forward(const Driver& driver, const Inputs& in, Settings settings, const SavedForBackward& kept,
-                      const Outputs& out) {
-    driver.draw(CompositePass<T>{in, settings.mode, kept.records, kept.table, out});
+  static void forward(const Driver& driver, const Inputs& in, Settings settings,
+                      const SavedForBackward& saved, const Outputs& out) {
+    driver.rasterize(CompositePass<T>{in, settings.mode, saved.records, saved.slot_table, out});
   }
 
   static void backward(const Driver& driver, const Inputs& in, Settings settings,
-                       const SavedForBackward& kept, const Upstream& upstream, const Gradients& grad) {
-    const Replay<T> replay = {kept.records, kept.table, upstream.shares};
-    driver.each_stamp(Preparation<T>{in, settings.mode, kept, upstream, grad});
-    driver.gather(FragmentGather<T>{replay, in, upstream.pulls, grad.listed_depths, grad.listed_details,
-                                    upstream.sums});
-    gather_tails(driver, in, replay, upstream.tail, grad);
-    driver.each_item(grad.cameras, Unprojection{in, kept.records, upstream.sums, grad});
+                       const SavedForBackward& saved, const BackwardScratch& scratch, const Gradients& grad) {
+    const RecomputeForward<T> recompute = {saved.records, saved.slot_table, scratch.fragment_grads};
+    driver.for_each_packet(BackwardSetup<T>{in, settings.mode, saved, scratch, grad});
+    driver.gather(FragmentGather<T>{recompute, in, scratch.pixel_grads, grad.hit_depths, grad.hit_details,
+                                    scratch.sums});
+    gather_extra_channels(driver, in, recompute, scratch.grad_extra, grad);
+    driver.for_each_primitive(grad.cameras, ProjectBackward{in, saved.records, scratch.sums, grad});
   }
 };
 

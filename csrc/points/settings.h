@@ -1,19 +1,21 @@
-// Points as discs in the image, of which each pixel composites its nearest few (Wiles et al., 2020).
+// The settings of the point rasteriser. Points are discs in screen space, and each pixel composites its K
+// nearest, as in SynSin (Wiles et al., 2020) and PyTorch3D.
 #pragma once
 
 #include "unsorted_raster/op.h"
 
 namespace rk::points {
 
+// The compositor: PyTorch3D's alpha_composite, norm_weighted_sum or weighted_sum.
 enum Mode { kAlpha, kNorm, kSum };
 
-// A listing's details are the squared distances from the pixel's centre, in square pixels.
+// The hit lists' `details` are squared distances from the pixel's centre, in pixels² (PyTorch3D: dists).
 struct Settings {
   int mode;
 
   Settings(float number) : mode(int(number)) {}
 
-  static int details_for(int slots) { return slots; }
+  static int num_details(int slots) { return slots; }
 
   template <class Driver>
   struct Op;

@@ -1,3 +1,4 @@
+// The pixel sampling kernels, instantiated for the CPU.
 #include "core/runner_cpu.h"
 #include "sampling/math.h"
 

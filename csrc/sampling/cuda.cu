@@ -1,3 +1,4 @@
+// The pixel sampling kernels, instantiated for CUDA.
 #include "core/runner_cuda.cuh"
 #include "sampling/math.h"
 

@@ -1,3 +1,4 @@
+// The sphere renderer, instantiated for the CPU.
 #include "spheres/op.h"
 #include "unsorted_raster/driver_cpu.h"
 

@@ -1,3 +1,4 @@
+// The sphere renderer, instantiated for CUDA.
 #include "spheres/op.h"
 #include "unsorted_raster/driver.cuh"
 

@@ -1,4 +1,4 @@
-// The passes that draw spheres, for the drivers of unsorted_raster/op.h.
+// The forward passes of the sphere renderer, for the drivers of unsorted_raster/op.h.
 #pragma once
 
 #include "core/channel_passes.h"
@@ -10,184 +10,187 @@ namespace rk::spheres {
 using namespace unsorted_raster;
 
 template <int C>
-struct alignas(16) Ball {
+struct alignas(16) SphereRecord {
   Sphere sphere;
   float features[C];
 };
 
-using Record = Ball<kHead>;
+using Record = SphereRecord<kInlineChannels>;
 
 template <class T>
-struct alignas(4 * sizeof(T)) Sight {
+struct alignas(4 * sizeof(T)) PixelRay {
   Vec3<T> ray;
-  T shift;
+  T max_exponent;
 };
 
-// Weights are over 2^shift.
+// A pixel's final sums. Weights are divided by 2^max_exponent.
 template <class T>
-struct alignas(4 * sizeof(T)) Totals {
+struct alignas(4 * sizeof(T)) SoftmaxTotals {
   T weight, background;  // of the hits, and of the background
   T front, offset;       // their sum is the hits' mean z along the ray
 };
 
-// The backward pass reads each pixel's ray rather than work it out again: at a rim, where the closeness is
-// all rounding, it must find the very weights that the sums hold.
+// The forward pass's state. The backward pass reads each pixel's ray and does not recompute it: at a rim,
+// where the closeness is all rounding error, it must find exactly the weights that the sums hold.
 template <class T>
 struct SavedForBackward {
-  Filing filing;
+  GridIndex grid_index;
   Record* records;
-  Planes<Sight<T>> sights;
-  Planes<Totals<T>> totals;
-  Planes<T> colors;
-  SlotTable<T> table;  // last, so that a backward pass can do without
+  PacketPlanes<PixelRay<T>> pixel_rays;
+  PacketPlanes<SoftmaxTotals<T>> totals;
+  PacketPlanes<T> colors;
+  SlotTable<T> slot_table;  // last, so that a backward pass can do without
 
   SavedForBackward(Arena& arena, const Inputs& in)
-      : filing(arena, in.dims),
+      : grid_index(arena, in.dims),
         records(arena.allocate<Record>(in.dims.primitives())),
-        sights(arena, Stamp<T>::count(in.dims), in.for_backward),
-        totals(arena, sights.stamps, in.for_backward),
-        colors(arena, sights.stamps, in.for_backward * in.channels),
-        table(arena, in) {}
+        pixel_rays(arena, PixelPacket<T>::count(in.dims), in.for_backward),
+        totals(arena, pixel_rays.packets, in.for_backward),
+        colors(arena, pixel_rays.packets, in.for_backward * in.channels),
+        slot_table(arena, in) {}
 };
 
-struct Projection {
+// Writes a sphere's record, and returns its pixel box.
+struct ProjectForward {
   Inputs in;
-  Softness softness;
+  BlendParams params;
   Record* records;
 
-  RK_HD PixelBox operator()(const Camera<float>& camera, int item) const {
-    Record record = {Sphere::of(in, softness, camera, item)};
-    const bool drawn = in.read_head(item, record.features) && record.sphere.drawn();
-    const PixelBox box = drawn ? record.sphere.box(in, camera) : PixelBox::none();
-    records[item] = box.empty() ? Record{} : record;
+  RK_HD PixelBox operator()(const Camera<float>& camera, int primitive) const {
+    Record record = {Sphere::from_inputs(in, params, camera, primitive)};
+    const bool visible = in.load_inline_features(primitive, record.features) && record.sphere.visible();
+    const PixelBox box = visible ? record.sphere.bounding_box(in, camera) : PixelBox::none();
+    records[primitive] = box.empty() ? Record{} : record;
     return box;
   }
 };
 
 template <class T>
-RK_HD Vec3<T> rays_of(const Inputs& in, const Stamp<T>& stamp) {
-  const Vec2<T> n = normalized_coords(in.cameras.at<float>(stamp.image), stamp.x(), stamp.y());
-  const auto real = has_ray(in.cameras.camera_model, n) && stamp.inside(in.dims);
+RK_HD Vec3<T> packet_rays(const Inputs& in, const PixelPacket<T>& packet) {
+  const Vec2<T> n = normalized_coords(in.cameras.at<float>(packet.image), packet.x(), packet.y());
+  const auto valid = has_ray(in.cameras.camera_model, n) && packet.inside(in.dims);
   const Vec3<T> ray = pixel_ray(in.cameras.camera_model, n);
-  return {real ? ray.x : T{}, real ? ray.y : T{}, real ? ray.z : broadcast<T>(kNowhere)};
+  return {valid ? ray.x : T{}, valid ? ray.y : T{}, valid ? ray.z : broadcast<T>(kNoRay)};
 }
 
-// Turns a distance along the ray into the camera's z.
+// The factor that converts a distance along the ray to the camera's z.
 template <class T>
-RK_HD T foreshortening(const Softness& softness, const Vec3<T>& ray) {
-  return softness.round ? vmin(ray.z, broadcast<T>(1.f)) : broadcast<T>(1.f);
+RK_HD T distance_to_depth(const BlendParams& params, const Vec3<T>& ray) {
+  return params.central ? vmin(ray.z, broadcast<T>(1.f)) : broadcast<T>(1.f);
 }
 
+// Blends up to C channels of all the spheres that each pixel's ray hits.
 template <class T, int C>
 struct BlendPass {
-  using State = Blend<T, C>;
-  using Entry = Ball<C>;
+  using State = OnlineSoftmax<T, C>;
+  using Entry = SphereRecord<C>;
 
   Inputs in;
-  Softness softness;
+  BlendParams params;
   ChannelRange channels;
   const Record* records;
-  SavedForBackward<T> kept;
+  SavedForBackward<T> saved;
   Outputs out;
 
-  RK_HD void start(State& state, const Stamp<T>& stamp) const {
+  RK_HD void init(State& state, const PixelPacket<T>& packet) const {
     state = State();
-    state.ray = rays_of(in, stamp), state.shift = broadcast<T>(softness.background);
+    state.ray = packet_rays(in, packet), state.max_exponent = broadcast<T>(params.background_exponent);
   }
 
-  RK_HD Entry entry(int item) const {
-    if constexpr (C == kHead) {
-      if (channels.first == 0) return records[item];
+  RK_HD Entry entry(int primitive) const {
+    if constexpr (C == kInlineChannels) {
+      if (channels.first == 0) return records[primitive];
     }
-    Entry ball = {records[item].sphere};
-    const float* features = in.features_of(item) + channels.first;
-    for (int k = 0; k < C; ++k) ball.features[k] = k < channels.count ? features[k] : 0.f;
-    return ball;
+    Entry record = {records[primitive].sphere};
+    const float* features = in.feature_row(primitive) + channels.first;
+    for (int k = 0; k < C; ++k) record.features[k] = k < channels.count ? features[k] : 0.f;
+    return record;
   }
 
-  RK_HD void add(State& state, const Entry& ball, int) const {
-    state.add(ball.sphere, softness, ball.features);
+  RK_HD void add(State& state, const Entry& record, int) const {
+    state.add(record.sphere, params, record.features);
   }
   RK_HD void merge(State& state, const State& other) const { state.merge(other); }
-  RK_HD bool again(State&, const Stamp<T>&) const { return false; }
+  RK_HD bool end_round(State&, const PixelPacket<T>&) const { return false; }
 
-  RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
-    const T power = softness.background - state.shift;
-    const T background = power > kMinPower ? exponential(power) : T{}, total = state.weight + background;
+  RK_HD void finish(const State& state, const PixelPacket<T>& packet) const {
+    const T shifted = params.background_exponent - state.max_exponent;
+    const T background = shifted > kMinShifted ? clamped_exp2(shifted) : T{},
+            total = state.weight + background;
     const auto covered = state.weight >= kMinWeight;
-    const T share = 1.f / total;
+    const T inv_total = 1.f / total;
     for (int k = 0; k < C; ++k) {
       if (k >= channels.count) break;
       const int channel = channels.first + k;
-      const T behind = broadcast<T>(in.background(stamp.image, channel));
-      const T color = covered ? (state.sums[k] + background * behind) * share : behind;
-      stamp.write(in.dims, color, out.color, in.channels, channel);
-      if (in.for_backward) kept.colors.at(stamp, channel) = color;
+      const T background_color = broadcast<T>(in.background(packet.image, channel));
+      const T color =
+          covered ? (state.sums[k] + background * background_color) * inv_total : background_color;
+      packet.write(in.dims, color, out.color, in.channels, channel);
+      if (in.for_backward) saved.colors.at(packet, channel) = color;
     }
     if (channels.first > 0) return;
-    const T alpha = state.weight > background ? 1.f - background * share : state.weight * share;
+    const T alpha = state.weight > background ? 1.f - background * inv_total : state.weight * inv_total;
     const T offset = covered ? state.distance / state.weight : T{};
-    stamp.write(in.dims, covered ? alpha : T{}, out.alpha);
-    stamp.write(in.dims, covered ? (state.front + offset) * foreshortening(softness, state.ray) : T{},
-                out.depth);
+    packet.write(in.dims, covered ? alpha : T{}, out.alpha);
+    packet.write(in.dims, covered ? (state.front + offset) * distance_to_depth(params, state.ray) : T{},
+                 out.depth);
     if (in.for_backward) {
-      kept.sights.at(stamp) = {state.ray, state.shift};
-      kept.totals.at(stamp) = {state.weight, background, state.front, offset};
+      saved.pixel_rays.at(packet) = {state.ray, state.max_exponent};
+      saved.totals.at(packet) = {state.weight, background, state.front, offset};
     }
-    if (out.listing.items) {
-      stamp.write(in.dims, kLn2 * state.shift, out.listing.details, kDetails, kExponent);
-      stamp.write(in.dims, total, out.listing.details, kDetails, kTotal);
+    if (out.hit_lists.ids) {
+      packet.write(in.dims, kLn2 * state.max_exponent, out.hit_lists.details, kNumDetails, kMaxExponent);
+      packet.write(in.dims, total, out.hit_lists.details, kNumDetails, kWeightSum);
     }
   }
 };
 
-// Finds each pixel's nearest hits.
+// Tracks each pixel's nearest hits (Pulsar's n_track).
 template <class T>
 struct TrackPass {
   struct State {
-    Nearest<T> nearest;
+    NearestHits<T> nearest;
     Vec3<T> ray;
-    T hits, furthest_front;
+    T num_hits, max_front;
   };
   using Entry = Sphere;
 
   Inputs in;
-  Softness softness;
+  BlendParams params;
   const Record* records;
-  SlotTable<T> table;
-  Listing listing;
+  SlotTable<T> slot_table;
+  HitLists hit_lists;
 
-  RK_HD void start(State& state, const Stamp<T>& stamp) const {
-    state.nearest.start();
-    state.ray = rays_of(in, stamp), state.hits = T{}, state.furthest_front = broadcast<T>(kNoItem);
+  RK_HD void init(State& state, const PixelPacket<T>& packet) const {
+    state.nearest.init();
+    state.ray = packet_rays(in, packet), state.num_hits = T{}, state.max_front = broadcast<T>(kNoHit);
   }
 
-  RK_HD Entry entry(int item) const { return records[item].sphere; }
+  RK_HD Entry entry(int primitive) const { return records[primitive].sphere; }
 
-  RK_HD void add(State& state, const Sphere& s, int item) const {
-    const Hit<T> hit(s, softness, state.ray);
-    state.hits += hit.met() ? broadcast<T>(state.nearest.first_slot == 0) : T{};
-    state.furthest_front =
-        hit.met() && s.front > state.furthest_front ? broadcast<T>(s.front) : state.furthest_front;
-    state.nearest.offer(hit.met(), s.front + hit.sag, item);
+  RK_HD void add(State& state, const Sphere& s, int primitive) const {
+    const Hit<T> hit(s, params, state.ray);
+    state.num_hits += hit.is_hit() ? broadcast<T>(state.nearest.first_slot == 0) : T{};
+    state.max_front = hit.is_hit() && s.front > state.max_front ? broadcast<T>(s.front) : state.max_front;
+    state.nearest.insert(hit.is_hit(), s.front + hit.sag, primitive);
   }
 
   RK_HD void merge(State& state, const State& other) const {
-    if (state.nearest.first_slot == 0) state.hits += other.hits;
-    state.furthest_front = vmax(state.furthest_front, other.furthest_front);
+    if (state.nearest.first_slot == 0) state.num_hits += other.num_hits;
+    state.max_front = vmax(state.max_front, other.max_front);
     state.nearest.merge(other.nearest);
   }
 
-  RK_HD bool again(State& state, const Stamp<T>& stamp) const {
-    state.nearest.end_round(in, stamp, table, listing);
+  RK_HD bool end_round(State& state, const PixelPacket<T>& packet) const {
+    state.nearest.store_round(in, packet, slot_table, hit_lists);
     return state.nearest.next_round(in.slots);
   }
 
-  RK_HD void finish(const State& state, const Stamp<T>& stamp) const {
-    if (!listing.items) return;
-    state.nearest.pad(in, stamp, listing.items), state.nearest.pad(in, stamp, listing.depths);
-    stamp.write(in.dims, state.furthest_front, listing.details, kDetails, kFurthestFront);
-    stamp.write(in.dims, state.hits, listing.details, kDetails, kHits);
+  RK_HD void finish(const State& state, const PixelPacket<T>& packet) const {
+    if (!hit_lists.ids) return;
+    state.nearest.pad(in, packet, hit_lists.ids), state.nearest.pad(in, packet, hit_lists.depths);
+    packet.write(in.dims, state.max_front, hit_lists.details, kNumDetails, kMaxFront);
+    packet.write(in.dims, state.num_hits, hit_lists.details, kNumDetails, kNumHits);
   }
 };
 

@@ -1,4 +1,4 @@
-// The order of the passes. See unsorted_raster/kernels.h.
+// The sphere renderer's sequence of passes, forward and backward. See unsorted_raster/kernels.h.
 #pragma once
 
 #include "spheres/backward.h"
@@ -10,36 +10,39 @@ template <class Driver>
 struct Settings::Op {
   using T = typename Driver::Real;
   using SavedForBackward = spheres::SavedForBackward<T>;
-  using Upstream = spheres::Upstream<T>;
+  using BackwardScratch = spheres::BackwardScratch<T>;
 
-  static Projection projection(const Inputs& in, Settings settings, const SavedForBackward& kept) {
-    return {in, Softness(in, settings), kept.records};
+  static ProjectForward project_forward(const Inputs& in, Settings settings, const SavedForBackward& saved) {
+    return {in, BlendParams(in, settings), saved.records};
   }
 
-  static void forward(const Driver& driver, const Inputs& in, Settings settings, const SavedForBackward& kept,
-                      const Outputs& out) {
-    const Softness softness(in, settings);
+  static void forward(const Driver& driver, const Inputs& in, Settings settings,
+                      const SavedForBackward& saved, const Outputs& out) {
+    const BlendParams params(in, settings);
     for_each_pass(in.channels, [&](auto width, ChannelRange channels) {
-      driver.draw(BlendPass<T, width()>{in, softness, channels, kept.records, kept, out});
+      driver.rasterize(BlendPass<T, width()>{in, params, channels, saved.records, saved, out});
     });
-    if (in.slots && (in.for_backward || out.listing.items)) {
-      driver.draw(TrackPass<T>{in, softness, kept.records, kept.table, out.listing});
+    if (in.slots && (in.for_backward || out.hit_lists.ids)) {
+      driver.rasterize(TrackPass<T>{in, params, saved.records, saved.slot_table, out.hit_lists});
     }
   }
 
   static void backward(const Driver& driver, const Inputs& in, Settings settings,
-                       const SavedForBackward& kept, const Upstream& upstream, const Gradients& grad) {
-    const Replay<T> replay = {Softness(in, settings), kept.records, kept.sights, kept.table, in.slots > 0};
+                       const SavedForBackward& saved, const BackwardScratch& scratch, const Gradients& grad) {
+    const RecomputeForward<T> recompute = {BlendParams(in, settings), saved.records, saved.pixel_rays,
+                                           saved.slot_table, in.slots > 0};
     const bool with_depth = grad.depth;
-    driver.each_stamp(Preparation<T>{in, kept, upstream, grad});
-    if (with_depth || in.slots || in.tail()) {
-      driver.gather(HitGather<T, kGeneral>{replay, in, upstream, with_depth});
+    driver.for_each_packet(BackwardSetup<T>{in, saved, scratch, grad});
+    if (with_depth || in.slots || in.extra_channels()) {
+      driver.gather(HitGather<T, kGeneral>{recompute, in, scratch, with_depth});
     } else {
-      driver.gather(HitGather<T, kCommon>{replay, in, upstream, with_depth});
+      driver.gather(HitGather<T, kCommon>{recompute, in, scratch, with_depth});
     }
-    if (grad.cameras || grad.reached) driver.gather(HitGather<T, kLens>{replay, in, upstream, with_depth});
-    gather_tails(driver, in, replay, upstream.tail, grad);
-    driver.each_item(grad.cameras, Unprojection{in, kept.records, upstream.sums, upstream.lens_sums, grad});
+    if (grad.cameras || grad.pixel_counts)
+      driver.gather(HitGather<T, kIntrinsics>{recompute, in, scratch, with_depth});
+    gather_extra_channels(driver, in, recompute, scratch.grad_extra, grad);
+    driver.for_each_primitive(
+        grad.cameras, ProjectBackward{in, saved.records, scratch.sums, scratch.intrinsics_sums, grad});
   }
 };
 

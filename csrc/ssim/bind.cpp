@@ -1,62 +1,71 @@
+// The Python bindings of SSIM and of the photometric loss.
 #include "ssim/bind.h"
 
 namespace rk::ssim {
 namespace {
 
-// One call of the op, which holds its arrays.
-class Call {
+// One call of the SSIM op. It holds references to its input arrays.
+class SsimBinding {
  public:
-  Call(const Device& device, FloatInput a, FloatInput b, int images, int height, int width, int channels,
-       float range)
-      : device_(device), held_{a, b}, in_{{images, height, width, channels}} {
-    in_.a = checked_data(a, in_.extent.values(), device, "a"),
-    in_.b = checked_data(b, in_.extent.values(), device, "b");
-    in_.over_range = 1 / range;
+  SsimBinding(const Device& device, FloatInput a, FloatInput b, int images, int height, int width,
+              int channels, float data_range)
+      : device_(device), arrays_{a, b}, in_{{images, height, width, channels}} {
+    in_.a = checked_data(a, in_.shape.values(), device, "a"),
+    in_.b = checked_data(b, in_.shape.values(), device, "b");
+    in_.inv_range = 1 / data_range;
   }
 
-  double windows() const { return in_.extent.windows(); }
+  double num_windows() const { return in_.shape.windows(); }
 
-  int parts() const {
-    return dispatch<Kernels>(device_, [&](auto backend) { return backend.score_parts(in_.extent); });
+  int num_partials() const {
+    return dispatch<Kernels>(device_, [&](auto backend) { return backend.num_partials(in_.shape); });
   }
 
-  void forward(Array<float> result) const {
-    run_on<Kernels>(device_, Score{in_, checked_data(result, parts(), device_, "parts")});
+  void forward(Array<float> partials) const {
+    run_on<Kernels>(device_, SsimForward{in_, checked_data(partials, num_partials(), device_, "partials")});
   }
 
-  void backward(FloatInput upstream, Array<float> grad_a) const {
+  void backward(FloatInput grad_ssim, Array<float> grad_a) const {
     run_on<Kernels>(
         device_,
-        ScoreGradient{in_, checked_data(upstream, in_.extent.images, device_, "upstream"),
-                      float(1 / windows()), checked_data(grad_a, in_.extent.values(), device_, "grad_a")});
+        SsimBackward{in_, checked_data(grad_ssim, in_.shape.images, device_, "grad_ssim"),
+                     float(1 / num_windows()), checked_data(grad_a, in_.shape.values(), device_, "grad_a")});
   }
 
  private:
   Device device_;
-  FloatInput held_[2];
-  TwoImages in_;
+  FloatInput arrays_[2];
+  ImagePair in_;
 };
 
-void compare(const Photo& photo, FloatInput drawn, Array<float> gradient) {
-  const size_t values = photo.extent().values();
-  photo.compare(checked_data(drawn, values, photo.device(), "drawn"),
-                checked_data(gradient, values, photo.device(), "gradient"));
+void loss_and_grad(const Photo& loss, FloatInput rendered, Array<float> grad_rendered) {
+  const size_t values = loss.extent().values();
+  loss.compare(checked_data(rendered, values, loss.device(), "rendered"),
+               checked_data(grad_rendered, values, loss.device(), "grad_rendered"));
 }
 
 }  // namespace
 
 void bind(nb::module_ module) {
-  module.attr("error_unit") = PhotoLoss::kErrorUnit;
-  nb::class_<Call>(module, "Call")
-      .def(nb::init<const Device&, FloatInput, FloatInput, int, int, int, int, float>())
-      .def("windows", &Call::windows)
-      .def("parts", &Call::parts)
-      .def("forward", &Call::forward, ReleaseGil())
-      .def("backward", &Call::backward, ReleaseGil());
-  nb::class_<Photo>(module, "Photo")
-      .def(nb::init<const Device&, Photo::Levels, std::optional<Photo::Levels>, FloatInput, Array<int64_t>,
-                    float, float, float>())
-      .def("compare", &compare, ReleaseGil());
+  using namespace nb::literals;
+  module.attr("loss_unit") = PhotoLoss::kLossUnit;
+  nb::class_<SsimBinding>(module, "Ssim", "One call of the SSIM op.")
+      .def(nb::init<const Device&, FloatInput, FloatInput, int, int, int, int, float>(), "device"_a, "a"_a,
+           "b"_a, "images"_a, "height"_a, "width"_a, "channels"_a, "data_range"_a,
+           "Takes two batches of shape (images, height, width, channels).")
+      .def("num_windows", &SsimBinding::num_windows, "Returns the windows in one image, over all channels.")
+      .def("num_partials", &SsimBinding::num_partials, "Returns the number of partial sums in the batch.")
+      .def("forward", &SsimBinding::forward, "partials"_a, ReleaseGil(),
+           "Writes partial sums of 1 - SSIM, the same number for each image.")
+      .def("backward", &SsimBinding::backward, "grad_ssim"_a, "grad_a"_a, ReleaseGil(),
+           "Writes the gradient of `a`, from that of each image's mean SSIM.");
+  nb::class_<Photo>(module, "PhotometricLoss", "A weighted sum of L2, L1 and 1 - SSIM against one image.")
+      .def(nb::init<const Device&, Photo::Uint8Array, std::optional<Photo::Uint8Array>, FloatInput,
+                    Array<int64_t>, float, float, float>(),
+           "device"_a, "target"_a, "mask"_a.none(), "background"_a, "losses"_a, "l2"_a, "l1"_a, "ssim"_a,
+           "Takes a uint8 `target`, (H, W, 3) or premultiplied (H, W, 4), and a uint8 `mask` (H, W).")
+      .def("loss_and_grad", &loss_and_grad, "rendered"_a, "grad_rendered"_a, ReleaseGil(),
+           "Writes the gradient (H, W, 3), and the loss and the MSE to `losses` in units of `loss_unit`.");
 }
 
 }  // namespace rk::ssim

@@ -1,4 +1,4 @@
-// A photo as Python hands it over, for the loss alone or within a whole native step.
+// The photometric loss against one target image, for use alone or within a fused training step.
 #pragma once
 
 #include "core/bind.h"
@@ -6,50 +6,52 @@
 
 namespace rk::ssim {
 
-// It holds its arrays, so the pointers stay good while it lives.
+// A target image with the loss's weights. It holds references to its arrays, so the pointers stay valid while
+// it lives.
 class Photo {
  public:
-  using Levels = Array<const uint8_t>;
+  using Uint8Array = Array<const uint8_t>;
 
-  Photo(const Device& device, Levels levels, std::optional<Levels> mask, FloatInput background,
-        Array<int64_t> errors, float l2, float l1, float ssim)
+  Photo(const Device& device, Uint8Array target, std::optional<Uint8Array> mask, FloatInput background,
+        Array<int64_t> losses, float l2, float l1, float ssim)
       : device_(device),
-        levels_(levels),
+        target_(target),
         mask_(mask),
         background_(background),
-        errors_(errors),
-        loss_{extent_of(levels)} {
-    const Extent& extent = loss_.extent;
-    loss_.photo_channels = int(levels.shape(2));
-    loss_.levels = checked_data(levels, extent.values(), device, "levels");
-    loss_.mask = checked_data(mask, extent.pixels(), device, "mask");
+        losses_(losses),
+        loss_{checked_shape(target)} {
+    const ImageShape& shape = loss_.shape;
+    loss_.target_channels = int(target.shape(2));
+    loss_.target = checked_data(target, shape.values(), device, "target");
+    loss_.mask = checked_data(mask, shape.pixels(), device, "mask");
     loss_.background = checked_data(background, PhotoLoss::kColors, device, "background");
-    loss_.errors = checked_data(errors, PhotoLoss::kErrors, device, "errors");
-    loss_.per_value = 1.f / extent.values();
-    loss_.weights = {l2 * loss_.per_value, l1 * loss_.per_value, float(ssim / extent.windows())};
+    loss_.losses = checked_data(losses, PhotoLoss::kLosses, device, "losses");
+    loss_.inv_values = 1.f / shape.values();
+    loss_.weights = {l2 * loss_.inv_values, l1 * loss_.inv_values, float(ssim / shape.windows())};
   }
 
   const Device& device() const { return device_; }
-  const Extent& extent() const { return loss_.extent; }
+  const ImageShape& extent() const { return loss_.shape; }
   const float* background() const { return loss_.background; }
 
-  void compare(const float* drawn, float* gradient) const {
+  // Writes `losses`, and the loss's gradient with respect to `rendered` (H, W, 3).
+  void compare(const float* rendered, float* gradient) const {
     PhotoLoss loss = loss_;
-    loss.drawn = drawn, loss.gradient = gradient;
+    loss.rendered = rendered, loss.gradient = gradient;
     run_on<Kernels>(device_, loss);
   }
 
  private:
-  static Extent extent_of(const Levels& levels) {
-    if (levels.ndim() != 3) throw std::invalid_argument("levels: expected (H, W, C)");
-    return {1, int(levels.shape(0)), int(levels.shape(1)), PhotoLoss::kColors};
+  static ImageShape checked_shape(const Uint8Array& target) {
+    if (target.ndim() != 3) throw std::invalid_argument("target:  expected (H, W, C)");
+    return {1, int(target.shape(0)), int(target.shape(1)), PhotoLoss::kColors};
   }
 
   Device device_;
-  Levels levels_;
-  std::optional<Levels> mask_;
+  Uint8Array target_;
+  std::optional<Uint8Array> mask_;
   FloatInput background_;
-  Array<int64_t> errors_;
+  Array<int64_t> losses_;
   PhotoLoss loss_;
 };
 

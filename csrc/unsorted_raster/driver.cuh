@@ -1,4 +1,4 @@
-// The Driver of op.h on the GPU. Forward, a warp owns a patch of pixels. Backward, a team owns an item.
+// The CUDA Driver of op.h. Forward, a warp owns a patch of pixels. Backward, a thread group owns a primitive.
 #pragma once
 
 #include "core/radix_sort.cuh"
@@ -7,45 +7,49 @@
 
 namespace rk::unsorted_raster {
 
+// Projects each primitive, and writes its box and its sort key. Also builds the sort's digit histograms.
 template <class Project>
 __global__ void __launch_bounds__(kBlockSize)
-    project_items(const __grid_constant__ Filing filing, const Project project, PixelBox* boxes,
-                  uint32_t* keys, RadixDigits digits, LookbackState* lookback) {
+    project_kernel(const __grid_constant__ GridIndex grid_index, const Project project, PixelBox* boxes,
+                   uint32_t* keys, RadixDigits digits, LookbackState* lookback) {
   __shared__ DigitHistogram histogram;
   histogram.clear();
   const ImageBatchShape& dims = project.in.dims;
-  for (int64_t item = thread_index(); item < dims.primitives(); item += gridDim.x * kBlockSize) {
-    const int image = dims.image_index(int(item));
-    const PixelBox box = boxes[item] = project(project.in.cameras.template at<float>(image), int(item));
-    const uint32_t key = keys[item] = filing.key(image, box);
+  for (int64_t primitive = thread_index(); primitive < dims.primitives();
+       primitive += gridDim.x * kBlockSize) {
+    const int image = dims.image_index(int(primitive));
+    const PixelBox box = boxes[primitive] =
+        project(project.in.cameras.template at<float>(image), int(primitive));
+    const uint32_t key = keys[primitive] = grid_index.key(image, box);
     histogram.add(digits, key);
   }
   histogram.flush(lookback);
 }
 
-// A thread for each cell, and then one for each item.
-static __global__ void finish_filing(Filing filing, const PixelBox* boxes, const uint32_t* keys,
-                                     const int* drawn) {
-  const int64_t place = thread_index() - filing.grid.keys();
-  if (place < 0) {
-    filing.find_start(int(thread_index()), keys, *drawn);
-  } else if (place < *drawn) {
-    filing.boxes[place] = boxes[filing.order[place]];
+// Finds the cells' offsets and reorders the boxes: a thread for each cell, and then one for each primitive.
+static __global__ void finish_grid_index_kernel(GridIndex grid_index, const PixelBox* boxes,
+                                                const uint32_t* keys, const int* num_visible) {
+  const int64_t index = thread_index() - grid_index.grid.keys();
+  if (index < 0) {
+    grid_index.find_cell_start(int(thread_index()), keys, *num_visible);
+  } else if (index < *num_visible) {
+    grid_index.boxes[index] = boxes[grid_index.ids[index]];
   }
 }
 
 template <class Body>
-__global__ void __launch_bounds__(kBlockSize, 3) visit_pixels(ImageBatchShape dims, const Body body) {
+__global__ void __launch_bounds__(kBlockSize, 3)
+    for_each_pixel_kernel(ImageBatchShape dims, const Body body) {
   const int64_t row = thread_index() / dims.width;
   if (row >= int64_t(dims.images) * dims.height) return;
-  body(Stamp<float>::at(dims, int(row / dims.height), int(thread_index() % dims.width),
-                        int(row % dims.height)));
+  body(PixelPacket<float>::at(dims, int(row / dims.height), int(thread_index() % dims.width),
+                              int(row % dims.height)));
 }
 
-// A warp for each part of a camera's gradient.
+// Runs `body` on each primitive, with a warp for each partial sum of a camera's gradient.
 template <class Body>
-__global__ void __launch_bounds__(kBlockSize) visit_items(float* parts, const Body body) {
-  static_assert(kItemsPerPart == kWarpSize);
+__global__ void __launch_bounds__(kBlockSize) for_each_primitive_kernel(float* partials, const Body body) {
+  static_assert(kPrimitivesPerPartial == kWarpSize);
   const ImageBatchShape& dims = body.in.dims;
   const unsigned warp = thread_index() / kWarpSize, warps = ceil_div(dims.count, kWarpSize);
   const int image = warp / warps, first = (warp - image * warps) * kWarpSize;
@@ -54,79 +58,82 @@ __global__ void __launch_bounds__(kBlockSize) visit_items(float* parts, const Bo
   if (first + lane_id() < dims.count) {
     body(body.in.cameras.template at<float>(image), image * dims.count + first + lane_id(), grad);
   }
-  if (!parts) return;
-  float* part = camera_part(parts, dims, image, first);
-  grad.for_each([&](float value, int place) {
+  if (!partials) return;
+  float* partial = camera_grad_partial(partials, dims, image, first);
+  grad.for_each([&](float value, int k) {
     const float total = warp_sum(value);
-    if (lane_id() == 0) part[place] = total;
+    if (lane_id() == 0) partial[k] = total;
   });
 }
 
 class CudaDriver {
  public:
   using Real = float;
-  using Sorting = SortingWith<CudaRadixSort>;
+  using BinningScratch = SortBuffers<CudaRadixSort>;
 
   struct Scratch {
     OverloadedPatches overloaded_patches;
-    Giants giants;
+    OversizedPrimitives oversized;
 
     Scratch(Arena& arena, const ImageBatchShape& dims)
-        : overloaded_patches(arena, dims.images * patches_of(dims).count()), giants(arena, dims) {}
+        : overloaded_patches(arena, dims.images * patch_tiling(dims).count()), oversized(arena, dims) {}
   };
 
-  CudaDriver(const Device& device, const ImageBatchShape& dims, const Filing& filing, const Scratch& scratch)
+  CudaDriver(const Device& device, const ImageBatchShape& dims, const GridIndex& grid_index,
+             const Scratch& scratch)
       : stream_(device),
         dims_(dims),
-        filing_(filing),
+        grid_index_(grid_index),
         overloaded_patches_(scratch.overloaded_patches),
-        giants_(scratch.giants) {}
+        oversized_(scratch.oversized) {}
 
   template <class Project>
-  void file(const Sorting& sorting, const Project& project) const {
-    const CudaRadixSort& sort = sorting.sort;
+  void bin(const BinningScratch& binning, const Project& project) const {
+    const CudaRadixSort& sort = binning.sort;
     sort.clear(stream_);
-    stream_.launch(project_items<Project>, vmin(dims_.primitives(), kHistogramThreads), filing_, project,
-                   sorting.boxes, sort.input().keys, sort.digits, sort.lookback);
+    stream_.launch(project_kernel<Project>, vmin(dims_.primitives(), kHistogramThreads), grid_index_, project,
+                   binning.boxes, sort.input().keys, sort.digits, sort.lookback);
     sort.run(stream_, true);
-    stream_.launch(finish_filing, int64_t(filing_.grid.keys()) + dims_.primitives(), filing_, sorting.boxes,
-                   sorting.sorted_keys, &sort.lookback->num_kept);
+    stream_.launch(finish_grid_index_kernel, int64_t(grid_index_.grid.keys()) + dims_.primitives(),
+                   grid_index_, binning.boxes, binning.sorted_keys, &sort.lookback->num_kept);
   }
 
   template <class Pass>
-  void draw(const Pass& pass) const {
-    const int blocks = ceil_div(int64_t(dims_.images) * patches_of(dims_).count(), kDrawWarps);
-    stream_.launch_blocks(draw_patches<Pass>, dim3(blocks, 2), kDrawWarps * kWarpSize, filing_, dims_,
-                          overloaded_patches_, pass);
-    stream_.launch_blocks(render_overloaded_patches<Pass>, overloaded_patches_.blocks(dims_.count),
-                          kOverloadedPatchWarps<Pass> * kWarpSize, filing_, dims_, overloaded_patches_, pass);
+  void rasterize(const Pass& pass) const {
+    const int blocks = ceil_div(int64_t(dims_.images) * patch_tiling(dims_).count(), kRasterizeWarps);
+    stream_.launch_blocks(rasterize_patches_kernel<Pass>, dim3(blocks, 2), kRasterizeWarps * kWarpSize,
+                          grid_index_, dims_, overloaded_patches_, pass);
+    stream_.launch_blocks(rasterize_overloaded_patches_kernel<Pass>, overloaded_patches_.blocks(dims_.count),
+                          kOverloadedPatchWarps<Pass> * kWarpSize, grid_index_, dims_, overloaded_patches_,
+                          pass);
   }
 
   template <class Body>
-  void each_stamp(const Body& body) const {
-    stream_.launch(visit_pixels<Body>, dims_.pixels(), dims_, body);
+  void for_each_packet(const Body& body) const {
+    stream_.launch(for_each_pixel_kernel<Body>, dims_.pixels(), dims_, body);
   }
 
   template <class Pass>
   void gather(const Pass& pass) const {
-    if (Giants::fit_in(dims_) && dims_.primitives())
-      stream_.launch_blocks(gather_bands<Pass>, kBandBlocks, kBlockSize, filing_, dims_, giants_, pass);
-    stream_.launch_blocks(gather_items<Pass>, vmin(dims_.primitives(), kGatherBlocks), kBlockSize, filing_,
-                          dims_, giants_, pass);
+    if (OversizedPrimitives::can_occur(dims_) && dims_.primitives())
+      stream_.launch_blocks(gather_bands_kernel<Pass>, kBandBlocks, kBlockSize, grid_index_, dims_,
+                            oversized_, pass);
+    stream_.launch_blocks(gather_kernel<Pass>, vmin(dims_.primitives(), kGatherBlocks), kBlockSize,
+                          grid_index_, dims_, oversized_, pass);
   }
 
   template <class Body>
-  void each_item(float* parts, const Body& body) const {
-    stream_.launch(visit_items<Body>, int64_t(dims_.images) * ceil_div(dims_.count, kWarpSize) * kWarpSize,
-                   parts, body);
+  void for_each_primitive(float* partials, const Body& body) const {
+    stream_.launch(for_each_primitive_kernel<Body>,
+                   int64_t(dims_.images) * ceil_div(dims_.count, kWarpSize) * kWarpSize, partials, body);
   }
 
  private:
   Stream stream_;
   ImageBatchShape dims_;
-  Filing filing_;
+  GridIndex grid_index_;
   OverloadedPatches overloaded_patches_;
-  Giants giants_;
+  OversizedPrimitives oversized_;
 };
 
 }  // namespace rk::unsorted_raster

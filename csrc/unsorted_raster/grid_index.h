@@ -1,4 +1,4 @@
-// The items in the order of a loose grid (core/loose_grid.h), which is the order in which a pixel meets them.
+// The primitives binned into a loose grid (core/loose_grid.h). A pixel visits them in this order.
 #pragma once
 
 #include "core/image_batch.h"
@@ -7,57 +7,58 @@
 
 namespace rk::unsorted_raster {
 
-// What `gather` sums for each item.
-constexpr int kSums = 8;
+// The number of values that `gather` sums for each primitive.
+constexpr int kNumSums = 8;
 
 // The finest cells are 2^kCellShift pixels wide.
 constexpr int kCellShift = 3;
 
-struct Filing {
+// The visible primitives, sorted by grid cell.
+struct GridIndex {
   LooseGrid grid;
-  int* starts;  // of each cell's items; the last is how many are drawn
-  int* order;
-  PixelBox* boxes;  // in that order
+  int* starts;  // each cell's offset in `ids`; the last is the number visible
+  int* ids;
+  PixelBox* boxes;  // in the order of `ids`
 
-  Filing(Arena& arena, const ImageBatchShape& dims)
+  GridIndex(Arena& arena, const ImageBatchShape& dims)
       : grid(dims.width, dims.height, dims.images, kCellShift),
         starts(arena.allocate<int>(grid.keys())),
-        order(arena.allocate<int>(dims.primitives())),
+        ids(arena.allocate<int>(dims.primitives())),
         boxes(arena.allocate<PixelBox>(dims.primitives())) {}
 
-  RK_HD int drawn() const { return starts[grid.keys() - 1]; }
+  RK_HD int num_visible() const { return starts[grid.keys() - 1]; }
   RK_HD uint32_t key(int image, const PixelBox& box) const {
     return box.empty() ? kDroppedKey : grid.key(image, box);
   }
 
-  RK_HD void find_start(int cell, const uint32_t* sorted_keys, int count) const {
+  RK_HD void find_cell_start(int cell, const uint32_t* sorted_keys, int count) const {
     starts[cell] = lower_bound(cell, sorted_keys, count);
   }
 };
 
-// The scratch arrays that make a filing.
+// The scratch arrays that build a GridIndex.
 template <class Sort>
-struct SortingWith {
-  PixelBox* boxes;  // by item
+struct SortBuffers {
+  PixelBox* boxes;  // by primitive
   uint32_t* sorted_keys;
   Sort sort;
 
-  SortingWith(Arena& arena, const ImageBatchShape& dims, const Filing& filing)
+  SortBuffers(Arena& arena, const ImageBatchShape& dims, const GridIndex& grid_index)
       : boxes(arena.allocate<PixelBox>(dims.primitives())),
         sorted_keys(arena.allocate<uint32_t>(dims.primitives())),
-        sort(arena, dims.primitives(), 0, std::bit_width(unsigned(filing.grid.keys())),
-             {sorted_keys, filing.order}) {}
+        sort(arena, dims.primitives(), 0, std::bit_width(unsigned(grid_index.grid.keys())),
+             {sorted_keys, grid_index.ids}) {}
 };
 
-// The pixels whose centres lie within these bounds, with some room for rounding. Any floats are safe to pass.
-RK_HD PixelBox pixels_within(const ImageBatchShape& dims, float left, float top, float right, float bottom) {
+// The pixels whose centres lie within these bounds, with slack for rounding. Any floats are safe to pass.
+RK_HD PixelBox pixel_bounds(const ImageBatchShape& dims, float left, float top, float right, float bottom) {
   constexpr float kSlack = 0.01f, kRelativeSlack = 1e-6f;
   const auto span = [](float low, float high, int pixels) {
     const float slack = kSlack + kRelativeSlack * pixels;
     return span_from_bounds(low - .5f - slack, high - .5f + slack, {0, pixels - 1});
   };
-  const Span across = span(left, right, dims.width), down = span(top, bottom, dims.height);
-  return {across.first, down.first, across.last, down.last};
+  const Span xs = span(left, right, dims.width), ys = span(top, bottom, dims.height);
+  return {xs.first, ys.first, xs.last, ys.last};
 }
 
 }  // namespace rk::unsorted_raster

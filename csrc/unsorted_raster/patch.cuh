@@ -1,8 +1,8 @@
-// How a warp brings the pixels of its patch, one to a lane, together with the items that may cover them.
+// The forward inner loop on CUDA: a warp visits the primitives that may cover its patch, one pixel to a lane.
 //
-// A small item covers few of the 32. So the warp lays out a batch of items in shared memory, and each lane
-// then goes through those whose boxes hold its own pixel. The larger the batch, the more even the lanes'
-// shares.
+// A small primitive covers few of the 32 pixels. So the warp stages a batch of primitives in shared memory,
+// and each lane then visits those whose boxes contain its own pixel. The larger the batch, the better the
+// lanes' load is balanced.
 #pragma once
 
 #include "core/loose_grid.cuh"
@@ -12,21 +12,21 @@ namespace rk::unsorted_raster {
 
 constexpr int kPatchWidth = 8, kPatchHeight = kWarpSize / kPatchWidth;
 
-struct alignas(8) Visitor {
-  int place;      // in the filing
-  unsigned mask;  // the lanes whose pixels its box holds
+struct alignas(8) QueuedPrimitive {
+  int index;      // in the grid index
+  unsigned mask;  // the lanes whose pixels its box contains
 };
 
-// Hands a warp the items whose boxes touch its patch, 32 at a time. All lanes call everything.
-class FilingWalk {
+// Gives a warp the primitives whose boxes overlap its patch, 32 at a time. Every lane must make every call.
+class CandidateIterator {
   static constexpr int kLoads = 3, kCapacity = (kLoads + 1) * kWarpSize;
 
  public:
-  using Queue = Visitor[kCapacity];
+  using Queue = QueuedPrimitive[kCapacity];
 
-  __device__ FilingWalk(const Filing& filing, const GridCandidates& candidates, const PixelBox& patch,
-                        Queue& queue)
-      : boxes_(filing.boxes),
+  __device__ CandidateIterator(const GridIndex& grid_index, const GridCandidates& candidates,
+                               const PixelBox& patch, Queue& queue)
+      : boxes_(grid_index.boxes),
         candidates_(candidates),
         patch_(patch),
         queue_(queue),
@@ -34,41 +34,43 @@ class FilingWalk {
 
   __device__ bool done() const { return head_ == tail_ && first_ >= size_; }
 
-  // In order, by lane. When they run out, the last lanes' masks are zero.
-  __device__ Visitor next() {
+  // The next 32 primitives, in order by lane. When they run out, the last lanes' masks are zero.
+  __device__ QueuedPrimitive next() {
     while (tail_ - head_ < kWarpSize && first_ < size_) enqueue();
     __syncwarp();
     const int count = vmin(int(tail_ - head_), kWarpSize);
-    const Visitor mine = lane_id() < count ? queue_[(head_ + lane_id()) % kCapacity] : Visitor{};
+    const QueuedPrimitive queued =
+        lane_id() < count ? queue_[(head_ + lane_id()) % kCapacity] : QueuedPrimitive{};
     head_ += count;
     __syncwarp();
-    return mine;
+    return queued;
   }
 
  private:
-  __device__ unsigned lanes_in(const PixelBox& box) const {
+  __device__ unsigned lane_mask(const PixelBox& box) const {
     constexpr unsigned kFirstColumn = kFullMask / ((1u << kPatchWidth) - 1);
-    const PixelBox own = box.clipped_to(patch_).translated(-patch_.left, -patch_.top);
-    const unsigned columns = (2u << own.right) - (1u << own.left);
-    return columns * (kFirstColumn >> (kPatchHeight - own.height()) * kPatchWidth) << own.top * kPatchWidth;
+    const PixelBox local = box.clipped_to(patch_).translated(-patch_.left, -patch_.top);
+    const unsigned columns = (2u << local.right) - (1u << local.left);
+    return columns * (kFirstColumn >> (kPatchHeight - local.height()) * kPatchWidth)
+           << local.top * kPatchWidth;
   }
 
   __device__ void enqueue() {
-    int places[kLoads];
+    int indices[kLoads];
     PixelBox boxes[kLoads];
 #pragma unroll
     for (int k = 0; k < kLoads; ++k) {
       const int candidate = first_ + k * kWarpSize + lane_id();
-      places[k] = candidates_[candidate];
-      boxes[k] = candidate < size_ ? boxes_[places[k]] : PixelBox::none();
+      indices[k] = candidates_[candidate];
+      boxes[k] = candidate < size_ ? boxes_[indices[k]] : PixelBox::none();
     }
 #pragma unroll
     for (int k = 0; k < kLoads; ++k) {
-      const bool touches = boxes[k].overlaps(patch_);
-      const unsigned touching = warp_ballot(touches);
-      if (touches)
-        queue_[(tail_ + __popc(touching & lanemask_lt())) % kCapacity] = {places[k], lanes_in(boxes[k])};
-      tail_ += __popc(touching);
+      const bool overlaps = boxes[k].overlaps(patch_);
+      const unsigned ballot = warp_ballot(overlaps);
+      if (overlaps)
+        queue_[(tail_ + __popc(ballot & lanemask_lt())) % kCapacity] = {indices[k], lane_mask(boxes[k])};
+      tail_ += __popc(ballot);
     }
     first_ += kLoads * kWarpSize;
   }
@@ -76,13 +78,14 @@ class FilingWalk {
   const PixelBox* boxes_;
   const GridCandidates candidates_;
   const PixelBox patch_;
-  Visitor* queue_;
+  QueuedPrimitive* queue_;
   int size_, first_ = 0;
   unsigned head_ = 0, tail_ = 0;
 };
 
-// Bit j of lane k's word becomes bit k of lane j's. Each round swaps two quarters of every square of bits.
-__device__ inline unsigned transposed(unsigned word) {
+// Transposes a 32x32 bit matrix: bit j of lane k's word becomes bit k of lane j's. Each round swaps the
+// off-diagonal quarters of every block of bits.
+__device__ inline unsigned warp_bit_transpose(unsigned word) {
 #pragma unroll
   for (int half = kWarpSize / 2; half > 0; half /= 2) {
     const unsigned low_bits = kFullMask / ((1u << half) + 1), other = __shfl_xor_sync(kFullMask, word, half);
@@ -92,62 +95,64 @@ __device__ inline unsigned transposed(unsigned word) {
   return word;
 }
 
-// A warp's shared memory. A batch has up to kMaxWords times 32 items.
+// A warp's shared memory, and the loop that uses it. A batch has up to kMaxWords times 32 primitives.
 template <class Pass, int kMaxWords>
-class PatchDesk {
+class SharedStorage {
   using Entry = typename Pass::Entry;
   static constexpr int kBatchBytes = 6144;
   static constexpr int kWords = std::clamp(kBatchBytes / int(kWarpSize * sizeof(Entry)), 1, kMaxWords);
 
  public:
-  __device__ void add_all(const Filing& filing, const GridCandidates& candidates, const PixelBox& patch,
-                          const Pass& pass, typename Pass::State& state) {
-    for (FilingWalk walk(filing, candidates, patch, queue_); !walk.done();) {
-      unsigned mine[kWords];  // a bit for each entry
-      lay_out(filing, pass, walk, mine);
-      add_own(pass, state, mine);
+  __device__ void add_candidates(const GridIndex& grid_index, const GridCandidates& candidates,
+                                 const PixelBox& patch, const Pass& pass, typename Pass::State& state) {
+    for (CandidateIterator iterator(grid_index, candidates, patch, queue_); !iterator.done();) {
+      unsigned pending[kWords];  // a bit for each entry
+      stage_batch(grid_index, pass, iterator, pending);
+      add_staged(pass, state, pending);
     }
   }
 
  private:
-  __device__ void lay_out(const Filing& filing, const Pass& pass, FilingWalk& walk, unsigned* mine) {
-    int items[kWords];
+  __device__ void stage_batch(const GridIndex& grid_index, const Pass& pass, CandidateIterator& iterator,
+                              unsigned* pending) {
+    int ids[kWords];
 #pragma unroll
     for (int k = 0; k < kWords; ++k) {
-      items[k] = -1, mine[k] = 0;
-      if (walk.done()) continue;
-      const Visitor visitor = walk.next();
-      if (visitor.mask) items[k] = __ldg(filing.order + visitor.place);
-      mine[k] = transposed(visitor.mask);
+      ids[k] = -1, pending[k] = 0;
+      if (iterator.done()) continue;
+      const QueuedPrimitive queued = iterator.next();
+      if (queued.mask) ids[k] = __ldg(grid_index.ids + queued.index);
+      pending[k] = warp_bit_transpose(queued.mask);
     }
 #pragma unroll
     for (int k = 0; k < kWords; ++k) {
       const int slot = k * kWarpSize + lane_id();
-      if (items[k] >= 0) entries_[slot] = pass.entry(items[k]), items_[slot] = items[k];
+      if (ids[k] >= 0) entries_[slot] = pass.entry(ids[k]), ids_[slot] = ids[k];
     }
     __syncwarp();
   }
 
-  // A lane that has used up a word moves on to the next without waiting for the others.
-  __device__ void add_own(const Pass& pass, typename Pass::State& state, unsigned* mine) const {
+  // Adds the staged entries that cover this lane's pixel. A lane that has used up a word of `pending` moves
+  // on to the next without waiting for the others.
+  __device__ void add_staged(const Pass& pass, typename Pass::State& state, unsigned* pending) const {
     for (int first = 0;;) {
-      if (!mine[0]) {
+      if (!pending[0]) {
 #pragma unroll
-        for (int k = 0; k < kWords; ++k) mine[k] = k + 1 < kWords ? mine[k + 1] : 0;
+        for (int k = 0; k < kWords; ++k) pending[k] = k + 1 < kWords ? pending[k + 1] : 0;
         first += kWarpSize;
       }
       if (__all_sync(kFullMask, first >= kWords * kWarpSize)) return;
-      if (mine[0]) {
-        const int slot = first + first_lane(mine[0]);
-        mine[0] &= mine[0] - 1;
-        pass.add(state, Entry(entries_[slot]), items_[slot]);
+      if (pending[0]) {
+        const int slot = first + first_lane(pending[0]);
+        pending[0] &= pending[0] - 1;
+        pass.add(state, Entry(entries_[slot]), ids_[slot]);
       }
     }
   }
 
   Entry entries_[kWords * kWarpSize];
-  int items_[kWords * kWarpSize];
-  FilingWalk::Queue queue_;
+  int ids_[kWords * kWarpSize];
+  CandidateIterator::Queue queue_;
 };
 
 }  // namespace rk::unsorted_raster

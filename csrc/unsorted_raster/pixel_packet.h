@@ -1,5 +1,5 @@
-// A stamp is the pixels that one number holds: a single one on the GPU, and four by two on the CPU, which
-// wastes fewer lanes on a small item than a row of eight would.
+// Pixel packets: the pixels that one value of the number type holds. That is one on the GPU, and 4x2 on the
+// CPU, which wastes fewer SIMD lanes on a small primitive than a row of eight would.
 #pragma once
 
 #include "core/image_batch.h"
@@ -7,16 +7,17 @@
 
 namespace rk::unsorted_raster {
 
+// The index type and the packet shape that go with a number type.
 template <class T>
-struct Lanes;
+struct LaneTraits;
 
 template <>
-struct Lanes<float> {
+struct LaneTraits<float> {
   using Index = int;
-  static constexpr int kAcross = 1, kDown = 1;
+  static constexpr int kWidth = 1, kHeight = 1;
 
   template <class Read>
-  RK_HD static float from(Read read) {
+  RK_HD static float generate(Read read) {
     return read(0);
   }
 };
@@ -28,12 +29,12 @@ RK_HD int lane(const int& value, int) { return value; }
 #ifndef __CUDACC__
 
 template <>
-struct Lanes<VFloat> {
+struct LaneTraits<VFloat> {
   using Index = VInt;
-  static constexpr int kAcross = 4, kDown = 2;
+  static constexpr int kWidth = 4, kHeight = 2;
 
   template <class Read>
-  RK_HD static VFloat from(Read read) {
+  RK_HD static VFloat generate(Read read) {
     return generate_vfloat(read);
   }
 };
@@ -45,33 +46,35 @@ RK_HD int lane(const VInt& values, int k) { return values[k]; }
 #endif
 
 template <class T>
-using IndexOf = typename Lanes<T>::Index;
+using IndexOf = typename LaneTraits<T>::Index;
 
+// A packet's position in the batch, and its reads and writes of images.
 template <class T>
-struct Stamp {
-  static constexpr int kAcross = Lanes<T>::kAcross, kDown = Lanes<T>::kDown, kSize = kAcross * kDown;
+struct PixelPacket {
+  static constexpr int kWidth = LaneTraits<T>::kWidth, kHeight = LaneTraits<T>::kHeight,
+                       kSize = kWidth * kHeight;
 
   int image, left, top;
-  size_t index;  // among all the canvas's stamps, row by row
+  size_t index;  // among all the batch's packets, in row-major order
 
-  RK_HD static int columns(const ImageBatchShape& dims) { return (dims.width + kAcross - 1) / kAcross; }
-  RK_HD static int rows(const ImageBatchShape& dims) { return (dims.height + kDown - 1) / kDown; }
+  RK_HD static int columns(const ImageBatchShape& dims) { return (dims.width + kWidth - 1) / kWidth; }
+  RK_HD static int rows(const ImageBatchShape& dims) { return (dims.height + kHeight - 1) / kHeight; }
   RK_HD static size_t count(const ImageBatchShape& dims) {
     return size_t(dims.images) * rows(dims) * columns(dims);
   }
 
-  // `column` and `row` count stamps.
-  RK_HD static Stamp at(const ImageBatchShape& dims, int image, int column, int row) {
-    return {image, column * kAcross, row * kDown,
+  // `column` and `row` count packets.
+  RK_HD static PixelPacket at(const ImageBatchShape& dims, int image, int column, int row) {
+    return {image, column * kWidth, row * kHeight,
             size_t(unsigned(image * rows(dims) + row)) * unsigned(columns(dims)) + unsigned(column)};
   }
 
   // The pixels' centres.
   RK_HD T x() const {
-    return float(left) + Lanes<T>::from([](int k) { return k % kAcross + .5f; });
+    return float(left) + LaneTraits<T>::generate([](int k) { return k % kWidth + .5f; });
   }
   RK_HD T y() const {
-    return float(top) + Lanes<T>::from([](int k) { return k / kAcross + .5f; });
+    return float(top) + LaneTraits<T>::generate([](int k) { return k / kWidth + .5f; });
   }
 
   RK_HD auto inside(const ImageBatchShape& dims) const {
@@ -80,41 +83,42 @@ struct Stamp {
 
   // Calls visit(lane, pixel) for the pixels that are in the image.
   template <class Visit>
-  RK_HD void each_pixel(const ImageBatchShape& dims, Visit visit) const {
+  RK_HD void for_each_pixel(const ImageBatchShape& dims, Visit visit) const {
     for (int k = 0; k < kSize; ++k) {
-      const int x = left + k % kAcross, y = top + k / kAcross;
+      const int x = left + k % kWidth, y = top + k / kWidth;
       if (x < dims.width && y < dims.height) visit(k, dims.pixel(image, x, y));
     }
   }
 
-  // One channel of an image with `channels` of them. It is zero outside, and if there is no image.
+  // Reads one channel of an image with `channels` of them. Gives zero outside it, and if `image` is null.
   RK_HD T read(const ImageBatchShape& dims, const float* image, int channels = 1, int channel = 0) const {
     T values = T{};
     if (image && channel < channels)
-      each_pixel(dims, [&](int k, size_t pixel) { lane(values, k) = image[pixel * channels + channel]; });
+      for_each_pixel(dims, [&](int k, size_t pixel) { lane(values, k) = image[pixel * channels + channel]; });
     return values;
   }
 
   RK_HD void write(const ImageBatchShape& dims, const T& values, float* image, int channels = 1,
                    int channel = 0) const {
-    each_pixel(dims, [&](int k, size_t pixel) { image[pixel * channels + channel] = lane(values, k); });
+    for_each_pixel(dims, [&](int k, size_t pixel) { image[pixel * channels + channel] = lane(values, k); });
   }
 };
 
-// Several values for each stamp. On the GPU each has a plane, so that a warp's accesses are neighbours. On
-// the CPU a stamp's lie together, so that they share its cache's lines and do not fight over its sets.
+// Several values for each packet. On the GPU each has a plane (SoA), so that a warp's accesses coalesce. On
+// the CPU a packet's lie together (AoS), so that they share cache lines and do not conflict in cache sets.
 template <class Value>
-struct Planes {
+struct PacketPlanes {
   Value* values;
-  size_t stamps;
+  size_t packets;
   int planes;
 
-  Planes(Arena& arena, size_t stamps, int planes)
-      : values(arena.allocate<Value>(stamps * planes)), stamps(stamps), planes(planes) {}
+  PacketPlanes(Arena& arena, size_t packets, int planes)
+      : values(arena.allocate<Value>(packets * planes)), packets(packets), planes(planes) {}
 
   template <class T>
-  RK_HD Value& at(const Stamp<T>& stamp, int plane = 0) const {
-    return values[Stamp<T>::kSize == 1 ? plane * stamps + stamp.index : stamp.index * planes + plane];
+  RK_HD Value& at(const PixelPacket<T>& packet, int plane = 0) const {
+    return values[PixelPacket<T>::kSize == 1 ? plane * packets + packet.index
+                                             : packet.index * planes + plane];
   }
 };
 

@@ -1,4 +1,5 @@
-// The kernels that run a pass over the pixels. A warp draws a patch, or a block does if it holds a crowd.
+// The forward rasterisation kernels, which run a pass over the pixels. A warp renders a patch, or a block
+// does if the patch is overloaded.
 #pragma once
 
 #include "core/overloaded_patches.cuh"
@@ -8,18 +9,18 @@
 
 namespace rk::unsorted_raster {
 
-constexpr int kDrawWarps = 2, kBatchWords = 4;
+constexpr int kRasterizeWarps = 2, kBatchWords = 4;
 
-// On one multiprocessor. That leaves a thread 72 registers, unless the channels would take half of them.
+// Resident blocks on one SM. That leaves a thread 72 registers, unless the channels would take half of them.
 template <class Pass>
-constexpr int kMinDrawBlocks = sizeof(typename Pass::Entry) < 32 * sizeof(float) ? 14 : 8;
+constexpr int kMinRasterizeBlocks = sizeof(typename Pass::Entry) < 32 * sizeof(float) ? 14 : 8;
 
-// As many as have their desks in a block's shared memory.
+// The warps of an overloaded patch: as many as have room in a block's shared memory.
 template <class Pass>
-constexpr int kOverloadedPatchWarps =
-    std::min<int>(16, (48 * 1024 - kWarpSize * sizeof(typename Pass::State)) / sizeof(PatchDesk<Pass, 1>));
+constexpr int kOverloadedPatchWarps = std::min<int>(
+    16, (48 * 1024 - kWarpSize * sizeof(typename Pass::State)) / sizeof(SharedStorage<Pass, 1>));
 
-RK_HD Tiling patches_of(const ImageBatchShape& dims) {
+RK_HD Tiling patch_tiling(const ImageBatchShape& dims) {
   return {dims.width, dims.height, kPatchWidth, kPatchHeight};
 }
 
@@ -28,73 +29,75 @@ struct Patch {
   int image;
   PixelBox box;
 
-  __device__ Patch(const ImageBatchShape& dims, int number)
-      : image(number / patches_of(dims).count()),
-        box(patches_of(dims).tile(number % patches_of(dims).count())) {}
+  __device__ Patch(const ImageBatchShape& dims, int patch_index)
+      : image(patch_index / patch_tiling(dims).count()),
+        box(patch_tiling(dims).tile(patch_index % patch_tiling(dims).count())) {}
 
-  __device__ Stamp<float> stamp(const ImageBatchShape& dims) const {
-    return Stamp<float>::at(dims, image, box.left + lane_id() % kPatchWidth,
-                            box.top + lane_id() / kPatchWidth);
+  __device__ PixelPacket<float> packet(const ImageBatchShape& dims) const {
+    return PixelPacket<float>::at(dims, image, box.left + lane_id() % kPatchWidth,
+                                  box.top + lane_id() / kPatchWidth);
   }
-  __device__ bool holds(const Stamp<float>& stamp) const {
-    return stamp.left <= box.right && stamp.top <= box.bottom;
+  __device__ bool contains(const PixelPacket<float>& packet) const {
+    return packet.left <= box.right && packet.top <= box.bottom;
   }
 };
 
-// The patches are offered twice, and the busy ones are drawn the first time: one that began last would hold
-// up the whole image. A small item is a candidate of 18 patches, and a busy patch has 1.7 times its share.
-constexpr int64_t kBusy = 30;
+// The launch covers the patches twice, and the busy ones are rendered the first time: one that began last
+// would hold up the whole image. A small primitive is a candidate of 18 patches, so a busy patch has 1.7
+// times the mean number of candidates.
+constexpr int64_t kBusyThreshold = 30;
 
 template <class Pass>
-__global__ void __launch_bounds__(kDrawWarps* kWarpSize, kMinDrawBlocks<Pass>)
-    draw_patches(const __grid_constant__ Filing filing, ImageBatchShape dims,
-                 OverloadedPatches overloaded_patches, const Pass pass) {
-  __shared__ PatchDesk<Pass, kBatchWords> desks[kDrawWarps];
-  const int warp = threadIdx.x / kWarpSize, number = blockIdx.x * kDrawWarps + warp;
-  const Patch patch(dims, number);
+__global__ void __launch_bounds__(kRasterizeWarps* kWarpSize, kMinRasterizeBlocks<Pass>)
+    rasterize_patches_kernel(const __grid_constant__ GridIndex grid_index, ImageBatchShape dims,
+                             OverloadedPatches overloaded_patches, const Pass pass) {
+  __shared__ SharedStorage<Pass, kBatchWords> storage[kRasterizeWarps];
+  const int warp = threadIdx.x / kWarpSize, patch_index = blockIdx.x * kRasterizeWarps + warp;
+  const Patch patch(dims, patch_index);
   if (patch.image >= dims.images) return;
-  const GridCandidates candidates(filing.grid, filing.starts, patch.image, patch.box);
-  const int size = candidates.size(), drawn = filing.drawn();
-  const bool busy = int64_t(size) * dims.images * patches_of(dims).count() > kBusy * drawn;
-  if (busy != (blockIdx.y == 0) || overloaded_patches.mark(number, size, drawn)) return;
-  const Stamp<float> stamp = patch.stamp(dims);
+  const GridCandidates candidates(grid_index.grid, grid_index.starts, patch.image, patch.box);
+  const int size = candidates.size(), num_visible = grid_index.num_visible();
+  const bool busy = int64_t(size) * dims.images * patch_tiling(dims).count() > kBusyThreshold * num_visible;
+  if (busy != (blockIdx.y == 0) || overloaded_patches.mark(patch_index, size, num_visible)) return;
+  const PixelPacket<float> packet = patch.packet(dims);
 
   typename Pass::State state;
-  pass.start(state, stamp);
+  pass.init(state, packet);
   do {
-    desks[warp].add_all(filing, candidates, patch.box, pass, state);
-  } while (__any_sync(kFullMask, patch.holds(stamp) && pass.again(state, stamp)));
-  if (patch.holds(stamp)) pass.finish(state, stamp);
+    storage[warp].add_candidates(grid_index, candidates, patch.box, pass, state);
+  } while (__any_sync(kFullMask, patch.contains(packet) && pass.end_round(state, packet)));
+  if (patch.contains(packet)) pass.finish(state, packet);
 }
 
-// The first warp ends each round, and the others begin the next from its state.
+// Renders each overloaded patch with a block. The first warp ends each round, and the others begin the next
+// from its state.
 template <class Pass>
 __global__ void __launch_bounds__(kOverloadedPatchWarps<Pass>* kWarpSize)
-    render_overloaded_patches(const __grid_constant__ Filing filing, ImageBatchShape dims,
-                              OverloadedPatches overloaded_patches, const Pass pass) {
+    rasterize_overloaded_patches_kernel(const __grid_constant__ GridIndex grid_index, ImageBatchShape dims,
+                                        OverloadedPatches overloaded_patches, const Pass pass) {
   using State = typename Pass::State;
-  __shared__ PatchDesk<Pass, 1> desks[kOverloadedPatchWarps<Pass>];
-  __shared__ alignas(
-      State) char handed_bytes[kWarpSize * sizeof(State)];  // shared memory takes no constructor
-  auto& handed = reinterpret_cast<State(&)[kWarpSize]>(handed_bytes);
+  __shared__ SharedStorage<Pass, 1> storage[kOverloadedPatchWarps<Pass>];
+  // Raw bytes, as shared memory takes no constructor.
+  __shared__ alignas(State) char exchange_bytes[kWarpSize * sizeof(State)];
+  auto& exchange = reinterpret_cast<State(&)[kWarpSize]>(exchange_bytes);
   const int warp = threadIdx.x / kWarpSize;
-  overloaded_patches.for_each([&](int number) {
-    const Patch patch(dims, number);
-    const GridCandidates share =
-        GridCandidates(filing.grid, filing.starts, patch.image, patch.box).warp_slice();
-    const Stamp<float> stamp = patch.stamp(dims);
-    const bool leads = warp == 0 && patch.holds(stamp);
+  overloaded_patches.for_each([&](int patch_index) {
+    const Patch patch(dims, patch_index);
+    const GridCandidates slice =
+        GridCandidates(grid_index.grid, grid_index.starts, patch.image, patch.box).warp_slice();
+    const PixelPacket<float> packet = patch.packet(dims);
+    const bool is_leader = warp == 0 && patch.contains(packet);
     State state;
-    pass.start(state, stamp);
+    pass.init(state, packet);
     while (true) {
-      desks[warp].add_all(filing, share, patch.box, pass, state);
-      merge_warps(state, handed, [&](State& total, const State& part) { pass.merge(total, part); });
-      const bool more = leads && pass.again(state, stamp);
-      if (warp == 0) handed[lane_id()] = state;
+      storage[warp].add_candidates(grid_index, slice, patch.box, pass, state);
+      merge_warps(state, exchange, [&](State& total, const State& other) { pass.merge(total, other); });
+      const bool more = is_leader && pass.end_round(state, packet);
+      if (warp == 0) exchange[lane_id()] = state;
       if (!__syncthreads_or(more)) break;
-      state = handed[lane_id()];
+      state = exchange[lane_id()];
     }
-    if (leads) pass.finish(state, stamp);
+    if (is_leader) pass.finish(state, packet);
   });
 }
 
