@@ -12,7 +12,7 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr int kColors = ssim::PhotoLoss::kColors;
+constexpr int kColors = ssim::PhotometricLossTask::kColors;
 
 // The first part of the workspace, which lasts for the whole step.
 struct StepBuffers {
@@ -92,11 +92,11 @@ class TrainStep {
 
   // With `adam_step`, the GPU applies its SH group in the backward projection, and does not write the SH
   // gradient.
-  void forward_backward(const ssim::Photo& photo, FloatInput viewmat, FloatInput intrinsics, int camera_model,
-                        int sh_degree, Workspace workspace, int capacity,
+  void forward_backward(const ssim::PhotometricLoss& photo, FloatInput viewmat, FloatInput intrinsics,
+                        int camera_model, int sh_degree, Workspace workspace, int capacity,
                         std::optional<adam::Step*> adam_step) const {
     const Device& device = photo.device();
-    const int width = photo.extent().width, height = photo.extent().height;
+    const int width = photo.shape().width, height = photo.shape().height;
     ProjectInputs in = in_;
     in.cameras = checked_cameras(viewmat, intrinsics, 1, width, height, camera_model, device);
     in.sh_layout.end = (sh_degree + 1) * (sh_degree + 1);
@@ -122,7 +122,7 @@ class TrainStep {
     const size_t pixels = raster_in.grid.pixels();
     const RasterizeOutputs rendered = {raster.color, raster.alpha, raster.depth, {raster.states, pixels}};
     dispatch<Rasterizer>(device, [&](auto backend) { backend.forward(raster_in, lists, rendered); });
-    photo.compare(raster.color, raster.grad_color);
+    photo.loss_and_grad(raster.color, raster.grad_color);
     const RasterizeGradients grad = {.color = raster.grad_color,
                                      .states = {raster.states, pixels},
                                      .splats = raster.grad_splats,

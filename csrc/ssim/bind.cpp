@@ -38,17 +38,17 @@ class SsimBinding {
   ImagePair in_;
 };
 
-void loss_and_grad(const Photo& loss, FloatInput rendered, Array<float> grad_rendered) {
-  const size_t values = loss.extent().values();
-  loss.compare(checked_data(rendered, values, loss.device(), "rendered"),
-               checked_data(grad_rendered, values, loss.device(), "grad_rendered"));
+void loss_and_grad(const PhotometricLoss& loss, FloatInput rendered, Array<float> grad_rendered) {
+  const size_t values = loss.shape().values();
+  loss.loss_and_grad(checked_data(rendered, values, loss.device(), "rendered"),
+                     checked_data(grad_rendered, values, loss.device(), "grad_rendered"));
 }
 
 }  // namespace
 
 void bind(nb::module_ module) {
   using namespace nb::literals;
-  module.attr("loss_unit") = PhotoLoss::kLossUnit;
+  module.attr("loss_unit") = PhotometricLossTask::kLossUnit;
   nb::class_<SsimBinding>(module, "Ssim", "One call of the SSIM op.")
       .def(nb::init<const Device&, FloatInput, FloatInput, int, int, int, int, float>(), "device"_a, "a"_a,
            "b"_a, "images"_a, "height"_a, "width"_a, "channels"_a, "data_range"_a,
@@ -59,9 +59,10 @@ void bind(nb::module_ module) {
            "Writes partial sums of 1 - SSIM, the same number for each image.")
       .def("backward", &SsimBinding::backward, "grad_ssim"_a, "grad_a"_a, ReleaseGil(),
            "Writes the gradient of `a`, from that of each image's mean SSIM.");
-  nb::class_<Photo>(module, "PhotometricLoss", "A weighted sum of L2, L1 and 1 - SSIM against one image.")
-      .def(nb::init<const Device&, Photo::Uint8Array, std::optional<Photo::Uint8Array>, FloatInput,
-                    Array<int64_t>, float, float, float>(),
+  nb::class_<PhotometricLoss>(module, "PhotometricLoss",
+                              "A weighted sum of L2, L1 and 1 - SSIM against one image.")
+      .def(nb::init<const Device&, PhotometricLoss::Uint8Array, std::optional<PhotometricLoss::Uint8Array>,
+                    FloatInput, Array<int64_t>, float, float, float>(),
            "device"_a, "target"_a, "mask"_a.none(), "background"_a, "losses"_a, "l2"_a, "l1"_a, "ssim"_a,
            "Takes a uint8 `target`, (H, W, 3) or premultiplied (H, W, 4), and a uint8 `mask` (H, W).")
       .def("loss_and_grad", &loss_and_grad, "rendered"_a, "grad_rendered"_a, ReleaseGil(),

@@ -138,8 +138,8 @@ void Kernels<Cpu>::run(const SsimBackward& task) const {
 }
 
 template <>
-void Kernels<Cpu>::run(const PhotoLoss& task) const {
-  std::fill_n(task.losses, PhotoLoss::kLosses, 0);
+void Kernels<Cpu>::run(const PhotometricLossTask& task) const {
+  std::fill_n(task.losses, PhotometricLossTask::kLosses, 0);
   run_jobs(device, task);
 }
 

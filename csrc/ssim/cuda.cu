@@ -172,9 +172,9 @@ void Kernels<Cuda>::run(const SsimBackward& task) const {
 }
 
 template <>
-void Kernels<Cuda>::run(const PhotoLoss& task) const {
+void Kernels<Cuda>::run(const PhotometricLossTask& task) const {
   const Stream stream(device);
-  stream.clear(task.losses, PhotoLoss::kLosses * sizeof *task.losses);
+  stream.clear(task.losses, PhotometricLossTask::kLosses * sizeof *task.losses);
   launch(stream, task);
 }
 

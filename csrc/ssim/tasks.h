@@ -114,7 +114,7 @@ struct LossWeights {
 
 // The photometric loss of an RGB render against a uint8 target image, with its gradient. Where a mask hides
 // the target, the render is taken to equal it.
-struct PhotoLoss {
+struct PhotometricLossTask {
   static constexpr bool kWithGradient = true;
   static constexpr int kColors = 3, kLosses = 2;
   // Losses are summed in fixed point, so the order of the jobs does not matter.
@@ -181,7 +181,7 @@ struct Kernels {
   int num_partials(const ImageShape& shape) const;
   void run(const SsimForward& task) const;
   void run(const SsimBackward& task) const;
-  void run(const PhotoLoss& task) const;
+  void run(const PhotometricLossTask& task) const;
 };
 
 }  // namespace rk::ssim
