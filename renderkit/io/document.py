@@ -58,9 +58,11 @@ class Node:
     def data(self) -> Any:
         """The value as plain scalars, lists and dicts."""
         if isinstance(self.value, dict):
-            return {key: node.data() for key, node in self.value.items()}
+            entries: dict[str, Node] = self.value
+            return {key: node.data() for key, node in entries.items()}
         if isinstance(self.value, list):
-            return [node.data() for node in self.value]
+            items: list[Node] = self.value
+            return [node.data() for node in items]
         return self.value
 
     @classmethod
@@ -245,8 +247,10 @@ class _Builder:
         key, node = event.value, self.node(next(self.events), depth)
         merged = node.value if isinstance(node.value, list) else [node]
         if key == "<<" and all(isinstance(source.value, dict) for source in merged):
-            for name, inherited in (entry for source in merged for entry in source.value.items()):
-                container.setdefault(name, _Inherited(inherited.value, inherited.where))
+            for source in merged:
+                entries: dict[str, Node] = source.value
+                for name, inherited in entries.items():
+                    container.setdefault(name, _Inherited(inherited.value, inherited.where))
             return node
         if key in container and not isinstance(container[key], _Inherited):
             self.problems.append(
