@@ -3,13 +3,14 @@
 import torch
 
 from renderkit import ops
+from tests.frames import RAYS
 from tests.reference import mvp as reference
 
 STEP = 0.04
-POSES, RAYS = ("positions", "rotations", "inverse_scales"), ("origins", "directions", "spans")
+POSES = ("positions", "rotations", "inverse_scales")
 
 
-def turns(count, generator):
+def random_rotations(count, generator):
     axes = torch.randn(count, 3, 3, generator=generator)
     return torch.linalg.matrix_exp(axes - axes.mT)
 
@@ -27,18 +28,18 @@ def boxes(
     warp=None,
     model="pinhole",
 ):
-    """The camera is off-centre, and its pixels are not square."""
+    """Random boxes and a camera, which is off-centre and has pixels that are not square."""
     generator = torch.Generator().manual_seed(seed)
 
     def uniform(*shape):
         return torch.rand(*shape, generator=generator)
 
     viewmat = torch.eye(4)
-    viewmat[:3, :3], viewmat[:3, 3] = turns(1, generator)[0], torch.tensor([0.1, -0.05, 3.0])
+    viewmat[:3, :3], viewmat[:3, 3] = random_rotations(1, generator)[0], torch.tensor([0.1, -0.05, 3.0])
     focal = max(width, height) * (0.55 if model == "ortho" else 1.6)
     tensors = {
         "positions": spread * (2 * uniform(count, 3) - 1),
-        "rotations": turns(count, generator),
+        "rotations": random_rotations(count, generator),
         "inverse_scales": 1 / (size * (0.5 + uniform(count, 3))),
         "template": uniform(count, *grid, 4) * torch.tensor([1, 1, 1, 2 * density]),
         "viewmat": viewmat,
@@ -53,22 +54,27 @@ def boxes(
 
 
 def with_rays(tensors, width=16, height=12):
-    """The same scene, with its camera's rays in the camera's place."""
+    """The same scene, with the camera replaced by its rays."""
     rays = reference.camera_rays(tensors["viewmat"].double(), tensors["K"].double(), width, height)
     scene = {name: value for name, value in tensors.items() if name not in ("viewmat", "K")}
     return scene | {name: array.float() for name, array in zip(RAYS, rays, strict=True)}
 
 
-def draw(tensors, width, height, step=STEP, model="pinhole", **options):
+def render(tensors, width, height, step=STEP, model="pinhole", **options):
     if "origins" in tensors:
-        sight = ops.Rays(*(tensors[name] for name in RAYS))
+        camera_or_rays = ops.Rays(*(tensors[name] for name in RAYS))
     else:
-        sight = ops.Camera(tensors["viewmat"], tensors["K"], width, height, model)
+        camera_or_rays = ops.Camera(tensors["viewmat"], tensors["K"], width, height, model)
         options = {"volume_radius": 1.0} | options
     return ops.mvp(
-        *(tensors[name] for name in POSES), tensors["template"], sight, step, tensors.get("warp"), **options
+        *(tensors[name] for name in POSES),
+        tensors["template"],
+        camera_or_rays,
+        step,
+        tensors.get("warp"),
+        **options,
     )
 
 
-def moved(tensors, device):
+def to_device(tensors, device):
     return {name: tensor.to(device) for name, tensor in tensors.items()}

@@ -1,16 +1,19 @@
-"""Comparing the frames of the ops in space, with their gradients. A draw takes named tensors and a size."""
+"""Comparing the frames of the 3D ops, with their gradients. `render` takes named tensors and a size."""
 
 import pytest
 import torch
 
 from renderkit import ops
-from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
+from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near, assert_rows_near
 
 MODELS = ("pinhole", "ortho", "fisheye")
+# The tensors that all the primitives share, and those with a row for each ray.
+SHARED, RAYS = ("viewmat", "K", "background"), ("origins", "directions", "spans")
 ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
-def leaves_of(tensors, to=None):
+def make_leaves(tensors, to=None):
+    """Copies of the tensors that require a gradient, on the device or of the dtype `to`."""
     return {
         name: tensor.detach().to(to or tensor.device).clone().requires_grad_()
         for name, tensor in tensors.items()
@@ -18,31 +21,41 @@ def leaves_of(tensors, to=None):
 
 
 def gradients(frame, leaves, mask=None):
-    """Of a seeded loss on colour, alpha and depth."""
+    """The leaves' gradients under a seeded loss on colour, alpha and depth, within `mask`."""
     generator, loss = torch.Generator().manual_seed(1), 0
-    for plane in frame[:3]:
-        weights = torch.randn(plane.shape, generator=generator)
+    for output in frame[:3]:
+        weights = torch.randn(output.shape, generator=generator)
         if mask is not None:
             weights[~mask] = 0
-        loss = loss + (plane * weights.to(plane)).sum()
+        loss = loss + (output * weights.to(output)).sum()
     return dict(
         zip(leaves, torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True), strict=True)
     )
 
 
-def results(draw, tensors, width, height, **options):
-    leaves = leaves_of(tensors)
-    frame = draw(leaves, width, height, **options)
+def outputs_and_grads(render, tensors, width, height, **options):
+    leaves = make_leaves(tensors)
+    frame = render(leaves, width, height, **options)
     return {**frame._asdict(), **gradients(frame, leaves)}
 
 
-def assert_same(got, want, tolerances=(OUTPUT_TOLERANCE, GRADIENT_TOLERANCE)):
+def assert_all_near(got, want, tolerances=(OUTPUT_TOLERANCE, GRADIENT_TOLERANCE)):
     for name in want:
         assert_near(got[name], want[name].cpu(), tolerances[name not in ops.Frame._fields])
 
 
+def assert_gradients_agree(got, want, tolerance=GRADIENT_TOLERANCE):
+    """Compares gradients by name with the reference's: each as a whole, and then row by row."""
+    for name, wanted in want.items():
+        assert_near(got[name], wanted, tolerance)
+        # The gradient of `spans` sums derivatives along a whole ray, which cancel as they telescope.
+        if name not in (*SHARED, "spans") and wanted.numel():
+            shape = (-1, wanted.shape[-1]) if name in RAYS else (len(wanted), -1)
+            assert_rows_near(got[name].reshape(shape), wanted.reshape(shape), tolerance)
+
+
 def assert_agrees(
-    draw,
+    render,
     reference,
     tensors,
     width,
@@ -51,15 +64,18 @@ def assert_agrees(
     tolerances=(OUTPUT_TOLERANCE, GRADIENT_TOLERANCE),
     **options,
 ):
-    """The reference also gives a mask of the pixels that rounding cannot change much."""
-    exact, leaves = leaves_of(tensors, torch.float64), leaves_of(tensors, device)
+    """Compares a frame and its gradients with the float64 reference's, and returns the frame.
+
+    The reference also returns a mask of the stable pixels, which rounding cannot change much.
+    """
+    exact, leaves = make_leaves(tensors, torch.float64), make_leaves(tensors, device)
     *want, stable = reference(exact, width, height, **options)
-    got = draw(leaves, width, height, **options)
+    got = render(leaves, width, height, **options)
     assert (~stable).sum() <= 1 + 0.1 * stable.numel(), (
         f"{(~stable).float().mean():.0%} of the pixels are unstable"
     )
-    for plane, wanted in zip(got, want, strict=True):
-        assert plane.shape == wanted.shape
-        assert_near(plane.cpu()[stable], wanted[stable], tolerances[0])
-    assert_same(gradients(got, leaves, stable), gradients(want, exact, stable), tolerances)
+    for output, wanted in zip(got, want, strict=True):
+        assert output.shape == wanted.shape
+        assert_near(output.cpu()[stable], wanted[stable], tolerances[0])
+    assert_gradients_agree(gradients(got, leaves, stable), gradients(want, exact, stable), tolerances[1])
     return got

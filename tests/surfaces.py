@@ -1,4 +1,4 @@
-"""Seeded spheres and points, and drawing them by the op or by the reference."""
+"""Seeded spheres and points, rendered by the op or by the reference."""
 
 from dataclasses import dataclass, field
 
@@ -7,32 +7,40 @@ import torch
 from renderkit import ops
 from tests import frames
 from tests.clouds import cloud
-from tests.reference import surfaces as reference
+from tests.reference import unsorted_raster as reference
 
-ITEM_NAMES = ("positions", "radii", "features", "opacities")
-NAMES = (*ITEM_NAMES, "background", "viewmat", "K")
+PRIMITIVE_NAMES = ("positions", "radii", "features", "opacities")
+NAMES = (*PRIMITIVE_NAMES, "background", "viewmat", "K")
 
-# Of outputs and of gradients: those that the specifications give for the conformance vectors.
+# The tolerances of outputs and of gradients that the specifications give for the conformance vectors.
 SPHERE_TOLERANCES, POINT_TOLERANCES = (3e-4, 3e-3), (2e-4, 3e-4)
 
 
 @dataclass(frozen=True)
-class Kind:
+class PrimitiveType:
+    """Spheres or points: the op's name, its tolerances and its default options."""
+
     name: str
     tolerances: tuple[float, float]
     options: dict = field(default_factory=dict)
 
     def items(self, count, width, height, *, channels=3, pixels=(0.3, 8.0), **options):
         """The op's tensors by name. `pixels` is the range of the radii."""
-        made = cloud(count, width, height, row=(channels,), sigmas=pixels, **options)
-        radii = made["scales"][:, 0]
+        gaussians = cloud(count, width, height, row=(channels,), sigmas=pixels, **options)
+        radii = gaussians["scales"][:, 0]
         if self.name == "points":
-            shares = torch.rand(count, generator=torch.Generator().manual_seed(count))
-            radii = pixels[0] * (pixels[1] / pixels[0]) ** shares
-        arrays = made["means"], radii, made["colors"], made["opacities"], torch.linspace(0.2, 0.9, channels)
-        return dict(zip(NAMES, (*arrays, made["viewmat"], made["K"]), strict=True))
+            fractions = torch.rand(count, generator=torch.Generator().manual_seed(count))
+            radii = pixels[0] * (pixels[1] / pixels[0]) ** fractions
+        arrays = (
+            gaussians["means"],
+            radii,
+            gaussians["colors"],
+            gaussians["opacities"],
+            torch.linspace(0.2, 0.9, channels),
+        )
+        return dict(zip(NAMES, (*arrays, gaussians["viewmat"], gaussians["K"]), strict=True))
 
-    def draw(self, tensors, width, height, model="pinhole", **options):
+    def render(self, tensors, width, height, model="pinhole", **options):
         arrays = {name: value for name, value in tensors.items() if name not in ("viewmat", "K")}
         camera = ops.Camera(tensors["viewmat"], tensors["K"], width, height, model)
         return getattr(ops, self.name)(**arrays, camera=camera, **self.options | options)
@@ -40,14 +48,14 @@ class Kind:
     def reference(self, tensors, width, height, **options):
         return getattr(reference, self.name)(**tensors, width=width, height=height, **self.options | options)
 
-    def results(self, *arguments, **options):
-        return frames.results(self.draw, *arguments, **options)
+    def outputs_and_grads(self, *arguments, **options):
+        return frames.outputs_and_grads(self.render, *arguments, **options)
 
     def assert_agrees(self, *arguments, **options):
         return frames.assert_agrees(
-            self.draw, self.reference, *arguments, **{"tolerances": self.tolerances, **options}
+            self.render, self.reference, *arguments, **{"tolerances": self.tolerances, **options}
         )
 
 
-SPHERES = Kind("spheres", SPHERE_TOLERANCES, {"gamma": 0.1, "near": 0.2, "far": 7.0})
-POINTS = Kind("points", POINT_TOLERANCES)
+SPHERES = PrimitiveType("spheres", SPHERE_TOLERANCES, {"gamma": 0.1, "near": 0.2, "far": 7.0})
+POINTS = PrimitiveType("points", POINT_TOLERANCES)

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from renderkit.ops.checks import item_arrays, side
-from renderkit.ops.gaussians2d import draw
+from renderkit.ops.checks import check_primitive_arrays, side
+from renderkit.ops.gaussians2d import gaussians2d_op
 
 __all__ = ["gaussiansplatting_render"]
 
@@ -21,7 +21,7 @@ def gaussiansplatting_render(
     image_size: Sequence[int] | Tensor,
     dmax: float | None = None,
 ) -> Tensor:
-    """Draws the sum of Gaussians, in units that put the centres of the corner pixels at ±1.
+    """Renders the sum of Gaussians, in units that put the centres of the corner pixels at ±1.
 
     Args:
         sigmas: `([B,] N, 3)`, as (sigma x, sigma y, correlation).
@@ -33,12 +33,12 @@ def gaussiansplatting_render(
     Returns:
         `([B,] height, width, C)`, float32.
     """
-    tensors = item_arrays(coords=(coords, 2), sigmas=(sigmas, 3), colors=(colors, None))
+    tensors = check_primitive_arrays(coords=(coords, 2), sigmas=(sigmas, 3), colors=(colors, None))
     size = image_size.tolist() if isinstance(image_size, Tensor) else image_size
     if len(size) < 2:
         raise ValueError(f"image_size: expected (height, width), got {image_size}")
-    height, width = (side("image_size", int(pixels), least=2) for pixels in size[:2])
+    height, width = (side("image_size", int(pixels), minimum=2) for pixels in size[:2])
     window = math.inf if dmax is None else float(dmax)
     if not window >= 0:
         raise ValueError(f"dmax: expected a distance of zero or more, got {dmax}")
-    return draw(tensors, (width, height, _CUTOFF, True, window))[0]
+    return gaussians2d_op(tensors, (width, height, _CUTOFF, True, window))[0]

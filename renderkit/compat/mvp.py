@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import Arguments, number, side
-from renderkit.ops.mvp import Names, draw
+from renderkit.ops.checks import TensorChecker, check_float, side
+from renderkit.ops.mvp import ArgumentNames, render_boxes
 
 __all__ = ["compute_raydirs", "mvpraymarch"]
 
-_NAMES = Names(
+_NAMES = ArgumentNames(
     "primpos", "primrot", "primscale", "raypos", "raydir", "tminmax", "stepsize", "fadescale", "fadeexp"
 )
 
@@ -40,7 +40,7 @@ def mvpraymarch(
     blocksize: Any = (8, 16),
     bwdblocksize: Any = (8, 16),
 ) -> Tensor:
-    """Gives `(B, H, W, 4)`: premultiplied colour, and opacity.
+    """Ray-marches the primitives, and returns `(B, H, W, 4)`: premultiplied colour, and opacity.
 
     Args:
         raypos, raydir, tminmax: `(B, H, W, 3)` twice, and `(B, H, W, 2)`.
@@ -60,11 +60,13 @@ def mvpraymarch(
             grid.movedim(-4, -1) if isinstance(grid, Tensor) and grid.ndim > 4 else grid for grid in grids
         ]
     rays = raypos, raydir, tminmax
-    color, alpha, _ = draw([*_poses(primtransf), *grids], rays, stepsize, fadescale, fadeexp, names=_NAMES)
+    color, alpha, _ = render_boxes(
+        [*_split_poses(primtransf), *grids], rays, stepsize, fadescale, fadeexp, names=_NAMES
+    )
     return torch.cat([color, alpha[..., None]], -1)
 
 
-def _poses(primtransf: Any) -> Sequence[Tensor]:
+def _split_poses(primtransf: Any) -> Sequence[Tensor]:
     if isinstance(primtransf, tuple | list) and len(primtransf) == 3:
         return primtransf
     if isinstance(primtransf, Tensor) and primtransf.shape[-2:] == (5, 3):
@@ -83,28 +85,28 @@ def compute_raydirs(
     pixelcoords: Tensor | tuple[int, int],
     volradius: float,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Gives `raypos`, `raydir` and `tminmax`, in units of `volradius`, for the cube from -1 to 1.
+    """Returns `raypos`, `raydir` and `tminmax`, in units of `volradius`, for the cube from -1 to 1.
 
     Args:
         viewpos: `(B, 3)`, the camera's centre.
         viewrot: `(B, 3, 3)`, from world to camera.
         focal, princpt: `(B, 2)`.
-        pixelcoords: `(B, H, W, 2)` as (x, y), used as they are; or (width, height) for all the whole numbers.
+        pixelcoords: `(B, H, W, 2)` as (x, y), used as they are; or (width, height) for every integer pixel.
     """
-    arguments = Arguments(batch=False)
-    viewpos = arguments.take("viewpos", viewpos, ("B", 3))[:, None, None]
-    viewrot = arguments.take("viewrot", viewrot, ("B", 3, 3))[:, None, None]
-    focal = arguments.take("focal", focal, ("B", 2))[:, None, None]
-    princpt = arguments.take("princpt", princpt, ("B", 2))[:, None, None]
+    checker = TensorChecker(batch=False)
+    viewpos = checker.check("viewpos", viewpos, ("B", 3))[:, None, None]
+    viewrot = checker.check("viewrot", viewrot, ("B", 3, 3))[:, None, None]
+    focal = checker.check("focal", focal, ("B", 2))[:, None, None]
+    princpt = checker.check("princpt", princpt, ("B", 2))[:, None, None]
     if isinstance(pixelcoords, tuple) and len(pixelcoords) == 2:
         axes = [torch.arange(side("pixelcoords", length), device=focal.device) for length in pixelcoords]
         pixels = torch.stack(torch.meshgrid(axes, indexing="xy"), -1)
     else:
-        pixels = arguments.take("pixelcoords", pixelcoords, ("B", "H", "W", 2))
+        pixels = checker.check("pixelcoords", pixelcoords, ("B", "H", "W", 2))
     x, y = ((pixels - princpt) / focal).split(1, -1)
     directions = torch.addcmul(viewrot[..., 2, :], x, viewrot[..., 0, :]).addcmul_(y, viewrot[..., 1, :])
     directions /= torch.linalg.vector_norm(directions, dim=-1, keepdim=True)
-    origins = viewpos / number("volradius", volradius, 1e-30)
+    origins = viewpos / check_float("volradius", volradius, 1e-30)
     low, high = (-1 - origins) / directions, (1 - origins) / directions
     spans = torch.stack([low.fmin(high).amax(-1).clamp_(min=0), low.fmax(high).amin(-1)], -1)
     return origins.expand_as(directions).contiguous(), directions, spans

@@ -1,6 +1,6 @@
 """The calls of pointops2, the point library of Point Transformer and Stratified Transformer.
 
-Clouds lie end to end in `xyz`, `(n, 3)`. `offset` holds the row at which each ends, and `new_offset` does the
+Clouds are packed in `xyz`, `(n, 3)`. `offset` holds the row at which each ends, and `new_offset` does the
 same for the queries or samples. Every index is int32, and a row of the whole array.
 """
 
@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import Arguments
-from renderkit.ops.grouping import gather, take_index
-from renderkit.ops.packing import count_of, take_offsets
-from renderkit.ops.searches import find_neighbours, pick_farthest
+from renderkit.ops.checks import TensorChecker
+from renderkit.ops.grouping import check_index, group_op
+from renderkit.ops.packing import check_count, check_offsets
+from renderkit.ops.point_search import farthest_points_op, knn_op
 
 __all__ = ["furthestsampling", "grouping", "interpolation", "knnquery", "queryandgroup"]
 
@@ -24,22 +24,22 @@ def knnquery(
 
     A slot that the cloud cannot fill holds its first index and the distance 1e5.
     """
-    xyz, new_xyz, _ = _take(xyz, new_xyz)
-    return _nearest(count_of("nsample", nsample), xyz, new_xyz, offset, new_offset)
+    xyz, new_xyz, _ = _check_points(xyz, new_xyz)
+    return _knn(check_count("nsample", nsample), xyz, new_xyz, offset, new_offset)
 
 
 def furthestsampling(xyz: Tensor, offset: Tensor, new_offset: Tensor) -> Tensor:
     """Returns `new_offset[-1]` indices: each cloud's first point, and then its farthest ones in turn."""
-    xyz, _, _ = _take(xyz, None)
-    offset, new_offset = _take_offsets(offset, new_offset)
+    xyz, _, _ = _check_points(xyz, None)
+    offset, new_offset = _check_offsets(offset, new_offset)
     count = new_offset[-1].item() if len(new_offset) else 0
-    return pick_farthest((xyz, offset, new_offset), (count, True))[0]
+    return farthest_points_op((xyz, offset, new_offset), (count, True))[0]
 
 
 def grouping(input: Tensor, idx: Tensor) -> Tensor:
     """Returns `input[idx]`, `(m, k, c)`, for `input` `(n, c)` and `idx` `(m, k)` from 0 to n - 1."""
-    input = Arguments(batch=False).take("input", input, ("N", "c"))
-    return _rows(input, _take_idx(idx, input.device))
+    input = TensorChecker(batch=False).check("input", input, ("N", "c"))
+    return _group(input, _check_idx(idx, input.device))
 
 
 def queryandgroup(
@@ -57,16 +57,16 @@ def queryandgroup(
 
     The neighbours are `idx`, or else those of `knnquery`. Gradients reach `feat`, `xyz` and `new_xyz`.
     """
-    xyz, new_xyz, arguments = _take(xyz, new_xyz)
-    feat = arguments.take("feat", feat, ("N", "c"))
+    xyz, new_xyz, checker = _check_points(xyz, new_xyz)
+    feat = checker.check("feat", feat, ("N", "c"))
     if idx is None:
-        idx, _ = _nearest(count_of("nsample", nsample), xyz, new_xyz, offset, new_offset)
-    idx = _take_idx(idx, xyz.device)
+        idx, _ = _knn(check_count("nsample", nsample), xyz, new_xyz, offset, new_offset)
+    idx = _check_idx(idx, xyz.device)
     if idx.shape[0] != new_xyz.shape[0]:
         raise ValueError(f"idx: expected {len(new_xyz)} rows, one for each query, got {len(idx)}")
-    grouped = _rows(feat, idx)
+    grouped = _group(feat, idx)
     if use_xyz:
-        grouped = torch.cat([_rows(xyz, idx) - new_xyz[:, None], grouped], dim=2)
+        grouped = torch.cat([_group(xyz, idx) - new_xyz[:, None], grouped], dim=2)
     return (grouped, idx) if return_indx else grouped
 
 
@@ -74,36 +74,36 @@ def interpolation(
     xyz: Tensor, new_xyz: Tensor, feat: Tensor, offset: Tensor, new_offset: Tensor, k: int = 3
 ) -> Tensor:
     """Returns `(m, c)`: the mean of each query's neighbours' `feat`, weighted by 1 / (distance + 1e-8)."""
-    xyz, new_xyz, arguments = _take(xyz, new_xyz)
-    feat = arguments.take("feat", feat, ("N", "c"))
-    idx, distance = _nearest(count_of("k", k), xyz, new_xyz, offset, new_offset)
+    xyz, new_xyz, checker = _check_points(xyz, new_xyz)
+    feat = checker.check("feat", feat, ("N", "c"))
+    idx, distance = _knn(check_count("k", k), xyz, new_xyz, offset, new_offset)
     weights = 1 / (distance + 1e-8)
-    return (_rows(feat, idx) * (weights / weights.sum(1, keepdim=True))[..., None]).sum(1)
+    return (_group(feat, idx) * (weights / weights.sum(1, keepdim=True))[..., None]).sum(1)
 
 
-def _take(xyz: Any, new_xyz: Any) -> tuple[Tensor, Tensor, Arguments]:
-    arguments = Arguments(batch=False)
-    points = arguments.take("xyz", xyz, ("N", 3))
-    queries = points if new_xyz is None else arguments.take("new_xyz", new_xyz, ("m", 3))
-    return points, queries, arguments
+def _check_points(xyz: Any, new_xyz: Any) -> tuple[Tensor, Tensor, TensorChecker]:
+    checker = TensorChecker(batch=False)
+    points = checker.check("xyz", xyz, ("N", 3))
+    queries = points if new_xyz is None else checker.check("new_xyz", new_xyz, ("m", 3))
+    return points, queries, checker
 
 
-def _take_offsets(offset: Any, new_offset: Any) -> tuple[Tensor, Tensor]:
-    ends = take_offsets("offset", offset)
-    return ends, take_offsets("new_offset", new_offset, ends)
+def _check_offsets(offset: Any, new_offset: Any) -> tuple[Tensor, Tensor]:
+    ends = check_offsets("offset", offset)
+    return ends, check_offsets("new_offset", new_offset, ends)
 
 
-def _take_idx(idx: Any, device: torch.device) -> Tensor:
-    index = take_index("idx", idx, device)
+def _check_idx(idx: Any, device: torch.device) -> Tensor:
+    index = check_index("idx", idx, device)
     if index.ndim != 2:
         raise ValueError(f"idx: expected shape (m, k), got {tuple(index.shape)}")
     return index
 
 
-def _nearest(k: int, xyz: Tensor, new_xyz: Tensor, offset: Any, new_offset: Any) -> tuple[Tensor, Tensor]:
-    idx, distance = find_neighbours((xyz, new_xyz, *_take_offsets(offset, new_offset)), (k, True))
+def _knn(k: int, xyz: Tensor, new_xyz: Tensor, offset: Any, new_offset: Any) -> tuple[Tensor, Tensor]:
+    idx, distance = knn_op((xyz, new_xyz, *_check_offsets(offset, new_offset)), (k, True))
     return idx, distance
 
 
-def _rows(features: Tensor, idx: Tensor) -> Tensor:
-    return gather((features, idx), (True,))[0]
+def _group(features: Tensor, idx: Tensor) -> Tensor:
+    return group_op((features, idx), (True,))[0]

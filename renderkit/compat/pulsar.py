@@ -7,15 +7,15 @@ from torch import Tensor, nn
 
 from renderkit.geometry.rotations import rotation_6d_to_rotmat, rotvec_to_rotmat
 from renderkit.ops import Camera
-from renderkit.ops.checks import Arguments, number, side, whole
-from renderkit.ops.spheres import FURTHEST, draw
-from renderkit.ops.surfaces import MAX_SLOTS
+from renderkit.ops.checks import TensorChecker, check_float, check_int, side
+from renderkit.ops.spheres import MAX_FAR, draw
+from renderkit.ops.unsorted_raster import MAX_SLOTS
 
 __all__ = ["Renderer"]
 
 _UNLIMITED = 2**32 - 1
-# A `min_depth` of zero stands for the focal length and this much.
-_PAST_THE_SENSOR = 2e-6
+# A `min_depth` of zero stands for the focal length plus this.
+_SENSOR_EPS = 2e-6
 # The camera vector's lengths, and how many of its numbers are the rotation.
 _ROTATION_SIZES = {8: 3, 10: 3, 11: 6, 13: 6}
 # In the op's details, the count of hits follows the three numbers that begin the forward info.
@@ -23,7 +23,7 @@ _HITS = 3
 
 
 class Renderer(nn.Module):
-    """Draws soft spheres through `renderkit.ops.spheres`.
+    """Renders soft spheres through `renderkit.ops.spheres`.
 
     As in Pulsar, a pixel gives a gradient only to its `n_track` nearest hits, and a sphere's gradient is the
     mean over such pixels and not their sum. The camera and the background get their true gradients.
@@ -40,14 +40,14 @@ class Renderer(nn.Module):
         n_channels: int = 3,
         n_track: int = 5,
     ) -> None:
-        """`max_num_balls` is not needed: there is no such limit."""
+        """Takes Pulsar's arguments. `max_num_balls` is ignored: there is no such limit."""
         super().__init__()
         self.width, self.height = side("width", width), side("height", height)
         self.orthogonal_projection, self.right_handed_system = orthogonal_projection, right_handed_system
-        self.background_normalized_depth = number(
+        self.background_normalized_depth = check_float(
             "background_normalized_depth", background_normalized_depth, 0, 1
         )
-        self.n_channels, self.n_track = n_channels, whole("n_track", n_track, 1, MAX_SLOTS)
+        self.n_channels, self.n_track = n_channels, check_int("n_track", n_track, 1, MAX_SLOTS)
         # Unused, but in the state that users have saved.
         self.register_buffer("device_tracker", torch.zeros(1))
 
@@ -72,19 +72,19 @@ class Renderer(nn.Module):
 
         `percent_allowed_difference` and `max_n_hits` let Pulsar skip spheres. Here every hit is blended.
         """
-        arguments, counts_hits = Arguments(), whole("mode", mode, 0, 1) == 1
+        checker, counts_hits = TensorChecker(), check_int("mode", mode, 0, 1) == 1
         arrays = (
-            arguments.take("vert_pos", vert_pos, ("N", 3)),
-            arguments.take("vert_rad", vert_rad, ("N",)),
-            arguments.take("vert_col", vert_col, ("N", self.n_channels)),
-            None if opacity is None else arguments.take("opacity", opacity, ("N",)),
-            arguments.take(
+            checker.check("vert_pos", vert_pos, ("N", 3)),
+            checker.check("vert_rad", vert_rad, ("N",)),
+            checker.check("vert_col", vert_col, ("N", self.n_channels)),
+            None if opacity is None else checker.check("opacity", opacity, ("N",)),
+            checker.check(
                 "bg_col", [1] * self.n_channels if bg_col is None else bg_col, (self.n_channels,), move=True
             ),
         )
-        near = self._focal_length(cam_params) + _PAST_THE_SENSOR
-        near = number("min_depth", min_depth, 0) or near
-        far = number("max_depth", max_depth, near * (1 + _PAST_THE_SENSOR), FURTHEST)
+        near = self._focal_length(cam_params) + _SENSOR_EPS
+        near = check_float("min_depth", min_depth, 0) or near
+        far = check_float("max_depth", max_depth, near * (1 + _SENSOR_EPS), MAX_FAR)
         settings = self.background_normalized_depth, self.n_track, counts_hits or bool(return_forward_info)
         camera = self._camera(cam_params, first_R_then_T)
         image, _, _, rows, depths, details = draw(arrays, camera, gamma, near, far, *settings)
@@ -97,7 +97,7 @@ class Renderer(nn.Module):
 
     @staticmethod
     def sphere_ids_from_result_info_nograd(result_info: Tensor) -> Tensor:
-        """The rows of each pixel's nearest hits, `(B, H, W, n_track)` even of one picture, padded with -1."""
+        """The indices of each pixel's nearest hits, `(B, H, W, n_track)` even for one image; -1 pads."""
         batch = result_info[None] if result_info.ndim == 3 else result_info
         return batch[..., _HITS::2].contiguous().view(torch.int32)
 
@@ -106,16 +106,17 @@ class Renderer(nn.Module):
         """The distance along each pixel's ray to its nearest hit, or -1."""
         return result_info[..., _HITS + 1]
 
-    def _camera(self, vector: Tensor, rotates_centre: bool) -> Camera:
+    def _camera(self, vector: Tensor, rotate_center: bool) -> Camera:
+        """Converts Pulsar's camera vector to a `Camera`, differentiably."""
         vector, end = vector.double(), 3 + _ROTATION_SIZES[vector.shape[-1]]
         rotation = vector[..., 3:end]
         to_rotmat = rotation_6d_to_rotmat if rotation.shape[-1] == 6 else rotvec_to_rotmat
-        centre, to_world = vector[..., :3, None], to_rotmat(rotation)
-        if rotates_centre:
-            centre = to_world @ centre
+        center, to_world = vector[..., :3, None], to_rotmat(rotation)
+        if rotate_center:
+            center = to_world @ center
         signs = vector.new_tensor([[1], [-1], [-1 if self.right_handed_system else 1]])
         rotation = signs * to_world.mT
-        viewmat = nn.functional.pad(torch.cat([rotation, -rotation @ centre], -1), (0, 0, 0, 1))
+        viewmat = nn.functional.pad(torch.cat([rotation, -rotation @ center], -1), (0, 0, 0, 1))
 
         focal = (1 if self.orthogonal_projection else vector[..., end]) * self.width / vector[..., end + 1]
         zero = torch.zeros_like(focal)
@@ -126,17 +127,21 @@ class Renderer(nn.Module):
         return Camera(viewmat, intrinsics.unflatten(-1, (3, 3)), self.width, self.height, model)
 
     def _focal_length(self, vector: Tensor) -> float:
-        """Checks the camera vector, which reads it back from its device. Of a batch, it is the longest."""
+        """Validates the camera vector, which reads it back, and returns the batch's longest focal length."""
         if not isinstance(vector, Tensor):
             raise TypeError(f"cam_params: expected a torch.Tensor, got {type(vector).__name__}")
         if vector.ndim not in (1, 2) or vector.shape[-1] not in _ROTATION_SIZES:
             raise ValueError(f"cam_params: expected ([B,] 8, 10, 11 or 13), got shape {tuple(vector.shape)}")
         end = 3 + _ROTATION_SIZES[vector.shape[-1]]
-        lenses = vector.detach()[..., end : end + 2].reshape(-1, 2).tolist()
-        for focal, sensor in lenses:
+        focals_and_sensors = vector.detach()[..., end : end + 2].reshape(-1, 2).tolist()
+        for focal, sensor in focals_and_sensors:
             if not (0 < sensor < math.inf and (self.orthogonal_projection or 0 < focal < math.inf)):
                 raise ValueError(
                     "cam_params: the focal length and the sensor's width must be positive, "
                     f"got {focal:g} and {sensor:g}"
                 )
-        return 0.0 if self.orthogonal_projection else max((float(focal) for focal, _ in lenses), default=0.0)
+        return (
+            0.0
+            if self.orthogonal_projection
+            else max((float(focal) for focal, _ in focals_and_sensors), default=0.0)
+        )

@@ -1,6 +1,6 @@
 """Differentiable torch ops over the compiled kernels.
 
-Pictures are float32 `(H, W, C)` with row 0 on top and pixel centres at +0.5. The device is the tensors'.
+Images are float32 `(H, W, C)` with row 0 on top and pixel centres at +0.5. The device is the tensors'.
 """
 
 from renderkit.ops.camera import Camera, Rays
@@ -10,8 +10,8 @@ from renderkit.ops.gaussians3d import gaussians3d
 from renderkit.ops.grouping import group
 from renderkit.ops.hashgrid import hashgrid
 from renderkit.ops.mvp import mvp
+from renderkit.ops.point_search import farthest_points, knn
 from renderkit.ops.points import Fragments, points
-from renderkit.ops.searches import farthest_points, knn
 from renderkit.ops.spheres import spheres
 from renderkit.ops.ssim import ssim
 

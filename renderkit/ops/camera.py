@@ -1,4 +1,4 @@
-"""The camera that every 3D op draws through."""
+"""The camera and the rays that the 3D ops render through, and the reduction of the camera's gradient."""
 
 from typing import NamedTuple
 
@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from renderkit.errors import suggestion
-from renderkit.ops.checks import Arguments, side
+from renderkit.ops.checks import TensorChecker, side
 
-# In the order of `Lens` in csrc/core/camera.h.
+# In the order of `CameraModel` in csrc/core/camera.h.
 MODELS = ("pinhole", "ortho", "fisheye")
 VIEWMAT_SIZE, _INTRINSICS_SIZE = 4 * 4, 3 * 3
 
@@ -28,45 +28,46 @@ class Camera(NamedTuple):
 
 
 class Rays(NamedTuple):
-    """Any rays, in place of a camera: the points `origin + t * direction`. Gradients reach all three."""
+    """Arbitrary rays, `origin + t * direction`, to use instead of a camera. Gradients reach all three."""
 
     origins: Tensor
     """`([B,] H, W, 3)`, or `(R, 3)` for a plain list of rays."""
     directions: Tensor
-    """Of the same shape, and of any length."""
+    """The same shape as `origins`. They need not be normalised."""
     spans: Tensor
     """`([B,] H, W, 2)` or `(R, 2)`: the first t and the last, which may be infinite."""
 
 
-def check_lens(name: str, model: str) -> int:
-    """The model's number, as the kernels take it."""
+def check_camera_model(name: str, model: str) -> int:
+    """Returns the camera model's index in the kernels' enum."""
     if model not in MODELS:
         raise ValueError(f"{name}: unknown camera model {model!r}{suggestion(str(model), MODELS)}")
     return MODELS.index(model)
 
 
 def check_camera(camera: Camera) -> tuple[int, int, int]:
-    """Its width, its height and its model's number."""
+    """Validates a camera, and returns its width, its height and its model's index."""
     if not isinstance(camera, Camera):
         raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
     width, height = side("camera.width", camera.width), side("camera.height", camera.height)
-    return width, height, check_lens("camera.model", camera.model)
+    return width, height, check_camera_model("camera.model", camera.model)
 
 
-def take_matrices(arguments: Arguments, camera: Camera) -> tuple[Tensor, Tensor]:
-    viewmat = arguments.take("camera.viewmat", camera.viewmat, (4, 4), move=True)
-    return viewmat, arguments.take("camera.K", camera.K, (3, 3), move=True)
+def check_matrices(checker: TensorChecker, camera: Camera) -> tuple[Tensor, Tensor]:
+    """Returns the camera's view matrix and intrinsics, validated and on the op's device."""
+    viewmat = checker.check("camera.viewmat", camera.viewmat, (4, 4), move=True)
+    return viewmat, checker.check("camera.K", camera.K, (3, 3), move=True)
 
 
-def gradient_parts(viewmats: Tensor, count: int) -> Tensor:
-    """Where a kernel leaves each camera's gradient, in that many parts."""
+def camera_grad_partials(viewmats: Tensor, count: int) -> Tensor:
+    """Allocates `count` zeroed partial sums of each camera's gradient, for a kernel to fill."""
     return viewmats.new_zeros((*viewmats.shape[:-2], count, VIEWMAT_SIZE + _INTRINSICS_SIZE))
 
 
-def summed_parts(parts: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
-    """The gradients of the view matrices and of the Ks."""
-    if parts is None:
+def reduce_camera_grads(partials: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Reduces the partial sums to the gradients of the view matrices and of the intrinsics."""
+    if partials is None:
         return None, None
-    # In float64, the order that torch's threads add in is lost in rounding to float32.
-    of_viewmats, of_intrinsics = parts.sum(-2, dtype=torch.float64).split(VIEWMAT_SIZE, -1)
-    return of_viewmats.float().unflatten(-1, (4, 4)), of_intrinsics.float().unflatten(-1, (3, 3))
+    # Summed in float64, so that the order of torch's threads vanishes in the rounding to float32.
+    grad_viewmats, grad_intrinsics = partials.sum(-2, dtype=torch.float64).split(VIEWMAT_SIZE, -1)
+    return grad_viewmats.float().unflatten(-1, (4, 4)), grad_intrinsics.float().unflatten(-1, (3, 3))

@@ -1,4 +1,4 @@
-"""What every 3D op and every object draws."""
+"""`Frame`, the output of every 3D op and every object, and helpers for compositing its background."""
 
 from typing import NamedTuple
 
@@ -7,24 +7,25 @@ from torch import Tensor
 
 
 class Frame(NamedTuple):
-    """What a scene or an object draws."""
+    """A rendered image: colour, alpha and depth."""
 
     color: Tensor
     """`(H, W, C)`, over the background. With none, it is premultiplied by `alpha`."""
     alpha: Tensor
     """`(H, W)`: how much of each pixel the objects cover."""
     depth: Tensor
-    """`(H, W)`: the expected camera z; 0 where empty, and for objects in the picture's plane."""
+    """`(H, W)`: the expected camera z; 0 where empty, and for objects that are 2D."""
 
 
-def background_gradient(grad_color: Tensor, exposure: Tensor) -> Tensor:
-    """`exposure`, `(..., H, W, 1)`, is the background's share of each pixel.
+def background_gradient(grad_color: Tensor, transmittance: Tensor) -> Tensor:
+    """The gradient of the background colour, given each pixel's `transmittance`, `(..., H, W, 1)`.
 
-    In float64, the order that torch's threads add in is lost in rounding to float32. Rows are summed first,
-    as torch's CUDA sum over a whole picture reads unwritten scratch, which compute-sanitizer reports.
+    It is summed in float64, so that the order of torch's threads vanishes in the rounding to float32. Rows
+    are summed first, as torch's CUDA sum over a whole image reads unwritten scratch, which compute-sanitizer
+    reports.
     """
-    shares = (grad_color * exposure).where(exposure != 0, 0)
-    return shares.sum(-2, dtype=torch.float64).sum(-2).float()
+    contributions = (grad_color * transmittance).where(transmittance != 0, 0)
+    return contributions.sum(-2, dtype=torch.float64).sum(-2).float()
 
 
 def weighted(weight: Tensor, values: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import item_arrays, side
+from renderkit.ops.checks import check_primitive_arrays, side
 from renderkit.ops.native import kernels, place_of, view, workspace
 from renderkit.ops.registry import Tensors, define_op
 
@@ -23,69 +23,77 @@ def gaussians2d(
     *,
     cutoff: float = DEFAULT_CUTOFF,
 ) -> Tensor:
-    """Draws the plain sum of Gaussians: no order, background or clamp.
+    """Renders the plain sum of 2D Gaussians, with no ordering, background or clamp.
 
     Pixel (row i, column j) is sampled at p = (j + 0.5, i + 0.5). A Gaussian adds `color * exp(-q / 2)` there,
     with `q = |L⁻¹ (p - mean)|²`, wherever `q <= cutoff²`. One that is flat (`l11 * l22 = 0`) or holds a value
-    that is not finite draws nothing and gets zero gradients. Both passes repeat bit for bit.
+    that is not finite is culled and gets zero gradients. Both passes are deterministic.
 
     Args:
         means: `([B,] N, 2)`, as (x, y) in pixels.
         cholesky: `([B,] N, 3)`, as (l11, l21, l22) in pixels; the covariance is `L Lᵀ` for
             `L = [[l11, 0], [l21, l22]]`.
-        colors: `([B,] N, C)`, any values. An array without the batch axis serves the whole batch.
+        colors: `([B,] N, C)`, any values. An array without the batch axis is broadcast.
         cutoff: in sigmas. The default, 3.33, is where the weight falls to 1/255.
 
     Returns:
         `([B,] height, width, C)`, float32.
     """
-    tensors = item_arrays(means=(means, 2), cholesky=(cholesky, 3), colors=(colors, None))
+    tensors = check_primitive_arrays(means=(means, 2), cholesky=(cholesky, 3), colors=(colors, None))
     if not cutoff > 0:
         raise ValueError(f"cutoff: expected a positive number of sigmas, got {cutoff}")
-    return draw(tensors, (side("width", width), side("height", height), float(cutoff), False, math.inf))[0]
+    return gaussians2d_op(
+        tensors, (side("width", width), side("height", height), float(cutoff), False, math.inf)
+    )[0]
 
 
 def _allocate(means: Tensor, shapes: Tensor, colors: Tensor, width: int, height: int, *_: Any) -> Tensors:
     *batch, _count, channels = colors.shape
-    words = _KEPT_ON_CUDA if means.is_cuda else _KEPT_ON_CPU
+    words = _SAVED_WORDS_CUDA if means.is_cuda else _SAVED_WORDS_CPU
     order = means.new_empty(means.numel() // 2 * words + _ORDER_EXTRAS, dtype=torch.int32)
     return colors.new_empty((*batch, height, width, channels)), order
 
 
-def _call(means: Tensor, shapes: Tensor, colors: Tensor, options: tuple[Any, ...]) -> Any:
+def _native_call(means: Tensor, shapes: Tensor, colors: Tensor, options: tuple[Any, ...]) -> Any:
     *batch, count, channels = colors.shape
-    place, pictures = place_of(means.device), batch[0] if batch else 1
-    return _Call(place, view(means), view(shapes), view(colors), pictures, count, channels, *options)
+    launch_ctx, n_images = place_of(means.device), batch[0] if batch else 1
+    return _Call(launch_ctx, view(means), view(shapes), view(colors), n_images, count, channels, *options)
 
 
 def _forward(means: Tensor, shapes: Tensor, colors: Tensor, *options: Any) -> Tensors:
-    picture, order = _allocate(means, shapes, colors, *options)
-    call = _call(means, shapes, colors, options)
-    call.forward(view(workspace(call.forward_bytes(), means.device)), view(picture), view(order))
-    return picture, order
+    image, order = _allocate(means, shapes, colors, *options)
+    call = _native_call(means, shapes, colors, options)
+    call.forward(view(workspace(call.forward_bytes(), means.device)), view(image), view(order))
+    return image, order
 
 
 def _backward(
-    _wanted: Any, grad: Tensor, order: Tensor, means: Tensor, shapes: Tensor, colors: Tensor, *options: Any
+    _needs_input_grad: Any,
+    grad: Tensor,
+    order: Tensor,
+    means: Tensor,
+    shapes: Tensor,
+    colors: Tensor,
+    *options: Any,
 ) -> Tensors:
     grads = torch.empty_like(means), torch.empty_like(shapes), torch.empty_like(colors)
-    call = _call(means, shapes, colors, options)
+    call = _native_call(means, shapes, colors, options)
     scratch = None if means.is_cuda else view(workspace(call.backward_bytes(), means.device))
     call.backward(scratch, view(grad), view(order), *map(view, grads))
     return grads
 
 
 _Call = kernels.gaussians2d.Call
-_KEPT_ON_CPU: int = kernels.gaussians2d.kept_on_cpu
-_KEPT_ON_CUDA: int = kernels.gaussians2d.kept_on_cuda
+_SAVED_WORDS_CPU: int = kernels.gaussians2d.kept_on_cpu
+_SAVED_WORDS_CUDA: int = kernels.gaussians2d.kept_on_cuda
 _ORDER_EXTRAS: int = kernels.gaussians2d.order_extras
 
 # `Inputs` in csrc/gaussians2d/op.h explains the options.
-draw = define_op(
+gaussians2d_op = define_op(
     "gaussians2d",
     inputs=("means", "shapes", "colors"),
     options="SymInt width, SymInt height, float cutoff, bool sigma_rho, float window",
-    outputs=("picture",),
+    outputs=("image",),
     saved=("order",),
     allocate=_allocate,
     forward=_forward,

@@ -6,34 +6,35 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import Arguments
+from renderkit.ops.checks import TensorChecker
 from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view
-from renderkit.ops.packing import check_rows, whole_numbers
+from renderkit.ops.packing import check_integer_tensor, check_rows
 from renderkit.ops.registry import Tensors, define_op
 
 
 def group(features: Tensor, index: Tensor) -> Tensor:
-    """Gives `features[index]`, with a row of zeros where the index is -1, as it is in `knn`'s empty slots.
+    """Gathers `features[index]`, with a row of zeros where the index is -1, as in `knn`'s empty slots.
 
     Any other index outside `[0, N)` is a `ValueError`. Gradients reach the features. On CUDA their last
     bits vary from run to run, but not under `torch.use_deterministic_algorithms(True)`.
 
     Args:
         features: `([B,] N, C)`. Packed clouds need no offsets, as their indices count from the array's start.
-        index: whole numbers of any shape, such as `(M, k)`. If `features` has the batch axis, so has this.
+        index: integers of any shape, such as `(M, k)`. If `features` has the batch axis, so has this.
 
     Returns:
         `(*index.shape, C)`, float32.
     """
-    features = Arguments().take("features", features, ("N", "channels"))
-    index = take_index("index", index, features.device)
+    features = TensorChecker().check("features", features, ("N", "channels"))
+    index = check_index("index", index, features.device)
     if features.ndim == 3 and index.shape[:1] != features.shape[:1]:
         raise ValueError(f"index: expected a batch of {features.shape[0]}, got shape {tuple(index.shape)}")
-    return gather((features, index), (False,))[0]
+    return group_op((features, index), (False,))[0]
 
 
-def take_index(name: str, index: Any, device: torch.device) -> Tensor:
-    tensor = whole_numbers(name, index)
+def check_index(name: str, index: Any, device: torch.device) -> Tensor:
+    """Validates an integer index tensor on the features' device, and makes it contiguous."""
+    tensor = check_integer_tensor(name, index)
     if tensor.device != device:
         raise ValueError(f"{name}: is on {tensor.device}, but the features are on {device}")
     return tensor.contiguous()
@@ -43,8 +44,8 @@ def _allocate(features: Tensor, index: Tensor, *_: Any) -> Tensors:
     return (features.new_empty((*index.shape, features.shape[-1])),)
 
 
-def _call(features: Tensor, index: Tensor) -> tuple[Any, Any]:
-    """The kernels' call and its workspace."""
+def _native_call(features: Tensor, index: Tensor) -> tuple[Any, Any]:
+    """Returns the native call and its workspace."""
     *batch, rows, channels = features.shape
     *lists, k = index.shape[len(batch) :] or (1,)
     if index.dtype != torch.int32:
@@ -59,29 +60,31 @@ def _call(features: Tensor, index: Tensor) -> tuple[Any, Any]:
 def _forward(features: Tensor, index: Tensor, as_pointops: bool) -> Tensors:
     check_rows("input" if as_pointops else "features", features.shape[:-1])
     (grouped,) = _allocate(features, index)
-    call, scratch = _call(features, index)
+    call, scratch = _native_call(features, index)
     flag = torch.empty(1, dtype=torch.int32, device="cpu", pin_memory=True) if features.is_cuda else None
-    least = 0 if as_pointops else -1
-    if not call.forward(scratch, view(features), least, view(grouped), maybe_view(flag)):
+    min_index = 0 if as_pointops else -1
+    if not call.forward(scratch, view(features), min_index, view(grouped), maybe_view(flag)):
         lowest, highest = map(int, index.aminmax())
+        invalid = lowest if lowest < min_index else highest
         raise ValueError(
-            f"{'idx' if as_pointops else 'index'}: {lowest if lowest < least else highest} is out of range "
-            f"for {features.shape[-2]} rows"
+            f"{'idx' if as_pointops else 'index'}: {invalid} is out of range for {features.shape[-2]} rows"
         )
     return (grouped,)
 
 
-def _backward(_wanted: Any, grad: Tensor, features: Tensor, index: Tensor, *_: Any) -> tuple[Tensor, None]:
+def _backward(
+    _needs_input_grad: Any, grad: Tensor, features: Tensor, index: Tensor, *_: Any
+) -> tuple[Tensor, None]:
     grad_features = torch.empty_like(features)
-    call, scratch = _call(features, index)
+    call, scratch = _native_call(features, index)
     call.backward(
         scratch, maybe_workspace(call.sums_bytes(), features.device), view(grad), view(grad_features)
     )
     return grad_features, None
 
 
-# `as_pointops` refuses -1 too, as that library's `idx`.
-gather = define_op(
+# `as_pointops` makes -1 an error too, and names the arguments as pointops does.
+group_op = define_op(
     "group",
     inputs=("features", "index"),
     options="bool as_pointops",

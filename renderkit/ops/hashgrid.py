@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from renderkit.errors import InputError, suggestion
-from renderkit.ops.checks import MAX_ITEMS, Arguments, number
+from renderkit.ops.checks import MAX_COUNT, TensorChecker, check_float
 from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view
 from renderkit.ops.registry import MaybeTensors, Tensors, define_op
 
@@ -34,7 +34,7 @@ def hashgrid(
     Below 0 the first cell is extrapolated, and above 1 the grid goes on. A point that is not finite gets
     zeros, and no gradient.
 
-    Gradients reach the points and the table, and only those two are kept for the backward pass. On CUDA the
+    Gradients reach the points and the table, and only those two are saved for the backward pass. On CUDA the
     last bits of the table's vary from run to run, but not under `torch.use_deterministic_algorithms(True)`.
 
     Args:
@@ -55,29 +55,29 @@ def hashgrid(
 def encode(
     x: Any, table: Any, offsets: Any, growth: float, base_resolution: float, mode: str, names: Sequence[str]
 ) -> Tensor:
-    """`names` are what the caller calls the table, the growth and the base resolution."""
+    """Validates and runs `hashgrid`. `names` are the caller's for table, growth and base_resolution."""
     if mode not in MODES:
         raise ValueError(f"mode: unknown mode {mode!r}{suggestion(str(mode), MODES)}")
-    arguments = Arguments()
-    table = arguments.take(names[0], table, ("rows", "C"))
+    checker = TensorChecker()
+    table = checker.check(names[0], table, ("rows", "C"))
     if isinstance(x, Tensor) and (x.ndim == 0 or x.shape[-1] not in (2, 3)):
         raise ValueError(f"x: expected points of shape (..., 2) or (..., 3), got {tuple(x.shape)}")
     if table.ndim == 3:
-        x = arguments.batched(arguments.take("x", x, ("N", "D")), 2)
+        x = checker.expand_batch(checker.check("x", x, ("N", "D")), 2)
     else:
-        x = arguments.take("x", x, tuple(f"axis {k}" for k in range(getattr(x, "ndim", 0))))
+        x = checker.check("x", x, tuple(f"axis {k}" for k in range(getattr(x, "ndim", 0))))
     starts = _level_starts(offsets, table.shape[-2], names[0])
     levels = len(starts) - 1
     growth, base_resolution = (
-        number(names[1], growth, 1, FINEST),
-        number(names[2], base_resolution, 1, FINEST),
+        check_float(names[1], growth, 1, FINEST),
+        check_float(names[2], base_resolution, 1, FINEST),
     )
     if math.log2(base_resolution) + (levels - 1) * math.log2(growth) > math.log2(FINEST):
         raise ValueError(
             f"{names[1]}: {growth:g} takes the last of {levels} levels past a resolution of {FINEST:,}"
         )
-    if x.numel() // x.shape[-1] > MAX_ITEMS:
-        raise InputError(f"x: one call takes at most {MAX_ITEMS:,} points, the batch included")
+    if x.numel() // x.shape[-1] > MAX_COUNT:
+        raise InputError(f"x: one call takes at most {MAX_COUNT:,} points, the batch included")
     return _op((x, table), (starts, growth, base_resolution, str(mode) == "grid_hash"))[0]
 
 
@@ -90,8 +90,8 @@ def _level_starts(offsets: Any, rows: int, table_name: str) -> list[int]:
         raise ValueError(f"offsets: expected two or more rows that rise, from 0 on, got {starts}")
     if starts[-1] != rows:
         raise ValueError(f"offsets: end at {starts[-1]}, but {table_name} has {rows} rows")
-    if rows > MAX_ITEMS:
-        raise InputError(f"{table_name}: has at most {MAX_ITEMS:,} rows")
+    if rows > MAX_COUNT:
+        raise InputError(f"{table_name}: has at most {MAX_COUNT:,} rows")
     return starts
 
 
@@ -99,7 +99,7 @@ def _allocate(x: Tensor, table: Tensor, offsets: Sequence[int], *_: Any) -> Tens
     return (x.new_empty((*x.shape[:-1], (len(offsets) - 1) * table.shape[-1])),)
 
 
-def _call(x: Tensor, table: Tensor, options: Sequence[Any]) -> Any:
+def _native_call(x: Tensor, table: Tensor, options: Sequence[Any]) -> Any:
     one_table = table.ndim == 2
     sizes = (1, math.prod(x.shape[:-1]), x.shape[-1]) if one_table else x.shape
     return kernels.hashgrid.Call(
@@ -109,14 +109,19 @@ def _call(x: Tensor, table: Tensor, options: Sequence[Any]) -> Any:
 
 def _forward(x: Tensor, table: Tensor, *options: Any) -> Tensors:
     results = _allocate(x, table, *options)
-    _call(x, table, options).forward(view(results[0]))
+    _native_call(x, table, options).forward(view(results[0]))
     return results
 
 
-def _backward(wanted: Sequence[bool], grad: Tensor, x: Tensor, table: Tensor, *options: Any) -> MaybeTensors:
-    grads = torch.empty_like(x) if wanted[0] else None, torch.zeros_like(table) if wanted[1] else None
-    call = _call(x, table, options)
-    scratch = maybe_workspace(call.backward_bytes() if wanted[1] else 0, x.device)
+def _backward(
+    needs_input_grad: Sequence[bool], grad: Tensor, x: Tensor, table: Tensor, *options: Any
+) -> MaybeTensors:
+    grads = (
+        torch.empty_like(x) if needs_input_grad[0] else None,
+        torch.zeros_like(table) if needs_input_grad[1] else None,
+    )
+    call = _native_call(x, table, options)
+    scratch = maybe_workspace(call.backward_bytes() if needs_input_grad[1] else 0, x.device)
     call.backward(scratch, view(grad), *map(maybe_view, grads))
     return grads
 

@@ -31,7 +31,7 @@ __all__ = [
     "workspace",
 ]
 
-# A tensor as the kernels take it: a DLPack capsule, good for one call.
+# The kernels take tensors as DLPack capsules, each good for one call.
 view = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
 
 
@@ -40,7 +40,7 @@ def maybe_view(tensor: Tensor | None) -> Any:
 
 
 def place_of(device: torch.device) -> Any:
-    """The device, its current stream, the thread count and torch's wish for determinism."""
+    """A kernel's launch context: device, current stream, thread count and torch's deterministic flag."""
     if device.type == "cuda":
         # The public current_stream() builds an object each time, which shows in a 0.1 ms op.
         stream = torch._C._cuda_getCurrentRawStream(device.index)
@@ -49,16 +49,17 @@ def place_of(device: torch.device) -> Any:
 
 
 def workspace(size: int, device: torch.device) -> Tensor:
+    """Allocates `size` bytes of uninitialised scratch memory."""
     return torch.empty(size, dtype=torch.uint8, device=device)
 
 
 def maybe_workspace(size: int, device: torch.device) -> Any:
-    """Scratch memory as the kernels take it, or None where they need none."""
+    """Scratch memory as a DLPack capsule, or None if `size` is zero."""
     return view(workspace(size, device)) if size else None
 
 
 def why_no_cuda() -> str | None:
-    """What keeps the CUDA kernels from running and how to mend it, or None."""
+    """The reason that the CUDA kernels cannot run, with its remedy, or None if they can."""
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is a CPU build; install a CUDA build of torch"
     if not torch.cuda.is_available():
@@ -69,9 +70,9 @@ def why_no_cuda() -> str | None:
 
 
 def choose_device(name: str | torch.device = "auto", *, rank: int | None = None) -> torch.device:
-    """Turns `auto`, `cpu`, `cuda` or `cuda:N` into a device that works, and touches no other GPU.
+    """Resolves `auto`, `cpu`, `cuda` or `cuda:N` to a device that works, and touches no other GPU.
 
-    With no index in the name, the GPU is torch's current one, or the turn of a machine's local `rank`.
+    With no index in the name, the GPU is torch's current one, or the local `rank` modulo the GPU count.
     """
     kind, index = parse_device(name)
     if kind == "cpu":

@@ -1,4 +1,4 @@
-"""Points as discs in the picture."""
+"""Point clouds rendered as screen-space discs, as in SynSin (Wiles et al., 2020)."""
 
 import math
 from collections.abc import Sequence
@@ -8,15 +8,15 @@ from torch import Tensor
 
 from renderkit.errors import suggestion
 from renderkit.ops.camera import Camera
-from renderkit.ops.checks import number, whole
+from renderkit.ops.checks import check_float, check_int
 from renderkit.ops.frame import Frame
 from renderkit.ops.native import kernels
-from renderkit.ops.surfaces import MAX_SLOTS, Family
+from renderkit.ops.unsorted_raster import MAX_SLOTS, UnsortedRasterizer
 
 # In the order of `Mode` in csrc/points/settings.h.
 MODES = ("alpha", "norm", "sum")
 
-_FAMILY = Family("points", kernels.points, means_over_slots=False)
+_RASTERIZER = UnsortedRasterizer("points", kernels.points, average_grads=False)
 
 
 class Fragments(NamedTuple):
@@ -53,26 +53,26 @@ def points(  # type: ignore[misc]
     far: float = math.inf,
     return_fragments: bool = False,
 ) -> Frame | tuple[Frame, Fragments]:
-    """Draws points as discs, and composites the nearest few in each pixel. Equal depths go by row.
+    """Renders points as discs, and composites the nearest few in each pixel. Ties in depth go by index.
 
     A fragment at the distance d from its disc's centre has `a = opacity * (1 - d² / r²)`. A point with a
-    radius of zero or less, a negative opacity or a value that is not finite draws nothing and gets zero
+    radius of zero or less, a negative opacity or a value that is not finite is culled and gets zero
     gradients. So a batch of clouds of several sizes is padded with radii of zero.
 
-    Gradients reach every tensor, the camera's too. Both passes repeat bit for bit, and neither waits for the
-    GPU. Any tensor may have the batch axis B, and one without it serves the whole batch.
+    Gradients reach every tensor, the camera's too. Both passes are deterministic, and neither synchronises
+    with the GPU. Any tensor may have the batch axis B, and one without it is broadcast.
 
     Args:
         positions: `([B,] N, 3)`.
         radii: `([B,] N)` or one number, in pixels.
         features: `([B,] N, C)`, any values.
-        mode: `alpha` blends front to back, `sum` adds `a * features`, and `norm` divides that by the sum of
-            a.
+        mode: `alpha` composites front to back, `sum` adds `a * features`, and `norm` divides that by the
+            sum of a.
         points_per_pixel: 1 to 1,024.
         background: `([B,] C)`, for the pixels with no fragment. To blend one in at the discs' rims, leave
             this out and add `(1 - alpha) * background` in the `alpha` mode.
         opacities: `([B,] N)` or one number, from 0 to 1. The default is 1.
-        near, far: a point is drawn if `near < z <= far`.
+        near, far: a point is rendered if `near < z <= far`.
         return_fragments: also gives the `Fragments`, whose floats have gradients.
 
     Returns:
@@ -81,8 +81,8 @@ def points(  # type: ignore[misc]
     """
     if mode not in MODES:
         raise ValueError(f"mode: unknown compositor {mode!r}{suggestion(str(mode), MODES)}")
-    slots, near = whole("points_per_pixel", points_per_pixel, 1, MAX_SLOTS), number("near", near, 0)
+    slots, near = check_int("points_per_pixel", points_per_pixel, 1, MAX_SLOTS), check_float("near", near, 0)
     arrays = positions, radii, features, opacities, background
     settings = [float(MODES.index(mode))], bool(return_fragments)
-    results = _FAMILY.draw(arrays, camera, slots, near, number("far", far, near), *settings)
+    results = _RASTERIZER.render(arrays, camera, slots, near, check_float("far", far, near), *settings)
     return (Frame(*results[:3]), Fragments(*results[3:])) if return_fragments else Frame(*results[:3])

@@ -1,4 +1,4 @@
-"""Turns a pair of kernels into a differentiable torch op.
+"""Registration of a forward and a backward kernel as a differentiable torch op.
 
 The op is registered with `torch.library`, which is what `torch.compile`, fake tensors and `opcheck` see.
 Plain eager calls go through an `autograd.Function` over the same kernels, which has less overhead.
@@ -19,7 +19,7 @@ _LIBRARY = torch.library.Library("renderkit", "DEF")
 Tensors = tuple[Tensor, ...]
 MaybeTensors = Sequence[Tensor | None]
 
-# Through `torch.library`, through an `autograd.Function`, or straight to the kernels.
+# A call's routes: through `torch.library`, through an `autograd.Function`, or straight to the kernels.
 TRACED, RECORDED, DIRECT = range(3)
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
@@ -37,46 +37,58 @@ def define_op(
     forward: Callable[..., MaybeTensors],
     backward: Callable[..., MaybeTensors],
 ) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
-    """Returns `op(inputs, options) -> outputs`. `options` is in torch's schema syntax.
+    """Registers an op, and returns `op(inputs, options) -> outputs`. `options` is in torch's schema syntax.
 
     An input whose name ends in `?` may be None; the first may not. So may an output but the first.
     `forward(*inputs, *options)` returns the outputs and then the tensors saved for the backward pass, and
-    `allocate` returns the same unfilled. `backward(wanted, *output_grads, *saved, *inputs, *options)` returns
-    the inputs' gradients, of which those that are not `wanted` may be None. An output that the loss does not
-    use has None for its gradient. Every tensor that they get is contiguous, provided that `op`'s inputs are.
+    `allocate` returns the same uninitialised, as the op's fake implementation.
+    `backward(needs_input_grad, *grad_outputs, *saved, *inputs, *options)` returns the inputs' gradients, of
+    which those that are not needed may be None. An output that the loss does not use has None for its
+    gradient. Every tensor that they get is contiguous, provided that `op`'s inputs are.
     """
     input_count, output_count = len(inputs), len(outputs)
     result_count = output_count + len(saved)
 
-    def wanted_grads(wanted: Sequence[bool], *arguments: Any) -> list[Tensor | None]:
-        return [grad for grad, keep in zip(backward(wanted, *arguments), wanted, strict=True) if keep]
+    def needed_grads(needs_input_grad: Sequence[bool], *arguments: Any) -> list[Tensor | None]:
+        return [
+            grad
+            for grad, needed in zip(backward(needs_input_grad, *arguments), needs_input_grad, strict=True)
+            if needed
+        ]
 
-    def allocate_grads(wanted: Sequence[bool], *arguments: Any) -> list[Tensor]:
+    def allocate_grads(needs_input_grad: Sequence[bool], *arguments: Any) -> list[Tensor]:
         tensors = arguments[result_count:][:input_count]
-        return [tensor.new_empty(tensor.shape) for tensor, keep in zip(tensors, wanted, strict=True) if keep]
+        return [
+            tensor.new_empty(tensor.shape)
+            for tensor, needed in zip(tensors, needs_input_grad, strict=True)
+            if needed
+        ]
 
     results = ", ".join(["Tensor"] * result_count)
-    traced = _register(f"{name}({_tensors(inputs)}, {options}) -> ({results})", forward, allocate)
-    backward_inputs = _tensors([*(f"grad_{output}?" for output in outputs), *saved, *inputs])
+    traced = _register(f"{name}({_tensor_schema(inputs)}, {options}) -> ({results})", forward, allocate)
+    backward_inputs = _tensor_schema([*(f"grad_{output}?" for output in outputs), *saved, *inputs])
     traced_backward = _register(
-        f"{name}_backward(bool[] wanted, {backward_inputs}, {options}) -> Tensor[]",
-        wanted_grads,
+        f"{name}_backward(bool[] needs_input_grad, {backward_inputs}, {options}) -> Tensor[]",
+        needed_grads,
         allocate_grads,
     )
 
-    def remember(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Tensors) -> None:
         ctx.save_for_backward(*_as_tuple(output)[output_count:], *inputs[:input_count])
         ctx.options = inputs[input_count:]
 
-    def differentiate(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        wanted = list(ctx.needs_input_grad[:input_count])
+    def autograd_backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        needs_input_grad = list(ctx.needs_input_grad[:input_count])
         used = [
             grad if grad is not None and grad.is_floating_point() else None for grad in grads[:output_count]
         ]
-        found = iter(traced_backward(wanted, *used, *ctx.saved_tensors, *ctx.options))
-        return (*(next(found) if keep else None for keep in wanted), *[None] * len(ctx.options))
+        grad_inputs = iter(traced_backward(needs_input_grad, *used, *ctx.saved_tensors, *ctx.options))
+        return (
+            *(next(grad_inputs) if needed else None for needed in needs_input_grad),
+            *[None] * len(ctx.options),
+        )
 
-    torch.library.register_autograd(traced, differentiate, setup_context=remember, lib=_LIBRARY)
+    torch.library.register_autograd(traced, autograd_backward, setup_context=setup_context, lib=_LIBRARY)
 
     # A small op's time is mostly Python's, so the eager path makes as few calls as it can.
     class Eager(torch.autograd.Function):
@@ -90,15 +102,15 @@ def define_op(
 
         @staticmethod
         def backward(ctx: Any, *grads: Tensor | None) -> Any:
-            upstream = upstream_of(name, grads)
-            if all(grad is None for grad in upstream):
+            grad_outputs = contiguous_grad_outputs(name, grads)
+            if all(grad is None for grad in grad_outputs):
                 return (None,) * (1 + input_count)
-            return None, *backward(ctx.needs_input_grad[1:], *upstream, *ctx.saved_tensors, *ctx.options)
+            return None, *backward(ctx.needs_input_grad[1:], *grad_outputs, *ctx.saved_tensors, *ctx.options)
 
     apply = bare_apply(Eager)
 
     def op(tensors: Any, options: tuple[Any, ...]) -> Tensors:
-        route = route_of(tensors)
+        route = dispatch_route(tensors)
         if route == RECORDED:
             return tuple(apply(options, *tensors))
         results = _as_tuple((traced if route == TRACED else forward)(*tensors, *options))
@@ -107,7 +119,7 @@ def define_op(
     return op
 
 
-def define_plain_op(
+def define_nondifferentiable_op(
     name: str,
     *,
     inputs: Sequence[str],
@@ -116,24 +128,24 @@ def define_plain_op(
     allocate: Callable[..., Tensors],
     forward: Callable[..., Tensors],
 ) -> Callable[[MaybeTensors, tuple[Any, ...]], Tensors]:
-    """As `define_op`, for an op whose outputs have no gradient. It makes its inputs contiguous."""
+    """Registers an op whose outputs have no gradient, as `define_op` does. It makes its inputs contiguous."""
     results = ", ".join(["Tensor"] * outputs)
-    traced = _register(f"{name}({_tensors(inputs)}, {options}) -> ({results})", forward, allocate)
+    traced = _register(f"{name}({_tensor_schema(inputs)}, {options}) -> ({results})", forward, allocate)
 
     def op(tensors: MaybeTensors, options: tuple[Any, ...]) -> Tensors:
-        if route_of(tensors, differentiable=False) == TRACED:
+        if dispatch_route(tensors, differentiable=False) == TRACED:
             return _as_tuple(traced(*(None if t is None else t.detach() for t in tensors), *options))
         return forward(*(None if t is None else t.contiguous() for t in tensors), *options)
 
     return op
 
 
-def route_of(tensors: Sequence[Any], *, differentiable: bool = True) -> int:
-    """Which way a call with these inputs goes."""
+def dispatch_route(tensors: Sequence[Any], *, differentiable: bool = True) -> int:
+    """The route that a call with these inputs takes: TRACED, RECORDED or DIRECT."""
     if torch.compiler.is_compiling():
         return TRACED
     if differentiable and forward_ad._current_level >= 0:
-        _refuse_tangents(tensors)
+        _check_no_tangents(tensors)
     if _under_functorch() or tensors[0].is_meta:
         return TRACED
     needs_grad = False
@@ -145,42 +157,44 @@ def route_of(tensors: Sequence[Any], *, differentiable: bool = True) -> int:
     return RECORDED if needs_grad and torch.is_grad_enabled() else DIRECT
 
 
-def _refuse_tangents(tensors: MaybeTensors) -> None:
-    """torch would take the result's tangent to be zero."""
+def _check_no_tangents(tensors: MaybeTensors) -> None:
+    """Raises under forward-mode AD, where torch would take the result's tangent to be zero."""
     if any(tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
         raise NotImplementedError("renderkit's ops have no forward-mode derivative; use backward()")
 
 
 def bare_apply(function: type[torch.autograd.Function]) -> Callable[..., Any]:
-    """For the route RECORDED, on which `Function.apply` would only look for functorch again."""
+    """`function.apply` without its functorch checks, which the route RECORDED has already made."""
     return super(torch.autograd.Function, function).apply  # type: ignore[misc, no-any-return]
 
 
-def upstream_of(name: str, grads: MaybeTensors) -> list[Any]:
-    """The gradients of an eager op's outputs, as its kernels take them."""
+def contiguous_grad_outputs(name: str, grads: MaybeTensors) -> list[Any]:
+    """Makes an eager op's output gradients contiguous for its kernels. Double backward is an error."""
     if torch.is_grad_enabled():
         raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
     return [None if grad is None else grad.contiguous() for grad in grads]
 
 
-def of_unknown_size(like: Tensor, dtype: torch.dtype) -> Tensor:
-    """For `allocate`: a saved array whose length only the kernels know."""
+def empty_dynamic(like: Tensor, dtype: torch.dtype) -> Tensor:
+    """A fake 1D tensor of data-dependent size, for a saved array whose length only the kernels know."""
     size = 0 if like.is_meta and type(like) is Tensor else torch.library.get_ctx().new_dynamic_size()
     return like.new_empty(size, dtype=dtype)
 
 
-def _tensors(names: Sequence[str]) -> str:
+def _tensor_schema(names: Sequence[str]) -> str:
     return ", ".join(f"Tensor? {name[:-1]}" if name.endswith("?") else f"Tensor {name}" for name in names)
 
 
 def _as_tuple(results: Any) -> Tensors:
-    """torch gives an op's only result bare."""
+    """Wraps a single result, which torch returns bare, in a tuple."""
     return (results,) if isinstance(results, Tensor) else tuple(results)
 
 
 def _register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Defines an op from its schema, with `run` on the CPU and CUDA and `fake` for tracing."""
+
     def with_tensors(function: Callable[..., Any], *arguments: Any) -> Any:
-        """Contiguous tensors go in, and an empty one stands for a result that is None."""
+        """Calls it with contiguous tensors, and replaces each None result with an empty tensor."""
         results = function(
             *(value.contiguous() if isinstance(value, Tensor) else value for value in arguments)
         )

@@ -1,4 +1,4 @@
-"""Room for tile lists that is chosen beforehand, so that 3D Gaussians are drawn without a wait."""
+"""A preset capacity for Gaussian-tile intersections, so that 3D Gaussians render with no GPU sync."""
 
 import math
 from collections.abc import Iterator
@@ -10,49 +10,55 @@ import torch
 from renderkit.errors import InputError
 from renderkit.ops.native import kernels
 
-# The lists have this many times the room that any picture has needed.
+# The capacity grows to this many times the most intersections that any image has had.
 _HEADROOM, _LEAST_PAIRS = 1.3, 2**16
-_ADVICE = "draw fewer or smaller Gaussians, or fewer pixels"
+_ADVICE = "render fewer or smaller Gaussians, or fewer pixels"
 
-in_use: ContextVar["Room | None"] = ContextVar("room", default=None)
+active_capacity: ContextVar["Room | None"] = ContextVar("active_capacity", default=None)
 
 
 class Room:
-    """A picture that needs more than `capacity` comes out empty. Its maker must look, and draw it again."""
+    """The size of the tile lists, fixed before binning, and the peak intersection count on the device.
+
+    An image with more than `capacity` intersections comes out empty. The caller must then learn of it from
+    `check_and_grow`, and render it again.
+    """
 
     def __init__(self, device: torch.device, advice: str = _ADVICE) -> None:
-        """`advice` is for when no room would do."""
+        """`advice` ends the error for more intersections than any capacity can hold."""
         self.capacity, self._advice = _LEAST_PAIRS, advice
         self.most_pairs = torch.zeros(1, dtype=torch.int64, device=device)
 
     @contextmanager
     def used(self) -> Iterator[None]:
-        token = in_use.set(self)
+        """Makes the 3D Gaussians rendered in this context use this capacity."""
+        token = active_capacity.set(self)
         try:
             yield
         finally:
-            in_use.reset(token)
+            active_capacity.reset(token)
 
     def review(self) -> bool:
-        """Waits for the device, and returns whether every picture fitted. It grows before it is full."""
-        pairs = int(self.most_pairs)
-        check_pairs(pairs, self._advice)
-        fitted = pairs <= self.capacity
-        if pairs * math.sqrt(_HEADROOM) > self.capacity:
-            self.capacity = min(math.ceil(pairs * _HEADROOM), kernels.most_pairs)
-        return fitted
+        """Returns whether every image fitted, and grows the capacity if it is nearly full. Synchronises."""
+        intersections = int(self.most_pairs)
+        check_intersection_count(intersections, self._advice)
+        fits = intersections <= self.capacity
+        if intersections * math.sqrt(_HEADROOM) > self.capacity:
+            self.capacity = min(math.ceil(intersections * _HEADROOM), kernels.most_pairs)
+        return fits
 
 
 def may_synchronize() -> bool:
     """Whether rendering may read a value back, which neither a CUDA graph nor a compiled one allows."""
-    if torch.compiler.is_compiling() or in_use.get():
+    if torch.compiler.is_compiling() or active_capacity.get():
         return False
     return not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
 
 
-def check_pairs(pairs: int, advice: str = _ADVICE) -> None:
-    if pairs > kernels.most_pairs:
+def check_intersection_count(intersections: int, advice: str = _ADVICE) -> None:
+    """Raises if there are more Gaussian-tile intersections than the kernels can index."""
+    if intersections > kernels.most_pairs:
         raise InputError(
-            f"the Gaussians overlap {pairs:,} tiles of {kernels.tile_width}x{kernels.tile_height} pixels in "
-            f"all, and one call takes at most {kernels.most_pairs:,}; {advice}"
+            f"the Gaussians overlap {intersections:,} tiles of {kernels.tile_width}x{kernels.tile_height} "
+            f"pixels in all, and one call takes at most {kernels.most_pairs:,}; {advice}"
         )

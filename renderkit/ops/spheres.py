@@ -6,19 +6,19 @@ from typing import Any
 from torch import Tensor
 
 from renderkit.ops.camera import Camera
-from renderkit.ops.checks import number
+from renderkit.ops.checks import check_float
 from renderkit.ops.frame import Frame
 from renderkit.ops.native import kernels
 from renderkit.ops.registry import Tensors
-from renderkit.ops.surfaces import Family
+from renderkit.ops.unsorted_raster import UnsortedRasterizer
 
-GAMMA, NEAR, FAR, BACKGROUND_DEPTH = 1e-4, 0.01, 100.0, 1e-6
+GAMMA, DEFAULT_NEAR, DEFAULT_FAR, BACKGROUND_DEPTH = 1e-4, 0.01, 100.0, 1e-6
 # 1e-5, as float32 rounds it.
-_LEAST_GAMMA = 9.999999e-6
-# Leaves room in float32 for the exponent's rate.
-FURTHEST = 1e30
+_MIN_GAMMA = 9.999999e-6
+# Keeps the exponent's scale, 1 / (gamma * (far - near)), within float32.
+MAX_FAR = 1e30
 
-_FAMILY = Family("spheres", kernels.spheres, means_over_slots=True)
+_RASTERIZER = UnsortedRasterizer("spheres", kernels.spheres, average_grads=True)
 
 
 def spheres(
@@ -29,20 +29,19 @@ def spheres(
     opacities: Tensor | float | None = None,
     background: Tensor | Sequence[float] | None = None,
     gamma: float = GAMMA,
-    near: float = NEAR,
-    far: float = FAR,
+    near: float = DEFAULT_NEAR,
+    far: float = DEFAULT_FAR,
     background_depth: float = BACKGROUND_DEPTH,
 ) -> Frame:
-    """Gives each pixel the weighted mean of the background and of all the spheres that its ray hits.
+    """Renders spheres: a pixel is the weighted mean of the background and of every sphere that its ray hits.
 
     A hit weighs `o k exp(o n / gamma)`. Here o is the opacity, k falls from 1 at the sphere's centre to 0 at
-    its rim, and n is the hit's place between `far` (0) and `near` (1). A sphere smaller than a pixel is drawn
-    with k = 1 on the pixels within 0.75 of its centre. One with a radius of zero or less, a negative opacity
-    or a value that is not finite draws nothing and gets zero gradients.
+    its rim, and n is the hit's normalised depth, from 0 at `far` to 1 at `near`. A sphere smaller than a
+    pixel has k = 1 on the pixels within 0.75 of its centre. One with a radius of zero or less, a negative
+    opacity or a value that is not finite is culled and gets zero gradients.
 
-    Gradients reach every tensor, the camera's too, from every hit. Both passes repeat bit for bit, and
-    neither waits for the GPU. Any tensor may have the batch axis B, and one without it serves the whole
-    batch.
+    Gradients reach every tensor, the camera's too, from every hit. Both passes are deterministic, and
+    neither synchronises with the GPU. Any tensor may have the batch axis B, and one without it is broadcast.
 
     Args:
         positions: `([B,] N, 3)`.
@@ -51,9 +50,9 @@ def spheres(
         opacities: `([B,] N)` or one number, from 0 to 1. The default is 1.
         background: `([B,] C)`. Without one, the colour is premultiplied by alpha.
         gamma: from 1e-5, which is nearly a z-buffer, to 1, which is see-through. Spheres mix where they are
-            within about `gamma * (far - near)` of each other. Only a large one gives outlines a gradient.
-        near, far: distances from the camera's centre. A sphere is drawn, whole, if its nearest point lies
-            between them.
+            within about `gamma * (far - near)` of each other. Only a large one gives silhouettes a gradient.
+        near, far: distances from the camera's centre. A sphere is rendered, whole, if its nearest point
+            lies between them.
         background_depth: the background's n, from 0 to 1.
 
     Returns:
@@ -70,20 +69,21 @@ def draw(
     near: float,
     far: float,
     background_depth: float,
-    tracked: int = 0,
-    listed: bool = False,
+    n_track: int = 0,
+    return_hits: bool = False,
     true_outlines: bool = False,
 ) -> Tensors:
-    """With `tracked`, only that many of each pixel's nearest hits get a gradient: a mean over pixels.
+    """Validates and runs `spheres`, with the options that Pulsar's interface and scenes need.
 
-    `listed` adds them to the frame, with the details that csrc/spheres/settings.h names. That file also
-    explains `true_outlines`.
+    With `n_track`, only that many of each pixel's nearest hits get a gradient, averaged over those pixels.
+    `return_hits` appends their indices and depths to the frame, and the per-pixel details that
+    csrc/spheres/settings.h names. That file also explains `exact_silhouettes`.
     """
-    near, far = number("near", near, 0), number("far", far)
-    if not near < far <= FURTHEST:
-        raise ValueError(f"far: expected a distance beyond near ({near:g}), up to {FURTHEST:g}, got {far}")
-    gamma = number("gamma", gamma, _LEAST_GAMMA, 1)
-    background_depth = number("background_depth", background_depth, 0, 1)
-    return _FAMILY.draw(
-        arrays, camera, tracked, near, far, [gamma, background_depth, float(true_outlines)], listed
+    near, far = check_float("near", near, 0), check_float("far", far)
+    if not near < far <= MAX_FAR:
+        raise ValueError(f"far: expected a distance beyond near ({near:g}), up to {MAX_FAR:g}, got {far}")
+    gamma = check_float("gamma", gamma, _MIN_GAMMA, 1)
+    background_depth = check_float("background_depth", background_depth, 0, 1)
+    return _RASTERIZER.render(
+        arrays, camera, n_track, near, far, [gamma, background_depth, float(true_outlines)], return_hits
     )

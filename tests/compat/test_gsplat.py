@@ -13,7 +13,7 @@ from tests.reference import gaussians3d as reference
 WIDTH, HEIGHT = 36, 22
 
 
-def call(device, count=60, row=(3,)):
+def make_arguments(device, count=60, row=(3,)):
     """gsplat's arguments, with two cameras."""
     tensors = moved(cloud(count, WIDTH, HEIGHT, row=row, spread=1.8), device)
     viewmat, K = tensors.pop("viewmat"), tensors.pop("K")
@@ -22,28 +22,28 @@ def call(device, count=60, row=(3,)):
     return {name: tensor.requires_grad_() for name, tensor in tensors.items()}
 
 
-def draw(arguments, **options):
+def render(arguments, **options):
     return rasterization(**{**arguments, "width": WIDTH, "height": HEIGHT, **options})
 
 
-def loss_of(image):
+def random_loss(image):
     return (image * torch.randn(image.shape, generator=torch.Generator().manual_seed(2)).to(image)).sum()
 
 
-def assert_same(got, want, leaves):
+def assert_same_with_gradients(got, want, leaves):
     assert_near(got, want.cpu(), OUTPUT_TOLERANCE)
     found = (
-        torch.autograd.grad(loss_of(image), list(leaves), materialize_grads=True) for image in (got, want)
+        torch.autograd.grad(random_loss(image), list(leaves), materialize_grads=True) for image in (got, want)
     )
     for gradient, wanted in zip(*found, strict=True):
         assert_near(gradient, wanted.cpu(), GRADIENT_TOLERANCE)
 
 
 def along_rigid_motions(grad, viewmats):
-    """gsplat 1.6 takes a rotation's transpose for its inverse, so with harmonics only this part is true."""
+    """gsplat 1.6 takes a rotation's transpose for its inverse, so with SH only this part is true."""
     grad = torch.as_tensor(grad).cpu()[..., :3, :]
-    turn = grad[..., :3] @ torch.as_tensor(viewmats)[..., :3, :3].mT
-    return torch.cat([turn - turn.mT, grad[..., 3:]], -1)
+    rotation_grad = grad[..., :3] @ torch.as_tensor(viewmats)[..., :3, :3].mT
+    return torch.cat([rotation_grad - rotation_grad.mT, grad[..., 3:]], -1)
 
 
 @pytest.mark.parametrize("case", ["basic", "sh3", "antialiased", "dense", "edges", "ortho", "fisheye"])
@@ -80,30 +80,32 @@ def test_conformance(device, shared, case):
 @pytest.mark.parametrize("mode", ["RGB", "D", "ED", "RGB+D", "RGB+ED"])
 def test_render_modes(device, mode, packed):
     arguments = {
-        **call(device, row=(4, 3)),
+        **make_arguments(device, row=(4, 3)),
         "backgrounds": torch.rand(2, 3, device=device, requires_grad=True),
     }
-    image, alpha, _ = draw(arguments, sh_degree=1, render_mode=mode, packed=packed)
+    image, alpha, _ = render(arguments, sh_degree=1, render_mode=mode, packed=packed)
     *arrays, viewmats, Ks, backgrounds = arguments.values()
     frame = ops.gaussians3d(*arrays, ops.Camera(viewmats, Ks, WIDTH, HEIGHT), 1, backgrounds)
     planes = {"RGB": frame.color, "D": (frame.depth * frame.alpha)[..., None], "ED": frame.depth[..., None]}
-    assert_same(image, torch.cat([planes[part] for part in mode.split("+")], 3), arguments.values())
+    assert_same_with_gradients(
+        image, torch.cat([planes[part] for part in mode.split("+")], 3), arguments.values()
+    )
     assert torch.equal(alpha, frame.alpha[..., None])
 
 
 @pytest.mark.parametrize("mode", ["classic", "antialiased"])
 def test_covariances(device, mode):
-    arguments = call(device)
+    arguments = make_arguments(device)
     leaves = [arguments[name] for name in ("means", "quats", "scales", "viewmats")]
     covars = reference.covariances(arguments["quats"], arguments["scales"])
-    got = draw(arguments, quats=None, scales=None, covars=covars, rasterize_mode=mode)[0]
-    assert_same(got, draw(arguments, rasterize_mode=mode)[0], leaves)
+    got = render(arguments, quats=None, scales=None, covars=covars, rasterize_mode=mode)[0]
+    assert_same_with_gradients(got, render(arguments, rasterize_mode=mode)[0], leaves)
 
 
 @pytest.mark.parametrize("degree", [None, 1])
 @pytest.mark.parametrize("own_colors", [False, True])
-def test_batches_and_colours_for_each_camera(device, degree, own_colors):
-    single = call(device, row=(5,) if degree is None else (4, 3))
+def test_batches_and_colors_for_each_camera(device, degree, own_colors):
+    single = make_arguments(device, row=(5,) if degree is None else (4, 3))
     if own_colors:
         single["colors"] = torch.stack([single["colors"], -single["colors"]])
     scenes = [{name: tensor * (1 + 0.03 * k) for name, tensor in single.items()} for k in range(6)]
@@ -111,14 +113,14 @@ def test_batches_and_colours_for_each_camera(device, degree, own_colors):
         name: torch.stack([one[name] for one in scenes]).unflatten(0, (2, 3)).detach().requires_grad_()
         for name in single
     }
-    image, alpha, meta = draw(batch, sh_degree=degree)
+    image, alpha, meta = render(batch, sh_degree=degree)
 
     def alone(i, j, camera):
         one = {name: tensor[i, j] for name, tensor in batch.items()}
         one.update({name: one[name][camera, None] for name in ("viewmats", "Ks")})
-        return draw(one, colors=one["colors"][camera] if own_colors else one["colors"], sh_degree=degree)[0]
+        return render(one, colors=one["colors"][camera] if own_colors else one["colors"], sh_degree=degree)[0]
 
-    assert_same(
+    assert_same_with_gradients(
         image,
         torch.cat([alone(*index) for index in np.ndindex(2, 3, 2)]).unflatten(0, (2, 3, 2)),
         batch.values(),
@@ -127,27 +129,30 @@ def test_batches_and_colours_for_each_camera(device, degree, own_colors):
     assert (meta["n_batches"], meta["n_cameras"], meta["batch_ids"].unique().tolist()) == (6, 2, [*range(6)])
 
 
-def trained(arguments, **options):
-    image, _, meta = draw(arguments, absgrad=True, **options)
+def meta_after_backward(arguments, **options):
+    image, _, meta = render(arguments, absgrad=True, **options)
     meta["means2d"].retain_grad()
-    loss_of(image).backward()
+    random_loss(image).backward()
     return {**meta, "grad": meta["means2d"].grad, "absgrad": meta["means2d"].absgrad}
 
 
 def test_packed_arrays_are_the_visible_rows(device):
-    full, packed = trained(call(device), packed=False), trained(call(device))
+    full, packed = (
+        meta_after_backward(make_arguments(device), packed=False),
+        meta_after_backward(make_arguments(device)),
+    )
     assert full["camera_ids"] is None and full["gaussian_ids"] is None
     assert (full["width"], full["height"], full["radii"].dtype) == (WIDTH, HEIGHT, torch.int32)
-    seen = (full["radii"] > 0).all(2)
-    assert 0 < seen.sum() < seen.numel()
-    assert torch.equal(torch.stack([packed["camera_ids"], packed["gaussian_ids"]], 1), seen.nonzero())
+    visible = (full["radii"] > 0).all(2)
+    assert 0 < visible.sum() < visible.numel()
+    assert torch.equal(torch.stack([packed["camera_ids"], packed["gaussian_ids"]], 1), visible.nonzero())
     for key in ("radii", "means2d", "depths", "conics", "opacities", "grad", "absgrad"):
-        assert_near(packed[key], full[key][seen].cpu(), OUTPUT_TOLERANCE)
-        assert not full[key][~seen].any()
+        assert_near(packed[key], full[key][visible].cpu(), OUTPUT_TOLERANCE)
+        assert not full[key][~visible].any()
 
 
 def test_what_trainers_read(device):
-    """One round Gaussian, whose pulls to the left and to the right cancel."""
+    """One round Gaussian, whose pixels' gradients cancel in `grad` but not in `absgrad`."""
     arrays = [
         [[0.0, 0, 2]],
         [[1.0, 0, 0, 0]],
@@ -166,45 +171,49 @@ def test_what_trainers_read(device):
         [1 / variance, 0, 1 / variance, 2, 0.5]
     )
     assert grad.abs().max() < 1e-4
-    pull = (image[0, ..., 0].detach().cpu() * offsets.abs() / variance).sum().item()
-    assert meta["means2d"].absgrad[0].tolist() == pytest.approx([pull, pull], rel=1e-4)
+    absgrad = (image[0, ..., 0].detach().cpu() * offsets.abs() / variance).sum().item()
+    assert meta["means2d"].absgrad[0].tolist() == pytest.approx([absgrad, absgrad], rel=1e-4)
 
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_loss_may_use_the_projected_values(device, packed):
-    arguments = call(device)
-    image, _, meta = draw(arguments, packed=packed)
-    seen = (draw(arguments, packed=False)[2]["radii"] > 0).all(2)
+    arguments = make_arguments(device)
+    image, _, meta = render(arguments, packed=packed)
+    visible = (render(arguments, packed=False)[2]["radii"] > 0).all(2)
     points = arguments["means"] @ arguments["viewmats"][:, :3, :3].mT + arguments["viewmats"][:, None, :3, 3]
-    centres = (points / points[..., 2:]) @ arguments["Ks"].mT
-    got = meta["means2d"].sum() + meta["depths"].square().sum() + meta["opacities"].sum() + loss_of(image)
-    want = (centres[..., :2].sum(2) + points[..., 2].square() + arguments["opacities"])[seen].sum()
-    assert_same(got, want + loss_of(draw(arguments)[0]), [arguments["means"], arguments["opacities"]])
+    means2d = (points / points[..., 2:]) @ arguments["Ks"].mT
+    got = meta["means2d"].sum() + meta["depths"].square().sum() + meta["opacities"].sum() + random_loss(image)
+    want = (means2d[..., :2].sum(2) + points[..., 2].square() + arguments["opacities"])[visible].sum()
+    assert_same_with_gradients(
+        got, want + random_loss(render(arguments)[0]), [arguments["means"], arguments["opacities"]]
+    )
 
 
 @pytest.mark.parametrize("packed", [False, True])
-def test_a_compiled_trainer_still_reads_the_centres_gradients(packed):
+def test_a_compiled_trainer_still_reads_the_means2d_gradients(packed):
     torch.compiler.reset()
-    image, _, meta = torch.compile(draw, backend="aot_eager")(call("cpu"), absgrad=True, packed=packed)
+    image, _, meta = torch.compile(render, backend="aot_eager")(
+        make_arguments("cpu"), absgrad=True, packed=packed
+    )
     meta["means2d"].retain_grad()
-    loss_of(image).backward()
-    want = trained(call("cpu"), packed=packed)
+    random_loss(image).backward()
+    want = meta_after_backward(make_arguments("cpu"), packed=packed)
     assert torch.equal(meta["means2d"].grad, want["grad"])
     assert torch.equal(meta["means2d"].absgrad, want["absgrad"])
 
 
 def test_radius_clip_culls_the_small(device):
-    arguments = call(device)
-    radii = draw(arguments, packed=False)[2]["radii"]
-    clipped = draw(arguments, packed=False, radius_clip=6)[2]["radii"]
+    arguments = make_arguments(device)
+    radii = render(arguments, packed=False)[2]["radii"]
+    clipped = render(arguments, packed=False, radius_clip=6)[2]["radii"]
     assert torch.equal(clipped, radii * (radii.amax(2, keepdim=True) > 6))
     assert not torch.equal(clipped, radii)
 
 
 def test_sparse_gradients(device):
-    dense, sparse = call(device), call(device)
-    trained(dense)
-    trained(sparse, sparse_grad=True)
+    dense, sparse = make_arguments(device), make_arguments(device)
+    meta_after_backward(dense)
+    meta_after_backward(sparse, sparse_grad=True)
     for name in ("means", "quats", "scales"):
         assert sparse[name].grad.is_sparse
         assert_near(sparse[name].grad.to_dense(), dense[name].grad.cpu(), GRADIENT_TOLERANCE)
@@ -212,13 +221,13 @@ def test_sparse_gradients(device):
 
 @pytest.mark.parametrize("packed", [False, True])
 def test_no_gaussians(device, packed):
-    arguments = call(device, count=0)
-    meta = trained(arguments, packed=packed, backgrounds=torch.ones(3, device=device))
+    arguments = make_arguments(device, count=0)
+    meta = meta_after_backward(arguments, packed=packed, backgrounds=torch.ones(3, device=device))
     assert meta["grad"].shape == meta["absgrad"].shape == ((0, 2) if packed else (2, 0, 2))
     assert not arguments["viewmats"].grad.any()
 
 
-def test_tuning_options_and_those_at_rest_change_nothing():
+def test_tuning_options_and_defaults_change_nothing():
     shutter = enum.IntEnum("RollingShutterType", "GLOBAL")
     options = {
         "tile_size": 8,
@@ -228,8 +237,8 @@ def test_tuning_options_and_those_at_rest_change_nothing():
         "distributed": np.False_,
         "radial_coeffs": None,
     }
-    image = draw(call("cpu"), **options, rolling_shutter=shutter.GLOBAL, global_z_order=True)[0]
-    assert torch.equal(image, draw(call("cpu"))[0])
+    image = render(make_arguments("cpu"), **options, rolling_shutter=shutter.GLOBAL, global_z_order=True)[0]
+    assert torch.equal(image, render(make_arguments("cpu"))[0])
 
 
 @pytest.mark.parametrize(
@@ -253,6 +262,6 @@ def test_tuning_options_and_those_at_rest_change_nothing():
         ({"sparse_grad": True, "packed": False}, ValueError),
     ],
 )
-def test_what_is_lacking_or_wrong_is_named(change, error):
+def test_an_unsupported_or_wrong_argument_is_named(change, error):
     with pytest.raises(error, match=next(iter(change))):
-        draw(call("cpu"), **change)
+        render(make_arguments("cpu"), **change)

@@ -5,7 +5,8 @@ import torch
 from renderkit import ops
 from renderkit.compat.mvp import compute_raydirs, mvpraymarch
 from tests.agreement import assert_near
-from tests.boxes import POSES, RAYS, STEP, boxes, draw, moved, with_rays
+from tests.boxes import POSES, STEP, boxes, render, to_device, with_rays
+from tests.frames import RAYS
 from tests.reference.mvp import camera_rays
 
 INPUTS = "primpos", "primrot", "primscale", "template", "warp"
@@ -48,17 +49,17 @@ def test_conformance_by_camera(vector):
     assert_conforms(torch.cat([frame.color, frame.alpha[..., None]], -1), vector)
 
 
-def rays_of(viewmat, K, pixels, radius=1.0):
+def compat_rays(viewmat, K, pixels, radius=1.0):
     rotation = viewmat[:, :3, :3]
-    centre = -(viewmat[:, None, :3, 3] @ rotation)[:, 0]
+    center = -(viewmat[:, None, :3, 3] @ rotation)[:, 0]
     return compute_raydirs(
-        centre, rotation, K.diagonal(dim1=1, dim2=2)[:, :2], K[:, :2, 2] - 0.5, pixels, radius
+        center, rotation, K.diagonal(dim1=1, dim2=2)[:, :2], K[:, :2, 2] - 0.5, pixels, radius
     )
 
 
 def test_conformance_of_the_rays(vector):
     _, height, width, _ = vector["rgba"].shape
-    rays = rays_of(vector["viewmat"], vector["K"], (width, height))
+    rays = compat_rays(vector["viewmat"], vector["K"], (width, height))
     for got, name in zip(rays, ("raypos", "raydir", "tminmax"), strict=True):
         assert (got - vector[name]).abs().max() <= 1e-5
 
@@ -69,14 +70,14 @@ def test_rays_are_in_units_of_the_radius_and_at_any_pixels(device):
         tensors["viewmat"].double(), tensors["K"].double(), 16, 12, volume_radius=2
     )
     pixels = torch.tensor([[[[3, 7], [15, 0]]]], device=device)
-    got = rays_of(tensors["viewmat"][None].to(device), tensors["K"][None].to(device), pixels, 2)
+    got = compat_rays(tensors["viewmat"][None].to(device), tensors["K"][None].to(device), pixels, 2)
     for array, want in zip(got, (origins / 2, directions, spans / 2), strict=True):
         assert_near(array[0, 0], want[[7, 0], [3, 15]], 1e-5)
 
 
 def test_every_form_of_the_call_is_the_op(device):
     tensors = {
-        name: value[None] for name, value in moved(with_rays(boxes(9, warp=(2, 3, 2))), device).items()
+        name: value[None] for name, value in to_device(with_rays(boxes(9, warp=(2, 3, 2))), device).items()
     }
     origins, directions, spans = (tensors[name] for name in RAYS)
     positions, rotations, scales = poses = tuple(tensors[name] for name in POSES)
@@ -87,7 +88,7 @@ def test_every_form_of_the_call_is_the_op(device):
 
     warped, plain = (
         torch.cat([frame.color, frame.alpha[..., None]], -1)
-        for frame in (draw(tensors, 0, 0), draw(tensors | {"warp": None}, 0, 0))
+        for frame in (render(tensors, 0, 0), render(tensors | {"warp": None}, 0, 0))
     )
     packed = torch.cat([positions[:, :, None], rotations, scales[:, :, None]], 2)
     assert torch.equal(march(poses, template, warp), plain) and not torch.equal(plain, warped)

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from renderkit.compat import pointops
-from tests.agreement import assert_agrees, assert_near, with_gradients
+from tests.agreement import assert_agrees, assert_near, forward_backward
 from tests.point_sets import point_set
 from tests.reference import pointops as reference
 
 
-def vectors_of(shared, name, device):
+def load_vectors(shared, name, device):
     arrays = np.load(shared / f"conformance/pointops_{name}.npz")
     return {key: torch.tensor(value, device=device) for key, value in arrays.items()}
 
@@ -33,7 +33,7 @@ def scene():
 
 @pytest.mark.parametrize("name", ["knn_self", "knn_ragged"])
 def test_conformance_of_knnquery(device, shared, name):
-    v = vectors_of(shared, name, device)
+    v = load_vectors(shared, name, device)
     for new_xyz in [v["new_xyz"], *[None] * (name == "knn_self")]:
         idx, dist = pointops.knnquery(int(v["k"]), v["xyz"], new_xyz, v["offset"], v["new_offset"])
         torch.testing.assert_close(idx, v["idx"], rtol=0, atol=0)
@@ -41,14 +41,14 @@ def test_conformance_of_knnquery(device, shared, name):
 
 
 def test_conformance_of_furthestsampling(device, shared):
-    v = vectors_of(shared, "fps_ragged", device)
+    v = load_vectors(shared, "fps_ragged", device)
     idx = pointops.furthestsampling(v["xyz"], v["offset"], v["new_offset"])
     torch.testing.assert_close(idx, v["idx"], rtol=0, atol=0)
 
 
 def test_conformance_of_grouping(device, shared):
-    v = vectors_of(shared, "group", device)
-    out, gradient = with_gradients(partial(pointops.grouping, idx=v["idx"]), [v["input"]], v["grad_out"])
+    v = load_vectors(shared, "group", device)
+    out, gradient = forward_backward(partial(pointops.grouping, idx=v["idx"]), [v["input"]], v["grad_out"])
     assert torch.equal(out, v["out"])
     assert_near(gradient, v["grad_input"].cpu(), 2e-6)
 
@@ -133,7 +133,7 @@ def test_a_layer_compiles(device, scene, fullgraph):
 
     torch.compiler.reset()
     compiled = torch.compile(layer, fullgraph=fullgraph, backend="aot_eager")
-    torch.testing.assert_close(with_gradients(compiled, [feat]), with_gradients(layer, [feat]))
+    torch.testing.assert_close(forward_backward(compiled, [feat]), forward_backward(layer, [feat]))
 
 
 def test_ordinary_use_leaves_the_compiler_unloaded():

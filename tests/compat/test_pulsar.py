@@ -6,9 +6,9 @@ import torch
 
 from renderkit.compat import pulsar
 from tests.agreement import assert_near
-from tests.frames import leaves_of
-from tests.reference import surfaces as reference
-from tests.surfaces import ITEM_NAMES, SPHERE_TOLERANCES
+from tests.frames import assert_gradients_agree, make_leaves
+from tests.reference import unsorted_raster as reference
+from tests.surfaces import PRIMITIVE_NAMES, SPHERE_TOLERANCES
 
 WIDTH, HEIGHT, FOCAL, SENSOR = 30, 22, 0.1, 0.09
 SETTINGS = {"gamma": 0.2, "max_depth": 8.0, "min_depth": 0.5}
@@ -21,24 +21,24 @@ def call(renderer, tensors, vector, **options):
     )  # fmt: skip
 
 
-def balls(count=90):
+def random_spheres(count=90):
     generator = torch.Generator().manual_seed(0)
     positions, radii, features, opacities = torch.rand(count, 8, generator=generator).split([3, 1, 3, 1], 1)
     arrays = 2 * positions - 1, 0.2 + 0.3 * radii[:, 0], features, 0.5 + 0.5 * opacities[:, 0]
-    return dict(zip(ITEM_NAMES, arrays, strict=True)) | {"background": torch.tensor([0.1, 0.5, 0.9])}
+    return dict(zip(PRIMITIVE_NAMES, arrays, strict=True)) | {"background": torch.tensor([0.1, 0.5, 0.9])}
 
 
 def matrices(vector, right_handed=False, ortho=False, first_R_then_T=False):
-    """For 10 numbers, by the matrix exponential."""
+    """The camera of a vector of 10 numbers, with its rotation by the matrix exponential."""
     x, y, z = vector[3:6]
     zero = 0 * x
     to_world = torch.linalg.matrix_exp(torch.stack([zero, -z, y, z, zero, -x, -y, x, zero]).view(3, 3))
     R = torch.diag(vector.new_tensor([1, -1, -1 if right_handed else 1])) @ to_world.T
     viewmat = torch.cat([R, -(R @ (to_world @ vector[:3] if first_R_then_T else vector[:3]))[:, None]], 1)
     focal = (1 if ortho else vector[6]) * WIDTH / vector[7]
-    centre = [WIDTH / 2 - math.trunc(vector[8].item()), HEIGHT / 2 - math.trunc(vector[9].item())]
+    principal = [WIDTH / 2 - math.trunc(vector[8].item()), HEIGHT / 2 - math.trunc(vector[9].item())]
     K = focal * torch.diag(vector.new_tensor([1, 1, 0])) + torch.outer(
-        vector.new_tensor([*centre, 1]), vector.new_tensor([0, 0, 1])
+        vector.new_tensor([*principal, 1]), vector.new_tensor([0, 0, 1])
     )
     return {
         "viewmat": viewmat,
@@ -52,7 +52,9 @@ def matrices(vector, right_handed=False, ortho=False, first_R_then_T=False):
 @pytest.mark.parametrize("name", ["soft", "medium", "sharp", "dots", "track"])
 def test_conformance(device, shared, name):
     case = np.load(shared / "conformance" / f"spheres_{name}.npz")
-    leaves = leaves_of({key: torch.from_numpy(case[key]) for key in (*ITEM_NAMES, "background")}, device)
+    leaves = make_leaves(
+        {key: torch.from_numpy(case[key]) for key in (*PRIMITIVE_NAMES, "background")}, device
+    )
     (height, width, channels), (R, t), K = (
         case["image"].shape,
         np.split(case["viewmat"][:3], [3], 1),
@@ -80,8 +82,8 @@ def test_conformance(device, shared, name):
     image, info = call(*arguments, **options, return_forward_info=True)
     image.backward(torch.from_numpy(case["grad_image"]).to(device))
 
-    of_image, of_gradients = (2e-3, 5e-3) if name == "sharp" else SPHERE_TOLERANCES
-    assert np.abs(image.detach().cpu().numpy() - case["image"]).max() <= of_image
+    image_tolerance, gradient_tolerance = (2e-3, 5e-3) if name == "sharp" else SPHERE_TOLERANCES
+    assert np.abs(image.detach().cpu().numpy() - case["image"]).max() <= image_tolerance
     rows = renderer.sphere_ids_from_result_info_nograd(info)[0].cpu().numpy()
     assert np.array_equal(rows[..., 0], case["nearest"])
     assert np.array_equal(np.bincount(rows[rows >= 0], minlength=len(case["radii"])), case["n_pixels"])
@@ -89,9 +91,9 @@ def test_conformance(device, shared, name):
         np.abs(renderer.depth_map_from_result_info_nograd(info).cpu().numpy() - case["depth"]).max() <= 1e-3
     )
     assert np.array_equal(call(*arguments, **options, mode=1).cpu()[..., 0], case["hits"])
-    for key in ITEM_NAMES:
+    for key in PRIMITIVE_NAMES:
         known, sums = ~np.isnan(case[f"grad_{key}"]), (leaves[key].grad.cpu().numpy().T * case["n_pixels"]).T
-        assert_near(sums[known], case[f"grad_{key}"][known], of_gradients)
+        assert_near(sums[known], case[f"grad_{key}"][known], gradient_tolerance)
 
 
 @pytest.mark.parametrize("tracked", [2, 11])
@@ -106,8 +108,8 @@ def test_conformance(device, shared, name):
     ],
 )
 def test_spheres_get_means_over_tracked_pixels_and_the_rest_true_gradients(device, vector, options, tracked):
-    tensors = balls() | {"vector": torch.tensor(vector)}
-    leaves, exact = leaves_of(tensors, device), leaves_of(tensors, torch.float64)
+    tensors = random_spheres() | {"vector": torch.tensor(vector)}
+    leaves, exact = make_leaves(tensors, device), make_leaves(tensors, torch.float64)
     renderer = pulsar.Renderer(
         WIDTH, HEIGHT, 60, "ortho" in options, "right_handed" in options, n_track=tracked
     )
@@ -120,21 +122,21 @@ def test_spheres_get_means_over_tracked_pixels_and_the_rest_true_gradients(devic
     )
 
     camera = matrices(exact["vector"], **options)
-    arrays, planes = {name: exact[name] for name in balls()}, {"near": 0.5, "far": 8.0}
+    arrays, planes = {name: exact[name] for name in random_spheres()}, {"near": 0.5, "far": 8.0}
     hit, _, z, _, stable = reference.sphere_hits(exact["positions"], exact["radii"], **camera, **planes)
     listed = hit & (z.where(hit, math.inf).argsort(-1).argsort(-1) < tracked)
     assert hit.sum(-1).max() > tracked
-    upstream = torch.randn(image.shape, generator=torch.Generator().manual_seed(1)) * stable[..., None]
-    image.backward(upstream.to(device))
-    for names, limit in [(ITEM_NAMES, tracked), (("background", "vector"), None)]:
-        want = reference.spheres(**arrays, **camera, **planes, gamma=0.2, tracked=limit)[0]
+    grad_output = torch.randn(image.shape, generator=torch.Generator().manual_seed(1)) * stable[..., None]
+    image.backward(grad_output.to(device))
+    for names, limit in [(PRIMITIVE_NAMES, tracked), (("background", "vector"), None)]:
+        want = reference.spheres(**arrays, **camera, **planes, gamma=0.2, n_track=limit)[0]
         assert_near(image.cpu()[stable], want[stable], SPHERE_TOLERANCES[0])
         sums = torch.autograd.grad(
-            want, [exact[name] for name in names], upstream.double(), retain_graph=True
+            want, [exact[name] for name in names], grad_output.double(), retain_graph=True
         )
         for name, total in zip(names, sums, strict=True):
             wanted = (total.t() / listed.sum((0, 1)).clamp(min=1)).t() if limit else total
-            assert_near(leaves[name].grad, wanted, SPHERE_TOLERANCES[1])
+            assert_gradients_agree({name: leaves[name].grad}, {name: wanted}, SPHERE_TOLERANCES[1])
     assert info.shape == (HEIGHT, WIDTH, 3 + 2 * tracked) and not info.requires_grad
 
 
@@ -158,7 +160,7 @@ def test_the_forward_info(device):
 
 
 def test_each_scene_of_a_batch_has_its_own_opacities_and_camera(device):
-    one = {name: tensor.to(device) for name, tensor in balls().items() if name != "background"}
+    one = {name: tensor.to(device) for name, tensor in random_spheres().items() if name != "background"}
     other = one | {"opacities": one["opacities"] / 2}
     vectors = torch.tensor([[x, 0, -4, 1, 0, 0, 0.2, 3, 0, FOCAL, SENSOR] for x in (0, 0.5)], device=device)
     renderer = pulsar.Renderer(WIDTH, HEIGHT, 60)
@@ -169,7 +171,7 @@ def test_each_scene_of_a_batch_has_its_own_opacities_and_camera(device):
 
 
 def test_a_min_depth_of_zero_is_just_past_the_sensor():
-    tensors, vector = balls(), torch.tensor([0, 0, -4, 0, 0, 0, 3, 3.0])
+    tensors, vector = random_spheres(), torch.tensor([0, 0, -4, 0, 0, 0, 3, 3.0])
     default, stated = (
         call(pulsar.Renderer(9, 9, 60), tensors, vector, min_depth=near) for near in (0, 3 + 2e-6)
     )
@@ -194,7 +196,7 @@ def test_a_state_saved_with_pulsar_loads():
     ],
 )
 def test_a_wrong_argument_is_named_as_the_caller_knows_it(change, message):
-    given = balls(4) | {"vector": torch.ones(8)} | change
-    tensors = {name: given.pop(name) for name in balls(4)}
+    given = random_spheres(4) | {"vector": torch.ones(8)} | change
+    tensors = {name: given.pop(name) for name in random_spheres(4)}
     with pytest.raises(ValueError, match=message):
         call(pulsar.Renderer(8, 8, 4), tensors, **given)

@@ -4,7 +4,7 @@ import torch
 
 from renderkit.compat.stylenerf import hash_sample
 from tests.agreement import assert_near
-from tests.reference.hashgrid import scale_of
+from tests.reference.hashgrid import level_scale
 
 
 @pytest.mark.parametrize("name", ["2d", "3d", "tiled", "wide"])
@@ -14,7 +14,7 @@ def test_conformance(shared, device, name):
     offsets, beta, base = torch.tensor(vector["offsets"], device=device), vector["beta"], vector["base_res"]
     features = hash_sample(x, table, offsets, beta, base, mode=str(vector["mode"]))
     features.backward(torch.tensor(vector["grad_out"], device=device))
-    tolerance = 4e-6 * scale_of(len(offsets) - 2, beta, base)
+    tolerance = 4e-6 * level_scale(len(offsets) - 2, beta, base)
     found = {"out": features, "grad_table": table.grad, "grad_x_last": x.grad[..., -1], "ref_grad_x": x.grad}
     for key, value in found.items():
         assert_near(value, vector[key], tolerance)

@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 from renderkit import ops
 from renderkit.compat.gsplat import rasterization
 from tests import frames
-from tests.agreement import assert_near, with_gradients
+from tests.agreement import assert_near, forward_backward
 from tests.boxes import boxes, with_rays
 from tests.clouds import cloud, moved
+from tests.frames import ON_GPU
 from tests.ops import test_gaussians3d as gaussians3d
 from tests.ops import test_grouping as grouping
 from tests.ops import test_hashgrid as hashgrid
@@ -22,7 +23,7 @@ from tests.ops import test_mvp as mvp
 pytestmark = pytest.mark.usefixtures("repeatable")
 
 
-def assert_repeats(compute):
+def assert_deterministic(compute):
     first = list(compute())
     assert all(result.any() for result in first)
     for _ in range(2):
@@ -34,7 +35,9 @@ def test_gaussians(device, row):
     options = {"sh_degree": 3} if len(row) == 2 else {}
     gaussians3d.assert_agrees(cloud(80, 45, 37, row=row), 45, 37, device, **options)
     tensors = moved(cloud(2000, 200, 150, row=row, sigmas=(2, 30)), device)
-    assert_repeats(lambda: gaussians3d.results(tensors, 200, 150, **options).values())
+    assert_deterministic(
+        lambda: frames.outputs_and_grads(gaussians3d.render, tensors, 200, 150, **options).values()
+    )
 
 
 def test_gaussians_in_several_views_with_absgrad(device):
@@ -47,7 +50,7 @@ def test_gaussians_in_several_views_with_absgrad(device):
         color.square().sum().backward()
         return [meta["means2d"].absgrad, *(leaf.grad for leaf in leaves)]
 
-    assert_repeats(compute)
+    assert_deterministic(compute)
 
 
 @pytest.mark.parametrize("rays", [False, True])
@@ -59,57 +62,57 @@ def test_mvp(device, warp, rays):
 
     mvp.agrees(scene(16, 12), device)
     tensors = moved(scene(64, 48), device)
-    assert_repeats(lambda: mvp.results(tensors, 64, 48).values())
+    assert_deterministic(lambda: mvp.outputs_and_grads(tensors, 64, 48).values())
 
 
 @pytest.mark.parametrize("wanted", ["template", "warp", "positions", "viewmat"])
 def test_mvp_with_one_gradient_alone(device, wanted):
     tensors = moved(boxes(20, warp=(2, 3, 4)), device)
     leaf = {wanted: tensors[wanted].clone().requires_grad_()}
-    alone = frames.gradients(mvp.draw(tensors | leaf, 16, 12), leaf)[wanted]
-    assert_near(alone, mvp.results(tensors)[wanted].cpu(), 1e-6)
+    alone = frames.gradients(mvp.render(tensors | leaf, 16, 12), leaf)[wanted]
+    assert_near(alone, mvp.outputs_and_grads(tensors)[wanted].cpu(), 1e-6)
 
 
 @pytest.mark.parametrize(("channels", "levels"), [(1, 4), (2, 4), (4, 4), (2, 36)])
 def test_hashgrid(device, channels, levels):
     sizes, options = hashgrid.SIZES * (levels // 4), {"growth": 1.1}
-    hashgrid.agrees(*hashgrid.inputs(70, 3, channels, sizes), device, sizes, **options)
-    tensors = [tensor.to(device) for tensor in hashgrid.inputs(5000, 3, channels, sizes)]
-    assert_repeats(lambda: with_gradients(partial(hashgrid.encode, sizes=sizes, **options), tensors))
+    hashgrid.agrees(*hashgrid.random_inputs(70, 3, channels, sizes), device, sizes, **options)
+    tensors = [tensor.to(device) for tensor in hashgrid.random_inputs(5000, 3, channels, sizes)]
+    assert_deterministic(lambda: forward_backward(partial(hashgrid.encode, sizes=sizes, **options), tensors))
 
 
 @pytest.mark.parametrize("channels", [3, 8])
 def test_grouping(device, channels):
-    grouping.check(*grouping.arrays(40, channels, (33, 5), batch=(2,)), device)
-    arrays = [array.to(device) for array in grouping.arrays(9, channels, (5000, 4))]
-    assert_repeats(lambda: grouping.grouped_with_gradient(*arrays))
+    grouping.check(*grouping.random_inputs(40, channels, (33, 5), batch=(2,)), device)
+    arrays = [array.to(device) for array in grouping.random_inputs(9, channels, (5000, 4))]
+    assert_deterministic(lambda: grouping.grouped_with_gradient(*arrays))
 
 
-def summed(terms, device):
+def column_sums(terms, device):
     """The sum of each column, as the gradient of one row that is grouped many times."""
     row, index = torch.zeros(1, terms.shape[1], device=device), torch.zeros(len(terms), dtype=torch.int32)
-    return with_gradients(partial(ops.group, index=index.to(device)), [row], terms)[1][0].cpu()
+    return forward_backward(partial(ops.group, index=index.to(device)), [row], terms)[1][0].cpu()
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(count=st.integers(1, 300), columns=st.integers(1, 8), seed=st.integers(0, 2**16))
-def test_a_faint_sum_is_as_exact_as_its_strong_neighbour(device, count, columns, seed):
+def test_a_small_sum_is_as_precise_as_a_large_one_beside_it(device, count, columns, seed):
     generator = torch.Generator().manual_seed(seed)
     terms = torch.randn(count, columns, generator=generator)
     terms *= 10.0 ** torch.randint(-30, 35, (columns,), generator=generator)
-    errors = summed(terms, device) - terms.double().sum(0)
+    errors = column_sums(terms, device) - terms.double().sum(0)
     assert (errors.abs() <= 3e-7 * terms.double().abs().sum(0)).all()
 
 
-@frames.ON_GPU
+@ON_GPU
 def test_cuda_sums_are_the_same_in_any_order():
     generator = torch.Generator().manual_seed(0)
     terms = torch.randn(3000, 4, generator=generator) * torch.randn(3000, 4, generator=generator).mul(4).exp()
-    assert torch.equal(summed(terms, "cuda"), summed(terms.flip(0), "cuda"))
+    assert torch.equal(column_sums(terms, "cuda"), column_sums(terms.flip(0), "cuda"))
 
 
 def test_terms_that_are_not_finite_or_cancel(device):
     inf, nan = math.inf, math.nan
     terms = torch.tensor([[inf, -inf, inf, nan, 3e38, 2.5, 0], [1, -inf, -inf, 1, 3e38, -2.5, 0]])
     want = torch.tensor([inf, -inf, nan, nan, inf, 0, 0])
-    torch.testing.assert_close(summed(terms, device), want, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(column_sums(terms, device), want, rtol=0, atol=0, equal_nan=True)

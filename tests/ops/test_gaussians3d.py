@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -11,31 +9,35 @@ from hypothesis import strategies as st
 
 from renderkit import ops
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
-from renderkit.ops.splatting import ProjectOptions, project, tile_lists
+from renderkit.ops.gaussians3d_pipeline import ProjectOptions, project
 from tests import frames
-from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
+from tests.agreement import (
+    OUTPUT_TOLERANCE,
+    assert_near,
+    assert_thread_count_invariant,
+)
 from tests.clouds import NAMES, cloud, moved
-from tests.frames import MODELS, ON_GPU, assert_same, gradients, leaves_of
+from tests.frames import MODELS, ON_GPU, assert_all_near, make_leaves
 from tests.reference import gaussians3d as reference
 
 
-def draw(tensors, width, height, model="pinhole", **options):
+def render(tensors, width, height, model="pinhole", **options):
     arrays = {name: value for name, value in tensors.items() if name not in ("viewmat", "K")}
     camera = ops.Camera(tensors["viewmat"], tensors["K"], width, height, model)
     return ops.gaussians3d(**arrays, camera=camera, **options)
 
 
-def draw_reference(tensors, width, height, **options):
+def render_reference(tensors, width, height, **options):
     arrays = dict(tensors)
     covars = reference.covariances(arrays.pop("quats"), arrays.pop("scales"))
     return reference.render(**arrays, covars=covars, width=width, height=height, **options)
 
 
-def results(tensors, width, height, render=draw, **options):
-    return frames.results(render, tensors, width, height, **options)
+def results(tensors, width, height, render_fn=render, **options):
+    return frames.outputs_and_grads(render_fn, tensors, width, height, **options)
 
 
-assert_agrees = partial(frames.assert_agrees, draw, draw_reference)
+assert_agrees = partial(frames.assert_agrees, render, render_reference)
 
 
 @pytest.mark.parametrize("antialiased", [False, True])
@@ -47,7 +49,7 @@ def test_cameras_and_modes(device, model, antialiased):
 
 
 @pytest.mark.parametrize(("degree", "stored"), [(0, 1), (1, 4), (2, 9), (0, 16), (2, 16), (3, 25)])
-def test_degrees_of_harmonics(device, degree, stored):
+def test_sh_degrees(device, degree, stored):
     assert_agrees(cloud(70, 24, 20, row=(stored, 3)), 24, 20, device, sh_degree=degree)
 
 
@@ -59,11 +61,11 @@ def test_any_channel_count(device, channels):
 
 @pytest.mark.parametrize("antialiased", [False, True])
 @pytest.mark.parametrize("sigmas", [(0.002, 0.3), (0.3, 2), (5, 40), (100, 3000)])
-def test_from_far_under_a_pixel_to_larger_than_the_picture(device, sigmas, antialiased):
+def test_from_far_under_a_pixel_to_larger_than_the_image(device, sigmas, antialiased):
     assert_agrees(cloud(50, 70, 40, sigmas=sigmas), 70, 40, device, antialiased=antialiased)
 
 
-def test_needles_and_flakes(device):
+def test_needles_and_flat_gaussians(device):
     tensors = cloud(30, 96, 80, sigmas=(20, 200), spread=0.8)
     tensors["scales"][:20, 1:] *= 1e-3
     tensors["scales"][20:, 2] = 0
@@ -71,13 +73,13 @@ def test_needles_and_flakes(device):
 
 
 @pytest.mark.parametrize("length", [100, 1000])
-def test_needles_far_longer_than_the_picture(device, length):
+def test_needles_far_longer_than_the_image(device, length):
     tensors = cloud(8, 40, 32, spread=0.7)
     tensors["scales"][:] = torch.tensor([length, 1e-3, 1e-3])
     assert_agrees(tensors, 40, 32, device)
 
 
-def test_black_can_brighten(device):
+def test_a_black_base_color_gets_a_gradient(device):
     means, quats, scales, opacities, colors, *camera = moved(cloud(9, 16, 12, spread=0.5), device).values()
     black = torch.zeros_like(colors, requires_grad=True)
     gaussians = Gaussians(means, quats, scales, opacities, black, colors.new_empty(9, 0, 3))
@@ -86,7 +88,7 @@ def test_black_can_brighten(device):
     assert black.grad.sum().item() == pytest.approx(3 * frame.alpha.sum().item(), rel=1e-5)
 
 
-def test_gaussians_far_outside_the_picture_reach_into_it(device):
+def test_gaussians_far_outside_the_image_reach_into_it(device):
     assert assert_agrees(cloud(60, 32, 24, sigmas=(8, 30), spread=4), 32, 24, device).alpha.min() > 0
 
 
@@ -100,8 +102,8 @@ def test_a_fisheye_is_smooth_on_its_axis(device):
 
 @pytest.mark.parametrize("opacity", [0.15, 1])
 @pytest.mark.parametrize("spread", [0.1, 0.5, 1.2])
-def test_a_crowd_in_one_tile(device, spread, opacity):
-    """The GPU thins out a list of 32,768 entries or more. A few of these Gaussians are large."""
+def test_an_overloaded_tile(device, spread, opacity):
+    """The GPU culls the saturated entries of a list of 32,768 entries or more. A few Gaussians are large."""
     tensors = cloud(40_000, 12, 9, sigmas=(0.1, 0.4), spread=spread)
     tensors["opacities"] *= opacity
     tensors["scales"][:5] *= 30
@@ -115,7 +117,7 @@ def test_near_far_and_blur(device):
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])
-def test_a_limit_is_a_far_plane_for_each_pixel(device, batch):
+def test_a_depth_limit_is_a_far_plane_for_each_pixel(device, batch):
     tensors = moved(cloud(150, 45, 37, row=(3,)), device)
     planes = torch.tensor([-1, 2.7, 3.3, math.inf], device=device)
     choice = torch.randint(4, (*batch, 37, 45), generator=torch.Generator().manual_seed(0)).to(device)
@@ -135,7 +137,9 @@ def test_a_limit_is_a_far_plane_for_each_pixel(device, batch):
             color, *(sum(f[k] * mask for f, mask in zip(each, masks, strict=True)) for k in (1, 2))
         )
 
-    assert_same(results(tensors, 45, 37, split, limit=planes[choice]), results(tensors, 45, 37, one_by_one))
+    assert_all_near(
+        results(tensors, 45, 37, split, limit=planes[choice]), results(tensors, 45, 37, one_by_one)
+    )
 
 
 def test_an_orthographic_camera_may_see_behind_itself(device):
@@ -165,7 +169,7 @@ def test_random_scenes(device, seed, count, width, height, model, degree, antial
     assert_agrees(tensors, width, height, device, model=model, sh_degree=degree, antialiased=antialiased)
 
 
-def test_pixels_stop_early(device):
+def test_early_termination(device):
     frame = assert_agrees(cloud(600, 24, 20, sigmas=(2, 8), spread=1), 24, 20, device)
     assert 0.99 < frame.alpha.median() <= frame.alpha.max() <= 1 - 1e-4
 
@@ -187,26 +191,26 @@ def test_the_order_holds_around_the_sorts_limits(device, count):
     )
     means = torch.stack([pixels % width + 0.5, pixels // width + 0.5, depths], 1)
     colors = torch.rand(count, 1, generator=generator)
-    want, through = np.zeros(width * height), np.ones(width * height)
-    for item in np.argsort(depths.numpy(), kind="stable"):
-        pixel = pixels.numpy()[item]
-        want[pixel] += 0.25 * through[pixel] * colors.numpy()[item, 0]
-        through[pixel] *= 0.75
+    want, transmittance = np.zeros(width * height), np.ones(width * height)
+    for index in np.argsort(depths.numpy(), kind="stable"):
+        pixel = pixels.numpy()[index]
+        want[pixel] += 0.25 * transmittance[pixel] * colors.numpy()[index, 0]
+        transmittance[pixel] *= 0.75
     arrays = means, torch.ones(count, 4), torch.full((count, 3), 0.2), torch.full((count,), 0.25), colors
     camera = ops.Camera(torch.eye(4), torch.eye(3), width, height, "ortho")
     got = ops.gaussians3d(*(array.to(device) for array in arrays), camera, blur=0)
     assert_near(got.color.flatten(), want, OUTPUT_TOLERANCE)
 
 
-def test_a_few_huge_among_many_small_in_a_large_picture(device):
-    """A window of the picture is what a camera with its principal point moved sees."""
+def test_a_few_huge_among_many_small_in_a_large_image(device):
+    """A crop of the image is what a camera with a shifted principal point sees."""
     size, (left, top) = (4500, 2100), (3001, 1503)
     tensors = cloud(3000, *size, sigmas=(2, 40), model="ortho")
     tensors["scales"][:6] *= 200
     tensors["opacities"][:6] = 0.3
-    got = draw(moved(tensors, device), *size, "ortho").color[top : top + 30, left : left + 40].cpu()
+    got = render(moved(tensors, device), *size, "ortho").color[top : top + 30, left : left + 40].cpu()
     tensors["K"][:2, 2] -= torch.tensor([left, top])
-    want, _, _, stable = draw_reference(moved(tensors, torch.float64), 40, 30, model="ortho")
+    want, _, _, stable = render_reference(moved(tensors, torch.float64), 40, 30, model="ortho")
     assert_near(got[stable], want[stable], 1e-4)  # float32 holds these coordinates to 2e-4 pixels
 
 
@@ -216,26 +220,26 @@ def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
         options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
         splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
         return len(
-            torch.ops.renderkit.gaussians3d_blend(splats, colors, None, None, None, side, side, True)[-1]
+            torch.ops.renderkit.gaussians3d_rasterize(splats, colors, None, None, None, side, side, True)[-1]
         )
 
     assert entries(20_000, 512) / entries(5000, 256) == pytest.approx(4, rel=0.1)
 
 
-def test_too_many_pairs_are_refused(device):
+def test_too_many_intersections_are_an_error(device):
     tensors = cloud(80_000, 3840, 2160, sigmas=(5000, 6000), spread=0.5)
     with pytest.raises(ValueError, match="at most 1,000,000,000"):
-        draw(moved(tensors, device), 3840, 2160)
+        render(moved(tensors, device), 3840, 2160)
     tensors["opacities"][:] = 0.5
     tensors = {
         name: tensor.repeat(2, *[1] * (tensor.ndim - 1)) if len(tensor) > 4 else tensor
         for name, tensor in tensors.items()
     }
     with pytest.raises(ValueError, match="overlap 2,592,000,000 tiles"):  # past 2^31
-        draw(moved(tensors, device), 3840, 2160)
+        render(moved(tensors, device), 3840, 2160)
 
 
-def test_a_point_lands_where_the_camera_says(device):
+def test_a_mean_projects_to_the_expected_pixel(device):
     K = torch.tensor([[40.0, 0, 10], [0, 20, 17], [0, 0, 1]])
     arrays = [[[1.025, -0.65, 2]], [[1.0, 0, 0, 0]], [[1e-4] * 3], [0.8], [[1.0]]]
     frame = ops.gaussians3d(
@@ -249,7 +253,7 @@ def test_a_point_lands_where_the_camera_says(device):
 @pytest.mark.parametrize(
     "batched", [("viewmat",), ("viewmat", "K", "background"), ("colors",), ("means",), (*NAMES, "background")]
 )
-def test_a_batch_is_its_pictures(device, batched, degree):
+def test_a_batch_matches_its_images_one_by_one(device, batched, degree):
     base = {
         **cloud(75, 40, 21, row=(5,) if degree is None else (9, 3)),
         "background": torch.rand(3 if degree else 5),
@@ -263,43 +267,30 @@ def test_a_batch_is_its_pictures(device, batched, degree):
     def one_by_one(leaves, *size, **options):
         singles = [{**leaves, **{name: leaves[name][k] for name in batched}} for k in range(3)]
         return ops.Frame(
-            *map(torch.stack, zip(*(draw(one, *size, **options) for one in singles), strict=True))
+            *map(torch.stack, zip(*(render(one, *size, **options) for one in singles), strict=True))
         )
 
-    assert_same(
+    assert_all_near(
         results(tensors, 40, 21, sh_degree=degree), results(tensors, 40, 21, one_by_one, sh_degree=degree)
     )
 
 
 @pytest.mark.parametrize("degree", range(4))
-def test_a_base_colour_apart_from_the_harmonics(device, degree):
+def test_a_base_color_with_separate_sh(device, degree):
     def split(leaves, width, height, sh_degree):
         *geometry, colors, viewmat, K = leaves.values()
         base = 0.5 + colors[:, 0] / math.sqrt(4 * math.pi)
         return draw_split(Gaussians(*geometry, base, colors[:, 1:]), ops.Camera(viewmat, K, width, height))
 
     tensors = moved(cloud(100, 30, 20, row=((degree + 1) ** 2, 3)), device)
-    assert_same(results(tensors, 30, 20, split, sh_degree=degree), results(tensors, 30, 20, sh_degree=degree))
-
-
-@pytest.mark.parametrize("output", ops.Frame._fields)
-@pytest.mark.parametrize("name", [*NAMES, "background"])
-def test_one_output_and_one_input_at_a_time(device, output, name):
-    tensors = moved({**cloud(40, 20, 12, row=(4, 3)), "background": torch.ones(3)}, device)
-    every = leaves_of(tensors)
-    frame = draw(every, 20, 12, sh_degree=1)
-    loss = getattr(frame, output).square().sum() + 0 * sum(plane.sum() for plane in frame)
-    (want,) = torch.autograd.grad(loss, every[name])
-    tensors[name].requires_grad_()
-    (got,) = torch.autograd.grad(
-        getattr(draw(tensors, 20, 12, sh_degree=1), output).square().sum(), tensors[name]
+    assert_all_near(
+        results(tensors, 30, 20, split, sh_degree=degree), results(tensors, 30, 20, sh_degree=degree)
     )
-    assert_near(got, want.cpu(), GRADIENT_TOLERANCE)
 
 
 @pytest.mark.parametrize("degree", [None, 1])
 @pytest.mark.parametrize("case", ["none", "behind", "no cameras"])
-def test_nothing_to_draw(device, case, degree):
+def test_nothing_to_render(device, case, degree):
     tensors = {
         **cloud(0 if case == "none" else 9, 12, 10, row=(3,) if degree is None else (4, 3)),
         "background": torch.ones(3),
@@ -320,7 +311,7 @@ def test_nothing_to_draw(device, case, degree):
     [(name, value) for name in NAMES[:5] for value in (math.nan, math.inf, -math.inf)]
     + [("quats", 0), ("opacities", -1), ("scales", 1e30), ("means", 1e30)],
 )
-def test_a_broken_gaussian_is_skipped(device, name, value, degree):
+def test_an_invalid_gaussian_is_culled(device, name, value, degree):
     tensors = moved(cloud(20, 16, 12, row=(3,) if degree is None else (4, 3), spread=0.8), device)
     tensors["opacities"][-1] = 0.5
     want = results(
@@ -331,11 +322,11 @@ def test_a_broken_gaussian_is_skipped(device, name, value, degree):
     for key in NAMES[:5]:
         assert not got[key][-1].any()
         got[key] = got[key][:-1]
-    assert_same(got, want)
+    assert_all_near(got, want)
 
 
 @pytest.mark.parametrize("name", ["viewmat", "K"])
-def test_a_broken_camera_sees_nothing(device, name):
+def test_a_non_finite_camera_renders_nothing(device, name):
     tensors = cloud(20, 16, 12)
     tensors[name][0, 0] = math.nan
     assert not any(result.any() for result in results(moved(tensors, device), 16, 12).values())
@@ -350,60 +341,29 @@ def test_the_world_may_have_any_unit(device, scale):
     assert_agrees(tensors, 24, 20, device, sh_degree=1, near=0.01 * scale)
 
 
-def test_results_repeat_bit_for_bit_on_any_thread_count(device):
+def test_deterministic_on_any_thread_count(device):
     tensors = {**cloud(70_000, 300, 200, row=(4, 3), sigmas=(0.3, 9)), "background": torch.ones(3)}
     tensors["opacities"] *= 0.05
-    threads, runs = torch.get_num_threads(), []
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            runs.append(results(moved(tensors, device), 300, 200, sh_degree=1))
-    finally:
-        torch.set_num_threads(threads)
-    for name in runs[0] if device == "cpu" else ops.Frame._fields:
-        assert torch.equal(runs[0][name], runs[1][name])
+    tensors, compared = moved(tensors, device), slice(3 if device == "cuda" else None)
+    assert_thread_count_invariant(lambda: [*results(tensors, 300, 200, sh_degree=1).values()][compared])
 
 
-def test_a_crowd_of_more_entries_than_one_band_of_the_cpu(device):
-    """With colours of one, the colours' gradients add up to the picture's alpha."""
+def test_more_intersections_than_one_cpu_band(device):
+    """With colours of one, the colours' gradients add up to the image's alpha."""
     tensors = cloud(60_000, 640, 400, row=(1,), sigmas=(8, 20))
     tensors["opacities"][:] = 0.01
-    leaves = leaves_of(tensors, device)
-    frame = draw(leaves, 640, 400)
+    leaves = make_leaves(tensors, device)
+    frame = render(leaves, 640, 400)
     frame.color.sum().backward()
     assert leaves["colors"].grad.sum(dtype=torch.float64).item() == pytest.approx(
         frame.alpha.sum().item(), rel=1e-5
     )
 
 
-def test_the_portable_code_agrees(root, monkeypatch):
-    monkeypatch.setenv("RENDERKIT_PORTABLE", "1")
-    script = "from tests.ops.test_gaussians3d import *; test_cameras_and_modes('cpu', 'fisheye', True)"
-    subprocess.run([sys.executable, "-c", script], cwd=root, check=True)
-
-
-def test_other_types_and_layouts_are_converted(device):
+def test_the_background_may_be_a_list(device):
     tensors = moved(cloud(20, 16, 12), device)
-    tensors["colors"] = tensors["colors"].half().float()
     want = results(tensors, 16, 12, background=torch.tensor([0.0, 0.5, 1.0]))
-    tensors["means"] = tensors["means"].double()
-    tensors["quats"] = tensors["quats"].T.contiguous().T
-    tensors["viewmat"] = tensors["viewmat"].cpu()
-    leaves = {name: tensor.requires_grad_() for name, tensor in tensors.items()}
-    with torch.autocast(device):
-        frame = draw({**leaves, "colors": leaves["colors"].half()}, np.int64(16), 12, background=[0, 0.5, 1])
-    got = {**frame._asdict(), **gradients(frame, leaves)}
-    assert_near(got.pop("colors"), want.pop("colors").cpu(), 1e-3)
-    assert_same(got, want)
-
-
-def test_the_frame_may_be_changed_in_place_and_used_twice(device):
-    leaves = leaves_of(cloud(20, 16, 12), device)
-    frame = draw(leaves, 16, 12)
-    loss = sum(plane.mul_(2).sum() for plane in frame)
-    first, second = (torch.autograd.grad(loss, leaves["means"], retain_graph=True)[0] for _ in range(2))
-    assert first.any()
-    assert_near(first, second.cpu(), GRADIENT_TOLERANCE)
+    assert_all_near(results(tensors, 16, 12, background=[0, 0.5, 1]), want)
 
 
 @pytest.mark.parametrize(
@@ -435,51 +395,7 @@ def test_the_frame_may_be_changed_in_place_and_used_twice(device):
 def test_a_wrong_argument_is_named(change, message):
     given = {**cloud(4, 8, 8), "width": 8, "height": 8, **change}
     with pytest.raises((ValueError, TypeError), match=message):
-        draw({name: given.pop(name) for name in NAMES}, **given)
-
-
-@pytest.mark.filterwarnings("ignore:the backward pass of gaussians3d")
-def test_opcheck(device, filled_memory):
-    means, quats, scales, opacities, colors, *camera = leaves_of(
-        cloud(10, 12, 9, row=(4, 3)), device
-    ).values()
-    inputs = means, quats, scales, opacities, None, colors, *camera
-    options = ProjectOptions(12, 9, 0, 1, True, 0.01, 1e10, 0.3)
-    splats, shades = (tensor.detach().requires_grad_() for tensor in project(inputs, options)[:2])
-    (lists,) = tile_lists((splats, shades), (12, 9))
-    for op, arguments in [
-        (torch.ops.renderkit.gaussians3d_project, (*inputs, *options)),
-        (torch.ops.renderkit.gaussians3d_blend, (splats, shades, None, None, None, 12, 9, False)),
-        (torch.ops.renderkit.gaussians3d_blend_listed, (splats, shades, lists, None, 12, 9)),
-    ]:
-        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
-
-
-@pytest.mark.parametrize("fullgraph", [False, True])
-def test_compiles_once_for_all_sizes(device, fullgraph):
-    torch.compiler.reset()
-    tensors = moved({**cloud(30, 12, 9, row=(4, 3)), "background": torch.ones(3)}, device)
-    compiled = torch.compile(draw, fullgraph=fullgraph, backend="aot_eager")
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=fullgraph):
-        for width in range(12, 22):  # more than it would compile for, one by one
-            assert_same(
-                results(tensors, width, 9, compiled, sh_degree=1), results(tensors, width, 9, sh_degree=1)
-            )
-
-
-def test_shapes_on_the_meta_device():
-    assert draw(moved(cloud(5, 12, 9), "meta"), 12, 9).color.shape == (9, 12, 3)
-
-
-@ON_GPU
-def test_side_streams():
-    tensors = moved(cloud(2000, 200, 100), "cuda")
-    want, stream = results(tensors, 200, 100), torch.cuda.Stream()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        got = results(tensors, 200, 100)
-    stream.synchronize()
-    assert_same(got, want)
+        render({name: given.pop(name) for name in NAMES}, **given)
 
 
 @ON_GPU

@@ -1,4 +1,4 @@
-"""A pixel's gradient reaches only what drew that pixel, even if it is not finite."""
+"""A pixel's gradient reaches only the primitives that contribute to it, even if it is not finite."""
 
 import math
 
@@ -9,65 +9,69 @@ from renderkit import ops
 from tests import boxes
 from tests.agreement import assert_near
 from tests.clouds import cloud
-from tests.frames import leaves_of
+from tests.frames import SHARED, make_leaves
 from tests.ops import test_medium
 from tests.surfaces import POINTS, SPHERES
 
 WIDTH, HEIGHT = 40, 24
-SHARED = ("viewmat", "K", "background")
 
 
-def plane_gaussians(count, width, height, sigma=1.5):
+def random_gaussians2d(count, width, height, sigma=1.5):
     generator = torch.Generator().manual_seed(0)
     means, factors, colors = (torch.rand(count, size, generator=generator) for size in (2, 3, 3))
     factors = sigma * (factors + torch.tensor([0.4, -0.5, 0.4]))
     return {"means": means * torch.tensor([width, height]), "cholesky": factors, "colors": colors + 0.1}
 
 
-def draw_plane(tensors, width, height):
+def render_gaussians2d(tensors, width, height):
     return [ops.gaussians2d(**tensors, width=width, height=height)]
 
 
-def draw_splats(tensors, width, height):
+def render_gaussians3d(tensors, width, height):
     *arrays, viewmat, K = tensors.values()
     return ops.gaussians3d(*arrays, ops.Camera(viewmat, K, width, height))
 
 
 CASES = {
-    "gaussians2d": (draw_plane, lambda: plane_gaussians(60, WIDTH, HEIGHT)),
-    "gaussians3d": (draw_splats, lambda: cloud(120, WIDTH, HEIGHT, sigmas=(0.3, 2))),
-    "spheres": (SPHERES.draw, lambda: SPHERES.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
-    "points": (POINTS.draw, lambda: POINTS.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
-    "mvp": (boxes.draw, lambda: boxes.boxes(40, WIDTH, HEIGHT, size=0.12, warp=(2, 2, 2))),
-    "interleaved": (test_medium.draw, lambda: test_medium.scene(60, WIDTH, HEIGHT, density=0.1, sigma=0.05)),
+    "gaussians2d": (render_gaussians2d, lambda: random_gaussians2d(60, WIDTH, HEIGHT)),
+    "gaussians3d": (render_gaussians3d, lambda: cloud(120, WIDTH, HEIGHT, sigmas=(0.3, 2))),
+    "spheres": (SPHERES.render, lambda: SPHERES.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
+    "points": (POINTS.render, lambda: POINTS.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
+    "mvp": (boxes.render, lambda: boxes.boxes(40, WIDTH, HEIGHT, size=0.12, warp=(2, 2, 2))),
+    "interleaved": (
+        test_medium.render,
+        lambda: test_medium.random_scene(60, WIDTH, HEIGHT, density=0.1, sigma=0.05),
+    ),
 }
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 @pytest.mark.parametrize("case", CASES)
-def test_one_bad_pixel_spoils_only_what_drew_it(device, case, value):
-    draw, make = CASES[case]
-    leaves = leaves_of(make(), device)
-    frame = draw(leaves, WIDTH, HEIGHT)
-    per_item = [leaf for name, leaf in leaves.items() if name not in SHARED]
+def test_a_non_finite_pixel_gradient_reaches_only_its_contributors(device, case, value):
+    render, make = CASES[case]
+    leaves = make_leaves(make(), device)
+    frame = render(leaves, WIDTH, HEIGHT)
+    per_primitive = [leaf for name, leaf in leaves.items() if name not in SHARED]
     reached = 0
     for output in frame:
         for pixel in [(12, 20), (7, 15), (16, 24), (0, 0)]:
 
             def gradients(elsewhere, there, output=output, pixel=pixel):
-                upstream = torch.full_like(output, elsewhere)
-                upstream[pixel] = there
-                found = torch.autograd.grad(output, per_item, upstream, True, materialize_grads=True)
+                grad_output = torch.full_like(output, elsewhere)
+                grad_output[pixel] = there
+                found = torch.autograd.grad(output, per_primitive, grad_output, True, materialize_grads=True)
                 return [grad.reshape(len(grad), -1) for grad in found]
 
-            alone = torch.autograd.grad(frame[0][pixel].sum(), per_item, retain_graph=True)
-            for got, want, drew in zip(gradients(1, value), gradients(1, 0), _drawers(alone), strict=True):
-                assert_near(got[~drew], want[~drew].cpu(), 1e-5)
-                reached += not got[drew].isfinite().all()
+            alone = torch.autograd.grad(frame[0][pixel].sum(), per_primitive, retain_graph=True)
+            for got, want, contributed in zip(
+                gradients(1, value), gradients(1, 0), _contributing_rows(alone), strict=True
+            ):
+                assert_near(got[~contributed], want[~contributed].cpu(), 1e-5)
+                reached += not got[contributed].isfinite().all()
     assert reached
 
 
-def _drawers(grads):
+def _contributing_rows(grads):
     """For each array, the rows of the primitives that have a gradient in any array of that length."""
     touched = [grad.reshape(len(grad), -1).any(1) for grad in grads]
     return [torch.stack([rows for rows in touched if len(rows) == len(own)]).any(0) for own in touched]
@@ -77,8 +81,8 @@ def _drawers(grads):
 def test_a_gamma_loss_takes_no_nan_from_empty_pixels(device, sigma):
     """There are so many rim pixels that the two passes round some to different sides of the cut-off."""
     count, side = (20_000, 2000) if sigma == 1 else (12, 1500)
-    leaves = leaves_of(plane_gaussians(count, side, side, sigma), device)
-    (image,) = draw_plane(leaves, side, side)
+    leaves = make_leaves(random_gaussians2d(count, side, side, sigma), device)
+    (image,) = render_gaussians2d(leaves, side, side)
     assert (image == 0).float().mean() > 0.3
     got = torch.autograd.grad(image.pow(1 / 2.2).sum(), list(leaves.values()), retain_graph=True)
     want = torch.autograd.grad(image[image > 0].pow(1 / 2.2).sum(), list(leaves.values()))
@@ -90,8 +94,8 @@ def test_rays_through_a_box_s_empty_corners_pass_on_no_infinity(device):
     tensors = boxes.boxes(3, WIDTH, HEIGHT, grid=(7, 7, 7))
     tensors["template"][..., :3] += 0.1
     tensors["template"][..., 3] *= torch.nn.functional.pad(torch.ones(3, 3, 3), (2,) * 6)
-    leaves = leaves_of(tensors, device)
-    color = boxes.draw(leaves, WIDTH, HEIGHT).color
+    leaves = make_leaves(tensors, device)
+    color = boxes.render(leaves, WIDTH, HEIGHT).color
     got = torch.autograd.grad(color.pow(1 / 2.2).sum(), list(leaves.values()), retain_graph=True)
     want = torch.autograd.grad(color[color > 0].pow(1 / 2.2).sum(), list(leaves.values()))
     for gradient, wanted in zip(got, want, strict=True):
@@ -100,15 +104,16 @@ def test_rays_through_a_box_s_empty_corners_pass_on_no_infinity(device):
 
 @pytest.mark.parametrize("case", ["points", "mvp"])
 def test_a_covered_pixel_passes_nothing_to_the_background(device, case):
-    draw, make = CASES[case]
-    leaves = leaves_of(make() | {"background": torch.ones(3)}, device)
+    render, make = CASES[case]
+    leaves = make_leaves(make() | {"background": torch.ones(3)}, device)
     if case == "mvp":
         leaves["template"] = 9 * leaves["template"]
-        frame = draw(leaves, WIDTH, HEIGHT, background=leaves["background"])
+        frame = render(leaves, WIDTH, HEIGHT, background=leaves["background"])
     else:
-        frame = draw(leaves, WIDTH, HEIGHT)
+        frame = render(leaves, WIDTH, HEIGHT)
     covered = frame.alpha == 1 if case == "mvp" else frame.alpha > 0
-    upstream = torch.where(covered[..., None], math.nan, torch.ones_like(frame.color))
+    grad_output = torch.where(covered[..., None], math.nan, torch.ones_like(frame.color))
     assert (
-        covered.any() and torch.autograd.grad(frame.color, leaves["background"], upstream)[0].isfinite().all()
+        covered.any()
+        and torch.autograd.grad(frame.color, leaves["background"], grad_output)[0].isfinite().all()
     )

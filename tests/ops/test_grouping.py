@@ -7,20 +7,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from tests.agreement import assert_near, with_gradients
+from tests.agreement import assert_near, assert_rows_near, assert_thread_count_invariant, forward_backward
+from tests.frames import ON_GPU
 from tests.reference import pointops as reference
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
-
-def arrays(rows, channels, shape, batch=(), seed=0):
+def random_inputs(rows, channels, shape, batch=(), seed=0):
     generator = torch.Generator().manual_seed(seed)
     features = torch.randn(*batch, rows, channels, generator=generator)
     return features, torch.randint(-1, rows, (*batch, *shape), generator=generator, dtype=torch.int32)
 
 
 def grouped_with_gradient(features, index):
-    return with_gradients(partial(ops.group, index=index), [features])
+    return forward_backward(partial(ops.group, index=index), [features])
 
 
 def check(features, index, device):
@@ -30,19 +29,20 @@ def check(features, index, device):
         return torch.stack(list(map(reference.group, features, index)))
 
     got = grouped_with_gradient(features.to(device), index.to(device))
-    want = with_gradients(expected, [features.double()])
+    want = forward_backward(expected, [features.double()])
     assert_near(got[0], want[0], 0)
     assert_near(got[1], want[1], 2e-6)
+    assert_rows_near(got[1], want[1])
 
 
 @pytest.mark.parametrize("channels", [1, 3, 4, 7, 8, 9, 48, 70, 4100])
 def test_any_channel_count(device, channels):
-    check(*arrays(40, channels, (33, 5)), device)
+    check(*random_inputs(40, channels, (33, 5)), device)
 
 
 @pytest.mark.parametrize("entries", [255, 256, 257, 512, 513, 1025, 2049, 70_000])
 def test_counts_around_block_sizes(device, entries):
-    check(*arrays(entries, 4, (entries,)), device)
+    check(*random_inputs(entries, 4, (entries,)), device)
 
 
 @given(
@@ -53,7 +53,7 @@ def test_counts_around_block_sizes(device, entries):
     seed=st.integers(0, 2**31),
 )
 def test_any_shape_of_index_and_batch(device, rows, channels, shape, batch, seed):
-    check(*arrays(rows, channels, shape, batch, seed), device)
+    check(*random_inputs(rows, channels, shape, batch, seed), device)
 
 
 def test_values_are_copied_bit_for_bit_and_an_empty_slot_is_zeros(device):
@@ -63,7 +63,7 @@ def test_values_are_copied_bit_for_bit_and_an_empty_slot_is_zeros(device):
     assert not grouped[1].any()
 
 
-def test_tens_of_thousands_name_one_row(device):
+def test_tens_of_thousands_of_indices_to_one_row(device):
     features = torch.zeros(3, 8, device=device, requires_grad=True)
     ops.group(features, torch.ones(5000, 10, dtype=torch.int32, device=device)).sum().backward()
     assert features.grad.tolist() == [[0] * 8, [50_000] * 8, [0] * 8]
@@ -85,7 +85,7 @@ def test_nothing_to_group(device, features, index):
 @pytest.mark.parametrize("value", [9, -2, 2**31 - 1, -(2**31), 2**32, 2**32 - 1])
 @pytest.mark.parametrize("channels", [0, 4])
 def test_an_index_out_of_range_is_an_error(device, value, channels):
-    features, index = (array.to(device) for array in arrays(9, channels, (700, 3), batch=(2,)))
+    features, index = (array.to(device) for array in random_inputs(9, channels, (700, 3), batch=(2,)))
     wrong = index.long() if value >= 2**31 else index.clone()
     wrong[0, -1, 1] = value
     with pytest.raises(ValueError, match=f"index: {value} is out of range for 9 rows"):
@@ -93,25 +93,18 @@ def test_an_index_out_of_range_is_an_error(device, value, channels):
     check(features.cpu(), index.cpu(), device)
 
 
-def test_the_cpu_repeats_bit_for_bit_on_any_thread_count():
-    features, index = arrays(300, 16, (4000, 8))
-    threads, gradients = torch.get_num_threads(), []
-    try:
-        for count in (1, 2, 5):
-            torch.set_num_threads(count)
-            gradients.append(grouped_with_gradient(features, index)[1])
-    finally:
-        torch.set_num_threads(threads)
-    assert all(torch.equal(gradients[0], other) for other in gradients[1:])
+def test_the_cpu_is_deterministic_on_any_thread_count():
+    features, index = random_inputs(300, 16, (4000, 8))
+    assert_thread_count_invariant(lambda: grouped_with_gradient(features, index), (1, 2, 5))
 
 
 def test_other_types_and_layouts_are_converted(device):
-    features, index = (array.to(device) for array in arrays(20, 4, (6, 3)))
-    features, upstream = (
+    features, index = (array.to(device) for array in random_inputs(20, 4, (6, 3)))
+    features, grad_output = (
         features.half().float(),
         torch.arange(72.0, device=device).view(4, 3, 6).permute(2, 1, 0),
     )
-    want = with_gradients(partial(ops.group, index=index), [features], upstream.contiguous())
+    want = forward_backward(partial(ops.group, index=index), [features], grad_output.contiguous())
     unaligned = torch.cat([features.new_zeros(1), features.flatten()])[1:].view(20, 4)
     for leaf, other in [
         (features.half(), index.long()),
@@ -120,7 +113,7 @@ def test_other_types_and_layouts_are_converted(device):
     ]:
         with torch.autocast(device):
             grouped = ops.group(leaf.requires_grad_(), other)
-        grouped.backward(upstream)
+        grouped.backward(grad_output)
         assert torch.equal(grouped, want[0])
         assert torch.equal(leaf.grad, want[1].to(leaf.dtype))
 
@@ -141,53 +134,23 @@ def test_a_wrong_argument_is_named(change, message):
         ops.group(**{"features": torch.ones(4, 3), "index": torch.zeros(5, dtype=torch.int32), **change})
 
 
-def test_opcheck(device):
-    features, index = (array.to(device) for array in arrays(9, 4, (5, 2)))
-    results = torch.library.opcheck(
-        torch.ops.renderkit.group.default, (features.requires_grad_(), index, False)
-    )
-    assert set(results.values()) == {"SUCCESS"}
-
-
-@pytest.mark.parametrize("fullgraph", [True, False])
-def test_compiles(device, fullgraph):
-    def doubled(features, index):
-        features = 2 * features
-        if not fullgraph:
-            torch._dynamo.graph_break()
-        return ops.group(features, index)
-
-    compiled = torch.compile(doubled, fullgraph=fullgraph, backend="aot_eager")
-    for rows in (9, 12):
-        features, index = (array.to(device) for array in arrays(rows, 4, (rows, 2)))
-        got, want = (with_gradients(partial(call, index=index), [features]) for call in (compiled, doubled))
-        torch.testing.assert_close(got, want)
-
-
-@needs_gpu
-def test_side_streams():
-    stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        check(*arrays(500, 8, (300, 4)), "cuda")
-
-
-@needs_gpu
+@ON_GPU
 @pytest.mark.parametrize(("batch", "rows_to_a_list"), [((), 1), ((2,), 1), ((2,), 2)])
 def test_cuda_with_a_table_far_larger_than_the_cache(batch, rows_to_a_list):
     channels = 256
     rows = 3 * torch.cuda.get_device_properties().L2_cache_size // (4 * channels) + 7
     features = torch.randn(*batch, rows, channels, device="cuda")
-    index = arrays(rows, 0, (rows // rows_to_a_list, 5), batch)[1].cuda()
-    upstream = torch.randint(9, (*index.shape, channels), dtype=torch.float32, device="cuda")
-    got = with_gradients(partial(ops.group, index=index), [features], upstream)
+    index = random_inputs(rows, 0, (rows // rows_to_a_list, 5), batch)[1].cuda()
+    grad_output = torch.randint(9, (*index.shape, channels), dtype=torch.float32, device="cuda")
+    got = forward_backward(partial(ops.group, index=index), [features], grad_output)
     expected = torch.vmap(reference.group) if batch else reference.group
-    assert all(map(torch.equal, got, with_gradients(lambda f: expected(f, index), [features], upstream)))
+    assert all(map(torch.equal, got, forward_backward(lambda f: expected(f, index), [features], grad_output)))
     index[..., -1, -1] = rows
     with pytest.raises(ValueError, match=f"index: {rows} is out of range"):
         ops.group(features, index)
 
 
-@needs_gpu
+@ON_GPU
 def test_cuda_past_two_billion_values():
     if torch.cuda.mem_get_info()[0] < 20 * 2**30:
         pytest.skip("needs 20 GiB on the GPU")

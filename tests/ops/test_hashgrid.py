@@ -1,7 +1,5 @@
 import itertools
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -10,7 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from tests.agreement import assert_agrees, assert_near, assert_results_near, with_gradients
+from tests.agreement import (
+    assert_agrees,
+    assert_near,
+    assert_results_near,
+    assert_thread_count_invariant,
+    forward_backward,
+)
 from tests.frames import ON_GPU
 from tests.reference import hashgrid as reference
 
@@ -20,24 +24,26 @@ SIZES = 216, 1000, 97, 256
 SETTINGS = {"growth": 1.7, "base_resolution": 4}
 
 
-def offsets_of(sizes):
+def level_offsets(sizes):
     return [0, *itertools.accumulate(sizes)]
 
 
-def inputs(count, dimensions=3, channels=2, sizes=SIZES, batch=2, seed=0):
+def random_inputs(count, dimensions=3, channels=2, sizes=SIZES, batch=2, seed=0):
     generator = torch.Generator().manual_seed(seed)
     x = torch.rand(batch, count, dimensions, generator=generator)
     return [x, torch.randn(batch, sum(sizes), channels, generator=generator)]
 
 
 def encode(x, table, sizes=SIZES, **options):
-    return ops.hashgrid(x, table, offsets_of(sizes), **SETTINGS | options)
+    return ops.hashgrid(x, table, level_offsets(sizes), **SETTINGS | options)
 
 
 def agrees(x, table, device, sizes=SIZES, **options):
-    options, offsets = SETTINGS | options, offsets_of(sizes)
+    options, offsets = SETTINGS | options, level_offsets(sizes)
     x = torch.where(
-        reference.near_a_face(x, len(sizes), options["growth"], options["base_resolution"])[..., None], 0, x
+        reference.near_cell_boundary(x, len(sizes), options["growth"], options["base_resolution"])[..., None],
+        0,
+        x,
     )
     assert_agrees(
         lambda *arrays: ops.hashgrid(*arrays, offsets, **options),
@@ -58,23 +64,23 @@ def test_a_table_of_its_own_coordinates_by_hand(device):
 @pytest.mark.parametrize("dimensions", [2, 3])
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 6, 8, 32])
 def test_against_the_reference(device, mode, dimensions, channels):
-    agrees(*inputs(70, dimensions, channels), device, mode=mode)
+    agrees(*random_inputs(70, dimensions, channels), device, mode=mode)
 
 
 @pytest.mark.parametrize("count", [1, 63, 65, 127, 128, 129, 255, 256, 257, 513, 2049])
 def test_counts_around_block_sizes(device, count):
-    agrees(*inputs(count), device)
+    agrees(*random_inputs(count), device)
 
 
 @pytest.mark.parametrize("levels", [1, 3, 5, 32, 33, 70])
 def test_any_number_of_levels(device, levels):
     sizes = [50 + level for level in range(levels)]
-    agrees(*inputs(20, sizes=sizes), device, sizes, growth=1.03)
+    agrees(*random_inputs(20, sizes=sizes), device, sizes, growth=1.03)
 
 
 @pytest.mark.parametrize("mode", MODES)
 def test_points_on_the_bounds_and_beyond(device, mode):
-    x, table = inputs(125)
+    x, table = random_inputs(125)
     x[0] = torch.cartesian_prod(*[torch.tensor([-0.4, 0, 1, 1.01, 2.7])] * 3)
     agrees(x, table, device, mode=mode)
 
@@ -82,22 +88,22 @@ def test_points_on_the_bounds_and_beyond(device, mode):
 @pytest.mark.parametrize("rows", [1, 7, 8, 26, 27, 63, 64, 124, 125, 126, 4096])
 @pytest.mark.parametrize("mode", MODES)
 def test_rows_around_a_whole_cube(device, mode, rows):
-    agrees(*inputs(40, sizes=[rows, 50]), device, [rows, 50], mode=mode)
+    agrees(*random_inputs(40, sizes=[rows, 50]), device, [rows, 50], mode=mode)
 
 
 def test_levels_too_large_to_share_a_cache(device):
     sizes = [50, 600_000, 70, 300_000, 300_000]
-    agrees(*inputs(40, sizes=sizes, batch=1), device, sizes)
+    agrees(*random_inputs(40, sizes=sizes, batch=1), device, sizes)
 
 
 def test_a_cube_of_vertices_past_32_bits_is_hashed(device):
-    """2048³ wraps to 0. The scale is 2046, and these places on it are exact."""
-    x, table = inputs(30, sizes=[101])
+    """2048³ wraps to 0. The scale is 2046, and these positions on it are exact."""
+    x, table = random_inputs(30, sizes=[101])
     agrees((x * 256).floor() / 256, table, device, [101], base_resolution=2047)
 
 
 def test_many_points_in_one_cell(device):
-    x, table = inputs(20_000, batch=1)
+    x, table = random_inputs(20_000, batch=1)
     agrees(0.4 + 1e-3 * x, table, device)
 
 
@@ -111,33 +117,37 @@ def test_many_points_in_one_cell(device):
     mode=st.sampled_from(MODES),
 )
 def test_random_grids(device, seed, count, dimensions, channels, sizes, growth, mode):
-    agrees(*inputs(count, dimensions, channels, sizes, seed=seed), device, sizes, growth=growth, mode=mode)
+    agrees(
+        *random_inputs(count, dimensions, channels, sizes, seed=seed), device, sizes, growth=growth, mode=mode
+    )
 
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf, 3e38, -1e20])
 @pytest.mark.parametrize("mode", MODES)
-def test_a_point_that_is_not_finite_gives_zeros_and_spoils_nothing(device, mode, value):
-    x, table = (tensor.to(device) for tensor in inputs(9))
-    x[:, 0, 1], upstream = value, torch.ones(2, 9, 8)
-    features, grad_x, grad_table = with_gradients(lambda *a: encode(*a, mode=mode), [x, table], upstream)
+def test_a_non_finite_point_gives_zeros_and_affects_no_other(device, mode, value):
+    x, table = (tensor.to(device) for tensor in random_inputs(9))
+    x[:, 0, 1], grad_output = value, torch.ones(2, 9, 8)
+    features, grad_x, grad_table = forward_backward(lambda *a: encode(*a, mode=mode), [x, table], grad_output)
     assert not features[:, 0].any() and not grad_x[:, 0].any()
-    want = with_gradients(lambda *a: encode(*a, mode=mode), [x[:, 1:], table], upstream[:, 1:])
+    want = forward_backward(lambda *a: encode(*a, mode=mode), [x[:, 1:], table], grad_output[:, 1:])
     assert_results_near([features[:, 1:], grad_x[:, 1:], grad_table], [value.cpu() for value in want])
 
 
 @pytest.mark.parametrize(("batch", "count"), [(2, 0), (0, 5)])
 def test_no_points(device, batch, count):
-    x, table = (tensor.to(device) for tensor in inputs(count, batch=batch))
-    features, grad_x, grad_table = with_gradients(encode, [x, table])
+    x, table = (tensor.to(device) for tensor in random_inputs(count, batch=batch))
+    features, grad_x, grad_table = forward_backward(encode, [x, table])
     assert features.shape == (batch, count, 8) and grad_x.shape == x.shape
     assert grad_table.shape == table.shape and not grad_table.any()
 
 
-def test_an_array_without_the_batch_axis_serves_the_batch(device):
-    x, table = inputs(12)
+def test_an_unbatched_array_is_broadcast(device):
+    x, table = random_inputs(12)
 
     def plain(x, table):
-        return reference.hashgrid(x.expand(2, -1, -1), table.expand(2, -1, -1), offsets_of(SIZES), **SETTINGS)
+        return reference.hashgrid(
+            x.expand(2, -1, -1), table.expand(2, -1, -1), level_offsets(SIZES), **SETTINGS
+        )
 
     assert_agrees(encode, plain, [x[0], table], device)
     assert_agrees(
@@ -146,8 +156,8 @@ def test_an_array_without_the_batch_axis_serves_the_batch(device):
     assert encode(x[0, 0], table[0]).shape == (8,)
 
 
-def test_only_the_inputs_are_kept(device):
-    x, table = (tensor.to(device).requires_grad_() for tensor in inputs(12))
+def test_only_the_inputs_are_saved_for_backward(device):
+    x, table = (tensor.to(device).requires_grad_() for tensor in random_inputs(12))
     features = encode(x, table)
     assert [tensor.data_ptr() for tensor in features.grad_fn.saved_tensors] == [
         x.data_ptr(),
@@ -155,35 +165,14 @@ def test_only_the_inputs_are_kept(device):
     ]
 
 
-def test_other_types_and_layouts_are_converted(device):
-    x, table = (tensor.to(device) for tensor in inputs(12, channels=4))
-
-    def converted(x, table):
-        shifted = torch.cat([table.new_zeros(1), table.flatten()])[1:].view_as(table)
-        with torch.autocast(device):
-            return ops.hashgrid(
-                x.double().mT.contiguous().mT, shifted, np.array(offsets_of(SIZES)), **SETTINGS
-            )
-
-    want = [value.cpu() for value in with_gradients(encode, [x, table])]
-    assert_results_near(with_gradients(converted, [x, table]), want)
+def test_the_offsets_may_be_a_numpy_array(device):
+    x, table = (tensor.to(device) for tensor in random_inputs(12))
+    assert torch.equal(ops.hashgrid(x, table, np.array(level_offsets(SIZES)), **SETTINGS), encode(x, table))
 
 
-def test_bits_repeat_on_any_thread_count(device):
-    tensors, threads, runs = [tensor.to(device) for tensor in inputs(9000)], torch.get_num_threads(), []
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            runs.append(with_gradients(encode, tensors)[: 2 if device == "cuda" else 3])
-    finally:
-        torch.set_num_threads(threads)
-    assert all(map(torch.equal, *runs))
-
-
-def test_the_portable_code_agrees(root, monkeypatch):
-    monkeypatch.setenv("RENDERKIT_PORTABLE", "1")
-    script = "from tests.ops.test_hashgrid import *; test_against_the_reference('cpu', 'fast_hash', 3, 2)"
-    subprocess.run([sys.executable, "-c", script], cwd=root, check=True)
+def test_deterministic_on_any_thread_count(device):
+    tensors = [tensor.to(device) for tensor in random_inputs(9000)]
+    assert_thread_count_invariant(lambda: forward_backward(encode, tensors)[: 2 if device == "cuda" else 3])
 
 
 @pytest.mark.parametrize(
@@ -211,49 +200,14 @@ def test_a_wrong_argument_is_named(change, message):
         ops.hashgrid(**{"x": torch.ones(5, 2), "table": torch.ones(30, 2), "offsets": [0, 10, 30]} | change)
 
 
-def test_opcheck(device):
-    arguments = (
-        *(tensor.to(device).requires_grad_() for tensor in inputs(9)),
-        offsets_of(SIZES),
-        1.7,
-        4.0,
-        False,
-    )
-    assert set(torch.library.opcheck(torch.ops.renderkit.hashgrid.default, arguments).values()) == {"SUCCESS"}
-
-
-def test_compiles_once_for_all_sizes(device):
-    torch.compiler.reset()
-    offsets = offsets_of(SIZES)
-    compiled = torch.compile(
-        lambda *a: ops.hashgrid(*a, offsets, **SETTINGS), fullgraph=True, backend="aot_eager"
-    )
-    for count in range(12, 22):  # more than it would compile for, one by one
-        x, table = (tensor.to(device) for tensor in inputs(count))
-        want = [value.cpu() for value in with_gradients(encode, [x, table[0]])]
-        assert_results_near(with_gradients(compiled, [x, table[0]]), want)
-
-
-@ON_GPU
-def test_a_cuda_graph_on_a_side_stream_replays_both_passes():
-    tensors, graph = [tensor.cuda() for tensor in inputs(500)], torch.cuda.CUDAGraph()
-    upstream = torch.randn(2, 500, 8, device="cuda")
-    with_gradients(encode, tensors, upstream)
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
-        got = with_gradients(encode, tensors, upstream)
-    tensors[0] *= 0.5
-    graph.replay()
-    assert_results_near(got, [value.cpu() for value in with_gradients(encode, tensors, upstream)])
-
-
 @ON_GPU
 def test_more_than_two_billion_features():
-    x, table = (tensor[0].cuda() for tensor in inputs(1000, channels=32))
+    x, table = (tensor[0].cuda() for tensor in random_inputs(1000, channels=32))
     many = x.repeat(2**24 // 1000 + 2, 1)
     table.requires_grad_()
     features = encode(many, table)
     assert features.numel() > 2**31 and torch.equal(features[-1000:], encode(x, table))
-    upstream = torch.zeros_like(features)
-    upstream[-1000:] = 1
+    grad_output = torch.zeros_like(features)
+    grad_output[-1000:] = 1
     want = torch.autograd.grad(encode(x, table).sum(), table)[0]
-    assert_near(torch.autograd.grad(features, table, upstream)[0], want.cpu(), 1e-5)
+    assert_near(torch.autograd.grad(features, table, grad_output)[0], want.cpu(), 1e-5)

@@ -1,6 +1,4 @@
 import math
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -9,25 +7,27 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.ops.mvp import draw as draw_boxes
+from renderkit.ops.mvp import render_boxes
 from tests import frames
-from tests.agreement import assert_near
-from tests.boxes import POSES, RAYS, STEP, boxes, draw, moved, with_rays
-from tests.frames import MODELS, ON_GPU, assert_same, gradients, leaves_of
+from tests.agreement import assert_near, assert_thread_count_invariant
+from tests.boxes import POSES, STEP, boxes, render, to_device, with_rays
+from tests.frames import MODELS, ON_GPU, RAYS, assert_all_near, gradients, make_leaves
 from tests.reference import mvp as reference
 
 PER_BOX = (*POSES, "template", "warp")
 
 
 def agrees(tensors, device, width=16, height=12, step=STEP, **options):
-    return frames.assert_agrees(draw, reference.render, tensors, width, height, device, step=step, **options)
+    return frames.assert_agrees(
+        render, reference.render, tensors, width, height, device, step=step, **options
+    )
 
 
-def results(tensors, width=16, height=12, **options):
-    return frames.results(draw, tensors, width, height, **options)
+def outputs_and_grads(tensors, width=16, height=12, **options):
+    return frames.outputs_and_grads(render, tensors, width, height, **options)
 
 
-def rows(tensors, index):
+def select_boxes(tensors, index):
     return {name: value[index] if name in PER_BOX else value for name, value in tensors.items()}
 
 
@@ -43,9 +43,9 @@ def cube(density=0.25, rays=((0.0, 0.0, -3.0), (0.0, 0.0, 1.0), (0.05, 6.0))):
 
 
 @pytest.mark.parametrize(("density", "alpha", "depth"), [(0.25, 0.5, 3.0), (4.0, 1.0, 2.13)])
-def test_an_even_cube_by_hand(device, density, alpha, depth):
+def test_a_homogeneous_cube_by_hand(device, density, alpha, depth):
     """Twenty samples lie inside, from t = 2.05. The denser cube ends the ray with 0.4 + 0.4 + 0.2."""
-    frame = draw(moved(cube(density), device), 0, 0, step=0.1, fade_scale=0)
+    frame = render(to_device(cube(density), device), 0, 0, step=0.1, fade_scale=0)
     assert frame.alpha.tolist() == pytest.approx([alpha]) and frame.depth.tolist() == pytest.approx([depth])
     assert frame.color[0].tolist() == pytest.approx([0.2 * alpha, 0.4 * alpha, 0.8 * alpha])
 
@@ -77,17 +77,17 @@ def test_options(device, options):
 @pytest.mark.parametrize("warp", [None, (3, 3, 3)])
 def test_rays_from_anywhere_and_of_any_length(device, warp):
     generator = torch.Generator().manual_seed(2)
-    origins, aims = (torch.randn(150, 3, generator=generator) for _ in range(2))
+    origins, targets = (torch.randn(150, 3, generator=generator) for _ in range(2))
     spans = torch.rand(150, 2, generator=generator) * torch.tensor([-0.5, 3])
     spans[::7, 1], spans[3] = math.inf, torch.tensor([1.0, 0.5])
-    rays = {"origins": origins, "directions": 0.3 * aims - origins, "spans": spans}
+    rays = {"origins": origins, "directions": 0.3 * targets - origins, "spans": spans}
     frame = agrees(with_rays(boxes(30, warp=warp)) | rays, device)
     assert frame.alpha.shape == (150,) and frame.alpha[3] == 0 and frame.alpha.mean() > 0.3
 
 
 @pytest.mark.parametrize(("count", "step"), [(1500, STEP), (60, 0.003)])
 @pytest.mark.parametrize("density", [0.5, 8])
-def test_rays_with_nothing_in_common_among_small_boxes(device, density, count, step):
+def test_incoherent_rays_among_small_boxes(device, density, count, step):
     generator = torch.Generator().manual_seed(4)
     origins = torch.nn.functional.normalize(torch.randn(70, 3, generator=generator), dim=1)
     directions = 0.3 * torch.randn(70, 3, generator=generator) - origins
@@ -108,10 +108,12 @@ def test_directions_with_zeros(device):
 @pytest.mark.parametrize(("x", "alpha"), [(-1, 0), (1, 0), (0.999, 0.5), (-0.999, 0.5)])
 def test_a_ray_along_a_face_is_outside(device, x, alpha):
     tensors = cube(rays=((float(x), 0.0, -3.0), (0.0, 0.0, 1.0), (0.05, 6.0)))
-    assert draw(moved(tensors, device), 0, 0, step=0.1, fade_scale=0).alpha.item() == pytest.approx(alpha)
+    assert render(to_device(tensors, device), 0, 0, step=0.1, fade_scale=0).alpha.item() == pytest.approx(
+        alpha
+    )
 
 
-def test_axes_need_not_be_square_or_right_handed(device):
+def test_axes_need_not_be_orthogonal_or_right_handed(device):
     tensors = boxes(12, seed=3)
     tensors["rotations"] += 0.3 * torch.randn(12, 3, 3, generator=torch.Generator().manual_seed(0))
     tensors["inverse_scales"][::2, 0] *= -1
@@ -138,14 +140,14 @@ def test_counts_around_block_sizes(device, count):
 
 
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (7, 9), (33, 3), (8, 4), (17, 5)])
-def test_pictures_around_a_patch(device, width, height):
+def test_images_around_a_patch(device, width, height):
     agrees(boxes(10, width, height, size=0.5), device, width, height)
 
 
 @pytest.mark.parametrize(
     ("count", "density"), [(127, 0.2), (130, 0.2), (700, 0.001), (700, 0.05), (20_000, 0.0001)]
 )
-def test_a_crowd_in_one_place_is_brute_force(device, count, density):
+def test_many_overlapping_boxes_match_brute_force(device, count, density):
     tensors = boxes(count, 3, 2, size=0.8, spread=0.1, density=density, grid=(1, 2, 2))
     tensors["K"][:2, :2] *= 3
     tensors["template"][::5, ..., 3] *= -1
@@ -156,7 +158,7 @@ def test_a_crowd_in_one_place_is_brute_force(device, count, density):
     assert frame.alpha.max() > 0.1
 
 
-def test_a_long_row_of_boxes_is_brute_force(device):
+def test_a_long_row_of_boxes_matches_brute_force(device):
     tensors = with_rays(boxes(300, size=0.02, density=0.25, grid=(1, 2, 1)))
     tensors["positions"] *= torch.tensor([0.01, 0.01, 1.5])
     tensors["rotations"][:], tensors["inverse_scales"][:, :2] = torch.eye(3), 25
@@ -167,9 +169,9 @@ def test_a_long_row_of_boxes_is_brute_force(device):
 
 
 def test_within_a_step_the_lower_index_comes_first(device):
-    tensors = rows(cube(density=6.0), [0, 0, 0])
+    tensors = select_boxes(cube(density=6.0), [0, 0, 0])
     tensors["template"][:, 0, 0, 0, :3] = torch.eye(3)
-    frame = draw(moved(tensors, device), 0, 0, step=0.1, fade_scale=0)
+    frame = render(to_device(tensors, device), 0, 0, step=0.1, fade_scale=0)
     assert frame.color[0].tolist() == pytest.approx([0.6, 0.4, 0])
 
 
@@ -198,32 +200,32 @@ def test_random_scenes(device, seed, count, density, model, warp):
     )
 
 
-def test_a_limit_is_a_far_plane_for_each_pixel(device):
+def test_a_depth_limit_is_a_far_plane_for_each_pixel(device):
     def limited(tensors, width, height, far, step):
         camera = ops.Camera(tensors["viewmat"], tensors["K"], width, height)
         arrays = [tensors.get(name) for name in PER_BOX]
-        return draw_boxes(arrays, camera, step, 8, 8, volume_radius=1, limit=far.to(device))
+        return render_boxes(arrays, camera, step, 8, 8, volume_radius=1, depth_limit=far.to(device))
 
     far = 2.5 + torch.rand(12, 16, generator=torch.Generator().manual_seed(0))
     frames.assert_agrees(limited, reference.render, boxes(20), 16, 12, device, far=far, step=STEP)
 
 
 @pytest.mark.parametrize("by_rays", [False, True])
-@pytest.mark.parametrize("batched", ["all", "sight", "template"])
-def test_a_batch_is_its_scenes_one_by_one(device, by_rays, batched):
+@pytest.mark.parametrize("batched", ["all", "ray source", "template"])
+def test_a_batch_matches_its_scenes_one_by_one(device, by_rays, batched):
     scenes = [boxes(20, 11, 6, seed=seed, warp=(2, 2, 2)) for seed in range(3)]
-    scenes = [moved(with_rays(scene, 11, 6) if by_rays else scene, device) for scene in scenes]
-    names = {"all": scenes[0], "sight": scenes[0].keys() - PER_BOX, "template": ["template"]}[batched]
-    leaves = leaves_of(scenes[0] | {name: torch.stack([scene[name] for scene in scenes]) for name in names})
-    whole = draw(leaves, 11, 6)
-    parts = [draw(leaves | {name: leaves[name][k] for name in names}, 11, 6) for k in range(3)]
+    scenes = [to_device(with_rays(scene, 11, 6) if by_rays else scene, device) for scene in scenes]
+    names = {"all": scenes[0], "ray source": scenes[0].keys() - PER_BOX, "template": ["template"]}[batched]
+    leaves = make_leaves(scenes[0] | {name: torch.stack([scene[name] for scene in scenes]) for name in names})
+    whole = render(leaves, 11, 6)
+    parts = [render(leaves | {name: leaves[name][k] for name in names}, 11, 6) for k in range(3)]
     stacked = ops.Frame(*map(torch.stack, zip(*parts, strict=True)))
     assert all(map(torch.equal, whole, stacked))
-    assert_same(gradients(whole, leaves), gradients(stacked, leaves))
+    assert_all_near(gradients(whole, leaves), gradients(stacked, leaves))
 
 
 @pytest.mark.parametrize("scene", ["no boxes", "out of view", "no rays", "no batch"])
-def test_nothing_to_draw_gives_the_background_and_zero_gradients(device, scene):
+def test_nothing_to_render_gives_the_background_and_zero_gradients(device, scene):
     tensors = boxes(0 if scene == "no boxes" else 5, warp=(2, 2, 2))
     if scene == "out of view":
         tensors["positions"] += 50
@@ -231,8 +233,8 @@ def test_nothing_to_draw_gives_the_background_and_zero_gradients(device, scene):
         tensors = with_rays(tensors, 0, 0)
     elif scene == "no batch":
         tensors = {name: value[None][:0] for name, value in tensors.items()}
-    leaves = leaves_of(tensors, device)
-    frame = draw(leaves, 16, 12, background=[0.25, 0.5, 1])
+    leaves = make_leaves(tensors, device)
+    frame = render(leaves, 16, 12, background=[0.25, 0.5, 1])
     assert (
         (frame.color.cpu() == torch.tensor([0.25, 0.5, 1])).all()
         and not frame.alpha.any()
@@ -243,8 +245,11 @@ def test_nothing_to_draw_gives_the_background_and_zero_gradients(device, scene):
 
 
 def test_the_background_shows_through_and_has_a_gradient(device):
-    tensors, background = moved(boxes(8), device), torch.tensor([0.2, 0.5, 0.9], requires_grad=True)
-    bare, frame = draw(tensors, 16, 12), draw(tensors, 16, 12, background=background)
+    tensors, background = (
+        to_device(boxes(8), device),
+        torch.tensor([0.2, 0.5, 0.9], requires_grad=True),
+    )
+    bare, frame = render(tensors, 16, 12), render(tensors, 16, 12, background=background)
     assert_near(frame.color, (bare.color.cpu() + (1 - bare.alpha.cpu())[..., None] * background), 1e-6)
     assert_near(
         torch.autograd.grad(frame.color.sum(), background)[0], (1 - bare.alpha).sum().cpu().expand(3), 1e-6
@@ -254,28 +259,31 @@ def test_the_background_shows_through_and_has_a_gradient(device):
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("name", PER_BOX)
 def test_a_box_that_is_not_finite_is_left_out(device, name, value):
-    tensors = moved(boxes(10, warp=(2, 2, 2), grid=(2, 2, 2)), device)
+    tensors = to_device(boxes(10, warp=(2, 2, 2), grid=(2, 2, 2)), device)
     tensors[name][4].view(-1)[1] = value
     others = [k for k in range(10) if k != 4]
-    got = results(tensors)
+    got = outputs_and_grads(tensors)
     assert not any(got[key][4].any() for key in PER_BOX)
-    assert_same(rows(got, others), results(rows(tensors, others)))
+    assert_all_near(select_boxes(got, others), outputs_and_grads(select_boxes(tensors, others)))
 
 
-def test_singular_distant_and_vanishing_boxes_spoil_nothing(device):
-    tensors = moved(boxes(40), device)
+def test_singular_distant_and_vanishing_boxes_affect_no_other(device):
+    tensors = to_device(boxes(40), device)
     tensors["rotations"][0], tensors["positions"][1], tensors["positions"][2] = 0, 1e12, 3e38
     tensors["inverse_scales"][3], tensors["inverse_scales"][4], tensors["inverse_scales"][5, 1] = 1e38, 0, 0
-    assert_same(rows(results(tensors), slice(6, None)), results(rows(tensors, slice(6, None))))
+    assert_all_near(
+        select_boxes(outputs_and_grads(tensors), slice(6, None)),
+        outputs_and_grads(select_boxes(tensors, slice(6, None))),
+    )
 
 
-def test_a_ray_that_goes_nowhere_is_empty(device):
-    got = results(moved(cube(rays=((0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, math.inf))), device))
+def test_a_ray_with_a_zero_direction_is_empty(device):
+    got = outputs_and_grads(to_device(cube(rays=((0.0, 0.0, 0.0), (0.0, 0.0, 0.0), (0.0, math.inf))), device))
     assert not any(value.any() for value in got.values())
 
 
 def test_by_default_a_camera_sees_past_the_unit_cube(device):
-    tensors = moved(cube(density=9.0), device)
+    tensors = to_device(cube(density=9.0), device)
     tensors["positions"][0, 2] = 30
     camera = ops.Camera(torch.eye(4), torch.tensor([[90.0, 0, 1], [0, 90, 1], [0, 0, 1]]), 2, 2)
     assert (ops.mvp(*(tensors[name] for name in (*POSES, "template")), camera).alpha == 1).all()
@@ -283,74 +291,43 @@ def test_by_default_a_camera_sees_past_the_unit_cube(device):
 
 @pytest.mark.parametrize("name", RAYS)
 def test_a_ray_that_is_not_finite_is_empty(device, name):
-    tensors = moved(with_rays(boxes(10, size=0.6)), device)
+    tensors = to_device(with_rays(boxes(10, size=0.6)), device)
     tensors[name][6, 8, 0], tensors[name][5, 8, 0] = math.nan, math.inf
-    got = results(tensors)
+    got = outputs_and_grads(tensors)
     assert all(value.isfinite().all() for value in got.values())
     assert not got["alpha"][5:7, 8].any() and got["alpha"][5:7, 7].all()
 
 
-def test_an_endless_ray_skips_the_empty_space(device):
-    tensors = moved(rows(cube(rays=((0.0, 0.0, -3.0), (0.0, 0.0, 1.0), (0.05, math.inf))), [0, 0]), device)
+def test_an_infinite_ray_skips_empty_space(device):
+    tensors = to_device(
+        select_boxes(cube(rays=((0.0, 0.0, -3.0), (0.0, 0.0, 1.0), (0.05, math.inf))), [0, 0]), device
+    )
     tensors["positions"][1, 2], tensors["inverse_scales"][1], tensors["template"][1, ..., 3] = 5e7, 0.01, 10
-    frame = draw(tensors, 0, 0, step=0.1, fade_scale=0)
+    frame = render(tensors, 0, 0, step=0.1, fade_scale=0)
     assert frame.alpha.item() == 1 and frame.depth.item() == pytest.approx(2.5e7, rel=1e-4)
 
 
-@pytest.mark.parametrize("wanted", ["positions", "template", "warp", "viewmat", "K"])
-def test_one_gradient_alone(device, wanted):
-    tensors = moved(boxes(10, warp=(2, 2, 2)), device)
-    leaf = {wanted: tensors[wanted].clone().requires_grad_()}
-    assert_same(results(tensors), gradients(draw(tensors | leaf, 16, 12), leaf))
-
-
-def test_bits_repeat_on_any_thread_count(device):
-    tensors, threads, runs = (
-        moved(boxes(300, 130, 70, density=0.3, warp=(2, 2, 2)), device),
-        torch.get_num_threads(),
-        [],
-    )
-    try:
-        for count in (1, 3):
-            torch.set_num_threads(count)
-            runs.append(results(tensors, 130, 70, step=0.1))
-    finally:
-        torch.set_num_threads(threads)
-    for name in ops.Frame._fields if device == "cuda" else runs[0]:
-        assert torch.equal(runs[0][name], runs[1][name])
+def test_deterministic_on_any_thread_count(device):
+    tensors = to_device(boxes(300, 130, 70, density=0.3, warp=(2, 2, 2)), device)
+    compared = slice(3 if device == "cuda" else None)
+    assert_thread_count_invariant(lambda: [*outputs_and_grads(tensors, 130, 70, step=0.1).values()][compared])
 
 
 def test_many_rays_with_many_hits_add_up_like_few(device):
-    tensors = moved(with_rays(boxes(300, 130, 70, density=0.3), 130, 70), device)
-    leaves = leaves_of(tensors)
-    whole = draw(leaves, 0, 0, step=0.1)
+    tensors = to_device(with_rays(boxes(300, 130, 70, density=0.3), 130, 70), device)
+    leaves = make_leaves(tensors)
+    whole = render(leaves, 0, 0, step=0.1)
     lines = [
-        draw(leaves | {name: leaves[name][y, :, None] for name in RAYS}, 0, 0, step=0.1) for y in range(70)
+        render(leaves | {name: leaves[name][y, :, None] for name in RAYS}, 0, 0, step=0.1) for y in range(70)
     ]
     joined = ops.Frame(*(torch.stack(planes).squeeze(2) for planes in zip(*lines, strict=True)))
     assert all(map(torch.equal, whole, joined))
-    assert_same(gradients(whole, leaves), gradients(joined, leaves))
+    assert_all_near(gradients(whole, leaves), gradients(joined, leaves))
 
 
-def test_the_portable_code_agrees(root, monkeypatch):
-    monkeypatch.setenv("RENDERKIT_PORTABLE", "1")
-    script = "from tests.ops.test_mvp import *; test_cameras('cpu', 'fisheye', (2, 3, 4))"
-    subprocess.run([sys.executable, "-c", script], cwd=root, check=True)
-
-
-def test_other_types_and_layouts_are_converted(device):
-    tensors = moved(boxes(10), device)
-    template = tensors["template"]
-    leaves = tensors | {
-        "positions": tensors["positions"].double(),
-        "rotations": tensors["rotations"].mT.contiguous().mT,
-        "template": torch.cat([template.new_zeros(1), template.flatten()])[1:].view_as(template),
-        "viewmat": tensors["viewmat"].cpu(),
-    }
-    leaves = {name: tensor.detach().requires_grad_() for name, tensor in leaves.items()}
-    with torch.autocast(device):
-        frame = draw(leaves, np.int64(16), 12, step=np.float64(STEP))
-    assert_same(frame._asdict() | gradients(frame, leaves), results(tensors))
+def test_the_step_may_be_a_numpy_scalar(device):
+    tensors = to_device(boxes(10), device)
+    assert_all_near(outputs_and_grads(tensors, step=np.float64(STEP)), outputs_and_grads(tensors))
 
 
 @pytest.mark.parametrize(
@@ -381,63 +358,32 @@ def test_other_types_and_layouts_are_converted(device):
 def test_a_wrong_argument_is_named(change, message):
     given = {**boxes(4), "width": 8, "height": 8, **change}
     with pytest.raises((ValueError, TypeError), match=message):
-        draw({name: given.pop(name) for name in (*PER_BOX, *RAYS, "viewmat", "K") if name in given}, **given)
-
-
-def test_opcheck(device, filled_memory):
-    leaves = leaves_of(boxes(5, warp=(2, 2, 2)), device)
-    sight = None, None, None, leaves["viewmat"], leaves["K"], None
-    arguments = *(leaves[name] for name in PER_BOX), *sight, 16, 12, 0, STEP, 8.0, 8.0, 1.0, 0.0, 9.0, True
-    assert set(torch.library.opcheck(torch.ops.renderkit.mvp.default, arguments).values()) == {"SUCCESS"}
-
-
-@pytest.mark.parametrize("fullgraph", [False, True])
-def test_compiles_once_for_all_sizes(device, fullgraph):
-    torch.compiler.reset()
-    tensors = moved(boxes(10), device)
-    compiled = torch.compile(draw, fullgraph=fullgraph, backend="aot_eager")
-    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=fullgraph):
-        for width in range(12, 22):  # more than it would compile for, one by one
-            assert_same(frames.results(compiled, tensors, width, 9), results(tensors, width, 9))
-
-
-@ON_GPU
-def test_a_cuda_graph_on_a_side_stream_replays_both_passes():
-    tensors, graph = moved(boxes(200, 100, 60), "cuda"), torch.cuda.CUDAGraph()
-
-    def step():
-        leaves = leaves_of(tensors)
-        color = draw(leaves, 100, 60).color
-        return color.detach(), *torch.autograd.grad(color.square().sum(), list(leaves.values()))
-
-    step()
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
-        got = step()
-    tensors["positions"] *= 0.5
-    graph.replay()
-    for value, wanted in zip(got, step(), strict=True):
-        assert_near(value, wanted.cpu(), 1e-5)
+        render(
+            {name: given.pop(name) for name in (*PER_BOX, *RAYS, "viewmat", "K") if name in given}, **given
+        )
 
 
 @ON_GPU
 def test_the_devices_agree_on_a_large_scene():
     """A few rays may end in another box, so errors are measured in the mean."""
     tensors = boxes(50_000, 640, 360, size=0.02, density=3, warp=(2, 2, 2))
-    got, want = (results(moved(tensors, device), 640, 360, step=0.005) for device in ("cuda", "cpu"))
+    got, want = (
+        outputs_and_grads(to_device(tensors, device), 640, 360, step=0.005) for device in ("cuda", "cpu")
+    )
     for name in (*ops.Frame._fields, *PER_BOX):
         assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean()
 
 
 @ON_GPU
 @pytest.mark.parametrize("warp", [None, (2, 2, 2)])
-def test_a_large_picture_is_its_parts(warp):
+def test_a_large_image_matches_its_halves(warp):
     """The GPU gives a ray one lane in the first, and several in the others."""
-    leaves = leaves_of(moved(with_rays(boxes(300, 1024, 528, warp=warp), 1024, 528), "cuda"))
-    whole = draw(leaves, 0, 0, step=0.02)
+    leaves = make_leaves(to_device(with_rays(boxes(300, 1024, 528, warp=warp), 1024, 528), "cuda"))
+    whole = render(leaves, 0, 0, step=0.02)
     parts = [
-        draw(leaves | {name: leaves[name][rows] for name in RAYS}, 0, 0, step=0.02)
+        render(leaves | {name: leaves[name][rows] for name in RAYS}, 0, 0, step=0.02)
         for rows in (slice(264), slice(264, None))
     ]
     joined = ops.Frame(*map(torch.cat, zip(*parts, strict=True)))
     assert all(map(torch.equal, whole, joined))
-    assert_same(gradients(whole, leaves), gradients(joined, leaves))
+    assert_all_near(gradients(whole, leaves), gradients(joined, leaves))

@@ -5,14 +5,14 @@ import torch
 from renderkit import ops
 from tests.agreement import assert_near
 from tests.clouds import moved
-from tests.frames import MODELS, leaves_of
-from tests.surfaces import ITEM_NAMES, NAMES, SPHERE_TOLERANCES, SPHERES
+from tests.frames import MODELS, assert_gradients_agree, make_leaves
+from tests.surfaces import NAMES, PRIMITIVE_NAMES, SPHERE_TOLERANCES, SPHERES
 
 SHARP_TOLERANCES = 2e-3, 5e-3
 
 
-def plain(positions, radii, focal, width, height):
-    """Opaque spheres with seeded colours, before a camera at the origin."""
+def opaque_spheres(positions, radii, focal, width, height):
+    """Opaque spheres with seeded colours, in front of a camera at the origin."""
     positions, radii = torch.tensor(positions), torch.tensor(radii)
     features = torch.rand(len(radii), 3, generator=torch.Generator().manual_seed(0))
     K = torch.tensor([[focal, 0, width / 2], [0, focal, height / 2], [0, 0, 1]])
@@ -28,17 +28,17 @@ def plain(positions, radii, focal, width, height):
 @pytest.mark.parametrize("name", ["soft", "medium", "sharp", "dots"])
 def test_conformance(device, shared, name):
     case = np.load(shared / "conformance" / f"spheres_{name}.npz")
-    leaves = leaves_of({key: torch.from_numpy(case[key]) for key in NAMES}, device)
+    leaves = make_leaves({key: torch.from_numpy(case[key]) for key in NAMES}, device)
     options = {key: float(case[key]) for key in ("gamma", "near", "far", "background_depth")}
-    image = SPHERES.draw(leaves, *case["image"].shape[1::-1], **options).color
+    image = SPHERES.render(leaves, *case["image"].shape[1::-1], **options).color
     image.backward(torch.from_numpy(case["grad_image"]).to(device))
-    of_image, of_gradients = SHARP_TOLERANCES if name == "sharp" else SPHERE_TOLERANCES
-    assert np.abs(image.detach().cpu().numpy() - case["image"]).max() <= of_image
+    image_tolerance, gradient_tolerance = SHARP_TOLERANCES if name == "sharp" else SPHERE_TOLERANCES
+    assert np.abs(image.detach().cpu().numpy() - case["image"]).max() <= image_tolerance
     from_stock = np.abs(image.detach().cpu().numpy() - case["image_stock"])
     assert from_stock.max() <= 0.02 and from_stock.mean() <= 0.003
-    for key in ITEM_NAMES:
+    for key in PRIMITIVE_NAMES:
         known = ~np.isnan(case[f"grad_{key}"])
-        assert_near(leaves[key].grad.cpu()[known], case[f"grad_{key}"][known], of_gradients)
+        assert_near(leaves[key].grad.cpu()[known], case[f"grad_{key}"][known], gradient_tolerance)
 
 
 @pytest.mark.parametrize(("gamma", "background_depth"), [(1, 1e-6), (0.3, 0.9), (0.02, 0.3), (1e-3, 1e-6)])
@@ -51,9 +51,9 @@ def test_from_soft_to_sharp(device, gamma, background_depth):
     )
 
 
-def test_the_least_gamma_is_a_z_buffer(device):
-    tensors = moved(plain([[0, 0, 3.0], [0.3, 0, 3.6]], [0.5, 0.5], 40, 41, 31), device)
-    got = SPHERES.results(tensors, 41, 31, gamma=1e-5)
+def test_the_minimum_gamma_is_a_z_buffer(device):
+    tensors = moved(opaque_spheres([[0, 0, 3.0], [0.3, 0, 3.6]], [0.5, 0.5], 40, 41, 31), device)
+    got = SPHERES.outputs_and_grads(tensors, 41, 31, gamma=1e-5)
     assert_near(got["color"][15, [20, 27, 0]], torch.cat([tensors["features"].cpu(), torch.ones(1, 3)]), 1e-6)
     assert got["alpha"][15, [20, 27, 0]].tolist() == [1, 1, 0]
     assert got["depth"][15, 20].item() == pytest.approx(2.5)
@@ -63,45 +63,49 @@ def test_the_least_gamma_is_a_z_buffer(device):
 @pytest.mark.parametrize("output", ["color", "depth"])
 @pytest.mark.parametrize("distance", [4, 4000])
 def test_rounding_gives_a_lone_solid_sphere_no_gradient_of_opacity(device, output, distance):
-    leaves = leaves_of(plain([[0.1, 0.2, distance]], [1.0], 20 * distance, 64, 64), device)
-    frame = SPHERES.draw(leaves, 64, 64, gamma=np.float32(1e-5), far=2 * distance)
+    leaves = make_leaves(opaque_spheres([[0.1, 0.2, distance]], [1.0], 20 * distance, 64, 64), device)
+    frame = SPHERES.render(leaves, 64, 64, gamma=np.float32(1e-5), far=2 * distance)
     (getattr(frame, output) - 0.5).square().sum().backward()
     assert frame.alpha.sum() > 1000 and leaves["opacities"].grad == 0
 
 
 def test_the_depths_of_distant_spheres_keep_their_gradients(device):
-    places = torch.randn(20, 3, generator=torch.Generator().manual_seed(0)) * 0.4 + torch.tensor([0, 0, 4000])
-    tensors = plain(places.tolist(), [0.3] * 20, 20, 40, 40)
+    centers = torch.randn(20, 3, generator=torch.Generator().manual_seed(0)) * 0.4 + torch.tensor(
+        [0, 0, 4000]
+    )
+    tensors = opaque_spheres(centers.tolist(), [0.3] * 20, 20, 40, 40)
     options = {"model": "ortho", "near": 3990, "far": 4010, "gamma": 0.05}
     tensors["positions"][:, 2], tensors["radii"][:] = (tensors["positions"][:, 2] * 64).round() / 64, 0.3125
-    leaves, exact = leaves_of(tensors, device), leaves_of(tensors, torch.float64)
+    leaves, exact = make_leaves(tensors, device), make_leaves(tensors, torch.float64)
     *_, want, stable = SPHERES.reference(exact, 40, 40, **options)
     want[stable].sum().backward()
-    SPHERES.draw(leaves, 40, 40, **options).depth.cpu()[stable].sum().backward()
+    SPHERES.render(leaves, 40, 40, **options).depth.cpu()[stable].sum().backward()
     for name in ("positions", "radii", "opacities"):
-        assert_near(leaves[name].grad, exact[name].grad, SPHERE_TOLERANCES[1])
+        assert_gradients_agree({name: leaves[name].grad}, {name: exact[name].grad}, SPHERE_TOLERANCES[1])
 
 
-def test_a_sphere_that_fills_a_large_picture_sums_all_its_pixels(device):
-    leaves = leaves_of(plain([[0, 0, 2.0]], [1.5], 3000, 2048, 1500), device)
-    SPHERES.draw(leaves, 2048, 1500, gamma=1e-4).color.mean().backward()
+def test_a_sphere_that_fills_a_large_image_sums_all_its_pixels(device):
+    leaves = make_leaves(opaque_spheres([[0, 0, 2.0]], [1.5], 3000, 2048, 1500), device)
+    SPHERES.render(leaves, 2048, 1500, gamma=1e-4).color.mean().backward()
     assert leaves["features"].grad.sum().item() == pytest.approx(1, abs=2e-4)
 
 
-def test_small_spheres_far_away_keep_their_digits(device):
+def test_small_spheres_far_away_keep_their_precision(device):
     """Radii of 1/500 of the distance, where T² - s² in float32 would put pixels off by 0.17."""
-    places = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([6e-3, 6e-3, 5e-4])
-    tensors = plain((places + torch.tensor([0, 0, 3])).tolist(), [6e-3] * 40, 2000, 24, 24)
+    centers = torch.randn(40, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor(
+        [6e-3, 6e-3, 5e-4]
+    )
+    tensors = opaque_spheres((centers + torch.tensor([0, 0, 3])).tolist(), [6e-3] * 40, 2000, 24, 24)
     options = {"gamma": 1e-4, "near": 1, "far": 5}
     want, *_, stable = SPHERES.reference(moved(tensors, torch.float64), 24, 24, **options)
     assert_near(
-        SPHERES.draw(moved(tensors, device), 24, 24, **options).color.cpu()[stable], want[stable], 2e-3
+        SPHERES.render(moved(tensors, device), 24, 24, **options).color.cpu()[stable], want[stable], 2e-3
     )
 
 
 def test_a_vast_sphere_as_the_ground_stays_finite(device):
-    tensors = plain([[0, 1e6 + 1, 10], [0, 0, 3]], [1e6, 1.0], 20, 32, 24)
-    got = SPHERES.results(moved(tensors, device), 32, 24, gamma=1e-5)
+    tensors = opaque_spheres([[0, 1e6 + 1, 10], [0, 0, 3]], [1e6, 1.0], 20, 32, 24)
+    got = SPHERES.outputs_and_grads(moved(tensors, device), 32, 24, gamma=1e-5)
     assert all(result.isfinite().all() for result in got.values()) and got["alpha"][12, 16] == 1
 
 
@@ -110,17 +114,17 @@ def test_a_vast_sphere_as_the_ground_stays_finite(device):
 def test_wide_views_of_spheres_beside_the_camera(device, model, focal):
     """Their cones cross the camera's plane. The fisheye's corners lie past straight back."""
     positions = [[2, 0, 0.1], [-1.5, 0.4, 0.5], [0.3, 2, 0.2], [0.1, -1.2, 1], [0, 0, 2], [1, 1, -0.1]]
-    tensors = plain(positions, [1.5, 1.0, 1.7, 0.9, 0.3, 1.0], focal, 40, 34)
+    tensors = opaque_spheres(positions, [1.5, 1.0, 1.7, 0.9, 0.3, 1.0], focal, 40, 34)
     assert SPHERES.assert_agrees(tensors, 40, 34, device, model=model, gamma=0.5).alpha.any()
 
 
 def test_a_fisheye_is_smooth_on_its_axis(device):
-    tensors = plain([[0.02, 0.01, 2], [0, 0, 3]], [0.5, 0.01], 20, 15, 15)
+    tensors = opaque_spheres([[0.02, 0.01, 2], [0, 0, 3]], [0.5, 0.01], 20, 15, 15)
     SPHERES.assert_agrees(tensors, 15, 15, device, model="fisheye")
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_a_sphere_is_drawn_whole_or_not_at_all(device, model):
+def test_a_sphere_is_rendered_whole_or_not_at_all(device, model):
     tensors = SPHERES.items(80, 30, 30, pixels=(2, 5), model=model)
     some, every = (
         SPHERES.assert_agrees(tensors, 30, 30, device, model=model, near=near, far=far)
@@ -129,22 +133,24 @@ def test_a_sphere_is_drawn_whole_or_not_at_all(device, model):
     assert 0 < (some.alpha > 0).sum() < (every.alpha > 0).sum()
 
 
-def test_a_clear_sphere_changes_nothing_but_can_appear(device):
-    tensors = moved(plain([[0, 0, 2.0], [0, 0, 4]], [0.5, 2], 20, 15, 15), device)
+def test_a_transparent_sphere_changes_nothing_but_gets_an_opacity_gradient(device):
+    tensors = moved(opaque_spheres([[0, 0, 2.0], [0, 0, 4]], [0.5, 2], 20, 15, 15), device)
     tensors["opacities"][0] = 0
-    both = SPHERES.results(tensors, 15, 15, gamma=1)
-    alone = SPHERES.results(tensors | {name: tensors[name][1:] for name in ITEM_NAMES}, 15, 15, gamma=1)
+    both = SPHERES.outputs_and_grads(tensors, 15, 15, gamma=1)
+    alone = SPHERES.outputs_and_grads(
+        tensors | {name: tensors[name][1:] for name in PRIMITIVE_NAMES}, 15, 15, gamma=1
+    )
     assert_near(both["color"], alone["color"].cpu(), 1e-6)
     assert both["opacities"][0] != 0
 
 
 def test_tens_of_thousands_in_one_pixel_all_get_a_gradient(device):
     count = 30_000
-    tensors = plain([[0, 0, 3.0]] * count, [1.0] * count, 2, 3, 3)
+    tensors = opaque_spheres([[0, 0, 3.0]] * count, [1.0] * count, 2, 3, 3)
     tensors["positions"][:, 2] += torch.linspace(0, 1, count)
     tensors["positions"][:, 0] += 0.1
     SPHERES.assert_agrees(tensors, 3, 3, device, gamma=1)
-    assert SPHERES.results(moved(tensors, device), 3, 3, gamma=1)["features"].all()
+    assert SPHERES.outputs_and_grads(moved(tensors, device), 3, 3, gamma=1)["features"].all()
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
@@ -170,10 +176,10 @@ def test_the_world_may_have_any_unit(device, scale, model):
 )
 def test_a_wrong_setting_is_named(options, message):
     with pytest.raises(ValueError, match=message):
-        SPHERES.draw(SPHERES.items(4, 8, 8), 8, 8, **options)
+        SPHERES.render(SPHERES.items(4, 8, 8), 8, 8, **options)
 
 
-def test_the_defaults_draw_solid_spheres(device):
+def test_the_defaults_render_solid_spheres(device):
     positions = torch.tensor([[0, 0, 3.0], [0, 0, 5]], device=device)
     K = torch.tensor([[10, 0, 4.5], [0, 10, 4.5], [0, 0, 1]])
     frame = ops.spheres(positions, 1, torch.eye(2, device=device), ops.Camera(torch.eye(4), K, 9, 9))

@@ -8,7 +8,7 @@ CUTOFF = math.sqrt(2 * math.log(255))
 
 
 def cholesky_distances(means, cholesky, width, height):
-    """q for each Gaussian at each pixel, as (N, H, W)."""
+    """The squared Mahalanobis distance q of each Gaussian at each pixel, as (N, H, W)."""
     x, y = (column[:, None, None] for column in means.unbind(1))
     l11, l21, l22 = (column[:, None, None] for column in cholesky.unbind(1))
     u = (torch.arange(width, dtype=torch.float64) + 0.5 - x) / l11
@@ -33,11 +33,11 @@ def render_sigma_rho(sigmas, coords, colors, image_size, dmax=math.inf):
 
 
 def render_axes(means, scales, angles, colors, width, height, cutoff):
-    """From the scene format's standard deviations and angles."""
+    """Renders from the scene format's standard deviations and angles."""
     dx = torch.arange(width, dtype=torch.float64) + 0.5 - means[:, 0, None, None]
     dy = torch.arange(height, dtype=torch.float64)[:, None] + 0.5 - means[:, 1, None, None]
-    turn = torch.deg2rad(angles)[:, None, None]
-    along = (dx * turn.cos() + dy * turn.sin()) / scales[:, 0, None, None]
-    across = (dy * turn.cos() - dx * turn.sin()) / scales[:, 1, None, None]
+    radians = torch.deg2rad(angles)[:, None, None]
+    along = (dx * radians.cos() + dy * radians.sin()) / scales[:, 0, None, None]
+    across = (dy * radians.cos() - dx * radians.sin()) / scales[:, 1, None, None]
     q = along * along + across * across
     return torch.einsum("nhw,nc->hwc", torch.exp(-q / 2) * (q <= cutoff**2), colors)

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 
-def scale_of(level, growth, base_resolution):
+def level_scale(level, growth, base_resolution):
     return float(np.float32(base_resolution * float(np.float32(growth)) ** level - 1))
 
 
-def rows_of(vertices, scale, size, mode):
+def vertex_rows(vertices, scale, size, mode):
     dimensions, side = vertices.shape[-1], math.ceil(scale) + 2
     if mode == "grid_hash":
         period = next(root for root in itertools.count(1) if (root + 1) ** 3 > size)
@@ -25,24 +25,26 @@ def rows_of(vertices, scale, size, mode):
 
 
 def hashgrid(x, table, offsets, growth=2.0, base_resolution=16, mode="fast_hash"):
-    """`x` is (B, N, D) and `table` is (B, rows, C)."""
+    """Encodes `x`, (B, N, D), with `table`, (B, rows, C)."""
     levels = []
     for level, (first, end) in enumerate(itertools.pairwise(offsets)):
-        scale = scale_of(level, growth, base_resolution)
-        place = x * scale + 0.5
-        cell = place.detach().floor().clamp(min=0)
+        scale = level_scale(level, growth, base_resolution)
+        position = x * scale + 0.5
+        cell = position.detach().floor().clamp(min=0)
         total = 0
         for corner in itertools.product((0, 1), repeat=x.shape[-1]):
             upper = torch.tensor(corner)
-            weight = torch.where(upper.bool(), place - cell, 1 - (place - cell))
-            rows = first + rows_of(cell.long() + upper, scale, end - first, mode)
+            weight = torch.where(upper.bool(), position - cell, 1 - (position - cell))
+            rows = first + vertex_rows(cell.long() + upper, scale, end - first, mode)
             values = table.gather(1, rows[..., None].expand(-1, -1, table.shape[-1]))
             total = total + math.prod(weight.unbind(-1))[..., None] * values
         levels.append(total)
     return torch.cat(levels, -1)
 
 
-def near_a_face(x, levels, growth=2.0, base_resolution=16):
+def near_cell_boundary(x, levels, growth=2.0, base_resolution=16):
     """The points whose cell rounding could change, which makes their gradient jump."""
-    places = torch.stack([x.double() * scale_of(k, growth, base_resolution) + 0.5 for k in range(levels)])
-    return ((places - places.round()).abs() < 1e-6 * places.abs().clamp(min=1)).any(0).any(-1)
+    positions = torch.stack(
+        [x.double() * level_scale(k, growth, base_resolution) + 0.5 for k in range(levels)]
+    )
+    return ((positions - positions.round()).abs() < 1e-6 * positions.abs().clamp(min=1)).any(0).any(-1)

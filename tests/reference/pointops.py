@@ -6,7 +6,7 @@ import numpy as np
 
 
 def squared_distances(points, queries, dtype=np.float64):
-    """(M, N), and NaN where either is not finite."""
+    """The (M, N) squared distances, NaN where either point is not finite."""
     points, queries = (np.where(np.isfinite(a), a, np.nan).astype(dtype) for a in (points, queries))
     with np.errstate(over="ignore", under="ignore"):
         x, y, z = (np.square(points[:, axis] - queries[:, axis, None]) for axis in range(3))
@@ -22,22 +22,22 @@ def knn(points, queries, k, dtype=np.float64):
 
 def farthest_points(points, count, dtype=np.float64):
     nearest = np.where(np.isfinite(points).all(1), np.inf, -1).astype(dtype)
-    picks = []
+    samples = []
     for _ in range(count):
-        picks.append(nearest.argmax())
-        nearest = np.fmin(nearest, squared_distances(points, points[picks[-1:]], dtype)[0])
-    return np.array(picks, dtype=int)
+        samples.append(nearest.argmax())
+        nearest = np.fmin(nearest, squared_distances(points, points[samples[-1:]], dtype)[0])
+    return np.array(samples, dtype=int)
 
 
-def shortfalls(points, picks):
-    """For each pick after the first, by what share of the squared distance it is short of the farthest."""
+def shortfalls(points, samples):
+    """The fraction of the squared distance by which each later sample falls short of the farthest point."""
     nearest, found = np.full(len(points), np.inf), []
-    for last, pick in itertools.pairwise(picks):
+    for last, pick in itertools.pairwise(samples):
         nearest = np.minimum(nearest, squared_distances(points, points[[last]])[0])
         found.append(1 - nearest[pick] / nearest.max())
     return np.array(found)
 
 
 def group(features, index):
-    """On torch tensors, for autograd."""
+    """Gathers rows of torch tensors, so that autograd gives the gradient."""
     return features[index.long()] * (index >= 0)[..., None]

@@ -6,57 +6,58 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from torch._subclasses import FakeTensorMode
 
 from renderkit import ops
+from tests.agreement import assert_thread_count_invariant
+from tests.frames import ON_GPU
 from tests.point_sets import KINDS, point_set
 from tests.reference import pointops as reference
 
 AROUND_BLOCKS = [1, 2, 31, 32, 33, 255, 256, 257, 512, 513, 1023, 1024, 1025, 2048, 2049, 8193, 32_769]
 
 
-def on(device, array):
+def to_tensor(device, array):
     return None if array is None else torch.as_tensor(array, device=device)
 
 
-def assert_same(got, want):
+def assert_equal(got, want):
     np.testing.assert_array_equal(got.cpu().numpy(), want)
 
 
 def check_knn(points, queries, k, device):
     """Bit for bit, on up to 100 of the queries."""
-    index, distance = ops.knn(on(device, points), on(device, queries), k)
+    index, distance = ops.knn(to_tensor(device, points), to_tensor(device, queries), k)
     assert (index.dtype, distance.dtype) == (torch.int32, torch.float32)
     queries = points if queries is None else queries
     assert index.shape == distance.shape == (len(queries), k)
     rows = np.random.default_rng(0).permutation(len(queries))[: 100 if len(points) < 10_000 else 20]
     for got, want in zip((index, distance), reference.knn(points, queries[rows], k, np.float32), strict=True):
-        assert_same(got[rows], want)
+        assert_equal(got[rows], want)
 
 
 def check_samples(points, count, device):
-    picks = ops.farthest_points(on(device, points), count)
-    assert picks.dtype == torch.int32
-    assert_same(picks, reference.farthest_points(points, count, np.float32))
+    sampled = ops.farthest_points(to_tensor(device, points), count)
+    assert sampled.dtype == torch.int32
+    assert_equal(sampled, reference.farthest_points(points, count, np.float32))
 
 
-def both(points, **options):
+def knn_and_fps(points, **options):
     return [*ops.knn(points, None, 5, **options), ops.farthest_points(points, 40)]
 
 
-def test_neighbours_agree_with_float64(device):
+def test_neighbors_agree_with_float64(device):
     points, queries = point_set("uniform", 3000), point_set("uniform", 200, seed=1) * 1.5
-    index, distance = ops.knn(on(device, points), on(device, queries), 16)
+    index, distance = ops.knn(to_tensor(device, points), to_tensor(device, queries), 16)
     want_index, want_distance = reference.knn(points, queries, 16)
-    assert_same(index, want_index)
+    assert_equal(index, want_index)
     np.testing.assert_allclose(distance.cpu(), want_distance, rtol=2e-7)
 
 
 def test_each_sample_is_the_farthest_in_float64(device):
     points = point_set("uniform", 10_000)
-    picks = ops.farthest_points(on(device, points), 1500).tolist()
-    assert picks[0] == 0
-    assert reference.shortfalls(points, picks).max() <= 1e-6
+    sampled = ops.farthest_points(to_tensor(device, points), 1500).tolist()
+    assert sampled[0] == 0
+    assert reference.shortfalls(points, sampled).max() <= 1e-6
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -91,33 +92,38 @@ def test_packed_clouds_never_interact(device, kind, seed, sizes, k):
     query_ends = list(itertools.accumulate(asked for _, asked in sizes))
     sample_ends = list(itertools.accumulate(asked * (size > 0) for size, asked in sizes))
     points, queries = (point_set(kind, max(e, default=0), seed + i) for i, e in enumerate((ends, query_ends)))
-    packed = on(device, points)
-    index, distance = ops.knn(packed, on(device, queries), k, offsets=ends, query_offsets=query_ends)
+    packed = to_tensor(device, points)
+    index, distance = ops.knn(packed, to_tensor(device, queries), k, offsets=ends, query_offsets=query_ends)
     own_index, _ = ops.knn(packed, None, k, offsets=ends)
-    picks = ops.farthest_points(packed, max(sample_ends, default=0), offsets=ends, sample_offsets=sample_ends)
+    sampled = ops.farthest_points(
+        packed, max(sample_ends, default=0), offsets=ends, sample_offsets=sample_ends
+    )
 
     def parts(ends):
         return itertools.starmap(slice, itertools.pairwise([0, *ends]))
 
     for rows, asked, samples in zip(parts(ends), parts(query_ends), parts(sample_ends), strict=True):
         want_index, want_distance = reference.knn(points[rows], queries[asked], k, np.float32)
-        assert_same(index[asked], np.where(want_index < 0, -1, want_index + rows.start))
-        assert_same(distance[asked], want_distance)
+        assert_equal(index[asked], np.where(want_index < 0, -1, want_index + rows.start))
+        assert_equal(distance[asked], want_distance)
         want_index, _ = reference.knn(points[rows], points[rows][-3:], k, np.float32)
-        assert_same(own_index[rows][-3:], np.where(want_index < 0, -1, want_index + rows.start))
-        want_picks = reference.farthest_points(points[rows], samples.stop - samples.start, np.float32)
-        assert_same(picks[samples], want_picks + rows.start)
+        assert_equal(own_index[rows][-3:], np.where(want_index < 0, -1, want_index + rows.start))
+        want_sampled = reference.farthest_points(points[rows], samples.stop - samples.start, np.float32)
+        assert_equal(sampled[samples], want_sampled + rows.start)
 
 
 @pytest.mark.parametrize("size", [4, 2100])
-def test_a_batch_is_its_clouds(device, size):
-    clouds = on(device, point_set("uniform", 3 * size)).view(3, size, 3)
-    singles = [torch.stack(results) for results in zip(*map(both, clouds), strict=True)]
-    assert all(map(torch.equal, both(clouds), singles))
+def test_a_batch_matches_its_clouds_one_by_one(device, size):
+    clouds = to_tensor(device, point_set("uniform", 3 * size)).view(3, size, 3)
+    singles = [torch.stack(results) for results in zip(*map(knn_and_fps, clouds), strict=True)]
+    assert all(map(torch.equal, knn_and_fps(clouds), singles))
 
 
-def test_an_array_without_the_batch_axis_serves_all(device):
-    points, queries = on(device, point_set("uniform", 200)), on(device, point_set("uniform", 14, seed=1))
+def test_an_unbatched_array_is_broadcast(device):
+    points, queries = (
+        to_tensor(device, point_set("uniform", 200)),
+        to_tensor(device, point_set("uniform", 14, seed=1)),
+    )
     points, queries = points.view(2, 100, 3), queries.view(2, 7, 3)
     for given_points, given_queries in [(points[0], queries), (points, queries[0]), (points, queries)]:
         pairs = zip(given_points.expand_as(points), given_queries.expand_as(queries), strict=True)
@@ -126,27 +132,27 @@ def test_an_array_without_the_batch_axis_serves_all(device):
 
 
 def test_ties_go_to_the_lower_index(device):
-    square = on(device, [[0.0, 0, 0], [1, 1, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]])
+    square = to_tensor(device, [[0.0, 0, 0], [1, 1, 0], [0, 1, 0], [1, 0, 0], [1, 1, 0]])
     index, distance = ops.knn(square, square[[0, 4]], 6)
     assert index.tolist() == [[0, 2, 3, 1, 4, -1], [1, 4, 2, 3, 0, -1]]
     assert distance[0].tolist() == pytest.approx([0, 1, 1, math.sqrt(2), math.sqrt(2), math.inf])
     assert ops.farthest_points(square, 6).tolist() == [0, 1, 2, 3, 0, 0]
 
 
-def test_what_is_not_finite_is_passed_over(device):
-    points = on(device, [[math.nan, 0, 0], [0, 0, 0], [0, math.inf, 0], [2, 0, 0]])
+def test_non_finite_points_are_skipped(device):
+    points = to_tensor(device, [[math.nan, 0, 0], [0, 0, 0], [0, math.inf, 0], [2, 0, 0]])
     index, distance = ops.knn(points, None, 3)
     assert index.tolist() == [[-1, -1, -1], [1, 3, -1], [-1, -1, -1], [3, 1, -1]]
     assert torch.equal(distance.isinf(), index < 0)
     assert ops.farthest_points(points, 4).tolist() == [1, 3, 1, 1]
     for size in (2, 3000):
         broken = torch.full((2 * size, 3), math.nan, device=device)
-        picks = ops.farthest_points(broken, 3, offsets=[size, 2 * size], sample_offsets=[1, 3])
-        assert picks.tolist() == [0, size, size]
+        sampled = ops.farthest_points(broken, 3, offsets=[size, 2 * size], sample_offsets=[1, 3])
+        assert sampled.tolist() == [0, size, size]
         assert (ops.knn(broken, points, 2)[0] == -1).all()
 
 
-def test_a_crowd_on_one_spot(device):
+def test_many_coincident_points(device):
     """By brute force, this would be 10^10 distances."""
     points = torch.zeros(100_000, 3, device=device)
     points[70_000] = 1e9
@@ -159,13 +165,13 @@ def test_a_crowd_on_one_spot(device):
 
 @pytest.mark.parametrize("kind", ["uniform", "lattice"])
 def test_a_large_cloud_is_sampled_to_its_end(device, kind):
-    points = on(device, point_set(kind, 40_000))
-    picks = ops.farthest_points(points, 40_000).long()
-    assert torch.equal(picks.sort().values, torch.arange(40_000, device=device))
-    assert torch.equal(picks[:500], ops.farthest_points(points, 500))
+    points = to_tensor(device, point_set(kind, 40_000))
+    sampled = ops.farthest_points(points, 40_000).long()
+    assert torch.equal(sampled.sort().values, torch.arange(40_000, device=device))
+    assert torch.equal(sampled[:500], ops.farthest_points(points, 500))
     for done in (3000, 20_000, 39_000):
-        gaps = ops.knn(points[picks[:done]], points, 1)[1][:, 0]
-        assert gaps[picks[done]] == gaps.max()
+        gaps = ops.knn(points[sampled[:done]], points, 1)[1][:, 0]
+        assert gaps[sampled[done]] == gaps.max()
 
 
 @pytest.mark.parametrize("shape", [(0, 3), (2, 0, 3), (0, 5, 3)])
@@ -179,28 +185,21 @@ def test_nothing_to_search(device, shape):
     assert distance.isinf().all()
 
 
-def test_results_repeat_on_any_thread_count(device):
-    clouds = on(device, point_set("clustered", 40_000)).view(2, -1, 3)
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count in (1, 2, 5):
-            torch.set_num_threads(count)
-            results.append(both(clouds))
-    finally:
-        torch.set_num_threads(threads)
-    assert all(all(map(torch.equal, results[0], other)) for other in results[1:])
+def test_deterministic_on_any_thread_count(device):
+    clouds = to_tensor(device, point_set("clustered", 40_000)).view(2, -1, 3)
+    assert_thread_count_invariant(lambda: knn_and_fps(clouds), (1, 2, 5))
 
 
 def test_other_types_and_layouts_are_converted(device):
-    points = on(device, point_set("lattice", 200))
-    want = both(points)
+    points = to_tensor(device, point_set("lattice", 200))
+    want = knn_and_fps(points)
     for other in (points.double().requires_grad_(), points.T.contiguous().T, points.half(), points.int()):
         with torch.autocast(device):
-            got = both(other)
+            got = knn_and_fps(other)
         assert all(map(torch.equal, got, want))
         assert not got[1].requires_grad
     want = ops.knn(points, None, 3, offsets=[50, 200])[0]
-    for offsets in (np.array([50, 200]), torch.tensor([50, 200]), on(device, [50, 0, 200]).int()[::2]):
+    for offsets in (np.array([50, 200]), torch.tensor([50, 200]), to_tensor(device, [50, 0, 200]).int()[::2]):
         assert torch.equal(ops.knn(points, None, np.int64(3), offsets=offsets)[0], want)
 
 
@@ -247,56 +246,7 @@ def test_a_wrong_argument_of_farthest_points_is_named(change, message):
         ops.farthest_points(**{"points": torch.ones(6, 3), "count": 4, **change})
 
 
-def test_opcheck(device):
-    points, ends = on(device, point_set("uniform", 50)), on(device, [20, 50])
-    for op, arguments in [
-        (torch.ops.renderkit.knn, (points, points[:9], ends, on(device, [4, 9]), 3, False)),
-        (torch.ops.renderkit.farthest_points, (points.view(2, 25, 3), None, None, 7, False)),
-    ]:
-        assert set(torch.library.opcheck(op.default, arguments).values()) == {"SUCCESS"}
-
-
-@pytest.mark.parametrize("fullgraph", [True, False])
-def test_compiles(device, fullgraph):
-    def search(points):
-        found = both(points, offsets=[10, points.shape[0]])
-        if not fullgraph:
-            torch._dynamo.graph_break()
-        return [*found, *ops.knn(points, points[found[-1]], 2)]
-
-    compiled = torch.compile(search, fullgraph=fullgraph, backend="aot_eager")
-    for count in (60, 70):
-        points = on(device, point_set("uniform", count)).requires_grad_()
-        assert all(map(torch.equal, compiled(points), search(points)))
-
-
-def test_fake_tensors_give_the_shapes():
-    with FakeTensorMode():
-        assert [tuple(result.shape) for result in both(torch.empty(2, 9, 3))] == [
-            (2, 9, 5),
-            (2, 9, 5),
-            (2, 40),
-        ]
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_side_streams_and_graphs():
-    points = on("cuda", point_set("uniform", 5000))
-    want = both(points)
-    stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
-    stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        got = both(points)
-    stream.synchronize()
-    assert all(map(torch.equal, got, want))
-    with torch.cuda.graph(graph):
-        got = both(points)
-    points.copy_(points.flip(0))
-    graph.replay()
-    assert all(map(torch.equal, got, both(points)))
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@ON_GPU
 @pytest.mark.parametrize("kind", ["clustered", "lattice"])
 def test_the_devices_agree_on_over_a_million_points(kind):
     points = torch.tensor(point_set(kind, 1_100_000))
