@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 NATIVE := $(shell find csrc -type f)
+# A worker for each core. Each keeps two threads, so that the threaded kernels are tested, and none spins.
+JOBS ?= auto
+PYTEST := OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive $(BIN)/pytest -q -n $(JOBS) --maxprocesses 16 --dist worksteal
 
-.PHONY: demo test lint format benchmark dist install-check clang-check sanitize docs
+.PHONY: demo test test-fast test-gpu lint format hooks benchmark dist install-check clang-check sanitize docs stub
 
 demo: .venv/installed
 	for scene in configs/*.yaml; do \
@@ -10,10 +13,16 @@ demo: .venv/installed
 	done
 	$(BIN)/renderkit fit assets/golden/flower.png -o out/fit --count 3k --steps 500 --overwrite
 	$(BIN)/renderkit render out/fit --scale 3 -o out/fit-3x.png --overwrite
-	@echo "The pictures are in out/; out/fit/compare.png shows the fit beside its target."
+	@echo "The images are in out/; out/fit/compare.png shows the fit beside its target."
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	$(PYTEST)
+
+test-fast: .venv/installed
+	$(PYTEST) -m "not slow"
+
+test-gpu: .venv/installed
+	$(PYTEST) --require-cuda
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -26,6 +35,9 @@ format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE)
+
+hooks: .venv/installed
+	$(BIN)/pre-commit install
 
 benchmark: .venv/installed
 	$(BIN)/python -m benchmarks
@@ -46,6 +58,9 @@ sanitize: .venv/installed
 
 docs: .venv/installed
 	$(BIN)/python -m docs.make_scenes
+
+stub: .venv/installed
+	$(BIN)/python -m scripts.make_stub
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

@@ -10,8 +10,9 @@ import torch
 from renderkit.cli import main
 from renderkit.io.image_writer import write_picture
 from renderkit.io.picture import Picture
-from renderkit.ops.native import why_no_cuda
 from tests.pictures import photo
+
+pytest_plugins = ["pytester", "tests.cuda_plugin"]
 
 ROOT = Path(__file__).parent.parent
 
@@ -34,11 +35,6 @@ hypothesis.settings.register_profile(
 
 def pytest_configure(config):
     hypothesis.settings.load_profile(config.getoption("hypothesis_profile") or "quick")
-
-
-@pytest.fixture(params=["cpu"] if why_no_cuda() else ["cpu", "cuda"])
-def device(request):
-    return request.param
 
 
 @pytest.fixture

@@ -71,6 +71,8 @@ def run_line(line):
     if "pip" in words:  # .ci/install tries the install itself
         offered = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
         assert all(extra in offered for extra in re.findall(r"\w+", words[-1].partition("[")[2]))
+    elif words[0] == "make":  # which would build a second environment
+        assert re.search(rf"^{words[1]}:", text_of(ROOT / "Makefile"), re.MULTILINE), line
     elif words[:2] == ["renderkit", "view"]:
         serve(words)
     else:

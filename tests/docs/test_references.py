@@ -47,7 +47,7 @@ def test_links_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in text_of(PAGES[0]) for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in text_of(PAGES[0]) for page in PAGES[1:])
 
 
 def test_the_manual_and_the_commands_have_the_same_options():
@@ -67,6 +67,8 @@ def test_the_manual_and_the_commands_have_the_same_options():
         "--image_path",
         "--dense",
         "--hypothesis-profile",
+        "--require-cuda",
+        "--durations",
     }
     assert offered <= shown <= long_forms | of_benchmarks | of_others
     assert all(any(f"renderkit {name}" in text_of(page) for page in PAGES) for name in commands)
