@@ -12,9 +12,9 @@ import torch
 import renderkit
 from benchmarks.measure import measure_peak_mib
 from benchmarks.tables import Row, format_figures
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Floats
-from renderkit.primitives import DEFAULT_TYPE, TYPES, types_in_space
+from renderkit.io.images.buffer import Floats
+from renderkit.io.images.reader import read_image
+from renderkit.primitives import DEFAULT_TYPE, TYPES, types_3d
 
 # (count, steps)
 _GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
@@ -43,7 +43,7 @@ class Result:
 
 def run_fused(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
     """Fits every image with 2D Gaussians and the default loss, at several counts and lengths."""
-    images = {path.stem: read_picture(path).pixels for path in paths}
+    images = {path.stem: read_image(path).pixels for path in paths}
     for count, steps in _GPU_FITS if device.type == "cuda" else _CPU_FITS:
         for name, pixels in images.items():
             yield _fit_image(name, "", pixels, device, count=count, steps=steps)
@@ -51,7 +51,7 @@ def run_fused(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
 
 def run_others(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
     """Fits a mosaic of the images on a GPU, and the first image with each other loss and type."""
-    images = {path.stem: read_picture(path).pixels for path in paths}
+    images = {path.stem: read_image(path).pixels for path in paths}
     if device.type == "cuda" and (mosaic := _mosaic(list(images.values()))) is not None:
         yield _fit_image(f"{mosaic.shape[1]}x{mosaic.shape[0]} mosaic", "", mosaic, device, **_MOSAIC_FIT)
     first, steps = paths[0].stem, None if device.type == "cuda" else _CPU_AUTOGRAD_STEPS
@@ -62,7 +62,7 @@ def run_others(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
 
 def run_captures(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
     """Fits every capture with each 3D type's defaults."""
-    for kind in types_in_space():
+    for kind in types_3d():
         for path in paths:
             summary = renderkit.fit(path, type=kind, device=device).summary
             yield Result(

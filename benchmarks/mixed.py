@@ -20,7 +20,7 @@ _CAMERA = {"position": [3.5, 0, 2], "look_at": [0, 0, 0], "up": "z", "fov": 40}
 
 
 def _model(kind: str, arrays: dict[str, Tensor], **keys: Any) -> Primitive:
-    return model_class(kind).completed(spec_class(kind).model_construct(type=kind, **keys), arrays)
+    return model_class(kind).from_arrays(spec_class(kind).model_construct(type=kind, **keys), arrays)
 
 
 def _fog(center: list[float], size: float, resolution: int = 48) -> Primitive:

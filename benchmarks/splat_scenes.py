@@ -18,7 +18,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.splats.model import Y0, Splats
+from renderkit.io.splats.data import SH_C0, Splats
 
 F32 = NDArray[np.float32]
 F64 = NDArray[np.float64]
@@ -43,7 +43,7 @@ class SplatScene:
 
     def splats(self) -> Splats:
         """The Gaussians as files and models hold them: the base colour apart from the higher SH bands."""
-        colors, sh_rest = 0.5 + Y0 * self.sh[:, 0], self.sh[:, 1:].copy()
+        colors, sh_rest = 0.5 + SH_C0 * self.sh[:, 0], self.sh[:, 1:].copy()
         return Splats(self.means, self.quats, self.scales, self.opacities, colors, sh_rest)
 
 
@@ -232,7 +232,7 @@ def make_scene(name: str) -> SplatScene:
 
     sh = rng.standard_normal((n, 16, 3), dtype=np.float32)
     sh *= np.repeat([0, 0.05, 0.04, 0.03], [1, 3, 5, 7]).astype(np.float32)[:, None]
-    sh[:, 0] = (rows[:, 11:] - 0.5) / Y0
+    sh[:, 0] = (rows[:, 11:] - 0.5) / SH_C0
     viewmats, ks = _cameras(config)
     return SplatScene(
         means=rows[:, 0:3].copy(),

@@ -15,9 +15,9 @@ from renderkit.fitting.capture.album import Album, Page
 from renderkit.fitting.capture.lesson import Lesson
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.stepper import CaptureStepper
-from renderkit.primitives.base import View
-from renderkit.primitives.gaussians3d.model import Model
-from renderkit.primitives.gaussians3d.schema import Spec
+from renderkit.primitives.base import RenderSettings
+from renderkit.primitives.gaussians3d.model import Gaussians3D
+from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
 from renderkit.primitives.gaussians3d.training import Training
 from renderkit.primitives.training import NEAR, Budget
 from renderkit.scene.schema import LossSpec
@@ -36,16 +36,18 @@ _NOISE_STD = 20
 
 def _make_stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureStepper:
     """A trainer at full SH degree and without densification, whose targets are its own renders plus noise."""
-    spec = Spec(type="gaussians3d")
+    spec = Gaussians3DSpec(type="gaussians3d")
     arrays = scene.splats().arrays()
-    model = Model(spec, {name: torch.tensor(array, device=device) for name, array in arrays.items()})
+    model = Gaussians3D(spec, {name: torch.tensor(array, device=device) for name, array in arrays.items()})
     training, train_views = Training(spec, Budget(model.count, 0, 3, torch.zeros(0, 3))), []
     generator = torch.Generator(device).manual_seed(0)
     for matrices in zip(scene.viewmats, scene.Ks, strict=True):
         viewmat, intrinsics = to_tensors(device, *matrices)
         camera = ops.Camera(viewmat, intrinsics, scene.width, scene.height)
         with torch.no_grad():
-            target = 255 * model.render(View(scene.width, scene.height, camera, NEAR, math.inf)).color
+            target = (
+                255 * model.render(RenderSettings(scene.width, scene.height, camera, NEAR, math.inf)).color
+            )
         target += torch.empty_like(target).normal_(std=_NOISE_STD, generator=generator)
         train_views.append(Page(target.clamp(0, 255).to(torch.uint8), None, camera))
     lesson = Lesson(Album(train_views, device), LossSpec(l1=0.8, ssim=0.2), [0.0])

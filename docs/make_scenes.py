@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from renderkit.primitives.fields import Block
+from renderkit.primitives.fields import ConfigModel
 
 PAGE = Path(__file__).with_name("scenes.md")
 TABLE = re.compile(r"<!-- keys of (.+) -->\n(?:\|.*\n)*")
@@ -40,14 +40,14 @@ def _format_constraints(schema: dict[str, Any], meaning: str) -> str:
 def _rows(name: str) -> Iterator[str]:
     """The table rows for one `CLASS` or `KEY:CLASS`."""
     parent, _, path = name.rpartition(":")
-    block: type[Block] = pkgutil.resolve_name(f"renderkit.{path}")
+    block: type[ConfigModel] = pkgutil.resolve_name(f"renderkit.{path}")
     schemas = block.model_json_schema()["properties"]
     for key in inspect.get_annotations(block):
         if key == "type" or not (field := block.model_fields.get(key)):
             continue
         meaning, _, default = " ".join((field.description or "").split()).partition(" Default: ")
         if not (default or field.is_required() or field.default_factory or field.default is None):
-            default = "" if isinstance(field.default, Block) else f"`{_format_default(field.default)}`"
+            default = "" if isinstance(field.default, ConfigModel) else f"`{_format_default(field.default)}`"
         dotted, meaning = f"{parent}.{key}".lstrip("."), meaning + _format_constraints(schemas[key], meaning)
         yield f"| `{dotted}` | {default.removesuffix('.')} | {meaning} |\n"
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from renderkit.errors import InputError
-from renderkit.io.images.buffer import Floats, Picture
+from renderkit.io.images.buffer import Floats, ImageBuffer
 from renderkit.io.threads import map_row_chunks
 
 # A value this close to halfway between two levels may round either way, depending on the device.
@@ -38,42 +38,42 @@ class Difference:
         return float(self.errors.max())
 
     @property
-    def changed(self) -> float:
+    def changed_fraction(self) -> float:
         """The fraction of the pixels that differ."""
         return float(np.count_nonzero(self.errors) / self.errors.size)
 
     def within(self, max_error: float, max_changed: float) -> bool:
-        return self.max_error <= max_error and self.changed <= max_changed
+        return self.max_error <= max_error and self.changed_fraction <= max_changed
 
     def describe(self) -> str:
-        return f"{self.changed:.3%} of the pixels differ, by up to {self.max_error:g} level(s)"
+        return f"{self.changed_fraction:.3%} of the pixels differ, by up to {self.max_error:g} level(s)"
 
-    def heatmap(self) -> Picture:
+    def heatmap(self) -> ImageBuffer:
         """Colours the errors: black at 0, through purple (4 levels), red (16) and yellow (64) to white."""
-        return Picture(_HEAT_TABLE.take(np.minimum(self.errors, 255).astype(np.uint8), axis=0))
+        return ImageBuffer(_HEAT_TABLE.take(np.minimum(self.errors, 255).astype(np.uint8), axis=0))
 
 
-def alike(a: Picture, b: Picture) -> tuple[Picture, Picture]:
+def match_channels(a: ImageBuffer, b: ImageBuffer) -> tuple[ImageBuffer, ImageBuffer]:
     """Expands two images of one size to the same channels."""
     if a.size != b.size:
         raise InputError(f"the sizes differ: {a.size[0]}x{a.size[1]} and {b.size[0]}x{b.size[1]}")
     rgb, alpha = 3 in (a.color.shape[2], b.color.shape[2]), a.has_alpha or b.has_alpha
-    return a.widened(rgb=rgb, alpha=alpha), b.widened(rgb=rgb, alpha=alpha)
+    return a.expand_channels(rgb=rgb, alpha=alpha), b.expand_channels(rgb=rgb, alpha=alpha)
 
 
-def difference(a: Picture, b: Picture) -> Difference:
+def difference(a: ImageBuffer, b: ImageBuffer) -> Difference:
     """Compares two images pixel by pixel.
 
     Colour is weighted by alpha, since it is arbitrary where it cannot be seen. Emission counts in full.
     """
-    a, b = alike(a, b)
+    a, b = match_channels(a, b)
     with np.errstate(invalid="ignore", over="ignore"):
         errors = _absolute_errors(a.pixels, b.pixels)
         if a.has_alpha:
             errors[..., :-1] *= np.fmin(np.fmax(a.alpha, b.alpha), 1)
-        if a.original is not None or b.original is not None:
+        if a.stored_premultiplied is not None or b.stored_premultiplied is not None:
             transparent = (a.alpha <= 0) | (b.alpha <= 0)
-            errors = np.where(transparent, _absolute_errors(a.premultiplied(), b.premultiplied()), errors)
+            errors = np.where(transparent, _absolute_errors(a.premultiply(), b.premultiply()), errors)
         worst = np.maximum.reduce(list(np.moveaxis(errors, 2, 0)))
         return Difference(np.floor(np.minimum(worst, 1e30) * 255 + (0.5 - _TIE_MARGIN)))
 
@@ -95,13 +95,13 @@ def psnr(a: Floats, b: Floats, weights: Floats | None = None, data_range: float 
         return float((squares if weights is None else squares.mean(2) * weights[rows]).sum(dtype=np.float64))
 
     count = a.size if weights is None else float(weights.sum(dtype=np.float64))
-    value = decibels(sum(map_row_chunks(sum_squared_errors, a.shape)) / count)
+    value = mse_to_psnr(sum(map_row_chunks(sum_squared_errors, a.shape)) / count)
     if value > _ROUNDING_PSNR:
         close = np.isclose(a, b, rtol=_ROUNDING_RTOL, atol=0).all(2)
         return math.inf if (close if weights is None else close | (weights == 0)).all() else value
     return value
 
 
-def decibels(mse: float) -> float:
+def mse_to_psnr(mse: float) -> float:
     """The PSNR in dB for a mean squared error, where the peak is 1."""
     return math.inf if mse == 0 else -10 * math.log10(mse)

@@ -16,18 +16,18 @@ class MachineError(RuntimeError):
     """The machine lacks something, such as a GPU. The command line exits with 3."""
 
 
-def shown(text: str) -> str:
+def quote_excerpt(text: str) -> str:
     """Quotes the start of a text from a file, with unprintable characters escaped."""
     return repr(text[:_MAX_QUOTED_CHARACTERS])
 
 
-def abridged(items: Iterable[str], limit: int = _MAX_LISTED) -> str:
+def join_truncated(items: Iterable[str], limit: int = _MAX_LISTED) -> str:
     """Joins the first `limit` items with commas, and adds `...` if there are more."""
     first = list(itertools.islice(items, limit + 1))
     return ", ".join(first[:limit] + ["..."] * (len(first) > limit))
 
 
-def beginning(head: bytes) -> str:
+def describe_first_bytes(head: bytes) -> str:
     """Describes a file's first bytes, to end a message about a file of the wrong kind."""
     return f"begins with {repr(head[: _MAX_QUOTED_CHARACTERS // 2])[1:]}" if head else "is empty"
 

@@ -16,7 +16,7 @@ EXTRAS = {
 }
 
 
-def optional_module(name: str, feature: str, alternative: str = "") -> ModuleType:
+def import_optional(name: str, feature: str, alternative: str = "") -> ModuleType:
     """Imports a module that `feature` needs, or says how to install it, and any `alternative` to that."""
     try:
         return importlib.import_module(name)

@@ -11,10 +11,10 @@ import numpy as np
 from renderkit.compare import difference
 from renderkit.errors import InputError
 from renderkit.golden_files import frame_path, frame_paths
-from renderkit.io.images.buffer import Picture
-from renderkit.io.images.profiles import in_one_color_space
-from renderkit.io.images.reader import read_picture
-from renderkit.io.images.writer import write_picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.profiles import to_common_color_space
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
 from renderkit.io.marks import has_mark
 from renderkit.io.writing import OutputPolicy, same_file
 from renderkit.scene.camera_schema import CameraSpec
@@ -23,7 +23,7 @@ from renderkit.scene.schema import TestSpec
 if TYPE_CHECKING:
     from renderkit.scene.module import Scene
 
-FAILURES = "renderkit-failures"
+DEFAULT_FAILURE_FOLDER = "renderkit-failures"
 
 _FAILURE_KIND = "test image"
 _FAILURE_IMAGES = ("expected", "actual", "difference")
@@ -37,7 +37,7 @@ class GoldenResult:
 
     status: Literal["passed", "failed", "updated"]
     message: str
-    blank: bool = False
+    is_uniform: bool = False
     """Whether a golden image was written that is all one colour."""
 
 
@@ -57,7 +57,7 @@ class GoldenTest:
     inputs: tuple[Path, ...] = ()
     """Files that an update must not replace."""
 
-    def run(self, still: Picture, frames: Iterable[tuple[float, Picture]] = ()) -> GoldenResult:
+    def run(self, still: ImageBuffer, frames: Iterable[tuple[float, ImageBuffer]] = ()) -> GoldenResult:
         """Compares a still and its camera path's `(time, frame)`s. Earlier failure images are removed."""
         if self.golden.suffix.lower() != ".png":
             raise InputError(f"{self.golden}: a golden image is a .png")
@@ -67,21 +67,23 @@ class GoldenTest:
         results = [self._compare(still, self.golden, self.failure)]
         for time, frame in frames:
             result = self._compare(frame, frame_path(self.golden, time), frame_path(self.failure, time))
-            results.append(GoldenResult(result.status, f"at {time:g} s: {result.message}", result.blank))
+            results.append(GoldenResult(result.status, f"at {time:g} s: {result.message}", result.is_uniform))
         if failed := [result for result in results if result.status == "failed"]:
             more = f"; {len(failed) - 1} more along its path fail too" if len(failed) > 1 else ""
             advice = f"if the render is right, give {self.update_option}"
             return GoldenResult("failed", f"{failed[0].message}{more}, and {advice}")
         if updated := [result for result in results if result.status == "updated"]:
-            return GoldenResult("updated", "; ".join(result.message for result in updated), results[0].blank)
+            return GoldenResult(
+                "updated", "; ".join(result.message for result in updated), results[0].is_uniform
+            )
         return results[0]
 
-    def _compare(self, actual: Picture, golden: Path, failure: Path) -> GoldenResult:
-        actual, tolerance = actual.clipped(), self.tolerance
+    def _compare(self, actual: ImageBuffer, golden: Path, failure: Path) -> GoldenResult:
+        actual, tolerance = actual.clip(), self.tolerance
         images = {"actual": actual}
         try:
-            images["expected"] = read_picture(golden)
-            diff = difference(*(image.clipped() for image in in_one_color_space(actual, images["expected"])))
+            images["expected"] = read_image(golden)
+            diff = difference(*(image.clip() for image in to_common_color_space(actual, images["expected"])))
         except InputError as error:
             problem = str(error) if golden.exists() else f"the golden image {golden} is missing"
         else:
@@ -91,13 +93,13 @@ class GoldenTest:
             problem = f"{diff.describe()} (allowed: {tolerance.max_changed:.3%}, by {tolerance.max_error:g})"
         is_uniform = not np.ptp(actual.pixels, axis=(0, 1)).any()
         if self.update:
-            write_picture(golden, actual, OutputPolicy(overwrite=True, inputs=self.inputs))
+            write_image(golden, actual, OutputPolicy(overwrite=True, inputs=self.inputs))
             return GoldenResult("updated", f"wrote {golden}", is_uniform)
         problem += "; the render is all one colour" if is_uniform else ""
         policy = OutputPolicy(_FAILURE_KIND, inputs=(golden, *self.inputs), hint="delete or move it")
         try:
             for kind, image in images.items():
-                write_picture(_failure_image_path(failure, kind), image, policy)
+                write_image(_failure_image_path(failure, kind), image, policy)
         except InputError as error:
             return GoldenResult("failed", f"{problem}; its failure images are not all written ({error})")
         return GoldenResult("failed", f"{problem}; see {_failure_image_path(failure, '*')}")
@@ -115,16 +117,16 @@ def path_times(camera: CameraSpec | None) -> list[float]:
     return [time for start, end in itertools.pairwise(times) for time in ((start + end) / 2, end)]
 
 
-def path_frames(scene: "Scene") -> Iterator[tuple[float, Picture]]:
+def render_path_frames(scene: "Scene") -> Iterator[tuple[float, ImageBuffer]]:
     """Renders the frames at `path_times`, each with its time; none for a static camera."""
-    from renderkit.scene.module import device_of, draw_picture, picture_size, rig_of
-    from renderkit.scene.paths import flight
+    from renderkit.scene.camera_paths import keyframe_path
+    from renderkit.scene.module import get_camera, get_device, render_image, resolve_size
 
-    if (rig := rig_of(scene)) and (times := path_times(rig.spec)):
-        size = picture_size(scene.size, None, min(_MAX_FRAME_SIDE / max(scene.size), 1))
-        camera_at = flight(rig, size, device_of(scene))
+    if (rig := get_camera(scene)) and (times := path_times(rig.spec)):
+        size = resolve_size(scene.size, None, min(_MAX_FRAME_SIDE / max(scene.size), 1))
+        camera_at = keyframe_path(rig, size, get_device(scene))
         for time in times:
-            yield time, draw_picture(scene, camera=camera_at(time))
+            yield time, render_image(scene, camera=camera_at(time))
 
 
 def _failure_image_path(failure: Path, kind: str) -> Path:

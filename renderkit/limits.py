@@ -25,19 +25,19 @@ MAX_TRANSFORMS_BYTES = 2**28
 MAX_TRANSFORMS_VALUES = 10_000_000
 
 
-def check_size(width: float, height: float, source: object) -> None:
+def check_image_size(width: float, height: float, source: object) -> None:
     """Refuses an image that is empty or too large, before any memory is taken for it."""
     if not (1 <= width <= MAX_SIDE and 1 <= height <= MAX_SIDE and width * height <= MAX_PIXELS):
         raise InputError(
-            f"{source}: {width}x{height} is out of range; a picture has 1 to {MAX_SIDE:,} pixels a side "
+            f"{source}: {width}x{height} is out of range; an image has 1 to {MAX_SIDE:,} pixels a side "
             f"and at most {MAX_PIXELS:,} in all"
         )
 
 
-def check_count(count: int, source: object, most: int = MAX_COUNT) -> None:
+def check_count(count: int, source: object, limit: int = MAX_COUNT) -> None:
     """Refuses a file of too many primitives or rows, before any memory is taken for them."""
-    if count > most:
-        raise InputError(f"{source}: has {count:,} items, and the limit is {most:,}")
+    if count > limit:
+        raise InputError(f"{source}: has {count:,} items, and the limit is {limit:,}")
 
 
 def check_voxels(count: int, source: object) -> None:

@@ -8,14 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from renderkit.golden import FAILURES, GoldenTest, path_frames
+from renderkit.golden import DEFAULT_FAILURE_FOLDER, GoldenTest, render_path_frames
 from renderkit.golden_files import frame_paths
-from renderkit.io.images.buffer import Picture
-from renderkit.io.images.reader import as_picture, read_picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image, to_image_buffer
 from renderkit.ops import Frame
 from renderkit.ops.native import choose_device
 from renderkit.scene.build import build_scene
-from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.module import Scene, render_image
 from renderkit.scene.schema import TestSpec
 from renderkit.scene.source import read_source
 
@@ -32,7 +32,7 @@ def assert_matches_golden(
     max_error: float | None = None,
     max_changed: float | None = None,
     update: bool = False,
-    failures: str | os.PathLike[str] = FAILURES,
+    failures: str | os.PathLike[str] = DEFAULT_FAILURE_FOLDER,
 ) -> None:
     """Raises `AssertionError` if an image differs from its golden image, or if that is missing.
 
@@ -55,13 +55,13 @@ def assert_matches_golden(
         source = read_source(Path(actual))
         actual, tolerance = build_scene(source, choose_device()), source.spec.test
         along_path, inputs = True, source.fit_files()
-    frames = path_frames(actual) if isinstance(actual, Scene) and along_path else ()
+    frames = render_path_frames(actual) if isinstance(actual, Scene) and along_path else ()
     if isinstance(actual, Scene):
-        image = draw_picture(actual)
+        image = render_image(actual)
     elif isinstance(actual, Frame):
         image = _frame_to_image(actual, golden)
     else:
-        image = as_picture(actual, "actual")
+        image = to_image_buffer(actual, "actual")
     given = {"max_error": max_error, "max_changed": max_changed}
     tolerance = tolerance.model_copy(update={key: value for key, value in given.items() if value is not None})
     failure = _failure_path(golden, Path(failures))
@@ -80,10 +80,10 @@ def _failure_path(golden: Path, failures: Path) -> Path:
     return path
 
 
-def _frame_to_image(frame: Frame, golden: Path) -> Picture:
+def _frame_to_image(frame: Frame, golden: Path) -> ImageBuffer:
     """Converts a frame, with alpha if the golden image has it. A frame's background is not known."""
-    if not (golden.is_file() and read_picture(golden).has_alpha):
-        return as_picture(frame.color, "actual")
-    return Picture.from_premultiplied(
-        as_picture(torch.cat([frame.color, frame.alpha[..., None]], 2), "actual").pixels
+    if not (golden.is_file() and read_image(golden).has_alpha):
+        return to_image_buffer(frame.color, "actual")
+    return ImageBuffer.from_premultiplied(
+        to_image_buffer(torch.cat([frame.color, frame.alpha[..., None]], 2), "actual").pixels
     )

@@ -15,7 +15,7 @@ def random_rotations(count, generator):
     return torch.linalg.matrix_exp(axes - axes.mT)
 
 
-def boxes(
+def random_boxes(
     count,
     width=16,
     height=12,

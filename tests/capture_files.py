@@ -9,11 +9,11 @@ import struct
 
 import numpy as np
 
-from renderkit.io import icc
 from renderkit.io.clouds import Cloud, write_cloud
-from renderkit.io.image_writer import write_picture
-from renderkit.io.picture import Picture
-from renderkit.io.profiles import SRGB_CURVE
+from renderkit.io.images import icc
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.profiles import SRGB_CURVE
+from renderkit.io.images.writer import write_image
 
 _P3_PRIMARIES = (0.68, 0.32), (0.265, 0.69), (0.15, 0.06)
 DISPLAY_P3 = icc.write_matrix_profile("Display P3", icc.rgb_to_xyz(_P3_PRIMARIES, icc.D65), SRGB_CURVE)
@@ -112,7 +112,7 @@ def write_colmap_text(folder, names, viewmats, model, size, params, points=None,
 
 def write_exr(path, premultiplied):
     path.parent.mkdir(parents=True, exist_ok=True)
-    write_picture(path, Picture.from_premultiplied(np.asarray(premultiplied, np.float32), floating=True))
+    write_image(path, ImageBuffer.from_premultiplied(np.asarray(premultiplied, np.float32), is_float=True))
     return path
 
 

@@ -19,7 +19,7 @@ def asymmetric_camera(camera_model):
     return {"viewmat": VIEWMAT, "K": [[fx, 0, 20.4], [0, fy, 17.7], [0, 0, 1]], "model": camera_model}
 
 
-def rays(camera):
+def camera_rays(camera):
     """Ray origins and unit directions, `(H, W, 3)` in camera space."""
     (fx, _, cx), (_, fy, cy), _ = camera["K"]
     x, y = np.meshgrid((np.arange(SIZE[0]) + 0.5 - cx) / fx, (np.arange(SIZE[1]) + 0.5 - cy) / fy)
@@ -30,14 +30,14 @@ def rays(camera):
     return np.dstack([zero] * 3), np.dstack([x, y, z]) / np.hypot(angle, z)[..., None]
 
 
-def seen(position):
+def world_to_camera(position):
     """A world position in the camera space of `VIEWMAT`."""
     return VIEWMAT[:3, :3] @ position + VIEWMAT[:3, 3]
 
 
-def traced_ball(position, radius, camera):
+def trace_sphere(position, radius, camera):
     """Each ray's first hit on the sphere and the normal there, in camera space; NaN for a miss."""
-    (origins, directions), center = rays(camera), seen(position)
+    (origins, directions), center = camera_rays(camera), world_to_camera(position)
     along = ((center - origins) * directions).sum(2)
     with np.errstate(invalid="ignore"):
         half_chord = np.sqrt(radius**2 - np.square(center - origins).sum(2) + along**2)
@@ -52,7 +52,7 @@ def grid_points(side=21):
     return np.stack([x.ravel(), y.ravel(), np.zeros(side**2)], 1)
 
 
-def globe(count=2000):
+def sphere_points(count=2000):
     """Uniform random points on the unit sphere."""
     directions = np.random.default_rng(0).normal(size=(count, 3))
     return directions / np.linalg.norm(directions, axis=1, keepdims=True)
@@ -63,5 +63,5 @@ def write_xyz(name, *columns):
     return name
 
 
-def plain(tensor):
+def to_numpy(tensor):
     return tensor.detach().cpu().numpy()

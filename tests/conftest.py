@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from renderkit.cli import main
-from renderkit.io.image_writer import write_picture
-from renderkit.io.picture import Picture
-from tests.pictures import photo
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.writer import write_image
+from tests.sample_images import photo
 
 pytest_plugins = ["pytester", "tests.cuda_plugin"]
 
@@ -71,7 +71,7 @@ def here(tmp_path, monkeypatch):
 
 @pytest.fixture
 def target(here):
-    write_picture(here / "photo.png", Picture(photo()))
+    write_image(here / "photo.png", ImageBuffer(photo()))
     return here / "photo.png"
 
 

@@ -12,9 +12,9 @@ import struct
 import numpy as np
 from PIL import Image
 
-from renderkit.io.images.buffer import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import WRITABLE_SUFFIXES
-from renderkit.io.images.writer import write_picture
+from renderkit.io.images.writer import write_image
 from tests.capture_files import look_at, write_colmap_binary, write_colmap_text, write_transforms
 from tests.io import test_clouds as clouds
 from tests.io import test_splats as splats
@@ -32,10 +32,10 @@ _WORD = re.compile(rb"[\w.]+")
 _LINE = re.compile(rb".*\n")
 
 
-def damaged(whole, random):
+def corrupt(whole, random):
     """Corrupts bytes in one to three ways. gzip is mostly recompressed, or its checksum would catch them."""
     if whole.startswith(b"\x1f\x8b") and random.random() < 0.8:
-        return gzip.compress(damaged(gzip.decompress(whole), random), mtime=0)
+        return gzip.compress(corrupt(gzip.decompress(whole), random), mtime=0)
     data = whole
     for _ in range(random.choice([1, 1, 2, 3])):
         start, end, new = _random_corruption(data, random)
@@ -71,26 +71,26 @@ def _random_corruption(data, random):
             return *span(pattern), data[slice(*span(pattern))] * random.randrange(3)
 
 
-def places(data, keys=()):
+def key_paths(data, keys=()):
     """The keys of every value in nested lists and dicts."""
     inner = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
-    return [path for key, value in inner for path in [(*keys, key), *places(value, (*keys, key))]]
+    return [path for key, value in inner for path in [(*keys, key), *key_paths(value, (*keys, key))]]
 
 
 def value_at(data, keys):
     return functools.reduce(operator.getitem, keys, data)
 
 
-def replaced(data, keys, value):
+def replace_at(data, keys, value):
     data = json.loads(json.dumps(data))
     value_at(data, keys[:-1])[keys[-1]] = value
     return data
 
 
-def with_values(data, values, random):
+def replace_random_values(data, values, random):
     """A copy of nested data with one to three of its values, at any depth, replaced by some of `values`."""
     for _ in range(random.choice([1, 1, 2, 3])):
-        data = replaced(data, random.choice(places(data)), random.choice(values))
+        data = replace_at(data, random.choice(key_paths(data)), random.choice(values))
     return data
 
 
@@ -130,7 +130,7 @@ VOLUMES = {
 
 
 def _image_bytes(folder, name):
-    write_picture(folder / name, Picture(np.linspace(0, 1, 90, dtype=np.float32).reshape(5, 6, 3)))
+    write_image(folder / name, ImageBuffer(np.linspace(0, 1, 90, dtype=np.float32).reshape(5, 6, 3)))
     return (folder / name).read_bytes()
 
 

@@ -1,15 +1,13 @@
 """Comparing the frames of the 3D ops, with their gradients. `render` takes named tensors and a size."""
 
-import pytest
 import torch
 
 from renderkit import ops
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near, assert_rows_near
 
-MODELS = ("pinhole", "ortho", "fisheye")
+CAMERA_MODELS = ("pinhole", "ortho", "fisheye")
 # The tensors that all the primitives share, and those with a row for each ray.
 SHARED, RAYS = ("viewmat", "K", "background"), ("origins", "directions", "spans")
-ON_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 def make_leaves(tensors, to=None):

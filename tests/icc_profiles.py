@@ -67,7 +67,7 @@ DISPLAY_P3 = rgb_profile(P3, parametric(3, *SRGB_PARAMETERS))
 ADOBE_RGB = rgb_profile(ADOBE, gamma(2.2))
 PROPHOTO_RGB = rgb_profile(PROPHOTO, gamma(1.8))
 OTHER_SRGB = rgb_profile(SRGB, parametric(3, *SRGB_PARAMETERS))
-GREY = profile(b"mntrGRAYXYZ ", {b"kTRC": gamma(1.5)})
+GRAY = profile(b"mntrGRAYXYZ ", {b"kTRC": gamma(1.5)})
 SCANNER = lut_profile(
     b"scnrRGB Lab ", 3, lambda r, g, b: (30 * r + 55 * g + 15 * b, 30 * (r - g), 20 * (g - b))
 )
@@ -88,7 +88,7 @@ def lcms_srgb(image, icc):
     return np.asarray(converted) / 255
 
 
-def as_shown(path):
+def read_as_srgb(path):
     """The file's colours in sRGB, as a colour-managed viewer shows them."""
     with Image.open(path) as image:
         icc = image.info.get("icc_profile")

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 
-def cloud(count=40, degree=0, seed=0):
+def splat_arrays(count=40, degree=0, seed=0):
     """The arrays of a `gaussians3d` block, within about 1 of the origin."""
     rng = np.random.default_rng(seed)
     arrays = {

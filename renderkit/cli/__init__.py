@@ -10,8 +10,6 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from types import SimpleNamespace as Fields
-from typing import Any
 
 import typer
 
@@ -52,14 +50,3 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:  # which is how Typer ends completion
         code = stop.code
     return int(code or ExitCode.OK)
-
-
-def build_parser() -> Any:
-    """The commands' option names, in the layout that tests/stored/surface.py reads."""
-    group: Any = typer.main.get_command(app)
-    choices = {
-        name: Fields(_actions=[Fields(option_strings=opts) for opts in (["-h", "--help"], *options)])
-        for name, command in group.commands.items()
-        for options in [[param.opts for param in command.params if param.param_type_name == "option"]]
-    }
-    return Fields(_subparsers=Fields(_group_actions=[Fields(choices=choices)]))

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from renderkit.errors import InputError
-from renderkit.io import USUAL_SPZ_AXES, SpzAxes
+from renderkit.io import DEFAULT_SPZ_AXES, SpzAxes
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
     from renderkit.io.clouds import Cloud
-    from renderkit.io.picture import Floats
+    from renderkit.io.images.buffer import Floats
     from renderkit.io.splats import Splats
     from renderkit.io.writing import OutputPolicy
 
@@ -56,21 +56,21 @@ def convert_file(config: ConvertConfig) -> tuple[dict[str, Any], str]:
 
 
 def _convert_splats(config: ConvertConfig, policy: "OutputPolicy") -> tuple[dict[str, Any], str]:
-    from renderkit.io.boxes import in_box
-    from renderkit.io.splats import DEFAULT_UP, format_to_write, states_up, write_splats
+    from renderkit.io.aabb import in_aabb
+    from renderkit.io.splats import DEFAULT_UP, select_output_format, stores_up, write_splats
 
-    output_format = format_to_write(config.output)
+    output_format = select_output_format(config.output)
     _check_spz_axes(config.spz_axes_out, "--spz-axes-out", config.output, output_format)
     policy.check(config.output)
     splats, crop_means = _read_splats(config)
-    splats, dropped = _filter(splats, partial(in_box, crop_means), "splat", config)
+    splats, dropped = _filter(splats, partial(in_aabb, crop_means), "splat", config)
     if config.degree is not None:
-        splats = splats.up_to_degree(config.degree)
-    if splats.up != DEFAULT_UP and not states_up(output_format):
+        splats = splats.truncate_sh(config.degree)
+    if splats.up != DEFAULT_UP and not stores_up(output_format):
         from renderkit.primitives.gaussians3d.export import with_default_up
 
         splats = with_default_up(splats)
-    axes = config.spz_axes_out or USUAL_SPZ_AXES
+    axes = config.spz_axes_out or DEFAULT_SPZ_AXES
     write_splats(config.output, splats, policy, spz_axes=axes, known_finite=True)
     degree = 0 if output_format == "splat" else splats.degree
     written = {"format": output_format, "count": splats.count, "degree": degree}
@@ -78,9 +78,9 @@ def _convert_splats(config: ConvertConfig, policy: "OutputPolicy") -> tuple[dict
 
 
 def _convert_cloud(config: ConvertConfig, policy: "OutputPolicy") -> tuple[dict[str, Any], str]:
-    from renderkit.io.clouds import check_cloud_output, read_cloud, write_cloud
+    from renderkit.io.clouds import read_cloud, validate_cloud_output, write_cloud
 
-    check_cloud_output(config.output)
+    validate_cloud_output(config.output)
     splat_options = {
         "--min-opacity": config.min_opacity,
         "--degree": config.degree,
@@ -92,7 +92,7 @@ def _convert_cloud(config: ConvertConfig, policy: "OutputPolicy") -> tuple[dict[
             raise InputError(f"{flag}: is for splats, and {config.source} is a point cloud")
     policy.check(config.output)
     cloud = read_cloud(config.source)
-    cloud, dropped = _filter(cloud, cloud.within, "point", config)
+    cloud, dropped = _filter(cloud, cloud.in_box, "point", config)
     write_cloud(config.output, cloud, policy)
     written = {"format": config.output.suffix[1:].lower(), "count": cloud.count}
     return _summarize(config.output, written, "points", dropped)
@@ -124,13 +124,12 @@ def _check_spz_axes(axes: SpzAxes | None, flag: str, path: Path, file_format: st
 
 def _read_splats(config: ConvertConfig) -> tuple["Splats", "Floats"]:
     """Reads the input's splats, and their means in the coordinates that `info` shows and `--crop` takes."""
-    from renderkit.io import SPLAT_SUFFIXES
-    from renderkit.io.splats import format_of, read_splats
+    from renderkit.io.splats import SPLAT_SUFFIXES, detect_format, read_splats
     from renderkit.scene.source import is_scene, read_source
 
     path, axes = config.source, config.spz_axes_in
     if path.suffix.lower() in SPLAT_SUFFIXES or not is_scene(path):
-        _check_spz_axes(axes, "--spz-axes-in", path, format_of(path))
+        _check_spz_axes(axes, "--spz-axes-in", path, detect_format(path))
         splats = read_splats(path, spz_axes=axes)
         if not (axes and config.crop):
             return splats, splats.means
@@ -139,9 +138,9 @@ def _read_splats(config: ConvertConfig) -> tuple["Splats", "Floats"]:
     _check_spz_axes(axes, "--spz-axes-in", path, "scene")
     source = read_source(path)
 
-    from renderkit.scene.export import splats_of
+    from renderkit.scene.export import export_splats
 
-    return splats_of(source)
+    return export_splats(source)
 
 
 def _filter(

@@ -18,7 +18,7 @@ from renderkit.cli.options import (
     complete_choice,
     path_argument,
 )
-from renderkit.io import USUAL_SPZ_AXES, SpzAxes
+from renderkit.io import DEFAULT_SPZ_AXES, SpzAxes
 
 EXAMPLES = [
     "renderkit convert runs/scan scan.spz",
@@ -91,11 +91,11 @@ def convert(
         SpzAxes | None,
         _axes_option(
             help="The axes of an SPZ input: rub (y and z negated against PLY) or rdf (as in PLY).",
-            show_default=f"what the file says, or {USUAL_SPZ_AXES}",
+            show_default=f"what the file says, or {DEFAULT_SPZ_AXES}",
         ),
     ] = None,
     spz_axes_out: Annotated[
-        SpzAxes | None, _axes_option(help="The axes of an SPZ output.", show_default=USUAL_SPZ_AXES)
+        SpzAxes | None, _axes_option(help="The axes of an SPZ output.", show_default=DEFAULT_SPZ_AXES)
     ] = None,
     device: IgnoredDeviceOption = "auto",
     as_json: JsonOption = False,

@@ -12,7 +12,8 @@ from renderkit.cli.statistics import (
     summarize_channels,
 )
 from renderkit.errors import InputError
-from renderkit.io import DEFAULT_BLUR, SPLAT_SUFFIXES, VOLUME_SUFFIXES
+from renderkit.io import DEFAULT_BLUR, VOLUME_SUFFIXES
+from renderkit.io.splats import SPLAT_SUFFIXES
 
 Description = tuple[dict[str, Any], str]
 """The summary for `--json`, and the text for people."""
@@ -22,13 +23,13 @@ _CHANNEL_LAYOUTS = {1: "grey", 2: "grey and alpha", 3: "RGB", 4: "RGBA"}
 
 def describe_file(path: Path, assignments: list[str]) -> Description:
     """Describes any file or folder. Only a scene takes `assignments`, which are from `--set`."""
-    from renderkit.io.captures import check_format, is_capture, lacks_only_poses
-    from renderkit.io.splats import refuse_unsupported
+    from renderkit.io.captures import is_capture, is_unposed_photo_folder, reject_unsupported_capture
+    from renderkit.io.splats import reject_unsupported
     from renderkit.scene.source import is_cloud_file, is_scene
 
-    refuse_unsupported(path)
+    reject_unsupported(path)
     suffix = "" if path.is_dir() else path.suffix.lower()
-    if is_capture(path) or lacks_only_poses(path):
+    if is_capture(path) or is_unposed_photo_folder(path):
         kind, describe = "a capture", _describe_capture
     elif is_cloud_file(path):
         kind, describe = "a point cloud", _describe_cloud
@@ -37,7 +38,7 @@ def describe_file(path: Path, assignments: list[str]) -> Description:
     elif suffix in VOLUME_SUFFIXES:
         kind, describe = "a volume", _describe_volume
     else:
-        check_format(path)
+        reject_unsupported_capture(path)
         if is_scene(path):
             return _describe_scene(path, assignments)
         kind, describe = "an image", _describe_image
@@ -47,13 +48,13 @@ def describe_file(path: Path, assignments: list[str]) -> Description:
 
 
 def _describe_splats(path: Path) -> Description:
-    from renderkit.io.splats import DEFAULT_UP, format_of, read_splats
+    from renderkit.io.splats import DEFAULT_UP, detect_format, read_splats
 
     splats = read_splats(path)
     parameters, table = summarize_arrays(splats.arrays())
     summary: dict[str, Any] = {
         "kind": "splats",
-        "format": format_of(path),
+        "format": detect_format(path),
         "count": splats.count,
         "bounds": splats.bounds(),
         "degree": splats.degree,
@@ -115,17 +116,17 @@ def _describe_cloud(path: Path) -> Description:
 
 def _describe_capture(path: Path) -> Description:
     from renderkit.io.captures import read_capture
-    from renderkit.io.images import stored_size
+    from renderkit.io.images.reader import read_image_size
 
     capture = read_capture(path)
-    views, points = capture.shots, capture.points
-    cameras = {view.lens for view in views}
+    views, points = capture.images, capture.points
+    cameras = {view.intrinsics for view in views}
     models, distorted = (
         sorted({camera.model for camera in cameras}),
         any(camera.distorted for camera in cameras),
     )
     splits = dict(sorted(Counter(view.split for view in views if view.split).items()))
-    size, camera_size = stored_size(views[0].photo), views[0].lens.size
+    size, camera_size = read_image_size(views[0].path), views[0].intrinsics.size
     summary: dict[str, Any] = {
         "kind": "capture",
         "format": capture.format,
@@ -158,12 +159,12 @@ def _describe_capture(path: Path) -> Description:
 
 
 def _describe_image(path: Path) -> Description:
-    from renderkit.io.images import read_picture
-    from renderkit.io.profiles import profile_name
+    from renderkit.io.images.profiles import profile_name
+    from renderkit.io.images.reader import read_image
 
-    image = read_picture(path)
-    premultiplied, count = image.original is not None, image.pixels.shape[2]
-    by_statistic, table = summarize_channels(image.premultiplied() if premultiplied else image.pixels)
+    image = read_image(path)
+    premultiplied, count = image.stored_premultiplied is not None, image.pixels.shape[2]
+    by_statistic, table = summarize_channels(image.premultiply() if premultiplied else image.pixels)
     profile = profile_name(image.profile) if image.profile else None
     summary = {"kind": "picture", "size": image.size, "channels": count, **by_statistic}
     summary |= {"premultiplied": premultiplied, "profile": profile}
@@ -196,19 +197,19 @@ def _describe_scene(path: Path, assignments: list[str]) -> Description:
 
     from renderkit.ops.native import choose_device
     from renderkit.scene.build import build_scene
-    from renderkit.scene.module import count_of
+    from renderkit.scene.module import primitive_count
 
     scene = build_scene(source, choose_device("cpu"))
     models = dict(scene.objects.items())
     objects: dict[str, dict[str, Any]] = {
-        name: {"type": model.spec.type, "count": model.count, "bounds": model.extent()}
+        name: {"type": model.spec.type, "count": model.count, "bounds": model.aabb()}
         | ({"origin": origin} if any(origin := getattr(model.spec, "origin", None) or ()) else {})
         for name, model in models.items()
     }
     parameters, table = summarize_arrays(
         {name: value.detach().numpy() for name, value in scene.named_parameters()}
     )
-    count = count_of(scene)
+    count = primitive_count(scene)
     summary = {
         "kind": "scene",
         "size": scene.size,

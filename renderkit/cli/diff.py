@@ -42,27 +42,28 @@ def _compare(first: Path, second: Path, heatmap: Path | None, overwrite: bool) -
     """Compares two image files, and returns the summary and its text."""
     import numpy as np
 
-    from renderkit.compare import alike, difference, psnr
-    from renderkit.io.image_writer import check_writable, write_picture
-    from renderkit.io.images import read_picture
-    from renderkit.io.profiles import in_one_color_space
+    from renderkit.compare import difference, match_channels, psnr
+    from renderkit.io.images.formats import check_writable
+    from renderkit.io.images.profiles import to_common_color_space
+    from renderkit.io.images.reader import read_image
+    from renderkit.io.images.writer import write_image
     from renderkit.io.writing import RENDER_KIND, OutputPolicy
 
     policy = OutputPolicy(RENDER_KIND, overwrite, inputs=(first, second))
     if heatmap:
         check_writable(heatmap)
         policy.check(heatmap)
-    a, b = read_picture(first), read_picture(second)
+    a, b = read_image(first), read_image(second)
     if a.size != b.size:
         text = f"the sizes differ: {a.size[0]}x{a.size[1]} and {b.size[0]}x{b.size[1]}"
         return {"same": False, "sizes": [a.size, b.size]}, text
-    a, b = alike(*in_one_color_space(a, b, (first, second)))
+    a, b = match_channels(*to_common_color_space(a, b, (first, second)))
     error = difference(a, b)
-    pixels_a, pixels_b = a.premultiplied(), b.premultiplied()
+    pixels_a, pixels_b = a.premultiply(), b.premultiply()
     finite = np.isfinite(pixels_a) & np.isfinite(pixels_b)
     psnr_db = psnr(np.where(finite, pixels_a, 0), np.where(finite, pixels_b, 0))
     if heatmap:
-        write_picture(heatmap, error.heatmap(), policy)
+        write_image(heatmap, error.heatmap(), policy)
     same = error.max_error == 0
-    summary = {"same": same, "psnr": psnr_db, "max_error": error.max_error, "changed": error.changed}
+    summary = {"same": same, "psnr": psnr_db, "max_error": error.max_error, "changed": error.changed_fraction}
     return summary, "the same, to 8 bits" if same else f"{error.describe()}; PSNR {psnr_db:.2f} dB"

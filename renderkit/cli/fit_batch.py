@@ -14,8 +14,8 @@ from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.fitting.preflight import check_fit
 from renderkit.fitting.run_folder import CHECKPOINT, SUMMARY, RunFolder
-from renderkit.io.captures.layout import home_of, is_capture
-from renderkit.io.images import ReadAhead
+from renderkit.io.captures.formats import capture_root, is_capture
+from renderkit.io.images.reader import ImagePrefetcher
 from renderkit.ranks import Ranks
 from renderkit.scene.source import Overrides
 
@@ -54,18 +54,18 @@ def fit_batch(
     runs = [_plan_run(target, path, config) for target, path in paths.items()]
 
     # One capture is trained by all the ranks. Any other targets are sharded among them.
-    ranks = Ranks.launched()
+    ranks = Ranks.from_env()
     group = ranks if len(runs) == 1 and runs[0].folder.of_capture else Ranks()
-    console.quiet |= not group.leads
-    own_runs = runs if group.size > 1 else ranks.share(runs)
+    console.quiet |= not group.is_main
+    own_runs = runs if group.world_size > 1 else ranks.shard(runs)
     # Each image is decoded while the one before it is fitted, and the first while torch is imported.
     # One that lies in a run's folder may yet be rewritten.
     folders = {path.resolve() for path in paths.values()}
-    prefetcher = ReadAhead(
+    prefetcher = ImagePrefetcher(
         run.image for run in own_runs if run.image and run.image.resolve().parent not in folders
     )
     load_torch(device_name)
-    with prefetcher, ranks.joined(device_name) as device:
+    with prefetcher, ranks.process_group(device_name) as device:
         summaries = []
         for run in own_runs:
             try:
@@ -77,10 +77,10 @@ def fit_batch(
                 summaries.append({"output": str(run.folder.path), "error": str(error)})
             if summaries[-1].get("stopped") == "interrupted":
                 break
-        shards = ranks.gather(summaries if group.leads else [])
+        shards = ranks.all_gather(summaries if group.is_main else [])
     by_run = {summary["output"]: summary for shard in shards for summary in shard}
     summaries = [by_run[name] for name in map(str, paths.values()) if name in by_run]
-    if ranks.leads:
+    if ranks.is_main:
         console.print_result(summaries[0] if len(targets) == 1 else {"runs": summaries})
     if any(summary.get("stopped") == "interrupted" for summary in summaries):
         return ExitCode.INTERRUPTED
@@ -91,7 +91,7 @@ def _name_runs(targets: list[Path], output: Path | None) -> dict[Path, Path]:
     """Names each target's run folder by its stem, adding the suffix and then the folder if names clash."""
     if output and len(targets) == 1:
         return {targets[0]: output}
-    roots = {target: home_of(target) if is_capture(target) else target for target in targets}
+    roots = {target: capture_root(target) if is_capture(target) else target for target in targets}
     # Not resolved, as a symbolic link gives the run its own name.
     absolute = {target: Path(os.path.normpath(root.absolute())) for target, root in roots.items()}
     names = dict.fromkeys(targets, "")
@@ -127,7 +127,7 @@ def _fit(
     config: BatchConfig,
     device: "torch.device",
     group: Ranks,
-    prefetcher: ReadAhead,
+    prefetcher: ImagePrefetcher,
     console: Console,
 ) -> dict[str, Any]:
     """Fits one target on the ranks of `group`, and returns its summary."""
@@ -171,7 +171,7 @@ def _report_run(summary: dict[str, Any], folder: RunFolder, group: Ranks, consol
         values = f"exposure {curve['exposure']:.3g}, white {curve['white']:.3g}"
         console.info(f"The photos are linear, so the run's colours are tone-mapped sRGB: {values}.")
     target_psnr = summary["settings"]["psnr"]
-    if summary["stopped"] == "interrupted" and group.leads:
+    if summary["stopped"] == "interrupted" and group.is_main:
         saved = f"{folder.path} is saved, and --resume goes on with it"
         print_error(
             f"interrupted; {_explain_pending_run(folder) if folder.is_replacing else saved}", "renderkit"

@@ -32,7 +32,7 @@ def show_progress(name: str, quiet: bool) -> Iterator[ProgressCallback]:
     """Yields a callback that shows the progress of the task `name`."""
     if quiet:
         yield lambda done, status: None
-    elif sys.stderr.isatty() and Ranks.launched().size == 1:  # several bars would overwrite each other
+    elif sys.stderr.isatty() and Ranks.from_env().world_size == 1:  # several bars would overwrite each other
         with _progress_bar(escape_controls(name)) as report:
             yield report
     else:

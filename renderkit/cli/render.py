@@ -42,12 +42,12 @@ class Size(NamedTuple):
 
 
 def _parse_size(text: str) -> Size:
-    from renderkit.limits import check_size
-    from renderkit.primitives.fields import split_size
+    from renderkit.limits import check_image_size
+    from renderkit.primitives.fields import parse_size
 
     try:
-        size = Size(*split_size(text))
-        check_size(*size, "--size")
+        size = Size(*parse_size(text))
+        check_image_size(*size, "--size")
     except ValueError as error:
         raise typer.BadParameter(str(error).removeprefix("--size: ")) from None
     return size
@@ -139,18 +139,18 @@ def _run(
 
     from renderkit.cli.render_writers import write_still, write_video
     from renderkit.scene.build import build_scene
-    from renderkit.scene.module import picture_size
+    from renderkit.scene.module import resolve_size
 
-    ranks = Ranks.launched()
-    console.quiet |= not ranks.leads
-    with ranks.joined(device_name) as device, torch.no_grad():
+    ranks = Ranks.from_env()
+    console.quiet |= not ranks.is_main
+    with ranks.process_group(device_name) as device, torch.no_grad():
         scene = build_scene(plan.source, device)
-        width, height = image_size = picture_size(scene.size, size, scale)
+        width, height = image_size = resolve_size(scene.size, size, scale)
         if plan.timeline:
             stats = write_video(scene, image_size, device, plan, ranks, console.quiet)
-        elif ranks.leads:
+        elif ranks.is_main:
             stats = write_still(scene, image_size, plan)
-    if not ranks.leads:
+    if not ranks.is_main:
         return
     names = {name: str(path) for name, path in plan.files.items()}
     summary = {"output": next(iter(names.values())), "outputs": names, "size": image_size}

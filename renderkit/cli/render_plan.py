@@ -9,7 +9,7 @@ from renderkit.errors import InputError
 if TYPE_CHECKING:
     from renderkit.io.writing import OutputPolicy
     from renderkit.scene.schema import SceneSpec
-    from renderkit.scene.source import Source
+    from renderkit.scene.source import SceneSource
 
 OUTPUTS = ("color", "alpha", "depth")
 DEFAULT_FPS = 30.0
@@ -44,7 +44,7 @@ class Timeline:
 class RenderPlan:
     """A scene that has been read, and outputs that may be written."""
 
-    source: "Source"
+    source: "SceneSource"
     files: dict[str, Path]
     """By output, in the order of `OUTPUTS`."""
     timeline: Timeline | None
@@ -70,7 +70,7 @@ def plan_render(config: RenderConfig) -> RenderPlan:
 
 def _output_path(config: RenderConfig) -> Path:
     """The colour's file. For an orbit, a plain image name gains a frame number."""
-    from renderkit.io.image_writer import check_writable
+    from renderkit.io.images.formats import check_writable
     from renderkit.io.video import VIDEO_SUFFIXES, is_numbered, is_video
 
     output = config.output or Path("out.png" if config.orbit_seconds is None else "out.mp4")
@@ -87,13 +87,13 @@ def _plan_timeline(config: RenderConfig, output: Path, spec: "SceneSpec") -> Tim
     is_orbit = config.orbit_seconds is not None
     if config.swing_degrees is not None and not is_orbit:
         raise InputError("--swing: needs --orbit SECONDS, the time to go there and back")
-    if not (is_orbit or video.is_video(output) or (spec.in_space and video.is_numbered(output))):
+    if not (is_orbit or video.is_video(output) or (spec.is_3d and video.is_numbered(output))):
         if config.fps is not None:
             raise InputError(
                 "--fps: is for a video; write a .mp4, a .gif, or images named like frames/%04d.png"
             )
         return None
-    if not spec.in_space:
+    if not spec.is_3d:
         raise InputError(f"{output}: a video moves the camera, and this scene has no 3D objects")
     fps = DEFAULT_FPS if config.fps is None else config.fps
     if not video.MIN_FPS <= fps <= video.MAX_FPS:
@@ -113,10 +113,10 @@ def _plan_timeline(config: RenderConfig, output: Path, spec: "SceneSpec") -> Tim
 
 
 def _check_outputs(
-    config: RenderConfig, source: "Source", files: dict[str, Path], timeline: Timeline | None
+    config: RenderConfig, source: "SceneSource", files: dict[str, Path], timeline: Timeline | None
 ) -> "OutputPolicy":
     """Refuses any file or numbered frame that may not be written. Returns the policy to write them under."""
-    from renderkit.io.video import is_video, with_number
+    from renderkit.io.video import is_video, numbered_path
     from renderkit.io.writing import RENDER_KIND, OutputPolicy
 
     inputs = source.object_files()
@@ -126,7 +126,7 @@ def _check_outputs(
     for path in files.values():
         if timeline and not is_video(path):
             for number in range(timeline.frames):
-                policy.check(with_number(path, number))
+                policy.check(numbered_path(path, number))
         else:
             policy.check(path)
     return policy

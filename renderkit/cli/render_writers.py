@@ -10,12 +10,12 @@ import torch
 
 from renderkit.cli.render_plan import RenderPlan
 from renderkit.interrupts import deferred_interrupt
-from renderkit.io.image_writer import write_picture
-from renderkit.io.video import is_video, recording
+from renderkit.io.images.writer import write_image
+from renderkit.io.video import is_video, open_frame_writer
 from renderkit.ranks import Ranks
-from renderkit.scene import paths
-from renderkit.scene.module import Scene, rig_of
-from renderkit.scene.outputs import depth_range, pictures_of
+from renderkit.scene import camera_paths
+from renderkit.scene.module import Scene, get_camera
+from renderkit.scene.outputs import depth_range, output_images
 
 # A video's depth range is taken from about this many of its frames.
 _DEPTH_RANGE_SAMPLES = 8
@@ -30,13 +30,13 @@ def write_still(scene: Scene, size: tuple[int, int], plan: RenderPlan) -> dict[s
     """Renders one frame, and writes an image for each output."""
     start = time.perf_counter()
     frame = scene.render(size=size)
-    if rig_of(scene) and not frame.alpha.cpu().numpy().any():  # loading a CUDA kernel would take longer
+    if get_camera(scene) and not frame.alpha.cpu().numpy().any():  # loading a CUDA kernel would take longer
         warnings.warn("nothing is in view, so the image is only the background", stacklevel=2)
     depths = depth_range([frame]) if _needs_depth_range(plan.files) else None
-    images = pictures_of(scene, frame, plan.files, depths)
+    images = output_images(scene, frame, plan.files, depths)
     seconds = time.perf_counter() - start
     for name, image in images.items():
-        write_picture(plan.files[name], image, plan.policy)
+        write_image(plan.files[name], image, plan.policy)
     return {"render_seconds": seconds, "depth_range": depths}
 
 
@@ -49,36 +49,36 @@ def write_video(
     """
     from renderkit.cli.progress import show_progress
 
-    camera, timeline, files = rig_of(scene), plan.timeline, plan.files
+    camera, timeline, files = get_camera(scene), plan.timeline, plan.files
     assert camera and timeline
     count, fps = timeline.frames, timeline.fps
     if timeline.is_orbit:  # in a whole number of frames, so that it loops
-        camera_at = paths.orbit(camera, size, device, count / fps, timeline.swing_degrees)
+        camera_at = camera_paths.orbit_path(camera, size, device, count / fps, timeline.swing_degrees)
     else:
-        camera_at = paths.flight(camera, size, device)
+        camera_at = camera_paths.keyframe_path(camera, size, device)
     start = time.perf_counter()
     sampled = range(0, count, count // _DEPTH_RANGE_SAMPLES or 1)
     samples = (scene.render(camera=camera_at(index / fps)) for index in sampled)
     depths = depth_range(samples) if _needs_depth_range(files) else None
     output = next(iter(files.values()))
     gathered = is_video(output)
-    own_files = files if ranks.leads or not gathered else {}
-    writer = recording(own_files, fps, ranks.share(range(count)), plan.policy)
+    own_files = files if ranks.is_main or not gathered else {}
+    writer = open_frame_writer(own_files, fps, ranks.shard(range(count)), plan.policy)
     with (
         deferred_interrupt() as interrupted,
         show_progress(output.name, quiet) as report,
         writer as add_frame,
     ):
-        for first in range(0, count, ranks.size):
+        for first in range(0, count, ranks.world_size):
             if interrupted.is_set():
                 raise KeyboardInterrupt
-            done = min(first + ranks.size, count)
+            done = min(first + ranks.world_size, count)
             frames = [
-                pictures_of(scene, scene.render(camera=camera_at(index / fps)), files, depths)
-                for index in ranks.share(range(first, done))
+                output_images(scene, scene.render(camera=camera_at(index / fps)), files, depths)
+                for index in ranks.shard(range(first, done))
             ]
-            for images in chain(*ranks.hand_in(frames)) if gathered else frames:
+            for images in chain(*ranks.gather(frames)) if gathered else frames:
                 add_frame(images)
             report(done / count, f"frame {done:,} of {count:,}")
-    ranks.gather(None)  # a barrier, until all have written their frames
+    ranks.all_gather(None)  # a barrier, until all have written their frames
     return {"render_seconds": time.perf_counter() - start, "depth_range": depths, "frames": count, "fps": fps}

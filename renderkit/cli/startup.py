@@ -23,7 +23,7 @@ def load_torch(device: str) -> None:
     kind, index = parse_device(device)
     if kind != "cpu" and _torch_has_cuda():
         os.environ.setdefault("CUDA_MODULE_LOADING", "LAZY")  # as torch does before it starts the driver
-        index = (index or 0) if Ranks.launched().size == 1 else None  # a rank picks its GPU later
+        index = (index or 0) if Ranks.from_env().world_size == 1 else None  # a rank picks its GPU later
         # Not a daemon: a process must not exit while the driver is starting.
         threading.Thread(target=_start_cuda, args=(index,), name="renderkit-cuda").start()
     # The garbage collector would scan torch's objects many times and free none: a quarter of this import.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from renderkit.cli.printing import format_table
-from renderkit.io.picture import Floats
+from renderkit.io.images.buffer import Floats
 
 
 def finite_statistics(values: Floats) -> dict[str, float | None]:

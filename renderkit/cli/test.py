@@ -22,7 +22,7 @@ from renderkit.cli.options import (
 )
 from renderkit.cli.printing import print_error
 from renderkit.cli.startup import load_torch
-from renderkit.errors import InputError, abridged
+from renderkit.errors import InputError, join_truncated
 
 if TYPE_CHECKING:
     from renderkit.scene.source import Overrides
@@ -78,7 +78,7 @@ def test(
 ) -> None:
     """Compare scenes with their golden images."""
     with open_console(as_json, quiet, debug) as console:
-        from renderkit.golden import FAILURES
+        from renderkit.golden import DEFAULT_FAILURE_FOLDER
         from renderkit.golden_files import find_orphans, find_suite
         from renderkit.io.writing import OutputPolicy, write_text
         from renderkit.scene.source import parse_overrides
@@ -91,13 +91,13 @@ def test(
         for name, path in suite.scenes.items():
             overrides = parse_overrides(assignments or [])
             result, images = _test_scene(
-                name, path, overrides, golden, output or Path(FAILURES), update, device, console
+                name, path, overrides, golden, output or Path(DEFAULT_FAILURE_FOLDER), update, device, console
             )
             results.append(result)
             used_images += images
         orphans = [str(path) for path in find_orphans(suite, golden, used_images)]
         if orphans:
-            listed = abridged(orphans, _MAX_LISTED_ORPHANS)
+            listed = join_truncated(orphans, _MAX_LISTED_ORPHANS)
             warnings.warn(f"no scene uses {len(orphans):,} golden image(s): {listed}", stacklevel=1)
         statuses = [result.status for result in results]
         counts = {status: statuses.count(status) for status in ("passed", "failed", "updated", "invalid")}
@@ -126,7 +126,7 @@ def _test_scene(
 
     `name` is the path of its golden image within `golden_dir`.
     """
-    from renderkit.golden import GoldenTest, path_frames, path_times
+    from renderkit.golden import GoldenTest, path_times, render_path_frames
     from renderkit.golden_files import frame_path, frame_paths
     from renderkit.scene.source import read_source
 
@@ -138,16 +138,16 @@ def _test_scene(
         load_torch(device)
         from renderkit.ops.native import choose_device
         from renderkit.scene.build import build_scene
-        from renderkit.scene.module import draw_picture
+        from renderkit.scene.module import render_image
 
         start = time.perf_counter()
         scene = build_scene(source, choose_device(device))
         golden_test = GoldenTest(golden, failure, source.spec.test, update, "--update", source.fit_files())
-        verdict = golden_test.run(draw_picture(scene), path_frames(scene))
+        verdict = golden_test.run(render_image(scene), render_path_frames(scene))
     except InputError as error:
         print_error(error)
         return SceneResult(title, str(path), "invalid", str(error), 0.0), [golden, *frame_paths(golden)]
-    if verdict.blank:
+    if verdict.is_uniform:
         warnings.warn(f"{golden}: is all one colour; is anything in view?", stacklevel=1)
     if verdict.status == "failed":
         print_error(f"{path}: {verdict.message}", "failed")

@@ -10,7 +10,7 @@ from renderkit.cli.console import open_console
 from renderkit.cli.options import DebugOption, DeviceOption, JsonOption, QuietOption, SetOption, path_argument
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
-from renderkit.extras import optional_module
+from renderkit.extras import import_optional
 from renderkit.interrupts import deferred_interrupt
 
 EXAMPLES = ["renderkit view scan.ply", "renderkit view runs/scan --port 9000"]
@@ -53,23 +53,23 @@ def view(
     with open_console(as_json, quiet, debug) as console:
         from renderkit.scene.source import parse_overrides
         from renderkit.viewer.access import AccessPolicy
-        from renderkit.viewer.feed import Feed
+        from renderkit.viewer.watcher import SceneWatcher
 
-        watcher = Feed(scene, parse_overrides(assignments or []))
-        first_update = watcher.news()
+        watcher = SceneWatcher(scene, parse_overrides(assignments or []))
+        first_update = watcher.poll()
         address = _resolve_host(host, port or 0)
-        optional_module("viser", "the viewer")
+        import_optional("viser", "the viewer")
 
         load_torch(device)
         from renderkit.ops.native import choose_device
         from renderkit.viewer.server import Viewer
-        from renderkit.viewer.transport import serving
+        from renderkit.viewer.transport import run_server
 
         viewer = Viewer(watcher, first_update, choose_device(device))
         access = AccessPolicy.for_address(address, host)
         port = _DEFAULT_PORT if port is None else port
-        with deferred_interrupt() as stop, serving(access, port, "renderkit") as server:
-            viewer.introduce(server)
+        with deferred_interrupt() as stop, run_server(access, port, "renderkit") as server:
+            viewer.attach(server)
             url = access.url(server.get_port())
             summary = {"url": url, "host": address, "port": server.get_port(), "device": str(viewer.device)}
             console.print_result(summary, f"{scene}: open {url} (Ctrl-C ends it)")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from renderkit.ops.checks import check_primitive_arrays, side
+from renderkit.ops.checks import check_image_side, check_primitive_arrays
 from renderkit.ops.gaussians2d import gaussians2d_op
 
 __all__ = ["gaussiansplatting_render"]
@@ -37,7 +37,7 @@ def gaussiansplatting_render(
     size = image_size.tolist() if isinstance(image_size, Tensor) else image_size
     if len(size) < 2:
         raise ValueError(f"image_size: expected (height, width), got {image_size}")
-    height, width = (side("image_size", int(pixels), minimum=2) for pixels in size[:2])
+    height, width = (check_image_side("image_size", int(pixels), minimum=2) for pixels in size[:2])
     window = math.inf if dmax is None else float(dmax)
     if not window >= 0:
         raise ValueError(f"dmax: expected a distance of zero or more, got {dmax}")

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.camera import check_camera_model
-from renderkit.ops.checks import Axes, TensorChecker, check_float, check_tile_limits, side
+from renderkit.ops.checks import Axes, TensorChecker, check_float, check_image_side, check_tile_limits
 from renderkit.ops.gaussians3d import check_not_sh, check_sh_degree
 from renderkit.ops.gaussians3d_pipeline import (
     DEPTH_COLUMN,
@@ -118,7 +118,7 @@ def rasterization(
         colors, degree, backgrounds = viewmats.new_empty((*batch, checker.sizes["N"], 0)), NO_SH, None
     if backgrounds is not None:
         backgrounds = _check_backgrounds(checker, viewmats.shape[:-2], backgrounds, colors.shape[-1])
-    width, height = side("width", width), side("height", height)
+    width, height = check_image_side("width", width), check_image_side("height", height)
     check_tile_limits(viewmats.numel() // 16, checker.sizes["N"], width, height)
     options = ProjectOptions(
         width,

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import TensorChecker, check_float, side
+from renderkit.ops.checks import TensorChecker, check_float, check_image_side
 from renderkit.ops.mvp import ArgumentNames, render_boxes
 
 __all__ = ["compute_raydirs", "mvpraymarch"]
@@ -99,7 +99,10 @@ def compute_raydirs(
     focal = checker.check("focal", focal, ("B", 2))[:, None, None]
     princpt = checker.check("princpt", princpt, ("B", 2))[:, None, None]
     if isinstance(pixelcoords, tuple) and len(pixelcoords) == 2:
-        axes = [torch.arange(side("pixelcoords", length), device=focal.device) for length in pixelcoords]
+        axes = [
+            torch.arange(check_image_side("pixelcoords", length), device=focal.device)
+            for length in pixelcoords
+        ]
         pixels = torch.stack(torch.meshgrid(axes, indexing="xy"), -1)
     else:
         pixels = checker.check("pixelcoords", pixelcoords, ("B", "H", "W", 2))

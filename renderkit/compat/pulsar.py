@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from renderkit.geometry.rotations import rotation_6d_to_rotmat, rotvec_to_rotmat
 from renderkit.ops import Camera
-from renderkit.ops.checks import TensorChecker, check_float, check_int, side
-from renderkit.ops.spheres import MAX_FAR, draw
+from renderkit.ops.checks import TensorChecker, check_float, check_image_side, check_int
+from renderkit.ops.spheres import MAX_FAR, render_spheres
 from renderkit.ops.unsorted_raster import MAX_SLOTS
 
 __all__ = ["Renderer"]
@@ -42,7 +42,7 @@ class Renderer(nn.Module):
     ) -> None:
         """Takes Pulsar's arguments. `max_num_balls` is ignored: there is no such limit."""
         super().__init__()
-        self.width, self.height = side("width", width), side("height", height)
+        self.width, self.height = check_image_side("width", width), check_image_side("height", height)
         self.orthogonal_projection, self.right_handed_system = orthogonal_projection, right_handed_system
         self.background_normalized_depth = check_float(
             "background_normalized_depth", background_normalized_depth, 0, 1
@@ -87,7 +87,7 @@ class Renderer(nn.Module):
         far = check_float("max_depth", max_depth, near * (1 + _SENSOR_EPS), MAX_FAR)
         settings = self.background_normalized_depth, self.n_track, counts_hits or bool(return_forward_info)
         camera = self._camera(cam_params, first_R_then_T)
-        image, _, _, rows, depths, details = draw(arrays, camera, gamma, near, far, *settings)
+        image, _, _, rows, depths, details = render_spheres(arrays, camera, gamma, near, far, *settings)
         if counts_hits:
             image = details.detach()[..., _HITS:].contiguous()
         if not return_forward_info:

@@ -13,9 +13,9 @@ from renderkit.errors import InputError
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.preflight import check_fit
 from renderkit.fitting.runner import FitResult, run_fit
-from renderkit.io.images import as_picture
+from renderkit.io.images.reader import to_image_buffer
 from renderkit.ops.native import choose_device
-from renderkit.scene.source import given_overrides
+from renderkit.scene.source import overrides_from_values
 
 _PathOrPixels = str | os.PathLike[str] | torch.Tensor | NDArray[Any] | Image
 
@@ -61,14 +61,14 @@ def fit(
     """
     if resume and output is None:
         raise InputError("resume: needs `output`, the run folder")
-    picture = Path(target) if isinstance(target, str | os.PathLike) else as_picture(target, "target")
+    picture = Path(target) if isinstance(target, str | os.PathLike) else to_image_buffer(target, "target")
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
-    mask_picture = None if mask is None or mask_path else as_picture(mask, "mask")
+    mask_picture = None if mask is None or mask_path else to_image_buffer(mask, "mask")
     options = fit_overrides(
         "{}", type=type, count=count, steps=steps, time=time, psnr=psnr, loss=loss, mask=mask_path, seed=seed,
         deterministic=deterministic, holdout=holdout, max_side=max_side, sh_degree=sh_degree, refine=refine,
     )  # fmt: skip
-    options = {**given_overrides(overrides), **options}
+    options = {**overrides_from_values(overrides), **options}
     run = None if output is None else Path(output)
     paths = check_fit(picture, options, run, timelapse=timelapse, resume=resume, overwrite=overwrite)
     result = run_fit(

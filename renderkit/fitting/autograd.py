@@ -18,7 +18,7 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.recipe import BaseRecipe
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
-from renderkit.scene.module import Scene, channels_of, count_of, shot_of
+from renderkit.scene.module import Scene, frame_pixels, primitive_count, render_request
 from renderkit.scene.schema import LossSpec
 
 # torch.optim is not used: its first call imports dynamo, which takes seconds.
@@ -55,13 +55,13 @@ class _Slot:
         return self.model.get_parameter(self.key)
 
     def step(self, gradient: Tensor, rate: float | Tensor) -> None:
-        raw, plain, space = self.state[0], self.value.detach(), self.model.PARAMETERS[self.key].space
-        _adam_step(self.state, space.raw_gradient(gradient, plain), rate)
-        moved = space.plain(raw)
+        raw, plain, space = self.state[0], self.value.detach(), self.model.PARAMETERS[self.key].activation
+        _adam_step(self.state, space.backward(gradient, plain), rate)
+        moved = space.forward(raw)
         if limits := self.limits:
             # A value that begins outside them only gets no further out.
             moved = moved.clamp(plain.clamp(max=limits[0]), plain.clamp(min=limits[1]))
-            raw.copy_(space.raw(moved))
+            raw.copy_(space.inverse(moved))
         plain.copy_(moved)
 
 
@@ -85,8 +85,10 @@ class AutogradStepper(Stepper):
         self.warns = warns
         self.knobs = Knobs(scene, goal, names)
         self.knob_states = {name: goal.values.new_zeros(3, size) for name, size in self.knobs.sizes.items()}
-        shot = shot_of(scene)
-        self._shot = replace(shot, view=replace(shot.view, outlines=recipe is None, straight_through=True))
+        shot = render_request(scene)
+        self._shot = replace(
+            shot, settings=replace(shot.settings, silhouette_gradients=recipe is None, straight_through=True)
+        )
         # Detecting anomalies reads every gradient back, which a graph cannot do.
         replays = goal.values.is_cuda and not torch.is_anomaly_enabled()
         self._replay = Replay(goal.values.device) if replays else None
@@ -97,12 +99,15 @@ class AutogradStepper(Stepper):
             self._replay.forget()
         self.slots: dict[str, _Slot] = {}
         for owner, model in self.scene.objects.items():
-            limits = model.limits(self.goal) | (self.recipe.limits() if self.recipe else {})
+            limits = model.clamp_ranges(self.goal) | (self.recipe.limits() if self.recipe else {})
             for key, value in model.arrays().items():
                 name = f"objects.{owner}.{key}"
                 value.requires_grad_(name in self.names)
                 if value.requires_grad:
-                    raw, rest = model.PARAMETERS[key].space.raw(value.detach()), torch.zeros_like(value)
+                    raw, rest = (
+                        model.PARAMETERS[key].activation.inverse(value.detach()),
+                        torch.zeros_like(value),
+                    )
                     self.slots[name] = _Slot(model, key, limits.get(key), torch.stack([raw, rest, rest]))
 
     def _offsets(self) -> dict[str, Tensor]:
@@ -110,7 +115,7 @@ class AutogradStepper(Stepper):
 
     def _draw(self, offsets: dict[str, Tensor]) -> Tensor:
         """As `(C, H, W)`, with the goal's channels even if the scene is grey."""
-        drawn = channels_of(self.scene, self.knobs.applied(self._shot, offsets).draw()).permute(2, 0, 1)
+        drawn = frame_pixels(self.scene, self.knobs.applied(self._shot, offsets).render()).permute(2, 0, 1)
         if len(drawn) == len(self.goal.values):
             return drawn
         return torch.cat([drawn[:1].expand(3, -1, -1), drawn[1:]])
@@ -162,7 +167,8 @@ class AutogradStepper(Stepper):
             )
         models = dict.fromkeys(slot.model for slot in self.slots.values())
         rates = {
-            model: self.recipe.rates(model) if self.recipe else model.rates(self.goal) for model in models
+            model: self.recipe.rates(model) if self.recipe else model.learning_rates(self.goal)
+            for model in models
         }
         for slot, gradient in zip(self.slots.values(), gradients[: len(self.slots)], strict=True):
             slot.step(gradient, rates[slot.model][slot.key] * gain)
@@ -173,7 +179,7 @@ class AutogradStepper(Stepper):
         with torch.no_grad():
             drawn = self._draw(self._offsets())
             values = loss(drawn, self.goal, self.weights), self.goal.mean((drawn - self.goal.values).square())
-        return Measurement(torch.stack(values), count_of(self.scene))
+        return Measurement(torch.stack(values), primitive_count(self.scene))
 
     def publish(self) -> None:
         """The arrays are always current."""
@@ -183,14 +189,14 @@ class AutogradStepper(Stepper):
         idle = self._idle()
         for name in idle if self.warns else ():
             slot = self.slots.get(name)
-            cause = slot.model.why_idle(slot.key) if slot else None
+            cause = slot.model.explain_zero_grad(slot.key) if slot else None
             warnings.warn(f"{name} got no gradient, so it was not fitted: {cause or _UNSEEN}", stacklevel=2)
         notes = {"fitted": self.knobs.values(self._offsets()), "no_gradient": idle}
         return {key: value for key, value in notes.items() if value}
 
     def _idle(self) -> list[str]:
         """Adam's squares decay, but never to 0. A picture that matches exactly gives nothing a gradient."""
-        ignored = {name for name, slot in self.slots.items() if slot.model.ignores(slot.key)}
+        ignored = {name for name, slot in self.slots.items() if slot.model.has_zero_grad(slot.key)}
         states = {name: state for name, state in self._states().items() if state.numel()}
         idle = [name for name, state in states.items() if name in ignored or not state[2].any()]
         return idle if idle and self.stage_step and self.measure().errors[1] > 0 else []

@@ -14,7 +14,7 @@ from renderkit.io.files import to_json
 from renderkit.io.writing import write_text
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene
-from renderkit.scene.store import save_scene
+from renderkit.scene.serialization import save_scene
 
 # After an answer, the fit works for this many times as long as that took.
 _WORK_PER_ANSWER = 9

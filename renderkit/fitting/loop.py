@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from renderkit.compare import decibels
+from renderkit.compare import mse_to_psnr
 from renderkit.fitting.events import Listener, Progress
 from renderkit.fitting.live import Live
 from renderkit.fitting.timelapse import Timelapse
@@ -72,7 +72,7 @@ class Loop:
     _position: float = field(default=0.0, init=False)
 
     def run(self) -> Outcome:
-        clock, gather = self.clock, self.ranks.gather
+        clock, gather = self.clock, self.ranks.all_gather
         clock.seconds = max(gather(clock.seconds))
         mark, saved_at = time.perf_counter(), clock.seconds
         with deferred_interrupt() as interrupted:
@@ -105,7 +105,7 @@ class Loop:
         positions = np.maximum(middles, self._position)
         ends = [*range(interval - clock.step % interval, count, interval), count]
         reached = clock.position_after(np.arange(count) + 1, self._step_seconds)
-        frames = self.ranks.gather(self.timelapse.due(reached) if self.timelapse else [])[0]
+        frames = self.ranks.all_gather(self.timelapse.due(reached) if self.timelapse else [])[0]
         measurements = []
         for begin, end in pairwise(sorted({0, *ends, *frames})):
             self.stepper.advance(positions[begin:end])
@@ -115,7 +115,7 @@ class Loop:
                 since += self.timelapse.take(self.stepper, clock.step + end)
         errors = torch.stack([measurement.errors for measurement in measurements]).tolist()
         now = time.perf_counter()
-        self._step_seconds, self._position = self.ranks.gather(now - since)[0] / count, positions[-1]
+        self._step_seconds, self._position = self.ranks.all_gather(now - since)[0] / count, positions[-1]
         reports = []
         for end, measurement, (loss, squared_error) in zip(ends, measurements, errors, strict=True):
             step = clock.step + end
@@ -123,7 +123,7 @@ class Loop:
                 step=step,
                 seconds=clock.seconds + end * self._step_seconds,
                 loss=loss,
-                psnr=decibels(squared_error / self.data_range**2),
+                psnr=mse_to_psnr(squared_error / self.data_range**2),
                 count=measurement.count,
                 position=float(clock.position_after(end, self._step_seconds)),
                 logged=bool(clock.time) or step in (1, clock.steps) or step % interval == 0,

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from renderkit.io.files import to_json
 from renderkit.io.tensors import read_tensors
 from renderkit.io.writing import OutputPolicy, write_text
-from renderkit.scene.saved_yaml import saved_yaml
+from renderkit.scene.saved_yaml import dump_scene_yaml
 from renderkit.scene.source import MODEL_FILE
 
 MANIFEST = ".manifest.json"
@@ -36,7 +36,7 @@ def saved_scene_checksum(folder: Path) -> int | None:
     """The CRC-32 of scene.yaml as it was saved with the folder's model, for a run that has no manifest."""
     try:
         document = read_tensors(folder / MODEL_FILE, "model", header_only=True)[1]["scene"]
-        return zlib.crc32(saved_yaml(document).encode())
+        return zlib.crc32(dump_scene_yaml(document).encode())
     except (ValueError, KeyError, TypeError, AttributeError):
         return None
 

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 
-from renderkit.errors import abridged, suggestion
+from renderkit.errors import join_truncated, suggestion
 from renderkit.fitting.knobs import knob_names
-from renderkit.scene.module import Scene, background_of, rig_of
-from renderkit.scene.source import Source
+from renderkit.scene.module import Scene, get_background, get_camera
+from renderkit.scene.source import SceneSource
 
 
-def optimised(source: Source, scene: Scene, *, from_target: bool) -> list[str]:
+def optimised(source: SceneSource, scene: Scene, *, from_target: bool) -> list[str]:
     """Arrays, then knobs. A name stands for all that lies under it, but a knob has to be spelled out."""
     arrays = [name for name, _ in scene.named_parameters()]
     knobs = [] if from_target else knob_names(scene)
@@ -36,7 +36,7 @@ def _matches(pattern: str, names: Iterable[str]) -> set[str]:
 
 def _advice(pattern: str, scene: Scene, arrays: list[str], knobs: list[str], from_target: bool) -> str:
     """The likeliest reason, and the names that lie nearest."""
-    rig, names, reason = rig_of(scene), arrays + knobs, ""
+    rig, names, reason = get_camera(scene), arrays + knobs, ""
     of_camera, of_image = pattern.startswith("camera"), pattern.startswith("image")
     if from_target and (of_camera or of_image or "transform" in pattern):
         reason = ", as the object has no values and is started from the target"
@@ -44,7 +44,7 @@ def _advice(pattern: str, scene: Scene, arrays: list[str], knobs: list[str], fro
         reason = ", as the objects lie in the picture's plane"
     elif rig and of_camera and rig.spec.keyframes:
         reason = ", as the camera has `keyframes`"
-    elif of_image and background_of(scene) is None:
+    elif of_image and get_background(scene) is None:
         reason = ", as the background is transparent"
     parent = pattern.rpartition(".")[0]
     siblings = [name for name in names if name.startswith(f"{parent}.")]
@@ -54,4 +54,4 @@ def _advice(pattern: str, scene: Scene, arrays: list[str], knobs: list[str], fro
     )
     if not reason and ("did you mean" in slip or not siblings):
         return suggestion(pattern, siblings or names)
-    return f"{reason}; these can be fitted: {abridged(siblings or names) or 'none'}"
+    return f"{reason}; these can be fitted: {join_truncated(siblings or names) or 'none'}"

@@ -12,11 +12,11 @@ from renderkit.fitting import report, run_folder
 from renderkit.fitting.job import Job
 from renderkit.fitting.setup import set_up
 from renderkit.fitting.task import Task
-from renderkit.io.image_writer import write_picture
-from renderkit.io.threads import Later
+from renderkit.io.images.writer import write_image
+from renderkit.io.threads import Submit
 from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.primitives.stepper import Stepper
-from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.module import Scene, render_image
 
 _REHEARSAL_SIDE, _REHEARSAL_COUNT = 256, 12_000
 _rehearsed: set[object] = set()
@@ -55,14 +55,14 @@ class PictureTask(Task):
         return self.setup.start()
 
     def fit_psnr(self, scene: Scene) -> float:
-        return report.fit_psnr(self.setup, draw_picture(scene))
+        return report.fit_psnr(self.setup, render_image(scene))
 
-    def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
-        target, drawn = self.setup.picture, draw_picture(scene)
+    def conclude(self, scene: Scene, folder: Path | None, later: Submit, *, finished: bool) -> dict[str, Any]:
+        target, drawn = self.setup.picture, render_image(scene)
         if folder:
             policy = OutputPolicy(RENDER_KIND, overwrite=True)
-            later(partial(write_picture, folder / run_folder.RENDER, drawn, policy))
-            if target.floating:
-                later(partial(write_picture, folder / run_folder.RENDER_FLOAT, drawn, policy))
+            later(partial(write_image, folder / run_folder.RENDER, drawn, policy))
+            if target.is_float:
+                later(partial(write_image, folder / run_folder.RENDER_FLOAT, drawn, policy))
             later(partial(report.write_comparison, folder / run_folder.COMPARE, target, drawn))
         return {**report.scores(self.setup, drawn), "size": list(target.size)}

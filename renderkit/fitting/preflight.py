@@ -9,9 +9,9 @@ from renderkit.fitting.job import capture_of, describe_job
 from renderkit.fitting.resume import resumed_overrides
 from renderkit.fitting.run_folder import FRAMES, LIVE, PENDING, TIMELAPSE, RunFolder
 from renderkit.fitting.timelapse_file import check_timelapse_format
-from renderkit.io.captures.layout import is_capture
+from renderkit.io.captures.formats import is_capture
 from renderkit.io.files import require_file
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.writing import OutputPolicy, same_file
 from renderkit.scene.source import Overrides
 
@@ -26,7 +26,7 @@ class FitPaths:
 
 
 def check_fit(
-    target: Path | Picture,
+    target: Path | ImageBuffer,
     overrides: Overrides,
     output: Path | None,
     *,
@@ -73,6 +73,6 @@ def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder 
     for name in (FRAMES, LIVE, PENDING):
         if folder and path.resolve().is_relative_to((folder.path / name).resolve()):
             raise InputError(
-                f"{path}: {name} is the fit's own, and is removed; give --timelapse another folder"
+                f"{path}: {name} is the fit's own, and is removed; give --timelapse-file another folder"
             )
     return path

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from renderkit.ops.room import Room
+from renderkit.ops.capacity import IntersectionCapacity
 
 # Fits on several threads take turns, or one's launches would be captured in another's graph.
 _TURN = threading.Lock()
@@ -23,7 +23,7 @@ class Replay:
     """The result is that of calling `step` for each gain. That must not wait for the device."""
 
     def __init__(self, device: torch.device) -> None:
-        self._stream, self._room = _side_stream(device), Room(device)
+        self._stream, self._room = _side_stream(device), IntersectionCapacity(device)
         self._gain = torch.zeros((), dtype=torch.float32, device=device)
         self._graph: torch.cuda.CUDAGraph | None = None
         self.forget()
@@ -35,7 +35,7 @@ class Replay:
     def run(self, step: Callable[[Tensor], None], gains: Sequence[float], changed: Sequence[Tensor]) -> None:
         """`changed` is all that a step writes to."""
         caller = torch.cuda.current_stream(self._gain.device)
-        with _TURN, torch.cuda.stream(self._stream), self._room.used():
+        with _TURN, torch.cuda.stream(self._stream), self._room.activate():
             self._stream.wait_stream(caller)
             try:
                 while gains:
@@ -56,7 +56,7 @@ class Replay:
             for gain in gains:
                 self._gain.fill_(gain)
                 graph.replay()
-        fitted = self._room.review()
+        fitted = self._room.check_and_grow()
         self._captured &= self._room.capacity == capacity
         if fitted:
             return len(gains)

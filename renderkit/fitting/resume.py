@@ -14,7 +14,7 @@ from renderkit.fitting.checkpoint import Checkpoint
 from renderkit.fitting.run_folder import FRAMES, RunFolder
 from renderkit.io.writing import same_file
 from renderkit.primitives import TYPES, spec_class
-from renderkit.scene.source import Overrides, expanded, given_overrides, is_path
+from renderkit.scene.source import Overrides, expand_user, is_path, overrides_from_values
 
 # Those in which a resumed run may differ from its checkpoint. The fingerprint stands for the two paths.
 _FREE_SETTINGS = ("target", "mask", "psnr", "deterministic")
@@ -31,9 +31,9 @@ def resumed_overrides(folder: RunFolder, checkpoint: Checkpoint | None, override
     options, relative = _typed_options(checkpoint), checkpoint.relative_paths or {}
     for name in options.keys() & relative.keys():
         from_run = folder.path / relative[name]
-        if from_run.exists() and not same_file(from_run, Path(expanded(options[name]))):
+        if from_run.exists() and not same_file(from_run, Path(expand_user(options[name]))):
             options[name] = str(from_run)
-    return {**given_overrides(options, "the checkpoint"), **overrides}
+    return {**overrides_from_values(options, "the checkpoint"), **overrides}
 
 
 def resumed_video(folder: RunFolder, checkpoint: Checkpoint | None) -> Path | None:
@@ -55,7 +55,7 @@ def resumed_video(folder: RunFolder, checkpoint: Checkpoint | None) -> Path | No
 def stored_options(checkpoint: Checkpoint | None, overrides: Overrides) -> dict[str, Any]:
     """The checkpoint's overrides and then the given ones, all as they were typed."""
     before = _typed_options(checkpoint) if checkpoint else {}
-    return before | {name: node.data() for name, node in overrides.items()}
+    return before | {name: node.to_data() for name, node in overrides.items()}
 
 
 def relative_paths(folder: RunFolder, overrides: Overrides, video: Path | None) -> dict[str, str]:

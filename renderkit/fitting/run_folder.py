@@ -30,17 +30,17 @@ from renderkit.fitting.manifest import (
     write_manifest,
 )
 from renderkit.interrupts import deferred_interrupt
-from renderkit.io.captures.layout import holds_poses
+from renderkit.io.captures.formats import has_poses
 from renderkit.io.files import to_json
-from renderkit.io.image_writer import WRITABLE_SUFFIXES
+from renderkit.io.images.formats import WRITABLE_SUFFIXES
 from renderkit.io.writing import (
     OutputPolicy,
     check_folder,
-    move_into_place,
-    naming,
     remove_partial_files,
+    replace_file,
     same_file,
     sync_folder,
+    with_filename,
     write_text,
 )
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
@@ -93,7 +93,7 @@ class RunFolder:
             raise InputError("give --resume or --overwrite, not both")
         if not self.path.is_dir() and (self.path.exists() or self.path.suffix.lower() in WRITABLE_SUFFIXES):
             raise InputError(f"{self.path}: names a file, but a run is a folder, which gets {RENDER}")
-        if self.of_capture and holds_poses(self.path):
+        if self.of_capture and has_poses(self.path):
             raise InputError(f"{self.path}: holds a capture; give -o for a folder of the run's own")
         if (self.path / LIVE).is_dir():
             with run_lock(self.path, shared=True):
@@ -207,7 +207,7 @@ class RunFolder:
         write_text(self.state_folder / LOG, "".join(to_json(record) + "\n" for record in records), RUN_FILE)
 
     def extend_log(self, record: Record) -> None:
-        with naming(path := self.state_folder / LOG), path.open("a", encoding="utf-8") as log:
+        with with_filename(path := self.state_folder / LOG), path.open("a", encoding="utf-8") as log:
             log.write(to_json(record) + "\n")
 
     def write_checkpoint(self, checkpoint: Checkpoint) -> None:
@@ -305,16 +305,16 @@ class RunFolder:
             _remove(self.path / FRAMES)
         for name in (*self._staged_results(), LOG, CHECKPOINT):
             if (pending / name).exists():
-                with naming(self.path / name):
+                with with_filename(self.path / name):
                     (self.path / name).parent.mkdir(exist_ok=True)
-                    move_into_place(pending / name, self.path / name)
+                    replace_file(pending / name, self.path / name)
         for name, checksum in stale.items():
             path = self.path / name
             if path.parent.resolve().is_relative_to(self.path.resolve()) and is_unchanged(path, checksum):
                 path.unlink()
         for folder in {(self.path / name).parent for name in listed}:
             sync_folder(folder)
-        move_into_place(pending / MANIFEST, self.path / MANIFEST)
+        replace_file(pending / MANIFEST, self.path / MANIFEST)
         _remove(pending)
 
 

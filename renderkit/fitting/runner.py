@@ -36,15 +36,15 @@ from renderkit.fitting.task import Task
 from renderkit.fitting.timelapse import Timelapse
 from renderkit.fitting.timelapse_file import TimelapseFile, plan_timelapse, timelapse_kind
 from renderkit.io.files import to_json
-from renderkit.io.images import Reader, read_picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import ImageReader, read_image
 from renderkit.io.marks import has_mark
-from renderkit.io.picture import Picture
-from renderkit.io.threads import in_background
+from renderkit.io.threads import background_pool
 from renderkit.io.writing import write_text
 from renderkit.ranks import Ranks
-from renderkit.scene.module import Scene, color_of, count_of, settings_of
-from renderkit.scene.source import SCENE_FILE, Overrides, Source
-from renderkit.scene.store import save_scene
+from renderkit.scene.module import Scene, get_color_space, object_settings, primitive_count
+from renderkit.scene.serialization import save_scene
+from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource
 
 _LOG_KEYS = ("step", "seconds", "loss", "psnr", "count")
 
@@ -62,18 +62,18 @@ class FitResult:
 
 
 def run_fit(
-    target: Path | Picture,
+    target: Path | ImageBuffer,
     overrides: Overrides,
     device: torch.device,
     folder: RunFolder | None,
     *,
     resume: bool = False,
     overwrite: bool = False,
-    mask: Picture | None = None,
+    mask: ImageBuffer | None = None,
     video: Path | None = None,
     listener: Listener | None = None,
     ranks: Ranks | None = None,
-    read: Reader = read_picture,
+    read: ImageReader = read_image,
 ) -> FitResult:
     """Runs a fit that `check_fit` has passed, and saves it, even if it is interrupted.
 
@@ -82,7 +82,7 @@ def run_fit(
     ranks = ranks or Ranks()
     stamp = folder.checkpoint_stamp() if folder and resume else None
     checkpoint = folder.read_checkpoint() if folder and resume else None
-    if len(set(ranks.gather(checkpoint and checkpoint.step))) > 1:
+    if len(set(ranks.all_gather(checkpoint and checkpoint.step))) > 1:
         raise InputError("--resume: the ranks found different checkpoints; all must see the same run folder")
     options = stored_options(checkpoint, overrides)
     if folder:
@@ -103,7 +103,7 @@ def run_fit(
             folder.check_spares(inputs)
         if folder and checkpoint:
             check_same_fit(folder, checkpoint, fingerprint, settings)
-        if not ranks.leads:
+        if not ranks.is_main:
             folder = video = None
         task.rehearse()
         run = _Run(task, options, fingerprint, folder, checkpoint, listener, ranks)
@@ -128,10 +128,10 @@ def run_fit(
 
 
 def _task(
-    target: Path | Picture,
-    source: Source,
-    mask: Picture | None,
-    read: Reader,
+    target: Path | ImageBuffer,
+    source: SceneSource,
+    mask: ImageBuffer | None,
+    read: ImageReader,
     device: torch.device,
     ranks: Ranks,
     checkpoint: Checkpoint | None,
@@ -144,7 +144,7 @@ def _task(
     from renderkit.fitting.capture.task import CaptureTask  # late, so that a picture's fit starts sooner
 
     task = CaptureTask(source, capture, device, ranks, legacy.fingerprint if legacy else None)
-    if len(set(ranks.gather((task.fingerprint(), task.fit.count, task.fit.steps)))) > 1:
+    if len(set(ranks.all_gather((task.fingerprint(), task.fit.count, task.fit.steps)))) > 1:
         raise InputError(f"{capture}: the ranks do not all have the same capture and kind of device")
     return task
 
@@ -195,18 +195,18 @@ class _Run:
         if self.ended or not checkpoint.written_by_0_1:
             self.stepper.load_state_dict(state)
         elif load_legacy_state(
-            self.stepper, state, self.log, self._agreed_psnr, emissive=color_of(self.scene).emissive
+            self.stepper, state, self.log, self._agreed_psnr, emissive=get_color_space(self.scene).emissive
         ):
             self.log = []
             return
         self.clock.step, self.clock.seconds = checkpoint.step, checkpoint.seconds
 
     def _agreed_psnr(self) -> float:
-        return self.ranks.gather(self.task.fit_psnr(self.scene))[0]
+        return self.ranks.all_gather(self.task.fit_psnr(self.scene))[0]
 
     def optional_results(self) -> list[str]:
         """The names of the files that this fit will write in its run, and that not every fit does."""
-        floating = isinstance(self.task, PictureTask) and self.task.setup.picture.floating
+        floating = isinstance(self.task, PictureTask) and self.task.setup.picture.is_float
         filmed = bool(self.video and self.video.is_result)
         return [run_folder.RENDER_FLOAT] * floating + [run_folder.TIMELAPSE] * filmed
 
@@ -249,7 +249,7 @@ class _Run:
     def _conclude(self, outcome: str, staging: Path | None) -> dict[str, Any]:
         """Scores the scene, and writes the results to `staging`. Returns the summary."""
         task, scene = self.task, self.scene
-        with in_background(_WRITERS) as later:
+        with background_pool(_WRITERS) as later:
             if staging:
                 later(partial(write_curves, staging / run_folder.CURVES, self.log))
             self.stepper.publish()
@@ -263,13 +263,13 @@ class _Run:
             "version": run_folder.FORMAT_VERSION,
             **results,
             "steps": self.clock.step,
-            "count": count_of(scene),
+            "count": primitive_count(scene),
             "fit_seconds": self.clock.seconds,
             "stopped": outcome,
             "device": str(task.device),
             "renderkit": __version__,
             **notes,
-            "settings": {**_settings(task, self.options), "objects": settings_of(scene)},
+            "settings": {**_settings(task, self.options), "objects": object_settings(scene)},
         }
         if staging:
             write_text(staging / run_folder.SUMMARY, to_json(summary, indent=2) + "\n")

@@ -11,16 +11,16 @@ from renderkit.fitting.autograd import AutogradStepper
 from renderkit.fitting.job import Job
 from renderkit.fitting.legacy.scene import build_legacy_scene
 from renderkit.fitting.names import optimised
-from renderkit.io.picture import Picture
-from renderkit.io.profiles import same_color_space, to_srgb
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.profiles import same_color_space, to_srgb
 from renderkit.primitives import recipe_class
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.primitives.schema3d import Object3DSpec
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.build import build_scene
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.color import convert_to_srgb
-from renderkit.scene.module import Scene, background_of, channels_of, color_of, resize
+from renderkit.scene.module import Scene, frame_pixels, get_background, get_color_space, resize
 from renderkit.scene.schema import DEFAULT_SIZE, FitSpec
 
 _SCENE_STEPS = 1000
@@ -32,7 +32,7 @@ class Setup:
 
     job: Job
     fit: FitSpec
-    picture: Picture
+    picture: ImageBuffer
     """The target, with the channels that the scene draws."""
     goal: Goal
     scene: Scene | None
@@ -65,7 +65,7 @@ class Setup:
         job, scene = self.job, self.scene
         if scene is None:
             return self
-        color = color_of(scene)
+        color = get_color_space(scene)
         adopts = not (color.profile or color.transforms or "optimize" in job.source.spec.fit.model_fields_set)
         if adopts or same_color_space(color.profile, job.picture.profile):
             return self
@@ -85,7 +85,10 @@ class Setup:
             camera = CameraSpec(**block) if (block := recipe.camera()) else None
             scene = Scene({name: model}, self.goal.size, None if self.goal.has_alpha else [0.0], camera)
             scene.to(self.goal.values.device)
-        color_of(scene).profile, color_of(scene).emissive = self.job.picture.profile, self.picture.emissive
+        get_color_space(scene).profile, get_color_space(scene).emissive = (
+            self.job.picture.profile,
+            self.picture.emissive,
+        )
         names = optimised(source, scene, from_target=recipe is not None)
         all_by_l2 = not (fit.loss.l1 or fit.loss.ssim) and len(names) == len(list(scene.parameters()))
         fused = recipe.fused_stepper(model, fit.loss.l2) if recipe and all_by_l2 else None
@@ -97,7 +100,7 @@ def set_up(job: Job, device: torch.device, *, legacy: bool = False) -> Setup:
     """`legacy` is for a fit that renderkit 0.1.0 began."""
     source, fit = job.source, job.source.spec.fit
     if not job.starts_from_target:
-        in_space = any(isinstance(spec, SpatialSpec) for spec in source.spec.objects.values())
+        in_space = any(isinstance(spec, Object3DSpec) for spec in source.spec.objects.values())
         build = build_legacy_scene if legacy else build_scene
         scene = build(source, device, DEFAULT_SIZE if in_space else job.picture.size)
         resize(scene, job.picture.size)
@@ -123,22 +126,22 @@ def set_up(job: Job, device: torch.device, *, legacy: bool = False) -> Setup:
     return Setup(job, fit.model_copy(update=defaults), job.picture, goal, None)
 
 
-def _goal(job: Job, picture: Picture, device: torch.device) -> Goal:
-    values = torch.from_numpy(picture.premultiplied()).to(device).permute(2, 0, 1).contiguous()
+def _goal(job: Job, picture: ImageBuffer, device: torch.device) -> Goal:
+    values = torch.from_numpy(picture.premultiply()).to(device).permute(2, 0, 1).contiguous()
     if job.weights is None:
         return Goal(values, None)
     weights = torch.from_numpy(job.weights).to(device).contiguous()
     return Goal(values * (weights > 0), weights)
 
 
-def _as_drawn_by(scene: Scene, target: Picture) -> Picture:
+def _as_drawn_by(scene: Scene, target: ImageBuffer) -> ImageBuffer:
     """The target over the scene's background, or with alpha if it has none; in RGB if the scene is."""
-    background = background_of(scene)
+    background = get_background(scene)
     if background is not None and target.has_alpha:
         target = target.over(np.array(background, np.float32))
     with torch.no_grad():
-        channels = channels_of(scene, scene.render(size=(1, 1))).shape[2]
+        channels = frame_pixels(scene, scene.render(size=(1, 1))).shape[2]
     if channels < 3 and target.color.shape[2] == 3:
         advice = "give its colours by name or as [r, g, b]"
         warnings.warn(f"the scene has only grey levels, and the target has colour; {advice}", stacklevel=2)
-    return target.widened(rgb=channels >= 3, alpha=background is None)
+    return target.expand_channels(rgb=channels >= 3, alpha=background is None)

@@ -6,18 +6,18 @@ from typing import Any, ClassVar
 
 import torch
 
-from renderkit.io.threads import Later
+from renderkit.io.threads import Submit
 from renderkit.primitives.stepper import Stepper
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import FitSpec
-from renderkit.scene.source import Source
+from renderkit.scene.source import SceneSource
 
 
 class Task(ABC):
     CHOSEN: ClassVar[tuple[str, ...]] = ("count", "steps")
     """The keys of `fit` whose defaults a resumed run keeps, though it be on another device."""
 
-    source: Source
+    source: SceneSource
     fit: FitSpec
     """With the defaults filled in."""
     device: torch.device
@@ -44,7 +44,7 @@ class Task(ABC):
         """What `fit.psnr` is held against."""
 
     @abstractmethod
-    def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, later: Submit, *, finished: bool) -> dict[str, Any]:
         """Returns the scores and `size` for the summary, and writes the result's pictures, now or `later`.
 
         The scene's arrays are being saved meanwhile, and must keep their values.

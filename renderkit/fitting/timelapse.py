@@ -7,13 +7,13 @@ import numpy as np
 import torch
 
 from renderkit.fitting.run_folder import TIMELAPSE_FPS
-from renderkit.io.images.buffer import Picture
-from renderkit.io.images.reader import read_picture
-from renderkit.io.images.writer import write_picture
-from renderkit.io.video import recording
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
+from renderkit.io.video import open_frame_writer
 from renderkit.io.writing import OutputPolicy
 from renderkit.primitives.stepper import Positions, Stepper
-from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.module import Scene, render_image
 
 _FRAMES = 120
 _LONGEST_SIDE = 1024
@@ -55,20 +55,20 @@ class Timelapse:
             torch.cuda.current_stream(self.device).synchronize()
         began = time.perf_counter()
         stepper.publish()
-        write_picture(self.frames / f"{step:0{_DIGITS}d}.png", self._draw(), _FRAME_FILE)
+        write_image(self.frames / f"{step:0{_DIGITS}d}.png", self._draw(), _FRAME_FILE)
         return time.perf_counter() - began
 
     def write(self, video: Path, policy: OutputPolicy, step: int) -> None:
         """The frames from before this step, and then the scene as it stands."""
-        with recording({"color": video}, TIMELAPSE_FPS, policy=policy) as add:
+        with open_frame_writer({"color": video}, TIMELAPSE_FPS, policy=policy) as add:
             for path in self._files():
                 if int(path.stem) < step:
-                    add({"color": read_picture(path)})
+                    add({"color": read_image(path)})
             add({"color": self._draw()})
 
     def _files(self) -> list[Path]:
         return sorted(self.frames.glob("[0-9]" * _DIGITS + ".png"))
 
-    def _draw(self) -> Picture:
+    def _draw(self) -> ImageBuffer:
         scale = min(_LONGEST_SIDE / max(self.scene.size), 1)
-        return draw_picture(self.scene, scale=scale).clipped().on_checks()
+        return render_image(self.scene, scale=scale).clip().over_checkerboard()

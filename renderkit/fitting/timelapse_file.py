@@ -58,6 +58,6 @@ def plan_timelapse(
     if checkpoint and unfinished and same_file(path, unfinished):
         # renderkit 0.1.0 left no mark in a timelapse.
         overwrite = checkpoint.written_by_0_1 or checkpoint.timelapse_replaces == found
-    policy = OutputPolicy(kind, overwrite, inputs, hint="move it away, or give --timelapse another name")
+    policy = OutputPolicy(kind, overwrite, inputs, hint="move it away, or give --timelapse-file another name")
     policy.check(path)
     return TimelapseFile(path, policy, is_result=False, replaces=found if overwrite else None)

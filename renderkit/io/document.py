@@ -13,7 +13,7 @@ from typing import Any
 
 import yaml
 
-from renderkit.errors import InputError, shown
+from renderkit.errors import InputError, quote_excerpt
 from renderkit.io.files import require_file
 from renderkit.limits import MAX_SCENE_BYTES, MAX_SCENE_DEPTH, MAX_SCENE_VALUES
 
@@ -48,25 +48,25 @@ class Node:
 
     value: Any
     """A scalar, a list of nodes or a dict of nodes."""
-    where: str
+    location: str
     """The source location, such as `scene.yaml:14:5`; for a value in a mapping, that of its key."""
     value_count: int = 1
     """The number of values in it, once aliases are expanded."""
     height: int = 0
     """How many levels of nesting lie below it."""
 
-    def data(self) -> Any:
+    def to_data(self) -> Any:
         """The value as plain scalars, lists and dicts."""
         if isinstance(self.value, dict):
             entries: dict[str, Node] = self.value
-            return {key: node.data() for key, node in entries.items()}
+            return {key: node.to_data() for key, node in entries.items()}
         if isinstance(self.value, list):
             items: list[Node] = self.value
-            return [node.data() for node in items]
+            return [node.to_data() for node in items]
         return self.value
 
     @classmethod
-    def of(cls, data: Any, location: str, depth: int = 0) -> "Node":
+    def from_data(cls, data: Any, location: str, depth: int = 0) -> "Node":
         """Builds a tree from Python values, arrays and paths included, all with one location."""
         check_depth(depth, location)
         if hasattr(data, "tolist"):
@@ -75,10 +75,10 @@ class Node:
             data = str(data)
         if isinstance(data, Mapping):
             return cls(
-                {str(key): cls.of(value, location, depth + 1) for key, value in data.items()}, location
+                {str(key): cls.from_data(value, location, depth + 1) for key, value in data.items()}, location
             )
         if isinstance(data, list | tuple):
-            return cls([cls.of(value, location, depth + 1) for value in data], location)
+            return cls([cls.from_data(value, location, depth + 1) for value in data], location)
         return cls(data, location)
 
     def locate(self, keys: Keys) -> tuple[str, Keys]:
@@ -87,24 +87,28 @@ class Node:
         for depth, key in enumerate(keys):
             in_dict = isinstance(node.value, dict) and key in node.value
             if not (in_dict or (isinstance(node.value, list) and key in range(len(node.value)))):
-                return node.where, keys[:depth]
+                return node.location, keys[:depth]
             node = node.value[key]
-        return node.where, keys
+        return node.location, keys
 
-    def replaced(self, keys: Sequence[str], new: "Node") -> "Node":
+    def replace_at(self, keys: Sequence[str], new: "Node") -> "Node":
         """A copy with `new` under the keys; mappings on the way are made if need be."""
         if not keys:
             return new
-        check_depth(len(keys), new.where)
+        check_depth(len(keys), new.location)
         key, rest = keys[0], keys[1:]
         if isinstance(self.value, list):
             if not (_INDEX.fullmatch(key) and int(key) < len(self.value)):
-                raise InputError(f"{new.where}: {shown(key)} is no index into a list of {len(self.value)}")
+                raise InputError(
+                    f"{new.location}: {quote_excerpt(key)} is no index into a list of {len(self.value)}"
+                )
             items = list(self.value)
-            items[int(key)] = items[int(key)].replaced(rest, new)
-            return Node(items, self.where)
+            items[int(key)] = items[int(key)].replace_at(rest, new)
+            return Node(items, self.location)
         entries = self.value if isinstance(self.value, dict) else {}
-        return Node({**entries, key: entries.get(key, Node(None, new.where)).replaced(rest, new)}, self.where)
+        return Node(
+            {**entries, key: entries.get(key, Node(None, new.location)).replace_at(rest, new)}, self.location
+        )
 
 
 @dataclass
@@ -153,7 +157,7 @@ def _describe_syntax_error(error: Any, text: str | bytes, source: str) -> str:
         "".join(lines[error.problem_mark.line :]),
     )
     return f"{_format_location(source, error.problem_mark)}: {problem}" + (
-        f", in {shown(line.strip(' '))}" if line.strip() else ""
+        f", in {quote_excerpt(line.strip(' '))}" if line.strip() else ""
     )
 
 
@@ -197,7 +201,7 @@ class _Builder:
         )
         roots = list(islice((root for root in documents if root.value is not None), 2))
         if len(roots) > 1:
-            raise InputError(f"{roots[1].where}: a second document begins here; a file holds one")
+            raise InputError(f"{roots[1].location}: a second document begins here; a file holds one")
         return Document(roots[0] if roots else Node(None, self.source), self.problems)
 
     def node(self, event: Any, depth: int) -> Node:
@@ -250,11 +254,11 @@ class _Builder:
             for source in merged:
                 entries: dict[str, Node] = source.value
                 for name, inherited in entries.items():
-                    container.setdefault(name, _Inherited(inherited.value, inherited.where))
+                    container.setdefault(name, _Inherited(inherited.value, inherited.location))
             return node
         if key in container and not isinstance(container[key], _Inherited):
             self.problems.append(
-                f"{location}: repeated key {shown(key)}; it first stands at {container[key].where}"
+                f"{location}: repeated key {quote_excerpt(key)}; it first stands at {container[key].location}"
             )
         container[key] = Node(node.value, location)
         return node

@@ -16,9 +16,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, abridged, beginning, shown, suggestion
+from renderkit.errors import InputError, describe_first_bytes, join_truncated, quote_excerpt, suggestion
 from renderkit.io.files import numbered_lines, require_file
-from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing
+from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write
 from renderkit.limits import MAX_PLY_HEADER_BYTES, check_count
 
 Rows = NDArray[np.void]
@@ -109,7 +109,9 @@ def open_ply(path: Path) -> Ply:
         line.decode("utf-8-sig", "replace") for line in head[: end.start() if end else None].splitlines()
     ]
     if not lines or lines[0].strip().lower() != "ply":
-        raise InputError(f"{path}: is not a PLY file, which begins with 'ply'; it {beginning(head)}")
+        raise InputError(
+            f"{path}: is not a PLY file, which begins with 'ply'; it {describe_first_bytes(head)}"
+        )
     if not end:
         raise InputError(
             f"{path}: has no 'end_header' line; it is truncated, or its header is over "
@@ -125,9 +127,13 @@ def open_ply(path: Path) -> Ply:
 
 def describe_ignored(columns: Sequence[str], elements: Mapping[str, int]) -> list[str]:
     """Phrases for a warning about ignored data: one lists the columns, and one counts each element."""
-    parts = [f"{len(columns):,} column(s): {abridged(map(shown, columns), _MAX_LISTED)}"] if columns else []
+    parts = (
+        [f"{len(columns):,} column(s): {join_truncated(map(quote_excerpt, columns), _MAX_LISTED)}"]
+        if columns
+        else []
+    )
     counts = islice(elements.items(), _MAX_LISTED)
-    return parts + [f"{count:,} {shown(name)} element(s)" for name, count in counts]
+    return parts + [f"{count:,} {quote_excerpt(name)} element(s)" for name, count in counts]
 
 
 def write_ply(
@@ -141,7 +147,7 @@ def write_ply(
         lines.append(f"element {name} {len(rows)}")
         lines += [f"property {_TYPE_NAMES[code]} {column}" for column, code in codes.items()]
         packed.append(np.ascontiguousarray(rows, [(column, f"<{code}") for column, code in codes.items()]))
-    with replacing(path, policy) as temporary, temporary.open("wb") as file:
+    with atomic_write(path, policy) as temporary, temporary.open("wb") as file:
         file.write("\n".join([*lines, "end_header\n"]).encode())
         file.writelines(rows.data for rows in packed)
 
@@ -149,7 +155,7 @@ def write_ply(
 def _parse_header_line(ply: Ply, line: str, where: str) -> None:
     def validate(word: str, choices: Mapping[str, str], what: str) -> str:
         if word not in choices:
-            raise InputError(f"{where}: unknown {what} {shown(word)}{suggestion(word, choices)}")
+            raise InputError(f"{where}: unknown {what} {quote_excerpt(word)}{suggestion(word, choices)}")
         return word
 
     def dtype(word: str) -> np.dtype[Any]:
@@ -174,7 +180,7 @@ def _parse_header_line(ply: Ply, line: str, where: str) -> None:
         case ["property", kind, name] if element:
             add(element.properties, name, Property(dtype(kind)))
         case _:
-            raise InputError(f"{where}: this header line is wrong or out of place: {shown(line)}")
+            raise InputError(f"{where}: this header line is wrong or out of place: {quote_excerpt(line)}")
 
 
 def _truncation_error(ply: Ply, element: Element) -> InputError:

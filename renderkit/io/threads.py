@@ -12,10 +12,10 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 # Submits a job, and returns without waiting for it.
-Later = Callable[[Callable[[], object]], object]
+Submit = Callable[[Callable[[], object]], object]
 
 # A chunk of this many floats stays in a core's cache through several passes.
-_BAND_VALUES = 2**18
+_CHUNK_VALUES = 2**18
 _MAX_THREADS = 16
 
 
@@ -26,7 +26,7 @@ def thread_count() -> int:
 
 
 @contextmanager
-def in_background(threads: int, backlog: int | None = None) -> Iterator[Later]:
+def background_pool(threads: int, backlog: int | None = None) -> Iterator[Submit]:
     """A `ThreadPoolExecutor` with a bounded queue, whose jobs' errors are raised and not lost.
 
     Jobs start in order. The block waits for them all, even if it fails, and else raises their first error.
@@ -51,7 +51,7 @@ def map_row_chunks(function: Callable[[slice], _T], shape: tuple[int, ...], mult
     Each slice but the last has a multiple of `multiple` rows. The slices do not depend on the thread count.
     Chunks pay even on one thread: 12 megapixels are rounded to uint8 in 39 ms, against 63 ms as one array.
     """
-    rows = max(_BAND_VALUES // (max(math.prod(shape[1:]), 1) * multiple), 1) * multiple
+    rows = max(_CHUNK_VALUES // (max(math.prod(shape[1:]), 1) * multiple), 1) * multiple
     chunks = [slice(first, min(first + rows, shape[0])) for first in range(0, shape[0], rows)]
     if len(chunks) < 2:
         return [function(chunk) for chunk in chunks]

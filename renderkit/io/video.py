@@ -17,13 +17,13 @@ import numpy as np
 from PIL import GifImagePlugin, Image
 
 from renderkit.errors import InputError
-from renderkit.extras import optional_module
+from renderkit.extras import import_optional
 from renderkit.io.files import utf8_name
-from renderkit.io.images.buffer import Picture, UInts
-from renderkit.io.images.profiles import levels_to_srgb, to_srgb
-from renderkit.io.images.writer import write_picture
-from renderkit.io.threads import in_background
-from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing, sync_folder
+from renderkit.io.images.buffer import ImageBuffer, UInts
+from renderkit.io.images.profiles import to_srgb, uint8_to_srgb
+from renderkit.io.images.writer import write_image
+from renderkit.io.threads import background_pool
+from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write, sync_folder
 from renderkit.limits import MAX_SIDE
 
 MAX_FRAMES = 100_000
@@ -48,7 +48,7 @@ _IMAGE_WRITER_THREADS = 4
 # Appends a frame of `(H, W, 3)` uint8 sRGB to a video.
 _Encode = Callable[[UInts], None]
 # Takes the next frame, and returns the job that writes it.
-_MakeJob = Callable[[Picture], Callable[[], None]]
+_MakeJob = Callable[[ImageBuffer], Callable[[], None]]
 
 
 @dataclass(frozen=True)
@@ -154,7 +154,7 @@ def is_numbered(path: Path) -> bool:
     return _FRAME_NUMBER.search(path.name) is not None
 
 
-def with_number(path: Path, number: int) -> Path:
+def numbered_path(path: Path, number: int) -> Path:
     """The path of one frame in a sequence of numbered images."""
     return path.with_name(_FRAME_NUMBER.sub(lambda match: str(number).zfill(int(match[1] or 0)), path.name))
 
@@ -169,13 +169,13 @@ def check_video(path: Path, fps: float) -> None:
         )
     if format.optional_dependency:
         others = " or a ".join(other.suffix for other in FORMATS if not other.optional_dependency)
-        optional_module(format.optional_dependency, f"{path}: {format.name}", alternative=f"write a {others}")
+        import_optional(format.optional_dependency, f"{path}: {format.name}", alternative=f"write a {others}")
 
 
 @contextmanager
-def recording(
+def open_frame_writer(
     paths: Mapping[str, Path], fps: float, numbers: range = range(0), policy: OutputPolicy = OVERWRITE
-) -> Iterator[Callable[[Mapping[str, Picture]], None]]:
+) -> Iterator[Callable[[Mapping[str, ImageBuffer]], None]]:
     """Gives a function that takes the next frame's image for each path, and encodes them on other threads.
 
     A video appears under its name only if the block ends without an error. Numbered images take `numbers`.
@@ -189,9 +189,11 @@ def recording(
         outputs = {name: stack.enter_context(open_output(path)) for name, path in paths.items()}
         # A video takes its frames in order. Images also wait for the disk, so cores are no limit.
         threads = 1 if any(map(is_video, paths.values())) else _IMAGE_WRITER_THREADS
-        submit = stack.enter_context(in_background(threads, threads - 1 + _MAX_QUEUED_FRAMES * len(outputs)))
+        submit = stack.enter_context(
+            background_pool(threads, threads - 1 + _MAX_QUEUED_FRAMES * len(outputs))
+        )
 
-        def add_frame(images: Mapping[str, Picture]) -> None:
+        def add_frame(images: Mapping[str, ImageBuffer]) -> None:
             for name, make_job in outputs.items():
                 submit(make_job(images[name]))
 
@@ -202,9 +204,9 @@ def recording(
 def _open_numbered(path: Path, frame_numbers: range, policy: OutputPolicy) -> Iterator[_MakeJob]:
     numbers = itertools.count(frame_numbers.start, frame_numbers.step)
     policy = replace(policy, syncs_folder=False)
-    yield lambda image: partial(write_picture, with_number(path, next(numbers)), image, policy)
+    yield lambda image: partial(write_image, numbered_path(path, next(numbers)), image, policy)
     sync_folder(path.parent)
-    if (stale := with_number(path, next(numbers))).exists():
+    if (stale := numbered_path(path, next(numbers))).exists():
         warnings.warn(
             f"{stale} and any after it are left from an earlier, longer run of images", stacklevel=2
         )
@@ -212,19 +214,19 @@ def _open_numbered(path: Path, frame_numbers: range, policy: OutputPolicy) -> It
 
 @contextmanager
 def _open_video(path: Path, format: Format, fps: float, policy: OutputPolicy) -> Iterator[_MakeJob]:
-    last: deque[Picture] = deque(maxlen=1)
+    last: deque[ImageBuffer] = deque(maxlen=1)
 
-    def make_job(image: Picture) -> Callable[[], None]:
+    def make_job(image: ImageBuffer) -> Callable[[], None]:
         last.append(image)
         return lambda: encode(_to_video_frame(image, path, format))
 
-    with replacing(path, policy) as temporary, format.open_encoder(temporary, fps, policy.mark) as encode:
+    with atomic_write(path, policy) as temporary, format.open_encoder(temporary, fps, policy.mark) as encode:
         yield make_job
     if last and last[0].profile:  # for the warning about the gamut, which one frame gives well enough
-        to_srgb(last[0].clipped(), f"{path}, in its last frame")
+        to_srgb(last[0].clip(), f"{path}, in its last frame")
 
 
-def _to_video_frame(image: Picture, path: Path, format: Format) -> UInts:
+def _to_video_frame(image: ImageBuffer, path: Path, format: Format) -> UInts:
     """Converts an image to `(H, W, 3)` uint8 sRGB, or refuses one that the format cannot hold."""
     if image.has_alpha:
         raise InputError(
@@ -232,5 +234,5 @@ def _to_video_frame(image: Picture, path: Path, format: Format) -> UInts:
         )
     if max(image.size) > format.max_side:
         raise InputError(f"{path}: this format holds at most {format.max_side:,} pixels a side")
-    pixels = levels_to_srgb(image.levels(), image.profile)
+    pixels = uint8_to_srgb(image.to_uint8(), image.profile)
     return pixels if pixels.shape[2] == 3 else pixels.repeat(3, 2)

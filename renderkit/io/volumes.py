@@ -56,7 +56,7 @@ def read_volume(path: Path) -> Volume:
         volume[~finite] = np.nan
     if volume.ndim == 3 and volume.shape[2] in (3, 4):
         warnings.warn(
-            f"{path}: has shape {stored.shape}, as a picture or a list of points may; read as (Z, Y, X)",
+            f"{path}: has shape {stored.shape}, as an image or a list of points may; read as (Z, Y, X)",
             stacklevel=2,
         )
     if volume.ndim == 4 and np.fmax.reduce(volume[..., :3], None) > _MAX_PLAUSIBLE_COLOR:

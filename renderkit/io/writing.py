@@ -98,7 +98,7 @@ def check_folder(folder: Path, output: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path, policy: OutputPolicy = OVERWRITE) -> Iterator[Path]:
+def atomic_write(path: Path, policy: OutputPolicy = OVERWRITE) -> Iterator[Path]:
     """Gives a temporary path with the same suffix, which atomically replaces `path` once it is written.
 
     A pipe or a device, such as /dev/null, gets the bytes of the finished file.
@@ -106,7 +106,10 @@ def replacing(path: Path, policy: OutputPolicy = OVERWRITE) -> Iterator[Path]:
     replace(policy, overwrite=True).check(path)  # the mark is read once, at the rename
     status = policy._status(path)
     streamed = status is not None and _is_stream(status)
-    with naming(path), (_write_and_stream if streamed else _write_and_rename)(path, policy) as temporary:
+    with (
+        with_filename(path),
+        (_write_and_stream if streamed else _write_and_rename)(path, policy) as temporary,
+    ):
         yield temporary
         if policy.kind:
             seal_mark(temporary, policy.kind)
@@ -114,11 +117,11 @@ def replacing(path: Path, policy: OutputPolicy = OVERWRITE) -> Iterator[Path]:
 
 def write_text(path: Path, text: str, policy: OutputPolicy = OVERWRITE) -> None:
     """Writes UTF-8. If the policy has a mark, the text must hold it."""
-    with replacing(path, policy) as temporary:
+    with atomic_write(path, policy) as temporary:
         temporary.write_text(text, encoding="utf-8")
 
 
-def move_into_place(finished: Path, path: Path) -> None:
+def replace_file(finished: Path, path: Path) -> None:
     """Renames a file that is already synced. It takes the mode and the owner of the one that it replaces."""
     if (status := _status(path)) and stat.S_ISREG(status.st_mode):
         _copy_permissions(status, finished)
@@ -147,7 +150,7 @@ def remove_partial_files(folder: Path) -> None:
 
 
 @contextmanager
-def naming(path: Path) -> Iterator[None]:
+def with_filename(path: Path) -> Iterator[None]:
     """Gives any `OSError` in the block, such as that of a full disk, this file's name."""
     try:
         yield
@@ -166,7 +169,7 @@ def _write_and_rename(path: Path, policy: OutputPolicy) -> Iterator[Path]:
         yield temporary
         sync_file(temporary)
         policy.check(path)
-        move_into_place(temporary, destination)
+        replace_file(temporary, destination)
         if policy.syncs_folder:
             sync_folder(destination.parent)
     finally:

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from renderkit.errors import suggestion
-from renderkit.ops.checks import TensorChecker, side
+from renderkit.ops.checks import TensorChecker, check_image_side
 
 # In the order of `CameraModel` in csrc/core/camera.h.
-MODELS = ("pinhole", "ortho", "fisheye")
+CAMERA_MODELS = ("pinhole", "ortho", "fisheye")
 VIEWMAT_SIZE, _INTRINSICS_SIZE = 4 * 4, 3 * 3
 
 
@@ -40,16 +40,19 @@ class Rays(NamedTuple):
 
 def check_camera_model(name: str, model: str) -> int:
     """Returns the camera model's index in the kernels' enum."""
-    if model not in MODELS:
-        raise ValueError(f"{name}: unknown camera model {model!r}{suggestion(str(model), MODELS)}")
-    return MODELS.index(model)
+    if model not in CAMERA_MODELS:
+        raise ValueError(f"{name}: unknown camera model {model!r}{suggestion(str(model), CAMERA_MODELS)}")
+    return CAMERA_MODELS.index(model)
 
 
 def check_camera(camera: Camera) -> tuple[int, int, int]:
     """Validates a camera, and returns its width, its height and its model's index."""
     if not isinstance(camera, Camera):
         raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
-    width, height = side("camera.width", camera.width), side("camera.height", camera.height)
+    width, height = (
+        check_image_side("camera.width", camera.width),
+        check_image_side("camera.height", camera.height),
+    )
     return width, height, check_camera_model("camera.model", camera.model)
 
 

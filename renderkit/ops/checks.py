@@ -18,8 +18,8 @@ MAX_COUNT = 2**31 - 2**16
 
 _TILE_WIDTH: int = kernels.tile_width
 _TILE_HEIGHT: int = kernels.tile_height
-_MAX_TILES: int = kernels.most_tiles
-_MAX_SORT_KEYS: int = kernels.most_pairs
+_MAX_TILES: int = kernels.max_tiles
+_MAX_SORT_KEYS: int = kernels.max_isects
 
 # An axis has a fixed size, or a name. N counts the primitives, and may be 0. B is the batch.
 Axes = tuple[int | str, ...]
@@ -111,7 +111,7 @@ def check_primitive_arrays(**arrays: tuple[Tensor, int | None]) -> list[Tensor]:
 
 
 def check_tile_limits(n_images: int, count: int, width: int, height: int) -> None:
-    """Checks the limits of csrc/core/tiles.h that are known before anything is rendered."""
+    """Checks the limits of csrc/core/tile_binning.h that are known before anything is rendered."""
     if n_images * count > _MAX_SORT_KEYS:
         raise InputError(
             f"one call takes at most {_MAX_SORT_KEYS:,} primitives times cameras, got {n_images * count:,}"
@@ -146,6 +146,6 @@ def check_int(name: str, value: Any, minimum: int, maximum: int, unit: str = "")
     return count
 
 
-def side(name: str, value: Any, minimum: int = 1) -> int:
+def check_image_side(name: str, value: Any, minimum: int = 1) -> int:
     """Validates an image's width or height."""
     return check_int(name, value, minimum, MAX_SIDE, " pixels")

@@ -28,7 +28,7 @@ def background_gradient(grad_color: Tensor, transmittance: Tensor) -> Tensor:
     return contributions.sum(-2, dtype=torch.float64).sum(-2).float()
 
 
-def weighted(weight: Tensor, values: Tensor) -> Tensor:
+def masked_mul(weight: Tensor, values: Tensor) -> Tensor:
     """`weight * values`, which passes `values` no gradient where the weight is zero, not even a NaN."""
     if values.requires_grad:
         values = values.where(weight != 0, values.detach())

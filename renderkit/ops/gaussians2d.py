@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.checks import check_primitive_arrays, side
-from renderkit.ops.native import kernels, place_of, view, workspace
+from renderkit.ops.checks import check_image_side, check_primitive_arrays
+from renderkit.ops.native import kernels, launch_context, to_dlpack, workspace
 from renderkit.ops.registry import Tensors, define_op
 
 # Where the weight falls to 1/255.
@@ -43,7 +43,14 @@ def gaussians2d(
     if not cutoff > 0:
         raise ValueError(f"cutoff: expected a positive number of sigmas, got {cutoff}")
     return gaussians2d_op(
-        tensors, (side("width", width), side("height", height), float(cutoff), False, math.inf)
+        tensors,
+        (
+            check_image_side("width", width),
+            check_image_side("height", height),
+            float(cutoff),
+            False,
+            math.inf,
+        ),
     )[0]
 
 
@@ -54,16 +61,27 @@ def _allocate(means: Tensor, shapes: Tensor, colors: Tensor, width: int, height:
     return colors.new_empty((*batch, height, width, channels)), order
 
 
-def _native_call(means: Tensor, shapes: Tensor, colors: Tensor, options: tuple[Any, ...]) -> Any:
+def _native_call(
+    means: Tensor, shapes: Tensor, colors: Tensor, options: tuple[Any, ...]
+) -> kernels.gaussians2d.Rasterizer:
     *batch, count, channels = colors.shape
-    launch_ctx, n_images = place_of(means.device), batch[0] if batch else 1
-    return _Call(launch_ctx, view(means), view(shapes), view(colors), n_images, count, channels, *options)
+    launch_ctx, n_images = launch_context(means.device), batch[0] if batch else 1
+    return kernels.gaussians2d.Rasterizer(
+        launch_ctx,
+        to_dlpack(means),
+        to_dlpack(shapes),
+        to_dlpack(colors),
+        n_images,
+        count,
+        channels,
+        *options,
+    )
 
 
 def _forward(means: Tensor, shapes: Tensor, colors: Tensor, *options: Any) -> Tensors:
     image, order = _allocate(means, shapes, colors, *options)
     call = _native_call(means, shapes, colors, options)
-    call.forward(view(workspace(call.forward_bytes(), means.device)), view(image), view(order))
+    call.forward(to_dlpack(workspace(call.forward_bytes(), means.device)), to_dlpack(image), to_dlpack(order))
     return image, order
 
 
@@ -78,14 +96,13 @@ def _backward(
 ) -> Tensors:
     grads = torch.empty_like(means), torch.empty_like(shapes), torch.empty_like(colors)
     call = _native_call(means, shapes, colors, options)
-    scratch = None if means.is_cuda else view(workspace(call.backward_bytes(), means.device))
-    call.backward(scratch, view(grad), view(order), *map(view, grads))
+    scratch = None if means.is_cuda else to_dlpack(workspace(call.backward_bytes(), means.device))
+    call.backward(scratch, to_dlpack(grad), to_dlpack(order), *map(to_dlpack, grads))
     return grads
 
 
-_Call = kernels.gaussians2d.Call
-_SAVED_WORDS_CPU: int = kernels.gaussians2d.kept_on_cpu
-_SAVED_WORDS_CUDA: int = kernels.gaussians2d.kept_on_cuda
+_SAVED_WORDS_CPU: int = kernels.gaussians2d.saved_words_cpu
+_SAVED_WORDS_CUDA: int = kernels.gaussians2d.saved_words_cuda
 _ORDER_EXTRAS: int = kernels.gaussians2d.order_extras
 
 # `Inputs` in csrc/gaussians2d/op.h explains the options.

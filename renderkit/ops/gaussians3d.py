@@ -24,7 +24,7 @@ from renderkit.ops.gaussians3d_pipeline import (
 )
 
 MAX_SH_DEGREE = 3
-DEFAULT_NEAR, FAR, DEFAULT_BLUR = 0.01, 1e10, 0.3
+DEFAULT_NEAR, DEFAULT_FAR, DEFAULT_BLUR = 0.01, 1e10, 0.3
 
 # The axes of the means, quats, scales, opacities, colours and SH, without the batch axis.
 _UNBATCHED_NDIMS = 2, 2, 2, 1, 2, 3
@@ -42,7 +42,7 @@ def gaussians3d(
     *,
     antialiased: bool = False,
     near: float = DEFAULT_NEAR,
-    far: float = FAR,
+    far: float = DEFAULT_FAR,
     blur: float = DEFAULT_BLUR,
 ) -> Frame:
     """Projects 3D Gaussians through a camera, and alpha-composites them by the depth of their means.
@@ -106,7 +106,9 @@ class Gaussians(NamedTuple):
     blur: float = DEFAULT_BLUR
 
 
-def draw_split(gaussians: Gaussians, camera: Camera, near: float = DEFAULT_NEAR, far: float = FAR) -> Frame:
+def render_split_sh(
+    gaussians: Gaussians, camera: Camera, near: float = DEFAULT_NEAR, far: float = DEFAULT_FAR
+) -> Frame:
     """Renders as `gaussians3d` does, from a base colour and separate higher SH bands."""
     inputs, options = _split_sh_inputs(gaussians, camera, near, far)
     return Frame(*project_and_rasterize(inputs, None, None, options))
@@ -116,14 +118,14 @@ class ProjectedGaussians:
     """Several sets of Gaussians, each projected with its own settings, and binned into tiles together."""
 
     def __init__(
-        self, sets: Sequence[Gaussians], camera: Camera, near: float, far: float, *, grey: bool = False
+        self, sets: Sequence[Gaussians], camera: Camera, near: float, far: float, *, grayscale: bool = False
     ) -> None:
         projected = [project(*_split_sh_inputs(gaussians, camera, near, far))[:2] for gaussians in sets]
         self.geometry, self.colors = (
             torch.cat(arrays, -2) if len(sets) > 1 else arrays[0] for arrays in zip(*projected, strict=True)
         )
         """`([B,] N, 8)` as in csrc/gaussians3d/splat.h, and `([B,] N, 3)`."""
-        self.size, self.grayscale = check_camera(camera)[:2], grey
+        self.size, self.grayscale = check_camera(camera)[:2], grayscale
         check_tile_limits(math.prod(self.geometry.shape[:-2]), self.geometry.shape[-2], *self.size)
         (self.tile_lists,) = bin_splats((self.geometry, self.colors), self.size)
 

@@ -13,8 +13,16 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.camera import VIEWMAT_SIZE, camera_grad_partials, reduce_camera_grads
+from renderkit.ops.capacity import active_capacity, check_intersection_count
 from renderkit.ops.frame import background_gradient
-from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view, workspace
+from renderkit.ops.native import (
+    kernels,
+    launch_context,
+    maybe_to_dlpack,
+    maybe_workspace,
+    to_dlpack,
+    workspace,
+)
 from renderkit.ops.registry import (
     RECORDED,
     MaybeTensors,
@@ -26,7 +34,6 @@ from renderkit.ops.registry import (
     dispatch_route,
     empty_dynamic,
 )
-from renderkit.ops.room import active_capacity, check_intersection_count
 
 _native = kernels.gaussians3d
 _SPLAT_SIZE: int = _native.splat_size
@@ -79,18 +86,18 @@ def _allocate_splats(inputs: ProjectInputs, options: ProjectOptions) -> list[Any
     return [*results, None, None, None]
 
 
-def _native_projector(inputs: ProjectInputs, options: ProjectOptions) -> Any:
+def _native_projector(inputs: ProjectInputs, options: ProjectOptions) -> kernels.gaussians3d.Projector:
     *batch, count, _ = inputs.means.shape
     scenes = math.prod(batch)
     views = inputs.viewmats.numel() // (VIEWMAT_SIZE * scenes) if scenes else 1
     row_size = 0 if inputs.sh is None else 3 * inputs.sh.shape[-2]
-    launch_ctx, arrays = place_of(inputs.means.device), map(maybe_view, inputs)
-    return _native.Project(launch_ctx, *arrays, scenes, views, count, row_size, *options)
+    arguments: tuple[Any, ...] = *map(maybe_to_dlpack, inputs), scenes, views, count, row_size, *options
+    return _native.Projector(launch_context(inputs.means.device), *arguments)
 
 
 def _project_forward(inputs: ProjectInputs, options: ProjectOptions) -> list[Any]:
     results = _allocate_splats(inputs, options)
-    _native_projector(inputs, options).forward(*map(maybe_view, results))
+    _native_projector(inputs, options).forward(*map(maybe_to_dlpack, results))
     return results
 
 
@@ -109,8 +116,8 @@ def _project_backward(
         new(tensor) if needed else None for tensor, needed in zip(gaussians, needs_input_grad, strict=True)
     ]
     if needs_viewmats or needs_intrinsics:
-        partials = camera_grad_partials(viewmats, call.camera_parts())
-    call.backward(*map(maybe_view, (*grad_outputs, *grads, partials)))
+        partials = camera_grad_partials(viewmats, call.num_camera_partials())
+    call.backward(*map(maybe_to_dlpack, (*grad_outputs, *grads, partials)))
     return [*grads, *reduce_camera_grads(partials)]
 
 
@@ -175,28 +182,28 @@ def _allocate_rasterize(
 
 def _native_rasterizer(
     splats: Tensor, colors: Tensor, backgrounds: Any, depth_limits: Any, *options: Any
-) -> Any:
+) -> kernels.gaussians3d.Rasterizer:
     *batch, count, _ = splats.shape
     *color_batch, _, channels = colors.shape
     n_images, images_per_color_set = math.prod(batch), math.prod(batch[len(color_batch) :]) or 1
-    arrays = view(splats), view(colors), maybe_view(backgrounds), maybe_view(depth_limits)
-    return _native.Blend(
-        place_of(splats.device), *arrays, n_images, images_per_color_set, count, channels, *options
+    arrays = to_dlpack(splats), to_dlpack(colors), maybe_to_dlpack(backgrounds), maybe_to_dlpack(depth_limits)
+    return _native.Rasterizer(
+        launch_context(splats.device), *arrays, n_images, images_per_color_set, count, channels, *options
     )
 
 
-def _bin_splats(call: Any, splats: Tensor) -> Tensor:
+def _bin_splats(call: kernels.gaussians3d.Rasterizer, splats: Tensor) -> Tensor:
     """Builds the depth-sorted tile lists. Counting the intersections syncs, unless a capacity is active."""
-    depth_order, preset = workspace(call.survey_bytes(), splats.device), active_capacity.get()
-    capacity = preset.capacity if preset else call.survey(view(depth_order))
+    depth_order, preset = workspace(call.count_bytes(), splats.device), active_capacity.get()
+    capacity = preset.capacity if preset else call.count_intersections(to_dlpack(depth_order))
     check_intersection_count(capacity)
-    size, scratch_bytes = call.list_sizes(capacity)
+    size, scratch_bytes = call.bin_sizes(capacity)
     lists = splats.new_empty(size, dtype=torch.int32)
-    arrays = view(depth_order), view(workspace(scratch_bytes, splats.device)), view(lists)
+    arrays = to_dlpack(depth_order), to_dlpack(workspace(scratch_bytes, splats.device)), to_dlpack(lists)
     if preset:
-        call.list_within(*arrays, view(preset.most_pairs))
+        call.bin_with_capacity(*arrays, to_dlpack(preset.max_intersections))
     else:
-        call.list(*arrays)
+        call.bin(*arrays)
     return lists
 
 
@@ -226,7 +233,7 @@ def _rasterize_forward(
     call = _native_rasterizer(splats, colors, backgrounds, None, width, height, raw_colors)
     lists = _bin_splats(call, splats)
     frame = _allocate_frame(splats, colors, width, height)
-    call.forward(view(lists), *map(view, frame))
+    call.forward(to_dlpack(lists), *map(to_dlpack, frame))
     return *frame, lists
 
 
@@ -237,14 +244,14 @@ def _rasterize_backward(
 ) -> MaybeTensors:  # fmt: skip
     _, needs_colors, needs_backgrounds, needs_means2d, needs_absgrad = needs_input_grad
     call = _native_rasterizer(splats, colors, backgrounds, None, *options)
-    scratch = maybe_workspace(call.backward_bytes(view(lists)), splats.device)
+    scratch = maybe_workspace(call.backward_bytes(to_dlpack(lists)), splats.device)
     grad_splats, grad_colors, grad_backgrounds = torch.empty_like(splats), None, None
     if needs_colors:
         grad_colors = torch.empty_like(colors) if splats.numel() else torch.zeros_like(colors)
     absgrad = splats.new_empty(absgrad_sink.shape) if needs_absgrad else None
     grad_outputs = grad_color, grad_alpha, grad_depth
     call.backward(
-        scratch, *map(maybe_view, (*grad_outputs, states, lists, grad_splats, grad_colors, absgrad))
+        scratch, *map(maybe_to_dlpack, (*grad_outputs, states, lists, grad_splats, grad_colors, absgrad))
     )
     if needs_backgrounds and grad_color is None:
         grad_backgrounds = torch.zeros_like(backgrounds)
@@ -275,7 +282,7 @@ def _rasterize_binned_forward(
 ) -> Tensors:
     frame = _allocate_frame(splats, colors, *size)
     _native_rasterizer(splats, colors, None, depth_limits, *size, False).forward(
-        view(lists), *map(view, frame)
+        to_dlpack(lists), *map(to_dlpack, frame)
     )
     return frame
 

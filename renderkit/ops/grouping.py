@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.checks import TensorChecker
-from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view
+from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, maybe_workspace, to_dlpack
 from renderkit.ops.packing import check_integer_tensor, check_rows
 from renderkit.ops.registry import Tensors, define_op
 
@@ -51,10 +51,10 @@ def _native_call(features: Tensor, index: Tensor) -> tuple[Any, Any]:
     if index.dtype != torch.int32:
         index = index.long().clamp(-2, rows).int()  # so that one out of range cannot wrap into it
     tables = batch[0] if batch else 1
-    call = kernels.pointops.Group(
-        place_of(features.device), view(index), tables, rows, channels, math.prod(lists), k
+    call = kernels.pointops.Grouper(
+        launch_context(features.device), to_dlpack(index), tables, rows, channels, math.prod(lists), k
     )
-    return call, maybe_workspace(call.bytes(), features.device)
+    return call, maybe_workspace(call.workspace_bytes(), features.device)
 
 
 def _forward(features: Tensor, index: Tensor, as_pointops: bool) -> Tensors:
@@ -63,7 +63,7 @@ def _forward(features: Tensor, index: Tensor, as_pointops: bool) -> Tensors:
     call, scratch = _native_call(features, index)
     flag = torch.empty(1, dtype=torch.int32, device="cpu", pin_memory=True) if features.is_cuda else None
     min_index = 0 if as_pointops else -1
-    if not call.forward(scratch, view(features), min_index, view(grouped), maybe_view(flag)):
+    if not call.forward(scratch, to_dlpack(features), min_index, to_dlpack(grouped), maybe_to_dlpack(flag)):
         lowest, highest = map(int, index.aminmax())
         invalid = lowest if lowest < min_index else highest
         raise ValueError(
@@ -78,7 +78,10 @@ def _backward(
     grad_features = torch.empty_like(features)
     call, scratch = _native_call(features, index)
     call.backward(
-        scratch, maybe_workspace(call.sums_bytes(), features.device), view(grad), view(grad_features)
+        scratch,
+        maybe_workspace(call.accumulator_bytes(), features.device),
+        to_dlpack(grad),
+        to_dlpack(grad_features),
     )
     return grad_features, None
 

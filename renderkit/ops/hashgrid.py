@@ -11,12 +11,12 @@ from torch import Tensor
 
 from renderkit.errors import InputError, suggestion
 from renderkit.ops.checks import MAX_COUNT, TensorChecker, check_float
-from renderkit.ops.native import kernels, maybe_view, maybe_workspace, place_of, view
+from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, maybe_workspace, to_dlpack
 from renderkit.ops.registry import MaybeTensors, Tensors, define_op
 
 MODES = ("fast_hash", "grid_hash")
 # Cells are counted in 32 bits.
-FINEST = 2**30
+MAX_RESOLUTION = 2**30
 _NAMES = "table", "growth", "base_resolution"
 
 
@@ -69,12 +69,13 @@ def encode(
     starts = _level_starts(offsets, table.shape[-2], names[0])
     levels = len(starts) - 1
     growth, base_resolution = (
-        check_float(names[1], growth, 1, FINEST),
-        check_float(names[2], base_resolution, 1, FINEST),
+        check_float(names[1], growth, 1, MAX_RESOLUTION),
+        check_float(names[2], base_resolution, 1, MAX_RESOLUTION),
     )
-    if math.log2(base_resolution) + (levels - 1) * math.log2(growth) > math.log2(FINEST):
+    if math.log2(base_resolution) + (levels - 1) * math.log2(growth) > math.log2(MAX_RESOLUTION):
         raise ValueError(
-            f"{names[1]}: {growth:g} takes the last of {levels} levels past a resolution of {FINEST:,}"
+            f"{names[1]}: {growth:g} takes the last of {levels} levels "
+            f"past a resolution of {MAX_RESOLUTION:,}"
         )
     if x.numel() // x.shape[-1] > MAX_COUNT:
         raise InputError(f"x: one call takes at most {MAX_COUNT:,} points, the batch included")
@@ -99,17 +100,18 @@ def _allocate(x: Tensor, table: Tensor, offsets: Sequence[int], *_: Any) -> Tens
     return (x.new_empty((*x.shape[:-1], (len(offsets) - 1) * table.shape[-1])),)
 
 
-def _native_call(x: Tensor, table: Tensor, options: Sequence[Any]) -> Any:
+def _native_call(x: Tensor, table: Tensor, options: Sequence[Any]) -> kernels.hashgrid.Encoder:
     one_table = table.ndim == 2
-    sizes = (1, math.prod(x.shape[:-1]), x.shape[-1]) if one_table else x.shape
-    return kernels.hashgrid.Call(
-        place_of(x.device), view(x), view(table), *sizes, table.shape[-1], one_table, *options
-    )
+    tables, count, dims = (1, math.prod(x.shape[:-1]), x.shape[-1]) if one_table else x.shape
+    return kernels.hashgrid.Encoder(
+        launch_context(x.device), to_dlpack(x), to_dlpack(table), tables, count, dims, table.shape[-1],
+        one_table, *options,
+    )  # fmt: skip
 
 
 def _forward(x: Tensor, table: Tensor, *options: Any) -> Tensors:
     results = _allocate(x, table, *options)
-    _native_call(x, table, options).forward(view(results[0]))
+    _native_call(x, table, options).forward(to_dlpack(results[0]))
     return results
 
 
@@ -122,7 +124,7 @@ def _backward(
     )
     call = _native_call(x, table, options)
     scratch = maybe_workspace(call.backward_bytes() if needs_input_grad[1] else 0, x.device)
-    call.backward(scratch, view(grad), *map(maybe_view, grads))
+    call.backward(scratch, to_dlpack(grad), *map(maybe_to_dlpack, grads))
     return grads
 
 

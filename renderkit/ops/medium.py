@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from renderkit.ops import marching
+from renderkit.ops import raymarch
 from renderkit.ops.camera import Camera, check_camera, check_matrices
 from renderkit.ops.checks import TensorChecker
 from renderkit.ops.frame import Frame
@@ -22,8 +22,8 @@ from renderkit.ops.registry import DIRECT, dispatch_route
 _CACHED_TABLES = 4096
 
 
-class Layout(NamedTuple):
-    """The grid shapes and settings that one object's boxes share; `BoxLayout` in csrc/mvp/op.h."""
+class BoxLayout(NamedTuple):
+    """The grid shapes and settings that one object's boxes share; `PrimitiveLayout` in csrc/mvp/op.h."""
 
     template_shape: tuple[int, ...]
     """The template's voxels along (Z, Y, X)."""
@@ -46,7 +46,7 @@ class Medium:
     """`(V, 4)`: the voxels of one box after another."""
     warps: Tensor | None
     """`(V', 3)`: the warp voxels of one box after another."""
-    layouts: Sequence[Layout]
+    layouts: Sequence[BoxLayout]
     counts: Sequence[int]
     """The number of consecutive boxes that have each layout."""
     step: float
@@ -106,12 +106,12 @@ class Medium:
         rows, counts = _layout_table(tuple(self.layouts), tuple(self.counts), self.positions.device)
         layouts = rows.repeat_interleave(counts, 0, output_size=len(self.positions))
         viewmats, intrinsics, depth_limits = (checker.expand_batch(tensor, 2) for tensor in ray_source)
-        inputs = marching.MarchInputs(*boxes, None, None, None, viewmats, intrinsics, depth_limits, layouts)
+        inputs = raymarch.MarchInputs(*boxes, None, None, None, viewmats, intrinsics, depth_limits, layouts)
         if splats:
             inputs = inputs._replace(
                 splats=splats.geometry, splat_colors=splats.colors, tile_lists=splats.tile_lists
             )
-        options = marching.MarchOptions(
+        options = raymarch.MarchOptions(
             width,
             height,
             camera_model,
@@ -123,13 +123,13 @@ class Medium:
             self.far,
             dispatch_route(inputs) != DIRECT,
         )
-        return Frame(*marching.march(inputs, options))
+        return Frame(*raymarch.march(inputs, options))
 
 
 @functools.lru_cache(_CACHED_TABLES)
 @torch.inference_mode(False)
 def _layout_table(
-    layouts: tuple[Layout, ...], counts: tuple[int, ...], device: torch.device
+    layouts: tuple[BoxLayout, ...], counts: tuple[int, ...], device: torch.device
 ) -> tuple[Tensor, Tensor]:
     """The kernels' row for each layout, and the counts, cached on the device to save each render's upload."""
     rows, box, voxel, warp_voxel = [], 0, 0, 0

@@ -7,15 +7,15 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from renderkit.errors import InputError
-from renderkit.ops import marching
+from renderkit.ops import raymarch
 from renderkit.ops.camera import Camera, Rays, check_camera, check_matrices
 from renderkit.ops.checks import TensorChecker, check_float
-from renderkit.ops.frame import Frame, weighted
+from renderkit.ops.frame import Frame, masked_mul
 from renderkit.ops.registry import DIRECT, dispatch_route
 
 DEFAULT_STEP, DEFAULT_FADE_SCALE, DEFAULT_FADE_EXPONENT = 1 / 256, 8.0, 8.0
 # The range of scalar settings, well inside that of float32.
-SMALLEST, LARGEST = 1e-30, 1e30
+MIN_MAGNITUDE, MAX_MAGNITUDE = 1e-30, 1e30
 
 
 class ArgumentNames(NamedTuple):
@@ -99,9 +99,9 @@ def render_boxes(
     names: ArgumentNames = ArgumentNames(),  # noqa: B008
 ) -> Frame:
     """Validates and runs `mvp`. `depth_limit`, `([B,] H, W)`, is a further far plane for each pixel."""
-    step = check_float(names.step, step, SMALLEST, LARGEST)
-    fade_scale = check_float(names.fade_scale, fade_scale, 0, LARGEST)
-    fade_exponent = check_float(names.fade_exponent, fade_exponent, 1, LARGEST)
+    step = check_float(names.step, step, MIN_MAGNITUDE, MAX_MAGNITUDE)
+    fade_scale = check_float(names.fade_scale, fade_scale, 0, MAX_MAGNITUDE)
+    fade_exponent = check_float(names.fade_exponent, fade_exponent, 1, MAX_MAGNITUDE)
     checker = TensorChecker()
     scene = _check_boxes(checker, boxes, names)
     flat = False
@@ -120,15 +120,15 @@ def render_boxes(
     if background is not None:
         background = checker.check("background", background, (3,), move=True)
     if "B" in checker.sizes:
-        ray_source = [*map(checker.expand_batch, ray_source, marching.RAY_SOURCE_NDIMS)]
-    inputs = marching.MarchInputs(*scene, *ray_source)
+        ray_source = [*map(checker.expand_batch, ray_source, raymarch.RAY_SOURCE_NDIMS)]
+    inputs = raymarch.MarchInputs(*scene, *ray_source)
     for_backward = dispatch_route(inputs) != DIRECT
-    options = marching.MarchOptions(
+    options = raymarch.MarchOptions(
         width, height, camera_model, step, fade_scale, fade_exponent, volume_radius, near, far, for_backward
     )
-    color, alpha, depth = marching.march(inputs, options)
+    color, alpha, depth = raymarch.march(inputs, options)
     if background is not None:
-        color = color + weighted((1 - alpha)[..., None], background[..., None, None, :])
+        color = color + masked_mul((1 - alpha)[..., None], background[..., None, None, :])
     if flat:
         return Frame(color.squeeze(-3), alpha.squeeze(-2), depth.squeeze(-2))
     return Frame(color, alpha, depth)
@@ -145,19 +145,19 @@ def _check_boxes(checker: TensorChecker, boxes: Sequence[Any], names: ArgumentNa
         None if warp is None else _check_grid(checker, "warp", warp, ("N", "Z'", "Y'", "X'", 3)),
     ]
     check_box_count(names.positions, checker.sizes["N"])
-    return [*map(checker.expand_batch, checked, marching.BOX_NDIMS)] if "B" in checker.sizes else checked
+    return [*map(checker.expand_batch, checked, raymarch.BOX_NDIMS)] if "B" in checker.sizes else checked
 
 
 def check_box_count(name: str, count: int) -> None:
-    if count > marching.MAX_BOXES:
-        raise InputError(f"{name}: a scene has at most {marching.MAX_BOXES:,} boxes")
+    if count > raymarch.MAX_BOXES:
+        raise InputError(f"{name}: a scene has at most {raymarch.MAX_BOXES:,} boxes")
 
 
 def _check_grid(checker: TensorChecker, name: str, value: Any, axes: tuple[int | str, ...]) -> Tensor:
     grid = checker.check(name, value, axes)
     sides = grid.shape[-4:-1]
-    if min(sides) < 1 or max(sides) > marching.MAX_GRID_SIDE:
-        limit = f"1 to {marching.MAX_GRID_SIDE:,} voxels along each axis"
+    if min(sides) < 1 or max(sides) > raymarch.MAX_GRID_SIDE:
+        limit = f"1 to {raymarch.MAX_GRID_SIDE:,} voxels along each axis"
         raise ValueError(f"{name}: expected {limit}, got shape {tuple(grid.shape)}")
     return grid
 
@@ -186,9 +186,9 @@ def _check_camera_range(
     )
     if not far > near:
         raise ValueError(f"far: expected a depth beyond near ({near:g}), got {far}")
-    if marching.MAX_STEPS < 2 * math.sqrt(3) * volume_radius / step < math.inf:
+    if raymarch.MAX_STEPS < 2 * math.sqrt(3) * volume_radius / step < math.inf:
         raise ValueError(
             f"step: {step:g} crosses a volume_radius of {volume_radius:g} "
-            f"in over {marching.MAX_STEPS:,} steps"
+            f"in over {raymarch.MAX_STEPS:,} steps"
         )
     return volume_radius, near, far

@@ -22,24 +22,24 @@ except ImportError as error:
 __all__ = [
     "choose_device",
     "kernels",
-    "maybe_view",
+    "launch_context",
+    "maybe_to_dlpack",
     "maybe_workspace",
     "on_device",
-    "place_of",
-    "view",
+    "to_dlpack",
     "why_no_cuda",
     "workspace",
 ]
 
 # The kernels take tensors as DLPack capsules, each good for one call.
-view = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
+to_dlpack = torch.utils.dlpack.to_dlpack  # type: ignore[attr-defined]
 
 
-def maybe_view(tensor: Tensor | None) -> Any:
-    return None if tensor is None else view(tensor)
+def maybe_to_dlpack(tensor: Tensor | None) -> Any:
+    return None if tensor is None else to_dlpack(tensor)
 
 
-def place_of(device: torch.device) -> Any:
+def launch_context(device: torch.device) -> kernels.Device:
     """A kernel's launch context: device, current stream, thread count and torch's deterministic flag."""
     if device.type == "cuda":
         # The public current_stream() builds an object each time, which shows in a 0.1 ms op.
@@ -55,7 +55,7 @@ def workspace(size: int, device: torch.device) -> Tensor:
 
 def maybe_workspace(size: int, device: torch.device) -> Any:
     """Scratch memory as a DLPack capsule, or None if `size` is zero."""
-    return view(workspace(size, device)) if size else None
+    return to_dlpack(workspace(size, device)) if size else None
 
 
 def why_no_cuda() -> str | None:
@@ -87,7 +87,7 @@ def choose_device(name: str | torch.device = "auto", *, rank: int | None = None)
         raise MachineError(f"there is no cuda:{index}; torch sees {torch.cuda.device_count()} GPU(s)")
     device = torch.device("cuda", index)
     try:
-        _try_kernels(device)
+        _probe_kernels(device)
     except RuntimeError as error:
         reason = str(error).strip().partition("\n")[0].partition(". `")[0]
         problem = f"renderkit cannot run on {device} ({reason}); `renderkit doctor` says how to mend that"
@@ -104,9 +104,9 @@ def on_device(device: torch.device) -> AbstractContextManager[object]:
 
 
 @functools.cache
-def _try_kernels(device: torch.device) -> None:
+def _probe_kernels(device: torch.device) -> None:
     """Launches one of torch's kernels and one of ours. That fails for a GPU or a driver that is too old."""
     with on_device(device):
         gaussian = torch.ones(1, 6, dtype=torch.float32, device=device)
         key = torch.empty(1, dtype=torch.int32, device=device)
-        kernels.gaussians2d.storage_keys(place_of(device), view(gaussian), 3.0, view(key))
+        kernels.gaussians2d.storage_keys(launch_context(device), to_dlpack(gaussian), 3.0, to_dlpack(key))

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.checks import MAX_COUNT, check_int
-from renderkit.ops.native import maybe_view
+from renderkit.ops.native import maybe_to_dlpack
 
 # The cumulative sums of the clouds' sizes, with no leading zero.
 Offsets = Tensor | Sequence[int]
@@ -27,7 +27,7 @@ class CloudLayout(NamedTuple):
 
     def native(self) -> tuple[Any, int, int, int]:
         """The kernels' form: offsets, cloud count, total rows and the largest cloud's rows."""
-        return maybe_view(self.ends), len(self.sizes), sum(self.sizes), max(self.sizes)
+        return maybe_to_dlpack(self.ends), len(self.sizes), sum(self.sizes), max(self.sizes)
 
 
 def check_count(name: str, value: Any) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.checks import TensorChecker
-from renderkit.ops.native import kernels, place_of, view, workspace
+from renderkit.ops.native import kernels, launch_context, to_dlpack, workspace
 from renderkit.ops.packing import Offsets, check_count, check_no_empty_clouds, check_offsets, cloud_layout
 from renderkit.ops.registry import Tensors, define_nondifferentiable_op
 
@@ -80,7 +80,7 @@ def farthest_points(
 
 
 def _workspace_allocator(device: torch.device) -> Callable[[int], Any]:
-    return lambda size: view(workspace(size, device))
+    return lambda size: to_dlpack(workspace(size, device))
 
 
 def _allocate_neighbors(
@@ -110,15 +110,17 @@ def _knn_forward(
         check_no_empty_clouds(names[0][0], clouds, query_clouds, "queries")
     index, distance = _allocate_neighbors(points, queries, None, None, k)
     if index.numel():
-        separate_queries = None if queries is points and query_clouds.sizes == clouds.sizes else view(queries)
-        arrays = view(points), clouds.native(), separate_queries, query_clouds.native()
+        separate_queries = (
+            None if queries is points and query_clouds.sizes == clouds.sizes else to_dlpack(queries)
+        )
+        arrays = to_dlpack(points), clouds.native(), separate_queries, query_clouds.native()
         kernels.pointops.knn(
-            place_of(device),
+            launch_context(device),
             *arrays,
             k,
             as_pointops,
-            view(index),
-            view(distance),
+            to_dlpack(index),
+            to_dlpack(distance),
             _workspace_allocator(device),
         )
     return index, distance
@@ -138,8 +140,8 @@ def _farthest_points_forward(
     check_no_empty_clouds(names[0][0], clouds, samples, "samples")
     (index,) = _allocate_samples(points, None, None, count)
     if index.numel():
-        arrays = view(points), clouds.native(), samples.native(), view(index)
-        kernels.pointops.farthest(place_of(device), *arrays, _workspace_allocator(device))
+        arrays = to_dlpack(points), clouds.native(), samples.native(), to_dlpack(index)
+        kernels.pointops.farthest_point_sample(launch_context(device), *arrays, _workspace_allocator(device))
     return (index,)
 
 

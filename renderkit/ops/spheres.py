@@ -12,7 +12,7 @@ from renderkit.ops.native import kernels
 from renderkit.ops.registry import Tensors
 from renderkit.ops.unsorted_raster import UnsortedRasterizer
 
-GAMMA, DEFAULT_NEAR, DEFAULT_FAR, BACKGROUND_DEPTH = 1e-4, 0.01, 100.0, 1e-6
+DEFAULT_GAMMA, DEFAULT_NEAR, DEFAULT_FAR, DEFAULT_BACKGROUND_DEPTH = 1e-4, 0.01, 100.0, 1e-6
 # 1e-5, as float32 rounds it.
 _MIN_GAMMA = 9.999999e-6
 # Keeps the exponent's scale, 1 / (gamma * (far - near)), within float32.
@@ -28,10 +28,10 @@ def spheres(
     camera: Camera,
     opacities: Tensor | float | None = None,
     background: Tensor | Sequence[float] | None = None,
-    gamma: float = GAMMA,
+    gamma: float = DEFAULT_GAMMA,
     near: float = DEFAULT_NEAR,
     far: float = DEFAULT_FAR,
-    background_depth: float = BACKGROUND_DEPTH,
+    background_depth: float = DEFAULT_BACKGROUND_DEPTH,
 ) -> Frame:
     """Renders spheres: a pixel is the weighted mean of the background and of every sphere that its ray hits.
 
@@ -59,10 +59,10 @@ def spheres(
         A frame with `color` `([B,] H, W, C)`, and `alpha` and `depth` `([B,] H, W)`, in float32.
     """
     arrays = positions, radii, features, opacities, background
-    return Frame(*draw(arrays, camera, gamma, near, far, background_depth)[:3])
+    return Frame(*render_spheres(arrays, camera, gamma, near, far, background_depth)[:3])
 
 
-def draw(
+def render_spheres(
     arrays: Sequence[Any],
     camera: Camera,
     gamma: float,
@@ -71,7 +71,7 @@ def draw(
     background_depth: float,
     n_track: int = 0,
     return_hits: bool = False,
-    true_outlines: bool = False,
+    exact_silhouettes: bool = False,
 ) -> Tensors:
     """Validates and runs `spheres`, with the options that Pulsar's interface and scenes need.
 
@@ -85,5 +85,5 @@ def draw(
     gamma = check_float("gamma", gamma, _MIN_GAMMA, 1)
     background_depth = check_float("background_depth", background_depth, 0, 1)
     return _RASTERIZER.render(
-        arrays, camera, n_track, near, far, [gamma, background_depth, float(true_outlines)], return_hits
+        arrays, camera, n_track, near, far, [gamma, background_depth, float(exact_silhouettes)], return_hits
     )

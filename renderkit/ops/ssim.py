@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from renderkit.errors import InputError
 from renderkit.ops.checks import MAX_COUNT, TensorChecker, check_float
-from renderkit.ops.native import kernels, place_of, view
+from renderkit.ops.native import kernels, launch_context, to_dlpack
 from renderkit.ops.registry import MaybeTensors, Tensors, define_op
 
 # Keeps the range's reciprocal within float32.
@@ -43,19 +42,26 @@ def ssim(a: Tensor, b: Tensor, *, data_range: float = 1.0) -> Tensor:
     return _op((checker.expand_batch(a, 3), checker.expand_batch(b, 3)), (data_range,))[0]
 
 
-def _native_call(a: Tensor, b: Tensor, data_range: float) -> Any:
+def _native_call(a: Tensor, b: Tensor, data_range: float) -> kernels.ssim.Ssim:
     *batch, height, width, channels = a.shape
-    return kernels.ssim.Call(
-        place_of(a.device), view(a), view(b), math.prod(batch), height, width, channels, data_range
+    return kernels.ssim.Ssim(
+        launch_context(a.device),
+        to_dlpack(a),
+        to_dlpack(b),
+        math.prod(batch),
+        height,
+        width,
+        channels,
+        data_range,
     )
 
 
 def _forward(a: Tensor, b: Tensor, data_range: float) -> Tensors:
     call, batch = _native_call(a, b, data_range), a.shape[:-3]
-    partials = a.new_empty((*batch, call.parts() // (math.prod(batch) or 1)))
-    call.forward(view(partials))
+    partials = a.new_empty((*batch, call.num_partials() // (math.prod(batch) or 1)))
+    call.forward(to_dlpack(partials))
     # Summed in float64, so that the order of torch's threads vanishes in the rounding to float32.
-    return (torch.rsub(partials.sum(-1, dtype=torch.float64), 1, alpha=1 / call.windows()).float(),)
+    return (torch.rsub(partials.sum(-1, dtype=torch.float64), 1, alpha=1 / call.num_windows()).float(),)
 
 
 def _backward(
@@ -63,7 +69,7 @@ def _backward(
 ) -> MaybeTensors:
     def grad_first(first: Tensor, second: Tensor) -> Tensor:
         result = torch.empty_like(first)
-        _native_call(first, second, data_range).backward(view(grad), view(result))
+        _native_call(first, second, data_range).backward(to_dlpack(grad), to_dlpack(result))
         return result
 
     return grad_first(a, b) if needs_input_grad[0] else None, grad_first(b, a) if needs_input_grad[

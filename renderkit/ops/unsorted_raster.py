@@ -17,7 +17,7 @@ from renderkit.ops.camera import (
 )
 from renderkit.ops.checks import TensorChecker, check_tile_limits
 from renderkit.ops.frame import background_gradient
-from renderkit.ops.native import maybe_view, place_of, view, workspace
+from renderkit.ops.native import launch_context, maybe_to_dlpack, to_dlpack, workspace
 from renderkit.ops.registry import DIRECT, MaybeTensors, Tensors, define_op, dispatch_route, empty_dynamic
 
 # The most hits that a pixel may record. Each takes memory in every pixel for the backward pass.
@@ -122,22 +122,24 @@ class UnsortedRasterizer:
             return [*frame, None, None, None]
         slots, details = (
             (*image_shape, options.slots),
-            (*image_shape, self._native.details_for(options.slots)),
+            (*image_shape, self._native.num_details(options.slots)),
         )
         return [*frame, new(slots, dtype=torch.int32), new(slots), new(details)]
 
     def _native_call(self, inputs: RasterInputs, options: RasterOptions) -> Any:
         *batch, count, channels = inputs.features.shape
         *common, settings, _ = options
-        launch_ctx, arrays = place_of(inputs.positions.device), map(maybe_view, inputs)
-        return self._native.Call(launch_ctx, *arrays, math.prod(batch), count, channels, *common, *settings)
+        launch_ctx, arrays = launch_context(inputs.positions.device), map(maybe_to_dlpack, inputs)
+        return self._native.Rasterizer(
+            launch_ctx, *arrays, math.prod(batch), count, channels, *common, *settings
+        )
 
     def _forward(self, *arguments: Any) -> MaybeTensors:
         inputs, options = _unpack(arguments)
         call, device = self._native_call(inputs, options), inputs.positions.device
         saved_bytes, scratch_bytes = call.forward_bytes()
         results = [*self._allocate_outputs(inputs, options), workspace(saved_bytes, device)]
-        call.forward(view(workspace(scratch_bytes, device)), *map(maybe_view, results))
+        call.forward(to_dlpack(workspace(scratch_bytes, device)), *map(maybe_to_dlpack, results))
         return results
 
     def _backward(self, needs_input_grad: Sequence[bool], *arguments: Any) -> MaybeTensors:
@@ -186,11 +188,14 @@ class UnsortedRasterizer:
             transmittance = grad_color.new_empty((*grad_color.shape[:-1], 1))
         if any(camera_needs):
             partials = camera_grad_partials(
-                inputs.viewmats, -(-inputs.radii.shape[-1] // self._native.items_per_part)
+                inputs.viewmats, -(-inputs.radii.shape[-1] // self._native.primitives_per_partial)
             )
         scratch = workspace(call.backward_bytes(), saved.device)
         call.backward(
-            *map(maybe_view, (scratch, saved, *grad_outputs, *grads, transmittance, partials, pixel_counts))
+            *map(
+                maybe_to_dlpack,
+                (scratch, saved, *grad_outputs, *grads, transmittance, partials, pixel_counts),
+            )
         )
         if transmittance is not None:
             grad_backgrounds = background_gradient(grad_color, transmittance)

@@ -51,13 +51,13 @@ def training_class(name: str) -> "type[BaseTraining]":
     return cast("type[BaseTraining]", _import_class(name, "training", "Training"))
 
 
-def types_in_space() -> list[str]:
+def types_3d() -> list[str]:
     """The names of the 3D types."""
-    from renderkit.primitives.spatial_schema import SpatialSpec  # late, as `--help` needs no pydantic
+    from renderkit.primitives.schema3d import Object3DSpec  # late, as `--help` needs no pydantic
 
-    return [name for name in TYPES if issubclass(spec_class(name), SpatialSpec)]
+    return [name for name in TYPES if issubclass(spec_class(name), Object3DSpec)]
 
 
-def type_of_file(path: Path) -> str | None:
+def infer_file_type(path: Path) -> str | None:
     """The type that a file has when it is opened as a scene by itself: the first that can open it."""
-    return next((name for name in TYPES if spec_class(name).claims(path)), None)
+    return next((name for name in TYPES if spec_class(name).can_open(path)), None)

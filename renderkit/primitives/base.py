@@ -15,7 +15,7 @@ from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.parameter import Parameter
+from renderkit.primitives.parameter import ParamSpec
 
 Tensors = dict[str, Tensor]
 LearningRates = dict[str, float | Tensor]
@@ -24,7 +24,7 @@ ClampRanges = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class View:
+class RenderSettings:
     """The image size, camera and options of one render."""
 
     width: int
@@ -35,13 +35,13 @@ class View:
     far: float = 0.0
     blend_range: float = 0.0
     """A finite far plane for the types that need one: `far`, or else a distance past all their primitives."""
-    zoom: float = 1.0
+    resolution_scale: float = 1.0
     """The image's height over the scene's own."""
     to_world: Similarity = Similarity()  # noqa: RUF009
     """The transform from the coordinates that `camera` views to the scene's."""
-    motions: Mapping["Primitive", DifferentiableSim3] = field(default_factory=dict)
+    transform_overrides: Mapping["Primitive", DifferentiableSim3] = field(default_factory=dict)
     """Replaces an object's own `to_world`, while its transform is being optimised."""
-    outlines: bool = False
+    silhouette_gradients: bool = False
     """Whether a type with hard silhouettes estimates their gradients. The image is the same."""
     straight_through: bool = False
     """Whether a clamped alpha keeps any gradient that leads back into its range. The image is the same."""
@@ -53,7 +53,7 @@ class Primitive(nn.Module, ABC):
     Its parameters have the names and the units of its YAML keys.
     """
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]]
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]]
 
     def __init__(self, spec: ObjectSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -76,7 +76,7 @@ class Primitive(nn.Module, ABC):
     def extra_repr(self) -> str:
         return f"count={self.count}"
 
-    def extent(self) -> list[list[float]] | None:
+    def aabb(self) -> list[list[float]] | None:
         """The min and max corners of the primitives' positions (the first array); None if there are none."""
         positions = next(self.parameters()).detach()
         return [positions.amin(0).tolist(), positions.amax(0).tolist()] if len(positions) else None
@@ -90,7 +90,7 @@ class Primitive(nn.Module, ABC):
         return specs
 
     @classmethod
-    def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+    def preprocess(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
         """Converts or rejects the values before they become float32 and a single row is broadcast.
 
         Their shapes are not checked yet.
@@ -98,23 +98,23 @@ class Primitive(nn.Module, ABC):
         return spec, values
 
     @classmethod
-    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+    def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         """Builds an object from finite CPU arrays, deriving any that are missing. Raises `ValueError`."""
         return cls(spec, arrays)
 
-    def zoom(self, factor: float) -> None:
+    def scale_pixel_sizes(self, factor: float) -> None:
         """Scales any sizes in pixels, to keep the look when the scene's image height grows by `factor`."""
 
     @classmethod
     @abstractmethod
-    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+    def random_arrays(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         """Generates the arrays for `random:`. Those left out take their defaults."""
 
     @abstractmethod
-    def render(self, settings: View) -> Frame:
+    def render(self, settings: RenderSettings) -> Frame:
         """Renders the object alone, with no background."""
 
-    def rates(self, target: Goal, **given: float) -> LearningRates:
+    def learning_rates(self, target: Goal, **given: float) -> LearningRates:
         """Each array's learning rate at this step: that given, or else `ParamSpec.lr`, times its scale."""
         lrs: LearningRates = {key: given.get(key, param.lr) for key, param in self.PARAMETERS.items()}
         return lrs | {key: lrs[key] * scale for key, scale in self.lr_scales(target).items()}
@@ -123,14 +123,14 @@ class Primitive(nn.Module, ABC):
     def lr_scales(self, target: Goal) -> Tensors:
         """Learning-rate factors, for arrays whose steps scale with the target or each primitive's size."""
 
-    def limits(self, target: Goal) -> ClampRanges:
+    def clamp_ranges(self, target: Goal) -> ClampRanges:
         """The ranges that a fit clamps the arrays to."""
         return {}
 
-    def ignores(self, key: str) -> bool:
+    def has_zero_grad(self, key: str) -> bool:
         """Whether an array's gradient is analytically zero, so that any other value is rounding error."""
         return False
 
-    def why_idle(self, key: str) -> str | None:
+    def explain_zero_grad(self, key: str) -> str | None:
         """A hint for the user: which setting may leave an array with no gradient, and what to change."""
         return None

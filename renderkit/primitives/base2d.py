@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
-from renderkit.primitives.base import Primitive, View
-from renderkit.primitives.plane_schema import PlaneSpec
+from renderkit.primitives.base import Primitive, RenderSettings
+from renderkit.primitives.schema2d import Object2DSpec
 
 
 class _StraightThroughClamp(torch.autograd.Function):
@@ -31,7 +31,7 @@ class _StraightThroughClamp(torch.autograd.Function):
 class Primitive2D(Primitive):
     """A 2D object, which is rendered with no camera and has a depth of zero."""
 
-    spec: PlaneSpec
+    spec: Object2DSpec
 
     @property
     def canvas(self) -> tuple[int, int]:
@@ -42,7 +42,7 @@ class Primitive2D(Primitive):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, size={self.spec.size}"
 
-    def render(self, settings: View) -> Frame:
+    def render(self, settings: RenderSettings) -> Frame:
         image = self.render_image(settings)
         depth = image.new_zeros(image.shape[:2])
         if image.shape[2] in (1, 3):
@@ -52,5 +52,5 @@ class Primitive2D(Primitive):
         return Frame(image[..., :-1], alpha, depth)
 
     @abstractmethod
-    def render_image(self, settings: View) -> Tensor:
+    def render_image(self, settings: RenderSettings) -> Tensor:
         """Renders `(H, W, C)`: grey or RGB, and then alpha unless the object is opaque."""

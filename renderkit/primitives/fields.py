@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from renderkit.limits import MAX_COUNT, check_size
+from renderkit.limits import MAX_COUNT, check_image_size
 
 if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
@@ -19,15 +19,15 @@ _MAX_MAGNITUDE = 1e18
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_MAX_MAGNITUDE, le=_MAX_MAGNITUDE)]
 Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=_MAX_MAGNITUDE)]
-NotNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_MAX_MAGNITUDE)]
+NonNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_MAX_MAGNITUDE)]
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Vec2 = Annotated[list[Number], Field(min_length=2, max_length=2)]
-Triple = Annotated[list[Number], Field(min_length=3, max_length=3)]
-Quadruple = Annotated[list[Number], Field(min_length=4, max_length=4)]
+Vec3 = Annotated[list[Number], Field(min_length=3, max_length=3)]
+Vec4 = Annotated[list[Number], Field(min_length=4, max_length=4)]
 
 
-class Block(BaseModel):
+class ConfigModel(BaseModel):
     """The base of every YAML block: a mapping with fixed keys, which attribute docstrings describe."""
 
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
@@ -53,7 +53,7 @@ WholeNumber = BeforeValidator(_parse_int, json_schema_input_type=int | str)
 Count = Annotated[int, Field(strict=True, ge=1, le=MAX_COUNT), WholeNumber]
 
 
-def split_size(value: Any) -> Any:
+def parse_size(value: Any) -> Any:
     """Parses a size such as `1280x720`. A pair passes through."""
     if not isinstance(value, str):
         return value
@@ -63,7 +63,7 @@ def split_size(value: Any) -> Any:
 
 
 def _validate_size(size: tuple[int, int]) -> tuple[int, int]:
-    check_size(*size, "the size")
+    check_image_size(*size, "the size")
     return size
 
 
@@ -71,11 +71,11 @@ _Side = Annotated[int, Field(strict=True), WholeNumber]
 Size = Annotated[
     tuple[_Side, _Side],
     AfterValidator(_validate_size),
-    BeforeValidator(split_size, json_schema_input_type=tuple[int, int] | str),
+    BeforeValidator(parse_size, json_schema_input_type=tuple[int, int] | str),
 ]
 
 
-def color_channels(value: Any) -> Any:
+def parse_color(value: Any) -> Any:
     """Parses a CSS name, a hex code or a grey level into a list of channels."""
     if value is None:
         raise ValueError('expected a colour; a hex code needs quotes, as in "#ff8000"')
@@ -105,10 +105,10 @@ def color_channels(value: Any) -> Any:
 
 
 ColorInput = str | float | list[float]
-Color = Annotated[list[Number], BeforeValidator(color_channels, json_schema_input_type=ColorInput)]
+Color = Annotated[list[Number], BeforeValidator(parse_color, json_schema_input_type=ColorInput)]
 
 
-def one_or_many(value: Any) -> Any:
+def ensure_list(value: Any) -> Any:
     """Wraps a single value in a list. For fields whose row can be one number, so any list is the rows."""
     return value if isinstance(value, list) else [value]
 
@@ -119,15 +119,15 @@ def ensure_vector_list(value: Any) -> Any:
     return value if isinstance(value, list) and not flat else [value]
 
 
-Numbers = Annotated[list[Number], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])]
+Numbers = Annotated[list[Number], BeforeValidator(ensure_list, json_schema_input_type=float | list[float])]
 Opacities = Annotated[
-    list[Fraction], BeforeValidator(one_or_many, json_schema_input_type=Fraction | list[Fraction])
+    list[Fraction], BeforeValidator(ensure_list, json_schema_input_type=Fraction | list[Fraction])
 ]
 Vec2List = Annotated[
     list[Vec2], BeforeValidator(ensure_vector_list, json_schema_input_type=Vec2 | list[Vec2])
 ]
 Vec3List = Annotated[
-    list[Triple], BeforeValidator(ensure_vector_list, json_schema_input_type=Triple | list[Triple])
+    list[Vec3], BeforeValidator(ensure_vector_list, json_schema_input_type=Vec3 | list[Vec3])
 ]
 Colors = Annotated[
     list[Color],
@@ -155,11 +155,11 @@ def _validate_quat(quat: list[float]) -> list[float]:
 _Axes = Annotated[list[Positive], Field(min_length=3, max_length=3)]
 Scales = Annotated[
     list[Annotated[_Axes, BeforeValidator(_broadcast_axes)]],
-    BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
+    BeforeValidator(ensure_list, json_schema_input_type=Positive | list[Positive | _Axes]),
 ]
 Quats = Annotated[
-    list[Annotated[Quadruple, AfterValidator(_validate_quat)]],
-    BeforeValidator(ensure_vector_list, json_schema_input_type=Quadruple | list[Quadruple]),
+    list[Annotated[Vec4, AfterValidator(_validate_quat)]],
+    BeforeValidator(ensure_vector_list, json_schema_input_type=Vec4 | list[Vec4]),
 ]
 
 
@@ -173,7 +173,7 @@ def validate_rectangular(value: list[Any]) -> list[Any]:
     return value
 
 
-class Random(Block):
+class Random(ConfigModel):
     """Randomly generated primitives."""
 
     count: Count
@@ -182,12 +182,12 @@ class Random(Block):
     """The random seed. The same seed gives the same primitives."""
 
 
-class ObjectSpec(Block):
+class ObjectSpec(ConfigModel):
     """The keys that the YAML blocks of all types share."""
 
     ARRAYS: ClassVar[tuple[str, ...]]
     """The keys that hold a row for each primitive. The first one sets the count."""
-    HAS_ITEMS: ClassVar[bool] = True
+    ROWS_ARE_PRIMITIVES: ClassVar[bool] = True
     """Whether a row is a primitive. If not, each array has its own length, and no row can be dropped."""
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = ("file", "random")
     """The keys that only say where the arrays come from."""
@@ -201,7 +201,7 @@ class ObjectSpec(Block):
     """Generates random arrays. Keys given here override the generated ones."""
 
     @classmethod
-    def claims(cls, path: Path) -> bool:
+    def can_open(cls, path: Path) -> bool:
         """Whether `read_file` takes this file, which exists."""
         return path.suffix.lower() in cls.SUFFIXES
 
@@ -230,7 +230,7 @@ class ObjectSpec(Block):
     def _validate_rows(self) -> "ObjectSpec":
         if self.file is not None and self.random is not None:
             raise ValueError("`file` and `random` exclude each other")
-        if not self.HAS_ITEMS:
+        if not self.ROWS_ARE_PRIMITIVES:
             return self
         rows = {name: len(values) for name, values in self.inline_arrays().items() if values is not None}
         if self.random is not None:

@@ -15,76 +15,76 @@ _LOGIT_MARGIN = 1e-6
 _TINY = 1e-30
 
 
-class Space:
+class Activation:
     """The map from the optimiser's raw values to the plain values that users and files see.
 
     This base class is the identity.
     """
 
-    def check(self, value: NDArray[np.float32]) -> None:
+    def validate(self, value: NDArray[np.float32]) -> None:
         """Raises `ValueError` for a value outside the activation's range. NaN passes."""
 
-    def raw(self, value: Tensor) -> Tensor:
+    def inverse(self, value: Tensor) -> Tensor:
         return value
 
-    def plain(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor) -> Tensor:
         return raw
 
-    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
+    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
         """Converts a gradient with respect to the plain `value` into one with respect to the raw value."""
         return grad
 
 
 @dataclass(frozen=True)
-class LogSpace(Space):
+class ExpActivation(Activation):
     """The exponential, for positive values such as scales and radii."""
 
     allow_zero: bool = False
 
-    def check(self, value: NDArray[np.float32]) -> None:
+    def validate(self, value: NDArray[np.float32]) -> None:
         if self.allow_zero:
             _raise_if_any(value < 0, "0 or more")
         else:
             _raise_if_any(value <= 0, "greater than 0")
 
-    def raw(self, value: Tensor) -> Tensor:
+    def inverse(self, value: Tensor) -> Tensor:
         return (value.clamp(min=_TINY) if self.allow_zero else value).log()
 
-    def plain(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor) -> Tensor:
         return raw.exp()
 
-    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
+    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
         return grad * value
 
 
-class LogitSpace(Space):
+class SigmoidActivation(Activation):
     """The sigmoid, for values from 0 to 1 such as opacities."""
 
-    def check(self, value: NDArray[np.float32]) -> None:
+    def validate(self, value: NDArray[np.float32]) -> None:
         _raise_if_any((value < 0) | (value > 1), "from 0 to 1")
 
-    def raw(self, value: Tensor) -> Tensor:
+    def inverse(self, value: Tensor) -> Tensor:
         return value.logit(_LOGIT_MARGIN)
 
-    def plain(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor) -> Tensor:
         return raw.sigmoid()
 
-    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
+    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
         clamped = value.clamp(_LOGIT_MARGIN, 1 - _LOGIT_MARGIN)
         return grad * clamped * (1 - clamped)
 
 
-class NormalizeActivation(Space):
+class NormalizeActivation(Activation):
     """L2 normalisation of each row, for quaternions and normals. A row of zeros stays as it is."""
 
-    def raw(self, value: Tensor) -> Tensor:
+    def inverse(self, value: Tensor) -> Tensor:
         return nn.functional.normalize(value, dim=-1)
 
-    def plain(self, raw: Tensor) -> Tensor:
+    def forward(self, raw: Tensor) -> Tensor:
         return nn.functional.normalize(raw, dim=-1)
 
-    def raw_gradient(self, grad: Tensor, value: Tensor) -> Tensor:
-        unit = self.raw(value)
+    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
+        unit = self.inverse(value)
         return grad - unit * (grad * unit).sum(-1, keepdim=True)
 
 
@@ -94,18 +94,18 @@ def _raise_if_any(invalid: NDArray[np.bool_], expected: str) -> None:
 
 
 @dataclass(frozen=True)
-class Parameter:
+class ParamSpec:
     """The declaration of one array of a type, which has a row for each primitive."""
 
     row_shapes: tuple[tuple[int | str, ...], ...]
     """The shapes that a row may have. A named axis has any length but 0."""
     lr: float
     """Adam's learning rate, in raw units."""
-    space: Space = Space()  # noqa: RUF009
+    activation: Activation = Activation()  # noqa: RUF009
     transform: Callable[[Tensor, Sim3], Tensor] | None = None
     """Applies a 3D object's Sim(3) transform to the array. None if the array is invariant."""
 
-    def takes(self, row_shape: tuple[int, ...]) -> bool:
+    def accepts_shape(self, row_shape: tuple[int, ...]) -> bool:
         return any(
             len(axes) == len(row_shape)
             and all(

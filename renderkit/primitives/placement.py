@@ -1,4 +1,4 @@
-"""Choosing pixels evenly from a density. csrc/placement/placement.h explains the method."""
+"""Choosing pixels evenly from a density. csrc/sampling/sampling.h explains the method."""
 
 import random
 from functools import lru_cache, reduce
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from renderkit.ops.native import kernels, place_of, view
+from renderkit.ops.native import kernels, launch_context, to_dlpack
 from renderkit.primitives.goal import Goal
 
 _BLOCK = 16
@@ -56,15 +56,25 @@ class Placer:
 
         `density` is from 0 to 1, and `phase`, in [0, 1), shifts all the picks.
         """
-        place, pixels = place_of(density.device), len(self.curve)
-        scratch = density.new_empty(pixels + kernels.placement.totals, dtype=torch.int64)
+        place, pixels = launch_context(density.device), len(self.curve)
+        scratch = density.new_empty(pixels + kernels.sampling.num_totals, dtype=torch.int64)
         masses = scratch[:pixels]
-        kernels.placement.weigh(
-            place, view(density), view(self.curve), count, view(masses), view(scratch[pixels:])
+        kernels.sampling.build_pdf(
+            place,
+            to_dlpack(density),
+            to_dlpack(self.curve),
+            count,
+            to_dlpack(masses),
+            to_dlpack(scratch[pixels:]),
         )
         picked, crowding = self.curve.new_empty(count), density.new_empty(count)
-        kernels.placement.pick(
-            place, view(masses.cumsum_(0)), view(self.curve), phase, view(picked), view(crowding)
+        kernels.sampling.sample_inverse_cdf(
+            place,
+            to_dlpack(masses.cumsum_(0)),
+            to_dlpack(self.curve),
+            phase,
+            to_dlpack(picked),
+            to_dlpack(crowding),
         )
         return picked, crowding
 
@@ -72,8 +82,12 @@ class Placer:
 def error_density(residual: Tensor, goal: Goal) -> Tensor:
     """From 0 to 1, for a `(C, H, W)` residual in the goal's units."""
     density = residual.new_empty(residual.shape[1:])
-    kernels.placement.error_map(
-        place_of(residual.device), view(residual), view(goal.scaled), goal.level, view(density)
+    kernels.sampling.error_density(
+        launch_context(residual.device),
+        to_dlpack(residual),
+        to_dlpack(goal.scaled),
+        goal.level,
+        to_dlpack(density),
     )
     return density
 

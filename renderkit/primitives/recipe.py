@@ -64,7 +64,7 @@ class BaseRecipe(ABC):
         raise NotImplementedError
 
     def rates(self, model: Primitive) -> LearningRates:
-        return model.rates(self.goal, **self.RATES)
+        return model.learning_rates(self.goal, **self.RATES)
 
     def limits(self) -> ClampRanges:
         """In place of the model's own, for these arrays."""

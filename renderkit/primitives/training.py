@@ -16,9 +16,9 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives import model_class
-from renderkit.primitives.base import Tensors, View
+from renderkit.primitives.base import RenderSettings, Tensors
+from renderkit.primitives.base3d import Instance, Primitive3D
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.spatial import Instance, SpatialPrimitive
 
 NEAR = 0.02
 # An item that is fainter than this is moved to where it is of use. Past the other, a logit's steps would be
@@ -92,7 +92,7 @@ class BaseTraining(ABC):
     FUSED: ClassVar[bool] = False
     """Whether it has `differentiate`."""
 
-    model: SpatialPrimitive
+    model: Primitive3D
 
     def __init__(self, spec: ObjectSpec, budget: Budget) -> None:
         self.budget = budget
@@ -102,10 +102,10 @@ class BaseTraining(ABC):
         """The keys of the block that it sets otherwise than their defaults, unless the user has."""
         return {}
 
-    def start(self, seeds: Seeds, generator: torch.Generator) -> SpatialPrimitive:
+    def start(self, seeds: Seeds, generator: torch.Generator) -> Primitive3D:
         arrays = self.first(seeds, generator)
         model = model_class(self.spec.type)(self.spec, arrays)
-        assert isinstance(model, SpatialPrimitive)
+        assert isinstance(model, Primitive3D)
         return model
 
     @abstractmethod
@@ -116,7 +116,7 @@ class BaseTraining(ABC):
         """The change to that count. `strains` is the usual size of the gradient of each item's place."""
         raise NotImplementedError
 
-    def attach(self, model: SpatialPrimitive, gradients: Tensors, skip: Tensor, position: float) -> None:
+    def attach(self, model: Primitive3D, gradients: Tensors, skip: Tensor, position: float) -> None:
         """Begins a stage, with new arrays. A step changes nothing while the float `skip` is not zero."""
         self.model = model
 
@@ -125,7 +125,9 @@ class BaseTraining(ABC):
         self.model.set_arrays({key: array.detach().clone() for key, array in self.model.arrays().items()})
 
     def draw(self, camera: ops.Camera) -> ops.Frame:
-        view = View(camera.width, camera.height, camera, NEAR, self.FAR or math.inf, self.FAR or 0.0)
+        view = RenderSettings(
+            camera.width, camera.height, camera, NEAR, self.FAR or math.inf, self.FAR or 0.0
+        )
         return self.model.render_instances([Instance(self.drawn_arrays(), self.model.spec)], view)
 
     def drawn_arrays(self) -> Tensors:

@@ -9,7 +9,7 @@ import torch
 
 from renderkit.geometry.camera_math import camera_coordinates
 from renderkit.geometry.sim3 import Float64Array
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.base3d import Primitive3D
 
 # Multiples of the distance to the objects' far side. The slack between them keeps the range constant while
 # the camera moves, and when a run is reopened after its objects have moved.
@@ -25,7 +25,7 @@ class BlendRange:
 
     @classmethod
     @torch.no_grad()
-    def from_models(cls, models: Iterable[SpatialPrimitive]) -> "BlendRange | None":
+    def from_models(cls, models: Iterable[Primitive3D]) -> "BlendRange | None":
         """The bounds of the models that need a blend range, or None if there are none."""
         boxes = [_aabb_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
         return cls(np.concatenate(boxes)) if boxes else None
@@ -37,10 +37,10 @@ class BlendRange:
         return max(preferred or _DEFAULT_FACTOR * far_side, _MIN_FACTOR * far_side)
 
 
-def _aabb_corners(model: SpatialPrimitive) -> Float64Array:
+def _aabb_corners(model: Primitive3D) -> Float64Array:
     """The world-space corners `(8, 3)` of the AABB of a model's bounding spheres; none if it is empty."""
-    centers, radii = model.balls(slice(None))
+    centers, radii = model.bounding_spheres(slice(None))
     if not len(radii):
         return np.zeros((0, 3))
     low, high = (centers - radii[:, None]).amin(0).tolist(), (centers + radii[:, None]).amax(0).tolist()
-    return model.stance.apply(list(itertools.product(*zip(low, high, strict=True))))
+    return model.to_world.apply(list(itertools.product(*zip(low, high, strict=True))))

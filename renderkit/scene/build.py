@@ -17,13 +17,13 @@ from renderkit.ops.native import choose_device
 from renderkit.primitives import model_class
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
-from renderkit.primitives.parameter import Parameter
-from renderkit.primitives.plane_schema import PlaneSpec
+from renderkit.primitives.parameter import ParamSpec
+from renderkit.primitives.schema2d import Object2DSpec
 from renderkit.scene.color import load_color_space
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import DEFAULT_SIZE
-from renderkit.scene.source import Source, given_overrides, read_source
-from renderkit.scene.store import read_object
+from renderkit.scene.serialization import read_object
+from renderkit.scene.source import SceneSource, overrides_from_values, read_source
 
 ObjectReader = Callable[[Path, str, ObjectSpec], tuple[dict[str, Any], Arrays]]
 
@@ -43,10 +43,12 @@ def load(
     Raises:
         ValueError: for a missing file or a wrong scene, listing every error and its location.
     """
-    return build_scene(read_source(Path(path), given_overrides(overrides)), choose_device(device))
+    return build_scene(read_source(Path(path), overrides_from_values(overrides)), choose_device(device))
 
 
-def build_scene(source: Source, device: torch.device, default_size: tuple[int, int] = DEFAULT_SIZE) -> Scene:
+def build_scene(
+    source: SceneSource, device: torch.device, default_size: tuple[int, int] = DEFAULT_SIZE
+) -> Scene:
     """Reads the objects' files and builds the scene. `default_size` applies if the source gives no size."""
     specs, stored = read_objects(source, read_object)
     for kind in {spec.type for spec in specs.values()}:
@@ -60,7 +62,7 @@ def build_scene(source: Source, device: torch.device, default_size: tuple[int, i
     return scene.to(device)
 
 
-def read_objects(source: Source, read: ObjectReader) -> tuple[dict[str, ObjectSpec], dict[str, Arrays]]:
+def read_objects(source: SceneSource, read: ObjectReader) -> tuple[dict[str, ObjectSpec], dict[str, Arrays]]:
     """Each object's spec, merged with its file's settings, and its file's arrays, both by object name."""
     source.require_values()
     specs, stored = {}, {}
@@ -70,17 +72,17 @@ def read_objects(source: Source, read: ObjectReader) -> tuple[dict[str, ObjectSp
 
 
 def assemble_scene(
-    source: Source,
+    source: SceneSource,
     specs: Mapping[str, ObjectSpec],
     stored: Mapping[str, Arrays],
     default_size: tuple[int, int],
 ) -> Scene:
     """Builds a scene from the results of `read_objects`, on the CPU and with no colour space."""
-    canvas_sizes = (spec.size for spec in specs.values() if isinstance(spec, PlaneSpec))
+    canvas_sizes = (spec.size for spec in specs.values() if isinstance(spec, Object2DSpec))
     size = source.spec.image.size or next(filter(None, canvas_sizes), default_size)
     objects = {}
     for name, spec in specs.items():
-        if isinstance(spec, PlaneSpec) and spec.size is None:
+        if isinstance(spec, Object2DSpec) and spec.size is None:
             spec = spec.model_copy(update={"size": size})
         try:
             objects[name] = _build_object(name, spec, stored[name])
@@ -90,7 +92,7 @@ def assemble_scene(
 
 
 def _read_object_file(
-    source: Source, name: str, spec: ObjectSpec, read: ObjectReader
+    source: SceneSource, name: str, spec: ObjectSpec, read: ObjectReader
 ) -> tuple[ObjectSpec, Arrays]:
     """Reads an object's file. Returns the spec, with the file's settings as defaults, and the arrays."""
     if spec.file is None:
@@ -99,7 +101,7 @@ def _read_object_file(
         settings, arrays = read(source.path(spec.file), name, spec)
         return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
     except InputError as error:
-        if source.document.root.where == str(source.path(spec.file)):  # a bare file opened as a scene
+        if source.document.root.location == str(source.path(spec.file)):  # a bare file opened as a scene
             raise
         raise source.error(("objects", name, "file"), str(error)) from error
     except ValidationError as error:
@@ -116,18 +118,18 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
         )
     raw_arrays: dict[str, Any] = dict(stored)
     if spec.random:  # RandomState's stream is frozen across versions
-        raw_arrays |= model.generate(spec, np.random.RandomState(spec.random.seed), spec.random.count)
+        raw_arrays |= model.random_arrays(spec, np.random.RandomState(spec.random.seed), spec.random.count)
     count_array = raw_arrays.get(spec.ARRAYS[0])
     raw_arrays.update(spec.inline_arrays())
     if spec.ARRAYS[0] not in raw_arrays:
         raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
-    spec, raw_arrays = model.prepared(spec, raw_arrays)
+    spec, raw_arrays = model.preprocess(spec, raw_arrays)
     arrays = {
         key: _validate_array(key, values, model.PARAMETERS[key])
         for key in spec.ARRAYS
         if (values := raw_arrays.get(key, getattr(spec, key))) is not None
     }
-    if spec.HAS_ITEMS:
+    if spec.ROWS_ARE_PRIMITIVES:
         count = len(arrays[spec.ARRAYS[0]] if count_array is None else np.atleast_1d(count_array))
         check_rows({key: len(array) for key, array in arrays.items()}, count, spec.file or spec.ARRAYS[0])
         arrays = {
@@ -136,20 +138,20 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
         arrays = _drop_non_finite_rows(name, arrays)
     elif non_finite := [key for key, array in arrays.items() if not np.isfinite(array).all()]:
         raise ValueError(f"{non_finite[0]}: holds a NaN or infinite value")
-    return model.completed(spec, {key: torch.from_numpy(array) for key, array in arrays.items()})
+    return model.from_arrays(spec, {key: torch.from_numpy(array) for key, array in arrays.items()})
 
 
-def _validate_array(key: str, values: Any, parameter: Parameter) -> NDArray[np.float32]:
+def _validate_array(key: str, values: Any, parameter: ParamSpec) -> NDArray[np.float32]:
     """The values as float32, after checking their shape and range against the parameter's."""
     with np.errstate(over="ignore"):
         array = np.asarray(values, np.float32)
     if array.shape == (0,):
         array = array.reshape(0, *(1 if isinstance(axis, str) else axis for axis in parameter.row_shapes[0]))
-    if array.ndim == 0 or not parameter.takes(array.shape[1:]):
+    if array.ndim == 0 or not parameter.accepts_shape(array.shape[1:]):
         shapes = " or ".join(str(("N", *shape)).replace("'", "") for shape in parameter.row_shapes)
         raise ValueError(f"{key}: expected shape {shapes}, got {array.shape}")
     try:
-        parameter.space.check(array)
+        parameter.activation.validate(array)
     except ValueError as error:
         raise ValueError(f"{key}: {error}") from None
     return array

@@ -9,12 +9,12 @@ import torch
 
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.ops import Camera
-from renderkit.primitives.base import View
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.base import RenderSettings
+from renderkit.primitives.base3d import Primitive3D
 from renderkit.scene.blend_range import BlendRange
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.framing import Subject, auto_frame
+from renderkit.scene.framing import SceneBounds, auto_frame
 
 
 class SceneCamera:
@@ -23,38 +23,38 @@ class SceneCamera:
     The bounds are measured once, on construction, so the camera stays still while the objects are fitted.
     """
 
-    def __init__(self, spec: CameraSpec, models: Sequence[SpatialPrimitive], size: tuple[int, int]) -> None:
+    def __init__(self, spec: CameraSpec, models: Sequence[Primitive3D], size: tuple[int, int]) -> None:
         """`size` is the image size that `spec.K` refers to."""
         self.spec, self.size = spec, size
-        self.subject = Subject.of(models)
+        self.bounds = SceneBounds.from_models(models)
         self._blend_range = None if spec.far else BlendRange.from_models(models)
-        self._cached: tuple[object, View] | None = None
+        self._cached: tuple[object, RenderSettings] | None = None
 
-    def resolved(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
+    def resolve(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
         """The spec for an image of this size, with every key filled in."""
         spec = self.spec
         if spec.K:
             zoom = np.array([*np.divide(size, self.size), 1])
             spec = spec.model_copy(update={"K": (zoom[:, None] * spec.K).tolist()})
-        spec = auto_frame(spec, self.subject, size, orbit=orbit)
+        spec = auto_frame(spec, self.bounds, size, orbit=orbit)
         if self._blend_range:
             assert spec.near
             blend_range = self._blend_range.for_cameras(spec_viewmat(spec), spec.near, spec.blend_range)
             spec = spec.model_copy(update={"blend_range": blend_range})
         return spec
 
-    def view(self, size: tuple[int, int], device: torch.device) -> View:
+    def render_settings(self, size: tuple[int, int], device: torch.device) -> RenderSettings:
         """The render settings for an image of this size. The last result is cached."""
         cached = self._cached
         if cached is None or cached[0] != (size, device):
-            spec = self.resolved(size)
+            spec = self.resolve(size)
             assert spec.near
             far, blend_range = spec.far or math.inf, spec.far or spec.blend_range or 0.0
-            settings = View(*size, make_camera(spec, size, device), spec.near, far, blend_range)
+            settings = RenderSettings(*size, make_camera(spec, size, device), spec.near, far, blend_range)
             cached = self._cached = (size, device), settings
         return cached[1]
 
-    def with_camera(self, settings: View, camera: Camera) -> View:
+    def with_camera(self, settings: RenderSettings, camera: Camera) -> RenderSettings:
         """The settings with another camera. A blend range needs its view matrix read back to the host."""
         if not self._blend_range:
             return replace(settings, camera=camera)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from renderkit.primitives.fields import Block, NotNegative, Positive, Quadruple, Triple
-from renderkit.primitives.spatial_schema import Direction
+from renderkit.primitives.fields import ConfigModel, NonNegative, Positive, Vec3, Vec4
+from renderkit.primitives.schema3d import Direction
 
 DEFAULT_FOV, MIN_FOV, MAX_FOV = 45.0, 0.001, 180
 
@@ -34,17 +34,17 @@ def _check_intrinsics(rows: list[list[float]]) -> list[list[float]]:
     return rows
 
 
-_Viewmat = Annotated[list[Quadruple], Field(min_length=4, max_length=4), AfterValidator(_check_viewmat)]
-_Intrinsics = Annotated[list[Triple], Field(min_length=3, max_length=3), AfterValidator(_check_intrinsics)]
+_Viewmat = Annotated[list[Vec4], Field(min_length=4, max_length=4), AfterValidator(_check_viewmat)]
+_Intrinsics = Annotated[list[Vec3], Field(min_length=3, max_length=3), AfterValidator(_check_intrinsics)]
 _Fov = Annotated[float, Field(strict=True, ge=MIN_FOV, le=MAX_FOV)]
 
 
-class LookAtSpec(Block):
+class LookAtSpec(ConfigModel):
     """The camera's keys that keyframes can animate."""
 
-    position: Triple | None = None
+    position: Vec3 | None = None
     """The camera's position. Default: framed for you."""
-    look_at: Triple | None = None
+    look_at: Vec3 | None = None
     """The point that it looks at. Default: framed for you."""
     fov: _Fov | None = None
     """The vertical field of view, in degrees; only a fisheye reaches 180. Default: 45."""
@@ -63,7 +63,7 @@ class LookAtSpec(Block):
 class Keyframe(LookAtSpec):
     """The camera at one time. A key left out stays as in the keyframe before, or as in `camera`."""
 
-    time: NotNegative
+    time: NonNegative
     """Seconds from the start."""
 
 

@@ -15,12 +15,12 @@ import numpy as np
 import torch
 
 from renderkit.errors import InputError
-from renderkit.io.profiles import convert_colors, count_out_of_gamut, same_color_space
+from renderkit.io.images.profiles import convert_colors, count_out_of_gamut, same_color_space
 from renderkit.io.tensors import read_tensors
 from renderkit.primitives.base import Primitive
-from renderkit.primitives.spatial import SpatialPrimitive
-from renderkit.scene.module import Scene, background_of, color_of, set_background
-from renderkit.scene.source import Source
+from renderkit.primitives.base3d import Primitive3D
+from renderkit.scene.module import Scene, get_background, get_color_space, set_background
+from renderkit.scene.source import SceneSource
 from renderkit.scene.srgb_transform import SrgbTransform
 
 _COLOR_CHANNELS = {"colors": slice(None), "template": slice(-1)}
@@ -38,15 +38,15 @@ class _StoredColor:
     """Whether the profile is the object's own, and its scene was sRGB."""
 
 
-def load_color_space(scene: Scene, source: Source) -> None:
+def load_color_space(scene: Scene, source: SceneSource) -> None:
     """Sets a new scene's colour space from its model files. Colours from anywhere else are sRGB."""
     stored = {
         name: _read_color(source.path(spec.file), name, spec.type)
-        if spec.file and not spec.claims(source.path(spec.file))
+        if spec.file and not spec.can_open(source.path(spec.file))
         else _StoredColor(emissive=_is_emissive(scene.objects[name]))
         for name, spec in source.spec.objects.items()
     }
-    color, background = color_of(scene), background_of(scene)
+    color, background = get_color_space(scene), get_background(scene)
     color.emissive = any(entry.emissive for entry in stored.values())
     profiles = [entry.profile for entry in stored.values()]
     background_profile = next(
@@ -63,14 +63,14 @@ def load_color_space(scene: Scene, source: Source) -> None:
 
 def convert_to_srgb(scene: Scene) -> None:
     """Converts a scene from its profile to sRGB, in place. It then has no profile."""
-    color = color_of(scene)
+    color = get_color_space(scene)
     _convert_objects(scene, dict.fromkeys(scene.objects, color.profile), color.profile)
     color.profile = None
 
 
 def color_header(scene: Scene) -> dict[str, Any]:
     """The keys of a model file's header that describe the scene's colours."""
-    color = color_of(scene)
+    color = get_color_space(scene)
     header = {
         "profile": color.profile and base64.b64encode(color.profile).decode(),
         "object_profiles": {
@@ -109,11 +109,11 @@ def _convert_objects(
     for name, profile in profiles.items():
         if profile is None or same_color_space(profile, None):
             continue
-        if isinstance(model := scene.objects[name], SpatialPrimitive):
+        if isinstance(model := scene.objects[name], Primitive3D):
             _convert_arrays(model, profile, f"objects.{name}")
         else:
-            color_of(scene).transforms[name] = SrgbTransform(profile)
-    background = background_of(scene)
+            get_color_space(scene).transforms[name] = SrgbTransform(profile)
+    background = get_background(scene)
     if background and set(background) not in ({0}, {1}) and background_profile:
         converted = convert_colors(np.array(background, np.float32), background_profile)
         set_background(scene, converted.clip(min=0).tolist())

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 
 from renderkit.ops import Frame
-from renderkit.ops.frame import weighted
+from renderkit.ops.capacity import may_synchronize
+from renderkit.ops.frame import masked_mul
 from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
-from renderkit.ops.room import may_synchronize
-from renderkit.primitives.base import View
-from renderkit.primitives.spatial import Batch, Pixels, SpatialPrimitive, Surface
+from renderkit.primitives.base import RenderSettings
+from renderkit.primitives.base3d import InstanceBatch, PixelIndex, Primitive3D, Surface
 
 _MIN_ALPHA = 1e-10
 # A quarter of an 8-bit level.
@@ -23,12 +23,12 @@ _NEGLIGIBLE_ALPHA = 1e-3
 RenderVolumes = Callable[[Tensor | None], Frame]
 
 
-def batch_objects(models: Iterable[SpatialPrimitive]) -> list[Batch]:
+def batch_objects(models: Iterable[Primitive3D]) -> list[InstanceBatch]:
     """Groups the objects by render call: one for each volume type, and each surface type and settings."""
-    groups: dict[str, list[SpatialPrimitive]] = {}
+    groups: dict[str, list[Primitive3D]] = {}
     for model in models:
-        groups.setdefault(repr(model.draw_key()), []).append(model)
-    return [Batch(members) for members in groups.values()]
+        groups.setdefault(repr(model.batch_key()), []).append(model)
+    return [InstanceBatch(members) for members in groups.values()]
 
 
 def composite_over(layers: Iterable[Frame]) -> Frame:
@@ -42,7 +42,7 @@ def _add_layer(bottom: Frame, top: Frame) -> Frame:
     return Frame(color, top.alpha + transmittance * bottom.alpha, top.depth)
 
 
-def composite_by_depth(batches: Sequence[Batch], settings: View) -> Frame:
+def composite_by_depth(batches: Sequence[InstanceBatch], settings: RenderSettings) -> Frame:
     """Renders the batches and composites them by depth.
 
     A surface is first taken whole, at its expected depth. The pixels in which something else lies between its
@@ -51,10 +51,10 @@ def composite_by_depth(batches: Sequence[Batch], settings: View) -> Frame:
     if len(batches) == 1:
         return batches[0].render(settings)
     volumes = [
-        batch.largest.volume(*batch.in_local_frame(settings)) for batch in batches if batch.largest.IS_VOLUME
+        batch.largest.as_volume(*batch.to_local(settings)) for batch in batches if batch.largest.IS_VOLUME
     ]
     surfaces = [
-        batch.largest.surface(*batch.in_local_frame(settings))
+        batch.largest.render_surface(*batch.to_local(settings))
         for batch in batches
         if not batch.largest.IS_VOLUME
     ]
@@ -84,12 +84,14 @@ def composite_by_depth(batches: Sequence[Batch], settings: View) -> Frame:
     return Frame(*(plane.index_put(pixels, values) for plane, values in zip(frame, exact, strict=True)))
 
 
-def _select_pixels(frame: Frame, pixels: Pixels) -> Frame:
+def _select_pixels(frame: Frame, pixels: PixelIndex) -> Frame:
     return Frame(*(plane[pixels] for plane in frame))
 
 
 @torch.no_grad()
-def _interleaved_pixels(surfaces: Sequence[Surface], render_volumes: RenderVolumes | None) -> Pixels | None:
+def _interleaved_pixels(
+    surfaces: Sequence[Surface], render_volumes: RenderVolumes | None
+) -> PixelIndex | None:
     """The pixels where something lies between a surface's first and last fragment.
 
     None if no surface can have several fragments in a pixel.
@@ -139,8 +141,8 @@ class _FrameSum:
         self._sums: Sequence[Tensor] = ()
 
     def add(self, weight: Tensor, frame: Frame) -> None:
-        alpha = weighted(weight, frame.alpha)
-        terms = weighted(weight[..., None], frame.color), alpha, weighted(alpha, frame.depth)
+        alpha = masked_mul(weight, frame.alpha)
+        terms = masked_mul(weight[..., None], frame.color), alpha, masked_mul(alpha, frame.depth)
         self._sums = [*map(torch.add, self._sums, terms)] or terms
 
     def frame(self) -> Frame:
@@ -200,9 +202,9 @@ def _attenuate_layers(layers: Sequence[Frame], render_volumes: RenderVolumes) ->
 def _attenuate(front: Frame, surface: Frame) -> Frame:
     """The surface seen through `front`, within the part of each pixel that the surface covers."""
     transmittance = 1 - front.alpha
-    color = weighted(surface.alpha[..., None], front.color)
-    color = color + weighted(transmittance[..., None], surface.color)
-    return Frame(color, surface.alpha, front.alpha * front.depth + weighted(transmittance, surface.depth))
+    color = masked_mul(surface.alpha[..., None], front.color)
+    color = color + masked_mul(transmittance[..., None], surface.color)
+    return Frame(color, surface.alpha, front.alpha * front.depth + masked_mul(transmittance, surface.depth))
 
 
 def _transmittance_to(

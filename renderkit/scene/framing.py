@@ -26,7 +26,7 @@ from renderkit.geometry.camera_math import (
 )
 from renderkit.geometry.directions import solid_angle_fraction
 from renderkit.geometry.sim3 import Float64Array
-from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
+from renderkit.primitives.base3d import MAX_DISTANCE, Primitive3D
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import DEFAULT_FOV, CameraSpec
 
@@ -76,14 +76,14 @@ _OUTLIER_RULES = {
 
 
 @dataclass(frozen=True)
-class Subject:
+class SceneBounds:
     """The subject's extent, as bounding spheres in world space: centres `(N, 3)` and radii `(N,)`."""
 
-    centres: Float64Array
+    centers: Float64Array
     radii: Float64Array
 
     @classmethod
-    def of(cls, models: Iterable[SpatialPrimitive]) -> "Subject":
+    def from_models(cls, models: Iterable[Primitive3D]) -> "SceneBounds":
         """The bounds of these objects.
 
         Outliers are removed from each by itself, so that a small one is not taken for a large one's floaters.
@@ -91,31 +91,31 @@ class Subject:
         models = list(models)
         parts = [part for part in map(_object_bounds, models) if len(part.radii)]
         # If nothing is visible, as when a fit starts from haze, fall back to the primitives' positions.
-        return cls.joined(parts or [*map(_position_bounds, models)])
+        return cls.union(parts or [*map(_position_bounds, models)])
 
     @classmethod
-    def joined(cls, parts: Iterable["Subject"]) -> "Subject":
+    def union(cls, parts: Iterable["SceneBounds"]) -> "SceneBounds":
         """The union of several bounds. Its radius is never zero, even if they are empty or a point."""
         if not (parts := [part for part in parts if len(part.radii)]):
             return cls(np.zeros((1, 3)), np.ones(1))
-        centers = np.concatenate([part.centres for part in parts])
+        centers = np.concatenate([part.centers for part in parts])
         radii = np.concatenate([part.radii for part in parts])
         is_a_point = not radii.any() and not np.ptp(centers, axis=0).any()
         return cls(centers, radii + is_a_point)
 
     def inliers(self, rule: _OutlierRule) -> NDArray[np.bool_]:
         """A mask of the spheres that lie within the fence, and in no axis's tails."""
-        distances = np.linalg.norm(self.centres - np.median(self.centres, axis=0), axis=1)
+        distances = np.linalg.norm(self.centers - np.median(self.centers, axis=0), axis=1)
         in_fence = distances <= _FENCE * np.percentile(distances + self.radii, rule.bulk_percent)
-        lows, highs = self.centres - self.radii[:, None], self.centres + self.radii[:, None]
+        lows, highs = self.centers - self.radii[:, None], self.centers + self.radii[:, None]
         low = np.percentile(lows[in_fence], _TAIL_PERCENT, axis=0, method="lower")
         high = np.percentile(highs[in_fence], 100 - _TAIL_PERCENT, axis=0, method="higher")
         margin = rule.margin * (high - low).max()
         return np.asarray(in_fence & ((lows >= low - margin) & (highs <= high + margin)).all(1))
 
-    def remove_outliers(self, rule: _OutlierRule) -> "Subject":
+    def remove_outliers(self, rule: _OutlierRule) -> "SceneBounds":
         """The bounds without sky and floaters. Outlying parts that are solid, such as a mast, stay."""
-        offsets = self.centres - np.median(self.centres, axis=0)
+        offsets = self.centers - np.median(self.centers, axis=0)
         distances = np.linalg.norm(offsets, axis=1)
         bulk_radius = np.percentile(distances + self.radii, rule.bulk_percent)
         in_fence, kept = distances <= _FENCE * bulk_radius, self.inliers(rule)
@@ -134,23 +134,23 @@ class Subject:
             kept, self.radii, _OUTLIER_RADIUS_FRACTION * np.where(large, self.radii, local_radii)
         )
         kept |= solid_parts
-        return Subject(self.centres[kept], radii[kept])
+        return SceneBounds(self.centers[kept], radii[kept])
 
     @cached_property
-    def middle(self) -> Float64Array:
+    def center(self) -> Float64Array:
         """The centre of the spheres' AABB."""
         center: Float64Array = (
-            (self.centres.T - self.radii).min(1) + (self.centres.T + self.radii).max(1)
+            (self.centers.T - self.radii).min(1) + (self.centers.T + self.radii).max(1)
         ) / 2
         return center
 
-    def reach(self, point: Float64Array) -> float:
+    def radius(self, point: Float64Array) -> float:
         """The radius of the smallest sphere about `point` that holds them all."""
-        return float((np.linalg.norm(self.centres - point, axis=1) + self.radii).max())
+        return float((np.linalg.norm(self.centers - point, axis=1) + self.radii).max())
 
-    def seen_by(self, viewmats: Iterable[Float64Array]) -> Iterator[Float64Array]:
+    def camera_space_centers(self, viewmats: Iterable[Float64Array]) -> Iterator[Float64Array]:
         """The centres in each camera's space, `(3, N)`."""
-        return (camera_coordinates(viewmat, self.centres) for viewmat in viewmats)
+        return (camera_coordinates(viewmat, self.centers) for viewmat in viewmats)
 
 
 def _knn_statistics(centers: Float64Array, radii: Float64Array) -> tuple[Float64Array, Float64Array]:
@@ -159,35 +159,39 @@ def _knn_statistics(centers: Float64Array, radii: Float64Array) -> tuple[Float64
     return distances[:, -1].double().numpy(), np.minimum(radii, 2 * np.median(radii[index.numpy()], axis=1))
 
 
-def _sampled_rows(model: SpatialPrimitive) -> slice:
+def _sampled_rows(model: Primitive3D) -> slice:
     return slice(None, None, model.count // _SAMPLES + 1)
 
 
-def _position_bounds(model: SpatialPrimitive) -> Subject:
+def _position_bounds(model: Primitive3D) -> SceneBounds:
     """A sample of the primitives' positions, visible or not, as spheres of radius 0."""
     positions = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
-    positions = positions[np.abs(positions).max(1) < FURTHEST]
-    return Subject(model.stance.apply(positions), np.zeros(len(positions)))
+    positions = positions[np.abs(positions).max(1) < MAX_DISTANCE]
+    return SceneBounds(model.to_world.apply(positions), np.zeros(len(positions)))
 
 
-def _object_bounds(model: SpatialPrimitive) -> Subject:
+def _object_bounds(model: Primitive3D) -> SceneBounds:
     """One object's bounds, without outliers."""
-    bounds, rule = placed_balls(model, model.balls)
+    bounds, rule = sample_world_spheres(model, model.bounding_spheres)
     return bounds.remove_outliers(rule) if rule else bounds
 
 
-def placed_balls(
-    model: SpatialPrimitive, bounding_spheres: Callable[[slice], tuple[Tensor, Tensor]]
-) -> tuple[Subject, _OutlierRule | None]:
+def sample_world_spheres(
+    model: Primitive3D, bounding_spheres: Callable[[slice], tuple[Tensor, Tensor]]
+) -> tuple[SceneBounds, _OutlierRule | None]:
     """A sample of an object's bounding spheres in world space, and its outlier rule if it has one."""
     centers, radii = (
         values.detach().double().cpu().numpy() for values in bounding_spheres(_sampled_rows(model))
     )
-    rule = _OUTLIER_RULES[kind] if (kind := model.strays()) and len(radii) > _MAX_UNFILTERED_COUNT else None
-    return Subject(model.stance.apply(centers), model.stance.scale * radii), rule
+    rule = (
+        _OUTLIER_RULES[kind]
+        if (kind := model.outlier_kind()) and len(radii) > _MAX_UNFILTERED_COUNT
+        else None
+    )
+    return SceneBounds(model.to_world.apply(centers), model.to_world.scale * radii), rule
 
 
-def auto_frame(camera: CameraSpec, bounds: Subject, size: tuple[int, int], *, orbit: bool) -> CameraSpec:
+def auto_frame(camera: CameraSpec, bounds: SceneBounds, size: tuple[int, int], *, orbit: bool) -> CameraSpec:
     """Fills in every key that the spec leaves out. With `orbit`, the subject stays in view all round."""
 
     def fill(**values: Any) -> CameraSpec:
@@ -198,7 +202,7 @@ def auto_frame(camera: CameraSpec, bounds: Subject, size: tuple[int, int], *, or
     if not (camera.K or camera.fov or camera.model == "ortho"):
         camera = fill(fov=DEFAULT_FOV)
     if not (camera.viewmat or camera.look_at):
-        camera = fill(look_at=bounds.middle.tolist())
+        camera = fill(look_at=bounds.center.tolist())
     revolutions = np.arange(_ORBIT_SAMPLES if orbit else 1) / _ORBIT_SAMPLES
     if not (camera.viewmat or camera.position):
         camera = fill(position=_auto_position(camera, bounds, size, revolutions).tolist())
@@ -207,30 +211,30 @@ def auto_frame(camera: CameraSpec, bounds: Subject, size: tuple[int, int], *, or
     return camera if camera.near else fill(near=_auto_near(camera, bounds))
 
 
-def orbit_pivot(camera: CameraSpec, bounds: Subject) -> Float64Array:
+def orbit_pivot(camera: CameraSpec, bounds: SceneBounds) -> Float64Array:
     """The orbit's centre: `look_at`, or else the point of the optical axis nearest the bounds' centre."""
     if camera.look_at:
         return np.array(camera.look_at)
     viewmat = spec_viewmat(camera)
-    return point_on_optical_axis(viewmat, point_depth(viewmat, bounds.middle))
+    return point_on_optical_axis(viewmat, point_depth(viewmat, bounds.center))
 
 
 def _auto_position(
-    camera: CameraSpec, bounds: Subject, size: tuple[int, int], revolutions: Float64Array
+    camera: CameraSpec, bounds: SceneBounds, size: tuple[int, int], revolutions: Float64Array
 ) -> Float64Array:
     """A camera position in front of the subject, from which it fits at each of the orbit's `revolutions`.
 
     The elevation rises with the subject's flatness: 0 for a wall, and 45 degrees for a floor.
     """
     look_at, axes = np.array(camera.look_at), upright_axes(camera.up)
-    _, height, depth = np.ptp(axes @ bounds.centres.T, axis=1)
+    _, height, depth = np.ptp(axes @ bounds.centers.T, axis=1)
     elevation = math.atan2(depth, height) / 2
     back = math.sin(elevation) * axes[1] + math.cos(elevation) * axes[2]
-    distance = _MIN_DISTANCE * bounds.reach(look_at)
+    distance = _MIN_DISTANCE * bounds.radius(look_at)
     if camera.model != "ortho":
         start, angles = look_along(look_at, -back, camera.up), _half_angles(camera, size)[:, None]
         viewmats = (orbit_viewmat(start, look_at, camera.up, phase) for phase in revolutions)
-        for centers in bounds.seen_by(viewmats):
+        for centers in bounds.camera_space_centers(viewmats):
             needed = np.abs(centers[:2]) / np.tan(angles) + bounds.radii / np.sin(angles) - centers[2]
             distance = max(distance, needed.max())
     position: Float64Array = look_at + distance * back
@@ -253,7 +257,7 @@ def _half_angles(camera: CameraSpec, size: tuple[int, int]) -> Float64Array:
 
 
 def _auto_ortho_height(
-    camera: CameraSpec, bounds: Subject, size: tuple[int, int], revolutions: Float64Array
+    camera: CameraSpec, bounds: SceneBounds, size: tuple[int, int], revolutions: Float64Array
 ) -> float:
     """The orthographic height at which the subject fits at each of the orbit's `revolutions`."""
     start, pivot = spec_viewmat(camera), orbit_pivot(camera, bounds)
@@ -262,14 +266,14 @@ def _auto_ortho_height(
     viewmats = (orbit_viewmat(start, pivot, camera.up, phase) for phase in revolutions)
     half_height = max(
         ((np.abs(centers[:2]) + scale * bounds.radii) * to_height).max()
-        for centers in bounds.seen_by(viewmats)
+        for centers in bounds.camera_space_centers(viewmats)
     )
-    return 2 * (float(half_height) or scale * bounds.reach(bounds.middle)) / _FILL_FRACTION
+    return 2 * (float(half_height) or scale * bounds.radius(bounds.center)) / _FILL_FRACTION
 
 
-def _auto_near(camera: CameraSpec, bounds: Subject) -> float:
+def _auto_near(camera: CameraSpec, bounds: SceneBounds) -> float:
     """The default near plane: a fraction of the least of the subject's radius, its distance and `far`."""
     viewmat = spec_viewmat(camera)
     distance = abs(point_depth(viewmat, orbit_pivot(camera, bounds)))
-    radius = viewmat_scale(viewmat) * bounds.reach(bounds.middle)
+    radius = viewmat_scale(viewmat) * bounds.radius(bounds.center)
     return _NEAR_FRACTION * min(filter(None, [radius, distance, camera.far]))

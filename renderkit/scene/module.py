@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from renderkit.errors import InputError
-from renderkit.io.picture import Picture
-from renderkit.limits import check_size
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.limits import check_image_size
 from renderkit.ops import Camera, Frame
-from renderkit.ops.checks import side
-from renderkit.primitives.base import Primitive, View
-from renderkit.primitives.spatial import Batch, SpatialPrimitive
+from renderkit.ops.checks import check_image_side
+from renderkit.primitives.base import Primitive, RenderSettings
+from renderkit.primitives.base3d import InstanceBatch, Primitive3D
 from renderkit.scene import compositing
 from renderkit.scene.camera import SceneCamera
 from renderkit.scene.camera_schema import CameraSpec
@@ -55,21 +55,21 @@ class SceneColorSpace:
 
 
 @dataclass(frozen=True)
-class Shot:
+class RenderRequest:
     """All the inputs of one render. A fit varies a copy, and leaves the scene itself unchanged."""
 
     objects: Objects
-    batches: Sequence[Batch]
+    batches: Sequence[InstanceBatch]
     """The 3D objects, grouped by render call. Empty for a 2D scene."""
-    view: View
+    settings: RenderSettings
     background: Tensor | None
     """The background colour, or None for black and for transparent."""
     device: torch.device
     transforms: Mapping[str, SrgbTransform]
 
-    def draw(self) -> Frame:
+    def render(self) -> Frame:
         """Renders the objects, and composites them with each other and over the background."""
-        settings = self.view
+        settings = self.settings
         if self.batches:
             frame = compositing.composite_by_depth(self.batches, settings)
         elif len(self.objects):
@@ -83,7 +83,7 @@ class Shot:
 
     def _render_layer(self, name: str) -> Frame:
         """Renders one 2D object, in the scene's colour space."""
-        frame = self.objects[name].render(self.view)
+        frame = self.objects[name].render(self.settings)
         return self.transforms[name](frame) if name in self.transforms else frame
 
 
@@ -114,7 +114,7 @@ class Scene(nn.Module):
 
     def _rebuild(self, camera: CameraSpec | None) -> None:
         """Batches the 3D objects and frames the camera, from the objects' present transforms."""
-        models_3d = [model for _, model in self.objects.items() if isinstance(model, SpatialPrimitive)]
+        models_3d = [model for _, model in self.objects.items() if isinstance(model, Primitive3D)]
         self._batches = compositing.batch_objects(models_3d)
         self._camera = (
             SceneCamera(camera or CameraSpec(), models_3d, self.size) if models_3d or camera else None
@@ -130,11 +130,11 @@ class Scene(nn.Module):
         settings = (
             self._settings(size, scale) if camera is None else self._settings_for_camera(camera, size, scale)
         )
-        return self._request(settings).draw()
+        return self._request(settings).render()
 
-    def _request(self, settings: View) -> Shot:
+    def _request(self, settings: RenderSettings) -> RenderRequest:
         background = None if self._background_color == [0] else self._background
-        return Shot(
+        return RenderRequest(
             self.objects,
             self._batches,
             settings,
@@ -143,15 +143,17 @@ class Scene(nn.Module):
             self._color_space.transforms,
         )
 
-    def _settings(self, size: tuple[int, int] | None, scale: float | None) -> View:
+    def _settings(self, size: tuple[int, int] | None, scale: float | None) -> RenderSettings:
         """The render settings for the scene's own camera."""
-        size = picture_size(self.size, size, scale)
+        size = resolve_size(self.size, size, scale)
         if not self._camera:
-            return View(*size)
-        settings = self._camera.view(size, self._device_anchor.device)
-        return settings if size == self.size else replace(settings, zoom=size[1] / self.size[1])
+            return RenderSettings(*size)
+        settings = self._camera.render_settings(size, self._device_anchor.device)
+        return settings if size == self.size else replace(settings, resolution_scale=size[1] / self.size[1])
 
-    def _settings_for_camera(self, camera: Camera, size: tuple[int, int] | None, scale: float | None) -> View:
+    def _settings_for_camera(
+        self, camera: Camera, size: tuple[int, int] | None, scale: float | None
+    ) -> RenderSettings:
         """The render settings for a caller's camera, which is validated here."""
         if not isinstance(camera, Camera):
             raise TypeError(f"camera: expected a renderkit.ops.Camera, got {type(camera).__name__}")
@@ -159,7 +161,7 @@ class Scene(nn.Module):
             raise InputError("camera: has its own width and height, so give no size or scale with it")
         if len(self.objects) and not self._batches:
             raise InputError("camera: is for 3D objects, and these are 2D")
-        width, height = picture_size(self.size, (camera.width, camera.height), None)
+        width, height = resolve_size(self.size, (camera.width, camera.height), None)
         viewmat, intrinsics = (
             torch.as_tensor(matrix, device=self._device_anchor.device) for matrix in camera[:2]
         )
@@ -171,7 +173,7 @@ class Scene(nn.Module):
         settings = self._settings(None, None)
         if self._camera:
             settings = self._camera.with_camera(settings, camera)
-        return replace(settings, width=width, height=height, zoom=height / self.size[1])
+        return replace(settings, width=width, height=height, resolution_scale=height / self.size[1])
 
     def forward(self, **options: Any) -> Frame:
         return self.render(**options)
@@ -181,37 +183,41 @@ class Scene(nn.Module):
         return dict(self.named_modules()).get(target) or super().get_submodule(target)
 
 
-def picture_size(
+def resolve_size(
     scene_size: tuple[int, int], size: tuple[int, int] | None, scale: float | None
 ) -> tuple[int, int]:
     """The validated output size: `size`, or `scale` times the scene's, or else the scene's own."""
     if size is not None and (not isinstance(size, Sequence) or len(size) != 2):
         raise InputError(f"size: expected (width, height), got {size!r}")
     if scale is None:
-        width, height = scene_size if size is None else (side("width", size[0]), side("height", size[1]))
+        width, height = (
+            scene_size
+            if size is None
+            else (check_image_side("width", size[0]), check_image_side("height", size[1]))
+        )
     elif size is not None:
         raise InputError("give a size or a scale, not both")
     elif not 0 < scale < 1e9:
         raise InputError(f"scale: expected a positive number, got {scale}")
     else:
         width, height = (max(round(pixels * scale), 1) for pixels in scene_size)
-    check_size(width, height, "the size")
+    check_image_size(width, height, "the size")
     return width, height
 
 
 def resize(scene: Scene, size: tuple[int, int]) -> None:
     """Makes `size` the scene's own, so that `render()` gives what `render(size=size)` gave."""
     for _, model in scene.objects.items():
-        model.zoom(size[1] / scene.size[1])
+        model.scale_pixel_sizes(size[1] / scene.size[1])
     scene.size = size
 
 
-def shot_of(scene: Scene) -> Shot:
+def render_request(scene: Scene) -> RenderRequest:
     """The inputs of `scene.render()`."""
     return scene._request(scene._settings(None, None))
 
 
-def rearrange(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:
+def rebuild(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:
     """Sets the camera and the background, and batches and frames the objects anew, as loading would."""
     scene._rebuild(camera)
     set_background(scene, background)
@@ -222,48 +228,48 @@ def set_background(scene: Scene, background: list[float] | None) -> None:
     scene._background = None if background is None else scene._device_anchor.new_tensor(background)
 
 
-def device_of(scene: Scene) -> torch.device:
+def get_device(scene: Scene) -> torch.device:
     return scene._device_anchor.device
 
 
-def rig_of(scene: Scene) -> SceneCamera | None:
+def get_camera(scene: Scene) -> SceneCamera | None:
     """The scene's camera, or None for a 2D scene."""
     return scene._camera
 
 
-def background_of(scene: Scene) -> list[float] | None:
+def get_background(scene: Scene) -> list[float] | None:
     """The background colour, or None if it is transparent."""
     return scene._background_color
 
 
-def color_of(scene: Scene) -> SceneColorSpace:
+def get_color_space(scene: Scene) -> SceneColorSpace:
     return scene._color_space
 
 
-def settings_of(scene: Scene) -> dict[str, dict[str, Any]]:
+def object_settings(scene: Scene) -> dict[str, dict[str, Any]]:
     """Each object's keys other than its arrays, by object name."""
     return {name: model.spec.settings() for name, model in scene.objects.items()}
 
 
-def count_of(scene: Scene) -> int:
+def primitive_count(scene: Scene) -> int:
     return sum(model.count for _, model in scene.objects.items())
 
 
-def channels_of(scene: Scene, frame: Frame) -> Tensor:
+def frame_pixels(scene: Scene, frame: Frame) -> Tensor:
     """The frame's pixels `(H, W, C)`, premultiplied, with alpha last if the background is transparent."""
-    if background_of(scene) is not None:
+    if get_background(scene) is not None:
         return frame.color
     return torch.cat([frame.color, frame.alpha[..., None]], 2)
 
 
-def draw_picture(scene: Scene, **options: Any) -> Picture:
+def render_image(scene: Scene, **options: Any) -> ImageBuffer:
     """Renders an image for saving, without gradients. `options` are those of `Scene.render`."""
     with torch.no_grad():
         return frame_to_image(scene, scene.render(**options))
 
 
-def frame_to_image(scene: Scene, frame: Frame) -> Picture:
+def frame_to_image(scene: Scene, frame: Frame) -> ImageBuffer:
     """The frame's colour as an image in the scene's colour space."""
-    pixels = channels_of(scene, frame).contiguous().cpu().numpy()
-    image = Picture.from_premultiplied(pixels, floating=True)
+    pixels = frame_pixels(scene, frame).contiguous().cpu().numpy()
+    image = ImageBuffer.from_premultiplied(pixels, is_float=True)
     return replace(image, profile=scene._color_space.profile, emissive=scene._color_space.emissive)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 import torch
 
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.ops import Frame
 from renderkit.scene.module import Scene, frame_to_image
 
@@ -27,16 +27,16 @@ def depth_range(frames: Iterable[Frame]) -> DepthRange:
     return near, max(far, near * _MIN_DEPTH_RATIO)
 
 
-def pictures_of(
+def output_images(
     scene: Scene, frame: Frame, outputs: Iterable[str], depths: DepthRange | None
-) -> dict[str, Picture]:
+) -> dict[str, ImageBuffer]:
     """The named outputs as images. Depth is mapped to grey over `depths`, or is raw if that is None."""
     if depths is not None:
         frame = frame._replace(depth=_depth_to_gray(frame.depth, *depths))
     return {
         name: frame_to_image(scene, frame)
         if name == "color"
-        else Picture(getattr(frame, name)[..., None].contiguous().cpu().numpy(), floating=True)
+        else ImageBuffer(getattr(frame, name)[..., None].contiguous().cpu().numpy(), is_float=True)
         for name in outputs
     }
 

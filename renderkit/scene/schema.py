@@ -10,20 +10,20 @@ from renderkit.errors import suggestion
 from renderkit.limits import MAX_SIDE, MAX_STEPS
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import (
-    Block,
     ColorInput,
+    ConfigModel,
     Count,
-    NotNegative,
+    NonNegative,
     Number,
     ObjectSpec,
     Positive,
     Seed,
     Size,
     WholeNumber,
-    color_channels,
-    one_or_many,
+    ensure_list,
+    parse_color,
 )
-from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.primitives.schema3d import Object3DSpec
 from renderkit.scene.camera_schema import CameraSpec
 
 FORMAT_VERSION = 1
@@ -31,9 +31,7 @@ DEFAULT_SIZE = (512, 512)
 
 
 def _parse_background(value: Any) -> Any:
-    return (
-        None if isinstance(value, str) and value.strip().lower() == "transparent" else color_channels(value)
-    )
+    return None if isinstance(value, str) and value.strip().lower() == "transparent" else parse_color(value)
 
 
 _Background = Annotated[
@@ -41,7 +39,7 @@ _Background = Annotated[
 ]
 
 
-class ImageSpec(Block):
+class ImageSpec(ConfigModel):
     """The output image."""
 
     size: Size | None = None
@@ -50,14 +48,14 @@ class ImageSpec(Block):
     """A colour, or `transparent` for an image with an alpha channel. Default: black."""
 
 
-class LossSpec(Block):
+class LossSpec(ConfigModel):
     """Weights of the terms of the loss."""
 
-    l2: NotNegative = 0
+    l2: NonNegative = 0
     """Mean squared error."""
-    l1: NotNegative = 0
+    l1: NonNegative = 0
     """Mean absolute error."""
-    ssim: NotNegative = 0
+    ssim: NonNegative = 0
     """1 - SSIM."""
 
     @model_validator(mode="after")
@@ -82,7 +80,7 @@ def _parse_loss(value: Any) -> Any:
 
 
 _Loss = Annotated[LossSpec, BeforeValidator(_parse_loss, json_schema_input_type=LossSpec | str)]
-_Patterns = Annotated[list[str], BeforeValidator(one_or_many, json_schema_input_type=str | list[str])]
+_Patterns = Annotated[list[str], BeforeValidator(ensure_list, json_schema_input_type=str | list[str])]
 
 
 def _parse_names(value: Any) -> Any:
@@ -103,7 +101,7 @@ def _check_holdout(holdout: int) -> int:
     return holdout
 
 
-class FitSpec(Block):
+class FitSpec(ConfigModel):
     """Settings of `renderkit fit`. Its options override these."""
 
     target: str | None = None
@@ -140,7 +138,7 @@ class FitSpec(Block):
     """What to refine for each photo of a capture: `poses`, `exposure` or both."""
 
 
-class TestSpec(Block):
+class TestSpec(ConfigModel):
     """How far `renderkit test` lets a render differ from its golden image."""
 
     max_error: Annotated[float, Field(strict=True, ge=0, le=255)] = 2
@@ -155,7 +153,7 @@ def _check_version(value: Any) -> Any:
     return value
 
 
-class SceneSpec(Block):
+class SceneSpec(ConfigModel):
     """A renderkit scene."""
 
     version: Annotated[Literal[1], BeforeValidator(_check_version)] = 1
@@ -172,9 +170,11 @@ class SceneSpec(Block):
     """Read by `renderkit test` alone."""
 
     @property
-    def in_space(self) -> bool:
+    def is_3d(self) -> bool:
         """Whether the scene is 3D, and so is seen through a camera."""
-        return self.camera is not None or any(isinstance(spec, SpatialSpec) for spec in self.objects.values())
+        return self.camera is not None or any(
+            isinstance(spec, Object3DSpec) for spec in self.objects.values()
+        )
 
 
 def object_spec_class(block: Any) -> type[ObjectSpec]:

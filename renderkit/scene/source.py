@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError, suggestion
-from renderkit.io import PICTURE_SUFFIXES, tensors
-from renderkit.io.captures.layout import is_capture
+from renderkit.io import tensors
+from renderkit.io.captures.formats import is_capture
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.io.files import require_file
-from renderkit.primitives import TYPES, spec_class, type_of_file
+from renderkit.io.images.formats import IMAGE_SUFFIXES
+from renderkit.primitives import TYPES, infer_file_type, spec_class
 from renderkit.scene.schema import SceneSpec
 from renderkit.scene.validate import validate, with_location
 
@@ -30,7 +31,7 @@ Overrides = dict[str, Node]
 
 
 @dataclass(frozen=True)
-class Source:
+class SceneSource:
     """A validated scene description, with what is needed to resolve its paths and locate its errors."""
 
     spec: SceneSpec
@@ -47,7 +48,7 @@ class Source:
     def path(self, relative: str) -> Path:
         """Resolves a path in the scene. Either slash works, so that one typed on Windows opens anywhere."""
         folder = Path() if relative in self.typed_paths else self.folder
-        typed = expanded(self.typed_paths.get(relative, relative))
+        typed = expand_user(self.typed_paths.get(relative, relative))
         return exact if (exact := folder / typed).exists() else folder / typed.replace("\\", "/")
 
     def object_files(self) -> list[Path]:
@@ -70,7 +71,7 @@ def is_scene(path: Path) -> bool:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix in (*YAML_SUFFIXES, ".json", tensors.SUFFIX):
         return True
-    return suffix not in PICTURE_SUFFIXES and suffix in _type_suffixes()  # which imports every type's schema
+    return suffix not in IMAGE_SUFFIXES and suffix in _type_suffixes()  # which imports every type's schema
 
 
 def is_cloud_file(path: Path) -> bool:
@@ -84,34 +85,34 @@ def _type_suffixes() -> list[str]:
     return list(dict.fromkeys(suffix for name in TYPES for suffix in spec_class(name).SUFFIXES))
 
 
-def read_source(path: Path, overrides: Overrides | None = None) -> Source:
+def read_source(path: Path, overrides: Overrides | None = None) -> SceneSource:
     """Reads a YAML file, a run folder, a model file or a file that one of the types reads."""
     if path.is_dir():
         if not (path / SCENE_FILE).is_file():
-            from renderkit.io.splats import refuse_unsupported
+            from renderkit.io.splats import reject_unsupported
 
-            refuse_unsupported(path)
+            reject_unsupported(path)
             hint = _FIT_HINT.format("capture") if is_capture(path) else ""
             raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run{hint}")
         path = path / SCENE_FILE
     if path.suffix.lower() == tensors.SUFFIX:
-        return source_of(_model_document(path), path.parent, overrides)
+        return source_from_document(_model_document(path), path.parent, overrides)
     require_file(path)
-    file_type = None if path.suffix.lower() in YAML_SUFFIXES else type_of_file(path)
+    file_type = None if path.suffix.lower() in YAML_SUFFIXES else infer_file_type(path)
     if file_type and not _is_scene_text(path):
         scene = {"objects": {FILE_OBJECT: {"type": file_type, "file": path.name}}}
-        return source_of(Document(Node.of(scene, str(path))), path.parent, overrides)
+        return source_from_document(Document(Node.from_data(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _read_head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        if path.suffix.lower() in PICTURE_SUFFIXES:
+        if path.suffix.lower() in IMAGE_SUFFIXES:
             raise InputError(f"{path}: is not a scene{_FIT_HINT.format('picture')}")
         raise InputError(
             f"{path}: is not a scene; expected a YAML file, a run folder, a model, splats, a point cloud or "
             f"a volume from numpy.save ({', '.join([tensors.SUFFIX, *_type_suffixes()])})"
         )
-    return source_of(read_document(path), path.parent, overrides)
+    return source_from_document(read_document(path), path.parent, overrides)
 
 
-def source_of(document: Document, folder: Path, overrides: Overrides | None = None) -> Source:
+def source_from_document(document: Document, folder: Path, overrides: Overrides | None = None) -> SceneSource:
     """Applies the overrides to a parsed document, and validates it.
 
     A path among the overrides starts from the working folder, not from the scene's `folder`.
@@ -119,13 +120,13 @@ def source_of(document: Document, folder: Path, overrides: Overrides | None = No
     overrides, typed_paths = overrides or {}, {}
     if isinstance(document.root.value, dict):
         for name, node in overrides.items():
-            _check_override(document.root, name, node.where, overrides)
+            _check_override(document.root, name, node.location, overrides)
             resolved_node = node
             if is_path(name, node.value):
-                resolved_node = Node(str(Path(expanded(node.value)).absolute()), node.where)
+                resolved_node = Node(str(Path(expand_user(node.value)).absolute()), node.location)
                 typed_paths[resolved_node.value] = node.value
-            document.root = document.root.replaced(name.split("."), resolved_node)
-    return Source(validate(document), document, folder, typed_paths)
+            document.root = document.root.replace_at(name.split("."), resolved_node)
+    return SceneSource(validate(document), document, folder, typed_paths)
 
 
 def _check_override(root: Node, name: str, where: str, overrides: Overrides) -> None:
@@ -148,7 +149,7 @@ def is_path(name: str, value: Any) -> bool:
     return isinstance(value, str) and _PATH_KEYS.fullmatch(name) is not None
 
 
-def expanded(path: str) -> str:
+def expand_user(path: str) -> str:
     """Expands `~` to the home folder. A path with an unknown or invalid user name is left as it is."""
     try:
         return os.path.expanduser(path)  # noqa: PTH111 - pathlib's raises on an unknown user
@@ -176,7 +177,7 @@ def _model_document(path: Path) -> Document:
     for block in scene["objects"].values():
         if isinstance(block, dict):
             block["file"] = path.name
-    return Document(Node.of(scene, str(path)))
+    return Document(Node.from_data(scene, str(path)))
 
 
 def parse_overrides(assignments: Iterable[str]) -> Overrides:
@@ -192,10 +193,10 @@ def parse_overrides(assignments: Iterable[str]) -> Overrides:
         document = parse_document(text, f"--set {name}")
         if document.problems:
             raise InputError("\n".join(document.problems))
-        overrides[name] = Node.of(document.root.data(), "--set")
+        overrides[name] = Node.from_data(document.root.to_data(), "--set")
     return overrides
 
 
-def given_overrides(values: Mapping[str, Any] | None, where: str = "overrides") -> Overrides:
+def overrides_from_values(values: Mapping[str, Any] | None, where: str = "overrides") -> Overrides:
     """Overrides from Python values by dotted name. Errors cite `where` as their location."""
-    return {name: Node.of(value, where) for name, value in (values or {}).items()}
+    return {name: Node.from_data(value, where) for name, value in (values or {}).items()}

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from renderkit.io.profiles import SRGB_CURVE, to_linear_srgb
+from renderkit.io.images.profiles import SRGB_CURVE, to_linear_srgb
 from renderkit.ops import Frame
 
 _CELLS = 64

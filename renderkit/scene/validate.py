@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io.document import Document, Keys
-from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.primitives.schema3d import Object3DSpec
 from renderkit.scene.schema import SceneSpec, object_spec_class
 
 _MAX_SHOWN, _MAX_LINE_LENGTH = 20, 2000
@@ -23,10 +23,10 @@ Model = TypeVar("Model", bound=BaseModel)
 def validate(document: Document) -> SceneSpec:
     """The document as a scene spec. Raises one `InputError` that lists all its errors."""
     validator = _Validator(document)
-    data = document.root.data()
+    data = document.root.to_data()
     if not isinstance(data, dict):
         raise InputError(
-            f"{document.root.where}: expected a scene, which is a mapping with the key `objects`"
+            f"{document.root.location}: expected a scene, which is a mapping with the key `objects`"
         )
     data = {key: value for key, value in data.items() if value is not None}  # a heading with nothing under it
     if isinstance(data.get("objects"), dict):
@@ -48,7 +48,7 @@ def validate(document: Document) -> SceneSpec:
 
 def _cross_block_errors(scene: SceneSpec) -> Iterator[tuple[Keys, str]]:
     """The errors that involve several blocks, each with the keys that it is reported at."""
-    names_3d = [name for name, spec in scene.objects.items() if isinstance(spec, SpatialSpec)]
+    names_3d = [name for name, spec in scene.objects.items() if isinstance(spec, Object3DSpec)]
     names_2d = [name for name in scene.objects if name not in names_3d]
     if names_2d and names_3d:
         kinds = f"is 2D, and {names_3d[0]!r} is 3D"

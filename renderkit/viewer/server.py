@@ -9,8 +9,7 @@ import viser
 
 from renderkit.ops.native import on_device
 from renderkit.scene.build import build_scene
-from renderkit.scene.module import rig_of
-from renderkit.viewer.feed import Feed, SceneUpdate
+from renderkit.scene.module import get_camera
 from renderkit.viewer.session import (
     RECOVERABLE_ERRORS,
     SETTLE_SECONDS,
@@ -19,6 +18,7 @@ from renderkit.viewer.session import (
     format_error,
 )
 from renderkit.viewer.transform import BROWSER_FOV, ViewerTransform
+from renderkit.viewer.watcher import SceneUpdate, SceneWatcher
 
 _POLL_SECONDS = 0.25
 # How long Ctrl-C waits for the image that is being rendered.
@@ -31,7 +31,7 @@ _WAITING = "Waiting for the fit."
 class Viewer:
     """Holds the current scene, and a session for each connected client."""
 
-    def __init__(self, watcher: Feed, first: SceneUpdate | None, device: torch.device) -> None:
+    def __init__(self, watcher: SceneWatcher, first: SceneUpdate | None, device: torch.device) -> None:
         """An error in the first scene is raised. Later ones are shown, and the last good scene stays."""
         self.watcher, self.device = watcher, device
         self.state = self._build_state(first) if first else ViewerState(progress=_WAITING)
@@ -39,7 +39,7 @@ class Viewer:
         self._sessions: dict[int, ClientSession] = {}
         self._wake = threading.Event()
 
-    def introduce(self, server: viser.ViserServer) -> None:
+    def attach(self, server: viser.ViserServer) -> None:
         """Sets the server's initial camera, and wakes the loop whenever a client connects."""
         start = server.initial_camera
         start.position, start.look_at = self.state.home.position, self.state.home.look_at
@@ -82,7 +82,7 @@ class Viewer:
 
     def _reload(self) -> None:
         try:
-            if update := self.watcher.news():
+            if update := self.watcher.poll():
                 self.state, self.error = self._build_state(update), ""
             self.watcher.request_snapshot()
         except RECOVERABLE_ERRORS as error:
@@ -93,6 +93,6 @@ class Viewer:
             return ViewerState(progress=update.progress)
         with on_device(self.device):
             scene = build_scene(update.source, self.device)
-            scene_camera = rig_of(scene)
+            scene_camera = get_camera(scene)
             transform = ViewerTransform.from_camera(scene_camera) if scene_camera else None
             return ViewerState(scene, transform, update.progress)

@@ -13,12 +13,12 @@ import viser
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.profiles import levels_to_srgb
+from renderkit.io.images.profiles import uint8_to_srgb
 from renderkit.ops.native import on_device
 from renderkit.scene.camera import make_camera
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, count_of
-from renderkit.scene.outputs import depth_range, pictures_of
+from renderkit.scene.module import Scene, primitive_count
+from renderkit.scene.outputs import depth_range, output_images
 from renderkit.viewer.panel import Panel
 from renderkit.viewer.transform import BROWSER_SPAN, HOME_DISTANCE, BrowserPose, ViewerTransform, camera_yaml
 
@@ -141,7 +141,7 @@ class ClientSession:
         if moving:
             self._moved_at = time.monotonic()  # a slow render is no sign that the camera has come to rest
         timing = f"{width}x{height} in {1000 * seconds:.0f} ms on {self.device}"
-        self.panel.show_status(f"{state.progress}\n{count_of(scene):,} primitives\n{timing}".strip())
+        self.panel.show_status(f"{state.progress}\n{primitive_count(scene):,} primitives\n{timing}".strip())
         self.client.flush()
 
     def _refine(self, render: Callable[[], _RenderResult]) -> _RenderResult | None:
@@ -208,8 +208,8 @@ def _render(
     with torch.no_grad(), on_device(device):
         frame = scene.render(camera=make_camera(spec, size, device)) if spec else scene.render(size=size)
         depths = depth_range([frame]) if output == "depth" else None
-        image = pictures_of(scene, frame, [output], depths)[output]
-    return levels_to_srgb(image.on_checks().levels(), image.profile), time.perf_counter() - start
+        image = output_images(scene, frame, [output], depths)[output]
+    return uint8_to_srgb(image.over_checkerboard().to_uint8(), image.profile), time.perf_counter() - start
 
 
 def format_error(error: Exception) -> str:

@@ -88,12 +88,12 @@ class ViewerTransform:
     @classmethod
     def from_camera(cls, scene_camera: SceneCamera) -> "ViewerTransform":
         """The transform whose home pose gives the scene's own camera."""
-        camera = scene_camera.resolved(scene_camera.size)
+        camera = scene_camera.resolve(scene_camera.size)
         viewmat = spec_viewmat(camera)
         position = camera_position(viewmat)
         right, down, forward = camera_axes(viewmat)
-        depth = float((orbit_pivot(camera, scene_camera.subject) - position) @ forward)
-        distance = depth if depth > 0 else scene_camera.subject.reach(position)  # the subject may lie behind
+        depth = float((orbit_pivot(camera, scene_camera.bounds) - position) @ forward)
+        distance = depth if depth > 0 else scene_camera.bounds.radius(position)  # the subject may lie behind
         # An orbit has no roll, so its axis is the one nearest to `up` that keeps the image level and upright.
         upward, backward = float(-normalize(camera.up) @ down), float(-normalize(camera.up) @ forward)
         elevation = math.atan2(backward, upward) if upward > -_POLE_MARGIN else 0.0

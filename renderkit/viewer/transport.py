@@ -27,7 +27,7 @@ class _Server(viser.ViserServer):
 
 
 @contextmanager
-def serving(access: AccessPolicy, port: int, label: str) -> Iterator[viser.ViserServer]:
+def run_server(access: AccessPolicy, port: int, label: str) -> Iterator[viser.ViserServer]:
     """Serves on the first free port from this one. Viser's own announcements are left out."""
     serve = websockets_server.serve
 

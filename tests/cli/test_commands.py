@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import renderkit
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
 
 DOT = "image: {size: 32x20}\nobjects: {dot: {type: gaussians2d, means: [8, 8], scales: 2}}"
 
@@ -48,10 +48,10 @@ def test_input_errors_need_no_torch(root, scene_file, target, command):
 
 
 def test_readers_are_imported_only_for_their_files(root, here):
-    assert "renderkit.io.splats" not in modules_after(root, "render", "gone.yaml")
+    assert "renderkit.io.splats.dot_splat" not in modules_after(root, "render", "gone.yaml")
     (here / "one.splat").write_bytes(bytes(32))
     modules = modules_after(root, "info", "one.splat")
-    assert "renderkit.io.splats" in modules
+    assert "renderkit.io.splats.dot_splat" in modules
     assert not any("zstd" in name for name in modules if name.startswith(("renderkit", "backports")))
 
 
@@ -75,12 +75,12 @@ def test_a_fit_does_not_import_dynamo(root, target):
 def test_render(cli, scene_file, options, shape):
     outcome = cli("render", scene_file(DOT), "-o", "new/folder/a.png", "--json", *options)
     assert (outcome.code, outcome.json["size"]) == (0, [shape[1], shape[0]])
-    assert read_picture(Path("new/folder/a.png")).pixels.shape == shape
+    assert read_image(Path("new/folder/a.png")).pixels.shape == shape
 
 
 def test_set_takes_a_bare_hex_color(cli, scene_file):
     cli("render", scene_file(DOT), "--set", "image.background=#ff0000")
-    assert read_picture(Path("out.png")).pixels[-1, -1].tolist() == [1, 0, 0]
+    assert read_image(Path("out.png")).pixels[-1, -1].tolist() == [1, 0, 0]
 
 
 @pytest.mark.parametrize(
@@ -191,7 +191,7 @@ def test_light_that_covers_nothing_survives_in_an_exr(cli, scene_file):
         "--set",
         "objects.dot.alphas=0",
     )
-    assert read_picture(Path("a.exr")).premultiplied()[8, 8] == pytest.approx([0.94, 0.94, 0.94, 0], abs=0.01)
+    assert read_image(Path("a.exr")).premultiply()[8, 8] == pytest.approx([0.94, 0.94, 0.94, 0], abs=0.01)
 
 
 def test_colors_from_0_to_255_get_a_warning(cli, scene_file):
@@ -200,7 +200,7 @@ def test_colors_from_0_to_255_get_a_warning(cli, scene_file):
 
 
 def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target):
-    write_picture(Path("photo.jpg"), read_picture(target))
+    write_image(Path("photo.jpg"), read_image(target))
     shutil.copy(target, "other.png")
     Path("broken.png").write_bytes(target.read_bytes()[:500])
     outcome = cli(
@@ -228,7 +228,7 @@ def test_ctrl_c_saves_and_exits_with_130(root, target, here, number):
 
 
 def test_info_on_an_image_covers_its_finite_values(cli):
-    write_picture(Path("a.exr"), Picture(np.float32([[[1], [np.nan], [4]]])))
+    write_image(Path("a.exr"), ImageBuffer(np.float32([[[1], [np.nan], [4]]])))
     summary = cli("info", "a.exr", "--json").json
     assert (summary["size"], summary["mean"], summary["max"]) == ([3, 1], [2.5], [4])
 
@@ -263,6 +263,6 @@ def test_a_run_is_named_after_a_link_not_after_what_it_points_to(cli, target):
 def test_a_nan_under_no_alpha_is_skipped_too(here):
     pixels = np.full((8, 8, 4), 0.5, np.float32)
     pixels[2, 2] = np.nan, 0, 0, 0
-    write_picture(here / "a.exr", Picture.from_premultiplied(pixels, floating=True))
+    write_image(here / "a.exr", ImageBuffer.from_premultiplied(pixels, is_float=True))
     with pytest.warns(UserWarning, match="skipped 1 pixel"):
         assert renderkit.fit("a.exr", steps=100).summary["fit_psnr"] > 40

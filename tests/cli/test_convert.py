@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import renderkit
-from renderkit.io.images import read_picture
+from renderkit.io.images.reader import read_image
 from renderkit.io.splats import read_splats, write_splats
-from renderkit.scene.store import save_scene
+from renderkit.scene.serialization import save_scene
 from renderkit.testing import assert_matches_golden
 from tests.cli.test_commands import modules_after
-from tests.io.test_splats import COLUMNS, ENDINGS, column_file, random_splats
+from tests.io.test_splats import COLUMNS, ENDINGS, random_splats, write_columns
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*drops the .*(harmonics|SH)")
 
@@ -86,7 +86,9 @@ def test_spz_axes_are_stated_for_each_side(cli, row):
 
 
 def test_broken_splats_are_skipped_and_counted(cli, here):
-    column_file(here / "in.ply", COLUMNS | {"x": [1, np.nan, 5, 3], "opacity": [np.inf, 0, np.nan, -np.inf]})
+    write_columns(
+        here / "in.ply", COLUMNS | {"x": [1, np.nan, 5, 3], "opacity": [np.inf, 0, np.nan, -np.inf]}
+    )
     outcome = cli("convert", "in.ply", "out.spz", "--json")
     assert outcome.err == "warning: in.ply: skipped 2 splat(s) with a NaN or infinite value\n"
     assert (outcome.json["count"], outcome.json["dropped"]["not_finite"]) == (2, 2)
@@ -180,7 +182,7 @@ objects:
     assert cli("convert", scene, "all.ply", "--json").json["count"] == 52
     assert cli("render", scene, "-o", "scene.png").code == 0
     assert cli("render", "all.ply", "--set", "camera={position: [1, 2, 5], look_at: [0, 0, 0]}").code == 0
-    assert_matches_golden(read_picture(Path("out.png")).pixels, "scene.png")
+    assert_matches_golden(read_image(Path("out.png")).pixels, "scene.png")
 
 
 def test_a_scene_of_another_type_is_refused(cli, root):

@@ -33,7 +33,7 @@ def gpus(monkeypatch):
         state.current.pop()
 
     monkeypatch.setattr(native, "why_no_cuda", lambda: None)
-    monkeypatch.setattr(native, "_try_kernels", try_kernels)
+    monkeypatch.setattr(native, "_probe_kernels", try_kernels)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: state.current[-1])
     monkeypatch.setattr(torch.cuda, "device", current)
@@ -54,7 +54,7 @@ def test_every_command_refuses_an_unknown_device(cli, command, name):
 def test_the_trial_launches_a_real_kernel(device):
     device = native.choose_device(device)
     with mock.patch.object(native, "kernels", wraps=native.kernels) as kernels:
-        native._try_kernels.__wrapped__(device)
+        native._probe_kernels.__wrapped__(device)
     kernels.gaussians2d.storage_keys.assert_called_once()
 
 
@@ -68,7 +68,7 @@ def test_auto_takes_the_cpu_if_the_gpu_cannot_run_the_build(cli, scene_file, gpu
 
 
 def test_only_the_chosen_gpu_is_touched_and_it_is_current_while_it_works(gpus):
-    with Ranks().joined("cuda:1") as device:
+    with Ranks().process_group("cuda:1") as device:
         assert (device, gpus.current[-1]) == (torch.device("cuda", 1), 1)
     with torch_modes(device, deterministic=False):
         assert gpus.current[-1] == 1
@@ -85,9 +85,9 @@ def test_a_rank_touches_only_its_own_gpu_and_ranks_fall_back_together(
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     monkeypatch.setattr(torch, "distributed", distributed := mock.Mock())
-    monkeypatch.setattr(Ranks, "gather", lambda _, value: [other, value])
+    monkeypatch.setattr(Ranks, "all_gather", lambda _, value: [other, value])
     gpus.broken.update(broken)
-    with Ranks(1, 2).joined("auto") as device:
+    with Ranks(1, 2).process_group("auto") as device:
         assert (str(device), gpus.tried) == (wanted, [1])
     assert distributed.init_process_group.call_args.args == ("cpu:gloo,cuda:nccl",)
 

@@ -12,12 +12,12 @@ import torch
 from PIL import Image
 
 import renderkit
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
-from renderkit.scene.module import rig_of
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
+from renderkit.scene.module import get_camera
 from renderkit.testing import assert_matches_golden
-from tests import pictures
+from tests import sample_images
 
 DOT = "image: {size: 32x32}\nobjects: {dot: {type: gaussians2d, means: [16, 16]}}"
 EXAMPLES = sorted(path.stem for path in (Path(__file__).parents[2] / "configs").glob("*.yaml"))
@@ -39,7 +39,7 @@ def test_one_lost_primitive_fails(here, root, example):
     scene.render().color.sum().backward()
     for _, model in scene.objects.items():
         # In 3D a primitive may be occluded, so there the one that shows most is lost.
-        row = model.colors.grad.sum(1).argmax() if rig_of(scene) else 0
+        row = model.colors.grad.sum(1).argmax() if get_camera(scene) else 0
         positions = next(model.parameters()).data
         position = positions[row].clone()
         positions[row] += 1e6
@@ -51,8 +51,8 @@ def test_one_lost_primitive_fails(here, root, example):
 def shifted_by_half_a_pixel(path):
     """Yields the whole image of a 3D scene shifted, or each object of a 2D scene in turn."""
     scene = renderkit.load(path, device="cpu")
-    if scene_camera := rig_of(scene):
-        camera = scene_camera.view(scene.size, torch.device("cpu")).camera
+    if scene_camera := get_camera(scene):
+        camera = scene_camera.render_settings(scene.size, torch.device("cpu")).camera
         camera.K[0, 2] += 0.5
         yield scene.render(camera=camera)
         return
@@ -94,7 +94,7 @@ def test_a_failure_leaves_images_and_a_report(cli, scene_file):
     outcome = cli("test", "scenes", "--set", "objects.dot.colors=red", "--junit", "report.xml")
     assert outcome.code == 1
     expected, actual, heatmap = (
-        read_picture(Path(f"renderkit-failures/{name}.{kind}.png")).pixels
+        read_image(Path(f"renderkit-failures/{name}.{kind}.png")).pixels
         for kind in ("expected", "actual", "difference")
     )
     assert (expected[16, 16].round().tolist(), actual[16, 16].round().tolist()) == ([1, 1, 1], [1, 0, 0])
@@ -158,10 +158,10 @@ def test_diff_ignores_colors_that_cannot_be_seen(cli):
 
 
 def test_diff(cli):
-    changed = pictures.photo()
+    changed = sample_images.photo()
     changed[3, 5, 1] += 20 / 255
-    for name, pixels in {"a.png": pictures.photo(), "b.png": changed, "small.png": changed[:9]}.items():
-        write_picture(Path(name), Picture(pixels))
+    for name, pixels in {"a.png": sample_images.photo(), "b.png": changed, "small.png": changed[:9]}.items():
+        write_image(Path(name), ImageBuffer(pixels))
     same, other = (
         cli("diff", "a.png", "a.png", "--json"),
         cli("diff", "a.png", "b.png", "--json", "--heatmap", "h.png"),
@@ -169,5 +169,5 @@ def test_diff(cli):
     assert (same.code, same.json) == (0, {"same": True, "psnr": None, "max_error": 0, "changed": 0})
     assert (other.code, other.json["max_error"], other.json["changed"]) == (1, 20, 1 / (96 * 64))
     assert other.json["psnr"] == pytest.approx(10 * np.log10(255**2 * changed.size / 400))
-    assert np.argwhere(read_picture(Path("h.png")).pixels.any(2)).tolist() == [[3, 5]]
+    assert np.argwhere(read_image(Path("h.png")).pixels.any(2)).tolist() == [[3, 5]]
     assert cli("diff", "a.png", "small.png").code == 1

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import renderkit
-from renderkit.io.images import read_picture
+from renderkit.io.images.reader import read_image
 from tests.splat_scenes import centroid
 
 BLOBS = """
@@ -23,7 +23,7 @@ KEYFRAMES = "camera.keyframes=[{time: 0}, {time: 1, position: [0, 0, 8]}]"
 
 
 def pixels(path):
-    return read_picture(Path(path)).pixels
+    return read_image(Path(path)).pixels
 
 
 def test_an_exr_keeps_alpha_and_depth_as_they_are(cli, scene_file):

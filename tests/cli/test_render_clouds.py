@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 
 from renderkit.io.clouds import Cloud, write_cloud
-from renderkit.io.images import read_picture
+from renderkit.io.images.reader import read_image
 from renderkit.io.splats import Splats, write_splats
-from tests.cloud_scenes import globe, write_xyz
-from tests.splat_scenes import assert_fills, cloud, covered_box
+from tests.cloud_scenes import sphere_points, write_xyz
+from tests.splat_scenes import assert_fills, covered_box, splat_arrays
 
 
 @pytest.fixture
 def scan(here):
-    write_cloud(here / "scan.ply", Cloud(globe(500)))
+    write_cloud(here / "scan.ply", Cloud(sphere_points(500)))
     return "scan.ply"
 
 
 def test_a_cloud_needs_no_options(cli, scan, here, device):
     assert cli("render", scan, "--device", device).code == 0
-    pixels = read_picture(here / "out.png").pixels
+    pixels = read_image(here / "out.png").pixels
     assert_fills(pixels.max(2), 0.8)
     assert (
         pixels[60:110, 230:280].mean((0, 1)).argmax() == 0
@@ -32,17 +32,19 @@ def test_a_cloud_needs_no_options(cli, scan, here, device):
 def test_a_cloud_can_be_rendered_as_spheres_in_an_orbit(cli, scan, here, device):
     options = ["--set", "objects.model.type=spheres", "--orbit", 1, "--fps", 3, "--size", "40x30"]
     assert cli("render", scan, "-o", "%d.png", "--device", device, *options).code == 0
-    frames = [read_picture(here / f"{index}.png").pixels for index in range(3)]
+    frames = [read_image(here / f"{index}.png").pixels for index in range(3)]
     for frame in frames:
         assert_fills(frame.max(2))
         assert frame.mean() == pytest.approx(frames[0].mean(), rel=0.1)
 
 
 def test_a_file_of_the_other_kind_says_what_to_write(cli, scan, here, scene_file):
-    write_splats(here / "splats.ply", Splats(**{key: np.float32(v) for key, v in cloud(degree=1).items()}))
+    write_splats(
+        here / "splats.ply", Splats(**{key: np.float32(v) for key, v in splat_arrays(degree=1).items()})
+    )
     for kind, file, right in [
         ("gaussians3d", scan, "points"),
-        ("gaussians3d", write_xyz("a.xyz", globe(9)), "points"),
+        ("gaussians3d", write_xyz("a.xyz", sphere_points(9)), "points"),
         ("points", "splats.ply", "gaussians3d"),
     ]:
         outcome = cli("render", scene_file(f"objects:\n  a:\n    type: {kind}\n    file: {file}"))
@@ -51,7 +53,7 @@ def test_a_file_of_the_other_kind_says_what_to_write(cli, scan, here, scene_file
 
 
 def test_a_txt_is_a_cloud_or_a_scene(cli, scene_file):
-    write_xyz("scan.txt", globe(50))
+    write_xyz("scan.txt", sphere_points(50))
     scene_file("image: {size: [9, 7]}\nobjects: {a: {type: points, file: scan.txt}}", "scene.txt")
     assert cli("render", "scan.txt", "--json").json["size"] == [512, 512]
     assert cli("render", "scene.txt", "--json").json["size"] == [9, 7]
@@ -83,7 +85,7 @@ def test_every_real_cloud_fills_its_image(cli, shared, here, device):
     assert files
     for file in files:
         assert cli("render", file, "--device", device, "--size", "128x128").code == 0, file.name
-        brightness = read_picture(here / "out.png").pixels.max(2)
+        brightness = read_image(here / "out.png").pixels.max(2)
         left, top, right, bottom = covered_box(brightness)
         assert max(right - left, bottom - top) > 0.7, file.name
         assert (brightness > 0.1).mean() > 0.01, file.name

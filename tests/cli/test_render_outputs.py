@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from renderkit.io.image_writer import WRITABLE_SUFFIXES
+from renderkit.io.images.formats import WRITABLE_SUFFIXES
 from renderkit.io.marks import has_mark
 from renderkit.io.video import VIDEO_SUFFIXES
 from tests.cli.test_commands import DOT, modules_after

@@ -7,7 +7,7 @@ import torch
 from renderkit import ops
 from renderkit.compat.gsplat import rasterization
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
-from tests.clouds import cloud, moved
+from tests.random_gaussians import random_gaussians, to_device
 from tests.reference import gaussians3d as reference
 
 WIDTH, HEIGHT = 36, 22
@@ -15,7 +15,7 @@ WIDTH, HEIGHT = 36, 22
 
 def make_arguments(device, count=60, row=(3,)):
     """gsplat's arguments, with two cameras."""
-    tensors = moved(cloud(count, WIDTH, HEIGHT, row=row, spread=1.8), device)
+    tensors = to_device(random_gaussians(count, WIDTH, HEIGHT, row=row, spread=1.8), device)
     viewmat, K = tensors.pop("viewmat"), tensors.pop("K")
     tensors.update(viewmats=torch.stack([viewmat, viewmat]), Ks=torch.stack([K, 1.2 * K]))
     tensors["viewmats"][1, 0, 3] += 0.5

@@ -5,7 +5,7 @@ import torch
 from renderkit import ops
 from renderkit.compat.mvp import compute_raydirs, mvpraymarch
 from tests.agreement import assert_near
-from tests.boxes import POSES, STEP, boxes, render, to_device, with_rays
+from tests.boxes import POSES, STEP, random_boxes, render, to_device, with_rays
 from tests.frames import RAYS
 from tests.reference.mvp import camera_rays
 
@@ -65,7 +65,7 @@ def test_conformance_of_the_rays(vector):
 
 
 def test_rays_are_in_units_of_the_radius_and_at_any_pixels(device):
-    tensors = boxes(1)
+    tensors = random_boxes(1)
     origins, directions, spans = camera_rays(
         tensors["viewmat"].double(), tensors["K"].double(), 16, 12, volume_radius=2
     )
@@ -77,7 +77,8 @@ def test_rays_are_in_units_of_the_radius_and_at_any_pixels(device):
 
 def test_every_form_of_the_call_is_the_op(device):
     tensors = {
-        name: value[None] for name, value in to_device(with_rays(boxes(9, warp=(2, 3, 2))), device).items()
+        name: value[None]
+        for name, value in to_device(with_rays(random_boxes(9, warp=(2, 3, 2))), device).items()
     }
     origins, directions, spans = (tensors[name] for name in RAYS)
     positions, rotations, scales = poses = tuple(tensors[name] for name in POSES)

@@ -8,7 +8,7 @@ from renderkit.compat import pulsar
 from tests.agreement import assert_near
 from tests.frames import assert_gradients_agree, make_leaves
 from tests.reference import unsorted_raster as reference
-from tests.surfaces import PRIMITIVE_NAMES, SPHERE_TOLERANCES
+from tests.unsorted_raster import PRIMITIVE_NAMES, SPHERE_TOLERANCES
 
 WIDTH, HEIGHT, FOCAL, SENSOR = 30, 22, 0.1, 0.09
 SETTINGS = {"gamma": 0.2, "max_depth": 8.0, "min_depth": 0.5}

@@ -24,9 +24,9 @@ from PIL import Image
 import renderkit
 from renderkit.cli import main
 from tests.captures import write_capture
-from tests.cloud_scenes import globe
+from tests.cloud_scenes import sphere_points
 from tests.docs.pages import BLOCK, PAGES, ROOT, text_of
-from tests.pictures import photo
+from tests.sample_images import photo
 
 TIMEOUT_SECONDS = 900
 PCD_HEADER = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH {0}\nHEIGHT 1\nPOINTS {0}\nDATA ascii"
@@ -35,7 +35,7 @@ PCD_HEADER = "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH {0}\nHEIGHT 1\nPOINTS 
 @pytest.fixture(scope="module")
 def sample_files(tmp_path_factory):
     laspy = pytest.importorskip("laspy")
-    folder, sphere = tmp_path_factory.mktemp("files"), globe(300)
+    folder, sphere = tmp_path_factory.mktemp("files"), sphere_points(300)
     for name in ("configs", "assets", "benchmarks"):
         shutil.copytree(ROOT / name, folder / name)
     (folder / "photos").mkdir()

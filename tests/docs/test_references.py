@@ -10,14 +10,16 @@ from docs import make_scenes
 from renderkit import ops
 from renderkit.cli.app import app
 from renderkit.primitives import TYPES, spec_class
-from renderkit.primitives.fields import Block
+from renderkit.primitives.fields import ConfigModel
 from renderkit.scene.schema import SceneSpec
 from tests.docs.pages import BLOCK, PAGES, ROOT, each_page, spans_of, text_of
 
 
 def config_models(annotation):
-    if isinstance(annotation, type) and issubclass(annotation, Block):
-        yield from (base for base in annotation.__mro__ if issubclass(base, Block) and base is not Block)
+    if isinstance(annotation, type) and issubclass(annotation, ConfigModel):
+        yield from (
+            base for base in annotation.__mro__ if issubclass(base, ConfigModel) and base is not ConfigModel
+        )
         for field in annotation.model_fields.values():
             yield from config_models(field.annotation)
     for part in get_args(annotation):

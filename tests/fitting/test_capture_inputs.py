@@ -14,7 +14,7 @@ from tests import captures
 from tests.capture_files import DISPLAY_P3, look_at, write_colmap_text, write_exr, write_transforms
 from tests.captures import PINHOLE, SIZE, VIEWS, camera, name_of, picture, write_capture, write_photo
 from tests.fitting.test_captures import GOOD, QUICK, cameras_of, from_ply, psnr
-from tests.io.test_captures import edited
+from tests.io.test_captures import edit_transforms
 
 pytestmark = pytest.mark.usefixtures("here", "one_thread")
 
@@ -191,7 +191,7 @@ def test_an_unused_split_and_shrinking_are_counted(monkeypatch):
 
 def test_a_distortion_that_crops_or_folds_is_counted():
     write_capture(write=write_transforms, lens=("OPENCV", SIZE, (*PINHOLE, 0, 0, 0, 0)))
-    with edited(Path("capture")) as top:
+    with edit_transforms(Path("capture")) as top:
         top["frames"][1]["k1"], top["frames"][2]["k1"] = -1e5, 0.8
     with (
         pytest.warns(UserWarning, match=r"skipped 1 view.*001\.png.*folds over"),
@@ -202,7 +202,7 @@ def test_a_distortion_that_crops_or_folds_is_counted():
 
 def test_no_file_of_a_run_holds_a_path_from_the_poses_file(cli, here):
     write_capture(write=write_transforms)
-    with edited(Path("capture")) as top:
+    with edit_transforms(Path("capture")) as top:
         for frame in top["frames"]:
             frame["file_path"] = str(here / "capture" / frame["file_path"])
     assert cli("fit", "capture", "-o", "run", "--steps", 1).code == 0

@@ -13,11 +13,11 @@ from renderkit.fitting.capture.lesson import Lesson
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.stepper import CaptureStepper
 from renderkit.fitting.capture.table import LAST_GAIN, Column, Table
-from renderkit.ops.native import choose_device, place_of
-from renderkit.primitives.gaussians3d.model import Model
-from renderkit.primitives.gaussians3d.schema import Spec
+from renderkit.ops.native import choose_device, launch_context
+from renderkit.primitives.gaussians3d.model import Gaussians3D
+from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
 from renderkit.primitives.gaussians3d.training import Training, shared_out
-from renderkit.primitives.parameter import LogitSpace, LogSpace, Space
+from renderkit.primitives.parameter import Activation, ExpActivation, SigmoidActivation
 from renderkit.primitives.training import Budget, Pace, draw_donors
 from renderkit.scene.schema import LossSpec
 from tests import captures
@@ -28,58 +28,58 @@ from tests.agreement import assert_near
 def test_adam_is_torchs_on_the_raw_values(device, rows):
     device, generator = choose_device(device), torch.Generator().manual_seed(0)
     columns = {
-        "linear": Column(Space(), Pace((0.01, 0.02, 0, 0.04), fall=0.1)),
-        "log": Column(LogSpace(), Pace(0.05, penalty=rows)),
-        "logit": Column(LogitSpace(), Pace(0.1)),
+        "linear": Column(Activation(), Pace((0.01, 0.02, 0, 0.04), fall=0.1)),
+        "log": Column(ExpActivation(), Pace(0.05, penalty=rows)),
+        "logit": Column(SigmoidActivation(), Pace(0.1)),
     }
     shapes = {"linear": (rows, 4), "log": (rows, 3), "logit": (rows,)}
     table, raws = Table(columns, shapes, device, 1), {}
     for name, column in columns.items():
         table.states[name][0] = values = 0.1 + 0.8 * torch.rand(shapes[name], generator=generator)
-        raws[name] = column.space.raw(values.double()).requires_grad_()
+        raws[name] = column.space.inverse(values.double()).requires_grad_()
     adam = torch.optim.Adam(raws.values(), lr=1, eps=1e-15)
 
     for number, position in enumerate(np.linspace(0, 1, 12), 1):
         adam.zero_grad()
         for name, column in columns.items():
             table.gradients[name].copy_(slope := torch.randn(shapes[name], generator=generator))
-            plain = column.space.plain(raws[name])
+            plain = column.space.forward(raws[name])
             ((plain * slope).sum() + column.pace.penalty * plain.mean()).backward()
         before = {name: raw.detach().clone() for name, raw in raws.items()}
         adam.step()
         for name, column in columns.items():
             rate = torch.tensor(column.pace.rate, dtype=torch.float64) * column.pace.fall**position
             raws[name].data = before[name] + rate * (raws[name].detach() - before[name])
-        table.plan(number, LAST_GAIN**position).take(place_of(device))
+        table.plan(number, LAST_GAIN**position).apply(launch_context(device))
 
     assert table.steps_taken() == 12
     for name, column in columns.items():
-        assert_near(table.states[name][0], column.space.plain(raws[name]), 2e-5)
+        assert_near(table.states[name][0], column.space.forward(raws[name]), 2e-5)
 
 
 def test_adam_keeps_limits_passes_over_nan_and_can_be_skipped(device):
     device = choose_device(device)
-    table = Table({"x": Column(Space(), Pace(0.3, limits=(0, 1)))}, {"x": (4,)}, device, 1)
+    table = Table({"x": Column(Activation(), Pace(0.3, limits=(0, 1)))}, {"x": (4,)}, device, 1)
     table.states["x"][0] = 0.5
     table.gradients["x"].copy_(torch.tensor([1, -1, math.nan, math.inf]))
     table.skip.fill_(1)
-    table.plan(1, 1).take(place_of(device))
+    table.plan(1, 1).apply(launch_context(device))
     assert (table.steps_taken(), table.states["x"][0].tolist()) == (0, [0.5] * 4)
     for number in (1, 2):
-        table.plan(number, 1).take(place_of(device))
+        table.plan(number, 1).apply(launch_context(device))
     assert (table.steps_taken(), table.states["x"][0].tolist()) == (2, [0, 1, 0.5, 0.5])
 
 
 def stepper_of(device, *, capacity=None, fused=True, opacity=0.6):
     device, generator = choose_device(device), torch.Generator().manual_seed(0)
-    arrays = dict(zip(Spec.ARRAYS, captures.subject(), strict=False))
+    arrays = dict(zip(Gaussians3DSpec.ARRAYS, captures.subject(), strict=False))
     count = len(arrays["means"])
     arrays |= {
         "quats": torch.randn(count, 4, generator=generator),
         "opacities": torch.full((count,), opacity),
         "harmonics": 0.1 * torch.randn(count, 15, 3, generator=generator),
     }
-    model = Model(spec := Spec(type="gaussians3d"), arrays).to(device)
+    model = Gaussians3D(spec := Gaussians3DSpec(type="gaussians3d"), arrays).to(device)
     training, pages = Training(spec, Budget(count, 0.01, 3, torch.zeros(0, 3))), []
     training.FUSED = fused
     for viewmat in captures.viewmats(3):
@@ -121,7 +121,7 @@ def test_steps_that_lack_the_room_are_taken_again(device, repeatable):
 
 def test_a_view_that_no_room_could_hold_names_the_options_to_lower(device):
     training = stepper_of(device).training
-    training.room.most_pairs.fill_(2**31)
+    training.room.max_intersections.fill_(2**31)
     with pytest.raises(ValueError, match=r"overlap 2,147,483,648 tiles.*lower --count or --max-side"):
         training.make_room()
 
@@ -146,7 +146,7 @@ def test_faint_gaussians_wander_by_their_covariance(device):
     model.opacities[::2], model.scales[:] = 0.2, torch.tensor([0.02, 0.01, 0.03])
     model.quats[:] = torch.tensor([2.0, 0, 0, 2])  # a right angle about z
     before = model.means.clone()
-    stepper.training._native.jostle(place_of(before.device), 7, 2000)
+    stepper.training._native.inject_noise(launch_context(before.device), 7, 2000)
     moves = (model.means - before).cpu()
     assert not moves[::2].any()
     assert moves[1::2].std(0).tolist() == pytest.approx([0.1, 0.4, 0.9], rel=0.05)

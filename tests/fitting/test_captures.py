@@ -365,7 +365,7 @@ def test_a_run_is_named_after_the_capture_and_a_scene_may_lie_in_it(cli, scene_f
 def test_a_timelapse_replaces_no_picture_unasked(cli):
     write_capture()
     Path("mine.gif").write_text("mine")
-    flags = ["fit", "--timelapse", "mine.gif", "capture", "--steps", 3]
+    flags = ["fit", "--timelapse-file", "mine.gif", "capture", "--steps", 3]
     assert cli(*flags).code == 2 and Path("mine.gif").read_text() == "mine"
     assert cli(*flags, "--overwrite").code == 0 and Image.open("mine.gif").n_frames > 1
 
@@ -394,7 +394,7 @@ def test_photos_past_the_gpus_room_are_streamed(device, monkeypatch):
     monkeypatch.setattr(plates, "DEVICE_SHARE", 3.5 * 3 * np.prod(SIZE) / torch.cuda.mem_get_info()[0])
     write_capture()
     kept = plates.read_plates(
-        renderkit.io.captures.read_capture(Path("capture")).shots, 64, torch.device("cuda", 0)
+        renderkit.io.captures.read_capture(Path("capture")).images, 64, torch.device("cuda", 0)
     )
     assert 0 < sum(plate.levels.is_cuda for plate in kept) < 8
     assert renderkit.fit("capture", device=device, **QUICK).summary["psnr"] > GOOD

@@ -5,14 +5,14 @@ import pytest
 import torch
 
 import renderkit
-from renderkit.compare import decibels
+from renderkit.compare import mse_to_psnr
 from renderkit.fitting import loop
-from renderkit.io.images import read_picture
-from renderkit.primitives import types_in_space
-from tests.pictures import photo
+from renderkit.io.images.reader import read_image
+from renderkit.primitives import types_3d
+from tests.sample_images import photo
 
 
-@pytest.fixture(params=types_in_space())
+@pytest.fixture(params=types_3d())
 def kind(request):
     return request.param
 
@@ -28,9 +28,9 @@ def test_a_photo_becomes_a_run_that_draws_it_again(kind, cli, target, device):
     assert cli("render", "runs/photo", "--device", device).code == 0
     assert cli("diff", "out.png", "runs/photo/render.png").code == 0
     assert cli("render", "runs/photo", "--scale", 2, "-o", "large.png").code == 0
-    large, small = read_picture(target.with_name("large.png")).pixels, read_picture(target).pixels
+    large, small = read_image(target.with_name("large.png")).pixels, read_image(target).pixels
     halved = large.reshape(small.shape[0], 2, small.shape[1], 2, 3).mean((1, 3))
-    assert decibels(np.square(halved - small).mean()) > 25
+    assert mse_to_psnr(np.square(halved - small).mean()) > 25
 
 
 @pytest.mark.parametrize("channels", [1, 2, 4])
@@ -48,7 +48,9 @@ def test_grey_and_alpha(kind, device, channels):
 def test_brightness_does_not_matter(kind, device, brightness):
     scene = fit(kind, photo() * np.float32(brightness), device).scene
     assert (
-        decibels((scene.render().color.cpu() / brightness - torch.from_numpy(photo())).square().mean().item())
+        mse_to_psnr(
+            (scene.render().color.cpu() / brightness - torch.from_numpy(photo())).square().mean().item()
+        )
         > 30
     )
 
@@ -60,7 +62,7 @@ def test_nor_does_it_drown_alpha(kind, device, brightness):
     scene = fit(kind, np.dstack([pixels * np.float32(brightness), alpha]), device).scene
     color, drawn_alpha, _ = (plane.detach().cpu().numpy() for plane in scene.render())
     for error in drawn_alpha - alpha, color / brightness - pixels * alpha[..., None]:
-        assert decibels(np.square(error).mean()) > 30
+        assert mse_to_psnr(np.square(error).mean()) > 30
 
 
 @pytest.mark.parametrize("level", [0, 1])
@@ -108,7 +110,7 @@ def test_what_comes_from_the_target_cannot_be_set(kind, cli, target, setting):
 
 
 def test_a_kodak_photo(kind, shared):
-    pixels = read_picture(shared / "data/photos/kodim23.png").pixels[100:260, 100:292]
+    pixels = read_image(shared / "data/photos/kodim23.png").pixels[100:260, 100:292]
     assert renderkit.fit(pixels, type=kind, steps=100).summary["psnr"] > 40
 
 

@@ -10,7 +10,7 @@ import torch
 
 import renderkit
 from renderkit.primitives import TYPES
-from tests import pictures
+from tests import sample_images
 from tests.fitting.test_runs import fit_until, same_parameters
 
 pytestmark = pytest.mark.usefixtures("one_thread")
@@ -27,7 +27,7 @@ def modes():
 @pytest.mark.parametrize("kind", TYPES)
 def test_every_type_repeats(device, kind):
     options = {"type": kind, "steps": 30, "loss": "l1=0.8,ssim=0.2", "deterministic": True, "device": device}
-    assert same_parameters(*(renderkit.fit(pictures.photo(), **options).scene for _ in range(2)))
+    assert same_parameters(*(renderkit.fit(sample_images.photo(), **options).scene for _ in range(2)))
 
 
 @pytest.mark.parametrize("callers", [0, 1])
@@ -59,7 +59,7 @@ def test_cublas_gets_a_workspace_unless_it_has_one(target, device, monkeypatch, 
 def test_fits_on_several_threads_end_as_they_do_alone(device, deterministic):
     def fit(seed):
         options = {"type": "spheres", "steps": 40, "deterministic": deterministic, "device": device}
-        return renderkit.fit(pictures.photo(), seed=seed, **options).scene
+        return renderkit.fit(sample_images.photo(), seed=seed, **options).scene
 
     before = modes()
     with ThreadPoolExecutor(3) as pool:

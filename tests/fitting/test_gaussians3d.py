@@ -1,7 +1,7 @@
 import pytest
 
 import renderkit
-from renderkit.compare import decibels
+from renderkit.compare import mse_to_psnr
 
 
 def fit(target, device, **options):
@@ -21,7 +21,7 @@ def test_the_result_converts_to_a_splat_file_that_shows_the_same(cli, target):
             "card.ply", device="cpu", overrides={"camera": {**camera, "position": position}}
         )
         assert (
-            decibels(
+            mse_to_psnr(
                 (slanted.render(size=drawn.alpha.shape[::-1]).color - drawn.color).square().mean().item()
             )
             > 28

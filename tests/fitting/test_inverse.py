@@ -12,9 +12,9 @@ import renderkit
 from renderkit.fitting import loop
 from renderkit.geometry.camera_math import look_along
 from renderkit.geometry.sim3 import Similarity
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.scene.module import draw_picture, rig_of
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
+from renderkit.scene.module import get_camera, render_image
 
 PLACES = [[-1, 0, 0], [0.2, 0.5, -0.8], [0.9, -0.3, 0.6], [0, -0.6, 0.3]]
 COLORS = [[0.9, 0.3, 0.3], [0.3, 0.8, 0.3], [0.3, 0.4, 0.9], [0.9, 0.8, 0.3]]
@@ -64,7 +64,7 @@ def staged(kind="spheres", camera=None, **objects):
     }
     Path("truth.yaml").write_text(json.dumps(scene))
     truth = renderkit.load("truth.yaml", device="cpu")
-    write_picture(Path("truth.png"), draw_picture(truth))
+    write_image(Path("truth.png"), render_image(truth))
     return truth
 
 
@@ -74,7 +74,7 @@ def fit(names, guess, device="cpu", output=None, steps=150, **options):
 
 
 def viewmat_of(scene):
-    return rig_of(scene).view(scene.size, torch.device("cpu")).camera.viewmat.numpy()
+    return get_camera(scene).render_settings(scene.size, torch.device("cpu")).camera.viewmat.numpy()
 
 
 def assert_near(got, want, tolerance):
@@ -172,7 +172,7 @@ def test_the_cameras_keys_are_recovered_as_they_were_written(device, camera, gue
     staged("gaussians", camera)
     guess = {f"camera.{key}": value for key, value in guess.items()}
     fitted = fit(list(guess), guess, device, "run", steps=200 * len(guess)).summary["fitted"]
-    saved = rig_of(renderkit.load("run")).spec
+    saved = get_camera(renderkit.load("run")).spec
     assert list(fitted) == list(guess)
     for key, value in camera.items():
         assert getattr(saved, key) == fitted.get(f"camera.{key}", value)
@@ -227,7 +227,7 @@ def test_the_run_and_the_returned_scene_draw_the_saved_picture(device):
     staged("soft", {"K": K})
     found = fit(EVERYTHING, {**ASTRAY, "image.size": [90, 60]}, device, "run", steps=20)
     for scene in (found.scene, renderkit.load("run", device=device)):
-        np.testing.assert_equal(draw_picture(scene).levels(), read_picture(Path("run/render.png")).levels())
+        np.testing.assert_equal(render_image(scene).to_uint8(), read_image(Path("run/render.png")).to_uint8())
         assert all(
             name.startswith("objects.a.") and "transform" not in name for name, _ in scene.named_parameters()
         )

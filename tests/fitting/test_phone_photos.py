@@ -10,13 +10,13 @@ from PIL import ExifTags, Image, ImageCms, PngImagePlugin
 
 import renderkit
 from renderkit.errors import InputError
-from renderkit.io.captures.finder import Finder
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.captures.finder import FileFinder
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
 from renderkit.io.tensors import read_tensors, write_tensors
-from tests.icc_profiles import GREY as GREY_PROFILE
-from tests.pictures import photo
+from tests.icc_profiles import GRAY as GREY_PROFILE
+from tests.sample_images import photo
 
 PROFILE = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 QUICK = ("--count", 100, "--steps", 5)
@@ -26,7 +26,7 @@ pillow_heif.register_heif_opener()
 
 
 def upright():
-    return Image.fromarray(Picture(photo()).levels())
+    return Image.fromarray(ImageBuffer(photo()).to_uint8())
 
 
 def save_as_a_phone_would(path):
@@ -45,7 +45,7 @@ def profile_in(path):
 @pytest.mark.parametrize("name", ["photo.jpg", "photo.HEIC", "photo.png", "photo.webp"])
 def test_a_photo_is_read_upright_with_its_profile(here, name):
     save_as_a_phone_would(name)
-    picture = read_picture(here / name)
+    picture = read_image(here / name)
     assert picture.size == upright().size
     assert np.abs(picture.pixels - photo()).mean() < 0.02
     assert picture.profile == PROFILE
@@ -85,14 +85,14 @@ def test_a_pillow_image_brings_its_profile(here):
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
 def test_only_a_profile_that_suits_is_written(here, suffix, profile, channels, kept):
     path = here / f"a{suffix}"
-    write_picture(path, Picture(np.ones((2, 2, channels), np.float32), profile=profile))
-    assert read_picture(path).profile == (profile if kept else None)
+    write_image(path, ImageBuffer(np.ones((2, 2, channels), np.float32), profile=profile))
+    assert read_image(path).profile == (profile if kept else None)
 
 
 def test_a_text_that_is_named_as_a_profile_is_none(here):
     (texts := PngImagePlugin.PngInfo()).add_text("ICCProfile", "sRGB")
     upright().save("a.png", pnginfo=texts)
-    assert read_picture(here / "a.png").profile is None
+    assert read_image(here / "a.png").profile is None
 
 
 @pytest.mark.parametrize("profile", ["a", "é", 7, [1]], ids=json.dumps)
@@ -111,7 +111,7 @@ def test_a_heic_that_is_cut_short_is_refused(here, share):
         save_as_a_phone_would(whole)
     (here / "cut.heic").write_bytes(whole.read_bytes()[: int(share * whole.stat().st_size)])
     with pytest.raises(InputError, match=r"cut\.heic"):
-        read_picture(here / "cut.heic")
+        read_image(here / "cut.heic")
 
 
 def test_without_its_extra_a_heic_names_the_command(cli, monkeypatch):
@@ -131,4 +131,4 @@ def test_a_folder_of_heic_photos_is_told_that_it_needs_poses(cli, here):
 def test_a_capture_takes_a_heic_unless_it_has_a_copy(here):
     for name in ("a.HEIC", "b.HEIC", "b.jpg"):
         (here / name).touch()
-    assert [Finder().file(here, stem).name for stem in "ab"] == ["a.HEIC", "b.jpg"]
+    assert [FileFinder().find_file(here, stem).name for stem in "ab"] == ["a.HEIC", "b.jpg"]

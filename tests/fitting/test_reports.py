@@ -12,7 +12,7 @@ from renderkit.compare import psnr
 from renderkit.fitting import report
 from renderkit.fitting.curves import write_curves
 from renderkit.io import threads
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
 
 
 @pytest.mark.parametrize(
@@ -31,10 +31,10 @@ def test_curves_take_any_log(here, values):
 def test_bands_leave_no_seams(here, monkeypatch, panel_side, size):
     a, b = np.random.default_rng(0).random((2, 101, 70, 4), np.float32)
     monkeypatch.setattr(report, "_PANEL_SIDE", panel_side)
-    report.write_comparison(here / "whole.png", Picture(a), Picture(b))
+    report.write_comparison(here / "whole.png", ImageBuffer(a), ImageBuffer(b))
     scores = psnr(a, b), psnr(a, b, a[..., 0])
-    monkeypatch.setattr(threads, "_BAND_VALUES", 1)
-    report.write_comparison(here / "bands.png", Picture(a), Picture(b))
+    monkeypatch.setattr(threads, "_CHUNK_VALUES", 1)
+    report.write_comparison(here / "bands.png", ImageBuffer(a), ImageBuffer(b))
     assert Image.open("bands.png").size == size
     np.testing.assert_array_equal(Image.open("bands.png"), Image.open("whole.png"))
     assert (psnr(a, b), psnr(a, b, a[..., 0])) == pytest.approx(scores)

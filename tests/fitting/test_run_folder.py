@@ -15,11 +15,11 @@ import renderkit
 from renderkit.errors import InputError
 from renderkit.fitting import loop, runner
 from renderkit.fitting.run_folder import PENDING, RunFolder, fit_is_running
-from renderkit.io.image_writer import write_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.writer import write_image
 from renderkit.io.tensors import read_tensors, write_tensors
 from tests.captures import write_capture
-from tests.pictures import photo
+from tests.sample_images import photo
 from tests.stored.test_version1 import STORED
 
 pytestmark = pytest.mark.usefixtures("target", "one_thread")
@@ -94,7 +94,7 @@ def test_a_kill_at_any_moment_leaves_a_whole_run_and_resumes(cli, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(Path, "replace", copying)
-        patch.setattr(runner, "in_background", lambda _: nullcontext(lambda job: job()))
+        patch.setattr(runner, "background_pool", lambda _: nullcontext(lambda job: job()))
         cli(*NEW, "--overwrite")
     new = contents()
     for state in states:
@@ -112,10 +112,10 @@ def test_a_kill_at_any_moment_leaves_a_whole_run_and_resumes(cli, monkeypatch):
 
 def test_an_interrupted_replacement_waits_beside_the_old_run(cli, at_step_10):
     cli(*NEW, "-o", "whole")
-    cli(*OLD, "--timelapse", "fit.gif")
+    cli(*OLD, "--timelapse-file", "fit.gif")
     before, video = contents(hidden=False), Path("fit.gif").read_bytes()
     at_step_10(ctrl_c)
-    outcome = cli(*NEW, "--overwrite", "--timelapse", "fit.gif")
+    outcome = cli(*NEW, "--overwrite", "--timelapse-file", "fit.gif")
     assert outcome.code == 130 and "run keeps the earlier run; --resume" in outcome.err
     assert contents(hidden=False) == before and Path("fit.gif").read_bytes() == video
     assert f"--resume to go on with the fit in {PENDING}, which will replace it" in cli(*NEW).err
@@ -133,13 +133,13 @@ def test_resuming_a_finished_run_changes_nothing(cli):
     Path("run").chmod(0o555)
     before, times = contents(), [path.stat().st_mtime_ns for path in (Path("run"), CHECKPOINT)]
     assert cli(*RESUME, "--json").json == first
-    assert "holiday.gif: not made" in cli(*RESUME, "--timelapse", "holiday.gif").err
+    assert "holiday.gif: not made" in cli(*RESUME, "--timelapse-file", "holiday.gif").err
     assert contents() == before and Path("holiday.gif").read_text() == "mine"
     assert [path.stat().st_mtime_ns for path in (Path("run"), CHECKPOINT)] == times
 
 
 def test_an_exact_run_resumes_as_exact(cli):
-    write_picture(Path("photo.png"), Picture(np.zeros((8, 8, 3), np.float32)))
+    write_image(Path("photo.png"), ImageBuffer(np.zeros((8, 8, 3), np.float32)))
     assert "exact" in cli(*OLD).out and "exact" in cli(*RESUME).out
 
 
@@ -166,13 +166,13 @@ def test_nor_in_a_run_with_no_manifest():
 
 
 def test_a_resumed_timelapse_replaces_only_its_own_video(cli, at_step_10):
-    cli(*OLD, "-o", "other", "--timelapse", "other.gif")
+    cli(*OLD, "-o", "other", "--timelapse-file", "other.gif")
     at_step_10(ctrl_c)
-    cli(*NEW, "--timelapse", "fit.gif")
+    cli(*NEW, "--timelapse-file", "fit.gif")
     Path("fit.gif").rename("holiday.gif")
     Path("fit.gif").write_text("mine")
     other = Path("other.gif").read_bytes()
-    for flags in ((), ("--timelapse", "other.gif"), ("-o", "fresh", "--timelapse", "fit.gif")):
+    for flags in ((), ("--timelapse-file", "other.gif"), ("-o", "fresh", "--timelapse-file", "fit.gif")):
         outcome = cli(*RESUME, *flags)
         assert outcome.code == 2 and ".gif: is there already" in outcome.err
     assert (Path("fit.gif").read_text(), Path("other.gif").read_bytes()) == ("mine", other)
@@ -267,7 +267,7 @@ def test_one_changed_value_of_any_array_is_found(cli):
 
 
 def test_a_batch_spares_a_run_that_was_finished_after_it_began(cli, at_step_10):
-    write_picture(Path("q.png"), Picture(photo(seed=1)))
+    write_image(Path("q.png"), ImageBuffer(photo(seed=1)))
     at_step_10(lambda: renderkit.fit("q.png", "r/q", steps=3, count=20))
     outcome = cli("fit", "photo.png", "q.png", "-o", "r", "--steps", 20, "--count", 40)
     assert outcome.code == 2 and "r/q: already holds summary.json" in outcome.err

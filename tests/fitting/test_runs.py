@@ -17,12 +17,12 @@ from renderkit.fitting import loop
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import run_fit
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
 from renderkit.io.tensors import read_tensors, write_tensors
 from renderkit.ops.native import choose_device
-from tests import pictures
+from tests import sample_images
 
 LOSSES = ["l2", "l1=0.8,ssim=0.2"]
 
@@ -52,7 +52,7 @@ def fit_until(step, action, target, device, **options):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_a_seed_gives_the_same_bits(device, loss):
     first, again, other = (
-        renderkit.fit(pictures.photo(), device=device, steps=60, seed=seed, loss=loss).scene
+        renderkit.fit(sample_images.photo(), device=device, steps=60, seed=seed, loss=loss).scene
         for seed in (1, 1, 2)
     )
     assert same_parameters(first, again)
@@ -64,7 +64,9 @@ def test_the_fused_fit_ignores_the_thread_count():
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
-            scenes.append(renderkit.fit(pictures.photo(501, 333), device="cpu", steps=50, count=40_001).scene)
+            scenes.append(
+                renderkit.fit(sample_images.photo(501, 333), device="cpu", steps=50, count=40_001).scene
+            )
     finally:
         torch.set_num_threads(threads)
     assert same_parameters(*scenes)
@@ -72,9 +74,11 @@ def test_the_fused_fit_ignores_the_thread_count():
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_how_steps_are_cut_into_calls_changes_nothing(device, loss, monkeypatch):
-    whole = renderkit.fit(pictures.photo(), device=device, steps=70, loss=loss).scene
+    whole = renderkit.fit(sample_images.photo(), device=device, steps=70, loss=loss).scene
     monkeypatch.setattr(loop, "BURST_SECONDS", 0)
-    assert same_parameters(whole, renderkit.fit(pictures.photo(), device=device, steps=70, loss=loss).scene)
+    assert same_parameters(
+        whole, renderkit.fit(sample_images.photo(), device=device, steps=70, loss=loss).scene
+    )
 
 
 @pytest.mark.parametrize(("loss", "step"), [("l2", 1), ("l2", 20), ("l2", 100), ("l2", 170), (LOSSES[1], 50)])
@@ -124,7 +128,7 @@ def test_resuming_refuses_another_fit(target):
     with pytest.raises(ValueError, match="was begun with steps 10, not 20"):
         renderkit.fit(target, "run", steps=20, resume=True)
     with pytest.raises(ValueError, match="another target"):
-        renderkit.fit(pictures.photo(seed=1), "run", resume=True)
+        renderkit.fit(sample_images.photo(seed=1), "run", resume=True)
     assert same_parameters(first.scene, renderkit.fit(target, "run", resume=True).scene)
 
 
@@ -161,7 +165,7 @@ def test_time_spreads_the_schedule_over_the_time_given(device, target, monkeypat
 
 @pytest.mark.parametrize("channels", [[0], [0, 1], [0, 1, 2], [0, 1, 2, 0]])
 def test_a_run_reproduces_and_its_scores_are_another_librarys(cli, device, channels):
-    write_picture(Path("target.png"), Picture(pictures.photo()[..., channels]))
+    write_image(Path("target.png"), ImageBuffer(sample_images.photo()[..., channels]))
     summary = cli("fit", "target.png", "-o", "run", "--steps", 100, "--device", device, "--json").json
     assert json.loads(Path("run/summary.json").read_text()).items() <= summary.items()
     for source in ("run", "run/scene.yaml", "run/model.safetensors"):
@@ -176,16 +180,16 @@ def test_a_run_reproduces_and_its_scores_are_another_librarys(cli, device, chann
         metrics.structural_similarity(target, result, **options), abs=1e-4
     )
     assert summary["fit_psnr"] > 38
-    assert read_picture(Path("run/compare.png")).size == (3 * 96, 64)
-    assert read_picture(Path("run/curves.png")).pixels.std() > 0
+    assert read_image(Path("run/compare.png")).size == (3 * 96, 64)
+    assert read_image(Path("run/curves.png")).pixels.std() > 0
     assert list(log_of("run")[-1]) == ["step", "seconds", "loss", "psnr", "count"]
 
 
 def test_a_float_target_is_also_written_as_floats(here, device):
-    picture = pictures.photo() * 50
-    write_picture(here / "bright.exr", Picture(picture, floating=True))
+    picture = sample_images.photo() * 50
+    write_image(here / "bright.exr", ImageBuffer(picture, is_float=True))
     renderkit.fit("bright.exr", "run", device=device, steps=200)
-    assert np.abs(read_picture(here / "run/render.exr").pixels - picture).mean() < 0.5
+    assert np.abs(read_image(here / "run/render.exr").pixels - picture).mean() < 0.5
 
 
 def test_a_scene_fits_only_what_it_names(scene_file, device):
@@ -193,7 +197,7 @@ def test_a_scene_fits_only_what_it_names(scene_file, device):
     truth = renderkit.load(
         scene_file(dots % "means: [[14, 12], [33, 20]], colors: [red, blue]", "truth.yaml")
     )
-    write_picture(Path("truth.png"), Picture(truth.render().color.detach().cpu().numpy()))
+    write_image(Path("truth.png"), ImageBuffer(truth.render().color.detach().cpu().numpy()))
     fit = "fit: {target: truth.png, optimize: [objects.dots.means, '*.colors'], steps: 500}"
     guess = scene_file(dots % "means: [[17, 14], [30, 17]], colors: [grey, grey]" + fit)
     renderkit.fit(guess, "run", device=device)
@@ -212,7 +216,7 @@ def test_a_scene_fits_only_what_it_names(scene_file, device):
 )
 def test_a_scene_that_is_already_right_stays_so(scene_file, block):
     path = scene_file(f"image: {{size: 64x64}}\nobjects: {{a: {{type: gaussians2d, {block}}}}}")
-    write_picture(Path("own.png"), Picture(renderkit.load(path).render().color.detach().cpu().numpy()))
+    write_image(Path("own.png"), ImageBuffer(renderkit.load(path).render().color.detach().cpu().numpy()))
     assert renderkit.fit(path, steps=200, overrides={"fit.target": "own.png"}).summary["psnr"] > 65
 
 

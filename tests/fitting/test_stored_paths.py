@@ -29,7 +29,7 @@ def first_run(target):
 def test_no_file_names_the_working_folder(cli, here, tmp_path_factory, at_step_10, elsewhere):
     run = tmp_path_factory.mktemp("runs") / "more" if elsewhere else Path("more")
     at_step_10(ctrl_c)
-    flags = ("--set", "objects.picture.file=first/model.safetensors", "--timelapse", "fit.gif")
+    flags = ("--set", "objects.picture.file=first/model.safetensors", "--timelapse-file", "fit.gif")
     assert cli(*REFIT, "-o", run, *flags).code == 130
     files = [*contents(run).values()]
     settings = cli("fit", "first", "-o", run, "--resume", "--json").json["settings"]
@@ -63,7 +63,7 @@ def test_a_run_that_is_given_as_its_own_target_says_how_to_resume(cli):
 def test_a_run_resumes_from_another_working_folder(cli, at_step_10, monkeypatch):
     cli(*REFIT, "-o", "whole")
     at_step_10(ctrl_c)
-    cli(*REFIT, "-o", "runs/more", "--timelapse", "fit.gif")
+    cli(*REFIT, "-o", "runs/more", "--timelapse-file", "fit.gif")
     monkeypatch.chdir("runs")
     Path("photo.png").write_text("another file of that name")
     summary = renderkit.fit("../first", "more", resume=True).summary
@@ -74,7 +74,7 @@ def test_a_run_resumes_from_another_working_folder(cli, at_step_10, monkeypatch)
 
 def test_a_moved_run_resumes_with_its_video(cli, at_step_10):
     at_step_10(ctrl_c)
-    cli(*REFIT, "-o", "runs/more", "--timelapse", "runs/more/fit.gif")
+    cli(*REFIT, "-o", "runs/more", "--timelapse-file", "runs/more/fit.gif")
     shutil.move("runs/more", "moved")
     assert cli("fit", "first", "-o", "moved", "--resume").code == 0
     assert Image.open("moved/fit.gif").n_frames == 31 and not Path("runs/more").exists()
@@ -83,7 +83,7 @@ def test_a_moved_run_resumes_with_its_video(cli, at_step_10):
 def test_a_checkpoint_with_absolute_paths_resumes_and_loses_them(cli, here, at_step_10):
     """As renderkit 0.1.0 left a run: with no manifest, and a note of the path of a video with no mark."""
     at_step_10(ctrl_c)
-    cli(*REFIT, "-o", "run", "--timelapse", "fit.gif")
+    cli(*REFIT, "-o", "run", "--timelapse-file", "fit.gif")
     folder = RunFolder(Path("run"))
     checkpoint = folder.read_checkpoint()
     options = checkpoint.options | {"fit.target": str(here / "photo.png"), "fit.mask": str(here / "mask.png")}
@@ -102,7 +102,7 @@ def test_names_need_not_be_utf8(cli, at_step_10, suffix):
     Image.open("photo.png").save(name + suffix)
     shutil.copy("mask.png", f"{name}.mask.png")
     at_step_10(ctrl_c)
-    flags = ("--steps", 30, "--count", 40, "--mask", f"{name}.mask.png", "--timelapse", f"{name}.gif")
+    flags = ("--steps", 30, "--count", 40, "--mask", f"{name}.mask.png", "--timelapse-file", f"{name}.gif")
     assert cli("fit", name + suffix, *flags).code == 130
     summary = cli("fit", name + suffix, "--resume", "--json").json
     assert (summary["steps"], summary["settings"]["target"]) == (30, name + suffix)

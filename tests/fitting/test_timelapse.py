@@ -13,7 +13,7 @@ from renderkit.fitting import loop, timelapse
 from renderkit.fitting.job import fit_overrides
 from renderkit.fitting.run_folder import FRAMES, RunFolder
 from renderkit.fitting.runner import run_fit
-from renderkit.io.images import read_picture
+from renderkit.io.images.reader import read_image
 
 SMALL = {"count": 100, "steps": 30}
 DOT = """
@@ -37,7 +37,7 @@ def test_it_runs_from_the_start_values_to_the_result_over_a_checkerboard(device,
     assert 115 <= len(frames) <= 120
     assert set(frames[0][start == 0].round(1).flat) == {0.6, 0.8}
     assert np.allclose(frames[0][start > 0.95], [1, 0, 0], atol=0.06)
-    assert np.abs(frames[-1] - read_picture(Path("run/render.png")).on_checks().pixels).mean() < 0.02
+    assert np.abs(frames[-1] - read_image(Path("run/render.png")).over_checkerboard().pixels).mean() < 0.02
     assert not Path("run", FRAMES).exists()
 
 
@@ -51,9 +51,9 @@ def test_it_changes_neither_the_bits_nor_the_log(device, target, kind):
 
 
 def test_its_time_is_not_the_fits(target, monkeypatch):
-    lost, clock, write = [], time.perf_counter, timelapse.write_picture
+    lost, clock, write = [], time.perf_counter, timelapse.write_image
     monkeypatch.setattr(time, "perf_counter", lambda: clock() + sum(lost))
-    monkeypatch.setattr(timelapse, "write_picture", lambda *given: (lost.append(100), write(*given)))
+    monkeypatch.setattr(timelapse, "write_image", lambda *given: (lost.append(100), write(*given)))
     assert renderkit.fit(target, timelapse="fit.gif", **SMALL).summary["fit_seconds"] < 100
     assert len(read_frames("fit.gif")) == 31
 

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
-from renderkit.io.captures import Lens, Photo, check_format, read_capture, read_photo
+from renderkit.io.captures import Intrinsics, Photo, read_capture, read_photo, reject_unsupported_capture
 from renderkit.io.captures.camera_models import panorama_intrinsics
-from renderkit.io.captures.colors import with_tone_curve
-from renderkit.io.captures.lens import covered_fraction
-from renderkit.io.captures.panorama import face_map, perspective_views
+from renderkit.io.captures.colors import assign_tone_curve
+from renderkit.io.captures.intrinsics import covered_fraction
+from renderkit.io.captures.panorama import cube_face_remap, split_panorama
 from renderkit.io.captures.tone_curve import ToneCurve
 from tests.capture_files import (
     DISPLAY_P3,
@@ -30,7 +30,7 @@ from tests.io.test_captures import (
     SIZE,
     VIEWMATS,
     WRITERS,
-    edited,
+    edit_transforms,
     error_message,
     make_capture,
     make_posed_image,
@@ -46,7 +46,7 @@ KEPT[8:20, 30:] = True
 
 
 def first_photo(folder, max_side=None) -> Photo:
-    return read_photo(read_capture(folder).shots[0], max_side)
+    return read_photo(read_capture(folder).images[0], max_side)
 
 
 # Masks
@@ -71,25 +71,25 @@ def first_photo(folder, max_side=None) -> Photo:
 def test_each_name_of_a_mask(tmp_path, write, mask):
     make_capture(tmp_path, write, names=["a.jpg", "b.jpg"])
     save_image(tmp_path / mask, KEPT, format="PNG")
-    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [tmp_path / mask, None]
-    assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
+    assert [posed_image.mask_path for posed_image in read_capture(tmp_path).images] == [tmp_path / mask, None]
+    assert_array_equal(first_photo(tmp_path).mask, KEPT * 255)
 
 
 def test_realityscans_layer_folders(tmp_path):
     make_capture(tmp_path, names=["layers/.geometry/a.jpg"])
     mask = save_image(tmp_path / "images/layers/.mask/a.png")
-    assert read_capture(tmp_path).shots[0].mask == mask
+    assert read_capture(tmp_path).images[0].mask_path == mask
 
 
 def test_a_rigs_masks_stay_with_their_cameras(tmp_path):
     make_capture(tmp_path, names=["left/0.jpg", "right/0.jpg"])
     mask = save_image(tmp_path / "masks/right/0.jpg.png")
-    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [None, mask]
+    assert [posed_image.mask_path for posed_image in read_capture(tmp_path).images] == [None, mask]
 
 
 def test_a_listed_photo_is_never_a_mask(tmp_path):
     make_capture(tmp_path, names=["a.png", "a_mask.png"])
-    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [None, None]
+    assert [posed_image.mask_path for posed_image in read_capture(tmp_path).images] == [None, None]
 
 
 @pytest.mark.parametrize("write", WRITERS)
@@ -100,7 +100,7 @@ def test_masks_that_match_no_photo_are_counted(tmp_path, write):
     for name in ("masks/0001.png", "masks/far/c.png", "images/z.jpg.mask.png", "mask.png"):
         save_image(tmp_path / name)
     with pytest.warns(UserWarning, match=r"4 mask\(s\) match no photo.*z\.jpg\.mask\.png"):
-        assert sum(posed_image.masked for posed_image in read_capture(tmp_path).shots) == 1
+        assert sum(posed_image.masked for posed_image in read_capture(tmp_path).images) == 1
 
 
 def test_masks_that_only_colmaps_project_names(tmp_path):
@@ -118,23 +118,23 @@ def test_a_dynamic_mask_hides_what_is_not_black_and_joins_the_mask(tmp_path):
     save_image(
         tmp_path / "images/dynamic_mask_a.png", np.where(KEPT[..., None], 0, [1, 0, 0]).astype(np.uint8)
     )
-    assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
+    assert_array_equal(first_photo(tmp_path).mask, KEPT * 255)
     save_image(tmp_path / "masks/a.png", np.roll(KEPT, 4, 0))
-    assert_array_equal(first_photo(tmp_path).weights, (KEPT & np.roll(KEPT, 4, 0)) * 255)
+    assert_array_equal(first_photo(tmp_path).mask, (KEPT & np.roll(KEPT, 4, 0)) * 255)
 
 
 @pytest.mark.parametrize("downscale", [1, 2])
 def test_a_fisheyes_crop_radius(tmp_path, downscale):
     make_capture(tmp_path, write_transforms, "OPENCV_FISHEYE", ["a.png"], fisheye_crop_radius=20)
     y, x = (np.mgrid[: 48 // downscale, : 64 // downscale] + 0.5) * downscale
-    assert_array_equal(first_photo(tmp_path, 64 // downscale).weights, (np.hypot(x - 32, y - 24) <= 20) * 255)
+    assert_array_equal(first_photo(tmp_path, 64 // downscale).mask, (np.hypot(x - 32, y - 24) <= 20) * 255)
 
 
 def test_one_mask_of_labels_for_a_capture_that_was_moved(tmp_path):
     make_capture(tmp_path, write_transforms, mask_path="/elsewhere/scan/rgb_mask.png")
     save_image(tmp_path / "rgb_mask.png", (KEPT * (1 + noise(channels=1) % 3)).astype(np.uint8))
-    assert all(posed_image.masked for posed_image in read_capture(tmp_path).shots)
-    assert_array_equal(first_photo(tmp_path).weights, KEPT * 255)
+    assert all(posed_image.masked for posed_image in read_capture(tmp_path).images)
+    assert_array_equal(first_photo(tmp_path).mask, KEPT * 255)
 
 
 # Camera models
@@ -182,7 +182,9 @@ PROJECTED = {
 def test_colmaps_further_models_project_as_in_colmap(tmp_path, write, model):
     params, pixels = PROJECTED[model]
     save_image(tmp_path / "images/a.png")
-    intrinsics = read_capture(write(tmp_path, ["a.png"], VIEWMATS[:1], model, SIZE, params)).shots[0].lens
+    intrinsics = (
+        read_capture(write(tmp_path, ["a.png"], VIEWMATS[:1], model, SIZE, params)).images[0].intrinsics
+    )
     x, y, z = np.transpose(RAYS)
     if intrinsics.model == "fisheye":
         x, y = (axis * np.arctan(np.hypot(x, y)) / np.hypot(x, y) for axis in (x, y))
@@ -190,7 +192,7 @@ def test_colmaps_further_models_project_as_in_colmap(tmp_path, write, model):
         x, y = np.arctan2(x, z), np.arctan2(y, np.hypot(x, z))
     assert_allclose(np.transpose(intrinsics.distort_to_pixels(x, y)), pixels, atol=1e-4)
     if intrinsics.distorted:
-        undistorted, remap = intrinsics.straightened()
+        undistorted, remap = intrinsics.undistort()
         x, y = np.array([[20.5 - undistorted.cx], [10.5 - undistorted.cy]]) / [
             [undistorted.fx],
             [undistorted.fy],
@@ -205,18 +207,18 @@ def test_arias_fisheye624_is_colmaps_thin_prism_model(tmp_path):
     want = read_capture(write_colmap_binary(tmp_path / "a", ["a.png"], VIEWMATS[:1], model, SIZE, params))
     keys = {"camera_model": "FISHEYE624", "fl_x": 22, "fl_y": 23, "distortion_params": params[4:]}
     assert (
-        read_capture(make_capture(tmp_path / "b", write_transforms, **keys)).shots[0].lens
-        == want.shots[0].lens
+        read_capture(make_capture(tmp_path / "b", write_transforms, **keys)).images[0].intrinsics
+        == want.images[0].intrinsics
     )
 
 
 def test_spectacular_ais_model_key(tmp_path):
-    with edited(make_capture(tmp_path, write_transforms, camera_model=None)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms, camera_model=None)) as meta:
         meta["model"] = "OPENCV_FISHEYE"
-    assert read_capture(tmp_path).shots[0].lens.model == "fisheye"
-    with edited(tmp_path) as meta:
+    assert read_capture(tmp_path).images[0].intrinsics.model == "fisheye"
+    with edit_transforms(tmp_path) as meta:
         meta["model"] = "iPhone 15"
-    assert read_capture(tmp_path).shots[0].lens == PINHOLE
+    assert read_capture(tmp_path).images[0].intrinsics == PINHOLE
 
 
 def test_the_covered_fraction_is_the_area_that_is_read():
@@ -231,7 +233,7 @@ def test_only_the_views_of_a_diverged_camera_are_skipped(tmp_path, value):
         file.write(f"8 PINHOLE 64 48 {value} {value} 32 24\n")
     (model / "images.txt").write_text((model / "images.txt").read_text().replace("7 c.png", "8 c.png"))
     with pytest.warns(UserWarning, match=r"skipped 1 view\(s\) with an unusable camera.*c\.png"):
-        assert [posed_image.name for posed_image in read_capture(tmp_path).shots] == NAMES[:2] + NAMES[3:]
+        assert [posed_image.name for posed_image in read_capture(tmp_path).images] == NAMES[:2] + NAMES[3:]
 
 
 def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
@@ -241,11 +243,11 @@ def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
         file.write("99 -nan(ind) 0 0 0 0 0 0 7 f.png\n-nan(ind) 2.5 -1\n")
     with pytest.warns(UserWarning, match="skipped 1 point"), pytest.warns(UserWarning, match=r"pose.*f\.png"):
         capture = read_capture(tmp_path / "a")
-    assert (len(capture.shots), capture.points.count) == (6, 3)
-    with edited(make_capture(tmp_path / "b", write_transforms)) as meta:
+    assert (len(capture.images), capture.points.count) == (6, 3)
+    with edit_transforms(make_capture(tmp_path / "b", write_transforms)) as meta:
         meta["frames"][1]["camera_angle_x"] = math.nan
     with pytest.warns(UserWarning, match=r"unusable camera.*b\.png"):
-        assert len(read_capture(tmp_path / "b").shots) == 5
+        assert len(read_capture(tmp_path / "b").images) == 5
 
 
 # Panoramas
@@ -267,13 +269,13 @@ def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
 )
 def test_each_face_of_a_panorama_reads_the_direction_that_it_shows(tmp_path, keys, size, row_of):
     make_capture(tmp_path, write_transforms, names=["a.png"], w=size[0], h=size[1], **keys)
-    (posed_image,) = read_capture(tmp_path).shots
-    views = perspective_views(posed_image)
+    (posed_image,) = read_capture(tmp_path).images
+    views = split_panorama(posed_image)
     assert_allclose(sum(view.viewmat[2, :3] for view in views), 0, atol=1e-12)
     for view in views:
         assert np.linalg.det(view.viewmat) == pytest.approx(1)
         assert_allclose(np.linalg.inv(view.viewmat)[:, 3], np.linalg.inv(posed_image.viewmat)[:, 3])
-        intrinsics, remap = face_map(posed_image.lens, view.face)
+        intrinsics, remap = cube_face_remap(posed_image.intrinsics, view.face)
         for column, row in [(0, 0), (7, 30), (40, 11)]:
             x, y, z = (
                 posed_image.viewmat[:3, :3] @ view.viewmat[:3, :3].T @ pixel_ray(intrinsics, column, row)
@@ -286,8 +288,8 @@ def test_max_side_limits_a_panoramas_faces(tmp_path):
     posed_image = make_posed_image(
         save_image(tmp_path / "a.png", noise((512, 256))), panorama_intrinsics((512, 256))
     )
-    assert face_map(read_photo(posed_image, 50).lens, "up")[0].size == (50, 50)
-    assert face_map(read_photo(posed_image, 500).lens, "up")[0].size == (163, 163)
+    assert cube_face_remap(read_photo(posed_image, 50).intrinsics, "up")[0].size == (50, 50)
+    assert cube_face_remap(read_photo(posed_image, 500).intrinsics, "up")[0].size == (163, 163)
 
 
 # What is left out
@@ -314,7 +316,7 @@ def test_unsupported_keys_are_named(tmp_path, top_keys, frame_keys, message):
         black_transparent=False,
     )
     read_capture(tmp_path)
-    with edited(tmp_path) as meta:
+    with edit_transforms(tmp_path) as meta:
         meta["frames"][0] |= frame_keys
         meta |= top_keys
     with pytest.warns(UserWarning, match=message):
@@ -322,14 +324,14 @@ def test_unsupported_keys_are_named(tmp_path, top_keys, frame_keys, message):
 
 
 def test_a_moving_camera_has_the_pose_at_which_it_starts(tmp_path):
-    with edited(make_capture(tmp_path, write_transforms)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms)) as meta:
         frame = meta["frames"][0]
         frame |= {
             "transform_matrix_start": frame.pop("transform_matrix"),
             "transform_matrix_end": np.eye(4).tolist(),
         }
     with pytest.warns(UserWarning, match="`transform_matrix_end` in 1 view"):
-        assert_allclose(read_capture(tmp_path).shots[0].viewmat, VIEWMATS[0], atol=1e-12)
+        assert_allclose(read_capture(tmp_path).images[0].viewmat, VIEWMATS[0], atol=1e-12)
 
 
 @pytest.mark.parametrize(
@@ -350,7 +352,7 @@ def test_files_that_are_left_out_are_counted(tmp_path, write, names, message):
     for name in names:
         (tmp_path / name).touch()
     with pytest.warns(UserWarning, match=message):
-        assert len(read_capture(tmp_path).shots) == 6
+        assert len(read_capture(tmp_path).images) == 6
 
 
 def test_an_unlisted_points_file_is_ignored_with_a_warning(tmp_path):
@@ -383,13 +385,13 @@ def test_unsupported_formats_are_named(tmp_path, name, text, message):
     assert message in error_message(tmp_path)
     if "/" not in name:
         assert message in error_message(tmp_path / name)
-    check_format(make_capture(tmp_path))
+    reject_unsupported_capture(make_capture(tmp_path))
 
 
 def test_a_file_that_only_shares_a_suffix_is_not_taken_for_one(tmp_path):
     for name in ("a.xml", "a.csv", "a.xmp", "metadata.json", "slurm.out"):
         (tmp_path / name).write_text("x,y,z")
-        check_format(tmp_path / name)
+        reject_unsupported_capture(tmp_path / name)
     assert "sought a COLMAP model" in error_message(tmp_path)
     (tmp_path / "scan.zip").touch()
     assert "if scan.zip holds one, unpack it" in error_message(tmp_path)
@@ -412,11 +414,11 @@ def test_a_portrait_heic_fits_a_camera_of_either_shape(tmp_path, orientation):
     (exif := Image.Exif())[0x0112] = orientation
     Image.fromarray(KEPT).convert("RGB").save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1)
     upright = np.rot90(KEPT, -1 if orientation == 6 else 1)
-    mask, tall = save_image(tmp_path / "mask.png", upright), Lens(SIZE[::-1], 60, 60, 24, 32)
+    mask, tall = save_image(tmp_path / "mask.png", upright), Intrinsics(SIZE[::-1], 60, 60, 24, 32)
     for intrinsics, want, up in [(PINHOLE, KEPT, (orientation - 7, 0)), (tall, upright, (0, -1))]:
         photo = read_photo(make_posed_image(tmp_path / "a.heic", intrinsics, mask))
-        assert_array_equal(photo.levels[..., 1] > 127, want)
-        assert_array_equal(photo.weights, want * 255)
+        assert_array_equal(photo.pixels[..., 1] > 127, want)
+        assert_array_equal(photo.mask, want * 255)
         assert photo.up == up
 
 
@@ -434,14 +436,14 @@ def linear_photos(folder, *images) -> tuple[list[Photo], ToneCurve]:
     posed_images = [
         make_posed_image(write_exr(folder / f"{index}.exr", pixels)) for index, pixels in enumerate(images)
     ]
-    posed_images = with_tone_curve(posed_images)
+    posed_images = assign_tone_curve(posed_images)
     return [read_photo(posed_image) for posed_image in posed_images], posed_images[0].tone_curve
 
 
 def test_linear_photos_within_1_are_plain_srgb(tmp_path):
     (photo,), curve = linear_photos(tmp_path, linear := noise() / 300)
     assert curve == ToneCurve(1, 1)
-    assert_allclose(photo.levels, 255 * srgb(linear), atol=0.51)
+    assert_allclose(photo.pixels, 255 * srgb(linear), atol=0.51)
 
 
 @pytest.mark.parametrize("scale", [1e-3, 8, 5e4])
@@ -449,7 +451,7 @@ def test_linear_photos_share_a_curve_that_keeps_their_range(tmp_path, scale):
     linear = scale * (0.1 + noise() / 255)
     photos, curve = linear_photos(tmp_path, linear, linear / 2)
     for photo, want in zip(photos, (linear, linear / 2), strict=True):
-        assert_allclose(invert_tone_curve(photo.levels / 255, curve), want, rtol=0.03)
+        assert_allclose(invert_tone_curve(photo.pixels / 255, curve), want, rtol=0.03)
         assert not any(photo.dropped.values())
 
 
@@ -457,8 +459,8 @@ def test_a_sun_does_not_darken_the_rest(tmp_path):
     linear = np.full((48, 64, 3), 0.18)
     linear[0, :3] = [[3], [30], [3e4]]
     (photo,), _ = linear_photos(tmp_path, linear)
-    assert 100 < photo.levels[9, 9, 0] < 120
-    assert 200 < photo.levels[0, 0, 0] < photo.levels[0, 1, 0] < photo.levels[0, 2, 0] == 255
+    assert 100 < photo.pixels[9, 9, 0] < 120
+    assert 200 < photo.pixels[0, 0, 0] < photo.pixels[0, 1, 0] < photo.pixels[0, 2, 0] == 255
 
 
 @given(bright=st.floats(0, 1e30), peak=st.floats(1, 1e6))
@@ -473,9 +475,9 @@ def test_an_exrs_alpha_emission_and_invalid_values(tmp_path):
     pixels[0], pixels[1, :, 0], pixels[2:4, :, 1] = (0.2, 0, 0, 0), np.nan, -0.3
     (photo,), _ = linear_photos(tmp_path, pixels)
     value = 255 * srgb(np.float64(0.2))
-    assert_allclose(photo.levels[9, 0], [value / 2] * 3 + [127.5], atol=1)
-    assert_allclose(photo.levels[0, 0], [value, 0, 0, value], atol=1)
-    assert_array_equal(photo.weights[:3, 0], [255, 0, 255])
+    assert_allclose(photo.pixels[9, 0], [value / 2] * 3 + [127.5], atol=1)
+    assert_allclose(photo.pixels[0, 0], [value, 0, 0, value], atol=1)
+    assert_array_equal(photo.mask[:3, 0], [255, 0, 255])
     assert sorted(photo.dropped.values()) == pytest.approx([1 / 48, 2 / 48])
 
 
@@ -488,5 +490,5 @@ def test_display_p3_photos_are_converted_to_srgb(tmp_path, name, max_side):
     photo = read_photo(make_posed_image(path), max_side)
     p3_to_srgb = [[1.2249, -0.2249, 0], [-0.0421, 1.0421, 0], [-0.0196, -0.0786, 1.0983]]
     want = 255 * srgb(p3_to_srgb @ invert_tone_curve(np.array([200, 100, 80]) / 255, ToneCurve()))
-    assert_allclose(photo.levels[5, 5, :3], want, atol=1.5)
+    assert_allclose(photo.pixels[5, 5, :3], want, atol=1.5)
     assert list(photo.dropped.values()) == pytest.approx([0.25], abs=0.04)

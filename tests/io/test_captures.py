@@ -14,11 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image, ImageOps
 
 from renderkit.errors import InputError
-from renderkit.io.captures import Capture, Lens, Shot, is_capture, read_capture, read_photo
+from renderkit.io.captures import Capture, Intrinsics, PosedImage, is_capture, read_capture, read_photo
 from renderkit.io.clouds import Cloud, write_cloud
-from renderkit.io.image_writer import write_picture
-from renderkit.io.images import read_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
 from tests.capture_files import (
     look_at,
     transform_matrix,
@@ -34,7 +34,7 @@ NAMES = ["a 1.png", "b.png", "c.png", "d.png", "e.png", "left/a 2.png"]
 VIEWMATS = [look_at(eye) for eye in np.random.default_rng(0).normal(0, 3, (len(NAMES), 3))]
 POINTS = [[665187.522, 0.5, 3.0], [4.0, -5.5, 6.125], [0.1, 0.2, 0.3], [-1.0, 0.0, 1.0]]
 COLORS = [[255, 0, 51], [10, 20, 30], [0, 128, 200], [1, 2, 3]]
-PINHOLE = Lens(SIZE, 60, 62, 31, 25)
+PINHOLE = Intrinsics(SIZE, 60, 62, 31, 25)
 WRITERS = [write_colmap_binary, write_colmap_text, write_transforms]
 PARAMS = {
     "SIMPLE_PINHOLE": [60, 31, 25],
@@ -67,17 +67,17 @@ def make_capture(folder, write=write_colmap_binary, model="PINHOLE", names=NAMES
 
 
 @contextmanager
-def edited(folder):
+def edit_transforms(folder):
     meta = json.loads((folder / "transforms.json").read_text())
     yield meta
     (folder / "transforms.json").write_text(json.dumps(meta))
 
 
 def assert_complete(capture: Capture):
-    assert [posed_image.name.removeprefix("images/") for posed_image in capture.shots] == NAMES
-    assert_allclose([posed_image.viewmat for posed_image in capture.shots], VIEWMATS, atol=1e-12)
-    assert {posed_image.lens for posed_image in capture.shots} == {PINHOLE}
-    assert all(posed_image.photo.is_file() for posed_image in capture.shots)
+    assert [posed_image.name.removeprefix("images/") for posed_image in capture.images] == NAMES
+    assert_allclose([posed_image.viewmat for posed_image in capture.images], VIEWMATS, atol=1e-12)
+    assert {posed_image.intrinsics for posed_image in capture.images} == {PINHOLE}
+    assert all(posed_image.path.is_file() for posed_image in capture.images)
     assert_array_equal(capture.points.positions, POINTS)
     assert_allclose(capture.points.colors * 255, COLORS, atol=1e-4)
     assert capture.missing == 0
@@ -93,8 +93,8 @@ def noise(size=SIZE, channels=3):
     return np.random.default_rng(1).integers(0, 256, (size[1], size[0], channels), np.uint8).squeeze()
 
 
-def make_posed_image(photo, intrinsics=PINHOLE, mask=None) -> Shot:
-    return Shot(photo.name, photo, mask, np.eye(4), intrinsics, None)
+def make_posed_image(photo, intrinsics=PINHOLE, mask=None) -> PosedImage:
+    return PosedImage(photo.name, photo, mask, np.eye(4), intrinsics, None)
 
 
 # Layouts
@@ -108,7 +108,7 @@ def test_each_format_reads_back(tmp_path, write):
     assert capture.folder == tmp_path
     assert capture.format == ("transforms" if write is write_transforms else "colmap")
     assert set(capture.files) == {path for path in tmp_path.rglob("*.*") if path.suffix != ".png"}
-    assert {(posed_image.split, posed_image.mask) for posed_image in capture.shots} == {(None, None)}
+    assert {(posed_image.split, posed_image.mask_path) for posed_image in capture.images} == {(None, None)}
 
 
 @pytest.mark.parametrize(
@@ -148,7 +148,7 @@ def test_the_largest_model_and_the_largest_photos_are_taken(tmp_path):
         UserWarning, match=r"sparse/1 \(6 views\), and left out 1 more: .*sparse/0 \(2 views\)"
     ):
         assert_complete(capture := read_capture(tmp_path))
-    assert capture.shots[0].photo.parent.name == "images_2"
+    assert capture.images[0].path.parent.name == "images_2"
     assert_complete(read_capture(tmp_path / "sparse/1"))
 
 
@@ -193,7 +193,7 @@ def test_missing_photos_give_one_warning(tmp_path, write):
     (images / "b.png").unlink()
     with pytest.warns(UserWarning, match=r"2 of 6 photos are missing.*b\.png") as caught:
         capture = read_capture(tmp_path)
-    assert (len(caught), capture.missing, len(capture.shots)) == (1, 2, 4)
+    assert (len(caught), capture.missing, len(capture.images)) == (1, 2, 4)
     shutil.rmtree(images)
     assert "found none of its 6" in error_message(tmp_path)
     assert str(images) in error_message(tmp_path)
@@ -214,18 +214,18 @@ def test_a_changed_case_or_suffix_is_found_if_unambiguous(tmp_path, write):
 def test_a_missing_photo_does_not_take_that_of_another_view(tmp_path):
     (make_capture(tmp_path, names=["a.jpg", "a.png"]) / "images/a.png").unlink()
     with pytest.warns(UserWarning, match=r"a\.png"):
-        assert [posed_image.name for posed_image in read_capture(tmp_path).shots] == ["a.jpg"]
+        assert [posed_image.name for posed_image in read_capture(tmp_path).images] == ["a.jpg"]
 
 
 @pytest.mark.parametrize(
     "prefix", ["./images/", "images\\", "C:\\scans\\fox\\", "/nowhere/", "../x/", "{}/images/"]
 )
 def test_paths_as_other_machines_write_them(tmp_path, prefix):
-    with edited(make_capture(tmp_path, write_transforms)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms)) as meta:
         for frame, name in zip(meta["frames"], NAMES, strict=True):
             frame["file_path"] = prefix.format(tmp_path) + name
-    posed_images = read_capture(tmp_path).shots
-    assert [posed_image.photo for posed_image in posed_images] == [
+    posed_images = read_capture(tmp_path).images
+    assert [posed_image.path for posed_image in posed_images] == [
         tmp_path / "images" / name for name in NAMES
     ]
     inside = prefix in ("./images/", "images\\")
@@ -238,15 +238,15 @@ def test_paths_as_other_machines_write_them(tmp_path, prefix):
 def test_masks_by_name_or_stem(tmp_path, write):
     make_capture(tmp_path, write, names=["a.jpg", "b.jpg", "left/a.jpg"])
     masks = [save_image(tmp_path / "masks/a.jpg.png"), None, save_image(tmp_path / "masks/left/a.png")]
-    assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == masks
+    assert [posed_image.mask_path for posed_image in read_capture(tmp_path).images] == masks
 
 
 def test_mask_paths(tmp_path):
-    with edited(make_capture(tmp_path, write_transforms)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms)) as meta:
         meta["frames"][0]["mask_path"], meta["frames"][1]["mask_path"] = "cut\\0.png", "cut/1.png"
     mask = save_image(tmp_path / "cut/0.png")
     with pytest.warns(UserWarning, match=r"1 mask\(s\) are missing.*cut/1\.png"):
-        assert [posed_image.mask for posed_image in read_capture(tmp_path).shots] == [mask] + [None] * 5
+        assert [posed_image.mask_path for posed_image in read_capture(tmp_path).images] == [mask] + [None] * 5
 
 
 # COLMAP's files
@@ -328,14 +328,14 @@ def test_blender_scenes(tmp_path):
         frames = [{"file_path": f"./{split}/r_0", "transform_matrix": transform_matrix(viewmat)}]
         meta = {"camera_angle_x": 2 * math.atan(0.5), "frames": frames}
         (tmp_path / f"transforms_{split}.json").write_text(json.dumps(meta))
-    posed_images = read_capture(tmp_path).shots
+    posed_images = read_capture(tmp_path).images
     assert [(posed_image.name, posed_image.split) for posed_image in posed_images] == [
         (f"{s}/r_0.png", s) for s in ("test", "train", "val")
     ]
-    assert posed_images[0].lens.size == SIZE
-    assert_allclose(posed_images[0].lens.matrix(), [[64, 0, 32], [0, 64, 24], [0, 0, 1]])
+    assert posed_images[0].intrinsics.size == SIZE
+    assert_allclose(posed_images[0].intrinsics.matrix(), [[64, 0, 32], [0, 64, 24], [0, 0, 1]])
     assert is_capture(tmp_path / "transforms_val.json")
-    assert [posed_image.split for posed_image in read_capture(tmp_path / "transforms_val.json").shots] == [
+    assert [posed_image.split for posed_image in read_capture(tmp_path / "transforms_val.json").images] == [
         None
     ]
     (tmp_path / "transforms_train.json").unlink()
@@ -343,7 +343,7 @@ def test_blender_scenes(tmp_path):
 
 
 def test_transforms_values_may_have_loose_types(tmp_path):
-    with edited(make_capture(tmp_path, write_transforms)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms)) as meta:
         meta |= {"w": 64.0, "h": "48", "k1": 0, "k4": None, "is_fisheye": False, "camera_model": "opencv"}
         for frame in meta["frames"]:
             frame["transform_matrix"] = (np.multiply(frame["transform_matrix"], [3, 3, 3, 1])[:3]).tolist()
@@ -353,14 +353,14 @@ def test_transforms_values_may_have_loose_types(tmp_path):
 
 
 def test_per_frame_intrinsics_override_the_top_level(tmp_path):
-    with edited(make_capture(tmp_path, write_transforms)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms)) as meta:
         meta["frames"][0] |= {"fl_x": 50, "fl_y": 51, "cx": 30, "k1": 0.1, "k4": 0.2}
         meta["frames"][1] |= {"camera_angle_x": 2, "is_fisheye": True}
         meta["frames"][2] |= {"distortion_params": [1, 2, 0, 0, 3, 4]}
-    assert [posed_image.lens for posed_image in read_capture(tmp_path).shots[:4]] == [
-        Lens(SIZE, 50, 51, 30, 25, radial=(0.1, 0, 0, 0.2)),
-        Lens(SIZE, 32, 32, 31, 25, "fisheye"),
-        Lens(SIZE, 60, 62, 31, 25, radial=(1, 2), tangential=(3, 4)),
+    assert [posed_image.intrinsics for posed_image in read_capture(tmp_path).images[:4]] == [
+        Intrinsics(SIZE, 50, 51, 30, 25, radial=(0.1, 0, 0, 0.2)),
+        Intrinsics(SIZE, 32, 32, 31, 25, "fisheye"),
+        Intrinsics(SIZE, 60, 62, 31, 25, radial=(1, 2), tangential=(3, 4)),
         PINHOLE,
     ]
 
@@ -374,7 +374,7 @@ def test_per_frame_intrinsics_override_the_top_level(tmp_path):
 )
 def test_lists_of_splits(tmp_path, lists, splits):
     make_capture(tmp_path, write_transforms, names=NAMES[:3], **lists)
-    assert [posed_image.split for posed_image in read_capture(tmp_path).shots] == splits
+    assert [posed_image.split for posed_image in read_capture(tmp_path).images] == splits
 
 
 def test_applied_transform_applies_to_colmaps_points_but_not_the_ply(tmp_path):
@@ -408,7 +408,7 @@ def test_applied_transform_applies_to_colmaps_points_but_not_the_ply(tmp_path):
     ],
 )
 def test_malformed_transforms_are_reported(tmp_path, top_keys, frame_keys, message):
-    with edited(make_capture(tmp_path, write_transforms)) as meta:
+    with edit_transforms(make_capture(tmp_path, write_transforms)) as meta:
         meta["frames"][0] |= frame_keys
         meta |= top_keys
     assert message in error_message(tmp_path)
@@ -454,9 +454,10 @@ def pixel_ray(intrinsics, column, row):
 @pytest.mark.parametrize("model", PARAMS)
 def test_undistortion_matches_each_models_formula(tmp_path, model):
     (intrinsics,) = {
-        read_capture(make_capture(tmp_path / w.__name__, w, model, ["a.png"])).shots[0].lens for w in WRITERS
+        read_capture(make_capture(tmp_path / w.__name__, w, model, ["a.png"])).images[0].intrinsics
+        for w in WRITERS
     }
-    undistorted, remap = intrinsics.straightened()
+    undistorted, remap = intrinsics.undistort()
     assert (undistorted.size, undistorted.model, undistorted.distorted) == (SIZE, intrinsics.model, False)
     assert (remap is None) == model.endswith("PINHOLE")
     want = np.array(
@@ -473,20 +474,20 @@ def test_undistortion_matches_each_models_formula(tmp_path, model):
 @pytest.mark.parametrize(
     "intrinsics",
     [
-        Lens(SIZE, 60, 62, 31, 25, radial=(-0.2,)),
-        Lens(SIZE, 60, 62, 31, 25, radial=(0.3,)),
-        Lens(SIZE, 60, 62, 31, 25, radial=(0.2, -0.6), tangential=(0.01, -0.02)),
+        Intrinsics(SIZE, 60, 62, 31, 25, radial=(-0.2,)),
+        Intrinsics(SIZE, 60, 62, 31, 25, radial=(0.3,)),
+        Intrinsics(SIZE, 60, 62, 31, 25, radial=(0.2, -0.6), tangential=(0.01, -0.02)),
     ],
 )
-def test_an_undistorted_pinhole_fills_the_photo(intrinsics: Lens):
-    remap = intrinsics.straightened()[1]
+def test_an_undistorted_pinhole_fills_the_photo(intrinsics: Intrinsics):
+    remap = intrinsics.undistort()[1]
     assert remap.dtype == np.float32
     assert_allclose(remap.min((0, 1)), 0.5, atol=0.3)
     assert_allclose(remap.max((0, 1)), np.subtract(SIZE, 0.5), atol=0.3)
 
 
 def test_a_crop_that_leaves_out_the_principal_point():
-    undistorted, remap = Lens(SIZE, 90, 90, -10, 25, radial=(0.1,)).straightened()
+    undistorted, remap = Intrinsics(SIZE, 90, 90, -10, 25, radial=(0.1,)).undistort()
     for x, y in [(0, 0), (63, 0), (0, 47), (63, 47)]:
         want = project("SIMPLE_RADIAL", [90, -10, 25, 0.1], pixel_ray(undistorted, x, y))
         assert_allclose(remap[y, x], want, atol=1e-4)
@@ -494,14 +495,14 @@ def test_a_crop_that_leaves_out_the_principal_point():
 
 
 def test_undistortion_samples_only_the_monotonic_range():
-    remap = Lens(SIZE, 40, 40, 32, 24, radial=(-0.4,)).straightened()[1]
+    remap = Intrinsics(SIZE, 40, 40, 32, 24, radial=(-0.4,)).undistort()[1]
     assert (np.diff(remap[..., 0], axis=1) > 0).all()
     assert (np.diff(remap[..., 1], axis=0) > 0).all()
     assert np.ptp(remap[..., 0]) > 40
-    row = Lens(SIZE, 20, 20, 32, 24, "fisheye", (-0.3,)).straightened()[1][24, :, 0]
+    row = Intrinsics(SIZE, 20, 20, 32, 24, "fisheye", (-0.3,)).undistort()[1][24, :, 0]
     assert_array_equal(np.isnan(row), np.abs(np.arange(64) - 31.5) / 20 > 0.9**-0.5)
     with pytest.raises(InputError, match="folds over"):
-        Lens(SIZE, 40, 40, 32, 24, radial=(-1e4,)).straightened()
+        Intrinsics(SIZE, 40, 40, 32, 24, radial=(-1e4,)).undistort()
 
 
 # Photos
@@ -512,35 +513,35 @@ def test_undistortion_samples_only_the_monotonic_range():
 def test_downscaling_keeps_pixels_aligned_with_the_intrinsics(tmp_path, suffix, max_side):
     x, y = np.meshgrid(np.arange(403) + 0.5, np.arange(301) + 0.5)
     blob = np.rint(250 * np.exp(-((x - 330) ** 2 + (y - 230) ** 2) / 500)).astype(np.uint8)
-    intrinsics = Lens((1613, 1205), 900, 900, 330 * 1613 / 403, 230 * 1205 / 301)
+    intrinsics = Intrinsics((1613, 1205), 900, 900, 330 * 1613 / 403, 230 * 1205 / 301)
     photo = read_photo(
         make_posed_image(save_image(tmp_path / f"a{suffix}", blob, quality=100), intrinsics), max_side
     )
-    height, width, channels = photo.levels.shape
-    assert (width, channels, photo.lens.size) == (max_side or 403, 3, (width, height))
-    mass = photo.levels[..., 0] / photo.levels[..., 0].sum()
+    height, width, channels = photo.pixels.shape
+    assert (width, channels, photo.intrinsics.size) == (max_side or 403, 3, (width, height))
+    mass = photo.pixels[..., 0] / photo.pixels[..., 0].sum()
     center = mass.sum(0) @ np.arange(width) + 0.5, mass.sum(1) @ np.arange(height) + 0.5
-    assert_allclose(center, (photo.lens.cx, photo.lens.cy), atol=0.03)
-    assert photo.lens.fx == pytest.approx(900 * width / 1613)
+    assert_allclose(center, (photo.intrinsics.cx, photo.intrinsics.cy), atol=0.03)
+    assert photo.intrinsics.fx == pytest.approx(900 * width / 1613)
 
 
 def test_downscaling_is_antialiased(tmp_path):
-    assert read_photo(make_posed_image(save_image(tmp_path / "a.png", noise())), 8).levels.std() < 12
+    assert read_photo(make_posed_image(save_image(tmp_path / "a.png", noise())), 8).pixels.std() < 12
 
 
 def test_alpha_is_premultiplied_and_kept_only_if_used(tmp_path):
     pixels = noise(channels=4)
     posed_image = make_posed_image(save_image(tmp_path / "a.png", pixels))
-    uint8 = read_photo(posed_image, None).levels
+    uint8 = read_photo(posed_image, None).pixels
     assert_allclose(uint8[..., :3], pixels[..., :3] * (pixels[..., 3:] / 255), atol=0.51)
     assert_array_equal(uint8[..., 3], pixels[..., 3])
     pixels[:, :31], pixels[:, 31:] = (255, 0, 0, 0), (0, 255, 0, 255)
-    uint8 = read_photo(make_posed_image(save_image(posed_image.photo, pixels)), 20).levels
+    uint8 = read_photo(make_posed_image(save_image(posed_image.path, pixels)), 20).pixels
     assert not uint8[..., 0].any()
     assert_array_equal(uint8[..., 1], uint8[..., 3])
     pixels[..., 3] = 255
     assert_array_equal(
-        read_photo(make_posed_image(save_image(posed_image.photo, pixels)), None).levels, pixels[..., :3]
+        read_photo(make_posed_image(save_image(posed_image.path, pixels)), None).pixels, pixels[..., :3]
     )
 
 
@@ -548,9 +549,9 @@ def test_high_depth_photos_are_converted_to_uint8(tmp_path):
     grey = noise(channels=1)
     save_image(tmp_path / "a.png", grey.astype(np.uint16) * 257)
     for name in ("a.tif", "a.exr"):
-        write_picture(tmp_path / name, Picture.from_array(grey, name))
+        write_image(tmp_path / name, ImageBuffer.from_array(grey, name))
     for path in tmp_path.iterdir():
-        assert_array_equal(read_photo(make_posed_image(path), None).levels, np.dstack([grey] * 3))
+        assert_array_equal(read_photo(make_posed_image(path), None).pixels, np.dstack([grey] * 3))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -558,13 +559,13 @@ def test_high_depth_photos_are_converted_to_uint8(tmp_path):
 def test_exif_rotates_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientation):
     path = save_image(tmp_path / f"a{suffix}", noise(), orientation)
     photo = read_photo(make_posed_image(path), None)
-    assert_array_equal(photo.levels, noise())
+    assert_array_equal(photo.pixels, noise())
     with Image.open(save_image(tmp_path / "b.png", noise(), orientation)) as image:
         upright = np.array(ImageOps.exif_transpose(image))
     edges = {(0, -1): noise()[0], (0, 1): noise()[-1], (-1, 0): noise()[:, 0], (1, 0): noise()[:, -1]}
     assert edges[photo.up].sum() == upright[0].sum()
 
-    tall = Lens(SIZE[::-1], 60, 60, 24, 32)
+    tall = Intrinsics(SIZE[::-1], 60, 60, 24, 32)
     if orientation < 5:
         with pytest.raises(InputError, match="is 64x48, but its camera is 48x64"):
             read_photo(make_posed_image(path, tall), None)
@@ -574,8 +575,8 @@ def test_exif_rotates_a_photo_only_to_fit_its_camera(tmp_path, suffix, orientati
             photo = read_photo(
                 make_posed_image(path, intrinsics, save_image(tmp_path / "mask.png", mask)), None
             )
-            assert_array_equal(photo.levels, want)
-            assert_array_equal(photo.weights, want[..., 0])
+            assert_array_equal(photo.pixels, want)
+            assert_array_equal(photo.mask, want[..., 0])
     assert photo.up == (0, -1)
 
 
@@ -597,8 +598,8 @@ def test_kinds_of_mask(tmp_path, encode):
     posed_image = make_posed_image(
         save_image(tmp_path / "a.jpg"), mask=save_image(tmp_path / "mask.png", encode(on))
     )
-    assert_array_equal(read_photo(posed_image, None).weights, on * 255)
-    assert_array_equal(read_photo(posed_image, 32).weights, on[::2, ::2] * 255)
+    assert_array_equal(read_photo(posed_image, None).mask, on * 255)
+    assert_array_equal(read_photo(posed_image, 32).mask, on[::2, ::2] * 255)
 
 
 def test_a_truncated_photo_or_mismatched_mask_is_reported(tmp_path):
@@ -606,14 +607,14 @@ def test_a_truncated_photo_or_mismatched_mask_is_reported(tmp_path):
     with pytest.raises(InputError, match=r"mask\.png: is 9x9, but its photo is 64x48"):
         read_photo(make_posed_image(path, mask=save_image(tmp_path / "mask.png", noise((9, 9)))), None)
     path.write_bytes(path.read_bytes()[:-500])
-    with pytest.raises(InputError, match=r"a\.jpg: the picture is truncated"):
+    with pytest.raises(InputError, match=r"a\.jpg: the image is truncated"):
         read_photo(make_posed_image(path), 16)
 
 
 def test_photos_are_read_from_threads(tmp_path):
     limit, posed_image = Image.MAX_IMAGE_PIXELS, make_posed_image(save_image(tmp_path / "a.jpg", noise()))
     with ThreadPoolExecutor(8) as pool:
-        assert len(set(pool.map(lambda _: read_photo(posed_image, 20).levels.tobytes(), range(200)))) == 1
+        assert len(set(pool.map(lambda _: read_photo(posed_image, 20).pixels.tobytes(), range(200)))) == 1
     assert limit == Image.MAX_IMAGE_PIXELS
 
 
@@ -648,37 +649,37 @@ def test_info(cli, here):
 
 def test_bottle(shared):
     capture = read_capture(shared / "data/captures/bottle")
-    assert (len(capture.shots), capture.points.count, capture.missing) == (51, 4402, 0)
+    assert (len(capture.images), capture.points.count, capture.missing) == (51, 4402, 0)
     assert_allclose(np.median(capture.points.positions, 0), [-0.258, 0.969, 17.362], atol=1e-3)
-    first = capture.shots[0]
-    assert (first.name, first.lens.size) == ("input_0001.jpg", (946, 532))
+    first = capture.images[0]
+    assert (first.name, first.intrinsics.size) == ("input_0001.jpg", (946, 532))
     assert_allclose(np.linalg.inv(first.viewmat)[:3, 3], [-2.3277, 0.8815, -0.4595], atol=1e-4)
     assert_allclose(first.viewmat[2, :3], [0.4170, 0.0625, 0.9067], atol=1e-4)
     photo = read_photo(first, 1600)
-    assert photo.levels.shape == (266, 473, 3)
-    assert_allclose(photo.lens.matrix()[:2] * 2, [[813.0569, 0, 473], [0, 857.1855, 266]], atol=1e-4)
+    assert photo.pixels.shape == (266, 473, 3)
+    assert_allclose(photo.intrinsics.matrix()[:2] * 2, [[813.0569, 0, 473], [0, 857.1855, 266]], atol=1e-4)
 
 
 def test_fox(shared):
     with pytest.warns(UserWarning, match=r"17 of 67 .* images/0005\.jpg"):
         capture = read_capture(shared / "data/captures/fox")
-    assert (len(capture.shots), capture.missing, capture.points) == (50, 17, None)
-    viewmats = np.array([posed_image.viewmat for posed_image in capture.shots])
+    assert (len(capture.images), capture.missing, capture.points) == (50, 17, None)
+    viewmats = np.array([posed_image.viewmat for posed_image in capture.images])
     depths = viewmats[:, 2] @ [0.080, -0.055, -0.093, 1]
     assert_allclose([depths.min(), depths.max()], [3.7, 6.3], atol=0.06)
     assert viewmats[:, 1, 2].mean() < -0.9
-    intrinsics = read_photo(capture.shots[0], None).lens
+    intrinsics = read_photo(capture.images[0], None).intrinsics
     assert (intrinsics.size, intrinsics.cx, intrinsics.radial) == (
         (270, 480),
         554.558 / 4,
         (0.0578421, -0.0805099),
     )
-    assert intrinsics.straightened()[0].fx == pytest.approx(intrinsics.fx, rel=0.02)
+    assert intrinsics.undistort()[0].fx == pytest.approx(intrinsics.fx, rel=0.02)
 
 
 def test_every_image_format_reads_as_a_photo(shared):
     for path in sorted((shared / "data/images").iterdir()):
-        want = read_picture(path).clipped().widened(rgb=True, alpha=False)
-        photo = read_photo(make_posed_image(path, Lens(want.size, 1, 1, 0, 0)), None)
-        means = photo.levels.mean((0, 1)) / 255
-        assert_allclose(means, want.premultiplied().mean((0, 1), float), atol=0.003, err_msg=path.name)
+        want = read_image(path).clip().expand_channels(rgb=True, alpha=False)
+        photo = read_photo(make_posed_image(path, Intrinsics(want.size, 1, 1, 0, 0)), None)
+        means = photo.pixels.mean((0, 1)) / 255
+        assert_allclose(means, want.premultiply().mean((0, 1), float), atol=0.003, err_msg=path.name)

@@ -12,7 +12,7 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
 from renderkit.errors import InputError, MachineError
-from renderkit.io.clouds import CLOUD_SUFFIXES, Cloud, is_cloud, read_cloud, warn_of_undrawn, write_cloud
+from renderkit.io.clouds import CLOUD_SUFFIXES, Cloud, is_cloud, read_cloud, warn_not_rendered, write_cloud
 from renderkit.io.splats import write_splats
 from renderkit.limits import check_count
 from tests.io.test_ply import CLOUDS, ENCODINGS, FACES, ply_bytes
@@ -435,7 +435,7 @@ def test_a_long_text_keeps_its_order_its_line_numbers_and_the_limit(tmp_path, mo
     assert read(tmp_path, "a.pts", text).positions[:, 0].tolist() == [*range(40_000)] * 2
     with pytest.raises(InputError, match=r"a\.pts:80004: column 3"):
         read(tmp_path, "a.pts", text + "1 2 ?\n")
-    monkeypatch.setattr("renderkit.io.clouds.text_rows.check_count", partial(check_count, most=1000))
+    monkeypatch.setattr("renderkit.io.clouds.text_rows.check_count", partial(check_count, limit=1000))
     with pytest.raises(InputError, match="the limit is 1,000"):
         read(tmp_path, "a.pts", text)
 
@@ -643,14 +643,14 @@ def mesh_ply(alpha):
 def test_ignored_data_is_reported_where_it_matters(tmp_path, name, data, not_rendered, not_written):
     cloud = read(tmp_path, name, data)
     with pytest.warns(UserWarning, match=not_rendered) if not_rendered else nullcontext():
-        warn_of_undrawn(tmp_path / name, cloud)
+        warn_not_rendered(tmp_path / name, cloud)
     with pytest.warns(UserWarning, match=not_written):
         write_cloud(tmp_path / "out.ply", cloud.select(slice(2)))
 
 
 def test_converting_a_las_names_what_is_lost(tmp_path):
     cloud = read(tmp_path, "a.las", las_bytes(tmp_path, ".las"))
-    warn_of_undrawn(tmp_path / "a.las", cloud)
+    warn_not_rendered(tmp_path / "a.las", cloud)
     with pytest.warns(UserWarning, match="1 column.*'intensity'; which axis is up, .* `up: z`"):
         write_cloud(tmp_path / "out.csv", cloud)
     with pytest.warns(UserWarning, match="'intensity'$"):

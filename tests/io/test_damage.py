@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from renderkit.errors import InputError
 from renderkit.io.captures import read_capture, read_photo
 from renderkit.io.clouds import read_cloud
-from renderkit.io.images.reader import read_picture
+from renderkit.io.images.reader import read_image
 from renderkit.io.splats import read_splats
 from renderkit.io.volumes import read_volume
 from tests import damage
@@ -34,7 +34,7 @@ def read_or_refused(folder):
 
 
 def damaged_file(folder, name, random):
-    note(data := damage.damaged((damage.FILES | damage.IMAGES)[name](folder), random))
+    note(data := damage.corrupt((damage.FILES | damage.IMAGES)[name](folder), random))
     (folder / name).write_bytes(data)
     return folder / name
 
@@ -88,7 +88,7 @@ def test_volumes(tmp_path, name, random):
 @given(random=randoms)
 def test_images(tmp_path, name, random):
     with read_or_refused(tmp_path):
-        assert read_picture(damaged_file(tmp_path, name, random)).pixels.shape[2] in (1, 2, 3, 4)
+        assert read_image(damaged_file(tmp_path, name, random)).pixels.shape[2] in (1, 2, 3, 4)
 
 
 @pytest.mark.parametrize("kind", damage.CAPTURES)
@@ -97,16 +97,18 @@ def test_images(tmp_path, name, random):
 def test_captures(tmp_path, kind, random):
     path = random.choice(sorted(damage.write_capture(tmp_path, kind).rglob("*.*")))
     if path.suffix == ".json" and random.random() < 0.7:
-        data = json.dumps(damage.with_values(json.loads(path.read_text()), damage.VALUES, random)).encode()
+        data = json.dumps(
+            damage.replace_random_values(json.loads(path.read_text()), damage.VALUES, random)
+        ).encode()
     else:
-        data = damage.damaged(path.read_bytes(), random)
+        data = damage.corrupt(path.read_bytes(), random)
     note((path.name, data))
     path.write_bytes(data)
     lenses = []
     with read_or_refused(tmp_path):
-        for shot in read_capture(tmp_path).shots:
+        for shot in read_capture(tmp_path).images:
             assert np.isfinite(shot.viewmat).all()
-            lenses.append(read_photo(shot, 8).lens)
+            lenses.append(read_photo(shot, 8).intrinsics)
     with read_or_refused("the lens distortion"):
         for lens in lenses[:1]:
-            lens.straightened()
+            lens.undistort()

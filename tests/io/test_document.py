@@ -11,7 +11,7 @@ from renderkit.io.document import parse_document
 
 
 def data(text):
-    return parse_document(text, "a.yaml").root.data()
+    return parse_document(text, "a.yaml").root.to_data()
 
 
 def test_scalars_are_those_of_yaml_1_2():
@@ -47,7 +47,7 @@ def test_windows_files_read_the_same(encoding):
 
 def test_anchors_and_merges():
     document = parse_document("a: &x {p: 1, q: 2}\nb: {<<: *x, q: 3}\nc: {q: 4, <<: [*x, {p: 9}]}", "a.yaml")
-    assert document.root.data() == {"a": {"p": 1, "q": 2}, "b": {"p": 1, "q": 3}, "c": {"p": 1, "q": 4}}
+    assert document.root.to_data() == {"a": {"p": 1, "q": 2}, "b": {"p": 1, "q": 3}, "c": {"p": 1, "q": 4}}
     assert not document.problems
 
 

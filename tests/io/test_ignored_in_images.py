@@ -12,7 +12,7 @@ import tifffile
 from PIL import ExifTags, Image
 
 from renderkit.errors import InputError
-from renderkit.io.images.reader import read_picture, stored_size
+from renderkit.io.images.reader import read_image, read_image_size
 
 pytestmark = pytest.mark.filterwarnings("error")
 pillow_heif.register_heif_opener()
@@ -40,7 +40,7 @@ def write_exr(names, parts=1, **window):
 def test_further_frames_are_counted(here, suffix):
     RED.save(f"a{suffix}", save_all=True, append_images=[GREEN, BLUE])
     with pytest.warns(UserWarning, match=f"a{suffix}: ignored 2 further frame"):
-        color = read_picture(here / f"a{suffix}").color
+        color = read_image(here / f"a{suffix}").color
     assert color.mean((0, 1)) == pytest.approx([1, 0, 0], abs=0.02)
 
 
@@ -55,7 +55,7 @@ def test_further_frames_are_counted(here, suffix):
 )
 def test_the_rest_of_an_exr_is_counted(here, options, message):
     with pytest.warns(UserWarning, match=f"^a.exr: ignored {message}"):
-        read_picture(write_exr(**options))
+        read_image(write_exr(**options))
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("L;16", 1), ("RGB;16", 3), ("RGBA;16", 4)])
@@ -67,13 +67,13 @@ def test_a_heic_keeps_its_10_bits(here, mode, channels, orientation):
     file = pillow_heif.from_bytes(mode, (1024, 16), (values << 6).tobytes())
     file.save("a.heic", quality=-1, chroma=444, exif=exif.tobytes())
     upright = np.rot90(values, -1) if orientation == 6 else values
-    assert np.allclose(read_picture(here / "a.heic").pixels, upright / 1023, rtol=0, atol=1e-6)
+    assert np.allclose(read_image(here / "a.heic").pixels, upright / 1023, rtol=0, atol=1e-6)
 
 
 def test_a_heic_gives_its_primary_image(here):
     RED.save("a.heic", save_all=True, append_images=[BLUE], primary_index=1)
     with pytest.warns(UserWarning, match="1 further frame"):
-        color = read_picture(here / "a.heic").color
+        color = read_image(here / "a.heic").color
     assert color.mean((0, 1)) == pytest.approx([0, 0, 1], abs=0.02)
 
 
@@ -84,7 +84,7 @@ def test_previews_are_not_counted_as_frames(here):
         tiff.write(np.asarray(RED))
         tiff.write(np.asarray(RED.reduce(2)), subfiletype=1)
     for name in ("phone.jpg", "phone.heic", "scan.tif"):
-        assert read_picture(here / name).size == (16, 16)
+        assert read_image(here / name).size == (16, 16)
 
 
 def test_the_second_view_of_a_stereo_jpeg_is_counted(here):
@@ -94,12 +94,12 @@ def test_the_second_view_of_a_stereo_jpeg_is_counted(here):
     data[second_entry : second_entry + 4] = (0x020002).to_bytes(4, "little")
     (here / "a.mpo").write_bytes(data)
     with pytest.warns(UserWarning, match="1 further frame"):
-        read_picture(here / "a.mpo")
+        read_image(here / "a.mpo")
 
 
 def test_real_photos_give_no_warning(shared):
     for path in (shared / "data/images").iterdir():
-        assert read_picture(path).pixels.size
+        assert read_image(path).pixels.size
 
 
 @pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "what?a=1", "%04d <UDIM>"], ids=ascii)
@@ -109,11 +109,11 @@ def test_a_high_bit_depth_image_opens_under_any_name(here, name, suffix):
     plain, path = here / f"a{suffix}", here / f"{name}{suffix}"
     write_exr(("Y",)) if suffix == ".exr" else Image.fromarray(values).save(plain)
     shutil.copy(plain, path)
-    assert read_picture(path).pixels.mean() == pytest.approx(1 if suffix == ".exr" else 1000 / 65535)
-    assert stored_size(path) == (4, 4)
+    assert read_image(path).pixels.mean() == pytest.approx(1 if suffix == ".exr" else 1000 / 65535)
+    assert read_image_size(path) == (4, 4)
     path.write_bytes(plain.read_bytes()[:40])
     with pytest.raises(InputError, match="damaged"):
-        read_picture(path)
+        read_image(path)
 
 
 def test_a_name_that_is_not_utf_8_does_not_end_a_batch(cli):

@@ -15,11 +15,11 @@ from PIL import Image
 
 from renderkit.errors import InputError
 from renderkit.io import threads
-from renderkit.io.images.buffer import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import FORMATS, sniff_format
-from renderkit.io.images.reader import ReadAhead, read_picture
-from renderkit.io.images.writer import write_picture
-from tests import pictures
+from renderkit.io.images.reader import ImagePrefetcher, read_image
+from renderkit.io.images.writer import write_image
+from tests import sample_images
 
 
 def real_files(shared):
@@ -35,7 +35,7 @@ def real_files(shared):
 def test_real_files_load_with_their_known_facts(shared):
     seen = set()
     for path, size, facts in real_files(shared):
-        pixels = read_picture(path).pixels.astype(np.float64)
+        pixels = read_image(path).pixels.astype(np.float64)
         height, width = pixels.shape[:2]
         assert f"{width}x{height}" == size, path.name
         for fact in facts.split(";"):
@@ -56,9 +56,9 @@ def test_real_files_load_with_their_known_facts(shared):
 @given(seed=st.integers(0, 2**31), shape=st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(1, 4)))
 def test_what_is_written_is_read_back(here, suffix, max_value, seed, shape):
     pixels = np.random.default_rng(seed).uniform(0.01, 1 if max_value else 50, shape).astype(np.float32)
-    write_picture(here / f"a{suffix}", Picture(pixels))
-    image = read_picture(here / f"a{suffix}")
-    assert image.floating == (max_value is None)
+    write_image(here / f"a{suffix}", ImageBuffer(pixels))
+    image = read_image(here / f"a{suffix}")
+    assert image.is_float == (max_value is None)
     np.testing.assert_allclose(
         image.pixels, np.round(pixels * max_value) / max_value if max_value else pixels, rtol=1e-6
     )
@@ -66,21 +66,21 @@ def test_what_is_written_is_read_back(here, suffix, max_value, seed, shape):
 
 def test_webp_is_lossless_and_jpeg_close(here):
     for name, tolerance in (("a.webp", 1e-7), ("a.jpg", 0.02)):
-        write_picture(here / name, Picture(pictures.photo()))
-        assert np.abs(read_picture(here / name).pixels - pictures.photo()).mean() < tolerance
+        write_image(here / name, ImageBuffer(sample_images.photo()))
+        assert np.abs(read_image(here / name).pixels - sample_images.photo()).mean() < tolerance
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".png", ".tif", ".webp"])
 @pytest.mark.parametrize("orientation", range(1, 9))
 def test_the_exif_orientation_is_applied(here, suffix, orientation):
-    stored = (pictures.photo(24, 16) * 255).round().astype(np.uint8)
+    stored = (sample_images.photo(24, 16) * 255).round().astype(np.uint8)
     exif = Image.Exif()
     exif[0x0112] = orientation
     options = {} if suffix == ".tif" else {"quality": 100, "subsampling": 0}
     Image.fromarray(stored).save(here / f"a{suffix}", exif=exif, **options)
     transposed = stored.transpose(1, 0, 2) if orientation > 4 else stored
     flips = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
-    assert np.abs(read_picture(here / f"a{suffix}").pixels - np.flip(transposed, flips) / 255).mean() < 0.02
+    assert np.abs(read_image(here / f"a{suffix}").pixels - np.flip(transposed, flips) / 255).mean() < 0.02
 
 
 @pytest.mark.parametrize(
@@ -99,7 +99,7 @@ def test_other_color_modes(here, mode, suffix):
     image = Image.new("RGBA", (16, 8), (204, 102, 51, 128))
     image.convert("RGB" if mode != "RGBA" else mode).convert(mode).save(here / f"a{suffix}")
     expected = [0.8, 0.4, 0.2, 0.5][: 4 if mode == "RGBA" else 3]
-    assert read_picture(here / f"a{suffix}").pixels.mean((0, 1)) == pytest.approx(expected, abs=0.01)
+    assert read_image(here / f"a{suffix}").pixels.mean((0, 1)) == pytest.approx(expected, abs=0.01)
 
 
 def test_an_exr_gives_its_display_window_and_color_channels(here):
@@ -113,23 +113,23 @@ def test_an_exr_gives_its_display_window_and_color_channels(here):
     expected = np.zeros((3, 4, 4))
     expected[1:, 1:3] = 2, 4, 6, 0.5
     with pytest.warns(UserWarning, match="ignored 1 further channel"):
-        np.testing.assert_array_equal(read_picture(Path("a.exr")).pixels, expected)
+        np.testing.assert_array_equal(read_image(Path("a.exr")).pixels, expected)
 
 
 @pytest.mark.parametrize(("real", "named"), [(".png", ".jpg"), (".jpg", ".png"), (".tif", "")])
 def test_the_content_decides_the_format(here, real, named):
-    write_picture(here / f"a{real}", Picture(pictures.photo()))
-    assert read_picture((here / f"a{real}").rename(here / f"b{named}")).size == (96, 64)
+    write_image(here / f"a{real}", ImageBuffer(sample_images.photo()))
+    assert read_image((here / f"a{real}").rename(here / f"b{named}")).size == (96, 64)
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".webp", ".tif", ".exr"])
 @pytest.mark.parametrize("fraction", [0, 0.002, 0.02, 0.5, 0.95])
 def test_a_truncated_file_is_refused(here, suffix, fraction):
     path = here / f"a{suffix}"
-    write_picture(path, Picture(pictures.noise(64, 64)))
+    write_image(path, ImageBuffer(sample_images.noise(64, 64)))
     path.write_bytes(path.read_bytes()[: int(path.stat().st_size * fraction)])
     with pytest.raises(InputError, match=r"truncated or damaged|not a whole"):
-        read_picture(path)
+        read_image(path)
 
 
 def test_a_gif_that_is_cut_short_anywhere_is_read_or_refused(here):
@@ -139,34 +139,34 @@ def test_a_gif_that_is_cut_short_anywhere_is_read_or_refused(here):
     for length in range(len(whole)):
         (here / "a.gif").write_bytes(whole[:length])
         with suppress(InputError), warnings.catch_warnings(action="ignore"):
-            assert read_picture(here / "a.gif").size == (4, 4)
+            assert read_image(here / "a.gif").size == (4, 4)
 
 
 def test_a_png_with_a_wrong_checksum_is_refused(here):
-    write_picture(here / "a.png", Picture(pictures.noise()))
+    write_image(here / "a.png", ImageBuffer(sample_images.noise()))
     data = bytearray((here / "a.png").read_bytes())
     data[data.rindex(b"IEND") - 5] ^= 1
     (here / "a.png").write_bytes(data)
     with pytest.raises(InputError, match="damaged"):
-        read_picture(here / "a.png")
+        read_image(here / "a.png")
 
 
 @pytest.mark.parametrize("name", ["imageio:a.jpg", "http://a.jpg", "a.zip/a.jpg", "~/a.jpg", "<bytes>.jpg"])
 def test_a_name_that_imageio_takes_for_a_uri_is_a_plain_file(here, name):
-    write_picture(Path(name), Picture(pictures.photo()))
+    write_image(Path(name), ImageBuffer(sample_images.photo()))
     assert (here / name).is_file()
-    assert read_picture(Path(name)).size == (96, 64)
+    assert read_image(Path(name)).size == (96, 64)
 
 
 @pytest.mark.parametrize("format", [format for format in FORMATS if format.write], ids=lambda f: f.name)
 def test_a_written_file_is_sniffed_as_its_format(here, format):
-    write_picture(path := here / f"a{format.suffixes[0]}", Picture(pictures.noise()))
+    write_image(path := here / f"a{format.suffixes[0]}", ImageBuffer(sample_images.noise()))
     assert sniff_format(path) is format
 
 
 @pytest.mark.parametrize("size", [(17_000, 16_000), (70_000, 1)])
 def test_an_oversized_file_is_refused_from_its_header(here, size):
-    write_picture(here / "a.png", Picture(pictures.noise()))
+    write_image(here / "a.png", ImageBuffer(sample_images.noise()))
     data = bytearray((here / "a.png").read_bytes())
     data[16:24] = struct.pack(">II", *size)
     data[29:33] = struct.pack(">I", zlib.crc32(data[12:29]))
@@ -177,7 +177,7 @@ def test_an_oversized_file_is_refused_from_its_header(here, size):
     (here / "a.bmp").write_bytes(data)
     for name in ("a.png", "a.bmp"):
         with pytest.raises(InputError, match=f"{size[0]}x{size[1]} is out of range"):
-            read_picture(here / name)
+            read_image(here / name)
 
 
 def test_a_failed_write_leaves_the_old_file(here, monkeypatch):
@@ -188,7 +188,7 @@ def test_a_failed_write_leaves_the_old_file(here, monkeypatch):
     (here / "a.png").write_bytes(b"old")
     monkeypatch.setattr(Image.Image, "save", full_disk)
     with pytest.raises(OSError, match=r"No space.*a\.png"):
-        write_picture(here / "a.png", Picture(pictures.noise()))
+        write_image(here / "a.png", ImageBuffer(sample_images.noise()))
     assert [(path.name, path.read_bytes()) for path in here.iterdir()] == [("a.png", b"old")]
 
 
@@ -202,23 +202,23 @@ def test_rounding_in_chunks_gives_the_same_file_on_any_thread_count(
     expected = np.rint(np.nan_to_num(pixels).clip(0, 1) * 255)
     if channels in (2, 4):
         expected[..., :-1] *= expected[..., -1:] > 0
-    monkeypatch.setattr(threads, "_BAND_VALUES", chunk_values)
-    write_picture(here / "a.png", Picture(pixels))
+    monkeypatch.setattr(threads, "_CHUNK_VALUES", chunk_values)
+    write_image(here / "a.png", ImageBuffer(pixels))
     with Image.open("a.png") as image:
         np.testing.assert_array_equal(np.atleast_3d(image), expected)
-    np.testing.assert_array_equal(read_picture(here / "a.png").levels(), expected)
+    np.testing.assert_array_equal(read_image(here / "a.png").to_uint8(), expected)
 
     monkeypatch.setattr(threads, "thread_count", lambda: 7)
-    write_picture(here / "b.png", Picture(pixels))
+    write_image(here / "b.png", ImageBuffer(pixels))
     assert (here / "b.png").read_bytes() == (here / "a.png").read_bytes()
 
 
 def test_prefetching_gives_each_path_its_own_image_or_error(here):
     paths = [here / f"{width}.png" for width in range(1, 7)]
     for width, path in enumerate(paths, 1):
-        write_picture(path, Picture(pictures.noise(width, width)))
+        write_image(path, ImageBuffer(sample_images.noise(width, width)))
     paths[1].write_text("no image")
-    prefetcher = ReadAhead([paths[0], *paths[:5]])
+    prefetcher = ImagePrefetcher([paths[0], *paths[:5]])
     with prefetcher:
         assert [prefetcher.read(paths[index]).size[0] for index in (0, 5, 0)] == [1, 6, 1]
         with pytest.raises(InputError, match=r"2\.png"):

@@ -10,7 +10,7 @@ import zlib
 
 import pytest
 
-from renderkit.io.splats.unzstd import zstd
+from renderkit.io.splats.spz import zstd
 from renderkit.limits import MAX_COUNT
 from tests.damage import npy_bytes, safetensors_bytes
 from tests.io.test_splats import COLUMNS

@@ -8,11 +8,11 @@ from PIL import Image
 
 import renderkit
 from renderkit.io.images import icc
-from renderkit.io.images.buffer import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.profiles import SRGB_PRIMARIES
-from renderkit.io.images.reader import read_picture
-from renderkit.io.images.writer import write_picture
-from renderkit.io.video import recording
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
+from renderkit.io.video import open_frame_writer
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -23,7 +23,7 @@ def linear_profile(primaries):
 
 LINEAR = np.float32([51, 102, 204]) / 255
 SRGB = 1.055 * LINEAR ** (1 / 2.4) - 0.055
-IMAGE = Picture(np.tile(LINEAR, (16, 16, 1)), profile=linear_profile(SRGB_PRIMARIES))
+IMAGE = ImageBuffer(np.tile(LINEAR, (16, 16, 1)), profile=linear_profile(SRGB_PRIMARIES))
 
 
 def last_frame(path):
@@ -39,25 +39,28 @@ def last_frame(path):
 def test_a_video_is_converted_to_srgb(path):
     if path.suffix == ".mp4":
         pytest.importorskip("av")
-    with recording({"color": path}, 10) as add:
+    with open_frame_writer({"color": path}, 10) as add:
         add({"color": IMAGE})
     assert np.abs(last_frame(path) - SRGB).max() < 3 / 255
 
 
 def test_an_exr_is_converted_to_srgb():
-    write_picture(Path("a.exr"), IMAGE)
-    assert np.abs(read_picture(Path("a.exr")).pixels - SRGB).max() < 1e-3
+    write_image(Path("a.exr"), IMAGE)
+    assert np.abs(read_image(Path("a.exr")).pixels - SRGB).max() < 1e-3
 
 
 def test_a_timelapse_is_converted_while_the_render_keeps_the_profile():
-    write_picture(Path("linear.png"), IMAGE)
+    write_image(Path("linear.png"), IMAGE)
     renderkit.fit("linear.png", "run", timelapse="fit.gif", steps=60)
     assert np.abs(last_frame(Path("fit.gif")) - SRGB).mean() < 2 / 255
-    assert read_picture(Path("run/render.png")).profile == IMAGE.profile
+    assert read_image(Path("run/render.png")).profile == IMAGE.profile
 
 
 def test_a_video_counts_the_colors_that_it_clips():
     rec2020 = linear_profile(((0.708, 0.292), (0.170, 0.797), (0.131, 0.046)))
-    green = Picture(np.tile(np.float32([0, 1, 0]), (4, 5, 1)), profile=rec2020)
-    with pytest.warns(UserWarning, match="clipped 20 pixel"), recording({"color": Path("a.gif")}, 10) as add:
+    green = ImageBuffer(np.tile(np.float32([0, 1, 0]), (4, 5, 1)), profile=rec2020)
+    with (
+        pytest.warns(UserWarning, match="clipped 20 pixel"),
+        open_frame_writer({"color": Path("a.gif")}, 10) as add,
+    ):
         add({"color": green})

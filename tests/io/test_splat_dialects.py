@@ -12,15 +12,15 @@ from numpy.testing import assert_allclose
 
 from renderkit.errors import InputError
 from renderkit.io.ply import open_ply, write_ply
-from renderkit.io.splats import read_splats, refuse_unsupported, write_splats
+from renderkit.io.splats import read_splats, reject_unsupported, write_splats
 from tests.io.test_splats import (
     COLUMNS,
-    column_file,
     random_splats,
     read_bytes,
     rotate_by_quats,
     sh_basis,
     spz_bytes,
+    write_columns,
     write_compressed_ply,
 )
 
@@ -38,7 +38,7 @@ def commented(request, tmp_path):
     def read(*comments):
         path = tmp_path / "a.ply"
         data = (
-            column_file(path, COLUMNS) if request.param == "plain" else write_compressed_ply(path)
+            write_columns(path, COLUMNS) if request.param == "plain" else write_compressed_ply(path)
         ).read_bytes()
         lines = "".join(f"comment {comment}\r\n" for comment in comments)
         return read_bytes(path, data.replace(b"element", f"{lines}element".encode(), 1))
@@ -132,20 +132,20 @@ def test_comments_are_written_as_other_tools_read_them(tmp_path):
 
 def test_mip_splattings_3d_filter_is_fused(tmp_path):
     columns = COLUMNS | {f"scale_{axis}": math.log(sigma) for axis, sigma in enumerate((5, 9, 16))}
-    splats = read_splats(column_file(tmp_path / "a.ply", columns | {"filter_3D": [12, 0]}))
+    splats = read_splats(write_columns(tmp_path / "a.ply", columns | {"filter_3D": [12, 0]}))
     assert_allclose(splats.scales, [[13, 15, 20], [5, 9, 16]], rtol=1e-6)
     assert_allclose(splats.opacities, [0.75 * 5 / 13 * 9 / 15 * 16 / 20, 0.75], rtol=1e-6)
 
 
 def test_two_scales_are_a_disc(tmp_path):
-    (scales,) = read_splats(column_file(tmp_path / "a.ply", without("scale_2"))).scales
+    (scales,) = read_splats(write_columns(tmp_path / "a.ply", without("scale_2"))).scales
     assert_allclose(scales, [1, math.exp(-1), 0], atol=1e-5)
     assert scales[2] > 0
 
 
 @pytest.mark.parametrize("others", [COLUMNS, without("opacity")])
 def test_a_linear_opacity_has_no_sigmoid_and_is_clamped(tmp_path, others):
-    path = column_file(tmp_path / "a.ply", others | {"opacity_linear": [0, 0.25, 1, 1.5]})
+    path = write_columns(tmp_path / "a.ply", others | {"opacity_linear": [0, 0.25, 1, 1.5]})
     with pytest.warns(UserWarning, match="clamped the opacity_linear of 1 splat"):
         assert read_splats(path).opacities.tolist() == [0, 0.25, 1, 1]
 
@@ -160,8 +160,8 @@ def test_colors_may_be_red_green_and_blue(tmp_path, kind, white):
 
 def test_other_columns_and_elements_are_named_but_not_empty_normals(tmp_path):
     zeros = COLUMNS | dict.fromkeys(("nx", "ny", "nz"), 0)
-    assert read_splats(column_file(tmp_path / "a.ply", zeros)).count == 1
-    rows = open_ply(column_file(tmp_path / "a.ply", zeros | {"nz": [0, 1], "t": 3})).read("vertex")
+    assert read_splats(write_columns(tmp_path / "a.ply", zeros)).count == 1
+    rows = open_ply(write_columns(tmp_path / "a.ply", zeros | {"nz": [0, 1], "t": 3})).read("vertex")
     write_ply(tmp_path / "b.ply", rows | {"extrinsic": np.zeros(16, [("value", "f4")])})
     with pytest.warns(UserWarning, match=r"ignored 2 column\(s\): 'nz', 't'; 16 'extrinsic' element\(s\)$"):
         assert read_splats(tmp_path / "b.ply").count == 2
@@ -175,7 +175,7 @@ def test_a_compressed_plys_other_elements_are_named(tmp_path):
 
 
 def test_rows_that_the_header_does_not_count_are_reported(tmp_path):
-    data = column_file(tmp_path / "a.ply", COLUMNS | {"x": [1, 2, 3]}).read_bytes()
+    data = write_columns(tmp_path / "a.ply", COLUMNS | {"x": [1, 2, 3]}).read_bytes()
     assert read_bytes(tmp_path / "b.ply", data + b"\r\n").count == 3
     with pytest.warns(UserWarning, match="its last 112 bytes are not read"):
         assert read_bytes(tmp_path / "b.ply", data.replace(b"vertex 3", b"vertex 1")).count == 1
@@ -313,9 +313,9 @@ def test_an_unsupported_format_is_named(tmp_path, name, data, message):
 
 def test_an_unbundled_sog_is_detected_by_the_keys_of_its_index(tmp_path):
     (tmp_path / "meta.json").write_text('{"objects": {"a": {"file": "a.ply", "means": [0, 0, 0]}}}')
-    refuse_unsupported(tmp_path)
+    reject_unsupported(tmp_path)
     (tmp_path / "meta.json").write_text('{"owner": "a lab", "files": ["a.jpg"]}')
-    refuse_unsupported(tmp_path)
+    reject_unsupported(tmp_path)
     (tmp_path / "meta.json").write_text('{"means": {"files": []}}')
     with pytest.raises(InputError, match="is a SOG file"):
-        refuse_unsupported(tmp_path)
+        reject_unsupported(tmp_path)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from renderkit.errors import InputError
 from renderkit.io.ply import open_ply, write_ply
-from renderkit.io.splats import Splats, format_of, read_splats, write_splats
+from renderkit.io.splats import Splats, detect_format, read_splats, write_splats
 from renderkit.io.splats.blocks import BLOCK_ROWS
 from renderkit.io.splats.formats import FORMATS
 from renderkit.io.splats.spz import zstd
@@ -32,7 +32,7 @@ def random_splats(count, degree=3, seed=0):
     return splats
 
 
-def column_file(path, columns, kind="<f4", comments=()):
+def write_columns(path, columns, kind="<f4", comments=()):
     """A PLY of one splat, or of as many as a column has values."""
     values = np.broadcast_arrays(*map(np.atleast_1d, columns.values()))
     rows = np.rec.fromarrays(values, dtype=[(name, kind) for name in columns])
@@ -76,7 +76,7 @@ def assert_close(got, want, means, log_scales, degrees, opacities, colors, harmo
 @pytest.mark.parametrize(("degree", "per_channel"), [(0, 0), (1, 3), (2, 8), (3, 15)])
 def test_ply_columns_are_read_by_name_and_activated(tmp_path, degree, per_channel, order, kind):
     columns = dict(order(with_sh_columns(3 * per_channel).items()))
-    splats = read_splats(column_file(tmp_path / "a.ply", columns, kind))
+    splats = read_splats(write_columns(tmp_path / "a.ply", columns, kind))
     assert splats.degree == degree
     assert splats.means.tolist() == [[1, -2, 3]]
     assert splats.quats.tolist() == [[2, 0, -1, 0.5]]
@@ -96,14 +96,14 @@ def test_other_encodings_and_mixed_types_give_the_same_splats(tmp_path, encoding
     values = 200, *columns.values()
     body = " ".join(map(str, values)).encode() if encoding == "ascii" else struct.pack(">B3d20f", *values)
     (tmp_path / "b.ply").write_bytes(f"{header}end_header\n".encode() + body)
-    want = read_splats(column_file(tmp_path / "a.ply", columns))
+    want = read_splats(write_columns(tmp_path / "a.ply", columns))
     with pytest.warns(UserWarning, match="ignored 1 column"):
         np.testing.assert_equal(read_splats(tmp_path / "b.ply").arrays(), want.arrays())
 
 
 def test_ply_sh_above_degree_3_is_truncated(tmp_path):
     with pytest.warns(UserWarning, match="degree 4; keeping those up to 3"):
-        splats = read_splats(column_file(tmp_path / "a.ply", with_sh_columns(72)))
+        splats = read_splats(write_columns(tmp_path / "a.ply", with_sh_columns(72)))
     assert splats.harmonics[0].tolist() == [[k, 24 + k, 48 + k] for k in range(15)]
 
 
@@ -121,14 +121,14 @@ def test_ply_sh_above_degree_3_is_truncated(tmp_path):
 )
 def test_missing_columns_are_named(tmp_path, columns, message):
     with pytest.raises(InputError, match=message):
-        read_splats(column_file(tmp_path / "a.ply", columns))
+        read_splats(write_columns(tmp_path / "a.ply", columns))
 
 
 @pytest.mark.filterwarnings("error")
 def test_extremes_stay_valid_and_non_finite_values_pass_through(tmp_path):
     columns = COLUMNS | {"opacity": [np.inf, -np.inf, 400, np.nan, 0, 0], "x": [0, 0, 0, 0, np.inf, 0]}
     splats = read_splats(
-        column_file(tmp_path / "a.ply", columns | {"scale_0": [-200, -np.inf, 0, 0, 0, 200]})
+        write_columns(tmp_path / "a.ply", columns | {"scale_0": [-200, -np.inf, 0, 0, 0, 200]})
     )
     assert splats.opacities[:3].tolist() == [1, 0, 1]
     assert (splats.scales > 0).all()
@@ -272,7 +272,7 @@ def test_spz_sh_of_degree_4_is_truncated(tmp_path):
 
 
 def test_spz_flags_are_kept_or_reported(tmp_path):
-    write_splats(tmp_path / "b.spz", read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=1)).up_to_degree(0))
+    write_splats(tmp_path / "b.spz", read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=1)).truncate_sh(0))
     assert read_splats(tmp_path / "b.spz").antialiased
     with pytest.warns(UserWarning, match="extensions are ignored"):
         assert not read_bytes(tmp_path / "a.spz", spz_bytes(4, flags=2, records=b"8 spare.")).antialiased
@@ -374,7 +374,7 @@ def assert_round_trip(path, splats, axes="rub"):
     for array in got.arrays().values():
         assert (array.dtype, array.flags.c_contiguous, array.flags.writeable) == (np.float32, True, True)
     got = match_order(got, splats) if suffix == ".compressed.ply" else got
-    assert_close(got, splats.up_to_degree(0) if suffix == ".splat" else splats, *TOLERANCES[suffix])
+    assert_close(got, splats.truncate_sh(0) if suffix == ".splat" else splats, *TOLERANCES[suffix])
 
 
 @pytest.mark.parametrize("suffix", ENDINGS)
@@ -391,7 +391,7 @@ def test_a_round_trip_loses_only_the_formats_precision(tmp_path, suffix, count, 
 @pytest.mark.parametrize("suffix", ENDINGS)
 def test_several_blocks_and_a_suffix_in_capitals(tmp_path, suffix):
     assert_round_trip(tmp_path / f"A{suffix.upper()}", random_splats(BLOCK_ROWS + 300))
-    assert format_of(tmp_path / f"A{suffix.upper()}") == suffix[1:].replace(".", " ")
+    assert detect_format(tmp_path / f"A{suffix.upper()}") == suffix[1:].replace(".", " ")
 
 
 @pytest.mark.parametrize("suffix", [".ply", ".compressed.ply", ".spz"])
@@ -475,7 +475,7 @@ def test_the_dog_is_the_same_in_each_format(real):
     assert_close(
         match_order(real("dog.compressed.ply"), dog), dog, 0.00014, 0.0065, 0.215, 0.002, 0.0075, 0.016
     )
-    clipped = replace(dog.up_to_degree(0), colors=dog.colors.clip(0, 1))
+    clipped = replace(dog.truncate_sh(0), colors=dog.colors.clip(0, 1))
     assert_close(real("dog.splat"), clipped, 0, 1e-6, 1.75, 0.004, 0.004, 0)
     clipped = replace(
         dog, colors=dog.colors.clip(max=0.5 + SH_C0 / 0.3), scales=dog.scales.clip(math.exp(-10))
@@ -490,5 +490,5 @@ def test_three_splats_from_another_tool(real, suffix):
     assert splats.means[0] == pytest.approx([2.008, 0.081, 1.329], abs=6e-4)
     assert splats.opacities.mean() == pytest.approx(0.292, abs=1e-3)
     assert_close(
-        splats, ply.up_to_degree(0 if suffix == ".splat" else 3), 0.00013, 0.032, 1.7, 0.004, 0.004, 0.067
+        splats, ply.truncate_sh(0 if suffix == ".splat" else 3), 0.00013, 0.032, 1.7, 0.004, 0.004, 0.067
     )

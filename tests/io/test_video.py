@@ -13,16 +13,16 @@ from PIL import Image, ImageSequence
 
 from renderkit.errors import MachineError
 from renderkit.io import video
-from renderkit.io.images.buffer import Picture
-from renderkit.io.images.reader import read_picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image
 
 COLORS = np.float32([[1, 0, 0], [0, 0.8, 0], [0.2, 0.4, 1], [0.5, 0.5, 0.5], [0.5, 0.5, 0.5], [1, 1, 1]])
 
 
 def record(path, frames, fps=30):
-    with video.recording({"color": Path(path)}, fps) as add:
+    with video.open_frame_writer({"color": Path(path)}, fps) as add:
         for pixels in frames:
-            add({"color": Picture(pixels)})
+            add({"color": ImageBuffer(pixels)})
 
 
 def flat(colors, width=32, height=16):
@@ -68,7 +68,7 @@ def test_numbered_images(here):
     record("frames/100%_%03d.png", flat(COLORS))
     files = sorted((here / "frames").iterdir())
     assert [file.name for file in files] == [f"100%_00{index}.png" for index in range(6)]
-    assert np.array([read_picture(file).pixels[0, 0] for file in files]) == pytest.approx(COLORS, abs=0.003)
+    assert np.array([read_image(file).pixels[0, 0] for file in files]) == pytest.approx(COLORS, abs=0.003)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
@@ -110,7 +110,7 @@ def test_the_encoder_has_its_own_thread_and_its_failure_soon_stops_the_frames(he
         threads.add(threading.current_thread())
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr(video, "write_picture", full_disk)
+    monkeypatch.setattr(video, "write_image", full_disk)
     with pytest.raises(OSError, match="No space"):
         record("%d.png", (rendered.append(pixels) or pixels for pixels in flat([COLORS[0]] * 100)))
     assert len(rendered) < 10

@@ -14,13 +14,13 @@ from PIL import Image, PngImagePlugin
 
 from renderkit.errors import InputError
 from renderkit.io import marks
-from renderkit.io.images.buffer import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import WRITABLE_SUFFIXES
-from renderkit.io.images.reader import read_picture
-from renderkit.io.images.writer import write_picture
+from renderkit.io.images.reader import read_image
+from renderkit.io.images.writer import write_image
 from renderkit.io.marks import has_mark
-from renderkit.io.writing import OVERWRITE, OutputPolicy, replacing, write_text
-from tests.pictures import photo
+from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write, write_text
+from tests.sample_images import photo
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -58,14 +58,14 @@ def test_what_a_policy_replaces(policy, replaced):
 
 
 def test_a_file_that_appears_during_the_work_is_kept(here):
-    with pytest.raises(InputError, match="is there already"), replacing(FILE, OutputPolicy()):
+    with pytest.raises(InputError, match="is there already"), atomic_write(FILE, OutputPolicy()):
         FILE.write_text("mine")
     assert [path.read_text() for path in here.iterdir()] == ["mine"]
 
 
 def test_a_failed_write_keeps_the_old_file_and_names_it(here):
     FILE.write_text("old")
-    with pytest.raises(OSError, match=r"No space left: 'a\.txt'"), replacing(FILE):
+    with pytest.raises(OSError, match=r"No space left: 'a\.txt'"), atomic_write(FILE):
         raise OSError(errno.ENOSPC, "No space left")
     assert [path.read_text() for path in here.iterdir()] == ["old"]
 
@@ -74,7 +74,7 @@ def test_a_failed_write_keeps_the_old_file_and_names_it(here):
 def test_the_mode_is_kept_and_the_new_file_is_never_more_open(mode):
     FILE.write_text("old")
     FILE.chmod(mode)
-    with replacing(FILE) as temporary:
+    with atomic_write(FILE) as temporary:
         assert mode_of(temporary) & ~mode == 0
         temporary.write_text("new")
     assert (FILE.read_text(), mode_of(FILE)) == ("new", mode)
@@ -122,7 +122,7 @@ def test_a_pipe_gets_the_finished_file_and_stays_a_pipe():
     os.mkfifo(pipe := Path("pipe.png"))
     reader = threading.Thread(target=lambda: Path("got.png").write_bytes(pipe.read_bytes()), daemon=True)
     reader.start()
-    write_picture(pipe, Picture(photo()), NOTE)
+    write_image(pipe, ImageBuffer(photo()), NOTE)
     reader.join()
     assert pipe.is_fifo() and has_mark(Path("got.png"), "note")
 
@@ -149,14 +149,14 @@ def test_the_file_is_synced_before_the_rename_and_its_folder_after(monkeypatch):
 @pytest.mark.parametrize("suffix", WRITABLE_SUFFIXES)
 def test_the_mark_changes_no_pixel(suffix):
     plain, marked = Path(f"plain{suffix}"), Path(f"marked{suffix}")
-    write_picture(plain, Picture(photo()))
-    write_picture(marked, Picture(photo()), NOTE)
+    write_image(plain, ImageBuffer(photo()))
+    write_image(marked, ImageBuffer(photo()), NOTE)
     assert (has_mark(plain, "note"), has_mark(marked, "note")) == (False, True)
-    np.testing.assert_array_equal(read_picture(marked).pixels, read_picture(plain).pixels)
+    np.testing.assert_array_equal(read_image(marked).pixels, read_image(plain).pixels)
 
 
 def test_an_edited_image_loses_the_mark_though_it_keeps_the_metadata():
-    write_picture(path := Path("a.png"), Picture(photo()), NOTE)
+    write_image(path := Path("a.png"), ImageBuffer(photo()), NOTE)
     with Image.open(path) as image:  # which checks the CRC of the mark's chunk
         chunks = PngImagePlugin.PngInfo()
         chunks.add_text("Software", image.info["Software"])

@@ -8,8 +8,8 @@ import torch
 from renderkit import ops
 from tests import frames
 from tests.agreement import GRADIENT_TOLERANCE, assert_agrees, assert_near, assert_rows_near, forward_backward
-from tests.clouds import cloud
 from tests.ops import test_gaussians3d
+from tests.random_gaussians import random_gaussians
 from tests.reference.gaussians2d import render_cholesky
 
 
@@ -41,7 +41,7 @@ def test_a_wrong_gradient_of_a_faint_2d_gaussian_is_caught(device, factor):
 
 def test_a_missing_gradient_of_a_hidden_3d_gaussian_is_caught(device):
     """The row is chosen so small that `assert_near`, which runs first, passes it."""
-    tensors = cloud(600, 24, 20, sigmas=(2, 8), spread=1)
+    tensors = random_gaussians(600, 24, 20, sigmas=(2, 8), spread=1)
     grads = frames.outputs_and_grads(test_gaussians3d.render, tensors, 24, 20)["means"].abs().amax(1)
     row = grads.where(grads < GRADIENT_TOLERANCE / 2 * grads.max(), 0).argmax().item()
 

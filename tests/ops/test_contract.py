@@ -22,11 +22,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from renderkit import ops
 from renderkit.ops import registry
-from renderkit.ops.spheres import draw
+from renderkit.ops.spheres import render_spheres
 from tests import boxes
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
-from tests.clouds import cloud
-from tests.frames import ON_GPU
 from tests.ops import (
     test_gaussians2d,
     test_gaussians3d,
@@ -38,7 +36,8 @@ from tests.ops import (
     test_ssim,
     test_unsorted_raster,
 )
-from tests.surfaces import POINTS, SPHERES
+from tests.random_gaussians import random_gaussians
+from tests.unsorted_raster import POINTS, SPHERES
 
 COUNT, WIDTH, HEIGHT = 30, 20, 12
 
@@ -79,7 +78,7 @@ def gaussians2d_inputs(count, width, height):
 def spheres_with_hits(tensors, width, height):
     *arrays, viewmat, K = tensors.values()
     camera = ops.Camera(viewmat, K, width, height)
-    return draw(arrays, camera, 0.1, 0.2, 7.0, 1e-6, n_track=3, return_hits=True)
+    return render_spheres(arrays, camera, 0.1, 0.2, 7.0, 1e-6, n_track=3, return_hits=True)
 
 
 def mixed_medium(tensors, width, height):
@@ -110,7 +109,7 @@ def packed_searches(tensors, *_):
 
 def unsorted_raster(kind, variant):
     return Op(
-        partial(kind.items, channels=4),
+        partial(kind.random_scene, channels=4),
         kind.render,
         partial(test_unsorted_raster.test_cameras, kind=kind, model="fisheye"),
         variants=(variant,),
@@ -133,7 +132,7 @@ OPS = {
         partial(test_gaussians2d.test_any_channel_count, channels=3),
     ),
     "gaussians3d": Op(
-        lambda *sizes: cloud(*sizes, row=(4, 3)) | {"background": torch.ones(3)},
+        lambda *sizes: random_gaussians(*sizes, row=(4, 3)) | {"background": torch.ones(3)},
         partial(test_gaussians3d.render, sh_degree=1),
         partial(test_gaussians3d.test_cameras_and_modes, model="fisheye", antialiased=True),
         variants=(partial(test_gaussians3d.render, sh_degree=1, antialiased=True),),
@@ -145,7 +144,7 @@ OPS = {
         POINTS, lambda *arguments: POINTS.render(*arguments, mode="norm", return_fragments=True)[1]
     ),
     "mvp": Op(
-        partial(boxes.boxes, warp=(2, 2, 2)),
+        partial(boxes.random_boxes, warp=(2, 2, 2)),
         boxes.render,
         partial(test_mvp.test_cameras, model="fisheye", warp=(2, 3, 4)),
         sum_tolerance=1e-5,
@@ -442,7 +441,7 @@ cuda_counts = pytest.mark.parametrize("count", [200, 5000])
 CUDA_SIZE = 200, 100
 
 
-@ON_GPU
+@pytest.mark.cuda
 @cuda_counts
 @each_op()
 def test_runs_on_a_side_stream(op, count):
@@ -459,7 +458,7 @@ def test_runs_on_a_side_stream(op, count):
     assert_same(op, got, want)
 
 
-@ON_GPU
+@pytest.mark.cuda
 @cuda_counts
 @each_op(lambda op: op.capturable)
 def test_a_cuda_graph_replays_both_passes_on_new_values(op, count):

@@ -12,13 +12,12 @@ from renderkit import ops
 from renderkit.compat.gsplat import rasterization
 from tests import frames
 from tests.agreement import assert_near, forward_backward
-from tests.boxes import boxes, with_rays
-from tests.clouds import cloud, moved
-from tests.frames import ON_GPU
+from tests.boxes import random_boxes, with_rays
 from tests.ops import test_gaussians3d as gaussians3d
 from tests.ops import test_grouping as grouping
 from tests.ops import test_hashgrid as hashgrid
 from tests.ops import test_mvp as mvp
+from tests.random_gaussians import random_gaussians, to_device
 
 pytestmark = pytest.mark.usefixtures("repeatable")
 
@@ -33,15 +32,15 @@ def assert_deterministic(compute):
 @pytest.mark.parametrize("row", [(3,), (40,), (16, 3)])
 def test_gaussians(device, row):
     options = {"sh_degree": 3} if len(row) == 2 else {}
-    gaussians3d.assert_agrees(cloud(80, 45, 37, row=row), 45, 37, device, **options)
-    tensors = moved(cloud(2000, 200, 150, row=row, sigmas=(2, 30)), device)
+    gaussians3d.assert_agrees(random_gaussians(80, 45, 37, row=row), 45, 37, device, **options)
+    tensors = to_device(random_gaussians(2000, 200, 150, row=row, sigmas=(2, 30)), device)
     assert_deterministic(
         lambda: frames.outputs_and_grads(gaussians3d.render, tensors, 200, 150, **options).values()
     )
 
 
 def test_gaussians_in_several_views_with_absgrad(device):
-    *arrays, viewmat, intrinsics = moved(cloud(500, 96, 64, sigmas=(2, 30)), device).values()
+    *arrays, viewmat, intrinsics = to_device(random_gaussians(500, 96, 64, sigmas=(2, 30)), device).values()
 
     def compute():
         leaves = [array.clone().requires_grad_() for array in arrays]
@@ -57,17 +56,17 @@ def test_gaussians_in_several_views_with_absgrad(device):
 @pytest.mark.parametrize("warp", [None, (2, 3, 4)])
 def test_mvp(device, warp, rays):
     def scene(*size):
-        tensors = boxes(20, *size, warp=warp)
+        tensors = random_boxes(20, *size, warp=warp)
         return with_rays(tensors, *size) if rays else tensors
 
     mvp.agrees(scene(16, 12), device)
-    tensors = moved(scene(64, 48), device)
+    tensors = to_device(scene(64, 48), device)
     assert_deterministic(lambda: mvp.outputs_and_grads(tensors, 64, 48).values())
 
 
 @pytest.mark.parametrize("wanted", ["template", "warp", "positions", "viewmat"])
 def test_mvp_with_one_gradient_alone(device, wanted):
-    tensors = moved(boxes(20, warp=(2, 3, 4)), device)
+    tensors = to_device(random_boxes(20, warp=(2, 3, 4)), device)
     leaf = {wanted: tensors[wanted].clone().requires_grad_()}
     alone = frames.gradients(mvp.render(tensors | leaf, 16, 12), leaf)[wanted]
     assert_near(alone, mvp.outputs_and_grads(tensors)[wanted].cpu(), 1e-6)
@@ -104,7 +103,7 @@ def test_a_small_sum_is_as_precise_as_a_large_one_beside_it(device, count, colum
     assert (errors.abs() <= 3e-7 * terms.double().abs().sum(0)).all()
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_cuda_sums_are_the_same_in_any_order():
     generator = torch.Generator().manual_seed(0)
     terms = torch.randn(3000, 4, generator=generator) * torch.randn(3000, 4, generator=generator).mul(4).exp()

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from renderkit import ops
-from renderkit.ops.native import kernels, place_of, view
+from renderkit.ops.native import kernels, launch_context, to_dlpack
 
 EXTREMES = [math.nan, math.inf, 0.0, 1e-42, 1e-30, 1e-19, 1e-6, 1e6, 2.0**31, 1e19, 1e30, 3e38]
 COUNT, WIDTH, HEIGHT, TRIALS = 70, 37, 21, 12
@@ -113,8 +113,15 @@ def test_the_loss_of_a_huge_render_is_not_negative(device, level):
     photo_uint8 = torch.randint(256, (50, 75, 3), generator=generator, dtype=torch.uint8).to(device)
     rendered = (level * (1 + 1e-6 * torch.rand(photo_uint8.shape, generator=generator))).to(device)
     errors, background = rendered.new_zeros(2, dtype=torch.int64), rendered.new_zeros(3)
-    photo = kernels.ssim.Photo(
-        place_of(rendered.device), view(photo_uint8), None, view(background), view(errors), 0, 0, 1
+    photo = kernels.ssim.PhotometricLoss(
+        launch_context(rendered.device),
+        to_dlpack(photo_uint8),
+        None,
+        to_dlpack(background),
+        to_dlpack(errors),
+        0,
+        0,
+        1,
     )
-    photo.compare(view(rendered), view(torch.empty_like(rendered)))
+    photo.compare(to_dlpack(rendered), to_dlpack(torch.empty_like(rendered)))
     assert (errors >= 0).all()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
+from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_split_sh
 from renderkit.ops.gaussians3d_pipeline import ProjectOptions, project
 from tests import frames
 from tests.agreement import (
@@ -16,8 +16,8 @@ from tests.agreement import (
     assert_near,
     assert_thread_count_invariant,
 )
-from tests.clouds import NAMES, cloud, moved
-from tests.frames import MODELS, ON_GPU, assert_all_near, make_leaves
+from tests.frames import CAMERA_MODELS, assert_all_near, make_leaves
+from tests.random_gaussians import NAMES, random_gaussians, to_device
 from tests.reference import gaussians3d as reference
 
 
@@ -33,7 +33,7 @@ def render_reference(tensors, width, height, **options):
     return reference.render(**arrays, covars=covars, width=width, height=height, **options)
 
 
-def results(tensors, width, height, render_fn=render, **options):
+def outputs_and_grads(tensors, width, height, render_fn=render, **options):
     return frames.outputs_and_grads(render_fn, tensors, width, height, **options)
 
 
@@ -41,32 +41,35 @@ assert_agrees = partial(frames.assert_agrees, render, render_reference)
 
 
 @pytest.mark.parametrize("antialiased", [False, True])
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 def test_cameras_and_modes(device, model, antialiased):
-    tensors = {**cloud(120, 45, 37, row=(16, 3), model=model), "background": torch.tensor([0.2, 0.5, 0.9])}
+    tensors = {
+        **random_gaussians(120, 45, 37, row=(16, 3), model=model),
+        "background": torch.tensor([0.2, 0.5, 0.9]),
+    }
     frame = assert_agrees(tensors, 45, 37, device, model=model, antialiased=antialiased, sh_degree=3)
     assert frame.alpha.mean() > 0.3
 
 
 @pytest.mark.parametrize(("degree", "stored"), [(0, 1), (1, 4), (2, 9), (0, 16), (2, 16), (3, 25)])
 def test_sh_degrees(device, degree, stored):
-    assert_agrees(cloud(70, 24, 20, row=(stored, 3)), 24, 20, device, sh_degree=degree)
+    assert_agrees(random_gaussians(70, 24, 20, row=(stored, 3)), 24, 20, device, sh_degree=degree)
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 8, 9, 32, 33, 70])
 def test_any_channel_count(device, channels):
-    tensors = {**cloud(60, 35, 18, row=(channels,)), "background": torch.linspace(-1, 1, channels)}
+    tensors = {**random_gaussians(60, 35, 18, row=(channels,)), "background": torch.linspace(-1, 1, channels)}
     assert_agrees(tensors, 35, 18, device)
 
 
 @pytest.mark.parametrize("antialiased", [False, True])
 @pytest.mark.parametrize("sigmas", [(0.002, 0.3), (0.3, 2), (5, 40), (100, 3000)])
 def test_from_far_under_a_pixel_to_larger_than_the_image(device, sigmas, antialiased):
-    assert_agrees(cloud(50, 70, 40, sigmas=sigmas), 70, 40, device, antialiased=antialiased)
+    assert_agrees(random_gaussians(50, 70, 40, sigmas=sigmas), 70, 40, device, antialiased=antialiased)
 
 
 def test_needles_and_flat_gaussians(device):
-    tensors = cloud(30, 96, 80, sigmas=(20, 200), spread=0.8)
+    tensors = random_gaussians(30, 96, 80, sigmas=(20, 200), spread=0.8)
     tensors["scales"][:20, 1:] *= 1e-3
     tensors["scales"][20:, 2] = 0
     assert_agrees(tensors, 96, 80, device)
@@ -74,26 +77,30 @@ def test_needles_and_flat_gaussians(device):
 
 @pytest.mark.parametrize("length", [100, 1000])
 def test_needles_far_longer_than_the_image(device, length):
-    tensors = cloud(8, 40, 32, spread=0.7)
+    tensors = random_gaussians(8, 40, 32, spread=0.7)
     tensors["scales"][:] = torch.tensor([length, 1e-3, 1e-3])
     assert_agrees(tensors, 40, 32, device)
 
 
 def test_a_black_base_color_gets_a_gradient(device):
-    means, quats, scales, opacities, colors, *camera = moved(cloud(9, 16, 12, spread=0.5), device).values()
+    means, quats, scales, opacities, colors, *camera = to_device(
+        random_gaussians(9, 16, 12, spread=0.5), device
+    ).values()
     black = torch.zeros_like(colors, requires_grad=True)
     gaussians = Gaussians(means, quats, scales, opacities, black, colors.new_empty(9, 0, 3))
-    frame = draw_split(gaussians, ops.Camera(*camera, 16, 12))
+    frame = render_split_sh(gaussians, ops.Camera(*camera, 16, 12))
     frame.color.sum().backward()
     assert black.grad.sum().item() == pytest.approx(3 * frame.alpha.sum().item(), rel=1e-5)
 
 
 def test_gaussians_far_outside_the_image_reach_into_it(device):
-    assert assert_agrees(cloud(60, 32, 24, sigmas=(8, 30), spread=4), 32, 24, device).alpha.min() > 0
+    assert (
+        assert_agrees(random_gaussians(60, 32, 24, sigmas=(8, 30), spread=4), 32, 24, device).alpha.min() > 0
+    )
 
 
 def test_a_fisheye_is_smooth_on_its_axis(device):
-    tensors = cloud(6, 24, 24, sigmas=(1, 3))
+    tensors = random_gaussians(6, 24, 24, sigmas=(1, 3))
     tensors["viewmat"] = torch.eye(4)
     tensors["means"] = torch.tensor([[r, -r / 2, 2 + r] for r in (0, 1e-4, 1e-2, 0.15, 0.25, 1)])
     tensors["opacities"] = torch.full((6,), 0.4)
@@ -104,21 +111,21 @@ def test_a_fisheye_is_smooth_on_its_axis(device):
 @pytest.mark.parametrize("spread", [0.1, 0.5, 1.2])
 def test_an_overloaded_tile(device, spread, opacity):
     """The GPU culls the saturated entries of a list of 32,768 entries or more. A few Gaussians are large."""
-    tensors = cloud(40_000, 12, 9, sigmas=(0.1, 0.4), spread=spread)
+    tensors = random_gaussians(40_000, 12, 9, sigmas=(0.1, 0.4), spread=spread)
     tensors["opacities"] *= opacity
     tensors["scales"][:5] *= 30
     assert assert_agrees(tensors, 12, 9, device).alpha.max() > 0.999
 
 
 def test_near_far_and_blur(device):
-    tensors = cloud(80, 30, 30)
+    tensors = random_gaussians(80, 30, 30)
     frame = assert_agrees(tensors, 30, 30, device, near=2.5, far=3.5, blur=0.1)
     assert 2.5 < frame.depth[frame.alpha > 0].min() < frame.depth.max() < 3.5
 
 
 @pytest.mark.parametrize("batch", [(), (2,)])
 def test_a_depth_limit_is_a_far_plane_for_each_pixel(device, batch):
-    tensors = moved(cloud(150, 45, 37, row=(3,)), device)
+    tensors = to_device(random_gaussians(150, 45, 37, row=(3,)), device)
     planes = torch.tensor([-1, 2.7, 3.3, math.inf], device=device)
     choice = torch.randint(4, (*batch, 37, 45), generator=torch.Generator().manual_seed(0)).to(device)
 
@@ -138,19 +145,20 @@ def test_a_depth_limit_is_a_far_plane_for_each_pixel(device, batch):
         )
 
     assert_all_near(
-        results(tensors, 45, 37, split, limit=planes[choice]), results(tensors, 45, 37, one_by_one)
+        outputs_and_grads(tensors, 45, 37, split, limit=planes[choice]),
+        outputs_and_grads(tensors, 45, 37, one_by_one),
     )
 
 
 def test_an_orthographic_camera_may_see_behind_itself(device):
-    tensors = cloud(40, 20, 20, model="ortho")
+    tensors = random_gaussians(40, 20, 20, model="ortho")
     tensors["viewmat"][2, 3] -= 3
     assert assert_agrees(tensors, 20, 20, device, model="ortho", near=-5).depth.min() < 0
 
 
 @pytest.mark.parametrize("count", [1, 7, 8, 9, 31, 32, 33, 255, 256, 257, 512, 513])
 def test_counts_around_block_sizes(device, count):
-    tensors = cloud(count, 20, 12, row=(4, 3), spread=1)
+    tensors = random_gaussians(count, 20, 12, row=(4, 3), spread=1)
     tensors["opacities"] = tensors["opacities"] * 0.1 + 0.02
     assert_agrees(tensors, 20, 12, device, sh_degree=1)
 
@@ -160,23 +168,25 @@ def test_counts_around_block_sizes(device, count):
     count=st.integers(1, 150),
     width=st.integers(1, 70),
     height=st.integers(1, 40),
-    model=st.sampled_from(MODELS),
+    model=st.sampled_from(CAMERA_MODELS),
     degree=st.sampled_from([None, 0, 1, 2, 3]),
     antialiased=st.booleans(),
 )
 def test_random_scenes(device, seed, count, width, height, model, degree, antialiased):
-    tensors = cloud(count, width, height, row=(2,) if degree is None else (16, 3), model=model, seed=seed)
+    tensors = random_gaussians(
+        count, width, height, row=(2,) if degree is None else (16, 3), model=model, seed=seed
+    )
     assert_agrees(tensors, width, height, device, model=model, sh_degree=degree, antialiased=antialiased)
 
 
 def test_early_termination(device):
-    frame = assert_agrees(cloud(600, 24, 20, sigmas=(2, 8), spread=1), 24, 20, device)
+    frame = assert_agrees(random_gaussians(600, 24, 20, sigmas=(2, 8), spread=1), 24, 20, device)
     assert 0.99 < frame.alpha.median() <= frame.alpha.max() <= 1 - 1e-4
 
 
 def test_tens_of_thousands_in_one_tile(device):
     """So small and faint that no pixel stops, and the last of the list still shows."""
-    tensors = cloud(20_000, 12, 12, sigmas=(0.01, 0.02), spread=1)
+    tensors = random_gaussians(20_000, 12, 12, sigmas=(0.01, 0.02), spread=1)
     tensors["opacities"] = torch.full((20_000,), 0.02)
     assert assert_agrees(tensors, 12, 12, device, blur=0.1).alpha.max() < 0.99
 
@@ -205,18 +215,20 @@ def test_the_order_holds_around_the_sorts_limits(device, count):
 def test_a_few_huge_among_many_small_in_a_large_image(device):
     """A crop of the image is what a camera with a shifted principal point sees."""
     size, (left, top) = (4500, 2100), (3001, 1503)
-    tensors = cloud(3000, *size, sigmas=(2, 40), model="ortho")
+    tensors = random_gaussians(3000, *size, sigmas=(2, 40), model="ortho")
     tensors["scales"][:6] *= 200
     tensors["opacities"][:6] = 0.3
-    got = render(moved(tensors, device), *size, "ortho").color[top : top + 30, left : left + 40].cpu()
+    got = render(to_device(tensors, device), *size, "ortho").color[top : top + 30, left : left + 40].cpu()
     tensors["K"][:2, 2] -= torch.tensor([left, top])
-    want, _, _, stable = render_reference(moved(tensors, torch.float64), 40, 30, model="ortho")
+    want, _, _, stable = render_reference(to_device(tensors, torch.float64), 40, 30, model="ortho")
     assert_near(got[stable], want[stable], 1e-4)  # float32 holds these coordinates to 2e-4 pixels
 
 
 def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
     def entries(count, side):
-        means, quats, scales, opacities, colors, *camera = moved(cloud(count, side, side), device).values()
+        means, quats, scales, opacities, colors, *camera = to_device(
+            random_gaussians(count, side, side), device
+        ).values()
         options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
         splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
         return len(
@@ -227,16 +239,16 @@ def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
 
 
 def test_too_many_intersections_are_an_error(device):
-    tensors = cloud(80_000, 3840, 2160, sigmas=(5000, 6000), spread=0.5)
+    tensors = random_gaussians(80_000, 3840, 2160, sigmas=(5000, 6000), spread=0.5)
     with pytest.raises(ValueError, match="at most 1,000,000,000"):
-        render(moved(tensors, device), 3840, 2160)
+        render(to_device(tensors, device), 3840, 2160)
     tensors["opacities"][:] = 0.5
     tensors = {
         name: tensor.repeat(2, *[1] * (tensor.ndim - 1)) if len(tensor) > 4 else tensor
         for name, tensor in tensors.items()
     }
     with pytest.raises(ValueError, match="overlap 2,592,000,000 tiles"):  # past 2^31
-        render(moved(tensors, device), 3840, 2160)
+        render(to_device(tensors, device), 3840, 2160)
 
 
 def test_a_mean_projects_to_the_expected_pixel(device):
@@ -255,10 +267,10 @@ def test_a_mean_projects_to_the_expected_pixel(device):
 )
 def test_a_batch_matches_its_images_one_by_one(device, batched, degree):
     base = {
-        **cloud(75, 40, 21, row=(5,) if degree is None else (9, 3)),
+        **random_gaussians(75, 40, 21, row=(5,) if degree is None else (9, 3)),
         "background": torch.rand(3 if degree else 5),
     }
-    base = moved(base, device)
+    base = to_device(base, device)
     tensors = {
         **base,
         **{name: torch.stack([base[name] * (1 + 0.04 * k) for k in range(3)]) for name in batched},
@@ -271,7 +283,8 @@ def test_a_batch_matches_its_images_one_by_one(device, batched, degree):
         )
 
     assert_all_near(
-        results(tensors, 40, 21, sh_degree=degree), results(tensors, 40, 21, one_by_one, sh_degree=degree)
+        outputs_and_grads(tensors, 40, 21, sh_degree=degree),
+        outputs_and_grads(tensors, 40, 21, one_by_one, sh_degree=degree),
     )
 
 
@@ -280,11 +293,14 @@ def test_a_base_color_with_separate_sh(device, degree):
     def split(leaves, width, height, sh_degree):
         *geometry, colors, viewmat, K = leaves.values()
         base = 0.5 + colors[:, 0] / math.sqrt(4 * math.pi)
-        return draw_split(Gaussians(*geometry, base, colors[:, 1:]), ops.Camera(viewmat, K, width, height))
+        return render_split_sh(
+            Gaussians(*geometry, base, colors[:, 1:]), ops.Camera(viewmat, K, width, height)
+        )
 
-    tensors = moved(cloud(100, 30, 20, row=((degree + 1) ** 2, 3)), device)
+    tensors = to_device(random_gaussians(100, 30, 20, row=((degree + 1) ** 2, 3)), device)
     assert_all_near(
-        results(tensors, 30, 20, split, sh_degree=degree), results(tensors, 30, 20, sh_degree=degree)
+        outputs_and_grads(tensors, 30, 20, split, sh_degree=degree),
+        outputs_and_grads(tensors, 30, 20, sh_degree=degree),
     )
 
 
@@ -292,13 +308,13 @@ def test_a_base_color_with_separate_sh(device, degree):
 @pytest.mark.parametrize("case", ["none", "behind", "no cameras"])
 def test_nothing_to_render(device, case, degree):
     tensors = {
-        **cloud(0 if case == "none" else 9, 12, 10, row=(3,) if degree is None else (4, 3)),
+        **random_gaussians(0 if case == "none" else 9, 12, 10, row=(3,) if degree is None else (4, 3)),
         "background": torch.ones(3),
     }
     tensors["viewmat"][2, 3] -= 100
     if case == "no cameras":
         tensors["viewmat"] = torch.zeros(0, 4, 4)
-    got = results(moved(tensors, device), 12, 10, sh_degree=degree)
+    got = outputs_and_grads(to_device(tensors, device), 12, 10, sh_degree=degree)
     assert got["color"].shape[-3:] == (10, 12, 3)
     assert (got["color"] == 1).all() and not got["alpha"].any() and not got["depth"].any()
     for name in NAMES:
@@ -312,13 +328,15 @@ def test_nothing_to_render(device, case, degree):
     + [("quats", 0), ("opacities", -1), ("scales", 1e30), ("means", 1e30)],
 )
 def test_an_invalid_gaussian_is_culled(device, name, value, degree):
-    tensors = moved(cloud(20, 16, 12, row=(3,) if degree is None else (4, 3), spread=0.8), device)
+    tensors = to_device(
+        random_gaussians(20, 16, 12, row=(3,) if degree is None else (4, 3), spread=0.8), device
+    )
     tensors["opacities"][-1] = 0.5
-    want = results(
+    want = outputs_and_grads(
         {key: a if key in NAMES[5:] else a[:-1] for key, a in tensors.items()}, 16, 12, sh_degree=degree
     )
     tensors[name][-1:].view(-1)[slice(None) if value == 0 else -1] = value
-    got = results(tensors, 16, 12, sh_degree=degree)
+    got = outputs_and_grads(tensors, 16, 12, sh_degree=degree)
     for key in NAMES[:5]:
         assert not got[key][-1].any()
         got[key] = got[key][:-1]
@@ -327,14 +345,14 @@ def test_an_invalid_gaussian_is_culled(device, name, value, degree):
 
 @pytest.mark.parametrize("name", ["viewmat", "K"])
 def test_a_non_finite_camera_renders_nothing(device, name):
-    tensors = cloud(20, 16, 12)
+    tensors = random_gaussians(20, 16, 12)
     tensors[name][0, 0] = math.nan
-    assert not any(result.any() for result in results(moved(tensors, device), 16, 12).values())
+    assert not any(result.any() for result in outputs_and_grads(to_device(tensors, device), 16, 12).values())
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_the_world_may_have_any_unit(device, scale):
-    tensors = cloud(50, 24, 20, row=(4, 3))
+    tensors = random_gaussians(50, 24, 20, row=(4, 3))
     tensors["means"] *= scale
     tensors["scales"] *= scale
     tensors["viewmat"][:3, 3] *= scale
@@ -342,15 +360,17 @@ def test_the_world_may_have_any_unit(device, scale):
 
 
 def test_deterministic_on_any_thread_count(device):
-    tensors = {**cloud(70_000, 300, 200, row=(4, 3), sigmas=(0.3, 9)), "background": torch.ones(3)}
+    tensors = {**random_gaussians(70_000, 300, 200, row=(4, 3), sigmas=(0.3, 9)), "background": torch.ones(3)}
     tensors["opacities"] *= 0.05
-    tensors, compared = moved(tensors, device), slice(3 if device == "cuda" else None)
-    assert_thread_count_invariant(lambda: [*results(tensors, 300, 200, sh_degree=1).values()][compared])
+    tensors, compared = to_device(tensors, device), slice(3 if device == "cuda" else None)
+    assert_thread_count_invariant(
+        lambda: [*outputs_and_grads(tensors, 300, 200, sh_degree=1).values()][compared]
+    )
 
 
 def test_more_intersections_than_one_cpu_band(device):
     """With colours of one, the colours' gradients add up to the image's alpha."""
-    tensors = cloud(60_000, 640, 400, row=(1,), sigmas=(8, 20))
+    tensors = random_gaussians(60_000, 640, 400, row=(1,), sigmas=(8, 20))
     tensors["opacities"][:] = 0.01
     leaves = make_leaves(tensors, device)
     frame = render(leaves, 640, 400)
@@ -361,9 +381,9 @@ def test_more_intersections_than_one_cpu_band(device):
 
 
 def test_the_background_may_be_a_list(device):
-    tensors = moved(cloud(20, 16, 12), device)
-    want = results(tensors, 16, 12, background=torch.tensor([0.0, 0.5, 1.0]))
-    assert_all_near(results(tensors, 16, 12, background=[0, 0.5, 1]), want)
+    tensors = to_device(random_gaussians(20, 16, 12), device)
+    want = outputs_and_grads(tensors, 16, 12, background=torch.tensor([0.0, 0.5, 1.0]))
+    assert_all_near(outputs_and_grads(tensors, 16, 12, background=[0, 0.5, 1]), want)
 
 
 @pytest.mark.parametrize(
@@ -393,16 +413,18 @@ def test_the_background_may_be_a_list(device):
     ],
 )
 def test_a_wrong_argument_is_named(change, message):
-    given = {**cloud(4, 8, 8), "width": 8, "height": 8, **change}
+    given = {**random_gaussians(4, 8, 8), "width": 8, "height": 8, **change}
     with pytest.raises((ValueError, TypeError), match=message):
         render({name: given.pop(name) for name in NAMES}, **given)
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_the_devices_agree_on_a_large_scene():
     """A few pixels may fall on either side of a threshold, so errors are measured in the mean."""
-    tensors = cloud(400_000, 1280, 720, row=(16, 3), sigmas=(0.3, 8))
+    tensors = random_gaussians(400_000, 1280, 720, row=(16, 3), sigmas=(0.3, 8))
     tensors["opacities"] *= 0.3
-    got, want = (results(moved(tensors, device), 1280, 720, sh_degree=3) for device in ("cuda", "cpu"))
+    got, want = (
+        outputs_and_grads(to_device(tensors, device), 1280, 720, sh_degree=3) for device in ("cuda", "cpu")
+    )
     for name in (*ops.Frame._fields, *NAMES[:5]):
         assert (got[name].cpu() - want[name]).abs().mean() <= 1e-3 * want[name].abs().mean()

@@ -8,10 +8,10 @@ import torch
 from renderkit import ops
 from tests import boxes
 from tests.agreement import assert_near
-from tests.clouds import cloud
 from tests.frames import SHARED, make_leaves
 from tests.ops import test_medium
-from tests.surfaces import POINTS, SPHERES
+from tests.random_gaussians import random_gaussians
+from tests.unsorted_raster import POINTS, SPHERES
 
 WIDTH, HEIGHT = 40, 24
 
@@ -34,10 +34,10 @@ def render_gaussians3d(tensors, width, height):
 
 CASES = {
     "gaussians2d": (render_gaussians2d, lambda: random_gaussians2d(60, WIDTH, HEIGHT)),
-    "gaussians3d": (render_gaussians3d, lambda: cloud(120, WIDTH, HEIGHT, sigmas=(0.3, 2))),
-    "spheres": (SPHERES.render, lambda: SPHERES.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
-    "points": (POINTS.render, lambda: POINTS.items(80, WIDTH, HEIGHT, pixels=(1, 4))),
-    "mvp": (boxes.render, lambda: boxes.boxes(40, WIDTH, HEIGHT, size=0.12, warp=(2, 2, 2))),
+    "gaussians3d": (render_gaussians3d, lambda: random_gaussians(120, WIDTH, HEIGHT, sigmas=(0.3, 2))),
+    "spheres": (SPHERES.render, lambda: SPHERES.random_scene(80, WIDTH, HEIGHT, pixels=(1, 4))),
+    "points": (POINTS.render, lambda: POINTS.random_scene(80, WIDTH, HEIGHT, pixels=(1, 4))),
+    "mvp": (boxes.render, lambda: boxes.random_boxes(40, WIDTH, HEIGHT, size=0.12, warp=(2, 2, 2))),
     "interleaved": (
         test_medium.render,
         lambda: test_medium.random_scene(60, WIDTH, HEIGHT, density=0.1, sigma=0.05),
@@ -91,7 +91,7 @@ def test_a_gamma_loss_takes_no_nan_from_empty_pixels(device, sigma):
 
 
 def test_rays_through_a_box_s_empty_corners_pass_on_no_infinity(device):
-    tensors = boxes.boxes(3, WIDTH, HEIGHT, grid=(7, 7, 7))
+    tensors = boxes.random_boxes(3, WIDTH, HEIGHT, grid=(7, 7, 7))
     tensors["template"][..., :3] += 0.1
     tensors["template"][..., 3] *= torch.nn.functional.pad(torch.ones(3, 3, 3), (2,) * 6)
     leaves = make_leaves(tensors, device)

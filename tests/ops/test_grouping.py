@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from renderkit import ops
 from tests.agreement import assert_near, assert_rows_near, assert_thread_count_invariant, forward_backward
-from tests.frames import ON_GPU
 from tests.reference import pointops as reference
 
 
@@ -134,7 +133,7 @@ def test_a_wrong_argument_is_named(change, message):
         ops.group(**{"features": torch.ones(4, 3), "index": torch.zeros(5, dtype=torch.int32), **change})
 
 
-@ON_GPU
+@pytest.mark.cuda
 @pytest.mark.parametrize(("batch", "rows_to_a_list"), [((), 1), ((2,), 1), ((2,), 2)])
 def test_cuda_with_a_table_far_larger_than_the_cache(batch, rows_to_a_list):
     channels = 256
@@ -150,7 +149,7 @@ def test_cuda_with_a_table_far_larger_than_the_cache(batch, rows_to_a_list):
         ops.group(features, index)
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_cuda_past_two_billion_values():
     if torch.cuda.mem_get_info()[0] < 20 * 2**30:
         pytest.skip("needs 20 GiB on the GPU")

@@ -15,7 +15,6 @@ from tests.agreement import (
     assert_thread_count_invariant,
     forward_backward,
 )
-from tests.frames import ON_GPU
 from tests.reference import hashgrid as reference
 
 MODES = "fast_hash", "grid_hash"
@@ -200,7 +199,7 @@ def test_a_wrong_argument_is_named(change, message):
         ops.hashgrid(**{"x": torch.ones(5, 2), "table": torch.ones(30, 2), "offsets": [0, 10, 30]} | change)
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_more_than_two_billion_features():
     x, table = (tensor[0].cuda() for tensor in random_inputs(1000, channels=32))
     many = x.repeat(2**24 // 1000 + 2, 1)

@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 
 from renderkit import ops
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians
-from renderkit.ops.medium import Layout, Medium
+from renderkit.ops.medium import BoxLayout, Medium
 from tests import frames
 from tests.agreement import assert_thread_count_invariant
-from tests.boxes import POSES, boxes, to_device
-from tests.frames import MODELS, ON_GPU, assert_all_near, gradients, make_leaves
+from tests.boxes import POSES, random_boxes, to_device
+from tests.frames import CAMERA_MODELS, assert_all_near, gradients, make_leaves
 from tests.reference import gaussians3d as reference_gaussians
 from tests.reference import medium as reference
 
@@ -31,7 +31,7 @@ def random_scene(count, width=12, height=9, *, seed=0, density=1.0, model="pinho
     """The camera's tensors, those of each object with its number after the name, and `count` Gaussians."""
     generator, tensors = torch.Generator().manual_seed(seed), {}
     for index, (size, grid, warp, *_) in enumerate(OBJECTS):
-        own = boxes(
+        own = random_boxes(
             size,
             width,
             height,
@@ -65,7 +65,7 @@ def make_medium(tensors, width, height, model="pinhole"):
     def joined(name, last_axis=0):
         return torch.cat([own[name].flatten(0, last_axis).float() for own, *_ in objects if name in own])
 
-    layouts = [Layout(grid, warp or (0, 0, 0), *rest) for _, grid, warp, *rest in OBJECTS]
+    layouts = [BoxLayout(grid, warp or (0, 0, 0), *rest) for _, grid, warp, *rest in OBJECTS]
     arrays = *map(joined, POSES), joined("template", 3), joined("warp", 3)
     medium = Medium(
         *arrays, layouts, [row[0] for row in OBJECTS], STEP, camera, 0.0, math.inf, grayscale=False
@@ -107,7 +107,7 @@ def outputs_and_grads(tensors, width, height):
     return frames.outputs_and_grads(render, tensors, width, height)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 @pytest.mark.parametrize("density", [0.3, 5])
 @pytest.mark.parametrize("count", [0, 25])
 def test_cameras(device, model, density, count):
@@ -145,7 +145,7 @@ def test_a_scaled_view_matrix(device):
     seed=st.integers(0, 2**16),
     count=st.integers(0, 20),
     density=st.sampled_from([0.2, 2, 30]),
-    model=st.sampled_from(MODELS),
+    model=st.sampled_from(CAMERA_MODELS),
 )
 def test_random_scenes(device, seed, count, density, model):
     agrees(random_scene(count, 7, 5, seed=seed, density=density, model=model), device, 7, 5, model=model)
@@ -179,7 +179,7 @@ def test_long_lists_add_up_like_their_parts(device):
         assert (got[name] - want[name]).abs().mean() <= 1e-3 * want[name].abs().mean(), name
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_the_devices_agree_on_a_large_image():
     """A few pixels may fall on the other side of a threshold, so errors are measured in the mean."""
     tensors = random_scene(3000, 1024, 528, sigma=0.01)

@@ -10,8 +10,8 @@ from renderkit import ops
 from renderkit.ops.mvp import render_boxes
 from tests import frames
 from tests.agreement import assert_near, assert_thread_count_invariant
-from tests.boxes import POSES, STEP, boxes, render, to_device, with_rays
-from tests.frames import MODELS, ON_GPU, RAYS, assert_all_near, gradients, make_leaves
+from tests.boxes import POSES, STEP, random_boxes, render, to_device, with_rays
+from tests.frames import CAMERA_MODELS, RAYS, assert_all_near, gradients, make_leaves
 from tests.reference import mvp as reference
 
 PER_BOX = (*POSES, "template", "warp")
@@ -50,10 +50,10 @@ def test_a_homogeneous_cube_by_hand(device, density, alpha, depth):
     assert frame.color[0].tolist() == pytest.approx([0.2 * alpha, 0.4 * alpha, 0.8 * alpha])
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 @pytest.mark.parametrize("warp", [None, (2, 3, 4)])
 def test_cameras(device, model, warp):
-    frame = agrees(boxes(20, model=model, warp=warp), device, model=model)
+    frame = agrees(random_boxes(20, model=model, warp=warp), device, model=model)
     assert (frame.alpha == 1).any() and ((frame.alpha > 0.1) & (frame.alpha < 1)).any()
 
 
@@ -71,7 +71,7 @@ def test_cameras(device, model, warp):
     ids=str,
 )
 def test_options(device, options):
-    agrees(boxes(12, seed=1), device, **options)
+    agrees(random_boxes(12, seed=1), device, **options)
 
 
 @pytest.mark.parametrize("warp", [None, (3, 3, 3)])
@@ -81,7 +81,7 @@ def test_rays_from_anywhere_and_of_any_length(device, warp):
     spans = torch.rand(150, 2, generator=generator) * torch.tensor([-0.5, 3])
     spans[::7, 1], spans[3] = math.inf, torch.tensor([1.0, 0.5])
     rays = {"origins": origins, "directions": 0.3 * targets - origins, "spans": spans}
-    frame = agrees(with_rays(boxes(30, warp=warp)) | rays, device)
+    frame = agrees(with_rays(random_boxes(30, warp=warp)) | rays, device)
     assert frame.alpha.shape == (150,) and frame.alpha[3] == 0 and frame.alpha.mean() > 0.3
 
 
@@ -92,12 +92,12 @@ def test_incoherent_rays_among_small_boxes(device, density, count, step):
     origins = torch.nn.functional.normalize(torch.randn(70, 3, generator=generator), dim=1)
     directions = 0.3 * torch.randn(70, 3, generator=generator) - origins
     rays = dict(zip(RAYS, (origins, directions, torch.tensor([[0, 2.0]] * 70)), strict=True))
-    scene = boxes(count, size=0.04, spread=0.05 * count ** (1 / 3), density=density, grid=(2, 2, 2))
+    scene = random_boxes(count, size=0.04, spread=0.05 * count ** (1 / 3), density=density, grid=(2, 2, 2))
     assert agrees(with_rays(scene) | rays, device, step=step).alpha.mean() > 0.005
 
 
 def test_directions_with_zeros(device):
-    tensors = with_rays(boxes(12))
+    tensors = with_rays(random_boxes(12))
     tensors["rotations"][::2] = torch.eye(3)
     tensors["origins"] = torch.rand(12, 16, 3, generator=torch.Generator().manual_seed(0)) - 0.5
     tensors["directions"] = torch.cat([torch.eye(3), -torch.eye(3)]).repeat(32, 1).view(12, 16, 3)
@@ -114,7 +114,7 @@ def test_a_ray_along_a_face_is_outside(device, x, alpha):
 
 
 def test_axes_need_not_be_orthogonal_or_right_handed(device):
-    tensors = boxes(12, seed=3)
+    tensors = random_boxes(12, seed=3)
     tensors["rotations"] += 0.3 * torch.randn(12, 3, 3, generator=torch.Generator().manual_seed(0))
     tensors["inverse_scales"][::2, 0] *= -1
     tensors["inverse_scales"][1, 1] = 1e-6
@@ -122,7 +122,7 @@ def test_axes_need_not_be_orthogonal_or_right_handed(device):
 
 
 def test_negative_values_pass_through(device):
-    tensors = boxes(20, density=12)
+    tensors = random_boxes(20, density=12)
     tensors["template"][..., :3] -= 2
     tensors["template"][::4, ..., 3] *= -0.3
     agrees(tensors, device)
@@ -130,25 +130,25 @@ def test_negative_values_pass_through(device):
 
 @pytest.mark.parametrize("grid", [(1, 1, 1), (1, 3, 2), (4, 1, 2), (2, 3, 1), (9, 8, 7)], ids=str)
 def test_any_shape_of_grid(device, grid):
-    agrees(boxes(8, grid=grid), device)
-    agrees(boxes(8, grid=grid, warp=grid[::-1] if max(grid) < 5 else (2, 2, 2)), device)
+    agrees(random_boxes(8, grid=grid), device)
+    agrees(random_boxes(8, grid=grid, warp=grid[::-1] if max(grid) < 5 else (2, 2, 2)), device)
 
 
 @pytest.mark.parametrize("count", [1, 8, 9, 64, 65, 255, 256, 257, 512, 513])
 def test_counts_around_block_sizes(device, count):
-    agrees(boxes(count, 9, 5, size=0.6 / count ** (1 / 3)), device, 9, 5, step=0.06)
+    agrees(random_boxes(count, 9, 5, size=0.6 / count ** (1 / 3)), device, 9, 5, step=0.06)
 
 
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (7, 9), (33, 3), (8, 4), (17, 5)])
 def test_images_around_a_patch(device, width, height):
-    agrees(boxes(10, width, height, size=0.5), device, width, height)
+    agrees(random_boxes(10, width, height, size=0.5), device, width, height)
 
 
 @pytest.mark.parametrize(
     ("count", "density"), [(127, 0.2), (130, 0.2), (700, 0.001), (700, 0.05), (20_000, 0.0001)]
 )
 def test_many_overlapping_boxes_match_brute_force(device, count, density):
-    tensors = boxes(count, 3, 2, size=0.8, spread=0.1, density=density, grid=(1, 2, 2))
+    tensors = random_boxes(count, 3, 2, size=0.8, spread=0.1, density=density, grid=(1, 2, 2))
     tensors["K"][:2, :2] *= 3
     tensors["template"][::5, ..., 3] *= -1
     options = {"step": 0.23, "fade_scale": 0.0, "volume_radius": 0.3 if count > 1000 else 1.0}
@@ -159,7 +159,7 @@ def test_many_overlapping_boxes_match_brute_force(device, count, density):
 
 
 def test_a_long_row_of_boxes_matches_brute_force(device):
-    tensors = with_rays(boxes(300, size=0.02, density=0.25, grid=(1, 2, 1)))
+    tensors = with_rays(random_boxes(300, size=0.02, density=0.25, grid=(1, 2, 1)))
     tensors["positions"] *= torch.tensor([0.01, 0.01, 1.5])
     tensors["rotations"][:], tensors["inverse_scales"][:, :2] = torch.eye(3), 25
     offsets = torch.linspace(-0.043, 0.043, 12)[:, None] * torch.tensor([1, 0.3, 0])
@@ -177,7 +177,7 @@ def test_within_a_step_the_lower_index_comes_first(device):
 
 def test_tiny_steps_do_not_drift(device):
     """The tolerances allow for a float32 sum of 30,000 terms. Stepping by additions would be off by 2e-3."""
-    tensors = with_rays(boxes(2, 3, 2, size=3, spread=0.1, density=0.1, grid=(2, 2, 2)), 3, 2)
+    tensors = with_rays(random_boxes(2, 3, 2, size=3, spread=0.1, density=0.1, grid=(2, 2, 2)), 3, 2)
     tensors["spans"][..., 1] = tensors["spans"][..., 0] + 1.50005
     agrees(tensors, device, step=1e-4, tolerances=(1e-4, 2e-4))
 
@@ -186,12 +186,12 @@ def test_tiny_steps_do_not_drift(device):
     seed=st.integers(0, 2**16),
     count=st.integers(1, 40),
     density=st.sampled_from([0.5, 5, 50]),
-    model=st.sampled_from(MODELS),
+    model=st.sampled_from(CAMERA_MODELS),
     warp=st.sampled_from([None, (2, 2, 3)]),
 )
 def test_random_scenes(device, seed, count, density, model, warp):
     agrees(
-        boxes(count, 9, 7, seed=seed, density=density, warp=warp, model=model),
+        random_boxes(count, 9, 7, seed=seed, density=density, warp=warp, model=model),
         device,
         9,
         7,
@@ -207,13 +207,13 @@ def test_a_depth_limit_is_a_far_plane_for_each_pixel(device):
         return render_boxes(arrays, camera, step, 8, 8, volume_radius=1, depth_limit=far.to(device))
 
     far = 2.5 + torch.rand(12, 16, generator=torch.Generator().manual_seed(0))
-    frames.assert_agrees(limited, reference.render, boxes(20), 16, 12, device, far=far, step=STEP)
+    frames.assert_agrees(limited, reference.render, random_boxes(20), 16, 12, device, far=far, step=STEP)
 
 
 @pytest.mark.parametrize("by_rays", [False, True])
 @pytest.mark.parametrize("batched", ["all", "ray source", "template"])
 def test_a_batch_matches_its_scenes_one_by_one(device, by_rays, batched):
-    scenes = [boxes(20, 11, 6, seed=seed, warp=(2, 2, 2)) for seed in range(3)]
+    scenes = [random_boxes(20, 11, 6, seed=seed, warp=(2, 2, 2)) for seed in range(3)]
     scenes = [to_device(with_rays(scene, 11, 6) if by_rays else scene, device) for scene in scenes]
     names = {"all": scenes[0], "ray source": scenes[0].keys() - PER_BOX, "template": ["template"]}[batched]
     leaves = make_leaves(scenes[0] | {name: torch.stack([scene[name] for scene in scenes]) for name in names})
@@ -226,7 +226,7 @@ def test_a_batch_matches_its_scenes_one_by_one(device, by_rays, batched):
 
 @pytest.mark.parametrize("scene", ["no boxes", "out of view", "no rays", "no batch"])
 def test_nothing_to_render_gives_the_background_and_zero_gradients(device, scene):
-    tensors = boxes(0 if scene == "no boxes" else 5, warp=(2, 2, 2))
+    tensors = random_boxes(0 if scene == "no boxes" else 5, warp=(2, 2, 2))
     if scene == "out of view":
         tensors["positions"] += 50
     elif scene == "no rays":
@@ -246,7 +246,7 @@ def test_nothing_to_render_gives_the_background_and_zero_gradients(device, scene
 
 def test_the_background_shows_through_and_has_a_gradient(device):
     tensors, background = (
-        to_device(boxes(8), device),
+        to_device(random_boxes(8), device),
         torch.tensor([0.2, 0.5, 0.9], requires_grad=True),
     )
     bare, frame = render(tensors, 16, 12), render(tensors, 16, 12, background=background)
@@ -259,7 +259,7 @@ def test_the_background_shows_through_and_has_a_gradient(device):
 @pytest.mark.parametrize("value", [math.nan, math.inf, -math.inf])
 @pytest.mark.parametrize("name", PER_BOX)
 def test_a_box_that_is_not_finite_is_left_out(device, name, value):
-    tensors = to_device(boxes(10, warp=(2, 2, 2), grid=(2, 2, 2)), device)
+    tensors = to_device(random_boxes(10, warp=(2, 2, 2), grid=(2, 2, 2)), device)
     tensors[name][4].view(-1)[1] = value
     others = [k for k in range(10) if k != 4]
     got = outputs_and_grads(tensors)
@@ -268,7 +268,7 @@ def test_a_box_that_is_not_finite_is_left_out(device, name, value):
 
 
 def test_singular_distant_and_vanishing_boxes_affect_no_other(device):
-    tensors = to_device(boxes(40), device)
+    tensors = to_device(random_boxes(40), device)
     tensors["rotations"][0], tensors["positions"][1], tensors["positions"][2] = 0, 1e12, 3e38
     tensors["inverse_scales"][3], tensors["inverse_scales"][4], tensors["inverse_scales"][5, 1] = 1e38, 0, 0
     assert_all_near(
@@ -291,7 +291,7 @@ def test_by_default_a_camera_sees_past_the_unit_cube(device):
 
 @pytest.mark.parametrize("name", RAYS)
 def test_a_ray_that_is_not_finite_is_empty(device, name):
-    tensors = to_device(with_rays(boxes(10, size=0.6)), device)
+    tensors = to_device(with_rays(random_boxes(10, size=0.6)), device)
     tensors[name][6, 8, 0], tensors[name][5, 8, 0] = math.nan, math.inf
     got = outputs_and_grads(tensors)
     assert all(value.isfinite().all() for value in got.values())
@@ -308,13 +308,13 @@ def test_an_infinite_ray_skips_empty_space(device):
 
 
 def test_deterministic_on_any_thread_count(device):
-    tensors = to_device(boxes(300, 130, 70, density=0.3, warp=(2, 2, 2)), device)
+    tensors = to_device(random_boxes(300, 130, 70, density=0.3, warp=(2, 2, 2)), device)
     compared = slice(3 if device == "cuda" else None)
     assert_thread_count_invariant(lambda: [*outputs_and_grads(tensors, 130, 70, step=0.1).values()][compared])
 
 
 def test_many_rays_with_many_hits_add_up_like_few(device):
-    tensors = to_device(with_rays(boxes(300, 130, 70, density=0.3), 130, 70), device)
+    tensors = to_device(with_rays(random_boxes(300, 130, 70, density=0.3), 130, 70), device)
     leaves = make_leaves(tensors)
     whole = render(leaves, 0, 0, step=0.1)
     lines = [
@@ -326,7 +326,7 @@ def test_many_rays_with_many_hits_add_up_like_few(device):
 
 
 def test_the_step_may_be_a_numpy_scalar(device):
-    tensors = to_device(boxes(10), device)
+    tensors = to_device(random_boxes(10), device)
     assert_all_near(outputs_and_grads(tensors, step=np.float64(STEP)), outputs_and_grads(tensors))
 
 
@@ -356,17 +356,17 @@ def test_the_step_may_be_a_numpy_scalar(device):
     ],
 )
 def test_a_wrong_argument_is_named(change, message):
-    given = {**boxes(4), "width": 8, "height": 8, **change}
+    given = {**random_boxes(4), "width": 8, "height": 8, **change}
     with pytest.raises((ValueError, TypeError), match=message):
         render(
             {name: given.pop(name) for name in (*PER_BOX, *RAYS, "viewmat", "K") if name in given}, **given
         )
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_the_devices_agree_on_a_large_scene():
     """A few rays may end in another box, so errors are measured in the mean."""
-    tensors = boxes(50_000, 640, 360, size=0.02, density=3, warp=(2, 2, 2))
+    tensors = random_boxes(50_000, 640, 360, size=0.02, density=3, warp=(2, 2, 2))
     got, want = (
         outputs_and_grads(to_device(tensors, device), 640, 360, step=0.005) for device in ("cuda", "cpu")
     )
@@ -374,11 +374,11 @@ def test_the_devices_agree_on_a_large_scene():
         assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean()
 
 
-@ON_GPU
+@pytest.mark.cuda
 @pytest.mark.parametrize("warp", [None, (2, 2, 2)])
 def test_a_large_image_matches_its_halves(warp):
     """The GPU gives a ray one lane in the first, and several in the others."""
-    leaves = make_leaves(to_device(with_rays(boxes(300, 1024, 528, warp=warp), 1024, 528), "cuda"))
+    leaves = make_leaves(to_device(with_rays(random_boxes(300, 1024, 528, warp=warp), 1024, 528), "cuda"))
     whole = render(leaves, 0, 0, step=0.02)
     parts = [
         render(leaves | {name: leaves[name][rows] for name in RAYS}, 0, 0, step=0.02)

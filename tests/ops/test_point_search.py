@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from renderkit import ops
 from tests.agreement import assert_thread_count_invariant
-from tests.frames import ON_GPU
 from tests.point_sets import KINDS, point_set
 from tests.reference import pointops as reference
 
@@ -246,7 +245,7 @@ def test_a_wrong_argument_of_farthest_points_is_named(change, message):
         ops.farthest_points(**{"points": torch.ones(6, 3), "count": 4, **change})
 
 
-@ON_GPU
+@pytest.mark.cuda
 @pytest.mark.parametrize("kind", ["clustered", "lattice"])
 def test_the_devices_agree_on_over_a_million_points(kind):
     points = torch.tensor(point_set(kind, 1_100_000))

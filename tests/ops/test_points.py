@@ -4,10 +4,10 @@ import torch
 
 from renderkit import ops
 from tests.agreement import assert_near
-from tests.clouds import moved
 from tests.frames import assert_gradients_agree, gradients, make_leaves
+from tests.random_gaussians import to_device
 from tests.reference import unsorted_raster as reference
-from tests.surfaces import NAMES, POINT_TOLERANCES, POINTS
+from tests.unsorted_raster import NAMES, POINT_TOLERANCES, POINTS
 
 MODES = ("alpha", "norm", "sum")
 
@@ -47,18 +47,18 @@ def test_conformance(device, shared, name):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("points_per_pixel", [1, 3, 8, 9, 16, 21, 150])
 def test_compositors_and_points_per_pixel(device, mode, points_per_pixel):
-    tensors = POINTS.items(200, 21, 18, channels=4, pixels=(1, 7))
+    tensors = POINTS.random_scene(200, 21, 18, channels=4, pixels=(1, 7))
     tensors["opacities"] = 0.2 + 0.8 * tensors["opacities"]
     POINTS.assert_agrees(tensors, 21, 18, device, mode=mode, points_per_pixel=points_per_pixel)
 
 
 @pytest.mark.parametrize("points_per_pixel", [2, 8, 19, 300])
 def test_fragments(device, points_per_pixel):
-    tensors = POINTS.items(150, 41, 18, pixels=(1, 7), spread=0.6)
+    tensors = POINTS.random_scene(150, 41, 18, pixels=(1, 7), spread=0.6)
     geometry = {name: tensors[name] for name in ("positions", "radii", "viewmat", "K")}
     leaves, exact = make_leaves(geometry, device), make_leaves(geometry, torch.float64)
     _, got = POINTS.render(
-        moved(tensors, device) | leaves, 41, 18, points_per_pixel=points_per_pixel, return_fragments=True
+        to_device(tensors, device) | leaves, 41, 18, points_per_pixel=points_per_pixel, return_fragments=True
     )
     rows, *want, stable = reference.fragments(
         **exact, width=41, height=18, model="pinhole", points_per_pixel=points_per_pixel
@@ -111,17 +111,17 @@ def test_a_faint_norm_has_a_constant_divisor(device):
 
 
 def test_near_and_far(device):
-    frame = POINTS.assert_agrees(POINTS.items(80, 30, 30), 30, 30, device, near=2.5, far=3.5)
+    frame = POINTS.assert_agrees(POINTS.random_scene(80, 30, 30), 30, 30, device, near=2.5, far=3.5)
     assert 2.5 < frame.depth[frame.alpha > 0].min() < frame.depth.max() < 3.5
 
 
 def test_discs_far_outside_the_image_reach_into_it(device):
-    tensors = POINTS.items(30, 20, 16, pixels=(100, 3000), spread=30)
+    tensors = POINTS.random_scene(30, 20, 16, pixels=(100, 3000), spread=30)
     assert POINTS.assert_agrees(tensors, 20, 16, device).alpha.min() > 0
 
 
 def test_no_fragments_are_saved_without_gradients(device):
-    tensors = moved(POINTS.items(5, 256, 256), device).values()
+    tensors = to_device(POINTS.random_scene(5, 256, 256), device).values()
     sizes = [
         torch.ops.renderkit.points(*tensors, 256, 256, 0, 8, 0.0, 9.0, for_backward, [0.0], False)[-1].nbytes
         for for_backward in (False, True)
@@ -140,4 +140,4 @@ def test_no_fragments_are_saved_without_gradients(device):
 )
 def test_a_wrong_setting_is_named(options, message):
     with pytest.raises((ValueError, TypeError), match=message):
-        POINTS.render(POINTS.items(4, 8, 8), 8, 8, **options)
+        POINTS.render(POINTS.random_scene(4, 8, 8), 8, 8, **options)

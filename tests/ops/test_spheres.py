@@ -4,9 +4,9 @@ import torch
 
 from renderkit import ops
 from tests.agreement import assert_near
-from tests.clouds import moved
-from tests.frames import MODELS, assert_gradients_agree, make_leaves
-from tests.surfaces import NAMES, PRIMITIVE_NAMES, SPHERE_TOLERANCES, SPHERES
+from tests.frames import CAMERA_MODELS, assert_gradients_agree, make_leaves
+from tests.random_gaussians import to_device
+from tests.unsorted_raster import NAMES, PRIMITIVE_NAMES, SPHERE_TOLERANCES, SPHERES
 
 SHARP_TOLERANCES = 2e-3, 5e-3
 
@@ -43,7 +43,7 @@ def test_conformance(device, shared, name):
 
 @pytest.mark.parametrize(("gamma", "background_depth"), [(1, 1e-6), (0.3, 0.9), (0.02, 0.3), (1e-3, 1e-6)])
 def test_from_soft_to_sharp(device, gamma, background_depth):
-    tensors = SPHERES.items(100, 40, 30, pixels=(2, 8), spread=0.8)
+    tensors = SPHERES.random_scene(100, 40, 30, pixels=(2, 8), spread=0.8)
     tensors["opacities"] = 1 - gamma * tensors["opacities"]
     tolerances = SHARP_TOLERANCES if gamma < 0.01 else SPHERE_TOLERANCES
     SPHERES.assert_agrees(
@@ -52,7 +52,7 @@ def test_from_soft_to_sharp(device, gamma, background_depth):
 
 
 def test_the_minimum_gamma_is_a_z_buffer(device):
-    tensors = moved(opaque_spheres([[0, 0, 3.0], [0.3, 0, 3.6]], [0.5, 0.5], 40, 41, 31), device)
+    tensors = to_device(opaque_spheres([[0, 0, 3.0], [0.3, 0, 3.6]], [0.5, 0.5], 40, 41, 31), device)
     got = SPHERES.outputs_and_grads(tensors, 41, 31, gamma=1e-5)
     assert_near(got["color"][15, [20, 27, 0]], torch.cat([tensors["features"].cpu(), torch.ones(1, 3)]), 1e-6)
     assert got["alpha"][15, [20, 27, 0]].tolist() == [1, 1, 0]
@@ -97,15 +97,15 @@ def test_small_spheres_far_away_keep_their_precision(device):
     )
     tensors = opaque_spheres((centers + torch.tensor([0, 0, 3])).tolist(), [6e-3] * 40, 2000, 24, 24)
     options = {"gamma": 1e-4, "near": 1, "far": 5}
-    want, *_, stable = SPHERES.reference(moved(tensors, torch.float64), 24, 24, **options)
+    want, *_, stable = SPHERES.reference(to_device(tensors, torch.float64), 24, 24, **options)
     assert_near(
-        SPHERES.render(moved(tensors, device), 24, 24, **options).color.cpu()[stable], want[stable], 2e-3
+        SPHERES.render(to_device(tensors, device), 24, 24, **options).color.cpu()[stable], want[stable], 2e-3
     )
 
 
 def test_a_vast_sphere_as_the_ground_stays_finite(device):
     tensors = opaque_spheres([[0, 1e6 + 1, 10], [0, 0, 3]], [1e6, 1.0], 20, 32, 24)
-    got = SPHERES.outputs_and_grads(moved(tensors, device), 32, 24, gamma=1e-5)
+    got = SPHERES.outputs_and_grads(to_device(tensors, device), 32, 24, gamma=1e-5)
     assert all(result.isfinite().all() for result in got.values()) and got["alpha"][12, 16] == 1
 
 
@@ -123,9 +123,9 @@ def test_a_fisheye_is_smooth_on_its_axis(device):
     SPHERES.assert_agrees(tensors, 15, 15, device, model="fisheye")
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 def test_a_sphere_is_rendered_whole_or_not_at_all(device, model):
-    tensors = SPHERES.items(80, 30, 30, pixels=(2, 5), model=model)
+    tensors = SPHERES.random_scene(80, 30, 30, pixels=(2, 5), model=model)
     some, every = (
         SPHERES.assert_agrees(tensors, 30, 30, device, model=model, near=near, far=far)
         for near, far in [(2.5, 3.3), (0, 9)]
@@ -134,7 +134,7 @@ def test_a_sphere_is_rendered_whole_or_not_at_all(device, model):
 
 
 def test_a_transparent_sphere_changes_nothing_but_gets_an_opacity_gradient(device):
-    tensors = moved(opaque_spheres([[0, 0, 2.0], [0, 0, 4]], [0.5, 2], 20, 15, 15), device)
+    tensors = to_device(opaque_spheres([[0, 0, 2.0], [0, 0, 4]], [0.5, 2], 20, 15, 15), device)
     tensors["opacities"][0] = 0
     both = SPHERES.outputs_and_grads(tensors, 15, 15, gamma=1)
     alone = SPHERES.outputs_and_grads(
@@ -150,13 +150,13 @@ def test_tens_of_thousands_in_one_pixel_all_get_a_gradient(device):
     tensors["positions"][:, 2] += torch.linspace(0, 1, count)
     tensors["positions"][:, 0] += 0.1
     SPHERES.assert_agrees(tensors, 3, 3, device, gamma=1)
-    assert SPHERES.outputs_and_grads(moved(tensors, device), 3, 3, gamma=1)["features"].all()
+    assert SPHERES.outputs_and_grads(to_device(tensors, device), 3, 3, gamma=1)["features"].all()
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 @pytest.mark.parametrize("model", ["pinhole", "ortho"])
 def test_the_world_may_have_any_unit(device, scale, model):
-    tensors = SPHERES.items(50, 24, 20, model=model)
+    tensors = SPHERES.random_scene(50, 24, 20, model=model)
     tensors["positions"] *= scale
     tensors["radii"] *= scale
     tensors["viewmat"][:3, 3] *= scale
@@ -176,7 +176,7 @@ def test_the_world_may_have_any_unit(device, scale, model):
 )
 def test_a_wrong_setting_is_named(options, message):
     with pytest.raises(ValueError, match=message):
-        SPHERES.render(SPHERES.items(4, 8, 8), 8, 8, **options)
+        SPHERES.render(SPHERES.random_scene(4, 8, 8), 8, 8, **options)
 
 
 def test_the_defaults_render_solid_spheres(device):

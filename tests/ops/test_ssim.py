@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from skimage.metrics import structural_similarity
 
 from renderkit import ops
-from renderkit.ops.native import kernels, maybe_view, place_of, view
-from tests import pictures
+from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack
+from tests import sample_images
 from tests.agreement import (
     GRADIENT_TOLERANCE,
     assert_agrees,
@@ -43,7 +43,7 @@ def test_random_batches(device, batch, height, width, channels, seed):
 
 
 def test_is_what_scikit_image_gives(device):
-    a, b = pictures.photo(seed=0), pictures.photo(seed=1)
+    a, b = sample_images.photo(seed=0), sample_images.photo(seed=1)
     want = structural_similarity(
         a.astype(float), b, gaussian_weights=True, use_sample_covariance=False, channel_axis=2, data_range=1
     )
@@ -53,7 +53,7 @@ def test_is_what_scikit_image_gives(device):
 
 
 def test_smooth_images_that_are_nearly_equal_keep_their_precision(device):
-    a = torch.tensor(pictures.photo()) * 0.1 + 0.85
+    a = torch.tensor(sample_images.photo()) * 0.1 + 0.85
     assert_agrees(ops.ssim, reference, [a, a + 1e-3 * image_pair(*a.shape)[0]], device)
 
 
@@ -127,11 +127,14 @@ def test_the_photometric_loss(device, channels, masked):
         torch.empty_like(rendered, device=device),
     )
     arrays = (
-        maybe_view(None if array is None else array.to(device)) for array in (photo_uint8, mask, background)
+        maybe_to_dlpack(None if array is None else array.to(device))
+        for array in (photo_uint8, mask, background)
     )
-    native = kernels.ssim.Photo(place_of(errors.device), *arrays, view(errors), 0.3, 0.5, 0.2)
-    native.compare(view(rendered.to(device)), view(gradient))
-    assert_near(errors.double() * kernels.ssim.error_unit, torch.stack([loss, squared]), 1e-5)
+    native = kernels.ssim.PhotometricLoss(
+        launch_context(errors.device), *arrays, to_dlpack(errors), 0.3, 0.5, 0.2
+    )
+    native.loss_and_grad(to_dlpack(rendered.to(device)), to_dlpack(gradient))
+    assert_near(errors.double() * kernels.ssim.loss_unit, torch.stack([loss, squared]), 1e-5)
     (wanted,) = torch.autograd.grad(loss, leaf)
     assert_near(gradient, wanted, GRADIENT_TOLERANCE)
     assert_rows_near(gradient, wanted)

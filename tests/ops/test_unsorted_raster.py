@@ -9,12 +9,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.ops.spheres import draw
+from renderkit.ops.spheres import render_spheres
 from tests import frames
 from tests.agreement import assert_near, assert_thread_count_invariant
-from tests.clouds import moved
-from tests.frames import MODELS, ON_GPU, assert_all_near, assert_gradients_agree, gradients, make_leaves
-from tests.surfaces import NAMES, POINTS, PRIMITIVE_NAMES, SPHERES
+from tests.frames import (
+    CAMERA_MODELS,
+    assert_all_near,
+    assert_gradients_agree,
+    gradients,
+    make_leaves,
+)
+from tests.random_gaussians import to_device
+from tests.unsorted_raster import NAMES, POINTS, PRIMITIVE_NAMES, SPHERES
 
 
 @pytest.fixture(params=[SPHERES, POINTS], ids=lambda kind: kind.name)
@@ -22,35 +28,37 @@ def kind(request):
     return request.param
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 def test_cameras(device, kind, model):
     assert (
-        kind.assert_agrees(kind.items(120, 45, 37, model=model), 45, 37, device, model=model).alpha.mean()
+        kind.assert_agrees(
+            kind.random_scene(120, 45, 37, model=model), 45, 37, device, model=model
+        ).alpha.mean()
         > 0.3
     )
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 def test_a_mirrored_camera(device, kind, model):
-    tensors = kind.items(60, 30, 22, model=model)
+    tensors = kind.random_scene(60, 30, 22, model=model)
     tensors["K"][0, 0] *= -1
     assert kind.assert_agrees(tensors, 30, 22, device, model=model).alpha.mean() > 0.2
 
 
 @pytest.mark.parametrize("channels", [1, 2, 4, 8, 9, 11, 12, 32, 33, 35, 70])
 def test_any_channel_count(device, kind, channels):
-    kind.assert_agrees(kind.items(40, 27, 18, channels=channels), 27, 18, device)
+    kind.assert_agrees(kind.random_scene(40, 27, 18, channels=channels), 27, 18, device)
 
 
 @pytest.mark.parametrize("pixels", [(0.01, 1), (8, 16), (16, 32), (32, 70)])
 def test_from_far_under_a_pixel_to_most_of_the_image(device, kind, pixels):
-    assert kind.assert_agrees(kind.items(30, 150, 70, pixels=pixels), 150, 70, device).alpha.any()
+    assert kind.assert_agrees(kind.random_scene(30, 150, 70, pixels=pixels), 150, 70, device).alpha.any()
 
 
 @pytest.mark.parametrize("count", [1, 31, 32, 33, 96, 97, 255, 256, 257, 512, 513, 4097])
 def test_counts_around_block_sizes(device, kind, count):
     """Most of them lie within one patch."""
-    tensors = kind.items(count, 24, 20, spread=0.1, pixels=(1.2, 2), model="ortho")
+    tensors = kind.random_scene(count, 24, 20, spread=0.1, pixels=(1.2, 2), model="ortho")
     tensors["opacities"] = 0.1 + 0.5 * tensors["opacities"]
     kind.assert_agrees(tensors, 24, 20, device, model="ortho")
 
@@ -60,17 +68,17 @@ def test_counts_around_block_sizes(device, kind, count):
     count=st.integers(1, 80),
     width=st.integers(1, 70),
     height=st.integers(1, 40),
-    model=st.sampled_from(MODELS),
+    model=st.sampled_from(CAMERA_MODELS),
 )
 def test_random_scenes(device, kind, seed, count, width, height, model):
-    tensors = kind.items(count, width, height, channels=2, pixels=(1, 5), model=model, seed=seed)
+    tensors = kind.random_scene(count, width, height, channels=2, pixels=(1, 5), model=model, seed=seed)
     kind.assert_agrees(tensors, width, height, device, model=model)
 
 
 def test_a_few_huge_among_many_small_in_a_large_image(device, kind):
     """A crop of the image is what a camera with a shifted principal point sees."""
     size, (left, top) = (2300, 1100), (1501, 703)
-    tensors = kind.items(3000, *size, pixels=(10, 40), model="ortho")
+    tensors = kind.random_scene(3000, *size, pixels=(10, 40), model="ortho")
     tensors["radii"][:40] *= 25
     leaves, exact = make_leaves(tensors, device), make_leaves(tensors, torch.float64)
     got = [
@@ -87,7 +95,7 @@ def test_a_few_huge_among_many_small_in_a_large_image(device, kind):
 def test_overloaded_patches(device, kind, channels):
     """On the GPU a whole block renders a patch that has over 4,096 candidates."""
     copies = 1 if kind is POINTS else 100  # so many different rims would leave no pixel clear of them all
-    tensors = kind.items(
+    tensors = kind.random_scene(
         6000 // copies, 21, 10, channels=channels, spread=0.3, pixels=(1.2, 2), model="ortho"
     )
     tensors |= {name: tensors[name].repeat_interleave(copies, 0) for name in PRIMITIVE_NAMES}
@@ -99,14 +107,14 @@ def test_overloaded_patches(device, kind, channels):
 @pytest.mark.parametrize(("count", "height"), [(5, 170), (300, 12)])
 def test_large_primitives(device, kind, count, height):
     """The GPU cuts the first 256 boxes of over 129 pixels into bands."""
-    tensors = kind.items(count, 200, height, spread=0.2, pixels=(110, 300), model="ortho")
+    tensors = kind.random_scene(count, 200, height, spread=0.2, pixels=(110, 300), model="ortho")
     kind.assert_agrees(tensors, 200, height, device, model="ortho")
 
 
 def saved_bytes(kind, device, count, side, **options):
     sizes = []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: sizes.append(tensor.nbytes), lambda _: None):
-        kind.render(make_leaves(kind.items(count, side, side, **options), device), side, side)
+        kind.render(make_leaves(kind.random_scene(count, side, side, **options), device), side, side)
     return sum(sizes)
 
 
@@ -121,7 +129,7 @@ def test_saved_memory_does_not_depend_on_primitive_size(device, kind):
 
 @pytest.mark.parametrize("batched", [("viewmat",), ("K", "background"), ("features",), ("radii",), NAMES])
 def test_a_batch_matches_its_images_one_by_one(device, kind, batched):
-    base = moved(kind.items(75, 40, 21, channels=5), device)
+    base = to_device(kind.random_scene(75, 40, 21, channels=5), device)
     tensors = base | {name: torch.stack([base[name] * (1 - 0.04 * k) for k in range(3)]) for name in batched}
 
     def one_by_one(leaves, *size):
@@ -135,12 +143,12 @@ def test_a_batch_matches_its_images_one_by_one(device, kind, batched):
 
 @pytest.mark.parametrize("case", ["none", "behind", "aside", "no cameras"])
 def test_nothing_to_render(device, kind, case):
-    tensors = kind.items(0 if case == "none" else 9, 12, 10, channels=5, pixels=(1, 2))
+    tensors = kind.random_scene(0 if case == "none" else 9, 12, 10, channels=5, pixels=(1, 2))
     tensors["viewmat"][2, 3] -= 100 * (case == "behind")
     tensors["K"][0, 2] += 1000
     if case == "no cameras":
         tensors["viewmat"] = torch.zeros(0, 4, 4)
-    got = kind.outputs_and_grads(moved(tensors, device), 12, 10)
+    got = kind.outputs_and_grads(to_device(tensors, device), 12, 10)
     assert got["color"].shape[-3:] == (10, 12, 5)
     assert (got["color"].cpu() == tensors["background"]).all()
     assert not got["alpha"].any() and not got["depth"].any()
@@ -154,7 +162,7 @@ def test_nothing_to_render(device, kind, case):
     + [("radii", 0), ("radii", -1), ("radii", 1e30), ("opacities", -1), ("positions", 3e38)],
 )
 def test_an_invalid_primitive_is_culled(device, kind, name, value):
-    tensors = moved(kind.items(20, 16, 12, channels=5, pixels=(1, 5), spread=0.8), device)
+    tensors = to_device(kind.random_scene(20, 16, 12, channels=5, pixels=(1, 5), spread=0.8), device)
     tensors["opacities"][-1] = 0.5
     want = kind.outputs_and_grads(tensors | {key: tensors[key][:-1] for key in PRIMITIVE_NAMES}, 16, 12)
     tensors[name][-1:].view(-1)[-1] = value
@@ -165,21 +173,21 @@ def test_an_invalid_primitive_is_culled(device, kind, name, value):
     assert_all_near(got, want)
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize("model", CAMERA_MODELS)
 @pytest.mark.parametrize(("name", "element"), [("viewmat", (0, 0)), ("K", (0, 0)), ("K", (1, 2))])
 @pytest.mark.parametrize("value", [math.nan, math.inf])
 def test_a_non_finite_camera_renders_nothing(device, kind, model, name, element, value):
-    tensors = kind.items(20, 16, 12, model=model)
+    tensors = kind.random_scene(20, 16, 12, model=model)
     tensors[name][element] = value
     del tensors["background"]
     assert not any(
         result.any()
-        for result in kind.outputs_and_grads(moved(tensors, device), 16, 12, model=model).values()
+        for result in kind.outputs_and_grads(to_device(tensors, device), 16, 12, model=model).values()
     )
 
 
 def test_an_empty_pixel_passes_no_nan(device, kind):
-    tensors = kind.items(6, 30, 20, channels=5, pixels=(2, 4), spread=0.8)
+    tensors = kind.random_scene(6, 30, 20, channels=5, pixels=(2, 4), spread=0.8)
     tensors["opacities"][:] = 0.8
     del tensors["background"]
     leaves = make_leaves(tensors, device)
@@ -192,13 +200,13 @@ def test_an_empty_pixel_passes_no_nan(device, kind):
 
 @pytest.mark.parametrize(("size", "channels"), [((300, 200), 4), ((60_000, 1), 1)])
 def test_deterministic_on_any_thread_count(device, repeatable, kind, size, channels):
-    tensors = moved(kind.items(70_000, *size, channels=channels, pixels=(0.3, 4)), device)
+    tensors = to_device(kind.random_scene(70_000, *size, channels=channels, pixels=(0.3, 4)), device)
     tensors["radii"][:50] *= 20
     assert_thread_count_invariant(lambda: kind.outputs_and_grads(tensors, *size).values())
 
 
 def test_other_types_and_layouts_are_converted(device, kind):
-    tensors = moved(kind.items(20, 16, 12), device)
+    tensors = to_device(kind.random_scene(20, 16, 12), device)
     tensors["radii"][:], tensors["opacities"][:] = tensors["radii"].max(), 0.75
     want = kind.outputs_and_grads(tensors, 16, 12)
     leaves = {
@@ -238,28 +246,28 @@ def test_other_types_and_layouts_are_converted(device, kind):
     ],
 )
 def test_a_wrong_argument_is_named(kind, change, message):
-    given = {**kind.items(4, 8, 8), "width": 8, "height": 8, **change}
+    given = {**kind.random_scene(4, 8, 8), "width": 8, "height": 8, **change}
     with pytest.raises((ValueError, TypeError), match=message):
         kind.render({name: given.pop(name) for name in NAMES}, **given)
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_the_devices_agree_on_a_large_scene(kind):
     """A few pixels may fall on either side of a rim, so errors are measured in the mean."""
-    tensors = kind.items(400_000, 1280, 720, pixels=(1, 5))
-    got, want = (kind.outputs_and_grads(moved(tensors, device), 1280, 720) for device in ("cuda", "cpu"))
+    tensors = kind.random_scene(400_000, 1280, 720, pixels=(1, 5))
+    got, want = (kind.outputs_and_grads(to_device(tensors, device), 1280, 720) for device in ("cuda", "cpu"))
     for name in (*ops.Frame._fields, *PRIMITIVE_NAMES):
         assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean()
 
 
-@ON_GPU
+@pytest.mark.cuda
 def test_cuda_tracks_the_same_hits_in_an_overloaded_patch():
-    tensors = SPHERES.items(6000, 21, 10, spread=0.3, pixels=(1.2, 2), model="ortho")
+    tensors = SPHERES.random_scene(6000, 21, 10, spread=0.3, pixels=(1.2, 2), model="ortho")
 
     def listed(device):
-        *arrays, viewmat, intrinsics = moved(tensors, device).values()
+        *arrays, viewmat, intrinsics = to_device(tensors, device).values()
         camera = ops.Camera(viewmat, intrinsics, 21, 10, "ortho")
-        return draw(arrays, camera, 0.1, 0.2, 7.0, 1e-6, n_track=12, return_hits=True)[3:]
+        return render_spheres(arrays, camera, 0.1, 0.2, 7.0, 1e-6, n_track=12, return_hits=True)[3:]
 
     (indices, _, details), (wanted_indices, _, wanted_details) = listed("cuda"), listed("cpu")
     assert (indices.cpu() == wanted_indices).float().mean() > 0.98

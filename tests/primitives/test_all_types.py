@@ -9,17 +9,19 @@ import torch
 
 import renderkit
 from renderkit import ops
-from renderkit.primitives import TYPES, model_class, recipe_class, spec_class, training_class, types_in_space
+from renderkit.primitives import TYPES, model_class, recipe_class, spec_class, training_class, types_3d
 from renderkit.primitives.base2d import Primitive2D
-from renderkit.primitives.plane_schema import PlaneSpec
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.base3d import Primitive3D
+from renderkit.primitives.schema2d import Object2DSpec
+from renderkit.scene.serialization import save_scene
 from renderkit.scene.source import read_source
-from renderkit.scene.store import save_scene
-from tests.cloud_scenes import FRONT, TRANSFORM, plain
+from tests.cloud_scenes import FRONT, TRANSFORM, to_numpy
 
 every_type = pytest.mark.parametrize("kind", TYPES)
-every_3d_type = pytest.mark.parametrize("kind", types_in_space())
-with_primitive_rows = pytest.mark.parametrize("kind", [kind for kind in TYPES if spec_class(kind).HAS_ITEMS])
+every_3d_type = pytest.mark.parametrize("kind", types_3d())
+with_primitive_rows = pytest.mark.parametrize(
+    "kind", [kind for kind in TYPES if spec_class(kind).ROWS_ARE_PRIMITIVES]
+)
 
 RANDOM = {"random": {"count": 20}}
 
@@ -40,12 +42,12 @@ def test_its_classes_agree(kind):
     assert tuple(model.PARAMETERS) == spec.ARRAYS
     assert {*spec.ARRAYS, *spec.SOURCE_KEYS, *recipe_class(kind).OWN_KEYS} <= set(spec.model_fields)
     assert set(recipe_class(kind).RATES) <= set(spec.ARRAYS)
-    if kind in types_in_space():
-        assert issubclass(model, SpatialPrimitive)
+    if kind in types_3d():
+        assert issubclass(model, Primitive3D)
         assert set(training_class(kind).OWN_KEYS) <= set(spec.model_fields)
         assert set(training_class(kind).PACES) <= set(spec.ARRAYS)
     else:
-        assert issubclass(spec, PlaneSpec) and issubclass(model, Primitive2D)
+        assert issubclass(spec, Object2DSpec) and issubclass(model, Primitive2D)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +107,7 @@ def test_a_saved_scene_and_its_model_file_render_the_same(load, here, device, ki
     with torch.no_grad():
         next(scene.parameters()).mul_(1.2)  # nothing must be derived or framed anew
     save_scene(scene, here / "run")
-    assert ("camera" in (here / "run/scene.yaml").read_text()) == (kind in types_in_space())
+    assert ("camera" in (here / "run/scene.yaml").read_text()) == (kind in types_3d())
     for path in ("run", "run/model.safetensors"):
         assert all(map(torch.equal, renderkit.load(path, device=device).render(), scene.render()))
 
@@ -118,12 +120,12 @@ def test_gradients_reach_its_arrays(load, kind):
     sum(output.square().sum() for output in scene.render()).backward()
     model = scene.objects["a"]
     for key, array in model.arrays().items():
-        assert array.grad.isfinite().all() and (array.grad.any() or model.why_idle(key)), key
+        assert array.grad.isfinite().all() and (array.grad.any() or model.explain_zero_grad(key)), key
 
 
 @every_type
 def test_autocast_changes_nothing(load, device, kind):
-    scene = load(RANDOM, RANDOM | ({"transform": TRANSFORM} if kind in types_in_space() else {}))
+    scene = load(RANDOM, RANDOM | ({"transform": TRANSFORM} if kind in types_3d() else {}))
     with torch.autocast(device, torch.bfloat16):
         frame = scene.render()
     assert all(map(torch.equal, frame, scene.render()))
@@ -147,4 +149,4 @@ def test_transforming_its_arrays_matches_transforming_the_camera(load, kind):
     camera = {**FRONT, "near": 0.1, "far": 9}
     alone, beside = load(transformed, camera=camera).render(), load(twin, transformed, camera=camera).render()
     assert alone.alpha.mean() > 0.02
-    assert plain(beside.color) == pytest.approx(plain(alone.color), abs=1e-3)
+    assert to_numpy(beside.color) == pytest.approx(to_numpy(alone.color), abs=1e-3)

@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 import torch
 
-from renderkit.ops.native import choose_device, kernels, place_of, view, workspace
+from renderkit.ops.native import choose_device, kernels, launch_context, to_dlpack, workspace
 from tests.agreement import assert_near
 
 WIDTH, HEIGHT, CUTOFF = 150, 90, 7.0
 SETTINGS = {
-    "shift_rate": 0.05,
-    "shape_rate": 0.03,
-    "luma_rate": 0.004,
-    "chroma_rate": 0.001,
-    "bold_area": 1e9,
-    "least_color_scale": 1.0,
+    "position_lr": 0.05,
+    "shape_lr": 0.03,
+    "luma_lr": 0.004,
+    "chroma_lr": 0.001,
+    "full_lr_area": 1e9,
+    "min_color_lr_scale": 1.0,
     "beta1": 0.9,
     "beta2": 0.95,
     "min_sigma": 0.3,
@@ -53,11 +53,11 @@ def render(gaussians, delta):
 def native_step(device, gaussians, target, weights, deep=False, **settings):
     """Runs one step. Returns the residual before it, Adam's first moment, the new Gaussians and residual."""
     device = choose_device(device)
-    place, gaussians, target = place_of(device), gaussians.to(device).clone(), target.to(device)
-    fit = kernels.gaussians2d.Fit(
+    place, gaussians, target = launch_context(device), gaussians.to(device).clone(), target.to(device)
+    fit = kernels.gaussians2d.FusedFit(
         place,
-        view(target),
-        None if weights is None else view(weights.to(device)),
+        to_dlpack(target),
+        None if weights is None else to_dlpack(weights.to(device)),
         deep,
         kernels.gaussians2d.FitSettings(**{**SETTINGS, **settings}),
         len(gaussians),
@@ -65,12 +65,14 @@ def native_step(device, gaussians, target, weights, deep=False, **settings):
     moments = gaussians.new_zeros(2, *gaussians.shape)
     classes = gaussians.new_zeros(len(gaussians), dtype=torch.int32)
     fit.load(
-        place, *map(view, (workspace(fit.workspace_bytes(place), device), gaussians, moments, classes)), 0
+        place,
+        *map(to_dlpack, (workspace(fit.workspace_bytes(place), device), gaussians, moments, classes)),
+        0,
     )
     before, after = torch.empty_like(target), torch.empty_like(target)
-    fit.residual(place, view(before))
-    fit.advance(place, np.ones(1, np.float32))
-    fit.residual(place, view(after))
+    fit.residual(place, to_dlpack(before))
+    fit.run_steps(place, np.ones(1, np.float32))
+    fit.residual(place, to_dlpack(after))
     return [tensor.cpu() for tensor in (before, moments[0], gaussians, after)]
 
 
@@ -99,7 +101,7 @@ def test_a_step_matches_autograd(device, channels, deep, masked):
 def test_a_gaussian_above_its_part_of_the_full_lr_area_takes_a_smaller_step(device):
     gaussians, target, _ = make_problem(3)
     full, damped = (
-        native_step(device, gaussians, target, None, bold_area=area)[2] - gaussians
+        native_step(device, gaussians, target, None, full_lr_area=area)[2] - gaussians
         for area in (1e9, 9.0 * len(gaussians))
     )
     width = (gaussians[:, 2] * gaussians[:, 4]).rsqrt()
@@ -110,7 +112,7 @@ def test_a_gaussian_above_its_part_of_the_full_lr_area_takes_a_smaller_step(devi
 
 def test_sigmas_are_clamped_and_axes_keep_their_direction(device):
     gaussians, target, _ = make_problem(3)
-    frozen = {"shift_rate": 0.0, "shape_rate": 0.0}
+    frozen = {"position_lr": 0.0, "shape_lr": 0.0}
     updated = native_step(device, gaussians, target, None, min_sigma=2.0, max_sigma=6.0, **frozen)[2]
 
     def inverse_covariance(rows):

@@ -7,7 +7,7 @@ import torch
 from renderkit.primitives.cloud import pca
 from renderkit.primitives.cloud.colormap import height_colors
 from renderkit.primitives.cloud.neighbors import Neighbors
-from tests.cloud_scenes import globe, grid_points
+from tests.cloud_scenes import grid_points, sphere_points
 
 
 def neighbors_of(positions):
@@ -30,7 +30,7 @@ def test_spacing_follows_the_density():
 
 
 def test_outliers_are_no_larger_than_the_rest():
-    isolated, cluster = [[0, 0, 50], [1e7, 0, 0]], 1000 + 100 * globe(30)
+    isolated, cluster = [[0, 0, 50], [1e7, 0, 0]], 1000 + 100 * sphere_points(30)
     spacings = neighbors_of(np.concatenate([isolated, cluster, grid_points(41)])).spacings()
     assert spacings[0] < 1.3 * spacings.median() and spacings.max() < 2.51 * spacings.median()
 
@@ -42,7 +42,7 @@ def test_a_thin_scatter_around_a_surface_stays_smaller_than_the_surfaces_points(
 
 
 def test_duplicate_points_count_as_one():
-    unique, duplicated = neighbors_of(globe(300)), neighbors_of(np.tile(globe(300), (20, 1)))
+    unique, duplicated = neighbors_of(sphere_points(300)), neighbors_of(np.tile(sphere_points(300), (20, 1)))
     assert torch.allclose(duplicated.spacings(), unique.spacings().repeat(20), rtol=1e-5)
     assert (duplicated.normals() * unique.normals().repeat(20, 1)).sum(1).abs().min() > 0.9999
 
@@ -58,8 +58,8 @@ def test_too_few_points_for_a_surface(positions, spacing):
 
 @pytest.mark.parametrize("scale", [1e-6, 1, 1e9])
 def test_a_spheres_normals_are_radial(scale):
-    normals = neighbors_of(scale * (globe() + 3)).normals().numpy()
-    assert np.abs((normals * globe()).sum(1)).min() > 0.98
+    normals = neighbors_of(scale * (sphere_points() + 3)).normals().numpy()
+    assert np.abs((normals * sphere_points()).sum(1)).min() > 0.98
     assert np.linalg.norm(normals, axis=1) == pytest.approx(1, abs=1e-5)
 
 

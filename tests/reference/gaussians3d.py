@@ -5,7 +5,7 @@ import math
 import torch
 
 
-def rotations(quats):
+def quat_to_rotmat(quats):
     w, x, y, z = (quats / quats.norm(dim=1, keepdim=True)).unbind(1)
     rows = [
         [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
@@ -16,7 +16,7 @@ def rotations(quats):
 
 
 def covariances(quats, scales):
-    axes = rotations(quats) * scales[:, None]
+    axes = quat_to_rotmat(quats) * scales[:, None]
     return axes @ axes.mT
 
 

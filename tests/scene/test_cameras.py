@@ -6,10 +6,10 @@ import torch
 
 import renderkit
 from renderkit import ops
-from renderkit.scene import paths
-from renderkit.scene.module import rig_of
-from renderkit.scene.store import save_scene
-from tests.splat_scenes import assert_fills, assert_same_frame, centroid, cloud, covered_box
+from renderkit.scene import camera_paths
+from renderkit.scene.module import get_camera
+from renderkit.scene.serialization import save_scene
+from tests.splat_scenes import assert_fills, assert_same_frame, centroid, covered_box, splat_arrays
 
 FRONT = {"position": [0, 0, 4], "look_at": [0, 0, 0]}
 MODELS = ["pinhole", "ortho", "fisheye"]
@@ -76,9 +76,9 @@ def test_the_subject_fills_any_shape_of_frame(space, model, size):
 @pytest.mark.parametrize(("scale", "translation"), [(1e-5, 0), (1e6, 0), (1, 1e7)])
 def test_framing_works_at_any_scale_and_translation(space, model, scale, translation):
     transform = {"scale": scale, "translate": [translation] * 3}
-    frame = space({**cloud(), "transform": transform}, camera={"model": model}).render()
+    frame = space({**splat_arrays(), "transform": transform}, camera={"model": model}).render()
     assert_same_frame(
-        frame._replace(depth=frame.depth / scale), space(cloud(), camera={"model": model}).render()
+        frame._replace(depth=frame.depth / scale), space(splat_arrays(), camera={"model": model}).render()
     )
 
 
@@ -87,10 +87,10 @@ def test_framing_works_at_any_scale_and_translation(space, model, scale, transla
 def test_framing_follows_the_scale_of_a_viewmat(space, model, scale):
     viewmat = np.array([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1]], float)
     rigid, scaled = (
-        space(cloud(), camera={"model": model, "viewmat": np.diag([s, s, s, 1]) @ viewmat})
+        space(splat_arrays(), camera={"model": model, "viewmat": np.diag([s, s, s, 1]) @ viewmat})
         for s in (1, scale)
     )
-    near = [rig_of(scene).resolved(scene.size).near for scene in (rigid, scaled)]
+    near = [get_camera(scene).resolve(scene.size).near for scene in (rigid, scaled)]
     assert near[1] == pytest.approx(scale * near[0])
     frame = scaled.render()
     assert_same_frame(frame._replace(depth=frame.depth / scale), rigid.render())
@@ -105,7 +105,7 @@ def test_floaters_and_sky_do_not_shrink_the_subject(space):
 
 
 def auto_position(scene):
-    return np.array(rig_of(scene).resolved(scene.size).position)
+    return np.array(get_camera(scene).resolve(scene.size).position)
 
 
 def haze(count):
@@ -130,18 +130,18 @@ def test_faint_gaussians_that_add_up_to_a_fog_are_framed_and_the_haze_around_is_
     fog = unit_vectors(2000, 2) * np.random.default_rng(2).uniform(0, 0.8, (2000, 1)) + [2.5, 0, 0]
     means, opacities = np.concatenate([unit_vectors(), fog, haze(1000)]), [0.9] * 600 + [0.007] * 3000
     scene = space({"means": means, "opacities": opacities, "scales": 0.08}, size=(96, 64))
-    assert rig_of(scene).subject.middle == pytest.approx([1.15, 0, 0], abs=0.15)
+    assert get_camera(scene).bounds.center == pytest.approx([1.15, 0, 0], abs=0.15)
     assert_fills(scene.render().alpha)
 
 
 def test_a_faint_but_bright_gaussian_is_framed(space):
     scene = space({"means": [[0, 0, 0], [4, 0, 0]], "opacities": [1, 0.01], "colors": [[1], [50.0]]})
-    assert rig_of(scene).subject.middle == pytest.approx([2, 0, 0])
+    assert get_camera(scene).bounds.center == pytest.approx([2, 0, 0])
 
 
 def test_a_scene_of_nothing_but_haze_is_framed_by_its_positions(space):
     scene = space({"means": unit_vectors() + 7, "opacities": 0.005, "scales": 0.01})
-    assert rig_of(scene).subject.middle == pytest.approx([7, 7, 7], abs=0.05)
+    assert get_camera(scene).bounds.center == pytest.approx([7, 7, 7], abs=0.05)
 
 
 @pytest.mark.parametrize(
@@ -156,7 +156,7 @@ def test_an_outlying_solid_part_is_not_cut_off(space, part):
     means = np.concatenate([unit_vectors(4000), part, 300 * unit_vectors(50, 2)])
     colors = [[1, 0, 0]] * (len(means) - 50) + [[0, 0, 1]] * 50
     scene = space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64))
-    assert rig_of(scene).subject.centres[:, 1].max() == pytest.approx(part[:, 1].max(), abs=0.07)
+    assert get_camera(scene).bounds.centers[:, 1].max() == pytest.approx(part[:, 1].max(), abs=0.07)
     assert_fills(scene.render().color[..., 0])
 
 
@@ -164,7 +164,7 @@ def test_a_lone_large_gaussian_is_not_an_outlier(space):
     scene = space(
         {"means": [*unit_vectors(1000).tolist(), [3, 0, 0]], "scales": [0.02] * 1000 + [0.2]}, size=(96, 64)
     )
-    assert rig_of(scene).subject.centres[:, 0].max() == 3
+    assert get_camera(scene).bounds.centers[:, 0].max() == 3
     assert_fills(scene.render().alpha)
 
 
@@ -173,8 +173,8 @@ def test_a_solid_backdrop_all_round_is_sky(space):
         np.concatenate([unit_vectors(4000), 10 * unit_vectors(1000, 2)]),
         [0.02] * 4000 + [0.5] * 1000,
     )
-    subject = rig_of(space({"means": means, "scales": scales})).subject
-    assert subject.reach(subject.middle) == pytest.approx(1.05, abs=0.02)
+    subject = get_camera(space({"means": means, "scales": scales})).bounds
+    assert subject.radius(subject.center) == pytest.approx(1.05, abs=0.02)
 
 
 def test_a_small_object_beside_a_large_one_is_in_view(space):
@@ -226,7 +226,7 @@ def test_looking_straight_down_keeps_x_to_the_right(space):
 
 
 def test_render_takes_a_camera_and_gives_it_gradients(space):
-    block = {**cloud(), "up": "z"}
+    block = {**splat_arrays(), "up": "z"}
     viewmat = torch.tensor([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1.0]], requires_grad=True)
     K = torch.tensor([[20, 0, 15], [0, 20, 20], [0, 0, 1.0]], requires_grad=True)
     frame = space(block).render(camera=ops.Camera(viewmat, K, 30, 40))
@@ -240,11 +240,11 @@ def test_render_takes_a_camera_and_gives_it_gradients(space):
 def test_render_refuses_a_camera_that_cannot_apply(space, scene_file):
     camera = ops.Camera(torch.eye(4), torch.eye(3), 8, 8)
     with pytest.raises(ValueError, match="no size or scale"):
-        space(cloud()).render(camera=camera, scale=2)
+        space(splat_arrays()).render(camera=camera, scale=2)
     with pytest.raises(ValueError, match=r"viewmat: expected shape \(4, 4\)"):
-        space(cloud()).render(camera=camera._replace(viewmat=torch.eye(3)))
+        space(splat_arrays()).render(camera=camera._replace(viewmat=torch.eye(3)))
     with pytest.raises(TypeError, match=r"expected a renderkit\.ops\.Camera"):
-        space(cloud()).render(camera=FRONT)
+        space(splat_arrays()).render(camera=FRONT)
     with pytest.raises(ValueError, match="these are 2D"):
         renderkit.load(scene_file("objects: {a: {type: gaussians2d, means: []}}")).render(camera=camera)
 
@@ -254,7 +254,7 @@ def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
     scene = space(
         {"means": unit_vectors() * [0.2, 0.2, 2], "scales": 0.02}, camera={"model": model}, size=(64, 64)
     )
-    path = paths.orbit(rig_of(scene), scene.size, torch.device(device), 12)
+    path = camera_paths.orbit_path(get_camera(scene), scene.size, torch.device(device), 12)
     boxes = np.array([covered_box(scene.render(camera=path(time)).alpha) for time in range(12)])
     assert boxes.min() > 0 and boxes.max() < 1
     assert (boxes[:, 2] - boxes[:, 0]).max() > 0.7
@@ -270,7 +270,7 @@ def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
 )
 def test_an_orbit_starts_at_the_camera_and_closes(space, device, camera, quarter):
     scene = space({"means": [0, 0, 0]}, camera=camera)
-    path = paths.orbit(rig_of(scene), scene.size, torch.device(device), 4)
+    path = camera_paths.orbit_path(get_camera(scene), scene.size, torch.device(device), 4)
     assert camera_position(path(1)) == pytest.approx(quarter)
     for time in (0, 4):
         assert_same_frame(scene.render(camera=path(time)), scene.render())
@@ -282,8 +282,8 @@ def test_keyframes_are_passed_smoothly_and_held_values_stay(space, device):
         {"time": 2, "position": [1, 1, 3]},
         {"time": 5, "position": [9, 1, 2], "fov": 90},
     ]
-    scene = space(cloud(), camera={"fov": 30, "keyframes": keyframes})
-    path = paths.flight(rig_of(scene), scene.size, torch.device(device))
+    scene = space(splat_arrays(), camera={"fov": 30, "keyframes": keyframes})
+    path = camera_paths.keyframe_path(get_camera(scene), scene.size, torch.device(device))
     assert_same_frame(scene.render(camera=path(0)), scene.render())
     for keyframe in keyframes:
         assert camera_position(path(keyframe["time"])) == pytest.approx(keyframe["position"], abs=1e-9)

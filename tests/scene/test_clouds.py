@@ -10,10 +10,10 @@ from safetensors.numpy import save_file
 import renderkit
 from renderkit import ops
 from renderkit.io.clouds import Cloud, write_cloud
-from renderkit.io.image_writer import write_picture
-from renderkit.scene import paths
-from renderkit.scene.module import draw_picture, rig_of
-from renderkit.scene.store import save_scene
+from renderkit.io.images.writer import write_image
+from renderkit.scene import camera_paths
+from renderkit.scene.module import get_camera, render_image
+from renderkit.scene.serialization import save_scene
 from tests.cloud_scenes import (
     FRONT,
     SIZE,
@@ -22,9 +22,9 @@ from tests.cloud_scenes import (
     all_camera_models,
     asymmetric_camera,
     both_types,
-    globe,
     grid_points,
-    plain,
+    sphere_points,
+    to_numpy,
     write_xyz,
 )
 from tests.splat_scenes import assert_fills, centroid
@@ -97,7 +97,7 @@ def test_invalid_keys_are_reported_with_their_location(scene_file, keys, message
 
 @both_types
 def test_auto_radii_close_a_surface(space, kind):
-    file = write_xyz("globe.xyz", globe(4000))
+    file = write_xyz("globe.xyz", sphere_points(4000))
     scenes = [
         space({"type": kind, "file": file, **keys}, camera=FRONT, size=(200, 200))
         for keys in ({}, {"radius": "auto"}, {"radii": "auto"})
@@ -167,7 +167,7 @@ def test_points_per_pixel(space, per_pixel):
 
 
 def test_a_scan_far_denser_than_the_pixels_is_opaque(space, here):
-    write_cloud(here / "dense.ply", Cloud(globe(30_000)))
+    write_cloud(here / "dense.ply", Cloud(sphere_points(30_000)))
     assert (
         space({"type": "points", "file": "dense.ply"}, camera=FRONT).render().alpha[10:22, 18:30].mean()
         > 0.97
@@ -182,7 +182,7 @@ def test_max_count_downsamples_evenly_before_the_radii_are_derived(space, kind):
     assert model.count == 400 and (model.positions.abs().amax(1) < 0.02).sum() <= 1
     assert torch.allclose(model.colors, (model.positions + 1) / 2, atol=1e-6)
     assert torch.equal(
-        model.radii, space({"type": kind, "positions": plain(model.positions)}).objects["a"].radii
+        model.radii, space({"type": kind, "positions": to_numpy(model.positions)}).objects["a"].radii
     )
     assert space({**block, "max_count": "1M"}).objects["a"].count == 3200
 
@@ -195,8 +195,8 @@ def test_colors_and_shading_follow_what_the_file_has(space):
 
     varied, gray = 100 + np.round(50 * grid_points()), np.full((441, 3), 51)
     assert model(varied).spec.shading == "flat"
-    assert plain(model(varied).colors) == pytest.approx(varied / 255)
-    assert model(gray).spec.shading == "lambert" and plain(model(gray).colors) == pytest.approx(0.2)
+    assert to_numpy(model(varied).colors) == pytest.approx(varied / 255)
+    assert model(gray).spec.shading == "lambert" and to_numpy(model(gray).colors) == pytest.approx(0.2)
     for by_height in (model(), model(varied, colors="Height"), model(0 * gray)):
         assert by_height.spec.shading == "lambert"
         assert by_height.colors[[0, 20, -1]].argmax(1).tolist() == [2, 2, 0]
@@ -235,15 +235,15 @@ def test_an_opacity_of_solid_spheres_is_warned_of(space):
 
 def room_scan(count=20_000):
     """What a scanner sees from a corner of a hall, so that most points are near it."""
-    directions = globe(count)
+    directions = sphere_points(count)
     walls = np.where(directions > 0, [14, 1.5, 9], [-1, -1.5, -1])
     return directions * (walls / directions).min(1, keepdims=True)
 
 
 def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_outliers(space):
-    positions = np.concatenate([room_scan(), 500 * globe(40)])
-    subject = rig_of(space({"type": "points", "file": write_xyz("room.xyz", positions)})).subject
-    assert np.ptp(subject.centres, axis=0) == pytest.approx([15, 3, 10], rel=0.05)
+    positions = np.concatenate([room_scan(), 500 * sphere_points(40)])
+    subject = get_camera(space({"type": "points", "file": write_xyz("room.xyz", positions)})).bounds
+    assert np.ptp(subject.centers, axis=0) == pytest.approx([15, 3, 10], rel=0.05)
 
 
 def test_a_scans_sparse_far_walls_are_closed(space):
@@ -258,8 +258,8 @@ def test_only_scales_get_the_hint_of_a_nested_row(space):
 
 
 def test_inline_spheres_are_all_framed(space):
-    block = {"type": "spheres", "positions": [*globe(300), [9, 0, 0]], "radius": 0.1}
-    assert rig_of(space(block)).subject.middle == pytest.approx([4, 0, 0], abs=0.02)
+    block = {"type": "spheres", "positions": [*sphere_points(300), [9, 0, 0]], "radius": 0.1}
+    assert get_camera(space(block)).bounds.center == pytest.approx([4, 0, 0], abs=0.02)
 
 
 @both_types
@@ -268,7 +268,7 @@ def test_a_fit_rescales_pixel_radii_to_the_targets_size(here, scene_file, device
     radius = "2px" if image else "60px"
     block = {"type": kind, "positions": TWO, "radius": radius}
     path = scene_file(json.dumps({"image": image, "camera": FRONT, "objects": {"a": block}}))
-    write_picture(here / "target.exr", draw_picture(renderkit.load(path, device=device), size=SIZE))
+    write_image(here / "target.exr", render_image(renderkit.load(path, device=device), size=SIZE))
     overrides = {"fit.target": "target.exr", "fit.optimize": ["*.colors"]}
     assert renderkit.fit(path, "run", device=device, steps=1, overrides=overrides).summary["psnr"] > 40
     assert renderkit.load("run").objects["a"].radii.tolist() == [4 if image else 3.75] * 2
@@ -276,9 +276,9 @@ def test_a_fit_rescales_pixel_radii_to_the_targets_size(here, scene_file, device
 
 @both_types
 def test_objects_interleave_as_one_would(space, kind):
-    first = {"type": kind, "positions": globe(60)[:40], "radius": 0.3, "colors": [0.5]}
-    second = {"type": kind, "positions": globe(60)[40:] / 2, "radius": 0.15, "colors": "red"}
-    whole = {**first, "positions": globe(60), "colors": [[0.5] * 3] * 40 + ["red"] * 20}
+    first = {"type": kind, "positions": sphere_points(60)[:40], "radius": 0.3, "colors": [0.5]}
+    second = {"type": kind, "positions": sphere_points(60)[40:] / 2, "radius": 0.15, "colors": "red"}
+    whole = {**first, "positions": sphere_points(60), "colors": [[0.5] * 3] * 40 + ["red"] * 20}
     apart = space(first, {**second, "transform": {"scale": 2}}, camera={**FRONT, "far": 9}).render()
     assert torch.allclose(apart.color, space(whole, camera={**FRONT, "far": 9}).render().color, atol=1e-5)
 
@@ -286,7 +286,7 @@ def test_objects_interleave_as_one_would(space, kind):
 @both_types
 @pytest.mark.filterwarnings("ignore:.*looks like a survey")
 def test_map_coordinates_render_as_small_ones_do(space, kind):
-    positions = np.round(globe(200), 3)
+    positions = np.round(sphere_points(200), 3)
     block = {"type": kind, "radius": 0.15, "colors": (positions + 1) / 2, "shading": "flat"}
     expected = space({**block, "positions": positions}, camera=FRONT)
     assert expected.objects["a"].spec.origin == [0, 0, 0]
@@ -301,14 +301,14 @@ def test_map_coordinates_render_as_small_ones_do(space, kind):
     ]:
         scene = space({**block, **keys}, camera=camera)
         assert (scene.render().color - expected.render().color).abs().mean() < 1e-4
-        assert np.array(scene.objects["a"].extent()) - MAP == pytest.approx(
+        assert np.array(scene.objects["a"].aabb()) - MAP == pytest.approx(
             np.array([positions.min(0), positions.max(0)]), abs=1e-5
         )
 
 
 @both_types
 def test_adjacent_tiles_of_a_survey_meet(space, kind):
-    positions = np.round(globe(300) * [30, 10, 3], 2)
+    positions = np.round(sphere_points(300) * [30, 10, 3], 2)
     block = {"type": kind, "radius": 1.5, "up": "z", "colors": "tan", "shading": "flat"}
     west, east = (MAP + positions[side] for side in (positions[:, 0] < 0, positions[:, 0] >= 0))
     center = np.array([MAP[0], MAP[2], -MAP[1]])  # in the scene's axes
@@ -324,7 +324,7 @@ def test_adjacent_tiles_of_a_survey_meet(space, kind):
 
 def test_an_outlier_at_zero_does_not_cost_a_map_its_precision(space):
     model = space({"type": "points", "positions": [[0, 0, 0], *(MAP + 0.01 * grid_points(3))]}).objects["a"]
-    assert plain(model.positions)[1:] + np.array(model.spec.origin) - MAP == pytest.approx(
+    assert to_numpy(model.positions)[1:] + np.array(model.spec.origin) - MAP == pytest.approx(
         0.01 * grid_points(3), abs=1e-6
     )
 
@@ -338,7 +338,7 @@ def test_ordinary_coordinates_are_stored_unchanged(space, positions):
 @pytest.mark.parametrize("radius", ["auto", "2px"])
 @pytest.mark.filterwarnings("ignore:.*looks like a survey")
 def test_a_saved_scene_renders_the_same(space, here, device, kind, radius):
-    block = {"file": write_xyz("map.xyz", MAP + globe(300)), "max_count": 200, "transform": TRANSFORM}
+    block = {"file": write_xyz("map.xyz", MAP + sphere_points(300)), "max_count": 200, "transform": TRANSFORM}
     scene = space({"type": kind, **block, "radius": radius, **({"gamma": 0.1} if kind == "spheres" else {})})
     with torch.no_grad():
         scene.objects["a"].positions *= 1.2  # nothing must be derived anew
@@ -363,7 +363,7 @@ def test_none_in_view_gives_the_background_and_zero_gradients(space, kind, shadi
 
 @both_types
 def test_nans_among_good_values_are_skipped(space, kind):
-    broken = MAP + np.concatenate([globe(200), [[np.nan, 0, 0], [0, np.inf, 0]]])
+    broken = MAP + np.concatenate([sphere_points(200), [[np.nan, 0, 0], [0, np.inf, 0]]])
     save_file({"positions": broken}, "broken.safetensors")
     save_file({"positions": broken[:200]}, "good.safetensors")
     with pytest.warns(UserWarning, match="skipped 2 item"):
@@ -376,7 +376,7 @@ def test_nans_among_good_values_are_skipped(space, kind):
 @all_camera_models
 def test_a_nan_parameter_leaves_every_pixel_finite(space, kind, camera_model):
     block = {"type": kind, "radius": 0.3, "shading": "lambert"}
-    scene = space({**block, "positions": globe(20)}, camera=asymmetric_camera(camera_model))
+    scene = space({**block, "positions": sphere_points(20)}, camera=asymmetric_camera(camera_model))
     with torch.no_grad():
         scene.objects["a"].positions[3, 1] = torch.nan
     assert all(output.isfinite().all() and output.any() for output in scene.render())
@@ -448,7 +448,7 @@ def test_soft_spheres_match_the_op_with_the_cameras_depth_range(space, device):
 
 def test_a_soft_sphere_looks_the_same_around_an_orbit(space, device):
     scene = space({"type": "spheres", "positions": [1, 2, 3], "radius": 1, "gamma": 0.5})
-    orbit = paths.orbit(rig_of(scene), SIZE, torch.device(device), 1)
+    orbit = camera_paths.orbit_path(get_camera(scene), SIZE, torch.device(device), 1)
     for time in (0, 0.1, 0.37):
         assert torch.allclose(scene.render(camera=orbit(time)).color, scene.render().color, atol=2e-3)
 
@@ -485,7 +485,7 @@ def test_a_fit_recovers_what_it_is_told_to_optimize(space, here, device, keys):
     positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
     camera = {**FRONT, "model": "ortho", "height": 2.5}
     block = {**keys, "positions": positions, "colors": ["tomato", "gold", "teal"]}
-    write_picture(here / "target.png", draw_picture(space(block, camera=camera)))
+    write_image(here / "target.png", render_image(space(block, camera=camera)))
     start = space(
         {**block, "positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=camera
     )
@@ -493,6 +493,6 @@ def test_a_fit_recovers_what_it_is_told_to_optimize(space, here, device, keys):
     result = renderkit.fit("scene.yaml", "run", device=device, steps=150, overrides=overrides)
     fitted = result.scene.objects["a"]
     assert result.summary["psnr"] > 40
-    assert plain(fitted.positions)[:, :2] == pytest.approx(positions[:, :2], abs=0.01)
+    assert to_numpy(fitted.positions)[:, :2] == pytest.approx(positions[:, :2], abs=0.01)
     assert torch.equal(fitted.radii, start.objects["a"].radii)
     assert torch.equal(renderkit.load("run", device=device).render().color, result.scene.render().color)

@@ -13,13 +13,13 @@ from hypothesis import strategies as st
 
 import renderkit
 from renderkit.errors import InputError
-from renderkit.io.image_writer import write_picture
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.writer import write_image
 from renderkit.io.tensors import read_tensors, write_tensors
+from renderkit.scene.serialization import save_scene
 from renderkit.scene.source import read_source
-from renderkit.scene.store import save_scene
 from tests import damage
-from tests.pictures import photo
+from tests.sample_images import photo
 from tests.small_scenes import SCENES
 
 pytestmark = pytest.mark.filterwarnings("error", "ignore::UserWarning")
@@ -35,7 +35,7 @@ FIT = ("--steps", 2, "--output", "run", "--overwrite")
 @pytest.fixture
 def works(cli, here):
     """Runs a command, asserts that it exits with 0 or 2, and returns whether it succeeded."""
-    write_picture(here / "photo.png", Picture(photo(12, 8)))
+    write_image(here / "photo.png", ImageBuffer(photo(12, 8)))
     for name in ("single.npy", "version2.spz"):
         (here / name).write_bytes(damage.FILES[name](here))
 
@@ -64,7 +64,7 @@ def test_the_undamaged_scenes_render_and_fit(works, here, name):
 @pytest.mark.parametrize("name", SCENES)
 @given(random=randoms)
 def test_a_value_of_any_kind_at_any_key(here, name, random):
-    path = write_scene(here, damage.with_values(SCENES[name], damage.VALUES, random))
+    path = write_scene(here, damage.replace_random_values(SCENES[name], damage.VALUES, random))
     try:
         read_source(path)
     except InputError as error:
@@ -77,7 +77,7 @@ def test_damaged_text(here, root, random):
     whole = (
         root / "configs" / random.choice(["crystal.yaml", "find_camera.yaml", "blobs.yaml"])
     ).read_bytes()
-    note(data := damage.damaged(whole, random))
+    note(data := damage.corrupt(whole, random))
     (here / "scene.yaml").write_bytes(data)
     try:
         read_source(here / "scene.yaml")
@@ -90,9 +90,9 @@ def test_damaged_text(here, root, random):
 @given(random=randoms)
 def test_extreme_numbers(works, here, name, random):
     scene = SCENES[name]
-    numbers = [keys for keys in damage.places(scene) if type(damage.value_at(scene, keys)) in (int, float)]
+    numbers = [keys for keys in damage.key_paths(scene) if type(damage.value_at(scene, keys)) in (int, float)]
     for keys in random.sample([keys for keys in numbers if not {"count", "size"} & set(keys)], 2):
-        scene = damage.replaced(scene, keys, random.choice(EXTREMES))
+        scene = damage.replace_at(scene, keys, random.choice(EXTREMES))
     if works("render", path := write_scene(here, scene)) and random.random() < 0.3:
         works("fit", path, *FIT)
 
@@ -101,7 +101,7 @@ def test_extreme_numbers(works, here, name, random):
 @given(random=randoms)
 def test_damaged_files(works, here, random):
     name = random.choice(list(damage.FILES))
-    note((name, data := damage.damaged(damage.FILES[name](here), random)))
+    note((name, data := damage.corrupt(damage.FILES[name](here), random)))
     (here / name).write_bytes(data)
     if works("info", name):
         works("render", name, "--size", "8x8")
@@ -114,7 +114,7 @@ def test_damaged_files(works, here, random):
 def test_damaged_captures(works, here, kind, random):
     files = sorted(damage.write_capture(here / "capture", kind).rglob("*.*"))
     path = random.choice([path for path in files if path.parent.name != "images"])
-    note((path.name, data := damage.damaged(path.read_bytes(), random)))
+    note((path.name, data := damage.corrupt(path.read_bytes(), random)))
     path.write_bytes(data)
     if works("info", "capture"):
         works("fit", "capture", "--count", 8, *FIT)
@@ -128,7 +128,7 @@ def test_damaged_models(works, here, random):
     array = arrays[name := random.choice(sorted(arrays))]
     match fault := random.choice(["header", "value", "shape", "bytes"]):
         case "header":
-            header = damage.with_values(header, damage.VALUES, random)
+            header = damage.replace_random_values(header, damage.VALUES, random)
         case "value":
             with warnings.catch_warnings(action="ignore"):
                 array.flat[random.randrange(array.size)] = float(random.choice(damage.NUMBERS))
@@ -136,7 +136,7 @@ def test_damaged_models(works, here, random):
             arrays[name] = np.ones([random.choice([side, side, 0, 1, 5]) for side in array.shape], np.float32)
     write_tensors(path, arrays, "model", header)
     if fault == "bytes":
-        path.write_bytes(damage.damaged(path.read_bytes(), random))
+        path.write_bytes(damage.corrupt(path.read_bytes(), random))
     note(path.read_bytes())
     if works("info", path):
         works("render", path, "--size", "8x8")

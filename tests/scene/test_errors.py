@@ -26,7 +26,7 @@ objects:
     assert sorted(str(failure.value).splitlines()) == [
         "scene.yaml:10:3: objects.other: unknown type 'Gaussian2D'; did you mean 'gaussians2d'?",
         "scene.yaml:1:24: image: unknown key 'backgroud'; did you mean 'background'?",
-        "scene.yaml:1:9: image.size: the size: 0x10 is out of range; a picture has 1 to 65,535 pixels a side "
+        "scene.yaml:1:9: image.size: the size: 0x10 is out of range; an image has 1 to 65,535 pixels a side "
         "and at most 268,435,456 in all",
         "scene.yaml:5:25: objects.dots.means.1.1: must be a finite number, got nan",
         "scene.yaml:6:5: objects.dots: unknown key 'scale'; did you mean 'scales'?",

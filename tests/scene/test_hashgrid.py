@@ -8,11 +8,11 @@ import safetensors.numpy
 import torch
 
 import renderkit
-from renderkit.compare import decibels
-from renderkit.io.images import read_picture
+from renderkit.compare import mse_to_psnr
+from renderkit.io.images.reader import read_image
 from tests.agreement import assert_near
-from tests.pictures import photo
 from tests.reference import hashgrid as reference
+from tests.sample_images import photo
 
 # One grid with a scale of 1, and so 3 vertices a side. It holds x + 0.5, which the decoder takes back to x.
 RAMP = {
@@ -105,8 +105,8 @@ def test_a_fitted_photo_renders_at_any_size(cli, target, device):
     assert cli("render", "runs/photo/model.safetensors", "--device", device).code == 0
     assert cli("diff", "out.png", "runs/photo/render.png").code == 0
     assert cli("render", "runs/photo", "--scale", 3, "-o", "large.png").code == 0
-    large = read_picture(target.with_name("large.png")).pixels.reshape(64, 3, 96, 3, 3)
-    assert decibels(np.square(large.mean((1, 3)) - photo()).mean()) > 33
+    large = read_image(target.with_name("large.png")).pixels.reshape(64, 3, 96, 3, 3)
+    assert mse_to_psnr(np.square(large.mean((1, 3)) - photo()).mean()) > 33
 
 
 @pytest.mark.parametrize("channels", [1, 2, 4])
@@ -118,8 +118,8 @@ def test_fits_gray_alpha_and_any_brightness(device, channels, brightness):
     frame = renderkit.fit(target, type="hashgrid", steps=200, device=device).scene.render()
     expected = alpha if channels > 1 else np.ones_like(alpha)
     errors = frame.color.detach().cpu().numpy() / brightness - pixels / brightness * expected[..., None]
-    assert decibels(np.square(errors).mean()) > 35
-    assert decibels(np.square(frame.alpha.detach().cpu().numpy() - expected).mean() + 1e-12) > 35
+    assert mse_to_psnr(np.square(errors).mean()) > 35
+    assert mse_to_psnr(np.square(frame.alpha.detach().cpu().numpy() - expected).mean() + 1e-12) > 35
 
 
 @pytest.mark.parametrize(("size", "count"), [((1, 1), 1), ((1, 9), 2), ((5, 3), 4000)])

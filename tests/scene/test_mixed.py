@@ -5,9 +5,18 @@ import pytest
 import torch
 
 from renderkit import ops
-from renderkit.ops.room import Room
+from renderkit.ops.capacity import IntersectionCapacity
 from tests.agreement import assert_near
-from tests.cloud_scenes import SIZE, TRANSFORM, VIEWMAT, globe, plain, rays, seen, traced_ball
+from tests.cloud_scenes import (
+    SIZE,
+    TRANSFORM,
+    VIEWMAT,
+    camera_rays,
+    sphere_points,
+    to_numpy,
+    trace_sphere,
+    world_to_camera,
+)
 
 FOCAL = 10
 CAMERA = {"viewmat": VIEWMAT, "K": [[FOCAL, 0, 22.33], [0, FOCAL, 17.14], [0, 0, 1]], "model": "ortho"}
@@ -26,7 +35,7 @@ ODD_ROWS = {key: value[1::2] for key, value in SMOKE.items()}
 
 
 def squared_pixel_distances(position):
-    return np.square(FOCAL * (rays(CAMERA)[0] - seen(position))[..., :2]).sum(2)
+    return np.square(FOCAL * (camera_rays(CAMERA)[0] - world_to_camera(position))[..., :2]).sum(2)
 
 
 def fragments(block):
@@ -34,15 +43,15 @@ def fragments(block):
     if "means" in block:
         for mean, scale, opacity, color in zip(*(block[key] for key in SMOKE), strict=True):
             alpha = opacity * np.exp(-0.5 * squared_pixel_distances(mean) / ((FOCAL * scale) ** 2 + 0.3))
-            yield alpha * (alpha >= 1 / 255), seen(mean)[2], color
+            yield alpha * (alpha >= 1 / 255), world_to_camera(mean)[2], color
     elif block["type"] == "spheres":
-        depth = traced_ball(block["positions"], block["radius"], CAMERA)[0][..., 2]
+        depth = trace_sphere(block["positions"], block["radius"], CAMERA)[0][..., 2]
         yield np.isfinite(depth), np.nan_to_num(depth), block["colors"]
     else:
         alpha = np.maximum(
             1 - squared_pixel_distances(block["positions"]) / (FOCAL * block["radius"]) ** 2, 0
         )
-        yield alpha, seen(block["positions"])[2], block["colors"]
+        yield alpha, world_to_camera(block["positions"])[2], block["colors"]
 
 
 def composite_reference(blocks):
@@ -73,7 +82,7 @@ def composite_reference(blocks):
 def test_a_mixed_scene_is_its_primitives_composited_by_depth(space, blocks):
     frame = space(*blocks, camera=CAMERA).render()
     for plane, expected in zip(frame, composite_reference(blocks), strict=True):
-        assert plain(plane) == pytest.approx(expected, abs=2e-4)
+        assert to_numpy(plane) == pytest.approx(expected, abs=2e-4)
 
 
 def test_smoke_and_a_sphere_lie_between_the_discs_of_one_cloud(space):
@@ -82,8 +91,8 @@ def test_smoke_and_a_sphere_lie_between_the_discs_of_one_cloud(space):
         space(*blocks, camera=CAMERA).render(), composite_reference(blocks), strict=True
     ):
         # Where less than 1e-3 is at stake, a disc takes the smoke that is in front of the first.
-        assert plain(plane) == pytest.approx(expected, abs=4e-3)
-        assert np.abs(plain(plane) - expected).mean() < 2e-5
+        assert to_numpy(plane) == pytest.approx(expected, abs=4e-3)
+        assert np.abs(to_numpy(plane) - expected).mean() < 2e-5
 
 
 def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
@@ -112,7 +121,9 @@ def test_volumes_with_disjoint_depths_composite_as_if_interleaved(space, device,
         {"random": {"count": 40}}, fog, SPHERE, camera={"position": [0, 0.3, 6], "look_at": [0, 0, 0]}
     )
     layered = scene.render()
-    with Room(torch.device(device)).used():  # as in a CUDA graph, where nothing can be read back
+    with IntersectionCapacity(
+        torch.device(device)
+    ).activate():  # as in a CUDA graph, where nothing can be read back
         interleaved = scene.render()
     for plane, expected in zip(interleaved, layered, strict=True):
         assert_near(plane, expected.cpu(), 1e-5)
@@ -131,8 +142,8 @@ def test_a_sphere_occludes_what_is_behind_it_and_changes_nothing_beside_it(space
 def test_a_sphere_lies_between_two_volumes(space):
     front, back = ({key: value[rows] for key, value in SMOKE.items()} for rows in (slice(3), slice(3, 5)))
     scene = space({**back, "antialiased": True}, SPHERE, front, camera=CAMERA)
-    covered = np.isfinite(traced_ball(SPHERE["positions"], SPHERE["radius"], CAMERA)[0][..., 2])
-    assert plain(scene.render().color)[covered] == pytest.approx(
+    covered = np.isfinite(trace_sphere(SPHERE["positions"], SPHERE["radius"], CAMERA)[0][..., 2])
+    assert to_numpy(scene.render().color)[covered] == pytest.approx(
         composite_reference([SMOKE, SPHERE])[0][covered], abs=2e-4
     )
 
@@ -154,7 +165,7 @@ def test_gradients_match_finite_differences_of_the_reference(space):
     for index, key in [(0, "means"), (0, "opacities"), (0, "colors"), (1, "colors"), (2, "positions")]:
         direction = np.random.default_rng(1).normal(size=np.shape(blocks[index][key]))
         expected = (loss(index, key, 1e-7 * direction) - loss(index, key, -1e-7 * direction)) / 2e-7
-        got = (plain(scene.objects["abc"[index]].get_parameter(key).grad) * direction).sum()
+        got = (to_numpy(scene.objects["abc"[index]].get_parameter(key).grad) * direction).sum()
         assert got == pytest.approx(expected, rel=2e-3), (index, key)
 
 
@@ -162,7 +173,7 @@ def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
     scene = space(
         {"random": {"count": 30}, "transform": TRANSFORM},
         {"type": "spheres", "random": {"count": 9}, "gamma": 0.1, "up": "z"},
-        {"type": "points", "positions": globe(50), "radius": 0.2, "shading": "lambert"},
+        {"type": "points", "positions": sphere_points(50), "radius": 0.2, "shading": "lambert"},
         {"type": "mvp", "random": {"count": 5}, "resolution": 6, "densities": 0.3},
         camera={"blend_range": 20},
     )
@@ -181,4 +192,4 @@ def test_empty_objects_change_nothing(space):
     nothing = [{"means": []}, {"type": "spheres", "positions": []}, {"type": "points", "positions": []}]
     for block in (SMOKE, SPHERE, NEAR_DISC):
         frame = space(block, *nothing, camera=CAMERA).render()
-        assert plain(frame.color) == pytest.approx(composite_reference([block])[0], abs=2e-4)
+        assert to_numpy(frame.color) == pytest.approx(composite_reference([block])[0], abs=2e-4)

@@ -10,11 +10,11 @@ import torch
 import renderkit
 from renderkit.geometry.rotations import quat_to_rotmat
 from renderkit.geometry.sim3 import Similarity
-from renderkit.io.image_writer import write_picture
-from renderkit.scene.module import draw_picture
+from renderkit.io.images.writer import write_image
+from renderkit.scene.module import render_image
 from tests.agreement import assert_near
-from tests.pictures import photo
 from tests.reference import mvp as reference
+from tests.sample_images import photo
 
 # Pixel (16, 24) looks down the z axis, and a pixel is 0.1 wide.
 FRONT = {"model": "ortho", "position": [-0.05, 0.05, 4.005], "look_at": [-0.05, 0.05, 0], "height": 3.2}
@@ -238,8 +238,8 @@ def test_a_fit_recovers_positions_and_colors_and_its_run_is_self_contained(space
     positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
     block = {"type": "mvp", "template": ["ball", "box", "noise"], "resolution": 10, "positions": positions}
     block["densities"] = [1, 0.03, 1]  # a solid box's silhouette is far sharper than a pixel
-    write_picture(
-        here / "target.png", draw_picture(space(block | {"colors": ["tomato", "gold", "teal"]}, camera=FRONT))
+    write_image(
+        here / "target.png", render_image(space(block | {"colors": ["tomato", "gold", "teal"]}, camera=FRONT))
     )
     space(block | {"positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=FRONT)
     overrides = {"fit.target": "target.png", "fit.optimize": ["objects.a.positions", "*.colors"]}

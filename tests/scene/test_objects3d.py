@@ -7,11 +7,11 @@ from safetensors.numpy import save_file
 
 import renderkit
 from renderkit import ops
-from renderkit.io.image_writer import write_picture
+from renderkit.io.images.writer import write_image
 from renderkit.io.splats import Splats, write_splats
-from renderkit.scene.module import draw_picture
-from renderkit.scene.store import save_scene
-from tests.splat_scenes import assert_fills, assert_same_frame, centroid, cloud
+from renderkit.scene.module import render_image
+from renderkit.scene.serialization import save_scene
+from tests.splat_scenes import assert_fills, assert_same_frame, centroid, splat_arrays
 
 FRONT = {"position": [0, 0, 4], "look_at": [0, 0, 0]}
 VIEWMAT = np.array([[1, 0, 0, 0.1], [0, -1, 0, -0.2], [0, 0, -1, 4], [0, 0, 0, 1]])
@@ -40,7 +40,7 @@ def render_with_op(block, viewmat, device, model="pinhole", K=K):
 
 @pytest.mark.parametrize("model", ["pinhole", "ortho", "fisheye"])
 def test_a_scene_renders_what_the_op_renders(space, device, model):
-    block = cloud(degree=3)
+    block = splat_arrays(degree=3)
     scene = space(block, camera={"viewmat": VIEWMAT, "K": K, "model": model})
     assert_same_frame(scene.render(), render_with_op(block, VIEWMAT, device, model))
 
@@ -51,8 +51,12 @@ def test_a_transformed_object_matches_the_inversely_transformed_camera(
     space, device, degree, beside_a_larger
 ):
     """The camera is transformed for a lone object, and the arrays for one beside a larger object."""
-    block, scale = cloud(degree=degree), TRANSFORM["scale"]
-    unseen = {**cloud(50), "opacities": 0, "transform": {"rotate": [10, 20, 30], "translate": [1, 2, 3]}}
+    block, scale = splat_arrays(degree=degree), TRANSFORM["scale"]
+    unseen = {
+        **splat_arrays(50),
+        "opacities": 0,
+        "transform": {"rotate": [10, 20, 30], "translate": [1, 2, 3]},
+    }
     blocks = [{**block, "up": "z", "transform": TRANSFORM}] + [unseen] * beside_a_larger
     frame = space(*blocks, camera={"viewmat": VIEWMAT, "K": K}).render()
     to_world = np.eye(4)
@@ -68,7 +72,7 @@ def test_a_transformed_object_matches_the_inversely_transformed_camera(
 
 @pytest.mark.parametrize("up", ["y", "-y", "z"])
 def test_baked_arrays_look_the_same_with_no_transform(space, up):
-    scene = space({**cloud(degree=3), "up": "-x", "transform": TRANSFORM}, camera=FRONT)
+    scene = space({**splat_arrays(degree=3), "up": "-x", "transform": TRANSFORM}, camera=FRONT)
     baked = {key: value.detach().cpu().numpy() for key, value in scene.objects["a"].baked_arrays(up).items()}
     assert_same_frame(space({**baked, "up": up}, camera=FRONT).render(), scene.render())
 
@@ -81,8 +85,8 @@ def test_up_names_the_axis_that_points_up(space, up):
 
 
 def test_objects_interleave_as_one_would(space):
-    first, second = cloud(30, degree=1), cloud(20, degree=3, seed=1)
-    gray = {**cloud(10, seed=2), "colors": np.full((10, 1), 0.4)}
+    first, second = splat_arrays(30, degree=1), splat_arrays(20, degree=3, seed=1)
+    gray = {**splat_arrays(10, seed=2), "colors": np.full((10, 1), 0.4)}
     whole = {key: np.concatenate([first[key], second[key], gray[key]]) for key in list(gray)[:4]}
     whole["colors"] = np.concatenate([first["colors"], second["colors"], np.full((10, 3), 0.4)])
     whole["harmonics"] = np.zeros((60, 15, 3))
@@ -102,8 +106,10 @@ def test_objects_with_other_settings_are_composited_by_depth_in_each_pixel(space
 
 
 def test_gradients_reach_every_parameter(space):
-    transformed = {**cloud(10, degree=2, seed=1), "transform": TRANSFORM}
-    scene = space({**cloud(degree=3), "up": "z"}, transformed, {**cloud(5, seed=2), "antialiased": True})
+    transformed = {**splat_arrays(10, degree=2, seed=1), "transform": TRANSFORM}
+    scene = space(
+        {**splat_arrays(degree=3), "up": "z"}, transformed, {**splat_arrays(5, seed=2), "antialiased": True}
+    )
     with torch.inference_mode():  # what a scene caches must serve autograd later
         scene.render()
     sum(plane.square().sum() for plane in scene.render()).backward()
@@ -113,7 +119,9 @@ def test_gradients_reach_every_parameter(space):
 
 
 def test_autocast_changes_nothing(space, device):
-    scene = space({**cloud(), "up": "z"}, {**cloud(10, degree=2, seed=1), "transform": TRANSFORM})
+    scene = space(
+        {**splat_arrays(), "up": "z"}, {**splat_arrays(10, degree=2, seed=1), "transform": TRANSFORM}
+    )
     with torch.autocast(device, torch.bfloat16):
         frame = scene.render()
     assert torch.equal(frame.color, scene.render().color)
@@ -133,7 +141,7 @@ def test_one_row_is_broadcast_and_gray_gives_one_channel(space):
 
 
 def test_a_saved_scene_and_its_model_file_render_the_same(space, here, device):
-    scene = space({**cloud(degree=2), "up": "z", "transform": TRANSFORM}, {"random": {"count": 9}})
+    scene = space({**splat_arrays(degree=2), "up": "z", "transform": TRANSFORM}, {"random": {"count": 9}})
     with torch.no_grad():
         scene.objects["a"].means += 0.3  # the camera must not be framed anew
     save_scene(scene, here / "run")
@@ -142,7 +150,7 @@ def test_a_saved_scene_and_its_model_file_render_the_same(space, here, device):
 
 
 def test_zero_scales_and_quaternions_load_and_nans_are_skipped(space):
-    block = cloud()
+    block = splat_arrays()
     block["scales"][0], block["quats"][1], block["means"][2, 0] = 0, 0, np.nan
     save_file(block, "a.safetensors")
     with pytest.warns(UserWarning, match="skipped 1 item"):
@@ -155,14 +163,14 @@ def test_zero_scales_and_quaternions_load_and_nans_are_skipped(space):
 
 @pytest.mark.parametrize(("key", "message"), [("opacities", "from 0 to 1"), ("scales", "0 or more")])
 def test_logits_and_logarithms_in_a_model_file_are_refused(space, key, message):
-    block = cloud()
+    block = splat_arrays()
     save_file({**block, key: np.log(block[key])}, "a.safetensors")
     with pytest.raises(ValueError, match=f"objects.a: {key}: must be {message}, but row 0"):
         space({"file": "a.safetensors"})
 
 
 def test_a_splat_file_is_a_scene_with_minus_y_up(space, here, device):
-    block = cloud(degree=1)
+    block = splat_arrays(degree=1)
     splats = Splats(**{key: np.float32(value) for key, value in block.items()})
     write_splats(here / "my.cloud.PLY", splats)
     size = {"image.size": [48, 32]}
@@ -176,7 +184,7 @@ def test_a_splat_file_is_a_scene_with_minus_y_up(space, here, device):
 
 
 def test_an_spz_brings_its_antialiasing_and_takes_its_axes(here):
-    block = cloud(degree=1)
+    block = splat_arrays(degree=1)
     splats = Splats(**{key: np.float32(value) for key, value in block.items()}, antialiased=True)
     write_splats(here / "a.spz", splats, spz_axes="rdf")
     model = renderkit.load("a.spz", overrides={"objects.model.spz_axes": "rdf"}).objects["model"]
@@ -209,8 +217,8 @@ def test_the_dog_is_upright(shared):
 
 
 def test_a_fit_recovers_a_3d_scene_and_its_run_renders_the_same(space, here, device):
-    block = {**cloud(8, degree=1), "transform": TRANSFORM}
-    write_picture(here / "target.png", draw_picture(space(block, camera=FRONT)))
+    block = {**splat_arrays(8, degree=1), "transform": TRANSFORM}
+    write_image(here / "target.png", render_image(space(block, camera=FRONT)))
     space({**block, "means": block["means"] + 0.05, "colors": "grey", "opacities": 1}, camera=FRONT)
     result = renderkit.fit(
         "scene.yaml", "run", device=device, steps=150, overrides={"fit.target": "target.png"}

@@ -6,8 +6,8 @@ import torch
 from safetensors.numpy import save_file
 
 import renderkit
-from renderkit.scene.store import save_scene
-from tests import pictures
+from renderkit.scene.serialization import save_scene
+from tests import sample_images
 from tests.agreement import assert_near
 from tests.reference.gaussians2d import render_axes
 
@@ -46,7 +46,7 @@ def test_a_scene_and_its_gradients_match_the_formula(scene_file, device):
     assert_near(frame.alpha, rendered[..., 3], 2e-5)
     assert frame.depth.shape == (30, 40)
 
-    grad_output = torch.tensor(pictures.noise(40, 30))
+    grad_output = torch.tensor(sample_images.noise(40, 30))
     frame.color.backward(grad_output.to(device))
     expected.backward(grad_output)
     for name, value in scene.named_parameters():

@@ -13,11 +13,11 @@ from tests.cloud_scenes import (
     all_camera_models,
     asymmetric_camera,
     both_types,
-    globe,
+    camera_rays,
     grid_points,
-    plain,
-    rays,
-    traced_ball,
+    sphere_points,
+    to_numpy,
+    trace_sphere,
 )
 
 LIGHT = {"direction": [2, 3, 6], "ambient": 0.2}
@@ -25,11 +25,11 @@ LIGHT_DIRECTION = np.array([2, 3, 6]) / 7
 
 
 def assert_lambert(frame, position, radius, camera):
-    _, normals = traced_ball(position, radius, camera)
-    inside = (normals * rays(camera)[1]).sum(2) < -0.2
+    _, normals = trace_sphere(position, radius, camera)
+    inside = (normals * camera_rays(camera)[1]).sum(2) < -0.2
     expected = 0.2 + 0.8 * np.maximum(normals @ VIEWMAT[:3, :3] @ LIGHT_DIRECTION, 0)
     assert inside.sum() > 30 and np.ptp(expected[inside]) > 0.5
-    assert plain(frame.color)[inside][:, 0] == pytest.approx(expected[inside], abs=1e-3)
+    assert to_numpy(frame.color)[inside][:, 0] == pytest.approx(expected[inside], abs=1e-3)
 
 
 @all_camera_models
@@ -49,15 +49,15 @@ def test_a_huge_sphere_has_its_exact_silhouette(space, camera_model, position, r
     """The first is a floor whose centre lies behind the camera."""
     camera = asymmetric_camera(camera_model) | {"K": [[20, 0, 20.4], [0, 18, 12.7], [0, 0, 1]]}
     scene = space({"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera)
-    frame, (hits, normals) = scene.render(), traced_ball(position, radius, camera)
+    frame, (hits, normals) = scene.render(), trace_sphere(position, radius, camera)
     covered = np.isfinite(hits[..., 2])
-    assert 0.1 < covered.mean() < 0.9 and ((plain(frame.alpha) > 0.5) != covered).sum() <= 1
-    steep = (normals * rays(camera)[1]).sum(2) < -0.2
-    assert plain(frame.depth)[steep] == pytest.approx(hits[steep][:, 2], rel=1e-3)
+    assert 0.1 < covered.mean() < 0.9 and ((to_numpy(frame.alpha) > 0.5) != covered).sum() <= 1
+    steep = (normals * camera_rays(camera)[1]).sum(2) < -0.2
+    assert to_numpy(frame.depth)[steep] == pytest.approx(hits[steep][:, 2], rel=1e-3)
     expected = 0.2 + 0.8 * np.maximum(normals @ VIEWMAT[:3, :3] @ LIGHT_DIRECTION, 0)
-    assert plain(frame.color)[steep][:, 0] == pytest.approx(expected[steep], abs=1e-3)
+    assert to_numpy(frame.color)[steep][:, 0] == pytest.approx(expected[steep], abs=1e-3)
     frame.depth.cpu()[steep].sum().backward()
-    finite_difference = (traced_ball(position, radius + 1e-6, camera)[0] - hits)[steep][:, 2].sum() / 1e-6
+    finite_difference = (trace_sphere(position, radius + 1e-6, camera)[0] - hits)[steep][:, 2].sum() / 1e-6
     assert scene.objects["a"].radii.grad.item() == pytest.approx(finite_difference, rel=1e-2)
 
 
@@ -103,7 +103,13 @@ def test_a_point_is_lit_on_both_sides(space, normal, cosine):
 def test_estimated_normals_rotate_with_their_object(space, beside_a_larger):
     block = {"type": "points", "shading": "lambert", "light": LIGHT}
     floor = {**block, "positions": grid_points(), "up": "z"}
-    unseen = {**block, "positions": globe(500), "opacities": 0, "radius": 1e-3, "transform": TRANSFORM}
+    unseen = {
+        **block,
+        "positions": sphere_points(500),
+        "opacities": 0,
+        "radius": 1e-3,
+        "transform": TRANSFORM,
+    }
     frame = space(floor, *[unseen] * beside_a_larger, camera={**FRONT, "position": [1, 3, 2]}).render()
     assert frame.alpha.mean() > 0.1
     assert torch.allclose(frame.color[..., 0], frame.alpha * (0.2 + 0.8 * 3 / 7), atol=1e-4)
@@ -118,7 +124,7 @@ def test_a_spheres_light_stays_in_the_scenes_axes(space):
 @both_types
 @pytest.mark.parametrize("position", [[0, 0, 4], [-3, -2, -2]])
 def test_the_default_light_is_above_and_left_of_any_camera(space, kind, position):
-    shape = {"positions": globe()} if kind == "points" else {"positions": [0, 0, 0], "radius": 1}
+    shape = {"positions": sphere_points()} if kind == "points" else {"positions": [0, 0, 0], "radius": 1}
     block = {"type": kind, **shape, "shading": "lambert", "transform": {"rotate": [40, 80, 10]}}
     frame = space(block, camera={**FRONT, "position": position}).render()
     gray = frame.color[..., 0] / frame.alpha
@@ -146,7 +152,7 @@ def test_a_batch_of_cameras_matches_single_renders(space, device, kind, camera_m
 @all_camera_models
 def test_gradients_are_finite_and_reach_everything(space, device, kind, camera_model):
     """The first primitive lies on the axis, which passes through a pixel's centre; the last is tiny."""
-    block = {"type": kind, "positions": [[-0.1, -0.2, 1.5], *globe(20)], "radii": [0.3] * 20 + [1e-9]}
+    block = {"type": kind, "positions": [[-0.1, -0.2, 1.5], *sphere_points(20)], "radii": [0.3] * 20 + [1e-9]}
     scene = space({**block, "shading": "lambert", **({"gamma": 0.05} if kind == "spheres" else {})})
     with torch.inference_mode():  # what a scene caches must serve autograd later
         scene.render()
@@ -165,11 +171,11 @@ def test_gradients_are_finite_and_reach_everything(space, device, kind, camera_m
 def test_sphere_shading_gradients_match_finite_differences(space, camera_model):
     position, radius, camera = np.array([0.7, 0.2, 0.1]), 0.8, asymmetric_camera(camera_model)
     light = VIEWMAT[:3, :3] @ LIGHT_DIRECTION
-    normals = traced_ball(position, radius, camera)[1]
-    inside = ((normals * rays(camera)[1]).sum(2) < -0.4) & (normals @ light > 0.1)
+    normals = trace_sphere(position, radius, camera)[1]
+    inside = ((normals * camera_rays(camera)[1]).sum(2) < -0.4) & (normals @ light > 0.1)
 
     def brightness(delta):
-        return 0.8 * (traced_ball(position + delta[:3], radius + delta[3], camera)[1] @ light)[inside].sum()
+        return 0.8 * (trace_sphere(position + delta[:3], radius + delta[3], camera)[1] @ light)[inside].sum()
 
     expected = [(brightness(step) - brightness(-step)) / 2e-6 for step in 1e-6 * np.eye(4)]
     scene = space({"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera)

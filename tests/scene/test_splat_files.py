@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 import renderkit
 from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
-from renderkit.scene.store import save_scene
+from renderkit.scene.serialization import save_scene
 from tests.agreement import assert_near
 from tests.captures import write_capture
 from tests.fitting.test_capture_steps import stepper_of
-from tests.io.test_splats import COLUMNS, column_file
+from tests.io.test_splats import COLUMNS, write_columns
 from tests.splat_scenes import centroid
 
 # A pixel is one unit, and the origin is the centre of the middle one.
@@ -43,7 +43,7 @@ def render_alpha(path, device, **keys):
     ],
 )
 def test_the_filter_is_the_files_unless_the_scene_gives_it(here, device, comment, keys, antialiased, blur):
-    alpha = render_alpha(column_file(here / "a.ply", DOT, comments=[comment]), device, **keys)
+    alpha = render_alpha(write_columns(here / "a.ply", DOT, comments=[comment]), device, **keys)
     peak = 0.75 * (0.25 / (0.25 + blur) if antialiased else 1)
     assert alpha[6, 6:8].tolist() == pytest.approx([peak, peak * math.exp(-0.5 / (0.25 + blur))], rel=1e-3)
 
@@ -54,7 +54,7 @@ def test_the_filter_is_the_files_unless_the_scene_gives_it(here, device, comment
 )
 def test_the_files_up_axis_is_rendered_up_and_a_run_keeps_it(here, device, axis, top):
     columns = DOT | dict(zip("xyz", top, strict=True))
-    path = column_file(here / "a.ply", columns, comments=[f"Vertical axis: {axis}"])
+    path = write_columns(here / "a.ply", columns, comments=[f"Vertical axis: {axis}"])
     assert centroid(render_alpha(path, device)) == pytest.approx([6.5, 3.5], abs=0.02)
     save_scene(renderkit.load(path, device=device, overrides=ORTHO), here / "run")
     assert torch.equal(renderkit.load("run", device=device).render().alpha, render_alpha(path, device))

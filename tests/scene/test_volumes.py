@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
-from renderkit.io.images import read_picture
+from renderkit.io.images.reader import read_image
 from tests.agreement import assert_near
 
 VIEWMAT = [[0.8, 0, -0.6, 0], [0, -1, 0, 0], [-0.6, 0, -0.8, 4], [0, 0, 0, 1]]
@@ -89,7 +89,7 @@ def test_a_wall_of_uint8_255_is_opaque(volume):
 @pytest.mark.parametrize(
     ("voxels", "keys", "message"),
     [
-        (np.ones((9, 9, 3)), {}, "as a picture or a list of points may"),
+        (np.ones((9, 9, 3)), {}, "as an image or a list of points may"),
         (np.full((5, 5, 5, 4), 255.0), {}, "divide by 255"),
         (blob(), {"window": [300, 400]}, r"`window` leaves it empty; its values are 0 to 1\d\d"),
     ],
@@ -131,7 +131,7 @@ def test_the_commands_take_a_bare_volume(cli, here):
     np.save("v.npy", blob())
     (here / "v.npy").rename("V.NPY")
     assert cli("render", "V.NPY", "--size", "64x64").code == 0
-    lit = read_picture(here / "out.png").pixels[..., 0] > 0.02
+    lit = read_image(here / "out.png").pixels[..., 0] > 0.02
     assert 0.2 < lit.mean() < 0.7 and not lit[[0, -1]].any()
     about = cli("info", "V.NPY", "--json").json
     assert (about["kind"], about["size"], about["min"], about["max"]) == (

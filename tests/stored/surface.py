@@ -3,8 +3,10 @@
 import inspect
 from importlib import import_module
 
+import typer
+
 import renderkit
-from renderkit.cli import build_parser
+from renderkit.cli.app import app
 from renderkit.scene.schema import json_schema
 
 COMPAT = {
@@ -30,9 +32,10 @@ def surface():
         for place, parameter in enumerate(inspect.signature(function).parameters.values()):
             place = "*" if parameter.kind > parameter.POSITIONAL_OR_KEYWORD else place
             yield f"{name} {place} {parameter.replace(annotation=parameter.empty)}"
-    for name, command in build_parser()._subparsers._group_actions[0].choices.items():
-        for action in command._actions:
-            yield from (f"renderkit {name} {option}" for option in action.option_strings)
+    for name, command in typer.main.get_command(app).commands.items():
+        options = [option for param in command.params for option in param.opts if option.startswith("-")]
+        options += app.info.context_settings["help_option_names"]
+        yield from (f"renderkit {name} {option}" for option in options)
     schema = json_schema()
     for name, block in {"scene": schema, **schema["$defs"]}.items():
         for key, field in block["properties"].items():

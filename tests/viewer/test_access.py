@@ -18,7 +18,7 @@ PAGE, WEBSOCKET, REFUSED = 200, 101, 403
 def server_on(address):
     """Gives the printed URL's path, and a function for the statuses of a page and of a websocket."""
     viser = pytest.importorskip("viser")
-    from renderkit.viewer.transport import serving
+    from renderkit.viewer.transport import run_server
 
     access = AccessPolicy.for_address(address, address)
     upgrade = {
@@ -28,7 +28,7 @@ def server_on(address):
         "Sec-WebSocket-Version": "13",
         "Sec-WebSocket-Protocol": f"viser-v{viser.__version__}",
     }
-    with serving(access, 0, "test") as server:
+    with run_server(access, 0, "test") as server:
         url = urlsplit(access.url(server.get_port()))
 
         def status(path, headers):

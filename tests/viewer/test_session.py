@@ -12,8 +12,8 @@ import torch
 from PIL import ImageCms
 
 import renderkit
-from renderkit.scene.module import color_of
-from renderkit.viewer.feed import Feed
+from renderkit.scene.module import get_color_space
+from renderkit.viewer.watcher import SceneWatcher
 
 session_module = pytest.importorskip("renderkit.viewer.session")
 server = pytest.importorskip("renderkit.viewer.server")
@@ -37,8 +37,8 @@ def mock_client(width, height):
 
 
 def make_viewer(path):
-    watcher = Feed(path, {})
-    return server.Viewer(watcher, watcher.news(), torch.device("cpu"))
+    watcher = SceneWatcher(path, {})
+    return server.Viewer(watcher, watcher.poll(), torch.device("cpu"))
 
 
 def refresh_until(session, state, condition):
@@ -126,7 +126,7 @@ def test_colors_in_another_profile_are_sent_as_srgb(scene_file, pool):
     # With red and green swapped, the same values mean (0.6, 0.3, 0.4).
     srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
     swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"gXYZ", b"rXYZ").replace(b"?XYZ", b"gXYZ")
-    color_of(scene).profile = swapped
+    get_color_space(scene).profile = swapped
     session_module.ClientSession(browser, torch.device("cpu"), pool, lambda: None).refresh(
         session_module.ViewerState(scene)
     )

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import renderkit
 from renderkit.scene.camera import make_camera
 from renderkit.scene.camera_matrices import spec_viewmat
-from renderkit.scene.module import rig_of
+from renderkit.scene.module import get_camera
 from renderkit.viewer.transform import BROWSER_SPAN, HOME_DISTANCE, BrowserPose, ViewerTransform, camera_yaml
 
 BODY = """
@@ -44,7 +44,7 @@ def render_with(scene, spec, device):
 @pytest.mark.parametrize("camera", CAMERAS)
 def test_home_is_the_scenes_own_camera(scene_file, device, camera):
     scene = renderkit.load(scene_file(f"camera: {camera}{BODY}"), device=device)
-    transform = ViewerTransform.from_camera(rig_of(scene))
+    transform = ViewerTransform.from_camera(get_camera(scene))
     own = scene.render().color
     assert own.max() > 0.3
     assert (render_with(scene, transform.camera(transform.home), device) - own).abs().mean() < 1e-3
@@ -53,7 +53,7 @@ def test_home_is_the_scenes_own_camera(scene_file, device, camera):
 @pytest.mark.parametrize("camera", CAMERAS)
 def test_a_copied_camera_renders_what_the_viewer_showed(scene_file, device, camera):
     scene = renderkit.load(scene_file(f"camera: {camera}{BODY}"), device=device)
-    spec = ViewerTransform.from_camera(rig_of(scene)).camera(MOVED_POSE)
+    spec = ViewerTransform.from_camera(get_camera(scene)).camera(MOVED_POSE)
     pasted = renderkit.load(scene_file(camera_yaml(spec) + BODY, "pasted.yaml"), device=device)
     shown = render_with(scene, spec, device)
     assert (shown - scene.render().color).abs().max() > 0.1
@@ -63,7 +63,7 @@ def test_a_copied_camera_renders_what_the_viewer_showed(scene_file, device, came
 @pytest.mark.parametrize("camera", ["{fov: 10}", "{fov: 100}", "{model: ortho}"])
 def test_a_pan_by_the_viewports_height_moves_the_subject_as_far(scene_file, camera):
     scene = renderkit.load(scene_file(f"camera: {camera}{BODY}"), device="cpu")
-    transform = ViewerTransform.from_camera(rig_of(scene))
+    transform = ViewerTransform.from_camera(get_camera(scene))
     translation = np.array([BROWSER_SPAN * HOME_DISTANCE, 0, 0])
     spec = transform.camera(BrowserPose(transform.home.position + translation, translation))
     x, _, z, _ = spec_viewmat(spec) @ [*transform.pivot, 1]
@@ -73,7 +73,7 @@ def test_a_pan_by_the_viewports_height_moves_the_subject_as_far(scene_file, came
 
 def test_an_ortho_camera_zooms_by_its_height(scene_file):
     scene = renderkit.load(scene_file("camera: {model: ortho, height: 3, position: [0, 0, 5]}" + BODY))
-    transform = ViewerTransform.from_camera(rig_of(scene))
+    transform = ViewerTransform.from_camera(get_camera(scene))
     spec = transform.camera(BrowserPose(transform.home.position / 4, np.zeros(3)))
     assert spec.height == 0.75 and spec.position == pytest.approx([0, 0, 5], abs=1e-5)
 
@@ -83,7 +83,7 @@ def test_map_coordinates_keep_their_digits(scene_file):
     camera: {up: z, position: [637000.125, 5648000.25, 303], look_at: [637001.5, 5648002.75, 300]}
     objects: {a: {type: points, up: y, positions: [637001.5, 5648002.75, 300], radii: 1}}
     """
-    transform = ViewerTransform.from_camera(rig_of(renderkit.load(scene_file(text))))
+    transform = ViewerTransform.from_camera(get_camera(renderkit.load(scene_file(text))))
     block = yaml.safe_load(camera_yaml(transform.camera(transform.home)))["camera"]
     assert block["position"] == [637000.125, 5648000.25, 303] and block["up"] == [0, 0, 1]
 
@@ -91,7 +91,7 @@ def test_map_coordinates_keep_their_digits(scene_file):
 @pytest.mark.parametrize("side", [1, -1])
 @pytest.mark.parametrize("camera", ["{position: [0, 4, 0], look_at: [0, 0, 0]}", "{up: [1, 2, 3]}"])
 def test_at_a_pole_the_image_rotates_with_the_azimuth(scene_file, camera, side):
-    transform = ViewerTransform.from_camera(rig_of(renderkit.load(scene_file(f"camera: {camera}{BODY}"))))
+    transform = ViewerTransform.from_camera(get_camera(renderkit.load(scene_file(f"camera: {camera}{BODY}"))))
 
     @given(st.floats(-math.pi, math.pi), st.floats(1e-6, 1e-2), st.floats(-3, 3))
     def check(azimuth, offset, pan):
@@ -106,7 +106,7 @@ def test_at_a_pole_the_image_rotates_with_the_azimuth(scene_file, camera, side):
 @pytest.mark.parametrize("azimuth", [-2.0, 0.0, 0.7])
 def test_at_a_pole_a_position_that_lags_in_a_pan_does_not_rotate_the_image(scene_file, azimuth):
     transform = ViewerTransform.from_camera(
-        rig_of(renderkit.load(scene_file(f"camera: {{position: [0, 4, 0]}}{BODY}")))
+        get_camera(renderkit.load(scene_file(f"camera: {{position: [0, 4, 0]}}{BODY}")))
     )
     right = np.array([-math.sin(azimuth), math.cos(azimuth), 0])
     half = math.atan2(right[1], right[0]) / 2
@@ -128,7 +128,7 @@ def test_at_a_pole_a_position_that_lags_in_a_pan_does_not_rotate_the_image(scene
 )
 def test_new_intrinsics_reach_a_camera_that_has_moved_and_keep_its_pose(scene_file, intrinsics, expected):
     old, new = (
-        ViewerTransform.from_camera(rig_of(renderkit.load(scene_file(f"camera: {{{keys}}}{BODY}"))))
+        ViewerTransform.from_camera(get_camera(renderkit.load(scene_file(f"camera: {{{keys}}}{BODY}"))))
         for keys in ("position: [1, 2, 3], fov: 60", f"position: [9, 0, 0], {intrinsics}")
     )
     before, after = old.camera(MOVED_POSE), old.with_intrinsics(new, MOVED_POSE).camera(MOVED_POSE)
@@ -140,7 +140,7 @@ def test_new_intrinsics_reach_a_camera_that_has_moved_and_keep_its_pose(scene_fi
 
 def test_a_subject_that_grows_does_not_zoom_an_ortho_camera_that_has_moved(scene_file):
     old, new = (
-        ViewerTransform.from_camera(rig_of(renderkit.load(scene_file("camera: {model: ortho}" + body))))
+        ViewerTransform.from_camera(get_camera(renderkit.load(scene_file("camera: {model: ortho}" + body))))
         for body in (BODY, BODY.replace("radii: 0.4", "radii: 4"))
     )
     assert new.span > 2 * old.span
@@ -149,7 +149,7 @@ def test_a_subject_that_grows_does_not_zoom_an_ortho_camera_that_has_moved(scene
 
 def test_any_orbit_keeps_its_distance_and_its_up(scene_file):
     scene = renderkit.load(scene_file("camera: {position: [3, 4, 0], look_at: [0, 0, 0]}" + BODY))
-    transform = ViewerTransform.from_camera(rig_of(scene))
+    transform = ViewerTransform.from_camera(get_camera(scene))
 
     @given(st.floats(-math.pi, math.pi), st.floats(-1.57, 1.57), st.floats(0.01, 1e4))
     def check(azimuth, elevation, distance):

@@ -16,8 +16,8 @@ from renderkit.fitting.run_folder import RunFolder
 from renderkit.fitting.runner import run_fit
 from renderkit.ops.native import choose_device
 from renderkit.scene.build import build_scene
-from renderkit.scene.module import count_of
-from renderkit.viewer.feed import Feed
+from renderkit.scene.module import primitive_count
+from renderkit.viewer.watcher import SceneWatcher
 
 SPHERE = "objects: {ball: {type: spheres, positions: [0, 0, 0], radii: %s}}"
 
@@ -35,7 +35,7 @@ def killed_run(target, monkeypatch, name):
 
     def copy(_):
         if not Path("original/.live/progress.json").exists():
-            Feed(Path("original"), {}).request_snapshot()
+            SceneWatcher(Path("original"), {}).request_snapshot()
         elif not Path(name).exists():
             shutil.copytree("original", name)
 
@@ -48,10 +48,10 @@ def test_a_watched_fit_shows_its_states_and_ends_as_an_unwatched_one(target, roo
     monkeypatch.setattr(loop, "BURST_SECONDS", 0)
     options = {} if kind == "capture" else {"type": kind}
     target = root / "tests/stored/version1/capture" if kind == "capture" else target
-    watcher, shown = Feed(Path("watched"), {}), []
+    watcher, shown = SceneWatcher(Path("watched"), {}), []
 
     def watch(_):
-        if update := watcher.news():
+        if update := watcher.poll():
             shown.append((update.progress, build_scene(update.source, torch.device(device)).render().color))
         watcher.request_snapshot()
 
@@ -60,9 +60,11 @@ def test_a_watched_fit_shows_its_states_and_ends_as_an_unwatched_one(target, roo
     final = watched.scene.render().color
     assert (shown[-1][1] - final).abs().mean() < (shown[0][1] - final).abs().mean()
 
-    last = watcher.news()
-    assert last.progress == "" and count_of(build_scene(last.source, "cpu")) == watched.summary["count"]
-    assert watcher.news() is None and not Path("watched/.live").exists()
+    last = watcher.poll()
+    assert (
+        last.progress == "" and primitive_count(build_scene(last.source, "cpu")) == watched.summary["count"]
+    )
+    assert watcher.poll() is None and not Path("watched/.live").exists()
     fit(target, "plain", device, **options)
     assert Path("plain/model.safetensors").read_bytes() == Path("watched/model.safetensors").read_bytes()
 
@@ -76,54 +78,54 @@ def test_a_fit_that_nobody_watches_writes_nothing_for_it(target):
 def test_requesting_a_snapshot_leaves_a_finished_run_alone(target):
     renderkit.fit(target, "run", count=50, steps=2)
     before = sorted(Path("run").iterdir())
-    Feed(Path("run"), {}).request_snapshot()
-    Feed(Path("run/scene.yaml"), {}).request_snapshot()
+    SceneWatcher(Path("run"), {}).request_snapshot()
+    SceneWatcher(Path("run/scene.yaml"), {}).request_snapshot()
     assert sorted(Path("run").iterdir()) == before
 
 
 def test_a_killed_fits_last_snapshot_does_not_outlive_the_next_fit(target, monkeypatch):
     killed_run(target, monkeypatch, "run")
     found = []
-    fit(target, "run", "cpu", lambda _: found.append(Feed(Path("run"), {}).news()), resume=True)
+    fit(target, "run", "cpu", lambda _: found.append(SceneWatcher(Path("run"), {}).poll()), resume=True)
     assert found and not any(found)
 
 
 def test_a_killed_fit_is_shown_as_killed_with_its_last_state(target, monkeypatch):
     killed_run(target, monkeypatch, "run")
-    watcher = Feed(Path("run"), {})
-    update = watcher.news()
+    watcher = SceneWatcher(Path("run"), {})
+    update = watcher.poll()
     assert (
         "was killed" in update.progress and "Fitting" not in update.progress and ", step " in update.progress
     )
-    assert count_of(build_scene(update.source, "cpu")) > 0
+    assert primitive_count(build_scene(update.source, "cpu")) > 0
     watcher.request_snapshot()
-    assert watcher.news() is None and not Path("run/.live/request").exists()
+    assert watcher.poll() is None and not Path("run/.live/request").exists()
 
     Path("run/.live/progress.json").unlink()  # as if nobody had watched it
-    update = watcher.news()
-    assert update.source is None and "was killed" in update.progress and watcher.news() is None
+    update = watcher.poll()
+    assert update.source is None and "was killed" in update.progress and watcher.poll() is None
 
     fit(target, "run", "cpu", resume=True)
-    assert watcher.news().progress == ""
+    assert watcher.poll().progress == ""
 
 
 def test_an_edit_is_reported_once_and_so_is_an_error(scene_file):
-    watcher = Feed(scene_file(SPHERE % 1), {})
-    assert watcher.news() and watcher.news() is None
+    watcher = SceneWatcher(scene_file(SPHERE % 1), {})
+    assert watcher.poll() and watcher.poll() is None
     scene_file(SPHERE % "-1.0")
     with pytest.raises(InputError, match="radii"):
-        watcher.news()
-    assert watcher.news() is None
+        watcher.poll()
+    assert watcher.poll() is None
     scene_file(SPHERE % 0.125)
-    assert build_scene(watcher.news().source, "cpu").objects["ball"].radii.item() == 0.125
+    assert build_scene(watcher.poll().source, "cpu").objects["ball"].radii.item() == 0.125
 
 
 def test_a_change_to_an_objects_file_is_reported(scene_file):
     Path("a.xyz").write_text("0 0 0\n")
-    watcher = Feed(scene_file("objects: {a: {type: points, file: a.xyz}}"), {})
-    assert watcher.news() and watcher.news() is None
+    watcher = SceneWatcher(scene_file("objects: {a: {type: points, file: a.xyz}}"), {})
+    assert watcher.poll() and watcher.poll() is None
     Path("a.xyz").write_text("0 0 0\n1 1 1\n")
-    assert count_of(build_scene(watcher.news().source, "cpu")) == 2
+    assert primitive_count(build_scene(watcher.poll().source, "cpu")) == 2
 
 
 @pytest.mark.parametrize(
@@ -157,8 +159,8 @@ def test_without_viser_it_names_the_extra(cli, scene_file, monkeypatch):
 
 def test_an_edit_that_needs_a_missing_extra_leaves_the_last_scene(scene_file, monkeypatch):
     server = pytest.importorskip("renderkit.viewer.server")
-    watcher = Feed(scene_file(SPHERE % 1), {})
-    viewer = server.Viewer(watcher, watcher.news(), torch.device("cpu"))
+    watcher = SceneWatcher(scene_file(SPHERE % 1), {})
+    viewer = server.Viewer(watcher, watcher.poll(), torch.device("cpu"))
     monkeypatch.setitem(sys.modules, "laspy", None)
     Path("scan.las").write_bytes(b"LASF")
     scene_file("objects: {scan: {type: points, file: scan.las}}")

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from renderkit.fitting.capture.album import Album, Page
-from renderkit.ops.native import kernels, maybe_view, view
+from renderkit.ops.native import kernels, maybe_to_dlpack, to_dlpack
 from renderkit.ranks import Ranks
 from renderkit.scene.schema import LossSpec
 
@@ -29,14 +29,14 @@ class Lesson:
 
     def pick(self, step: int) -> tuple[int, Tensor]:
         """This rank's photo and background. The ranks go through one order of the photos in each pass."""
-        turn = step * self.ranks.size + self.ranks.rank
+        turn = step * self.ranks.world_size + self.ranks.rank
         passes, within = divmod(turn, len(self.album))
         return _order(self.seed, passes, len(self.album))[within], self._colors[turn % len(self._colors)]
 
     def photo(self, place: Any, page: Page, background: Tensor, errors: Tensor) -> Any:
         """As the kernels take it. They leave its loss and its mean squared error in `errors`."""
-        arrays = view(page.levels), maybe_view(page.mask), view(background), view(errors)
-        return kernels.ssim.Photo(place, *arrays, self.loss.l2, self.loss.l1, self.loss.ssim)
+        arrays = to_dlpack(page.levels), maybe_to_dlpack(page.mask), to_dlpack(background), to_dlpack(errors)
+        return kernels.ssim.PhotometricLoss(place, *arrays, self.loss.l2, self.loss.l1, self.loss.ssim)
 
     @cached_property
     def backdrop(self) -> Tensor:
@@ -59,7 +59,7 @@ def _order(seed: int, passes: int, photos: int) -> list[int]:
 def backpropagate(photo: Any, drawn: Tensor, leaves: Sequence[Tensor], into: Iterable[Tensor]) -> None:
     """Writes the gradients of a native photo's loss."""
     upstream = torch.empty_like(drawn, memory_format=torch.contiguous_format)
-    photo.compare(view(drawn.detach().contiguous()), view(upstream))
+    photo.compare(to_dlpack(drawn.detach().contiguous()), to_dlpack(upstream))
     gradients = torch.autograd.grad(drawn, leaves, upstream, materialize_grads=True)
     for stored, gradient in zip(into, gradients, strict=True):
         stored.copy_(gradient)

@@ -16,13 +16,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from renderkit.errors import InputError
-from renderkit.io.captures import Lens, Photo, Shot, read_photo
-from renderkit.io.captures.lens import covered_fraction
-from renderkit.io.captures.panorama import FACES, face_map, perspective_views
+from renderkit.io.captures import Intrinsics, Photo, PosedImage, read_photo
+from renderkit.io.captures.intrinsics import covered_fraction
+from renderkit.io.captures.panorama import CUBE_FACES, cube_face_remap, split_panorama
 
 # Photos take at most this share of a GPU's free memory. The rest stay on the host.
 DEVICE_SHARE = 0.25
-_CACHED_LENSES = len(FACES)
+_CACHED_LENSES = len(CUBE_FACES)
 _CHECKED_DECIMALS = 6
 # Undistorting always trims a thin border, which is not worth a warning.
 _MIN_CROP = 0.02
@@ -35,12 +35,12 @@ _BEHIND = f"lie over {_FISHEYE_DEGREES}° from the fisheye's axis, where too lit
 
 @dataclass(frozen=True)
 class Plate:
-    shot: Shot
+    shot: PosedImage
     levels: Tensor
     """`(H, W, 3)`, or premultiplied `(H, W, 4)`."""
     mask: Tensor | None
     """`(H, W)`."""
-    lens: Lens
+    lens: Intrinsics
     up: tuple[float, float]
     checksums: tuple[int, ...]
     """Of its camera and its photo, and then with each mask too. They are the same with any decoder."""
@@ -51,7 +51,7 @@ class Plate:
 
 
 class _Undistortion(NamedTuple):
-    lens: Lens
+    lens: Intrinsics
     grid: Tensor | None
     """Where `grid_sample` finds each pixel."""
     seen: Tensor | None
@@ -62,7 +62,7 @@ class _Undistortion(NamedTuple):
     """The fraction of the photo that no pixel shows."""
 
 
-def read_plates(shots: Sequence[Shot], max_side: int, device: torch.device) -> list[Plate]:
+def read_plates(shots: Sequence[PosedImage], max_side: int, device: torch.device) -> list[Plate]:
     """A plate for each photo, or each face of a panorama. One whose distortion has no inverse is skipped."""
     room = DEVICE_SHARE * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
     undistortion = functools.lru_cache(_CACHED_LENSES)(functools.partial(_undistortion, device=device))
@@ -72,11 +72,11 @@ def read_plates(shots: Sequence[Shot], max_side: int, device: torch.device) -> l
             shots, readers.map(lambda shot: _read(shot, max_side), shots), strict=True
         ):
             try:
-                maps = {view: undistortion(photo.lens, view.face) for view in perspective_views(shot)}
+                maps = {view: undistortion(photo.intrinsics, view.face) for view in split_panorama(shot)}
             except InputError as error:
-                refusals.append(f"{shot.photo}: {error}")
+                refusals.append(f"{shot.path}: {error}")
                 continue
-            shrunk_from = photo.full_size if max(photo.full_size) > max(photo.lens.size) else None
+            shrunk_from = photo.full_size if max(photo.full_size) > max(photo.intrinsics.size) else None
             for view, mapping in maps.items():
                 levels, mask, dropped = _undistorted(photo, mapping, device)
                 room -= levels.numel() + (0 if mask is None else mask.numel())
@@ -97,8 +97,8 @@ def read_plates(shots: Sequence[Shot], max_side: int, device: torch.device) -> l
     return plates
 
 
-def _read(shot: Shot, max_side: int) -> tuple[Photo, tuple[int, ...]]:
-    photo, lens = read_photo(shot, max_side), shot.lens
+def _read(shot: PosedImage, max_side: int) -> tuple[Photo, tuple[int, ...]]:
+    photo, lens = read_photo(shot, max_side), shot.intrinsics
     camera = checksum_of([*shot.viewmat.ravel(), *lens.matrix().ravel(), *lens.radial, *lens.tangential])
     sums = itertools.accumulate(
         shot.files, lambda sum, path: zlib.crc32(path.read_bytes(), sum), initial=camera
@@ -111,10 +111,10 @@ def checksum_of(numbers: ArrayLike) -> int:
     return zlib.crc32((np.asarray(numbers, float).round(_CHECKED_DECIMALS) + 0.0).tobytes())  # -0 becomes 0
 
 
-def _undistortion(lens: Lens, face: str | None, device: torch.device) -> _Undistortion:
-    straight, sources = face_map(lens, face) if face else lens.straightened()
+def _undistortion(lens: Intrinsics, face: str | None, device: torch.device) -> _Undistortion:
+    straight, sources = cube_face_remap(lens, face) if face else lens.undistort()
     behind = None
-    if straight.model == "fisheye" and not (front := straight.within(math.radians(_FISHEYE_DEGREES))).all():
+    if straight.model == "fisheye" and not (front := straight.fov_mask(math.radians(_FISHEYE_DEGREES))).all():
         behind = torch.from_numpy(~front).to(device)
     if sources is None:
         return _Undistortion(straight, None, None, behind, 0.0)
@@ -131,10 +131,10 @@ def _undistorted(
     photo: Photo, mapping: _Undistortion, device: torch.device
 ) -> tuple[Tensor, Tensor | None, dict[str, float]]:
     """The levels, the mask, and the fractions of the pixels that were dropped."""
-    levels, mask = _resampled(torch.tensor(photo.levels, device=device), mapping.grid), mapping.seen
+    levels, mask = _resampled(torch.tensor(photo.pixels, device=device), mapping.grid), mapping.seen
     dropped = photo.dropped | ({_CROPPED: mapping.cropped} if mapping.cropped > _MIN_CROP else {})
-    if photo.weights is not None:
-        weights = _resampled(torch.tensor(photo.weights, device=device)[..., None], mapping.grid)[..., 0]
+    if photo.mask is not None:
+        weights = _resampled(torch.tensor(photo.mask, device=device)[..., None], mapping.grid)[..., 0]
         mask = weights if mask is None else weights.minimum(mask)
     if mapping.behind is not None:
         mask = torch.full_like(levels[..., 0], 255) if mask is None else mask

@@ -11,7 +11,7 @@ from renderkit.fitting.capture.table import Column
 from renderkit.geometry.rotations import quat_to_rotmat, rotvec_to_quat
 from renderkit.geometry.tensor_math import matmul_exact
 from renderkit.ops import Frame
-from renderkit.primitives.parameter import Space
+from renderkit.primitives.parameter import Activation
 from renderkit.primitives.training import Pace
 
 SHAPE = 2, 3
@@ -23,7 +23,9 @@ _POSE_RATE, _EXPOSURE_RATE, _FALL = 0.15, 5e-3, 0.05
 def columns(kinds: Collection[str], photos: int, pixel: float) -> dict[str, Column]:
     """A row has a gradient once in a pass, which Adam lengthens by the root of the photos' number."""
     rates = {"poses": _POSE_RATE * pixel, "exposure": _EXPOSURE_RATE}
-    return {kind: Column(Space(), Pace(rates[kind] / photos**0.5, _FALL)) for kind in rates if kind in kinds}
+    return {
+        kind: Column(Activation(), Pace(rates[kind] / photos**0.5, _FALL)) for kind in rates if kind in kinds
+    }
 
 
 class Correction(NamedTuple):

@@ -19,8 +19,8 @@ from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.scoring import Comparison
 from renderkit.fitting.capture.site import Site
 from renderkit.io.files import to_json
-from renderkit.io.image_writer import write_picture
-from renderkit.io.threads import in_background
+from renderkit.io.images.writer import write_image
+from renderkit.io.threads import background_pool
 from renderkit.io.writing import write_text
 from renderkit.primitives.training import BaseTraining
 
@@ -34,11 +34,11 @@ def showing(folder: Path | None, plates: Sequence[Plate]) -> Iterator[Callable[[
         if not folder:
             return
         path = run_folder.view_path(folder, stems[index])
-        later(partial(write_picture, path, comparison.side_by_side()))
+        later(partial(write_image, path, comparison.side_by_side()))
         if index == 0:
             later(partial(report.write_comparison, folder / run_folder.COMPARE, *comparison.pictures()))
 
-    with in_background(threads, backlog=threads) as later:
+    with background_pool(threads, backlog=threads) as later:
         yield show
 
 

@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
-from renderkit.compare import decibels
+from renderkit.compare import mse_to_psnr
 from renderkit.fitting.capture import refinement
 from renderkit.fitting.capture.album import Page
 from renderkit.fitting.capture.lesson import Lesson, backpropagate
 from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.table import LAST_GAIN, Table
-from renderkit.io.picture import Picture
-from renderkit.ops.native import place_of
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.ops.native import launch_context
 from renderkit.primitives.training import BaseTraining
 
 # A held-out photo's correction takes this many steps, with this factor on the rates.
@@ -38,19 +38,19 @@ class Comparison(NamedTuple):
     def psnr(self) -> float:
         squares = (self.drawn - self.photo).square()
         if self.weights is None:
-            return decibels(squares.mean().item())
-        return decibels(((squares * self.weights).mean() / self.weights.mean()).item())
+            return mse_to_psnr(squares.mean().item())
+        return mse_to_psnr(((squares * self.weights).mean() / self.weights.mean()).item())
 
     def ssim(self) -> float:
         """Where a mask hides the photo, the render is taken to equal it."""
         seen = self.drawn if self.weights is None else self.photo.lerp(self.drawn, self.weights)
         return ops.ssim(seen, self.photo).item()
 
-    def pictures(self) -> tuple[Picture, Picture]:
-        return Picture(self.photo.cpu().numpy()), Picture(self.drawn.cpu().numpy())
+    def pictures(self) -> tuple[ImageBuffer, ImageBuffer]:
+        return ImageBuffer(self.photo.cpu().numpy()), ImageBuffer(self.drawn.cpu().numpy())
 
-    def side_by_side(self) -> Picture:
-        return Picture(torch.cat([self.photo, self.drawn], 1).cpu().numpy())
+    def side_by_side(self) -> ImageBuffer:
+        return ImageBuffer(torch.cat([self.photo, self.drawn], 1).cpu().numpy())
 
 
 @torch.enable_grad()
@@ -61,12 +61,12 @@ def aligned(training: BaseTraining, lesson: Lesson, page: Page) -> Correction:
     device = lesson.album.device
     table = Table(columns, dict.fromkeys(columns, refinement.SHAPE), device, haste=_ALIGNING_HASTE)
     leaves = {kind: torch.nn.Parameter(state[0]) for kind, state in table.states.items()}
-    place, errors = place_of(device), torch.zeros(2, dtype=torch.int64, device=device)
+    place, errors = launch_context(device), torch.zeros(2, dtype=torch.int64, device=device)
     photo = lesson.photo(place, page, lesson.backdrop, errors)
     for number, gain in enumerate(np.geomspace(1, LAST_GAIN, _ALIGNING_STEPS).tolist(), 1):
         drawn = _drawn(training, lesson, page, Correction(**leaves))
         backpropagate(photo, drawn, [*leaves.values()], table.gradients.values())
-        table.plan(number, gain).take(place)
+        table.plan(number, gain).apply(place)
     return Correction(**{kind: leaf.detach() for kind, leaf in leaves.items()})
 
 

@@ -13,30 +13,30 @@ from renderkit.fitting.capture.refinement import Correction
 from renderkit.fitting.capture.rounds import Rounds
 from renderkit.fitting.capture.table import Column, Table
 from renderkit.ops import Camera
-from renderkit.ops.native import kernels, place_of
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.ops.native import kernels, launch_context
+from renderkit.primitives.base3d import Primitive3D
 from renderkit.primitives.stepper import Gains, Measurement, Stepper
 from renderkit.primitives.training import BaseTraining
 
-_ERROR_UNIT: float = kernels.ssim.error_unit
+_ERROR_UNIT: float = kernels.ssim.loss_unit
 
 
 class CaptureStepper(Stepper):
-    def __init__(
-        self, training: BaseTraining, model: SpatialPrimitive, rounds: Rounds, lesson: Lesson
-    ) -> None:
+    def __init__(self, training: BaseTraining, model: Primitive3D, rounds: Rounds, lesson: Lesson) -> None:
         super().__init__(rounds)
         self.training, self.model, self.rounds, self.lesson = training, model, rounds, lesson
         self.device, self.first_count, self.step = lesson.album.device, model.count, 0
         photos = len(lesson.album)
-        self.own = {name: Column(model.PARAMETERS[name].space, pace) for name, pace in training.PACES.items()}
+        self.own = {
+            name: Column(model.PARAMETERS[name].activation, pace) for name, pace in training.PACES.items()
+        }
         self.columns = self.own | refinement.columns(lesson.refine, photos, training.budget.pixel)
         self.errors = torch.zeros(photos, 2, dtype=torch.int64, device=self.device)
         """Each photo's loss and mean squared error, when it was last seen."""
         self._errors_of = self.errors.unbind()
 
         for array in model.parameters():
-            lesson.ranks.copy_from_leader(array.detach())
+            lesson.ranks.broadcast(array.detach())
         self._new_table(model.count)
         for name in self.own:
             self.table.states[name][0] = model.get_parameter(name).detach()
@@ -46,7 +46,7 @@ class CaptureStepper(Stepper):
         shapes = dict.fromkeys(self.columns, (len(self.errors), *refinement.SHAPE)) | {
             name: (count, *self.model.get_parameter(name).shape[1:]) for name in self.own
         }
-        self.table = Table(self.columns, shapes, self.device, self.lesson.ranks.size, self.rounds.haste)
+        self.table = Table(self.columns, shapes, self.device, self.lesson.ranks.world_size, self.rounds.haste)
 
     def _attach(self) -> None:
         """Makes the table's values the model's."""
@@ -76,7 +76,7 @@ class CaptureStepper(Stepper):
 
     def descend(self, gains: Gains) -> None:
         """Waits for the device only at the end, to learn whether any steps have to be taken again."""
-        place, left = place_of(self.device), gains.tolist()
+        place, left = launch_context(self.device), gains.tolist()
         while left:
             for step, gain in enumerate(left, self.step):
                 self._take_step(place, step, gain)
@@ -91,12 +91,12 @@ class CaptureStepper(Stepper):
         photo = lesson.photo(place, page, background, self._errors_of[index])
         descent = self.table.plan(step + 1, gain)
         if self.training.FUSED and not self.corrections:
-            self.training.differentiate(photo, page.camera, descent if ranks.size == 1 else None)
+            self.training.differentiate(photo, page.camera, descent if ranks.world_size == 1 else None)
         else:
             self._backpropagate(photo, page.camera, index, background)
-        ranks.add_up(self.table.gradient)
-        descent.take(place)
-        self.training.settle(place, _hashed(lesson.seed, step), gain * math.sqrt(ranks.size))
+        ranks.all_reduce(self.table.gradient)
+        descent.apply(place)
+        self.training.settle(place, _hashed(lesson.seed, step), gain * math.sqrt(ranks.world_size))
 
     @torch.enable_grad()
     def _backpropagate(self, photo: Any, camera: Camera, index: int, background: Tensor) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.ops.native import kernels, place_of, view
-from renderkit.primitives.parameter import LogitSpace, LogSpace, Space
+from renderkit.ops.native import kernels, launch_context, to_dlpack
+from renderkit.primitives.parameter import Activation, ExpActivation, SigmoidActivation
 from renderkit.primitives.training import Pace
 
 # The gain that a step is given at the end of the fit. It starts at 1.
@@ -18,14 +18,14 @@ LAST_GAIN = 0.01
 
 _BETAS = 0.9, 0.999
 _ALIGNMENT: int = kernels.adam.alignment
-_RATE_PERIOD: int = kernels.adam.rate_period
+_RATE_PERIOD: int = kernels.adam.lr_period
 # As in csrc/adam/math.h. Any other is linear.
-_SPACES: dict[type[Space], int] = {LogSpace: 1, LogitSpace: 2}
+_SPACES: dict[type[Activation], int] = {ExpActivation: 1, SigmoidActivation: 2}
 
 
 @dataclass(frozen=True)
 class Column:
-    space: Space
+    space: Activation
     pace: Pace
 
 
@@ -54,7 +54,7 @@ class Table:
         self.skip = self.gradient[-1:]
         self._taken = torch.zeros(1, dtype=torch.int32, device=device)
         self._adam = kernels.adam.Adam(
-            place_of(device), view(self.state), view(self.gradient), view(self._taken),
+            launch_context(device), to_dlpack(self.state), to_dlpack(self.gradient), to_dlpack(self._taken),
             1 / views, *(beta**views for beta in _BETAS),
         )  # fmt: skip
         self.states, self.gradients = {}, {}
@@ -63,15 +63,15 @@ class Table:
             self.states[name] = self.state[:, begin : begin + size].view(3, *shape)
             self.gradients[name] = self.gradient[begin : begin + size].view(shape)
             rates = pace.rate if isinstance(pace.rate, tuple) else (pace.rate,) * _RATE_PERIOD
-            factor = math.sqrt(views) * (1 if isinstance(column.space, LogitSpace) else haste)
-            self._adam.add_field(
+            factor = math.sqrt(views) * (1 if isinstance(column.space, SigmoidActivation) else haste)
+            self._adam.add_param_group(
                 end, _SPACES.get(type(column.space), 0), [rate * factor for rate in rates],
                 math.log(pace.fall, LAST_GAIN), *pace.limits, pace.penalty / max(size, 1),
             )  # fmt: skip
 
     def plan(self, number: int, gain: float) -> Any:
         """A step, to `take` once the gradient is there. Steps are numbered from 1."""
-        return self._adam.plan(number, gain)
+        return self._adam.prepare_step(number, gain)
 
     def steps_taken(self) -> int:
         """Since the last call, for which it waits. Later steps are no longer skipped."""

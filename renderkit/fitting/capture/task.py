@@ -27,17 +27,17 @@ from renderkit.fitting.capture.sweep import parallax_depth, sweep
 from renderkit.fitting.legacy.capture import legacy_views
 from renderkit.fitting.task import Task
 from renderkit.io.captures import read_capture
-from renderkit.io.image_writer import write_picture
-from renderkit.io.threads import Later
+from renderkit.io.images.writer import write_image
+from renderkit.io.threads import Submit
 from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.primitives import training_class
 from renderkit.primitives.stepper import Stepper
 from renderkit.primitives.training import NEAR, Budget, Seeds
 from renderkit.ranks import Ranks
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, draw_picture
+from renderkit.scene.module import Scene, render_image
 from renderkit.scene.schema import LossSpec
-from renderkit.scene.source import Source
+from renderkit.scene.source import SceneSource
 
 _HOLDOUT, _DEGREE = 8, 3
 # `fit.psnr` is checked on at most this many training views, as that happens every few steps.
@@ -52,7 +52,7 @@ class CaptureTask(Task):
     CHOSEN = (*Task.CHOSEN, "max_side")
 
     def __init__(
-        self, source: Source, path: Path, device: torch.device, ranks: Ranks, legacy: int | None = None
+        self, source: SceneSource, path: Path, device: torch.device, ranks: Ranks, legacy: int | None = None
     ) -> None:
         """`legacy` is the fingerprint of a fit that renderkit 0.1.0 began, if this goes on with one."""
         self.source, self.path, self.device, self.ranks = source, path, device, ranks
@@ -63,10 +63,10 @@ class CaptureTask(Task):
         if fit.sh_degree is not None and not kind.HAS_HARMONICS:
             raise source.error(("fit", "sh_degree"), f"is for harmonics, and the type {spec.type} has none")
         capture = read_capture(path)
-        self.inputs = (*capture.files, *(file for shot in capture.shots for file in shot.files))
-        holdout = _HOLDOUT if fit.holdout is None and not views.own_split(capture.shots) else fit.holdout
+        self.inputs = (*capture.files, *(file for shot in capture.images for file in shot.files))
+        holdout = _HOLDOUT if fit.holdout is None and not views.own_split(capture.images) else fit.holdout
         max_side = fit.max_side or defaults.max_side(device)
-        loaded = views.load_views(path, capture.shots, holdout, max_side, device)
+        loaded = views.load_views(path, capture.images, holdout, max_side, device)
         has_alpha = any(plate.levels.shape[2] == 4 for part in loaded for plate in part)
         image, usual = source.spec.image, [1.0 if has_alpha else 0.0]
         self.background = image.background if "background" in image.model_fields_set else usual
@@ -80,7 +80,7 @@ class CaptureTask(Task):
         self.exam = self._album_of(self.scored)
 
         pixels = sum(plate.lens.size[0] * plate.lens.size[1] for plate in self.trained)
-        steps = defaults.steps(len(self.trained), kind.STEPS_SHARE, ranks.size, device)
+        steps = defaults.steps(len(self.trained), kind.STEPS_SHARE, ranks.world_size, device)
         count = fit.count or defaults.count(pixels, kind.COUNT_SHARE, device, defaults.memory_of(device))
         chosen = {
             "count": count,
@@ -119,7 +119,7 @@ class CaptureTask(Task):
         return Album([Page.of(plate, self.site, self.device) for plate in plates], self.device)
 
     def settings(self) -> dict[str, Any]:
-        return {**super().settings(), "ranks": self.ranks.size}
+        return {**super().settings(), "ranks": self.ranks.world_size}
 
     def fingerprint(self) -> int:
         return self._fingerprint
@@ -132,7 +132,7 @@ class CaptureTask(Task):
         lookout = CameraSpec(**camera, near=NEAR, far=training.FAR)
         scene = Scene({self.name: model}, size, self.background, lookout).to(self.device)
         steps = fit.steps or defaults.steps_within(fit.time or 0, self.device)
-        rounds = Rounds(steps * self.ranks.size, grows=training.FIRST_SHARE < 1)
+        rounds = Rounds(steps * self.ranks.world_size, grows=training.FIRST_SHARE < 1)
         self.stepper = CaptureStepper(training, model, rounds, self.lesson)
         return scene, self.stepper
 
@@ -185,7 +185,7 @@ class CaptureTask(Task):
         self.training.detach()
         return [Correction.among(rows, index) for index in range(len(self.trained))]
 
-    def conclude(self, scene: Scene, folder: Path | None, later: Later, *, finished: bool) -> dict[str, Any]:
+    def conclude(self, scene: Scene, folder: Path | None, later: Submit, *, finished: bool) -> dict[str, Any]:
         training, lesson, site = self.training, self.lesson, self.site
         corrections = self._end_training()
         fit_psnr = self._training_psnr(corrections.__getitem__)
@@ -208,11 +208,11 @@ class CaptureTask(Task):
             scene.requires_grad_()
             if folder:  # while the last views are written
                 path, policy = folder / run_folder.RENDER, OutputPolicy(RENDER_KIND)
-                later(partial(write_picture, path, draw_picture(scene), policy))
+                later(partial(write_image, path, render_image(scene), policy))
                 origin = results.export_splats(folder, training, site)
                 results.write_cameras(folder, site, origin, sorted(records.values(), key=itemgetter("name")))
         psnr, ssim = (fmean(records[plate.shot][key] for plate in self.scored) for key in ("psnr", "ssim"))
-        counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.size}
+        counts = {"views": len(self.trained), "held_out": len(self.held_out), "ranks": self.ranks.world_size}
         view = {"size": list(scene.size), "swing": site.swing(self.trained)}
         encoding = {"tone_curve": asdict(self.tone_curve)} if self.tone_curve else {}
         return {"psnr": psnr, "ssim": ssim, "fit_psnr": fit_psnr, **view, **counts, **encoding}

@@ -9,9 +9,9 @@ import torch
 
 from renderkit.errors import InputError
 from renderkit.fitting.capture.plates import Plate, read_plates
-from renderkit.io.captures import Shot
-from renderkit.io.captures.colors import with_tone_curve
-from renderkit.io.captures.notices import warn_of_files
+from renderkit.io.captures import PosedImage
+from renderkit.io.captures.colors import assign_tone_curve
+from renderkit.io.captures.file_warnings import warn_about_files
 
 # With fewer photos, all are needed for depth.
 _FEWEST_TO_HOLD_OUT = 3
@@ -20,13 +20,13 @@ Views = tuple[list[Plate], list[Plate]]
 """Those that train, and those held out."""
 
 
-def own_split(shots: Sequence[Shot]) -> tuple[list[Shot], list[Shot]] | None:
+def own_split(shots: Sequence[PosedImage]) -> tuple[list[PosedImage], list[PosedImage]] | None:
     train, val, test = ([shot for shot in shots if shot.split == name] for name in ("train", "val", "test"))
     return (train, test or val) if train and (test or val) else None
 
 
 def load_views(
-    path: Path, shots: Sequence[Shot], holdout: int | None, max_side: int, device: torch.device
+    path: Path, shots: Sequence[PosedImage], holdout: int | None, max_side: int, device: torch.device
 ) -> Views:
     """The views to train on, and those held out. A `holdout` of None stands for the capture's own split.
 
@@ -35,8 +35,8 @@ def load_views(
     training, held_out = _divided(shots, holdout)
     if unused := {shot.name for shot in shots} - {shot.name for shot in (*training, *held_out)}:
         problem = f"left out the {len(unused):,} photo(s) of its `val` split, as its `test` split is scored"
-        warn_of_files(path, f"{problem} (--holdout N uses them all)", unused)
-    used = with_tone_curve([*training, *held_out], torch.get_num_threads())
+        warn_about_files(path, f"{problem} (--holdout N uses them all)", unused)
+    used = assign_tone_curve([*training, *held_out], torch.get_num_threads())
     plates = read_plates(used, max_side, device)
     plates.sort(key=lambda plate: plate.shot.face or "")  # so that every Nth view is not always one face
     held_names = {shot.name for shot in held_out}
@@ -74,7 +74,7 @@ def warn_of_shrinking(path: Path, plates: Sequence[Plate], max_side: int) -> Non
         )
 
 
-def _divided(shots: Sequence[Shot], holdout: int | None) -> tuple[list[Shot], list[Shot]]:
+def _divided(shots: Sequence[PosedImage], holdout: int | None) -> tuple[list[PosedImage], list[PosedImage]]:
     if holdout is None and (split := own_split(shots)):
         return split
     if not holdout or len(shots) < _FEWEST_TO_HOLD_OUT:
@@ -90,4 +90,4 @@ def _warn_of_dropped_pixels(path: Path, plates: Sequence[Plate]) -> None:
                 fractions[reason][plate.shot.name] = fraction
     for reason, by_name in fractions.items():
         percent = float(f"{100 * sum(by_name.values()) / len(by_name):.2g}")
-        warn_of_files(path, f"{percent:g}% of the pixels of {len(by_name):,} photo(s) {reason}", by_name)
+        warn_about_files(path, f"{percent:g}% of the pixels of {len(by_name):,} photo(s) {reason}", by_name)

@@ -9,20 +9,20 @@ from renderkit.fitting.knobs.background import Background
 from renderkit.fitting.knobs.base import Knob, Offsets
 from renderkit.fitting.knobs.camera import CameraKnob
 from renderkit.fitting.knobs.transform import TransformKnob
+from renderkit.primitives.base3d import Primitive3D
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.spatial import SpatialPrimitive
-from renderkit.scene.module import Scene, Shot, background_of, rearrange, rig_of
+from renderkit.scene.module import RenderRequest, Scene, get_background, get_camera, rebuild
 
 
 def knob_names(scene: Scene) -> list[str]:
-    names = [] if background_of(scene) is None else [Background.NAME]
-    if rig := rig_of(scene):
-        names += CameraKnob.names(rig.resolved(scene.size))
+    names = [] if get_background(scene) is None else [Background.NAME]
+    if rig := get_camera(scene):
+        names += CameraKnob.names(rig.resolve(scene.size))
     return names + [name for owner in _in_space(scene) for name in TransformKnob.names(owner)]
 
 
-def _in_space(scene: Scene) -> dict[str, SpatialPrimitive]:
-    return {name: model for name, model in scene.objects.items() if isinstance(model, SpatialPrimitive)}
+def _in_space(scene: Scene) -> dict[str, Primitive3D]:
+    return {name: model for name, model in scene.objects.items() if isinstance(model, Primitive3D)}
 
 
 class Knobs:
@@ -34,19 +34,19 @@ class Knobs:
         self.scene, device = scene, goal.values.device
         self.knobs: list[Knob] = []
         self.models = _in_space(scene)
-        self.camera, self.background = None, background_of(scene)
+        self.camera, self.background = None, get_background(scene)
         if self.background and Background.NAME in names:
             self.knobs.append(Background(self.background, goal))
-        if rig := rig_of(scene):
-            self.camera = rig.resolved(scene.size)
+        if rig := get_camera(scene):
+            self.camera = rig.resolve(scene.size)
             if any(name in names for name in CameraKnob.names(self.camera)):
-                self.knobs.append(CameraKnob(self.camera, scene.size, rig.subject, names, device))
+                self.knobs.append(CameraKnob(self.camera, scene.size, rig.bounds, names, device))
             for owner, model in self.models.items():
                 if any(name in names for name in TransformKnob.names(owner)):
                     self.knobs.append(TransformKnob(owner, model, self.camera, names, device))
         self.sizes = {name: size for knob in self.knobs for name, size in knob.sizes.items()}
 
-    def applied(self, shot: Shot, offsets: Offsets) -> Shot:
+    def applied(self, shot: RenderRequest, offsets: Offsets) -> RenderRequest:
         doubles = {name: offset.double() for name, offset in offsets.items()}
         for knob in self.knobs:
             shot = knob.applied(shot, doubles)
@@ -68,6 +68,6 @@ class Knobs:
 
         for owner, model in self.models.items():
             if keys := under(f"objects.{owner}.transform."):
-                model.place(model.spec.transform.model_copy(update=keys))
+                model.set_transform(model.spec.transform.model_copy(update=keys))
         camera = self.camera and self.camera.model_copy(update=under("camera."))
-        rearrange(self.scene, camera, values.get(Background.NAME, self.background))
+        rebuild(self.scene, camera, values.get(Background.NAME, self.background))

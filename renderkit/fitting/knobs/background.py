@@ -7,7 +7,7 @@ from torch import Tensor
 
 from renderkit.fitting.knobs.base import Knob, Offsets
 from renderkit.primitives.goal import Goal
-from renderkit.scene.module import Shot
+from renderkit.scene.module import RenderRequest
 
 # In the target's peaks. The background then moves as fast as an object's colours.
 _UNIT = 2.0
@@ -24,7 +24,7 @@ class Background(Knob):
     def _color(self, offsets: Offsets) -> Tensor:
         return (self.start + self.unit * offsets[self.NAME]).float()
 
-    def applied(self, shot: Shot, offsets: Offsets) -> Shot:
+    def applied(self, shot: RenderRequest, offsets: Offsets) -> RenderRequest:
         return replace(shot, background=self._color(offsets))
 
     def values(self, offsets: Offsets) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from renderkit.scene.module import Shot
+from renderkit.scene.module import RenderRequest
 
 # By name, how far each knob is from where it began. The unit is a large change in the picture, such as a
 # radian or the subject's size, so that one learning rate serves all.
@@ -18,7 +18,7 @@ class Knob(ABC):
     """How many numbers each of its offsets has."""
 
     @abstractmethod
-    def applied(self, shot: Shot, offsets: Offsets) -> Shot:
+    def applied(self, shot: RenderRequest, offsets: Offsets) -> RenderRequest:
         """Differentiable in the offsets, which are float64. It does not wait for the device."""
 
     @abstractmethod

@@ -11,8 +11,8 @@ from renderkit.fitting.knobs.base import Knob, Offsets
 from renderkit.fitting.knobs.lens import Lens
 from renderkit.fitting.knobs.pose import Aim, Pose
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.framing import Subject
-from renderkit.scene.module import Shot
+from renderkit.scene.framing import SceneBounds
+from renderkit.scene.module import RenderRequest
 
 
 class CameraKnob(Knob):
@@ -26,7 +26,7 @@ class CameraKnob(Knob):
         self,
         spec: CameraSpec,
         size: tuple[int, int],
-        subject: Subject,
+        subject: SceneBounds,
         names: Collection[str],
         device: torch.device,
     ) -> None:
@@ -42,14 +42,14 @@ class CameraKnob(Knob):
     def _zoom(self, offsets: Offsets) -> Tensor | float:
         return self.lens.zoom(offsets) if self.lens else 1.0
 
-    def applied(self, shot: Shot, offsets: Offsets) -> Shot:
-        camera = shot.view.camera
+    def applied(self, shot: RenderRequest, offsets: Offsets) -> RenderRequest:
+        camera = shot.settings.camera
         assert camera
         if self.pose:
             camera = camera._replace(viewmat=self.pose.viewmat(offsets, self._zoom(offsets)))
         if self.lens:
             camera = camera._replace(K=self.lens.intrinsics(offsets).float())
-        return replace(shot, view=replace(shot.view, camera=camera))
+        return replace(shot, settings=replace(shot.settings, camera=camera))
 
     def values(self, offsets: Offsets) -> dict[str, Any]:
         values = self.pose.values(offsets, self._zoom(offsets)) if self.pose else {}

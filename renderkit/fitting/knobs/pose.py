@@ -15,7 +15,7 @@ from renderkit.geometry.sim3 import Float64Array
 from renderkit.geometry.tensor_math import matmul_exact
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat, viewmat_to_look_at
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.framing import Subject
+from renderkit.scene.framing import SceneBounds
 
 # Keeps the way to the right as it was for a camera that looks along `up`.
 _TIE = 1e-12
@@ -31,13 +31,13 @@ class Pose:
     NAME: ClassVar[str] = "camera.pose"
 
     def __init__(
-        self, spec: CameraSpec, size: tuple[int, int], subject: Subject, device: torch.device
+        self, spec: CameraSpec, size: tuple[int, int], subject: SceneBounds, device: torch.device
     ) -> None:
         self.spec, self.sizes = spec, {self.NAME: 6}
         start = spec_viewmat(spec)
-        (seen,) = subject.seen_by([start])
+        (seen,) = subject.camera_space_centers([start])
         ahead = seen[2][seen[2] > 0]
-        self.distance = float(np.median(ahead)) if len(ahead) else subject.reach(subject.middle)
+        self.distance = float(np.median(ahead)) if len(ahead) else subject.radius(subject.center)
         self.stride = _half_height(spec, size, self.distance)
         self.start = torch.tensor(start, dtype=torch.float64, device=device)
 

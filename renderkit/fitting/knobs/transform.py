@@ -13,11 +13,11 @@ from renderkit.geometry.rotations import quat_multiply, rotvec_to_quat
 from renderkit.geometry.sim3 import Similarity
 from renderkit.geometry.tensor_math import matmul_exact
 from renderkit.geometry.transforms import DifferentiableSim3, transform_points
-from renderkit.primitives.spatial import SpatialPrimitive
+from renderkit.primitives.base3d import Primitive3D
 from renderkit.scene.camera_matrices import spec_viewmat
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.framing import Subject
-from renderkit.scene.module import Shot
+from renderkit.scene.framing import SceneBounds
+from renderkit.scene.module import RenderRequest
 
 _SIZES = {"scale": 1, "rotate": 3, "translate": 3}
 # A step in depth changes the picture least, so it is this many times as long.
@@ -34,22 +34,22 @@ class TransformKnob(Knob):
     def __init__(
         self,
         owner: str,
-        model: SpatialPrimitive,
+        model: Primitive3D,
         camera: CameraSpec,
         names: Collection[str],
         device: torch.device,
     ) -> None:
-        self.model, self.start, self.stance = model, model.spec.transform, model.stance
+        self.model, self.start, self.stance = model, model.spec.transform, model.to_world
         self.keys = {key: name for key, name in zip(_SIZES, self.names(owner), strict=True) if name in names}
         self.sizes = {name: _SIZES[key] for key, name in self.keys.items()}
-        subject, axes = Subject.of([model]), camera_axes(spec_viewmat(camera))
-        pivot = subject.middle if "translate" in self.keys else self.start.translate
+        subject, axes = SceneBounds.from_models([model]), camera_axes(spec_viewmat(camera))
+        pivot = subject.center if "translate" in self.keys else self.start.translate
         strides = np.array([[1], [1], [0 if camera.model == "ortho" else _DEPTH_STRIDE]])
         self.axes, self.strides, self.pivot, self.quat, self.shift = (
             torch.tensor(values, dtype=torch.float64, device=device)
             for values in (
                 axes,
-                subject.reach(subject.middle) * axes * strides,
+                subject.radius(subject.center) * axes * strides,
                 pivot,
                 self.stance.quat,
                 self.stance.translation,
@@ -69,11 +69,16 @@ class TransformKnob(Knob):
             about, translation=transform_points(-self.pivot, about) + matmul_exact(translate, self.strides)
         )
 
-    def applied(self, shot: Shot, offsets: Offsets) -> Shot:
+    def applied(self, shot: RenderRequest, offsets: Offsets) -> RenderRequest:
         change = self._change(offsets)
         factor, quat = change.scale * self.stance.scale, quat_multiply(change.quat, self.quat)
         motion = DifferentiableSim3(factor, quat, transform_points(self.shift, change))
-        return replace(shot, view=replace(shot.view, motions={**shot.view.motions, self.model: motion}))
+        return replace(
+            shot,
+            settings=replace(
+                shot.settings, transform_overrides={**shot.settings.transform_overrides, self.model: motion}
+            ),
+        )
 
     def values(self, offsets: Offsets) -> dict[str, Any]:
         change = self._change(offsets)

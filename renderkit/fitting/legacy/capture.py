@@ -34,7 +34,9 @@ def legacy_views(
     Masks that were not found then are used, unless they would take a whole view out of the optimiser's state.
     """
     for was_found in _FOUND_MASKS:
-        masked = {one.shot for part in views for one in part if one.shot.mask and was_found(one.shot.mask)}
+        masked = {
+            one.shot for part in views for one in part if one.shot.mask_path and was_found(one.shot.mask_path)
+        }
         trained, held_out = (
             [one for one in part if not (one.shot in masked and is_hidden(one))] for part in views
         )

@@ -2,26 +2,34 @@
 
 from typing import TYPE_CHECKING
 
-from renderkit.io.captures.layout import check_format, is_capture, lacks_only_poses, read_capture
+from renderkit.io.captures.formats import (
+    is_capture,
+    is_unposed_photo_folder,
+    read_capture,
+    reject_unsupported_capture,
+)
 from renderkit.io.lazy import lazy_getattr
 
 if TYPE_CHECKING:
-    from renderkit.io.captures.data import Capture, Photo, Shot
-    from renderkit.io.captures.lens import Lens
+    from renderkit.io.captures.data import Capture, Photo, PosedImage
+    from renderkit.io.captures.intrinsics import Intrinsics
     from renderkit.io.captures.photos import read_photo
 else:
     __getattr__ = lazy_getattr(
-        __name__, "renderkit.io.captures.lens", "renderkit.io.captures.data", "renderkit.io.captures.photos"
+        __name__,
+        "renderkit.io.captures.intrinsics",
+        "renderkit.io.captures.data",
+        "renderkit.io.captures.photos",
     )
 
 __all__ = [
     "Capture",
-    "Lens",
+    "Intrinsics",
     "Photo",
-    "Shot",
-    "check_format",
+    "PosedImage",
     "is_capture",
-    "lacks_only_poses",
+    "is_unposed_photo_folder",
     "read_capture",
     "read_photo",
+    "reject_unsupported_capture",
 ]

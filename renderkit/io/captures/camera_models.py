@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from renderkit.errors import InputError
-from renderkit.io.captures.lens import EQUAL_AREA, EQUIRECTANGULAR, Lens
-from renderkit.limits import check_size
+from renderkit.io.captures.intrinsics import EQUAL_AREA, EQUIRECTANGULAR, Intrinsics
+from renderkit.limits import check_image_size
 
 # In the order of their model ids in cameras.bin. The parameters have OpenCV's names and meanings.
 MODEL_PARAMS = {
@@ -45,18 +45,20 @@ def param_names(model: str, where: object) -> list[str]:
     return MODEL_PARAMS[model].split()
 
 
-def intrinsics_from_colmap(model: str, size: tuple[int, int], params: Sequence[float], where: object) -> Lens:
+def intrinsics_from_colmap(
+    model: str, size: tuple[int, int], params: Sequence[float], where: object
+) -> Intrinsics:
     """The intrinsics of a COLMAP camera, from its model's name and its list of parameters."""
     names = param_names(model, where)
     if len(params) != len(names):
         raise InputError(
             f"{where}: {model} takes {len(names)} parameters ({' '.join(names)}), found {len(params)}"
         )
-    check_size(*size, where)
+    check_image_size(*size, where)
     return intrinsics_from_params(model, size, dict(zip(names, params, strict=True)))
 
 
-def intrinsics_from_params(model: str, size: tuple[int, int], params: dict[str, float]) -> Lens:
+def intrinsics_from_params(model: str, size: tuple[int, int], params: dict[str, float]) -> Intrinsics:
     """The intrinsics with these named parameters, which may be invalid: see `Intrinsics.validation_error`.
 
     k4 to k6 are the denominator's coefficients in FULL_OPENCV, and elsewhere those of r⁸ to r¹².
@@ -64,7 +66,9 @@ def intrinsics_from_params(model: str, size: tuple[int, int], params: dict[str, 
     if model == "EQUIRECTANGULAR":
         return panorama_intrinsics(size)
     fx, fy = (params["f"], params["f"]) if "f" in params else (params["fx"], params["fy"])
-    intrinsics = Lens(size, fx, fy, params["cx"], params["cy"], "fisheye" if is_fisheye(model) else "pinhole")
+    intrinsics = Intrinsics(
+        size, fx, fy, params["cx"], params["cy"], "fisheye" if is_fisheye(model) else "pinhole"
+    )
     if model == "FOV":
         return replace(intrinsics, radial_model="fov", radial=(params["omega"],))
     if model.endswith("DIVISION"):
@@ -88,11 +92,11 @@ def is_fisheye(model: str) -> bool:
     return model.endswith("FISHEYE") or model == "EUCM"
 
 
-def panorama_intrinsics(size: tuple[int, int], model: str = EQUIRECTANGULAR) -> Lens:
+def panorama_intrinsics(size: tuple[int, int], model: str = EQUIRECTANGULAR) -> Intrinsics:
     """The intrinsics of a full 360° by 180° panorama, with the optical axis at its centre."""
     width, height = size
     span = 2 if model == EQUAL_AREA else math.pi
-    return Lens(size, width / math.tau, height / span, width / 2, height / 2, model)
+    return Intrinsics(size, width / math.tau, height / span, width / 2, height / 2, model)
 
 
 def _trim_zeros(coefficients: list[float]) -> tuple[float, ...]:

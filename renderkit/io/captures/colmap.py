@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, abridged
+from renderkit.errors import InputError, join_truncated
 from renderkit.geometry.quaternions import quats_to_rotmats
 from renderkit.io.captures import colmap_binary, colmap_text
 from renderkit.io.captures.data import Capture
@@ -35,7 +35,9 @@ def read(given: Path) -> Capture:
     images_file = max(images_by_file, key=lambda path: len(images_by_file[path]))
     model, images = images_file.parent, images_by_file.pop(images_file)
     if images_by_file:
-        others = abridged(f"{path.parent} ({len(views):,} views)" for path, views in images_by_file.items())
+        others = join_truncated(
+            f"{path.parent} ({len(views):,} views)" for path, views in images_by_file.items()
+        )
         warnings.warn(
             f"{given}: read the largest model, {model} ({len(images):,} views), and left out "
             f"{len(images_by_file):,} more: {others}; name a model's folder to read that one",

@@ -13,7 +13,7 @@ import numpy as np
 
 from renderkit.errors import InputError
 from renderkit.io.captures.camera_models import intrinsics_from_colmap, model_name_from_id, param_names
-from renderkit.io.captures.lens import Lens
+from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.clouds import Cloud
 from renderkit.limits import check_count, check_views
 
@@ -71,7 +71,7 @@ def _open_records(
         raise damaged
 
 
-def read_cameras(path: Path) -> dict[int, Lens]:
+def read_cameras(path: Path) -> dict[int, Intrinsics]:
     cameras = {}
     with _open_records(path, struct.calcsize(_CAMERA), "cameras", check_views) as (cursor, count):
         for _ in range(count):

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from renderkit.errors import InputError, shown
+from renderkit.errors import InputError, quote_excerpt
 from renderkit.io.captures.camera_models import intrinsics_from_colmap
 from renderkit.io.captures.colmap_binary import ImageRecord
-from renderkit.io.captures.lens import Lens
+from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.clouds import Cloud
 from renderkit.io.files import numbered_lines
 from renderkit.limits import MAX_COUNT, check_count, check_views
@@ -43,12 +43,12 @@ class _Lines:
 
     def error(self) -> InputError:
         return InputError(
-            f"{self.where}: expected {self.layout}, separated by spaces; found {shown(self.line)}"
+            f"{self.where}: expected {self.layout}, separated by spaces; found {quote_excerpt(self.line)}"
         )
 
 
-def read_cameras(path: Path) -> dict[int, Lens]:
-    lines, cameras = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."), dict[int, Lens]()
+def read_cameras(path: Path) -> dict[int, Intrinsics]:
+    lines, cameras = _Lines(path, "CAMERA_ID MODEL WIDTH HEIGHT PARAMS..."), dict[int, Intrinsics]()
     for line in lines:
         try:
             number, model, width, height, *words = line.split()

@@ -7,18 +7,18 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image  # 8-bit photos stay Pillow images until they are resized: see `photos`
 
-from renderkit.io.captures.data import Shot
+from renderkit.io.captures.data import PosedImage
 from renderkit.io.captures.tone_curve import ToneCurve, value_range
-from renderkit.io.images import open_8_bit, read_stored
-from renderkit.io.picture import Floats, Picture
-from renderkit.io.profiles import (
+from renderkit.io.images.buffer import Floats, ImageBuffer
+from renderkit.io.images.profiles import (
     SRGB_CURVE,
     convert_colors,
     count_out_of_gamut,
-    image_to_srgb,
+    pillow_to_srgb,
     to_linear_srgb,
     to_srgb,
 )
+from renderkit.io.images.reader import open_8_bit, read_high_bit_depth
 
 _FLOAT_SUFFIXES = (".exr", ".tif", ".tiff")
 # The pixels along each side of the sample from which colours out of gamut are counted.
@@ -32,10 +32,10 @@ _NEGATIVE = "are negative, and are clipped to 0"
 _NOT_FINITE = "are NaN or infinite, and are left out"
 
 
-def with_tone_curve(posed_images: Sequence[Shot], threads: int = 1) -> list[Shot]:
+def assign_tone_curve(posed_images: Sequence[PosedImage], threads: int = 1) -> list[PosedImage]:
     """The images, with one shared tone curve set on those of linear floats, which are decoded to fit it."""
     by_suffix = [
-        [posed_image for posed_image in posed_images if posed_image.photo.suffix.lower() == suffix]
+        [posed_image for posed_image in posed_images if posed_image.path.suffix.lower() == suffix]
         for suffix in _FLOAT_SUFFIXES
     ]
     candidates = [
@@ -52,44 +52,44 @@ def with_tone_curve(posed_images: Sequence[Shot], threads: int = 1) -> list[Shot
     ]
 
 
-def _linear_range(posed_image: Shot) -> tuple[float, float] | None:
+def _linear_range(posed_image: PosedImage) -> tuple[float, float] | None:
     """The `value_range` of a floating-point photo; `None` for any other."""
-    with open_8_bit(posed_image.photo) as opened:
+    with open_8_bit(posed_image.path) as opened:
         if opened:
             return None
-    image = read_stored(posed_image.photo, name=posed_image.photo.parent)[0]
-    return value_range(_to_linear(image)) if image.floating else None
+    image = read_high_bit_depth(posed_image.path, name=posed_image.path.parent)[0]
+    return value_range(_to_linear(image)) if image.is_float else None
 
 
-def _to_linear(image: Picture) -> Picture:
+def _to_linear(image: ImageBuffer) -> ImageBuffer:
     """A float image in linear sRGB, which it is assumed to be in already unless it has a profile."""
     if image.profile is None:
         return image
     image = to_srgb(image)
     with np.errstate(all="ignore"):
         color = to_linear_srgb(image.color, None)
-    return Picture(np.concatenate([color, image.alpha], 2) if image.has_alpha else color, floating=True)
+    return ImageBuffer(np.concatenate([color, image.alpha], 2) if image.has_alpha else color, is_float=True)
 
 
-def mask_non_finite(image: Picture, dropped: dict[str, float]) -> tuple[Picture, Image.Image | None]:
+def mask_non_finite(image: ImageBuffer, dropped: dict[str, float]) -> tuple[ImageBuffer, Image.Image | None]:
     """The image with any non-finite pixels set to opaque black, and then a mask that excludes them."""
-    if not image.floating or (finite := np.asarray(np.isfinite(image.premultiplied()).all(2))).all():
+    if not image.is_float or (finite := np.asarray(np.isfinite(image.premultiply()).all(2))).all():
         return image, None
     dropped[_NOT_FINITE] = 1 - finite.mean()
-    values = np.where(finite[..., None], image.premultiplied(), np.float32(0))
+    values = np.where(finite[..., None], image.premultiply(), np.float32(0))
     if image.has_alpha:
         values[~finite, -1] = 1
-    cleaned = replace(Picture.from_premultiplied(values, floating=True), profile=image.profile)
+    cleaned = replace(ImageBuffer.from_premultiplied(values, is_float=True), profile=image.profile)
     return cleaned, Image.fromarray(finite * np.uint8(255))
 
 
-def high_depth_to_srgb(image: Picture, curve: ToneCurve | None, dropped: dict[str, float]) -> Picture:
+def high_depth_to_srgb(image: ImageBuffer, curve: ToneCurve | None, dropped: dict[str, float]) -> ImageBuffer:
     """Converts a 16-bit or float photo to sRGB. The fractions of pixels clipped are added to `dropped`."""
     if curve:
         image = _to_linear(image)
         dropped[_NEGATIVE] = (image.color * curve.exposure < -_RANGE_MARGIN * SRGB_CURVE.c).any(2).mean()
         return curve.encode_image(image)
-    if image.floating:
+    if image.is_float:
         dropped[_OUT_OF_RANGE] = (np.abs(image.color - 0.5) > 0.5 + _RANGE_MARGIN).any(2).mean()
     converted = to_srgb(image)
     if image.profile and converted is not image:
@@ -100,7 +100,7 @@ def high_depth_to_srgb(image: Picture, curve: ToneCurve | None, dropped: dict[st
 
 def uint8_to_srgb(image: Image.Image, name: object, dropped: dict[str, float]) -> Image.Image:
     """Converts an 8-bit photo to sRGB, and updates `dropped`. `name` prefixes any profile warning."""
-    converted = image_to_srgb(image, name)
+    converted = pillow_to_srgb(image, name)
     if converted is not image and image.mode in ("RGB", "RGBA", "CMYK"):
         stride = max(image.size) // _GAMUT_SAMPLES + 1
         samples = np.asarray(image)[::stride, ::stride, : 4 if image.mode == "CMYK" else 3]

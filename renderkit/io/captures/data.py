@@ -6,22 +6,22 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.captures.lens import Lens
+from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.captures.tone_curve import ToneCurve
 from renderkit.io.clouds import Cloud
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class PosedImage:
     """A photo's files, pose and intrinsics. `read_photo` decodes its pixels."""
 
     name: str
     """A relative POSIX path with no `..`, unique in its capture."""
-    photo: Path
-    mask: Path | None
+    path: Path
+    mask_path: Path | None
     viewmat: NDArray[np.float64]
     """`(4, 4)`, the rigid world-to-camera transform. The camera has x right, y down and z forward."""
-    lens: Lens
+    intrinsics: Intrinsics
     """The intrinsics in the pose file, which may be for a larger size than the photo's."""
     split: str | None = None
     """`train`, `val` or `test`, if the capture has splits."""
@@ -36,11 +36,11 @@ class Shot:
 
     @property
     def masked(self) -> bool:
-        return bool(self.mask or self.dynamic_mask_path or self.crop_radius)
+        return bool(self.mask_path or self.dynamic_mask_path or self.crop_radius)
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.photo, self.mask, self.dynamic_mask_path) if path]
+        return [path for path in (self.path, self.mask_path, self.dynamic_mask_path) if path]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class Capture:
     folder: Path
     format: str
     """`colmap` or `transforms`."""
-    shots: list[Shot]
+    images: list[PosedImage]
     """The images whose photo was found, sorted by listed path; at least one."""
     points: Cloud | None
     """The finite SfM points, in the same world coordinates as the poses."""
@@ -64,11 +64,11 @@ class Capture:
 class Photo:
     """A decoded photo, resized but not undistorted."""
 
-    levels: NDArray[np.uint8]
+    pixels: NDArray[np.uint8]
     """sRGB `(H, W, 3)`, or premultiplied `(H, W, 4)` if any pixel is not opaque."""
-    weights: NDArray[np.uint8] | None
+    mask: NDArray[np.uint8] | None
     """`(H, W)`, all masks combined: 0 is ignored, and 255 has full weight."""
-    lens: Lens
+    intrinsics: Intrinsics
     """The intrinsics, scaled to these pixels."""
     up: tuple[float, float] = (0.0, -1.0)
     """The direction in these pixels, x right and y down, that the EXIF orientation calls up."""

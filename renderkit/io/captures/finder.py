@@ -7,8 +7,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from renderkit.io import HEIF_SUFFIXES, PICTURE_SUFFIXES
 from renderkit.io.captures.discovery import list_folder
+from renderkit.io.images.formats import HEIF_SUFFIXES, IMAGE_SUFFIXES
 
 
 def normalize_path(name: str) -> str:
@@ -18,7 +18,7 @@ def normalize_path(name: str) -> str:
 
 def strip_image_suffix(name: str) -> str:
     """The name without its suffix, if that is an image format's."""
-    return name.rpartition(".")[0] if name.lower().endswith(PICTURE_SUFFIXES) else name
+    return name.rpartition(".")[0] if name.lower().endswith(IMAGE_SUFFIXES) else name
 
 
 def strip_common_folders(names: Sequence[str]) -> list[str]:
@@ -73,7 +73,7 @@ def _unique(names: list[str]) -> str | None:
     return names[0] if len(names) == 1 else None
 
 
-class Finder:
+class FileFinder:
     """A file lookup that tolerates a changed letter case or suffix, and caches each folder's listing."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ class Finder:
         """The files in a folder."""
         return [folder / name for name in self._listing(folder).files]
 
-    def file(self, folder: Path, name: str) -> Path | None:
+    def find_file(self, folder: Path, name: str) -> Path | None:
         """The file at that normalised path, or else the only one that differs in letter case or suffix."""
         *parents, last = name.split("/")
         for parent in parents:
@@ -112,7 +112,7 @@ class Finder:
                 found = {
                     name: path
                     for name, short in zip(names, variants, strict=True)
-                    if (path := self.file(folder, short))
+                    if (path := self.find_file(folder, short))
                 }
                 if found:
                     match_counts = Counter(

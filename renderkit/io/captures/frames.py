@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.captures.data import Shot
-from renderkit.io.captures.finder import Finder, strip_image_suffix
-from renderkit.io.captures.lens import Lens
+from renderkit.io.captures.data import PosedImage
+from renderkit.io.captures.file_warnings import warn_about_files
+from renderkit.io.captures.finder import FileFinder, strip_image_suffix
+from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.captures.masks import find_masks
-from renderkit.io.captures.notices import warn_of_files
 from renderkit.io.clouds import Cloud
 
 _EXTERNAL_PATH = re.compile(r"/|\.\./|[^/]*:/")
@@ -32,7 +32,7 @@ class RawFrame:
     name: str
     """The photo's path as listed, normalised."""
     viewmat: NDArray[np.float64]
-    intrinsics: Lens | Callable[[Path], Lens]
+    intrinsics: Intrinsics | Callable[[Path], Intrinsics]
     """The intrinsics, or a function that computes them from the photo's path, in case no size is listed."""
     mask_path: str | None = None
     split: str | None = None
@@ -41,13 +41,13 @@ class RawFrame:
 
 def resolve_frames(
     source: Path, listed: Sequence[RawFrame], folders: Sequence[Path], roots: Sequence[Path]
-) -> tuple[list[Shot], int, Path]:
+) -> tuple[list[PosedImage], int, Path]:
     """Locates each frame's photo in `folders` and its masks under `roots`, and drops the unusable frames.
 
     Returns the posed images, the number of missing photos, and the folder in which the others were found.
     """
     frames = _filter_posed(source, listed)
-    finder = Finder()
+    finder = FileFinder()
     folder, photos = finder.find_files(folders, [frame.name for frame in frames])
     if folder is None:
         raise InputError(
@@ -56,7 +56,7 @@ def resolve_frames(
         )
     if missing := [frame.name for frame in frames if frame.name not in photos]:
         problem = f"{len(missing):,} of {len(frames):,} photos are missing, and are left out"
-        warn_of_files(source, problem, missing)
+        warn_about_files(source, problem, missing)
     frames = [frame for frame in frames if frame.name in photos]
     if not frames:
         raise InputError(f"{source}: its photos' names differ only in letter case or suffix")
@@ -73,7 +73,7 @@ def resolve_frames(
                 f"{source}: {photos[other.name]} and {photos[frame.name]} are both {path}; rename one"
             )
     posed_images = [
-        Shot(
+        PosedImage(
             name,
             photos[frame.name],
             masks.get(frame.name),
@@ -113,9 +113,9 @@ def _filter_posed(source: Path, frames: Sequence[RawFrame]) -> list[RawFrame]:
     if not kept:
         raise InputError(f"{source}: every pose has a NaN or infinite value")
     if unposed:
-        warn_of_files(source, f"skipped {len(unposed):,} view(s) with a NaN or infinite pose", unposed)
+        warn_about_files(source, f"skipped {len(unposed):,} view(s) with a NaN or infinite pose", unposed)
     if duplicates:
-        warn_of_files(
+        warn_about_files(
             source, f"skipped {len(duplicates):,} view(s) of a photo that is already listed", duplicates
         )
     return list(kept.values())
@@ -123,11 +123,11 @@ def _filter_posed(source: Path, frames: Sequence[RawFrame]) -> list[RawFrame]:
 
 def _valid_intrinsics(
     source: Path, frames: Sequence[RawFrame], photos: Mapping[str, Path]
-) -> dict[str, Lens]:
+) -> dict[str, Intrinsics]:
     """The intrinsics of the frames by name, without the invalid ones, which get a warning."""
     cameras = {
         frame.name: frame.intrinsics
-        if isinstance(frame.intrinsics, Lens)
+        if isinstance(frame.intrinsics, Intrinsics)
         else frame.intrinsics(photos[frame.name])
         for frame in frames
     }
@@ -137,7 +137,7 @@ def _valid_intrinsics(
         first = problems[min(problems)]
         if len(problems) == len(cameras):
             raise InputError(f"{source}: no view has a usable camera; in that of {min(problems)}, {first}")
-        warn_of_files(
+        warn_about_files(
             source, f"skipped {len(problems):,} view(s) with an unusable camera ({first})", problems
         )
     return {name: intrinsics for name, intrinsics in cameras.items() if name not in problems}
@@ -148,7 +148,7 @@ def _warn_unlisted_files(
     listed: Sequence[RawFrame],
     photos: Mapping[str, Path],
     masks: Collection[Path],
-    finder: Finder,
+    finder: FileFinder,
 ) -> None:
     """Warns about the files beside the photos that the capture does not use."""
     suffixes = {photo.suffix.lower() for photo in photos.values()}
@@ -169,9 +169,9 @@ def _warn_unlisted_files(
         and not _AUXILIARY_IMAGE.search(path.name)
     ]
     if unposed:
-        warn_of_files(source, f"has no pose for {len(unposed):,} photo(s), which are left out", unposed)
+        warn_about_files(source, f"has no pose for {len(unposed):,} photo(s), which are left out", unposed)
     if sidecars := [str(path) for path in others if _UNSUPPORTED_SIDECAR.search(path.name)]:
-        warn_of_files(
+        warn_about_files(
             source, f"ignored {len(sidecars):,} separate file(s) of a photo's alpha or rays", sidecars
         )
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from renderkit.io import PICTURE_SUFFIXES
-from renderkit.io.captures.finder import Finder, scaled_folders, strip_common_folders, strip_image_suffix
-from renderkit.io.captures.notices import warn_of_files
+from renderkit.io.captures.file_warnings import warn_about_files
+from renderkit.io.captures.finder import FileFinder, scaled_folders, strip_common_folders, strip_image_suffix
+from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 _MASK_FOLDERS = ("masks", "mask", ".mask", "_mask")
 # RealityScan's folder of photos, beside which it looks for that of masks.
@@ -18,7 +18,11 @@ _NAMED_AS_MASK = re.compile(r"(^|[._-])masks?([._-]|$)", re.IGNORECASE)
 
 
 def find_masks(
-    source: Path, photos: Mapping[str, Path], listed: Mapping[str, str], finder: Finder, roots: Sequence[Path]
+    source: Path,
+    photos: Mapping[str, Path],
+    listed: Mapping[str, str],
+    finder: FileFinder,
+    roots: Sequence[Path],
 ) -> tuple[dict[str, Path], dict[str, Path]]:
     """Finds the masks and the dynamic masks, by photo name, and warns about missing and unused ones.
 
@@ -39,7 +43,7 @@ def find_masks(
     dynamic = {
         name: mask
         for name, photo in photos.items()
-        if (mask := finder.file(photo.parent, f"{_DYNAMIC_MASK_PREFIX}{photo.stem}.png"))
+        if (mask := finder.find_file(photo.parent, f"{_DYNAMIC_MASK_PREFIX}{photo.stem}.png"))
     }
     used = {*photos.values(), *masks.values(), *dynamic.values()}
     # Only the largest scale of each folder, as the others are copies.
@@ -54,7 +58,9 @@ def find_masks(
     )
     if unused := _unused_masks({*in_folders, *beside}, used):
         advice = "that of images/a.jpg is its mask_path" if listed else "name that of a.jpg masks/a.jpg.png"
-        warn_of_files(source, f"{len(unused):,} mask(s) match no photo, and are not used ({advice})", unused)
+        warn_about_files(
+            source, f"{len(unused):,} mask(s) match no photo, and are not used ({advice})", unused
+        )
     return masks, dynamic
 
 
@@ -65,7 +71,7 @@ def _layer_parent(photo: Path) -> Path:
 
 def _image_files(paths: Iterable[Path]) -> Iterator[Path]:
     """The image files among the paths, without hidden ones such as the `._a.png` that macOS adds."""
-    return (path for path in paths if path.suffix.lower() in PICTURE_SUFFIXES and path.name[0] != ".")
+    return (path for path in paths if path.suffix.lower() in IMAGE_SUFFIXES and path.name[0] != ".")
 
 
 def _unused_masks(masks: set[Path], used: Collection[Path]) -> list[str]:
@@ -76,17 +82,22 @@ def _unused_masks(masks: set[Path], used: Collection[Path]) -> list[str]:
 
 
 def _find_listed_masks(
-    source: Path, listed: Mapping[str, str], finder: Finder, root: Path, folders: Sequence[Path]
+    source: Path, listed: Mapping[str, str], finder: FileFinder, root: Path, folders: Sequence[Path]
 ) -> dict[str, Path]:
-    found = {mask: path for mask in listed.values() if (path := finder.file(root, mask))}
+    found = {mask: path for mask in listed.values() if (path := finder.find_file(root, mask))}
     found = found or finder.find_files([*folders, root], list(listed.values()))[1]
     if missing := [mask for mask in listed.values() if mask not in found]:
-        warn_of_files(source, f"{len(missing):,} mask(s) are missing, so their photos count in full", missing)
+        warn_about_files(
+            source, f"{len(missing):,} mask(s) are missing, so their photos count in full", missing
+        )
     return {name: found[mask] for name, mask in listed.items() if mask in found}
 
 
 def _find_masks_by_name(
-    photos: Mapping[str, Path], finder: Finder, shared: Sequence[Path], folders_in: Mapping[Path, list[Path]]
+    photos: Mapping[str, Path],
+    finder: FileFinder,
+    shared: Sequence[Path],
+    folders_in: Mapping[Path, list[Path]],
 ) -> dict[str, Path]:
     """Looks in the capture's `shared` folders of masks, in those beside each photo, and among the photos."""
     photo_paths, masks = set(photos.values()), {}
@@ -97,7 +108,7 @@ def _find_masks_by_name(
         locations = [(folder, relative, ("", *_MASK_TAGS)) for folder in shared for relative in inside]
         locations += [(folder, photo.name, ("", *_MASK_TAGS)) for folder in folders_in[_layer_parent(photo)]]
         candidates = (
-            finder.file(folder, f"{base}{tag}.png")
+            finder.find_file(folder, f"{base}{tag}.png")
             for folder, relative, tags in [*locations, (photo.parent, photo.name, _MASK_TAGS)]
             for tag in tags
             for base in (relative, strip_image_suffix(relative), relative + photo.suffix)

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.captures.data import Shot
-from renderkit.io.captures.lens import EQUAL_AREA, Lens
+from renderkit.io.captures.data import PosedImage
+from renderkit.io.captures.intrinsics import EQUAL_AREA, Intrinsics
 
-FACES = {
+CUBE_FACES = {
     "front": ((1, 0, 0), (0, 1, 0), (0, 0, 1)),
     "right": ((0, 0, -1), (0, 1, 0), (1, 0, 0)),
     "back": ((-1, 0, 0), (0, 1, 0), (0, 0, -1)),
@@ -19,9 +19,9 @@ FACES = {
 """Each face's right, down and forward, in the axes of the panorama's camera."""
 
 
-def perspective_views(posed_image: Shot) -> list[Shot]:
+def split_panorama(posed_image: PosedImage) -> list[PosedImage]:
     """A posed image for each cube face of a panorama, or a list of only the input if it is not one."""
-    if not posed_image.lens.is_panorama or posed_image.face:
+    if not posed_image.intrinsics.is_panorama or posed_image.face:
         return [posed_image]
     return [
         replace(
@@ -29,20 +29,20 @@ def perspective_views(posed_image: Shot) -> list[Shot]:
             face=face,
             viewmat=np.vstack([np.array(axes) @ posed_image.viewmat[:3], posed_image.viewmat[3]]),
         )
-        for face, axes in FACES.items()
+        for face, axes in CUBE_FACES.items()
     ]
 
 
-def cube_face_size(intrinsics: Lens) -> int:
+def cube_face_size(intrinsics: Intrinsics) -> int:
     """The side in pixels of a cube face whose centre has the resolution of the panorama's equator."""
     return min(max(round(2 * intrinsics.fx), 1), intrinsics.size[0])
 
 
-def face_map(intrinsics: Lens, face: str) -> tuple[Lens, NDArray[np.float32]]:
+def cube_face_remap(intrinsics: Intrinsics, face: str) -> tuple[Intrinsics, NDArray[np.float32]]:
     """A face's pinhole, and an `(H, W, 2)` map from its pixels to x and y in the panorama, or NaN."""
     side = cube_face_size(intrinsics)
     offsets = (2 * np.arange(side, dtype=np.float32) + 1) / side - 1
-    right, down, forward = np.array(FACES[face], np.float32)[..., None, None]
+    right, down, forward = np.array(CUBE_FACES[face], np.float32)[..., None, None]
     x, y, z = offsets * right + offsets[:, None] * down + forward
     latitude = np.arctan2(y, np.hypot(x, z))
     height = np.sin(latitude) if intrinsics.model == EQUAL_AREA else latitude
@@ -52,4 +52,4 @@ def face_map(intrinsics: Lens, face: str) -> tuple[Lens, NDArray[np.float32]]:
         dtype=np.float32,
     )
     remap[((remap < -0.5) | (remap > np.add(intrinsics.size, 0.5))).any(2)] = np.nan
-    return Lens((side, side), side / 2, side / 2, side / 2, side / 2), remap
+    return Intrinsics((side, side), side / 2, side / 2, side / 2, side / 2), remap

@@ -14,10 +14,10 @@ from PIL import ExifTags, Image, ImageChops
 
 from renderkit.errors import InputError
 from renderkit.io.captures.colors import high_depth_to_srgb, mask_non_finite, uint8_to_srgb
-from renderkit.io.captures.data import Photo, Shot
+from renderkit.io.captures.data import Photo, PosedImage
 from renderkit.io.captures.panorama import cube_face_size
-from renderkit.io.images import open_8_bit, read_stored
-from renderkit.io.picture import Picture
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import open_8_bit, read_high_bit_depth
 
 Size = tuple[int, int]
 
@@ -35,12 +35,12 @@ _REDUCING_GAP = 3.0
 _MAX_LABEL = 31
 
 
-def read_photo(posed_image: Shot, max_side: int | None = None) -> Photo:
+def read_photo(posed_image: PosedImage, max_side: int | None = None) -> Photo:
     """Decodes a photo to sRGB, downscaled until its longer side, or a panorama's faces, fit `max_side`.
 
     It is thread-safe.
     """
-    path, intrinsics = posed_image.photo, posed_image.lens
+    path, intrinsics = posed_image.path, posed_image.intrinsics
     if max_side and intrinsics.is_panorama:
         max_side = max_side * max(intrinsics.size) // cube_face_size(intrinsics)
     dropped: dict[str, float] = {}
@@ -54,7 +54,7 @@ def read_photo(posed_image: Shot, max_side: int | None = None) -> Photo:
             )
         image = _decode_resized(image, _fit_size(stored_size, max_side), path.parent, dropped)
     masks = [finite] if finite else []
-    if mask_path := posed_image.mask:
+    if mask_path := posed_image.mask_path:
         masks.append(_orient_mask(_read_mask(mask_path), mask_path, stored_size, orientation))
     if mask_path := posed_image.dynamic_mask_path:
         masks.append(_orient_mask(_read_dynamic_mask(mask_path), mask_path, stored_size, orientation))
@@ -73,10 +73,10 @@ def read_photo(posed_image: Shot, max_side: int | None = None) -> Photo:
 
 @contextmanager
 def _open_photo(
-    posed_image: Shot, dropped: dict[str, float]
+    posed_image: PosedImage, dropped: dict[str, float]
 ) -> Iterator[tuple[Image.Image, int, Image.Image | None]]:
     """Yields the photo as stored, perhaps undecoded, its EXIF orientation, and any mask of finite pixels."""
-    with open_8_bit(posed_image.photo) as image:
+    with open_8_bit(posed_image.path) as image:
         if image:
             # pillow-heif applies the orientation. Undo that: only the aspect ratio can tell whether the poses
             # are for the upright photo.
@@ -87,10 +87,10 @@ def _open_photo(
                 orientation = image.getexif().get(ExifTags.Base.Orientation)
                 yield image, orientation if isinstance(orientation, int) else 1, None
             return
-    decoded, orientation = read_stored(posed_image.photo, name=posed_image.photo.parent)
+    decoded, orientation = read_high_bit_depth(posed_image.path, name=posed_image.path.parent)
     decoded, finite = mask_non_finite(decoded, dropped)
     decoded = high_depth_to_srgb(decoded, posed_image.tone_curve, dropped)
-    pixels = decoded.widened(rgb=True, alpha=False).levels()
+    pixels = decoded.expand_channels(rgb=True, alpha=False).to_uint8()
     yield Image.fromarray(pixels), orientation, finite
 
 
@@ -149,7 +149,7 @@ def _read_mask(path: Path) -> Image.Image:
     """Reads a mask from its alpha, or else its grey values. Labels, or a single value, are binarised."""
     with open_8_bit(path) as image:
         mask = image and (_alpha_channel(image) or _convert_mode(image, "L").copy())
-    mask = mask or _high_depth_mask(read_stored(path, name=path.parent)[0])
+    mask = mask or _high_depth_mask(read_high_bit_depth(path, name=path.parent)[0])
     values = np.flatnonzero(mask.histogram()[1:]) + 1
     return mask.point([0] + [255] * 255) if len(values) == 1 or (values <= _MAX_LABEL).all() else mask
 
@@ -158,7 +158,7 @@ def _read_dynamic_mask(path: Path) -> Image.Image:
     """Reads instant-ngp's dynamic mask as an ordinary one: white where the file is black."""
     with open_8_bit(path) as image:
         colors = None if image is None else np.asarray(_convert_mode(image, "RGB"))
-    moving = (read_stored(path, name=path.parent)[0].color if colors is None else colors).any(2)
+    moving = (read_high_bit_depth(path, name=path.parent)[0].color if colors is None else colors).any(2)
     return Image.fromarray(np.logical_not(moving) * np.uint8(255))
 
 
@@ -182,8 +182,8 @@ def _circular_mask(radius: float, camera_size: Size, size: Size) -> Image.Image:
     return Image.fromarray((np.hypot(x, y[:, None]) <= radius) * np.uint8(255))
 
 
-def _high_depth_mask(image: Picture) -> Image.Image:
+def _high_depth_mask(image: ImageBuffer) -> Image.Image:
     """An 8-bit mask from the alpha, or else the brightest channel, of a 16-bit or float image."""
     values = (image.alpha if image.alpha.min() < 1 else image.color).max(2, keepdims=True)
-    pixels = np.maximum(Picture(values).levels(), values > 0)  # a 16-bit 1 is not 0
+    pixels = np.maximum(ImageBuffer(values).to_uint8(), values > 0)  # a 16-bit 1 is not 0
     return Image.fromarray(pixels[..., 0])

@@ -5,8 +5,8 @@ from statistics import median
 
 import numpy as np
 
-from renderkit.io.picture import Floats, Picture
-from renderkit.io.profiles import SRGB_CURVE
+from renderkit.io.images.buffer import Floats, ImageBuffer
+from renderkit.io.images.profiles import SRGB_CURVE
 
 # Photos that peak below this are brightened, as they would use few of the 256 values.
 _MIN_PEAK = 1 / 16
@@ -38,22 +38,22 @@ class ToneCurve:
         x = (linear * np.float32(self.exposure)).clip(0, self.white)
         return np.asarray(SRGB_CURVE.inverse(x * (1 + x / self.white**2) / (1 + x)), np.float32)
 
-    def encode_image(self, image: Picture) -> Picture:
+    def encode_image(self, image: ImageBuffer) -> ImageBuffer:
         """Tone maps an image. An emissive pixel's alpha is raised until straight colour can hold it."""
         with np.errstate(over="ignore"):
             color = self.encode(image.color)
             if not image.has_alpha:
-                return Picture(color)
-            premultiplied, alpha = Picture(image.premultiplied()).color, image.alpha.clip(0, 1)
+                return ImageBuffer(color)
+            premultiplied, alpha = ImageBuffer(image.premultiply()).color, image.alpha.clip(0, 1)
             emissive = premultiplied.max(2, keepdims=True) * self.exposure > alpha * self.white * 1.001
         color = np.where(emissive, self.encode(premultiplied), color * alpha)
         alpha = np.maximum(alpha, color.max(2, keepdims=True))
-        return Picture.from_premultiplied(np.concatenate([color, alpha], 2))
+        return ImageBuffer.from_premultiplied(np.concatenate([color, alpha], 2))
 
 
-def value_range(image: Picture) -> tuple[float, float]:
+def value_range(image: ImageBuffer) -> tuple[float, float]:
     """The 99th percentile and the peak of the brightest channel, over the pixels that are finite."""
-    values = Picture(image.premultiplied()).color.max(2)
+    values = ImageBuffer(image.premultiply()).color.max(2)
     values = values[np.isfinite(values)]
     if not values.size:
         return 0.0, 0.0

@@ -15,7 +15,7 @@ from renderkit.errors import InputError
 from renderkit.io.captures import colmap
 from renderkit.io.captures.data import Capture
 from renderkit.io.captures.discovery import SPLITS, find_transforms_files, list_folder, sparse_models
-from renderkit.io.captures.finder import Finder, normalize_path, scaled_folders, strip_image_suffix
+from renderkit.io.captures.finder import FileFinder, normalize_path, scaled_folders, strip_image_suffix
 from renderkit.io.captures.frames import RawFrame, filter_finite_points, resolve_frames
 from renderkit.io.captures.transforms_intrinsics import parse_crop_radius, parse_intrinsics
 from renderkit.io.captures.transforms_keys import warn_ignored_keys
@@ -170,7 +170,7 @@ def _read_points(path: Path, meta: dict[str, Any]) -> tuple[Cloud | None, tuple[
     """
     if meta.get("ply_file_path"):
         name = _parse_path(meta["ply_file_path"], f"{path}: ply_file_path")
-        ply = Finder().find_files([path.parent], [name])[1].get(name)
+        ply = FileFinder().find_files([path.parent], [name])[1].get(name)
         if ply:
             return filter_finite_points(read_cloud(ply), ply), (ply,)
         warnings.warn(f"{path}: its ply_file_path, {name}, is missing", stacklevel=2)

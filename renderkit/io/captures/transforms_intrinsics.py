@@ -14,9 +14,9 @@ from renderkit.io.captures.camera_models import (
     is_fisheye,
     panorama_intrinsics,
 )
-from renderkit.io.captures.lens import EQUAL_AREA, Lens
-from renderkit.io.images import stored_size
-from renderkit.limits import check_size
+from renderkit.io.captures.intrinsics import EQUAL_AREA, Intrinsics
+from renderkit.io.images.reader import read_image_size
+from renderkit.limits import check_image_size
 
 _DISTORTION_KEYS = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")
 """The distortion coefficients. The first six are in the order of nerfstudio's `distortion_params`."""
@@ -40,7 +40,7 @@ _LENS_MODE_FLAGS = {
 }
 
 
-def parse_intrinsics(frame: dict[str, Any], meta: dict[str, Any], where: str, photo: Path) -> Lens:
+def parse_intrinsics(frame: dict[str, Any], meta: dict[str, Any], where: str, photo: Path) -> Intrinsics:
     """A frame's intrinsics. The photo's header is read only if the file gives no size."""
     scopes = _scopes(frame, meta)
     keys = ChainMap(*scopes)
@@ -79,7 +79,7 @@ def _scopes(frame: dict[str, Any], meta: dict[str, Any]) -> list[dict[str, Any]]
     return [{key: value for key, value in scope.items() if value is not None} for scope in (frame, meta)]
 
 
-def _parse_panorama(model: str, keys: Mapping[str, Any], size: tuple[int, int], where: str) -> Lens:
+def _parse_panorama(model: str, keys: Mapping[str, Any], size: tuple[int, int], where: str) -> Intrinsics:
     """A panorama's intrinsics: the full sphere, unless it is cropped from 2:1.
 
     nerfstudio's focal lengths are then in pixels per 180°.
@@ -131,10 +131,10 @@ def _is_set(flag: str, value: Any) -> bool:
 def _parse_size(keys: Mapping[str, Any], where: str, photo: Path) -> tuple[int, int]:
     given = [_parse_number(keys, key, where) for key in "wh" if key in keys]
     if not given:
-        return stored_size(photo)
+        return read_image_size(photo)
     if len(given) == 1:
         raise InputError(f"{where}: has only one of w and h; state both, or neither to take the photo's")
-    check_size(given[0], given[1], where)
+    check_image_size(given[0], given[1], where)
     return round(given[0]), round(given[1])
 
 

@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 from typing import NamedTuple
 
-from renderkit.io import PICTURE_SUFFIXES
+from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 _SNIFFED_BYTES, _SNIFFED_FILES = 4096, 8
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
@@ -80,7 +80,7 @@ def describe_unsupported(path: Path) -> str | None:
                 return f"holds {format.name} ({file.relative_to(path)}), which is not read; {format.advice}"
         return None
     name = path.name.lower()
-    if not path.is_file() or name.endswith(PICTURE_SUFFIXES):
+    if not path.is_file() or name.endswith(IMAGE_SUFFIXES):
         return None
     if name.endswith(ARCHIVES):
         return "is an archive; unpack it, and name the folder"

@@ -2,21 +2,27 @@
 
 from typing import TYPE_CHECKING
 
-from renderkit.io.clouds.formats import CLOUD_SUFFIXES, check_cloud_output, is_cloud, read_cloud, write_cloud
+from renderkit.io.clouds.formats import (
+    CLOUD_SUFFIXES,
+    is_cloud,
+    read_cloud,
+    validate_cloud_output,
+    write_cloud,
+)
 from renderkit.io.lazy import lazy_getattr
 
 if TYPE_CHECKING:
     from renderkit.io.clouds.data import Cloud
-    from renderkit.io.clouds.ignored import warn_of_undrawn
+    from renderkit.io.clouds.ignored import warn_not_rendered
 else:
     __getattr__ = lazy_getattr(__name__, "renderkit.io.clouds.data", "renderkit.io.clouds.ignored")
 
 __all__ = [
     "CLOUD_SUFFIXES",
     "Cloud",
-    "check_cloud_output",
     "is_cloud",
     "read_cloud",
-    "warn_of_undrawn",
+    "validate_cloud_output",
+    "warn_not_rendered",
     "write_cloud",
 ]

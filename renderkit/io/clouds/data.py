@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.boxes import bounds_of, in_box
+from renderkit.io.aabb import compute_aabb, in_aabb
 
 _MIN_MAP_COORDINATE, _MAP_SAMPLES = 1e4, 1000
 
@@ -43,7 +43,7 @@ class Cloud:
         """`(N,)`, a mask of the points that have a finite position."""
         return np.asarray(np.isfinite(self.positions).all(1))
 
-    def looks_like_a_map(self) -> bool:
+    def looks_georeferenced(self) -> bool:
         """Whether x and y are far from zero, as eastings and northings are, and z is a height on Earth."""
         samples = self.positions[:: self.count // _MAP_SAMPLES + 1]
         x, y, z = np.abs(samples[np.isfinite(samples).all(1)]).T
@@ -55,12 +55,12 @@ class Cloud:
             single = self.positions.astype(np.float32)
         return single if np.array_equal(single, self.positions, equal_nan=True) else self.positions
 
-    def within(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
+    def in_box(self, lowest: Sequence[float], highest: Sequence[float]) -> NDArray[np.bool_]:
         """`(N,)`, a mask of the points in or on an axis-aligned box."""
-        return in_box(self.compact_positions(), lowest, highest)
+        return in_aabb(self.compact_positions(), lowest, highest)
 
     def bounds(self) -> list[list[float]] | None:
-        return bounds_of(self.positions)
+        return compute_aabb(self.positions)
 
     def select(self, rows: slice | NDArray[Any]) -> "Cloud":
         arrays: dict[str, Any] = {name: array[rows] for name, array in self.arrays().items()}

@@ -77,7 +77,7 @@ def read_cloud(path: Path) -> "Cloud":
     return format.codec.read(path)
 
 
-def check_cloud_output(path: Path) -> None:
+def validate_cloud_output(path: Path) -> None:
     """Raises an `InputError` unless a point cloud can be written with this suffix."""
     splats_only = tuple(format.suffix for format in splat_formats.FORMATS if format.suffix not in _WRITERS)
     if path.suffix.lower() not in _WRITERS or path.name.lower().endswith(splats_only):
@@ -90,7 +90,7 @@ def write_cloud(path: Path, cloud: "Cloud", policy: OutputPolicy = OVERWRITE) ->
     """Writes positions at full precision and colours in 8 bits, and warns about whatever is lost."""
     from renderkit.io.clouds.ignored import warn_not_written
 
-    check_cloud_output(path)
+    validate_cloud_output(path)
     format = _WRITERS[path.suffix.lower()]
     format.codec.write(path, cloud, policy)
     warn_not_written(path, cloud, stores_up=format.stores_up)

@@ -24,7 +24,7 @@ def is_trivial_alpha(alpha: NDArray[Any]) -> bool:
     return any((alpha == value).all() for value in (0, 1, UINT8_MAX, UINT16_MAX))
 
 
-def warn_of_undrawn(path: Path, cloud: Cloud) -> None:
+def warn_not_rendered(path: Path, cloud: Cloud) -> None:
     """Warns about those ignored columns and elements that could have changed the image."""
     columns = [
         name

@@ -9,8 +9,8 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, MachineError, beginning
-from renderkit.extras import optional_module
+from renderkit.errors import InputError, MachineError, describe_first_bytes
+from renderkit.extras import import_optional
 from renderkit.io.clouds.columns import COLORS, NORMALS, POSITIONS, Columns, from_columns, match_columns
 from renderkit.io.clouds.data import Cloud
 from renderkit.limits import check_count
@@ -24,7 +24,7 @@ _LAYER_COUNTS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each ext
 
 
 def read(path: Path) -> Cloud:
-    laspy, size = optional_module("laspy", f"{path}: LAS or LAZ"), path.stat().st_size
+    laspy, size = import_optional("laspy", f"{path}: LAS or LAZ"), path.stat().st_size
     with path.open("rb") as file:
         _validate_header(path, file.read(_HEADER_PREFIX.size), size)
         file.seek(0)
@@ -49,7 +49,9 @@ def read(path: Path) -> Cloud:
 
 def _validate_header(path: Path, head: bytes, size: int) -> None:
     if not head.startswith(_MAGIC):
-        raise InputError(f"{path}: is not a LAS or LAZ file, which begins with 'LASF'; it {beginning(head)}")
+        raise InputError(
+            f"{path}: is not a LAS or LAZ file, which begins with 'LASF'; it {describe_first_bytes(head)}"
+        )
     offset, vlr_count = _HEADER_PREFIX.unpack(head.ljust(_HEADER_PREFIX.size, b"\xff"))
     if not vlr_count * _VLR_HEADER_BYTES <= offset <= size:
         raise InputError(f"{path}: is damaged or truncated; it ends before its points begin")
@@ -63,7 +65,7 @@ def _read_columns(path: Path, reader: Any, file: BinaryIO, size: int) -> tuple[C
     if header.are_points_compressed and count:
         chunks = _read_chunk_counts(path, header, file, size)
         if max(chunks, default=0) * point_bytes > _BATCH_BYTES:  # the parallel reader holds whole chunks
-            reader.laz_backend = optional_module("laspy", f"{path}: LAZ").LazBackend.Lazrs
+            reader.laz_backend = import_optional("laspy", f"{path}: LAZ").LazBackend.Lazrs
         capacity = sum(chunks)
     else:
         capacity = (size - header.offset_to_point_data) // point_bytes
@@ -101,7 +103,7 @@ def _read_chunk_counts(path: Path, header: Any, file: BinaryIO, size: int) -> li
         file.seek(offset)
         return struct.unpack(layout, file.read(struct.calcsize(layout)))
 
-    lazrs = optional_module("lazrs", f"{path}: LAZ")
+    lazrs = import_optional("lazrs", f"{path}: LAZ")
     start, point_bytes = header.offset_to_point_data, header.point_format.size
     vlr_data = header.vlrs.get("LasZipVlr")[0].record_data
     if vlr_data[0] not in _CHUNKED_COMPRESSORS:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, beginning, shown, suggestion
-from renderkit.extras import optional_module
+from renderkit.errors import InputError, describe_first_bytes, quote_excerpt, suggestion
+from renderkit.extras import import_optional
 from renderkit.io.clouds.columns import COLORS, from_columns, require_positions, unused_columns
 from renderkit.io.clouds.data import Cloud
 from renderkit.io.clouds.ignored import is_trivial_alpha
@@ -63,7 +63,7 @@ def read(path: Path) -> Cloud:
     if packed and header.types[packed[0]].itemsize == 4:
         indices[_PACKED_RGB] = packed[0]
     if empty := [header.names[index] for index in indices.values() if not header.counts[index]]:
-        raise InputError(f"{path}: the field {shown(empty[0])} has a COUNT of 0")
+        raise InputError(f"{path}: the field {quote_excerpt(empty[0])} has a COUNT of 0")
     columns, lines = (
         _read_ascii(header, indices) if header.encoding == "ascii" else (_read_binary(header, indices), None)
     )
@@ -83,7 +83,7 @@ def _read_header(path: Path) -> _Header:
         head = file.read(MAX_PCD_HEADER_BYTES)
     if not (end := _DATA_LINE.search(head)):
         raise InputError(
-            f"{path}: is truncated or not a PCD file: it has no DATA line, and {beginning(head)}"
+            f"{path}: is truncated or not a PCD file: it has no DATA line, and {describe_first_bytes(head)}"
         )
     lines = [line.decode("utf-8-sig", "replace").split() for line in head[: end.end()].splitlines()]
     entries = {words[0].upper(): (number, words[1:]) for number, words in enumerate(lines, 1) if words}
@@ -96,7 +96,7 @@ def _read_header(path: Path) -> _Header:
         if len(words) != len(default) or not all(re.fullmatch(pattern, word) for word in words):
             what = "whole number(s)" if key != "TYPE" else "of F, I and U"
             raise InputError(
-                f"{path}:{number}: {key} takes {len(default)} {what}, got {shown(' '.join(words))}"
+                f"{path}:{number}: {key} takes {len(default)} {what}, got {quote_excerpt(' '.join(words))}"
             )
         return words
 
@@ -116,7 +116,7 @@ def _read_header(path: Path) -> _Header:
         raise InputError(f"{path}: POINTS is {points:,}, but WIDTH and HEIGHT make {grid_points:,}")
     if (encoding := end[1].decode().lower()) not in _ENCODINGS:
         raise InputError(
-            f"{path}:{len(lines)}: unknown DATA {shown(encoding)}{suggestion(encoding, _ENCODINGS)}"
+            f"{path}:{len(lines)}: unknown DATA {quote_excerpt(encoding)}{suggestion(encoding, _ENCODINGS)}"
         )
     types = [_TYPES[kind] for kind in zip(kinds, sizes, strict=True)]
     header = _Header(path, end.end(), len(lines), encoding, points, names, types, counts)
@@ -137,8 +137,8 @@ def _warn_ignored_viewpoint(path: Path, words: list[str]) -> None:
         if not words or list(map(float, words)) == _IDENTITY_VIEWPOINT:
             return
     warnings.warn(
-        f"{path}: its VIEWPOINT, {shown(' '.join(words))}, is not applied; the points keep their stored "
-        "coordinates, and an object's `transform` can move them",
+        f"{path}: its VIEWPOINT, {quote_excerpt(' '.join(words))}, is not applied; the points keep their "
+        "stored coordinates, and an object's `transform` can move them",
         stacklevel=2,
     )
 
@@ -200,7 +200,7 @@ def _decompress(header: _Header, data: memoryview | bytes) -> bytes:
     )
     if size != header.points * header.offsets[-1] or size > compressed_size * _LZF_MAX_RATIO:
         raise damaged
-    lzf = optional_module("lzf", f"{header.path}: a compressed PCD")
+    lzf = import_optional("lzf", f"{header.path}: a compressed PCD")
     try:
         decompressed: bytes | None = lzf.decompress(
             bytes(data[_LZF_HEADER.size : _LZF_HEADER.size + compressed_size]), size

@@ -21,7 +21,7 @@ from renderkit.io.clouds.text_header import is_point_count, sniff_header
 from renderkit.io.clouds.text_layout import infer_columns
 from renderkit.io.clouds.text_rows import is_comment, read_line_blocks, strip_delimiters
 from renderkit.io.splats.blocks import row_blocks
-from renderkit.io.writing import OutputPolicy, replacing
+from renderkit.io.writing import OutputPolicy, atomic_write
 
 
 def read(path: Path) -> Cloud:
@@ -60,7 +60,7 @@ def write(path: Path, cloud: Cloud, policy: OutputPolicy) -> None:
         headerless = cloud.normals is None and cloud.radii is None
         separator, header = " ", "" if headerless else f"# {' '.join(columns)}\n"
     row = separator.join("%r" if name in POSITIONS else "%.9g" for name in columns) + "\n"
-    with replacing(path, policy) as temporary, temporary.open("w", encoding="ascii", newline="") as file:
+    with atomic_write(path, policy) as temporary, temporary.open("w", encoding="ascii", newline="") as file:
         file.write(header)
         for block in row_blocks(cloud.count):
             values = zip(*(column[block].tolist() for column in columns.values()), strict=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from renderkit.errors import InputError, shown
+from renderkit.errors import InputError, quote_excerpt
 from renderkit.io.clouds.columns import POSITIONS, UNITS, is_position_name, match_columns, require_positions
 from renderkit.io.clouds.text_rows import (
     ERROR_CELL,
@@ -59,7 +59,9 @@ def sniff_header(path: Path, lines: list[str]) -> Header:
     body = list(islice(others, _MAX_TITLE_LINES))
     rows = [n for n in body if (n > index if names else _looks_like_data(lines[n]))]
     if not rows:
-        text = next((f"it begins with {shown(line)}" for line in lines if line.strip()), "it is empty")
+        text = next(
+            (f"it begins with {quote_excerpt(line)}" for line in lines if line.strip()), "it is empty"
+        )
         comments = "; lines that begin with #, // or % are comments" * any(
             map(is_comment, filter(strip_delimiters, lines))
         )
@@ -96,7 +98,9 @@ def _validate_unknown_names(names: list[str], where: str) -> None:
     )
     if len(names) > len(POSITIONS) or any(misplaced) or any(map(_GEOGRAPHIC.match, names)):
         require_positions(names, where)
-    warnings.warn(f"{where}: the columns {shown(', '.join(names))} are read as x, y and z", stacklevel=2)
+    warnings.warn(
+        f"{where}: the columns {quote_excerpt(', '.join(names))} are read as x, y and z", stacklevel=2
+    )
 
 
 def _sniff_headerless(
@@ -114,19 +118,19 @@ def _sniff_headerless(
     if numbered and not indexed:  # it could be a point, but pandas writes each float with a decimal mark
         numbered = not any(cell.lstrip("-").isdecimal() for cell in cells[: len(POSITIONS)])
         warnings.warn(
-            f"{path}:{rows[0] + 1}: {shown(lines[rows[0]])} is taken "
+            f"{path}:{rows[0] + 1}: {quote_excerpt(lines[rows[0]])} is taken "
             f"{'to number the columns' if numbered else 'for a point'}; a header such as 'x y z' settles it",
             stacklevel=2,
         )
     first, where = rows[numbered], f"{path}:{rows[numbered] + 1}"
     if len(cells) < len(POSITIONS):
         raise InputError(
-            f"{where}: has {len(cells)} value(s), and a point needs x, y and z: {shown(lines[first])}"
+            f"{where}: has {len(cells)} value(s), and a point needs x, y and z: {quote_excerpt(lines[first])}"
         )
     if re.fullmatch(r"[A-Za-z][\w-]*", cells[0]) and not is_number(cells[0]):
         raise InputError(
-            f"{where}: begins with the label {shown(cells[0])}; name the columns in the row above it, "
-            "as in 'name x y z'"
+            f"{where}: begins with the label {quote_excerpt(cells[0])}; name the columns in the row above "
+            "it, as in 'name x y z'"
         )
     return first, separator, tuple(range(indexed, len(cells)))
 

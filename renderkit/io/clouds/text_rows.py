@@ -11,7 +11,7 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError, shown
+from renderkit.errors import InputError, quote_excerpt
 from renderkit.limits import MAX_LINE_CHARACTERS, check_count
 
 LineBlock = tuple[int, list[str]]
@@ -133,8 +133,8 @@ class Dialect:
             return False
         if line.lstrip().startswith(_COMMENT_MARKS):
             raise InputError(
-                f"{path}:{number}: {shown(line)} may be a comment, or a point whose first cell begins like "
-                "one; delete the line, or put that cell in double quotes"
+                f"{path}:{number}: {quote_excerpt(line)} may be a comment, or a point whose first cell "
+                "begins like one; delete the line, or put that cell in double quotes"
             )
         return True
 
@@ -145,12 +145,14 @@ class Dialect:
             cells += [""] * (min(line.count(self.separator) + 1, self.width) - len(cells))
         if len(cells) != self.width:
             raise InputError(
-                f"{path}:{number}: has {len(cells)} value(s), and a row has {self.width}: {shown(line)}"
+                f"{path}:{number}: has {len(cells)} value(s), and a row has {self.width}: "
+                f"{quote_excerpt(line)}"
             )
         for index in self.used:
             if not is_number(cell := cells[index]) or other in cell:
                 problem = f"but the file's decimal mark is {mark!r}" if is_number(cell) else "not a number"
                 raise InputError(
-                    f"{path}:{number}: column {index + 1} is {shown(cell) if cell else 'empty'}, {problem}"
+                    f"{path}:{number}: column {index + 1} is "
+                    f"{quote_excerpt(cell) if cell else 'empty'}, {problem}"
                 )
         return [float(cells[index].replace(",", ".")) for index in self.used]

@@ -3,15 +3,3 @@
 `reader` and `writer` are the entry points. imageio decodes and encodes ordinary images, OpenImageIO those
 that may hold more than 8 bits, and `pillow_backend` has what imageio cannot do.
 """
-
-from renderkit.io.images.reader import (
-    ReadAhead,
-    Reader,
-    as_picture,
-    open_8_bit,
-    read_picture,
-    read_stored,
-    stored_size,
-)
-
-__all__ = ["ReadAhead", "Reader", "as_picture", "open_8_bit", "read_picture", "read_stored", "stored_size"]

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.threads import map_row_chunks
-from renderkit.limits import check_size
+from renderkit.limits import check_image_size
 
 Floats = NDArray[np.float32]
 UInts = NDArray[np.unsignedinteger]
@@ -19,24 +19,24 @@ CHECKER_SIZE = 8
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageBuffer:
     """An image as float32 pixels, and what is needed to interpret them."""
 
     pixels: Floats
     """`(H, W, C)`: grey, grey and alpha, RGB or RGBA, with straight alpha. Integer files span 0 to 1."""
-    floating: bool = False
+    is_float: bool = False
     """Whether it was stored as floats, which may lie outside 0 to 1."""
-    original: Floats | None = None
+    stored_premultiplied: Floats | None = None
     """The premultiplied pixels, if it was made from such. Straight alpha cannot hold emission at alpha 0."""
     profile: bytes | None = None
     """The ICC profile of the values."""
     emissive: bool = False
     """Whether colour in excess of alpha is emission to keep, rather than a fit's overshoot."""
-    unconverted: "Picture | None" = None
+    unconverted: "ImageBuffer | None" = None
     """What its file decodes to without colour management, if the reader converted its colours."""
 
     @property
-    def as_stored(self) -> "Picture":
+    def as_stored(self) -> "ImageBuffer":
         """The image before any colour conversion by the reader."""
         return self.unconverted or self
 
@@ -61,7 +61,7 @@ class Picture:
         return np.broadcast_to(np.float32(1), (*self.pixels.shape[:2], 1))
 
     @classmethod
-    def from_array(cls, array: Any, name: str) -> "Picture":
+    def from_array(cls, array: Any, name: str) -> "ImageBuffer":
         """Converts a tensor or an array. Floats are kept, and uint8 and uint16 are scaled to 0 to 1."""
         if hasattr(array, "detach"):
             array = array.detach().cpu()
@@ -71,83 +71,85 @@ class Picture:
             raise InputError(f"{name}: expected a path or an array, got a {type(array).__name__}")
         if values.ndim not in (2, 3) or np.atleast_3d(values).shape[2] not in (1, 2, 3, 4):
             raise InputError(f"{name}: expected shape (H, W) or (H, W, 1 to 4 channels), got {values.shape}")
-        check_size(values.shape[1], values.shape[0], name)
+        check_image_size(values.shape[1], values.shape[0], name)
         if values.dtype in (np.uint8, np.uint16):
             return cls(np.divide(np.atleast_3d(values), np.iinfo(values.dtype).max, dtype=np.float32))
         if values.dtype.kind not in "fb":
             raise InputError(f"{name}: expected floats, uint8 or uint16, got {values.dtype}")
         pixels = np.atleast_3d(values).astype(np.float32)
-        return cls(pixels, floating=not (pixels.min() >= 0 and pixels.max() <= 1))
+        return cls(pixels, is_float=not (pixels.min() >= 0 and pixels.max() <= 1))
 
-    def clipped(self) -> "Picture":
+    def clip(self) -> "ImageBuffer":
         """A copy within 0 to 1, with any emission folded into alpha."""
-        return Picture(np.clip(self.fold_emission_into_alpha().pixels, 0, 1), profile=self.profile)
+        return ImageBuffer(np.clip(self.fold_emission_into_alpha().pixels, 0, 1), profile=self.profile)
 
-    def zeroed(self, mask: NDArray[np.bool_]) -> "Picture":
+    def zero_where(self, mask: NDArray[np.bool_]) -> "ImageBuffer":
         """A copy with 0 in every channel where the `(H, W)` mask is true."""
         mask, zero = mask[..., None], np.float32(0)
-        stored = None if self.original is None else np.where(mask, zero, self.original)
-        return replace(self, pixels=np.where(mask, zero, self.pixels), original=stored)
+        stored = (
+            None if self.stored_premultiplied is None else np.where(mask, zero, self.stored_premultiplied)
+        )
+        return replace(self, pixels=np.where(mask, zero, self.pixels), stored_premultiplied=stored)
 
-    def fold_emission_into_alpha(self) -> "Picture":
+    def fold_emission_into_alpha(self) -> "ImageBuffer":
         """Raises an `emissive` image's alpha to its colour, so that straight alpha can hold the emission.
 
         Over black it looks the same. Any other image is returned as it is.
         """
         if not (self.emissive and self.has_alpha):
             return self
-        stored = Picture(self.premultiplied())
+        stored = ImageBuffer(self.premultiply())
         raised = np.concatenate([stored.color, np.fmax(stored.alpha, stored.max_channel())], 2)
-        return Picture(Picture.from_premultiplied(raised).pixels, self.floating, profile=self.profile)
+        return ImageBuffer(ImageBuffer.from_premultiplied(raised).pixels, self.is_float, profile=self.profile)
 
     def max_channel(self) -> Floats:
         """Each pixel's largest colour value, clipped to 0 to 1, as `(H, W, 1)`."""
         largest: Floats = functools.reduce(np.fmax, np.moveaxis(self.color, 2, 0))
         return np.fmax(largest, 0).clip(max=1)[..., None]
 
-    def premultiplied(self) -> Floats:
+    def premultiply(self) -> Floats:
         """The `(H, W, C)` pixels with colour multiplied by alpha."""
-        if self.original is not None:
-            return self.original
+        if self.stored_premultiplied is not None:
+            return self.stored_premultiplied
         return np.concatenate([self.color * self.alpha, self.alpha], 2) if self.has_alpha else self.pixels
 
     @classmethod
-    def from_premultiplied(cls, pixels: Floats, floating: bool = False) -> "Picture":
+    def from_premultiplied(cls, pixels: Floats, is_float: bool = False) -> "ImageBuffer":
         """Divides colour by alpha, and keeps the premultiplied pixels too."""
-        image = cls(pixels, floating)
+        image = cls(pixels, is_float)
         if not image.has_alpha:
             return image
         visible = image.alpha > 0
         color = np.divide(image.color, image.alpha, out=np.zeros_like(image.color), where=visible)
-        return cls(np.concatenate([color, image.alpha], 2), floating, pixels)
+        return cls(np.concatenate([color, image.alpha], 2), is_float, pixels)
 
-    def over(self, background: Floats) -> "Picture":
+    def over(self, background: Floats) -> "ImageBuffer":
         """Composites the image over an opaque background."""
-        pixels = Picture(self.premultiplied()).color + background * (1 - self.alpha)
-        return Picture(pixels, self.floating, profile=self.profile)
+        pixels = ImageBuffer(self.premultiply()).color + background * (1 - self.alpha)
+        return ImageBuffer(pixels, self.is_float, profile=self.profile)
 
-    def on_checks(self) -> "Picture":
+    def over_checkerboard(self) -> "ImageBuffer":
         """Composites the image over a grey checkerboard. The result is RGB."""
         image = self
         if self.has_alpha:
             rows, columns = np.ogrid[: self.size[1], : self.size[0]]
             light = (rows // CHECKER_SIZE + columns // CHECKER_SIZE) % 2
             image = self.over((0.6 + 0.2 * light[..., None]).astype(np.float32))
-        return image.widened(rgb=True, alpha=False)
+        return image.expand_channels(rgb=True, alpha=False)
 
-    def widened(self, *, rgb: bool, alpha: bool) -> "Picture":
+    def expand_channels(self, *, rgb: bool, alpha: bool) -> "ImageBuffer":
         """Expands grey to RGB if `rgb`, and adds an opaque alpha if `alpha`. No channel is dropped."""
         planes = [np.broadcast_to(self.color, (*self.pixels.shape[:2], 3)) if rgb else self.color]
         if alpha or self.has_alpha:
             planes.append(self.alpha)
         if sum(plane.shape[2] for plane in planes) == self.pixels.shape[2]:
             return self
-        stored = self.original
+        stored = self.stored_premultiplied
         if stored is not None:
-            stored = Picture(stored).widened(rgb=rgb, alpha=alpha).pixels
-        return replace(self, pixels=np.concatenate(planes, 2), original=stored)
+            stored = ImageBuffer(stored).expand_channels(rgb=rgb, alpha=alpha).pixels
+        return replace(self, pixels=np.concatenate(planes, 2), stored_premultiplied=stored)
 
-    def levels(self) -> UInts:
+    def to_uint8(self) -> UInts:
         """The pixels clipped and rounded to 8 bits. NaN, and colour under an alpha of 0, give 0."""
         return self._quantize(255)
 
@@ -170,10 +172,10 @@ class Picture:
         map_row_chunks(round_chunk, rounded.shape)
         return rounded
 
-    def round_to_8_bit(self) -> "Picture":
+    def round_to_8_bit(self) -> "ImageBuffer":
         """The image as it would be read back from a PNG."""
-        uint8, pixels = self.levels(), np.empty(self.pixels.shape, np.float32)
+        uint8, pixels = self.to_uint8(), np.empty(self.pixels.shape, np.float32)
         map_row_chunks(
             lambda rows: np.divide(uint8[rows], 255, out=pixels[rows], dtype=np.float32), pixels.shape
         )
-        return Picture(pixels, profile=self.profile)
+        return ImageBuffer(pixels, profile=self.profile)

@@ -12,7 +12,7 @@ from renderkit.io.files import require_file
 from renderkit.limits import MAX_SIDE
 
 if TYPE_CHECKING:
-    from renderkit.io.images.buffer import Picture
+    from renderkit.io.images.buffer import ImageBuffer
 
 _SNIFF_BYTES = 12
 
@@ -25,9 +25,9 @@ class Format:
     suffixes: tuple[str, ...]
     signature: bytes
     """A regular expression that matches the file's first bytes."""
-    read: Callable[[Path, "Format"], "Picture"]
+    read: Callable[[Path, "Format"], "ImageBuffer"]
     """Decodes the first frame, upright."""
-    write: Callable[[Path, "Picture", str | None], None] | None = None
+    write: Callable[[Path, "ImageBuffer", str | None], None] | None = None
     """Encodes an image that the format can hold, with the output's mark if there is one."""
     pillow_name: str | None = None
     """Pillow's name for the format; None if only OpenImageIO opens it."""
@@ -135,4 +135,4 @@ def unrecognized_error(path: Path) -> InputError:
 
 def damaged_error(path: Path, reason: object) -> InputError:
     """The error for a file that its decoder refuses."""
-    return InputError(f"{path}: the picture is truncated or damaged ({reason})")
+    return InputError(f"{path}: the image is truncated or damaged ({reason})")

@@ -11,11 +11,11 @@ import numpy as np
 from PIL import ExifTags, Image, PngImagePlugin
 
 from renderkit.io.images import pillow_backend
-from renderkit.io.images.buffer import Picture, UInts
+from renderkit.io.images.buffer import ImageBuffer, UInts
 from renderkit.io.images.formats import Format
 
 
-def read(path: Path, format: Format) -> Picture:
+def read(path: Path, format: Format) -> ImageBuffer:
     """Decodes the file's first frame, upright."""
     import imageio.v3 as iio
 
@@ -35,16 +35,16 @@ def read(path: Path, format: Format) -> Picture:
     return image
 
 
-def write_png(path: Path, image: Picture, mark: str | None) -> None:
-    encode_png(path, image.levels(), image.profile, mark)
+def write_png(path: Path, image: ImageBuffer, mark: str | None) -> None:
+    encode_png(path, image.to_uint8(), image.profile, mark)
 
 
-def write_jpeg(path: Path, image: Picture, mark: str | None) -> None:
-    _encode(path, image.levels(), image.profile, ".jpg", quality=95, subsampling=0, **_exif_option(mark))
+def write_jpeg(path: Path, image: ImageBuffer, mark: str | None) -> None:
+    _encode(path, image.to_uint8(), image.profile, ".jpg", quality=95, subsampling=0, **_exif_option(mark))
 
 
-def write_webp(path: Path, image: Picture, mark: str | None) -> None:
-    _encode(path, image.levels(), image.profile, ".webp", lossless=True, method=1, **_exif_option(mark))
+def write_webp(path: Path, image: ImageBuffer, mark: str | None) -> None:
+    _encode(path, image.to_uint8(), image.profile, ".webp", lossless=True, method=1, **_exif_option(mark))
 
 
 def encode_png(path: Path, pixels: UInts, profile: bytes | None, mark: str | None = None) -> None:

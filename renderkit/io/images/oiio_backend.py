@@ -16,10 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, TiffImagePlugin
 
-from renderkit.errors import InputError, abridged
+from renderkit.errors import InputError, join_truncated
 from renderkit.io.files import utf8_name
 from renderkit.io.images import icc
-from renderkit.io.images.buffer import Floats, Picture
+from renderkit.io.images.buffer import Floats, ImageBuffer
 from renderkit.io.images.formats import Format, damaged_error
 from renderkit.io.images.png_chunks import read_png_metadata
 from renderkit.io.images.profiles import (
@@ -29,7 +29,7 @@ from renderkit.io.images.profiles import (
     embeddable_profile,
     validate_profile,
 )
-from renderkit.limits import MAX_IMAGE_VALUES, check_size
+from renderkit.limits import MAX_IMAGE_VALUES, check_image_size
 
 # The bits of TIFF's NewSubfileType that mark a preview or a transparency mask.
 _TIFF_NOT_A_PAGE = 0b101
@@ -38,12 +38,12 @@ _MAX_LISTED_CHANNELS = 6
 _MIN_EMISSION = 1.5 / 255
 
 
-def read(path: Path, _: Format) -> Picture:
+def read(path: Path, _: Format) -> ImageBuffer:
     """Decodes the file's first frame, upright."""
     return read_with_orientation(path, path, upright=True)[0]
 
 
-def read_with_orientation(path: Path, name: object, *, upright: bool) -> tuple[Picture, int]:
+def read_with_orientation(path: Path, name: object, *, upright: bool) -> tuple[ImageBuffer, int]:
     """The file's first frame and its EXIF orientation. Warnings about what is ignored begin with `name`."""
     import OpenImageIO as oiio
 
@@ -79,13 +79,13 @@ def read_with_orientation(path: Path, name: object, *, upright: bool) -> tuple[P
     return attach_profile(image, profile, name), orientation
 
 
-def _to_buffer(pixels: Floats, is_float: bool, premultiplied: bool) -> Picture:
+def _to_buffer(pixels: Floats, is_float: bool, premultiplied: bool) -> ImageBuffer:
     """Wraps decoded pixels. Premultiplied ones are emissive if their colour exceeds alpha anywhere."""
-    image = Picture(pixels, is_float)
+    image = ImageBuffer(pixels, is_float)
     if not (premultiplied and image.has_alpha):
         return image
     emissive = bool((image.max_channel() > np.fmax(image.alpha, 0) + _MIN_EMISSION).any())
-    return replace(Picture.from_premultiplied(pixels, is_float), emissive=emissive)
+    return replace(ImageBuffer.from_premultiplied(pixels, is_float), emissive=emissive)
 
 
 def read_size(path: Path) -> tuple[int, int]:
@@ -102,8 +102,8 @@ def _open(path: Path) -> Iterator[tuple[Any, str]]:
             buffer = _oiio_buffer(file)
             spec = buffer.spec()
             _require(not buffer.has_error, buffer, path)
-            check_size(spec.width, spec.height, path)
-            check_size(spec.full_width, spec.full_height, path)
+            check_image_size(spec.width, spec.height, path)
+            check_image_size(spec.full_width, spec.full_height, path)
             if max(spec.roi.npixels, spec.roi_full.npixels) * spec.nchannels > MAX_IMAGE_VALUES:
                 limit = f"the limit is {MAX_IMAGE_VALUES:,} values in all"
                 raise InputError(f"{path}: has {spec.nchannels:,} channels, and {limit}")
@@ -185,7 +185,7 @@ def _describe_ignored(spec: Any, channels: list[int], frames: int) -> list[str]:
 
     ignored = []
     if others := [name for index, name in enumerate(spec.channelnames) if index not in channels]:
-        ignored.append(f"{len(others):,} further channel(s) ({abridged(others, _MAX_LISTED_CHANNELS)})")
+        ignored.append(f"{len(others):,} further channel(s) ({join_truncated(others, _MAX_LISTED_CHANNELS)})")
     if frames > 1:
         ignored.append(f"{frames - 1:,} further frame(s) or page(s)")
     displayed = oiio.intersection(spec.roi, spec.roi_full)
@@ -209,20 +209,20 @@ def _to_srgb_primaries(pixels: Floats, chromaticities: tuple[float, ...], name: 
     return pixels
 
 
-def write_tiff(path: Path, image: Picture, mark: str | None) -> None:
+def write_tiff(path: Path, image: ImageBuffer, mark: str | None) -> None:
     """Writes 16 bits, with straight alpha and the image's profile."""
     _write(path, image, mark, exr=False)
 
 
-def write_exr(path: Path, image: Picture, mark: str | None) -> None:
+def write_exr(path: Path, image: ImageBuffer, mark: str | None) -> None:
     """Writes floats, premultiplied as EXR is by definition."""
     _write(path, image, mark, exr=True)
 
 
-def _write(path: Path, image: Picture, mark: str | None, *, exr: bool) -> None:
+def _write(path: Path, image: ImageBuffer, mark: str | None, *, exr: bool) -> None:
     import OpenImageIO as oiio
 
-    pixels = image.premultiplied() if exr else image.to_uint16()
+    pixels = image.premultiply() if exr else image.to_uint16()
     spec = oiio.ImageSpec(*image.size, pixels.shape[2], oiio.FLOAT if exr else oiio.UINT16)
     spec.channelnames = (*("RGB" if image.color.shape[2] == 3 else "Y"), *"A" * image.has_alpha)
     spec.alpha_channel = pixels.shape[2] - 1 if image.has_alpha else -1

@@ -12,13 +12,13 @@ import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from renderkit.errors import InputError
-from renderkit.extras import optional_module
+from renderkit.extras import import_optional
 from renderkit.io.images import png_chunks
-from renderkit.io.images.buffer import Picture, UInts
+from renderkit.io.images.buffer import ImageBuffer, UInts
 from renderkit.io.images.color_tags import cicp_profile, exif_profile
 from renderkit.io.images.formats import HEIC, Format, damaged_error, unrecognized_error
 from renderkit.io.images.profiles import apply_lcms, attach_profile, gray_or_rgb_mode, validate_profile
-from renderkit.limits import check_size
+from renderkit.limits import check_image_size
 
 _MP_ENTRY_TAG = 0xB002
 _limits_lock = threading.Lock()
@@ -29,14 +29,14 @@ def open_image(path: Path, format: Format) -> Iterator[Image.Image]:
     """Opens a file and checks its size, without decoding it. A failure in the block is an `InputError`."""
     assert format.pillow_name
     if format is HEIC:
-        optional_module(
+        import_optional(
             "pillow_heif", f"{path}: HEIC", alternative="save it as a JPEG"
         ).register_heif_opener()
     try:
         with without_limits():
             image = Image.open(path, formats=[format.pillow_name])
         with image:
-            check_size(*image.size, path)
+            check_image_size(*image.size, path)
             yield image
     except InputError:
         raise
@@ -58,7 +58,7 @@ def without_limits() -> Iterator[None]:
             Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK = limits
 
 
-def read_heic(path: Path, format: Format) -> Picture:
+def read_heic(path: Path, format: Format) -> ImageBuffer:
     """Decodes a HEIC's primary image, upright. imageio would take its first image, and only 8 bits of it."""
     with open_image(path, format) as header:
         image = decode(header, str(path))
@@ -69,28 +69,28 @@ def read_heic(path: Path, format: Format) -> Picture:
     return image
 
 
-def _decode_full_depth_heic(path: Path) -> Picture:
+def _decode_full_depth_heic(path: Path) -> ImageBuffer:
     """Decodes a HEIC of 10 or 12 bits, of which Pillow's plugin gives 8."""
-    pillow_heif = optional_module("pillow_heif", f"{path}: HEIC")
+    pillow_heif = import_optional("pillow_heif", f"{path}: HEIC")
     file = pillow_heif.open_heif(path, convert_hdr_to_8bit=False, hdr_to_16bit=False)
     pixels = np.divide(np.atleast_3d(file), 2 ** file.info["bit_depth"] - 1, dtype=np.float32)
-    return Picture.from_premultiplied(pixels) if file.premultiplied_alpha else Picture(pixels)
+    return ImageBuffer.from_premultiplied(pixels) if file.premultiplied_alpha else ImageBuffer(pixels)
 
 
-def decode(image: Image.Image, name: str) -> Picture:
+def decode(image: Image.Image, name: str) -> ImageBuffer:
     """Converts an 8-bit Pillow image of any mode, upright and with its profile."""
     upright = ImageOps.exif_transpose(image)
     return to_buffer(image, lambda mode: np.asarray(upright.convert(mode)), name)
 
 
-def to_buffer(header: Image.Image, decode_as: Callable[[str], UInts], name: str) -> Picture:
+def to_buffer(header: Image.Image, decode_as: Callable[[str], UInts], name: str) -> ImageBuffer:
     """Builds an image from its header, and from a function that gives its upright pixels in a Pillow mode."""
     profile = find_profile(header, name)
-    stored = Picture.from_array(decode_as(gray_or_rgb_mode(header)), name)
+    stored = ImageBuffer.from_array(decode_as(gray_or_rgb_mode(header)), name)
     if header.mode != "CMYK":
         return attach_profile(stored, profile, name)
     if cmyk_profile := validate_profile(profile, name, cmyk=True):
-        converted = Picture.from_array(apply_lcms(decode_as("CMYK"), cmyk_profile), name)
+        converted = ImageBuffer.from_array(apply_lcms(decode_as("CMYK"), cmyk_profile), name)
         return replace(converted, unconverted=stored)
     return replace(stored, unconverted=stored)
 

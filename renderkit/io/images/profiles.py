@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageCms
 
 from renderkit.io.images import icc
-from renderkit.io.images.buffer import Floats, Picture, UInts
+from renderkit.io.images.buffer import Floats, ImageBuffer, UInts
 from renderkit.io.threads import map_row_chunks
 from renderkit.limits import MAX_PROFILE_BYTES
 
@@ -29,7 +29,7 @@ _LINEAR_TOLERANCE = 1e-3
 _CACHED_PROFILES = 8
 
 
-def to_srgb(image: Picture, name: object = None) -> Picture:
+def to_srgb(image: ImageBuffer, name: object = None) -> ImageBuffer:
     """The image in sRGB, with its alpha and its depth. One that is already sRGB is returned as it is.
 
     Colours outside sRGB's gamut are clipped, unless the image is `floating`. Given the image's
@@ -39,24 +39,24 @@ def to_srgb(image: Picture, name: object = None) -> Picture:
         return image
     profile, image = image.profile, image.fold_emission_into_alpha()
     color = convert_colors(image.color, profile)
-    if not image.floating:
+    if not image.is_float:
         if name is not None and (count := count_out_of_gamut(color)):
             warnings.warn(f"{name}: clipped {count:,} pixel(s) to the gamut of sRGB", stacklevel=2)
         color.clip(0, 1, out=color)
     pixels = np.concatenate([color, image.alpha], 2) if image.has_alpha else color
-    return Picture(pixels, image.floating)
+    return ImageBuffer(pixels, image.is_float)
 
 
-def in_one_color_space(
-    first: Picture, second: Picture, names: tuple[object, object] = (None, None)
-) -> tuple[Picture, Picture]:
+def to_common_color_space(
+    first: ImageBuffer, second: ImageBuffer, names: tuple[object, object] = (None, None)
+) -> tuple[ImageBuffer, ImageBuffer]:
     """Converts both images to sRGB, unless their profiles describe the same colour space."""
     if same_color_space(first.profile, second.profile):
         return first, second
     return to_srgb(first, names[0]), to_srgb(second, names[1])
 
 
-def levels_to_srgb(pixels: UInts, profile: bytes | None) -> UInts:
+def uint8_to_srgb(pixels: UInts, profile: bytes | None) -> UInts:
     """Converts `(H, W, C)` uint8 with straight alpha to sRGB, several times as fast as `to_srgb`."""
     if profile is None or is_srgb(profile):
         return pixels
@@ -64,12 +64,12 @@ def levels_to_srgb(pixels: UInts, profile: bytes | None) -> UInts:
     if channels == 3 and icc.color_space(profile) == "RGB":
         converted[..., :3] = apply_lcms(pixels[..., :3], profile)
     else:
-        ramp = Picture(np.linspace(0, 1, 256, dtype=np.float32)[None, :, None], profile=profile)
-        converted[..., :channels] = to_srgb(ramp).levels().ravel()[pixels[..., :channels]]
+        ramp = ImageBuffer(np.linspace(0, 1, 256, dtype=np.float32)[None, :, None], profile=profile)
+        converted[..., :channels] = to_srgb(ramp).to_uint8().ravel()[pixels[..., :channels]]
     return converted
 
 
-def image_to_srgb(image: Image.Image, name: object) -> Image.Image:
+def pillow_to_srgb(image: Image.Image, name: object) -> Image.Image:
     """Converts an 8-bit Pillow image to sRGB through its embedded profile, as L, LA, RGB or RGBA.
 
     A profile that cannot be used is ignored, with a warning that begins with `name`.
@@ -80,7 +80,7 @@ def image_to_srgb(image: Image.Image, name: object) -> Image.Image:
     if profile is None or is_srgb(profile):
         return image
     pixels = np.asarray(image.convert(gray_or_rgb_mode(image)))
-    return Image.fromarray(levels_to_srgb(np.atleast_3d(pixels), profile).reshape(pixels.shape))
+    return Image.fromarray(uint8_to_srgb(np.atleast_3d(pixels), profile).reshape(pixels.shape))
 
 
 def gray_or_rgb_mode(image: Image.Image) -> str:
@@ -131,7 +131,7 @@ def count_out_of_gamut(srgb: Floats) -> int:
     return int(np.count_nonzero((np.abs(srgb - 0.5) > 0.5 + _GAMUT_MARGIN).any(-1)))
 
 
-def attach_profile(image: Picture, profile: object, name: object) -> Picture:
+def attach_profile(image: ImageBuffer, profile: object, name: object) -> ImageBuffer:
     """Gives a decoded grey or RGB image its profile, or converts it to sRGB if no output can embed that."""
     validate_profile(profile, name)
     if not isinstance(profile, bytes):
@@ -171,7 +171,7 @@ def embeddable_profile(profile: bytes | None, channels: int) -> bytes | None:
     return profile if icc.color_space(profile) == ("RGB" if channels >= 3 else "GRAY") else None
 
 
-def make_embeddable(image: Picture, name: object = None) -> Picture:
+def make_embeddable(image: ImageBuffer, name: object = None) -> ImageBuffer:
     """Converts the image to sRGB, unless a file can embed its profile."""
     if embeddable_profile(image.profile, image.pixels.shape[2]):
         return image

@@ -14,24 +14,24 @@ from typing import Any
 from PIL import Image
 
 from renderkit.io.images import oiio_backend, pillow_backend
-from renderkit.io.images.buffer import Picture
+from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import PNG, sniff_format
 from renderkit.io.images.png_chunks import read_png_bit_depth, read_png_metadata
 
-Reader = Callable[[Path], Picture]
+ImageReader = Callable[[Path], ImageBuffer]
 
 
-def read_picture(path: Path) -> Picture:
+def read_image(path: Path) -> ImageBuffer:
     """Reads the file's first frame, upright. The format is recognised by the content."""
     format = sniff_format(path)
     return format.read(path, format)
 
 
-def as_picture(image: Any, name: str) -> Picture:
+def to_image_buffer(image: Any, name: str) -> ImageBuffer:
     """Converts an array, a tensor or a Pillow image, whose own array may hold palette indices or CMYK."""
     if isinstance(image, Image.Image) and not image.mode.startswith(("I", "F")):
         return pillow_backend.decode(image, name)
-    return Picture.from_array(image, name)
+    return ImageBuffer.from_array(image, name)
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def open_8_bit(path: Path) -> Iterator[Image.Image | None]:
         yield image
 
 
-def read_stored(path: Path, *, name: object = None) -> tuple[Picture, int]:
+def read_high_bit_depth(path: Path, *, name: object = None) -> tuple[ImageBuffer, int]:
     """Reads a file for which `open_8_bit` gives None. Returns it as stored, and its EXIF orientation.
 
     Warnings begin with `name` if one is given, so that Python shows one for a whole folder of photos.
@@ -61,7 +61,7 @@ def read_stored(path: Path, *, name: object = None) -> tuple[Picture, int]:
     return oiio_backend.read_with_orientation(path, name or path, upright=False)
 
 
-def stored_size(path: Path) -> tuple[int, int]:
+def read_image_size(path: Path) -> tuple[int, int]:
     """The width and height in the header, before the EXIF orientation is applied."""
     with open_8_bit(path) as image:
         if image:
@@ -69,7 +69,7 @@ def stored_size(path: Path) -> tuple[int, int]:
     return oiio_backend.read_size(path)
 
 
-class ReadAhead:
+class ImagePrefetcher:
     """Decodes the next of a list of images on a thread, from its construction until its `with` block ends."""
 
     def __init__(self, paths: Iterable[Path]) -> None:
@@ -83,15 +83,15 @@ class ReadAhead:
     def __exit__(self, *_: object) -> None:
         self._executor.shutdown(cancel_futures=True)
 
-    def read(self, path: Path) -> Picture:
+    def read(self, path: Path) -> ImageBuffer:
         """Reads an image like `read_image`. Paths that are listed before this one are skipped."""
         if path not in self._paths:
-            return read_picture(path)
+            return read_image(path)
         prefetched = self._next if path == self._paths[0] else None
         while self._paths.popleft() != path:
             pass
         self._prefetch_next()
-        return prefetched.result() if prefetched else read_picture(path)
+        return prefetched.result() if prefetched else read_image(path)
 
     def _prefetch_next(self) -> None:
-        self._next = self._executor.submit(read_picture, self._paths[0]) if self._paths else None
+        self._next = self._executor.submit(read_image, self._paths[0]) if self._paths else None

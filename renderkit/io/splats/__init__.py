@@ -5,29 +5,29 @@ from typing import TYPE_CHECKING
 from renderkit.io.lazy import lazy_getattr
 from renderkit.io.splats.formats import (
     SPLAT_SUFFIXES,
-    format_of,
-    format_to_write,
+    detect_format,
     get_format,
     read_splats,
-    states_up,
+    select_output_format,
+    stores_up,
     write_splats,
 )
-from renderkit.io.splats.unsupported import refuse_unsupported
+from renderkit.io.splats.unsupported import reject_unsupported
 
 if TYPE_CHECKING:
-    from renderkit.io.splats.model import DEFAULT_UP, Splats
+    from renderkit.io.splats.data import DEFAULT_UP, Splats
 else:
-    __getattr__ = lazy_getattr(__name__, "renderkit.io.splats.model")
+    __getattr__ = lazy_getattr(__name__, "renderkit.io.splats.data")
 
 __all__ = [
     "DEFAULT_UP",
     "SPLAT_SUFFIXES",
     "Splats",
-    "format_of",
-    "format_to_write",
+    "detect_format",
     "get_format",
     "read_splats",
-    "refuse_unsupported",
-    "states_up",
+    "reject_unsupported",
+    "select_output_format",
+    "stores_up",
     "write_splats",
 ]

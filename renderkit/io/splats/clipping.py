@@ -8,8 +8,8 @@ import numpy as np
 
 from renderkit.io import DEFAULT_BLUR
 from renderkit.io.splats.blocks import row_blocks
+from renderkit.io.splats.data import Splats
 from renderkit.io.splats.formats import Format
-from renderkit.io.splats.model import Splats
 
 
 def warn_clipped_or_dropped(path: Path, format: Format, splats: Splats) -> None:

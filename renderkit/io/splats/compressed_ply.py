@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.geometry.quaternions import normalize_quats
-from renderkit.io.picture import Floats
+from renderkit.io.images.buffer import Floats
 from renderkit.io.ply import Ply, Rows, open_ply, write_ply
 from renderkit.io.splats.blocks import for_each_block
+from renderkit.io.splats.data import MIN_SCALE, Splats, sh_rest_count
 from renderkit.io.splats.formats import ClipRange, Options
-from renderkit.io.splats.model import MIN_SCALE, Splats, coefficients
 from renderkit.io.splats.plain_ply import find_sh_columns, require_columns, sh_column_names, sh_layout
 from renderkit.io.splats.ply_header import format_comments, parse_comments, warn_unread_properties
 from renderkit.io.splats.quantization import (
@@ -46,11 +46,11 @@ def is_compressed(ply: Ply) -> bool:
     return "vertex" in ply.elements and _PACKED_COLUMNS[0] in ply.elements["vertex"].columns
 
 
-def read_file(path: Path, options: Options) -> Splats:
-    return read(open_ply(path))
+def read(path: Path, options: Options) -> Splats:
+    return decode_ply(open_ply(path))
 
 
-def read(ply: Ply) -> Splats:
+def decode_ply(ply: Ply) -> Splats:
     """Reads and dequantises the splats of an open compressed PLY."""
     has_sh = "sh" in ply.elements and bool(ply.elements["sh"].columns)
     rows = ply.read("chunk", "vertex", *["sh"] * has_sh)
@@ -131,7 +131,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
     order = _kd_tree_order(splats.means)
     chunk_bounds = np.empty((math.ceil(splats.count / _CHUNK_SIZE), 18), np.float32)
     words = np.empty((splats.count, len(_PACKED_COLUMNS)), np.uint32)
-    sh = np.empty((splats.count, 3 * coefficients(splats.degree)), np.uint8)
+    sh = np.empty((splats.count, 3 * sh_rest_count(splats.degree)), np.uint8)
 
     def encode(block: slice) -> None:
         part, chunks = splats.select(order[block]), _chunks_in(block)
@@ -155,7 +155,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
         "vertex": unstructured_to_structured(words, names=_PACKED_COLUMNS),
     }
     if splats.degree:
-        elements["sh"] = unstructured_to_structured(sh, names=sh_column_names(coefficients(splats.degree)))
+        elements["sh"] = unstructured_to_structured(sh, names=sh_column_names(sh_rest_count(splats.degree)))
     write_ply(path, elements, format_comments(splats), policy)
 
 

@@ -8,10 +8,10 @@ import numpy as np
 from renderkit.errors import InputError
 from renderkit.geometry.quaternions import normalize_quats
 from renderkit.io.splats.blocks import for_each_block
+from renderkit.io.splats.data import MIN_SCALE, Splats
 from renderkit.io.splats.formats import ClipRange, Options
-from renderkit.io.splats.model import MIN_SCALE, Splats
 from renderkit.io.splats.quantization import round_to_uint8
-from renderkit.io.writing import OutputPolicy, replacing
+from renderkit.io.writing import OutputPolicy, atomic_write
 from renderkit.limits import check_count
 
 _ROW = np.dtype(
@@ -22,7 +22,7 @@ _TEXT = re.compile(rb"[\t\r\n -~]+")  # what a failed download or a Git LFS poin
 CLIP_RANGES = {"colors": ClipRange(0, 1, tolerance=0.002)}
 
 
-def read_file(path: Path, options: Options) -> Splats:
+def read(path: Path, options: Options) -> Splats:
     with path.open("rb") as file:
         head = file.read(_ROW.itemsize)
     if _TEXT.fullmatch(head):
@@ -62,5 +62,5 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
         stored["quat"] = round_to_uint8(128 * normalize_quats(part.quats) + 128)
 
     for_each_block(splats.count, encode)
-    with replacing(path, policy) as temporary:
+    with atomic_write(path, policy) as temporary:
         temporary.write_bytes(rows.data)

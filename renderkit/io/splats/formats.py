@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, get_args
 
 from renderkit.errors import InputError, suggestion
-from renderkit.io import USUAL_SPZ_AXES, SpzAxes
+from renderkit.io import DEFAULT_SPZ_AXES, SpzAxes
 from renderkit.io.files import require_file
-from renderkit.io.splats.unsupported import describe_unsupported, refuse_unsupported
+from renderkit.io.splats.unsupported import describe_unsupported, reject_unsupported
 from renderkit.io.writing import OVERWRITE, OutputPolicy
 
 if TYPE_CHECKING:
-    from renderkit.io.splats.model import Splats
+    from renderkit.io.splats.data import Splats
 
 GZIP_MAGIC, SPZ_MAGIC = b"\x1f\x8b\x08", b"NGSP"
 _PLY_MAGIC = (b"ply\n", b"ply\r")
@@ -46,7 +46,7 @@ class Codec(Protocol):
     CLIP_RANGES: Mapping[str, ClipRange]
     """The range of each array of `Splats` that writing clips."""
 
-    def read_file(self, path: Path, options: Options) -> "Splats": ...
+    def read(self, path: Path, options: Options) -> "Splats": ...
 
     def write(self, path: Path, splats: "Splats", policy: OutputPolicy, options: Options) -> None: ...
 
@@ -107,12 +107,12 @@ def get_format(name: str) -> Format:
     return {format.name: format for format in FORMATS}[name]
 
 
-def states_up(name: str) -> bool:
+def stores_up(name: str) -> bool:
     """Whether the named format can declare its up axis."""
     return get_format(name).stores_up
 
 
-def format_to_write(path: Path) -> str:
+def select_output_format(path: Path) -> str:
     """The name of the format that an output path's suffix selects."""
     for format in FORMATS:
         if path.name.lower().endswith(format.suffix):
@@ -122,14 +122,14 @@ def format_to_write(path: Path) -> str:
     raise InputError(f"{path}: {why}; use one of {', '.join(format.suffix for format in FORMATS)}")
 
 
-def format_of(path: Path) -> str:
+def detect_format(path: Path) -> str:
     """The name of an existing file's format, by its magic bytes, or by its suffix if none match."""
     require_file(path)
     with path.open("rb") as file:
         head = file.read(_MAGIC_BYTES)
     if name := _sniff(path, (format for format in FORMATS if head.startswith(format.magic))):
         return name
-    refuse_unsupported(path)
+    reject_unsupported(path)
     if head.startswith(_ZIP_MAGIC):
         raise InputError(f"{path}: is a ZIP archive; unpack it, and name the splat file that it holds")
     if name := _sniff(path, (format for format in FORMATS if path.suffix.lower() == format.last_suffix)):
@@ -146,7 +146,7 @@ def holds_splats(path: Path) -> bool:
     from renderkit.io.ply import open_ply
     from renderkit.io.splats.plain_ply import has_splat_columns
 
-    return format_of(path) != "ply" or has_splat_columns(open_ply(path))
+    return detect_format(path) != "ply" or has_splat_columns(open_ply(path))
 
 
 def read_splats(path: Path, *, spz_axes: str | None = None) -> "Splats":
@@ -154,8 +154,8 @@ def read_splats(path: Path, *, spz_axes: str | None = None) -> "Splats":
 
     `spz_axes` overrides an SPZ file's coordinate system: `rub` is converted to a PLY's, which is `rdf`.
     """
-    _validate_spz_axes(spz_axes or USUAL_SPZ_AXES)
-    return get_format(format_of(path)).codec.read_file(path, Options(spz_axes))
+    _validate_spz_axes(spz_axes or DEFAULT_SPZ_AXES)
+    return get_format(detect_format(path)).codec.read(path, Options(spz_axes))
 
 
 def write_splats(
@@ -163,7 +163,7 @@ def write_splats(
     splats: "Splats",
     policy: OutputPolicy = OVERWRITE,
     *,
-    spz_axes: str = USUAL_SPZ_AXES,
+    spz_axes: str = DEFAULT_SPZ_AXES,
     known_finite: bool = False,
 ) -> None:
     """Writes the format that the suffix selects, and warns about whatever it clips or drops.
@@ -172,10 +172,10 @@ def write_splats(
     that check.
     """
     from renderkit.io.splats.clipping import warn_clipped_or_dropped
-    from renderkit.io.splats.model import DEFAULT_UP
+    from renderkit.io.splats.data import DEFAULT_UP
 
     _validate_spz_axes(spz_axes)
-    format = get_format(format_to_write(path))
+    format = get_format(select_output_format(path))
     if splats.up != DEFAULT_UP and not format.stores_up:
         raise ValueError(f"{path}: this format needs splats whose up is -y, got {splats.up}")
     if not known_finite and (not_finite := int((~splats.finite()).sum())):

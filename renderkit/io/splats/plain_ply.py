@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from renderkit.errors import InputError
 from renderkit.io.ply import Element, Ply, Rows, open_ply, write_ply
 from renderkit.io.splats.blocks import for_each_block
+from renderkit.io.splats.data import MIN_SCALE, SH_C0, Splats, clamp_sh_degree, sh_rest_count
 from renderkit.io.splats.formats import ClipRange, Options
-from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, clamp_sh_degree, coefficients
 from renderkit.io.splats.ply_header import format_comments, parse_comments, warn_unread_properties
 from renderkit.io.writing import OutputPolicy
 
@@ -62,22 +62,22 @@ def sh_layout(path: Path, element: Element) -> tuple[int, list[str]]:
     """The SH degree to keep, and the names of its `f_rest` columns in the order of `Splats.harmonics`."""
     found = len(find_sh_columns(element))
     degree = math.isqrt(found // 3 + 1) - 1
-    per_channel = coefficients(degree)
+    per_channel = sh_rest_count(degree)
     if found != 3 * per_channel:
         raise InputError(f"{path}: has {found} f_rest columns; degrees 0 to 3 have 0, 9, 24 and 45")
     names = sh_column_names(per_channel)
     require_columns(path, element, names)
     degree = clamp_sh_degree(degree, path)
     return degree, [
-        names[channel * per_channel + k] for k in range(coefficients(degree)) for channel in range(3)
+        names[channel * per_channel + k] for k in range(sh_rest_count(degree)) for channel in range(3)
     ]
 
 
-def read_file(path: Path, options: Options) -> Splats:
-    return read(open_ply(path))
+def read(path: Path, options: Options) -> Splats:
+    return decode_ply(open_ply(path))
 
 
-def read(ply: Ply) -> Splats:
+def decode_ply(ply: Ply) -> Splats:
     """Reads the splats of an open PLY, and applies the activations."""
     vertex = ply.element("vertex")
     columns = _select_columns(vertex)
@@ -100,7 +100,7 @@ def read(ply: Ply) -> Splats:
         table = np.require(table, requirements="A")  # a header of any length leaves the rows unaligned
         for key, array in part.arrays().items():
             table.take(column_indices[key], 1, array.reshape(part.count, -1), mode="clip")
-        part.colors[:] = part.colors / full_scale if is_rgb else 0.5 + Y0 * part.colors
+        part.colors[:] = part.colors / full_scale if is_rgb else 0.5 + SH_C0 * part.colors
         if not is_linear:
             part.opacities[:] = 1 / (1 + np.exp(-part.opacities))
         part.scales[:] = np.maximum(np.exp(part.scales), MIN_SCALE)
@@ -158,7 +158,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
         *_COLUMNS["means"],
         *_NORMALS,
         *_COLUMNS["colors"],
-        *sh_column_names(coefficients(splats.degree)),
+        *sh_column_names(sh_rest_count(splats.degree)),
     ]
     names += [*_COLUMNS["opacities"], *_COLUMNS["scales"], *_COLUMNS["quats"]]
     table = np.empty((splats.count, len(names)), np.float32)
@@ -173,7 +173,7 @@ def _encode(part: Splats) -> list[NDArray[np.floating]]:
     return [
         part.means,
         np.zeros_like(part.means),
-        (part.colors - 0.5) / Y0,
+        (part.colors - 0.5) / SH_C0,
         part.harmonics.transpose(0, 2, 1).reshape(part.count, -1),
         np.log(opacities / (1 - opacities))[:, None],
         np.log(np.maximum(part.scales, MIN_SCALE)),

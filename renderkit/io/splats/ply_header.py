@@ -6,10 +6,10 @@ import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from renderkit.errors import abridged, shown
+from renderkit.errors import join_truncated, quote_excerpt
 from renderkit.io import DEFAULT_BLUR
 from renderkit.io.ply import Ply, describe_ignored
-from renderkit.io.splats.model import DEFAULT_UP, Splats, Vector
+from renderkit.io.splats.data import DEFAULT_UP, Splats, Vector
 
 _BRUSH_BLUR = 0.1
 _UP_LETTERS: dict[str, Vector] = {"x": (1.0, 0.0, 0.0), "y": DEFAULT_UP, "z": (0.0, 0.0, 1.0)}
@@ -66,7 +66,7 @@ def parse_comments(ply: Ply) -> PlySettings:
             case _ if _RENDERING_KEY.search(key) and not _AUTHOR_KEY.match(key):
                 ignored.append(comment)
     if ignored:
-        listed = abridged(map(shown, ignored))
+        listed = join_truncated(map(quote_excerpt, ignored))
         warnings.warn(
             f"{ply.path}: ignored {len(ignored):,} comment(s) that may change the image: {listed}",
             stacklevel=2,

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from renderkit.io.picture import Floats
+from renderkit.io.images.buffer import Floats
 
 Uint8Array = NDArray[np.uint8]
 Uint32Array = NDArray[np.uint32]

@@ -19,11 +19,11 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from renderkit.errors import InputError
-from renderkit.io import USUAL_SPZ_AXES
+from renderkit.io import DEFAULT_SPZ_AXES
 from renderkit.io.splats.blocks import BLOCK_ROWS, row_blocks, run_jobs
+from renderkit.io.splats.data import SH_C0, Splats, clamp_sh_degree
 from renderkit.io.splats.formats import GZIP_MAGIC, SPZ_MAGIC, ClipRange, Options
 from renderkit.io.splats.gunzip import GZIP_WBITS, GzipReader
-from renderkit.io.splats.model import Y0, Splats, clamp_sh_degree
 from renderkit.io.splats.spz_extensions import Extensions
 from renderkit.io.splats.spz_streams import (
     MIN_LOG_SCALE,
@@ -33,7 +33,7 @@ from renderkit.io.splats.spz_streams import (
     is_z_vertical,
     stream_layout,
 )
-from renderkit.io.writing import OutputPolicy, replacing
+from renderkit.io.writing import OutputPolicy, atomic_write
 from renderkit.limits import MAX_SPZ_BYTES, check_count
 
 if sys.version_info >= (3, 14):
@@ -42,7 +42,7 @@ else:
     from backports import zstd
 
 CLIP_RANGES = {
-    "colors": ClipRange(0.5 - Y0 / 0.3, 0.5 + Y0 / 0.3, tolerance=0.004),
+    "colors": ClipRange(0.5 - SH_C0 / 0.3, 0.5 + SH_C0 / 0.3, tolerance=0.004),
     "scales": ClipRange(math.exp(-10), math.exp(255 / 16 - 10), tolerance=1e-6),
     "harmonics": ClipRange(-1, 1, tolerance=0.03),
 }
@@ -83,10 +83,10 @@ class _Header(NamedTuple):
     num_streams: int
 
 
-def read_file(path: Path, options: Options) -> Splats:
+def read(path: Path, options: Options) -> Splats:
     """Reads any version, and converts to a PLY's axes. `options.spz_axes` overrides the file's own."""
     axes = options.spz_axes
-    flip, records = flip_to_ply_axes(axes or USUAL_SPZ_AXES), b""
+    flip, records = flip_to_ply_axes(axes or DEFAULT_SPZ_AXES), b""
     with path.open("rb") as file:
         gzipped = file.peek().startswith(GZIP_MAGIC)
         source: _Readable = GzipReader(file) if gzipped else file
@@ -109,7 +109,7 @@ def read_file(path: Path, options: Options) -> Splats:
             raise InputError(f"{path}: the SPZ file is truncated or damaged ({error})") from error
     extensions = Extensions.parse(path, records if header.flags & _FLAG_HAS_EXTENSIONS else b"")
     # The records may follow the streams, so the default flip has been applied, and must be undone.
-    if not axes and extensions.axes != USUAL_SPZ_AXES:
+    if not axes and extensions.axes != DEFAULT_SPZ_AXES:
         flip.apply(splats)
         flip_to_ply_axes(extensions.axes).apply(splats)
     up = (0.0, 0.0, 1.0) if is_z_vertical(axes or extensions.axes) else splats.up
@@ -172,7 +172,7 @@ def _decode_jobs(source: _Readable, layout: list[Stream], splats: Splats) -> Ite
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
-    axes = options.spz_axes or USUAL_SPZ_AXES
+    axes = options.spz_axes or DEFAULT_SPZ_AXES
     bits, flip = _choose_fractional_bits(path, splats), flip_to_ply_axes(axes)
     records = Extensions(axes, splats.blur).to_bytes()
     layout = stream_layout(_WRITTEN_VERSION, splats.degree, bits, flip)
@@ -184,7 +184,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
     # These noisy bytes have few matches, so run-length encoding compresses as well as the default strategy,
     # and many times as fast.
     compressor = zlib.compressobj(wbits=GZIP_WBITS, memLevel=9, strategy=zlib.Z_RLE)
-    with replacing(path, policy) as temporary, temporary.open("wb") as file:
+    with atomic_write(path, policy) as temporary, temporary.open("wb") as file:
         file.write(compressor.compress(_HEADER.pack(*header)))
         for stream in zip(*parts, strict=True):
             file.writelines(compressor.compress(piece.tobytes()) for piece in stream)

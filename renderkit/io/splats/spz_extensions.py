@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from renderkit.errors import abridged
-from renderkit.io import DEFAULT_BLUR, USUAL_SPZ_AXES
+from renderkit.errors import join_truncated
+from renderkit.io import DEFAULT_BLUR, DEFAULT_SPZ_AXES
 
 _RECORD_HEADER, _UINT32, _FLOAT64 = struct.Struct("<II"), struct.Struct("<I"), struct.Struct("<d")
 # The upper half of a type names its vendor: Adobe, and "RK".
 _COORDINATE_SYSTEM_TYPE, _BLUR_TYPE = 0xADBE0003, 0x524B0001
 # Where x, y and z point, by the record's code: left or right, up or down, back or forward. 0 is unspecified.
 _AXES_BY_CODE = (
-    USUAL_SPZ_AXES,
+    DEFAULT_SPZ_AXES,
     *("ldb", "rdb", "lub", "rub", "ldf", "rdf", "luf", "ruf"),
     *("lfd", "rfd", "lfu", "rfu", "lbd", "rbd", "lbu", "rbu"),
 )
@@ -27,7 +27,7 @@ _PROVENANCE = b'{"lichtfeld_provenance"'
 class Extensions:
     """The settings that the extension records declare. A default value is written as no record."""
 
-    axes: str = USUAL_SPZ_AXES
+    axes: str = DEFAULT_SPZ_AXES
     blur: float = DEFAULT_BLUR
 
     @classmethod
@@ -46,14 +46,14 @@ class Extensions:
         if ignored:
             warnings.warn(
                 f"{path}: {len(ignored):,} of its SPZ extensions are ignored, as unknown or damaged: "
-                f"{abridged(ignored)}",
+                f"{join_truncated(ignored)}",
                 stacklevel=2,
             )
         return cls(axes, blur)
 
     def to_bytes(self) -> bytes:
         records = {}
-        if self.axes != USUAL_SPZ_AXES:
+        if self.axes != DEFAULT_SPZ_AXES:
             records[_COORDINATE_SYSTEM_TYPE] = _UINT32.pack(_AXES_BY_CODE.index(self.axes))
         if self.blur != DEFAULT_BLUR:
             records[_BLUR_TYPE] = _FLOAT64.pack(self.blur)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.geometry.quaternions import normalize_quats
-from renderkit.io.picture import Floats
-from renderkit.io.splats.model import MIN_SCALE, Y0, Splats, coefficients
+from renderkit.io.images.buffer import Floats
+from renderkit.io.splats.data import MIN_SCALE, SH_C0, Splats, sh_rest_count
 from renderkit.io.splats.quantization import (
     QUAT_BITS,
     Uint8Array,
@@ -21,7 +21,7 @@ from renderkit.io.splats.quantization import (
 
 # SH keeps 5 bits in band 1 and 4 in the others, as in Niantic's writer.
 _SH_BUCKET_SIZES = np.array([8] * 9 + [16] * 36, np.float32)
-_COLOR_SCALE = 0.15 / Y0
+_COLOR_SCALE = 0.15 / SH_C0
 MIN_LOG_SCALE, _SCALE_STEPS = -10, 16
 _QUAT_SIGN_BIT, _QUAT_STEP = 512, math.sqrt(0.5) / 511
 
@@ -107,7 +107,7 @@ def stream_layout(version: int, degree: int, fractional_bits: int, flip: AxisFli
         Stream("colors", 3, lut_decoder(_COLOR_LUT)),
         Stream("scales", 3, lut_decoder(_SCALE_LUT)),
         Stream("quats", 3, decode_first_three) if version <= 2 else Stream("quats", 4, decode_smallest_three),
-        Stream("harmonics", 3 * coefficients(degree), decode_sh),
+        Stream("harmonics", 3 * sh_rest_count(degree), decode_sh),
     ]
     return [stream for stream in layout if stream.width]
 

@@ -42,7 +42,7 @@ def describe_unsupported(path: Path) -> str | None:
     return next((format.description for format in _FORMATS if path.suffix.lower() in format.suffixes), None)
 
 
-def refuse_unsupported(path: Path) -> None:
+def reject_unsupported(path: Path) -> None:
     """Raises an `InputError` that names the format, if this file or folder is in an unsupported one."""
     for format in _FORMATS:
         if (path.suffix.lower() in format.suffixes and path.is_file()) or _has_index(path, format):

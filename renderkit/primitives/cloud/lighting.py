@@ -8,14 +8,14 @@ from torch import Tensor
 
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.geometry.tensor_math import device_constant, dot
-from renderkit.primitives.base import View
+from renderkit.primitives.base import RenderSettings
 from renderkit.primitives.cloud.schema import Light
 
 # The default direction to the light, in camera space: to the camera's left, above it and behind it.
 _DEFAULT_DIRECTION = (-0.4, -0.55, -0.73)
 
 
-def light_direction(light: Light, settings: View) -> Tensor:
+def light_direction(light: Light, settings: RenderSettings) -> Tensor:
     """`([B,] 3)`: the unit vector towards the light, in camera space."""
     assert settings.camera
     viewmat = settings.camera.viewmat

@@ -12,28 +12,30 @@ from renderkit.geometry.sim3 import Similarity
 from renderkit.geometry.transforms import Sim3, scale_lengths, transform_points
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.base import Tensors
+from renderkit.primitives.base3d import MAX_DISTANCE, Primitive3D
 from renderkit.primitives.cloud.colormap import height_colors
 from renderkit.primitives.cloud.neighbors import Neighbors, subsample
 from renderkit.primitives.cloud.schema import CloudSpec
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.parameter import LogitSpace, LogSpace, Parameter
-from renderkit.primitives.spatial import FURTHEST, SpatialPrimitive
-from renderkit.primitives.spatial_schema import Transform
+from renderkit.primitives.parameter import ExpActivation, ParamSpec, SigmoidActivation
+from renderkit.primitives.schema3d import Transform
 
 # Positions count as map coordinates if their median is this far from zero, where float32 steps by a
 # thousandth, and this many times as far as their spread.
 _MAP_DISTANCE, _MAP_RATIO = 1e4, 10
 
 
-class CloudPrimitive(SpatialPrimitive):
+class CloudPrimitive(Primitive3D):
     """A point cloud with radii, colours and opacities. Missing arrays are derived from its positions."""
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), lr=0.05, transform=transform_points),  # in radii
-        "radii": Parameter(((),), lr=0.01, space=LogSpace(allow_zero=True), transform=scale_lengths),
-        "colors": Parameter(((3,), (1,)), lr=0.02),
-        "opacities": Parameter(((),), lr=0.02, space=LogitSpace()),
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
+        "positions": ParamSpec(((3,),), lr=0.05, transform=transform_points),  # in radii
+        "radii": ParamSpec(
+            ((),), lr=0.01, activation=ExpActivation(allow_zero=True), transform=scale_lengths
+        ),
+        "colors": ParamSpec(((3,), (1,)), lr=0.02),
+        "opacities": ParamSpec(((),), lr=0.02, activation=SigmoidActivation()),
     }
     RADIUS_PER_SPACING: ClassVar[float]
     """The radius that `radius: auto` gives, over the local point spacing."""
@@ -50,7 +52,7 @@ class CloudPrimitive(SpatialPrimitive):
         return to_world.compose(Similarity(translation=tuple(origin))) if origin else to_world
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+    def random_arrays(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         """Generates points that are uniform in the unit ball."""
         assert isinstance(spec, CloudSpec)
         directions = rng.normal(size=(count, 3))
@@ -61,7 +63,7 @@ class CloudPrimitive(SpatialPrimitive):
         return arrays
 
     @classmethod
-    def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+    def preprocess(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
         """Subtracts an `origin` from map coordinates, so that they keep their precision in float32."""
         assert isinstance(spec, CloudSpec)
         if spec.origin:
@@ -73,7 +75,7 @@ class CloudPrimitive(SpatialPrimitive):
         return spec.model_copy(update={"origin": origin}), values
 
     @classmethod
-    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+    def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, CloudSpec)
         if spec.max_count and spec.max_count < len(arrays["positions"]):
             kept = ops.farthest_points(arrays["positions"], spec.max_count).sort().values
@@ -96,8 +98,8 @@ class CloudPrimitive(SpatialPrimitive):
         spec = self.spec
         return f"{super().extra_repr()}, radius_units={spec.radius_units!r}, shading={spec.shading!r}"
 
-    def extent(self) -> list[list[float]] | None:
-        corners = super().extent()
+    def aabb(self) -> list[list[float]] | None:
+        corners = super().aabb()
         return corners and np.add(corners, self.spec.origin or 0).tolist()
 
     @property
@@ -105,7 +107,7 @@ class CloudPrimitive(SpatialPrimitive):
         return self.spec.radius_units == "pixels"
 
     @torch.no_grad()
-    def zoom(self, factor: float) -> None:
+    def scale_pixel_sizes(self, factor: float) -> None:
         if self.in_pixels:
             self.radii.mul_(factor)
 
@@ -113,12 +115,12 @@ class CloudPrimitive(SpatialPrimitive):
         arrays = super().transformed_arrays(transform)
         return arrays | {"radii": self.radii} if self.in_pixels else arrays
 
-    def strays(self) -> Literal["scans"] | None:
+    def outlier_kind(self) -> Literal["scans"] | None:
         return "scans" if self.spec.file else None
 
-    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+    def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
         positions, radii = self.positions[rows], self.radii[rows] * (not self.in_pixels)
-        visible = (self.opacities[rows] > 0) & (positions.abs().amax(1) + radii < FURTHEST)
+        visible = (self.opacities[rows] > 0) & (positions.abs().amax(1) + radii < MAX_DISTANCE)
         return positions[visible], radii[visible]
 
     def position_lr_scale(self, target: Goal) -> Tensor:
@@ -143,7 +145,7 @@ def _defaults_to_lambert(spec: CloudSpec, colors: Tensor | None) -> bool:
 def _choose_origin(positions: np.ndarray[Any, Any]) -> list[float]:
     """An integer origin near the median of map coordinates, or zeros for any other positions."""
     sample = subsample(torch.from_numpy(positions)).double()
-    sample = sample[(sample.abs() < FURTHEST).all(1)]
+    sample = sample[(sample.abs() < MAX_DISTANCE).all(1)]
     if len(sample):
         median = sample.median(0).values
         spread = (sample - median).abs().amax(1).quantile(0.75).item()

@@ -8,21 +8,21 @@ from typing import Annotated, Any, ClassVar, Final, Literal, Self, cast, get_arg
 from pydantic import ConfigDict, Field, PlainValidator, TypeAdapter, model_validator
 
 from renderkit.geometry.axes import Axis, nearest_axis
-from renderkit.io import CLOUD_SUFFIXES
+from renderkit.io.clouds import CLOUD_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
-    Block,
     ColorInput,
     Colors,
+    ConfigModel,
     Count,
     Fraction,
     Opacities,
     Positive,
-    Triple,
+    Vec3,
     Vec3List,
-    one_or_many,
+    ensure_list,
 )
-from renderkit.primitives.spatial_schema import Direction, SpatialSpec, normalize_axis_name
+from renderkit.primitives.schema3d import Direction, Object3DSpec, normalize_axis_name
 
 AUTO: Final = "auto"
 HEIGHT: Final = "height"
@@ -54,7 +54,7 @@ def _validate_radii(value: Any) -> list[float] | str:
     return (
         _validate_radius_string(value)
         if isinstance(value, str)
-        else _NUMBERS.validate_python(one_or_many(value))
+        else _NUMBERS.validate_python(ensure_list(value))
     )
 
 
@@ -73,7 +73,7 @@ _Radii = Annotated[
 ]
 
 
-class Light(Block):
+class Light(ConfigModel):
     """A white directional light, for `shading: lambert`."""
 
     direction: Direction | None = None
@@ -83,19 +83,19 @@ class Light(Block):
     """The ambient term: the fraction of its colour that a surface keeps where the light does not reach."""
 
 
-class CloudSpec(SpatialSpec):
+class CloudSpec(Object3DSpec):
     """A point cloud with radii, colours and opacities."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("positions", "radii", "colors", "opacities")
-    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "radius", "max_count")
-    TRANSFORM_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.TRANSFORM_KEYS, "origin")
+    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*Object3DSpec.SOURCE_KEYS, "radius", "max_count")
+    TRANSFORM_KEYS: ClassVar[tuple[str, ...]] = (*Object3DSpec.TRANSFORM_KEYS, "origin")
     SUFFIXES: ClassVar[tuple[str, ...]] = CLOUD_SUFFIXES
 
     file: str | None = None
     """A point cloud or a model file, relative to the scene. Keys given here override the file's."""
     positions: Vec3List = Field(default_factory=list)
     """Centres as [x, y, z], relative to `origin` if that is given. They set the count."""
-    origin: Triple | None = None
+    origin: Vec3 | None = None
     """The point that the positions are stored relative to.
     Default: [0, 0, 0], or the middle of map coordinates."""
     radii: _Radii | None = None
@@ -154,18 +154,18 @@ class CloudSpec(SpatialSpec):
         return self
 
     @classmethod
-    def claims(cls, path: Path) -> bool:
-        if not super().claims(path):
+    def can_open(cls, path: Path) -> bool:
+        if not super().can_open(path):
             return False
         from renderkit.io.clouds import is_cloud
 
         return is_cloud(path)
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
-        from renderkit.io.clouds import read_cloud, warn_of_undrawn
+        from renderkit.io.clouds import read_cloud, warn_not_rendered
 
         cloud = read_cloud(path)
-        warn_of_undrawn(path, cloud)
+        warn_not_rendered(path, cloud)
         arrays = {name: array for name, array in cloud.arrays().items() if name in self.ARRAYS}
         settings: dict[str, Any] = {"up": cloud.up}
         if self.origin:
@@ -174,7 +174,7 @@ class CloudSpec(SpatialSpec):
             arrays.pop("colors", None)
             if self.up == "y":  # an unrotated object still colours by its file's up axis
                 settings["colors"] = cloud.up
-        if cloud.up == "y" and "up" not in self.model_fields_set and cloud.looks_like_a_map():
+        if cloud.up == "y" and "up" not in self.model_fields_set and cloud.looks_georeferenced():
             warnings.warn(
                 f"{path}: looks like a survey, but is drawn with y up; give the object `up: z` (for a file "
                 "by itself, --set objects.model.up=z), or `up: y` to leave it so",

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from renderkit.ops.native import kernels, place_of, view, workspace
+from renderkit.ops.native import kernels, launch_context, to_dlpack, workspace
 from renderkit.primitives.gaussians2d.model import Gaussians2D
 from renderkit.primitives.gaussians2d.seeder import Seeder
 from renderkit.primitives.stepper import Gains, Measurement, Stages, Stepper
@@ -41,22 +41,22 @@ class FusedStepper(Stepper):
         crowding = max(2 * math.pi * seeder.min_sigma**2 * seeder.count / goal.area, 1)
         pace = min(max((steps or 0) / _USUAL_STEPS, 1), _MOST_LEISURE) ** _LEISURE_POWER
         settings = kernels.gaussians2d.FitSettings(
-            shift_rate=_SHIFT_RATE * pace,
-            shape_rate=_SHAPE_RATE * pace,
-            luma_rate=_LUMA_RATE * pace / crowding,
-            chroma_rate=_CHROMA_RATE / crowding,
-            bold_area=_BOLD_SHARE * goal.area,
-            least_color_scale=goal.level,
+            position_lr=_SHIFT_RATE * pace,
+            shape_lr=_SHAPE_RATE * pace,
+            luma_lr=_LUMA_RATE * pace / crowding,
+            chroma_lr=_CHROMA_RATE / crowding,
+            full_lr_area=_BOLD_SHARE * goal.area,
+            min_color_lr_scale=goal.level,
             beta1=_BETAS[0],
             beta2=_BETAS[1],
             min_sigma=seeder.min_sigma,
             max_sigma=seeder.max_sigma,
             cutoff=model.spec.cutoff,
         )
-        place = place_of(self.device)
-        weights = None if goal.weights is None else view(goal.weights)
-        self.fit = kernels.gaussians2d.Fit(
-            place, view(goal.scaled), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
+        place = launch_context(self.device)
+        weights = None if goal.weights is None else to_dlpack(goal.weights)
+        self.fit = kernels.gaussians2d.FusedFit(
+            place, to_dlpack(goal.scaled), weights, goal.level < _DEEP_LEVEL, settings, seeder.count
         )
         self.workspace = workspace(self.fit.workspace_bytes(place), self.device)
         self._start_from(first)
@@ -66,7 +66,7 @@ class FusedStepper(Stepper):
         self._start_from(torch.cat([self.gaussians, newborn]))
 
     def descend(self, gains: Gains) -> None:
-        self.fit.advance(place_of(self.device), gains)
+        self.fit.run_steps(launch_context(self.device), gains)
 
     def measure(self) -> Measurement:
         goal, residual = self.seeder.goal, self._residual()
@@ -83,13 +83,15 @@ class FusedStepper(Stepper):
     def restore(self, tensors: dict[str, Tensor]) -> None:
         self.gaussians, self.moments = tensors["gaussians"], tensors["moments"]
         self.size_classes = tensors["size_classes"]
-        arrays = map(view, (self.workspace, self.gaussians, self.moments, self.size_classes))
-        self.fit.load(place_of(self.device), *arrays, self.stage_step)
+        scratch, gaussians, moments, classes = map(
+            to_dlpack, (self.workspace, self.gaussians, self.moments, self.size_classes)
+        )
+        self.fit.load(launch_context(self.device), scratch, gaussians, moments, classes, self.stage_step)
 
     def _start_from(self, gaussians: Tensor) -> None:
         keys = gaussians.new_empty(len(gaussians), dtype=torch.int32)
         kernels.gaussians2d.storage_keys(
-            place_of(self.device), view(gaussians), self.model.spec.cutoff, view(keys)
+            launch_context(self.device), to_dlpack(gaussians), self.model.spec.cutoff, to_dlpack(keys)
         )
         self.restore(
             {
@@ -101,5 +103,5 @@ class FusedStepper(Stepper):
 
     def _residual(self) -> Tensor:
         residual = torch.empty_like(self.seeder.goal.scaled)
-        self.fit.residual(place_of(self.device), view(residual))
+        self.fit.residual(launch_context(self.device), to_dlpack(residual))
         return residual

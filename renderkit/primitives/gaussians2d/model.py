@@ -12,12 +12,12 @@ from renderkit import ops
 from renderkit.geometry.tensor_math import device_constant
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import kernels
-from renderkit.primitives.base import ClampRanges, Tensors, View
+from renderkit.primitives.base import ClampRanges, RenderSettings, Tensors
 from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians2d.schema import Gaussians2DSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.parameter import LogSpace, Parameter
+from renderkit.primitives.parameter import ExpActivation, ParamSpec
 
 # The low-pass filter's sigma in output pixels, which keeps a much smaller image from aliasing: a pattern with
 # the pixels' own pitch keeps under 1% of its contrast.
@@ -26,18 +26,18 @@ _FILTER_SIGMA = 0.5
 _MIN_MASS = 1e-6
 # In the target's pixels.
 _MAX_SIGMA = 1e9
-_SCALE_PER_COLOR: float = kernels.gaussians2d.scale_per_color
+_SCALE_PER_COLOR: float = kernels.gaussians2d.lr_scale_per_color
 
 
 class Gaussians2D(Primitive2D):
     """A sum of anisotropic 2D Gaussians, in pixel units."""
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((2,),), lr=0.05),  # in sigmas
-        "scales": Parameter(((2,),), lr=0.035, space=LogSpace()),
-        "angles": Parameter(((),), lr=3.0),
-        "colors": Parameter(((3,), (1,)), lr=0.004),
-        "alphas": Parameter(((),), lr=0.004),
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
+        "means": ParamSpec(((2,),), lr=0.05),  # in sigmas
+        "scales": ParamSpec(((2,),), lr=0.035, activation=ExpActivation()),
+        "angles": ParamSpec(((),), lr=3.0),
+        "colors": ParamSpec(((3,), (1,)), lr=0.004),
+        "alphas": ParamSpec(((),), lr=0.004),
     }
 
     spec: Gaussians2DSpec
@@ -48,7 +48,7 @@ class Gaussians2D(Primitive2D):
     alphas: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+    def random_arrays(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         assert isinstance(spec, Gaussians2DSpec) and spec.size
         spacing = math.sqrt(math.prod(spec.size) / count)
         return {
@@ -58,7 +58,7 @@ class Gaussians2D(Primitive2D):
             "colors": rng.uniform(0, 1, (count, 3)),
         }
 
-    def render_image(self, settings: View) -> Tensor:
+    def render_image(self, settings: RenderSettings) -> Tensor:
         zoom = settings.width / self.canvas[0], settings.height / self.canvas[1]
         means: Tensor = self.means
         if zoom != (1, 1):
@@ -79,13 +79,13 @@ class Gaussians2D(Primitive2D):
             "colors": (_SCALE_PER_COLOR * brightest).clamp_(target.level * target.peak, target.peak),
         }
 
-    def limits(self, target: Goal) -> ClampRanges:
+    def clamp_ranges(self, target: Goal) -> ClampRanges:
         target_pixel = math.sqrt(math.prod(self.canvas) / math.prod(target.size))
         return {"scales": (self.spec.min_sigma * target_pixel, _MAX_SIGMA * target_pixel)}
 
 
 def _project_covariances(
-    means: Tensor, scales: Tensor, angles: Tensor, zoom: tuple[float, float], settings: View
+    means: Tensor, scales: Tensor, angles: Tensor, zoom: tuple[float, float], settings: RenderSettings
 ) -> tuple[Tensor, Tensor | None]:
     """The covariances' Cholesky factors in output pixels, and the colours' compensation if downscaling.
 

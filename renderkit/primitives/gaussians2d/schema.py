@@ -5,8 +5,8 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from renderkit.primitives.fields import Colors, Numbers, Positive, Size, Vec2List, one_or_many
-from renderkit.primitives.plane_schema import PlaneSpec
+from renderkit.primitives.fields import Colors, Numbers, Positive, Size, Vec2List, ensure_list
+from renderkit.primitives.schema2d import Object2DSpec
 
 
 def _broadcast_axes(value: Any) -> Any:
@@ -16,11 +16,11 @@ def _broadcast_axes(value: Any) -> Any:
 _Axes = Annotated[list[Positive], Field(min_length=2, max_length=2)]
 _Scales = Annotated[
     list[Annotated[_Axes, BeforeValidator(_broadcast_axes)]],
-    BeforeValidator(one_or_many, json_schema_input_type=Positive | list[Positive | _Axes]),
+    BeforeValidator(ensure_list, json_schema_input_type=Positive | list[Positive | _Axes]),
 ]
 
 
-class Gaussians2DSpec(PlaneSpec):
+class Gaussians2DSpec(Object2DSpec):
     """A sum of 2D Gaussians in the image plane. An array of one row applies to all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "scales", "angles", "colors", "alphas")

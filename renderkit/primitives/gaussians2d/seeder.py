@@ -9,7 +9,7 @@ import math
 import torch
 from torch import Tensor
 
-from renderkit.ops.native import kernels, place_of, view
+from renderkit.ops.native import kernels, launch_context, to_dlpack
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.placement import Placer, edge_density, error_density
 
@@ -56,9 +56,10 @@ class Seeder:
         if count:
             picks = self.placer.pick_for(self.goal, density, count, self.seed, stage)
             gain = (-1 if stage else 1) / (2 * math.pi * overlap**2)
-            arrays = map(view, (*picks, values, gaussians))
-            kernels.gaussians2d.bear(
-                place_of(values.device), *arrays, overlap, self.min_sigma, max_sigma, gain
+            pixels, sample_density = map(to_dlpack, picks)
+            arrays = pixels, sample_density, to_dlpack(values), to_dlpack(gaussians)
+            kernels.gaussians2d.spawn(
+                launch_context(values.device), *arrays, overlap, self.min_sigma, max_sigma, gain
             )
         return gaussians
 

@@ -12,13 +12,13 @@ from renderkit.geometry.sh import rotate_sh
 from renderkit.geometry.transforms import rotate_quats, scale_lengths, transform_points
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
-from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, draw_split
-from renderkit.primitives.base import ClampRanges, Tensors, View
+from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_split_sh
+from renderkit.primitives.base import ClampRanges, RenderSettings, Tensors
+from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Primitive3D, concat_arrays, random_poses
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.schema import SH_REST_COUNTS, Gaussians3DSpec
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.parameter import LogitSpace, LogSpace, NormalizeActivation, Parameter
-from renderkit.primitives.spatial import FURTHEST, Instance, SpatialPrimitive, concat_arrays, random_poses
+from renderkit.primitives.parameter import ExpActivation, NormalizeActivation, ParamSpec, SigmoidActivation
 from renderkit.primitives.visibility import visible_mask
 
 # For automatic framing: a Gaussian's visible radius in sigmas, and the lowest opacity that the op renders.
@@ -26,16 +26,18 @@ _VISIBLE_SIGMAS = 2.5
 _MIN_OPACITY = 1 / 255
 
 
-class Gaussians3D(SpatialPrimitive):
+class Gaussians3D(Primitive3D):
     """3D Gaussian splats, with optional spherical harmonics (SH) for view-dependent colour."""
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "means": Parameter(((3,),), lr=0.05, transform=transform_points),  # in sigmas
-        "quats": Parameter(((4,),), lr=0.02, space=NormalizeActivation(), transform=rotate_quats),
-        "scales": Parameter(((3,),), lr=0.01, space=LogSpace(allow_zero=True), transform=scale_lengths),
-        "opacities": Parameter(((),), lr=0.02, space=LogitSpace()),
-        "colors": Parameter(((3,), (1,)), lr=0.02),
-        "harmonics": Parameter(
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
+        "means": ParamSpec(((3,),), lr=0.05, transform=transform_points),  # in sigmas
+        "quats": ParamSpec(((4,),), lr=0.02, activation=NormalizeActivation(), transform=rotate_quats),
+        "scales": ParamSpec(
+            ((3,),), lr=0.01, activation=ExpActivation(allow_zero=True), transform=scale_lengths
+        ),
+        "opacities": ParamSpec(((),), lr=0.02, activation=SigmoidActivation()),
+        "colors": ParamSpec(((3,), (1,)), lr=0.02),
+        "harmonics": ParamSpec(
             tuple((n_coeffs, 3) for n_coeffs in (0, *SH_REST_COUNTS)), lr=0.0005, transform=rotate_sh
         ),
     }
@@ -49,7 +51,7 @@ class Gaussians3D(SpatialPrimitive):
     colors: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+    def random_arrays(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         means, quats = random_poses(rng, count)
         return {
             "means": means,
@@ -62,47 +64,49 @@ class Gaussians3D(SpatialPrimitive):
         n_coeffs = self.get_parameter("harmonics").shape[1] if hasattr(self, "harmonics") else 0
         return f"{super().extra_repr()}, sh_degree={math.isqrt(n_coeffs + 1) - 1}"
 
-    def draw_key(self) -> object:
+    def batch_key(self) -> object:
         return self.spec.type
 
-    def render_instances(self, instances: Sequence[Instance], settings: View) -> Frame:
+    def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> Frame:
         assert settings.camera
         if len({*map(_screen_filter, instances)}) > 1:
-            return self.volume(instances, settings).rasterize()
-        frame = draw_split(_group_by_filter(instances)[0], settings.camera, settings.near, settings.far)
+            return self.as_volume(instances, settings).rasterize()
+        frame = render_split_sh(_group_by_filter(instances)[0], settings.camera, settings.near, settings.far)
         return frame._replace(color=frame.color[..., :1]) if _is_gray(instances) else frame
 
-    def volume(self, instances: Sequence[Instance], settings: View) -> ProjectedGaussians:
+    def as_volume(self, instances: Sequence[Instance], settings: RenderSettings) -> ProjectedGaussians:
         assert settings.camera
         groups, gray = _group_by_filter(instances), _is_gray(instances)
-        return ProjectedGaussians(groups, settings.camera, settings.near, settings.far, grey=gray)
+        return ProjectedGaussians(groups, settings.camera, settings.near, settings.far, grayscale=gray)
 
-    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+    def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
         means, opacities, colors = self.means[rows], self.opacities[rows], self.colors[rows]
         sigmas = self.scales[rows].topk(2).values
         radii, areas = _VISIBLE_SIGMAS * sigmas[:, 0], 2 * math.pi * sigmas.prod(1)
-        rendered = (opacities >= _MIN_OPACITY) & (means.abs().amax(1) + radii < FURTHEST)
+        rendered = (opacities >= _MIN_OPACITY) & (means.abs().amax(1) + radii < MAX_DISTANCE)
         visible = visible_mask(
             means[rendered], areas[rendered], opacities[rendered], colors[rendered], rows.step or 1
         )
         return means[rendered][visible], radii[rendered][visible]
 
-    def strays(self) -> Literal["splats"]:
+    def outlier_kind(self) -> Literal["splats"]:
         return "splats"
 
     def position_lr_scale(self, target: Goal) -> Tensor:
         return self.scales.detach().mean(1, keepdim=True)
 
-    def limits(self, target: Goal) -> ClampRanges:
+    def clamp_ranges(self, target: Goal) -> ClampRanges:
         # A colour under zero is clamped, and would get no gradient to bring it back.
         return {} if hasattr(self, "harmonics") else {"colors": (0.0, math.inf)}
 
-    def ignores(self, key: str) -> bool:
+    def has_zero_grad(self, key: str) -> bool:
         return key == "quats" and bool((self.scales == self.scales[:, :1]).all())
 
-    def why_idle(self, key: str) -> str | None:
+    def explain_zero_grad(self, key: str) -> str | None:
         return (
-            "a round Gaussian looks the same at any turn; give three `scales`" if self.ignores(key) else None
+            "a round Gaussian looks the same at any turn; give three `scales`"
+            if self.has_zero_grad(key)
+            else None
         )
 
 
@@ -145,6 +149,3 @@ def _pad_channels(arrays: Tensors, n_coeffs: int) -> Tensors:
     elif sh_rest.shape[1] < n_coeffs:
         sh_rest = torch.nn.functional.pad(sh_rest, (0, 0, 0, n_coeffs - sh_rest.shape[1]))
     return {**arrays, "colors": colors, "harmonics": sh_rest}
-
-
-Model = Gaussians3D

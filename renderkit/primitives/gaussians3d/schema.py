@@ -5,18 +5,19 @@ from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, Field
 
-from renderkit.io import DEFAULT_BLUR, SPLAT_SUFFIXES, USUAL_SPZ_AXES, SpzAxes
+from renderkit.io import DEFAULT_BLUR, DEFAULT_SPZ_AXES, SpzAxes
+from renderkit.io.splats import SPLAT_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
-    NotNegative,
+    NonNegative,
     Opacities,
     Quats,
     Scales,
-    Triple,
+    Vec3,
     Vec3List,
 )
-from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.primitives.schema3d import Object3DSpec
 
 # The number of SH coefficients besides the DC term, for degrees 1, 2 and 3.
 SH_REST_COUNTS = (3, 8, 15)
@@ -25,7 +26,7 @@ SH_REST_COUNTS = (3, 8, 15)
 FILE_UP: Final = "-y"
 
 
-def _validate_sh(rows: list[list[Triple]]) -> list[list[Triple]]:
+def _validate_sh(rows: list[list[Vec3]]) -> list[list[Vec3]]:
     lengths = sorted({len(row) for row in rows})
     if len(lengths) > 1 or not set(lengths) <= set(SH_REST_COUNTS):
         found = " and ".join(map(str, lengths))
@@ -33,20 +34,20 @@ def _validate_sh(rows: list[list[Triple]]) -> list[list[Triple]]:
     return rows
 
 
-_Harmonics = Annotated[list[list[Triple]], AfterValidator(_validate_sh)]
+_Harmonics = Annotated[list[list[Vec3]], AfterValidator(_validate_sh)]
 
 
-class Gaussians3DSpec(SpatialSpec):
+class Gaussians3DSpec(Object3DSpec):
     """3D Gaussian splats. An array of one row applies to all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "quats", "scales", "opacities", "colors", "harmonics")
-    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*SpatialSpec.SOURCE_KEYS, "spz_axes")
+    SOURCE_KEYS: ClassVar[tuple[str, ...]] = (*Object3DSpec.SOURCE_KEYS, "spz_axes")
     SUFFIXES: ClassVar[tuple[str, ...]] = SPLAT_SUFFIXES
 
     type: Literal["gaussians3d"]
     file: str | None = None
     """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
-    spz_axes: SpzAxes = USUAL_SPZ_AXES
+    spz_axes: SpzAxes = DEFAULT_SPZ_AXES
     """The axis convention of an .spz file: `rub` (right, up, back) as its format says, or `rdf` as in a PLY.
     Try `rdf` if one is upside down. Default: what the file says, or `rub`."""
     means: Vec3List = Field(default_factory=list)
@@ -66,17 +67,17 @@ class Gaussians3DSpec(SpatialSpec):
     antialiased: bool = False
     """Compensates opacity for `blur`, as in Mip-Splatting, which dims a Gaussian that is smaller than a
     pixel. For splats that were trained so. Default: false, or what the file says."""
-    blur: NotNegative = DEFAULT_BLUR
+    blur: NonNegative = DEFAULT_BLUR
     """The screen-space low-pass filter (gsplat's `eps2d`): a variance in square pixels that is added to each
     Gaussian's. Default: 0.3, or what the file says."""
 
     @classmethod
-    def claims(cls, path: Path) -> bool:
-        from renderkit.io.splats import refuse_unsupported
+    def can_open(cls, path: Path) -> bool:
+        from renderkit.io.splats import reject_unsupported
         from renderkit.io.splats.formats import holds_splats
 
-        refuse_unsupported(path)
-        return super().claims(path) and holds_splats(path)
+        reject_unsupported(path)
+        return super().can_open(path) and holds_splats(path)
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.io.splats import read_splats
@@ -90,6 +91,3 @@ class Gaussians3DSpec(SpatialSpec):
         if not disabled:  # the blur of an antialiased file belongs to that mode
             settings["blur"] = splats.blur
         return settings, arrays
-
-
-Spec = Gaussians3DSpec

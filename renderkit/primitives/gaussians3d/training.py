@@ -16,16 +16,16 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io.splats import write_splats
-from renderkit.io.splats.model import coefficients
-from renderkit.ops.camera import MODELS
-from renderkit.ops.gaussians3d import FAR
-from renderkit.ops.native import kernels, place_of, view, workspace
-from renderkit.ops.room import Room
+from renderkit.io.splats.data import sh_rest_count
+from renderkit.ops.camera import CAMERA_MODELS
+from renderkit.ops.capacity import IntersectionCapacity
+from renderkit.ops.gaussians3d import DEFAULT_FAR
+from renderkit.ops.native import kernels, launch_context, to_dlpack, workspace
 from renderkit.primitives.base import Tensors
+from renderkit.primitives.base3d import Primitive3D
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
-from renderkit.primitives.spatial import SpatialPrimitive
 from renderkit.primitives.training import (
     FAINTEST,
     MOST_OPAQUE,
@@ -61,8 +61,8 @@ class Training(BaseTraining):
     model: Gaussians3D
 
     @functools.cached_property
-    def room(self) -> Room:
-        return Room(self.model.means.device, "lower --count or --max-side")
+    def room(self) -> IntersectionCapacity:
+        return IntersectionCapacity(self.model.means.device, "lower --count or --max-side")
 
     def first(self, seeds: Seeds, generator: torch.Generator) -> Tensors:
         count, new = len(seeds.positions), seeds.positions.new_empty
@@ -72,7 +72,7 @@ class Training(BaseTraining):
             "scales": _FIRST_SIGMA * seeds.spacings()[:, None].expand(-1, 3),
             "opacities": new(count).fill_(_FIRST_OPACITY),
             "colors": seeds.colors,
-            "harmonics": new(count, coefficients(self.budget.degree), 3).zero_(),
+            "harmonics": new(count, sh_rest_count(self.budget.degree), 3).zero_(),
         }
 
     def grow(self, count: int, strains: Tensor, generator: torch.Generator) -> Rows:
@@ -84,15 +84,15 @@ class Training(BaseTraining):
         added["scales"] *= shrinking[:, None]
         return Rows(kept, added)
 
-    def attach(self, model: SpatialPrimitive, gradients: Tensors, skip: Tensor, position: float) -> None:
+    def attach(self, model: Primitive3D, gradients: Tensors, skip: Tensor, position: float) -> None:
         super().attach(model, gradients, skip, position)
         self._degree = min(int(position / _DEGREE_SHARE), self.budget.degree)
         self._workspace = workspace(0, skip.device)
         values, arrays = model.arrays(), Gaussians3DSpec.ARRAYS
-        self._native = kernels.gaussians3d.Training(
-            place_of(skip.device), [view(values[name].detach()) for name in arrays],
-            [view(gradients[name]) for name in arrays], view(self.room.most_pairs), view(skip),
-            self.spec.antialiased, NEAR, FAR, self.spec.blur,
+        self._native = kernels.gaussians3d.TrainStep(
+            launch_context(skip.device), [to_dlpack(values[name].detach()) for name in arrays],
+            [to_dlpack(gradients[name]) for name in arrays], to_dlpack(self.room.max_intersections),
+            to_dlpack(skip), self.spec.antialiased, NEAR, DEFAULT_FAR, self.spec.blur,
         )  # fmt: skip
 
     def detach(self) -> None:
@@ -101,24 +101,24 @@ class Training(BaseTraining):
 
     def drawn_arrays(self) -> Tensors:
         arrays = self.model.arrays()
-        arrays["harmonics"] = arrays["harmonics"][:, : coefficients(self._degree)]
+        arrays["harmonics"] = arrays["harmonics"][:, : sh_rest_count(self._degree)]
         return arrays
 
     def differentiate(self, photo: Any, camera: ops.Camera, descent: Any) -> None:
         device, capacity = self._workspace.device, self.room.capacity
-        needed = self._native.workspace_bytes(place_of(device), camera.width, camera.height, capacity)
+        needed = self._native.workspace_bytes(launch_context(device), camera.width, camera.height, capacity)
         if len(self._workspace) < needed:
             self._workspace = workspace(needed, device)
-        self._native.differentiate(
-            photo, view(camera.viewmat), view(camera.K), MODELS.index(camera.model), self._degree,
-            view(self._workspace), capacity, descent,
+        self._native.forward_backward(
+            photo, to_dlpack(camera.viewmat), to_dlpack(camera.K), CAMERA_MODELS.index(camera.model),
+            self._degree, to_dlpack(self._workspace), capacity, descent,
         )  # fmt: skip
 
     def make_room(self) -> None:
-        self.room.review()
+        self.room.check_and_grow()
 
     def settle(self, place: Any, seed: int, pace: float) -> None:
-        self._native.jostle(place, seed, _WANDERING * _PLACE_RATE * pace)
+        self._native.inject_noise(place, seed, _WANDERING * _PLACE_RATE * pace)
 
     @torch.no_grad()
     def export(self, path: Path, to_capture: Similarity) -> None:

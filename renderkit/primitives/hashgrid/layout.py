@@ -2,7 +2,7 @@
 
 from itertools import accumulate
 
-from renderkit.ops.hashgrid import FINEST
+from renderkit.ops.hashgrid import MAX_RESOLUTION
 from renderkit.ops.native import kernels
 from renderkit.primitives.hashgrid.schema import HashGridSpec
 
@@ -14,9 +14,9 @@ def resolve_growth(spec: HashGridSpec) -> HashGridSpec:
     """
     assert spec.size
     if spec.growth:
-        if spec.base_resolution * spec.growth ** (spec.levels - 1) > FINEST:
+        if spec.base_resolution * spec.growth ** (spec.levels - 1) > MAX_RESOLUTION:
             raise ValueError(
-                f"`growth` takes the last of {spec.levels} levels past a resolution of {FINEST:,}"
+                f"`growth` takes the last of {spec.levels} levels past a resolution of {MAX_RESOLUTION:,}"
             )
         return spec
     finest = max(spec.size) + 1
@@ -28,8 +28,10 @@ def resolve_growth(spec: HashGridSpec) -> HashGridSpec:
 
 def vertex_counts(spec: HashGridSpec) -> list[int]:
     """Each level's number of vertices: the rows with which it is dense and needs no hash."""
+    assert spec.growth is not None
     return [
-        int(kernels.hashgrid.vertices(k, spec.growth, spec.base_resolution)) ** 2 for k in range(spec.levels)
+        int(kernels.hashgrid.level_resolution(k, spec.growth, spec.base_resolution)) ** 2
+        for k in range(spec.levels)
     ]
 
 

@@ -11,13 +11,13 @@ from torch.nn import functional
 
 from renderkit import ops
 from renderkit.io.tensors import Arrays
-from renderkit.primitives.base import Tensors, View
+from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import resolve_layout
 from renderkit.primitives.hashgrid.schema import HashGridSpec
-from renderkit.primitives.parameter import Parameter
+from renderkit.primitives.parameter import ParamSpec
 
 # The features per level and the MLP's width, for grids that are generated or fitted.
 FEATURES, HIDDEN_UNITS = 2, 32
@@ -32,12 +32,12 @@ _MAX_SUPERSAMPLING = 16
 class HashGrid(Primitive2D):
     """A 2D neural field: a multiresolution hash encoding, decoded by an MLP with one hidden ReLU layer."""
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "table": Parameter((("features",),), lr=0.05),
-        "hidden_weights": Parameter((("inputs",),), lr=0.015),
-        "hidden_biases": Parameter(((),), lr=0.015),
-        "output_weights": Parameter((("units",),), lr=0.02),  # these two times the target's peak
-        "output_biases": Parameter(((),), lr=0.02),
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
+        "table": ParamSpec((("features",),), lr=0.05),
+        "hidden_weights": ParamSpec((("inputs",),), lr=0.015),
+        "hidden_biases": ParamSpec(((),), lr=0.015),
+        "output_weights": ParamSpec((("units",),), lr=0.02),  # these two times the target's peak
+        "output_biases": ParamSpec(((),), lr=0.02),
     }
 
     spec: HashGridSpec
@@ -48,7 +48,7 @@ class HashGrid(Primitive2D):
     output_biases: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+    def random_arrays(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         assert isinstance(spec, HashGridSpec)
         spec = resolve_layout(spec, count)
         assert spec.growth and spec.offsets
@@ -61,7 +61,7 @@ class HashGrid(Primitive2D):
         return {**arrays, "table": rng.normal(size=(count, FEATURES)) * by_row[:, None]}
 
     @classmethod
-    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+    def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, HashGridSpec)
         if missing := [key for key in spec.ARRAYS if key not in arrays]:
             raise ValueError(f"needs the decoder's {', '.join(missing)}")
@@ -81,10 +81,10 @@ class HashGrid(Primitive2D):
             f"hidden_units={len(self.hidden_biases)}"
         )
 
-    def extent(self) -> list[list[float]] | None:
+    def aabb(self) -> list[list[float]] | None:
         return [[0, 0], list(self.canvas)]
 
-    def render_image(self, settings: View) -> Tensor:
+    def render_image(self, settings: RenderSettings) -> Tensor:
         (x, samples_x), (y, samples_y) = map(
             self._sample_axis, self.canvas, (settings.width, settings.height)
         )

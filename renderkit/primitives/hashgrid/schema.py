@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import AfterValidator, Field
 
 from renderkit.primitives.fields import Number, validate_rectangular
-from renderkit.primitives.plane_schema import PlaneSpec
+from renderkit.primitives.schema2d import Object2DSpec
 
 MAX_LEVELS = 64
 
@@ -13,7 +13,7 @@ _Matrix = Annotated[list[list[Number]], AfterValidator(validate_rectangular)]
 _Row = Annotated[int, Field(strict=True, ge=0)]
 
 
-class HashGridSpec(PlaneSpec):
+class HashGridSpec(Object2DSpec):
     """A 2D image as a multiresolution hash grid. Each position looks up features, and an MLP decodes them."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (
@@ -23,7 +23,7 @@ class HashGridSpec(PlaneSpec):
         "output_weights",
         "output_biases",
     )
-    HAS_ITEMS: ClassVar[bool] = False
+    ROWS_ARE_PRIMITIVES: ClassVar[bool] = False
 
     type: Literal["hashgrid"]
     levels: Annotated[int, Field(strict=True, ge=1, le=MAX_LEVELS)] = 12

@@ -22,16 +22,16 @@ from renderkit.geometry.transforms import (
 from renderkit.io.tensors import Arrays
 from renderkit.limits import check_voxels
 from renderkit.ops import Frame
-from renderkit.ops.marching import MAX_STRIDE
-from renderkit.ops.medium import Layout, Medium
-from renderkit.ops.mvp import LARGEST, SMALLEST
-from renderkit.primitives.base import ClampRanges, Tensors, View
+from renderkit.ops.medium import BoxLayout, Medium
+from renderkit.ops.mvp import MAX_MAGNITUDE, MIN_MAGNITUDE
+from renderkit.ops.raymarch import MAX_STRIDE
+from renderkit.primitives.base import ClampRanges, RenderSettings, Tensors
+from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Primitive3D, concat_arrays, random_poses
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.goal import Goal
 from renderkit.primitives.mvp.schema import VolumetricPrimitivesSpec
 from renderkit.primitives.mvp.templates import procedural_templates
-from renderkit.primitives.parameter import LogSpace, NormalizeActivation, Parameter
-from renderkit.primitives.spatial import FURTHEST, Instance, SpatialPrimitive, concat_arrays, random_poses
+from renderkit.primitives.parameter import ExpActivation, NormalizeActivation, ParamSpec
 
 # Named templates have this resolution, or down to this one if a scene's would pass this many voxels in all.
 _DEFAULT_RESOLUTION, _MIN_RESOLUTION, _VOXEL_BUDGET = 48, 4, 2**24
@@ -48,18 +48,18 @@ _FRAMING_CELLS, _MAX_CELLS_PER_SIDE = 20_000, 12
 _MIN_OPACITY = 1e-3
 
 
-class VolumetricPrimitives(SpatialPrimitive):
+class VolumetricPrimitives(Primitive3D):
     """Oriented boxes, each with a voxel grid of colour and density (its template) and an optional warp."""
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
-        "positions": Parameter(((3,),), lr=0.02, transform=transform_points),  # in half-sizes
-        "quats": Parameter(((4,),), lr=0.01, space=NormalizeActivation(), transform=rotate_quats),
-        "scales": Parameter(((3,),), lr=0.01, space=LogSpace(), transform=scale_lengths),
-        "colors": Parameter(((3,), (1,)), lr=0.02),
-        "densities": Parameter(((),), lr=0.02, space=LogSpace(allow_zero=True)),
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
+        "positions": ParamSpec(((3,),), lr=0.02, transform=transform_points),  # in half-sizes
+        "quats": ParamSpec(((4,),), lr=0.01, activation=NormalizeActivation(), transform=rotate_quats),
+        "scales": ParamSpec(((3,),), lr=0.01, activation=ExpActivation(), transform=scale_lengths),
+        "colors": ParamSpec(((3,), (1,)), lr=0.02),
+        "densities": ParamSpec(((),), lr=0.02, activation=ExpActivation(allow_zero=True)),
         # The learning rate of its density channel is divided by the box's half-size.
-        "template": Parameter((("Z", "Y", "X", 4), ("Z", "Y", "X", 2)), lr=0.01),
-        "warp": Parameter((("Z", "Y", "X", 3),), lr=0.002),
+        "template": ParamSpec((("Z", "Y", "X", 4), ("Z", "Y", "X", 2)), lr=0.01),
+        "warp": ParamSpec((("Z", "Y", "X", 3),), lr=0.002),
     }
     IS_VOLUME: ClassVar[bool] = True
 
@@ -70,7 +70,7 @@ class VolumetricPrimitives(SpatialPrimitive):
     template: Tensor
 
     @classmethod
-    def generate(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
+    def random_arrays(cls, spec: ObjectSpec, rng: np.random.RandomState, count: int) -> Arrays:
         positions, quats = random_poses(rng, count)
         return {
             "positions": positions,
@@ -94,14 +94,14 @@ class VolumetricPrimitives(SpatialPrimitive):
         ]
 
     @classmethod
-    def prepared(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
+    def preprocess(cls, spec: ObjectSpec, values: dict[str, Any]) -> tuple[ObjectSpec, dict[str, Any]]:
         for key in ("template", "warp"):
             if len(shape := np.shape(values.get(key, ()))) == 5:
                 check_voxels(len(np.atleast_1d(values["positions"])) * math.prod(shape[1:4]), key)
         return spec, values
 
     @classmethod
-    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+    def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, VolumetricPrimitivesSpec)
         scales, derived = arrays["scales"], {}
         if "template" not in arrays:
@@ -129,7 +129,7 @@ class VolumetricPrimitives(SpatialPrimitive):
         grids = (f"{key}={tuple(array.shape[1:])}" for key, array in self.arrays().items() if array.ndim == 5)
         return ", ".join([super().extra_repr(), *grids])
 
-    def draw_key(self) -> object:
+    def batch_key(self) -> object:
         return self.spec.type
 
     def transformed_arrays(self, transform: Sim3) -> Tensors:
@@ -140,10 +140,10 @@ class VolumetricPrimitives(SpatialPrimitive):
             arrays["densities"] = arrays.get("densities", self.scales.new_ones(self.count)) / factor
         return arrays
 
-    def render_instances(self, instances: Sequence[Instance], settings: View) -> Frame:
-        return self.volume(instances, settings).march()
+    def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> Frame:
+        return self.as_volume(instances, settings).march()
 
-    def volume(self, instances: Sequence[Instance], settings: View) -> Medium:
+    def as_volume(self, instances: Sequence[Instance], settings: RenderSettings) -> Medium:
         assert settings.camera
         gray = all(_is_gray(instance.arrays) for instance in instances)
         instances = [instance for instance in instances if len(instance.arrays["positions"])] or instances[:1]
@@ -160,7 +160,7 @@ class VolumetricPrimitives(SpatialPrimitive):
         )  # fmt: skip
 
     @torch.no_grad()
-    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+    def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
         positions, scales, density = self.positions[rows], self.scales[rows], self.template[rows, ..., -1]
         side = min(max(int((_FRAMING_CELLS / max(len(positions), 1)) ** (1 / 3)), 1), _MAX_CELLS_PER_SIDE)
         densest = functional.adaptive_max_pool3d(density[:, None], side)[:, 0]
@@ -173,7 +173,7 @@ class VolumetricPrimitives(SpatialPrimitive):
         local = ((torch.stack(cells[::-1], 1) + 0.5) * (2 / side) - 1) * scales[boxes]
         centers = positions[boxes] + (quat_to_rotmat(self.quats[rows])[boxes] * local[:, None]).sum(2)
         radii = scales[boxes].norm(dim=1) / side
-        visible = centers.abs().amax(1) + radii < FURTHEST
+        visible = centers.abs().amax(1) + radii < MAX_DISTANCE
         return centers[visible], radii[visible]
 
     def position_lr_scale(self, target: Goal) -> Tensor:
@@ -190,7 +190,7 @@ class VolumetricPrimitives(SpatialPrimitive):
             "template": torch.cat([color_scale, 1 / thickness], 1)[:, None, None, None],
         }
 
-    def limits(self, target: Goal) -> ClampRanges:
+    def clamp_ranges(self, target: Goal) -> ClampRanges:
         return {"template": (0.0, math.inf)}
 
 
@@ -218,9 +218,9 @@ def _build_templates(spec: VolumetricPrimitivesSpec, scales: Tensor) -> Tensor:
 def _scaled_step(instance: Instance) -> float:
     """An instance's ray-marching step, in the batch's coordinates."""
     assert isinstance(instance.spec, VolumetricPrimitivesSpec) and instance.spec.step
-    if not SMALLEST <= (step := instance.spec.step * instance.scale) <= LARGEST:
+    if not MIN_MAGNITUDE <= (step := instance.spec.step * instance.scale) <= MAX_MAGNITUDE:
         raise InputError(
-            f"an mvp object's `step` is {step:g} once scaled, outside {SMALLEST:g} to {LARGEST:g}"
+            f"an mvp object's `step` is {step:g} once scaled, outside {MIN_MAGNITUDE:g} to {MAX_MAGNITUDE:g}"
         )
     return step
 
@@ -237,11 +237,13 @@ def _shared_step(steps: Sequence[float]) -> tuple[float, list[int]]:
     return shared / (finest := max(divisors)), [finest // divisor for divisor in divisors]
 
 
-def _box_layout(instance: Instance, stride: int) -> Layout:
+def _box_layout(instance: Instance, stride: int) -> BoxLayout:
     assert isinstance(instance.spec, VolumetricPrimitivesSpec)
     warp = instance.arrays["warp"].shape[1:4] if "warp" in instance.arrays else (0, 0, 0)
     template = instance.arrays["template"].shape[1:4]
-    return Layout(tuple(template), tuple(warp), instance.spec.fade_scale, instance.spec.fade_exponent, stride)
+    return BoxLayout(
+        tuple(template), tuple(warp), instance.spec.fade_scale, instance.spec.fade_exponent, stride
+    )
 
 
 def _concat(arrays: list[Tensor]) -> Tensor:

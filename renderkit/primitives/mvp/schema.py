@@ -12,7 +12,7 @@ from renderkit.limits import MAX_BOXES
 from renderkit.primitives.fields import (
     Colors,
     Fraction,
-    NotNegative,
+    NonNegative,
     Number,
     Positive,
     Quats,
@@ -21,10 +21,10 @@ from renderkit.primitives.fields import (
     Vec2,
     Vec3List,
     check_rows,
-    one_or_many,
+    ensure_list,
     validate_rectangular,
 )
-from renderkit.primitives.spatial_schema import SpatialSpec
+from renderkit.primitives.schema3d import Object3DSpec
 
 TemplateName = Literal["ball", "box", "noise"]
 
@@ -42,7 +42,7 @@ def _ensure_grid_list(value: Any) -> Any:
 
 
 def _validate_template(value: Any) -> Any:
-    rows = one_or_many(value)
+    rows = ensure_list(value)
     if not any(isinstance(row, str) for row in rows):
         return TypeAdapter(_Grids).validate_python(value)
     names = [str(row).strip().lower() for row in rows]
@@ -75,11 +75,11 @@ _Templates = Annotated[
     ),
 ]
 _Factors = Annotated[
-    list[NotNegative], BeforeValidator(one_or_many, json_schema_input_type=float | list[float])
+    list[NonNegative], BeforeValidator(ensure_list, json_schema_input_type=float | list[float])
 ]
 
 
-class VolumetricPrimitivesSpec(SpatialSpec):
+class VolumetricPrimitivesSpec(Object3DSpec):
     """Boxes that each hold a voxel grid of colour and density. An array of one row applies to all boxes."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = (
@@ -92,7 +92,7 @@ class VolumetricPrimitivesSpec(SpatialSpec):
         "warp",
     )
     SOURCE_KEYS: ClassVar[tuple[str, ...]] = (
-        *SpatialSpec.SOURCE_KEYS, "resolution", "seed", "shadow", "spacing", "window",
+        *Object3DSpec.SOURCE_KEYS, "resolution", "seed", "shadow", "spacing", "window",
     )  # fmt: skip
     SUFFIXES: ClassVar[tuple[str, ...]] = VOLUME_SUFFIXES
 
@@ -117,7 +117,7 @@ class VolumetricPrimitivesSpec(SpatialSpec):
     a file's."""
     step: Positive | None = None
     """The ray-marching step, in the object's own units. Default: half of the smallest voxel."""
-    fade_scale: NotNegative = 8.0
+    fade_scale: NonNegative = 8.0
     """How much a box's density fades towards its faces.
     Default: 8, but 0 for a named template and for a volume."""
     fade_exponent: Annotated[float, Field(strict=True, ge=1, le=1000)] = 8.0

@@ -10,13 +10,13 @@ from renderkit import ops
 from renderkit.geometry.camera_rays import pixel_footprints
 from renderkit.geometry.tensor_math import dot
 from renderkit.geometry.transforms import rotate_directions
-from renderkit.primitives.base import View
+from renderkit.primitives.base import RenderSettings
+from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Surface, concat_arrays
 from renderkit.primitives.cloud.lighting import light_direction, shade_lambert
 from renderkit.primitives.cloud.model import CloudPrimitive
-from renderkit.primitives.parameter import NormalizeActivation, Parameter
+from renderkit.primitives.parameter import NormalizeActivation, ParamSpec
 from renderkit.primitives.points.schema import PointsSpec
 from renderkit.primitives.points.surface import DiscSurface
-from renderkit.primitives.spatial import FURTHEST, Instance, Surface, concat_arrays
 from renderkit.primitives.visibility import visible_mask
 
 # In pixels. No pixel centre is over 0.71 away, so a disc of this radius covers half of one at least.
@@ -26,9 +26,9 @@ _MIN_RADIUS = 1.0
 class Points(CloudPrimitive):
     """Points, as camera-facing discs that fade towards their rims and are alpha-composited by depth."""
 
-    PARAMETERS: ClassVar[Mapping[str, Parameter]] = {
+    PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
         **CloudPrimitive.PARAMETERS,
-        "normals": Parameter(((3,),), lr=0.02, space=NormalizeActivation(), transform=rotate_directions),
+        "normals": ParamSpec(((3,),), lr=0.02, activation=NormalizeActivation(), transform=rotate_directions),
     }
     RADIUS_PER_SPACING: ClassVar[float] = 1.0
 
@@ -37,7 +37,7 @@ class Points(CloudPrimitive):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, points_per_pixel={self.spec.points_per_pixel}"
 
-    def render_instances(self, instances: Sequence[Instance], settings: View) -> ops.Frame:
+    def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> ops.Frame:
         assert settings.camera
         positions, radii, colors, opacities = self._op_inputs(instances, settings)
         return ops.points(
@@ -45,7 +45,7 @@ class Points(CloudPrimitive):
             opacities=opacities, near=settings.near, far=settings.far,
         )  # fmt: skip
 
-    def surface(self, instances: Sequence[Instance], settings: View) -> Surface:
+    def render_surface(self, instances: Sequence[Instance], settings: RenderSettings) -> Surface:
         assert settings.camera
         positions, radii, colors, opacities = self._op_inputs(instances, settings)
         frame, fragments = ops.points(
@@ -55,7 +55,7 @@ class Points(CloudPrimitive):
         return DiscSurface(frame, fragments, radii, opacities, colors) if len(positions) else Surface(frame)
 
     def _op_inputs(
-        self, instances: Sequence[Instance], settings: View
+        self, instances: Sequence[Instance], settings: RenderSettings
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The op's inputs: positions, radii in pixels, shaded colours and opacities."""
         camera, spec = settings.camera, self.spec
@@ -64,25 +64,25 @@ class Points(CloudPrimitive):
         positions, radii, colors, opacities = concat_arrays(objects, CloudPrimitive.PARAMETERS)
         if not self.in_pixels:
             radii = (radii / pixel_footprints(positions, camera, settings.near)).clamp(min=_MIN_RADIUS)
-        elif settings.zoom != 1:
-            radii = radii * settings.zoom
+        elif settings.resolution_scale != 1:
+            radii = radii * settings.resolution_scale
         if spec.shading == "lambert":
             (normals,) = concat_arrays(objects, ["normals"])
             colors = shade_lambert(colors, self._cosines(normals, settings), spec.light)
         return positions, radii, colors, opacities
 
-    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+    def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
         if self.in_pixels:  # their overlap depends on the camera
-            return super().balls(rows)
+            return super().bounding_spheres(rows)
         positions, radii, opacities = self.positions[rows], self.radii[rows], self.opacities[rows]
-        rendered = (opacities > 0) & (positions.abs().amax(1) + radii < FURTHEST)
+        rendered = (opacities > 0) & (positions.abs().amax(1) + radii < MAX_DISTANCE)
         positions, radii, colors = positions[rendered], radii[rendered], self.colors[rows][rendered]
         visible = visible_mask(
             positions, torch.pi / 2 * radii**2, opacities[rendered], colors, rows.step or 1
         )
         return positions[visible], radii[visible]
 
-    def why_idle(self, key: str) -> str | None:
+    def explain_zero_grad(self, key: str) -> str | None:
         if key == "normals" and self.spec.shading == "flat":
             return "only `shading: lambert` reads them"
         if key == "radii" and not self.in_pixels:
@@ -91,7 +91,7 @@ class Points(CloudPrimitive):
             )
         return None
 
-    def _cosines(self, normals: Tensor, settings: View) -> Tensor:
+    def _cosines(self, normals: Tensor, settings: RenderSettings) -> Tensor:
         """`([B,] N, 1)`: |n·l|, for two-sided shading. A point with no normal faces the light."""
         assert settings.camera
         rotation = settings.camera.viewmat[..., :3, :3]

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from renderkit.ops import Fragments, Frame
-from renderkit.ops.room import may_synchronize
-from renderkit.primitives.spatial import Pixels, Surface
+from renderkit.ops.capacity import may_synchronize
+from renderkit.primitives.base3d import PixelIndex, Surface
 
 
 class DiscSurface(Surface):
@@ -23,7 +23,7 @@ class DiscSurface(Surface):
         depths = self._fragments.depth.detach()
         return depths[..., 0].clamp(min=0), depths.amax(-1).clamp(min=0)
 
-    def layers(self, pixels: Pixels) -> list[Frame]:
+    def layers(self, pixels: PixelIndex) -> list[Frame]:
         batch = self.frame.alpha.shape[:-2]
         table = torch.cat([column.expand(*batch, -1, -1) for column in self._columns], -1).flatten(0, -2)
         indices, depths, distances = (array[pixels].unbind(-1) for array in self._fragments)

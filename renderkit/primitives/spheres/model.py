@@ -18,13 +18,13 @@ from renderkit.geometry.camera_rays import (
     world_to_camera,
 )
 from renderkit.geometry.tensor_math import dot
-from renderkit.ops.frame import weighted
-from renderkit.ops.spheres import BACKGROUND_DEPTH, GAMMA, draw
-from renderkit.primitives.base import Tensors, View
+from renderkit.ops.frame import masked_mul
+from renderkit.ops.spheres import DEFAULT_BACKGROUND_DEPTH, DEFAULT_GAMMA, render_spheres
+from renderkit.primitives.base import RenderSettings, Tensors
+from renderkit.primitives.base3d import Instance, concat_arrays
 from renderkit.primitives.cloud.lighting import light_direction, shade_lambert
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.spatial import Instance, concat_arrays
 from renderkit.primitives.spheres.schema import SpheresSpec
 from renderkit.primitives.spheres.silhouette_gradient import attach_silhouette_gradient
 
@@ -48,33 +48,44 @@ class Spheres(CloudPrimitive):
     spec: SpheresSpec
 
     @classmethod
-    def completed(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
+    def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         if "gamma" not in spec.model_fields_set and (arrays["opacities"] < 1).any():
             warnings.warn(
                 "spheres are solid at the default `gamma`, and opacities under 1 only change which is in "
                 "front; to see through them, give a `gamma` such as 0.3",
                 stacklevel=2,
             )
-        return super().completed(spec, arrays)
+        return super().from_arrays(spec, arrays)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, gamma={self.spec.gamma:g}"
 
-    def render_instances(self, instances: Sequence[Instance], settings: View) -> ops.Frame:
+    def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> ops.Frame:
         camera, spec = settings.camera, self.spec
         assert camera
         positions, radii, features, opacities = concat_arrays(
             [instance.arrays for instance in instances], spec.ARRAYS
         )
         if self.in_pixels:
-            radii = radii * (settings.zoom * pixel_footprints(positions, camera, settings.near))
-        solid, silhouettes = spec.gamma <= GAMMA, settings.outlines and spec.gamma < _SOFT_GAMMA
+            radii = radii * (settings.resolution_scale * pixel_footprints(positions, camera, settings.near))
+        solid, silhouettes = (
+            spec.gamma <= DEFAULT_GAMMA,
+            settings.silhouette_gradients and spec.gamma < _SOFT_GAMMA,
+        )
         silhouettes &= any(tensor.requires_grad for tensor in (positions, radii, camera.viewmat, camera.K))
         if spec.shading == "lambert" or silhouettes:
             features = _concat_features(features, _geometry_features(positions, radii, camera, solid))
         arrays = positions, radii, features, opacities, None
         passes = (
-            draw(arrays, camera, spec.gamma, settings.near, far, BACKGROUND_DEPTH, true_outlines=solid)
+            render_spheres(
+                arrays,
+                camera,
+                spec.gamma,
+                settings.near,
+                far,
+                DEFAULT_BACKGROUND_DEPTH,
+                exact_silhouettes=solid,
+            )
             for far in _far_planes(settings, solid)
         )
         frame = functools.reduce(_composite_over, (ops.Frame(*outputs[:3]) for outputs in passes))
@@ -90,12 +101,12 @@ class Spheres(CloudPrimitive):
         frame = frame._replace(color=colors)
         return attach_silhouette_gradient(frame, offsets, radii, pixel_size) if silhouettes else frame
 
-    def why_idle(self, key: str) -> str | None:
+    def explain_zero_grad(self, key: str) -> str | None:
         solid = key == "opacities" and self.spec.gamma < _SOFT_GAMMA
         return "the spheres are solid; to see through them, give a `gamma` such as 0.3" if solid else None
 
 
-def _far_planes(settings: View, solid: bool) -> list[float]:
+def _far_planes(settings: RenderSettings, solid: bool) -> list[float]:
     """The far plane of each render pass, the nearest first.
 
     In a single pass, a distant outlier would stretch the depth range until solid spheres blended.
@@ -110,9 +121,9 @@ def _far_planes(settings: View, solid: bool) -> list[float]:
 def _composite_over(front: ops.Frame, back: ops.Frame) -> ops.Frame:
     """Composites `front` over `back`. The depth is their weighted mean."""
     transmittance = 1 - front.alpha
-    behind = weighted(transmittance, back.alpha)
-    color, alpha = front.color + weighted(transmittance[..., None], back.color), front.alpha + behind
-    depth = weighted(front.alpha, front.depth) + weighted(behind, back.depth)
+    behind = masked_mul(transmittance, back.alpha)
+    color, alpha = front.color + masked_mul(transmittance[..., None], back.color), front.alpha + behind
+    depth = masked_mul(front.alpha, front.depth) + masked_mul(behind, back.depth)
     return ops.Frame(color, alpha, depth / alpha.where(alpha > 0, 1))
 
 

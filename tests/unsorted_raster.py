@@ -6,7 +6,7 @@ import torch
 
 from renderkit import ops
 from tests import frames
-from tests.clouds import cloud
+from tests.random_gaussians import random_gaussians
 from tests.reference import unsorted_raster as reference
 
 PRIMITIVE_NAMES = ("positions", "radii", "features", "opacities")
@@ -24,9 +24,9 @@ class PrimitiveType:
     tolerances: tuple[float, float]
     options: dict = field(default_factory=dict)
 
-    def items(self, count, width, height, *, channels=3, pixels=(0.3, 8.0), **options):
+    def random_scene(self, count, width, height, *, channels=3, pixels=(0.3, 8.0), **options):
         """The op's tensors by name. `pixels` is the range of the radii."""
-        gaussians = cloud(count, width, height, row=(channels,), sigmas=pixels, **options)
+        gaussians = random_gaussians(count, width, height, row=(channels,), sigmas=pixels, **options)
         radii = gaussians["scales"][:, 0]
         if self.name == "points":
             fractions = torch.rand(count, generator=torch.Generator().manual_seed(count))

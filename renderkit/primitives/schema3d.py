@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, get_args
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter
 
 from renderkit.geometry.axes import Axis, nearest_axis
-from renderkit.primitives.fields import Block, ObjectSpec, Positive, Triple
+from renderkit.primitives.fields import ConfigModel, ObjectSpec, Positive, Vec3
 
 
 def normalize_axis_name(value: Any) -> Any:
@@ -29,9 +29,9 @@ def _validate_direction(vector: list[float]) -> list[float]:
 
 
 Direction = Annotated[
-    Triple,
+    Vec3,
     AfterValidator(_validate_direction),
-    BeforeValidator(_axis_to_vector, json_schema_input_type=Triple | Axis),
+    BeforeValidator(_axis_to_vector, json_schema_input_type=Vec3 | Axis),
 ]
 
 
@@ -49,22 +49,22 @@ def _validate_up(value: Any) -> Any:
     return nearest_axis(up) if isinstance(up, list) and up.count(0) == 2 else up
 
 
-Up = Annotated[Axis | list[float], PlainValidator(_validate_up, json_schema_input_type=Axis | Triple)]
+Up = Annotated[Axis | list[float], PlainValidator(_validate_up, json_schema_input_type=Axis | Vec3)]
 
 
-class Transform(Block):
+class Transform(ConfigModel):
     """An object's transform, which scales, then rotates, then translates."""
 
     scale: Positive = 1.0
     """A uniform scale factor."""
-    rotate: Triple = [0.0, 0.0, 0.0]  # noqa: RUF012
+    rotate: Vec3 = [0.0, 0.0, 0.0]  # noqa: RUF012
     """Euler angles in degrees about the fixed x, y and z axes in that order, anticlockwise as seen from the
     axis's tip."""
-    translate: Triple = [0.0, 0.0, 0.0]  # noqa: RUF012
+    translate: Vec3 = [0.0, 0.0, 0.0]  # noqa: RUF012
     """The translation, as [x, y, z]."""
 
 
-class SpatialSpec(ObjectSpec):
+class Object3DSpec(ObjectSpec):
     """A 3D object, which is seen through the camera. Its arrays stay in object coordinates."""
 
     TRANSFORM_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")

@@ -11,13 +11,13 @@ from renderkit.errors import InputError
 from renderkit.ops.native import kernels
 
 # The capacity grows to this many times the most intersections that any image has had.
-_HEADROOM, _LEAST_PAIRS = 1.3, 2**16
+_HEADROOM, _MIN_CAPACITY = 1.3, 2**16
 _ADVICE = "render fewer or smaller Gaussians, or fewer pixels"
 
-active_capacity: ContextVar["Room | None"] = ContextVar("active_capacity", default=None)
+active_capacity: ContextVar["IntersectionCapacity | None"] = ContextVar("active_capacity", default=None)
 
 
-class Room:
+class IntersectionCapacity:
     """The size of the tile lists, fixed before binning, and the peak intersection count on the device.
 
     An image with more than `capacity` intersections comes out empty. The caller must then learn of it from
@@ -26,11 +26,11 @@ class Room:
 
     def __init__(self, device: torch.device, advice: str = _ADVICE) -> None:
         """`advice` ends the error for more intersections than any capacity can hold."""
-        self.capacity, self._advice = _LEAST_PAIRS, advice
-        self.most_pairs = torch.zeros(1, dtype=torch.int64, device=device)
+        self.capacity, self._advice = _MIN_CAPACITY, advice
+        self.max_intersections = torch.zeros(1, dtype=torch.int64, device=device)
 
     @contextmanager
-    def used(self) -> Iterator[None]:
+    def activate(self) -> Iterator[None]:
         """Makes the 3D Gaussians rendered in this context use this capacity."""
         token = active_capacity.set(self)
         try:
@@ -38,13 +38,13 @@ class Room:
         finally:
             active_capacity.reset(token)
 
-    def review(self) -> bool:
+    def check_and_grow(self) -> bool:
         """Returns whether every image fitted, and grows the capacity if it is nearly full. Synchronises."""
-        intersections = int(self.most_pairs)
+        intersections = int(self.max_intersections)
         check_intersection_count(intersections, self._advice)
         fits = intersections <= self.capacity
         if intersections * math.sqrt(_HEADROOM) > self.capacity:
-            self.capacity = min(math.ceil(intersections * _HEADROOM), kernels.most_pairs)
+            self.capacity = min(math.ceil(intersections * _HEADROOM), kernels.max_isects)
         return fits
 
 
@@ -57,8 +57,8 @@ def may_synchronize() -> bool:
 
 def check_intersection_count(intersections: int, advice: str = _ADVICE) -> None:
     """Raises if there are more Gaussian-tile intersections than the kernels can index."""
-    if intersections > kernels.most_pairs:
+    if intersections > kernels.max_isects:
         raise InputError(
             f"the Gaussians overlap {intersections:,} tiles of {kernels.tile_width}x{kernels.tile_height} "
-            f"pixels in all, and one call takes at most {kernels.most_pairs:,}; {advice}"
+            f"pixels in all, and one call takes at most {kernels.max_isects:,}; {advice}"
         )

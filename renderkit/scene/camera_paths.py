@@ -17,7 +17,7 @@ from renderkit.scene.framing import orbit_pivot
 CameraPath = Callable[[float], Camera]
 
 
-def orbit(
+def orbit_path(
     scene_camera: SceneCamera,
     size: tuple[int, int],
     device: torch.device,
@@ -32,16 +32,16 @@ def orbit(
     def revolutions(phase: float) -> float:
         return phase if swing is None else swing / 720 * math.sin(math.tau * phase)
 
-    spec = scene_camera.resolved(size, orbit=True)
-    start, pivot = spec_viewmat(spec), orbit_pivot(spec, scene_camera.subject)
+    spec = scene_camera.resolve(size, orbit=True)
+    start, pivot = spec_viewmat(spec), orbit_pivot(spec, scene_camera.bounds)
     return lambda time: make_camera(
         spec, size, device, orbit_viewmat(start, pivot, spec.up, revolutions(time / period))
     )
 
 
-def flight(scene_camera: SceneCamera, size: tuple[int, int], device: torch.device) -> CameraPath:
+def keyframe_path(scene_camera: SceneCamera, size: tuple[int, int], device: torch.device) -> CameraPath:
     """A path through the camera's keyframes. It is constant before the first and after the last."""
-    spec = scene_camera.resolved(size)
+    spec = scene_camera.resolve(size)
     assert spec.keyframes
     times, values = np.array([keyframe.time for keyframe in spec.keyframes]), [spec.animated_values()]
     for keyframe in spec.keyframes[1:]:

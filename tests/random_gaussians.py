@@ -4,12 +4,14 @@ import math
 
 import torch
 
-from tests.reference.gaussians3d import rotations
+from tests.reference.gaussians3d import quat_to_rotmat
 
 NAMES = ("means", "quats", "scales", "opacities", "colors", "viewmat", "K")
 
 
-def cloud(count, width, height, *, row=(3,), sigmas=(0.3, 6.0), model="pinhole", spread=1.3, seed=0):
+def random_gaussians(
+    count, width, height, *, row=(3,), sigmas=(0.3, 6.0), model="pinhole", spread=1.3, seed=0
+):
     """The op's input tensors by name. `sigmas` is in pixels, and `spread` in half image sizes."""
     generator = torch.Generator().manual_seed(seed)
 
@@ -21,7 +23,7 @@ def cloud(count, width, height, *, row=(3,), sigmas=(0.3, 6.0), model="pinhole",
     principal = torch.tensor([0.45 * width, 0.56 * height])
     K = torch.tensor([[focal[0], 0, principal[0]], [0, focal[1], principal[1]], [0, 0, 1]])
     viewmat = torch.eye(4)
-    viewmat[:3, :3] = rotations(torch.randn(1, 4, generator=generator))[0]
+    viewmat[:3, :3] = quat_to_rotmat(torch.randn(1, 4, generator=generator))[0]
     viewmat[:3, 3] = uniform(-1, 1, 3)
 
     depths = 2 + 2 * (torch.randperm(count, generator=generator)[:, None] + 0.5) / max(count, 1)
@@ -38,5 +40,5 @@ def cloud(count, width, height, *, row=(3,), sigmas=(0.3, 6.0), model="pinhole",
     return dict(zip(NAMES, [*arrays, viewmat, K], strict=True))
 
 
-def moved(tensors, device):
+def to_device(tensors, device):
     return {name: tensor.to(device) for name, tensor in tensors.items()}

@@ -16,22 +16,22 @@ from renderkit.geometry.transforms import Sim3
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
-from renderkit.primitives.base import Primitive, Tensors, View
+from renderkit.primitives.base import Primitive, RenderSettings, Tensors
 from renderkit.primitives.goal import Goal
-from renderkit.primitives.spatial_schema import SpatialSpec, Transform
+from renderkit.primitives.schema3d import Object3DSpec, Transform
 
 # The distance past which a square overflows float32.
-FURTHEST = 1e18
+MAX_DISTANCE = 1e18
 
 # An advanced index into the axes `([B,] H, W)`. The empty tuple selects the whole image.
-Pixels = tuple[Tensor, ...]
+PixelIndex = tuple[Tensor, ...]
 
 
 class Instance(NamedTuple):
     """One object of an `InstanceBatch`, with its arrays in the batch's coordinates."""
 
     arrays: Tensors
-    spec: SpatialSpec
+    spec: Object3DSpec
     scale: float = 1.0
     """The factor from the lengths in `spec` to those coordinates. It is fixed while a transform is fitted."""
 
@@ -46,12 +46,12 @@ class Surface:
         """The depths of each pixel's first and last fragment, if it can have several."""
         return None
 
-    def layers(self, pixels: Pixels) -> list[Frame]:
+    def layers(self, pixels: PixelIndex) -> list[Frame]:
         """The depth layers at those pixels: their first fragments, their second, and so on, front to back."""
         return [Frame(*(output[pixels] for output in self.frame))]
 
 
-class SpatialPrimitive(Primitive):
+class Primitive3D(Primitive):
     """A 3D object. Its parameters are in object coordinates, which `to_world` takes to the scene's."""
 
     IS_VOLUME: ClassVar[bool] = False
@@ -59,20 +59,20 @@ class SpatialPrimitive(Primitive):
     NEEDS_BLEND_RANGE: ClassVar[bool] = False
     """Whether it reads `RenderSettings.blend_range`."""
 
-    spec: SpatialSpec
+    spec: Object3DSpec
 
-    def __init__(self, spec: SpatialSpec, arrays: Mapping[str, Tensor]) -> None:
+    def __init__(self, spec: Object3DSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__(spec, arrays)
-        self.stance = self.compute_to_world(spec.transform)
+        self.to_world = self.compute_to_world(spec.transform)
 
     def compute_to_world(self, transform: Transform) -> Similarity:
         """The object-to-world transform that it would have with this `transform` block."""
         return Similarity.from_trs(transform.translate, transform.rotate, transform.scale, self.spec.up)
 
-    def place(self, transform: Transform) -> None:
+    def set_transform(self, transform: Transform) -> None:
         """Sets the object's transform. Batches and scene cameras that were built before are not updated."""
         self.spec = self.spec.model_copy(update={"transform": transform})
-        self.stance = self.compute_to_world(transform)
+        self.to_world = self.compute_to_world(transform)
 
     def transformed_arrays(self, transform: Sim3) -> Tensors:
         """The arrays under a transform. One that it does not change is the parameter itself."""
@@ -84,18 +84,18 @@ class SpatialPrimitive(Primitive):
 
     def baked_arrays(self, up: Axis = "y") -> Tensors:
         """The arrays with the transform baked in: they look the same with this `up` and no transform."""
-        return self.transformed_arrays(Similarity.upright(up).inverse().compose(self.stance))
+        return self.transformed_arrays(Similarity.upright(up).inverse().compose(self.to_world))
 
-    def draw_key(self) -> object:
+    def batch_key(self) -> object:
         """A key such that objects with equal keys are rendered in one call."""
         return self.spec.batch_settings()
 
-    def strays(self) -> Literal["splats", "scans"] | None:
+    def outlier_kind(self) -> Literal["splats", "scans"] | None:
         """Which kind of outliers it may have, for automatic framing to leave out."""
         return None
 
-    def render(self, settings: View) -> Frame:
-        return Batch([self]).render(settings)
+    def render(self, settings: RenderSettings) -> Frame:
+        return InstanceBatch([self]).render(settings)
 
     def lr_scales(self, target: Goal) -> Tensors:
         scales = {self.spec.ARRAYS[0]: self.position_lr_scale(target)}
@@ -110,37 +110,39 @@ class SpatialPrimitive(Primitive):
         """`(N, 1)`: each primitive's size in object coordinates, to scale its position's learning rate."""
 
     @abstractmethod
-    def render_instances(self, instances: Sequence[Instance], settings: View) -> Frame:
+    def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> Frame:
         """Renders several objects' arrays in one call, with this object's spec."""
 
-    def surface(self, instances: Sequence[Instance], settings: View) -> Surface:
+    def render_surface(self, instances: Sequence[Instance], settings: RenderSettings) -> Surface:
         """Renders as `render_instances` does, keeping the fragments between which other objects may lie."""
         return Surface(self.render_instances(instances, settings))
 
-    def volume(self, instances: Sequence[Instance], settings: View) -> ProjectedGaussians | Medium:
+    def as_volume(
+        self, instances: Sequence[Instance], settings: RenderSettings
+    ) -> ProjectedGaussians | Medium:
         """The instances as a volume, which can be rendered up to any depth."""
         raise NotImplementedError
 
     @abstractmethod
-    def balls(self, rows: slice) -> tuple[Tensor, Tensor]:
+    def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
         """Centres and radii, in object coordinates, of spheres that bound what is visible of these rows."""
 
 
-class Batch:
+class InstanceBatch:
     """Objects that are rendered in one call.
 
     They are rendered in the largest one's coordinates, which moves the camera instead of its many primitives.
     """
 
-    def __init__(self, models: Sequence[SpatialPrimitive]) -> None:
+    def __init__(self, models: Sequence[Primitive3D]) -> None:
         self.largest = max(models, key=lambda model: model.count)
-        self.to_world = self.largest.stance.rigid()
-        self.members = [(model, self.to_world.inverse().compose(model.stance)) for model in models]
+        self.to_world = self.largest.to_world.rigid()
+        self.members = [(model, self.to_world.inverse().compose(model.to_world)) for model in models]
 
-    def render(self, settings: View) -> Frame:
-        return self.largest.render_instances(*self.in_local_frame(settings))
+    def render(self, settings: RenderSettings) -> Frame:
+        return self.largest.render_instances(*self.to_local(settings))
 
-    def in_local_frame(self, settings: View) -> tuple[list[Instance], View]:
+    def to_local(self, settings: RenderSettings) -> tuple[list[Instance], RenderSettings]:
         """The instances and the render settings, in the largest object's coordinates."""
         assert settings.camera
         viewmat = settings.camera.viewmat
@@ -152,7 +154,7 @@ class Batch:
         settings = replace(settings, camera=camera, to_world=self.to_world)
         instances = []
         for model, to_batch in self.members:
-            override = settings.motions.get(model)
+            override = settings.transform_overrides.get(model)
             transform = to_batch if override is None else override.then(self.to_world.inverse())
             instances.append(Instance(model.transformed_arrays(transform), model.spec, to_batch.scale))
         return instances, settings

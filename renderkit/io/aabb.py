@@ -6,14 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def bounds_of(points: NDArray[np.floating]) -> list[list[float]] | None:
+def compute_aabb(points: NDArray[np.floating]) -> list[list[float]] | None:
     """The minimum and maximum corners of the finite points' AABB; None if there are none."""
     axes = np.ascontiguousarray(points.T)
     axes = axes.compress(np.isfinite(axes).all(0), 1)
     return [axes.min(1).tolist(), axes.max(1).tolist()] if axes.size else None
 
 
-def in_box(
+def in_aabb(
     points: NDArray[np.floating], aabb_min: Sequence[float], aabb_max: Sequence[float]
 ) -> NDArray[np.bool_]:
     """An `(N,)` mask of the points in or on an AABB, at their own precision: 0.1 meets a stored 0.1."""

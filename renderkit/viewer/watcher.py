@@ -7,7 +7,7 @@ from pathlib import Path
 
 from renderkit.errors import InputError
 from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST, fit_is_running
-from renderkit.scene.source import SCENE_FILE, Overrides, Source, read_source
+from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource, read_source
 
 # A file's inode, size and modification time. None if there is no such file.
 _FileStamp = tuple[int, int, int] | None
@@ -19,13 +19,13 @@ _KILLED = "The fit is not running: it was killed. To continue it, repeat its com
 class SceneUpdate:
     """A new state of the watched scene."""
 
-    source: Source | None
+    source: SceneSource | None
     """The scene, or None for a fit that was killed before it wrote one."""
     progress: str
     """The status text of a fit that is running or was killed, or else empty."""
 
 
-class Feed:
+class SceneWatcher:
     """Watches a scene and the files that it names, or the snapshots of a running fit."""
 
     def __init__(self, path: Path, overrides: Overrides) -> None:
@@ -40,7 +40,7 @@ class Feed:
             if fit_is_running(self.path):
                 (self._live / LIVE_REQUEST).touch()
 
-    def news(self) -> SceneUpdate | None:
+    def poll(self) -> SceneUpdate | None:
         """The new state, or None if nothing changed since the last call or a fit has yet to write one."""
         progress_file = self._live / LIVE_PROGRESS
         scene_file = self.path / SCENE_FILE if self.path.is_dir() else self.path

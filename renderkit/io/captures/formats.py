@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
 from renderkit.errors import InputError
-from renderkit.io import PICTURE_SUFFIXES
 from renderkit.io.captures import unsupported
 from renderkit.io.captures.discovery import (
     all_transforms_files,
@@ -25,6 +24,7 @@ from renderkit.io.captures.discovery import (
     list_folder,
 )
 from renderkit.io.files import require_file
+from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 if TYPE_CHECKING:
     from renderkit.io.captures.data import Capture
@@ -79,10 +79,10 @@ def is_capture(path: Path) -> bool:
     """Whether a path is a capture's folder, a COLMAP model or a transforms.json. Nothing is parsed."""
     if not path.is_dir():
         return any(format.sniff and format.sniff(path) for format in FORMATS)
-    return not (path / _RUN_FILE).is_file() and holds_poses(path)
+    return not (path / _RUN_FILE).is_file() and has_poses(path)
 
 
-def holds_poses(folder: Path) -> bool:
+def has_poses(folder: Path) -> bool:
     """Whether a folder has camera poses in a supported format."""
     return any(format.find(folder) for format in FORMATS)
 
@@ -94,11 +94,11 @@ def read_capture(path: Path) -> "Capture":
             if found := format.find(path):
                 _warn_unused_pose_files(path, found)
                 return format.reader.read(path)
-        raise no_capture(path)
+        raise not_a_capture_error(path)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
     require_file(path)
-    check_format(path)
+    reject_unsupported_capture(path)
     for format in FORMATS:
         if path.suffix.lower() in format.suffixes:
             return format.reader.read(path)
@@ -116,7 +116,7 @@ def _warn_unused_pose_files(folder: Path, used: Collection[Path]) -> None:
         )
 
 
-def home_of(path: Path) -> Path:
+def capture_root(path: Path) -> Path:
     """A capture's top folder, given that folder, its COLMAP model or its transforms.json."""
     if not path.is_dir():
         return lexical_parent(path)
@@ -127,26 +127,26 @@ def home_of(path: Path) -> Path:
 def _find_photos(folder: Path) -> list[Path]:
     """The photos in `images`, `input` or the folder itself."""
     for parent in (folder / "images", folder / "input", folder):
-        if photos := [path for name, path in list_folder(parent).items() if name.endswith(PICTURE_SUFFIXES)]:
+        if photos := [path for name, path in list_folder(parent).items() if name.endswith(IMAGE_SUFFIXES)]:
             return photos
     return []
 
 
-def lacks_only_poses(path: Path) -> bool:
+def is_unposed_photo_folder(path: Path) -> bool:
     """Whether a path is a folder of photos, as opposed to a run, finished or not, which has images too."""
     in_a_run = (name == _RUN_FILE or name.endswith((".safetensors", ".jsonl")) for name in list_folder(path))
     return not any(in_a_run) and bool(_find_photos(path))
 
 
-def check_format(path: Path) -> None:
+def reject_unsupported_capture(path: Path) -> None:
     """Raises an `InputError` that names the format of an archive, a video or an unsupported capture."""
-    if path.is_dir() and ((path / _RUN_FILE).exists() or holds_poses(path)):
+    if path.is_dir() and ((path / _RUN_FILE).exists() or has_poses(path)):
         return
     if problem := unsupported.describe_unsupported(path):
         raise InputError(f"{path}: {problem}")
 
 
-def no_capture(folder: Path) -> InputError:
+def not_a_capture_error(folder: Path) -> InputError:
     """The error for a folder that is not a capture, with the likeliest cause and its remedy."""
     sought, entries = " or ".join(format.description for format in FORMATS), list_folder(folder)
     if inner := [path for path in entries.values() if path.is_dir() and is_capture(path)]:

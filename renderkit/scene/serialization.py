@@ -9,30 +9,30 @@ from typing import Any
 from renderkit.errors import InputError
 from renderkit.io.files import require_file
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
-from renderkit.io.threads import Later
+from renderkit.io.threads import Submit
 from renderkit.io.writing import write_text
-from renderkit.primitives import type_of_file
+from renderkit.primitives import infer_file_type
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.scene.color import color_header
-from renderkit.scene.module import Scene, background_of, rig_of, settings_of
-from renderkit.scene.saved_yaml import saved_yaml
+from renderkit.scene.module import Scene, get_background, get_camera, object_settings
+from renderkit.scene.saved_yaml import dump_scene_yaml
 from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 
-def save_scene(scene: Scene, folder: Path, submit: Later = lambda job: job()) -> None:
+def save_scene(scene: Scene, folder: Path, submit: Submit = lambda job: job()) -> None:
     """Writes the scene's model file and its YAML into `folder`.
 
     `submit` may leave the writing to another thread. Until it is done, the arrays must keep their values.
     """
-    image = {"size": list(scene.size), "background": background_of(scene) or "transparent"}
-    objects = settings_of(scene)
+    image = {"size": list(scene.size), "background": get_background(scene) or "transparent"}
+    objects = object_settings(scene)
     document = {"version": FORMAT_VERSION, "image": image}
-    if scene_camera := rig_of(scene):
-        document["camera"] = scene_camera.resolved(scene.size).model_dump(mode="json", exclude_none=True)
+    if scene_camera := get_camera(scene):
+        document["camera"] = scene_camera.resolve(scene.size).model_dump(mode="json", exclude_none=True)
     document["objects"] = objects
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
-    text = saved_yaml(document)
+    text = dump_scene_yaml(document)
     header = {"scene": document, **color_header(scene)}
 
     def write() -> None:
@@ -50,9 +50,9 @@ def read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any]
     if (path / MODEL_FILE).is_file():
         raise InputError(f"{path}: is a run's folder; name its {MODEL_FILE}")
     require_file(path)
-    if spec.claims(path):
+    if spec.can_open(path):
         return spec.read_file(path)
-    if other := type_of_file(path):
+    if other := infer_file_type(path):
         raise InputError(f"{path}: holds {other}, not {spec.type}; write `type: {other}`")
     arrays, header = read_tensors(path, "model")
     if not header:

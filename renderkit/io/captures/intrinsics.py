@@ -21,7 +21,7 @@ _MAX_PARAM = 1e12
 
 
 @dataclass(frozen=True)
-class Lens:
+class Intrinsics:
     """A camera's intrinsics and distortion coefficients.
 
     A ray at an angle `a` to the optical axis projects to the radius `tan a` in a pinhole, and `a` in a
@@ -77,7 +77,7 @@ class Lens:
         """The intrinsic matrix K, `(3, 3)`."""
         return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]], np.float64)
 
-    def resize(self, size: tuple[int, int]) -> "Lens":
+    def resize(self, size: tuple[int, int]) -> "Intrinsics":
         """The intrinsics of the same image resampled to `size`."""
         x, y = size[0] / self.size[0], size[1] / self.size[1]
         return replace(self, size=size, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y)
@@ -98,14 +98,14 @@ class Lens:
             u, v = u + (s1 + s2 * r2) * r2, v + (s3 + s4 * r2) * r2
         return u * self.fx + self.cx, v * self.fy + self.cy
 
-    def within(self, angle: float) -> NDArray[np.bool_]:
+    def fov_mask(self, angle: float) -> NDArray[np.bool_]:
         """`(H, W)`, a mask of an undistorted fisheye's pixels within `angle` radians of the optical axis."""
         x = (np.arange(self.size[0]) + 0.5 - self.cx) / self.fx
         y = (np.arange(self.size[1])[:, None] + 0.5 - self.cy) / self.fy
         inside: NDArray[np.bool_] = x * x + y * y < angle**2
         return inside
 
-    def straightened(self) -> tuple["Lens", NDArray[np.float32] | None]:
+    def undistort(self) -> tuple["Intrinsics", NDArray[np.float32] | None]:
         """The undistorted intrinsics, and an `(H, W, 2)` map from their pixels to x and y in the photo.
 
         The map is `None` if there is no distortion. A pinhole's focal lengths and principal point are
@@ -117,7 +117,7 @@ class Lens:
         width, height = self.size
         with np.errstate(all="ignore"):
             radii = self._monotonic_radii()
-            undistorted = Lens(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
+            undistorted = Intrinsics(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
             if self.model == "pinhole":
                 undistorted = self._inscribed_pinhole(radii)
             x = ((np.arange(width) + 0.5 - undistorted.cx) / undistorted.fx).astype(np.float32)
@@ -148,7 +148,7 @@ class Lens:
         increasing = np.diff(radii * self._radial_factor(radii * radii)) > 0
         return radii if increasing.all() else radii[: increasing.argmin() + 1]
 
-    def _inscribed_pinhole(self, radii: FloatArray) -> "Lens":
+    def _inscribed_pinhole(self, radii: FloatArray) -> "Intrinsics":
         """The undistorted pinhole with the widest view that samples nothing outside the photo."""
         size, focal = np.array(self.size), np.array([self.fx, self.fy])
         margin = np.where(size > 1, 0.5, 0)
@@ -173,7 +173,7 @@ class Lens:
             )
         low, high = _largest_box(fits, center, half_extent)
         focal = (size - 2 * margin) / (high - low)
-        return Lens(self.size, *focal.tolist(), *(margin - low * focal).tolist())
+        return Intrinsics(self.size, *focal.tolist(), *(margin - low * focal).tolist())
 
 
 def _polynomial(coefficients: tuple[float, ...], r2: FloatArray) -> FloatArray:

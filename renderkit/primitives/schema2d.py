@@ -3,7 +3,7 @@
 from renderkit.primitives.fields import ObjectSpec, Size
 
 
-class PlaneSpec(ObjectSpec):
+class Object2DSpec(ObjectSpec):
     """A 2D object, which is rendered with no camera."""
 
     size: Size | None = None

@@ -10,16 +10,16 @@ from torch import Tensor
 from renderkit.errors import InputError
 from renderkit.ops.camera import camera_grad_partials, reduce_camera_grads
 from renderkit.ops.checks import MAX_COUNT
-from renderkit.ops.native import kernels, maybe_view, place_of, view, workspace
+from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack, workspace
 from renderkit.ops.registry import MaybeTensors, Tensors, define_op, empty_dynamic
 
-MAX_BOXES: int = kernels.mvp.most_boxes
-MAX_STEPS: int = kernels.mvp.most_steps
+MAX_BOXES: int = kernels.mvp.max_primitives
+MAX_STEPS: int = kernels.mvp.max_steps
 MAX_STRIDE: int = kernels.mvp.max_stride
 # Up to this, float32 coordinates along a grid's axis are exact to a small fraction of a voxel.
 MAX_GRID_SIDE = 2**16
-_MAX_BOXES_IN_BATCH: int = kernels.most_pairs
-_RAYS_PER_PARTIAL: int = kernels.mvp.rays_per_part
+_MAX_BOXES_IN_BATCH: int = kernels.max_isects
+_RAYS_PER_PARTIAL: int = kernels.mvp.rays_per_partial
 # The GPU reads a voxel in one access.
 _VOXEL_BYTES = 16
 
@@ -97,12 +97,13 @@ def _allocate_outputs(inputs: MarchInputs, options: MarchOptions) -> list[Tensor
     return [new((*image_shape, 3)), new(image_shape), new(image_shape)]
 
 
-def _native_call(inputs: MarchInputs, options: MarchOptions) -> Any:
+def _native_call(inputs: MarchInputs, options: MarchOptions) -> kernels.mvp.RayMarcher:
     *scenes, count, _ = inputs.positions.shape
     if inputs.template.data_ptr() % _VOXEL_BYTES:
         inputs = inputs._replace(template=inputs.template.clone())
     sizes = math.prod(scenes), count, math.prod(inputs.batch_shape)
-    return kernels.mvp.Call(place_of(inputs.positions.device), *map(maybe_view, inputs), *sizes, *options)
+    arguments: tuple[Any, ...] = *map(maybe_to_dlpack, inputs), *sizes, *options
+    return kernels.mvp.RayMarcher(launch_context(inputs.positions.device), *arguments)
 
 
 def _allocate(*arguments: Any) -> MaybeTensors:
@@ -115,7 +116,7 @@ def _forward(*arguments: Any) -> MaybeTensors:
     call, device = _native_call(inputs, options), inputs.positions.device
     saved_bytes, scratch_bytes = call.forward_bytes()
     results = [*_allocate_outputs(inputs, options), workspace(saved_bytes, device)]
-    call.forward(view(workspace(scratch_bytes, device)), *map(view, results))
+    call.forward(to_dlpack(workspace(scratch_bytes, device)), *map(to_dlpack, results))
     return results
 
 
@@ -147,12 +148,16 @@ def _backward(
     needs_splats = inputs.splats is not None and (needs_cameras or any(needs_input_grad[_SPLATS]))
     splat_grads = [torch.zeros_like(array) if needs_splats else None for array in inputs[_SPLATS]]
     call = _native_call(inputs, options)
+    needs_template, needs_warp = needs_input_grad[_GRIDS]
     size = call.backward_bytes(
-        needs_poses, *needs_input_grad[_GRIDS], needs_rays, needs_cameras, needs_splats
+        needs_poses, needs_template, needs_warp, needs_rays, needs_cameras, needs_splats
     )
     scratch = workspace(size, saved.device)
     call.backward(
-        *map(maybe_view, (scratch, saved, grad_color, grad_alpha, grad_depth, *grads, partials, *splat_grads))
+        *map(
+            maybe_to_dlpack,
+            (scratch, saved, grad_color, grad_alpha, grad_depth, *grads, partials, *splat_grads),
+        )
     )
     return [*grads, *reduce_camera_grads(partials), None, None, *splat_grads, None][: len(needs_input_grad)]
 

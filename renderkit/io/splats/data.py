@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.io import DEFAULT_BLUR
-from renderkit.io.boxes import bounds_of
-from renderkit.io.picture import Floats
+from renderkit.io.aabb import compute_aabb
+from renderkit.io.images.buffer import Floats
 
 MAX_SH_DEGREE = 3
-Y0 = 0.5 / math.sqrt(math.pi)
+SH_C0 = 0.5 / math.sqrt(math.pi)
 """The SH basis function of degree 0: a base colour is 0.5 + SH_C0 * f_dc."""
 MIN_SCALE = np.finfo(np.float32).tiny
 # The third scale given to a 2D Gaussian, as a fraction of the smaller of its two.
@@ -24,7 +24,7 @@ Vector = tuple[float, float, float]
 DEFAULT_UP: Vector = (0.0, -1.0, 0.0)
 
 
-def coefficients(degree: int) -> int:
+def sh_rest_count(degree: int) -> int:
     """The number of SH coefficients in a channel, without the DC term."""
     return (degree + 1) ** 2 - 1
 
@@ -67,7 +67,7 @@ class Splats:
     @classmethod
     def empty(cls, count: int, degree: int) -> "Splats":
         """Uninitialised arrays for `count` splats with SH of that degree."""
-        shapes = [(3,), (4,), (3,), (), (3,), (coefficients(degree), 3)]
+        shapes = [(3,), (4,), (3,), (), (3,), (sh_rest_count(degree), 3)]
         means, quats, scales, opacities, colors, harmonics = (
             np.empty((count, *s), np.float32) for s in shapes
         )
@@ -90,7 +90,7 @@ class Splats:
         return np.asarray(np.all(rows, 0))
 
     def bounds(self) -> list[list[float]] | None:
-        return bounds_of(self.means)
+        return compute_aabb(self.means)
 
     def select(self, rows: slice | NDArray[Any]) -> "Splats":
         """A subset of the splats: views for a slice, and copies for a mask or indices."""
@@ -101,6 +101,6 @@ class Splats:
         """Makes each a 2D Gaussian in the plane of its first two axes, in place."""
         self.scales[:, 2] = np.maximum(_DISC_THICKNESS * self.scales[:, :2].min(1), MIN_SCALE)
 
-    def up_to_degree(self, degree: int) -> "Splats":
+    def truncate_sh(self, degree: int) -> "Splats":
         """The splats without the SH bands above `degree`."""
-        return replace(self, harmonics=np.ascontiguousarray(self.harmonics[:, : coefficients(degree)]))
+        return replace(self, harmonics=np.ascontiguousarray(self.harmonics[:, : sh_rest_count(degree)]))

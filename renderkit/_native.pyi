@@ -1,0 +1,949 @@
+"""The compiled kernels. `make stub` writes this file from the bindings in csrc.
+
+A submodule appears as a class with static members. A tensor is passed as a DLPack capsule of a contiguous
+array; `In` marks one that the call only reads, and `Out` one that it may write.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from numpy import float32, int32, int64, uint8
+from numpy.typing import NDArray
+
+_DType = TypeVar("_DType")
+
+class In(Generic[_DType]): ...
+class Out(Generic[_DType]): ...
+
+"""
+renderkit's CPU and CUDA kernels. Arrays are contiguous, and the caller allocates them.
+"""
+
+cuda_version: str
+
+cuda_architectures: str
+
+simd: str
+
+threaded: bool
+
+tile_width: int
+
+tile_height: int
+
+max_tiles: int
+
+max_isects: int
+
+class Device:
+    """The launch context of a call: where and how it runs."""
+
+    def __init__(self, cuda_index: int, stream: int, threads: int, deterministic: bool) -> None:
+        """
+        `cuda_index` is negative for the CPU, `stream` is a cudaStream_t, and `threads` are the
+        CPU's.
+        """
+
+class adam:
+    """The fused Adam step."""
+
+    alignment: int
+
+    lr_period: int
+
+    class Adam:
+        """Fused Adam over the parameter groups of one flat buffer."""
+
+        def __init__(
+            self,
+            device: Device,
+            state: Out[float32],
+            grads: In[float32],
+            steps_taken: Out[int32],
+            grad_scale: float,
+            beta1: float,
+            beta2: float,
+        ) -> None:
+            """
+            `state` is (3, size): parameters, exp_avg, exp_avg_sq. `grads` is (size + 1,), and a nonzero
+            last float skips the step.
+            """
+
+        def add_param_group(
+            self,
+            end: int,
+            activation: int,
+            lrs: Sequence[float],
+            lr_exponent: float,
+            min_value: float,
+            max_value: float,
+            l1_weight: float,
+        ) -> None:
+            """
+            Adds the floats up to `end` as a group. `activation` is 0 for none, 1 for exp and 2 for
+            sigmoid; `lrs` repeat every `lr_period` floats.
+            """
+
+        def prepare_step(self, step_number: int, lr_scale: float) -> adam.Step:
+            """
+            Returns a step, numbered from 1, with each group's learning rates times `lr_scale **
+            lr_exponent`.
+            """
+
+    class Step:
+        """One Adam step, with its learning rates and bias correction fixed."""
+
+        def apply(self, device: Device) -> None:
+            """
+            Updates the parameters and moments in place, unless the skip flag is set.
+            """
+
+class gaussians2d:
+    """2D Gaussian rasterisation and fitting."""
+
+    saved_words_cpu: int
+
+    saved_words_cuda: int
+
+    order_extras: int
+
+    class Rasterizer:
+        """Renders the sum of 2D Gaussians into a batch of images."""
+
+        def __init__(
+            self,
+            device: Device,
+            means: In[float32],
+            shapes: In[float32],
+            colors: In[float32],
+            images: int,
+            count: int,
+            channels: int,
+            width: int,
+            height: int,
+            cutoff: float,
+            sigma_rho: bool,
+            window: float,
+        ) -> None:
+            """
+            The arrays are (images, count, ...). `shapes` holds Cholesky factors in pixels, or GSASR's
+            form with `sigma_rho`. `cutoff` is in sigmas.
+            """
+
+        def forward_bytes(self) -> int:
+            """Returns the bytes of the scratch of `forward`."""
+
+        def backward_bytes(self) -> int:
+            """Returns the bytes of the scratch of `backward`, which is 0 on CUDA."""
+
+        def forward(self, scratch: Out[uint8], image: Out[float32], order: Out[int32]) -> None:
+            """
+            Writes `image` (images, height, width, channels), and saves the sorted Gaussians in `order`.
+            """
+
+        def backward(
+            self,
+            scratch: Out[uint8] | None,
+            grad_image: In[float32],
+            order: In[int32],
+            grad_means: Out[float32],
+            grad_shapes: Out[float32],
+            grad_colors: Out[float32],
+        ) -> None:
+            """
+            Writes the three gradients, given the image's and the `order` that `forward` saved.
+            """
+
+    lr_scale_per_color: float
+
+    @staticmethod
+    def spawn(
+        device: Device,
+        pixels: In[int32],
+        sample_density: In[float32],
+        values: In[float32],
+        gaussians: Out[float32],
+        overlap: float,
+        min_sigma: float,
+        max_sigma: float,
+        color_gain: float,
+    ) -> None:
+        """
+        Writes `gaussians` (count, 5 + channels), one on each of the flat indices `pixels`, coloured
+        from `values` (channels, height, width).
+        """
+
+    @staticmethod
+    def storage_keys(device: Device, gaussians: In[float32], cutoff: float, keys: Out[int32]) -> None:
+        """
+        Writes an int32 sort key for each Gaussian, by its tile and then its height.
+        """
+
+    class FitSettings:
+        """The hyperparameters of the fused fit."""
+
+        def __init__(
+            self,
+            position_lr: float,
+            shape_lr: float,
+            luma_lr: float,
+            chroma_lr: float,
+            full_lr_area: float,
+            min_color_lr_scale: float,
+            beta1: float,
+            beta2: float,
+            min_sigma: float,
+            max_sigma: float,
+            cutoff: float,
+        ) -> None:
+            """
+            `position_lr` and `cutoff` are in sigmas, the sigmas and the area in pixels, and the
+            colours' learning rates in units of the target's peak.
+            """
+
+    class FusedFit:
+        """
+        Fits 2D Gaussians to an image: render, squared error, gradient and Adam in native code.
+        """
+
+        def __init__(
+            self,
+            device: Device,
+            target: In[float32],
+            weights: In[float32] | None,
+            high_precision: bool,
+            settings: gaussians2d.FitSettings,
+            capacity: int,
+        ) -> None:
+            """
+            `target` is (1 to 4 channels, height, width), within -1 to 1, and `weights` (height, width).
+            `capacity` is the largest count of Gaussians.
+            """
+
+        def workspace_bytes(self, device: Device) -> int:
+            """Returns the bytes of the workspace that `load` needs."""
+
+        def load(
+            self,
+            device: Device,
+            workspace: Out[uint8],
+            gaussians: Out[float32],
+            moments: Out[float32],
+            size_classes: Out[int32],
+            step: int,
+        ) -> None:
+            """
+            Adopts `gaussians` (count, 5 + channels), Adam's `moments` (2, count, 5 + channels) and
+            `size_classes` (count,), and renders them.
+            """
+
+        def run_steps(self, device: Device, lr_scales: NDArray[float32]) -> None:
+            """
+            Takes a step in place for each factor on the learning rates in `lr_scales`, a float32 CPU
+            array.
+            """
+
+        def residual(self, device: Device, out: Out[float32]) -> None:
+            """Writes the render minus the target to `out` (channels, height, width)."""
+
+class gaussians3d:
+    """3D Gaussian splatting."""
+
+    splat_size: int
+
+    depth_column: int
+
+    opacity_column: int
+
+    state_planes: int
+
+    class Projector:
+        """
+        Projects 3D Gaussians to splats and evaluates their SH, for `scenes * views` images.
+        """
+
+        def __init__(
+            self,
+            device: Device,
+            means: In[float32],
+            quats: In[float32] | None,
+            scales: In[float32],
+            opacities: In[float32],
+            base_colors: In[float32] | None,
+            sh: In[float32] | None,
+            viewmats: In[float32],
+            intrinsics: In[float32],
+            scenes: int,
+            views: int,
+            count: int,
+            sh_row_size: int,
+            width: int,
+            height: int,
+            camera_model: int,
+            sh_degree: int,
+            antialiased: bool,
+            near: float,
+            far: float,
+            blur: float,
+            radius_clip: float,
+            with_extras: bool,
+        ) -> None:
+            """
+            The Gaussians' arrays are (scenes, count, ...). Without `quats`, `scales` holds the
+            covariances' upper triangles. `blur` is in square pixels.
+            """
+
+        def forward(
+            self,
+            splats: Out[float32],
+            colors: Out[float32] | None,
+            means2d: Out[float32] | None,
+            radii: Out[int32] | None,
+            conics: Out[float32] | None,
+        ) -> None:
+            """
+            Writes `splats` (images, count, splat_size), `colors` if there is SH, and the rest if
+            `with_extras`.
+            """
+
+        def num_camera_partials(self) -> int:
+            """Returns the number of partial sums of each camera's gradient."""
+
+        def backward(
+            self,
+            grad_splats: In[float32],
+            grad_colors: In[float32] | None,
+            grad_means2d: In[float32] | None,
+            grad_means: Out[float32] | None,
+            grad_quats: Out[float32] | None,
+            grad_scales: Out[float32] | None,
+            grad_opacities: Out[float32] | None,
+            grad_base_colors: Out[float32] | None,
+            grad_sh: Out[float32] | None,
+            grad_cameras: Out[float32] | None,
+        ) -> None:
+            """
+            Reads the first three gradients and writes those of the rest that are given. `grad_cameras`
+            is (images, partials, 25), zero on entry.
+            """
+
+    class Rasterizer:
+        """Bins splats into tiles and alpha-composites them, front to back."""
+
+        def __init__(
+            self,
+            device: Device,
+            splats: In[float32],
+            colors: In[float32],
+            backgrounds: In[float32] | None,
+            depth_limits: In[float32] | None,
+            images: int,
+            images_per_color_set: int,
+            count: int,
+            channels: int,
+            width: int,
+            height: int,
+            raw_colors: bool,
+        ) -> None:
+            """
+            `splats` is (images, count, splat_size), and `colors` (images / images_per_color_set, count,
+            channels). `raw_colors` culls splats whose colours are not finite.
+            """
+
+        def count_bytes(self) -> int:
+            """
+            Returns the bytes of the workspace of `count_intersections` and the binning.
+            """
+
+        def count_intersections(self, workspace: Out[uint8]) -> int:
+            """
+            Sorts the splats by depth and returns the capacity that the tile lists need. Waits for the
+            device.
+            """
+
+        def bin_sizes(self, num_isects: int) -> tuple[int, int]:
+            """
+            Returns the int32 length of the tile lists, and the bytes of the binning's scratch.
+            """
+
+        def bin(self, workspace: Out[uint8], scratch: Out[uint8], lists: Out[int32]) -> None:
+            """
+            Writes the tile lists, from the workspace that `count_intersections` filled.
+            """
+
+        def bin_with_capacity(
+            self, workspace: Out[uint8], scratch: Out[uint8], lists: Out[int32], max_isects: Out[int64]
+        ) -> None:
+            """
+            Counts and bins without waiting for the device. Raises `max_isects` to the capacity needed,
+            and leaves the lists empty if they are too small.
+            """
+
+        def forward(
+            self,
+            lists: Out[int32],
+            color: Out[float32],
+            alpha: Out[float32],
+            depth: Out[float32],
+            states: Out[float32],
+        ) -> None:
+            """
+            Writes `color` (images, height, width, channels), `alpha`, `depth`, and the `state_planes`
+            planes of `states` for `backward`.
+            """
+
+        def backward_bytes(self, lists: Out[int32]) -> int:
+            """Returns the bytes of the scratch of `backward`, which may be 0."""
+
+        def backward(
+            self,
+            scratch: Out[uint8] | None,
+            grad_color: In[float32] | None,
+            grad_alpha: In[float32] | None,
+            grad_depth: In[float32] | None,
+            states: In[float32],
+            lists: Out[int32],
+            grad_splats: Out[float32],
+            grad_colors: Out[float32] | None,
+            absgrad: Out[float32] | None,
+        ) -> None:
+            """
+            Writes the gradients of the splats and their colours, and `absgrad` (images, count, 2).
+            """
+
+    class TrainStep:
+        """
+        The fused forward pass, loss and backward pass of 3D Gaussians, and their MCMC noise.
+        """
+
+        def __init__(
+            self,
+            device: Device,
+            params: Sequence[Out[float32]],
+            grads: Sequence[Out[float32]],
+            max_isects: Out[int64],
+            overflowed: Out[float32],
+            antialiased: bool,
+            near: float,
+            far: float,
+            blur: float,
+        ) -> None:
+            """
+            `params` and `grads` are each means, quats, scales, opacities, base colours and SH, with a
+            row for each Gaussian.
+            """
+
+        def workspace_bytes(self, device: Device, width: int, height: int, capacity: int) -> int:
+            """
+            Returns the bytes of the workspace for one view with up to `capacity` intersections.
+            """
+
+        def forward_backward(
+            self,
+            photo: ssim.PhotometricLoss,
+            viewmat: In[float32],
+            intrinsics: In[float32],
+            camera_model: int,
+            sh_degree: int,
+            workspace: Out[uint8],
+            capacity: int,
+            adam_step: adam.Step | None,
+        ) -> None:
+            """
+            Overwrites `grads` for one view, and sets `overflowed` if the tile lists overflow. On a GPU,
+            the SH group of `adam_step` is applied instead of writing its gradient.
+            """
+
+        def inject_noise(self, device: Device, seed: int, noise_scale: float) -> None:
+            """
+            Adds MCMC noise to the means of nearly transparent Gaussians, unless `overflowed` is set.
+            """
+
+class hashgrid:
+    """The multiresolution hash encoding."""
+
+    @staticmethod
+    def level_resolution(level: int, per_level_scale: float, base_resolution: float) -> float:
+        """
+        Returns the number of grid vertices along each axis of a level, as a float.
+        """
+
+    class Encoder:
+        """
+        One call of the multiresolution hash encoding, which holds its input arrays.
+        """
+
+        def __init__(
+            self,
+            device: Device,
+            x: In[float32],
+            tables: In[float32],
+            batch: int,
+            points: int,
+            dimensions: int,
+            channels: int,
+            shared_table: bool,
+            offsets: Sequence[int],
+            per_level_scale: float,
+            base_resolution: float,
+            tiled: bool,
+        ) -> None:
+            """
+            Takes x (batch, points, dimensions), tables ([batch,] rows, channels) and levels + 1 row
+            offsets.
+            """
+
+        def forward(self, features: Out[float32]) -> None:
+            """Writes the features, (batch, points, levels * channels)."""
+
+        def backward_bytes(self) -> int:
+            """Returns the bytes of `scratch` that `grad_tables` needs."""
+
+        def backward(
+            self,
+            scratch: Out[uint8] | None,
+            grad_features: In[float32],
+            grad_x: Out[float32] | None,
+            grad_tables: Out[float32] | None,
+        ) -> None:
+            """
+            Writes `grad_x` and adds to the zeroed `grad_tables`; either may be None.
+            """
+
+class mvp:
+    """Ray marching of a mixture of volumetric primitives."""
+
+    max_primitives: int
+
+    max_steps: int
+
+    max_stride: int
+
+    rays_per_partial: int
+
+    class RayMarcher:
+        """One call of MVP ray marching, which holds its input arrays."""
+
+        def __init__(
+            self,
+            device: Device,
+            positions: In[float32],
+            rotations: In[float32],
+            inverse_scales: In[float32],
+            templates: In[float32],
+            warps: In[float32] | None,
+            origins: In[float32] | None,
+            directions: In[float32] | None,
+            spans: In[float32] | None,
+            viewmats: In[float32] | None,
+            intrinsics: In[float32] | None,
+            depth_limits: In[float32] | None,
+            layouts: In[int32] | None,
+            splats: In[float32] | None,
+            splat_colors: In[float32] | None,
+            tile_lists: Out[int32] | None,
+            scenes: int,
+            count: int,
+            images: int,
+            width: int,
+            height: int,
+            camera_model: int,
+            step_size: float,
+            fade_scale: float,
+            fade_exponent: float,
+            volume_radius: float,
+            near: float,
+            far: float,
+            for_backward: bool,
+        ) -> None:
+            """
+            Takes `count` primitives a scene, with templates (..., Z, Y, X, 4), and either rays or
+            cameras.
+            """
+
+        def forward_bytes(self) -> tuple[int, int]:
+            """Returns the bytes of `saved` and of `scratch` that `forward` needs."""
+
+        def backward_bytes(
+            self,
+            needs_poses: bool,
+            needs_templates: bool,
+            needs_warps: bool,
+            needs_rays: bool,
+            needs_cameras: bool,
+            needs_splats: bool,
+        ) -> int:
+            """
+            Returns the bytes of `scratch` that `backward` needs for these gradients.
+            """
+
+        def forward(
+            self,
+            scratch: Out[uint8],
+            color: Out[float32],
+            alpha: Out[float32],
+            depth: Out[float32],
+            saved: Out[uint8],
+        ) -> None:
+            """
+            Builds the BVH and marches the rays into color (images, H, W, 3), alpha and depth (images,
+            H, W).
+            """
+
+        def backward(
+            self,
+            scratch: Out[uint8],
+            saved: Out[uint8],
+            grad_color: In[float32] | None,
+            grad_alpha: In[float32] | None,
+            grad_depth: In[float32] | None,
+            grad_positions: Out[float32] | None,
+            grad_rotations: Out[float32] | None,
+            grad_inverse_scales: Out[float32] | None,
+            grad_templates: Out[float32] | None,
+            grad_warps: Out[float32] | None,
+            grad_origins: Out[float32] | None,
+            grad_directions: Out[float32] | None,
+            grad_spans: Out[float32] | None,
+            grad_camera_partials: Out[float32] | None,
+            grad_splats: Out[float32] | None,
+            grad_splat_colors: Out[float32] | None,
+        ) -> None:
+            """
+            Writes each input gradient that is not None. Those of grids and splats must be zero on
+            entry.
+            """
+
+class pointops:
+    """kNN search, farthest-point sampling and grouping."""
+
+    @staticmethod
+    def knn(
+        device: Device,
+        points: In[float32],
+        point_sizes: tuple[In[int32] | None, int, int, int],
+        queries: In[float32] | None,
+        query_sizes: tuple[In[int32] | None, int, int, int],
+        k: int,
+        padded: bool,
+        index: Out[int32],
+        distance: Out[float32],
+        allocate: Callable[..., Any],
+    ) -> None:
+        """
+        Writes each query's k nearest points to index and distance, (queries, k); None is a self-query.
+        """
+
+    @staticmethod
+    def farthest_point_sample(
+        device: Device,
+        points: In[float32],
+        point_sizes: tuple[In[int32] | None, int, int, int],
+        sample_sizes: tuple[In[int32] | None, int, int, int],
+        index: Out[int32],
+        allocate: Callable[..., Any],
+    ) -> None:
+        """
+        Writes each cloud's farthest point samples to index. Sizes are (ends, count, total, max_size).
+        """
+
+    class Grouper:
+        """One call of grouping: a gather of feature rows by neighbour index."""
+
+        def __init__(
+            self, device: Device, index: In[int32], tables: int, rows: int, channels: int, lists: int, k: int
+        ) -> None:
+            """
+            Takes an int32 index (tables, lists, k) into features (tables, rows, channels).
+            """
+
+        def workspace_bytes(self) -> int:
+            """Returns the bytes of `workspace`, which may be None if that is 0."""
+
+        def accumulator_bytes(self) -> int:
+            """Returns the bytes of `accumulators`, which may be None if that is 0."""
+
+        def forward(
+            self,
+            workspace: Out[uint8] | None,
+            features: In[float32],
+            min_index: int,
+            grouped: Out[float32],
+            flag: Out[int32] | None,
+        ) -> bool:
+            """
+            Writes grouped (tables, lists, k, channels). Returns whether every index is in [min_index,
+            rows).
+            """
+
+        def backward(
+            self,
+            workspace: Out[uint8] | None,
+            accumulators: Out[uint8] | None,
+            grad_grouped: In[float32],
+            grad_features: Out[float32],
+        ) -> None:
+            """Overwrites `grad_features` with the scatter-added `grad_grouped`."""
+
+class points:
+    """Point rasterisation and compositing."""
+
+    primitives_per_partial: int
+
+    @staticmethod
+    def num_details(slots: int) -> int:
+        """Returns the floats of `details` for each pixel."""
+
+    class Rasterizer:
+        """One call of the point rasteriser. Radii are in pixels."""
+
+        def __init__(
+            self,
+            device: Device,
+            positions: In[float32],
+            radii: In[float32],
+            features: In[float32],
+            opacities: In[float32] | None,
+            backgrounds: In[float32] | None,
+            viewmats: In[float32],
+            intrinsics: In[float32],
+            images: int,
+            count: int,
+            channels: int,
+            width: int,
+            height: int,
+            camera_model: int,
+            slots: int,
+            near: float,
+            far: float,
+            for_backward: bool,
+            mode: float,
+        ) -> None:
+            """
+            Takes arrays of shape (images, count, ...). Each pixel lists its `slots` nearest hits.
+            """
+
+        def forward_bytes(self) -> tuple[int, int]:
+            """Returns the bytes of `saved` and of the scratch of `forward`."""
+
+        def backward_bytes(self) -> int:
+            """Returns the bytes of the scratch of `backward`."""
+
+        def forward(
+            self,
+            scratch: Out[uint8],
+            color: Out[float32],
+            alpha: Out[float32],
+            depth: Out[float32],
+            indices: Out[int32] | None,
+            depths: Out[float32] | None,
+            details: Out[float32] | None,
+            saved: Out[uint8],
+        ) -> None:
+            """
+            Writes `color` (images, height, width, channels), `alpha`, `depth`, and the hit lists if
+            given.
+            """
+
+        def backward(
+            self,
+            scratch: Out[uint8],
+            saved: Out[uint8],
+            grad_color: In[float32] | None,
+            grad_alpha: In[float32] | None,
+            grad_depth: In[float32] | None,
+            grad_depths: In[float32] | None,
+            grad_details: In[float32] | None,
+            grad_positions: Out[float32] | None,
+            grad_radii: Out[float32] | None,
+            grad_features: Out[float32] | None,
+            grad_opacities: Out[float32] | None,
+            transmittance: Out[float32] | None,
+            grad_cameras: Out[float32] | None,
+            pixel_counts: Out[float32] | None,
+        ) -> None:
+            """
+            Writes the arrays given from `grad_positions` on; `grad_cameras` is (images, partials, 25).
+            """
+
+class sampling:
+    """Stratified sampling of pixels from a density."""
+
+    num_totals: int
+
+    @staticmethod
+    def error_density(
+        device: Device,
+        residual: In[float32],
+        target: In[float32],
+        highlight_level: float,
+        density: Out[float32],
+    ) -> None:
+        """
+        Writes a `density` (H, W) from 0 to 1, for a `residual` and a `target` of shape (C, H, W).
+        """
+
+    @staticmethod
+    def build_pdf(
+        device: Device,
+        density: In[float32],
+        curve: In[int32],
+        num_samples: int,
+        pdf: Out[int64],
+        totals: Out[int64],
+    ) -> None:
+        """
+        Writes each pixel's int64 mass in the order of `curve`. `totals` is `num_totals` of scratch.
+        """
+
+    @staticmethod
+    def sample_inverse_cdf(
+        device: Device,
+        cdf: In[int64],
+        curve: In[int32],
+        offset: float,
+        samples: Out[int32],
+        sample_density: Out[float32],
+    ) -> None:
+        """
+        Writes stratified pixel indices, and the samples per pixel at each. `offset` is in [0, 1).
+        """
+
+class spheres:
+    """Sphere rendering with Pulsar's blending function."""
+
+    primitives_per_partial: int
+
+    @staticmethod
+    def num_details(slots: int) -> int:
+        """Returns the floats of `details` for each pixel."""
+
+    class Rasterizer:
+        """One call of the sphere renderer. Radii are in world units."""
+
+        def __init__(
+            self,
+            device: Device,
+            positions: In[float32],
+            radii: In[float32],
+            features: In[float32],
+            opacities: In[float32] | None,
+            backgrounds: In[float32] | None,
+            viewmats: In[float32],
+            intrinsics: In[float32],
+            images: int,
+            count: int,
+            channels: int,
+            width: int,
+            height: int,
+            camera_model: int,
+            slots: int,
+            near: float,
+            far: float,
+            for_backward: bool,
+            gamma: float,
+            background_depth: float,
+            true_outlines: float,
+        ) -> None:
+            """
+            Takes arrays of shape (images, count, ...). Each pixel lists its `slots` nearest hits.
+            """
+
+        def forward_bytes(self) -> tuple[int, int]:
+            """Returns the bytes of `saved` and of the scratch of `forward`."""
+
+        def backward_bytes(self) -> int:
+            """Returns the bytes of the scratch of `backward`."""
+
+        def forward(
+            self,
+            scratch: Out[uint8],
+            color: Out[float32],
+            alpha: Out[float32],
+            depth: Out[float32],
+            indices: Out[int32] | None,
+            depths: Out[float32] | None,
+            details: Out[float32] | None,
+            saved: Out[uint8],
+        ) -> None:
+            """
+            Writes `color` (images, height, width, channels), `alpha`, `depth`, and the hit lists if
+            given.
+            """
+
+        def backward(
+            self,
+            scratch: Out[uint8],
+            saved: Out[uint8],
+            grad_color: In[float32] | None,
+            grad_alpha: In[float32] | None,
+            grad_depth: In[float32] | None,
+            grad_depths: In[float32] | None,
+            grad_details: In[float32] | None,
+            grad_positions: Out[float32] | None,
+            grad_radii: Out[float32] | None,
+            grad_features: Out[float32] | None,
+            grad_opacities: Out[float32] | None,
+            transmittance: Out[float32] | None,
+            grad_cameras: Out[float32] | None,
+            pixel_counts: Out[float32] | None,
+        ) -> None:
+            """
+            Writes the arrays given from `grad_positions` on; `grad_cameras` is (images, partials, 25).
+            """
+
+class ssim:
+    """Fused SSIM and the photometric loss."""
+
+    loss_unit: float
+
+    class Ssim:
+        """One call of the SSIM op."""
+
+        def __init__(
+            self,
+            device: Device,
+            a: In[float32],
+            b: In[float32],
+            images: int,
+            height: int,
+            width: int,
+            channels: int,
+            data_range: float,
+        ) -> None:
+            """Takes two batches of shape (images, height, width, channels)."""
+
+        def num_windows(self) -> float:
+            """Returns the windows in one image, over all channels."""
+
+        def num_partials(self) -> int:
+            """Returns the number of partial sums in the batch."""
+
+        def forward(self, partials: Out[float32]) -> None:
+            """Writes partial sums of 1 - SSIM, the same number for each image."""
+
+        def backward(self, grad_ssim: In[float32], grad_a: Out[float32]) -> None:
+            """Writes the gradient of `a`, from that of each image's mean SSIM."""
+
+    class PhotometricLoss:
+        """A weighted sum of L2, L1 and 1 - SSIM against one image."""
+
+        def __init__(
+            self,
+            device: Device,
+            target: In[uint8],
+            mask: In[uint8] | None,
+            background: In[float32],
+            losses: Out[int64],
+            l2: float,
+            l1: float,
+            ssim: float,
+        ) -> None:
+            """
+            Takes a uint8 `target`, (H, W, 3) or premultiplied (H, W, 4), and a uint8 `mask` (H, W).
+            """
+
+        def loss_and_grad(self, rendered: In[float32], grad_rendered: Out[float32]) -> None:
+            """
+            Writes the gradient (H, W, 3), and the loss and the MSE to `losses` in units of `loss_unit`.
+            """
