@@ -166,8 +166,10 @@ def test_spheres_draw_a_background_whose_points_lie_past_their_far_plane(device)
     assert result.scene.render().alpha.min() > 0.99
 
 
-def test_points_that_are_left_out_are_counted():
-    points = np.vstack([captures.subject(floor=False)[0], [[1e6, 0, 0]]])
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("outlier", [[1e6, 0, 0], [1e200, 0, 0], [1.7e308, -1.7e308, 1.7e308]])
+def test_points_that_are_left_out_are_counted(outlier):
+    points = np.vstack([captures.subject(floor=False)[0], [outlier]])
     write_capture(write=lambda *files: write_colmap_text(*files, points), points=False)
     with (
         pytest.warns(UserWarning, match="1 of its 501 points lie over 1,000 times"),

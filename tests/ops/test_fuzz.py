@@ -123,5 +123,5 @@ def test_the_loss_of_a_huge_render_is_not_negative(device, level):
         0,
         1,
     )
-    photo.compare(to_dlpack(rendered), to_dlpack(torch.empty_like(rendered)))
+    photo.loss_and_grad(to_dlpack(rendered), to_dlpack(torch.empty_like(rendered)))
     assert (errors >= 0).all()

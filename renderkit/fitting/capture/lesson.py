@@ -56,10 +56,12 @@ def _order(seed: int, passes: int, photos: int) -> list[int]:
     return order
 
 
-def backpropagate(photo: Any, drawn: Tensor, leaves: Sequence[Tensor], into: Iterable[Tensor]) -> None:
+def backpropagate(
+    photo: kernels.ssim.PhotometricLoss, drawn: Tensor, leaves: Sequence[Tensor], into: Iterable[Tensor]
+) -> None:
     """Writes the gradients of a native photo's loss."""
     upstream = torch.empty_like(drawn, memory_format=torch.contiguous_format)
-    photo.compare(to_dlpack(drawn.detach().contiguous()), to_dlpack(upstream))
+    photo.loss_and_grad(to_dlpack(drawn.detach().contiguous()), to_dlpack(upstream))
     gradients = torch.autograd.grad(drawn, leaves, upstream, materialize_grads=True)
     for stored, gradient in zip(into, gradients, strict=True):
         stored.copy_(gradient)

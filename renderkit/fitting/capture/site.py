@@ -149,8 +149,9 @@ def _depth_of(points: Float64Array, plates: Sequence[Plate]) -> float | None:
     points, depths = points[:: len(points) // _POINT_PROBES + 1], []
     for plate in plates[:: len(plates) // _CAMERA_PROBES + 1]:
         viewmat, lens = _aimed_viewmat(plate), plate.lens
-        x, y, z = (points @ viewmat[:3, :3].T + viewmat[:3, 3]).T
-        seen = (2 * lens.fx * np.abs(x) < lens.size[0] * z) & (2 * lens.fy * np.abs(y) < lens.size[1] * z)
+        with np.errstate(over="ignore", invalid="ignore"):  # a point that overflows is out of view
+            x, y, z = (points @ viewmat[:3, :3].T + viewmat[:3, 3]).T
+            seen = (2 * lens.fx * np.abs(x) < lens.size[0] * z) & (2 * lens.fy * np.abs(y) < lens.size[1] * z)
         if seen.any():
             depths.append(np.median(z[seen]))
     return float(np.median(depths)) if depths else None

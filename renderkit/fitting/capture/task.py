@@ -140,10 +140,12 @@ class CaptureTask(Task):
         """The capture's points: thinned if they pass the count, and topped up from the photos if few."""
         count, rows = self.training.budget.count, np.zeros((0, 6))
         if self.points is not None:
-            positions = self.site.to_capture.inverse().apply(self.points.positions)
+            with np.errstate(over="ignore", invalid="ignore"):  # a point that overflows is too far too
+                positions = self.site.to_capture.inverse().apply(self.points.positions)
+                is_near = np.linalg.norm(positions, axis=1) < _FURTHEST_POINT
             colors = self.points.colors
             rows = np.hstack([positions, np.full_like(positions, 0.5) if colors is None else colors])
-            rows = rows[np.linalg.norm(positions, axis=1) < _FURTHEST_POINT]
+            rows = rows[is_near]
             self._warn_of_unused_points(len(positions), len(rows))
             rows = rows[np.sort(np.random.RandomState(self.fit.seed).permutation(len(rows))[:count])]
         seeds = torch.tensor(rows, dtype=torch.float32, device=self.device)
