@@ -92,10 +92,10 @@ def build_points(size: str, mode: str, device: torch.device) -> Workload:
     inputs = to_tensors(device, _sample_surface(rng, count), rng.random((count, 3), dtype=np.float32))
     positions, features = inputs
     indices = ops.points(positions, radius, features, camera, mode, return_fragments=True)[1].idx
-    kept = indices[indices >= 0]
-    words_read = count_words(positions) + 3 * len(kept.unique())
+    hits = indices[indices >= 0]
+    words_read = count_words(positions) + 3 * len(hits.unique())
     work = minimum_work(
-        words_read + _IMAGE_WORDS, _IMAGE_WORDS + count_words(*inputs), len(kept), _FRAGMENT_FLOPS
+        words_read + _IMAGE_WORDS, _IMAGE_WORDS + count_words(*inputs), len(hits), _FRAGMENT_FLOPS
     )
     passes = make_passes(inputs, lambda: ops.points(positions, radius, features, camera, mode).color)
     pairs = count * np.pi * radius**2

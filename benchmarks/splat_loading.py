@@ -13,6 +13,7 @@ from benchmarks.measure import MIB, Benchmarker, Repeats
 from benchmarks.tables import Row
 from renderkit import load
 from renderkit.io.splats import write_splats
+from renderkit.io.splats.formats import SPLAT_OUTPUT_SUFFIXES
 
 _REPEATS = Repeats(5, 5, 0)
 
@@ -29,7 +30,7 @@ class Result:
 def run() -> Iterator[Result]:
     splats, bench = splat_scenes.make_scene("room_1m").splats(), Benchmarker(torch.device("cpu"))
     with tempfile.TemporaryDirectory() as folder:
-        for suffix in (".ply", ".compressed.ply", ".splat", ".spz"):
+        for suffix in SPLAT_OUTPUT_SUFFIXES:
             path = Path(folder, f"room{suffix}")
             write_splats(path, splats)
             [ms] = bench.time_ms([[partial(load, path, device="cpu")]], _REPEATS)

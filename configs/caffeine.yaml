@@ -1,5 +1,5 @@
 # Caffeine, in ångströms, at 0.6 of each atom's van der Waals radius. The four elements have the same
-# settings, so they are drawn in one call. Try `renderkit render configs/caffeine.yaml --orbit 6`.
+# settings, so they are rendered in one call. Try `renderkit render configs/caffeine.yaml --orbit 6`.
 image: {size: [480, 300], background: "#eef1f5"}
 camera: {position: [-7, -9.5, 21], look_at: [0.4, -0.05, 0], fov: 20.5}
 objects:
@@ -26,5 +26,5 @@ objects:
     colors: white
     positions: [[3.52, -1.58, 0], [-1.05, -3.2, -0.89], [-2.52, -2.76, 0], [-1.04, -3.2, 0.9], [4.2, 0.78, 0],
                 [3.05, 1.81, -0.9], [3.05, 1.81, 0.9], [-1.81, 3.17, 0], [-2.93, 2.1, 0.89], [-2.93, 2.1, -0.88]]
-# A pixel on a ball's outline may fall on either side by device.
+# A pixel on a sphere's silhouette may fall on either side by device.
 test: {max_error: 255, max_changed: 0.0005}

@@ -1,4 +1,4 @@
-# Generated Gaussians over a transparent background, which gives the picture an alpha channel.
+# Generated Gaussians over a transparent background, which gives the image an alpha channel.
 image: {size: [320, 200], background: transparent}
 objects:
   confetti:

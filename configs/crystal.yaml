@@ -1,4 +1,4 @@
-# All four types in space: spheres in the smoke of MVP, beside a shell of points, among Gaussian sparks.
+# All four 3D types: spheres in the smoke of MVP, beside a shell of points, among Gaussian sparks.
 image: {size: [480, 300], background: "#0d0a20"}
 camera: {position: [0, 1.1, 6.4], look_at: [0, 0.1, 0], fov: 26}
 objects:
@@ -27,5 +27,5 @@ objects:
     scales: 0.005
     colors: "#fff3c4"
     transform: {scale: 2.4}
-# A pixel on a ball's outline may fall on either side by device.
+# A pixel on a sphere's silhouette may fall on either side by device.
 test: {max_error: 255, max_changed: 0.001}

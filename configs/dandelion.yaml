@@ -1,4 +1,4 @@
-# Needle-shaped Gaussians in space. Try `renderkit render configs/dandelion.yaml --orbit 6`.
+# Needle-shaped 3D Gaussians. Try `renderkit render configs/dandelion.yaml --orbit 6`.
 image: {size: [480, 300], background: "#0c2a3f"}
 camera: {position: [0.9, 0.1, 4.6], look_at: [0.9, -0.1, 0], fov: 34}
 objects:

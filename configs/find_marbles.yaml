@@ -1,4 +1,4 @@
-# Grey spheres find the places and colours that they have in marbles.yaml, from its picture alone. Their radii
+# Grey spheres find the positions and colours that they have in marbles.yaml, from its image alone. Their radii
 # are known, which tells their depths. Try `renderkit fit configs/find_marbles.yaml --timelapse`.
 image: {size: [320, 200], background: "#141b2d"}
 camera: {position: [0, 0, 6], look_at: [0, 0, 0], fov: 28}
@@ -14,5 +14,5 @@ fit:
   target: ../assets/golden/marbles.png
   optimize: [objects.marbles.positions, objects.marbles.colors]
   steps: 200
-# A pixel on a ball's outline may fall on either side by device.
+# A pixel on a sphere's silhouette may fall on either side by device.
 test: {max_error: 255, max_changed: 0.0005}

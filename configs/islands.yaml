@@ -7,7 +7,8 @@ objects:
     levels: 6
     base_resolution: 5
     growth: 2.2
-    # Every hidden unit adds up the first feature of each level, which is the height, and wakes at its own.
+    # Every hidden unit adds up the first feature of each level, which is the height, and its ReLU turns on at
+    # a height of its own.
     hidden_weights:
       - &height [1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0]
       - *height

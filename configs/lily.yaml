@@ -1,5 +1,5 @@
-# One petal, placed many times by `transform`. The copies are drawn in one call, so they interleave exactly.
-# A picture shows the first keyframe; `renderkit render configs/lily.yaml -o lily.mp4` flies through them all.
+# One petal, instanced many times by `transform`. The copies are rendered in one call, so they interleave exactly.
+# A still image shows the first keyframe; `renderkit render configs/lily.yaml -o lily.mp4` flies through them all.
 image: {size: [480, 300], background: "#06202b"}
 camera:
   fov: 28

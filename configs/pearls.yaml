@@ -1,4 +1,4 @@
-# Points, spheres and Gaussians together: the mist veils the shell and the pearls that lie within it, and is
+# Points, spheres and Gaussians together: the mist attenuates the shell and the pearls that lie within it, and is
 # hidden where it passes behind them.
 image: {size: [480, 300], background: "#071c2c"}
 camera: {position: [0.1, 1.3, 6.2], look_at: [0.1, -0.1, 0], fov: 26}
@@ -22,5 +22,5 @@ objects:
     opacities: 0.16
     colors: "#4fd6d0"
     transform: {scale: 1.9, translate: [0, -0.5, 0]}
-# A pixel on a ball's outline may fall on either side by device.
+# A pixel on a sphere's silhouette may fall on either side by device.
 test: {max_error: 255, max_changed: 0.0002}

@@ -1,4 +1,4 @@
-# A grey picture, made on a canvas four times its size. Shrinking filters the stars, so none flickers out.
+# A grey image, made on a canvas four times its size. Downscaling filters the stars, so none flickers out.
 image: {size: [320, 200]}
 objects:
   galaxy:

@@ -52,7 +52,7 @@ def _rows(name: str) -> Iterator[str]:
         yield f"| `{dotted}` | {default.removesuffix('.')} | {meaning} |\n"
 
 
-def refreshed(page: str) -> str:
+def regenerate_tables(page: str) -> str:
     """The page with every table of keys regenerated."""
 
     def table(match: re.Match[str]) -> str:
@@ -63,4 +63,4 @@ def refreshed(page: str) -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(refreshed(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    PAGE.write_text(regenerate_tables(PAGE.read_text(encoding="utf-8")), encoding="utf-8")

@@ -27,6 +27,12 @@ def join_truncated(items: Iterable[str], limit: int = _MAX_LISTED) -> str:
     return ", ".join(first[:limit] + ["..."] * (len(first) > limit))
 
 
+def join_alternatives(words: Iterable[str]) -> str:
+    """Joins two or more words as `a, b or c`."""
+    *others, last = words
+    return f"{', '.join(others)} or {last}"
+
+
 def describe_first_bytes(head: bytes) -> str:
     """Describes a file's first bytes, to end a message about a file of the wrong kind."""
     return f"begins with {repr(head[: _MAX_QUOTED_CHARACTERS // 2])[1:]}" if head else "is empty"

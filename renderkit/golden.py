@@ -122,9 +122,9 @@ def render_path_frames(scene: "Scene") -> Iterator[tuple[float, ImageBuffer]]:
     from renderkit.scene.camera_paths import keyframe_path
     from renderkit.scene.module import get_camera, get_device, render_image, resolve_size
 
-    if (rig := get_camera(scene)) and (times := path_times(rig.spec)):
+    if (scene_camera := get_camera(scene)) and (times := path_times(scene_camera.spec)):
         size = resolve_size(scene.size, None, min(_MAX_FRAME_SIDE / max(scene.size), 1))
-        camera_at = keyframe_path(rig, size, get_device(scene))
+        camera_at = keyframe_path(scene_camera, size, get_device(scene))
         for time in times:
             yield time, render_image(scene, camera=camera_at(time))
 

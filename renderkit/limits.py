@@ -34,10 +34,10 @@ def check_image_size(width: float, height: float, source: object) -> None:
         )
 
 
-def check_count(count: int, source: object, limit: int = MAX_COUNT) -> None:
+def check_count(count: int, source: object, limit: int = MAX_COUNT, noun: str = "primitives") -> None:
     """Refuses a file of too many primitives or rows, before any memory is taken for them."""
     if count > limit:
-        raise InputError(f"{source}: has {count:,} items, and the limit is {limit:,}")
+        raise InputError(f"{source}: has {count:,} {noun}, and the limit is {limit:,}")
 
 
 def check_voxels(count: int, source: object) -> None:

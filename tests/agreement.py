@@ -65,8 +65,8 @@ def forward_backward(render, inputs, grad_output=None):
 
 def assert_results_near(got, want):
     assert_near(got[0], want[0], OUTPUT_TOLERANCE)
-    for gradient, wanted in zip(got[1:], want[1:], strict=True):
-        assert_near(gradient, wanted, GRADIENT_TOLERANCE)
+    for gradient, expected in zip(got[1:], want[1:], strict=True):
+        assert_near(gradient, expected, GRADIENT_TOLERANCE)
 
 
 def assert_agrees(render, reference, inputs, device):
@@ -74,5 +74,5 @@ def assert_agrees(render, reference, inputs, device):
     got = forward_backward(render, [tensor.to(device) for tensor in inputs])
     want = forward_backward(reference, [tensor.double() for tensor in inputs])
     assert_results_near(got, want)
-    for gradient, wanted in zip(got[1:], want[1:], strict=True):
-        assert_rows_near(gradient, wanted)
+    for gradient, expected in zip(got[1:], want[1:], strict=True):
+        assert_rows_near(gradient, expected)

@@ -1,4 +1,4 @@
-"""A small capture that renderkit draws itself: a coloured ball on a patterned floor, with z up."""
+"""A small capture that renderkit renders itself: a coloured sphere on a patterned floor, with z up."""
 
 import functools
 from pathlib import Path
@@ -15,16 +15,16 @@ VIEWS = 17
 
 
 @functools.cache
-def subject(floor=True):
-    """Means, quats, scales, opacities and colours."""
-    draw = np.random.RandomState(0)
-    ball = draw.normal(size=(500, 3))
-    ball *= 0.6 / np.linalg.norm(ball, axis=1, keepdims=True)
+def true_gaussians(floor=True):
+    """The scene that the photos show, as means, quats, scales, opacities and colours."""
+    rng = np.random.RandomState(0)
+    sphere = rng.normal(size=(500, 3))
+    sphere *= 0.6 / np.linalg.norm(sphere, axis=1, keepdims=True)
     x, y = np.meshgrid(*[np.linspace(-7, 7, 57)] * 2)
     ground = np.stack([x.ravel(), y.ravel(), np.full(x.size, -0.7)], 1)[: x.size * floor]
-    means = np.concatenate([ball, ground])
-    scales = np.concatenate([np.full_like(ball, 0.07), np.tile([0.2, 0.2, 0.01], (len(ground), 1))])
-    waves = draw.normal(size=(3, 3, 3)) * np.array([1, 2, 3])[:, None, None]
+    means = np.concatenate([sphere, ground])
+    scales = np.concatenate([np.full_like(sphere, 0.07), np.tile([0.2, 0.2, 0.01], (len(ground), 1))])
+    waves = rng.normal(size=(3, 3, 3)) * np.array([1, 2, 3])[:, None, None]
     colors = 0.5 + 0.15 * np.sin(means @ waves + [0, 1, 2]).sum(0)
     arrays = means, np.tile([1, 0, 0, 0], (len(means), 1)), scales, np.full(len(means), 0.95), colors
     return [torch.tensor(array, dtype=torch.float32) for array in arrays]
@@ -41,9 +41,9 @@ def camera(viewmat, intrinsics=PINHOLE, size=SIZE, model="pinhole"):
     return ops.Camera(*(torch.tensor(matrix, dtype=torch.float32) for matrix in matrices), *size, model)
 
 
-def picture(through, alpha=False):
-    """From 0 to 1. With alpha, straight, the ball is alone."""
-    frame = ops.gaussians3d(*subject(floor=not alpha), through)
+def render_view(view_camera, alpha=False):
+    """Renders the true scene as floats from 0 to 1. With `alpha`, the sphere alone, with straight alpha."""
+    frame = ops.gaussians3d(*true_gaussians(floor=not alpha), view_camera)
     if not alpha:
         return frame.color.numpy()
     return torch.cat(
@@ -51,7 +51,7 @@ def picture(through, alpha=False):
     ).numpy()
 
 
-def name_of(index):
+def photo_name(index):
     return f"{index:03d}.png"
 
 
@@ -61,18 +61,21 @@ def write_photo(path, pixels):
 
 
 def write_capture(
-    folder="capture", *, write=write_colmap_binary, lens=("PINHOLE", SIZE, PINHOLE), poses=None, shoot=None,
-    points=True, alpha=False, to_world=None,
+    folder="capture", *, write=write_colmap_binary, intrinsics=("PINHOLE", SIZE, PINHOLE), poses=None,
+    render_photo=None, points=True, alpha=False, to_world=None,
 ):  # fmt: skip
-    """`shoot(index, viewmat)` gives a photo, `poses` are stated in place of the true ones, and `to_world` is
-    a similarity that takes the subject to the capture's coordinates."""
+    """Writes the capture's photos, poses and SfM points.
+
+    `render_photo(index, viewmat)` gives a photo, `poses` are stated in place of the true ones, and `to_world`
+    is a similarity that takes the true scene to the capture's coordinates.
+    """
     folder, true, to_world = Path(folder), viewmats(), np.eye(4) if to_world is None else to_world
     for index, viewmat in enumerate(true):
-        pixels = shoot(index, viewmat) if shoot else picture(camera(viewmat), alpha)
-        write_photo(folder / "images" / name_of(index), pixels)
+        pixels = render_photo(index, viewmat) if render_photo else render_view(camera(viewmat), alpha)
+        write_photo(folder / "images" / photo_name(index), pixels)
     stated = (true if poses is None else poses) @ np.linalg.inv(to_world)
     stated[:, :3] *= np.cbrt(np.linalg.det(to_world))
-    means, *_, colors = (array.numpy()[::3] for array in subject(floor=not alpha))
+    means, *_, colors = (array.numpy()[::3] for array in true_gaussians(floor=not alpha))
     near = np.abs(means).max(1) < 4
     cloud = means[near] @ to_world[:3, :3].T + to_world[:3, 3], np.rint(255 * colors[near].clip(0, 1))
-    return write(folder, [*map(name_of, range(VIEWS))], stated, *lens, *(cloud if points else ()))
+    return write(folder, [*map(photo_name, range(VIEWS))], stated, *intrinsics, *(cloud if points else ()))

@@ -38,15 +38,16 @@ def pytest_configure(config):
 
 
 @pytest.fixture
-def repeatable():
+def deterministic_mode():
+    """Turns on torch's deterministic algorithms for the test."""
     torch.set_deterministic_debug_mode("error")
     yield
     torch.set_deterministic_debug_mode("default")
 
 
 @pytest.fixture
-def filled_memory(repeatable):
-    """Saved buffers have unwritten parts, which opcheck compares too. In that mode torch fills them."""
+def filled_memory(deterministic_mode):
+    """Has torch fill new memory, as saved buffers have unwritten parts that opcheck compares too."""
 
 
 @pytest.fixture
@@ -64,22 +65,23 @@ def shared():
 
 
 @pytest.fixture
-def here(tmp_path, monkeypatch):
+def cwd(tmp_path, monkeypatch):
+    """An empty working directory for the test."""
     monkeypatch.chdir(tmp_path)
     return tmp_path
 
 
 @pytest.fixture
-def target(here):
-    write_image(here / "photo.png", ImageBuffer(photo()))
-    return here / "photo.png"
+def target(cwd):
+    write_image(cwd / "photo.png", ImageBuffer(photo()))
+    return cwd / "photo.png"
 
 
 @pytest.fixture
-def scene_file(here):
+def scene_file(cwd):
     def write(text, name="scene.yaml"):
-        (here / name).parent.mkdir(parents=True, exist_ok=True)
-        (here / name).write_text(text, encoding="utf-8")
+        (cwd / name).parent.mkdir(parents=True, exist_ok=True)
+        (cwd / name).write_text(text, encoding="utf-8")
         return Path(name)
 
     return write
@@ -97,7 +99,7 @@ class Outcome:
 
 
 @pytest.fixture
-def cli(here, capsys):
+def cli(cwd, capsys):
     def run(*arguments):
         try:
             code = main([str(argument) for argument in arguments])

@@ -38,8 +38,8 @@ def corrupt(whole, random):
         return gzip.compress(corrupt(gzip.decompress(whole), random), mtime=0)
     data = whole
     for _ in range(random.choice([1, 1, 2, 3])):
-        start, end, new = _random_corruption(data, random)
-        data = data[:start] + new + data[end:]
+        start, suffix, new = _random_corruption(data, random)
+        data = data[:start] + new + data[suffix:]
     return data
 
 
@@ -106,22 +106,25 @@ def safetensors_bytes(header, data=b""):
 
 def _text_splats(_):
     properties = "".join(f"property double {name}\n" for name in splats.COLUMNS)
-    rows = clouds.text_of([list(splats.COLUMNS.values()), [0.5] * len(splats.COLUMNS)])
+    rows = clouds.format_rows([list(splats.COLUMNS.values()), [0.5] * len(splats.COLUMNS)])
     return f"ply\nformat ascii 1.0\nelement vertex 2\n{properties}end_header\n{rows}".encode()
 
 
 SPLATS = {
-    **{f"splats{end}": lambda folder, end=end: splats.small_file(folder, end) for end in splats.ENDINGS},
+    **{
+        f"splats{suffix}": lambda folder, suffix=suffix: splats.small_file_bytes(folder, suffix)
+        for suffix in splats.SUFFIXES
+    },
     **{f"version{n}.spz": lambda _, n=n: splats.spz_bytes(n) for n in (1, 2, 4)},
     "text_splats.ply": _text_splats,
 }
 CLOUDS = clouds.SAMPLES | {
     "text.ply": lambda _: clouds.vertex_ply("ascii"),
     "text.pcd": lambda _: clouds.pcd_bytes("ascii"),
-    "a.xyz": lambda _: clouds.text_of(clouds.XYZ, clouds.RGB, clouds.NORMALS).encode(),
+    "a.xyz": lambda _: clouds.format_rows(clouds.XYZ, clouds.RGB, clouds.NORMALS).encode(),
     "a.tsv": lambda _: b"x\ty\tz\tradius\tnx\tny\tnz\n1,5\t2\t3\t0,5\t0\t0\t1\n4\t5\t7\t1\t0\t1\t0\n",
-    "a.pts": lambda _: clouds.SPELLINGS["blocks"].encode(),
-    "a.csv": lambda _: clouds.SPELLINGS["labels"].encode(),
+    "a.pts": lambda _: clouds.DIALECTS["blocks"].encode(),
+    "a.csv": lambda _: clouds.DIALECTS["labels"].encode(),
 }
 VOLUMES = {
     "single.npy": lambda _: npy_bytes(np.linspace(0, 1, 20).reshape(2, 2, 5)),
@@ -134,7 +137,7 @@ def _image_bytes(folder, name):
     return (folder / name).read_bytes()
 
 
-IMAGES = {f"a{end}": functools.partial(_image_bytes, name=f"a{end}") for end in WRITABLE_SUFFIXES}
+IMAGES = {f"a{suffix}": functools.partial(_image_bytes, name=f"a{suffix}") for suffix in WRITABLE_SUFFIXES}
 FILES = SPLATS | CLOUDS | VOLUMES
 """A function for each file's name, which takes a scratch folder and returns the file's bytes."""
 

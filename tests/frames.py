@@ -44,12 +44,12 @@ def assert_all_near(got, want, tolerances=(OUTPUT_TOLERANCE, GRADIENT_TOLERANCE)
 
 def assert_gradients_agree(got, want, tolerance=GRADIENT_TOLERANCE):
     """Compares gradients by name with the reference's: each as a whole, and then row by row."""
-    for name, wanted in want.items():
-        assert_near(got[name], wanted, tolerance)
+    for name, expected in want.items():
+        assert_near(got[name], expected, tolerance)
         # The gradient of `spans` sums derivatives along a whole ray, which cancel as they telescope.
-        if name not in (*SHARED, "spans") and wanted.numel():
-            shape = (-1, wanted.shape[-1]) if name in RAYS else (len(wanted), -1)
-            assert_rows_near(got[name].reshape(shape), wanted.reshape(shape), tolerance)
+        if name not in (*SHARED, "spans") and expected.numel():
+            shape = (-1, expected.shape[-1]) if name in RAYS else (len(expected), -1)
+            assert_rows_near(got[name].reshape(shape), expected.reshape(shape), tolerance)
 
 
 def assert_agrees(
@@ -72,8 +72,8 @@ def assert_agrees(
     assert (~stable).sum() <= 1 + 0.1 * stable.numel(), (
         f"{(~stable).float().mean():.0%} of the pixels are unstable"
     )
-    for output, wanted in zip(got, want, strict=True):
-        assert output.shape == wanted.shape
-        assert_near(output.cpu()[stable], wanted[stable], tolerances[0])
+    for output, expected in zip(got, want, strict=True):
+        assert output.shape == expected.shape
+        assert_near(output.cpu()[stable], expected[stable], tolerances[0])
     assert_gradients_agree(gradients(got, leaves, stable), gradients(want, exact, stable), tolerances[1])
     return got

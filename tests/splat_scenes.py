@@ -40,10 +40,10 @@ def assert_fills(alpha, fraction=0.7):
     assert max(right - left, bottom - top) > fraction, (left, top, right, bottom)
 
 
-def assert_same_frame(actual, wanted, tolerance=5e-3):
+def assert_same_frame(actual, expected, tolerance=5e-3):
     """Asserts that two frames match. The tolerance lets one Gaussian cross the op's alpha threshold."""
-    assert wanted.alpha.max() > 0.5
-    for output in (lambda f: f.color, lambda f: f.alpha, lambda f: f.depth * f.alpha / wanted.depth.max()):
-        error = (output(actual) - output(wanted)).abs()
+    assert expected.alpha.max() > 0.5
+    for output in (lambda f: f.color, lambda f: f.alpha, lambda f: f.depth * f.alpha / expected.depth.max()):
+        error = (output(actual) - output(expected)).abs()
         assert error.max() < tolerance
         assert error.mean() < tolerance / 100

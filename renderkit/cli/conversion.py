@@ -57,23 +57,23 @@ def convert_file(config: ConvertConfig) -> tuple[dict[str, Any], str]:
 
 def _convert_splats(config: ConvertConfig, policy: "OutputPolicy") -> tuple[dict[str, Any], str]:
     from renderkit.io.aabb import in_aabb
-    from renderkit.io.splats import DEFAULT_UP, select_output_format, stores_up, write_splats
+    from renderkit.io.splats import DEFAULT_UP, get_format, select_output_format, write_splats
 
-    output_format = select_output_format(config.output)
-    _check_spz_axes(config.spz_axes_out, "--spz-axes-out", config.output, output_format)
+    output_format = get_format(select_output_format(config.output))
+    _check_spz_axes(config.spz_axes_out, "--spz-axes-out", config.output, output_format.name)
     policy.check(config.output)
     splats, crop_means = _read_splats(config)
     splats, dropped = _filter(splats, partial(in_aabb, crop_means), "splat", config)
     if config.degree is not None:
         splats = splats.truncate_sh(config.degree)
-    if splats.up != DEFAULT_UP and not stores_up(output_format):
+    if splats.up != DEFAULT_UP and not output_format.stores_up:
         from renderkit.primitives.gaussians3d.export import with_default_up
 
         splats = with_default_up(splats)
     axes = config.spz_axes_out or DEFAULT_SPZ_AXES
     write_splats(config.output, splats, policy, spz_axes=axes, known_finite=True)
-    degree = 0 if output_format == "splat" else splats.degree
-    written = {"format": output_format, "count": splats.count, "degree": degree}
+    degree = splats.degree if output_format.stores_sh else 0
+    written = {"format": output_format.name, "count": splats.count, "degree": degree}
     return _summarize(config.output, written, f"splats of degree {degree}", dropped)
 
 

@@ -18,7 +18,10 @@ from renderkit.cli.options import (
     complete_choice,
     path_argument,
 )
+from renderkit.errors import join_alternatives
 from renderkit.io import DEFAULT_SPZ_AXES, SpzAxes
+from renderkit.io.clouds.formats import CLOUD_OUTPUT_SUFFIXES
+from renderkit.io.splats.formats import SPLAT_OUTPUT_SUFFIXES, SPLAT_SUFFIXES
 
 EXAMPLES = [
     "renderkit convert runs/scan scan.spz",
@@ -52,15 +55,16 @@ def convert(
         Path,
         path_argument(
             metavar="IN",
-            help="A .ply, .splat or .spz file, a scene or run of 3D Gaussians, or a point cloud.",
+            help=f"A {join_alternatives(SPLAT_SUFFIXES)} file, a scene or run of 3D Gaussians, "
+            "or a point cloud.",
         ),
     ],
     output: Annotated[
         Path,
         path_argument(
             metavar="OUT",
-            help="Its suffix picks the format: .ply, .compressed.ply, .splat or .spz for splats; "
-            ".ply, .xyz or .csv for a cloud.",
+            help=f"Its suffix picks the format: {join_alternatives(SPLAT_OUTPUT_SUFFIXES)} for splats; "
+            f"{join_alternatives(CLOUD_OUTPUT_SUFFIXES)} for a cloud.",
         ),
     ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,

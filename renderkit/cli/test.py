@@ -143,16 +143,16 @@ def _test_scene(
         start = time.perf_counter()
         scene = build_scene(source, choose_device(device))
         golden_test = GoldenTest(golden, failure, source.spec.test, update, "--update", source.fit_files())
-        verdict = golden_test.run(render_image(scene), render_path_frames(scene))
+        outcome = golden_test.run(render_image(scene), render_path_frames(scene))
     except InputError as error:
         print_error(error)
         return SceneResult(title, str(path), "invalid", str(error), 0.0), [golden, *frame_paths(golden)]
-    if verdict.is_uniform:
+    if outcome.is_uniform:
         warnings.warn(f"{golden}: is all one colour; is anything in view?", stacklevel=1)
-    if verdict.status == "failed":
-        print_error(f"{path}: {verdict.message}", "failed")
+    if outcome.status == "failed":
+        print_error(f"{path}: {outcome.message}", "failed")
     else:
-        console.info(f"{verdict.status}: {path}")
-    result = SceneResult(title, str(path), verdict.status, verdict.message, time.perf_counter() - start)
+        console.info(f"{outcome.status}: {path}")
+    result = SceneResult(title, str(path), outcome.status, outcome.message, time.perf_counter() - start)
     frames = [frame_path(golden, seconds) for seconds in path_times(source.spec.camera)]
     return result, [golden, *frames, *golden_test.inputs]

@@ -43,10 +43,10 @@ def fit(
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
 ) -> FitResult:
-    """Fits a picture, a capture or a scene, as `renderkit fit` does; the options are that command's.
+    """Fits an image, a capture or a scene, as `renderkit fit` does; the options are that command's.
 
     Args:
-        target: the path of a picture, a capture or a scene with a `fit` block; or an `(H, W[, C])` array.
+        target: the path of an image, a capture or a scene with a `fit` block; or an `(H, W[, C])` array.
         mask: a path or an array, likewise.
         output: the run folder. With none, nothing is written.
         timelapse: the path of a .mp4 or .gif that shows the fit, or True for timelapse.mp4 in the run folder.

@@ -161,7 +161,7 @@ class AutogradStepper(Stepper):
         with torch.enable_grad():
             total = self._balanced_loss(self._draw(offsets)) * scale
             if not total.requires_grad:
-                raise InputError(f"fit.optimize: the picture does not depend on {', '.join(self.names)}")
+                raise InputError(f"fit.optimize: the image does not depend on {', '.join(self.names)}")
             gradients = torch.autograd.grad(
                 total, [*self._parameters(), *offsets.values()], materialize_grads=True
             )

@@ -90,7 +90,7 @@ def describe_job(target: Path | ImageBuffer, overrides: Overrides) -> SceneSourc
     if capture_of(source):
         _check_for_capture(source)
     elif given := [key for key in _CAPTURE_KEYS if getattr(source.spec.fit, key) is not None]:
-        raise source.error(("fit", given[0]), "is for a capture, and this target is a picture")
+        raise source.error(("fit", given[0]), "is for a capture, and this target is an image")
     return source
 
 
@@ -110,30 +110,31 @@ def capture_of(source: SceneSource) -> Path | None:
 def _scene(path: Path, overrides: Overrides) -> SceneSource:
     if path.is_dir() and not (path / SCENE_FILE).is_file():
         each = (
-            f"; to fit each picture by itself, name them, as in {path / '*'}"
+            f"; to fit each image by itself, name them, as in {path / '*'}"
             if is_unposed_photo_folder(path)
             else ""
         )
         raise InputError(f"{not_a_capture_error(path)}{each}")
     if TYPE_KEY in overrides and overrides[TYPE_KEY].location != "--set":
-        raise InputError(f"{overrides[TYPE_KEY].location}: is for a picture; a scene names its own types")
+        raise InputError(f"{overrides[TYPE_KEY].location}: is for an image; a scene names its own types")
     source = read_source(path, overrides)
     if source.spec.fit.target is None:
-        raise source.error(("fit",), "a scene to fit needs `fit.target`, the picture to match")
+        raise source.error(("fit",), "a scene to fit needs `fit.target`, the image to match")
     return source
 
 
 def _bare(target: Path | ImageBuffer, name: str, type: str, overrides: Overrides) -> SceneSource:
+    kind = "an image" if name == PICTURE_OBJECT else "a capture"
     if "fit.target" in overrides:
         raise InputError(
-            f"{overrides['fit.target'].location}: fit.target is for a scene; this target is a {name}"
+            f"{overrides['fit.target'].location}: fit.target is for a scene; this target is {kind}"
         )
     scene: dict[str, Any] = {"objects": {name: {"type": type}}}
     if isinstance(target, Path):
         scene["fit"] = {"target": str(target)}
     source = source_from_document(Document(Node.from_data(scene, "fit")), Path(), overrides)
     if len(source.spec.objects) > 1:
-        raise source.error(("objects",), f"a {name} is fitted with one object, named {name!r}")
+        raise source.error(("objects",), f"{kind} is fitted with one object, named {name!r}")
     return source
 
 
@@ -146,11 +147,11 @@ def _check_for_capture(source: SceneSource) -> None:
         keys = ("camera",) if spec.camera else ("objects", *spec.objects, "type")
         raise source.error(keys, f"a capture brings its own cameras, and is fitted with one of {kinds}")
     if spec.image.size:
-        raise source.error(("image", "size"), "comes from the photos; `fit.max_side` shrinks those")
+        raise source.error(("image", "size"), "comes from the photos; `fit.max_side` downscales those")
     if spec.fit.mask:
-        raise source.error(("fit", "mask"), "is for a picture; a capture's masks go in its folder `masks`")
+        raise source.error(("fit", "mask"), "is for an image; a capture's masks go in its folder `masks`")
     if "optimize" in spec.fit.model_fields_set:
-        raise source.error(("fit", "optimize"), "is for a picture; `fit.refine` corrects a capture's cameras")
+        raise source.error(("fit", "optimize"), "is for an image; `fit.refine` corrects a capture's cameras")
 
 
 def read_job(
@@ -191,7 +192,7 @@ def read_job(
         source.require_values()
         if fit.count is not None:
             raise source.error(
-                ("fit", "count"), "is for an object with no values; these objects keep their items"
+                ("fit", "count"), "is for an object with no values; these objects keep their primitives"
             )
     return job
 

@@ -39,9 +39,9 @@ def _advice(pattern: str, scene: Scene, arrays: list[str], knobs: list[str], fro
     rig, names, reason = get_camera(scene), arrays + knobs, ""
     of_camera, of_image = pattern.startswith("camera"), pattern.startswith("image")
     if from_target and (of_camera or of_image or "transform" in pattern):
-        reason = ", as the object has no values and is started from the target"
+        reason = ", as the object has no values and is initialised from the target"
     elif not rig and (of_camera or "transform" in pattern):
-        reason = ", as the objects lie in the picture's plane"
+        reason = ", as the objects are 2D"
     elif rig and of_camera and rig.spec.keyframes:
         reason = ", as the camera has `keyframes`"
     elif of_image and get_background(scene) is None:

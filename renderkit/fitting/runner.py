@@ -91,7 +91,8 @@ def run_fit(
     fit = source.spec.fit
     if fit.deterministic and fit.time:
         warnings.warn(
-            "a fit with a time limit follows the clock, so it cannot repeat; give --steps in place of --time",
+            "a fit with a time limit follows the clock, so it is not deterministic; "
+            "give --steps in place of --time",
             stacklevel=2,
         )
     with torch_modes(device, deterministic=fit.deterministic), ExitStack() as stack:
@@ -140,7 +141,7 @@ def _task(
     if not (capture := capture_of(source)):
         return PictureTask(read_job(target, source, mask, read), device, legacy=bool(legacy))
     if mask is not None:
-        raise InputError("mask: is for a picture; a capture's masks go in its folder `masks`")
+        raise InputError("mask: is for an image; a capture's masks go in its folder `masks`")
     from renderkit.fitting.capture.task import CaptureTask  # late, so that a picture's fit starts sooner
 
     task = CaptureTask(source, capture, device, ranks, legacy.fingerprint if legacy else None)

@@ -1,8 +1,9 @@
-"""Lazy exports, so that a package's table of formats can be imported without NumPy or any reader."""
+"""Lazy imports, so that a package's table of formats can be imported without NumPy or any reader."""
 
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from pkgutil import resolve_name
 from typing import Any
 
 
@@ -15,3 +16,8 @@ def lazy_getattr(package: str, *modules: str) -> Callable[[str], Any]:
         return next(getattr(module, name) for module in map(import_module, modules) if hasattr(module, name))
 
     return resolve
+
+
+def lazy_function(package: str, name: str) -> Callable[..., Any]:
+    """A package's function `module:function`, whose module is imported when it is first called."""
+    return lambda *arguments: resolve_name(f"{package}.{name}")(*arguments)

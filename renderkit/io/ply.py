@@ -220,30 +220,30 @@ def _strip_binary_lists(data: memoryview, element: Element) -> tuple[memoryview,
     """The packed bytes of an element's scalar properties, and the whole element's size in bytes."""
     if not element.has_lists:
         return data, element.count * element.dtype.itemsize
-    kept, end = bytearray(), 0
+    scalars, end = bytearray(), 0
     for _ in range(element.count):
         for p in element.properties.values():
             start = end
             if p.length_type is None:
                 end += p.type.itemsize
-                kept += data[start:end]
+                scalars += data[start:end]
             else:
                 end += p.length_type.itemsize
                 length = int.from_bytes(data[start:end], "big" if p.length_type.str[0] == ">" else "little")
                 end += length * p.type.itemsize
         if end > len(data):
             break
-    return memoryview(kept), end
+    return memoryview(scalars), end
 
 
-def _read_ascii(ply: Ply, elements: list[Element], wanted: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
+def _read_ascii(ply: Ply, elements: list[Element], names: tuple[str, ...]) -> Iterator[tuple[str, Rows]]:
     with ply.path.open("rb") as file, io.TextIOWrapper(file, "utf-8", "replace") as text:
         file.seek(ply.header_bytes)
         numbered = numbered_lines(text, ply.path, ply.header_lines + 1)
         lines = ((number, line) for number, line in numbered if not line.isspace())
         for element in elements:
             count = element.count if element.properties else 0
-            rows = np.empty(count if element.name in wanted and element.columns else 0, element.dtype)
+            rows = np.empty(count if element.name in names and element.columns else 0, element.dtype)
             for start in range(0, count, _ASCII_BATCH_ROWS):
                 size = min(_ASCII_BATCH_ROWS, count - start)
                 if len(batch := list(islice(lines, size))) < size:
@@ -295,13 +295,13 @@ def _parse_rows(element: Element, lines: list[str]) -> Rows:
 
 
 def _strip_ascii_lists(element: Element, line: str) -> str:
-    words, kept, index = line.split(), [], 0
+    words, scalars, index = line.split(), [], 0
     for name, p in element.properties.items():
         if index >= len(words) or (p.length_type is not None and not words[index].isdecimal()):
             raise ValueError(f"the row lacks {'a value' if p.length_type is None else 'a length'} for {name}")
         if p.length_type is None:
-            kept.append(words[index])
+            scalars.append(words[index])
         else:
             index += int(words[index])
         index += 1
-    return " ".join(kept + words[index:])
+    return " ".join(scalars + words[index:])

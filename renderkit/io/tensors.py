@@ -54,7 +54,8 @@ def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[A
             names = file.keys()
             if kind == "model":  # a checkpoint may hold all the arrays end to end
                 for name in names:
-                    check_count(max(file.get_slice(name).get_shape(), default=0), path, MAX_MODEL_ROWS)
+                    rows = max(file.get_slice(name).get_shape(), default=0)
+                    check_count(rows, path, MAX_MODEL_ROWS, "rows in an array")
             arrays = {} if header_only else {name: file.get_tensor(name) for name in names}
     except InputError:
         raise

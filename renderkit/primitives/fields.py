@@ -148,7 +148,7 @@ def _broadcast_axes(value: Any) -> Any:
 
 def _validate_quat(quat: list[float]) -> list[float]:
     if not any(quat):
-        raise ValueError("a quaternion of zeros is no rotation; [1, 0, 0, 0] is no turn")
+        raise ValueError("a quaternion of zeros is no rotation; [1, 0, 0, 0] is the identity")
     return quat
 
 

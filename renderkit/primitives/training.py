@@ -31,7 +31,7 @@ _LEAST_SPACING, _MOST_SPACING = 1e-4, 1.0
 
 @dataclass(frozen=True)
 class Pace:
-    """How Adam moves one array, in the space of its `Parameter`."""
+    """How Adam moves one array, before the activation of its `ParamSpec`."""
 
     rate: float | tuple[float, ...]
     """One, or one for each of four channels."""

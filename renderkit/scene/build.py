@@ -164,5 +164,7 @@ def _drop_non_finite_rows(name: str, arrays: Arrays) -> Arrays:
         return arrays
     finite = np.all([np.isfinite(array).reshape(len(array), -1).all(1) for array in arrays.values()], axis=0)
     if skipped := (~finite).sum():
-        warnings.warn(f"objects.{name}: skipped {skipped} item(s) with a NaN or infinite value", stacklevel=2)
+        warnings.warn(
+            f"objects.{name}: skipped {skipped} primitive(s) with a NaN or infinite value", stacklevel=2
+        )
     return {key: array[finite] for key, array in arrays.items()}

@@ -118,11 +118,11 @@ class SceneBounds:
         offsets = self.centers - np.median(self.centers, axis=0)
         distances = np.linalg.norm(offsets, axis=1)
         bulk_radius = np.percentile(distances + self.radii, rule.bulk_percent)
-        in_fence, kept = distances <= _FENCE * bulk_radius, self.inliers(rule)
-        if kept.all():
+        in_fence, inliers = distances <= _FENCE * bulk_radius, self.inliers(rule)
+        if inliers.all():
             return self
         spacings, local_radii = _knn_statistics(offsets, self.radii)
-        dense = spacings <= 2 * np.median(spacings[kept])
+        dense = spacings <= 2 * np.median(spacings[inliers])
         large = (_LARGE_RADIUS * bulk_radius <= self.radii) & (self.radii <= distances)
         large &= distances <= _LARGE_DISTANCE * bulk_radius
         solid = dense | large | (spacings <= 2 * local_radii)
@@ -131,10 +131,10 @@ class SceneBounds:
         else:
             solid_parts = solid & (distances <= _SKY_DISTANCE * bulk_radius)
         radii = np.where(
-            kept, self.radii, _OUTLIER_RADIUS_FRACTION * np.where(large, self.radii, local_radii)
+            inliers, self.radii, _OUTLIER_RADIUS_FRACTION * np.where(large, self.radii, local_radii)
         )
-        kept |= solid_parts
-        return SceneBounds(self.centers[kept], radii[kept])
+        inliers |= solid_parts
+        return SceneBounds(self.centers[inliers], radii[inliers])
 
     @cached_property
     def center(self) -> Float64Array:

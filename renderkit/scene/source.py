@@ -104,7 +104,7 @@ def read_source(path: Path, overrides: Overrides | None = None) -> SceneSource:
         return source_from_document(Document(Node.from_data(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _read_head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         if path.suffix.lower() in IMAGE_SUFFIXES:
-            raise InputError(f"{path}: is not a scene{_FIT_HINT.format('picture')}")
+            raise InputError(f"{path}: is not a scene{_FIT_HINT.format('image')}")
         raise InputError(
             f"{path}: is not a scene; expected a YAML file, a run folder, a model, splats, a point cloud or "
             f"a volume from numpy.save ({', '.join([tensors.SUFFIX, *_type_suffixes()])})"

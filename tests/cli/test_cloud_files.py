@@ -11,8 +11,8 @@ BOUNDS = [[665187.125, 5648349.895035, -2.5], [665189.5, 5648351.000001, 7.0]]
 
 
 @pytest.fixture
-def scan(here):
-    (here / "scan.csv").write_text(
+def scan(cwd):
+    (cwd / "scan.csv").write_text(
         "X,Y,Z,R,G,B\n665187.125,5648349.895035,7,255,0,51\nnan,0,0,9,9,9\n665189.5,5648351.000001,-2.5,0,0,51\n"
     )
     return Path("scan.csv")
@@ -104,10 +104,10 @@ def test_single_precision_stays_single_and_meets_a_typed_bound(cli):
         ("info scan.csv --set image.size=8x8", "--set: is for a scene, not a point cloud"),
     ],
 )
-def test_bad_input_is_named_and_nothing_is_written(cli, here, scan, command, message):
+def test_bad_input_is_named_and_nothing_is_written(cli, cwd, scan, command, message):
     outcome = cli(*command.split())
     assert outcome.code == 2 and message in outcome.err
-    assert list(here.iterdir()) == [here / scan]
+    assert list(cwd.iterdir()) == [cwd / scan]
 
 
 @pytest.mark.parametrize("command", ["convert scan.csv out.ply", "info scan.csv"])

@@ -47,9 +47,9 @@ def test_input_errors_need_no_torch(root, scene_file, target, command):
     assert "torch" not in modules
 
 
-def test_readers_are_imported_only_for_their_files(root, here):
+def test_readers_are_imported_only_for_their_files(root, cwd):
     assert "renderkit.io.splats.dot_splat" not in modules_after(root, "render", "gone.yaml")
-    (here / "one.splat").write_bytes(bytes(32))
+    (cwd / "one.splat").write_bytes(bytes(32))
     modules = modules_after(root, "info", "one.splat")
     assert "renderkit.io.splats.dot_splat" in modules
     assert not any("zstd" in name for name in modules if name.startswith(("renderkit", "backports")))
@@ -126,12 +126,12 @@ def test_set_takes_a_bare_hex_color(cli, scene_file):
         ("info gone.png", "no such file"),
     ],
 )
-def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, target, command, message):
+def test_bad_input_exits_with_2_and_writes_nothing(cli, cwd, scene_file, target, command, message):
     scene_file(DOT)
     outcome = cli(*command.split())
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
-    assert sorted(path.name for path in here.iterdir()) == ["photo.png", "scene.yaml"]
+    assert sorted(path.name for path in cwd.iterdir()) == ["photo.png", "scene.yaml"]
 
 
 def test_a_run_named_as_an_objects_file_points_to_its_model(cli, scene_file, target):
@@ -217,8 +217,8 @@ def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_saves_and_exits_with_130(root, target, here, number):
-    command = [sys.executable, "-m", "renderkit", "fit", target, "-o", here / "run", "--steps", "100M"]
+def test_ctrl_c_saves_and_exits_with_130(root, target, cwd, number):
+    command = [sys.executable, "-m", "renderkit", "fit", target, "-o", cwd / "run", "--steps", "100M"]
     with subprocess.Popen(command, cwd=root, stderr=subprocess.PIPE, text=True) as process:
         assert "step 1 " in process.stderr.readline()
         process.send_signal(number)
@@ -260,9 +260,9 @@ def test_a_run_is_named_after_a_link_not_after_what_it_points_to(cli, target):
     assert cli("fit", "holiday.png", "--steps", 2, "--json").json["output"] == "runs/holiday"
 
 
-def test_a_nan_under_no_alpha_is_skipped_too(here):
+def test_a_nan_under_no_alpha_is_skipped_too(cwd):
     pixels = np.full((8, 8, 4), 0.5, np.float32)
     pixels[2, 2] = np.nan, 0, 0, 0
-    write_image(here / "a.exr", ImageBuffer.from_premultiplied(pixels, is_float=True))
+    write_image(cwd / "a.exr", ImageBuffer.from_premultiplied(pixels, is_float=True))
     with pytest.warns(UserWarning, match="skipped 1 pixel"):
         assert renderkit.fit("a.exr", steps=100).summary["fit_psnr"] > 40

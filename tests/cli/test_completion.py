@@ -112,16 +112,16 @@ def interactive_shell(name, home):
 
 
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
-def test_tab_completes_once_installed(here, shell):
+def test_tab_completes_once_installed(cwd, shell):
     if not shutil.which(shell):
         pytest.skip(f"needs {shell}")
     for name in ("scene.yaml", "two words.png", "captures/garden.png"):
         Path(name).parent.mkdir(exist_ok=True)
         Path(name).touch()
     Path(f".{shell}rc").write_text('show() { echo "<<$*>>"; }\n')
-    with interactive_shell(shell, here) as enter:
+    with interactive_shell(shell, cwd) as enter:
         assert enter("renderkit --install-completion; show $?") == "0"
-    with interactive_shell(shell, here) as enter:
+    with interactive_shell(shell, cwd) as enter:
         # Ctrl-A goes to the start of the completed line, which then becomes the arguments of `show`.
         lines = {typed: enter(f"renderkit {typed}\t\x01show ") for typed in TABS}
     assert {typed: line.removeprefix("renderkit ").rstrip("/") for typed, line in lines.items()} == TABS

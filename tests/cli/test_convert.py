@@ -10,24 +10,24 @@ from renderkit.io.splats import read_splats, write_splats
 from renderkit.scene.serialization import save_scene
 from renderkit.testing import assert_matches_golden
 from tests.cli.test_commands import modules_after
-from tests.io.test_splats import COLUMNS, ENDINGS, random_splats, write_columns
+from tests.io.test_splats import COLUMNS, SUFFIXES, random_splats, write_columns
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*drops the .*(harmonics|SH)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*drops the spherical harmonics")
 
 
 @pytest.fixture
-def row(here):
+def row(cwd):
     """Five splats along x from -0.2 to 0.2, with opacities from 0 to 1."""
     splats = random_splats(5)
     splats.means[:] = [[x, 2, -3] for x in (-0.2, -0.1, 0, 0.1, 0.2)]
     splats.opacities[:] = 0, 0.25, 0.5, 0.75, 1
-    write_splats(here / "in.ply", splats)
+    write_splats(cwd / "in.ply", splats)
     return splats
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_the_suffix_picks_the_format_and_info_describes_it(cli, row, ending):
-    out, name, degree = Path(f"new/out{ending}"), ending[1:].replace(".", " "), 0 if ending == ".splat" else 3
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_the_suffix_picks_the_format_and_info_describes_it(cli, row, suffix):
+    out, name, degree = Path(f"new/out{suffix}"), suffix[1:].replace(".", " "), 0 if suffix == ".splat" else 3
     assert cli("convert", "in.ply", out, "--json").json == {
         "output": str(out),
         "format": name,
@@ -85,21 +85,19 @@ def test_spz_axes_are_stated_for_each_side(cli, row):
     assert read_splats(Path("out.ply")).means[2].tolist() == [0, 2, -3]
 
 
-def test_broken_splats_are_skipped_and_counted(cli, here):
-    write_columns(
-        here / "in.ply", COLUMNS | {"x": [1, np.nan, 5, 3], "opacity": [np.inf, 0, np.nan, -np.inf]}
-    )
+def test_broken_splats_are_skipped_and_counted(cli, cwd):
+    write_columns(cwd / "in.ply", COLUMNS | {"x": [1, np.nan, 5, 3], "opacity": [np.inf, 0, np.nan, -np.inf]})
     outcome = cli("convert", "in.ply", "out.spz", "--json")
     assert outcome.err == "warning: in.ply: skipped 2 splat(s) with a NaN or infinite value\n"
     assert (outcome.json["count"], outcome.json["dropped"]["not_finite"]) == (2, 2)
-    assert read_splats(here / "out.spz").opacities.tolist() == [1, 0]
+    assert read_splats(cwd / "out.spz").opacities.tolist() == [1, 0]
     summary = cli("info", "in.ply", "--json").json
     assert (summary["count"], summary["not_finite"], summary["mean_opacity"]) == (4, 2, 0.5)
     assert summary["bounds"] == [[1, -2, 3], [5, -2, 3]]
 
 
-def test_a_file_with_no_splats_is_described_but_not_converted(cli, here):
-    write_splats(here / "in.ply", random_splats(0))
+def test_a_file_with_no_splats_is_described_but_not_converted(cli, cwd):
+    write_splats(cwd / "in.ply", random_splats(0))
     assert "0 splats of degree 3, mean opacity -\nbounds: -" in cli("info", "in.ply").out
     assert "no splats are left to write (it has none)" in cli("convert", "in.ply", "out.ply").err
 
@@ -109,17 +107,17 @@ def test_a_file_may_be_filtered_in_place(cli, row):
     np.testing.assert_array_equal(read_splats(Path("in.ply")).means, row.means[3:])
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
-def test_a_failed_write_leaves_the_input(cli, here, monkeypatch, ending):
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_failed_write_leaves_the_input(cli, cwd, monkeypatch, suffix):
     def full_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    path = here / f"in{ending}"
+    path = cwd / f"in{suffix}"
     write_splats(path, random_splats(20))
     before = path.read_bytes()
     monkeypatch.setattr(Path, "replace", full_disk)
     assert cli("convert", path, path, "--min-opacity", "0.5", "--overwrite").code == 3
-    assert (list(here.iterdir()), path.read_bytes()) == ([path], before)
+    assert (list(cwd.iterdir()), path.read_bytes()) == ([path], before)
 
 
 @pytest.mark.parametrize(
@@ -150,12 +148,12 @@ def test_a_failed_write_leaves_the_input(cli, here, monkeypatch, ending):
         ("info in.ply --set image.size=8x8", "--set: is for a scene"),
     ],
 )
-def test_bad_input_is_named_and_nothing_is_written(cli, here, row, command, message):
+def test_bad_input_is_named_and_nothing_is_written(cli, cwd, row, command, message):
     before = Path("in.ply").read_bytes()
     outcome = cli(*command.split())
     assert outcome.code == 2
     assert message in outcome.err
-    assert (list(here.iterdir()), Path("in.ply").read_bytes()) == ([here / "in.ply"], before)
+    assert (list(cwd.iterdir()), Path("in.ply").read_bytes()) == ([cwd / "in.ply"], before)
 
 
 @pytest.mark.parametrize("command", ["convert in.ply out.spz", "info in.ply"])
@@ -237,16 +235,16 @@ end_header
 @pytest.mark.parametrize(
     "command", ["in.ply other.ply", "mesh.ply mesh.ply", "scene.yaml in.ply", "in.ply empty.spz"]
 )
-def test_nothing_is_replaced_without_overwrite(cli, here, row, command):
-    write_splats(here / "other.ply", random_splats(2))
-    (here / "mesh.ply").write_text(MESH)
-    (here / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: in.ply, opacities: 0.3}}")
-    (here / "empty.spz").touch()
-    before = {path: path.read_bytes() for path in here.iterdir()}
-    output = here / command.split()[1]
+def test_nothing_is_replaced_without_overwrite(cli, cwd, row, command):
+    write_splats(cwd / "other.ply", random_splats(2))
+    (cwd / "mesh.ply").write_text(MESH)
+    (cwd / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: in.ply, opacities: 0.3}}")
+    (cwd / "empty.spz").touch()
+    before = {path: path.read_bytes() for path in cwd.iterdir()}
+    output = cwd / command.split()[1]
     refused = cli("convert", *command.split())
     assert (refused.code, "give --overwrite" in refused.err) == (2, True)
-    assert {path: path.read_bytes() for path in here.iterdir()} == before
+    assert {path: path.read_bytes() for path in cwd.iterdir()} == before
     assert cli("convert", *command.split(), "--overwrite").code == 0
     assert output.read_bytes() != before[output]
 
@@ -262,27 +260,27 @@ objects:
 
 @pytest.mark.parametrize("source", ["two.yaml", "run", "run/model.safetensors"])
 @pytest.mark.parametrize("transform", [("y", 0), ("z", 9)])
-def test_a_scene_is_cropped_where_info_shows_its_splats(cli, here, source, transform):
-    (here / "two.yaml").write_text(TWO % transform)
-    save_scene(renderkit.load("two.yaml"), here / "run")
+def test_a_scene_is_cropped_where_info_shows_its_splats(cli, cwd, source, transform):
+    (cwd / "two.yaml").write_text(TWO % transform)
+    save_scene(renderkit.load("two.yaml"), cwd / "run")
     assert cli("info", source, "--json").json["objects"]["a"]["bounds"] == [[0, 1, 2]] * 2
     assert cli("convert", source, "out.ply", "--crop", "-1,0,0,1,3,3").code == 0
-    np.testing.assert_allclose(read_splats(here / "out.ply").colors, [[1, 0, 0]], atol=1e-6)
+    np.testing.assert_allclose(read_splats(cwd / "out.ply").colors, [[1, 0, 0]], atol=1e-6)
 
 
 @pytest.mark.parametrize("given", [[], ["--spz-axes-in", "rub"], ["--spz-axes-in", "rdf"]])
 @pytest.mark.parametrize("stored", ["rub", "rdf"])
-def test_an_spz_is_cropped_where_info_shows_its_splats(cli, here, row, stored, given):
-    write_splats(here / "in.spz", row, spz_axes=stored)
+def test_an_spz_is_cropped_where_info_shows_its_splats(cli, cwd, row, stored, given):
+    write_splats(cwd / "in.spz", row, spz_axes=stored)
     low, high = cli("info", "in.spz", "--json").json["bounds"]
     box = ",".join(map(repr, [0.05, *low[1:], *high]))
     assert cli("convert", "in.spz", "out.ply", "--crop", box, *given, "--json").json["count"] == 2
     sign = -1 if given and given[1] != stored else 1
-    assert read_splats(here / "out.ply").means[0, 1:].tolist() == [2 * sign, -3 * sign]
+    assert read_splats(cwd / "out.ply").means[0, 1:].tolist() == [2 * sign, -3 * sign]
 
 
-def test_a_cloud_is_cropped_where_info_shows_its_points(cli, here):
-    (here / "mesh.ply").write_text(MESH)
+def test_a_cloud_is_cropped_where_info_shows_its_points(cli, cwd):
+    (cwd / "mesh.ply").write_text(MESH)
     assert cli("info", "mesh.ply", "--json").json["bounds"] == [[0, 0, 0], [1, 1, 2]]
     assert cli("convert", "mesh.ply", "out.xyz", "--crop", "-1,0.5,1,1,1,2").code == 0
     assert np.loadtxt("out.xyz").tolist() == [0, 1, 2]
@@ -291,28 +289,28 @@ def test_a_cloud_is_cropped_where_info_shows_its_points(cli, here):
 # What a file says about rendering it
 
 
-@pytest.mark.parametrize("ending", [".ply", ".compressed.ply", ".spz"])
+@pytest.mark.parametrize("suffix", [".ply", ".compressed.ply", ".spz"])
 @pytest.mark.parametrize(("antialiased", "blur"), [(True, 0.3), (True, 0.1), (False, 0.0)])
-def test_the_filter_survives_a_run_and_each_format(cli, here, scene_file, ending, antialiased, blur):
+def test_the_filter_survives_a_run_and_each_format(cli, cwd, scene_file, suffix, antialiased, blur):
     block = f"{{type: gaussians3d, means: [0, 0, 0], antialiased: {antialiased}, blur: {blur}}}"
-    save_scene(renderkit.load(scene_file(f"objects: {{a: {block}}}")), here / "run")
-    assert cli("convert", "run/model.safetensors", f"a{ending}").err == ""
-    assert cli("convert", f"a{ending}", "b.ply").err == ""
+    save_scene(renderkit.load(scene_file(f"objects: {{a: {block}}}")), cwd / "run")
+    assert cli("convert", "run/model.safetensors", f"a{suffix}").err == ""
+    assert cli("convert", f"a{suffix}", "b.ply").err == ""
     spec = renderkit.load("b.ply").objects["model"].spec
     assert (spec.antialiased, spec.blur) == (antialiased, blur)
 
 
-@pytest.mark.parametrize("ending", ENDINGS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 @pytest.mark.parametrize("axis", ["z", "0.3 -0.9 0.2"])
-def test_a_converted_file_stays_upright(cli, here, ending, axis):
-    splats = random_splats(6, 0 if ending == ".splat" else 1)
+def test_a_converted_file_stays_upright(cli, cwd, suffix, axis):
+    splats = random_splats(6, 0 if suffix == ".splat" else 1)
     splats.harmonics[:] /= 2
-    write_splats(here / "in.ply", splats)
+    write_splats(cwd / "in.ply", splats)
     marked = (
-        (here / "in.ply").read_bytes().replace(b"element", f"comment Vertical axis: {axis}\nelement".encode())
+        (cwd / "in.ply").read_bytes().replace(b"element", f"comment Vertical axis: {axis}\nelement".encode())
     )
-    (here / "in.ply").write_bytes(marked)
-    assert cli("convert", "in.ply", f"out{ending}").err == ""
+    (cwd / "in.ply").write_bytes(marked)
+    assert cli("convert", "in.ply", f"out{suffix}").err == ""
     camera = {"image.size": [32, 32], "camera.position": [2, 1, 4], "camera.look_at": [0, 0, 0]}
-    before, after = (renderkit.load(name, overrides=camera).render() for name in ("in.ply", f"out{ending}"))
+    before, after = (renderkit.load(name, overrides=camera).render() for name in ("in.ply", f"out{suffix}"))
     assert (after.color - before.color).abs().mean() < 0.006

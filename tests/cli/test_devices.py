@@ -77,10 +77,10 @@ def test_only_the_chosen_gpu_is_touched_and_it_is_current_while_it_works(gpus):
 
 @pytest.mark.filterwarnings("ignore:using the CPU")
 @pytest.mark.parametrize(
-    ("broken", "other", "wanted"), [((), "cuda", "cuda:1"), ((1,), "cuda", "cpu"), ((), "cpu", "cpu")]
+    ("broken", "other", "expected"), [((), "cuda", "cuda:1"), ((1,), "cuda", "cpu"), ((), "cpu", "cpu")]
 )
 def test_a_rank_touches_only_its_own_gpu_and_ranks_fall_back_together(
-    gpus, monkeypatch, broken, other, wanted
+    gpus, monkeypatch, broken, other, expected
 ):
     monkeypatch.setenv("LOCAL_RANK", "1")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
@@ -88,7 +88,7 @@ def test_a_rank_touches_only_its_own_gpu_and_ranks_fall_back_together(
     monkeypatch.setattr(Ranks, "all_gather", lambda _, value: [other, value])
     gpus.broken.update(broken)
     with Ranks(1, 2).process_group("auto") as device:
-        assert (str(device), gpus.tried) == (wanted, [1])
+        assert (str(device), gpus.tried) == (expected, [1])
     assert distributed.init_process_group.call_args.args == ("cpu:gloo,cuda:nccl",)
 
 

@@ -28,13 +28,13 @@ def test_the_examples_match_their_golden_images(cli, root, device):
     assert (outcome.code, outcome.json["passed"]) == (0, len(EXAMPLES))
 
 
-def test_the_portable_code_renders_them_too(here, root):
-    command = [sys.executable, "-m", "renderkit", "test", "configs", "--device", "cpu", "-o", here]
+def test_the_portable_code_renders_them_too(cwd, root):
+    command = [sys.executable, "-m", "renderkit", "test", "configs", "--device", "cpu", "-o", cwd]
     subprocess.run(command, cwd=root, env={**os.environ, "RENDERKIT_PORTABLE": "1"}, check=True)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_one_lost_primitive_fails(here, root, example):
+def test_one_lost_primitive_fails(cwd, root, example):
     scene = renderkit.load(root / f"configs/{example}.yaml")
     scene.render().color.sum().backward()
     for _, model in scene.objects.items():
@@ -72,7 +72,7 @@ def offset_decoder(decode, offset):
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
-def test_a_half_pixel_shift_fails(here, root, example):
+def test_a_half_pixel_shift_fails(cwd, root, example):
     for shifted in shifted_by_half_a_pixel(root / f"configs/{example}.yaml"):
         with pytest.raises(AssertionError, match="pixels differ"):
             assert_matches_golden(shifted, root / f"assets/golden/{example}.png")
@@ -112,7 +112,7 @@ def test_a_wrong_scene_does_not_hide_the_others(cli, scene_file):
     assert (outcome.code, outcome.json["invalid"], outcome.json["updated"]) == (2, 1, 1)
 
 
-def test_rounding_ties_pass_but_a_level_everywhere_does_not(here):
+def test_rounding_ties_pass_but_a_level_everywhere_does_not(cwd):
     assert_matches_golden(np.full((8, 8), 127.499 / 255), "grey.png", update=True)
     assert_matches_golden(torch.full((8, 8), 127.501 / 255), "grey.png")
     for wrong in (np.full((8, 8), 128 / 255), np.full((8, 9), 127 / 255), np.full((8, 8), np.nan)):
@@ -128,7 +128,7 @@ def test_an_update_warns_of_a_blank_golden_image(cli, scene_file):
     assert "warning: golden/away.png: is all one colour" in outcome.err
 
 
-def test_a_failure_says_if_the_render_is_blank(here):
+def test_a_failure_says_if_the_render_is_blank(cwd):
     assert_matches_golden(np.eye(8), "line.png", update=True)
     with pytest.raises(AssertionError, match=r"the render is all one colour.* give `update=True`$"):
         assert_matches_golden(np.zeros((8, 8, 3)) + np.array([1, 0, 0]), "line.png")
@@ -136,7 +136,7 @@ def test_a_failure_says_if_the_render_is_blank(here):
         assert_matches_golden(1 - np.eye(8), "line.png")
 
 
-def test_a_frame_with_alpha_matches_its_scenes_golden(here, root):
+def test_a_frame_with_alpha_matches_its_scenes_golden(cwd, root):
     frame, golden = (
         renderkit.load(root / "configs/confetti.yaml").render(),
         root / "assets/golden/confetti.png",

@@ -152,7 +152,7 @@ def test_a_users_file_among_the_failure_images_stays(cli, suite):
     assert Path("mine/basic.actual.png").read_text() == "mine"
 
 
-def test_assertions_with_one_name_keep_their_failure_images_apart(here):
+def test_assertions_with_one_name_keep_their_failure_images_apart(cwd):
     for folder in "ab":
         assert_matches_golden(np.eye(4), f"{folder}/x.png", update=True)
     with pytest.raises(AssertionError, match=r"renderkit-failures/x\.\*"):

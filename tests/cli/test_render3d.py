@@ -35,11 +35,11 @@ def test_an_exr_keeps_alpha_and_depth_as_they_are(cli, scene_file):
         assert np.array_equal(pixels(file).squeeze(), output.detach().cpu().numpy())
 
 
-def test_depth_in_a_png_runs_from_white_to_dark_gray(cli, scene_file, here):
+def test_depth_in_a_png_runs_from_white_to_dark_gray(cli, scene_file, cwd):
     outcome = cli("render", scene_file(BLOBS), "--outputs", "depth", "--json")
     assert outcome.json["depth_range"] == pytest.approx([3, 4], abs=1e-3)
     assert pixels("out.depth.png")[[8, 16, 31], [24, 14, 47], 0] == pytest.approx([1, 0.1, 0], abs=0.003)
-    assert not (here / "out.png").exists()
+    assert not (cwd / "out.png").exists()
 
 
 def test_a_2d_scene_has_alpha_and_no_depth(cli, scene_file):
@@ -48,10 +48,10 @@ def test_a_2d_scene_has_alpha_and_no_depth(cli, scene_file):
     assert (pixels("%d.alpha.png").max(), pixels("%d.depth.png").max()) == (1, 0)
 
 
-def test_an_orbit_goes_round_once(cli, scene_file, here):
+def test_an_orbit_goes_round_once(cli, scene_file, cwd):
     outcome = cli("render", scene_file(BLOBS), "--orbit", 2, "--fps", 2, "-o", "orbit/a.png")
     assert "100%  frame 4 of 4" in outcome.err
-    frames = [pixels(file) for file in sorted((here / "orbit").iterdir())]
+    frames = [pixels(file) for file in sorted((cwd / "orbit").iterdir())]
     reds = [centroid(frame[..., 0])[0] for frame in frames]
     assert reds == pytest.approx([14.3, 24, 33.7, 24], abs=0.1)
     cli("render", "scene.yaml")
@@ -119,7 +119,7 @@ def test_keyframes_give_a_video_with_one_depth_range_or_a_still_of_the_first(cli
         ("broken.spz --set objects.broken.up=z", "the choices are model"),
     ],
 )
-def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, command, message):
+def test_bad_input_exits_with_2_and_writes_nothing(cli, cwd, scene_file, command, message):
     inputs = {
         "scene.yaml": BLOBS,
         "flat.yaml": "objects: {a: {type: gaussians2d, means: []}}",
@@ -130,20 +130,20 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, here, scene_file, comman
     outcome = cli("render", *command.split())
     assert (outcome.code, outcome.out) == (2, "")
     assert message in outcome.err
-    assert {path.name for path in here.iterdir()} == set(inputs)
+    assert {path.name for path in cwd.iterdir()} == set(inputs)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_ctrl_c_leaves_no_video(root, scene_file, here, number):
-    command = [sys.executable, "-m", "renderkit", "render", here / scene_file(BLOBS), "--orbit", "3000"]
+def test_ctrl_c_leaves_no_video(root, scene_file, cwd, number):
+    command = [sys.executable, "-m", "renderkit", "render", cwd / scene_file(BLOBS), "--orbit", "3000"]
     with subprocess.Popen(
-        [*command, "-o", here / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True
+        [*command, "-o", cwd / "a.gif"], cwd=root, stderr=subprocess.PIPE, text=True
     ) as process:
         assert "frame 1 " in process.stderr.readline()
         process.send_signal(number)
         assert "interrupted" in process.stderr.read()
     assert process.returncode == 130
-    assert [path.name for path in here.iterdir()] == ["scene.yaml"]
+    assert [path.name for path in cwd.iterdir()] == ["scene.yaml"]
 
 
 ONE_GAUSSIAN = "image: {size: 16x16}\nobjects: {a: {type: gaussians3d, means: [0, 0, 0]}}\n"
@@ -168,24 +168,24 @@ def test_intrinsics_need_a_size_even_beside_a_target(cli, scene_file):
     assert "needs `image.size`" in cli("render", scene_file(text)).err
 
 
-def test_a_splat_too_large_for_floats_does_not_spoil_the_framing(cli, here):
+def test_a_splat_too_large_for_floats_does_not_spoil_the_framing(cli, cwd):
     rows = np.zeros((2, 8), np.float32)
     rows[:, 3:6] = [[0.1], [3e38]]
     rows.view(np.uint8)[:, 24:] = [255, 255, 255, 255, 255, 128, 128, 128]
-    rows.tofile(here / "two.splat")
+    rows.tofile(cwd / "two.splat")
     done = cli("render", "two.splat")
     assert (done.code, done.err) == (0, "")
 
 
-def test_a_damaged_file_is_named_once(cli, here):
-    (here / "cut.splat").write_bytes(bytes(33))
+def test_a_damaged_file_is_named_once(cli, cwd):
+    (cwd / "cut.splat").write_bytes(bytes(33))
     assert cli("render", "cut.splat").err.count("cut.splat") == 1
 
 
-def test_names_with_a_percent_sign(cli, scene_file, here):
+def test_names_with_a_percent_sign(cli, scene_file, cwd):
     assert cli("render", scene_file(ONE_GAUSSIAN), "-o", "100%done.png").code == 0
     assert cli("render", "scene.yaml", "-o", "%3d.png", "--orbit", 1, "--fps", 2).code == 0
-    assert sorted(path.name for path in here.glob("*.png")) == ["000.png", "001.png", "100%done.png"]
+    assert sorted(path.name for path in cwd.glob("*.png")) == ["000.png", "001.png", "100%done.png"]
 
 
 def test_images_left_from_a_longer_run_are_warned_of(cli, scene_file):

@@ -14,14 +14,14 @@ from tests.splat_scenes import assert_fills, covered_box, splat_arrays
 
 
 @pytest.fixture
-def scan(here):
-    write_cloud(here / "scan.ply", Cloud(sphere_points(500)))
+def scan(cwd):
+    write_cloud(cwd / "scan.ply", Cloud(sphere_points(500)))
     return "scan.ply"
 
 
-def test_a_cloud_needs_no_options(cli, scan, here, device):
+def test_a_cloud_needs_no_options(cli, scan, cwd, device):
     assert cli("render", scan, "--device", device).code == 0
-    pixels = read_image(here / "out.png").pixels
+    pixels = read_image(cwd / "out.png").pixels
     assert_fills(pixels.max(2), 0.8)
     assert (
         pixels[60:110, 230:280].mean((0, 1)).argmax() == 0
@@ -29,18 +29,18 @@ def test_a_cloud_needs_no_options(cli, scan, here, device):
     )
 
 
-def test_a_cloud_can_be_rendered_as_spheres_in_an_orbit(cli, scan, here, device):
+def test_a_cloud_can_be_rendered_as_spheres_in_an_orbit(cli, scan, cwd, device):
     options = ["--set", "objects.model.type=spheres", "--orbit", 1, "--fps", 3, "--size", "40x30"]
     assert cli("render", scan, "-o", "%d.png", "--device", device, *options).code == 0
-    frames = [read_image(here / f"{index}.png").pixels for index in range(3)]
+    frames = [read_image(cwd / f"{index}.png").pixels for index in range(3)]
     for frame in frames:
         assert_fills(frame.max(2))
         assert frame.mean() == pytest.approx(frames[0].mean(), rel=0.1)
 
 
-def test_a_file_of_the_other_kind_says_what_to_write(cli, scan, here, scene_file):
+def test_a_file_of_the_other_kind_says_what_to_write(cli, scan, cwd, scene_file):
     write_splats(
-        here / "splats.ply", Splats(**{key: np.float32(v) for key, v in splat_arrays(degree=1).items()})
+        cwd / "splats.ply", Splats(**{key: np.float32(v) for key, v in splat_arrays(degree=1).items()})
     )
     for kind, file, right in [
         ("gaussians3d", scan, "points"),
@@ -78,14 +78,14 @@ def test_a_wrong_key_is_found_without_torch(scan):
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "2 False\n"
 
 
-def test_every_real_cloud_fills_its_image(cli, shared, here, device):
+def test_every_real_cloud_fills_its_image(cli, shared, cwd, device):
     for module in ("laspy", "lzf"):
         pytest.importorskip(module)
     files = sorted((shared / "data/clouds").iterdir())
     assert files
     for file in files:
         assert cli("render", file, "--device", device, "--size", "128x128").code == 0, file.name
-        brightness = read_image(here / "out.png").pixels.max(2)
+        brightness = read_image(cwd / "out.png").pixels.max(2)
         left, top, right, bottom = covered_box(brightness)
         assert max(right - left, bottom - top) > 0.7, file.name
         assert (brightness > 0.1).mean() > 0.01, file.name

@@ -53,7 +53,7 @@ def test_the_process_ends_with_its_code_and_prints_nothing_more(target, scene_fi
         ("", 2),
     ],
 )
-def test_a_closed_pipe_changes_neither_the_work_nor_the_code(here, line, code):
+def test_a_closed_pipe_changes_neither_the_work_nor_the_code(cwd, line, code):
     for name, color in {"a": "red", "b": "blue"}.items():
         Image.new("RGB", (8, 8), color).save(f"{name}.png")
     reader, writer = os.pipe()

@@ -11,6 +11,8 @@ import typer
 
 import renderkit
 from renderkit.cli.app import app
+from renderkit.io import video
+from renderkit.io.images import formats
 from tests.cli.test_commands import DOT, modules_after
 
 GROUP = typer.main.get_command(app)
@@ -121,3 +123,9 @@ def test_any_argument_may_be_a_name_that_is_not_utf8(cli, target):
     target.rename(name)
     assert cli("diff", name, name).code == 0
     assert cli("fit", name, "--mask", name, "-o", name[:4], "--steps", 1).code == 0
+
+
+def test_the_help_of_render_names_every_format_that_it_writes():
+    (output,) = (param for param in GROUP.commands["render"].params if "--output" in param.opts)
+    suffixes = [format.suffixes[0] for format in formats.FORMATS if format.write]
+    assert all(suffix in output.help for suffix in (*suffixes, *video.VIDEO_SUFFIXES))

@@ -35,8 +35,8 @@ def assert_same_with_gradients(got, want, leaves):
     found = (
         torch.autograd.grad(random_loss(image), list(leaves), materialize_grads=True) for image in (got, want)
     )
-    for gradient, wanted in zip(*found, strict=True):
-        assert_near(gradient, wanted.cpu(), GRADIENT_TOLERANCE)
+    for gradient, expected in zip(*found, strict=True):
+        assert_near(gradient, expected.cpu(), GRADIENT_TOLERANCE)
 
 
 def along_rigid_motions(grad, viewmats):

@@ -135,8 +135,8 @@ def test_spheres_get_means_over_tracked_pixels_and_the_rest_true_gradients(devic
             want, [exact[name] for name in names], grad_output.double(), retain_graph=True
         )
         for name, total in zip(names, sums, strict=True):
-            wanted = (total.t() / listed.sum((0, 1)).clamp(min=1)).t() if limit else total
-            assert_gradients_agree({name: leaves[name].grad}, {name: wanted}, SPHERE_TOLERANCES[1])
+            expected = (total.t() / listed.sum((0, 1)).clamp(min=1)).t() if limit else total
+            assert_gradients_agree({name: leaves[name].grad}, {name: expected}, SPHERE_TOLERANCES[1])
     assert info.shape == (HEIGHT, WIDTH, 3 + 2 * tracked) and not info.requires_grad
 
 

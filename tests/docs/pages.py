@@ -12,10 +12,10 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
-def text_of(page):
+def read_page(page):
     return page.read_text(encoding="utf-8")
 
 
-def spans_of(page):
-    """The code within its sentences and tables."""
-    return re.findall(r"`([^`]+)`", BLOCK.sub("", text_of(page)))
+def code_spans(page):
+    """The inline code in a page's sentences and tables."""
+    return re.findall(r"`([^`]+)`", BLOCK.sub("", read_page(page)))

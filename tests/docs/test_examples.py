@@ -25,7 +25,7 @@ import renderkit
 from renderkit.cli import main
 from tests.captures import write_capture
 from tests.cloud_scenes import sphere_points
-from tests.docs.pages import BLOCK, PAGES, ROOT, text_of
+from tests.docs.pages import BLOCK, PAGES, ROOT, read_page
 from tests.sample_images import photo
 
 TIMEOUT_SECONDS = 900
@@ -46,7 +46,7 @@ def sample_files(tmp_path_factory):
     (folder / "dust.yaml").write_text("objects: {a: {type: gaussians3d, random: {count: 100}}}")
     for name in ("scan.ply", "statue.ply"):
         assert main(["convert", str(folder / "dust.yaml"), str(folder / name), "-q"]) == 0
-    renderkit.fit(folder / "photo.png", folder / "runs/card", type="gaussians3d", count=50, steps=5)
+    renderkit.fit(folder / "photo.png", folder / "runs/billboard", type="gaussians3d", count=50, steps=5)
 
     survey = laspy.create(point_format=0)
     survey.x, survey.y, survey.z = positions = (300 * sphere + (636_500, 849_500, 450)).T
@@ -69,10 +69,10 @@ def environment():
 def run_line(line):
     words = shlex.split(line, comments=True)
     if "pip" in words:  # .ci/install tries the install itself
-        offered = tomllib.loads(text_of(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
+        offered = tomllib.loads(read_page(ROOT / "pyproject.toml"))["project"]["optional-dependencies"]
         assert all(extra in offered for extra in re.findall(r"\w+", words[-1].partition("[")[2]))
     elif words[0] == "make":  # which would build a second environment
-        assert re.search(rf"^{words[1]}:", text_of(ROOT / "Makefile"), re.MULTILINE), line
+        assert re.search(rf"^{words[1]}:", read_page(ROOT / "Makefile"), re.MULTILINE), line
     elif words[:2] == ["renderkit", "view"]:
         serve(words)
     else:
@@ -105,12 +105,12 @@ def run_yaml(code):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(text_of(page))], ids=lambda page: page.stem
+    "page", [page for page in PAGES if BLOCK.search(read_page(page))], ids=lambda page: page.stem
 )
-def test_its_blocks_run(page, sample_files, here):
-    shutil.copytree(sample_files, here, dirs_exist_ok=True)
+def test_its_blocks_run(page, sample_files, cwd):
+    shutil.copytree(sample_files, cwd, dirs_exist_ok=True)
     names = {}
-    for language, code in BLOCK.findall(text_of(page)):
+    for language, code in BLOCK.findall(read_page(page)):
         if saved := re.match(r"# (\S+\.\w+)\n", code):
             Path(saved[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(saved[1]).write_text(code, encoding="utf-8")

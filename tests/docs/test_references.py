@@ -12,7 +12,7 @@ from renderkit.cli.app import app
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import ConfigModel
 from renderkit.scene.schema import SceneSpec
-from tests.docs.pages import BLOCK, PAGES, ROOT, each_page, spans_of, text_of
+from tests.docs.pages import BLOCK, PAGES, ROOT, code_spans, each_page, read_page
 
 
 def config_models(annotation):
@@ -27,8 +27,8 @@ def config_models(annotation):
 
 
 def test_the_scene_page_has_the_whole_schema_as_it_stands():
-    page = text_of(make_scenes.PAGE)
-    assert make_scenes.refreshed(page) == page, "run `make docs`"
+    page = read_page(make_scenes.PAGE)
+    assert make_scenes.regenerate_tables(page) == page, "run `make docs`"
     listed = {name.rpartition(":")[2] for line in make_scenes.TABLE.findall(page) for name in line.split()}
     blocks = {block for root in (SceneSpec, *map(spec_class, TYPES)) for block in config_models(root)}
     assert {f"renderkit.{name}" for name in listed} == {f"{b.__module__}.{b.__name__}" for b in blocks}
@@ -36,20 +36,20 @@ def test_the_scene_page_has_the_whole_schema_as_it_stands():
 
 
 def anchors(page):
-    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text_of(page)), re.MULTILINE)
+    headings = re.findall(r"^#+ (.*)", BLOCK.sub("", read_page(page)), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
 @each_page
 def test_links_lead_somewhere(page):
-    for link in re.findall(r'(?:\]\(|src="|href=")(?!https:)([^)"]+)', text_of(page)):
+    for link in re.findall(r'(?:\]\(|src="|href=")(?!https:)([^)"]+)', read_page(page)):
         name, _, anchor = link.partition("#")
         target = page.parent / name if name else page
         assert target.exists() and (not anchor or anchor in anchors(target)), link
 
 
 def test_the_readme_lists_every_page():
-    assert all(f"({page.relative_to(ROOT)})" in text_of(PAGES[0]) for page in PAGES[1:])
+    assert all(f"({page.relative_to(ROOT)})" in read_page(PAGES[0]) for page in PAGES[1:])
 
 
 def test_the_manual_and_the_commands_have_the_same_options():
@@ -59,8 +59,8 @@ def test_the_manual_and_the_commands_have_the_same_options():
     offered = {min(param.opts, key=len) for param in params}  # the manual may give only a short form
     offered = {name for name in offered if name.startswith("--")}
     long_forms = {name for param in params for name in param.opts}
-    shown = {name for page in PAGES for name in re.findall(r"(?<![\w-])--[a-z][\w-]+", text_of(page))}
-    of_benchmarks = set(re.findall(r'"(--[\w-]+)"', text_of(ROOT / "benchmarks/__main__.py")))
+    shown = {name for page in PAGES for name in re.findall(r"(?<![\w-])--[a-z][\w-]+", read_page(page))}
+    of_benchmarks = set(re.findall(r'"(--[\w-]+)"', read_page(ROOT / "benchmarks/__main__.py")))
     of_others = {
         "--help",
         "--no-build-isolation",
@@ -73,22 +73,22 @@ def test_the_manual_and_the_commands_have_the_same_options():
         "--durations",
     }
     assert offered <= shown <= long_forms | of_benchmarks | of_others
-    assert all(any(f"renderkit {name}" in text_of(page) for page in PAGES) for name in commands)
+    assert all(any(f"renderkit {name}" in read_page(page) for page in PAGES) for name in commands)
 
 
 def test_imports_and_make_targets_in_the_text_exist():
-    spans = [span for page in PAGES for span in spans_of(page)]
+    spans = [span for page in PAGES for span in code_spans(page)]
     imports = [span for span in spans if span.startswith("from renderkit")]
     assert len(imports) >= 6
     for line in imports:
         exec(line, {})
-    targets = set(re.findall(r"^([\w-]+):", text_of(ROOT / "Makefile"), re.MULTILINE))
+    targets = set(re.findall(r"^([\w-]+):", read_page(ROOT / "Makefile"), re.MULTILINE))
     assert {span.split()[1] for span in spans if span.startswith("make ")} == targets
 
 
 def test_the_signatures_are_the_ops_own():
     shown = {}
-    for language, code in BLOCK.findall(text_of(ROOT / "docs/python.md")):
+    for language, code in BLOCK.findall(read_page(ROOT / "docs/python.md")):
         for name, arguments in [] if language else re.findall(r"^(\w+)\(([^)]*)\)", code, re.MULTILINE):
             names = {"inf": float("inf")}
             exec(f"def f({arguments}): pass", names)

@@ -12,11 +12,11 @@ import renderkit
 from renderkit.errors import InputError
 from tests import captures
 from tests.capture_files import DISPLAY_P3, look_at, write_colmap_text, write_exr, write_transforms
-from tests.captures import PINHOLE, SIZE, VIEWS, camera, name_of, picture, write_capture, write_photo
+from tests.captures import PINHOLE, SIZE, VIEWS, camera, photo_name, render_view, write_capture, write_photo
 from tests.fitting.test_captures import GOOD, QUICK, cameras_of, from_ply, psnr
 from tests.io.test_captures import edit_transforms
 
-pytestmark = pytest.mark.usefixtures("here", "one_thread")
+pytestmark = pytest.mark.usefixtures("cwd", "one_thread")
 
 STORED = Path(__file__).parents[1] / "stored/version1"
 BRIEF = {"steps": 1, "count": 1500}
@@ -46,8 +46,8 @@ def write_views(model, size, params, rays, scene=room, count=9, write=write_tran
         look_at((np.cos(a), np.sin(a), 0.2 * np.sin(3 * a)), (0, 0, 0.2 * np.sin(3 * a))) for a in angles
     ]
     for index, viewmat in enumerate(poses):
-        write_photo(Path("capture/images", name_of(index)), scene(viewmat, rays))
-    write(Path("capture"), [*map(name_of, range(count))], poses, model, size, params)
+        write_photo(Path("capture/images", photo_name(index)), scene(viewmat, rays))
+    write(Path("capture"), [*map(photo_name, range(count))], poses, model, size, params)
 
 
 def panorama_rays():
@@ -97,9 +97,11 @@ def test_an_off_axis_crop_has_its_subject_at_the_origin_and_in_render_png(points
     poses = np.stack([aside @ look_at(4 * np.linalg.inv(viewmat)[:3, 3]) for viewmat in captures.viewmats()])
 
     def shoot(index, _):
-        return picture(camera(poses[index], intrinsics), alpha=True)
+        return render_view(camera(poses[index], intrinsics), alpha=True)
 
-    write_capture(lens=("PINHOLE", SIZE, intrinsics), poses=poses, shoot=shoot, alpha=True, points=points)
+    write_capture(
+        intrinsics=("PINHOLE", SIZE, intrinsics), poses=poses, render_photo=shoot, alpha=True, points=points
+    )
     scene = renderkit.fit("capture", "run", steps=150, count=1000).scene
     assert np.abs(np.array(cameras_of("run")["scene_to_capture"])[:3, 3]).max() < 0.01
     alpha = scene.render().alpha
@@ -109,15 +111,15 @@ def test_an_off_axis_crop_has_its_subject_at_the_origin_and_in_render_png(points
 def test_linear_photos_keep_their_range_and_the_run_states_the_curve(cli):
     write_capture()
     for index, viewmat in enumerate(captures.viewmats()):
-        Path("capture/images", name_of(index)).unlink()
-        write_exr(Path(f"capture/images/{index:03d}.exr"), 20 * picture(camera(viewmat)).clip(0) ** 2.2)
+        Path("capture/images", photo_name(index)).unlink()
+        write_exr(Path(f"capture/images/{index:03d}.exr"), 20 * render_view(camera(viewmat)).clip(0) ** 2.2)
     outcome = cli("fit", "capture", "-o", "run", "--steps", 400, "--count", 1500)
     curve = json.loads(Path("run/summary.json").read_text())["tone_curve"]
     assert "tone-mapped" in outcome.out
     through = camera(captures.viewmats()[8])
     y = ((from_ply("run", through).numpy() + 0.055) / 1.055) ** 2.4
     linear = 2 * y / (1 - y + np.sqrt((1 - y) ** 2 + 4 * y / curve["white"] ** 2)) / curve["exposure"]
-    assert psnr((linear / 20) ** (1 / 2.2), picture(through)) > GOOD - 2
+    assert psnr((linear / 20) ** (1 / 2.2), render_view(through)) > GOOD - 2
 
 
 def test_wide_gamut_photos_train_in_srgb_and_clipping_is_counted():
@@ -136,7 +138,7 @@ def test_the_held_out_photos_have_no_say_in_when_psnr_stops_the_fit(refine):
     write_capture()
     plain = renderkit.fit("capture", psnr=26, refine=refine, device="cpu", **QUICK).summary
     for index in (0, 8, 16):
-        write_photo(Path("capture/images", name_of(index)), np.zeros((48, 64, 3)))
+        write_photo(Path("capture/images", photo_name(index)), np.zeros((48, 64, 3)))
     spoilt = renderkit.fit("capture", psnr=26, refine=refine, device="cpu", **QUICK).summary
     assert (spoilt["stopped"], spoilt["steps"], spoilt["fit_psnr"]) == (
         "psnr",
@@ -156,10 +158,10 @@ def test_the_command_prints_the_held_out_score(cli):
 def test_spheres_draw_a_background_whose_points_lie_past_their_far_plane(device):
     directions = np.random.RandomState(0).normal(size=(1000, 3))
     sky = 100 * directions / np.linalg.norm(directions, axis=1, keepdims=True)
-    points = np.vstack([captures.subject(floor=False)[0], sky])
+    points = np.vstack([captures.true_gaussians(floor=False)[0], sky])
     write_capture(
         write=lambda *files: write_colmap_text(*files, points),
-        shoot=lambda *_: np.full((*SIZE[::-1], 3), 0.5),
+        render_photo=lambda *_: np.full((*SIZE[::-1], 3), 0.5),
         points=False,
     )
     result = renderkit.fit("capture", type="spheres", steps=20, count=1500, device=device)
@@ -169,7 +171,7 @@ def test_spheres_draw_a_background_whose_points_lie_past_their_far_plane(device)
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("outlier", [[1e6, 0, 0], [1e200, 0, 0], [1.7e308, -1.7e308, 1.7e308]])
 def test_points_that_are_left_out_are_counted(outlier):
-    points = np.vstack([captures.subject(floor=False)[0], [outlier]])
+    points = np.vstack([captures.true_gaussians(floor=False)[0], [outlier]])
     write_capture(write=lambda *files: write_colmap_text(*files, points), points=False)
     with (
         pytest.warns(UserWarning, match="1 of its 501 points lie over 1,000 times"),
@@ -179,20 +181,20 @@ def test_points_that_are_left_out_are_counted(outlier):
 
 
 def test_an_unused_split_and_shrinking_are_counted(monkeypatch):
-    names = [f"images/{name_of(index)}" for index in range(VIEWS)]
+    names = [f"images/{photo_name(index)}" for index in range(VIEWS)]
     write_capture(
         write=lambda *files: write_transforms(*files, train_filenames=names[:9], test_filenames=names[15:])
     )
     monkeypatch.setattr("renderkit.fitting.capture.defaults.max_side", lambda _: 32)
     with (
         pytest.warns(UserWarning, match=r"the 6 photo\(s\) of its `val` split"),
-        pytest.warns(UserWarning, match=r"shrank 11 photo\(s\) of up to 64x48"),
+        pytest.warns(UserWarning, match=r"downscaled 11 photo\(s\) of up to 64x48"),
     ):
         renderkit.fit("capture", **BRIEF)
 
 
 def test_a_distortion_that_crops_or_folds_is_counted():
-    write_capture(write=write_transforms, lens=("OPENCV", SIZE, (*PINHOLE, 0, 0, 0, 0)))
+    write_capture(write=write_transforms, intrinsics=("OPENCV", SIZE, (*PINHOLE, 0, 0, 0, 0)))
     with edit_transforms(Path("capture")) as top:
         top["frames"][1]["k1"], top["frames"][2]["k1"] = -1e5, 0.8
     with (
@@ -202,14 +204,14 @@ def test_a_distortion_that_crops_or_folds_is_counted():
         assert renderkit.fit("capture", **BRIEF).summary["views"] == 13
 
 
-def test_no_file_of_a_run_holds_a_path_from_the_poses_file(cli, here):
+def test_no_file_of_a_run_holds_a_path_from_the_poses_file(cli, cwd):
     write_capture(write=write_transforms)
     with edit_transforms(Path("capture")) as top:
         for frame in top["frames"]:
-            frame["file_path"] = str(here / "capture" / frame["file_path"])
+            frame["file_path"] = str(cwd / "capture" / frame["file_path"])
     assert cli("fit", "capture", "-o", "run", "--steps", 1).code == 0
     assert cameras_of("run")["cameras"][0]["name"] == "000.png"
-    assert not [path for path in Path("run").rglob("*.*") if here.name.encode() in path.read_bytes()]
+    assert not [path for path in Path("run").rglob("*.*") if cwd.name.encode() in path.read_bytes()]
 
 
 def add_white_masks(folder):

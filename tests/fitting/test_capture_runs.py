@@ -19,7 +19,7 @@ from renderkit.fitting.run_folder import RunFolder
 from tests.captures import write_capture
 from tests.fitting.test_runs import fit_until
 
-pytestmark = pytest.mark.usefixtures("here", "one_thread")
+pytestmark = pytest.mark.usefixtures("cwd", "one_thread")
 
 OPTIONS = {"steps": 120, "count": 700}
 FLAGS = ["capture", "--device", "cpu", "--steps", "120", "--count", "700"]

@@ -72,7 +72,7 @@ def test_adam_keeps_limits_passes_over_nan_and_can_be_skipped(device):
 
 def stepper_of(device, *, capacity=None, fused=True, opacity=0.6):
     device, generator = choose_device(device), torch.Generator().manual_seed(0)
-    arrays = dict(zip(Gaussians3DSpec.ARRAYS, captures.subject(), strict=False))
+    arrays = dict(zip(Gaussians3DSpec.ARRAYS, captures.true_gaussians(), strict=False))
     count = len(arrays["means"])
     arrays |= {
         "quats": torch.randn(count, 4, generator=generator),
@@ -108,7 +108,7 @@ def test_the_native_gradient_is_autograds(device, position):
     assert_near(*(stepper.measure().errors.cpu() for stepper in steppers), 1e-5)
 
 
-def test_steps_that_lack_the_room_are_taken_again(device, repeatable):
+def test_steps_that_lack_the_room_are_taken_again(device, deterministic_mode):
     roomy, tight = stepper_of(device), stepper_of(device, capacity=100)
     for stepper in (roomy, tight):
         stepper.advance(np.full(3, 0.5))
@@ -127,7 +127,7 @@ def test_a_view_that_no_room_could_hold_names_the_options_to_lower(device):
 
 
 @pytest.mark.parametrize("position", [0.04, 1])
-def test_the_harmonics_step_alike_within_the_backward_pass_and_after_it(device, position, repeatable):
+def test_the_harmonics_step_alike_within_the_backward_pass_and_after_it(device, position, deterministic_mode):
     within, after = stepper_of(device), stepper_of(device)
     differentiate = after.training.differentiate
     after.training.differentiate = lambda photo, camera, _: differentiate(photo, camera, None)

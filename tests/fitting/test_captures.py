@@ -20,9 +20,9 @@ from renderkit.fitting.capture import defaults, plates, scoring, stepper
 from renderkit.io.splats import read_splats
 from tests import captures
 from tests.capture_files import look_at, write_colmap_text, write_transforms
-from tests.captures import PINHOLE, SIZE, camera, name_of, picture, write_capture, write_photo
+from tests.captures import PINHOLE, SIZE, camera, photo_name, render_view, write_capture, write_photo
 
-pytestmark = pytest.mark.usefixtures("here", "one_thread")
+pytestmark = pytest.mark.usefixtures("cwd", "one_thread")
 
 QUICK = {"steps": 400, "count": 1500}
 HELD_OUT = (0, 8, 16)
@@ -51,7 +51,7 @@ def from_ply(run, through):
 def test_photos_that_do_not_go_round_name_their_swing(cli, arc, swing):
     angles = np.radians(np.linspace(100, 100 + arc, captures.VIEWS))
     poses = np.stack([look_at((2.5 * np.cos(a), 2.5 * np.sin(a), 2.6)) for a in angles])
-    write_capture(poses=poses, shoot=lambda index, _: picture(camera(poses[index])))
+    write_capture(poses=poses, render_photo=lambda index, _: render_view(camera(poses[index])))
     assert "`renderkit fit` makes a run of this capture" in cli("render", "capture").err
     outcome = cli("fit", "capture", "--steps", 1, "--count", 100, "--holdout", 0)
     found = json.loads(Path("runs/capture/summary.json").read_text())["swing"]
@@ -73,15 +73,15 @@ def test_from_photos_to_a_splat_file_in_the_captures_coordinates(cli, device):
     assert counts == sorted(counts) and counts[0] < counts[-1] == 1500
 
     scores, listed = [], {one["name"]: one for one in cameras_of("run")["cameras"]}
-    assert [name for name, one in listed.items() if one["held_out"]] == [*map(name_of, HELD_OUT)]
+    assert [name for name, one in listed.items() if one["held_out"]] == [*map(photo_name, HELD_OUT)]
     for index in HELD_OUT:
         photo, drawn = np.hsplit(np.asarray(Image.open(f"run/views/{index:03d}.compare.png")), 2)
-        assert np.array_equal(photo, Image.open(f"capture/images/{name_of(index)}"))
+        assert np.array_equal(photo, Image.open(f"capture/images/{photo_name(index)}"))
         options = {"gaussian_weights": True, "use_sample_covariance": False, "channel_axis": 2}
         scores.append(
             [psnr(photo / 255, drawn / 255), metrics.structural_similarity(photo, drawn, **options)]
         )
-        assert psnr(from_ply("run", camera(listed[name_of(index)]["viewmat"])), drawn / 255) > 50
+        assert psnr(from_ply("run", camera(listed[photo_name(index)]["viewmat"])), drawn / 255) > 50
     assert [summary["psnr"], summary["ssim"]] == pytest.approx(np.mean(scores, 0), abs=1e-3)
 
     # The scene stands upright about the ball, and its own camera sees that.
@@ -97,7 +97,7 @@ def test_from_photos_to_a_splat_file_in_the_captures_coordinates(cli, device):
 @pytest.mark.parametrize("kind", ["gaussians3d", "spheres", "points", "mvp"])
 def test_each_type_beats_the_nearest_photo_with_no_points(device, kind):
     write_capture(write=write_transforms, points=False)
-    photos = [picture(camera(viewmat)) for viewmat in captures.viewmats()]
+    photos = [render_view(camera(viewmat)) for viewmat in captures.viewmats()]
     trained = [photo for index, photo in enumerate(photos) if index not in HELD_OUT]
     floor = np.mean([max(psnr(photos[index], other) for other in trained) for index in HELD_OUT])
     count = 300 if kind == "mvp" else 1500
@@ -121,7 +121,7 @@ def distorted(terms):
         )
 
     def shoot(_, viewmat):
-        wide = picture(camera(viewmat, (140, 140, 100, 80), (200, 160))).transpose(2, 0, 1)
+        wide = render_view(camera(viewmat, (140, 140, 100, 80), (200, 160))).transpose(2, 0, 1)
         return np.stack(
             [ndimage.map_coordinates(plane, [140 * y + 79.5, 140 * x + 99.5]) for plane in wide], 2
         )
@@ -132,20 +132,25 @@ def distorted(terms):
 def test_distortion_is_taken_out(device):
     terms = (0.6, -0.1, 0.02, -0.01)
     write_capture(
-        "bent", lens=("OPENCV", SIZE, PINHOLE + terms), shoot=distorted(terms), write=write_colmap_text
+        "bent",
+        intrinsics=("OPENCV", SIZE, PINHOLE + terms),
+        render_photo=distorted(terms),
+        write=write_colmap_text,
     )
     assert renderkit.fit("bent", "run", device=device, **QUICK).summary["psnr"] > GOOD
     (stated,) = (one for one in cameras_of("run")["cameras"] if one["name"] == "008.png")
     (fx, _, cx), (_, fy, cy), _ = stated["K"]
     straight = np.hsplit(np.asarray(Image.open("run/views/008.compare.png")), 2)[0] / 255
-    assert psnr(straight, picture(camera(stated["viewmat"], (fx, fy, cx, cy)))) > 40
-    assert psnr(np.asarray(Image.open("bent/images/008.png")) / 255, picture(camera(stated["viewmat"]))) < 30
+    assert psnr(straight, render_view(camera(stated["viewmat"], (fx, fy, cx, cy)))) > 40
+    assert (
+        psnr(np.asarray(Image.open("bent/images/008.png")) / 255, render_view(camera(stated["viewmat"]))) < 30
+    )
 
 
 def test_a_fisheye(device):
     write_capture(
-        lens=("OPENCV_FISHEYE", SIZE, (*PINHOLE, 0, 0, 0, 0)),
-        shoot=lambda _, viewmat: picture(camera(viewmat, model="fisheye")),
+        intrinsics=("OPENCV_FISHEYE", SIZE, (*PINHOLE, 0, 0, 0, 0)),
+        render_photo=lambda _, viewmat: render_view(camera(viewmat, model="fisheye")),
         points=False,
     )
     assert renderkit.fit("capture", device=device, **QUICK).summary["psnr"] > GOOD - 2
@@ -155,14 +160,16 @@ def test_downscaled_photos_of_several_cameras_with_some_missing(device):
     def lens(index):
         return [(PINHOLE, SIZE), ((95, 95, 24, 36), (48, 72))][index % 2]
 
-    write_capture(write=write_transforms, shoot=lambda index, viewmat: picture(camera(viewmat, *lens(index))))
+    write_capture(
+        write=write_transforms, render_photo=lambda index, viewmat: render_view(camera(viewmat, *lens(index)))
+    )
     document = json.loads(Path("capture/transforms.json").read_text())
     for index, frame in enumerate(document["frames"]):
         values = [4 * value for part in lens(index) for value in part]
         frame.update(zip(["fl_x", "fl_y", "cx", "cy", "w", "h"], values, strict=True))
     Path("capture/transforms.json").write_text(json.dumps(document))
     for index in (3, 12):
-        Path("capture/images", name_of(index)).unlink()
+        Path("capture/images", photo_name(index)).unlink()
     with pytest.warns(UserWarning, match="2 of 17 photos are missing") as heard:
         summary = renderkit.fit("capture", device=device, **QUICK).summary
     assert len(heard) == 1
@@ -180,21 +187,23 @@ def test_alpha_is_learnt(device, kind):
     viewmat = captures.viewmats()[8] @ cameras_of("run")["scene_to_capture"]
     viewmat[:3] /= np.linalg.norm(viewmat[0, :3])
     alpha = result.scene.render(camera=camera(viewmat)).alpha.detach().cpu()
-    assert np.abs(alpha.numpy() - picture(camera(captures.viewmats()[8]), alpha=True)[..., 3]).mean() < 0.02
+    assert (
+        np.abs(alpha.numpy() - render_view(camera(captures.viewmats()[8]), alpha=True)[..., 3]).mean() < 0.02
+    )
 
 
 def test_what_a_mask_hides_is_not_learnt(device):
     def shoot(index, viewmat):
-        pixels, mask = picture(camera(viewmat)), np.ones(SIZE[::-1])
+        pixels, mask = render_view(camera(viewmat)), np.ones(SIZE[::-1])
         patch = slice(10, 30), slice(2 * index, 2 * index + 25)
         pixels[patch], mask[patch] = (1, 0, 1), 0
-        write_photo(Path("capture/masks", name_of(index)), mask * (index != 5))
+        write_photo(Path("capture/masks", photo_name(index)), mask * (index != 5))
         return pixels
 
-    write_capture(shoot=shoot)
+    write_capture(render_photo=shoot)
     with pytest.warns(UserWarning, match="1 photo.* all black, such as 005.png"):
         assert renderkit.fit("capture", "run", device=device, **QUICK).summary["psnr"] > GOOD - 2
-    assert psnr(from_ply("run", through := camera(captures.viewmats()[8])), picture(through)) > GOOD - 2
+    assert psnr(from_ply("run", through := camera(captures.viewmats()[8])), render_view(through)) > GOOD - 2
 
 
 def test_poses_are_refined(device):
@@ -208,7 +217,7 @@ def test_poses_are_refined(device):
     assert plain < GOOD and refined > plain + 2
 
     def pixels_off(viewmats):
-        points = np.c_[captures.subject(floor=False)[0], np.ones(500)].T
+        points = np.c_[captures.true_gaussians(floor=False)[0], np.ones(500)].T
         found, wanted = (seen[:, :2] / seen[:, 2:3] for seen in (viewmats @ points, true @ points))
         return PINHOLE[0] * np.linalg.norm(found - wanted, axis=1).mean()
 
@@ -220,7 +229,7 @@ def test_exposure_is_refined(device):
     gains = np.exp(np.random.RandomState(0).uniform(-0.25, 0.05, captures.VIEWS))
     trained = [index for index in range(captures.VIEWS) if index not in HELD_OUT]
     usual = np.exp(np.log(gains[trained]).mean())
-    write_capture(shoot=lambda index, viewmat: gains[index] * picture(camera(viewmat)))
+    write_capture(render_photo=lambda index, viewmat: gains[index] * render_view(camera(viewmat)))
     plain = renderkit.fit("capture", device=device, **QUICK).summary["psnr"]
     refined = renderkit.fit("capture", "run", refine=["exposure"], device=device, **QUICK).summary["psnr"]
     assert refined > plain + 2
@@ -253,7 +262,9 @@ def test_map_coordinates_lose_nothing(device):
 )
 @pytest.mark.parametrize("points", [False, True])
 def test_cameras_that_do_not_circle_a_subject(poses, points):
-    write_capture(poses=np.array(poses), shoot=lambda index, _: picture(camera(poses[index])), points=points)
+    write_capture(
+        poses=np.array(poses), render_photo=lambda index, _: render_view(camera(poses[index])), points=points
+    )
     summary = renderkit.fit("capture", "run", steps=150, count=1000, device="cpu").summary
     assert summary["psnr"] > 20
     assert renderkit.load("run").render().alpha.mean() > 0.2
@@ -262,7 +273,7 @@ def test_cameras_that_do_not_circle_a_subject(poses, points):
 @pytest.mark.parametrize("reach", [0.1, 1.0])
 def test_the_depth_of_parallel_cameras_comes_from_their_parallax(reach):
     poses = np.array([look_at((x, 0, 4), (x, 0, 0), (0, 1, 0)) for x in np.linspace(-reach, reach, 17)])
-    write_capture(poses=poses, shoot=lambda index, _: picture(camera(poses[index])), points=False)
+    write_capture(poses=poses, render_photo=lambda index, _: render_view(camera(poses[index])), points=False)
     renderkit.fit("capture", "run", steps=1, count=100)
     assert np.linalg.norm(np.array(cameras_of("run")["scene_to_capture"])[:3, 0]) == pytest.approx(
         4.7, rel=0.3
@@ -307,7 +318,7 @@ def test_the_steps_memory_is_free_before_scoring(device, monkeypatch, refine):
 
 
 def test_which_photos_are_held_out(cli):
-    names = [f"images/{name_of(index)}" for index in range(captures.VIEWS)]
+    names = [f"images/{photo_name(index)}" for index in range(captures.VIEWS)]
     write_capture(
         write=lambda *files: write_transforms(*files, train_filenames=names[:9], test_filenames=names[15:])
     )

@@ -59,9 +59,9 @@ def test_diff_sees_outside_srgb_if_the_profiles_agree(cli):
     assert cli("diff", "a.png", "b.png", "--json").json["max_error"] == 30
 
 
-def test_a_golden_image_with_another_profile_is_compared_in_srgb(cli, here):
+def test_a_golden_image_with_another_profile_is_compared_in_srgb(cli, cwd):
     cli("fit", tagged("a.png", icc.PROPHOTO_RGB), *QUICK)
-    (here / "gold").mkdir()
+    (cwd / "gold").mkdir()
     test = ("test", "runs/a", "--golden", "gold", "--set", "test.max_changed=1", "--set", "test.max_error=3")
     untagged_copy("gold/a.png", "runs/a/render.png")
     assert cli(*test).code == 0
@@ -182,10 +182,10 @@ def test_a_fit_keeps_light_in_every_output(cli, device, kind):
     assert panels[:, [15, 31]].mean((0, 1)) == pytest.approx([1, 0.25, 0.5], abs=0.12)
 
 
-def test_light_survives_a_pixel_that_is_not_finite(here):
+def test_light_survives_a_pixel_that_is_not_finite(cwd):
     pixels = light()
     pixels[3, 3, 0] = np.nan
-    write_image(here / "light.exr", ImageBuffer.from_premultiplied(pixels, is_float=True))
+    write_image(cwd / "light.exr", ImageBuffer.from_premultiplied(pixels, is_float=True))
     with pytest.warns(UserWarning, match="skipped 1 pixel"):
         color = renderkit.fit("light.exr", steps=100).scene.render().color
     assert color.mean((0, 1)).tolist() == pytest.approx([0.5, 0.25, 0.5], abs=0.01)

@@ -80,5 +80,5 @@ def test_a_resumed_run_keeps_it(cli, device, target):
 def test_a_time_limit_gets_a_warning(cli, target):
     outcome = cli("fit", target, "--deterministic", "--time", 0.01)
     assert outcome.code == 0
-    assert outcome.err.count("cannot repeat") == 1
+    assert outcome.err.count("is not deterministic") == 1
     assert "warning" not in cli("fit", target, "--deterministic", "--steps", 1, "--overwrite").err

@@ -82,7 +82,7 @@ def assert_near(got, want, tolerance):
     np.testing.assert_allclose(got, want, rtol=0, atol=tolerance)
 
 
-pytestmark = pytest.mark.usefixtures("here", "one_thread")
+pytestmark = pytest.mark.usefixtures("cwd", "one_thread")
 
 
 def test_the_marbles_are_found(root, device):
@@ -268,7 +268,7 @@ def test_only_a_pattern_that_spells_them_out_reaches_past_the_arrays(pattern):
         (
             "camera",
             {"camera": None, "objects.a": {"type": "gaussians2d", "means": [1, 1]}},
-            "picture's plane",
+            "the objects are 2D",
         ),
     ],
 )
@@ -284,7 +284,7 @@ def test_a_name_that_cannot_be_fitted_is_told_what_can(name, guess, message):
         ("spheres", "opacities", {}, "give a `gamma`"),
         ("points", "normals", {"shading": "flat"}, "shading: lambert"),
         ("points", "radii", {"radii": 0.001}, "under a pixel"),
-        ("gaussians", "quats", {"scales": 0.2}, "a round Gaussian"),
+        ("gaussians", "quats", {"scales": 0.2}, "an isotropic Gaussian"),
         ("mvp", "transform.scale", {"transform.translate": [50, 0, 0]}, "out of view"),
     ],
 )

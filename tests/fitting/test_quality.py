@@ -104,10 +104,10 @@ def test_each_loss_wins_by_its_own_measure(device):
 
 
 @pytest.mark.parametrize("loss", ["l2", "l1=1,ssim=1"])
-def test_a_mask_hides_what_is_under_it(device, here, loss):
+def test_a_mask_hides_what_is_under_it(device, cwd, loss):
     mask = np.zeros((64, 96, 1), np.float32)
     mask[:, :40] = 1
-    write_image(here / "mask.png", ImageBuffer(mask))
+    write_image(cwd / "mask.png", ImageBuffer(mask))
     spoiled = np.where(mask > 0, sample_images.photo(), sample_images.noise(96, 64))
     options = {"device": device, "mask": "mask.png", "count": 400, "steps": 150, "loss": loss}
     clean, dirty = (renderkit.fit(picture, **options) for picture in (sample_images.photo(), spoiled))

@@ -18,7 +18,7 @@ from tests.ops.test_gaussians3d import outputs_and_grads
 from tests.random_gaussians import random_gaussians, to_device
 
 
-def test_a_picture_that_lacks_the_room_is_empty_and_then_drawn_whole(device, repeatable):
+def test_a_picture_that_lacks_the_room_is_empty_and_then_drawn_whole(device, deterministic_mode):
     tensors = to_device(random_gaussians(200, 70, 40), device)
     want, given = outputs_and_grads(tensors, 70, 40), capacity.IntersectionCapacity(tensors["means"].device)
     given.capacity = 100

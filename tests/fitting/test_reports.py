@@ -19,22 +19,22 @@ from renderkit.io.images.buffer import ImageBuffer
     "values",
     [[], [1], [0, 0], [3, 3 + 1e-12], [math.inf] * 2, [1, math.nan, 2, math.inf], [1e-30, 1e30], range(5000)],
 )
-def test_curves_take_any_log(here, values):
+def test_curves_take_any_log(cwd, values):
     log = [{"step": step, "psnr": value, "loss": value, "count": 9} for step, value in enumerate(values, 1)]
-    write_curves(here / "curves.png", log)
+    write_curves(cwd / "curves.png", log)
     red, _, blue = np.moveaxis(np.asarray(Image.open("curves.png"), int), 2, 0)
     psnrs, _, counts = ((chart > 100).any() for chart in np.split(blue - red, 3, 1))
     assert (psnrs, counts) == (any(map(math.isfinite, values)), bool(values))
 
 
 @pytest.mark.parametrize(("panel_side", "size"), [(2048, (3 * 70, 101)), (40, (3 * 24, 34))])
-def test_bands_leave_no_seams(here, monkeypatch, panel_side, size):
+def test_bands_leave_no_seams(cwd, monkeypatch, panel_side, size):
     a, b = np.random.default_rng(0).random((2, 101, 70, 4), np.float32)
     monkeypatch.setattr(report, "_PANEL_SIDE", panel_side)
-    report.write_comparison(here / "whole.png", ImageBuffer(a), ImageBuffer(b))
+    report.write_comparison(cwd / "whole.png", ImageBuffer(a), ImageBuffer(b))
     scores = psnr(a, b), psnr(a, b, a[..., 0])
     monkeypatch.setattr(threads, "_CHUNK_VALUES", 1)
-    report.write_comparison(here / "bands.png", ImageBuffer(a), ImageBuffer(b))
+    report.write_comparison(cwd / "bands.png", ImageBuffer(a), ImageBuffer(b))
     assert Image.open("bands.png").size == size
     np.testing.assert_array_equal(Image.open("bands.png"), Image.open("whole.png"))
     assert (psnr(a, b), psnr(a, b, a[..., 0])) == pytest.approx(scores)

@@ -185,11 +185,11 @@ def test_a_run_reproduces_and_its_scores_are_another_librarys(cli, device, chann
     assert list(log_of("run")[-1]) == ["step", "seconds", "loss", "psnr", "count"]
 
 
-def test_a_float_target_is_also_written_as_floats(here, device):
+def test_a_float_target_is_also_written_as_floats(cwd, device):
     picture = sample_images.photo() * 50
-    write_image(here / "bright.exr", ImageBuffer(picture, is_float=True))
+    write_image(cwd / "bright.exr", ImageBuffer(picture, is_float=True))
     renderkit.fit("bright.exr", "run", device=device, steps=200)
-    assert np.abs(read_image(here / "run/render.exr").pixels - picture).mean() < 0.5
+    assert np.abs(read_image(cwd / "run/render.exr").pixels - picture).mean() < 0.5
 
 
 def test_a_scene_fits_only_what_it_names(scene_file, device):

@@ -26,7 +26,7 @@ def first_run(target):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-def test_no_file_names_the_working_folder(cli, here, tmp_path_factory, at_step_10, elsewhere):
+def test_no_file_names_the_working_folder(cli, cwd, tmp_path_factory, at_step_10, elsewhere):
     run = tmp_path_factory.mktemp("runs") / "more" if elsewhere else Path("more")
     at_step_10(ctrl_c)
     flags = ("--set", "objects.picture.file=first/model.safetensors", "--timelapse-file", "fit.gif")
@@ -35,18 +35,18 @@ def test_no_file_names_the_working_folder(cli, here, tmp_path_factory, at_step_1
     settings = cli("fit", "first", "-o", run, "--resume", "--json").json["settings"]
     assert (settings["target"], settings["mask"]) == ("photo.png", "mask.png")
     files += [*contents(run).values(), Path("fit.gif").read_bytes()]
-    assert not any(here.name.encode() in content for content in files)
+    assert not any(cwd.name.encode() in content for content in files)
     assert Image.open("fit.gif").n_frames == 31
 
 
-def test_nor_does_a_captures_run(cli, here, scene_file):
+def test_nor_does_a_captures_run(cli, cwd, scene_file):
     write_capture()
     scene = scene_file("objects: {a: {type: points}}", "scenes/a.yaml")
     assert (
         cli("fit", scene, "--set", "fit.target=capture", "-o", "run", "--steps", 2, "--count", 99).code == 0
     )
     assert cli("fit", scene, "-o", "run", "--resume", "--json").json["settings"]["target"] == "capture"
-    assert not any(here.name.encode() in content for content in contents().values())
+    assert not any(cwd.name.encode() in content for content in contents().values())
 
 
 def test_a_message_has_the_path_as_typed(cli):
@@ -80,20 +80,20 @@ def test_a_moved_run_resumes_with_its_video(cli, at_step_10):
     assert Image.open("moved/fit.gif").n_frames == 31 and not Path("runs/more").exists()
 
 
-def test_a_checkpoint_with_absolute_paths_resumes_and_loses_them(cli, here, at_step_10):
+def test_a_checkpoint_with_absolute_paths_resumes_and_loses_them(cli, cwd, at_step_10):
     """As renderkit 0.1.0 left a run: with no manifest, and a note of the path of a video with no mark."""
     at_step_10(ctrl_c)
     cli(*REFIT, "-o", "run", "--timelapse-file", "fit.gif")
     folder = RunFolder(Path("run"))
     checkpoint = folder.read_checkpoint()
-    options = checkpoint.options | {"fit.target": str(here / "photo.png"), "fit.mask": str(here / "mask.png")}
+    options = checkpoint.options | {"fit.target": str(cwd / "photo.png"), "fit.mask": str(cwd / "mask.png")}
     folder.write_checkpoint(replace(checkpoint, options=options, timelapse=None, relative_paths=None))
     Path("run/.manifest.json").unlink()
-    Path("run/.timelapse/video").write_text(str(here / "fit.gif"))
+    Path("run/.timelapse/video").write_text(str(cwd / "fit.gif"))
     Image.new("P", (4, 4)).save("fit.gif")
     assert cli("fit", "first", "-o", "run", "--resume").code == 0
     assert Image.open("fit.gif").n_frames == 31
-    assert not any(here.name.encode() in content for content in contents().values())
+    assert not any(cwd.name.encode() in content for content in contents().values())
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])

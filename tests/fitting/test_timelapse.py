@@ -58,7 +58,7 @@ def test_its_time_is_not_the_fits(target, monkeypatch):
     assert len(read_frames("fit.gif")) == 31
 
 
-def test_a_large_image_is_downscaled(here):
+def test_a_large_image_is_downscaled(cwd):
     renderkit.fit(torch.zeros(20, 2048), timelapse="fit.gif", count=10, steps=2)
     assert read_frames("fit.gif")[0].shape == (10, 1024, 3)
 
@@ -121,12 +121,12 @@ def test_a_named_file_needs_no_flag(cli, target):
         "photo.png --timelapse new.MP4",
     ],
 )
-def test_a_video_after_the_flag_is_refused_and_not_fitted(cli, here, target, words):
+def test_a_video_after_the_flag_is_refused_and_not_fitted(cli, cwd, target, words):
     Image.open(target).save("mine.gif")
-    before = {path: path.read_bytes() for path in here.iterdir()}
+    before = {path: path.read_bytes() for path in cwd.iterdir()}
     outcome = cli("fit", *words.split())
     assert outcome.code == 2 and "--timelapse-file" in outcome.err
-    assert {path: path.read_bytes() for path in here.iterdir()} == before
+    assert {path: path.read_bytes() for path in cwd.iterdir()} == before
 
 
 def test_gifs_can_be_targets_with_the_flag(cli, target):

@@ -41,8 +41,8 @@ from tests.io.test_captures import (
 
 pytestmark = pytest.mark.filterwarnings("error")
 
-KEPT = np.zeros(SIZE[::-1], bool)
-KEPT[8:20, 30:] = True
+MASK = np.zeros(SIZE[::-1], bool)
+MASK[8:20, 30:] = True
 
 
 def first_photo(folder, max_side=None) -> Photo:
@@ -70,9 +70,9 @@ def first_photo(folder, max_side=None) -> Photo:
 )
 def test_each_name_of_a_mask(tmp_path, write, mask):
     make_capture(tmp_path, write, names=["a.jpg", "b.jpg"])
-    save_image(tmp_path / mask, KEPT, format="PNG")
+    save_image(tmp_path / mask, MASK, format="PNG")
     assert [posed_image.mask_path for posed_image in read_capture(tmp_path).images] == [tmp_path / mask, None]
-    assert_array_equal(first_photo(tmp_path).mask, KEPT * 255)
+    assert_array_equal(first_photo(tmp_path).mask, MASK * 255)
 
 
 def test_realityscans_layer_folders(tmp_path):
@@ -116,11 +116,11 @@ def test_masks_that_only_colmaps_project_names(tmp_path):
 def test_a_dynamic_mask_hides_what_is_not_black_and_joins_the_mask(tmp_path):
     make_capture(tmp_path, write_transforms, names=["a.jpg"])
     save_image(
-        tmp_path / "images/dynamic_mask_a.png", np.where(KEPT[..., None], 0, [1, 0, 0]).astype(np.uint8)
+        tmp_path / "images/dynamic_mask_a.png", np.where(MASK[..., None], 0, [1, 0, 0]).astype(np.uint8)
     )
-    assert_array_equal(first_photo(tmp_path).mask, KEPT * 255)
-    save_image(tmp_path / "masks/a.png", np.roll(KEPT, 4, 0))
-    assert_array_equal(first_photo(tmp_path).mask, (KEPT & np.roll(KEPT, 4, 0)) * 255)
+    assert_array_equal(first_photo(tmp_path).mask, MASK * 255)
+    save_image(tmp_path / "masks/a.png", np.roll(MASK, 4, 0))
+    assert_array_equal(first_photo(tmp_path).mask, (MASK & np.roll(MASK, 4, 0)) * 255)
 
 
 @pytest.mark.parametrize("downscale", [1, 2])
@@ -132,9 +132,9 @@ def test_a_fisheyes_crop_radius(tmp_path, downscale):
 
 def test_one_mask_of_labels_for_a_capture_that_was_moved(tmp_path):
     make_capture(tmp_path, write_transforms, mask_path="/elsewhere/scan/rgb_mask.png")
-    save_image(tmp_path / "rgb_mask.png", (KEPT * (1 + noise(channels=1) % 3)).astype(np.uint8))
+    save_image(tmp_path / "rgb_mask.png", (MASK * (1 + noise(channels=1) % 3)).astype(np.uint8))
     assert all(posed_image.masked for posed_image in read_capture(tmp_path).images)
-    assert_array_equal(first_photo(tmp_path).mask, KEPT * 255)
+    assert_array_equal(first_photo(tmp_path).mask, MASK * 255)
 
 
 # Camera models
@@ -254,7 +254,7 @@ def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("keys", "size", "row_of"),
+    ("keys", "size", "latitude_to_row"),
     [
         ({"camera_model": "EQUIRECTANGULAR"}, (128, 64), lambda latitude: 32 + 64 * latitude / math.pi),
         ({"latlong": True}, (128, 48), lambda latitude: 24 + 48 * latitude / math.pi),
@@ -267,7 +267,7 @@ def test_a_nan_skips_only_its_pose_point_or_frame(tmp_path):
     ],
     ids=["nerfstudio", "latlong", "equal area", "cropped"],
 )
-def test_each_face_of_a_panorama_reads_the_direction_that_it_shows(tmp_path, keys, size, row_of):
+def test_each_face_of_a_panorama_reads_the_direction_that_it_shows(tmp_path, keys, size, latitude_to_row):
     make_capture(tmp_path, write_transforms, names=["a.png"], w=size[0], h=size[1], **keys)
     (posed_image,) = read_capture(tmp_path).images
     views = split_panorama(posed_image)
@@ -280,7 +280,9 @@ def test_each_face_of_a_panorama_reads_the_direction_that_it_shows(tmp_path, key
             x, y, z = (
                 posed_image.viewmat[:3, :3] @ view.viewmat[:3, :3].T @ pixel_ray(intrinsics, column, row)
             )
-            want = np.array([64 + 64 * math.atan2(x, z) / math.pi, row_of(math.atan2(y, math.hypot(x, z)))])
+            want = np.array(
+                [64 + 64 * math.atan2(x, z) / math.pi, latitude_to_row(math.atan2(y, math.hypot(x, z)))]
+            )
             assert_allclose(remap[row, column], want + 0 * want[1], atol=1e-3)
 
 
@@ -399,8 +401,8 @@ def test_a_file_that_only_shares_a_suffix_is_not_taken_for_one(tmp_path):
 
 @pytest.mark.parametrize("command", ["fit", "info"])
 @pytest.mark.parametrize(("name", "message"), [("scan.ZIP", "unpack it"), ("scan.mov", "is a video")])
-def test_the_commands_name_an_archive_or_a_video(cli, here, command, name, message):
-    (here / name).write_bytes(b"PK\3\4\0")
+def test_the_commands_name_an_archive_or_a_video(cli, cwd, command, name, message):
+    (cwd / name).write_bytes(b"PK\3\4\0")
     outcome = cli(command, name)
     assert outcome.code == 2 and message in outcome.err
 
@@ -412,10 +414,10 @@ def test_the_commands_name_an_archive_or_a_video(cli, here, command, name, messa
 def test_a_portrait_heic_fits_a_camera_of_either_shape(tmp_path, orientation):
     pillow_heif.register_heif_opener()
     (exif := Image.Exif())[0x0112] = orientation
-    Image.fromarray(KEPT).convert("RGB").save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1)
-    upright = np.rot90(KEPT, -1 if orientation == 6 else 1)
+    Image.fromarray(MASK).convert("RGB").save(tmp_path / "a.heic", exif=exif.tobytes(), quality=-1)
+    upright = np.rot90(MASK, -1 if orientation == 6 else 1)
     mask, tall = save_image(tmp_path / "mask.png", upright), Intrinsics(SIZE[::-1], 60, 60, 24, 32)
-    for intrinsics, want, up in [(PINHOLE, KEPT, (orientation - 7, 0)), (tall, upright, (0, -1))]:
+    for intrinsics, want, up in [(PINHOLE, MASK, (orientation - 7, 0)), (tall, upright, (0, -1))]:
         photo = read_photo(make_posed_image(tmp_path / "a.heic", intrinsics, mask))
         assert_array_equal(photo.pixels[..., 1] > 127, want)
         assert_array_equal(photo.mask, want * 255)

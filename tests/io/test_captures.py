@@ -133,10 +133,10 @@ def test_colmap_layouts(tmp_path, at, photos):
         assert_complete(read_capture(path))
 
 
-def test_a_model_is_read_from_within(here, monkeypatch):
-    monkeypatch.chdir(make_capture(here) / "sparse" / "0")
+def test_a_model_is_read_from_within(cwd, monkeypatch):
+    monkeypatch.chdir(make_capture(cwd) / "sparse" / "0")
     assert_complete(capture := read_capture(Path()))
-    assert capture.folder.resolve() == here.resolve()
+    assert capture.folder.resolve() == cwd.resolve()
     assert_complete(read_capture(Path("..")))
 
 
@@ -546,12 +546,12 @@ def test_alpha_is_premultiplied_and_kept_only_if_used(tmp_path):
 
 
 def test_high_depth_photos_are_converted_to_uint8(tmp_path):
-    grey = noise(channels=1)
-    save_image(tmp_path / "a.png", grey.astype(np.uint16) * 257)
+    gray = noise(channels=1)
+    save_image(tmp_path / "a.png", gray.astype(np.uint16) * 257)
     for name in ("a.tif", "a.exr"):
-        write_image(tmp_path / name, ImageBuffer.from_array(grey, name))
+        write_image(tmp_path / name, ImageBuffer.from_array(gray, name))
     for path in tmp_path.iterdir():
-        assert_array_equal(read_photo(make_posed_image(path), None).pixels, np.dstack([grey] * 3))
+        assert_array_equal(read_photo(make_posed_image(path), None).pixels, np.dstack([gray] * 3))
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
@@ -621,8 +621,8 @@ def test_photos_are_read_from_threads(tmp_path):
 # The command
 
 
-def test_info(cli, here):
-    make_capture(here / "scan", model="RADIAL_FISHEYE")
+def test_info(cli, cwd):
+    make_capture(cwd / "scan", model="RADIAL_FISHEYE")
     summary = cli("info", "scan", "--json").json
     assert summary.pop("files") == [f"scan/sparse/0/{name}.bin" for name in ("cameras", "images", "points3D")]
     assert summary == {
@@ -638,7 +638,7 @@ def test_info(cli, here):
         "bounds": [np.min(POINTS, 0).tolist(), np.max(POINTS, 0).tolist()],
     }
     assert "scan: colmap capture, 6 views" in cli("info", "scan").out
-    shutil.rmtree(here / "scan/sparse")
+    shutil.rmtree(cwd / "scan/sparse")
     outcome = cli("info", "scan")
     assert outcome.code == 2
     assert "no camera poses" in outcome.err

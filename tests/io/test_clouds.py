@@ -16,7 +16,7 @@ from renderkit.io.clouds import CLOUD_SUFFIXES, Cloud, is_cloud, read_cloud, war
 from renderkit.io.splats import write_splats
 from renderkit.limits import check_count
 from tests.io.test_ply import CLOUDS, ENCODINGS, FACES, ply_bytes
-from tests.io.test_splats import ENDINGS, random_splats
+from tests.io.test_splats import SUFFIXES, random_splats
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -27,7 +27,7 @@ UNIT_RGB = np.divide(RGB, 255).tolist()
 UINT16_RGB = np.multiply(RGB, 257).tolist()
 
 
-def text_of(*groups, separator=" ", format_value=str):
+def format_rows(*groups, separator=" ", format_value=str):
     rows = [[value for part in parts for value in part] for parts in zip(*groups, strict=True)]
     return "".join(separator.join(map(format_value, row)) + "\n" for row in rows)
 
@@ -97,7 +97,7 @@ def test_real_files(shared, name):
         assert cloud.colors is None
 
 
-@pytest.mark.parametrize("suffix", ENDINGS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 def test_a_splat_file_is_not_a_cloud(tmp_path, suffix):
     write_splats(tmp_path / f"a{suffix}", random_splats(3, 0))
     for path in (tmp_path / f"a{suffix}", tmp_path / "renamed.ply")[: 1 if suffix == ".splat" else 2]:
@@ -174,22 +174,22 @@ def test_an_ascii_ply_keeps_its_digits_and_warns_about_uncounted_rows(tmp_path):
         read(tmp_path, "a.ply", data.replace(b"float z", b"float w"))
 
 
-PLAIN, COMMAS = text_of(XYZ, RGB), text_of(XYZ, RGB, separator=",")
+PLAIN, COMMAS = format_rows(XYZ, RGB), format_rows(XYZ, RGB, separator=",")
 FIRST, SECOND, THIRD = PLAIN.splitlines(keepends=True)
-SPELLINGS = {
+DIALECTS = {
     "plain": PLAIN,
     "no last line end": PLAIN.strip(),
-    "aligned": text_of(XYZ, RGB, format_value=lambda value: f"{value:>14}"),
-    "tabs and spaces": text_of(XYZ, RGB, separator="\t \t"),
-    "exponents": text_of(XYZ, RGB, format_value=lambda value: f"{value:+.17E}"),
-    "typeset": text_of(XYZ, RGB, separator="\xa0").replace("-", "\N{MINUS SIGN}"),
-    **{f"separated by {s!r}": text_of(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
+    "aligned": format_rows(XYZ, RGB, format_value=lambda value: f"{value:>14}"),
+    "tabs and spaces": format_rows(XYZ, RGB, separator="\t \t"),
+    "exponents": format_rows(XYZ, RGB, format_value=lambda value: f"{value:+.17E}"),
+    "typeset": format_rows(XYZ, RGB, separator="\xa0").replace("-", "\N{MINUS SIGN}"),
+    **{f"separated by {s!r}": format_rows(XYZ, RGB, separator=s) for s in (",", ", ", ";", " ; ", "\t", "|")},
     **{
-        f"quoted, {s!r}": text_of(XYZ, RGB, separator=s, format_value='"{}"'.format)
+        f"quoted, {s!r}": format_rows(XYZ, RGB, separator=s, format_value='"{}"'.format)
         for s in (",", ", ", " ", ";")
     },
-    **{f"decimal commas, {s!r}": text_of(XYZ, RGB, separator=s, format_value=with_comma) for s in ";\t "},
-    "quoted decimal commas": text_of(
+    **{f"decimal commas, {s!r}": format_rows(XYZ, RGB, separator=s, format_value=with_comma) for s in ";\t "},
+    "quoted decimal commas": format_rows(
         XYZ, RGB, separator=",", format_value=lambda value: f'"{with_comma(value)}"'
     ),
     "quoted whole": "".join(f'"{line}"\n' for line in PLAIN.splitlines()),
@@ -211,28 +211,28 @@ SPELLINGS = {
     **{
         f"header of pandas, {s!r}, {index!r}": s.join([index, *"012345"])
         + "\n"
-        + text_of(column(2, 0, 1), XYZ, RGB, separator=s, format_value=with_comma if s == ";" else str)
+        + format_rows(column(2, 0, 1), XYZ, RGB, separator=s, format_value=with_comma if s == ";" else str)
         for s in ",; \t|"
         for index in ("", '""', "id")
     },
     "header with a length in other units too": "z_mm,r_m,x,y,z,r,g,b\n"
-    + text_of(column(7, 8, 9), column(7, 8, 9), XYZ, RGB, separator=","),
-    "atoms under a header": "3\nelement x y z r g b\n" + text_of(column("O", "H", "H"), XYZ, RGB),
-    "header in a comment": "# columns: r g b x y z\n" + text_of(RGB, XYZ),
+    + format_rows(column(7, 8, 9), column(7, 8, 9), XYZ, RGB, separator=","),
+    "atoms under a header": "3\nelement x y z r g b\n" + format_rows(column("O", "H", "H"), XYZ, RGB),
+    "header in a comment": "# columns: r g b x y z\n" + format_rows(RGB, XYZ),
     "header repeated": f"x y z r g b\n{FIRST}x y z r g b\n{SECOND}{THIRD}",
     "header in any order": ",B,G,R,Elevation,Northing,Easting\n"
-    + text_of(column(0, 1, 2), np.fliplr(RGB), np.fliplr(XYZ), separator=","),
+    + format_rows(column(0, 1, 2), np.fliplr(RGB), np.fliplr(XYZ), separator=","),
     "labels": "x,y,z,label,r,g,b,note\n"
-    + text_of(XYZ, column('"a, b"', "", "#1"), RGB, column("", "two words", ""), separator=","),
+    + format_rows(XYZ, column('"a, b"', "", "#1"), RGB, column("", "two words", ""), separator=","),
     "labels between tabs": "point name\tx\ty\tz\tr\tg\tb\n"
-    + text_of(column("a, b", "", "c"), XYZ, RGB, separator="\t"),
+    + format_rows(column("a, b", "", "c"), XYZ, RGB, separator="\t"),
 }
 
 
-@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("name", DIALECTS)
 def test_text_dialects(tmp_path, name):
     for suffix, mark, newline in ((".xyz", "", "\n"), (".CSV", "\ufeff", "\r\n"), (".pts", "", "\r")):
-        assert_cloud_equals(read(tmp_path, f"a{suffix}", mark + SPELLINGS[name].replace("\n", newline)))
+        assert_cloud_equals(read(tmp_path, f"a{suffix}", mark + DIALECTS[name].replace("\n", newline)))
 
 
 BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
@@ -268,7 +268,7 @@ BYTES, AXES = column(7, 90, 200), np.eye(3).tolist()
     ],
 )
 def test_headerless_columns_are_inferred_from_their_values(tmp_path, suffix, groups, colors, normals):
-    assert_cloud_equals(read(tmp_path, f"a{suffix}", text_of(XYZ, *groups)), XYZ, colors, normals)
+    assert_cloud_equals(read(tmp_path, f"a{suffix}", format_rows(XYZ, *groups)), XYZ, colors, normals)
 
 
 def test_rows_that_are_not_finite_are_kept(tmp_path):
@@ -283,7 +283,7 @@ SURVEY = [[5648340.49, 665171.37, 233.51], [5648350.12, 665180.22, 234.1], [5648
 @pytest.mark.parametrize("ids", [(1, 2, 3), (2000, 7, 100), (1.0, 2.0, 3.0), (5, 5, 6)])
 @pytest.mark.parametrize("rest", [[], [BYTES], [BYTES, BYTES], [RGB]])
 def test_a_first_column_that_may_be_ids_needs_a_header(tmp_path, ids, rest):
-    text = text_of(column(*ids), SURVEY, *rest, separator=",")
+    text = format_rows(column(*ids), SURVEY, *rest, separator=",")
     with pytest.raises(InputError, match=r"a\.csv:1: the first column .* may be x or the points' ids"):
         read(tmp_path, "a.csv", text)
     header = ",".join(["id,northing,easting,z", *"uvw"[: sum(len(group[0]) for group in rest)]])
@@ -312,7 +312,7 @@ def test_what_only_resembles_an_id_is_read(tmp_path, name, text, positions):
     ("colors", "last"), [([[9, 80, 200], [30, 60, 90], [7, 7, 9]], 2), ([[255, 0, 0]] * 3, 255)]
 )
 def test_a_constant_class_or_alpha_follows_the_color(tmp_path, colors, last):
-    cloud = read(tmp_path, "a.xyz", text_of(XYZ, colors, [[last]] * 3))
+    cloud = read(tmp_path, "a.xyz", format_rows(XYZ, colors, [[last]] * 3))
     assert_allclose(cloud.colors, np.divide(colors, 255), atol=1e-6)
 
 
@@ -332,7 +332,7 @@ def test_an_ambiguous_first_row_gives_a_warning(tmp_path, text, count, message):
 
 def test_a_constant_blue_is_not_taken_for_an_alpha(tmp_path):
     with pytest.raises(InputError, match="the columns may be"):
-        read(tmp_path, "a.xyz", text_of(XYZ, BYTES, [[255, 0, 0], [128, 128, 0], [0, 255, 0]]))
+        read(tmp_path, "a.xyz", format_rows(XYZ, BYTES, [[255, 0, 0], [128, 128, 0], [0, 255, 0]]))
 
 
 @given(
@@ -413,10 +413,10 @@ def test_a_surveyors_header_gives_the_column_order_and_the_up_axis(tmp_path, nam
         (f"4\n{PLAIN}", ":1: announces 4 points, but 3 follow; the file is truncated"),
         (f"1\n{FIRST}1\n{SECOND}{THIRD}", ":3: announces 1 points, but 2 follow"),
         (f"{10**17}\n{PLAIN}", ":1: announces"),
-        (text_of(XYZ, BYTES, RGB), ":1: .* 'x y z other red green blue' or 'x y z red green blue other'"),
-        (text_of(XYZ, AXES), ":1: .* 'x y z red green blue' or 'x y z nx ny nz'"),
-        (text_of(XYZ, XYZ), ":1: .* neither colours"),
-        (text_of(XYZ, RGB, BYTES, BYTES), ":1: cannot tell what 8 columns"),
+        (format_rows(XYZ, BYTES, RGB), ":1: .* 'x y z other red green blue' or 'x y z red green blue other'"),
+        (format_rows(XYZ, AXES), ":1: .* 'x y z red green blue' or 'x y z nx ny nz'"),
+        (format_rows(XYZ, XYZ), ":1: .* neither colours"),
+        (format_rows(XYZ, RGB, BYTES, BYTES), ":1: cannot tell what 8 columns"),
         (f"{PLAIN}1 2 3 300 0 0\n", ":4: has a colour value of 300"),
         (f"x y z r g b\n{PLAIN}1 2 3 0 -9 0\n", ":5: has a colour value of -9"),
         (PLAIN.encode("utf-16"), "is not UTF-8 text"),
@@ -455,7 +455,7 @@ def pcd_bytes(encoding, color_type="U", alpha=255):
         f"VIEWPOINT 0 0 0 1 0 0 0\nPOINTS 3\nDATA {encoding}\n"
     ).encode()
     if encoding == "ascii":
-        return head + text_of(*(rows[name].reshape(3, -1) for name in rows.dtype.names)).encode()
+        return head + format_rows(*(rows[name].reshape(3, -1) for name in rows.dtype.names)).encode()
     if encoding == "binary":
         return head + rows.tobytes()
     plain = b"".join(rows[name].tobytes() for name in rows.dtype.names)

@@ -104,11 +104,11 @@ def test_captures(tmp_path, kind, random):
         data = damage.corrupt(path.read_bytes(), random)
     note((path.name, data))
     path.write_bytes(data)
-    lenses = []
+    all_intrinsics = []
     with read_or_refused(tmp_path):
-        for shot in read_capture(tmp_path).images:
-            assert np.isfinite(shot.viewmat).all()
-            lenses.append(read_photo(shot, 8).intrinsics)
+        for image in read_capture(tmp_path).images:
+            assert np.isfinite(image.viewmat).all()
+            all_intrinsics.append(read_photo(image, 8).intrinsics)
     with read_or_refused("the lens distortion"):
-        for lens in lenses[:1]:
-            lens.undistort()
+        for intrinsics in all_intrinsics[:1]:
+            intrinsics.undistort()

@@ -37,10 +37,10 @@ def write_exr(names, parts=1, **window):
 
 
 @pytest.mark.parametrize("suffix", [".gif", ".png", ".webp", ".tif", ".heic"])
-def test_further_frames_are_counted(here, suffix):
+def test_further_frames_are_counted(cwd, suffix):
     RED.save(f"a{suffix}", save_all=True, append_images=[GREEN, BLUE])
     with pytest.warns(UserWarning, match=f"a{suffix}: ignored 2 further frame"):
-        color = read_image(here / f"a{suffix}").color
+        color = read_image(cwd / f"a{suffix}").color
     assert color.mean((0, 1)) == pytest.approx([1, 0, 0], abs=0.02)
 
 
@@ -53,48 +53,48 @@ def test_further_frames_are_counted(here, suffix):
         ({"names": tuple("RGB"), "x": 9, "y": 9}, r"16 pixel\(s\) outside"),
     ],
 )
-def test_the_rest_of_an_exr_is_counted(here, options, message):
+def test_the_rest_of_an_exr_is_counted(cwd, options, message):
     with pytest.warns(UserWarning, match=f"^a.exr: ignored {message}"):
         read_image(write_exr(**options))
 
 
 @pytest.mark.parametrize(("mode", "channels"), [("L;16", 1), ("RGB;16", 3), ("RGBA;16", 4)])
 @pytest.mark.parametrize("orientation", [1, 6])
-def test_a_heic_keeps_its_10_bits(here, mode, channels, orientation):
+def test_a_heic_keeps_its_10_bits(cwd, mode, channels, orientation):
     values = np.tile(np.arange(1024, dtype=np.uint16)[:, None], (16, 1, channels))
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
     file = pillow_heif.from_bytes(mode, (1024, 16), (values << 6).tobytes())
     file.save("a.heic", quality=-1, chroma=444, exif=exif.tobytes())
     upright = np.rot90(values, -1) if orientation == 6 else values
-    assert np.allclose(read_image(here / "a.heic").pixels, upright / 1023, rtol=0, atol=1e-6)
+    assert np.allclose(read_image(cwd / "a.heic").pixels, upright / 1023, rtol=0, atol=1e-6)
 
 
-def test_a_heic_gives_its_primary_image(here):
+def test_a_heic_gives_its_primary_image(cwd):
     RED.save("a.heic", save_all=True, append_images=[BLUE], primary_index=1)
     with pytest.warns(UserWarning, match="1 further frame"):
-        color = read_image(here / "a.heic").color
+        color = read_image(cwd / "a.heic").color
     assert color.mean((0, 1)) == pytest.approx([0, 0, 1], abs=0.02)
 
 
-def test_previews_are_not_counted_as_frames(here):
+def test_previews_are_not_counted_as_frames(cwd):
     RED.save("phone.jpg", "MPO", save_all=True, append_images=[RED.reduce(2)])
     RED.save("phone.heic", thumbnails=[8])
     with tifffile.TiffWriter("scan.tif") as tiff:
         tiff.write(np.asarray(RED))
         tiff.write(np.asarray(RED.reduce(2)), subfiletype=1)
     for name in ("phone.jpg", "phone.heic", "scan.tif"):
-        assert read_image(here / name).size == (16, 16)
+        assert read_image(cwd / name).size == (16, 16)
 
 
-def test_the_second_view_of_a_stereo_jpeg_is_counted(here):
+def test_the_second_view_of_a_stereo_jpeg_is_counted(cwd):
     RED.save("a.mpo", save_all=True, append_images=[BLUE])
-    data = bytearray((here / "a.mpo").read_bytes())
+    data = bytearray((cwd / "a.mpo").read_bytes())
     second_entry = data.index((0x030000).to_bytes(4, "little"), data.index(b"MPF\0") + 50) + 16
     data[second_entry : second_entry + 4] = (0x020002).to_bytes(4, "little")
-    (here / "a.mpo").write_bytes(data)
+    (cwd / "a.mpo").write_bytes(data)
     with pytest.warns(UserWarning, match="1 further frame"):
-        read_image(here / "a.mpo")
+        read_image(cwd / "a.mpo")
 
 
 def test_real_photos_give_no_warning(shared):
@@ -104,9 +104,9 @@ def test_real_photos_give_no_warning(shared):
 
 @pytest.mark.parametrize("name", [os.fsdecode(b"caf\xe9"), "what?a=1", "%04d <UDIM>"], ids=ascii)
 @pytest.mark.parametrize("suffix", [".png", ".tif", ".exr"])
-def test_a_high_bit_depth_image_opens_under_any_name(here, name, suffix):
+def test_a_high_bit_depth_image_opens_under_any_name(cwd, name, suffix):
     values = np.full((4, 4), 1000, np.uint16)
-    plain, path = here / f"a{suffix}", here / f"{name}{suffix}"
+    plain, path = cwd / f"a{suffix}", cwd / f"{name}{suffix}"
     write_exr(("Y",)) if suffix == ".exr" else Image.fromarray(values).save(plain)
     shutil.copy(plain, path)
     assert read_image(path).pixels.mean() == pytest.approx(1 if suffix == ".exr" else 1000 / 65535)

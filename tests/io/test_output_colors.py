@@ -14,7 +14,7 @@ from renderkit.io.images.reader import read_image
 from renderkit.io.images.writer import write_image
 from renderkit.io.video import open_frame_writer
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = pytest.mark.usefixtures("cwd")
 
 
 def linear_profile(primaries):

@@ -82,10 +82,10 @@ def test_a_gray_profile_converts_each_channel(channels):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
-def test_16_bits_keep_their_depth(here, suffix):
+def test_16_bits_keep_their_depth(cwd, suffix):
     ramp = np.arange(30_000, 31_000, dtype=np.uint16)[None, :, None].repeat(3, 2)
     write_16_bit(f"a{suffix}", ramp, icc.rgb_profile(icc.PROPHOTO, icc.gamma(1.75)))
-    converted = to_srgb(read_image(here / f"a{suffix}")).pixels
+    converted = to_srgb(read_image(cwd / f"a{suffix}")).pixels
     np.testing.assert_allclose(converted, srgb_encode((ramp / 65535) ** 1.75), atol=1e-4)
     assert (np.diff(converted, axis=1) > 0).all()
 
@@ -105,20 +105,20 @@ def test_clipping_to_the_gamut_is_counted_and_floats_are_not_clipped():
 
 
 @pytest.mark.parametrize("suffix", [".jpg", ".tif"])
-def test_cmyk_is_converted_through_its_profile(here, suffix):
+def test_cmyk_is_converted_through_its_profile(cwd, suffix):
     cmyk = np.dstack([255 - PIXELS, PIXELS[::-1, :, :1] // 2])
     Image.frombytes("CMYK", (32, 24), cmyk.tobytes()).save(f"a{suffix}", icc_profile=icc.PRESS)
-    image, expected = read_image(here / f"a{suffix}"), read_as_srgb(f"a{suffix}")
+    image, expected = read_image(cwd / f"a{suffix}"), read_as_srgb(f"a{suffix}")
     assert image.profile is None
     np.testing.assert_allclose(image.pixels, expected, atol=2.5 * LEVEL)
     with Image.open(f"a{suffix}") as pillow_image:
         assert np.abs(np.asarray(pillow_image.convert("RGB")) / 255 - expected).mean() > 10 * LEVEL
 
 
-def test_lab_is_converted(here):
+def test_lab_is_converted(cwd):
     """The colour is sRGB's (200, 100, 50) under D50."""
     tifffile.imwrite("a.tif", np.full((4, 6, 3), (138, 38, 46), np.uint8), photometric="cielab")
-    assert read_image(here / "a.tif").pixels[3, 5] * 255 == pytest.approx([200, 100, 50], abs=2)
+    assert read_image(cwd / "a.tif").pixels[3, 5] * 255 == pytest.approx([200, 100, 50], abs=2)
 
 
 def test_the_real_cmyk_photo(shared):
@@ -127,14 +127,14 @@ def test_the_real_cmyk_photo(shared):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg", ".tif", ".webp"])
-def test_a_profile_past_the_limit_is_applied(here, suffix):
+def test_a_profile_past_the_limit_is_applied(cwd, suffix):
     huge = icc.rgb_profile(icc.PROPHOTO, icc.gamma(1.8), padding=2**21)
     for name, profile in (("huge", huge), ("small", icc.PROPHOTO_RGB)):
         Image.fromarray(PIXELS).save(f"{name}{suffix}", icc_profile=profile)
-    image, expected = read_image(here / f"huge{suffix}"), read_as_srgb(f"small{suffix}")
+    image, expected = read_image(cwd / f"huge{suffix}"), read_as_srgb(f"small{suffix}")
     assert image.profile is None
     np.testing.assert_allclose(image.pixels, expected, atol=1.5 * LEVEL)
-    with open_8_bit(here / f"huge{suffix}") as pillow_image:
+    with open_8_bit(cwd / f"huge{suffix}") as pillow_image:
         assert (
             suffix == ".tif"
             or np.abs(np.asarray(pillow_to_srgb(pillow_image, "a")) / 255 - expected).max() < 0.01
@@ -152,12 +152,12 @@ def test_a_profile_past_the_limit_is_applied(here, suffix):
     ],
     ids=["cut short", "a tag missing", "text", "for CMYK"],
 )
-def test_a_profile_that_cannot_be_used_is_named(here, suffix, profile, problem):
+def test_a_profile_that_cannot_be_used_is_named(cwd, suffix, profile, problem):
     Image.fromarray(PIXELS).save(f"a{suffix}", icc_profile=profile)
     Image.fromarray(PIXELS).save(f"plain{suffix}")
     with pytest.warns(UserWarning, match=f"a{suffix}: ignored its colour profile, which {problem}"):
-        image = to_srgb(read_image(here / f"a{suffix}"))
-    np.testing.assert_array_equal(image.pixels, read_image(here / f"plain{suffix}").pixels)
+        image = to_srgb(read_image(cwd / f"a{suffix}"))
+    np.testing.assert_array_equal(image.pixels, read_image(cwd / f"plain{suffix}").pixels)
 
 
 @given(data=st.data(), profile=st.sampled_from([*RGB_PROFILES.values(), icc.GRAY]))
@@ -204,7 +204,7 @@ def save_as_a_camera_would(space=0xFFFF, index=b"R03\0"):
     ],
     ids=["nclx", "cICP", "EXIF"],
 )
-def test_a_color_space_that_is_named_by_a_code_becomes_a_profile(here, save, profile):
+def test_a_color_space_that_is_named_by_a_code_becomes_a_profile(cwd, save, profile):
     image = read_image(path := save())
     expected = lcms_srgb(image.to_uint8(), profile)
     np.testing.assert_allclose(lcms_srgb(image.to_uint8(), image.profile), expected, atol=1.5 * LEVEL)
@@ -214,29 +214,29 @@ def test_a_color_space_that_is_named_by_a_code_becomes_a_profile(here, save, pro
         )
 
 
-def test_codes_for_srgb_give_no_profile(here):
+def test_codes_for_srgb_give_no_profile(cwd):
     assert read_image(save_heic(1, 13)).profile is None
     assert read_image(save_as_a_camera_would(1, b"R98\0")).profile is None
     with pytest.warns(UserWarning, match="unknown colour space"):
         assert read_image(save_cicp(22)).profile is None
 
 
-@pytest.mark.parametrize(("transfer", "grey", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
-def test_hdr_has_its_reference_white_at_1(here, transfer, grey, white):
+@pytest.mark.parametrize(("transfer", "gray", "white"), [(16, 0.38, 0.58), (18, 0.38, 0.75)])
+def test_hdr_has_its_reference_white_at_1(cwd, transfer, gray, white):
     """The signal levels of an 18% grey card and of white are those of ITU-R BT.2408."""
     with pytest.warns(UserWarning, match="is HDR"):
         profile = read_image(save_heic(9, transfer)).profile
-    srgb = to_srgb(ImageBuffer(np.float32([[[grey] * 3, [white] * 3]]), profile=profile)).pixels
+    srgb = to_srgb(ImageBuffer(np.float32([[[gray] * 3, [white] * 3]]), profile=profile)).pixels
     assert srgb[0, :, 1] == pytest.approx([float(srgb_encode(26 / 203)), 1], abs=0.01)
 
 
-def test_an_exr_in_aces_is_converted_and_stays_linear(here):
+def test_an_exr_in_aces_is_converted_and_stays_linear(cwd):
     spec = oiio.ImageSpec(1, 1, 3, oiio.FLOAT)
     ap0 = (0.7347, 0.2653, 0.0, 1.0, 0.0001, -0.077, 0.32168, 0.33767)
     spec.attribute("chromaticities", "float[8]", ap0)
     output = oiio.ImageOutput.create("a.exr")
     assert output.open("a.exr", spec) and output.write_image(np.float32([[[2, 0, 0]]])) and output.close()
-    assert read_image(here / "a.exr").pixels.ravel() == pytest.approx([5.043, -0.553, -0.031], abs=0.003)
+    assert read_image(cwd / "a.exr").pixels.ravel() == pytest.approx([5.043, -0.553, -0.031], abs=0.003)
 
 
 def test_two_makers_profiles_of_one_space_agree():

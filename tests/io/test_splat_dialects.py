@@ -121,8 +121,8 @@ def test_settings_round_trip_through_a_ply(tmp_path, suffix, antialiased, blur, 
 
 def test_comments_are_written_as_other_tools_read_them(tmp_path):
     write_splats(tmp_path / "a.ply", replace(random_splats(1), antialiased=True, up=(0.0, 0.0, 1.0)))
-    wanted = ["SplatRenderMode: mip", "renderkit.blur=0.3", "Vertical Axis: z"]
-    assert open_ply(tmp_path / "a.ply").comments == wanted
+    expected = ["SplatRenderMode: mip", "renderkit.blur=0.3", "Vertical Axis: z"]
+    assert open_ply(tmp_path / "a.ply").comments == expected
     write_splats(tmp_path / "a.ply", random_splats(1))
     assert open_ply(tmp_path / "a.ply").comments == []
 
@@ -265,7 +265,7 @@ def test_spz_positions_are_as_fine_as_the_scene_and_its_splats_need(tmp_path, si
 @pytest.mark.parametrize(
     ("suffix", "message"),
     [
-        (".splat", r"clips colours to \[0, 1\] in 3 splat\(s\); drops the harmonics of 9 splat"),
+        (".splat", r"clips colours to \[0, 1\] in 3 splat\(s\); drops the spherical harmonics of 9 splat"),
         (
             ".spz",
             r"colours .* in 2 splat\(s\); clips scales .* in 3 splat\(s\); clips harmonics .* in 2 splat",

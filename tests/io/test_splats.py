@@ -16,10 +16,10 @@ from renderkit.io.splats.blocks import BLOCK_ROWS
 from renderkit.io.splats.formats import FORMATS
 from renderkit.io.splats.spz import zstd
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*drops the harmonics")
+pytestmark = pytest.mark.filterwarnings("ignore:.*drops the spherical harmonics")
 
 SH_C0 = 0.28209479177387814
-ENDINGS = [".ply", ".compressed.ply", ".splat", ".spz"]
+SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz"]
 COLUMNS = {"x": 1, "y": -2, "z": 3, "f_dc_0": 1, "f_dc_1": 0, "f_dc_2": -4, "opacity": math.log(3)}
 COLUMNS |= {"scale_0": 0, "scale_1": -1, "scale_2": 2, "rot_0": 2, "rot_1": 0, "rot_2": -1, "rot_3": 0.5}
 
@@ -364,7 +364,7 @@ TOLERANCES = {
 
 
 def test_every_row_of_the_table_is_tested():
-    assert {format.suffix for format in FORMATS} == set(ENDINGS) == set(TOLERANCES)
+    assert {format.suffix for format in FORMATS} == set(SUFFIXES) == set(TOLERANCES)
 
 
 def assert_round_trip(path, splats, axes="rub"):
@@ -377,7 +377,7 @@ def assert_round_trip(path, splats, axes="rub"):
     assert_close(got, splats.truncate_sh(0) if suffix == ".splat" else splats, *TOLERANCES[suffix])
 
 
-@pytest.mark.parametrize("suffix", ENDINGS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 @given(
     count=st.sampled_from([1, 2, 255, 256, 257, 513]),
     degree=st.integers(0, 3),
@@ -388,7 +388,7 @@ def test_a_round_trip_loses_only_the_formats_precision(tmp_path, suffix, count, 
     assert_round_trip(tmp_path / f"a{suffix}", random_splats(count, degree, seed), axes)
 
 
-@pytest.mark.parametrize("suffix", ENDINGS)
+@pytest.mark.parametrize("suffix", SUFFIXES)
 def test_several_blocks_and_a_suffix_in_capitals(tmp_path, suffix):
     assert_round_trip(tmp_path / f"A{suffix.upper()}", random_splats(BLOCK_ROWS + 300))
     assert detect_format(tmp_path / f"A{suffix.upper()}") == suffix[1:].replace(".", " ")
@@ -402,7 +402,7 @@ def test_a_file_may_hold_no_splats_or_have_the_wrong_suffix(tmp_path, suffix):
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*this format clips")
-@pytest.mark.parametrize("suffix", ENDINGS[1:])
+@pytest.mark.parametrize("suffix", SUFFIXES[1:])
 def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, suffix):
     splats = random_splats(1, 1)
     splats.colors[:], splats.scales[:], splats.quats[:] = (50, -50, 0.5), (1e30, 1e-30, 1), 0
@@ -417,16 +417,16 @@ def test_values_out_of_range_are_clamped_not_wrapped(tmp_path, suffix):
     assert_allclose(got.quats, [[1, 0, 0, 0]], atol=0.008)
 
 
-def small_file(folder, suffix):
+def small_file_bytes(folder, suffix):
     if suffix == "4.spz":
         return spz_bytes(4)
     write_splats(folder / f"whole{suffix}", random_splats(2, 1))
     return (folder / f"whole{suffix}").read_bytes()
 
 
-@pytest.mark.parametrize("suffix", [*ENDINGS, "4.spz"])
+@pytest.mark.parametrize("suffix", [*SUFFIXES, "4.spz"])
 def test_every_truncation_is_rejected(tmp_path, suffix):
-    data = small_file(tmp_path, suffix)
+    data = small_file_bytes(tmp_path, suffix)
     for length in set(range(len(data))) - ({32} if suffix == ".splat" else set()):
         with pytest.raises(InputError):
             read_bytes(tmp_path / f"a{suffix}", data[:length])

@@ -29,21 +29,21 @@ def flat(colors, width=32, height=16):
     return (np.tile(color, (height, width, 1)) for color in colors)
 
 
-def test_an_mp4_keeps_its_colors_and_says_how_to_read_them(here):
+def test_an_mp4_keeps_its_colors_and_says_how_to_read_them(cwd):
     av = pytest.importorskip("av")
     record("a:b/clip.mp4", flat(COLORS), fps=29.97)
-    with av.open(here / "a:b/clip.mp4") as container:
+    with av.open(cwd / "a:b/clip.mp4") as container:
         stream = container.streams.video[0]
         frames = list(container.decode(stream))
         assert (stream.codec.name, stream.pix_fmt, float(stream.average_rate)) == ("h264", "yuv420p", 29.97)
-        assert b"crf=18.0" in (here / "a:b/clip.mp4").read_bytes()  # x264 records its settings
+        assert b"crf=18.0" in (cwd / "a:b/clip.mp4").read_bytes()  # x264 records its settings
         assert (stream.colorspace, stream.color_primaries, stream.color_range) == (1, 1, 1)  # BT.709, limited
     decoded = [frame.to_ndarray(format="rgb24", src_colorspace="ITU709")[8, 16] for frame in frames]
     assert np.array(decoded) / 255 == pytest.approx(COLORS, abs=0.02)
 
 
 @pytest.mark.parametrize(("size", "stored"), [((33, 17), (34, 18)), ((1, 1), (2, 2))])
-def test_an_odd_mp4_is_padded_and_not_stretched(here, size, stored):
+def test_an_odd_mp4_is_padded_and_not_stretched(cwd, size, stored):
     av = pytest.importorskip("av")
     stripes = np.zeros((size[1], size[0], 1), np.float32)
     stripes[:, ::2] = 1
@@ -54,7 +54,7 @@ def test_an_odd_mp4_is_padded_and_not_stretched(here, size, stored):
     assert np.abs(frame.to_ndarray(format="rgb24")[: size[1], : size[0]] / 255 - stripes).max() < 0.1
 
 
-def test_a_gif_has_every_frame_keeps_time_and_loops(here):
+def test_a_gif_has_every_frame_keeps_time_and_loops(cwd):
     record("a.gif", flat(COLORS, 33, 17))
     with Image.open("a.gif") as gif:
         assert (gif.size, gif.info["loop"]) == ((33, 17), 0)
@@ -64,16 +64,16 @@ def test_a_gif_has_every_frame_keeps_time_and_loops(here):
     assert sum(durations) == 200
 
 
-def test_numbered_images(here):
+def test_numbered_images(cwd):
     record("frames/100%_%03d.png", flat(COLORS))
-    files = sorted((here / "frames").iterdir())
+    files = sorted((cwd / "frames").iterdir())
     assert [file.name for file in files] == [f"100%_00{index}.png" for index in range(6)]
     assert np.array([read_image(file).pixels[0, 0] for file in files]) == pytest.approx(COLORS, abs=0.003)
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
 @pytest.mark.parametrize("failure", [KeyboardInterrupt, MemoryError])
-def test_a_failure_leaves_the_old_file(here, name, failure):
+def test_a_failure_leaves_the_old_file(cwd, name, failure):
     if name == "a.mp4":
         pytest.importorskip("av")
 
@@ -81,15 +81,15 @@ def test_a_failure_leaves_the_old_file(here, name, failure):
         yield from flat(COLORS)
         raise failure
 
-    (here / name).write_text("old")
+    (cwd / name).write_text("old")
     with pytest.raises(failure):
         record(name, frames())
-    assert [(file.name, file.read_text()) for file in here.iterdir()] == [(name, "old")]
+    assert [(file.name, file.read_text()) for file in cwd.iterdir()] == [(name, "old")]
 
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("frames", [3, 80])
-def test_a_full_disk_ends_an_mp4_with_one_error(here, frames):
+def test_a_full_disk_ends_an_mp4_with_one_error(cwd, frames):
     pytest.importorskip("av")
     noise = np.random.default_rng(0).random((frames, 128, 128, 3), np.float32)
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -100,10 +100,10 @@ def test_a_full_disk_ends_an_mp4_with_one_error(here, frames):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     gc.collect()  # an error in imageio's finaliser would be a warning
-    assert not list(here.iterdir())
+    assert not list(cwd.iterdir())
 
 
-def test_the_encoder_has_its_own_thread_and_its_failure_soon_stops_the_frames(here, monkeypatch):
+def test_the_encoder_has_its_own_thread_and_its_failure_soon_stops_the_frames(cwd, monkeypatch):
     threads, rendered = set(), []
 
     def full_disk(*_):

@@ -22,12 +22,12 @@ from renderkit.io.marks import has_mark
 from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write, write_text
 from tests.sample_images import photo
 
-pytestmark = pytest.mark.usefixtures("here")
+pytestmark = pytest.mark.usefixtures("cwd")
 
 NOTE, FILE = OutputPolicy("note"), Path("a.txt")
 
 
-def mode_of(path):
+def permissions(path):
     return stat.S_IMODE(path.stat().st_mode)
 
 
@@ -57,17 +57,17 @@ def test_what_a_policy_replaces(policy, replaced):
             assert path.read_text() == before
 
 
-def test_a_file_that_appears_during_the_work_is_kept(here):
+def test_a_file_that_appears_during_the_work_is_kept(cwd):
     with pytest.raises(InputError, match="is there already"), atomic_write(FILE, OutputPolicy()):
         FILE.write_text("mine")
-    assert [path.read_text() for path in here.iterdir()] == ["mine"]
+    assert [path.read_text() for path in cwd.iterdir()] == ["mine"]
 
 
-def test_a_failed_write_keeps_the_old_file_and_names_it(here):
+def test_a_failed_write_keeps_the_old_file_and_names_it(cwd):
     FILE.write_text("old")
     with pytest.raises(OSError, match=r"No space left: 'a\.txt'"), atomic_write(FILE):
         raise OSError(errno.ENOSPC, "No space left")
-    assert [path.read_text() for path in here.iterdir()] == ["old"]
+    assert [path.read_text() for path in cwd.iterdir()] == ["old"]
 
 
 @pytest.mark.parametrize("mode", [0o600, 0o640, 0o755])
@@ -75,9 +75,9 @@ def test_the_mode_is_kept_and_the_new_file_is_never_more_open(mode):
     FILE.write_text("old")
     FILE.chmod(mode)
     with atomic_write(FILE) as temporary:
-        assert mode_of(temporary) & ~mode == 0
+        assert permissions(temporary) & ~mode == 0
         temporary.write_text("new")
-    assert (FILE.read_text(), mode_of(FILE)) == ("new", mode)
+    assert (FILE.read_text(), permissions(FILE)) == ("new", mode)
 
 
 def test_a_new_file_follows_the_umask():
@@ -86,7 +86,7 @@ def test_a_new_file_follows_the_umask():
         write_text(FILE, "new")
     finally:
         os.umask(before)
-    assert mode_of(FILE) == 0o640
+    assert permissions(FILE) == 0o640
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

@@ -19,7 +19,7 @@ from tests.ops import test_hashgrid as hashgrid
 from tests.ops import test_mvp as mvp
 from tests.random_gaussians import random_gaussians, to_device
 
-pytestmark = pytest.mark.usefixtures("repeatable")
+pytestmark = pytest.mark.usefixtures("deterministic_mode")
 
 
 def assert_deterministic(compute):
@@ -64,12 +64,12 @@ def test_mvp(device, warp, rays):
     assert_deterministic(lambda: mvp.outputs_and_grads(tensors, 64, 48).values())
 
 
-@pytest.mark.parametrize("wanted", ["template", "warp", "positions", "viewmat"])
-def test_mvp_with_one_gradient_alone(device, wanted):
+@pytest.mark.parametrize("name", ["template", "warp", "positions", "viewmat"])
+def test_mvp_with_one_gradient_alone(device, name):
     tensors = to_device(random_boxes(20, warp=(2, 3, 4)), device)
-    leaf = {wanted: tensors[wanted].clone().requires_grad_()}
-    alone = frames.gradients(mvp.render(tensors | leaf, 16, 12), leaf)[wanted]
-    assert_near(alone, mvp.outputs_and_grads(tensors)[wanted].cpu(), 1e-6)
+    leaf = {name: tensors[name].clone().requires_grad_()}
+    alone = frames.gradients(mvp.render(tensors | leaf, 16, 12), leaf)[name]
+    assert_near(alone, mvp.outputs_and_grads(tensors)[name].cpu(), 1e-6)
 
 
 @pytest.mark.parametrize(("channels", "levels"), [(1, 4), (2, 4), (4, 4), (2, 36)])

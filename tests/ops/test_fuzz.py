@@ -101,7 +101,7 @@ def forward_backward(op, device, seed):
 
 
 @pytest.mark.parametrize("op", [gaussians2d, gaussians3d, spheres, points, mvp, hashgrid, searches, ssim])
-def test_both_passes_terminate_and_are_deterministic(device, repeatable, op):
+def test_both_passes_terminate_and_are_deterministic(device, deterministic_mode, op):
     for seed in range(TRIALS):
         first, second = forward_backward(op, device, seed), forward_backward(op, device, seed)
         torch.testing.assert_close(first, second, rtol=0, atol=0, equal_nan=True)

@@ -177,9 +177,9 @@ def test_an_invalid_or_off_screen_gaussian_is_culled(device, array, column, valu
     inputs[array][0, column] = value
     image, *gradients = forward_backward(renderer(24, 24), inputs)
     assert torch.equal(image, want[0])
-    for gradient, wanted in zip(gradients, want[1:], strict=True):
+    for gradient, expected in zip(gradients, want[1:], strict=True):
         assert not gradient[0].any()
-        assert torch.equal(gradient[1:], wanted)
+        assert torch.equal(gradient[1:], expected)
 
 
 @pytest.mark.parametrize("sigma", [1e-25, 1e-6, 1e6, 1e25])

@@ -86,8 +86,8 @@ def test_a_gamma_loss_takes_no_nan_from_empty_pixels(device, sigma):
     assert (image == 0).float().mean() > 0.3
     got = torch.autograd.grad(image.pow(1 / 2.2).sum(), list(leaves.values()), retain_graph=True)
     want = torch.autograd.grad(image[image > 0].pow(1 / 2.2).sum(), list(leaves.values()))
-    for gradient, wanted in zip(got, want, strict=True):
-        assert_near(gradient, wanted.cpu(), 1e-4)
+    for gradient, expected in zip(got, want, strict=True):
+        assert_near(gradient, expected.cpu(), 1e-4)
 
 
 def test_rays_through_a_box_s_empty_corners_pass_on_no_infinity(device):
@@ -98,8 +98,8 @@ def test_rays_through_a_box_s_empty_corners_pass_on_no_infinity(device):
     color = boxes.render(leaves, WIDTH, HEIGHT).color
     got = torch.autograd.grad(color.pow(1 / 2.2).sum(), list(leaves.values()), retain_graph=True)
     want = torch.autograd.grad(color[color > 0].pow(1 / 2.2).sum(), list(leaves.values()))
-    for gradient, wanted in zip(got, want, strict=True):
-        assert_near(gradient, wanted.cpu(), 1e-4)
+    for gradient, expected in zip(got, want, strict=True):
+        assert_near(gradient, expected.cpu(), 1e-4)
 
 
 @pytest.mark.parametrize("case", ["points", "mvp"])

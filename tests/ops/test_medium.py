@@ -162,7 +162,7 @@ def test_a_batch_matches_its_cameras_one_by_one(device):
     assert_all_near(gradients(whole, leaves), gradients(stacked, leaves))
 
 
-def test_deterministic_on_any_thread_count(device, repeatable):
+def test_deterministic_on_any_thread_count(device, deterministic_mode):
     tensors = to_device(random_scene(500, 100, 50, sigma=0.03), device)
     assert_thread_count_invariant(lambda: outputs_and_grads(tensors, 100, 50).values())
 

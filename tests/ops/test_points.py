@@ -64,8 +64,8 @@ def test_fragments(device, points_per_pixel):
         **exact, width=41, height=18, model="pinhole", points_per_pixel=points_per_pixel
     )
     assert torch.equal(got.idx.cpu()[stable].long(), rows[stable]) and (rows < 0).any()
-    for values, wanted in zip(got[1:], want, strict=True):
-        assert_near(values.cpu()[stable], wanted[stable], 2e-5)
+    for values, expected in zip(got[1:], want, strict=True):
+        assert_near(values.cpu()[stable], expected[stable], 2e-5)
     assert_gradients_agree(gradients(got[1:], leaves, stable), gradients(want, exact, stable))
 
 

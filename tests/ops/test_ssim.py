@@ -78,8 +78,8 @@ def test_other_types_and_strides_an_empty_batch_and_nan(device):
         (0, 30, 20, 3),
     ]
     a[1, 15, 10, 0] = math.nan
-    spoiled = ops.ssim(a, b)
-    assert spoiled[0] == want[0] and spoiled[1].isnan()
+    with_nan = ops.ssim(a, b)
+    assert with_nan[0] == want[0] and with_nan[1].isnan()
 
 
 def test_deterministic_on_any_thread_count(device):
@@ -135,6 +135,6 @@ def test_the_photometric_loss(device, channels, masked):
     )
     native.loss_and_grad(to_dlpack(rendered.to(device)), to_dlpack(gradient))
     assert_near(errors.double() * kernels.ssim.loss_unit, torch.stack([loss, squared]), 1e-5)
-    (wanted,) = torch.autograd.grad(loss, leaf)
-    assert_near(gradient, wanted, GRADIENT_TOLERANCE)
-    assert_rows_near(gradient, wanted)
+    (expected,) = torch.autograd.grad(loss, leaf)
+    assert_near(gradient, expected, GRADIENT_TOLERANCE)
+    assert_rows_near(gradient, expected)

@@ -192,14 +192,14 @@ def test_an_empty_pixel_passes_no_nan(device, kind):
     del tensors["background"]
     leaves = make_leaves(tensors, device)
     frame = kind.render(leaves, 30, 20)
-    spoil = torch.where(frame.alpha > 0, 1.0, math.nan)
-    assert spoil.isnan().any()
-    torch.autograd.backward(frame, [spoil[..., None].expand(-1, -1, 5), spoil, spoil])
+    grad_output = torch.where(frame.alpha > 0, 1.0, math.nan)
+    assert grad_output.isnan().any()
+    torch.autograd.backward(frame, [grad_output[..., None].expand(-1, -1, 5), grad_output, grad_output])
     assert all(leaf.grad.isfinite().all() for leaf in leaves.values())
 
 
 @pytest.mark.parametrize(("size", "channels"), [((300, 200), 4), ((60_000, 1), 1)])
-def test_deterministic_on_any_thread_count(device, repeatable, kind, size, channels):
+def test_deterministic_on_any_thread_count(device, deterministic_mode, kind, size, channels):
     tensors = to_device(kind.random_scene(70_000, *size, channels=channels, pixels=(0.3, 4)), device)
     tensors["radii"][:50] *= 20
     assert_thread_count_invariant(lambda: kind.outputs_and_grads(tensors, *size).values())
@@ -269,6 +269,6 @@ def test_cuda_tracks_the_same_hits_in_an_overloaded_patch():
         camera = ops.Camera(viewmat, intrinsics, 21, 10, "ortho")
         return render_spheres(arrays, camera, 0.1, 0.2, 7.0, 1e-6, n_track=12, return_hits=True)[3:]
 
-    (indices, _, details), (wanted_indices, _, wanted_details) = listed("cuda"), listed("cpu")
-    assert (indices.cpu() == wanted_indices).float().mean() > 0.98
-    assert torch.isclose(details.cpu(), wanted_details, rtol=1e-3).float().mean() > 0.98
+    (indices, _, details), (want_indices, _, want_details) = listed("cuda"), listed("cpu")
+    assert (indices.cpu() == want_indices).float().mean() > 0.98
+    assert torch.isclose(details.cpu(), want_details, rtol=1e-3).float().mean() > 0.98

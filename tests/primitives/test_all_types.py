@@ -102,12 +102,12 @@ def test_a_seed_gives_the_same_object(load, kind):
 
 
 @every_type
-def test_a_saved_scene_and_its_model_file_render_the_same(load, here, device, kind):
+def test_a_saved_scene_and_its_model_file_render_the_same(load, cwd, device, kind):
     scene = load(RANDOM)
     with torch.no_grad():
         next(scene.parameters()).mul_(1.2)  # nothing must be derived or framed anew
-    save_scene(scene, here / "run")
-    assert ("camera" in (here / "run/scene.yaml").read_text()) == (kind in types_3d())
+    save_scene(scene, cwd / "run")
+    assert ("camera" in (cwd / "run/scene.yaml").read_text()) == (kind in types_3d())
     for path in ("run", "run/model.safetensors"):
         assert all(map(torch.equal, renderkit.load(path, device=device).render(), scene.render()))
 

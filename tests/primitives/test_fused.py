@@ -53,9 +53,9 @@ def render(gaussians, delta):
 def native_step(device, gaussians, target, weights, deep=False, **settings):
     """Runs one step. Returns the residual before it, Adam's first moment, the new Gaussians and residual."""
     device = choose_device(device)
-    place, gaussians, target = launch_context(device), gaussians.to(device).clone(), target.to(device)
+    ctx, gaussians, target = launch_context(device), gaussians.to(device).clone(), target.to(device)
     fit = kernels.gaussians2d.FusedFit(
-        place,
+        ctx,
         to_dlpack(target),
         None if weights is None else to_dlpack(weights.to(device)),
         deep,
@@ -65,14 +65,14 @@ def native_step(device, gaussians, target, weights, deep=False, **settings):
     moments = gaussians.new_zeros(2, *gaussians.shape)
     classes = gaussians.new_zeros(len(gaussians), dtype=torch.int32)
     fit.load(
-        place,
-        *map(to_dlpack, (workspace(fit.workspace_bytes(place), device), gaussians, moments, classes)),
+        ctx,
+        *map(to_dlpack, (workspace(fit.workspace_bytes(ctx), device), gaussians, moments, classes)),
         0,
     )
     before, after = torch.empty_like(target), torch.empty_like(target)
-    fit.residual(place, to_dlpack(before))
-    fit.run_steps(place, np.ones(1, np.float32))
-    fit.residual(place, to_dlpack(after))
+    fit.residual(ctx, to_dlpack(before))
+    fit.run_steps(ctx, np.ones(1, np.float32))
+    fit.residual(ctx, to_dlpack(after))
     return [tensor.cpu() for tensor in (before, moments[0], gaussians, after)]
 
 

@@ -95,9 +95,9 @@ def fragments(positions, radii, viewmat, K, width, height, model, points_per_pix
     covers = visible & (dist2 < radii**2)
     stable = ~(visible & ((dist2.sqrt() - radii).abs() < _MARGIN / 10)).any(-1)
     order = z.expand_as(dist2).where(covers, math.inf).argsort(dim=-1, stable=True)[..., :points_per_pixel]
-    kept, padding = covers.gather(-1, order), (0, points_per_pixel - order.shape[-1])
+    valid, padding = covers.gather(-1, order), (0, points_per_pixel - order.shape[-1])
     lists = order, z[order], dist2.gather(-1, order)
-    return *(torch.nn.functional.pad(one.where(kept, -1), padding, value=-1) for one in lists), stable
+    return *(torch.nn.functional.pad(one.where(valid, -1), padding, value=-1) for one in lists), stable
 
 
 def points(

@@ -7,7 +7,7 @@ import renderkit
 
 
 @pytest.fixture
-def space(scene_file, device):
+def load_3d(scene_file, device):
     """Loads a scene of 3D Gaussians from its objects' blocks, which may hold arrays."""
 
     def load(*blocks, camera=None, size=(48, 32), **image):

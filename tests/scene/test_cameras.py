@@ -25,9 +25,9 @@ def camera_position(camera):
 
 
 @pytest.mark.parametrize("camera", [None, FRONT, {"model": "ortho"}, {"model": "fisheye"}])
-def test_x_is_right_and_y_is_up(space, camera):
+def test_x_is_right_and_y_is_up(load_3d, camera):
     block = {"means": [[1, 0, 0], [0, 1, 0], [0, 0, 0]], "colors": ["red", "lime", "blue"]}
-    red, green, blue = map(centroid, space(block, camera=camera).render().color.unbind(2))
+    red, green, blue = map(centroid, load_3d(block, camera=camera).render().color.unbind(2))
     assert red[0] > blue[0] + 5 and red[1] == pytest.approx(blue[1], abs=1)
     assert green[1] < blue[1] - 5 and green[0] == pytest.approx(blue[0], abs=1)
 
@@ -40,33 +40,33 @@ def test_x_is_right_and_y_is_up(space, camera):
         ({"model": "fisheye", "fov": 60}, np.degrees(np.arctan(1 / 4)) * 32 / 60),
     ],
 )
-def test_the_field_of_view_is_vertical(space, intrinsics, pixels):
-    scene = space({"means": [0, 1, 0], "scales": 0.2}, camera={**FRONT, **intrinsics})
+def test_the_field_of_view_is_vertical(load_3d, intrinsics, pixels):
+    scene = load_3d({"means": [0, 1, 0], "scales": 0.2}, camera={**FRONT, **intrinsics})
     assert centroid(scene.render().alpha) == pytest.approx([24, 16 - pixels], abs=0.02)
     assert centroid(scene.render(size=(40, 64)).alpha) == pytest.approx([20, 32 - 2 * pixels], abs=0.02)
 
 
-def test_k_is_honoured_and_scales_with_the_output(space, here):
+def test_k_is_honoured_and_scales_with_the_output(load_3d, cwd):
     camera = {"viewmat": np.eye(4), "K": [[60, 0, 15], [0, 20, 19.5], [0, 0, 1]]}
-    scene = space({"means": [0.5, -1, 5], "scales": 0.2}, camera=camera)
+    scene = load_3d({"means": [0.5, -1, 5], "scales": 0.2}, camera=camera)
     assert centroid(scene.render().alpha) == pytest.approx([21, 15.5], abs=0.02)
     assert centroid(scene.render(size=(96, 96)).alpha) == pytest.approx([42, 46.5], abs=0.02)
     scene.size = (96, 96)
-    save_scene(scene, here / "run")
+    save_scene(scene, cwd / "run")
     assert centroid(renderkit.load("run").render().alpha) == pytest.approx([42, 46.5], abs=0.02)
 
 
-def test_near_and_far_clip(space):
+def test_near_and_far_clip(load_3d):
     block = {"means": [[0, 0, 2], [0, 0, 0], [0, 0, -2]], "colors": ["red", "lime", "blue"]}
-    frame = space(block, camera={**FRONT, "near": 3, "far": 5}).render()
+    frame = load_3d(block, camera={**FRONT, "near": 3, "far": 5}).render()
     assert frame.color.amax((0, 1)).round().tolist() == [0, 1, 0]
     assert frame.depth[16, 24].item() == pytest.approx(4)
 
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("size", [(96, 48), (32, 96)])
-def test_the_subject_fills_any_shape_of_frame(space, model, size):
-    scene = space(
+def test_the_subject_fills_any_shape_of_frame(load_3d, model, size):
+    scene = load_3d(
         {"means": unit_vectors() * [1, 0.7, 0.5] + 7, "scales": 0.02}, camera={"model": model}, size=(64, 64)
     )
     assert_fills(scene.render(size=size).alpha)
@@ -74,20 +74,20 @@ def test_the_subject_fills_any_shape_of_frame(space, model, size):
 
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize(("scale", "translation"), [(1e-5, 0), (1e6, 0), (1, 1e7)])
-def test_framing_works_at_any_scale_and_translation(space, model, scale, translation):
+def test_framing_works_at_any_scale_and_translation(load_3d, model, scale, translation):
     transform = {"scale": scale, "translate": [translation] * 3}
-    frame = space({**splat_arrays(), "transform": transform}, camera={"model": model}).render()
+    frame = load_3d({**splat_arrays(), "transform": transform}, camera={"model": model}).render()
     assert_same_frame(
-        frame._replace(depth=frame.depth / scale), space(splat_arrays(), camera={"model": model}).render()
+        frame._replace(depth=frame.depth / scale), load_3d(splat_arrays(), camera={"model": model}).render()
     )
 
 
 @pytest.mark.parametrize("model", ["pinhole", "ortho"])
 @pytest.mark.parametrize("scale", [1e-4, 50])
-def test_framing_follows_the_scale_of_a_viewmat(space, model, scale):
+def test_framing_follows_the_scale_of_a_viewmat(load_3d, model, scale):
     viewmat = np.array([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1]], float)
     rigid, scaled = (
-        space(splat_arrays(), camera={"model": model, "viewmat": np.diag([s, s, s, 1]) @ viewmat})
+        load_3d(splat_arrays(), camera={"model": model, "viewmat": np.diag([s, s, s, 1]) @ viewmat})
         for s in (1, scale)
     )
     near = [get_camera(scene).resolve(scene.size).near for scene in (rigid, scaled)]
@@ -96,11 +96,11 @@ def test_framing_follows_the_scale_of_a_viewmat(space, model, scale):
     assert_same_frame(frame._replace(depth=frame.depth / scale), rigid.render())
 
 
-def test_floaters_and_sky_do_not_shrink_the_subject(space):
+def test_floaters_and_sky_do_not_shrink_the_subject(load_3d):
     means = np.concatenate([unit_vectors(1000), 1.8 * unit_vectors(10, 1), 300 * unit_vectors(200, 2)])
     colors = [[1, 0, 0]] * 1000 + [[0, 0, 1]] * 210
     assert_fills(
-        space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64)).render().color[..., 0]
+        load_3d({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64)).render().color[..., 0]
     )
 
 
@@ -114,33 +114,33 @@ def haze(count):
 
 @pytest.mark.parametrize("count", [30, 600, 30_000])
 @pytest.mark.parametrize("kind", ["gaussians3d", "points"])
-def test_haze_too_faint_to_see_does_not_move_the_camera(space, kind, count):
+def test_haze_too_faint_to_see_does_not_move_the_camera(load_3d, kind, count):
     def block(positions, opacities):
         names = ("means", "scales") if kind == "gaussians3d" else ("positions", "radius")
         return {"type": kind, names[0]: positions, names[1]: 0.02, "opacities": opacities}
 
     subject, far = unit_vectors(count), haze(count)
-    expected = pytest.approx(auto_position(space(block(subject, 0.9))), abs=0.02)
+    expected = pytest.approx(auto_position(load_3d(block(subject, 0.9))), abs=0.02)
     opacities = [0.9] * count + [0.007] * count
-    assert auto_position(space(block(np.concatenate([subject, far]), opacities))) == expected
-    assert auto_position(space(block(subject, 0.9), block(far, 0.007))) == expected
+    assert auto_position(load_3d(block(np.concatenate([subject, far]), opacities))) == expected
+    assert auto_position(load_3d(block(subject, 0.9), block(far, 0.007))) == expected
 
 
-def test_faint_gaussians_that_add_up_to_a_fog_are_framed_and_the_haze_around_is_not(space):
+def test_faint_gaussians_that_add_up_to_a_fog_are_framed_and_the_haze_around_is_not(load_3d):
     fog = unit_vectors(2000, 2) * np.random.default_rng(2).uniform(0, 0.8, (2000, 1)) + [2.5, 0, 0]
     means, opacities = np.concatenate([unit_vectors(), fog, haze(1000)]), [0.9] * 600 + [0.007] * 3000
-    scene = space({"means": means, "opacities": opacities, "scales": 0.08}, size=(96, 64))
+    scene = load_3d({"means": means, "opacities": opacities, "scales": 0.08}, size=(96, 64))
     assert get_camera(scene).bounds.center == pytest.approx([1.15, 0, 0], abs=0.15)
     assert_fills(scene.render().alpha)
 
 
-def test_a_faint_but_bright_gaussian_is_framed(space):
-    scene = space({"means": [[0, 0, 0], [4, 0, 0]], "opacities": [1, 0.01], "colors": [[1], [50.0]]})
+def test_a_faint_but_bright_gaussian_is_framed(load_3d):
+    scene = load_3d({"means": [[0, 0, 0], [4, 0, 0]], "opacities": [1, 0.01], "colors": [[1], [50.0]]})
     assert get_camera(scene).bounds.center == pytest.approx([2, 0, 0])
 
 
-def test_a_scene_of_nothing_but_haze_is_framed_by_its_positions(space):
-    scene = space({"means": unit_vectors() + 7, "opacities": 0.005, "scales": 0.01})
+def test_a_scene_of_nothing_but_haze_is_framed_by_its_positions(load_3d):
+    scene = load_3d({"means": unit_vectors() + 7, "opacities": 0.005, "scales": 0.01})
     assert get_camera(scene).bounds.center == pytest.approx([7, 7, 7], abs=0.05)
 
 
@@ -152,40 +152,42 @@ def test_a_scene_of_nothing_but_haze_is_framed_by_its_positions(space):
         0.3 * unit_vectors(300, 3) + [0, 6, 0],  # a balloon
     ],
 )
-def test_an_outlying_solid_part_is_not_cut_off(space, part):
+def test_an_outlying_solid_part_is_not_cut_off(load_3d, part):
     means = np.concatenate([unit_vectors(4000), part, 300 * unit_vectors(50, 2)])
     colors = [[1, 0, 0]] * (len(means) - 50) + [[0, 0, 1]] * 50
-    scene = space({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64))
+    scene = load_3d({"means": means, "colors": colors, "scales": 0.02}, size=(64, 64))
     assert get_camera(scene).bounds.centers[:, 1].max() == pytest.approx(part[:, 1].max(), abs=0.07)
     assert_fills(scene.render().color[..., 0])
 
 
-def test_a_lone_large_gaussian_is_not_an_outlier(space):
-    scene = space(
+def test_a_lone_large_gaussian_is_not_an_outlier(load_3d):
+    scene = load_3d(
         {"means": [*unit_vectors(1000).tolist(), [3, 0, 0]], "scales": [0.02] * 1000 + [0.2]}, size=(96, 64)
     )
     assert get_camera(scene).bounds.centers[:, 0].max() == 3
     assert_fills(scene.render().alpha)
 
 
-def test_a_solid_backdrop_all_round_is_sky(space):
+def test_a_solid_backdrop_all_round_is_sky(load_3d):
     means, scales = (
         np.concatenate([unit_vectors(4000), 10 * unit_vectors(1000, 2)]),
         [0.02] * 4000 + [0.5] * 1000,
     )
-    subject = get_camera(space({"means": means, "scales": scales})).bounds
+    subject = get_camera(load_3d({"means": means, "scales": scales})).bounds
     assert subject.radius(subject.center) == pytest.approx(1.05, abs=0.02)
 
 
-def test_a_small_object_beside_a_large_one_is_in_view(space):
-    frame = space({"means": unit_vectors(), "colors": "red"}, {"means": [5, 0, 0], "colors": "lime"}).render()
+def test_a_small_object_beside_a_large_one_is_in_view(load_3d):
+    frame = load_3d(
+        {"means": unit_vectors(), "colors": "red"}, {"means": [5, 0, 0], "colors": "lime"}
+    ).render()
     assert_fills(frame.alpha)
     assert frame.color[..., 1].max() > 0.5
 
 
-def test_a_floor_is_seen_from_above(space):
+def test_a_floor_is_seen_from_above(load_3d):
     _, top, _, bottom = covered_box(
-        space({"means": unit_vectors() * [1, 0, 1], "scales": 0.01}).render().alpha
+        load_3d({"means": unit_vectors() * [1, 0, 1], "scales": 0.01}).render().alpha
     )
     assert bottom - top > 0.5
 
@@ -194,12 +196,12 @@ def test_a_floor_is_seen_from_above(space):
     "camera",
     [{"look_at": [0.2, 0, 0]}, {"fov": 10}, {"up": "z"}, {"K": [[30, 0, 24], [0, 50, 14], [0, 0, 1]]}],
 )
-def test_a_partial_camera_is_completed(space, camera):
-    assert_fills(space({"means": unit_vectors(), "scales": 0.02}, camera=camera).render().alpha, 0.55)
+def test_a_partial_camera_is_completed(load_3d, camera):
+    assert_fills(load_3d({"means": unit_vectors(), "scales": 0.02}, camera=camera).render().alpha, 0.55)
 
 
-def test_the_automatic_camera_does_not_follow_the_parameters(space):
-    scene = space({"means": [0, 0, 0]})
+def test_the_automatic_camera_does_not_follow_the_parameters(load_3d):
+    scene = load_3d({"means": [0, 0, 0]})
     with torch.no_grad():
         scene.objects["a"].means[0, 0] += 0.1
     assert centroid(scene.render(size=(60, 32)).alpha)[0] > 33
@@ -207,51 +209,51 @@ def test_the_automatic_camera_does_not_follow_the_parameters(space):
 
 @pytest.mark.parametrize("camera", [None, {"model": "ortho"}, {"position": [0, 0, 0]}])
 @pytest.mark.parametrize("blocks", [[], [{"means": []}], [{"means": [0, 0, 0], "opacities": 0}]])
-def test_nothing_to_see_gives_the_background(space, camera, blocks):
-    frame = space(*blocks, camera=camera, background="red", size=(5, 4)).render()
+def test_nothing_to_see_gives_the_background(load_3d, camera, blocks):
+    frame = load_3d(*blocks, camera=camera, background="red", size=(5, 4)).render()
     assert frame.color.tolist() == [[[1, 0, 0]] * 5] * 4
 
 
 @pytest.mark.parametrize("count", [1, 500])
-def test_primitives_at_one_point_are_centered(space, count):
-    alpha = space(
+def test_primitives_at_one_point_are_centered(load_3d, count):
+    alpha = load_3d(
         {"random": {"count": count}, "means": [3, 4, 5], "scales": 0.1, "opacities": 1 / count**0.5}
     )
     assert centroid(alpha.render().alpha) == pytest.approx([24, 16], abs=0.01)
 
 
-def test_looking_straight_down_keeps_x_to_the_right(space):
-    x, y = centroid(space({"means": [1, 0, -1]}, camera={**FRONT, "position": [0, 5, 0]}).render().alpha)
+def test_looking_straight_down_keeps_x_to_the_right(load_3d):
+    x, y = centroid(load_3d({"means": [1, 0, -1]}, camera={**FRONT, "position": [0, 5, 0]}).render().alpha)
     assert x > 30 and y < 10
 
 
-def test_render_takes_a_camera_and_gives_it_gradients(space):
+def test_render_takes_a_camera_and_gives_it_gradients(load_3d):
     block = {**splat_arrays(), "up": "z"}
     viewmat = torch.tensor([[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1.0]], requires_grad=True)
     K = torch.tensor([[20, 0, 15], [0, 20, 20], [0, 0, 1.0]], requires_grad=True)
-    frame = space(block).render(camera=ops.Camera(viewmat, K, 30, 40))
-    assert_same_frame(frame, space(block, camera={**FRONT, "fov": 90}, size=(30, 40)).render())
+    frame = load_3d(block).render(camera=ops.Camera(viewmat, K, 30, 40))
+    assert_same_frame(frame, load_3d(block, camera={**FRONT, "fov": 90}, size=(30, 40)).render())
     frame.color.sum().backward()
     assert viewmat.grad.any() and K.grad.any()
-    both = space(block).render(camera=ops.Camera(viewmat.expand(2, 4, 4), K.expand(2, 3, 3), 30, 40))
+    both = load_3d(block).render(camera=ops.Camera(viewmat.expand(2, 4, 4), K.expand(2, 3, 3), 30, 40))
     assert torch.equal(both.color[1], frame.color)
 
 
-def test_render_refuses_a_camera_that_cannot_apply(space, scene_file):
+def test_render_refuses_a_camera_that_cannot_apply(load_3d, scene_file):
     camera = ops.Camera(torch.eye(4), torch.eye(3), 8, 8)
     with pytest.raises(ValueError, match="no size or scale"):
-        space(splat_arrays()).render(camera=camera, scale=2)
+        load_3d(splat_arrays()).render(camera=camera, scale=2)
     with pytest.raises(ValueError, match=r"viewmat: expected shape \(4, 4\)"):
-        space(splat_arrays()).render(camera=camera._replace(viewmat=torch.eye(3)))
+        load_3d(splat_arrays()).render(camera=camera._replace(viewmat=torch.eye(3)))
     with pytest.raises(TypeError, match=r"expected a renderkit\.ops\.Camera"):
-        space(splat_arrays()).render(camera=FRONT)
+        load_3d(splat_arrays()).render(camera=FRONT)
     with pytest.raises(ValueError, match="these are 2D"):
         renderkit.load(scene_file("objects: {a: {type: gaussians2d, means: []}}")).render(camera=camera)
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
-    scene = space(
+def test_an_orbit_keeps_a_long_subject_in_the_frame(load_3d, device, model):
+    scene = load_3d(
         {"means": unit_vectors() * [0.2, 0.2, 2], "scales": 0.02}, camera={"model": model}, size=(64, 64)
     )
     path = camera_paths.orbit_path(get_camera(scene), scene.size, torch.device(device), 12)
@@ -268,21 +270,21 @@ def test_an_orbit_keeps_a_long_subject_in_the_frame(space, device, model):
         ({"viewmat": [[1, 0, 0, 0], [0, -1, 0, 0], [0, 0, -1, 4], [0, 0, 0, 1]]}, [4, 0, 0]),
     ],
 )
-def test_an_orbit_starts_at_the_camera_and_closes(space, device, camera, quarter):
-    scene = space({"means": [0, 0, 0]}, camera=camera)
+def test_an_orbit_starts_at_the_camera_and_closes(load_3d, device, camera, quarter):
+    scene = load_3d({"means": [0, 0, 0]}, camera=camera)
     path = camera_paths.orbit_path(get_camera(scene), scene.size, torch.device(device), 4)
     assert camera_position(path(1)) == pytest.approx(quarter)
     for time in (0, 4):
         assert_same_frame(scene.render(camera=path(time)), scene.render())
 
 
-def test_keyframes_are_passed_smoothly_and_held_values_stay(space, device):
+def test_keyframes_are_passed_smoothly_and_held_values_stay(load_3d, device):
     keyframes = [
         {"time": 1, "position": [0, 1, 4], "look_at": [0, 0, 0]},
         {"time": 2, "position": [1, 1, 3]},
         {"time": 5, "position": [9, 1, 2], "fov": 90},
     ]
-    scene = space(splat_arrays(), camera={"fov": 30, "keyframes": keyframes})
+    scene = load_3d(splat_arrays(), camera={"fov": 30, "keyframes": keyframes})
     path = camera_paths.keyframe_path(get_camera(scene), scene.size, torch.device(device))
     assert_same_frame(scene.render(camera=path(0)), scene.render())
     for keyframe in keyframes:

@@ -63,9 +63,9 @@ def test_the_manuals_spheres_example(scene_file, device):
         ({"radii": [4, 4], "radius_units": "pixels"}, 4, "pixels"),
     ],
 )
-def test_spellings_of_a_radius(space, kind, keys, radius, units):
+def test_spellings_of_a_radius(load_3d, kind, keys, radius, units):
     for source in ({"positions": TWO}, {"file": write_xyz("two.xyz", TWO)}, {"random": {"count": 2}}):
-        model = space({"type": kind, **source, **keys}).objects["a"]
+        model = load_3d({"type": kind, **source, **keys}).objects["a"]
         assert (model.radii.tolist(), model.spec.radius_units) == ([radius] * 2, units)
 
 
@@ -96,10 +96,10 @@ def test_invalid_keys_are_reported_with_their_location(scene_file, keys, message
 
 
 @both_types
-def test_auto_radii_close_a_surface(space, kind):
+def test_auto_radii_close_a_surface(load_3d, kind):
     file = write_xyz("globe.xyz", sphere_points(4000))
     scenes = [
-        space({"type": kind, "file": file, **keys}, camera=FRONT, size=(200, 200))
+        load_3d({"type": kind, "file": file, **keys}, camera=FRONT, size=(200, 200))
         for keys in ({}, {"radius": "auto"}, {"radii": "auto"})
     ]
     assert all(torch.equal(scene.objects["a"].radii, scenes[0].objects["a"].radii) for scene in scenes)
@@ -113,16 +113,16 @@ def test_auto_radii_close_a_surface(space, kind):
 
 @both_types
 @pytest.mark.parametrize("positions", [[[1, 2, 3]], [[1, 2, 3]] * 20, TWO])
-def test_one_or_two_points_are_visible(space, kind, positions):
-    assert_fills(space({"type": kind, "file": write_xyz("a.xyz", positions)}).render().alpha, 0.6)
+def test_one_or_two_points_are_visible(load_3d, kind, positions):
+    assert_fills(load_3d({"type": kind, "file": write_xyz("a.xyz", positions)}).render().alpha, 0.6)
 
 
 @both_types
-def test_a_files_radii_hold_unless_the_scene_gives_others(space, here, kind):
-    write_cloud(here / "a.ply", Cloud(np.float64(TWO), radii=np.float32([0.25, 0.5])))
-    assert space({"type": kind, "file": "a.ply"}).objects["a"].radii.tolist() == [0.25, 0.5]
-    auto = space({"type": kind, "file": "a.ply", "radius": "auto"}).objects["a"].radii
-    assert torch.equal(auto, space({"type": kind, "positions": TWO}).objects["a"].radii)
+def test_a_files_radii_hold_unless_the_scene_gives_others(load_3d, cwd, kind):
+    write_cloud(cwd / "a.ply", Cloud(np.float64(TWO), radii=np.float32([0.25, 0.5])))
+    assert load_3d({"type": kind, "file": "a.ply"}).objects["a"].radii.tolist() == [0.25, 0.5]
+    auto = load_3d({"type": kind, "file": "a.ply", "radius": "auto"}).objects["a"].radii
+    assert torch.equal(auto, load_3d({"type": kind, "positions": TWO}).objects["a"].radii)
 
 
 def covered_radius(frame, kind):
@@ -132,66 +132,66 @@ def covered_radius(frame, kind):
 
 @both_types
 @all_camera_models
-def test_a_world_radius_shrinks_with_distance_and_one_in_pixels_does_not(space, kind, camera_model):
+def test_a_world_radius_shrinks_with_distance_and_one_in_pixels_does_not(load_3d, kind, camera_model):
     focal = 40 if camera_model == "ortho" else 400
     camera = {**FRONT, "model": camera_model, "K": [[focal, 0, 24.2], [0, focal, 16.1], [0, 0, 1]]}
     for z in (-6, -12):
         block = {"type": kind, "positions": [0, 0, z / 2], "transform": {"scale": 2}}
-        world = space({**block, "radius": 0.15}, camera=camera).render()
+        world = load_3d({**block, "radius": 0.15}, camera=camera).render()
         expected = 0.3 * focal / (1 if camera_model == "ortho" else 4 - z)
         assert covered_radius(world, kind) == pytest.approx(expected, rel=0.02)
-        pixels = space({**block, "radius": "9px"}, camera=camera)
+        pixels = load_3d({**block, "radius": "9px"}, camera=camera)
         assert covered_radius(pixels.render(), kind) == pytest.approx(9, rel=0.02)
         assert covered_radius(pixels.render(scale=2), kind) == pytest.approx(18, rel=0.02)
 
 
 @both_types
-def test_a_subpixel_primitive_is_visible_between_pixel_centers(space, kind):
-    frame = space({"type": kind, "positions": [0, 0, 0], "radius": 1e-7}, camera=FRONT).render()
+def test_a_subpixel_primitive_is_visible_between_pixel_centers(load_3d, kind):
+    frame = load_3d({"type": kind, "positions": [0, 0, 0], "radius": 1e-7}, camera=FRONT).render()
     assert frame.alpha[15:17, 23:25].min() > 0.49 and frame.color[15:17, 23:25].min() > 0.1
 
 
-def test_a_points_rim_blends_with_the_background(space):
+def test_a_points_rim_blends_with_the_background(load_3d):
     block = {"type": "points", "positions": [0, 0, 0], "radius": "10px", "colors": "red", "opacities": 0.8}
-    color = space(block, camera=FRONT, background="blue").render().color[16, 31]
+    color = load_3d(block, camera=FRONT, background="blue").render().color[16, 31]
     alpha = 0.8 * (1 - (7.5**2 + 0.5**2) / 100)
     assert color.tolist() == pytest.approx([alpha, 0, 1 - alpha], abs=1e-5)
 
 
 @pytest.mark.parametrize("per_pixel", [1, 3])
-def test_points_per_pixel(space, per_pixel):
+def test_points_per_pixel(load_3d, per_pixel):
     positions = [[0, 0, z / 10] for z in range(5)]
     block = {"type": "points", "positions": positions, "radius": "1000px", "opacities": 0.5}
-    alpha = space({**block, "points_per_pixel": per_pixel}, camera=FRONT).render().alpha
+    alpha = load_3d({**block, "points_per_pixel": per_pixel}, camera=FRONT).render().alpha
     assert alpha[16, 24].item() == pytest.approx(1 - 0.5**per_pixel, abs=1e-5)
 
 
-def test_a_scan_far_denser_than_the_pixels_is_opaque(space, here):
-    write_cloud(here / "dense.ply", Cloud(sphere_points(30_000)))
+def test_a_scan_far_denser_than_the_pixels_is_opaque(load_3d, cwd):
+    write_cloud(cwd / "dense.ply", Cloud(sphere_points(30_000)))
     assert (
-        space({"type": "points", "file": "dense.ply"}, camera=FRONT).render().alpha[10:22, 18:30].mean()
+        load_3d({"type": "points", "file": "dense.ply"}, camera=FRONT).render().alpha[10:22, 18:30].mean()
         > 0.97
     )
 
 
 @both_types
-def test_max_count_downsamples_evenly_before_the_radii_are_derived(space, kind):
+def test_max_count_downsamples_evenly_before_the_radii_are_derived(load_3d, kind):
     positions = np.concatenate([0.01 * grid_points(40), grid_points(40)])
     block = {"type": kind, "positions": positions, "colors": (positions + 1) / 2}
-    model = space({**block, "max_count": 400}).objects["a"]
+    model = load_3d({**block, "max_count": 400}).objects["a"]
     assert model.count == 400 and (model.positions.abs().amax(1) < 0.02).sum() <= 1
     assert torch.allclose(model.colors, (model.positions + 1) / 2, atol=1e-6)
     assert torch.equal(
-        model.radii, space({"type": kind, "positions": to_numpy(model.positions)}).objects["a"].radii
+        model.radii, load_3d({"type": kind, "positions": to_numpy(model.positions)}).objects["a"].radii
     )
-    assert space({**block, "max_count": "1M"}).objects["a"].count == 3200
+    assert load_3d({**block, "max_count": "1M"}).objects["a"].count == 3200
 
 
-def test_colors_and_shading_follow_what_the_file_has(space):
+def test_colors_and_shading_follow_what_the_file_has(load_3d):
     def model(*colors, **keys):
-        return space({"type": "points", "file": write_xyz("a.xyz", grid_points(), *colors), **keys}).objects[
-            "a"
-        ]
+        return load_3d(
+            {"type": "points", "file": write_xyz("a.xyz", grid_points(), *colors), **keys}
+        ).objects["a"]
 
     varied, gray = 100 + np.round(50 * grid_points()), np.full((441, 3), 51)
     assert model(varied).spec.shading == "flat"
@@ -205,32 +205,32 @@ def test_colors_and_shading_follow_what_the_file_has(space):
     assert model(varied, colors="tan").spec.shading == "lambert"
     assert model(varied, light={"ambient": 0.1}).spec.shading == "lambert"
     assert model(shading="flat").spec.shading == "flat"
-    inline = space({"type": "points", "positions": TWO}).objects["a"]
+    inline = load_3d({"type": "points", "positions": TWO}).objects["a"]
     assert inline.spec.shading == "flat" and inline.colors.tolist() == [[1, 1, 1]] * 2
 
 
-def test_an_unrotated_survey_is_still_colored_by_its_height(space, here):
-    (here / "a.csv").write_text("east,north,elev\n0,5,0\n1,0,9\n", encoding="utf-8")
+def test_an_unrotated_survey_is_still_colored_by_its_height(load_3d, cwd):
+    (cwd / "a.csv").write_text("east,north,elev\n0,5,0\n1,0,9\n", encoding="utf-8")
     for keys in ({}, {"up": "y"}):
-        model = space({"type": "points", "file": "a.csv", **keys}).objects["a"]
+        model = load_3d({"type": "points", "file": "a.csv", **keys}).objects["a"]
         assert model.spec.up == keys.get("up", "z") and model.colors.argmax(1).tolist() == [2, 0]
 
 
 @pytest.mark.filterwarnings("error")
-def test_a_survey_with_y_up_is_warned_of(space):
+def test_a_survey_with_y_up_is_warned_of(load_3d):
     block = {"type": "points", "file": write_xyz("map.xyz", MAP + grid_points(3))}
     with pytest.warns(UserWarning, match="looks like a survey.*up: z"):
-        space(block)
+        load_3d(block)
     for up in "yz":
-        assert space({**block, "up": up}).objects["a"].spec.up == up
+        assert load_3d({**block, "up": up}).objects["a"].spec.up == up
 
 
 @pytest.mark.filterwarnings("error")
-def test_an_opacity_of_solid_spheres_is_warned_of(space):
+def test_an_opacity_of_solid_spheres_is_warned_of(load_3d):
     block = {"type": "spheres", "positions": TWO, "opacities": 0.5}
     with pytest.warns(UserWarning, match="give a `gamma`"):
-        space(block)
-    assert space({**block, "gamma": 0.3}).objects["a"].count == 2
+        load_3d(block)
+    assert load_3d({**block, "gamma": 0.3}).objects["a"].count == 2
 
 
 def room_scan(count=20_000):
@@ -240,55 +240,55 @@ def room_scan(count=20_000):
     return directions * (walls / directions).min(1, keepdims=True)
 
 
-def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_outliers(space):
+def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_outliers(load_3d):
     positions = np.concatenate([room_scan(), 500 * sphere_points(40)])
-    subject = get_camera(space({"type": "points", "file": write_xyz("room.xyz", positions)})).bounds
+    subject = get_camera(load_3d({"type": "points", "file": write_xyz("room.xyz", positions)})).bounds
     assert np.ptp(subject.centers, axis=0) == pytest.approx([15, 3, 10], rel=0.05)
 
 
-def test_a_scans_sparse_far_walls_are_closed(space):
+def test_a_scans_sparse_far_walls_are_closed(load_3d):
     camera = {"position": [6, 0, 3], "look_at": [6, 1.5, 3], "up": "z", "fov": 60}
-    scene = space({"type": "points", "positions": room_scan(40_000)}, camera=camera)
+    scene = load_3d({"type": "points", "positions": room_scan(40_000)}, camera=camera)
     assert scene.render().alpha.mean() > 0.9
 
 
-def test_only_scales_get_the_hint_of_a_nested_row(space):
+def test_only_scales_get_the_hint_of_a_nested_row(load_3d):
     with pytest.raises(ValueError, match=r"but radii has 3$"):
-        space({"type": "spheres", "positions": TWO, "radii": [1, 2, 3]})
+        load_3d({"type": "spheres", "positions": TWO, "radii": [1, 2, 3]})
 
 
-def test_inline_spheres_are_all_framed(space):
+def test_inline_spheres_are_all_framed(load_3d):
     block = {"type": "spheres", "positions": [*sphere_points(300), [9, 0, 0]], "radius": 0.1}
-    assert get_camera(space(block)).bounds.center == pytest.approx([4, 0, 0], abs=0.02)
+    assert get_camera(load_3d(block)).bounds.center == pytest.approx([4, 0, 0], abs=0.02)
 
 
 @both_types
 @pytest.mark.parametrize("image", [{}, {"size": [24, 16]}])
-def test_a_fit_rescales_pixel_radii_to_the_targets_size(here, scene_file, device, kind, image):
+def test_a_fit_rescales_pixel_radii_to_the_targets_size(cwd, scene_file, device, kind, image):
     radius = "2px" if image else "60px"
     block = {"type": kind, "positions": TWO, "radius": radius}
     path = scene_file(json.dumps({"image": image, "camera": FRONT, "objects": {"a": block}}))
-    write_image(here / "target.exr", render_image(renderkit.load(path, device=device), size=SIZE))
+    write_image(cwd / "target.exr", render_image(renderkit.load(path, device=device), size=SIZE))
     overrides = {"fit.target": "target.exr", "fit.optimize": ["*.colors"]}
     assert renderkit.fit(path, "run", device=device, steps=1, overrides=overrides).summary["psnr"] > 40
     assert renderkit.load("run").objects["a"].radii.tolist() == [4 if image else 3.75] * 2
 
 
 @both_types
-def test_objects_interleave_as_one_would(space, kind):
+def test_objects_interleave_as_one_would(load_3d, kind):
     first = {"type": kind, "positions": sphere_points(60)[:40], "radius": 0.3, "colors": [0.5]}
     second = {"type": kind, "positions": sphere_points(60)[40:] / 2, "radius": 0.15, "colors": "red"}
     whole = {**first, "positions": sphere_points(60), "colors": [[0.5] * 3] * 40 + ["red"] * 20}
-    apart = space(first, {**second, "transform": {"scale": 2}}, camera={**FRONT, "far": 9}).render()
-    assert torch.allclose(apart.color, space(whole, camera={**FRONT, "far": 9}).render().color, atol=1e-5)
+    apart = load_3d(first, {**second, "transform": {"scale": 2}}, camera={**FRONT, "far": 9}).render()
+    assert torch.allclose(apart.color, load_3d(whole, camera={**FRONT, "far": 9}).render().color, atol=1e-5)
 
 
 @both_types
 @pytest.mark.filterwarnings("ignore:.*looks like a survey")
-def test_map_coordinates_render_as_small_ones_do(space, kind):
+def test_map_coordinates_render_as_small_ones_do(load_3d, kind):
     positions = np.round(sphere_points(200), 3)
     block = {"type": kind, "radius": 0.15, "colors": (positions + 1) / 2, "shading": "flat"}
-    expected = space({**block, "positions": positions}, camera=FRONT)
+    expected = load_3d({**block, "positions": positions}, camera=FRONT)
     assert expected.objects["a"].spec.origin == [0, 0, 0]
     map_camera = {key: MAP + value for key, value in FRONT.items()}
     file = write_xyz("map.xyz", MAP + positions)
@@ -299,7 +299,7 @@ def test_map_coordinates_render_as_small_ones_do(space, kind):
         ({"positions": positions, "origin": MAP}, map_camera),
         ({"file": file, "transform": {"translate": -MAP}}, FRONT),
     ]:
-        scene = space({**block, **keys}, camera=camera)
+        scene = load_3d({**block, **keys}, camera=camera)
         assert (scene.render().color - expected.render().color).abs().mean() < 1e-4
         assert np.array(scene.objects["a"].aabb()) - MAP == pytest.approx(
             np.array([positions.min(0), positions.max(0)]), abs=1e-5
@@ -307,42 +307,44 @@ def test_map_coordinates_render_as_small_ones_do(space, kind):
 
 
 @both_types
-def test_adjacent_tiles_of_a_survey_meet(space, kind):
+def test_adjacent_tiles_of_a_survey_meet(load_3d, kind):
     positions = np.round(sphere_points(300) * [30, 10, 3], 2)
     block = {"type": kind, "radius": 1.5, "up": "z", "colors": "tan", "shading": "flat"}
     west, east = (MAP + positions[side] for side in (positions[:, 0] < 0, positions[:, 0] >= 0))
     center = np.array([MAP[0], MAP[2], -MAP[1]])  # in the scene's axes
     camera = {"look_at": center, "position": center + np.array([3, 40, 50])}
-    tiles = space({**block, "positions": west}, {**block, "positions": east}, camera=camera)
+    tiles = load_3d({**block, "positions": west}, {**block, "positions": east}, camera=camera)
     assert tiles.objects["a"].spec.origin != tiles.objects["b"].spec.origin
-    expected = space(
+    expected = load_3d(
         {**block, "positions": positions}, camera={"look_at": [0, 0, 0], "position": [3, 40, 50]}
     )
     assert expected.render().alpha.mean() > 0.1
     assert (tiles.render().alpha - expected.render().alpha).abs().mean() < 1e-4
 
 
-def test_an_outlier_at_zero_does_not_cost_a_map_its_precision(space):
-    model = space({"type": "points", "positions": [[0, 0, 0], *(MAP + 0.01 * grid_points(3))]}).objects["a"]
+def test_an_outlier_at_zero_does_not_cost_a_map_its_precision(load_3d):
+    model = load_3d({"type": "points", "positions": [[0, 0, 0], *(MAP + 0.01 * grid_points(3))]}).objects["a"]
     assert to_numpy(model.positions)[1:] + np.array(model.spec.origin) - MAP == pytest.approx(
         0.01 * grid_points(3), abs=1e-6
     )
 
 
 @pytest.mark.parametrize("positions", [[[100, 2000, 3]], [[0, 0, 0], [1e6, 0, 0], [0, 2e6, 1e6]]])
-def test_ordinary_coordinates_are_stored_unchanged(space, positions):
-    assert space({"type": "spheres", "positions": positions}).objects["a"].positions.tolist() == positions
+def test_ordinary_coordinates_are_stored_unchanged(load_3d, positions):
+    assert load_3d({"type": "spheres", "positions": positions}).objects["a"].positions.tolist() == positions
 
 
 @both_types
 @pytest.mark.parametrize("radius", ["auto", "2px"])
 @pytest.mark.filterwarnings("ignore:.*looks like a survey")
-def test_a_saved_scene_renders_the_same(space, here, device, kind, radius):
+def test_a_saved_scene_renders_the_same(load_3d, cwd, device, kind, radius):
     block = {"file": write_xyz("map.xyz", MAP + sphere_points(300)), "max_count": 200, "transform": TRANSFORM}
-    scene = space({"type": kind, **block, "radius": radius, **({"gamma": 0.1} if kind == "spheres" else {})})
+    scene = load_3d(
+        {"type": kind, **block, "radius": radius, **({"gamma": 0.1} if kind == "spheres" else {})}
+    )
     with torch.no_grad():
         scene.objects["a"].positions *= 1.2  # nothing must be derived anew
-    save_scene(scene, here / "run")
+    save_scene(scene, cwd / "run")
     assert scene.render().alpha.mean() > 0.2
     for path in ("run", "run/model.safetensors"):
         assert torch.equal(renderkit.load(path, device=device).render().color, scene.render().color)
@@ -351,9 +353,9 @@ def test_a_saved_scene_renders_the_same(space, here, device, kind, radius):
 @both_types
 @pytest.mark.parametrize("shading", ["flat", "lambert"])
 @pytest.mark.parametrize("positions", [[], [[0, 0, 9], [0, 0, 4], [50, 0, 0]]])
-def test_none_in_view_gives_the_background_and_zero_gradients(space, kind, shading, positions):
+def test_none_in_view_gives_the_background_and_zero_gradients(load_3d, kind, shading, positions):
     block = {"type": kind, "positions": positions, "radius": 0.1, "colors": "height", "shading": shading}
-    scene = space(block, camera=FRONT, background="blue")
+    scene = load_3d(block, camera=FRONT, background="blue")
     frame = scene.render()
     assert (frame.color == frame.color.new_tensor([0, 0, 1])).all()
     assert not frame.alpha.any() and not frame.depth.any()
@@ -362,31 +364,31 @@ def test_none_in_view_gives_the_background_and_zero_gradients(space, kind, shadi
 
 
 @both_types
-def test_nans_among_good_values_are_skipped(space, kind):
+def test_nans_among_good_values_are_skipped(load_3d, kind):
     broken = MAP + np.concatenate([sphere_points(200), [[np.nan, 0, 0], [0, np.inf, 0]]])
     save_file({"positions": broken}, "broken.safetensors")
     save_file({"positions": broken[:200]}, "good.safetensors")
-    with pytest.warns(UserWarning, match="skipped 2 item"):
-        frame = space({"type": kind, "file": "broken.safetensors"}).render()
+    with pytest.warns(UserWarning, match="skipped 2 primitive"):
+        frame = load_3d({"type": kind, "file": "broken.safetensors"}).render()
     assert_fills(frame.alpha)
-    assert torch.equal(frame.color, space({"type": kind, "file": "good.safetensors"}).render().color)
+    assert torch.equal(frame.color, load_3d({"type": kind, "file": "good.safetensors"}).render().color)
 
 
 @both_types
 @all_camera_models
-def test_a_nan_parameter_leaves_every_pixel_finite(space, kind, camera_model):
+def test_a_nan_parameter_leaves_every_pixel_finite(load_3d, kind, camera_model):
     block = {"type": kind, "radius": 0.3, "shading": "lambert"}
-    scene = space({**block, "positions": sphere_points(20)}, camera=asymmetric_camera(camera_model))
+    scene = load_3d({**block, "positions": sphere_points(20)}, camera=asymmetric_camera(camera_model))
     with torch.no_grad():
         scene.objects["a"].positions[3, 1] = torch.nan
     assert all(output.isfinite().all() and output.any() for output in scene.render())
 
 
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e6])
-def test_solid_spheres_occlude_each_other_at_any_scale_and_distance(space, device, scale):
+def test_solid_spheres_occlude_each_other_at_any_scale_and_distance(load_3d, device, scale):
     positions = scale * np.array([[0, 0, -0.2], [0, 0, 0.2]])
     block = {"type": "spheres", "positions": positions, "radius": 0.5 * scale, "colors": ["red", "blue"]}
-    scene = space({**block, "shading": "flat"})
+    scene = load_3d({**block, "shading": "flat"})
     assert scene.render().color[16, 24].tolist() == pytest.approx([0, 0, 1], abs=1e-5)
     for distance in (2, 100):
         viewmat = torch.eye(4, dtype=torch.float64)
@@ -397,23 +399,23 @@ def test_solid_spheres_occlude_each_other_at_any_scale_and_distance(space, devic
         assert frame.depth[16, 24].item() == pytest.approx((distance - 0.7) * scale, rel=1e-4)
 
 
-def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(space):
+def test_a_far_outlier_is_not_culled_unless_the_camera_says_so(load_3d):
     block = {
         "type": "spheres",
         "positions": [[0, 0, -900], *(grid_points(11) + np.array([3, 0, 0]))],
         "radius": 0.1,
     }
-    assert space(block, camera=FRONT).render().alpha[16, 24] > 0.999
-    assert space(block, camera={**FRONT, "far": 100}).render().alpha[16, 24] == 0
+    assert load_3d(block, camera=FRONT).render().alpha[16, 24] > 0.999
+    assert load_3d(block, camera={**FRONT, "far": 100}).render().alpha[16, 24] == 0
 
 
 @pytest.mark.parametrize("distance", [5e3, 5e6])
-def test_a_far_outlier_is_rendered_and_leaves_the_rest_solid(space, device, distance):
+def test_a_far_outlier_is_rendered_and_leaves_the_rest_solid(load_3d, device, distance):
     block = {"type": "spheres", "positions": [[0, 0, 0], [0.3, 0, -0.6]], "radii": [0.5, 0.5]}
     block["colors"] = ["red", "blue"]
     outlier = {"positions": [-0.4 * distance, 0, -distance], "radii": 0.05 * distance, "colors": "lime"}
-    alone = space(block, camera=FRONT).render()
-    scene = space(block | {key: [*block[key], row] for key, row in outlier.items()}, camera=FRONT)
+    alone = load_3d(block, camera=FRONT).render()
+    scene = load_3d(block | {key: [*block[key], row] for key, row in outlier.items()}, camera=FRONT)
     frame, covered = scene.render(), alone.alpha > 0.5
     assert torch.allclose(frame.color[covered], alone.color[covered], atol=2e-3)
     assert torch.allclose(frame.depth[covered], alone.depth[covered], atol=2e-3)
@@ -424,18 +426,18 @@ def test_a_far_outlier_is_rendered_and_leaves_the_rest_solid(space, device, dist
     assert model.positions.grad.isfinite().all() and (model.colors.grad > 0).all()
 
 
-def test_an_outliers_extra_passes_clip_no_sphere_at_any_depth(space):
+def test_an_outliers_extra_passes_clip_no_sphere_at_any_depth(load_3d):
     for depth in np.geomspace(1, 400, 30):
         block = {"type": "spheres", "positions": [[0, 0, -depth], [0, 0, 1e6]], "radii": [0.4 * depth, 1]}
         camera = {"position": [0, 0, 0], "look_at": [0, 0, -1], "near": 0.01}
-        alone = space(block, camera={**camera, "far": 2 * depth}).render()
-        assert torch.allclose(space(block, camera=camera).render().color, alone.color, atol=2e-3)
+        alone = load_3d(block, camera={**camera, "far": 2 * depth}).render()
+        assert torch.allclose(load_3d(block, camera=camera).render().color, alone.color, atol=2e-3)
 
 
-def test_soft_spheres_match_the_op_with_the_cameras_depth_range(space, device):
+def test_soft_spheres_match_the_op_with_the_cameras_depth_range(load_3d, device):
     block = {"type": "spheres", "random": {"count": 30}, "gamma": 0.3, "opacities": 0.7, "shading": "flat"}
     for keys in ({"far": 12}, {"blend_range": 12}):
-        scene = space(block, camera={**asymmetric_camera("pinhole"), "near": 0.5, **keys})
+        scene = load_3d(block, camera={**asymmetric_camera("pinhole"), "near": 0.5, **keys})
         model, matrices = scene.objects["a"], (VIEWMAT, asymmetric_camera("pinhole")["K"])
         camera = ops.Camera(*(torch.tensor(m, dtype=torch.float32, device=device) for m in matrices), *SIZE)
         expected = ops.spheres(
@@ -446,8 +448,8 @@ def test_soft_spheres_match_the_op_with_the_cameras_depth_range(space, device):
         )
 
 
-def test_a_soft_sphere_looks_the_same_around_an_orbit(space, device):
-    scene = space({"type": "spheres", "positions": [1, 2, 3], "radius": 1, "gamma": 0.5})
+def test_a_soft_sphere_looks_the_same_around_an_orbit(load_3d, device):
+    scene = load_3d({"type": "spheres", "positions": [1, 2, 3], "radius": 1, "gamma": 0.5})
     orbit = camera_paths.orbit_path(get_camera(scene), SIZE, torch.device(device), 1)
     for time in (0, 0.1, 0.37):
         assert torch.allclose(scene.render(camera=orbit(time)).color, scene.render().color, atol=2e-3)
@@ -461,7 +463,7 @@ def test_a_soft_sphere_looks_the_same_around_an_orbit(space, device):
     {"type": "spheres", "radius": 0.15},
     {"type": "mvp", "scales": 0.1},
 ])  # fmt: skip
-def test_a_position_projects_to_the_same_pixel_for_every_type(space, camera_model, block):
+def test_a_position_projects_to_the_same_pixel_for_every_type(load_3d, camera_model, block):
     camera = asymmetric_camera(camera_model)
     (fx, _, cx), (_, fy, cy), _ = camera["K"]
     x, y, z = 1.2, -0.7, 3.7  # in camera space
@@ -469,7 +471,7 @@ def test_a_position_projects_to_the_same_pixel_for_every_type(space, camera_mode
         camera_model
     ]
     key = "means" if block["type"] == "gaussians3d" else "positions"
-    frame = space({**block, key: [1.1, 0.5, 0.3]}, camera=camera).render(scale=8)
+    frame = load_3d({**block, key: [1.1, 0.5, 0.3]}, camera=camera).render(scale=8)
     expected = [8 * (fx * factor * x + cx), 8 * (fy * factor * y + cy)]
     # In perspective, a sphere's silhouette is centred a quarter of a pixel further out than its centre.
     bulge = 0.25 * (block["type"] == "spheres" and camera_model == "pinhole")
@@ -481,12 +483,12 @@ def test_a_position_projects_to_the_same_pixel_for_every_type(space, camera_mode
     {"type": "points", "radius": "5px"},
     {"type": "spheres", "radius": 0.4, "gamma": 0.3},
 ])  # fmt: skip
-def test_a_fit_recovers_what_it_is_told_to_optimize(space, here, device, keys):
+def test_a_fit_recovers_what_it_is_told_to_optimize(load_3d, cwd, device, keys):
     positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
     camera = {**FRONT, "model": "ortho", "height": 2.5}
     block = {**keys, "positions": positions, "colors": ["tomato", "gold", "teal"]}
-    write_image(here / "target.png", render_image(space(block, camera=camera)))
-    start = space(
+    write_image(cwd / "target.png", render_image(load_3d(block, camera=camera)))
+    start = load_3d(
         {**block, "positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=camera
     )
     overrides = {"fit.target": "target.png", "fit.optimize": ["objects.a.positions", "*.colors"]}

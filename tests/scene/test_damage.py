@@ -33,11 +33,11 @@ FIT = ("--steps", 2, "--output", "run", "--overwrite")
 
 
 @pytest.fixture
-def works(cli, here):
+def works(cli, cwd):
     """Runs a command, asserts that it exits with 0 or 2, and returns whether it succeeded."""
-    write_image(here / "photo.png", ImageBuffer(photo(12, 8)))
+    write_image(cwd / "photo.png", ImageBuffer(photo(12, 8)))
     for name in ("single.npy", "version2.spz"):
-        (here / name).write_bytes(damage.FILES[name](here))
+        (cwd / name).write_bytes(damage.FILES[name](cwd))
 
     def run(*arguments):
         done = cli(*arguments, "--device", "cpu")
@@ -47,24 +47,24 @@ def works(cli, here):
     return run
 
 
-def write_scene(here, scene):
+def write_scene(cwd, scene):
     text = json.dumps(scene).replace("Infinity", ".inf").replace("NaN", ".nan")
     if currently_in_test_context():
         note(text)
-    (here / "scene.yaml").write_text(text)
-    return here / "scene.yaml"
+    (cwd / "scene.yaml").write_text(text)
+    return cwd / "scene.yaml"
 
 
 @pytest.mark.parametrize("name", SCENES)
-def test_the_undamaged_scenes_render_and_fit(works, here, name):
-    path = write_scene(here, SCENES[name])
+def test_the_undamaged_scenes_render_and_fit(works, cwd, name):
+    path = write_scene(cwd, SCENES[name])
     assert works("render", path) and works("fit", path, *FIT)
 
 
 @pytest.mark.parametrize("name", SCENES)
 @given(random=randoms)
-def test_a_value_of_any_kind_at_any_key(here, name, random):
-    path = write_scene(here, damage.replace_random_values(SCENES[name], damage.VALUES, random))
+def test_a_value_of_any_kind_at_any_key(cwd, name, random):
+    path = write_scene(cwd, damage.replace_random_values(SCENES[name], damage.VALUES, random))
     try:
         read_source(path)
     except InputError as error:
@@ -73,36 +73,36 @@ def test_a_value_of_any_kind_at_any_key(here, name, random):
 
 @settings(max_examples=5 * settings().max_examples)
 @given(random=randoms)
-def test_damaged_text(here, root, random):
+def test_damaged_text(cwd, root, random):
     whole = (
         root / "configs" / random.choice(["crystal.yaml", "find_camera.yaml", "blobs.yaml"])
     ).read_bytes()
     note(data := damage.corrupt(whole, random))
-    (here / "scene.yaml").write_bytes(data)
+    (cwd / "scene.yaml").write_bytes(data)
     try:
-        read_source(here / "scene.yaml")
+        read_source(cwd / "scene.yaml")
     except InputError as error:
-        assert str(error).startswith(str(here / "scene.yaml"))
+        assert str(error).startswith(str(cwd / "scene.yaml"))
 
 
 @pytest.mark.parametrize("name", SCENES)
 @few
 @given(random=randoms)
-def test_extreme_numbers(works, here, name, random):
+def test_extreme_numbers(works, cwd, name, random):
     scene = SCENES[name]
     numbers = [keys for keys in damage.key_paths(scene) if type(damage.value_at(scene, keys)) in (int, float)]
     for keys in random.sample([keys for keys in numbers if not {"count", "size"} & set(keys)], 2):
         scene = damage.replace_at(scene, keys, random.choice(EXTREMES))
-    if works("render", path := write_scene(here, scene)) and random.random() < 0.3:
+    if works("render", path := write_scene(cwd, scene)) and random.random() < 0.3:
         works("fit", path, *FIT)
 
 
 @settings(max_examples=3 * settings().max_examples)
 @given(random=randoms)
-def test_damaged_files(works, here, random):
+def test_damaged_files(works, cwd, random):
     name = random.choice(list(damage.FILES))
-    note((name, data := damage.corrupt(damage.FILES[name](here), random)))
-    (here / name).write_bytes(data)
+    note((name, data := damage.corrupt(damage.FILES[name](cwd), random)))
+    (cwd / name).write_bytes(data)
     if works("info", name):
         works("render", name, "--size", "8x8")
         works("convert", name, "out" + random.choice([".ply", ".compressed.ply", ".spz", ".splat", ".csv"]))
@@ -111,8 +111,8 @@ def test_damaged_files(works, here, random):
 @pytest.mark.parametrize("kind", damage.CAPTURES)
 @few
 @given(random=randoms)
-def test_damaged_captures(works, here, kind, random):
-    files = sorted(damage.write_capture(here / "capture", kind).rglob("*.*"))
+def test_damaged_captures(works, cwd, kind, random):
+    files = sorted(damage.write_capture(cwd / "capture", kind).rglob("*.*"))
     path = random.choice([path for path in files if path.parent.name != "images"])
     note((path.name, data := damage.corrupt(path.read_bytes(), random)))
     path.write_bytes(data)
@@ -122,9 +122,9 @@ def test_damaged_captures(works, here, kind, random):
 
 @settings(max_examples=3 * settings().max_examples)
 @given(random=randoms)
-def test_damaged_models(works, here, random):
-    save_scene(renderkit.load(write_scene(here, random.choice(list(SCENES.values()))), device="cpu"), here)
-    arrays, header = read_tensors(path := here / "model.safetensors", "model")
+def test_damaged_models(works, cwd, random):
+    save_scene(renderkit.load(write_scene(cwd, random.choice(list(SCENES.values()))), device="cpu"), cwd)
+    arrays, header = read_tensors(path := cwd / "model.safetensors", "model")
     array = arrays[name := random.choice(sorted(arrays))]
     match fault := random.choice(["header", "value", "shape", "bytes"]):
         case "header":
@@ -143,8 +143,8 @@ def test_damaged_models(works, here, random):
 
 
 @pytest.mark.parametrize(("size", "scale"), [(1, 1e-38), (1e18, 1e18)])
-def test_a_volume_scaled_out_of_range(cli, here, size, scale):
+def test_a_volume_scaled_out_of_range(cli, cwd, size, scale):
     box = {"type": "mvp", "positions": [0, 0, 0], "scales": [[size] * 3], "transform": {"scale": scale}}
     camera = {"position": [0, -3, 1], "look_at": [0, 0, 0]}
-    done = cli("render", write_scene(here, {"camera": camera, "objects": {"box": box}}))
+    done = cli("render", write_scene(cwd, {"camera": camera, "objects": {"box": box}}))
     assert done.code == 2 and "once scaled" in done.err, done.err

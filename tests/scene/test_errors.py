@@ -98,8 +98,8 @@ def test_a_wrong_model_file(scene_file, arrays, message):
         renderkit.load(scene_file("objects: {a: {type: gaussians2d, file: a.safetensors}}"))
 
 
-def test_a_model_of_a_later_format_asks_for_an_upgrade(here):
-    write_tensors(here / "a.safetensors", {}, "model", {"version": 2})
+def test_a_model_of_a_later_format_asks_for_an_upgrade(cwd):
+    write_tensors(cwd / "a.safetensors", {}, "model", {"version": 2})
     with pytest.raises(ValueError, match=r"format version 2.*upgrade"):
         renderkit.load("a.safetensors")
 

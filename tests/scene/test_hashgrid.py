@@ -91,8 +91,8 @@ def test_an_invalid_block_gives_a_precise_error(load_grid, keys, message):
         load_grid(RAMP | keys)
 
 
-def test_a_nan_in_a_file_is_an_error_as_no_row_can_be_left_out(load_grid, here):
-    safetensors.numpy.save_file({"table": np.full((9, 1), np.nan, np.float32)}, here / "a.safetensors")
+def test_a_nan_in_a_file_is_an_error_as_no_row_can_be_left_out(load_grid, cwd):
+    safetensors.numpy.save_file({"table": np.full((9, 1), np.nan, np.float32)}, cwd / "a.safetensors")
     with pytest.raises(ValueError, match="table: holds a NaN"):
         load_grid({key: value for key, value in RAMP.items() if key != "table"} | {"file": "a.safetensors"})
 

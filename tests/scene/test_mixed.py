@@ -79,23 +79,23 @@ def composite_reference(blocks):
         [{key: value[::2] for key, value in SMOKE.items()} | {"blur": 0.3 + 1e-6}, ODD_ROWS],
     ],
 )
-def test_a_mixed_scene_is_its_primitives_composited_by_depth(space, blocks):
-    frame = space(*blocks, camera=CAMERA).render()
+def test_a_mixed_scene_is_its_primitives_composited_by_depth(load_3d, blocks):
+    frame = load_3d(*blocks, camera=CAMERA).render()
     for plane, expected in zip(frame, composite_reference(blocks), strict=True):
         assert to_numpy(plane) == pytest.approx(expected, abs=2e-4)
 
 
-def test_smoke_and_a_sphere_lie_between_the_discs_of_one_cloud(space):
+def test_smoke_and_a_sphere_lie_between_the_discs_of_one_cloud(load_3d):
     blocks = [SMOKE, SPHERE, NEAR_DISC, FAR_DISC]
     for plane, expected in zip(
-        space(*blocks, camera=CAMERA).render(), composite_reference(blocks), strict=True
+        load_3d(*blocks, camera=CAMERA).render(), composite_reference(blocks), strict=True
     ):
         # Where less than 1e-3 is at stake, a disc takes the smoke that is in front of the first.
         assert to_numpy(plane) == pytest.approx(expected, abs=4e-3)
         assert np.abs(to_numpy(plane) - expected).mean() < 2e-5
 
 
-def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
+def test_a_disc_in_fog_fades_smoothly_with_its_depth(load_3d):
     """Half the fog's opacity of 0.9 lies on each side of the middle, and a step is an eighth of the way."""
     fog = {
         "type": "mvp",
@@ -107,7 +107,7 @@ def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
     camera = {"model": "ortho", "position": [0, 0, 4.0625], "look_at": [0, 0, 0], "height": 1}
     for z in np.linspace(-1.2, 1.2, 17):
         disc = {"means": [[0, 0, z]], "scales": [[30, 30, 0.001]], "colors": "red", "opacities": 0.9}
-        scene = space(disc, fog, camera=camera, size=(5, 5))
+        scene = load_3d(disc, fog, camera=camera, size=(5, 5))
         color, in_front = scene.render().color[2, 2], 0.45 * np.clip(1 - z, 0, 2)
         assert color.tolist() == pytest.approx([0.9 * (1 - in_front), 0, 0.09 + 0.9 * in_front], abs=1e-4)
         color[0].backward()
@@ -115,9 +115,9 @@ def test_a_disc_in_fog_fades_smoothly_with_its_depth(space):
 
 
 @pytest.mark.parametrize("z", [-3, 3])
-def test_volumes_with_disjoint_depths_composite_as_if_interleaved(space, device, z):
+def test_volumes_with_disjoint_depths_composite_as_if_interleaved(load_3d, device, z):
     fog = {"type": "mvp", "positions": [0, 0, z], "scales": 0.5, "resolution": 8, "densities": 0.5}
-    scene = space(
+    scene = load_3d(
         {"random": {"count": 40}}, fog, SPHERE, camera={"position": [0, 0.3, 6], "look_at": [0, 0, 0]}
     )
     layered = scene.render()
@@ -129,29 +129,31 @@ def test_volumes_with_disjoint_depths_composite_as_if_interleaved(space, device,
         assert_near(plane, expected.cpu(), 1e-5)
 
 
-def test_a_sphere_occludes_what_is_behind_it_and_changes_nothing_beside_it(space):
-    mixed = space(SMOKE, SPHERE, camera=CAMERA).render()
-    covered = space(SPHERE, camera=CAMERA).render().alpha > 0
-    for plane, alone in zip(mixed, space(SMOKE, camera=CAMERA).render(), strict=True):
+def test_a_sphere_occludes_what_is_behind_it_and_changes_nothing_beside_it(load_3d):
+    mixed = load_3d(SMOKE, SPHERE, camera=CAMERA).render()
+    covered = load_3d(SPHERE, camera=CAMERA).render().alpha > 0
+    for plane, alone in zip(mixed, load_3d(SMOKE, camera=CAMERA).render(), strict=True):
         assert torch.allclose(plane[~covered], alone[~covered], rtol=1e-6, atol=0)
     recolored = {**SMOKE, "colors": np.concatenate([SMOKE["colors"][:3], np.ones((2, 3))])}
-    assert torch.equal(space(recolored, SPHERE, camera=CAMERA).render().color[covered], mixed.color[covered])
+    assert torch.equal(
+        load_3d(recolored, SPHERE, camera=CAMERA).render().color[covered], mixed.color[covered]
+    )
     assert mixed.color[covered][:, 0].max() > 0.7
 
 
-def test_a_sphere_lies_between_two_volumes(space):
+def test_a_sphere_lies_between_two_volumes(load_3d):
     front, back = ({key: value[rows] for key, value in SMOKE.items()} for rows in (slice(3), slice(3, 5)))
-    scene = space({**back, "antialiased": True}, SPHERE, front, camera=CAMERA)
+    scene = load_3d({**back, "antialiased": True}, SPHERE, front, camera=CAMERA)
     covered = np.isfinite(trace_sphere(SPHERE["positions"], SPHERE["radius"], CAMERA)[0][..., 2])
     assert to_numpy(scene.render().color)[covered] == pytest.approx(
         composite_reference([SMOKE, SPHERE])[0][covered], abs=2e-4
     )
 
 
-def test_gradients_match_finite_differences_of_the_reference(space):
+def test_gradients_match_finite_differences_of_the_reference(load_3d):
     blocks = [SMOKE, SPHERE, NEAR_DISC]
     weights = [np.random.default_rng(0).normal(size=plane.shape) for plane in composite_reference(blocks)]
-    scene = space(*blocks, camera=CAMERA)
+    scene = load_3d(*blocks, camera=CAMERA)
     planes = zip(scene.render(), weights, strict=True)
     sum((plane.cpu() * torch.from_numpy(weight)).sum() for plane, weight in planes).backward()
 
@@ -169,8 +171,8 @@ def test_gradients_match_finite_differences_of_the_reference(space):
         assert got == pytest.approx(expected, rel=2e-3), (index, key)
 
 
-def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
-    scene = space(
+def test_gradients_reach_every_object_through_a_batch_of_cameras(load_3d, device):
+    scene = load_3d(
         {"random": {"count": 30}, "transform": TRANSFORM},
         {"type": "spheres", "random": {"count": 9}, "gamma": 0.1, "up": "z"},
         {"type": "points", "positions": sphere_points(50), "radius": 0.2, "shading": "lambert"},
@@ -188,8 +190,8 @@ def test_gradients_reach_every_object_through_a_batch_of_cameras(space, device):
         assert value.grad.isfinite().all() and value.grad.any(), name
 
 
-def test_empty_objects_change_nothing(space):
+def test_empty_objects_change_nothing(load_3d):
     nothing = [{"means": []}, {"type": "spheres", "positions": []}, {"type": "points", "positions": []}]
     for block in (SMOKE, SPHERE, NEAR_DISC):
-        frame = space(block, *nothing, camera=CAMERA).render()
+        frame = load_3d(block, *nothing, camera=CAMERA).render()
         assert to_numpy(frame.color) == pytest.approx(composite_reference([block])[0], abs=2e-4)

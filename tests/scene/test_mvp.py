@@ -41,7 +41,7 @@ def test_quat_to_rotmat_matches_similarity():
     assert_near(quat_to_rotmat(torch.tensor(3 * quat)[None])[0], want, 1e-12)
 
 
-def test_a_file_of_boxes_matches_the_reference(space, here):
+def test_a_file_of_boxes_matches_the_reference(load_3d, cwd):
     rng = np.random.default_rng(0)
     arrays = {
         "positions": rng.uniform(-0.7, 0.7, (6, 3)) + np.array([0, 0, 0.6]),  # some lie outside the unit cube
@@ -51,12 +51,12 @@ def test_a_file_of_boxes_matches_the_reference(space, here):
         "warp": rng.uniform(-1, 1, (6, 2, 2, 2, 3)),
     }
     safetensors.numpy.save_file(
-        {key: np.float32(array) for key, array in arrays.items()}, here / "a.safetensors"
+        {key: np.float32(array) for key, array in arrays.items()}, cwd / "a.safetensors"
     )
     viewmat = np.diag([1.0, -1, -1, 1])
     viewmat[2, 3] = 4
     camera = {"viewmat": viewmat, "K": [[40, 0, 22], [0, 44, 17], [0, 0, 1]]}
-    frame = space({"type": "mvp", "file": "a.safetensors", "step": 0.05}, camera=camera).render()
+    frame = load_3d({"type": "mvp", "file": "a.safetensors", "step": 0.05}, camera=camera).render()
     tensors = {key: torch.tensor(np.float64(value)) for key, value in (arrays | camera).items()}
     tensors |= {"rotations": quat_to_rotmat(tensors["quats"]), "inverse_scales": 1 / tensors["scales"]}
     *want, stable = reference.render(tensors, 48, 32, 0.05, volume_radius=np.inf)
@@ -66,11 +66,11 @@ def test_a_file_of_boxes_matches_the_reference(space, here):
 
 
 @pytest.mark.parametrize("size", [1e-3, 1, 500])
-def test_the_named_templates_look_the_same_at_any_size(space, size):
+def test_the_named_templates_look_the_same_at_any_size(load_3d, size):
     def render(name):
         block = {"type": "mvp", "template": name, "positions": [0, 0, 0], "scales": size, "colors": "red"}
         camera = {"model": "ortho", "position": [0, 0, 4 * size], "look_at": [0, 0, 0], "height": 3.2 * size}
-        return space(block, camera=camera, size=(33, 33)).render()
+        return load_3d(block, camera=camera, size=(33, 33)).render()
 
     ball, box, noise = map(render, ("ball", "Box", "noise"))
     assert ball.color[16, 16].tolist() == pytest.approx([1, 0, 0])
@@ -80,7 +80,7 @@ def test_the_named_templates_look_the_same_at_any_size(space, size):
     assert noise.alpha[16, 16] > 0.9 and not torch.allclose(noise.alpha, noise.alpha.flip(0), atol=0.1)
 
 
-def test_noise_follows_its_seed_and_differs_from_box_to_box(space):
+def test_noise_follows_its_seed_and_differs_from_box_to_box(load_3d):
     def templates(count, **keys):
         block = {
             "type": "mvp",
@@ -89,7 +89,7 @@ def test_noise_follows_its_seed_and_differs_from_box_to_box(space):
             "resolution": 12,
             **keys,
         }
-        return space(block).objects["a"].template
+        return load_3d(block).objects["a"].template
 
     three = templates(3)
     assert torch.allclose(three[:2], templates(2), atol=1e-5) and not torch.allclose(three[0], three[1])
@@ -97,9 +97,9 @@ def test_noise_follows_its_seed_and_differs_from_box_to_box(space):
     assert three[..., 0].min() < 0.9 and (templates(1, shadow=0)[..., 0] == 1).all()
 
 
-def test_colors_and_densities_are_factors_and_gray_stays_gray(space):
+def test_colors_and_densities_are_factors_and_gray_stays_gray(load_3d):
     gray, tinted = (
-        space(FOG | keys, camera=FRONT).render() for keys in ({}, {"colors": [1, 0.5, 0], "densities": 0.5})
+        load_3d(FOG | keys, camera=FRONT).render() for keys in ({}, {"colors": [1, 0.5, 0], "densities": 0.5})
     )
     assert center_pixel(gray.color) == pytest.approx([0.5], abs=1e-5) and center_pixel(
         gray.depth
@@ -107,16 +107,16 @@ def test_colors_and_densities_are_factors_and_gray_stays_gray(space):
     assert center_pixel(tinted.color) == pytest.approx([0.25, 0.125, 0], abs=1e-5)
 
 
-def test_transforming_object_and_camera_together_keeps_the_image(space):
+def test_transforming_object_and_camera_together_keeps_the_image(load_3d):
     block = {"type": "mvp", "random": {"count": 12}, "resolution": 8}
     transformed = block | {"transform": {"scale": 10, "rotate": [0, 90, 0], "translate": [5, 0, 0]}}
     camera = {"position": [35, 10, -15], "look_at": [5, 0, 0], "near": 1}
-    want = space(block, camera=OBLIQUE).render()
-    assert_near(space(transformed, camera=camera).render().color, want.color.cpu(), 1e-3)
+    want = load_3d(block, camera=OBLIQUE).render()
+    assert_near(load_3d(transformed, camera=camera).render().color, want.color.cpu(), 1e-3)
     assert want.alpha.max() > 0.9
 
 
-def test_objects_with_the_same_grids_interleave_exactly(space):
+def test_objects_with_the_same_grids_interleave_exactly(load_3d):
     positions = [[0, 0, 0], [0.2, 0.1, 0.3]]
     one = FOG | {"positions": positions, "colors": ["red", "blue"], "densities": 4}
     halves = [
@@ -125,7 +125,9 @@ def test_objects_with_the_same_grids_interleave_exactly(space):
     ]
     halves[1] |= {"step": 0.02, "positions": [0, 0, 0], "transform": {"translate": positions[1]}}
     assert_near(
-        space(*halves, camera=OBLIQUE).render().color, space(one, camera=OBLIQUE).render().color.cpu(), 1e-5
+        load_3d(*halves, camera=OBLIQUE).render().color,
+        load_3d(one, camera=OBLIQUE).render().color.cpu(),
+        1e-5,
     )
 
 
@@ -134,20 +136,20 @@ def test_objects_with_the_same_grids_interleave_exactly(space):
     [{"resolution": 47}, {"fade_scale": 1e-6}, {"warp": IDENTITY_WARP}],
     ids=lambda keys: next(iter(keys)),
 )
-def test_objects_with_other_grids_and_fades_leave_no_seam(space, keys):
+def test_objects_with_other_grids_and_fades_leave_no_seam(load_3d, keys):
     fog = {"type": "mvp", "scales": 0.9, "densities": 2}
     red, blue = (fog | {"positions": [x, 0, 0], "colors": c} for x, c in [(-0.2, "red"), (0.2, "blue")])
-    got, want = (space(red, blue | changes, camera=FRONT).render() for changes in (keys, {}))
+    got, want = (load_3d(red, blue | changes, camera=FRONT).render() for changes in (keys, {}))
     assert (got.color - want.color).abs().max() < 1.5 / 255
     assert want.color[16, 24].tolist() == pytest.approx([0.5, 0, 0.5], abs=0.01)
 
 
 @pytest.mark.parametrize("size", [0.02, 1e-3, 1e-4])
-def test_a_tiny_box_beside_a_large_one_is_sampled_as_finely_as_alone(space, size):
+def test_a_tiny_box_beside_a_large_one_is_sampled_as_finely_as_alone(load_3d, size):
     tiny = {"type": "mvp", "positions": [0, 0, 0], "scales": size, "colors": "red", "densities": 0.5}
     fog = FOG | {"positions": [0, 0, -1.5], "colors": "blue", "densities": 0.2, "step": 0.02}
     camera = {"position": [0, 0, 4 * size], "look_at": [0, 0, 0], "near": size}
-    both, alone = (space(*blocks, camera=camera).render().color for blocks in ([tiny, fog], [tiny]))
+    both, alone = (load_3d(*blocks, camera=camera).render().color for blocks in ([tiny, fog], [tiny]))
     assert (both[..., 0] - alone[..., 0]).abs().max() < 1 / 255 and alone.max() > 0.5
     assert center_pixel(both)[2] == pytest.approx(0.1, abs=1e-3)
 
@@ -164,10 +166,10 @@ def test_a_scenes_named_templates_share_one_voxel_budget(scene_file, monkeypatch
     assert resolutions(1, 59) == [31, 8]
 
 
-def test_a_sphere_inside_a_box_is_composited_by_depth(space):
+def test_a_sphere_inside_a_box_is_composited_by_depth(load_3d):
     """It is half a unit behind the fog's front, which attenuates it by an eighth. The rest is hidden."""
     ball = {"type": "spheres", "positions": [0, 0, 0], "radius": 0.5, "colors": "blue", "shading": "flat"}
-    scene = space(FOG | {"colors": "red"}, ball, camera=FRONT)
+    scene = load_3d(FOG | {"colors": "red"}, ball, camera=FRONT)
     frame = scene.render()
     assert center_pixel(frame.color) == pytest.approx([0.125, 0, 0.875], abs=1e-3)
     assert frame.color[16, 32].tolist() == pytest.approx([0.5, 0, 0], abs=1e-3)
@@ -176,12 +178,12 @@ def test_a_sphere_inside_a_box_is_composited_by_depth(space):
     assert scene.objects["b"].colors.grad[0, 0].item() == pytest.approx(0.875, abs=1e-3)
 
 
-def test_near_and_far_clip_a_box(space):
-    frame = space(FOG, camera=FRONT | {"near": 3.505, "far": 4.305}).render()
+def test_near_and_far_clip_a_box(load_3d):
+    frame = load_3d(FOG, camera=FRONT | {"near": 3.505, "far": 4.305}).render()
     assert center_pixel(frame.alpha) == pytest.approx(0.2, abs=1e-4)
 
 
-def test_framing_shows_every_box_and_fills_the_image(space):
+def test_framing_shows_every_box_and_fills_the_image(load_3d):
     cluster = np.random.default_rng(0).normal(0, 0.1, (150, 3))
     block = {
         "type": "mvp",
@@ -190,23 +192,23 @@ def test_framing_shows_every_box_and_fills_the_image(space):
         "positions": [*cluster, [3, 0, 0]],
         "scales": 0.2,
     }
-    columns = (space(block, size=(96, 48)).render().alpha.amax(0) > 0).nonzero()
+    columns = (load_3d(block, size=(96, 48)).render().alpha.amax(0) > 0).nonzero()
     assert 0 < columns.min() < 16 and 80 < columns.max() < 95
 
 
-def test_a_box_without_density_is_the_background(space):
-    frame = space({"type": "mvp", "positions": [0, 0, 0], "densities": 0}, background=0.25).render()
+def test_a_box_without_density_is_the_background(load_3d):
+    frame = load_3d({"type": "mvp", "positions": [0, 0, 0], "densities": 0}, background=0.25).render()
     assert (frame.color == 0.25).all() and not frame.alpha.any()
 
 
-def test_a_box_with_a_nan_is_skipped_and_counted(space, here):
+def test_a_box_with_a_nan_is_skipped_and_counted(load_3d, cwd):
     template = np.ones((2, 2, 2, 2, 4), np.float32)
     template[0, 1, 1, 1, 2] = np.nan
     safetensors.numpy.save_file(
-        {"positions": np.zeros((2, 3), np.float32), "template": template}, here / "a.safetensors"
+        {"positions": np.zeros((2, 3), np.float32), "template": template}, cwd / "a.safetensors"
     )
-    with pytest.warns(UserWarning, match="skipped 1 item"):
-        assert space({"type": "mvp", "file": "a.safetensors"}).objects["a"].count == 1
+    with pytest.warns(UserWarning, match="skipped 1 primitive"):
+        assert load_3d({"type": "mvp", "file": "a.safetensors"}).objects["a"].count == 1
 
 
 @pytest.mark.parametrize(
@@ -229,42 +231,43 @@ def test_a_box_with_a_nan_is_skipped_and_counted(space, here):
         ({"random": {"count": "5M"}}, "`random.count` is at most 4,000,000"),
     ],
 )
-def test_an_invalid_block_gives_a_precise_error(space, keys, message):
+def test_an_invalid_block_gives_a_precise_error(load_3d, keys, message):
     with pytest.raises(ValueError, match=message):
-        space({"type": "mvp", "positions": [0, 0, 0], **keys})
+        load_3d({"type": "mvp", "positions": [0, 0, 0], **keys})
 
 
-def test_a_fit_recovers_positions_and_colors_and_its_run_is_self_contained(space, here, device):
+def test_a_fit_recovers_positions_and_colors_and_its_run_is_self_contained(load_3d, cwd, device):
     positions = np.array([[-1, 0.3, 0], [0.1, -0.4, 0.2], [1.1, 0.5, -0.3]])
     block = {"type": "mvp", "template": ["ball", "box", "noise"], "resolution": 10, "positions": positions}
     block["densities"] = [1, 0.03, 1]  # a solid box's silhouette is far sharper than a pixel
     write_image(
-        here / "target.png", render_image(space(block | {"colors": ["tomato", "gold", "teal"]}, camera=FRONT))
+        cwd / "target.png",
+        render_image(load_3d(block | {"colors": ["tomato", "gold", "teal"]}, camera=FRONT)),
     )
-    space(block | {"positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=FRONT)
+    load_3d(block | {"positions": positions + np.array([0.1, -0.1, 0]), "colors": "grey"}, camera=FRONT)
     overrides = {"fit.target": "target.png", "fit.optimize": ["objects.a.positions", "*.colors"]}
     result = renderkit.fit("scene.yaml", "run", device=device, steps=200, overrides=overrides)
     assert result.summary["psnr"] > 40
     assert_near(result.scene.objects["a"].positions[:, :2], positions[:, :2], 0.01)
     for source in ("run", "run/model.safetensors"):
         assert torch.equal(renderkit.load(source, device=device).render().color, result.scene.render().color)
-    space(block | {"colors": ["tomato", "gold", "teal"], "seed": 1}, camera=FRONT)
+    load_3d(block | {"colors": ["tomato", "gold", "teal"], "seed": 1}, camera=FRONT)
     overrides["fit.optimize"] = "*.template"
     early, late = (renderkit.fit("scene.yaml", device=device, steps=n, overrides=overrides) for n in (1, 200))
     assert early.summary["psnr"] < 35 and late.summary["psnr"] > 45
 
 
 @pytest.mark.parametrize("half_sizes", [[[5, 0.01, 5]], [[50, 0.02, 50]], [[5, 0.005, 5], [1, 1, 1]]])
-def test_a_thin_floor_renders_uniformly(space, half_sizes):
+def test_a_thin_floor_renders_uniformly(load_3d, half_sizes):
     positions = [[0, 0, 0], [0, -9, 0]][: len(half_sizes)]
     floor = {"type": "mvp", "template": "box", "positions": positions, "scales": half_sizes}
-    frame = space(floor, camera={"position": [0, 2, 1], "look_at": [0, 0, 0], "fov": 30}).render()
+    frame = load_3d(floor, camera={"position": [0, 2, 1], "look_at": [0, 0, 0], "fov": 30}).render()
     assert frame.alpha.min() == 1 and frame.color.min() > 0.97
 
 
-def test_framing_leaves_out_a_box_without_density(space):
+def test_framing_leaves_out_a_box_without_density(load_3d):
     pair = {"type": "mvp", "positions": [[0, 0, 0], [50, 0, 0]], "densities": [1, 0]}
-    assert (space(pair, camera=None).render().alpha > 0.1).float().mean() > 0.1
+    assert (load_3d(pair, camera=None).render().alpha > 0.1).float().mean() > 0.1
 
 
 def test_a_fitted_photo_is_opaque_between_its_pixels_and_can_be_refined(target, device):

@@ -11,11 +11,11 @@ from tests.cloud_scenes import SIZE, VIEWMAT, sphere_points
 from tests.frames import CAMERA_MODELS
 from tests.ops import test_gaussians3d, test_mvp
 from tests.random_gaussians import random_gaussians, to_device
-from tests.splat_scenes import splat_arrays as splat_block
+from tests.splat_scenes import splat_arrays
 from tests.unsorted_raster import SPHERES
 
 BLOCKS = {
-    "gaussians3d": splat_block(degree=3),
+    "gaussians3d": splat_arrays(degree=3),
     "mvp": {"type": "mvp", "random": {"count": 8}, "resolution": 8, "densities": 0.5},
     "spheres": {"type": "spheres", "random": {"count": 20}, "gamma": 0.1},
     "spheres in pixels": {"type": "spheres", "positions": sphere_points(30), "radius": "3px", "gamma": 0.1},
@@ -30,12 +30,12 @@ def scale_viewmat(tensors, scale):
 @pytest.mark.parametrize("scale", [2**-10, 4])
 @pytest.mark.parametrize("model", CAMERA_MODELS)
 @pytest.mark.parametrize("name", BLOCKS)
-def test_every_type_looks_the_same(space, name, model, scale):
+def test_every_type_looks_the_same(load_3d, name, model, scale):
     def render(scale):
         focal = 10 / scale if model == "ortho" else 40
         viewmat = np.diag([scale, scale, scale, 1]) @ VIEWMAT
         camera = {"viewmat": viewmat, "K": [[focal, 0, 24], [0, focal, 16], [0, 0, 1]], "model": model}
-        return space(BLOCKS[name], camera=camera, size=SIZE).render()
+        return load_3d(BLOCKS[name], camera=camera, size=SIZE).render()
 
     got, want = render(scale), render(1)
     assert want.alpha.max() > 0.5

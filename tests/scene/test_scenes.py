@@ -79,11 +79,11 @@ def test_nothing_in_view_gives_the_background(scene_file, device, objects):
 
 
 @pytest.mark.parametrize("name", ["train", "type", "1", "no", "1e3", "größe", "items"])
-def test_any_word_names_an_object(scene_file, here, name):
+def test_any_word_names_an_object(scene_file, cwd, name):
     scene = renderkit.load(scene_file(DOTS.replace("dots", name)))
     scene.train().eval()
     assert scene.get_parameter(f"objects.{name}.means") is scene.objects[name].means
-    save_scene(scene, here / "saved")
+    save_scene(scene, cwd / "saved")
     assert list(renderkit.load("saved").state_dict()) == list(scene.state_dict())
     assert torch.equal(color("saved"), color("scene.yaml"))
 
@@ -126,8 +126,8 @@ def test_counts_as_people_write_them(scene_file, text, count):
     assert scene.objects["a"].means.shape == (count, 2)
 
 
-def test_a_file_brings_its_settings_and_inline_keys_override_it(scene_file, here):
-    save_scene(renderkit.load(scene_file(DOTS)), here / "models/run")
+def test_a_file_brings_its_settings_and_inline_keys_override_it(scene_file, cwd):
+    save_scene(renderkit.load(scene_file(DOTS)), cwd / "models/run")
     text = "image: {background: [0.2, 0.4, 0.6]}\nobjects: {renamed: {type: gaussians2d, file: '%s'}}"
     for file in ("run/model.safetensors", r"run\model.safetensors"):
         assert torch.equal(color(scene_file(text % file, "models/other.yaml")), color("scene.yaml"))
@@ -140,6 +140,6 @@ def test_non_finite_primitives_are_skipped_and_counted(scene_file):
         {"means": np.array([[5, 5], [np.nan, 1], [9, 9]]), "angles": np.array([0, 0, np.inf])},
         "a.safetensors",
     )
-    with pytest.warns(UserWarning, match=r"objects.a: skipped 2 item"):
+    with pytest.warns(UserWarning, match=r"objects.a: skipped 2 primitive"):
         image = color(scene_file("objects: {a: {type: gaussians2d, file: a.safetensors}}"))
     assert torch.equal(image, color(scene_file("objects: {a: {type: gaussians2d, means: [5, 5]}}")))

@@ -33,10 +33,10 @@ def assert_lambert(frame, position, radius, camera):
 
 
 @all_camera_models
-def test_a_sphere_follows_lamberts_law(space, camera_model):
+def test_a_sphere_follows_lamberts_law(load_3d, camera_model):
     block = {"type": "spheres", "positions": [0.7, 0.2, 0.1], "radius": 0.8, "light": LIGHT}
     assert_lambert(
-        space(block, camera=asymmetric_camera(camera_model)).render(),
+        load_3d(block, camera=asymmetric_camera(camera_model)).render(),
         [0.7, 0.2, 0.1],
         0.8,
         asymmetric_camera(camera_model),
@@ -45,10 +45,12 @@ def test_a_sphere_follows_lamberts_law(space, camera_model):
 
 @pytest.mark.parametrize("camera_model", ["pinhole", "fisheye"])
 @pytest.mark.parametrize(("position", "radius"), [([0, -31, 5], 30), ([0, -31, 1], 30), ([1.5, 0, 1.5], 1.8)])
-def test_a_huge_sphere_has_its_exact_silhouette(space, camera_model, position, radius):
+def test_a_huge_sphere_has_its_exact_silhouette(load_3d, camera_model, position, radius):
     """The first is a floor whose centre lies behind the camera."""
     camera = asymmetric_camera(camera_model) | {"K": [[20, 0, 20.4], [0, 18, 12.7], [0, 0, 1]]}
-    scene = space({"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera)
+    scene = load_3d(
+        {"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera
+    )
     frame, (hits, normals) = scene.render(), trace_sphere(position, radius, camera)
     covered = np.isfinite(hits[..., 2])
     assert 0.1 < covered.mean() < 0.9 and ((to_numpy(frame.alpha) > 0.5) != covered).sum() <= 1
@@ -61,7 +63,7 @@ def test_a_huge_sphere_has_its_exact_silhouette(space, camera_model, position, r
     assert scene.objects["a"].radii.grad.item() == pytest.approx(finite_difference, rel=1e-2)
 
 
-def test_a_sphere_on_a_huge_one_keeps_its_shading_where_they_touch(space):
+def test_a_sphere_on_a_huge_one_keeps_its_shading_where_they_touch(load_3d):
     def red(positions, radii):
         block = {
             "type": "spheres",
@@ -69,21 +71,23 @@ def test_a_sphere_on_a_huge_one_keeps_its_shading_where_they_touch(space):
             "radii": radii,
             "colors": ["red", "blue"][: len(radii)],
         }
-        return space(block, camera=FRONT | {"fov": 20, "near": 0.01}, size=(200, 200)).render().color[..., 0]
+        return (
+            load_3d(block, camera=FRONT | {"fov": 20, "near": 0.01}, size=(200, 200)).render().color[..., 0]
+        )
 
     alone, on_floor = red([[0, 0, 0]], [0.5]), red([[0, 0, 0], [0, -100.5, 0]], [0.5, 100])
     assert (on_floor - alone).max() < 0.03 and alone.max() > 0.9
 
 
-def test_a_sphere_across_a_fisheyes_rim_follows_lamberts_law(space):
+def test_a_sphere_across_a_fisheyes_rim_follows_lamberts_law(load_3d):
     camera = {**asymmetric_camera("fisheye"), "K": [[12, 0, 24.2], [0, 12, 16.1], [0, 0, 1]]}
     block = {"type": "spheres", "positions": [-2, 0, 3.8], "radius": 0.8, "light": LIGHT}
-    assert_lambert(space(block, camera=camera).render(), [-2, 0, 3.8], 0.8, camera)
+    assert_lambert(load_3d(block, camera=camera).render(), [-2, 0, 3.8], 0.8, camera)
 
 
-def test_a_soft_sphere_is_shaded_as_a_solid_one(space):
+def test_a_soft_sphere_is_shaded_as_a_solid_one(load_3d):
     block = {"type": "spheres", "positions": [0, 0, 0], "radius": 0.9, "light": LIGHT}
-    frame = space({**block, "gamma": 1, "opacities": 0.5}, camera=asymmetric_camera("ortho")).render()
+    frame = load_3d({**block, "gamma": 1, "opacities": 0.5}, camera=asymmetric_camera("ortho")).render()
     assert frame.alpha.max() < 0.5
     straight = frame._replace(color=frame.color / frame.alpha[..., None])
     assert_lambert(straight, [0, 0, 0], 0.9, asymmetric_camera("ortho"))
@@ -92,15 +96,15 @@ def test_a_soft_sphere_is_shaded_as_a_solid_one(space):
 @pytest.mark.parametrize(
     ("normal", "cosine"), [([0, 0, 5], 6 / 7), ([0, -1, 0], 3 / 7), ([3, -2, 0], 0), ([0, 0, 0], 1)]
 )
-def test_a_point_is_lit_on_both_sides(space, normal, cosine):
+def test_a_point_is_lit_on_both_sides(load_3d, normal, cosine):
     block = {"type": "points", "positions": [0, 0, 0], "normals": normal, "shading": "lambert"}
-    frame = space({**block, "light": LIGHT}, camera=FRONT).render()
+    frame = load_3d({**block, "light": LIGHT}, camera=FRONT).render()
     assert torch.allclose(frame.color[..., 0], frame.alpha * (0.2 + 0.8 * cosine), atol=1e-5)
     assert frame.alpha.max() > 0.9
 
 
 @pytest.mark.parametrize("beside_a_larger", [False, True])
-def test_estimated_normals_rotate_with_their_object(space, beside_a_larger):
+def test_estimated_normals_rotate_with_their_object(load_3d, beside_a_larger):
     block = {"type": "points", "shading": "lambert", "light": LIGHT}
     floor = {**block, "positions": grid_points(), "up": "z"}
     unseen = {
@@ -110,32 +114,34 @@ def test_estimated_normals_rotate_with_their_object(space, beside_a_larger):
         "radius": 1e-3,
         "transform": TRANSFORM,
     }
-    frame = space(floor, *[unseen] * beside_a_larger, camera={**FRONT, "position": [1, 3, 2]}).render()
+    frame = load_3d(floor, *[unseen] * beside_a_larger, camera={**FRONT, "position": [1, 3, 2]}).render()
     assert frame.alpha.mean() > 0.1
     assert torch.allclose(frame.color[..., 0], frame.alpha * (0.2 + 0.8 * 3 / 7), atol=1e-4)
 
 
-def test_a_spheres_light_stays_in_the_scenes_axes(space):
+def test_a_spheres_light_stays_in_the_scenes_axes(load_3d):
     block = {"type": "spheres", "positions": [0, 0, 0], "radius": 0.6, "light": LIGHT}
-    frame = space({**block, "up": "x", "transform": TRANSFORM}, camera=asymmetric_camera("pinhole")).render()
+    frame = load_3d(
+        {**block, "up": "x", "transform": TRANSFORM}, camera=asymmetric_camera("pinhole")
+    ).render()
     assert_lambert(frame, TRANSFORM["translate"], 0.6 * TRANSFORM["scale"], asymmetric_camera("pinhole"))
 
 
 @both_types
 @pytest.mark.parametrize("position", [[0, 0, 4], [-3, -2, -2]])
-def test_the_default_light_is_above_and_left_of_any_camera(space, kind, position):
+def test_the_default_light_is_above_and_left_of_any_camera(load_3d, kind, position):
     shape = {"positions": sphere_points()} if kind == "points" else {"positions": [0, 0, 0], "radius": 1}
     block = {"type": kind, **shape, "shading": "lambert", "transform": {"rotate": [40, 80, 10]}}
-    frame = space(block, camera={**FRONT, "position": position}).render()
+    frame = load_3d(block, camera={**FRONT, "position": position}).render()
     gray = frame.color[..., 0] / frame.alpha
     assert gray[9:11, 18:20].mean() > 0.95 and gray[20:22, 28:30].mean() < 0.55
 
 
 @both_types
 @all_camera_models
-def test_a_batch_of_cameras_matches_single_renders(space, device, kind, camera_model):
+def test_a_batch_of_cameras_matches_single_renders(load_3d, device, kind, camera_model):
     block = {"type": kind, "random": {"count": 30}, "shading": "lambert", "light": LIGHT, "up": "z"}
-    scene = space(block, {**block, "radius": "2px", "light": {}}, camera={"far": 20})
+    scene = load_3d(block, {**block, "radius": "2px", "light": {}}, camera={"far": 20})
     viewmats = torch.tensor(np.stack([VIEWMAT, VIEWMAT[:, [1, 2, 0, 3]]]), device=device)
     Ks = torch.tensor([asymmetric_camera(camera_model)["K"]] * 2, device=device)
     Ks[1, :2] *= 0.8
@@ -150,10 +156,10 @@ def test_a_batch_of_cameras_matches_single_renders(space, device, kind, camera_m
 
 @both_types
 @all_camera_models
-def test_gradients_are_finite_and_reach_everything(space, device, kind, camera_model):
+def test_gradients_are_finite_and_reach_everything(load_3d, device, kind, camera_model):
     """The first primitive lies on the axis, which passes through a pixel's centre; the last is tiny."""
     block = {"type": kind, "positions": [[-0.1, -0.2, 1.5], *sphere_points(20)], "radii": [0.3] * 20 + [1e-9]}
-    scene = space({**block, "shading": "lambert", **({"gamma": 0.05} if kind == "spheres" else {})})
+    scene = load_3d({**block, "shading": "lambert", **({"gamma": 0.05} if kind == "spheres" else {})})
     with torch.inference_mode():  # what a scene caches must serve autograd later
         scene.render()
     K = torch.tensor(asymmetric_camera(camera_model)["K"], device=device)
@@ -168,7 +174,7 @@ def test_gradients_are_finite_and_reach_everything(space, device, kind, camera_m
 
 
 @all_camera_models
-def test_sphere_shading_gradients_match_finite_differences(space, camera_model):
+def test_sphere_shading_gradients_match_finite_differences(load_3d, camera_model):
     position, radius, camera = np.array([0.7, 0.2, 0.1]), 0.8, asymmetric_camera(camera_model)
     light = VIEWMAT[:3, :3] @ LIGHT_DIRECTION
     normals = trace_sphere(position, radius, camera)[1]
@@ -178,7 +184,9 @@ def test_sphere_shading_gradients_match_finite_differences(space, camera_model):
         return 0.8 * (trace_sphere(position + delta[:3], radius + delta[3], camera)[1] @ light)[inside].sum()
 
     expected = [(brightness(step) - brightness(-step)) / 2e-6 for step in 1e-6 * np.eye(4)]
-    scene = space({"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera)
+    scene = load_3d(
+        {"type": "spheres", "positions": position, "radius": radius, "light": LIGHT}, camera=camera
+    )
     scene.render().color[..., 0].cpu()[torch.from_numpy(inside)].sum().backward()
     model = scene.objects["a"]
     got = [*model.positions.grad[0].tolist(), model.radii.grad.item()]

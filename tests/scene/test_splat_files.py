@@ -42,8 +42,8 @@ def render_alpha(path, device, **keys):
         ("postshot.anti_aliasing=1", {}, True, 0.3),
     ],
 )
-def test_the_filter_is_the_files_unless_the_scene_gives_it(here, device, comment, keys, antialiased, blur):
-    alpha = render_alpha(write_columns(here / "a.ply", DOT, comments=[comment]), device, **keys)
+def test_the_filter_is_the_files_unless_the_scene_gives_it(cwd, device, comment, keys, antialiased, blur):
+    alpha = render_alpha(write_columns(cwd / "a.ply", DOT, comments=[comment]), device, **keys)
     peak = 0.75 * (0.25 / (0.25 + blur) if antialiased else 1)
     assert alpha[6, 6:8].tolist() == pytest.approx([peak, peak * math.exp(-0.5 / (0.25 + blur))], rel=1e-3)
 
@@ -52,11 +52,11 @@ def test_the_filter_is_the_files_unless_the_scene_gives_it(here, device, comment
     ("axis", "top"),
     [("z", (0, 0, 3)), ("y", (0, -3, 0)), ("0 0 -1", (0, 0, 3)), ("1 -2 2", (1, -2, -2))],
 )
-def test_the_files_up_axis_is_rendered_up_and_a_run_keeps_it(here, device, axis, top):
+def test_the_files_up_axis_is_rendered_up_and_a_run_keeps_it(cwd, device, axis, top):
     columns = DOT | dict(zip("xyz", top, strict=True))
-    path = write_columns(here / "a.ply", columns, comments=[f"Vertical axis: {axis}"])
+    path = write_columns(cwd / "a.ply", columns, comments=[f"Vertical axis: {axis}"])
     assert centroid(render_alpha(path, device)) == pytest.approx([6.5, 3.5], abs=0.02)
-    save_scene(renderkit.load(path, device=device, overrides=ORTHO), here / "run")
+    save_scene(renderkit.load(path, device=device, overrides=ORTHO), cwd / "run")
     assert torch.equal(renderkit.load("run", device=device).render().alpha, render_alpha(path, device))
     assert centroid(render_alpha(path, device, up="y")) == pytest.approx(
         [6.5 + top[0], 6.5 - top[1]], abs=0.05
@@ -74,10 +74,10 @@ def test_the_native_training_step_uses_the_objects_filter(device):
     assert_near(native.table.states["scales"][1], autograd.table.states["scales"][1].cpu(), 1e-4)
 
 
-def test_a_fit_of_a_capture_keeps_its_filter_in_all_that_it_writes(cli, here, device):
+def test_a_fit_of_a_capture_keeps_its_filter_in_all_that_it_writes(cli, cwd, device):
     write_capture()
     scene = "{fit: {target: capture}, objects: {a: {type: gaussians3d, antialiased: true, blur: 0.1}}}"
-    (here / "fit.yaml").write_text(scene)
+    (cwd / "fit.yaml").write_text(scene)
     assert cli("fit", "fit.yaml", "-o", "run", "--steps", 2, "--count", 100, "--device", device).code == 0
     for path in ("run", "run/model.safetensors", "run/splats.ply"):
         ((_, model),) = renderkit.load(path).objects.items()
@@ -97,14 +97,14 @@ def test_a_slight_tilt_is_rotated_almost_as_its_axis_is():
     ("up", "message"),
     [([0, 0, 0], "is no direction"), ([0, 1], "expected 3 items"), ("w", "must be 'x', .* got 'w'")],
 )
-def test_an_invalid_up_gives_a_precise_error(space, up, message):
+def test_an_invalid_up_gives_a_precise_error(load_3d, up, message):
     with pytest.raises(ValueError, match=f"objects.a.up: .*{message}$|objects.a.up: {message}"):
-        space({"means": [0, 0, 0], "up": up})
+        load_3d({"means": [0, 0, 0], "up": up})
 
 
 @pytest.mark.parametrize("scene", ["a.sog", "scene.yaml"])
-def test_an_unsupported_format_is_named_in_the_error(here, scene):
-    (here / "a.sog").write_bytes(b"PK\3\4\0")
-    (here / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: a.sog}}")
+def test_an_unsupported_format_is_named_in_the_error(cwd, scene):
+    (cwd / "a.sog").write_bytes(b"PK\3\4\0")
+    (cwd / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: a.sog}}")
     with pytest.raises(ValueError, match="is a SOG file"):
         renderkit.load(scene)

@@ -15,10 +15,10 @@ CAMERA = {"viewmat": VIEWMAT, "K": [[50, 0, 24.5], [0, 50, 16.5], [0, 0, 1]]}
 
 
 @pytest.fixture
-def volume(space, here):
+def volume(load_3d, cwd):
     def load(array, camera=CAMERA, **keys):
-        np.save(here / "v.npy", array)
-        return space({"type": "mvp", "file": "v.npy", **keys}, camera=camera)
+        np.save(cwd / "v.npy", array)
+        return load_3d({"type": "mvp", "file": "v.npy", **keys}, camera=camera)
 
     return load
 
@@ -127,11 +127,11 @@ def test_a_constant_volume(volume, value, alpha):
     assert volume(np.full((5, 5, 5), value), camera=None).render().alpha.max() == alpha
 
 
-def test_the_commands_take_a_bare_volume(cli, here):
+def test_the_commands_take_a_bare_volume(cli, cwd):
     np.save("v.npy", blob())
-    (here / "v.npy").rename("V.NPY")
+    (cwd / "v.npy").rename("V.NPY")
     assert cli("render", "V.NPY", "--size", "64x64").code == 0
-    lit = read_image(here / "out.png").pixels[..., 0] > 0.02
+    lit = read_image(cwd / "out.png").pixels[..., 0] > 0.02
     assert 0.2 < lit.mean() < 0.7 and not lit[[0, -1]].any()
     about = cli("info", "V.NPY", "--json").json
     assert (about["kind"], about["size"], about["min"], about["max"]) == (
@@ -142,7 +142,7 @@ def test_the_commands_take_a_bare_volume(cli, here):
     )
 
 
-def test_an_archive_is_refused_with_what_to_do(cli, here):
+def test_an_archive_is_refused_with_what_to_do(cli, cwd):
     np.savez("v.npz", blob())
     done = cli("render", "v.npz")
     assert done.code == 2 and "numpy.save" in done.err
@@ -175,7 +175,7 @@ def truncated(path):
         (huge, "comes to 1,073,741,824 voxels, and the limit is"),
     ],
 )
-def test_an_invalid_file_is_refused_by_name(cli, here, write, message):
-    write(here / "v.npy")
+def test_an_invalid_file_is_refused_by_name(cli, cwd, write, message):
+    write(cwd / "v.npy")
     done = cli("render", "v.npy")
     assert done.code == 2 and message in done.err and "v.npy" in done.err

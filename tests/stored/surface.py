@@ -29,9 +29,9 @@ def functions():
 
 def surface():
     for name, function in functions():
-        for place, parameter in enumerate(inspect.signature(function).parameters.values()):
-            place = "*" if parameter.kind > parameter.POSITIONAL_OR_KEYWORD else place
-            yield f"{name} {place} {parameter.replace(annotation=parameter.empty)}"
+        for position, parameter in enumerate(inspect.signature(function).parameters.values()):
+            position = "*" if parameter.kind > parameter.POSITIONAL_OR_KEYWORD else position
+            yield f"{name} {position} {parameter.replace(annotation=parameter.empty)}"
     for name, command in typer.main.get_command(app).commands.items():
         options = [option for param in command.params for option in param.opts if option.startswith("-")]
         options += app.info.context_settings["help_option_names"]

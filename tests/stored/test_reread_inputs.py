@@ -20,12 +20,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(autouse=True)
-def inputs(here, monkeypatch):
-    shutil.copytree(STORED, here, dirs_exist_ok=True)
+def inputs(cwd, monkeypatch):
+    shutil.copytree(STORED, cwd, dirs_exist_ok=True)
     monkeypatch.setattr(mvp, "_VOXEL_BUDGET", 2**8)  # as it was for boxes.yaml, to keep that small
 
 
-def resumed(name, target=None, **options):
+def resume_fit(name, target=None, **options):
     if not Path("run").exists():
         Path("run").mkdir()
         shutil.copy(f"checkpoints/{name}.safetensors", "run/checkpoint.safetensors")
@@ -39,8 +39,8 @@ def logged_steps():
 @pytest.mark.parametrize(
     "name", ["cmyk.jpg", "cmyk.tif", "lab.tif", "grey_profile.png", "aces.exr", "light.exr", "masked.yaml"]
 )
-def test_an_image_ends_as_near_its_true_colours_as_a_new_fit(device, name):
-    summary = resumed(name, device=device)
+def test_an_image_ends_as_near_its_true_colors_as_a_new_fit(device, name):
+    summary = resume_fit(name, device=device)
     kind = summary["settings"]["objects"]["picture"]["type"]
     options = {} if name.endswith(".yaml") else {"type": kind, "count": 24}
     new = renderkit.fit(name, steps=100, device=device, **options).summary
@@ -50,12 +50,12 @@ def test_an_image_ends_as_near_its_true_colours_as_a_new_fit(device, name):
 
 def test_a_schedule_that_begins_again_is_warned_of():
     with pytest.warns(UserWarning, match="takes all its steps again"):
-        resumed("aces.exr")
+        resume_fit("aces.exr")
 
 
 def test_an_image_that_pillow_opened():
     with Image.open("cmyk.jpg") as image:
-        assert resumed("cmyk.jpg", image)["steps"] == 100
+        assert resume_fit("cmyk.jpg", image)["steps"] == 100
 
 
 # With what that release's unbroken fit scored.
@@ -71,8 +71,8 @@ SCENES = {
 
 @pytest.mark.parametrize("name", SCENES)
 def test_a_scene_goes_on_as_it_stood_however_often_it_stops(device, name):
-    assert resumed(name, psnr=1, device=device)["steps"] == 80
-    summary = resumed(name, psnr=200, device=device)
+    assert resume_fit(name, psnr=1, device=device)["steps"] == 80
+    summary = resume_fit(name, psnr=200, device=device)
     assert summary["steps"] == 100 and summary["fit_psnr"] > SCENES[name] - 1
     assert_matches_golden(renderkit.load("run", device=device), "run/render.png")
 
@@ -87,18 +87,18 @@ def test_a_new_fit_of_the_same_scene_reads_its_file_in_full():
 def test_a_capture_with_a_profile_and_masks_that_were_not_found(device):
     """It has no points, so its scale came from its colours. One of the masks hides a whole photo."""
     with pytest.warns(UserWarning, match="ignored 1 mask"):
-        assert resumed("capture", psnr=1, device=device)["stopped"] == "psnr"
-    summary = resumed("capture", psnr=200, device=device)
+        assert resume_fit("capture", psnr=1, device=device)["stopped"] == "psnr"
+    summary = resume_fit("capture", psnr=200, device=device)
     new = renderkit.fit("capture", steps=100, count=40, sh_degree=0, refine="exposure", device=device).summary
     assert (summary["steps"], summary["views"]) == (100, 4) and summary["psnr"] > new["psnr"] - 3
 
 
 def retouch(path):
     with Image.open(path) as image:
-        levels = np.array(image)
-        levels[:4, :4] += 64
+        pixels = np.array(image)
+        pixels[:4, :4] += 64
         profile = PRESS if image.mode == "CMYK" else image.info.get("icc_profile")
-        Image.frombytes(image.mode, image.size, levels.tobytes()).save(path, icc_profile=profile)
+        Image.frombytes(image.mode, image.size, pixels.tobytes()).save(path, icc_profile=profile)
 
 
 def move_a_splat(path):
@@ -121,4 +121,4 @@ def move_a_splat(path):
 def test_another_input_is_refused(name, file, edit):
     edit(Path(file))
     with pytest.raises(InputError, match="another target, mask or scene"):
-        resumed(name)
+        resume_fit(name)

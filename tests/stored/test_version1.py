@@ -13,16 +13,16 @@ STORED = Path(__file__).parent / "version1"
 
 
 @pytest.mark.parametrize("source", ["run", "run/model.safetensors"])
-def test_it_draws_the_same_picture(here, device, source):
+def test_a_run_renders_the_same_image(cwd, device, source):
     assert_matches_golden(renderkit.load(STORED / source, device=device), STORED / "run/render.png")
 
 
 @pytest.mark.parametrize("name", ["scene", "plane"])
-def test_so_does_a_scene(here, device, name):
+def test_a_scene_renders_the_same_image(cwd, device, name):
     assert_matches_golden(renderkit.load(STORED / f"{name}.yaml", device=device), STORED / f"{name}.png")
 
 
-def test_a_scenes_fit_block_runs(here, device):
+def test_a_scenes_fit_block_runs(cwd, device):
     summary = renderkit.fit(STORED / "scene.yaml", device=device).summary
     assert summary["steps"] == 3 and summary["psnr"] > 40
 
@@ -33,14 +33,14 @@ def test_no_released_argument_option_key_or_default_has_changed():
 
 
 @pytest.mark.parametrize("kind", ["mvp", "hashgrid", "scene"])
-def test_so_does_a_model_file(here, device, kind):
+def test_a_model_file_renders_the_same_image(cwd, device, kind):
     assert_matches_golden(
         renderkit.load(STORED / f"{kind}.safetensors", device=device), STORED / f"{kind}.png"
     )
 
 
 @pytest.mark.parametrize("deterministic", [None, True])
-def test_it_resumes(here, device, deterministic):
+def test_a_checkpoint_resumes(cwd, device, deterministic):
     shutil.copytree(STORED / "run", "run")
     options = {"resume": True, "psnr": 200, "device": device, "deterministic": deterministic}
     summary = renderkit.fit(STORED / "target.png", "run", **options).summary
@@ -49,7 +49,7 @@ def test_it_resumes(here, device, deterministic):
 
 
 @pytest.mark.parametrize("deterministic", [None, True])
-def test_a_captures_run_resumes(here, device, deterministic):
+def test_a_captures_run_resumes(cwd, device, deterministic):
     shutil.copytree(STORED / "capture_run", "run")
     options = {"resume": True, "device": device, "deterministic": deterministic}
     summary = renderkit.fit(STORED / "capture", "run", **options).summary

@@ -30,7 +30,9 @@ _MIN_CROP = 0.02
 _FISHEYE_DEGREES = 85
 
 _CROPPED = "lie outside the undistorted image, and are left out"
-_BEHIND = f"lie over {_FISHEYE_DEGREES}° from the fisheye's axis, where too little is drawn, and are left out"
+_BEHIND = (
+    f"lie over {_FISHEYE_DEGREES}° from the fisheye's axis, where too little is rendered, and are left out"
+)
 
 
 @dataclass(frozen=True)

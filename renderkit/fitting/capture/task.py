@@ -61,7 +61,9 @@ class CaptureTask(Task):
         if given := spec.model_fields_set & {*kind.OWN_KEYS, *spec.ARRAYS}:
             raise source.error(("objects", self.name, min(given)), "is chosen by the fit of a capture")
         if fit.sh_degree is not None and not kind.HAS_HARMONICS:
-            raise source.error(("fit", "sh_degree"), f"is for harmonics, and the type {spec.type} has none")
+            raise source.error(
+                ("fit", "sh_degree"), f"is for spherical harmonics, and the type {spec.type} has none"
+            )
         capture = read_capture(path)
         self.inputs = (*capture.files, *(file for shot in capture.images for file in shot.files))
         holdout = _HOLDOUT if fit.holdout is None and not views.own_split(capture.images) else fit.holdout
@@ -163,7 +165,9 @@ class CaptureTask(Task):
         }
         for reason, unused in reasons.items():
             if unused > 0:
-                problem = f"{unused:,} of its {total:,} points {reason}, and are left out of the start"
+                problem = (
+                    f"{unused:,} of its {total:,} points {reason}, and are left out of the initialisation"
+                )
                 warnings.warn(f"{self.path}: {problem}", stacklevel=2)
 
     def fit_psnr(self, scene: Scene) -> float:

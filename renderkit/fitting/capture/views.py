@@ -68,7 +68,7 @@ def warn_of_shrinking(path: Path, plates: Sequence[Plate], max_side: int) -> Non
     if sizes := {plate.shot.name: plate.shrunk_from for plate in plates if plate.shrunk_from}:
         width, height = max(sizes.values(), key=max)
         warnings.warn(
-            f"{path}: shrank {len(sizes):,} photo(s) of up to {width}x{height} for views of {max_side:,} "
+            f"{path}: downscaled {len(sizes):,} photo(s) of up to {width}x{height} for views of {max_side:,} "
             "pixels a side; --max-side keeps more",
             stacklevel=2,
         )

@@ -70,7 +70,7 @@ def _subject(model: Primitive3D) -> SceneBounds:
 
 
 def _balls(model: Primitive3D, rows: slice) -> tuple[Tensor, Tensor]:
-    """As `model.balls`, with all that is drawn, however faint."""
+    """As `model.bounding_spheres`, with all that is drawn, however faint."""
     if isinstance(model, CloudPrimitive):
         return CloudPrimitive.bounding_spheres(model, rows)
     if not isinstance(model, gaussians3d.Gaussians3D):

@@ -40,8 +40,8 @@ def load_legacy_state(
     else:
         return False
     warnings.warn(
-        f"the checkpoint scores {restored:.1f} dB, as renderkit 0.1.0 read or drew its inputs otherwise; "
-        f"the fit takes all its steps again, from {origin}",
+        f"the checkpoint scores {restored:.1f} dB, as renderkit 0.1.0 read or rendered its inputs "
+        f"otherwise; the fit takes all its steps again, from {origin}",
         stacklevel=2,
     )
     return True

@@ -31,7 +31,7 @@ def strip_common_folders(names: Sequence[str]) -> list[str]:
 def scaled_folders(root: Path, name: str) -> list[Path]:
     """The existing ones of a folder and its downscaled copies, such as `images_2`, largest first."""
     found = list_folder(root)
-    return [found[name + ending] for ending in ("", "_2", "_4", "_8") if name + ending in found]
+    return [found[name + suffix] for suffix in ("", "_2", "_4", "_8") if name + suffix in found]
 
 
 def _casefold(name: str) -> str:

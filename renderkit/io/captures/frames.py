@@ -103,14 +103,14 @@ def _filter_posed(source: Path, frames: Sequence[RawFrame]) -> list[RawFrame]:
     """The frames that have a finite pose, without any second one for the same photo."""
     if not frames:
         raise InputError(f"{source}: lists no photos")
-    kept: dict[str, RawFrame] = {}
+    by_name: dict[str, RawFrame] = {}
     unposed, duplicates = [], []
     for frame in frames:
         if not np.isfinite(frame.viewmat).all():
             unposed.append(frame.name)
-        elif kept.setdefault(frame.name, frame) is not frame:
+        elif by_name.setdefault(frame.name, frame) is not frame:
             duplicates.append(frame.name)
-    if not kept:
+    if not by_name:
         raise InputError(f"{source}: every pose has a NaN or infinite value")
     if unposed:
         warn_about_files(source, f"skipped {len(unposed):,} view(s) with a NaN or infinite pose", unposed)
@@ -118,7 +118,7 @@ def _filter_posed(source: Path, frames: Sequence[RawFrame]) -> list[RawFrame]:
         warn_about_files(
             source, f"skipped {len(duplicates):,} view(s) of a photo that is already listed", duplicates
         )
-    return list(kept.values())
+    return list(by_name.values())
 
 
 def _valid_intrinsics(

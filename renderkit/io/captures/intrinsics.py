@@ -214,8 +214,8 @@ def covered_fraction(remap: NDArray[np.float32]) -> float:
     """The fraction of the photo's area that a map from `Intrinsics.undistort` samples."""
     if min(remap.shape[:2]) < 2:
         return 1.0
-    across, down = np.diff(remap[:-1], axis=1), np.diff(remap[:, :-1], axis=0)
-    areas = np.abs(across[..., 0] * down[..., 1] - across[..., 1] * down[..., 0])
+    step_x, step_y = np.diff(remap[:-1], axis=1), np.diff(remap[:, :-1], axis=0)
+    areas = np.abs(step_x[..., 0] * step_y[..., 1] - step_x[..., 1] * step_y[..., 0])
     return float(np.nansum(areas, dtype=np.float64)) / areas.size
 
 

@@ -53,6 +53,7 @@ FORMATS = (
 _READERS = {suffix: format for format in FORMATS for suffix in format.suffixes}
 _WRITERS = {suffix: format for format in FORMATS for suffix in format.output_suffixes}
 CLOUD_SUFFIXES = tuple(_READERS)
+CLOUD_OUTPUT_SUFFIXES = tuple(_WRITERS)
 
 
 def is_cloud(path: Path) -> bool:
@@ -79,7 +80,7 @@ def read_cloud(path: Path) -> "Cloud":
 
 def validate_cloud_output(path: Path) -> None:
     """Raises an `InputError` unless a point cloud can be written with this suffix."""
-    splats_only = tuple(format.suffix for format in splat_formats.FORMATS if format.suffix not in _WRITERS)
+    splats_only = tuple(suffix for suffix in splat_formats.SPLAT_OUTPUT_SUFFIXES if suffix not in _WRITERS)
     if path.suffix.lower() not in _WRITERS or path.name.lower().endswith(splats_only):
         raise InputError(
             f"{path}: the input is a point cloud, not splats, and is written as one of {', '.join(_WRITERS)}"

@@ -86,16 +86,16 @@ class Dialect:
         """Parses the used columns, and each row's line number. `skip` selects further lines to leave out."""
         tables, line_numbers, count = [np.empty((0, len(self.used)))], [np.empty(0, np.int64)], 0
         for first, lines in blocks:
-            kept = np.arange(first, first + len(lines))
+            block_line_numbers = np.arange(first, first + len(lines))
             if (table := self._parse_fast(lines)) is None:
                 numbered = enumerate(lines, first)
                 rows = {n: line for n, line in numbered if not skip(n, line) and self._is_row(path, n, line)}
-                kept = np.fromiter(rows, np.int64)
+                block_line_numbers = np.fromiter(rows, np.int64)
                 if (table := self._parse_fast(list(rows.values()))) is None:
                     table = np.array([self._parse_line(path, *row) for row in rows.items()])
             tables.append(table.reshape(-1, len(self.used)))
-            line_numbers.append(kept)
-            check_count(count := count + len(kept), path)
+            line_numbers.append(block_line_numbers)
+            check_count(count := count + len(block_line_numbers), path)
         return np.concatenate(tables), np.concatenate(line_numbers)
 
     def _parse_fast(self, lines: list[str]) -> Table | None:

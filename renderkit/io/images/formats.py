@@ -3,12 +3,13 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from renderkit.errors import InputError
+from renderkit.errors import InputError, join_alternatives
 from renderkit.io.files import require_file
+from renderkit.io.lazy import lazy_function
 from renderkit.limits import MAX_SIDE
 
 if TYPE_CHECKING:
@@ -37,10 +38,7 @@ class Format:
     stores_profile: bool = True
 
 
-def _lazy(function: str) -> Callable[..., Any]:
-    """The function `module:name` of this package, imported when it is first called."""
-    return lambda *arguments: resolve_name(f"{__package__}.{function}")(*arguments)
-
+_lazy = partial(lazy_function, "renderkit.io.images")
 
 PNG = Format(
     "PNG",
@@ -129,8 +127,7 @@ def check_writable(path: Path, other_suffixes: tuple[str, ...] = ()) -> None:
 
 def unrecognized_error(path: Path) -> InputError:
     """The error for a file that has no format's header."""
-    *names, last = (format.name for format in FORMATS)
-    return InputError(f"{path}: is not a whole {', '.join(names)} or {last} image")
+    return InputError(f"{path}: is not a whole {join_alternatives(format.name for format in FORMATS)} image")
 
 
 def damaged_error(path: Path, reason: object) -> InputError:

@@ -32,7 +32,7 @@ _CACHED_PROFILES = 8
 def to_srgb(image: ImageBuffer, name: object = None) -> ImageBuffer:
     """The image in sRGB, with its alpha and its depth. One that is already sRGB is returned as it is.
 
-    Colours outside sRGB's gamut are clipped, unless the image is `floating`. Given the image's
+    Colours outside sRGB's gamut are clipped, unless the image `is_float`. Given the image's
     `name`, a warning counts them.
     """
     if image.profile is None or is_srgb(image.profile):

@@ -9,7 +9,6 @@ from renderkit.io.splats.formats import (
     get_format,
     read_splats,
     select_output_format,
-    stores_up,
     write_splats,
 )
 from renderkit.io.splats.unsupported import reject_unsupported
@@ -28,6 +27,5 @@ __all__ = [
     "read_splats",
     "reject_unsupported",
     "select_output_format",
-    "stores_up",
     "write_splats",
 ]

@@ -30,7 +30,7 @@ def warn_clipped_or_dropped(path: Path, format: Format, splats: Splats) -> None:
         if count
     ]
     if not format.stores_sh and (count := int(splats.harmonics.any((1, 2)).sum())):
-        problems.append(f"drops the harmonics of {count:,} splat(s)")
+        problems.append(f"drops the spherical harmonics of {count:,} splat(s)")
     if not format.stores_filter:
         settings = ["`antialiased: true`"] * splats.antialiased
         settings += [f"`blur: {splats.blur:g}`"] * (splats.blur != DEFAULT_BLUR)

@@ -33,7 +33,8 @@ def clamp_sh_degree(degree: int, path: Path) -> int:
     """The SH degree to keep of a file's, with a warning if that is lower."""
     if degree > MAX_SH_DEGREE:
         warnings.warn(
-            f"{path}: has harmonics of degree {degree}; keeping those up to {MAX_SH_DEGREE}", stacklevel=2
+            f"{path}: has spherical harmonics of degree {degree}; keeping those up to {MAX_SH_DEGREE}",
+            stacklevel=2,
         )
     return min(degree, MAX_SH_DEGREE)
 

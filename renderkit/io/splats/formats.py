@@ -101,15 +101,11 @@ FORMATS = (
 """The first row that matches a file is taken."""
 
 SPLAT_SUFFIXES = tuple(dict.fromkeys(format.last_suffix for format in FORMATS))
+SPLAT_OUTPUT_SUFFIXES = tuple(format.suffix for format in FORMATS)
 
 
 def get_format(name: str) -> Format:
     return {format.name: format for format in FORMATS}[name]
-
-
-def stores_up(name: str) -> bool:
-    """Whether the named format can declare its up axis."""
-    return get_format(name).stores_up
 
 
 def select_output_format(path: Path) -> str:
@@ -119,7 +115,7 @@ def select_output_format(path: Path) -> str:
             return format.name
     known = describe_unsupported(path)
     why = f"renderkit cannot write {known}" if known else "the suffix picks the format"
-    raise InputError(f"{path}: {why}; use one of {', '.join(format.suffix for format in FORMATS)}")
+    raise InputError(f"{path}: {why}; use one of {', '.join(SPLAT_OUTPUT_SUFFIXES)}")
 
 
 def detect_format(path: Path) -> str:

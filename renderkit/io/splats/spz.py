@@ -133,7 +133,7 @@ def _read_header(path: Path, source: _Readable) -> _Header:
         )
     if header.sh_degree > _MAX_FILE_SH_DEGREE:
         raise InputError(
-            f"{path}: the SPZ header is damaged; it gives harmonics of degree {header.sh_degree}"
+            f"{path}: the SPZ header is damaged; it gives spherical harmonics of degree {header.sh_degree}"
         )
     check_count(header.num_points, path)
     if unknown := header.flags & ~(_FLAG_ANTIALIASED | _FLAG_HAS_EXTENSIONS):

@@ -78,8 +78,8 @@ class CloudPrimitive(Primitive3D):
     def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, CloudSpec)
         if spec.max_count and spec.max_count < len(arrays["positions"]):
-            kept = ops.farthest_points(arrays["positions"], spec.max_count).sort().values
-            arrays = {key: array[kept] for key, array in arrays.items()}
+            indices = ops.farthest_points(arrays["positions"], spec.max_count).sort().values
+            arrays = {key: array[indices] for key, array in arrays.items()}
         positions, neighbors = arrays["positions"], Neighbors(arrays["positions"])
         if "radii" not in arrays:
             if spec.radius_units == "pixels":

@@ -176,8 +176,8 @@ class CloudSpec(Object3DSpec):
                 settings["colors"] = cloud.up
         if cloud.up == "y" and "up" not in self.model_fields_set and cloud.looks_georeferenced():
             warnings.warn(
-                f"{path}: looks like a survey, but is drawn with y up; give the object `up: z` (for a file "
-                "by itself, --set objects.model.up=z), or `up: y` to leave it so",
+                f"{path}: looks like a survey, but is rendered with y up; give the object `up: z` "
+                "(for a file by itself, --set objects.model.up=z), or `up: y` to leave it so",
                 stacklevel=2,
             )
         return settings, arrays

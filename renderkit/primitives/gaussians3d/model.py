@@ -104,7 +104,7 @@ class Gaussians3D(Primitive3D):
 
     def explain_zero_grad(self, key: str) -> str | None:
         return (
-            "a round Gaussian looks the same at any turn; give three `scales`"
+            "an isotropic Gaussian looks the same at any rotation; give three `scales`"
             if self.has_zero_grad(key)
             else None
         )

@@ -155,7 +155,9 @@ class VolumetricPrimitivesSpec(Object3DSpec):
         if not is_volume and (given := self.model_fields_set & {"spacing", "window"}):
             raise ValueError(f"`{min(given)}` is for a volume, which `file` names")
         if is_volume and (given := self.model_fields_set & {"positions", "quats", "scales", "template"}):
-            raise ValueError(f"a volume has its own `{min(given)}`; move, turn and size it with `transform`")
+            raise ValueError(
+                f"a volume has its own `{min(given)}`; scale, rotate and translate it with `transform`"
+            )
         if is_volume and (given := self.model_fields_set & {"resolution", "seed"}):
             raise ValueError(f"`{min(given)}` is for a named template, and not for a volume")
         if self.template_names and self.file is None and (self.random or self.positions):

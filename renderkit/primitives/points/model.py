@@ -87,7 +87,8 @@ class Points(CloudPrimitive):
             return "only `shading: lambert` reads them"
         if key == "radii" and not self.in_pixels:
             return (
-                "the points are out of view, or under a pixel in radius and drawn as one; start them larger"
+                "the points are out of view, or under a pixel in radius and rendered as one; "
+                "start them larger"
             )
         return None
 
