@@ -180,6 +180,14 @@ def test_points_that_are_left_out_are_counted(outlier):
         renderkit.fit("capture", steps=1, count=100)
 
 
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_subject_beyond_float32_is_refused_with_no_numpy_warning(cli):
+    points = 1e90 * captures.true_gaussians(floor=False)[0].double().numpy()
+    write_capture(write=lambda *files: write_colmap_text(*files, points), points=False)
+    done = cli("fit", "capture", "--steps", 1, "--count", 8)
+    assert done.code == 2 and "a NaN or an infinity" in done.err
+
+
 def test_an_unused_split_and_shrinking_are_counted(monkeypatch):
     names = [f"images/{photo_name(index)}" for index in range(VIEWS)]
     write_capture(

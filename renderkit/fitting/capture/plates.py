@@ -110,7 +110,9 @@ def _read(shot: PosedImage, max_side: int) -> tuple[Photo, tuple[int, ...]]:
 
 def checksum_of(numbers: ArrayLike) -> int:
     """Without their last digits, which depend on how they were worked out."""
-    return zlib.crc32((np.asarray(numbers, float).round(_CHECKED_DECIMALS) + 0.0).tobytes())  # -0 becomes 0
+    with np.errstate(over="ignore"):  # a number too large to round becomes infinite
+        rounded = np.asarray(numbers, float).round(_CHECKED_DECIMALS) + 0.0  # -0 becomes 0
+    return zlib.crc32(rounded.tobytes())
 
 
 def _undistortion(lens: Intrinsics, face: str | None, device: torch.device) -> _Undistortion:

@@ -71,10 +71,10 @@ def export_splats(folder: Path, training: BaseTraining, site: Site) -> list[floa
     That is the capture's own, unless float32 would then move a splat by half a pixel, as in map coordinates.
     """
     to_capture, path, origin = site.to_capture, folder / run_folder.SPLATS, np.zeros(3)
-    if (
-        np.spacing(np.float32(max(map(abs, to_capture.translation))))
-        > training.budget.pixel * to_capture.scale / 2
-    ):
+    with np.errstate(over="ignore", invalid="ignore"):  # writing refuses positions beyond float32
+        spacing = np.spacing(np.float32(max(map(abs, to_capture.translation))))
+        is_too_coarse = spacing > training.budget.pixel * to_capture.scale / 2
+    if is_too_coarse:
         origin = np.round(to_capture.translation, -math.floor(math.log10(to_capture.scale)))
     training.export(path, replace(to_capture, translation=tuple((to_capture.translation - origin).tolist())))
     if origin.any() and path.exists():
