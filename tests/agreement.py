@@ -3,7 +3,7 @@
 import torch
 
 OUTPUT_TOLERANCE, GRADIENT_TOLERANCE = 2e-5, 2e-4
-ROW_FACTOR, ROW_FLOOR = 50, 1 / 40
+ROW_FACTOR, ROW_FLOOR, MAX_ROW_TOLERANCE = 50, 1 / 40, 3e-4
 
 
 def assert_near(got, want, tolerance):

@@ -4,6 +4,8 @@ import pytest
 
 from renderkit.ops.native import why_no_cuda
 
+ON_GPU = ("device", "cuda")
+
 
 def pytest_addoption(parser):
     parser.addoption("--require-cuda", action="store_true", help="fail unless tests run on a GPU")
@@ -24,8 +26,10 @@ def device(request):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and (reason := why_no_cuda()):
-        pytest.skip(reason)
+    if item.get_closest_marker("cuda"):
+        if reason := why_no_cuda():
+            pytest.skip(reason)
+        item.user_properties.append(ON_GPU)  # a report's keywords also hold the ids of its parameters
 
 
 class RequireCuda:
@@ -34,7 +38,7 @@ class RequireCuda:
     ran = False
 
     def pytest_runtest_logreport(self, report):
-        self.ran |= report.when == "call" and not report.skipped and "cuda" in report.keywords
+        self.ran |= report.when == "call" and not report.skipped and ON_GPU in report.user_properties
 
     def pytest_sessionfinish(self, session):
         if not self.ran and session.exitstatus == pytest.ExitCode.OK:

@@ -3,7 +3,13 @@
 import torch
 
 from renderkit import ops
-from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near, assert_rows_near
+from tests.agreement import (
+    GRADIENT_TOLERANCE,
+    MAX_ROW_TOLERANCE,
+    OUTPUT_TOLERANCE,
+    assert_near,
+    assert_rows_near,
+)
 
 CAMERA_MODELS = ("pinhole", "ortho", "fisheye")
 # The tensors that all the primitives share, and those with a row for each ray.
@@ -42,14 +48,18 @@ def assert_all_near(got, want, tolerances=(OUTPUT_TOLERANCE, GRADIENT_TOLERANCE)
         assert_near(got[name], want[name].cpu(), tolerances[name not in ops.Frame._fields])
 
 
-def assert_gradients_agree(got, want, tolerance=GRADIENT_TOLERANCE):
-    """Compares gradients by name with the reference's: each as a whole, and then row by row."""
+def assert_gradients_agree(got, want, tolerance=GRADIENT_TOLERANCE, row_tolerance=None):
+    """Compares gradients by name with the reference's: each as a whole, and then row by row.
+
+    A wide `tolerance` allows for an op's worst rows, so the rows do not inherit it unless a test asks.
+    """
+    row_tolerance = row_tolerance or min(tolerance, MAX_ROW_TOLERANCE)
     for name, expected in want.items():
         assert_near(got[name], expected, tolerance)
         # The gradient of `spans` sums derivatives along a whole ray, which cancel as they telescope.
         if name not in (*SHARED, "spans") and expected.numel():
             shape = (-1, expected.shape[-1]) if name in RAYS else (len(expected), -1)
-            assert_rows_near(got[name].reshape(shape), expected.reshape(shape), tolerance)
+            assert_rows_near(got[name].reshape(shape), expected.reshape(shape), row_tolerance)
 
 
 def assert_agrees(
@@ -75,5 +85,5 @@ def assert_agrees(
     for output, expected in zip(got, want, strict=True):
         assert output.shape == expected.shape
         assert_near(output.cpu()[stable], expected[stable], tolerances[0])
-    assert_gradients_agree(gradients(got, leaves, stable), gradients(want, exact, stable), tolerances[1])
+    assert_gradients_agree(gradients(got, leaves, stable), gradients(want, exact, stable), *tolerances[1:])
     return got

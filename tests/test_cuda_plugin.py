@@ -5,7 +5,8 @@ from tests import cuda_plugin
 TESTS = """
 import pytest
 
-def test_on_cpu(): pass
+@pytest.mark.parametrize("name", ["cuda"])
+def test_on_cpu(name): pass
 
 @pytest.mark.cuda
 def test_on_gpu(): pass

@@ -51,6 +51,11 @@ class PrimitiveType:
     def outputs_and_grads(self, *arguments, **options):
         return frames.outputs_and_grads(self.render, *arguments, **options)
 
+    @property
+    def wide_row_tolerances(self):
+        """The tolerances with the gradient's applied to each row too, for ill-conditioned scenes."""
+        return *self.tolerances, self.tolerances[1]
+
     def assert_agrees(self, *arguments, **options):
         return frames.assert_agrees(
             self.render, self.reference, *arguments, **{"tolerances": self.tolerances, **options}

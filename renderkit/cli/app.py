@@ -15,7 +15,8 @@ from renderkit.cli.usage import Command, Group, suppress_broken_pipe
 
 app = typer.Typer(
     cls=Group,
-    epilog="Exit codes: 0 done, 1 images differ, 2 bad input, 3 the machine failed, 130 interrupted.",
+    epilog="[bold]Examples[/]\nrenderkit render scene.yaml\nrenderkit fit photo.png\nrenderkit fit --help\n\n"
+    "Exit codes: 0 done, 1 images differ, 2 bad input, 3 the machine failed, 130 interrupted.",
     pretty_exceptions_enable=False,
     context_settings={
         "help_option_names": ["--help", "-h"],

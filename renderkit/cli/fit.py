@@ -186,8 +186,11 @@ def fit(
 
 def _refuse_video_after_timelapse(words: Sequence[str]) -> None:
     """Refuses `--timelapse FILE`, which would otherwise fit a GIF that was meant as the video's name."""
+    from renderkit.io.images.formats import IMAGE_SUFFIXES
     from renderkit.io.video import is_video
 
     for flag, word in pairwise(words):
         if flag == "--timelapse" and not word.startswith("-") and is_video(Path(word)):
-            raise InputError(f"{TIMELAPSE_HINT} {word}. To fit {word} itself, put --timelapse last")
+            is_image = Path(word).suffix.lower() in IMAGE_SUFFIXES
+            other = f". To fit {word} itself, put --timelapse last" if is_image else ""
+            raise InputError(f"{TIMELAPSE_HINT} {word}{other}")

@@ -1,6 +1,7 @@
 """The options that commands share, and the parsers and completers that options are made with."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -54,8 +55,12 @@ def positive_parser(expected: str, maximum: float = math.inf) -> Callable[[str],
 
 
 def _parse_path(text: str | Path) -> Path:
-    """Refuses an option in place of a path, which is what `-o $UNSET --resume` comes to."""
-    if str(text).startswith("--"):
+    """Refuses what `-o "$UNSET"`, `-o $UNSET --resume` and `-o=out.png` give in place of a path."""
+    if not text:
+        raise typer.BadParameter("expected a path, got nothing")
+    if str(text).startswith("="):
+        raise typer.BadParameter(f"write a space before the path, not '='; a file named {text} is ./{text}")
+    if re.fullmatch(r"--.*|-[A-Za-z]+", str(text)):
         raise typer.BadParameter(f"expected a path, got {text!r}; a file of that name is ./{text}")
     return Path(text)
 
@@ -73,7 +78,8 @@ path_argument = partial(typer.Argument, readable=False)
 path_option = partial(typer.Option, parser=_parse_path)
 
 
-_shared_option = partial(typer.Option, rich_help_panel="Shared options")
+SHARED_PANEL = "Shared options"
+_shared_option = partial(typer.Option, rich_help_panel=SHARED_PANEL)
 
 DeviceOption = Annotated[
     str,

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from renderkit.cli.errors import ExitCode, explain_exception
+from renderkit.cli.options import SHARED_PANEL
 from renderkit.cli.printing import discard_output, print_error, write_line
 
 RAW_ARGS = "renderkit.raw_args"
@@ -18,6 +19,8 @@ RAW_ARGS = "renderkit.raw_args"
 
 TIMELAPSE_HINT = "--timelapse takes no FILE; give the video's name with --timelapse-file"
 CROP_HINT = "the box of --crop is one word, as in --crop -1,-2,-1,1,0,1"
+
+_COMPLETION_FLAGS = ("--install-completion", "--show-completion")
 
 # What was expected, by the type of pydantic's error. Typer converts values with pydantic.
 _EXPECTED = {
@@ -32,6 +35,8 @@ class Group(TyperGroup):
     """The top-level command."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if len(args) > 1 and args[0] in _COMPLETION_FLAGS and not ctx.resilient_parsing:
+            ctx.fail(f"{args[0]} takes no value; run it in the shell that it is for")
         with _eager_options():
             return super().parse_args(ctx, args)
 
@@ -52,6 +57,8 @@ class Command(TyperCommand):
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _hide_flag_types(ctx)
+        if isinstance(help_option := self.get_help_option(ctx), TyperOption):
+            help_option.rich_help_panel = SHARED_PANEL  # and not in a panel of its own, above the others
         super().format_help(ctx, formatter)
 
 
@@ -86,6 +93,11 @@ def _eager_options() -> Iterator[None]:
         code, message = explain_exception(error)
         print_error(message)
         raise typer.Exit(code) from None
+    except UnicodeDecodeError:
+        print_error("the shell's start-up file is not UTF-8; add the script of --show-completion yourself")
+        raise typer.Exit(ExitCode.BAD_INPUT) from None
+    except typer.Exit as stop:  # with 1, Typer has said that it does not know the shell
+        raise typer.Exit(stop.exit_code and ExitCode.BAD_INPUT) from None
     raise typer.Exit
 
 
@@ -101,6 +113,8 @@ def _explain_usage_error(error: typer.TyperException) -> str:
     if isinstance(error, typer.BadParameter) and error.param and error.message:
         return f"{max(error.param.opts, key=len)}: {_explain_bad_value(error)}"
     option, ctx = getattr(error, "option_name", ""), getattr(error, "ctx", None)
+    if ctx and ctx.parent is None and option in _command_options(ctx.command):
+        return f"{error.message}; an option goes after its command"
     if candidates := getattr(error, "possibilities", None):
         # Typer counts the dashes towards likeness, and so offers --version for --json.
         nearest = difflib.get_close_matches(option.lstrip("-"), [name[2:] for name in candidates], n=1)
@@ -109,7 +123,17 @@ def _explain_usage_error(error: typer.TyperException) -> str:
         return TIMELAPSE_HINT
     if ctx and "--crop" in ctx.meta.get(RAW_ARGS, ()) and re.match(r"-[\d.i]", option):  # -1, -.5 or -inf
         return f"{error.message}; {CROP_HINT}"
+    if ctx and "extra argument" in error.message and "-o" in _options(ctx.command):
+        return f"{error.message}; to name the output, write -o before it"
     return error.format_message()
+
+
+def _options(command: Any) -> set[str]:
+    return {name for param in command.params for name in param.opts}
+
+
+def _command_options(group: Any) -> set[str]:
+    return {name for command in group.commands.values() for name in _options(command)}
 
 
 def _explain_bad_value(error: typer.BadParameter) -> str:

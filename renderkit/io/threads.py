@@ -3,12 +3,13 @@
 import math
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
 from typing import TypeVar
 
+_Job = TypeVar("_Job")
 _T = TypeVar("_T")
 
 # Submits a job, and returns without waiting for it.
@@ -45,6 +46,20 @@ def background_pool(threads: int, backlog: int | None = None) -> Iterator[Submit
         job.result()
 
 
+def parallel_map(
+    function: Callable[[_Job], _T], jobs: Iterable[_Job], max_threads: int = _MAX_THREADS
+) -> list[_T]:
+    """`ThreadPoolExecutor.map` under the caller's `np.errstate`, which a new thread would not inherit."""
+    context = copy_context()
+    with ThreadPoolExecutor(min(max_threads, thread_count()), "renderkit-chunk") as pool:
+        return list(pool.map(lambda job: context.copy().run(function, job), jobs))
+
+
+def row_slices(count: int, rows: int) -> Iterator[slice]:
+    """Consecutive slices of at most `rows` that cover `count` rows."""
+    return (slice(first, min(first + rows, count)) for first in range(0, count, rows))
+
+
 def map_row_chunks(function: Callable[[slice], _T], shape: tuple[int, ...], multiple: int = 1) -> list[_T]:
     """Calls `function` on threads for each slice of an array's rows, and returns the results in order.
 
@@ -52,9 +67,5 @@ def map_row_chunks(function: Callable[[slice], _T], shape: tuple[int, ...], mult
     Chunks pay even on one thread: 12 megapixels are rounded to uint8 in 39 ms, against 63 ms as one array.
     """
     rows = max(_CHUNK_VALUES // (max(math.prod(shape[1:]), 1) * multiple), 1) * multiple
-    chunks = [slice(first, min(first + rows, shape[0])) for first in range(0, shape[0], rows)]
-    if len(chunks) < 2:
-        return [function(chunk) for chunk in chunks]
-    context = copy_context()  # which holds the caller's `np.errstate`
-    with ThreadPoolExecutor(thread_count(), "renderkit-chunk") as pool:
-        return list(pool.map(lambda chunk: context.copy().run(function, chunk), chunks))
+    chunks = list(row_slices(shape[0], rows))
+    return [function(chunk) for chunk in chunks] if len(chunks) < 2 else parallel_map(function, chunks)

@@ -125,3 +125,18 @@ def test_tab_completes_once_installed(cwd, shell):
         # Ctrl-A goes to the start of the completed line, which then becomes the arguments of `show`.
         lines = {typed: enter(f"renderkit {typed}\t\x01show ") for typed in TABS}
     assert {typed: line.removeprefix("renderkit ").rstrip("/") for typed, line in lines.items()} == TABS
+
+
+@pytest.mark.parametrize(
+    ("shell", "words", "message"),
+    [("bash", ["zsh"], "takes no value"), ("sh", [], "not supported"), ("bash", [], "is not UTF-8")],
+)
+def test_an_install_that_cannot_work_is_bad_input_and_changes_nothing(
+    cli, cwd, monkeypatch, shell, words, message
+):
+    monkeypatch.setenv("HOME", str(cwd))
+    monkeypatch.setattr("shellingham.detect_shell", lambda: (shell, shell))
+    Path(".bashrc").write_bytes(b"# caf\xe9\n")
+    outcome = cli("--install-completion", *words)
+    assert outcome.code == 2 and message in outcome.out + outcome.err
+    assert {path.name: path.read_bytes() for path in cwd.iterdir()} == {".bashrc": b"# caf\xe9\n"}

@@ -52,6 +52,11 @@ def test_no_command_is_bad_input_and_prints_the_help_on_stderr(cli):
     assert all(name in outcome.err for name in GROUP.commands)
 
 
+def test_an_option_before_its_command_is_told_where_to_go(cli):
+    outcome = cli("--json", "info", "a.png")
+    assert outcome.code == 2 and outcome.err.endswith("--json; an option goes after its command\n")
+
+
 def test_version(cli):
     outcome = cli("--version")
     assert (outcome.code, outcome.out) == (0, f"renderkit {renderkit.__version__}\n")
@@ -81,7 +86,13 @@ def test_help_to_a_full_disk_is_one_line_of_error(words):
         ("view a --port -1", "--port: expected 0 to 65535, got '-1'"),
         ("fit a -o --resume", "--output: expected a path, got '--resume'; a file of that name is ./--resume"),
         ("render", "Missing argument 'SCENE'."),
-        ("render a b", "(b)"),
+        ("render a b", "(b); to name the output, write -o before it"),
+        ("info a b", "(b)"),
+        ("fit a -o -q", "--output: expected a path, got '-q'; a file of that name is ./-q"),
+        ("test a --golden -q", "--golden: expected a path, got '-q'; a file of that name is ./-q"),
+        ("render a -o=b.png", "write a space before the path, not '='; a file named =b.png is ./=b.png"),
+        ("fit a --output=", "--output: expected a path, got nothing"),
+        ("render a --device gpu", "did you mean 'cuda'?"),
     ],
 )
 def test_a_usage_error_shows_the_usage_and_leaves_stdout_empty(cli, line, message):

@@ -431,7 +431,10 @@ def test_forward_mode_is_an_error_rather_than_zero(op):
 
 def test_the_portable_kernels_agree_with_the_references(root):
     """The kernels read `RENDERKIT_PORTABLE` once, so this takes a new process, which all the ops share."""
-    script = "from tests.ops.test_contract import OPS\nfor op in OPS.values(): op.reference_test('cpu')"
+    script = (
+        "from renderkit.ops.native import kernels; assert kernels.simd == 'portable'\n"
+        "from tests.ops.test_contract import OPS\nfor op in OPS.values(): op.reference_test('cpu')"
+    )
     environment = os.environ | {"RENDERKIT_PORTABLE": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=root, env=environment, check=True)
 

@@ -115,7 +115,8 @@ def test_wide_views_of_spheres_beside_the_camera(device, model, focal):
     """Their cones cross the camera's plane. The fisheye's corners lie past straight back."""
     positions = [[2, 0, 0.1], [-1.5, 0.4, 0.5], [0.3, 2, 0.2], [0.1, -1.2, 1], [0, 0, 2], [1, 1, -0.1]]
     tensors = opaque_spheres(positions, [1.5, 1.0, 1.7, 0.9, 0.3, 1.0], focal, 40, 34)
-    assert SPHERES.assert_agrees(tensors, 40, 34, device, model=model, gamma=0.5).alpha.any()
+    options = {"model": model, "gamma": 0.5, "tolerances": SPHERES.wide_row_tolerances}
+    assert SPHERES.assert_agrees(tensors, 40, 34, device, **options).alpha.any()
 
 
 def test_a_fisheye_is_smooth_on_its_axis(device):

@@ -72,7 +72,7 @@ def test_counts_around_block_sizes(device, kind, count):
 )
 def test_random_scenes(device, kind, seed, count, width, height, model):
     tensors = kind.random_scene(count, width, height, channels=2, pixels=(1, 5), model=model, seed=seed)
-    kind.assert_agrees(tensors, width, height, device, model=model)
+    kind.assert_agrees(tensors, width, height, device, model=model, tolerances=kind.wide_row_tolerances)
 
 
 def test_a_few_huge_among_many_small_in_a_large_image(device, kind):
