@@ -29,6 +29,7 @@ def modules_after(root, *arguments):
     ).stdout.split()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [
@@ -55,6 +56,7 @@ def test_readers_are_imported_only_for_their_files(root, cwd):
     assert not any("zstd" in name for name in modules if name.startswith(("renderkit", "backports")))
 
 
+@pytest.mark.slow
 def test_a_fit_does_not_import_dynamo(root, target):
     modules = modules_after(root, "fit", "photo.png", "--steps", "8", "--loss", "l1=1,ssim=1")
     assert "renderkit.fitting.curves" in modules
@@ -216,6 +218,7 @@ def test_several_targets_get_a_run_each_and_a_bad_one_costs_no_other(cli, target
     assert Path("all/photo-png/render.png").read_bytes() == Path("all/other/render.png").read_bytes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_saves_and_exits_with_130(root, target, cwd, number):
     command = [sys.executable, "-m", "renderkit", "fit", target, "-o", cwd / "run", "--steps", "100M"]

@@ -111,6 +111,7 @@ def interactive_shell(name, home):
         os.close(controller)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_tab_completes_once_installed(cwd, shell):
     if not shutil.which(shell):

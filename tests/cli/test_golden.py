@@ -23,16 +23,19 @@ DOT = "image: {size: 32x32}\nobjects: {dot: {type: gaussians2d, means: [16, 16]}
 EXAMPLES = sorted(path.stem for path in (Path(__file__).parents[2] / "configs").glob("*.yaml"))
 
 
+@pytest.mark.slow
 def test_the_examples_match_their_golden_images(cli, root, device):
     outcome = cli("test", root / "configs", "--golden", root / "assets/golden", "--device", device, "--json")
     assert (outcome.code, outcome.json["passed"]) == (0, len(EXAMPLES))
 
 
+@pytest.mark.slow
 def test_the_portable_code_renders_them_too(cwd, root):
     command = [sys.executable, "-m", "renderkit", "test", "configs", "--device", "cpu", "-o", cwd]
     subprocess.run(command, cwd=root, env={**os.environ, "RENDERKIT_PORTABLE": "1"}, check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_one_lost_primitive_fails(cwd, root, example):
     scene = renderkit.load(root / f"configs/{example}.yaml")
@@ -71,6 +74,7 @@ def offset_decoder(decode, offset):
     return lambda positions, *rest: decode(positions + offset, *rest)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_a_half_pixel_shift_fails(cwd, root, example):
     for shifted in shifted_by_half_a_pixel(root / f"configs/{example}.yaml"):

@@ -133,6 +133,7 @@ def test_bad_input_exits_with_2_and_writes_nothing(cli, cwd, scene_file, command
     assert {path.name for path in cwd.iterdir()} == set(inputs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_ctrl_c_leaves_no_video(root, scene_file, cwd, number):
     command = [sys.executable, "-m", "renderkit", "render", cwd / scene_file(BLOBS), "--orbit", "3000"]

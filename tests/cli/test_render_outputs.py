@@ -33,6 +33,7 @@ def test_a_fitted_photo_is_not_replaced_by_its_render(cli, target):
     assert Path("p.jpg").read_bytes() != before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [*WRITABLE_SUFFIXES, *VIDEO_SUFFIXES])
 def test_only_an_empty_file_or_an_earlier_render_is_replaced(cli, scene_file, suffix):
     path, depth = Path(f"a{suffix}"), Path(f"a.depth{suffix}")

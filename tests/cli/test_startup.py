@@ -16,6 +16,7 @@ from renderkit.cli import startup
 DOT = "image: {size: 8x8}\nobjects: {dot: {type: gaussians2d, means: [4, 4]}}"
 
 
+@pytest.mark.slow
 def test_only_its_own_process_is_frozen_and_the_collector_still_runs(cli, scene_file):
     frozen = gc.get_freeze_count()
     assert cli("render", scene_file(DOT)).code == 0
@@ -28,6 +29,7 @@ def test_only_its_own_process_is_frozen_and_the_collector_still_runs(cli, scene_
     assert subprocess.run(command, capture_output=True, text=True).stdout == "0 True True\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "code", "last_line"),
     [("", 0, ""), ("--mask scene.yaml", 2, "error: "), ("--mask scene.yaml --debug", 1, "renderkit.errors")],
@@ -40,6 +42,7 @@ def test_the_process_ends_with_its_code_and_prints_nothing_more(target, scene_fi
     assert outcome.stderr.splitlines()[-1].startswith(last_line) if code else not outcome.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "code"),
     [

@@ -24,6 +24,7 @@ def plain_help(monkeypatch):
     monkeypatch.setattr("typer.rich_utils.FORCE_TERMINAL", False)  # Typer forces colour on GitHub Actions
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["", *GROUP.commands])
 def test_help_imports_nothing_slow(root, command):
     words = modules_after(root, *command.split(), "--help")

@@ -189,6 +189,7 @@ def test_a_loss_may_use_the_projected_values(device, packed):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_compiled_trainer_still_reads_the_means2d_gradients(packed):
     torch.compiler.reset()

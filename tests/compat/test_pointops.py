@@ -121,6 +121,7 @@ def test_wrong_arguments_go_by_the_librarys_names(device):
             call(*arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fullgraph", [True, False])
 def test_a_layer_compiles(device, scene, fullgraph):
     xyz, _, feat, _, _ = (array.to(device) for array in scene)
@@ -136,6 +137,7 @@ def test_a_layer_compiles(device, scene, fullgraph):
     torch.testing.assert_close(forward_backward(compiled, [feat]), forward_backward(layer, [feat]))
 
 
+@pytest.mark.slow
 def test_ordinary_use_leaves_the_compiler_unloaded():
     script = """
 import sys, torch

@@ -104,6 +104,7 @@ def run_yaml(code):
         assert renderkit.load("block.yaml").render(scale=0.25).alpha.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if BLOCK.search(read_page(page))], ids=lambda page: page.stem
 )

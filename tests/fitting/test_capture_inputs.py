@@ -57,6 +57,7 @@ def panorama_rays():
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [write_transforms, write_colmap_text])
 def test_panoramas_train_as_cube_faces_and_are_held_out_whole(device, write):
     write_views("EQUIRECTANGULAR", (96, 48), (96, 48), panorama_rays(), write=write)
@@ -90,6 +91,7 @@ def test_the_ring_of_a_fisheye_that_cannot_be_drawn_is_left_out(device):
         assert renderkit.fit("capture", device=device, **QUICK).summary["psnr"] > 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("points", [False, True])
 def test_an_off_axis_crop_has_its_subject_at_the_origin_and_in_render_png(points):
     intrinsics, aside = (280, 280, 32 + 140, 24), np.eye(4)
@@ -242,6 +244,7 @@ def test_any_other_run_refuses_new_masks():
         renderkit.fit("capture", "run", resume=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("case", "steps", "floor"),
     [

@@ -34,6 +34,7 @@ def same_files(first, second, *names):
     return all(Path(first, name).read_bytes() == Path(second, name).read_bytes() for name in names)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "step"),
     [
@@ -88,6 +89,7 @@ cli.main(sys.argv[3:])
 """
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(cli):
     write_capture()
     assert cli("fit", *FLAGS, "-o", "whole").code == 0
@@ -101,6 +103,7 @@ def test_a_run_that_is_killed_again_and_again_ends_with_the_same_bits(cli):
     assert names_in("broken") == names_in("whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
@@ -153,6 +156,7 @@ def summary_of(process):
     return json.loads(out)
 
 
+@pytest.mark.slow
 def test_two_ranks_match_one_that_saw_as_many_views(device):
     write_capture()
     one = renderkit.fit("capture", device=device, steps=160, count=1500).summary
@@ -164,6 +168,7 @@ def test_two_ranks_match_one_that_saw_as_many_views(device):
     assert Path("run/fit.gif").exists()
 
 
+@pytest.mark.slow
 def test_ranks_stop_together_and_resume_to_the_same_bits():
     write_capture()
     flags = ["fit", "capture", "--device", "cpu", "--steps", 500, "--count", 700, "--json"]
@@ -179,6 +184,7 @@ def test_ranks_stop_together_and_resume_to_the_same_bits():
     assert same_files("whole", "broken", "splats.ply")
 
 
+@pytest.mark.slow
 def test_targets_are_shared_out(cli):
     write_capture()
     targets = ["capture/images/000.png", "capture", "capture/images/001.png"]
@@ -188,6 +194,7 @@ def test_targets_are_shared_out(cli):
     assert [run["psnr"] for run in shared["runs"]] == [run["psnr"] for run in alone["runs"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["%d.png", "turn.gif"])
 def test_frames_are_shared_out(cli, root, name):
     flags = [

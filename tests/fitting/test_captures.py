@@ -94,6 +94,7 @@ def test_from_photos_to_a_splat_file_in_the_captures_coordinates(cli, device):
     assert all(np.mean(Image.open(path)) > 220 for path in Path("turn").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussians3d", "spheres", "points", "mvp"])
 def test_each_type_beats_the_nearest_photo_with_no_points(device, kind):
     write_capture(write=write_transforms, points=False)
@@ -177,6 +178,7 @@ def test_downscaled_photos_of_several_cameras_with_some_missing(device):
     assert summary["psnr"] > GOOD - 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussians3d", "spheres", "points", "mvp"])
 def test_alpha_is_learnt(device, kind):
     write_capture(alpha=True)
@@ -206,6 +208,7 @@ def test_what_a_mask_hides_is_not_learnt(device):
     assert psnr(from_ply("run", through := camera(captures.viewmats()[8])), render_view(through)) > GOOD - 2
 
 
+@pytest.mark.slow
 def test_poses_are_refined(device):
     true, draw = captures.viewmats(), np.random.RandomState(0)
     stated = true.copy()
@@ -225,6 +228,7 @@ def test_poses_are_refined(device):
     assert pixels_off(np.array([one["viewmat"] for one in listed])) < pixels_off(stated) / 3
 
 
+@pytest.mark.slow
 def test_exposure_is_refined(device):
     gains = np.exp(np.random.RandomState(0).uniform(-0.25, 0.05, captures.VIEWS))
     trained = [index for index in range(captures.VIEWS) if index not in HELD_OUT]
@@ -250,6 +254,7 @@ def test_map_coordinates_lose_nothing(device):
     assert psnr(from_ply("run", camera(viewmat)), drawn / 255) > 50
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "poses",
     [
@@ -411,6 +416,7 @@ def test_photos_past_the_gpus_room_are_streamed(device, monkeypatch):
     assert renderkit.fit("capture", device=device, **QUICK).summary["psnr"] > GOOD
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "floor"), [("bottle", 20.26), ("fox", 16.81)])
 def test_real_captures_beat_the_nearest_photo(shared, device, name, floor):
     with warnings.catch_warnings(action="ignore"):

@@ -21,6 +21,7 @@ def fit(kind, target, device, **options):
     return renderkit.fit(target, type=kind, device=device, **{"count": 600, "steps": 120, **options})
 
 
+@pytest.mark.slow
 def test_a_photo_becomes_a_run_that_draws_it_again(kind, cli, target, device):
     done = cli("fit", target, "--type", kind, "--count", 600, "--steps", 120, "--device", device, "--json")
     assert (done.code, done.json["count"]) == (0, 600)
@@ -33,6 +34,7 @@ def test_a_photo_becomes_a_run_that_draws_it_again(kind, cli, target, device):
     assert mse_to_psnr(np.square(halved - small).mean()) > 25
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 2, 4])
 def test_grey_and_alpha(kind, device, channels):
     pixels = photo()[..., : 1 if channels < 3 else 3]
@@ -44,6 +46,7 @@ def test_grey_and_alpha(kind, device, channels):
     assert result.scene.render().color.shape[2] == (1 if channels < 3 else 3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("brightness", [1e-3, 500])
 def test_brightness_does_not_matter(kind, device, brightness):
     scene = fit(kind, photo() * np.float32(brightness), device).scene
@@ -55,6 +58,7 @@ def test_brightness_does_not_matter(kind, device, brightness):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("brightness", [1e-3, 500])
 def test_nor_does_it_drown_alpha(kind, device, brightness):
     pixels = photo(48, 32)
@@ -65,6 +69,7 @@ def test_nor_does_it_drown_alpha(kind, device, brightness):
         assert mse_to_psnr(np.square(error).mean()) > 30
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [0, 1])
 def test_a_flat_picture(kind, device, level):
     assert fit(kind, np.full((20, 30, 3), level, np.float32), device).summary["psnr"] > 40
@@ -76,6 +81,7 @@ def test_tiny_fits(kind, device, size, count, steps):
     assert summary["count"] == count and summary["psnr"] > 15
 
 
+@pytest.mark.slow
 def test_a_mask_keeps_the_items_to_its_part(kind, device):
     mask = np.zeros(photo().shape[:2], np.float32)
     mask[:, : mask.shape[1] // 2] = 1
@@ -84,6 +90,7 @@ def test_a_mask_keeps_the_items_to_its_part(kind, device):
     assert (next(result.scene.parameters())[:, 0] < 0.1).float().mean() > 0.98
 
 
+@pytest.mark.slow
 def test_a_resumed_run_ends_with_the_same_bits(kind, target, monkeypatch):
     whole = fit(kind, target, "cpu").scene
     spent = loop.Clock.spent
@@ -109,6 +116,7 @@ def test_what_comes_from_the_target_cannot_be_set(kind, cli, target, setting):
     )
 
 
+@pytest.mark.slow
 def test_a_kodak_photo(kind, shared):
     pixels = read_image(shared / "data/photos/kodim23.png").pixels[100:260, 100:292]
     assert renderkit.fit(pixels, type=kind, steps=100).summary["psnr"] > 40

@@ -44,6 +44,7 @@ def flat_scene(path, kind, alpha):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussians2d", "hashgrid"])
 def test_an_alpha_above_one_comes_back_only_in_a_fit(tmp_path, device, kind):
     path = flat_scene(tmp_path / "a.yaml", kind, 1.2)

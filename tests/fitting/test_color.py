@@ -104,6 +104,7 @@ def test_a_background_is_srgb(cli):
     assert read_image(Path("out.png")).profile == icc.PROPHOTO_RGB
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TYPES)
 def test_a_refit_to_an_untagged_target_starts_from_the_right_colours(cli, device, kind):
     cli("fit", tagged("a.png", icc.PROPHOTO_RGB), "--type", kind, "--steps", 60, "-q")
@@ -169,6 +170,7 @@ def test_info_and_diff_see_light(cli, alpha):
     assert cli("diff", "light.exr", "light.exr").code == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TYPES)
 def test_a_fit_keeps_light_in_every_output(cli, device, kind):
     pixels = light()

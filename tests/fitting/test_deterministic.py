@@ -24,6 +24,7 @@ def modes():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TYPES)
 def test_every_type_repeats(device, kind):
     options = {"type": kind, "steps": 30, "loss": "l1=0.8,ssim=0.2", "deterministic": True, "device": device}
@@ -55,6 +56,7 @@ def test_cublas_gets_a_workspace_unless_it_has_one(target, device, monkeypatch, 
     assert os.environ.get("CUBLAS_WORKSPACE_CONFIG") == (given if device == "cpu" else wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [False, True])
 def test_fits_on_several_threads_end_as_they_do_alone(device, deterministic):
     def fit(seed):

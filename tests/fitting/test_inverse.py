@@ -85,6 +85,7 @@ def assert_near(got, want, tolerance):
 pytestmark = pytest.mark.usefixtures("cwd", "one_thread")
 
 
+@pytest.mark.slow
 def test_the_marbles_are_found(root, device):
     found = renderkit.fit(root / "configs/find_marbles.yaml", device=device).scene.objects["marbles"]
     truth = renderkit.load(root / "configs/marbles.yaml").objects["marbles"]
@@ -94,12 +95,14 @@ def test_the_marbles_are_found(root, device):
     assert_near(found.radii, truth.radii, 0)
 
 
+@pytest.mark.slow
 def test_the_camera_is_found(root, device):
     found = renderkit.fit(root / "configs/find_camera.yaml", device=device)
     assert_near(found.summary["fitted"]["camera.position"], [-0.1, 0.7, 5.2], 0.01)
     assert_near(viewmat_of(found.scene), viewmat_of(renderkit.load(root / "configs/shell.yaml")), 0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "key", "tolerance"),
     [
@@ -142,6 +145,7 @@ def test_each_array_is_recovered_and_the_rest_is_frozen(device, kind, key, toler
         assert found.summary["psnr"] > 55
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["spheres", "flat", "points", "gaussians", "mvp"])
 def test_a_pose_is_recovered(device, kind):
     staged(kind)
@@ -151,6 +155,7 @@ def test_a_pose_is_recovered(device, kind):
     assert_near(viewmat_of(found.scene), VIEWMAT, 0.03)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("camera", "guess", "tolerance"),
     [
@@ -180,6 +185,7 @@ def test_the_cameras_keys_are_recovered_as_they_were_written(device, camera, gue
             assert_near(fitted[f"camera.{key}"], value, tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", ["pinhole", "ortho", "fisheye"])
 def test_the_whole_camera_is_recovered(device, model):
     key, value = ("height", 3) if model == "ortho" else ("fov", 30)
@@ -195,6 +201,7 @@ def test_a_background_is_recovered_from_black(device):
     assert_near(found.summary["fitted"]["image.background"], [0.1, 0.2, 0.3], 0.003)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["spheres", "points", "gaussians", "mvp"])
 @pytest.mark.parametrize(
     "guess",

@@ -31,6 +31,7 @@ def quality(picture, device, **options):
     return result.summary["fit_psnr"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HARD)
 def test_hard_pictures(device, name):
     picture, least = HARD[name]
@@ -52,6 +53,7 @@ def test_a_handful_of_steps_reach_the_count(device, steps):
     assert summary["psnr"] > 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "picture", [sample_images.photo(32, 24), sample_images.logo()[45:75, 65:95], HARD["flat"][0][:9]]
 )
@@ -60,6 +62,7 @@ def test_twenty_thousand_steps_are_no_worse_than_a_thousand(device, picture):
     assert long > min(short, 50) - 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["l2", "l1"])
 @pytest.mark.parametrize("factor", [0.01, 1000])
 def test_brightness_does_not_matter(device, loss, factor):
@@ -71,6 +74,7 @@ def test_brightness_does_not_matter(device, loss, factor):
     assert relative_error(factor) == pytest.approx(relative_error(1), rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["l2", "l1"])
 def test_a_sun_does_not_cost_the_rest_of_the_picture(device, loss):
     picture = sample_images.photo()
@@ -86,6 +90,7 @@ def test_a_sun_does_not_cost_the_rest_of_the_picture(device, loss):
     assert np.abs(drawn - picture)[24:, 24:].mean() < 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", ["l1", "ssim", "l1=0.8,ssim=0.2", {"l2": 1, "ssim": 0.01}])
 @pytest.mark.parametrize(
     "picture", [sample_images.photo(), sample_images.text(), HARD["logo with alpha"][0], HARD["1x1"][0]]
@@ -158,6 +163,7 @@ def test_the_least_sigma_is_kept(device, loss):
     assert scene.objects["picture"].scales.min().item() == pytest.approx(0.8, rel=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("kodim01", 43.45), ("kodim19", 45.69)])
 def test_kodak_photos_in_200_steps(device, shared, name, least):
     assert quality(shared / f"data/photos/{name}.png", device, count=70_000, steps=200) > least - 0.1

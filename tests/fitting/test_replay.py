@@ -73,6 +73,7 @@ def test_cuda_fits_that_are_too_large_for_a_graph_do_as_well(monkeypatch):
     assert score() == pytest.approx(replayed, abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_no_examples_step_waits_for_the_device_at_another_size(cli, root, device, name):
     """An upload or a read in a step cannot be captured."""

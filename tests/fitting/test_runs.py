@@ -81,6 +81,7 @@ def test_how_steps_are_cut_into_calls_changes_nothing(device, loss, monkeypatch)
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("loss", "step"), [("l2", 1), ("l2", 20), ("l2", 100), ("l2", 170), (LOSSES[1], 50)])
 def test_an_interrupted_run_resumes_to_the_same_bits(device, target, loss, step):
     options = {"steps": 240 if loss == "l2" else 80, "count": 700, "loss": loss, "seed": 3}

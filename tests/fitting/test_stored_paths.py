@@ -25,6 +25,7 @@ def first_run(target):
     Image.fromarray(np.full((64, 96), 255, np.uint8)).save("mask.png")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_no_file_names_the_working_folder(cli, cwd, tmp_path_factory, at_step_10, elsewhere):
     run = tmp_path_factory.mktemp("runs") / "more" if elsewhere else Path("more")

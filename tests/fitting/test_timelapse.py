@@ -29,6 +29,7 @@ def read_frames(path):
         return [np.asarray(frame.convert("RGB")) / 255 for frame in ImageSequence.Iterator(gif)]
 
 
+@pytest.mark.slow
 def test_it_runs_from_the_start_values_to_the_result_over_a_checkerboard(device, target, scene_file):
     scene = scene_file(DOT)
     start = renderkit.load(scene, device="cpu").render().alpha.detach().numpy()
@@ -67,6 +68,7 @@ def kill():
     raise SystemError
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("checkpoint_seconds", [0, 1e9])
 @pytest.mark.parametrize("stop", [kill, lambda: signal.raise_signal(signal.SIGINT)])
 def test_an_interrupted_fit_resumes_to_the_same_video(target, monkeypatch, stop, checkpoint_seconds):
@@ -89,6 +91,7 @@ def test_an_interrupted_fit_resumes_to_the_same_video(target, monkeypatch, stop,
         assert Path("broken.gif").read_bytes() == Path("whole.gif").read_bytes()
 
 
+@pytest.mark.slow
 def test_each_run_gets_a_video_which_overwrite_removes(cli, target):
     av = pytest.importorskip("av")
     Path("other.png").write_bytes(target.read_bytes())
@@ -129,6 +132,7 @@ def test_a_video_after_the_flag_is_refused_and_not_fitted(cli, cwd, target, word
     assert {path: path.read_bytes() for path in cwd.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_gifs_can_be_targets_with_the_flag(cli, target):
     pytest.importorskip("av")
     Image.open(target).save("other.gif")

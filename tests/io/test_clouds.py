@@ -577,6 +577,7 @@ SAMPLES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SAMPLES)
 def test_every_truncation_is_detected_or_loses_nothing(tmp_path, name):
     data = SAMPLES[name](tmp_path)
@@ -595,6 +596,7 @@ def test_a_missing_package_is_named_with_its_remedy(tmp_path, monkeypatch, modul
         read(tmp_path, name, data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".ply", ".xyz", ".csv"])
 @given(data=st.data(), count=st.integers(1, 6), width=st.sampled_from([32, 64]))
 def test_write_and_read_round_trip(tmp_path, suffix, data, count, width):

@@ -45,6 +45,7 @@ def assert_valid_cloud(cloud):
     assert cloud.colors is None or not ((cloud.colors < 0) | (cloud.colors > 1)).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", damage.SPLATS)
 @many_examples
 @given(random=randoms)
@@ -55,6 +56,7 @@ def test_splats(tmp_path, name, random):
         assert not ((splats.scales <= 0) | (np.abs(splats.opacities - 0.5) > 0.5)[:, None]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", damage.CLOUDS)
 @many_examples
 @given(random=randoms)
@@ -91,6 +93,7 @@ def test_images(tmp_path, name, random):
         assert read_image(damaged_file(tmp_path, name, random)).pixels.shape[2] in (1, 2, 3, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", damage.CAPTURES)
 @many_examples
 @given(random=randoms)

@@ -194,6 +194,7 @@ def outcomes(tmp_path_factory, pytestconfig):
     return json.loads(done.stdout)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not hold a process to the cap")
 @pytest.mark.parametrize("name", CASES)
 def test_it_is_refused_by_name(outcomes, name):

@@ -292,6 +292,7 @@ def test_the_entries_reach_every_registered_op():
     assert {func.name() for func, _ in calls} == registered
 
 
+@pytest.mark.slow
 @each_op()
 def test_opcheck(device, filled_memory, op):
     leaves = as_leaves(make_inputs(op, device, count=12))
@@ -305,6 +306,7 @@ def test_opcheck(device, filled_memory, op):
         assert set(torch.library.opcheck(func, tuple(arguments)).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 @each_op(lambda op: op.fullgraph)
 def test_compiles_to_one_graph_for_all_sizes(device, op):
     """Ten sizes are more than dynamo recompiles for, so it fails unless the sizes are symbolic."""
@@ -316,6 +318,7 @@ def test_compiles_to_one_graph_for_all_sizes(device, op):
             assert_same(op, run(compiled, tensors, width), run(op.call, tensors, width))
 
 
+@pytest.mark.slow
 @each_op()
 def test_compiles_across_graph_breaks(device, op):
     def with_graph_break(tensors, *size):
@@ -330,6 +333,7 @@ def test_compiles_across_graph_breaks(device, op):
         assert_same(op, run(compiled, tensors, width), run(op.call, tensors, width))
 
 
+@pytest.mark.slow
 @each_op()
 def test_meta_and_fake_tensors_give_the_shapes_and_dtypes(op):
     def describe(call, tensors):
@@ -429,6 +433,7 @@ def test_forward_mode_is_an_error_rather_than_zero(op):
             call(forward_ad.make_dual(primal, tangent))
 
 
+@pytest.mark.slow
 def test_the_portable_kernels_agree_with_the_references(root):
     """The kernels read `RENDERKIT_PORTABLE` once, so this takes a new process, which all the ops share."""
     script = (

@@ -107,6 +107,7 @@ def test_a_fisheye_is_smooth_on_its_axis(device):
     assert_agrees(tensors, 24, 24, device, model="fisheye")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opacity", [0.15, 1])
 @pytest.mark.parametrize("spread", [0.1, 0.5, 1.2])
 def test_an_overloaded_tile(device, spread, opacity):
@@ -191,6 +192,7 @@ def test_tens_of_thousands_in_one_tile(device):
     assert assert_agrees(tensors, 12, 12, device, blur=0.1).alpha.max() < 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [2047, 2049, 4096, 4097, 70_000, 300_000])
 def test_the_order_holds_around_the_sorts_limits(device, count):
     """Each pixel has a stack of Gaussians of its own, many of them at equal depths."""

@@ -107,6 +107,7 @@ def outputs_and_grads(tensors, width, height):
     return frames.outputs_and_grads(render, tensors, width, height)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", CAMERA_MODELS)
 @pytest.mark.parametrize("density", [0.3, 5])
 @pytest.mark.parametrize("count", [0, 25])
@@ -115,6 +116,7 @@ def test_cameras(device, model, density, count):
     assert frame.alpha.mean() > 0.1 and (frame.alpha == 1).any() == (density > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "height"), [(1, 1), (5, 19), (35, 3), (34, 17)])
 def test_images_around_a_tile(device, width, height):
     agrees(random_scene(12, width, height, sigma=0.2), device, width, height)
@@ -141,6 +143,7 @@ def test_a_scaled_view_matrix(device):
     agrees(tensors, device)
 
 
+@pytest.mark.slow
 @given(
     seed=st.integers(0, 2**16),
     count=st.integers(0, 20),

@@ -85,6 +85,7 @@ def test_rays_from_anywhere_and_of_any_length(device, warp):
     assert frame.alpha.shape == (150,) and frame.alpha[3] == 0 and frame.alpha.mean() > 0.3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "step"), [(1500, STEP), (60, 0.003)])
 @pytest.mark.parametrize("density", [0.5, 8])
 def test_incoherent_rays_among_small_boxes(device, density, count, step):
@@ -134,6 +135,7 @@ def test_any_shape_of_grid(device, grid):
     agrees(random_boxes(8, grid=grid, warp=grid[::-1] if max(grid) < 5 else (2, 2, 2)), device)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [1, 8, 9, 64, 65, 255, 256, 257, 512, 513])
 def test_counts_around_block_sizes(device, count):
     agrees(random_boxes(count, 9, 5, size=0.6 / count ** (1 / 3)), device, 9, 5, step=0.06)

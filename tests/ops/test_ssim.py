@@ -37,6 +37,7 @@ def test_matches_the_reference(device, size):
     assert_agrees(ops.ssim, reference, image_pair(*size, 3), device)
 
 
+@pytest.mark.slow
 @given(st.integers(1, 3), st.integers(1, 70), st.integers(1, 90), st.integers(1, 5), st.integers(0, 2**31))
 def test_random_batches(device, batch, height, width, channels, seed):
     assert_agrees(ops.ssim, reference, image_pair(batch, height, width, channels, seed=seed), device)

@@ -75,6 +75,7 @@ def test_random_scenes(device, kind, seed, count, width, height, model):
     kind.assert_agrees(tensors, width, height, device, model=model, tolerances=kind.wide_row_tolerances)
 
 
+@pytest.mark.slow
 def test_a_few_huge_among_many_small_in_a_large_image(device, kind):
     """A crop of the image is what a camera with a shifted principal point sees."""
     size, (left, top) = (2300, 1100), (1501, 703)
@@ -91,6 +92,7 @@ def test_a_few_huge_among_many_small_in_a_large_image(device, kind):
     assert_gradients_agree(gradients(got, leaves, stable), gradients(want, exact, stable), 3e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [3, 8, 40])
 def test_overloaded_patches(device, kind, channels):
     """On the GPU a whole block renders a patch that has over 4,096 candidates."""

@@ -112,6 +112,7 @@ def haze(count):
     return unit_vectors(count, 1) * np.random.default_rng(1).uniform(2, 8, (count, 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [30, 600, 30_000])
 @pytest.mark.parametrize("kind", ["gaussians3d", "points"])
 def test_haze_too_faint_to_see_does_not_move_the_camera(load_3d, kind, count):

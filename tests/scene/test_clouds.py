@@ -246,6 +246,7 @@ def test_a_scan_is_framed_with_its_sparse_far_walls_but_not_its_outliers(load_3d
     assert np.ptp(subject.centers, axis=0) == pytest.approx([15, 3, 10], rel=0.05)
 
 
+@pytest.mark.slow
 def test_a_scans_sparse_far_walls_are_closed(load_3d):
     camera = {"position": [6, 0, 3], "look_at": [6, 1.5, 3], "up": "z", "fov": 60}
     scene = load_3d({"type": "points", "positions": room_scan(40_000)}, camera=camera)

@@ -85,6 +85,7 @@ def test_damaged_text(cwd, root, random):
         assert str(error).startswith(str(cwd / "scene.yaml"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENES)
 @few
 @given(random=randoms)
@@ -97,6 +98,7 @@ def test_extreme_numbers(works, cwd, name, random):
         works("fit", path, *FIT)
 
 
+@pytest.mark.slow
 @settings(max_examples=3 * settings().max_examples)
 @given(random=randoms)
 def test_damaged_files(works, cwd, random):
@@ -108,6 +110,7 @@ def test_damaged_files(works, cwd, random):
         works("convert", name, "out" + random.choice([".ply", ".compressed.ply", ".spz", ".splat", ".csv"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", damage.CAPTURES)
 @few
 @given(random=randoms)
@@ -120,6 +123,7 @@ def test_damaged_captures(works, cwd, kind, random):
         works("fit", "capture", "--count", 8, *FIT)
 
 
+@pytest.mark.slow
 @settings(max_examples=3 * settings().max_examples)
 @given(random=randoms)
 def test_damaged_models(works, cwd, random):

@@ -109,6 +109,7 @@ def test_a_fitted_photo_renders_at_any_size(cli, target, device):
     assert mse_to_psnr(np.square(large.mean((1, 3)) - photo()).mean()) > 33
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("channels", [1, 2, 4])
 @pytest.mark.parametrize("brightness", [1e-3, 1, 500])
 def test_fits_gray_alpha_and_any_brightness(device, channels, brightness):

@@ -270,6 +270,7 @@ def test_framing_leaves_out_a_box_without_density(load_3d):
     assert (load_3d(pair, camera=None).render().alpha > 0.1).float().mean() > 0.1
 
 
+@pytest.mark.slow
 def test_a_fitted_photo_is_opaque_between_its_pixels_and_can_be_refined(target, device):
     first = renderkit.fit(target, "run", type="mvp", count=60, steps=150, device=device)
     large = first.scene.render(scale=4)

@@ -69,6 +69,7 @@ SCENES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SCENES)
 def test_a_scene_goes_on_as_it_stood_however_often_it_stops(device, name):
     assert resume_fit(name, psnr=1, device=device)["steps"] == 80

@@ -48,6 +48,7 @@ def test_a_checkpoint_resumes(cwd, device, deterministic):
     assert summary["fit_psnr"] > 40
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deterministic", [None, True])
 def test_a_captures_run_resumes(cwd, device, deterministic):
     shutil.copytree(STORED / "capture_run", "run")

@@ -116,6 +116,7 @@ def is_at(page, color, expected, tolerance=3):
     return len(rows) > 0 and math.dist((columns.mean(), rows.mean()), expected) < tolerance
 
 
+@pytest.mark.slow
 def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
     scene = scene_file(BODY % "gold")
     with open_viewer(browser, scene) as page:
@@ -148,6 +149,7 @@ def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
         eventually(lambda: np.ptp(gray := screenshot(page), axis=2).max() < 0.02 and gray.max() > 0.98)
 
 
+@pytest.mark.slow
 def test_following_a_fit_to_its_end(browser, target):
     with command("fit", target, "-o", "run", "--count", 300, "--time", 3600, "--quiet") as fit:
         eventually(Path("run/.live").is_dir)
@@ -174,6 +176,7 @@ def test_following_a_fit_to_its_end(browser, target):
             assert not text(page, "camera") and not text(page, "error")
 
 
+@pytest.mark.slow
 def test_from_straight_above_with_a_secret_and_then_other_intrinsics(browser, scene_file):
     text = """
     image: {size: [800, 400]}
@@ -193,6 +196,7 @@ def test_from_straight_above_with_a_secret_and_then_other_intrinsics(browser, sc
         eventually(lambda: is_at(page, RED, (450, 200)))
 
 
+@pytest.mark.slow
 def test_a_2d_scene_pans_and_zooms(browser, scene_file):
     text = """
     image: {size: [400, 400]}

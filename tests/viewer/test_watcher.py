@@ -42,6 +42,7 @@ def killed_run(target, monkeypatch, name):
     fit(target, "original", "cpu", copy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussians2d", "gaussians3d", "hashgrid", "capture"])
 def test_a_watched_fit_shows_its_states_and_ends_as_an_unwatched_one(target, root, device, monkeypatch, kind):
     monkeypatch.setattr(live, "_WORK_PER_ANSWER", 0)
