@@ -57,9 +57,9 @@ def convert_file(config: ConvertConfig) -> tuple[dict[str, Any], str]:
 
 def _convert_splats(config: ConvertConfig, policy: "OutputPolicy") -> tuple[dict[str, Any], str]:
     from renderkit.io.aabb import in_aabb
-    from renderkit.io.splats import DEFAULT_UP, get_format, select_output_format, write_splats
+    from renderkit.io.splats import DEFAULT_UP, select_output_format, write_splats
 
-    output_format = get_format(select_output_format(config.output))
+    output_format = select_output_format(config.output)
     _check_spz_axes(config.spz_axes_out, "--spz-axes-out", config.output, output_format.name)
     policy.check(config.output)
     splats, crop_means = _read_splats(config)

@@ -87,9 +87,9 @@ def test(
         policy = OutputPolicy("test report", overwrite, inputs=tuple(suite.scenes.values()))
         if junit:
             policy.check(junit)
+        overrides = parse_overrides(assignments or [])
         results, used_images = [], []
         for name, path in suite.scenes.items():
-            overrides = parse_overrides(assignments or [])
             result, images = _test_scene(
                 name, path, overrides, golden, output or Path(DEFAULT_FAILURE_FOLDER), update, device, console
             )

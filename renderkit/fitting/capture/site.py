@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from renderkit.fitting.capture.plates import Plate
-from renderkit.geometry.camera_math import normalize
+from renderkit.geometry.camera_math import normalize, span_to_fov
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV
 
@@ -83,8 +83,7 @@ class Site:
         lens, position = plates[best].lens, centres[best]
         look_at = np.zeros(3) if facing[best] > _FACING else position + _PIVOT_AHEAD * forwards[best]
         (width, height), focal = (lens.size[::-1], lens.fx) if plates[best].up[0] else (lens.size, lens.fy)
-        angle = height / focal if lens.model == "fisheye" else 2 * math.atan(height / focal / 2)
-        fov = min(max(math.degrees(angle), MIN_FOV), MAX_FOV - 1)
+        fov = min(max(span_to_fov(height / focal, fisheye=lens.model == "fisheye"), MIN_FOV), MAX_FOV - 1)
         block = {"model": lens.model, "position": position.tolist(), "look_at": look_at.tolist(), "fov": fov}
         return block, (width, height)
 

@@ -1,12 +1,12 @@
 """`camera.fov`, `camera.height` or `camera.K`, whichever the scene has."""
 
-import math
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from renderkit.fitting.knobs.base import Offsets
+from renderkit.geometry.camera_math import span_to_fov
 from renderkit.scene.camera_matrices import spec_intrinsics
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
 
@@ -36,8 +36,8 @@ class Lens:
         intrinsics = self.intrinsics(offsets).tolist()
         if self.spec.K:
             return {self.name: intrinsics}
-        half = self.half_height / intrinsics[1][1]
+        span = 2 * (self.half_height / intrinsics[1][1])
         if self.spec.height:
-            return {self.name: 2 * half}
-        fov = math.degrees(2 * (half if self.spec.model == "fisheye" else math.atan(half)))
+            return {self.name: span}
+        fov = span_to_fov(span, fisheye=self.spec.model == "fisheye")
         return {self.name: min(max(fov, MIN_FOV), MAX_FOV)}

@@ -6,7 +6,6 @@ from renderkit.io.lazy import lazy_getattr
 from renderkit.io.splats.formats import (
     SPLAT_SUFFIXES,
     detect_format,
-    get_format,
     read_splats,
     select_output_format,
     write_splats,
@@ -23,7 +22,6 @@ __all__ = [
     "SPLAT_SUFFIXES",
     "Splats",
     "detect_format",
-    "get_format",
     "read_splats",
     "reject_unsupported",
     "select_output_format",

@@ -104,37 +104,38 @@ SPLAT_SUFFIXES = tuple(dict.fromkeys(format.last_suffix for format in FORMATS))
 SPLAT_OUTPUT_SUFFIXES = tuple(format.suffix for format in FORMATS)
 
 
-def get_format(name: str) -> Format:
-    return {format.name: format for format in FORMATS}[name]
-
-
-def select_output_format(path: Path) -> str:
-    """The name of the format that an output path's suffix selects."""
+def select_output_format(path: Path) -> Format:
+    """The format that an output path's suffix selects."""
     for format in FORMATS:
         if path.name.lower().endswith(format.suffix):
-            return format.name
+            return format
     known = describe_unsupported(path)
     why = f"renderkit cannot write {known}" if known else "the suffix picks the format"
     raise InputError(f"{path}: {why}; use one of {', '.join(SPLAT_OUTPUT_SUFFIXES)}")
 
 
 def detect_format(path: Path) -> str:
-    """The name of an existing file's format, by its magic bytes, or by its suffix if none match."""
+    """The name of an existing file's format, as `--json` prints it."""
+    return _input_format(path).name
+
+
+def _input_format(path: Path) -> Format:
+    """An existing file's format, by its magic bytes, or by its suffix if none match."""
     require_file(path)
     with path.open("rb") as file:
         head = file.read(_MAGIC_BYTES)
-    if name := _sniff(path, (format for format in FORMATS if head.startswith(format.magic))):
-        return name
+    if found := _sniff(path, (format for format in FORMATS if head.startswith(format.magic))):
+        return found
     reject_unsupported(path)
     if head.startswith(_ZIP_MAGIC):
         raise InputError(f"{path}: is a ZIP archive; unpack it, and name the splat file that it holds")
-    if name := _sniff(path, (format for format in FORMATS if path.suffix.lower() == format.last_suffix)):
-        return name
+    if found := _sniff(path, (format for format in FORMATS if path.suffix.lower() == format.last_suffix)):
+        return found
     raise InputError(f"{path}: is not a splat file; expected one of {', '.join(SPLAT_SUFFIXES)}")
 
 
-def _sniff(path: Path, candidates: Iterable[Format]) -> str | None:
-    return next((format.name for format in candidates if not format.sniff or format.sniff(path)), None)
+def _sniff(path: Path, candidates: Iterable[Format]) -> Format | None:
+    return next((format for format in candidates if not format.sniff or format.sniff(path)), None)
 
 
 def holds_splats(path: Path) -> bool:
@@ -151,7 +152,7 @@ def read_splats(path: Path, *, spz_axes: str | None = None) -> "Splats":
     `spz_axes` overrides an SPZ file's coordinate system: `rub` is converted to a PLY's, which is `rdf`.
     """
     _validate_spz_axes(spz_axes or DEFAULT_SPZ_AXES)
-    return get_format(detect_format(path)).codec.read(path, Options(spz_axes))
+    return _input_format(path).codec.read(path, Options(spz_axes))
 
 
 def write_splats(
@@ -171,7 +172,7 @@ def write_splats(
     from renderkit.io.splats.data import DEFAULT_UP
 
     _validate_spz_axes(spz_axes)
-    format = get_format(select_output_format(path))
+    format = select_output_format(path)
     if splats.up != DEFAULT_UP and not format.stores_up:
         raise ValueError(f"{path}: this format needs splats whose up is -y, got {splats.up}")
     if not known_finite and (not_finite := int((~splats.finite()).sum())):
