@@ -16,6 +16,8 @@ _X, _Y, _Z = np.eye(3)
 _UPRIGHT = {"y": (_X, 0), "-y": (_X, 180), "z": (_X, -90), "-z": (_X, 90), "x": (_Z, 90), "-x": (_Z, -90)}
 # A quaternion whose vector part is under this is the identity, up to rounding.
 _ROTATION_EPS = 1e-12
+# How far a matrix's entries may lie from a rotation's: float32, or five printed decimals, pass.
+_MATRIX_TOLERANCE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,27 @@ class Similarity:
         """The rotation about a unit vector."""
         half = math.radians(degrees % 360) / 2
         return cls(quat=(math.cos(half), *(math.sin(half) * axis).tolist()))
+
+    @classmethod
+    def from_matrix(cls, matrix: ArrayLike) -> "Similarity":
+        """The transform of a 4x4 matrix. Raises `ValueError` unless it is a finite similarity."""
+        try:
+            values = np.asarray(matrix, np.float64)
+        except (TypeError, ValueError, OverflowError):
+            raise ValueError("expected a 4x4 matrix of numbers") from None
+        if values.shape != (4, 4):
+            raise ValueError(f"expected a 4x4 matrix, got shape {values.shape}")
+        if not np.isfinite(values).all():
+            raise ValueError("holds a NaN or infinite value")
+        if np.abs(values[3] - (0, 0, 0, 1)).max() > _MATRIX_TOLERANCE:
+            raise ValueError("expected the last row to be [0, 0, 0, 1]; is the matrix transposed?")
+        if 0 < (scale := math.hypot(*values[:3, 0])) < math.inf:
+            with np.errstate(all="ignore"):
+                rotation = values[:3, :3] / scale
+                result = cls(scale, _rotmat_to_quat(rotation), tuple(values[:3, 3].tolist()))
+                if np.abs(result.rotation_matrix() - rotation).max() <= _MATRIX_TOLERANCE:
+                    return result
+        raise ValueError("expected a rotation times one positive scale, with no shear and no mirroring")
 
     @classmethod
     def upright(cls, up: Axis | Sequence[float]) -> "Similarity":
@@ -112,3 +135,13 @@ class Similarity:
         w, x, y, z = self.quat
         back = Similarity(1 / self.scale, (w, -x, -y, -z))
         return Similarity(back.scale, back.quat, tuple((-back.apply(self.translation)).tolist()))
+
+
+def _rotmat_to_quat(rotation: Float64Array) -> tuple[float, ...]:
+    """A rotation matrix's unit quaternion q, from the best-conditioned row of 4 q qᵀ (Shepperd's method)."""
+    skew, trace = rotation - rotation.T, rotation.trace()
+    outer = np.empty((4, 4))
+    outer[0] = outer[:, 0] = 1 + trace, skew[2, 1], skew[0, 2], skew[1, 0]
+    outer[1:, 1:] = rotation + rotation.T + (1 - trace) * np.eye(3)
+    row = outer[outer.diagonal().argmax()]
+    return tuple((row / np.linalg.norm(row)).tolist())

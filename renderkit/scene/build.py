@@ -19,8 +19,9 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.parameter import ParamSpec
 from renderkit.primitives.schema2d import Object2DSpec
+from renderkit.scene.capture_transform import read_to_capture
 from renderkit.scene.color import load_color_space
-from renderkit.scene.module import Scene
+from renderkit.scene.module import Scene, set_to_capture
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.serialization import read_object
 from renderkit.scene.source import SceneSource, overrides_from_values, read_source
@@ -59,6 +60,7 @@ def build_scene(
         specs.update(zip(names, resolved, strict=True))
     scene = assemble_scene(source, specs, stored, default_size)
     load_color_space(scene, source)
+    set_to_capture(scene, read_to_capture(source, specs))
     return scene.to(device)
 
 

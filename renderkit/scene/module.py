@@ -5,9 +5,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from renderkit.errors import InputError
+from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.limits import check_image_size
 from renderkit.ops import Camera, Frame
@@ -110,7 +112,21 @@ class Scene(nn.Module):
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_device_anchor", torch.zeros(()), persistent=False)
         self._color_space = SceneColorSpace()
+        self._to_capture: Similarity | None = None
         self._rebuild(camera)
+
+    @property
+    def scene_to_capture(self) -> Float64Array | None:
+        """The `(4, 4)` similarity from the scene's coordinates to its capture's, if it has one."""
+        return None if self._to_capture is None else self._to_capture.matrix()
+
+    @scene_to_capture.setter
+    def scene_to_capture(self, matrix: ArrayLike | Tensor | None) -> None:
+        values = matrix.tolist() if isinstance(matrix, Tensor) else matrix
+        try:
+            self._to_capture = None if values is None else Similarity.from_matrix(values)
+        except ValueError as error:
+            raise InputError(f"scene_to_capture: {error}") from None
 
     def _rebuild(self, camera: CameraSpec | None) -> None:
         """Batches the 3D objects and frames the camera, from the objects' present transforms."""
@@ -244,6 +260,15 @@ def get_background(scene: Scene) -> list[float] | None:
 
 def get_color_space(scene: Scene) -> SceneColorSpace:
     return scene._color_space
+
+
+def get_to_capture(scene: Scene) -> Similarity | None:
+    """The transform from the scene's coordinates to its capture's, if it has one."""
+    return scene._to_capture
+
+
+def set_to_capture(scene: Scene, similarity: Similarity | None) -> None:
+    scene._to_capture = similarity
 
 
 def object_settings(scene: Scene) -> dict[str, dict[str, Any]]:

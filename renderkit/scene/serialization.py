@@ -13,6 +13,7 @@ from renderkit.io.threads import Submit
 from renderkit.io.writing import write_text
 from renderkit.primitives import infer_file_type
 from renderkit.primitives.fields import ObjectSpec
+from renderkit.scene.capture_transform import to_capture_header
 from renderkit.scene.color import color_header
 from renderkit.scene.module import Scene, get_background, get_camera, object_settings
 from renderkit.scene.saved_yaml import dump_scene_yaml
@@ -33,7 +34,7 @@ def save_scene(scene: Scene, folder: Path, submit: Submit = lambda job: job()) -
     document["objects"] = objects
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
     text = dump_scene_yaml(document)
-    header = {"scene": document, **color_header(scene)}
+    header = {"scene": document, **color_header(scene), **to_capture_header(scene)}
 
     def write() -> None:
         write_tensors(folder / MODEL_FILE, arrays, "model", header)
