@@ -21,6 +21,7 @@ from renderkit.primitives.parameter import ParamSpec
 from renderkit.primitives.schema2d import Object2DSpec
 from renderkit.scene.capture_transform import read_to_capture
 from renderkit.scene.color import load_color_space
+from renderkit.scene.dict_source import source_from_dict
 from renderkit.scene.module import Scene, set_to_capture
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.serialization import read_object
@@ -30,7 +31,7 @@ ObjectReader = Callable[[Path, str, ObjectSpec], tuple[dict[str, Any], Arrays]]
 
 
 def load(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Mapping[str, Any],
     *,
     device: str | torch.device = "auto",
     overrides: Mapping[str, Any] | None = None,
@@ -38,13 +39,17 @@ def load(
     """Opens a YAML scene, a run folder, a model file, a splat file or a point cloud.
 
     Args:
+        path: the file or folder, or a dict with the content of a scene file. A dict's arrays may be lists,
+            NumPy arrays or tensors, which are copied, and its paths start from the working folder.
         device: `auto`, `cpu`, `cuda` or `cuda:N`. `auto` takes the GPU if there is one.
         overrides: values by dotted name, as `--set` takes them.
 
     Raises:
         ValueError: for a missing file or a wrong scene, listing every error and its location.
     """
-    return build_scene(read_source(Path(path), overrides_from_values(overrides)), choose_device(device))
+    nodes = overrides_from_values(overrides)
+    source = source_from_dict(path, nodes) if isinstance(path, Mapping) else read_source(Path(path), nodes)
+    return build_scene(source, choose_device(device))
 
 
 def build_scene(
@@ -55,7 +60,7 @@ def build_scene(
     for kind in {spec.type for spec in specs.values()}:
         names = [name for name, spec in specs.items() if spec.type == kind]
         resolved = model_class(kind).resolve_defaults(
-            [specs[name] for name in names], [stored[name] for name in names]
+            [specs[name] for name in names], [stored[name] | source.arrays.get(name, {}) for name in names]
         )
         specs.update(zip(names, resolved, strict=True))
     scene = assemble_scene(source, specs, stored, default_size)
@@ -86,9 +91,12 @@ def assemble_scene(
     for name, spec in specs.items():
         if isinstance(spec, Object2DSpec) and spec.size is None:
             spec = spec.model_copy(update={"size": size})
+        given = source.arrays.get(name, {})
         try:
-            objects[name] = _build_object(name, spec, stored[name])
+            objects[name] = _build_object(name, spec, stored[name], given)
         except ValueError as error:
+            if str(error).partition(":")[0] in given:
+                raise InputError(f"{source.document.root.location}: objects.{name}.{error}") from error
             raise source.error(("objects", name), str(error)) from error
     return Scene(objects, size, source.spec.image.background, source.spec.camera)
 
@@ -111,8 +119,8 @@ def _read_object_file(
         raise source.error(("objects", name), f"with the settings in {spec.file}: {reason}") from error
 
 
-def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
-    """Builds one model. Inline arrays override those of `file` or `random`; a single row is broadcast."""
+def _build_object(name: str, spec: ObjectSpec, stored: Arrays, given: Arrays) -> Primitive:
+    """Builds one model. Inline and `given` arrays override `file` and `random`; one row is broadcast."""
     model = model_class(spec.type)
     if unknown := sorted(stored.keys() - set(spec.ARRAYS)):
         raise ValueError(
@@ -122,7 +130,7 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays) -> Primitive:
     if spec.random:  # RandomState's stream is frozen across versions
         raw_arrays |= model.random_arrays(spec, np.random.RandomState(spec.random.seed), spec.random.count)
     count_array = raw_arrays.get(spec.ARRAYS[0])
-    raw_arrays.update(spec.inline_arrays())
+    raw_arrays |= spec.inline_arrays() | given
     if spec.ARRAYS[0] not in raw_arrays:
         raise ValueError(f"{spec.file} holds no {spec.ARRAYS[0]}")
     spec, raw_arrays = model.preprocess(spec, raw_arrays)

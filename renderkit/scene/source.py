@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +40,8 @@ class SceneSource:
     """The folder that the scene's relative paths start from."""
     typed_paths: Mapping[str, str]
     """The paths among the overrides as they were typed, by the absolute paths that `spec` has for them."""
+    arrays: Mapping[str, tensors.Arrays] = field(default_factory=dict)
+    """By object name, the inline arrays that came as NumPy arrays or tensors, which `spec` leaves out."""
 
     def error(self, keys: Keys, message: str) -> InputError:
         """An error about the value at `keys`, with its location."""
@@ -62,7 +64,7 @@ class SceneSource:
     def require_values(self) -> None:
         """Raises unless every object has arrays: inline, in a file or random."""
         for name, spec in self.spec.objects.items():
-            if not spec.has_values:
+            if not (spec.has_values or spec.ARRAYS[0] in self.arrays.get(name, ())):
                 raise self.error(("objects", name), f"needs `{spec.ARRAYS[0]}`, `file` or `random`")
 
 
