@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from renderkit.geometry.sim3 import Float64Array, Similarity
 
 # The sine under which two directions are taken to be parallel.
-_PARALLEL_EPS = 1e-9
+PARALLEL_EPS = 1e-9
 
 
 def normalize(vector: ArrayLike) -> Float64Array:
@@ -20,7 +20,7 @@ def upright_axes(up: ArrayLike) -> Float64Array:
     """An orthonormal basis with rows right, up and front. The front is towards +z, or -y if +z is up."""
     up = normalize(up)
     right = np.cross(up, (0, 0, 1))
-    right = normalize(right) if np.linalg.norm(right) > _PARALLEL_EPS else np.array([1.0, 0, 0])
+    right = normalize(right) if np.linalg.norm(right) > PARALLEL_EPS else np.array([1.0, 0, 0])
     return np.stack([right, up, np.cross(right, up)])
 
 
@@ -32,7 +32,7 @@ def look_along(position: ArrayLike, forward: Float64Array, up: ArrayLike) -> Flo
     side, up, front = upright_axes(up)
     forward = normalize(forward) if forward.any() else -front
     right = np.cross(forward, up)
-    right = normalize(right) if np.linalg.norm(right) > _PARALLEL_EPS else side
+    right = normalize(right) if np.linalg.norm(right) > PARALLEL_EPS else side
     viewmat = np.eye(4)
     viewmat[:3, :3] = right, np.cross(forward, right), forward
     viewmat[:3, 3] = -viewmat[:3, :3] @ np.asarray(position)

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from renderkit.errors import suggestion
 from renderkit.ops.checks import TensorChecker, check_image_side
+from renderkit.ops.look_at import Values, look_at_matrices
 
 # In the order of `CameraModel` in csrc/core/camera.h.
 CAMERA_MODELS = ("pinhole", "ortho", "fisheye")
@@ -25,6 +26,34 @@ class Camera(NamedTuple):
     model: str = "pinhole"
     """`pinhole`; `ortho`, for which fx and fy are pixels to a world unit; or `fisheye`, which is
     equidistant, with fx and fy in pixels to a radian."""
+
+    @classmethod
+    def look_at(
+        cls,
+        position: Values,
+        target: Values,
+        up: Values | str = "y",
+        *,
+        width: int,
+        height: int,
+        fov: Values | None = None,
+        model: str = "pinhole",
+        ortho_height: Values | None = None,
+    ) -> "Camera":
+        """The camera at `position` that faces `target`, as a scene's `camera` block describes one.
+
+        Values may be numbers, lists, arrays or tensors, and gradients reach the tensors. The matrices have
+        the tensors' device and precision; with no tensor they are float64, which map coordinates need.
+
+        Args:
+            position, target: `([B,] 3)`.
+            up: `([B,] 3)`, or an axis such as `-z`.
+            fov: `([B],)`, the vertical field of view in degrees. The default is 45.
+            ortho_height: `([B],)`, the image's height in world units, which `ortho` takes in place of `fov`.
+        """
+        check_camera_model("model", model)
+        size = check_image_side("width", width), check_image_side("height", height)
+        return cls(*look_at_matrices(position, target, up, size, model, fov, ortho_height), *size, model)
 
 
 class Rays(NamedTuple):

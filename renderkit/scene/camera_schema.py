@@ -5,10 +5,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
+from renderkit.limits import MAX_FOV as MAX_FOV
+from renderkit.limits import MIN_FOV as MIN_FOV
 from renderkit.primitives.fields import ConfigModel, NonNegative, Positive, Vec3, Vec4
 from renderkit.primitives.schema3d import Direction
-
-DEFAULT_FOV, MIN_FOV, MAX_FOV = 45.0, 0.001, 180
 
 _EXCLUSIVE = (
     ("viewmat", "position"),

@@ -26,9 +26,10 @@ from renderkit.geometry.camera_math import (
 )
 from renderkit.geometry.directions import solid_angle_fraction
 from renderkit.geometry.sim3 import Float64Array
+from renderkit.limits import DEFAULT_FOV
 from renderkit.primitives.base3d import MAX_DISTANCE, Primitive3D
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
-from renderkit.scene.camera_schema import DEFAULT_FOV, CameraSpec
+from renderkit.scene.camera_schema import CameraSpec
 
 # About this many primitives of each object are sampled.
 _SAMPLES = 20_000
