@@ -147,6 +147,8 @@ def write_ply(
         lines.append(f"element {name} {len(rows)}")
         lines += [f"property {_TYPE_NAMES[code]} {column}" for column, code in codes.items()]
         packed.append(np.ascontiguousarray(rows, [(column, f"<{code}") for column, code in codes.items()]))
+    if policy.mark:  # last, as some splat viewers expect the vertex count on the third line
+        lines.append(f"comment {policy.mark}")
     with atomic_write(path, policy) as temporary, temporary.open("wb") as file:
         file.write("\n".join([*lines, "end_header\n"]).encode())
         file.writelines(rows.data for rows in packed)

@@ -68,6 +68,13 @@ def convert_to_srgb(scene: Scene) -> None:
     color.profile = None
 
 
+def convert_models_to_srgb(models: Mapping[str, Primitive3D], profile: bytes | None) -> None:
+    """Converts 3D objects' colours from their scene's profile to sRGB, in place."""
+    if profile and not same_color_space(profile, None):
+        for name, model in models.items():
+            _convert_arrays(model, profile, f"objects.{name}")
+
+
 def color_header(scene: Scene) -> dict[str, Any]:
     """The keys of a model file's header that describe the scene's colours."""
     color = get_color_space(scene)

@@ -1,13 +1,19 @@
-"""Exports a scene of 3D Gaussians as the contents of a splat file."""
+"""Exports a scene's objects as the contents of a splat file or a point cloud."""
 
 import warnings
 from collections import Counter
 from collections.abc import Mapping
 
+import numpy as np
 import torch
 
+from renderkit.geometry.axes import Axis
+from renderkit.geometry.sim3 import Similarity
+from renderkit.io.clouds import Cloud
 from renderkit.io.images.buffer import Floats
 from renderkit.io.splats import Splats
+from renderkit.primitives.base3d import concat_arrays
+from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Gaussians3DSpec
@@ -29,8 +35,43 @@ def export_splats(source: SceneSource) -> tuple[Splats, Floats]:
     models = {name: model for name, model in scene.objects.items() if isinstance(model, Gaussians3D)}
     if not models:
         return (empty := Splats.empty(0, 0)), empty.means
-    splats = as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _majority_spec(models))
-    return splats, torch.cat([model.means for model in models.values()]).numpy()
+    return merge_splats(models), torch.cat([model.means for model in models.values()]).numpy()
+
+
+@torch.no_grad()
+def merge_splats(models: Mapping[str, Gaussians3D]) -> Splats:
+    """The objects as one set of splats, with transforms baked in and -y up."""
+    return as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _majority_spec(models))
+
+
+@torch.no_grad()
+def merge_clouds(models: Mapping[str, CloudPrimitive]) -> Cloud:
+    """CPU objects as one cloud, with transforms baked in. Its up is z if theirs is, as in a survey, or y."""
+    up: Axis = "z" if all(model.spec.up == "z" for model in models.values()) else "y"
+    positions, objects = [], []
+    for model in models.values():
+        to_file = Similarity.upright(up).inverse().compose(model.to_world)
+        positions.append(to_file.apply(model.positions.detach()))  # in float64, for map coordinates
+        objects.append({"normals": torch.zeros_like(model.positions)} | model.transformed_arrays(to_file))
+    colors, normals, radii, opacities = (
+        array.detach().numpy()
+        for array in concat_arrays(objects, ("colors", "normals", "radii", "opacities"))
+    )
+    in_pixels = any(model.in_pixels for model in models.values())
+    losses = {
+        "drops the opacities of {:,} point(s)": (opacities != 1).sum(),
+        "drops the radii of {:,} point(s), as it cannot state pixels": len(radii) * in_pixels,
+        "clips colours to [0, 1] in {:,} point(s)": ((colors < 0) | (colors > 1)).any(1).sum(),
+    }
+    if lost := [text.format(count) for text, count in losses.items() if count]:
+        warnings.warn(f"a point cloud's file {'; '.join(lost)}. A .safetensors keeps all", stacklevel=2)
+    return Cloud(
+        np.concatenate(positions),
+        np.broadcast_to(colors, (len(colors), 3)).clip(0, 1),
+        normals if normals.any() else None,
+        None if in_pixels else radii,
+        up,
+    )
 
 
 def _majority_spec(models: Mapping[str, Gaussians3D]) -> Gaussians3DSpec:

@@ -1,7 +1,9 @@
 """`Scene`, a torch module, and functions for the state that it keeps out of its public interface."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -147,6 +149,24 @@ class Scene(nn.Module):
             self._settings(size, scale) if camera is None else self._settings_for_camera(camera, size, scale)
         )
         return self._request(settings).render()
+
+    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        """Writes the scene in the format that the suffix names. The scene itself is not changed.
+
+        Values that an optimiser has pushed out of range are saved as valid ones that render the same. Where
+        there are none, a warning counts what was clamped or left out.
+
+        Args:
+            path: a model (.safetensors); a scene (.yaml), whose arrays go in a model of the same name beside
+                it; splats (.ply, .compressed.ply, .splat, .spz); or a point cloud (.ply, .xyz, .csv).
+            overwrite: whether to replace any file, and not only an earlier save that is unchanged.
+
+        Raises:
+            ValueError: for an unknown suffix, a type that the format cannot hold, or a file in the way.
+        """
+        from renderkit.scene.saving import save  # which imports this module
+
+        save(self, Path(path), overwrite=overwrite)
 
     def _request(self, settings: RenderSettings) -> RenderRequest:
         background = None if self._background_color == [0] else self._background

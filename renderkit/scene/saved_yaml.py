@@ -17,7 +17,7 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def dump_scene_yaml(document: dict[str, Any]) -> str:
+def dump_scene_yaml(document: dict[str, Any], model_file: str = MODEL_FILE) -> str:
     """The YAML for the `scene` of a model's header, with the model as each object's `file`."""
-    objects = {name: {**settings, "file": MODEL_FILE} for name, settings in document["objects"].items()}
+    objects = {name: {**settings, "file": model_file} for name, settings in document["objects"].items()}
     return yaml.dump({**document, "objects": objects}, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -21,20 +21,24 @@ from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 
+def model_header(scene: Scene) -> dict[str, Any]:
+    """The header of the scene's model file. Its `scene` is the scene file's content, without the arrays."""
+    image = {"size": list(scene.size), "background": get_background(scene) or "transparent"}
+    document = {"version": FORMAT_VERSION, "image": image}
+    if scene_camera := get_camera(scene):
+        document["camera"] = scene_camera.resolve(scene.size).model_dump(mode="json", exclude_none=True)
+    document["objects"] = object_settings(scene)
+    return {"scene": document, **color_header(scene), **to_capture_header(scene)}
+
+
 def save_scene(scene: Scene, folder: Path, submit: Submit = lambda job: job()) -> None:
     """Writes the scene's model file and its YAML into `folder`.
 
     `submit` may leave the writing to another thread. Until it is done, the arrays must keep their values.
     """
-    image = {"size": list(scene.size), "background": get_background(scene) or "transparent"}
-    objects = object_settings(scene)
-    document = {"version": FORMAT_VERSION, "image": image}
-    if scene_camera := get_camera(scene):
-        document["camera"] = scene_camera.resolve(scene.size).model_dump(mode="json", exclude_none=True)
-    document["objects"] = objects
+    header = model_header(scene)
     arrays = {name: value.detach().cpu().numpy() for name, value in scene.named_parameters()}
-    text = dump_scene_yaml(document)
-    header = {"scene": document, **color_header(scene), **to_capture_header(scene)}
+    text = dump_scene_yaml(header["scene"])
 
     def write() -> None:
         write_tensors(folder / MODEL_FILE, arrays, "model", header)

@@ -1,4 +1,4 @@
-"""Streaming gzip decompression for SPZ."""
+"""The gzip container of SPZ: streaming decompression, and the header's comment."""
 
 import io
 import zlib
@@ -7,6 +7,17 @@ GZIP_WBITS = 16 + zlib.MAX_WBITS
 """zlib's `wbits` for a stream with gzip's header and checksum."""
 
 _READ_BYTES = 2**19
+# RFC 1952: the length of the header's fixed part, the offset of its flags, and the flag of a comment.
+_HEADER_BYTES, _FLAGS_OFFSET, _FCOMMENT = 10, 3, 0x10
+
+
+def add_gzip_comment(start: bytes, comment: str | None) -> bytes:
+    """The start of a gzip stream as zlib writes it, with any comment added to its header."""
+    if not comment:
+        return start
+    header = bytearray(start[:_HEADER_BYTES])
+    header[_FLAGS_OFFSET] |= _FCOMMENT
+    return bytes(header) + comment.encode("ascii") + b"\0" + start[_HEADER_BYTES:]
 
 
 class GzipReader:

@@ -23,7 +23,7 @@ from renderkit.io import DEFAULT_SPZ_AXES
 from renderkit.io.splats.blocks import BLOCK_ROWS, row_blocks, run_jobs
 from renderkit.io.splats.data import SH_C0, Splats, clamp_sh_degree
 from renderkit.io.splats.formats import GZIP_MAGIC, SPZ_MAGIC, ClipRange, Options
-from renderkit.io.splats.gunzip import GZIP_WBITS, GzipReader
+from renderkit.io.splats.gunzip import GZIP_WBITS, GzipReader, add_gzip_comment
 from renderkit.io.splats.spz_extensions import Extensions
 from renderkit.io.splats.spz_streams import (
     MIN_LOG_SCALE,
@@ -185,7 +185,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
     # and many times as fast.
     compressor = zlib.compressobj(wbits=GZIP_WBITS, memLevel=9, strategy=zlib.Z_RLE)
     with atomic_write(path, policy) as temporary, temporary.open("wb") as file:
-        file.write(compressor.compress(_HEADER.pack(*header)))
+        file.write(add_gzip_comment(compressor.compress(_HEADER.pack(*header)), policy.mark))
         for stream in zip(*parts, strict=True):
             file.writelines(compressor.compress(piece.tobytes()) for piece in stream)
         file.write(compressor.compress(records) + compressor.flush())

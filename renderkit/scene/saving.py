@@ -1,0 +1,94 @@
+"""`Scene.save`: writes a live scene in the format that a path's suffix names."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+from renderkit.errors import InputError
+from renderkit.io import tensors
+from renderkit.io.clouds.formats import CLOUD_OUTPUT_SUFFIXES, write_cloud
+from renderkit.io.splats.formats import SPLAT_OUTPUT_SUFFIXES, write_splats
+from renderkit.io.writing import OutputPolicy, atomic_write
+from renderkit.primitives.base3d import Primitive3D
+from renderkit.primitives.cloud.model import CloudPrimitive
+from renderkit.primitives.gaussians3d.model import Gaussians3D
+from renderkit.scene.color import convert_models_to_srgb
+from renderkit.scene.export import merge_clouds, merge_splats
+from renderkit.scene.module import Scene, get_color_space
+from renderkit.scene.saved_yaml import dump_scene_yaml
+from renderkit.scene.serialization import model_header
+from renderkit.scene.source import YAML_SUFFIXES
+from renderkit.scene.storable import storable_copy
+
+_Model = TypeVar("_Model", bound=Primitive3D)
+
+_SUFFIXES = tuple(
+    dict.fromkeys([tensors.SUFFIX, *YAML_SUFFIXES, *SPLAT_OUTPUT_SUFFIXES, *CLOUD_OUTPUT_SUFFIXES])
+)
+# The formats with a place for the mark by which an earlier save is known.
+_MARKED_SUFFIXES = (tensors.SUFFIX, *YAML_SUFFIXES, ".ply", ".spz")
+_MARKED = OutputPolicy(kind="save", hint="pass overwrite=True to replace it")
+_UNMARKED = OutputPolicy(hint="this format has no mark to know an earlier save by, so pass overwrite=True")
+
+
+def save(scene: Scene, path: Path, *, overwrite: bool) -> None:
+    """Writes the scene as a model, a scene file with its model, splats or a point cloud."""
+    if not (suffix := next(filter(path.name.lower().endswith, _SUFFIXES), None)) or not path.suffix:
+        raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(_SUFFIXES)}")
+    policy = replace(_MARKED if suffix.endswith(_MARKED_SUFFIXES) else _UNMARKED, overwrite=overwrite)
+    has_clouds = any(isinstance(model, CloudPrimitive) for _, model in scene.objects.items())
+    if suffix == tensors.SUFFIX:
+        _save_model(scene, path, policy)
+    elif suffix in YAML_SUFFIXES:
+        _save_yaml(scene, path, policy)
+    elif suffix in CLOUD_OUTPUT_SUFFIXES and (has_clouds or suffix not in SPLAT_OUTPUT_SUFFIXES):
+        rule = "a point cloud holds only points and spheres"
+        clouds = _exported(scene, CloudPrimitive, rule, path, policy)  # type: ignore[type-abstract]
+        write_cloud(path, merge_clouds(clouds), policy)
+    else:
+        splats = merge_splats(
+            _exported(scene, Gaussians3D, "a splat file holds only gaussians3d", path, policy)
+        )
+        # A zero quaternion culls a Gaussian, and a compact format would store it as the identity.
+        splats.opacities[~splats.quats.any(1)] = 0
+        write_splats(path, splats, policy)
+
+
+def _save_model(scene: Scene, path: Path, policy: OutputPolicy) -> None:
+    policy.check(path)
+    arrays = {
+        f"objects.{name}.{key}": array.detach().numpy()
+        for name, model in scene.objects.items()
+        for key, array in storable_copy(name, model).arrays().items()
+    }
+    tensors.write_tensors(path, arrays, "model", {"mark": policy.mark, **model_header(scene)}, policy)
+
+
+def _save_yaml(scene: Scene, path: Path, policy: OutputPolicy) -> None:
+    """Writes the YAML and its model. Neither replaces an old file until both are written."""
+    policy.check(path)
+    model_path = path.with_suffix(tensors.SUFFIX)
+    text = dump_scene_yaml(model_header(scene)["scene"], model_path.name)
+    with atomic_write(path, policy) as temporary:
+        temporary.write_text(f"# {policy.mark}\n{text}", encoding="utf-8")
+        _save_model(scene, model_path, policy)
+
+
+def _exported(
+    scene: Scene, kind: type[_Model], rule: str, path: Path, policy: OutputPolicy
+) -> dict[str, _Model]:
+    """Valid sRGB copies of the objects, for a format that holds only this `kind`, as `rule` says."""
+    models = {}
+    for name, model in scene.objects.items():
+        if not isinstance(model, kind):
+            raise InputError(
+                f"{path}: objects.{name} has the type {model.spec.type}, and {rule}; "
+                f"a {tensors.SUFFIX} holds any scene"
+            )
+        models[name] = model
+    policy.check(path)
+    models = {name: storable_copy(name, model) for name, model in models.items()}
+    if not any(model.count for model in models.values()):
+        raise InputError(f"{path}: the scene has no primitives to write")
+    convert_models_to_srgb(models, get_color_space(scene).profile)
+    return models
