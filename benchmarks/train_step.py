@@ -1,6 +1,5 @@
 """Workloads for a whole training step of 3D Gaussians, on the seeded scenes."""
 
-import math
 from functools import partial
 
 import numpy as np
@@ -11,16 +10,13 @@ from benchmarks.gaussians3d import FASTER_GS, GSPLAT
 from benchmarks.roofline import WORD_BYTES, Work, count_words
 from benchmarks.workload import Builders, Epoch, Workload, to_tensors
 from renderkit import ops
-from renderkit.fitting.capture.album import Album, Page
-from renderkit.fitting.capture.lesson import Lesson
-from renderkit.fitting.capture.rounds import Rounds
-from renderkit.fitting.capture.stepper import CaptureStepper
-from renderkit.primitives.base import RenderSettings
 from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
-from renderkit.primitives.gaussians3d.training import Training
-from renderkit.primitives.training import NEAR, Budget
-from renderkit.scene.schema import LossSpec
+from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.module import Scene
+from renderkit.train import Dataset, MCMCStrategy, Trainer, TrainView
+from renderkit.train.init import NEAR
+from renderkit.train.step import AdamBackend
 
 # Faster-GS does the same job here, and is the faster.
 _PEERS = {
@@ -34,26 +30,23 @@ _ADAM_FLOPS = 12
 _NOISE_STD = 20
 
 
-def _make_stepper(scene: splat_scenes.SplatScene, device: torch.device) -> CaptureStepper:
-    """A trainer at full SH degree and without densification, whose targets are its own renders plus noise."""
-    spec = Gaussians3DSpec(type="gaussians3d")
-    arrays = scene.splats().arrays()
-    model = Gaussians3D(spec, {name: torch.tensor(array, device=device) for name, array in arrays.items()})
-    training, train_views = Training(spec, Budget(model.count, 0, 3, torch.zeros(0, 3))), []
+def _make_backend(splats: splat_scenes.SplatScene, device: torch.device) -> AdamBackend:
+    """A trainer's back end that does not densify, and whose targets are its own renders plus noise."""
+    arrays = {name: torch.tensor(array) for name, array in splats.splats().arrays().items()}
+    model, size = Gaussians3D(Gaussians3DSpec(type="gaussians3d"), arrays), (splats.width, splats.height)
+    scene, views = Scene({"splats": model}, size, [0.0], CameraSpec(near=NEAR)).to(device), []
     generator = torch.Generator(device).manual_seed(0)
-    for matrices in zip(scene.viewmats, scene.Ks, strict=True):
+    for matrices in zip(splats.viewmats, splats.Ks, strict=True):
         viewmat, intrinsics = to_tensors(device, *matrices)
-        camera = ops.Camera(viewmat, intrinsics, scene.width, scene.height)
+        camera = ops.Camera(viewmat, intrinsics, *size)
         with torch.no_grad():
-            target = (
-                255 * model.render(RenderSettings(scene.width, scene.height, camera, NEAR, math.inf)).color
-            )
+            target = 255 * scene.render(camera=camera).color
         target += torch.empty_like(target).normal_(std=_NOISE_STD, generator=generator)
-        train_views.append(Page(target.clamp(0, 255).to(torch.uint8), None, camera))
-    lesson = Lesson(Album(train_views, device), LossSpec(l1=0.8, ssim=0.2), [0.0])
-    stepper = CaptureStepper(training, model, Rounds(6000, grows=False), lesson)
-    training.attach(model, stepper.table.gradients, stepper.table.skip, 1)
-    return stepper
+        views.append(TrainView(target.clamp(0, 255).to(torch.uint8), camera=camera))
+    data = Dataset(views, scene_scale=1, device=device)
+    backend = Trainer(scene, data, strategy=MCMCStrategy(densifications=0), steps=6000).backend
+    assert isinstance(backend, AdamBackend) and backend.fused
+    return backend
 
 
 def build(name: str, device: torch.device) -> Workload:
@@ -63,20 +56,20 @@ def build(name: str, device: torch.device) -> Workload:
     rendered image and the gradients need never reach memory.
     """
     scene, (_, pairs) = gaussians3d.cached_scene(name), gaussians3d.count_visible(name, device)
-    stepper = _make_stepper(scene, device)
-    state = stepper.table.state
+    backend = _make_backend(scene, device)
+    state = backend.optimizer.state
     initial_params = state[0].to("cpu", copy=True)
 
     def epoch() -> None:
         for _ in range(splat_scenes.N_CAMERAS):
-            stepper.advance(np.ones(1))
+            backend.advance(np.ones(1))
 
     loss_flops = ssim.count_windows(scene.height, scene.width) * sum(ssim.WINDOW_FLOPS)
     work = Work(
         2 * WORD_BYTES * count_words(state) + 3 * scene.width * scene.height,
         pairs * sum(gaussians3d.PAIR_FLOPS) + loss_flops + len(initial_params) * _ADAM_FLOPS,
     )
-    steps = Epoch(splat_scenes.N_CAMERAS, lambda: stepper.table.state[0].copy_(initial_params))
+    steps = Epoch(splat_scenes.N_CAMERAS, lambda: backend.optimizer.state[0].copy_(initial_params))
     return Workload(gaussians3d.describe_size(scene), [[epoch]], [work], _PEERS[name], pairs, epoch=steps)
 
 

@@ -1,24 +1,26 @@
 """Fast, exact differentiable rendering on CUDA and the CPU.
 
-The public names are `load`, `Scene`, `fit`, `ops`, `compat` and `testing`. They are imported on first use, so
-that the command line starts without torch.
+The public names are `load`, `Scene`, `fit`, `evaluate`, `ops`, `train`, `compat` and `testing`. They are
+imported on first use, so that the command line starts without torch.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from renderkit import compat, ops, testing
-    from renderkit.fitting.api import fit
+    from renderkit import compat, ops, testing, train
     from renderkit.scene.build import load
     from renderkit.scene.module import Scene
+    from renderkit.train.api import fit
+    from renderkit.train.score_model import evaluate
 
-__all__ = ["Scene", "compat", "fit", "load", "ops", "testing"]
+__all__ = ["Scene", "compat", "evaluate", "fit", "load", "ops", "testing", "train"]
 __version__ = "0.1.0"
 
 _LAZY_MODULES = {
     "Scene": "renderkit.scene.module",
-    "fit": "renderkit.fitting.api",
+    "evaluate": "renderkit.train.score_model",
+    "fit": "renderkit.train.api",
     "load": "renderkit.scene.build",
 }
 

@@ -49,8 +49,6 @@ class adam:
 
     alignment: int
 
-    lr_period: int
-
     class Adam:
         """Fused Adam over the parameter groups of one flat buffer."""
 
@@ -63,6 +61,7 @@ class adam:
             grad_scale: float,
             beta1: float,
             beta2: float,
+            epsilon: float,
         ) -> None:
             """
             `state` is (3, size): parameters, exp_avg, exp_avg_sq. `grads` is (size + 1,), and a nonzero
@@ -73,21 +72,22 @@ class adam:
             self,
             end: int,
             activation: int,
-            lrs: Sequence[float],
-            lr_exponent: float,
+            lr: float,
+            lr_final_factor: float,
+            lr_scales: In[float32] | None,
             min_value: float,
             max_value: float,
             l1_weight: float,
         ) -> None:
             """
             Adds the floats up to `end` as a group. `activation` is 0 for none, 1 for exp and 2 for
-            sigmoid; `lrs` repeat every `lr_period` floats.
+            sigmoid. `lr_scales` has a factor on `lr` for each float, and is read at every step.
             """
 
-        def prepare_step(self, step_number: int, lr_scale: float) -> adam.Step:
+        def prepare_step(self, step_number: int, lr_scale: float, progress: float) -> adam.Step:
             """
-            Returns a step, numbered from 1, with each group's learning rates times `lr_scale **
-            lr_exponent`.
+            Returns a step, numbered from 1, with each group's learning rate times `lr_scale *
+            lr_final_factor ** progress`.
             """
 
     class Step:
@@ -412,9 +412,7 @@ class gaussians3d:
             """
 
     class TrainStep:
-        """
-        The fused forward pass, loss and backward pass of 3D Gaussians, and their MCMC noise.
-        """
+        """The fused forward pass, loss and backward pass of 3D Gaussians."""
 
         def __init__(
             self,
@@ -454,9 +452,23 @@ class gaussians3d:
             the SH group of `adam_step` is applied instead of writing its gradient.
             """
 
-        def inject_noise(self, device: Device, seed: int, noise_scale: float) -> None:
+    class NoiseInjector:
+        """The MCMC position noise of one set of 3D Gaussians."""
+
+        def __init__(
+            self,
+            device: Device,
+            means: Out[float32],
+            quats: In[float32],
+            scales: In[float32],
+            opacities: In[float32],
+            skip: In[float32],
+        ) -> None:
+            """Takes arrays with a row for each Gaussian, and the one float `skip`."""
+
+        def inject(self, device: Device, seed: int, noise_scale: float) -> None:
             """
-            Adds MCMC noise to the means of nearly transparent Gaussians, unless `overflowed` is set.
+            Adds noise to the means of nearly transparent Gaussians, unless `skip` is set.
             """
 
 class hashgrid:

@@ -12,6 +12,7 @@ EXTRAS = {
     "lazrs": "clouds",
     "lzf": "clouds",
     "pillow_heif": "heic",
+    "tensorboard": "tensorboard",
     "viser": "view",
 }
 

@@ -1,8 +1,6 @@
 // Python bindings of the fused Adam optimiser.
 #include "core/bind.h"
 
-#include <nanobind/stl/array.h>
-
 #include "adam/math.h"
 
 namespace rk::adam {
@@ -16,67 +14,87 @@ class Adam {
   // `state` is the parameters, exp_avg and exp_avg_sq. `grads` has one more float than the parameters, and
   // that one is `skip`.
   Adam(const Device& device, Array<float> state, FloatInput grads, Array<int> steps_taken, float grad_scale,
-       float beta1, float beta2)
-      : state_(state), grads_(grads), steps_taken_(steps_taken), size_(state.size() / 3) {
+       float beta1, float beta2, float epsilon)
+      : device_(device), state_(state), grads_(grads), steps_taken_(steps_taken), size_(state.size() / 3) {
     float* params = checked_data(state, 0, device, "state");
     const float* grad_data = checked_data(grads, size_ + 1, device, "grads");
-    step_ = {{params, params + size_, params + 2 * size_, grad_data, grad_data + size_,
-              checked_data(steps_taken, 1, device, "steps_taken"), grad_scale, beta1, beta2}};
+    step_.state = {params,
+                   params + size_,
+                   params + 2 * size_,
+                   grad_data,
+                   grad_data + size_,
+                   checked_data(steps_taken, 1, device, "steps_taken"),
+                   grad_scale,
+                   beta1,
+                   beta2,
+                   epsilon};
   }
 
-  void add_param_group(size_t end, int activation, std::array<float, kLrPeriod> lrs, float lr_exponent,
+  void add_param_group(size_t end, int activation, float lr, float lr_final_factor, OptionalInput lr_scales,
                        float min_value, float max_value, float l1_weight) {
-    if (step_.num_groups == kMaxGroups || end > size_ || end % kAlignment || size_ % kAlignment) {
+    const size_t begin = step_.groups.empty() ? 0 : step_.groups.back().end;
+    if (end < begin || end > size_ || end % kAlignment || size_ % kAlignment) {
       throw std::invalid_argument("a parameter group does not fit the state");
     }
-    lr_exponents_[step_.num_groups] = lr_exponent;
-    step_.groups[step_.num_groups++] = {
-        end, Activation(activation), {lrs[0], lrs[1], lrs[2], lrs[3]}, min_value, max_value, l1_weight};
+    step_.groups.push_back({begin, end, checked_data(lr_scales, end - begin, device_, "lr_scales"),
+                            Activation(activation), lr, min_value, max_value, l1_weight});
+    lr_final_factors_.push_back(lr_final_factor), lr_scales_.push_back(lr_scales);
   }
 
-  // A group's learning rates are multiplied by `lr_scale` to the power of its `lr_exponent`. Steps are
-  // numbered from 1.
-  Step prepare_step(int64_t step_number, double lr_scale) const {
+  // Steps are numbered from 1.
+  Step prepare_step(int64_t step_number, double lr_scale, double progress) const {
     Step step = step_;
-    const double bias_correction =
-        std::sqrt(1 - std::pow(step.beta2, step_number)) / (1 - std::pow(step.beta1, step_number));
-    for (int index = 0; index < step.num_groups; ++index) {
-      for (float& lr : step.groups[index].lrs)
-        lr *= float(bias_correction * std::pow(lr_scale, lr_exponents_[index]));
+    const double bias_correction = std::sqrt(1 - std::pow(step.state.beta2, step_number)) /
+                                   (1 - std::pow(step.state.beta1, step_number));
+    for (size_t index = 0; index < step.groups.size(); ++index) {
+      step.groups[index].lr *=
+          float(bias_correction * lr_scale * std::pow(lr_final_factors_[index], progress));
     }
     return step;
   }
 
  private:
+  Device device_;
   Array<float> state_;
   FloatInput grads_;
   Array<int> steps_taken_;
   size_t size_;
   Step step_;
-  float lr_exponents_[kMaxGroups];
+  std::vector<double> lr_final_factors_;
+  std::vector<OptionalInput> lr_scales_;
 };
 
+// Launches the kernel once for each batch of adjacent groups. Only the first launch counts the step.
 void apply(const Step& step, const Device& device) {
-  if (step.num_groups) run_on<Kernels>(device, step);
+  GroupBatch batch = {step.state};
+  for (const ParamGroup& group : step.groups) {
+    if (batch.num_groups == GroupBatch::kCapacity || (batch.num_groups && batch.end() != group.begin)) {
+      run_on<Kernels>(device, batch);
+      batch.num_groups = 0, batch.steps_taken = nullptr;
+    }
+    batch.groups[batch.num_groups++] = group;
+  }
+  if (batch.num_groups) run_on<Kernels>(device, batch);
 }
 
 }  // namespace
 
 void bind(nb::module_ module) {
   module.attr("alignment") = kAlignment;
-  module.attr("lr_period") = kLrPeriod;
   nb::class_<Adam>(module, "Adam", "Fused Adam over the parameter groups of one flat buffer.")
-      .def(nb::init<const Device&, Array<float>, FloatInput, Array<int>, float, float, float>(), "device"_a,
-           "state"_a, "grads"_a, "steps_taken"_a, "grad_scale"_a, "beta1"_a, "beta2"_a,
+      .def(nb::init<const Device&, Array<float>, FloatInput, Array<int>, float, float, float, float>(),
+           "device"_a, "state"_a, "grads"_a, "steps_taken"_a, "grad_scale"_a, "beta1"_a, "beta2"_a,
+           "epsilon"_a,
            "`state` is (3, size): parameters, exp_avg, exp_avg_sq. `grads` is (size + 1,), and a nonzero "
            "last float skips the step.")
-      .def("add_param_group", &Adam::add_param_group, "end"_a, "activation"_a, "lrs"_a, "lr_exponent"_a,
-           "min_value"_a, "max_value"_a, "l1_weight"_a,
-           "Adds the floats up to `end` as a group. `activation` is 0 for none, 1 for exp and 2 for sigmoid; "
-           "`lrs` repeat every `lr_period` floats.")
-      .def("prepare_step", &Adam::prepare_step, "step_number"_a, "lr_scale"_a, nb::keep_alive<0, 1>(),
-           "Returns a step, numbered from 1, with each group's learning rates times `lr_scale ** "
-           "lr_exponent`.");
+      .def("add_param_group", &Adam::add_param_group, "end"_a, "activation"_a, "lr"_a, "lr_final_factor"_a,
+           "lr_scales"_a.none(), "min_value"_a, "max_value"_a, "l1_weight"_a,
+           "Adds the floats up to `end` as a group. `activation` is 0 for none, 1 for exp and 2 for sigmoid. "
+           "`lr_scales` has a factor on `lr` for each float, and is read at every step.")
+      .def("prepare_step", &Adam::prepare_step, "step_number"_a, "lr_scale"_a, "progress"_a,
+           nb::keep_alive<0, 1>(),
+           "Returns a step, numbered from 1, with each group's learning rate times `lr_scale * "
+           "lr_final_factor ** progress`.");
   nb::class_<Step>(module, "Step", "One Adam step, with its learning rates and bias correction fixed.")
       .def("apply", apply, "device"_a, ReleaseGil(),
            "Updates the parameters and moments in place, unless the skip flag is set.");

@@ -7,21 +7,23 @@ namespace rk::adam {
 static_assert(kAlignment == kLanes);
 
 template <>
-void Kernels<Cpu>::run(const Step& shared) const {
+void Kernels<Cpu>::run(const GroupBatch& shared) const {
   constexpr int kGrain = 1 << 15;
   if (*shared.skip != 0.f) return;
-  ++*shared.steps_taken;
-  parallel_for(device.threads, ceil_div(shared.size(), kGrain), [&](int task) {
-    const Step step = shared;  // so that the compiler sees that no store changes it
-    size_t at = size_t(task) * kGrain;
+  if (shared.steps_taken) ++*shared.steps_taken;
+  parallel_for(device.threads, ceil_div(shared.end() - shared.begin(), kGrain), [&](int task) {
+    const AdamState state = shared;  // so that the compiler sees that no store changes it
+    size_t at = shared.begin() + size_t(task) * kGrain;
     const size_t end = at + kGrain;
-    for (int index = 0; index < step.num_groups; ++index) {
-      const ParamGroup group = step.groups[index];
-      const VFloat lrs = generate_vfloat([&](int lane) { return group.lrs[lane % kLrPeriod]; });
+    for (int index = 0; index < shared.num_groups; ++index) {
+      const ParamGroup group = shared.groups[index];
       for (; at < vmin(end, group.end); at += kLanes) {
-        VFloat param = load(step.params + at), m1 = load(step.exp_avg + at), m2 = load(step.exp_avg_sq + at);
-        step.update(group, lrs, load(step.grads + at), param, m1, m2);
-        store(step.params + at, param), store(step.exp_avg + at, m1), store(step.exp_avg_sq + at, m2);
+        VFloat lr = broadcast<VFloat>(group.lr);
+        if (group.lr_scales) lr *= load(group.lr_scales + (at - group.begin));
+        VFloat param = load(state.params + at), m1 = load(state.exp_avg + at),
+               m2 = load(state.exp_avg_sq + at);
+        state.update(group, lr, load(state.grads + at), param, m1, m2);
+        store(state.params + at, param), store(state.exp_avg + at, m1), store(state.exp_avg_sq + at, m2);
       }
     }
   });

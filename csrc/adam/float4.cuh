@@ -6,7 +6,7 @@
 namespace rk::adam::cuda {
 
 struct alignas(16) AlignedFloat4 {
-  float data[kLrPeriod];
+  float data[kVectorSize];
 };
 
 class AdamState4 {
@@ -16,10 +16,11 @@ class AdamState4 {
   }
 
   __device__ void update(const AdamState& state, const ParamGroup& group, size_t first,
-                         const AlignedFloat4& grads) {
+                         const AlignedFloat4& grads, const AlignedFloat4& lr_scales = {1.f, 1.f, 1.f, 1.f}) {
 #pragma unroll
-    for (int k = 0; k < kLrPeriod; ++k) {
-      state.update(group, group.lrs[k], grads.data[k], params_.data[k], m1_.data[k], m2_.data[k]);
+    for (int k = 0; k < kVectorSize; ++k) {
+      state.update(group, group.lr * lr_scales.data[k], grads.data[k], params_.data[k], m1_.data[k],
+                   m2_.data[k]);
     }
     at(state.params, first) = params_, at(state.exp_avg, first) = m1_, at(state.exp_avg_sq, first) = m2_;
   }

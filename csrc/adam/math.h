@@ -1,27 +1,30 @@
-// Fused Adam optimiser: one step of all an object's arrays in one pass, on any number type of core/real.h.
+// Fused Adam optimiser: one step of many arrays in one pass, on any number type of core/real.h.
 //
 // The arrays hold activated values, which is what the ops read. Adam works on their inverse activation
 // (logarithm or logit). The chain rule into that space, and the way back out of it, are part of the step, so
 // there is no pass for activations and no second copy of the parameters.
 #pragma once
 
+#include <algorithm>
+#include <vector>
+
 #include "core/real.h"
 
 namespace rk::adam {
 
-// A group starts at a multiple of kAlignment floats, and its learning rates repeat every kLrPeriod floats.
-constexpr int kAlignment = 8, kLrPeriod = 4, kMaxGroups = 8;
-constexpr float kEpsilon = 1e-15f;
+// A group starts at a multiple of kAlignment floats. A CUDA thread updates kVectorSize of them.
+constexpr int kAlignment = 8, kVectorSize = 4;
 
 enum class Activation { kIdentity, kExp, kSigmoid };
 
-// One array of parameters, with its own learning rates and clamp. It starts where the previous group ends.
+// One array of parameters, with its own learning rate and clamp.
 struct ParamGroup {
-  size_t end;
+  size_t begin, end;
+  const float* lr_scales;  // a factor on `lr` for each parameter, from `begin` on; null for none
   Activation activation;
-  float lrs[kLrPeriod];
-  float min_value, max_value;
-  float l1_weight;  // the loss gains this times each parameter, on top of the given gradient
+  float lr;
+  float min_value, max_value;  // a parameter that starts outside them only gets no further out
+  float l1_weight;             // the loss gains this times each parameter, on top of the given gradient
 };
 
 // The buffers and hyperparameters that all parameter groups share.
@@ -29,25 +32,34 @@ struct AdamState {
   float *params, *exp_avg, *exp_avg_sq;
   const float* grads;
   const float* skip;  // unless this is zero, nothing changes
-  int* steps_taken;   // counts the steps that were not skipped
-  float grad_scale, beta1, beta2;
+  int* steps_taken;   // counts the steps that were not skipped; may be null
+  float grad_scale, beta1, beta2, epsilon;
 
   // Updates one parameter and its moments `m1` and `m2`. A gradient that is not finite, or whose square would
   // not be, counts as zero.
   template <class T>
   RK_HD void update(const ParamGroup& group, T lr, T grad_activated, T& param, T& m1, T& m2) const {
-    constexpr float kMaxGradient = 1e18f;
-    T grad = grad_activated * grad_scale + group.l1_weight;
-    if (group.activation == Activation::kExp) grad *= param;
-    if (group.activation == Activation::kSigmoid) grad *= param * (1.f - param);
+    // A sigmoid steps from within this range: nearer to 1, float32 would round its steps away.
+    constexpr float kMaxGradient = 1e18f, kMinSigmoid = 1e-6f, kMaxSigmoid = 0.9999f;
+    const bool is_sigmoid = group.activation == Activation::kSigmoid;
+    T value = param, grad = grad_activated * grad_scale + group.l1_weight;
+    if (is_sigmoid) value = clamp(value, broadcast<T>(kMinSigmoid), broadcast<T>(kMaxSigmoid));
+    if (group.activation == Activation::kExp) grad *= value;
+    if (is_sigmoid) grad *= value * (1.f - value);
     grad = vabs(grad) < kMaxGradient ? grad : T{};
     m1 = beta1 * m1 + (1 - beta1) * grad;
     m2 = beta2 * m2 + (1 - beta2) * grad * grad;
-    const T delta = -lr * m1 / (vsqrt(m2) + kEpsilon);
-    T updated = param + delta;
-    if (group.activation != Activation::kIdentity) updated = param * vexp2(delta * (1 / kLn2));
-    if (group.activation == Activation::kSigmoid) updated /= updated + (1.f - param);
-    param = clamp(updated, broadcast<T>(group.min_value), broadcast<T>(group.max_value));
+    const T delta = -lr * m1 / (vsqrt(m2) + epsilon);
+    T updated = value + delta;
+    if (group.activation != Activation::kIdentity) updated = value * vexp2(delta * (1 / kLn2));
+    if (is_sigmoid) {
+      updated /= updated + (1.f - value);
+      // The range above must not move a parameter against its step.
+      updated = delta <= 0.f ? vmin(updated, param) : updated;
+      updated = delta >= 0.f ? vmax(updated, param) : updated;
+    }
+    param = clamp(updated, vmin(param, broadcast<T>(group.min_value)),
+                  vmax(param, broadcast<T>(group.max_value)));
   }
 };
 
@@ -56,21 +68,33 @@ struct GroupStep : AdamState {
   ParamGroup group;
 };
 
-// One optimiser step of all the groups, with bias correction folded into their learning rates.
-struct Step : AdamState {
+// The adjacent groups that one kernel launch updates.
+struct GroupBatch : AdamState {
+  static constexpr int kCapacity = 16;
+
   int num_groups;
-  ParamGroup groups[kMaxGroups];
+  ParamGroup groups[kCapacity];
 
-  RK_HD size_t size() const { return groups[num_groups - 1].end; }
+  RK_HD size_t begin() const { return groups[0].begin; }
+  RK_HD size_t end() const { return groups[num_groups - 1].end; }
+};
 
-  // Removes the last group from this step and returns it, provided that it starts at `first` and that others
-  // remain. Otherwise the result is empty.
+// One optimiser step of any number of groups, with bias correction folded into their learning rates.
+struct Step {
+  AdamState state;
+  std::vector<ParamGroup> groups;
+
+  // Removes the group that starts at `first` from this step and returns it, provided that others remain and
+  // that it has one learning rate. Otherwise the result is empty.
   GroupStep split_off(const float* first) {
-    const size_t begin = num_groups > 1 ? groups[num_groups - 2].end : 0;
-    if (num_groups < 2 || params + begin != first) return {};
-    GroupStep last = {*this, groups[--num_groups]};
-    last.params += begin, last.exp_avg += begin, last.exp_avg_sq += begin;
-    return last;
+    const auto group = std::find_if(groups.begin(), groups.end(), [&](const ParamGroup& group) {
+      return state.params + group.begin == first && group.begin < group.end && !group.lr_scales;
+    });
+    if (group == groups.end() || groups.size() < 2) return {};
+    GroupStep step = {state, *group};
+    step.params += group->begin, step.exp_avg += group->begin, step.exp_avg_sq += group->begin;
+    groups.erase(group);
+    return step;
   }
 };
 
@@ -78,7 +102,7 @@ template <class Backend>
 struct Kernels {
   Device device;
 
-  void run(const Step& step) const;
+  void run(const GroupBatch& batch) const;
 };
 
 }  // namespace rk::adam

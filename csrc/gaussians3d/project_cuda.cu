@@ -68,7 +68,7 @@ class ShStaging {
   // write.
   __device__ void apply_adam(const ShLayout& sh_layout, const adam::GroupStep& step, size_t first, int count,
                              bool filled) {
-    constexpr int kInFlight = 4, kVectorSize = adam::kLrPeriod, kStride = kWarpSize * kVectorSize;
+    constexpr int kInFlight = 4, kVectorSize = adam::kVectorSize, kStride = kWarpSize * kVectorSize;
     const unsigned filled_mask = warp_ballot(filled);
     const int floats = count * sh_layout.row_size;
     __syncwarp();

@@ -80,7 +80,6 @@ class TrainStep {
            .far = far,
            .blur = blur};
     in_.arrays = pointers<const float>(params, device), grads_ = pointers<float>(grads, device);
-    means_ = params[0].data();
   }
 
   size_t workspace_bytes(const Device& device, int width, int height, int capacity) const {
@@ -135,13 +134,6 @@ class TrainStep {
     dispatch<Projector>(device, [&](auto backend) { backend.backward(in, project_grad); });
   }
 
-  void inject_noise(const Device& device, uint64_t seed, float noise_scale) const {
-    const McmcNoise noise = {
-        means_, in_.arrays.quats, in_.arrays.scales, in_.arrays.opacities, in_.count, overflow_.overflowed,
-        seed,   noise_scale};
-    run_on<NoiseKernel>(device, noise);
-  }
-
  private:
   RasterizeInputs rasterize_inputs(int width, int height) const {
     return {.grid = {{1, in_.count, width, height}}, .channels = kColors, .images_per_color_set = 1};
@@ -164,15 +156,40 @@ class TrainStep {
   OverflowStatus overflow_;
   ProjectInputs in_;
   GaussianArrays<float> grads_;
-  float* means_;
+};
+
+// The MCMC noise of one set of Gaussians. It keeps its arrays alive, so the pointers stay valid.
+class NoiseInjector {
+ public:
+  NoiseInjector(const Device& device, Array<float> means, FloatInput quats, FloatInput scales,
+                FloatInput opacities, FloatInput skip)
+      : means_(means), keep_alive_{quats, scales, opacities, skip} {
+    const size_t rows = opacities.size();
+    noise_ = {checked_data(means, rows * 3, device, "means"),
+              checked_data(quats, rows * 4, device, "quats"),
+              checked_data(scales, rows * 3, device, "scales"),
+              checked_data(opacities, rows, device, "opacities"),
+              int(rows),
+              checked_data(skip, 1, device, "skip")};
+  }
+
+  void inject(const Device& device, uint64_t seed, float noise_scale) const {
+    McmcNoise noise = noise_;
+    noise.seed = seed, noise.noise_scale = noise_scale;
+    run_on<NoiseKernel>(device, noise);
+  }
+
+ private:
+  Array<float> means_;
+  FloatInput keep_alive_[4];
+  McmcNoise noise_;
 };
 
 }  // namespace
 
 void bind_training(nb::module_ module) {
-  nb::class_<TrainStep>(
-      module, "TrainStep",
-      "The fused forward pass, loss and backward pass of 3D Gaussians, and their MCMC noise.")
+  nb::class_<TrainStep>(module, "TrainStep",
+                        "The fused forward pass, loss and backward pass of 3D Gaussians.")
       .def(nb::init<const Device&, TrainStep::Arrays, TrainStep::Arrays, Array<int64_t>, Array<float>, bool,
                     float, float, float>(),
            "device"_a, "params"_a, "grads"_a, "max_isects"_a, "overflowed"_a, "antialiased"_a, "near"_a,
@@ -184,9 +201,13 @@ void bind_training(nb::module_ module) {
       .def("forward_backward", &TrainStep::forward_backward, "photo"_a, "viewmat"_a, "intrinsics"_a,
            "camera_model"_a, "sh_degree"_a, "workspace"_a, "capacity"_a, "adam_step"_a.none(), ReleaseGil(),
            "Overwrites `grads` for one view, and sets `overflowed` if the tile lists overflow. On a GPU, the "
-           "SH group of `adam_step` is applied instead of writing its gradient.")
-      .def("inject_noise", &TrainStep::inject_noise, "device"_a, "seed"_a, "noise_scale"_a, ReleaseGil(),
-           "Adds MCMC noise to the means of nearly transparent Gaussians, unless `overflowed` is set.");
+           "SH group of `adam_step` is applied instead of writing its gradient.");
+  nb::class_<NoiseInjector>(module, "NoiseInjector", "The MCMC position noise of one set of 3D Gaussians.")
+      .def(nb::init<const Device&, Array<float>, FloatInput, FloatInput, FloatInput, FloatInput>(),
+           "device"_a, "means"_a, "quats"_a, "scales"_a, "opacities"_a, "skip"_a,
+           "Takes arrays with a row for each Gaussian, and the one float `skip`.")
+      .def("inject", &NoiseInjector::inject, "device"_a, "seed"_a, "noise_scale"_a, ReleaseGil(),
+           "Adds noise to the means of nearly transparent Gaussians, unless `skip` is set.");
 }
 
 }  // namespace rk::gaussians3d

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from renderkit import __version__
-from renderkit.cli import convert, diff, doctor, fit, info, render, schema, test, view
+from renderkit.cli import convert, diff, doctor, evaluate, fit, info, render, schema, test, view
 from renderkit.cli.errors import ExitCode
 from renderkit.cli.printing import write_line
 from renderkit.cli.usage import Command, Group, suppress_broken_pipe
@@ -35,6 +35,7 @@ with suppress(ImportError, KeyError):
 _COMMANDS: list[tuple[Callable[..., None], list[str]]] = [
     (render.render, render.EXAMPLES),
     (fit.fit, fit.EXAMPLES),
+    (evaluate.eval, evaluate.EXAMPLES),
     (view.view, view.EXAMPLES),
     (test.test, test.EXAMPLES),
     (diff.diff, diff.EXAMPLES),

@@ -28,6 +28,7 @@ from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
 EXAMPLES = [
     "renderkit fit photo.png --count 10k --set objects.picture.min_sigma=0.6",
     "renderkit fit scan/ -o runs/scan --refine poses --timelapse",
+    "renderkit fit scan/ -o runs/more --init runs/scan --set fit.lr.means=1e-4",
 ]
 
 LOSSES = ("l2", "l1", "ssim")
@@ -39,7 +40,7 @@ _fit_option = partial(typer.Option, rich_help_panel="Optimisation")
 _capture_option = partial(typer.Option, rich_help_panel="Captures")
 
 
-# The options that override a key of the scene's `fit` block are validated by its schema, which reads `70k`.
+# An option with the name of a key of the scene's `fit` block overrides it, and the schema validates it.
 def fit(
     ctx: typer.Context,
     targets: Annotated[
@@ -73,6 +74,17 @@ def fit(
     timelapse_file: Annotated[
         Path | None,
         path_option(metavar="FILE", rich_help_panel=_RUN, help="Make that video, as this .mp4 or .gif."),
+    ] = None,
+    tensorboard: Annotated[
+        bool, _run_option("--tensorboard", help="Log scalars and images for TensorBoard, in RUN/tensorboard.")
+    ] = False,
+    init: Annotated[
+        Path | None,
+        path_option(
+            metavar="MODEL",
+            rich_help_panel="Optimisation",
+            help="Go on from a run, or from a splat file in the capture's coordinates.",
+        ),
     ] = None,
     primitive_type: Annotated[
         str | None,
@@ -158,29 +170,19 @@ def fit(
     """Optimise objects until they match an image or a capture."""
     with open_console(as_json, quiet, debug) as console:
         from renderkit.cli.fit_batch import BatchConfig, fit_batch
-        from renderkit.fitting.job import fit_overrides
+        from renderkit.scene.schema import FitSpec
         from renderkit.scene.source import parse_overrides
+        from renderkit.train.config import fit_overrides
 
         if timelapse and len(targets) > 1:
             _refuse_video_after_timelapse(ctx.meta[RAW_ARGS])
         overrides = parse_overrides(assignments or [])
-        flags = fit_overrides(
-            "--{}",
-            type=primitive_type,
-            count=count,
-            steps=steps,
-            time=time,
-            psnr=psnr,
-            loss=loss,
-            mask=mask,
-            seed=seed,
-            deterministic=deterministic or None,  # without the flag, the scene or the run decides
-            holdout=holdout,
-            max_side=max_side,
-            sh_degree=sh_degree,
-            refine=refine,
+        options = {key: value for key, value in ctx.params.items() if key in FitSpec.model_fields}
+        options["deterministic"] = deterministic or None  # without the flag, the scene or the run decides
+        flags = fit_overrides("--{}", type=primitive_type, init=init, **options)
+        config = BatchConfig(
+            {**overrides, **flags}, timelapse_file or timelapse, resume, overwrite, tensorboard
         )
-        config = BatchConfig({**overrides, **flags}, timelapse_file or timelapse, resume, overwrite)
         raise typer.Exit(fit_batch(targets, output, config, device, console))
 
 

@@ -12,12 +12,13 @@ from renderkit.cli.errors import ExitCode
 from renderkit.cli.printing import print_error
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
-from renderkit.fitting.preflight import check_fit
-from renderkit.fitting.run_folder import CHECKPOINT, SUMMARY, RunFolder
 from renderkit.io.captures.formats import capture_root, is_capture
 from renderkit.io.images.reader import ImagePrefetcher
 from renderkit.ranks import Ranks
 from renderkit.scene.source import Overrides
+from renderkit.train.callbacks import check_tensorboard
+from renderkit.train.run.folder import CHECKPOINT, SUMMARY, RunFolder
+from renderkit.train.run.preflight import check_fit
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +33,7 @@ class BatchConfig:
     """The video's path, or True for the run folder's own."""
     resume: bool
     overwrite: bool
+    tensorboard: bool
 
 
 class _PlannedRun(NamedTuple):
@@ -51,6 +53,8 @@ def fit_batch(
     paths = _name_runs(targets, output)
     if isinstance(config.timelapse, Path) and len(paths) > 1:
         raise InputError("--timelapse-file: works only with one target; --timelapse gives each run a video")
+    if config.tensorboard:
+        check_tensorboard()
     runs = [_plan_run(target, path, config) for target, path in paths.items()]
 
     # One capture is trained by all the ranks. Any other targets are sharded among them.
@@ -119,7 +123,7 @@ def _plan_run(target: Path, path: Path, config: BatchConfig) -> _PlannedRun:
         overwrite=config.overwrite,
     )
     assert paths.folder
-    return _PlannedRun(target, paths.folder, paths.picture, paths.video)
+    return _PlannedRun(target, paths.folder, paths.image, paths.video)
 
 
 def _fit(
@@ -131,12 +135,12 @@ def _fit(
     console: Console,
 ) -> dict[str, Any]:
     """Fits one target on the ranks of `group`, and returns its summary."""
-    from renderkit.cli.progress import show_fit_progress
-    from renderkit.fitting.runner import run_fit
+    from renderkit.cli.progress import FitProgress, show_progress
+    from renderkit.train.runner import Extensions, run_fit
 
     target, folder, _, video = run
     try:
-        with show_fit_progress(target.name or str(target), console.quiet) as listener:
+        with show_progress(target.name or str(target), console.quiet) as report:
             summary = run_fit(
                 target,
                 config.overrides,
@@ -145,7 +149,7 @@ def _fit(
                 resume=config.resume,
                 overwrite=config.overwrite,
                 video=video,
-                listener=listener,
+                extensions=Extensions([FitProgress(report)], tensorboard=config.tensorboard),
                 ranks=group,
                 read=prefetcher.read,
             ).summary

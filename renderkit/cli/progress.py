@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from renderkit.cli.printing import escape_controls, write_line
-from renderkit.fitting.events import Listener, Progress
 from renderkit.ranks import Ranks
+from renderkit.train.callbacks import Callback, Progress
 
 _SECONDS_BETWEEN_LINES = 2.0
 
@@ -15,16 +15,17 @@ _SECONDS_BETWEEN_LINES = 2.0
 ProgressCallback = Callable[[float, str], None]
 
 
-def _format_status(progress: Progress) -> str:
-    count = f"{progress.count:,} primitives"
-    return f"step {progress.step:,}  {progress.psnr:.2f} dB  {count}  {progress.seconds:.1f} s"
+class FitProgress(Callback):
+    """Shows how a fit stands, whenever its trainer has to wait anyway."""
 
+    every = None
 
-@contextmanager
-def show_fit_progress(name: str, quiet: bool) -> Iterator[Listener | None]:
-    """Yields a listener that shows a fit's progress, or None if `quiet`."""
-    with show_progress(name, quiet) as report:
-        yield None if quiet else lambda progress: report(progress.position, _format_status(progress))
+    def __init__(self, report: ProgressCallback) -> None:
+        self.report = report
+
+    def on_step(self, trainer: object, progress: Progress) -> None:
+        status = f"step {progress.step:,}  {progress.psnr:.2f} dB  {progress.count:,} primitives"
+        self.report(progress.fraction, f"{status}  {progress.seconds:.1f} s")
 
 
 @contextmanager

@@ -9,6 +9,8 @@ from renderkit.geometry.sim3 import Float64Array, Similarity
 
 # The sine under which two directions are taken to be parallel.
 PARALLEL_EPS = 1e-9
+# The mean squared sine by which optical axes must spread, in every direction, to have a focus point.
+_MIN_AXIS_SPREAD = 0.005
 
 
 def normalize(vector: ArrayLike) -> Float64Array:
@@ -93,3 +95,25 @@ def centered_intrinsics(size: tuple[int, int], span: float) -> Float64Array:
     """The intrinsic matrix with square pixels and a central principal point, whose height covers `span`."""
     width, height = size
     return np.array([[height / span, 0, width / 2], [0, height / span, height / 2], [0, 0, 1]])
+
+
+def transform_viewmat(viewmat: Float64Array, transform: Similarity) -> Float64Array:
+    """The rigid view matrix that shows points as a rigid `viewmat` shows them after the transform."""
+    transformed: Float64Array = viewmat @ transform.matrix()
+    transformed[:3] /= transform.scale
+    return transformed
+
+
+def centers_and_forwards(viewmats: Float64Array) -> tuple[Float64Array, Float64Array]:
+    """The positions and the optical axes of cameras with rigid `(N, 4, 4)` view matrices."""
+    return -np.einsum("nij,ni->nj", viewmats[:, :3, :3], viewmats[:, :3, 3]), viewmats[:, 2, :3]
+
+
+def focus_point(centers: Float64Array, forwards: Float64Array) -> Float64Array | None:
+    """The point nearest to all the optical axes, by least squares. None if they are about parallel."""
+    across, centroid = np.eye(3) - forwards[:, :, None] * forwards[:, None], centers.mean(0)
+    if np.linalg.eigvalsh(across.mean(0))[0] < _MIN_AXIS_SPREAD:
+        return None
+    offset = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, centers - centroid))
+    point: Float64Array = centroid + offset
+    return point

@@ -16,7 +16,8 @@ from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write
 from renderkit.limits import MAX_MODEL_ROWS, MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
 
 SUFFIX = ".safetensors"
-FORMAT_VERSION = 1
+# The format version that each kind of file is written in. Earlier ones are read too.
+_VERSIONS = {"model": 1, "checkpoint": 2}
 
 # One key holds the whole header: safetensors writes several in random order, so the bytes would vary.
 _HEADER_KEY = "renderkit"
@@ -32,7 +33,7 @@ def write_tensors(
     policy: OutputPolicy = OVERWRITE,
 ) -> None:
     """Writes arrays and a JSON header. `kind` is "model" or "checkpoint"."""
-    text = json.dumps({"kind": kind, "version": FORMAT_VERSION, **header})
+    text = json.dumps({"kind": kind, "version": _VERSIONS[kind], **header})
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     with atomic_write(path, policy) as temporary:
         temporary.write_bytes(safetensors.numpy.save(contiguous, {_HEADER_KEY: text}))
@@ -69,10 +70,10 @@ def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[A
 
 
 def _check_header(path: Path, header: dict[str, Any], kind: str) -> None:
-    if header and header.get("version") != FORMAT_VERSION:
-        raise InputError(
-            f"{path}: has format version {header.get('version')!s:.40}, and this renderkit reads "
-            f"{FORMAT_VERSION}; upgrade renderkit"
-        )
     if header and header.get("kind") != kind:
         raise InputError(f"{path}: is a {header.get('kind')!s:.40}, not a {kind}")
+    if header and header.get("version") not in range(1, _VERSIONS[kind] + 1):
+        raise InputError(
+            f"{path}: has format version {header.get('version')!s:.40}, and this renderkit reads "
+            f"{_VERSIONS[kind]}; upgrade renderkit"
+        )

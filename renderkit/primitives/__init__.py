@@ -1,10 +1,7 @@
-"""The registry of primitive types. Each type is a package of three modules, imported only when needed:
+"""The registry of primitive types. Each type is a package of two modules, imported only when needed:
 
 - `schema`, whose class (such as `SpheresSpec`) is its YAML block, and which imports no torch;
-- `model`, whose class (such as `Spheres`) is the `nn.Module` that holds its parameters and renders them;
-- `recipe`, whose `Recipe` initialises it from a target image and densifies it.
-
-A 3D type has a fourth: `training`, whose `Training` fits it to a capture.
+- `model`, whose class (such as `Spheres`) is the `nn.Module` that holds its parameters and renders them.
 """
 
 from importlib import import_module
@@ -14,8 +11,6 @@ from typing import TYPE_CHECKING, Any, cast
 if TYPE_CHECKING:
     from renderkit.primitives.base import Primitive
     from renderkit.primitives.fields import ObjectSpec
-    from renderkit.primitives.recipe import BaseRecipe
-    from renderkit.primitives.training import BaseTraining
 
 # Each YAML `type`, which is also its package's name, and its model class. The schema class adds `Spec`.
 TYPES = {
@@ -41,14 +36,6 @@ def spec_class(name: str) -> "type[ObjectSpec]":
 
 def model_class(name: str) -> "type[Primitive]":
     return cast("type[Primitive]", _import_class(name, "model", TYPES[name]))
-
-
-def recipe_class(name: str) -> "type[BaseRecipe]":
-    return cast("type[BaseRecipe]", _import_class(name, "recipe", "Recipe"))
-
-
-def training_class(name: str) -> "type[BaseTraining]":
-    return cast("type[BaseTraining]", _import_class(name, "training", "Training"))
 
 
 def types_3d() -> list[str]:

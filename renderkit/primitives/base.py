@@ -14,13 +14,9 @@ from renderkit.geometry.transforms import DifferentiableSim3
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import ParamSpec
 
 Tensors = dict[str, Tensor]
-LearningRates = dict[str, float | Tensor]
-# The (min, max) that each array is clamped to, in plain units (after its activation).
-ClampRanges = dict[str, tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +37,8 @@ class RenderSettings:
     """The transform from the coordinates that `camera` views to the scene's."""
     transform_overrides: Mapping["Primitive", DifferentiableSim3] = field(default_factory=dict)
     """Replaces an object's own `to_world`, while its transform is being optimised."""
+    sh_degree: int | None = None
+    """The highest SH degree that is rendered, while training raises it. None is all."""
     silhouette_gradients: bool = False
     """Whether a type with hard silhouettes estimates their gradients. The image is the same."""
     straight_through: bool = False
@@ -114,17 +112,8 @@ class Primitive(nn.Module, ABC):
     def render(self, settings: RenderSettings) -> Frame:
         """Renders the object alone, with no background."""
 
-    def learning_rates(self, target: Goal, **given: float) -> LearningRates:
-        """Each array's learning rate at this step: that given, or else `ParamSpec.lr`, times its scale."""
-        lrs: LearningRates = {key: given.get(key, param.lr) for key, param in self.PARAMETERS.items()}
-        return lrs | {key: lrs[key] * scale for key, scale in self.lr_scales(target).items()}
-
-    @abstractmethod
-    def lr_scales(self, target: Goal) -> Tensors:
-        """Learning-rate factors, for arrays whose steps scale with the target or each primitive's size."""
-
-    def clamp_ranges(self, target: Goal) -> ClampRanges:
-        """The ranges that a fit clamps the arrays to."""
+    def culled_rows(self, arrays: Tensors) -> Tensors:
+        """Masks, by reason, of the rows that this type's op culls, and that no valid value stands for."""
         return {}
 
     def has_zero_grad(self, key: str) -> bool:

@@ -35,7 +35,7 @@ class Primitive2D(Primitive):
 
     @property
     def canvas(self) -> tuple[int, int]:
-        """The canvas's (width, height): the spec's `size`, which a scene or a recipe has filled in."""
+        """The canvas's (width, height): the spec's `size`, which a scene or a fit has filled in."""
         assert self.spec.size
         return self.spec.size
 

@@ -17,7 +17,6 @@ from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
 from renderkit.primitives.base import Primitive, RenderSettings, Tensors
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.schema3d import Object3DSpec, Transform
 
 # The distance past which a square overflows float32.
@@ -96,18 +95,6 @@ class Primitive3D(Primitive):
 
     def render(self, settings: RenderSettings) -> Frame:
         return InstanceBatch([self]).render(settings)
-
-    def lr_scales(self, target: Goal) -> Tensors:
-        scales = {self.spec.ARRAYS[0]: self.position_lr_scale(target)}
-        if hasattr(self, "colors"):
-            # In an HDR target, a colour's step is proportional to its own magnitude.
-            brightest = self.get_parameter("colors").detach().amax(1, keepdim=True)
-            scales["colors"] = brightest.clamp_(target.level * target.peak, target.peak)
-        return scales
-
-    @abstractmethod
-    def position_lr_scale(self, target: Goal) -> Tensor:
-        """`(N, 1)`: each primitive's size in object coordinates, to scale its position's learning rate."""
 
     @abstractmethod
     def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> Frame:

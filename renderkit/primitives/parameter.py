@@ -5,34 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
 from renderkit.geometry.transforms import Sim3
 
-# Values are clamped this far from 0 and 1 before a logit, as real opacities round to 1.
-_LOGIT_MARGIN = 1e-6
-# Stands for 0 under a logarithm.
-_TINY = 1e-30
-
 
 class Activation:
-    """The map from the optimiser's raw values to the plain values that users and files see.
+    """The map from the space that an optimiser steps in to the plain values that users and files see.
 
-    This base class is the identity.
+    It bounds those values. This base class is the identity.
     """
 
     def validate(self, value: NDArray[np.float32]) -> None:
         """Raises `ValueError` for a value outside the activation's range. NaN passes."""
-
-    def inverse(self, value: Tensor) -> Tensor:
-        return value
-
-    def forward(self, raw: Tensor) -> Tensor:
-        return raw
-
-    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
-        """Converts a gradient with respect to the plain `value` into one with respect to the raw value."""
-        return grad
 
 
 @dataclass(frozen=True)
@@ -47,15 +32,6 @@ class ExpActivation(Activation):
         else:
             _raise_if_any(value <= 0, "greater than 0")
 
-    def inverse(self, value: Tensor) -> Tensor:
-        return (value.clamp(min=_TINY) if self.allow_zero else value).log()
-
-    def forward(self, raw: Tensor) -> Tensor:
-        return raw.exp()
-
-    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
-        return grad * value
-
 
 class SigmoidActivation(Activation):
     """The sigmoid, for values from 0 to 1 such as opacities."""
@@ -63,29 +39,9 @@ class SigmoidActivation(Activation):
     def validate(self, value: NDArray[np.float32]) -> None:
         _raise_if_any((value < 0) | (value > 1), "from 0 to 1")
 
-    def inverse(self, value: Tensor) -> Tensor:
-        return value.logit(_LOGIT_MARGIN)
-
-    def forward(self, raw: Tensor) -> Tensor:
-        return raw.sigmoid()
-
-    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
-        clamped = value.clamp(_LOGIT_MARGIN, 1 - _LOGIT_MARGIN)
-        return grad * clamped * (1 - clamped)
-
 
 class NormalizeActivation(Activation):
     """L2 normalisation of each row, for quaternions and normals. A row of zeros stays as it is."""
-
-    def inverse(self, value: Tensor) -> Tensor:
-        return nn.functional.normalize(value, dim=-1)
-
-    def forward(self, raw: Tensor) -> Tensor:
-        return nn.functional.normalize(raw, dim=-1)
-
-    def backward(self, grad: Tensor, value: Tensor) -> Tensor:
-        unit = self.inverse(value)
-        return grad - unit * (grad * unit).sum(-1, keepdim=True)
 
 
 def _raise_if_any(invalid: NDArray[np.bool_], expected: str) -> None:
@@ -99,8 +55,6 @@ class ParamSpec:
 
     row_shapes: tuple[tuple[int | str, ...], ...]
     """The shapes that a row may have. A named axis has any length but 0."""
-    lr: float
-    """Adam's learning rate, in raw units."""
     activation: Activation = Activation()  # noqa: RUF009
     transform: Callable[[Tensor, Sim3], Tensor] | None = None
     """Applies a 3D object's Sim(3) transform to the array. None if the array is invariant."""

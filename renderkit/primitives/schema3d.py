@@ -1,11 +1,11 @@
 """The YAML keys that all 3D types share. Nothing here imports torch."""
 
 from functools import cache
-from typing import Annotated, Any, ClassVar, get_args
+from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter
 
-from renderkit.geometry.axes import Axis, nearest_axis
+from renderkit.geometry.axes import Axis, axis_vector, nearest_axis
 from renderkit.primitives.fields import ConfigModel, ObjectSpec, Positive, Vec3
 
 
@@ -15,11 +15,7 @@ def normalize_axis_name(value: Any) -> Any:
 
 
 def _axis_to_vector(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    if (name := normalize_axis_name(value)) not in get_args(Axis):
-        raise ValueError(f"expected [x, y, z] or one of {', '.join(get_args(Axis))}, got {value!r}")
-    return [(-1.0 if name[0] == "-" else 1.0) if letter == name[-1] else 0.0 for letter in "xyz"]
+    return axis_vector(value) if isinstance(value, str) else value
 
 
 def _validate_direction(vector: list[float]) -> list[float]:

@@ -18,9 +18,7 @@ from renderkit.io.tensors import read_tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.schema3d import Object3DSpec
 from renderkit.scene.module import Scene, get_to_capture
-from renderkit.scene.source import MODEL_FILE, SceneSource
-
-SPLATS_FILE, CAMERAS_FILE = "splats.ply", "cameras.json"
+from renderkit.scene.source import CAMERAS_FILE, MODEL_FILE, SPLATS_FILE, SceneSource
 
 _KEY = "scene_to_capture"
 # Of a longer cameras.json, only the keys before its list of cameras are parsed.

@@ -19,6 +19,7 @@ from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Gaussians3DSpec
 from renderkit.scene.build import build_scene
 from renderkit.scene.color import convert_to_srgb
+from renderkit.scene.module import Scene
 from renderkit.scene.source import SceneSource
 
 
@@ -42,6 +43,16 @@ def export_splats(source: SceneSource) -> tuple[Splats, Floats]:
 def merge_splats(models: Mapping[str, Gaussians3D]) -> Splats:
     """The objects as one set of splats, with transforms baked in and -y up."""
     return as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _majority_spec(models))
+
+
+@torch.no_grad()
+def scene_splats(scene: Scene, to_file: Similarity) -> Splats | None:
+    """The scene under a transform, as one set of splats. None unless all its objects are 3D Gaussians."""
+    models = {name: model for name, model in scene.objects.items() if isinstance(model, Gaussians3D)}
+    if len(models) < len(scene.objects):
+        return None
+    arrays = [model.transformed_arrays(to_file.compose(model.to_world)) for model in models.values()]
+    return as_splats(arrays, _majority_spec(models))
 
 
 @torch.no_grad()

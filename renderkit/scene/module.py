@@ -248,9 +248,12 @@ def resize(scene: Scene, size: tuple[int, int]) -> None:
     scene.size = size
 
 
-def render_request(scene: Scene) -> RenderRequest:
-    """The inputs of `scene.render()`."""
-    return scene._request(scene._settings(None, None))
+def render_request(scene: Scene, camera: Camera | None = None) -> RenderRequest:
+    """The inputs of `scene.render(camera=camera)`."""
+    settings = (
+        scene._settings(None, None) if camera is None else scene._settings_for_camera(camera, None, None)
+    )
+    return scene._request(settings)
 
 
 def rebuild(scene: Scene, camera: CameraSpec | None, background: list[float] | None) -> None:

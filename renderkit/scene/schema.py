@@ -113,8 +113,8 @@ class FitSpec(ConfigModel):
     loss: _Loss = LossSpec(l2=1)
     """One of l2, l1 and ssim, or their weights. Default: `l2`, or for a capture `l1=0.8,ssim=0.2`."""
     count: Count | None = None
-    """The number of primitives that densification reaches, for an object that is initialised from the
-    target. Default: suits the target.
+    """The number of primitives that densification reaches. Default: suits the target, or an object with
+    values keeps its own.
     """
     steps: Annotated[int, Field(strict=True, ge=1, le=MAX_STEPS), WholeNumber] | None = None
     """Optimiser steps. Default: suits the target and the device; with `time`, as many as fit in it."""
@@ -136,6 +136,12 @@ class FitSpec(ConfigModel):
     """The degree of the spherical harmonics (SH) that 3D Gaussians get from a capture. Default: 3."""
     refine: _Refinements | None = None
     """What to refine for each photo of a capture: `poses`, `exposure` or both."""
+    lr: dict[str, NonNegative] | None = None
+    """[Learning rates](hyperparameters.md#learning-rates) by an array's key, such as `{means: 2e-4}`."""
+    lr_final_factor: dict[str, NonNegative] | None = None
+    """The fraction of each learning rate that an exponential decay leaves at the end, by the same keys."""
+    strategy: dict[str, Any] | None = None
+    """[Hyperparameters](hyperparameters.md#strategies) of the schedule, initialisation and densification."""
 
 
 class TestSpec(ConfigModel):

@@ -18,11 +18,12 @@ from renderkit.scene.schema import SceneSpec
 from renderkit.scene.validate import validate, with_location
 
 SCENE_FILE, MODEL_FILE = "scene.yaml", "model.safetensors"
+SPLATS_FILE, CAMERAS_FILE = "splats.ply", "cameras.json"
 YAML_SUFFIXES = (".yaml", ".yml")
 # The name of the object in the scene that a bare file, such as a .ply, stands for.
 FILE_OBJECT = "model"
 
-_PATH_KEYS = re.compile(r"fit\.(target|mask)|objects\.[^.]*\.file")
+_PATH_KEYS = re.compile(r"init|fit\.(target|mask)|objects\.[^.]*\.file")
 _OBJECTS_KEY = re.compile(rb'objects"?\s*:')
 _FIT_HINT = "; `renderkit fit` makes a run of this {}"
 

@@ -12,7 +12,6 @@ from torch import Tensor
 
 from renderkit.primitives.base import Primitive, Tensors
 from renderkit.primitives.parameter import ExpActivation
-from renderkit.primitives.points.model import Points
 
 _Model = TypeVar("_Model", bound=Primitive)
 
@@ -59,8 +58,7 @@ def _culled_rows(model: Primitive, arrays: Tensors) -> Iterator[tuple[str, Tenso
         yield "a NaN or infinite value", ~torch.stack(finite).all(0)
     if "scales" in arrays and model.PARAMETERS["scales"].activation == ExpActivation(allow_zero=False):
         yield "a scale of 0", (arrays["scales"] == 0).any(1)
-    if isinstance(model, Points):  # at an opacity of 0, a point would take one of `points_per_pixel`
-        yield "a negative opacity", arrays["opacities"] < 0
+    yield from model.culled_rows(arrays).items()
 
 
 def _remove_negatives(arrays: Tensors) -> None:

@@ -117,10 +117,10 @@ class _Validator:
         if error["type"] == "missing":
             message = f"missing key {full[-1]!r}" if isinstance(full[-1], str) else "has too few items"
             return with_location(self.document, full[:-1], message)
-        return with_location(self.document, full, _error_message(error))
+        return with_location(self.document, full, error_message(error))
 
 
-def _error_message(error: dict[str, Any]) -> str:
+def error_message(error: dict[str, Any]) -> str:
     """Rewords a pydantic error as what was expected and what was given."""
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.fitting.run_folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST, fit_is_running
 from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource, read_source
+from renderkit.train.run.folder import LIVE, LIVE_PROGRESS, LIVE_REQUEST, fit_is_running
 
 # A file's inode, size and modification time. None if there is no such file.
 _FileStamp = tuple[int, int, int] | None

@@ -59,7 +59,7 @@ def test_readers_are_imported_only_for_their_files(root, cwd):
 @pytest.mark.slow
 def test_a_fit_does_not_import_dynamo(root, target):
     modules = modules_after(root, "fit", "photo.png", "--steps", "8", "--loss", "l1=1,ssim=1")
-    assert "renderkit.fitting.curves" in modules
+    assert "renderkit.train.run.curves" in modules
     assert "torch._dynamo" not in modules
 
 

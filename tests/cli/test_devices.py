@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from renderkit.errors import MachineError
-from renderkit.fitting.modes import torch_modes
 from renderkit.ops import native
 from renderkit.ranks import Ranks
+from renderkit.train.torch_flags import torch_flags
 
 DOT = "image: {size: 8x8}\nobjects: {dot: {type: gaussians2d, means: [4, 4]}}"
 NO_IMAGE = "CUDA error: no kernel image is available for execution on the device"
@@ -70,7 +70,7 @@ def test_auto_takes_the_cpu_if_the_gpu_cannot_run_the_build(cli, scene_file, gpu
 def test_only_the_chosen_gpu_is_touched_and_it_is_current_while_it_works(gpus):
     with Ranks().process_group("cuda:1") as device:
         assert (device, gpus.current[-1]) == (torch.device("cuda", 1), 1)
-    with torch_modes(device, deterministic=False):
+    with torch_flags(device, deterministic=False):
         assert gpus.current[-1] == 1
     assert (gpus.tried, gpus.current) == ([1], [0])
 

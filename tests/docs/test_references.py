@@ -6,8 +6,8 @@ from typing import get_args
 
 import typer
 
-from docs import make_scenes
-from renderkit import ops
+from docs import make_hyperparameters, make_scenes
+from renderkit import ops, train
 from renderkit.cli.app import app
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import ConfigModel
@@ -33,6 +33,15 @@ def test_the_scene_page_has_the_whole_schema_as_it_stands():
     blocks = {block for root in (SceneSpec, *map(spec_class, TYPES)) for block in config_models(root)}
     assert {f"renderkit.{name}" for name in listed} == {f"{b.__module__}.{b.__name__}" for b in blocks}
     assert not re.search(r"\|  \|$", page, re.MULTILINE), "a key has no docstring"
+
+
+def test_the_hyperparameters_page_has_the_defaults_as_they_stand():
+    page = read_page(make_hyperparameters.PAGE)
+    assert make_hyperparameters.regenerate_tables(page) == page, "run `make docs`"
+
+
+def test_the_training_page_has_each_public_name():
+    assert all(re.search(rf"`{name}\b", read_page(ROOT / "docs/training.md")) for name in train.__all__)
 
 
 def anchors(page):

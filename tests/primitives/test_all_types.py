@@ -9,12 +9,13 @@ import torch
 
 import renderkit
 from renderkit import ops
-from renderkit.primitives import TYPES, model_class, recipe_class, spec_class, training_class, types_3d
+from renderkit.primitives import TYPES, model_class, spec_class, types_3d
 from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.base3d import Primitive3D
 from renderkit.primitives.schema2d import Object2DSpec
 from renderkit.scene.serialization import save_scene
 from renderkit.scene.source import read_source
+from renderkit.train.strategies import preset_strategy
 from tests.cloud_scenes import FRONT, TRANSFORM, to_numpy
 
 every_type = pytest.mark.parametrize("kind", TYPES)
@@ -40,12 +41,13 @@ def load(scene_file, device, kind):
 def test_its_classes_agree(kind):
     spec, model = spec_class(kind), model_class(kind)
     assert tuple(model.PARAMETERS) == spec.ARRAYS
-    assert {*spec.ARRAYS, *spec.SOURCE_KEYS, *recipe_class(kind).OWN_KEYS} <= set(spec.model_fields)
-    assert set(recipe_class(kind).RATES) <= set(spec.ARRAYS)
+    assert {*spec.ARRAYS, *spec.SOURCE_KEYS, *preset_strategy(kind, on_image=True).OWN_KEYS} <= set(
+        spec.model_fields
+    )
     if kind in types_3d():
         assert issubclass(model, Primitive3D)
-        assert set(training_class(kind).OWN_KEYS) <= set(spec.model_fields)
-        assert set(training_class(kind).PACES) <= set(spec.ARRAYS)
+        assert set(preset_strategy(kind, on_image=False).OWN_KEYS) <= set(spec.model_fields)
+        assert set(preset_strategy(kind, on_image=False).MODIFIES) <= set(spec.ARRAYS)
     else:
         assert issubclass(spec, Object2DSpec) and issubclass(model, Primitive2D)
 

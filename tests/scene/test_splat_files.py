@@ -10,11 +10,8 @@ from hypothesis import strategies as st
 
 import renderkit
 from renderkit.geometry.sim3 import Similarity
-from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
 from renderkit.scene.serialization import save_scene
-from tests.agreement import assert_near
 from tests.captures import write_capture
-from tests.fitting.test_capture_steps import stepper_of
 from tests.io.test_splats import COLUMNS, write_columns
 from tests.splat_scenes import centroid
 
@@ -61,17 +58,6 @@ def test_the_files_up_axis_is_rendered_up_and_a_run_keeps_it(cwd, device, axis, 
     assert centroid(render_alpha(path, device, up="y")) == pytest.approx(
         [6.5 + top[0], 6.5 - top[1]], abs=0.05
     )
-
-
-def test_the_native_training_step_uses_the_objects_filter(device):
-    native, autograd = (stepper_of(device, fused=fused) for fused in (True, False))
-    for stepper in (native, autograd):
-        stepper.training.spec = stepper.model.spec = Gaussians3DSpec(
-            type="gaussians3d", antialiased=True, blur=2.0
-        )
-        stepper.training.attach(stepper.model, stepper.table.gradients, stepper.table.skip, 0)
-        stepper.advance(np.zeros(1))
-    assert_near(native.table.states["scales"][1], autograd.table.states["scales"][1].cpu(), 1e-4)
 
 
 def test_a_fit_of_a_capture_keeps_its_filter_in_all_that_it_writes(cli, cwd, device):

@@ -10,14 +10,16 @@ import torch
 
 import renderkit
 from renderkit.errors import InputError
-from renderkit.fitting import live, loop
-from renderkit.fitting.job import fit_overrides
-from renderkit.fitting.run_folder import RunFolder
-from renderkit.fitting.runner import run_fit
 from renderkit.ops.native import choose_device
 from renderkit.scene.build import build_scene
 from renderkit.scene.module import primitive_count
+from renderkit.train import trainer
+from renderkit.train.config import fit_overrides
+from renderkit.train.run import callbacks
+from renderkit.train.run.folder import RunFolder
+from renderkit.train.runner import run_fit
 from renderkit.viewer.watcher import SceneWatcher
+from tests.callbacks import listening
 
 SPHERE = "objects: {ball: {type: spheres, positions: [0, 0, 0], radii: %s}}"
 
@@ -25,13 +27,18 @@ SPHERE = "objects: {ball: {type: spheres, positions: [0, 0, 0], radii: %s}}"
 def fit(target, name, device, listener=None, resume=False, **options):
     overrides = fit_overrides("{}", count=120, steps=40, deterministic=True, **options)
     return run_fit(
-        target, overrides, choose_device(device), RunFolder(Path(name)), listener=listener, resume=resume
+        target,
+        overrides,
+        choose_device(device),
+        RunFolder(Path(name)),
+        extensions=listening(listener),
+        resume=resume,
     )
 
 
 def killed_run(target, monkeypatch, name):
     """Copies a watched run in progress. The copy has its files and not its lock, as after a kill."""
-    monkeypatch.setattr(loop, "BURST_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHUNK_SECONDS", 0)
 
     def copy(_):
         if not Path("original/.live/progress.json").exists():
@@ -45,8 +52,8 @@ def killed_run(target, monkeypatch, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gaussians2d", "gaussians3d", "hashgrid", "capture"])
 def test_a_watched_fit_shows_its_states_and_ends_as_an_unwatched_one(target, root, device, monkeypatch, kind):
-    monkeypatch.setattr(live, "_WORK_PER_ANSWER", 0)
-    monkeypatch.setattr(loop, "BURST_SECONDS", 0)
+    monkeypatch.setattr(callbacks, "_WORK_PER_SNAPSHOT", 0)
+    monkeypatch.setattr(trainer, "CHUNK_SECONDS", 0)
     options = {} if kind == "capture" else {"type": kind}
     target = root / "tests/stored/version1/capture" if kind == "capture" else target
     watcher, shown = SceneWatcher(Path("watched"), {}), []

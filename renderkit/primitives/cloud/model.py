@@ -17,7 +17,6 @@ from renderkit.primitives.cloud.colormap import height_colors
 from renderkit.primitives.cloud.neighbors import Neighbors, subsample
 from renderkit.primitives.cloud.schema import CloudSpec
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import ExpActivation, ParamSpec, SigmoidActivation
 from renderkit.primitives.schema3d import Transform
 
@@ -30,12 +29,10 @@ class CloudPrimitive(Primitive3D):
     """A point cloud with radii, colours and opacities. Missing arrays are derived from its positions."""
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
-        "positions": ParamSpec(((3,),), lr=0.05, transform=transform_points),  # in radii
-        "radii": ParamSpec(
-            ((),), lr=0.01, activation=ExpActivation(allow_zero=True), transform=scale_lengths
-        ),
-        "colors": ParamSpec(((3,), (1,)), lr=0.02),
-        "opacities": ParamSpec(((),), lr=0.02, activation=SigmoidActivation()),
+        "positions": ParamSpec(((3,),), transform=transform_points),
+        "radii": ParamSpec(((),), activation=ExpActivation(allow_zero=True), transform=scale_lengths),
+        "colors": ParamSpec(((3,), (1,))),
+        "opacities": ParamSpec(((),), activation=SigmoidActivation()),
     }
     RADIUS_PER_SPACING: ClassVar[float]
     """The radius that `radius: auto` gives, over the local point spacing."""
@@ -122,15 +119,6 @@ class CloudPrimitive(Primitive3D):
         positions, radii = self.positions[rows], self.radii[rows] * (not self.in_pixels)
         visible = (self.opacities[rows] > 0) & (positions.abs().amax(1) + radii < MAX_DISTANCE)
         return positions[visible], radii[visible]
-
-    def position_lr_scale(self, target: Goal) -> Tensor:
-        radii = self.radii.detach()[:, None]
-        if not (self.in_pixels and self.count):
-            return radii
-        # Converts pixels to lengths as if the object filled the image. One with no size counts as 1 across.
-        low, high = self.positions.detach().aminmax(dim=0)
-        size = (high - low).amax()
-        return radii * size.where(size > 0, 1) / max(target.size)
 
 
 def _defaults_to_lambert(spec: CloudSpec, colors: Tensor | None) -> bool:

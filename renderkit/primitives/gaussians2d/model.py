@@ -11,12 +11,10 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.geometry.tensor_math import device_constant
 from renderkit.io.tensors import Arrays
-from renderkit.ops.native import kernels
-from renderkit.primitives.base import ClampRanges, RenderSettings, Tensors
+from renderkit.primitives.base import RenderSettings
 from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians2d.schema import Gaussians2DSpec
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import ExpActivation, ParamSpec
 
 # The low-pass filter's sigma in output pixels, which keeps a much smaller image from aliasing: a pattern with
@@ -24,20 +22,17 @@ from renderkit.primitives.parameter import ExpActivation, ParamSpec
 _FILTER_SIGMA = 0.5
 # Added to a Gaussian's mass within the image, so that one far outside does not give 0 / 0.
 _MIN_MASS = 1e-6
-# In the target's pixels.
-_MAX_SIGMA = 1e9
-_SCALE_PER_COLOR: float = kernels.gaussians2d.lr_scale_per_color
 
 
 class Gaussians2D(Primitive2D):
     """A sum of anisotropic 2D Gaussians, in pixel units."""
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
-        "means": ParamSpec(((2,),), lr=0.05),  # in sigmas
-        "scales": ParamSpec(((2,),), lr=0.035, activation=ExpActivation()),
-        "angles": ParamSpec(((),), lr=3.0),
-        "colors": ParamSpec(((3,), (1,)), lr=0.004),
-        "alphas": ParamSpec(((),), lr=0.004),
+        "means": ParamSpec(((2,),)),
+        "scales": ParamSpec(((2,),), activation=ExpActivation()),
+        "angles": ParamSpec(((),)),
+        "colors": ParamSpec(((3,), (1,))),
+        "alphas": ParamSpec(((),)),
     }
 
     spec: Gaussians2DSpec
@@ -70,18 +65,6 @@ class Gaussians2D(Primitive2D):
         return ops.gaussians2d(
             means, cholesky, channels, settings.width, settings.height, cutoff=self.spec.cutoff
         )
-
-    def lr_scales(self, target: Goal) -> Tensors:
-        # As in the fused step: in an HDR target, a colour's step is proportional to its own magnitude.
-        brightest = self.colors.detach().abs().amax(1, keepdim=True)
-        return {
-            "means": self.scales.detach().prod(1, keepdim=True).sqrt(),
-            "colors": (_SCALE_PER_COLOR * brightest).clamp_(target.level * target.peak, target.peak),
-        }
-
-    def clamp_ranges(self, target: Goal) -> ClampRanges:
-        target_pixel = math.sqrt(math.prod(self.canvas) / math.prod(target.size))
-        return {"scales": (self.spec.min_sigma * target_pixel, _MAX_SIGMA * target_pixel)}
 
 
 def _project_covariances(

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from renderkit.geometry.sh import rotate_sh
 from renderkit.geometry.transforms import rotate_quats, scale_lengths, transform_points
+from renderkit.io.splats.data import sh_rest_count
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_split_sh
-from renderkit.primitives.base import ClampRanges, RenderSettings, Tensors
+from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Primitive3D, concat_arrays, random_poses
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.gaussians3d.schema import SH_REST_COUNTS, Gaussians3DSpec
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.parameter import ExpActivation, NormalizeActivation, ParamSpec, SigmoidActivation
 from renderkit.primitives.visibility import visible_mask
 
@@ -30,15 +30,13 @@ class Gaussians3D(Primitive3D):
     """3D Gaussian splats, with optional spherical harmonics (SH) for view-dependent colour."""
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
-        "means": ParamSpec(((3,),), lr=0.05, transform=transform_points),  # in sigmas
-        "quats": ParamSpec(((4,),), lr=0.02, activation=NormalizeActivation(), transform=rotate_quats),
-        "scales": ParamSpec(
-            ((3,),), lr=0.01, activation=ExpActivation(allow_zero=True), transform=scale_lengths
-        ),
-        "opacities": ParamSpec(((),), lr=0.02, activation=SigmoidActivation()),
-        "colors": ParamSpec(((3,), (1,)), lr=0.02),
+        "means": ParamSpec(((3,),), transform=transform_points),
+        "quats": ParamSpec(((4,),), activation=NormalizeActivation(), transform=rotate_quats),
+        "scales": ParamSpec(((3,),), activation=ExpActivation(allow_zero=True), transform=scale_lengths),
+        "opacities": ParamSpec(((),), activation=SigmoidActivation()),
+        "colors": ParamSpec(((3,), (1,))),
         "harmonics": ParamSpec(
-            tuple((n_coeffs, 3) for n_coeffs in (0, *SH_REST_COUNTS)), lr=0.0005, transform=rotate_sh
+            tuple((n_coeffs, 3) for n_coeffs in (0, *SH_REST_COUNTS)), transform=rotate_sh
         ),
     }
     IS_VOLUME: ClassVar[bool] = True
@@ -71,12 +69,13 @@ class Gaussians3D(Primitive3D):
         assert settings.camera
         if len({*map(_screen_filter, instances)}) > 1:
             return self.as_volume(instances, settings).rasterize()
-        frame = render_split_sh(_group_by_filter(instances)[0], settings.camera, settings.near, settings.far)
+        (gaussians,) = _group_by_filter(instances, settings.sh_degree)
+        frame = render_split_sh(gaussians, settings.camera, settings.near, settings.far)
         return frame._replace(color=frame.color[..., :1]) if _is_gray(instances) else frame
 
     def as_volume(self, instances: Sequence[Instance], settings: RenderSettings) -> ProjectedGaussians:
         assert settings.camera
-        groups, gray = _group_by_filter(instances), _is_gray(instances)
+        groups, gray = _group_by_filter(instances, settings.sh_degree), _is_gray(instances)
         return ProjectedGaussians(groups, settings.camera, settings.near, settings.far, grayscale=gray)
 
     def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
@@ -91,13 +90,6 @@ class Gaussians3D(Primitive3D):
 
     def outlier_kind(self) -> Literal["splats"]:
         return "splats"
-
-    def position_lr_scale(self, target: Goal) -> Tensor:
-        return self.scales.detach().mean(1, keepdim=True)
-
-    def clamp_ranges(self, target: Goal) -> ClampRanges:
-        # A colour under zero is clamped, and would get no gradient to bring it back.
-        return {} if hasattr(self, "harmonics") else {"colors": (0.0, math.inf)}
 
     def has_zero_grad(self, key: str) -> bool:
         return key == "quats" and bool((self.scales == self.scales[:, :1]).all())
@@ -116,11 +108,14 @@ def _screen_filter(instance: Instance) -> tuple[bool, float]:
     return instance.spec.antialiased, instance.spec.blur
 
 
-def _group_by_filter(instances: Sequence[Instance]) -> list[Gaussians]:
-    """Concatenates the instances that have the same screen-space filter."""
+def _group_by_filter(instances: Sequence[Instance], sh_degree: int | None) -> list[Gaussians]:
+    """Concatenates the instances that have the same screen-space filter, with their SH up to any degree."""
     groups: dict[tuple[bool, float], list[Tensors]] = {}
     for instance in instances:
-        groups.setdefault(_screen_filter(instance), []).append(instance.arrays)
+        arrays = instance.arrays
+        if sh_degree is not None and "harmonics" in arrays:
+            arrays = {**arrays, "harmonics": arrays["harmonics"][:, : sh_rest_count(sh_degree)]}
+        groups.setdefault(_screen_filter(instance), []).append(arrays)
     return [
         Gaussians._make([*concat_gaussians(objects), *screen_filter])
         for screen_filter, objects in groups.items()

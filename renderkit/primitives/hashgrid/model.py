@@ -14,7 +14,6 @@ from renderkit.io.tensors import Arrays
 from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base2d import Primitive2D
 from renderkit.primitives.fields import ObjectSpec
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.hashgrid.layout import resolve_layout
 from renderkit.primitives.hashgrid.schema import HashGridSpec
 from renderkit.primitives.parameter import ParamSpec
@@ -33,11 +32,11 @@ class HashGrid(Primitive2D):
     """A 2D neural field: a multiresolution hash encoding, decoded by an MLP with one hidden ReLU layer."""
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
-        "table": ParamSpec((("features",),), lr=0.05),
-        "hidden_weights": ParamSpec((("inputs",),), lr=0.015),
-        "hidden_biases": ParamSpec(((),), lr=0.015),
-        "output_weights": ParamSpec((("units",),), lr=0.02),  # these two times the target's peak
-        "output_biases": ParamSpec(((),), lr=0.02),
+        "table": ParamSpec((("features",),)),
+        "hidden_weights": ParamSpec((("inputs",),)),
+        "hidden_biases": ParamSpec(((),)),
+        "output_weights": ParamSpec((("units",),)),
+        "output_biases": ParamSpec(((),)),
     }
 
     spec: HashGridSpec
@@ -112,10 +111,6 @@ class HashGrid(Primitive2D):
         if samples_x * samples_y > 1:
             values = values.unflatten(1, (-1, samples_x)).unflatten(0, (-1, samples_y)).mean((1, 3))
         return values
-
-    def lr_scales(self, target: Goal) -> Tensors:
-        lr_scale = target.units[:, 0] if len(target.units) == len(self.output_biases) else target.units[:1, 0]
-        return {"output_weights": lr_scale, "output_biases": lr_scale[:, 0]}
 
 
 def random_decoder(rng: np.random.RandomState, levels: int, channels: int) -> Arrays:

@@ -25,10 +25,9 @@ from renderkit.ops import Frame
 from renderkit.ops.medium import BoxLayout, Medium
 from renderkit.ops.mvp import MAX_MAGNITUDE, MIN_MAGNITUDE
 from renderkit.ops.raymarch import MAX_STRIDE
-from renderkit.primitives.base import ClampRanges, RenderSettings, Tensors
+from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Primitive3D, concat_arrays, random_poses
 from renderkit.primitives.fields import ObjectSpec, check_rows
-from renderkit.primitives.goal import Goal
 from renderkit.primitives.mvp.schema import VolumetricPrimitivesSpec
 from renderkit.primitives.mvp.templates import procedural_templates
 from renderkit.primitives.parameter import ExpActivation, NormalizeActivation, ParamSpec
@@ -52,14 +51,13 @@ class VolumetricPrimitives(Primitive3D):
     """Oriented boxes, each with a voxel grid of colour and density (its template) and an optional warp."""
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
-        "positions": ParamSpec(((3,),), lr=0.02, transform=transform_points),  # in half-sizes
-        "quats": ParamSpec(((4,),), lr=0.01, activation=NormalizeActivation(), transform=rotate_quats),
-        "scales": ParamSpec(((3,),), lr=0.01, activation=ExpActivation(), transform=scale_lengths),
-        "colors": ParamSpec(((3,), (1,)), lr=0.02),
-        "densities": ParamSpec(((),), lr=0.02, activation=ExpActivation(allow_zero=True)),
-        # The learning rate of its density channel is divided by the box's half-size.
-        "template": ParamSpec((("Z", "Y", "X", 4), ("Z", "Y", "X", 2)), lr=0.01),
-        "warp": ParamSpec((("Z", "Y", "X", 3),), lr=0.002),
+        "positions": ParamSpec(((3,),), transform=transform_points),
+        "quats": ParamSpec(((4,),), activation=NormalizeActivation(), transform=rotate_quats),
+        "scales": ParamSpec(((3,),), activation=ExpActivation(), transform=scale_lengths),
+        "colors": ParamSpec(((3,), (1,))),
+        "densities": ParamSpec(((),), activation=ExpActivation(allow_zero=True)),
+        "template": ParamSpec((("Z", "Y", "X", 4), ("Z", "Y", "X", 2))),
+        "warp": ParamSpec((("Z", "Y", "X", 3),)),
     }
     IS_VOLUME: ClassVar[bool] = True
 
@@ -175,23 +173,6 @@ class VolumetricPrimitives(Primitive3D):
         radii = scales[boxes].norm(dim=1) / side
         visible = centers.abs().amax(1) + radii < MAX_DISTANCE
         return centers[visible], radii[visible]
-
-    def position_lr_scale(self, target: Goal) -> Tensor:
-        return self.scales.detach().amin(1, keepdim=True)
-
-    def lr_scales(self, target: Goal) -> Tensors:
-        thickness = self.position_lr_scale(target)
-        # A flat box's corners move by no more than a small fraction of its thickness.
-        flatness = thickness / self.scales.detach()
-        color_scale = thickness.new_full((self.count, self.template.shape[-1] - 1), target.peak)
-        return super().lr_scales(target) | {
-            "quats": flatness.amin(1, keepdim=True),
-            "scales": flatness,
-            "template": torch.cat([color_scale, 1 / thickness], 1)[:, None, None, None],
-        }
-
-    def clamp_ranges(self, target: Goal) -> ClampRanges:
-        return {"template": (0.0, math.inf)}
 
 
 def _boxes_to_resolve(spec: ObjectSpec, stored: Arrays) -> int:

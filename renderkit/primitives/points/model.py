@@ -10,7 +10,7 @@ from renderkit import ops
 from renderkit.geometry.camera_rays import pixel_footprints
 from renderkit.geometry.tensor_math import dot
 from renderkit.geometry.transforms import rotate_directions
-from renderkit.primitives.base import RenderSettings
+from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Surface, concat_arrays
 from renderkit.primitives.cloud.lighting import light_direction, shade_lambert
 from renderkit.primitives.cloud.model import CloudPrimitive
@@ -28,7 +28,7 @@ class Points(CloudPrimitive):
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]] = {
         **CloudPrimitive.PARAMETERS,
-        "normals": ParamSpec(((3,),), lr=0.02, activation=NormalizeActivation(), transform=rotate_directions),
+        "normals": ParamSpec(((3,),), activation=NormalizeActivation(), transform=rotate_directions),
     }
     RADIUS_PER_SPACING: ClassVar[float] = 1.0
 
@@ -81,6 +81,10 @@ class Points(CloudPrimitive):
             positions, torch.pi / 2 * radii**2, opacities[rendered], colors, rows.step or 1
         )
         return positions[visible], radii[visible]
+
+    def culled_rows(self, arrays: Tensors) -> Tensors:
+        """At an opacity of 0, such a point would still take one of `points_per_pixel`."""
+        return {"a negative opacity": arrays["opacities"] < 0}
 
     def explain_zero_grad(self, key: str) -> str | None:
         if key == "normals" and self.spec.shading == "flat":

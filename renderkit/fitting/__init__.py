@@ -1,1 +1,0 @@
-"""Optimising a scene to match a target, and the run folder that results."""

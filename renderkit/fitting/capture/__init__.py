@@ -1,1 +1,0 @@
-"""Fitting one object in space to a capture: photos with known cameras."""

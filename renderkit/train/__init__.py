@@ -1,0 +1,54 @@
+"""Training: a `Trainer` optimises a scene to match a `Dataset`. docs/training.md is its manual.
+
+The names are imported on first use, so that a command checks its input before it imports torch.
+"""
+
+from typing import TYPE_CHECKING
+
+from renderkit.io.lazy import lazy_getattr
+
+if TYPE_CHECKING:
+    from renderkit.primitives.base import Primitive
+    from renderkit.train.callbacks import Callback, EarlyStopping, HeldOutCurve, Progress, TensorBoard
+    from renderkit.train.data import Dataset, TrainView
+    from renderkit.train.init import initialize
+    from renderkit.train.losses import L1, L2, SSIM, Loss, RenderOutput
+    from renderkit.train.optim import ParamGroup
+    from renderkit.train.strategies.base import DensifyResult, Strategy, TrainState
+    from renderkit.train.strategies.capture import MCMCStrategy
+    from renderkit.train.trainer import Trainer
+else:
+    _MODULES = (
+        "data",
+        "losses",
+        "optim",
+        "callbacks",
+        "strategies.base",
+        "strategies.capture",
+        "init",
+        "trainer",
+    )
+    __getattr__ = lazy_getattr(__name__, *(f"{__name__}.{module}" for module in _MODULES))
+
+__all__ = [
+    "L1",
+    "L2",
+    "SSIM",
+    "Callback",
+    "Dataset",
+    "DensifyResult",
+    "EarlyStopping",
+    "HeldOutCurve",
+    "Loss",
+    "MCMCStrategy",
+    "ParamGroup",
+    "Primitive",
+    "Progress",
+    "RenderOutput",
+    "Strategy",
+    "TensorBoard",
+    "TrainState",
+    "TrainView",
+    "Trainer",
+    "initialize",
+]

@@ -1,0 +1,299 @@
+"""What a trainer learns from: views, and datasets of them. An image is a dataset of one view."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from statistics import median
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL.Image import Image
+from torch import Tensor
+
+from renderkit.errors import InputError
+from renderkit.geometry.camera_math import camera_position
+from renderkit.geometry.sim3 import Float64Array
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import read_image, to_image_buffer
+from renderkit.ops import Camera
+from renderkit.ops.native import choose_device
+from renderkit.ranks import Ranks
+from renderkit.train.config import validate_options
+from renderkit.train.target_image import MaskedImage, TargetImage, apply_mask
+
+if TYPE_CHECKING:
+    from renderkit.train.capture import LoadedCapture
+
+PathOrPixels = str | os.PathLike[str] | Tensor | NDArray[Any] | Image
+
+# Photos with alpha are composited over this many random backgrounds in turn, so that alpha is supervised.
+_RANDOM_BACKGROUNDS = 61
+
+
+@dataclass(frozen=True)
+class TrainView:
+    """An image to match, with the camera that saw it."""
+
+    image: Tensor
+    """`(H, W, C)`: grey or RGB, and then any alpha, by which the colour is premultiplied."""
+    mask: Tensor | None = None
+    """`(H, W)`: each pixel's weight in the loss."""
+    camera: Camera | None = None
+    """None stands for the scene's own."""
+    targets: Mapping[str, Tensor] = field(default_factory=dict)
+    """Further images for a loss to read, such as `depth`."""
+    name: str = ""
+
+    @property
+    def has_alpha(self) -> bool:
+        return self.image.shape[2] in (2, 4)
+
+    def to_float(self) -> "TrainView":
+        """The view with values from 0 to 1, if it holds uint8."""
+        if self.image.is_floating_point():
+            return self
+        return replace(self, image=self.image / 255, mask=None if self.mask is None else self.mask / 255)
+
+    def over(self, background: Tensor | None) -> "TrainView":
+        """The view as a loss gets it: floats over a background, with any alpha as `targets["alpha"]`."""
+        view = self.to_float()
+        if not view.has_alpha:
+            return view
+        color, alpha = view.image[..., :-1], view.image[..., -1]
+        color = color if background is None else color + (1 - alpha[..., None]) * background
+        return replace(view, image=color, targets={**view.targets, "alpha": alpha})
+
+
+class Views(Sequence[TrainView]):
+    """A sequence of float32 views on a device. It stores them as they came: perhaps uint8, or on the host."""
+
+    def __init__(self, stored: Sequence[TrainView], device: torch.device) -> None:
+        self.stored, self.device = stored, device
+
+    def __len__(self) -> int:
+        return len(self.stored)
+
+    @overload
+    def __getitem__(self, index: int) -> TrainView: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Views": ...
+    def __getitem__(self, index: int | slice) -> "TrainView | Views":
+        if isinstance(index, slice):
+            return Views(self.stored[index], self.device)
+        return self.fetch(index).to_float()
+
+    def __repr__(self) -> str:
+        return f"Views({len(self)} on {self.device})"
+
+    def evenly_spaced(self, count: int) -> list[int]:
+        """The indices of at most `count` views."""
+        indices: list[int] = np.linspace(0, len(self), min(len(self), count), False).astype(int).tolist()
+        return indices
+
+    def fetch(self, index: int) -> TrainView:
+        """A view as it is stored. One on the host is uploaded while the steps before its own still run."""
+        view = self.stored[index]
+        if view.image.device == self.device:
+            return view
+        compute_stream = torch.cuda.current_stream(self.device)
+
+        def upload(array: Tensor) -> Tensor:
+            copy = array.to(self.device, non_blocking=True)
+            copy.record_stream(compute_stream)
+            return copy
+
+        with torch.cuda.stream(self._copy_stream):
+            view = replace(
+                view, image=upload(view.image), mask=None if view.mask is None else upload(view.mask)
+            )
+        compute_stream.wait_stream(self._copy_stream)
+        return view
+
+    @cached_property
+    def _copy_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.Stream(self.device)
+
+
+class Dataset:
+    """Views to train on, and views that are held out."""
+
+    target: TargetImage | None = None
+    """The image of `from_image`."""
+    capture: "LoadedCapture | None" = None
+    """What `from_capture` read."""
+
+    def __init__(
+        self,
+        train: Sequence[TrainView],
+        test: Sequence[TrainView] = (),
+        *,
+        scene_scale: float | None = None,
+        device: str | torch.device = "auto",
+    ) -> None:
+        """Takes RGB or RGBA views with cameras. Images of uint8 train fastest.
+
+        Args:
+            scene_scale: the distance from the cameras to the subject, which scales the learning rates of
+                positions. Default: the cameras' mean distance from their centroid.
+        """
+        if not len(train):
+            raise InputError("train: has no views")
+        if not (scene_scale is None or 0 < scene_scale < np.inf):
+            raise InputError(f"scene_scale: expected a positive number, got {scene_scale}")
+        self.device = choose_device(device)
+        self.train, self.test = (
+            Views(
+                [_validate(view, f"{part}[{index}]", self.device) for index, view in enumerate(views)],
+                self.device,
+            )
+            for part, views in (("train", train), ("test", test))
+        )
+        spread = np.linalg.norm(self.camera_positions - self.camera_positions.mean(0), axis=1).mean()
+        self.scene_scale = scene_scale or float(spread) or 1.0
+
+    @classmethod
+    def from_capture(
+        cls,
+        path: str | os.PathLike[str],
+        *,
+        holdout: int | None = None,
+        max_side: int | None = None,
+        device: str | torch.device = "auto",
+    ) -> "Dataset":
+        """Reads a capture as `renderkit fit` does: undistorted, split, and with normalised cameras."""
+        from renderkit.train.capture import load_capture  # late, so that an image's fit starts sooner
+
+        options = validate_options(holdout=holdout, max_side=max_side)
+        return load_capture(Path(path), options.holdout, options.max_side, choose_device(device)).dataset()
+
+    @classmethod
+    def from_image(
+        cls, image: PathOrPixels, mask: PathOrPixels | None = None, *, device: str | torch.device = "auto"
+    ) -> "Dataset":
+        """One view, through the scene's own camera. The image and the mask are paths or arrays."""
+        images = _read(image, "image"), None if mask is None else _read(mask, "mask")
+        return cls.from_target(apply_mask(*images, "image", "mask")[0], choose_device(device))
+
+    @classmethod
+    def from_target(cls, source: MaskedImage, device: torch.device) -> "Dataset":
+        target = TargetImage(source, device)
+        data = cls.from_stored([TrainView(target.pixels.permute(1, 2, 0), target.mask)], [], device)
+        data.target = target
+        return data
+
+    @classmethod
+    def from_stored(cls, train: list[TrainView], test: list[TrainView], device: torch.device) -> "Dataset":
+        """Takes views of our own making as they are, with a `scene_scale` of 1."""
+        data = cls.__new__(cls)
+        data.device, data.scene_scale = device, 1.0
+        data.train, data.test = Views(train, device), Views(test, device)
+        return data
+
+    def __repr__(self) -> str:
+        return f"Dataset({len(self.train)} train, {len(self.test)} test, device={str(self.device)!r})"
+
+    @property
+    def scene_to_capture(self) -> Float64Array | None:
+        """The 4x4 transform from the cameras' coordinates to those of the capture that they came from."""
+        return self.capture.to_capture.matrix() if self.capture else None
+
+    def require_target(self) -> TargetImage:
+        if not self.target:
+            raise InputError("this is for a dataset of one image, from Dataset.from_image")
+        return self.target
+
+    def require_capture(self) -> "LoadedCapture":
+        if not self.capture:
+            raise InputError("this is for a dataset from Dataset.from_capture")
+        return self.capture
+
+    @property
+    def device_memory(self) -> float:
+        """The bytes of a GPU's memory."""
+        is_cuda = self.device.type == "cuda"
+        return torch.cuda.get_device_properties(self.device).total_memory if is_cuda else np.inf
+
+    @cached_property
+    def has_alpha(self) -> bool:
+        return any(view.has_alpha for view in self.train.stored)
+
+    @cached_property
+    def cameras(self) -> list[Camera]:
+        return [view.camera for view in self.train.stored if view.camera]
+
+    @cached_property
+    def viewmats(self) -> Float64Array:
+        """`(V, 4, 4)`, of the training views."""
+        return torch.stack([camera.viewmat for camera in self.cameras]).cpu().double().numpy()
+
+    @cached_property
+    def camera_positions(self) -> Float64Array:
+        return np.stack([*map(camera_position, self.viewmats)])
+
+    @cached_property
+    def pixel_size(self) -> float:
+        """The length that a pixel spans at the subject."""
+        focals: list[float] = torch.stack([camera.K for camera in self.cameras])[:, 0, 0].tolist()
+        return self.scene_scale / median(focals)
+
+
+class ViewSampler:
+    """Chooses each step's view and background. The ranks share one shuffled order in each epoch."""
+
+    def __init__(self, data: Dataset, background: Tensor, seed: int, ranks: Ranks) -> None:
+        self.count, self.seed, self.ranks, self.backgrounds = len(data.train), seed, ranks, [background]
+        if data.has_alpha and not data.target:
+            colors = np.random.RandomState(seed).random((_RANDOM_BACKGROUNDS, 3))
+            self.backgrounds = list(background.new_tensor(colors))
+
+    def sample(self, step: int) -> tuple[int, Tensor]:
+        number = step * self.ranks.world_size + self.ranks.rank
+        epoch, offset = divmod(number, self.count)
+        index = _shuffled(self.seed, epoch, self.count)[offset] if self.count > 1 else 0
+        return index, self.backgrounds[number % len(self.backgrounds)]
+
+
+@lru_cache(2)
+def _shuffled(seed: int, epoch: int, count: int) -> list[int]:
+    order: list[int] = np.random.RandomState([seed, epoch]).permutation(count).tolist()
+    return order
+
+
+def _read(image: PathOrPixels, name: str) -> ImageBuffer:
+    return read_image(Path(image)) if isinstance(image, str | os.PathLike) else to_image_buffer(image, name)
+
+
+def _validate(view: TrainView, name: str, device: torch.device) -> TrainView:
+    """A caller's view on the device, with contiguous tensors of the types that the kernels take."""
+    if not (isinstance(view, TrainView) and isinstance(view.camera, Camera)):
+        raise InputError(f"{name}: expected a TrainView with an ops.Camera; for one image, use from_image")
+    image, size = torch.as_tensor(view.image).detach(), (view.camera.height, view.camera.width)
+    if image.shape not in ((*size, 3), (*size, 4)) or not (
+        image.is_floating_point() or image.dtype == torch.uint8
+    ):
+        raise InputError(
+            f"{name}.image: expected floats or uint8 of shape {(*size, 3)} or {(*size, 4)}, as the camera "
+            f"has it, got {image.dtype} {tuple(image.shape)}"
+        )
+    image = image.to(device, torch.float32 if image.is_floating_point() else torch.uint8).contiguous()
+    mask = None if view.mask is None else torch.as_tensor(view.mask, device=device).detach()
+    if mask is not None:
+        if mask.shape != size or not mask.any():
+            raise InputError(
+                f"{name}.mask: expected shape {size} and a weight above 0, got {tuple(mask.shape)}"
+            )
+        mask = (mask / 255 if mask.dtype == torch.uint8 else mask.float()).clamp(0, 1).contiguous()
+        mask = mask if image.is_floating_point() else (mask * 255).round().to(torch.uint8)
+    viewmat, intrinsics = (
+        torch.as_tensor(matrix).detach().to(device, torch.float32).contiguous() for matrix in view.camera[:2]
+    )
+    if (viewmat.shape, intrinsics.shape) != ((4, 4), (3, 3)):
+        raise InputError(f"{name}.camera: expected one (4, 4) viewmat and one (3, 3) K")
+    if not all(array.isfinite().all() for array in (image, viewmat, intrinsics)):
+        raise InputError(f"{name}: holds a NaN or infinite value")
+    targets = {key: torch.as_tensor(value, device=device) for key, value in view.targets.items()}
+    return TrainView(image, mask, view.camera._replace(viewmat=viewmat, K=intrinsics), targets, view.name)

@@ -1,0 +1,1 @@
+"""Native training steps that need no autograd."""

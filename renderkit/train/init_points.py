@@ -1,0 +1,188 @@
+"""The points that a capture's primitives start from: its SfM points, and more from a plane sweep.
+
+The sweep tests each pixel's ray of a few photos at many depths against the neighbouring photos. The ray is
+taken to end where a small window around it agrees best with them.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from renderkit import ops
+from renderkit.geometry.camera_math import centers_and_forwards, transform_viewmat
+from renderkit.geometry.camera_rays import pixel_rays
+from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.geometry.tensor_math import dot
+from renderkit.train.capture_views import LoadedView, load_views
+from renderkit.train.data import Dataset, TrainView
+
+# An SfM point that lies further from the subject, in its distances from the cameras, is a mismatch.
+_MAX_POINT_DISTANCE = 1000.0
+_KNN, _MIN_KNN_DISTANCE, _MAX_KNN_DISTANCE = 3, 1e-4, 1.0
+
+_SWEEP_VIEWS, _THUMBNAIL_SIDE, _WINDOW = 16, 128, 5
+# Depth hypotheses, uniform in inverse depth (disparity).
+_HYPOTHESES, _MIN_DEPTH, _MAX_DEPTH = 64, 0.25, 6.0
+# A surface may be occluded in some neighbours, so of each two only the one that agrees better counts.
+_NEIGHBORS = 4
+# The distance between two cameras that tells depth best.
+_BASELINE = 0.12
+# The cap on a pixel's photometric error, and its error outside the neighbour's image.
+_MAX_ERROR, _UNSEEN_ERROR = 0.25, 0.12
+# Even a pixel whose depth is a guess gets this fraction of a sure one's points: a hole is slow to fill.
+_MIN_CONFIDENCE = 0.3
+# For the depth of a whole capture: the hypotheses, the photos, and the quantile of confidence that counts.
+PARALLAX_DEPTHS = np.geomspace(0.25, 200, _HYPOTHESES).astype(np.float32)
+_PARALLAX_VIEWS, _CONFIDENT_QUANTILE = 4, 0.7
+
+
+class InitPoints(NamedTuple):
+    """Points on a capture's surfaces, in normalised coordinates."""
+
+    positions: Tensor
+    colors: Tensor
+
+    def knn_distances(self) -> Tensor:
+        """The root mean square of each point's distances to its three nearest."""
+        distances = ops.knn(self.positions, None, _KNN + 1)[1][:, 1:]
+        return distances.square().mean(1).sqrt().clamp(_MIN_KNN_DISTANCE, _MAX_KNN_DISTANCE)
+
+
+def sample_init_points(
+    data: Dataset, min_count: int, max_count: int, generator: torch.Generator
+) -> InitPoints:
+    """The SfM points: subsampled to `max_count`, or topped up to `min_count` by a plane sweep."""
+    capture, rows = data.capture, np.zeros((0, 6))
+    if capture and capture.points is not None:
+        with np.errstate(over="ignore", invalid="ignore"):  # a point that overflows is too far too
+            positions = capture.to_capture.inverse().apply(capture.points.positions)
+            is_near = np.linalg.norm(positions, axis=1) < _MAX_POINT_DISTANCE
+        colors = np.full_like(positions, 0.5) if capture.points.colors is None else capture.points.colors
+        rows = np.hstack([positions, colors])[is_near]
+        reasons = {
+            f"lie over {_MAX_POINT_DISTANCE:,.0f} times as far away as the subject": len(positions)
+            - len(rows),
+            f"are more than --count {max_count} allows": len(rows) - max_count,
+        }
+        for reason, unused in reasons.items():
+            if unused > 0:
+                problem = f"{unused:,} of its {len(positions):,} points {reason}"
+                warnings.warn(
+                    f"{capture.path}: {problem}, and are left out of the initialisation", stacklevel=2
+                )
+        rows = rows[
+            np.sort(np.random.RandomState(generator.initial_seed()).permutation(len(rows))[:max_count])
+        ]
+    points = torch.tensor(rows, dtype=torch.float32, device=data.device)
+    if len(points) < min_count:
+        points = torch.cat([points, _plane_sweep(data, min_count - len(points), generator)])
+    return InitPoints(points[:, :3].contiguous(), points[:, 3:].contiguous())
+
+
+@torch.no_grad()
+def _plane_sweep(data: Dataset, count: int, generator: torch.Generator) -> Tensor:
+    """`(count, 6)`: positions and colours."""
+    chosen = data.train.evenly_spaced(min(_SWEEP_VIEWS, count))
+    counts, parts = np.diff(np.linspace(0, count, len(chosen) + 1).round().astype(int)), []
+    for index, view_count in zip(chosen, counts.tolist(), strict=True):
+        others = [_Thumbnail(data.train.fetch(other)) for other in _neighbors(data.viewmats, index)]
+        parts.append(_Thumbnail(data.train.fetch(index)).sample_points(others, view_count, generator))
+    return torch.cat(parts)
+
+
+@torch.no_grad()
+def parallax_depth(views: Sequence[LoadedView], to_capture: Similarity) -> float:
+    """The median depth that a few photos show, in coordinates where the cameras are within a unit ball.
+
+    It reads them anew, for the CPU, so that a run has one normalisation on any device.
+    """
+    viewmats = np.stack([transform_viewmat(view.source.viewmat, to_capture) for view in views])
+    cpu, hypotheses = torch.device("cpu"), torch.tensor(PARALLAX_DEPTHS)
+
+    def thumbnail(index: int) -> _Thumbnail:
+        return _Thumbnail(
+            load_views([views[index].source], _THUMBNAIL_SIDE, cpu)[0].to_train_view(to_capture, cpu)
+        )
+
+    parts = []
+    for index in range(0, len(views), -(-len(views) // _PARALLAX_VIEWS)):
+        others = [*map(thumbnail, _neighbors(viewmats, index, 1))]
+        depths, weights = thumbnail(index).best_depths(others, hypotheses)
+        parts.append(depths[weights >= weights.quantile(_CONFIDENT_QUANTILE)])
+    depths = torch.cat(parts)
+    if any(view.source.face for view in views) and (nearer := depths < hypotheses[-1]).any():
+        depths = depths[nearer]  # half of a panorama may be sky, which is no subject
+    return depths.median().item()
+
+
+def _neighbors(viewmats: Float64Array, index: int, baseline: float = _BASELINE) -> list[int]:
+    """The views that best tell a view's depth. One that is alone is its own neighbour."""
+    centers, forwards = centers_and_forwards(viewmats)
+    baselines = np.linalg.norm(centers - centers[index], axis=1).clip(min=1e-6)
+    angles = np.arccos((forwards @ forwards[index]).clip(-1, 1))
+    order = np.argsort(np.abs(np.log(baselines / baseline)) + 3 * angles, kind="stable").tolist()
+    return [other for other in order if other != index][:_NEIGHBORS] or [index]
+
+
+class _Thumbnail:
+    """A downscaled uint8 view, with its rays in world space."""
+
+    def __init__(self, view: TrainView) -> None:
+        camera = view.camera
+        assert camera
+        scale = min(_THUMBNAIL_SIDE / max(camera.width, camera.height), 1)
+        width, height = (max(round(side * scale), 1) for side in camera[2:4])
+        zoom = camera.K.new_tensor([[width / camera.width], [height / camera.height], [1]])
+        self.camera = ops.Camera(camera.viewmat, camera.K * zoom, width, height, camera.model)
+        full = torch.full_like(view.image[..., 0], 255)
+        planes = [*[*view.image.unbind(2), full][:4], full if view.mask is None else view.mask]
+        downscaled = functional.adaptive_avg_pool2d(torch.stack(planes) / 255, (height, width))
+        self.colors, self.alpha, self.mask = downscaled[:3], downscaled[3], downscaled[4]
+        rotation = camera.viewmat[:3, :3]
+        self.center = -dot(rotation.T, camera.viewmat[:3, 3])[:, 0]
+        self.rays = dot(pixel_rays(self.camera)[1][..., None, :], rotation.T)[..., 0]
+
+    def best_depths(self, others: list["_Thumbnail"], hypotheses: Tensor) -> tuple[Tensor, Tensor]:
+        """Each pixel's best hypothesis, and its weight as a point."""
+        errors = torch.stack([other.errors(self, hypotheses) for other in others])
+        errors = errors.minimum(errors.roll(1, 0)).mean(0)
+        errors = functional.avg_pool2d(errors, _WINDOW, 1, _WINDOW // 2, count_include_pad=False)
+        min_errors, best = errors.min(0)
+        confidence = (1 - min_errors / errors.mean(0).clamp(min=1e-6)).square() + _MIN_CONFIDENCE
+        return hypotheses[best.flatten()], (confidence * self.alpha * self.mask).flatten() + 1e-12
+
+    def sample_points(self, others: list["_Thumbnail"], count: int, generator: torch.Generator) -> Tensor:
+        """`(count, 6)`: positions and colours, denser where the depth is surer."""
+        device = self.colors.device
+        hypotheses = 1 / torch.linspace(1 / _MIN_DEPTH, 1 / _MAX_DEPTH, _HYPOTHESES, device=device)
+        depths, weights = self.best_depths(others, hypotheses)
+        pixels = torch.multinomial(weights, count, replacement=True, generator=generator)
+        jitter = (torch.rand(count, 3, device=device, generator=generator) - 0.5) / self.camera.K[0, 0]
+        positions = self.center + (self.rays.flatten(0, 1)[pixels] + jitter) * depths[pixels, None]
+        colors = (self.colors / self.alpha.clamp(min=1e-3)).flatten(1)[:, pixels].T
+        return torch.cat([positions, colors.clamp(0, 1)], 1)
+
+    def errors(self, reference: "_Thumbnail", depths: Tensor) -> Tensor:
+        """`(D, H, W)`: how this view differs from the reference's colours, at each depth along its rays."""
+        viewmat, intrinsics = self.camera[:2]
+        origin = dot(viewmat[:3, :3], reference.center)[:, 0] + viewmat[:3, 3]
+        directions = dot(reference.rays, viewmat[:3, None, None, :3])[:, None, ..., 0]
+        points = torch.addcmul(origin.view(3, 1, 1, 1), directions, depths.view(-1, 1, 1))
+        xy, z = points[:2], points[2]
+        if self.camera.model == "fisheye":
+            radius = xy[0].hypot(xy[1]).clamp_(min=1e-9)
+            xy *= radius.atan2(z) / radius
+        else:
+            xy /= z.clamp_(min=1e-6)
+        for axis, side in enumerate(self.camera[2:4]):  # to the -1 to 1 of `grid_sample`
+            xy[axis].mul_(intrinsics[axis, axis] * (2 / side)).add_(intrinsics[axis, 2] * (2 / side) - 1)
+        warped = functional.grid_sample(
+            self.colors.expand(len(depths), -1, -1, -1), xy.movedim(0, -1), align_corners=False
+        )
+        errors = warped.sub_(reference.colors).abs_().mean(1).clamp_(max=_MAX_ERROR)
+        return errors.masked_fill_(xy.abs_().amax(0) > 1, _UNSEEN_ERROR)

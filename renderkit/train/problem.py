@@ -1,0 +1,137 @@
+"""Turns a trainer's options into a `Problem`: a strategy, and the parameter groups."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from renderkit.errors import suggestion
+from renderkit.ranks import Ranks
+from renderkit.scene.module import Scene, primitive_count
+from renderkit.scene.schema import FitSpec
+from renderkit.train.backend import Backend, Problem
+from renderkit.train.config import STEPS_PER_SECOND, OptionError, with_defaults
+from renderkit.train.data import Dataset
+from renderkit.train.fused.gaussians2d import FusedGaussians2D
+from renderkit.train.losses import LossTerms, WeightedLoss
+from renderkit.train.param_groups import Groups
+from renderkit.train.scene_params import SceneParams, select_parameters
+from renderkit.train.scene_params.per_view import per_view_groups
+from renderkit.train.strategies import configure_strategy, finetuning_strategy, preset_strategy
+from renderkit.train.strategies.base import PresetStrategy, Strategy
+
+
+def make_problem(
+    scene: Scene,
+    data: Dataset,
+    config: FitSpec,
+    losses: LossTerms | None,
+    strategy: Strategy | None,
+    ranks: Ranks,
+) -> Problem:
+    """Resolves the defaults, and refuses options that do not suit the scene or the data."""
+    models = [model for _, model in scene.objects.items()]
+    lone, count = models[0] if len(models) == 1 else None, primitive_count(scene)
+    if config.count and not lone:
+        raise OptionError(("count",), "is for a scene of one object; these objects keep their primitives")
+    if config.count and config.count < count:
+        raise OptionError(("count",), f"is less than the {count:,} primitives that the object has already")
+    if config.refine and data.target:
+        raise OptionError(("refine",), "is for a capture, and this target is an image")
+    type = lone.spec.type if lone and (config.count or not data.target) else None
+    config, grows = with_defaults(config, data, type, ranks.world_size), (config.count or 0) > count
+    strategy = configure_strategy(strategy or _default_strategy(scene, data, config, grows), config.strategy)
+    _check_strategy(strategy, scene, data, config, ranks)
+
+    if "optimize" in config.model_fields_set:
+        names = select_parameters(scene, data, config.optimize, densifies=grows)
+    else:
+        names = [name for name, array in scene.named_parameters() if array.requires_grad]
+    groups = Groups()
+    for name, model in scene.objects.items():
+        for key, group in strategy.param_groups(model, data, config.count or model.count).items():
+            if f"objects.{name}.{key}" in names:
+                groups[f"objects.{name}.{key}"] = replace(group, activation=model.PARAMETERS[key].activation)
+        if strategy.densifications and (
+            frozen := [key for key in strategy.MODIFIES if f"objects.{name}.{key}" not in groups]
+        ):
+            raise OptionError(
+                ("optimize",), f"leaves out {frozen[0]}, which densification to a `count` changes"
+            )
+    scene_params = SceneParams(scene, data, [name for name in names if name not in groups])
+    groups |= scene_params.groups | per_view_groups(config.refine or (), data, len(data.train))
+    if not groups:
+        raise OptionError(("optimize",), "names no parameter")
+    groups = _override(_override(groups, "lr", config.lr), "lr_final_factor", config.lr_final_factor)
+    loss = WeightedLoss(config.loss.model_dump() if losses is None else losses, data.target)
+    return Problem(scene, data, config, loss, strategy, groups, scene_params, ranks)
+
+
+def make_backend(problem: Problem) -> Backend:
+    views = expected_views(problem.config, problem.data, problem.ranks)
+    if fused := FusedGaussians2D.create(problem, views):
+        return fused
+    from renderkit.train.step import AdamBackend  # late, so that an image's fused fit starts sooner
+
+    return AdamBackend(problem, views)
+
+
+def expected_views(config: FitSpec, data: Dataset, ranks: Ranks) -> int | None:
+    """How many views a fit will see in all. None for an image that only time limits."""
+    if config.steps or data.target:
+        return config.steps and config.steps * ranks.world_size
+    return max(round((config.time or 0) * STEPS_PER_SECOND[data.device.type]), 1) * ranks.world_size
+
+
+def lr_key(name: str) -> str:
+    """The key under `fit.lr` for a parameter's dotted name: an array's own, `camera` or `transform`, say."""
+    parts = name.split(".")
+    return parts[2] if parts[0] == "objects" else parts[0] if parts[0] == "camera" else parts[-1]
+
+
+def _default_strategy(scene: Scene, data: Dataset, config: FitSpec, grows: bool) -> Strategy:
+    """The type's preset if there is a count to reach or to relocate within, and else one that fine-tunes."""
+    if config.count:
+        ((_, model),) = scene.objects.items()
+        preset = preset_strategy(model.spec.type, on_image=bool(data.target))
+        if grows:
+            return preset
+        if preset.can_densify(scene, model, data):  # an image's densification only adds
+            return replace(preset, densifications=0) if data.target else preset
+    return finetuning_strategy(on_image=bool(data.target))
+
+
+def _check_strategy(strategy: Strategy, scene: Scene, data: Dataset, config: FitSpec, ranks: Ranks) -> None:
+    """Refuses a preset for another type, and a count that the strategy cannot take the object to."""
+    if strategy.densify_stop < strategy.densify_start:
+        raise OptionError(("strategy", "densify_stop"), "must not be before `densify_start`")
+    for _, model in scene.objects.items():
+        can_densify = type(strategy).densify is not Strategy.densify
+        if isinstance(strategy, PresetStrategy):
+            preset = type(preset_strategy(model.spec.type, on_image=bool(data.target)))
+            if not isinstance(strategy, preset) or len(scene.objects) > 1:
+                wanted = f"a lone {model.spec.type} object on this data takes {preset.__name__}"
+                raise OptionError(
+                    ("strategy",), f"{type(strategy).__name__} does not suit the scene; {wanted}"
+                )
+            can_densify = strategy.can_densify(scene, model, data)
+        if config.count and config.count > model.count:
+            keeps = f"without a count, it keeps its {model.count:,} primitives"
+            if not can_densify:
+                raise OptionError(
+                    ("count",), f"{type(strategy).__name__} cannot densify this object; {keeps}"
+                )
+            if not strategy.schedule(expected_views(config, data, ranks), config.count).starts:
+                raise OptionError(
+                    ("count",), f"the fit has no densifications, or too few steps for one; {keeps}"
+                )
+
+
+def _override(groups: Groups, field: str, values: Mapping[str, float] | None) -> Groups:
+    keys = {name: lr_key(name) for name in groups}
+    for key in values or ():
+        if key not in keys.values():
+            choices = dict.fromkeys(keys.values())
+            raise OptionError((field, key), f"nothing of that name is optimised{suggestion(key, choices)}")
+    return {
+        name: replace(group, **{field: values[keys[name]]}) if values and keys[name] in values else group  # type: ignore[arg-type]
+        for name, group in groups.items()
+    }

@@ -1,0 +1,125 @@
+"""The checks of a fit or an evaluation that come before any work. Nothing here imports torch."""
+
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from renderkit.errors import InputError
+from renderkit.io.captures.formats import is_capture, not_a_capture_error, reject_unsupported_capture
+from renderkit.io.files import require_file
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.formats import IMAGE_SUFFIXES
+from renderkit.io.writing import OutputPolicy, check_folder, same_file
+from renderkit.scene.source import (
+    MODEL_FILE,
+    SCENE_FILE,
+    Overrides,
+    SceneSource,
+    overrides_from_values,
+    read_source,
+)
+from renderkit.train.config import capture_of, describe_fit, fit_overrides
+from renderkit.train.run.folder import FRAMES, LIVE, PENDING, SPLATS, SUMMARY, TIMELAPSE, RunFolder
+from renderkit.train.run.resume import resumed_overrides
+from renderkit.train.run.timelapse_file import check_timelapse_format
+
+
+@dataclass(frozen=True)
+class FitPaths:
+    """Where a fit reads and writes."""
+
+    folder: RunFolder | None
+    video: Path | None
+    """Where the timelapse goes."""
+    image: Path | None
+    """The image file to match, if the target is one."""
+
+
+def check_fit(
+    target: Path | ImageBuffer,
+    overrides: Overrides,
+    output: Path | None,
+    *,
+    timelapse: bool | str | os.PathLike[str] | None,
+    resume: bool,
+    overwrite: bool,
+) -> FitPaths:
+    """Refuses a wrong scene, a missing target, and a run folder or a timelapse that may not be written."""
+    checkpoint = None
+    if output and resume and not overwrite:
+        checkpoint = RunFolder(output).read_checkpoint()
+        if checkpoint and isinstance(target, Path) and same_file(target, output) and not is_capture(target):
+            raise InputError(
+                f"{target}: is the run itself; to resume it, name the photo, capture or scene that it began "
+                f"with, and give -o {output}"
+            )
+        overrides = resumed_overrides(RunFolder(output), checkpoint, overrides)
+    source = describe_fit(target, overrides)
+    of_capture, named = capture_of(source) is not None, source.spec.fit.target
+    folder = RunFolder(output, of_capture) if output else None
+    video = _video_path(timelapse, folder)
+    video_is_result = bool(video and folder and folder.is_own_timelapse(video))
+    if video and not video_is_result:
+        # Whether a resumed run wrote the video is known once its target has been read.
+        OutputPolicy(overwrite=overwrite or checkpoint is not None).check(video)
+    image = None if of_capture or named is None else source.path(named)
+    if image:
+        require_file(image)
+    if folder:
+        folder.check_usable([TIMELAPSE] * video_is_result, resume=resume, overwrite=overwrite)
+    return FitPaths(folder, video, image)
+
+
+def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:
+    if wanted is None or wanted is False:
+        return None
+    if wanted is not True:
+        path = Path(wanted)
+    elif folder:
+        path = folder.path / TIMELAPSE
+    else:
+        raise InputError("timelapse: needs a path of its own, or `output`, the run folder")
+    check_timelapse_format(path)
+    for name in (FRAMES, LIVE, PENDING):
+        if folder and path.resolve().is_relative_to((folder.path / name).resolve()):
+            raise InputError(
+                f"{path}: {name} is the fit's own, and is removed; give --timelapse-file another folder"
+            )
+    return path
+
+
+def check_eval(model: Path, capture: Path, output: Path | None, overrides: Overrides) -> SceneSource:
+    """The scene that scores a model on a capture. A run, or a file of one, brings the run's settings."""
+    reject_unsupported_capture(capture)
+    if not is_capture(capture):
+        if is_capture(model):
+            raise InputError(f"{model}: is a capture; give the model first, and then the capture")
+        if not capture.exists():
+            require_file(capture)
+        hint = "; `renderkit diff` compares two images" if capture.suffix.lower() in IMAGE_SUFFIXES else ""
+        raise InputError(f"{not_a_capture_error(capture)}{hint}")
+    if output:
+        check_folder(output, output)
+    if not read_source(model).spec.is_3d:
+        raise InputError(f"{model}: is 2D, so a capture's cameras cannot see it")
+    run, settings = run_settings(model)
+    defaults = {
+        f"fit.{key}": settings[key] for key in ("holdout", "max_side") if settings.get(key) is not None
+    }
+    if settings and model.name == SPLATS:
+        defaults["image.background"] = read_source(run).spec.image.background or "transparent"
+    overrides = overrides_from_values(defaults, str(run / SUMMARY)) | overrides
+    return describe_fit(capture, overrides | fit_overrides("{}", init=model))
+
+
+def run_settings(model: Path) -> tuple[Path, dict[str, Any]]:
+    """The capture's run that a model is or belongs to, and its settings; those are empty if there is none."""
+    run = model.parent if model.name in (SCENE_FILE, MODEL_FILE, SPLATS) else model
+    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
+        summary = json.loads((run / SUMMARY).read_bytes())
+        if "held_out" in summary and (run / SCENE_FILE).is_file():
+            return run, dict(summary["settings"])
+    return run, {}

@@ -1,0 +1,430 @@
+"""One fit from beginning to end: reading, initialising or resuming, training, scoring and saving."""
+
+import math
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import torch
+
+from renderkit import __version__
+from renderkit.errors import InputError
+from renderkit.geometry.sim3 import Float64Array
+from renderkit.io.files import to_json
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.reader import ImageReader, read_image
+from renderkit.io.marks import has_mark
+from renderkit.io.threads import background_pool
+from renderkit.io.writing import write_text
+from renderkit.ranks import Ranks
+from renderkit.scene.module import Scene, object_settings, primitive_count
+from renderkit.scene.schema import LossSpec
+from renderkit.scene.serialization import save_scene
+from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource, expand_user
+from renderkit.train.callbacks import Callback, HeldOutCurve, TensorBoard
+from renderkit.train.config import INIT_KEY, OptionError, describe_fit
+from renderkit.train.data import Dataset
+from renderkit.train.evaluate import Evaluator
+from renderkit.train.init import initialize_scene, initializer_for
+from renderkit.train.losses import Loss, term_name
+from renderkit.train.problem import expected_views, lr_key
+from renderkit.train.run import folder as files
+from renderkit.train.run.callbacks import LogAndCheckpoint, Timelapse, ViewerLink
+from renderkit.train.run.checkpoint import INPUT_VERSION, Checkpoint
+from renderkit.train.run.curves import write_curves
+from renderkit.train.run.folder import RunFolder
+from renderkit.train.run.results import export_capture_results, export_image_results
+from renderkit.train.run.resume import check_same_fit, relative_paths, resumed_overrides, stored_options
+from renderkit.train.run.timelapse_file import TimelapseFile, plan_timelapse, timelapse_kind
+from renderkit.train.scene_params import is_selected
+from renderkit.train.setup import Setup, set_up
+from renderkit.train.strategies import (
+    FINETUNING_ON_CAPTURE,
+    FINETUNING_ON_IMAGE,
+    configure_strategy,
+    strategy_values,
+)
+from renderkit.train.strategies.base import Strategy
+from renderkit.train.target_image import MaskedImage
+from renderkit.train.torch_flags import torch_flags
+from renderkit.train.trainer import Trainer
+
+# The options whose defaults a resumed run keeps, though it be on another device.
+_DEVICE_DEFAULTS = ("count", "steps", "max_side")
+# One for each large file of a run.
+_WRITERS = 6
+_WARM_UP_SIDE, _WARM_UP_COUNT = 256, 12_000
+_warm: set[object] = set()
+
+_UNSEEN = "what it changes is probably out of view, hidden, masked or transparent"
+
+
+@dataclass(frozen=True)
+class FitResult:
+    """What `renderkit.fit` returns."""
+
+    scene: Scene
+    summary: dict[str, Any]
+    """What a run's summary.json holds."""
+
+    @property
+    def scene_to_capture(self) -> Float64Array | None:
+        """The 4x4 transform from the scene's normalised coordinates to the capture's; None for an image."""
+        return self.scene.scene_to_capture
+
+
+@dataclass(frozen=True)
+class Extensions:
+    """What a caller adds to a fit in Python, and no scene file can hold."""
+
+    callbacks: Sequence[Any] = ()
+    losses: dict[Loss, float] = field(default_factory=dict)
+    """The caller's own terms. With any, a built-in term counts only if `fit.loss` names it."""
+    strategy: Strategy | None = None
+    tensorboard: bool = False
+
+
+def run_fit(
+    target: Path | ImageBuffer,
+    overrides: Overrides,
+    device: torch.device,
+    folder: RunFolder | None,
+    *,
+    resume: bool = False,
+    overwrite: bool = False,
+    mask: ImageBuffer | None = None,
+    video: Path | None = None,
+    extensions: Extensions | None = None,
+    ranks: Ranks | None = None,
+    read: ImageReader = read_image,
+) -> FitResult:
+    """Runs a fit that `check_fit` has passed, and saves it, even if it is interrupted.
+
+    `ranks` train a capture together, and the first of them writes the run. `read` decodes a target image.
+    """
+    ranks, extensions = ranks or Ranks(), extensions or Extensions()
+    stamp = folder.checkpoint_stamp() if folder and resume else None
+    checkpoint = folder.read_checkpoint() if folder and resume else None
+    if len(set(ranks.all_gather(checkpoint and checkpoint.step))) > 1:
+        raise InputError("--resume: the ranks found different checkpoints; all must see the same run folder")
+    options = stored_options(checkpoint, overrides)
+    if folder:
+        overrides = resumed_overrides(folder, checkpoint, overrides)
+    source = describe_fit(target, overrides)
+    if source.spec.fit.deterministic and source.spec.fit.time:
+        advice = "give --steps in place of --time"
+        warnings.warn(
+            f"a fit with a time limit follows the clock, so it is not deterministic; {advice}", stacklevel=2
+        )
+    with torch_flags(device, deterministic=source.spec.fit.deterministic), ExitStack() as stack:
+        stack.enter_context(_located_errors(source))
+        init = Path(expand_user(overrides[INIT_KEY].value)) if INIT_KEY in overrides else None
+        setup = set_up(
+            target, source, device, mask=mask, read=read, checkpoint=checkpoint, ranks=ranks.world_size,
+            has_init=bool(init),
+        )  # fmt: skip
+        if len(set(ranks.all_gather((setup.fingerprint, setup.config.count, setup.config.steps)))) > 1:
+            raise InputError(f"{target}: the ranks do not all have the same capture and kind of device")
+        scene_files = [
+            path / SCENE_FILE if path.is_dir() else path for path in (target, init) if isinstance(path, Path)
+        ]
+        inputs = (*scene_files, *source.object_files(), *setup.inputs)
+        if (
+            folder and init and folder.holds(init)
+        ):  # a run that is extended in place, once the new fit has finished
+            inputs, setup = setup.inputs, replace(setup, fingerprint=setup.target_fingerprint)
+        run = _Run(setup, options, extensions, folder if ranks.is_main else None, checkpoint, ranks)
+        if folder:
+            folder.check_spares(inputs)
+        if folder and checkpoint:
+            check_same_fit(folder, checkpoint, setup.fingerprint, run.settings)
+        if not ranks.is_main:
+            folder = video = None
+        if init and setup.scene and setup.data.capture and not checkpoint:
+            Evaluator(setup.scene, setup.data).warn_if_misplaced(init)
+        run.start()
+        kind = timelapse_kind(setup.fingerprint, run.settings)
+        if folder and checkpoint and run.ended and (summary := folder.final_summary(checkpoint)):
+            if video and not (video.is_file() and has_mark(video, kind)):
+                warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
+            run.trainer.backend.finish(ended=False)
+            return FitResult(run.trainer.scene.requires_grad_(), summary)
+        run.video = plan_timelapse(video, kind, folder, checkpoint, inputs, overwrite=overwrite)
+        if not folder:
+            return run.finish(Path(stack.enter_context(TemporaryDirectory())) if video else None, [])
+        # Only now, when nothing in the input can fail the fit.
+        stack.enter_context(folder.occupied(resume=resume, overwrite=overwrite))
+        if resume and folder.checkpoint_stamp() != stamp:
+            raise InputError(f"{folder.path}: another fit has just written there; run the command again")
+        folder.check_writable(run.optional_results(), replace_run=overwrite or folder.is_replacing)
+        run.relative_paths = relative_paths(folder, overrides, run.video.path if run.video else None)
+        stack.enter_context(run.begun(folder))
+        callbacks: list[Callback] = [HeldOutCurve()] if setup.data.test else []
+        if extensions.tensorboard:
+            callbacks.append(tensorboard := TensorBoard(folder.path / files.TENSORBOARD))
+            stack.callback(tensorboard.close)
+        callbacks += [ViewerLink(stack.enter_context(folder.live())), LogAndCheckpoint(folder, run.save)]
+        return run.finish(folder.state_folder / files.FRAMES, callbacks)
+
+
+class _Run:
+    """A trainer, with what its checkpoints and its summary say of the fit."""
+
+    trainer: Trainer
+
+    def __init__(
+        self,
+        setup: Setup,
+        options: dict[str, Any],
+        extensions: Extensions,
+        folder: RunFolder | None,
+        checkpoint: Checkpoint | None,
+        ranks: Ranks,
+    ) -> None:
+        config = setup.config
+        if extensions.losses and "loss" not in setup.source.spec.fit.model_fields_set:
+            config = config.model_copy(update={"loss": LossSpec.model_construct()})
+        self.setup, self.extensions = replace(setup, config=config), extensions
+        self.folder, self.checkpoint, self.ranks = folder, checkpoint, ranks
+        self.options = options | {
+            f"fit.{key}": value for key in _DEVICE_DEFAULTS if (value := getattr(config, key))
+        }
+        self.settings = _settings(self.setup, options, extensions, ranks)
+        self.relative_paths: dict[str, str] = {}
+        self.video: TimelapseFile | None = None
+        self.has_saved_steps = bool(checkpoint and checkpoint.state)
+        self.ended = checkpoint.finished if checkpoint and checkpoint.finished != "callback" else None
+        if self.ended == "psnr" and checkpoint and (config.psnr or math.inf) > checkpoint.settings["psnr"]:
+            self.ended = None
+
+    def start(self) -> None:
+        """Makes the trainer, from the checkpoint if that has steps."""
+        device, checkpoint = self.setup.data.device, self.checkpoint
+        if device.type == "cuda":
+            _warm_up(self.setup, self.extensions)
+            torch.cuda.current_stream(device).synchronize()
+        began = time.perf_counter()
+        self.trainer = _make_trainer(self.setup, self.extensions, self.ranks)
+        self.trainer.seconds = time.perf_counter() - began
+        if not (checkpoint and checkpoint.state):
+            return
+        tensors = {
+            name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in checkpoint.state.items()
+        }
+        state = {
+            "step": checkpoint.step,
+            "seconds": checkpoint.seconds,
+            "log": checkpoint.log,
+            "tensors": tensors,
+        }
+        if checkpoint.written_by_0_1 and not self.ended:
+            from renderkit.train.run.v1_inputs import load_v1_state
+
+            load_v1_state(self.trainer, state)
+        else:
+            self.trainer.load_state_dict(state)
+
+    def optional_results(self) -> list[str]:
+        """The names of the files that this fit will write in its run, and that not every fit does."""
+        is_float = bool((target := self.setup.data.target) and target.source.image.is_float)
+        return [files.RENDER_FLOAT] * is_float + [files.TIMELAPSE] * bool(self.video and self.video.is_result)
+
+    @contextmanager
+    def begun(self, folder: RunFolder) -> Iterator[None]:
+        """Starts the run's files. A replacement that fails before it has saved a step leaves no trace."""
+        try:
+            if not self.checkpoint:  # so that a run that is killed early knows its settings
+                folder.begin(self._make_checkpoint(self.trainer, {}))
+            folder.clear_leftovers()
+            folder.begin_log(self.trainer.log)
+            yield
+        except BaseException:
+            if not self.has_saved_steps:
+                folder.abandon_replacement()
+            raise
+
+    def finish(self, frames: Path | None, callbacks: list[Callback]) -> FitResult:
+        """Takes the remaining steps and writes the results. `frames` is a folder for the timelapse's."""
+        folder, timelapse = self.folder, Timelapse(frames) if self.video and frames else None
+        self.trainer.callbacks += [timelapse, *callbacks] if timelapse else callbacks
+        if self.ended:
+            self.trainer.backend.finish(ended=False)
+        else:
+            try:
+                self.trainer.run()
+            except KeyboardInterrupt:
+                if self.trainer.stopped != "interrupted":  # a second one, which may have cut a step short
+                    raise
+            self.ended = None if self.trainer.stopped == "interrupted" else self.trainer.stopped
+        self.save(self.trainer)  # first, in case scoring runs out of memory
+        with folder.staged_results(finished=bool(self.ended)) if folder else nullcontext() as staging:
+            result = self._evaluate_and_export(staging)
+            if timelapse and self.video:
+                write = partial(
+                    timelapse.write,
+                    policy=self.video.policy,
+                    scene=result.scene,
+                    step=result.summary["steps"],
+                )
+                if staging and self.video.is_result:
+                    write(staging / files.TIMELAPSE)
+                elif self.ended or not (folder and folder.is_replacing):
+                    write(self.video.path)
+        return result
+
+    def _evaluate_and_export(self, staging: Path | None) -> FitResult:
+        """Scores the scene, and writes the results to `staging`."""
+        with background_pool(_WRITERS) as submit:
+            if staging:
+                submit(partial(write_curves, staging / files.CURVES, self.trainer.log))
+            evaluator, summary = self.trainer.evaluator(), self._summarize(self.trainer)
+            del self.trainer  # its memory, before scoring takes its own
+            scene = evaluator.scene.requires_grad_()
+            if staging:
+                save_scene(scene, staging, submit)
+            if evaluator.data.target:
+                scores = export_image_results(evaluator, staging, submit)
+            else:
+                scores = export_capture_results(evaluator, staging, submit, finished=bool(self.ended))
+                scores["ranks"] = self.ranks.world_size
+        summary = {"version": files.FORMAT_VERSION, **scores, **summary}
+        if staging:
+            write_text(staging / files.SUMMARY, to_json(summary, indent=2) + "\n")
+        return FitResult(scene, summary)
+
+    def _summarize(self, trainer: Trainer) -> dict[str, Any]:
+        """The summary but for its scores. It warns of what `fit.optimize` named in vain."""
+        scene, problem, extra = trainer.scene, trainer.problem, trainer.backend.extra_summary()
+        for name in extra.get("no_gradient", ()) if "optimize" in problem.config.model_fields_set else ():
+            owner, _, key = name.removeprefix("objects.").partition(".")
+            cause = scene.objects[owner].explain_zero_grad(key) if owner in list(scene.objects) else None
+            warnings.warn(f"{name} got no gradient, so it was not fitted: {cause or _UNSEEN}", stacklevel=2)
+        used: dict[str, Any] = {
+            "strategy": strategy_values(problem.strategy),
+            "objects": object_settings(scene),
+        }
+        for key in ("lr", "lr_final_factor") if trainer.backend.USES_GROUPS else ():
+            used[key] = {lr_key(name): getattr(group, key) for name, group in problem.groups.items()}
+        return {
+            "steps": trainer.steps_taken,
+            "count": primitive_count(scene),
+            "fit_seconds": trainer.seconds,
+            "stopped": self.ended or "interrupted",
+            "device": str(trainer.data.device),
+            "renderkit": __version__,
+            **extra,
+            "settings": self.settings | used,
+        }
+
+    def save(self, trainer: Trainer) -> None:
+        if self.folder:
+            self.folder.write_checkpoint(self._make_checkpoint(trainer, trainer.backend.state_dict()))
+            self.has_saved_steps = True
+
+    def _make_checkpoint(self, trainer: Trainer, state: dict[str, torch.Tensor]) -> Checkpoint:
+        """On a CPU it shares the trainer's arrays, so it is good until the next step."""
+        return Checkpoint(
+            options=self.options,
+            settings=self.settings,
+            fingerprint=self.setup.fingerprint,
+            step=trainer.steps_taken,
+            seconds=trainer.seconds,
+            finished=self.ended,
+            log=trainer.log,
+            state={name: tensor.cpu().numpy() for name, tensor in state.items()},
+            timelapse=str(self.video.path) if self.video else None,
+            timelapse_replaces=self.video.replaces if self.video else None,
+            relative_paths=self.relative_paths,
+            input_version=self.checkpoint.input_version if self.checkpoint else INPUT_VERSION,
+        )
+
+
+def _make_trainer(setup: Setup, extensions: Extensions, ranks: Ranks) -> Trainer:
+    """Initialises the scene if it has no values, and prepares its trainer."""
+    config, data, scene, strategy = setup.config, setup.data, setup.scene, extensions.strategy
+    if not scene:
+        ((name, spec),) = setup.source.spec.objects.items()
+        initializer = initializer_for(spec.type, data, strategy)
+        if not all(is_selected(f"objects.{name}.{key}", config.optimize) for key in initializer.MODIFIES):
+            initializer = replace(initializer, densifications=0)  # it would change what is frozen
+        if strategy is None or isinstance(strategy, type(initializer)):
+            strategy, initializer = initializer, configure_strategy(initializer, config.strategy)
+        elif type(strategy).densify is Strategy.densify:
+            initializer = replace(initializer, densifications=0)
+        views = expected_views(config, data, ranks)
+        scene = initialize_scene(name, spec, data, config, initializer, views, setup.background)
+    elif not strategy and (setup.has_init or data.capture):
+        defaults = FINETUNING_ON_IMAGE if data.target else FINETUNING_ON_CAPTURE
+        config = config.model_copy(update={"strategy": {**defaults, **(config.strategy or {})}})
+    losses: dict[Any, float] = {**config.loss.model_dump(), **extensions.losses}
+    return Trainer(
+        scene,
+        data,
+        losses=losses,
+        strategy=strategy,
+        callbacks=extensions.callbacks,
+        config=config,
+        ranks=ranks,
+    )
+
+
+def _warm_up(setup: Setup, extensions: Extensions) -> None:
+    """Runs a tiny fit of the same kind as an image's once, because CUDA loads each kernel on first use."""
+    if setup.scene or not (target := setup.data.target) or extensions.losses or extensions.strategy:
+        return
+    types = tuple(spec.type for spec in setup.source.spec.objects.values())
+    if (
+        kind := (types, setup.data.device, len(target.pixels), target.mask is None, str(setup.config.loss))
+    ) in _warm:
+        return
+    _warm.add(kind)
+    corner = ImageBuffer(
+        np.ascontiguousarray(target.source.image.pixels[:_WARM_UP_SIDE, :_WARM_UP_SIDE]),
+        is_float=target.source.image.is_float,
+    )
+    weights = None if target.mask is None else np.ones(corner.size[::-1], np.float32)
+    data = Dataset.from_target(MaskedImage(corner, weights), setup.data.device)
+    config = setup.config.model_copy(update={"count": _WARM_UP_COUNT, "steps": None, "time": 1.0})
+    backend = _make_trainer(replace(setup, data=data, config=config), Extensions(), Ranks()).backend
+    backend.advance(np.linspace(0.1, 0.9, 4))
+    torch.stack([backend.metrics()[0]] * 2).tolist()
+
+
+def _settings(setup: Setup, options: dict[str, Any], extensions: Extensions, ranks: Ranks) -> dict[str, Any]:
+    """The settings that a checkpoint stores, with paths as they were typed."""
+    settings = setup.config.model_dump(mode="json")
+    settings["target"] = setup.source.typed_paths.get(settings["target"], settings["target"])
+    settings |= {
+        key.removeprefix("fit."): options[key]
+        for key in ("fit.target", "fit.mask", INIT_KEY)
+        if key in options
+    }
+    settings["loss"] |= {
+        f"custom {number}: {term_name(term)}": weight
+        for number, (term, weight) in enumerate(extensions.losses.items(), 1)
+    }
+    if strategy := extensions.strategy:
+        settings["strategy"] = {
+            "class": type(strategy).__name__,
+            **strategy_values(strategy),
+            **(settings["strategy"] or {}),
+        }
+    if setup.data.capture:
+        settings["ranks"] = ranks.world_size
+    return settings | {"objects": {name: spec.settings() for name, spec in setup.source.spec.objects.items()}}
+
+
+@contextmanager
+def _located_errors(source: SceneSource) -> Iterator[None]:
+    """Gives an error about an option the place where the scene, or a flag, gave it."""
+    try:
+        yield
+    except OptionError as error:
+        raise source.error(("fit", *error.keys), error.problem) from None

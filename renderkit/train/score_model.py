@@ -1,0 +1,123 @@
+"""`renderkit.evaluate`: scores a run or a splat file on a capture."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from renderkit.errors import InputError
+from renderkit.io.images.writer import write_image
+from renderkit.io.threads import background_pool
+from renderkit.io.writing import RENDER_KIND, OutputPolicy
+from renderkit.ops.native import choose_device
+from renderkit.scene.source import SceneSource, overrides_from_values
+from renderkit.train.capture_views import LoadedView
+from renderkit.train.config import fit_overrides
+from renderkit.train.evaluate import Comparison, Evaluator
+from renderkit.train.run.folder import CAMERAS, VIEW_SUFFIX
+from renderkit.train.run.preflight import check_eval, run_settings
+from renderkit.train.run.results import scored_sources, view_stems
+from renderkit.train.scene_params.per_view import PoseExposureDelta
+from renderkit.train.setup import set_up_capture
+from renderkit.train.torch_flags import torch_flags
+
+
+def evaluate(
+    model: str | os.PathLike[str],
+    capture: str | os.PathLike[str],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    holdout: int | None = None,
+    max_side: int | None = None,
+    refine: str | Sequence[str] | None = None,
+    overwrite: bool = False,
+    device: str | torch.device = "auto",
+    overrides: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Scores a model on a capture's held-out photos, as `renderkit eval` does, with its options.
+
+    Args:
+        model: a run, or any file that `load` opens, in the capture's coordinates.
+        output: a folder for each photo beside its render. With none, nothing is written.
+
+    Returns:
+        The mean `psnr` and `ssim`, and `views`: the `name`, `psnr` and `ssim` of each.
+    """
+    options = overrides_from_values(overrides) | fit_overrides(
+        "{}", holdout=holdout, max_side=max_side, refine=refine
+    )
+    folder = None if output is None else Path(output)
+    source = check_eval(Path(model), Path(capture), folder, options)
+    return score_model(source, Path(model), Path(capture), folder, overwrite, choose_device(device))
+
+
+def score_model(
+    source: SceneSource,
+    model: Path,
+    capture: Path,
+    output: Path | None,
+    overwrite: bool,
+    device: torch.device,
+) -> dict[str, Any]:
+    """Scores a scene that `check_eval` has described, and writes the comparisons to any `output` folder."""
+    threads = torch.get_num_threads()
+    with torch_flags(device), background_pool(threads, backlog=threads) as submit:
+        setup = set_up_capture(capture, source, device)
+        assert setup.scene
+        evaluator, deltas = Evaluator(setup.scene, setup.data, refine=setup.config.refine or ()), None
+        evaluator.warn_if_misplaced(model)
+        scored, (run, settings) = scored_sources(evaluator), run_settings(model)
+        if settings.get("refine") and not evaluator.refine:
+            evaluator, deltas = _with_stored_corrections(evaluator, run / CAMERAS)
+        policy = OutputPolicy(RENDER_KIND, overwrite, (*setup.inputs, *source.object_files()))
+        paths = [output / f"{stem}{VIEW_SUFFIX}" for stem in view_stems(scored)] if output else []
+        for path in paths:
+            policy.check(path)
+
+        def on_view(index: int, comparison: Comparison) -> None:
+            if paths:
+                submit(partial(write_image, paths[index], comparison.side_by_side(), policy))
+
+        scores = evaluator.evaluate(on_view, deltas)
+    for index, (record, view) in enumerate(zip(scores["views"], scored, strict=True)):
+        record.update({"face": view.source.face} if view.source.face else {})
+        record.update({"image": str(paths[index])} if paths else {})
+    refined = evaluator.refine or (settings["refine"] if deltas else None)
+    used = {"holdout": setup.config.holdout, "max_side": setup.config.max_side, "refine": refined}
+    return {**scores, "held_out": len(setup.data.test), "device": str(device), "settings": used}
+
+
+def _with_stored_corrections(
+    evaluator: Evaluator, cameras: Path
+) -> tuple[Evaluator, list[PoseExposureDelta]]:
+    """Gives the views the poses, and returns the exposures, that a refined run scored them with."""
+    capture = evaluator.data.require_capture()
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        records = {
+            (record["name"], record.get("face")): record
+            for record in json.loads(cameras.read_bytes())["cameras"]
+        }
+
+        def corrected(view: LoadedView) -> LoadedView:
+            viewmat = np.array(records[view.source.name, view.source.face]["viewmat"], float).reshape(4, 4)
+            return replace(view, source=replace(view.source, viewmat=viewmat))
+
+        deltas = []
+        for view in scored_sources(evaluator):
+            record = records[view.source.name, view.source.face]
+            exposure = torch.tensor(
+                [record.get("gain", [1.0] * 3), record.get("offset", [0.0] * 3)], device=capture.device
+            )
+            deltas.append(PoseExposureDelta(exposure=torch.stack([exposure[0].log(), exposure[1]])))
+        capture = replace(
+            capture, train=[*map(corrected, capture.train)], test=[*map(corrected, capture.test)]
+        )
+        return replace(evaluator, data=capture.dataset()), deltas
+    raise InputError(f"{cameras}: lacks the run's corrections for these photos; --refine finds new ones")

@@ -1,0 +1,81 @@
+"""Densification strategies, and the default for each type on each kind of dataset."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from pkgutil import resolve_name
+from typing import Any, TypeVar, cast, get_type_hints
+
+from pydantic import TypeAdapter, ValidationError
+
+from renderkit.errors import suggestion
+from renderkit.scene.validate import error_message
+from renderkit.train.config import OptionError
+from renderkit.train.strategies.base import FineTuning, PresetStrategy, Strategy
+from renderkit.train.strategies.image import WarmRestarts
+
+_S = TypeVar("_S", bound=Strategy)
+
+# Each is imported on first use, as `module:class`.
+IMAGE_PRESETS = {
+    "gaussians2d": "image:Gaussians2DStrategy",
+    "gaussians3d": "billboard:Gaussians3DBillboard",
+    "spheres": "billboard:SpheresBillboard",
+    "points": "billboard:PointsBillboard",
+    "mvp": "billboard:MVPBillboard",
+    "hashgrid": "image:HashGridStrategy",
+}
+CAPTURE_PRESETS = {
+    "gaussians3d": "capture:MCMCStrategy",
+    "spheres": "capture:SpheresStrategy",
+    "points": "capture:PointsStrategy",
+    "mvp": "capture:MVPStrategy",
+}
+# What a trained model changes of any default strategy, on an image and on a capture.
+FINETUNING_ON_IMAGE = {"warmup_steps": FineTuning.warmup_steps}
+FINETUNING_ON_CAPTURE = {key: getattr(FineTuning, key) for key in ("warmup_steps", "short_run_power", "hold")}
+
+_DENSIFICATION_KEYS = (
+    "densifications", "min_steps_per_densification", "densify_start", "densify_stop", "count_reached",
+    "init_fraction", "restarts", "stage_end",
+)  # fmt: skip
+
+
+def preset_strategy(type: str, *, on_image: bool) -> PresetStrategy:
+    """The strategy that initialises and densifies an object of this type."""
+    presets = IMAGE_PRESETS if on_image else CAPTURE_PRESETS
+    if type not in presets:
+        raise OptionError(("type",), f"cannot fit this data with {type!r}{suggestion(type, presets)}")
+    return cast(PresetStrategy, resolve_name(f"{__name__}.{presets[type]}")())
+
+
+def finetuning_strategy(*, on_image: bool) -> Strategy:
+    """The strategy for a scene that keeps its primitives."""
+    return WarmRestarts() if on_image else FineTuning()
+
+
+def strategy_values(strategy: Strategy) -> dict[str, Any]:
+    """The hyperparameters that are numbers, flags or text, by key."""
+    values = {field.name: getattr(strategy, field.name) for field in fields(strategy)}
+    unused = (*strategy.UNUSED, *(_DENSIFICATION_KEYS if type(strategy).densify is Strategy.densify else ()))
+    return {
+        key: value
+        for key, value in values.items()
+        if isinstance(value, int | float | str) and key not in unused
+    }
+
+
+def configure_strategy(strategy: _S, values: Mapping[str, Any] | None) -> _S:
+    """The strategy with the values of `fit.strategy`, which are validated against its fields."""
+    if not values:
+        return strategy
+    known, hints, changes = strategy_values(strategy), get_type_hints(type(strategy), include_extras=True), {}
+    for key, value in values.items():
+        if key not in known:
+            raise OptionError(
+                ("strategy", key), f"{type(strategy).__name__} has no such key{suggestion(key, known)}"
+            )
+        try:
+            changes[key] = TypeAdapter(hints[key]).validate_python(value)
+        except ValidationError as error:
+            raise OptionError(("strategy", key), error_message(dict(error.errors()[0]))) from None
+    return replace(strategy, **changes)
