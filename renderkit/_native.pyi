@@ -174,6 +174,21 @@ class gaussians2d:
         """
 
     @staticmethod
+    def pack(
+        device: Device,
+        means: Out[float32],
+        scales: Out[float32],
+        angles: Out[float32],
+        colors: Out[float32],
+        channel_scales: In[float32],
+        gaussians: Out[float32],
+        unpack: bool,
+    ) -> None:
+        """
+        Writes `gaussians` (count, 5 + channels) from a model's arrays, or with `unpack` those from it.
+        """
+
+    @staticmethod
     def storage_keys(device: Device, gaussians: In[float32], cutoff: float, keys: Out[int32]) -> None:
         """
         Writes an int32 sort key for each Gaussian, by its tile and then its height.

@@ -94,6 +94,19 @@ void spawn(const Device& device, Array<const int> pixels, FloatInput sample_dens
                                 checked_data(gaussians, count * (kColor + channels), device, "gaussians")});
 }
 
+void pack(const Device& device, Array<float> means, Array<float> scales, Array<float> angles,
+          Array<float> colors, FloatInput channel_scales, Array<float> gaussians, bool unpack) {
+  const size_t count = angles.size(), channels = channel_scales.size();
+  run_on<InitKernels>(device,
+                      PackTask{unpack, int(count), int(channels),
+                               checked_data(channel_scales, channels, device, "channel_scales"),
+                               checked_data(means, 2 * count, device, "means"),
+                               checked_data(scales, 2 * count, device, "scales"),
+                               checked_data(angles, count, device, "angles"),
+                               checked_data(colors, channels * count, device, "colors"),
+                               checked_data(gaussians, (kColor + channels) * count, device, "gaussians")});
+}
+
 void storage_keys(const Device& device, FloatInput gaussians, float cutoff, Array<int> keys) {
   const size_t count = keys.size();
   run_on<InitKernels>(device, StorageKeys{checked_data(gaussians, count * kColor, device, "gaussians"),
@@ -109,6 +122,10 @@ void bind_fit(nb::module_ module) {
              "overlap"_a, "min_sigma"_a, "max_sigma"_a, "color_gain"_a, ReleaseGil(),
              "Writes `gaussians` (count, 5 + channels), one on each of the flat indices `pixels`, coloured "
              "from `values` (channels, height, width).");
+  module.def(
+      "pack", &pack, "device"_a, "means"_a, "scales"_a, "angles"_a, "colors"_a, "channel_scales"_a,
+      "gaussians"_a, "unpack"_a, ReleaseGil(),
+      "Writes `gaussians` (count, 5 + channels) from a model's arrays, or with `unpack` those from it.");
   module.def("storage_keys", &storage_keys, "device"_a, "gaussians"_a, "cutoff"_a, "keys"_a, ReleaseGil(),
              "Writes an int32 sort key for each Gaussian, by its tile and then its height.");
   nb::class_<FitSettings>(module, "FitSettings", "The hyperparameters of the fused fit.")

@@ -1,5 +1,5 @@
-// Initialisation and densification of 2D Gaussians: spawning them on sampled pixels, and the order in which a
-// fit stores them.
+// Initialisation and densification of 2D Gaussians: spawning them on sampled pixels, and the layout and order
+// in which a fit stores them.
 #pragma once
 
 #include "core/runner.h"
@@ -31,11 +31,23 @@ struct StorageKeys {
   int* keys;
 };
 
+// Converts a model's arrays to a fit's packed rows, or with `unpack` the rows to the arrays.
+struct PackTask {
+  bool unpack;
+  int count, channels;
+  const float* channel_scales;  // what a packed 1 stands for
+  float *means, *scales;        // (count, 2), in pixels whose centres are at +0.5
+  float* angles;                // (count,), in degrees
+  float* colors;                // (count, channels)
+  float* gaussians;             // (count, 5 + channels), as in fit_math.h
+};
+
 template <class Backend>
 struct InitKernels {
   Device device;
 
   void run(const SpawnTask& task) const;
+  void run(const PackTask& task) const;
   void run(const StorageKeys& keys) const;
 };
 

@@ -28,6 +28,35 @@ void InitKernels<Backend>::run(const SpawnTask& task) const {
   });
 }
 
+// The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the shorter axis, and
+// the product of the two is (ac)². Doubles keep the longer axis of a needle.
+template <class Backend>
+void InitKernels<Backend>::run(const PackTask& task) const {
+  RunnerFor<Backend>(device).for_each(task.count, [task] RK_LAMBDA(int index) {
+    constexpr double kDegree = 3.14159265358979323846 / 180;
+    const int64_t i = index;
+    float *row = task.gaussians + i * (kColor + task.channels), *color = task.colors + i * task.channels;
+    float *mean = task.means + 2 * i, *scale = task.scales + 2 * i;
+    Ellipse& e = *reinterpret_cast<Ellipse*>(row);
+    if (task.unpack) {
+      const double a = e.a, b = e.b, c = e.c, xy = a * b, half_difference = (b * b + c * c - a * a) / 2;
+      const double larger = a * a + half_difference + std::sqrt(half_difference * half_difference + xy * xy);
+      mean[0] = e.x + 0.5f, mean[1] = e.y + 0.5f;
+      scale[0] = float(std::sqrt(larger) / (a * c)), scale[1] = float(1 / std::sqrt(larger));
+      task.angles[i] = float(std::atan2(-xy, half_difference) / (2 * kDegree));
+      for (int k = 0; k < task.channels; ++k) color[k] = row[kColor + k] * task.channel_scales[k];
+    } else {
+      const double u = 1 / (double(scale[0]) * scale[0]), v = 1 / (double(scale[1]) * scale[1]);
+      const double cosine = std::cos(task.angles[i] * kDegree), sine = std::sin(task.angles[i] * kDegree);
+      const double a = std::sqrt(u * cosine * cosine + v * sine * sine);
+      e = {mean[0] - 0.5f, mean[1] - 0.5f, float(a), float((u - v) * cosine * sine / a),
+           float(std::sqrt(u * v) / a)};
+      for (int k = 0; k < task.channels; ++k)
+        row[kColor + k] = float(double(color[k]) / task.channel_scales[k]);
+    }
+  });
+}
+
 // `value`, clamped and truncated to an unsigned integer of `bits` bits.
 RK_HD int quantize(float value, int bits) { return int(clamp(value, 0.f, float((1 << bits) - 1))); }
 

@@ -59,7 +59,7 @@ class Primitive(nn.Module, ABC):
         self.set_arrays(arrays)
 
     def arrays(self) -> Tensors:
-        return dict(self.named_parameters())
+        return {key: array for key, array in self._parameters.items() if array is not None}
 
     def set_arrays(self, arrays: Mapping[str, Tensor]) -> None:
         """Replaces the given arrays with new float32 parameters."""
@@ -69,7 +69,7 @@ class Primitive(nn.Module, ABC):
 
     @property
     def count(self) -> int:
-        return len(next(self.parameters()))
+        return len(next(iter(self.arrays().values())))
 
     def extra_repr(self) -> str:
         return f"count={self.count}"

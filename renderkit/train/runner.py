@@ -360,6 +360,8 @@ def _make_trainer(setup: Setup, extensions: Extensions, ranks: Ranks) -> Trainer
             initializer = replace(initializer, densifications=0)
         views = expected_views(config, data, ranks)
         scene = initialize_scene(name, spec, data, config, initializer, views, setup.background)
+        if not initializer.schedule(views, config.count or 0).starts:  # MVP's sheet may have fewer tiles
+            config = config.model_copy(update={"count": primitive_count(scene)})
     elif not strategy and (setup.has_init or data.capture):
         defaults = FINETUNING_ON_IMAGE if data.target else FINETUNING_ON_CAPTURE
         config = config.model_copy(update={"strategy": {**defaults, **(config.strategy or {})}})

@@ -5,6 +5,8 @@ import pytest
 import torch
 
 from renderkit.ops.native import choose_device, kernels, launch_context, to_dlpack, workspace
+from renderkit.train import Dataset
+from renderkit.train.strategies.image import pack_gaussians, unpack_gaussians
 from tests.agreement import assert_near
 
 WIDTH, HEIGHT, CUTOFF = 150, 90, 7.0
@@ -122,3 +124,21 @@ def test_sigmas_are_clamped_and_axes_keep_their_direction(device):
     values, vectors = torch.linalg.eigh(inverse_covariance(gaussians))
     expected = vectors @ values.clamp(1 / 6**2, 1 / 2**2).diag_embed() @ vectors.mT
     assert_near(inverse_covariance(updated), expected, 1e-5)
+
+
+@pytest.mark.parametrize("channels", [1, 2, 3, 4])
+def test_unpacked_gaussians_have_the_same_covariances_and_pack_again(device, channels):
+    packed, image, _ = make_problem(channels)
+    packed[::7, 4] *= 1e-3  # needles
+    target = Dataset.from_image(0.5 * image.permute(1, 2, 0), device=device).target
+    arrays = unpack_gaussians(packed.to(device), target)
+    means, scales, angles, colors = (array.cpu().double() for array in list(arrays.values())[:4])
+    cos, sin = torch.deg2rad(angles).cos(), torch.deg2rad(angles).sin()
+    whitening = torch.stack([cos, sin, -sin, cos], 1).view(-1, 2, 2) / scales[..., None]
+    a, b, c = packed.double()[:, 2:5].unbind(1)
+    factor = torch.stack([a, b, 0 * a, c], 1).view(-1, 2, 2)
+    torch.testing.assert_close(whitening.mT @ whitening, factor.mT @ factor, rtol=1e-4, atol=1e-9)
+    torch.testing.assert_close(scales.prod(1), 1 / (a * c), rtol=1e-6, atol=0)
+    assert_near(means, packed[:, :2] + 0.5, 1e-6)
+    assert_near(colors, packed[:, 5 : 5 + target.color_channels] * target.peak, 1e-6)
+    torch.testing.assert_close(pack_gaussians(arrays, target).cpu(), packed, rtol=1e-4, atol=1e-7)

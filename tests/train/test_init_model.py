@@ -200,6 +200,7 @@ def test_a_few_large_spheres_are_recovered_from_many_views(root, device):
     poses = renderkit.ops.Camera.look_at(positions, [0, 0, 0], width=1, height=1).viewmat.numpy()
     capture = write_capture(
         poses=poses,
+        points=False,
         render_photo=lambda index, _: true.render(camera=captures.camera(poses[index])).color.numpy(),
     )
     overrides = {"fit.target": str(capture.absolute())}

@@ -125,6 +125,20 @@ def test_callbacks_run_at_their_steps_and_change_no_bit(kind):
     }
 
 
+@each_dataset
+def test_the_steps_go_on_from_what_a_callback_changes(device, kind):
+    def shift(trainer, progress):
+        if progress.step == 60:
+            next(trainer.scene.parameters()).data += 1000  # out of view
+
+    assert arrays_of(trainer_of(kind, device, callbacks=[shift]).run())["means"].median() > 20
+
+
+@pytest.mark.parametrize("type", TYPES)
+def test_one_step_needs_no_densification(device, type):
+    assert renderkit.fit(photo(), type=type, count=60, steps=1, device=device).summary["count"] <= 60
+
+
 def test_a_callback_stops_a_fit_which_can_be_resumed(target):
     def stop(trainer, progress):
         if progress.step == 30:

@@ -58,9 +58,9 @@ class FusedGaussians2D(Backend):
             target.median_level < _HIGH_PRECISION_LEVEL, settings, self.max_count,
         )  # fmt: skip
         self._workspace = workspace(self._native.workspace_bytes(ctx), self.device)
-        self._restart(pack_gaussians(model.arrays(), target))
-        self._synced_versions: list[int] | None = self._versions()
-        """The versions of the scene's tensors, while those hold the same Gaussians."""
+        self._restart(packed := pack_gaussians(model.arrays(), target))
+        self._synced: Tensor | None = packed
+        """The scene's Gaussians, packed, while it holds the same ones as this."""
 
     @classmethod
     def create(cls, problem: Problem, views: int | None) -> Self | None:
@@ -79,11 +79,11 @@ class FusedGaussians2D(Backend):
         )
 
     def advance(self, progress: Float64Array) -> None:
-        if (
-            self._synced_versions and self._synced_versions != self._versions()
-        ):  # a callback changed the scene
-            self._load(pack_gaussians(self.model.arrays(), self.target), self.moments, self.size_classes)
-        self._synced_versions = None
+        if self._synced is not None:
+            packed = pack_gaussians(self.model.arrays(), self.target)
+            if not torch.equal(packed, self._synced):  # a callback changed the scene
+                self._load(packed, self.moments, self.size_classes)
+        self._synced = None
         super().advance(progress)
 
     def densify(self, count: int, progress: float) -> None:
@@ -111,12 +111,12 @@ class FusedGaussians2D(Backend):
         return residual
 
     def sync_to_scene(self) -> None:
-        if self._synced_versions is None:
+        if self._synced is None:
             arrays = unpack_gaussians(self.gaussians, self.target)
             if hasattr(self.model, "alphas"):  # an opaque object may have them too, and does not read them
                 arrays.setdefault("alphas", torch.ones_like(arrays["angles"]))
             self.model.set_arrays(arrays)
-            self._synced_versions = self._versions()
+            self._synced = pack_gaussians(self.model.arrays(), self.target)
 
     def state_dict(self) -> dict[str, Tensor]:
         own = {"gaussians": self.gaussians, "moments": self.moments, "size_classes": self.size_classes}
@@ -125,10 +125,7 @@ class FusedGaussians2D(Backend):
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         super().load_state_dict(state)
         self._load(*(state[key].clone() for key in ("gaussians", "moments", "size_classes")))
-        self._synced_versions = None
-
-    def _versions(self) -> list[int]:
-        return [array._version for array in self.model.parameters()]
+        self._synced = None
 
     def _restart(self, gaussians: Tensor) -> None:
         """Sorts the Gaussians, and starts Adam from rest."""

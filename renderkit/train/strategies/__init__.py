@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from pkgutil import resolve_name
+from importlib import import_module
 from typing import Any, TypeVar, cast, get_type_hints
 
 from pydantic import TypeAdapter, ValidationError
@@ -45,7 +45,8 @@ def preset_strategy(type: str, *, on_image: bool) -> PresetStrategy:
     presets = IMAGE_PRESETS if on_image else CAPTURE_PRESETS
     if type not in presets:
         raise OptionError(("type",), f"cannot fit this data with {type!r}{suggestion(type, presets)}")
-    return cast(PresetStrategy, resolve_name(f"{__name__}.{presets[type]}")())
+    module, _, name = presets[type].partition(":")
+    return cast(PresetStrategy, getattr(import_module(f"{__name__}.{module}"), name)())
 
 
 def finetuning_strategy(*, on_image: bool) -> Strategy:

@@ -165,37 +165,25 @@ def _spawn(
 
 
 def unpack_gaussians(packed: Tensor, target: TargetImage) -> Tensors:
-    """The model's arrays for packed Gaussians.
-
-    The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the shorter axis,
-    and the product of the two is (ac)².
-    """
-    a, b, c = packed[:, 2:_SHAPE_COLUMNS].double().unbind(1)
-    xx, xy, yy = a * a, a * b, b * b + c * c
-    half_difference = (yy - xx) / 2
-    larger = (xx + yy) / 2 + (half_difference * half_difference + xy * xy).sqrt()
-    channels = packed[:, _SHAPE_COLUMNS:] * target.channel_scale.flatten()
-    arrays = {
-        "means": packed[:, :2] + 0.5,
-        "scales": torch.stack([larger.sqrt() / (a * c), 1 / larger.sqrt()], 1).float(),
-        "angles": torch.rad2deg(torch.atan2(-xy, half_difference) / 2).float(),
-        "colors": channels[:, : target.color_channels],
-    }
-    return {**arrays, "alphas": channels[:, -1]} if target.has_alpha else arrays
+    """The model's arrays for packed Gaussians."""
+    rows = {"means": (2,), "scales": (2,), "angles": (), "colors": (len(target.pixels),)}
+    arrays = {key: packed.new_empty(len(packed), *row) for key, row in rows.items()}
+    tensors = map(to_dlpack, (*arrays.values(), target.channel_scale, packed))
+    kernels.gaussians2d.pack(launch_context(packed.device), *tensors, True)
+    channels = arrays["colors"]
+    return arrays | {"colors": channels[:, :-1], "alphas": channels[:, -1]} if target.has_alpha else arrays
 
 
-@torch.no_grad()
 def pack_gaussians(arrays: Tensors, target: TargetImage) -> Tensor:
     """The inverse of `unpack_gaussians`."""
-    u, v = arrays["scales"].double().square().reciprocal().unbind(1)
-    angles = torch.deg2rad(arrays["angles"].double())
-    cos, sin = angles.cos(), angles.sin()
-    a = (v + (u - v) * cos * cos).sqrt()
-    shape = torch.stack([a, (u - v) * cos * sin / a, (u * v).sqrt() / a], 1).float()
-    channels = (
+    colors = (
         torch.cat([arrays["colors"], arrays["alphas"][:, None]], 1) if target.has_alpha else arrays["colors"]
     )
-    return torch.cat([arrays["means"] - 0.5, shape, channels / target.channel_scale.flatten()], 1)
+    inputs = arrays["means"], arrays["scales"], arrays["angles"], colors, target.channel_scale
+    packed = colors.new_empty(len(colors), _SHAPE_COLUMNS + colors.shape[1])
+    tensors = (to_dlpack(tensor.detach().contiguous()) for tensor in (*inputs, packed))
+    kernels.gaussians2d.pack(launch_context(packed.device), *tensors, False)
+    return packed
 
 
 @dataclass(kw_only=True)
