@@ -1,8 +1,9 @@
 """`Backend`: what takes a trainer's steps, stage by stage. step.py has the general one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -60,16 +61,22 @@ class Backend(ABC):
         self.max_count = self.problem.config.count or initial_count
         self.schedule = self.strategy.schedule(views, self.max_count)
 
-    def advance(self, progress: Float64Array) -> None:
-        """Takes a step at each progress, which must not decrease, and densifies between the stages."""
-        stages, lr_scales = self.schedule.at(progress)
-        for stage in range(stages[0], stages[-1] + 1):
-            if (in_stage := stages == stage).any():
-                if stage > self.stage:
-                    self.stage, self.stage_step = stage, 0
-                    count = self.strategy.count_at(self.schedule, stage, self.initial_count, self.max_count)
-                    self.densify(count, float(progress[in_stage][0]))
-                self.run_steps(lr_scales[in_stage], progress[in_stage])
+    def advance(self, progress: Float64Array, measured: Sequence[int] = ()) -> list[tuple[Tensor, int]]:
+        """Takes a step at each progress, which must not decrease, and densifies between the stages.
+
+        Returns the `metrics` after each of the `measured` numbers of these steps.
+        """
+        (stages, lr_scales), metrics = self.schedule.at(progress), []
+        stage_starts = np.flatnonzero(np.diff(stages)) + 1
+        for begin, end in pairwise(sorted({0, *stage_starts.tolist(), *measured, len(progress)})):
+            if stages[begin] > self.stage:
+                self.stage, self.stage_step = int(stages[begin]), 0
+                count = self.strategy.count_at(self.schedule, self.stage, self.initial_count, self.max_count)
+                self.densify(count, float(progress[begin]))
+            self.run_steps(lr_scales[begin:end], progress[begin:end])
+            if end in measured:
+                metrics.append(self.metrics())
+        return metrics
 
     def train_state(self, progress: float, grad_norms: Callable[[str], Tensor]) -> TrainState:
         return TrainState(

@@ -63,9 +63,8 @@ def initialize(
     config.count = config.count or configs.default_count(data, type)
     name = configs.IMAGE_OBJECT if data.target else configs.CAPTURE_OBJECT
     background = data.capture.default_background if data.capture else None
-    return initialize_scene(
-        name, spec_class(type)(type=type), data, config, strategy, config.steps, background
-    )
+    spec = spec_class(type)(type=type)
+    return initialize_scene(name, spec, data, config, strategy, config.steps, background).to(data.device)
 
 
 def initializer_for(type: str, data: Dataset, strategy: Strategy | None) -> PresetStrategy:
@@ -83,7 +82,10 @@ def initialize_scene(
     views: int | None,
     background: list[float] | None,
 ) -> Scene:
-    """A scene of one new object, for a fit that will see this many views. `background` is for a capture."""
+    """A scene of one new object, for a fit that will see this many views. `background` is for a capture.
+
+    Only the object's arrays are on the data's device yet.
+    """
     assert config.count
     model = strategy.initialize(spec, data, config.count, strategy.schedule(views, config.count), config.seed)
     camera = strategy.camera(data, config.count)
@@ -91,13 +93,13 @@ def initialize_scene(
         background = None if target.has_alpha else [0.0]
         scene = Scene({name: model}, target.size, background, CameraSpec(**camera) if camera else None)
         adopt_color_space(scene, target.source.image)
-        return scene.to(data.device)
+        return scene
     assert data.capture
     default, size = data.capture.default_camera()
     scene = Scene({name: model}, size, background, CameraSpec(**default, near=NEAR, **camera))
     set_to_capture(scene, data.capture.to_capture)
     set_sh_degree(scene, configs.DEFAULT_SH_DEGREE if config.sh_degree is None else config.sh_degree)
-    return scene.to(data.device)
+    return scene
 
 
 def adopt_color_space(scene: Scene, image: ImageBuffer) -> None:

@@ -395,8 +395,7 @@ def _warm_up(setup: Setup, extensions: Extensions) -> None:
     data = Dataset.from_target(MaskedImage(corner, weights), setup.data.device)
     config = setup.config.model_copy(update={"count": _WARM_UP_COUNT, "steps": None, "time": 1.0})
     backend = _make_trainer(replace(setup, data=data, config=config), Extensions(), Ranks()).backend
-    backend.advance(np.linspace(0.1, 0.9, 4))
-    torch.stack([backend.metrics()[0]] * 2).tolist()
+    torch.stack([losses for losses, _ in backend.advance(np.linspace(0.1, 0.9, 4), (1, 4))]).tolist()
 
 
 def _settings(setup: Setup, options: dict[str, Any], extensions: Extensions, ranks: Ranks) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
@@ -203,10 +202,8 @@ class Trainer:
         count = min(self.ranks.all_gather(min([len(offsets) - 1, *filter(None, waits)])))
         midpoints = np.maximum(self._fraction_after(offsets[:count] + 0.5), self._last_midpoint)
         interval = self._log_interval()
-        ends, metrics = [*range(interval - self.steps_taken % interval, count, interval), count], []
-        for begin, end in pairwise([0, *ends]):
-            self.backend.advance(midpoints[begin:end])
-            metrics.append(self.backend.metrics())
+        ends = [*range(interval - self.steps_taken % interval, count, interval), count]
+        metrics = self.backend.advance(midpoints, ends)
         losses = torch.stack([values for values, _ in metrics]).tolist()
         self._step_seconds = self.ranks.all_gather(time.perf_counter() - began)[0] / count
         data_range = self.data.target.data_range if self.data.target else 1

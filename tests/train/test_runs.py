@@ -154,9 +154,9 @@ def test_time_spreads_the_schedule_over_the_time_given(device, target, monkeypat
     """On a clock that only steps advance, a millisecond each."""
     now, advance = [0.0], Backend.advance
 
-    def timed_advance(self, positions):
-        now[0] += len(positions) / 1000
-        advance(self, positions)
+    def timed_advance(self, progress, measured=()):
+        now[0] += len(progress) / 1000
+        return advance(self, progress, measured)
 
     by_steps = renderkit.fit(target, device=device, steps=300, count=900).summary
     monkeypatch.setattr(Backend, "advance", timed_advance)

@@ -1,6 +1,7 @@
 """The fused back end of 2D Gaussians: many whole steps in one native call, with Adam in the kernel."""
 
 import math
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -78,13 +79,13 @@ class FusedGaussians2D(Backend):
             else None
         )
 
-    def advance(self, progress: Float64Array) -> None:
+    def advance(self, progress: Float64Array, measured: Sequence[int] = ()) -> list[tuple[Tensor, int]]:
         if self._synced is not None:
             packed = pack_gaussians(self.model.arrays(), self.target)
             if not torch.equal(packed, self._synced):  # a callback changed the scene
                 self._load(packed, self.moments, self.size_classes)
         self._synced = None
-        super().advance(progress)
+        return super().advance(progress, measured)
 
     def densify(self, count: int, progress: float) -> None:
         added, state = count - len(self.gaussians), self.train_state(progress, self.model.get_parameter)

@@ -168,22 +168,28 @@ def unpack_gaussians(packed: Tensor, target: TargetImage) -> Tensors:
     """The model's arrays for packed Gaussians."""
     rows = {"means": (2,), "scales": (2,), "angles": (), "colors": (len(target.pixels),)}
     arrays = {key: packed.new_empty(len(packed), *row) for key, row in rows.items()}
-    tensors = map(to_dlpack, (*arrays.values(), target.channel_scale, packed))
-    kernels.gaussians2d.pack(launch_context(packed.device), *tensors, True)
+    _convert(arrays, packed, target, unpack=True)
     channels = arrays["colors"]
     return arrays | {"colors": channels[:, :-1], "alphas": channels[:, -1]} if target.has_alpha else arrays
 
 
 def pack_gaussians(arrays: Tensors, target: TargetImage) -> Tensor:
     """The inverse of `unpack_gaussians`."""
-    colors = (
-        torch.cat([arrays["colors"], arrays["alphas"][:, None]], 1) if target.has_alpha else arrays["colors"]
-    )
-    inputs = arrays["means"], arrays["scales"], arrays["angles"], colors, target.channel_scale
-    packed = colors.new_empty(len(colors), _SHAPE_COLUMNS + colors.shape[1])
-    tensors = (to_dlpack(tensor.detach().contiguous()) for tensor in (*inputs, packed))
-    kernels.gaussians2d.pack(launch_context(packed.device), *tensors, False)
+    if target.has_alpha:
+        arrays = arrays | {"colors": torch.cat([arrays["colors"], arrays["alphas"][:, None]], 1)}
+    packed = target.pixels.new_empty(len(arrays["means"]), _SHAPE_COLUMNS + len(target.pixels))
+    _convert(arrays, packed, target, unpack=False)
     return packed
+
+
+def _convert(arrays: Tensors, packed: Tensor, target: TargetImage, *, unpack: bool) -> None:
+    means, scales, angles, colors = (
+        to_dlpack(arrays[key].detach().contiguous()) for key in ("means", "scales", "angles", "colors")
+    )
+    kernels.gaussians2d.pack(
+        launch_context(packed.device), means, scales, angles, colors, to_dlpack(target.channel_scale),
+        to_dlpack(packed), unpack,
+    )  # fmt: skip
 
 
 @dataclass(kw_only=True)
