@@ -38,7 +38,7 @@ def main(capture: Path, output: Path, count: int = 10_000, steps: int = 1000) ->
     scene = initialize(data, "gaussians3d", count=count, steps=steps)
     trainer = Trainer(scene, data, strategy=SplitStrategy(densifications=20), count=count, steps=steps)
     trainer.run()
-    scene.save(output)
+    scene.save(output, frame="capture")
     print(f"PSNR: {trainer.evaluate()['psnr']:.2f} dB")
 
 

@@ -1,7 +1,7 @@
 """A callback for tests that stop or watch a fit."""
 
 from renderkit.train import Callback
-from renderkit.train.runner import Extensions
+from renderkit.train.start import Extensions
 
 
 class AfterChunk(Callback):

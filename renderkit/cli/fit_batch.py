@@ -136,7 +136,8 @@ def _fit(
 ) -> dict[str, Any]:
     """Fits one target on the ranks of `group`, and returns its summary."""
     from renderkit.cli.progress import FitProgress, show_progress
-    from renderkit.train.runner import Extensions, run_fit
+    from renderkit.train.runner import run_fit
+    from renderkit.train.start import Extensions
 
     target, folder, _, video = run
     try:

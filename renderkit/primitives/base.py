@@ -53,6 +53,9 @@ class Primitive(nn.Module, ABC):
 
     PARAMETERS: ClassVar[Mapping[str, ParamSpec]]
 
+    is_initial = False
+    """Whether its values were initialised from a fit's data, and have not been trained yet."""
+
     def __init__(self, spec: ObjectSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__()
         self.spec = spec

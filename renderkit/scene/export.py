@@ -40,19 +40,20 @@ def export_splats(source: SceneSource) -> tuple[Splats, Floats]:
 
 
 @torch.no_grad()
-def merge_splats(models: Mapping[str, Gaussians3D]) -> Splats:
-    """The objects as one set of splats, with transforms baked in and -y up."""
-    return as_splats([model.baked_arrays(FILE_UP) for model in models.values()], _majority_spec(models))
+def merge_splats(models: Mapping[str, Gaussians3D], to_file: Similarity | None = None) -> Splats:
+    """The objects as one set of splats, with transforms baked in: and then `to_file`, or else with -y up."""
+    arrays = [
+        model.transformed_arrays(to_file.compose(model.to_world)) if to_file else model.baked_arrays(FILE_UP)
+        for model in models.values()
+    ]
+    return as_splats(arrays, _majority_spec(models))
 
 
 @torch.no_grad()
 def scene_splats(scene: Scene, to_file: Similarity) -> Splats | None:
     """The scene under a transform, as one set of splats. None unless all its objects are 3D Gaussians."""
     models = {name: model for name, model in scene.objects.items() if isinstance(model, Gaussians3D)}
-    if len(models) < len(scene.objects):
-        return None
-    arrays = [model.transformed_arrays(to_file.compose(model.to_world)) for model in models.values()]
-    return as_splats(arrays, _majority_spec(models))
+    return merge_splats(models, to_file) if len(models) == len(scene.objects) else None
 
 
 @torch.no_grad()

@@ -150,7 +150,7 @@ class Scene(nn.Module):
         )
         return self._request(settings).render()
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+    def save(self, path: str | os.PathLike[str], *, frame: str = "scene", overwrite: bool = False) -> None:
         """Writes the scene in the format that the suffix names. The scene itself is not changed.
 
         Values that an optimiser has pushed out of range are saved as valid ones that render the same. Where
@@ -159,6 +159,7 @@ class Scene(nn.Module):
         Args:
             path: a model (.safetensors); a scene (.yaml), whose arrays go in a model of the same name beside
                 it; splats (.ply, .compressed.ply, .splat, .spz); or a point cloud (.ply, .xyz, .csv).
+            frame: `capture` writes splats in the coordinates of the scene's capture, and not upright.
             overwrite: whether to replace any file, and not only an earlier save that is unchanged.
 
         Raises:
@@ -166,7 +167,7 @@ class Scene(nn.Module):
         """
         from renderkit.scene.saving import save  # which imports this module
 
-        save(self, Path(path), overwrite=overwrite)
+        save(self, Path(path), frame=frame, overwrite=overwrite)
 
     def _request(self, settings: RenderSettings) -> RenderRequest:
         background = None if self._background_color == [0] else self._background

@@ -13,12 +13,14 @@ from renderkit.io.images.reader import to_image_buffer
 from renderkit.ops.native import choose_device
 from renderkit.scene.schema import FitSpec
 from renderkit.scene.source import overrides_from_values
-from renderkit.train.callbacks import Callback, Progress, as_callback, check_tensorboard
+from renderkit.train.callbacks import Callback, Progress, as_callbacks, check_tensorboard
 from renderkit.train.config import fit_overrides
 from renderkit.train.data import PathOrPixels
 from renderkit.train.losses import Loss, LossTerms, split_terms
 from renderkit.train.run.preflight import check_fit
-from renderkit.train.runner import Extensions, FitResult, run_fit
+from renderkit.train.runner import FitResult, run_fit
+from renderkit.train.start import Extensions
+from renderkit.train.strategies import check_strategy_instance
 from renderkit.train.strategies.base import Strategy
 from renderkit.train.trainer import Trainer
 
@@ -71,8 +73,7 @@ def fit(
         raise TypeError(
             "init: expected a path; to go on from a Scene, save it or use renderkit.train.Trainer"
         )
-    if inspect.isclass(strategy):
-        raise TypeError(f"strategy: {strategy.__name__} is a class; write {strategy.__name__}()")
+    check_strategy_instance(strategy)
     custom: dict[Loss, float] = {}
     if not (
         loss is None
@@ -82,7 +83,7 @@ def fit(
         weights, custom = split_terms(loss, "loss")
         loss = weights if any(weights.values()) else None
     own_strategy = strategy if isinstance(strategy, Strategy) else None
-    extensions = Extensions([*map(as_callback, callbacks)], custom, own_strategy, tensorboard)
+    extensions = Extensions(as_callbacks(callbacks), custom, own_strategy, tensorboard)
     image = Path(target) if isinstance(target, str | os.PathLike) else to_image_buffer(target, "target")
     mask_path = Path(mask) if isinstance(mask, str | os.PathLike) else None
     mask_image = None if mask is None or mask_path else to_image_buffer(mask, "mask")

@@ -20,6 +20,9 @@ from renderkit.train.losses import WeightedLoss
 from renderkit.train.param_groups import Groups
 from renderkit.train.scene_params import SceneParams
 from renderkit.train.strategies.base import Strategy, TrainState
+from renderkit.train.strategies.image import Gaussians2DStrategy
+
+COUNT_CHANGED = "an array changed its shape between two steps, which only a Strategy's `densify` may do"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,9 @@ class Backend(ABC):
 
     USES_GROUPS: ClassVar[bool] = True
     """Whether the learning rates are those of the problem's parameter groups."""
+
+    is_whole = True
+    """False while the arrays are being replaced, so that an error there leaves no state to save."""
 
     def __init__(self, problem: Problem, views: int | None) -> None:
         """`views` is how many the fit is expected to see."""
@@ -70,13 +76,25 @@ class Backend(ABC):
         stage_starts = np.flatnonzero(np.diff(stages)) + 1
         for begin, end in pairwise(sorted({0, *stage_starts.tolist(), *measured, len(progress)})):
             if stages[begin] > self.stage:
-                self.stage, self.stage_step = int(stages[begin]), 0
-                count = self.strategy.count_at(self.schedule, self.stage, self.initial_count, self.max_count)
-                self.densify(count, float(progress[begin]))
+                self._enter_stage(int(stages[begin]), float(progress[begin]))
             self.run_steps(lr_scales[begin:end], progress[begin:end])
             if end in measured:
                 metrics.append(self.metrics())
         return metrics
+
+    def _enter_stage(self, stage: int, progress: float) -> None:
+        before, self.stage, self.stage_step = (self.stage, self.stage_step), stage, 0
+        try:
+            self.densify(
+                self.strategy.count_at(self.schedule, stage, self.initial_count, self.max_count), progress
+            )
+        except BaseException:
+            self.stage, self.stage_step = before
+            raise
+
+    def ignores(self, key: str) -> bool:
+        """Whether a key of the strategy is for another back end."""
+        return key.startswith("fused_") and isinstance(self.strategy, Gaussians2DStrategy)
 
     def train_state(self, progress: float, grad_norms: Callable[[str], Tensor]) -> TrainState:
         return TrainState(

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -77,7 +77,13 @@ class _FunctionCallback(Callback):
         self.function(trainer, progress)
 
 
-def as_callback(callback: Any) -> Callback:
+def as_callbacks(callbacks: Any) -> list[Callback]:
+    if not isinstance(callbacks, Iterable):
+        raise TypeError(f"callbacks: expected a list, got {callbacks!r}")
+    return [*map(_as_callback, callbacks)]
+
+
+def _as_callback(callback: Any) -> Callback:
     if isinstance(callback, type) or not (isinstance(callback, Callback) or callable(callback)):
         raise TypeError(f"callbacks: expected a Callback instance or a function, got {callback!r}")
     if not isinstance(callback, Callback):
@@ -93,13 +99,9 @@ class EarlyStopping(Callback):
     """Stops once `fit_psnr` reaches a goal. Only training views count: held-out ones have no say."""
 
     IS_TIMED = True
-    every = None
 
     def __init__(self, psnr: float) -> None:
         self.psnr = psnr
-
-    def tick(self, steps: NDArray[np.intp], fractions: NDArray[np.float64]) -> NDArray[Any]:
-        return steps // 10
 
     def on_step(self, trainer: "Trainer", progress: Progress) -> None:
         if progress.psnr >= self.psnr - _PSNR_MARGIN and trainer.evaluator().fit_psnr() >= self.psnr:

@@ -31,6 +31,7 @@ from renderkit.scene.source import (
     read_source,
     source_from_document,
 )
+from renderkit.train.run.stored import StoredRun
 
 if TYPE_CHECKING:
     from renderkit.train.data import Dataset
@@ -117,6 +118,10 @@ def describe_fit(target: Path | ImageBuffer, overrides: Overrides) -> SceneSourc
     if not needs_initialization(source):
         source.require_values()
     return source
+
+
+def init_path(init: Node) -> Path:
+    return Path(expand_user(init.value))
 
 
 def needs_initialization(source: SceneSource) -> bool:
@@ -215,6 +220,8 @@ def _bare_target(
     type = overrides.pop(TYPE_KEY, None)
     if isinstance(target, Path):
         overrides["fit.target"] = Node(str(target), "fit")
+    if init and name == CAPTURE_OBJECT:
+        overrides = StoredRun(init_path(init)).defaults() | overrides
     if init:
         return _init_scene(init, name, type, overrides)
     scene = Node.from_data({"objects": {name: {"type": default_type}}}, "fit")
@@ -227,7 +234,7 @@ def _bare_target(
 
 def _init_scene(init: Node, name: str, type: Node | None, overrides: Overrides) -> SceneSource:
     """The scene that `init` names, without any `fit` block of its own. A bare file's object gets `name`."""
-    model = read_source(path := Path(expand_user(init.value)))
+    model = read_source(path := init_path(init))
     model.require_values()
     types = sorted({spec.type for spec in model.spec.objects.values()})
     if type and types != [type.value]:

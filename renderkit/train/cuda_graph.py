@@ -9,6 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from renderkit.geometry.tensor_math import device_constant
 from renderkit.ops.capacity import IntersectionCapacity
 from renderkit.train.backend import Problem
 from renderkit.train.data import Dataset, TrainView
@@ -36,6 +37,7 @@ class CudaGraphRunner:
         self._max_pixels = max(view.image.numel() for view in data.train.stored)
         self._indices = torch.arange(len(data.train), device=data.device).unbind()
         self._losses = torch.zeros(2, dtype=torch.int64, device=data.device)
+        self._cache_misses = 0
         self._warm: set[object] = set()
         self._graphs: dict[object, tuple[torch.cuda.CUDAGraph, int, list[Tensor]]] = {}
         self._newest: torch.cuda.CUDAGraph | None = None  # keeps the memory pool that all the graphs share
@@ -67,6 +69,11 @@ class CudaGraphRunner:
         sh_degree: int,
     ) -> None:
         """Calls the function the first time, to fill caches and load kernels; later, replays its graph."""
+        cache = device_constant.cache_info()
+        if cache.currsize == cache.maxsize and cache.misses != self._cache_misses:
+            self._cache_misses = cache.misses  # a constant that a graph reads may have been evicted
+            self._warm.clear()
+            self._graphs.clear()
         key, inputs = (_layout(view), sh_degree), []
         if camera := view.camera:  # an image's one view never changes
             inputs = [view.image, camera.viewmat, camera.K, self._indices[index], background]

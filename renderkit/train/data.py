@@ -1,7 +1,7 @@
 """What a trainer learns from: views, and datasets of them. An image is a dataset of one view."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -192,6 +192,13 @@ class Dataset:
         data.device, data.scene_scale = device, 1.0
         data.train, data.test = Views(train, device), Views(test, device)
         return data
+
+    def subset(self, indices: Iterable[int]) -> "Dataset":
+        """A capture with only these training views. Its coordinates and held-out views are the same."""
+        capture = self.require_capture()
+        if not (train := [capture.train[index] for index in indices]):
+            raise InputError("indices: names no view")
+        return replace(capture, train=train).dataset()
 
     def __repr__(self) -> str:
         return f"Dataset({len(self.train)} train, {len(self.test)} test, device={str(self.device)!r})"

@@ -123,7 +123,8 @@ class Evaluator:
         if (score := fmean(one.psnr() for one in comparisons)) < fmean(one.psnr() for one in flat):
             warnings.warn(
                 f"{model}: scores {score:.1f} dB, less than a flat colour would. Is it of this capture, and "
-                "in its coordinates? A run and its splats.ply are; splats from `convert` are not",
+                "in its coordinates? A run and its splats.ply are; the upright splats that `convert` and "
+                "`Scene.save` write by default are not",
                 stacklevel=2,
             )
 

@@ -88,7 +88,7 @@ def initialize_scene(
     """
     assert config.count
     model = strategy.initialize(spec, data, config.count, strategy.schedule(views, config.count), config.seed)
-    camera = strategy.camera(data, config.count)
+    camera, model.is_initial = strategy.camera(data, config.count), True
     if target := data.target:
         background = None if target.has_alpha else [0.0]
         scene = Scene({name: model}, target.size, background, CameraSpec(**camera) if camera else None)
@@ -124,6 +124,8 @@ def align(scene: Scene, data: Dataset) -> Dataset:
 
     Returns the dataset, with an image in the channels that the scene renders.
     """
+    if not (data.target or get_camera(scene)):
+        raise InputError("scene: is 2D, so the views' cameras cannot see it")
     if data.capture:
         _move_to_capture(scene, data)
     if not (target := data.target):

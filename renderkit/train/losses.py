@@ -1,9 +1,10 @@
 """The terms of the loss, and their weighted sum."""
 
 import math
-from collections.abc import Mapping
+import warnings
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial, update_wrapper
 from typing import Any, Protocol
 
 import torch
@@ -87,6 +88,8 @@ def split_terms(terms: LossTerms, option: str = "losses") -> tuple[dict[str, flo
         return validate_options(loss=terms).loss.model_dump(), {}
     if not (isinstance(terms, Mapping) or callable(terms)):
         raise OptionError((option,), f"expected a name, a function or their weights, got {terms!r}")
+    if not isinstance(terms, Mapping | Hashable):  # such as a plain dataclass
+        terms = update_wrapper(partial(terms), type(terms), ("__name__",), ())
     built_in, custom = dict.fromkeys(_BUILT_IN, 0.0), {}
     for term, weight in (terms if isinstance(terms, Mapping) else {terms: 1.0}).items():
         name = term if isinstance(term, str) else next((k for k, v in _BUILT_IN.items() if v == term), None)
@@ -114,7 +117,7 @@ class WeightedLoss:
 
     def __init__(self, terms: LossTerms, target: TargetImage | None) -> None:
         self.weights, self.custom = split_terms(terms)
-        self.target = target
+        self.target, self._has_warned = target, False
         built_in = {**_BUILT_IN, "ssim": SSIM(target.data_range if target else 1.0)}
         self._photometric = {built_in[name]: weight for name, weight in self.weights.items() if weight}
         self.scale = target.area / target.peak if target else 1.0
@@ -149,7 +152,17 @@ class WeightedLoss:
             return [(out.color, grad)]
         total = _weighted_sum(self.custom, out, view.over(background))
         losses[0] += (total.detach() / LOSS_UNIT).long()
-        return [(out.color, grad), (total, None)]
+        return [(out.color, grad)] * bool(self._photometric) + [(total, None)]
+
+    def check_finite(self, grad: Tensor) -> None:
+        """Warns once of a NaN or an infinity in the gradient, for which Adam takes no step. Synchronises."""
+        if not (self._has_warned or grad.sum().isfinite()):
+            self._has_warned, names = True, ", ".join(map(term_name, self.custom))
+            warnings.warn(
+                f"the loss with {names} has a NaN or infinite gradient, so the values that this reaches are "
+                "not trained in such steps",
+                stacklevel=2,
+            )
 
     def measure(self, out: RenderOutput, view: TrainView) -> Tensor:
         """The loss and the MSE of an image."""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from renderkit.errors import InputError
 from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack
 from renderkit.primitives.parameter import Activation, ExpActivation, NormalizeActivation, SigmoidActivation
 
@@ -78,6 +79,10 @@ class Adam:
             if isinstance(group.lr_scale, int | float):
                 lr *= group.lr_scale
             elif isinstance(group.lr_scale, Tensor):
+                if group.lr_scale.ndim == len(shape) and len(group.lr_scale) not in (1, shape[0]):
+                    raise InputError(
+                        f"{name}: an `lr_scale` for each row must be a function, to follow the count"
+                    )
                 (lr_scales := self.grad.new_zeros(end - begin))[:size].view(shape).copy_(group.lr_scale)
             else:
                 lr_scales = self.grad.new_zeros(end - begin)

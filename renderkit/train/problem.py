@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any, cast
 
-from renderkit.errors import suggestion
+from renderkit.errors import InputError, suggestion
 from renderkit.ranks import Ranks
 from renderkit.scene.module import Scene, primitive_count
 from renderkit.scene.schema import FitSpec
@@ -15,7 +16,13 @@ from renderkit.train.losses import LossTerms, WeightedLoss
 from renderkit.train.param_groups import Groups
 from renderkit.train.scene_params import SceneParams, select_parameters
 from renderkit.train.scene_params.per_view import per_view_groups
-from renderkit.train.strategies import configure_strategy, finetuning_strategy, preset_strategy
+from renderkit.train.strategies import (
+    FINETUNING_ON_CAPTURE,
+    FINETUNING_ON_IMAGE,
+    configure_strategy,
+    finetuning_strategy,
+    preset_strategy,
+)
 from renderkit.train.strategies.base import PresetStrategy, Strategy
 
 
@@ -67,11 +74,18 @@ def make_problem(
 
 def make_backend(problem: Problem) -> Backend:
     views = expected_views(problem.config, problem.data, problem.ranks)
-    if fused := FusedGaussians2D.create(problem, views):
-        return fused
-    from renderkit.train.step import AdamBackend  # late, so that an image's fused fit starts sooner
+    if not (backend := cast(Backend | None, FusedGaussians2D.create(problem, views))):
+        from renderkit.train.step import AdamBackend  # late, so that an image's fused fit starts sooner
 
-    return AdamBackend(problem, views)
+        backend = AdamBackend(problem, views)
+    if key := next(filter(backend.ignores, problem.config.strategy or ()), None):
+        step = (
+            "general step, which this fit takes"
+            if backend.USES_GROUPS
+            else "fused step, which has `fused_*` keys"
+        )
+        raise OptionError(("strategy", key), f"has no effect on the {step}")
+    return backend
 
 
 def expected_views(config: FitSpec, data: Dataset, ranks: Ranks) -> int | None:
@@ -92,6 +106,9 @@ def _default_strategy(scene: Scene, data: Dataset, config: FitSpec, grows: bool)
     if config.count:
         ((_, model),) = scene.objects.items()
         preset = preset_strategy(model.spec.type, on_image=bool(data.target))
+        if not model.is_initial:
+            trained: dict[str, Any] = FINETUNING_ON_IMAGE if data.target else FINETUNING_ON_CAPTURE
+            preset = replace(preset, **trained)
         if grows:
             return preset
         if preset.can_densify(scene, model, data):  # an image's densification only adds
@@ -108,16 +125,19 @@ def _check_strategy(strategy: Strategy, scene: Scene, data: Dataset, config: Fit
         if isinstance(strategy, PresetStrategy):
             preset = type(preset_strategy(model.spec.type, on_image=bool(data.target)))
             if not isinstance(strategy, preset) or len(scene.objects) > 1:
-                wanted = f"a lone {model.spec.type} object on this data takes {preset.__name__}"
-                raise OptionError(
-                    ("strategy",), f"{type(strategy).__name__} does not suit the scene; {wanted}"
+                raise InputError(
+                    f"strategy: {type(strategy).__name__} is for one object of another type, or for other "
+                    "data; leave it out, or derive from Strategy"
                 )
             can_densify = strategy.can_densify(scene, model, data)
         if config.count and config.count > model.count:
             keeps = f"without a count, it keeps its {model.count:,} primitives"
             if not can_densify:
+                why = ", which is not as a fit of this image would size and lay it out" * bool(
+                    data.target and strategy.densifications
+                )
                 raise OptionError(
-                    ("count",), f"{type(strategy).__name__} cannot densify this object; {keeps}"
+                    ("count",), f"{type(strategy).__name__} cannot densify this object{why}; {keeps}"
                 )
             if not strategy.schedule(expected_views(config, data, ranks), config.count).starts:
                 raise OptionError(

@@ -3,9 +3,9 @@
 import math
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,37 +22,31 @@ from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.reader import ImageReader, read_image
 from renderkit.io.marks import has_mark
 from renderkit.io.threads import background_pool
-from renderkit.io.writing import write_text
+from renderkit.io.writing import check_folder, write_text
 from renderkit.ranks import Ranks
+from renderkit.scene.build import load
 from renderkit.scene.module import Scene, object_settings, primitive_count
 from renderkit.scene.schema import LossSpec
 from renderkit.scene.serialization import save_scene
-from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource, expand_user
+from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource
 from renderkit.train.callbacks import Callback, HeldOutCurve, TensorBoard
-from renderkit.train.config import INIT_KEY, OptionError, describe_fit
-from renderkit.train.data import Dataset
+from renderkit.train.config import INIT_KEY, OptionError, describe_fit, init_path
 from renderkit.train.evaluate import Evaluator
-from renderkit.train.init import initialize_scene, initializer_for
-from renderkit.train.losses import Loss, term_name
-from renderkit.train.problem import expected_views, lr_key
+from renderkit.train.losses import term_name
 from renderkit.train.run import folder as files
 from renderkit.train.run.callbacks import LogAndCheckpoint, Timelapse, ViewerLink
 from renderkit.train.run.checkpoint import INPUT_VERSION, Checkpoint
 from renderkit.train.run.curves import write_curves
 from renderkit.train.run.folder import RunFolder
-from renderkit.train.run.results import export_capture_results, export_image_results
+from renderkit.train.run.results import export_capture_results, export_image_results, warn_if_trained_on
 from renderkit.train.run.resume import check_same_fit, relative_paths, resumed_overrides, stored_options
+from renderkit.train.run.stored import StoredRun
 from renderkit.train.run.timelapse_file import TimelapseFile, plan_timelapse, timelapse_kind
-from renderkit.train.scene_params import is_selected
 from renderkit.train.setup import Setup, set_up
+from renderkit.train.start import Extensions, make_trainer, used_hyperparameters, warm_up
 from renderkit.train.strategies import (
-    FINETUNING_ON_CAPTURE,
-    FINETUNING_ON_IMAGE,
-    configure_strategy,
     strategy_values,
 )
-from renderkit.train.strategies.base import Strategy
-from renderkit.train.target_image import MaskedImage
 from renderkit.train.torch_flags import torch_flags
 from renderkit.train.trainer import Trainer
 
@@ -60,8 +54,6 @@ from renderkit.train.trainer import Trainer
 _DEVICE_DEFAULTS = ("count", "steps", "max_side")
 # One for each large file of a run.
 _WRITERS = 6
-_WARM_UP_SIDE, _WARM_UP_COUNT = 256, 12_000
-_warm: set[object] = set()
 
 _UNSEEN = "what it changes is probably out of view, hidden, masked or transparent"
 
@@ -78,17 +70,6 @@ class FitResult:
     def scene_to_capture(self) -> Float64Array | None:
         """The 4x4 transform from the scene's normalised coordinates to the capture's; None for an image."""
         return self.scene.scene_to_capture
-
-
-@dataclass(frozen=True)
-class Extensions:
-    """What a caller adds to a fit in Python, and no scene file can hold."""
-
-    callbacks: Sequence[Any] = ()
-    losses: dict[Loss, float] = field(default_factory=dict)
-    """The caller's own terms. With any, a built-in term counts only if `fit.loss` names it."""
-    strategy: Strategy | None = None
-    tensorboard: bool = False
 
 
 def run_fit(
@@ -125,10 +106,10 @@ def run_fit(
         )
     with torch_flags(device, deterministic=source.spec.fit.deterministic), ExitStack() as stack:
         stack.enter_context(_located_errors(source))
-        init = Path(expand_user(overrides[INIT_KEY].value)) if INIT_KEY in overrides else None
+        init = init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None
         setup = set_up(
             target, source, device, mask=mask, read=read, checkpoint=checkpoint, ranks=ranks.world_size,
-            has_init=bool(init),
+            init=init,
         )  # fmt: skip
         if len(set(ranks.all_gather((setup.fingerprint, setup.config.count, setup.config.steps)))) > 1:
             raise InputError(f"{target}: the ranks do not all have the same capture and kind of device")
@@ -136,19 +117,20 @@ def run_fit(
             path / SCENE_FILE if path.is_dir() else path for path in (target, init) if isinstance(path, Path)
         ]
         inputs = (*scene_files, *source.object_files(), *setup.inputs)
-        if (
-            folder and init and folder.holds(init)
-        ):  # a run that is extended in place, once the new fit has finished
+        if in_place := bool(folder and init and folder.holds(init)):  # replaced once the new fit has finished
             inputs, setup = setup.inputs, replace(setup, fingerprint=setup.target_fingerprint)
         run = _Run(setup, options, extensions, folder if ranks.is_main else None, checkpoint, ranks)
         if folder:
             folder.check_spares(inputs)
+        if folder and checkpoint and in_place and not folder.holds_earlier_run:
+            return run.extended_result(folder, checkpoint)
         if folder and checkpoint:
             check_same_fit(folder, checkpoint, setup.fingerprint, run.settings)
         if not ranks.is_main:
             folder = video = None
         if init and setup.scene and setup.data.capture and not checkpoint:
             Evaluator(setup.scene, setup.data).warn_if_misplaced(init)
+            warn_if_trained_on(StoredRun(init), setup.data.capture)
         run.start()
         kind = timelapse_kind(setup.fingerprint, run.settings)
         if folder and checkpoint and run.ended and (summary := folder.final_summary(checkpoint)):
@@ -164,9 +146,11 @@ def run_fit(
         if resume and folder.checkpoint_stamp() != stamp:
             raise InputError(f"{folder.path}: another fit has just written there; run the command again")
         folder.check_writable(run.optional_results(), replace_run=overwrite or folder.is_replacing)
+        if extensions.tensorboard:
+            check_folder(folder.path / files.TENSORBOARD, folder.path / files.TENSORBOARD)
         run.relative_paths = relative_paths(folder, overrides, run.video.path if run.video else None)
         stack.enter_context(run.begun(folder))
-        callbacks: list[Callback] = [HeldOutCurve()] if setup.data.test else []
+        callbacks: list[Callback] = []
         if extensions.tensorboard:
             callbacks.append(tensorboard := TensorBoard(folder.path / files.TENSORBOARD))
             stack.callback(tensorboard.close)
@@ -208,10 +192,10 @@ class _Run:
         """Makes the trainer, from the checkpoint if that has steps."""
         device, checkpoint = self.setup.data.device, self.checkpoint
         if device.type == "cuda":
-            _warm_up(self.setup, self.extensions)
+            warm_up(self.setup, self.extensions)
             torch.cuda.current_stream(device).synchronize()
         began = time.perf_counter()
-        self.trainer = _make_trainer(self.setup, self.extensions, self.ranks)
+        self.trainer = make_trainer(self.setup, self.extensions, self.ranks)
         self.trainer.seconds = time.perf_counter() - began
         if not (checkpoint and checkpoint.state):
             return
@@ -230,6 +214,18 @@ class _Run:
             load_v1_state(self.trainer, state)
         else:
             self.trainer.load_state_dict(state)
+
+    def extended_result(self, folder: RunFolder, checkpoint: Checkpoint) -> FitResult:
+        """The result of a fit that has replaced the model that it began with, and so cannot go on."""
+        settings = self.settings | {"objects": checkpoint.settings["objects"]}
+        check_same_fit(folder, checkpoint, self.setup.fingerprint, settings)
+        with folder.occupied(resume=True, overwrite=False) if self.folder else nullcontext():
+            if not (self.ended and (summary := folder.final_summary(checkpoint))):
+                raise InputError(
+                    f"{folder.path}: has replaced the model that its fit began with; to go on from the "
+                    f"result, give --init {folder.path} and --overwrite"
+                )
+            return FitResult(load(folder.path, device=self.setup.data.device), summary)
 
     def optional_results(self) -> list[str]:
         """The names of the files that this fit will write in its run, and that not every fit does."""
@@ -253,7 +249,10 @@ class _Run:
     def finish(self, frames: Path | None, callbacks: list[Callback]) -> FitResult:
         """Takes the remaining steps and writes the results. `frames` is a folder for the timelapse's."""
         folder, timelapse = self.folder, Timelapse(frames) if self.video and frames else None
-        self.trainer.callbacks += [timelapse, *callbacks] if timelapse else callbacks
+        observers: list[Callback] = [timelapse] if timelapse else []
+        observers += [HeldOutCurve()] if folder and self.setup.data.test else []
+        # The observers go first, so that a checkpoint after a caller's exception lacks none of their work.
+        self.trainer.callbacks = [*observers, *self.trainer.callbacks, *callbacks]
         if self.ended:
             self.trainer.backend.finish(ended=False)
         else:
@@ -262,6 +261,10 @@ class _Run:
             except KeyboardInterrupt:
                 if self.trainer.stopped != "interrupted":  # a second one, which may have cut a step short
                     raise
+            except Exception:
+                if self.extensions.has_code and self.trainer.steps_taken and self.trainer.backend.is_whole:
+                    self.save(self.trainer)  # so that a slip in the caller's code loses no step
+                raise
             self.ended = None if self.trainer.stopped == "interrupted" else self.trainer.stopped
         self.save(self.trainer)  # first, in case scoring runs out of memory
         with folder.staged_results(finished=bool(self.ended)) if folder else nullcontext() as staging:
@@ -306,12 +309,7 @@ class _Run:
             owner, _, key = name.removeprefix("objects.").partition(".")
             cause = scene.objects[owner].explain_zero_grad(key) if owner in list(scene.objects) else None
             warnings.warn(f"{name} got no gradient, so it was not fitted: {cause or _UNSEEN}", stacklevel=2)
-        used: dict[str, Any] = {
-            "strategy": strategy_values(problem.strategy),
-            "objects": object_settings(scene),
-        }
-        for key in ("lr", "lr_final_factor") if trainer.backend.USES_GROUPS else ():
-            used[key] = {lr_key(name): getattr(group, key) for name, group in problem.groups.items()}
+        used = {**used_hyperparameters(trainer, self.setup), "objects": object_settings(scene)}
         return {
             "steps": trainer.steps_taken,
             "count": primitive_count(scene),
@@ -344,58 +342,6 @@ class _Run:
             relative_paths=self.relative_paths,
             input_version=self.checkpoint.input_version if self.checkpoint else INPUT_VERSION,
         )
-
-
-def _make_trainer(setup: Setup, extensions: Extensions, ranks: Ranks) -> Trainer:
-    """Initialises the scene if it has no values, and prepares its trainer."""
-    config, data, scene, strategy = setup.config, setup.data, setup.scene, extensions.strategy
-    if not scene:
-        ((name, spec),) = setup.source.spec.objects.items()
-        initializer = initializer_for(spec.type, data, strategy)
-        if not all(is_selected(f"objects.{name}.{key}", config.optimize) for key in initializer.MODIFIES):
-            initializer = replace(initializer, densifications=0)  # it would change what is frozen
-        if strategy is None or isinstance(strategy, type(initializer)):
-            strategy, initializer = initializer, configure_strategy(initializer, config.strategy)
-        elif type(strategy).densify is Strategy.densify:
-            initializer = replace(initializer, densifications=0)
-        views = expected_views(config, data, ranks)
-        scene = initialize_scene(name, spec, data, config, initializer, views, setup.background)
-        if not initializer.schedule(views, config.count or 0).starts:  # MVP's sheet may have fewer tiles
-            config = config.model_copy(update={"count": primitive_count(scene)})
-    elif not strategy and (setup.has_init or data.capture):
-        defaults = FINETUNING_ON_IMAGE if data.target else FINETUNING_ON_CAPTURE
-        config = config.model_copy(update={"strategy": {**defaults, **(config.strategy or {})}})
-    losses: dict[Any, float] = {**config.loss.model_dump(), **extensions.losses}
-    return Trainer(
-        scene,
-        data,
-        losses=losses,
-        strategy=strategy,
-        callbacks=extensions.callbacks,
-        config=config,
-        ranks=ranks,
-    )
-
-
-def _warm_up(setup: Setup, extensions: Extensions) -> None:
-    """Runs a tiny fit of the same kind as an image's once, because CUDA loads each kernel on first use."""
-    if setup.scene or not (target := setup.data.target) or extensions.losses or extensions.strategy:
-        return
-    types = tuple(spec.type for spec in setup.source.spec.objects.values())
-    if (
-        kind := (types, setup.data.device, len(target.pixels), target.mask is None, str(setup.config.loss))
-    ) in _warm:
-        return
-    _warm.add(kind)
-    corner = ImageBuffer(
-        np.ascontiguousarray(target.source.image.pixels[:_WARM_UP_SIDE, :_WARM_UP_SIDE]),
-        is_float=target.source.image.is_float,
-    )
-    weights = None if target.mask is None else np.ones(corner.size[::-1], np.float32)
-    data = Dataset.from_target(MaskedImage(corner, weights), setup.data.device)
-    config = setup.config.model_copy(update={"count": _WARM_UP_COUNT, "steps": None, "time": 1.0})
-    backend = _make_trainer(replace(setup, data=data, config=config), Extensions(), Ranks()).backend
-    torch.stack([losses for losses, _ in backend.advance(np.linspace(0.1, 0.9, 4), (1, 4))]).tolist()
 
 
 def _settings(setup: Setup, options: dict[str, Any], extensions: Extensions, ranks: Ranks) -> dict[str, Any]:

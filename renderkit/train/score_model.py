@@ -1,15 +1,12 @@
 """`renderkit.evaluate`: scores a run or a splat file on a capture."""
 
-import json
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
-import numpy as np
 import torch
 
 from renderkit.errors import InputError
@@ -17,20 +14,20 @@ from renderkit.io.images.writer import write_image
 from renderkit.io.threads import background_pool
 from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.ops.native import choose_device
+from renderkit.scene.module import Scene
 from renderkit.scene.source import SceneSource, overrides_from_values
-from renderkit.train.capture_views import LoadedView
 from renderkit.train.config import fit_overrides
 from renderkit.train.evaluate import Comparison, Evaluator
 from renderkit.train.run.folder import CAMERAS, VIEW_SUFFIX
-from renderkit.train.run.preflight import check_eval, run_settings
-from renderkit.train.run.results import scored_sources, view_stems
-from renderkit.train.scene_params.per_view import PoseExposureDelta
+from renderkit.train.run.preflight import check_eval
+from renderkit.train.run.results import scored_sources, stored_corrections, view_stems, warn_if_trained_on
+from renderkit.train.run.stored import StoredRun
 from renderkit.train.setup import set_up_capture
 from renderkit.train.torch_flags import torch_flags
 
 
 def evaluate(
-    model: str | os.PathLike[str],
+    model: str | os.PathLike[str] | Scene,
     capture: str | os.PathLike[str],
     output: str | os.PathLike[str] | None = None,
     *,
@@ -44,7 +41,7 @@ def evaluate(
     """Scores a model on a capture's held-out photos, as `renderkit eval` does, with its options.
 
     Args:
-        model: a run, or any file that `load` opens, in the capture's coordinates.
+        model: a run, any file that `load` opens, or a scene; in the capture's coordinates.
         output: a folder for each photo beside its render. With none, nothing is written.
 
     Returns:
@@ -54,8 +51,12 @@ def evaluate(
         "{}", holdout=holdout, max_side=max_side, refine=refine
     )
     folder = None if output is None else Path(output)
-    source = check_eval(Path(model), Path(capture), folder, options)
-    return score_model(source, Path(model), Path(capture), folder, overwrite, choose_device(device))
+    with TemporaryDirectory() as scratch:
+        path = Path(scratch, "scene.safetensors") if isinstance(model, Scene) else Path(model)
+        if isinstance(model, Scene):
+            model.save(path)
+        source = check_eval(path, Path(capture), folder, options)
+        return score_model(source, path, Path(capture), folder, overwrite, choose_device(device))
 
 
 def score_model(
@@ -73,9 +74,13 @@ def score_model(
         assert setup.scene
         evaluator, deltas = Evaluator(setup.scene, setup.data, refine=setup.config.refine or ()), None
         evaluator.warn_if_misplaced(model)
-        scored, (run, settings) = scored_sources(evaluator), run_settings(model)
-        if settings.get("refine") and not evaluator.refine:
-            evaluator, deltas = _with_stored_corrections(evaluator, run / CAMERAS)
+        scored, stored = scored_sources(evaluator), StoredRun(model)
+        warn_if_trained_on(stored, loaded := setup.data.require_capture())
+        if stored.settings.get("refine") and not evaluator.refine:
+            deltas = stored_corrections(stored, scored, loaded)
+            if not deltas:
+                problem = "lacks the run's corrections for these photos; --refine finds new ones"
+                raise InputError(f"{stored.path / CAMERAS}: {problem}")
         policy = OutputPolicy(RENDER_KIND, overwrite, (*setup.inputs, *source.object_files()))
         paths = [output / f"{stem}{VIEW_SUFFIX}" for stem in view_stems(scored)] if output else []
         for path in paths:
@@ -89,35 +94,6 @@ def score_model(
     for index, (record, view) in enumerate(zip(scores["views"], scored, strict=True)):
         record.update({"face": view.source.face} if view.source.face else {})
         record.update({"image": str(paths[index])} if paths else {})
-    refined = evaluator.refine or (settings["refine"] if deltas else None)
+    refined = evaluator.refine or (stored.settings["refine"] if deltas else None)
     used = {"holdout": setup.config.holdout, "max_side": setup.config.max_side, "refine": refined}
     return {**scores, "held_out": len(setup.data.test), "device": str(device), "settings": used}
-
-
-def _with_stored_corrections(
-    evaluator: Evaluator, cameras: Path
-) -> tuple[Evaluator, list[PoseExposureDelta]]:
-    """Gives the views the poses, and returns the exposures, that a refined run scored them with."""
-    capture = evaluator.data.require_capture()
-    with suppress(OSError, ValueError, LookupError, TypeError):
-        records = {
-            (record["name"], record.get("face")): record
-            for record in json.loads(cameras.read_bytes())["cameras"]
-        }
-
-        def corrected(view: LoadedView) -> LoadedView:
-            viewmat = np.array(records[view.source.name, view.source.face]["viewmat"], float).reshape(4, 4)
-            return replace(view, source=replace(view.source, viewmat=viewmat))
-
-        deltas = []
-        for view in scored_sources(evaluator):
-            record = records[view.source.name, view.source.face]
-            exposure = torch.tensor(
-                [record.get("gain", [1.0] * 3), record.get("offset", [0.0] * 3)], device=capture.device
-            )
-            deltas.append(PoseExposureDelta(exposure=torch.stack([exposure[0].log(), exposure[1]])))
-        capture = replace(
-            capture, train=[*map(corrected, capture.train)], test=[*map(corrected, capture.test)]
-        )
-        return replace(evaluator, data=capture.dataset()), deltas
-    raise InputError(f"{cameras}: lacks the run's corrections for these photos; --refine finds new ones")

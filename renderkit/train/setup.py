@@ -1,5 +1,6 @@
 """Reads all that a described fit names: its dataset, and its scene if that has values."""
 
+import warnings
 import zlib
 from dataclasses import dataclass, replace
 from functools import partial
@@ -55,7 +56,8 @@ class Setup:
     target_fingerprint: int
     fingerprint: int
     """The checksum by which a checkpoint knows the target, the mask, the camera and the start values."""
-    has_init: bool = False
+    init: Path | None = None
+    """The model of `--init`."""
 
 
 def set_up(
@@ -67,7 +69,7 @@ def set_up(
     read: ImageReader = read_image,
     checkpoint: Checkpoint | None = None,
     ranks: int = 1,
-    has_init: bool = False,
+    init: Path | None = None,
 ) -> Setup:
     """`mask` stands in for the scene's, and `read` decodes a target image."""
     legacy = checkpoint if checkpoint and checkpoint.is_legacy else None
@@ -78,18 +80,18 @@ def set_up(
     if capture:
         setup = set_up_capture(capture, source, device, legacy.fingerprint if legacy else None)
     else:
-        setup = _set_up_image(target, source, device, mask, read, is_legacy=bool(legacy))
+        setup = _set_up_image(target, source, device, mask, read, is_legacy=bool(legacy), init=init)
     config, data, scene, type = setup.config.model_copy(), setup.data, setup.scene, None
     if len(source.spec.objects) == 1:
         ((name, spec),) = source.spec.objects.items()
         if not scene:
             config.count = config.count or default_count(data, spec.type)
-        elif has_init and data.target and not config.count:
+        elif init and data.target and not config.count:
             model = scene.objects[name]
             if preset_strategy(spec.type, on_image=True).can_densify(scene, model, data):
                 config.count = model.count  # so that it goes on with the strategy that made it
         type = spec.type if config.count or capture else None
-    return replace(setup, config=with_defaults(config, data, type, ranks), has_init=has_init)
+    return replace(setup, config=with_defaults(config, data, type, ranks), init=init)
 
 
 def set_up_capture(
@@ -142,6 +144,7 @@ def _set_up_image(
     read: ImageReader,
     *,
     is_legacy: bool,
+    init: Path | None,
 ) -> Setup:
     config, scene = source.spec.fit, None
     paths = {
@@ -160,6 +163,11 @@ def _set_up_image(
         scene = build(source, device, DEFAULT_SIZE if source.spec.is_3d else image.size)
         resize(scene, image.size)
         matched = match_channels_to(scene, image)
+        if init and image.has_alpha and not matched.has_alpha:
+            warnings.warn(
+                f"{init}: has a background, so the target is composited over it and its alpha is not fitted",
+                stacklevel=2,
+            )
         stored_image = matched if stored_image is image else match_channels_to(scene, stored_image)
 
     # The fingerprint takes the values as they are stored, so it does not depend on how colours are converted.

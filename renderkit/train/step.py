@@ -21,8 +21,8 @@ from renderkit.ops.capacity import IntersectionCapacity
 from renderkit.ops.native import kernels, launch_context
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.parameter import NormalizeActivation, SigmoidActivation
-from renderkit.scene.module import get_background, primitive_count, render_request
-from renderkit.train.backend import Backend, Problem
+from renderkit.scene.module import Scene, get_background, primitive_count, render_request
+from renderkit.train.backend import COUNT_CHANGED, Backend, Problem
 from renderkit.train.config import OptionError
 from renderkit.train.cuda_graph import CudaGraphRunner
 from renderkit.train.data import TrainView, ViewSampler
@@ -59,6 +59,7 @@ class AdamBackend(Backend):
         self.graphs = None if self.fused else CudaGraphRunner.create(problem, self.capacity)
         self._has_post_step = type(self.strategy).post_step is not Strategy.post_step
         parameters = dict(scene.named_parameters())
+        self._requires_grad = {name: array.requires_grad for name, array in parameters.items()}
         has_sh = any(name.endswith(".harmonics") and array.any() for name, array in parameters.items())
         self._sh_interval = 0.0 if has_sh else self.strategy.sh_degree_interval
 
@@ -73,20 +74,25 @@ class AdamBackend(Backend):
 
         From the first step that overflows, Adam's `skip` flag is set and nothing changes.
         """
-        if not self._is_attached:
-            self._attach()
         ctx, pending = (
             launch_context(self.data.device),
-            list(zip(lr_scales.tolist(), progress.tolist(), strict=True)),
+            [*zip(lr_scales.tolist(), progress.tolist(), strict=True)],
         )
         while pending:
+            self._attach_if_moved()
             # A graph's first step of a stage runs alone, as it is the likeliest to overflow.
             queued = pending[:1] if self._has_post_step or (self.graphs and not self.stage_step) else pending
-            for offset, (lr_scale, step_progress) in enumerate(queued):
-                self._step(ctx, offset, lr_scale, step_progress)
-            taken = self.optimizer.steps_taken()
+            try:
+                for offset, (lr_scale, step_progress) in enumerate(queued):
+                    self._step(ctx, offset, lr_scale, step_progress)
+            finally:  # a caller's loss may raise
+                taken = self.optimizer.steps_taken()
+                self.step, self.stage_step, pending = (
+                    self.step + taken,
+                    self.stage_step + taken,
+                    pending[taken:],
+                )
             self.capacity.check_and_grow()
-            self.step, self.stage_step, pending = self.step + taken, self.stage_step + taken, pending[taken:]
             if taken and self._has_post_step:
                 self._post_step(queued[0][1])
 
@@ -132,6 +138,8 @@ class AdamBackend(Backend):
         grads = torch.autograd.grad(outputs, self._leaves, output_grads, materialize_grads=True)
         for stored, grad in zip(self.optimizer.grads.values(), grads, strict=True):
             stored.copy_(grad)
+        if self.loss.custom:
+            self.loss.check_finite(self.optimizer.grad)
 
     def _render(
         self, view: TrainView, index: int | Tensor, background: Tensor, sh_degree: int
@@ -166,8 +174,7 @@ class AdamBackend(Backend):
     @torch.no_grad()
     def densify(self, count: int, progress: float) -> None:
         """Gives each object the rows that the strategy chooses, and reindexes Adam's moments to match."""
-        if not self._is_attached:
-            self._attach()
+        self._attach_if_moved()
         changes: dict[str, tuple[Tensor | slice, Tensor]] = {}
         for name, model in self.scene.objects.items():
             train_state = self.train_state(progress, partial(self._grad_norms, name))
@@ -185,6 +192,7 @@ class AdamBackend(Backend):
         for name, (kept, added) in changes.items():
             rows = len(arrays[name]) if isinstance(kept, slice) else len(kept)
             shapes[name] = torch.Size([rows + len(added), *added.shape[1:]])
+        self.is_whole = False
         self._new_optimizer(shapes)
         planes = 1 if self.schedule.restarts else 3  # the values alone, or the moments too
         for name, state in self.optimizer.states.items():
@@ -198,6 +206,7 @@ class AdamBackend(Backend):
         }
         self._set_arrays(frozen | {name: state[0] for name, state in self.optimizer.states.items()})
         self._attach()
+        self.is_whole = True
 
     def _new_optimizer(self, shapes: Mapping[str, torch.Size]) -> None:
         """Replaces the optimiser with one of zeros, for the objects' arrays in these shapes."""
@@ -213,6 +222,11 @@ class AdamBackend(Backend):
             _EPS_ON_IMAGE if self.data.target else _EPS_ON_VIEWS, self.ranks.world_size,
         )  # fmt: skip
 
+    def _attach_if_moved(self) -> None:
+        """Attaches again after `finish`, or if a caller has replaced a parameter or its data."""
+        if self._attached != _identities(self.scene):
+            self._attach()
+
     @torch.no_grad()
     def _attach(self) -> None:
         """Makes the scene's parameters views of the optimiser's buffer, and binds the kernels to them."""
@@ -222,6 +236,8 @@ class AdamBackend(Backend):
         for name, state in self.optimizer.states.items():
             if name not in arrays:
                 self.deltas[name] = nn.Parameter(state[0])
+            elif arrays[name].shape != state[0].shape:
+                raise InputError(COUNT_CHANGED)
             elif arrays[name].data_ptr() != state[0].data_ptr():
                 arrays[name].data = state[0].copy_(arrays[name])
             self._leaves.append(arrays[name] if name in arrays else self.deltas[name])
@@ -229,7 +245,7 @@ class AdamBackend(Backend):
             self.strategy.noise_injector(model, self.data, self._groups_of(name), self.optimizer.skip)
             for name, model in self.scene.objects.items()
         )
-        self._noise_injectors, self._is_attached = [*filter(None, injectors)], True
+        self._noise_injectors, self._attached = [*filter(None, injectors)], _identities(self.scene)
         for kernels_user in (self.fused, self.graphs):
             if kernels_user:
                 kernels_user.attach(self.optimizer)
@@ -286,7 +302,7 @@ class AdamBackend(Backend):
         for name, array in self.scene.named_parameters():
             if name in self.optimizer.states:
                 array.data = array.detach().clone()
-        self._is_attached = False
+            array.requires_grad_(self._requires_grad[name])
         if ended:
             self._normalize_directions()
 
@@ -319,6 +335,8 @@ class AdamBackend(Backend):
 
     @torch.no_grad()
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        if state["view_losses"].shape != self.view_losses.shape:
+            raise InputError("the state is of a fit to another number of views")
         super().load_state_dict(state)
         names = [name for name, _ in self.scene.named_parameters()]
         self._new_optimizer({name: state[name].shape for name in names})
@@ -332,6 +350,8 @@ class AdamBackend(Backend):
 
 def _row_changes(model: Primitive, result: DensifyResult) -> dict[str, tuple[Tensor | slice, Tensor]]:
     """The kept and the added rows of each array, once a strategy's result has been validated."""
+    if not isinstance(result, DensifyResult):
+        raise TypeError(f"densify: must return a DensifyResult or None, not {type(result).__name__}")
     kept, changes = result.kept, dict[str, tuple[Tensor | slice, Tensor]]()
     if kept is not None and kept.dtype == torch.bool:
         if kept.shape != (model.count,):
@@ -342,7 +362,7 @@ def _row_changes(model: Primitive, result: DensifyResult) -> dict[str, tuple[Ten
     ):
         raise InputError(f"densify: `kept` must be a mask, or a list of indices from 0 to {model.count - 1}")
     for key, array in model.arrays().items():
-        if (added := array[:0] if result.added is None else result.added.get(key)) is None:
+        if (added := result.added.get(key) if result.added else array[:0]) is None:
             raise InputError(f"densify: `added` lacks {key}")
         rows = len(next(iter(changes.values()))[1] if changes else added)
         if added.shape != (shape := (rows, *array.shape[1:])):
@@ -353,6 +373,14 @@ def _row_changes(model: Primitive, result: DensifyResult) -> dict[str, tuple[Ten
     if kept is not None and not len(kept) + rows:
         raise InputError("densify: leaves no primitive")
     return changes
+
+
+def _identities(scene: Scene) -> list[tuple[int, int]]:
+    return [
+        (id(array), array.data_ptr())
+        for _, model in scene.objects.items()
+        for array in model.arrays().values()
+    ]
 
 
 def _hash(seed: int, step: int) -> int:

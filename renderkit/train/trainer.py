@@ -14,13 +14,14 @@ from renderkit.interrupts import deferred_interrupt
 from renderkit.ranks import Ranks
 from renderkit.scene.module import Scene
 from renderkit.scene.schema import FitSpec
-from renderkit.train.callbacks import Callback, EarlyStopping, Progress, Record, as_callback
+from renderkit.train.callbacks import Callback, EarlyStopping, Progress, Record, as_callbacks
 from renderkit.train.config import validate_options
 from renderkit.train.data import Dataset
 from renderkit.train.evaluate import Evaluator
 from renderkit.train.init import align
 from renderkit.train.losses import LossTerms
 from renderkit.train.problem import make_backend, make_problem
+from renderkit.train.strategies import check_strategy_instance
 from renderkit.train.strategies.base import Strategy
 from renderkit.train.torch_flags import torch_flags
 
@@ -69,14 +70,14 @@ class Trainer:
             )
         if given := [key for key in _READING_OPTIONS if key in options]:
             raise TypeError(f"{given[0]} is an option of Dataset or of initialize, not of Trainer")
-        if isinstance(strategy, type):
-            raise TypeError(f"strategy: {strategy.__name__} is a class; write {strategy.__name__}()")
+        if not config:
+            check_strategy_instance(strategy)
         if not isinstance(strategy, Strategy):
             options["strategy"], strategy = strategy, None
-        if "loss" in options and losses is None:
-            losses = options.pop("loss")
+        if "loss" in options:
+            raise TypeError("loss: is an option of fit; a Trainer takes `losses`")
         config, self.ranks = config or validate_options(**options), ranks or Ranks()
-        self.callbacks = [*map(as_callback, callbacks)]
+        self.callbacks = as_callbacks(callbacks)
         if config.psnr:
             self.callbacks.insert(0, EarlyStopping(config.psnr))
         with torch_flags(data.device, deterministic=config.deterministic):
@@ -119,6 +120,8 @@ class Trainer:
         """Adds values to the present step's line of the log. It is for a callback's `on_step` to call."""
         if not self.progress:
             raise InputError("record: no step has been taken yet")
+        if own := values.keys() & self.progress.to_record().keys():
+            raise InputError(f"record: `{min(own)}` is one of the log's own keys")
         if not (self.log and self.log[-1]["step"] == self.steps_taken):
             self.log.append(self.progress.to_record())
         self.log[-1].update({key: float(value) for key, value in values.items()})
@@ -171,6 +174,8 @@ class Trainer:
                 self._has_started, self._lines_reported = True, len(self.log)
                 self.seconds = max(self.ranks.all_gather(self.seconds))
                 self._fraction = float(self._fraction_after(np.zeros(1))[0])
+                for _, model in self.problem.scene.objects.items():
+                    model.is_initial = False
                 for callback in self.callbacks:
                     callback.on_start(self)
             self.stopped = self.stopped or self._budget_spent()
@@ -203,7 +208,12 @@ class Trainer:
         midpoints = np.maximum(self._fraction_after(offsets[:count] + 0.5), self._last_midpoint)
         interval = self._log_interval()
         ends = [*range(interval - self.steps_taken % interval, count, interval), count]
-        metrics = self.backend.advance(midpoints, ends)
+        steps_before = self.backend.step
+        try:
+            metrics = self.backend.advance(midpoints, ends)
+        except BaseException:  # from a caller's loss or strategy, after which the fit may go on
+            self.steps_taken += self.backend.step - steps_before
+            raise
         losses = torch.stack([values for values, _ in metrics]).tolist()
         self._step_seconds = self.ranks.all_gather(time.perf_counter() - began)[0] / count
         data_range = self.data.target.data_range if self.data.target else 1

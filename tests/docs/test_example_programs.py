@@ -46,6 +46,7 @@ def test_custom_loss(cwd):
 @pytest.mark.slow
 def test_custom_strategy(cwd):
     assert psnrs("custom_strategy", write_capture(), "out.ply", "--count", 1500, "--steps", 400)[0] > 22
+    assert renderkit.evaluate("out.ply", "capture")["psnr"] > 22
     assert [len(model.means) for _, model in renderkit.load("out.ply").objects.items()] == [1500]
 
 

@@ -8,6 +8,7 @@ import torch
 from PIL import Image
 
 import renderkit
+from renderkit.geometry.tensor_math import device_constant
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.writer import write_image
 from renderkit.ops import capacity
@@ -94,6 +95,17 @@ def test_cuda_replays_that_overflow_are_taken_again(monkeypatch):
     )
     assert same_parameters(plain, fitted("gaussians3d"))
     assert verdicts.count(False) > 5
+
+
+@pytest.mark.cuda
+def test_cuda_replays_outlive_the_constants_that_a_callback_evicts(cwd):
+    def evict(trainer, progress):
+        for key in range(device_constant.cache_info().maxsize + 1):
+            device_constant(lambda key: np.full(16, np.nan), key, trainer.data.device, torch.float32)
+
+    options = {"count": 300, "refine": "poses", "strategy": {"densifications": 0}}
+    plain = fitted("points", write_capture(), **options)
+    assert same_parameters(plain, fitted("points", Path("capture"), callbacks=[evict], **options))
 
 
 @pytest.mark.slow

@@ -110,6 +110,23 @@ def test_refining_aligns_each_photo_to_the_model(device):
     assert refined["psnr"] > plain["psnr"] + 8 and refined["settings"]["refine"] == ["exposure"]
 
 
+def test_a_scene_and_its_splats_in_the_captures_frame_get_its_score():
+    result = renderkit.fit(write_capture(to_world=TO_WORLD), **OPTIONS)
+    result.scene.save("saved.ply", frame="capture")
+    for model in (result.scene, "saved.ply"):
+        assert renderkit.evaluate(model, "capture")["psnr"] == pytest.approx(result.summary["psnr"], abs=0.05)
+    for scene, path, frame in [
+        (result.scene, "a.yaml", "capture"),
+        (true_scene(), "a.ply", "capture"),
+        (result.scene, "a.ply", "world"),
+    ]:
+        with pytest.raises(ValueError, match="frame"):
+            scene.save(path, frame=frame)
+    result.scene.scene_to_capture = ON_A_MAP
+    with pytest.warns(UserWarning, match="loses detail"):
+        result.scene.save("saved.ply", frame="capture")
+
+
 def test_it_writes_nothing_unless_asked(cli):
     write_capture()
     true_scene().save("true.safetensors")
@@ -126,6 +143,7 @@ def test_it_writes_nothing_unless_asked(cli):
         ("true.yaml capture/images/000.png", "`renderkit diff` compares two images"),
         ("flat.yaml capture", "is 2D"),
         ("true.yaml capture --holdout 1", "--holdout"),
+        ("true.yaml capture --set fit.steps=5", "fit.steps is for a fit"),
         ("true.yaml capture -o true.yaml", "true.yaml"),
     ],
 )

@@ -56,9 +56,9 @@ def test_the_summarys_hyperparameters_repeat_the_fit(on_image, kind):
     )
 
 
-# Those that show only with another loss, a longer fit, alpha, a larger image, solid spheres or `restarts`.
+# Those that show only with another loss, a longer fit, alpha, a larger image, solid spheres, `restarts` or no points.
 NOT_SHOWN = {
-    "gaussians2d": {"beta1", "beta2", "fused_long_run_power"},
+    "gaussians2d": {"fused_long_run_power"},
     "mvp": {"density_lr_scale", "new_scale"},
     "spheres": {"silhouette_gradients", "min_opacity"},
 }
@@ -68,14 +68,16 @@ NOT_SHOWN = {
 @each_preset
 def test_each_key_of_a_preset_changes_the_fit(on_image, kind):
     fit = fitter(on_image, kind, steps=64, **({} if on_image else {"max_side": 24}))
-    default, unchanged = fit().scene, set()
-    for key, value in strategy_values(preset_strategy(kind, on_image=on_image)).items():
+    default, unchanged = fit(), set()
+    for key, value in default.summary["settings"]["strategy"].items():
         others = (
             [not value] if isinstance(value, bool) else [1, 40] if isinstance(value, int) else [0.11, 0.61]
         )
-        if all(same_parameters(default, fit(strategy={key: other}).scene) for other in others):
+        if all(same_parameters(default.scene, fit(strategy={key: other}).scene) for other in others):
             unchanged.add(key)
-    assert unchanged <= NOT_SHOWN.get(kind, set()) | (set() if on_image else {"stage_end"})
+    assert unchanged <= NOT_SHOWN.get(kind, set()) | (
+        {"short_run_max_scale"} if on_image else {"stage_end", "init_min_count"}
+    ) | {"long_run_min_scale"}
 
 
 def test_the_decay_lowers_only_the_later_steps():
@@ -106,9 +108,24 @@ def test_they_are_keys_of_a_scene_and_of_set(cli, scene_file):
         ("fit.strategy.noise=1", "MCMCStrategy has no such key"),
         ("fit.strategy.min_opacity=2", "fit.strategy.min_opacity: must be"),
         ("fit.strategy.densifications=lots", "fit.strategy.densifications: "),
+        ("fit.strategy.short_run_max_scale=0", "must be"),
         ("fit.strategy.densify_stop=0.01", "must not be before `densify_start`"),
     ],
 )
 def test_a_wrong_key_or_value_is_named_and_no_run_is_begun(cli, cwd, assignment, message):
     outcome = cli("fit", write_capture(), "--count", 100, "--set", assignment)
     assert outcome.code == 2 and message in outcome.err and not (cwd / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"strategy": {"beta1": 0.5}}, "no effect on the fused step"),
+        ({"strategy": {"fused_beta1": 0.5}, "loss": "l1"}, "no effect on the general step"),
+        ({"strategy": {"init_scale": 0.5}, "init": "run"}, "is for a fit from scratch"),
+    ],
+)
+def test_a_key_that_the_fit_would_not_read_is_refused(options, message):
+    renderkit.fit(photo(), "run", steps=1)
+    with pytest.raises(ValueError, match=message):
+        renderkit.fit(photo(), steps=1, **options)

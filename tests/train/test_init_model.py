@@ -14,7 +14,7 @@ from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives import TYPES, types_3d
 from tests import captures
 from tests.captures import write_capture
-from tests.sample_images import photo
+from tests.sample_images import logo, photo
 from tests.train.test_runs import fit_until, same_parameters
 
 pytestmark = pytest.mark.usefixtures("cwd", "one_thread")
@@ -115,10 +115,59 @@ def test_an_interrupted_extension_resumes_to_the_same_bits(summary, in_place):
     assert same_parameters(whole.scene, renderkit.fit("capture", "broken", resume=True, device="cpu").scene)
 
 
+def test_a_run_that_has_replaced_its_own_start_is_not_resumed_from_the_result(scene_file, target):
+    path = scene_file("objects: {a: {type: gaussians3d, random: {count: 50}}}")
+    renderkit.fit(path, "run", steps=1, overrides={"fit.target": str(target)})
+    options = {"init": "run", "optimize": ["camera", "*.transform"], "steps": 30}
+    finished = renderkit.fit(target, "run", overwrite=True, **options)
+    again = renderkit.fit(target, "run", resume=True, **options)
+    assert again.summary["psnr"] == finished.summary["psnr"]
+    torch.testing.assert_close(again.scene.render().color, finished.scene.render().color)
+    renderkit.fit(target, "run", overwrite=True, callbacks=[lambda trainer, _: trainer.stop()], **options)
+    with pytest.raises(ValueError, match="has replaced the model that its fit began with"):
+        renderkit.fit(target, "run", resume=True)
+
+
+def test_resuming_neither_adds_a_model_nor_extends_a_run(cli, summary):
+    assert "was begun without --init" in cli("fit", "capture", "-o", "run", "--init", "run", "--resume").err
+    assert (
+        "give --init run to extend it" in cli("fit", "capture", "-o", "run", "--steps", 400, "--resume").err
+    )
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("model", ["run", "run/splats.ply"])
+def test_a_run_brings_its_split_its_size_and_its_corrections(device, model):
+    poses = captures.viewmats()
+    for index, angles in enumerate(np.random.RandomState(0).normal(0, 1, (len(poses), 3))):
+        poses[index] = Similarity.from_trs([0, 0, 0], angles, 1, "y").matrix() @ poses[index]
+    capture = write_capture(
+        poses=poses,
+        to_world=TO_WORLD,
+        render_photo=lambda index, true: (1 - index % 3 / 10) * captures.render_view(captures.camera(true)),
+    )
+    options = {"holdout": 5, "max_side": 48, "refine": ["poses", "exposure"]}
+    first = renderkit.fit(capture, "run", count=600, steps=200, device=device, **options).summary
+    more = renderkit.fit(capture, init=model, steps=1, device=device).summary
+    assert {key: more["settings"][key] for key in options} == {key: first["settings"][key] for key in options}
+    assert more["fit_psnr"] == pytest.approx(first["fit_psnr"], abs=0.05)
+
+
+def test_photos_that_the_run_was_trained_on_are_not_held_out_in_silence(cli, summary):
+    for line in ("eval run capture", "fit capture --init run/splats.ply --steps 1"):
+        assert "was trained on 5 of the held-out photo(s)" in cli(*line.split(), "--holdout", 3).err
+
+
+def test_alpha_that_a_models_background_hides_gets_a_warning():
+    renderkit.fit(photo(), "run", steps=1)
+    with pytest.warns(UserWarning, match="its alpha is not fitted"):
+        renderkit.fit(logo(background=(0, 0, 0, 0)), init="run", steps=1)
+
+
 def test_a_resumed_fit_refuses_a_model_that_has_changed(summary):
     fit_until(10, lambda: signal.raise_signal(signal.SIGINT), Path("capture"), "cpu", init="run", steps=900)
     renderkit.fit("capture", "run", count=700, steps=5, overwrite=True)
-    with pytest.raises(ValueError, match="another target"):
+    with pytest.raises(ValueError, match="the model of --init has changed"):
         renderkit.fit("capture", "broken", resume=True)
 
 

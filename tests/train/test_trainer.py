@@ -1,5 +1,6 @@
 """The public names of `renderkit.train`, and what `renderkit.fit` takes of them."""
 
+import itertools
 import json
 import signal
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from renderkit.train import (
     TrainView,
     initialize,
 )
+from renderkit.train.run.checkpoint import read_checkpoint
 from tests import captures
 from tests.agreement import assert_near
 from tests.captures import write_capture
@@ -151,6 +153,124 @@ def test_a_callback_stops_a_fit_which_can_be_resumed(target):
     assert same_parameters(resumed.scene, renderkit.fit(target, steps=70, device="cpu").scene)
 
 
+def raising_once(function, call):
+    calls = itertools.count(1)
+
+    def wrapped(*arguments):
+        if next(calls) == call:
+            raise ZeroDivisionError
+        return function(*arguments)
+
+    return wrapped
+
+
+@pytest.mark.parametrize("where", ["loss", "densify", "callback"])
+def test_an_exception_in_a_callers_code_loses_no_step(where):
+    def options(call):
+        @dataclass(kw_only=True)
+        class Mine(MCMCStrategy):
+            densify = raising_once(MCMCStrategy.densify, call and 2 * (where == "densify"))
+
+        loss = raising_once(L1(), call * (where == "loss"))
+        callback = raising_once(lambda *_: None, call // 10 * (where == "callback"))
+        return {
+            "loss": loss,
+            "strategy": Mine(),
+            "callbacks": [callback],
+            "count": 900,
+            "steps": 70,
+            "device": "cpu",
+        }
+
+    whole = renderkit.fit(write_capture(), **options(0))
+    with pytest.raises(ZeroDivisionError):
+        renderkit.fit("capture", "run", **options(45))
+    assert read_checkpoint(Path("run/checkpoint.safetensors")).step > 10
+    assert same_parameters(whole.scene, renderkit.fit("capture", "run", resume=True, **options(0)).scene)
+
+
+@each_dataset
+def test_a_state_has_what_a_callback_changed_last(kind):
+    def darken(trainer, progress):
+        if progress.step == 30:
+            next(iter(trainer.scene.objects.items()))[1].colors.data *= 0.5
+
+    (first := trainer_of(kind, callbacks=[darken])).step(30)
+    (second := trainer_of(kind)).load_state_dict(first.state_dict())
+    assert same_parameters(first.run(), second.run())
+
+
+@each_dataset
+def test_a_callback_may_replace_a_parameter_but_not_change_its_count(device, kind):
+    def replacing(rows):
+        def callback(trainer, progress):
+            ((_, model),) = trainer.scene.objects.items()
+            model.means = torch.nn.Parameter(model.means.detach()[rows].clone())
+
+        return trainer_of(kind, device, callbacks=[callback])
+
+    plain = trainer_of(kind, device)
+    for trainer in (plain, replaced := replacing(slice(None))):
+        trainer.run()
+    assert replaced.evaluate()["psnr"] == pytest.approx(plain.evaluate()["psnr"], abs=1)
+    with pytest.raises(ValueError, match="only a Strategy's `densify`"):
+        replacing(slice(5)).run()
+
+
+def test_a_trainer_leaves_frozen_only_what_was():
+    (scene := true_scene()).objects["a"].quats.requires_grad_(False)
+    Trainer(scene, Dataset(own_views()), optimize=["*.colors"], steps=1).run()
+    assert [name for name, array in scene.named_parameters() if not array.requires_grad] == [
+        "objects.a.quats"
+    ]
+
+
+def test_a_trained_scene_is_not_shaken_as_an_initial_one_is():
+    (first := trainer_of("capture")).run()
+    before = first.evaluate()["psnr"]
+    (second := Trainer(first.scene, first.data, count=300, steps=5)).run()
+    assert second.evaluate()["psnr"] > before - 0.1
+
+
+def test_a_subset_keeps_the_coordinates_and_the_held_out_views():
+    few = (data := dataset("capture")).subset([0, 5, 9])
+    assert [view.name for view in few.train] == [data.train[index].name for index in (0, 5, 9)]
+    assert torch.equal(few.test[1].camera.viewmat, data.test[1].camera.viewmat)
+    few.train[1].targets["mine"], seen = torch.ones(()), set()
+    loss = {"l1": 1, lambda out, view: seen.update(view.targets) or out.alpha.mean(): 0.1}
+    Trainer(initialize(few, count=600), few, losses=loss, steps=3).run()
+    assert seen == {"mine"}
+
+
+def test_a_loss_may_be_a_dataclass_and_a_nan_from_it_gets_a_warning(device):
+    @dataclass
+    class Root:
+        factor: float
+
+        def __call__(self, out, view):
+            return (self.factor * out.color).sqrt().mean()
+
+    with pytest.warns(UserWarning, match="the loss with Root has a NaN"):
+        renderkit.fit(write_capture(), loss=Root(0), count=600, steps=2, device=device)
+    with pytest.raises(ValueError, match="the loss does not depend on"):
+        renderkit.fit("capture", loss=lambda out, view: out.color.detach().mean(), count=600, device=device)
+
+
+def test_what_does_not_suit_the_data_is_named():
+    flat, data = (
+        renderkit.load({"objects": {"a": {"type": "gaussians2d", "means": [4, 4]}}}),
+        dataset("capture"),
+    )
+    with pytest.raises(ValueError, match="is 2D"):
+        Trainer(flat, data)
+    with pytest.raises(ValueError, match="another number of views"):
+        Trainer(initialize(data, count=300), data.subset([0, 1])).load_state_dict(
+            trainer_of("capture").state_dict()
+        )
+    with pytest.raises(ValueError, match="MCMCStrategy is for one object of another type"):
+        renderkit.fit("capture", type="points", strategy=MCMCStrategy())
+
+
 def test_ctrl_c_leaves_a_trainer_that_goes_on():
     pending = [signal.SIGINT]
     trainer = trainer_of("capture", callbacks=[lambda *_: pending and signal.raise_signal(pending.pop())])
@@ -192,7 +312,7 @@ def test_fit_takes_a_callable_loss(device, kind, type):
 def test_a_resumed_fit_needs_its_own_loss_again(target):
     options = {"steps": 40, "loss": {"l2": 1, lambda out, view: out.color.mean(): 0.01}, "device": "cpu"}
     renderkit.fit(target, "run", callbacks=[lambda trainer, _: trainer.stop()], **options)
-    with pytest.raises(ValueError, match="loss"):
+    with pytest.raises(ValueError, match="a loss of your own"):
         renderkit.fit(target, "run", resume=True)
     assert same_parameters(
         renderkit.fit(target, "run", resume=True, **options).scene, renderkit.fit(target, **options).scene
@@ -295,6 +415,15 @@ def test_a_wrong_densification_is_named(monkeypatch, device, result, message):
         ({"losses": lambda out, view: view.image.mean()}, ValueError, "does not depend on"),
         ({"strategy": MCMCStrategy}, TypeError, r"write MCMCStrategy\(\)"),
         ({"callbacks": [Recorder]}, TypeError, "a Callback instance"),
+        ({"callbacks": Recorder()}, TypeError, "expected a list"),
+        ({"callbacks": [lambda trainer, _: trainer.record(step=1.5)]}, ValueError, "the log's own keys"),
+        ({"loss": "l1"}, TypeError, "takes `losses`"),
+        (
+            {"strategy": MCMCStrategy(min_steps_per_densification=0)},
+            ValueError,
+            "min_steps_per_densification",
+        ),
+        ({"strategy": type("Mine", (MCMCStrategy,), {"min_opacity": 0.2})()}, TypeError, "@dataclass"),
         ({"count": 10}, ValueError, "less than"),
         ({"count": 5000, "strategy": Strategy()}, ValueError, "cannot densify"),
     ],

@@ -9,10 +9,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack, workspace
 from renderkit.primitives.gaussians2d.model import Gaussians2D
-from renderkit.train.backend import Backend, Problem
+from renderkit.train.backend import COUNT_CHANGED, Backend, Problem
 from renderkit.train.losses import masked_mean
 from renderkit.train.strategies.image import Gaussians2DStrategy, pack_gaussians, unpack_gaussians
 
@@ -80,12 +81,12 @@ class FusedGaussians2D(Backend):
         )
 
     def advance(self, progress: Float64Array, measured: Sequence[int] = ()) -> list[tuple[Tensor, int]]:
-        if self._synced is not None:
-            packed = pack_gaussians(self.model.arrays(), self.target)
-            if not torch.equal(packed, self._synced):  # a callback changed the scene
-                self._load(packed, self.moments, self.size_classes)
+        self._sync_from_scene()
         self._synced = None
         return super().advance(progress, measured)
+
+    def ignores(self, key: str) -> bool:
+        return key in ("beta1", "beta2")
 
     def densify(self, count: int, progress: float) -> None:
         added, state = count - len(self.gaussians), self.train_state(progress, self.model.get_parameter)
@@ -120,6 +121,7 @@ class FusedGaussians2D(Backend):
             self._synced = pack_gaussians(self.model.arrays(), self.target)
 
     def state_dict(self) -> dict[str, Tensor]:
+        self._sync_from_scene()
         own = {"gaussians": self.gaussians, "moments": self.moments, "size_classes": self.size_classes}
         return super().state_dict() | own
 
@@ -127,6 +129,16 @@ class FusedGaussians2D(Backend):
         super().load_state_dict(state)
         self._load(*(state[key].clone() for key in ("gaussians", "moments", "size_classes")))
         self._synced = None
+
+    def _sync_from_scene(self) -> None:
+        """Takes over what a callback has changed in the scene."""
+        if self._synced is None:
+            return
+        if any(len(array) != len(self.gaussians) for array in self.model.arrays().values()):
+            raise InputError(COUNT_CHANGED)
+        if not torch.equal(packed := pack_gaussians(self.model.arrays(), self.target), self._synced):
+            self._load(packed.clone(), self.moments, self.size_classes)
+            self._synced = packed
 
     def _restart(self, gaussians: Tensor) -> None:
         """Sorts the Gaussians, and starts Adam from rest."""

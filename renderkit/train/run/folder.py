@@ -84,6 +84,11 @@ class RunFolder:
         return (self.path / PENDING / CHECKPOINT).is_file()
 
     @property
+    def holds_earlier_run(self) -> bool:
+        """Whether a replacement has begun, and has not yet renamed any of its results."""
+        return self.is_replacing and read_manifest(self.path / PENDING) is None
+
+    @property
     def state_folder(self) -> Path:
         """Where the newest fit has its checkpoint, its log and its timelapse's frames."""
         return self.path / PENDING if self.is_replacing else self.path

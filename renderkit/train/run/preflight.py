@@ -1,11 +1,8 @@
 """The checks of a fit or an evaluation that come before any work. Nothing here imports torch."""
 
-import json
 import os
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from renderkit.errors import InputError
 from renderkit.io.captures.formats import is_capture, not_a_capture_error, reject_unsupported_capture
@@ -14,15 +11,13 @@ from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import IMAGE_SUFFIXES
 from renderkit.io.writing import OutputPolicy, check_folder, same_file
 from renderkit.scene.source import (
-    MODEL_FILE,
-    SCENE_FILE,
     Overrides,
     SceneSource,
     overrides_from_values,
     read_source,
 )
 from renderkit.train.config import capture_of, describe_fit, fit_overrides
-from renderkit.train.run.folder import FRAMES, LIVE, PENDING, SPLATS, SUMMARY, TIMELAPSE, RunFolder
+from renderkit.train.run.folder import FRAMES, LIVE, PENDING, TIMELAPSE, RunFolder
 from renderkit.train.run.resume import resumed_overrides
 from renderkit.train.run.timelapse_file import check_timelapse_format
 
@@ -105,21 +100,8 @@ def check_eval(model: Path, capture: Path, output: Path | None, overrides: Overr
         check_folder(output, output)
     if not read_source(model).spec.is_3d:
         raise InputError(f"{model}: is 2D, so a capture's cameras cannot see it")
-    run, settings = run_settings(model)
-    defaults = {
-        f"fit.{key}": settings[key] for key in ("holdout", "max_side") if settings.get(key) is not None
-    }
-    if settings and model.name == SPLATS:
-        defaults["image.background"] = read_source(run).spec.image.background or "transparent"
-    overrides = overrides_from_values(defaults, str(run / SUMMARY)) | overrides
-    return describe_fit(capture, overrides | fit_overrides("{}", init=model))
-
-
-def run_settings(model: Path) -> tuple[Path, dict[str, Any]]:
-    """The capture's run that a model is or belongs to, and its settings; those are empty if there is none."""
-    run = model.parent if model.name in (SCENE_FILE, MODEL_FILE, SPLATS) else model
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        summary = json.loads((run / SUMMARY).read_bytes())
-        if "held_out" in summary and (run / SCENE_FILE).is_file():
-            return run, dict(summary["settings"])
-    return run, {}
+    for key, node in overrides.items():
+        if key.partition(".")[0] == "fit" and key not in ("fit.holdout", "fit.max_side", "fit.refine"):
+            raise InputError(f"{node.location}: {key} is for a fit, and has no part in a score")
+    unrefined = overrides_from_values({"fit.refine": None})  # the run's own corrections are read
+    return describe_fit(capture, unrefined | overrides | fit_overrides("{}", init=model))

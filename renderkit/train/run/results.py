@@ -8,13 +8,14 @@ from dataclasses import asdict, replace
 from functools import partial
 from operator import itemgetter
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from renderkit.geometry.camera_math import transform_viewmat
 from renderkit.geometry.sim3 import Similarity
+from renderkit.io.captures.file_warnings import warn_about_files
 from renderkit.io.files import to_json
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.writer import write_image
@@ -28,7 +29,14 @@ from renderkit.train.capture_views import LoadedView
 from renderkit.train.config import DEFAULT_HOLDOUT
 from renderkit.train.evaluate import Comparison, Evaluator, image_scores, write_comparison
 from renderkit.train.run import folder as run
-from renderkit.train.scene_params.per_view import PoseExposureDelta
+from renderkit.train.run.stored import StoredRun
+from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
+
+if TYPE_CHECKING:
+    from renderkit.train.capture import LoadedCapture
+
+# In radians and in distances to the subject. Refinement moves no camera so far, so it is another capture's.
+_MAX_POSE_DELTA = 0.3
 
 
 def export_image_results(evaluator: Evaluator, folder: Path | None, submit: Submit) -> dict[str, Any]:
@@ -134,6 +142,47 @@ def _camera_record(
     if delta.exposure is not None:
         record.update(gain=delta.exposure[0].exp().tolist(), offset=delta.exposure[1].tolist())
     return record
+
+
+def stored_corrections(
+    stored: StoredRun, views: Sequence[LoadedView], capture: "LoadedCapture"
+) -> list[PoseExposureDelta] | None:
+    """The corrections that a run's cameras.json has for the views; None if it is of other photos."""
+    deltas = []
+    for view in views:
+        try:
+            record = stored.cameras[view.source.name, view.source.face]
+            before, after = (
+                Similarity.from_matrix(
+                    transform_viewmat(np.array(viewmat, float), capture.to_capture)
+                ).inverse()
+                for viewmat in (view.source.viewmat, record["viewmat"])
+            )
+            gain, offset = torch.tensor([record.get("gain", [1.0] * 3), record.get("offset", [0.0] * 3)])
+        except (ValueError, LookupError, TypeError):
+            return None
+        w, *axis = before.compose(after.inverse()).quat
+        rotvec = 2 * np.array(axis) * np.sign(w) / np.sinc(math.acos(min(abs(w), 1)) / math.pi)
+        poses = torch.tensor(np.stack([rotvec, np.subtract(after.translation, before.translation)]))
+        exposure = torch.stack([gain.log(), offset])
+        if not (
+            poses.abs().max() < _MAX_POSE_DELTA
+            and exposure.shape == DELTA_SHAPE
+            and exposure.isfinite().all()
+        ):
+            return None
+        deltas.append(
+            PoseExposureDelta(*(rows.to(capture.device, torch.float32) for rows in (poses, exposure)))
+        )
+    return deltas
+
+
+def warn_if_trained_on(stored: StoredRun, capture: "LoadedCapture") -> None:
+    """Warns of held-out photos that the run has trained on."""
+    records = (stored.cameras.get((view.source.name, view.source.face), {}) for view in capture.test)
+    if seen := {record["name"] for record in records if record.get("held_out") is False}:
+        problem = f"was trained on {len(seen):,} of the held-out photo(s), which therefore score too well"
+        warn_about_files(stored.model, problem, seen)
 
 
 def _export_splats(path: Path, evaluator: Evaluator, to_capture: Similarity) -> list[float]:

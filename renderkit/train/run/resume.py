@@ -82,16 +82,24 @@ def check_same_fit(
 ) -> None:
     """Refuses to resume with another target or another setting."""
     advice = "give --overwrite to start again, or -o for another folder"
+    if checkpoint.finished:
+        advice = f"give --init {folder.path} to extend it, and --overwrite or -o for another folder"
+    began, has_init = f"{folder.state_folder}: was begun with", "init" in checkpoint.settings
+    if "init" in settings and not has_init:
+        raise InputError(
+            f"{began}out --init; give --overwrite in place of --resume, or -o for another folder"
+        )
     if checkpoint.fingerprint != fingerprint:
-        raise InputError(f"{folder.state_folder}: was begun with another target, mask or scene; {advice}")
+        what = "or the model of --init has changed" if has_init else "mask or scene"
+        raise InputError(f"{began} another target, {what}; {advice}")
+    if own := [key for key in checkpoint.settings["loss"] if key not in settings["loss"]]:
+        raise InputError(f"{began} a loss of your own ({own[0]}), which `renderkit.fit` must be given again")
     objects = {name: _with_defaults(block) for name, block in checkpoint.settings["objects"].items()}
     # An option that has been added since has its default.
     stored = {**FitSpec().model_dump(mode="json"), **checkpoint.settings, "objects": objects}
     for key, value in fixed_settings(settings).items():
         if (before := stored.get(key)) != value:
-            raise InputError(
-                f"{folder.state_folder}: was begun with {_difference(key, before, value)}; {advice}"
-            )
+            raise InputError(f"{began} {_difference(key, before, value)}; {advice}")
 
 
 def _with_defaults(block: dict[str, Any]) -> dict[str, Any]:

@@ -36,7 +36,7 @@ FINETUNING_ON_CAPTURE = {key: getattr(FineTuning, key) for key in ("warmup_steps
 
 _DENSIFICATION_KEYS = (
     "densifications", "min_steps_per_densification", "densify_start", "densify_stop", "count_reached",
-    "init_fraction", "restarts", "stage_end",
+    "init_fraction", "init_min_count", "restarts", "stage_end",
 )  # fmt: skip
 
 
@@ -63,6 +63,22 @@ def strategy_values(strategy: Strategy) -> dict[str, Any]:
         for key, value in values.items()
         if isinstance(value, int | float | str) and key not in unused
     }
+
+
+def check_strategy_instance(strategy: object) -> None:
+    """Refuses a caller's class in place of its instance, defaults that it lost, and values out of range."""
+    if isinstance(strategy, type):
+        raise TypeError(f"strategy: {strategy.__name__} is a class; write {strategy.__name__}()")
+    if isinstance(strategy, Strategy):
+        kind = type(strategy)
+        if lost := [
+            one.name for one in fields(kind) if getattr(kind, one.name, one.default) is not one.default
+        ]:
+            raise TypeError(f"{kind.__name__}.{lost[0]}: needs an annotation, and its class `@dataclass`")
+        values = strategy_values(strategy)
+        configure_strategy(
+            strategy, {key: values[key] for key in values if values[key] != getattr(kind, key, None)}
+        )
 
 
 def configure_strategy(strategy: _S, values: Mapping[str, Any] | None) -> _S:

@@ -29,11 +29,10 @@ Flag = Annotated[bool, Field(strict=True)]
 # Queues one step's position noise. It takes the launch context, a seed, the progress and a factor.
 NoiseInjector = Callable[[kernels.Device, int, float, float], None]
 
-# A fit of this many views has the learning rates as they stand, and no other has them scaled past these.
-_REFERENCE_VIEWS, _LR_SCALE_RANGE = 6000, (0.5, 4.0)
+# A fit of this many views has the learning rates as they stand.
+_REFERENCE_VIEWS = 6000
 # What is left of an image's learning rates at the end, if the schedule itself does not lower them.
 _IMAGE_LR_FINAL_FACTOR = 0.01
-_MAX_COARSE_FACTOR = 20
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class DensifyResult:
     kept: Tensor | None = None
     """Indices or a boolean mask. None keeps all."""
     added: Mapping[str, Tensor] | None = None
-    """Rows for each of the object's arrays, by key."""
+    """Rows for each of the object's arrays, by key. None adds none."""
 
 
 @dataclass(kw_only=True)
@@ -89,7 +88,11 @@ class Strategy:
     lr_scale: Positive = 1.0
     """A factor on all learning rates, but for those of opacities."""
     short_run_power: NonNegative = 0.5
-    """That factor also goes with (6,000 / views seen) to this power, within 0.5 to 4."""
+    """That factor also goes with (6,000 / views seen) to this power, within the next two keys."""
+    long_run_min_scale: Positive = 0.5
+    """The least that this makes of a long fit's learning rates."""
+    short_run_max_scale: Positive = 4.0
+    """The most that it makes of a short one's."""
     restarts: Flag = False
     """Whether each stage between densifications has its own warm-up and decay, and starts Adam from rest."""
     warmup: Fraction = 0.0
@@ -156,7 +159,7 @@ class Strategy:
         scale = math.pow(_REFERENCE_VIEWS / (views or _REFERENCE_VIEWS), self.short_run_power)
         return Schedule(
             tuple(start + (index + (not leads)) * interval for index in range(number)),
-            self.lr_scale * min(max(scale, _LR_SCALE_RANGE[0]), _LR_SCALE_RANGE[1]),
+            self.lr_scale * min(max(scale, self.long_run_min_scale), self.short_run_max_scale),
             self.restarts, self.warmup, self.hold, self.stage_end,
             self.warmup_steps / (views or _REFERENCE_VIEWS),
         )  # fmt: skip
@@ -176,9 +179,11 @@ class FineTuning(Strategy):
     warmup_steps: NonNegativeInt = 100
     hold: Fraction = 0.3
     fine_size: Positive = 0.005
-    """An object whose median scale or radius is k times this has k times the learning rates, up to 20, for
+    """An object whose median scale or radius is k times this has k times the learning rates for
     its positions and colours. So large primitives can cross a scene, and a trained splat keeps its detail.
     """
+    coarse_max_scale: Positive = 20.0
+    """The largest such k."""
 
     def param_groups(self, model: Primitive, data: Dataset, count: int) -> Groups:
         groups, arrays = super().param_groups(model, data, count), model.arrays()
@@ -187,7 +192,7 @@ class FineTuning(Strategy):
         size = arrays["radii" if "radii" in arrays else "scales"].abs().median().item() / length_unit(
             model, data
         )
-        factor = min(max(size / self.fine_size, 1), _MAX_COARSE_FACTOR)
+        factor = min(max(size / self.fine_size, 1), self.coarse_max_scale)
         return {
             key: replace(group, lr=group.lr * factor) if key in ("means", "positions", "colors") else group
             for key, group in groups.items()

@@ -30,8 +30,6 @@ from renderkit.train.strategies.base import (
     TrainState,
 )
 
-# This many initial points cover what the photos show. A small fit starts with a third of its count instead.
-_ENOUGH_POINTS = 4000
 # More copies of a Gaussian than this take the size that this many would.
 _MAX_COPIES = 51
 # The spheres' `gamma`. Only at the second are silhouettes soft enough for alpha to have a gradient.
@@ -45,12 +43,14 @@ class CaptureStrategy(PresetStrategy):
 
     init_fraction: PositiveFraction = 0.2
     """The least fraction of the count that is there from the start."""
+    init_min_count: PositiveInt = 4000
+    """The least number, which covers what the photos show. A small fit has a third of its count instead."""
 
     def initialize(
         self, spec: ObjectSpec, data: Dataset, count: int, schedule: Schedule, seed: int
     ) -> Primitive:
         generator = torch.Generator(data.device).manual_seed(seed)
-        min_count = max(round(count * self.init_fraction), min(-(-count // 3), _ENOUGH_POINTS))
+        min_count = max(round(count * self.init_fraction), min(-(-count // 3), self.init_min_count))
         points = sample_init_points(data, min_count if schedule.starts else count, count, generator)
         settings, arrays = self.from_points(points, data, generator)
         return model_class(spec.type)(spec.with_defaults(settings), arrays)

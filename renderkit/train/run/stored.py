@@ -1,0 +1,48 @@
+"""How a capture's run was trained, for `--init` and `eval`. Nothing here imports torch."""
+
+import json
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from renderkit.scene.source import MODEL_FILE, SCENE_FILE, Overrides, overrides_from_values, read_source
+from renderkit.train.run.folder import CAMERAS, SPLATS, SUMMARY
+
+_DAMAGED = OSError, ValueError, LookupError, TypeError, RecursionError
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    """The run that a model is, or is the scene, model or splats.ply of. Any other model's is empty."""
+
+    model: Path
+
+    @property
+    def path(self) -> Path:
+        return self.model.parent if self.model.name in (SCENE_FILE, MODEL_FILE, SPLATS) else self.model
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        with suppress(*_DAMAGED):
+            summary = json.loads((self.path / SUMMARY).read_bytes())
+            if "held_out" in summary and (self.path / SCENE_FILE).is_file():
+                return dict(summary["settings"])
+        return {}
+
+    @cached_property
+    def cameras(self) -> dict[tuple[str, str | None], dict[str, Any]]:
+        """The records of cameras.json, by the photo's name and a panorama's face."""
+        with suppress(*_DAMAGED):
+            records = json.loads((self.path / CAMERAS).read_bytes())["cameras"] if self.settings else ()
+            return {(record["name"], record.get("face")): record for record in map(dict, records)}
+        return {}
+
+    def defaults(self) -> Overrides:
+        """The options that hold for the model unless others are given, lest its score mean something else."""
+        values = {f"fit.{key}": self.settings.get(key) for key in ("holdout", "max_side", "refine")}
+        if self.settings and self.model.name == SPLATS:
+            values["image.background"] = read_source(self.path).spec.image.background or "transparent"
+        given = {key: value for key, value in values.items() if value is not None}
+        return overrides_from_values(given, str(self.path / SUMMARY))
