@@ -56,8 +56,10 @@ def test_the_summarys_hyperparameters_repeat_the_fit(on_image, kind):
     )
 
 
-# Those that show only with another loss, a longer fit, alpha, a larger image, solid spheres, `restarts` or no points.
+# Those that show only in another fit: longer, larger, or with alpha, solid spheres, `restarts` or no points.
 NOT_SHOWN = {
+    "image": {"long_run_min_scale", "short_run_max_scale"},
+    "capture": {"long_run_min_scale", "stage_end", "init_min_count"},
     "gaussians2d": {"fused_long_run_power"},
     "mvp": {"density_lr_scale", "new_scale"},
     "spheres": {"silhouette_gradients", "min_opacity"},
@@ -75,9 +77,7 @@ def test_each_key_of_a_preset_changes_the_fit(on_image, kind):
         )
         if all(same_parameters(default.scene, fit(strategy={key: other}).scene) for other in others):
             unchanged.add(key)
-    assert unchanged <= NOT_SHOWN.get(kind, set()) | (
-        {"short_run_max_scale"} if on_image else {"stage_end", "init_min_count"}
-    ) | {"long_run_min_scale"}
+    assert unchanged <= NOT_SHOWN.get(kind, set()) | NOT_SHOWN["image" if on_image else "capture"]
 
 
 def test_the_decay_lowers_only_the_later_steps():
