@@ -73,8 +73,8 @@ class Backend(ABC):
         Returns the `metrics` after each of the `measured` numbers of these steps.
         """
         (stages, lr_scales), metrics = self.schedule.at(progress), []
-        stage_starts = np.flatnonzero(np.diff(stages)) + 1
-        for begin, end in pairwise(sorted({0, *stage_starts.tolist(), *measured, len(progress)})):
+        stage_starts = (np.flatnonzero(np.diff(stages)) + 1).tolist() if stages[0] < stages[-1] else []
+        for begin, end in pairwise(sorted({0, *stage_starts, *measured, len(progress)})):
             if stages[begin] > self.stage:
                 self._enter_stage(int(stages[begin]), float(progress[begin]))
             self.run_steps(lr_scales[begin:end], progress[begin:end])

@@ -4,6 +4,7 @@ Both are functions of the progress, which runs from 0 at the start of a fit to 1
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,15 +31,25 @@ class Schedule:
     ramp: float
     """The progress by which a further warm-up, over all the stages, has ended. It may be past 1."""
 
+    @cached_property
+    def _edges(self) -> Float64Array:
+        return np.array([0, *self.starts, 1.0])
+
     def at(self, progress: Float64Array) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
         """The stage and the factor on the learning rates, at each progress."""
-        edges = np.array([0, *self.starts, 1.0])
-        stages = np.searchsorted(edges[1:-1], progress, side="right")
-        fraction, end = progress, np.zeros(len(progress))
+        edges = self._edges
+        stages, fraction, factors = (
+            edges[1:-1].searchsorted(progress, "right"),
+            progress,
+            np.ones(len(progress)),
+        )
         if self.restarts:
             fraction = (progress - edges[stages]) / np.diff(edges)[stages].clip(min=1e-30)
-            end[stages < len(self.starts)] = self.stage_end
-        rise = np.minimum(fraction / self.warmup, 1) if self.warmup else np.ones(len(progress))
-        rise *= np.minimum(progress / self.ramp, 1) if self.ramp else 1
-        fall = np.minimum((1 - fraction) / (1 - self.hold), 1) if self.hold < 1 else 1.0
-        return stages, (rise * (end + (1 - end) * fall)).astype(np.float32)
+        if self.warmup:
+            factors *= np.minimum(fraction / self.warmup, 1)
+        if self.ramp:
+            factors *= np.minimum(progress / self.ramp, 1)
+        if self.hold < 1:
+            end = self.stage_end * self.restarts * (stages < len(self.starts))
+            factors *= end + (1 - end) * np.minimum((1 - fraction) / (1 - self.hold), 1)
+        return stages, factors.astype(np.float32)
