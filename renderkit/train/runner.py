@@ -38,7 +38,7 @@ from renderkit.train.run.callbacks import LogAndCheckpoint, Timelapse, ViewerLin
 from renderkit.train.run.checkpoint import INPUT_VERSION, Checkpoint
 from renderkit.train.run.curves import write_curves
 from renderkit.train.run.folder import RunFolder
-from renderkit.train.run.results import export_capture_results, export_image_results, warn_if_trained_on
+from renderkit.train.run.results import export_capture_results, export_image_results, warn_about_split
 from renderkit.train.run.resume import check_same_fit, relative_paths, resumed_overrides, stored_options
 from renderkit.train.run.stored import StoredRun
 from renderkit.train.run.timelapse_file import TimelapseFile, plan_timelapse, timelapse_kind
@@ -130,7 +130,7 @@ def run_fit(
             folder = video = None
         if init and setup.scene and setup.data.capture and not checkpoint:
             Evaluator(setup.scene, setup.data).warn_if_misplaced(init)
-            warn_if_trained_on(StoredRun(init), setup.data.capture)
+            warn_about_split(StoredRun(init), setup.data.capture)
         run.start()
         kind = timelapse_kind(setup.fingerprint, run.settings)
         if folder and checkpoint and run.ended and (summary := folder.final_summary(checkpoint)):

@@ -20,7 +20,7 @@ from renderkit.train.config import fit_overrides
 from renderkit.train.evaluate import Comparison, Evaluator
 from renderkit.train.run.folder import CAMERAS, VIEW_SUFFIX
 from renderkit.train.run.preflight import check_eval
-from renderkit.train.run.results import scored_sources, stored_corrections, view_stems, warn_if_trained_on
+from renderkit.train.run.results import scored_sources, stored_corrections, view_stems, warn_about_split
 from renderkit.train.run.stored import StoredRun
 from renderkit.train.setup import set_up_capture
 from renderkit.train.torch_flags import torch_flags
@@ -75,11 +75,13 @@ def score_model(
         evaluator, deltas = Evaluator(setup.scene, setup.data, refine=setup.config.refine or ()), None
         evaluator.warn_if_misplaced(model)
         scored, stored = scored_sources(evaluator), StoredRun(model)
-        warn_if_trained_on(stored, loaded := setup.data.require_capture())
+        warn_about_split(stored, loaded := setup.data.require_capture())
         if stored.settings.get("refine") and not evaluator.refine:
             deltas = stored_corrections(stored, scored, loaded)
             if not deltas:
-                problem = "lacks the run's corrections for these photos; --refine finds new ones"
+                problem = (
+                    "is damaged, or lacks the run's corrections for these photos; --refine finds new ones"
+                )
                 raise InputError(f"{stored.path / CAMERAS}: {problem}")
         policy = OutputPolicy(RENDER_KIND, overwrite, (*setup.inputs, *source.object_files()))
         paths = [output / f"{stem}{VIEW_SUFFIX}" for stem in view_stems(scored)] if output else []

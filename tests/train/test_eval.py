@@ -155,10 +155,12 @@ def test_wrong_input_is_refused(cli, scene_file, line, message):
     assert outcome.code == 2 and message in outcome.err
 
 
-def test_a_refined_run_without_its_cameras_says_so(cli):
+def test_a_run_whose_cameras_or_summary_are_damaged_says_so(cli):
     renderkit.fit(write_capture(), "run", count=60, steps=2, refine="poses")
     Path("run/cameras.json").write_text("{}")
     assert "--refine finds new ones" in cli("eval", "run", "capture").err
+    Path("run/summary.json").write_text("")
+    assert "summary.json: is missing or damaged" in cli("eval", "run", "capture").err
 
 
 def test_the_log_has_a_held_out_curve_that_ends_at_the_score_and_changes_no_step():

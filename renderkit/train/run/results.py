@@ -25,6 +25,7 @@ from renderkit.io.writing import RENDER_KIND, OutputPolicy, write_text
 from renderkit.ops import Camera
 from renderkit.scene.export import scene_splats
 from renderkit.scene.module import render_image
+from renderkit.scene.source import SCENE_FILE
 from renderkit.train.capture_views import LoadedView
 from renderkit.train.config import DEFAULT_HOLDOUT
 from renderkit.train.evaluate import Comparison, Evaluator, image_scores, write_comparison
@@ -177,8 +178,11 @@ def stored_corrections(
     return deltas
 
 
-def warn_if_trained_on(stored: StoredRun, capture: "LoadedCapture") -> None:
-    """Warns of held-out photos that the run has trained on."""
+def warn_about_split(stored: StoredRun, capture: "LoadedCapture") -> None:
+    """Warns of held-out photos that the run has trained on, and of a run whose settings are lost."""
+    if not stored.settings and all((stored.path / name).is_file() for name in (SCENE_FILE, run.CAMERAS)):
+        lost = "the run's split, size and corrections are not taken over"
+        warnings.warn(f"{stored.path / run.SUMMARY}: is missing or damaged, so {lost}", stacklevel=2)
     records = (stored.cameras.get((view.source.name, view.source.face), {}) for view in capture.test)
     if seen := {record["name"] for record in records if record.get("held_out") is False}:
         problem = f"was trained on {len(seen):,} of the held-out photo(s), which therefore score too well"
