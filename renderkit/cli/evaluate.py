@@ -1,6 +1,5 @@
 """`renderkit eval`."""
 
-import math
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,7 +17,7 @@ from renderkit.cli.options import (
     path_argument,
     path_option,
 )
-from renderkit.cli.printing import escape_controls
+from renderkit.cli.printing import escape_controls, format_psnr
 from renderkit.cli.startup import load_torch
 
 EXAMPLES = ["renderkit eval runs/scan scan/", "renderkit eval point_cloud.ply scan/ -o views --max-side 1600"]
@@ -94,5 +93,4 @@ def eval(
 
 
 def _format_scores(scores: dict[str, Any]) -> str:
-    psnr = f"{scores['psnr']:.2f} dB" if math.isfinite(scores["psnr"]) else "exact"
-    return f"{psnr}, SSIM {scores['ssim']:.4f}"
+    return f"{format_psnr(scores['psnr'])}, SSIM {scores['ssim']:.4f}"

@@ -1,6 +1,5 @@
 """The work of `renderkit fit`: a run for each target, sharded among the ranks, and what is said of each."""
 
-import math
 import os
 from collections import Counter
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from renderkit.cli.console import Console
 from renderkit.cli.errors import ExitCode
-from renderkit.cli.printing import print_error
+from renderkit.cli.printing import format_psnr, print_error
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.io.captures.formats import capture_root, is_capture
@@ -194,7 +193,7 @@ def _explain_pending_run(folder: RunFolder) -> str:
 
 def _format_summary(summary: dict[str, Any]) -> str:
     psnr = summary["psnr" if "held_out" in summary else "fit_psnr"]
-    quality = f"{psnr:.2f} dB" if math.isfinite(psnr) else "exact"
+    quality = format_psnr(psnr)
     if psnr == summary["psnr"]:
         quality += f", SSIM {summary['ssim']:.4f}"
     else:

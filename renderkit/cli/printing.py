@@ -1,5 +1,6 @@
 """Plain text for stdout and stderr. Nothing is wrapped or read as markup, so paths stay whole."""
 
+import math
 import os
 import sys
 from collections.abc import Sequence
@@ -36,6 +37,10 @@ def print_error(message: object, label: str = "error") -> None:
     """Prints a message on stderr, with the label before each of its lines."""
     for line in escape_controls(message).splitlines():
         write_line(f"{label}: {line}", sys.stderr)
+
+
+def format_psnr(psnr: float) -> str:
+    return f"{psnr:.2f} dB" if math.isfinite(psnr) else "exact"
 
 
 def format_table(rows: Sequence[Sequence[object]]) -> str:

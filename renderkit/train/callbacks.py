@@ -115,7 +115,7 @@ class HeldOutCurve(Callback):
         self.points, self.views = points, views
 
     def tick(self, steps: NDArray[np.intp], fractions: NDArray[np.float64]) -> NDArray[Any]:
-        return np.floor(fractions * self.points + 1e-9)
+        return _even_ticks(fractions, self.points)
 
     def on_step(self, trainer: "Trainer", progress: Progress) -> None:
         if trainer.data.test:
@@ -131,7 +131,7 @@ class TensorBoard(Callback):
         self._writer: Any = None
 
     def tick(self, steps: NDArray[np.intp], fractions: NDArray[np.float64]) -> NDArray[Any]:
-        return np.floor(fractions * self.images + 1e-9)
+        return _even_ticks(fractions, self.images)
 
     def on_step(self, trainer: "Trainer", progress: Progress) -> None:
         image = trainer.evaluator().preview()
@@ -162,6 +162,11 @@ class TensorBoard(Callback):
                 os.fspath(self.folder), purge_step=trainer.steps_taken + 1, flush_secs=5
             )
         return self._writer
+
+
+def _even_ticks(fractions: NDArray[np.float64], count: int) -> NDArray[np.float64]:
+    """How many of `count` evenly spaced points of the fit each fraction has reached, rounding aside."""
+    return np.floor(fractions * count + 1e-9)
 
 
 def check_tensorboard() -> None:

@@ -21,10 +21,10 @@ from renderkit.io.images.buffer import CHECKER_SIZE, ImageBuffer
 from renderkit.io.images.writer import write_uint8_png
 from renderkit.io.threads import map_row_chunks
 from renderkit.ops.native import launch_context
-from renderkit.scene.module import Scene, get_background, render_image, render_request
+from renderkit.scene.module import Scene, render_image, render_request
 from renderkit.train.config import DEFAULT_CAPTURE_LOSS, DEFAULT_HOLDOUT
 from renderkit.train.data import Dataset, TrainView, Views
-from renderkit.train.losses import RenderOutput, WeightedLoss, masked_mean
+from renderkit.train.losses import RenderOutput, WeightedLoss, background_rgb, masked_mean
 from renderkit.train.optim import Adam
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta, per_view_groups
 from renderkit.train.target_image import TargetImage
@@ -137,7 +137,8 @@ class Evaluator:
 
     @torch.no_grad()
     def compare(self, view: TrainView, delta: PoseExposureDelta = PoseExposureDelta()) -> Comparison:  # noqa: B008
-        photo, render = view.over(self._background()), self._render(view, delta).color
+        photo = view.over(background_rgb(self.scene, self.data.device))
+        render = self._render(view, delta).color
         wanted, found = ((image.clamp(0, 1) * 255).round() / 255 for image in (photo.image, render))
         return Comparison(wanted, found, photo.mask, delta)
 
@@ -146,7 +147,7 @@ class Evaluator:
         """Optimises a held-out view's corrections, of the kinds that are refined, with the scene frozen."""
         if not (groups := per_view_groups(self.refine, self.data, 1)):
             return PoseExposureDelta()
-        device, background = self.data.device, self._background()
+        device, background = self.data.device, background_rgb(self.scene, self.data.device)
         optimizer = Adam(groups, dict.fromkeys(groups, DELTA_SHAPE), device)
         leaves = {kind: torch.nn.Parameter(state[0]) for kind, state in optimizer.states.items()}
         loss = WeightedLoss(
@@ -156,15 +157,9 @@ class Evaluator:
         with _frozen(self.scene):
             for number, progress in enumerate(np.linspace(0, 1, _ALIGN_STEPS).tolist(), 1):
                 out = self._render(view, PoseExposureDelta(**leaves))
-                ((output, output_grad),) = loss.backward_seeds(out, view, background, losses)
-                grads = torch.autograd.grad(output, [*leaves.values()], output_grad, materialize_grads=True)
-                for stored, grad in zip(optimizer.grads.values(), grads, strict=True):
-                    stored.copy_(grad)
+                optimizer.backward(loss.backward_seeds(out, view, background, losses), [*leaves.values()])
                 optimizer.prepare_step(number, _ALIGN_LR_SCALE, progress).apply(launch_context(device))
         return PoseExposureDelta(**{kind: leaf.detach() for kind, leaf in leaves.items()})
-
-    def _background(self) -> Tensor:
-        return torch.tensor(get_background(self.scene) or [0.0], device=self.data.device).expand(3).clone()
 
     def _render(self, view: TrainView, delta: PoseExposureDelta) -> RenderOutput:
         """`Scene.render`, with the exposure applied before the background."""

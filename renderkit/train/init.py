@@ -94,10 +94,10 @@ def initialize_scene(
         scene = Scene({name: model}, target.size, background, CameraSpec(**camera) if camera else None)
         adopt_color_space(scene, target.source.image)
         return scene
-    assert data.capture
-    default, size = data.capture.default_camera()
+    capture = data.require_capture()
+    default, size = capture.default_camera()
     scene = Scene({name: model}, size, background, CameraSpec(**default, near=NEAR, **camera))
-    set_to_capture(scene, data.capture.to_capture)
+    set_to_capture(scene, capture.to_capture)
     set_sh_degree(scene, configs.DEFAULT_SH_DEGREE if config.sh_degree is None else config.sh_degree)
     return scene
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.errors import suggestion
 from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack
-from renderkit.scene.module import Scene
+from renderkit.scene.module import Scene, get_background
 from renderkit.train.config import OptionError, validate_options
 from renderkit.train.data import TrainView
 from renderkit.train.target_image import TargetImage
@@ -193,6 +193,11 @@ class WeightedLoss:
     def _balanced_image(self) -> Tensor:
         assert self.target
         return self.target.pixels.permute(1, 2, 0) * self._balance
+
+
+def background_rgb(scene: Scene, device: torch.device) -> Tensor:
+    """`(3,)`: the colour that photos with alpha are composited over. Black stands for a transparent one."""
+    return torch.tensor(get_background(scene) or [0.0], device=device).expand(3).clone()
 
 
 def with_alpha(out: RenderOutput, view: TrainView) -> RenderOutput:

@@ -92,6 +92,13 @@ class Adam:
                 maybe_to_dlpack(lr_scales), *group.clamp, group.l1_weight / max(size, 1),
             )  # fmt: skip
 
+    def backward(self, outputs: Sequence[tuple[Tensor, Tensor | None]], leaves: Sequence[Tensor]) -> None:
+        """Overwrites `grads` by autograd. Each output comes with its gradient, and each group has a leaf."""
+        tensors, grad_outputs = zip(*outputs, strict=True)
+        grads = torch.autograd.grad(tensors, leaves, grad_outputs, materialize_grads=True)
+        for stored, grad in zip(self.grads.values(), grads, strict=True):
+            stored.copy_(grad)
+
     def update_lr_scales(self) -> None:
         """Evaluates each `lr_scale` that is a function."""
         for lr_scales, function in self._dynamic_scales:

@@ -15,10 +15,10 @@ from renderkit.io.threads import background_pool
 from renderkit.io.writing import RENDER_KIND, OutputPolicy
 from renderkit.ops.native import choose_device
 from renderkit.scene.module import Scene
-from renderkit.scene.source import SceneSource, overrides_from_values
+from renderkit.scene.source import CAMERAS_FILE, SceneSource, overrides_from_values
 from renderkit.train.config import fit_overrides
 from renderkit.train.evaluate import Comparison, Evaluator
-from renderkit.train.run.folder import CAMERAS, VIEW_SUFFIX
+from renderkit.train.run.folder import VIEW_SUFFIX
 from renderkit.train.run.preflight import check_eval
 from renderkit.train.run.results import scored_sources, stored_corrections, view_stems, warn_about_split
 from renderkit.train.run.stored import StoredRun
@@ -82,7 +82,7 @@ def score_model(
                 problem = (
                     "is damaged, or lacks the run's corrections for these photos; --refine finds new ones"
                 )
-                raise InputError(f"{stored.path / CAMERAS}: {problem}")
+                raise InputError(f"{stored.path / CAMERAS_FILE}: {problem}")
         policy = OutputPolicy(RENDER_KIND, overwrite, (*setup.inputs, *source.object_files()))
         paths = [output / f"{stem}{VIEW_SUFFIX}" for stem in view_stems(scored)] if output else []
         for path in paths:

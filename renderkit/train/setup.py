@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from renderkit.errors import InputError
@@ -35,7 +34,7 @@ from renderkit.train.config import (
 )
 from renderkit.train.data import Dataset
 from renderkit.train.init import adopt_color_space, align, match_channels_to, set_sh_degree
-from renderkit.train.run.checkpoint import Checkpoint
+from renderkit.train.run.checkpoint import Checkpoint, checksum_arrays
 from renderkit.train.strategies import preset_strategy
 from renderkit.train.target_image import MaskedImage, apply_mask
 
@@ -174,8 +173,8 @@ def _set_up_image(
     layout = zlib.crc32(repr((stored_image.pixels.shape, source.spec.image.background)).encode())
     camera = source.spec.camera.model_dump_json(exclude_defaults=True) if source.spec.camera else ""
     arrays = [array for array in (stored_image.pixels, stored.weights) if array is not None]
-    fingerprint = _checksum(scene, _checksum_arrays(arrays, zlib.crc32(camera.encode(), layout)))
-    target_fingerprint = _checksum_arrays(arrays, layout) if scene else fingerprint
+    fingerprint = _checksum(scene, checksum_arrays(arrays, zlib.crc32(camera.encode(), layout)))
+    target_fingerprint = checksum_arrays(arrays, layout) if scene else fingerprint
 
     if scene and not is_legacy and _must_convert(scene, image, config):
         convert_to_srgb(scene)
@@ -212,12 +211,6 @@ def _check_nothing_is_preset(source: SceneSource, *, on_image: bool) -> None:
 
 
 def _checksum(scene: Scene | None, checksum: int) -> int:
-    return _checksum_arrays(
+    return checksum_arrays(
         [array.detach().cpu().numpy() for array in scene.parameters()] if scene else [], checksum
     )
-
-
-def _checksum_arrays(arrays: list[np.ndarray], checksum: int) -> int:
-    for array in arrays:
-        checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, checksum)
-    return checksum

@@ -18,22 +18,22 @@ from torch import Tensor, nn
 from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.ops.capacity import IntersectionCapacity
+from renderkit.ops.gaussians3d import MAX_SH_DEGREE
 from renderkit.ops.native import kernels, launch_context
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.parameter import NormalizeActivation, SigmoidActivation
-from renderkit.scene.module import Scene, get_background, primitive_count, render_request
+from renderkit.scene.module import Scene, primitive_count, render_request
 from renderkit.train.backend import COUNT_CHANGED, Backend, Problem
 from renderkit.train.config import OptionError
 from renderkit.train.cuda_graph import CudaGraphRunner
 from renderkit.train.data import TrainView, ViewSampler
 from renderkit.train.fused.gaussians3d import FusedGaussians3D
-from renderkit.train.losses import LOSS_UNIT, RenderOutput, with_alpha
+from renderkit.train.losses import LOSS_UNIT, RenderOutput, background_rgb, with_alpha
 from renderkit.train.optim import Adam
 from renderkit.train.param_groups import Groups
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
 from renderkit.train.strategies.base import DensifyResult, Strategy
 
-_MAX_SH_DEGREE = 3
 # Adam's epsilon. An image may be very dark, and its gradients with it.
 _EPS_ON_IMAGE, _EPS_ON_VIEWS = 1e-18, 1e-15
 
@@ -45,8 +45,7 @@ class AdamBackend(Backend):
         super().__init__(problem, views)
         scene, data, device = problem.scene, problem.data, problem.data.device
         self.ranks, self.loss, self.seed = problem.ranks, problem.loss, problem.config.seed
-        background = torch.tensor(get_background(scene) or [0.0], device=device).expand(3).clone()
-        self.sampler = ViewSampler(data, background, self.seed, self.ranks)
+        self.sampler = ViewSampler(data, background_rgb(scene, device), self.seed, self.ranks)
         self.view_losses = torch.zeros(len(data.train), 2, dtype=torch.int64, device=device)
         """Each view's loss and MSE when it was last seen, in units of `LOSS_UNIT`."""
         self._losses_of = self.view_losses.unbind()
@@ -102,7 +101,7 @@ class AdamBackend(Backend):
         index, background = self.sampler.sample(step)
         view, losses = self.data.train.fetch(index), self._losses_of[index]
         sh_degree = (
-            min(int(progress / self._sh_interval), _MAX_SH_DEGREE) if self._sh_interval else _MAX_SH_DEGREE
+            min(int(progress / self._sh_interval), MAX_SH_DEGREE) if self._sh_interval else MAX_SH_DEGREE
         )
 
         self.optimizer.update_lr_scales()
@@ -134,10 +133,7 @@ class AdamBackend(Backend):
             raise OptionError(
                 ("optimize",), f"the {what} does not depend on {', '.join(self.problem.groups)}"
             )
-        outputs, output_grads = zip(*seeds, strict=True)
-        grads = torch.autograd.grad(outputs, self._leaves, output_grads, materialize_grads=True)
-        for stored, grad in zip(self.optimizer.grads.values(), grads, strict=True):
-            stored.copy_(grad)
+        self.optimizer.backward(seeds, self._leaves)
         if self.loss.custom:
             self.loss.check_finite(self.optimizer.grad)
 
@@ -279,7 +275,7 @@ class AdamBackend(Backend):
     @torch.no_grad()
     def _render_image(self) -> tuple[RenderOutput, TrainView]:
         view = self.data.train.stored[0]
-        return self._render(view, 0, self.sampler.backgrounds[0], _MAX_SH_DEGREE), view
+        return self._render(view, 0, self.sampler.backgrounds[0], MAX_SH_DEGREE), view
 
     def residual(self) -> Tensor:
         target = self.data.require_target()

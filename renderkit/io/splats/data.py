@@ -29,6 +29,11 @@ def sh_rest_count(degree: int) -> int:
     return (degree + 1) ** 2 - 1
 
 
+def sh_degree_of(rest_count: int) -> int:
+    """The highest degree that this many SH coefficients in a channel complete, without the DC term."""
+    return math.isqrt(rest_count + 1) - 1
+
+
 def clamp_sh_degree(degree: int, path: Path) -> int:
     """The SH degree to keep of a file's, with a warning if that is lower."""
     if degree > MAX_SH_DEGREE:
@@ -80,7 +85,7 @@ class Splats:
 
     @property
     def degree(self) -> int:
-        return math.isqrt(self.harmonics.shape[1] + 1) - 1
+        return sh_degree_of(self.harmonics.shape[1])
 
     def arrays(self) -> dict[str, Floats]:
         return {field.name: getattr(self, field.name) for field in fields(self) if field.type is Floats}

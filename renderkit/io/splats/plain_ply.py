@@ -1,6 +1,5 @@
 """The standard 3DGS PLY that trainers write: opacity logits, log scales, and SH in channel-major order."""
 
-import math
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from renderkit.errors import InputError
 from renderkit.io.ply import Element, Ply, Rows, open_ply, write_ply
 from renderkit.io.splats.blocks import for_each_block
-from renderkit.io.splats.data import MIN_SCALE, SH_C0, Splats, clamp_sh_degree, sh_rest_count
+from renderkit.io.splats.data import MIN_SCALE, SH_C0, Splats, clamp_sh_degree, sh_degree_of, sh_rest_count
 from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.ply_header import format_comments, parse_comments, warn_unread_properties
 from renderkit.io.writing import OutputPolicy
@@ -61,7 +60,7 @@ def require_columns(path: Path, element: Element, names: Iterable[str]) -> None:
 def sh_layout(path: Path, element: Element) -> tuple[int, list[str]]:
     """The SH degree to keep, and the names of its `f_rest` columns in the order of `Splats.harmonics`."""
     found = len(find_sh_columns(element))
-    degree = math.isqrt(found // 3 + 1) - 1
+    degree = sh_degree_of(found // 3)
     per_channel = sh_rest_count(degree)
     if found != 3 * per_channel:
         raise InputError(f"{path}: has {found} f_rest columns; degrees 0 to 3 have 0, 9, 24 and 45")

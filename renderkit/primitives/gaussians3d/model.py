@@ -10,7 +10,7 @@ from torch import Tensor
 
 from renderkit.geometry.sh import rotate_sh
 from renderkit.geometry.transforms import rotate_quats, scale_lengths, transform_points
-from renderkit.io.splats.data import sh_rest_count
+from renderkit.io.splats.data import sh_degree_of, sh_rest_count
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Frame
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_split_sh
@@ -60,7 +60,7 @@ class Gaussians3D(Primitive3D):
 
     def extra_repr(self) -> str:
         n_coeffs = self.get_parameter("harmonics").shape[1] if hasattr(self, "harmonics") else 0
-        return f"{super().extra_repr()}, sh_degree={math.isqrt(n_coeffs + 1) - 1}"
+        return f"{super().extra_repr()}, sh_degree={sh_degree_of(n_coeffs)}"
 
     def batch_key(self) -> object:
         return self.spec.type

@@ -1,10 +1,10 @@
 """The fused forward pass, loss and backward pass of 3D Gaussians (csrc/gaussians3d/training_bind.cpp)."""
 
-import math
 from typing import Self
 
 import torch
 
+from renderkit.io.splats.data import sh_degree_of
 from renderkit.ops.camera import CAMERA_MODELS
 from renderkit.ops.capacity import IntersectionCapacity
 from renderkit.ops.gaussians3d import DEFAULT_FAR
@@ -58,7 +58,7 @@ class FusedGaussians3D:
             grad = optimizer.grads.get(f"objects.{self._name}.{key}")
             params.append(to_dlpack(arrays[key].detach()))
             grads.append(to_dlpack(torch.empty_like(arrays[key]) if grad is None else grad))
-        self._max_sh_degree = math.isqrt(arrays["harmonics"].shape[1] + 1) - 1
+        self._max_sh_degree = sh_degree_of(arrays["harmonics"].shape[1])
         self._workspace = workspace(0, self._device)
         self._native = kernels.gaussians3d.TrainStep(
             launch_context(self._device), params, grads, to_dlpack(self._capacity.max_intersections),

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
@@ -11,9 +12,8 @@ import numpy as np
 from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays, read_tensors, write_tensors
 from renderkit.io.writing import OutputPolicy
+from renderkit.train.callbacks import Record
 from renderkit.train.run.migration import migrate_v1_state
-
-Record = dict[str, Any]
 
 INPUT_VERSION = 2
 
@@ -91,7 +91,11 @@ def _header_checksum(header: dict[str, Any], state: Arrays) -> int:
 
 
 def _values_checksum(state: Arrays) -> int:
-    checksum = 0
-    for _, array in sorted(state.items()):
+    return checksum_arrays(state[name] for name in sorted(state))
+
+
+def checksum_arrays(arrays: Iterable[np.ndarray], checksum: int = 0) -> int:
+    """A CRC-32 of the arrays' bytes, which goes on from `checksum`."""
+    for array in arrays:
         checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).data, checksum)
     return checksum

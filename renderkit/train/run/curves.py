@@ -13,7 +13,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from renderkit.io.images.writer import write_uint8_png
-from renderkit.train.run.checkpoint import Record
+from renderkit.train.callbacks import Record
 
 _CHART_WIDTH, _HEIGHT = 366, 300
 # The plot's edges within a chart, in pixels.

@@ -33,7 +33,8 @@ from renderkit.io.writing import (
     write_text,
 )
 from renderkit.scene.source import CAMERAS_FILE, MODEL_FILE, SCENE_FILE, SPLATS_FILE
-from renderkit.train.run.checkpoint import Checkpoint, Record, read_checkpoint, write_checkpoint
+from renderkit.train.callbacks import Record
+from renderkit.train.run.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from renderkit.train.run.locks import flock, is_locked, run_lock
 from renderkit.train.run.manifest import (
     MANIFEST,
@@ -56,8 +57,10 @@ PENDING, TENSORBOARD = ".pending", "tensorboard"
 FRAMES = ".timelapse"
 # While the fit runs: a folder through which it talks to a viewer, and two files in it. See `ViewerLink`.
 LIVE, LIVE_REQUEST, LIVE_PROGRESS = ".live", "request", "progress.json"
-# A capture's results. The folder has each scored photo beside its render, under a name with this suffix.
-SPLATS, CAMERAS, VIEWS, VIEW_SUFFIX = SPLATS_FILE, CAMERAS_FILE, "views", ".compare.png"
+# A capture's folder of each scored photo beside its render, under a name with this suffix.
+VIEWS, VIEW_SUFFIX = "views", ".compare.png"
+# Each of these stands for the run's scene, as the model of `--init` or `eval`.
+SCENE_FILES = (SCENE_FILE, MODEL_FILE, SPLATS_FILE)
 _RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, COMPARE, CURVES, SUMMARY)
 
 # A link in a run is replaced, because the file that it names is not the run's.
@@ -110,7 +113,7 @@ class RunFolder:
 
     def holds(self, model: Path) -> bool:
         """Whether a path is this run, or its scene in any of its files."""
-        return any(same_file(model, self.path / name) for name in ("", SCENE_FILE, MODEL_FILE, SPLATS))
+        return any(same_file(model, self.path / name) for name in ("", *SCENE_FILES))
 
     def check_spares(self, inputs: Iterable[Path]) -> None:
         """Refuses an input that is one of the run's own files."""
@@ -129,7 +132,7 @@ class RunFolder:
         own = self._own_files()
         names = [*_RESULTS, CHECKPOINT, LOG, *other_results, *(own if replace_run else ())]
         if self.of_capture:
-            names += [SPLATS, CAMERAS, *self._views()]
+            names += [SPLATS_FILE, CAMERAS_FILE, *self._views()]
             check_folder(self.path / VIEWS, self.path / VIEWS)
         if not own and read_manifest(self.path) is None:
             self._refuse_foreign([MANIFEST, PENDING, LIVE, FRAMES])
@@ -281,7 +284,7 @@ class RunFolder:
             return {name: crc for name, crc in (listed or {}).items() if is_unchanged(self.path / name, crc)}
         if listed is None:
             views = self._views()
-            of_capture = [SPLATS, CAMERAS, *views] if views else []
+            of_capture = [SPLATS_FILE, CAMERAS_FILE, *views] if views else []
             listed = dict.fromkeys([*of_capture, RENDER_FLOAT, TIMELAPSE, *_RESULTS])
             listed[SCENE_FILE] = saved_scene_checksum(self.path)
         files = {LOG: None, CHECKPOINT: None, **listed, **(read_manifest(self.path / PENDING) or {})}

@@ -25,7 +25,7 @@ from renderkit.io.writing import RENDER_KIND, OutputPolicy, write_text
 from renderkit.ops import Camera
 from renderkit.scene.export import scene_splats
 from renderkit.scene.module import render_image
-from renderkit.scene.source import SCENE_FILE
+from renderkit.scene.source import CAMERAS_FILE, SCENE_FILE, SPLATS_FILE
 from renderkit.train.capture_views import LoadedView
 from renderkit.train.config import DEFAULT_HOLDOUT
 from renderkit.train.evaluate import Comparison, Evaluator, image_scores, write_comparison
@@ -90,10 +90,10 @@ def export_capture_results(
             document = {
                 "version": run.FORMAT_VERSION,
                 "scene_to_capture": capture.to_capture.matrix().tolist(),
-                "splats_origin": _export_splats(folder / run.SPLATS, evaluator, capture.to_capture),
+                "splats_origin": _export_splats(folder / SPLATS_FILE, evaluator, capture.to_capture),
                 "cameras": sorted(records, key=itemgetter("name")),
             }
-            write_text(folder / run.CAMERAS, to_json(document, indent=1) + "\n")
+            write_text(folder / CAMERAS_FILE, to_json(document, indent=1) + "\n")
     tone_curve = next(
         filter(None, (view.source.tone_curve for view in (*capture.train, *capture.test))), None
     )
@@ -180,7 +180,7 @@ def stored_corrections(
 
 def warn_about_split(stored: StoredRun, capture: "LoadedCapture") -> None:
     """Warns of held-out photos that the run has trained on, and of a run whose settings are lost."""
-    if not stored.settings and all((stored.path / name).is_file() for name in (SCENE_FILE, run.CAMERAS)):
+    if not stored.settings and all((stored.path / name).is_file() for name in (SCENE_FILE, CAMERAS_FILE)):
         lost = "the run's split, size and corrections are not taken over"
         warnings.warn(f"{stored.path / run.SUMMARY}: is missing or damaged, so {lost}", stacklevel=2)
     records = (stored.cameras.get((view.source.name, view.source.face), {}) for view in capture.test)
@@ -206,7 +206,7 @@ def _export_splats(path: Path, evaluator: Evaluator, to_capture: Similarity) -> 
     if splats and origin.any():
         warnings.warn(
             f"{path.name}: the capture lies too far from its origin for a PLY's 32 bits, so positions count "
-            f"from {tuple(origin.tolist())}, the `splats_origin` of {run.CAMERAS}",
+            f"from {tuple(origin.tolist())}, the `splats_origin` of {CAMERAS_FILE}",
             stacklevel=2,
         )
     return [*origin.tolist()]

@@ -7,8 +7,15 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from renderkit.scene.source import MODEL_FILE, SCENE_FILE, Overrides, overrides_from_values, read_source
-from renderkit.train.run.folder import CAMERAS, SPLATS, SUMMARY
+from renderkit.scene.source import (
+    CAMERAS_FILE,
+    SCENE_FILE,
+    SPLATS_FILE,
+    Overrides,
+    overrides_from_values,
+    read_source,
+)
+from renderkit.train.run.folder import SCENE_FILES, SUMMARY
 
 _DAMAGED = OSError, ValueError, LookupError, TypeError, RecursionError
 
@@ -21,7 +28,7 @@ class StoredRun:
 
     @property
     def path(self) -> Path:
-        return self.model.parent if self.model.name in (SCENE_FILE, MODEL_FILE, SPLATS) else self.model
+        return self.model.parent if self.model.name in SCENE_FILES else self.model
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -35,14 +42,14 @@ class StoredRun:
     def cameras(self) -> dict[tuple[str, str | None], dict[str, Any]]:
         """The records of cameras.json, by the photo's name and a panorama's face."""
         with suppress(*_DAMAGED):
-            records = json.loads((self.path / CAMERAS).read_bytes())["cameras"] if self.settings else ()
+            records = json.loads((self.path / CAMERAS_FILE).read_bytes())["cameras"] if self.settings else ()
             return {(record["name"], record.get("face")): record for record in map(dict, records)}
         return {}
 
     def defaults(self) -> Overrides:
         """The options that hold for the model unless others are given, lest its score mean something else."""
         values = {f"fit.{key}": self.settings.get(key) for key in ("holdout", "max_side", "refine")}
-        if self.settings and self.model.name == SPLATS:
+        if self.settings and self.model.name == SPLATS_FILE:
             values["image.background"] = read_source(self.path).spec.image.background or "transparent"
         given = {key: value for key, value in values.items() if value is not None}
         return overrides_from_values(given, str(self.path / SUMMARY))

@@ -29,6 +29,9 @@ Flag = Annotated[bool, Field(strict=True)]
 # Queues one step's position noise. It takes the launch context, a seed, the progress and a factor.
 NoiseInjector = Callable[[kernels.Device, int, float, float], None]
 
+# The keys of a block of points or spheres that initialisation chooses, on any data.
+CLOUD_KEYS = ("origin", "radius", "radius_units", "max_count", "shading", "light")
+
 # A fit of this many views has the learning rates as they stand.
 _REFERENCE_VIEWS = 6000
 # What is left of an image's learning rates at the end, if the schedule itself does not lower them.

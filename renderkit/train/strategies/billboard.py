@@ -24,6 +24,7 @@ from renderkit.train.param_groups import Groups, update_groups
 from renderkit.train.pixel_sampling import edge_density, error_density
 from renderkit.train.schedule import Schedule
 from renderkit.train.strategies.base import (
+    CLOUD_KEYS,
     Densifications,
     DensifyResult,
     PositiveFraction,
@@ -200,15 +201,7 @@ class Gaussians3DBillboard(ErrorGuidedStrategy):
 class PointsBillboard(ErrorGuidedStrategy):
     """Points of at least a pixel: a smaller one is enlarged, and its radius would get no gradient."""
 
-    OWN_KEYS = (
-        *ErrorGuidedStrategy.OWN_KEYS,
-        "origin",
-        "radius",
-        "radius_units",
-        "max_count",
-        "shading",
-        "light",
-    )
+    OWN_KEYS = (*ErrorGuidedStrategy.OWN_KEYS, *CLOUD_KEYS)
     ARRAYS = frozenset({"positions", "radii", "opacities", "colors"})
     SIZES, MIN_SIZE = "radii", 1.05
     LEARNING_RATES: ClassVar[dict[str, float]] = {
@@ -237,8 +230,8 @@ class SpheresBillboard(PointsBillboard):
 
     def camera(self, data: Dataset, count: int) -> dict[str, Any]:
         """The billboard lies halfway between `near` and `far`."""
-        assert data.target
-        max_radius = self._max_size(self.max_scale, data.target, count) * _pixel_size(data.target)
+        target = data.require_target()
+        max_radius = self._max_size(self.max_scale, target, count) * _pixel_size(target)
         distance = max(_DISTANCE, _CAMERA_CLEARANCE * max_radius)
         return super().camera(data, count) | {
             "position": [0, 0, distance],

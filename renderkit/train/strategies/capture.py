@@ -21,6 +21,7 @@ from renderkit.train.init_points import InitPoints, sample_init_points
 from renderkit.train.param_groups import MAX_OPACITY, Groups, length_unit, update_groups
 from renderkit.train.schedule import Schedule
 from renderkit.train.strategies.base import (
+    CLOUD_KEYS,
     Densifications,
     DensifyResult,
     NoiseInjector,
@@ -156,9 +157,7 @@ class PointsStrategy(CaptureStrategy):
     split_jitter: NonNegative = 0.2
     """The standard deviation of the copies' positions, in radii."""
 
-    OWN_KEYS: ClassVar[tuple[str, ...]] = (
-        *CaptureStrategy.OWN_KEYS, "origin", "radius", "radius_units", "max_count", "shading", "light",
-    )  # fmt: skip
+    OWN_KEYS: ClassVar[tuple[str, ...]] = (*CaptureStrategy.OWN_KEYS, *CLOUD_KEYS)
     MODIFIES: ClassVar[tuple[str, ...]] = ("positions", "radii", "opacities")
 
     def from_points(

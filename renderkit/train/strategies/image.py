@@ -126,8 +126,7 @@ class Gaussians2DStrategy(ImageStrategy):
         return spec.min_sigma, max(self.max_scale * math.sqrt(target.area / count), 2 * spec.min_sigma)
 
     def param_groups(self, model: Primitive, data: Dataset, count: int) -> Groups:
-        assert data.target
-        clamp = self.sigma_range(model.spec, data.target, count)
+        clamp = self.sigma_range(model.spec, data.require_target(), count)
         return update_groups(super().param_groups(model, data, count), scales={"clamp": clamp})
 
     def can_densify(self, scene: Scene, model: Any, data: Dataset) -> bool:
@@ -145,10 +144,9 @@ class Gaussians2DStrategy(ImageStrategy):
         return _spawn(samples, residual, self.new_scale, (min_sigma, max_sigma), -1)
 
     def densify(self, model: Primitive, state: TrainState, count: int) -> DensifyResult | None:
-        assert state.data.target
         if count <= model.count:
             return None
-        added = unpack_gaussians(self.spawn(model, state, count - model.count), state.data.target)
+        added = unpack_gaussians(self.spawn(model, state, count - model.count), state.data.require_target())
         return DensifyResult(added={"alphas": torch.ones_like(added["angles"])} | added)  # unread if opaque
 
 
