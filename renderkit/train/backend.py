@@ -20,7 +20,6 @@ from renderkit.train.losses import WeightedLoss
 from renderkit.train.param_groups import Groups
 from renderkit.train.scene_params import SceneParams
 from renderkit.train.strategies.base import Strategy, TrainState
-from renderkit.train.strategies.image import Gaussians2DStrategy
 
 COUNT_CHANGED = "an array changed its shape between two steps, which only a Strategy's `densify` may do"
 
@@ -46,17 +45,13 @@ class Backend(ABC):
     USES_GROUPS: ClassVar[bool] = True
     """Whether the learning rates are those of the problem's parameter groups."""
 
-    is_whole = True
+    is_consistent = True
     """False while the arrays are being replaced, so that an error there leaves no state to save."""
 
     def __init__(self, problem: Problem, views: int | None) -> None:
         """`views` is how many the fit is expected to see."""
-        self.problem, self.scene, self.data, self.strategy = (
-            problem,
-            problem.scene,
-            problem.data,
-            problem.strategy,
-        )
+        self.problem = problem
+        self.scene, self.data, self.strategy = problem.scene, problem.data, problem.strategy
         self.step = self.stage = self.stage_step = 0
         self.deltas: dict[str, Tensor] = {}
         """The optimised values that are no arrays of an object."""
@@ -92,10 +87,6 @@ class Backend(ABC):
             self.stage, self.stage_step = before
             raise
 
-    def ignores(self, key: str) -> bool:
-        """Whether a key of the strategy is for another back end."""
-        return key.startswith("fused_") and isinstance(self.strategy, Gaussians2DStrategy)
-
     def train_state(self, progress: float, grad_norms: Callable[[str], Tensor]) -> TrainState:
         return TrainState(
             self.data, self.step, progress, self.stage, len(self.schedule.starts), self.max_count,
@@ -122,6 +113,10 @@ class Backend(ABC):
     def extra_summary(self) -> dict[str, Any]:
         """Further keys for a run's summary."""
         return {}
+
+    @abstractmethod
+    def ignores(self, key: str) -> bool:
+        """Whether a key of the strategy is for another back end."""
 
     @abstractmethod
     def densify(self, count: int, progress: float) -> None:

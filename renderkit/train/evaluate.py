@@ -157,7 +157,7 @@ class Evaluator:
         with _frozen(self.scene):
             for number, progress in enumerate(np.linspace(0, 1, _ALIGN_STEPS).tolist(), 1):
                 out = self._render(view, PoseExposureDelta(**leaves))
-                optimizer.backward(loss.backward_seeds(out, view, background, losses), [*leaves.values()])
+                optimizer.backward(loss.outputs_and_grads(out, view, background, losses), [*leaves.values()])
                 optimizer.prepare_step(number, _ALIGN_LR_SCALE, progress).apply(launch_context(device))
         return PoseExposureDelta(**{kind: leaf.detach() for kind, leaf in leaves.items()})
 

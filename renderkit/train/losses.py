@@ -128,7 +128,7 @@ class WeightedLoss:
         arrays = to_dlpack(view.image), maybe_to_dlpack(view.mask), to_dlpack(background), to_dlpack(losses)
         return kernels.ssim.PhotometricLoss(launch_context(losses.device), *arrays, *self.weights.values())
 
-    def backward_seeds(
+    def outputs_and_grads(
         self, out: RenderOutput, view: TrainView, background: Tensor, losses: Tensor
     ) -> list[tuple[Tensor, Tensor | None]]:
         """The tensors that the backward pass starts from, each with its gradient unless it is a scalar.

@@ -43,10 +43,8 @@ from renderkit.train.run.resume import check_same_fit, relative_paths, resumed_o
 from renderkit.train.run.stored import StoredRun
 from renderkit.train.run.timelapse_file import TimelapseFile, plan_timelapse, timelapse_kind
 from renderkit.train.setup import Setup, set_up
-from renderkit.train.start import Extensions, make_trainer, used_hyperparameters, warm_up
-from renderkit.train.strategies import (
-    strategy_values,
-)
+from renderkit.train.start import Extensions, make_trainer, used_hyperparameters, warm_up_kernels
+from renderkit.train.strategies import strategy_values
 from renderkit.train.torch_flags import torch_flags
 from renderkit.train.trainer import Trainer
 
@@ -192,7 +190,7 @@ class _Run:
         """Makes the trainer, from the checkpoint if that has steps."""
         device, checkpoint = self.setup.data.device, self.checkpoint
         if device.type == "cuda":
-            warm_up(self.setup, self.extensions)
+            warm_up_kernels(self.setup, self.extensions)
             torch.cuda.current_stream(device).synchronize()
         began = time.perf_counter()
         self.trainer = make_trainer(self.setup, self.extensions, self.ranks)
@@ -262,7 +260,11 @@ class _Run:
                 if self.trainer.stopped != "interrupted":  # a second one, which may have cut a step short
                     raise
             except Exception:
-                if self.extensions.has_code and self.trainer.steps_taken and self.trainer.backend.is_whole:
+                if (
+                    self.extensions.has_code
+                    and self.trainer.steps_taken
+                    and self.trainer.backend.is_consistent
+                ):
                     self.save(self.trainer)  # so that a slip in the caller's code loses no step
                 raise
             self.ended = None if self.trainer.stopped == "interrupted" else self.trainer.stopped

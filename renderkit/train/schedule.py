@@ -26,8 +26,11 @@ class Schedule:
     restarts: bool
     """Whether each stage has its own warm-up and decay, and starts Adam from rest."""
     warmup: float
+    """The fraction of the fit, or with `restarts` of a stage, in which the factor rises from 0."""
     hold: float
+    """The fraction after which it falls."""
     stage_end: float
+    """What it falls to in a stage that a restart follows. Otherwise it falls to 0."""
     ramp: float
     """The progress by which a further warm-up, over all the stages, has ended. It may be past 1."""
 
@@ -38,11 +41,8 @@ class Schedule:
     def at(self, progress: Float64Array) -> tuple[NDArray[np.intp], NDArray[np.float32]]:
         """The stage and the factor on the learning rates, at each progress."""
         edges = self._edges
-        stages, fraction, factors = (
-            edges[1:-1].searchsorted(progress, "right"),
-            progress,
-            np.ones(len(progress)),
-        )
+        stages = edges[1:-1].searchsorted(progress, "right")
+        fraction, factors = progress, np.ones(len(progress))
         if self.restarts:
             fraction = (progress - edges[stages]) / np.diff(edges)[stages].clip(min=1e-30)
         if self.warmup:

@@ -115,14 +115,13 @@ def _load_corrections(trainer: Trainer, stored: StoredRun) -> None:
         trainer.backend.deltas[kind].copy_(torch.stack([getattr(delta, kind) for delta in deltas]))
 
 
-def warm_up(setup: Setup, extensions: Extensions) -> None:
+def warm_up_kernels(setup: Setup, extensions: Extensions) -> None:
     """Runs a tiny fit of the same kind as an image's once, because CUDA loads each kernel on first use."""
     if setup.scene or not (target := setup.data.target) or extensions.losses or extensions.strategy:
         return
     types = tuple(spec.type for spec in setup.source.spec.objects.values())
-    if (
-        kind := (types, setup.data.device, len(target.pixels), target.mask is None, str(setup.config.loss))
-    ) in _warm:
+    kind = types, setup.data.device, len(target.pixels), target.mask is None, str(setup.config.loss)
+    if kind in _warm:
         return
     _warm.add(kind)
     corner = ImageBuffer(

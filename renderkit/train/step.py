@@ -33,6 +33,7 @@ from renderkit.train.optim import Adam
 from renderkit.train.param_groups import Groups
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
 from renderkit.train.strategies.base import DensifyResult, Strategy
+from renderkit.train.strategies.image import Gaussians2DStrategy
 
 # Adam's epsilon. An image may be very dark, and its gradients with it.
 _EPS_ON_IMAGE, _EPS_ON_VIEWS = 1e-18, 1e-15
@@ -73,10 +74,8 @@ class AdamBackend(Backend):
 
         From the first step that overflows, Adam's `skip` flag is set and nothing changes.
         """
-        ctx, pending = (
-            launch_context(self.data.device),
-            [*zip(lr_scales.tolist(), progress.tolist(), strict=True)],
-        )
+        ctx = launch_context(self.data.device)
+        pending = list(zip(lr_scales.tolist(), progress.tolist(), strict=True))
         while pending:
             self._attach_if_moved()
             # A graph's first step of a stage runs alone, as it is the likeliest to overflow.
@@ -86,11 +85,9 @@ class AdamBackend(Backend):
                     self._step(ctx, offset, lr_scale, step_progress)
             finally:  # a caller's loss may raise
                 taken = self.optimizer.steps_taken()
-                self.step, self.stage_step, pending = (
-                    self.step + taken,
-                    self.stage_step + taken,
-                    pending[taken:],
-                )
+                self.step += taken
+                self.stage_step += taken
+            pending = pending[taken:]
             self.capacity.check_and_grow()
             if taken and self._has_post_step:
                 self._post_step(queued[0][1])
@@ -127,13 +124,13 @@ class AdamBackend(Backend):
     ) -> None:
         """Writes one view's gradient to the optimiser, through autograd."""
         out = self._render(view, index, background, sh_degree)
-        seeds = self.loss.backward_seeds(out, view, background, losses)
-        if not (seeds := [seed for seed in seeds if seed[0].requires_grad]):
+        outputs = self.loss.outputs_and_grads(out, view, background, losses)
+        if not (outputs := [(output, grad) for output, grad in outputs if output.requires_grad]):
             what = "loss" if self.loss.custom else "image"
             raise OptionError(
                 ("optimize",), f"the {what} does not depend on {', '.join(self.problem.groups)}"
             )
-        self.optimizer.backward(seeds, self._leaves)
+        self.optimizer.backward(outputs, self._leaves)
         if self.loss.custom:
             self.loss.check_finite(self.optimizer.grad)
 
@@ -188,7 +185,7 @@ class AdamBackend(Backend):
         for name, (kept, added) in changes.items():
             rows = len(arrays[name]) if isinstance(kept, slice) else len(kept)
             shapes[name] = torch.Size([rows + len(added), *added.shape[1:]])
-        self.is_whole = False
+        self.is_consistent = False
         self._new_optimizer(shapes)
         planes = 1 if self.schedule.restarts else 3  # the values alone, or the moments too
         for name, state in self.optimizer.states.items():
@@ -202,7 +199,7 @@ class AdamBackend(Backend):
         }
         self._set_arrays(frozen | {name: state[0] for name, state in self.optimizer.states.items()})
         self._attach()
-        self.is_whole = True
+        self.is_consistent = True
 
     def _new_optimizer(self, shapes: Mapping[str, torch.Size]) -> None:
         """Replaces the optimiser with one of zeros, for the objects' arrays in these shapes."""
@@ -276,6 +273,9 @@ class AdamBackend(Backend):
     def _render_image(self) -> tuple[RenderOutput, TrainView]:
         view = self.data.train.stored[0]
         return self._render(view, 0, self.sampler.backgrounds[0], MAX_SH_DEGREE), view
+
+    def ignores(self, key: str) -> bool:
+        return key.startswith("fused_") and isinstance(self.strategy, Gaussians2DStrategy)
 
     def residual(self) -> Tensor:
         target = self.data.require_target()

@@ -1,4 +1,4 @@
-"""Fitting a image with each type in space."""
+"""Fitting an image with each type in space."""
 
 import numpy as np
 import pytest

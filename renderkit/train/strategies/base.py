@@ -147,21 +147,18 @@ class Strategy:
 
     def schedule(self, views: int | None, count: int) -> Schedule:
         """The schedule of a fit that sees this many views in all. None is a fit that only time limits."""
-        leads, start, span = (
-            self.densify_start > 0,
-            self.densify_start,
-            self.densify_stop - self.densify_start,
-        )
+        start, span = self.densify_start, self.densify_stop - self.densify_start
+        at_start = start > 0  # whether the first densification is at `start`, or one interval later
         number = min(
-            self.densifications, views // self.min_steps_per_densification + leads if views else 10**9
+            self.densifications, views // self.min_steps_per_densification + at_start if views else 10**9
         )
-        number = number if leads else max(min(number, count - 1), 0)
+        number = number if at_start else max(min(number, count - 1), 0)
         interval = span / max(number, 1)
         if self.restarts and views:  # whole steps: a ragged warm-up costs a short fit 0.3 dB
             interval = max(round(views * interval), 1) / views
         scale = math.pow(_REFERENCE_VIEWS / (views or _REFERENCE_VIEWS), self.short_run_power)
         return Schedule(
-            tuple(start + (index + (not leads)) * interval for index in range(number)),
+            tuple(start + (index + (not at_start)) * interval for index in range(number)),
             self.lr_scale * min(max(scale, self.long_run_min_scale), self.short_run_max_scale),
             self.restarts, self.warmup, self.hold, self.stage_end,
             self.warmup_steps / (views or _REFERENCE_VIEWS),

@@ -282,9 +282,8 @@ class MVPBillboard(BillboardStrategy):
         step, new = model.spec.step, target.pixels.new_tensor
         core = functional.pad(target.pixels.new_ones(_TILE_CORE, _TILE_CORE), [1] * 4)
         colors = core.clamp(min=self.border_lr_scale) * (target.peak * target.median_level)
-        layers = max(
-            count * _TILE_CORE**2 / target.area, 1
-        )  # all those over a pixel add to its alpha at once
+        # All the tiles over a pixel add to its alpha at once.
+        layers = max(count * _TILE_CORE**2 / target.area, 1)
         density = core * (target.has_alpha * self.density_lr_scale / (layers * _TILE_SAMPLES * step))
         in_plane, about_z = new([1, 1, 0]), new([1, 0, 0, 1])
 
