@@ -1,5 +1,6 @@
 """`renderkit render`."""
 
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -19,7 +20,7 @@ from renderkit.cli.options import (
     path_option,
     positive_parser,
 )
-from renderkit.cli.render_plan import DEFAULT_FPS, OUTPUTS, RenderConfig, RenderPlan, plan_render
+from renderkit.cli.render_plan import DEFAULT_FPS, FULL_TURN, OUTPUTS, RenderConfig, RenderPlan, plan_render
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.ranks import Ranks
@@ -27,6 +28,7 @@ from renderkit.ranks import Ranks
 EXAMPLES = [
     "renderkit render scene.yaml -o scene.png --size 1280x800",
     "renderkit render scan.ply --orbit 6 --outputs color,depth",
+    "renderkit render runs/scan --orbit 6 --elevation 30",
 ]
 
 _OUTPUT = "Output"
@@ -57,6 +59,19 @@ def _normalize_outputs(text: str) -> str:
     return ",".join(map(choice_parser("output", OUTPUTS), text.split(",")))
 
 
+def _parse_elevation(text: str) -> float:
+    with suppress(ValueError):
+        if -90 <= float(text) <= 90:
+            return float(text)
+    raise typer.BadParameter(f"expected -90 to 90 degrees, got {text!r}")
+
+
+def _check_swing(text: str) -> str:
+    if text != FULL_TURN:
+        positive_parser(f"more than 0 and at most 360 degrees, or {FULL_TURN}", maximum=360)(text)
+    return text
+
+
 def render(
     scene: Annotated[
         Path, path_argument(metavar="SCENE", help="A YAML file, run, model, splat file, cloud or volume.")
@@ -83,6 +98,14 @@ def render(
             metavar="F", parser=positive_parser("a positive number"), help="Render it at F times its size."
         ),
     ] = None,
+    elevation: Annotated[
+        float | None,
+        _output_option(
+            metavar="DEGREES",
+            parser=_parse_elevation,
+            help="Move the camera about its pivot, to this angle above the horizontal.",
+        ),
+    ] = None,
     outputs: Annotated[
         str,
         _output_option(
@@ -105,11 +128,12 @@ def render(
         ),
     ] = None,
     swing: Annotated[
-        float | None,
+        str | None,
         _video_option(
             metavar="DEGREES",
-            parser=positive_parser("more than 0 and at most 360 degrees", maximum=360),
-            help="With --orbit, go to and fro over this angle instead of round.",
+            parser=_check_swing,
+            help=f"With --orbit, go to and fro over this angle, or with '{FULL_TURN}' all the way round.",
+            show_default=f"the camera's swing, or {FULL_TURN}",
         ),
     ] = None,
     fps: Annotated[
@@ -126,7 +150,7 @@ def render(
         if size and scale:
             raise InputError("--scale: not allowed with --size")
         config = RenderConfig(
-            scene, assignments or [], output, outputs.split(","), overwrite, orbit, swing, fps
+            scene, assignments or [], output, outputs.split(","), overwrite, orbit, swing, elevation, fps
         )
         _run(plan_render(config), size, scale, device, console)
 

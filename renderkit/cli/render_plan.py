@@ -1,6 +1,6 @@
 """The files and frames that `renderkit render` will write, validated before torch is imported."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 OUTPUTS = ("color", "alpha", "depth")
 DEFAULT_FPS = 30.0
+FULL_TURN = "full"
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class RenderConfig:
     outputs: list[str]
     overwrite: bool
     orbit_seconds: float | None
-    swing_degrees: float | None
+    swing: str | None
+    """A number of degrees, or `FULL_TURN`."""
+    elevation_degrees: float | None
     fps: float | None
 
 
@@ -37,7 +40,6 @@ class Timeline:
     frames: int
     fps: float
     is_orbit: bool
-    swing_degrees: float | None
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,24 @@ def plan_render(config: RenderConfig) -> RenderPlan:
     source = read_source(config.scene, parse_overrides(config.assignments))
     source.require_values()
     timeline = _plan_timeline(config, output, source.spec)
+    source = replace(source, spec=_with_camera_options(config, source.spec))
     return RenderPlan(source, files, timeline, _check_outputs(config, source, files, timeline))
+
+
+def _with_camera_options(config: RenderConfig, spec: "SceneSpec") -> "SceneSpec":
+    """The scene with `--elevation` and `--swing` in place of its camera's keys of those names."""
+    from renderkit.scene.camera_schema import CameraSpec
+
+    keys: dict[str, float | None] = {}
+    if config.elevation_degrees is not None:
+        if not spec.is_3d:
+            raise InputError("--elevation: moves the camera, and this scene has no 3D objects")
+        keys["elevation"] = config.elevation_degrees
+    if config.swing is not None:
+        keys["swing"] = None if config.swing == FULL_TURN else float(config.swing)
+    if not keys:
+        return spec
+    return spec.model_copy(update={"camera": (spec.camera or CameraSpec()).model_copy(update=keys)})
 
 
 def _output_path(config: RenderConfig) -> Path:
@@ -85,7 +104,7 @@ def _plan_timeline(config: RenderConfig, output: Path, spec: "SceneSpec") -> Tim
     from renderkit.io import video
 
     is_orbit = config.orbit_seconds is not None
-    if config.swing_degrees is not None and not is_orbit:
+    if config.swing is not None and not is_orbit:
         raise InputError("--swing: needs --orbit SECONDS, the time to go there and back")
     if not (is_orbit or video.is_video(output) or (spec.is_3d and video.is_numbered(output))):
         if config.fps is not None:
@@ -109,7 +128,7 @@ def _plan_timeline(config: RenderConfig, output: Path, spec: "SceneSpec") -> Tim
     if frames > video.MAX_FRAMES:
         raise InputError(f"{output}: a video has at most {video.MAX_FRAMES:,} frames, not {frames:,.10g}")
     video.check_video(output, fps)
-    return Timeline(round(frames), fps, is_orbit, config.swing_degrees)
+    return Timeline(round(frames), fps, is_orbit)
 
 
 def _check_outputs(

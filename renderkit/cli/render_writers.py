@@ -53,7 +53,7 @@ def write_video(
     assert camera and timeline
     count, fps = timeline.frames, timeline.fps
     if timeline.is_orbit:  # in a whole number of frames, so that it loops
-        camera_at = camera_paths.orbit_path(camera, size, device, count / fps, timeline.swing_degrees)
+        camera_at = camera_paths.orbit_path(camera, size, device, count / fps)
     else:
         camera_at = camera_paths.keyframe_path(camera, size, device)
     start = time.perf_counter()

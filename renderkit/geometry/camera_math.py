@@ -80,6 +80,17 @@ def orbit_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, revolu
     return viewmat @ world
 
 
+def elevate_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, degrees: float) -> Float64Array:
+    """The view matrix after a vertical arc about `pivot`, at whose end the camera looks `degrees` down."""
+    (right, _, forward), up = camera_axes(viewmat), normalize(up)
+    axis = np.cross(forward, up)
+    present = math.degrees(math.atan2(-forward @ up, np.linalg.norm(axis)))
+    axis = normalize(axis) if np.linalg.norm(axis) > PARALLEL_EPS else right
+    world = Similarity.from_axis_angle(axis, degrees - present).matrix()
+    world[:3, 3] = pivot - world[:3, :3] @ np.asarray(pivot)
+    return viewmat @ world
+
+
 def fov_to_span(degrees: float, *, fisheye: bool) -> float:
     """The extent of a field of view on the image plane, at a focal length of 1."""
     angle = math.radians(degrees)

@@ -18,21 +18,18 @@ CameraPath = Callable[[float], Camera]
 
 
 def orbit_path(
-    scene_camera: SceneCamera,
-    size: tuple[int, int],
-    device: torch.device,
-    period: float,
-    swing: float | None = None,
+    scene_camera: SceneCamera, size: tuple[int, int], device: torch.device, period: float
 ) -> CameraPath:
     """A path that makes one revolution in `period` seconds about `up`, through the look-at point.
 
-    With `swing`, the camera oscillates like a pendulum, over that many degrees from end to end.
+    A camera that has a `swing` oscillates like a pendulum, over that many degrees from end to end.
     """
 
-    def revolutions(phase: float) -> float:
-        return phase if swing is None else swing / 720 * math.sin(math.tau * phase)
-
     spec = scene_camera.resolve(size, orbit=True)
+
+    def revolutions(phase: float) -> float:
+        return phase if spec.swing is None else spec.swing / 720 * math.sin(math.tau * phase)
+
     start, pivot = spec_viewmat(spec), orbit_pivot(spec, scene_camera.bounds)
     return lambda time: make_camera(
         spec, size, device, orbit_viewmat(start, pivot, spec.up, revolutions(time / period))

@@ -37,6 +37,8 @@ def _check_intrinsics(rows: list[list[float]]) -> list[list[float]]:
 _Viewmat = Annotated[list[Vec4], Field(min_length=4, max_length=4), AfterValidator(_check_viewmat)]
 _Intrinsics = Annotated[list[Vec3], Field(min_length=3, max_length=3), AfterValidator(_check_intrinsics)]
 _Fov = Annotated[float, Field(strict=True, ge=MIN_FOV, le=MAX_FOV)]
+_Elevation = Annotated[float, Field(strict=True, ge=-90, le=90)]
+_Swing = Annotated[float, Field(strict=True, gt=0, le=360)]
 
 
 class LookAtSpec(ConfigModel):
@@ -83,6 +85,10 @@ class CameraSpec(LookAtSpec):
     """The projection. The fisheye is equidistant."""
     up: Direction = [0.0, 1.0, 0.0]  # noqa: RUF012
     """The up vector, and the axis of an orbit: `[x, y, z]`, or an axis such as `-z`. Default: `y`."""
+    elevation: _Elevation | None = None
+    """Moves the camera about its pivot, to this many degrees above the horizontal. Default: as placed."""
+    swing: _Swing | None = None
+    """An orbit goes to and fro over this many degrees, up to 360: half each way. Default: a full turn."""
     height: Positive | None = None
     """Replaces `fov` for `ortho`: the image's height in world units. Default: framed for you."""
     viewmat: _Viewmat | None = None

@@ -17,6 +17,8 @@ from torch import Tensor
 from renderkit import ops
 from renderkit.geometry.camera_math import (
     camera_coordinates,
+    camera_position,
+    elevate_viewmat,
     look_along,
     orbit_viewmat,
     point_depth,
@@ -57,6 +59,8 @@ _MAX_FISHEYE_ANGLE = 1.2
 _MIN_DISTANCE = 1.25
 _NEAR_FRACTION = 0.01
 _ORBIT_SAMPLES = 36
+# In degrees. At the pole itself a camera would lose its azimuth.
+_MAX_ELEVATION = 90 - 1e-4
 
 
 @dataclass(frozen=True)
@@ -193,7 +197,10 @@ def sample_world_spheres(
 
 
 def auto_frame(camera: CameraSpec, bounds: SceneBounds, size: tuple[int, int], *, orbit: bool) -> CameraSpec:
-    """Fills in every key that the spec leaves out. With `orbit`, the subject stays in view all round."""
+    """Fills in every key that the spec leaves out, and turns its `elevation` into a pose.
+
+    With `orbit`, the subject stays in view all round.
+    """
 
     def fill(**values: Any) -> CameraSpec:
         return camera.model_copy(update=values)
@@ -207,6 +214,7 @@ def auto_frame(camera: CameraSpec, bounds: SceneBounds, size: tuple[int, int], *
     revolutions = np.arange(_ORBIT_SAMPLES if orbit else 1) / _ORBIT_SAMPLES
     if not (camera.viewmat or camera.position):
         camera = fill(position=_auto_position(camera, bounds, size, revolutions).tolist())
+    camera = _apply_elevation(camera, bounds)
     if not (camera.K or camera.fov or camera.height):
         camera = fill(height=_auto_ortho_height(camera, bounds, size, revolutions))
     return camera if camera.near else fill(near=_auto_near(camera, bounds))
@@ -220,16 +228,35 @@ def orbit_pivot(camera: CameraSpec, bounds: SceneBounds) -> Float64Array:
     return point_on_optical_axis(viewmat, point_depth(viewmat, bounds.center))
 
 
+def _apply_elevation(camera: CameraSpec, bounds: SceneBounds) -> CameraSpec:
+    """The spec without `elevation`, with its pose and that of each keyframe moved there."""
+    if camera.elevation is None:
+        return camera
+    degrees = min(max(camera.elevation, -_MAX_ELEVATION), _MAX_ELEVATION)
+
+    def elevated(pose: CameraSpec) -> dict[str, Any]:
+        viewmat = elevate_viewmat(spec_viewmat(pose), orbit_pivot(pose, bounds), pose.up, degrees)
+        return (
+            {"viewmat": viewmat.tolist()} if pose.viewmat else {"position": camera_position(viewmat).tolist()}
+        )
+
+    pose, keyframes = camera, []
+    for keyframe in camera.keyframes or ():
+        pose = pose.model_copy(update=keyframe.animated_values())
+        keyframes.append(keyframe.model_copy(update=elevated(pose)))
+    return camera.model_copy(update={**elevated(camera), "keyframes": keyframes or None, "elevation": None})
+
+
 def _auto_position(
     camera: CameraSpec, bounds: SceneBounds, size: tuple[int, int], revolutions: Float64Array
 ) -> Float64Array:
     """A camera position in front of the subject, from which it fits at each of the orbit's `revolutions`.
 
-    The elevation rises with the subject's flatness: 0 for a wall, and 45 degrees for a floor.
+    By default the elevation rises with the subject's flatness: 0 for a wall, and 45 degrees for a floor.
     """
     look_at, axes = np.array(camera.look_at), upright_axes(camera.up)
     _, height, depth = np.ptp(axes @ bounds.centers.T, axis=1)
-    elevation = math.atan2(depth, height) / 2
+    elevation = math.atan2(depth, height) / 2 if camera.elevation is None else math.radians(camera.elevation)
     back = math.sin(elevation) * axes[1] + math.cos(elevation) * axes[2]
     distance = _MIN_DISTANCE * bounds.radius(look_at)
     if camera.model != "ortho":

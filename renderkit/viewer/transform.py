@@ -142,6 +142,7 @@ class ViewerTransform:
             "look_at": _round_vector(look_at, decimals),
             "up": _round_vector(self.axes[2], digits),
             "model": spec.model,
+            "swing": spec.swing,
             **{key: float(f"{value:.{_DIGITS}g}") for key, value in lengths.items() if value},
         }
         return CameraSpec.model_construct(**block)

@@ -58,6 +58,26 @@ def test_an_orbit_goes_round_once(cli, scene_file, cwd):
     assert np.array_equal(pixels("orbit/a.0000.png"), pixels("out.png"))
 
 
+@pytest.mark.parametrize(
+    ("option", "position"), [("", [2, 0, 12**0.5]), ("--swing 180", [4, 0, 0]), ("--swing full", [4, 0, 0])]
+)
+def test_the_cameras_swing_holds_unless_another_is_given(cli, scene_file, option, position):
+    orbit = f"--orbit 2 --fps 2 -o %d.png --set camera.swing=60 {option}"
+    assert cli("render", scene_file(BLOBS), *orbit.split()).code == 0
+    cli("render", "scene.yaml", "--set", f"camera.position={position}")
+    assert pixels("1.png") == pytest.approx(pixels("out.png"), abs=0.004)
+    assert np.allclose(pixels("2.png"), pixels("0.png"), atol=0.004) == ("full" not in option)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_elevation_holds_for_a_still_and_an_orbit(cli, scene_file, sign):
+    cli("render", scene_file(BLOBS), "--elevation", 30 * sign, "-o", "still.png")
+    cli("render", "scene.yaml", "--elevation", 30 * sign, "--orbit", 2, "--fps", 2, "-o", "%d.png")
+    for name, position in (("still.png", [0, 2 * sign, 12**0.5]), ("1.png", [12**0.5, 2 * sign, 0])):
+        cli("render", "scene.yaml", "--set", f"camera.position={position}")
+        assert pixels(name) == pytest.approx(pixels("out.png"), abs=0.004)
+
+
 def test_a_swing_goes_half_its_angle_to_each_side(cli, scene_file):
     cli("render", scene_file(BLOBS), "--orbit", 3, "--fps", 2, "-o", "orbit/%d.png")
     cli("render", "scene.yaml", "--orbit", 2, "--fps", 2, "--swing", 120, "-o", "swing/%d.png")
@@ -108,6 +128,14 @@ def test_keyframes_give_a_video_with_one_depth_range_or_a_still_of_the_first(cli
         ("scene.yaml --swing 90", "--swing: needs --orbit"),
         ("scene.yaml --orbit 1 --swing 0", "at most 360 degrees"),
         ("scene.yaml --orbit 1 --swing nan", "at most 360 degrees"),
+        ("scene.yaml --orbit 1 --swing round", "360 degrees, or full"),
+        ("scene.yaml --swing full", "--swing: needs --orbit"),
+        ("scene.yaml --elevation 91", "expected -90 to 90 degrees"),
+        ("scene.yaml --elevation nan", "expected -90 to 90 degrees"),
+        ("scene.yaml --elevation high", "expected -90 to 90 degrees"),
+        ("scene.yaml --set camera.elevation=-91", "camera.elevation"),
+        ("scene.yaml --set camera.swing=0", "camera.swing"),
+        ("flat.yaml --elevation 0", "--elevation: moves the camera, and this scene has no 3D objects"),
         ("scene.yaml --orbit 1e9", "at most 100,000 frames"),
         ("scene.yaml --orbit 1 --fps 0", "--fps: expected"),
         ("scene.yaml --orbit 1 --fps 60 -o a.gif", "at most 50 frames a second"),

@@ -279,6 +279,51 @@ def test_an_orbit_starts_at_the_camera_and_closes(load_3d, device, camera, quart
         assert_same_frame(scene.render(camera=path(time)), scene.render())
 
 
+@pytest.mark.parametrize(
+    ("camera", "position"),
+    [
+        ({"position": [5, 0, 1], "look_at": [1, 0, 1]}, [1 + 12**0.5, 2, 1]),
+        ({"position": [0, -4, 0], "look_at": [0, 0, 0], "up": "z"}, [0, -(12**0.5), 2]),
+        ({"position": [0, 4, 0], "look_at": [0, 0, 0]}, [0, 2, 12**0.5]),
+        ({"viewmat": [[2, 0, 0, 0], [0, -2, 0, 0], [0, 0, -2, 8], [0, 0, 0, 1]]}, [0, 2, 12**0.5]),
+    ],
+)
+def test_elevation_keeps_the_distance_and_the_azimuth(load_3d, device, camera, position):
+    scene = load_3d({"means": [0, 0, 0]}, camera={**camera, "elevation": 30})
+    path = camera_paths.orbit_path(get_camera(scene), scene.size, torch.device(device), 4)
+    assert camera_position(path(0)) == pytest.approx(position, abs=1e-9)
+    assert_same_frame(scene.render(camera=path(0)), scene.render())
+
+
+def test_a_view_from_straight_above_keeps_its_azimuth(load_3d):
+    camera = {"position": [4, 0, 0], "look_at": [0, 0, 0], "elevation": 90}
+    x, y = centroid(load_3d({"means": [1, 0, 0], "scales": 0.1}, camera=camera).render().alpha)
+    assert x == pytest.approx(24, abs=0.6) and y > 22
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_a_camera_that_is_framed_for_you_is_framed_from_its_elevation(load_3d, model):
+    rod = {"means": np.linspace([0, 0, -3], [0, 0, 3], 40), "scales": 0.1}
+    scene = load_3d(rod, camera={"model": model, "elevation": 80})
+    spec = get_camera(scene).resolve(scene.size)
+    _, y, z = np.subtract(spec.position, spec.look_at)
+    assert np.degrees(np.arctan2(y, z)) == pytest.approx(80)
+    rows = scene.render().alpha.amax(1) > 0.5
+    assert not rows[0] and not rows[-1] and rows.sum() > 20
+
+
+def test_elevation_moves_each_keyframe_and_is_saved_as_a_pose(load_3d, device, tmp_path):
+    keyframes = [{"time": 0}, {"time": 1, "position": [8, 0, 0]}]
+    scene = load_3d({"means": [0, 1, 0]}, camera={**FRONT, "keyframes": keyframes, "elevation": 30})
+    save_scene(scene, tmp_path)
+    saved = get_camera(renderkit.load(tmp_path, device=device))
+    assert saved.spec.elevation is None
+    for camera in (get_camera(scene), saved):
+        path = camera_paths.keyframe_path(camera, scene.size, torch.device(device))
+        assert camera_position(path(0)) == pytest.approx([0, 2, 12**0.5])
+        assert camera_position(path(1)) == pytest.approx([48**0.5, 4, 0])
+
+
 def test_keyframes_are_passed_smoothly_and_held_values_stay(load_3d, device):
     keyframes = [
         {"time": 1, "position": [0, 1, 4], "look_at": [0, 0, 0]},
