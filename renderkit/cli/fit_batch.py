@@ -170,7 +170,7 @@ def _fit(
 def _report_run(summary: dict[str, Any], folder: RunFolder, group: Ranks, console: Console) -> None:
     console.info(f"{folder.state_folder}: {_format_summary(summary)}")
     if swing := summary.get("swing"):
-        console.info(f"The photos do not go all round: `--orbit 6 --swing {swing}` keeps a video among them.")
+        console.info(f"The photos do not go all round, so `--orbit` defaults to `--swing {swing}`.")
     if curve := summary.get("tone_curve"):
         values = f"exposure {curve['exposure']:.3g}, white {curve['white']:.3g}"
         console.info(f"The photos are linear, so the run's colours are tone-mapped sRGB: {values}.")

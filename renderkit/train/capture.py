@@ -19,8 +19,9 @@ from renderkit.io.clouds import Cloud
 from renderkit.train.capture_views import LoadedView, checksum_numbers, load_views
 from renderkit.train.config import DEFAULT_HOLDOUT, DEFAULT_MAX_SIDE
 from renderkit.train.data import Dataset
+from renderkit.train.default_camera import default_camera
 from renderkit.train.init_points import parallax_depth
-from renderkit.train.normalize import azimuth_coverage, default_camera, find_normalization
+from renderkit.train.normalize import find_normalization
 
 # With fewer photos, all are needed for depth.
 _MIN_PHOTOS_TO_HOLD_OUT = 3
@@ -59,9 +60,6 @@ class LoadedCapture:
 
     def default_camera(self) -> tuple[dict[str, Any], tuple[int, int]]:
         return default_camera(self.train, self.to_capture)
-
-    def azimuth_coverage(self) -> int | None:
-        return azimuth_coverage(self.train, self.to_capture)
 
     @property
     def default_background(self) -> list[float]:

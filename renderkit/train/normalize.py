@@ -6,19 +6,11 @@ and map coordinates lose nothing in float32.
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from renderkit.geometry.camera_math import (
-    centers_and_forwards,
-    focus_point,
-    normalize,
-    span_to_fov,
-    transform_viewmat,
-)
+from renderkit.geometry.camera_math import centers_and_forwards, focus_point, normalize
 from renderkit.geometry.sim3 import Float64Array, Similarity
-from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV
 from renderkit.train.capture_views import LoadedView
 
 _X, _Y, _Z = np.eye(3)
@@ -31,10 +23,6 @@ _MAX_OFF_CENTER = 0.25
 _POINT_SAMPLES, _CAMERA_SAMPLES = 4000, 64
 # People hold a camera level, but tilt it. So the photos' own up is only a hint, with this weight.
 _UP_HINT = 0.02
-# The cosine within which a camera looks at the origin. An orbit from any other pivots this far ahead of it.
-_FACING, _PIVOT_AHEAD = 0.85, 0.1
-# In degrees: photos with no wider gap between them go all round, and any capture bears the smallest swing.
-_MAX_GAP, _MIN_SWING = 90, 10
 
 
 def find_normalization(
@@ -47,7 +35,7 @@ def find_normalization(
     If neither the points nor the cameras' axes tell the subject's depth, `measure_depth` is asked for it, in
     the units of a trial transform.
     """
-    centers, forwards = centers_and_forwards(np.stack([_aimed_viewmat(view) for view in views]))
+    centers, forwards = centers_and_forwards(np.stack([aimed_viewmat(view) for view in views]))
     radius = float(np.linalg.norm(centers - centers.mean(0), axis=1).max())
     in_one_spot = radius <= _ROUNDING * np.abs(centers).max()
     focus = None if in_one_spot else focus_point(centers, forwards)
@@ -66,38 +54,7 @@ def find_normalization(
     return Similarity(depth, upright.compose(_shortest_rotation(_Z, front, _Y)).quat, tuple(focus.tolist()))
 
 
-def default_camera(
-    views: Sequence[LoadedView], to_capture: Similarity
-) -> tuple[dict[str, Any], tuple[int, int]]:
-    """A level camera's keys and its image size, at the photo that best shows the subject."""
-    views = [view for view in views if view.source.face not in ("up", "down")] or views
-    viewmats = [transform_viewmat(_aimed_viewmat(view), to_capture) for view in views]
-    centers, forwards = centers_and_forwards(np.stack(viewmats))
-    facing = -(centers * forwards).sum(1) / np.linalg.norm(centers, axis=1).clip(min=1e-9)
-    best = int((2 * facing + forwards @ forwards.mean(0)).argmax())
-    intrinsics, position, is_sideways = views[best].intrinsics, centers[best], views[best].up[0]
-    look_at = np.zeros(3) if facing[best] > _FACING else position + _PIVOT_AHEAD * forwards[best]
-    width, height = intrinsics.size[::-1] if is_sideways else intrinsics.size
-    span = height / (intrinsics.fx if is_sideways else intrinsics.fy)
-    fov = min(max(span_to_fov(span, fisheye=intrinsics.model == "fisheye"), MIN_FOV), MAX_FOV - 1)
-    keys = {"model": intrinsics.model, "position": position.tolist(), "look_at": look_at.tolist(), "fov": fov}
-    return keys, (width, height)
-
-
-def azimuth_coverage(views: Sequence[LoadedView], to_capture: Similarity) -> int | None:
-    """The degrees about the default camera that have photos. None if they go all round, or face outwards."""
-    camera, _ = default_camera(views, to_capture)
-    viewmats = [transform_viewmat(view.source.viewmat, to_capture) for view in views]
-    x, _, z = np.vstack([camera["position"], centers_and_forwards(np.stack(viewmats))[0]]).T
-    azimuths = np.degrees(np.arctan2(x, z))
-    stops = np.append(np.sort((azimuths - azimuths[0]) % 360), 360)
-    gaps = np.flatnonzero(np.diff(stops) > _MAX_GAP)
-    if any(camera["look_at"]) or not len(gaps) or any(view.source.face for view in views):
-        return None
-    return max(round(2 * min(stops[gaps[0]], 360 - stops[gaps[-1] + 1])), _MIN_SWING)
-
-
-def _aimed_viewmat(view: LoadedView) -> Float64Array:
+def aimed_viewmat(view: LoadedView) -> Float64Array:
     """The view matrix, which for an off-axis crop is rotated to look through the centre of the photo."""
     intrinsics = view.intrinsics
     offset = np.divide(intrinsics.size, 2) - (intrinsics.cx, intrinsics.cy)
@@ -122,7 +79,7 @@ def _median_depth(points: Float64Array, views: Sequence[LoadedView]) -> float | 
     """The median over the cameras of the median depth of the points that each has in view."""
     points, depths = points[:: len(points) // _POINT_SAMPLES + 1], []
     for view in views[:: len(views) // _CAMERA_SAMPLES + 1]:
-        viewmat, intrinsics = _aimed_viewmat(view), view.intrinsics
+        viewmat, intrinsics = aimed_viewmat(view), view.intrinsics
         width, height = intrinsics.size
         with np.errstate(over="ignore", invalid="ignore"):  # a point that overflows is out of view
             x, y, z = (points @ viewmat[:3, :3].T + viewmat[:3, 3]).T

@@ -1,5 +1,6 @@
 """One fit from beginning to end: reading, initialising or resuming, training, scoring and saving."""
 
+import copy
 import math
 import time
 import warnings
@@ -135,6 +136,7 @@ def run_fit(
             if video and not (video.is_file() and has_mark(video, kind)):
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
             run.trainer.backend.finish(ended=False)
+            run.set_final_camera(run.trainer.scene)
             return FitResult(run.trainer.scene.requires_grad_(), summary)
         run.video = plan_timelapse(video, kind, folder, checkpoint, inputs, overwrite=overwrite)
         if not folder:
@@ -270,12 +272,13 @@ class _Run:
             self.ended = None if self.trainer.stopped == "interrupted" else self.trainer.stopped
         self.save(self.trainer)  # first, in case scoring runs out of memory
         with folder.staged_results(finished=bool(self.ended)) if folder else nullcontext() as staging:
+            fitted = copy.copy(self.trainer.scene)  # it keeps the camera of the timelapse's other frames
             result = self._evaluate_and_export(staging)
             if timelapse and self.video:
                 write = partial(
                     timelapse.write,
                     policy=self.video.policy,
-                    scene=result.scene,
+                    scene=fitted,
                     step=result.summary["steps"],
                 )
                 if staging and self.video.is_result:
@@ -283,6 +286,18 @@ class _Run:
                 elif self.ended or not (folder and folder.is_replacing):
                     write(self.video.path)
         return result
+
+    def set_final_camera(self, scene: Scene) -> None:
+        """Gives a capture's fitted scene the camera that its run stores."""
+        if not (capture := self.setup.data.capture):
+            return
+        if self.checkpoint and self.checkpoint.written_by_0_1 and self.checkpoint.finished:
+            from renderkit.train.run.v1_inputs import restore_v1_camera
+
+            restore_v1_camera(scene, capture)
+        from renderkit.train.default_camera import frame_subject  # late, so that an image's fit starts sooner
+
+        frame_subject(scene, capture.train, capture.to_capture)
 
     def _evaluate_and_export(self, staging: Path | None) -> FitResult:
         """Scores the scene, and writes the results to `staging`."""
@@ -292,6 +307,7 @@ class _Run:
             evaluator, summary = self.trainer.evaluator(), self._summarize(self.trainer)
             del self.trainer  # its memory, before scoring takes its own
             scene = evaluator.scene.requires_grad_()
+            self.set_final_camera(scene)
             if staging:
                 save_scene(scene, staging, submit)
             if evaluator.data.target:

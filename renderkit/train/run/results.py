@@ -24,7 +24,7 @@ from renderkit.io.threads import Submit, background_pool
 from renderkit.io.writing import RENDER_KIND, OutputPolicy, write_text
 from renderkit.ops import Camera
 from renderkit.scene.export import scene_splats
-from renderkit.scene.module import render_image
+from renderkit.scene.module import get_camera, render_image
 from renderkit.scene.source import CAMERAS_FILE, SCENE_FILE, SPLATS_FILE
 from renderkit.train.capture_views import LoadedView
 from renderkit.train.config import DEFAULT_HOLDOUT
@@ -102,7 +102,7 @@ def export_capture_results(
         "ssim": scores["ssim"],
         "fit_psnr": evaluator.fit_psnr(),
         "size": list(scene.size),
-        "swing": capture.azimuth_coverage(),
+        "swing": round(camera.spec.swing) if (camera := get_camera(scene)) and camera.spec.swing else None,
         "views": len(capture.train),
         "held_out": len(capture.test),
         **({"tone_curve": asdict(tone_curve)} if tone_curve else {}),

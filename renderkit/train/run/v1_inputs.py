@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,11 +32,13 @@ from renderkit.primitives.gaussians3d import model as gaussians3d
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Gaussians3DSpec
 from renderkit.scene.build import assemble_scene, read_objects
 from renderkit.scene.framing import SceneBounds, sample_world_spheres
-from renderkit.scene.module import Scene, get_camera, get_color_space
+from renderkit.scene.module import Scene, get_background, get_camera, get_color_space, rebuild, resize
 from renderkit.scene.serialization import read_object
 from renderkit.scene.source import SceneSource
-from renderkit.train.capture import Split, capture_fingerprint, default_background
+from renderkit.train.capture import LoadedCapture, Split, capture_fingerprint, default_background
 from renderkit.train.capture_views import LoadedView
+from renderkit.train.default_camera import default_camera
+from renderkit.train.frusta import Frusta
 from renderkit.train.init_points import PARALLAX_DEPTHS
 from renderkit.train.normalize import find_normalization
 from renderkit.train.trainer import Trainer
@@ -44,6 +47,8 @@ _PLY_READERS = {"ply": plain_ply.decode_ply, "compressed ply": compressed_ply.de
 _UNREAD_COLUMNS = ("filter_3D", "opacity_linear")
 # For framing: a Gaussian's radius in sigmas, and the least opacity that counts.
 _SIGMAS, _MIN_OPACITY = 2.5, 1 / 255
+# The cosine within which a capture's camera looked at the origin, and how far ahead any other looked.
+_FACING, _PIVOT_AHEAD = 0.85, 0.1
 # In dB. The log's last score is some steps old, and one above the second is lost in rounding to 8 bits.
 _MAX_DROP, _MAX_COMPARED = 2.0, 45.0
 # Values that score less are a poor start: the primitives lie where the target is not, and densify no more.
@@ -135,6 +140,23 @@ def build_v1_scene(source: SceneSource, device: torch.device, default_size: tupl
         models = (model for _, model in scene.objects.items() if isinstance(model, Primitive3D))
         camera.bounds = SceneBounds.union(map(_bounds, models))
     return scene.to(device)
+
+
+def restore_v1_camera(scene: Scene, capture: LoadedCapture) -> None:
+    """Gives a capture's finished fit the camera of its results, which its checkpoint does not hold.
+
+    That stood at the photo that best faced the origin.
+    """
+    camera, frusta = get_camera(scene), Frusta.from_views(capture.train, capture.to_capture)
+    assert camera
+    centers, forwards = frusta.centers, frusta.forwards
+    facing = -(centers * forwards).sum(1) / np.linalg.norm(centers, axis=1).clip(min=1e-9)
+    best = int((2 * facing + forwards @ forwards.mean(0)).argmax())
+    look_at = np.zeros(3) if facing[best] > _FACING else centers[best] + _PIVOT_AHEAD * forwards[best]
+    keys, size = default_camera([capture.train[best]], capture.to_capture)
+    keys.update(position=centers[best].tolist(), look_at=look_at.tolist(), swing=None)
+    resize(scene, size)
+    rebuild(scene, camera.spec.model_copy(update=keys), get_background(scene))
 
 
 def _read_object(path: Path, name: str, spec: ObjectSpec) -> tuple[dict[str, Any], Arrays]:
