@@ -190,11 +190,14 @@ def _covered_arc(azimuths: Float64Array) -> tuple[float, int | None]:
 
 
 def _center(subject: Float64Array, lens: _Lens, frusta: Frusta) -> Float64Array:
-    """The centre of the subject's AABB, raised or lowered until an orbit shows as much above it as below."""
+    """The subject's centre: halfway between that of its AABB and that of its image in an orbit.
+
+    The first is too high if no photo saw its underside, and the second too low if it includes a pedestal.
+    """
     center: Float64Array = np.percentile(subject, _PERCENTILES, axis=0).mean(0)
     orbit = _orbit_about(center, frusta)
-    top, bottom = _image_bounds(subject, orbit, lens)[:, 1]
-    center[1] -= (top + bottom) / 2 * orbit.distance * math.cos(math.radians(orbit.elevation))
+    below_axis = _image_bounds(subject, orbit, lens)[:, 1].mean() * orbit.distance
+    center[1] -= below_axis * math.cos(math.radians(orbit.elevation)) / 2
     return center
 
 
@@ -210,9 +213,11 @@ def _image_bounds(subject: Float64Array, orbit: _Orbit, lens: _Lens) -> Float64A
 def _widening(subject: Float64Array, orbit: _Orbit, lens: _Lens, frusta: Frusta) -> float:
     """The factor on the lens's span at which the subject fits throughout the orbit.
 
-    It stops where the image's edges would leave what the photos saw.
+    On an arc it stops where the image's edges would leave what the photos saw.
     """
     needed = max((np.abs(_image_bounds(subject, orbit, lens)) / lens.half_extent).max() / _FILL_FRACTION, 1)
+    if orbit.swing is None:
+        return float(min(needed, _WIDENINGS[-1]))
     to_edges = orbit.distance * lens.half_extent[:, None] * orbit.viewmat()[:2, :3]
     to_edges = np.concatenate([to_edges, -to_edges])
     is_seen = np.all(

@@ -28,8 +28,8 @@ _MAX_POINTS, _MIN_POINTS = 12_000, 100
 _MIN_RELIEF, _MAX_DEPTH_STEP = 0.08, 0.15
 # The depth of anything fainter, such as the haze that a fit starts from, is not that of a surface.
 _SOLID_ALPHA = 0.9
-# The fraction of the views that have any part of the subject in their foreground.
-_MIN_VOTES = 0.5
+# A point of the subject is in the foreground of these fractions of all views, and of those that frame it.
+_MIN_VOTES, _MIN_UNCROPPED_VOTES = 0.35, 0.6
 # In distances from the cameras to the origin: the subject's largest radius, and the side of a voxel. Voxels
 # that touch belong to one cluster.
 _MAX_RADIUS, _VOXEL = 0.75, 0.03
@@ -46,7 +46,8 @@ def find_subject(scene: Scene, frusta: Frusta) -> Float64Array | None:
     points = points[np.linalg.norm(points, axis=1) < _MAX_RADIUS * distance]
     points = points[:: len(points) // _MAX_POINTS + 1]
     votes = [foreground.covers(xy) for foreground, xy in zip(foregrounds, frusta.locate(points), strict=True)]
-    points = points[np.mean(votes, 0) >= _MIN_VOTES]
+    needed = np.maximum(_MIN_VOTES, _MIN_UNCROPPED_VOTES * frusta.contain(points).mean(0))
+    points = points[np.mean(votes, 0) >= needed]
     return points[_largest_cluster(points, _VOXEL * distance)] if len(points) >= _MIN_POINTS else None
 
 
