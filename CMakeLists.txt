@@ -16,6 +16,11 @@ target_compile_definitions(_native PRIVATE
 target_compile_options(_native PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:-O3;-Wall;-Wno-psabi;-fopenmp-simd;-fno-math-errno;-fno-trapping-math>")
 
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(FILTER sources INCLUDE REGEX "_avx512\\.cpp$")
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-mavx512dq;-mavx512vl;-mfma")
+endif()
+
 # For .ci/sanitize. The instrumented kernels take far longer to compile at -O3.
 option(RENDERKIT_SANITIZE "Check the CPU code with ASan and UBSan" OFF)
 if(RENDERKIT_SANITIZE)

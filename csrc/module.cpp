@@ -41,7 +41,7 @@ NB_MODULE(_native, module) {
   nb::set_leak_warnings(false);  // an object that a traceback holds until exit is no leak
   module.attr("cuda_version") = RK_CUDA_VERSION;
   module.attr("cuda_architectures") = RK_CUDA_ARCHITECTURES;
-  module.attr("simd") = uses_avx2() ? "AVX2" : "portable";
+  module.attr("simd") = uses_avx512() ? "AVX-512" : uses_avx2() ? "AVX2" : "portable";
 #ifdef _OPENMP
   module.attr("threaded") = true;
 #else

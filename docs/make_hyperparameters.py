@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from renderkit.train import Dataset, ParamGroup, Strategy, initialize
+from renderkit.train import Dataset, MCMCStrategy, ParamGroup, SplitStrategy, Strategy, initialize
 from renderkit.train.param_groups import GROUPS_ON_IMAGE, GROUPS_ON_VIEWS
 from renderkit.train.strategies import (
     CAPTURE_PRESETS,
@@ -42,8 +42,11 @@ def _learning_rates() -> Rows:
         of_preset = preset_strategy(kind, on_image=True).param_groups(model, data, 16)
         for row, key in enumerate(key for key in on_image if key in model.PARAMETERS):
             view_group, preset_group = on_views.get(key), of_preset.get(key)
+            split_lr = SplitStrategy.LEARNING_RATES.get(key) if kind == "gaussians3d" else None
             values = (
-                view_group and view_group.lr,
+                f"{split_lr:g} ({view_group.lr:g})"
+                if split_lr and view_group
+                else view_group and view_group.lr,
                 view_group and view_group.lr_final_factor,
                 preset_group and preset_group.lr,
                 on_image[key].lr,
@@ -70,13 +73,14 @@ def _field_docstrings(strategy: Strategy) -> dict[str, str]:
 
 def _strategies(*, on_image: bool) -> Rows:
     kinds = IMAGE_PRESETS if on_image else CAPTURE_PRESETS
-    strategies = [
-        *(preset_strategy(kind, on_image=on_image) for kind in kinds),
-        finetuning_strategy(on_image=on_image),
-    ]
-    yield ["Key", *(f"`{kind}`" for kind in kinds), "No count", "Meaning"]
+    presets = {f"`{kind}`": preset_strategy(kind, on_image=on_image) for kind in kinds}
+    if not on_image:
+        presets["`gaussians3d`, MCMC"] = MCMCStrategy()
+    strategies = [*presets.values(), finetuning_strategy(on_image=on_image)]
+    yield ["Key", *presets, "No count", "Meaning"]
     columns = [*map(strategy_values, strategies)]
     meanings = {key: text for one in strategies[::-1] for key, text in _field_docstrings(one).items()}
+    meanings["name"] = "Chooses between the strategies for 3D Gaussians."
     for key in dict.fromkeys(key for column in columns for key in column):
         yield [f"`{key}`", *(_format(column.get(key)) for column in columns), meanings[key]]
 

@@ -72,16 +72,20 @@ class adam:
             self,
             end: int,
             activation: int,
+            sparse: bool,
             lr: float,
             lr_final_factor: float,
             lr_scales: In[float32] | None,
+            min_values: In[float32] | None,
             min_value: float,
             max_value: float,
             l1_weight: float,
+            smooth_l1_weight: float,
         ) -> None:
             """
             Adds the floats up to `end` as a group. `activation` is 0 for none, 1 for exp and 2 for
-            sigmoid. `lr_scales` has a factor on `lr` for each float, and is read at every step.
+            sigmoid. `lr_scales` and `min_values` have a factor on `lr` and a lower bound for each
+            float, and are read at every step.
             """
 
         def prepare_step(self, step_number: int, lr_scale: float, progress: float) -> adam.Step:
@@ -394,6 +398,11 @@ class gaussians3d:
             and leaves the lists empty if they are too small.
             """
 
+        def segment_bytes(self) -> int:
+            """
+            Returns the bytes of `segments`, which may be 0. With them, `backward` splits long lists.
+            """
+
         def forward(
             self,
             lists: Out[int32],
@@ -401,6 +410,7 @@ class gaussians3d:
             alpha: Out[float32],
             depth: Out[float32],
             states: Out[float32],
+            segments: Out[uint8] | None,
         ) -> None:
             """
             Writes `color` (images, height, width, channels), `alpha`, `depth`, and the `state_planes`
@@ -417,6 +427,7 @@ class gaussians3d:
             grad_alpha: In[float32] | None,
             grad_depth: In[float32] | None,
             states: In[float32],
+            segments: Out[uint8] | None,
             lists: Out[int32],
             grad_splats: Out[float32],
             grad_colors: Out[float32] | None,
@@ -434,6 +445,8 @@ class gaussians3d:
             device: Device,
             params: Sequence[Out[float32]],
             grads: Sequence[Out[float32]],
+            exposure: In[float32] | None,
+            grad_exposure: Out[float32] | None,
             max_isects: Out[int64],
             overflowed: Out[float32],
             antialiased: bool,
@@ -443,7 +456,7 @@ class gaussians3d:
         ) -> None:
             """
             `params` and `grads` are each means, quats, scales, opacities, base colours and SH, with a
-            row for each Gaussian.
+            row for each Gaussian. `exposure` is (views, 2, 3).
             """
 
         def workspace_bytes(self, device: Device, width: int, height: int, capacity: int) -> int:
@@ -454,6 +467,7 @@ class gaussians3d:
         def forward_backward(
             self,
             photo: ssim.PhotometricLoss,
+            view: int,
             viewmat: In[float32],
             intrinsics: In[float32],
             camera_model: int,
@@ -463,8 +477,8 @@ class gaussians3d:
             adam_step: adam.Step | None,
         ) -> None:
             """
-            Overwrites `grads` for one view, and sets `overflowed` if the tile lists overflow. On a GPU,
-            the SH group of `adam_step` is applied instead of writing its gradient.
+            Overwrites `grads` and `grad_exposure` for one view, and sets `overflowed` if the tile lists
+            overflow. The SH group of `adam_step` is applied instead of writing its gradient.
             """
 
     class NoiseInjector:

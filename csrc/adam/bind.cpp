@@ -30,15 +30,19 @@ class Adam {
                    epsilon};
   }
 
-  void add_param_group(size_t end, int activation, float lr, float lr_final_factor, OptionalInput lr_scales,
-                       float min_value, float max_value, float l1_weight) {
+  void add_param_group(size_t end, int activation, bool sparse, float lr, float lr_final_factor,
+                       OptionalInput lr_scales, OptionalInput min_values, float min_value, float max_value,
+                       float l1_weight, float smooth_l1_weight) {
     const size_t begin = step_.groups.empty() ? 0 : step_.groups.back().end;
     if (end < begin || end > size_ || end % kAlignment || size_ % kAlignment) {
       throw std::invalid_argument("a parameter group does not fit the state");
     }
     step_.groups.push_back({begin, end, checked_data(lr_scales, end - begin, device_, "lr_scales"),
-                            Activation(activation), lr, min_value, max_value, l1_weight});
-    lr_final_factors_.push_back(lr_final_factor), lr_scales_.push_back(lr_scales);
+                            checked_data(min_values, end - begin, device_, "min_values"),
+                            Activation(activation), sparse, lr, min_value, max_value, l1_weight,
+                            smooth_l1_weight});
+    lr_final_factors_.push_back(lr_final_factor), keep_alive_.push_back(lr_scales),
+        keep_alive_.push_back(min_values);
   }
 
   // Steps are numbered from 1.
@@ -61,7 +65,7 @@ class Adam {
   size_t size_;
   Step step_;
   std::vector<double> lr_final_factors_;
-  std::vector<OptionalInput> lr_scales_;
+  std::vector<OptionalInput> keep_alive_;
 };
 
 // Launches the kernel once for each batch of adjacent groups. Only the first launch counts the step.
@@ -87,10 +91,12 @@ void bind(nb::module_ module) {
            "epsilon"_a,
            "`state` is (3, size): parameters, exp_avg, exp_avg_sq. `grads` is (size + 1,), and a nonzero "
            "last float skips the step.")
-      .def("add_param_group", &Adam::add_param_group, "end"_a, "activation"_a, "lr"_a, "lr_final_factor"_a,
-           "lr_scales"_a.none(), "min_value"_a, "max_value"_a, "l1_weight"_a,
+      .def("add_param_group", &Adam::add_param_group, "end"_a, "activation"_a, "sparse"_a, "lr"_a,
+           "lr_final_factor"_a, "lr_scales"_a.none(), "min_values"_a.none(), "min_value"_a, "max_value"_a,
+           "l1_weight"_a, "smooth_l1_weight"_a,
            "Adds the floats up to `end` as a group. `activation` is 0 for none, 1 for exp and 2 for sigmoid. "
-           "`lr_scales` has a factor on `lr` for each float, and is read at every step.")
+           "`lr_scales` and `min_values` have a factor on `lr` and a lower bound for each float, and are "
+           "read at every step.")
       .def("prepare_step", &Adam::prepare_step, "step_number"_a, "lr_scale"_a, "progress"_a,
            nb::keep_alive<0, 1>(),
            "Returns a step, numbered from 1, with each group's learning rate times `lr_scale * "

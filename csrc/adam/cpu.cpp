@@ -20,9 +20,11 @@ void Kernels<Cpu>::run(const GroupBatch& shared) const {
       for (; at < vmin(end, group.end); at += kLanes) {
         VFloat lr = broadcast<VFloat>(group.lr);
         if (group.lr_scales) lr *= load(group.lr_scales + (at - group.begin));
+        const VFloat min_value = group.min_values ? load(group.min_values + (at - group.begin))
+                                                  : broadcast<VFloat>(group.min_value);
         VFloat param = load(state.params + at), m1 = load(state.exp_avg + at),
                m2 = load(state.exp_avg_sq + at);
-        state.update(group, lr, load(state.grads + at), param, m1, m2);
+        state.update(group, lr, min_value, load(state.grads + at), param, m1, m2);
         store(state.params + at, param), store(state.exp_avg + at, m1), store(state.exp_avg_sq + at, m2);
       }
     }

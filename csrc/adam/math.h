@@ -12,19 +12,24 @@
 
 namespace rk::adam {
 
-// A group starts at a multiple of kAlignment floats. A CUDA thread updates kVectorSize of them.
-constexpr int kAlignment = 8, kVectorSize = 4;
+// A group starts at a multiple of this many floats.
+constexpr int kAlignment = 8;
+
+constexpr float kSmoothL1Beta = 0.01f;
 
 enum class Activation { kIdentity, kExp, kSigmoid };
 
 // One array of parameters, with its own learning rate and clamp.
 struct ParamGroup {
   size_t begin, end;
-  const float* lr_scales;  // a factor on `lr` for each parameter, from `begin` on; null for none
+  const float* lr_scales;   // a factor on `lr` for each parameter, from `begin` on; null for none
+  const float* min_values;  // likewise, a bound that replaces `min_value`
   Activation activation;
+  bool sparse;  // whether a parameter whose gradient is zero keeps its value and its moments
   float lr;
   float min_value, max_value;  // a parameter that starts outside them only gets no further out
   float l1_weight;             // the loss gains this times each parameter, on top of the given gradient
+  float smooth_l1_weight;      // and this times its smooth L1 loss (PyTorch), with kSmoothL1Beta
 };
 
 // The buffers and hyperparameters that all parameter groups share.
@@ -38,11 +43,16 @@ struct AdamState {
   // Updates one parameter and its moments `m1` and `m2`. A gradient that is not finite, or whose square would
   // not be, counts as zero.
   template <class T>
-  RK_HD void update(const ParamGroup& group, T lr, T grad_activated, T& param, T& m1, T& m2) const {
+  RK_HD void update(const ParamGroup& group, T lr, T min_value, T grad_activated, T& param, T& m1,
+                    T& m2) const {
+    const T old_param = param, old_m1 = m1, old_m2 = m2;
     // A sigmoid steps from within this range: nearer to 1, float32 would round its steps away.
     constexpr float kMaxGradient = 1e18f, kMinSigmoid = 1e-6f, kMaxSigmoid = 0.9999f;
     const bool is_sigmoid = group.activation == Activation::kSigmoid;
     T value = param, grad = grad_activated * grad_scale + group.l1_weight;
+    if (group.smooth_l1_weight != 0.f)
+      grad +=
+          group.smooth_l1_weight * clamp(param * (1 / kSmoothL1Beta), broadcast<T>(-1.f), broadcast<T>(1.f));
     if (is_sigmoid) value = clamp(value, broadcast<T>(kMinSigmoid), broadcast<T>(kMaxSigmoid));
     if (group.activation == Activation::kExp) grad *= value;
     if (is_sigmoid) grad *= value * (1.f - value);
@@ -58,14 +68,31 @@ struct AdamState {
       updated = delta <= 0.f ? vmin(updated, param) : updated;
       updated = delta >= 0.f ? vmax(updated, param) : updated;
     }
-    param = clamp(updated, vmin(param, broadcast<T>(group.min_value)),
-                  vmax(param, broadcast<T>(group.max_value)));
+    param = clamp(updated, vmin(param, min_value), vmax(param, broadcast<T>(group.max_value)));
+    if (group.sparse) {
+      const auto is_zero = grad_activated == 0.f;
+      param = is_zero ? old_param : param, m1 = is_zero ? old_m1 : m1, m2 = is_zero ? old_m2 : m2;
+    }
   }
 };
 
-// One group's part of a step, fused into the kernel that computes its gradient. `params` is null for none.
+// A plain group's part of a step, fused into the kernel that computes its gradient. `params` is null for
+// none.
 struct GroupStep : AdamState {
-  ParamGroup group;
+  float lr;
+
+  // Whether a group is sparse, with one learning rate and no activation, clamp or penalty.
+  static bool is_plain(const ParamGroup& group) {
+    return group.sparse && group.activation == Activation::kIdentity && !group.lr_scales &&
+           !group.min_values && group.min_value == -INFINITY && group.max_value == INFINITY &&
+           group.l1_weight == 0.f && group.smooth_l1_weight == 0.f;
+  }
+
+  template <class T>
+  RK_HD void update_plain(T grad, T& param, T& m1, T& m2) const {
+    const ParamGroup group = {.sparse = true, .max_value = INFINITY};
+    update(group, broadcast<T>(lr), broadcast<T>(-INFINITY), grad, param, m1, m2);
+  }
 };
 
 // The adjacent groups that one kernel launch updates.
@@ -85,13 +112,13 @@ struct Step {
   std::vector<ParamGroup> groups;
 
   // Removes the group that starts at `first` from this step and returns it, provided that others remain and
-  // that it has one learning rate. Otherwise the result is empty.
+  // that it is plain. Otherwise the result is empty.
   GroupStep split_off(const float* first) {
     const auto group = std::find_if(groups.begin(), groups.end(), [&](const ParamGroup& group) {
-      return state.params + group.begin == first && group.begin < group.end && !group.lr_scales;
+      return state.params + group.begin == first && group.begin < group.end && GroupStep::is_plain(group);
     });
     if (group == groups.end() || groups.size() < 2) return {};
-    GroupStep step = {state, *group};
+    GroupStep step = {state, group->lr};
     step.params += group->begin, step.exp_avg += group->begin, step.exp_avg_sq += group->begin;
     groups.erase(group);
     return step;

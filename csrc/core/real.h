@@ -40,6 +40,16 @@ RK_HD float vsin(float x) { return sinf(x); }
 RK_HD float vcos(float x) { return cosf(x); }
 #endif
 
+// A product that the GPU's compiler does not fuse with a sum, so that it rounds alike wherever it is used.
+template <class T>
+RK_HD T multiply_rn(T a, T b) {
+#ifdef __CUDA_ARCH__
+  return __fmul_rn(a, b);
+#else
+  return a * b;
+#endif
+}
+
 // 2^x. For an x under -126 the result may be anything.
 RK_HD float vexp2(float x) { return exp2f(x); }
 

@@ -31,6 +31,17 @@ class CpuRunner {
     *total = all;
   }
 
+  template <int N, class Add>
+  int partial_sums(int count, float* partials, Add add) const {
+    const int grain = vmax(kGrain, ceil_div(count, kMaxPartials));
+    parallel_ranges(threads_, count, grain, [&](int begin, int end) {
+      float sums[N] = {};
+      for (int i = begin; i < end; ++i) add(i, sums);
+      std::memcpy(partials + begin / grain * N, sums, sizeof sums);
+    });
+    return ceil_div(count, grain);
+  }
+
  private:
   static constexpr int kGrain = 8192;
   int threads_;

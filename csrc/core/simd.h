@@ -46,14 +46,24 @@ RK_HD void for_each_bit(unsigned bits, Visit visit) {
   for (; bits; bits &= bits - 1) visit(__builtin_ctz(bits));
 }
 
-// 2^x for x in [-126, 127], to a relative 2e-7. The rounded x is shifted into the exponent, and a minimax
-// polynomial covers the remaining [-0.5, 0.5].
-RK_HD VFloat vexp2(VFloat x) {
-  const VFloat rounded = x + kRoundingMagic, f = x - (rounded - kRoundingMagic);
-  const VFloat high = 5.55073375e-2f + f * (9.67151264e-3f + f * 1.32647272e-3f);
-  const VFloat power = 1.f + f * (6.93146978e-1f + f * (2.40222421e-1f + f * high));
-  return VFloat(VUint(power) + (VUint(rounded) << 23));
+// 2^f for f in [-0.5, 0.5], to a relative 2e-7: a minimax polynomial.
+template <class V>
+RK_HD V exp2_polynomial(V f) {
+  const V high = 5.55073375e-2f + f * (9.67151264e-3f + f * 1.32647272e-3f);
+  return 1.f + f * (6.93146978e-1f + f * (2.40222421e-1f + f * high));
 }
+
+// 2^x for x in [-126, 127]. The rounded x is shifted into the exponent.
+RK_HD VFloat vexp2(VFloat x) {
+  const VFloat rounded = x + kRoundingMagic;
+  return VFloat(VUint(exp2_polynomial(x - (rounded - kRoundingMagic))) + (VUint(rounded) << 23));
+}
+
+// A vector of eight lanes with the same sum; see simd16.h.
+RK_HD VFloat fold_to_8(VFloat v) { return v; }
+
+// Whether the mask is set in every lane.
+RK_HD bool all_lanes(VInt mask) { return !movemask(~mask); }
 
 // The sum of the lanes, in a fixed order.
 RK_HD float reduce_add(VFloat v) { return ((v[0] + v[1]) + (v[2] + v[3])) + ((v[4] + v[5]) + (v[6] + v[7])); }

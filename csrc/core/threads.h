@@ -13,15 +13,22 @@ namespace rk {
 
 #ifdef __x86_64__
 
-// RENDERKIT_PORTABLE=1 runs the baseline code, so that it can be tested on any machine.
-inline bool wants_portable() {
-  const char* setting = std::getenv("RENDERKIT_PORTABLE");
+// Two variables turn instruction sets off, so that the code for the others can be tested on any machine.
+inline bool is_set(const char* variable) {
+  const char* setting = std::getenv(variable);
   return setting && setting[0] == '1';
 }
 
 inline bool uses_avx2() {
   static const bool chosen =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && !wants_portable();
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && !is_set("RENDERKIT_PORTABLE");
+  return chosen;
+}
+
+// Whether to call the functions of the *_avx512.cpp files.
+inline bool uses_avx512() {
+  static const bool chosen = uses_avx2() && __builtin_cpu_supports("avx512dq") &&
+                             __builtin_cpu_supports("avx512vl") && !is_set("RENDERKIT_NO_AVX512");
   return chosen;
 }
 
@@ -46,6 +53,7 @@ class FlushSubnormals {
 #else
 
 inline bool uses_avx2() { return false; }
+inline bool uses_avx512() { return false; }
 
 #endif
 

@@ -72,6 +72,40 @@ __global__ void find_tile_offsets(TileLists lists, int tiles, const int* count) 
   if (lane_id() == 0 && tile > 0) lists.ends[tile - 1] = low;
 }
 
+// A counting sort of the tiles by their lists' lengths, to a quarter of an octave. The rasteriser starts the
+// long lists first, so that it does not end by waiting for them. No result depends on the order.
+__global__ void __launch_bounds__(kMaxBlockSize) order_tiles(TileLists lists, int tiles) {
+  constexpr int kBucketsPerLane = 4, kBuckets = kBucketsPerLane * kWarpSize,
+                kTilesPerThread = kMaxOrderedTiles / kMaxBlockSize;
+  __shared__ int counts[kBuckets];
+  if (threadIdx.x < kBuckets) counts[threadIdx.x] = 0;
+  int buckets[kTilesPerThread], ranks[kTilesPerThread];
+#pragma unroll
+  for (int k = 0; k < kTilesPerThread; ++k) {
+    const int tile = k * kMaxBlockSize + threadIdx.x;
+    if (tile >= tiles) break;
+    buckets[k] = kBuckets - 1 - int(4 * log2f(1.f + (lists.starts[tile + 1] - lists.starts[tile])));
+  }
+  __syncthreads();
+#pragma unroll
+  for (int k = 0; k < kTilesPerThread; ++k) {
+    if (k * kMaxBlockSize + threadIdx.x < tiles) ranks[k] = atomicAdd(counts + buckets[k], 1);
+  }
+  __syncthreads();
+  if (threadIdx.x < kWarpSize) {
+    int *own = counts + kBucketsPerLane * threadIdx.x, total = 0;
+    for (int k = 0; k < kBucketsPerLane; ++k) total += own[k];
+    int end = warp_inclusive_sum(total);
+    for (int k = kBucketsPerLane - 1; k >= 0; --k) own[k] = end -= own[k];
+  }
+  __syncthreads();
+#pragma unroll
+  for (int k = 0; k < kTilesPerThread; ++k) {
+    const int tile = k * kMaxBlockSize + threadIdx.x;
+    if (tile < tiles) lists.order[counts[buckets[k]] + ranks[k]] = tile;
+  }
+}
+
 __global__ void record_overflow(OverflowStatus overflow, const unsigned long long* num_isects, int capacity) {
   overflow.update(*num_isects, capacity);
 }
@@ -155,6 +189,7 @@ void CudaTileBinning::sort_by_tile(const Stream& stream, const CudaRadixSort& so
   sort.run(stream, false);
   stream.launch(find_tile_offsets, (int64_t(grid_.tiles()) + 1) * kWarpSize, lists, grid_.tiles(),
                 &sort.lookback->num_kept);
+  if (lists.order) stream.launch_blocks(order_tiles, 1, kMaxBlockSize, lists, grid_.tiles());
 }
 
 }  // namespace rk

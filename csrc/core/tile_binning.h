@@ -95,20 +95,31 @@ class TileRow {
   Span patches_[kPatchesY];
 };
 
+constexpr int kMaxOrderedTiles = 8192;
+
 // The sorted intersections, in one allocation. Tile t's list is the indices [starts[t], starts[t + 1]).
 struct TileLists {
   int* starts;
-  int* ends;  // GPU only, where entries may be culled from a list: the index after its last entry
+  int* ends;   // GPU only, where entries may be culled from a list: the index after its last entry
+  int* order;  // GPU only: the tiles, those with long lists first. Null if there are too many to need that.
   KeyIdArrays isects;
   int capacity;
 
-  static size_t size(const TileGrid& grid, int capacity) { return 2 * (grid.tiles() + size_t(capacity)) + 1; }
+  static size_t size(const TileGrid& grid, int capacity) {
+    return 2 * (grid.tiles() + size_t(capacity)) + 1 + order_size(grid);
+  }
 
   TileLists(const TileGrid& grid, int* memory, size_t size)
-      : starts(memory), ends(starts + grid.tiles() + 1), capacity(int(size / 2 - grid.tiles())) {
-    int* keys = ends + grid.tiles();
+      : starts(memory),
+        ends(starts + grid.tiles() + 1),
+        order(order_size(grid) ? ends + grid.tiles() : nullptr),
+        capacity(int((size - TileLists::size(grid, 0)) / 2)) {
+    int* keys = ends + grid.tiles() + order_size(grid);
     isects = {reinterpret_cast<uint32_t*>(keys), keys + capacity};
   }
+
+ private:
+  static int order_size(const TileGrid& grid) { return grid.tiles() <= kMaxOrderedTiles ? grid.tiles() : 0; }
 };
 
 // What `bin_with_capacity` reports to its caller, in device memory. The values only ever increase.

@@ -149,14 +149,16 @@ class RasterizerBinding {
     });
   }
 
+  size_t segment_bytes() const { return arena_bytes<SegmentPool>(device_, in_.grid, in_.channels); }
+
   void forward(Array<int> list_memory, Array<float> color, Array<float> alpha, Array<float> depth,
-               Array<float> states) const {
+               Array<float> states, std::optional<Workspace> segments) const {
     const size_t pixels = in_.grid.pixels();
     const TileLists lists = checked_lists(list_memory);
     const RasterizeOutputs out = {checked_data(color, pixels * in_.channels, device_, "color"),
                                   checked_data(alpha, pixels, device_, "alpha"),
                                   checked_data(depth, pixels, device_, "depth"), checked_states(states)};
-    dispatch<Rasterizer>(device_, [&](auto backend) { backend.forward(in_, lists, out); });
+    dispatch<Rasterizer>(device_, [&](auto backend) { backend.forward(with_pool(segments), lists, out); });
   }
 
   size_t backward_bytes(Array<int> list_memory) const {
@@ -166,8 +168,9 @@ class RasterizerBinding {
   }
 
   void backward(std::optional<Workspace> scratch, OptionalInput grad_color, OptionalInput grad_alpha,
-                OptionalInput grad_depth, FloatInput states, Array<int> list_memory, Array<float> grad_splats,
-                OptionalOutput grad_colors, OptionalOutput absgrad) const {
+                OptionalInput grad_depth, FloatInput states, std::optional<Workspace> segments,
+                Array<int> list_memory, Array<float> grad_splats, OptionalOutput grad_colors,
+                OptionalOutput absgrad) const {
     const size_t pixels = in_.grid.pixels(), num_primitives = in_.grid.primitives();
     const TileLists lists = checked_lists(list_memory);
     const RasterizeGradients grad = {
@@ -180,10 +183,19 @@ class RasterizerBinding {
                      "grad_colors"),
         checked_data(absgrad, num_primitives * 2, device_, "absgrad")};
     void* scratch_data = checked_scratch(scratch, backward_bytes(list_memory), device_);
-    dispatch<Rasterizer>(device_, [&](auto backend) { backend.backward(in_, scratch_data, lists, grad); });
+    dispatch<Rasterizer>(
+        device_, [&](auto backend) { backend.backward(with_pool(segments), scratch_data, lists, grad); });
   }
 
  private:
+  RasterizeInputs with_pool(const std::optional<Workspace>& segments) const {
+    RasterizeInputs in = in_;
+    if (!segments) return in;
+    Arena arena(checked_data(*segments, segment_bytes(), device_, "segments"));
+    in.pool = SegmentPool(arena, device_, in.grid, in.channels);
+    return in;
+  }
+
   size_t scratch_bytes(int num_isects) const {
     return dispatch<TileBinner>(device_,
                                 [&](auto backend) { return backend.scratch_bytes(in_, num_isects); });
@@ -259,15 +271,17 @@ void bind(nb::module_ module) {
            "max_isects"_a, ReleaseGil(),
            "Counts and bins without waiting for the device. Raises `max_isects` to the capacity needed, and "
            "leaves the lists empty if they are too small.")
+      .def("segment_bytes", &RasterizerBinding::segment_bytes,
+           "Returns the bytes of `segments`, which may be 0. With them, `backward` splits long lists.")
       .def("forward", &RasterizerBinding::forward, "lists"_a, "color"_a, "alpha"_a, "depth"_a, "states"_a,
-           ReleaseGil(),
+           "segments"_a.none(), ReleaseGil(),
            "Writes `color` (images, height, width, channels), `alpha`, `depth`, and the `state_planes` "
            "planes of `states` for `backward`.")
       .def("backward_bytes", &RasterizerBinding::backward_bytes, "lists"_a,
            "Returns the bytes of the scratch of `backward`, which may be 0.")
       .def("backward", &RasterizerBinding::backward, "scratch"_a.none(), "grad_color"_a.none(),
-           "grad_alpha"_a.none(), "grad_depth"_a.none(), "states"_a, "lists"_a, "grad_splats"_a,
-           "grad_colors"_a.none(), "absgrad"_a.none(), ReleaseGil(),
+           "grad_alpha"_a.none(), "grad_depth"_a.none(), "states"_a, "segments"_a.none(), "lists"_a,
+           "grad_splats"_a, "grad_colors"_a.none(), "absgrad"_a.none(), ReleaseGil(),
            "Writes the gradients of the splats and their colours, and `absgrad` (images, count, 2).");
 
   bind_training(module);

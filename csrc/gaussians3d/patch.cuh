@@ -17,11 +17,17 @@ struct Patch {
   int tile, index_in_tile;
   TileGrid::Corner corner;
 
-  __device__ explicit Patch(const TileGrid& grid) {
-    const unsigned warp = blockIdx.x * (blockDim.x / kWarpSize) + threadIdx.x / kWarpSize;
-    tile = warp / kPatchesPerTile, index_in_tile = warp % kPatchesPerTile;
-    corner = grid.corner(tile, index_in_tile);
+  __device__ Patch(const TileGrid& grid, unsigned index)
+      : tile(index / kPatchesPerTile),
+        index_in_tile(index % kPatchesPerTile),
+        corner(grid.corner(tile, index_in_tile)) {}
+
+  // The index of the patch with this rank, when the tiles with the longest lists come first.
+  __device__ static unsigned at_rank(const TileLists& lists, unsigned rank) {
+    return lists.order ? lists.order[rank / kPatchesPerTile] * kPatchesPerTile + rank % kPatchesPerTile
+                       : rank;
   }
+  __device__ int index() const { return tile * kPatchesPerTile + index_in_tile; }
 
   __device__ static int column(int pixel) { return lane_id() % kLanesPerRow * kPixelsPerLane + pixel; }
   __device__ static int row() { return lane_id() / kLanesPerRow; }
@@ -53,11 +59,5 @@ struct Patch {
     return offset;
   }
 };
-
-template <class Kernel, class... Arguments>
-void launch_patches(const Stream& stream, Kernel kernel, int warps, const TileGrid& grid,
-                    const Arguments&... arguments) {
-  stream.launch_blocks(kernel, grid.tiles() * (kPatchesPerTile / warps), warps * kWarpSize, arguments...);
-}
 
 }  // namespace rk::gaussians3d::cuda

@@ -4,6 +4,7 @@
 
 #include "adam/math.h"
 #include "core/camera.h"
+#include "gaussians3d/exposure.h"
 #include "gaussians3d/sh.h"
 #include "gaussians3d/splat.h"
 
@@ -29,10 +30,13 @@ struct ProjectInputs {
   ShLayout sh_layout;
   bool antialiased;
   float near, far;
-  float blur;         // a variance, in square pixels (gsplat: eps2d)
-  float radius_clip;  // splats with no larger radius are culled
+  float blur;                // a variance, in square pixels (gsplat: eps2d)
+  float radius_clip;         // splats with no larger radius are culled
+  const Exposure* exposure;  // of the colours from SH; may be null
 
   RK_HD int images() const { return scenes * views; }
+  RK_HD Float3 exposed(const Float3& color) const { return exposure ? exposure->apply(color) : color; }
+  RK_HD Float3 exposed_vjp(const Float3& grad) const { return exposure ? exposure->color_vjp(grad) : grad; }
   RK_HD Float3 base_color(size_t row) const {
     return arrays.base_colors ? load3(arrays.base_colors + 3 * row) : Float3{.5f, .5f, .5f};
   }
@@ -55,7 +59,7 @@ struct ProjectGradients {
   const float* means2d;  // unless null, these replace the gradients of the splats' x and y
   GaussianArrays<float> arrays;
   float* cameras;  // (images, partials, Camera::kSize), zero on entry, for the caller to sum; may be null
-  // Optional fused Adam step, for one image on the GPU: it is applied to the SH, whose gradient is not
+  // Optional fused Adam step, for one image: it is applied to the SH, whose gradient is not
   // written.
   adam::GroupStep sh_step;
 

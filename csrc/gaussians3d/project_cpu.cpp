@@ -54,7 +54,7 @@ void project_fwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, co
     std::fill_n(out.colors + 3 * first_primitive, 3 * rows.size, 0.f);
     for_each_bit(movemask(visible, rows.size), [&](int lane) {
       const ShColor sh_color = eval_sh(in, view_dir, rows, lane);
-      sh_color.finite() ? store3(out.colors + 3 * (first_primitive + lane), sh_color.color())
+      sh_color.finite() ? store3(out.colors + 3 * (first_primitive + lane), in.exposed(sh_color.color()))
                         : void(visible[lane] = 0);
     });
   }
@@ -69,15 +69,31 @@ void project_fwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, co
   }
 }
 
+// Applies a sparse Adam step to one row of SH. The last vector overlaps the one before it, with a gradient of
+// zero there, which changes nothing.
+void apply_adam(const ShLayout& sh_layout, const adam::GroupStep& step, size_t row, const float* grad_row) {
+  for (int column = 0; column < sh_layout.used(); column += kLanes) {
+    const int first = vmin(column, sh_layout.used() - kLanes);
+    const size_t at = row * sh_layout.row_size + first;
+    VFloat param = load(step.params + at), m1 = load(step.exp_avg + at), m2 = load(step.exp_avg_sq + at);
+    step.update_plain(zero_unless(kLaneIndex >= float(column - first), load(grad_row + first)), param, m1,
+                      m2);
+    store(step.params + at, param), store(step.exp_avg + at, m1), store(step.exp_avg_sq + at, m2);
+  }
+}
+
 // Adds to the gradients of a Gaussian's base colour and SH, and returns that of its view direction.
 Float3 sh_bwd(const ProjectInputs& in, const ShColor& sh_color, size_t row, const Float3& grad_color,
-              const GaussianArrays<float>& grad) {
+              const ProjectGradients& gradients) {
+  const GaussianArrays<float>& grad = gradients.arrays;
   float grad_row[3 * kMaxShCoeffs];
-  const Float3 grad_base_color = sh_color.base_color_vjp(grad_color),
+  const Float3 grad_base_color = sh_color.base_color_vjp(in.exposed_vjp(grad_color)),
                grad_view_dir = sh_color.vjp(grad_base_color, grad_row);
   if (grad.base_colors)
     store3(grad.base_colors + 3 * row, load3(grad.base_colors + 3 * row) + grad_base_color);
-  if (grad.sh) {
+  if (gradients.sh_step.params) {
+    if (*gradients.sh_step.skip == 0.f) apply_adam(in.sh_layout, gradients.sh_step, row, grad_row);
+  } else if (grad.sh) {
     for (int k = 0; k < in.sh_layout.used(); ++k) grad.sh[row * in.sh_layout.row_size + k] += grad_row[k];
   }
   return grad_view_dir;
@@ -104,7 +120,7 @@ void project_bwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, co
       const ShColor sh_color = eval_sh(in, view_dir, rows, lane);
       if (!sh_color.finite()) return void(has_grad[lane] = 0);
       const Float3 grad_dir =
-          sh_bwd(in, sh_color, rows.first + lane, grad.color(first_primitive + lane), grad.arrays);
+          sh_bwd(in, sh_color, rows.first + lane, grad.color(first_primitive + lane), grad);
       grad_view_dir.x[lane] = grad_dir.x, grad_view_dir.y[lane] = grad_dir.y;
       grad_view_dir.z[lane] = grad_dir.z;
     });
@@ -158,7 +174,7 @@ void project_bwd(const Device& device, const ProjectInputs& in, const ProjectGra
     clear(grad.arrays.means, 3), clear(grad.arrays.quats, 4);
     clear(grad.arrays.scales, in.arrays.quats ? 3 : 6);
     clear(grad.arrays.opacities, 1), clear(grad.arrays.base_colors, 3);
-    clear(grad.arrays.sh, in.sh_layout.row_size);
+    if (!grad.sh_step.params) clear(grad.arrays.sh, in.sh_layout.row_size);
 
     for (int image = scene * in.views; image < (scene + 1) * in.views; ++image) {
       const Camera<VFloat> camera = in.cameras.at<VFloat>(image);

@@ -4,7 +4,6 @@
 // and stores are coalesced whatever the rows' size, and only the Gaussians that need them are read.
 #include <cuda_pipeline.h>
 
-#include "adam/float4.cuh"
 #include "core/launch.cuh"
 #include "gaussians3d/project_math.h"
 
@@ -64,43 +63,42 @@ class ShStaging {
     __syncwarp();
   }
 
-  // Applies Adam's step to `count` rows, from the float `first` on, with the gradient that `write` would
-  // write.
-  __device__ void apply_adam(const ShLayout& sh_layout, const adam::GroupStep& step, size_t first, int count,
+  // Applies a sparse Adam step to the rows that are `filled` with a gradient. The warp's rows start at the
+  // float `first`. The lanes take the used floats of those rows in turn, so none idles on the other rows.
+  __device__ void apply_adam(const ShLayout& sh_layout, const adam::GroupStep& step, size_t first,
                              bool filled) {
-    constexpr int kInFlight = 4, kVectorSize = adam::kVectorSize, kStride = kWarpSize * kVectorSize;
+    constexpr int kInFlight = 12;
     const unsigned filled_mask = warp_ballot(filled);
-    const int floats = count * sh_layout.row_size;
+    if (filled) filled_rows_[__popc(filled_mask & lanemask_lt())] = lane_id();
     __syncwarp();
-    for (int begin = lane_id() * kVectorSize; begin < floats; begin += kInFlight * kStride) {
-      adam::cuda::AdamState4 states[kInFlight];
+    const int used = sh_layout.used(), floats = __popc(filled_mask) * used;
+    const float inv_used = 1.f / used;
+    float *params = step.params + first, *exp_avg = step.exp_avg + first,
+          *exp_avg_sq = step.exp_avg_sq + first;
+    for (int begin = lane_id(); begin < floats; begin += kInFlight * kWarpSize) {
+      float grads[kInFlight], values[kInFlight], m1[kInFlight], m2[kInFlight];
+      int offsets[kInFlight];
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {
-        if (const int at = begin + k * kStride; at < floats) states[k].read(step, first + at);
+        const int at = begin + k * kWarpSize;
+        if (at >= floats) break;
+        const int rank = int((at + .5f) * inv_used);  // exact, for indices this small
+        const int row = filled_rows_[rank], column = at - rank * used;
+        offsets[k] = row * sh_layout.row_size + column, grads[k] = rows_[row][column];
+        values[k] = params[offsets[k]], m1[k] = exp_avg[offsets[k]], m2[k] = exp_avg_sq[offsets[k]];
       }
 #pragma unroll
       for (int k = 0; k < kInFlight; ++k) {
-        if (const int at = begin + k * kStride; at < floats)
-          states[k].update(step, step.group, first + at, gradient4_at(sh_layout, at, filled_mask));
+        if (begin + k * kWarpSize >= floats) break;
+        step.update_plain(grads[k], values[k], m1[k], m2[k]);
+        params[offsets[k]] = values[k], exp_avg[offsets[k]] = m1[k], exp_avg_sq[offsets[k]] = m2[k];
       }
     }
   }
 
  private:
-  __device__ adam::cuda::AlignedFloat4 gradient4_at(const ShLayout& sh_layout, int at,
-                                                    unsigned filled_mask) const {
-    // A float division is exact for indices this small.
-    int row = int((at + .5f) / sh_layout.row_size), column = at - row * sh_layout.row_size;
-    adam::cuda::AlignedFloat4 grad4;
-#pragma unroll
-    for (float& value : grad4.data) {
-      value = filled_mask >> row & 1 && column < sh_layout.used() ? rows_[row][column] : 0.f;
-      if (++column == sh_layout.row_size) column = 0, ++row;
-    }
-    return grad4;
-  }
-
   float rows_[kWarpSize][3 * kMaxShCoeffs + 1];
+  uint8_t filled_rows_[kWarpSize];
 };
 
 // A warp's 32 Gaussians of one image or scene. Lanes past the end repeat the last Gaussian.
@@ -145,7 +143,7 @@ __global__ void __launch_bounds__(kProjectThreads)
     staging.wait();
     if (visible) {
       const ShColor sh_color(in.sh_layout, staging.lane_row(), base_color, camera.view_dir(gaussian.mean));
-      if ((visible = sh_color.finite())) color = sh_color.color();
+      if ((visible = sh_color.finite())) color = in.exposed(sh_color.color());
     }
   }
   if (!work.valid) return;
@@ -192,7 +190,8 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
       staging.wait();
       if (has_grad) {
         const ShColor sh_color(in.sh_layout, staging.lane_row(), base_color, camera.view_dir(gaussian.mean));
-        if ((has_grad = sh_color.finite())) grad_base_color = sh_color.base_color_vjp(grad_color);
+        if ((has_grad = sh_color.finite()))
+          grad_base_color = sh_color.base_color_vjp(in.exposed_vjp(grad_color));
         grad_view_dir = sh_color.vjp(grad_base_color, staging.lane_row());
       }
       if (float* to = grad.arrays.sh; to && kExtra != BackwardExtra::kShStep) {
@@ -213,7 +212,7 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
     write_grad(grad_base_color.z, grad.arrays.base_colors, 3, 2);
     if constexpr (kExtra == BackwardExtra::kShStep) {
       const adam::GroupStep& step = grad.sh_step;
-      if (*step.skip == 0.f) staging.apply_adam(in.sh_layout, step, sh_offset, rows_here, has_grad);
+      if (*step.skip == 0.f) staging.apply_adam(in.sh_layout, step, sh_offset, has_grad);
     }
     if constexpr (kExtra == BackwardExtra::kCameras) {
       float* partial =

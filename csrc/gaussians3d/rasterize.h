@@ -3,6 +3,7 @@
 #pragma once
 
 #include "core/tile_binning.h"
+#include "gaussians3d/segments.h"
 #include "gaussians3d/splat.h"
 
 namespace rk::gaussians3d {
@@ -16,6 +17,7 @@ struct RasterizeInputs {
   int channels;
   int images_per_color_set;  // consecutive images that use the same colours
   bool raw_colors;           // whether some colours may not be finite; their splats are culled
+  SegmentPool pool;          // which the forward pass fills for the backward pass
 
   // The offset from the index of one of the image's primitives to its row of `colors`.
   RK_HD int color_offset(int image) const { return (image / images_per_color_set - image) * grid.count; }
@@ -33,7 +35,8 @@ struct PixelStates {
 };
 
 struct RasterizeOutputs {
-  float *color, *alpha, *depth;
+  float* color;
+  float *alpha, *depth;  // both may be null
   PixelStates<float> states;
 };
 

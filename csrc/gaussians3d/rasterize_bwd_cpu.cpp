@@ -3,22 +3,15 @@
 //
 // Threads take tiles, and write a gradient for each entry of their lists. Those are then added to the splats'
 // gradients in the order of the lists, so the sums do not depend on the threads.
-#include <algorithm>
+#include "gaussians3d/rasterize_bwd_cpu.h"
 
 #include "core/threads.h"
-#include "gaussians3d/tile_cpu.h"
 
 namespace rk::gaussians3d {
 
 using namespace cpu;
 
 namespace {
-
-template <int C>
-struct EntryGradient {
-  Splat splat;
-  float absgrad[2], colors[C];
-};
 
 // Tiles are taken in bands, whose entries' gradients fit in this many bytes. A band holds any one list.
 constexpr size_t kBandBytes = 16 << 20;
@@ -35,65 +28,17 @@ int longest_list(const RasterizeInputs& in, const TileLists& lists) {
   return longest;
 }
 
-template <int C, bool WithAbsgrad>
-EntryGradient<C> rasterize_bwd_entry(const TileSplat<C>& entry, unsigned patches,
-                                     TileArray<BackwardState<VFloat, C>>& pixels) {
-  // The moments, absgrad and the values, padded to whole groups for `transpose_reduce_add`.
-  constexpr int kAbsgrad = kMoments, kValues = kAbsgrad + 2, kSums = (kValues + C + kLanes) / kLanes * kLanes;
-  VFloat sums[kSums] = {};
-  for_each_bit(patches, [&](int patch) {
-    const VFloat x = entry.x(patch);
-    VFloat one = {}, by_y = {};
-    entry.for_each_row(patch, [&](int row, float y, const Sample<VFloat>& sample) {
-      BackwardState<VFloat, C>& state = pixels[patch][row];
-      const auto [h, weight] = state.backward_step(entry.staged, sample);
-      one += h, by_y += h * y, sums[kYY] += h * y * y;
-      for (int k = 0; k <= C; ++k) sums[kValues + k] += weight * state.grad_output[k];
-      if constexpr (WithAbsgrad) entry.staged.local_conic.add_absgrad(x, y, h, sums + kAbsgrad);
-    });
-    sums[kOne] += one, sums[kX] += one * x, sums[kXX] += one * x * x, sums[kY] += by_y, sums[kXY] += by_y * x;
-  });
-  float totals[kSums];
-  for (int k = 0; k < kSums; k += kLanes) store(totals + k, transpose_reduce_add(sums + k));
-  EntryGradient<C> grad = {
-      local_conic_vjp(entry.staged.local_conic, entry.dx, entry.dy, totals, totals[kValues + C])};
-  std::copy_n(totals + kAbsgrad, 2, grad.absgrad), std::copy_n(totals + kValues, C, grad.colors);
-  return grad;
-}
-
-// Writes the gradients of the entries up to the last that any pixel composited, and returns their number.
 template <int C>
-int rasterize_bwd_tile(const RasterizeInputs& in, ChannelRange channels, const TileLists& lists, int tile,
-                       const RasterizeGradients& grad, EntryGradient<C>* entries) {
-  const TileGrid::Corner corner = in.grid.corner(tile);
-  const int begin = lists.starts[tile], color_offset = in.color_offset(corner.image);
-  if (begin == lists.starts[tile + 1]) return 0;
-  TileArray<BackwardState<VFloat, C>> pixels;
-  for (auto& patch : pixels) std::fill_n(patch, kPatchSize, BackwardState<VFloat, C>::outside());
-  VInt ends = begin + VInt{};  // of each patch
-  for_each_pixel(in.grid, corner, [&](int patch, int row, int lane, size_t pixel) {
-    const BackwardState<float, C> initial = init_backward_state<C>(in, channels, corner.image, pixel, grad);
-    BackwardState<VFloat, C>& state = pixels[patch][row];
-    state.transmittance[lane] = initial.transmittance, state.stop_index[lane] = initial.stop_index;
-    state.behind[lane] = initial.behind;
-    for (int k = 0; k <= C; ++k) state.grad_output[k][lane] = initial.grad_output[k];
-    ends[patch] = vmax(ends[patch], decode_list_index(initial.stop_index));
-  });
-
-  int end = begin;
-  for (int patch = 0; patch < kPatchesPerTile; ++patch) end = vmax(end, ends[patch]);
-  for (int list_index = end - 1; list_index >= begin; --list_index) {
-    prefetch(in, color_offset, lists.isects.ids[vmax(list_index - kPrefetch, begin)]);
-    EntryGradient<C>& result = entries[list_index - begin];
-    if (const unsigned patches = lists.isects.keys[list_index] & movemask(list_index < ends)) {
-      const TileSplat<C> entry(in, channels, corner, color_offset, lists.isects.ids[list_index], list_index);
-      result = grad.absgrad ? rasterize_bwd_entry<C, true>(entry, patches, pixels)
-                            : rasterize_bwd_entry<C, false>(entry, patches, pixels);
-    } else {
-      result = {};
-    }
+int tile_gradients(const RasterizeInputs& in, ChannelRange channels, const TileLists& lists, int tile,
+                   const RasterizeGradients& grad, EntryGradient<C>* entries) {
+#ifdef __x86_64__
+  if constexpr (C == 3) {
+    if (uses_avx512()) return rasterize_bwd_tile_avx512(in, channels, lists, tile, grad, entries);
   }
-  return end - begin;
+#endif
+  return with_options<C>(grad, [&]<class Options>(Options) {
+    return rasterize_bwd_tile<VFloat, C, Options>(in, channels, lists, tile, grad, entries);
+  });
 }
 
 template <int C>
@@ -158,8 +103,8 @@ void rasterize_bwd_pass(int threads, const RasterizeInputs& in, ChannelRange cha
         upper_bound(lists.starts + first + 1, in.grid.tiles() - first, start + scratch.capacity);
     parallel_for(threads, count, [&](int k) {
       const int tile = first + k;
-      scratch.written[tile] = rasterize_bwd_tile<C>(in, channels, lists, tile, grad,
-                                                    scratch.entries + (lists.starts[tile] - start));
+      scratch.written[tile] =
+          tile_gradients<C>(in, channels, lists, tile, grad, scratch.entries + (lists.starts[tile] - start));
     });
     add_band(threads, in, channels, lists, {first, first + count - 1}, scratch.written, scratch.entries,
              grad);

@@ -61,17 +61,17 @@ struct LocalConic {
     return {s.a, s.b, s.c, s.a * dx + s.b * dy, s.c * dy, s.log_opacity};
   }
 
-  template <class T>
-  RK_HD Sample<T> at(T x, float y) const {
+  template <class T, class Y>
+  RK_HD Sample<T> at(T x, Y y) const {
     const T u_here = a * x + (b * y + u);
-    const float v_here = c * y + v;
+    const Y v_here = c * y + v;
     const T power = (log_opacity - v_here * v_here) - u_here * u_here;
     return {power, vexp2(power)};
   }
 
   // Adds the absolute values of one pixel's gradients of the splat's x and y. `h` is as in PixelGrad.
-  template <class T>
-  RK_HD void add_absgrad(T x, float y, T h, T* absgrad) const {
+  template <class T, class Y>
+  RK_HD void add_absgrad(T x, Y y, T h, T* absgrad) const {
     const T u_here = a * x + (b * y + u), scaled = 2 * kLn2 * h;
     absgrad[0] += vabs(scaled * a * u_here), absgrad[1] += vabs(scaled * (b * u_here + c * (c * y + v)));
   }
@@ -81,14 +81,15 @@ struct LocalConic {
 template <int C>
 struct alignas(16) StagedSplat {
   LocalConic local_conic;
-  float encoded_index;
   float values[C + 1];
+  float encoded_index;
 
   RK_HD static StagedSplat padding() { return {.local_conic = {.log_opacity = 2 * kLogMinAlpha}}; }
 
   RK_HD static StagedSplat from_splat(const RasterizeInputs& in, ChannelRange channels, const Splat& splat,
                                       int color_row, int list_index, float dx, float dy) {
-    StagedSplat staged = {LocalConic::from_splat(splat, dx, dy), encode_list_index(list_index)};
+    StagedSplat staged = {.local_conic = LocalConic::from_splat(splat, dx, dy),
+                          .encoded_index = encode_list_index(list_index)};
     const float* color = in.colors + size_t(color_row) * in.channels + channels.first;
     for (int k = 0; k < C; ++k) staged.values[k] = k < channels.count ? color[k] : 0.f;
     staged.values[C] = splat.depth;
@@ -122,14 +123,43 @@ struct ForwardState {
         staged.values[C] >= depth_limit && !stopped() ? broadcast<T>(staged.encoded_index) : threshold;
   }
 
+  template <bool WithDepth>
   RK_HD void composite(const StagedSplat<C>& staged, const Sample<T>& sample) {
     const T alpha = vmin(sample.alpha, broadcast<T>(kMaxAlpha));
-    const T candidate_weight = sample.power >= threshold ? alpha * transmittance : T{};
+    const T candidate_weight = sample.power >= threshold ? multiply_rn(alpha, transmittance) : T{};
     const auto stops = transmittance - candidate_weight <= kMinTransmittance;
     const T weight = stops ? T{} : candidate_weight;
     threshold = stops ? broadcast<T>(staged.encoded_index) : threshold;
-    transmittance -= weight, weight_sum += weight;
-    for (int k = 0; k <= C; ++k) sums[k] += weight * staged.values[k];
+    add<WithDepth>(staged, weight);
+  }
+
+  // The same in fewer instructions, unless it leaves a transmittance of kMinTransmittance or less.
+  template <bool WithDepth>
+  RK_HD void composite_unchecked(const StagedSplat<C>& staged, const Sample<T>& sample) {
+    const T weight = multiply_rn(vmin(sample.alpha, kMaxAlpha), transmittance);
+    // The compiler predicates up to four instructions, and would branch around more.
+    const bool covers = sample.power >= threshold;
+    if (WithDepth || covers) add<WithDepth>(staged, WithDepth && !covers ? 0.f : weight);
+  }
+
+  template <bool WithDepth>
+  RK_HD void add(const StagedSplat<C>& staged, T weight) {
+    transmittance -= weight;
+    if (WithDepth) weight_sum += weight;
+    for (int k = 0; k < C + WithDepth; ++k) sums[k] += weight * staged.values[k];
+  }
+
+  // Turns the state of a part of the list that was composited by itself into what it adds behind this
+  // transmittance.
+  RK_HD void attenuate(T transmittance_in_front) {
+    transmittance *= transmittance_in_front, weight_sum *= transmittance_in_front;
+    for (T& sum : sums) sum *= transmittance_in_front;
+  }
+
+  // Adds the next part of the list, whose state has been attenuated.
+  RK_HD void append(const ForwardState& part) {
+    transmittance = part.transmittance, threshold = part.threshold, weight_sum += part.weight_sum;
+    for (int k = 0; k <= C; ++k) sums[k] += part.sums[k];
   }
 
   // Writes the pixel's outputs and saved state. `read` extracts this pixel's float from a T, and `end` is
@@ -145,9 +175,11 @@ struct ForwardState {
       out.color[pixel * in.channels + channel] = read(sums[k]) + final_transmittance * background;
     }
     if (channels.first > 0) return;
-    out.alpha[pixel] = 1.f - final_transmittance;
-    out.depth[pixel] = out.states.depth[pixel] =
-        final_transmittance < 1.f ? read(sums[C]) / read(weight_sum) : 0.f;
+    if (out.depth) {
+      out.alpha[pixel] = 1.f - final_transmittance;
+      out.depth[pixel] = out.states.depth[pixel] =
+          final_transmittance < 1.f ? read(sums[C]) / read(weight_sum) : 0.f;
+    }
     out.states.transmittance[pixel] = final_transmittance;
     out.states.stop_index[pixel] = read(threshold) > 1.f ? read(threshold) : encode_list_index(end);
   }
@@ -176,15 +208,38 @@ struct BackwardState {
     return state;
   }
 
+  template <bool WithDepth>
   RK_HD PixelGrad<T> backward_step(const StagedSplat<C>& staged, const Sample<T>& sample) {
     const auto composited = sample.power >= kLogMinAlpha && staged.encoded_index < stop_index;
     const T alpha = composited ? vmin(sample.alpha, broadcast<T>(kMaxAlpha)) : T{};
     T difference = -behind;
-    for (int k = 0; k <= C; ++k) difference += staged.values[k] * grad_output[k];
+    for (int k = 0; k < C + WithDepth; ++k) difference += staged.values[k] * grad_output[k];
     transmittance /= 1.f - alpha;
     behind += alpha * difference;
     const T weight = composited ? alpha * transmittance : T{};
     return {alpha < kMaxAlpha ? weight * difference : T{}, weight};
+  }
+
+  // The same in fewer instructions, for a splat whose alpha is nowhere capped, in front of the pixel's stop,
+  // and a transmittance that is no NaN.
+  template <bool WithDepth>
+  RK_HD PixelGrad<T> unchecked_step(const StagedSplat<C>& staged, const Sample<T>& sample) {
+    const T alpha = sample.power >= kLogMinAlpha ? sample.alpha : T{};
+    T difference = -behind;
+    for (int k = 0; k < C + WithDepth; ++k) difference += staged.values[k] * grad_output[k];
+    transmittance /= 1.f - alpha;
+    behind += alpha * difference;
+    const T weight = alpha * transmittance;
+    return {weight * difference, weight};
+  }
+
+  // Moves the state from behind the last splat to a point of the list, given the transmittance there and the
+  // sums of the splats behind that.
+  RK_HD void skip_to(T transmittance_there, const T* sums_behind) {
+    if (!(transmittance > 0.f)) return;
+    T total = transmittance * behind;
+    for (int k = 0; k <= C; ++k) total += sums_behind[k] * grad_output[k];
+    transmittance = transmittance_there, behind = total / transmittance_there;
   }
 };
 
@@ -214,6 +269,31 @@ RK_HD BackwardState<float, C> init_backward_state(const RasterizeInputs& in, Cha
   for (int k = 0; k < C; ++k) total += state.grad_output[k];
   if (!is_finite(total)) state = {NAN, state.stop_index};
   return state;
+}
+
+// What a pass computes, at compile time.
+template <bool WithDepth, bool HasDepthLimits>
+struct ForwardOptions {
+  static constexpr bool kWithDepth = WithDepth, kHasDepthLimits = HasDepthLimits;
+};
+
+template <bool WithDepth, bool WithAbsgrad>
+struct BackwardOptions {
+  static constexpr bool kWithDepth = WithDepth, kWithAbsgrad = WithAbsgrad;
+};
+
+// These call body(options). Only a pass of up to three channels has variants without depth.
+template <int C, class Body>
+auto with_options(const RasterizeInputs& in, const RasterizeOutputs& out, Body body) {
+  if (in.depth_limits) return body(ForwardOptions<true, true>{});
+  return out.depth ? body(ForwardOptions<true, false>{}) : body(ForwardOptions<(C > 3), false>{});
+}
+
+template <int C, class Body>
+auto with_options(const RasterizeGradients& grad, Body body) {
+  if (grad.absgrad)
+    return grad.depth ? body(BackwardOptions<true, true>{}) : body(BackwardOptions<(C > 3), true>{});
+  return grad.depth ? body(BackwardOptions<true, false>{}) : body(BackwardOptions<(C > 3), false>{});
 }
 
 // The sums of h times powers of x and y, about a LocalConic's origin. They are all that its gradient needs.

@@ -19,11 +19,15 @@ struct StepBuffers {
   Splat* splats;
   float* colors;
   int* lists;
+  Exposure* exposure;
+  float* exposure_partials;
 
   StepBuffers(Arena& arena, const TileGrid& grid, int capacity)
       : splats(arena.allocate<Splat>(grid.count)),
         colors(arena.allocate<float>(size_t(grid.count) * kColors)),
-        lists(arena.allocate<int>(TileLists::size(grid, capacity))) {}
+        lists(arena.allocate<int>(TileLists::size(grid, capacity))),
+        exposure(arena.allocate<Exposure>(1)),
+        exposure_partials(arena.allocate<float>(kMaxPartials * kExposureSize)) {}
 };
 
 // Scratch for tile binning, in the rest of the workspace.
@@ -40,14 +44,15 @@ struct BinningScratch {
 
 // Scratch for rasterisation and its backward pass; aliases the binning scratch.
 struct RasterScratch {
-  float *color, *grad_color, *alpha, *depth, *states, *grad_colors;
+  float *color, *grad_color, *states, *grad_colors;
   Splat* grad_splats;
   uint8_t* backward_scratch;
+  SegmentPool pool;
 
-  RasterScratch(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity) {
+  RasterScratch(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity)
+      : pool(arena, device, in.grid, kColors) {
     const size_t count = in.grid.count, pixels = in.grid.pixels();
     color = arena.allocate<float>(pixels * kColors), grad_color = arena.allocate<float>(pixels * kColors);
-    alpha = arena.allocate<float>(pixels), depth = arena.allocate<float>(pixels);
     states = arena.allocate<float>(pixels * PixelStates<float>::kPlanes);
     grad_splats = arena.allocate<Splat>(count), grad_colors = arena.allocate<float>(count * kColors);
     backward_scratch = arena.allocate<uint8_t>(
@@ -62,9 +67,11 @@ class TrainStep {
   using Arrays = std::array<Array<float>, 6>;
 
   // The gradients are overwritten. `overflowed` is set if a view has more intersections than the capacity.
-  TrainStep(const Device& device, Arrays params, Arrays grads, Array<int64_t> max_isects,
-            Array<float> overflowed, bool antialiased, float near, float far, float blur)
+  TrainStep(const Device& device, Arrays params, Arrays grads, OptionalInput exposure,
+            OptionalOutput grad_exposure, Array<int64_t> max_isects, Array<float> overflowed,
+            bool antialiased, float near, float far, float blur)
       : keep_alive_{params, grads},
+        exposure_arrays_{exposure, grad_exposure},
         max_isects_(max_isects),
         overflowed_(overflowed),
         overflow_{checked_data(max_isects, 1, device, "max_isects"),
@@ -80,6 +87,10 @@ class TrainStep {
            .far = far,
            .blur = blur};
     in_.arrays = pointers<const float>(params, device), grads_ = pointers<float>(grads, device);
+    const size_t exposure_size = exposure ? exposure->size() : 0;
+    exposure_ = {checked_data(exposure, exposure_size, device, "exposure"),
+                 checked_data(grad_exposure, exposure_size, device, "grad_exposure"),
+                 int(exposure_size / kExposureSize)};
   }
 
   size_t workspace_bytes(const Device& device, int width, int height, int capacity) const {
@@ -89,11 +100,10 @@ class TrainStep {
                 arena_bytes<RasterScratch>(device, in, capacity));
   }
 
-  // With `adam_step`, the GPU applies its SH group in the backward projection, and does not write the SH
-  // gradient.
-  void forward_backward(const ssim::PhotometricLoss& photo, FloatInput viewmat, FloatInput intrinsics,
-                        int camera_model, int sh_degree, Workspace workspace, int capacity,
-                        std::optional<adam::Step*> adam_step) const {
+  // With `adam_step`, the backward projection applies its SH group, and does not write the SH gradient.
+  void forward_backward(const ssim::PhotometricLoss& photo, int view, FloatInput viewmat,
+                        FloatInput intrinsics, int camera_model, int sh_degree, Workspace workspace,
+                        int capacity, std::optional<adam::Step*> adam_step) const {
     const Device& device = photo.device();
     const int width = photo.shape().width, height = photo.shape().height;
     ProjectInputs in = in_;
@@ -109,6 +119,12 @@ class TrainStep {
     raster_in.splats = buffers.splats, raster_in.colors = buffers.colors;
     raster_in.backgrounds = photo.background();
     const TileLists lists(raster_in.grid, buffers.lists, TileLists::size(raster_in.grid, capacity));
+    ExposureTable exposure = exposure_;
+    if (exposure.rows) {
+      if (view < 0 || view >= exposure.views) throw std::invalid_argument("view: has no exposure");
+      exposure.view = view, in.exposure = buffers.exposure;
+      dispatch<ExposureKernels>(device, [&](auto backend) { backend.forward(exposure, buffers.exposure); });
+    }
     dispatch<Projector>(device, [&](auto backend) { backend.forward(in, {buffers.splats, buffers.colors}); });
 
     Arena binning_arena = arena;
@@ -118,8 +134,9 @@ class TrainStep {
     });
 
     const RasterScratch raster(arena, device, raster_in, capacity);
+    raster_in.pool = raster.pool;
     const size_t pixels = raster_in.grid.pixels();
-    const RasterizeOutputs rendered = {raster.color, raster.alpha, raster.depth, {raster.states, pixels}};
+    const RasterizeOutputs rendered = {raster.color, nullptr, nullptr, {raster.states, pixels}};
     dispatch<Rasterizer>(device, [&](auto backend) { backend.forward(raster_in, lists, rendered); });
     photo.loss_and_grad(raster.color, raster.grad_color);
     const RasterizeGradients grad = {.color = raster.grad_color,
@@ -128,9 +145,15 @@ class TrainStep {
                                      .colors = raster.grad_colors};
     dispatch<Rasterizer>(
         device, [&](auto backend) { backend.backward(raster_in, raster.backward_scratch, lists, grad); });
+    if (exposure.grad_rows) {
+      dispatch<ExposureKernels>(device, [&](auto backend) {
+        backend.backward(exposure, buffers.exposure, buffers.colors, raster.grad_colors, in.count,
+                         buffers.exposure_partials);
+      });
+    }
     ProjectGradients project_grad = {
         .splats = raster.grad_splats, .colors = raster.grad_colors, .arrays = grads_};
-    if (adam_step && device.is_cuda()) project_grad.sh_step = (*adam_step)->split_off(in.arrays.sh);
+    if (adam_step) project_grad.sh_step = (*adam_step)->split_off(in.arrays.sh);
     dispatch<Projector>(device, [&](auto backend) { backend.backward(in, project_grad); });
   }
 
@@ -151,11 +174,13 @@ class TrainStep {
   }
 
   Arrays keep_alive_[2];
+  std::pair<OptionalInput, OptionalOutput> exposure_arrays_;
   Array<int64_t> max_isects_;
   Array<float> overflowed_;
   OverflowStatus overflow_;
   ProjectInputs in_;
   GaussianArrays<float> grads_;
+  ExposureTable exposure_;
 };
 
 // The MCMC noise of one set of Gaussians. It keeps its arrays alive, so the pointers stay valid.
@@ -190,18 +215,18 @@ class NoiseInjector {
 void bind_training(nb::module_ module) {
   nb::class_<TrainStep>(module, "TrainStep",
                         "The fused forward pass, loss and backward pass of 3D Gaussians.")
-      .def(nb::init<const Device&, TrainStep::Arrays, TrainStep::Arrays, Array<int64_t>, Array<float>, bool,
-                    float, float, float>(),
-           "device"_a, "params"_a, "grads"_a, "max_isects"_a, "overflowed"_a, "antialiased"_a, "near"_a,
-           "far"_a, "blur"_a,
+      .def(nb::init<const Device&, TrainStep::Arrays, TrainStep::Arrays, OptionalInput, OptionalOutput,
+                    Array<int64_t>, Array<float>, bool, float, float, float>(),
+           "device"_a, "params"_a, "grads"_a, "exposure"_a.none(), "grad_exposure"_a.none(), "max_isects"_a,
+           "overflowed"_a, "antialiased"_a, "near"_a, "far"_a, "blur"_a,
            "`params` and `grads` are each means, quats, scales, opacities, base colours and SH, with a row "
-           "for each Gaussian.")
+           "for each Gaussian. `exposure` is (views, 2, 3).")
       .def("workspace_bytes", &TrainStep::workspace_bytes, "device"_a, "width"_a, "height"_a, "capacity"_a,
            "Returns the bytes of the workspace for one view with up to `capacity` intersections.")
-      .def("forward_backward", &TrainStep::forward_backward, "photo"_a, "viewmat"_a, "intrinsics"_a,
+      .def("forward_backward", &TrainStep::forward_backward, "photo"_a, "view"_a, "viewmat"_a, "intrinsics"_a,
            "camera_model"_a, "sh_degree"_a, "workspace"_a, "capacity"_a, "adam_step"_a.none(), ReleaseGil(),
-           "Overwrites `grads` for one view, and sets `overflowed` if the tile lists overflow. On a GPU, the "
-           "SH group of `adam_step` is applied instead of writing its gradient.");
+           "Overwrites `grads` and `grad_exposure` for one view, and sets `overflowed` if the tile lists "
+           "overflow. The SH group of `adam_step` is applied instead of writing its gradient.");
   nb::class_<NoiseInjector>(module, "NoiseInjector", "The MCMC position noise of one set of 3D Gaussians.")
       .def(nb::init<const Device&, Array<float>, FloatInput, FloatInput, FloatInput, FloatInput>(),
            "device"_a, "means"_a, "quats"_a, "scales"_a, "opacities"_a, "skip"_a,

@@ -93,4 +93,5 @@ def eval(
 
 
 def _format_scores(scores: dict[str, Any]) -> str:
-    return f"{format_psnr(scores['psnr'])}, SSIM {scores['ssim']:.4f}"
+    corrected = f" ({format_psnr(scores['psnr_corrected'])} corrected)" if "psnr_corrected" in scores else ""
+    return f"{format_psnr(scores['psnr'])}{corrected}, SSIM {scores['ssim']:.4f}"

@@ -202,6 +202,8 @@ def _format_summary(summary: dict[str, Any]) -> str:
         quality += (
             f" on {summary['held_out']:,} held-out photo(s)" if summary["held_out"] else " on training photos"
         )
+    if "psnr_corrected" in summary:
+        quality += f" ({format_psnr(summary['psnr_corrected'])} with corrected exposure)"
     return (
         f"{quality}, with {summary['count']:,} primitives after {summary['steps']:,} steps "
         f"in {summary['fit_seconds']:.3g} s on {summary['device']}"

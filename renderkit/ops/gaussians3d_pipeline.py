@@ -177,7 +177,8 @@ def _allocate_rasterize(
     height: int,
     _: bool,
 ) -> Tensors:
-    return *_allocate_frame(splats, colors, width, height), empty_dynamic(splats, torch.int32)
+    segments, lists = (empty_dynamic(splats, dtype) for dtype in (torch.uint8, torch.int32))
+    return *_allocate_frame(splats, colors, width, height), segments, lists
 
 
 def _native_rasterizer(
@@ -229,18 +230,22 @@ def _rasterize_forward(
     width: int,
     height: int,
     raw_colors: bool,
+    *,
+    for_backward: bool = False,
 ) -> Tensors:
     call = _native_rasterizer(splats, colors, backgrounds, None, width, height, raw_colors)
     lists = _bin_splats(call, splats)
     frame = _allocate_frame(splats, colors, width, height)
-    call.forward(to_dlpack(lists), *map(to_dlpack, frame))
-    return *frame, lists
+    for_backward = for_backward or splats.requires_grad or colors.requires_grad
+    segments = workspace(call.segment_bytes() if for_backward else 0, splats.device)
+    call.forward(*map(maybe_to_dlpack, (lists, *frame, segments if len(segments) else None)))
+    return *frame, segments, lists
 
 
 def _rasterize_backward(
     needs_input_grad: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, states: Tensor,
-    lists: Tensor, splats: Tensor, colors: Tensor, backgrounds: Any, _means2d: Any, absgrad_sink: Any,
-    *options: Any,
+    segments: Any, lists: Tensor, splats: Tensor, colors: Tensor, backgrounds: Any, _means2d: Any,
+    absgrad_sink: Any, *options: Any,
 ) -> MaybeTensors:  # fmt: skip
     _, needs_colors, needs_backgrounds, needs_means2d, needs_absgrad = needs_input_grad
     call = _native_rasterizer(splats, colors, backgrounds, None, *options)
@@ -250,9 +255,8 @@ def _rasterize_backward(
         grad_colors = torch.empty_like(colors) if splats.numel() else torch.zeros_like(colors)
     absgrad = splats.new_empty(absgrad_sink.shape) if needs_absgrad else None
     grad_outputs = grad_color, grad_alpha, grad_depth
-    call.backward(
-        scratch, *map(maybe_to_dlpack, (*grad_outputs, states, lists, grad_splats, grad_colors, absgrad))
-    )
+    saved = states, segments if segments is not None and len(segments) else None, lists
+    call.backward(scratch, *map(maybe_to_dlpack, (*grad_outputs, *saved, grad_splats, grad_colors, absgrad)))
     if needs_backgrounds and grad_color is None:
         grad_backgrounds = torch.zeros_like(backgrounds)
     elif needs_backgrounds:
@@ -270,7 +274,7 @@ rasterize = define_op(
     inputs=("splats", "colors", "backgrounds?", "means2d?", "absgrad_sink?"),
     options="SymInt width, SymInt height, bool raw_colors",
     outputs=("color", "alpha", "depth"),
-    saved=("states", "lists"),
+    saved=("states", "segments", "lists"),
     allocate=_allocate_rasterize,
     forward=_rasterize_forward,
     backward=_rasterize_backward,
@@ -282,7 +286,7 @@ def _rasterize_binned_forward(
 ) -> Tensors:
     frame = _allocate_frame(splats, colors, *size)
     _native_rasterizer(splats, colors, None, depth_limits, *size, False).forward(
-        to_dlpack(lists), *map(to_dlpack, frame)
+        *map(maybe_to_dlpack, (lists, *frame, None))
     )
     return frame
 
@@ -296,6 +300,7 @@ def _rasterize_binned_backward(needs_input_grad: Sequence[bool], *arguments: Any
         grad_alpha,
         grad_depth,
         states,
+        None,
         lists,
         splats,
         colors,
@@ -344,25 +349,25 @@ class _ProjectAndRasterize(torch.autograd.Function):
         splats, sh_colors, *_ = _project_forward(ProjectInputs(*arrays), options)
         raster_inputs = splats, sh_colors if colors is None else colors, backgrounds
         ctx.options, ctx.raster_options = options, (options.width, options.height, colors is not None)
-        color, alpha, depth, states, lists = _rasterize_forward(
-            *raster_inputs, None, None, *ctx.raster_options
+        color, alpha, depth, *saved = _rasterize_forward(
+            *raster_inputs, None, None, *ctx.raster_options, for_backward=True
         )
-        ctx.save_for_backward(states, lists, *raster_inputs, *arrays)
+        ctx.save_for_backward(*saved, *raster_inputs, *arrays)
         ctx.set_materialize_grads(False)
         return color, alpha, depth
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> Any:
         _, *needs_input_grad, needs_colors, needs_backgrounds = ctx.needs_input_grad
-        states, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
+        states, segments, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
         inputs, has_sh = ProjectInputs(*arrays), ctx.options.sh_degree != NO_SH
         raster_needs = True, has_sh or needs_colors, needs_backgrounds, False, False
         grad_splats, grad_colors, grad_backgrounds, *_ = _rasterize_backward(
             raster_needs, *contiguous_grad_outputs("gaussians3d", grads),
-            states, lists, splats, colors, backgrounds, None, None, *ctx.raster_options,
+            states, segments, lists, splats, colors, backgrounds, None, None, *ctx.raster_options,
         )  # fmt: skip
         # Unless the graph is retained, the rasteriser's memory is freed for the Gaussians' gradients.
-        del states, lists, splats, colors
+        del states, segments, lists, splats, colors
         ctx.maybe_clear_saved_tensors()
         results = _project_backward(
             needs_input_grad, (grad_splats, grad_colors if has_sh else None, None), inputs, ctx.options

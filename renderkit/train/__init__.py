@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from renderkit.train.optim import ParamGroup
     from renderkit.train.strategies.base import DensifyResult, Strategy, TrainState
     from renderkit.train.strategies.capture import MCMCStrategy
+    from renderkit.train.strategies.split import SplitStrategy
     from renderkit.train.trainer import Trainer
 else:
     _MODULES = (
@@ -25,6 +26,7 @@ else:
         "callbacks",
         "strategies.base",
         "strategies.capture",
+        "strategies.split",
         "init",
         "trainer",
     )
@@ -45,6 +47,7 @@ __all__ = [
     "Primitive",
     "Progress",
     "RenderOutput",
+    "SplitStrategy",
     "Strategy",
     "TensorBoard",
     "TrainState",

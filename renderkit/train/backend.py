@@ -106,8 +106,12 @@ class Backend(ABC):
             initial_count, views = state["plan"].tolist()
             self._plan(initial_count, views or None)
 
-    def finish(self, *, ended: bool) -> None:
-        """Leaves the scene with arrays of its own. Unless the schedule has `ended`, no later step changes."""
+    def end_schedule(self) -> None:
+        """Follows the schedule's last step."""
+        self.sync_to_scene()
+
+    def finish(self) -> None:
+        """Leaves the scene with arrays of its own. It changes no later step."""
         self.sync_to_scene()
 
     def extra_summary(self) -> dict[str, Any]:

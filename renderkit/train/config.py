@@ -65,6 +65,9 @@ _CAPTURE_VIEWS = {"cuda": (260, 30_000), "cpu": (80, 7000)}
 _VIEWS_POWER, _MIN_CAPTURE_VIEWS = 0.85, 1000
 # The fractions of that count and of those views that these types take.
 _CAPTURE_FRACTIONS = {"spheres": (0.5, 0.5), "points": (0.5, 0.5), "mvp": (0.05, 0.3)}
+# 3D Gaussians have the same laws, but count only the pixels on edges, and at least this fraction of all.
+_GAUSSIAN_COUNT, _MIN_DETAIL = {"cuda": (125_000, 4_000_000), "cpu": (45_000, 200_000)}, 0.02
+_GAUSSIAN_VIEWS, _GAUSSIAN_VIEWS_POWER = {"cuda": (430, 30_000), "cpu": (115, 7000)}, 0.68
 
 
 class OptionError(InputError):
@@ -164,7 +167,7 @@ def default_count(data: "Dataset", type: str) -> int:
     """The number of primitives that suits the data."""
     if not data.target:
         pixels = sum(camera.width * camera.height for camera in data.cameras)
-        return capture_count(pixels, type, data.device.type, data.device_memory)
+        return capture_count(pixels, data.detail, type, data.device.type, data.device_memory)
     area = data.target.area
     if type == "hashgrid":
         return min(max(math.ceil(area * _ROWS_PER_PIXEL), _MIN_IMAGE_COUNT), MAX_COUNT)
@@ -173,8 +176,11 @@ def default_count(data: "Dataset", type: str) -> int:
     return math.ceil(max(area / _PIXELS_PER_PRIMITIVE, min(area, _MIN_IMAGE_COUNT)))
 
 
-def capture_count(pixels: int, type: str, device: str, memory: float) -> int:
+def capture_count(pixels: float, detail: float, type: str, device: str, memory: float) -> int:
+    """The count for photos with this many pixels in all, of which the fraction `detail` lie on edges."""
     per_megapixel, most = _CAPTURE_COUNT[device]
+    if type == "gaussians3d":
+        pixels, (per_megapixel, most) = pixels * max(detail, _MIN_DETAIL), _GAUSSIAN_COUNT[device]
     count = max(per_megapixel * (pixels / 1e6) ** _COUNT_POWER, _MIN_CAPTURE_COUNT)
     return _two_digits(
         _CAPTURE_FRACTIONS.get(type, (1, 1))[0] * min(count, most, memory / _BYTES_PER_PRIMITIVE)
@@ -182,8 +188,10 @@ def capture_count(pixels: int, type: str, device: str, memory: float) -> int:
 
 
 def capture_steps(photos: int, type: str | None, device: str, ranks: int) -> int:
-    per_photo, most = _CAPTURE_VIEWS[device]
-    views = min(max(per_photo * photos**_VIEWS_POWER, _MIN_CAPTURE_VIEWS), most)
+    (per_photo, most), power = _CAPTURE_VIEWS[device], _VIEWS_POWER
+    if type == "gaussians3d":
+        (per_photo, most), power = _GAUSSIAN_VIEWS[device], _GAUSSIAN_VIEWS_POWER
+    views = min(max(per_photo * photos**power, _MIN_CAPTURE_VIEWS), most)
     return _two_digits(_CAPTURE_FRACTIONS.get(type or "", (1, 1))[1] * views / ranks)
 
 

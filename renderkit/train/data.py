@@ -1,11 +1,11 @@
 """What a trainer learns from: views, and datasets of them. An image is a dataset of one view."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -30,8 +30,14 @@ if TYPE_CHECKING:
 
 PathOrPixels = str | os.PathLike[str] | Tensor | NDArray[Any] | Image
 
-# Photos with alpha are composited over this many random backgrounds in turn, so that alpha is supervised.
+# Views are composited over this many random backgrounds in turn, so that alpha is supervised.
 _RANDOM_BACKGROUNDS = 61
+# The photos' statistics come from this many of them.
+_SAMPLED_VIEWS = 8
+# A pixel is on an edge if it differs this much from its left and upper neighbours together.
+_EDGE_CONTRAST = 24 / 255
+# Photos show a background colour if this fraction of their pixels is this near to it.
+_BACKDROP_FRACTION, _BACKDROP_TOLERANCE = 0.2, 2.5 / 255
 
 
 @dataclass(frozen=True)
@@ -244,16 +250,57 @@ class Dataset:
     @cached_property
     def pixel_size(self) -> float:
         """The length that a pixel spans at the subject."""
+        return self.scene_scale / median(self._focal_lengths)
+
+    @property
+    def max_focal_length(self) -> float:
+        return max(map(abs, self._focal_lengths))
+
+    @cached_property
+    def _focal_lengths(self) -> list[float]:
         focals: list[float] = torch.stack([camera.K for camera in self.cameras])[:, 0, 0].tolist()
-        return self.scene_scale / median(focals)
+        return focals
+
+    @cached_property
+    def detail(self) -> float:
+        """The fraction of the training pixels that lie on an edge, and that no mask hides."""
+        fractions = []
+        for image, mask in self._pixel_samples:
+            steps = (image[1:, 1:] - image[:-1, 1:]).abs() + (image[1:, 1:] - image[1:, :-1]).abs()
+            on_edge = steps[..., :3].mean(2) > _EDGE_CONTRAST
+            fractions.append(float((on_edge * mask[1:, 1:]).sum()) / mask.numel())
+        return fmean(fractions)
+
+    def shows_background(self, color: list[float] | None) -> bool:
+        """Whether much of the photos has just this colour, as a studio's or a renderer's backdrop does."""
+        fractions = []
+        for image, mask in self._pixel_samples:
+            errors = (image[..., :3] - image.new_tensor(color or [0.0])).abs().amax(2)
+            fractions.append(float(((errors < _BACKDROP_TOLERANCE) * mask).sum() / mask.sum()))
+        return fmean(fractions) >= _BACKDROP_FRACTION
+
+    @property
+    def masked_fraction(self) -> float:
+        """The fraction of the training pixels that masks hide."""
+        return 1 - fmean(float(mask.sum()) / mask.numel() for _, mask in self._pixel_samples)
+
+    @property
+    def _pixel_samples(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """The images and the masks of a few training views."""
+        for index in self.train.evenly_spaced(_SAMPLED_VIEWS):
+            view = self.train[index]
+            yield view.image, torch.ones_like(view.image[..., 0]) if view.mask is None else view.mask
 
 
 class ViewSampler:
     """Chooses each step's view and background. The ranks share one shuffled order in each epoch."""
 
-    def __init__(self, data: Dataset, background: Tensor, seed: int, ranks: Ranks) -> None:
+    def __init__(
+        self, data: Dataset, background: Tensor, seed: int, ranks: Ranks, *, random_background: bool = False
+    ) -> None:
         self.count, self.seed, self.ranks, self.backgrounds = len(data.train), seed, ranks, [background]
-        if data.has_alpha and not data.target:
+        self.is_random = (data.has_alpha or random_background) and not data.target
+        if self.is_random:
             colors = np.random.RandomState(seed).random((_RANDOM_BACKGROUNDS, 3))
             self.backgrounds = list(background.new_tensor(colors))
 

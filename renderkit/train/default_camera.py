@@ -32,6 +32,8 @@ _ELEVATION_BAND, _CLOSE_UP = 25, 0.8
 _MAX_ELEVATION = 89.0
 # Photos that cover a smaller arc are forward-facing. They saw little beyond their own framing, so it stays.
 _FORWARD_FACING = 30
+# A shorter fit has no surfaces to find a subject by.
+_MIN_STEPS = 100
 # The subject's points beyond these may be floaters.
 _PERCENTILES = 0.5, 99.5
 # The fraction of the image's width or height that the subject's points may fill. They lack its silhouette.
@@ -98,7 +100,7 @@ def default_camera(
     return _camera_keys(_orbit_about(_ORIGIN, facing) if facing else _look_around(frusta), lens), lens.size
 
 
-def frame_subject(scene: Scene, views: Sequence[LoadedView], to_capture: Similarity) -> None:
+def frame_subject(scene: Scene, views: Sequence[LoadedView], to_capture: Similarity, steps: int) -> None:
     """Centres a fitted scene's default camera on the subject, and widens it until that stays in the frame.
 
     A camera that the scene brought, as an extended run does, is kept. It only gains a swing if it lacks one.
@@ -109,7 +111,12 @@ def frame_subject(scene: Scene, views: Sequence[LoadedView], to_capture: Similar
     is_forward_facing = (keys["swing"] or 360) < _FORWARD_FACING
     if any(getattr(camera.spec, key) != value for key, value in keys.items()):
         keys = {"swing": camera.spec.swing or keys["swing"]}
-    elif facing and not is_forward_facing and (subject := find_subject(scene, facing)) is not None:
+    elif (
+        facing
+        and not is_forward_facing
+        and steps >= _MIN_STEPS
+        and (subject := find_subject(scene, facing)) is not None
+    ):
         lens = _Lens.typical(facing.views)
         orbit = _orbit_about(_center(subject, lens, facing), facing)
         keys = _camera_keys(orbit, lens, _widening(subject, orbit, lens, facing))

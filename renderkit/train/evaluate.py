@@ -26,7 +26,12 @@ from renderkit.train.config import DEFAULT_CAPTURE_LOSS, DEFAULT_HOLDOUT
 from renderkit.train.data import Dataset, TrainView, Views
 from renderkit.train.losses import RenderOutput, WeightedLoss, background_rgb, masked_mean
 from renderkit.train.optim import Adam
-from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta, per_view_groups
+from renderkit.train.scene_params.per_view import (
+    DELTA_SHAPE,
+    PoseExposureDelta,
+    borrow_exposures,
+    per_view_groups,
+)
 from renderkit.train.target_image import TargetImage
 
 # `fit_psnr` is over at most this many training views, as early stopping asks for it every few steps.
@@ -69,6 +74,8 @@ class Evaluator:
     refine: Collection[str] = ()
     loss_weights: Mapping[str, float] = field(default_factory=dict)
     """Those of the photometric terms, for test-time alignment."""
+    exposures: Tensor | None = None
+    """The training views' exposures, if the strategy trained those. Only `psnr_corrected` has them."""
 
     def scored_views(self) -> Views:
         """The held-out views, or else every 8th training view."""
@@ -78,14 +85,17 @@ class Evaluator:
         self,
         on_view: Callable[[int, Comparison], object] = lambda *_: None,
         deltas: Sequence[PoseExposureDelta] | None = None,
+        exposures: Sequence[Tensor] | None = None,
     ) -> dict[str, Any]:
         """The mean `psnr` and `ssim`, and for views with cameras the figures of each.
 
         `deltas` replace the corrections of the scored views: those trained, or else found by alignment.
+        `exposures` replace `scored_exposures`.
         """
         if self.data.target:
             return image_scores(self.data.target, render_image(self.scene))
         views, records = self.scored_views(), list[dict[str, Any]]()
+        exposures = exposures or self.scored_exposures()
         for index in range(len(views)):
             view = views.fetch(index)
             if deltas is not None:
@@ -96,9 +106,20 @@ class Evaluator:
                 delta = PoseExposureDelta.for_view(self.deltas, index * DEFAULT_HOLDOUT)
             on_view(index, comparison := self.compare(view, delta))
             records.append({"name": view.name, "psnr": comparison.psnr(), "ssim": comparison.ssim()})
-        return {key: fmean(record[key] for record in records) for key in ("psnr", "ssim")} | {
-            "views": records
-        }
+            if exposures:
+                records[-1]["psnr_corrected"] = self.compare(
+                    view, delta._replace(exposure=exposures[index])
+                ).psnr()
+        means = {key: fmean(record[key] for record in records) for key in records[0] if key != "name"}
+        return means | {"views": records}
+
+    def scored_exposures(self) -> list[Tensor] | None:
+        """The exposure of each scored view: borrowed by a held-out one, and else its own."""
+        if self.exposures is None:
+            return None
+        if self.data.test:
+            return borrow_exposures(self.data, self.exposures)
+        return list((self.exposures - self.exposures.mean(0))[::DEFAULT_HOLDOUT])
 
     def fit_psnr(self) -> float:
         """The PSNR of what the fit was asked to match."""

@@ -30,7 +30,7 @@ from renderkit.scene.module import (
 from renderkit.scene.schema import FitSpec
 from renderkit.train import config as configs
 from renderkit.train.data import Dataset
-from renderkit.train.strategies import preset_strategy
+from renderkit.train.strategies import is_preset_for, preset_strategy
 from renderkit.train.strategies.base import PresetStrategy, Strategy
 from renderkit.train.target_image import MaskedImage
 
@@ -57,20 +57,23 @@ def initialize(
     if not (data.target or data.capture):
         raise InputError("data: must come from Dataset.from_image or from_capture; else use renderkit.load")
     type = type or (DEFAULT_TYPE if data.target else DEFAULT_CAPTURE_TYPE)
-    strategy = initializer_for(type, data, strategy)
+    strategy = initializer_for(type, data, strategy, None)
     config = configs.validate_options(count=count, steps=steps, sh_degree=sh_degree, seed=seed)
     config = configs.with_defaults(config, data, type)
     config.count = config.count or configs.default_count(data, type)
     name = configs.IMAGE_OBJECT if data.target else configs.CAPTURE_OBJECT
     background = data.capture.default_background if data.capture else None
-    spec = spec_class(type)(type=type)
+    spec, strategy = spec_class(type)(type=type), strategy.for_background(data, background)
     return initialize_scene(name, spec, data, config, strategy, config.steps, background).to(data.device)
 
 
-def initializer_for(type: str, data: Dataset, strategy: Strategy | None) -> PresetStrategy:
-    """The caller's strategy if it derives from this type's preset, and else the preset."""
-    preset = preset_strategy(type, on_image=bool(data.target))
-    return strategy if isinstance(strategy, preset.__class__) else preset
+def initializer_for(
+    type: str, data: Dataset, strategy: Strategy | None, values: dict[str, Any] | None
+) -> PresetStrategy:
+    """The caller's strategy if it derives from a preset of this type, and else the one that `values` name."""
+    if isinstance(strategy, PresetStrategy) and is_preset_for(strategy, type, on_image=bool(data.target)):
+        return strategy
+    return preset_strategy(type, on_image=bool(data.target), values=values)
 
 
 def initialize_scene(

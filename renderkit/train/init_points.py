@@ -1,4 +1,4 @@
-"""The points that a capture's primitives start from: its SfM points, and more from a plane sweep.
+"""The points that a capture's primitives start from: its SfM points, more from a plane sweep, and a sky.
 
 The sweep tests each pixel's ray of a few photos at many depths against the neighbouring photos. The ray is
 taken to end where a small window around it agrees best with them.
@@ -25,6 +25,12 @@ from renderkit.train.data import Dataset, TrainView
 _MAX_POINT_DISTANCE = 1000.0
 _KNN, _MIN_KNN_DISTANCE, _MAX_KNN_DISTANCE = 3, 1e-4, 1.0
 
+# The sky is twice as far from the cameras as this quantile of the points is from the subject, or further.
+_SCENE_QUANTILE, _MIN_SKY_DISTANCE, _SKY_VIEWS = 0.95, 10.0, 32
+# In radians: how far below the horizon it reaches, and the gap about a ray with no point in it.
+_MAX_SKY_DIP, _MIN_SKY_GAP = 0.1, 0.1
+_MAX_SKY_TEXTURE = 0.2
+
 _SWEEP_VIEWS, _THUMBNAIL_SIDE, _WINDOW = 16, 128, 5
 # Depth hypotheses, uniform in inverse depth (disparity).
 _HYPOTHESES, _MIN_DEPTH, _MAX_DEPTH = 64, 0.25, 6.0
@@ -36,6 +42,8 @@ _BASELINE = 0.12
 _MAX_ERROR, _UNSEEN_ERROR = 0.25, 0.12
 # Even a pixel whose depth is a guess gets this fraction of a sure one's points: a hole is slow to fill.
 _MIN_CONFIDENCE = 0.3
+# The contrast among a pixel's neighbours from which it counts as fully textured.
+_FULL_TEXTURE = 0.05
 # For the depth of a whole capture: the hypotheses, the photos, and the quantile of confidence that counts.
 PARALLAX_DEPTHS = np.geomspace(0.25, 200, _HYPOTHESES).astype(np.float32)
 _PARALLAX_VIEWS, _CONFIDENT_QUANTILE = 4, 0.7
@@ -47,16 +55,26 @@ class InitPoints(NamedTuple):
     positions: Tensor
     colors: Tensor
 
-    def knn_distances(self) -> Tensor:
+    def knn_distances(self, most: float = _MAX_KNN_DISTANCE) -> Tensor:
         """The root mean square of each point's distances to its three nearest."""
-        distances = ops.knn(self.positions, None, _KNN + 1)[1][:, 1:]
-        return distances.square().mean(1).sqrt().clamp(_MIN_KNN_DISTANCE, _MAX_KNN_DISTANCE)
+        distances = ops.knn(self.positions, None, _KNN + 1)[1][:, 1:].nan_to_num(posinf=_MAX_KNN_DISTANCE)
+        return distances.square().mean(1).sqrt().clamp(_MIN_KNN_DISTANCE, most)
 
 
 def sample_init_points(
-    data: Dataset, min_count: int, max_count: int, generator: torch.Generator
+    data: Dataset,
+    min_count: int,
+    max_count: int,
+    generator: torch.Generator,
+    count: int | None = None,
+    *,
+    textured: bool = False,
 ) -> InitPoints:
-    """The SfM points: subsampled to `max_count`, or topped up to `min_count` by a plane sweep."""
+    """The SfM points: subsampled to `max_count`, or topped up to `min_count` by a plane sweep.
+
+    `count` is the fit's, if that is more than `max_count`. A `textured` sweep leaves out the pixels of
+    one flat colour, whose depths are guesses.
+    """
     capture, rows = data.capture, np.zeros((0, 6))
     if capture and capture.points is not None:
         with np.errstate(over="ignore", invalid="ignore"):  # a point that overflows is too far too
@@ -67,7 +85,7 @@ def sample_init_points(
         reasons = {
             f"lie over {_MAX_POINT_DISTANCE:,.0f} times as far away as the subject": len(positions)
             - len(rows),
-            f"are more than --count {max_count} allows": len(rows) - max_count,
+            f"are more than --count {count or max_count} allows": len(rows) - max_count,
         }
         for reason, unused in reasons.items():
             if unused > 0:
@@ -80,18 +98,51 @@ def sample_init_points(
         ]
     points = torch.tensor(rows, dtype=torch.float32, device=data.device)
     if len(points) < min_count:
-        points = torch.cat([points, _plane_sweep(data, min_count - len(points), generator)])
+        points = torch.cat([points, _plane_sweep(data, min_count - len(points), generator, textured)])
     return InitPoints(points[:, :3].contiguous(), points[:, 3:].contiguous())
 
 
 @torch.no_grad()
-def _plane_sweep(data: Dataset, count: int, generator: torch.Generator) -> Tensor:
+def sample_sky_points(
+    data: Dataset, points: InitPoints, count: int, generator: torch.Generator
+) -> InitPoints | None:
+    """Up to `count` points behind the others, on the rays of random pixels and in their colours.
+
+    Below the horizon they are only in flat colours that have no point, such as a backdrop. Behind the ground,
+    they would let it turn transparent.
+    """
+    views = [_Thumbnail(data.train.fetch(index)) for index in data.train.evenly_spaced(_SKY_VIEWS)]
+    rays, colors, weights = [], [], []
+    for view in views:
+        directions = view.rays.flatten(0, 1)
+        angles = ops.knn(functional.normalize(points.positions - view.center), directions, 1)[1][:, 0]
+        is_open = (directions[:, 1] > -_MAX_SKY_DIP) | (
+            (angles > _MIN_SKY_GAP) & (view.texture() < _MAX_SKY_TEXTURE)
+        )
+        rays.append(torch.cat([view.center.expand_as(directions), directions], 1))
+        colors.append(view.colors.flatten(1).T)
+        weights.append(view.mask.flatten() * is_open)
+    # There are fewer if under half of the pixels may be sky.
+    if (count := round(count * min(2 * torch.cat(weights).mean().item(), 1))) <= _KNN:
+        return None
+    chosen = torch.multinomial(torch.cat(weights), count, replacement=True, generator=generator)
+    origins, directions = torch.cat(rays)[chosen].split(3, 1)
+    jitter = (torch.rand(count, 3, device=data.device, generator=generator) - 0.5) / views[0].camera.K[0, 0]
+    radius = np.quantile(np.linalg.norm(points.positions.cpu().numpy(), axis=1), _SCENE_QUANTILE)
+    distance = max(2 * float(radius), _MIN_SKY_DISTANCE)
+    return InitPoints(origins + distance * (directions + jitter), torch.cat(colors)[chosen])
+
+
+@torch.no_grad()
+def _plane_sweep(data: Dataset, count: int, generator: torch.Generator, textured: bool) -> Tensor:
     """`(count, 6)`: positions and colours."""
     chosen = data.train.evenly_spaced(min(_SWEEP_VIEWS, count))
     counts, parts = np.diff(np.linspace(0, count, len(chosen) + 1).round().astype(int)), []
     for index, view_count in zip(chosen, counts.tolist(), strict=True):
         others = [_Thumbnail(data.train.fetch(other)) for other in _neighbors(data.viewmats, index)]
-        parts.append(_Thumbnail(data.train.fetch(index)).sample_points(others, view_count, generator))
+        parts.append(
+            _Thumbnail(data.train.fetch(index)).sample_points(others, view_count, generator, textured)
+        )
     return torch.cat(parts)
 
 
@@ -147,6 +198,11 @@ class _Thumbnail:
         self.center = -dot(rotation.T, camera.viewmat[:3, 3])[:, 0]
         self.rays = dot(pixel_rays(self.camera)[1][..., None, :], rotation.T)[..., 0]
 
+    def texture(self) -> Tensor:
+        """`(H W,)`: from 0 for a pixel within a flat colour, to 1."""
+        extremes = functional.max_pool2d(torch.cat([self.colors, -self.colors]), 3, 1, 1)
+        return ((extremes[:3] + extremes[3:]).amax(0).flatten() / _FULL_TEXTURE).clamp(max=1)
+
     def best_depths(self, others: list["_Thumbnail"], hypotheses: Tensor) -> tuple[Tensor, Tensor]:
         """Each pixel's best hypothesis, and its weight as a point."""
         errors = torch.stack([other.errors(self, hypotheses) for other in others])
@@ -156,11 +212,15 @@ class _Thumbnail:
         confidence = (1 - min_errors / errors.mean(0).clamp(min=1e-6)).square() + _MIN_CONFIDENCE
         return hypotheses[best.flatten()], (confidence * self.alpha * self.mask).flatten() + 1e-12
 
-    def sample_points(self, others: list["_Thumbnail"], count: int, generator: torch.Generator) -> Tensor:
+    def sample_points(
+        self, others: list["_Thumbnail"], count: int, generator: torch.Generator, textured: bool
+    ) -> Tensor:
         """`(count, 6)`: positions and colours, denser where the depth is surer."""
-        device = self.colors.device
-        hypotheses = 1 / torch.linspace(1 / _MIN_DEPTH, 1 / _MAX_DEPTH, _HYPOTHESES, device=device)
+        hypotheses = 1 / torch.linspace(
+            1 / _MIN_DEPTH, 1 / _MAX_DEPTH, _HYPOTHESES, device=self.colors.device
+        )
         depths, weights = self.best_depths(others, hypotheses)
+        weights, device = weights * self.texture() + 1e-12 if textured else weights, weights.device
         pixels = torch.multinomial(weights, count, replacement=True, generator=generator)
         jitter = (torch.rand(count, 3, device=device, generator=generator) - 0.5) / self.camera.K[0, 0]
         positions = self.center + (self.rays.flatten(0, 1)[pixels] + jitter) * depths[pixels, None]

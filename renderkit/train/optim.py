@@ -34,6 +34,12 @@ class ParamGroup:
     """The range of the values. One that starts outside it only gets no further out."""
     l1_weight: float = 0.0
     """The weight of the array's mean in the loss."""
+    smooth_l1_weight: float = 0.0
+    """The weight of the mean of its absolute values, which is smoothed within 0.01 of zero."""
+    sparse: bool = False
+    """Whether a value whose gradient is zero keeps its moments and takes no step, as in `SparseAdam`."""
+    min_values: Callable[[], Tensor] | None = None
+    """Gives lower bounds that broadcast to the array. It is called at the start of each stage."""
     activation: Activation = Activation()  # noqa: RUF009
     """The array's own, which the trainer fills in."""
 
@@ -70,6 +76,9 @@ class Adam:
         )  # fmt: skip
         self.states: dict[str, Tensor] = {}
         self.grads: dict[str, Tensor] = {}
+        self.min_values: dict[str, Tensor] = {}
+        """The lower bounds of the groups that have a function for those."""
+        self._groups = groups
         self._dynamic_scales: list[tuple[Tensor, Callable[[], Tensor]]] = []
         for (name, group), (begin, end) in zip(groups.items(), itertools.pairwise(edges), strict=True):
             shape, size = shapes[name], math.prod(shapes[name])
@@ -87,9 +96,13 @@ class Adam:
             else:
                 lr_scales = self.grad.new_zeros(end - begin)
                 self._dynamic_scales.append((lr_scales[:size].view(shape), group.lr_scale))
+            min_values = self.grad.new_zeros(end - begin) if group.min_values else None
+            if min_values is not None:
+                self.min_values[name] = min_values[:size].view(shape)
             self._native.add_param_group(
-                end, _ACTIVATIONS[type(group.activation)], lr, group.lr_final_factor,
-                maybe_to_dlpack(lr_scales), *group.clamp, group.l1_weight / max(size, 1),
+                end, _ACTIVATIONS[type(group.activation)], group.sparse, lr, group.lr_final_factor,
+                maybe_to_dlpack(lr_scales), maybe_to_dlpack(min_values), *group.clamp,
+                group.l1_weight / max(size, 1), group.smooth_l1_weight / max(size, 1),
             )  # fmt: skip
 
     def backward(self, outputs: Sequence[tuple[Tensor, Tensor | None]], leaves: Sequence[Tensor]) -> None:
@@ -103,6 +116,11 @@ class Adam:
         """Evaluates each `lr_scale` that is a function."""
         for lr_scales, function in self._dynamic_scales:
             lr_scales.copy_(function().detach())
+
+    def update_min_values(self) -> None:
+        for name, group in self._groups.items():
+            if group.min_values:
+                self.min_values[name].copy_(group.min_values().detach().clamp(min=group.clamp[0]))
 
     def prepare_step(self, number: int, lr_scale: float, progress: float) -> kernels.adam.Step:
         """A step, numbered from 1, to `apply` once the gradient is there."""

@@ -149,7 +149,7 @@ def _gaussians3d_on_views(model: Any, unit: float) -> Groups:
         "scales": ParamGroup(1e-2, 0.2, clamp=(1e-7 * unit, 100 * unit)),
         "opacities": ParamGroup(5e-2, clamp=_OPACITIES),
         "colors": ParamGroup(2e-3, 0.1),
-        "harmonics": ParamGroup(2.5e-4, 0.3),
+        "harmonics": ParamGroup(2.5e-4, 0.3, sparse=True),
     }
 
 

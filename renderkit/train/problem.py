@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from renderkit.errors import InputError, suggestion
 from renderkit.ranks import Ranks
-from renderkit.scene.module import Scene, primitive_count
+from renderkit.scene.module import Scene, get_background, primitive_count
 from renderkit.scene.schema import FitSpec
 from renderkit.train.backend import Backend, Problem
 from renderkit.train.config import STEPS_PER_SECOND, OptionError, with_defaults
@@ -21,6 +21,7 @@ from renderkit.train.strategies import (
     FINETUNING_ON_IMAGE,
     configure_strategy,
     finetuning_strategy,
+    is_preset_for,
     preset_strategy,
 )
 from renderkit.train.strategies.base import PresetStrategy, Strategy
@@ -45,7 +46,8 @@ def make_problem(
         raise OptionError(("refine",), "is for a capture, and this target is an image")
     type = lone.spec.type if lone and (config.count or not data.target) else None
     config, grows = with_defaults(config, data, type, ranks.world_size), (config.count or 0) > count
-    strategy = configure_strategy(strategy or _default_strategy(scene, data, config, grows), config.strategy)
+    strategy = strategy or _default_strategy(scene, data, config, grows)
+    strategy = configure_strategy(strategy.for_background(data, get_background(scene)), config.strategy)
     _check_strategy(strategy, scene, data, config, ranks)
 
     if "optimize" in config.model_fields_set:
@@ -67,6 +69,8 @@ def make_problem(
     groups |= scene_params.groups | per_view_groups(config.refine or (), data, len(data.train))
     if not groups:
         raise OptionError(("optimize",), "names no parameter")
+    if "exposure" not in groups and config.optimize == ["*"] and (exposure := strategy.exposure_group(data)):
+        groups["exposure"] = exposure
     groups = _override(_override(groups, "lr", config.lr), "lr_final_factor", config.lr_final_factor)
     loss = WeightedLoss(config.loss.model_dump() if losses is None else losses, data.target)
     return Problem(scene, data, config, loss, strategy, groups, scene_params, ranks)
@@ -105,10 +109,10 @@ def _default_strategy(scene: Scene, data: Dataset, config: FitSpec, grows: bool)
     """The type's preset if there is a count to reach or to relocate within, and else one that fine-tunes."""
     if config.count:
         ((_, model),) = scene.objects.items()
-        preset = preset_strategy(model.spec.type, on_image=bool(data.target))
+        preset = preset_strategy(model.spec.type, on_image=bool(data.target), values=config.strategy)
         if not model.is_initial:
             trained: dict[str, Any] = FINETUNING_ON_IMAGE if data.target else FINETUNING_ON_CAPTURE
-            preset = replace(preset, **trained)
+            preset = replace(preset.for_trained_model(), **trained)
         if grows:
             return preset
         if preset.can_densify(scene, model, data):  # an image's densification only adds
@@ -123,8 +127,10 @@ def _check_strategy(strategy: Strategy, scene: Scene, data: Dataset, config: Fit
     for _, model in scene.objects.items():
         can_densify = type(strategy).densify is not Strategy.densify
         if isinstance(strategy, PresetStrategy):
-            preset = type(preset_strategy(model.spec.type, on_image=bool(data.target)))
-            if not isinstance(strategy, preset) or len(scene.objects) > 1:
+            if (
+                not is_preset_for(strategy, model.spec.type, on_image=bool(data.target))
+                or len(scene.objects) > 1
+            ):
                 raise InputError(
                     f"strategy: {type(strategy).__name__} is for one object of another type, or for other "
                     "data; leave it out, or derive from Strategy"

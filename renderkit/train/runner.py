@@ -51,6 +51,8 @@ from renderkit.train.trainer import Trainer
 
 # The options whose defaults a resumed run keeps, though it be on another device.
 _DEVICE_DEFAULTS = ("count", "steps", "max_side")
+# The key of a checkpoint's settings that has the name of its strategy.
+_STRATEGY_NAME = "strategy_name"
 # One for each large file of a run.
 _WRITERS = 6
 
@@ -135,8 +137,8 @@ def run_fit(
         if folder and checkpoint and run.ended and (summary := folder.final_summary(checkpoint)):
             if video and not (video.is_file() and has_mark(video, kind)):
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
-            run.trainer.backend.finish(ended=False)
-            run.set_final_camera(run.trainer.scene)
+            run.trainer.backend.finish()
+            run.set_final_camera(run.trainer.scene, run.trainer.steps_taken)
             return FitResult(run.trainer.scene.requires_grad_(), summary)
         run.video = plan_timelapse(video, kind, folder, checkpoint, inputs, overwrite=overwrite)
         if not folder:
@@ -195,7 +197,7 @@ class _Run:
             warm_up_kernels(self.setup, self.extensions)
             torch.cuda.current_stream(device).synchronize()
         began = time.perf_counter()
-        self.trainer = make_trainer(self.setup, self.extensions, self.ranks)
+        self.trainer = make_trainer(self._with_stored_strategy(), self.extensions, self.ranks)
         self.trainer.seconds = time.perf_counter() - began
         if not (checkpoint and checkpoint.state):
             return
@@ -214,6 +216,20 @@ class _Run:
             load_v1_state(self.trainer, state)
         else:
             self.trainer.load_state_dict(state)
+
+    def _with_stored_strategy(self) -> Setup:
+        """The setup, with the name of the strategy that a capture's 3D Gaussians were begun with.
+
+        A checkpoint that names none is from when MCMC was the only one.
+        """
+        setup, checkpoint = self.setup, self.checkpoint
+        types = [spec.type for spec in setup.source.spec.objects.values()]
+        if not (checkpoint and checkpoint.state and setup.data.capture and types == ["gaussians3d"]):
+            return setup
+        if setup.scene or self.extensions.strategy:
+            return setup
+        values = {"name": checkpoint.settings.get(_STRATEGY_NAME, "mcmc"), **(setup.config.strategy or {})}
+        return replace(setup, config=setup.config.model_copy(update={"strategy": values}))
 
     def extended_result(self, folder: RunFolder, checkpoint: Checkpoint) -> FitResult:
         """The result of a fit that has replaced the model that it began with, and so cannot go on."""
@@ -254,7 +270,7 @@ class _Run:
         # The observers go first, so that a checkpoint after a caller's exception lacks none of their work.
         self.trainer.callbacks = [*observers, *self.trainer.callbacks, *callbacks]
         if self.ended:
-            self.trainer.backend.finish(ended=False)
+            self.trainer.backend.finish()
         else:
             try:
                 self.trainer.run()
@@ -287,7 +303,7 @@ class _Run:
                     write(self.video.path)
         return result
 
-    def set_final_camera(self, scene: Scene) -> None:
+    def set_final_camera(self, scene: Scene, steps: int) -> None:
         """Gives a capture's fitted scene the camera that its run stores."""
         if not (capture := self.setup.data.capture):
             return
@@ -297,7 +313,7 @@ class _Run:
             restore_v1_camera(scene, capture)
         from renderkit.train.default_camera import frame_subject  # late, so that an image's fit starts sooner
 
-        frame_subject(scene, capture.train, capture.to_capture)
+        frame_subject(scene, capture.train, capture.to_capture, steps)
 
     def _evaluate_and_export(self, staging: Path | None) -> FitResult:
         """Scores the scene, and writes the results to `staging`."""
@@ -307,7 +323,7 @@ class _Run:
             evaluator, summary = self.trainer.evaluator(), self._summarize(self.trainer)
             del self.trainer  # its memory, before scoring takes its own
             scene = evaluator.scene.requires_grad_()
-            self.set_final_camera(scene)
+            self.set_final_camera(scene, summary["steps"])
             if staging:
                 save_scene(scene, staging, submit)
             if evaluator.data.target:
@@ -346,9 +362,10 @@ class _Run:
 
     def _make_checkpoint(self, trainer: Trainer, state: dict[str, torch.Tensor]) -> Checkpoint:
         """On a CPU it shares the trainer's arrays, so it is good until the next step."""
+        name = strategy_values(trainer.backend.strategy).get("name")
         return Checkpoint(
             options=self.options,
-            settings=self.settings,
+            settings=self.settings | ({_STRATEGY_NAME: name} if name else {}),
             fingerprint=self.setup.fingerprint,
             step=trainer.steps_taken,
             seconds=trainer.seconds,

@@ -76,8 +76,14 @@ def score_model(
         evaluator.warn_if_misplaced(model)
         scored, stored = scored_sources(evaluator), StoredRun(model)
         warn_about_split(stored, loaded := setup.data.require_capture())
-        if stored.settings.get("refine") and not evaluator.refine:
-            deltas = stored_corrections(stored, scored, loaded)
+        refined, exposures = stored.settings.get("refine") or (), None
+        has_gains = any("gain" in record for record in stored.cameras.values())
+        corrections = stored_corrections(stored, scored, loaded) if refined or has_gains else None
+        if corrections and has_gains and "exposure" not in (*refined, *evaluator.refine):
+            exposures = [delta.exposure for delta in corrections if delta.exposure is not None]
+            corrections = [delta._replace(exposure=None) for delta in corrections]
+        if refined and not evaluator.refine:
+            deltas = corrections
             if not deltas:
                 problem = (
                     "is damaged, or lacks the run's corrections for these photos; --refine finds new ones"
@@ -92,10 +98,10 @@ def score_model(
             if paths:
                 submit(partial(write_image, paths[index], comparison.side_by_side(), policy))
 
-        scores = evaluator.evaluate(on_view, deltas)
+        scores = evaluator.evaluate(on_view, deltas, exposures)
     for index, (record, view) in enumerate(zip(scores["views"], scored, strict=True)):
         record.update({"face": view.source.face} if view.source.face else {})
         record.update({"image": str(paths[index])} if paths else {})
-    refined = evaluator.refine or (stored.settings["refine"] if deltas else None)
+    refined = evaluator.refine or refined or None
     used = {"holdout": setup.config.holdout, "max_side": setup.config.max_side, "refine": refined}
     return {**scores, "held_out": len(setup.data.test), "device": str(device), "settings": used}

@@ -53,7 +53,8 @@ def make_trainer(setup: Setup, extensions: Extensions, ranks: Ranks) -> Trainer:
     config, data, scene, strategy = setup.config, setup.data, setup.scene, extensions.strategy
     if not scene:
         ((name, spec),) = setup.source.spec.objects.items()
-        initializer = initializer_for(spec.type, data, strategy)
+        initializer = initializer_for(spec.type, data, strategy, config.strategy)
+        initializer = initializer.for_background(data, setup.background)
         if not all(is_selected(f"objects.{name}.{key}", config.optimize) for key in initializer.MODIFIES):
             initializer = replace(initializer, densifications=0)  # it would change what is frozen
         if strategy is None or isinstance(strategy, type(initializer)):

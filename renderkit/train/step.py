@@ -31,6 +31,7 @@ from renderkit.train.fused.gaussians3d import FusedGaussians3D
 from renderkit.train.losses import LOSS_UNIT, RenderOutput, background_rgb, with_alpha
 from renderkit.train.optim import Adam
 from renderkit.train.param_groups import Groups
+from renderkit.train.pyramid import Pyramid
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
 from renderkit.train.strategies.base import DensifyResult, Strategy
 from renderkit.train.strategies.image import Gaussians2DStrategy
@@ -46,7 +47,16 @@ class AdamBackend(Backend):
         super().__init__(problem, views)
         scene, data, device = problem.scene, problem.data, problem.data.device
         self.ranks, self.loss, self.seed = problem.ranks, problem.loss, problem.config.seed
-        self.sampler = ViewSampler(data, background_rgb(scene, device), self.seed, self.ranks)
+        self.sampler = ViewSampler(
+            data,
+            background_rgb(scene, device),
+            self.seed,
+            self.ranks,
+            random_background=self.strategy.has_random_background(),
+        )
+        self.pyramid = Pyramid(data.train)
+        # A caller's loss may hold arrays of the photos' size.
+        self._may_downscale = not self.loss.custom
         self.view_losses = torch.zeros(len(data.train), 2, dtype=torch.int64, device=device)
         """Each view's loss and MSE when it was last seen, in units of `LOSS_UNIT`."""
         self._losses_of = self.view_losses.unbind()
@@ -68,6 +78,7 @@ class AdamBackend(Backend):
         self._normalize_directions()
         self._new_optimizer({name: array.shape for name, array in parameters.items()})
         self._attach()
+        self.optimizer.update_min_values()
 
     def run_steps(self, lr_scales: NDArray[np.float32], progress: Float64Array) -> None:
         """Queues the steps and waits once, to learn whether the tile lists overflowed. Then it repeats those.
@@ -96,7 +107,11 @@ class AdamBackend(Backend):
         """Queues the step that comes `offset` steps after those that have been taken."""
         step = self.step + offset
         index, background = self.sampler.sample(step)
-        view, losses = self.data.train.fetch(index), self._losses_of[index]
+        side = max(self.data.train.stored[index].image.shape[:2])
+        view = self.pyramid.fetch(
+            index, self.strategy.downscale_at(progress, side) if self._may_downscale else 1
+        )
+        losses = self._losses_of[index]
         sh_degree = (
             min(int(progress / self._sh_interval), MAX_SH_DEGREE) if self._sh_interval else MAX_SH_DEGREE
         )
@@ -107,7 +122,7 @@ class AdamBackend(Backend):
         if self.fused:
             photometric = self.loss.native(view, background, losses)
             self.fused.forward_backward(
-                index, photometric, sh_degree, adam_step if self.ranks.world_size == 1 else None
+                index, view, photometric, sh_degree, adam_step if self.ranks.world_size == 1 else None
             )
         elif self.graphs and self.graphs.is_worthwhile:
             self.graphs.run(self._forward_backward, view, index, background, losses, sh_degree)
@@ -156,7 +171,7 @@ class AdamBackend(Backend):
         )  # fmt: skip
         request = self.problem.scene_params.apply(replace(self.request, settings=settings), self.deltas)
         frame = replace(request, background=None).render()
-        color = delta.apply_exposure(frame, background if self.data.has_alpha else request.background)
+        color = delta.apply_exposure(frame, background if self.sampler.is_random else request.background)
         return RenderOutput(color, frame.alpha, frame.depth, self.scene)
 
     @torch.no_grad()
@@ -199,6 +214,7 @@ class AdamBackend(Backend):
         }
         self._set_arrays(frozen | {name: state[0] for name, state in self.optimizer.states.items()})
         self._attach()
+        self.optimizer.update_min_values()
         self.is_consistent = True
 
     def _new_optimizer(self, shapes: Mapping[str, torch.Size]) -> None:
@@ -293,14 +309,15 @@ class AdamBackend(Backend):
     def sync_to_scene(self) -> None:
         self.problem.scene_params.sync_to_scene(self.deltas)
 
-    def finish(self, *, ended: bool) -> None:
+    def end_schedule(self) -> None:
+        self._normalize_directions()
+
+    def finish(self) -> None:
         self.sync_to_scene()
         for name, array in self.scene.named_parameters():
             if name in self.optimizer.states:
                 array.data = array.detach().clone()
             array.requires_grad_(self._requires_grad[name])
-        if ended:
-            self._normalize_directions()
 
     def extra_summary(self) -> dict[str, Any]:
         """`fitted`, and `no_gradient`: the names with a second moment of zero, unless the match is exact."""
@@ -326,6 +343,7 @@ class AdamBackend(Backend):
                 name: array.detach() for name, array in (*self.scene.named_parameters(), *self.deltas.items())
             },
             **{f"adam.{name}": state[1:] for name, state in self.optimizer.states.items()},
+            **{f"min_values.{name}": bounds for name, bounds in self.optimizer.min_values.items()},
             "view_losses": self.view_losses,
         }
 
@@ -342,6 +360,8 @@ class AdamBackend(Backend):
         self._set_arrays({name: values[name] if name in values else state[name].clone() for name in names})
         self.view_losses.copy_(state["view_losses"])
         self._attach()
+        for name, bounds in self.optimizer.min_values.items():
+            bounds.copy_(state[f"min_values.{name}"])
 
 
 def _row_changes(model: Primitive, result: DensifyResult) -> dict[str, tuple[Tensor | slice, Tensor]]:

@@ -7,6 +7,7 @@ sides, much as a visual hull is within all silhouettes.
 
 import itertools
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,13 @@ from torch.nn import functional
 from renderkit.geometry.camera_rays import pixel_rays
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.ops import Camera
-from renderkit.scene.module import Scene, get_device
+from renderkit.scene.module import Scene, get_device, render_request
 from renderkit.train.capture_views import LoadedView
 from renderkit.train.frusta import Frusta
 
 _DEPTH_MAPS, _DEPTH_MAP_SIDE = 24, 96
+# What lies further is left out, as the least glimpse of a sky would outweigh the rest in the expected depth.
+_MAX_DEPTH = 5.0
 _MAX_POINTS, _MIN_POINTS = 12_000, 100
 # As fractions of a pixel's depth: how much further its background is, and the step to a neighbour that makes
 # it a blend of two surfaces.
@@ -69,7 +72,9 @@ class _Foreground(NamedTuple):
 def _foreground(scene: Scene, view: LoadedView, viewmat: Float64Array) -> _Foreground:
     """The foreground of the scene's depth map. What is transparent or masked counts as infinitely far."""
     camera = _thumbnail_camera(view, viewmat, get_device(scene))
-    _, alpha, depth = scene.render(camera=camera)
+    request = render_request(scene, camera)
+    settings = replace(request.settings, far=min(request.settings.far, _MAX_DEPTH))
+    _, alpha, depth = replace(request, settings=settings).render()
     rays = pixel_rays(camera)[1]
     is_surface = (alpha > 0.5) & (rays[..., 2] > 0)
     if view.mask is not None:

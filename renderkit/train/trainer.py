@@ -133,7 +133,9 @@ class Trainer:
 
     def evaluator(self) -> Evaluator:
         deltas = {name: delta.detach().clone() for name, delta in self.backend.deltas.items()}
-        return Evaluator(self.scene, self.data, deltas, self.config.refine or (), self.problem.loss.weights)
+        refine = self.config.refine or ()
+        exposures = None if "exposure" in refine else deltas.pop("exposure", None)
+        return Evaluator(self.scene, self.data, deltas, refine, self.problem.loss.weights, exposures)
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of all that a trainer with the same arguments needs to go on from this step."""
@@ -185,7 +187,7 @@ class Trainer:
                 else:
                     self._run_callbacks(self._take_chunk(last_step))
             if self.stopped:
-                self.backend.finish(ended=self.stopped in ("steps", "time"))
+                self.backend.finish()
                 for callback in self.callbacks:
                     callback.on_end(self)
             else:
@@ -230,6 +232,8 @@ class Trainer:
         self.steps_taken, self.seconds = step, seconds
         self._fraction, self._last_midpoint = float(fractions[count]), midpoints[-1]
         self.stopped = self._budget_spent()
+        if self.stopped:
+            self.backend.end_schedule()
         return [callback for callback, wait in zip(self.callbacks, waits, strict=True) if wait in (0, count)]
 
     def _run_callbacks(self, due: list[Callback]) -> None:

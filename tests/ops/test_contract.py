@@ -22,6 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from renderkit import ops
 from renderkit.ops import registry
+from renderkit.ops.native import kernels
 from renderkit.ops.spheres import render_spheres
 from tests import boxes
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
@@ -441,6 +442,17 @@ def test_the_portable_kernels_agree_with_the_references(root):
         "from tests.ops.test_contract import OPS\nfor op in OPS.values(): op.reference_test('cpu')"
     )
     environment = os.environ | {"RENDERKIT_PORTABLE": "1"}
+    subprocess.run([sys.executable, "-c", script], cwd=root, env=environment, check=True)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(kernels.simd != "AVX-512", reason="the other tests run this code")
+def test_the_avx2_rasterizer_agrees_with_the_reference(root):
+    script = (
+        "from renderkit.ops.native import kernels; assert kernels.simd == 'AVX2'\n"
+        "from tests.ops.test_gaussians3d import test_early_termination; test_early_termination('cpu')"
+    )
+    environment = os.environ | {"RENDERKIT_NO_AVX512": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=root, env=environment, check=True)
 
 

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from renderkit import ops
+from renderkit.compat.gsplat import rasterization
 from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_split_sh
 from renderkit.ops.gaussians3d_pipeline import ProjectOptions, project
 from tests import frames
@@ -183,6 +184,31 @@ def test_random_scenes(device, seed, count, width, height, model, degree, antial
 def test_early_termination(device):
     frame = assert_agrees(random_gaussians(600, 24, 20, sigmas=(2, 8), spread=1), 24, 20, device)
     assert 0.99 < frame.alpha.median() <= frame.alpha.max() <= 1 - 1e-4
+
+
+@pytest.mark.parametrize("opacity", [0.02, 0.1, 1])
+@pytest.mark.parametrize("count", [900, 7000])
+def test_long_lists_whose_pixels_stop_anywhere(device, count, opacity):
+    """The GPU cuts these into segments for the backward pass, and shares the longer among warps forwards."""
+    tensors = {**random_gaussians(count, 19, 12, sigmas=(0.2, 2), spread=0.9), "background": torch.ones(3)}
+    tensors["opacities"] *= opacity
+    frame = assert_agrees(tensors, 19, 12, device)
+    with torch.no_grad():
+        assert torch.equal(render(to_device(tensors, device), 19, 12).color, frame.color)
+
+
+@pytest.mark.parametrize("absgrad", [False, True])
+def test_a_loss_on_color_alone_has_the_gradient_of_one_with_no_weight_on_depth(device, absgrad):
+    """The first takes the backward pass that leaves depth out."""
+    leaves, grads = make_leaves(random_gaussians(3000, 40, 30, sigmas=(0.3, 3)), device), []
+    *arrays, viewmat, K = leaves.values()
+    weights = torch.randn(30, 40, 4, generator=torch.Generator().manual_seed(0)).to(device)
+    for mode in ("RGB", "RGB+ED"):
+        image = rasterization(*arrays, viewmat[None], K[None], 40, 30, render_mode=mode, absgrad=absgrad)[0]
+        loss = (image[0, ..., :3] * weights[..., :3]).sum() + (0 * image[0, ..., 3:]).sum()
+        grads.append(torch.autograd.grad(loss, arrays))
+    for without, with_depth in zip(*grads, strict=True):
+        assert_near(without, with_depth.cpu(), 1e-5)
 
 
 def test_tens_of_thousands_in_one_tile(device):

@@ -177,7 +177,7 @@ def test_points_that_are_left_out_are_counted(outlier):
     write_capture(write=lambda *files: write_colmap_text(*files, points), points=False)
     with (
         pytest.warns(UserWarning, match="1 of its 501 points lie over 1,000 times"),
-        pytest.warns(UserWarning, match="400 of its 501 points are more than --count 100"),
+        pytest.warns(UserWarning, match="450 of its 501 points are more than --count 100"),
     ):
         renderkit.fit("capture", steps=1, count=100)
 

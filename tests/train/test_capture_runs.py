@@ -161,12 +161,12 @@ def summary_of(process):
 @pytest.mark.slow
 def test_two_ranks_match_one_that_saw_as_many_views(device):
     write_capture()
-    one = renderkit.fit("capture", device=device, steps=160, count=1500).summary
-    flags = ["--device", device, "--steps", 80, "--count", 1500, "--timelapse-file", "run/fit.gif"]
+    one = renderkit.fit("capture", device=device, steps=80, count=1500).summary
+    flags = ["--device", device, "--steps", 40, "--count", 1500, "--timelapse-file", "run/fit.gif"]
     two = summary_of(torchrun("fit", "capture", "-o", "run", *flags, "--json"))
-    assert (two["ranks"], two["steps"], two["count"]) == (2, 80, 1500)
+    assert (two["ranks"], two["steps"], two["count"]) == (2, 40, 1500)
     assert two["psnr"] > one["psnr"] - 0.5
-    assert two["psnr"] > renderkit.fit("capture", device=device, steps=80, count=1500).summary["psnr"] + 1
+    assert two["psnr"] > renderkit.fit("capture", device=device, steps=40, count=1500).summary["psnr"] + 1
     assert Path("run/fit.gif").exists()
 
 

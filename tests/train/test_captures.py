@@ -398,10 +398,12 @@ def test_a_damaged_photo_is_named_and_costs_no_run(cli):
 
 def test_the_defaults_grow_with_the_capture():
     small, large = (
-        config.capture_count(pixels, "gaussians3d", "cuda", 80e9) for pixels in (44 * 473 * 266, 300 * 2e6)
+        config.capture_count(pixels, 0.2, "gaussians3d", "cuda", 80e9)
+        for pixels in (44 * 473 * 266, 300 * 2e6)
     )
     assert 1e5 < small < 3e5 and 2e6 < large <= 4e6
-    assert config.capture_count(300 * 2e6, "gaussians3d", "cuda", 4e9) < 1e6
+    assert config.capture_count(300 * 2e6, 0.02, "gaussians3d", "cuda", 80e9) < large / 3
+    assert config.capture_count(300 * 2e6, 0.2, "gaussians3d", "cuda", 4e9) < 1e6
     assert config.capture_steps(44, None, "cuda", 1) < 8000
     assert config.capture_steps(300, None, "cuda", 1) == 30_000
     assert config.capture_steps(300, None, "cuda", 2) == 15_000

@@ -102,7 +102,7 @@ def fitted(views, radius, *, ball=True, floor=True):
     objects = {name: {"type": "gaussians3d", **block} for name, block in objects.items()}
     document = {"image": {"size": SIZE}, "camera": keys_of(views), "objects": objects}
     scene = renderkit.load(document, device="cpu")
-    frame_subject(scene, views, Similarity())
+    frame_subject(scene, views, Similarity(), 1000)
     return scene
 
 
@@ -137,7 +137,7 @@ def test_a_run_stores_its_swing_and_an_extended_one_keeps_its_camera():
     captures.write_capture(
         poses=poses, render_photo=lambda i, _: captures.render_view(captures.camera(poses[i]))
     )
-    renderkit.fit("capture", "run", steps=30, count=500, holdout=0, device="cpu")
+    renderkit.fit("capture", "run", steps=150, count=500, holdout=0, device="cpu")
     document = yaml.safe_load(Path("run/scene.yaml").read_text())
     swing = document["camera"].pop("swing")
     assert swing == json.loads(Path("run/summary.json").read_text())["swing"] == pytest.approx(100, abs=5)

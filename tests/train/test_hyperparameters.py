@@ -61,6 +61,7 @@ NOT_SHOWN = {
     "image": {"long_run_min_scale", "short_run_max_scale"},
     "capture": {"long_run_min_scale", "stage_end", "init_min_count"},
     "gaussians2d": {"fused_long_run_power"},
+    "gaussians3d": {"max_downscale", "full_resolution", "init_max_fraction", "init_min_sfm_points"},
     "mvp": {"density_lr_scale", "new_scale"},
     "spheres": {"silhouette_gradients", "min_opacity"},
 }
@@ -72,9 +73,13 @@ def test_each_key_of_a_preset_changes_the_fit(on_image, kind):
     fit = fitter(on_image, kind, steps=64, **({} if on_image else {"max_side": 24}))
     default, unchanged = fit(), set()
     for key, value in default.summary["settings"]["strategy"].items():
+        if key == "name":
+            assert not same_parameters(default.scene, fit(strategy={key: "MCMC"}).scene)
+            continue
         others = (
             [not value] if isinstance(value, bool) else [1, 40] if isinstance(value, int) else [0.11, 0.61]
         )
+        others = [1.0] if key == "max_downscale" else [0.11] if key == "init_sky_fraction" else others
         if all(same_parameters(default.scene, fit(strategy={key: other}).scene) for other in others):
             unchanged.add(key)
     assert unchanged <= NOT_SHOWN.get(kind, set()) | NOT_SHOWN["image" if on_image else "capture"]
@@ -105,7 +110,8 @@ def test_they_are_keys_of_a_scene_and_of_set(cli, scene_file):
         ("fit.lr.mean=1", "fit.lr.mean: nothing of that name is optimised; did you mean 'means'?"),
         ("fit.lr.means=-1", "fit.lr.means: must be"),
         ("fit.lr=0.1", "fit.lr: "),
-        ("fit.strategy.noise=1", "MCMCStrategy has no such key"),
+        ("fit.strategy.noise=1", "SplitStrategy has no such key"),
+        ("fit.strategy.name=mcm", "unknown strategy 'mcm'; did you mean 'mcmc'?"),
         ("fit.strategy.min_opacity=2", "fit.strategy.min_opacity: must be"),
         ("fit.strategy.densifications=lots", "fit.strategy.densifications: "),
         ("fit.strategy.short_run_max_scale=0", "must be"),

@@ -101,6 +101,39 @@ def test_an_opacity_of_0_or_1_moves_inwards_and_no_other_way(device):
     assert values[0] < 0.1 and values[3] > 0.5 and values[1:3] == [1, 1] and values[4:] == [0, 0]
 
 
+def test_a_sparse_group_leaves_alone_what_has_no_gradient(device):
+    device = choose_device(device)
+    optimizer = Adam({"x": ParamGroup(0.1, sparse=True)}, {"x": (11,)}, device)
+    optimizer.grads["x"].fill_(1)
+    optimizer.prepare_step(1, 1, 0).apply(launch_context(device))
+    before, idle = optimizer.states["x"].clone(), [0, 1, 2, 3, 5, 10]
+    optimizer.grads["x"][idle] = 0
+    optimizer.prepare_step(2, 1, 0).apply(launch_context(device))
+    assert torch.equal(optimizer.states["x"][:, idle], before[:, idle])
+    assert optimizer.states["x"][0, [4, 6, 9]].tolist() == pytest.approx([-0.2] * 3, rel=1e-4)
+
+
+def test_the_penalty_is_torchs_smooth_l1_loss(device):
+    values, device = torch.tensor([-0.5, -0.004, 0, 0.007, 0.02], dtype=torch.float64), choose_device(device)
+    optimizer = Adam({"x": ParamGroup(0.1, smooth_l1_weight=3)}, {"x": (5,)}, device)
+    optimizer.states["x"][0] = values
+    optimizer.prepare_step(1, 1, 0).apply(launch_context(device))
+    (
+        3 * torch.nn.functional.smooth_l1_loss(values.requires_grad_(), torch.zeros_like(values), beta=0.01)
+    ).backward()
+    assert_near(optimizer.states["x"][1], 0.1 * values.grad, 1e-5)
+
+
+def test_each_row_may_have_its_own_lower_bound(device):
+    device = choose_device(device)
+    bounds = torch.tensor([[0.1], [0.8], [-5]], device=device)
+    optimizer = Adam({"x": ParamGroup(1, clamp=(0.05, 9), min_values=lambda: bounds)}, {"x": (3, 2)}, device)
+    optimizer.update_min_values()
+    optimizer.states["x"][0], optimizer.grads["x"][:] = 1, 1
+    optimizer.prepare_step(1, 1, 0).apply(launch_context(device))
+    assert_near(optimizer.states["x"][0], torch.tensor([[0.1] * 2, [0.8] * 2, [0.05] * 2]), 1e-6)
+
+
 def test_a_step_can_be_skipped(device):
     device = choose_device(device)
     optimizer = Adam({"x": ParamGroup(0.5)}, {"x": (1,)}, device)

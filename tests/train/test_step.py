@@ -68,6 +68,18 @@ def test_the_fused_gradient_is_autograds(device, progress, options):
     assert_near(*(backend.metrics()[0].cpu() for backend in backends), 1e-5)
 
 
+@pytest.mark.parametrize("progress", [0, 1])
+def test_the_fused_gradient_of_exposure_is_autograds(device, progress):
+    backends = [backend_of(device, fused=fused, refine="exposure") for fused in (True, False)]
+    for backend in backends:
+        backend.deltas["exposure"].data.copy_(0.2 * torch.sin(torch.arange(18.0)).view(3, 2, 3))
+        backend.advance(np.full(1, progress))
+    fused, plain = map(exp_avgs, backends)
+    assert fused["exposure"].all()
+    for name in fused:
+        assert_near(fused[name], plain[name], 1e-4)
+
+
 def test_float_views_have_the_gradient_of_uint8_ones(device):
     """Up to the factor by which the kernel's mean over all pixels differs from a mean over the mask."""
     backends = [backend_of(device, floats=floats, losses="l2") for floats in (False, True)]

@@ -81,7 +81,7 @@ class Gaussians3D(Primitive3D):
     def bounding_spheres(self, rows: slice) -> tuple[Tensor, Tensor]:
         means, opacities, colors = self.means[rows], self.opacities[rows], self.colors[rows]
         sigmas = self.scales[rows].topk(2).values
-        radii, areas = _VISIBLE_SIGMAS * sigmas[:, 0], 2 * math.pi * sigmas.prod(1)
+        radii, areas = _VISIBLE_SIGMAS * sigmas[:, 0], 2 * math.pi * sigmas[:, 0] * sigmas[:, 1]
         rendered = (opacities >= _MIN_OPACITY) & (means.abs().amax(1) + radii < MAX_DISTANCE)
         visible = visible_mask(
             means[rendered], areas[rendered], opacities[rendered], colors[rendered], rows.step or 1

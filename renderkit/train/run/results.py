@@ -31,7 +31,7 @@ from renderkit.train.config import DEFAULT_HOLDOUT
 from renderkit.train.evaluate import Comparison, Evaluator, image_scores, write_comparison
 from renderkit.train.run import folder as run
 from renderkit.train.run.stored import StoredRun
-from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
+from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta, borrow_exposures
 
 if TYPE_CHECKING:
     from renderkit.train.capture import LoadedCapture
@@ -80,6 +80,10 @@ def export_capture_results(
         scores = evaluator.evaluate(on_view, unaligned)
         if folder:  # while the last views are written
             submit(partial(write_image, folder / run.RENDER, render_image(scene), OutputPolicy(RENDER_KIND)))
+            if (exposures := evaluator.exposures) is not None:
+                rows = [*(exposures - exposures.mean(0)), *borrow_exposures(evaluator.data, exposures)]
+                for view, row in zip((*capture.train, *capture.test), rows, strict=True):
+                    deltas[view.source] = deltas[view.source]._replace(exposure=row)
             figures = {view.source: record for view, record in zip(scored, scores["views"], strict=True)}
             records = [
                 _camera_record(view, capture.to_capture, deltas[view.source], held_out)
@@ -98,8 +102,7 @@ def export_capture_results(
         filter(None, (view.source.tone_curve for view in (*capture.train, *capture.test))), None
     )
     return {
-        "psnr": scores["psnr"],
-        "ssim": scores["ssim"],
+        **{key: value for key, value in scores.items() if key != "views"},
         "fit_psnr": evaluator.fit_psnr(),
         "size": list(scene.size),
         "swing": round(camera.spec.swing) if (camera := get_camera(scene)) and camera.spec.swing else None,

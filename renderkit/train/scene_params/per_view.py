@@ -1,13 +1,16 @@
-"""Corrections to each view's pose and exposure, which `fit.refine` trains with the scene."""
+"""Corrections to each view's pose and exposure, which are trained with the scene."""
 
 import math
+from bisect import bisect
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from renderkit.geometry.camera_math import centers_and_forwards
 from renderkit.geometry.rotations import quat_to_rotmat, rotvec_to_quat
 from renderkit.geometry.tensor_math import matmul_exact
 from renderkit.ops import Camera, Frame
@@ -31,6 +34,26 @@ def per_view_groups(kinds: Collection[str], data: Dataset, views: int) -> dict[s
     if "exposure" in kinds:
         groups["exposure"] = ParamGroup(5e-3, 0.05, lr_scale=scale)
     return groups
+
+
+def borrow_exposures(data: Dataset, exposures: Tensor) -> list[Tensor]:
+    """An exposure for each held-out view, from the training views' rows. It reads no held-out pixel.
+
+    Half is that of its neighbours by name, as a camera's automatic exposure drifts with time. Half is that
+    of the views with the most similar poses, as it also follows what is in view.
+    """
+    names = [view.name for view in data.train.stored]
+    in_order, borrowed = sorted(set(names)), []
+    centers, forwards = centers_and_forwards(data.viewmats)
+    for view in data.test.stored:
+        assert view.camera
+        center, forward = centers_and_forwards(view.camera.viewmat[None].cpu().double().numpy())
+        squares = (((centers - center) / data.scene_scale) ** 2 + (forwards - forward) ** 2).sum(1)
+        by_pose, after = (squares + 1e-9) ** -2, bisect(in_order, view.name)
+        by_name = np.isin(names, in_order[max(after - 1, 0) : after + 1]) if view.name else by_pose
+        weights = exposures.new_tensor((by_pose / by_pose.sum() + by_name / by_name.sum()) / 2)
+        borrowed.append((exposures * weights[:, None, None]).sum(0) - exposures.mean(0))
+    return borrowed
 
 
 class PoseExposureDelta(NamedTuple):

@@ -25,11 +25,13 @@ IMAGE_PRESETS = {
     "hashgrid": "image:HashGridStrategy",
 }
 CAPTURE_PRESETS = {
-    "gaussians3d": "capture:MCMCStrategy",
+    "gaussians3d": "split:SplitStrategy",
     "spheres": "capture:SpheresStrategy",
     "points": "capture:PointsStrategy",
     "mvp": "capture:MVPStrategy",
 }
+# Those that `fit.strategy.name` chooses between, for 3D Gaussians on a capture.
+NAMED_PRESETS = {"split": "split:SplitStrategy", "mcmc": "capture:MCMCStrategy"}
 # What a trained model changes of any default strategy, on an image and on a capture.
 FINETUNING_ON_IMAGE = {"warmup_steps": FineTuning.warmup_steps}
 FINETUNING_ON_CAPTURE = {key: getattr(FineTuning, key) for key in ("warmup_steps", "short_run_power", "hold")}
@@ -40,12 +42,27 @@ _DENSIFICATION_KEYS = (
 )  # fmt: skip
 
 
-def preset_strategy(type: str, *, on_image: bool) -> PresetStrategy:
-    """The strategy that initialises and densifies an object of this type."""
+def preset_strategy(type: str, *, on_image: bool, values: Mapping[str, Any] | None = None) -> PresetStrategy:
+    """The strategy that initialises and densifies an object of this type. `values` are `fit.strategy`."""
     presets = IMAGE_PRESETS if on_image else CAPTURE_PRESETS
     if type not in presets:
         raise OptionError(("type",), f"cannot fit this data with {type!r}{suggestion(type, presets)}")
-    module, _, name = presets[type].partition(":")
+    if (name := (values or {}).get("name")) is None or presets[type] not in NAMED_PRESETS.values():
+        return _load(presets[type])
+    if (key := str(name).lower()) not in NAMED_PRESETS:
+        raise OptionError(("strategy", "name"), f"unknown strategy {name!r}{suggestion(key, NAMED_PRESETS)}")
+    return _load(NAMED_PRESETS[key])
+
+
+def is_preset_for(strategy: Strategy | None, type: str, *, on_image: bool) -> bool:
+    """Whether a strategy is, or derives from, one of those for this type and kind of dataset."""
+    default = (IMAGE_PRESETS if on_image else CAPTURE_PRESETS).get(type)
+    paths = NAMED_PRESETS.values() if default in NAMED_PRESETS.values() else filter(None, [default])
+    return any(isinstance(strategy, _load(path).__class__) for path in paths)
+
+
+def _load(path: str) -> PresetStrategy:
+    module, _, name = path.partition(":")
     return cast(PresetStrategy, getattr(import_module(f"{__name__}.{module}"), name)())
 
 
@@ -58,7 +75,8 @@ def strategy_values(strategy: Strategy) -> dict[str, Any]:
     """The hyperparameters that are numbers, flags or text, by key."""
     values = {field.name: getattr(strategy, field.name) for field in fields(strategy)}
     unused = (*strategy.UNUSED, *(_DENSIFICATION_KEYS if type(strategy).densify is Strategy.densify else ()))
-    return {
+    name = {"name": strategy.ALIAS} if isinstance(strategy, PresetStrategy) and strategy.ALIAS else {}
+    return name | {
         key: value
         for key, value in values.items()
         if isinstance(value, int | float | str) and key not in unused
@@ -88,9 +106,18 @@ def configure_strategy(strategy: _S, values: Mapping[str, Any] | None) -> _S:
     known, hints, changes = strategy_values(strategy), get_type_hints(type(strategy), include_extras=True), {}
     for key, value in values.items():
         if key not in known:
-            raise OptionError(
-                ("strategy", key), f"{type(strategy).__name__} has no such key{suggestion(key, known)}"
-            )
+            hint = suggestion(key, known)
+            if key == "name":
+                hint = "; it is for 3D Gaussians on a capture, from scratch or with a `count`"
+            elif "name" in known and key in strategy_values(_load(NAMED_PRESETS["mcmc"])):
+                hint = "; it needs `fit.strategy.name: mcmc`"
+            raise OptionError(("strategy", key), f"{type(strategy).__name__} has no such key{hint}")
+        if key == "name":  # `preset_strategy` has heeded it
+            if str(value).lower() != known[key]:
+                raise OptionError(
+                    ("strategy", key), f"is {value}, but the strategy is {type(strategy).__name__}"
+                )
+            continue
         try:
             changes[key] = TypeAdapter(hints[key]).validate_python(value)
         except ValidationError as error:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import Field
@@ -16,6 +16,7 @@ from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import Fraction, NonNegative, ObjectSpec, Positive
 from renderkit.scene.module import Scene
 from renderkit.train.data import Dataset
+from renderkit.train.optim import ParamGroup
 from renderkit.train.param_groups import Groups, default_param_groups, length_unit, update_groups
 from renderkit.train.schedule import Schedule
 
@@ -145,6 +146,22 @@ class Strategy:
         """A kernel that follows each optimiser step without waiting for it, and heeds Adam's `skip`."""
         return None
 
+    def exposure_group(self, data: Dataset) -> ParamGroup | None:
+        """The group of the views' exposures, if those are trained without `fit.refine`."""
+        return None
+
+    def has_random_background(self) -> bool:
+        """Whether opaque photos are trained over random backgrounds, as those with alpha always are."""
+        return False
+
+    def downscale_at(self, progress: float, side: int) -> float:
+        """The factor by which a step downscales a photo whose longer side has this many pixels."""
+        return 1.0
+
+    def for_background(self, data: Dataset, background: list[float] | None) -> Self:
+        """The strategy for a scene with this background colour."""
+        return self
+
     def schedule(self, views: int | None, count: int) -> Schedule:
         """The schedule of a fit that sees this many views in all. None is a fit that only time limits."""
         start, span = self.densify_start, self.densify_stop - self.densify_start
@@ -205,6 +222,8 @@ class PresetStrategy(Strategy, ABC):
 
     silhouette_gradients: Flag = False
 
+    ALIAS: ClassVar[str] = ""
+    """What `fit.strategy.name` calls it, if its type has several."""
     OWN_KEYS: ClassVar[tuple[str, ...]] = ("up", "transform")
     """The keys of an object's block, besides its arrays, that initialisation chooses."""
     UNUSED: ClassVar[tuple[str, ...]] = ("sh_degree_interval", "silhouette_gradients")
@@ -214,6 +233,10 @@ class PresetStrategy(Strategy, ABC):
         self, spec: ObjectSpec, data: Dataset, count: int, schedule: Schedule, seed: int
     ) -> Primitive:
         """An object that this schedule's densifications take to `count` primitives."""
+
+    def for_trained_model(self) -> Self:
+        """The strategy without what only a rough start needs."""
+        return self
 
     def camera(self, data: Dataset, count: int) -> dict[str, Any]:
         """The keys of the scene's camera that such an object needs."""

@@ -52,9 +52,16 @@ class CaptureStrategy(PresetStrategy):
     ) -> Primitive:
         generator = torch.Generator(data.device).manual_seed(seed)
         min_count = max(round(count * self.init_fraction), min(-(-count // 3), self.init_min_count))
-        points = sample_init_points(data, min_count if schedule.starts else count, count, generator)
-        settings, arrays = self.from_points(points, data, generator)
+        settings, arrays = self.init_arrays(
+            data, min_count if schedule.starts else count, count, schedule, generator
+        )
         return model_class(spec.type)(spec.with_defaults(settings), arrays)
+
+    def init_arrays(
+        self, data: Dataset, min_count: int, count: int, schedule: Schedule, generator: torch.Generator
+    ) -> tuple[dict[str, Any], Tensors]:
+        """The default settings and the arrays of an object with `min_count` to `count` primitives."""
+        return self.from_points(sample_init_points(data, min_count, count, generator), data, generator)
 
     @abstractmethod
     def from_points(
@@ -67,13 +74,8 @@ class CaptureStrategy(PresetStrategy):
 
 
 @dataclass(kw_only=True)
-class MCMCStrategy(CaptureStrategy):
-    """3DGS-MCMC (Kheradmand et al., 2024).
-
-    L1 penalties on opacity and scale fade unused Gaussians. Faint ones get position noise, and at each
-    densification are relocated onto live ones, sampled by opacity x sqrt(position-gradient RMS x largest
-    scale). The paper uses opacity alone.
-    """
+class GaussiansStrategy(CaptureStrategy):
+    """What the strategies for 3D Gaussians share. L1 penalties on opacity and scale fade unused Gaussians."""
 
     init_fraction: PositiveFraction = 0.03
     sh_degree_interval: Fraction = 1 / 30
@@ -87,8 +89,6 @@ class MCMCStrategy(CaptureStrategy):
     """The weight of the mean opacity in the loss."""
     scale_reg: NonNegative = 0.01
     """The weight of the mean scale or radius in the loss."""
-    noise_lr: NonNegative = 2e5
-    """A faint Gaussian's position noise, over its covariance and the learning rate of `means`."""
 
     MODIFIES: ClassVar[tuple[str, ...]] = ("means", "scales", "opacities")
     UNUSED: ClassVar[tuple[str, ...]] = ("silhouette_gradients",)
@@ -112,11 +112,29 @@ class MCMCStrategy(CaptureStrategy):
             opacities={"l1_weight": self.opacity_reg},
         )
 
+    def scores(self, model: Primitive, state: TrainState) -> Tensor:
+        """Each Gaussian's opacity x sqrt(position-gradient RMS x largest scale), by which it is sampled."""
+        arrays = model.arrays()
+        return arrays["opacities"] * (state.grad_norms("means") * arrays["scales"].amax(1)).sqrt()
+
+
+@dataclass(kw_only=True)
+class MCMCStrategy(GaussiansStrategy):
+    """3DGS-MCMC (Kheradmand et al., 2024).
+
+    Faint Gaussians get position noise, and at each densification are relocated onto live ones, sampled by
+    their scores. The paper uses opacity alone.
+    """
+
+    noise_lr: NonNegative = 2e5
+    """A faint Gaussian's position noise, over its covariance and the learning rate of `means`."""
+
+    ALIAS: ClassVar[str] = "mcmc"
+
     def densify(self, model: Primitive, state: TrainState, count: int) -> DensifyResult:
         arrays = model.arrays()
-        weights = arrays["opacities"] * (state.grad_norms("means") * arrays["scales"].amax(1)).sqrt()
         kept, sources, n_copies = sample_relocation_sources(
-            weights, arrays["opacities"] > self.min_opacity, count, state.generator
+            self.scores(model, state), arrays["opacities"] > self.min_opacity, count, state.generator
         )
         added = {key: array[sources] for key, array in arrays.items()}
         opacities, scale_factors = relocated_opacity_and_scale(added["opacities"], n_copies)
