@@ -12,7 +12,7 @@ import torch
 import typer
 from typer import Option
 
-from benchmarks import commands, fits, growth, op_times, roofline, splat_loading
+from benchmarks import commands, fits, growth, op_times, roofline, splat_loading, trained
 from benchmarks.measure import Benchmarker
 from benchmarks.report import Report
 from benchmarks.tables import print_section
@@ -85,6 +85,12 @@ def main(
         list[Path] | None,
         Option("--train", metavar="CAPTURE", exists=True, help="Also train on this. Repeatable."),
     ] = None,
+    runs: Annotated[
+        list[Path] | None,
+        Option(
+            "--trained", metavar="RUN", exists=True, help="Also rasterise this run of a capture. Repeatable."
+        ),
+    ] = None,
     files: Annotated[bool, Option("--files", help="Also load a million splats from each format.")] = False,
 ) -> None:
     """Times each op on seeded workloads, beside its peers and its floor."""
@@ -115,8 +121,12 @@ def main(
         times = report.collect("commands", commands.run(command_photo, device))
         print_section("Whole commands", commands.table(times, device_name))
     if captures:
-        trained = report.collect("captures", fits.run_captures(captures, device))
-        print_section("Fitting a capture", fits.capture_table(trained, device_name))
+        curves = report.collect("captures", fits.run_gaussians(captures, device))
+        others = report.collect("captures", fits.run_captures(captures, device))
+        print_section("Fitting a capture", fits.curve_table(curves), fits.capture_table(others, device_name))
+    if runs:
+        scenes = report.collect("trained", (trained.run(path, bench) for path in runs))
+        print_section("Trained scenes", trained.table(scenes, device_name))
     if images:
         fused = report.collect("images", fits.run_fused(images, device))
         print_section("Fitting an image", fits.fused_table(fused, device_name))

@@ -14,7 +14,7 @@ from benchmarks.measure import measure_peak_mib
 from benchmarks.tables import Row, format_figures
 from renderkit.io.images.buffer import Floats
 from renderkit.io.images.reader import read_image
-from renderkit.primitives import DEFAULT_TYPE, TYPES, types_3d
+from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES, types_3d
 
 # (count, steps)
 _GPU_FITS = [(70_000, 200), (70_000, 1000), (30_000, 1000), (10_000, 1000), (1000, 1000)]
@@ -22,6 +22,7 @@ _CPU_FITS = [(70_000, 200), (70_000, 1000)]
 _MOSAIC_FIT = {"count": 1_400_000, "steps": 1000}
 _AUTOGRAD_FITS = [{"loss": "l1"}, *({"type": kind} for kind in TYPES if kind != DEFAULT_TYPE)]
 _CPU_AUTOGRAD_STEPS = 200
+_STEP_DIVISORS = 3, 10
 # (rows, columns)
 _MOSAIC_TILES = (4, 5)
 
@@ -32,7 +33,7 @@ class Result:
 
     name: str
     variant: str
-    """The type of primitive of a capture's fit, or the option that an image's fit changes, if any."""
+    """The length or the type of a capture's fit, or the option that an image's fit changes, if any."""
     count: int
     steps: int
     fit_seconds: float
@@ -60,14 +61,26 @@ def run_others(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
         yield _fit_image(first, f"--{option} {value}", images[first], device, steps=steps, **choice)
 
 
+def run_gaussians(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
+    """Fits every capture with the defaults, and then in fractions of their steps."""
+    for path in paths:
+        yield (default := _fit_capture(path, "Default", device))
+        for divisor in _STEP_DIVISORS:
+            yield _fit_capture(path, f"1/{divisor} of the steps", device, steps=default.steps // divisor)
+
+
 def run_captures(paths: Sequence[Path], device: torch.device) -> Iterator[Result]:
-    """Fits every capture with each 3D type's defaults."""
+    """Fits every capture with each other 3D type's defaults."""
     for kind in types_3d():
-        for path in paths:
-            summary = renderkit.fit(path, type=kind, device=device).summary
-            yield Result(
-                path.name, kind, *(summary[key] for key in ("count", "steps", "fit_seconds", "psnr", "ssim"))
-            )
+        if kind != DEFAULT_CAPTURE_TYPE:
+            yield from (_fit_capture(path, kind, device, type=kind) for path in paths)
+
+
+def _fit_capture(path: Path, variant: str, device: torch.device, **options: Any) -> Result:
+    summary = renderkit.fit(path, device=device, **options).summary
+    return Result(
+        path.name, variant, *(summary[key] for key in ("count", "steps", "fit_seconds", "psnr", "ssim"))
+    )
 
 
 def _fit_image(name: str, variant: str, pixels: Floats, device: torch.device, **options: Any) -> Result:
@@ -129,6 +142,17 @@ def others_table(results: Iterable[Result], device_name: str) -> list[Row]:
         }
         for result in results
     ]
+
+
+def curve_table(results: Sequence[Result]) -> list[Row]:
+    """A row for each capture, with the PSNR and the time of each length of fit."""
+    rows: dict[str, dict[str, str]] = {}
+    for result in results:
+        first = {"Capture": result.name, "Gaussians": f"{result.count:,}", "Steps": f"{result.steps:,}"}
+        rows.setdefault(result.name, first)[result.variant] = (
+            f"{result.psnr:.2f} dB, {result.fit_seconds:.3g} s"
+        )
+    return [*rows.values()]
 
 
 def capture_table(results: Sequence[Result], device_name: str) -> list[Row]:

@@ -8,9 +8,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from benchmarks import commands, fits, growth, op_times, splat_loading
+from benchmarks import commands, fits, growth, op_times, splat_loading, trained
 
-Result = TypeVar("Result", op_times.Result, growth.Result, commands.Result, fits.Result, splat_loading.Result)
+Result = TypeVar(
+    "Result",
+    op_times.Result,
+    growth.Result,
+    commands.Result,
+    fits.Result,
+    splat_loading.Result,
+    trained.Result,
+)
 
 
 class Report:
