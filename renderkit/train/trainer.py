@@ -232,7 +232,7 @@ class Trainer:
         self.steps_taken, self.seconds = step, seconds
         self._fraction, self._last_midpoint = float(fractions[count]), midpoints[-1]
         self.stopped = self._budget_spent()
-        if self.stopped:
+        if self.stopped in ("steps", "time"):
             self.backend.end_schedule()
         return [callback for callback, wait in zip(self.callbacks, waits, strict=True) if wait in (0, count)]
 

@@ -61,7 +61,13 @@ NOT_SHOWN = {
     "image": {"long_run_min_scale", "short_run_max_scale"},
     "capture": {"long_run_min_scale", "stage_end", "init_min_count"},
     "gaussians2d": {"fused_long_run_power"},
-    "gaussians3d": {"max_downscale", "full_resolution", "init_max_fraction", "init_min_sfm_points"},
+    "gaussians3d": {
+        "max_downscale",
+        "full_resolution",
+        "init_max_fraction",
+        "init_min_sfm_points",
+        "init_sky_fraction",
+    },
     "mvp": {"density_lr_scale", "new_scale"},
     "spheres": {"silhouette_gradients", "min_opacity"},
 }

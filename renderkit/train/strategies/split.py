@@ -109,7 +109,8 @@ class SplitStrategy(GaussiansStrategy):
         )
 
     def for_trained_model(self) -> Self:
-        return replace(self, max_downscale=1.0)
+        """No random backgrounds either: filling the model's holes anew would cost more than it gains."""
+        return replace(self, max_downscale=1.0, random_background=False)
 
     def init_arrays(
         self, data: Dataset, min_count: int, count: int, schedule: Schedule, generator: torch.Generator
