@@ -106,9 +106,8 @@ class Backend(ABC):
             initial_count, views = state["plan"].tolist()
             self._plan(initial_count, views or None)
 
-    def end_schedule(self) -> None:
-        """Follows the schedule's last step."""
-        self.sync_to_scene()
+    def end_schedule(self) -> None:  # noqa: B027
+        """Makes any last change to the arrays, after the final step and before its callbacks."""
 
     def finish(self) -> None:
         """Leaves the scene with arrays of its own. It changes no later step."""

@@ -75,7 +75,7 @@ class Evaluator:
     loss_weights: Mapping[str, float] = field(default_factory=dict)
     """Those of the photometric terms, for test-time alignment."""
     exposures: Tensor | None = None
-    """The training views' exposures, if the strategy trained those. Only `psnr_corrected` has them."""
+    """The training views' exposures less their mean, if the strategy trained those, for `psnr_corrected`."""
 
     def scored_views(self) -> Views:
         """The held-out views, or else every 8th training view."""
@@ -119,7 +119,7 @@ class Evaluator:
             return None
         if self.data.test:
             return borrow_exposures(self.data, self.exposures)
-        return list((self.exposures - self.exposures.mean(0))[::DEFAULT_HOLDOUT])
+        return list(self.exposures[::DEFAULT_HOLDOUT])
 
     def fit_psnr(self) -> float:
         """The PSNR of what the fit was asked to match."""

@@ -29,6 +29,7 @@ _KNN, _MIN_KNN_DISTANCE, _MAX_KNN_DISTANCE = 3, 1e-4, 1.0
 _SCENE_QUANTILE, _MIN_SKY_DISTANCE, _SKY_VIEWS = 0.95, 10.0, 32
 # In radians: how far below the horizon it reaches, and the gap about a ray with no point in it.
 _MAX_SKY_DIP, _MIN_SKY_GAP = 0.1, 0.1
+# Below the horizon, it is only behind pixels whose `_Thumbnail.texture` is under this.
 _MAX_SKY_TEXTURE = 0.2
 
 _SWEEP_VIEWS, _THUMBNAIL_SIDE, _WINDOW = 16, 128, 5
@@ -57,8 +58,12 @@ class InitPoints(NamedTuple):
 
     def knn_distances(self, most: float = _MAX_KNN_DISTANCE) -> Tensor:
         """The root mean square of each point's distances to its three nearest."""
-        distances = ops.knn(self.positions, None, _KNN + 1)[1][:, 1:].nan_to_num(posinf=_MAX_KNN_DISTANCE)
+        distances = ops.knn(self.positions, None, _KNN + 1)[1][:, 1:]
         return distances.square().mean(1).sqrt().clamp(_MIN_KNN_DISTANCE, most)
+
+    def camera_distances(self, data: Dataset) -> Tensor:
+        """Each point's distance to the nearest training camera."""
+        return ops.knn(self.positions.new_tensor(data.camera_positions), self.positions, 1)[1][:, 0]
 
 
 def sample_init_points(

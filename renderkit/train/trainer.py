@@ -134,7 +134,8 @@ class Trainer:
     def evaluator(self) -> Evaluator:
         deltas = {name: delta.detach().clone() for name, delta in self.backend.deltas.items()}
         refine = self.config.refine or ()
-        exposures = None if "exposure" in refine else deltas.pop("exposure", None)
+        rows = None if "exposure" in refine else deltas.pop("exposure", None)
+        exposures = None if rows is None else rows - rows.mean(0)
         return Evaluator(self.scene, self.data, deltas, refine, self.problem.loss.weights, exposures)
 
     def state_dict(self) -> dict[str, Any]:

@@ -434,26 +434,23 @@ def test_forward_mode_is_an_error_rather_than_zero(op):
             call(forward_ad.make_dual(primal, tangent))
 
 
+def run_with_simd(root, simd, variable, code):
+    """The kernels read the variable once, so this takes a new process."""
+    script = f"from renderkit.ops.native import kernels; assert kernels.simd == {simd!r}\n{code}"
+    subprocess.run([sys.executable, "-c", script], cwd=root, env=os.environ | {variable: "1"}, check=True)
+
+
 @pytest.mark.slow
 def test_the_portable_kernels_agree_with_the_references(root):
-    """The kernels read `RENDERKIT_PORTABLE` once, so this takes a new process, which all the ops share."""
-    script = (
-        "from renderkit.ops.native import kernels; assert kernels.simd == 'portable'\n"
-        "from tests.ops.test_contract import OPS\nfor op in OPS.values(): op.reference_test('cpu')"
-    )
-    environment = os.environ | {"RENDERKIT_PORTABLE": "1"}
-    subprocess.run([sys.executable, "-c", script], cwd=root, env=environment, check=True)
+    code = "from tests.ops.test_contract import OPS\nfor op in OPS.values(): op.reference_test('cpu')"
+    run_with_simd(root, "portable", "RENDERKIT_PORTABLE", code)
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(kernels.simd != "AVX-512", reason="the other tests run this code")
 def test_the_avx2_rasterizer_agrees_with_the_reference(root):
-    script = (
-        "from renderkit.ops.native import kernels; assert kernels.simd == 'AVX2'\n"
-        "from tests.ops.test_gaussians3d import test_early_termination; test_early_termination('cpu')"
-    )
-    environment = os.environ | {"RENDERKIT_NO_AVX512": "1"}
-    subprocess.run([sys.executable, "-c", script], cwd=root, env=environment, check=True)
+    code = "from tests.ops.test_gaussians3d import test_early_termination; test_early_termination('cpu')"
+    run_with_simd(root, "AVX2", "RENDERKIT_NO_AVX512", code)
 
 
 # Less and more than one block of the GPU's radix sort, which takes 2,048 keys.

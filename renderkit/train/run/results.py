@@ -81,7 +81,7 @@ def export_capture_results(
         if folder:  # while the last views are written
             submit(partial(write_image, folder / run.RENDER, render_image(scene), OutputPolicy(RENDER_KIND)))
             if (exposures := evaluator.exposures) is not None:
-                rows = [*(exposures - exposures.mean(0)), *borrow_exposures(evaluator.data, exposures)]
+                rows = [*exposures, *borrow_exposures(evaluator.data, exposures)]
                 for view, row in zip((*capture.train, *capture.test), rows, strict=True):
                     deltas[view.source] = deltas[view.source]._replace(exposure=row)
             figures = {view.source: record for view, record in zip(scored, scores["views"], strict=True)}

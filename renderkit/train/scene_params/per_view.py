@@ -52,7 +52,7 @@ def borrow_exposures(data: Dataset, exposures: Tensor) -> list[Tensor]:
         by_pose, after = (squares + 1e-9) ** -2, bisect(in_order, view.name)
         by_name = np.isin(names, in_order[max(after - 1, 0) : after + 1]) if view.name else by_pose
         weights = exposures.new_tensor((by_pose / by_pose.sum() + by_name / by_name.sum()) / 2)
-        borrowed.append((exposures * weights[:, None, None]).sum(0) - exposures.mean(0))
+        borrowed.append((exposures * weights[:, None, None]).sum(0))
     return borrowed
 
 

@@ -181,8 +181,7 @@ class PointsStrategy(CaptureStrategy):
     def from_points(
         self, points: InitPoints, data: Dataset, generator: torch.Generator
     ) -> tuple[dict[str, Any], Tensors]:
-        cameras = points.positions.new_tensor(data.camera_positions)
-        distances = ops.knn(cameras, points.positions, 1)[1][:, 0]
+        distances = points.camera_distances(data)
         radii = torch.minimum(self.init_scale * points.knn_distances(), self.init_max_radius * distances)
         opacities = torch.full_like(radii, self.init_opacity)
         arrays = {

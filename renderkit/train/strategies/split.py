@@ -128,7 +128,7 @@ class SplitStrategy(GaussiansStrategy):
             data, min(min_count, max_count), max_count, generator, count, textured=True
         )
         settings, arrays = self.from_points(points, data, generator)
-        distances = ops.knn(points.positions.new_tensor(data.camera_positions), points.positions, 1)[1]
+        distances = points.camera_distances(data)[:, None]
         arrays["scales"] = arrays["scales"].minimum(self.init_max_scale / schedule.lr_scale**2 * distances)
         if sky_count and (sky := sample_sky_points(data, points, sky_count, generator)):
             far = sky_arrays(sky)
