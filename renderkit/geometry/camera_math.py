@@ -73,11 +73,16 @@ def point_on_optical_axis(viewmat: Float64Array, depth: float) -> Float64Array:
     return point
 
 
+def _rotation_about(pivot: ArrayLike, axis: Float64Array, degrees: float) -> Float64Array:
+    """The 4x4 matrix of a rotation about the line through `pivot` along the unit vector `axis`."""
+    matrix = Similarity.from_axis_angle(axis, degrees).matrix()
+    matrix[:3, 3] = pivot - matrix[:3, :3] @ np.asarray(pivot)
+    return matrix
+
+
 def orbit_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, revolutions: float) -> Float64Array:
     """The view matrix after orbiting the `up` axis through `pivot`, anticlockwise as seen from above."""
-    world = Similarity.from_axis_angle(normalize(up), -360 * revolutions).matrix()
-    world[:3, 3] = pivot - world[:3, :3] @ np.asarray(pivot)
-    return viewmat @ world
+    return viewmat @ _rotation_about(pivot, normalize(up), -360 * revolutions)
 
 
 def elevate_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, degrees: float) -> Float64Array:
@@ -86,9 +91,7 @@ def elevate_viewmat(viewmat: Float64Array, pivot: ArrayLike, up: ArrayLike, degr
     axis = np.cross(forward, up)
     present = math.degrees(math.atan2(-forward @ up, np.linalg.norm(axis)))
     axis = normalize(axis) if np.linalg.norm(axis) > PARALLEL_EPS else right
-    world = Similarity.from_axis_angle(axis, degrees - present).matrix()
-    world[:3, 3] = pivot - world[:3, :3] @ np.asarray(pivot)
-    return viewmat @ world
+    return viewmat @ _rotation_about(pivot, axis, degrees - present)
 
 
 def fov_to_span(degrees: float, *, fisheye: bool) -> float:
