@@ -21,6 +21,10 @@ MAX_PCD_POINT_BYTES = 2**16
 MAX_LINE_CHARACTERS = 2**16
 MAX_RECORD_CHARACTERS = 2**26
 MAX_SPZ_BYTES = 2**31
+MAX_SOG_META_BYTES = 2**26
+MAX_SOG_SPLATS_PER_BYTE, SOG_RATIO_FROM_COUNT = 4, 2**20  # a scan takes over 10 bytes a splat
+MAX_MANIFEST_VALUES = 4_000_000
+MAX_SCENE_NUMBER = 1e18
 MAX_VIEWS = 100_000
 MAX_TRANSFORMS_BYTES = 2**28
 MAX_TRANSFORMS_VALUES = 10_000_000
@@ -39,6 +43,20 @@ def check_count(count: int, source: object, limit: int = MAX_COUNT, noun: str = 
     """Refuses a file of too many primitives or rows, before any memory is taken for them."""
     if count > limit:
         raise InputError(f"{source}: has {count:,} {noun}, and the limit is {limit:,}")
+
+
+def max_sog_pixels(needed: int) -> int:
+    """The most pixels in a SOG's image that needs this many. Sides that are powers of 2 pass."""
+    return min(4 * needed + 2**16, MAX_PIXELS)
+
+
+def check_sog_ratio(count: int, image_bytes: int, source: object) -> None:
+    """Refuses a decompression bomb: a WebP of one colour holds any number of splats in 50 bytes."""
+    if count > max(SOG_RATIO_FROM_COUNT, MAX_SOG_SPLATS_PER_BYTE * image_bytes):
+        raise InputError(
+            f"{source}: has {count:,} splats in {image_bytes:,} bytes of images, and the limit for SOG is "
+            f"{MAX_SOG_SPLATS_PER_BYTE} splats a byte"
+        )
 
 
 def check_voxels(count: int, source: object) -> None:

@@ -3,7 +3,6 @@
 import math
 import warnings
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,7 +33,7 @@ def sh_degree_of(rest_count: int) -> int:
     return math.isqrt(rest_count + 1) - 1
 
 
-def clamp_sh_degree(degree: int, path: Path) -> int:
+def clamp_sh_degree(degree: int, path: object) -> int:
     """The SH degree to keep of a file's, with a warning if that is lower."""
     if degree > MAX_SH_DEGREE:
         warnings.warn(

@@ -16,6 +16,8 @@ from renderkit.io.splats.unsupported import describe_unsupported, reject_unsuppo
 from renderkit.io.writing import OVERWRITE, OutputPolicy
 
 if TYPE_CHECKING:
+    import torch
+
     from renderkit.io.splats.data import Splats
 
 GZIP_MAGIC, SPZ_MAGIC = b"\x1f\x8b\x08", b"NGSP"
@@ -29,6 +31,8 @@ class Options(NamedTuple):
 
     spz_axes: str | None = None
     """An SPZ file's coordinate system. `None` reads the one that it declares, and writes the default."""
+    device: "str | torch.device" = "auto"
+    """Where a SOG's values are clustered."""
 
 
 class ClipRange(NamedTuple):
@@ -97,6 +101,13 @@ FORMATS = (
     Format("ply", ".ply", "renderkit.io.splats.plain_ply", _PLY_MAGIC, stores_up=True),
     Format("splat", ".splat", "renderkit.io.splats.dot_splat", stores_sh=False, stores_filter=False),
     Format("spz", ".spz", "renderkit.io.splats.spz", (SPZ_MAGIC, GZIP_MAGIC)),
+    Format(
+        "sog",
+        ".sog",
+        "renderkit.io.splats.sog",
+        (_ZIP_MAGIC,),
+        sniff=lambda path: path.suffix.lower() == ".sog",
+    ),
 )
 """The first row that matches a file is taken."""
 
@@ -162,11 +173,12 @@ def write_splats(
     *,
     spz_axes: str = DEFAULT_SPZ_AXES,
     known_finite: bool = False,
+    device: "str | torch.device" = "auto",
 ) -> None:
     """Writes the format that the suffix selects, and warns about whatever it clips or drops.
 
     `spz_axes` is the coordinate system of an SPZ file. Every value must be finite; `known_finite` skips
-    that check.
+    that check. A SOG is quantised on `device`, and no other format imports torch.
     """
     from renderkit.io.splats.clipping import warn_clipped_or_dropped
     from renderkit.io.splats.data import DEFAULT_UP
@@ -177,7 +189,7 @@ def write_splats(
         raise ValueError(f"{path}: this format needs splats whose up is -y, got {splats.up}")
     if not known_finite and (not_finite := int((~splats.finite()).sum())):
         raise InputError(f"{path}: {not_finite:,} of the splats to write have a NaN or an infinity")
-    format.codec.write(path, splats, policy, Options(spz_axes))
+    format.codec.write(path, splats, policy, Options(spz_axes, device))
     warn_clipped_or_dropped(path, format, splats)
 
 

@@ -48,8 +48,12 @@ def smallest_three(unit_quats: NDArray[np.float64]) -> tuple[NDArray[np.intp], N
 def unpack_quats(words: Uint32Array, lut: Floats) -> Floats:
     """Decodes smallest-three quaternions, in the file's component order. `lut` decodes 10 bits."""
     largest, *codes = unpack_bit_fields(words, QUAT_BITS)
-    a, b, c = (lut.take(code) for code in codes)
-    quats = np.empty((len(words), 4), np.float32)
+    return expand_smallest_three(largest, *(lut.take(code) for code in codes))
+
+
+def expand_smallest_three(largest: Uint8Array | Uint32Array, a: Floats, b: Floats, c: Floats) -> Floats:
+    """Unit quaternions from the index of the largest component, and the other three in order."""
+    quats = np.empty((len(largest), 4), np.float32)
     flat, starts = quats.reshape(-1), np.arange(0, quats.size, 4)
     flat[starts + largest] = np.sqrt(np.maximum(1 - a * a - b * b - c * c, 0))
     for index, component in enumerate((a, b, c)):

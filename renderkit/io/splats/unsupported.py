@@ -25,7 +25,7 @@ class _Format(NamedTuple):
 _FORMATS = (
     _Format("a streamed SOG file", _CONVERT, (), "lod-meta.json", (b'"filenames"',)),
     _Format("a streamed SOG file", _EXPORT, (".ssog",)),
-    _Format("a SOG file", _CONVERT, (".sog",), "meta.json", (b'"means"', b'"files"')),
+    _Format("a SOG file", _CONVERT, (), "meta.json", (b'"means"', b'"files"')),
     _Format("a KSPLAT file", _CONVERT, (".ksplat",)),
     _Format("a glTF (GLB) file", _EXPORT, (".glb",)),
     _Format("a glTF file", _EXPORT, (".gltf",)),
