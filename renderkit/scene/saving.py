@@ -1,6 +1,5 @@
 """`Scene.save`: writes a live scene in the format that a path's suffix names."""
 
-import warnings
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
@@ -9,14 +8,16 @@ from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io import tensors
 from renderkit.io.clouds.formats import CLOUD_OUTPUT_SUFFIXES, write_cloud
+from renderkit.io.page import PAGE_SUFFIX, write_page
 from renderkit.io.splats.formats import SPLAT_OUTPUT_SUFFIXES, write_splats
 from renderkit.io.writing import OutputPolicy, atomic_write
 from renderkit.primitives.base3d import Primitive3D
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.scene.color import convert_models_to_srgb
-from renderkit.scene.export import merge_clouds, merge_splats
-from renderkit.scene.module import Scene, get_color_space, get_to_capture
+from renderkit.scene.export import capture_frame, merge_clouds, merge_splats
+from renderkit.scene.module import Scene, get_color_space, get_device
+from renderkit.scene.page_view import page_view
 from renderkit.scene.saved_yaml import dump_scene_yaml
 from renderkit.scene.serialization import model_header
 from renderkit.scene.source import YAML_SUFFIXES
@@ -24,25 +25,22 @@ from renderkit.scene.storable import storable_copy
 
 _Model = TypeVar("_Model", bound=Primitive3D)
 
-_SUFFIXES = tuple(
-    dict.fromkeys([tensors.SUFFIX, *YAML_SUFFIXES, *SPLAT_OUTPUT_SUFFIXES, *CLOUD_OUTPUT_SUFFIXES])
-)
-# In distances from the cameras to the subject. Further out, float32 is coarser than about a pixel.
-_MAX_OFFSET = 1e4
+_SPLAT_SUFFIXES = (*SPLAT_OUTPUT_SUFFIXES, PAGE_SUFFIX)
+_SUFFIXES = tuple(dict.fromkeys([tensors.SUFFIX, *YAML_SUFFIXES, *_SPLAT_SUFFIXES, *CLOUD_OUTPUT_SUFFIXES]))
 # The formats with a place for the mark by which an earlier save is known.
-_MARKED_SUFFIXES = (tensors.SUFFIX, *YAML_SUFFIXES, ".ply", ".spz")
+_MARKED_SUFFIXES = (tensors.SUFFIX, *YAML_SUFFIXES, ".ply", ".spz", PAGE_SUFFIX)
 _MARKED = OutputPolicy(kind="save", hint="pass overwrite=True to replace it")
 _UNMARKED = OutputPolicy(hint="this format has no mark to know an earlier save by, so pass overwrite=True")
 
 
 def save(scene: Scene, path: Path, *, frame: str, overwrite: bool) -> None:
-    """Writes the scene as a model, a scene file with its model, splats or a point cloud."""
+    """Writes the scene as a model, a scene file with its model, splats, a web page or a point cloud."""
     if not (suffix := next(filter(path.name.lower().endswith, _SUFFIXES), None)) or not path.suffix:
         raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(_SUFFIXES)}")
     policy = replace(_MARKED if suffix.endswith(_MARKED_SUFFIXES) else _UNMARKED, overwrite=overwrite)
     has_clouds = any(isinstance(model, CloudPrimitive) for _, model in scene.objects.items())
     is_cloud = suffix in CLOUD_OUTPUT_SUFFIXES and (has_clouds or suffix not in SPLAT_OUTPUT_SUFFIXES)
-    to_file = _to_file(scene, frame, path, holds_splats=suffix in SPLAT_OUTPUT_SUFFIXES and not is_cloud)
+    to_file = _to_file(scene, frame, path, holds_splats=suffix in _SPLAT_SUFFIXES and not is_cloud)
     if suffix == tensors.SUFFIX:
         _save_model(scene, path, policy)
     elif suffix in YAML_SUFFIXES:
@@ -52,12 +50,15 @@ def save(scene: Scene, path: Path, *, frame: str, overwrite: bool) -> None:
         clouds = _exported(scene, CloudPrimitive, rule, path, policy)  # type: ignore[type-abstract]
         write_cloud(path, merge_clouds(clouds), policy)
     else:
-        splats = merge_splats(
-            _exported(scene, Gaussians3D, "a splat file holds only gaussians3d", path, policy), to_file
-        )
+        rule = f"a {'page' if suffix == PAGE_SUFFIX else 'splat file'} holds only gaussians3d"
+        splats = merge_splats(_exported(scene, Gaussians3D, rule, path, policy), to_file)
         # A zero quaternion culls a Gaussian, and a compact format would store it as the identity.
         splats.opacities[~splats.quats.any(1)] = 0
-        write_splats(path, splats, policy)
+        device = get_device(scene)
+        if suffix == PAGE_SUFFIX:
+            write_page(path, splats, page_view(scene, to_file), policy, title=path.stem, device=device)
+        else:
+            write_splats(path, splats, policy, device=device)
 
 
 def _to_file(scene: Scene, frame: str, path: Path, *, holds_splats: bool) -> Similarity | None:
@@ -70,13 +71,7 @@ def _to_file(scene: Scene, frame: str, path: Path, *, holds_splats: bool) -> Sim
         raise InputError(
             f"{path}: frame='capture' is for splats; a {tensors.SUFFIX} keeps `scene_to_capture`"
         )
-    if not (to_capture := get_to_capture(scene)):
-        raise InputError(f"{path}: frame='capture' needs a scene that has a `scene_to_capture`")
-    if max(map(abs, to_capture.translation)) > _MAX_OFFSET * to_capture.scale:
-        warnings.warn(
-            f"{path}: loses detail, as the capture lies too far from its origin for 32 bits", stacklevel=4
-        )
-    return to_capture
+    return capture_frame(scene, path, "frame='capture'")
 
 
 def _save_model(scene: Scene, path: Path, policy: OutputPolicy) -> None:
