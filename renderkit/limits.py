@@ -22,7 +22,11 @@ MAX_LINE_CHARACTERS = 2**16
 MAX_RECORD_CHARACTERS = 2**26
 MAX_SPZ_BYTES = 2**31
 MAX_SOG_META_BYTES = 2**26
-MAX_SOG_SPLATS_PER_BYTE, SOG_RATIO_FROM_COUNT = 4, 2**20  # a scan takes over 10 bytes a splat
+MAX_GLTF_JSON_BYTES = 2**30
+MAX_GLTF_NODES = 100_000
+MAX_GLTF_PRIMITIVES = 10_000
+MAX_GLB_BYTES = 2**32 - 2**16  # its length has 32 bits, and counts the JSON too
+MAX_SPLATS_PER_BYTE, SPLATS_PER_BYTE_FROM = 4, 2**20  # a scan takes over 10 bytes a splat
 MAX_MANIFEST_VALUES = 4_000_000
 MAX_SCENE_NUMBER = 1e18
 MAX_VIEWS = 100_000
@@ -50,13 +54,18 @@ def max_sog_pixels(needed: int) -> int:
     return min(4 * needed + 2**16, MAX_PIXELS)
 
 
-def check_sog_ratio(count: int, image_bytes: int, source: object) -> None:
-    """Refuses a decompression bomb: a WebP of one colour holds any number of splats in 50 bytes."""
-    if count > max(SOG_RATIO_FROM_COUNT, MAX_SOG_SPLATS_PER_BYTE * image_bytes):
+def check_splats_per_byte(count: int, size: int, source: object) -> None:
+    """Refuses a decompression bomb: a plain WebP, or instancing, makes any count from a few bytes."""
+    if count > max(SPLATS_PER_BYTE_FROM, MAX_SPLATS_PER_BYTE * size):
         raise InputError(
-            f"{source}: has {count:,} splats in {image_bytes:,} bytes of images, and the limit for SOG is "
-            f"{MAX_SOG_SPLATS_PER_BYTE} splats a byte"
+            f"{source}: has {count:,} splats in {size:,} bytes, and the limit is {MAX_SPLATS_PER_BYTE} a byte"
         )
+
+
+def check_bytes(size: int, limit: int, source: object) -> None:
+    """Refuses a file, or a part of one, that is too large to read whole."""
+    if size > limit:
+        raise InputError(f"{source}: is {size:,} bytes, and the limit is {limit:,}")
 
 
 def check_voxels(count: int, source: object) -> None:

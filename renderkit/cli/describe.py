@@ -13,7 +13,7 @@ from renderkit.cli.statistics import (
 )
 from renderkit.errors import InputError
 from renderkit.io import DEFAULT_BLUR, VOLUME_SUFFIXES
-from renderkit.io.splats import SPLAT_SUFFIXES
+from renderkit.io.splats import is_splat_path
 
 Description = tuple[dict[str, Any], str]
 """The summary for `--json`, and the text for people."""
@@ -25,16 +25,16 @@ def describe_file(path: Path, assignments: list[str]) -> Description:
     """Describes any file or folder. Only a scene takes `assignments`, which are from `--set`."""
     from renderkit.io.captures import is_capture, is_unposed_photo_folder, reject_unsupported_capture
     from renderkit.io.splats import reject_unsupported
-    from renderkit.scene.source import is_cloud_file, is_scene
+    from renderkit.scene.source import SCENE_FILE, is_cloud_file, is_scene
 
     reject_unsupported(path)
     suffix = "" if path.is_dir() else path.suffix.lower()
-    if is_capture(path) or is_unposed_photo_folder(path):
-        kind, describe = "a capture", _describe_capture
-    elif is_cloud_file(path):
+    if is_cloud_file(path):
         kind, describe = "a point cloud", _describe_cloud
-    elif suffix in SPLAT_SUFFIXES:
+    elif is_splat_path(path) and not (path / SCENE_FILE).is_file():
         kind, describe = "a splat file", _describe_splats
+    elif is_capture(path) or is_unposed_photo_folder(path):
+        kind, describe = "a capture", _describe_capture
     elif suffix in VOLUME_SUFFIXES:
         kind, describe = "a volume", _describe_volume
     else:

@@ -13,6 +13,7 @@ from renderkit.io.captures.formats import is_capture
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.io.files import require_file
 from renderkit.io.images.formats import IMAGE_SUFFIXES
+from renderkit.io.splats.formats import referenced_files, resolve_sog_folder
 from renderkit.primitives import TYPES, infer_file_type, spec_class
 from renderkit.scene.schema import SceneSpec
 from renderkit.scene.validate import validate, with_location
@@ -49,14 +50,19 @@ class SceneSource:
         return InputError(with_location(self.document, keys, message))
 
     def path(self, relative: str) -> Path:
-        """Resolves a path in the scene. Either slash works, so that one typed on Windows opens anywhere."""
+        """Resolves a path in the scene. Either slash works, so that one typed on Windows opens anywhere.
+
+        A loose SOG's folder stands for its meta.json.
+        """
         folder = Path() if relative in self.typed_paths else self.folder
         typed = expand_user(self.typed_paths.get(relative, relative))
-        return exact if (exact := folder / typed).exists() else folder / typed.replace("\\", "/")
+        exact = folder / typed
+        return resolve_sog_folder(exact if exact.exists() else folder / typed.replace("\\", "/"))
 
     def object_files(self) -> list[Path]:
-        """The files that the scene's objects name."""
-        return [self.path(spec.file) for spec in self.spec.objects.values() if spec.file]
+        """The files that the scene's objects name, and those that these name in turn."""
+        named = [self.path(spec.file) for spec in self.spec.objects.values() if spec.file]
+        return [file for path in named for file in (path, *referenced_files(path))]
 
     def fit_files(self) -> tuple[Path, ...]:
         """The target and the mask, of those that the `fit` block names."""
@@ -91,13 +97,10 @@ def _type_suffixes() -> list[str]:
 def read_source(path: Path, overrides: Overrides | None = None) -> SceneSource:
     """Reads a YAML file, a run folder, a model file or a file that one of the types reads."""
     if path.is_dir():
-        if not (path / SCENE_FILE).is_file():
-            from renderkit.io.splats import reject_unsupported
-
-            reject_unsupported(path)
-            hint = _FIT_HINT.format("capture") if is_capture(path) else ""
-            raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run{hint}")
-        path = path / SCENE_FILE
+        path = path / SCENE_FILE if (path / SCENE_FILE).is_file() else resolve_sog_folder(path)
+    if path.is_dir():
+        hint = _FIT_HINT.format("capture") if is_capture(path) else ""
+        raise InputError(f"{path}: is a folder with no {SCENE_FILE}, so it is not a finished run{hint}")
     if path.suffix.lower() == tensors.SUFFIX:
         return source_from_document(_model_document(path), path.parent, overrides)
     require_file(path)

@@ -1,4 +1,4 @@
-"""Files of 3D Gaussian splats: PLY, compressed PLY, .splat and .spz. Importing this loads no reader."""
+"""Splat files: PLY, compressed PLY, .splat, SPZ, SOG and glTF. Importing this loads no reader."""
 
 from typing import TYPE_CHECKING
 
@@ -6,6 +6,7 @@ from renderkit.io.lazy import lazy_getattr
 from renderkit.io.splats.formats import (
     SPLAT_SUFFIXES,
     detect_format,
+    is_splat_path,
     read_splats,
     select_output_format,
     write_splats,
@@ -22,6 +23,7 @@ __all__ = [
     "SPLAT_SUFFIXES",
     "Splats",
     "detect_format",
+    "is_splat_path",
     "read_splats",
     "reject_unsupported",
     "select_output_format",

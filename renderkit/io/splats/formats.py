@@ -4,7 +4,9 @@ A format is one row of `FORMATS` and one module that implements `Codec`. That mo
 so the table needs no NumPy. The formats that are recognised only to be rejected are in `unsupported`.
 """
 
+import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast, get_args
@@ -21,9 +23,12 @@ if TYPE_CHECKING:
     from renderkit.io.splats.data import Splats
 
 GZIP_MAGIC, SPZ_MAGIC = b"\x1f\x8b\x08", b"NGSP"
+GLB_MAGIC = b"glTF"
+SOG_META_NAME, _LOD_META_NAME = "meta.json", "lod-meta.json"
 _PLY_MAGIC = (b"ply\n", b"ply\r")
 _ZIP_MAGIC = b"PK\x03\x04"
 _MAGIC_BYTES = 4
+_SNIFFED_JSON_BYTES = 2**16
 
 
 class Options(NamedTuple):
@@ -45,7 +50,7 @@ class ClipRange(NamedTuple):
 
 
 class Codec(Protocol):
-    """What a format's module defines."""
+    """What a format's module defines. Only one that is `writable` needs more than `read`."""
 
     CLIP_RANGES: Mapping[str, ClipRange]
     """The range of each array of `Splats` that writing clips."""
@@ -53,6 +58,9 @@ class Codec(Protocol):
     def read(self, path: Path, options: Options) -> "Splats": ...
 
     def write(self, path: Path, splats: "Splats", policy: OutputPolicy, options: Options) -> None: ...
+
+    def referenced_files(self, path: Path) -> list[Path]:
+        """The other files that this one names. Only a format that `names_files` defines it."""
 
 
 class Format(NamedTuple):
@@ -71,6 +79,9 @@ class Format(NamedTuple):
     stores_sh: bool = True
     stores_filter: bool = True
     """Whether a file can declare `antialiased` and `blur`."""
+    writable: bool = True
+    names_files: bool = False
+    """Whether a file may name others that hold its data."""
 
     @property
     def last_suffix(self) -> str:
@@ -89,6 +100,10 @@ def _is_compressed_ply(path: Path) -> bool:
     return is_compressed(open_ply(path))
 
 
+def _has_sog_suffix(path: Path) -> bool:
+    return path.suffix.lower() == ".sog"
+
+
 FORMATS = (
     Format(
         "compressed ply",
@@ -101,26 +116,64 @@ FORMATS = (
     Format("ply", ".ply", "renderkit.io.splats.plain_ply", _PLY_MAGIC, stores_up=True),
     Format("splat", ".splat", "renderkit.io.splats.dot_splat", stores_sh=False, stores_filter=False),
     Format("spz", ".spz", "renderkit.io.splats.spz", (SPZ_MAGIC, GZIP_MAGIC)),
-    Format(
-        "sog",
-        ".sog",
-        "renderkit.io.splats.sog",
-        (_ZIP_MAGIC,),
-        sniff=lambda path: path.suffix.lower() == ".sog",
-    ),
+    Format("sog", ".sog", "renderkit.io.splats.sog", (_ZIP_MAGIC,), sniff=_has_sog_suffix),
+    Format("glb", ".glb", "renderkit.io.splats.gltf", (GLB_MAGIC,), names_files=True),
+    Format("gltf", ".gltf", "renderkit.io.splats.gltf", writable=False, names_files=True),
 )
 """The first row that matches a file is taken."""
 
+# JSON has no magic bytes and a scene may be JSON too, so these are known by keys near their start.
+_JSON_FORMATS = {
+    (b'"filenames"',): Format(
+        "streamed sog", ".json", "renderkit.io.splats.streamed_sog", writable=False, names_files=True
+    ),
+    (b'"means"', b'"files"'): Format(
+        "sog", ".json", "renderkit.io.splats.sog", writable=False, names_files=True
+    ),
+}
+
 SPLAT_SUFFIXES = tuple(dict.fromkeys(format.last_suffix for format in FORMATS))
-SPLAT_OUTPUT_SUFFIXES = tuple(format.suffix for format in FORMATS)
+SPLAT_OUTPUT_SUFFIXES = tuple(format.suffix for format in FORMATS if format.writable)
+
+
+def _json_format(path: Path) -> Format | None:
+    """The format of a loose SOG's meta.json or a lod-meta.json, under any name; None for any other path."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return None
+    with path.open("rb") as file:
+        head = file.read(_SNIFFED_JSON_BYTES).replace(b"\0", b"")
+    if b'"objects"' in head and path.name.lower() not in (SOG_META_NAME, _LOD_META_NAME):
+        return None
+    return next((format for keys, format in _JSON_FORMATS.items() if all(key in head for key in keys)), None)
+
+
+def resolve_sog_folder(path: Path) -> Path:
+    """The lod-meta.json or meta.json of a SOG's folder. Any other path is returned as it is."""
+    if not os.path.isdir(path):  # noqa: PTH112 - pathlib's raises on a name that is too long
+        return path
+    return next(filter(_json_format, (path / _LOD_META_NAME, path / SOG_META_NAME)), path)
+
+
+def is_splat_path(path: Path) -> bool:
+    """Whether the path has a splat file's suffix, or is a loose SOG's folder or JSON file."""
+    path = resolve_sog_folder(path)
+    return (path.suffix.lower() in SPLAT_SUFFIXES and not path.is_dir()) or _json_format(path) is not None
+
+
+def referenced_files(path: Path) -> list[Path]:
+    """The files that a loose SOG or a glTF names. There are none for any other file, or a damaged one."""
+    with suppress(InputError, OSError, ValueError):
+        if is_splat_path(path) and (format := _input_format(path)).names_files:
+            return format.codec.referenced_files(resolve_sog_folder(path))
+    return []
 
 
 def select_output_format(path: Path) -> Format:
     """The format that an output path's suffix selects."""
     for format in FORMATS:
-        if path.name.lower().endswith(format.suffix):
+        if format.writable and path.name.lower().endswith(format.suffix):
             return format
-    known = describe_unsupported(path)
+    known = "a .gltf file" if path.suffix.lower() == ".gltf" else describe_unsupported(path)
     why = f"renderkit cannot write {known}" if known else "the suffix picks the format"
     raise InputError(f"{path}: {why}; use one of {', '.join(SPLAT_OUTPUT_SUFFIXES)}")
 
@@ -132,6 +185,8 @@ def detect_format(path: Path) -> str:
 
 def _input_format(path: Path) -> Format:
     """An existing file's format, by its magic bytes, or by its suffix if none match."""
+    if found := _json_format(resolve_sog_folder(path)):
+        return found
     require_file(path)
     with path.open("rb") as file:
         head = file.read(_MAGIC_BYTES)
@@ -158,12 +213,12 @@ def holds_splats(path: Path) -> bool:
 
 
 def read_splats(path: Path, *, spz_axes: str | None = None) -> "Splats":
-    """Reads a splat file of any format.
+    """Reads a splat file of any format, or a loose SOG's folder.
 
     `spz_axes` overrides an SPZ file's coordinate system: `rub` is converted to a PLY's, which is `rdf`.
     """
     _validate_spz_axes(spz_axes or DEFAULT_SPZ_AXES)
-    return _input_format(path).codec.read(path, Options(spz_axes))
+    return _input_format(path).codec.read(resolve_sog_folder(path), Options(spz_axes))
 
 
 def write_splats(

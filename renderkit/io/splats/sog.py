@@ -12,11 +12,14 @@ from PIL import Image
 from renderkit.errors import InputError, quote_excerpt
 from renderkit.io import DEFAULT_BLUR
 from renderkit.io.splats.data import Splats
-from renderkit.io.splats.formats import ClipRange, Options
+from renderkit.io.splats.formats import SOG_META_NAME, ClipRange, Options
+from renderkit.io.splats.manifest import find_beside
 from renderkit.io.splats.quantization import Uint8Array
-from renderkit.io.splats.sog_decode import META_NAME, decode
+from renderkit.io.splats.sog_decode import decode, read_meta
+from renderkit.io.splats.sog_files import open_sog
 from renderkit.io.threads import parallel_map
 from renderkit.io.writing import OutputPolicy, atomic_write
+from renderkit.limits import MAX_SOG_META_BYTES
 
 if TYPE_CHECKING:
     import torch
@@ -25,8 +28,17 @@ CLIP_RANGES: dict[str, ClipRange] = {}
 
 
 def read(path: Path, options: Options) -> Splats:
-    with zipfile.ZipFile(path) as archive:
-        return decode(lambda name, _: archive.read(name), path)
+    """Reads a .sog, or a loose meta.json."""
+    with open_sog(path) as (read_file, meta_name):
+        return decode(read_file, path, meta_name)
+
+
+def referenced_files(path: Path) -> list[Path]:
+    if path.suffix.lower() != ".json":
+        return []
+    with open_sog(path) as (read_file, meta_name):
+        meta = read_meta(read_file(meta_name, MAX_SOG_META_BYTES), path)
+    return [find_beside(path, name) for name in meta.file_names()]
 
 
 def decode_sog(files: Mapping[str, bytes], source: object = "SOG") -> Splats:
@@ -37,7 +49,7 @@ def decode_sog(files: Mapping[str, bytes], source: object = "SOG") -> Splats:
             raise InputError(f"{source}: lacks {quote_excerpt(name)}")
         return files[name]
 
-    return decode(read_file, source)
+    return decode(read_file, source, SOG_META_NAME)
 
 
 def encode_sog(splats: Splats, device: "str | torch.device" = "auto") -> dict[str, bytes]:
@@ -51,7 +63,7 @@ def encode_sog(splats: Splats, device: "str | torch.device" = "auto") -> dict[st
         meta["extras"] = {"blur": splats.blur}
     images = quantize(splats, resolve_device(device), meta)
     files = dict(parallel_map(lambda image: (image[0], encode_webp(image[1])), images))
-    return {META_NAME: json.dumps(meta, separators=(",", ":")).encode(), **files}
+    return {SOG_META_NAME: json.dumps(meta, separators=(",", ":")).encode(), **files}
 
 
 def encode_webp(pixels: Uint8Array) -> bytes:

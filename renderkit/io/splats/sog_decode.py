@@ -16,12 +16,11 @@ from renderkit.errors import InputError, describe_first_bytes, quote_excerpt
 from renderkit.io.images.buffer import Floats
 from renderkit.io.images.pillow_backend import without_limits
 from renderkit.io.splats.blocks import for_each_block
-from renderkit.io.splats.data import MIN_SCALE, SH_C0, Splats, clamp_sh_degree, sh_rest_count
+from renderkit.io.splats.data import MIN_SCALE, SH_C0, Splats, Vector, clamp_sh_degree, sh_rest_count
 from renderkit.io.splats.manifest import Section, parse_json, stored_blur, validate
 from renderkit.io.splats.quantization import Uint8Array, expand_smallest_three
-from renderkit.limits import MAX_SOG_META_BYTES, check_count, check_sog_ratio, max_sog_pixels
+from renderkit.limits import MAX_SOG_META_BYTES, check_count, check_splats_per_byte, max_sog_pixels
 
-META_NAME = "meta.json"
 PALETTE_COLUMNS = 64
 MAX_PALETTE_ENTRIES = 2**16
 """The entries that a label of version 2 can index."""
@@ -38,8 +37,6 @@ _MAX_BYTES_PER_PIXEL = 5
 _BYTES = np.arange(256)
 _QUAT_LUT = ((_BYTES / 127.5 - 1) / math.sqrt(2)).astype(np.float32)
 
-_Vec3 = Annotated[list[float], Field(min_length=3, max_length=3)]
-
 
 class _Images(Section):
     files: Annotated[list[str], Field(min_length=1)]
@@ -47,16 +44,16 @@ class _Images(Section):
 
 class _Means(Section):
     files: Annotated[list[str], Field(min_length=2)]
-    mins: _Vec3
-    maxs: _Vec3
-    shape: list[NonNegativeInt] = []
+    mins: Vector
+    maxs: Vector
+    shape: tuple[NonNegativeInt, ...] = ()
     """Version 1's, which begins with the count."""
 
 
 class _Quantized(_Images):
     """Images whose bytes index `codebook`, or in version 1 run linearly from `mins` to `maxs`."""
 
-    codebook: Annotated[list[float | None], Field(max_length=256)] = []
+    codebook: Annotated[tuple[float | None, ...], Field(max_length=256)] = ()
     mins: list[float] | float | None = None
     maxs: list[float] | float | None = None
 
@@ -103,13 +100,13 @@ def read_meta(text: bytes, source: object) -> Meta:
     return meta
 
 
-def decode(read_file: ReadFile, source: object, meta_name: str = META_NAME) -> Splats:
+def decode(read_file: ReadFile, source: object, meta_name: str) -> Splats:
     """Decodes a SOG. Every image's size is checked before any is decoded."""
     meta = read_meta(read_file(meta_name, MAX_SOG_META_BYTES), source)
     count, names = meta.count or 0, meta.file_names()
     palette_name = names.pop(5) if meta.palette else None
     images = [_Image(read_file, source, name, count, max_sog_pixels(count)) for name in names]
-    check_sog_ratio(count, sum(image.file_bytes for image in images), source)
+    check_splats_per_byte(count, sum(image.file_bytes for image in images), source)
     palette = np.zeros((0, 0, 3), np.uint8)
     if meta.palette and palette_name is not None:
         max_pixels = max_sog_pixels(max(count, MAX_PALETTE_ENTRIES) * sh_rest_count(meta.palette.bands or 3))

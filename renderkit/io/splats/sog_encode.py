@@ -1,4 +1,4 @@
-"""Quantising splats into the images of a SOG of version 2. It is the one module of `io` that imports torch."""
+"""Quantising splats into the images of a SOG of version 2. No other module of `io` imports torch."""
 
 import math
 from collections.abc import Iterator

@@ -73,11 +73,11 @@ class Gaussians3DSpec(Object3DSpec):
 
     @classmethod
     def can_open(cls, path: Path) -> bool:
-        from renderkit.io.splats import reject_unsupported
+        from renderkit.io.splats import is_splat_path, reject_unsupported
         from renderkit.io.splats.formats import holds_splats
 
         reject_unsupported(path)
-        return super().can_open(path) and holds_splats(path)
+        return is_splat_path(path) and holds_splats(path)
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], Arrays]:
         from renderkit.io.splats import read_splats
