@@ -1,4 +1,4 @@
-# The checks of `make lint`, on the files of a commit. They run from .venv, at the versions of constraints.txt.
+# The checks of `make lint`, on the files of a commit. They run from .venv and node_modules, at the pinned versions.
 repos:
   - repo: local
     hooks:
@@ -29,4 +29,15 @@ repos:
         entry: .venv/bin/lint-imports --no-cache
         language: system
         files: ^renderkit/
+        pass_filenames: false
+      - id: biome
+        name: biome
+        entry: node_modules/.bin/biome check --write --error-on-warnings
+        language: system
+        files: ^renderkit/io/page/.*\.(js|css)$
+      - id: tsc
+        name: tsc
+        entry: node_modules/.bin/tsc
+        language: system
+        files: ^renderkit/io/page/.*\.js$
         pass_filenames: false

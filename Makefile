@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NODE_BIN := node_modules/.bin
 NATIVE := $(shell find csrc -type f)
 # A worker for each core. Each keeps two threads, so that the threaded kernels are tested, and none spins.
 JOBS ?= auto
@@ -24,19 +25,22 @@ test-fast: .venv/installed
 test-gpu: .venv/installed
 	$(PYTEST) --require-cuda
 
-lint: .venv/installed
+lint: .venv/installed node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
+	$(NODE_BIN)/biome ci --error-on-warnings
+	$(NODE_BIN)/tsc
 
-format: .venv/installed
+format: .venv/installed node_modules/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(NATIVE)
+	$(NODE_BIN)/biome check --write
 
-hooks: .venv/installed
+hooks: .venv/installed node_modules/installed
 	$(BIN)/pre-commit install
 
 benchmark: .venv/installed
@@ -62,6 +66,11 @@ docs: .venv/installed
 
 stub: .venv/installed
 	$(BIN)/python -m scripts.make_stub
+
+# The tools that check the exported page's JavaScript. Building and running renderkit need none of them.
+node_modules/installed: package.json package-lock.json
+	npm ci --ignore-scripts --no-audit --no-fund
+	touch $@
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

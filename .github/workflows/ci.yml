@@ -23,6 +23,10 @@ jobs:
           python-version: "3.11"
           cache: pip
           cache-dependency-path: constraints.txt
+      - uses: actions/setup-node@v4
+        with:
+          node-version: "20"
+          cache: npm
       # Two environments with a CUDA build of torch take about 12 GB.
       - run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: .ci/run
