@@ -170,6 +170,7 @@ def test_what_a_cloud_loses_is_counted(make, cwd):
         ("gaussians3d", "a", "the suffix picks the format"),
         ("gaussians3d", "a.xyz", "objects.a has the type gaussians3d, and a point cloud holds only"),
         ("points", "a.compressed.ply", "objects.a has the type points, and a splat file holds only"),
+        ("points", "a.html", "objects.a has the type points, and a page holds only"),
         ("gaussians2d", "a.ply", "objects.a has the type gaussians2d"),
     ],
 )

@@ -17,10 +17,15 @@
  * @property {SogMeta} sog
  */
 
+/** @param {string} part */
+function damaged(part) {
+  return new Error(`This file is damaged or incomplete: its ${part} cannot be read.`);
+}
+
 /** @param {string} id */
 export function element(id) {
   const found = document.getElementById(id);
-  if (!found) throw new Error(`This file is damaged: it has no ${id}.`);
+  if (!found) throw damaged(id);
   return found;
 }
 
@@ -38,10 +43,14 @@ export function embeddedSettings() {
  * Decodes a WebP to exactly the bytes that were stored. A 2D canvas would premultiply them.
  * @param {string} name
  */
-export function embeddedImage(name) {
-  const binary = atob(embeddedText(name));
-  const bytes = new Uint8Array(binary.length);
-  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
-  const blob = new Blob([bytes], { type: "image/webp" });
-  return createImageBitmap(blob, { premultiplyAlpha: "none", colorSpaceConversion: "none" });
+export async function embeddedImage(name) {
+  try {
+    const binary = atob(embeddedText(name));
+    const bytes = new Uint8Array(binary.length);
+    for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+    const blob = new Blob([bytes], { type: "image/webp" });
+    return await createImageBitmap(blob, { premultiplyAlpha: "none", colorSpaceConversion: "none" });
+  } catch {
+    throw damaged(name);
+  }
 }
