@@ -1,74 +1,134 @@
-"""Weighted k-means in torch. It is seeded, and sums in integers, so a result repeats on a GPU too."""
+"""Weighted clustering in torch. It is seeded, and sums in integers, so a result repeats on a GPU too."""
 
 import math
-from itertools import pairwise
 
+import numpy as np
 import torch
 from torch import Tensor
 
 # Rows at a time: on the CPU so that their distances stay in the cache, and on a GPU to bound the memory.
-_CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 2**11, 2**18
-_COARSE_SAMPLES_PER_CELL = 256
-_MIN_RELATIVE_WEIGHT = 1e-6  # so that no row's weight is rounded to 0
+_CPU_CHUNK_ROWS, _GPU_CHUNK_ROWS = 2**11, 2**17
+# A cell's points are compared with at most this many times the mean number of centroids in a cell.
+_MAX_CELL_IMBALANCE = 16
+_CELL_ITERATIONS = 2
+_MIN_RELATIVE_WEIGHT = 1e-6
+_MAX_HISTOGRAM_BINS = 2048
+_TINY = torch.finfo(torch.float32).tiny
 
 
 def kmeans(points: Tensor, weights: Tensor, k: int, iterations: int, seed: int = 0) -> tuple[Tensor, Tensor]:
-    """Clusters `(N, D)` points by Lloyd's algorithm on two levels, in O(N √k) time an iteration.
+    """Clusters finite float32 points `(N, D)` by Lloyd's algorithm, in O(N √k) time an iteration.
 
-    The points are first split into about √k cells. Each cell gets a share of the `k` centroids, and its
-    points are compared with those alone.
+    Each iteration groups the centroids into √k cells, and compares a point with its present centroid and
+    those of its nearest cell. The cells differ each time, so no boundary keeps a point from a centroid.
 
     Returns:
         At most `k` centroids `(K, D)`, each of which has a point, and each point's index among them `(N,)`.
+        With no more than `k` distinct points, the centroids are those points.
     """
+    generator = torch.Generator().manual_seed(seed)  # the CPU's, whose numbers are the same everywhere
+    first, inverse = _distinct_rows(points, generator)
+    points = points[first]
     if len(points) <= k:
-        return points, torch.arange(len(points), device=points.device)
-    scale = points.abs().max().clamp_min(torch.finfo(points.dtype).tiny)
-    points = points / scale
-    weights = (weights / weights.max().clamp_min(torch.finfo(weights.dtype).tiny)).clamp_min(
-        _MIN_RELATIVE_WEIGHT
-    )
-    # Drawn on the CPU, whose generator gives the same numbers everywhere.
-    noise = torch.empty(len(points)).exponential_(generator=torch.Generator().manual_seed(seed))
-    noise = noise.to(points.device)
+        return points, inverse
+    weights = _normalize(_sum_weights(weights, inverse, len(points)))
+    scale = points.abs().max()
+    points /= scale
 
-    n_cells = math.isqrt(k)
-    sample = slice(None, None, max(len(points) // (n_cells * _COARSE_SAMPLES_PER_CELL), 1))
-    rows, row_weights = points[sample].contiguous(), weights[sample]
-    coarse = rows[(noise[sample] / row_weights).argsort(stable=True)[:n_cells]]
-    for _ in range(iterations):
-        coarse = _update(rows, row_weights, _nearest(rows, coarse), coarse)
-    cells = _nearest(points, coarse)
+    # As in k-means++, a seed's chance follows its weighted squared distance, here from the mean. They are
+    # drawn without replacement (Efraimidis and Spirakis, 2006).
+    labels = inverse.new_zeros(len(points))
+    mean = _update(points, weights, labels, points[:1])
+    noise = points.new_empty(len(points), device="cpu").exponential_(generator=generator).to(points.device)
+    priority = weights * _distances(points, labels, mean) / noise.clamp_min(_TINY)
+    centroids = points[priority.argsort(descending=True, stable=True)[:k]]
 
-    # The k seeds are sampled without replacement (Efraimidis and Spirakis), in proportion to their share
-    # of the error, as in k-means++. Every cell has at least one.
-    error = weights * (points - coarse[cells]).square_().sum(1)
-    priority = noise / error.clamp_min(torch.finfo(error.dtype).tiny ** 0.5)
-    order = priority.argsort(stable=True)
-    sorted_cells, by_cell = cells[order].sort(stable=True)
-    is_seed = by_cell < k - n_cells
-    is_seed[0] = True
-    is_seed[1:] |= sorted_cells[1:] != sorted_cells[:-1]
-    order = order[by_cell]
-    points, weights = points[order], weights[order]
-    centroids = points[is_seed]
-    edges = torch.arange(n_cells + 1, device=points.device)
-    row_edges = torch.searchsorted(sorted_cells, edges).tolist()
-    seed_edges = torch.searchsorted(sorted_cells[is_seed], edges).tolist()
-    spans = [
-        (slice(*rows), slice(*seeds))
-        for rows, seeds in zip(pairwise(row_edges), pairwise(seed_edges), strict=True)
-        if rows[0] < rows[1]
-    ]
     for _ in range(iterations):
-        labels = torch.cat([_nearest(points[rows], centroids[seeds]) + seeds.start for rows, seeds in spans])
+        candidates = _nearest_by_cell(points, centroids, generator)
+        is_nearer = _distances(points, candidates, centroids) < _distances(points, labels, centroids)
+        labels = torch.where(is_nearer, candidates, labels)
         centroids = _update(points, weights, labels, centroids)
     used, labels = labels.unique(return_inverse=True)
-    return centroids[used] * scale, torch.empty_like(labels).scatter_(0, order, labels)
+    return centroids[used] * scale, labels[inverse]
+
+
+def scalar_codebook(values: Tensor, weights: Tensor, size: int, step: float) -> tuple[Tensor, Tensor]:
+    """Quantises finite values `(N, C)`, with a weight for each row, to at most `size` ascending levels.
+
+    The levels are the multiples of `step` that occur, since even steps compress best. Where those are too
+    many, the neighbours whose merging adds the least weighted squared error are merged (Ward's method).
+
+    Returns:
+        The levels in float64, on the CPU, and each value's index among them `(N, C)`.
+    """
+    bins, inverse = (values.double() / step).round().unique(return_inverse=True)
+    totals = _sum_weights(weights[:, None].expand_as(values).flatten(), inverse.flatten(), len(bins))
+    levels, masses = bins.cpu().numpy() * step, totals.cpu().numpy()
+    if len(levels) > _MAX_HISTOGRAM_BINS:  # merging takes quadratic time
+        kept = np.linspace(0, len(levels) - 1, _MAX_HISTOGRAM_BINS).round().astype(np.intp)
+        levels, masses = levels[kept], np.add.reduceat(masses, kept)
+    while len(levels) > size:
+        joint = masses[:-1] + masses[1:]
+        left = (masses[:-1] * masses[1:] / joint * np.diff(levels) ** 2).argmin()
+        levels[left] += (levels[left + 1] - levels[left]) * masses[left + 1] / joint[left]
+        masses[left] = joint[left]
+        levels, masses = np.delete(levels, left + 1), np.delete(masses, left + 1)
+    boundaries = torch.from_numpy((levels[:-1] + levels[1:]) / 2).to(values.device)
+    return torch.from_numpy(levels), torch.bucketize(values.double(), boundaries)
 
 
 def _chunk_rows(points: Tensor) -> int:
     return _CPU_CHUNK_ROWS if points.is_cpu else _GPU_CHUNK_ROWS
+
+
+def _normalize(weights: Tensor) -> Tensor:
+    """Float32 weights of at most 1, with none so small that fixed point would round it to 0."""
+    return (weights / weights.max().clamp_min(_TINY)).clamp_min(_MIN_RELATIVE_WEIGHT).float()
+
+
+def _fixed_point(weights: Tensor) -> Tensor:
+    """Normalised weights, scaled so that their sum just fits in an int64."""
+    return weights * 2.0 ** (62 - len(weights).bit_length())
+
+
+def _sum_weights(weights: Tensor, labels: Tensor, count: int) -> Tensor:
+    """The total weight of each label in float64, up to a common factor."""
+    return labels.new_zeros(count).index_add_(0, labels, _fixed_point(_normalize(weights)).long()).double()
+
+
+def _distinct_rows(points: Tensor, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+    """The index of each distinct row's first occurrence, and each row's index among those, by hashing."""
+    factors = torch.randint(-(2**63), 2**63 - 1, points.shape[1:], generator=generator, device="cpu")
+    factors = factors.to(points.device)
+    # Adding 0 turns -0.0 into 0.0.
+    chunks = ((chunk + 0.0).view(torch.int32) * factors for chunk in points.split(_chunk_rows(points)))
+    hashes, inverse = torch.cat([chunk.sum(1) for chunk in chunks]).unique(return_inverse=True)
+    rows = torch.arange(len(points), device=points.device)
+    return torch.empty_like(hashes).scatter_reduce_(0, inverse, rows, "amin", include_self=False), inverse
+
+
+def _nearest_by_cell(points: Tensor, centroids: Tensor, generator: torch.Generator) -> Tensor:
+    """The index of each point's nearest centroid in its nearest cell, of √k new cells of centroids."""
+    n_cells, ones = math.isqrt(len(centroids)), centroids.new_ones(len(centroids))
+    chosen = torch.randperm(len(centroids), generator=generator, device="cpu")[:n_cells]
+    centers = centroids[chosen.to(points.device)]
+    for _ in range(_CELL_ITERATIONS):
+        centers = _update(centroids, ones, _nearest(centroids, centers), centers)
+    occupied, centroid_cells = _nearest(centroids, centers).unique(return_inverse=True)
+    point_cells = _nearest(points, centers[occupied])
+    order, rows_by_cell = _group(point_cells, len(occupied))
+    _, members_by_cell = _group(centroid_cells, len(occupied))
+    nearest = [
+        members[_nearest(points[rows], centroids[members[: _MAX_CELL_IMBALANCE * n_cells]])]
+        for rows, members in zip(rows_by_cell, members_by_cell, strict=True)
+    ]
+    return torch.empty_like(order).scatter_(0, order, torch.cat(nearest))
+
+
+def _group(labels: Tensor, count: int) -> tuple[Tensor, tuple[Tensor, ...]]:
+    """The indices that sort the labels, whole and split by label."""
+    order = labels.int().argsort(stable=True)
+    return order, order.split_with_sizes(labels.bincount(minlength=count).tolist())
 
 
 def _nearest(points: Tensor, centroids: Tensor) -> Tensor:
@@ -78,12 +138,17 @@ def _nearest(points: Tensor, centroids: Tensor) -> Tensor:
     return torch.cat([torch.addmm(norms, chunk, centroids.T, alpha=-2).min(1).indices for chunk in chunks])
 
 
+def _distances(points: Tensor, labels: Tensor, centroids: Tensor) -> Tensor:
+    """The squared distance from each point to its centroid."""
+    chunks = zip(points.split(rows := _chunk_rows(points)), labels.split(rows), strict=True)
+    return torch.cat([centroids.index_select(0, own).sub_(chunk).square_().sum(1) for chunk, own in chunks])
+
+
 def _update(points: Tensor, weights: Tensor, labels: Tensor, centroids: Tensor) -> Tensor:
     """Each cluster's weighted mean; an empty one keeps its centroid. Points and weights are within ±1."""
-    fixed_point = 2.0 ** (62 - len(points).bit_length())
-    scaled = weights * fixed_point
+    scaled = _fixed_point(weights)
     totals = labels.new_zeros(len(centroids)).index_add_(0, labels, scaled.long())[:, None]
     sums, rows = labels.new_zeros(centroids.shape), _chunk_rows(points)
-    for chunk, weight, label in zip(points.split(rows), scaled.split(rows), labels.split(rows), strict=True):
-        sums.index_add_(0, label, (chunk * weight[:, None]).long())
-    return torch.where(totals > 0, sums / totals, centroids)
+    for chunk, weight, own in zip(points.split(rows), scaled.split(rows), labels.split(rows), strict=True):
+        sums.index_add_(0, own, (chunk * weight[:, None]).long())
+    return torch.where(totals > 0, sums.float() / totals, centroids)

@@ -249,7 +249,7 @@ class Gltf:
             values = values.copy()
             values[rows] = self.view(sparse.values, sparse.count, values.shape[1], accessor.component_type)
         if accessor.normalized and values.dtype.kind != "f":
-            return np.maximum(values / np.float32(np.iinfo(values.dtype).max), -1)
+            values = np.maximum(values / np.float32(np.iinfo(values.dtype).max), -1)
         return values
 
 

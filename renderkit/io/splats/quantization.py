@@ -51,7 +51,7 @@ def unpack_quats(words: Uint32Array, lut: Floats) -> Floats:
     return expand_smallest_three(largest, *(lut.take(code) for code in codes))
 
 
-def expand_smallest_three(largest: Uint8Array | Uint32Array, a: Floats, b: Floats, c: Floats) -> Floats:
+def expand_smallest_three(largest: NDArray[np.integer], a: Floats, b: Floats, c: Floats) -> Floats:
     """Unit quaternions from the index of the largest component, and the other three in order."""
     quats = np.empty((len(largest), 4), np.float32)
     flat, starts = quats.reshape(-1), np.arange(0, quats.size, 4)

@@ -13,6 +13,7 @@ from PIL import Image
 from pydantic import Field, NonNegativeInt
 
 from renderkit.errors import InputError, describe_first_bytes, quote_excerpt
+from renderkit.geometry.sim3 import Float64Array
 from renderkit.io.images.buffer import Floats
 from renderkit.io.images.pillow_backend import without_limits
 from renderkit.io.splats.blocks import for_each_block
@@ -25,6 +26,7 @@ PALETTE_COLUMNS = 64
 MAX_PALETTE_ENTRIES = 2**16
 """The entries that a label of version 2 can index."""
 FIRST_QUAT_TAG = 252
+MAX_POSITION_CODE = 2**16 - 1
 
 ReadFile = Callable[[str, int], bytes]
 """Reads a SOG's file by name, and refuses one of more than so many bytes."""
@@ -166,7 +168,7 @@ def _read_palette(image: _Image, section: _Palette, source: object) -> Uint8Arra
     return palette[: section.count, : sh_rest_count(clamp_sh_degree(degree, source)), :3]
 
 
-def _lookup_table(meta: Meta, key: str, section: _Quantized, channels: int, source: object) -> Floats:
+def _lookup_table(meta: Meta, key: str, section: _Quantized, channels: int, source: object) -> Float64Array:
     """The value of each byte in each channel, `(channels, 256)`. One past a short codebook is NaN."""
     if meta.version == 1:
         ends = [np.ravel([] if end is None else end) for end in (section.mins, section.maxs)]
@@ -180,7 +182,7 @@ def _lookup_table(meta: Meta, key: str, section: _Quantized, channels: int, sour
         # Old writers left a null first, which takes its neighbour's value.
         table = np.interp(_BYTES, *np.transpose(known))
         table[len(section.codebook) :] = np.nan
-    return np.broadcast_to(table.astype(np.float32), (channels, 256))
+    return np.broadcast_to(table, (channels, 256))
 
 
 def _decode_images(
@@ -188,7 +190,7 @@ def _decode_images(
 ) -> None:
     """Fills `splats` from the images, which are in the order of `Meta.file_names` without the palette."""
     low, high, scales, quats, sh0, *label_image = pixels
-    logs = np.linspace(meta.means.mins, meta.means.maxs, 2**16).T
+    logs = np.linspace(meta.means.mins, meta.means.maxs, MAX_POSITION_CODE + 1).T
     positions = (np.sign(logs) * np.expm1(np.abs(logs))).astype(np.float32)
     sigmas = np.maximum(np.exp(_lookup_table(meta, "scales", meta.scales, 3, source)), MIN_SCALE)
     dc = _lookup_table(meta, "sh0", meta.sh0, 4, source)
@@ -204,7 +206,7 @@ def _decode_images(
         _warn_count(quats[:, 3] < FIRST_QUAT_TAG, source, "the rotation of {} is damaged, so it is NaN")
     entries, labels = np.zeros((len(palette) + 1, *palette.shape[1:]), np.float32), None
     if meta.palette:
-        entries[:-1] = _lookup_table(meta, "shN", meta.palette, 1, source)[0][palette]
+        entries[:-1] = _lookup_table(meta, "shN", meta.palette, 1, source)[0].astype(np.float32)[palette]
         labels = label_image[0].view("<u4")[:, 0] & (0xFFFFFF if meta.version == 3 else 0xFFFF)
         _warn_count(labels >= len(palette), source, "the SH of {} lie past the palette, so they are 0")
 

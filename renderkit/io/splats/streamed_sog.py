@@ -13,7 +13,7 @@ from renderkit.io.splats import sog
 from renderkit.io.splats.data import Splats
 from renderkit.io.splats.formats import Options
 from renderkit.io.splats.manifest import Section, find_beside, parse_json, validate
-from renderkit.limits import MAX_SOG_META_BYTES, check_bytes, check_count
+from renderkit.limits import MAX_SOG_META_BYTES, check_bytes, check_count, check_splats_per_byte
 
 
 class _Run(Section):
@@ -38,8 +38,12 @@ def read(path: Path, options: Options) -> Splats:
     """Joins the finest level and the environment."""
     runs, environment = _find_runs(path)
     check_count(sum(run.count for in_file in runs.values() for run in in_file), path)
-    parts = [_select_runs(path, file, sog.read(file, options), in_file) for file, in_file in runs.items()]
-    parts += [sog.read(file, options) for file in environment]
+    size = sum(file.stat().st_size for file in {path, *referenced_files(path)})
+    parts, decoded = [], 0
+    for file, in_file in [*runs.items(), *((file, None) for file in environment)]:
+        whole = sog.read(file, options)
+        check_splats_per_byte(decoded := decoded + whole.count, size, path)
+        parts.append(_select_runs(path, file, whole, in_file) if in_file else whole)
     if not parts:
         raise InputError(f"{path}: its tree lists no splats")
     count = sum(part.count for part in parts)
@@ -68,11 +72,14 @@ def _find_runs(path: Path) -> tuple[dict[Path, list[_Run]], list[Path]]:
         nodes += reversed(node.children)
         for level, run in node.lods.items():
             levels[level].append(run)
-    runs = defaultdict[Path, list[_Run]](list)
+    by_index = defaultdict[int, list[_Run]](list)
     for run in levels[min(levels, default=0)]:
-        if run.file >= len(meta.filenames):
-            raise InputError(f"{path}: refers to filenames.{run.file}, which it does not have")
-        runs[find_beside(path, meta.filenames[run.file])].append(run)
+        by_index[run.file].append(run)
+    runs = defaultdict[Path, list[_Run]](list)
+    for index, in_file in by_index.items():
+        if index >= len(meta.filenames):
+            raise InputError(f"{path}: refers to filenames.{index}, which it does not have")
+        runs[find_beside(path, meta.filenames[index])] += in_file
     return runs, [find_beside(path, meta.environment)] if meta.environment else []
 
 
