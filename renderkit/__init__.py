@@ -1,7 +1,7 @@
 """Fast, exact differentiable rendering on CUDA and the CPU.
 
-The public names are `load`, `Scene`, `fit`, `evaluate`, `ops`, `train`, `compat` and `testing`. They are
-imported on first use, so that the command line starts without torch.
+The public names are `load`, `Scene`, `poses`, `fit`, `evaluate`, `convert`, `ops`, `train`, `compat` and
+`testing`. They are imported on first use, so that the command line starts without torch.
 """
 
 from importlib import import_module
@@ -9,19 +9,23 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from renderkit import compat, ops, testing, train
+    from renderkit.reconstruct.conversion import convert
+    from renderkit.reconstruct.poses.api import poses
     from renderkit.scene.build import load
     from renderkit.scene.module import Scene
     from renderkit.train.api import fit
     from renderkit.train.score_model import evaluate
 
-__all__ = ["Scene", "compat", "evaluate", "fit", "load", "ops", "testing", "train"]
+__all__ = ["Scene", "compat", "convert", "evaluate", "fit", "load", "ops", "poses", "testing", "train"]
 __version__ = "0.1.0"
 
 _LAZY_MODULES = {
     "Scene": "renderkit.scene.module",
+    "convert": "renderkit.reconstruct.conversion",
     "evaluate": "renderkit.train.score_model",
     "fit": "renderkit.train.api",
     "load": "renderkit.scene.build",
+    "poses": "renderkit.reconstruct.poses.api",
 }
 
 

@@ -1,6 +1,7 @@
 """Optional dependencies: the packages that only some features need."""
 
 import importlib
+import importlib.util
 from types import ModuleType
 
 from renderkit.errors import MachineError
@@ -12,6 +13,7 @@ EXTRAS = {
     "lazrs": "clouds",
     "lzf": "clouds",
     "pillow_heif": "heic",
+    "pycolmap": "poses",
     "tensorboard": "tensorboard",
     "viser": "view",
 }
@@ -22,6 +24,15 @@ def import_optional(name: str, feature: str, alternative: str = "") -> ModuleTyp
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        command = f"pip install 'renderkit[{EXTRAS[name]}]'"
-        advice = f"{command}; or {alternative}" if alternative else command
-        raise MachineError(f"{feature} needs the {name} module: {advice}") from error
+        raise _missing_error(name, feature, EXTRAS[name], alternative) from error
+
+
+def require_optional(name: str, feature: str, extra: str) -> None:
+    """Says how to install a module that another process will import, if it is missing."""
+    if importlib.util.find_spec(name) is None:
+        raise _missing_error(name, feature, extra)
+
+
+def _missing_error(name: str, feature: str, extra: str, alternative: str = "") -> MachineError:
+    advice = f"pip install 'renderkit[{extra}]'" + (f"; or {alternative}" if alternative else "")
+    return MachineError(f"{feature} needs the {name} module: {advice}")

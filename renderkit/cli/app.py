@@ -8,14 +8,14 @@ from typing import Annotated
 import typer
 
 from renderkit import __version__
-from renderkit.cli import convert, diff, doctor, evaluate, fit, info, render, schema, test, view
+from renderkit.cli import convert, diff, doctor, evaluate, fit, info, poses, render, schema, test, view
 from renderkit.cli.errors import ExitCode
 from renderkit.cli.printing import write_line
 from renderkit.cli.usage import Command, Group, suppress_broken_pipe
 
 app = typer.Typer(
     cls=Group,
-    epilog="[bold]Examples[/]\nrenderkit render scene.yaml\nrenderkit fit photo.png\nrenderkit fit --help\n\n"
+    epilog="[bold]Examples[/]\nrenderkit render scene.yaml\nrenderkit fit clip.mp4\nrenderkit fit --help\n\n"
     "Exit codes: 0 done, 1 images differ, 2 bad input, 3 the machine failed, 130 interrupted.",
     pretty_exceptions_enable=False,
     context_settings={
@@ -35,6 +35,7 @@ with suppress(ImportError, KeyError):
 _COMMANDS: list[tuple[Callable[..., None], list[str]]] = [
     (render.render, render.EXAMPLES),
     (fit.fit, fit.EXAMPLES),
+    (poses.poses, poses.EXAMPLES),
     (evaluate.eval, evaluate.EXAMPLES),
     (view.view, view.EXAMPLES),
     (test.test, test.EXAMPLES),

@@ -28,7 +28,11 @@ def eval(
         Path, path_argument(metavar="MODEL", help="A run, or a splat file in the capture's coordinates.")
     ],
     capture: Annotated[
-        Path, path_argument(metavar="CAPTURE", help="A folder with COLMAP poses or a transforms.json.")
+        Path,
+        path_argument(
+            metavar="CAPTURE",
+            help="A folder with COLMAP poses or a transforms.json; or the video that the run posed.",
+        ),
     ],
     output: Annotated[
         Path | None,
@@ -71,9 +75,10 @@ def eval(
     with open_console(as_json, quiet, debug) as console:
         from renderkit.scene.source import parse_overrides
         from renderkit.train.config import fit_overrides
-        from renderkit.train.run.preflight import check_eval
+        from renderkit.train.run.preflight import check_eval, posed_capture
 
         flags = fit_overrides("--{}", holdout=holdout, max_side=max_side, refine=refine)
+        capture = posed_capture(model, capture)
         source = check_eval(model, capture, output, parse_overrides(assignments or []) | flags)
         load_torch(device)
         from renderkit.ops.native import choose_device

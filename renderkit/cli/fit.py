@@ -26,6 +26,7 @@ from renderkit.errors import InputError
 from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
 
 EXAMPLES = [
+    "renderkit fit clip.mp4",
     "renderkit fit photo.png --count 10k --set objects.picture.min_sigma=0.6",
     "renderkit fit scan/ -o runs/scan --refine poses --timelapse",
     "renderkit fit scan/ -o runs/more --init runs/scan --set fit.lr.means=1e-4",
@@ -47,8 +48,8 @@ def fit(
         list[Path],
         path_argument(
             metavar="TARGET",
-            help="An image; a capture, which is a folder with COLMAP poses or a transforms.json; "
-            "or a scene with a fit block.",
+            help="An image; a video or a folder of photos, which is posed first; a capture, which has COLMAP "
+            "poses or a transforms.json; or a scene with a fit block.",
         ),
     ],
     output: Annotated[
@@ -167,7 +168,7 @@ def fit(
     quiet: QuietOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Optimise objects until they match an image or a capture."""
+    """Optimise objects until they match an image, a video or a capture."""
     with open_console(as_json, quiet, debug) as console:
         from renderkit.cli.fit_batch import BatchConfig, fit_batch
         from renderkit.scene.schema import FitSpec
@@ -193,6 +194,6 @@ def _refuse_video_after_timelapse(words: Sequence[str]) -> None:
 
     for flag, word in pairwise(words):
         if flag == "--timelapse" and not word.startswith("-") and is_video(Path(word)):
-            is_image = Path(word).suffix.lower() in IMAGE_SUFFIXES
-            other = f". To fit {word} itself, put --timelapse last" if is_image else ""
+            is_target = Path(word).suffix.lower() in IMAGE_SUFFIXES or Path(word).is_file()
+            other = f". To fit {word} itself, put --timelapse last" if is_target else ""
             raise InputError(f"{TIMELAPSE_HINT} {word}{other}")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from renderkit.cli.console import Console
 from renderkit.cli.errors import ExitCode
+from renderkit.cli.poses import format_poses
 from renderkit.cli.printing import format_psnr, print_error
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
@@ -17,7 +18,7 @@ from renderkit.ranks import Ranks
 from renderkit.scene.source import Overrides
 from renderkit.train.callbacks import check_tensorboard
 from renderkit.train.run.folder import CHECKPOINT, SUMMARY, RunFolder
-from renderkit.train.run.preflight import check_fit
+from renderkit.train.run.preflight import FitPaths, check_fit, pose_target
 
 if TYPE_CHECKING:
     import torch
@@ -40,9 +41,7 @@ class _PlannedRun(NamedTuple):
 
     target: Path
     folder: RunFolder
-    image: Path | None
-    """The image to match. A capture has none."""
-    video: Path | None
+    paths: FitPaths
 
 
 def fit_batch(
@@ -59,13 +58,15 @@ def fit_batch(
     # One capture is trained by all the ranks. Any other targets are sharded among them.
     ranks = Ranks.from_env()
     group = ranks if len(runs) == 1 and runs[0].folder.of_capture else Ranks()
+    if group.world_size > 1 and (footage := runs[0].paths.footage):
+        raise InputError(f"{footage}: has no camera poses; for several GPUs, run `renderkit poses` first")
     console.quiet |= not group.is_main
     own_runs = runs if group.world_size > 1 else ranks.shard(runs)
     # Each image is decoded while the one before it is fitted, and the first while torch is imported.
     # One that lies in a run's folder may yet be rewritten.
     folders = {path.resolve() for path in paths.values()}
     prefetcher = ImagePrefetcher(
-        run.image for run in own_runs if run.image and run.image.resolve().parent not in folders
+        image for run in own_runs if (image := run.paths.image) and image.resolve().parent not in folders
     )
     load_torch(device_name)
     with prefetcher, ranks.process_group(device_name) as device:
@@ -122,7 +123,7 @@ def _plan_run(target: Path, path: Path, config: BatchConfig) -> _PlannedRun:
         overwrite=config.overwrite,
     )
     assert paths.folder
-    return _PlannedRun(target, paths.folder, paths.image, paths.video)
+    return _PlannedRun(target, paths.folder, paths)
 
 
 def _fit(
@@ -138,9 +139,15 @@ def _fit(
     from renderkit.train.runner import run_fit
     from renderkit.train.start import Extensions
 
-    target, folder, _, video = run
+    target, folder, paths = run
+    name, poses = target.name or str(target), None
+    if paths.footage:
+        with show_progress(name, console.quiet) as report:
+            poses = pose_target(paths, folder.path, report)
+    if poses:
+        console.info(format_poses(poses))
     try:
-        with show_progress(target.name or str(target), console.quiet) as report:
+        with show_progress(name, console.quiet) as report:
             summary = run_fit(
                 target,
                 config.overrides,
@@ -148,10 +155,11 @@ def _fit(
                 folder,
                 resume=config.resume,
                 overwrite=config.overwrite,
-                video=video,
+                video=paths.video,
                 extensions=Extensions([FitProgress(report)], tensorboard=config.tensorboard),
                 ranks=group,
                 read=prefetcher.read,
+                poses=poses,
             ).summary
     except (OSError, MemoryError, RuntimeError) as error:
         if folder.is_replacing:

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -22,12 +23,15 @@ def require_file(path: Path) -> None:
 
 @contextmanager
 def utf8_name(path: Path, mode: str = "rb") -> Iterator[str]:
-    """A name by which a library that takes only UTF-8 can open this file, until the block ends."""
+    """A name by which a library that takes only UTF-8 can open this file or folder, until the block ends."""
     if not any("\ud800" <= char <= "\udfff" for char in str(path)):
         yield str(path)
         return
-    with path.open(mode) as file:
-        yield f"/dev/fd/{file.fileno()}"
+    descriptor = os.open(path, os.O_RDWR if "+" in mode else os.O_RDONLY)
+    try:
+        yield f"/dev/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 def numbered_lines(file: TextIO, path: Path, first: int = 1) -> Iterator[tuple[int, str]]:

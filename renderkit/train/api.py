@@ -3,7 +3,9 @@
 import inspect
 import os
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -17,7 +19,7 @@ from renderkit.train.callbacks import Callback, Progress, as_callbacks, check_te
 from renderkit.train.config import fit_overrides
 from renderkit.train.data import PathOrPixels
 from renderkit.train.losses import Loss, LossTerms, split_terms
-from renderkit.train.run.preflight import check_fit
+from renderkit.train.run.preflight import check_fit, pose_target
 from renderkit.train.runner import FitResult, run_fit
 from renderkit.train.start import Extensions
 from renderkit.train.strategies import check_strategy_instance
@@ -43,10 +45,11 @@ def fit(
     overrides: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> FitResult:
-    """Fits an image, a capture or a scene, as `renderkit fit` does; the options are that command's.
+    """Fits an image, a video, a capture or a scene, as `renderkit fit` does, with that command's options.
 
     Args:
-        target: the path of an image, a capture or a scene with a `fit` block; or an `(H, W[, C])` array.
+        target: the path of an image, a video, a folder of photos, a capture or a scene with a `fit` block;
+            or an `(H, W[, C])` array.
         output: the run folder. With none, nothing is written.
         init: the path of a run, a model or a splat file to go on from.
         loss: as `--loss` takes it; or a `Loss`; or the weights of names and `Loss`es.
@@ -98,10 +101,13 @@ def fit(
     )
     run = None if output is None else Path(output)
     paths = check_fit(image, nodes, run, timelapse=timelapse, resume=resume, overwrite=overwrite)
-    result = run_fit(
-        image, nodes, choose_device(device), paths.folder,
-        resume=resume, overwrite=overwrite, mask=mask_image, video=paths.video, extensions=extensions,
-    )  # fmt: skip
+    chosen = choose_device(device)
+    with TemporaryDirectory() if paths.footage and not run else nullcontext(run or "") as folder:
+        result = run_fit(
+            image, nodes, chosen, paths.folder,
+            resume=resume, overwrite=overwrite, mask=mask_image, video=paths.video, extensions=extensions,
+            poses=pose_target(paths, Path(folder)),
+        )  # fmt: skip
     if result.summary["stopped"] == "interrupted":
         raise KeyboardInterrupt
     return result

@@ -12,7 +12,7 @@ from renderkit.errors import InputError, suggestion
 from renderkit.io.captures.formats import (
     has_poses,
     is_capture,
-    is_unposed_photo_folder,
+    needs_poses,
     not_a_capture_error,
     reject_unsupported_capture,
 )
@@ -106,9 +106,10 @@ def describe_fit(target: Path | ImageBuffer, overrides: Overrides) -> SceneSourc
     """The scene to fit. A bare image or capture stands for the `init` model, or for one new object."""
     overrides = dict(overrides)
     init = overrides.pop(INIT_KEY, None)
-    if isinstance(target, Path):
+    is_footage = isinstance(target, Path) and needs_poses(target)
+    if isinstance(target, Path) and not is_footage:
         reject_unsupported_capture(target)
-    if isinstance(target, Path) and is_capture(target):
+    if isinstance(target, Path) and (is_footage or is_capture(target)):
         source = _bare_target(target, CAPTURE_OBJECT, init, overrides)
     elif isinstance(target, Path) and is_scene(target):
         source = _scene_target(target, init, overrides)
@@ -133,11 +134,12 @@ def needs_initialization(source: SceneSource) -> bool:
 
 
 def capture_of(source: SceneSource) -> Path | None:
-    """The fit's target, unless that is an image."""
+    """The fit's target, unless that is an image. A video or a folder of photos has yet to be posed."""
     if source.spec.fit.target is None:
         return None
     path = source.path(source.spec.fit.target)
-    if is_capture(path) or has_poses(path):  # the scene itself may lie in the capture's folder
+    # The scene itself may lie in the capture's folder.
+    if is_capture(path) or has_poses(path) or needs_poses(path):
         return path
     reject_unsupported_capture(path)
     if path.is_dir():
@@ -201,8 +203,7 @@ def _two_digits(number: float) -> int:
 
 def _scene_target(path: Path, init: Node | None, overrides: Overrides) -> SceneSource:
     if path.is_dir() and not (path / SCENE_FILE).is_file():
-        hint = f"; to fit each image by itself, name them, as in {path / '*'}"
-        raise InputError(f"{not_a_capture_error(path)}{hint if is_unposed_photo_folder(path) else ''}")
+        raise not_a_capture_error(path)
     if TYPE_KEY in overrides and overrides[TYPE_KEY].location != "--set":
         raise InputError(f"{overrides[TYPE_KEY].location}: is for an image; a scene names its own types")
     if init:

@@ -86,10 +86,12 @@ def run_fit(
     extensions: Extensions | None = None,
     ranks: Ranks | None = None,
     read: ImageReader = read_image,
+    poses: dict[str, Any] | None = None,
 ) -> FitResult:
     """Runs a fit that `check_fit` has passed, and saves it, even if it is interrupted.
 
     `ranks` train a capture together, and the first of them writes the run. `read` decodes a target image.
+    `poses` is the summary of `pose_target`.
     """
     ranks, extensions = ranks or Ranks(), extensions or Extensions()
     stamp = folder.checkpoint_stamp() if folder and resume else None
@@ -110,7 +112,7 @@ def run_fit(
         init = init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None
         setup = set_up(
             target, source, device, mask=mask, read=read, checkpoint=checkpoint, ranks=ranks.world_size,
-            init=init,
+            init=init, poses=poses,
         )  # fmt: skip
         if len(set(ranks.all_gather((setup.fingerprint, setup.config.count, setup.config.steps)))) > 1:
             raise InputError(f"{target}: the ranks do not all have the same capture and kind of device")
@@ -352,6 +354,7 @@ class _Run:
             "device": str(trainer.data.device),
             "renderkit": __version__,
             **extra,
+            **({"poses": self.setup.poses} if self.setup.poses else {}),
             "settings": self.settings | used,
         }
 

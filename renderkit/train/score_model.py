@@ -19,7 +19,7 @@ from renderkit.scene.source import CAMERAS_FILE, SceneSource, overrides_from_val
 from renderkit.train.config import fit_overrides
 from renderkit.train.evaluate import Comparison, Evaluator
 from renderkit.train.run.folder import VIEW_SUFFIX
-from renderkit.train.run.preflight import check_eval
+from renderkit.train.run.preflight import check_eval, posed_capture
 from renderkit.train.run.results import scored_sources, stored_corrections, view_stems, warn_about_split
 from renderkit.train.run.stored import StoredRun
 from renderkit.train.setup import set_up_capture
@@ -55,8 +55,9 @@ def evaluate(
         path = Path(scratch, "scene.safetensors") if isinstance(model, Scene) else Path(model)
         if isinstance(model, Scene):
             model.save(path)
-        source = check_eval(path, Path(capture), folder, options)
-        return score_model(source, path, Path(capture), folder, overwrite, choose_device(device))
+        posed = posed_capture(path, Path(capture))
+        source = check_eval(path, posed, folder, options)
+        return score_model(source, path, posed, folder, overwrite, choose_device(device))
 
 
 def score_model(

@@ -5,6 +5,7 @@ import zlib
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -57,6 +58,8 @@ class Setup:
     """The checksum by which a checkpoint knows the target, the mask, the camera and the start values."""
     init: Path | None = None
     """The model of `--init`."""
+    poses: dict[str, Any] | None = None
+    """The summary of posing, if the target is a video or photos without poses."""
 
 
 def set_up(
@@ -69,14 +72,16 @@ def set_up(
     checkpoint: Checkpoint | None = None,
     ranks: int = 1,
     init: Path | None = None,
+    poses: dict[str, Any] | None = None,
 ) -> Setup:
-    """`mask` stands in for the scene's, and `read` decodes a target image."""
+    """`mask` stands in for the scene's, `read` decodes a target image, and `poses` names a posed capture."""
     legacy = checkpoint if checkpoint and checkpoint.is_legacy else None
     if (capture := capture_of(source)) and mask is not None:
         raise InputError("mask: is for an image; a capture's masks go in its folder `masks`")
     if needs_initialization(source):
         _check_nothing_is_preset(source, on_image=not capture)
     if capture:
+        capture = Path(poses["output"]) if poses else capture
         setup = set_up_capture(capture, source, device, legacy.fingerprint if legacy else None)
     else:
         setup = _set_up_image(target, source, device, mask, read, is_legacy=bool(legacy), init=init)
@@ -90,7 +95,7 @@ def set_up(
             if preset_strategy(spec.type, on_image=True).can_densify(scene, model, data):
                 config.count = model.count  # so that it goes on with the strategy that made it
         type = spec.type if config.count or capture else None
-    return replace(setup, config=with_defaults(config, data, type, ranks), init=init)
+    return replace(setup, config=with_defaults(config, data, type, ranks), init=init, poses=poses)
 
 
 def set_up_capture(

@@ -1,10 +1,15 @@
-"""Locating a capture's COLMAP models and transforms.json files, without parsing them."""
+"""Locating a capture's COLMAP models, transforms.json files and photos, without parsing them."""
 
 import os
+import re
 from pathlib import Path
+
+from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 SPLITS = ("train", "test", "val")
 """The dataset splits. A photo that is listed in several belongs to the first."""
+INPUT_VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".3gp", ".mkv", ".webm", ".avi", ".mts", ".m2ts")
+NAMED_AS_MASK = re.compile(r"(^|[._-])masks?([._-]|$)", re.IGNORECASE)
 
 _MODEL_FILES = {"cameras.bin", "cameras.txt", "images.bin", "images.txt"}
 _SNIFFED_BYTES = 2**16
@@ -18,6 +23,39 @@ def list_folder(folder: Path) -> dict[str, Path]:
 def lexical_parent(path: Path) -> Path:
     """The parent folder, also of `.` and `..`, without resolving symbolic links."""
     return Path(os.path.normpath(path / ".."))
+
+
+def is_video_file(path: Path) -> bool:
+    return path.suffix.lower() in INPUT_VIDEO_SUFFIXES and path.is_file()
+
+
+def find_photos(folder: Path) -> tuple[Path, list[Path]]:
+    """The photos anywhere in `images` or `input`, or else in the folder itself, and which of these it is.
+
+    They are in natural order, so that 2.jpg precedes 10.jpg. Masks and hidden files are left out.
+    """
+    entries = list_folder(folder)
+    places = [(entries[name], "**/*") for name in ("images", "input") if name in entries] + [(folder, "*")]
+    for parent, pattern in places:
+        names = [
+            path.relative_to(parent)
+            for path in parent.glob(pattern)
+            if path.suffix.lower() in IMAGE_SUFFIXES and path.is_file()
+        ]
+        names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+        if photos := [name for name in names if not _is_mask(name)] or names:
+            return parent, [parent / name for name in sorted(photos, key=_natural_order)]
+    return folder, []
+
+
+def _is_mask(name: Path) -> bool:
+    in_mask_folder = any(part.lower().strip("_") in ("mask", "masks") for part in name.parent.parts)
+    return in_mask_folder or (name.suffix.lower() == ".png" and bool(NAMED_AS_MASK.search(name.stem)))
+
+
+def _natural_order(name: Path) -> tuple[list[int | str], Path]:
+    parts = re.split(r"([0-9]+)", str(name))
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
 
 
 def is_transforms_file(path: Path) -> bool:

@@ -17,14 +17,15 @@ from renderkit.io.captures.discovery import (
     all_transforms_files,
     candidate_roots,
     find_colmap_models,
+    find_photos,
     find_transforms_files,
     is_colmap_model,
     is_transforms_file,
+    is_video_file,
     lexical_parent,
     list_folder,
 )
 from renderkit.io.files import require_file
-from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 if TYPE_CHECKING:
     from renderkit.io.captures.data import Capture
@@ -124,18 +125,22 @@ def capture_root(path: Path) -> Path:
     return candidate_roots(path)[-1] if is_nested_model else path
 
 
-def _find_photos(folder: Path) -> list[Path]:
-    """The photos in `images`, `input` or the folder itself."""
-    for parent in (folder / "images", folder / "input", folder):
-        if photos := [path for name, path in list_folder(parent).items() if name.endswith(IMAGE_SUFFIXES)]:
-            return photos
-    return []
-
-
 def is_unposed_photo_folder(path: Path) -> bool:
     """Whether a path is a folder of photos, as opposed to a run, finished or not, which has images too."""
     in_a_run = (name == _RUN_FILE or name.endswith((".safetensors", ".jsonl")) for name in list_folder(path))
-    return not any(in_a_run) and bool(_find_photos(path))
+    return not any(in_a_run) and bool(find_photos(path)[1])
+
+
+def needs_poses(path: Path) -> bool:
+    """Whether a path is a video, or a folder of photos that has no poses of any kind, in it or beside it."""
+    if not path.is_dir():
+        return is_video_file(path)
+    near = (path, lexical_parent(path), *filter(Path.is_dir, list_folder(path).values()))
+    return (
+        is_unposed_photo_folder(path)
+        and not any(map(is_capture, near))
+        and not unsupported.describe_unsupported(path)
+    )
 
 
 def reject_unsupported_capture(path: Path) -> None:
@@ -155,13 +160,13 @@ def not_a_capture_error(folder: Path) -> InputError:
         return InputError(f"{folder}: is not a capture, but lies in one; name that, as in {outer}")
     if problem := unsupported.describe_unsupported(folder):
         return InputError(f"{folder}: {problem}")
-    if photos := _find_photos(folder):
-        workspace, images = shlex.quote(str(folder)), shlex.quote(str(photos[0].parent))
+    if photos := find_photos(folder)[1]:
         return InputError(
             f"{folder}: has {len(photos):,} photo(s) but no camera poses, which come from {sought}; make "
-            f"them with `colmap automatic_reconstructor --workspace_path {workspace} --image_path {images} "
-            "--dense 0`"
+            f"them with `renderkit poses {shlex.quote(str(folder))} -o scan`"
         )
+    if videos := list(filter(is_video_file, entries.values())):
+        return InputError(f"{folder}: is not a capture, but holds a video; name that, as in {videos[0]}")
     if archives := [path for name, path in entries.items() if name.endswith(unsupported.ARCHIVES)]:
         return InputError(f"{folder}: is not a capture; if {archives[0].name} holds one, unpack it first")
     names = [path.name + "/" * path.is_dir() for path in entries.values()]

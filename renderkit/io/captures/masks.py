@@ -1,9 +1,9 @@
 """Finding the photos' masks, by the names that capture tools give them."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from renderkit.io.captures.discovery import NAMED_AS_MASK
 from renderkit.io.captures.file_warnings import warn_about_files
 from renderkit.io.captures.finder import FileFinder, scaled_folders, strip_common_folders, strip_image_suffix
 from renderkit.io.images.formats import IMAGE_SUFFIXES
@@ -13,8 +13,7 @@ _MASK_FOLDERS = ("masks", "mask", ".mask", "_mask")
 _GEOMETRY_LAYERS = (".geometry", "_geometry")
 # What follows a photo's name or stem in a mask's name. In a folder of masks, nothing need follow.
 _MASK_TAGS = (".mask", "_mask")
-_DYNAMIC_MASK_PREFIX = "dynamic_mask_"
-_NAMED_AS_MASK = re.compile(r"(^|[._-])masks?([._-]|$)", re.IGNORECASE)
+DYNAMIC_MASK_PREFIX = "dynamic_mask_"
 
 
 def find_masks(
@@ -43,7 +42,7 @@ def find_masks(
     dynamic = {
         name: mask
         for name, photo in photos.items()
-        if (mask := finder.find_file(photo.parent, f"{_DYNAMIC_MASK_PREFIX}{photo.stem}.png"))
+        if (mask := finder.find_file(photo.parent, f"{DYNAMIC_MASK_PREFIX}{photo.stem}.png"))
     }
     used = {*photos.values(), *masks.values(), *dynamic.values()}
     # Only the largest scale of each folder, as the others are copies.
@@ -54,7 +53,7 @@ def find_masks(
         path
         for folder in dict.fromkeys([*roots, *photo_folders])
         for path in _image_files(finder.list_files(folder))
-        if _NAMED_AS_MASK.search(path.stem)
+        if NAMED_AS_MASK.search(path.stem)
     )
     if unused := _unused_masks({*in_folders, *beside}, used):
         advice = "that of images/a.jpg is its mask_path" if listed else "name that of a.jpg masks/a.jpg.png"

@@ -1,14 +1,15 @@
 """The capture formats that are recognised but not read, so that an error can say how to convert them."""
 
 import itertools
+import shlex
 from pathlib import Path
 from typing import NamedTuple
 
+from renderkit.io.captures.discovery import is_video_file
 from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 _SNIFFED_BYTES, _SNIFFED_FILES = 4096, 8
 ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
-_VIDEOS = (".mp4", ".mov", ".m4v", ".avi", ".mkv", ".webm")
 
 
 class _Format(NamedTuple):
@@ -29,10 +30,7 @@ def _nerfstudio(arguments: str) -> str:
 _EXPORT = "export the cameras in COLMAP's format"
 _METASHAPE = f"{_EXPORT} (Metashape 2.2 or later), or {_nerfstudio('metashape --data PHOTOS --xml FILE')}"
 _REALITYSCAN = f"{_EXPORT}, or {_nerfstudio('realitycapture --data PHOTOS --csv FILE')}"
-_RUN_COLMAP = (
-    "make a COLMAP model of its photos with "
-    "`colmap automatic_reconstructor --workspace_path scan --image_path PHOTOS --dense 0`"
-)
+_POSE_AGAIN = "pose its photos again with `renderkit poses PHOTOS -o scan`"
 _FORMATS = (
     _Format("Metashape's camera XML", _METASHAPE, ("*.xml",), b"<chunk"),
     _Format("a Metashape project", _METASHAPE, ("*.psx", "*.psz")),
@@ -55,12 +53,12 @@ _FORMATS = (
         "convert it with `sai-cli process FOLDER scan`",
         ("vio_config.yaml",),
     ),
-    _Format("LLFF's poses", _RUN_COLMAP, ("poses_bounds.npy",)),
-    _Format("a Postshot project", _RUN_COLMAP, ("*.psht",)),
-    _Format("a Bundler model", _RUN_COLMAP, ("*.out",), b"# bundle file"),
-    _Format("a VisualSfM model", _RUN_COLMAP, ("*.nvm",)),
-    _Format("a Meshroom model", _RUN_COLMAP, ("*.sfm",)),
-    _Format("an OpenMVG model", _RUN_COLMAP, ("sfm_data.json", "sfm_data.bin")),
+    _Format("LLFF's poses", _POSE_AGAIN, ("poses_bounds.npy",)),
+    _Format("a Postshot project", _POSE_AGAIN, ("*.psht",)),
+    _Format("a Bundler model", _POSE_AGAIN, ("*.out",), b"# bundle file"),
+    _Format("a VisualSfM model", _POSE_AGAIN, ("*.nvm",)),
+    _Format("a Meshroom model", _POSE_AGAIN, ("*.sfm",)),
+    _Format("an OpenMVG model", _POSE_AGAIN, ("sfm_data.json", "sfm_data.bin")),
 )
 
 
@@ -84,8 +82,9 @@ def describe_unsupported(path: Path) -> str | None:
         return None
     if name.endswith(ARCHIVES):
         return "is an archive; unpack it, and name the folder"
-    if name.endswith(_VIDEOS):
-        return f"is a video, which has no camera poses; {_nerfstudio('video --data FILE')}"
+    if is_video_file(path):
+        command = f"renderkit poses {shlex.quote(str(path))} -o scan"
+        return f"is a video, which has no camera poses; make them with `{command}`"
     for format in _FORMATS:
         if any(map(path.with_name(name).match, format.patterns)) and _has_signature(path, format.signature):
             return f"is {format.name}, which is not read; {format.advice}"

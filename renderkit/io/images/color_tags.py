@@ -6,6 +6,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from renderkit.io.images import icc
+from renderkit.io.images.hdr import HLG_GAMMA, HLG_PEAK_NITS, REFERENCE_WHITE_NITS, hlg_inverse_oetf, pq_eotf
 from renderkit.io.images.profiles import SRGB_CURVE, SRGB_PRIMARIES
 
 _P3_PRIMARIES = ((0.680, 0.320), (0.265, 0.690), (0.150, 0.060))
@@ -13,7 +14,7 @@ _SMPTE_C_PRIMARIES = ((0.630, 0.340), (0.310, 0.595), (0.155, 0.070))
 _ADOBE_PRIMARIES, _ADOBE_GAMMA = ((0.64, 0.33), (0.21, 0.71), (0.15, 0.06)), 563 / 256
 
 # The code points of ITU-T H.273; 2 is "unspecified".
-_PRIMARIES = {
+PRIMARIES = {
     1: (SRGB_PRIMARIES, icc.D65),
     2: (SRGB_PRIMARIES, icc.D65),
     5: (((0.64, 0.33), (0.29, 0.60), (0.15, 0.06)), icc.D65),
@@ -26,7 +27,7 @@ _PRIMARIES = {
 # Screenshots and video frames are tagged with the camera curves of BT.601, 709 and 2020, but made for sRGB's.
 _SRGB_TRANSFERS = (1, 2, 6, 13, 14, 15)
 _GAMMAS = {4: 2.2, 5: 2.8, 8: 1.0}
-_HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
+HDR_TRANSFERS = {16: "PQ", 18: "HLG"}
 _HDR_SAMPLES = 1024
 
 
@@ -34,20 +35,20 @@ def cicp_profile(primaries: int, transfer: int, name: object) -> bytes | None:
     """The profile for H.273's codes; None for sRGB, and with a warning for unknown codes."""
     if primaries in (1, 2) and transfer in _SRGB_TRANSFERS:
         return None
-    if primaries not in _PRIMARIES or transfer not in (*_SRGB_TRANSFERS, *_GAMMAS, *_HDR_TRANSFERS):
+    if primaries not in PRIMARIES or transfer not in (*_SRGB_TRANSFERS, *_GAMMAS, *HDR_TRANSFERS):
         warnings.warn(
             f"{name}: ignored its unknown colour space (primaries {primaries}, transfer {transfer})",
             stacklevel=2,
         )
         return None
     curve: icc.Curve = icc.ParametricCurve(_GAMMAS[transfer]) if transfer in _GAMMAS else SRGB_CURVE
-    if transfer in _HDR_TRANSFERS:
-        curve = _hdr_curve(_HDR_TRANSFERS[transfer])
+    if transfer in HDR_TRANSFERS:
+        curve = _hdr_curve(HDR_TRANSFERS[transfer])
         warnings.warn(
-            f"{name}: is HDR ({_HDR_TRANSFERS[transfer]}); highlights above reference white show as white",
+            f"{name}: is HDR ({HDR_TRANSFERS[transfer]}); highlights above reference white show as white",
             stacklevel=2,
         )
-    to_xyz = icc.rgb_to_xyz(*_PRIMARIES[primaries])
+    to_xyz = icc.rgb_to_xyz(*PRIMARIES[primaries])
     return icc.write_matrix_profile(f"CICP {primaries}-{transfer}", to_xyz, curve)
 
 
@@ -65,10 +66,5 @@ def exif_profile(exif: Image.Exif) -> bytes | None:
 def _hdr_curve(kind: str) -> icc.SampledCurve:
     """The PQ or HLG curve of BT.2100, with 1, where an ICC curve ends, at BT.2408's reference white."""
     signal = np.linspace(0, 1, _HDR_SAMPLES)
-    if kind == "PQ":
-        root = signal ** (32 / 2523)
-        nits = 10_000 * (np.maximum(root - 107 / 128, 0) / (2413 / 128 - 2392 / 128 * root)) ** (8192 / 1305)
-    else:
-        upper = (np.exp((signal - 0.55991073) / 0.17883277) + 0.28466892) / 12
-        nits = 1000 * np.where(signal <= 0.5, signal**2 / 3, upper) ** 1.2
-    return icc.SampledCurve(np.minimum(nits / 203, 1))
+    nits = pq_eotf(signal) if kind == "PQ" else HLG_PEAK_NITS * hlg_inverse_oetf(signal) ** HLG_GAMMA
+    return icc.SampledCurve(np.minimum(nits / REFERENCE_WHITE_NITS, 1))

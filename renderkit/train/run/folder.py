@@ -22,6 +22,7 @@ from renderkit.interrupts import deferred_interrupt
 from renderkit.io.captures.formats import has_poses
 from renderkit.io.files import to_json
 from renderkit.io.images.formats import WRITABLE_SUFFIXES
+from renderkit.io.locks import flock, folder_lock, is_locked
 from renderkit.io.writing import (
     OutputPolicy,
     check_folder,
@@ -35,7 +36,6 @@ from renderkit.io.writing import (
 from renderkit.scene.source import CAMERAS_FILE, MODEL_FILE, SCENE_FILE, SPLATS_FILE
 from renderkit.train.callbacks import Record
 from renderkit.train.run.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from renderkit.train.run.locks import flock, is_locked, run_lock
 from renderkit.train.run.manifest import (
     MANIFEST,
     Checksums,
@@ -73,6 +73,7 @@ _SIGNATURES = {
     SUMMARY: (b'"fit_seconds": ', b'"renderkit": '),
 }
 _SIGNATURE_BYTES = 4096
+_BUSY = "another fit is running there; stop it, or give -o for another folder"
 _SUMMARY_KEYS = {"psnr", "ssim", "fit_psnr", "steps", "count", "fit_seconds", "stopped", "device", "settings"}
 
 
@@ -105,7 +106,7 @@ class RunFolder:
         if self.of_capture and has_poses(self.path):
             raise InputError(f"{self.path}: holds a capture; give -o for a folder of the run's own")
         if (self.path / LIVE).is_dir():
-            with run_lock(self.path, shared=True):
+            with folder_lock(self.path, _BUSY, shared=True):
                 pass
         self._check_earlier_run(resume=resume, overwrite=overwrite)
         if not (resume and (self.state_folder / CHECKPOINT).exists()):  # a finished one writes nothing
@@ -148,7 +149,7 @@ class RunFolder:
     def occupied(self, *, resume: bool, overwrite: bool) -> Iterator[None]:
         """Keeps other fits out, until this one ends or is killed."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with run_lock(self.path):
+        with folder_lock(self.path, _BUSY):
             if read_manifest(self.path / PENDING) is not None:
                 self._move_results()
             self._check_earlier_run(resume=resume, overwrite=overwrite)

@@ -1,24 +1,34 @@
-"""The checks of a fit or an evaluation that come before any work. Nothing here imports torch."""
+"""The checks of a fit or an evaluation that come before any work, and posing its target. Nothing here imports torch."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from renderkit.errors import InputError
-from renderkit.io.captures.formats import is_capture, not_a_capture_error, reject_unsupported_capture
+from renderkit.io.captures.formats import (
+    is_capture,
+    needs_poses,
+    not_a_capture_error,
+    reject_unsupported_capture,
+)
 from renderkit.io.files import require_file
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import IMAGE_SUFFIXES
 from renderkit.io.writing import OutputPolicy, check_folder, same_file
+from renderkit.reconstruct.poses.api import find_capture, pose_for_run
+from renderkit.reconstruct.poses.footage import find_footage
+from renderkit.reconstruct.poses.worker import Progress
 from renderkit.scene.source import (
     Overrides,
     SceneSource,
     overrides_from_values,
     read_source,
 )
-from renderkit.train.config import capture_of, describe_fit, fit_overrides
+from renderkit.train.config import INIT_KEY, capture_of, describe_fit, fit_overrides, init_path
 from renderkit.train.run.folder import FRAMES, LIVE, PENDING, TIMELAPSE, RunFolder
 from renderkit.train.run.resume import resumed_overrides
+from renderkit.train.run.stored import StoredRun
 from renderkit.train.run.timelapse_file import check_timelapse_format
 
 
@@ -31,6 +41,9 @@ class FitPaths:
     """Where the timelapse goes."""
     image: Path | None
     """The image file to match, if the target is one."""
+    footage: Path | None
+    """The video or the folder of photos, if the target has yet to be posed."""
+    init: Path | None
 
 
 def check_fit(
@@ -53,10 +66,13 @@ def check_fit(
             )
         overrides = resumed_overrides(RunFolder(output), checkpoint, overrides)
     source = describe_fit(target, overrides)
-    of_capture, named = capture_of(source) is not None, source.spec.fit.target
+    capture, named = capture_of(source), source.spec.fit.target
+    of_capture, footage = capture is not None, capture if capture and needs_poses(capture) else None
     folder = RunFolder(output, of_capture) if output else None
     video = _video_path(timelapse, folder)
     video_is_result = bool(video and folder and folder.is_own_timelapse(video))
+    if video and footage:
+        OutputPolicy(overwrite=True, inputs=(footage,)).check(video)
     if video and not video_is_result:
         # Whether a resumed run wrote the video is known once its target has been read.
         OutputPolicy(overwrite=overwrite or checkpoint is not None).check(video)
@@ -65,7 +81,34 @@ def check_fit(
         require_file(image)
     if folder:
         folder.check_usable([TIMELAPSE] * video_is_result, resume=resume, overwrite=overwrite)
-    return FitPaths(folder, video, image)
+    if folder and footage:
+        folder.check_spares([footage])
+    return FitPaths(
+        folder, video, image, footage, init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None
+    )
+
+
+def pose_target(paths: FitPaths, run: Path, progress: Progress | None = None) -> dict[str, Any] | None:
+    """Gives the run a capture if its target needs poses, and returns the summary of that.
+
+    Poses are taken over from the run of `--init`, or from any run or capture beside this run.
+    """
+    if paths.footage is None:
+        return None
+    beside = sorted(run.absolute().parent.glob("*/")) if paths.folder else []
+    others = [StoredRun(paths.init).path, *beside] if paths.init else beside
+    return pose_for_run(paths.footage, run, others, progress)
+
+
+def posed_capture(model: Path, capture: Path) -> Path:
+    """The capture that a run made of a video or of photos. Any other path is returned as it is."""
+    if not needs_poses(capture):
+        return capture
+    if found := find_capture(find_footage(capture), [StoredRun(model).path]):
+        return found
+    raise InputError(
+        f"{capture}: has no camera poses, and {model} is not a run that posed it; name a capture"
+    )
 
 
 def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:

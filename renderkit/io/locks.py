@@ -1,4 +1,4 @@
-"""Advisory locks on folders, which end with the process that holds them. Nothing here imports torch."""
+"""Advisory locks on folders, which end with the process that holds them."""
 
 import fcntl
 import os
@@ -10,15 +10,13 @@ from renderkit.errors import InputError
 
 
 @contextmanager
-def run_lock(run: Path, *, shared: bool = False) -> Iterator[None]:
-    """Locks a run's folder, or raises `InputError` at once if a fit holds it."""
+def folder_lock(folder: Path, busy: str, *, shared: bool = False) -> Iterator[None]:
+    """Locks a folder, or raises `InputError` with the text `busy` at once if another process holds it."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(flock(run, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB))
+            stack.enter_context(flock(folder, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | fcntl.LOCK_NB))
         except BlockingIOError:
-            raise InputError(
-                f"{run}: another fit is running there; stop it, or give -o for another folder"
-            ) from None
+            raise InputError(f"{folder}: {busy}") from None
         yield
 
 
