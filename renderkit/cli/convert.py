@@ -1,6 +1,5 @@
 """`renderkit convert`."""
 
-import math
 from functools import partial
 from pathlib import Path
 from typing import Annotated, get_args
@@ -8,74 +7,78 @@ from typing import Annotated, get_args
 import typer
 
 from renderkit.cli.console import open_console
-from renderkit.cli.conversion import Box, ConvertConfig, convert_file
 from renderkit.cli.options import (
     DebugOption,
-    IgnoredDeviceOption,
+    DeviceOption,
     JsonOption,
     QuietOption,
+    SetOption,
     choice_parser,
     complete_choice,
     path_argument,
 )
-from renderkit.errors import join_alternatives
+from renderkit.cli.startup import load_torch
+from renderkit.errors import InputError, join_alternatives
 from renderkit.io import DEFAULT_SPZ_AXES, SpzAxes
 from renderkit.io.clouds.formats import CLOUD_OUTPUT_SUFFIXES
 from renderkit.io.splats.formats import SPLAT_OUTPUT_SUFFIXES, SPLAT_SUFFIXES
 
 EXAMPLES = [
-    "renderkit convert runs/scan scan.spz",
+    "renderkit convert runs/scan scan.html --clean",
+    "renderkit convert runs/scan scan.spz --count 500k",
     "renderkit convert scan.spz detail.ply --crop -1,-2,-1,1,0,1 --degree 1",
 ]
 
-_BOX = "X0,Y0,Z0,X1,Y1,Z1"
+_FRAMES = "scene", "capture"
 
 _filter_option = partial(typer.Option, rich_help_panel="Filters")
+_transform_option = partial(typer.Option, rich_help_panel="Coordinates")
 _axes_option = partial(
     typer.Option, rich_help_panel="SPZ files", parser=choice_parser("axes", get_args(SpzAxes))
 )
 
 
-def _parse_box(text: str) -> Box:
-    try:
-        numbers = [float(word) for word in text.replace(",", " ").split()]
-    except ValueError:
-        numbers = []
-    if len(numbers) != 6 or any(map(math.isnan, numbers)):
-        raise typer.BadParameter(f"expected six numbers in one word, {_BOX}, got {text!r}")
-    box = Box(numbers[:3], numbers[3:])
-    for axis, low, high in zip("xyz", box.lower, box.upper, strict=True):
-        if low > high:
-            raise typer.BadParameter(f"{axis} runs from {low:g} down to {high:g}; the order is {_BOX}")
-    return box
-
-
 def convert(
-    source: Annotated[
-        Path,
+    *,
+    inputs: Annotated[
+        list[Path] | None,
         path_argument(
             metavar="IN",
-            help=f"A {join_alternatives(SPLAT_SUFFIXES)} file, a scene or run of 3D Gaussians, "
-            "or a point cloud.",
+            help=f"A {join_alternatives(SPLAT_SUFFIXES)} file, a scene or run of 3D Gaussians, or a point "
+            "cloud. Several are merged.",
         ),
-    ],
+    ] = None,  # required, it would be called missing when OUT is, as Typer gives OUT the last word
     output: Annotated[
         Path,
         path_argument(
             metavar="OUT",
-            help=f"Its suffix picks the format: {join_alternatives(SPLAT_OUTPUT_SUFFIXES)} for splats; "
-            f"{join_alternatives(CLOUD_OUTPUT_SUFFIXES)} for a cloud.",
+            help=f"Its suffix picks the format: {join_alternatives(SPLAT_OUTPUT_SUFFIXES)} for splats; .html "
+            f"for a web page of them; {join_alternatives(CLOUD_OUTPUT_SUFFIXES)} for a cloud.",
         ),
     ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,
-    crop: Annotated[
-        Box | None,
+    clean: Annotated[
+        bool,
         _filter_option(
-            metavar=_BOX,
-            parser=_parse_box,
+            "--clean",
+            help="Drop floaters, needles, smears and invisible splats: by a run's training views, or else by "
+            "each splat's neighbours.",
+        ),
+    ] = False,
+    count: Annotated[
+        str | None, _filter_option(metavar="N", help="Keep the N most important splats, as in 500k or 1.5M.")
+    ] = None,
+    crop: Annotated[
+        str | None,
+        _filter_option(
+            metavar="X0,Y0,Z0,X1,Y1,Z1",
             help="Keep the splats or points in this box: the lowest corner, then the highest, in the "
             "coordinates that info shows for IN. inf leaves a side open.",
         ),
+    ] = None,
+    crop_sphere: Annotated[
+        str | None,
+        _filter_option(metavar="X,Y,Z,R", help="Keep those within R of a centre, in the same coordinates."),
     ] = None,
     min_opacity: Annotated[
         float | None, _filter_option(metavar="A", min=0, max=1, help="Keep the splats at least this opaque.")
@@ -91,6 +94,23 @@ def convert(
             show_default="all",
         ),
     ] = None,
+    frame: Annotated[
+        str,
+        _transform_option(
+            metavar="scene|capture",
+            parser=choice_parser("frame", _FRAMES),
+            autocompletion=complete_choice(_FRAMES),
+            help="Write a run upright and normalised, or in its capture's coordinates, as eval takes it.",
+        ),
+    ] = "scene",
+    scale: Annotated[
+        float | None, _transform_option(metavar="S", help="Scale about the origin, after the filters.")
+    ] = None,
+    rotate: Annotated[
+        str | None,
+        _transform_option(metavar="X,Y,Z", help="Then rotate by these degrees about x, y and z, in turn."),
+    ] = None,
+    translate: Annotated[str | None, _transform_option(metavar="X,Y,Z", help="Then translate.")] = None,
     spz_axes_in: Annotated[
         SpzAxes | None,
         _axes_option(
@@ -101,14 +121,29 @@ def convert(
     spz_axes_out: Annotated[
         SpzAxes | None, _axes_option(help="The axes of an SPZ output.", show_default=DEFAULT_SPZ_AXES)
     ] = None,
-    device: IgnoredDeviceOption = "auto",
+    assignments: SetOption = None,
+    device: DeviceOption = "auto",
     as_json: JsonOption = False,
     quiet: QuietOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Convert Gaussian splats or a point cloud to another format, and filter them."""
+    """Convert, clean, crop and merge Gaussian splats or point clouds, or make a web page of splats."""
     with open_console(as_json, quiet, debug) as console:
-        config = ConvertConfig(
-            source, output, overwrite, crop, min_opacity, degree, spz_axes_in, spz_axes_out
-        )
-        console.print_result(*convert_file(config))
+        from renderkit.cli.progress import show_progress
+        from renderkit.reconstruct.conversion import Conversion
+        from renderkit.reconstruct.options import ConvertOptions, flag
+        from renderkit.scene.source import parse_overrides
+
+        options = ConvertOptions.parse(
+            flag, overwrite=overwrite, clean=clean, count=count, crop=crop, crop_sphere=crop_sphere,
+            min_opacity=min_opacity, degree=degree, frame=frame, scale=scale, rotate=rotate,
+            translate=translate, spz_axes_in=spz_axes_in, spz_axes_out=spz_axes_out,
+        )  # fmt: skip
+        if not inputs:
+            raise InputError(f"OUT is missing: name the file to write after {output}")
+        conversion = Conversion.check(inputs, output, options, parse_overrides(assignments or []))
+        if conversion.needs_torch:
+            load_torch(device)
+        with show_progress(str(output), console.quiet) as progress:
+            summary = conversion.run(device, progress)
+        console.print_result(summary, conversion.describe(summary))

@@ -1,4 +1,4 @@
-"""Axis-aligned bounding boxes (AABBs) of `(N, 3)` points."""
+"""Axis-aligned bounding boxes (AABBs) of `(N, 3)` points, and tests against a box or a sphere."""
 
 from collections.abc import Sequence
 
@@ -20,3 +20,10 @@ def in_aabb(
     with np.errstate(over="ignore"):
         low, high = np.array([aabb_min, aabb_max], points.dtype)
     return np.asarray(((low <= points) & (points <= high)).all(1))
+
+
+def in_sphere(points: NDArray[np.floating], center: Sequence[float], radius: float) -> NDArray[np.bool_]:
+    """An `(N,)` mask of the points in or on a sphere, at their own precision."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        offsets = (points - np.array(center, points.dtype)).astype(np.float64)
+        return np.asarray(np.linalg.norm(offsets, axis=1).astype(points.dtype) <= points.dtype.type(radius))

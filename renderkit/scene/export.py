@@ -1,42 +1,51 @@
 """Exports a scene's objects as the contents of a splat file or a point cloud."""
 
 import warnings
-from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from renderkit.errors import InputError
 from renderkit.geometry.axes import Axis
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io.clouds import Cloud
-from renderkit.io.images.buffer import Floats
 from renderkit.io.splats import Splats
+from renderkit.io.splats.data import MIN_SCALE
 from renderkit.primitives.base3d import concat_arrays
 from renderkit.primitives.cloud.model import CloudPrimitive
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Gaussians3DSpec
-from renderkit.scene.build import build_scene
-from renderkit.scene.color import convert_to_srgb
-from renderkit.scene.module import Scene
-from renderkit.scene.source import SceneSource
+from renderkit.scene.module import Scene, get_to_capture
+from renderkit.scene.screen_filter import majority_filter
+
+TO_FILE_UP = Similarity.upright(FILE_UP).inverse()
+"""The rotation from a scene's coordinates, with y up, to a splat file's, with -y up."""
+
+# In distances from the cameras to the subject. Further out, float32 is coarser than about a pixel.
+_MAX_OFFSET = 1e4
 
 
-@torch.no_grad()
-def export_splats(source: SceneSource) -> tuple[Splats, Floats]:
-    """Merges the objects, with transforms baked in and -y up. Also returns the untransformed means."""
-    for name, spec in source.spec.objects.items():
-        if not isinstance(spec, Gaussians3DSpec):
-            raise source.error(
-                ("objects", name), f"has the type {spec.type}, and a splat file holds only gaussians3d"
-            )
-    scene = build_scene(source, torch.device("cpu"))
-    convert_to_srgb(scene)
+def gaussian_models(scene: Scene) -> dict[str, Gaussians3D]:
+    """The scene's objects by name, if they are all 3D Gaussians, and else none."""
     models = {name: model for name, model in scene.objects.items() if isinstance(model, Gaussians3D)}
-    if not models:
-        return (empty := Splats.empty(0, 0)), empty.means
-    return merge_splats(models), torch.cat([model.means for model in models.values()]).numpy()
+    return models if len(models) == len(scene.objects) else {}
+
+
+def capture_frame(scene: Scene, path: Path, option: str, then: Similarity | None = None) -> Similarity:
+    """The transform to the scene's capture, followed by `then`. Messages name `path` and the `option`."""
+    if not (to_capture := get_to_capture(scene)):
+        raise InputError(f"{path}: {option} needs a scene that has a `scene_to_capture`")
+    to_file = then.compose(to_capture) if then else to_capture
+    if max(map(abs, to_file.translation)) > _MAX_OFFSET * to_file.scale:
+        warnings.warn(
+            f"{path}: loses detail, as the capture lies too far from its origin for 32 bits", stacklevel=5
+        )
+    return to_file
 
 
 @torch.no_grad()
@@ -46,14 +55,25 @@ def merge_splats(models: Mapping[str, Gaussians3D], to_file: Similarity | None =
         model.transformed_arrays(to_file.compose(model.to_world)) if to_file else model.baked_arrays(FILE_UP)
         for model in models.values()
     ]
-    return as_splats(arrays, _majority_spec(models))
+    filters = {name: ((m.spec.antialiased, m.spec.blur), m.count) for name, m in models.items()}
+    antialiased, blur = majority_filter(filters, "objects")
+    return as_splats(arrays, Gaussians3DSpec(type="gaussians3d", antialiased=antialiased, blur=blur))
+
+
+def transform_splats(splats: Splats, transform: Similarity) -> Splats:
+    """The splats under a transform, with their SH rotated too. Their `up` is left as it is."""
+    arrays: dict[str, Any] = {
+        key: apply(torch.from_numpy(array), transform).contiguous().numpy()
+        for key, array in splats.arrays().items()
+        if (apply := Gaussians3D.PARAMETERS[key].transform)
+    }
+    return replace(splats, **arrays | {"scales": np.maximum(arrays["scales"], MIN_SCALE)})
 
 
 @torch.no_grad()
 def scene_splats(scene: Scene, to_file: Similarity) -> Splats | None:
     """The scene under a transform, as one set of splats. None unless all its objects are 3D Gaussians."""
-    models = {name: model for name, model in scene.objects.items() if isinstance(model, Gaussians3D)}
-    return merge_splats(models, to_file) if len(models) == len(scene.objects) else None
+    return merge_splats(models, to_file) if (models := gaussian_models(scene)) else None
 
 
 @torch.no_grad()
@@ -84,20 +104,3 @@ def merge_clouds(models: Mapping[str, CloudPrimitive]) -> Cloud:
         None if in_pixels else radii,
         up,
     )
-
-
-def _majority_spec(models: Mapping[str, Gaussians3D]) -> Gaussians3DSpec:
-    """A spec with the `antialiased` and `blur` that most splats have. A warning names the other objects."""
-    filters = {name: (model.spec.antialiased, model.spec.blur) for name, model in models.items()}
-    counts = Counter[tuple[bool, float]]()
-    for name, model in models.items():
-        counts[filters[name]] += model.count
-    (((antialiased, blur), count),) = counts.most_common(1)
-    if others := [name for name in models if filters[name] != (antialiased, blur) and models[name].count]:
-        warnings.warn(
-            f"only some of the objects have `antialiased: {str(antialiased).lower()}` and `blur: {blur:g}`, "
-            f"which one file states for all; the {counts.total() - count:,} splat(s) of "
-            f"{', '.join(others)} will look different, unless they get a file of their own",
-            stacklevel=2,
-        )
-    return Gaussians3DSpec(type="gaussians3d", antialiased=antialiased, blur=blur)

@@ -124,7 +124,6 @@ def test_a_failed_write_leaves_the_input(cli, cwd, monkeypatch, suffix):
     ("command", "message"),
     [
         ("convert in.ply out.obj", "use one of .compressed.ply, .ply, .splat, .spz"),
-        ("convert in.ply out.sog", "cannot write a SOG file; use one of"),
         ("convert in.ply in.ply", "in.ply: is there already; give --overwrite"),
         ("convert gone.ply out.ply", "gone.ply: no such file"),
         (

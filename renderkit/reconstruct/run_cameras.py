@@ -1,0 +1,96 @@
+"""The cameras of the photos that a scene was fitted to, from its run's cameras.json."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import numpy as np
+from pydantic import BaseModel, Field, ValidationError
+
+from renderkit.errors import InputError
+from renderkit.geometry.camera_math import transform_viewmat
+from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_VIEWS
+from renderkit.primitives.base3d import Primitive3D
+from renderkit.primitives.fields import Size
+from renderkit.primitives.schema3d import Object3DSpec
+from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.module import Scene, get_to_capture
+from renderkit.scene.source import CAMERAS_FILE, MODEL_FILE, SceneSource, read_source
+
+
+class RunCamera(NamedTuple):
+    """A photo's camera, in the scene's coordinates."""
+
+    name: str
+    held_out: bool
+    model: str
+    size: tuple[int, int]
+    K: Float64Array
+    viewmat: Float64Array
+    unit: float
+    """The fit's unit of length, which is about the cameras' distance from the subject."""
+
+
+class _Record(BaseModel):
+    name: str
+    face: str = ""
+    held_out: bool
+    model: Literal["pinhole", "ortho", "fisheye"]
+    size: Size
+    K: list[list[float]]
+    viewmat: list[list[float]]
+
+
+class _Document(BaseModel):
+    cameras: Annotated[list[_Record], Field(max_length=MAX_VIEWS)]
+
+
+def read_run_cameras(source: SceneSource, scene: Scene) -> list[RunCamera]:
+    """The cameras, if all the scene's objects come from one run's model. A damaged file gives a warning.
+
+    They follow the objects, if those have another `up` or `transform` than they had in the fit.
+    """
+    files = {source.path(spec.file) if spec.file else None for spec in source.spec.objects.values()}
+    model_file, to_capture = next(iter(files), None), get_to_capture(scene)
+    if not (len(files) == 1 and model_file and model_file.name == MODEL_FILE and to_capture):
+        return []
+    path = model_file.with_name(CAMERAS_FILE)
+    if not (path.is_file() and (to_fitted := _to_fitted(scene, model_file))):
+        return []
+    try:
+        return _read_cameras(path, to_capture.compose(to_fitted), 1 / to_fitted.scale)
+    except ValidationError as error:
+        first = error.errors()[0]
+        problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+    except InputError as error:
+        problem = str(error)
+    warnings.warn(f"{path}: is damaged ({problem}), so its cameras are not used", stacklevel=2)
+    return []
+
+
+def _read_cameras(path: Path, to_capture: Similarity, unit: float) -> list[RunCamera]:
+    if path.stat().st_size > MAX_TRANSFORMS_BYTES:
+        raise InputError(f"it has over {MAX_TRANSFORMS_BYTES >> 20} MiB")
+    cameras = []
+    for record in _Document.model_validate_json(path.read_bytes()).cameras:
+        CameraSpec(K=record.K, viewmat=record.viewmat)  # checks their shapes and values
+        name, viewmat = f"{record.name} {record.face}".strip(), np.array(record.viewmat)
+        viewmat = transform_viewmat(viewmat, to_capture)
+        cameras.append(
+            RunCamera(name, record.held_out, record.model, record.size, np.array(record.K), viewmat, unit)
+        )
+    return cameras
+
+
+def _to_fitted(scene: Scene, model_file: Path) -> Similarity | None:
+    """The transform from the scene's coordinates to the fit's; None if the objects have moved apart."""
+    stored, moves = read_source(model_file).spec.objects, []
+    for name, model in scene.objects.items():
+        spec = stored.get(name) or (next(iter(stored.values())) if len(stored) == 1 else None)
+        if not (isinstance(spec, Object3DSpec) and isinstance(model, Primitive3D)):
+            return None
+        pose = spec.transform
+        fitted = Similarity.from_trs(pose.translate, pose.rotate, pose.scale, spec.up)
+        moves.append(fitted.compose(model.to_world.inverse()))
+    return moves[0] if all(np.allclose(move.matrix(), moves[0].matrix()) for move in moves) else None
