@@ -57,7 +57,7 @@ def open_page(browser, path, *, size=SIZE, fragment="", setup="", **options):
         page.goto(path.as_uri() + fragment)
         page.wait_for_selector("#status:not(:text('Loading'))", state="attached")
         yield page
-        assert [url for url in requests if not url.startswith("blob:")] == [path.as_uri()]
+        assert [url for url in requests if not url.startswith(("blob:", "data:"))] == [path.as_uri()]
         assert not [text for text in messages if not re.search("Performance|CONTEXT_LOST_WEBGL", text)]
 
 

@@ -1,6 +1,7 @@
 """Moving the page's camera by mouse, touch, keys and links."""
 
 import math
+import time
 
 import numpy as np
 import pytest
@@ -54,6 +55,18 @@ def touch(page, starts, ends):
     for kind, points in [("touchStart", starts), *moves, ("touchEnd", [])]:
         fingers = [{"x": x, "y": y, "id": index} for index, (x, y) in enumerate(points)]
         session.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": fingers})
+
+
+def click(page, pointer, x, y, timestamp):
+    """Clicks or taps at a stated time, however busy the machine is."""
+    session, point = page.context.new_cdp_session(page), {"x": x, "y": y}
+    if pointer == "mouse":
+        events = [{"type": kind, "button": "left", **point} for kind in ("mousePressed", "mouseReleased")]
+    else:
+        events = [{"type": "touchStart", "touchPoints": [point]}, {"type": "touchEnd", "touchPoints": []}]
+    for event in events:
+        method = "Input.dispatchMouseEvent" if pointer == "mouse" else "Input.dispatchTouchEvent"
+        session.send(method, event | {"timestamp": timestamp})
 
 
 @pytest.mark.parametrize("pointer", ["mouse", "finger"])
@@ -112,10 +125,13 @@ def test_keys_move_the_camera_and_reset_it(page):
     assert not linked_camera(page)
 
 
-def test_a_double_click_sets_the_pivot_on_a_splat(page):
-    page.mouse.dblclick(20, 20)
+@pytest.mark.parametrize("pointer", ["mouse", "finger"])
+def test_a_double_click_sets_the_pivot_on_a_splat(page, pointer):
+    green, start = marker(page, GREEN).tolist(), time.time()
+    for seconds, point in [(0, (20, 20)), (0.1, (20, 20)), (1, green), (2, green)]:  # a miss, and too slow
+        click(page, pointer, *point, start + seconds)
     assert not linked_camera(page)
-    page.mouse.dblclick(*marker(page, GREEN))
+    click(page, pointer, *green, start + 2.1)
     camera = linked_camera(page)
     assert camera.keys() == {"look_at"} and camera["look_at"] == pytest.approx([0.8, 0, -1], abs=0.02)
 

@@ -134,11 +134,11 @@ def test_it_says_what_a_browser_lacks(browser, scene, cwd, setup, message):
         assert message in page.text_content("#status") and page.is_visible("#status")
 
 
-@pytest.mark.parametrize("damage", ["cut short", "bad image"])
-def test_a_damaged_file_says_so(browser, scene, cwd, damage):
+@pytest.mark.parametrize("cut_short", [True, False])
+def test_a_damaged_file_says_so(browser, scene, cwd, cut_short):
     text = (cwd / "a.html").read_text("utf-8")
     start = re.search(r'id="quats.webp">', text).end()
-    damaged = text[: start + 20] if damage == "cut short" else text[:start] + "AAAA" + text[start:]
+    damaged = text[: start + 20] if cut_short else text[:start] + "AAAA" + text[start:]
     (cwd / "a.html").write_text(damaged, "utf-8")
     with open_page(browser, cwd / "a.html") as page:
         assert "damaged" in page.text_content("#status")

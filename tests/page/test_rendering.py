@@ -32,13 +32,25 @@ def scaled(arrays, **factors):
     return arrays | {key: arrays[key] * factor for key, factor in factors.items()}
 
 
+def joined(first, second):
+    return {key: np.concatenate([first[key], second[key]]) for key in first}
+
+
 def with_sky(arrays):
     sky = scaled(splat_arrays(20, seed=1), means=1e7, scales=1e7)
     sky["means"][:, 2] -= 2e7
-    return {key: np.concatenate([arrays[key], sky[key]]) for key in arrays}
+    return joined(arrays, sky)
 
 
 SPECKS = scaled(splat_arrays(600), scales=0.06)
+# It covers the image, in front of the others, and lets through only what the cap on alpha leaves.
+WALL = {
+    "means": [[0.5, 0.5, 1.5]],
+    "quats": [[1, 0, 0, 0]],
+    "scales": [[20, 20, 20]],
+    "opacities": [1],
+    "colors": [[0, 0, 0]],
+}
 CASES = {
     **{f"degree {degree}": (splat_arrays(300, degree), {}) for degree in range(4)},
     "one splat": (scaled(splat_arrays(1), means=0, scales=3), {}),
@@ -49,10 +61,10 @@ CASES = {
     "no blur": (SPECKS, {"blur": 0}),
     "needles": (scaled(splat_arrays(60), scales=[300, 1e-3, 1e-3]), {}),
     "faint and bright": (scaled(splat_arrays(300), opacities=0.04, colors=4), {}),
-    "opaque": (splat_arrays(20) | {"opacities": np.ones(20)}, {"background": "white"}),
+    "behind an opaque one": (joined(scaled(splat_arrays(), colors=30), WALL), {}),
     "a distant sky": (with_sky(splat_arrays(300)), {"camera": CAMERA | {"near": 0.01}}),
     "from inside": (
-        scaled(splat_arrays(300, 1), opacities=0.3),
+        scaled(splat_arrays(300, 1), scales=0.4),
         {"camera": {"position": [0, 0.1, 0.3], "look_at": [0.1, 0, 0], "fov": 80}},
     ),
     "near and far": (splat_arrays(300), {"camera": CAMERA | {"near": 3.1, "far": 3.4}}),

@@ -47,13 +47,13 @@ def write_page(
     _check_splats(path, splats)
     policy.check(path)
     scale = _STORED_DISTANCE / math.dist(view.position, view.look_at)
-    files = encode_sog(_normalized(splats, view, scale), device)
+    files = encode_sog(_normalized(splats, view, scale), device, path)
     settings = _settings(splats, view, scale) | {"sog": json.loads(files.pop("meta.json"))}
     blocks = {
-        "settings": json.dumps(settings, allow_nan=False),
         "sort_worker.js": _bundle("sort_worker.js"),
         **{file.name: file.read_text("utf-8") for file in sorted((_FOLDER / "shaders").iterdir())},
         **{name: base64.b64encode(data).decode() for name, data in files.items()},
+        "settings": json.dumps(settings, allow_nan=False),  # last: the page tells by it that it is whole
     }
     script, style = _bundle("main.js"), (_FOLDER / "style.css").read_text("utf-8")
     page = Template((_FOLDER / "template.html").read_text("utf-8")).substitute(

@@ -18,6 +18,14 @@ const MAX_WHEEL_STEP = 0.5;
 const MAX_ZOOM = 1e4;
 // In radians, and in fractions of the distance to the pivot.
 const KEY_STEP = 0.05;
+const DOUBLE_CLICK_MS = 500;
+
+/**
+ * Whether two events are at one place, to within the CSS pixels by which a finger or a mouse strays.
+ * @type {(a: PointerEvent, b: PointerEvent) => boolean}
+ */
+const isNear = (a, b) =>
+  Math.hypot(a.clientX - b.clientX, a.clientY - b.clientY) < (a.pointerType === "mouse" ? 4 : 24);
 
 /**
  * By `KeyboardEvent.code`, so that WASD keeps its place in any layout.
@@ -42,6 +50,11 @@ export class Controls {
    * @type {Map<number, {x: number, y: number}>}
    */
   #pointers = new Map();
+  /**
+   * The last two presses, as long as neither became a drag.
+   * @type {PointerEvent[]}
+   */
+  #presses = [];
   #canvas;
   #settings;
   #loop;
@@ -62,13 +75,14 @@ export class Controls {
     canvas.addEventListener("pointerdown", (event) => {
       canvas.setPointerCapture(event.pointerId);
       this.#pointers.set(event.pointerId, { x: event.clientX, y: event.clientY });
+      const isPlain = this.#pointers.size === 1 && event.button === 0;
+      this.#presses = isPlain ? [...this.#presses.slice(-1), event] : [];
     });
     canvas.addEventListener("pointermove", (event) => this.#drag(event));
-    canvas.addEventListener("pointerup", (event) => this.#pointers.delete(event.pointerId));
+    canvas.addEventListener("pointerup", (event) => this.#release(event));
     canvas.addEventListener("pointercancel", (event) => this.#pointers.delete(event.pointerId));
     canvas.addEventListener("contextmenu", (event) => event.preventDefault());
     canvas.addEventListener("wheel", (event) => this.#scroll(event), { passive: false });
-    canvas.addEventListener("dblclick", (event) => this.#setPivot(event));
     window.addEventListener("keydown", (event) => this.#press(event));
   }
 
@@ -90,6 +104,7 @@ export class Controls {
     const [dx, dy] = [to.x - from.x, to.y - from.y];
     if (!dx && !dy) return;
     this.#pointers.set(event.pointerId, to);
+    this.#presses = this.#presses.filter((press) => isNear(press, event));
     const other = [...this.#pointers.values()].find((pointer) => pointer !== to);
     const fingers = this.#pointers.size;
     if (other || event.buttons > 1 || event.shiftKey || event.ctrlKey || event.metaKey) {
@@ -104,6 +119,18 @@ export class Controls {
       const [before, after] = [from, to].map(({ x, y }) => Math.max(Math.hypot(x - other.x, y - other.y), 1));
       this.#zoom(before / after);
     }
+  }
+
+  /**
+   * Recognises a double click or tap. Browsers differ in whether a finger fires `dblclick`.
+   * @param {PointerEvent} event
+   */
+  #release(event) {
+    this.#pointers.delete(event.pointerId);
+    const [first, second] = this.#presses;
+    if (!second || !isNear(first, second) || second.timeStamp - first.timeStamp > DOUBLE_CLICK_MS) return;
+    this.#presses = [];
+    this.#setPivot(event);
   }
 
   /** @param {WheelEvent} event */

@@ -34,23 +34,29 @@ export function embeddedText(name) {
   return element(name).textContent;
 }
 
-/** @returns {Settings} */
+/**
+ * The settings come last in the file, so this fails if it was cut short anywhere.
+ * @returns {Settings}
+ */
 export function embeddedSettings() {
-  return JSON.parse(embeddedText("settings"));
+  try {
+    return JSON.parse(embeddedText("settings"));
+  } catch {
+    throw damaged("settings");
+  }
 }
 
 /**
- * Decodes a WebP to exactly the bytes that were stored. A 2D canvas would premultiply them.
+ * Loads a WebP as an element, from which WebGL gets the bytes that were stored. A 2D canvas would premultiply
+ * them, and so does WebKit's `createImageBitmap`, even with `premultiplyAlpha: "none"`.
  * @param {string} name
+ * @returns {Promise<HTMLImageElement>}
  */
-export async function embeddedImage(name) {
-  try {
-    const binary = atob(embeddedText(name));
-    const bytes = new Uint8Array(binary.length);
-    for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
-    const blob = new Blob([bytes], { type: "image/webp" });
-    return await createImageBitmap(blob, { premultiplyAlpha: "none", colorSpaceConversion: "none" });
-  } catch {
-    throw damaged(name);
-  }
+export function embeddedImage(name) {
+  return new Promise((resolve, reject) => {
+    const image = new Image();
+    image.onload = () => resolve(image);
+    image.onerror = () => reject(damaged(name));
+    image.src = `data:image/webp;base64,${embeddedText(name)}`;
+  });
 }

@@ -41,7 +41,7 @@ function showLink(camera, home) {
   }
 }
 
-function start() {
+async function start() {
   const canvas = /** @type {HTMLCanvasElement} */ (element("canvas"));
   const gl = canvas.getContext("webgl2", {
     antialias: false,
@@ -85,8 +85,8 @@ function start() {
   });
   canvas.addEventListener("webglcontextrestored", load);
   followLink();
-  load();
+  await load();
 }
 
 window.addEventListener("error", (event) => showStatus(event.error?.message ?? event.message));
-start();
+start().catch((error) => showStatus(error.message));

@@ -72,15 +72,15 @@ export async function uploadSog(gl, { count, means, quats, scales, sh0, shN }) {
  * @returns {Promise<UploadedImage>}
  */
 async function uploadImage(gl, name) {
-  const bitmap = await embeddedImage(name);
-  const { width, height } = bitmap;
+  const image = await embeddedImage(name);
+  const { width, height } = image;
   const limit = gl.getParameter(gl.MAX_TEXTURE_SIZE);
   if (Math.max(width, height) > limit) {
     throw new Error(`This device can show at most ${(limit ** 2).toLocaleString("en")} splats.`);
   }
   const texture = createTexture(gl, gl.RGBA8, width, height);
-  gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, 0, gl.RGBA, gl.UNSIGNED_BYTE, bitmap);
-  bitmap.close();
+  gl.pixelStorei(gl.UNPACK_COLORSPACE_CONVERSION_WEBGL, gl.NONE);
+  gl.texSubImage2D(gl.TEXTURE_2D, 0, 0, 0, gl.RGBA, gl.UNSIGNED_BYTE, image);
   return { texture, width, height };
 }
 
