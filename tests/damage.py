@@ -8,6 +8,7 @@ import math
 import operator
 import re
 import struct
+import zipfile
 
 import numpy as np
 from PIL import Image
@@ -15,6 +16,7 @@ from PIL import Image
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import WRITABLE_SUFFIXES
 from renderkit.io.images.writer import write_image
+from tests import splat_files
 from tests.capture_files import look_at, write_colmap_binary, write_colmap_text, write_transforms
 from tests.io import test_clouds as clouds
 from tests.io import test_splats as splats
@@ -94,6 +96,13 @@ def replace_random_values(data, values, random):
     return data
 
 
+def corrupt_json(data, random):
+    """Nested data as JSON, with some of its values replaced or else with its text corrupted."""
+    if random.random() < 0.7:
+        return json.dumps(replace_random_values(data, VALUES, random)).encode()
+    return corrupt(json.dumps(data).encode(), random)
+
+
 def npy_bytes(array):
     np.save(file := io.BytesIO(), array)
     return file.getvalue()
@@ -117,6 +126,14 @@ SPLATS = {
     },
     **{f"version{n}.spz": lambda _, n=n: splats.spz_bytes(n) for n in (1, 2, 4)},
     "text_splats.ply": _text_splats,
+    **{
+        f"version{n}.sog": lambda _, n=n: splat_files.zip_bytes(
+            splat_files.sog_files(*splat_files.sog_parts(n)), zipfile.ZIP_DEFLATED
+        )
+        for n in (1, 3)
+    },
+    "nodes.glb": lambda _: splat_files.glb_bytes(*splat_files.elaborate_gltf_parts()),
+    "nodes.gltf": lambda _: splat_files.gltf_bytes(*splat_files.elaborate_gltf_parts()),
 }
 CLOUDS = clouds.SAMPLES | {
     "text.ply": lambda _: clouds.vertex_ply("ascii"),

@@ -4,11 +4,13 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
-from benchmarks import commands, fits, growth, op_times, splat_loading
+from benchmarks import commands, fits, growth, op_times, splat_loading, splat_writing
 from benchmarks.roofline import Floor
 from benchmarks.tables import format_table
 from benchmarks.workload import Peer
+from tests.io.test_splats import random_splats
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -73,3 +75,10 @@ def test_the_other_tables_have_the_manuals_columns():
     assert format_table(commands.table([commands.Result("renderkit --help", 0.1, 2)], "CPU")).endswith(
         '| `python -c "import torch"` | 2.00 |\n| `renderkit --help` | 0.10 |'
     )
+
+
+def test_writing_splats_is_timed_by_image_and_a_stopped_command_is_marked():
+    rows = splat_writing.stage_table(random_splats(50), torch.device("cpu"))
+    assert [row["Image"] for row in rows[-2:]] == ["`shN_centroids.webp`", "`shN_labels.webp`"]
+    stopped = splat_writing.table([splat_writing.Result(".sog", "peer", None, 300)])
+    assert format_table(stopped).endswith("| `.sog` | peer | over 300 |")

@@ -15,7 +15,7 @@ from renderkit.io.clouds import read_cloud
 from renderkit.io.images.reader import read_image
 from renderkit.io.splats import read_splats
 from renderkit.io.volumes import read_volume
-from tests import damage
+from tests import damage, splat_files
 
 randoms = st.randoms(use_true_random=True)
 # These examples take a millisecond or two.
@@ -39,6 +39,11 @@ def damaged_file(folder, name, random):
     return folder / name
 
 
+def assert_valid_splats(splats):
+    assert all(len(array) == splats.count for array in splats.arrays().values())
+    assert not ((splats.scales <= 0) | (np.abs(splats.opacities - 0.5) > 0.5)[:, None]).any()
+
+
 def assert_valid_cloud(cloud):
     assert cloud.positions.shape == (cloud.count, 3)
     assert all(len(array) == cloud.count for array in cloud.arrays().values())
@@ -51,9 +56,47 @@ def assert_valid_cloud(cloud):
 @given(random=randoms)
 def test_splats(tmp_path, name, random):
     with read_or_refused(tmp_path):
-        splats = read_splats(damaged_file(tmp_path, name, random))
-        assert all(len(array) == splats.count for array in splats.arrays().values())
-        assert not ((splats.scales <= 0) | (np.abs(splats.opacities - 0.5) > 0.5)[:, None]).any()
+        assert_valid_splats(read_splats(damaged_file(tmp_path, name, random)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("version", [1, 2, 3])
+@many_examples
+@given(random=randoms)
+def test_the_files_within_a_sog(tmp_path, version, random):
+    """A ZIP's checksums would catch most damage, so this damages the loose files of a streamed SOG."""
+    meta, images = splat_files.sog_parts(version)
+    for section in meta.values():  # or nearly every replaced value would be a codebook's
+        if isinstance(section, dict) and "codebook" in section:
+            section["codebook"] = section["codebook"][:3]
+    lod = splat_files.lod_meta({0: (0, 0, 1), 1: (0, 0, 1)}, filenames=["meta.json"], environment="meta.json")
+    documents = {"meta.json": meta, "lod-meta.json": lod}
+    files = images | {name: json.dumps(data).encode() for name, data in documents.items()}
+    name = random.choice(["meta.json", "meta.json", "lod-meta.json", random.choice(list(images))])
+    files[name] = (
+        damage.corrupt(images[name], random)
+        if name in images
+        else damage.corrupt_json(documents[name], random)
+    )
+    note((name, files[name]))
+    with read_or_refused(tmp_path):
+        assert_valid_splats(read_splats(splat_files.write_files(tmp_path, files)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("color_space", ["srgb_rec709_display", "lin_rec709_display"])
+@settings(max_examples=8 * settings().max_examples)
+@given(random=randoms)
+def test_any_value_in_a_gltf(tmp_path, color_space, random):
+    document, data = splat_files.elaborate_gltf_parts()
+    document["meshes"][0]["primitives"][0]["extensions"][splat_files.KHR]["colorSpace"] = color_space
+    document["buffers"][0]["uri"] = "a.bin"
+    note(text := damage.corrupt_json(document, random))
+    data = damage.corrupt(data, random) if random.random() < 0.3 else data
+    with read_or_refused(tmp_path):
+        assert_valid_splats(
+            read_splats(splat_files.write_files(tmp_path, {"a.gltf": text, "a.bin": data}) / "a.gltf")
+        )
 
 
 @pytest.mark.slow
@@ -99,10 +142,8 @@ def test_images(tmp_path, name, random):
 @given(random=randoms)
 def test_captures(tmp_path, kind, random):
     path = random.choice(sorted(damage.write_capture(tmp_path, kind).rglob("*.*")))
-    if path.suffix == ".json" and random.random() < 0.7:
-        data = json.dumps(
-            damage.replace_random_values(json.loads(path.read_text()), damage.VALUES, random)
-        ).encode()
+    if path.suffix == ".json":
+        data = damage.corrupt_json(json.loads(path.read_text()), random)
     else:
         data = damage.corrupt(path.read_bytes(), random)
     note((path.name, data))

@@ -6,12 +6,14 @@ import os
 import struct
 import subprocess
 import sys
+import zipfile
 import zlib
 
 import pytest
 
 from renderkit.io.splats.spz import zstd
 from renderkit.limits import MAX_COUNT
+from tests import splat_files
 from tests.damage import npy_bytes, safetensors_bytes
 from tests.io.test_splats import COLUMNS
 
@@ -51,6 +53,39 @@ def zstd_spz(count):
     frame = zstd.compress(bytes(2**16))
     table = b"".join(struct.pack("<QQ", len(frame), count * width) for width in (9, 1, 3, 3, 4))
     return spz(4, count) + struct.pack("<BI12x", 5, 32) + table + frame * 5
+
+
+def sog(count, side=0, **replaced):
+    """A SOG of this count. With a `side`, its images are squares of one colour."""
+    meta, images = splat_files.sog_parts()
+    if side:
+        images |= dict.fromkeys(images.keys() - {"palette.webp"}, plain_webp(side))
+    files = splat_files.sog_files(meta | {"count": count}, images)
+    return splat_files.zip_bytes(files | replaced, zipfile.ZIP_DEFLATED)
+
+
+def plain_webp(side):
+    """A WebP of one colour takes no bits for its pixels, so only its header needs to change."""
+    data = bytearray(splat_files.webp([[(0, 0, 0)]]))
+    data[21:25] = struct.pack("<I", side - 1 | side - 1 << 14)
+    return bytes(data)
+
+
+def zip_bomb():
+    """A SOG whose first entry, meta.json, claims to unpack to 3 GiB."""
+    data = bytearray(sog(1))
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, 3 * 2**30)
+    return bytes(data)
+
+
+def glb(count=1, instances=1, claimed=None, **keys):
+    nodes = [{"mesh": 0}] * instances
+    document, data = splat_files.gltf_parts(
+        splat_files.attributes(count), nodes=nodes, roots=range(instances)
+    )
+    for accessor in document["accessors"]:
+        accessor["count"] = claimed or count
+    return splat_files.glb_bytes(document | keys, data)
 
 
 def pcd(points, encoding, more=""):
@@ -115,6 +150,23 @@ CASES = {
     "lying.spz": (gzip.compress(spz(3, MAX_COUNT) + bytes(2**20)), 0, TRUNCATED),
     "lying_plain.spz": (spz(3, MAX_COUNT), 2**22, TRUNCATED),
     "lying_zstd.spz": (zstd_spz(MAX_COUNT), 0, TRUNCATED),
+    "many.sog": (sog(TOO_MANY), 0, COUNTED),
+    "lying.sog": (sog(MAX_COUNT), 0, "calls for 100,000,000 to"),
+    "plain.sog": (sog(3000**2, 3000), 0, "the limit is 4 a byte"),
+    "padded.sog": (sog(1, 3000), 0, "calls for 1 to 65,540 pixels"),
+    "palette.sog": (sog(1, **{"palette.webp": plain_webp(3000)}), 0, "calls for 0 to 851,968 pixels"),
+    "image.sog": (sog(1, **{"quats.webp": bytes(2**20)}), 0, "the limit is 327,700"),
+    "unpacked.sog": (zip_bomb(), 0, "the limit is 67,108,864"),
+    "loose/meta.json": ('{"means": {"files": [', HUGE, "the limit is 67,108,864"),
+    "streamed/lod-meta.json": ('{"filenames": [' + "0," * 4_000_000, 0, "over 4,000,000 values"),
+    "many.glb": (glb(claimed=TOO_MANY), 0, COUNTED),
+    "lying.glb": (glb(claimed=MAX_COUNT), 0, TRUNCATED),
+    "instanced.glb": (glb(5000, 5000), 0, "the limit is 4 a byte"),
+    "instances.glb": (glb(1, 10_001), 0, "the limit is 10,000"),
+    "nodes.glb": (glb(nodes=[{}] * 100_001), 0, "the limit is 100,000"),
+    "doubling.glb": (glb(nodes=[*({"children": [n, n]} for n in range(1, 60)), {}]), 0, "has two parents"),
+    "long.gltf": ("{", HUGE, "the limit is 1,073,741,824"),
+    "nested.gltf": ("[" * 100_000, 0, "is not valid JSON"),
     "many.pcd": (pcd(TOO_MANY, "binary"), 12 * TOO_MANY, COUNTED),
     "lying.pcd": (pcd(MAX_COUNT, "binary"), 12, TRUNCATED),
     "lying_text.pcd": (pcd(MAX_COUNT, "ascii") + b"1 2 3\n", 0, TRUNCATED),

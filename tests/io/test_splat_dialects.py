@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 
 from renderkit.errors import InputError
 from renderkit.io.ply import open_ply, write_ply
-from renderkit.io.splats import read_splats, reject_unsupported, write_splats
+from renderkit.io.splats import read_splats, write_splats
 from tests.io.test_splats import (
     COLUMNS,
     random_splats,
@@ -297,25 +297,11 @@ def test_a_file_is_rewritten_in_its_own_format_without_a_warning(tmp_path, suffi
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("a.sog", b"PK\3\4", "is a SOG file, which renderkit does not read; convert it"),
-        ("a.KSPLAT", bytes(64), "is a KSPLAT file"),
-        ("a.glb", b"glTF", r"is a glTF \(GLB\) file"),
+        ("a.KSPLAT", bytes(64), "is a KSPLAT file, which renderkit does not read; convert it"),
         ("ckpt_29999.pt", b"PK\3\4", "is a PyTorch checkpoint"),
-        ("meta.json", b'{"means": {"files": ["means_l.webp"]}}', "is a SOG file"),
-        ("lod-meta.json", b'{"filenames": []}', "is a streamed SOG file"),
         ("luma.zip", b"PK\3\4", "is a ZIP archive; unpack it"),
     ],
 )
 def test_an_unsupported_format_is_named(tmp_path, name, data, message):
     with pytest.raises(InputError, match=message):
         read_bytes(tmp_path / name, data)
-
-
-def test_an_unbundled_sog_is_detected_by_the_keys_of_its_index(tmp_path):
-    (tmp_path / "meta.json").write_text('{"objects": {"a": {"file": "a.ply", "means": [0, 0, 0]}}}')
-    reject_unsupported(tmp_path)
-    (tmp_path / "meta.json").write_text('{"owner": "a lab", "files": ["a.jpg"]}')
-    reject_unsupported(tmp_path)
-    (tmp_path / "meta.json").write_text('{"means": {"files": []}}')
-    with pytest.raises(InputError, match="is a SOG file"):
-        reject_unsupported(tmp_path)

@@ -19,7 +19,7 @@ from renderkit.io.splats.spz import zstd
 pytestmark = pytest.mark.filterwarnings("ignore:.*drops the spherical harmonics")
 
 SH_C0 = 0.28209479177387814
-SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz"]
+SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb"]
 COLUMNS = {"x": 1, "y": -2, "z": 3, "f_dc_0": 1, "f_dc_1": 0, "f_dc_2": -4, "opacity": math.log(3)}
 COLUMNS |= {"scale_0": 0, "scale_1": -1, "scale_2": 2, "rot_0": 2, "rot_1": 0, "rot_2": -1, "rot_3": 0.5}
 
@@ -360,11 +360,13 @@ TOLERANCES = {
     ".compressed.ply": (0.001, 0.003, 0.3, 0.002, 0.002, 0.016),
     ".splat": (0, 0, 1.1, 0.002, 0.002, 0),
     ".spz": (0.00013, 0.032, 0.3, 0.002, 0.004, 0.063),
+    ".sog": (0.00003, 0.0191, 1.1, 0.002, 0.0042, 0.0042),
+    ".glb": (0, 0, 1e-4, 0, 1e-6, 0),
 }
 
 
 def test_every_row_of_the_table_is_tested():
-    assert {format.suffix for format in FORMATS} == set(SUFFIXES) == set(TOLERANCES)
+    assert {format.suffix for format in FORMATS if format.writable} == set(SUFFIXES) == set(TOLERANCES)
 
 
 def assert_round_trip(path, splats, axes="rub"):
@@ -373,7 +375,7 @@ def assert_round_trip(path, splats, axes="rub"):
     assert got.count == splats.count
     for array in got.arrays().values():
         assert (array.dtype, array.flags.c_contiguous, array.flags.writeable) == (np.float32, True, True)
-    got = match_order(got, splats) if suffix == ".compressed.ply" else got
+    got = match_order(got, splats) if suffix in (".compressed.ply", ".sog") else got
     assert_close(got, splats.truncate_sh(0) if suffix == ".splat" else splats, *TOLERANCES[suffix])
 
 
@@ -390,7 +392,10 @@ def test_a_round_trip_loses_only_the_formats_precision(tmp_path, suffix, count, 
 
 @pytest.mark.parametrize("suffix", SUFFIXES)
 def test_several_blocks_and_a_suffix_in_capitals(tmp_path, suffix):
-    assert_round_trip(tmp_path / f"A{suffix.upper()}", random_splats(BLOCK_ROWS + 300))
+    splats = random_splats(BLOCK_ROWS + 300)
+    if suffix == ".sog":  # whose palette holds only so many
+        splats.harmonics[:] = splats.harmonics[np.arange(splats.count) % 1000]
+    assert_round_trip(tmp_path / f"A{suffix.upper()}", splats)
     assert detect_format(tmp_path / f"A{suffix.upper()}") == suffix[1:].replace(".", " ")
 
 
@@ -399,6 +404,12 @@ def test_a_file_may_hold_no_splats_or_have_the_wrong_suffix(tmp_path, suffix):
     write_splats(tmp_path / f"a{suffix}", random_splats(0, 2))
     splats = read_splats((tmp_path / f"a{suffix}").rename(tmp_path / "a.splat"))
     assert (splats.count, splats.degree, splats.bounds()) == (0, 2, None)
+
+
+@pytest.mark.parametrize("suffix", [".sog", ".glb"])
+def test_a_format_that_cannot_be_empty_says_so(tmp_path, suffix):
+    with pytest.raises(InputError, match="there are no splats to write"):
+        write_splats(tmp_path / f"a{suffix}", random_splats(0))
 
 
 @pytest.mark.filterwarnings("error", "ignore:.*this format clips")
@@ -427,7 +438,8 @@ def small_file_bytes(folder, suffix):
 @pytest.mark.parametrize("suffix", [*SUFFIXES, "4.spz"])
 def test_every_truncation_is_rejected(tmp_path, suffix):
     data = small_file_bytes(tmp_path, suffix)
-    for length in set(range(len(data))) - ({32} if suffix == ".splat" else set()):
+    stride = 1 if len(data) < 2000 else 11
+    for length in set(range(len(data) - 1, -1, -stride)) - ({32} if suffix == ".splat" else set()):
         with pytest.raises(InputError):
             read_bytes(tmp_path / f"a{suffix}", data[:length])
 

@@ -107,7 +107,11 @@ def test_damaged_files(works, cwd, random):
     (cwd / name).write_bytes(data)
     if works("info", name):
         works("render", name, "--size", "8x8")
-        works("convert", name, "out" + random.choice([".ply", ".compressed.ply", ".spz", ".splat", ".csv"]))
+        works(
+            "convert",
+            name,
+            "out" + random.choice([".ply", ".compressed.ply", ".spz", ".splat", ".sog", ".glb", ".csv"]),
+        )
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Rendering splat files with the filter and up axis that their headers state."""
 
+import json
 import math
 
 import numpy as np
@@ -10,9 +11,13 @@ from hypothesis import strategies as st
 
 import renderkit
 from renderkit.geometry.sim3 import Similarity
+from renderkit.io.splats import Splats, write_splats
+from renderkit.io.splats.sog import encode_sog
 from renderkit.scene.serialization import save_scene
-from tests.captures import write_capture
+from tests.captures import true_gaussians, write_capture
+from tests.cli.test_commands import modules_after
 from tests.io.test_splats import COLUMNS, write_columns
+from tests.splat_files import gltf_bytes, gltf_parts, lod_meta, write_files
 from tests.splat_scenes import centroid
 
 # A pixel is one unit, and the origin is the centre of the middle one.
@@ -88,9 +93,59 @@ def test_an_invalid_up_gives_a_precise_error(load_3d, up, message):
         load_3d({"means": [0, 0, 0], "up": up})
 
 
-@pytest.mark.parametrize("scene", ["a.sog", "scene.yaml"])
+@pytest.mark.parametrize("scene", ["a.ksplat", "scene.yaml"])
 def test_an_unsupported_format_is_named_in_the_error(cwd, scene):
-    (cwd / "a.sog").write_bytes(b"PK\3\4\0")
-    (cwd / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: a.sog}}")
-    with pytest.raises(ValueError, match="is a SOG file"):
+    (cwd / "a.ksplat").write_bytes(b"PK\3\4\0")
+    (cwd / "scene.yaml").write_text("objects: {a: {type: gaussians3d, file: a.ksplat}}")
+    with pytest.raises(ValueError, match="is a KSPLAT file"):
         renderkit.load(scene)
+
+
+@pytest.fixture
+def containers(cwd):
+    """Writes the scene of the test capture as a PLY, and in each container of SOG and glTF."""
+    arrays = [array.numpy() for array in true_gaussians()]
+    splats = Splats(*arrays, np.zeros((len(arrays[0]), 0, 3), np.float32))
+    for name in ("a.ply", "a.sog", "a.glb"):
+        write_splats(cwd / name, splats, device="cpu")
+    write_files(cwd / "lod/a", encode_sog(splats, "cpu"))
+    (cwd / "lod/lod-meta.json").write_text(json.dumps(lod_meta({0: (0, 0, splats.count)})))
+
+
+CONTAINERS = ["a.sog", "a.glb", "lod/a", "lod/a/meta.json", "lod", "lod/lod-meta.json"]
+
+
+@pytest.mark.parametrize("name", CONTAINERS)
+def test_sog_and_gltf_open_as_a_ply_does(cli, cwd, containers, name):
+    view = {"image.size": [32, 24], "camera": {"position": [1.3, 0.7, -3], "look_at": [0, 0, 0]}}
+    want = renderkit.load("a.ply", device="cpu", overrides=view).render().color
+    (cwd / "scene.json").write_text(json.dumps({"objects": {"a": {"type": "gaussians3d", "file": name}}}))
+    assert cli("convert", name, "b.ply").code == 0
+    for path in (name, "scene.json", "b.ply"):
+        got = renderkit.load(path, device="cpu", overrides=view).render().color
+        assert (got - want).square().mean() < 1e-4 < (got - want.flip(0)).square().mean()
+    summary = json.loads(cli("info", name, "--json").out)
+    assert (summary["kind"], summary["count"]) == ("splats", len(true_gaussians()[0]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["a.sog", "a.glb"])
+def test_sog_and_gltf_are_scored_and_fitted_in_the_captures_coordinates(cli, containers, name):
+    write_capture()
+    assert renderkit.evaluate(name, "capture", device="cpu")["psnr"] > 35
+    assert cli("fit", "capture", "--init", name, "-o", "run", "--steps", 1, "--device", "cpu").code == 0
+    assert renderkit.evaluate("run", "capture", device="cpu")["psnr"] > 30
+
+
+@pytest.mark.parametrize("name", ["lod/a", "lod"])
+def test_a_render_never_replaces_an_image_of_the_sog_that_it_reads(cli, containers, name):
+    done = cli("render", name, "-o", "lod/a/sh0.webp", "--overwrite")
+    assert done.code == 2 and "would replace this input" in done.err
+
+
+@pytest.mark.slow
+def test_reading_imports_no_torch(root, cwd, containers):
+    (cwd / "b.gltf").write_bytes(gltf_bytes(*gltf_parts(nodes=[{"mesh": 0, "rotation": [0, 1, 0, 1]}])))
+    for name in ("a.sog", "b.gltf"):
+        assert "torch" not in modules_after(root, "convert", name, f"{name}.glb")
+        assert (cwd / f"{name}.glb").exists()

@@ -142,7 +142,7 @@ def _json_format(path: Path) -> Format | None:
         return None
     with path.open("rb") as file:
         head = file.read(_SNIFFED_JSON_BYTES).replace(b"\0", b"")
-    if b'"objects"' in head and path.name.lower() not in (SOG_META_NAME, _LOD_META_NAME):
+    if b'"objects"' in head:  # a scene
         return None
     return next((format for keys, format in _JSON_FORMATS.items() if all(key in head for key in keys)), None)
 

@@ -91,7 +91,7 @@ def read(path: Path, options: Options) -> Splats:
     instances = _find_instances(gltf, ignored)
     count = sum(primitive.size for primitive, _ in instances)
     check_count(count, path)
-    files = {path, *gltf.buffer_files()}
+    files = {file.resolve() for file in (path, *gltf.buffer_files())}
     check_splats_per_byte(count, sum(file.stat().st_size for file in files), path)
     splats, start = Splats.empty(count, max(primitive.degree for primitive, _ in instances)), 0
     for primitive, world in instances:

@@ -1,8 +1,10 @@
 """The parts of glTF 2.0 that hold splats: the GLB container, the node hierarchy and the accessors."""
 
 import base64
+import os
 import struct
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO, Literal, TypeVar
 from urllib.parse import unquote
@@ -17,7 +19,7 @@ from renderkit.geometry.quaternions import normalize_quats, quats_to_rotmats
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.io.splats.data import Vector
 from renderkit.io.splats.formats import GLB_MAGIC
-from renderkit.io.splats.manifest import Section, find_beside, parse_json, validate
+from renderkit.io.splats.manifest import Section, find_beside, parse_json, relative_name, validate
 from renderkit.io.splats.quantization import Uint8Array
 from renderkit.limits import MAX_GLTF_JSON_BYTES, MAX_GLTF_NODES, check_bytes, check_count
 
@@ -118,6 +120,7 @@ class Gltf:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._buffers: dict[int, Uint8Array] = {}
+        self._map_file = cache(_map_file)  # as many buffers may name one file
         self._bin_chunk: Uint8Array | None = None
         with path.open("rb") as file:
             if file.peek().startswith(GLB_MAGIC) or path.suffix.lower() == ".glb":
@@ -193,10 +196,10 @@ class Gltf:
         return [self._find(uri) for uri in uris if uri and not _is_data_uri(uri)]
 
     def _find(self, uri: str) -> Path:
-        try:
-            return find_beside(self.path, unquote(uri))
-        except InputError:  # some exporters do not escape a % in a name
-            return find_beside(self.path, uri)
+        name = unquote(uri)
+        # Some exporters do not escape a % in a name.
+        is_literal = name != uri and os.path.lexists(self.path.parent / relative_name(uri, self.path))
+        return find_beside(self.path, uri if is_literal else name)
 
     def _buffer(self, index: int) -> Uint8Array:
         if index not in self._buffers:
@@ -210,7 +213,7 @@ class Gltf:
                 raise InputError(f"{self.path}: buffers.{index} has no data")
             return self._bin_chunk
         if not _is_data_uri(uri):
-            return _map_file(self._find(uri))
+            return self._map_file(self._find(uri).resolve())
         try:
             return np.frombuffer(base64.b64decode(uri.partition(";base64,")[2], validate=True), np.uint8)
         except ValueError:

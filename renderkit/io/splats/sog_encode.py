@@ -25,7 +25,7 @@ Images = Iterator[tuple[str, Uint8Array]]
 _CODEBOOK_SIZE = 256
 # The codebooks' steps: 8% of a scale, and 3 of 255 in a colour. Renders of a scan stay above 50 dB.
 _LOG_SCALE_STEP, _DC_STEP = 0.08, 3 / 255 / SH_C0
-_MIN_LEVELS = 128  # so a narrow range gets finer steps
+_MIN_LEVELS = 120  # so a narrow range gets finer steps, and twice as many still fit a codebook
 _MIN_STEP = 1e-30
 # An entry takes about 25 bytes, so at this rate the palette is a sixth of the file.
 _SPLATS_PER_ENTRY, _MIN_PALETTE_ENTRIES = 8, 1024
