@@ -28,7 +28,7 @@ _Model = TypeVar("_Model", bound=Primitive3D)
 _SPLAT_SUFFIXES = (*SPLAT_OUTPUT_SUFFIXES, PAGE_SUFFIX)
 _SUFFIXES = tuple(dict.fromkeys([tensors.SUFFIX, *YAML_SUFFIXES, *_SPLAT_SUFFIXES, *CLOUD_OUTPUT_SUFFIXES]))
 # The formats with a place for the mark by which an earlier save is known.
-_MARKED_SUFFIXES = (tensors.SUFFIX, *YAML_SUFFIXES, ".ply", ".spz", PAGE_SUFFIX)
+_MARKED_SUFFIXES = (tensors.SUFFIX, *YAML_SUFFIXES, ".ply", ".spz", ".sog", ".glb", PAGE_SUFFIX)
 _MARKED = OutputPolicy(kind="save", hint="pass overwrite=True to replace it")
 _UNMARKED = OutputPolicy(hint="this format has no mark to know an earlier save by, so pass overwrite=True")
 

@@ -16,7 +16,7 @@ from renderkit.primitives import TYPES, types_3d
 from renderkit.scene.module import get_color_space
 from tests.icc_profiles import DISPLAY_P3
 
-SPLAT_SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz"]
+SPLAT_SUFFIXES = [".ply", ".compressed.ply", ".splat", ".spz", ".sog", ".glb"]
 CAMERA = {"position": [1, 1, 3], "look_at": [0, 0, 0], "near": 0.1}
 VIEW = {"image.size": [40, 30], "image.background": "navy", "camera": CAMERA}
 TRANSFORM = {"scale": 0.8, "rotate": [10, 20, 30], "translate": [0.1, 0, 0]}
@@ -203,13 +203,16 @@ def test_only_the_exported_copy_is_converted_to_srgb(make, cwd):
     assert (colors == read_splats(cwd / "converted.ply").colors).all() and colors[0, 0] > 0.62
 
 
-@pytest.mark.parametrize("suffix", [".safetensors", ".yaml", ".ply", ".compressed.ply", ".spz"])
+@pytest.mark.parametrize(
+    "suffix", [".safetensors", ".yaml", ".ply", ".compressed.ply", ".spz", ".sog", ".glb"]
+)
 def test_only_an_unchanged_earlier_save_is_replaced(make, cwd, suffix):
     path = cwd / f"a{suffix}"
     make().save(path)
     make(random={"count": 7}).save(path)
     assert renderkit.load(path).state_dict().popitem()[1].shape[0] == 7
-    path.write_bytes(edited := path.read_bytes() + b"\n")
+    # A SOG ends with its mark, and the checksum leaves out the four bytes after that.
+    path.write_bytes(edited := path.read_bytes() + b"\n" * (5 if suffix == ".sog" else 1))
     with pytest.raises(ValueError, match="is not an earlier save; pass overwrite=True"):
         make().save(path)
     assert path.read_bytes() == edited
