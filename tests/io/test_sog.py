@@ -80,15 +80,22 @@ def test_the_model_and_the_blur_are_read():
         decode(model="beta")
 
 
-def test_a_null_in_a_codebook_takes_its_neighbours_value():
+def test_only_a_null_that_begins_a_codebook_takes_its_neighbours_value():
     scales = {"files": ["scales.webp"], "codebook": [None, *range(-7, 0), *[0] * 248]}
     assert_allclose(np.log(decode(scales=scales).scales[0, 0]), -7, rtol=1e-6)
+    scales["codebook"][51] = None
+    assert not decode(scales=scales).finite().any()
+
+
+def test_numbers_may_be_quoted():
+    meta, images = sog_parts(3)
+    assert_equal(decode_sog(sog_files(meta | {"version": "3"}, images)).arrays(), decode(3).arrays())
 
 
 @pytest.mark.parametrize(
     ("keys", "value", "message"),
     [
-        (("version",), 4, "has SOG version '4', and this renderkit reads 1 to 3"),
+        (("version",), 4, "has SOG version 4, and this renderkit reads 1 to 3"),
         (("count",), 3, "'means_l.webp' is 2x1, and the count of splats calls for 3 to"),
         (("count",), None, "does not state the count"),
         (("means", "mins"), [0, 0], "'means.mins.2' is wrong"),
@@ -134,7 +141,7 @@ def test_a_bad_zip_is_rejected_with_the_cause(tmp_path, data, message):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_loose_sog_opens_by_its_folder_or_its_json(tmp_path, encoding):
-    text = FILES["meta.json"].decode().encode(encoding)
+    text = json.dumps({"extras": {"objects": []}} | sog_parts()[0]).encode(encoding)
     write_files(tmp_path, FILES | {"meta.json": text, "meta (1).JSON": text})
     for path in (tmp_path, tmp_path / "meta.json", tmp_path / "meta (1).JSON"):
         assert is_splat_path(path) and detect_format(path) == "sog"

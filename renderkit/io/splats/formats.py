@@ -142,7 +142,7 @@ def _json_format(path: Path) -> Format | None:
         return None
     with path.open("rb") as file:
         head = file.read(_SNIFFED_JSON_BYTES).replace(b"\0", b"")
-    if b'"objects"' in head:  # a scene
+    if b'"objects"' in head and b'"sh0"' not in head and b'"lodLevels"' not in head:  # a scene
         return None
     return next((format for keys, format in _JSON_FORMATS.items() if all(key in head for key in keys)), None)
 

@@ -66,10 +66,13 @@ class _Palette(_Quantized):
     bands: Annotated[int, Field(ge=1, le=4)] | None = None
 
 
-class Meta(Section):
+class _Versioned(Section):
+    version: int = 1
+
+
+class Meta(_Versioned):
     """A SOG's meta.json."""
 
-    version: int = 1
     count: NonNegativeInt | None = None
     means: _Means
     scales: _Quantized
@@ -88,10 +91,9 @@ class Meta(Section):
 def read_meta(text: bytes, source: object) -> Meta:
     """Parses a meta.json of any version, and fills in its `count`."""
     data = parse_json(text, source)
-    if (version := data.get("version", 1)) not in _VERSIONS:
+    if (version := validate(_Versioned, data, source).version) not in _VERSIONS:
         raise InputError(
-            f"{source}: has SOG version {quote_excerpt(str(version))}, and this renderkit reads 1 to "
-            f"{_VERSIONS[-1]}"
+            f"{source}: has SOG version {version}, and this renderkit reads 1 to {_VERSIONS[-1]}"
         )
     meta = validate(Meta, data, source)
     if meta.version == 1 and meta.means.shape:
@@ -169,19 +171,19 @@ def _read_palette(image: _Image, section: _Palette, source: object) -> Uint8Arra
 
 
 def _lookup_table(meta: Meta, key: str, section: _Quantized, channels: int, source: object) -> Float64Array:
-    """The value of each byte in each channel, `(channels, 256)`. One past a short codebook is NaN."""
+    """The value of each byte in each channel, `(channels, 256)`. One that a codebook lacks is NaN."""
     if meta.version == 1:
         ends = [np.ravel([] if end is None else end) for end in (section.mins, section.maxs)]
         if any(len(end) not in (1, channels) for end in ends):
             raise InputError(f"{source}: {key} needs `mins` and `maxs`, each of 1 or {channels} numbers")
         table = np.linspace(ends[0], ends[1], 256).T
     else:
-        known = [(index, value) for index, value in enumerate(section.codebook) if value is not None]
-        if not known:
+        if not section.codebook:
             raise InputError(f"{source}: {key} has no codebook")
-        # Old writers left a null first, which takes its neighbour's value.
-        table = np.interp(_BYTES, *np.transpose(known))
-        table[len(section.codebook) :] = np.nan
+        table = np.full(256, np.nan)
+        table[: len(section.codebook)] = np.array(section.codebook, np.float64)
+        if section.codebook[0] is None:  # as old writers left it
+            table[0] = table[1]
     return np.broadcast_to(table, (channels, 256))
 
 
