@@ -65,7 +65,7 @@ def view(
         from renderkit.viewer.server import Viewer
         from renderkit.viewer.transport import run_server
 
-        viewer = Viewer(watcher, first_update, choose_device(device))
+        viewer = Viewer(watcher, first_update, choose_device(device), assignments or ())
         access = AccessPolicy.for_address(address, host)
         port = _DEFAULT_PORT if port is None else port
         with deferred_interrupt() as stop, run_server(access, port, "renderkit") as server:

@@ -1,8 +1,8 @@
 """`convert --clean`: finds invisible splats, floaters, needles and smears.
 
 Size alone does not tell a smear: walls, floors and the sky are made of large splats, and would get holes.
-So with cameras, a large splat goes only if it hides finer ones from beside the cameras' path, and if the
-photos' own views barely need it.
+So with cameras, a large splat goes only if it hides finer ones from beside the cameras' path, and if the views
+on that path barely need it.
 """
 
 from bisect import bisect_left
@@ -16,7 +16,7 @@ from renderkit import ops
 from renderkit.geometry.camera_math import camera_axes, camera_position, look_along, normalize
 from renderkit.ops.gaussians3d import Gaussians
 from renderkit.reconstruct.contribution import Contribution, Views, with_mask
-from renderkit.reconstruct.neighborhoods import Neighborhoods
+from renderkit.reconstruct.neighborhoods import Neighborhoods, quantile
 from renderkit.reconstruct.run_cameras import RunCamera
 
 # The lowest opacity that is rendered, and the least sum of blend weights over all the views that counts.
@@ -28,18 +28,21 @@ _NEEDLE_ASPECT = 8.0
 # this fraction of the distance from that camera to the other splats: to the one of this rank.
 _FEW_VIEWS, _FEW_VIEWS_FRACTION = 2.5, 0.15
 _CLEARANCE_FRACTION, _CLEARANCE_RANK = 0.7, 32
+# What else is that near the camera, and within this many of its standard deviations, is part of it.
+_TOUCHING_SIGMAS = 4.0
 # A splat hides a surface if more than this fraction of its weight over that is in front.
 _MIN_HIDING = 0.5
 
 # A splat is large from this quantile of the angles that they span from their nearest camera.
 _LARGE_QUANTILE = 0.9
-# Novel views are this far behind a photo's camera, and then this far aside, in the fit's units.
-_NOVEL_VIEWS, _NOVEL_BACK, _NOVEL_ASIDE = 64, 0.4, 0.6
-_NOVEL_SIZE, _NOVEL_FOCAL = (256, 192), 140.0
-# Removing a smear changes the novel views by this many times the squared error that it causes the photos'.
+# Novel views are this far behind a photo's camera, and then this far aside, in the fit's units. Those that are
+# near the path stand for the next photo, and those that are off it for a person who looks around.
+_NEAR_PATH, _OFF_PATH = (0.1, 0.1), (0.4, 0.6)
+_NOVEL_VIEWS, _OFF_PATH_SIDE, _OFF_PATH_FOCAL = 48, 256, 140.0
+# Removing a smear changes the views off the path by this many times the squared error on and near it.
 _MIN_ERROR_RATIO = 3.0
-# Removing them all may change a sample of the photos' views by this much: 0.04 dB of a fit of 33 dB.
-_MIN_PSNR, _CHECKED_VIEWS, _CHECKED_STEPS = 53.0, 32, 15
+# Removing them all may change the views near the path by this much, which is 0.02 dB of a fit of 33 dB.
+_MIN_PSNR, _SEARCH_STEPS = 56.0, 15
 
 
 def find_by_neighbors(gaussians: Gaussians) -> dict[str, Tensor]:
@@ -58,15 +61,18 @@ def find_by_views(gaussians: Gaussians, views: Views, seen: Contribution) -> dic
 
     distances = ops.knn(views.centers(rest.device), gaussians.means, 1)[1][:, 0]
     angles = neighborhoods.sigmas / distances
-    is_large = angles > angles[~invisible].kthvalue(int(_LARGE_QUANTILE * (~invisible).sum()) + 1).values
-    novel = replace(views, cameras=_novel_cameras(views)).occlusion(gaussians, ~is_large)
-    hides = rest & is_large & (novel.fraction > _MIN_HIDING)
+    is_large = angles > quantile(angles[~invisible], _LARGE_QUANTILE)
+    off_path = [_widened(camera) for camera in _novel_cameras(views, *_OFF_PATH)]
+    occlusion = replace(views, cameras=off_path, stage="finding smears").occlusion(gaussians, ~is_large)
+    hides = rest & is_large & (occlusion.fraction > _MIN_HIDING)
     protruding = neighborhoods.protruding() & (hides | _is_needle(gaussians))
 
-    ratios = novel.error / seen.error.clamp(min=torch.finfo(seen.error.dtype).tiny)
+    near_path = replace(views, cameras=_novel_cameras(views, *_NEAR_PATH), stage="checking smears")
+    costs = seen.error.maximum(near_path.contribution(gaussians).error)
+    ratios = occlusion.error / costs.clamp(min=torch.finfo(costs.dtype).tiny)
     rows = (hides & ~protruding & (ratios > _MIN_ERROR_RATIO)).nonzero()[:, 0]
     rows = rows[ratios[rows].argsort(descending=True, stable=True)]
-    protruding[_harmless_prefix(with_mask(gaussians, ~protruding), rows, views)] = True
+    protruding[_harmless_prefix(with_mask(gaussians, ~protruding), rows, near_path)] = True
     return _by_reason(gaussians, invisible, floaters, protruding)
 
 
@@ -82,32 +88,40 @@ def _by_reason(gaussians: Gaussians, invisible: Tensor, floaters: Tensor, large:
 
 def _camera_floaters(gaussians: Gaussians, views: Views, seen: Contribution, visible: Tensor) -> Tensor:
     """A mask of the splats that few views see, in the empty space about a camera, in front of a surface."""
-    is_rare = seen.views < (_FEW_VIEWS_FRACTION * seen.views[visible].median()).clamp(min=_FEW_VIEWS)
+    is_rare = seen.views < (_FEW_VIEWS_FRACTION * quantile(seen.views[visible])).clamp(min=_FEW_VIEWS)
     centers, common = views.centers(visible.device), gaussians.means[visible & ~is_rare]
     if len(common) < _CLEARANCE_RANK:
         return torch.zeros_like(visible)
-    clearances = ops.knn(common, centers, _CLEARANCE_RANK)[1][:, -1]
+    limits = _CLEARANCE_FRACTION * ops.knn(common, centers, _CLEARANCE_RANK)[1][:, -1]
     distances = (gaussians.means - centers[seen.best_view]).norm(dim=1)
-    mask = visible & is_rare & (distances < _CLEARANCE_FRACTION * clearances[seen.best_view])
+    mask = visible & is_rare & (distances < limits[seen.best_view])
     if cameras := [views.cameras[index] for index in seen.best_view[mask].unique().tolist()]:
-        mask &= replace(views, cameras=cameras).occlusion(gaussians, ~mask).fraction > _MIN_HIDING
+        mask &= replace(views, cameras=cameras, stage="finding floaters").occlusion(gaussians, ~mask).fraction > _MIN_HIDING
+    if mask.any():  # the far side of a floater is hidden from its camera, and may be seen by many others
+        nearest, gaps = (column[:, 0] for column in ops.knn(gaussians.means[mask], gaussians.means, 1))
+        cameras_of = seen.best_view[mask][nearest]
+        is_near = (gaussians.means - centers[cameras_of]).norm(dim=1) < limits[cameras_of]
+        mask |= is_near & (gaps < _TOUCHING_SIGMAS * gaussians.scales[mask].amax(1)[nearest])
     return mask
 
 
-def _evenly_spaced(views: Views, count: int) -> list[RunCamera]:
-    return [views.cameras[index * len(views.cameras) // count] for index in range(count)]
-
-
-def _novel_cameras(views: Views) -> list[RunCamera]:
-    """Wide views of what the photos face, from where a person who looks around might be."""
-    (width, height), rng, cameras = _NOVEL_SIZE, np.random.RandomState(0), []
-    intrinsics = np.array([[_NOVEL_FOCAL, 0, width / 2], [0, _NOVEL_FOCAL, height / 2], [0, 0, 1]])
-    for photo in _evenly_spaced(views, _NOVEL_VIEWS):
+def _novel_cameras(views: Views, back: float, aside: float) -> list[RunCamera]:
+    """Views from beside evenly spaced photos, in seeded directions, of what those face."""
+    rng, cameras = np.random.RandomState(0), []
+    for index in range(_NOVEL_VIEWS):
+        photo = views.cameras[index * len(views.cameras) // _NOVEL_VIEWS]
         position, (_, down, forward) = camera_position(photo.viewmat), camera_axes(photo.viewmat)
-        offset = _NOVEL_ASIDE * normalize(rng.normal(size=3)) - _NOVEL_BACK * forward
+        offset = aside * normalize(rng.normal(size=3)) - back * forward
         viewmat = look_along(position + photo.unit * offset, normalize(forward - offset), -down)
-        cameras.append(photo._replace(model="pinhole", size=_NOVEL_SIZE, K=intrinsics, viewmat=viewmat))
+        cameras.append(photo._replace(viewmat=viewmat))
     return cameras
+
+
+def _widened(camera: RunCamera) -> RunCamera:
+    """A small pinhole camera with the same pose, and a field of view as wide as a viewer's."""
+    center = _OFF_PATH_SIDE / 2
+    intrinsics = np.array([[_OFF_PATH_FOCAL, 0, center], [0, _OFF_PATH_FOCAL, center], [0, 0, 1]])
+    return camera._replace(model="pinhole", size=(_OFF_PATH_SIDE, _OFF_PATH_SIDE), K=intrinsics)
 
 
 def _harmless_prefix(gaussians: Gaussians, rows: Tensor, views: Views) -> Tensor:
@@ -117,7 +131,6 @@ def _harmless_prefix(gaussians: Gaussians, rows: Tensor, views: Views) -> Tensor
     """
     if not len(rows):
         return rows
-    views = replace(views, cameras=_evenly_spaced(views, min(_CHECKED_VIEWS, len(views.cameras))))
     originals = list(views.images(gaussians))
 
     def is_harmful(count: int) -> bool:
@@ -125,5 +138,5 @@ def _harmless_prefix(gaussians: Gaussians, rows: Tensor, views: Views) -> Tensor
         errors = [(new - old).square().mean() for new, old in zip(views.images(pruned), originals, strict=True)]
         return torch.stack(errors).mean().item() > 10 ** (-_MIN_PSNR / 10)
 
-    counts = sorted({round(len(rows) * (step / _CHECKED_STEPS) ** 2) for step in range(_CHECKED_STEPS + 1)})
+    counts = sorted({round(len(rows) * (step / _SEARCH_STEPS) ** 2) for step in range(_SEARCH_STEPS + 1)})
     return rows[: counts[bisect_left(counts, True, 1, key=is_harmful) - 1]]

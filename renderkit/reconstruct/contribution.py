@@ -60,8 +60,9 @@ class Views:
 
     cameras: Sequence[RunCamera]
     background: Sequence[float]
-    report: Callable[[float], None]
-    """Takes the fraction of a pass over the views that is done."""
+    progress: Callable[[float, str], None]
+    stage: str = ""
+    """The name under which a pass over the views is reported."""
 
     def centers(self, device: torch.device) -> Tensor:
         centers = np.stack([np.linalg.inv(camera.viewmat)[:3, 3] for camera in self.cameras])
@@ -110,7 +111,7 @@ class Views:
         new, max_pixels = gaussians.means.new_tensor, max(_MAX_PIXELS, _PIXELS_PER_SPLAT * len(gaussians.means))
         generator = torch.Generator(gaussians.means.device).manual_seed(0)
         for index, photo in enumerate(self.cameras):
-            self.report(index / len(self.cameras))
+            self.progress(index / len(self.cameras), self.stage)
             zoom = min(math.sqrt(max_pixels / math.prod(photo.size)), 1)
             width, height = (math.ceil(zoom * side) for side in photo.size)
             camera = Camera(new(photo.viewmat), new(photo.K * [[zoom], [zoom], [1]]), width, height, photo.model)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from renderkit.io.images.buffer import Floats
-from renderkit.io.splats import SPLAT_SUFFIXES, Splats, detect_format, read_splats
+from renderkit.io.splats import Splats, detect_format, is_splat_path, read_splats
 from renderkit.reconstruct.options import ConvertOptions
-from renderkit.scene.source import Overrides, SceneSource, is_scene, read_source
+from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource, is_scene, read_source
 
 if TYPE_CHECKING:
     from renderkit.scene.module import Scene
@@ -37,7 +37,7 @@ class SplatInput:
 
 def check_splat_input(path: Path, overrides: Overrides) -> SplatSource:
     """Recognises a splat file, or validates a scene. With `overrides`, a file is opened as a scene too."""
-    if not overrides and (path.suffix.lower() in SPLAT_SUFFIXES or not is_scene(path)):
+    if not overrides and (is_splat_path(path) or not is_scene(path)) and not (path / SCENE_FILE).is_file():
         return SplatSource(path, detect_format(path))
     source = read_source(path, overrides)
     for name, spec in source.spec.objects.items():

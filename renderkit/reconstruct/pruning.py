@@ -69,7 +69,7 @@ class _Pruner:
         if source and scene and (cameras := [c for c in read_run_cameras(source, scene) if not c.held_out]):
             cameras = [c._replace(viewmat=transform_viewmat(c.viewmat, TO_FILE_UP.inverse())) for c in cameras]
             background = np.broadcast_to(get_background(scene) or _GRAY, 3).tolist()
-            self.views = Views(cameras, background, lambda done: None)
+            self.views = Views(cameras, background, progress)
 
     def clean(self) -> None:
         """Judges the whole input, whatever is cropped away: the views and the neighbours saw it whole."""
@@ -83,7 +83,7 @@ class _Pruner:
             warnings.warn(f"{self.item.source.path}: {problem}", stacklevel=2)
             self.views = None
         if self.views and seen:
-            masks = find_by_views(gaussians, self._reporting(self.views, "finding floaters and smears"), seen)
+            masks = find_by_views(gaussians, self.views, seen)
         else:
             self.progress(0, "finding floaters and smears")
             masks = find_by_neighbors(gaussians)
@@ -111,11 +111,8 @@ class _Pruner:
     def _opaque_count(gaussians: Gaussians) -> int:
         return int((gaussians.opacities >= MIN_OPACITY).sum())
 
-    def _reporting(self, views: Views, stage: str) -> Views:
-        return replace(views, report=lambda done: self.progress(done, stage))
-
     def _contribution(self, gaussians: Gaussians, stage: str) -> Contribution | None:
-        return self._reporting(self.views, stage).contribution(gaussians) if self.views else None
+        return replace(self.views, stage=stage).contribution(gaussians) if self.views else None
 
     def _upload(self, rows: Mask) -> Gaussians:
         splats = self.item.splats if rows.all() else self.item.splats.select(rows)

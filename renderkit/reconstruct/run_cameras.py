@@ -56,16 +56,16 @@ def read_run_cameras(source: SceneSource, scene: Scene) -> list[RunCamera]:
     if not (len(files) == 1 and model_file and model_file.name == MODEL_FILE and to_capture):
         return []
     path = model_file.with_name(CAMERAS_FILE)
-    if not (path.is_file() and (to_fitted := _to_fitted(scene, model_file))):
-        return []
     try:
+        if not (path.is_file() and (to_fitted := _to_fitted(scene, model_file))):
+            return []
         return _read_cameras(path, to_capture.compose(to_fitted), 1 / to_fitted.scale)
     except ValidationError as error:
         first = error.errors()[0]
         problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
-    except InputError as error:
+    except (InputError, OSError) as error:
         problem = str(error)
-    warnings.warn(f"{path}: is damaged ({problem}), so its cameras are not used", stacklevel=2)
+    warnings.warn(f"{path}: cannot be read ({problem}), so its cameras are not used", stacklevel=2)
     return []
 
 

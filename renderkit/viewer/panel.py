@@ -2,12 +2,19 @@
 
 import html
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import viser
 
+from renderkit.errors import InputError
 from renderkit.ops import Frame
+from renderkit.reconstruct.run_cameras import RunCamera
 
+# Errors that the panel shows while the viewer goes on. RuntimeError covers a missing extra and torch's OOM.
+RECOVERABLE_ERRORS = (InputError, OSError, MemoryError, RuntimeError)
+
+_ORBIT_HELP = "Drag to orbit, right-drag to pan, scroll to zoom. W, A, S, D, Q and E move; the arrows turn."
+_PAN_HELP = "Drag to pan, scroll to zoom."
 _TEXT_STYLE = "margin: 0 0.75em 0.6em; font-size: 0.8em; white-space: pre-wrap; overflow-wrap: anywhere"
 # `navigator.clipboard` is missing from a page that comes from another machine without TLS.
 _COPY_BUTTON = """<button style="margin: 0 0.75em 0.6em; font-size: 0.8em; cursor: pointer" onclick="
@@ -23,16 +30,29 @@ if (is2d) controls.rotateTo = async () => {}; else delete controls.rotateTo">"""
 
 
 class Panel:
-    """One client's panel: status, error, choice of output, and the camera as YAML."""
+    """One client's panel: status, error, help, choices of output and of a photo, and the camera as YAML."""
 
     def __init__(
         self, gui: viser.GuiApi, on_change: Callable[[], None], on_reset: Callable[[], None]
     ) -> None:
         self._status = gui.add_html("")
         self._error = gui.add_html("")
+        self._help = gui.add_html("")
         self._output = gui.add_dropdown("Show", Frame._fields)
         self._output.on_update(lambda _: on_change())
         gui.add_button("Back to the scene's camera").on_click(lambda _: on_reset())
+        self._photo = gui.add_slider(
+            "Photo",
+            0,
+            1,
+            1,
+            0,
+            marks=(),
+            visible=False,
+            hint="Jumps to the camera of one of the run's photos",
+        )
+        self._photo.on_update(lambda _: on_change())
+        self._photo_name = gui.add_html("")
         self._camera = gui.add_html("")
         self._copy = gui.add_html(_COPY_BUTTON, visible=False)
         self._controls = gui.add_html("")
@@ -41,21 +61,39 @@ class Panel:
     def output(self) -> str:
         return self._output.value
 
+    def chosen_photo(self, photos: Sequence[RunCamera]) -> int | None:
+        """Offers these photos, and returns the index of the chosen one. None is the scene's own camera."""
+        self._photo.visible, self._photo.max = bool(photos), max(len(photos), 1)
+        index = int(self._photo.value) - 1 if photos and 1 <= self._photo.value <= len(photos) else None
+        text = "" if index is None else photos[index].name + " (held out)" * photos[index].held_out
+        self._photo_name.content = text and preformatted("photo", text)
+        return index
+
+    def clear_photo(self) -> None:
+        self._photo.value = 0  # type: ignore[misc]
+
     def set_controls(self, *, orbit: bool) -> None:
         """Makes a drag orbit, for a 3D scene, or else pan."""
         self._controls.content = _CONTROLS % json.dumps(not orbit)
+        self._help.content = preformatted("help", _ORBIT_HELP if orbit else _PAN_HELP)
 
     def show_status(self, text: str) -> None:
-        self._status.content = _preformatted("status", text)
+        self._status.content = preformatted("status", text)
 
     def show_error(self, text: str) -> None:
-        self._error.content = _preformatted("error", text, "color: salmon") if text else ""
+        self._error.content = preformatted("error", text, is_error=True) if text else ""
 
     def show_camera(self, text: str) -> None:
-        self._camera.content = _preformatted("camera", text) if text else ""
+        self._camera.content = preformatted("camera", text) if text else ""
         self._copy.visible = bool(text)
 
 
-def _preformatted(name: str, text: str, style: str = "") -> str:
+def format_error(error: Exception) -> str:
+    return "out of memory" if isinstance(error, MemoryError) else str(error)
+
+
+def preformatted(name: str, text: str, *, is_error: bool = False) -> str:
+    """The text as HTML, in an element whose id ends with `name`."""
+    style = "color: salmon" * is_error
     text = html.escape(text.encode(errors="backslashreplace").decode())  # a file's name may not be UTF-8
     return f'<pre id="renderkit-{name}" style="{_TEXT_STYLE}; {style}">{text}</pre>'

@@ -2,28 +2,27 @@
 
 import threading
 import time
+from collections.abc import Sequence
 from multiprocessing.pool import ThreadPool
 
 import torch
 import viser
 
 from renderkit.ops.native import on_device
+from renderkit.reconstruct.run_cameras import read_run_cameras
 from renderkit.scene.build import build_scene
+from renderkit.scene.export import gaussian_models
 from renderkit.scene.module import get_camera
-from renderkit.viewer.session import (
-    RECOVERABLE_ERRORS,
-    SETTLE_SECONDS,
-    ClientSession,
-    ViewerState,
-    format_error,
-)
-from renderkit.viewer.transform import BROWSER_FOV, ViewerTransform
+from renderkit.viewer.export import Exporter
+from renderkit.viewer.panel import RECOVERABLE_ERRORS, format_error
+from renderkit.viewer.session import SETTLE_SECONDS, ClientSession, ViewerState
+from renderkit.viewer.transform import BROWSER_FOV, BrowserPose, ViewerTransform
 from renderkit.viewer.watcher import SceneUpdate, SceneWatcher
 
 _POLL_SECONDS = 0.25
 # How long Ctrl-C waits for the image that is being rendered.
 _STOP_SECONDS = 0.5
-# How many clients can refine their images at once.
+# How many clients can refine their images, or export, at once.
 _REFINE_THREADS = 8
 _WAITING = "Waiting for the fit."
 
@@ -31,8 +30,18 @@ _WAITING = "Waiting for the fit."
 class Viewer:
     """Holds the current scene, and a session for each connected client."""
 
-    def __init__(self, watcher: SceneWatcher, first: SceneUpdate | None, device: torch.device) -> None:
-        """An error in the first scene is raised. Later ones are shown, and the last good scene stays."""
+    def __init__(
+        self,
+        watcher: SceneWatcher,
+        first: SceneUpdate | None,
+        device: torch.device,
+        assignments: Sequence[str] = (),
+    ) -> None:
+        """An error in the first scene is raised. Later ones are shown, and the last good scene stays.
+
+        `assignments` are the watcher's overrides as they were typed, for an export.
+        """
+        self._exporter = Exporter(watcher.path, assignments, str(device))
         self.watcher, self.device = watcher, device
         self.state = self._build_state(first) if first else ViewerState(progress=_WAITING)
         self.error = ""
@@ -41,9 +50,11 @@ class Viewer:
 
     def attach(self, server: viser.ViserServer) -> None:
         """Sets the server's initial camera, and wakes the loop whenever a client connects."""
-        start = server.initial_camera
-        start.position, start.look_at = self.state.home.position, self.state.home.look_at
-        start.fov = BROWSER_FOV
+        start, transform = server.initial_camera, self.state.transform
+        home, fov = (
+            (transform.home, transform.browser_fov) if transform else (BrowserPose.home(), BROWSER_FOV)
+        )
+        start.position, start.look_at, start.fov = home.position, home.look_at, fov
         server.on_client_connect(lambda _: self._wake.set())
 
     def run(self, server: viser.ViserServer, stop: threading.Event) -> None:
@@ -95,4 +106,7 @@ class Viewer:
             scene = build_scene(update.source, self.device)
             scene_camera = get_camera(scene)
             transform = ViewerTransform.from_camera(scene_camera) if scene_camera else None
-            return ViewerState(scene, transform, update.progress)
+            if update.progress:  # a snapshot is not yet a run, with cameras and a model to convert
+                return ViewerState(scene, transform, update.progress)
+            photos, splats = read_run_cameras(update.source, scene), gaussian_models(scene)
+            return ViewerState(scene, transform, photos=photos, splats=splats, exporter=self._exporter)

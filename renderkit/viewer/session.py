@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.pool import AsyncResult, ThreadPool
 
@@ -12,15 +12,26 @@ import torch
 import viser
 from numpy.typing import NDArray
 
-from renderkit.errors import InputError
 from renderkit.io.images.profiles import uint8_to_srgb
 from renderkit.ops.native import on_device
+from renderkit.primitives.gaussians3d.model import Gaussians3D
+from renderkit.reconstruct.run_cameras import RunCamera
 from renderkit.scene.camera import make_camera
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, primitive_count
+from renderkit.scene.compositing import batch_objects
+from renderkit.scene.module import Scene, get_camera, primitive_count, render_request
 from renderkit.scene.outputs import depth_range, output_images
-from renderkit.viewer.panel import Panel
-from renderkit.viewer.transform import BROWSER_SPAN, HOME_DISTANCE, BrowserPose, ViewerTransform, camera_yaml
+from renderkit.viewer.cleaning import CleaningTools, Models
+from renderkit.viewer.export import Exporter
+from renderkit.viewer.panel import RECOVERABLE_ERRORS, Panel, format_error
+from renderkit.viewer.transform import (
+    BROWSER_FOV,
+    BROWSER_SPAN,
+    HOME_DISTANCE,
+    BrowserPose,
+    ViewerTransform,
+    camera_yaml,
+)
 
 MAX_SIDE = 4096
 # A camera that has not moved for this long gets a full-resolution image.
@@ -36,9 +47,6 @@ _JPEG_QUALITY = {"moving": 80, "still": 95}
 _BILLBOARD_FILL = 0.9
 _BILLBOARD_WXYZ = (math.sqrt(0.5), -math.sqrt(0.5), 0.0, 0.0)
 
-# Errors that the panel shows while the viewer goes on. RuntimeError covers a missing extra and torch's OOM.
-RECOVERABLE_ERRORS = (InputError, OSError, MemoryError, RuntimeError)
-
 _Pixels = NDArray[np.unsignedinteger]
 _RenderResult = tuple[_Pixels, float]
 
@@ -51,10 +59,17 @@ class ViewerState:
     transform: ViewerTransform | None = None
     """The transform from the browser's space, or None for a 2D scene."""
     progress: str = ""
+    photos: Sequence[RunCamera] = ()
+    splats: Models = field(default_factory=dict)
+    """The objects, if `exporter` can convert them."""
+    exporter: Exporter | None = None
 
-    @property
-    def home(self) -> BrowserPose:
-        return self.transform.home if self.transform else BrowserPose.home()
+    def transform_at(self, photo: int | None) -> ViewerTransform | None:
+        """The transform whose home is a photo's camera, or for None the scene's own."""
+        camera = get_camera(self.scene) if self.scene else None
+        if photo is None or not (camera and self.transform):
+            return self.transform
+        return self.transform.at_photo(camera, self.photos[photo])
 
 
 class ClientSession:
@@ -74,12 +89,17 @@ class ClientSession:
         self._transform: ViewerTransform | None = None
         """The transform as it was when the camera left its home pose."""
         self._wants_home = True
+        self._wants_reset = False
+        self._photo: int | None = None
+        """The index of the photo whose camera is the home pose."""
+        self._fov = 0.0
+        self._tools: CleaningTools | None = None
         self._is_update = False
         """Whether the scene is a fit's new snapshot, which replaces its last."""
         self._render_key: object = None
         """Identifies the camera, motion state and output that are being rendered. None if out of date."""
         self._view_key: object = None
-        """The camera's pose and the viewport at the last refresh, to detect motion."""
+        """The camera's pose, the viewport and the splat filter at the last refresh, to detect motion."""
         self._moved_at = -math.inf
         self._scale = 0.0
         """The last image's resolution as a fraction of the full one; 0 if it is out of date."""
@@ -100,6 +120,7 @@ class ClientSession:
     def refresh(self, state: ViewerState) -> None:
         """Sends an image if the last one is out of date or can be refined."""
         self._sync_camera(state)
+        tools = self._sync_tools(state)
         camera, scene = self.client.camera, state.scene
         pose = BrowserPose(camera.position, camera.look_at, camera.wxyz)
         viewport = camera.image_width, camera.image_height
@@ -107,7 +128,7 @@ class ClientSession:
             self.panel.show_status(state.progress)
             self._render_key = None
             return
-        view_key = (*pose.position, *pose.look_at, *viewport)
+        view_key = (*pose.position, *pose.look_at, *viewport, tools and tools.filter)
         if self._view_key not in (None, view_key):
             self._moved_at = time.monotonic()
         self._view_key, moving = view_key, self.is_moving
@@ -124,7 +145,9 @@ class ClientSession:
         scale = next_scale(self._scale, self._seconds_per_pixel * math.prod(full_size), moving=moving)
         width, height = size = _scale_size(full_size, scale)
         spec = self._transform.camera(pose) if self._transform else None
-        render = partial(_render, scene, spec, size, self.panel.output, self.device)
+        render = partial(
+            _render, scene, spec, size, self.panel.output, self.device, tools.filtered if tools else None
+        )
         try:
             if not (result := self._refine(render) if self._scale else render()):
                 return
@@ -158,26 +181,46 @@ class ClientSession:
         return job.get() if key is self._render_key else None
 
     def _reset(self) -> None:
-        self._wants_home = True
+        self._wants_reset = True
         self.wake()
+
+    def _sync_tools(self, state: ViewerState) -> CleaningTools | None:
+        """Updates the cleaning tools, which come and go with a scene that can be exported."""
+        if state.splats and state.exporter and (transform := self._transform):
+            self._tools = self._tools or CleaningTools(
+                self.client, state.exporter, self.pool, self.wake, state.splats, transform
+            )
+            self._tools.update(state.splats, transform)
+        elif self._tools:
+            self._tools.remove()
+            self._tools = None
+        return self._tools
 
     def _sync_camera(self, state: ViewerState) -> None:
         """Adopts a new state. A camera at home follows the scene's own; one that has left stays put."""
         camera, transform = self.client.camera, self._transform
+        if self._wants_reset:
+            self._wants_reset, self._wants_home = False, True
+            self.panel.clear_photo()
+        if (photo := self.panel.chosen_photo(state.photos)) != self._photo:
+            self._photo, self._wants_home = photo, True
         if state is not self._state:
-            pose = BrowserPose(camera.position, camera.look_at)
-            if transform and state.transform and not pose.is_close(transform.home):
-                self._transform = transform.with_intrinsics(state.transform, pose)
+            pose, new = BrowserPose(camera.position, camera.look_at), state.transform_at(photo)
+            if transform and new and not pose.is_close(transform.home):
+                self._transform = transform.with_intrinsics(new, pose)
             elif transform or state.transform or not self._state.scene:
                 self._wants_home = True
             self._is_update = bool(self._state.scene and self._state.progress)
             self._state, self._render_key = state, None
         if self._wants_home:
-            self._wants_home, self._transform = False, state.transform
+            self._wants_home, self._transform = False, state.transform_at(photo)
             self._view_key = self._render_key = None
             self.panel.set_controls(orbit=state.transform is not None)
+            home = self._transform.home if self._transform else BrowserPose.home()
             with self.client.atomic():
-                camera.position, camera.look_at = state.home.position, state.home.look_at
+                camera.position, camera.look_at = home.position, home.look_at
+        if (fov := self._transform.browser_fov if self._transform else BROWSER_FOV) != self._fov:
+            camera.fov = self._fov = fov
 
     def _send_background(self, pixels: _Pixels, spec: CameraSpec, moving: bool) -> None:
         """Sends a 3D scene's image, which fills the viewport."""
@@ -201,19 +244,27 @@ class ClientSession:
 
 
 def _render(
-    scene: Scene, spec: CameraSpec | None, size: tuple[int, int], output: str, device: torch.device
+    scene: Scene,
+    spec: CameraSpec | None,
+    size: tuple[int, int],
+    output: str,
+    device: torch.device,
+    filtered: list[Gaussians3D] | None,
 ) -> _RenderResult:
-    """Renders one output as 8-bit sRGB, and returns it with the seconds taken. A 2D scene has no `spec`."""
+    """Renders one output as 8-bit sRGB, and returns it with the seconds taken. A 2D scene has no `spec`.
+
+    Any `filtered` objects take the place of the scene's.
+    """
     start = time.perf_counter()
     with torch.no_grad(), on_device(device):
-        frame = scene.render(camera=make_camera(spec, size, device)) if spec else scene.render(size=size)
+        camera = make_camera(spec, size, device) if spec else None
+        if filtered:
+            frame = replace(render_request(scene, camera), batches=batch_objects(filtered)).render()
+        else:
+            frame = scene.render(camera=camera) if camera else scene.render(size=size)
         depths = depth_range([frame]) if output == "depth" else None
         image = output_images(scene, frame, [output], depths)[output]
     return uint8_to_srgb(image.over_checkerboard().to_uint8(), image.profile), time.perf_counter() - start
-
-
-def format_error(error: Exception) -> str:
-    return "out of memory" if isinstance(error, MemoryError) else str(error)
 
 
 def next_scale(last: float, full_seconds: float, *, moving: bool) -> float:

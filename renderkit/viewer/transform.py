@@ -4,6 +4,7 @@ The browser orbits in a space of its own, with z up and the subject at the origi
 its controls feel alike for a molecule and a city, and map coordinates never pass through its float32.
 """
 
+import copy
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,6 +14,7 @@ import yaml
 
 from renderkit.geometry.camera_math import camera_axes, camera_position, normalize, span_to_fov
 from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.reconstruct.run_cameras import RunCamera
 from renderkit.scene.camera import SceneCamera
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import MAX_FOV, MIN_FOV, CameraSpec
@@ -20,8 +22,10 @@ from renderkit.scene.framing import orbit_pivot
 
 HOME_DISTANCE = 3.0
 BROWSER_FOV = math.radians(45)
-# The height that the browser's camera sees at a distance of 1.
+# The height that the browser's camera then sees at a distance of 1.
 BROWSER_SPAN = 2 * math.tan(BROWSER_FOV / 2)
+# It takes the field of view of a pinhole within these, in radians. Beyond them its keys would feel wrong.
+_MIN_MATCHED_FOV, _MAX_MATCHED_FOV = math.radians(5), math.radians(140)
 
 # An orbit stays this many radians from its poles, where it would have no azimuth.
 _POLE_MARGIN = 1e-3
@@ -105,6 +109,38 @@ class ViewerTransform:
         pivot = position + distance * forward
         return cls(BrowserPose.home(elevation), pivot, axes, distance, camera, span, is_auto_height)
 
+    def at_photo(self, scene_camera: SceneCamera, photo: RunCamera) -> "ViewerTransform":
+        """The transform whose home pose gives a photo's camera, with a pivot as far from it as this one."""
+        pose = {"viewmat": photo.viewmat.tolist(), "look_at": self.pivot.tolist(), "up": self.spec.up}
+        intrinsics = {
+            "model": photo.model,
+            "K": photo.K.tolist(),
+            "near": self.spec.near,
+            "far": self.spec.far,
+        }
+        moved = copy.copy(scene_camera)  # which keeps the bounds that it has measured
+        moved.spec, moved.size = CameraSpec().model_copy(update=pose | intrinsics), photo.size
+        return self.from_camera(moved)
+
+    @property
+    def _matched_fov(self) -> float | None:
+        fov = 2 * math.atan(self.span / 2)
+        return fov if self.spec.model == "pinhole" and _MIN_MATCHED_FOV <= fov <= _MAX_MATCHED_FOV else None
+
+    @property
+    def browser_fov(self) -> float:
+        """The vertical field of view that the browser's camera must have, in radians."""
+        return self._matched_fov or BROWSER_FOV
+
+    @property
+    def to_browser(self) -> Similarity | None:
+        """The transform under which the browser draws a point where the image has it, if there is one."""
+        if not self._matched_fov:
+            return None
+        matrix = np.eye(4)
+        matrix[:3, :3], matrix[:3, 3] = self.distance / HOME_DISTANCE * self.axes.T, self.pivot
+        return Similarity.from_matrix(matrix).inverse()
+
     def with_intrinsics(self, other: "ViewerTransform", pose: BrowserPose) -> "ViewerTransform":
         """A copy with the other's intrinsics and depth range, in which `pose` keeps its position."""
         span = self.span if self.is_auto_height and other.is_auto_height else other.span
@@ -112,13 +148,14 @@ class ViewerTransform:
         return replace(transform, pivot=self.pivot + self._pan_offset(pose) - transform._pan_offset(pose))
 
     @property
-    def _height(self) -> float:
+    def height(self) -> float:
         """The world-space height that the home camera sees at the pivot."""
         return self.span if self.spec.model == "ortho" else self.span * self.distance
 
     def _pan_offset(self, pose: BrowserPose) -> Float64Array:
         """The look-at point's offset from the pivot, such that the subject follows a drag."""
-        return np.asarray(self._height / (BROWSER_SPAN * HOME_DISTANCE) * pose.look_at @ self.axes)
+        browser_height = 2 * math.tan(self.browser_fov / 2) * HOME_DISTANCE
+        return np.asarray(self.height / browser_height * pose.look_at @ self.axes)
 
     def camera(self, pose: BrowserPose) -> CameraSpec:
         """The scene's camera for a browser pose, with a central principal point.
@@ -135,7 +172,7 @@ class ViewerTransform:
         position = look_at + distance * direction @ self.axes
         # Near a pole the azimuth rests on a small offset from the axis, which needs more digits.
         digits = _DIGITS - round(math.log10(math.hypot(*direction[:2])))
-        decimals = digits - math.ceil(math.log10(min(distance, self._height * zoom)))
+        decimals = digits - math.ceil(math.log10(min(distance, self.height * zoom)))
         lengths = {**intrinsics, "near": spec.near, "far": spec.far, "blend_range": spec.blend_range}
         block: dict[str, Any] = {
             "position": _round_vector(position, decimals),

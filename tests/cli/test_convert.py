@@ -1,4 +1,5 @@
 import errno
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -144,6 +145,18 @@ def test_a_failed_write_leaves_the_input(cli, cwd, monkeypatch, suffix):
             "--spz-axes-in: is for an SPZ file, and in.ply is not one",
         ),
         ("convert in.ply out.ply --spz-axes-out rdf", "out.ply is not one"),
+        ("convert in.ply", "OUT is missing: name the file to write after in.ply"),
+        ("convert in.ply ./in.ply out.ply", "in.ply: is given twice"),
+        ("convert in.ply gone.spz out.ply", "gone.spz: no such file"),
+        ("convert in.ply out.ply --count many", "--count: expected a whole number such as 5000, 5k or 1.4M"),
+        ("convert in.ply out.ply --crop-sphere 0,0,0", "--crop-sphere: expected four numbers in one word"),
+        ("convert in.ply out.ply --crop-sphere 0,0,0,-1", "a finite radius above 0"),
+        ("convert in.ply out.ply --crop-sphere 9,9,9,1", "(5 outside --crop-sphere)"),
+        ("convert in.ply out.ply --scale 0", "--scale: expected greater than 0"),
+        ("convert in.ply out.ply --scale nan", "--scale: expected a finite number"),
+        ("convert in.ply out.ply --rotate 0 90 0", "--rotate: expected three numbers in one word"),
+        ("convert in.ply out.ply --translate inf,0,0", "--translate: expected a finite number"),
+        ("convert in.ply out.ply --frame world", "unknown frame 'world'"),
         ("info in.ply --set image.size=8x8", "--set: is for a scene"),
     ],
 )
@@ -155,8 +168,11 @@ def test_bad_input_is_named_and_nothing_is_written(cli, cwd, row, command, messa
     assert (list(cwd.iterdir()), Path("in.ply").read_bytes()) == ([cwd / "in.ply"], before)
 
 
-@pytest.mark.parametrize("command", ["convert in.ply out.spz", "info in.ply"])
+@pytest.mark.parametrize(
+    "command", ["convert in.ply out.spz", "convert in.ply b.ply out.glb --crop-sphere 0,0,0,9", "info in.ply"]
+)
 def test_splat_files_need_no_torch(root, row, command):
+    write_splats(Path("b.ply"), random_splats(2, 1))
     modules = modules_after(root, *command.split(), "--json")
     assert '"count":' in modules
     assert "torch" not in modules
@@ -246,6 +262,40 @@ def test_nothing_is_replaced_without_overwrite(cli, cwd, row, command):
     assert {path: path.read_bytes() for path in cwd.iterdir()} == before
     assert cli("convert", *command.split(), "--overwrite").code == 0
     assert output.read_bytes() != before[output]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("in.ply b.ply c.ply", "c.ply: is there already; if it is one more input, name the output after it"),
+        ("in.ply b.ply b.ply --overwrite", "b.ply: the output would replace this input"),
+        ("in.ply mesh.ply out.ply", "mesh.ply: is a point cloud, and in.ply holds splats"),
+        ("mesh.ply out.ply --clean", "--clean: is for splats"),
+        ("mesh.ply out.html", "is a point cloud, not splats"),
+        ("scene.yaml out.ply --frame capture", "--frame capture needs a scene that has a `scene_to_capture`"),
+    ],
+)
+def test_a_merge_or_an_option_that_cannot_work_loses_nothing(cli, cwd, row, command, message):
+    for name in ("b.ply", "c.ply"):
+        write_splats(cwd / name, random_splats(2))
+    (cwd / "mesh.ply").write_text(MESH)
+    (cwd / "scene.yaml").write_text("objects: {a: {type: gaussians3d, means: [0, 0, 0]}}")
+    before = {path: path.read_bytes() for path in cwd.iterdir()}
+    refused = cli("convert", *command.split())
+    assert (refused.code, message in refused.err) == (2, True), refused.err
+    assert {path: path.read_bytes() for path in cwd.iterdir()} == before
+
+
+def test_the_text_counts_what_each_filter_dropped(cli, row):
+    done = cli("convert", "in.ply", "out.ply", "--crop-sphere", "-0.1,2,-3,0.2", "--clean", "--count", "2")
+    assert done.out.endswith("dropped 1 outside --crop-sphere, 1 invisible, 1 beyond --count\n")
+    assert "finding floaters" in done.err
+
+
+def test_a_loose_sog_is_an_input(cli, row):
+    assert cli("convert", "in.ply", "a.sog").code == 0
+    shutil.unpack_archive("a.sog", "loose", "zip")
+    assert cli("convert", "loose", "a.sog", "out.ply", "--json").json["count"] == 10
 
 
 # The coordinates of --crop

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import re
-import shutil
+import shlex
 import signal
 import subprocess
 import sys
@@ -19,8 +19,10 @@ import yaml
 from PIL import Image
 
 import renderkit
+from renderkit.io.splats import read_splats
+from tests.browser import browser as browser
+from tests.reconstruct import fitted_run
 
-playwright = pytest.importorskip("playwright.sync_api")
 pytest.importorskip("viser")
 
 WIDTH, HEIGHT = 800, 400
@@ -38,15 +40,6 @@ objects:
   haze: {type: gaussians3d, random: {count: 40, seed: 2}}
   balls: {type: spheres, positions: [[1, 0, 0], [-0.6, 0.7, 0.3]], radii: 0.4, colors: [%s, skyblue]}
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    if not program:
-        pytest.skip("needs Chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program, args=["--enable-unsafe-swiftshader"])
 
 
 @contextmanager
@@ -122,6 +115,7 @@ def test_orbiting_copying_the_camera_and_editing_the_scene(browser, scene_file):
     with open_viewer(browser, scene) as page:
         eventually(lambda: shows(page, scene))
 
+        assert not page.get_by_text("Clean and export").count()  # as it has spheres
         page.evaluate(RECORDER)
         drag(page)
 
@@ -219,3 +213,75 @@ def test_a_2d_scene_pans_and_zooms(browser, scene_file):
         eventually(lambda: not shows(page, "scene.yaml"))
         after = yaml.safe_load(page.inner_text("#renderkit-camera"))["camera"]
         assert after["look_at"] == pytest.approx(before["look_at"], abs=1e-3)
+
+
+def wait_for_camera(page, position):
+    def has_arrived():
+        camera = yaml.safe_load(text(page, "camera") or "camera: {position: [9, 9, 9]}")["camera"]
+        return math.dist(camera["position"], position) < 1e-3
+
+    eventually(has_arrived)
+
+
+def type_number(page, label, value):
+    field = page.locator(f"xpath=//label[.='{label}']/following::input[not(@type='hidden')][1]")
+    field.fill(str(value))
+    field.press("Enter")
+
+
+@pytest.mark.slow
+def test_cropping_a_run_exporting_it_and_jumping_to_its_photos(browser, cwd, cli):
+    names = [f"<img src=x onerror=alert({index})>.jpg" for index in range(fitted_run.VIEWS)]
+    haze = fitted_run.part([0, 0, 0.2], 0.1, 0.3, colors=RED)
+    run = fitted_run.write_run(Path("it's <b>"), fitted_run.good_parts() | {"haze": haze}, names)
+    size = {"image.size": [WIDTH, HEIGHT], "camera": fitted_run.HOME}
+
+    def shows_file(path):
+        rendered = renderkit.load(path, overrides=size).render().color.clamp(0, 1).detach().cpu().numpy()
+        return np.abs(screenshot(page) - rendered).mean() < 0.015  # with any box's lines
+
+    with open_viewer(browser, run) as page:
+        eventually(lambda: shows_file(run))
+        assert "right-drag to pan" in text(page, "help")
+        total = len(fitted_run.arrays_of(fitted_run.good_parts())["means"]) + 1
+        type_number(page, "Min. opacity", 0.5)
+        eventually(lambda: text(page, "kept") == f"Keeps {total - 1:,} of {total:,} splats")
+        page.get_by_label("Crop").check()
+        eventually(lambda: "--crop" in text(page, "command"))
+
+        def box():
+            words = shlex.split(text(page, "command"))
+            return np.array(words[words.index("--crop") + 1].split(","), float)
+
+        # The gizmo of the face at the lowest x is drawn where the scene's camera sees that face's centre.
+        before, focal = box(), HEIGHT / 2 / math.tan(math.radians(fitted_run.HOME["fov"] / 2))
+        pixels_per_unit = focal / math.hypot(*fitted_run.HOME["position"])
+        grip = round(WIDTH / 2 + before[0] * pixels_per_unit - 25), HEIGHT // 2
+        eventually(lambda: (screenshot(page)[grip[::-1]] > 0.7).tolist() == [True, False, False])
+        page.mouse.move(*grip)
+        page.mouse.down()
+        page.mouse.move(grip[0] + 110, grip[1], steps=8)
+        page.mouse.up()
+        # To 5%, as the pointer grips the arrow's near side and not its axis.
+        eventually(lambda: (box()[0] - before[0]) * pixels_per_unit == pytest.approx(110, rel=0.05))
+        np.testing.assert_array_equal(box()[1:], before[1:])
+
+        page.locator("input[value='.html']").first.click()
+        page.get_by_role("option", name=".ply", exact=True).click()
+        eventually(lambda: "export.ply" in text(page, "command"))
+        with page.expect_download() as download:
+            page.get_by_role("button", name="Download").click()
+        assert download.value.suggested_filename.endswith("-export.ply")
+        assert list(cwd.iterdir()) == [cwd / run]
+        assert cli(*shlex.split(text(page, "command"))[1:]).code == 0
+        exported = Path(f"{run}-export.ply")
+        assert download.value.path().read_bytes() == exported.read_bytes()
+        assert text(page, "kept").startswith(f"Keeps {read_splats(exported).count:,} of")
+        eventually(lambda: shows_file(exported) and not shows_file(run))
+
+        type_number(page, "Photo", 4)
+        wait_for_camera(page, fitted_run.POSITIONS[3])
+        assert text(page, "photo") == names[3]
+        page.get_by_text("Back to the scene's camera").click()
+        wait_for_camera(page, fitted_run.HOME["position"])
+        assert not text(page, "photo")

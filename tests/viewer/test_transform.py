@@ -13,7 +13,7 @@ import renderkit
 from renderkit.scene.camera import make_camera
 from renderkit.scene.camera_matrices import spec_viewmat
 from renderkit.scene.module import get_camera
-from renderkit.viewer.transform import BROWSER_SPAN, HOME_DISTANCE, BrowserPose, ViewerTransform, camera_yaml
+from renderkit.viewer.transform import HOME_DISTANCE, BrowserPose, ViewerTransform, camera_yaml
 
 BODY = """
 image: {size: [64, 48]}
@@ -64,7 +64,7 @@ def test_a_copied_camera_renders_what_the_viewer_showed(scene_file, device, came
 def test_a_pan_by_the_viewports_height_moves_the_subject_as_far(scene_file, camera):
     scene = renderkit.load(scene_file(f"camera: {camera}{BODY}"), device="cpu")
     transform = ViewerTransform.from_camera(get_camera(scene))
-    translation = np.array([BROWSER_SPAN * HOME_DISTANCE, 0, 0])
+    translation = np.array([2 * math.tan(transform.browser_fov / 2) * HOME_DISTANCE, 0, 0])
     spec = transform.camera(BrowserPose(transform.home.position + translation, translation))
     x, _, z, _ = spec_viewmat(spec) @ [*transform.pivot, 1]
     focal = make_camera(spec, scene.size, torch.device("cpu")).K[0, 0]
