@@ -100,8 +100,10 @@ def _is_compressed_ply(path: Path) -> bool:
     return is_compressed(open_ply(path))
 
 
-def _has_sog_suffix(path: Path) -> bool:
-    return path.suffix.lower() == ".sog"
+def _is_zipped_sog(path: Path) -> bool:
+    from renderkit.io.splats.sog_files import is_zipped_sog
+
+    return path.suffix.lower() == ".sog" or is_zipped_sog(path)
 
 
 FORMATS = (
@@ -116,7 +118,7 @@ FORMATS = (
     Format("ply", ".ply", "renderkit.io.splats.plain_ply", _PLY_MAGIC, stores_up=True),
     Format("splat", ".splat", "renderkit.io.splats.dot_splat", stores_sh=False, stores_filter=False),
     Format("spz", ".spz", "renderkit.io.splats.spz", (SPZ_MAGIC, GZIP_MAGIC)),
-    Format("sog", ".sog", "renderkit.io.splats.sog", (_ZIP_MAGIC,), sniff=_has_sog_suffix),
+    Format("sog", ".sog", "renderkit.io.splats.sog", (_ZIP_MAGIC,), sniff=_is_zipped_sog),
     Format("glb", ".glb", "renderkit.io.splats.gltf", (GLB_MAGIC,), names_files=True),
     Format("gltf", ".gltf", "renderkit.io.splats.gltf", writable=False, names_files=True),
 )

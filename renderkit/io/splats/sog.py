@@ -20,7 +20,7 @@ from renderkit.io.splats.formats import SOG_META_NAME, ClipRange, Options
 from renderkit.io.splats.manifest import find_beside
 from renderkit.io.splats.quantization import Uint8Array
 from renderkit.io.splats.sog_decode import MAX_POSITION_CODE, decode, read_meta
-from renderkit.io.splats.sog_files import open_sog
+from renderkit.io.splats.sog_files import is_loose, open_sog
 from renderkit.io.threads import parallel_map
 from renderkit.io.writing import OutputPolicy, atomic_write
 from renderkit.limits import MAX_SOG_META_BYTES, check_splats_per_byte
@@ -42,7 +42,7 @@ def read(path: Path, options: Options) -> Splats:
 
 
 def referenced_files(path: Path) -> list[Path]:
-    if path.suffix.lower() != ".json":
+    if not is_loose(path):
         return []
     with open_sog(path) as (read_file, meta_name):
         meta = read_meta(read_file(meta_name, MAX_SOG_META_BYTES), path)

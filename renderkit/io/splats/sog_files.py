@@ -4,7 +4,7 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
 from renderkit.errors import InputError, describe_first_bytes, join_truncated, quote_excerpt
@@ -15,13 +15,34 @@ from renderkit.limits import check_bytes
 
 # The other methods have no bound on what one read unpacks.
 _ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, struct.error, EOFError, OSError, ValueError, RuntimeError)
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    EOFError,
+    OSError,
+    ValueError,
+    RuntimeError,
+    OverflowError,
+)
+
+
+def is_loose(path: Path) -> bool:
+    return path.suffix.lower() == ".json"
+
+
+def is_zipped_sog(path: Path) -> bool:
+    """Whether a ZIP holds a meta.json and a WebP, as a SOG does."""
+    with suppress(*_ZIP_ERRORS), zipfile.ZipFile(path) as archive:
+        names = [name.lower() for name in archive.namelist()]
+        return all(any(name.endswith(end) for name in names) for end in (SOG_META_NAME, ".webp"))
+    return False
 
 
 @contextmanager
 def open_sog(path: Path) -> Iterator[tuple[ReadFile, str]]:
     """Gives a reader of the files of a .sog or a loose meta.json, and the meta.json's name."""
-    if path.suffix.lower() == ".json":
+    if is_loose(path):
 
         def read_loose(name: str, max_bytes: int) -> bytes:
             file = path if name == path.name else find_beside(path, name)
@@ -69,5 +90,5 @@ def _find_meta(path: Path, names: list[str]) -> PurePosixPath:
 def _zip_errors(path: Path, detail: str = "") -> Iterator[None]:
     try:
         yield
-    except (*_ZIP_ERRORS, OverflowError) as error:
+    except _ZIP_ERRORS as error:
         raise InputError(f"{path}: is truncated, or is not a SOG's ZIP archive ({error}){detail}") from None
