@@ -400,7 +400,7 @@ def test_a_file_that_only_shares_a_suffix_is_not_taken_for_one(tmp_path):
 
 
 @pytest.mark.parametrize("command", ["fit", "info"])
-@pytest.mark.parametrize(("name", "message"), [("scan.ZIP", "unpack it"), ("scan.mov", "is a video")])
+@pytest.mark.parametrize(("name", "message"), [("scan.ZIP", "unpack it"), ("scan.mov", "a video")])
 def test_the_commands_name_an_archive_or_a_video(cli, cwd, command, name, message):
     (cwd / name).write_bytes(b"PK\3\4\0")
     outcome = cli(command, name)

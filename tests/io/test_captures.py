@@ -170,7 +170,7 @@ def test_a_folder_that_is_not_a_capture_is_explained(tmp_path):
     save_image(tmp_path / "images/a.jpg")
     assert not is_capture(tmp_path)
     assert "no camera poses" in error_message(tmp_path)
-    assert f"--image_path {tmp_path / 'images'}" in error_message(tmp_path)
+    assert f"renderkit poses {tmp_path} -o" in error_message(tmp_path)
     assert f"as in {make_capture(tmp_path / 'inner')}" in error_message(tmp_path)
     (tmp_path / "inner/sparse/0/cameras.bin").unlink()
     assert "no cameras.bin or cameras.txt" in error_message(tmp_path / "inner")

@@ -11,15 +11,17 @@ from numpy.typing import NDArray
 
 from renderkit.io.threads import thread_count
 from renderkit.reconstruct.poses.features import Features
+from renderkit.reconstruct.poses.footage import MIN_IMAGES
 from renderkit.reconstruct.poses.lenses import Lens
 from renderkit.reconstruct.poses.pairs import Pair
 
 _CAMERA_MODEL = "SIMPLE_RADIAL"
-# A phone's main camera, as a fraction of the image's diagonal: 28 mm on 35 mm film.
-_DEFAULT_FOCAL = 0.65
+# As a fraction of the image's diagonal: 35 mm on film. Mapping recovers from too long a guess, not too short.
+_DEFAULT_FOCAL = 0.8
 # Pairs are matched in batches, between which progress is shown.
 _PAIRS_PER_THREAD = 64
 _SEED = 0
+_WATERMARK = pycolmap.TwoViewGeometryConfiguration.WATERMARK
 
 
 class Database:
@@ -41,6 +43,7 @@ class Database:
                 database.write_keypoints(image_id, found.keypoints)
                 sift = pycolmap.FeatureExtractorType.SIFT
                 database.write_descriptors(image_id, pycolmap.FeatureDescriptors(sift, found.descriptors))
+            self.focals = {camera.camera_id: camera.focal_length for camera in database.read_all_cameras()}
 
     def match(self, pairs: Iterable[Pair], progress: Callable[[float], None]) -> None:
         """Matches and verifies the pairs that have not been tried."""
@@ -50,9 +53,9 @@ class Database:
             listing.write_text("".join(f"{i + 1} {j + 1}\n" for i, j in new[start : start + batch]))
             pycolmap.match_image_pairs(
                 self.path,
-                {"num_threads": thread_count()},
-                {"match_list_path": listing},
-                {"ransac": {"random_seed": _SEED}},
+                pycolmap.FeatureMatchingOptions(num_threads=thread_count()),
+                pycolmap.ImportedPairingOptions(match_list_path=listing),
+                pycolmap.TwoViewGeometryOptions(ransac={"random_seed": _SEED}),
                 pycolmap.Device.cpu,
             )
             progress(min((start + batch) / len(new), 1))
@@ -65,32 +68,35 @@ class Database:
         return {
             _to_pair(pair_id): np.array(geometry.inlier_matches)
             for pair_id, geometry in zip(pair_ids, geometries, strict=True)
-            if len(geometry.inlier_matches)
-            and geometry.config != pycolmap.TwoViewGeometryConfiguration.WATERMARK
+            if len(geometry.inlier_matches) and geometry.config != _WATERMARK
         }
 
-    def map_globally(self, **options: object) -> list[pycolmap.Reconstruction]:
-        """The models of GLOMAP (Pan et al., 2024), the largest first."""
-        # Calibration rewrites the cameras and the pairs, and marks those that it rejects for good.
+    def map_globally(self, **mapper: object) -> list[pycolmap.Reconstruction]:
+        """The models of GLOMAP (Pan et al., 2024), from `focals`, with these options for its mapper.
+
+        Focal lengths are not estimated from the fundamental matrices: an orbit, on which the optical axes
+        meet at one distance from all cameras, leaves them undetermined (Sturm, 1997).
+        """
+        # Calibration rewrites the pairs, and marks those that it rejects for good.
         calibrated = self.folder / "calibrated.db"
         shutil.copyfile(self.path, calibrated)
-        pycolmap.calibrate_view_graph(calibrated, {"random_seed": _SEED})
-        options = {"num_threads": thread_count(), "random_seed": _SEED, "mapper": options}
-        return _largest_first(
-            pycolmap.global_mapping(calibrated, self.folder, self.folder / "global", options)
+        with pycolmap.Database.open(calibrated) as database:
+            for camera in database.read_all_cameras():
+                camera.focal_length, camera.has_prior_focal_length = self.focals[camera.camera_id], True
+                database.update_camera(camera)
+        pycolmap.calibrate_view_graph(calibrated, pycolmap.ViewGraphCalibrationOptions(random_seed=_SEED))
+        options = pycolmap.GlobalPipelineOptions(num_threads=thread_count(), random_seed=_SEED, mapper=mapper)
+        return list(
+            pycolmap.global_mapping(calibrated, self.folder, self.folder / "global", options).values()
         )
 
     def map_incrementally(self) -> list[pycolmap.Reconstruction]:
-        """The models of COLMAP's incremental mapper, the largest first."""
-        options = {
-            "num_threads": thread_count(),
-            "random_seed": _SEED,
-            "min_model_size": 3,
-            "extract_colors": False,
-        }
-        return _largest_first(
-            pycolmap.incremental_mapping(self.path, self.folder, self.folder / "incremental", options)
+        """The models of COLMAP's incremental mapper."""
+        options = pycolmap.IncrementalPipelineOptions(
+            num_threads=thread_count(), random_seed=_SEED, min_model_size=MIN_IMAGES, extract_colors=False
         )
+        output = self.folder / "incremental"
+        return list(pycolmap.incremental_mapping(self.path, self.folder, output, options).values())
 
 
 def _write_camera(database: pycolmap.Database, camera_id: int, lens: Lens, size: tuple[int, int]) -> int:
@@ -108,7 +114,3 @@ def _write_camera(database: pycolmap.Database, camera_id: int, lens: Lens, size:
 def _to_pair(pair_id: int) -> Pair:
     first, second = pycolmap.pair_id_to_image_pair(pair_id)
     return first - 1, second - 1
-
-
-def _largest_first(models: dict[int, pycolmap.Reconstruction]) -> list[pycolmap.Reconstruction]:
-    return sorted(models.values(), key=lambda model: -model.num_reg_images())

@@ -6,24 +6,26 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-import pycolmap
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError, join_truncated
 from renderkit.reconstruct.poses.features import Features
 from renderkit.reconstruct.poses.footage import MIN_IMAGES, Footage
 from renderkit.reconstruct.poses.pairs import Pair
+from renderkit.reconstruct.poses.parallax import parallax, rotation_residual
+from renderkit.reconstruct.poses.sfm import Models
 
 # The median image's blur, as `Features` has it. Sharp phone footage has 0.002.
-_NOTICEABLE_BLUR, _MAX_BLUR = 0.004, 0.007
+_NOTICEABLE_BLUR, _MAX_BLUR = 0.004, 0.0055
 # A median image with less contrast, or with fewer features, is bare.
 _MIN_CONTRAST, _FEW_FEATURES, _MIN_FEATURES = 0.08, 150, 20
 # In degrees. Depth is uncertain below the first, and unknown below the second.
-_LOW_PARALLAX, _MIN_PARALLAX = 6.0, 3.0
-# The quantile of the points' triangulation angles that counts, so that a far background does not.
-_PARALLAX_QUANTILE, _SAMPLED_POINTS = 0.8, 2000
+_LOW_PARALLAX, _MIN_PARALLAX = 5.0, 3.0
+# In longer sides of the image: under this, a turn on the spot explains the matches.
+_MIN_ROTATION_RESIDUAL = 0.01
 # The fractions of the images that must be placed, and that make a second scene.
 _MIN_PLACED, _SECOND_SCENE = 0.5, 0.2
+_MIN_TRIANGULATED = 0.4
 _LISTED_RANGES = 4
 
 _MOVE = (
@@ -31,6 +33,7 @@ _MOVE = (
 )
 _STEADY = "Move more slowly, add light or shorten the exposure, wipe the lens, and tap the subject to focus"
 _TEXTURE = "Step back until things with detail are in every view, or lay out some, such as newspaper"
+_STILL = "Keep the subject, its background and the zoom fixed, and move only the camera"
 _OVERLAP = (
     "Shoot a still scene in one slow walk around it, so that each view shares two thirds with the one before"
 )
@@ -48,16 +51,19 @@ class Diagnosis:
     def check_images(self) -> None:
         if (count := len(self.features)) < MIN_IMAGES:
             raise self._error(f"it has only {count} frame(s)", _OVERLAP)
-        if self._blur > _MAX_BLUR or self._median_features < _MIN_FEATURES:
-            raise self._image_error() or AssertionError
+        is_hopeless = self._blur > _MAX_BLUR or self._median_features < _MIN_FEATURES
+        if is_hopeless and (error := self._image_error()):
+            raise error
 
     def check_matches(self, inliers: Mapping[Pair, NDArray[np.uint32]]) -> None:
         if not inliers:
             raise self._image_error() or self._error(f"no two {self._noun} show the same things", _OVERLAP)
+        if rotation_residual(self.features, inliers) < _MIN_ROTATION_RESIDUAL:
+            raise self._image_error() or self._error("the camera stayed in one spot", _MOVE)
 
-    def check_models(self, models: Sequence[pycolmap.Reconstruction]) -> None:
+    def check_models(self, result: Models) -> None:
         """Also warns of the images that are left out, and of what will make the splat worse."""
-        count = len(self.features)
+        count, models = len(self.features), result.models
         placed, second, *_ = [{image_id - 1 for image_id in model.reg_image_ids()} for model in models] + [
             set()
         ] * 2
@@ -76,6 +82,8 @@ class Diagnosis:
         if len(placed) < max(_MIN_PLACED * count, MIN_IMAGES):
             problem = f"only {len(placed):,} of {count:,} {self._noun} fit together"
             raise self._image_error() or self._error(problem, _OVERLAP)
+        if result.triangulated < _MIN_TRIANGULATED:
+            raise self._image_error() or self._error("most of its matches fit no rigid scene", _STILL)
         if unplaced := set(range(count)) - placed:
             which = self._ranges(unplaced)
             self._warn(f"{len(unplaced):,} {self._noun} could not be placed, and are left out: {which}")
@@ -118,14 +126,3 @@ class Diagnosis:
 
     def _warn(self, problem: str) -> None:
         warnings.warn(f"{self.footage.path}: {problem}", stacklevel=3)
-
-
-def parallax(model: pycolmap.Reconstruction) -> float:
-    """The widest angle, in degrees, between the rays that see a point, for the nearer points of a model."""
-    centers = {image_id: model.image(image_id).projection_center() for image_id in model.reg_image_ids()}
-    ids, cosines = sorted(model.point3D_ids()), []
-    for point in map(model.point3D, ids[:: len(ids) // _SAMPLED_POINTS + 1]):
-        rays = point.xyz - np.array([centers[seen.image_id] for seen in point.track.elements])
-        rays /= np.linalg.norm(rays, axis=1, keepdims=True)
-        cosines.append((rays @ rays.T).min())
-    return float(np.quantile(np.degrees(np.arccos(np.clip(cosines, -1, 1))), _PARALLAX_QUANTILE))

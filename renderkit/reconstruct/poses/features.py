@@ -21,8 +21,8 @@ FEATURE_SIDE = 1600
 _MAX_FEATURES = 4096
 # A third of COLMAP's threshold, for the faint texture of floors and walls.
 _PEAK_THRESHOLD = 0.002
-# A photo with fewer features is searched again at twice its size, if it is no larger than this.
-_ENOUGH_FEATURES, _MAX_UPSAMPLED_SIDE = 2000, 1400
+# A photo up to this size is searched at twice its size. A larger one only if it has few features otherwise.
+_SMALL_SIDE, _FEW_FEATURES = 600, 300
 
 _BLUR_SIDE, _DENOISE_SIGMA, _REBLUR_SIGMA = 640, 1.0, 3.0
 _EDGE_FRACTION, _MIN_SLOPE_GAIN = 0.001, 0.01
@@ -64,8 +64,9 @@ def _start_process() -> None:
 def _extract(posed_image: PosedImage) -> Features:
     photo = read_photo(posed_image, FEATURE_SIDE)
     gray = Image.fromarray(photo.pixels[..., :3]).convert("L")
-    keypoints, descriptors = _sift(gray, first_octave=0)
-    if len(keypoints) < _ENOUGH_FEATURES and max(gray.size) <= _MAX_UPSAMPLED_SIDE:
+    is_small = max(gray.size) <= _SMALL_SIDE
+    keypoints, descriptors = _sift(gray, first_octave=-1 if is_small else 0)
+    if len(keypoints) < _FEW_FEATURES and not is_small:
         keypoints, descriptors = _sift(gray, first_octave=-1)
     x, y = keypoints[:, :2].astype(int).clip(0, np.subtract(gray.size, 1)).T
     keep = np.ones(len(x), bool) if photo.mask is None else photo.mask[y, x] > 127
@@ -101,7 +102,7 @@ def measure_edges(gray: Image.Image) -> tuple[float, float]:
     if min(gray.size) < 3:
         return 0, 0
     # The first blur, which is taken off again below, keeps noise from passing for sharp edges.
-    once = _gaussian_blur(np.asarray(gray, np.float32) / 255, _DENOISE_SIGMA)
+    once = _gaussian_blur(np.divide(gray, 255, dtype=np.float32), _DENOISE_SIGMA)
     slopes, softer = _edge_slopes(once), _edge_slopes(_gaussian_blur(once, _REBLUR_SIGMA))
     variances = _REBLUR_SIGMA**2 / np.maximum((slopes / (softer + 1e-9)) ** 2 - 1, _MIN_SLOPE_GAIN)
     blur = np.sqrt(np.maximum(variances - _DENOISE_SIGMA**2, 0)).max() / _BLUR_SIDE

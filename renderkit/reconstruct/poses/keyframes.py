@@ -13,15 +13,15 @@ from PIL import Image
 from renderkit.io.threads import background_pool, thread_count
 from renderkit.io.video_reader import read_frames
 
-# The default count: one for each 4% of the image that the motion covers, within these bounds.
-_MOTION_PER_KEYFRAME, _MIN_KEYFRAMES, _MAX_KEYFRAMES = 0.04, 48, 300
+# The default count: one for each 6% of the image that the motion covers, within these bounds.
+_MOTION_PER_KEYFRAME, _MIN_KEYFRAMES, _MAX_KEYFRAMES = 0.06, 48, 300
 # Sharpness is measured at this size, and motion at a tenth of it, where a frame moves under two pixels.
 _SHARPNESS_SIDE, _MOTION_SIDE = 640, 64
 # A cut or a flash counts as this much motion, and a still frame as this fraction of the mean.
 _MAX_MOTION, _MIN_RELATIVE_MOTION = 0.04, 0.1
 # At the ends of its window a frame must be this much sharper than the one in the middle to be chosen.
 _EDGE_PENALTY = 0.3
-_JPEG = {"quality": 95, "subsampling": "4:4:4"}
+_JPEG_QUALITY = 95
 
 
 def extract_keyframes(
@@ -37,7 +37,7 @@ def extract_keyframes(
         for number, frame in enumerate(read_frames(video)):
             if number in chosen:
                 times[path := folder / f"{number:06}.jpg"] = frame.seconds
-                submit(partial(frame.image().save, path, **_JPEG))
+                submit(partial(frame.image().save, path, quality=_JPEG_QUALITY, subsampling="4:4:4"))
                 progress((1 + len(times) / len(chosen)) / 2)
     return times
 
@@ -72,7 +72,7 @@ def _measure(
             Image.fromarray(gray).resize((_MOTION_SIDE, _MOTION_SIDE), Image.Resampling.BOX)
         )
         thumbnail = thumbnail - thumbnail.mean()  # a change of exposure is no motion
-        motion.append(0 if previous is None else _normal_flow(previous, thumbnail))
+        motion.append(0.0 if previous is None else _normal_flow(previous, thumbnail))
         previous = thumbnail
         progress(frame.fraction)
     return np.array(sharpness, np.float64), np.array(motion, np.float64)

@@ -17,13 +17,15 @@ from renderkit.io.files import utf8_name
 from renderkit.io.images.reader import read_image_size
 from renderkit.io.threads import thread_count
 from renderkit.reconstruct.poses.database import Database
-from renderkit.reconstruct.poses.diagnosis import Diagnosis, parallax
+from renderkit.reconstruct.poses.diagnosis import Diagnosis
 from renderkit.reconstruct.poses.features import Features, extract_features
 from renderkit.reconstruct.poses.folder import IMAGES, MASKS, MODEL
 from renderkit.reconstruct.poses.footage import Footage
+from renderkit.reconstruct.poses.intrinsics import refine_intrinsics
 from renderkit.reconstruct.poses.keyframes import extract_keyframes
 from renderkit.reconstruct.poses.lenses import Lens, read_lens
 from renderkit.reconstruct.poses.pairs import image_similarities
+from renderkit.reconstruct.poses.parallax import parallax
 from renderkit.reconstruct.poses.sfm import map_images, match_images
 from renderkit.reconstruct.poses.stages import Stages
 from renderkit.reconstruct.poses.worker import Progress
@@ -55,11 +57,11 @@ def make_capture(footage: Footage, folder: Path, progress: Progress) -> dict[str
         similarities = image_similarities([found.descriptors for found in features])
         match_images(database, similarities, footage.is_video, stages)
         diagnosis.check_matches(database.inliers())
-        mapper, models = map_images(database, len(images), stages)
-        diagnosis.check_models(models)
+        result = map_images(database, len(images), stages)
+        diagnosis.check_models(result)
 
-        stages.begin("writing")
-        model = models[0]
+        stages.begin("intrinsics")
+        model = refine_intrinsics(result.models[0])
         placed = [images[image_id - 1] for image_id in model.reg_image_ids()]
         _finish_model(model, images, features)
         (work / MODEL).mkdir(parents=True)
@@ -77,7 +79,7 @@ def make_capture(footage: Footage, folder: Path, progress: Progress) -> dict[str
         "reprojection_error": model.compute_mean_reprojection_error(),
         "parallax": parallax(model),
         "pairs": len(database.tried),
-        "mapper": mapper,
+        "mapper": result.mapper,
         "seconds": time.perf_counter() - began,
     }
 

@@ -13,8 +13,8 @@ _STAGES = {
     "draft": ("mapping a draft", 0.6, 0.65),
     "loops": ("matching similar views", 0.65, 0.8),
     "global": ("global mapping", 0.8, 0.9),
-    "incremental": ("incremental mapping", 0.9, 0.98),
-    "writing": ("writing the capture", 0.98, 1.0),
+    "incremental": ("incremental mapping", 0.9, 0.95),
+    "intrinsics": ("refining the lens", 0.95, 1.0),
 }
 
 

@@ -1,4 +1,4 @@
-"""The checks of a fit or an evaluation that come before any work, and posing its target. Nothing here imports torch."""
+"""What comes before a fit or an evaluation: its checks, and posing its target. Nothing here imports torch."""
 
 import os
 from dataclasses import dataclass
@@ -83,9 +83,8 @@ def check_fit(
         folder.check_usable([TIMELAPSE] * video_is_result, resume=resume, overwrite=overwrite)
     if folder and footage:
         folder.check_spares([footage])
-    return FitPaths(
-        folder, video, image, footage, init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None
-    )
+    init = init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None
+    return FitPaths(folder, video, image, footage, init)
 
 
 def pose_target(paths: FitPaths, run: Path, progress: Progress | None = None) -> dict[str, Any] | None:
@@ -106,9 +105,7 @@ def posed_capture(model: Path, capture: Path) -> Path:
         return capture
     if found := find_capture(find_footage(capture), [StoredRun(model).path]):
         return found
-    raise InputError(
-        f"{capture}: has no camera poses, and {model} is not a run that posed it; name a capture"
-    )
+    raise InputError(f"{capture}: has no camera poses, and {model} is not a run that posed it")
 
 
 def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:
