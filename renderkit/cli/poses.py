@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from renderkit.cli.console import open_console
-from renderkit.cli.options import DebugOption, JsonOption, QuietOption, path_argument, path_option
+from renderkit.cli.options import DebugOption, IgnoredDeviceOption, JsonOption, QuietOption, path_argument, path_option
 
 EXAMPLES = ["renderkit poses clip.mp4 -o scan", "renderkit poses photos/ -o scan"]
 
@@ -25,6 +25,7 @@ def poses(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace a capture that this command wrote.")
     ] = False,
+    device: IgnoredDeviceOption = "auto",
     as_json: JsonOption = False,
     quiet: QuietOption = False,
     debug: DebugOption = False,

@@ -1,4 +1,4 @@
-"""Files in and out, as NumPy arrays and plain data. Nothing here imports torch."""
+"""Files in and out, as NumPy arrays and plain data. Only writing a SOG imports torch."""
 
 from typing import Literal
 

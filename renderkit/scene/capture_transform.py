@@ -13,7 +13,7 @@ from pydantic import FiniteFloat, TypeAdapter
 from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io.clouds import CLOUD_SUFFIXES
-from renderkit.io.splats import SPLAT_SUFFIXES
+from renderkit.io.splats import is_splat_path
 from renderkit.io.tensors import read_tensors
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.schema3d import Object3DSpec
@@ -40,7 +40,7 @@ def read_to_capture(source: SceneSource, specs: Mapping[str, ObjectSpec]) -> Sim
         if not spec.can_open(path):
             if to_capture := _from_model(path):
                 return to_capture
-        elif path.suffix.lower() in (*SPLAT_SUFFIXES, *CLOUD_SUFFIXES) and not (
+        elif (is_splat_path(path) or path.suffix.lower() in CLOUD_SUFFIXES) and not (
             source.spec.objects[name].model_fields_set & {"up", "transform"}
         ):
             return replace(Similarity.upright(spec.up).inverse(), translation=_splats_origin(path))

@@ -158,7 +158,8 @@ class Scene(nn.Module):
 
         Args:
             path: a model (.safetensors); a scene (.yaml), whose arrays go in a model of the same name beside
-                it; splats (.ply, .compressed.ply, .splat, .spz); or a point cloud (.ply, .xyz, .csv).
+                it; splats (.ply, .compressed.ply, .splat, .spz, .sog, .glb); a web page (.html); or a point
+                cloud (.ply, .xyz, .csv).
             frame: `capture` writes splats in the coordinates of the scene's capture, and not upright.
             overwrite: whether to replace any file, and not only an earlier save that is unchanged.
 

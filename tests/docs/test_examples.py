@@ -23,9 +23,10 @@ from PIL import Image
 
 import renderkit
 from renderkit.cli import main
-from tests.captures import write_capture
+from tests.captures import write_capture, write_photo
 from tests.cloud_scenes import sphere_points
 from tests.docs.pages import BLOCK, PAGES, ROOT, read_page
+from tests.footage import orbit, render_frames, write_video
 from tests.sample_images import photo
 
 TIMEOUT_SECONDS = 900
@@ -42,6 +43,11 @@ def sample_files(tmp_path_factory):
     for seed, name in enumerate(["photo.png", "photo.jpg", "photos/a.jpg", "photos/b.jpg"]):
         Image.fromarray((255 * photo(48, 32, seed)).astype(np.uint8)).save(folder / name)
     write_capture(folder / "scan")
+    pytest.importorskip("pycolmap")
+    frames = render_frames(orbit(10, 60))
+    write_video(folder / "clip.mp4", frames)
+    for index, frame in enumerate(frames):
+        write_photo(folder / f"shots/{index}.png", frame / 255)
 
     (folder / "dust.yaml").write_text("objects: {a: {type: gaussians3d, random: {count: 100}}}")
     for name in ("scan.ply", "statue.ply"):

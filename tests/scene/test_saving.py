@@ -211,8 +211,7 @@ def test_only_an_unchanged_earlier_save_is_replaced(make, cwd, suffix):
     make().save(path)
     make(random={"count": 7}).save(path)
     assert renderkit.load(path).state_dict().popitem()[1].shape[0] == 7
-    # A SOG ends with its mark, and the checksum leaves out the four bytes after that.
-    path.write_bytes(edited := path.read_bytes() + b"\n" * (5 if suffix == ".sog" else 1))
+    path.write_bytes(edited := path.read_bytes() + b"\n")
     with pytest.raises(ValueError, match="is not an earlier save; pass overwrite=True"):
         make().save(path)
     assert path.read_bytes() == edited

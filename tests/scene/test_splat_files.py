@@ -129,7 +129,7 @@ def test_sog_and_gltf_open_as_a_ply_does(cli, cwd, containers, name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["a.sog", "a.glb"])
+@pytest.mark.parametrize("name", CONTAINERS)
 def test_sog_and_gltf_are_scored_and_fitted_in_the_captures_coordinates(cli, containers, name):
     write_capture()
     assert renderkit.evaluate(name, "capture", device="cpu")["psnr"] > 35

@@ -109,7 +109,8 @@ def _warn_of_coarse_positions(splats: Splats, log_ranges: Float64Array, source: 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
     files = encode_sog(splats, options.device, path)
     with atomic_write(path, policy) as temporary, zipfile.ZipFile(temporary, "w") as archive:
-        archive.comment = (policy.mark or "").encode()
+        # The mark's checksum leaves out the four bytes after it, so they must not be past the end.
+        archive.comment = f"{policy.mark}    ".encode() if policy.mark else b""
         for name, data in files.items():
             member = zipfile.ZipInfo(name)  # with a fixed date, so that a file repeats bit for bit
             member.external_attr = 0o644 << 16

@@ -46,7 +46,7 @@ class Gaussians3DSpec(Object3DSpec):
 
     type: Literal["gaussians3d"]
     file: str | None = None
-    """A .ply, .splat, .spz or model file, relative to the scene. Keys given here override the file's."""
+    """A splat file or a model file, relative to the scene. Keys given here override the file's."""
     spz_axes: SpzAxes = DEFAULT_SPZ_AXES
     """The axis convention of an .spz file: `rub` (right, up, back) as its format says, or `rdf` as in a PLY.
     Try `rdf` if one is upside down. Default: what the file says, or `rub`."""

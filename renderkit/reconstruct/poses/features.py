@@ -102,7 +102,7 @@ def measure_edges(gray: Image.Image) -> tuple[float, float]:
     if min(gray.size) < 3:
         return 0, 0
     # The first blur, which is taken off again below, keeps noise from passing for sharp edges.
-    once = _gaussian_blur(np.divide(gray, 255, dtype=np.float32), _DENOISE_SIGMA)
+    once = _gaussian_blur(np.divide(np.asarray(gray), 255, dtype=np.float32), _DENOISE_SIGMA)
     slopes, softer = _edge_slopes(once), _edge_slopes(_gaussian_blur(once, _REBLUR_SIGMA))
     variances = _REBLUR_SIGMA**2 / np.maximum((slopes / (softer + 1e-9)) ** 2 - 1, _MIN_SLOPE_GAIN)
     blur = np.sqrt(np.maximum(variances - _DENOISE_SIGMA**2, 0)).max() / _BLUR_SIDE
