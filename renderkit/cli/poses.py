@@ -6,7 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from renderkit.cli.console import open_console
-from renderkit.cli.options import DebugOption, IgnoredDeviceOption, JsonOption, QuietOption, path_argument, path_option
+from renderkit.cli.options import (
+    DebugOption,
+    IgnoredDeviceOption,
+    JsonOption,
+    QuietOption,
+    path_argument,
+    path_option,
+)
 
 EXAMPLES = ["renderkit poses clip.mp4 -o scan", "renderkit poses photos/ -o scan"]
 

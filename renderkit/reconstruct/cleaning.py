@@ -1,8 +1,8 @@
 """`convert --clean`: finds invisible splats, floaters, needles and smears.
 
 Size alone does not tell a smear: walls, floors and the sky are made of large splats, and would get holes.
-So with cameras, a large splat goes only if it hides finer ones from beside the cameras' path, and if the views
-on that path barely need it.
+So with cameras, a large splat goes only if it hides finer ones from beside the cameras' path, and if the
+views on that path barely need it.
 """
 
 from bisect import bisect_left
@@ -35,8 +35,8 @@ _MIN_HIDING = 0.5
 
 # A splat is large from this quantile of the angles that they span from their nearest camera.
 _LARGE_QUANTILE = 0.9
-# Novel views are this far behind a photo's camera, and then this far aside, in the fit's units. Those that are
-# near the path stand for the next photo, and those that are off it for a person who looks around.
+# Novel views are this far behind a photo's camera, and then this far aside, in the fit's units. Those that
+# are near the path stand for the next photo, and those that are off it for a person who looks around.
 _NEAR_PATH, _OFF_PATH = (0.1, 0.1), (0.4, 0.6)
 _NOVEL_VIEWS, _OFF_PATH_SIDE, _OFF_PATH_FOCAL = 48, 256, 140.0
 # Removing a smear changes the views off the path by this many times the squared error on and near it.
@@ -94,9 +94,12 @@ def _camera_floaters(gaussians: Gaussians, views: Views, seen: Contribution, vis
         return torch.zeros_like(visible)
     limits = _CLEARANCE_FRACTION * ops.knn(common, centers, _CLEARANCE_RANK)[1][:, -1]
     distances = (gaussians.means - centers[seen.best_view]).norm(dim=1)
-    mask = visible & is_rare & (distances < limits[seen.best_view])
+    mask: Tensor = visible & is_rare & (distances < limits[seen.best_view])
     if cameras := [views.cameras[index] for index in seen.best_view[mask].unique().tolist()]:
-        mask &= replace(views, cameras=cameras, stage="finding floaters").occlusion(gaussians, ~mask).fraction > _MIN_HIDING
+        mask &= (
+            replace(views, cameras=cameras, stage="finding floaters").occlusion(gaussians, ~mask).fraction
+            > _MIN_HIDING
+        )
     if mask.any():  # the far side of a floater is hidden from its camera, and may be seen by many others
         nearest, gaps = (column[:, 0] for column in ops.knn(gaussians.means[mask], gaussians.means, 1))
         cameras_of = seen.best_view[mask][nearest]
@@ -135,7 +138,9 @@ def _harmless_prefix(gaussians: Gaussians, rows: Tensor, views: Views) -> Tensor
 
     def is_harmful(count: int) -> bool:
         pruned = gaussians._replace(opacities=gaussians.opacities.index_fill(0, rows[:count], 0))
-        errors = [(new - old).square().mean() for new, old in zip(views.images(pruned), originals, strict=True)]
+        errors = [
+            (new - old).square().mean() for new, old in zip(views.images(pruned), originals, strict=True)
+        ]
         return torch.stack(errors).mean().item() > 10 ** (-_MIN_PSNR / 10)
 
     counts = sorted({round(len(rows) * (step / _SEARCH_STEPS) ** 2) for step in range(_SEARCH_STEPS + 1)})

@@ -108,13 +108,18 @@ class Views:
             yield (color + (1 - alpha[..., None]) * view.background).clamp(0, 1)
 
     def _sample(self, gaussians: Gaussians) -> Iterator["_SampledView"]:
-        new, max_pixels = gaussians.means.new_tensor, max(_MAX_PIXELS, _PIXELS_PER_SPLAT * len(gaussians.means))
+        new, max_pixels = (
+            gaussians.means.new_tensor,
+            max(_MAX_PIXELS, _PIXELS_PER_SPLAT * len(gaussians.means)),
+        )
         generator = torch.Generator(gaussians.means.device).manual_seed(0)
         for index, photo in enumerate(self.cameras):
             self.progress(index / len(self.cameras), self.stage)
             zoom = min(math.sqrt(max_pixels / math.prod(photo.size)), 1)
             width, height = (math.ceil(zoom * side) for side in photo.size)
-            camera = Camera(new(photo.viewmat), new(photo.K * [[zoom], [zoom], [1]]), width, height, photo.model)
+            camera = Camera(
+                new(photo.viewmat), new(photo.K * [[zoom], [zoom], [1]]), width, height, photo.model
+            )
             blur = gaussians.blur * zoom**2  # so that the pixels are samples of the photo's own image
             yield _SampledView(camera, _NEAR * photo.unit, blur, new(self.background), generator)
 

@@ -46,13 +46,15 @@ class Neighborhoods:
         """A mask of the isolated splats. A sky is sparse too, but it is far away and its discs overlap."""
         spacings = self.spacings
         remoteness = (self.radii / quantile(self.radii)).nan_to_num(1, 1).clamp(min=1)
-        is_sparse = spacings > _SPARSE_SPACING * quantile(spacings / remoteness) * remoteness
+        is_sparse: Tensor = spacings > _SPARSE_SPACING * quantile(spacings / remoteness) * remoteness
         is_sparse &= spacings > _SPARSE_SIGMAS * self.sigmas.maximum(self.local_sigmas)
-        is_outlier = spacings > (_OUTLIER_SPACING * self.local_spacings).maximum(_OUTLIER_SIGMAS * self.sigmas)
+        is_outlier = spacings > (_OUTLIER_SPACING * self.local_spacings).maximum(
+            _OUTLIER_SIGMAS * self.sigmas
+        )
         return (is_sparse | is_outlier) & (len(spacings) >= _MIN_COUNT)
 
     def protruding(self) -> Tensor:
-        """A mask of the splats that reach far out of their neighbours. One along an edge or a wall does not."""
+        """A mask of the splats that reach far out of their neighbours, unlike one along an edge or a wall."""
         means, quats, scales, *_ = self.gaussians
         mask = (self.sigmas > _LONG_SPACINGS * self.local_spacings) & (self.local_spacings > 0)
         mask &= len(means) >= _MIN_COUNT
@@ -72,5 +74,7 @@ class Neighborhoods:
         """
         areas = self.gaussians.scales.double().topk(2).values.prod(1)
         inner = quantile(self.radii, _CAMERA_QUANTILE)
-        distances = self.radii.hypot(inner).double() * self.local_spacings.maximum(self.local_sigmas / 100)
+        distances: Tensor = self.radii.hypot(inner).double() * self.local_spacings.maximum(
+            self.local_sigmas / 100
+        )
         return self.gaussians.opacities.square() * areas / distances.clamp(min=torch.finfo(areas.dtype).tiny)

@@ -61,13 +61,19 @@ class _Pruner:
     """Prunes one input: by its run's training views if it has those, and else by neighbours."""
 
     def __init__(
-        self, item: SplatInput, selection: Selection, device: torch.device, progress: Callable[[float, str], None]
+        self,
+        item: SplatInput,
+        selection: Selection,
+        device: torch.device,
+        progress: Callable[[float, str], None],
     ) -> None:
         self.item, self.selection, self.device, self.progress = item, selection, device, progress
         self.views: Views | None = None
         source, scene = item.source.scene, item.scene
         if source and scene and (cameras := [c for c in read_run_cameras(source, scene) if not c.held_out]):
-            cameras = [c._replace(viewmat=transform_viewmat(c.viewmat, TO_FILE_UP.inverse())) for c in cameras]
+            cameras = [
+                c._replace(viewmat=transform_viewmat(c.viewmat, TO_FILE_UP.inverse())) for c in cameras
+            ]
             background = np.broadcast_to(get_background(scene) or _GRAY, 3).tolist()
             self.views = Views(cameras, background, progress)
 
@@ -96,16 +102,20 @@ class _Pruner:
         kept = torch.arange(total if count else 0, device=self.device)
         if 0 < count < total:
             gaussians = self._upload(rows)
-            rounds = min(math.ceil(math.log(count / total, _ROUND_FRACTION)), _MAX_ROUNDS) if self.views else 1
+            rounds = (
+                min(math.ceil(math.log(count / total, _ROUND_FRACTION)), _MAX_ROUNDS) if self.views else 1
+            )
             self.progress(0, "ranking")
             kept = Neighborhoods(gaussians).importance().argsort(descending=True, stable=True)
             for index in range(1, rounds + 1):
                 stage = f"ranking, round {index} of {rounds}"
                 if seen := self.views and self._contribution(select_rows(gaussians, kept), stage):
-                    # Error alone would drop all of the splats that stand in for each other. Ties keep their order.
+                    # Error alone would drop all the splats that stand in for each other.
                     kept = kept[(seen.pixels.double() * seen.error).argsort(descending=True, stable=True)]
                 kept = kept[: round(total * (count / total) ** (index / rounds))]
-        self._drop("count", rows, torch.ones(total, dtype=torch.bool, device=self.device).index_fill(0, kept, False))
+        self._drop(
+            "count", rows, torch.ones(total, dtype=torch.bool, device=self.device).index_fill(0, kept, False)
+        )
 
     @staticmethod
     def _opaque_count(gaussians: Gaussians) -> int:

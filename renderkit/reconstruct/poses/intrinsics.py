@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import numpy as np
 import pycolmap
 
 from renderkit.io.threads import thread_count
@@ -25,10 +24,8 @@ def refine_intrinsics(model: pycolmap.Reconstruction) -> pycolmap.Reconstruction
     cameras = [refined.camera(camera_id) for camera_id in counts]
     for camera in cameras:
         focal, cx, cy, k1 = camera.params
-        camera.model, camera.params = (
-            pycolmap.CameraModelId.OPENCV,
-            np.array([focal, focal, cx, cy, k1, 0, 0, 0]),
-        )
+        camera.model = pycolmap.CameraModelId.OPENCV
+        camera.params = [focal, focal, cx, cy, k1, 0, 0, 0]
     options = pycolmap.BundleAdjustmentOptions(refine_principal_point=True, print_summary=False)
     options.ceres.loss_function_type = pycolmap.LossFunctionType.HUBER  # as in the global mapper
     options.ceres.solver_options.max_num_iterations = _ITERATIONS
