@@ -16,7 +16,7 @@ from renderkit import ops
 from renderkit.geometry.camera_math import camera_axes, camera_position, look_along, normalize
 from renderkit.ops.gaussians3d import Gaussians
 from renderkit.reconstruct.contribution import Contribution, Views, with_mask
-from renderkit.reconstruct.neighborhoods import Neighborhoods, quantile
+from renderkit.reconstruct.neighborhoods import MIN_ARTIFACT_OPACITY, Neighborhoods, quantile
 from renderkit.reconstruct.run_cameras import RunCamera
 
 # The lowest opacity that is rendered, and the least sum of blend weights over all the views that counts.
@@ -96,15 +96,14 @@ def _camera_floaters(gaussians: Gaussians, views: Views, seen: Contribution, vis
     distances = (gaussians.means - centers[seen.best_view]).norm(dim=1)
     mask: Tensor = visible & is_rare & (distances < limits[seen.best_view])
     if cameras := [views.cameras[index] for index in seen.best_view[mask].unique().tolist()]:
-        mask &= (
-            replace(views, cameras=cameras, stage="finding floaters").occlusion(gaussians, ~mask).fraction
-            > _MIN_HIDING
-        )
-    if mask.any():  # the far side of a floater is hidden from its camera, and may be seen by many others
-        nearest, gaps = (column[:, 0] for column in ops.knn(gaussians.means[mask], gaussians.means, 1))
-        cameras_of = seen.best_view[mask][nearest]
+        own_views = replace(views, cameras=cameras, stage="finding floaters")
+        mask &= own_views.occlusion(gaussians, ~mask).fraction > _MIN_HIDING
+    opaque = mask & (gaussians.opacities >= MIN_ARTIFACT_OPACITY)
+    if opaque.any():  # the far side of a floater is hidden from its camera, and may be seen by many others
+        nearest, gaps = (column[:, 0] for column in ops.knn(gaussians.means[opaque], gaussians.means, 1))
+        cameras_of = seen.best_view[opaque][nearest]
         is_near = (gaussians.means - centers[cameras_of]).norm(dim=1) < limits[cameras_of]
-        mask |= is_near & (gaps < _TOUCHING_SIGMAS * gaussians.scales[mask].amax(1)[nearest])
+        mask |= is_near & (gaps < _TOUCHING_SIGMAS * gaussians.scales[opaque].amax(1)[nearest])
     return mask
 
 

@@ -23,6 +23,9 @@ _LONG_SPACINGS, _TIP_SIGMAS, _TIP_GAP, _TIP_NEIGHBORS = 6.0, 2.0, 0.4, 4
 # The cameras of a capture are taken to be around this quantile of the splats' distances from their median.
 _CAMERA_QUANTILE = 0.25
 
+MIN_ARTIFACT_OPACITY = 12 / 255
+"""Fainter large splats are how a fit models glare and changes of exposure, and they barely show as shapes."""
+
 
 def quantile(values: Tensor, fraction: float = 0.5) -> Tensor:
     """A quantile along the last axis. Torch's own has a size limit, and its median is not deterministic."""
@@ -55,9 +58,9 @@ class Neighborhoods:
 
     def protruding(self) -> Tensor:
         """A mask of the splats that reach far out of their neighbours, unlike one along an edge or a wall."""
-        means, quats, scales, *_ = self.gaussians
+        means, quats, scales, opacities, *_ = self.gaussians
         mask = (self.sigmas > _LONG_SPACINGS * self.local_spacings) & (self.local_spacings > 0)
-        mask &= len(means) >= _MIN_COUNT
+        mask &= (opacities >= MIN_ARTIFACT_OPACITY) & (len(means) >= _MIN_COUNT)
         rows = mask.nonzero()[:, 0]
         lengths = _TIP_SIGMAS * self.sigmas[rows]
         axes = quat_to_rotmat(quats[rows]).take_along_dim(scales[rows].argmax(1)[:, None, None], 2)[..., 0]
@@ -74,7 +77,6 @@ class Neighborhoods:
         """
         areas = self.gaussians.scales.double().topk(2).values.prod(1)
         inner = quantile(self.radii, _CAMERA_QUANTILE)
-        distances: Tensor = self.radii.hypot(inner).double() * self.local_spacings.maximum(
-            self.local_sigmas / 100
-        )
+        spacings = self.local_spacings.maximum(self.local_sigmas / 100)
+        distances: Tensor = self.radii.hypot(inner).double() * spacings
         return self.gaussians.opacities.square() * areas / distances.clamp(min=torch.finfo(areas.dtype).tiny)

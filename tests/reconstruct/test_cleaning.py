@@ -97,6 +97,17 @@ def test_a_run_loses_its_faults_and_keeps_its_sky_and_floor(cwd, device):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("has_cameras", [True, False])
+def test_faint_glare_that_the_photos_show_stays(cwd, has_cameras):
+    parts = good_parts() | {"glare": part([0, 0, 0.15], [0.4, 0.3, 0.3], 0.03, colors=[1, 1, 1])}
+    write_run(cwd / "run", parts)
+    if not has_cameras:
+        (cwd / "run/cameras.json").unlink()
+    renderkit.convert("run", "clean.ply", clean=True)
+    assert kept_fractions(parts, "clean.ply")["glare"] == 1
+
+
+@pytest.mark.slow
 def test_the_cameras_follow_an_object_that_the_scene_moves(cwd):
     write_run(
         cwd / "run", good_parts() | {"floater": part(clump(0.88 * run.POSITIONS[3], 0.004), 0.002, 0.5)}
