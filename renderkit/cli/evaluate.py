@@ -75,7 +75,8 @@ def eval(
     with open_console(as_json, quiet, debug) as console:
         from renderkit.scene.source import parse_overrides
         from renderkit.train.config import fit_overrides
-        from renderkit.train.run.preflight import check_eval, posed_capture
+        from renderkit.train.run.posing import posed_capture
+        from renderkit.train.run.preflight import check_eval
 
         flags = fit_overrides("--{}", holdout=holdout, max_side=max_side, refine=refine)
         capture = posed_capture(model, capture)

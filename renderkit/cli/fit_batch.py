@@ -18,7 +18,7 @@ from renderkit.ranks import Ranks
 from renderkit.scene.source import Overrides
 from renderkit.train.callbacks import check_tensorboard
 from renderkit.train.run.folder import CHECKPOINT, SUMMARY, RunFolder
-from renderkit.train.run.preflight import FitPaths, check_fit, pose_target
+from renderkit.train.run.preflight import FitPaths, check_fit
 
 if TYPE_CHECKING:
     import torch
@@ -58,8 +58,10 @@ def fit_batch(
     # One capture is trained by all the ranks. Any other targets are sharded among them.
     ranks = Ranks.from_env()
     group = ranks if len(runs) == 1 and runs[0].folder.of_capture else Ranks()
-    if group.world_size > 1 and (footage := runs[0].paths.footage):
-        raise InputError(f"{footage}: has no camera poses; for several GPUs, run `renderkit poses` first")
+    if group.world_size > 1 and (posing := runs[0].paths.posing):
+        raise InputError(
+            f"{posing.source}: has no camera poses; for several GPUs, run `renderkit poses` first"
+        )
     console.quiet |= not group.is_main
     own_runs = runs if group.world_size > 1 else ranks.shard(runs)
     # Each image is decoded while the one before it is fitted, and the first while torch is imported.
@@ -141,10 +143,9 @@ def _fit(
 
     target, folder, paths = run
     name, poses = target.name or str(target), None
-    if paths.footage:
+    if paths.posing:
         with show_progress(name, console.quiet) as report:
-            poses = pose_target(paths, folder.path, report)
-    if poses:
+            poses = paths.posing.run(folder.path, report)
         console.info(format_poses(poses))
     try:
         with show_progress(name, console.quiet) as report:

@@ -49,7 +49,7 @@ def poses(
 
 def format_poses(summary: dict[str, Any]) -> str:
     return (
-        f"{summary['output']}: placed {summary['placed']:,} of {summary['frames']:,} frames, with "
+        f"{summary['output']}: placed {summary['placed']:,} of {summary['frames']:,} images, with "
         f"{summary['points']:,} points and a reprojection error of {summary['reprojection_error']:.2f} px"
         + (" (posed earlier)" if summary["reused"] else f", in {summary['seconds']:.0f} s")
     )

@@ -31,6 +31,8 @@ MAX_INPUT_FRAMES = 200_000
 
 # FFmpeg would also take a playlist under a video's name, and open the files and URLs that it lists.
 _DEMUXERS = {"format_whitelist": "mov,matroska,avi,mpegts"}
+# A whole video's last frame ends within this fraction of the file's duration, which its audio may set.
+_MIN_DURATION_FRACTION, _MAX_FRAME_SECONDS = 0.9, 1.0
 # The code points of ITU-T H.273.
 _UNSPECIFIED, _BT2020 = 2, 9
 # Players take an untagged video for BT.709 if it is larger than PAL's 720x576, and else for BT.601.
@@ -125,9 +127,11 @@ def _decode(container: "InputContainer", path: Path) -> Iterator[Frame]:
             time = count / float(stream.guessed_rate or 30) if frame.pts is None else frame.time
             start = time if start is None else start
             yield Frame(path, frame, aspect, reformatter, time - start, position / size)
-    if not count:
+    if start is None:
         raise InputError(f"{path}: holds no frame that can be decoded")
     is_cut = any(entry.pos + entry.size > size for entry in stream.index_entries[-1:])
+    if stream.duration is None and container.duration:  # Matroska, whose index is at the end
+        is_cut |= time - start + _MAX_FRAME_SECONDS < _MIN_DURATION_FRACTION * container.duration / 1e6
     if is_cut or count < packets:
         warnings.warn(f"{path}: is damaged or cut short; {count:,} frames could be decoded", stacklevel=2)
 

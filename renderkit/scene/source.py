@@ -9,6 +9,7 @@ from typing import Any
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io import tensors
+from renderkit.io.captures.discovery import is_video_file
 from renderkit.io.captures.formats import is_capture
 from renderkit.io.document import Document, Keys, Node, parse_document, read_document
 from renderkit.io.files import require_file
@@ -109,8 +110,8 @@ def read_source(path: Path, overrides: Overrides | None = None) -> SceneSource:
         scene = {"objects": {FILE_OBJECT: {"type": file_type, "file": path.name}}}
         return source_from_document(Document(Node.from_data(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _read_head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
-        if path.suffix.lower() in IMAGE_SUFFIXES:
-            raise InputError(f"{path}: is not a scene{_FIT_HINT.format('image')}")
+        if (is_video := is_video_file(path)) or path.suffix.lower() in IMAGE_SUFFIXES:
+            raise InputError(f"{path}: is not a scene{_FIT_HINT.format('video' if is_video else 'image')}")
         raise InputError(
             f"{path}: is not a scene; expected a YAML file, a run folder, a model, splats, a point cloud or "
             f"a volume from numpy.save ({', '.join([tensors.SUFFIX, *_type_suffixes()])})"

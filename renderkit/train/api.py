@@ -19,7 +19,7 @@ from renderkit.train.callbacks import Callback, Progress, as_callbacks, check_te
 from renderkit.train.config import fit_overrides
 from renderkit.train.data import PathOrPixels
 from renderkit.train.losses import Loss, LossTerms, split_terms
-from renderkit.train.run.preflight import check_fit, pose_target
+from renderkit.train.run.preflight import check_fit
 from renderkit.train.runner import FitResult, run_fit
 from renderkit.train.start import Extensions
 from renderkit.train.strategies import check_strategy_instance
@@ -102,12 +102,15 @@ def fit(
     run = None if output is None else Path(output)
     paths = check_fit(image, nodes, run, timelapse=timelapse, resume=resume, overwrite=overwrite)
     chosen = choose_device(device)
-    with TemporaryDirectory() if paths.footage and not run else nullcontext(run or "") as folder:
+    with TemporaryDirectory() if paths.posing and not run else nullcontext(run or "") as folder:
+        poses = paths.posing.run(Path(folder), is_kept=bool(run)) if paths.posing else None
         result = run_fit(
             image, nodes, chosen, paths.folder,
             resume=resume, overwrite=overwrite, mask=mask_image, video=paths.video, extensions=extensions,
-            poses=pose_target(paths, Path(folder)),
+            poses=poses,
         )  # fmt: skip
+    if poses and not run:
+        result.summary["poses"]["output"] = None
     if result.summary["stopped"] == "interrupted":
         raise KeyboardInterrupt
     return result

@@ -91,7 +91,7 @@ def run_fit(
     """Runs a fit that `check_fit` has passed, and saves it, even if it is interrupted.
 
     `ranks` train a capture together, and the first of them writes the run. `read` decodes a target image.
-    `poses` is the summary of `pose_target`.
+    `poses` is the summary of `Posing.run`.
     """
     ranks, extensions = ranks or Ranks(), extensions or Extensions()
     stamp = folder.checkpoint_stamp() if folder and resume else None

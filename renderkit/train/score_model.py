@@ -19,7 +19,8 @@ from renderkit.scene.source import CAMERAS_FILE, SceneSource, overrides_from_val
 from renderkit.train.config import fit_overrides
 from renderkit.train.evaluate import Comparison, Evaluator
 from renderkit.train.run.folder import VIEW_SUFFIX
-from renderkit.train.run.preflight import check_eval, posed_capture
+from renderkit.train.run.posing import posed_capture
+from renderkit.train.run.preflight import check_eval
 from renderkit.train.run.results import scored_sources, stored_corrections, view_stems, warn_about_split
 from renderkit.train.run.stored import StoredRun
 from renderkit.train.setup import set_up_capture

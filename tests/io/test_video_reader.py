@@ -138,6 +138,15 @@ def test_a_cut_video_gives_what_is_left_with_a_warning(tmp_path):
         assert 5 < len(list(read_frames(tmp_path / "b.mp4"))) < 12
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_cut_matroska_file_is_known_by_its_duration(tmp_path):
+    path = write_video(tmp_path / "a.mkv", noise(40))
+    assert len(list(read_frames(path))) == 40
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.warns(UserWarning, match="damaged or cut short"):
+        assert 10 < len(list(read_frames(path))) < 25
+
+
 @pytest.mark.filterwarnings("ignore:.*damaged or cut short", "ignore:.*unknown colour space")
 @pytest.mark.parametrize("suffix", [".mp4", ".mkv"])
 def test_damage_is_an_input_error_or_is_skipped(tmp_path, suffix):

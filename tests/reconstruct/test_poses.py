@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -81,7 +82,7 @@ def test_a_video_gives_its_true_cameras_as_an_ordinary_capture(posed):
 def test_a_video_becomes_a_splat_and_a_page_in_two_commands(cli, clip):
     before = snapshot(clip.parent)
     outcome = cli("fit", clip, "--steps", 600)
-    assert outcome.code == 0 and "runs/clip/capture: placed 17 of 17 frames" in outcome.out
+    assert outcome.code == 0 and "runs/clip/capture: placed 17 of 17 images" in outcome.out
     summary = json.loads(Path("runs/clip/summary.json").read_text())
     assert summary["psnr"] > 24 and summary["poses"]["placed"] == 17
     assert cli("eval", "runs/clip", clip, "--json").json["psnr"] == pytest.approx(summary["psnr"], abs=0.01)
@@ -108,6 +109,78 @@ def test_later_fits_reuse_the_poses_and_lose_no_capture(cli, clip, posed):
     assert snapshot("runs/a/capture") == before
 
 
+def test_a_model_is_never_given_the_poses_of_other_footage(cli, cwd, clip, posed):
+    shutil.copytree(posed[0], "runs/scan")
+    shutil.copy(clip, "clip.mp4")
+    short = ("--steps", 2, "--count", 500)
+    score = cli("fit", "clip.mp4", *short, "--json").json["psnr"]
+    Path("clip.mp4").write_bytes(clip.read_bytes() + bytes(8))
+    before = snapshot(cwd)
+    for command, message in [
+        ("fit clip.mp4 --resume", "give --overwrite in place of --resume"),
+        ("fit clip.mp4 --init runs/clip -o runs/more", "name its own capture, runs/clip/capture"),
+        ("fit clip.mp4 --init runs/clip/splats.ply --overwrite", "name its own capture"),
+        ("eval runs/clip clip.mp4", "name its own capture"),
+        ("eval runs/scan clip.mp4", "such as RUN/capture"),
+    ]:
+        refused = cli(*command.split())
+        assert (refused.code, message in refused.err) == (2, True), refused.err
+    assert snapshot(cwd) == before
+    assert cli("eval", "runs/clip", "runs/clip/capture", "--json").json["psnr"] == pytest.approx(
+        score, abs=0.01
+    )
+    shutil.copy("runs/clip/splats.ply", "bare.ply")
+    assert "has no camera poses yet" in cli("fit", "clip.mp4", "--init", "bare.ply", "-o", "runs/b").err
+
+
+def test_init_brings_its_own_poses_to_a_run_that_has_others(cli, clip, posed):
+    for run in "ab":
+        shutil.copytree(posed[0], f"{run}/capture")
+    record = Path("b/capture/poses.json")
+    record.write_text(record.read_text().replace('"global"', '"incremental"'))
+    short = ("--steps", 2, "--count", 500, "--json")
+    assert cli("fit", clip, "-o", "a", *short).code == 0
+    for options in (["--init", "a"], ["--init", "a", "--overwrite"], ["--resume"]):
+        summary = cli("fit", clip, "-o", "b", *options, *short).json["poses"]
+        assert (summary["output"], summary["mapper"]) == ("b/capture-2", "global")
+
+
+def test_an_edited_capture_serves_its_own_run_and_no_other(cli, clip, posed):
+    for folder in ("runs/a/capture", "runs/z"):
+        shutil.copytree(posed[0], folder)
+    deleted = sorted(Path("runs/a/capture/images").iterdir())[3]
+    deleted.unlink()
+    short = ("--steps", 2, "--count", 500, "--json")
+    own = cli("fit", clip, "-o", "runs/a", *short)
+    assert own.json["poses"]["output"] == "runs/a/capture" and "1 of 17 photos are missing" in own.err
+    assert cli("eval", "runs/a", clip, "--json").json["psnr"] == pytest.approx(own.json["psnr"], abs=0.01)
+    assert cli("fit", clip, "-o", "runs/b", *short).json["poses"]["reused"]
+    assert Path("runs/b/capture/images", deleted.name).is_file()
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit ph -o ph", "ph: is among the photos"),
+        ("fit shoot -o shoot/images/run", "is among the photos"),
+        ("poses card -o scan", "name their folder, as in card/DCIM/100A"),
+        ("poses raw -o scan", "develop RAW files"),
+        ("poses raw/a.DNG -o scan", ".mp4, .mov"),
+        ("convert clip.mp4 a.html", "`renderkit fit` makes a run of this video"),
+        ("render clip.mp4", "`renderkit fit` makes a run of this video"),
+    ],
+)
+def test_a_slip_is_explained_before_any_posing(cli, cwd, command, message):
+    for folder in ("ph", "shoot/images", "card/DCIM/100A", "raw"):
+        Path(folder).mkdir(parents=True)
+        save_frames(folder, [] if folder == "raw" else np.zeros((3, 8, 8), np.uint8))
+    for name in ("raw/a.DNG", "clip.mp4"):
+        Path(name).write_bytes(bytes(20))
+    before, refused = snapshot(cwd), cli(*command.split())
+    assert (refused.code, message in refused.err) == (2, True), refused.err
+    assert snapshot(cwd) == before
+
+
 def test_a_capture_is_replaced_only_on_request_and_never_with_the_users_files(cli, clip, posed):
     shutil.copytree(posed[0], "scan")
     before, fewer = snapshot("scan"), ("poses", clip, "-o", "scan", "--frames", 9)
@@ -118,7 +191,7 @@ def test_a_capture_is_replaced_only_on_request_and_never_with_the_users_files(cl
     assert snapshot("scan") == before
     Path("scan/images/notes.txt").write_text("mine")
     assert "already holds images/notes.txt" in cli(*fewer, "--overwrite").err
-    Path("scan/images/notes.txt").unlink()
+    Path("scan/images/notes.txt").rename("scan/images/.DS_Store")
     assert (
         cli(*fewer, "--overwrite", "--json").json["placed"] == len(list(Path("scan/images").iterdir())) == 9
     )
@@ -225,7 +298,8 @@ def test_the_incremental_mapper_takes_over_when_the_global_one_fails(cwd):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_stopping_leaves_no_process_and_no_capture(cwd, clip, stop):
     command = [sys.executable, "-m", "renderkit", "poses", clip, "-o", "scan"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    with_sigint = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # which a background job ignores
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=with_sigint) as process:
         assert "choosing frames" in process.stderr.readline()
         worker = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
         process.send_signal(stop)

@@ -121,11 +121,11 @@ def test_without_its_extra_a_heic_names_the_command(cli, monkeypatch):
     assert outcome.code == 3 and "pip install 'renderkit[heic]'; or save it as a JPEG" in outcome.err
 
 
-def test_a_folder_of_heic_photos_is_told_that_it_needs_poses(cli, cwd):
+def test_a_folder_of_heic_photos_is_taken_for_footage_to_pose(cli, cwd):
     (cwd / "scan").mkdir()
     save_as_a_phone_would("scan/IMG_0001.HEIC")
     outcome = cli("fit", "scan")
-    assert outcome.code == 2 and "colmap" in outcome.err.lower()
+    assert outcome.code == 2 and "has 1 photo(s), too few for camera poses" in outcome.err
 
 
 def test_a_capture_takes_a_heic_unless_it_has_a_copy(cwd):

@@ -2,12 +2,13 @@
 
 import itertools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from renderkit.errors import InputError
 from renderkit.extras import require_optional
+from renderkit.io.writing import same_file
 from renderkit.reconstruct.poses import folder as files
 from renderkit.reconstruct.poses.footage import Footage, find_footage
 from renderkit.reconstruct.poses.worker import Progress, run_worker
@@ -42,28 +43,28 @@ def poses(
 
 
 def pose_for_run(
-    source: Path, run: Path, other_runs: Iterable[Path], progress: Progress | None
+    footage: Footage, run: Path, earlier: Path | None, progress: Progress | None
 ) -> dict[str, Any]:
-    """Gives a run its own capture of this source, and returns the summary.
+    """Gives a run its own capture of this footage, and returns the summary.
 
-    The poses are the run's, or a copy of those of one of the other runs or captures, or else new.
-    A capture of other footage is left as it is, as the run that is to be replaced still needs it.
+    That is the `earlier` capture if it lies in the run, or a copy of it, or with none a new one.
+    The run's other captures are left as they are, as the run that is to be replaced still needs its own.
     """
-    footage = find_footage(source)
-    if found := find_capture(footage, [run]):
-        return _make_capture(footage, found, False, progress)
+    if earlier and same_file(earlier.parent, run):
+        return _make_capture(footage, run / earlier.name, False, progress)
     names = (f"{RUN_CAPTURE}-{number}" if number > 1 else RUN_CAPTURE for number in itertools.count(1))
     output = next(run / name for name in names if files.is_vacant(run / name))
-    if found := find_capture(footage, other_runs):
+    if earlier:
         with files.staged_capture(output, overwrite=False) as staging:
-            files.copy_capture(found, staging)
+            files.copy_capture(earlier, staging)
     return _make_capture(footage, output, False, progress)
 
 
-def find_capture(footage: Footage, folders: Iterable[Path]) -> Path | None:
-    """The first capture of this footage that is one of these folders, or a run's among them."""
-    candidates = (path for folder in folders for path in (*sorted(folder.glob(f"{RUN_CAPTURE}*")), folder))
-    return next((path for path in candidates if files.stored_summary(path, footage.digest)), None)
+def find_captures(footage: Footage, folders: Iterable[Path]) -> Iterator[Path]:
+    """The captures of this footage that are one of these folders, or a run's among them: its latest first."""
+    for folder in folders:
+        own = sorted(folder.glob(f"{RUN_CAPTURE}*"), key=lambda path: (len(path.name), path), reverse=True)
+        yield from (path for path in (*own, folder) if files.stored_summary(path, footage.digest))
 
 
 def _make_capture(

@@ -29,13 +29,15 @@ _MIN_TRIANGULATED = 0.4
 _LISTED_RANGES = 4
 
 _MOVE = (
-    "Depth comes only from moving: walk around the subject, or sideways past it, and do not turn on the spot"
+    "Depth comes only from moving: walk around the subject, or sideways past it, and do not turn on the "
+    "spot. A turntable needs a plain backdrop or masks"
 )
 _STEADY = "Move more slowly, add light or shorten the exposure, wipe the lens, and tap the subject to focus"
 _TEXTURE = "Step back until things with detail are in every view, or lay out some, such as newspaper"
 _STILL = "Keep the subject, its background and the zoom fixed, and move only the camera"
 _OVERLAP = (
-    "Shoot a still scene in one slow walk around it, so that each view shares two thirds with the one before"
+    "Shoot a still scene in one slow walk around it, without zooming, so that each view shares two thirds "
+    "with the one before"
 )
 
 

@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 _STAGING = ".partial-poses"
 # In the order in which they are put in place: without `sparse` the folder is no capture.
 _ENTRIES = (RECORD, IMAGES, MASKS, "sparse")
+_FILE_MANAGER_CACHES = ".DS_Store", "Thumbs.db"
 _SUMMARY_KEYS = {"frames", "placed", "points", "reprojection_error"}
 
 
@@ -34,11 +35,24 @@ def read_record(folder: Path) -> dict[str, Any] | None:
 
 
 def stored_summary(folder: Path, digest: str) -> dict[str, Any] | None:
-    """The summary of the folder's capture, if that was made from this footage and has all its files."""
+    """The summary of the folder's capture, if that was made from this footage and can still be trained on.
+
+    The user may have deleted bad frames, or added masks.
+    """
     record = read_record(folder)
-    if record and record["digest"] == digest and all((folder / name).is_file() for name in record["files"]):
-        return dict(record["summary"])
-    return None
+    if not record or record["digest"] != digest:
+        return None
+    missing = {name for name in record["files"] if not (folder / name).is_file()}
+    has_model = not any(name.startswith(MODEL) for name in missing)
+    has_images = any(name.startswith(IMAGES) for name in record["files"].keys() - missing)
+    return dict(record["summary"]) if has_model and has_images else None
+
+
+def is_unedited(folder: Path) -> bool:
+    """Whether a capture has just the files that `poses` wrote, at their sizes."""
+    record, files = read_record(folder), dict(_list_files(folder))
+    files.pop(RECORD, None)
+    return record is not None and files == record["files"]
 
 
 def is_vacant(folder: Path) -> bool:
@@ -117,5 +131,6 @@ def _list_files(folder: Path) -> Iterator[tuple[str, int]]:
     """The name and the size of each file, but not of a capture that is still being made."""
     for path in folder.rglob("*"):
         name = path.relative_to(folder)
-        if name.parts[0] != _STAGING and (path.is_symlink() or not path.is_dir()):
+        is_listed = name.parts[0] != _STAGING and path.name not in _FILE_MANAGER_CACHES
+        if is_listed and (path.is_symlink() or not path.is_dir()):
             yield name.as_posix(), path.lstat().st_size

@@ -7,11 +7,12 @@ from functools import cached_property
 from pathlib import Path
 
 from renderkit.errors import InputError
-from renderkit.io.captures.discovery import find_photos, is_video_file, list_folder
+from renderkit.io.captures.discovery import INPUT_VIDEO_SUFFIXES, find_photos, is_video_file, list_folder
 from renderkit.io.captures.file_warnings import warn_about_files
 from renderkit.io.captures.finder import FileFinder
 from renderkit.io.captures.masks import find_masks
 from renderkit.io.files import require_file
+from renderkit.io.images.formats import IMAGE_SUFFIXES
 
 MIN_IMAGES, MAX_IMAGES = 3, 5000
 
@@ -49,15 +50,20 @@ class Footage:
 
 def find_footage(path: Path, frames: int | None = None) -> Footage:
     """Lists the files of a video or a folder, without decoding any."""
-    if frames is not None and not MIN_IMAGES <= frames <= MAX_IMAGES:
-        raise InputError(f"frames: must be from {MIN_IMAGES} to {MAX_IMAGES:,}, got {frames}")
+    if frames is not None and not (isinstance(frames, int) and MIN_IMAGES <= frames <= MAX_IMAGES):
+        raise InputError(f"frames: must be from {MIN_IMAGES} to {MAX_IMAGES:,}, and whole; got {frames!r}")
     if not path.is_dir():
         require_file(path)
         if not is_video_file(path):
-            raise InputError(f"{path}: is not a video; poses are made from a video, or a folder of photos")
+            raise InputError(
+                f"{path}: is not a video; poses are made from a folder of photos, or a video "
+                f"({', '.join(INPUT_VIDEO_SUFFIXES)})"
+            )
         return Footage(path, frames)
     folder, paths = find_photos(path)
     videos = list(filter(is_video_file, list_folder(path).values()))
+    if not (paths or videos):
+        raise _no_photos_error(path)
     if len(paths) < MIN_IMAGES:
         hint = f"; to fit each image by itself, name them, as in {folder / '*'}" if paths else ""
         hint = f"; for a video, name the file, as in {videos[0]}" if videos else hint
@@ -73,6 +79,15 @@ def find_footage(path: Path, frames: int | None = None) -> Footage:
         warn_about_files(path, f"only its photos are used, and not its {len(unused):,} video(s)", unused)
     photos = {_utf8(photo.relative_to(folder).as_posix()): photo for photo in paths}
     return Footage(path, None, photos, *find_masks(path, photos, {}, FileFinder(), [path]))
+
+
+def _no_photos_error(folder: Path) -> InputError:
+    inner = (path for path in sorted([*folder.glob("*/"), *folder.glob("*/*/")]) if find_photos(path)[1])
+    if found := next(inner, None):
+        return InputError(f"{folder}: has no photos itself; name their folder, as in {found}")
+    return InputError(
+        f"{folder}: has no photos ({', '.join(IMAGE_SUFFIXES)}); develop RAW files to JPEG or TIFF first"
+    )
 
 
 def _utf8(name: str) -> str:

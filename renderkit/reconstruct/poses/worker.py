@@ -22,6 +22,9 @@ from renderkit.reconstruct.poses.footage import Footage
 Progress = Callable[[float, str], object]
 """Takes the fraction that is done, from 0 to 1, and the stage's name."""
 
+# Only multiprocessing's resource tracker outlives this signal, for long enough to remove the semaphores.
+_STOP = signal.SIGTERM
+
 
 def run_worker(footage: Footage, folder: Path, progress: Progress) -> dict[str, Any]:
     """Writes the capture into an empty folder, and returns its summary. Any exception ends the process."""
@@ -56,10 +59,12 @@ def run_worker(footage: Footage, folder: Path, progress: Progress) -> dict[str, 
             raise MachineError(f"{footage.path}: structure from motion failed: {why}") from None
         finally:
             with suppress(ProcessLookupError):
-                os.killpg(worker.pid, signal.SIGKILL)
+                os.killpg(worker.pid, _STOP)
+            worker.kill()
 
 
 def _serve() -> None:
+    signal.signal(_STOP, signal.SIG_DFL)
     footage, folder = pickle.load(sys.stdin.buffer)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     channel = os.fdopen(os.dup(1), "wb")
@@ -80,7 +85,7 @@ def _serve() -> None:
 
 def _exit_with_parent() -> None:
     os.read(0, 1)  # returns when the parent's end of the pipe is closed
-    os.killpg(0, signal.SIGKILL)
+    os.killpg(0, _STOP)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,8 @@
-"""What comes before a fit or an evaluation: its checks, and posing its target. Nothing here imports torch."""
+"""What comes before a fit or an evaluation: its checks. Nothing here imports torch."""
 
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from renderkit.errors import InputError
 from renderkit.io.captures.formats import (
@@ -16,9 +15,6 @@ from renderkit.io.files import require_file
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import IMAGE_SUFFIXES
 from renderkit.io.writing import OutputPolicy, check_folder, same_file
-from renderkit.reconstruct.poses.api import find_capture, pose_for_run
-from renderkit.reconstruct.poses.footage import find_footage
-from renderkit.reconstruct.poses.worker import Progress
 from renderkit.scene.source import (
     Overrides,
     SceneSource,
@@ -27,8 +23,8 @@ from renderkit.scene.source import (
 )
 from renderkit.train.config import INIT_KEY, capture_of, describe_fit, fit_overrides, init_path
 from renderkit.train.run.folder import FRAMES, LIVE, PENDING, TIMELAPSE, RunFolder
+from renderkit.train.run.posing import Posing, check_run_spares
 from renderkit.train.run.resume import resumed_overrides
-from renderkit.train.run.stored import StoredRun
 from renderkit.train.run.timelapse_file import check_timelapse_format
 
 
@@ -41,9 +37,8 @@ class FitPaths:
     """Where the timelapse goes."""
     image: Path | None
     """The image file to match, if the target is one."""
-    footage: Path | None
-    """The video or the folder of photos, if the target has yet to be posed."""
-    init: Path | None
+    posing: Posing | None
+    """Present if the target is a video, or a folder of photos with no poses."""
 
 
 def check_fit(
@@ -82,30 +77,9 @@ def check_fit(
     if folder:
         folder.check_usable([TIMELAPSE] * video_is_result, resume=resume, overwrite=overwrite)
     if folder and footage:
-        folder.check_spares([footage])
+        check_run_spares(folder, footage)
     init = init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None
-    return FitPaths(folder, video, image, footage, init)
-
-
-def pose_target(paths: FitPaths, run: Path, progress: Progress | None = None) -> dict[str, Any] | None:
-    """Gives the run a capture if its target needs poses, and returns the summary of that.
-
-    Poses are taken over from the run of `--init`, or from any run or capture beside this run.
-    """
-    if paths.footage is None:
-        return None
-    beside = sorted(run.absolute().parent.glob("*/")) if paths.folder else []
-    others = [StoredRun(paths.init).path, *beside] if paths.init else beside
-    return pose_for_run(paths.footage, run, others, progress)
-
-
-def posed_capture(model: Path, capture: Path) -> Path:
-    """The capture that a run made of a video or of photos. Any other path is returned as it is."""
-    if not needs_poses(capture):
-        return capture
-    if found := find_capture(find_footage(capture), [StoredRun(model).path]):
-        return found
-    raise InputError(f"{capture}: has no camera poses, and {model} is not a run that posed it")
+    return FitPaths(folder, video, image, Posing(footage, init, checkpoint is not None) if footage else None)
 
 
 def _video_path(wanted: bool | str | os.PathLike[str] | None, folder: RunFolder | None) -> Path | None:

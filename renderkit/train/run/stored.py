@@ -31,12 +31,23 @@ class StoredRun:
         return self.model.parent if self.model.name in SCENE_FILES else self.model
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
+    def _summary(self) -> dict[str, Any]:
         with suppress(*_DAMAGED):
-            summary = json.loads((self.path / SUMMARY).read_bytes())
+            summary = dict(json.loads((self.path / SUMMARY).read_bytes()))
             if "held_out" in summary and (self.path / SCENE_FILE).is_file():
-                return dict(summary["settings"])
+                return summary | {"settings": dict(summary["settings"])}
         return {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self._summary.get("settings", {}))
+
+    @property
+    def capture(self) -> Path | None:
+        """The folder in the run that it was trained on, if it posed its target itself."""
+        with suppress(*_DAMAGED):
+            return self.path / Path(self._summary["poses"]["output"]).name
+        return None
 
     @cached_property
     def cameras(self) -> dict[tuple[str, str | None], dict[str, Any]]:
