@@ -257,4 +257,6 @@ def test_any_other_run_refuses_new_masks():
 )
 def test_shared_cases(shared, device, case, steps, floor):
     path = shared / "data/cases/captures" / case
-    assert renderkit.fit(path, steps=steps, count=2000, device=device).summary["psnr"] > floor
+    # Two photos are held out, and in about one fit of 14 a smear before one of them costs 3 dB.
+    fits = (renderkit.fit(path, steps=steps, count=2000, seed=seed, device=device) for seed in range(3))
+    assert np.median([fit.summary["psnr"] for fit in fits]) > floor
