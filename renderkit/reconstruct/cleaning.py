@@ -16,13 +16,11 @@ from renderkit import ops
 from renderkit.geometry.camera_math import camera_axes, camera_position, look_along, normalize
 from renderkit.ops.gaussians3d import Gaussians
 from renderkit.reconstruct.contribution import Contribution, Views, with_mask
-from renderkit.reconstruct.neighborhoods import MIN_ARTIFACT_OPACITY, Neighborhoods, quantile
+from renderkit.reconstruct.neighborhoods import MIN_ARTIFACT_OPACITY, Neighborhoods, is_needle, quantile
 from renderkit.reconstruct.run_cameras import RunCamera
 
 # The lowest opacity that is rendered, and the least sum of blend weights over all the views that counts.
 MIN_OPACITY, MIN_PIXELS = 1 / 255, 0.01
-# A needle's largest scale is this many times its second.
-_NEEDLE_ASPECT = 8.0
 
 # A floater of one camera is seen by this many views, or by this fraction of the usual number. It is within
 # this fraction of the distance from that camera to the other splats: to the one of this rank.
@@ -65,7 +63,7 @@ def find_by_views(gaussians: Gaussians, views: Views, seen: Contribution) -> dic
     off_path = [_widened(camera) for camera in _novel_cameras(views, *_OFF_PATH)]
     occlusion = replace(views, cameras=off_path, stage="finding smears").occlusion(gaussians, ~is_large)
     hides = rest & is_large & (occlusion.fraction > _MIN_HIDING)
-    protruding = neighborhoods.protruding() & (hides | _is_needle(gaussians))
+    protruding = neighborhoods.protruding() & (hides | is_needle(gaussians))
 
     near_path = replace(views, cameras=_novel_cameras(views, *_NEAR_PATH), stage="checking smears")
     costs = seen.error.maximum(near_path.contribution(gaussians).error)
@@ -76,13 +74,8 @@ def find_by_views(gaussians: Gaussians, views: Views, seen: Contribution) -> dic
     return _by_reason(gaussians, invisible, floaters, protruding)
 
 
-def _is_needle(gaussians: Gaussians) -> Tensor:
-    largest, second = gaussians.scales.topk(2).values.unbind(1)
-    return largest > _NEEDLE_ASPECT * second
-
-
 def _by_reason(gaussians: Gaussians, invisible: Tensor, floaters: Tensor, large: Tensor) -> dict[str, Tensor]:
-    needles = large & _is_needle(gaussians)
+    needles = large & is_needle(gaussians)
     return {"invisible": invisible, "floaters": floaters, "needles": needles, "smears": large & ~needles}
 
 
@@ -137,9 +130,8 @@ def _harmless_prefix(gaussians: Gaussians, rows: Tensor, views: Views) -> Tensor
 
     def is_harmful(count: int) -> bool:
         pruned = gaussians._replace(opacities=gaussians.opacities.index_fill(0, rows[:count], 0))
-        errors = [
-            (new - old).square().mean() for new, old in zip(views.images(pruned), originals, strict=True)
-        ]
+        images = replace(views, stage=f"checking without {count:,} smears").images(pruned)
+        errors = [(new - old).square().mean() for new, old in zip(images, originals, strict=True)]
         return torch.stack(errors).mean().item() > 10 ** (-_MIN_PSNR / 10)
 
     counts = sorted({round(len(rows) * (step / _SEARCH_STEPS) ** 2) for step in range(_SEARCH_STEPS + 1)})

@@ -1,6 +1,7 @@
 """`renderkit.convert`: checks a conversion before any work, runs it, and sums it up."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -10,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from renderkit.device_names import parse_device
 from renderkit.errors import InputError
 from renderkit.io.clouds import validate_cloud_output
+from renderkit.io.page import PAGE_SUFFIX
 from renderkit.io.writing import OutputPolicy, same_file
 from renderkit.reconstruct.convert_clouds import convert_clouds
 from renderkit.reconstruct.convert_splats import check_splat_output, convert_splats, needs_torch
 from renderkit.reconstruct.inputs import SplatSource, check_splat_input
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.reconstruct.selection import describe_dropped, total_dropped
-from renderkit.scene.source import Overrides, is_cloud_file, overrides_from_values
+from renderkit.scene.source import CAMERAS_FILE, SPLATS_FILE, Overrides, is_cloud_file, overrides_from_values
 
 if TYPE_CHECKING:
     import torch
@@ -104,6 +106,8 @@ class Conversion:
         sources = [] if clouds else [check_splat_input(path, overrides) for path in paths]
         if options.spz_axes_in and not any(source.format == "spz" for source in sources):
             raise InputError(f"{options.label('spz_axes_in')}: is for an SPZ file, and {paths[0]} is not one")
+        if options.clean or options.count or output.suffix.lower() == PAGE_SUFFIX:
+            _warn_of_unused_cameras(paths)
         return cls(paths, output, options, policy, sources)
 
     @property
@@ -128,10 +132,20 @@ class Conversion:
 
     def describe(self, summary: dict[str, Any]) -> str:
         """The summary as a line of text."""
-        noun = f"splats of degree {summary['degree']}" if self.sources else "points"
+        plural = "s" * (summary["count"] != 1)
+        noun = f"splat{plural} of degree {summary['degree']}" if self.sources else f"point{plural}"
         text = f"{self.output}: {summary['count']:,} {noun}, {summary['bytes']:,} bytes"
+        if (views := summary.get("views")) is not None:
+            text += f", judged by {views:,} views" if views else ", judged by neighbours with no cameras"
         reasons = describe_dropped(summary["dropped"], self.options)
         return f"{text}; dropped {reasons}" if reasons else text
+
+
+def _warn_of_unused_cameras(paths: list[Path]) -> None:
+    for path in paths:
+        if path.name == SPLATS_FILE and path.with_name(CAMERAS_FILE).is_file():
+            advice = f"name its run, {path.parent}, for a better result"
+            warnings.warn(f"{path}: a splat file has no cameras; {advice}", stacklevel=4)
 
 
 def _output_policy(paths: list[Path], options: ConvertOptions) -> OutputPolicy:

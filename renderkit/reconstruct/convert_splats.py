@@ -3,6 +3,7 @@
 Torch is imported only for a scene, a transform, a SOG or a page, or the filters that weigh splats.
 """
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -77,13 +78,18 @@ def convert_splats(
     splats = replace(_merge(parts), up=up)
     if not (all(transform.is_identity for transform in transforms) or splats.finite().all()):
         raise InputError(f"{output}: the transform takes some splats beyond the range of 32 bits")
+    if options.translate and np.median(np.spacing(np.abs(splats.means).max(1)) / splats.scales.max(1)) > 1:
+        problem = f"loses detail, as {options.label('translate')} goes too far from the origin for 32 bits"
+        warnings.warn(f"{output}: {problem}", stacklevel=4)
     if splats.count >= _MIN_REPORTED_COUNT and needs_torch(sources, output, options):
         progress(0, "writing")
     if output_format is _PAGE:
         from renderkit.io.page import write_page
         from renderkit.reconstruct.page_camera import opening_view
 
-        view = opening_view(inputs, transforms, splats)
+        unrotated = options.model_copy(update={"rotate": None})
+        levels = [_to_output(item, inputs[0], up, unrotated) for item in inputs]
+        view = opening_view(inputs, transforms, levels, splats)
         write_page(output, splats, view, policy, title=output.stem, device=device)
     else:
         axes = options.spz_axes_out or DEFAULT_SPZ_AXES
@@ -116,8 +122,7 @@ def _to_output(
         option = f"{options.label('frame')} capture"
         to_capture = capture_frame(item.scene, item.source.path, option, options.transform)
         return to_capture.compose(TO_FILE_UP.inverse())
-    to_scene = Similarity.upright(first.splats.up) if not first.scene else Similarity()
-    transform = to_scene.compose(options.transform).compose(to_scene.inverse())
+    transform = first.to_upright.compose(options.transform).compose(first.to_upright.inverse())
     return Similarity.upright(up).inverse().compose(transform).compose(Similarity.upright(item.splats.up))
 
 

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from renderkit.geometry.sim3 import Similarity
+from renderkit.io.captures.discovery import is_video_file
 from renderkit.io.images.buffer import Floats
 from renderkit.io.splats import Splats, detect_format, is_splat_path, read_splats
+from renderkit.primitives.schema3d import Object3DSpec
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.scene.source import SCENE_FILE, Overrides, SceneSource, is_scene, read_source
 
@@ -34,10 +37,21 @@ class SplatInput:
     """The means in the coordinates that `info` shows, and that a crop is given in."""
     scene: "Scene | None" = None
 
+    @property
+    def to_upright(self) -> Similarity:
+        """The rotation to y up from the axes that a transform is given in: a file's own, or a scene's."""
+        if not self.scene:
+            return Similarity.upright(self.splats.up)
+        spec = next((model.spec for _, model in self.scene.objects.items()), None)
+        if is_splat_path(self.source.path) and isinstance(spec, Object3DSpec):  # `--set` made it a scene
+            return Similarity.upright(spec.up)
+        return Similarity()
+
 
 def check_splat_input(path: Path, overrides: Overrides) -> SplatSource:
     """Recognises a splat file, or validates a scene. With `overrides`, a file is opened as a scene too."""
-    if not overrides and (is_splat_path(path) or not is_scene(path)) and not (path / SCENE_FILE).is_file():
+    is_file = is_splat_path(path) or not (is_scene(path) or is_video_file(path))  # `read_source` explains one
+    if is_file and not overrides and not (path / SCENE_FILE).is_file():
         return SplatSource(path, detect_format(path))
     source = read_source(path, overrides)
     for name, spec in source.spec.objects.items():

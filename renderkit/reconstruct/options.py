@@ -15,7 +15,7 @@ from renderkit.primitives.fields import Count, Fraction, Positive, Vec3
 _NUMBER_WORDS = {3: "three", 4: "four", 6: "six"}
 
 
-def _parse_numbers(names: str, value: Any) -> list[float]:
+def parse_numbers(names: str, value: Any) -> list[float]:
     """Parses a sequence, or one word such as `1,2,3`, into a number for each of the comma-separated names."""
     is_text, count = isinstance(value, str), names.count(",") + 1
     try:
@@ -42,7 +42,7 @@ def _check_sphere(sphere: list[float]) -> list[float]:
 
 
 def _numbers(names: str) -> BeforeValidator:
-    return BeforeValidator(partial(_parse_numbers, names))
+    return BeforeValidator(partial(parse_numbers, names))
 
 
 def flag(name: str) -> str:

@@ -52,8 +52,6 @@ def save(scene: Scene, path: Path, *, frame: str, overwrite: bool) -> None:
     else:
         rule = f"a {'page' if suffix == PAGE_SUFFIX else 'splat file'} holds only gaussians3d"
         splats = merge_splats(_exported(scene, Gaussians3D, rule, path, policy), to_file)
-        # A zero quaternion culls a Gaussian, and a compact format would store it as the identity.
-        splats.opacities[~splats.quats.any(1)] = 0
         device = get_device(scene)
         if suffix == PAGE_SUFFIX:
             write_page(path, splats, page_view(scene, to_file), policy, title=path.stem, device=device)

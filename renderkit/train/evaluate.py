@@ -145,7 +145,7 @@ class Evaluator:
             warnings.warn(
                 f"{model}: scores {score:.1f} dB, less than a flat colour would. Is it of this capture, and "
                 "in its coordinates? A run and its splats.ply are; the upright splats that `convert` and "
-                "`Scene.save` write by default are not",
+                "`Scene.save` write without `--frame capture` are not",
                 stacklevel=2,
             )
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from multiprocessing.pool import AsyncResult, ThreadPool
 from typing import Any
 
@@ -12,6 +13,7 @@ import viser
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.primitives.base3d import MAX_DISTANCE
 from renderkit.primitives.gaussians3d.model import Gaussians3D
+from renderkit.reconstruct.options import parse_numbers
 from renderkit.viewer.crop_box import CropBox
 from renderkit.viewer.export import SUFFIXES, Download, Exporter, SplatFilter
 from renderkit.viewer.panel import RECOVERABLE_ERRORS, format_error, preformatted
@@ -49,8 +51,9 @@ class CleaningTools:
         gui, self._folder = client.gui, client.gui.add_folder("Clean and export")
         with self._folder:
             self._crop = gui.add_checkbox("Crop", False, hint="Drag an arrow to move a face of the box")
+            # Text, as viser's number fields drop the sign while -0.5 is typed.
             self._fields = [
-                gui.add_vector3(label, corner, step=10.0**-self._decimals, visible=False)
+                gui.add_text(label, _format_corner(corner), hint="X, Y, Z", visible=False)
                 for label, corner in zip(("Lowest", "Highest"), self._corners, strict=True)
             ]
             self._opacity = gui.add_slider("Min. opacity", 0.0, 1.0, 10**-_OPACITY_DIGITS, 0.0)
@@ -62,7 +65,7 @@ class CleaningTools:
         for handle in inputs:
             handle.on_update(lambda _: wake())
         self._button.on_click(lambda _: self._request_download())
-        self._typed = self._field_values()
+        self._typed = [field.value for field in self._fields]
 
     def update(self, models: Models, transform: ViewerTransform) -> None:
         """Reads the controls, filters the objects if anything has changed, and starts or ends an export."""
@@ -85,9 +88,6 @@ class CleaningTools:
     def _is_cropping(self, models: Models) -> bool:
         return bool(self._crop.value and _shared_to_world(models))
 
-    def _field_values(self) -> Float64Array:
-        return np.array([field.value for field in self._fields], np.float64)
-
     def _round(self, corners: Float64Array) -> Float64Array:
         return np.asarray(corners.clip(-MAX_DISTANCE, MAX_DISTANCE).round(self._decimals) + 0.0)
 
@@ -97,8 +97,10 @@ class CleaningTools:
         self._crop.visible = to_world is not None
         for field in self._fields:
             field.visible = is_cropping
-        if not np.array_equal(typed := self._field_values(), self._typed) and not np.isnan(typed).any():
-            self._typed, self._corners = typed, self._round(typed)
+        if (typed := [field.value for field in self._fields]) != self._typed:
+            self._typed = typed
+            with suppress(ValueError):  # until it is typed in full
+                self._corners = self._round(np.array([parse_numbers("X,Y,Z", text) for text in typed]))
         to_browser = transform.to_browser if is_cropping else None
         placement = to_browser.compose(to_world) if to_browser and to_world else None
         if self._box and self._box.to_browser != placement:
@@ -109,9 +111,10 @@ class CleaningTools:
         self._box = self._box or CropBox(self.client.scene, placement, self.wake)
         corners = np.sort(self._corners, 0)
         if not np.array_equal(dragged := self._round(self._box.apply_drags(corners)), corners):
-            self._typed = self._corners = corners = dragged
-            for field, corner in zip(self._fields, corners, strict=True):
-                field.value = corner  # type: ignore[misc]
+            self._corners = corners = dragged
+            self._typed = [*map(_format_corner, corners)]
+            for field, text in zip(self._fields, self._typed, strict=True):
+                field.value = text  # type: ignore[misc]
         self._box.show(corners)
 
     def _apply_filter(self) -> None:
@@ -140,6 +143,10 @@ class CleaningTools:
                 self.client.send_file_download(name, content, save_immediately=True)
                 self._report.content = preformatted("export", report)
         self._button.disabled = self._export is not None
+
+
+def _format_corner(corner: Float64Array) -> str:
+    return ", ".join(np.format_float_positional(value, trim="-") for value in corner)
 
 
 def _shared_to_world(models: Models) -> Similarity | None:

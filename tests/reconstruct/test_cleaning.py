@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse import coo_array, csgraph
 
 import renderkit
 from renderkit.io.splats import read_splats, write_splats
@@ -14,6 +15,7 @@ from renderkit.ops import Camera
 from renderkit.ops.gaussians3d import Gaussians, render_split_sh
 from renderkit.reconstruct.cleaning import find_by_neighbors
 from renderkit.reconstruct.contribution import Views, with_mask
+from renderkit.reconstruct.neighborhoods import connected_components
 from renderkit.reconstruct.pruning import _shares
 from renderkit.reconstruct.run_cameras import RunCamera
 from tests.io.test_splats import random_splats
@@ -143,8 +145,9 @@ def test_cameras_that_cannot_be_right_give_way_to_the_neighbours(cwd, damage, me
 def test_neighbours_find_the_same_faults_in_any_units(device, scale, offset):
     faults = {
         "invisible": part([0, 0.15, 0], 0.008, 0.001),
-        "floaters": part([[0.3, 0.35, 0.1], [0, 40, 0], *clump([-0.3, 0.4, 0], 0.01, 10)], 0.01),
-        "needles": part([0, 0.15, 0], [0.3, 0.002, 0.002]),
+        "floaters": part([[0.3, 0.35, 0.1], [0, 40, 0], *clump([-0.3, 0.4, 0], 0.01, 19)], 0.01),
+        # The second has one tip in the ball.
+        "needles": part([[0, 0.15, 0], [0.15, 0, 0]], [[0.3, 0.002, 0.002], [0.15, 0.002, 0.002]]),
         "smears": part([0, 0, 0.15], [0.4, 0.3, 0.3], 0.2),
     }
     edge = part([0, -0.16, 0], [0.25, 0.001, 0.001])  # a needle that lies along the floor
@@ -156,6 +159,29 @@ def test_neighbours_find_the_same_faults_in_any_units(device, scale, offset):
     names = np.concatenate([[name] * len(p["means"]) for name, p in parts.items()])
     for reason, mask in masks.items():
         np.testing.assert_array_equal(mask.cpu().numpy(), names == reason, reason)
+
+
+@given(st.integers(0, 2**31), st.integers(1, 200), st.integers(1, 3))
+def test_connected_components_match_scipy(device, seed, count, degree):
+    rng, rows = np.random.RandomState(seed), np.arange(count)[:, None].repeat(degree, 1)
+    neighbors = np.where(rng.uniform(size=rows.shape) < 0.5, rows, rng.randint(count, size=rows.shape))
+    graph = coo_array((np.ones(rows.size), (rows.ravel(), neighbors.ravel())), (count, count))
+    expected = csgraph.connected_components(graph, directed=False)[1]
+    lowest = np.unique(expected, return_index=True)[1]
+    assert connected_components(torch.tensor(neighbors, device=device)).tolist() == lowest[expected].tolist()
+
+
+def test_count_beats_chance_on_a_real_object(cwd, shared):
+    path = shared / "data/splats/dog.ply"
+    renderkit.convert(path, "half.ply", count=7500)
+    write_splats(
+        cwd / "chance.ply", read_splats(path).select(np.random.RandomState(0).permutation(15105)[:7500])
+    )
+    camera = {"camera": {"position": [0, 0.1, 0.5], "look_at": [0, -0.06, 0]}, "image.size": [128, 128]}
+    whole, half, chance = (
+        renderkit.load(one, overrides=camera).render().color for one in (path, "half.ply", "chance.ply")
+    )
+    assert psnr(half, whole) > psnr(chance, whole) + 0.5
 
 
 @pytest.mark.parametrize("means", [[[0, 0, 0]], [[0, 0, 0], [9, 9, 9]], [[1, 2, 3]] * 300])
@@ -170,7 +196,7 @@ def test_extreme_values_are_counted_like_any_others(cwd, seed, count, magnitude)
     splats, rng = random_splats(count, 0), np.random.RandomState(seed)
     for array in (splats.means, splats.scales):
         array[rng.uniform(size=count) < rng.uniform()] *= magnitude
-    splats.quats[:2] = 0
+    splats.quats[:-1][:2] = 0
     splats.opacities[-1] = 1
     write_splats(cwd / "in.ply", splats)
     summary = renderkit.convert("in.ply", "out.ply", clean=True, count=50, overwrite=True)
@@ -182,13 +208,14 @@ def test_a_real_splat_loses_planted_floaters_and_little_else(cwd, shared):
     dog, rng = read_splats(shared / "data/splats/dog.ply"), np.random.RandomState(0)
     center, size = np.median(dog.means, 0), np.ptp(dog.means, axis=0).max()
     planted = center + size * rng.uniform(1, 1.5, (100, 1)) * run.fibonacci_sphere(100)
-    block = {"type": "gaussians3d", "up": "-y", **part(planted, size * rng.uniform(0.002, 0.02, (100, 1)))}
+    planted = np.concatenate([planted, planted[0] + rng.normal(0, 0.02 * size, (100, 3))])  # and a clump
+    block = {"type": "gaussians3d", "up": "-y", **part(planted, size * rng.uniform(0.002, 0.02, (200, 1)))}
     objects = {"dog": {"type": "gaussians3d", "file": str(shared / "data/splats/dog.ply")}, "planted": block}
     renderkit.load({"objects": objects}).save("in.ply")
     renderkit.convert("in.ply", "out.ply", clean=True)
     cleaned = read_splats(Path("out.ply"))
     is_planted = np.linalg.norm(cleaned.means - center, axis=1) > 0.9 * size
-    assert is_planted.sum() < 5  # a large one beside the subject passes for part of it
+    assert not is_planted.any()
     assert (~is_planted).sum() > 0.999 * dog.count
 
 

@@ -149,7 +149,8 @@ def test_a_page_opens_on_the_runs_camera(cwd, options, transform):
     home = page_home("a.HTML")
     np.testing.assert_allclose(home["position"], transform.apply(HOME["position"]), atol=1e-6)
     np.testing.assert_allclose(home["lookAt"], transform.apply(HOME["look_at"]), atol=1e-6)
-    np.testing.assert_allclose(home["up"], transform.rotation_matrix()[:, 1], atol=1e-6)
+    level = TO_CAPTURE if "frame" in options else Similarity.upright("-y")  # so that `rotate` shows
+    np.testing.assert_allclose(home["up"], level.rotation_matrix()[:, 1], atol=1e-6)
 
 
 @pytest.mark.parametrize("up", [(0.0, -1.0, 0.0), (0.0, 0.0, 1.0)])
@@ -161,6 +162,39 @@ def test_a_page_frames_a_file_as_render_frames_what_the_crop_leaves(cwd, up):
     camera, to_file = get_camera(scene).resolve(scene.size), Similarity.upright(up).inverse()
     np.testing.assert_allclose(home["position"], to_file.apply(camera.position), atol=1e-4)
     np.testing.assert_allclose(home["up"], up, atol=1e-6)
+
+
+@pytest.mark.parametrize("up", [(0.0, -1.0, 0.0), (0.0, 0.0, 1.0)])
+def test_an_override_does_not_change_the_axes_of_a_files_transform(cwd, up):
+    write("in.ply", up=up)
+    transform = {"rotate": [10, 70, 0], "translate": [0.2, 0.5, 0]}
+    renderkit.convert("in.ply", "a.ply", **transform)
+    renderkit.convert("in.ply", "b.ply", overrides={"image.background": "white"}, **transform)
+    torch.testing.assert_close(render("b.ply"), render("a.ply"), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["a.glb", "a.sog", "a.spz", "a.splat", "a.compressed.ply"])
+def test_a_splat_that_a_zero_quaternion_culls_stays_unseen(cwd, name):
+    write("in.ply", degree=0, quats=np.full((6, 4), 0.625, np.float32))
+    Path("in.ply").write_bytes(
+        Path("in.ply").read_bytes().replace(np.full(4, 0.625, "<f4").tobytes(), bytes(16))
+    )
+    assert read_splats(Path("in.ply")).opacities.min() > 0 == render("in.ply").max()
+    renderkit.convert("in.ply", name)
+    assert render(name).max() == 0
+
+
+def test_a_translation_beyond_32_bits_is_warned_of(cwd):
+    write("in.ply", scales=np.full((6, 3), 0.01, np.float32))
+    with pytest.warns(UserWarning, match="loses detail, as translate goes too far"):
+        renderkit.convert("in.ply", "a.ply", translate=[5e5, 4e6, 0])
+
+
+def test_a_runs_splat_file_points_to_the_run(cli, cwd):
+    renderkit.convert(write_run(cwd / "run", good_parts()), "run/splats.ply")
+    outcome = cli("convert", "run/splats.ply", "a.ply", "--count", 100)
+    assert "name its run, run," in outcome.err and "judged by neighbours with no cameras" in outcome.out
+    assert "judged by 14 views" in cli("convert", "run", "b.ply", "--count", 100).out
 
 
 @pytest.mark.parametrize(

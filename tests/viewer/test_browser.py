@@ -225,7 +225,8 @@ def wait_for_camera(page, position):
 
 def type_number(page, label, value):
     field = page.locator(f"xpath=//label[.='{label}']/following::input[not(@type='hidden')][1]")
-    field.fill(str(value))
+    field.select_text()
+    field.press_sequentially(str(value), delay=30)
     field.press("Enter")
 
 
@@ -265,6 +266,8 @@ def test_cropping_a_run_exporting_it_and_jumping_to_its_photos(browser, cwd, cli
         # To 5%, as the pointer grips the arrow's near side and not its axis.
         eventually(lambda: (box()[0] - before[0]) * pixels_per_unit == pytest.approx(110, rel=0.05))
         np.testing.assert_array_equal(box()[1:], before[1:])
+        type_number(page, "Lowest", "-0.05, -0.15 -0.25")
+        eventually(lambda: box().tolist() == [-0.05, -0.15, -0.25, *before[3:]])
 
         page.locator("input[value='.html']").first.click()
         page.get_by_role("option", name=".ply", exact=True).click()

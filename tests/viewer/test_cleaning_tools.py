@@ -34,7 +34,7 @@ def state_of(path, assignments=()):
 
 def mock_tools(state):
     client = MagicMock()
-    for name, position in {"checkbox": 1, "vector3": 1, "slider": 4}.items():
+    for name, position in {"checkbox": 1, "text": 1, "slider": 4}.items():
         getattr(client.gui, f"add_{name}").side_effect = lambda *a, at=position, **_: MagicMock(value=a[at])
     pool = MagicMock()
     pool.apply_async.return_value.ready.return_value = False
@@ -91,10 +91,14 @@ def test_a_browser_cannot_name_a_path_or_break_the_filter(scene_file):
     state = state_of(scene_file("objects: {a: {type: gaussians3d, random: {count: 30}}}"))
     tools = mock_tools(state)
     tools._suffix.value, tools._opacity.value, tools._crop.value = "/../../a.ply", float("nan"), True
-    tools._fields[0].value, tools._fields[1].value = (np.inf, 5, 0), (0, -5, 1)
+    tools._fields[0].value, tools._fields[1].value = "inf, 5, 0", "0 -5 1"
     tools._request_download()
     tools.update(state.splats, state.transform)
     assert tools.pool.apply_async.call_args.args[1] == (SplatFilter((0, -5, 0, 1e18, 5, 1)), ".html")
+    for unfinished in ("-", "1, 2", "nan, 0, 0"):
+        tools._fields[0].value = unfinished
+        tools.update(state.splats, state.transform)
+        assert tools.filter.crop == (0, -5, 0, 1e18, 5, 1)
 
 
 def test_objects_with_different_transforms_get_no_box(scene_file):

@@ -47,7 +47,7 @@ def write_page(
     _check_splats(path, splats)
     policy.check(path)
     scale = _STORED_DISTANCE / math.dist(view.position, view.look_at)
-    files = encode_sog(_normalized(splats, view, scale), device, path)
+    files = encode_sog(_normalized(splats.with_culled_transparent(), view, scale), device, path)
     settings = _settings(splats, view, scale) | {"sog": json.loads(files.pop("meta.json"))}
     blocks = {
         "sort_worker.js": _bundle("sort_worker.js"),

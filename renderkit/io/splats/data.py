@@ -106,6 +106,10 @@ class Splats:
         """Makes each a 2D Gaussian in the plane of its first two axes, in place."""
         self.scales[:, 2] = np.maximum(_DISC_THICKNESS * self.scales[:, :2].min(1), MIN_SCALE)
 
+    def with_culled_transparent(self) -> "Splats":
+        """The splats, with no opacity where a zero quaternion culls one, which most formats cannot say."""
+        return replace(self, opacities=self.opacities * self.quats.any(1))
+
     def truncate_sh(self, degree: int) -> "Splats":
         """The splats without the SH bands above `degree`."""
         return replace(self, harmonics=np.ascontiguousarray(self.harmonics[:, : sh_rest_count(degree)]))

@@ -246,7 +246,7 @@ def write_splats(
         raise ValueError(f"{path}: this format needs splats whose up is -y, got {splats.up}")
     if not known_finite and (not_finite := int((~splats.finite()).sum())):
         raise InputError(f"{path}: {not_finite:,} of the splats to write have a NaN or an infinity")
-    format.codec.write(path, splats, policy, Options(spz_axes, device))
+    format.codec.write(path, splats.with_culled_transparent(), policy, Options(spz_axes, device))
     warn_clipped_or_dropped(path, format, splats)
 
 
