@@ -16,7 +16,7 @@ from renderkit import ops
 from renderkit.geometry.camera_math import camera_axes, camera_position, look_along, normalize
 from renderkit.ops.gaussians3d import Gaussians
 from renderkit.reconstruct.contribution import Contribution, Views, with_mask
-from renderkit.reconstruct.neighborhoods import MIN_ARTIFACT_OPACITY, Neighborhoods, is_needle, quantile
+from renderkit.reconstruct.neighborhoods import Neighborhoods, is_needle, quantile
 from renderkit.reconstruct.run_cameras import RunCamera
 
 # The lowest opacity that is rendered, and the least sum of blend weights over all the views that counts.
@@ -53,7 +53,7 @@ def find_by_neighbors(gaussians: Gaussians) -> dict[str, Tensor]:
 def find_by_views(gaussians: Gaussians, views: Views, seen: Contribution) -> dict[str, Tensor]:
     """The same for splats that were fitted to these views, to which they contribute what is `seen`."""
     neighborhoods, invisible = Neighborhoods(gaussians), seen.pixels < MIN_PIXELS
-    floaters = neighborhoods.floaters() | _camera_floaters(gaussians, views, seen, ~invisible)
+    floaters = neighborhoods.floaters() | _camera_floaters(neighborhoods, views, seen)
     rest = ~(invisible | floaters)
     gaussians = with_mask(gaussians, rest)
 
@@ -79,8 +79,9 @@ def _by_reason(gaussians: Gaussians, invisible: Tensor, floaters: Tensor, large:
     return {"invisible": invisible, "floaters": floaters, "needles": needles, "smears": large & ~needles}
 
 
-def _camera_floaters(gaussians: Gaussians, views: Views, seen: Contribution, visible: Tensor) -> Tensor:
+def _camera_floaters(neighborhoods: Neighborhoods, views: Views, seen: Contribution) -> Tensor:
     """A mask of the splats that few views see, in the empty space about a camera, in front of a surface."""
+    gaussians, visible = neighborhoods.gaussians, seen.pixels >= MIN_PIXELS
     is_rare = seen.views < (_FEW_VIEWS_FRACTION * quantile(seen.views[visible])).clamp(min=_FEW_VIEWS)
     centers, common = views.centers(visible.device), gaussians.means[visible & ~is_rare]
     if len(common) < _CLEARANCE_RANK:
@@ -88,15 +89,18 @@ def _camera_floaters(gaussians: Gaussians, views: Views, seen: Contribution, vis
     limits = _CLEARANCE_FRACTION * ops.knn(common, centers, _CLEARANCE_RANK)[1][:, -1]
     distances = (gaussians.means - centers[seen.best_view]).norm(dim=1)
     mask: Tensor = visible & is_rare & (distances < limits[seen.best_view])
+    # Glare that several photos agree on is in the views between them too.
+    is_shared_glare = neighborhoods.may_be_glare & (seen.views >= _FEW_VIEWS)
+    mask &= ~is_shared_glare
     if cameras := [views.cameras[index] for index in seen.best_view[mask].unique().tolist()]:
         own_views = replace(views, cameras=cameras, stage="finding floaters")
         mask &= own_views.occlusion(gaussians, ~mask).fraction > _MIN_HIDING
-    opaque = mask & (gaussians.opacities >= MIN_ARTIFACT_OPACITY)
-    if opaque.any():  # the far side of a floater is hidden from its camera, and may be seen by many others
-        nearest, gaps = (column[:, 0] for column in ops.knn(gaussians.means[opaque], gaussians.means, 1))
-        cameras_of = seen.best_view[opaque][nearest]
+    if mask.any():  # the far side of a floater is hidden from its camera, and may be seen by many others
+        nearest, gaps = (column[:, 0] for column in ops.knn(gaussians.means[mask], gaussians.means, 1))
+        cameras_of = seen.best_view[mask][nearest]
         is_near = (gaussians.means - centers[cameras_of]).norm(dim=1) < limits[cameras_of]
-        mask |= is_near & (gaps < _TOUCHING_SIGMAS * gaussians.scales[opaque].amax(1)[nearest])
+        touches = gaps < _TOUCHING_SIGMAS * neighborhoods.sigmas[mask][nearest]
+        mask |= is_near & touches & ~is_shared_glare
     return mask
 
 

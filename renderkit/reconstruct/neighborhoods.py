@@ -29,9 +29,10 @@ _TIP_SIGMAS, _TIP_GAP, _TIP_NEIGHBORS = 2.0, 0.4, 4
 _MAX_OBJECT_SPREAD = 8.0
 # The cameras of a capture are taken to be around this quantile of the splats' distances from their median.
 _CAMERA_QUANTILE = 0.25
-
-MIN_ARTIFACT_OPACITY = 12 / 255
-"""Fainter large splats are how a fit models glare and changes of exposure, and they barely show as shapes."""
+# The backdrop lies between the median of those distances and this many times their 99th percentile.
+_BACKDROP_MARGIN = 1.5
+# A large splat that is fainter than this models glare or a change of exposure. An object has less of those.
+_MAX_OBJECT_GLARE, _MAX_GLARE = 0.05, 0.15
 
 
 def quantile(values: Tensor, fraction: float = 0.5) -> Tensor:
@@ -75,6 +76,13 @@ class Neighborhoods:
         self.local_sigmas = quantile(self.sigmas[neighbors])
         self.radii = (means - quantile(means.T)).norm(dim=1)
         """The distances from the splats' median."""
+        lowest, highest = (quantile(self.local_spacings, fraction) for fraction in (0.1, 0.9))
+        self.has_surroundings = bool(highest >= _MAX_OBJECT_SPREAD * lowest)
+        self.may_be_glare = gaussians.opacities < (_MAX_GLARE if self.has_surroundings else _MAX_OBJECT_GLARE)
+        is_distant: Tensor = self.radii > quantile(self.radii)
+        is_distant &= self.radii < _BACKDROP_MARGIN * quantile(self.radii, 0.99)
+        self.in_backdrop = is_distant & self.has_surroundings
+        """Far trees, buildings and sky, whose depth is so uncertain that they come in shreds and clumps."""
 
     def floaters(self) -> Tensor:
         """A mask of the isolated splats. A sky is sparse too, but it is far away and its discs overlap."""
@@ -83,16 +91,16 @@ class Neighborhoods:
         is_sparse: Tensor = spacings > _SPARSE_SPACING * quantile(spacings / remoteness) * remoteness
         is_sparse &= spacings > _SPARSE_SIGMAS * self.sigmas.maximum(self.local_sigmas)
         is_detached = self.gaps > (_GAP_SPACINGS * self.local_spacings).maximum(_GAP_SIGMAS * self.sigmas)
-        return (is_sparse | is_detached) & (len(spacings) >= _MIN_COUNT)
+        return (is_sparse | (is_detached & ~self.in_backdrop)) & (len(spacings) >= _MIN_COUNT)
 
     def protruding(self) -> Tensor:
         """A mask of the splats that reach far out of the surface, unlike one along an edge or a wall."""
-        means, quats, scales, opacities, *_ = self.gaussians
+        means, quats, scales, *_ = self.gaussians
         limits = (
             torch.where(is_needle(self.gaussians), _NEEDLE_SPACINGS, _SMEAR_SPACINGS) * self.local_spacings
         )
         mask = (self.sigmas > limits) & (limits > 0)
-        mask &= (opacities >= MIN_ARTIFACT_OPACITY) & (len(means) >= _MIN_COUNT)
+        mask &= ~(self.may_be_glare | self.in_backdrop) & (len(means) >= _MIN_COUNT)
         rows = mask.nonzero()[:, 0]
         lengths = _TIP_SIGMAS * self.sigmas[rows]
         axes = quat_to_rotmat(quats[rows]).take_along_dim(scales[rows].argmax(1)[:, None, None], 2)[..., 0]
@@ -108,9 +116,9 @@ class Neighborhoods:
         A fit spaces its splats in proportion to their distance from the cameras, which surround their median.
         """
         opacities, areas = self.gaussians.opacities, self.gaussians.scales.double().topk(2).values.prod(1)
-        spacings = self.local_spacings.maximum(self.local_sigmas / 100)
-        if quantile(spacings, 0.9) < _MAX_OBJECT_SPREAD * quantile(spacings, 0.1):
+        if not self.has_surroundings:
             return opacities * areas
+        spacings = self.local_spacings.maximum(self.local_sigmas / 100)
         distances: Tensor = self.radii.hypot(quantile(self.radii, _CAMERA_QUANTILE)).double() * spacings
         return opacities.square() * areas / distances.clamp(min=torch.finfo(areas.dtype).tiny)
 

@@ -161,6 +161,17 @@ def test_neighbours_find_the_same_faults_in_any_units(device, scale, offset):
         np.testing.assert_array_equal(mask.cpu().numpy(), names == reason, reason)
 
 
+def test_a_backdrop_keeps_its_clumps_and_the_subject_does_not():
+    parts = good_parts() | {"walls": part(6 * run.fibonacci_sphere(600), 0.4)}
+    parts["far tree"] = part(clump([0, 11, 0], 0.05, 20), 0.03)
+    parts["floater"] = part(clump([0, 0.45, 0], 0.01, 20), 0.01)
+    parts["outlier"] = part(clump([0, 60, 0], 0.05, 20), 0.03)
+    parts["floor"] = part(parts["floor"]["means"] * [3, 1, 3], [0.09, 0.002, 0.09])
+    names = np.concatenate([[name] * len(p["means"]) for name, p in parts.items()])
+    floaters = find_by_neighbors(gaussians_of(parts))["floaters"].numpy()
+    np.testing.assert_array_equal(floaters, np.isin(names, ["floater", "outlier"]))
+
+
 @given(st.integers(0, 2**31), st.integers(1, 200), st.integers(1, 3))
 def test_connected_components_match_scipy(device, seed, count, degree):
     rng, rows = np.random.RandomState(seed), np.arange(count)[:, None].repeat(degree, 1)
