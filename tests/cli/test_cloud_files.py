@@ -78,7 +78,7 @@ def test_render_names_only_the_columns_that_could_show_and_convert_names_all(cli
 def test_a_crop_tells_map_coordinates_apart_and_may_replace_its_input(cli, scan):
     cli("convert", scan, "a.ply")
     done = cli("convert", "a.ply", "a.ply", "--overwrite", "--crop", "-inf,0,-9,inf,5648351,9")
-    assert "1 points" in done.out and "dropped 1 outside --crop" in done.out
+    assert "1 point," in done.out and "dropped 1 outside --crop" in done.out
     assert read_cloud(Path("a.ply")).positions.tolist() == [[665187.125, 5648349.895035, 7]]
 
 

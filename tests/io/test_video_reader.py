@@ -44,7 +44,8 @@ def write_yuv(path, signal, matrix, bits=8, full=False, codec="libx264", **tags)
         padded = np.zeros((plane.height, plane.line_size // dtype().itemsize), dtype)
         padded[:, : plane.width] = np.rint(values[::step, ::step] * 2 ** (bits - 8))
         plane.update(padded)
-    quiet = {"x265-params": "log-level=none"} if codec == "libx265" else {}
+    # With B-frames, x265 leaves a lone frame's timestamp uninitialised.
+    quiet = {"x265-params": "log-level=none:bframes=0"} if codec == "libx265" else {}
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, 10, options={"crf": "1", **quiet, **tags})
         stream.pix_fmt, stream.height, stream.width = pix_fmt, *luma.shape
