@@ -10,6 +10,8 @@ import zipfile
 import numpy as np
 from PIL import Image
 
+from renderkit.io.splats import sog_decode
+
 KHR = "KHR_gaussian_splatting"
 COMPONENT_TYPES = {
     "int8": 5120,
@@ -169,3 +171,8 @@ def elaborate_gltf_parts():
     indices = {"bufferView": 1, "byteOffset": 40, "componentType": 5121}
     document["accessors"][0]["sparse"] = {"count": 1, "indices": indices, "values": {"bufferView": 1}}
     return document, data
+
+
+def decode_sog(files):
+    """Decodes a SOG from its files by name."""
+    return sog_decode.decode(lambda name, _: files[name], "SOG", "meta.json")

@@ -51,7 +51,8 @@ class Similarity:
         if 0 < (scale := math.hypot(*values[:3, 0])) < math.inf:
             with np.errstate(all="ignore"):
                 rotation = values[:3, :3] / scale
-                result = cls(scale, _rotmat_to_quat(rotation), tuple(values[:3, 3].tolist()))
+                (quat,) = rotmats_to_quats(rotation[None]).tolist()
+                result = cls(scale, tuple(quat), tuple(values[:3, 3].tolist()))
                 if np.abs(result.rotation_matrix() - rotation).max() <= _MATRIX_TOLERANCE:
                     return result
         raise ValueError("expected a rotation times one positive scale, with no shear and no mirroring")
@@ -137,11 +138,12 @@ class Similarity:
         return Similarity(back.scale, back.quat, tuple((-back.apply(self.translation)).tolist()))
 
 
-def _rotmat_to_quat(rotation: Float64Array) -> tuple[float, ...]:
-    """A rotation matrix's unit quaternion q, from the best-conditioned row of 4 q qᵀ (Shepperd's method)."""
-    skew, trace = rotation - rotation.T, rotation.trace()
-    outer = np.empty((4, 4))
-    outer[0] = outer[:, 0] = 1 + trace, skew[2, 1], skew[0, 2], skew[1, 0]
-    outer[1:, 1:] = rotation + rotation.T + (1 - trace) * np.eye(3)
-    row = outer[outer.diagonal().argmax()]
-    return tuple((row / np.linalg.norm(row)).tolist())
+def rotmats_to_quats(rotations: Float64Array) -> Float64Array:
+    """Unit quaternions `(N, 4)`, each the best-conditioned row of 4 q qᵀ (Shepperd's method)."""
+    transposed, trace = rotations.swapaxes(1, 2), rotations.trace(axis1=1, axis2=2)
+    outer = np.empty((len(rotations), 4, 4))
+    outer[:, 0, 0] = 1 + trace
+    outer[:, 0, 1:] = outer[:, 1:, 0] = (rotations - transposed)[:, [2, 0, 1], [1, 2, 0]]
+    outer[:, 1:, 1:] = rotations + transposed + (1 - trace)[:, None, None] * np.eye(3)
+    rows = outer[np.arange(len(outer)), outer.diagonal(axis1=1, axis2=2).argmax(1)]
+    return np.asarray(rows / np.linalg.norm(rows, axis=1, keepdims=True))

@@ -9,17 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from renderkit.limits import MAX_COUNT, check_image_size
+from renderkit.limits import MAX_COUNT, MAX_SCENE_NUMBER, check_image_size
 
 if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
 
-# Keeps the square of any value finite in float32.
-_MAX_MAGNITUDE = 1e18
-
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-_MAX_MAGNITUDE, le=_MAX_MAGNITUDE)]
-Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=_MAX_MAGNITUDE)]
-NonNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=_MAX_MAGNITUDE)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-MAX_SCENE_NUMBER, le=MAX_SCENE_NUMBER)]
+Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=MAX_SCENE_NUMBER)]
+NonNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=MAX_SCENE_NUMBER)]
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
 Seed = Annotated[int, Field(strict=True, ge=0, lt=2**32)]
 Vec2 = Annotated[list[Number], Field(min_length=2, max_length=2)]

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from renderkit.geometry.camera_math import camera_position
 from renderkit.ops import Camera, Frame
 from renderkit.ops.gaussians3d import DEFAULT_FAR, Gaussians, ProjectedGaussians, render_split_sh
 from renderkit.ops.gaussians3d_pipeline import DEPTH_COLUMN, OPACITY_COLUMN, rasterize_binned
@@ -65,7 +66,7 @@ class Views:
     """The name under which a pass over the views is reported."""
 
     def centers(self, device: torch.device) -> Tensor:
-        centers = np.stack([np.linalg.inv(camera.viewmat)[:3, 3] for camera in self.cameras])
+        centers = np.stack([camera_position(camera.viewmat) for camera in self.cameras])
         return torch.tensor(centers, dtype=torch.float32, device=device)
 
     def contribution(self, gaussians: Gaussians) -> Contribution:

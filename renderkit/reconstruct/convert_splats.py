@@ -140,16 +140,8 @@ def _bake(splats: Splats, selection: Selection, transform: Similarity, degree: i
 
 
 def _merge(parts: dict[str, Splats]) -> Splats:
-    """Concatenates named sets of splats, with their SH zero-padded to the highest degree."""
+    """Concatenates named sets of splats, under the screen-space filter that most of the splats have."""
     if len(parts) == 1:
         return next(iter(parts.values()))
     filters = {name: ((part.antialiased, part.blur), part.count) for name, part in parts.items()}
-    antialiased, blur = majority_filter(filters, "inputs")
-    n_coeffs = max(part.harmonics.shape[1] for part in parts.values())
-    padded = [
-        part.arrays()
-        | {"harmonics": np.pad(part.harmonics, [(0, 0), (0, n_coeffs - part.harmonics.shape[1]), (0, 0)])}
-        for part in parts.values()
-    ]
-    arrays: dict[str, Any] = {key: np.concatenate([part[key] for part in padded]) for key in padded[0]}
-    return Splats(**arrays, antialiased=antialiased, blur=blur)
+    return Splats.concatenate([*parts.values()], *majority_filter(filters, "inputs"))

@@ -17,11 +17,11 @@ from PIL import Image
 from renderkit.errors import InputError, MachineError
 from renderkit.io.marks import has_mark
 from renderkit.io.splats import detect_format, is_splat_path, read_splats, write_splats
-from renderkit.io.splats.sog import decode_sog, encode_sog
+from renderkit.io.splats.sog import encode_sog
 from renderkit.io.writing import OutputPolicy
 from tests import damage
 from tests.io.test_splats import SH_C0, TOLERANCES, assert_close, match_order, random_splats, read_bytes
-from tests.splat_files import lod_meta, sog_files, sog_parts, webp, write_files, zip_bytes
+from tests.splat_files import decode_sog, lod_meta, sog_files, sog_parts, webp, write_files, zip_bytes
 
 pytestmark = pytest.mark.filterwarnings("error")
 

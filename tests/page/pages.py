@@ -12,7 +12,7 @@ from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import renderkit
-from renderkit.io.splats.sog import decode_sog
+from tests.splat_files import decode_sog
 from tests.splat_scenes import splat_arrays
 
 SIZE = (160, 120)

@@ -4,7 +4,7 @@ import numpy as np
 
 from renderkit.geometry.quaternions import normalize_quats, quats_to_rotmats
 from renderkit.geometry.sh_basis import sh_rotation_matrix
-from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.geometry.sim3 import Float64Array, Similarity, rotmats_to_quats
 from renderkit.io.splats.blocks import for_each_block
 from renderkit.io.splats.data import MIN_SCALE, Splats
 
@@ -48,14 +48,4 @@ def _refactor_covariances(splats: Splats, linear: Float64Array) -> None:
     u, scales, _ = np.linalg.svd(axes[finite])
     splats.scales[:] = np.nan
     splats.scales[finite] = scales
-    splats.quats[finite] = _rotmats_to_quats(u * np.sign(np.linalg.det(u))[:, None, None])
-
-
-def _rotmats_to_quats(rotations: Float64Array) -> Float64Array:
-    """Unit quaternions `(N, 4)`, each the best-conditioned row of 4 q qᵀ (Shepperd's method)."""
-    transposed, trace = rotations.swapaxes(1, 2), rotations.trace(axis1=1, axis2=2)
-    outer = np.empty((len(rotations), 4, 4))
-    outer[:, 0, 0] = 1 + trace
-    outer[:, 0, 1:] = outer[:, 1:, 0] = (rotations - transposed)[:, [2, 0, 1], [1, 2, 0]]
-    outer[:, 1:, 1:] = rotations + transposed + (1 - trace)[:, None, None] * np.eye(3)
-    return normalize_quats(outer[np.arange(len(outer)), outer.diagonal(axis1=1, axis2=2).argmax(1)])
+    splats.quats[finite] = rotmats_to_quats(u * np.sign(np.linalg.det(u))[:, None, None])

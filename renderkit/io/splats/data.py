@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -77,6 +78,17 @@ class Splats:
             np.empty((count, *s), np.float32) for s in shapes
         )
         return cls(means, quats, scales, opacities, colors, harmonics)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Splats"], antialiased: bool, blur: float) -> "Splats":
+        """The parts in order, with their SH zero-padded to the highest degree."""
+        splats, start = cls.empty(sum(part.count for part in parts), max(part.degree for part in parts)), 0
+        splats.harmonics[:] = 0
+        for part in parts:
+            for key, array in part.arrays().items():
+                splats.arrays()[key][start:][tuple(map(slice, array.shape))] = array
+            start += part.count
+        return replace(splats, antialiased=antialiased, blur=blur)
 
     @property
     def count(self) -> int:

@@ -4,14 +4,13 @@ import io
 import json
 import warnings
 import zipfile
-from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from renderkit.errors import InputError, quote_excerpt
+from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.io import DEFAULT_BLUR
 from renderkit.io.splats.blocks import BLOCK_ROWS
@@ -47,17 +46,6 @@ def referenced_files(path: Path) -> list[Path]:
     with open_sog(path) as (read_file, meta_name):
         meta = read_meta(read_file(meta_name, MAX_SOG_META_BYTES), path)
     return [find_beside(path, name) for name in meta.file_names()]
-
-
-def decode_sog(files: Mapping[str, bytes], source: object = "SOG") -> Splats:
-    """Decodes a SOG of any version from its files by name. Messages call it `source`."""
-
-    def read_file(name: str, _: int) -> bytes:
-        if name not in files:
-            raise InputError(f"{source}: lacks {quote_excerpt(name)}")
-        return files[name]
-
-    return decode(read_file, source, SOG_META_NAME)
 
 
 def encode_sog(

@@ -1,7 +1,6 @@
 """A streamed SOG: a lod-meta.json, whose tree gives each level of detail as runs of splats in many SOGs."""
 
 from collections import defaultdict
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -46,15 +45,8 @@ def read(path: Path, options: Options) -> Splats:
         parts.append(_select_runs(path, file, whole, in_file) if in_file else whole)
     if not parts:
         raise InputError(f"{path}: its tree lists no splats")
-    count = sum(part.count for part in parts)
-    check_count(count, path)
-    splats, start = Splats.empty(count, max(part.degree for part in parts)), 0
-    splats.harmonics[:] = 0
-    for part in parts:
-        for key, array in part.arrays().items():
-            splats.arrays()[key][start:][tuple(map(slice, array.shape))] = array
-        start += part.count
-    return replace(splats, antialiased=parts[0].antialiased, blur=parts[0].blur)
+    check_count(sum(part.count for part in parts), path)
+    return Splats.concatenate(parts, parts[0].antialiased, parts[0].blur)
 
 
 def referenced_files(path: Path) -> list[Path]:
