@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from renderkit import compat, ops, testing, train
-    from renderkit.reconstruct.conversion import convert
+    from renderkit.conversion import convert
     from renderkit.reconstruct.poses.api import poses
     from renderkit.scene.build import load
     from renderkit.scene.module import Scene
@@ -21,7 +21,7 @@ __version__ = "0.1.0"
 
 _LAZY_MODULES = {
     "Scene": "renderkit.scene.module",
-    "convert": "renderkit.reconstruct.conversion",
+    "convert": "renderkit.conversion",
     "evaluate": "renderkit.train.score_model",
     "fit": "renderkit.train.api",
     "load": "renderkit.scene.build",

@@ -102,6 +102,72 @@ class adam:
             Updates the parameters and moments in place, unless the skip flag is set.
             """
 
+class codec:
+    """Quantisation and entropy coding of 2D Gaussians, for .g2d files."""
+
+    code_words: int
+
+    min_sigma: float
+
+    class Quantizer:
+        """The lattice of a .g2d file."""
+
+        def __init__(self, width: int, height: int, cell: int, step: float) -> None:
+            """`cell` is in pixels, and `step` is that of the amplitudes."""
+
+    @staticmethod
+    def quantize(
+        device: Device, quantizer: codec.Quantizer, gaussians: NDArray[float32], codes: NDArray[int32]
+    ) -> None:
+        """
+        Writes the nearest `codes` (count, code_words) to a fit's packed `gaussians`. A code is four
+        amplitudes, the minor size, the ratio, the angle, the cell's column and row, and x and y within
+        it.
+        """
+
+    @staticmethod
+    def dequantize(
+        device: Device,
+        quantizer: codec.Quantizer,
+        codes: NDArray[int32],
+        means: NDArray[float32],
+        scales: NDArray[float32],
+        angles: NDArray[float32],
+        colors: NDArray[float32],
+    ) -> None:
+        """
+        Writes a model's arrays for the codes. `colors` is (count, 4), in the file's basis.
+        """
+
+    @staticmethod
+    def encode(
+        device: Device,
+        quantizer: codec.Quantizer,
+        channels: int,
+        codes: NDArray[int32],
+        slice_rows: int,
+        counts: Sequence[int],
+    ) -> list[bytes]:
+        """
+        Returns the bytes of each slice of `slice_rows` rows of cells, which holds its `counts` of the
+        codes. Those must come from `quantize`, in raster order of their cells.
+        """
+
+    @staticmethod
+    def decode(
+        device: Device,
+        quantizer: codec.Quantizer,
+        channels: int,
+        codes: NDArray[int32],
+        slice_rows: int,
+        counts: Sequence[int],
+        slices: Sequence[bytes],
+    ) -> bool:
+        """
+        Writes the `codes`, which start as zeros, and returns whether each slice held its count in
+        exactly its bytes.
+        """
+
 class gaussians2d:
     """2D Gaussian rasterisation and fitting."""
 
@@ -198,6 +264,86 @@ class gaussians2d:
         Writes an int32 sort key for each Gaussian, by its tile and then its height.
         """
 
+    @staticmethod
+    def pyramid_sizes(channels: int, width: int, height: int, levels: int) -> tuple[int, int]:
+        """
+        Returns the number of atoms in a pyramid, and the floats of its scratch.
+        """
+
+    @staticmethod
+    def rank_atoms(
+        device: Device,
+        residual: In[float32],
+        levels: int,
+        scratch: Out[float32],
+        level_gain: float,
+        temperature: float,
+        seed: int,
+        priorities: Out[float32],
+    ) -> None:
+        """
+        Builds the pyramid of `residual` (channels, height, width) in `scratch`, and writes each atom's
+        priority.
+        """
+
+    @staticmethod
+    def spawn_atoms(
+        device: Device,
+        residual: In[float32],
+        levels: int,
+        scratch: Out[float32],
+        atoms: In[int64],
+        sigma: float,
+        color_gain: float,
+        gaussians: Out[float32],
+    ) -> None:
+        """
+        Writes `gaussians` (count, 5 + channels) for these atoms of the pyramid that `rank_atoms` built.
+        """
+
+    class SubpixelSettings:
+        """The weights in the loss of a subpixel step."""
+
+        def __init__(self, flat_weight: float, edge_weight: float, flat_contrast: float) -> None:
+            """
+            The weight is midway between the two where the nearest pixels differ by `flat_contrast`.
+            """
+
+    @staticmethod
+    def subpixel_target(
+        device: Device,
+        image: In[float32],
+        mask: In[float32] | None,
+        dx: int,
+        dy: int,
+        settings: gaussians2d.SubpixelSettings,
+        values: Out[float32],
+        weights: Out[float32],
+    ) -> None:
+        """
+        Writes `image` (channels, height, width) at an offset in half pixels, and the weights of those
+        `values`.
+        """
+
+    class RateSettings:
+        """The rate term of the fused fit, and the lattice it rounds to."""
+
+        def __init__(
+            self,
+            quantizer: codec.Quantizer,
+            amplitude_weight: float,
+            amplitude_floor: float,
+            chroma_weight: float,
+            chroma_floor: float,
+            area_weight: float,
+            ratio_weight: float,
+            lr_power: float,
+            lr_amplitude: float,
+        ) -> None:
+            """
+            The weights are in squared quantisation steps, and the floors in steps.
+            """
+
     class FitSettings:
         """The hyperparameters of the fused fit."""
 
@@ -214,6 +360,7 @@ class gaussians2d:
             min_sigma: float,
             max_sigma: float,
             cutoff: float,
+            subpixel: gaussians2d.SubpixelSettings,
         ) -> None:
             """
             `position_lr` and `cutoff` are in sigmas, the sigmas and the area in pixels, and the
@@ -232,6 +379,7 @@ class gaussians2d:
             weights: In[float32] | None,
             high_precision: bool,
             settings: gaussians2d.FitSettings,
+            rate: gaussians2d.RateSettings | None,
             capacity: int,
         ) -> None:
             """
@@ -249,17 +397,20 @@ class gaussians2d:
             gaussians: Out[float32],
             moments: Out[float32],
             size_classes: Out[int32],
+            frozen: Out[int32] | None,
             step: int,
         ) -> None:
             """
             Adopts `gaussians` (count, 5 + channels), Adam's `moments` (2, count, 5 + channels) and
-            `size_classes` (count,), and renders them.
+            `size_classes` (count,), and renders them. With a rate, `frozen` (count,) marks those that
+            have been rounded.
             """
 
-        def run_steps(self, device: Device, lr_scales: NDArray[float32]) -> None:
+        def run_steps(self, device: Device, plans: NDArray[float32]) -> None:
             """
-            Takes a step in place for each factor on the learning rates in `lr_scales`, a float32 CPU
-            array.
+            Takes a step in place for each row of `plans`, a float32 CPU array: the factor on the
+            learning rates, the signs of x and y of any subpixel step that follows, and any tolerance
+            for rounding.
             """
 
         def residual(self, device: Device, out: Out[float32]) -> None:

@@ -2,8 +2,9 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
-#include "gaussians2d/fit_math.h"
+#include "gaussians2d/rate_math.h"
 
 namespace rk::gaussians2d {
 
@@ -21,8 +22,16 @@ struct FitState {
   float* gaussians;   // (count, 5 + channels): Gaussian<C>
   float* moments;     // (2, count, 5 + channels): Adam's exp_avg, then its exp_avg_sq
   int* size_classes;  // (count): each picks its Gaussian's CUDA thread group
+  int* frozen;  // (count): whether each has been rounded to the lattice. Null unless the fit has a rate.
   int count;
   int step;  // steps since the moments were zero
+};
+
+// What varies from step to step.
+struct StepPlan {
+  float lr_scale;
+  Offset subpixel;           // unless zero, a subpixel step follows, at this offset
+  float rounding_tolerance;  // unless zero, Gaussians that come this near to the lattice are rounded to it
 };
 
 class Fitter {
@@ -32,21 +41,20 @@ class Fitter {
   // Adopts the state and renders it.
   virtual void load(const Device& device, const FitState& state) = 0;
 
-  // Takes `steps` steps, each with its own factor on the learning rates.
-  virtual void run_steps(const Device& device, const float* lr_scales, int steps) = 0;
+  virtual void run_steps(const Device& device, const StepPlan* plans, int steps) = 0;
 
   // Writes the render minus the target, as (channels, height, width).
   virtual void residual(const Device& device, float* out) = 0;
 };
 
 // A fitter takes its workspace, for up to `capacity` Gaussians, from the arena, and touches none of it before
-// load().
+// load(). With a `rate`, it takes the rate-aware steps of rate_math.h.
 template <class Backend>
 struct FitKernels {
   Device device;
 
   std::unique_ptr<Fitter> make_fitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
-                                      int capacity) const;
+                                      const std::optional<RateSettings>& rate, int capacity) const;
 };
 
 }  // namespace rk::gaussians2d

@@ -39,12 +39,15 @@ struct Step {
 
   FitTarget target;
   FitSettings settings;
+  RateSettings rate;
   FitState state;
   const int *order, *class_starts;
   const Pixel* neg_target;  // the residual of no Gaussians
   const Pixel* current;     // null to render the Gaussians without updating them
+  const float* weights;     // of the current residual, or null
   Pixel *next, *spare;
-  float lr_scale;
+  Offset current_offset, next_offset;
+  float lr_scale, rounding_tolerance;
   int group_blocks;  // the blocks after these reset the spare
 };
 
@@ -56,6 +59,18 @@ __global__ void pack_target(FitTarget target, typename Format::Pixel* neg_target
   float values[Format::C];
   for (int k = 0; k < Format::C; ++k) values[k] = target.values[k * target.pixels() + p];
   first[p] = neg_target[p] = Format::pack(-Format::kOne, values, Format::kHalf);
+}
+
+// Writes the residual of no Gaussians, and its weights, for a subpixel step.
+template <class Format>
+__global__ void pack_subpixel_target(FitTarget target, Offset offset, SubpixelSettings settings,
+                                     typename Format::Pixel* residual, float* weights) {
+  const int64_t p = thread_index();
+  if (p >= target.pixels()) return;
+  float values[Format::C];
+  weights[p] = subpixel_sample<Format::C>(offset, settings, target.values, target.weights, target.width,
+                                          target.height, int(p), values);
+  residual[p] = Format::pack(-Format::kOne, values, Format::kHalf);
 }
 
 template <class Format>
@@ -109,7 +124,7 @@ struct WeightedPixel {
 
 // Gathers a Gaussian's gradient and takes its Adam step. Lane k of the group keeps the moments of parameter k
 // (and of k + 8).
-template <class Format, class ThreadGroup>
+template <bool kRate, class Format, class ThreadGroup>
 __device__ void update_gaussian(ThreadGroup group, const Step<Format>& step, int i, bool active,
                                 Gaussian<Format::C>& g) {
   constexpr int C = Format::C, P = kParameters<C>, kRounds = kSums<C> / kSubwarpSize;
@@ -124,25 +139,31 @@ __device__ void update_gaussian(ThreadGroup group, const Step<Format>& step, int
   }
 
   float sums[kSums<C>] = {};
-  const PixelBox box = active ? covered_rows(g.ellipse, step) : PixelBox::none();
+  const Ellipse ellipse = seen_from(step.current_offset, g.ellipse);
+  const PixelBox box = active ? covered_rows(ellipse, step) : PixelBox::none();
   const auto gather_with = [&](auto weight_at) {
     const auto read = [&](int x, int y, int ahead) {
       const int pixel = y * width + x;
       return WeightedPixel<Format>{(step.current + pixel)[ahead], weight_at(pixel + ahead)};
     };
-    gather(group, g.ellipse, s.cutoff, box, read,
+    gather(group, ellipse, s.cutoff, box, read,
            [&](const WeightedPixel<Format>& sample, float u, float v, float q) {
              float residual[C];
              Format::unpack(sample.pixel, residual);
              add_pixel<C>(sums, g.color, u, v, falloff(q) * sample.weight, residual);
            });
   };
-  if (step.target.weights) {
-    gather_with([&](int pixel) { return step.target.weights[pixel]; });
+  if (step.weights) {
+    gather_with([&](int pixel) { return step.weights[pixel]; });
   } else {
     gather_with([](int) { return 1.f; });
   }
-  to_luma_chroma<C>(sums);
+  if constexpr (kRate) {
+    hold_amplitude(g, sums);
+    if (group.rank() == 0 && !step.current_offset.any()) add_rate_gradient(g, step.rate, Format::kOne, sums);
+  } else {
+    to_luma_chroma<C>(sums);
+  }
 
 #pragma unroll
   for (int k = 0; k < kRounds; ++k) {
@@ -152,7 +173,15 @@ __device__ void update_gaussian(ThreadGroup group, const Step<Format>& step, int
       exp_avg[k * kSubwarpSize] = m1[k], exp_avg_sq[k * kSubwarpSize] = m2[k];
     }
   }
-  apply_step(g, sums, step.lr_scale, step.state.count, s);
+  if constexpr (kRate) {
+    if (!active) return;
+    apply_rate_step(g, sums, step.lr_scale, step.state.count, s, step.rate);
+    if (step.rounding_tolerance > 0.f && try_rounding(g, step.rounding_tolerance, step.rate)) {
+      if (group.rank() == 0) step.state.frozen[i] = 1;
+    }
+  } else {
+    apply_step(g, sums, step.lr_scale, step.state.count, s);
+  }
 }
 
 template <class Format, class ThreadGroup>
@@ -160,8 +189,8 @@ __device__ void splat(ThreadGroup group, const Step<Format>& step, const Gaussia
   float color[Format::C];
   for (int k = 0; k < Format::C; ++k) color[k] = g.color[k] * Format::kOne;
   const float cutoff = step.settings.cutoff;
-  const PixelBox box = covered_rows(g.ellipse, step);
-  scatter(group, g.ellipse, cutoff, box, [&](int x, int y, float q) {
+  const Ellipse ellipse = seen_from(step.next_offset, g.ellipse);
+  scatter(group, ellipse, cutoff, covered_rows(ellipse, step), [&](int x, int y, float q) {
     Format::add(step.next + (y * step.target.width + x), Format::pack(falloff(q), color));
   });
 }
@@ -177,7 +206,7 @@ __device__ void reset_spare(const Step<Format>& step) {
   }
 }
 
-template <class Format>
+template <bool kRate, class Format>
 __global__ void __launch_bounds__(kMaxBlockSize) fit_step_kernel(const __grid_constant__ Step<Format> step) {
   if (blockIdx.x >= step.group_blocks) return reset_spare(step);
   auto* gaussians = reinterpret_cast<Gaussian<Format::C>*>(step.state.gaussians);
@@ -188,8 +217,9 @@ __global__ void __launch_bounds__(kMaxBlockSize) fit_step_kernel(const __grid_co
     Gaussian<Format::C> g = {{0.f, 0.f, 1.f, 0.f, 1.f}};
     if (active) g = gaussians[i];
     if (step.current) {
-      update_gaussian(group, step, i, active, g);
-      if (active && group.rank() == 0) gaussians[i] = g;
+      const bool moves = active && !(kRate && step.state.frozen[i]);
+      update_gaussian<kRate>(group, step, i, moves, g);
+      if (moves && group.rank() == 0) gaussians[i] = g;
     }
     if (active) splat(group, step, g);
   });
@@ -198,14 +228,17 @@ __global__ void __launch_bounds__(kMaxBlockSize) fit_step_kernel(const __grid_co
 template <class Format>
 class CudaFitter final : public Fitter {
  public:
-  CudaFitter(Arena& arena, const FitTarget& target, const FitSettings& settings, int capacity)
+  CudaFitter(Arena& arena, const FitTarget& target, const FitSettings& settings,
+             const std::optional<RateSettings>& rate, int capacity)
       : target_(target),
         settings_(settings),
+        rate_(rate),
         capacity_(capacity),
         by_size_(KeyIdArrays::allocate(arena, capacity)),
         sort_(arena, capacity, 0, std::bit_width(unsigned(kSizeClasses)), by_size_),
         class_starts_(arena.allocate<int>(kSizeClasses)),
-        neg_target_(arena.allocate<Pixel>(target.pixels())) {
+        neg_target_(arena.allocate<Pixel>(target.pixels())),
+        subpixel_weights_(arena.allocate<float>(target.pixels())) {
     for (Pixel*& residual : residuals_) residual = arena.allocate<Pixel>(target.pixels());
   }
 
@@ -214,13 +247,20 @@ class CudaFitter final : public Fitter {
     state_ = state;
     sort_by_size(stream);
     stream.launch(pack_target<Format>, target_.pixels(), target_, neg_target_, residuals_[1]);
-    launch_step(stream, nullptr, 0.f);
+    launch_step(stream, nullptr, {}, {}, 0.f, 0.f);
   }
 
-  void run_steps(const Device& device, const float* lr_scales, int steps) override {
+  void run_steps(const Device& device, const StepPlan* plans, int steps) override {
     const Stream stream(device);
     for (int k = 0; k < steps; ++k) {
-      launch_step(stream, residuals_[0], lr_scales[k] * adam_bias_correction(settings_, state_.step));
+      const StepPlan& plan = plans[k];
+      const float lr_scale = plan.lr_scale * adam_bias_correction(settings_, state_.step);
+      if (plan.subpixel.any()) {
+        stream.launch(pack_subpixel_target<Format>, target_.pixels(), target_, plan.subpixel,
+                      settings_.subpixel, residuals_[1], subpixel_weights_);
+      }
+      launch_step(stream, residuals_[0], {}, plan.subpixel, lr_scale, plan.rounding_tolerance);
+      if (plan.subpixel.any()) launch_step(stream, residuals_[0], plan.subpixel, {}, lr_scale, 0.f);
       if (++state_.step % kStepsPerSort == 0) sort_by_size(stream);
     }
   }
@@ -241,25 +281,41 @@ class CudaFitter final : public Fitter {
     stream.launch_blocks(find_class_starts, 1, kSizeClasses, sort_.lookback, class_starts_);
   }
 
-  void launch_step(const Stream& stream, const Pixel* current, float lr_scale) {
+  void launch_step(const Stream& stream, const Pixel* current, Offset current_offset, Offset next_offset,
+                   float lr_scale, float tolerance) {
     const int threads = block_size(target_, settings_),
               group_blocks = blocks_for_groups(state_.count, threads);
-    const Step<Format> step = {target_,       settings_,   state_,      by_size_.ids,
-                               class_starts_, neg_target_, current,     residuals_[1],
-                               residuals_[2], lr_scale,    group_blocks};
-    stream.launch_blocks(fit_step_kernel<Format>,
+    const Step<Format> step = {.target = target_,
+                               .settings = settings_,
+                               .rate = rate_.value_or(RateSettings{}),
+                               .state = state_,
+                               .order = by_size_.ids,
+                               .class_starts = class_starts_,
+                               .neg_target = neg_target_,
+                               .current = current,
+                               .weights = current_offset.any() ? subpixel_weights_ : target_.weights,
+                               .next = residuals_[1],
+                               .spare = residuals_[2],
+                               .current_offset = current_offset,
+                               .next_offset = next_offset,
+                               .lr_scale = lr_scale,
+                               .rounding_tolerance = tolerance,
+                               .group_blocks = group_blocks};
+    stream.launch_blocks(rate_ ? fit_step_kernel<true, Format> : fit_step_kernel<false, Format>,
                          group_blocks + ceil_div(target_.pixels(), threads * kResetPerThread), threads, step);
     std::rotate(residuals_, residuals_ + 1, residuals_ + 3);
   }
 
   FitTarget target_;
   FitSettings settings_;
+  std::optional<RateSettings> rate_;
   FitState state_ = {};
   int capacity_;
   KeyIdArrays by_size_;
   CudaRadixSort sort_;
   int* class_starts_;
   Pixel* neg_target_;
+  float* subpixel_weights_;
   Pixel* residuals_[3];  // this step's, the next one's (neg_target_ until then), and the spare
 };
 
@@ -267,12 +323,15 @@ class CudaFitter final : public Fitter {
 
 template <>
 std::unique_ptr<Fitter> FitKernels<Cuda>::make_fitter(Arena& arena, const FitTarget& target,
-                                                      const FitSettings& settings, int capacity) const {
+                                                      const FitSettings& settings,
+                                                      const std::optional<RateSettings>& rate,
+                                                      int capacity) const {
   if (target.channels == 3 && !target.high_precision) {
-    return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, capacity);
+    return std::make_unique<CudaFitter<FixedPoint<3, 21>>>(arena, target, settings, rate, capacity);
   }
   return with_constant<1, kChannelGroup>(target.channels, [&](auto channels) -> std::unique_ptr<Fitter> {
-    return std::make_unique<CudaFitter<FixedPoint<channels.value, 32>>>(arena, target, settings, capacity);
+    return std::make_unique<CudaFitter<FixedPoint<channels.value, 32>>>(arena, target, settings, rate,
+                                                                        capacity);
   });
 }
 

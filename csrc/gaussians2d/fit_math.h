@@ -6,6 +6,7 @@
 #pragma once
 
 #include "gaussians2d/math.h"
+#include "gaussians2d/subpixel.h"
 
 namespace rk::gaussians2d {
 
@@ -21,12 +22,18 @@ constexpr int kParameters = kColor + C;
 struct FitSettings {
   float position_lr, shape_lr;  // in sigmas, and as a fraction of the size
   float luma_lr, chroma_lr;     // in units of the target's peak
-  float full_lr_area;           // pixels, for all Gaussians together; see apply_step
+  float full_lr_area;           // pixels, for all Gaussians together; see area_lr_scale
   float min_color_lr_scale;     // the factor on the colours' learning rates for the faintest Gaussians
   float beta1, beta2;
   float min_sigma, max_sigma;  // pixels
   float cutoff;                // sigmas
+  SubpixelSettings subpixel;
 };
+
+// The ellipse among samples at `offset` from the pixel centres.
+RK_HD Ellipse seen_from(Offset offset, const Ellipse& e) {
+  return {e.x - 0.5f * float(offset.x), e.y - 0.5f * float(offset.y), e.a, e.b, e.c};
+}
 
 // Takes the colour's gradient into luma and chroma: the transpose of the basis that apply_step uses.
 template <int C, class F>
@@ -77,14 +84,13 @@ constexpr float kLrScalePerColor = 8.f;
 // exp(-x), to second order.
 RK_HD float exp_neg(float x) { return 1.f - x + 0.5f * x * x; }
 
-// Moves a Gaussian along Adam's `direction`. A large Gaussian's jitter spoils the work of all the small ones
-// on top of it. So where the product of its sigmas, 1 / (a·c), is above full_lr_area / count, its learning
-// rate falls as its width grows.
-template <int C>
-RK_HD void apply_step(Gaussian<C>& g, const float* direction, float lr_scale, int count,
-                      const FitSettings& s) {
-  Ellipse& e = g.ellipse;
-  lr_scale *= std::sqrt(vmin(s.full_lr_area / float(count) * e.a * e.c, 1.f));
+// A large Gaussian's jitter spoils the work of all the small ones on top of it. So where the product of its
+// sigmas, 1 / (a·c), is above full_lr_area / count, its learning rate falls as its width grows.
+RK_HD float area_lr_scale(const Ellipse& e, int count, const FitSettings& s) {
+  return std::sqrt(vmin(s.full_lr_area / float(count) * e.a * e.c, 1.f));
+}
+
+RK_HD void move_ellipse(Ellipse& e, const float* direction, float lr_scale, const FitSettings& s) {
   const float position_step = lr_scale * s.position_lr, shape_step = lr_scale * s.shape_lr;
   const float dy = position_step * direction[kV] / e.c, scale_u = exp_neg(shape_step * direction[kUU]);
   e.x += (position_step * direction[kU] - e.b * dy) / e.a;
@@ -93,6 +99,14 @@ RK_HD void apply_step(Gaussian<C>& g, const float* direction, float lr_scale, in
   e.b = (e.b - shape_step * direction[kUV] * e.c) * scale_u;
   e.c *= exp_neg(shape_step * direction[kVV]);
   clamp_axes(e, s);
+}
+
+// Moves a Gaussian along Adam's `direction`.
+template <int C>
+RK_HD void apply_step(Gaussian<C>& g, const float* direction, float lr_scale, int count,
+                      const FitSettings& s) {
+  lr_scale *= area_lr_scale(g.ellipse, count, s);
+  move_ellipse(g.ellipse, direction, lr_scale, s);
 
   float brightest = 0.f;
   for (int k = 0; k < C; ++k) brightest = vmax(std::fabs(g.color[k]), brightest);

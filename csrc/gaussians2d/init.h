@@ -1,8 +1,9 @@
-// Initialisation and densification of 2D Gaussians: spawning them on sampled pixels, and the layout and order
-// in which a fit stores them.
+// What prepares a fit of 2D Gaussians: spawning them on sampled pixels, the layout and order in which the fit
+// stores them, and its subpixel targets.
 #pragma once
 
 #include "core/runner.h"
+#include "gaussians2d/subpixel.h"
 
 namespace rk::gaussians2d {
 
@@ -42,6 +43,15 @@ struct PackTask {
   float* gaussians;             // (count, 5 + channels), as in fit_math.h
 };
 
+// Writes the target of a subpixel step, for a fit that goes through autograd.
+struct SubpixelTarget {
+  const float *image, *mask;  // (channels, height, width), and (height, width) or null
+  int channels, width, height;
+  Offset offset;
+  SubpixelSettings settings;
+  float *values, *weights;  // in the same shapes
+};
+
 template <class Backend>
 struct InitKernels {
   Device device;
@@ -49,6 +59,7 @@ struct InitKernels {
   void run(const SpawnTask& task) const;
   void run(const PackTask& task) const;
   void run(const StorageKeys& keys) const;
+  void run(const SubpixelTarget& task) const;
 };
 
 }  // namespace rk::gaussians2d

@@ -1,4 +1,4 @@
-// Spawning, packing and storage keys of 2D Gaussians (init.h) on the CPU.
+// What prepares a fit of 2D Gaussians (init.h), on the CPU.
 #include "core/runner_cpu.h"
 #include "gaussians2d/init_math.h"
 

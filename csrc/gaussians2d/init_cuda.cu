@@ -1,4 +1,4 @@
-// Spawning, packing and storage keys of 2D Gaussians (init.h) on CUDA.
+// What prepares a fit of 2D Gaussians (init.h), on CUDA.
 #include "core/runner_cuda.cuh"
 #include "gaussians2d/init_math.h"
 

@@ -28,8 +28,7 @@ void InitKernels<Backend>::run(const SpawnTask& task) const {
   });
 }
 
-// The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the shorter axis, and
-// the product of the two is (ac)². Doubles keep the longer axis of a needle.
+// Doubles keep the major axis of a needle.
 template <class Backend>
 void InitKernels<Backend>::run(const PackTask& task) const {
   RunnerFor<Backend>(device).for_each(task.count, [task] RK_LAMBDA(int index) {
@@ -39,18 +38,13 @@ void InitKernels<Backend>::run(const PackTask& task) const {
     float *mean = task.means + 2 * i, *scale = task.scales + 2 * i;
     Ellipse& e = *reinterpret_cast<Ellipse*>(row);
     if (task.unpack) {
-      const double a = e.a, b = e.b, c = e.c, xy = a * b, half_difference = (b * b + c * c - a * a) / 2;
-      const double larger = a * a + half_difference + std::sqrt(half_difference * half_difference + xy * xy);
+      const Axes<double> axes = to_axes<double>(e);
       mean[0] = e.x + 0.5f, mean[1] = e.y + 0.5f;
-      scale[0] = float(std::sqrt(larger) / (a * c)), scale[1] = float(1 / std::sqrt(larger));
-      task.angles[i] = float(std::atan2(-xy, half_difference) / (2 * kDegree));
+      scale[0] = float(axes.major), scale[1] = float(axes.minor);
+      task.angles[i] = float(axes.angle / kDegree);
       for (int k = 0; k < task.channels; ++k) color[k] = row[kColor + k] * task.channel_scales[k];
     } else {
-      const double u = 1 / (double(scale[0]) * scale[0]), v = 1 / (double(scale[1]) * scale[1]);
-      const double cosine = std::cos(task.angles[i] * kDegree), sine = std::sin(task.angles[i] * kDegree);
-      const double a = std::sqrt(u * cosine * cosine + v * sine * sine);
-      e = {mean[0] - 0.5f, mean[1] - 0.5f, float(a), float((u - v) * cosine * sine / a),
-           float(std::sqrt(u * v) / a)};
+      e = from_axes<double>(mean[0] - 0.5f, mean[1] - 0.5f, {scale[0], scale[1], task.angles[i] * kDegree});
       for (int k = 0; k < task.channels; ++k)
         row[kColor + k] = float(double(color[k]) / task.channel_scales[k]);
     }
@@ -67,6 +61,19 @@ void InitKernels<Backend>::run(const StorageKeys& s) const {
     const Ellipse e = *reinterpret_cast<const Ellipse*>(s.gaussians + int64_t(i) * s.columns);
     const int bin = quantize(e.y / kBinHeight, 15) << 8 | quantize(e.x / kBinWidth, 8);
     s.keys[i] = bin << 8 | quantize(2.f * s.cutoff / e.c, 8);
+  });
+}
+
+template <class Backend>
+void InitKernels<Backend>::run(const SubpixelTarget& task) const {
+  const int pixels = task.width * task.height;
+  RunnerFor<Backend>(device).for_each(pixels, [task, pixels] RK_LAMBDA(int i) {
+    with_constant<1, kChannelGroup>(task.channels, [&](auto channels) {
+      float values[channels.value];
+      task.weights[i] = subpixel_sample<channels.value>(task.offset, task.settings, task.image, task.mask,
+                                                        task.width, task.height, i, values);
+      for (int k = 0; k < channels.value; ++k) task.values[int64_t(k) * pixels + i] = values[k];
+    });
   });
 }
 

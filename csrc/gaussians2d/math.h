@@ -26,6 +26,31 @@ RK_HD PixelBox bounds(const Ellipse& e, float radius, const PixelBox& limits) {
   return {columns.first, rows.first, columns.last, rows.last};
 }
 
+// The sigmas along the principal axes, and the first axis's angle in radians, from +x towards +y.
+template <class Real>
+struct Axes {
+  Real major, minor, angle;
+};
+
+// The inverse covariance is [[a², ab], [ab, b² + c²]]. Its larger eigenvalue belongs to the minor axis, and
+// the product of the two is (ac)².
+template <class Real>
+RK_HD Axes<Real> to_axes(const Ellipse& e) {
+  const Real a = e.a, b = e.b, c = e.c, xy = a * b, half_difference = (b * b + c * c - a * a) / 2;
+  const Real root =
+      std::sqrt(a * a + half_difference + std::sqrt(half_difference * half_difference + xy * xy));
+  return {root / (a * c), 1 / root, std::atan2(-xy, half_difference) / 2};
+}
+
+// The inverse of to_axes. Either sigma may be the larger.
+template <class Real>
+RK_HD Ellipse from_axes(float x, float y, const Axes<Real>& axes) {
+  const Real u = 1 / (axes.major * axes.major), v = 1 / (axes.minor * axes.minor);
+  const Real cosine = std::cos(axes.angle), sine = std::sin(axes.angle);
+  const Real a = std::sqrt(u * cosine * cosine + v * sine * sine);
+  return {x, y, float(a), float((u - v) * cosine * sine / a), float(std::sqrt(u * v) / a)};
+}
+
 // A Gaussian's whole gradient follows from these sums over its pixels. With G the gradient at a pixel,
 // w the weight and t = w · (G · color), they are Σ t·u, Σ t·v, Σ t·u², Σ t·v², Σ t·u·v, then Σ w·G by
 // channel.

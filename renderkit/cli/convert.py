@@ -27,12 +27,14 @@ EXAMPLES = [
     "renderkit convert runs/scan scan.html --clean",
     "renderkit convert runs/scan scan.spz --count 500k",
     "renderkit convert scan.spz detail.ply --crop -1,-2,-1,1,0,1 --degree 1",
+    "renderkit convert runs/photo photo.g2d --psnr 35",
 ]
 
 _FRAMES = "scene", "capture"
 
 _filter_option = partial(typer.Option, rich_help_panel="Filters")
 _transform_option = partial(typer.Option, rich_help_panel="Coordinates")
+_image_option = partial(typer.Option, rich_help_panel=".g2d images")
 _axes_option = partial(
     typer.Option, rich_help_panel="SPZ files", parser=choice_parser("axes", get_args(SpzAxes))
 )
@@ -45,7 +47,7 @@ def convert(
         path_argument(
             metavar="IN",
             help=f"A {join_alternatives(SPLAT_SUFFIXES)} file, a scene or run of 3D Gaussians, or a point "
-            "cloud. Several are merged.",
+            "cloud; several are merged. For a .g2d file, an image or a fit of one.",
         ),
     ] = None,  # required, it would be called missing when OUT is, as Typer gives OUT the last word
     output: Annotated[
@@ -53,7 +55,8 @@ def convert(
         path_argument(
             metavar="OUT",
             help=f"Its suffix picks the format: {join_alternatives(SPLAT_OUTPUT_SUFFIXES)} for splats; .html "
-            f"for a web page of them; {join_alternatives(CLOUD_OUTPUT_SUFFIXES)} for a cloud.",
+            f"for a web page of them; {join_alternatives(CLOUD_OUTPUT_SUFFIXES)} for a cloud; "
+            ".g2d for an image.",
         ),
     ],
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace OUT if it exists.")] = False,
@@ -121,27 +124,33 @@ def convert(
     spz_axes_out: Annotated[
         SpzAxes | None, _axes_option(help="The axes of an SPZ output.", show_default=DEFAULT_SPZ_AXES)
     ] = None,
+    bpp: Annotated[
+        float | None, _image_option(metavar="B", help="Use this many bits a pixel, such as 0.5.")
+    ] = None,
+    psnr: Annotated[
+        float | None, _image_option(metavar="DB", help="Find the smallest file that reaches this PSNR.")
+    ] = None,
     assignments: SetOption = None,
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
     quiet: QuietOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Convert, clean, crop and merge Gaussian splats or point clouds, or make a web page of splats."""
+    """Convert, clean and merge splats or point clouds, make a web page of splats, or compress an image."""
     with open_console(as_json, quiet, debug) as console:
         from renderkit.cli.progress import show_progress
-        from renderkit.reconstruct.conversion import Conversion
+        from renderkit.conversion import check_conversion
         from renderkit.reconstruct.options import ConvertOptions, flag
         from renderkit.scene.source import parse_overrides
 
         options = ConvertOptions.parse(
             flag, overwrite=overwrite, clean=clean, count=count, crop=crop, crop_sphere=crop_sphere,
             min_opacity=min_opacity, degree=degree, frame=frame, scale=scale, rotate=rotate,
-            translate=translate, spz_axes_in=spz_axes_in, spz_axes_out=spz_axes_out,
+            translate=translate, spz_axes_in=spz_axes_in, spz_axes_out=spz_axes_out, bpp=bpp, psnr=psnr,
         )  # fmt: skip
         if not inputs:
             raise InputError(f"OUT is missing: name the file to write after {output}")
-        conversion = Conversion.check(inputs, output, options, parse_overrides(assignments or []))
+        conversion = check_conversion(inputs, output, options, parse_overrides(assignments or []))
         if conversion.needs_torch:
             load_torch(device)
         with show_progress(str(output), console.quiet) as progress:

@@ -1,5 +1,6 @@
 """What `renderkit info` says of each kind of file. A reader is imported only for its own files."""
 
+import math
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from renderkit.cli.statistics import (
 )
 from renderkit.errors import InputError
 from renderkit.io import DEFAULT_BLUR, VOLUME_SUFFIXES
+from renderkit.io.g2d import is_g2d, read_g2d
 from renderkit.io.splats import is_splat_path
 
 Description = tuple[dict[str, Any], str]
@@ -190,6 +192,17 @@ def _describe_volume(path: Path) -> Description:
     return summary, f"{path}: {width}x{height}x{depth} voxels along x, y and z, {layout}\n{table}"
 
 
+def _describe_g2d(path: Path) -> Description:
+    """What a .g2d file has besides its scene."""
+    from renderkit.io.images.profiles import profile_name
+
+    header, size = read_g2d(path).header, path.stat().st_size
+    profile, bpp = header.profile and profile_name(header.profile), 8 * size / math.prod(header.size)
+    details = [_CHANNEL_LAYOUTS[header.channels], f"{size:,} bytes", f"{bpp:.4f} bpp"]
+    summary = {"format": "g2d", "channels": header.channels, "bytes": size, "bpp": bpp, "profile": profile}
+    return summary, ", ".join(details + [f"profile {profile!r}"] * bool(profile))
+
+
 def _describe_scene(path: Path, assignments: list[str]) -> Description:
     from renderkit.scene.source import parse_overrides, read_source
 
@@ -220,6 +233,9 @@ def _describe_scene(path: Path, assignments: list[str]) -> Description:
     if len(objects) == 1:
         summary["bounds"] = next(iter(objects.values()))["bounds"]
     lines = [f"{path}: {scene.size[0]}x{scene.size[1]}"]
+    if is_g2d(path) and path.is_file():
+        keys, details = _describe_g2d(path)
+        summary, lines = summary | keys, [f"{lines[0]}, {details}"]
     for name, entry in objects.items():
         corners = format_bounds(entry["bounds"])
         lines.append(f"objects.{name}: {entry['count']:,} of {entry['type']} {corners}".rstrip())

@@ -27,7 +27,7 @@ from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
 
 EXAMPLES = [
     "renderkit fit clip.mp4",
-    "renderkit fit photo.png --count 10k --set objects.picture.min_sigma=0.6",
+    "renderkit fit photo.png --bpp 0.5",
     "renderkit fit scan/ -o runs/scan --refine poses --timelapse",
     "renderkit fit scan/ -o runs/more --init runs/scan --set fit.lr.means=1e-4",
 ]
@@ -110,6 +110,10 @@ def fit(
         float | None, _fit_option(metavar="S", help="Fit the schedule into this many seconds.")
     ] = None,
     psnr: Annotated[float | None, _fit_option(metavar="DB", help="Stop early at this PSNR.")] = None,
+    bpp: Annotated[
+        float | None,
+        _fit_option(metavar="B", help="Compress an image to B bits a pixel, such as 0.5, as RUN/image.g2d."),
+    ] = None,
     loss: Annotated[
         str | None,
         _fit_option(

@@ -211,6 +211,8 @@ def _format_summary(summary: dict[str, Any]) -> str:
         quality += (
             f" on {summary['held_out']:,} held-out photo(s)" if summary["held_out"] else " on training photos"
         )
+    if "bpp" in summary:
+        quality += f" in {summary['bytes']:,} bytes ({summary['bpp']:.4f} bpp)"
     if "psnr_corrected" in summary:
         quality += f" ({format_psnr(summary['psnr_corrected'])} with corrected exposure)"
     return (

@@ -121,6 +121,11 @@ def write_text(path: Path, text: str, policy: OutputPolicy = OVERWRITE) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def write_bytes(path: Path, data: bytes, policy: OutputPolicy = OVERWRITE) -> None:
+    with atomic_write(path, policy) as temporary:
+        temporary.write_bytes(data)
+
+
 def replace_file(finished: Path, path: Path) -> None:
     """Renames a file that is already synced. It takes the mode and the owner of the one that it replaces."""
     if (status := _status(path)) and stat.S_ISREG(status.st_mode):

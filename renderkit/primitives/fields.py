@@ -5,16 +5,17 @@ import warnings
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
-from renderkit.limits import MAX_COUNT, MAX_SCENE_NUMBER, check_image_size
+from renderkit.limits import MAX_BPP, MAX_COUNT, MAX_SCENE_NUMBER, check_image_size
 
 if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
 
 Number = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=-MAX_SCENE_NUMBER, le=MAX_SCENE_NUMBER)]
+Bpp = Annotated[float, Field(strict=True, gt=0, le=MAX_BPP)]
 Positive = Annotated[float, Field(strict=True, allow_inf_nan=False, gt=0, le=MAX_SCENE_NUMBER)]
 NonNegative = Annotated[float, Field(strict=True, allow_inf_nan=False, ge=0, le=MAX_SCENE_NUMBER)]
 Fraction = Annotated[float, Field(strict=True, ge=0, le=1)]
@@ -179,6 +180,14 @@ class Random(ConfigModel):
     """The random seed. The same seed gives the same primitives."""
 
 
+class FileColor(NamedTuple):
+    """What a file says of its colours. By default they are sRGB, and it asks for no transparency."""
+
+    profile: bytes | None = None
+    emissive: bool | None = None
+    transparent: bool = False
+
+
 class ObjectSpec(ConfigModel):
     """The keys that the YAML blocks of all types share."""
 
@@ -205,6 +214,11 @@ class ObjectSpec(ConfigModel):
     def read_file(self, path: Path) -> tuple[dict[str, Any], "Arrays"]:
         """Reads a file: the settings that it states or that its format usually has, and its arrays."""
         raise NotImplementedError
+
+    @classmethod
+    def read_color(cls, path: Path) -> FileColor:
+        """What a file that `read_file` takes says of its colours."""
+        return FileColor()
 
     @property
     def has_values(self) -> bool:

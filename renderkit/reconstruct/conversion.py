@@ -1,14 +1,12 @@
-"""`renderkit.convert`: checks a conversion before any work, runs it, and sums it up."""
+"""A conversion of splats or point clouds: checks it before any work, runs it, and sums it up."""
 
-import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from renderkit.device_names import parse_device
 from renderkit.errors import InputError
 from renderkit.io.clouds import validate_cloud_output
 from renderkit.io.page import PAGE_SUFFIX
@@ -18,61 +16,9 @@ from renderkit.reconstruct.convert_splats import check_splat_output, convert_spl
 from renderkit.reconstruct.inputs import SplatSource, check_splat_input
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.reconstruct.selection import describe_dropped, total_dropped
-from renderkit.scene.source import CAMERAS_FILE, SPLATS_FILE, Overrides, is_cloud_file, overrides_from_values
+from renderkit.scene.source import CAMERAS_FILE, SPLATS_FILE, Overrides, is_cloud_file
 
-if TYPE_CHECKING:
-    import torch
-
-_PathLike = str | os.PathLike[str]
 _SPLAT_OPTIONS = "min_opacity", "clean", "count", "degree", "frame", "spz_axes_in", "spz_axes_out"
-
-
-def convert(
-    inputs: _PathLike | Iterable[_PathLike],
-    output: _PathLike,
-    *,
-    overwrite: bool = False,
-    crop: Sequence[float] | None = None,
-    crop_sphere: Sequence[float] | None = None,
-    min_opacity: float | None = None,
-    clean: bool = False,
-    count: int | str | None = None,
-    degree: int | None = None,
-    frame: str = "scene",
-    scale: float | None = None,
-    rotate: Sequence[float] | None = None,
-    translate: Sequence[float] | None = None,
-    spz_axes_in: str | None = None,
-    spz_axes_out: str | None = None,
-    device: "str | torch.device" = "auto",
-    overrides: Mapping[str, Any] | None = None,
-    progress: Callable[[float, str], None] | None = None,
-) -> dict[str, Any]:
-    """Merges, filters and writes splats or point clouds, as `renderkit convert` does, with its options.
-
-    Args:
-        inputs: a path or several: splat files, and scenes or runs of 3D Gaussians; or else point clouds.
-        output: the file to write, whose suffix picks the format.
-        crop: a box, as its lowest corner and then its highest.
-        crop_sphere: a centre, and then a radius.
-        overrides: values of each input's scene by dotted name, as `--set` takes them.
-        progress: called in slow stages, with the fraction of the stage that is done and the stage's name.
-
-    Returns:
-        The summary that `--json` prints.
-
-    Raises:
-        ValueError: for a wrong input or option, a file in the way, or filters that leave nothing.
-    """
-    options = ConvertOptions.parse(
-        overwrite=overwrite, crop=crop, crop_sphere=crop_sphere, min_opacity=min_opacity, clean=clean,
-        count=count, degree=degree, frame=frame, scale=scale, rotate=rotate, translate=translate,
-        spz_axes_in=spz_axes_in, spz_axes_out=spz_axes_out,
-    )  # fmt: skip
-    parse_device(device)
-    paths = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else [*map(Path, inputs)]
-    conversion = Conversion.check(paths, Path(output), options, overrides_from_values(overrides))
-    return conversion.run(str(device), progress)
 
 
 @dataclass(frozen=True)
@@ -91,8 +37,6 @@ class Conversion:
         cls, paths: list[Path], output: Path, options: ConvertOptions, overrides: Overrides
     ) -> "Conversion":
         """Raises an `InputError` for whatever can be known to be wrong without reading any arrays."""
-        if not paths:
-            raise InputError("inputs: expected at least one path")
         for first, second in combinations(paths, 2):
             if same_file(first, second):
                 raise InputError(f"{second}: is given twice, and would be merged with itself")

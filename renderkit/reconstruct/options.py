@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io import SpzAxes
-from renderkit.primitives.fields import Count, Fraction, Positive, Vec3
+from renderkit.primitives.fields import Bpp, Count, Fraction, Positive, Vec3
 
 _NUMBER_WORDS = {3: "three", 4: "four", 6: "six"}
 
@@ -70,6 +70,8 @@ class ConvertOptions(BaseModel):
     translate: Annotated[Vec3, _numbers("X,Y,Z")] | None = None
     spz_axes_in: SpzAxes | None = None
     spz_axes_out: SpzAxes | None = None
+    bpp: Bpp | None = None
+    psnr: Positive | None = None
 
     @classmethod
     def parse(cls, label: Callable[[str], str] = str, **values: Any) -> Self:

@@ -19,6 +19,7 @@ from renderkit.io.images.profiles import convert_colors, count_out_of_gamut, sam
 from renderkit.io.tensors import read_tensors
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.base3d import Primitive3D
+from renderkit.primitives.fields import FileColor
 from renderkit.scene.module import Scene, get_background, get_color_space, set_background
 from renderkit.scene.source import SceneSource
 from renderkit.scene.srgb_transform import SrgbTransform
@@ -39,13 +40,8 @@ class _StoredColor:
 
 
 def load_color_space(scene: Scene, source: SceneSource) -> None:
-    """Sets a new scene's colour space from its model files. Colours from anywhere else are sRGB."""
-    stored = {
-        name: _read_color(source.path(spec.file), name, spec.type)
-        if spec.file and not spec.can_open(source.path(spec.file))
-        else _StoredColor(emissive=_is_emissive(scene.objects[name]))
-        for name, spec in source.spec.objects.items()
-    }
+    """Sets a new scene's colour space from its objects' files. Colours from anywhere else are sRGB."""
+    stored = {name: _stored_color(source, name, model) for name, model in scene.objects.items()}
     color, background = get_color_space(scene), get_background(scene)
     color.emissive = any(entry.emissive for entry in stored.values())
     profiles = [entry.profile for entry in stored.values()]
@@ -86,6 +82,15 @@ def color_header(scene: Scene) -> dict[str, Any]:
         "emissive": color.emissive,
     }
     return {key: value for key, value in header.items() if value}
+
+
+def _stored_color(source: SceneSource, name: str, model: Primitive) -> _StoredColor:
+    spec = source.spec.objects[name]
+    path = source.path(spec.file) if spec.file else None
+    if path and not spec.can_open(path):
+        return _read_color(path, name, spec.type)
+    color = spec.read_color(path) if path else FileColor()
+    return _StoredColor(color.profile, _is_emissive(model) if color.emissive is None else color.emissive)
 
 
 def _read_color(path: Path, name: str, type: str) -> _StoredColor:

@@ -8,6 +8,7 @@ from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io import tensors
 from renderkit.io.clouds.formats import CLOUD_OUTPUT_SUFFIXES, write_cloud
+from renderkit.io.g2d import is_g2d
 from renderkit.io.page import PAGE_SUFFIX, write_page
 from renderkit.io.splats.formats import SPLAT_OUTPUT_SUFFIXES, write_splats
 from renderkit.io.writing import OutputPolicy, atomic_write
@@ -35,6 +36,8 @@ _UNMARKED = OutputPolicy(hint="this format has no mark to know an earlier save b
 
 def save(scene: Scene, path: Path, *, frame: str, overwrite: bool) -> None:
     """Writes the scene as a model, a scene file with its model, splats, a web page or a point cloud."""
+    if is_g2d(path):
+        raise InputError(f"{path}: takes a fit; save the scene as a model, and use `renderkit.convert`")
     if not (suffix := next(filter(path.name.lower().endswith, _SUFFIXES), None)) or not path.suffix:
         raise InputError(f"{path}: the suffix picks the format; use one of {', '.join(_SUFFIXES)}")
     policy = replace(_MARKED if suffix.endswith(_MARKED_SUFFIXES) else _UNMARKED, overwrite=overwrite)

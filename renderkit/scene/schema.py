@@ -10,6 +10,7 @@ from renderkit.errors import suggestion
 from renderkit.limits import MAX_SIDE, MAX_STEPS
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import (
+    Bpp,
     ColorInput,
     ConfigModel,
     Count,
@@ -122,6 +123,8 @@ class FitSpec(ConfigModel):
     """A time budget in seconds, which the schedule is fitted into."""
     psnr: Positive | None = None
     """Stops early, once the saved image reaches this PSNR in dB."""
+    bpp: Bpp | None = None
+    """Fits an image for a [.g2d file](compression.md) of this many bits a pixel, which sets the count."""
     seed: Seed = 0
     """The random seed, which varies where primitives are placed."""
     deterministic: Annotated[bool, Field(strict=True)] = False

@@ -107,7 +107,9 @@ def read_source(path: Path, overrides: Overrides | None = None) -> SceneSource:
     require_file(path)
     file_type = None if path.suffix.lower() in YAML_SUFFIXES else infer_file_type(path)
     if file_type and not _is_scene_text(path):
-        scene = {"objects": {FILE_OBJECT: {"type": file_type, "file": path.name}}}
+        scene: dict[str, Any] = {"objects": {FILE_OBJECT: {"type": file_type, "file": path.name}}}
+        if spec_class(file_type).read_color(path).transparent:
+            scene["image"] = {"background": "transparent"}
         return source_from_document(Document(Node.from_data(scene, str(path))), path.parent, overrides)
     if b"\0" in (head := _read_head(path)) and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         if (is_video := is_video_file(path)) or path.suffix.lower() in IMAGE_SUFFIXES:

@@ -54,6 +54,8 @@ _PIXELS_PER_PRIMITIVE, _PIXELS_PER_BOX, _ROWS_PER_PIXEL = 5.6, 96, 0.7
 _MIN_IMAGE_COUNT, _MIN_BOXES = 2000, 64
 # MVP's tiles start from the image, so they converge soon.
 _MAX_BOX_STEPS = 400
+# With `bpp`: the steps up to this many pixels. A larger image has fewer, as it falls out of the caches.
+_CODEC_STEPS, _CODEC_PIXELS, _CODEC_STEPS_POWER = 1200, 768 * 512, 0.1
 
 # For a capture, by device: the count for one megapixel of photos in all, and the most. It is a power law.
 _CAPTURE_COUNT = {"cuda": (52_000, 4_000_000), "cpu": (15_000, 200_000)}
@@ -119,6 +121,8 @@ def describe_fit(target: Path | ImageBuffer, overrides: Overrides) -> SceneSourc
         _check_for_capture(source)
     elif given := [key for key in CAPTURE_KEYS if getattr(source.spec.fit, key) is not None]:
         raise source.error(("fit", given[0]), "is for a capture, and this target is an image")
+    if source.spec.fit.bpp:
+        _check_for_bpp(source)
     if not needs_initialization(source):
         source.require_values()
     return source
@@ -157,6 +161,9 @@ def with_defaults(config: FitSpec, data: "Dataset", type: str | None, ranks: int
     steps = _IMAGE_STEPS
     if not data.target:
         steps = capture_steps(len(data.train), type, device, ranks)
+    elif config.bpp:
+        size = max(math.prod(data.target.size) / _CODEC_PIXELS, 1)
+        steps = round(_CODEC_STEPS * size**-_CODEC_STEPS_POWER / 50) * 50
     elif type and device == "cpu":
         affordable = round(_CPU_PIXEL_STEPS / math.prod(data.target.size) / 50) * 50
         steps = min(max(affordable, _MIN_IMAGE_STEPS), steps)
@@ -255,6 +262,31 @@ def _init_scene(init: Node, name: str, type: Node | None, overrides: Overrides) 
     if list(objects := root.value["objects"].value) == [FILE_OBJECT]:
         root = root.replace_at(["objects"], Node({name: objects[FILE_OBJECT]}, root.location))
     return source_from_document(Document(root), model.folder, overrides)
+
+
+def _check_for_bpp(source: SceneSource) -> None:
+    """Refuses what a fit for a .g2d file cannot do, or chooses by itself."""
+    fit, objects = source.spec.fit, source.spec.objects
+    if capture_of(source):
+        raise source.error(("fit", "bpp"), "is for an image; `renderkit convert` makes small files of splats")
+    if not needs_initialization(source):
+        advice = "`renderkit convert MODEL OUT.g2d` encodes a model"
+        raise source.error(("fit", "bpp"), f"is for a fit from scratch; {advice}")
+    ((name, spec),) = objects.items()
+    if spec.type != DEFAULT_TYPE:
+        raise source.error(("fit", "bpp"), f"a .g2d file holds {DEFAULT_TYPE}, not {spec.type}")
+    if "cutoff" in spec.model_fields_set:
+        raise source.error(("objects", name, "cutoff"), "is fixed in a .g2d file, so it does not go with bpp")
+    reasons = {
+        "count": "which chooses the count",
+        "psnr": "which sets the size; `renderkit convert IMAGE OUT.g2d --psnr DB` finds the size for a PSNR",
+        "loss": "which fits the l2 loss",
+        "optimize": "which fits every array",
+        **dict.fromkeys(("lr", "lr_final_factor"), "whose learning rates are under `fit.strategy`"),
+    }
+    for key, reason in reasons.items():
+        if getattr(fit, key) != FitSpec.model_fields[key].default:
+            raise source.error(("fit", key), f"does not go with bpp, {reason}")
 
 
 def _check_for_capture(source: SceneSource) -> None:

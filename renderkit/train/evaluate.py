@@ -124,7 +124,7 @@ class Evaluator:
     def fit_psnr(self) -> float:
         """The PSNR of what the fit was asked to match."""
         if self.data.target:
-            return _image_fit_psnr(self.data.target, render_image(self.scene))
+            return image_fit_psnr(self.data.target, render_image(self.scene))
         train = self.data.train
         return fmean(
             self.compare(train.fetch(index), PoseExposureDelta.for_view(self.deltas, index)).psnr()
@@ -202,11 +202,11 @@ def image_scores(target: TargetImage, rendered: ImageBuffer) -> dict[str, float]
     return {
         "psnr": stored,
         "ssim": ssim.item(),
-        "fit_psnr": stored if is_plain else _image_fit_psnr(target, rendered),
+        "fit_psnr": stored if is_plain else image_fit_psnr(target, rendered),
     }
 
 
-def _image_fit_psnr(target: TargetImage, rendered: ImageBuffer) -> float:
+def image_fit_psnr(target: TargetImage, rendered: ImageBuffer) -> float:
     """The PSNR of the saved image, premultiplied and weighted by the mask."""
     image = target.source.image
     saved, wanted = match_channels(rendered if image.is_float else rendered.round_to_8_bit(), image)

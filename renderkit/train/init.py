@@ -89,9 +89,9 @@ def initialize_scene(
 
     Only the object's arrays are on the data's device yet.
     """
-    assert config.count
-    model = strategy.initialize(spec, data, config.count, strategy.schedule(views, config.count), config.seed)
-    camera, model.is_initial = strategy.camera(data, config.count), True
+    count = config.count or 0  # with `bpp`, there is none
+    model = strategy.initialize(spec, data, count, strategy.schedule(views, count), config.seed)
+    camera, model.is_initial = strategy.camera(data, count), True
     if target := data.target:
         background = None if target.has_alpha else [0.0]
         scene = Scene({name: model}, target.size, background, CameraSpec(**camera) if camera else None)

@@ -71,6 +71,8 @@ class SSIM:
         return 1 - ops.ssim(*torch.broadcast_tensors(color, view.image), data_range=self.data_range)
 
 
+_MIN_WEIGHT = 1e-20
+
 LossTerms = str | Loss | Mapping[Any, float]
 _BUILT_IN: dict[str, Loss] = {"l2": L2(), "l1": L1(), "ssim": SSIM()}
 
@@ -154,6 +156,14 @@ class WeightedLoss:
         losses[0] += (total.detach() / LOSS_UNIT).long()
         return [(out.color, grad)] * bool(self._photometric) + [(total, None)]
 
+    def of_subpixel_view(self, out: RenderOutput, view: TrainView) -> Tensor:
+        """The photometric terms on an interpolation of the image, whose mask's weights may pass 1."""
+        assert self.target and view.mask is not None
+        mask = view.mask + _MIN_WEIGHT  # the image's own mask may leave no two pixels side by side
+        view, weight = replace(view, mask=mask / mask.max()), mask.sum() / self.target.area
+        total: Tensor = self._of_image(out, view, balanced=True) * weight * self.scale
+        return total
+
     def check_finite(self, grad: Tensor) -> None:
         """Warns once of a NaN or an infinity in the gradient, for which Adam takes no step. Synchronises."""
         if not (self._has_warned or grad.sum().isfinite()):
@@ -178,21 +188,14 @@ class WeightedLoss:
         assert self.target
         out = with_alpha(out, view)
         if balanced and view.has_alpha:
-            out, view = (
-                replace(out, color=out.color * self._balance),
-                replace(view, image=self._balanced_image),
-            )
+            out = replace(out, color=out.color * self._balance)
+            view = replace(view, image=view.image * self._balance)
         return _weighted_sum(self._photometric, out, view)
 
     @cached_property
     def _balance(self) -> Tensor:
         assert self.target
         return self.target.peak / self.target.channel_scale.flatten()
-
-    @cached_property
-    def _balanced_image(self) -> Tensor:
-        assert self.target
-        return self.target.pixels.permute(1, 2, 0) * self._balance
 
 
 def background_rgb(scene: Scene, device: torch.device) -> Tensor:

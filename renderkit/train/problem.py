@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from renderkit.errors import InputError, suggestion
 from renderkit.ranks import Ranks
@@ -78,7 +78,13 @@ def make_problem(
 
 def make_backend(problem: Problem) -> Backend:
     views = expected_views(problem.config, problem.data, problem.ranks)
-    if not (backend := cast(Backend | None, FusedGaussians2D.create(problem, views))):
+    if problem.config.bpp:
+        from renderkit.train.codec.backend import CodecBackend
+
+        backend: Backend | None = CodecBackend(problem, views)
+    else:
+        backend = FusedGaussians2D.create(problem, views)
+    if not backend:
         from renderkit.train.step import AdamBackend  # late, so that an image's fused fit starts sooner
 
         backend = AdamBackend(problem, views)

@@ -6,7 +6,7 @@ import time
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +23,7 @@ from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.reader import ImageReader, read_image
 from renderkit.io.marks import has_mark
 from renderkit.io.threads import background_pool
-from renderkit.io.writing import check_folder, write_text
+from renderkit.io.writing import check_folder, write_bytes, write_text
 from renderkit.ranks import Ranks
 from renderkit.scene.build import load
 from renderkit.scene.module import Scene, object_settings, primitive_count
@@ -66,6 +66,8 @@ class FitResult:
     scene: Scene
     summary: dict[str, Any]
     """What a run's summary.json holds."""
+    g2d: bytes | None = field(default=None, repr=False)
+    """With `bpp`, the bytes of image.g2d. `scene` is what they decode to."""
 
     @property
     def scene_to_capture(self) -> Float64Array | None:
@@ -141,7 +143,8 @@ def run_fit(
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
             run.trainer.backend.finish()
             run.set_final_camera(run.trainer.scene, run.trainer.steps_taken)
-            return FitResult(run.trainer.scene.requires_grad_(), summary)
+            scene, g2d = run.final_scene()
+            return FitResult(scene, summary, g2d)
         run.video = plan_timelapse(video, kind, folder, checkpoint, inputs, overwrite=overwrite)
         if not folder:
             return run.finish(Path(stack.enter_context(TemporaryDirectory())) if video else None, [])
@@ -248,7 +251,8 @@ class _Run:
     def optional_results(self) -> list[str]:
         """The names of the files that this fit will write in its run, and that not every fit does."""
         is_float = bool((target := self.setup.data.target) and target.source.image.is_float)
-        return [files.RENDER_FLOAT] * is_float + [files.TIMELAPSE] * bool(self.video and self.video.is_result)
+        has_video, has_g2d = bool(self.video and self.video.is_result), bool(self.setup.config.bpp)
+        return [files.RENDER_FLOAT] * is_float + [files.TIMELAPSE] * has_video + [files.IMAGE] * has_g2d
 
     @contextmanager
     def begun(self, folder: RunFolder) -> Iterator[None]:
@@ -305,6 +309,15 @@ class _Run:
                     write(self.video.path)
         return result
 
+    def final_scene(self) -> tuple[Scene, bytes | None]:
+        """The fitted scene. With `bpp`, it is what the .g2d file decodes to, whose bytes come too."""
+        scene, g2d = self.trainer.scene, None
+        if self.setup.config.bpp:
+            from renderkit.train.codec.encoder import encode_fit
+
+            g2d = encode_fit(self.trainer).data
+        return scene.requires_grad_(), g2d
+
     def set_final_camera(self, scene: Scene, steps: int) -> None:
         """Gives a capture's fitted scene the camera that its run stores."""
         if not (capture := self.setup.data.capture):
@@ -322,9 +335,13 @@ class _Run:
         with background_pool(_WRITERS) as submit:
             if staging:
                 submit(partial(write_curves, staging / files.CURVES, self.trainer.log))
-            evaluator, summary = self.trainer.evaluator(), self._summarize(self.trainer)
+            evaluator, (scene, g2d) = self.trainer.evaluator(), self.final_scene()
+            summary = self._summarize(self.trainer)
             del self.trainer  # its memory, before scoring takes its own
-            scene = evaluator.scene.requires_grad_()
+            if g2d:
+                summary = {"bpp": 8 * len(g2d) / math.prod(scene.size), "bytes": len(g2d), **summary}
+            if g2d and staging:
+                submit(partial(write_bytes, staging / files.IMAGE, g2d))
             self.set_final_camera(scene, summary["steps"])
             if staging:
                 save_scene(scene, staging, submit)
@@ -336,7 +353,7 @@ class _Run:
         summary = {"version": files.FORMAT_VERSION, **scores, **summary}
         if staging:
             write_text(staging / files.SUMMARY, to_json(summary, indent=2) + "\n")
-        return FitResult(scene, summary)
+        return FitResult(scene, summary, g2d)
 
     def _summarize(self, trainer: Trainer) -> dict[str, Any]:
         """The summary but for its scores. It warns of what `fit.optimize` named in vain."""

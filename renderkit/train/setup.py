@@ -88,9 +88,9 @@ def set_up(
     config, data, scene, type = setup.config.model_copy(), setup.data, setup.scene, None
     if len(source.spec.objects) == 1:
         ((name, spec),) = source.spec.objects.items()
-        if not scene:
+        if not (scene or config.bpp):
             config.count = config.count or default_count(data, spec.type)
-        elif init and data.target and not config.count:
+        elif scene and init and data.target and not config.count:
             model = scene.objects[name]
             if preset_strategy(spec.type, on_image=True).can_densify(scene, model, data):
                 config.count = model.count  # so that it goes on with the strategy that made it

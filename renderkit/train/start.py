@@ -1,5 +1,6 @@
 """Makes the `Trainer` of a fit that has been set up, on a scene that is initialised if it has no values."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -25,11 +26,11 @@ from renderkit.train.strategies import (
     configure_strategy,
     strategy_values,
 )
-from renderkit.train.strategies.base import Strategy
+from renderkit.train.strategies.base import PresetStrategy, Strategy
 from renderkit.train.target_image import MaskedImage
 from renderkit.train.trainer import Trainer
 
-_WARM_UP_SIDE, _WARM_UP_COUNT = 256, 12_000
+_WARM_UP_SIDE, _WARM_UP_COUNT, _WARM_UP_BITS = 256, 12_000, 300_000
 _warm: set[object] = set()
 
 
@@ -51,7 +52,10 @@ class Extensions:
 def make_trainer(setup: Setup, extensions: Extensions, ranks: Ranks) -> Trainer:
     """Initialises the scene if it has no values, and prepares its trainer."""
     config, data, scene, strategy = setup.config, setup.data, setup.scene, extensions.strategy
-    if not scene:
+    if config.bpp:
+        ((name, spec),), strategy = setup.source.spec.objects.items(), _codec_strategy(extensions)
+        scene = initialize_scene(name, spec, data, config, strategy, config.steps, None)
+    elif not scene:
         ((name, spec),) = setup.source.spec.objects.items()
         initializer = initializer_for(spec.type, data, strategy, config.strategy)
         initializer = initializer.for_background(data, setup.background)
@@ -82,6 +86,14 @@ def make_trainer(setup: Setup, extensions: Extensions, ranks: Ranks) -> Trainer:
     if setup.init and config.refine:
         _load_corrections(trainer, StoredRun(setup.init))
     return trainer
+
+
+def _codec_strategy(extensions: Extensions) -> PresetStrategy:
+    from renderkit.train.codec.strategy import CodecStrategy
+
+    if extensions.losses or extensions.strategy:
+        raise OptionError(("bpp",), "has its own loss and strategy, whose values `strategy` takes as a dict")
+    return CodecStrategy()
 
 
 def used_hyperparameters(trainer: Trainer, setup: Setup) -> dict[str, Any]:
@@ -121,7 +133,14 @@ def warm_up_kernels(setup: Setup, extensions: Extensions) -> None:
     if setup.scene or not (target := setup.data.target) or extensions.losses or extensions.strategy:
         return
     types = tuple(spec.type for spec in setup.source.spec.objects.values())
-    kind = types, setup.data.device, len(target.pixels), target.mask is None, str(setup.config.loss)
+    kind = (
+        types,
+        setup.data.device,
+        len(target.pixels),
+        target.mask is None,
+        str(setup.config.loss),
+        not setup.config.bpp,
+    )
     if kind in _warm:
         return
     _warm.add(kind)
@@ -131,6 +150,7 @@ def warm_up_kernels(setup: Setup, extensions: Extensions) -> None:
     )
     weights = None if target.mask is None else np.ones(corner.size[::-1], np.float32)
     data = Dataset.from_target(MaskedImage(corner, weights), setup.data.device)
-    config = setup.config.model_copy(update={"count": _WARM_UP_COUNT, "steps": None, "time": 1.0})
+    size = {"bpp": _WARM_UP_BITS / math.prod(corner.size)} if setup.config.bpp else {"count": _WARM_UP_COUNT}
+    config = setup.config.model_copy(update={**size, "steps": None, "time": 1.0})
     backend = make_trainer(replace(setup, data=data, config=config), Extensions(), Ranks()).backend
     torch.stack([losses for losses, _ in backend.advance(np.linspace(0.1, 0.9, 4), (1, 4))]).tolist()

@@ -35,6 +35,7 @@ from renderkit.train.pyramid import Pyramid
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
 from renderkit.train.strategies.base import DensifyResult, Strategy
 from renderkit.train.strategies.image import Gaussians2DStrategy
+from renderkit.train.subpixel import subpixel_offsets, subpixel_view
 
 # Adam's epsilon. An image may be very dark, and its gradients with it.
 _EPS_ON_IMAGE, _EPS_ON_VIEWS = 1e-18, 1e-15
@@ -124,6 +125,8 @@ class AdamBackend(Backend):
             self.fused.forward_backward(
                 index, view, photometric, sh_degree, adam_step if self.ranks.world_size == 1 else None
             )
+        elif any(subpixel := self._subpixel_offset(step)):
+            self._forward_backward(view, index, background, losses, sh_degree, subpixel)
         elif self.graphs and self.graphs.is_worthwhile:
             self.graphs.run(self._forward_backward, view, index, background, losses, sh_degree)
         else:
@@ -135,11 +138,22 @@ class AdamBackend(Backend):
 
     @torch.enable_grad()
     def _forward_backward(
-        self, view: TrainView, index: int | Tensor, background: Tensor, losses: Tensor, sh_degree: int
+        self,
+        view: TrainView,
+        index: int | Tensor,
+        background: Tensor,
+        losses: Tensor,
+        sh_degree: int,
+        subpixel: tuple[int, int] = (0, 0),
     ) -> None:
-        """Writes one view's gradient to the optimiser, through autograd."""
+        """Writes one view's gradient, with that of any subpixel step, to the optimiser, through autograd."""
         out = self._render(view, index, background, sh_degree)
         outputs = self.loss.outputs_and_grads(out, view, background, losses)
+        if any(subpixel):
+            assert isinstance(self.strategy, Gaussians2DStrategy)
+            between = subpixel_view(self.strategy, self.data.require_target(), subpixel)
+            out = self._render(between, index, background, sh_degree, (subpixel[0] / 2, subpixel[1] / 2))
+            outputs.append((self.loss.of_subpixel_view(out, between), None))
         if not (outputs := [(output, grad) for output, grad in outputs if output.requires_grad]):
             what = "loss" if self.loss.custom else "image"
             raise OptionError(
@@ -149,12 +163,23 @@ class AdamBackend(Backend):
         if self.loss.custom:
             self.loss.check_finite(self.optimizer.grad)
 
+    def _subpixel_offset(self, step: int) -> tuple[int, int]:
+        if not (isinstance(self.strategy, Gaussians2DStrategy) and any(self.loss.weights.values())):
+            return 0, 0
+        ((x, y),) = subpixel_offsets(self.strategy, np.array([step])).tolist()
+        return x, y
+
     def _render(
-        self, view: TrainView, index: int | Tensor, background: Tensor, sh_degree: int
+        self,
+        view: TrainView,
+        index: int | Tensor,
+        background: Tensor,
+        sh_degree: int,
+        sample_offset: tuple[float, float] = (0.0, 0.0),
     ) -> RenderOutput:
         """Renders a view, with the scene parameters and the view's own corrections applied."""
         settings = replace(
-            self.request.settings, sh_degree=sh_degree, straight_through=True,
+            self.request.settings, sh_degree=sh_degree, straight_through=True, sample_offset=sample_offset,
             silhouette_gradients=self.strategy.silhouette_gradients,
         )  # fmt: skip
         if view.camera is None:

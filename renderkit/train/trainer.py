@@ -70,6 +70,8 @@ class Trainer:
             )
         if given := [key for key in _READING_OPTIONS if key in options]:
             raise TypeError(f"{given[0]} is an option of Dataset or of initialize, not of Trainer")
+        if "bpp" in options:
+            raise TypeError("bpp is an option of fit and of convert, not of Trainer")
         if not config:
             check_strategy_instance(strategy)
         if not isinstance(strategy, Strategy):

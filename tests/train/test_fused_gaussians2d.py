@@ -22,6 +22,7 @@ SETTINGS = {
     "min_sigma": 0.3,
     "max_sigma": 100.0,
     "cutoff": CUTOFF,
+    "subpixel": kernels.gaussians2d.SubpixelSettings(flat_weight=2, edge_weight=0.1, flat_contrast=0.3),
 }
 TO_RGB = torch.tensor([[1, 1, 1], [1, 0, -1], [0.5, -1, 0.5]], dtype=torch.float64)
 
@@ -52,30 +53,86 @@ def render(gaussians, delta):
     return torch.einsum("nhw,nc->chw", torch.exp(-q / 2) * (q <= CUTOFF**2), gaussians[:, 5:] + color_delta)
 
 
+class NativeFit:
+    """The native fitter, with its state."""
+
+    def __init__(self, device, gaussians, target, weights=None, deep=False, rate=None, **settings):
+        device = choose_device(device)
+        self.ctx, self.gaussians, self.target = (
+            launch_context(device),
+            gaussians.to(device).clone(),
+            target.to(device),
+        )
+        self.native = kernels.gaussians2d.FusedFit(
+            self.ctx,
+            to_dlpack(self.target),
+            None if weights is None else to_dlpack(weights.to(device)),
+            deep,
+            kernels.gaussians2d.FitSettings(**{**SETTINGS, **settings}),
+            rate,
+            len(gaussians),
+        )
+        self.moments = self.gaussians.new_zeros(2, *gaussians.shape)
+        classes, self.frozen = self.gaussians.new_zeros(2, len(gaussians), dtype=torch.int32)
+        arrays = (
+            workspace(self.native.workspace_bytes(self.ctx), device),
+            self.gaussians,
+            self.moments,
+            classes,
+        )
+        self.native.load(self.ctx, *map(to_dlpack, arrays), rate and to_dlpack(self.frozen), 0)
+
+    def run(self, *plans):
+        self.native.run_steps(self.ctx, np.array(plans, np.float32))
+
+    def residual(self):
+        self.native.residual(self.ctx, to_dlpack(out := torch.empty_like(self.target)))
+        return out.cpu()
+
+
 def native_step(device, gaussians, target, weights, deep=False, **settings):
     """Runs one step. Returns the residual before it, Adam's first moment, the new Gaussians and residual."""
-    device = choose_device(device)
-    ctx, gaussians, target = launch_context(device), gaussians.to(device).clone(), target.to(device)
-    fit = kernels.gaussians2d.FusedFit(
-        ctx,
-        to_dlpack(target),
-        None if weights is None else to_dlpack(weights.to(device)),
-        deep,
-        kernels.gaussians2d.FitSettings(**{**SETTINGS, **settings}),
-        len(gaussians),
-    )
-    moments = gaussians.new_zeros(2, *gaussians.shape)
-    classes = gaussians.new_zeros(len(gaussians), dtype=torch.int32)
-    fit.load(
-        ctx,
-        *map(to_dlpack, (workspace(fit.workspace_bytes(ctx), device), gaussians, moments, classes)),
-        0,
-    )
-    before, after = torch.empty_like(target), torch.empty_like(target)
-    fit.residual(ctx, to_dlpack(before))
-    fit.run_steps(ctx, np.ones(1, np.float32))
-    fit.residual(ctx, to_dlpack(after))
-    return [tensor.cpu() for tensor in (before, moments[0], gaussians, after)]
+    fit = NativeFit(device, gaussians, target, weights, deep, **settings)
+    before = fit.residual()
+    fit.run([1, 0, 0, 0])
+    return before, fit.moments[0].cpu(), fit.gaussians.cpu(), fit.residual()
+
+
+def subpixel_target(target, mask, dx, dy):
+    """The target at an offset in half pixels, and its weights, in float64."""
+    padded = np.pad(np.concatenate([target, mask[None]]).astype(np.float64), [(0, 0), (3, 3), (3, 3)], "edge")
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (7, 7), (1, 2))
+    distances = np.arange(-3, 4) - np.array([[dy], [dx]]) / 2
+    taps = np.sinc(distances) * np.sinc(distances / 3) * (np.abs(distances) < 3)
+    values = np.einsum("chwij,i,j->chw", windows[:-1], *taps / taps.sum(1, keepdims=True))
+    nearest = windows[..., [3, 3, 3 + dy, 3 + dy], [3, 3 + dx, 3, 3 + dx]]
+    low, spread = nearest[:-1].min(3), np.ptp(nearest[:-1], 3)
+    weights = 0.1 + (2 - 0.1) / (1 + (spread.max(0) / 0.3) ** 2)
+    values = values.clip(low - spread / 4, low + 1.25 * spread)
+    return torch.from_numpy(values), torch.from_numpy(weights * nearest[-1].min(2))
+
+
+@pytest.mark.parametrize(("channels", "offset"), [(1, (1, 1)), (2, (-1, 0)), (3, (-1, 1)), (4, (0, -1))])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_subpixel_step_matches_autograd(device, channels, offset, masked):
+    gaussians, target, mask = make_problem(channels)
+    fit = NativeFit(device, gaussians, target, mask if masked else None, beta1=0)
+    before = fit.residual()
+    fit.run([0, *offset, 0])
+    values, weights = subpixel_target(target, mask if masked else torch.ones_like(mask), *offset)
+    shifted = gaussians.double()
+    shifted[:, :2] -= torch.tensor(offset) / 2
+    delta = torch.zeros(gaussians.shape, dtype=torch.float64, requires_grad=True)
+    (gradient,) = torch.autograd.grad(((render(shifted, delta) - values).square() * weights).sum() / 2, delta)
+    for column in range(gaussians.shape[1]):
+        assert_near(fit.moments[0, :, column].cpu(), gradient[:, column], 2e-4)
+    assert_near(fit.residual(), before, 1e-5)
+
+    out = torch.empty_like(fit.target), torch.empty_like(fit.target[0])
+    inputs = to_dlpack(fit.target), to_dlpack(mask.to(fit.target.device)) if masked else None
+    kernels.gaussians2d.subpixel_target(fit.ctx, *inputs, *offset, SETTINGS["subpixel"], *map(to_dlpack, out))
+    assert_near(out[0].cpu(), values, 2e-5)
+    assert_near(out[1].cpu(), weights, 1e-5)
 
 
 @pytest.mark.parametrize(("channels", "deep"), [(1, False), (2, False), (3, False), (3, True), (4, False)])

@@ -1,12 +1,20 @@
 """The YAML schema of 2D Gaussians."""
 
 import math
-from typing import Annotated, Any, ClassVar, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from renderkit.primitives.fields import Colors, Numbers, Positive, Size, Vec2List, ensure_list
+from renderkit.io import g2d
+from renderkit.primitives.fields import Colors, FileColor, Numbers, Positive, Size, Vec2List, ensure_list
 from renderkit.primitives.schema2d import Object2DSpec
+
+if TYPE_CHECKING:
+    from renderkit.io.tensors import Arrays
+
+# The radius at which the weight is 1/255. A .g2d file has this one.
+DEFAULT_CUTOFF = math.sqrt(2 * math.log(255))
 
 
 def _broadcast_axes(value: Any) -> Any:
@@ -24,8 +32,11 @@ class Gaussians2DSpec(Object2DSpec):
     """A sum of 2D Gaussians in the image plane. An array of one row applies to all the Gaussians."""
 
     ARRAYS: ClassVar[tuple[str, ...]] = ("means", "scales", "angles", "colors", "alphas")
+    SUFFIXES: ClassVar[tuple[str, ...]] = (g2d.SUFFIX,)
 
     type: Literal["gaussians2d"]
+    file: str | None = None
+    """A .g2d image or a model file, relative to the scene. Keys given here override the file's."""
     size: Size | None = None
     """The canvas that the pixel units refer to; it is stretched over the image. Default: `image.size`."""
     means: Vec2List = Field(default_factory=list)
@@ -42,11 +53,22 @@ class Gaussians2DSpec(Object2DSpec):
     opaque: bool = False
     """Whether the object covers the whole image. It is then black where it has no Gaussians, and has no
     `alphas`. A fit of an image without alpha is opaque."""
-    cutoff: Annotated[float, Field(strict=True, ge=1, le=13)] = math.sqrt(2 * math.log(255))
+    cutoff: Annotated[float, Field(strict=True, ge=1, le=13)] = DEFAULT_CUTOFF
     """The truncation radius in sigmas, past which a Gaussian adds nothing. By default its weight there is
     1/255. Fits rely on it."""
     min_sigma: Annotated[float, Field(strict=True, ge=0.1, le=1000)] = 0.42
-    """The minimum standard deviation that a fit gives, in the target's pixels. 0.6 upscales more smoothly."""
+    """The minimum standard deviation that a fit gives, in the target's pixels."""
+
+    def read_file(self, path: Path) -> tuple[dict[str, Any], "Arrays"]:
+        from renderkit.primitives.gaussians2d.codec import decode
+
+        file = g2d.read_g2d(path)
+        return {"size": list(file.header.size), "opaque": not file.header.has_alpha}, decode(file, path)
+
+    @classmethod
+    def read_color(cls, path: Path) -> FileColor:
+        header = g2d.read_g2d(path).header
+        return FileColor(header.profile, header.emissive, header.has_alpha)
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
         return super().inline_arrays() | ({"alphas": None} if self.opaque else {})

@@ -51,6 +51,8 @@ FORMAT_VERSION = 1
 
 CHECKPOINT, LOG, SUMMARY = "checkpoint.safetensors", "log.jsonl", "summary.json"
 RENDER, RENDER_FLOAT, COMPARE, CURVES = "render.png", "render.exr", "compare.png", "curves.png"
+# With `bpp`.
+IMAGE = "image.g2d"
 TIMELAPSE, TIMELAPSE_FPS = "timelapse.mp4", 30
 PENDING, TENSORBOARD = ".pending", "tensorboard"
 # Until the fit has finished: a folder of the timelapse's frames.
@@ -60,7 +62,7 @@ LIVE, LIVE_REQUEST, LIVE_PROGRESS = ".live", "request", "progress.json"
 # A capture's folder of each scored photo beside its render, under a name with this suffix.
 VIEWS, VIEW_SUFFIX = "views", ".compare.png"
 # Each of these stands for the run's scene, as the model of `--init` or `eval`.
-SCENE_FILES = (SCENE_FILE, MODEL_FILE, SPLATS_FILE)
+SCENE_FILES = (SCENE_FILE, MODEL_FILE, SPLATS_FILE, IMAGE)
 _RESULTS = (SCENE_FILE, MODEL_FILE, RENDER, COMPARE, CURVES, SUMMARY)
 
 # A link in a run is replaced, because the file that it names is not the run's.

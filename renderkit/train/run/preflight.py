@@ -22,7 +22,7 @@ from renderkit.scene.source import (
     read_source,
 )
 from renderkit.train.config import INIT_KEY, capture_of, describe_fit, fit_overrides, init_path
-from renderkit.train.run.folder import FRAMES, LIVE, PENDING, TIMELAPSE, RunFolder
+from renderkit.train.run.folder import FRAMES, IMAGE, LIVE, PENDING, TIMELAPSE, RunFolder
 from renderkit.train.run.posing import Posing, check_run_spares
 from renderkit.train.run.resume import resumed_overrides
 from renderkit.train.run.timelapse_file import check_timelapse_format
@@ -75,7 +75,8 @@ def check_fit(
     if image:
         require_file(image)
     if folder:
-        folder.check_usable([TIMELAPSE] * video_is_result, resume=resume, overwrite=overwrite)
+        results = [TIMELAPSE] * video_is_result + [IMAGE] * bool(source.spec.fit.bpp)
+        folder.check_usable(results, resume=resume, overwrite=overwrite)
     if folder and footage:
         check_run_spares(folder, footage)
     init = init_path(overrides[INIT_KEY]) if INIT_KEY in overrides else None

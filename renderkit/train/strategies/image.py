@@ -23,6 +23,7 @@ from renderkit.train.strategies.base import (
     Densifications,
     DensifyResult,
     Flag,
+    NonNegativeInt,
     PositiveFraction,
     PositiveInt,
     PresetStrategy,
@@ -109,6 +110,14 @@ class Gaussians2DStrategy(ImageStrategy):
     """The fused step's `beta1`."""
     fused_beta2: Beta = 0.88
     """The fused step's `beta2`."""
+    subpixel_interval: NonNegativeInt = 12
+    """One step in this many comes with a subpixel step, which fits between the pixels; 0 for none."""
+    subpixel_weight: NonNegative = 2.0
+    """Its weight in the loss where the image is flat. A pixel has 1."""
+    subpixel_edge_weight: NonNegative = 0.1
+    """Its weight at an edge, where interpolation is a guess."""
+    subpixel_contrast: Positive = 0.01
+    """The difference between neighbours, in the image's peaks, at which the weight is midway."""
 
     OWN_KEYS: ClassVar[tuple[str, ...]] = ("size", "opaque")
 
@@ -164,11 +173,17 @@ def _spawn(
 
 def unpack_gaussians(packed: Tensor, target: TargetImage) -> Tensors:
     """The model's arrays for packed Gaussians."""
-    rows = {"means": (2,), "scales": (2,), "angles": (), "colors": (len(target.pixels),)}
-    arrays = {key: packed.new_empty(len(packed), *row) for key, row in rows.items()}
-    _convert(arrays, packed, target, unpack=True)
+    arrays = unpack_arrays(packed, target.channel_scale)
     channels = arrays["colors"]
     return arrays | {"colors": channels[:, :-1], "alphas": channels[:, -1]} if target.has_alpha else arrays
+
+
+def unpack_arrays(packed: Tensor, channel_scale: Tensor) -> Tensors:
+    """The same with all the channels in `colors`, each times its scale."""
+    rows = {"means": (2,), "scales": (2,), "angles": (), "colors": (len(channel_scale),)}
+    arrays = {key: packed.new_empty(len(packed), *row) for key, row in rows.items()}
+    _convert(arrays, packed, channel_scale, unpack=True)
+    return arrays
 
 
 def pack_gaussians(arrays: Tensors, target: TargetImage) -> Tensor:
@@ -176,16 +191,16 @@ def pack_gaussians(arrays: Tensors, target: TargetImage) -> Tensor:
     if target.has_alpha:
         arrays = arrays | {"colors": torch.cat([arrays["colors"], arrays["alphas"][:, None]], 1)}
     packed = target.pixels.new_empty(len(arrays["means"]), _SHAPE_COLUMNS + len(target.pixels))
-    _convert(arrays, packed, target, unpack=False)
+    _convert(arrays, packed, target.channel_scale, unpack=False)
     return packed
 
 
-def _convert(arrays: Tensors, packed: Tensor, target: TargetImage, *, unpack: bool) -> None:
+def _convert(arrays: Tensors, packed: Tensor, channel_scale: Tensor, *, unpack: bool) -> None:
     means, scales, angles, colors = (
         to_dlpack(arrays[key].detach().contiguous()) for key in ("means", "scales", "angles", "colors")
     )
     kernels.gaussians2d.pack(
-        launch_context(packed.device), means, scales, angles, colors, to_dlpack(target.channel_scale),
+        launch_context(packed.device), means, scales, angles, colors, to_dlpack(channel_scale),
         to_dlpack(packed), unpack,
     )  # fmt: skip
 

@@ -1,0 +1,1 @@
+"""Fitting an image for a .g2d file: rate-aware steps, rate control and quantisation."""
