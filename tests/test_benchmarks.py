@@ -1,16 +1,21 @@
 """The benchmarks print their tables in the manual's form, and the manual lists every workload."""
 
+import math
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 import torch
 
-from benchmarks import commands, fits, growth, op_times, splat_loading, splat_writing
+from benchmarks import commands, fits, growth, op_times, rate_distortion, splat_loading, splat_writing
 from benchmarks.roofline import Floor
 from benchmarks.tables import format_table
 from benchmarks.workload import Peer
+from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.writer import write_image
 from tests.io.test_splats import random_splats
+from tests.sample_images import photo
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -82,3 +87,32 @@ def test_writing_splats_is_timed_by_image_and_a_stopped_command_is_marked():
     assert [row["Image"] for row in rows[-2:]] == ["`shN_centroids.webp`", "`shN_labels.webp`"]
     stopped = splat_writing.table([splat_writing.Result(".sog", "peer", None, 300)])
     assert format_table(stopped).endswith("| `.sog` | peer | over 300 |")
+
+
+@pytest.mark.slow
+def test_the_rate_distortion_plot_has_each_codec(cwd, monkeypatch, capsys):
+    (cwd / "images").mkdir()
+    for name, channels in (("a.PNG", slice(3)), ("b.png", slice(1))):
+        write_image(cwd / "images" / name, ImageBuffer(photo()[..., channels]))
+    (cwd / "images/notes.txt").touch()
+    words = ["images", "--plot", "plot.svg", "--bpp", "2", "--bpp", "0.1", "--steps", "100"]
+    monkeypatch.setattr("sys.argv", ["rate_distortion", *words])
+    rate_distortion.main()
+    rows = {
+        cells[1].strip(): cells[2:4]
+        for line in capsys.readouterr().out.splitlines()
+        if len(cells := line.split("|")) > 3
+    }
+    assert float(rows["renderkit"][1]) > float(rows["JPEG"][1]) > 25
+    assert not rows["JPEG"][0].strip()  # no JPEG is that small
+    labels = {element.text for element in ElementTree.parse(cwd / "plot.svg").iter()}
+    assert {"renderkit", "JPEG", "WebP", "0.1", "2"} <= labels
+    with pytest.raises(SystemExit):
+        rate_distortion.main()
+    assert "give --overwrite" in capsys.readouterr().err
+
+
+def test_a_peers_score_is_interpolated_in_the_log_of_the_rate():
+    points = [rate_distortion.Point(2, 36), rate_distortion.Point(0.5, 30)]
+    assert rate_distortion.interpolate(points, 1) == pytest.approx(33)
+    assert math.isnan(rate_distortion.interpolate(points, 0.4))
