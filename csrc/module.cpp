@@ -59,7 +59,8 @@ NB_MODULE(_native, module) {
            "`cuda_index` is negative for the CPU, `stream` is a cudaStream_t, and `threads` are the CPU's.");
 
   adam::bind(module.def_submodule("adam", "The fused Adam step."));
-  codec::bind(module.def_submodule("codec", "Quantisation and entropy coding of 2D Gaussians, for .g2d files."));
+  codec::bind(
+      module.def_submodule("codec", "Quantisation and entropy coding of 2D Gaussians, for .g2d files."));
   gaussians2d::bind(module.def_submodule("gaussians2d", "2D Gaussian rasterisation and fitting."));
   gaussians3d::bind(module.def_submodule("gaussians3d", "3D Gaussian splatting."));
   hashgrid::bind(module.def_submodule("hashgrid", "The multiresolution hash encoding."));
