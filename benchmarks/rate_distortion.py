@@ -98,14 +98,20 @@ def run(
     scores: dict[str, list[list[float]]] = {name: [] for name in (OURS, *peers)}
     ours = []
     for path in paths:
-        pixels = read_image(path).over(np.ones(3, np.float32)).clip().to_uint8()
-        ours.append([measure_ours(pixels, bpp, device, steps) for bpp in rates])
+        try:
+            pixels = read_image(path).over(np.ones(3, np.float32)).clip().to_uint8()
+            ours.append([measure_ours(pixels, bpp, device, steps) for bpp in rates])
+        except InputError as error:
+            print(f"{path.name} is left out: {error}", file=sys.stderr)
+            continue
         scores[OURS].append([point.psnr for point in ours[-1]])
         for name, options in peers.items():
             points = measure_peer(pixels, options)
             scores[name].append([interpolate(points, bpp) for bpp in rates])
         for name, rows in scores.items():
             print(f"{path.name}, {name}: {' '.join(f'{score:.2f}' for score in rows[-1])}", file=sys.stderr)
+    if not ours:
+        raise InputError("no image could be encoded")
     return {name: np.mean(rows, 0).tolist() for name, rows in scores.items()}, [
         *map(list, zip(*ours, strict=True))
     ]
@@ -147,7 +153,7 @@ def main() -> None:
     except InputError as error:
         parser.error(str(error))
     print(format_table(table(rates, curves, ours)))
-    labels = "Bits a pixel", f"Mean PSNR of {len(paths)} image(s), dB"
+    labels = "Bits a pixel", f"Mean PSNR of {len(ours[0])} image(s), dB"
     write_text(options.plot, line_chart(rates, curves, *labels), policy)
     print(f"\nThe plot is {options.plot}.")
 

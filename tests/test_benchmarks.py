@@ -94,7 +94,8 @@ def test_the_rate_distortion_plot_has_each_codec(cwd, monkeypatch, capsys):
     (cwd / "images").mkdir()
     for name, channels in (("a.PNG", slice(3)), ("b.png", slice(1))):
         write_image(cwd / "images" / name, ImageBuffer(photo()[..., channels]))
-    (cwd / "images/notes.txt").touch()
+    for name in ("notes.txt", "empty.png"):
+        (cwd / "images" / name).touch()
     words = ["images", "--plot", "plot.svg", "--bpp", "2", "--bpp", "0.1", "--steps", "100"]
     monkeypatch.setattr("sys.argv", ["rate_distortion", *words])
     rate_distortion.main()
@@ -106,7 +107,7 @@ def test_the_rate_distortion_plot_has_each_codec(cwd, monkeypatch, capsys):
     assert float(rows["renderkit"][1]) > float(rows["JPEG"][1]) > 25
     assert not rows["JPEG"][0].strip()  # no JPEG is that small
     labels = {element.text for element in ElementTree.parse(cwd / "plot.svg").iter()}
-    assert {"renderkit", "JPEG", "WebP", "0.1", "2"} <= labels
+    assert {"renderkit", "JPEG", "WebP", "0.1", "2", "Mean PSNR of 2 image(s), dB"} <= labels
     with pytest.raises(SystemExit):
         rate_distortion.main()
     assert "give --overwrite" in capsys.readouterr().err

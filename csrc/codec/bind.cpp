@@ -110,8 +110,8 @@ bool decode(const Device& device, const Quantizer& quantizer, int channels, Code
   const nb::gil_scoped_release unlocked;
   for_each_slice(device, quantizer, codes, slice_rows, counts,
                  [&](int slice, std::span<Code> own, int first, int end) {
+                   if (!valid) return;
                    RangeDecoder decoder(streams[slice]);
-
                    if (!SliceCoder(decoder, quantizer, channels).code(own, first, end) ||
                        decoder.consumed() != streams[slice].size())
                      valid = false;

@@ -11,7 +11,7 @@
 namespace rk::codec {
 
 // The lanes of a Gaussian's attributes, which are features. kTint is its second channel's sign, kActivity
-// and the next lane are the log sizes of its later channels, and kMass is kUnit.
+// and the next two are the log sizes of its later channels, and kMass is kUnit.
 constexpr int kLogNorm = 0, kMinor = 1, kRatio = 2, kTint = 3, kActivity = 4, kMass = 7;
 constexpr int kAngleBins = 64;
 

@@ -54,10 +54,11 @@ class SliceCoder {
     const VInt mean = context_.mean();
     const int precision = quantizer_.precision(code), step = quantizer_.size_step(precision);
     const int last = kOctaves * kOne / step, strength = own[kLogNorm] - mean[kLogNorm];
-    const int tint = 2 * vmin(own[kLogNorm] - log_feature(vmax(std::abs(code.amplitude[0]), 1)), +kUnit);
+    const int saturation =
+        2 * vmin(own[kLogNorm] - log_feature(vmax(std::abs(code.amplitude[0]), 1)), +kUnit);
     code.minor = minor_.code(coder_, code.minor, last, step,
                              features(strength, near_[kMinor], near_[kLogNorm], crowding_,
-                                      own[kActivity] + own[kActivity + 1], tint, near_[kActivity]));
+                                      own[kActivity] + own[kActivity + 1], saturation, near_[kActivity]));
     own[kMinor] = code.minor * step / kPerFeature;
     code.ratio = ratio_.code(coder_, code.ratio, last - code.minor, step,
                              features(strength, own[kMinor] - mean[kMinor], near_[kRatio], near_[kLogNorm],
@@ -81,13 +82,13 @@ class SliceCoder {
                                           rank_ ? kUnit : 0, previous_, near_[kActivity]));
     const int sign = first && coder_.uniform(code.amplitude[0] < 0, 2) ? -1 : 1;
     code.amplitude[0] = sign * first;
-    const int strength = log_feature(first + 1) - context_.mean()[kLogNorm],
+    const int luma = log_feature(first + 1) - context_.mean()[kLogNorm],
               weakness = vmax(3 - first, 0) * kUnit;
     for (int k = 1; k < channels_; ++k) {
       const int lane = kActivity + k - 1, before = k > 1 ? own[lane - 1] : 0;
       int value = chroma_[k - 1].code(
           coder_, std::abs(code.amplitude[k]),
-          features(strength, weakness, 2 * near_[lane], before, near_[kMinor], near_[kLogNorm],
+          features(luma, weakness, 2 * near_[lane], before, near_[kMinor], near_[kLogNorm],
                    k > 1 ? vmin(before, +kUnit) * weakness / kUnit : crowding_));
       own[lane] = log_feature(value + 1);
       const VInt x = features(k == 1 ? 4 * near_[kTint] : own[kTint]);

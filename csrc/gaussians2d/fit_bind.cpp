@@ -245,8 +245,7 @@ void bind_fit(nb::module_ module) {
            "been rounded.")
       .def("run_steps", &FusedFit::run_steps, "device"_a, "plans"_a, ReleaseGil(),
            "Takes a step in place for each row of `plans`, a float32 CPU array: the factor on the learning "
-           "rates, "
-           "the signs of x and y of any subpixel step that follows, and any tolerance for rounding.")
+           "rates, the signs of x and y of any subpixel step that follows, and any tolerance for rounding.")
       .def("residual", &FusedFit::residual, "device"_a, "out"_a, ReleaseGil(),
            "Writes the render minus the target to `out` (channels, height, width).");
 }

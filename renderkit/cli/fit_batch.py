@@ -17,7 +17,7 @@ from renderkit.io.images.reader import ImagePrefetcher
 from renderkit.ranks import Ranks
 from renderkit.scene.source import Overrides
 from renderkit.train.callbacks import check_tensorboard
-from renderkit.train.run.folder import CHECKPOINT, SUMMARY, RunFolder
+from renderkit.train.run.folder import CHECKPOINT, IMAGE, SUMMARY, RunFolder
 from renderkit.train.run.preflight import FitPaths, check_fit
 
 if TYPE_CHECKING:
@@ -79,7 +79,8 @@ def fit_batch(
             except InputError as error:
                 if len(runs) == 1:
                     raise
-                print_error(error)  # one bad file does not cost the others their fits
+                # One bad file does not cost the others their fits.
+                print_error(error if str(run.target) in str(error) else f"{run.target}: {error}")
                 summaries.append({"output": str(run.folder.path), "error": str(error)})
             if summaries[-1].get("stopped") == "interrupted":
                 break
@@ -212,7 +213,7 @@ def _format_summary(summary: dict[str, Any]) -> str:
             f" on {summary['held_out']:,} held-out photo(s)" if summary["held_out"] else " on training photos"
         )
     if "bpp" in summary:
-        quality += f" in {summary['bytes']:,} bytes ({summary['bpp']:.4f} bpp)"
+        quality += f" in the {summary['bytes']:,} bytes of {IMAGE} ({summary['bpp']:.4f} bpp)"
     if "psnr_corrected" in summary:
         quality += f" ({format_psnr(summary['psnr_corrected'])} with corrected exposure)"
     return (

@@ -24,7 +24,7 @@ def info(
     quiet: QuietOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Describe an image, a splat file, a point cloud, a volume, a capture, a scene, a run or a model file."""
+    """Describe an image, a .g2d file, splats, a cloud, a volume, a capture, a scene, a run or a model."""
     with open_console(as_json, quiet, debug) as console:
         from renderkit.cli.describe import describe_file
 

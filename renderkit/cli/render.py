@@ -74,7 +74,10 @@ def _check_swing(text: str) -> str:
 
 def render(
     scene: Annotated[
-        Path, path_argument(metavar="SCENE", help="A YAML file, run, model, splat file, cloud or volume.")
+        Path,
+        path_argument(
+            metavar="SCENE", help="A YAML file, run, model, .g2d image, splat file, cloud or volume."
+        ),
     ],
     output: Annotated[
         Path | None,

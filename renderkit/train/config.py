@@ -71,6 +71,8 @@ _CAPTURE_FRACTIONS = {"spheres": (0.5, 0.5), "points": (0.5, 0.5), "mvp": (0.05,
 _GAUSSIAN_COUNT, _MIN_DETAIL = {"cuda": (125_000, 4_000_000), "cpu": (45_000, 200_000)}, 0.02
 _GAUSSIAN_VIEWS, _GAUSSIAN_VIEWS_POWER = {"cuda": (430, 30_000), "cpu": (115, 7000)}, 0.68
 
+_FROM_SCRATCH = "is for a fit of an image from scratch; `renderkit convert MODEL OUT.g2d` encodes a model"
+
 
 class OptionError(InputError):
     """An option that does not suit the scene or the data. A command adds where it was given."""
@@ -218,6 +220,8 @@ def _scene_target(path: Path, init: Node | None, overrides: Overrides) -> SceneS
             f"{init.location}: is for an image or a capture; in a scene, give the object a `file`"
         )
     source = read_source(path, overrides)
+    if source.spec.fit.target is None and source.spec.fit.bpp:
+        raise source.error(("fit", "bpp"), _FROM_SCRATCH)
     if source.spec.fit.target is None:
         raise source.error(("fit",), "a scene to fit needs `fit.target`, the image or capture to match")
     return source
@@ -270,8 +274,7 @@ def _check_for_bpp(source: SceneSource) -> None:
     if capture_of(source):
         raise source.error(("fit", "bpp"), "is for an image; `renderkit convert` makes small files of splats")
     if not needs_initialization(source):
-        advice = "`renderkit convert MODEL OUT.g2d` encodes a model"
-        raise source.error(("fit", "bpp"), f"is for a fit from scratch; {advice}")
+        raise source.error(("fit", "bpp"), _FROM_SCRATCH)
     ((name, spec),) = objects.items()
     if spec.type != DEFAULT_TYPE:
         raise source.error(("fit", "bpp"), f"a .g2d file holds {DEFAULT_TYPE}, not {spec.type}")

@@ -143,8 +143,11 @@ def run_fit(
                 warnings.warn(f"{video}: not made, as the fit had finished; give --overwrite", stacklevel=2)
             run.trainer.backend.finish()
             run.set_final_camera(run.trainer.scene, run.trainer.steps_taken)
-            scene, g2d = run.final_scene()
-            return FitResult(scene, summary, g2d)
+            if setup.config.bpp:
+                return FitResult(
+                    load(folder.path, device=device), summary, (folder.path / files.IMAGE).read_bytes()
+                )
+            return FitResult(run.trainer.scene.requires_grad_(), summary)
         run.video = plan_timelapse(video, kind, folder, checkpoint, inputs, overwrite=overwrite)
         if not folder:
             return run.finish(Path(stack.enter_context(TemporaryDirectory())) if video else None, [])
@@ -309,7 +312,7 @@ class _Run:
                     write(self.video.path)
         return result
 
-    def final_scene(self) -> tuple[Scene, bytes | None]:
+    def _final_scene(self) -> tuple[Scene, bytes | None]:
         """The fitted scene. With `bpp`, it is what the .g2d file decodes to, whose bytes come too."""
         scene, g2d = self.trainer.scene, None
         if self.setup.config.bpp:
@@ -335,7 +338,7 @@ class _Run:
         with background_pool(_WRITERS) as submit:
             if staging:
                 submit(partial(write_curves, staging / files.CURVES, self.trainer.log))
-            evaluator, (scene, g2d) = self.trainer.evaluator(), self.final_scene()
+            evaluator, (scene, g2d) = self.trainer.evaluator(), self._final_scene()
             summary = self._summarize(self.trainer)
             del self.trainer  # its memory, before scoring takes its own
             if g2d:

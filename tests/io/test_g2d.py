@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 import renderkit
 from renderkit.errors import InputError
-from renderkit.io.g2d import G2dFile, G2dHeader, parse_g2d
+from renderkit.io.g2d import G2dHeader, parse_g2d
+from renderkit.ops.native import kernels, launch_context
 from renderkit.primitives.base import RenderSettings
 from renderkit.primitives.gaussians2d import codec
 from renderkit.primitives.gaussians2d.schema import Gaussians2DSpec
@@ -201,17 +202,29 @@ def test_damage_under_a_valid_checksum_is_decoded_or_refused(tmp_path, name, ran
         assert all(np.isfinite(array).all() for array in arrays.values()) and arrays["scales"].min() > 0.42
 
 
-@given(data=st.binary(min_size=1, max_size=200), channels=st.integers(1, 4), cell=st.integers(1, 255))
-def test_any_bytes_decode_to_values_on_the_lattice_or_are_refused(data, channels, cell):
-    """Tries each count, as few random slices end where a given count does."""
-    header = make_header(channels, (2000, 2000), cell=cell)
-    for count in range(0, len(data), 3):
-        try:
-            arrays = codec.decode(G2dFile(header, 2000, [count], [data]), "a")
-        except InputError:
-            continue
-        assert all(np.isfinite(array).all() for array in arrays.values())
-        assert (arrays["means"] >= 0).all() and (arrays["means"] <= 2000 + cell).all()
+@given(seed=seeds, channels=st.integers(1, 4), cell=st.integers(1, 255))
+def test_any_bytes_decode_to_codes_within_their_ranges(seed, channels, cell):
+    """Few random slices end where their count does, so this looks at what was read before the refusal."""
+    header, codes = make_header(channels, (2000, 2000), cell=cell), np.zeros((60, 11), np.int32)
+    slices, ctx = [np.random.default_rng(seed).bytes(3000)], launch_context(torch.device("cpu"))
+    kernels.codec.decode(ctx, codec.quantizer(header), channels, codes, 2000, [len(codes)], slices)
+    assert codes.any() and not codes[:, channels:4].any() and np.abs(codes[:, :4]).max() < 2**20
+    for *amplitude, minor, ratio, angle, column, row, x, y in codes.tolist():
+        lattice = reference.Lattice(amplitude)
+        assert minor >= 0 and ratio >= 0 and (minor + ratio) * lattice.size <= 12 * 4096
+        ends = lattice.angles(ratio), *header.grid, *lattice.positions(cell, minor, ratio, angle)
+        assert all(0 <= value < end for value, end in zip((angle, column, row, x, y), ends, strict=True))
+
+
+def test_slices_hold_the_same_gaussians_as_one_would(monkeypatch):
+    header = make_header(size=(60, 100))
+    packed = random_packed(np.random.default_rng(0), header, 250)
+    packed = packed[(packed[:, 1] < 30) | (packed[:, 1] > 70)]
+    whole = codec.decode_codes(codec.encode(header, packed), "a").tolist()
+    monkeypatch.setattr(codec, "_SLICE_GAUSSIANS", 30)
+    file = parse_g2d(data := codec.encode(header, packed).to_bytes(), "a")
+    assert len(file.counts) > 3 and 0 in file.counts
+    assert codec.decode_codes(file, "a").tolist() == reference.read_codes(data) == whole
 
 
 def test_the_header_comes_back_whole():

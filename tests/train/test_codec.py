@@ -1,6 +1,8 @@
 """`fit --bpp`, and `convert` to a .g2d file."""
 
+import itertools
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +16,7 @@ from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.reader import read_image
 from renderkit.io.images.writer import write_image
 from renderkit.train import Dataset, Trainer, initialize
+from renderkit.train.codec.strategy import CodecStrategy
 from tests.captures import write_capture
 from tests.icc_profiles import ADOBE_RGB
 from tests.sample_images import logo, noise, photo, text
@@ -54,7 +57,7 @@ def test_a_colour_profile_survives_and_counts_towards_the_size(cli, cwd):
     outcome = cli("convert", "photo.png", "b.g2d", "--bpp", 0.1)
     assert (
         outcome.code == 2
-        and "--bpp: leaves 76 bytes, and the file's header and colour profile" in outcome.err
+        and "--bpp: leaves 76 bytes for an image of 96x64, and the file's header and col" in outcome.err
     )
 
 
@@ -70,6 +73,23 @@ def test_a_float_image_keeps_its_range(device):
 def test_the_size_is_met_on_any_image(device, image, bpp, steps):
     result, pixels = renderkit.fit(image, bpp=bpp, steps=steps, device=device), image[..., 0].size
     assert min(0.98 * bpp * pixels / 8, bpp * pixels / 8 - 5) <= len(result.g2d) <= bpp * pixels / 8
+
+
+def test_a_time_limit_plans_only_the_stages_that_it_has_steps_for(monkeypatch):
+    """The clock moves by a second whenever it is read."""
+    monkeypatch.setattr("time.perf_counter", itertools.count().__next__)
+    planned = []
+    renderkit.fit(
+        photo(), bpp=1, time=100, callbacks=[lambda trainer, _: planned.append(trainer.backend.schedule)]
+    )
+    assert planned[0].starts == CodecStrategy().schedule(100, 1).starts
+
+
+def test_a_batch_names_the_image_that_is_too_small(cli, cwd, target):
+    write_image(cwd / "dot.png", ImageBuffer(photo(1, 1)))
+    outcome = cli("fit", "dot.png", target, "--bpp", 1, "--steps", 20)
+    assert outcome.code == 2 and "dot.png: --bpp" in outcome.err and "convert --psnr" in outcome.err
+    assert "is a .g2d file" in cli("diff", "runs/photo/image.g2d", target).err
 
 
 def test_a_flat_image_is_exact_in_a_header(device):
@@ -93,7 +113,9 @@ def test_an_interrupted_fit_has_a_file_and_resumes_to_the_same_bytes(device, tar
     stopped = fit_until(step, lambda: signal.raise_signal(signal.SIGINT), target, device, bpp=2.0, steps=240)
     assert stopped.summary["stopped"] == "interrupted" and stopped.summary["bpp"] <= 2
     assert Path("broken/image.g2d").read_bytes() == stopped.g2d
-    for _ in range(2):
+    for is_deleted in (False, False, True):
+        if is_deleted:
+            Path("broken/image.g2d").unlink()
         assert renderkit.fit(target, "broken", device=device, resume=True).g2d == whole.g2d
         assert Path("broken/image.g2d").read_bytes() == whole.g2d
 
@@ -141,8 +163,9 @@ def test_each_hyperparameter_changes_the_file():
         (["--bpp", "nan"], "--bpp: fit.bpp"),
         (
             ["--bpp", 0.05],
-            "leaves 38 bytes, and the file's header takes 54; the least for this image is 0.0704",
+            "the file's header takes 54; the least is 0.0704 bpp",
         ),
+        (["--bpp", 1, "-o", "a.g2d"], "a fit writes a folder"),
         (["--bpp", 1, "--count", 9], "--count: fit.count: does not go with bpp"),
         (["--bpp", 1, "--psnr", 30], "convert IMAGE OUT.g2d --psnr"),
         (["--bpp", 1, "--loss", "l1"], "which fits the l2 loss"),
@@ -160,6 +183,7 @@ def test_bpp_is_for_an_image_from_scratch(cli, target):
     assert "is for an image" in cli("fit", write_capture(), "--bpp", 1).err
     renderkit.fit(target, "run", steps=1)
     assert "encodes a model" in cli("fit", target, "--init", "run", "--bpp", 1).err
+    assert "encodes a model" in cli("fit", "run", "--bpp", 1).err
     with pytest.raises(ValueError, match="has its own loss and strategy"):
         renderkit.fit(target, bpp=1, loss=lambda out, view: out.color.sum())
     with pytest.raises(ValueError, match="a callback changed the scene"):
@@ -194,8 +218,23 @@ def test_convert_encodes_the_render_if_the_target_or_the_model_has_changed(cli, 
         write_image(target, ImageBuffer(photo(seed=1)))
     outcome = cli("convert", "run", "a.g2d", "--bpp", 1, "--json", *words)
     assert outcome.json["reference"] is None and "own render is encoded" in " ".join(outcome.err.split())
-    cli("render", "run", "-o", "fit.png", *words)
-    assert decoded_psnr(cli, "a.g2d", "fit.png") == pytest.approx(outcome.json["psnr"], abs=0.01)
+    cli("render", "run", "-o", "fit.exr", *words)
+    cli("render", "a.g2d", "-o", "a.png")
+    images = read_image(cwd / "fit.exr").clip().pixels, read_image(cwd / "a.png").pixels
+    assert peak_signal_noise_ratio(*images) == pytest.approx(outcome.json["psnr"], abs=0.01)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("scale", [0.004, 1.9, -1])
+@pytest.mark.parametrize("model", ["run", "copy.g2d"])
+def test_a_float_render_is_neither_clipped_nor_rounded(cwd, scale, model):
+    write_image(cwd / "photo.exr", ImageBuffer(pixels := scale * photo(48, 32), is_float=True))
+    (cwd / "copy.g2d").write_bytes(renderkit.fit("photo.exr", "run", bpp=8, steps=200).g2d)
+    (cwd / "photo.exr").unlink()
+    with warnings.catch_warnings(action="ignore"):
+        renderkit.convert(model, "a.g2d", bpp=6)
+    error = renderkit.load("a.g2d", device="cpu").render().color.detach().numpy() - pixels
+    assert np.abs(error).mean() < 0.03 * np.abs(pixels).mean()
 
 
 @pytest.mark.slow

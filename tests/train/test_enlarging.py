@@ -35,7 +35,7 @@ def test_white_has_no_hairlines(device):
 
 
 @pytest.mark.parametrize("options", [{"loss": "l1"}, {"bpp": 4}])
-def test_other_fits_have_fainter_ones(device, options):
+def test_other_fits_have_at_most_faint_ones(device, options):
     plain = darkest_white(artwork(), device=device, strategy={"subpixel_interval": 0}, **options)
     assert darkest_white(artwork(), device=device, **options) > max(plain, 240)
 

@@ -24,6 +24,8 @@ from renderkit.train.config import fit_overrides
 from renderkit.train.run import callbacks
 from renderkit.train.run.folder import RunFolder
 from renderkit.train.runner import run_fit
+from renderkit.train.strategies import strategy_values
+from renderkit.train.strategies.image import Gaussians2DStrategy
 from tests import sample_images
 from tests.callbacks import listening
 
@@ -242,3 +244,15 @@ def test_a_damaged_checkpoint_is_named(cli, target, damage):
     write_tensors(path, state, "checkpoint", header)
     outcome = cli("fit", target, "--resume")
     assert outcome.code == 2 and f"{path}: is damaged" in outcome.err
+
+
+def test_a_strategy_that_has_gained_a_key_resumes(target):
+    def older(strategy):
+        return {key: value for key, value in strategy_values(strategy).items() if "subpixel" not in key}
+
+    options = {"strategy": Gaussians2DStrategy(), "steps": 20, "count": 50}
+    with mock.patch("renderkit.train.runner.strategy_values", older):
+        renderkit.fit(target, "run", callbacks=[lambda trainer, _: trainer.stop()], **options)
+    assert renderkit.fit(target, "run", resume=True, **options).summary["steps"] == 20
+    with pytest.raises(ValueError, match=r"was begun with strategy\.hold"):
+        renderkit.fit(target, "run", resume=True, **options | {"strategy": Gaussians2DStrategy(hold=0.3)})

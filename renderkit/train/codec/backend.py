@@ -1,6 +1,7 @@
 """The back end of a fit with `bpp`: the fused step with a rate term, which ends on the file's lattice."""
 
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.io.g2d import MAX_CELL, G2dHeader
 from renderkit.io.images.buffer import Floats
-from renderkit.limits import MAX_COUNT
+from renderkit.limits import MAX_BPP, MAX_COUNT, MAX_STEPS
 from renderkit.ops.native import kernels
 from renderkit.primitives.gaussians2d import codec
 from renderkit.train.backend import Problem
@@ -20,7 +21,7 @@ from renderkit.train.codec.color import color_transform, from_coded, to_coded
 from renderkit.train.codec.rate_control import TYPICAL_BITS, RateModel, longest_prefix
 from renderkit.train.codec.strategy import ROUNDING_STAGES, CodecStrategy
 from renderkit.train.config import OptionError
-from renderkit.train.fused.packed import FusedBackend
+from renderkit.train.fused.packed import TOLERANCE, FusedBackend
 from renderkit.train.strategies.image import unpack_arrays
 from renderkit.train.target_image import TargetImage
 
@@ -52,17 +53,23 @@ class CodecBackend(FusedBackend):
         self._pixels = to_coded(target.normalized, self._header)
         self._min_step = _MIN_STEP * target.median_level
         self._capacity = _CAPACITY * self._expected + _MIN_SPARE
-        self._overhead = least_bytes(target)
+        self._overhead, self._densified_at = least_bytes(target), 0
         if self._overhead > self.budget:
-            parts = "header and colour profile take" if image.profile else "header takes"
-            least = math.ceil(8e4 * self._overhead / math.prod(target.size)) / 1e4
-            problem_text = f"leaves {self.budget:,} bytes, and the file's {parts} {self._overhead:,}"
-            raise OptionError(("bpp",), f"{problem_text}; the least for this image is {least:g}")
+            raise _too_small_error(target, self.budget, self._overhead)
+        if problem.config.time:
+            self._plan_for_time(problem.config.time)
 
         first = self._pursue(-self._pixels, self._planned_count(self._expected * self._fraction(0)))
         weakest = _amplitudes(first).min().item()
         self.rate = RateModel(max(weakest / self.strategy.weak_amplitude, self._min_step))
         self._restart(first, first.new_zeros(len(first), dtype=torch.int32))
+
+    def _plan_for_time(self, seconds: float) -> None:
+        """Plans no more stages than there will be steps for. A step takes about as long as one pursuit."""
+        began = time.perf_counter()
+        self._pursue(self._pixels, self._expected).cpu()
+        steps = math.ceil(seconds / (time.perf_counter() - began))
+        self._plan(self.initial_count, min(steps, self.views or MAX_STEPS))
 
     @property
     def header(self) -> G2dHeader:
@@ -78,43 +85,59 @@ class CodecBackend(FusedBackend):
         return self.stage > self._adding_stages
 
     def densify(self, count: int, progress: float) -> None:
-        """Prunes to the budget, moves the quantisation step, and adds Gaussians for the next stage."""
-        strategy, adds = self.strategy, self.stage < self._adding_stages
+        """Prunes to the last stage's part of the budget, and adds Gaussians for this stage's."""
+        adds, budget = self.stage < self._adding_stages, 8 * (self.budget - self._overhead)
+        if adds and self._is_hurried():
+            return
+        self._densified_at = self.step
+        bits = budget * (self._fraction(self.stage - 1) if adds else _ROUNDING_MARGIN)
         amplitudes, order = _amplitudes(self.gaussians).sort(descending=True, stable=True)
-        ranked, fraction = amplitudes.cpu().numpy(), self._fraction(self.stage - 1)
-        bits = 8 * (self.budget - self._overhead) * fraction * (1 if adds else _ROUNDING_MARGIN)
-        kept = self.rate.affordable(ranked, bits)
-        if kept and (not adds or self.stage == self._adding_stages // 2):
-            measured = len(self._file(self.gaussians[order[:kept]].cpu().numpy())) - self._overhead
-            self.rate = self.rate.calibrated(ranked[:kept], 8 * measured)
-        if not self._is_rounding and len(ranked):
-            weak = float(ranked[int(max(kept - 1, 0) * (1 - strategy.weak_quantile))])
-            error = min(max(weak / (strategy.weak_amplitude * self.rate.step), 0.25), 4)
-            step = self.rate.step * error**strategy.step_gain
-            self.rate = replace(self.rate, step=min(max(step, self._min_step), _MAX_STEP))
-        if not (adds or self._frozen.any()):  # a Gaussian that is on the lattice would leave it
-            self.rate = self.rate.refined_to_fill(ranked, bits, self._min_step)
+        ranked = amplitudes.cpu().numpy()
+        self._update_rate(ranked, order, bits)
         order = order[: self.rate.affordable(ranked, bits)]
         gaussians, frozen = self.gaussians[order], self._frozen[order]
         if adds:
             spent = self.rate.bits(ranked[: len(order)])[-1] if len(order) else 0
-            missing = max(bits * self._fraction(self.stage) / fraction - spent, 0) / TYPICAL_BITS
+            missing = max(budget * self._fraction(self.stage) - spent, 0) / TYPICAL_BITS
             number = self._planned_count(len(order) + missing) - len(order)
             gaussians = torch.cat([gaussians, self._pursue(self._native_residual(), number)])
             frozen = frozen.new_zeros(len(gaussians))
         self._restart(gaussians, frozen)
 
+    def _is_hurried(self) -> bool:
+        """Whether a schedule that follows the clock has left the last Gaussians too few steps to settle."""
+        planned = (self.views or 0) * self.schedule.starts[0]
+        needed = min(self.strategy.min_steps_per_densification, planned) / 2
+        return bool(self.problem.config.time) and self.step - self._densified_at < needed
+
+    def _update_rate(self, ranked: Floats, order: Tensor, bits: float) -> None:
+        """Calibrates the rate model and moves its step. `ranked` has the amplitudes, in falling `order`."""
+        strategy, is_late = self.strategy, self.stage >= self._adding_stages
+        kept = self.rate.affordable(ranked, bits)
+        if kept and (is_late or self.stage == self._adding_stages // 2):
+            measured = len(self._file(self.gaussians[order[:kept]].cpu().numpy())) - self._overhead
+            self.rate = self.rate.calibrated(ranked[:kept], 8 * measured)
+        if len(ranked) and not self._is_rounding:
+            weak = float(ranked[int(max(kept - 1, 0) * (1 - strategy.weak_quantile))])
+            error = min(max(weak / (strategy.weak_amplitude * self.rate.step), 0.25), 4)
+            step = self.rate.step * error**strategy.step_gain
+            self.rate = replace(self.rate, step=min(max(step, self._min_step), _MAX_STEP))
+        if is_late and not self._frozen.any():  # a Gaussian that is on the lattice would leave it
+            self.rate = self.rate.refined_to_fill(ranked, bits, self._min_step)
+
     def step_plans(self, lr_scales: NDArray[np.float32], progress: Float64Array) -> NDArray[np.float32]:
-        plans = super().step_plans(lr_scales, progress)
-        if self._is_rounding:
-            plans[:, 0] *= self.strategy.rounding_lr_scale
-            plans[:, 3] = self.strategy.tolerances(progress) * ((self.step + np.arange(len(plans))) % 2)
+        if not self._is_rounding:
+            return super().step_plans(lr_scales, progress)
+        plans = super().step_plans(lr_scales * self.strategy.rounding_lr_scale, progress)
+        is_odd = (self.step + np.arange(len(plans))) % 2  # trying costs much of a step, and they move little
+        plans[:, TOLERANCE] = self.strategy.tolerances(progress) * is_odd
         return plans
 
     def encode(self, budget: int | None = None) -> bytes:
-        """The file, of at most `budget` bytes. Gaussians that are still free are rounded as they stand.
+        """The file, within `budget` bytes if its header is. By default that is the fit's budget.
 
-        The weakest are dropped to make it fit. If there is room to spare, matching pursuit fills it.
+        Gaussians that are still free are rounded as they stand. The weakest are dropped to make it fit, and
+        if there is room to spare, matching pursuit fills it.
         """
         order = _amplitudes(self.gaussians).argsort(descending=True, stable=True)
         number = max(round(_SPARE_FRACTION * len(order)), _MIN_SPARE)
@@ -202,6 +225,14 @@ def least_bytes(target: TargetImage) -> int:
     colors = np.zeros((channels, channels), np.int8), np.zeros(channels, np.float16)
     header = G2dHeader(target.size, *colors, 1.0, 1.0, MAX_CELL, target.source.image.profile)
     return len(codec.encode(header, np.empty((0, 5 + channels), np.float32)).to_bytes())
+
+
+def _too_small_error(target: TargetImage, budget: int, least: int) -> OptionError:
+    parts = "header and colour profile take" if target.source.image.profile else "header takes"
+    bpp = math.ceil(8e4 * least / math.prod(target.size)) / 1e4
+    advice = f"the least is {bpp:g} bpp" if bpp <= MAX_BPP else "`convert --psnr` takes an image of any size"
+    leaves = "leaves {:,} bytes for an image of {}x{}".format(budget, *target.size)
+    return OptionError(("bpp",), f"{leaves}, and the file's {parts} {least:,}; {advice}")
 
 
 def _amplitudes(packed: Tensor) -> Tensor:

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 
 from renderkit.errors import InputError
 from renderkit.io.files import require_file
-from renderkit.io.g2d import SUFFIX
+from renderkit.io.g2d import SUFFIX, is_g2d
 from renderkit.io.writing import OutputPolicy, write_bytes
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.scene.source import Overrides, SceneSource, expand_user, is_scene, read_source
-from renderkit.train.run.folder import SUMMARY
+from renderkit.train.run.folder import RENDER_FLOAT, SUMMARY
 from renderkit.train.run.stored import StoredRun
 
 if TYPE_CHECKING:
@@ -31,6 +31,7 @@ _SAME_SCORE = 0.05
 _EXACT_PSNR = 70
 # It is sought up to this many folders above the run.
 _MAX_DEPTH = 3
+_MAX_OVERSHOOT, _OVERSHOOT_PSNR = 1.5, 45
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,9 @@ class ImageConversion:
         if len(paths) != 1:
             raise InputError(f"{output}: holds one image, so it takes one input; got {len(paths)}")
         if (options.bpp is None) == (options.psnr is None):
-            raise InputError(f"{output}: needs either {bpp}, such as 0.5, or {psnr}, such as 35")
+            raise InputError(
+                f"{output}: needs either {bpp}, such as 0.5, or {psnr}, such as 35, and not both"
+            )
         for name in options.model_dump(exclude=_OWN_OPTIONS, exclude_defaults=True):
             raise InputError(f"{options.label(name)}: is for splats, and {output} is an image")
         (path,), hint = paths, f"give {options.label('overwrite')} to replace it"
@@ -99,9 +102,11 @@ class ImageConversion:
 
     def describe(self, summary: dict[str, Any]) -> str:
         """The summary as a line of text."""
-        sizes = "{count:,} Gaussians, {bytes:,} bytes, {bpp:.4f} bpp".format_map(summary)
+        sizes = "{count:,} Gaussian(s), {bytes:,} bytes, {bpp:.4f} bpp".format_map(summary)
         quality = "identical to" if math.isinf(psnr := summary["fit_psnr"]) else f"{psnr:.2f} dB against"
-        return f"{self.output}: {sizes}, {quality} {summary['reference'] or f'the render of {self.path}'}"
+        reference = summary["reference"] or f"the render of {self.path}"
+        weighted = " (fit_psnr: under any mask, and premultiplied)" * (psnr != summary["psnr"])
+        return f"{self.output}: {sizes}, {quality} {reference}{weighted}"
 
     def _read(self, device: "torch.device") -> "tuple[Dataset, Path | None]":
         """What to encode, and its file. That is a run's own target if it can be found, and else a render."""
@@ -113,24 +118,33 @@ class ImageConversion:
         if not self.source:
             return Dataset.from_image(self.path, device=device), self.path
         rendered = render_image(build_scene(self.source, device))
+        run = StoredRun(self.path).path
         if summary := _stored_summary(self.path):
-            if found := _find_target(StoredRun(self.path).path, summary, rendered, device):
+            if found := _find_target(run, summary, rendered, device):
                 return found
             warnings.warn(
                 f"{self.path}: its target is gone, or the one or the other has changed; so the model's own "
                 "render is encoded, and the PSNR is against that",
                 stacklevel=4,
             )
-        is_hdr = rendered.premultiply().max() > 2  # a fit of an 8-bit image overshoots a little
-        image = rendered if is_hdr else rendered.round_to_8_bit()
-        return Dataset.from_target(MaskedImage(image), device), None
+        is_float = (run / RENDER_FLOAT).exists() if summary else not _only_overshoots(rendered)
+        return Dataset.from_target(MaskedImage(rendered if is_float else rendered.clip()), device), None
+
+
+def _only_overshoots(rendered: "ImageBuffer") -> bool:
+    """Whether clipping to 0 to 1 takes no more from a render than the overshoot of a fit."""
+    from renderkit.compare import psnr
+
+    values = rendered.premultiply()
+    return bool(abs(values).max() < _MAX_OVERSHOOT) and psnr(values.clip(0, 1), values) > _OVERSHOOT_PSNR
 
 
 def _stored_summary(model: Path) -> dict[str, Any] | None:
     """The summary of the run that a model belongs to, if that was fitted to an image."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         summary = dict(json.loads((StoredRun(model).path / SUMMARY).read_bytes()))
-        if "held_out" not in summary and {"target", "mask"} <= summary["settings"].keys():
+        is_own = not is_g2d(model) or "bpp" in summary
+        if is_own and "held_out" not in summary and {"target", "mask"} <= summary["settings"].keys():
             return summary
     return None
 

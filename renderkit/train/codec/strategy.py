@@ -40,7 +40,7 @@ class CodecStrategy(Gaussians2DStrategy):
     """
 
     densifications: Densifications = 33
-    min_steps_per_densification: PositiveInt = 8
+    min_steps_per_densification: PositiveInt = 12
     densify_stop: Fraction = 0.72
     warmup: Fraction = 0.3
     hold: Fraction = 0.82
@@ -57,9 +57,8 @@ class CodecStrategy(Gaussians2DStrategy):
     fused_full_lr_area: Positive = 1.7
     fused_beta1: Beta = 0.915
     fused_beta2: Beta = 0.96
-    subpixel_interval: NonNegativeInt = 16
-    subpixel_weight: NonNegative = 1.5
-    subpixel_contrast: Positive = 0.03
+    subpixel_interval: NonNegativeInt = 8
+    subpixel_contrast: Positive = 0.015
     growth_fraction: PositiveFraction = 0.22
     """The fraction of the densifications over which the bits grow to the whole budget."""
     surplus: NonNegative = 1.2

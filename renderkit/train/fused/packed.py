@@ -18,6 +18,8 @@ from renderkit.train.subpixel import subpixel_offsets, subpixel_settings
 
 # Under this level the image's bulk would be too few steps of CUDA's narrow fixed-point format.
 _HIGH_PRECISION_LEVEL = 0.1
+# The columns of a step's plan.
+LR_SCALE, SUBPIXEL, TOLERANCE = 0, slice(1, 3), 3
 
 
 class FusedBackend(Backend):
@@ -53,8 +55,8 @@ class FusedBackend(Backend):
     def step_plans(self, lr_scales: NDArray[np.float32], progress: Float64Array) -> NDArray[np.float32]:
         """A row for each of the next steps, as `StepPlan` in csrc/gaussians2d/fit.h."""
         plans = np.zeros((len(lr_scales), 4), np.float32)
-        plans[:, 0] = lr_scales
-        plans[:, 1:3] = subpixel_offsets(self.strategy, self.step + np.arange(len(plans)))
+        plans[:, LR_SCALE] = lr_scales
+        plans[:, SUBPIXEL] = subpixel_offsets(self.strategy, self.step + np.arange(len(plans)))
         return plans
 
     def metrics(self) -> tuple[Tensor, int]:

@@ -245,6 +245,8 @@ class RunFolder:
         unfinished = (self.path / PENDING / CHECKPOINT, self.path / PENDING / MANIFEST, self.path / FRAMES)
         if any(path.exists() for path in unfinished) or not (self.path / MODEL_FILE).exists():
             return None
+        if checkpoint.settings.get("bpp") and not (self.path / IMAGE).exists():
+            return None
         try:
             summary = dict(json.loads((self.path / SUMMARY).read_bytes()))
         except (FileNotFoundError, ValueError, TypeError, RecursionError):

@@ -12,6 +12,7 @@ from renderkit.io.captures.formats import (
     reject_unsupported_capture,
 )
 from renderkit.io.files import require_file
+from renderkit.io.g2d import is_g2d
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.formats import IMAGE_SUFFIXES
 from renderkit.io.writing import OutputPolicy, check_folder, same_file
@@ -51,6 +52,8 @@ def check_fit(
     overwrite: bool,
 ) -> FitPaths:
     """Refuses a wrong scene, a missing target, and a run folder or a timelapse that may not be written."""
+    if output and is_g2d(output) and not output.is_dir():
+        raise InputError(f"{output}: a fit writes a folder; `renderkit convert` writes a lone .g2d file")
     checkpoint = None
     if output and resume and not overwrite:
         checkpoint = RunFolder(output).read_checkpoint()

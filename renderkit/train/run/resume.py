@@ -82,7 +82,7 @@ def check_same_fit(
 ) -> None:
     """Refuses to resume with another target or another setting."""
     advice = "give --overwrite to start again, or -o for another folder"
-    if checkpoint.finished:
+    if checkpoint.finished and not settings["bpp"]:
         advice = f"give --init {folder.path} to extend it, and --overwrite or -o for another folder"
     began, has_init = f"{folder.state_folder}: was begun with", "init" in checkpoint.settings
     if "init" in settings and not has_init:
@@ -97,6 +97,8 @@ def check_same_fit(
     objects = {name: _with_defaults(block) for name, block in checkpoint.settings["objects"].items()}
     # An option that has been added since has its default.
     stored = {**FitSpec().model_dump(mode="json"), **checkpoint.settings, "objects": objects}
+    if "class" in (stored["strategy"] or ()) and "class" in (settings["strategy"] or ()):
+        stored["strategy"] = settings["strategy"] | stored["strategy"]  # an instance lists every key it has
     for key, value in fixed_settings(settings).items():
         if (before := stored.get(key)) != value:
             raise InputError(f"{began} {_difference(key, before, value)}; {advice}")
