@@ -55,7 +55,7 @@ _MIN_IMAGE_COUNT, _MIN_BOXES = 2000, 64
 # MVP's tiles start from the image, so they converge soon.
 _MAX_BOX_STEPS = 400
 # With `bpp`: the steps up to this many pixels. A larger image has fewer, as it falls out of the caches.
-_CODEC_STEPS, _CODEC_PIXELS, _CODEC_STEPS_POWER = 1200, 768 * 512, 0.1
+_CODEC_STEPS, _CODEC_PIXELS, _CODEC_STEPS_POWER = 1000, 768 * 512, 0.1
 
 # For a capture, by device: the count for one megapixel of photos in all, and the most. It is a power law.
 _CAPTURE_COUNT = {"cuda": (52_000, 4_000_000), "cpu": (15_000, 200_000)}

@@ -16,7 +16,7 @@ Codes = NDArray[np.int32]
 """`(N, 11)`: each Gaussian's integers, as `Code` in csrc/codec/quantizer.h."""
 
 _AMPLITUDE, _COLUMN, _ROW = slice(0, 4), 7, 8
-# Each slice learns its probabilities anew, which costs about 40 bytes, and has a thread to itself.
+# The most in a slice, on average. Each learns its probabilities anew and has a thread; two cores like pairs.
 _SLICE_GAUSSIANS = 12_000
 # The flat colour is a Gaussian with a sigma of this many image sides, which falls by 1e-6 towards a corner.
 _FLAT_SIGMA = 500
@@ -44,7 +44,8 @@ def encode(header: G2dHeader, packed: Floats) -> G2dFile:
         return encode(replace(header, cell=min(2 * header.cell, MAX_CELL)), packed)
     cells = codes[:, _ROW].astype(np.int64) * columns + codes[:, _COLUMN]
     codes = codes[np.argsort((cells << 32) - squared_norms.clip(max=2**31), kind="stable")]
-    slice_rows = math.ceil(rows / math.ceil(max(len(codes), 1) / _SLICE_GAUSSIANS))
+    slices = 1 if len(codes) <= _SLICE_GAUSSIANS else 2 * math.ceil(len(codes) / (2 * _SLICE_GAUSSIANS))
+    slice_rows = math.ceil(rows / slices)
     counts = np.bincount(codes[:, _ROW] // slice_rows, minlength=math.ceil(rows / slice_rows)).tolist()
     arguments = quantizer(header), header.channels, codes, slice_rows, counts
     return G2dFile(header, slice_rows, counts, kernels.codec.encode(launch_context(_CPU), *arguments))
