@@ -41,8 +41,8 @@ class RenderSettings:
     """The highest SH degree that is rendered, while training raises it. None is all."""
     silhouette_gradients: bool = False
     """Whether a type with hard silhouettes estimates their gradients. The image is the same."""
-    sample_offset: tuple[float, float] = (0.0, 0.0)
-    """Where 2D Gaussians are sampled, in pixels from the pixels' centres."""
+    sample_offset: Tensor | None = None
+    """`(2,)`: where 2D Gaussians are sampled, in pixels from the pixels' centres."""
     straight_through: bool = False
     """Whether a clamped alpha keeps any gradient that leads back into its range. The image is the same."""
 

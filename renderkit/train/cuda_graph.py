@@ -74,7 +74,7 @@ class CudaGraphRunner:
             self._cache_misses = cache.misses  # a constant that a graph reads may have been evicted
             self._warm.clear()
             self._graphs.clear()
-        key, inputs = (_layout(view), sh_degree), []
+        key, inputs = (_layout(view), sh_degree, function.__name__), []
         if camera := view.camera:  # an image's one view never changes
             inputs = [view.image, camera.viewmat, camera.K, self._indices[index], background]
             inputs += [] if view.mask is None else [view.mask]

@@ -35,7 +35,7 @@ from renderkit.train.pyramid import Pyramid
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
 from renderkit.train.strategies.base import DensifyResult, Strategy
 from renderkit.train.strategies.image import Gaussians2DStrategy
-from renderkit.train.subpixel import subpixel_offsets, subpixel_view
+from renderkit.train.subpixel import SubpixelView
 
 # Adam's epsilon. An image may be very dark, and its gradients with it.
 _EPS_ON_IMAGE, _EPS_ON_VIEWS = 1e-18, 1e-15
@@ -68,6 +68,9 @@ class AdamBackend(Backend):
         )
         self.fused = FusedGaussians3D.create(problem, self.request.settings, self.capacity)
         self.graphs = None if self.fused else CudaGraphRunner.create(problem, self.capacity)
+        self._subpixel = None
+        if isinstance(self.strategy, Gaussians2DStrategy) and any(self.loss.weights.values()):
+            self._subpixel = SubpixelView(self.strategy, data.require_target())
         self._has_post_step = type(self.strategy).post_step is not Strategy.post_step
         parameters = dict(scene.named_parameters())
         self._requires_grad = {name: array.requires_grad for name, array in parameters.items()}
@@ -125,12 +128,13 @@ class AdamBackend(Backend):
             self.fused.forward_backward(
                 index, view, photometric, sh_degree, adam_step if self.ranks.world_size == 1 else None
             )
-        elif any(subpixel := self._subpixel_offset(step)):
-            self._forward_backward(view, index, background, losses, sh_degree, subpixel)
-        elif self.graphs and self.graphs.is_worthwhile:
-            self.graphs.run(self._forward_backward, view, index, background, losses, sh_degree)
         else:
-            self._forward_backward(view, index, background, losses, sh_degree)
+            is_subpixel = self._subpixel and self._subpixel.prepare(step)
+            function = self._forward_backward_subpixel if is_subpixel else self._forward_backward
+            if self.graphs and self.graphs.is_worthwhile:
+                self.graphs.run(function, view, index, background, losses, sh_degree)
+            else:
+                function(view, index, background, losses, sh_degree)
         self.ranks.all_reduce(self.optimizer.grad)
         adam_step.apply(ctx)
         for inject_noise in self._noise_injectors:
@@ -138,22 +142,24 @@ class AdamBackend(Backend):
 
     @torch.enable_grad()
     def _forward_backward(
-        self,
-        view: TrainView,
-        index: int | Tensor,
-        background: Tensor,
-        losses: Tensor,
-        sh_degree: int,
-        subpixel: tuple[int, int] = (0, 0),
+        self, view: TrainView, index: int | Tensor, background: Tensor, losses: Tensor, sh_degree: int
     ) -> None:
-        """Writes one view's gradient, with that of any subpixel step, to the optimiser, through autograd."""
+        """Writes one view's gradient to the optimiser, through autograd."""
         out = self._render(view, index, background, sh_degree)
+        self._backward(self.loss.outputs_and_grads(out, view, background, losses))
+
+    @torch.enable_grad()
+    def _forward_backward_subpixel(
+        self, view: TrainView, index: int | Tensor, background: Tensor, losses: Tensor, sh_degree: int
+    ) -> None:
+        """The same, plus the gradient of a subpixel step."""
+        assert self._subpixel
+        between, offset = self._subpixel.view, self._subpixel.offset
+        out, shifted = (self._render(view, index, background, sh_degree, at) for at in (None, offset))
         outputs = self.loss.outputs_and_grads(out, view, background, losses)
-        if any(subpixel):
-            assert isinstance(self.strategy, Gaussians2DStrategy)
-            between = subpixel_view(self.strategy, self.data.require_target(), subpixel)
-            out = self._render(between, index, background, sh_degree, (subpixel[0] / 2, subpixel[1] / 2))
-            outputs.append((self.loss.of_subpixel_view(out, between), None))
+        self._backward([*outputs, (self.loss.of_subpixel_view(shifted, between), None)])
+
+    def _backward(self, outputs: list[tuple[Tensor, Tensor | None]]) -> None:
         if not (outputs := [(output, grad) for output, grad in outputs if output.requires_grad]):
             what = "loss" if self.loss.custom else "image"
             raise OptionError(
@@ -163,19 +169,13 @@ class AdamBackend(Backend):
         if self.loss.custom:
             self.loss.check_finite(self.optimizer.grad)
 
-    def _subpixel_offset(self, step: int) -> tuple[int, int]:
-        if not (isinstance(self.strategy, Gaussians2DStrategy) and any(self.loss.weights.values())):
-            return 0, 0
-        ((x, y),) = subpixel_offsets(self.strategy, np.array([step])).tolist()
-        return x, y
-
     def _render(
         self,
         view: TrainView,
         index: int | Tensor,
         background: Tensor,
         sh_degree: int,
-        sample_offset: tuple[float, float] = (0.0, 0.0),
+        sample_offset: Tensor | None = None,
     ) -> RenderOutput:
         """Renders a view, with the scene parameters and the view's own corrections applied."""
         settings = replace(

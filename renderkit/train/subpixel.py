@@ -33,11 +33,28 @@ def subpixel_settings(
     )
 
 
-def subpixel_view(strategy: Gaussians2DStrategy, target: TargetImage, offset: tuple[int, int]) -> TrainView:
-    """The target, interpolated at an offset. The view's mask holds the weights, which may pass 1."""
-    values, weights = torch.empty_like(target.normalized), torch.empty_like(target.normalized[0])
-    kernels.gaussians2d.subpixel_target(
-        launch_context(values.device), to_dlpack(target.normalized), maybe_to_dlpack(target.mask), *offset,
-        subpixel_settings(strategy, target), to_dlpack(values), to_dlpack(weights),
-    )  # fmt: skip
-    return TrainView((values * target.channel_scale).permute(1, 2, 0), weights)
+class SubpixelView:
+    """The target of a subpixel step through autograd. Its tensors stay in place, for a CUDA graph to read."""
+
+    def __init__(self, strategy: Gaussians2DStrategy, target: TargetImage) -> None:
+        self._strategy, self._target = strategy, target
+        self._values, self._weights = torch.empty_like(target.pixels), torch.empty_like(target.pixels[0])
+        self.view = TrainView(self._values.permute(1, 2, 0), self._weights)
+        """The interpolated image. Its mask holds the weights, which may pass 1."""
+        self.offset = target.pixels.new_zeros(2)
+        """Where that is sampled, in pixels."""
+
+    def prepare(self, step: int) -> bool:
+        """Returns whether a subpixel step goes with this one, and if so makes its target."""
+        target, ((x, y),) = self._target, subpixel_offsets(self._strategy, np.array([step])).tolist()
+        if not (x or y):
+            return False
+        settings = subpixel_settings(self._strategy, target)
+        kernels.gaussians2d.subpixel_target(
+            launch_context(self.offset.device), to_dlpack(target.normalized), maybe_to_dlpack(target.mask),
+            x, y, settings, to_dlpack(self._values), to_dlpack(self._weights),
+        )  # fmt: skip
+        self._values *= target.channel_scale
+        self.offset[0].fill_(x / 2)
+        self.offset[1].fill_(y / 2)
+        return True

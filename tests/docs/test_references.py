@@ -69,7 +69,8 @@ def test_the_manual_and_the_commands_have_the_same_options():
     offered = {name for name in offered if name.startswith("--")}
     long_forms = {name for param in params for name in param.opts}
     shown = {name for page in PAGES for name in re.findall(r"(?<![\w-])--[a-z][\w-]+", read_page(page))}
-    of_benchmarks = set(re.findall(r'"(--[\w-]+)"', read_page(ROOT / "benchmarks/__main__.py")))
+    programs = read_page(ROOT / "benchmarks/__main__.py") + read_page(ROOT / "benchmarks/rate_distortion.py")
+    of_benchmarks = set(re.findall(r'"(--[\w-]+)"', programs))
     of_others = {
         "--help",
         "--no-build-isolation",

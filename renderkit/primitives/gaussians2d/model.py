@@ -58,8 +58,8 @@ class Gaussians2D(Primitive2D):
         means: Tensor = self.means
         if zoom != (1, 1):
             means = means * device_constant(np.array, zoom, means.device, means.dtype)
-        if any(settings.sample_offset):
-            means = means - device_constant(np.array, settings.sample_offset, means.device, means.dtype)
+        if settings.sample_offset is not None:
+            means = means - settings.sample_offset
         cholesky, compensation = _project_covariances(means, self.scales, self.angles, zoom, settings)
         channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
         if compensation is not None:
