@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from renderkit.train import Dataset, MCMCStrategy, ParamGroup, SplitStrategy, Strategy, initialize
+from renderkit.train.codec.strategy import CodecStrategy
 from renderkit.train.param_groups import GROUPS_ON_IMAGE, GROUPS_ON_VIEWS
 from renderkit.train.strategies import (
     CAPTURE_PRESETS,
@@ -85,10 +86,20 @@ def _strategies(*, on_image: bool) -> Rows:
         yield [f"`{key}`", *(_format(column.get(key)) for column in columns), meanings[key]]
 
 
+def _codec_strategy() -> Rows:
+    yield ["Key", "Default", "Meaning"]
+    strategy, plain = CodecStrategy(), strategy_values(preset_strategy("gaussians2d", on_image=True))
+    meanings = _field_docstrings(strategy)
+    for key, value in strategy_values(strategy).items():
+        if value != plain.get(key):
+            yield [f"`{key}`", _format(value), meanings[key]]
+
+
 TABLES: dict[str, Callable[[], Rows]] = {
     "learning rates": _learning_rates,
     "strategies on a capture": partial(_strategies, on_image=False),
     "strategies on an image": partial(_strategies, on_image=True),
+    "strategy with bpp": _codec_strategy,
 }
 
 
