@@ -1,4 +1,4 @@
-"""Encodes an image as a .g2d file outside a run: to a number of bits, or as small as a PSNR allows."""
+"""Makes a .g2d file: of a finished fit, of an image at a rate, or as small as a PSNR allows."""
 
 import math
 import time
@@ -28,6 +28,10 @@ _PILOTS, _PILOT_STEPS, _PILOT_LOSS = 3, 200, 0.45
 _FIRST_BPP, _MAX_FITS = 0.5, 10
 # The dB that twice the bits give on a photo, and the range that a measured slope is trusted in.
 _SLOPE, _SLOPE_RANGE = 3.5, (1.0, 20.0)
+# A slope is measured over at least this many octaves of size, and a size grows by at most so many.
+_MIN_OCTAVES, _MAX_OCTAVES = 0.2, 3
+# An exact fit counts as this many dB over the PSNR.
+_MAX_EXCESS = 20
 # A whole fit aims this far over the PSNR. If it is within twice that, pruning takes off the excess.
 _MARGIN = 0.06
 # Pruning bisects over at most this fraction of the bytes, this many times.
@@ -61,46 +65,51 @@ def encode_to_bpp(data: Dataset, bpp: float, progress: ProgressReport) -> Encodi
 
 
 def encode_to_psnr(data: Dataset, psnr: float, progress: ProgressReport) -> Encoding:
-    """Searches for the smallest file whose `fit_psnr` is at least `psnr`, by secants over whole fits."""
+    """The smallest file whose `fit_psnr` reaches `psnr`: a fit just over it, less its weakest Gaussians."""
+    trainer, file = _search_size(data, psnr, progress)
+    low = len(file) * (1 - _MAX_PRUNED)
+    for _ in range(_BISECTIONS):
+        budget = round((low + len(file)) / 2)
+        if _score(pruned := encode_fit(trainer, budget), data) >= psnr:
+            file = pruned.data
+        else:
+            low = budget
+    return _decoded(trainer, file)
+
+
+def _search_size(data: Dataset, psnr: float, progress: ProgressReport) -> tuple[Trainer, bytes]:
+    """Fits at one budget after another, by secants within a bracket. Returns the smallest that reaches it."""
     target = data.require_target()
-    per_byte = 8 / math.prod(target.size)
-    least, most = least_bytes(target), max(MAX_BPP / per_byte, least_bytes(target))
-
-    def score(encoding: Encoding) -> float:
-        return image_fit_psnr(target, render_image(encoding.scene))
-
-    size, slope = max(_FIRST_BPP / per_byte, 2 * least), _SLOPE
-    tries: list[tuple[float, float]] = []  # log2 of the budget, and the PSNR
-    best: tuple[bytes, Trainer] | None = None
+    bpp_per_byte, least = 8 / math.prod(target.size), least_bytes(target)
+    most = max(MAX_BPP / bpp_per_byte, least)
+    size, slope = max(_FIRST_BPP / bpp_per_byte, 2 * least), _SLOPE
     too_few, enough = least - 1.0, most + 1.0
+    tries: list[tuple[float, float]] = []  # log2 of the budget, and the PSNR
+    best: tuple[Trainer, bytes] | None = None
     for number in range(_PILOTS + _MAX_FITS):
         is_pilot, size = number < _PILOTS, round(min(max(size, too_few + 1), enough - 1))
-        trainer = _fit(data, (size + 0.5) * per_byte, _PILOT_STEPS if is_pilot else None, progress)
-        reached, file = score(encoding := encode_fit(trainer)), encoding.data
-        if reached >= psnr and not (best and len(best[0]) <= len(file)):
-            best = file, trainer
+        trainer = _fit(data, (size + 0.5) * bpp_per_byte, _PILOT_STEPS if is_pilot else None, progress)
+        reached, file = _score(encoding := encode_fit(trainer), data), encoding.data
+        if reached >= psnr and not (best and len(best[1]) <= len(file)):
+            best = trainer, file
         if not is_pilot:
             too_few, enough = (too_few, size) if reached >= psnr else (size, enough)
             if psnr <= reached <= psnr + 2 * _MARGIN or enough <= max(too_few * 1.01, too_few + 1):
                 break
-        tries.append((math.log2(size), min(reached, psnr + 20) + _PILOT_LOSS * is_pilot))
-        if len(tries) > 1 and abs(octaves := tries[-1][0] - tries[-2][0]) > 0.2:
+        tries.append((math.log2(size), min(reached, psnr + _MAX_EXCESS) + _PILOT_LOSS * is_pilot))
+        if len(tries) > 1 and abs(octaves := tries[-1][0] - tries[-2][0]) > _MIN_OCTAVES:
             slope = min(max((tries[-1][1] - tries[-2][1]) / octaves, _SLOPE_RANGE[0]), _SLOPE_RANGE[1])
-        size *= 2 ** min((psnr + _MARGIN - tries[-1][1]) / slope, 3)
+        size *= 2 ** min((psnr + _MARGIN - tries[-1][1]) / slope, _MAX_OCTAVES)
         if too_few >= least and enough <= most and not too_few < size < enough:
             size = math.sqrt(too_few * enough)
     if not best:
         problem = f"{psnr:g} dB is out of reach; {len(file):,} bytes give {reached:.2f} dB"
         raise OptionError(("psnr",), problem)
-    file, trainer = best
-    low = len(file) * (1 - _MAX_PRUNED)
-    for _ in range(_BISECTIONS):
-        budget = round((low + len(file)) / 2)
-        if score(pruned := encode_fit(trainer, budget)) >= psnr:
-            file = pruned.data
-        else:
-            low = budget
-    return _decoded(trainer, file)
+    return best
+
+
+def _score(encoding: Encoding, data: Dataset) -> float:
+    return image_fit_psnr(data.require_target(), render_image(encoding.scene))
 
 
 def _fit(data: Dataset, bpp: float, steps: int | None, progress: ProgressReport) -> Trainer:
