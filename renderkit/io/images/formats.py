@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from renderkit.errors import InputError, join_alternatives
-from renderkit.io import g2d
 from renderkit.io.files import require_file
 from renderkit.io.lazy import lazy_function
 from renderkit.limits import MAX_SIDE
@@ -128,6 +127,8 @@ def check_writable(path: Path, other_suffixes: tuple[str, ...] = ()) -> None:
 
 def unrecognized_error(path: Path) -> InputError:
     """The error for a file that has no format's header."""
+    from renderkit.io import g2d  # late, as it imports NumPy
+
     with path.open("rb") as file:
         if file.read(len(g2d.MAGIC)) == g2d.MAGIC:
             return InputError(f"{path}: is a {g2d.SUFFIX} file, which `render` decodes under that suffix")
