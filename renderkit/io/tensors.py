@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from renderkit.errors import InputError
 from renderkit.io.files import require_file, utf8_name
-from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write
+from renderkit.io.writing import OVERWRITE, OutputPolicy, write_bytes
 from renderkit.limits import MAX_MODEL_ROWS, MAX_SCENE_BYTES, MAX_SCENE_VALUES, check_count, check_json_values
 
 SUFFIX = ".safetensors"
@@ -35,8 +35,7 @@ def write_tensors(
     """Writes arrays and a JSON header. `kind` is "model" or "checkpoint"."""
     text = json.dumps({"kind": kind, "version": _VERSIONS[kind], **header})
     contiguous = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    with atomic_write(path, policy) as temporary:
-        temporary.write_bytes(safetensors.numpy.save(contiguous, {_HEADER_KEY: text}))
+    write_bytes(path, safetensors.numpy.save(contiguous, {_HEADER_KEY: text}), policy)
 
 
 def read_tensors(path: Path, kind: str, *, header_only: bool = False) -> tuple[Arrays, dict[str, Any]]:

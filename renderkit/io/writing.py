@@ -121,7 +121,8 @@ def write_text(path: Path, text: str, policy: OutputPolicy = OVERWRITE) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
-def write_bytes(path: Path, data: bytes, policy: OutputPolicy = OVERWRITE) -> None:
+def write_bytes(path: Path, data: bytes | memoryview, policy: OutputPolicy = OVERWRITE) -> None:
+    """Writes a whole file. If the policy has a mark, the data must hold it."""
     with atomic_write(path, policy) as temporary:
         temporary.write_bytes(data)
 

@@ -71,6 +71,7 @@ class SSIM:
         return 1 - ops.ssim(*torch.broadcast_tensors(color, view.image), data_range=self.data_range)
 
 
+# Added to a subpixel step's weights, whose sum is 0 if a mask leaves no two pixels side by side.
 _MIN_WEIGHT = 1e-20
 
 LossTerms = str | Loss | Mapping[Any, float]
@@ -159,7 +160,7 @@ class WeightedLoss:
     def of_subpixel_view(self, out: RenderOutput, view: TrainView) -> Tensor:
         """The photometric terms on an interpolation of the image, whose mask's weights may pass 1."""
         assert self.target and view.mask is not None
-        mask = view.mask + _MIN_WEIGHT  # the image's own mask may leave no two pixels side by side
+        mask = view.mask + _MIN_WEIGHT
         view, weight = replace(view, mask=mask / mask.max()), mask.sum() / self.target.area
         total: Tensor = self._of_image(out, view, balanced=True) * weight * self.scale
         return total

@@ -11,7 +11,7 @@ from renderkit.io.splats.blocks import for_each_block
 from renderkit.io.splats.data import MIN_SCALE, Splats
 from renderkit.io.splats.formats import ClipRange, Options
 from renderkit.io.splats.quantization import round_to_uint8
-from renderkit.io.writing import OutputPolicy, atomic_write
+from renderkit.io.writing import OutputPolicy, write_bytes
 from renderkit.limits import check_count
 
 _ROW = np.dtype(
@@ -62,5 +62,4 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
         stored["quat"] = round_to_uint8(128 * normalize_quats(part.quats) + 128)
 
     for_each_block(splats.count, encode)
-    with atomic_write(path, policy) as temporary:
-        temporary.write_bytes(rows.data)
+    write_bytes(path, rows.data, policy)

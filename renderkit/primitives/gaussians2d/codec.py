@@ -52,7 +52,8 @@ def encode(header: G2dHeader, packed: Floats) -> G2dFile:
 
 
 def decode_codes(file: G2dFile, source: object) -> Codes:
-    """A false count takes no memory: zeroed pages are mapped only as the decoder reaches them."""
+    """Entropy-decodes the file's slices."""
+    # A false count takes no memory: zeroed pages are mapped only as the decoder reaches them.
     codes = np.zeros((sum(file.counts), kernels.codec.code_words), np.int32)
     arguments = quantizer(file.header), file.header.channels, codes, file.slice_rows, file.counts, file.slices
     if not kernels.codec.decode(launch_context(_CPU), *arguments):

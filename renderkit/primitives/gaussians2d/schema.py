@@ -13,9 +13,6 @@ from renderkit.primitives.schema2d import Object2DSpec
 if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
 
-# The radius at which the weight is 1/255. A .g2d file has this one.
-DEFAULT_CUTOFF = math.sqrt(2 * math.log(255))
-
 
 def _broadcast_axes(value: Any) -> Any:
     return value if isinstance(value, list) else [value, value]
@@ -53,9 +50,9 @@ class Gaussians2DSpec(Object2DSpec):
     opaque: bool = False
     """Whether the object covers the whole image. It is then black where it has no Gaussians, and has no
     `alphas`. A fit of an image without alpha is opaque."""
-    cutoff: Annotated[float, Field(strict=True, ge=1, le=13)] = DEFAULT_CUTOFF
+    cutoff: Annotated[float, Field(strict=True, ge=1, le=13)] = math.sqrt(2 * math.log(255))
     """The truncation radius in sigmas, past which a Gaussian adds nothing. By default its weight there is
-    1/255. Fits rely on it."""
+    1/255. Fits and .g2d files rely on it."""
     min_sigma: Annotated[float, Field(strict=True, ge=0.1, le=1000)] = 0.42
     """The minimum standard deviation that a fit gives, in the target's pixels."""
 

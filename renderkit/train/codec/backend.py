@@ -22,7 +22,7 @@ from renderkit.train.codec.rate_control import TYPICAL_BITS, RateModel, longest_
 from renderkit.train.codec.strategy import ROUNDING_STAGES, CodecStrategy
 from renderkit.train.config import OptionError
 from renderkit.train.fused.packed import TOLERANCE, FusedBackend
-from renderkit.train.strategies.image import unpack_arrays
+from renderkit.train.strategies.image import SHAPE_COLUMNS, unpack_arrays
 from renderkit.train.target_image import TargetImage
 
 # The range of the quantisation step. The finest is over the image's level, and far under 8 bits' own.
@@ -87,7 +87,7 @@ class CodecBackend(FusedBackend):
     def densify(self, count: int, progress: float) -> None:
         """Prunes to the last stage's part of the budget, and adds Gaussians for this stage's."""
         adds, budget = self.stage < self._adding_stages, 8 * (self.budget - self._overhead)
-        if adds and self._is_hurried():
+        if adds and self._has_too_few_steps():
             return
         self._densified_at = self.step
         bits = budget * (self._fraction(self.stage - 1) if adds else _ROUNDING_MARGIN)
@@ -104,7 +104,7 @@ class CodecBackend(FusedBackend):
             frozen = frozen.new_zeros(len(gaussians))
         self._restart(gaussians, frozen)
 
-    def _is_hurried(self) -> bool:
+    def _has_too_few_steps(self) -> bool:
         """Whether a schedule that follows the clock has left the last Gaussians too few steps to settle."""
         planned = (self.views or 0) * self.schedule.starts[0]
         needed = min(self.strategy.min_steps_per_densification, planned) / 2
@@ -129,7 +129,7 @@ class CodecBackend(FusedBackend):
         if not self._is_rounding:
             return super().step_plans(lr_scales, progress)
         plans = super().step_plans(lr_scales * self.strategy.rounding_lr_scale, progress)
-        is_odd = (self.step + np.arange(len(plans))) % 2  # trying costs much of a step, and they move little
+        is_odd = (self.step + np.arange(len(plans))) % 2  # on every other step, as quantising is slow
         plans[:, TOLERANCE] = self.strategy.tolerances(progress) * is_odd
         return plans
 
@@ -224,7 +224,7 @@ def least_bytes(target: TargetImage) -> int:
     channels = len(target.pixels)
     colors = np.zeros((channels, channels), np.int8), np.zeros(channels, np.float16)
     header = G2dHeader(target.size, *colors, 1.0, 1.0, MAX_CELL, target.source.image.profile)
-    return len(codec.encode(header, np.empty((0, 5 + channels), np.float32)).to_bytes())
+    return len(codec.encode(header, np.empty((0, SHAPE_COLUMNS + channels), np.float32)).to_bytes())
 
 
 def _too_small_error(target: TargetImage, budget: int, least: int) -> OptionError:
@@ -237,4 +237,5 @@ def _too_small_error(target: TargetImage, budget: int, least: int) -> OptionErro
 
 def _amplitudes(packed: Tensor) -> Tensor:
     """Each packed Gaussian's L2 norm."""
-    return (packed[:, 5:].square().sum(1) * math.pi / (packed[:, 2] * packed[:, 4])).sqrt().nan_to_num()
+    colors, a, c = packed[:, SHAPE_COLUMNS:], packed[:, 2], packed[:, 4]  # 1 / ac is the sigmas' product
+    return (colors.square().sum(1) * math.pi / (a * c)).sqrt().nan_to_num()

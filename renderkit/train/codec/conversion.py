@@ -1,6 +1,5 @@
 """`convert` to a .g2d file: checks it with no torch, finds a run's target, and encodes that."""
 
-import json
 import math
 import os
 import warnings
@@ -12,11 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 from renderkit.errors import InputError
 from renderkit.io.files import require_file
-from renderkit.io.g2d import SUFFIX, is_g2d
+from renderkit.io.g2d import SUFFIX
 from renderkit.io.writing import OutputPolicy, write_bytes
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.scene.source import Overrides, SceneSource, expand_user, is_scene, read_source
-from renderkit.train.run.folder import RENDER_FLOAT, SUMMARY
+from renderkit.train.run.folder import RENDER_FLOAT
 from renderkit.train.run.stored import StoredRun
 
 if TYPE_CHECKING:
@@ -28,8 +27,9 @@ if TYPE_CHECKING:
 _OWN_OPTIONS = {"label", "overwrite", "bpp", "psnr"}
 # An image is a run's target if the run scores on it, to this many dB, what its summary says.
 _SAME_SCORE = 0.05
+# Any higher score counts as this one, as rounding decides it.
 _EXACT_PSNR = 70
-# It is sought up to this many folders above the run.
+# A target is sought up to this many folders above the run.
 _MAX_DEPTH = 3
 _MAX_OVERSHOOT, _OVERSHOOT_PSNR = 1.5, 45
 
@@ -61,7 +61,7 @@ class ImageConversion:
             raise InputError(f"{options.label(name)}: is for splats, and {output} is an image")
         (path,), hint = paths, f"give {options.label('overwrite')} to replace it"
         source = read_source(path, overrides) if is_scene(path) else None
-        if source and source.spec.is_3d and not _stored_summary(path):
+        if source and source.spec.is_3d and not StoredRun(path).image_summary:
             raise InputError(f"{path}: is 3D, and a {SUFFIX} file holds an image; `render` makes one")
         if not source:
             require_file(path)
@@ -118,16 +118,16 @@ class ImageConversion:
         if not self.source:
             return Dataset.from_image(self.path, device=device), self.path
         rendered = render_image(build_scene(self.source, device))
-        run = StoredRun(self.path).path
-        if summary := _stored_summary(self.path):
-            if found := _find_target(run, summary, rendered, device):
+        run = StoredRun(self.path)
+        if summary := run.image_summary:
+            if found := _find_target(run.path, summary, rendered, device):
                 return found
             warnings.warn(
                 f"{self.path}: its target is gone, or the one or the other has changed; so the model's own "
                 "render is encoded, and the PSNR is against that",
                 stacklevel=4,
             )
-        is_float = (run / RENDER_FLOAT).exists() if summary else not _only_overshoots(rendered)
+        is_float = (run.path / RENDER_FLOAT).exists() if summary else not _only_overshoots(rendered)
         return Dataset.from_target(MaskedImage(rendered if is_float else rendered.clip()), device), None
 
 
@@ -137,16 +137,6 @@ def _only_overshoots(rendered: "ImageBuffer") -> bool:
 
     values = rendered.premultiply()
     return bool(abs(values).max() < _MAX_OVERSHOOT) and psnr(values.clip(0, 1), values) > _OVERSHOOT_PSNR
-
-
-def _stored_summary(model: Path) -> dict[str, Any] | None:
-    """The summary of the run that a model belongs to, if that was fitted to an image."""
-    with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
-        summary = dict(json.loads((StoredRun(model).path / SUMMARY).read_bytes()))
-        is_own = not is_g2d(model) or "bpp" in summary
-        if is_own and "held_out" not in summary and {"target", "mask"} <= summary["settings"].keys():
-            return summary
-    return None
 
 
 def _find_target(

@@ -24,7 +24,7 @@ from renderkit.train.strategies.base import (
     PositiveFraction,
     PositiveInt,
 )
-from renderkit.train.strategies.image import Gaussians2DStrategy
+from renderkit.train.strategies.image import SHAPE_COLUMNS, Gaussians2DStrategy
 
 # Quantisation takes several stages, so that the size can be corrected between them.
 ROUNDING_STAGES = 3
@@ -173,7 +173,7 @@ class CodecStrategy(Gaussians2DStrategy):
             to_dlpack(priorities),
         )  # fmt: skip
         atoms = torch.topk(priorities, min(number, len(priorities))).indices
-        packed = residual.new_empty(len(atoms), 5 + channels)
+        packed = residual.new_empty(len(atoms), SHAPE_COLUMNS + channels)
         kernels.gaussians2d.spawn_atoms(
             ctx, to_dlpack(residual), levels, to_dlpack(scratch), to_dlpack(atoms), self.pursuit_sigma,
             1 if exact else self.pursuit_gain, to_dlpack(packed),

@@ -1,4 +1,4 @@
-"""How a capture's run was trained, for `--init` and `eval`. Nothing here imports torch."""
+"""How a run was trained, for `--init`, `eval` and `convert`. Nothing here imports torch."""
 
 import json
 from contextlib import suppress
@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from renderkit.io.g2d import is_g2d
 from renderkit.scene.source import (
     CAMERAS_FILE,
     SCENE_FILE,
@@ -34,19 +35,31 @@ class StoredRun:
     def _summary(self) -> dict[str, Any]:
         with suppress(*_DAMAGED):
             summary = dict(json.loads((self.path / SUMMARY).read_bytes()))
-            if "held_out" in summary and (self.path / SCENE_FILE).is_file():
-                return summary | {"settings": dict(summary["settings"])}
+            return summary | {"settings": dict(summary["settings"])}
         return {}
 
     @property
+    def _capture_summary(self) -> dict[str, Any]:
+        return self._summary if "held_out" in self._summary and (self.path / SCENE_FILE).is_file() else {}
+
+    @property
+    def image_summary(self) -> dict[str, Any]:
+        """The summary, if the run was fitted to an image. A .g2d file is the run's only if it had a `bpp`."""
+        summary = self._summary
+        is_own = not is_g2d(self.model) or "bpp" in summary
+        has_paths = {"target", "mask"} <= summary.get("settings", {}).keys()
+        return summary if is_own and has_paths and "held_out" not in summary else {}
+
+    @property
     def settings(self) -> dict[str, Any]:
-        return dict(self._summary.get("settings", {}))
+        """Those of a capture's run."""
+        return dict(self._capture_summary.get("settings", {}))
 
     @property
     def capture(self) -> Path | None:
         """The folder in the run that it was trained on, if it posed its target itself."""
         with suppress(*_DAMAGED):
-            return self.path / Path(self._summary["poses"]["output"]).name
+            return self.path / Path(self._capture_summary["poses"]["output"]).name
         return None
 
     @cached_property

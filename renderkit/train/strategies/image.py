@@ -33,7 +33,7 @@ from renderkit.train.strategies.base import (
 from renderkit.train.target_image import TargetImage
 
 # The columns (x, y, a, b, c) that come before a packed Gaussian's channels.
-_SHAPE_COLUMNS = 5
+SHAPE_COLUMNS = 5
 
 
 @dataclass(kw_only=True)
@@ -163,7 +163,7 @@ def _spawn(
     samples: tuple[Tensor, Tensor], values: Tensor, scale: float, sigma_range: tuple[float, float], sign: int
 ) -> Tensor:
     """Packed Gaussians that together render `sign * values`. One that stands alone renders 0.6 of it."""
-    packed = values.new_empty(len(samples[0]), _SHAPE_COLUMNS + len(values))
+    packed = values.new_empty(len(samples[0]), SHAPE_COLUMNS + len(values))
     pixels, sample_density = map(to_dlpack, samples)
     arrays = pixels, sample_density, to_dlpack(values), to_dlpack(packed)
     gain = sign / (2 * math.pi * scale**2)
@@ -190,7 +190,7 @@ def pack_gaussians(arrays: Tensors, target: TargetImage) -> Tensor:
     """The inverse of `unpack_gaussians`."""
     if target.has_alpha:
         arrays = arrays | {"colors": torch.cat([arrays["colors"], arrays["alphas"][:, None]], 1)}
-    packed = target.pixels.new_empty(len(arrays["means"]), _SHAPE_COLUMNS + len(target.pixels))
+    packed = target.pixels.new_empty(len(arrays["means"]), SHAPE_COLUMNS + len(target.pixels))
     _convert(arrays, packed, target.channel_scale, unpack=False)
     return packed
 
