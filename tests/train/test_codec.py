@@ -289,3 +289,22 @@ def test_real_photos_beat_avif(shared, device):
     summaries = [renderkit.fit(path, bpp=0.25, steps=500, device=device).summary for path in paths]
     assert all(0.245 <= summary["bpp"] <= 0.25 for summary in summaries)
     assert np.mean([summary["psnr"] for summary in summaries]) > 29.3 + 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", ["a.g2d", "a.safetensors"])
+def test_a_small_highlight_over_1_survives_a_conversion(cwd, model):
+    pixels = 0.6 * photo(192, 128)
+    pixels[30:32, 40:42] = 1.3
+    result = renderkit.fit(pixels, bpp=3, steps=300)
+    (cwd / "a.g2d").write_bytes(result.g2d)
+    result.scene.save("a.safetensors")
+    renderkit.convert(model, "b.g2d", bpp=3)
+    assert renderkit.load("b.g2d").render().color[30:32, 40:42].min() > 1.2
+
+
+@pytest.mark.slow
+def test_a_files_overshoot_does_not_lower_the_psnr_that_is_reached(cli, cwd):
+    (cwd / "a.g2d").write_bytes(renderkit.fit(text(), bpp=1, steps=300).g2d)
+    assert renderkit.load("a.g2d").render().color.max() > 1.05
+    assert renderkit.convert("a.g2d", "b.g2d", psnr=28)["psnr"] >= 28

@@ -5,13 +5,13 @@ import os
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from renderkit.errors import InputError
 from renderkit.io.files import require_file
-from renderkit.io.g2d import SUFFIX
+from renderkit.io.g2d import SUFFIX, is_g2d, read_g2d
 from renderkit.io.writing import OutputPolicy, write_bytes
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.scene.source import Overrides, SceneSource, expand_user, is_scene, read_source
@@ -31,7 +31,6 @@ _SAME_SCORE = 0.05
 _EXACT_PSNR = 70
 # A target is sought up to this many folders above the run.
 _MAX_DEPTH = 3
-_MAX_OVERSHOOT, _OVERSHOOT_PSNR = 1.5, 45
 
 
 @dataclass(frozen=True)
@@ -127,16 +126,17 @@ class ImageConversion:
                 "render is encoded, and the PSNR is against that",
                 stacklevel=4,
             )
-        is_float = (run.path / RENDER_FLOAT).exists() if summary else not _only_overshoots(rendered)
-        return Dataset.from_target(MaskedImage(rendered if is_float else rendered.clip()), device), None
+        if summary and not (run.path / RENDER_FLOAT).exists():
+            rendered = rendered.clip()  # as its target was within 0 to 1
+        elif is_g2d(self.path):
+            rendered = _without_overshoot(rendered, read_g2d(self.path).header.peak)
+        return Dataset.from_target(MaskedImage(rendered), device), None
 
 
-def _only_overshoots(rendered: "ImageBuffer") -> bool:
-    """Whether clipping to 0 to 1 takes no more from a render than the overshoot of a fit."""
-    from renderkit.compare import psnr
-
-    values = rendered.premultiply()
-    return bool(abs(values).max() < _MAX_OVERSHOOT) and psnr(values.clip(0, 1), values) > _OVERSHOOT_PSNR
+def _without_overshoot(rendered: "ImageBuffer", peak: float) -> "ImageBuffer":
+    """Caps a render at its original's peak, or at 1. What is over that would raise the peak of its PSNR."""
+    capped = rendered.from_premultiplied(rendered.premultiply().clip(max=max(peak, 1)), is_float=True)
+    return replace(capped, profile=rendered.profile, emissive=rendered.emissive)
 
 
 def _find_target(
