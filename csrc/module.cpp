@@ -30,6 +30,12 @@ void bind(nb::module_ module);
 namespace rk::ssim {
 void bind(nb::module_ module);
 }
+namespace rk::surface_loss {
+void bind(nb::module_ module);
+}
+namespace rk::tsdf {
+void bind(nb::module_ module);
+}
 namespace rk::sampling {
 void bind(nb::module_ module);
 }
@@ -70,4 +76,7 @@ NB_MODULE(_native, module) {
   points::bind(module.def_submodule("points", "Point rasterisation and compositing."));
   spheres::bind(module.def_submodule("spheres", "Sphere rendering with Pulsar's blending function."));
   ssim::bind(module.def_submodule("ssim", "Fused SSIM and the photometric loss."));
+  surface_loss::bind(module.def_submodule("surface_loss", "The losses on rendered normals and depth."));
+  tsdf::bind(module.def_submodule(
+      "tsdf", "Fusion of depth maps into a sparse TSDF, and of colours onto its surface."));
 }

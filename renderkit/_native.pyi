@@ -7,7 +7,7 @@ array; `In` marks one that the call only reads, and `Out` one that it may write.
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from numpy import float32, int32, int64, uint8
+from numpy import float32, int8, int16, int32, int64, uint8
 from numpy.typing import NDArray
 
 _DType = TypeVar("_DType")
@@ -610,7 +610,9 @@ class gaussians3d:
             row for each Gaussian. `exposure` is (views, 2, 3).
             """
 
-        def workspace_bytes(self, device: Device, width: int, height: int, capacity: int) -> int:
+        def workspace_bytes(
+            self, device: Device, width: int, height: int, capacity: int, with_surfaces: bool
+        ) -> int:
             """
             Returns the bytes of the workspace for one view with up to `capacity` intersections.
             """
@@ -618,6 +620,8 @@ class gaussians3d:
         def forward_backward(
             self,
             photo: ssim.PhotometricLoss,
+            surface: surface_loss.SurfaceLoss | None,
+            flatness: float,
             view: int,
             viewmat: In[float32],
             intrinsics: In[float32],
@@ -629,7 +633,8 @@ class gaussians3d:
         ) -> None:
             """
             Overwrites `grads` and `grad_exposure` for one view, and sets `overflowed` if the tile lists
-            overflow. The SH group of `adam_step` is applied instead of writing its gradient.
+            overflow. The SH group of `adam_step` is applied instead of writing its gradient. `flatness`
+            weights the mean of the smallest scales.
             """
 
     class NoiseInjector:
@@ -1138,4 +1143,81 @@ class ssim:
         def loss_and_grad(self, rendered: In[float32], grad_rendered: Out[float32]) -> None:
             """
             Writes the gradient (H, W, 3), and the loss and the MSE to `losses` in units of `loss_unit`.
+            """
+
+class surface_loss:
+    """The losses on rendered normals and depth."""
+
+    class SurfaceLoss:
+        """The losses on one view's rendered normals and depth."""
+
+        def __init__(
+            self,
+            device: Device,
+            views: Sequence[tuple[In[int16], In[float32], In[float32], int]],
+            patch_stride: int,
+            patch_offset: int,
+            depth_prior: In[float32] | None,
+            depth_kind: int,
+            scene_scale: float,
+            normal_prior: In[float32] | None,
+            loss: Out[int64],
+            normal_consistency: float,
+            patch_consistency: float,
+            depth: float,
+            normal: float,
+        ) -> None:
+            """
+            `views` are the view and then its neighbours, each as int16 grey levels, a view matrix, K
+            and a camera model. The last four are weights.
+            """
+
+        def scratch_bytes(self) -> int:
+            """Returns the bytes of the scratch of `loss_and_grad`."""
+
+        def loss_and_grad(
+            self, surface: In[float32], alpha: In[float32], grad: Out[float32], scratch: Out[uint8]
+        ) -> None:
+            """
+            Adds to `loss`, and writes the gradient of `surface`: (H, W, 4), normals and then depth.
+            """
+
+class tsdf:
+    """
+    Fusion of depth maps into a sparse TSDF, and of colours onto its surface.
+    """
+
+    brick_cells: int
+
+    voxel_floats: int
+
+    normal_scale: float
+
+    class DepthMap:
+        """One view's surface, for fusion."""
+
+        def __init__(
+            self,
+            device: Device,
+            depths: In[float32],
+            normals: In[int8],
+            viewmat: In[float32],
+            intrinsics: In[float32],
+            camera_model: int,
+            truncation: float,
+        ) -> None:
+            """
+            `depths` is (H, W), with zero for unknown, and `normals` (H, W, 3), times `normal_scale`.
+            """
+
+        def integrate(self, bricks: In[int32], voxel_size: float, voxels: Out[float32]) -> None:
+            """
+            Adds to `voxels`, (N, 9, 9, 9, voxel_floats). `bricks` is (N, 3), in int32.
+            """
+
+        def add_colors(
+            self, image: In[float32], points: In[float32], normals: In[float32], sums: Out[float32]
+        ) -> None:
+            """
+            Adds to `sums`, (N, 4), the weighted colour and the weight of each point that the view sees.
             """

@@ -55,4 +55,33 @@ RK_HD Vec2<T> pixel_ray_vjp(CameraModel camera_model, const Vec2<T>& n, const Ve
   return {grad.x * sinc + n.x * radial, grad.y * sinc + n.y * radial};
 }
 
+// A ray in camera space whose parameter is the camera z.
+struct DepthRay {
+  Float3 origin, direction;
+
+  RK_HD Float3 at(float depth) const { return origin + direction * depth; }
+};
+
+// Gives the DepthRay through each pixel of one camera.
+class DepthRays {
+ public:
+  RK_HD explicit DepthRays(const Cameras& cameras) : camera_model_(cameras.camera_model) {
+    const Camera<float> camera = cameras.at<float>(0);
+    inv_focal_ = {1.f / camera.focal.x, 1.f / camera.focal.y}, principal_ = camera.principal;
+  }
+
+  RK_HD DepthRay operator()(int x, int y) const {
+    const Vec2<float> n = {(x + .5f - principal_.x) * inv_focal_.x, (y + .5f - principal_.y) * inv_focal_.y};
+    if (camera_model_ == CameraModel::kPinhole) return {{}, {n.x, n.y, 1.f}};
+    if (camera_model_ == CameraModel::kOrtho) return {{n.x, n.y, 0.f}, {0.f, 0.f, 1.f}};
+    constexpr float kMinForward = 1e-3f;  // a fisheye's ray that looks sideways or back has no depth
+    const Float3 ray = pixel_ray(camera_model_, n);
+    return {{}, ray * (1.f / vmax(ray.z, kMinForward))};
+  }
+
+ private:
+  CameraModel camera_model_;
+  Vec2<float> inv_focal_, principal_;
+};
+
 }  // namespace rk

@@ -8,6 +8,8 @@
 //                            has add(i, sums) add to N floats, and writes those as a row of `partials` for
 //                            each part of [0, count). Returns the number of rows. The order of the terms is
 //                            fixed.
+//
+// A Runner's `cost` is the work of one element against that of a light one, which sizes the CPU's tasks.
 #pragma once
 
 #include "core/common.h"

@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(kMaxBlockSize) run_partial_sums(int count, flo
 
 class CudaRunner {
  public:
-  explicit CudaRunner(const Device& device) : stream_(device) {}
+  explicit CudaRunner(const Device& device, int /*cost*/ = 1) : stream_(device) {}
 
   template <class Body>
   void for_each(int count, Body body) const {

@@ -3,9 +3,11 @@
 #include <nanobind/stl/array.h>
 
 #include "gaussians3d/mcmc_noise.h"
+#include "gaussians3d/planes.h"
 #include "gaussians3d/project.h"
 #include "gaussians3d/rasterize.h"
 #include "ssim/bind.h"
+#include "surface_loss/bind.h"
 
 namespace rk::gaussians3d {
 namespace {
@@ -42,23 +44,80 @@ struct BinningScratch {
   }
 };
 
+// The same inputs for the pass that blends the planes.
+RasterizeInputs for_planes(RasterizeInputs in, const PlaneBuffers& planes) {
+  in.colors = reinterpret_cast<const float*>(planes.planes), in.channels = kPlaneChannels;
+  in.backgrounds = nullptr, in.depth_limits = planes.depth_limits, in.pool = {};
+  return in;
+}
+
 // Scratch for rasterisation and its backward pass; aliases the binning scratch.
 struct RasterScratch {
   float *color, *grad_color, *states, *grad_colors;
   Splat* grad_splats;
   uint8_t* backward_scratch;
   SegmentPool pool;
+  // Only for a step with a surface loss:
+  PlaneBuffers planes = {};
+  float* alpha = nullptr;
+  uint8_t* loss_scratch = nullptr;
 
-  RasterScratch(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity)
+  RasterScratch(Arena& arena, const Device& device, const RasterizeInputs& in, int capacity,
+                bool with_surfaces)
       : pool(arena, device, in.grid, kColors) {
     const size_t count = in.grid.count, pixels = in.grid.pixels();
     color = arena.allocate<float>(pixels * kColors), grad_color = arena.allocate<float>(pixels * kColors);
     states = arena.allocate<float>(pixels * PixelStates<float>::kPlanes);
     grad_splats = arena.allocate<Splat>(count), grad_colors = arena.allocate<float>(count * kColors);
-    backward_scratch = arena.allocate<uint8_t>(
-        dispatch<Rasterizer>(device, [&](auto backend) { return backend.backward_bytes(in, capacity); }));
+    backward_scratch = arena.allocate<uint8_t>(dispatch<Rasterizer>(device, [&](auto backend) {
+      return vmax(backend.backward_bytes(in, capacity),
+                  with_surfaces ? backend.backward_bytes(for_planes(in, planes), capacity) : 0);
+    }));
+    if (!with_surfaces) return;
+    planes = PlaneBuffers(arena, count, pixels), alpha = arena.allocate<float>(pixels);
+    loss_scratch = arena.allocate<uint8_t>(arena_bytes<surface_loss::Scratch>(pixels));
   }
 };
+
+// Rasterises the splats' colours, takes the photometric loss, and writes the splats' gradients. For a surface
+// loss it also writes alpha and the expected depth.
+void rasterize_colors(const ssim::PhotometricLoss& photo, const RasterizeInputs& in, const TileLists& lists,
+                      const RasterScratch& raster) {
+  const size_t pixels = in.grid.pixels();
+  dispatch<Rasterizer>(photo.device(), [&](auto backend) {
+    backend.forward(in, lists,
+                    {raster.color, raster.alpha, raster.planes.depth_limits, {raster.states, pixels}});
+    photo.loss_and_grad(raster.color, raster.grad_color);
+    backend.backward(in, raster.backward_scratch, lists,
+                     {.color = raster.grad_color,
+                      .states = {raster.states, pixels},
+                      .splats = raster.grad_splats,
+                      .colors = raster.grad_colors});
+  });
+}
+
+// Then the same for their planes and the surface loss, which adds to those gradients.
+void rasterize_planes(const surface_loss::SurfaceLoss& loss, const PlaneInputs& plane_in,
+                      const RasterizeInputs& in, const TileLists& lists, const RasterScratch& raster) {
+  const size_t pixels = in.grid.pixels();
+  const PlaneBuffers& planes = raster.planes;
+  float* blended = &planes.blended->normal.x;
+  dispatch<Rasterizer>(loss.device(), [&]<class Backend>(Rasterizer<Backend> rasterizer) {
+    const PlaneKernels<Backend> kernels = {loss.device()};
+    kernels.prepare(plane_in, planes);
+    rasterizer.forward(in, lists, {blended, planes.alpha, planes.depth, {raster.states, pixels}});
+    kernels.resolve(plane_in, planes);
+    loss.loss_and_grad(planes.surface, raster.alpha, planes.grad_surface, raster.loss_scratch);
+    kernels.resolve_bwd(plane_in, planes);
+    rasterizer.backward(in, raster.backward_scratch, lists,
+                        {.color = blended,
+                         .depth = planes.depth,
+                         .states = {raster.states, pixels},
+                         .splats = planes.grad_splats,
+                         .colors = &planes.grad_planes->normal.x});
+    kernels.add_grad_splats(plane_in, planes, raster.grad_splats);
+  });
+}
 
 // The step for one set of Gaussians. It keeps its arrays alive, so the pointers stay valid.
 class TrainStep {
@@ -93,17 +152,19 @@ class TrainStep {
                  int(exposure_size / kExposureSize)};
   }
 
-  size_t workspace_bytes(const Device& device, int width, int height, int capacity) const {
+  size_t workspace_bytes(const Device& device, int width, int height, int capacity,
+                         bool with_surfaces) const {
     const RasterizeInputs in = rasterize_inputs(width, height);
     return arena_bytes<StepBuffers>(in.grid, capacity) +
            vmax(arena_bytes<BinningScratch>(device, in, capacity),
-                arena_bytes<RasterScratch>(device, in, capacity));
+                arena_bytes<RasterScratch>(device, in, capacity, with_surfaces));
   }
 
   // With `adam_step`, the backward projection applies its SH group, and does not write the SH gradient.
-  void forward_backward(const ssim::PhotometricLoss& photo, int view, FloatInput viewmat,
-                        FloatInput intrinsics, int camera_model, int sh_degree, Workspace workspace,
-                        int capacity, std::optional<adam::Step*> adam_step) const {
+  void forward_backward(const ssim::PhotometricLoss& photo,
+                        std::optional<const surface_loss::SurfaceLoss*> surface, float flatness, int view,
+                        FloatInput viewmat, FloatInput intrinsics, int camera_model, int sh_degree,
+                        Workspace workspace, int capacity, std::optional<adam::Step*> adam_step) const {
     const Device& device = photo.device();
     const int width = photo.shape().width, height = photo.shape().height;
     ProjectInputs in = in_;
@@ -112,9 +173,11 @@ class TrainStep {
     if (in.sh_layout.end > kMaxShCoeffs || in.sh_layout.used() > in.sh_layout.row_size) {
       throw std::invalid_argument("sh: too few coefficients for the degree");
     }
+    if (surface && !(*surface)->has_size(width, height))
+      throw std::invalid_argument("surface: has another size");
     RasterizeInputs raster_in = rasterize_inputs(width, height);
-    Arena arena(
-        checked_data(workspace, workspace_bytes(device, width, height, capacity), device, "workspace"));
+    Arena arena(checked_data(workspace, workspace_bytes(device, width, height, capacity, bool(surface)),
+                             device, "workspace"));
     const StepBuffers buffers(arena, raster_in.grid, capacity);
     raster_in.splats = buffers.splats, raster_in.colors = buffers.colors;
     raster_in.backgrounds = photo.background();
@@ -133,18 +196,11 @@ class TrainStep {
       backend.bin_with_capacity(raster_in, binning.count_workspace, binning.sort_scratch, lists, overflow_);
     });
 
-    const RasterScratch raster(arena, device, raster_in, capacity);
+    const RasterScratch raster(arena, device, raster_in, capacity, bool(surface));
     raster_in.pool = raster.pool;
-    const size_t pixels = raster_in.grid.pixels();
-    const RasterizeOutputs rendered = {raster.color, nullptr, nullptr, {raster.states, pixels}};
-    dispatch<Rasterizer>(device, [&](auto backend) { backend.forward(raster_in, lists, rendered); });
-    photo.loss_and_grad(raster.color, raster.grad_color);
-    const RasterizeGradients grad = {.color = raster.grad_color,
-                                     .states = {raster.states, pixels},
-                                     .splats = raster.grad_splats,
-                                     .colors = raster.grad_colors};
-    dispatch<Rasterizer>(
-        device, [&](auto backend) { backend.backward(raster_in, raster.backward_scratch, lists, grad); });
+    rasterize_colors(photo, raster_in, lists, raster);
+    const PlaneInputs plane_in = {in.arrays, in.cameras, in.count, buffers.splats};
+    if (surface) rasterize_planes(**surface, plane_in, for_planes(raster_in, raster.planes), lists, raster);
     if (exposure.grad_rows) {
       dispatch<ExposureKernels>(device, [&](auto backend) {
         backend.backward(exposure, buffers.exposure, buffers.colors, raster.grad_colors, in.count,
@@ -155,6 +211,10 @@ class TrainStep {
         .splats = raster.grad_splats, .colors = raster.grad_colors, .arrays = grads_};
     if (adam_step) project_grad.sh_step = (*adam_step)->split_off(in.arrays.sh);
     dispatch<Projector>(device, [&](auto backend) { backend.backward(in, project_grad); });
+    dispatch<PlaneKernels>(device, [&](auto backend) {
+      if (surface) backend.planes_bwd(plane_in, raster.planes, grads_);
+      if (flatness != 0.f) backend.flatness_bwd(plane_in, flatness, grads_);
+    });
   }
 
  private:
@@ -222,11 +282,14 @@ void bind_training(nb::module_ module) {
            "`params` and `grads` are each means, quats, scales, opacities, base colours and SH, with a row "
            "for each Gaussian. `exposure` is (views, 2, 3).")
       .def("workspace_bytes", &TrainStep::workspace_bytes, "device"_a, "width"_a, "height"_a, "capacity"_a,
+           "with_surfaces"_a,
            "Returns the bytes of the workspace for one view with up to `capacity` intersections.")
-      .def("forward_backward", &TrainStep::forward_backward, "photo"_a, "view"_a, "viewmat"_a, "intrinsics"_a,
-           "camera_model"_a, "sh_degree"_a, "workspace"_a, "capacity"_a, "adam_step"_a.none(), ReleaseGil(),
+      .def("forward_backward", &TrainStep::forward_backward, "photo"_a, "surface"_a.none(), "flatness"_a,
+           "view"_a, "viewmat"_a, "intrinsics"_a, "camera_model"_a, "sh_degree"_a, "workspace"_a,
+           "capacity"_a, "adam_step"_a.none(), ReleaseGil(),
            "Overwrites `grads` and `grad_exposure` for one view, and sets `overflowed` if the tile lists "
-           "overflow. The SH group of `adam_step` is applied instead of writing its gradient.");
+           "overflow. The SH group of `adam_step` is applied instead of writing its gradient. `flatness` "
+           "weights the mean of the smallest scales.");
   nb::class_<NoiseInjector>(module, "NoiseInjector", "The MCMC position noise of one set of 3D Gaussians.")
       .def(nb::init<const Device&, Array<float>, FloatInput, FloatInput, FloatInput, FloatInput>(),
            "device"_a, "means"_a, "quats"_a, "scales"_a, "opacities"_a, "skip"_a,
