@@ -79,7 +79,7 @@ node_modules/installed: package.json package-lock.json
 .venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt CMakeLists.txt $(wildcard cmake/*) $(NATIVE)
 	$(BIN)/pip install --quiet -c constraints.txt pip scikit-build-core nanobind cmake ninja $(COMPILER_WHEELS)
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet -c constraints.txt --no-build-isolation \
-	  --config-settings build-dir=build/editable --editable ".[dev,clouds,heic,poses,tensorboard,video,view]"
+	  --config-settings build-dir=build/editable --editable ".[dev,clouds,heic,mesh,poses,tensorboard,video,view]"
 	touch $@
 
 # Without build isolation, NVIDIA's compiler has to be installed here if the machine has none.

@@ -1,7 +1,7 @@
 """Fast, exact differentiable rendering on CUDA and the CPU.
 
-The public names are `load`, `Scene`, `poses`, `fit`, `evaluate`, `convert`, `ops`, `train`, `compat` and
-`testing`. They are imported on first use, so that the command line starts without torch.
+The public names are `load`, `Scene`, `poses`, `fit`, `evaluate`, `convert`, `mesh`, `ops`, `train`, `compat`
+and `testing`. They are imported on first use, so that the command line starts without torch.
 """
 
 from importlib import import_module
@@ -10,13 +10,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from renderkit import compat, ops, testing, train
     from renderkit.conversion import convert
+    from renderkit.meshing import mesh
     from renderkit.reconstruct.poses.api import poses
     from renderkit.scene.build import load
     from renderkit.scene.module import Scene
     from renderkit.train.api import fit
     from renderkit.train.score_model import evaluate
 
-__all__ = ["Scene", "compat", "convert", "evaluate", "fit", "load", "ops", "poses", "testing", "train"]
+__all__ = [
+    "Scene",
+    "compat",
+    "convert",
+    "evaluate",
+    "fit",
+    "load",
+    "mesh",
+    "ops",
+    "poses",
+    "testing",
+    "train",
+]
 __version__ = "0.1.0"
 
 _LAZY_MODULES = {
@@ -25,6 +38,7 @@ _LAZY_MODULES = {
     "evaluate": "renderkit.train.score_model",
     "fit": "renderkit.train.api",
     "load": "renderkit.scene.build",
+    "mesh": "renderkit.meshing",
     "poses": "renderkit.reconstruct.poses.api",
 }
 

@@ -9,13 +9,18 @@ from renderkit.errors import MachineError
 # The extra of pyproject.toml that brings each module.
 EXTRAS = {
     "av": "video",
+    "fast_simplification": "mesh",
     "laspy": "clouds",
     "lazrs": "clouds",
     "lzf": "clouds",
     "pillow_heif": "heic",
     "pycolmap": "poses",
+    "scipy": "mesh",
+    "skimage": "mesh",
     "tensorboard": "tensorboard",
+    "trimesh": "mesh",
     "viser": "view",
+    "xatlas": "mesh",
 }
 
 
@@ -24,11 +29,11 @@ def import_optional(name: str, feature: str, alternative: str = "") -> ModuleTyp
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise _missing_error(name, feature, EXTRAS[name], alternative) from error
+        raise _missing_error(name, feature, EXTRAS[name.partition(".")[0]], alternative) from error
 
 
 def require_optional(name: str, feature: str, extra: str) -> None:
-    """Says how to install a module that another process will import, if it is missing."""
+    """Says how to install a module that will be imported later or by another process, if it is missing."""
     if importlib.util.find_spec(name) is None:
         raise _missing_error(name, feature, extra)
 

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from renderkit import __version__
-from renderkit.cli import convert, diff, doctor, evaluate, fit, info, poses, render, schema, test, view
+from renderkit.cli import convert, diff, doctor, evaluate, fit, info, mesh, poses, render, schema, test, view
 from renderkit.cli.errors import ExitCode
 from renderkit.cli.printing import write_line
 from renderkit.cli.usage import Command, Group, suppress_broken_pipe
@@ -42,6 +42,7 @@ _COMMANDS: list[tuple[Callable[..., None], list[str]]] = [
     (diff.diff, diff.EXAMPLES),
     (info.info, info.EXAMPLES),
     (convert.convert, convert.EXAMPLES),
+    (mesh.mesh, mesh.EXAMPLES),
     (schema.schema, schema.EXAMPLES),
     (doctor.doctor, doctor.EXAMPLES),
 ]

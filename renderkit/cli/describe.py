@@ -136,6 +136,7 @@ def _describe_capture(path: Path) -> Description:
         "missing": capture.missing,
         "splits": splits,
         "masks": sum(view.masked for view in views),
+        **{f"{kind}_maps": sum(kind in view.priors for view in views) for kind in ("depth", "normal")},
         "cameras": {"count": len(cameras), "models": models, "distorted": distorted},
         "size": size,
         "count": points.count if points else 0,
@@ -147,6 +148,9 @@ def _describe_capture(path: Path) -> Description:
         details[-1] += f" ({', '.join(f'{count:,} {split}' for split, count in splits.items())})"
     if summary["masks"]:
         details.append(f"{summary['masks']:,} with a mask")
+    details += [
+        f"{count:,} with a {kind} map" for kind in ("depth", "normal") if (count := summary[f"{kind}_maps"])
+    ]
     if capture.missing:
         details.append(f"{capture.missing:,} more with no photo")
     lines = [

@@ -28,6 +28,7 @@ from renderkit.primitives import DEFAULT_CAPTURE_TYPE, DEFAULT_TYPE, TYPES
 EXAMPLES = [
     "renderkit fit clip.mp4",
     "renderkit fit photo.png --bpp 0.5",
+    "renderkit fit scan/ --geometry",
     "renderkit fit scan/ -o runs/scan --refine poses --timelapse",
     "renderkit fit scan/ -o runs/more --init runs/scan --set fit.lr.means=1e-4",
 ]
@@ -166,6 +167,10 @@ def fit(
             help="Also correct each photo: poses, exposure or poses,exposure.",
         ),
     ] = None,
+    geometry: Annotated[
+        bool,
+        _capture_option("--geometry", help="Train for true surfaces too, as `renderkit mesh` wants them."),
+    ] = False,
     assignments: SetOption = None,
     device: DeviceOption = "auto",
     as_json: JsonOption = False,
@@ -183,7 +188,11 @@ def fit(
             _refuse_video_after_timelapse(ctx.meta[RAW_ARGS])
         overrides = parse_overrides(assignments or [])
         options = {key: value for key, value in ctx.params.items() if key in FitSpec.model_fields}
-        options["deterministic"] = deterministic or None  # without the flag, the scene or the run decides
+        # Without a flag, the scene or the run decides.
+        options["deterministic"] = deterministic or None
+        options["geometry"] = (
+            geometry and not any(key.startswith("fit.geometry.") for key in overrides)
+        ) or None
         flags = fit_overrides("--{}", type=primitive_type, init=init, **options)
         config = BatchConfig(
             {**overrides, **flags}, timelapse_file or timelapse, resume, overwrite, tensorboard

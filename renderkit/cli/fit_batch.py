@@ -216,6 +216,10 @@ def _format_summary(summary: dict[str, Any]) -> str:
         quality += f" in the {summary['bytes']:,} bytes of {IMAGE} ({summary['bpp']:.4f} bpp)"
     if "psnr_corrected" in summary:
         quality += f" ({format_psnr(summary['psnr_corrected'])} with corrected exposure)"
+    if priors := summary.get("priors"):
+        counts = {f"{priors['depth_kind']} depth": priors["depth"], "normal": priors["normal"]}
+        maps = " and ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        quality += f", using {maps} map(s)"
     return (
         f"{quality}, with {summary['count']:,} primitives after {summary['steps']:,} steps "
         f"in {summary['fit_seconds']:.3g} s on {summary['device']}"

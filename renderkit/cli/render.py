@@ -115,8 +115,8 @@ def render(
             metavar="LIST",
             parser=_normalize_outputs,
             autocompletion=complete_list(OUTPUTS),
-            help="Any of color, alpha and depth, with commas. The last two go beside FILE, as in "
-            "out.depth.png.",
+            help="Any of color, alpha, depth, surface_depth and normal, with commas. All but color go "
+            "beside FILE, as in out.depth.png.",
         ),
     ] = "color",
     overwrite: Annotated[

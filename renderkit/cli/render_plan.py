@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from renderkit.scene.schema import SceneSpec
     from renderkit.scene.source import SceneSource
 
-OUTPUTS = ("color", "alpha", "depth")
+OUTPUTS = ("color", "alpha", "depth", "surface_depth", "normal")
 DEFAULT_FPS = 30.0
 FULL_TURN = "full"
 

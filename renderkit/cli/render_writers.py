@@ -15,25 +15,30 @@ from renderkit.io.video import is_video, open_frame_writer
 from renderkit.ranks import Ranks
 from renderkit.scene import camera_paths
 from renderkit.scene.module import Scene, get_camera
-from renderkit.scene.outputs import depth_range, output_images
+from renderkit.scene.outputs import DEPTH_OUTPUTS, depth_range, needs_geometry, output_images
 
 # A video's depth range is taken from about this many of its frames.
 _DEPTH_RANGE_SAMPLES = 8
 
 
+def _is_raw(files: dict[str, Path]) -> bool:
+    """Whether the files are EXRs, which alone hold depth in world units and normals with their signs."""
+    return next(iter(files.values())).suffix.lower() == ".exr"
+
+
 def _needs_depth_range(files: dict[str, Path]) -> bool:
-    """Whether depth is written as normalised grey. Only an EXR holds it in world units."""
-    return "depth" in files and files["depth"].suffix.lower() != ".exr"
+    """Whether a depth is written as normalised grey."""
+    return any(name in files for name in DEPTH_OUTPUTS) and not _is_raw(files)
 
 
 def write_still(scene: Scene, size: tuple[int, int], plan: RenderPlan) -> dict[str, Any]:
     """Renders one frame, and writes an image for each output."""
     start = time.perf_counter()
-    frame = scene.render(size=size)
+    frame = scene.render(size=size, geometry=needs_geometry(plan.files))
     if get_camera(scene) and not frame.alpha.cpu().numpy().any():  # loading a CUDA kernel would take longer
         warnings.warn("nothing is in view, so the image is only the background", stacklevel=2)
     depths = depth_range([frame]) if _needs_depth_range(plan.files) else None
-    images = output_images(scene, frame, plan.files, depths)
+    images = output_images(scene, frame, plan.files, depths, raw=_is_raw(plan.files))
     seconds = time.perf_counter() - start
     for name, image in images.items():
         write_image(plan.files[name], image, plan.policy)
@@ -73,10 +78,11 @@ def write_video(
             if interrupted.is_set():
                 raise KeyboardInterrupt
             done = min(first + ranks.world_size, count)
-            frames = [
-                output_images(scene, scene.render(camera=camera_at(index / fps)), files, depths)
+            rendered = (
+                scene.render(camera=camera_at(index / fps), geometry=needs_geometry(files))
                 for index in ranks.shard(range(first, done))
-            ]
+            )
+            frames = [output_images(scene, frame, files, depths, raw=_is_raw(files)) for frame in rendered]
             for images in chain(*ranks.gather(frames)) if gathered else frames:
                 add_frame(images)
             report(done / count, f"frame {done:,} of {count:,}")

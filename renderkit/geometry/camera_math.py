@@ -131,3 +131,12 @@ def focus_point(centers: Float64Array, forwards: Float64Array) -> Float64Array |
     offset = np.linalg.solve(across.sum(0), np.einsum("nij,nj->i", across, centers - centroid))
     point: Float64Array = centroid + offset
     return point
+
+
+def stereo_neighbors(viewmats: Float64Array, index: int, baseline: float, count: int) -> list[int]:
+    """The views that best tell a view's depth: those about `baseline` from it that face the same way."""
+    centers, forwards = centers_and_forwards(viewmats)
+    baselines = np.linalg.norm(centers - centers[index], axis=1).clip(min=1e-6)
+    angles = np.arccos((forwards @ forwards[index]).clip(-1, 1))
+    order = np.argsort(np.abs(np.log(baselines / baseline)) + 3 * angles, kind="stable").tolist()
+    return [other for other in order if other != index][:count]

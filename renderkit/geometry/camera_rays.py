@@ -13,9 +13,13 @@ if TYPE_CHECKING:
     from renderkit.ops import Camera
 
 
+# A fisheye's ray that looks sideways or back has no depth, and is taken to have this much z.
+_MIN_FORWARD = 1e-3
+
+
 def world_to_camera(positions: Tensor, viewmat: Tensor) -> Tensor:
-    """World positions `(N, 3)` in camera space, `([B,] N, 3)`."""
-    return dot(positions[:, None], viewmat[..., None, :3, :3])[..., 0] + viewmat[..., None, :3, 3]
+    """World positions `([B,] N, 3)` in camera space."""
+    return dot(positions[..., None, :], viewmat[..., None, :3, :3])[..., 0] + viewmat[..., None, :3, 3]
 
 
 def focal_length(camera: Camera) -> Tensor:
@@ -58,3 +62,30 @@ def pixel_rays(camera: Camera) -> tuple[Tensor, Tensor]:
         angle = lateral.norm(dim=-1, keepdim=True)
         return torch.zeros_like(forward), lateral * (angle / torch.pi).sinc() + forward * angle.cos()
     return torch.zeros_like(forward), torch.nn.functional.normalize(lateral + forward, dim=-1)
+
+
+def depth_rays(camera: Camera) -> tuple[Tensor, Tensor]:
+    """The rays of `pixel_rays`, scaled so that origin + depth x direction has that camera z."""
+    origins, directions = pixel_rays(camera)
+    return origins, directions / directions[..., 2:].clamp(min=_MIN_FORWARD)
+
+
+def unproject(depth: Tensor, camera: Camera) -> Tensor:
+    """The world positions `(H, W, 3)` of one depth map's pixels. The view matrix must be rigid."""
+    origins, directions = depth_rays(camera)
+    offsets = origins + depth[..., None] * directions - camera.viewmat[:3, 3]
+    x, y, z = (offsets[..., k, None] * camera.viewmat[k, :3] for k in range(3))
+    return x + y + z
+
+
+def project_points(points: Tensor, camera: Camera) -> Tensor:
+    """The pixel coordinates `(..., 2)` of camera-space points, for one camera. NaN outside its image."""
+    xy, z = points[..., :2], points[..., 2:]
+    if camera.model == "fisheye":
+        radius = xy.norm(dim=-1, keepdim=True).clamp(min=1e-12)
+        xy = xy * (radius.atan2(z) / radius)
+    elif camera.model == "pinhole":
+        xy = xy / z
+    pixels = xy * camera.K.diagonal()[:2] + camera.K[:2, 2]
+    inside = (z > 0) & (pixels >= 0) & (pixels < pixels.new_tensor([camera.width, camera.height]))
+    return pixels.where(inside.all(-1, keepdim=True), torch.nan)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from renderkit.errors import InputError
-from renderkit.io.files import require_file
+from renderkit.io.npy import open_npy
 from renderkit.limits import check_voxels
 
 _CHANNELS = 4
@@ -27,16 +27,7 @@ class Volume(NamedTuple):
 
 def read_volume(path: Path) -> Volume:
     """Reads a .npy volume. Scalars are kept as stored, and integer colours are scaled to 0 to 1."""
-    require_file(path)
-    try:
-        with warnings.catch_warnings(action="ignore"):  # NumPy's and Python's, about the header's text
-            stored = np.lib.format.open_memmap(path, mode="r")
-    except OSError:
-        raise
-    except Exception as error:  # a damaged header raises whatever Python's own parser does
-        raise InputError(f"{path}: is not a whole .npy file of numbers ({error!s:.200})") from error
-    if stored.dtype.kind not in "biuf":
-        raise InputError(f"{path}: holds {stored.dtype}, and a volume holds real numbers")
+    stored = open_npy(path, "a volume")
     voxels = _channels_last(stored, path)
     check_voxels(int(np.prod(voxels.shape[:3])), path)
     with np.errstate(over="ignore", invalid="ignore"):

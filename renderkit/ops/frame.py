@@ -17,6 +17,22 @@ class Frame(NamedTuple):
     """`(H, W)`: the expected camera z; 0 where empty, and for objects that are 2D."""
 
 
+class GeometryFrame(NamedTuple):
+    """A frame with its surface, which `geometry=True` asks for."""
+
+    color: Tensor
+    alpha: Tensor
+    depth: Tensor
+    normal: Tensor
+    """`(H, W, 3)`: unit normals in the camera's axes, which face it; 0 where empty."""
+    surface_depth: Tensor
+    """`(H, W)`: the camera z at which each ray meets the surface; 0 where empty."""
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.color, self.alpha, self.depth)
+
+
 def background_gradient(grad_color: Tensor, transmittance: Tensor) -> Tensor:
     """The gradient of the background colour, given each pixel's `transmittance`, `(..., H, W, 1)`.
 

@@ -3,14 +3,14 @@
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
 
 from renderkit.ops.camera import Camera, check_camera, check_matrices
 from renderkit.ops.checks import TensorChecker, check_float, check_tile_limits
-from renderkit.ops.frame import Frame
+from renderkit.ops.frame import Frame, GeometryFrame
 from renderkit.ops.gaussians3d_pipeline import (
     DEPTH_COLUMN,
     NO_SH,
@@ -22,6 +22,7 @@ from renderkit.ops.gaussians3d_pipeline import (
     project_and_rasterize,
     rasterize_binned,
 )
+from renderkit.ops.planes import gaussian_planes, resolve_planes, surface_depth_limit
 
 MAX_SH_DEGREE = 3
 DEFAULT_NEAR, DEFAULT_FAR, DEFAULT_BLUR = 0.01, 1e10, 0.3
@@ -30,6 +31,40 @@ DEFAULT_NEAR, DEFAULT_FAR, DEFAULT_BLUR = 0.01, 1e10, 0.3
 _UNBATCHED_NDIMS = 2, 2, 2, 1, 2, 3
 
 
+@overload
+def gaussians3d(
+    means: Tensor,
+    quats: Tensor,
+    scales: Tensor,
+    opacities: Tensor,
+    colors: Tensor,
+    camera: Camera,
+    sh_degree: int | None = ...,
+    background: Tensor | Sequence[float] | None = ...,
+    *,
+    antialiased: bool = ...,
+    near: float = ...,
+    far: float = ...,
+    blur: float = ...,
+    geometry: Literal[False] = ...,
+) -> Frame: ...
+@overload
+def gaussians3d(
+    means: Tensor,
+    quats: Tensor,
+    scales: Tensor,
+    opacities: Tensor,
+    colors: Tensor,
+    camera: Camera,
+    sh_degree: int | None = ...,
+    background: Tensor | Sequence[float] | None = ...,
+    *,
+    antialiased: bool = ...,
+    near: float = ...,
+    far: float = ...,
+    blur: float = ...,
+    geometry: Literal[True],
+) -> GeometryFrame: ...
 def gaussians3d(
     means: Tensor,
     quats: Tensor,
@@ -44,7 +79,8 @@ def gaussians3d(
     near: float = DEFAULT_NEAR,
     far: float = DEFAULT_FAR,
     blur: float = DEFAULT_BLUR,
-) -> Frame:
+    geometry: bool = False,
+) -> Frame | GeometryFrame:
     """Projects 3D Gaussians through a camera, and alpha-composites them by the depth of their means.
 
     A Gaussian's alpha at a pixel is `min(0.99, opacity * exp(-q / 2))`, for the squared distance q in sigmas,
@@ -69,6 +105,7 @@ def gaussians3d(
         antialiased: scales the opacity down by as much as `blur` widens the Gaussian.
         near, far: Gaussians whose means lie outside this range of camera z are culled.
         blur: a variance in square pixels, added to each 2D covariance (gsplat's `eps2d`).
+        geometry: also gives `normal` and `surface_depth`, in a `GeometryFrame`.
 
     Returns:
         A frame with `color` `([B,] H, W, C)`, and `alpha` and `depth` `([B,] H, W)`, in float32.
@@ -88,7 +125,17 @@ def gaussians3d(
     if "B" in checker.sizes:
         inputs = _with_batched_cameras(checker, inputs)
     check_tile_limits(checker.sizes.get("B", 1), checker.sizes["N"], options.width, options.height)
-    return Frame(*project_and_rasterize(inputs, rgb, checker.expand_batch(background, 1), options))
+    background = checker.expand_batch(background, 1)
+    if not geometry:
+        return Frame(*project_and_rasterize(inputs, rgb, background, options))
+    splats, sh_colors, *_ = project(inputs, options)
+    colors, camera = sh_colors if rgb is None else rgb, _checked_camera(camera, inputs)
+    is_finite = colors.isfinite().all(-1, keepdim=True)
+    splats = splats.where(is_finite, 0)  # which culls the others
+    frame = _rasterize_geometry(splats, colors.where(is_finite, 0), _planes(splats, inputs, camera), camera)
+    if background is None:
+        return frame
+    return frame._replace(color=frame.color + (1 - frame.alpha[..., None]) * background[..., None, None, :])
 
 
 class Gaussians(NamedTuple):
@@ -112,6 +159,18 @@ def render_split_sh(
     """Renders as `gaussians3d` does, from a base colour and separate higher SH bands."""
     inputs, options = _split_sh_inputs(gaussians, camera, near, far)
     return Frame(*project_and_rasterize(inputs, None, None, options))
+
+
+def render_geometry(sets: Sequence[Gaussians], camera: Camera, near: float, far: float) -> GeometryFrame:
+    """Renders several sets of Gaussians together, each with its own settings, with their surface."""
+    projected = []
+    for gaussians in sets:
+        inputs, options = _split_sh_inputs(gaussians, camera, near, far)
+        splats, colors, *_ = project(inputs, options)
+        projected.append((splats, colors, _planes(splats, inputs, _checked_camera(camera, inputs))))
+    splats, colors, planes = (torch.cat(arrays, -2) for arrays in zip(*projected, strict=True))
+    check_tile_limits(math.prod(splats.shape[:-2]), splats.shape[-2], options.width, options.height)
+    return _rasterize_geometry(splats, colors, planes, _checked_camera(camera, inputs))
 
 
 class ProjectedGaussians:
@@ -163,6 +222,24 @@ def check_not_sh(colors: Any, count: int) -> None:
     shape = list(getattr(colors, "shape", ()))
     if len(shape) == 3 and shape[0] == count != shape[1]:
         raise ValueError(f"colors: {tuple(shape)} is the shape of SH coefficients, which need sh_degree")
+
+
+def _rasterize_geometry(splats: Tensor, colors: Tensor, planes: Tensor, camera: Camera) -> GeometryFrame:
+    """Blends the colours, and then the planes of the splats that are not far behind each pixel's depth."""
+    size = check_camera(camera)[:2]
+    (lists,) = bin_splats((splats, colors), size)
+    frame = Frame(*rasterize_binned((splats, colors, lists, None), size))
+    blended, _, depth = rasterize_binned((splats, planes, lists, surface_depth_limit(frame.depth)), size)
+    return GeometryFrame(*frame, *resolve_planes(blended, depth, camera))
+
+
+def _planes(splats: Tensor, inputs: ProjectInputs, camera: Camera) -> Tensor:
+    assert inputs.quats is not None
+    return gaussian_planes(inputs.means, inputs.quats, inputs.scales, splats[..., OPACITY_COLUMN] > 0, camera)
+
+
+def _checked_camera(camera: Camera, inputs: ProjectInputs) -> Camera:
+    return camera._replace(viewmat=inputs.viewmats, K=inputs.intrinsics)
 
 
 def _check_geometry(means: Tensor, quats: Tensor, scales: Tensor, opacities: Tensor) -> TensorChecker:

@@ -41,6 +41,8 @@ class RenderSettings:
     """The highest SH degree that is rendered, while training raises it. None is all."""
     silhouette_gradients: bool = False
     """Whether a type with hard silhouettes estimates their gradients. The image is the same."""
+    estimate_normals: bool = True
+    """Whether points with no normals get estimated ones, which is slow. Otherwise they face the camera."""
     sample_offset: Tensor | None = None
     """`(2,)`: where 2D Gaussians are sampled, in pixels from the pixels' centres."""
     straight_through: bool = False

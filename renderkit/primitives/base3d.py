@@ -13,9 +13,10 @@ from renderkit.geometry.axes import Axis
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.geometry.tensor_math import device_constant, matmul_exact
 from renderkit.geometry.transforms import Sim3
-from renderkit.ops import Frame
+from renderkit.ops import Frame, GeometryFrame
 from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
+from renderkit.ops.planes import depth_to_normals
 from renderkit.primitives.base import Primitive, RenderSettings, Tensors
 from renderkit.primitives.schema3d import Object3DSpec, Transform
 
@@ -100,6 +101,12 @@ class Primitive3D(Primitive):
     def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> Frame:
         """Renders several objects' arrays in one call, with this object's spec."""
 
+    def render_geometry(self, instances: Sequence[Instance], settings: RenderSettings) -> GeometryFrame:
+        """Renders as `render_instances` does, with the surface. By default that is the depth map's."""
+        assert settings.camera
+        frame = self.render_instances(instances, settings)
+        return GeometryFrame(*frame, depth_to_normals(frame.depth, settings.camera), frame.depth)
+
     def render_surface(self, instances: Sequence[Instance], settings: RenderSettings) -> Surface:
         """Renders as `render_instances` does, keeping the fragments between which other objects may lie."""
         return Surface(self.render_instances(instances, settings))
@@ -128,6 +135,9 @@ class InstanceBatch:
 
     def render(self, settings: RenderSettings) -> Frame:
         return self.largest.render_instances(*self.to_local(settings))
+
+    def render_geometry(self, settings: RenderSettings) -> GeometryFrame:
+        return self.largest.render_geometry(*self.to_local(settings))
 
     def to_local(self, settings: RenderSettings) -> tuple[list[Instance], RenderSettings]:
         """The instances and the render settings, in the largest object's coordinates."""

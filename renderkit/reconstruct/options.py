@@ -50,15 +50,35 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
-class ConvertOptions(BaseModel):
-    """What to do to the inputs. None stands for an option that was not given. docs/convert.md has each."""
+Box = Annotated[list[float], _numbers("X0,Y0,Z0,X1,Y1,Z1"), AfterValidator(_check_box)]
+
+
+class Options(BaseModel):
+    """The options of a command that writes files."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     label: Callable[[str], str] = str
     """Turns a field's name into the option's, as the caller spells it, for messages."""
     overwrite: bool = False
-    crop: Annotated[list[float], _numbers("X0,Y0,Z0,X1,Y1,Z1"), AfterValidator(_check_box)] | None = None
+
+    @classmethod
+    def parse(cls, label: Callable[[str], str] = str, **values: Any) -> Self:
+        """Validates the options. Raises an `InputError` that names the first wrong one."""
+        try:
+            return cls(label=label, **values)
+        except ValidationError as error:
+            first = error.errors()[0]
+            problem = first["msg"].removeprefix("Value error, ")
+            if first["type"] != "value_error":
+                problem = f"{problem.replace('Input should be', 'expected')}, got {first['input']!r}"
+            raise InputError(f"{label(str(first['loc'][0]))}: {problem}") from None
+
+
+class ConvertOptions(Options):
+    """What to do to the inputs. None stands for an option that was not given. docs/convert.md has each."""
+
+    crop: Box | None = None
     crop_sphere: Annotated[list[float], _numbers("X,Y,Z,R"), AfterValidator(_check_sphere)] | None = None
     min_opacity: Fraction | None = None
     clean: bool = False
@@ -72,18 +92,6 @@ class ConvertOptions(BaseModel):
     spz_axes_out: SpzAxes | None = None
     bpp: Bpp | None = None
     psnr: Positive | None = None
-
-    @classmethod
-    def parse(cls, label: Callable[[str], str] = str, **values: Any) -> Self:
-        """Validates the options. Raises an `InputError` that names the first wrong one."""
-        try:
-            return cls(label=label, **values)
-        except ValidationError as error:
-            first = error.errors()[0]
-            problem = first["msg"].removeprefix("Value error, ")
-            if first["type"] != "value_error":
-                problem = f"{problem.replace('Input should be', 'expected')}, got {first['input']!r}"
-            raise InputError(f"{label(str(first['loc'][0]))}: {problem}") from None
 
     @property
     def transform(self) -> Similarity:

@@ -1,5 +1,6 @@
-"""The cameras of the photos that a scene was fitted to, from its run's cameras.json."""
+"""The cameras of the photos that a scene was fitted to, from its run's cameras.json; or stand-ins."""
 
+import math
 import warnings
 from pathlib import Path
 from typing import Annotated, Literal, NamedTuple
@@ -8,15 +9,19 @@ import numpy as np
 from pydantic import BaseModel, Field, ValidationError
 
 from renderkit.errors import InputError
-from renderkit.geometry.camera_math import transform_viewmat
+from renderkit.geometry.camera_math import centered_intrinsics, look_along, transform_viewmat
+from renderkit.geometry.directions import fibonacci_sphere
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_VIEWS
 from renderkit.primitives.base3d import Primitive3D
 from renderkit.primitives.fields import Size
 from renderkit.primitives.schema3d import Object3DSpec
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.module import Scene, get_to_capture
+from renderkit.scene.module import Scene, get_camera, get_to_capture
 from renderkit.scene.source import CAMERAS_FILE, MODEL_FILE, SceneSource, read_source
+
+# Stand-in cameras: how many, their images' side, and their distance in radii of the scene.
+_SURROUNDING_VIEWS, _SURROUNDING_SIDE, _SURROUNDING_DISTANCE = 100, 512, 3.0
 
 
 class RunCamera(NamedTuple):
@@ -67,6 +72,27 @@ def read_run_cameras(source: SceneSource, scene: Scene) -> list[RunCamera]:
         problem = str(error)
     warnings.warn(f"{path}: cannot be read ({problem}), so its cameras are not used", stacklevel=2)
     return []
+
+
+def surrounding_cameras(scene: Scene) -> list[RunCamera]:
+    """Cameras on a sphere around a 3D scene, each of which has all of it in frame."""
+    camera = get_camera(scene)
+    assert camera
+    center, size = camera.bounds.center, (_SURROUNDING_SIDE, _SURROUNDING_SIDE)
+    distance = _SURROUNDING_DISTANCE * camera.bounds.radius(center)
+    intrinsics = centered_intrinsics(size, 2 / math.sqrt(_SURROUNDING_DISTANCE**2 - 1))
+    return [
+        RunCamera(
+            str(index),
+            False,
+            "pinhole",
+            size,
+            intrinsics,
+            look_along(center + distance * direction, -direction, (0, 1, 0)),
+            distance,
+        )
+        for index, direction in enumerate(fibonacci_sphere(_SURROUNDING_VIEWS).T)
+    ]
 
 
 def _read_cameras(path: Path, to_capture: Similarity, unit: float) -> list[RunCamera]:

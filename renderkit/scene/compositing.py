@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from renderkit.ops import Frame
+from renderkit.ops import Frame, GeometryFrame
 from renderkit.ops.capacity import may_synchronize
 from renderkit.ops.frame import masked_mul
 from renderkit.ops.gaussians3d import ProjectedGaussians
 from renderkit.ops.medium import Medium
+from renderkit.ops.planes import normalize
 from renderkit.primitives.base import RenderSettings
 from renderkit.primitives.base3d import InstanceBatch, PixelIndex, Primitive3D, Surface
 
@@ -82,6 +83,18 @@ def composite_by_depth(batches: Sequence[InstanceBatch], settings: RenderSetting
         _select_pixels(volume_frame, pixels) if volume_frame else None,
     )
     return Frame(*(plane.index_put(pixels, values) for plane, values in zip(frame, exact, strict=True)))
+
+
+def composite_geometry(batches: Sequence[InstanceBatch], settings: RenderSettings) -> GeometryFrame:
+    """`composite_by_depth` with the surface, for which each batch is one layer at its own surface depth."""
+    frames = [batch.render_geometry(settings) for batch in batches]
+    if len(frames) == 1:
+        return frames[0]
+    layers = [
+        [Frame(frame.alpha[..., None] * frame.normal, frame.alpha, frame.surface_depth)] for frame in frames
+    ]
+    normal, _, surface_depth = _composite_layers(layers, None, None)
+    return GeometryFrame(*composite_by_depth(batches, settings), normalize(normal), surface_depth)
 
 
 def _select_pixels(frame: Frame, pixels: PixelIndex) -> Frame:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, overload
 
 import torch
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.limits import check_image_size
-from renderkit.ops import Camera, Frame
+from renderkit.ops import Camera, Frame, GeometryFrame
 from renderkit.ops.checks import check_image_side
 from renderkit.primitives.base import Primitive, RenderSettings
 from renderkit.primitives.base3d import InstanceBatch, Primitive3D
@@ -81,6 +81,17 @@ class RenderRequest:
         else:
             empty = torch.zeros(settings.height, settings.width, dtype=torch.float32, device=self.device)
             frame = Frame(empty[..., None], empty, empty)
+        return self._over_background(frame)
+
+    def render_geometry(self) -> GeometryFrame:
+        """The same with the surface, which 2D objects lack."""
+        if not self.batches:
+            frame = self.render()
+            return GeometryFrame(*frame, frame.depth.new_zeros(*frame.depth.shape, 3), frame.depth)
+        geometry = compositing.composite_geometry(self.batches, self.settings)
+        return geometry._replace(color=self._over_background(geometry.frame).color)
+
+    def _over_background(self, frame: Frame) -> Frame:
         if self.background is None:
             return frame
         return frame._replace(color=frame.color + (1 - frame.alpha)[..., None] * self.background)
@@ -138,17 +149,51 @@ class Scene(nn.Module):
             SceneCamera(camera or CameraSpec(), models_3d, self.size) if models_3d or camera else None
         )
 
+    @overload
     def render(
-        self, *, size: tuple[int, int] | None = None, scale: float | None = None, camera: Camera | None = None
-    ) -> Frame:
+        self,
+        *,
+        size: tuple[int, int] | None = ...,
+        scale: float | None = ...,
+        camera: Camera | None = ...,
+        geometry: Literal[False] = ...,
+    ) -> Frame: ...
+    @overload
+    def render(
+        self,
+        *,
+        size: tuple[int, int] | None = ...,
+        scale: float | None = ...,
+        camera: Camera | None = ...,
+        geometry: Literal[True],
+    ) -> GeometryFrame: ...
+    @overload
+    def render(
+        self,
+        *,
+        size: tuple[int, int] | None = ...,
+        scale: float | None = ...,
+        camera: Camera | None = ...,
+        geometry: bool,
+    ) -> Frame | GeometryFrame: ...
+    def render(
+        self,
+        *,
+        size: tuple[int, int] | None = None,
+        scale: float | None = None,
+        camera: Camera | None = None,
+        geometry: bool = False,
+    ) -> Frame | GeometryFrame:
         """Renders the scene at its own size, at `size` as (width, height), or at `scale` times its size.
 
         A `camera` replaces the scene's, and brings its own size. The scene's near and far still hold.
+        With `geometry`, the result also has `normal` and `surface_depth`.
         """
         settings = (
             self._settings(size, scale) if camera is None else self._settings_for_camera(camera, size, scale)
         )
-        return self._request(settings).render()
+        request = self._request(settings)
+        return request.render_geometry() if geometry else request.render()
 
     def save(self, path: str | os.PathLike[str], *, frame: str = "scene", overwrite: bool = False) -> None:
         """Writes the scene in the format that the suffix names. The scene itself is not changed.
@@ -213,7 +258,7 @@ class Scene(nn.Module):
             settings = self._camera.with_camera(settings, camera)
         return replace(settings, width=width, height=height, resolution_scale=height / self.size[1])
 
-    def forward(self, **options: Any) -> Frame:
+    def forward(self, **options: Any) -> Any:
         return self.render(**options)
 
     def get_submodule(self, target: str) -> nn.Module:

@@ -1,15 +1,17 @@
-"""Converts a frame's colour, alpha and depth to images for saving or display."""
+"""Converts a frame's outputs to images for saving or display."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import torch
 
 from renderkit.io.images.buffer import ImageBuffer
-from renderkit.ops import Frame
+from renderkit.ops import Frame, GeometryFrame
 from renderkit.scene.module import Scene, frame_to_image
 
 DepthRange = tuple[float, float]
+
+DEPTH_OUTPUTS = ("depth", "surface_depth")
 
 # The grey level of the furthest depth, which sets it apart from the black of empty pixels.
 _FAR_GRAY = 0.1
@@ -17,9 +19,18 @@ _PERCENTILES = (1, 99)
 # A lower bound on far / near, so that a flat wall does not show its rounding errors.
 _MIN_DEPTH_RATIO = 1.01
 _SAMPLES = 65_536
+# From the camera's axes to those of a normal map: x right, y up and z towards the viewer.
+_NORMAL_MAP_AXES = (1.0, -1.0, -1.0)
+# A normal map is black where the alpha is no more than this.
+_MIN_NORMAL_ALPHA = 0.5
 
 
-def depth_range(frames: Iterable[Frame]) -> DepthRange:
+def needs_geometry(outputs: Collection[str]) -> bool:
+    """Whether any of the outputs is one that only a `GeometryFrame` has."""
+    return not set(outputs) <= set(Frame._fields)
+
+
+def depth_range(frames: Iterable[Frame | GeometryFrame]) -> DepthRange:
     """The 1st and 99th percentile of the covered pixels' depths, as the range of a depth visualisation."""
     covered = (frame.depth[frame.depth > 0] for frame in frames)
     depths = torch.cat([depths[:: len(depths) // _SAMPLES + 1].cpu() for depths in covered]).numpy()
@@ -28,17 +39,31 @@ def depth_range(frames: Iterable[Frame]) -> DepthRange:
 
 
 def output_images(
-    scene: Scene, frame: Frame, outputs: Iterable[str], depths: DepthRange | None
+    scene: Scene,
+    frame: Frame | GeometryFrame,
+    outputs: Iterable[str],
+    depths: DepthRange | None,
+    *,
+    raw: bool = False,
 ) -> dict[str, ImageBuffer]:
-    """The named outputs as images. Depth is mapped to grey over `depths`, or is raw if that is None."""
-    if depths is not None:
-        frame = frame._replace(depth=_depth_to_gray(frame.depth, *depths))
-    return {
-        name: frame_to_image(scene, frame)
-        if name == "color"
-        else ImageBuffer(getattr(frame, name)[..., None].contiguous().cpu().numpy(), is_float=True)
-        for name in outputs
-    }
+    """The named outputs as images.
+
+    Depth is mapped to grey over `depths`, if there are any. Normals are a normal map's colours over
+    black, unless `raw`.
+    """
+
+    def to_image(name: str) -> ImageBuffer:
+        if name == "color":
+            return frame_to_image(scene, Frame(*frame[:3]))
+        values = getattr(frame, name)
+        if name in DEPTH_OUTPUTS and depths is not None:
+            values = _depth_to_gray(values, *depths)
+        if name == "normal" and not raw:
+            is_covered = (frame.alpha > _MIN_NORMAL_ALPHA) & values.any(2)
+            values = (values * values.new_tensor(_NORMAL_MAP_AXES) + 1) / 2 * is_covered[..., None]
+        return ImageBuffer(torch.atleast_3d(values).contiguous().cpu().numpy(), is_float=True)
+
+    return {name: to_image(name) for name in outputs}
 
 
 def _depth_to_gray(depth: torch.Tensor, near: float, far: float) -> torch.Tensor:

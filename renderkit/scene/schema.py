@@ -14,6 +14,7 @@ from renderkit.primitives.fields import (
     ColorInput,
     ConfigModel,
     Count,
+    Fraction,
     NonNegative,
     Number,
     ObjectSpec,
@@ -102,6 +103,29 @@ def _check_holdout(holdout: int) -> int:
     return holdout
 
 
+class GeometrySpec(ConfigModel):
+    """Weights of the terms that `--geometry` adds to the loss."""
+
+    flatness: NonNegative = 10
+    """The mean of the Gaussians' smallest scales, in distances to the subject."""
+    normal_consistency: NonNegative = 0.015
+    """The distance between the rendered normals and those of the rendered depth."""
+    patch_consistency: NonNegative = 0.25
+    """1 - NCC between a photo's patches and their warps into neighbouring photos."""
+    start: Fraction = 0.2
+    """The progress from which the two consistency terms count."""
+
+
+def _parse_geometry(value: Any) -> Any:
+    return {} if value is True else None if value is False else value
+
+
+_Geometry = Annotated[
+    GeometrySpec | None, BeforeValidator(_parse_geometry, json_schema_input_type=GeometrySpec | bool | None)
+]
+DepthKind = Literal["metric", "relative", "inverse"]
+
+
 class FitSpec(ConfigModel):
     """Settings of `renderkit fit`. Its options override these."""
 
@@ -139,6 +163,14 @@ class FitSpec(ConfigModel):
     """The degree of the spherical harmonics (SH) that 3D Gaussians get from a capture. Default: 3."""
     refine: _Refinements | None = None
     """What to refine for each photo of a capture: `poses`, `exposure` or both."""
+    geometry: _Geometry = None
+    """`true`, or the keys below: [trains](meshes.md#training-for-geometry) for true surfaces."""
+    depth_kind: DepthKind | None = None
+    """What a capture's [depth maps](capture-files.md#depth-and-normal-maps) hold. Default: detected."""
+    depth_weight: NonNegative | None = None
+    """Their weight in the loss; 0 leaves them unread. Default: 1 if they are `metric`, and else 0.3."""
+    normal_weight: NonNegative | None = None
+    """The same for its normal maps. Default: 0.05."""
     lr: dict[str, NonNegative] | None = None
     """[Learning rates](hyperparameters.md#learning-rates) by an array's key, such as `{means: 2e-4}`."""
     lr_final_factor: dict[str, NonNegative] | None = None

@@ -17,11 +17,19 @@ if TYPE_CHECKING:
     from renderkit.train.strategies.base import DensifyResult, Strategy, TrainState
     from renderkit.train.strategies.capture import MCMCStrategy
     from renderkit.train.strategies.split import SplitStrategy
+    from renderkit.train.surface_losses import (
+        DepthLoss,
+        Flatness,
+        NormalConsistency,
+        NormalLoss,
+        PatchConsistency,
+    )
     from renderkit.train.trainer import Trainer
 else:
     _MODULES = (
         "data",
         "losses",
+        "surface_losses",
         "optim",
         "callbacks",
         "strategies.base",
@@ -39,11 +47,16 @@ __all__ = [
     "Callback",
     "Dataset",
     "DensifyResult",
+    "DepthLoss",
     "EarlyStopping",
+    "Flatness",
     "HeldOutCurve",
     "Loss",
     "MCMCStrategy",
+    "NormalConsistency",
+    "NormalLoss",
     "ParamGroup",
+    "PatchConsistency",
     "Primitive",
     "Progress",
     "RenderOutput",

@@ -4,7 +4,7 @@ import warnings
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from renderkit.io.captures import PosedImage, read_capture
 from renderkit.io.captures.colors import assign_tone_curve
 from renderkit.io.captures.file_warnings import warn_about_files
 from renderkit.io.clouds import Cloud
+from renderkit.scene.schema import DepthKind
 from renderkit.train.capture_views import LoadedView, checksum_numbers, load_views
 from renderkit.train.config import DEFAULT_HOLDOUT, DEFAULT_MAX_SIDE
 from renderkit.train.data import Dataset
@@ -48,10 +49,13 @@ class LoadedCapture:
     device: torch.device
     is_recovered: bool
     """Whether the views and the normalisation are those that an old run began with."""
+    depth_kind: DepthKind | None = None
+    """What the views' `depth` targets hold, if they have any. A metric one is in normalised units."""
 
     def dataset(self) -> Dataset:
+        kind = self.depth_kind or "metric"
         train, test = (
-            [view.to_train_view(self.to_capture, self.device) for view in part]
+            [replace(view.to_train_view(self.to_capture, self.device), depth_kind=kind) for view in part]
             for part in (self.train, self.test)
         )
         data = Dataset.from_stored(train, test, self.device)
@@ -92,7 +96,10 @@ def load_capture(
     to_capture = recovered[1] if recovered else find_normalization(train, points, parallax_depth)
     if not max_side:
         _warn_of_downscaling(path, [*train, *test], side)
-    files = (*capture.files, *(file for image in capture.images for file in image.files))
+    files = (
+        *capture.files,
+        *(file for image in capture.images for file in (*image.files, *image.priors.values())),
+    )
     return LoadedCapture(
         path, train, test, capture.points, to_capture, holdout, side, files, device, bool(recovered)
     )

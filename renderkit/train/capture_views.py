@@ -5,9 +5,9 @@ import itertools
 import math
 import warnings
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -56,6 +56,12 @@ class LoadedView:
     """As `Photo.dropped`, with what undistorting leaves out."""
     shrunk_from: tuple[int, int] | None
     """The photo's size in its file, if that is larger."""
+    distorted: Intrinsics
+    """The photo's own intrinsics, at the size at which it was undistorted."""
+    targets: Mapping[str, Tensor] = field(default_factory=dict)
+    """Its `depth` and `normal` maps, once priors.py has added them."""
+    normal_turns: int = 0
+    """The anticlockwise quarter turns from the pixels of its normal map's file to its own."""
 
     @property
     def is_hidden(self) -> bool:
@@ -68,7 +74,7 @@ class LoadedView:
             torch.tensor(matrix, dtype=torch.float32, device=device) for matrix in matrices
         )
         camera = Camera(viewmat, intrinsics, *self.intrinsics.size, self.intrinsics.model)
-        return TrainView(self.image, self.mask, camera, name=self.source.name)
+        return TrainView(self.image, self.mask, camera, dict(self.targets), self.source.name)
 
 
 class _Undistortion(NamedTuple):
@@ -91,7 +97,7 @@ def load_views(sources: Sequence[PosedImage], max_side: int, device: torch.devic
         DEVICE_FRACTION * torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else float("inf")
     )
     undistortion = functools.lru_cache(_CACHED_UNDISTORTIONS)(
-        functools.partial(_find_undistortion, device=device)
+        functools.partial(find_undistortion, device=device)
     )
     readers, views, refusals = ThreadPoolExecutor(torch.get_num_threads(), "renderkit-reader"), [], []
     try:
@@ -114,7 +120,15 @@ def load_views(sources: Sequence[PosedImage], max_side: int, device: torch.devic
                     )
                 views.append(
                     LoadedView(
-                        face, image, mask, mapping.intrinsics, photo.up, checksums, dropped, shrunk_from
+                        face,
+                        image,
+                        mask,
+                        mapping.intrinsics,
+                        photo.up,
+                        checksums,
+                        dropped,
+                        shrunk_from,
+                        photo.intrinsics,
                     )
                 )
     finally:
@@ -144,7 +158,7 @@ def checksum_numbers(numbers: ArrayLike) -> int:
     return zlib.crc32(rounded.tobytes())
 
 
-def _find_undistortion(intrinsics: Intrinsics, face: str | None, device: torch.device) -> _Undistortion:
+def find_undistortion(intrinsics: Intrinsics, face: str | None, device: torch.device) -> _Undistortion:
     undistorted, source_pixels = cube_face_remap(intrinsics, face) if face else intrinsics.undistort()
     behind = None
     if (

@@ -40,7 +40,16 @@ if TYPE_CHECKING:
 IMAGE_OBJECT, CAPTURE_OBJECT = "picture", "capture"
 # The overrides for the two options that choose the scene, and so are no keys of it.
 TYPE_KEY, INIT_KEY = f"objects.{IMAGE_OBJECT}.type", "init"
-CAPTURE_KEYS = ("holdout", "max_side", "sh_degree", "refine")
+CAPTURE_KEYS = (
+    "holdout",
+    "max_side",
+    "sh_degree",
+    "refine",
+    "geometry",
+    "depth_kind",
+    "depth_weight",
+    "normal_weight",
+)
 
 DEFAULT_HOLDOUT, DEFAULT_SH_DEGREE = 8, 3
 DEFAULT_CAPTURE_LOSS = {"l1": 0.8, "ssim": 0.2}
@@ -302,6 +311,9 @@ def _check_for_capture(source: SceneSource) -> None:
         raise source.error(("image", "size"), "comes from the photos; `fit.max_side` downscales those")
     if spec.fit.mask:
         raise source.error(("fit", "mask"), "is for an image; a capture's masks go in its folder `masks`")
+    if spec.fit.geometry and all(one.type != DEFAULT_CAPTURE_TYPE for one in spec.objects.values()):
+        type = next(iter(spec.objects.values())).type
+        raise source.error(("fit", "geometry"), f"is for {DEFAULT_CAPTURE_TYPE}, not {type}")
     if spec.fit.sh_degree is not None and not any("harmonics" in one.ARRAYS for one in spec.objects.values()):
         type = next(iter(spec.objects.values())).type
         raise source.error(("fit", "sh_degree"), f"is for spherical harmonics, and the type {type} has none")

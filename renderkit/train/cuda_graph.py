@@ -44,9 +44,18 @@ class CudaGraphRunner:
 
     @classmethod
     def create(cls, problem: Problem, capacity: IntersectionCapacity) -> Self | None:
-        """A runner, unless a caller's loss may run any Python, or anomaly detection reads gradients back."""
+        """A runner, unless a step depends on more than its view's photo and camera.
+
+        A caller's loss may run any Python, surface terms change with the step, and anomaly detection reads
+        gradients back.
+        """
         data = problem.data
-        if data.device.type != "cuda" or problem.loss.custom or torch.is_anomaly_enabled():
+        if (
+            data.device.type != "cuda"
+            or problem.loss.custom
+            or problem.loss.surface.terms
+            or torch.is_anomaly_enabled()
+        ):
             return None
         return cls(data, capacity) if len({*map(_layout, data.train.stored)}) <= _MAX_LAYOUTS else None
 

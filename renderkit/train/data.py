@@ -4,9 +4,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import combinations
 from pathlib import Path
 from statistics import fmean, median
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, get_args, overload
 
 import numpy as np
 import torch
@@ -14,14 +15,16 @@ from numpy.typing import NDArray
 from PIL.Image import Image
 from torch import Tensor
 
-from renderkit.errors import InputError
-from renderkit.geometry.camera_math import camera_position
+from renderkit.errors import InputError, suggestion
+from renderkit.geometry.camera_math import camera_position, stereo_neighbors
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.reader import read_image, to_image_buffer
 from renderkit.ops import Camera
 from renderkit.ops.native import choose_device
 from renderkit.ranks import Ranks
+from renderkit.reconstruct.backdrop import find_backdrop
+from renderkit.scene.schema import DepthKind
 from renderkit.train.config import validate_options
 from renderkit.train.target_image import MaskedImage, TargetImage, apply_mask
 
@@ -30,8 +33,12 @@ if TYPE_CHECKING:
 
 PathOrPixels = str | os.PathLike[str] | Tensor | NDArray[Any] | Image
 
+# In the order of `DepthKind` in csrc/surface_loss/task.h.
+DEPTH_KINDS = get_args(DepthKind)
 # Views are composited over this many random backgrounds in turn, so that alpha is supervised.
 _RANDOM_BACKGROUNDS = 61
+# A step has this many neighbours, of that many which lie about this far away, in distances to the subject.
+_NEIGHBORS, _NEIGHBOR_CANDIDATES, _NEIGHBOR_BASELINE = 2, 6, 0.25
 # The photos' statistics come from this many of them.
 _SAMPLED_VIEWS = 8
 # A pixel is on an edge if it differs this much from its left and upper neighbours together.
@@ -53,6 +60,10 @@ class TrainView:
     targets: Mapping[str, Tensor] = field(default_factory=dict)
     """Further images for a loss to read, such as `depth`."""
     name: str = ""
+    neighbors: tuple["TrainView", ...] = ()
+    """Nearby views, which a trainer samples for a loss that `needs` them."""
+    depth_kind: DepthKind = "metric"
+    """What `targets["depth"]` holds: camera z, or else z or 1 / z up to a scale and a shift."""
 
     @property
     def has_alpha(self) -> bool:
@@ -72,6 +83,18 @@ class TrainView:
         color, alpha = view.image[..., :-1], view.image[..., -1]
         color = color if background is None else color + (1 - alpha[..., None]) * background
         return replace(view, image=color, targets={**view.targets, "alpha": alpha})
+
+
+class _UploadedTargets(dict[str, Tensor]):
+    """A stored view's targets, with some copied to the device. An assignment reaches the stored ones too."""
+
+    def __init__(self, stored: Any, uploaded: Mapping[str, Tensor]) -> None:
+        super().__init__({**stored, **uploaded})
+        self._stored = stored
+
+    def __setitem__(self, key: str, target: Tensor) -> None:
+        super().__setitem__(key, target)
+        self._stored[key] = target
 
 
 class Views(Sequence[TrainView]):
@@ -103,7 +126,14 @@ class Views(Sequence[TrainView]):
     def fetch(self, index: int) -> TrainView:
         """A view as it is stored. One on the host is uploaded while the steps before its own still run."""
         view = self.stored[index]
-        if view.image.device == self.device:
+        if self.device.type == "cpu":
+            return view
+        on_host = [
+            key
+            for key, value in view.targets.items()
+            if isinstance(value, Tensor) and value.is_cpu and value.is_pinned()
+        ]
+        if view.image.device == self.device and not on_host:
             return view
         compute_stream = torch.cuda.current_stream(self.device)
 
@@ -113,8 +143,10 @@ class Views(Sequence[TrainView]):
             return copy
 
         with torch.cuda.stream(self._copy_stream):
+            mask = None if view.mask is None else upload(view.mask)
+            targets = _UploadedTargets(view.targets, {key: upload(view.targets[key]) for key in on_host})
             view = replace(
-                view, image=upload(view.image), mask=None if view.mask is None else upload(view.mask)
+                view, image=upload(view.image), mask=mask, targets=targets if on_host else view.targets
             )
         compute_stream.wait_stream(self._copy_stream)
         return view
@@ -168,13 +200,20 @@ class Dataset:
         *,
         holdout: int | None = None,
         max_side: int | None = None,
+        priors: bool = True,
+        depth_kind: str | None = None,
         device: str | torch.device = "auto",
     ) -> "Dataset":
-        """Reads a capture as `renderkit fit` does: undistorted, split, and with normalised cameras."""
-        from renderkit.train.capture import load_capture  # late, so that an image's fit starts sooner
+        """Reads a capture as `renderkit fit` does: undistorted, split, and with normalised cameras.
 
-        options = validate_options(holdout=holdout, max_side=max_side)
-        return load_capture(Path(path), options.holdout, options.max_side, choose_device(device)).dataset()
+        Without `priors`, its depth and normal maps are left unread.
+        """
+        from renderkit.train.capture import load_capture  # late, so that an image's fit starts sooner
+        from renderkit.train.priors import with_priors
+
+        options = validate_options(holdout=holdout, max_side=max_side, depth_kind=depth_kind)
+        capture = load_capture(Path(path), options.holdout, options.max_side, choose_device(device))
+        return (with_priors(capture, options) if priors else capture).dataset()
 
     @classmethod
     def from_image(
@@ -279,6 +318,13 @@ class Dataset:
             fractions.append(float(((errors < _BACKDROP_TOLERANCE) * mask).sum() / mask.sum()))
         return fmean(fractions) >= _BACKDROP_FRACTION
 
+    def find_backdrop(self) -> list[float] | None:
+        """The one flat colour behind the subject, if opaque photos show much of one."""
+        images = [self.train.stored[index].image for index in self.train.evenly_spaced(_SAMPLED_VIEWS)]
+        color = None if self.has_alpha else find_backdrop([image.cpu() for image in images])
+        levels = None if color is None else [level / 255 for level in color.tolist()]
+        return levels if levels and self.shows_background(levels) else None
+
     @property
     def masked_fraction(self) -> float:
         """The fraction of the training pixels that masks hide."""
@@ -309,6 +355,22 @@ class ViewSampler:
         epoch, offset = divmod(number, self.count)
         index = _shuffled(self.seed, epoch, self.count)[offset] if self.count > 1 else 0
         return index, self.backgrounds[number % len(self.backgrounds)]
+
+
+class NeighborSampler:
+    """Chooses the views that a step's patches are matched in, from among its view's stereo neighbours."""
+
+    def __init__(self, data: Dataset, seed: int) -> None:
+        self._data, self._seed = data, seed
+        self._pairs: dict[int, list[tuple[int, ...]]] = {}
+
+    def sample(self, index: int, step: int) -> tuple[int, ...]:
+        if index not in self._pairs:
+            baseline = _NEIGHBOR_BASELINE * self._data.scene_scale
+            candidates = stereo_neighbors(self._data.viewmats, index, baseline, _NEIGHBOR_CANDIDATES)
+            self._pairs[index] = [*combinations(candidates, min(_NEIGHBORS, len(candidates)))]
+        pairs = self._pairs[index]
+        return pairs[hash((self._seed, step)) % len(pairs)]
 
 
 @lru_cache(2)
@@ -349,5 +411,8 @@ def _validate(view: TrainView, name: str, device: torch.device) -> TrainView:
         raise InputError(f"{name}.camera: expected one (4, 4) viewmat and one (3, 3) K")
     if not all(array.isfinite().all() for array in (image, viewmat, intrinsics)):
         raise InputError(f"{name}: holds a NaN or infinite value")
+    if (kind := view.depth_kind) not in DEPTH_KINDS:
+        raise InputError(f"{name}.depth_kind: unknown kind {kind!r}{suggestion(str(kind), DEPTH_KINDS)}")
     targets = {key: torch.as_tensor(value, device=device) for key, value in view.targets.items()}
-    return TrainView(image, mask, view.camera._replace(viewmat=viewmat, K=intrinsics), targets, view.name)
+    camera = view.camera._replace(viewmat=viewmat, K=intrinsics)
+    return TrainView(image, mask, camera, targets, view.name, depth_kind=kind)

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -110,7 +110,7 @@ class Evaluator:
                 records[-1]["psnr_corrected"] = self.compare(
                     view, delta._replace(exposure=exposures[index])
                 ).psnr()
-        means = {key: fmean(record[key] for record in records) for key in records[0] if key != "name"}
+        means = {key: _mean_score(record[key] for record in records) for key in records[0] if key != "name"}
         return means | {"views": records}
 
     def scored_exposures(self) -> list[Tensor] | None:
@@ -126,7 +126,7 @@ class Evaluator:
         if self.data.target:
             return image_fit_psnr(self.data.target, render_image(self.scene))
         train = self.data.train
-        return fmean(
+        return _mean_score(
             self.compare(train.fetch(index), PoseExposureDelta.for_view(self.deltas, index)).psnr()
             for index in train.evenly_spaced(_FIT_PSNR_VIEWS)
         )
@@ -134,14 +134,16 @@ class Evaluator:
     def held_out_psnr(self, max_views: int) -> float:
         """The PSNR of some held-out views, without test-time alignment."""
         test = self.data.test
-        return fmean(self.compare(test.fetch(index)).psnr() for index in test.evenly_spaced(max_views))
+        return _mean_score(self.compare(test.fetch(index)).psnr() for index in test.evenly_spaced(max_views))
 
     def warn_if_misplaced(self, model: Path) -> None:
         """Warns if a flat colour would match the photos better than the scene does."""
         train = self.data.train
         comparisons = [self.compare(train.fetch(index)) for index in train.evenly_spaced(_PLACEMENT_VIEWS)]
         flat = (one._replace(render=one.photo.mean((0, 1)).expand_as(one.photo)) for one in comparisons)
-        if (score := fmean(one.psnr() for one in comparisons)) < fmean(one.psnr() for one in flat):
+        if (score := _mean_score(one.psnr() for one in comparisons)) < _mean_score(
+            one.psnr() for one in flat
+        ):
             warnings.warn(
                 f"{model}: scores {score:.1f} dB, less than a flat colour would. Is it of this capture, and "
                 "in its coordinates? A run and its splats.ply are; the upright splats that `convert` and "
@@ -172,7 +174,7 @@ class Evaluator:
         optimizer = Adam(groups, dict.fromkeys(groups, DELTA_SHAPE), device)
         leaves = {kind: torch.nn.Parameter(state[0]) for kind, state in optimizer.states.items()}
         loss = WeightedLoss(
-            self.loss_weights if any(self.loss_weights.values()) else DEFAULT_CAPTURE_LOSS, None
+            self.loss_weights if any(self.loss_weights.values()) else DEFAULT_CAPTURE_LOSS, self.data, {}
         )
         losses = torch.zeros(2, dtype=torch.int64, device=device)
         with _frozen(self.scene):
@@ -204,6 +206,11 @@ def image_scores(target: TargetImage, rendered: ImageBuffer) -> dict[str, float]
         "ssim": ssim.item(),
         "fit_psnr": stored if is_plain else image_fit_psnr(target, rendered),
     }
+
+
+def _mean_score(scores: Iterable[float]) -> float:
+    """The mean over views. One that matches exactly, such as a black one, has no PSNR that could count."""
+    return fmean([score for score in scores if score != math.inf] or [math.inf])
 
 
 def image_fit_psnr(target: TargetImage, rendered: ImageBuffer) -> float:

@@ -1,4 +1,4 @@
-"""The points that a capture's primitives start from: its SfM points, more from a plane sweep, and a sky.
+"""The points that a capture's primitives start from: from SfM, depth maps or a plane sweep, and a sky.
 
 The sweep tests each pixel's ray of a few photos at many depths against the neighbouring photos. The ray is
 taken to end where a small window around it agrees best with them.
@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit import ops
-from renderkit.geometry.camera_math import centers_and_forwards, transform_viewmat
-from renderkit.geometry.camera_rays import pixel_rays
+from renderkit.geometry.camera_math import stereo_neighbors, transform_viewmat
+from renderkit.geometry.camera_rays import pixel_rays, unproject
 from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.geometry.tensor_math import dot
 from renderkit.train.capture_views import LoadedView, load_views
@@ -24,6 +24,9 @@ from renderkit.train.data import Dataset, TrainView
 # An SfM point that lies further from the subject, in its distances from the cameras, is a mismatch.
 _MAX_POINT_DISTANCE = 1000.0
 _KNN, _MIN_KNN_DISTANCE, _MAX_KNN_DISTANCE = 3, 1e-4, 1.0
+
+# The fraction of the count that starts on metric depth maps, and how many of those are sampled.
+_DEPTH_SEED_FRACTION, _DEPTH_SEED_VIEWS = 0.25, 64
 
 # The sky is twice as far from the cameras as this quantile of the points is from the subject, or further.
 _SCENE_QUANTILE, _MIN_SKY_DISTANCE, _SKY_VIEWS = 0.95, 10.0, 32
@@ -75,7 +78,7 @@ def sample_init_points(
     *,
     textured: bool = False,
 ) -> InitPoints:
-    """The SfM points: subsampled to `max_count`, or topped up to `min_count` by a plane sweep.
+    """At most `max_count` SfM points and points of metric depth maps, topped up to `min_count` by a sweep.
 
     `count` is the fit's, if that is more than `max_count`. A `textured` sweep leaves out the pixels of
     one flat colour, whose depths are guesses.
@@ -102,6 +105,9 @@ def sample_init_points(
             np.sort(np.random.RandomState(generator.initial_seed()).permutation(len(rows))[:max_count])
         ]
     points = torch.tensor(rows, dtype=torch.float32, device=data.device)
+    if capture and capture.depth_kind == "metric":
+        wanted = max(min_count - len(points), round(_DEPTH_SEED_FRACTION * max_count))
+        points = torch.cat([points, depth_points(data, min(wanted, max_count - len(points)), generator)])
     if len(points) < min_count:
         points = torch.cat([points, _plane_sweep(data, min_count - len(points), generator, textured)])
     return InitPoints(points[:, :3].contiguous(), points[:, 3:].contiguous())
@@ -136,6 +142,41 @@ def sample_sky_points(
     radius = np.quantile(np.linalg.norm(points.positions.cpu().numpy(), axis=1), _SCENE_QUANTILE)
     distance = max(2 * float(radius), _MIN_SKY_DISTANCE)
     return InitPoints(origins + distance * (directions + jitter), torch.cat(colors)[chosen])
+
+
+@torch.no_grad()
+def depth_points(data: Dataset, count: int, generator: torch.Generator) -> Tensor:
+    """`(count, 6)`, or fewer: the positions and colours of random pixels of the metric depth maps."""
+    indices = [index for index, view in enumerate(data.train.stored) if "depth" in view.targets]
+    indices = indices[:: len(indices) // _DEPTH_SEED_VIEWS + 1]
+    counts, parts = np.diff(np.linspace(0, count, len(indices) + 1).round().astype(int)), []
+    for index, view_count in zip(indices, counts.tolist(), strict=True):
+        view = data.train[index]
+        assert view.camera
+        depth, alpha = view.targets["depth"], view.image[..., 3] if view.has_alpha else 1
+        known = ((depth > 0) & (depth < _MAX_POINT_DISTANCE)) * alpha * (
+            1 if view.mask is None else view.mask
+        ) > 0.5
+        rows = torch.cat([unproject(depth, view.camera), view.image[..., :3]], 2)[known]
+        parts.append(rows[torch.randperm(len(rows), generator=generator, device=rows.device)[:view_count]])
+    return torch.cat(parts) if parts else torch.zeros(0, 6, device=data.device)
+
+
+@torch.no_grad()
+def swept_depths(data: Dataset, index: int) -> tuple[Tensor, Tensor]:
+    """A training view's most confident pixels by a plane sweep: their coordinates `(N, 2)` and depths."""
+    view, *others = (_Thumbnail(data.train.fetch(one)) for one in (index, *_neighbors(data.viewmats, index)))
+    distances, weights = view.best_depths(others, _hypotheses(data.device))
+    weights = weights * view.texture()
+    pixels = (weights > weights.quantile(_CONFIDENT_QUANTILE)).nonzero()[:, 0]
+    columns, rows = pixels % view.camera.width, pixels // view.camera.width
+    zoom = data.cameras[index].width / view.camera.width
+    depths = distances[pixels] * pixel_rays(view.camera)[1][rows, columns, 2]
+    return (torch.stack([columns, rows], 1) + 0.5) * zoom, depths
+
+
+def _hypotheses(device: torch.device) -> Tensor:
+    return 1 / torch.linspace(1 / _MIN_DEPTH, 1 / _MAX_DEPTH, _HYPOTHESES, device=device)
 
 
 @torch.no_grad()
@@ -178,11 +219,7 @@ def parallax_depth(views: Sequence[LoadedView], to_capture: Similarity) -> float
 
 def _neighbors(viewmats: Float64Array, index: int, baseline: float = _BASELINE) -> list[int]:
     """The views that best tell a view's depth. One that is alone is its own neighbour."""
-    centers, forwards = centers_and_forwards(viewmats)
-    baselines = np.linalg.norm(centers - centers[index], axis=1).clip(min=1e-6)
-    angles = np.arccos((forwards @ forwards[index]).clip(-1, 1))
-    order = np.argsort(np.abs(np.log(baselines / baseline)) + 3 * angles, kind="stable").tolist()
-    return [other for other in order if other != index][:_NEIGHBORS] or [index]
+    return stereo_neighbors(viewmats, index, baseline, _NEIGHBORS) or [index]
 
 
 class _Thumbnail:
@@ -221,10 +258,7 @@ class _Thumbnail:
         self, others: list["_Thumbnail"], count: int, generator: torch.Generator, textured: bool
     ) -> Tensor:
         """`(count, 6)`: positions and colours, denser where the depth is surer."""
-        hypotheses = 1 / torch.linspace(
-            1 / _MIN_DEPTH, 1 / _MAX_DEPTH, _HYPOTHESES, device=self.colors.device
-        )
-        depths, weights = self.best_depths(others, hypotheses)
+        depths, weights = self.best_depths(others, _hypotheses(self.colors.device))
         weights, device = weights * self.texture() + 1e-12 if textured else weights, weights.device
         pixels = torch.multinomial(weights, count, replacement=True, generator=generator)
         jitter = (torch.rand(count, 3, device=device, generator=generator) - 0.5) / self.camera.K[0, 0]

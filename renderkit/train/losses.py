@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, update_wrapper
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeGuard
 
 import torch
 from torch import Tensor
@@ -15,8 +15,8 @@ from renderkit.errors import suggestion
 from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack
 from renderkit.scene.module import Scene, get_background
 from renderkit.train.config import OptionError, validate_options
-from renderkit.train.data import TrainView
-from renderkit.train.target_image import TargetImage
+from renderkit.train.data import Dataset, TrainView
+from renderkit.train.surface_losses import SurfaceLoss, SurfaceTerm
 
 # Each view's last loss and MSE are kept as integers in this unit, as the kernel's sums are.
 LOSS_UNIT: float = kernels.ssim.loss_unit
@@ -34,10 +34,19 @@ class RenderOutput:
     """`(H, W)`: the expected camera z, and 0 where nothing is rendered."""
     scene: Scene
     """The scene with its present parameters, for a regulariser."""
+    normal: Tensor | None = None
+    """`(H, W, 3)`, as in a `GeometryFrame`, if a term of the loss `needs` this or the next."""
+    surface_depth: Tensor | None = None
+    """`(H, W)`."""
+    step: int = 0
+    """The steps that came before this one."""
 
 
 class Loss(Protocol):
-    """A term of the loss: any function from a render and its view to a scalar tensor."""
+    """A term of the loss: any function from a render and its view to a scalar tensor.
+
+    It may have an attribute `needs`: a set of any of `normal`, `surface_depth` and `neighbors`.
+    """
 
     def __call__(self, out: RenderOutput, view: TrainView, /) -> Tensor: ...
 
@@ -92,7 +101,11 @@ def split_terms(terms: LossTerms, option: str = "losses") -> tuple[dict[str, flo
     if not (isinstance(terms, Mapping) or callable(terms)):
         raise OptionError((option,), f"expected a name, a function or their weights, got {terms!r}")
     if not isinstance(terms, Mapping | Hashable):  # such as a plain dataclass
-        terms = update_wrapper(partial(terms), type(terms), ("__name__",), ())
+        terms, needs = (
+            update_wrapper(partial(terms), type(terms), ("__name__",), ()),
+            getattr(terms, "needs", ()),
+        )
+        vars(terms).update(needs=needs)
     built_in, custom = dict.fromkeys(_BUILT_IN, 0.0), {}
     for term, weight in (terms if isinstance(terms, Mapping) else {terms: 1.0}).items():
         name = term if isinstance(term, str) else next((k for k, v in _BUILT_IN.items() if v == term), None)
@@ -104,9 +117,9 @@ def split_terms(terms: LossTerms, option: str = "losses") -> tuple[dict[str, flo
             raise OptionError((option,), f"{term.__name__} is a class; write {term.__name__}()")
         elif not callable(term):
             raise OptionError((option,), f"unknown term {term!r}{suggestion(str(term), _BUILT_IN)}")
-        elif weight:
+        elif weight or _is_native(term):  # whose zero replaces a default
             custom[term] = weight
-    if not (custom or any(built_in.values())):
+    if not (any(custom.values()) or any(built_in.values())):
         raise OptionError((option,), "at least one term needs a weight above 0")
     return built_in, custom
 
@@ -116,10 +129,24 @@ def term_name(term: object) -> str:
 
 
 class WeightedLoss:
-    """The sum of the built-in photometric terms and the caller's own."""
+    """The sum of the built-in photometric terms, the surface terms and the caller's own."""
 
-    def __init__(self, terms: LossTerms, target: TargetImage | None) -> None:
-        self.weights, self.custom = split_terms(terms)
+    def __init__(self, terms: LossTerms, data: Dataset, defaults: Mapping[SurfaceTerm, float]) -> None:
+        """Each of the `defaults` counts unless the terms have one of its class."""
+        (self.weights, others), target = split_terms(terms), data.target
+        surface = {term: weight for term, weight in others.items() if _is_native(term)}
+        if surface and target:
+            raise OptionError(
+                ("loss",), f"{term_name(next(iter(surface)))} is for views with cameras, not one image"
+            )
+        self.custom = {term: weight for term, weight in others.items() if term not in surface}
+        given = {*map(type, surface)}
+        surface |= {term: weight for term, weight in defaults.items() if type(term) not in given}
+        self.surface = SurfaceLoss(
+            {term: weight for term, weight in surface.items() if weight}, data.scene_scale
+        )
+        self.needs = frozenset[str]().union(*map(_needs_of, self.custom))
+        """What the caller's own terms need."""
         self.target, self._has_warned = target, False
         built_in = {**_BUILT_IN, "ssim": SSIM(target.data_range if target else 1.0)}
         self._photometric = {built_in[name]: weight for name, weight in self.weights.items() if weight}
@@ -145,7 +172,7 @@ class WeightedLoss:
             return [(total * self.scale, None)]
         if view.image.is_floating_point():
             view = view.over(background)
-            total = _weighted_sum({**self._photometric, **self.custom}, out, view)
+            total = out.alpha.new_zeros(()) + _weighted_sum({**self._photometric, **self.custom}, out, view)
             losses.copy_(torch.stack([total, L2()(out, view)]).detach() / LOSS_UNIT)
             return [(total, None)]
         grad = torch.empty_like(out.color, memory_format=torch.contiguous_format)
@@ -197,6 +224,19 @@ class WeightedLoss:
     def _balance(self) -> Tensor:
         assert self.target
         return self.target.peak / self.target.channel_scale.flatten()
+
+
+def _is_native(term: object) -> TypeGuard[SurfaceTerm]:
+    """Whether it is a built-in surface term, and not a caller's subclass of one."""
+    return isinstance(term, SurfaceTerm) and type(term).__module__ == SurfaceTerm.__module__
+
+
+def _needs_of(term: Loss) -> set[str]:
+    needs = getattr(term, "needs", ())
+    names, known = {needs} if isinstance(needs, str) else {*needs}, [*ops.GeometryFrame._fields, "neighbors"]
+    for name in sorted(map(str, names.difference(known))):
+        raise OptionError(("loss",), f"{term_name(term)} needs the unknown {name!r}{suggestion(name, known)}")
+    return names
 
 
 def background_rgb(scene: Scene, device: torch.device) -> Tensor:

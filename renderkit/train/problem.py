@@ -25,6 +25,17 @@ from renderkit.train.strategies import (
     preset_strategy,
 )
 from renderkit.train.strategies.base import PresetStrategy, Strategy
+from renderkit.train.surface_losses import (
+    DepthLoss,
+    Flatness,
+    NormalConsistency,
+    NormalLoss,
+    PatchConsistency,
+    SurfaceTerm,
+)
+
+# An estimator's maps are less exact than a sensor's.
+_DEPTH_WEIGHTS, _NORMAL_WEIGHT = {"metric": 1.0, "relative": 0.3, "inverse": 0.3}, 0.05
 
 
 def make_problem(
@@ -47,6 +58,7 @@ def make_problem(
     type = lone.spec.type if lone and (config.count or not data.target) else None
     config, grows = with_defaults(config, data, type, ranks.world_size), (config.count or 0) > count
     strategy = strategy or _default_strategy(scene, data, config, grows)
+    strategy = strategy.for_geometry() if config.geometry else strategy
     strategy = configure_strategy(strategy.for_background(data, get_background(scene)), config.strategy)
     _check_strategy(strategy, scene, data, config, ranks)
 
@@ -72,8 +84,30 @@ def make_problem(
     if "exposure" not in groups and config.optimize == ["*"] and (exposure := strategy.exposure_group(data)):
         groups["exposure"] = exposure
     groups = _override(_override(groups, "lr", config.lr), "lr_final_factor", config.lr_final_factor)
-    loss = WeightedLoss(config.loss.model_dump() if losses is None else losses, data.target)
+    loss = WeightedLoss(
+        config.loss.model_dump() if losses is None else losses, data, _surface_terms(scene, data, config)
+    )
     return Problem(scene, data, config, loss, strategy, groups, scene_params, ranks)
+
+
+def _surface_terms(scene: Scene, data: Dataset, config: FitSpec) -> dict[SurfaceTerm, float]:
+    """The terms of `fit.geometry`, and those of a capture's depth and normal maps."""
+    terms: dict[SurfaceTerm, float] = {}
+    has_gaussians = any(model.spec.type == "gaussians3d" for _, model in scene.objects.items())
+    if geometry := config.geometry:
+        if data.target or not has_gaussians:
+            raise OptionError(
+                ("geometry",), "is for 3D Gaussians on a capture, or on other views with cameras"
+            )
+        terms[Flatness()] = geometry.flatness / data.scene_scale
+        terms[NormalConsistency(start=geometry.start)] = geometry.normal_consistency
+        terms[PatchConsistency(start=geometry.start)] = geometry.patch_consistency
+    if (capture := data.capture) and (kind := capture.depth_kind):
+        terms[DepthLoss()] = _DEPTH_WEIGHTS[kind] if config.depth_weight is None else config.depth_weight
+    if capture and any("normal" in view.targets for view in capture.train):
+        default = _NORMAL_WEIGHT * has_gaussians  # the other types' normals cannot follow a map by themselves
+        terms[NormalLoss()] = default if config.normal_weight is None else config.normal_weight
+    return terms
 
 
 def make_backend(problem: Problem) -> Backend:

@@ -22,8 +22,8 @@ class Pyramid:
             self._factor, self._level = factor, {}
         if view := self._level.get(index):
             return view
-        view = downscale(self._views.fetch(index), factor)
-        if self._views.stored[index].image.device == self._views.device:  # or it has no room on the device
+        view = downscale(whole := self._views.fetch(index), factor)
+        if whole is self._views.stored[index]:  # or it has no room on the device
             self._level[index] = view
         return view
 
@@ -52,5 +52,20 @@ def downscale(view: TrainView, factor: float) -> TrainView:
         weights = view.mask[..., None].float()
         resized = resize(weights)
         image, mask = resize(view.image * weights) / resized.clamp(min=1e-6), stored(resized[..., 0])
+
+    def subsample(target: Tensor) -> Tensor:
+        """A depth or normal map by its nearest pixels, as a filter would blend two surfaces."""
+        rows, columns = (
+            ((torch.arange(new, device=target.device) + 0.5) * (old / new)).long()
+            for old, new in zip(target.shape, (height, width), strict=False)
+        )
+        return target[rows[:, None], columns]
+
+    targets = {
+        key: subsample(target)
+        for key in ("depth", "normal")
+        if getattr(target := view.targets.get(key), "shape", ())[:2] == view.image.shape[:2]
+        and target is not None
+    }
     camera = camera._replace(K=intrinsics, width=width, height=height)
-    return replace(view, image=stored(image), mask=mask, camera=camera)
+    return replace(view, image=stored(image), mask=mask, camera=camera, targets={**view.targets, **targets})

@@ -72,7 +72,7 @@ def score_model(
     """Scores a scene that `check_eval` has described, and writes the comparisons to any `output` folder."""
     threads = torch.get_num_threads()
     with torch_flags(device), background_pool(threads, backlog=threads) as submit:
-        setup = set_up_capture(capture, source, device)
+        setup = set_up_capture(capture, source, device, priors=False)
         assert setup.scene
         evaluator, deltas = Evaluator(setup.scene, setup.data, refine=setup.config.refine or ()), None
         evaluator.warn_if_misplaced(model)

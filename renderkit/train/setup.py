@@ -99,10 +99,16 @@ def set_up(
 
 
 def set_up_capture(
-    path: Path, source: SceneSource, device: torch.device, v1_fingerprint: int | None = None
+    path: Path,
+    source: SceneSource,
+    device: torch.device,
+    v1_fingerprint: int | None = None,
+    *,
+    priors: bool = True,
 ) -> Setup:
     """Loads a capture, and puts a scene that has values in its normalised coordinates."""
     from renderkit.train.capture import load_capture  # late, so that an image's fit starts sooner
+    from renderkit.train.priors import with_priors
 
     image, config, recover = source.spec.image, source.spec.fit, None
     scene = None if needs_initialization(source) else build_scene(source, device)
@@ -115,7 +121,11 @@ def set_up_capture(
 
         recover = partial(recover_v1_split, v1_fingerprint, choose_background)
     capture = load_capture(path, config.holdout, config.max_side, device, recover)
-    data, background = capture.dataset(), choose_background(capture.default_background)
+    capture = with_priors(capture, config) if priors else capture
+    data = capture.dataset()
+    # A sky in a backdrop's place would show through thin surfaces, and move their depth.
+    backdrop = data.find_backdrop() if config.geometry else None
+    background = choose_background(backdrop or capture.default_background)
     changes = {"holdout": capture.holdout, "max_side": capture.max_side}
     fingerprint = (
         v1_fingerprint

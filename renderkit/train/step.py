@@ -8,7 +8,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,16 +17,17 @@ from torch import Tensor, nn
 
 from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array
+from renderkit.ops import Frame
 from renderkit.ops.capacity import IntersectionCapacity
 from renderkit.ops.gaussians3d import MAX_SH_DEGREE
 from renderkit.ops.native import kernels, launch_context
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.parameter import NormalizeActivation, SigmoidActivation
-from renderkit.scene.module import Scene, primitive_count, render_request
+from renderkit.scene.module import RenderRequest, Scene, primitive_count, render_request
 from renderkit.train.backend import COUNT_CHANGED, Backend, Problem
 from renderkit.train.config import OptionError
 from renderkit.train.cuda_graph import CudaGraphRunner
-from renderkit.train.data import TrainView, ViewSampler
+from renderkit.train.data import NeighborSampler, TrainView, ViewSampler
 from renderkit.train.fused.gaussians3d import FusedGaussians3D
 from renderkit.train.losses import LOSS_UNIT, RenderOutput, background_rgb, with_alpha
 from renderkit.train.optim import Adam
@@ -36,9 +37,19 @@ from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta
 from renderkit.train.strategies.base import DensifyResult, Strategy
 from renderkit.train.strategies.image import Gaussians2DStrategy
 from renderkit.train.subpixel import SubpixelView
+from renderkit.train.surface_losses import GEOMETRY_OUTPUTS, SurfaceLoss
 
 # Adam's epsilon. An image may be very dark, and its gradients with it.
 _EPS_ON_IMAGE, _EPS_ON_VIEWS = 1e-18, 1e-15
+
+
+class _LossInputs(NamedTuple):
+    """What the loss of a step through autograd takes besides its view. No CUDA graph's loss reads it."""
+
+    step: int
+    surface: SurfaceLoss
+    view: TrainView | None
+    """The step's view with its neighbours, if a term needs those."""
 
 
 class AdamBackend(Backend):
@@ -55,7 +66,7 @@ class AdamBackend(Backend):
             self.ranks,
             random_background=self.strategy.has_random_background(),
         )
-        self.pyramid = Pyramid(data.train)
+        self.pyramid, self.neighbors = Pyramid(data.train), NeighborSampler(data, self.seed)
         # A caller's loss may hold arrays of the photos' size.
         self._may_downscale = not self.loss.custom
         self.view_losses = torch.zeros(len(data.train), 2, dtype=torch.int64, device=device)
@@ -68,7 +79,7 @@ class AdamBackend(Backend):
         )
         self.fused = FusedGaussians3D.create(problem, self.request.settings, self.capacity)
         self.graphs = None if self.fused else CudaGraphRunner.create(problem, self.capacity)
-        self._subpixel = None
+        self._loss_inputs, self._subpixel = _LossInputs(0, self.loss.surface, None), None
         if isinstance(self.strategy, Gaussians2DStrategy) and any(self.loss.weights.values()):
             self._subpixel = SubpixelView(self.strategy, data.require_target())
         self._has_post_step = type(self.strategy).post_step is not Strategy.post_step
@@ -112,10 +123,11 @@ class AdamBackend(Backend):
         step = self.step + offset
         index, background = self.sampler.sample(step)
         side = max(self.data.train.stored[index].image.shape[:2])
-        view = self.pyramid.fetch(
-            index, self.strategy.downscale_at(progress, side) if self._may_downscale else 1
-        )
-        losses = self._losses_of[index]
+        downscale = self.strategy.downscale_at(progress, side) if self._may_downscale else 1
+        view, losses = self.pyramid.fetch(index, downscale), self._losses_of[index]
+        surface, loss_view = self.loss.surface.at(progress), view
+        if view.camera and "neighbors" in surface.needs | self.loss.needs:
+            loss_view = self._with_neighbors(view, index, step, downscale)
         sh_degree = (
             min(int(progress / self._sh_interval), MAX_SH_DEGREE) if self._sh_interval else MAX_SH_DEGREE
         )
@@ -126,9 +138,11 @@ class AdamBackend(Backend):
         if self.fused:
             photometric = self.loss.native(view, background, losses)
             self.fused.forward_backward(
-                index, view, photometric, sh_degree, adam_step if self.ranks.world_size == 1 else None
-            )
+                index, view, photometric, surface.native(loss_view, losses, step) if surface.needs else None,
+                surface.flatness, sh_degree, adam_step if self.ranks.world_size == 1 else None,
+            )  # fmt: skip
         else:
+            self._loss_inputs = _LossInputs(step, surface, loss_view if loss_view is not view else None)
             is_subpixel = self._subpixel and self._subpixel.prepare(step)
             function = self._forward_backward_subpixel if is_subpixel else self._forward_backward
             if self.graphs and self.graphs.is_worthwhile:
@@ -140,13 +154,33 @@ class AdamBackend(Backend):
         for inject_noise in self._noise_injectors:
             inject_noise(ctx, _hash(self.seed, step), progress, lr_scale * math.sqrt(self.ranks.world_size))
 
+    @torch.no_grad()
+    def _with_neighbors(self, view: TrainView, index: int, step: int, downscale: float) -> TrainView:
+        """The view with this step's neighbours, and all of them with their refined poses."""
+
+        def refined(view: TrainView, index: int) -> TrainView:
+            if not (view.camera and "poses" in self.deltas):
+                return view
+            return replace(
+                view, camera=PoseExposureDelta.for_view(self.deltas, index).apply_pose(view.camera)
+            )
+
+        others = self.neighbors.sample(index, step)
+        neighbors = tuple(refined(self.pyramid.fetch(other, downscale), other) for other in others)
+        return replace(refined(view, index), neighbors=neighbors)
+
     @torch.enable_grad()
     def _forward_backward(
         self, view: TrainView, index: int | Tensor, background: Tensor, losses: Tensor, sh_degree: int
     ) -> None:
         """Writes one view's gradient to the optimiser, through autograd."""
         out = self._render(view, index, background, sh_degree)
-        self._backward(self.loss.outputs_and_grads(out, view, background, losses))
+        _, surface, loss_view = self._loss_inputs
+        outputs = self.loss.outputs_and_grads(out, loss_view or view, background, losses)
+        if surface.terms:
+            outputs.append((total := surface(out, loss_view or view), None))
+            losses[0] += (total.detach() / LOSS_UNIT).long()
+        self._backward(outputs)
 
     @torch.enable_grad()
     def _forward_backward_subpixel(
@@ -180,14 +214,13 @@ class AdamBackend(Backend):
         """Renders a view, with the scene parameters and the view's own corrections applied."""
         settings = replace(
             self.request.settings, sh_degree=sh_degree, straight_through=True, sample_offset=sample_offset,
-            silhouette_gradients=self.strategy.silhouette_gradients,
+            silhouette_gradients=self.strategy.silhouette_gradients, estimate_normals=False,
         )  # fmt: skip
         if view.camera is None:
-            frame = self.problem.scene_params.apply(
-                replace(self.request, settings=settings), self.deltas
-            ).render()
-            color = frame.color.expand(-1, -1, view.image.shape[2] - view.has_alpha)
-            return RenderOutput(color, frame.alpha, frame.depth, self.scene)
+            out = self._render_request(
+                self.problem.scene_params.apply(replace(self.request, settings=settings), self.deltas)
+            )
+            return replace(out, color=out.color.expand(-1, -1, view.image.shape[2] - view.has_alpha))
         delta = PoseExposureDelta.for_view(self.deltas, index)
         width, height = view.camera.width, view.camera.height
         settings = replace(
@@ -195,9 +228,20 @@ class AdamBackend(Backend):
             resolution_scale=height / self.scene.size[1],
         )  # fmt: skip
         request = self.problem.scene_params.apply(replace(self.request, settings=settings), self.deltas)
-        frame = replace(request, background=None).render()
-        color = delta.apply_exposure(frame, background if self.sampler.is_random else request.background)
-        return RenderOutput(color, frame.alpha, frame.depth, self.scene)
+        out = self._render_request(replace(request, background=None))
+        frame = Frame(out.color, out.alpha, out.depth)
+        return replace(
+            out,
+            color=delta.apply_exposure(frame, background if self.sampler.is_random else request.background),
+        )
+
+    def _render_request(self, request: RenderRequest) -> RenderOutput:
+        """Renders the outputs that the step's loss needs."""
+        step, surface, _ = self._loss_inputs
+        if GEOMETRY_OUTPUTS.isdisjoint(surface.needs | self.loss.needs):
+            return RenderOutput(*request.render(), self.scene, step=step)
+        color, alpha, depth, normal, surface_depth = request.render_geometry()
+        return RenderOutput(color, alpha, depth, self.scene, normal, surface_depth, step)
 
     @torch.no_grad()
     def _post_step(self, progress: float) -> None:

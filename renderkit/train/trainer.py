@@ -32,7 +32,7 @@ _MIN_CHUNK_STEPS = 5
 # The log has about this many lines, a line being 10 to 100 steps from the last.
 _LOG_LINES, _LOG_INTERVAL = 20, (10, 100)
 # The options that say what to read, which is done before there is a trainer.
-_READING_OPTIONS = ("target", "mask", "holdout", "max_side", "sh_degree", "type", "init")
+_READING_OPTIONS = ("target", "mask", "holdout", "max_side", "sh_degree", "depth_kind", "type", "init")
 
 Outcome = Literal["steps", "time", "psnr", "callback", "interrupted"]
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import viser
 
 from renderkit.errors import InputError
-from renderkit.ops import Frame
+from renderkit.ops import GeometryFrame
 from renderkit.reconstruct.run_cameras import RunCamera
 
 # Errors that the panel shows while the viewer goes on. RuntimeError covers a missing extra and torch's OOM.
@@ -38,7 +38,7 @@ class Panel:
         self._status = gui.add_html("")
         self._error = gui.add_html("")
         self._help = gui.add_html("")
-        self._output = gui.add_dropdown("Show", Frame._fields)
+        self._output = gui.add_dropdown("Show", GeometryFrame._fields)
         self._output.on_update(lambda _: on_change())
         gui.add_button("Back to the scene's camera").on_click(lambda _: on_reset())
         self._photo = gui.add_slider(

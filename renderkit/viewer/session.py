@@ -20,7 +20,7 @@ from renderkit.scene.camera import make_camera
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.compositing import batch_objects
 from renderkit.scene.module import Scene, get_camera, primitive_count, render_request
-from renderkit.scene.outputs import depth_range, output_images
+from renderkit.scene.outputs import DEPTH_OUTPUTS, depth_range, needs_geometry, output_images
 from renderkit.viewer.cleaning import CleaningTools, Models
 from renderkit.viewer.export import Exporter
 from renderkit.viewer.panel import RECOVERABLE_ERRORS, Panel, format_error
@@ -258,11 +258,13 @@ def _render(
     start = time.perf_counter()
     with torch.no_grad(), on_device(device):
         camera = make_camera(spec, size, device) if spec else None
+        geometry = needs_geometry([output])
         if filtered:
-            frame = replace(render_request(scene, camera), batches=batch_objects(filtered)).render()
+            request = replace(render_request(scene, camera), batches=batch_objects(filtered))
+            frame = request.render_geometry() if geometry else request.render()
         else:
-            frame = scene.render(camera=camera) if camera else scene.render(size=size)
-        depths = depth_range([frame]) if output == "depth" else None
+            frame = scene.render(camera=camera, size=None if camera else size, geometry=geometry)
+        depths = depth_range([frame]) if output in DEPTH_OUTPUTS else None
         image = output_images(scene, frame, [output], depths)[output]
     return uint8_to_srgb(image.over_checkerboard().to_uint8(), image.profile), time.perf_counter() - start
 

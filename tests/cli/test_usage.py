@@ -37,7 +37,7 @@ def test_help_has_examples_that_parse_and_shows_a_device_only_where_it_is_used(c
     outcome, command = cli(name, "-h"), GROUP.commands[name]
     assert (outcome.code, outcome.err) == (0, "")
     assert ("--device" in outcome.out) == (
-        name in ("render", "fit", "eval", "view", "test", "doctor", "convert")
+        name in ("render", "fit", "eval", "view", "test", "doctor", "convert", "mesh")
     )
     assert "<bool>" not in outcome.out
     examples = command.epilog.splitlines()[1:]

@@ -101,7 +101,7 @@ def test_the_signatures_are_the_ops_own():
             names = {"inf": float("inf")}
             exec(f"def f({arguments}): pass", names)
             shown[name] = inspect.signature(names["f"]).parameters
-    assert shown.keys() == set(ops.__all__) - {"Frame", "Fragments"}
+    assert shown.keys() == set(ops.__all__) - {"Frame", "GeometryFrame", "Fragments"}
 
     def comparable(parameters):
         rounded = {

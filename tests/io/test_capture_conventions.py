@@ -305,7 +305,6 @@ def test_max_side_limits_a_panoramas_faces(tmp_path):
         ({"white_transparent": True}, {}, "`white_transparent`"),
         ({"exposure": 1}, {"exposure": 2}, "`exposure` in 6 view.*--refine exposure"),
         ({"time": 0}, {"time": 0.5}, "`time`"),
-        ({}, {"depth_file_path": "depth/0.png"}, "`depth_file_path` in 1 view"),
     ],
 )
 def test_unsupported_keys_are_named(tmp_path, top_keys, frame_keys, message):

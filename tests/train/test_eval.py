@@ -8,12 +8,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import renderkit
+from renderkit import ops
 from renderkit.geometry.sim3 import Similarity
 from renderkit.primitives import types_3d
+from renderkit.train import Dataset, Trainer, TrainView
 from tests import captures
 from tests.captures import write_capture
 from tests.train.test_init_model import TO_WORLD, true_scene
@@ -217,3 +220,11 @@ def test_tensorboard_names_its_extra_before_any_work(cli, target, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboard", None)
     outcome = cli("fit", target, "--tensorboard")
     assert outcome.code == 3 and "renderkit[tensorboard]" in outcome.err and not Path("runs").exists()
+
+
+def test_one_photo_that_matches_exactly_does_not_make_the_mean_exact():
+    away, towards = (ops.Camera.look_at([0, 0, 3], [0, 0, z], width=16, height=16) for z in (9, 0))
+    views = [TrainView(torch.zeros(16, 16, 3), camera=camera) for camera in (away, towards)]
+    scene = renderkit.load({"objects": {"a": {"type": "gaussians3d", "means": [0, 0, 0], "colors": "white"}}})
+    scores = Trainer(scene, Dataset(views, views, device="cpu"), steps=1).evaluate()
+    assert [view["psnr"] for view in scores["views"]] == [np.inf, scores["psnr"]] and scores["psnr"] < 100

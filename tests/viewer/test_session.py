@@ -70,6 +70,15 @@ def test_a_preview_comes_first_and_a_slow_scene_is_refined_in_steps(
     assert widths_sent(browser) == widths
 
 
+def test_normals_are_shown_as_a_normal_map(scene_file, pool):
+    state, browser = make_viewer(scene_file(SPHERE)).state, mock_client(160, 80)
+    browser.gui.add_dropdown.return_value.value = "normal"
+    session = session_module.ClientSession(browser, torch.device("cpu"), pool, lambda: None)
+    refresh_until(session, state, lambda: 160 in widths_sent(browser))
+    pixels = browser.scene.set_background_image.call_args.args[0]
+    assert pixels[40, 80].tolist() == pytest.approx((128, 128, 255), abs=8) and not pixels[0, 0].any()
+
+
 def test_a_refinement_is_dropped_if_the_camera_moves_meanwhile(scene_file, monkeypatch, pool):
     state, browser = make_viewer(scene_file(SPHERE)).state, mock_client(160, 80)
     render = session_module._render

@@ -1,5 +1,6 @@
 """A capture in memory: its posed images, its SfM points, and a decoded photo."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -33,6 +34,10 @@ class PosedImage:
     """The cube face, if this is one perspective view of a panorama. `viewmat` is then the face's."""
     tone_curve: ToneCurve | None = None
     """The encoding of linear floats in 8 bits. Without one, floats are display values from 0 to 1."""
+    priors: Mapping[str, Path] = field(default_factory=dict)
+    """The files of its `depth` and `normal` maps, if it has any."""
+    depth_unit: float | None = None
+    """The length that the pose file gives a depth map's value of 1."""
 
     @property
     def masked(self) -> bool:

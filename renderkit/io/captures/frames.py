@@ -4,7 +4,7 @@ import posixpath
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from renderkit.io.captures.file_warnings import warn_about_files
 from renderkit.io.captures.finder import FileFinder, strip_image_suffix
 from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.captures.masks import find_masks
+from renderkit.io.captures.priors import find_priors
 from renderkit.io.clouds import Cloud
 
 _EXTERNAL_PATH = re.compile(r"/|\.\./|[^/]*:/")
@@ -37,6 +38,9 @@ class RawFrame:
     mask_path: str | None = None
     split: str | None = None
     crop_radius: float | None = None
+    priors: Mapping[str, str] = field(default_factory=dict)
+    """The listed paths of its `depth` and `normal` maps."""
+    depth_unit: float | None = None
 
 
 def resolve_frames(
@@ -63,7 +67,13 @@ def resolve_frames(
     cameras = _valid_intrinsics(source, frames, photos)
     listed_masks = {frame.name: frame.mask_path for frame in frames if frame.mask_path}
     masks, dynamic_masks = find_masks(source, photos, listed_masks, finder, roots)
-    _warn_unlisted_files(source, listed, photos, {*masks.values(), *dynamic_masks.values()}, finder)
+    priors = find_priors(source, photos, {frame.name: frame.priors for frame in frames}, finder, roots)
+    used = {
+        *masks.values(),
+        *dynamic_masks.values(),
+        *(path for own in priors.values() for path in own.values()),
+    }
+    _warn_unlisted_files(source, listed, photos, used, finder)
 
     by_path: dict[str, RawFrame] = {}
     for frame in frames:
@@ -82,6 +92,8 @@ def resolve_frames(
             frame.split,
             dynamic_masks.get(frame.name),
             frame.crop_radius,
+            priors=priors[frame.name],
+            depth_unit=frame.depth_unit,
         )
         for name, frame in _assign_names(by_path)
         if frame.name in cameras
@@ -147,14 +159,14 @@ def _warn_unlisted_files(
     source: Path,
     listed: Sequence[RawFrame],
     photos: Mapping[str, Path],
-    masks: Collection[Path],
+    used: Collection[Path],
     finder: FileFinder,
 ) -> None:
     """Warns about the files beside the photos that the capture does not use."""
     suffixes = {photo.suffix.lower() for photo in photos.values()}
     folders = {photo.parent for photo in photos.values()}
     others = {path for folder in folders for path in finder.list_files(folder)}.difference(
-        photos.values(), masks
+        photos.values(), used
     )
     skipped = {
         strip_image_suffix(posixpath.basename(frame.name)).lower()

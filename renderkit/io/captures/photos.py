@@ -46,7 +46,7 @@ def read_photo(posed_image: PosedImage, max_side: int | None = None) -> Photo:
     dropped: dict[str, float] = {}
     with _open_photo(posed_image, dropped) as (image, orientation, finite):
         stored_size, camera_size = image.size, intrinsics.size
-        transposed = not _same_aspect(stored_size, camera_size)
+        transposed = not same_aspect(stored_size, camera_size)
         if transposed and not _matches_when_upright(stored_size, camera_size, orientation):
             raise InputError(
                 f"{path}: is {_format_size(stored_size)}, but its camera is {_format_size(camera_size)}, "
@@ -81,7 +81,7 @@ def _open_photo(
             # pillow-heif applies the orientation. Undo that: only the aspect ratio can tell whether the poses
             # are for the upright photo.
             applied = image.info.get("original_orientation")
-            if applied in _EXIF_TRANSPOSES and not _same_aspect(image.size, image.size[::-1]):
+            if applied in _EXIF_TRANSPOSES and not same_aspect(image.size, image.size[::-1]):
                 yield image.transpose(_EXIF_TRANSPOSES[applied][1]), applied, None
             else:
                 orientation = image.getexif().get(ExifTags.Base.Orientation)
@@ -98,14 +98,14 @@ def _format_size(size: Size) -> str:
     return f"{size[0]}x{size[1]}"
 
 
-def _same_aspect(one: Size, other: Size) -> bool:
+def same_aspect(one: Size, other: Size) -> bool:
     """Whether one size is the other scaled, with each side rounded up or down."""
     return abs(one[0] * other[1] - one[1] * other[0]) < max(sum(one), sum(other))
 
 
 def _matches_when_upright(stored_size: Size, other: Size, orientation: int) -> bool:
     """Whether the EXIF orientation swaps a photo's sides, and so gives it the aspect ratio of `other`."""
-    return orientation in _EXIF_TRANSPOSES and _same_aspect(stored_size[::-1], other)
+    return orientation in _EXIF_TRANSPOSES and same_aspect(stored_size[::-1], other)
 
 
 def _fit_size(size: Size, max_side: int | None) -> Size:
@@ -164,7 +164,7 @@ def _read_dynamic_mask(path: Path) -> Image.Image:
 
 def _orient_mask(mask: Image.Image, path: Path, stored_size: Size, orientation: int) -> Image.Image:
     """The mask in the photo's stored orientation. It may have been made for the upright photo."""
-    if _same_aspect(mask.size, stored_size):
+    if same_aspect(mask.size, stored_size):
         return mask
     if not _matches_when_upright(stored_size, mask.size, orientation):
         raise InputError(

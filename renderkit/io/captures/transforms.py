@@ -25,6 +25,14 @@ from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_TRANSFORMS_VALUES, check_
 _OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
 _MAX_SCALE_MISMATCH = 0.02
 _POSE_KEYS = ("transform_matrix", "transform_matrix_start")
+# instant-ngp's names, and then nerfstudio's.
+_PRIOR_KEYS = {
+    "depth_path": "depth",
+    "depth_file_path": "depth",
+    "normal_path": "normal",
+    "normal_file_path": "normal",
+}
+_DEPTH_UNIT_KEYS = ("integer_depth_scale", "depth_unit_scale_factor")
 
 
 def read(given: Path) -> Capture:
@@ -111,9 +119,22 @@ def _parse_frames(path: Path, meta: dict[str, Any], split: str | None) -> list[R
                 mask,
                 split or splits.get(strip_image_suffix(name), unlisted),
                 radius,
+                _parse_priors(frame),
+                _parse_depth_unit(frame, meta),
             )
         )
     return frames
+
+
+def _parse_priors(frame: dict[str, Any]) -> dict[str, str]:
+    """The listed paths of a frame's depth and normal maps. A value that is no path counts as missing."""
+    return {kind: normalize_path(str(frame[key])) for key, kind in _PRIOR_KEYS.items() if frame.get(key)}
+
+
+def _parse_depth_unit(frame: dict[str, Any], meta: dict[str, Any]) -> float | None:
+    """The stated unit of depth, if that is a positive number. Without one, it is measured."""
+    units = (frame.get(key, meta.get(key, 0)) for key in _DEPTH_UNIT_KEYS)
+    return next((float(unit) for unit in units if type(unit) in (int, float) and 1e-30 < unit < 1e30), None)
 
 
 def _parse_split_lists(path: Path, meta: dict[str, Any]) -> tuple[dict[str, str], str | None]:

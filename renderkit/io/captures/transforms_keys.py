@@ -7,7 +7,6 @@ from typing import Any
 
 _SHUTTER = "each photo is taken as exposed at one instant"
 _COLOR_KEY = "the photos are taken with their own alpha, or as opaque"
-_DEPTH = "only colour is trained on"
 _EXPOSURE = "`--refine exposure` learns a gain for each photo"
 _STATIC = "the subject and its lighting are taken as constant"
 _ALL_FRAMES = "every listed photo is used"
@@ -23,8 +22,6 @@ _IF_SET = {
     "fix_premult": "an EXR is taken as premultiplied",
     "envmap": "the background is learnt with the subject",
     "sharpen": "the photos are not sharpened",
-    "depth_path": _DEPTH,
-    "depth_file_path": _DEPTH,
     "n_extra_learnable_dims": _EXPOSURE,
     "n_frames": _ALL_FRAMES,
     "sharpness_discard_threshold": _ALL_FRAMES,

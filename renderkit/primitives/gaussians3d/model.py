@@ -12,8 +12,8 @@ from renderkit.geometry.sh import rotate_sh
 from renderkit.geometry.transforms import rotate_quats, scale_lengths, transform_points
 from renderkit.io.splats.data import sh_degree_of, sh_rest_count
 from renderkit.io.tensors import Arrays
-from renderkit.ops import Frame
-from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_split_sh
+from renderkit.ops import Frame, GeometryFrame
+from renderkit.ops.gaussians3d import Gaussians, ProjectedGaussians, render_geometry, render_split_sh
 from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Primitive3D, concat_arrays, random_poses
 from renderkit.primitives.fields import ObjectSpec
@@ -71,6 +71,12 @@ class Gaussians3D(Primitive3D):
             return self.as_volume(instances, settings).rasterize()
         (gaussians,) = _group_by_filter(instances, settings.sh_degree)
         frame = render_split_sh(gaussians, settings.camera, settings.near, settings.far)
+        return frame._replace(color=frame.color[..., :1]) if _is_gray(instances) else frame
+
+    def render_geometry(self, instances: Sequence[Instance], settings: RenderSettings) -> GeometryFrame:
+        assert settings.camera
+        groups = _group_by_filter(instances, settings.sh_degree)
+        frame = render_geometry(groups, settings.camera, settings.near, settings.far)
         return frame._replace(color=frame.color[..., :1]) if _is_gray(instances) else frame
 
     def as_volume(self, instances: Sequence[Instance], settings: RenderSettings) -> ProjectedGaussians:

@@ -10,10 +10,12 @@ from renderkit import ops
 from renderkit.geometry.camera_rays import pixel_footprints
 from renderkit.geometry.tensor_math import dot
 from renderkit.geometry.transforms import rotate_directions
+from renderkit.ops.planes import PLANE_CHANNELS, append_channels, point_planes, resolve_planes
 from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base3d import MAX_DISTANCE, Instance, Surface, concat_arrays
 from renderkit.primitives.cloud.lighting import light_direction, shade_lambert
 from renderkit.primitives.cloud.model import CloudPrimitive
+from renderkit.primitives.cloud.neighbors import Neighbors
 from renderkit.primitives.parameter import NormalizeActivation, ParamSpec
 from renderkit.primitives.points.schema import PointsSpec
 from renderkit.primitives.points.surface import DiscSurface
@@ -33,6 +35,8 @@ class Points(CloudPrimitive):
     RADIUS_PER_SPACING: ClassVar[float] = 1.0
 
     spec: PointsSpec
+    _estimate: tuple[Tensor, Tensor] | None = None
+    """The positions that normals were last estimated for, and those normals."""
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, points_per_pixel={self.spec.points_per_pixel}"
@@ -44,6 +48,41 @@ class Points(CloudPrimitive):
             positions, radii, colors, settings.camera, points_per_pixel=self.spec.points_per_pixel,
             opacities=opacities, near=settings.near, far=settings.far,
         )  # fmt: skip
+
+    def render_geometry(self, instances: Sequence[Instance], settings: RenderSettings) -> ops.GeometryFrame:
+        assert settings.camera
+        positions, radii, colors, opacities = self._op_inputs(instances, settings)
+        normals = self._normals(instances, positions, settings.estimate_normals)
+        planes = point_planes(positions, normals, settings.camera)
+        frame = ops.points(
+            positions, radii, append_channels(colors, planes), settings.camera,
+            points_per_pixel=self.spec.points_per_pixel, opacities=opacities,
+            near=settings.near, far=settings.far,
+        )  # fmt: skip
+        color, blended = frame.color.tensor_split([-PLANE_CHANNELS], -1)
+        return ops.GeometryFrame(
+            color.contiguous(), *frame[1:], *resolve_planes(blended, frame.depth, settings.camera)
+        )
+
+    def _normals(self, instances: Sequence[Instance], positions: Tensor, estimate: bool) -> Tensor:
+        """The points' own normals. Those of an object with none are estimated by PCA, with no gradient."""
+        objects = [instance.arrays for instance in instances]
+        if all("normals" in arrays for arrays in objects):
+            return concat_arrays(objects, ["normals"])[0]
+        if not estimate:
+            return torch.cat(
+                [arrays.get("normals", torch.zeros_like(arrays["positions"])) for arrays in objects]
+            )
+        on_host = positions.detach().cpu().nan_to_num(0, 0, 0)
+        if not (self._estimate and torch.equal(self._estimate[0], on_host)):
+            with torch.inference_mode(False):
+                self._estimate = on_host.clone(), Neighbors(on_host).normals()
+        estimated = (
+            self._estimate[1].to(positions.device).split([len(arrays["positions"]) for arrays in objects])
+        )
+        return torch.cat(
+            [arrays.get("normals", rows) for arrays, rows in zip(objects, estimated, strict=True)]
+        )
 
     def render_surface(self, instances: Sequence[Instance], settings: RenderSettings) -> Surface:
         assert settings.camera

@@ -19,6 +19,7 @@ from renderkit.geometry.camera_rays import (
 )
 from renderkit.geometry.tensor_math import dot
 from renderkit.ops.frame import masked_mul
+from renderkit.ops.planes import append_channels, normalize
 from renderkit.ops.spheres import DEFAULT_BACKGROUND_DEPTH, DEFAULT_GAMMA, render_spheres
 from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base3d import Instance, concat_arrays
@@ -61,6 +62,17 @@ class Spheres(CloudPrimitive):
         return f"{super().extra_repr()}, gamma={self.spec.gamma:g}"
 
     def render_instances(self, instances: Sequence[Instance], settings: RenderSettings) -> ops.Frame:
+        return self._render(instances, settings, with_normals=self.spec.shading == "lambert")[0]
+
+    def render_geometry(self, instances: Sequence[Instance], settings: RenderSettings) -> ops.GeometryFrame:
+        frame, normals = self._render(instances, settings, with_normals=True)
+        assert normals is not None
+        return ops.GeometryFrame(*frame, normalize(normals) * (frame.alpha[..., None] > 0), frame.depth)
+
+    def _render(
+        self, instances: Sequence[Instance], settings: RenderSettings, *, with_normals: bool
+    ) -> tuple[ops.Frame, Tensor | None]:
+        """The frame, and the camera-space normals if they are asked for."""
         camera, spec = settings.camera, self.spec
         assert camera
         positions, radii, features, opacities = concat_arrays(
@@ -73,8 +85,8 @@ class Spheres(CloudPrimitive):
             settings.silhouette_gradients and spec.gamma < _SOFT_GAMMA,
         )
         silhouettes &= any(tensor.requires_grad for tensor in (positions, radii, camera.viewmat, camera.K))
-        if spec.shading == "lambert" or silhouettes:
-            features = _concat_features(features, _geometry_features(positions, radii, camera, solid))
+        if with_normals or silhouettes:
+            features = append_channels(features, _geometry_features(positions, radii, camera, solid))
         arrays = positions, radii, features, opacities, None
         passes = (
             render_spheres(
@@ -89,17 +101,21 @@ class Spheres(CloudPrimitive):
             for far in _far_planes(settings, solid)
         )
         frame = functools.reduce(_composite_over, (ops.Frame(*outputs[:3]) for outputs in passes))
-        if spec.shading == "flat" and not silhouettes:
-            return frame
+        if not (with_normals or silhouettes):
+            return frame, None
         colors, centers, radii = frame.color.tensor_split([-4, -1], -1)
         offsets, pixel_size, directions = _ray_offsets(centers, frame.alpha[..., None], camera)
-        if spec.shading == "lambert":
-            normals = _hit_normals(offsets, torch.maximum(radii, pixel_size), directions)
+        normals = (
+            _hit_normals(offsets, torch.maximum(radii, pixel_size), directions) if with_normals else None
+        )
+        if normals is not None and spec.shading == "lambert":
             colors = shade_lambert(
                 colors, dot(normals, light_direction(spec.light, settings)[..., None, None, :]), spec.light
             )
         frame = frame._replace(color=colors)
-        return attach_silhouette_gradient(frame, offsets, radii, pixel_size) if silhouettes else frame
+        return attach_silhouette_gradient(
+            frame, offsets, radii, pixel_size
+        ) if silhouettes else frame, normals
 
     def explain_zero_grad(self, key: str) -> str | None:
         solid = key == "opacities" and self.spec.gamma < _SOFT_GAMMA
@@ -134,17 +150,11 @@ def _geometry_features(positions: Tensor, radii: Tensor, camera: ops.Camera, sol
     until its radius is its distance, or its slight weight in a pixel would outweigh a sphere that touches it.
     """
     centers, radii = world_to_camera(positions, camera.viewmat), (radii * camera_scale(camera))[..., None]
-    features = _concat_features(centers, radii)
+    features = append_channels(centers, radii)
     if not solid or camera.model == "ortho":
         return features
     distance_in_radii: Tensor = centers.detach().norm(dim=-1, keepdim=True) / radii.detach() - 1
     return features * distance_in_radii.nan_to_num(1).clamp(0, 1)
-
-
-def _concat_features(*arrays: Tensor) -> Tensor:
-    """Concatenates along the last axis, broadcasting any batch axis."""
-    rows = max((array.shape[:-1] for array in arrays), key=len)
-    return torch.cat([array.expand(*rows, -1) for array in arrays], -1)
 
 
 def _ray_offsets(centers: Tensor, alpha: Tensor, camera: ops.Camera) -> tuple[Tensor, Tensor, Tensor]:

@@ -72,6 +72,8 @@ class FusedGaussians3D:
         index: int,
         view: TrainView,
         loss: kernels.ssim.PhotometricLoss,
+        surface: kernels.surface_loss.SurfaceLoss | None,
+        flatness: float,
         sh_degree: int,
         adam_step: kernels.adam.Step | None,
     ) -> None:
@@ -82,12 +84,13 @@ class FusedGaussians3D:
         camera, capacity = view.camera, self._capacity.capacity
         assert camera
         needed = self._native.workspace_bytes(
-            launch_context(self._device), camera.width, camera.height, capacity
+            launch_context(self._device), camera.width, camera.height, capacity, surface is not None
         )
         if len(self._workspace) < needed:
             self._workspace = workspace(needed, self._device)
         self._native.forward_backward(
-            loss, index, to_dlpack(self._viewmats[index]), to_dlpack(camera.K),
+            loss, surface, flatness * self._model.to_world.scale, index,
+            to_dlpack(self._viewmats[index]), to_dlpack(camera.K),
             CAMERA_MODELS.index(camera.model), min(sh_degree, self._max_sh_degree),
             to_dlpack(self._workspace), capacity, adam_step,
         )  # fmt: skip

@@ -108,8 +108,18 @@ def export_capture_results(
         "swing": round(camera.spec.swing) if (camera := get_camera(scene)) and camera.spec.swing else None,
         "views": len(capture.train),
         "held_out": len(capture.test),
+        "masks": sum(view.source.masked for view in capture.train),
+        "alpha": evaluator.data.has_alpha,
+        **_describe_priors(capture),
         **({"tone_curve": asdict(tone_curve)} if tone_curve else {}),
     }
+
+
+def _describe_priors(capture: "LoadedCapture") -> dict[str, Any]:
+    """The summary's `priors`, if any training view has a depth or a normal map."""
+    counts = Counter(key for view in capture.train for key in view.targets)
+    priors = {"depth": counts["depth"], "depth_kind": capture.depth_kind, "normal": counts["normal"]}
+    return {"priors": priors} if counts else {}
 
 
 def scored_sources(evaluator: Evaluator) -> list[LoadedView]:

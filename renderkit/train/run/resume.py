@@ -18,7 +18,10 @@ from renderkit.train.run.checkpoint import Checkpoint
 from renderkit.train.run.folder import FRAMES, RunFolder
 
 # Those in which a resumed run may differ from its checkpoint. The fingerprint stands for the three paths.
-_FREE_SETTINGS = ("target", "mask", "init", "psnr", "deterministic")
+# The maps' weights are free, as a run may have begun before its capture had maps, or before they were read.
+_FREE_SETTINGS = (
+    "target", "mask", "init", "psnr", "deterministic", "depth_kind", "depth_weight", "normal_weight",
+)  # fmt: skip
 # The key of the video among `Checkpoint.relative_paths`.
 _TIMELAPSE = "timelapse"
 # The file among the frames in which renderkit 0.1.0 noted the video's path.

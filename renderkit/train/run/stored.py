@@ -1,4 +1,4 @@
-"""How a run was trained, for `--init`, `eval` and `convert`. Nothing here imports torch."""
+"""How a run was trained, for `--init`, `eval`, `convert` and `mesh`. Nothing here imports torch."""
 
 import json
 from contextlib import suppress
@@ -7,17 +7,20 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from renderkit.io.captures.formats import is_capture
 from renderkit.io.g2d import is_g2d
 from renderkit.scene.source import (
     CAMERAS_FILE,
     SCENE_FILE,
     SPLATS_FILE,
     Overrides,
+    expand_user,
     overrides_from_values,
     read_source,
 )
 from renderkit.train.run.folder import SCENE_FILES, SUMMARY
 
+_KEPT_OPTIONS = "holdout", "max_side", "refine", "geometry", "depth_kind", "depth_weight", "normal_weight"
 _DAMAGED = OSError, ValueError, LookupError, TypeError, RecursionError
 
 
@@ -62,6 +65,30 @@ class StoredRun:
             return self.path / Path(self._capture_summary["poses"]["output"]).name
         return None
 
+    @property
+    def mask_count(self) -> int | None:
+        """How many of its training views had a mask, if its summary says."""
+        count = self._capture_summary.get("masks")
+        return count if isinstance(count, int) else None
+
+    @property
+    def has_outline(self) -> bool:
+        """Whether its photos had alpha or depth maps, which tell a backdrop from the subject."""
+        with suppress(*_DAMAGED):
+            summary = self._capture_summary
+            # Where the summary does not say, a white background was the default for photos with alpha.
+            has_alpha = summary.get("alpha", read_source(self.path).spec.image.background == [1.0])
+            return bool(has_alpha or summary["priors"]["depth"])
+        return False
+
+    def find_capture(self) -> Path | None:
+        """Its capture: in the run, or where the typed path leads, from here or from above the run."""
+        candidates = [self.capture]
+        with suppress(*_DAMAGED):
+            typed = Path(expand_user(self.settings["target"]))
+            candidates += [typed, *(folder / typed for folder in self.path.resolve().parents)]
+        return next((path for path in candidates if path and is_capture(path)), None)
+
     @cached_property
     def cameras(self) -> dict[tuple[str, str | None], dict[str, Any]]:
         """The records of cameras.json, by the photo's name and a panorama's face."""
@@ -72,7 +99,7 @@ class StoredRun:
 
     def defaults(self) -> Overrides:
         """The options that hold for the model unless others are given, lest its score mean something else."""
-        values = {f"fit.{key}": self.settings.get(key) for key in ("holdout", "max_side", "refine")}
+        values = {f"fit.{key}": self.settings.get(key) for key in _KEPT_OPTIONS}
         if self.settings and self.model.name == SPLATS_FILE:
             values["image.background"] = read_source(self.path).spec.image.background or "transparent"
         given = {key: value for key, value in values.items() if value is not None}

@@ -150,6 +150,10 @@ class Strategy:
         """The group of the views' exposures, if those are trained without `fit.refine`."""
         return None
 
+    def for_geometry(self) -> Self:
+        """The strategy for a fit with `fit.geometry`."""
+        return self
+
     def has_random_background(self) -> bool:
         """Whether opaque photos are trained over random backgrounds, as those with alpha always are."""
         return False

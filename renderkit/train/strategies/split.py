@@ -38,6 +38,7 @@ _SKY_OPACITY, _SKY_THICKNESS = 0.9, 0.01
 _OBJECT_MASK_FRACTION = 0.4
 # A split into n divides the shorter axes by n to this power.
 _SHORT_AXIS_POWER = 0.15
+_GEOMETRY_MIN_THICKNESS = 0.1
 
 
 @dataclass(kw_only=True)
@@ -77,6 +78,8 @@ class SplitStrategy(GaussiansStrategy):
     """The progress from which the photos have their full size."""
     min_scale: NonNegative = 0.3
     """The smallest scale, in pixels of the nearest camera (after Mip-Splatting, Yu et al., 2024)."""
+    min_thickness: Fraction = 1.0
+    """A factor on that for each Gaussian's shortest axis. `--geometry` makes it 0.1, so they can be flat."""
     train_exposure: Flag = True
     """Whether each photo has a gain for each channel, which corrects its exposure and white balance."""
     exposure_reg: NonNegative = 0.02
@@ -108,6 +111,10 @@ class SplitStrategy(GaussiansStrategy):
             random_background=self.random_background and not is_cut_out,
         )
 
+    def for_geometry(self) -> Self:
+        is_default = self.min_thickness == SplitStrategy.min_thickness
+        return replace(self, min_thickness=_GEOMETRY_MIN_THICKNESS) if is_default else self
+
     def for_trained_model(self) -> Self:
         """No random backgrounds either: filling the model's holes anew would cost more than it gains."""
         return replace(self, max_downscale=1.0, random_background=False)
@@ -133,14 +140,14 @@ class SplitStrategy(GaussiansStrategy):
         if sky_count and (sky := sample_sky_points(data, points, sky_count, generator)):
             far = sky_arrays(sky)
             arrays = {key: torch.cat([arrays[key], far[key]]) for key in arrays}
-        arrays["scales"] = arrays["scales"].maximum(self.min_scales(arrays["means"], Similarity(), data))
+        arrays["scales"] = arrays["scales"].maximum(self.min_scales(arrays, Similarity(), data))
         return settings, arrays
 
     def param_groups(self, model: Primitive, data: Dataset, count: int) -> Groups:
         assert isinstance(model, Primitive3D)
         groups = update_groups(
             super().param_groups(model, data, count),
-            scales={"min_values": lambda: self.min_scales(model.arrays()["means"], model.to_world, data)},
+            scales={"min_values": lambda: self.min_scales(model.arrays(), model.to_world, data)},
         )
         return update_groups(groups, **{key: {"lr": lr} for key, lr in self.LEARNING_RATES.items()})
 
@@ -167,17 +174,22 @@ class SplitStrategy(GaussiansStrategy):
             self.scores(model, state), arrays["opacities"] > self.min_opacity, count, state.generator
         )
         added = split({key: array[parents] for key, array in arrays.items()}, parents, n_children)
-        added["scales"] = added["scales"].maximum(self.min_scales(added["means"], model.to_world, state.data))
+        added["scales"] = added["scales"].maximum(self.min_scales(added, model.to_world, state.data))
         added["opacities"].clamp_(self.min_opacity, MAX_OPACITY)
         return DensifyResult(kept, added)
 
-    def min_scales(self, means: Tensor, to_world: Similarity, data: Dataset) -> Tensor:
-        """`(N, 1)`: each Gaussian's smallest scale, in its object's coordinates."""
-        size = self.min_scale / data.max_focal_length
+    def min_scales(self, arrays: Tensors, to_world: Similarity, data: Dataset) -> Tensor:
+        """`(N, 1)` or `(N, 3)`: the lower bounds of each Gaussian's scales, in its object's coordinates."""
+        means, size = arrays["means"].detach(), self.min_scale / data.max_focal_length
         if any(camera.model == "ortho" for camera in data.cameras):
-            return means.new_full((len(means), 1), size / to_world.scale)
-        cameras = means.new_tensor(to_world.inverse().apply(data.camera_positions))
-        return (size * ops.knn(cameras, means.detach(), 1)[1]).nan_to_num(0, 0)
+            bounds = means.new_full((len(means), 1), size / to_world.scale)
+        else:
+            cameras = means.new_tensor(to_world.inverse().apply(data.camera_positions))
+            bounds = (size * ops.knn(cameras, means, 1)[1]).nan_to_num(0, 0)
+        if self.min_thickness == 1:
+            return bounds
+        is_shortest = arrays["scales"].argmin(1, keepdim=True) == torch.arange(3, device=means.device)
+        return torch.where(is_shortest, self.min_thickness * bounds, bounds)
 
 
 def sky_arrays(points: InitPoints) -> Tensors:
