@@ -8,12 +8,13 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from benchmarks import commands, fits, growth, op_times, rate_distortion, splat_loading, splat_writing
+from benchmarks import commands, fits, growth, meshes, op_times, rate_distortion, splat_loading, splat_writing
 from benchmarks.roofline import Floor
 from benchmarks.tables import format_table
 from benchmarks.workload import Peer
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.writer import write_image
+from tests import shapes
 from tests.io.test_splats import random_splats
 from tests.sample_images import photo
 
@@ -111,6 +112,12 @@ def test_the_rate_distortion_plot_has_each_codec(cwd, monkeypatch, capsys):
     with pytest.raises(SystemExit):
         rate_distortion.main()
     assert "give --overwrite" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_meshes_table_has_the_pages_columns(cwd):
+    row = meshes.measure(shapes.write_capture("scan", views=16), "cpu", steps=60)
+    assert "| " + " | ".join(row) + " |" in (DOCS / "performance.md").read_text(encoding="utf-8")
 
 
 def test_a_peers_score_is_interpolated_in_the_log_of_the_rate():
