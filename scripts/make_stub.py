@@ -69,7 +69,9 @@ def stub_text() -> str:
                 members = re.sub(rf"(: |-> ){own}\b", rf"\1{name}.{own}", members)
             parts.append(f"class {name}:\n{textwrap.indent(members, '    ')}")
     body = "\n\n".join(parts)
-    header = _HEADER.format(dtypes=", ".join(sorted(set(re.findall(r"\b(?:In|Out)\[(\w+)\]", body)))))
+    dtypes = set(re.findall(r"\b(?:In|Out)\[([a-z]+)(\d*)\]", body))
+    in_ruff_order = sorted(dtypes, key=lambda dtype: (dtype[0], int(dtype[1] or 0)))  # int8 before int16
+    header = _HEADER.format(dtypes=", ".join(map("".join, in_ruff_order)))
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(STUB)]
     return subprocess.run(command, input=header + body, capture_output=True, text=True, check=True).stdout
 

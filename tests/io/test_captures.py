@@ -632,6 +632,8 @@ def test_info(cli, cwd):
         "missing": 0,
         "splits": {},
         "masks": 0,
+        "depth_maps": 0,
+        "normal_maps": 0,
         "cameras": {"count": 1, "models": ["fisheye"], "distorted": True},
         "size": [64, 48],
         "count": 4,
