@@ -70,6 +70,12 @@ def depth_rays(camera: Camera) -> tuple[Tensor, Tensor]:
     return origins, directions / directions[..., 2:].clamp(min=_MIN_FORWARD)
 
 
+def ray_lengths(camera: Camera) -> Tensor:
+    """Each pixel's distance along its ray for a unit of camera z. It broadcasts to `([B,] H, W)`."""
+    lengths: Tensor = depth_rays(camera)[1].norm(dim=-1)
+    return lengths
+
+
 def unproject(depth: Tensor, camera: Camera) -> Tensor:
     """The world positions `(H, W, 3)` of one depth map's pixels. The view matrix must be rigid."""
     origins, directions = depth_rays(camera)

@@ -1,9 +1,9 @@
 """Finds what a capture's depth and normal maps hold, by comparing them with its geometry.
 
-Depth is metric if one scale makes it agree with the SfM points or, without those, with other views.
-Otherwise it is relative or inverse, by whether it rises or falls with the true depth. Normals are in the axes
-in which they agree best with the normals of the points. The same comparisons tell maps that are flipped, or
-of other photos.
+Depth is metric if one scale makes it agree with the SfM points or, without those, with other views, either as
+camera z or as Euclidean depth: the distance along the ray. Otherwise it is relative or inverse, by whether it
+rises or falls with the true depth. Normals are in the axes in which they agree best with the normals of the
+points. The same comparisons tell maps that are flipped, or of other photos.
 """
 
 import itertools
@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from renderkit.geometry.camera_math import stereo_neighbors
-from renderkit.geometry.camera_rays import depth_rays, project_points, world_to_camera
+from renderkit.geometry.camera_rays import depth_rays, project_points, ray_lengths, world_to_camera
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.geometry.tensor_math import dot, matmul_exact
 from renderkit.primitives.cloud.neighbors import Neighbors, subsample
@@ -34,6 +34,8 @@ _MIN_SAMPLES = 50
 _MAX_POINT_ERROR, _MAX_VIEW_ERROR = 0.025, 0.0125
 # A unit that the files may have is taken if its error is no further above the best scale's.
 _UNIT_TOLERANCE = 0.003
+# Metric depth is Euclidean if its error as such is under this fraction of its error as camera z.
+_EUCLIDEAN_RATIO = 0.85
 # Millimetres and metres, for poses in metres.
 _USUAL_UNITS = (1e-3, 1.0)
 # The maps' median depths that are tried, in distances to the subject, and then the factors around the best.
@@ -42,7 +44,7 @@ _BASELINE, _MIN_OVERLAP = 0.3, 0.2
 _NORMAL_POINTS = 50_000
 # By this much, in mean cosine, other axes must beat the usual ones.
 _AXES_MARGIN = 0.02
-# Maps are flipped or misnumbered if undoing that leaves this fraction of their error, less this much.
+# Maps do not match if another reading of them leaves this fraction of their error, less this much.
 _MISMATCH_RATIO, _MISMATCH_MARGIN = 0.9, 0.02
 # Depth maps with a larger error of `_rank_errors` tell nothing.
 _MAX_RANK_ERROR = 0.98
@@ -59,6 +61,8 @@ class DepthConvention(NamedTuple):
     kind: DepthKind
     scale: float
     """The factor from a metric map's values to normalised units."""
+    is_euclidean: bool
+    """Whether a metric map holds distances along the rays, in place of camera z."""
     mismatch: str | None
     """How the maps fail to match their photos, if they do."""
 
@@ -78,39 +82,67 @@ def find_depth_convention(data: Dataset, given: DepthKind | None) -> DepthConven
     """What the training views' depth maps hold. A `given` kind is kept."""
     indices, own = _views_with(data, "depth"), partial(_stored_map, data, "depth")
     samples = [*_visible_points(data, indices, _sfm_points(data))]
-    pairs = _depth_pairs(samples, own)
-    has_points = sum(len(values) for values, _ in pairs) >= _MIN_SAMPLES
+    has_points = sum(len(values) for values, _ in _depth_pairs(samples, own)) >= _MIN_SAMPLES
     if not has_points:
         samples = [_Samples(index, *swept_depths(data, index)) for index in indices[::3]]
-    scale = None
+    scale, is_euclidean = None, False
     if given in (None, "metric"):
-        error = _error_against_points(pairs) if has_points else _error_against_views(data, indices)
         limit = math.inf if given else _MAX_POINT_ERROR if has_points else _MAX_VIEW_ERROR
-        scale = _metric_scale(data, indices, error, limit)
+        error = (
+            partial(_error_against_points, samples)
+            if has_points
+            else partial(_error_against_views, data, indices)
+        )
+        (scale, z_error), (euclidean_scale, euclidean_error) = (
+            _metric_scale(data, indices, error(maps), limit) for maps in (own, partial(_euclidean_to_z, data))
+        )
+        if euclidean_scale and euclidean_error < _EUCLIDEAN_RATIO * z_error:
+            scale, is_euclidean = euclidean_scale, True
     rising, falling = _rank_errors(_depth_pairs(samples, own))
     kind = given or ("metric" if scale else "inverse" if falling < rising else "relative")
     wrong, right = (rising, falling) if kind == "inverse" else (falling, rising)
     mismatch = _find_mismatch(data, "depth", lambda maps: min(_rank_errors(_depth_pairs(samples, maps))))
     if not mismatch and _MAX_RANK_ERROR < right < math.inf and (given or not scale):
         mismatch = f"are not {kind} depth" if wrong < _MAX_RANK_ERROR else "do not follow the photos' depth"
-    return DepthConvention(kind, scale or 1.0, mismatch)
+    if not mismatch and not scale and _follow_euclidean_depth(data, samples):
+        mismatch = "hold distances along the ray with no metric scale"
+    return DepthConvention(kind, scale or 1.0, is_euclidean, mismatch)
 
 
-def _metric_scale(data: Dataset, indices: list[int], error: ScaleError, max_error: float) -> float | None:
-    """The factor from the maps' values to normalised units, if one has an error under `max_error`."""
+def _euclidean_to_z(data: Dataset, index: int) -> Tensor:
+    depth = _stored_map(data, "depth", index)
+    return depth / ray_lengths(data.cameras[index]).to(depth.device)
+
+
+def _follow_euclidean_depth(data: Dataset, samples: list[_Samples]) -> bool:
+    """Whether the maps' order is clearly nearer to that of the samples' distances than of their camera z."""
+    distances = [
+        _Samples(index, pixels, depths * _lookup(ray_lengths(data.cameras[index]), pixels))
+        for index, pixels, depths, _ in samples
+    ]
+    z_error, euclidean_error = (
+        min(_rank_errors(_depth_pairs(one, partial(_stored_map, data, "depth"))))
+        for one in (samples, distances)
+    )
+    return _is_clearly_less(euclidean_error, z_error)
+
+
+def _metric_scale(
+    data: Dataset, indices: list[int], error: ScaleError, max_error: float
+) -> tuple[float | None, float]:
+    """The factor from the maps' values to normalised units, and the least error. None from `max_error` up."""
     capture, maps = data.require_capture(), [data.train.stored[index].targets["depth"] for index in indices]
     typical = float(np.median([float(depth[depth > 0].median()) for depth in maps]))
     best = min(_COARSE_DEPTHS / typical, key=error)
     best = min(best * _FINE_FACTORS, key=error)
     stated = capture.train[indices[0]].source.depth_unit
     units = [unit / capture.to_capture.scale for unit in (stated, *_USUAL_UNITS) if unit]
-    if error(best) < max_error:
-        return next((unit for unit in units if error(unit) < error(best) + _UNIT_TOLERANCE), best)
-    if math.isinf(error(best)) and (stated or math.isinf(max_error)):  # nothing to compare with
-        return next(
-            (one for one in units if _COARSE_DEPTHS[0] < one * typical < _COARSE_DEPTHS[-1]), units[0]
-        )
-    return None
+    if (least := error(best)) < max_error:
+        return next((unit for unit in units if error(unit) < least + _UNIT_TOLERANCE), best), least
+    if math.isinf(least) and (stated or math.isinf(max_error)):  # nothing to compare with
+        plausible = (one for one in units if _COARSE_DEPTHS[0] < one * typical < _COARSE_DEPTHS[-1])
+        return next(plausible, units[0]), least
+    return None, least
 
 
 def find_normal_axes(data: Dataset) -> tuple[ToCamera, str | None]:
@@ -170,7 +202,11 @@ def _find_mismatch(data: Dataset, kind: str, error: Callable[[_Maps], float]) ->
     }
     errors = {name: error(maps) for name, maps in alternatives.items()}
     best = min(errors, key=errors.__getitem__)
-    return best if errors[best] + _MISMATCH_MARGIN < _MISMATCH_RATIO * error(own) < math.inf else None
+    return best if _is_clearly_less(errors[best], error(own)) else None
+
+
+def _is_clearly_less(error: float, other: float) -> bool:
+    return error + _MISMATCH_MARGIN < _MISMATCH_RATIO * other < math.inf
 
 
 def _stored_map(data: Dataset, kind: str, index: int) -> Tensor:
@@ -231,12 +267,12 @@ def _rank_errors(pairs: list[tuple[Tensor, Tensor]]) -> tuple[float, float]:
     return 2 * float((values - depths).abs().mean()), 2 * float((values + depths).abs().mean())
 
 
-def _error_against_points(pairs: list[tuple[Tensor, Tensor]]) -> ScaleError:
-    ratios = torch.cat([values / depths for values, depths in pairs]).log()
+def _error_against_points(samples: list[_Samples], maps: _Maps) -> ScaleError:
+    ratios = torch.cat([values / depths for values, depths in _depth_pairs(samples, maps)]).log()
     return lambda scale: float((ratios + math.log(scale)).abs().median())
 
 
-def _error_against_views(data: Dataset, indices: list[int]) -> ScaleError:
+def _error_against_views(data: Dataset, indices: list[int], maps: _Maps) -> ScaleError:
     """Reprojects some pixels of each view into a neighbour, and compares their depths with its map's."""
     with_maps = [index for index, view in enumerate(data.train.stored) if "depth" in view.targets]
     viewmats, pairs = data.viewmats[with_maps], []
@@ -244,7 +280,7 @@ def _error_against_views(data: Dataset, indices: list[int]) -> ScaleError:
         for other in stereo_neighbors(viewmats, with_maps.index(index), _BASELINE, 1):
             view, neighbor = (data.train.stored[one] for one in (index, with_maps[other]))
             assert view.camera and neighbor.camera
-            depth, camera = view.targets["depth"].cpu(), neighbor.camera._replace(K=neighbor.camera.K.cpu())
+            depth, camera = maps(index).cpu(), neighbor.camera._replace(K=neighbor.camera.K.cpu())
             offsets = (depth[..., None] * depth_rays(view.camera)[1].cpu())[depth > 0]
             offsets = offsets[
                 torch.linspace(0, len(offsets) - 1, _PIXELS_PER_VIEW, dtype=torch.float64).long()
@@ -255,7 +291,7 @@ def _error_against_views(data: Dataset, indices: list[int]) -> ScaleError:
                     matmul_exact(offsets, relative[:3, :3].T),
                     relative[:3, 3],
                     camera,
-                    neighbor.targets["depth"].cpu(),
+                    maps(with_maps[other]).cpu(),
                 )
             )
 

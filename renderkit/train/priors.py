@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit.errors import InputError
+from renderkit.geometry.camera_rays import ray_lengths
 from renderkit.io.captures.photos import same_aspect
 from renderkit.io.captures.priors import read_depth_map, read_normal_map
 from renderkit.scene.schema import FitSpec
@@ -43,16 +44,19 @@ def with_priors(capture: LoadedCapture, config: FitSpec) -> LoadedCapture:
 
 
 def _with_depths(capture: LoadedCapture, config: FitSpec) -> LoadedCapture:
-    """Scales metric maps to the normalised unit, and any others to a median of 1."""
+    """Converts metric maps to camera z in the normalised unit, and any others to a median of 1."""
     if not any("depth" in view.targets for view in capture.train):
         return capture
-    kind, scale, mismatch = find_depth_convention(capture.dataset(), config.depth_kind)
+    data = capture.dataset()
+    kind, scale, is_euclidean, mismatch = find_depth_convention(data, config.depth_kind)
     if mismatch and not config.depth_kind:
         return _without(capture, "depth", mismatch, "depth_kind")
     if mismatch:
         warnings.warn(f"{capture.path}: its depth maps {mismatch}, as far as can be told", stacklevel=2)
-    for view in (*capture.train, *capture.test):
+    for view in (*data.train.stored, *data.test.stored):
         if (depth := view.targets.get("depth")) is not None:
+            if is_euclidean and view.camera:
+                depth /= ray_lengths(view.camera).to(depth.device)
             depth *= scale if kind == "metric" else 1 / depth[depth > 0].median()
     return replace(capture, depth_kind=kind)
 

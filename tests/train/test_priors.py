@@ -150,6 +150,32 @@ def test_an_estimators_depth_is_told_from_a_sensors(request, fixture, pattern, e
         assert load(depth_kind="metric").train[0].depth_kind == "metric"
 
 
+def euclidean(depth):
+    x, y = np.meshgrid(*((np.arange(side) + 0.5 - side / 2) / shapes.FOCAL for side in shapes.SIZE))
+    return depth * np.sqrt(1 + x**2 + y**2)
+
+
+@pytest.mark.parametrize("fixture", ["scan", "scan_without_points"])
+@pytest.mark.parametrize("given", [None, "metric"])
+def test_metric_distances_along_the_ray_become_camera_z(request, fixture, given, device):
+    request.getfixturevalue(fixture)
+    write_maps("depths/{}.png", lambda depth, *_: millimetres(euclidean(depth)))
+    data = Dataset.from_capture("scan", holdout=8, depth_kind=given, device=device)
+    assert data.capture.depth_kind == "metric"
+    for view, index in ((data.train[2], 3), (data.test[1], 8)):
+        got = view.targets["depth"].cpu().numpy() * data.capture.to_capture.scale
+        assert np.abs(got - truth(index)[0]).max() < 1e-3
+
+
+@pytest.mark.parametrize("fixture", ["scan", "scan_without_points"])
+@pytest.mark.parametrize(("pattern", "encode"), [("depths/{}.npy", affine), ("depths/{}.png", disparity)])
+def test_distances_along_the_ray_with_an_unknown_shift_are_not_used(request, fixture, pattern, encode):
+    request.getfixturevalue(fixture)
+    write_maps(pattern, lambda depth, *_: encode(euclidean(depth)))
+    with pytest.warns(UserWarning, match="hold distances along the ray .* so they are not used"):
+        assert load().capture.depth_kind is None
+
+
 MISMATCHES = {
     "are upside down": lambda index: [array[::-1] for array in truth(index)],
     "are mirrored": lambda index: [array[:, ::-1] for array in truth(index)],
