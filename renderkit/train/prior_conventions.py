@@ -93,9 +93,9 @@ def find_depth_convention(data: Dataset, given: DepthKind | None) -> DepthConven
             if has_points
             else partial(_error_against_views, data, indices)
         )
-        (scale, z_error), (euclidean_scale, euclidean_error) = (
-            _metric_scale(data, indices, error(maps), limit) for maps in (own, partial(_euclidean_to_z, data))
-        )
+        converted = partial(_euclidean_to_z, data)
+        scale, z_error = _metric_scale(data, indices, error(own), limit)
+        euclidean_scale, euclidean_error = _metric_scale(data, indices, error(converted), limit)
         if euclidean_scale and euclidean_error < _EUCLIDEAN_RATIO * z_error:
             scale, is_euclidean = euclidean_scale, True
     rising, falling = _rank_errors(_depth_pairs(samples, own))
@@ -104,7 +104,9 @@ def find_depth_convention(data: Dataset, given: DepthKind | None) -> DepthConven
     mismatch = _find_mismatch(data, "depth", lambda maps: min(_rank_errors(_depth_pairs(samples, maps))))
     if not mismatch and _MAX_RANK_ERROR < right < math.inf and (given or not scale):
         mismatch = f"are not {kind} depth" if wrong < _MAX_RANK_ERROR else "do not follow the photos' depth"
-    if not mismatch and not scale and _follow_euclidean_depth(data, samples):
+    if not (mismatch or scale) and _is_clearly_less(
+        _euclidean_rank_error(data, samples, own), min(rising, falling)
+    ):
         mismatch = "hold distances along the ray with no metric scale"
     return DepthConvention(kind, scale or 1.0, is_euclidean, mismatch)
 
@@ -114,17 +116,13 @@ def _euclidean_to_z(data: Dataset, index: int) -> Tensor:
     return depth / ray_lengths(data.cameras[index]).to(depth.device)
 
 
-def _follow_euclidean_depth(data: Dataset, samples: list[_Samples]) -> bool:
-    """Whether the maps' order is clearly nearer to that of the samples' distances than of their camera z."""
+def _euclidean_rank_error(data: Dataset, samples: list[_Samples], maps: _Maps) -> float:
+    """The lesser of `_rank_errors`, against the samples' distances along the ray in place of camera z."""
     distances = [
         _Samples(index, pixels, depths * _lookup(ray_lengths(data.cameras[index]), pixels))
         for index, pixels, depths, _ in samples
     ]
-    z_error, euclidean_error = (
-        min(_rank_errors(_depth_pairs(one, partial(_stored_map, data, "depth"))))
-        for one in (samples, distances)
-    )
-    return _is_clearly_less(euclidean_error, z_error)
+    return min(_rank_errors(_depth_pairs(distances, maps)))
 
 
 def _metric_scale(
