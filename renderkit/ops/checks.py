@@ -16,6 +16,9 @@ MAX_SIDE = 2**20
 # Primitives and rows are indexed in 32 bits.
 MAX_COUNT = 2**31 - 2**16
 
+# The kernels read tables and SH of these types in place.
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+
 _TILE_WIDTH: int = kernels.tile_width
 _TILE_HEIGHT: int = kernels.tile_height
 _MAX_TILES: int = kernels.max_tiles
@@ -34,8 +37,11 @@ class TensorChecker:
         self.tensors: list[Tensor] = []
         self._batch = batch
 
-    def check(self, name: str, tensor: Any, axes: Axes, *, move: bool = False) -> Tensor:
-        """Returns the tensor as contiguous float32. `move` lets it be on any device, or be a list."""
+    def check(self, name: str, tensor: Any, axes: Axes, *, move: bool = False, half: bool = False) -> Tensor:
+        """Returns the tensor as contiguous float32.
+
+        `move` lets it be on any device, or be a list. `half` leaves float16 and bfloat16 as they are.
+        """
         if not isinstance(tensor, Tensor):
             tensor = _as_tensor(name, tensor, move)
         if tensor.shape != tuple(map(self.sizes.get, axes, axes)):
@@ -48,7 +54,7 @@ class TensorChecker:
             if not move:
                 raise ValueError(f"{name}: is on {tensor.device}, but {self._first} is on {self._device}")
             tensor = tensor.to(self._device)
-        if tensor.dtype != torch.float32:
+        if tensor.dtype != torch.float32 and not (half and tensor.dtype in HALF_DTYPES):
             if tensor.is_complex():
                 raise TypeError(f"{name}: expected real numbers, got {tensor.dtype}")
             tensor = tensor.float()
