@@ -4,6 +4,7 @@ A render gives the colour and the alpha, the two that gsplat returns.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from statistics import fmean
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from benchmarks import splat_scenes
-from benchmarks.measure import Render, make_passes
+from benchmarks.measure import Call, Render, make_passes
 from benchmarks.roofline import Flops, count_words, minimum_work
 from benchmarks.tables import format_count
 from benchmarks.workload import Builders, Peer, Workload
@@ -33,6 +34,7 @@ _PEERS = {
 PAIR_FLOPS = Flops(13, 23)
 # An image's pairs are counted at this many rows, and at as many pixels in each.
 _STRATA = 32
+_GRAPH_CAPACITY = 400_000
 
 cached_scene = cache(splat_scenes.make_scene)
 
@@ -52,6 +54,37 @@ def _gsplat_call(inputs: list[Tensor], camera: ops.Camera) -> Callable[..., Any]
 def _compat_render(inputs: list[Tensor], camera: ops.Camera) -> Render:
     call = _gsplat_call(inputs, camera)
     return lambda: call(packed=False)[:2]
+
+
+def _half_sh_workload(name: str, device: torch.device) -> Workload:
+    """The op with its SH in float16. The floor and the peers are those of float32."""
+    return build(name, _op_render, device, torch.float16)
+
+
+def _graph_workload(name: str, device: torch.device) -> Workload:
+    """The op with a capacity. On a GPU, each call is the replay of a CUDA graph."""
+    capacity = ops.IntersectionCapacity(device, _GRAPH_CAPACITY)
+
+    def make_render(inputs: list[Tensor], camera: ops.Camera) -> Render:
+        means, quats, scales, opacities, sh = inputs
+        return lambda: ops.gaussians3d(means, quats, scales, opacities, sh, camera, 3, capacity=capacity)[:2]
+
+    workload = build(name, make_render, device)
+    for call in workload.passes[0]:
+        call()
+    if not capacity.check_and_grow():
+        raise RuntimeError(f"{name} has more than {_GRAPH_CAPACITY:,} intersections")
+    if device.type != "cuda":
+        return workload
+    return replace(workload, passes=[[*map(_captured, calls)] for calls in workload.passes])
+
+
+def _captured(call: Call) -> Call:
+    call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return lambda: (call, graph.replay())  # `call` keeps the inputs alive
 
 
 def _upload(name: str, device: torch.device) -> tuple[list[Tensor], list[ops.Camera]]:
@@ -103,7 +136,10 @@ def describe_size(scene: splat_scenes.SplatScene) -> str:
 
 
 def build(
-    name: str, make_render: Callable[[list[Tensor], ops.Camera], Render], device: torch.device
+    name: str,
+    make_render: Callable[[list[Tensor], ops.Camera], Render],
+    device: torch.device,
+    sh_dtype: torch.dtype = torch.float32,
 ) -> Workload:
     """A workload that renders the scene from each of its cameras.
 
@@ -111,6 +147,7 @@ def build(
     """
     in_view, pairs = count_visible(name, device)
     inputs, cameras = _upload(name, device)
+    inputs[-1] = inputs[-1].to(sh_dtype)
     means, pixels = inputs[0], cameras[0].width * cameras[0].height
     words_read = count_words(means) + count_words(*inputs[1:]) * in_view / len(means)
     work = minimum_work(words_read + 4 * pixels, 3 * pixels + count_words(*inputs), pairs, PAIR_FLOPS)
@@ -122,4 +159,7 @@ WORKLOADS: Builders = {
     name + suffix: partial(build, name, make_render)
     for name in _PEERS
     for suffix, make_render in [("", _op_render), ("_compat", _compat_render)]
+} | {
+    "object_100k_graph": partial(_graph_workload, "object_100k"),
+    "garden_5m_half": partial(_half_sh_workload, "garden_5m"),
 }

@@ -73,8 +73,8 @@ def _rasterizer_calls(gaussians: Gaussians, camera: ops.Camera) -> tuple[Call, C
     """The rasteriser's forward pass, and both its passes, over tile lists that are already there."""
     projected = ProjectedGaussians([gaussians], camera, 0.01, 1e10)
     splats, colors, lists = projected.geometry, projected.colors, projected.tile_lists
-    native = pipeline._native_rasterizer(splats, colors, None, None, *projected.size, False)
-    *frame, states = pipeline._allocate_frame(splats, colors, *projected.size)
+    native = pipeline.native_rasterizer(splats, colors, None, None, *projected.size)
+    *frame, states = pipeline.allocate_frame(splats, colors, *projected.size)
     segments = workspace(native.segment_bytes(), splats.device)
     grad_color = torch.randn_like(frame[0])
 
@@ -83,9 +83,9 @@ def _rasterizer_calls(gaussians: Gaussians, camera: ops.Camera) -> tuple[Call, C
 
     def both() -> None:
         forward(segments if len(segments) else None)
-        pipeline._rasterize_backward(
-            (True, True, False, False, False), grad_color, None, None, states, segments, lists,
-            splats, colors, None, None, None, *projected.size, False,
+        pipeline.rasterize_backward(
+            (True, True, False), grad_color, None, None, None, states, segments, lists,
+            splats, colors, None, *projected.size,
         )  # fmt: skip
 
     return forward, both

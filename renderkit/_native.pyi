@@ -440,7 +440,7 @@ class gaussians3d:
             scales: In[float32],
             opacities: In[float32],
             base_colors: In[float32] | None,
-            sh: In[float32] | None,
+            sh: Annotated[NDArray, dict(order="C", writable=False)] | None,
             viewmats: In[float32],
             intrinsics: In[float32],
             scenes: int,
@@ -460,7 +460,12 @@ class gaussians3d:
         ) -> None:
             """
             The Gaussians' arrays are (scenes, count, ...). Without `quats`, `scales` holds the
-            covariances' upper triangles. `blur` is in square pixels.
+            covariances' upper triangles. `sh` may be 16-bit. `blur` is in square pixels.
+            """
+
+        def binning_bytes(self) -> int:
+            """
+            Returns the bytes of `binning`: the same as a rasteriser's `count_bytes`.
             """
 
         def forward(
@@ -470,10 +475,13 @@ class gaussians3d:
             means2d: Out[float32] | None,
             radii: Out[int32] | None,
             conics: Out[float32] | None,
+            binning: Out[uint8] | None,
+            skips_culled: bool,
         ) -> None:
             """
             Writes `splats` (images, count, splat_size), `colors` if there is SH, and the rest if
-            `with_extras`.
+            `with_extras`. On CUDA, `binning` gets the depth keys, and culled splats may then be
+            skipped.
             """
 
         def num_camera_partials(self) -> int:
@@ -514,10 +522,12 @@ class gaussians3d:
             width: int,
             height: int,
             raw_colors: bool,
+            has_depth_keys: bool,
         ) -> None:
             """
             `splats` is (images, count, splat_size), and `colors` (images / images_per_color_set, count,
-            channels). `raw_colors` culls splats whose colours are not finite.
+            channels). `raw_colors` culls splats whose colours are not finite. `has_depth_keys` says
+            that the workspace is a projector's `binning`.
             """
 
         def count_bytes(self) -> int:
@@ -559,7 +569,7 @@ class gaussians3d:
             lists: Out[int32],
             color: Out[float32],
             alpha: Out[float32],
-            depth: Out[float32],
+            depth: Out[float32] | None,
             states: Out[float32],
             segments: Out[uint8] | None,
         ) -> None:
@@ -655,6 +665,52 @@ class gaussians3d:
             """
             Adds noise to the means of nearly transparent Gaussians, unless `skip` is set.
             """
+
+    class SphericalHarmonics:
+        """Evaluates SH of up to degree 4, of any channel count."""
+
+        def __init__(
+            self,
+            device: Device,
+            dirs: In[float32],
+            coeffs: Annotated[NDArray, dict(order="C", writable=False)],
+            masks: In[bool_] | None,
+            scenes: int,
+            views: int,
+            count: int,
+            stored: int,
+            channels: int,
+            degree: int,
+        ) -> None:
+            """
+            `dirs` is (scenes, views, count, 3), and `coeffs` (scenes, count, stored, channels), which
+            may be 16-bit.
+            """
+
+        def forward(self, values: Out[float32]) -> None:
+            """
+            Writes `values` (scenes, views, count, channels), with zeros where `masks` is false.
+            """
+
+        def backward(
+            self, grad_values: In[float32], grad_dirs: Out[float32] | None, grad_coeffs: Out[float32] | None
+        ) -> None:
+            """Writes the gradients that are given, in float32."""
+
+    @staticmethod
+    def covariances(device: Device, quats: In[float32], scales: In[float32], covars: Out[float32]) -> None:
+        """Writes the covariances' upper triangles, (N, 6)."""
+
+    @staticmethod
+    def covariances_backward(
+        device: Device,
+        quats: In[float32],
+        scales: In[float32],
+        grad_covars: In[float32],
+        grad_quats: Out[float32],
+        grad_scales: Out[float32],
+    ) -> None:
+        """Writes the gradients of `quats` and `scales`."""
 
 class hashgrid:
     """The multiresolution hash encoding."""

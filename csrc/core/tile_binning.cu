@@ -1,5 +1,4 @@
-// The non-template kernels of CUDA tile binning: the scan of intersection counts, and the tile offsets.
-#include <cub/block/block_scan.cuh>
+// The non-template kernels of CUDA tile binning: the tiles' offsets and their order.
 #include <mutex>
 #include <vector>
 
@@ -7,54 +6,6 @@
 
 namespace rk {
 namespace {
-
-constexpr int kScanThreads = 512, kItemsPerThread = 4, kScanBlockItems = kScanThreads * kItemsPerThread;
-
-// Inclusive scan of the primitives' intersection counts. Each block publishes its own total, which is never
-// zero, and sums those of the blocks that started before it. That is quadratic, but only 50 loads a thread at
-// 100 million primitives.
-__global__ void __launch_bounds__(kScanThreads)
-    scan_isect_counts(IsectPlan plan, const TileBox* boxes_by_id, int* tickets,
-                      volatile uint32_t* block_totals) {
-  using Scan = cub::BlockScan<uint32_t, kScanThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-  __shared__ Scan::TempStorage scan;
-  __shared__ int ticket;
-  __shared__ uint32_t block_prefix;
-  const int count = plan.num_isects() ? *plan.count : 0;
-  if (int64_t(blockIdx.x) * kScanBlockItems >= count) return;
-  if (threadIdx.x == 0) ticket = atomicAdd(tickets, 1), block_prefix = 0;
-  __syncthreads();
-
-  const int block = ticket, first = block * kScanBlockItems + threadIdx.x * kItemsPerThread;
-  TileBox boxes[kItemsPerThread];
-  uint32_t counts[kItemsPerThread], ends[kItemsPerThread], total, prefix = 0;
-#pragma unroll
-  for (int k = 0; k < kItemsPerThread; ++k) {
-    if (first + k < count) boxes[k] = boxes_by_id[plan.ids[first + k]];
-    counts[k] = first + k < count ? boxes[k].tiles() : 0;
-  }
-  Scan(scan).InclusiveSum(counts, ends, total);
-  if (threadIdx.x == 0) block_totals[block] = total;
-  for (int other = threadIdx.x; other < block; other += kScanThreads) {
-    uint32_t block_total = 0;
-    while (!block_total) block_total = block_totals[other];
-    prefix += block_total;
-  }
-  prefix = warp_sum(prefix);
-  if (lane_id() == 0) atomicAdd(&block_prefix, prefix);
-  __syncthreads();
-
-#pragma unroll
-  for (int k = 0; k < kItemsPerThread; ++k) {
-    if (first + k >= count) break;
-    plan.boxes[first + k] = boxes[k];
-    const uint32_t end = plan.ends[first + k] = block_prefix + ends[k];
-    for (uint32_t chunk = (end - counts[k] + kChunkSize - 1) / kChunkSize; chunk * kChunkSize < end;
-         ++chunk) {
-      plan.chunk_owners[chunk] = first + k;
-    }
-  }
-}
 
 // Finds each tile's range in the sorted intersections (gsplat: isect_offset_encode). A warp for each tile
 // searches the keys, narrowing the range to a 33rd in each round.
@@ -151,8 +102,7 @@ class Readback {
 
 CudaTileBinning::CudaTileBinning(Arena& arena, const TileGrid& grid)
     : grid_(grid),
-      boxes_(arena.allocate<TileBox>(grid.primitives())),
-      sorted_boxes_(arena.allocate<TileBox>(grid.primitives())),
+      tile_counts_(arena.allocate<uint8_t>(grid.primitives())),
       depth_order_(KeyIdArrays::allocate(arena, grid.primitives())),
       depth_sort_(arena, grid.primitives(), 0, 32, depth_order_,
                   ceil_div(grid.primitives(), kScanBlockItems)) {}
@@ -160,6 +110,15 @@ CudaTileBinning::CudaTileBinning(Arena& arena, const TileGrid& grid)
 CudaTileBinning::TileSort::TileSort(Arena& scratch, const TileGrid& grid, int num_isects, KeyIdArrays result)
     : chunk_owners(scratch.allocate<int>(ceil_div(num_isects, kChunkSize))),
       sort(scratch, num_isects, kPatchesPerTile, grid.tile_bits(), result) {}
+
+DepthKeys CudaTileBinning::depth_keys() const {
+  return {grid_, depth_sort_.input().keys, tile_counts_, depth_sort_.digits, depth_sort_.lookback};
+}
+
+DepthKeys CudaTileBinning::begin_depth_keys(const Stream& stream) const {
+  depth_sort_.clear(stream);
+  return depth_keys();
+}
 
 int64_t CudaTileBinning::sort_and_count(const Stream& stream) const {
   const Readback total(stream, &depth_sort_.lookback->total);
@@ -171,17 +130,6 @@ void CudaTileBinning::sort_and_record(const Stream& stream, int capacity,
                                       const OverflowStatus& overflow) const {
   depth_sort_.run(stream, true);
   stream.launch_blocks(record_overflow, 1, 1, overflow, &depth_sort_.lookback->total, capacity);
-}
-
-IsectPlan CudaTileBinning::plan_isects(const Stream& stream, const TileSort& tile_sort, int capacity) const {
-  // The depth keys are dead after the sort, so their array holds the ends.
-  const IsectPlan plan = {depth_order_.ids,  &depth_sort_.lookback->num_kept, sorted_boxes_,
-                          depth_order_.keys, tile_sort.chunk_owners,          &depth_sort_.lookback->total,
-                          capacity};
-  stream.launch_blocks(scan_isect_counts, ceil_div(vmin(grid_.primitives(), capacity), kScanBlockItems),
-                       kScanThreads, plan, boxes_, &depth_sort_.lookback->ticket, depth_sort_.extra);
-  tile_sort.sort.clear(stream);
-  return plan;
 }
 
 void CudaTileBinning::sort_by_tile(const Stream& stream, const CudaRadixSort& sort,

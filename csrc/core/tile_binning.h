@@ -146,11 +146,12 @@ struct Ellipse {
 
   RK_HD bool visible() const { return c > 0.f; }
 
-  RK_HD float half_height() const { return radius / c + kSlack; }
+  RK_HD float half_height() const { return fmaf(radius, 1.f / c, kSlack); }
 
+  // Several kernels compute this, and must get the same box. So no product is left for a compiler to fuse.
   RK_HD PixelBox box(const PixelBox& bounds) const {
-    const float half_width = radius / c * sqrtf(b * b + c * c) / a;
-    const Span xs = span_around(x, half_width + kSlack, {bounds.left, bounds.right});
+    const float half_width = fmaf(radius / c, sqrtf(fmaf(b, b, c * c)) / a, kSlack);
+    const Span xs = span_around(x, half_width, {bounds.left, bounds.right});
     const Span ys = span_around(y, half_height(), {bounds.top, bounds.bottom});
     return {xs.first, ys.first, xs.last, ys.last};
   }

@@ -26,8 +26,9 @@ class CpuTileBinning {
     CpuRadixSort sort;
   };
 
+  // No CPU kernel writes the depth keys beforehand.
   template <class Footprints>
-  int64_t count_intersections(const Device& device, const Footprints& footprints) const {
+  int64_t count_intersections(const Device& device, const Footprints& footprints, bool /*has_keys*/) const {
     std::atomic<int64_t> total = 0;
     uint32_t* keys = depth_sort_.input().keys;
     parallel_ranges(device.threads, grid_.primitives(), kGrain, [&](int begin, int end) {
@@ -66,9 +67,9 @@ class CpuTileBinning {
   }
 
   template <class Footprints>
-  void bin_with_capacity(const Device& device, const Footprints& footprints, Arena scratch, TileLists lists,
-                         const OverflowStatus& overflow) const {
-    const int64_t num_isects = count_intersections(device, footprints);
+  void bin_with_capacity(const Device& device, const Footprints& footprints, bool has_keys, Arena scratch,
+                         TileLists lists, const OverflowStatus& overflow) const {
+    const int64_t num_isects = count_intersections(device, footprints, has_keys);
     overflow.update(num_isects, lists.capacity);
     if (num_isects > lists.capacity) return void(std::fill_n(lists.starts, grid_.tiles() + 1, 0));
     lists.capacity = int(num_isects);

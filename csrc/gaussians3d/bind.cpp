@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/pair.h>
 
+#include "core/half_bind.h"
 #include "gaussians3d/bind.h"
 #include "gaussians3d/project.h"
 #include "gaussians3d/rasterize.h"
@@ -17,13 +18,14 @@ class ProjectorBinding {
  public:
   // `sh_degree` is negative if there is no SH. With `base_colors`, the rows of `sh` lack the DC coefficient.
   ProjectorBinding(const Device& device, FloatInput means, OptionalInput quats, FloatInput scales,
-                   FloatInput opacities, OptionalInput base_colors, OptionalInput sh, FloatInput viewmats,
-                   FloatInput intrinsics, int scenes, int views, int count, int sh_row_size, int width,
-                   int height, int camera_model, int sh_degree, bool antialiased, float near, float far,
-                   float blur, float radius_clip, bool with_extras)
+                   FloatInput opacities, OptionalInput base_colors, std::optional<StoredInput> sh,
+                   FloatInput viewmats, FloatInput intrinsics, int scenes, int views, int count,
+                   int sh_row_size, int width, int height, int camera_model, int sh_degree, bool antialiased,
+                   float near, float far, float blur, float radius_clip, bool with_extras)
       : device_(device),
         with_extras_(with_extras),
-        keep_alive_{means, quats, scales, opacities, base_colors, sh, viewmats, intrinsics} {
+        keep_alive_{means, quats, scales, opacities, base_colors, viewmats, intrinsics},
+        sh_(sh) {
     const ShLayout sh_layout =
         sh_degree < 0 ? ShLayout{}
                       : ShLayout{base_colors.has_value(), (sh_degree + 1) * (sh_degree + 1), sh_row_size};
@@ -37,17 +39,26 @@ class ProjectorBinding {
            .count = count,
            .has_sh = sh_degree >= 0,
            .sh_layout = sh_layout,
+           .sh_type = sh ? storage_type(*sh, "sh") : StorageType::kFloat32,
            .antialiased = antialiased,
            .near = near,
            .far = far,
            .blur = blur,
            .radius_clip = radius_clip};
-    in_.arrays = arrays<const float>(means, quats, scales, opacities, base_colors, sh);
+    in_.arrays = arrays<const float>(means, quats, scales, opacities, base_colors, {});
+    in_.arrays.sh = static_cast<const float*>(
+        checked_data(sh, size_t(scenes) * count * sh_layout.row_size, device, "sh"));
+  }
+
+  size_t binning_bytes() const {
+    return dispatch<TileBinner>(device_, [&](auto backend) { return backend.count_bytes({in_.grid()}); });
   }
 
   void forward(Array<float> splats, OptionalOutput colors, OptionalOutput means2d, OptionalArray<int> radii,
-               OptionalOutput conics) const {
-    ProjectOutputs out = {checked_splats(splats, primitives(), device_)};
+               OptionalOutput conics, std::optional<Workspace> binning, bool skips_culled) const {
+    ProjectOutputs out = {.splats = checked_splats(splats, primitives(), device_),
+                          .binning_workspace = checked_data(binning, binning_bytes(), device_, "binning"),
+                          .skips_culled = binning && skips_culled};
     if (in_.has_sh) out.colors = checked_data(colors.value(), primitives() * 3, device_, "colors");
     if (with_extras_) {
       out.means2d = checked_data(means2d.value(), primitives() * 2, device_, "means2d");
@@ -94,7 +105,8 @@ class ProjectorBinding {
 
   Device device_;
   bool with_extras_;
-  OptionalInput keep_alive_[8];
+  OptionalInput keep_alive_[7];
+  std::optional<StoredInput> sh_;
   ProjectInputs in_;
 };
 
@@ -103,7 +115,7 @@ class RasterizerBinding {
  public:
   RasterizerBinding(const Device& device, FloatInput splats, FloatInput colors, OptionalInput backgrounds,
                     OptionalInput depth_limits, int images, int images_per_color_set, int count, int channels,
-                    int width, int height, bool raw_colors)
+                    int width, int height, bool raw_colors, bool has_depth_keys)
       : device_(device), keep_alive_{splats, colors, backgrounds, depth_limits} {
     const size_t num_primitives = size_t(images) * count;
     in_ = {{{images, count, width, height}},
@@ -113,7 +125,8 @@ class RasterizerBinding {
            checked_data(depth_limits, size_t(images) * width * height, device, "depth_limits"),
            channels,
            images_per_color_set,
-           raw_colors};
+           raw_colors,
+           has_depth_keys};
   }
 
   size_t count_bytes() const {
@@ -151,7 +164,7 @@ class RasterizerBinding {
 
   size_t segment_bytes() const { return arena_bytes<SegmentPool>(device_, in_.grid, in_.channels); }
 
-  void forward(Array<int> list_memory, Array<float> color, Array<float> alpha, Array<float> depth,
+  void forward(Array<int> list_memory, Array<float> color, Array<float> alpha, OptionalOutput depth,
                Array<float> states, std::optional<Workspace> segments) const {
     const size_t pixels = in_.grid.pixels();
     const TileLists lists = checked_lists(list_memory);
@@ -220,6 +233,7 @@ class RasterizerBinding {
 }  // namespace
 
 void bind_training(nb::module_ module);
+void bind_standalone(nb::module_ module);
 
 void bind(nb::module_ module) {
   module.attr("splat_size") = kSplatSize;
@@ -230,18 +244,20 @@ void bind(nb::module_ module) {
       module, "Projector",
       "Projects 3D Gaussians to splats and evaluates their SH, for `scenes * views` images.")
       .def(nb::init<const Device&, FloatInput, OptionalInput, FloatInput, FloatInput, OptionalInput,
-                    OptionalInput, FloatInput, FloatInput, int, int, int, int, int, int, int, int, bool,
-                    float, float, float, float, bool>(),
+                    std::optional<StoredInput>, FloatInput, FloatInput, int, int, int, int, int, int, int,
+                    int, bool, float, float, float, float, bool>(),
            "device"_a, "means"_a, "quats"_a.none(), "scales"_a, "opacities"_a, "base_colors"_a.none(),
            "sh"_a.none(), "viewmats"_a, "intrinsics"_a, "scenes"_a, "views"_a, "count"_a, "sh_row_size"_a,
            "width"_a, "height"_a, "camera_model"_a, "sh_degree"_a, "antialiased"_a, "near"_a, "far"_a,
            "blur"_a, "radius_clip"_a, "with_extras"_a,
            "The Gaussians' arrays are (scenes, count, ...). Without `quats`, `scales` holds the covariances' "
-           "upper triangles. `blur` is in square pixels.")
+           "upper triangles. `sh` may be 16-bit. `blur` is in square pixels.")
+      .def("binning_bytes", &ProjectorBinding::binning_bytes,
+           "Returns the bytes of `binning`: the same as a rasteriser's `count_bytes`.")
       .def("forward", &ProjectorBinding::forward, "splats"_a, "colors"_a.none(), "means2d"_a.none(),
-           "radii"_a.none(), "conics"_a.none(), ReleaseGil(),
+           "radii"_a.none(), "conics"_a.none(), "binning"_a.none(), "skips_culled"_a, ReleaseGil(),
            "Writes `splats` (images, count, splat_size), `colors` if there is SH, and the rest if "
-           "`with_extras`.")
+           "`with_extras`. On CUDA, `binning` gets the depth keys, and culled splats may then be skipped.")
       .def("num_camera_partials", &ProjectorBinding::num_camera_partials,
            "Returns the number of partial sums of each camera's gradient.")
       .def("backward", &ProjectorBinding::backward, "grad_splats"_a, "grad_colors"_a.none(),
@@ -253,11 +269,13 @@ void bind(nb::module_ module) {
   nb::class_<RasterizerBinding>(module, "Rasterizer",
                                 "Bins splats into tiles and alpha-composites them, front to back.")
       .def(nb::init<const Device&, FloatInput, FloatInput, OptionalInput, OptionalInput, int, int, int, int,
-                    int, int, bool>(),
+                    int, int, bool, bool>(),
            "device"_a, "splats"_a, "colors"_a, "backgrounds"_a.none(), "depth_limits"_a.none(), "images"_a,
            "images_per_color_set"_a, "count"_a, "channels"_a, "width"_a, "height"_a, "raw_colors"_a,
+           "has_depth_keys"_a,
            "`splats` is (images, count, splat_size), and `colors` (images / images_per_color_set, count, "
-           "channels). `raw_colors` culls splats whose colours are not finite.")
+           "channels). `raw_colors` culls splats whose colours are not finite. `has_depth_keys` says that "
+           "the workspace is a projector's `binning`.")
       .def("count_bytes", &RasterizerBinding::count_bytes,
            "Returns the bytes of the workspace of `count_intersections` and the binning.")
       .def("count_intersections", &RasterizerBinding::count_intersections, "workspace"_a, ReleaseGil(),
@@ -273,8 +291,8 @@ void bind(nb::module_ module) {
            "leaves the lists empty if they are too small.")
       .def("segment_bytes", &RasterizerBinding::segment_bytes,
            "Returns the bytes of `segments`, which may be 0. With them, `backward` splits long lists.")
-      .def("forward", &RasterizerBinding::forward, "lists"_a, "color"_a, "alpha"_a, "depth"_a, "states"_a,
-           "segments"_a.none(), ReleaseGil(),
+      .def("forward", &RasterizerBinding::forward, "lists"_a, "color"_a, "alpha"_a, "depth"_a.none(),
+           "states"_a, "segments"_a.none(), ReleaseGil(),
            "Writes `color` (images, height, width, channels), `alpha`, `depth`, and the `state_planes` "
            "planes of `states` for `backward`.")
       .def("backward_bytes", &RasterizerBinding::backward_bytes, "lists"_a,
@@ -285,6 +303,7 @@ void bind(nb::module_ module) {
            "Writes the gradients of the splats and their colours, and `absgrad` (images, count, 2).");
 
   bind_training(module);
+  bind_standalone(module);
 }
 
 }  // namespace rk::gaussians3d

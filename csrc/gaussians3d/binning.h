@@ -17,7 +17,8 @@ size_t TileBinner<Backend>::count_bytes(const RasterizeInputs& in) const {
 template <class Backend>
 int64_t TileBinner<Backend>::count_intersections(const RasterizeInputs& in, void* workspace) const {
   Arena arena(workspace);
-  return TileBinningFor<Backend>(arena, in.grid).count_intersections(device, Footprints{in, in.raw_colors});
+  return TileBinningFor<Backend>(arena, in.grid)
+      .count_intersections(device, Footprints{in, in.raw_colors}, in.has_depth_keys);
 }
 
 template <class Backend>
@@ -38,7 +39,8 @@ void TileBinner<Backend>::bin_with_capacity(const RasterizeInputs& in, void* wor
                                             const TileLists& lists, const OverflowStatus& overflow) const {
   Arena arena(workspace);
   TileBinningFor<Backend>(arena, in.grid)
-      .bin_with_capacity(device, Footprints{in, in.raw_colors}, Arena(scratch), lists, overflow);
+      .bin_with_capacity(device, Footprints{in, in.raw_colors}, in.has_depth_keys, Arena(scratch), lists,
+                         overflow);
   if constexpr (std::is_same_v<Backend, Cuda>) cull_saturated_entries(device, in, lists);
 }
 

@@ -4,6 +4,8 @@
 
 #include "adam/math.h"
 #include "core/camera.h"
+#include "core/half.h"
+#include "core/tile_binning.h"
 #include "gaussians3d/exposure.h"
 #include "gaussians3d/sh.h"
 #include "gaussians3d/splat.h"
@@ -18,7 +20,7 @@ struct GaussianArrays {
   Float* scales;  // without quats, the six numbers of the covariance's upper triangle
   Float* opacities;
   Float* base_colors;  // the colour that the SH terms are added to; null for mid grey
-  Float* sh;
+  Float* sh;           // as an input, it really has the type `ProjectInputs::sh_type`
 };
 
 // The Gaussians, cameras and options. Each scene is seen in `views` images, each of which has a camera.
@@ -28,6 +30,7 @@ struct ProjectInputs {
   int scenes, views, count;
   bool has_sh;  // whether there is SH to evaluate into colours
   ShLayout sh_layout;
+  StorageType sh_type;
   bool antialiased;
   float near, far;
   float blur;                // a variance, in square pixels (gsplat: eps2d)
@@ -35,6 +38,7 @@ struct ProjectInputs {
   const Exposure* exposure;  // of the colours from SH; may be null
 
   RK_HD int images() const { return scenes * views; }
+  TileGrid grid() const { return {{images(), count, cameras.width, cameras.height}}; }
   RK_HD Float3 exposed(const Float3& color) const { return exposure ? exposure->apply(color) : color; }
   RK_HD Float3 exposed_vjp(const Float3& grad) const { return exposure ? exposure->color_vjp(grad) : grad; }
   RK_HD Float3 base_color(size_t row) const {
@@ -50,6 +54,10 @@ struct ProjectOutputs {
   float* means2d;  // a copy of the splats' x and y
   int* radii;
   float* conics;  // xx, xy and yy of the inverse covariance
+  // Optional, on CUDA: the workspace of tile binning, to get the splats' depth keys. Binning then reads only
+  // the visible splats, so if nothing else reads them either, `skips_culled` leaves the others unwritten.
+  void* binning_workspace;
+  bool skips_culled;
 };
 
 // The backward pass's arrays: the outputs' gradients, and the inputs' gradients to write.

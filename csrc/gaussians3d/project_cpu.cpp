@@ -35,12 +35,19 @@ struct Lanes8 {
   }
 };
 
-ShColor eval_sh(const ProjectInputs& in, const Vec3<VFloat>& view_dir, const Lanes8& rows, int lane) {
+// Room for a row of 16-bit SH, as floats.
+using ShRow = float[3 * kMaxShCoeffs];
+
+ShColor eval_sh(const ProjectInputs& in, const Vec3<VFloat>& view_dir, const Lanes8& rows, int lane,
+                ShRow& converted) {
   const size_t row = rows.first + lane;
-  return {in.sh_layout,
-          in.arrays.sh + row * in.sh_layout.row_size,
-          in.base_color(row),
-          {view_dir.x[lane], view_dir.y[lane], view_dir.z[lane]}};
+  const float* coeffs = with_storage(in.sh_type, in.arrays.sh, [&]<class T>(const T* sh) -> const float* {
+    sh += row * in.sh_layout.row_size;
+    if constexpr (std::is_same_v<T, float>) return sh;
+    for (int k = 0; k < in.sh_layout.used(); ++k) converted[k] = sh[k];
+    return converted;
+  });
+  return {in.sh_layout, coeffs, in.base_color(row), {view_dir.x[lane], view_dir.y[lane], view_dir.z[lane]}};
 }
 
 template <template <class> class Shape>
@@ -53,7 +60,8 @@ void project_fwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, co
     const Vec3<VFloat> view_dir = camera.view_dir(gaussian.mean);
     std::fill_n(out.colors + 3 * first_primitive, 3 * rows.size, 0.f);
     for_each_bit(movemask(visible, rows.size), [&](int lane) {
-      const ShColor sh_color = eval_sh(in, view_dir, rows, lane);
+      ShRow converted;
+      const ShColor sh_color = eval_sh(in, view_dir, rows, lane, converted);
       sh_color.finite() ? store3(out.colors + 3 * (first_primitive + lane), in.exposed(sh_color.color()))
                         : void(visible[lane] = 0);
     });
@@ -86,7 +94,7 @@ void apply_adam(const ShLayout& sh_layout, const adam::GroupStep& step, size_t r
 Float3 sh_bwd(const ProjectInputs& in, const ShColor& sh_color, size_t row, const Float3& grad_color,
               const ProjectGradients& gradients) {
   const GaussianArrays<float>& grad = gradients.arrays;
-  float grad_row[3 * kMaxShCoeffs];
+  ShRow grad_row;
   const Float3 grad_base_color = sh_color.base_color_vjp(in.exposed_vjp(grad_color)),
                grad_view_dir = sh_color.vjp(grad_base_color, grad_row);
   if (grad.base_colors)
@@ -117,7 +125,8 @@ void project_bwd_lanes(const ProjectInputs& in, const Camera<VFloat>& camera, co
   if (in.has_sh) {
     const Vec3<VFloat> view_dir = camera.view_dir(gaussian.mean);
     for_each_bit(movemask(has_grad), [&](int lane) {
-      const ShColor sh_color = eval_sh(in, view_dir, rows, lane);
+      ShRow converted;
+      const ShColor sh_color = eval_sh(in, view_dir, rows, lane, converted);
       if (!sh_color.finite()) return void(has_grad[lane] = 0);
       const Float3 grad_dir =
           sh_bwd(in, sh_color, rows.first + lane, grad.color(first_primitive + lane), grad);

@@ -4,8 +4,9 @@
 // and stores are coalesced whatever the rows' size, and only the Gaussians that need them are read.
 #include <cuda_pipeline.h>
 
-#include "core/launch.cuh"
+#include "core/tile_binning.cuh"
 #include "gaussians3d/project_math.h"
+#include "gaussians3d/rasterize_math.h"
 
 namespace rk::gaussians3d {
 namespace {
@@ -17,17 +18,12 @@ class ShStaging {
  public:
   __device__ float* lane_row() { return rows_[lane_id()]; }
 
-  // Starts copying the rows of the lanes that need them. `from` is the first lane's row.
-  __device__ void read_async(const ShLayout& sh_layout, const float* from, bool needed) {
-    const int lane = lane_id();
+  // Starts copying the rows of the lanes that need them. The first lane's row starts at the value `first`.
+  __device__ void read_async(const ProjectInputs& in, size_t first, bool needed) {
     __syncwarp();  // the previous rows have been used
-    for (unsigned remaining = warp_ballot(needed); remaining; remaining &= remaining - 1) {
-      const int row = first_lane(remaining);
-      const float* source = from + size_t(row) * sh_layout.row_size + lane;
-      if (lane < sh_layout.used()) __pipeline_memcpy_async(&rows_[row][lane], source, sizeof(float));
-      if (lane + kWarpSize < sh_layout.used())
-        __pipeline_memcpy_async(&rows_[row][lane + kWarpSize], source + kWarpSize, sizeof(float));
-    }
+    const unsigned rows = warp_ballot(needed);
+    with_storage(in.sh_type, in.arrays.sh,
+                 [&](const auto* sh) { copy_rows(in.sh_layout, sh + first, rows); });
     __pipeline_commit();
   }
 
@@ -97,6 +93,39 @@ class ShStaging {
   }
 
  private:
+  __device__ void copy_rows(const ShLayout& sh_layout, const float* from, unsigned rows) {
+    const int lane = lane_id();
+    for (; rows; rows &= rows - 1) {
+      const int row = first_lane(rows);
+      const float* source = from + size_t(row) * sh_layout.row_size + lane;
+      if (lane < sh_layout.used()) __pipeline_memcpy_async(&rows_[row][lane], source, sizeof(float));
+      if (lane + kWarpSize < sh_layout.used())
+        __pipeline_memcpy_async(&rows_[row][lane + kWarpSize], source + kWarpSize, sizeof(float));
+    }
+  }
+
+  // 16-bit values are converted on the way, so they pass through registers, several rows at a time.
+  template <class Half>
+  __device__ void copy_rows(const ShLayout& sh_layout, const Half* from, unsigned rows) {
+    constexpr int kInFlight = 8;
+    const int low = lane_id(), high = low + kWarpSize;
+    while (rows) {
+      Half values[kInFlight][2];
+      unsigned unread = rows;
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k, unread &= unread - 1) {
+        const Half* source = from + ptrdiff_t(first_lane(unread)) * sh_layout.row_size;
+        values[k][0] = unread && low < sh_layout.used() ? source[low] : Half{};
+        values[k][1] = unread && high < sh_layout.used() ? source[high] : Half{};
+      }
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k, rows &= rows - 1) {
+        if (rows) rows_[first_lane(rows)][low] = values[k][0];
+        if (rows && high < sh_layout.used()) rows_[first_lane(rows)][high] = values[k][1];
+      }
+    }
+  }
+
   float rows_[kWarpSize][3 * kMaxShCoeffs + 1];
   uint8_t filled_rows_[kWarpSize];
 };
@@ -106,8 +135,8 @@ struct WarpAssignment {
   int batch_index, chunk, first, index;
   bool valid;
 
-  __device__ explicit WarpAssignment(int count) {
-    const unsigned warp = blockIdx.x * (kProjectThreads / kWarpSize) + threadIdx.x / kWarpSize,
+  __device__ WarpAssignment(int count, unsigned block) {
+    const unsigned warp = block * (kProjectThreads / kWarpSize) + threadIdx.x / kWarpSize,
                    chunks = ceil_div(count, kWarpSize);
     batch_index = warp / chunks, chunk = warp - batch_index * chunks, first = chunk * kWarpSize;
     valid = first + lane_id() < count, index = valid ? first + lane_id() : count - 1;
@@ -123,13 +152,10 @@ __device__ Gaussian<float, Shape> read_gaussian(const ProjectInputs& in, size_t 
   return gaussian;
 }
 
+// Projects the lane's Gaussian, writes its outputs, and returns its splat. Every lane calls.
 template <template <class> class Shape>
-__global__ void __launch_bounds__(kProjectThreads)
-    project_fwd_kernel(const ProjectInputs in, ProjectOutputs out) {
-  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
-  ShStaging& staging = warp_staging[threadIdx.x / kWarpSize];
-  const WarpAssignment work(in.count);
-  if (work.batch_index >= in.images()) return;
+__device__ Splat project_fwd(const ProjectInputs& in, const WarpAssignment& work, ShStaging& staging,
+                             const ProjectOutputs& out) {
   const size_t scene_start = size_t(work.batch_index / in.views) * in.count, row = scene_start + work.index;
   const Camera<float> camera = in.cameras.at<float>(work.batch_index);
   const auto gaussian = read_gaussian<Shape>(in, row);
@@ -137,8 +163,7 @@ __global__ void __launch_bounds__(kProjectThreads)
   bool visible = work.valid && projection.visible();
   Float3 color = {};
   if (in.has_sh) {
-    staging.read_async(in.sh_layout, in.arrays.sh + (scene_start + work.first) * in.sh_layout.row_size,
-                       visible);
+    staging.read_async(in, (scene_start + work.first) * in.sh_layout.row_size, visible);
     const Float3 base_color = in.base_color(row);
     staging.wait();
     if (visible) {
@@ -146,13 +171,43 @@ __global__ void __launch_bounds__(kProjectThreads)
       if ((visible = sh_color.finite())) color = in.exposed(sh_color.color());
     }
   }
-  if (!work.valid) return;
+  const Splat splat = visible ? projection.splat : Splat{};
+  if (!work.valid) return splat;
   const size_t primitive = size_t(work.batch_index) * in.count + work.index;
-  const Splat splat = out.splats[primitive] = visible ? projection.splat : Splat{};
+  if (visible || !out.skips_culled) out.splats[primitive] = splat;
   if (in.has_sh) store3(out.colors + 3 * primitive, color);
   if (out.radii)
     write_extras(out, primitive, splat, visible ? projection.radii.x : 0.f,
                  visible ? projection.radii.y : 0.f);
+  return splat;
+}
+
+template <template <class> class Shape>
+__global__ void __launch_bounds__(kProjectThreads)
+    project_fwd_kernel(const ProjectInputs in, ProjectOutputs out) {
+  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
+  const WarpAssignment work(in.count, blockIdx.x);
+  if (work.batch_index < in.images())
+    project_fwd<Shape>(in, work, warp_staging[threadIdx.x / kWarpSize], out);
+}
+
+// The same, with the splats' depth keys. A block does the work of several, so that it flushes their histogram
+// once.
+template <template <class> class Shape>
+__global__ void __launch_bounds__(kProjectThreads, 7)
+    project_keys_kernel(const ProjectInputs in, ProjectOutputs out, DepthKeys depth_keys, int blocks) {
+  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
+  __shared__ DigitHistogram histogram;
+  DepthKeyWriter writer(depth_keys, histogram);
+  for (int block = blockIdx.x; block < blocks; block += gridDim.x) {
+    const WarpAssignment work(in.count, block);
+    if (work.batch_index >= in.images()) break;
+    Splat splat = project_fwd<Shape>(in, work, warp_staging[threadIdx.x / kWarpSize], out);
+    // Hides where the values came from, so that the box rounds as it does in the kernels that load them.
+    splat.for_each([](float& value, int) { asm("" : "+f"(value)); });
+    if (work.valid) writer.write(work.batch_index * in.count + work.index, Footprints::from_splat(splat));
+  }
+  writer.finish();
 }
 
 // What the backward pass computes besides the Gaussians' gradients.
@@ -165,7 +220,7 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
     project_bwd_kernel(const ProjectInputs in, ProjectGradients grad) {
   __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
   ShStaging& staging = warp_staging[threadIdx.x / kWarpSize];
-  const WarpAssignment work(in.count);
+  const WarpAssignment work(in.count, blockIdx.x);
   if (work.batch_index >= in.scenes) return;
   const size_t row = size_t(work.batch_index) * in.count + work.index;
   const size_t sh_offset = (size_t(work.batch_index) * in.count + work.first) * in.sh_layout.row_size;
@@ -179,7 +234,7 @@ __global__ void __launch_bounds__(kProjectThreads, 4)
     const Splat grad_splat = grad.splat(primitive);
     const Float3 grad_color = grad.color(primitive);
     bool has_grad = work.valid && has_gradient(grad_splat, grad_color);
-    if (in.has_sh) staging.read_async(in.sh_layout, in.arrays.sh + sh_offset, has_grad);
+    if (in.has_sh) staging.read_async(in, sh_offset, has_grad);
     const Camera<float> camera = in.cameras.at<float>(image);
     const Projection<float, Shape> projection(in, camera, gaussian);
     has_grad = has_grad && projection.visible();
@@ -244,8 +299,17 @@ int Projector<Cuda>::num_camera_partials(const ProjectInputs& in) const {
 
 template <>
 void Projector<Cuda>::forward(const ProjectInputs& in, const ProjectOutputs& out) const {
-  const auto kernel = in.arrays.quats ? project_fwd_kernel<QuatScale> : project_fwd_kernel<Cov3D>;
-  Stream(device).launch_blocks(kernel, blocks_for(in.images(), in.count), kProjectThreads, in, out);
+  const int kMaxKeyBlocks = getenv("KEYB") ? atoi(getenv("KEYB")) : 8192;
+  const Stream stream(device);
+  const int blocks = blocks_for(in.images(), in.count);
+  if (!out.binning_workspace) {
+    const auto kernel = in.arrays.quats ? project_fwd_kernel<QuatScale> : project_fwd_kernel<Cov3D>;
+    return stream.launch_blocks(kernel, blocks, kProjectThreads, in, out);
+  }
+  Arena arena(out.binning_workspace);
+  const auto kernel = in.arrays.quats ? project_keys_kernel<QuatScale> : project_keys_kernel<Cov3D>;
+  stream.launch_blocks(kernel, vmin(blocks, kMaxKeyBlocks), kProjectThreads, in, out,
+                       CudaTileBinning(arena, in.grid()).begin_depth_keys(stream), blocks);
 }
 
 template <>

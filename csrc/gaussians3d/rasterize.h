@@ -17,6 +17,7 @@ struct RasterizeInputs {
   int channels;
   int images_per_color_set;  // consecutive images that use the same colours
   bool raw_colors;           // whether some colours may not be finite; their splats are culled
+  bool has_depth_keys;       // whether projection wrote them into the binning's workspace
   SegmentPool pool;          // which the forward pass fills for the backward pass
 
   // The offset from the index of one of the image's primitives to its row of `colors`.
@@ -36,7 +37,7 @@ struct PixelStates {
 
 struct RasterizeOutputs {
   float* color;
-  float *alpha, *depth;  // both may be null
+  float *alpha, *depth;  // either may be null
   PixelStates<float> states;
 };
 

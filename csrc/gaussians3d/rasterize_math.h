@@ -175,8 +175,8 @@ struct ForwardState {
       out.color[pixel * in.channels + channel] = read(sums[k]) + final_transmittance * background;
     }
     if (channels.first > 0) return;
+    if (out.alpha) out.alpha[pixel] = 1.f - final_transmittance;
     if (out.depth) {
-      out.alpha[pixel] = 1.f - final_transmittance;
       out.depth[pixel] = out.states.depth[pixel] =
           final_transmittance < 1.f ? read(sums[C]) / read(weight_sum) : 0.f;
     }

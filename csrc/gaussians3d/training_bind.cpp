@@ -188,10 +188,15 @@ class TrainStep {
       exposure.view = view, in.exposure = buffers.exposure;
       dispatch<ExposureKernels>(device, [&](auto backend) { backend.forward(exposure, buffers.exposure); });
     }
-    dispatch<Projector>(device, [&](auto backend) { backend.forward(in, {buffers.splats, buffers.colors}); });
 
     Arena binning_arena = arena;
     const BinningScratch binning(binning_arena, device, raster_in, capacity);
+    raster_in.has_depth_keys = device.is_cuda();
+    const ProjectOutputs projected = {.splats = buffers.splats,
+                                      .colors = buffers.colors,
+                                      .binning_workspace = binning.count_workspace,
+                                      .skips_culled = !surface && flatness == 0.f};
+    dispatch<Projector>(device, [&](auto backend) { backend.forward(in, projected); });
     dispatch<TileBinner>(device, [&](auto backend) {
       backend.bin_with_capacity(raster_in, binning.count_workspace, binning.sort_scratch, lists, overflow_);
     });

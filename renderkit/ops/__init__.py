@@ -4,6 +4,7 @@ Images are float32 `(H, W, C)` with row 0 on top and pixel centres at +0.5. The 
 """
 
 from renderkit.ops.camera import Camera, Rays
+from renderkit.ops.capacity import IntersectionCapacity
 from renderkit.ops.frame import Frame, GeometryFrame
 from renderkit.ops.gaussians2d import gaussians2d
 from renderkit.ops.gaussians3d import gaussians3d
@@ -20,6 +21,7 @@ __all__ = [
     "Fragments",
     "Frame",
     "GeometryFrame",
+    "IntersectionCapacity",
     "Rays",
     "farthest_points",
     "gaussians2d",

@@ -1,30 +1,34 @@
 """3D Gaussian splatting (Kerbl et al., 2023): the public op, and the forms of it that scenes use."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, overload
 
 import torch
 from torch import Tensor
 
-from renderkit.ops.camera import Camera, check_camera, check_matrices
-from renderkit.ops.checks import TensorChecker, check_float, check_tile_limits
+from renderkit.ops.camera import Camera, check_camera
+from renderkit.ops.capacity import IntersectionCapacity, check_capacity
+from renderkit.ops.checks import Axes, TensorChecker, check_float, check_tile_limits
 from renderkit.ops.frame import Frame, GeometryFrame
+from renderkit.ops.gaussians3d_fused import project_and_rasterize
 from renderkit.ops.gaussians3d_pipeline import (
     DEPTH_COLUMN,
+    NO_CAPACITY,
     NO_SH,
     OPACITY_COLUMN,
     ProjectInputs,
     ProjectOptions,
     bin_splats,
     project,
-    project_and_rasterize,
+    rasterize,
     rasterize_binned,
 )
 from renderkit.ops.planes import gaussian_planes, resolve_planes, surface_depth_limit
+from renderkit.ops.sh import MAX_FUSED_DEGREE, check_sh_degree, insert_view_axes, is_fused, sh_colors
 
-MAX_SH_DEGREE = 3
+# Of the Gaussians that scenes hold.
+MAX_SH_DEGREE = MAX_FUSED_DEGREE
 DEFAULT_NEAR, DEFAULT_FAR, DEFAULT_BLUR = 0.01, 1e10, 0.3
 
 # The axes of the means, quats, scales, opacities, colours and SH, without the batch axis.
@@ -47,6 +51,7 @@ def gaussians3d(
     far: float = ...,
     blur: float = ...,
     geometry: Literal[False] = ...,
+    capacity: int | IntersectionCapacity | None = ...,
 ) -> Frame: ...
 @overload
 def gaussians3d(
@@ -64,6 +69,7 @@ def gaussians3d(
     far: float = ...,
     blur: float = ...,
     geometry: Literal[True],
+    capacity: int | IntersectionCapacity | None = ...,
 ) -> GeometryFrame: ...
 def gaussians3d(
     means: Tensor,
@@ -80,6 +86,7 @@ def gaussians3d(
     far: float = DEFAULT_FAR,
     blur: float = DEFAULT_BLUR,
     geometry: bool = False,
+    capacity: int | IntersectionCapacity | None = None,
 ) -> Frame | GeometryFrame:
     """Projects 3D Gaussians through a camera, and alpha-composites them by the depth of their means.
 
@@ -89,23 +96,26 @@ def gaussians3d(
 
     Gradients reach every tensor, the camera's too. The forward pass is deterministic, and so is the
     backward pass on the CPU. On CUDA that needs `torch.use_deterministic_algorithms(True)`. A CUDA call
-    synchronises once with the GPU.
+    synchronises once with the GPU, unless it has a `capacity`.
 
-    Any tensor may have the batch axis B, and one without it is broadcast.
+    Any tensor may have the batch axis B, and one without it is broadcast. A view matrix `(B, V, 4, 4)` shows
+    each scene in V views; `K` and `background` may then have that axis too, and the outputs have it.
 
     Args:
         means: `([B,] N, 3)`.
         quats: `([B,] N, 4)`, as (w, x, y, z), of any length from 1e-18 to 1e18.
         scales: `([B,] N, 3)`, standard deviations along the Gaussian's own axes.
         opacities: `([B,] N)`, from 0 to 1.
-        colors: `([B,] N, C)`, any values. With `sh_degree`, SH coefficients `([B,] N, K, 3)`, of which
-            the first `(sh_degree + 1)²` give the colour `max(0, 0.5 + their sum)`.
-        sh_degree: 0 to 3.
+        colors: `([B,] N, C)`, any values. With `sh_degree`, SH coefficients `([B,] N, K, C)`, of which
+            the first `(sh_degree + 1)²` give the colour `max(0, 0.5 + their sum)`. 16-bit ones are read in
+            place.
+        sh_degree: 0 to 4.
         background: `([B,] C)`. Without one, the colour is premultiplied by alpha.
         antialiased: scales the opacity down by as much as `blur` widens the Gaussian.
         near, far: Gaussians whose means lie outside this range of camera z are culled.
         blur: a variance in square pixels, added to each 2D covariance (gsplat's `eps2d`).
         geometry: also gives `normal` and `surface_depth`, in a `GeometryFrame`.
+        capacity: the most Gaussian-tile intersections to make room for. With more, the images are NaN.
 
     Returns:
         A frame with `color` `([B,] H, W, C)`, and `alpha` and `depth` `([B,] H, W)`, in float32.
@@ -115,27 +125,26 @@ def gaussians3d(
         check_not_sh(colors, checker.sizes["N"])
         degree, rgb, sh = NO_SH, checker.check("colors", colors, ("N", "C")), None
     else:
-        rgb, sh = None, checker.check("colors", colors, ("N", "K", 3))
+        rgb, sh = None, checker.check("colors", colors, ("N", "K", "C"), half=True)
         degree = check_sh_degree(sh_degree, checker.sizes["K"])
     options = _project_options(camera, degree, antialiased, near, far, blur)
-    inputs, rgb = _project_inputs(checker, rgb, sh, camera)
-    if background is not None:
-        channels = "C" if sh is None else 3
-        background = checker.check("background", background, (channels,), move=True)
-    if "B" in checker.sizes:
-        inputs = _with_batched_cameras(checker, inputs)
-    check_tile_limits(checker.sizes.get("B", 1), checker.sizes["N"], options.width, options.height)
-    background = checker.expand_batch(background, 1)
-    if not geometry:
-        return Frame(*project_and_rasterize(inputs, rgb, background, options))
-    splats, sh_colors, *_ = project(inputs, options)
-    colors, camera = sh_colors if rgb is None else rgb, _checked_camera(camera, inputs)
-    is_finite = colors.isfinite().all(-1, keepdim=True)
-    splats = splats.where(is_finite, 0)  # which culls the others
-    frame = _rasterize_geometry(splats, colors.where(is_finite, 0), _planes(splats, inputs, camera), camera)
-    if background is None:
-        return frame
-    return frame._replace(color=frame.color + (1 - frame.alpha[..., None]) * background[..., None, None, :])
+    inputs, rgb, background = _project_inputs(checker, rgb, sh, camera, background)
+    tracker = capacity if isinstance(capacity, IntersectionCapacity) else None
+    size = NO_CAPACITY if capacity is None else check_capacity(tracker.capacity if tracker else capacity)
+
+    frame: Frame | GeometryFrame
+    if geometry:
+        frame, intersections = _render_with_geometry(inputs, rgb, background, options, camera, size)
+    else:
+        if sh is None or is_fused(degree, sh):
+            *images, intersections = project_and_rasterize(inputs, rgb, background, options, size)
+        else:
+            raster_inputs = *_project_with_colors(inputs, rgb, options), background
+            *images, intersections = rasterize(raster_inputs, (options.width, options.height, True, size))
+        frame = Frame(*images)
+    if tracker:
+        tracker.max_intersections.clamp_(min=intersections.to(tracker.max_intersections.device))
+    return frame
 
 
 class Gaussians(NamedTuple):
@@ -158,7 +167,7 @@ def render_split_sh(
 ) -> Frame:
     """Renders as `gaussians3d` does, from a base colour and separate higher SH bands."""
     inputs, options = _split_sh_inputs(gaussians, camera, near, far)
-    return Frame(*project_and_rasterize(inputs, None, None, options))
+    return Frame(*project_and_rasterize(inputs, None, None, options, NO_CAPACITY)[:3])
 
 
 def render_geometry(sets: Sequence[Gaussians], camera: Camera, near: float, far: float) -> GeometryFrame:
@@ -170,7 +179,7 @@ def render_geometry(sets: Sequence[Gaussians], camera: Camera, near: float, far:
         projected.append((splats, colors, _planes(splats, inputs, _checked_camera(camera, inputs))))
     splats, colors, planes = (torch.cat(arrays, -2) for arrays in zip(*projected, strict=True))
     check_tile_limits(math.prod(splats.shape[:-2]), splats.shape[-2], options.width, options.height)
-    return _rasterize_geometry(splats, colors, planes, _checked_camera(camera, inputs))
+    return _rasterize_geometry(splats, colors, planes, _checked_camera(camera, inputs), NO_CAPACITY)[0]
 
 
 class ProjectedGaussians:
@@ -186,7 +195,7 @@ class ProjectedGaussians:
         """`([B,] N, 8)` as in csrc/gaussians3d/splat.h, and `([B,] N, 3)`."""
         self.size, self.grayscale = check_camera(camera)[:2], grayscale
         check_tile_limits(math.prod(self.geometry.shape[:-2]), self.geometry.shape[-2], *self.size)
-        (self.tile_lists,) = bin_splats((self.geometry, self.colors), self.size)
+        self.tile_lists = bin_splats((self.geometry, self.colors), (*self.size, NO_CAPACITY))[0]
 
     def rasterize(self, depth_limit: Tensor | None = None) -> Frame:
         """Composites the splats nearer than `depth_limit`, `([B,] H, W)`, a camera z with no gradient."""
@@ -202,21 +211,6 @@ class ProjectedGaussians:
         return depths.where(opacities > 0, math.inf).min(), depths.where(opacities > 0, -math.inf).max()
 
 
-def check_sh_degree(sh_degree: Any, coefficients: int) -> int:
-    """Returns the SH degree as an int, having checked that there are enough coefficients for it."""
-    try:
-        degree = operator.index(sh_degree)
-    except TypeError:
-        raise TypeError(f"sh_degree: expected a whole number or None, got {sh_degree!r}") from None
-    if not 0 <= degree <= MAX_SH_DEGREE:
-        raise ValueError(f"sh_degree: expected 0 to {MAX_SH_DEGREE}, got {degree}")
-    if coefficients < (degree + 1) ** 2:
-        raise ValueError(
-            f"colors: degree {degree} needs {(degree + 1) ** 2} coefficients, got {coefficients}"
-        )
-    return degree
-
-
 def check_not_sh(colors: Any, count: int) -> None:
     """Raises if `colors` looks like SH coefficients, which would otherwise be read as a batch."""
     shape = list(getattr(colors, "shape", ()))
@@ -224,18 +218,56 @@ def check_not_sh(colors: Any, count: int) -> None:
         raise ValueError(f"colors: {tuple(shape)} is the shape of SH coefficients, which need sh_degree")
 
 
-def _rasterize_geometry(splats: Tensor, colors: Tensor, planes: Tensor, camera: Camera) -> GeometryFrame:
-    """Blends the colours, and then the planes of the splats that are not far behind each pixel's depth."""
+def _project_with_colors(
+    inputs: ProjectInputs, colors: Tensor | None, options: ProjectOptions
+) -> tuple[Tensor, Tensor]:
+    """The splats, and their colours: the ones given, or else those of the SH."""
+    if inputs.sh is None or is_fused(options.sh_degree, inputs.sh):
+        splats, own_colors, *_ = project(inputs, options)
+        return splats, own_colors if colors is None else colors
+    splats = project(inputs._replace(sh=None), options._replace(sh_degree=NO_SH))[0]
+    visible = splats[..., OPACITY_COLUMN] > 0
+    return splats, sh_colors(options.sh_degree, inputs.means, inputs.sh, inputs.viewmats, visible)
+
+
+def _render_with_geometry(
+    inputs: ProjectInputs, colors: Tensor | None, background: Tensor | None, options: ProjectOptions,
+    camera: Camera, capacity: int,
+) -> tuple[GeometryFrame, Tensor]:  # fmt: skip
+    (splats, colors), camera = _project_with_colors(inputs, colors, options), _checked_camera(camera, inputs)
+    is_finite = colors.isfinite().all(-1, keepdim=True)
+    splats = splats.where(insert_view_axes(is_finite, 2, inputs.viewmats), 0)  # which culls the others
+    planes = _planes(splats, inputs, camera)
+    frame, intersections = _rasterize_geometry(splats, colors.where(is_finite, 0), planes, camera, capacity)
+    if background is not None:
+        frame = frame._replace(
+            color=frame.color + (1 - frame.alpha[..., None]) * background[..., None, None, :]
+        )
+    if capacity != NO_CAPACITY:
+        frame = GeometryFrame(*[image.masked_fill(intersections > capacity, math.nan) for image in frame])
+    return frame, intersections
+
+
+def _rasterize_geometry(
+    splats: Tensor, colors: Tensor, planes: Tensor, camera: Camera, capacity: int
+) -> tuple[GeometryFrame, Tensor]:
+    """Blends the colours, and then the planes of the splats that are not far behind each pixel's depth.
+
+    It also returns the intersections, as `bin_splats` does.
+    """
     size = check_camera(camera)[:2]
-    (lists,) = bin_splats((splats, colors), size)
+    lists, intersections = bin_splats((splats, colors), (*size, capacity))
     frame = Frame(*rasterize_binned((splats, colors, lists, None), size))
     blended, _, depth = rasterize_binned((splats, planes, lists, surface_depth_limit(frame.depth)), size)
-    return GeometryFrame(*frame, *resolve_planes(blended, depth, camera))
+    return GeometryFrame(*frame, *resolve_planes(blended, depth, camera)), intersections
 
 
 def _planes(splats: Tensor, inputs: ProjectInputs, camera: Camera) -> Tensor:
     assert inputs.quats is not None
-    return gaussian_planes(inputs.means, inputs.quats, inputs.scales, splats[..., OPACITY_COLUMN] > 0, camera)
+    means, quats, scales = (
+        insert_view_axes(array, 2, inputs.viewmats) for array in (inputs.means, inputs.quats, inputs.scales)
+    )
+    return gaussian_planes(means, quats, scales, splats[..., OPACITY_COLUMN] > 0, camera)
 
 
 def _checked_camera(camera: Camera, inputs: ProjectInputs) -> Camera:
@@ -260,25 +292,40 @@ def _project_options(
 
 
 def _project_inputs(
-    checker: TensorChecker, colors: Tensor | None, sh: Tensor | None, camera: Camera
-) -> tuple[ProjectInputs, Tensor | None]:
-    """Returns the projection's inputs, and the colours for the rasteriser if there is no SH."""
+    checker: TensorChecker, colors: Tensor | None, sh: Tensor | None, camera: Camera, background: Any = None
+) -> tuple[ProjectInputs, Tensor | None, Tensor | None]:
+    """Returns the projection's inputs, the plain colours if there is no SH, and the background."""
     gaussians: list[Any] = [*checker.tensors[:4], colors, sh]
     if "B" in checker.sizes:  # several scenes, and not just several views of one
         gaussians = [*map(checker.expand_batch, gaussians, _UNBATCHED_NDIMS)]
     means, quats, scales, opacities, colors, sh = gaussians
     base_colors, rgb = (None, colors) if sh is None else (colors, None)
-    return ProjectInputs(
-        means, quats, scales, opacities, base_colors, sh, *check_matrices(checker, camera)
-    ), rgb
+    viewmats, intrinsics, background = _check_views(checker, camera, background)
+    check_tile_limits(math.prod(viewmats.shape[:-2]), checker.sizes["N"], camera.width, camera.height)
+    inputs = ProjectInputs(means, quats, scales, opacities, base_colors, sh, viewmats, intrinsics)
+    return inputs, rgb, background
 
 
-def _with_batched_cameras(checker: TensorChecker, inputs: ProjectInputs) -> ProjectInputs:
-    viewmats, intrinsics = (
-        checker.expand_batch(inputs.viewmats, 2),
-        checker.expand_batch(inputs.intrinsics, 2),
-    )
-    return inputs._replace(viewmats=viewmats, intrinsics=intrinsics)
+def _check_views(checker: TensorChecker, camera: Camera, background: Any) -> list[Any]:
+    """The view matrices, intrinsics and backgrounds, each with all the images' axes: none, B, or B and V."""
+
+    def check(name: str, value: Any, axes: Axes) -> Tensor:
+        has_views = getattr(value, "ndim", 0) == len(axes) + 2
+        return checker.check(name, value, ("V", *axes) if has_views else axes, move=True)
+
+    arrays: list[Any] = [
+        check("camera.viewmat", camera.viewmat, (4, 4)),
+        check("camera.K", camera.K, (3, 3)),
+        None if background is None else check("background", background, ("C",)),
+    ]
+    if "B" not in checker.sizes:
+        return arrays
+    arrays = [*map(checker.expand_batch, arrays, (2, 2, 1))]
+    if "V" in checker.sizes:
+        for index, ndim in enumerate((3, 3, 2)):
+            if (array := arrays[index]) is not None and array.ndim == ndim:
+                arrays[index] = array[:, None].expand(-1, checker.sizes["V"], *array.shape[1:]).contiguous()
+    return arrays
 
 
 def _split_sh_inputs(
@@ -289,6 +336,4 @@ def _split_sh_inputs(
     sh = checker.check("harmonics", gaussians.sh_rest, ("N", "K", 3))
     degree = (0, 3, 8, 15).index(checker.sizes["K"])
     options = _project_options(camera, degree, gaussians.antialiased, near, far, gaussians.blur)
-    inputs, _ = _project_inputs(checker, colors, sh, camera)
-    check_tile_limits(checker.sizes.get("B", 1), checker.sizes["N"], options.width, options.height)
-    return _with_batched_cameras(checker, inputs), options
+    return _project_inputs(checker, colors, sh, camera)[0], options

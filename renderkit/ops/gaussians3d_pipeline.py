@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from renderkit.ops.camera import VIEWMAT_SIZE, camera_grad_partials, reduce_camera_grads
-from renderkit.ops.capacity import active_capacity, check_intersection_count
+from renderkit.ops.capacity import active_capacity, check_intersection_count, check_not_capturing
 from renderkit.ops.frame import background_gradient
 from renderkit.ops.native import (
     kernels,
@@ -24,14 +24,10 @@ from renderkit.ops.native import (
     workspace,
 )
 from renderkit.ops.registry import (
-    RECORDED,
     MaybeTensors,
     Tensors,
-    bare_apply,
-    contiguous_grad_outputs,
     define_nondifferentiable_op,
     define_op,
-    dispatch_route,
     empty_dynamic,
 )
 
@@ -41,8 +37,8 @@ DEPTH_COLUMN: int = _native.depth_column
 OPACITY_COLUMN: int = _native.opacity_column
 _STATE_PLANES: int = _native.state_planes
 
-# The SH degree that stands for plain colours.
-NO_SH = -1
+# The SH degree that stands for plain colours, and the capacity that stands for counting the intersections.
+NO_SH = NO_CAPACITY = -1
 
 
 class ProjectInputs(NamedTuple):
@@ -73,6 +69,17 @@ class ProjectOptions(NamedTuple):
     with_extras: bool = False
 
 
+class RasterOptions(NamedTuple):
+    """The scalar arguments of `rasterize`, in the order of its schema."""
+
+    width: int
+    height: int
+    raw_colors: bool = False
+    """Whether to cull the splats whose colours are not finite."""
+    capacity: int = NO_CAPACITY
+    """The size of the tile lists. The images are NaN if their intersections do not fit."""
+
+
 def _unpack(arguments: Sequence[Any]) -> tuple[ProjectInputs, ProjectOptions]:
     count = len(ProjectInputs._fields)
     return ProjectInputs(*arguments[:count]), ProjectOptions(*arguments[count:])
@@ -86,38 +93,56 @@ def _allocate_splats(inputs: ProjectInputs, options: ProjectOptions) -> list[Any
     return [*results, None, None, None]
 
 
-def _native_projector(inputs: ProjectInputs, options: ProjectOptions) -> kernels.gaussians3d.Projector:
-    *batch, count, _ = inputs.means.shape
+def _native_projector(inputs: Sequence[Any], options: ProjectOptions) -> kernels.gaussians3d.Projector:
+    means, *_, sh, viewmats, _ = inputs
+    *batch, count, _ = means.shape
     scenes = math.prod(batch)
-    views = inputs.viewmats.numel() // (VIEWMAT_SIZE * scenes) if scenes else 1
-    row_size = 0 if inputs.sh is None else 3 * inputs.sh.shape[-2]
+    views = viewmats.numel() // (VIEWMAT_SIZE * scenes) if scenes else 1
+    row_size = 0 if sh is None else 3 * sh.shape[-2]
     arguments: tuple[Any, ...] = *map(maybe_to_dlpack, inputs), scenes, views, count, row_size, *options
-    return _native.Projector(launch_context(inputs.means.device), *arguments)
+    return _native.Projector(launch_context(means.device), *arguments)
 
 
-def _project_forward(inputs: ProjectInputs, options: ProjectOptions) -> list[Any]:
-    results = _allocate_splats(inputs, options)
-    _native_projector(inputs, options).forward(*map(maybe_to_dlpack, results))
+def project_forward(
+    inputs: ProjectInputs, options: ProjectOptions, *, for_binning: bool = False, skips_culled: bool = False
+) -> list[Any]:
+    """Returns the outputs of `project`, and then the workspace to pass to `rasterize_forward`, or None.
+
+    `for_binning` lets CUDA write the depth keys into that workspace as it goes, if the colours are its own.
+    If nothing but that rasteriser reads the splats, `skips_culled` then leaves the culled ones unwritten.
+    """
+    results, call = _allocate_splats(inputs, options), _native_projector(inputs, options)
+    means = inputs.means
+    has_keys = for_binning and inputs.sh is not None and means.is_cuda
+    results.append(workspace(call.binning_bytes(), means.device) if has_keys else None)
+    arrays: list[Any] = [*map(maybe_to_dlpack, results), skips_culled]
+    call.forward(*arrays)
     return results
 
 
-def _project_backward(
+def project_backward(
     needs_input_grad: Sequence[bool],
     grad_outputs: MaybeTensors,
-    inputs: ProjectInputs,
+    inputs: Sequence[Any],
     options: ProjectOptions,
 ) -> list[Any]:
     """The projection's backward pass. `grad_outputs` are those of the splats, the colours and `means2d`."""
     *gaussians, viewmats, _ = inputs
     *needs_input_grad, needs_viewmats, needs_intrinsics = needs_input_grad
-    call, partials = _native_projector(inputs, options), None
+    call, partials, sh = _native_projector(inputs, options), None, gaussians[-1]
+    if grad_outputs[0] is None:
+        rows = *viewmats.shape[:-2], gaussians[0].shape[-2]
+        grad_outputs = viewmats.new_zeros((*rows, _SPLAT_SIZE)), *grad_outputs[1:]
     new: Any = torch.empty_like if viewmats.numel() else torch.zeros_like  # with no images, no kernel runs
-    grads = [
-        new(tensor) if needed else None for tensor, needed in zip(gaussians, needs_input_grad, strict=True)
+    grads: list[Any] = [
+        new(tensor, dtype=torch.float32) if needed else None
+        for tensor, needed in zip(gaussians, needs_input_grad, strict=True)
     ]
     if needs_viewmats or needs_intrinsics:
         partials = camera_grad_partials(viewmats, call.num_camera_partials())
     call.backward(*map(maybe_to_dlpack, (*grad_outputs, *grads, partials)))
+    if grads[-1] is not None and sh.dtype != torch.float32:
+        grads[-1] = grads[-1].to(sh.dtype)
     return [*grads, *reduce_camera_grads(partials)]
 
 
@@ -131,15 +156,13 @@ def _project_op_backward(
     *arguments: Any,
 ) -> MaybeTensors:
     inputs, options = _unpack(arguments)
-    if grad_splats is None:
-        grad_splats = _allocate_splats(inputs, options)[0].zero_()
     # In a traced graph, the outputs that were not made have empty gradients.
     grad_outputs = (
         grad_splats,
         None if inputs.sh is None else grad_colors,
         grad_means2d if options.with_extras else None,
     )
-    return _project_backward(needs_input_grad, grad_outputs, inputs, options)
+    return project_backward(needs_input_grad, grad_outputs, inputs, options)
 
 
 # `colors` is output only with `sh`, and the last three only `with_extras`. Of those three only `means2d`
@@ -152,164 +175,176 @@ project = define_op(
     outputs=("splats", "colors", "means2d", "radii", "conics"),
     saved=(),
     allocate=lambda *arguments: _allocate_splats(*_unpack(arguments)),
-    forward=lambda *arguments: _project_forward(*_unpack(arguments)),
+    forward=lambda *arguments: project_forward(*_unpack(arguments))[:-1],
     backward=_project_op_backward,
 )
 
 
-def _allocate_frame(splats: Tensor, colors: Tensor, width: int, height: int) -> Tensors:
-    image_shape, new = (*splats.shape[:-2], height, width), splats.new_empty
-    return (
-        new((*image_shape, colors.shape[-1])),
-        new(image_shape),
-        new(image_shape),
-        new((_STATE_PLANES, *image_shape)),
-    )
+def splat_conics(splats: Tensor) -> Tensor:
+    """The xx, xy and yy of the splats' inverse covariances, with a gradient."""
+    a, b, c = splats[..., 2:5].unbind(-1)
+    return torch.stack([a * a, a * b, b * b + c * c], -1) * (2 * math.log(2))
 
 
-def _allocate_rasterize(
-    splats: Tensor,
-    colors: Tensor,
-    _backgrounds: Any,
-    _means2d: Any,
-    _absgrad_sink: Any,
-    width: int,
-    height: int,
-    _: bool,
-) -> Tensors:
+def allocate_frame(
+    splats: Tensor, colors: Tensor, width: int, height: int, with_depth: bool = True
+) -> list[Any]:
+    """The colour, alpha and depth, and the pixels' states for the backward pass."""
+    shape, new = (*splats.shape[:-2], height, width), splats.new_empty
+    depth = new(shape) if with_depth else None
+    return [new((*shape, colors.shape[-1])), new(shape), depth, new((_STATE_PLANES, *shape))]
+
+
+def _allocate_count(splats: Tensor, capacity: int) -> Tensor | None:
+    return None if capacity == NO_CAPACITY else splats.new_zeros((), dtype=torch.int64)
+
+
+def _allocate_rasterize(splats: Tensor, colors: Tensor, _backgrounds: Any, *arguments: Any) -> MaybeTensors:
+    options = RasterOptions(*arguments)
+    *images, states = allocate_frame(splats, colors, options.width, options.height)
     segments, lists = (empty_dynamic(splats, dtype) for dtype in (torch.uint8, torch.int32))
-    return *_allocate_frame(splats, colors, width, height), segments, lists
+    return *images, _allocate_count(splats, options.capacity), states, segments, lists
 
 
-def _native_rasterizer(
-    splats: Tensor, colors: Tensor, backgrounds: Any, depth_limits: Any, *options: Any
-) -> kernels.gaussians3d.Rasterizer:
+def native_rasterizer(
+    splats: Tensor, colors: Tensor, backgrounds: Any, depth_limits: Any, width: int, height: int,
+    raw_colors: bool = False, has_depth_keys: bool = False,
+) -> kernels.gaussians3d.Rasterizer:  # fmt: skip
     *batch, count, _ = splats.shape
     *color_batch, _, channels = colors.shape
     n_images, images_per_color_set = math.prod(batch), math.prod(batch[len(color_batch) :]) or 1
-    arrays = to_dlpack(splats), to_dlpack(colors), maybe_to_dlpack(backgrounds), maybe_to_dlpack(depth_limits)
     return _native.Rasterizer(
-        launch_context(splats.device), *arrays, n_images, images_per_color_set, count, channels, *options
-    )
+        launch_context(splats.device), to_dlpack(splats), to_dlpack(colors), maybe_to_dlpack(backgrounds),
+        maybe_to_dlpack(depth_limits), n_images, images_per_color_set, count, channels, width, height,
+        raw_colors, has_depth_keys,
+    )  # fmt: skip
 
 
-def _bin_splats(call: kernels.gaussians3d.Rasterizer, splats: Tensor) -> Tensor:
-    """Builds the depth-sorted tile lists. Counting the intersections syncs, unless a capacity is active."""
-    depth_order, preset = workspace(call.count_bytes(), splats.device), active_capacity.get()
-    capacity = preset.capacity if preset else call.count_intersections(to_dlpack(depth_order))
+def _bin_splats(
+    call: kernels.gaussians3d.Rasterizer, splats: Tensor, capacity: int, binning: Tensor | None = None
+) -> tuple[Tensor, Any]:
+    """Builds the depth-sorted tile lists. With a capacity it also returns the intersections, a tensor.
+
+    Counting them on the host synchronises, unless a capacity is given or active.
+    """
+    device, intersections = splats.device, _allocate_count(splats, capacity)
+    if binning is None:
+        binning = workspace(call.count_bytes(), device)
+    record = intersections
+    if record is None and (preset := active_capacity.get()):
+        capacity, record = preset.capacity, preset.max_intersections
+    elif record is None:
+        check_not_capturing(splats)
+        capacity = call.count_intersections(to_dlpack(binning))
     check_intersection_count(capacity)
     size, scratch_bytes = call.bin_sizes(capacity)
     lists = splats.new_empty(size, dtype=torch.int32)
-    arrays = to_dlpack(depth_order), to_dlpack(workspace(scratch_bytes, splats.device)), to_dlpack(lists)
-    if preset:
-        call.bin_with_capacity(*arrays, to_dlpack(preset.max_intersections))
-    else:
+    arrays = to_dlpack(binning), to_dlpack(workspace(scratch_bytes, device)), to_dlpack(lists)
+    if record is None:
         call.bin(*arrays)
-    return lists
+    else:
+        call.bin_with_capacity(*arrays, to_dlpack(record))
+    return lists, intersections
 
 
-# The binning of `rasterize` alone, for splats that are rasterised several times or that MVP interleaves.
+# The binning of `rasterize` alone, for splats that are rasterised several times or that MVP interleaves. It
+# returns the lists, which are empty if they overflow the capacity, and with a capacity the intersections.
 bin_splats = define_nondifferentiable_op(
     "gaussians3d_bin",
     inputs=("splats", "colors"),
-    options="SymInt width, SymInt height",
-    outputs=1,
-    allocate=lambda splats, *_: (empty_dynamic(splats, torch.int32),),
-    forward=lambda splats, colors, *size: (
-        _bin_splats(_native_rasterizer(splats.detach(), colors.detach(), None, None, *size, False), splats),
+    options="SymInt width, SymInt height, SymInt capacity",
+    outputs=2,
+    allocate=lambda splats, *others: (
+        empty_dynamic(splats, torch.int32),
+        _allocate_count(splats, others[-1]),
+    ),
+    forward=lambda splats, colors, width, height, capacity: _bin_splats(
+        native_rasterizer(splats.detach(), colors.detach(), None, None, width, height), splats, capacity
     ),
 )
 
 
-def _rasterize_forward(
-    splats: Tensor,
-    colors: Tensor,
-    backgrounds: Any,
-    _means2d: Any,
-    _absgrad_sink: Any,
-    width: int,
-    height: int,
-    raw_colors: bool,
-    *,
-    for_backward: bool = False,
-) -> Tensors:
-    call = _native_rasterizer(splats, colors, backgrounds, None, width, height, raw_colors)
-    lists = _bin_splats(call, splats)
-    frame = _allocate_frame(splats, colors, width, height)
+def rasterize_forward(
+    splats: Tensor, colors: Tensor, backgrounds: Any, width: int, height: int, raw_colors: bool,
+    capacity: int, *, binning: Tensor | None = None, for_backward: bool = False, with_depth: bool = True,
+) -> tuple[Any, ...]:  # fmt: skip
+    """Returns the outputs of `rasterize`, and then what it saves. `binning` is from `project_forward`."""
+    call = native_rasterizer(
+        splats, colors, backgrounds, None, width, height, raw_colors, binning is not None
+    )
+    lists, intersections = _bin_splats(call, splats, capacity, binning)
+    *images, states = allocate_frame(splats, colors, width, height, with_depth)
     for_backward = for_backward or splats.requires_grad or colors.requires_grad
-    segments = workspace(call.segment_bytes() if for_backward else 0, splats.device)
-    call.forward(*map(maybe_to_dlpack, (lists, *frame, segments if len(segments) else None)))
-    return *frame, segments, lists
+    segment_bytes = call.segment_bytes() if for_backward else 0
+    segments = workspace(segment_bytes, splats.device) if segment_bytes else None
+    call.forward(*map(maybe_to_dlpack, (lists, *images, states, segments)))
+    if intersections is not None:
+        overflowed = intersections > capacity
+        for image in images:
+            image.masked_fill_(overflowed, math.nan)
+    return *images, intersections, states, segments, lists
 
 
-def _rasterize_backward(
-    needs_input_grad: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, states: Tensor,
-    segments: Any, lists: Tensor, splats: Tensor, colors: Tensor, backgrounds: Any, _means2d: Any,
-    absgrad_sink: Any, *options: Any,
-) -> MaybeTensors:  # fmt: skip
-    _, needs_colors, needs_backgrounds, needs_means2d, needs_absgrad = needs_input_grad
-    call = _native_rasterizer(splats, colors, backgrounds, None, *options)
+def rasterize_backward(
+    needs_input_grad: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, _grad_count: Any,
+    states: Tensor, segments: Any, lists: Tensor, splats: Tensor, colors: Tensor, backgrounds: Any,
+    width: int, height: int, *_: Any, absgrad: Tensor | None = None,
+) -> tuple[Any, ...]:  # fmt: skip
+    """The rasteriser's backward pass.
+
+    It fills `absgrad`, `(..., N, 2)`, with the sum over pixels of the absolute gradient of each splat's x and
+    y.
+    """
+    _, needs_colors, needs_backgrounds = needs_input_grad
+    call = native_rasterizer(splats, colors, backgrounds, None, width, height)
     scratch = maybe_workspace(call.backward_bytes(to_dlpack(lists)), splats.device)
     grad_splats, grad_colors, grad_backgrounds = torch.empty_like(splats), None, None
     if needs_colors:
         grad_colors = torch.empty_like(colors) if splats.numel() else torch.zeros_like(colors)
-    absgrad = splats.new_empty(absgrad_sink.shape) if needs_absgrad else None
-    grad_outputs = grad_color, grad_alpha, grad_depth
-    saved = states, segments if segments is not None and len(segments) else None, lists
-    call.backward(scratch, *map(maybe_to_dlpack, (*grad_outputs, *saved, grad_splats, grad_colors, absgrad)))
+    if segments is not None and not segments.numel():  # a traced graph's None
+        segments = None
+    arrays = grad_color, grad_alpha, grad_depth, states, segments, lists, grad_splats, grad_colors, absgrad
+    call.backward(scratch, *map(maybe_to_dlpack, arrays))
     if needs_backgrounds and grad_color is None:
         grad_backgrounds = torch.zeros_like(backgrounds)
     elif needs_backgrounds:
-        transmittance = states[0, ..., None]
-        grad_backgrounds = background_gradient(grad_color, transmittance)
-    grad_means2d = grad_splats[..., :2].clone() if needs_means2d else None
-    return grad_splats, grad_colors, grad_backgrounds, grad_means2d, absgrad
+        grad_backgrounds = background_gradient(grad_color, states[0, ..., None])
+    return grad_splats, grad_colors, grad_backgrounds
 
 
-# `means2d` and `absgrad_sink`, both `(..., N, 2)`, are not read. The first gets the gradient of the splats' x
-# and y, and the second gsplat's absgrad: the sum over pixels of that gradient's absolute value. `raw_colors`
-# skips the splats whose colours are not finite.
+def _rasterize_op_forward(*arguments: Any) -> MaybeTensors:
+    *results, segments, lists = rasterize_forward(*arguments)
+    return *results, workspace(0, lists.device) if segments is None else segments, lists
+
+
+# `intersections` is output only with a capacity.
 rasterize = define_op(
     "gaussians3d_rasterize",
-    inputs=("splats", "colors", "backgrounds?", "means2d?", "absgrad_sink?"),
-    options="SymInt width, SymInt height, bool raw_colors",
-    outputs=("color", "alpha", "depth"),
+    inputs=("splats", "colors", "backgrounds?"),
+    options="SymInt width, SymInt height, bool raw_colors, SymInt capacity",
+    outputs=("color", "alpha", "depth", "intersections"),
     saved=("states", "segments", "lists"),
     allocate=_allocate_rasterize,
-    forward=_rasterize_forward,
-    backward=_rasterize_backward,
+    forward=_rasterize_op_forward,
+    backward=rasterize_backward,
 )
 
 
 def _rasterize_binned_forward(
-    splats: Tensor, colors: Tensor, lists: Tensor, depth_limits: Any, *size: int
+    splats: Tensor, colors: Tensor, lists: Tensor, depth_limits: Any, width: int, height: int
 ) -> Tensors:
-    frame = _allocate_frame(splats, colors, *size)
-    _native_rasterizer(splats, colors, None, depth_limits, *size, False).forward(
-        *map(maybe_to_dlpack, (lists, *frame, None))
-    )
-    return frame
+    frame = allocate_frame(splats, colors, width, height)
+    call = native_rasterizer(splats, colors, None, depth_limits, width, height)
+    call.forward(*map(maybe_to_dlpack, (lists, *frame, None)))
+    return tuple(frame)
 
 
 def _rasterize_binned_backward(needs_input_grad: Sequence[bool], *arguments: Any) -> MaybeTensors:
     grad_color, grad_alpha, grad_depth, states, splats, colors, lists, _depth_limits, *size = arguments
-    needs = True, needs_input_grad[1], False, False, False
-    grads = _rasterize_backward(
-        needs,
-        grad_color,
-        grad_alpha,
-        grad_depth,
-        states,
-        None,
-        lists,
-        splats,
-        colors,
-        None,
-        None,
-        None,
-        *size,
-        False,
-    )
+    grads = rasterize_backward(
+        (True, needs_input_grad[1], False), grad_color, grad_alpha, grad_depth, None,
+        states, None, lists, splats, colors, None, *size,
+    )  # fmt: skip
     return *grads[:2], None, None
 
 
@@ -321,58 +356,7 @@ rasterize_binned = define_op(
     options="SymInt width, SymInt height",
     outputs=("color", "alpha", "depth"),
     saved=("states",),
-    allocate=lambda splats, colors, _lists, _depth_limits, *size: _allocate_frame(splats, colors, *size),
+    allocate=lambda splats, colors, _lists, _limits, *size: tuple(allocate_frame(splats, colors, *size)),
     forward=_rasterize_binned_forward,
     backward=_rasterize_binned_backward,
 )
-
-
-def project_and_rasterize(
-    inputs: ProjectInputs, colors: Tensor | None, backgrounds: Any, options: ProjectOptions
-) -> Tensors:
-    """Runs all the stages, and returns colour, alpha and depth. `colors` is for Gaussians with no SH."""
-    tensors = *inputs, colors, backgrounds
-    if dispatch_route(tensors) == RECORDED:
-        frame: Tensors = _apply_fused(options, *tensors)
-        return frame
-    splats, sh_colors, *_ = project(inputs, options)
-    raster_inputs = splats, sh_colors if colors is None else colors, backgrounds, None, None
-    return rasterize(raster_inputs, (options.width, options.height, colors is not None))
-
-
-class _ProjectAndRasterize(torch.autograd.Function):
-    """All the stages as one autograd node, which takes a fifth off a small scene's time on a GPU."""
-
-    @staticmethod
-    def forward(ctx: Any, options: ProjectOptions, *tensors: Any) -> Any:
-        *arrays, colors, backgrounds = tensors
-        splats, sh_colors, *_ = _project_forward(ProjectInputs(*arrays), options)
-        raster_inputs = splats, sh_colors if colors is None else colors, backgrounds
-        ctx.options, ctx.raster_options = options, (options.width, options.height, colors is not None)
-        color, alpha, depth, *saved = _rasterize_forward(
-            *raster_inputs, None, None, *ctx.raster_options, for_backward=True
-        )
-        ctx.save_for_backward(*saved, *raster_inputs, *arrays)
-        ctx.set_materialize_grads(False)
-        return color, alpha, depth
-
-    @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Any:
-        _, *needs_input_grad, needs_colors, needs_backgrounds = ctx.needs_input_grad
-        states, segments, lists, splats, colors, backgrounds, *arrays = ctx.saved_tensors
-        inputs, has_sh = ProjectInputs(*arrays), ctx.options.sh_degree != NO_SH
-        raster_needs = True, has_sh or needs_colors, needs_backgrounds, False, False
-        grad_splats, grad_colors, grad_backgrounds, *_ = _rasterize_backward(
-            raster_needs, *contiguous_grad_outputs("gaussians3d", grads),
-            states, segments, lists, splats, colors, backgrounds, None, None, *ctx.raster_options,
-        )  # fmt: skip
-        # Unless the graph is retained, the rasteriser's memory is freed for the Gaussians' gradients.
-        del states, segments, lists, splats, colors
-        ctx.maybe_clear_saved_tensors()
-        results = _project_backward(
-            needs_input_grad, (grad_splats, grad_colors if has_sh else None, None), inputs, ctx.options
-        )
-        return None, *results, None if has_sh else grad_colors, grad_backgrounds
-
-
-_apply_fused = bare_apply(_ProjectAndRasterize)

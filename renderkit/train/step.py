@@ -74,9 +74,9 @@ class AdamBackend(Backend):
         self._losses_of = self.view_losses.unbind()
         cameras = data.cameras and data.cameras[0]._replace(viewmat=torch.from_numpy(data.viewmats))
         self.request = render_request(scene, cameras or None)  # with a blend range that suits all the cameras
-        self.capacity = IntersectionCapacity(
-            device, *([] if data.target else ["lower --count or --max-side"])
-        )
+        self.capacity = IntersectionCapacity(device)
+        if not data.target:
+            self.capacity.advice = "lower --count or --max-side"
         self.fused = FusedGaussians3D.create(problem, self.request.settings, self.capacity)
         self.graphs = None if self.fused else CudaGraphRunner.create(problem, self.capacity)
         self._loss_inputs, self._subpixel = _LossInputs(0, self.loss.surface, None), None

@@ -102,10 +102,21 @@ def test_covariances(device, mode):
     assert_same_with_gradients(got, render(arguments, rasterize_mode=mode)[0], leaves)
 
 
-@pytest.mark.parametrize("degree", [None, 1])
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize(("degree", "channels"), [(4, 3), (2, 5)])
+def test_sh_of_degree_4_and_of_any_channel_count(device, degree, channels, packed):
+    arguments = make_arguments(device, row=(25, channels))
+    *arrays, viewmats, Ks = arguments.values()
+    want = ops.gaussians3d(*arrays, ops.Camera(viewmats, Ks, WIDTH, HEIGHT), degree).color
+    assert_same_with_gradients(
+        render(arguments, sh_degree=degree, packed=packed)[0], want, arguments.values()
+    )
+
+
+@pytest.mark.parametrize("degree", [None, 1, 4])
 @pytest.mark.parametrize("own_colors", [False, True])
 def test_batches_and_colors_for_each_camera(device, degree, own_colors):
-    single = make_arguments(device, row=(5,) if degree is None else (4, 3))
+    single = make_arguments(device, row=(5,) if degree is None else (25, 3))
     if own_colors:
         single["colors"] = torch.stack([single["colors"], -single["colors"]])
     scenes = [{name: tensor * (1 + 0.03 * k) for name, tensor in single.items()} for k in range(6)]
@@ -189,6 +200,30 @@ def test_a_loss_may_use_the_projected_values(device, packed):
     )
 
 
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_hook_on_means2d_changes_what_reaches_the_means(device, packed, in_place):
+    def grad_means(factor):
+        arguments = make_arguments(device)
+        image, _, meta = render(arguments, packed=packed)
+        meta["means2d"].register_hook(lambda grad: grad.mul_(factor) if in_place else grad * factor)
+        return torch.autograd.grad(random_loss(image), arguments["means"])[0].cpu()
+
+    without, once, thrice = map(grad_means, (0, 1, 3))
+    assert (once - without).abs().max() > 0.1 * once.abs().max()
+    assert_near(thrice - without, 3 * (once - without), GRADIENT_TOLERANCE)
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_gradients_of_only_means2d_or_only_colors(device, packed):
+    arguments = make_arguments(device)
+    (grad,) = torch.autograd.grad(render(arguments, packed=packed)[2]["means2d"].sum(), arguments["means"])
+    assert grad.any() and grad.isfinite().all()
+    frozen = {name: tensor.detach() for name, tensor in arguments.items()} | {"colors": arguments["colors"]}
+    got, want = (render(given, packed=packed, absgrad=True)[0] for given in (frozen, arguments))
+    assert_same_with_gradients(got, want, [arguments["colors"]])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("packed", [False, True])
 def test_a_compiled_trainer_still_reads_the_means2d_gradients(packed):
@@ -237,6 +272,7 @@ def test_tuning_options_and_defaults_change_nothing():
         "with_ut": 0,
         "distributed": np.False_,
         "radial_coeffs": None,
+        "renderer_config": object(),
     }
     image = render(make_arguments("cpu"), **options, rolling_shutter=shutter.GLOBAL, global_z_order=True)[0]
     assert torch.equal(image, render(make_arguments("cpu"))[0])

@@ -21,11 +21,13 @@ from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from renderkit import ops
+from renderkit.compat.gsplat import functional
 from renderkit.ops import registry
 from renderkit.ops.native import kernels
 from renderkit.ops.spheres import render_spheres
 from tests import boxes
 from tests.agreement import GRADIENT_TOLERANCE, OUTPUT_TOLERANCE, assert_near
+from tests.compat import test_gsplat_functional
 from tests.ops import (
     test_gaussians2d,
     test_gaussians3d,
@@ -139,6 +141,23 @@ OPS = {
         variants=(partial(test_gaussians3d.render, sh_degree=1, antialiased=True),),
         sum_tolerance=GRADIENT_TOLERANCE,
         capturable=False,
+    ),
+    "gaussians3d with a capacity": Op(
+        lambda *sizes: random_gaussians(*sizes, row=(25, 3)) | {"background": torch.ones(3)},
+        partial(test_gaussians3d.render, sh_degree=1, capacity=1000),
+        partial(test_gaussians3d.test_sh_of_any_channel_count, degree=4, channels=7),
+        variants=(partial(test_gaussians3d.render, sh_degree=4, capacity=1000),),
+        sum_tolerance=GRADIENT_TOLERANCE,
+    ),
+    "SH and covariances": Op(
+        lambda count, *_: uniform(
+            dirs=(count, 3), coeffs=(count, 25, 2), quats=(count, 4), scales=(count, 3)
+        ),
+        lambda tensors, *_: [
+            functional.spherical_harmonics(4, tensors["dirs"], tensors["coeffs"]),
+            *functional.quat_scale_to_covar_preci(tensors["quats"], tensors["scales"]),
+        ],
+        partial(test_gsplat_functional.test_covariances_and_precisions, shape=(9,), triu=False),
     ),
     "spheres": unsorted_raster(SPHERES, spheres_with_hits),
     "points": unsorted_raster(

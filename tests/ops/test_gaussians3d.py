@@ -52,9 +52,52 @@ def test_cameras_and_modes(device, model, antialiased):
     assert frame.alpha.mean() > 0.3
 
 
-@pytest.mark.parametrize(("degree", "stored"), [(0, 1), (1, 4), (2, 9), (0, 16), (2, 16), (3, 25)])
+@pytest.mark.parametrize(
+    ("degree", "stored"), [(0, 1), (1, 4), (2, 9), (0, 16), (2, 16), (3, 25), (4, 25), (4, 36)]
+)
 def test_sh_degrees(device, degree, stored):
     assert_agrees(random_gaussians(70, 24, 20, row=(stored, 3)), 24, 20, device, sh_degree=degree)
+
+
+@pytest.mark.parametrize(("degree", "channels"), [(0, 1), (1, 2), (3, 4), (4, 7)])
+def test_sh_of_any_channel_count(device, degree, channels):
+    tensors = random_gaussians(70, 24, 20, row=((degree + 1) ** 2, channels))
+    tensors["viewmat"][:3] *= 1.5
+    assert_agrees({**tensors, "background": torch.rand(channels)}, 24, 20, device, sh_degree=degree)
+
+
+@pytest.mark.parametrize("bad", [math.nan, math.inf, -math.inf])
+@pytest.mark.parametrize("name", ["means", "colors"])
+def test_degree_4_culls_what_is_not_finite(device, name, bad):
+    tensors = to_device(random_gaussians(30, 24, 20, row=(25, 3), spread=0.8), device)
+    others = {key: tensor[1:] if len(tensor) == 30 else tensor for key, tensor in tensors.items()}
+    tensors[name][0, 0] = bad
+    got, want = (outputs_and_grads(given, 24, 20, sh_degree=4) for given in (tensors, others))
+    assert not any(got[key][0].any() for key in NAMES[:5])
+    assert_all_near(got | {key: got[key][1:] for key in NAMES[:5]}, want)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize(("degree", "stored"), [(0, 1), (2, 9), (3, 16), (3, 25), (4, 25)])
+def test_16_bit_sh_give_what_their_values_do(device, deterministic_mode, dtype, degree, stored):
+    tensors = to_device(random_gaussians(301, 40, 24, row=(stored, 3), spread=2), device)
+    tensors["colors"][::7] *= 1e-5  # subnormal in float16
+    tensors["colors"][5, 0, 1] = math.inf
+    half = tensors["colors"].to(dtype)
+    got, want = (
+        outputs_and_grads({**tensors, "colors": sh}, 40, 24, sh_degree=degree) for sh in (half, half.float())
+    )
+    assert got["colors"].dtype == dtype and got["colors"].any()
+    assert all(torch.equal(got[name], want[name].to(got[name].dtype)) for name in want)
+
+
+@pytest.mark.parametrize("degree", [3, 4])
+def test_16_bit_sh_are_not_copied(device, degree):
+    leaves = make_leaves(random_gaussians(50, 16, 12, row=(25, 3)), device)
+    leaves["colors"], saved = leaves["colors"].detach().half().requires_grad_(), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor), lambda _: None):
+        render(leaves, 16, 12, sh_degree=degree)
+    assert [t.data_ptr() for t in saved if t.numel() == 50 * 25 * 3] == [leaves["colors"].data_ptr()]
 
 
 @pytest.mark.parametrize("channels", [1, 2, 3, 4, 8, 9, 32, 33, 70])
@@ -259,9 +302,7 @@ def test_four_times_the_gaussians_and_pixels_make_four_times_the_lists(device):
         ).values()
         options = ProjectOptions(side, side, 0, -1, False, 0.01, 1e10, 0.3)
         splats = project((means, quats, scales, opacities, None, None, *camera), options)[0]
-        return len(
-            torch.ops.renderkit.gaussians3d_rasterize(splats, colors, None, None, None, side, side, True)[-1]
-        )
+        return len(torch.ops.renderkit.gaussians3d_rasterize(splats, colors, None, side, side, True, -1)[-1])
 
     assert entries(20_000, 512) / entries(5000, 256) == pytest.approx(4, rel=0.1)
 
@@ -314,6 +355,97 @@ def test_a_batch_matches_its_images_one_by_one(device, batched, degree):
         outputs_and_grads(tensors, 40, 21, sh_degree=degree),
         outputs_and_grads(tensors, 40, 21, one_by_one, sh_degree=degree),
     )
+
+
+@pytest.mark.parametrize(
+    ("degree", "geometry"), [(None, False), (None, True), (2, False), (2, True), (4, False)]
+)
+@pytest.mark.parametrize(
+    ("per_scene", "per_view"),
+    [
+        (NAMES[:5], ("viewmat",)),
+        (("means", "K", "background"), ("viewmat",)),
+        ((), ("viewmat", "K", "background")),
+    ],
+)
+def test_scenes_times_views_match_their_images_one_by_one(device, per_scene, per_view, degree, geometry):
+    base = random_gaussians(60, 30, 21, row=(3,) if degree is None else (25, 3))
+    tensors = to_device({**base, "background": torch.rand(3)}, device)
+    for names, shape in [(per_scene, (2,)), (per_view, (2, 3))]:
+        for name in names:
+            copies = [tensors[name] * (1 + 0.04 * k) for k in range(math.prod(shape))]
+            tensors[name] = torch.stack(copies).unflatten(0, shape)
+    # A view matrix's scale does not move the image, so each view also steps aside.
+    tensors["viewmat"][..., 0, 3] += 0.1 * torch.arange(6, device=device).view(2, 3)
+
+    def one_by_one(leaves, *size, **options):
+        def single(scene, view):
+            chosen = {name: leaves[name][scene] for name in per_scene}
+            chosen |= {name: leaves[name][scene, view] for name in per_view}
+            return render(leaves | chosen, *size, **options)
+
+        singles = [single(*index) for index in np.ndindex(2, 3)]
+        return type(singles[0])(
+            *(torch.stack(each).unflatten(0, (2, 3)) for each in zip(*singles, strict=True))
+        )
+
+    got = outputs_and_grads(tensors, 30, 21, sh_degree=degree, geometry=geometry)
+    assert got["color"].shape == (2, 3, 21, 30, 3)
+    assert_all_near(got, outputs_and_grads(tensors, 30, 21, one_by_one, sh_degree=degree, geometry=geometry))
+
+
+@pytest.mark.parametrize(("degree", "geometry"), [(None, False), (1, False), (4, False), (1, True)])
+def test_a_capacity_changes_nothing_until_it_overflows(device, deterministic_mode, degree, geometry):
+    tensors = to_device(random_gaussians(200, 70, 40, row=(3,) if degree is None else (25, 3)), device)
+    run = partial(outputs_and_grads, tensors, 70, 40, sh_degree=degree, geometry=geometry)
+    want, capacity = run(), ops.IntersectionCapacity(device, 100)
+
+    overflowed = run(capacity=capacity)
+    assert all(overflowed[name].isnan().all() for name in want if name not in NAMES)
+    assert not any(overflowed[name].any() for name in NAMES)
+    needed = int(capacity.max_intersections)
+    assert not capacity.check_and_grow() and capacity.capacity > needed > 100
+    assert run(capacity=needed - 1)["alpha"].isnan().all()
+    for enough in (capacity, needed):
+        got = run(capacity=enough)
+        assert all(torch.equal(got[name], want[name]) for name in want)
+    assert capacity.check_and_grow()
+
+
+@pytest.mark.cuda
+def test_a_captured_graph_reports_an_overflow():
+    tensors = to_device(random_gaussians(2000, 320, 200, row=(4, 3)), "cuda")
+    capacity, graph = ops.IntersectionCapacity("cuda"), torch.cuda.CUDAGraph()
+    want = render(tensors, 320, 200, sh_degree=1, capacity=capacity)
+    with torch.cuda.graph(graph):
+        frame = render(tensors, 320, 200, sh_degree=1, capacity=capacity)
+    graph.replay()
+    assert capacity.check_and_grow() and torch.equal(frame.color, want.color)
+    tensors["scales"] *= 100
+    graph.replay()
+    assert frame.color.isnan().all() and not capacity.check_and_grow()
+
+
+@pytest.mark.cuda
+def test_capturing_without_a_capacity_says_what_to_do():
+    tensors = to_device(random_gaussians(20, 32, 20), "cuda")
+    render(tensors, 32, 20)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(RuntimeError, match="capacity="):
+        render(tensors, 32, 20)
+
+
+@pytest.mark.parametrize("model", CAMERA_MODELS)
+def test_depth_keys_from_projection_give_the_same_image_as_the_stages_do(device, model):
+    """Some of these cover more tiles than a byte counts."""
+    count = 300_000 if device == "cuda" else 3000
+    tensors = random_gaussians(count, 1000, 600, row=(4, 3), sigmas=(0.3, 12), model=model, spread=2)
+    tensors["scales"][:40] *= 30
+    tensors["opacities"] *= 0.2
+    *arrays, viewmat, K = to_device(tensors, device).values()
+    camera = ops.Camera(viewmat, K, 1000, 600, model)
+    gaussians = Gaussians(*arrays[:4], arrays[4][:, 0].contiguous(), arrays[4][:, 1:].contiguous())
+    stages = ProjectedGaussians([gaussians], camera, 0.01, 1e10).rasterize()
+    assert all(map(torch.equal, render_split_sh(gaussians, camera), stages))
 
 
 @pytest.mark.parametrize("degree", range(4))
@@ -423,9 +555,12 @@ def test_the_background_may_be_a_list(device):
         ({"scales": np.ones((4, 3))}, "scales: expected a torch.Tensor"),
         ({"scales": torch.ones(4, 3, device="meta")}, "scales: is on meta"),
         ({"colors": torch.ones(4, 16, 3)}, "colors: .* sh_degree"),
-        ({"sh_degree": 1}, r"colors: expected shape \(N, K, 3\)"),
+        ({"sh_degree": 1}, r"colors: expected shape \(N, K, C\)"),
         ({"sh_degree": 2, "colors": torch.ones(4, 4, 3)}, "colors: degree 2 needs 9"),
-        ({"sh_degree": 4, "colors": torch.ones(4, 25, 3)}, "sh_degree: expected 0 to 3"),
+        ({"sh_degree": 5, "colors": torch.ones(4, 36, 3)}, "sh_degree: expected 0 to 4"),
+        ({"viewmat": torch.ones(2, 3, 4, 4), "K": torch.ones(2, 4, 3, 3)}, "camera.K: expected shape"),
+        ({"capacity": -1}, "capacity: expected 0 to 1,000,000,000"),
+        ({"capacity": 1e6}, "capacity: expected a whole number"),
         ({"background": [1, 1]}, r"background: expected shape \(3,\)"),
         ({"background": "white"}, "background: expected a torch.Tensor"),
         ({"viewmat": torch.ones(3, 4)}, r"camera.viewmat: expected shape \(4, 4\)"),
@@ -433,7 +568,7 @@ def test_the_background_may_be_a_list(device):
         ({"model": "orthographic"}, "camera.model: .* pinhole, ortho, fisheye"),
         ({"width": 0}, "camera.width: expected 1 to"),
         ({"width": 2**20, "height": 2**20}, "at most 16,777,215 tiles"),
-        ({"sh_degree": 3, "colors": torch.ones(4, 3, 16)}, r"colors: expected shape \(N, K, 3\)"),
+        ({"sh_degree": 3, "colors": torch.ones(4, 3, 16)}, "colors: degree 3 needs 16 coefficients, got 3"),
         ({"near": "close"}, "near: expected a number"),
         ({"near": math.nan}, "near: expected a number"),
         ({"far": 0}, "far: expected a number of at least 0.01"),

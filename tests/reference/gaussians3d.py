@@ -64,6 +64,17 @@ def _project(points, K, width, height, model):
     return pixels(points), torch.func.jacrev(lambda p: pixels(p).sum(0))(clamped).transpose(0, 1)
 
 
+def project(means, covars, viewmat, K, width, height, model="pinhole", blur=0.3):
+    """The 2D means, depths, blurred 2D covariances, and antialiasing's factors on the opacity."""
+    rotation = viewmat[:3, :3]
+    points = means @ rotation.T + viewmat[:3, 3]
+    means2d, jacobians = _project(points, K, width, height, model)
+    cov2d = jacobians @ rotation @ covars @ (jacobians @ rotation).mT
+    blurred = cov2d + blur * torch.eye(2)
+    compensations = (_determinants(cov2d) / _determinants(blurred)).clamp(min=0.005**2).sqrt()
+    return means2d, points[:, 2], blurred, compensations
+
+
 def composite_weights(
     means, covars, opacities, colors, viewmat, K, width, height, *,
     model="pinhole", sh_degree=None, antialiased=False, near=0.01, far=1e10, blur=0.3,
@@ -75,11 +86,9 @@ def composite_weights(
     order = depths.float().argsort(stable=True)
     order = order[(depths[order] >= near) & (depths[order] <= far)]
     means, covars, opacities, colors, points = (a[order] for a in (means, covars, opacities, colors, points))
-    means2d, jacobians = _project(points, K, width, height, model)
-    cov2d = jacobians @ rotation @ covars @ (jacobians @ rotation).mT
-    blurred = cov2d + blur * torch.eye(2)
+    means2d, _, blurred, compensations = project(means, covars, viewmat, K, width, height, model, blur)
     if antialiased:
-        opacities = opacities * (_determinants(cov2d) / _determinants(blurred)).clamp(min=0.005**2).sqrt()
+        opacities = opacities * compensations
     if sh_degree is not None:
         basis = sh_basis(means + torch.linalg.solve(rotation, translation), sh_degree)
         colors = (0.5 + (basis[..., None] * colors[:, : basis.shape[1]]).sum(1)).clamp(min=0)

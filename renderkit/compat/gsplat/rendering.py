@@ -1,8 +1,6 @@
 """The `rasterization` call of gsplat (Ye et al., 2025), with the behaviour of its version 1.6."""
 
 import math
-import weakref
-from collections.abc import Sequence
 from enum import Enum
 from numbers import Number
 from typing import Any
@@ -11,17 +9,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from renderkit.ops.camera import check_camera_model
-from renderkit.ops.checks import Axes, TensorChecker, check_float, check_image_side, check_tile_limits
-from renderkit.ops.gaussians3d import check_not_sh, check_sh_degree
+from renderkit.compat.gsplat.arguments import Batch, check_cameras, check_geometry, check_project_options
+from renderkit.compat.gsplat.autograd import (
+    RenderState,
+    pack,
+    pair_ids,
+    project_splats,
+    rasterize_splats,
+    with_sparse_gradient,
+)
+from renderkit.ops.checks import Axes, TensorChecker
+from renderkit.ops.gaussians3d import check_not_sh
 from renderkit.ops.gaussians3d_pipeline import (
     DEPTH_COLUMN,
     NO_SH,
     OPACITY_COLUMN,
+    ProjectInputs,
     ProjectOptions,
-    project,
-    rasterize,
 )
+from renderkit.ops.sh import check_sh_degree, is_fused, sh_colors
 
 __all__ = ["rasterization"]
 
@@ -45,11 +51,6 @@ _UNSUPPORTED = dict.fromkeys(
         *("external_distortion_coeffs", "viewmats_rs"),
     ]
 ) | {"rolling_shutter": "GLOBAL", "global_z_order": True}
-_UNSUPPORTED_MODELS = ("ftheta", "lidar")
-
-Batch = tuple[int, ...]
-# The flat indices of the visible (camera, Gaussian) pairs that packed arrays hold. None if not packed.
-VisibleIds = Tensor | None
 
 _UPPER_TRIANGLE = [0, 1, 2, 4, 5, 8]
 
@@ -81,11 +82,13 @@ def rasterization(
     camera_model: str = "pinhole",
     segmented: bool = False,
     covars: Tensor | None = None,
+    *,
+    renderer_config: Any = None,
     **others: Any,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """Renders N Gaussians through C cameras. All tensors may share leading batch axes.
 
-    `tile_size`, `channel_chunk` and `segmented` tune gsplat's kernels, and are ignored.
+    `tile_size`, `channel_chunk`, `segmented` and `renderer_config` tune gsplat's kernels, and are ignored.
 
     Returns:
         The image `(C, H, W, channels)`, alpha `(C, H, W, 1)`, and `meta`, with `radii`, `means2d`, `depths`,
@@ -96,49 +99,42 @@ def rasterization(
     Raises:
         NotImplementedError: for an option of gsplat's that renderkit lacks.
     """
-    _check_supported({"distributed": distributed, **others})
+    if others or distributed:
+        _check_supported({"distributed": distributed, **others})
     _check_choice("render_mode", render_mode, _RENDER_MODES)
     _check_choice("rasterize_mode", rasterize_mode, _RASTERIZE_MODES)
-    if camera_model in _UNSUPPORTED_MODELS:
-        raise NotImplementedError(f"camera_model: renderkit's rasterization lacks {camera_model!r}")
     checker = TensorChecker(batch=False)
     batch = tuple(getattr(means, "shape", ())[:-2])
-    if sparse_grad and (batch or not packed):
-        raise ValueError("sparse_grad: needs packed=True, and no batch axes")
-
-    geometry = _check_geometry(checker, batch, means, quats, scales, covars)
+    if covars is not None:
+        checker.check("means", means, (*batch, "N", 3))
+        covars = checker.check("covars", covars, (*batch, "N", 3, 3)).flatten(-2)[..., _UPPER_TRIANGLE]
+    geometry = check_geometry(checker, batch, means, quats, scales, covars, sparse_grad, packed)
     if sparse_grad and covars is None:
-        geometry = [_SparseGradient.apply(tensor) for tensor in geometry]
+        geometry = [*map(with_sparse_gradient, geometry)]
     geometry.append(checker.check("opacities", opacities, (*batch, "N")))
-    viewmats = checker.check("viewmats", viewmats, (*batch, "cameras", 4, 4))
-    Ks = checker.check("Ks", Ks, (*batch, "cameras", 3, 3))
+    cameras = check_cameras(checker, batch, viewmats, Ks)
     if render_mode.startswith("RGB"):
         colors, degree = _check_colors(checker, batch, colors, sh_degree)
     else:
-        colors, degree, backgrounds = viewmats.new_empty((*batch, checker.sizes["N"], 0)), NO_SH, None
+        colors, degree, backgrounds = cameras[0].new_empty((*batch, checker.sizes["N"], 0)), NO_SH, None
     if backgrounds is not None:
-        backgrounds = _check_backgrounds(checker, viewmats.shape[:-2], backgrounds, colors.shape[-1])
-    width, height = check_image_side("width", width), check_image_side("height", height)
-    check_tile_limits(viewmats.numel() // 16, checker.sizes["N"], width, height)
-    options = ProjectOptions(
-        width,
-        height,
-        check_camera_model("camera_model", camera_model),
-        degree,
-        rasterize_mode == "antialiased",
-        check_float("near_plane", near_plane),
-        check_float("far_plane", far_plane),
-        check_float("eps2d", eps2d, minimum=0),
-        check_float("radius_clip", radius_clip, minimum=0),
-        with_extras=True,
-    )
+        backgrounds = _check_backgrounds(checker, cameras[0].shape[:-2], backgrounds, colors.shape[-1])
+    options = check_project_options(
+        checker, batch, width, height, camera_model, degree, rasterize_mode == "antialiased",
+        near_plane, far_plane, eps2d, radius_clip,
+    )  # fmt: skip
 
     # In a compiled graph, `means2d` would not be the tensor that the gradient passes through.
     render = torch.compiler.disable(_render) if torch.compiler.is_compiling() else _render
     image, alpha, meta = render(
-        geometry, colors, viewmats, Ks, backgrounds, options, render_mode, packed, absgrad
+        geometry, colors, *cameras, backgrounds, options, render_mode, packed, absgrad
     )
-    meta.update(width=width, height=height, n_batches=math.prod(batch), n_cameras=viewmats.shape[-3])
+    meta.update(
+        width=options.width,
+        height=options.height,
+        n_batches=math.prod(batch),
+        n_cameras=checker.sizes["cameras"],
+    )
     return image, alpha, meta
 
 
@@ -146,31 +142,40 @@ def _render(
     geometry: list[Any], colors: Tensor, viewmats: Tensor, intrinsics: Tensor, backgrounds: Tensor | None,
     options: ProjectOptions, render_mode: str, packed: bool, absgrad: bool,
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:  # fmt: skip
-    no_sh = options.sh_degree == NO_SH
-    if not no_sh and colors.ndim > viewmats.ndim:  # each camera has SH, and so a scene, of its own
+    degree = options.sh_degree
+    if degree != NO_SH and colors.ndim > viewmats.ndim:  # each camera has SH, and so a scene, of its own
         axis, cameras = viewmats.ndim - 3, viewmats.shape[-3]
         geometry = [part if part is None else torch.stack([part] * cameras, axis) for part in geometry]
-    splats, sh_colors, dense_means2d, radii, conics = project(
-        (*geometry, None, None if no_sh else colors, viewmats, intrinsics), options
-    )
-    visible = radii[..., 1].flatten().nonzero()[:, 0] if packed else None
-    means2d, absgrad_sink = _pack(dense_means2d, visible), None
-    if (packed or absgrad) and means2d.requires_grad:
-        dense_means2d, absgrad_sink = _Unpack.apply(means2d, dense_means2d.detach(), visible)
-    color, alpha, depth = rasterize(
-        (
-            splats,
-            colors if no_sh else sh_colors,
-            backgrounds,
-            dense_means2d,
-            absgrad_sink if absgrad else None,
-        ),
-        (options.width, options.height, no_sh),
-    )
+    means, quats, scales, opacities = geometry
+    sh = colors if degree != NO_SH and is_fused(degree, colors) else None
+    state = RenderState(options if sh is not None else options._replace(sh_degree=NO_SH))
+    inputs = ProjectInputs(means, quats, scales, opacities, None, sh, viewmats, intrinsics)
+    splats, fused_colors, means2d = project_splats(state, inputs)
+    if sh is not None:
+        colors = fused_colors
+    elif degree != NO_SH:
+        colors = sh_colors(degree, means, colors, viewmats, state.radii[..., 1] > 0)
+
+    visible = state.radii[..., 1].flatten().nonzero()[:, 0] if packed else None
+    means2d, rows = pack(means2d, visible), pack(splats, visible)
+    state.visible, state.absgrad, state.with_depth = visible, absgrad, render_mode != "RGB"
+    color, alpha, depth = rasterize_splats(state, splats, colors, backgrounds, means2d)
     if render_mode != "RGB":
-        depth = (depth if render_mode.endswith("ED") else depth * alpha).unsqueeze(-1)
+        depth = depth[..., None] if render_mode.endswith("ED") else depth[..., None] * alpha
         color = torch.cat([color, depth], -1) if render_mode.startswith("RGB") else depth
-    return color, alpha.unsqueeze(-1), {"means2d": means2d, **_meta(splats, radii, conics.detach(), visible)}
+
+    batch_ids, camera_ids, gaussian_ids = (None,) * 3 if visible is None else pair_ids(visible, splats)
+    meta = {
+        "means2d": means2d,
+        "radii": pack(state.radii, visible),
+        "conics": pack(state.conics, visible),
+        "depths": rows.select(-1, DEPTH_COLUMN),
+        "opacities": rows.select(-1, OPACITY_COLUMN),
+        "batch_ids": batch_ids,
+        "camera_ids": camera_ids,
+        "gaussian_ids": gaussian_ids,
+    }
+    return color, alpha, meta
 
 
 def _check_supported(options: dict[str, Any]) -> None:
@@ -189,28 +194,14 @@ def _check_choice(name: str, value: str, choices: tuple[str, ...]) -> None:
         raise ValueError(f"{name}: expected one of {', '.join(choices)}, got {value!r}")
 
 
-def _check_geometry(
-    checker: TensorChecker, batch: Batch, means: Any, quats: Any, scales: Any, covars: Any
-) -> list[Any]:
-    means = checker.check("means", means, (*batch, "N", 3))
-    if covars is not None:
-        covars = checker.check("covars", covars, (*batch, "N", 3, 3))
-        return [means, None, covars.flatten(-2)[..., _UPPER_TRIANGLE].contiguous()]
-    return [
-        means,
-        checker.check("quats", quats, (*batch, "N", 4)),
-        checker.check("scales", scales, (*batch, "N", 3)),
-    ]
-
-
 def _check_colors(
     checker: TensorChecker, batch: Batch, colors: Any, sh_degree: int | None
 ) -> tuple[Tensor, int]:
     if sh_degree is None and not batch:
         check_not_sh(colors, checker.sizes["N"])
-    row: Axes = ("N", "C") if sh_degree is None else ("N", "K", 3)
+    row: Axes = ("N", "C") if sh_degree is None else ("N", "K", "C")
     cameras = ("cameras",) * (getattr(colors, "ndim", 0) > len(batch) + len(row))
-    colors = checker.check("colors", colors, (*batch, *cameras, *row))
+    colors = checker.check("colors", colors, (*batch, *cameras, *row), half=sh_degree is not None)
     return colors, NO_SH if sh_degree is None else check_sh_degree(sh_degree, checker.sizes["K"])
 
 
@@ -219,54 +210,3 @@ def _check_backgrounds(checker: TensorChecker, image_batch: Batch, backgrounds: 
     if getattr(backgrounds, "shape", None) == (channels,):
         backgrounds = backgrounds.expand(*image_batch, channels)
     return checker.check("backgrounds", backgrounds, (*image_batch, channels))
-
-
-def _meta(splats: Tensor, radii: Tensor, conics: Tensor, visible: VisibleIds) -> dict[str, Tensor | None]:
-    ids: Sequence[Tensor | None] = None, None, None
-    if visible is not None:
-        cameras, count = splats.shape[-3:-1]
-        image_ids = visible // count
-        ids = image_ids // cameras, image_ids % cameras, visible % count
-    rows = _pack(splats, visible)
-    return {
-        "radii": _pack(radii, visible),
-        "conics": _pack(conics, visible),
-        "depths": rows.select(-1, DEPTH_COLUMN),
-        "opacities": rows.select(-1, OPACITY_COLUMN),
-        **dict(zip(("batch_ids", "camera_ids", "gaussian_ids"), ids, strict=True)),
-    }
-
-
-def _pack(tensor: Tensor, visible: VisibleIds) -> Tensor:
-    """Selects the rows of the visible (camera, Gaussian) pairs, if the output is packed."""
-    return tensor if visible is None else tensor.flatten(0, -2).index_select(0, visible)
-
-
-class _Unpack(torch.autograd.Function):
-    """Routes the rasteriser's gradients of the dense 2D means to `means2d.grad` and `means2d.absgrad`."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, means2d: Tensor, dense_means2d: Tensor, visible: VisibleIds
-    ) -> tuple[Tensor, Tensor]:
-        ctx.means2d, ctx.seen = weakref.ref(means2d), visible
-        ctx.set_materialize_grads(False)
-        return dense_means2d.detach(), dense_means2d.detach()
-
-    @staticmethod
-    def backward(ctx: Any, grad_means2d: Tensor, absgrad: Tensor | None) -> Any:
-        if absgrad is not None and (means2d := ctx.means2d()) is not None:
-            means2d.absgrad = _pack(absgrad, ctx.seen)
-        return _pack(grad_means2d, ctx.seen), None, None
-
-
-class _SparseGradient(torch.autograd.Function):
-    """The identity, with a gradient that is sparse in its rows."""
-
-    @staticmethod
-    def forward(ctx: Any, tensor: Tensor) -> Tensor:
-        return tensor
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return grad.to_sparse(1)

@@ -1,0 +1,90 @@
+"""All the stages of 3D Gaussian splatting in one call, for eager code.
+
+As one autograd node they take a fifth off a small scene's time on a GPU. Projection can then also write the
+depth keys of tile binning, and leave out the culled splats, which no one else sees.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from renderkit.ops.gaussians3d_pipeline import (
+    NO_SH,
+    ProjectInputs,
+    ProjectOptions,
+    project,
+    project_backward,
+    project_forward,
+    rasterize,
+    rasterize_backward,
+    rasterize_forward,
+)
+from renderkit.ops.registry import (
+    DIRECT,
+    RECORDED,
+    Tensors,
+    bare_apply,
+    contiguous_grad_outputs,
+    dispatch_route,
+)
+
+
+def project_and_rasterize(
+    inputs: ProjectInputs, colors: Tensor | None, backgrounds: Any, options: ProjectOptions, capacity: int
+) -> Tensors:
+    """Returns the outputs of `rasterize`. `colors` is for Gaussians with no SH."""
+    tensors = *inputs, colors, backgrounds
+    route = dispatch_route(tensors)
+    if route == RECORDED:
+        outputs: Tensors = _apply((options, capacity), *tensors)
+        return outputs
+    if route == DIRECT:
+        return _forward(inputs, colors, backgrounds, options, capacity, for_backward=False)[:4]
+    splats, sh_colors, *_ = project(inputs, options)
+    raster_inputs = splats, sh_colors if colors is None else colors, backgrounds
+    return rasterize(raster_inputs, (options.width, options.height, colors is not None, capacity))
+
+
+def _forward(
+    inputs: ProjectInputs, colors: Tensor | None, backgrounds: Any, options: ProjectOptions, capacity: int,
+    *, for_backward: bool,
+) -> tuple[Any, ...]:  # fmt: skip
+    """Returns the results of `rasterize_forward`, and then its tensor inputs."""
+    splats, sh_colors, *_, binning = project_forward(inputs, options, for_binning=True, skips_culled=True)
+    raster_inputs = splats, sh_colors if colors is None else colors, backgrounds
+    results = rasterize_forward(
+        *raster_inputs, options.width, options.height, colors is not None, capacity,
+        binning=binning, for_backward=for_backward,
+    )  # fmt: skip
+    return *results, *raster_inputs
+
+
+class _ProjectAndRasterize(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, settings: tuple[ProjectOptions, int], *tensors: Any) -> Any:
+        *arrays, colors, backgrounds = tensors
+        results = _forward(ProjectInputs(*arrays), colors, backgrounds, *settings, for_backward=True)
+        ctx.options = settings[0]
+        ctx.save_for_backward(*results[4:], *arrays)
+        ctx.set_materialize_grads(False)
+        return results[:4]
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Any:
+        _, *needs_input_grad, needs_colors, needs_backgrounds = ctx.needs_input_grad
+        saved, options = ctx.saved_tensors, ctx.options
+        inputs, has_sh = saved[6:], options.sh_degree != NO_SH
+        grad_splats, grad_colors, grad_backgrounds = rasterize_backward(
+            (True, has_sh or needs_colors, needs_backgrounds), *contiguous_grad_outputs("gaussians3d", grads),
+            *saved[:6], options.width, options.height,
+        )  # fmt: skip
+        # Unless the graph is retained, the rasteriser's memory is freed for the Gaussians' gradients.
+        del saved
+        ctx.maybe_clear_saved_tensors()
+        grad_outputs = grad_splats, grad_colors if has_sh else None, None
+        results = project_backward(needs_input_grad, grad_outputs, inputs, options)
+        return None, *results, None if has_sh else grad_colors, grad_backgrounds
+
+
+_apply = bare_apply(_ProjectAndRasterize)
