@@ -84,7 +84,7 @@ def _captured(call: Call) -> Call:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
-    return lambda: (call, graph.replay())  # `call` keeps the inputs alive
+    return partial(lambda _keeps_inputs_alive: graph.replay(), call)
 
 
 def _upload(name: str, device: torch.device) -> tuple[list[Tensor], list[ops.Camera]]:

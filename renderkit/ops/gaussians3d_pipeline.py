@@ -195,7 +195,8 @@ def allocate_frame(
     return [new((*shape, colors.shape[-1])), new(shape), depth, new((_STATE_PLANES, *shape))]
 
 
-def _allocate_count(splats: Tensor, capacity: int) -> Tensor | None:
+def _allocate_count(splats: Tensor, capacity: int) -> Any:
+    """The count of intersections, which is None with no capacity."""
     return None if capacity == NO_CAPACITY else splats.new_zeros((), dtype=torch.int64)
 
 
@@ -288,7 +289,7 @@ def rasterize_forward(
 def rasterize_backward(
     needs_input_grad: Sequence[bool], grad_color: Any, grad_alpha: Any, grad_depth: Any, _grad_count: Any,
     states: Tensor, segments: Any, lists: Tensor, splats: Tensor, colors: Tensor, backgrounds: Any,
-    width: int, height: int, *_: Any, absgrad: Tensor | None = None,
+    width: int, height: int, *_options: Any, absgrad: Tensor | None = None,
 ) -> tuple[Any, ...]:  # fmt: skip
     """The rasteriser's backward pass.
 

@@ -155,7 +155,7 @@ OPS = {
         ),
         lambda tensors, *_: [
             functional.spherical_harmonics(4, tensors["dirs"], tensors["coeffs"]),
-            *functional.quat_scale_to_covar_preci(tensors["quats"], tensors["scales"]),
+            *functional.quat_scale_to_covar_preci(tensors["quats"], 1 + tensors["scales"]),
         ],
         partial(test_gsplat_functional.test_covariances_and_precisions, shape=(9,), triu=False),
     ),

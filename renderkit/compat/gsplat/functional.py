@@ -33,15 +33,14 @@ def spherical_harmonics(
     Returns:
         `(..., C)`, in float32.
     """
-    checker = TensorChecker(batch=False)
-    samples = tuple(getattr(dirs, "shape", ())[:-1])
+    checker, samples = TensorChecker(batch=False), _leading_axes(dirs)
     dirs = checker.check("dirs", dirs, (*samples, 3))
     rows = samples[-1:] if getattr(coeffs, "ndim", 0) == 3 else samples
     coeffs = checker.check("coeffs", coeffs, (*rows, "K", "C"), half=True)
     degree = check_sh_degree(degrees_to_use, checker.sizes["K"], ("degrees_to_use", "coeffs"))
     if masks is not None:
-        if not isinstance(masks, Tensor) or masks.shape != samples or masks.device != dirs.device:
-            raise ValueError(f"masks: expected a tensor of shape {samples} on {dirs.device}")
+        if not isinstance(masks, Tensor) or masks.shape != dirs.shape[:-1] or masks.device != dirs.device:
+            raise ValueError(f"masks: expected a tensor of shape {tuple(dirs.shape[:-1])} on {dirs.device}")
         masks = masks.bool()
     if samples:
         return eval_sh(degree, dirs, coeffs, masks)
@@ -55,14 +54,14 @@ def quat_scale_to_covar_preci(
 
     Each is `(..., 3, 3)`, or with `triu` its upper triangle `(..., 6)`, or None if it is not computed.
     """
-    checker, rows = TensorChecker(batch=False), tuple(getattr(quats, "shape", ())[:-1])
+    checker, rows = TensorChecker(batch=False), _leading_axes(quats)
     quats, scales = checker.check("quats", quats, (*rows, 4)), checker.check("scales", scales, (*rows, 3))
 
     def in_form(triangle: Tensor) -> Tensor:
         if triu:
             return triangle
         xx, xy, xz, yy, yz, zz = triangle.unbind(-1)
-        return torch.stack([xx, xy, xz, xy, yy, yz, xz, yz, zz], -1).unflatten(-1, (3, 3))
+        return torch.stack([xx, xy, xz, xy, yy, yz, xz, yz, zz], -1).view(*triangle.shape[:-1], 3, 3)
 
     return (
         in_form(covariances(quats, scales)) if compute_covar else None,
@@ -123,3 +122,8 @@ def fully_fused_projection(
     means2d, depths = splats[..., :2].contiguous(), splats[..., DEPTH_COLUMN].contiguous()
     results = pack(radii, visible), means2d, depths, splat_conics(splats), compensations
     return results if visible is None else (*pair_ids(visible, dense), *results)
+
+
+def _leading_axes(tensor: Any) -> tuple[str, ...]:
+    """Names for all the tensor's axes but the last. Their sizes would be fixed in a compiled graph."""
+    return tuple([f"D{axis}" for axis in range(getattr(tensor, "ndim", 1) - 1)])
