@@ -4,7 +4,7 @@
 
 #include <span>
 
-#include "core/common.h"
+#include "core/half.h"
 
 namespace rk::hashgrid {
 
@@ -39,25 +39,28 @@ Level make_level(int index, int first_row, int rows, int dimensions, double per_
 
 struct Inputs {
   int batch, points, dimensions, channels;
-  const float *x, *tables;
-  size_t table_stride;  // floats from one table of the batch to the next: 0 if one is shared
+  const float* x;
+  // A vector for each point, or null. With it, every kernel takes the weights' derivatives along that vector
+  // in place of the weights, which gives the terms of the double backward pass.
+  const float* directions;
+  size_t table_stride;  // values from one table of the batch to the next: 0 if one is shared
   size_t table_values;  // of all the tables
   std::span<const Level> levels;
 };
 
-// The features' gradient, which is read, and the two that are written, either of which may be null.
-struct Gradients {
-  const float* features;
-  float* x;
-  float* tables;  // zero on entry
+struct Tables {
+  const void* values;
+  StorageType type;
 };
 
 template <class Backend>
 struct Kernels {
   Device device;
 
-  void forward(const Inputs& in, float* features) const;
-  void backward(const Inputs& in, void* scratch, const Gradients& grad) const;
+  void forward(const Inputs& in, Tables tables, float* features) const;
+  void backward_points(const Inputs& in, Tables tables, const float* grad_features, float* grad_x) const;
+  // `grad_tables` is zero on entry.
+  void backward_tables(const Inputs& in, void* scratch, const float* grad_features, float* grad_tables) const;
 };
 
 }  // namespace rk::hashgrid

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from renderkit.errors import InputError, suggestion
 from renderkit.ops.checks import MAX_COUNT, TensorChecker, check_float
-from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, maybe_workspace, to_dlpack
-from renderkit.ops.registry import MaybeTensors, Tensors, define_op
+from renderkit.ops.hashgrid_autograd import interpolate
 
 MODES = ("fast_hash", "grid_hash")
 # Cells are counted in 32 bits.
@@ -36,11 +34,13 @@ def hashgrid(
 
     Gradients reach the points and the table, and only those two are saved for the backward pass. On CUDA the
     last bits of the table's vary from run to run, but not under `torch.use_deterministic_algorithms(True)`.
+    With `create_graph=True` both gradients are differentiable in turn, as an eikonal loss needs.
 
     Args:
         x: `([B,] N, D)`, from 0 to 1, with D being 2 or 3. For a table without the batch axis, any
             `(..., D)`.
-        table: `([B,] rows, C)`, with the levels one after another.
+        table: `([B,] rows, C)`, with the levels one after another. float16 and bfloat16 are read in
+            place, and give the result of `table.float()`.
         offsets: the L + 1 rows at which the levels begin and the last one ends. Reading them from a tensor on
             a GPU waits for it.
         mode: `fast_hash` indexes a level directly if its vertices fit in its rows, and hashes them if not.
@@ -59,7 +59,7 @@ def encode(
     if mode not in MODES:
         raise ValueError(f"mode: unknown mode {mode!r}{suggestion(str(mode), MODES)}")
     checker = TensorChecker()
-    table = checker.check(names[0], table, ("rows", "C"))
+    table = checker.check(names[0], table, ("rows", "C"), half=True)
     if isinstance(x, Tensor) and (x.ndim == 0 or x.shape[-1] not in (2, 3)):
         raise ValueError(f"x: expected points of shape (..., 2) or (..., 3), got {tuple(x.shape)}")
     if table.ndim == 3:
@@ -79,7 +79,7 @@ def encode(
         )
     if x.numel() // x.shape[-1] > MAX_COUNT:
         raise InputError(f"x: one call takes at most {MAX_COUNT:,} points, the batch included")
-    return _op((x, table), (starts, growth, base_resolution, str(mode) == "grid_hash"))[0]
+    return interpolate(x, table, (starts, growth, base_resolution, str(mode) == "grid_hash"))
 
 
 def _level_starts(offsets: Any, rows: int, table_name: str) -> list[int]:
@@ -94,47 +94,3 @@ def _level_starts(offsets: Any, rows: int, table_name: str) -> list[int]:
     if rows > MAX_COUNT:
         raise InputError(f"{table_name}: has at most {MAX_COUNT:,} rows")
     return starts
-
-
-def _allocate(x: Tensor, table: Tensor, offsets: Sequence[int], *_: Any) -> Tensors:
-    return (x.new_empty((*x.shape[:-1], (len(offsets) - 1) * table.shape[-1])),)
-
-
-def _native_call(x: Tensor, table: Tensor, options: Sequence[Any]) -> kernels.hashgrid.Encoder:
-    one_table = table.ndim == 2
-    tables, count, dims = (1, math.prod(x.shape[:-1]), x.shape[-1]) if one_table else x.shape
-    return kernels.hashgrid.Encoder(
-        launch_context(x.device), to_dlpack(x), to_dlpack(table), tables, count, dims, table.shape[-1],
-        one_table, *options,
-    )  # fmt: skip
-
-
-def _forward(x: Tensor, table: Tensor, *options: Any) -> Tensors:
-    results = _allocate(x, table, *options)
-    _native_call(x, table, options).forward(to_dlpack(results[0]))
-    return results
-
-
-def _backward(
-    needs_input_grad: Sequence[bool], grad: Tensor, x: Tensor, table: Tensor, *options: Any
-) -> MaybeTensors:
-    grads = (
-        torch.empty_like(x) if needs_input_grad[0] else None,
-        torch.zeros_like(table) if needs_input_grad[1] else None,
-    )
-    call = _native_call(x, table, options)
-    scratch = maybe_workspace(call.backward_bytes() if needs_input_grad[1] else 0, x.device)
-    call.backward(scratch, to_dlpack(grad), *map(maybe_to_dlpack, grads))
-    return grads
-
-
-_op = define_op(
-    "hashgrid",
-    inputs=("x", "table"),
-    options="int[] offsets, float growth, float base_resolution, bool tiled",
-    outputs=("features",),
-    saved=(),
-    allocate=_allocate,
-    forward=_forward,
-    backward=_backward,
-)

@@ -1,5 +1,6 @@
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from tests.agreement import (
 from tests.reference import hashgrid as reference
 
 MODES = "fast_hash", "grid_hash"
+HALF_DTYPES = torch.float16, torch.bfloat16
 # With the settings below: direct, direct with rows to spare, hashed, and hashed into a power of two.
 SIZES = 216, 1000, 97, 256
 SETTINGS = {"growth": 1.7, "base_resolution": 4}
@@ -37,13 +39,13 @@ def encode(x, table, sizes=SIZES, **options):
     return ops.hashgrid(x, table, level_offsets(sizes), **SETTINGS | options)
 
 
+def off_cell_boundaries(x, levels, growth, base_resolution, **_):
+    return torch.where(reference.near_cell_boundary(x, levels, growth, base_resolution)[..., None], 0, x)
+
+
 def agrees(x, table, device, sizes=SIZES, **options):
     options, offsets = SETTINGS | options, level_offsets(sizes)
-    x = torch.where(
-        reference.near_cell_boundary(x, len(sizes), options["growth"], options["base_resolution"])[..., None],
-        0,
-        x,
-    )
+    x = off_cell_boundaries(x, len(sizes), **options)
     assert_agrees(
         lambda *arrays: ops.hashgrid(*arrays, offsets, **options),
         lambda *arrays: reference.hashgrid(*arrays, offsets, **options),
@@ -158,10 +160,69 @@ def test_an_unbatched_array_is_broadcast(device):
 def test_only_the_inputs_are_saved_for_backward(device):
     x, table = (tensor.to(device).requires_grad_() for tensor in random_inputs(12))
     features = encode(x, table)
-    assert [tensor.data_ptr() for tensor in features.grad_fn.saved_tensors] == [
+    assert [tensor.data_ptr() for tensor in features.grad_fn.saved_tensors if tensor is not None] == [
         x.data_ptr(),
         table.data_ptr(),
     ]
+
+
+def assert_same_as_float32(x, table, **options):
+    features, grad_x, grad_table = forward_backward(partial(encode, **options), [x, table])
+    want = forward_backward(partial(encode, **options), [x, table.float()])
+    torch.testing.assert_close([features, grad_x], want[:2], rtol=0, atol=0)
+    torch.testing.assert_close(grad_table, want[2].to(table.dtype), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("dtype", HALF_DTYPES)
+@pytest.mark.parametrize("dimensions", [2, 3])
+@pytest.mark.parametrize("channels", [1, 2, 3, 4, 6, 8])
+def test_a_half_table_gives_the_result_of_its_float32_copy(
+    device, deterministic_mode, dtype, dimensions, channels
+):
+    x, table = random_inputs(130, dimensions, channels)
+    assert_same_as_float32(x.to(device), table.to(device, dtype))
+
+
+@given(
+    seed=st.integers(0, 2**16),
+    count=st.integers(0, 200),
+    channels=st.integers(1, 9),
+    sizes=st.lists(st.integers(1, 300), min_size=1, max_size=40),
+    dtype=st.sampled_from(HALF_DTYPES),
+    mode=st.sampled_from(MODES),
+)
+def test_random_half_tables(device, deterministic_mode, seed, count, channels, sizes, dtype, mode):
+    x, table = random_inputs(count, 3, channels, sizes, seed=seed)
+    assert_same_as_float32(x.to(device), table.to(device, dtype), sizes=sizes, growth=1.1, mode=mode)
+
+
+@pytest.mark.parametrize("dtype", HALF_DTYPES)
+def test_every_half_value_is_read_exactly(device, dtype):
+    """Each is a channel of a table's only row, and the four corners weigh a quarter each."""
+    table = torch.arange(-(2**15), 2**15, dtype=torch.int16).view(dtype)[None].to(device)
+    got, want = (
+        ops.hashgrid(torch.zeros(1, 2, device=device), values, [0, 1]) for values in (table, table.float())
+    )
+    torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize("dtype", HALF_DTYPES)
+@pytest.mark.parametrize("shift", [0, 1, 2])
+def test_a_half_table_is_read_in_place_at_any_alignment(device, dtype, shift):
+    x, table = (tensor.to(device) for tensor in random_inputs(12, channels=4))
+    table = torch.cat([table.new_zeros(shift), table.flatten()]).to(dtype)[shift:].view_as(table)
+    features = encode(x.requires_grad_(), table)
+    assert features.grad_fn.saved_tensors[1].data_ptr() == table.data_ptr()
+    got = [features, *torch.autograd.grad(features, x, torch.ones_like(features))]
+    want = forward_backward(lambda x: encode(x, table.float()), [x], torch.ones_like(features))
+    assert_results_near(got, [value.cpu() for value in want])
+
+
+def test_a_half_table_s_gradient_is_summed_in_float32(device):
+    """A float16 sum of ones would stop at 2,048."""
+    table = torch.zeros(1, 1, dtype=torch.float16, device=device, requires_grad=True)
+    ops.hashgrid(torch.zeros(6000, 2, device=device), table, [0, 1]).sum().backward()
+    assert table.grad.dtype == torch.float16 and table.grad.item() == 6000
 
 
 def test_the_offsets_may_be_a_numpy_array(device):
