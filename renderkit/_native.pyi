@@ -440,7 +440,7 @@ class gaussians3d:
             scales: In[float32],
             opacities: In[float32],
             base_colors: In[float32] | None,
-            sh: Annotated[NDArray, dict(order="C", writable=False)] | None,
+            sh: In[Any] | None,
             viewmats: In[float32],
             intrinsics: In[float32],
             scenes: int,
@@ -673,7 +673,7 @@ class gaussians3d:
             self,
             device: Device,
             dirs: In[float32],
-            coeffs: Annotated[NDArray, dict(order="C", writable=False)],
+            coeffs: In[Any],
             masks: In[bool_] | None,
             scenes: int,
             views: int,
@@ -730,7 +730,7 @@ class hashgrid:
             self,
             device: Device,
             x: In[float32],
-            tables: In[float32],
+            directions: In[float32] | None,
             batch: int,
             points: int,
             dimensions: int,
@@ -742,25 +742,27 @@ class hashgrid:
             tiled: bool,
         ) -> None:
             """
-            Takes x (batch, points, dimensions), tables ([batch,] rows, channels) and levels + 1 row
-            offsets.
+            Takes x and optional directions, (batch, points, dimensions), and levels + 1 row offsets.
+            With directions, each result is differentiated along them.
             """
 
-        def forward(self, features: Out[float32]) -> None:
-            """Writes the features, (batch, points, levels * channels)."""
+        def forward(self, tables: In[Any], features: Out[float32]) -> None:
+            """
+            Writes the features, (batch, points, levels * channels), of tables ([batch,] rows,
+            channels).
+            """
 
-        def backward_bytes(self) -> int:
-            """Returns the bytes of `scratch` that `grad_tables` needs."""
+        def backward_points(self, tables: In[Any], grad_features: In[float32], grad_x: Out[float32]) -> None:
+            """Writes `grad_x`."""
 
-        def backward(
-            self,
-            scratch: Out[uint8] | None,
-            grad_features: In[float32],
-            grad_x: Out[float32] | None,
-            grad_tables: Out[float32] | None,
+        def scratch_bytes(self) -> int:
+            """Returns the bytes of `scratch` for `backward_tables`."""
+
+        def backward_tables(
+            self, scratch: Out[uint8] | None, grad_features: In[float32], grad_tables: Out[float32]
         ) -> None:
             """
-            Writes `grad_x` and adds to the zeroed `grad_tables`; either may be None.
+            Adds to the zeroed `grad_tables`, which is float32 for any type of table.
             """
 
 class mvp:

@@ -32,13 +32,13 @@ class In(Generic[_DType]): ...
 class Out(Generic[_DType]): ...
 '''
 _DOCSTRING_WIDTH = 100
-_ARRAY = re.compile(r"Annotated\[NDArray\[numpy\.(\w+)\], dict\((?:[^()]|\([^()]*\))*\)\]")
+_ARRAY = re.compile(r"Annotated\[NDArray(?:\[numpy\.(\w+)\])?, dict\((?:[^()]|\([^()]*\))*\)\]")
 
 
 def _array_type(array: re.Match[str]) -> str:
     if "device='cpu'" in array[0]:
         return f"NDArray[{array[1]}]"
-    return f"{'In' if 'writable=False' in array[0] else 'Out'}[{array[1]}]"
+    return f"{'In' if 'writable=False' in array[0] else 'Out'}[{array[1] or 'Any'}]"
 
 
 def _wrap_docstring_line(line: re.Match[str]) -> str:

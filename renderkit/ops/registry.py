@@ -78,6 +78,10 @@ def define_op(
         ctx.options = inputs[input_count:]
 
     def autograd_backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():  # torch would only warn, and take the second derivative to be zero
+            raise RuntimeError(
+                f"{name} has no second derivative when traced, so it cannot take create_graph=True"
+            )
         needs_input_grad = list(ctx.needs_input_grad[:input_count])
         used = [
             grad if grad is not None and grad.is_floating_point() else None for grad in grads[:output_count]
@@ -172,7 +176,8 @@ def contiguous_grad_outputs(name: str, grads: MaybeTensors) -> list[Any]:
     """Makes an eager op's output gradients contiguous for its kernels. Double backward is an error."""
     if torch.is_grad_enabled():
         raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
-    return [None if grad is None else grad.contiguous() for grad in grads]
+    # The backward pass of sgn() gives a zero tensor that has no memory.
+    return [None if g is None else (g.clone() if g._is_zerotensor() else g).contiguous() for g in grads]
 
 
 def empty_dynamic(like: Tensor, dtype: torch.dtype) -> Tensor:

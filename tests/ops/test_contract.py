@@ -430,12 +430,28 @@ def test_outputs_may_be_changed_in_place_and_differentiated_twice(device, op):
         assert_same(op, (outputs, backward(outputs, leaves, retain_graph=True)), want)
 
 
-@each_differentiable_op
+@each_op(lambda op: op.differentiable and op is not OPS["hashgrid"])
 def test_a_second_derivative_is_an_error(op):
     leaves = as_leaves(make_inputs(op, "cpu"))
     loss = op.call(leaves, WIDTH, HEIGHT)[0].sum()
     with pytest.raises(RuntimeError, match="no second derivative"):
         torch.autograd.grad(loss, next(iter(leaves.values())), create_graph=True)
+
+
+@each_differentiable_op
+def test_a_traced_call_s_second_derivative_is_an_error(op):
+    leaves = as_leaves(make_inputs(op, "cpu"))
+    with mock.patch.object(registry, "_PLAIN_TYPES", ()):
+        loss = op.call(leaves, WIDTH, HEIGHT)[0].sum()
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(loss, next(iter(leaves.values())), create_graph=True)
+
+
+@each_differentiable_op
+def test_a_zero_gradient_that_has_no_memory(device, op):
+    leaves = as_leaves(make_inputs(op, device))
+    grads = backward([output.sgn() for output in op.call(leaves, WIDTH, HEIGHT)], leaves)
+    assert grads and not any(grad.any() for grad in grads.values())
 
 
 @each_differentiable_op
