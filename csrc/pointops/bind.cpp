@@ -1,9 +1,10 @@
-// Python bindings of the point ops: kNN, farthest point sampling and grouping.
+// Python bindings of the point ops: kNN, ball query, farthest point sampling and grouping.
 #include "core/bind.h"
 
 #include <nanobind/stl/tuple.h>
 
 #include "core/accumulate.h"
+#include "pointops/neighbors.h"
 #include "pointops/op.h"
 
 namespace rk::pointops {
@@ -68,6 +69,86 @@ void farthest_point_sample(const Device& device, FloatInput points, const CloudS
   });
 }
 
+// A batch of clouds of one size, as (clouds, size, dims).
+using CloudBatch = nb::ndarray<const float, nb::ndim<3>, nb::c_contig>;
+
+// The ops in any dimension count rows, padded to tiles of 32, and slots and coordinates in 32 bits.
+int checked_count(size_t count, const char* name) {
+  if (count > size_t(std::numeric_limits<int>::max() - (1 << 15)))
+    throw std::invalid_argument(std::string(name) + ": too many for one call; split the batch");
+  return int(count);
+}
+
+PointClouds checked_batch(const CloudBatch& batch, const CloudBatch& like, const Device& device) {
+  if (batch.size() == 0 || batch.shape(0) != like.shape(0) || batch.shape(2) != like.shape(2))
+    throw std::invalid_argument("clouds: empty, or of another batch size or dimension");
+  checked_count(batch.shape(0) * (batch.shape(1) + 31), "points");
+  const int count = int(batch.shape(0)), size = int(batch.shape(1));
+  return {checked_data(batch, batch.size(), device, "positions"), {nullptr, count, count * size, size}};
+}
+
+// A ball query if there is a radius, and otherwise a kNN search.
+void find_neighbors(const Device& device, CloudBatch points, CloudBatch queries, int k, int norm,
+                    std::optional<float> radius, Array<int> index, const nb::callable& allocate) {
+  if (k < 1) throw std::invalid_argument("k: expected at least 1");
+  const PointClouds query_clouds = checked_batch(queries, points, device);
+  const NeighborSearch op = {checked_batch(points, points, device),
+                             query_clouds,
+                             queries.data() == points.data() && queries.size() == points.size(),
+                             int(points.shape(2)),
+                             k,
+                             {norm, radius.has_value(), radius ? *radius * *radius : 0.f},
+                             checked_data(index, size_t(query_clouds.clouds.total) * k, device, "index")};
+  run_with_workspace(device, allocate, [&](void* memory) {
+    return dispatch<NeighborKernels>(device, [&](auto backend) {
+      const size_t bytes = op.uses_brute_force() ? backend.brute_force_search(op, memory) : 0;
+      return vmax(bytes, op.uses_tree() ? backend.tree_search(op, memory) : 0);
+    });
+  });
+}
+
+void brute_force_fps(const Device& device, CloudBatch points, int count, Array<int> index,
+                     const nb::callable& allocate) {
+  const BruteForceFps op = {checked_batch(points, points, device), int(points.shape(2)), count,
+                            checked_data(index, points.shape(0) * count, device, "index")};
+  run_with_workspace(device, allocate, [&](void* memory) {
+    return dispatch<NeighborKernels>(device,
+                                     [&](auto backend) { return backend.farthest_point_sample(op, memory); });
+  });
+}
+
+NeighborDistances checked_neighbors(const CloudBatch& points, const CloudBatch& queries,
+                                    const Array<const int>& index, int k, int norm, const Device& device) {
+  const PointClouds query_clouds = checked_batch(queries, points, device);
+  const int slots = checked_count(size_t(query_clouds.clouds.total) * k, "neighbours");
+  checked_count(queries.size(), "coordinates");
+  return {checked_batch(points, points, device),
+          query_clouds,
+          checked_data(index, slots, device, "index"),
+          int(points.shape(2)),
+          k,
+          norm};
+}
+
+void neighbor_distances(const Device& device, CloudBatch points, CloudBatch queries, Array<const int> index,
+                        int k, int norm, Array<float> distance) {
+  const NeighborDistances op = checked_neighbors(points, queries, index, k, norm, device);
+  float* output = checked_data(distance, size_t(op.queries.clouds.total) * k, device, "distance");
+  dispatch<NeighborKernels>(device, [&](auto backend) { backend.distances(op, output); });
+}
+
+void neighbor_distances_backward(const Device& device, CloudBatch points, CloudBatch queries,
+                                 Array<const int> index, int k, int norm, FloatInput grad_distance,
+                                 OptionalOutput grad_queries, OptionalOutput grad_neighbors) {
+  const NeighborDistances op = checked_neighbors(points, queries, index, k, norm, device);
+  const float* grad =
+      checked_data(grad_distance, size_t(op.queries.clouds.total) * k, device, "grad_distance");
+  float* of_queries = checked_data(grad_queries, queries.size(), device, "grad_queries");
+  float* of_neighbors = checked_data(grad_neighbors, queries.size() * k, device, "grad_neighbors");
+  dispatch<NeighborKernels>(
+      device, [&](auto backend) { backend.distances_backward(op, grad, of_queries, of_neighbors); });
+}
+
 // One call of grouping. It holds its index, so the pointer stays valid while it lives.
 class Grouper {
  public:
@@ -126,6 +207,18 @@ void bind(nb::module_ module) {
       "farthest_point_sample", farthest_point_sample, "device"_a, "points"_a, "point_sizes"_a,
       "sample_sizes"_a, "index"_a, "allocate"_a,
       "Writes each cloud's farthest point samples to index. Sizes are (ends, count, total, max_size).");
+  module.def("find_neighbors", find_neighbors, "device"_a, "points"_a, "queries"_a, "k"_a, "norm"_a,
+             "radius"_a, "index"_a, "allocate"_a,
+             "Writes each query's k nearest points to index, or with a radius the first k inside it.");
+  module.def("brute_force_fps", brute_force_fps, "device"_a, "points"_a, "count"_a, "index"_a, "allocate"_a,
+             "Writes the farthest point samples of (clouds, size, dims) to index, (clouds, count).");
+  module.def("neighbor_distances", neighbor_distances, "device"_a, "points"_a, "queries"_a, "index"_a, "k"_a,
+             "norm"_a, "distance"_a, ReleaseGil(),
+             "Writes the L1 or squared L2 distance from each query to the k points of its index.");
+  module.def("neighbor_distances_backward", neighbor_distances_backward, "device"_a, "points"_a, "queries"_a,
+             "index"_a, "k"_a, "norm"_a, "grad_distance"_a, "grad_queries"_a, "grad_neighbors"_a,
+             ReleaseGil(),
+             "Writes the gradients of the queries, and of their neighbours as (queries, k, dims).");
   nb::class_<Grouper>(module, "Grouper", "One call of grouping: a gather of feature rows by neighbour index.")
       .def(nb::init<const Device&, Array<const int>, int, int, int, int64_t, int64_t>(), "device"_a,
            "index"_a, "tables"_a, "rows"_a, "channels"_a, "lists"_a, "k"_a,

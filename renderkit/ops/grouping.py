@@ -72,9 +72,8 @@ def _forward(features: Tensor, index: Tensor, as_pointops: bool) -> Tensors:
     return (grouped,)
 
 
-def _backward(
-    _needs_input_grad: Any, grad: Tensor, features: Tensor, index: Tensor, *_: Any
-) -> tuple[Tensor, None]:
+def group_vjp(features: Tensor, index: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of the features: the scatter-add of `grad`, which is that of `group`'s result."""
     grad_features = torch.empty_like(features)
     call, scratch = _native_call(features, index)
     call.backward(
@@ -83,7 +82,7 @@ def _backward(
         to_dlpack(grad),
         to_dlpack(grad_features),
     )
-    return grad_features, None
+    return grad_features
 
 
 # `as_pointops` makes -1 an error too, and names the arguments as pointops does.
@@ -95,5 +94,5 @@ group_op = define_op(
     saved=(),
     allocate=_allocate,
     forward=_forward,
-    backward=_backward,
+    backward=lambda _, grad, features, index, *__: (group_vjp(features, index, grad), None),
 )

@@ -79,7 +79,8 @@ def farthest_points(
     return farthest_points_op((points, ends, sample_ends), (count, False))[0]
 
 
-def _workspace_allocator(device: torch.device) -> Callable[[int], Any]:
+def workspace_allocator(device: torch.device) -> Callable[[int], Any]:
+    """The callback through which a search asks for its scratch memory."""
     return lambda size: to_dlpack(workspace(size, device))
 
 
@@ -121,7 +122,7 @@ def _knn_forward(
             as_pointops,
             to_dlpack(index),
             to_dlpack(distance),
-            _workspace_allocator(device),
+            workspace_allocator(device),
         )
     return index, distance
 
@@ -141,7 +142,7 @@ def _farthest_points_forward(
     (index,) = _allocate_samples(points, None, None, count)
     if index.numel():
         arrays = to_dlpack(points), clouds.native(), samples.native(), to_dlpack(index)
-        kernels.pointops.farthest_point_sample(launch_context(device), *arrays, _workspace_allocator(device))
+        kernels.pointops.farthest_point_sample(launch_context(device), *arrays, workspace_allocator(device))
     return (index,)
 
 
