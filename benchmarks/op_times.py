@@ -43,6 +43,8 @@ OPS = [
     Op("Hash grid", hashgrid.WORKLOADS),
     Op("k nearest neighbours", pointops.KNN_WORKLOADS),
     Op("Farthest-point sampling", pointops.FPS_WORKLOADS),
+    Op("Ball query", pointops.BALL_QUERY_WORKLOADS),
+    Op("Chamfer distance", pointops.CHAMFER_WORKLOADS),
     Op("Grouping", pointops.GROUP_WORKLOADS),
     Op("SSIM", ssim.WORKLOADS),
     Op("Training step", train_step.WORKLOADS),

@@ -1,4 +1,4 @@
-"""Workloads for the point ops: kNN within each cloud, farthest-point sampling, and grouping by that kNN."""
+"""Workloads for the point ops: kNN, ball query, FPS, grouping and the Chamfer distance."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,8 +13,8 @@ from torch import Tensor
 from benchmarks.measure import make_passes
 from benchmarks.roofline import WORD_BYTES, Flops, Work, count_words, minimum_work
 from benchmarks.tables import format_count
-from benchmarks.workload import Builders, LivePeer, Peer, Workload
-from renderkit.compat import pointops
+from benchmarks.workload import Builders, LivePeer, Peer, Workload, to_tensors
+from renderkit.compat import pointops, pytorch3d
 
 Points = NDArray[np.float64]
 
@@ -23,6 +23,9 @@ _PEER = partial(Peer, "pointops2", "140783d")
 _DISTANCE_FLOPS = 8
 # Per grouped value: the forward pass only copies, and the backward pass adds its gradient.
 _GROUP_FLOPS = Flops(0, 1)
+# Per point: a distance and its sum; then the offset's gradient, and its sums into both clouds.
+_CHAMFER_FLOPS = Flops(_DISTANCE_FLOPS + 1, 9)
+_BALL_SIZE = 32
 
 
 def room(rng: np.random.Generator, count: int) -> Points:
@@ -150,8 +153,81 @@ def build_group(clouds: CloudBatch, device: torch.device) -> Workload:
     )
 
 
+def _padded_batch(
+    cloud: Callable[[np.random.Generator, int], Points], batch: int, size: int, device: torch.device
+) -> Tensor:
+    rng = np.random.default_rng(0)
+    return to_tensors(device, np.stack([cloud(rng, size) for _ in range(batch)]))[0]
+
+
+def _format_batch(batch: int, size: int) -> str:
+    return f"{batch} x " * (batch > 1) + format_count(size)
+
+
+def build_feature_knn(batch: int, size: int, dims: int, k: int, device: torch.device) -> Workload:
+    """A kNN among feature vectors, as in a layer of DGCNN. Its floor measures each pair once."""
+    (features,) = to_tensors(device, np.random.default_rng(0).standard_normal((batch, size, dims)))
+    work = Work(WORD_BYTES * batch * size * (dims + 3 * k), batch * size * (size - 1) / 2 * 3 * dims)
+    live_peer = LivePeer(
+        "cdist and topk",
+        torch.__version__,
+        [[lambda: torch.cdist(features, features).topk(k, largest=False)]],
+    )
+    call = partial(pytorch3d.knn_points, features, features, K=k)
+    return Workload(
+        f"{_format_batch(batch, size)} in {dims}D, k = {k}", [[call]], [work], live_peer=live_peer
+    )
+
+
+def build_ball_query(
+    cloud: Callable[[np.random.Generator, int], Points],
+    batch: int,
+    size: int,
+    radius: float,
+    device: torch.device,
+) -> Workload:
+    """A ball query about a quarter of the points, which includes building the index.
+
+    Its floor reads the points, writes int64 indices and distances, and measures only the points found.
+    """
+    points = _padded_batch(cloud, batch, size, device)
+    centers = points[:, ::4].contiguous()
+    call = partial(pytorch3d.ball_query, centers, points, K=_BALL_SIZE, radius=radius, return_nn=False)
+    index = call().idx
+    words = count_words(points, centers) + 3 * count_words(index)
+    work = Work(WORD_BYTES * words, int((index >= 0).sum()) * _DISTANCE_FLOPS)
+    return Workload(f"{_format_batch(batch, size)}, radius {radius}, k = {_BALL_SIZE}", [[call]], [work])
+
+
+def build_chamfer(
+    cloud: Callable[[np.random.Generator, int], Points], batch: int, size: int, device: torch.device
+) -> Workload:
+    """The Chamfer distance between two samplings of each surface, one of them with noise.
+
+    Its floor reads the points, measures one distance for each, and writes their gradients.
+    """
+    x, y = (half.contiguous() for half in _padded_batch(cloud, batch, 2 * size, device).chunk(2, 1))
+    x += to_tensors(device, np.random.default_rng(1).normal(0.0, 0.02, x.shape))[0]
+    words = count_words(x, y)
+    work = minimum_work(words, 2 * words, words / 3, _CHAMFER_FLOPS)
+    return Workload(
+        _format_batch(batch, size), make_passes([x, y], lambda: pytorch3d.chamfer_distance(x, y)[0]), work
+    )
+
+
 KNN_WORKLOADS: Builders = {f"knn_{name}": partial(build_knn, clouds) for name, clouds in _CLOUDS.items()}
+KNN_WORKLOADS["knn_features_32x1k"] = partial(build_feature_knn, 32, 1024, 64, 20)
 FPS_WORKLOADS: Builders = {f"farthest_{name}": partial(build_fps, clouds) for name, clouds in _CLOUDS.items()}
 GROUP_WORKLOADS: Builders = {
     f"group_{name}": partial(build_group, clouds) for name, clouds in _CLOUDS.items()
+}
+BALL_QUERY_WORKLOADS: Builders = {
+    "ball_objects_32x2k": partial(build_ball_query, rippled_ellipsoid, 32, 2048, 0.2),
+    "ball_lidar_120k": partial(build_ball_query, lidar, 1, 120_000, 0.8),
+    "ball_scan_1m": partial(build_ball_query, room, 1, 1_000_000, 0.05),
+}
+CHAMFER_WORKLOADS: Builders = {
+    "chamfer_objects_32x2k": partial(build_chamfer, rippled_ellipsoid, 32, 2048),
+    "chamfer_scan_100k": partial(build_chamfer, room, 1, 100_000),
+    "chamfer_scan_1m": partial(build_chamfer, room, 1, 1_000_000),
 }

@@ -1,16 +1,19 @@
 """Workloads for spheres and points: a bumpy spherical surface, which covers about 60% of 1024x1024 pixels."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from benchmarks.measure import make_passes
 from benchmarks.roofline import Flops, count_words, minimum_work
 from benchmarks.tables import format_count
 from benchmarks.workload import Builders, Peer, Workload, to_tensors
 from renderkit import ops
+from renderkit.compat import pytorch3d
 
 _SIDE = 1024
 _IMAGE_WORDS = 3 * _SIDE**2
@@ -85,7 +88,21 @@ def build_spheres(size: str, blend: str, device: torch.device) -> Workload:
     )
 
 
-def build_points(size: str, mode: str, device: torch.device) -> Workload:
+def _pytorch3d_render(
+    positions: Tensor, features: Tensor, radius: float, camera: ops.Camera
+) -> Callable[[], Tensor]:
+    """The same image by `PointsRenderer`, with new `Pointclouds` in each call as in an optimisation."""
+    flip, scale = positions.new_tensor([-1, -1, 1]), _SIDE / 2
+    R, T = camera.viewmat[:3, :3].T * flip, camera.viewmat[:3, 3] * flip
+    cameras = pytorch3d.PerspectiveCameras(camera.K[0, 0] / scale, R=R, T=T, device=positions.device)
+    settings = pytorch3d.PointsRasterizationSettings(_SIDE, radius / scale)
+    renderer = pytorch3d.PointsRenderer(
+        pytorch3d.PointsRasterizer(cameras, settings), pytorch3d.AlphaCompositor()
+    )
+    return lambda: renderer(pytorch3d.Pointclouds([positions], features=[features]))
+
+
+def build_points(size: str, mode: str, device: torch.device, *, compat: bool = False) -> Workload:
     """A workload of points. Its floor has only the fragments that pixels keep, and their points' colours."""
     rng, count, radius = np.random.default_rng(0), _COUNTS[size], _POINT_RADII[size]
     camera = _camera(device)
@@ -97,7 +114,10 @@ def build_points(size: str, mode: str, device: torch.device) -> Workload:
     work = minimum_work(
         words_read + _IMAGE_WORDS, _IMAGE_WORDS + count_words(*inputs), len(hits), _FRAGMENT_FLOPS
     )
-    passes = make_passes(inputs, lambda: ops.points(positions, radius, features, camera, mode).color)
+    if compat:
+        passes = make_passes(inputs, _pytorch3d_render(positions, features, radius, camera))
+    else:
+        passes = make_passes(inputs, lambda: ops.points(positions, radius, features, camera, mode).color)
     pairs = count * np.pi * radius**2
     return Workload(f"{format_count(count)}, {_SIDE}x{_SIDE}", passes, work, [_POINT_PEERS[size]], pairs)
 
@@ -109,4 +129,4 @@ POINT_WORKLOADS: Builders = {
     f"points_{size}_{mode}": partial(build_points, size, mode)
     for size in _COUNTS
     for mode in ("alpha", "norm")
-}
+} | {f"points_{size}_compat": partial(build_points, size, "alpha", compat=True) for size in _COUNTS}

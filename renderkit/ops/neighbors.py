@@ -82,7 +82,8 @@ def _search(points: Tensor, queries: Tensor, k: int, norm: int, radius: float | 
     (index,) = _allocate_index(points, queries, k)
     if not (index.numel() and points.numel()):
         return (index.fill_(-1),)
-    device, clouds = points.device, (to_dlpack(_to_tree_dims(cloud)) for cloud in (points, queries))
+    device, padded = points.device, _to_tree_dims(points)
+    clouds = to_dlpack(padded), to_dlpack(padded if queries is points else _to_tree_dims(queries))
     kernels.pointops.find_neighbors(
         launch_context(device), *clouds, k, norm, radius, to_dlpack(index), workspace_allocator(device)
     )

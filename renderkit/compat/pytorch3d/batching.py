@@ -11,15 +11,14 @@ Device = str | torch.device
 def as_batch(name: str, value: Any, shape: tuple[int, ...], device: Device) -> Tensor:
     """Converts a value to a float32 batch `(N, *shape)`. It may lack the batch axis, or be one number."""
     tensor = _stacked(value, device)
+    if tensor.ndim and tensor.shape[1:] == shape:
+        return tensor
     if not shape and tensor.shape[1:] == (1,):
         return tensor[:, 0]
     if tensor.ndim == 0 or tensor.shape == shape:
         return tensor.expand(1, *shape)
-    if tensor.shape[1:] != shape:
-        raise ValueError(
-            f"{name}: expected shape ({', '.join(map(str, ('N', *shape)))}), got {tuple(tensor.shape)}"
-        )
-    return tensor
+    axes = ", ".join(map(str, ("N", *shape)))
+    raise ValueError(f"{name}: expected shape ({axes}), got {tuple(tensor.shape)}")
 
 
 def as_pairs(name: str, value: Any, device: Device) -> Tensor:
@@ -32,7 +31,7 @@ def as_pairs(name: str, value: Any, device: Device) -> Tensor:
 
 def batch_size(**batches: Tensor) -> int:
     """The size to which the batches broadcast."""
-    sizes = {len(batch) for batch in batches.values()} - {1}
+    sizes = {batch.shape[0] for batch in batches.values()} - {1}
     if len(sizes) > 1:
         found = ", ".join(f"{len(batch)} for {name}" for name, batch in batches.items() if len(batch) != 1)
         raise ValueError(f"expected batches of one size or of 1, got {found}")
@@ -41,7 +40,10 @@ def batch_size(**batches: Tensor) -> int:
 
 def broadcast_batches(**batches: Tensor) -> list[Tensor]:
     size = batch_size(**batches)
-    return [batch.expand(size, *batch.shape[1:]) for batch in batches.values()]
+    return [
+        batch if batch.shape[0] == size else batch.expand(size, *batch.shape[1:])
+        for batch in batches.values()
+    ]
 
 
 def batch_indices(index: Any, size: int) -> list[int]:
@@ -60,6 +62,8 @@ def _is_list_with_tensors(value: Any) -> bool:
 
 def _stacked(value: Any, device: Device) -> Tensor:
     """`torch.as_tensor`, which keeps the gradients of the tensors in a list."""
+    if isinstance(value, Tensor):
+        return value.to(device, torch.float32)
     if _is_list_with_tensors(value):
         return torch.stack([_stacked(item, device) for item in value])
     return torch.as_tensor(value, dtype=torch.float32, device=device)

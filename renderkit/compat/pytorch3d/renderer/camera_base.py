@@ -40,7 +40,8 @@ class CamerasBase(torch.nn.Module):
         self.device, self._fields = torch.empty(0, device=device).device, tuple(values)
         given = {name: self._convert(name, value) for name, value in values.items() if value is not None}
         for name, value in (values | dict(zip(given, broadcast_batches(**given), strict=True))).items():
-            setattr(self, name, value)
+            # A view, so that a parameter of the caller's does not become one of the cameras'.
+            setattr(self, name, None if value is None else value[:])
 
     def _projection_parameters(self, kwargs: dict[str, Any]) -> tuple[Tensor, Tensor]:
         """The focal lengths and the principal points, both `(N, 2)`, in NDC or in pixels as `in_ndc` says."""
@@ -88,7 +89,7 @@ class CamerasBase(torch.nn.Module):
         for name in self._fields:
             if isinstance(value := vars(self).get(name), Tensor):
                 setattr(self, name, value.to(self.device))
-        return super()._apply(fn, recurse)  # type: ignore[no-any-return, no-untyped-call]
+        return super()._apply(fn, recurse)  # type: ignore[no-any-return]
 
     def is_perspective(self) -> bool:
         return self._PERSPECTIVE
@@ -108,7 +109,7 @@ class CamerasBase(torch.nn.Module):
     def view_matrices(self, kwargs: dict[str, Any]) -> Tensor:
         """The `(N, 4, 4)` matrices from world to view space for column vectors, with a last row of zeros."""
         R, T = self._values(kwargs, "R", "T")
-        return pad(torch.cat([R.mT, T[..., None]], 2), (0, 0, 0, 1))
+        return pad(torch.cat([R.mT, T.unsqueeze(2)], 2), (0, 0, 0, 1))
 
     def ndc_parameters(self, kwargs: dict[str, Any]) -> tuple[Tensor, Tensor] | None:
         """The focal lengths and the principal points in NDC, or None if a matrix `K` gives the projection."""
