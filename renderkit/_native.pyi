@@ -902,6 +902,59 @@ class pointops:
         Writes each cloud's farthest point samples to index. Sizes are (ends, count, total, max_size).
         """
 
+    @staticmethod
+    def find_neighbors(
+        device: Device,
+        points: In[float32],
+        queries: In[float32],
+        k: int,
+        norm: int,
+        radius: float | None,
+        index: Out[int32],
+        allocate: Callable[..., Any],
+    ) -> None:
+        """
+        Writes each query's k nearest points to index, or with a radius the first k inside it.
+        """
+
+    @staticmethod
+    def brute_force_fps(
+        device: Device, points: In[float32], count: int, index: Out[int32], allocate: Callable[..., Any]
+    ) -> None:
+        """
+        Writes the farthest point samples of (clouds, size, dims) to index, (clouds, count).
+        """
+
+    @staticmethod
+    def neighbor_distances(
+        device: Device,
+        points: In[float32],
+        queries: In[float32],
+        index: In[int32],
+        k: int,
+        norm: int,
+        distance: Out[float32],
+    ) -> None:
+        """
+        Writes the L1 or squared L2 distance from each query to the k points of its index.
+        """
+
+    @staticmethod
+    def neighbor_distances_backward(
+        device: Device,
+        points: In[float32],
+        queries: In[float32],
+        index: In[int32],
+        k: int,
+        norm: int,
+        grad_distance: In[float32],
+        grad_queries: Out[float32] | None,
+        grad_neighbors: Out[float32] | None,
+    ) -> None:
+        """
+        Writes the gradients of the queries, and of their neighbours as (queries, k, dims).
+        """
+
     class Grouper:
         """One call of grouping: a gather of feature rows by neighbour index."""
 

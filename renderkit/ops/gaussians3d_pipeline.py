@@ -187,12 +187,13 @@ def splat_conics(splats: Tensor) -> Tensor:
 
 
 def allocate_frame(
-    splats: Tensor, colors: Tensor, width: int, height: int, with_depth: bool = True
+    splats: Tensor, colors: Tensor, width: int, height: int, with_depth: bool = True, keepdim: bool = False
 ) -> list[Any]:
-    """The colour, alpha and depth, and the pixels' states for the backward pass."""
+    """The colour, alpha and depth, and the pixels' states. `keepdim` gives alpha and depth a channel axis."""
     shape, new = (*splats.shape[:-2], height, width), splats.new_empty
-    depth = new(shape) if with_depth else None
-    return [new((*shape, colors.shape[-1])), new(shape), depth, new((_STATE_PLANES, *shape))]
+    plane = (*shape, 1) if keepdim else shape
+    depth = new(plane) if with_depth else None
+    return [new((*shape, colors.shape[-1])), new(plane), depth, new((_STATE_PLANES, *shape))]
 
 
 def _allocate_count(splats: Tensor, capacity: int) -> Any:
@@ -268,13 +269,14 @@ bin_splats = define_nondifferentiable_op(
 def rasterize_forward(
     splats: Tensor, colors: Tensor, backgrounds: Any, width: int, height: int, raw_colors: bool,
     capacity: int, *, binning: Tensor | None = None, for_backward: bool = False, with_depth: bool = True,
+    keepdim: bool = False,
 ) -> tuple[Any, ...]:  # fmt: skip
     """Returns the outputs of `rasterize`, and then what it saves. `binning` is from `project_forward`."""
     call = native_rasterizer(
         splats, colors, backgrounds, None, width, height, raw_colors, binning is not None
     )
     lists, intersections = _bin_splats(call, splats, capacity, binning)
-    *images, states = allocate_frame(splats, colors, width, height, with_depth)
+    *images, states = allocate_frame(splats, colors, width, height, with_depth, keepdim)
     for_backward = for_backward or splats.requires_grad or colors.requires_grad
     segment_bytes = call.segment_bytes() if for_backward else 0
     segments = workspace(segment_bytes, splats.device) if segment_bytes else None

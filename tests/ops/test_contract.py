@@ -22,7 +22,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from renderkit import ops
 from renderkit.compat.gsplat import functional
-from renderkit.ops import registry
+from renderkit.ops import neighbors, registry
 from renderkit.ops.native import kernels
 from renderkit.ops.spheres import render_spheres
 from tests import boxes
@@ -35,6 +35,7 @@ from tests.ops import (
     test_hashgrid,
     test_medium,
     test_mvp,
+    test_neighbors,
     test_point_search,
     test_ssim,
     test_unsorted_raster,
@@ -110,6 +111,26 @@ def packed_searches(tensors, *_):
     ]
 
 
+def searches_in_any_dimension(tensors, *_):
+    points, queries = neighbors.check_clouds(**tensors)
+    plane = points[..., :2].contiguous()
+    return [
+        neighbors.nearest_neighbors(points, queries, 5),
+        neighbors.nearest_neighbors(plane, plane, 3, norm=1),
+        neighbors.ball_query(points, queries, 4, 0.8),
+        neighbors.farthest_points_nd(points, 7),
+    ]
+
+
+def neighbor_distances(tensors, *_):
+    points, queries = neighbors.check_clouds(**tensors)
+    return [neighbors.neighbor_distances(points, queries, neighbors.ball_query(points, queries, 4, 0.8))]
+
+
+def feature_clouds(count, *_):
+    return uniform(points=(2, count, 5), queries=(2, 9, 5))
+
+
 def unsorted_raster(kind, variant):
     return Op(
         partial(kind.random_scene, channels=4),
@@ -144,18 +165,21 @@ OPS = {
     ),
     "gaussians3d with a capacity": Op(
         lambda *sizes: random_gaussians(*sizes, row=(25, 3)) | {"background": torch.ones(3)},
-        partial(test_gaussians3d.render, sh_degree=1, capacity=1000),
+        partial(test_gaussians3d.render, sh_degree=1, capacity=50_000),
         partial(test_gaussians3d.test_sh_of_any_channel_count, degree=4, channels=7),
         variants=(partial(test_gaussians3d.render, sh_degree=4, capacity=1000),),
         sum_tolerance=GRADIENT_TOLERANCE,
     ),
     "SH and covariances": Op(
-        lambda count, *_: uniform(
-            dirs=(count, 3), coeffs=(count, 25, 2), quats=(count, 4), scales=(count, 3)
-        ),
+        lambda count, *_: {
+            name: 0.5 + tensor
+            for name, tensor in uniform(
+                dirs=(count, 3), coeffs=(count, 25, 2), quats=(count, 4), scales=(count, 3)
+            ).items()
+        },
         lambda tensors, *_: [
             functional.spherical_harmonics(4, tensors["dirs"], tensors["coeffs"]),
-            *functional.quat_scale_to_covar_preci(tensors["quats"], 1 + tensors["scales"]),
+            *functional.quat_scale_to_covar_preci(tensors["quats"], tensors["scales"]),
         ],
         partial(test_gsplat_functional.test_covariances_and_precisions, shape=(9,), triu=False),
     ),
@@ -198,6 +222,18 @@ OPS = {
         test_point_search.test_non_finite_points_are_skipped,
         differentiable=False,
         capturable=False,
+    ),
+    "searches in any dimension": Op(
+        feature_clouds,
+        searches_in_any_dimension,
+        partial(test_neighbors.test_counts_around_block_sizes, count=2049),
+        differentiable=False,
+    ),
+    "neighbor_distances": Op(
+        feature_clouds,
+        neighbor_distances,
+        partial(test_neighbors.test_distances_and_gradients, dims=7, norm=1),
+        sum_tolerance=2e-6,
     ),
     "group": Op(
         lambda count, *_: dict(

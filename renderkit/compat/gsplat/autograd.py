@@ -57,7 +57,7 @@ def project_splats(state: RenderState, inputs: ProjectInputs) -> tuple[Tensor, T
 def rasterize_splats(
     state: RenderState, splats: Tensor, colors: Tensor, backgrounds: Tensor | None, means2d: Tensor
 ) -> tuple[Tensor, ...]:
-    """Returns the image, alpha `(..., H, W, 1)`, and the expected depth if the state asks for it.
+    """Returns the image, alpha and, if the state asks for it, the expected depth, with channel axes.
 
     `means2d`, which may be packed, is not read. It gets the gradient of the splats' x and y.
     """
@@ -98,12 +98,10 @@ def _rasterize(
     state: RenderState, splats: Tensor, colors: Tensor, backgrounds: Tensor | None, *, for_backward: bool
 ) -> tuple[Any, ...]:
     options = state.options
-    results = rasterize_forward(
+    return rasterize_forward(
         splats, colors, backgrounds, options.width, options.height, options.sh_degree == NO_SH, NO_CAPACITY,
-        binning=state.binning, for_backward=for_backward, with_depth=state.with_depth,
+        binning=state.binning, for_backward=for_backward, with_depth=state.with_depth, keepdim=True,
     )  # fmt: skip
-    results[1].unsqueeze_(-1)
-    return results
 
 
 class _Project(torch.autograd.Function):

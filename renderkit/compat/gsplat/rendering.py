@@ -161,7 +161,7 @@ def _render(
     state.visible, state.absgrad, state.with_depth = visible, absgrad, render_mode != "RGB"
     color, alpha, depth = rasterize_splats(state, splats, colors, backgrounds, means2d)
     if render_mode != "RGB":
-        depth = depth[..., None] if render_mode.endswith("ED") else depth[..., None] * alpha
+        depth = depth if render_mode.endswith("ED") else depth * alpha
         color = torch.cat([color, depth], -1) if render_mode.startswith("RGB") else depth
 
     batch_ids, camera_ids, gaussian_ids = (None,) * 3 if visible is None else pair_ids(visible, splats)
