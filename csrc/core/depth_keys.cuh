@@ -13,9 +13,9 @@ constexpr int kSaturatedTileCount = UINT8_MAX;
 
 struct DepthKeys {
   TileGrid grid;
-  uint32_t* keys;
+  uint32_t* keys;  // null if none are to be written
   uint8_t* tile_counts;
-  RadixDigits digits;
+  RadixDigits digits = {0, 32, kRadixBits};
   LookbackState* lookback;  // gets the keys' histograms, and the total of the counts
 };
 

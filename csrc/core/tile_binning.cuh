@@ -5,11 +5,12 @@
 #include <cub/block/block_scan.cuh>
 
 #include "core/depth_keys.cuh"
+#include "core/occupancy.cuh"
 
 namespace rk {
 
 // Intersections are written in equal chunks, so that a primitive as large as the image stalls no thread.
-constexpr int kIsectsPerThread = 4, kChunkSize = kBlockSize * kIsectsPerThread, kMaxWriterThreads = 1 << 18;
+constexpr int kIsectsPerThread = 4, kChunkSize = kBlockSize * kIsectsPerThread;
 
 // The visible primitives, nearest first, and where their intersections are written.
 struct IsectPlan {
@@ -163,9 +164,10 @@ class CudaTileBinning {
                          ceil_div(vmin(grid_.primitives(), plan.capacity), kScanBlockItems), kScanThreads,
                          plan, depth_keys(), footprints, depth_sort_.extra);
     sort.clear(stream);
-    stream.launch(write_isects<Footprints>,
-                  vmin(ceil_div(plan.capacity, kIsectsPerThread), kMaxWriterThreads), grid_, footprints, plan,
-                  sort.input(), sort.digits, sort.lookback);
+    constexpr auto kWriter = write_isects<Footprints>;
+    const int blocks = vmin(ceil_div(plan.capacity, kChunkSize), resident_blocks<kWriter, kBlockSize>());
+    stream.launch_blocks(kWriter, blocks, kBlockSize, grid_, footprints, plan, sort.input(), sort.digits,
+                         sort.lookback);
     sort_by_tile(stream, sort, lists);
   }
 

@@ -1,7 +1,8 @@
 // Projection and SH on CUDA, forward and backward (gsplat: fully_fused_projection, spherical_harmonics).
 //
 // A thread projects a Gaussian. Its warp stages the rows of SH coefficients in shared memory, so that loads
-// and stores are coalesced whatever the rows' size, and only the Gaussians that need them are read.
+// and stores are coalesced whatever the rows' size, and only the Gaussians that need them are read. The
+// forward pass reads aligned rows directly.
 #include <cuda_pipeline.h>
 
 #include "core/tile_binning.cuh"
@@ -152,60 +153,85 @@ __device__ Gaussian<float, Shape> read_gaussian(const ProjectInputs& in, size_t 
   return gaussian;
 }
 
-// Projects the lane's Gaussian, writes its outputs, and returns its splat. Every lane calls.
-template <template <class> class Shape>
-__device__ Splat project_fwd(const ProjectInputs& in, const WarpAssignment& work, ShStaging& staging,
-                             const ProjectOutputs& out) {
-  const size_t scene_start = size_t(work.batch_index / in.views) * in.count, row = scene_start + work.index;
-  const Camera<float> camera = in.cameras.at<float>(work.batch_index);
-  const auto gaussian = read_gaussian<Shape>(in, row);
-  const Projection<float, Shape> projection(in, camera, gaussian);
-  bool visible = work.valid && projection.visible();
-  Float3 color = {};
-  if (in.has_sh) {
-    staging.read_async(in, (scene_start + work.first) * in.sh_layout.row_size, visible);
-    const Float3 base_color = in.base_color(row);
+// The forward pass's two ways to read SH. All lanes call `with_row`, which calls use(layout, row) in those
+// that need theirs. `first_row` is the first lane's.
+struct StagedRows {
+  static constexpr int kMinBlocks = 7;
+
+  template <class Use>
+  __device__ static void with_row(const ProjectInputs& in, size_t first_row, bool needed, Use use) {
+    __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
+    ShStaging& staging = warp_staging[threadIdx.x / kWarpSize];
+    staging.read_async(in, first_row * in.sh_layout.row_size, needed);
     staging.wait();
-    if (visible) {
-      const ShColor sh_color(in.sh_layout, staging.lane_row(), base_color, camera.view_dir(gaussian.mean));
-      if ((visible = sh_color.finite())) color = in.exposed(sh_color.color());
-    }
+    if (needed) use(in.sh_layout, staging.lane_row());
   }
-  const Splat splat = visible ? projection.splat : Splat{};
-  if (!work.valid) return splat;
-  const size_t primitive = size_t(work.batch_index) * in.count + work.index;
-  if (visible || !out.skips_culled) out.splats[primitive] = splat;
-  if (in.has_sh) store3(out.colors + 3 * primitive, color);
-  if (out.radii)
-    write_extras(out, primitive, splat, visible ? projection.radii.x : 0.f,
-                 visible ? projection.radii.y : 0.f);
-  return splat;
-}
+};
 
-template <template <class> class Shape>
-__global__ void __launch_bounds__(kProjectThreads)
-    project_fwd_kernel(const ProjectInputs in, ProjectOutputs out) {
-  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
-  const WarpAssignment work(in.count, blockIdx.x);
-  if (work.batch_index < in.images())
-    project_fwd<Shape>(in, work, warp_staging[threadIdx.x / kWarpSize], out);
-}
+// Rows that start at multiples of 16 bytes go straight into registers, in fewer instructions.
+struct AlignedRows {
+  static constexpr int kMinBlocks = 6, kLoadBytes = 16;
 
-// The same, with the splats' depth keys. A block does the work of several, so that it flushes their histogram
-// once.
-template <template <class> class Shape>
-__global__ void __launch_bounds__(kProjectThreads, 7)
-    project_keys_kernel(const ProjectInputs in, ProjectOutputs out, DepthKeys depth_keys, int blocks) {
-  __shared__ ShStaging warp_staging[kProjectThreads / kWarpSize];
+  static bool suits(const ProjectInputs& in) {
+    const size_t row_bytes = in.sh_layout.row_size * storage_size(in.sh_type);
+    return in.sh_layout.first == 0 &&
+           (reinterpret_cast<uintptr_t>(in.arrays.sh) | row_bytes) % kLoadBytes == 0;
+  }
+
+  template <class Use>
+  __device__ static void with_row(const ProjectInputs& in, size_t first_row, bool needed, Use use) {
+    if (!needed) return;
+    float row[3 * kMaxShCoeffs];
+    with_storage(in.sh_type, in.arrays.sh, [&]<class T>(const T* sh) {
+      constexpr int kPerLoad = kLoadBytes / sizeof(T), kLoads = 3 * kMaxShCoeffs / kPerLoad;
+      const uint4* from =
+          reinterpret_cast<const uint4*>(sh + (first_row + lane_id()) * in.sh_layout.row_size);
+      uint4 loaded[kLoads];
+#pragma unroll
+      for (int k = 0; k < kLoads; ++k)
+        loaded[k] = k * kPerLoad < in.sh_layout.used() ? __ldg(from + k) : uint4{};
+      T values[3 * kMaxShCoeffs];
+      memcpy(values, loaded, sizeof values);
+#pragma unroll
+      for (int k = 0; k < 3 * kMaxShCoeffs; ++k) row[k] = values[k];
+    });
+    use(ShLayout{0, in.sh_layout.end}, row);  // a constant `first` keeps the row in registers
+  }
+};
+
+// Forward projection. A block does the work of several, so that it flushes the depth keys' histogram once.
+template <template <class> class Shape, class Rows>
+__global__ void __launch_bounds__(kProjectThreads, Rows::kMinBlocks)
+    project_fwd_kernel(const ProjectInputs in, ProjectOutputs out, DepthKeys depth_keys, int blocks) {
   __shared__ DigitHistogram histogram;
   DepthKeyWriter writer(depth_keys, histogram);
   for (int block = blockIdx.x; block < blocks; block += gridDim.x) {
     const WarpAssignment work(in.count, block);
     if (work.batch_index >= in.images()) break;
-    Splat splat = project_fwd<Shape>(in, work, warp_staging[threadIdx.x / kWarpSize], out);
+    const size_t scene_start = size_t(work.batch_index / in.views) * in.count, row = scene_start + work.index;
+    const Camera<float> camera = in.cameras.at<float>(work.batch_index);
+    const auto gaussian = read_gaussian<Shape>(in, row);
+    const Projection<float, Shape> projection(in, camera, gaussian);
+    bool visible = work.valid && projection.visible();
+    Float3 color = {};
+    if (in.has_sh) {
+      const Float3 base_color = in.base_color(row), view_dir = camera.view_dir(gaussian.mean);
+      Rows::with_row(in, scene_start + work.first, visible, [&](const ShLayout& layout, const float* coeffs) {
+        const ShColor sh_color(layout, coeffs, base_color, view_dir);
+        if ((visible = sh_color.finite())) color = in.exposed(sh_color.color());
+      });
+    }
+    if (!work.valid) continue;
+    const size_t primitive = size_t(work.batch_index) * in.count + work.index;
+    Splat splat = visible ? projection.splat : Splat{};
+    if (visible || !out.skips_culled) out.splats[primitive] = splat;
+    if (in.has_sh) store3(out.colors + 3 * primitive, color);
+    if (out.radii)
+      write_extras(out, primitive, splat, visible ? projection.radii.x : 0.f,
+                   visible ? projection.radii.y : 0.f);
     // Hides where the values came from, so that the box rounds as it does in the kernels that load them.
     splat.for_each([](float& value, int) { asm("" : "+f"(value)); });
-    if (work.valid) writer.write(work.batch_index * in.count + work.index, Footprints::from_splat(splat));
+    if (depth_keys.keys) writer.write(int(primitive), Footprints::from_splat(splat));
   }
   writer.finish();
 }
@@ -284,6 +310,15 @@ int blocks_for(int batch_size, int count) {
   return ceil_div(int64_t(batch_size) * ceil_div(count, kWarpSize), kProjectThreads / kWarpSize);
 }
 
+template <template <class> class Shape, class Rows>
+void launch_forward(const Stream& stream, const ProjectInputs& in, const ProjectOutputs& out,
+                    const DepthKeys& depth_keys) {
+  constexpr auto kKernel = project_fwd_kernel<Shape, Rows>;
+  const int blocks = blocks_for(in.images(), in.count);
+  stream.launch_blocks(kKernel, vmin(blocks, resident_blocks<kKernel, kProjectThreads>()), kProjectThreads,
+                       in, out, depth_keys, blocks);
+}
+
 template <template <class> class Shape>
 auto backward_kernel(bool with_cameras) {
   return with_cameras ? project_bwd_kernel<Shape, BackwardExtra::kCameras>
@@ -299,17 +334,15 @@ int Projector<Cuda>::num_camera_partials(const ProjectInputs& in) const {
 
 template <>
 void Projector<Cuda>::forward(const ProjectInputs& in, const ProjectOutputs& out) const {
-  const int kMaxKeyBlocks = getenv("KEYB") ? atoi(getenv("KEYB")) : 8192;
   const Stream stream(device);
-  const int blocks = blocks_for(in.images(), in.count);
-  if (!out.binning_workspace) {
-    const auto kernel = in.arrays.quats ? project_fwd_kernel<QuatScale> : project_fwd_kernel<Cov3D>;
-    return stream.launch_blocks(kernel, blocks, kProjectThreads, in, out);
+  DepthKeys depth_keys = {};
+  if (out.binning_workspace) {
+    Arena arena(out.binning_workspace);
+    depth_keys = CudaTileBinning(arena, in.grid()).begin_depth_keys(stream);
   }
-  Arena arena(out.binning_workspace);
-  const auto kernel = in.arrays.quats ? project_keys_kernel<QuatScale> : project_keys_kernel<Cov3D>;
-  stream.launch_blocks(kernel, vmin(blocks, kMaxKeyBlocks), kProjectThreads, in, out,
-                       CudaTileBinning(arena, in.grid()).begin_depth_keys(stream), blocks);
+  if (!in.arrays.quats) return launch_forward<Cov3D, StagedRows>(stream, in, out, depth_keys);
+  if (AlignedRows::suits(in)) return launch_forward<QuatScale, AlignedRows>(stream, in, out, depth_keys);
+  launch_forward<QuatScale, StagedRows>(stream, in, out, depth_keys);
 }
 
 template <>

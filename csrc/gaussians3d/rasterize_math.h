@@ -137,9 +137,20 @@ struct ForwardState {
   template <bool WithDepth>
   RK_HD void composite_unchecked(const StagedSplat<C>& staged, const Sample<T>& sample) {
     const T weight = multiply_rn(vmin(sample.alpha, kMaxAlpha), transmittance);
-    // The compiler predicates up to four instructions, and would branch around more.
-    const bool covers = sample.power >= threshold;
-    if (WithDepth || covers) add<WithDepth>(staged, WithDepth && !covers ? 0.f : weight);
+#ifdef __CUDA_ARCH__
+    // `add`, predicated by hand: the compiler would branch around more than four instructions.
+    if constexpr (WithDepth && C == 3) {
+      asm("{ .reg .pred p; setp.ge.ftz.f32 p, %6, %7;"
+          "@p sub.rn.ftz.f32 %0, %0, %8; @p add.rn.ftz.f32 %1, %1, %8;"
+          "@p fma.rn.ftz.f32 %2, %8, %9, %2; @p fma.rn.ftz.f32 %3, %8, %10, %3;"
+          "@p fma.rn.ftz.f32 %4, %8, %11, %4; @p fma.rn.ftz.f32 %5, %8, %12, %5; }"
+          : "+f"(transmittance), "+f"(weight_sum), "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+          : "f"(sample.power), "f"(threshold), "f"(weight), "f"(staged.values[0]), "f"(staged.values[1]),
+            "f"(staged.values[2]), "f"(staged.values[3]));
+      return;
+    }
+#endif
+    if (sample.power >= threshold) add<WithDepth>(staged, weight);
   }
 
   template <bool WithDepth>
