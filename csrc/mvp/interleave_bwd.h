@@ -90,16 +90,9 @@ class SplatBackward {
   Vec2<float> grad_depths_ = {};
 };
 
-// Each backend's driver. It adds to `grad.splats` and `grad.splat_colors`, and writes `sums.depths`. In a dry
-// run it only sizes its scratch.
-template <class Backend>
+// The CPU's driver. It adds to `grad.splats` and `grad.splat_colors`, and writes `sums.depths`. In a dry run
+// it only sizes its scratch.
 void splat_backward(const Device& device, const Inputs& in, OpMemory& memory, const SavedForBackward& saved,
                     const GradSums& sums, const Gradients& grad);
-template <>
-void splat_backward<Cpu>(const Device&, const Inputs&, OpMemory&, const SavedForBackward&, const GradSums&,
-                         const Gradients&);
-template <>
-void splat_backward<Cuda>(const Device&, const Inputs&, OpMemory&, const SavedForBackward&, const GradSums&,
-                          const Gradients&);
 
 }  // namespace rk::mvp

@@ -55,9 +55,8 @@ void tile_backward(const Inputs& in, const SavedForBackward& saved, const GradSu
 
 }  // namespace
 
-template <>
-void splat_backward<Cpu>(const Device& device, const Inputs& in, OpMemory& memory,
-                         const SavedForBackward& saved, const GradSums& sums, const Gradients& grad) {
+void splat_backward(const Device& device, const Inputs& in, OpMemory& memory, const SavedForBackward& saved,
+                    const GradSums& sums, const Gradients& grad) {
   if (!grad.splats) return;
   const TiledSplats& lists = in.splats;
   const int tiles = lists.grid.tiles();

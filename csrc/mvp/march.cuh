@@ -3,7 +3,7 @@
 #pragma once
 
 #include "mvp/medium.h"
-#include "mvp/packet.cuh"
+#include "mvp/overloaded_packets.cuh"
 
 namespace rk::mvp::cuda {
 
@@ -75,13 +75,15 @@ struct SampleCursor {
 };
 
 // Marches a packet. Every lane calls visit(inside, y, primitive, step) together, where `inside` says whether
-// it has a sample there. Setting the ray's `end` to 0 terminates it.
-template <class Medium, class Lanes, class Visit>
-__device__ void march(const Medium& medium, const Bvh& bvh, int scene, Packet<Lanes>& packet,
+// it has a sample there. Setting the ray's `end` to 0 terminates it. Returns whether the packet has
+// paused as overloaded, with the rest left in `traversal`.
+template <bool MayPause, class Medium, class Lanes, class Visit>
+__device__ bool march(const Medium& medium, const Bvh& bvh, Traversal& traversal, Packet<Lanes>& packet,
                       SharedStorage& storage, Visit visit) {
   const Ray& ray = packet.ray;
-  Traversal traversal(bvh, scene);
+  const Lanes lanes = packet.lanes;
   Window window;
+  int candidates = 0;
   while (const int size = traversal.next(packet, storage.list, window)) {
     tighten(packet, window.rays, storage.list, size);
     sort_by_primitive(storage.list, size);
@@ -91,8 +93,8 @@ __device__ void march(const Medium& medium, const Bvh& bvh, int scene, Packet<La
       if (count == 0) continue;
       const int stride = min_stride(medium, storage.ints, count);
       SampleCursor cursor = {align_step(step, stride), 0};
-      for (cursor.skip(Lanes::sublane(), count, stride);; cursor.skip(Lanes::kSize, count, stride)) {
-        const bool active = Lanes::is_member(window.rays) && cursor.step < min(until, ray.end);
+      for (cursor.skip(lanes.sublane(), count, stride);; cursor.skip(lanes.size, count, stride)) {
+        const bool active = lanes.is_member(window.rays) && cursor.step < min(until, ray.end);
         if (!__any_sync(kFullMask, active)) break;
         const int primitive = storage.ints[cursor.slot];
         const Float4 y = LocalTransform(bvh.poses[primitive]).local_point(ray.at(cursor.step));
@@ -101,7 +103,9 @@ __device__ void march(const Medium& medium, const Bvh& bvh, int scene, Packet<La
         visit(inside, y, primitive, cursor.step);
       }
     }
+    if (MayPause && (candidates += size) > OverloadedPackets::kMaxCandidates) return true;
   }
+  return false;
 }
 
 }  // namespace rk::mvp::cuda

@@ -156,7 +156,7 @@ void Kernels<Cpu>::backward(const Inputs& in, OpMemory& memory, const Gradients&
   const GradSums sums(memory.scratch, in, grad);
   const int patches = RayPatches(in.ray_source.dims).count();
   PatchBackward* band_storage = memory.scratch.allocate<PatchBackward>(vmin(patches, kPatchesPerBand));
-  splat_backward<Cpu>(device, in, memory, saved, sums, grad);
+  splat_backward(device, in, memory, saved, sums, grad);
   if (!memory.allocated) return;
 
   if (sums.poses) std::fill_n(sums.poses, in.primitives.total(), Pose{});

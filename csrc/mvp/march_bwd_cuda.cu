@@ -1,8 +1,8 @@
-// MVP's backward pass on the GPU. A warp takes its patch through one primitive at a time, in any order.
+// MVP's backward pass on the GPU. A warp takes its packet through one primitive at a time, in any order. So
+// the warps that share an overloaded packet each take a slice of the primitives.
 #include "core/runner_cuda.cuh"
 #include "core/thread_group.cuh"
-#include "mvp/interleave_bwd.h"
-#include "mvp/packet.cuh"
+#include "mvp/interleave_bwd.cuh"
 #include "mvp/voxel_scatter.cuh"
 
 namespace rk::mvp {
@@ -48,15 +48,24 @@ template <class Medium, class Lanes, class Accumulator>
 __global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
     march_bwd_kernel(const __grid_constant__ Inputs in, const __grid_constant__ Medium medium,
                      const __grid_constant__ SavedForBackward saved, const RayPatches patches,
-                     const Gradients grad, const Accumulators<Accumulator> accumulators) {
+                     const OverloadedPackets overloaded, const Gradients grad,
+                     const Accumulators<Accumulator> accumulators) {
   __shared__ SharedStorage block_storage[kWarpsPerBlock];
   __shared__ VoxelScatter scatters[kWarpsPerBlock];
   SharedStorage& storage = block_storage[threadIdx.x / kWarpSize];
   VoxelScatter& scatter = scatters[threadIdx.x / kWarpSize];
-  const int patch = Lanes::patch();
-  if (patch >= patches.count()) return;
-  const int index = patches.ray(patch, Lanes::ray_in_patch()), scene = patches.scene(patch, in.primitives);
-  Packet<Lanes> packet(saved.bvh, scene, generate_ray(in.ray_source, index), storage);
+  PacketPart share = {warp_index() - overloaded.helpers(), 0, 1};
+  if (share.packet < 0) {
+    share = overloaded.helper_part(OverloadedPackets::kMaxParts);
+    if (share.packet < 0) return;
+  } else if (share.packet >= overloaded.packets() || overloaded.is_left_to_helpers(share.packet)) {
+    return;
+  }
+  const Lanes lanes = {};
+  const int patch = lanes.patch(share.packet), index = patches.ray(patch, lanes.ray_in_patch(share.packet)),
+            scene = patches.scene(patch, in.primitives);
+  Packet packet(saved.bvh, scene, generate_ray(in.ray_source, index), lanes, storage,
+                {share.part, share.parts});
   const RayOutputGrad output_grad(packet.ray, saved, grad, index);
 
   Traversal traversal(saved.bvh, scene);
@@ -70,8 +79,8 @@ __global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
       const auto& payload = medium.payload(own.primitive);
       const int stride = medium.stride(own.primitive);
       typename Medium::Foreground foreground(in, packet.ray, own.valid() ? index : -1);
-      for (int step = align_step(own.first, stride) + Lanes::sublane() * stride;
-           __any_sync(kFullMask, step <= own.last); step += Lanes::kSize * stride) {
+      for (int step = align_step(own.first, stride) + lanes.sublane() * stride;
+           __any_sync(kFullMask, step <= own.last); step += lanes.size * stride) {
         const Float4 y = LocalTransform(pose).local_point(packet.ray.at(step));
         VoxelGrad grad_template = {}, grad_warp = {};
         const bool active =
@@ -93,6 +102,7 @@ __global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
 template <>
 void Kernels<Cuda>::backward(const Inputs& in, OpMemory& memory, const Gradients& grad) const {
   const SavedForBackward saved(memory.saved, in);
+  const OverloadedPackets overloaded(memory.saved, in.ray_source);
   const GradSums sums(memory.scratch, in, grad);
 
   const AccumulatorArray templates(grad.templates, grad.templates ? in.primitives.template_values() : 0),
@@ -101,7 +111,7 @@ void Kernels<Cuda>::backward(const Inputs& in, OpMemory& memory, const Gradients
       rays(sums.rays, grad.needs_ray_grads() ? in.ray_source.num_rays() : 0);
   void* scratch = memory.scratch.allocate<char>(
       accumulator_bytes(device, templates.size + warps.size + poses.size + rays.size));
-  splat_backward<Cuda>(device, in, memory, saved, sums, grad);
+  splat_backward(device, in, memory, saved, overloaded, sums, grad);
   if (!memory.allocated) return;
 
   const Stream stream(device);
@@ -110,8 +120,9 @@ void Kernels<Cuda>::backward(const Inputs& in, OpMemory& memory, const Gradients
   const auto launch = [&]<class Accumulator>(Accumulator first, auto... others) {
     with_medium(in, [&]<class Medium>(const Medium& medium) {
       with_ray_lanes(in.ray_source, [&]<class Lanes>(Lanes) {
-        stream.launch_blocks(march_bwd_kernel<Medium, Lanes, Accumulator>, Lanes::blocks(patches),
-                             kMarchBlockSize, in, medium, saved, patches, grad,
+        stream.launch_blocks(march_bwd_kernel<Medium, Lanes, Accumulator>,
+                             blocks_for_warps(overloaded.helpers() + overloaded.packets()), kMarchBlockSize,
+                             in, medium, saved, patches, overloaded, grad,
                              Accumulators<Accumulator>{first, others...});
       });
     });

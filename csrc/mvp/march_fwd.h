@@ -59,6 +59,16 @@ class RayIntegrator {
       saved.terminations[index] = {{0.f, 0.f, 0.f, mean}, alpha_, mean, kMaxSteps, -1};
   }
 
+  // A paused ray keeps its sums in its outputs.
+  RK_HD void pause(const Outputs& out, size_t index) const {
+    store3(out.color + 3 * index, xyz(sum_)), out.depth[index] = sum_[3], out.alpha[index] = alpha_;
+  }
+  // Also terminates the ray if it had saturated.
+  RK_HD void resume(Ray& ray, const Outputs& out, size_t index) {
+    sum_ = to_float4(load3(out.color + 3 * index), out.depth[index]), alpha_ = out.alpha[index];
+    if (alpha_ == 1.f) ray.end = 0;
+  }
+
  private:
   Float4 sum_ = {};
   float alpha_ = 0.f;

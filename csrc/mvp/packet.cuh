@@ -12,34 +12,59 @@ static_assert(RayPatches::kRays == kWarpSize);
 // Small blocks, since some patches take far longer than their neighbours.
 constexpr int kWarpsPerBlock = 2, kMarchBlockSize = kWarpsPerBlock * kWarpSize;
 
+__device__ inline int warp_index() { return blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarpSize; }
+inline int blocks_for_warps(int warps) { return ceil_div(warps, kWarpsPerBlock); }
+
 // The lanes that share one ray. With few rays, the one that has the most samples would set the kernel's time.
-// So several lanes then take a ray's samples in turn, and a warp has a part of a patch.
-template <int Size>
+// So several lanes then take a ray's samples in turn, and a packet is a part of a patch. Their number is a
+// power of two: an int, or an integral_constant.
+template <class Size>
 struct RayLanes {
-  static constexpr int kSize = Size;
+  Size size;
 
-  static int blocks(const RayPatches& patches) { return ceil_div(patches.count() * kSize, kWarpsPerBlock); }
-
-  __device__ static int patch() { return warp() / kSize; }
-  __device__ static int ray_in_patch() { return (warp() % kSize * kWarpSize + lane_id()) / kSize; }
-  __device__ static int sublane() { return lane_id() % kSize; }
-  __device__ static float shuffle(int source, float value) {
-    return kSize > 1 ? __shfl_sync(kFullMask, value, source, kSize) : value;
+  __device__ int patch(int packet) const { return packet / size; }
+  __device__ int ray_in_patch(int packet) const { return (packet % size * kWarpSize + lane_id()) / size; }
+  __device__ int sublane() const { return lane_id() & (size - 1); }
+  __device__ float shuffle(int source, float value) const {
+    return size > 1 ? __shfl_sync(kFullMask, value, source, size) : value;
   }
   // Whether this lane's ray is in a set, in which each ray has the bit of its first lane.
-  __device__ static bool is_member(unsigned rays) { return rays >> (lane_id() - sublane()) & 1; }
+  __device__ bool is_member(unsigned rays) const { return rays >> (lane_id() - sublane()) & 1; }
 
- private:
-  __device__ static int warp() { return blockIdx.x * kWarpsPerBlock + threadIdx.x / kWarpSize; }
+  // Calls body(sublane) in rising order, at least for each sublane in which some ray has `wanted` set.
+  template <class Body>
+  __device__ void for_each_sublane(bool wanted, Body body) const {
+    if constexpr (std::is_integral_v<Size>) {
+      unsigned sublanes = warp_ballot(wanted);
+      for (int half = kWarpSize / 2; half >= size; half /= 2)
+        sublanes = (sublanes | sublanes >> half) & ((1u << half) - 1);
+      for (; sublanes; sublanes &= sublanes - 1) body(first_lane(sublanes));
+    } else {
+#pragma unroll
+      for (int sublane = 0; sublane < Size::value; ++sublane) body(sublane);
+    }
+  }
 };
 
-// Calls body(RayLanes<N>()). More lanes suit longer runs of samples in one primitive, but repeat more of the
-// BVH traversal.
+template <int Size>
+using FixedLanes = RayLanes<std::integral_constant<int, Size>>;
+
+// More lanes suit longer runs of samples in one primitive, but repeat more of the BVH traversal.
+constexpr int kFewRays = 1 << 19, kLanesForFew = 4;
+RK_HD int lanes_per_ray(const RaySource& ray_source) {
+  return ray_source.num_rays() <= kFewRays ? kLanesForFew : 1;
+}
+
+// Calls body(FixedLanes<lanes_per_ray>()).
 template <class Body>
 void with_ray_lanes(const RaySource& ray_source, Body body) {
-  constexpr int kFewRays = 1 << 19, kLanesForFew = 4;
-  ray_source.num_rays() <= kFewRays ? body(RayLanes<kLanesForFew>()) : body(RayLanes<1>());
+  lanes_per_ray(ray_source) > 1 ? body(FixedLanes<kLanesForFew>()) : body(FixedLanes<1>());
 }
+
+// One of a power of two of interleaved sets of the BVH's leaves.
+struct LeafSlice {
+  int index = 0, count = 1;
+};
 
 // One warp's shared memory.
 struct SharedStorage {
@@ -50,22 +75,23 @@ struct SharedStorage {
 template <class Lanes>
 class Packet {
  public:
-  __device__ Packet(const Bvh& bvh, int scene, const Ray& ray, SharedStorage& storage)
-      : ray(ray), bvh_(bvh), scene_(scene), stack_(storage.ints) {}
+  __device__ Packet(const Bvh& bvh, int scene, const Ray& ray, Lanes lanes, SharedStorage& storage,
+                    LeafSlice slice = {})
+      : ray(ray), lanes(lanes), bvh_(bvh), scene_(scene), stack_(storage.ints), slice_(slice) {}
 
   __device__ unsigned active_rays(int step) const {
-    return warp_ballot(Lanes::sublane() == 0 && ray.end > max(ray.begin, step));
+    return warp_ballot(lanes.sublane() == 0 && ray.end > max(ray.begin, step));
   }
 
   __device__ Span step_range(unsigned rays) const {
-    return {warp_min(Lanes::is_member(rays) ? ray.begin : kMaxSteps),
-            warp_max(Lanes::is_member(rays) ? ray.end - 1 : -1)};
+    return {warp_min(lanes.is_member(rays) ? ray.begin : kMaxSteps),
+            warp_max(lanes.is_member(rays) ? ray.end - 1 : -1)};
   }
 
   __device__ RayBounds ray_bounds(unsigned rays, int step) const {
     RayBounds bounds = RayBounds::none();
-    if (Lanes::is_member(rays)) bounds = RayBounds::from_ray(ray, step);
-    for (int stride = kWarpSize / 2; stride >= Lanes::kSize; stride /= 2) {
+    if (lanes.is_member(rays)) bounds = RayBounds::from_ray(ray, step);
+    for (int stride = kWarpSize / 2; stride >= lanes.size; stride /= 2) {
       const auto exchange = [&](Float4 value) {
         return generate_float4(
             [&](int k) { return k < 3 ? __shfl_xor_sync(kFullMask, value[k], stride) : 0.f; });
@@ -79,9 +105,36 @@ class Packet {
   __device__ bool find_candidates(const Beam& beam, const Window& window, CandidateList& list,
                                   ListStats& stats) const {
     __syncwarp();  // the last window has been read
+    const bool fits = slice_.count == 1 && window.has_few_primitives(bvh_.count)
+                          ? scan(beam, window, list, stats)
+                          : traverse(beam, window, list, stats);
+    __syncwarp();
+    return fits;
+  }
+
+  // Narrows a candidate to the steps at which this lane's ray may be inside it.
+  __device__ Candidate intersect_own_ray(const Candidate& candidate, unsigned rays) const {
+    Candidate own = intersect_ray(ray, candidate, LocalTransform(bvh_.poses[candidate.primitive]));
+    if (!lanes.is_member(rays) || !own.valid()) own.first = kMaxSteps, own.last = -1;
+    return own;
+  }
+
+  Ray ray;
+  const Lanes lanes;
+
+ private:
+  __device__ bool scan(const Beam& beam, const Window& window, CandidateList& list, ListStats& stats) const {
+    for (int first = window.first_primitive; first < window.end_primitive; first += kWarpSize) {
+      if (!append_candidates(beam, window, first + lane_id(), list, stats)) return false;
+    }
+    return true;
+  }
+
+  __device__ bool traverse(const Beam& beam, const Window& window, CandidateList& list,
+                           ListStats& stats) const {
     if (lane_id() == 0) stack_[0] = 0;
     bool fits = true;
-    for (int depth = 1; depth > 0 && fits;) {
+    for (int depth = is_in_slice(0); depth > 0 && fits;) {
       __syncwarp();
       const int slot = depth - 1 - lane_id() / kBvhWidth, node = slot >= 0 ? stack_[slot] : -1;
       depth = max(depth - kWarpSize / kBvhWidth, 0);
@@ -91,32 +144,27 @@ class Packet {
       // The deepest stay on top, so that the stack gains less than a warp's worth on each level.
       if (child >= 0) stack_[depth + __popc(pushing & ~lanemask_lt()) - 1] = child;
       depth += __popc(pushing);
-      if (__any_sync(kFullMask, bvh_.is_leaf(node)))
-        fits = append_candidates(beam, window, node, list, stats);
+      if (__any_sync(kFullMask, bvh_.is_leaf(node))) {
+        const int primitive =
+            bvh_.is_leaf(node) ? bvh_.child_primitive(scene_, node, lane_id() % kBvhWidth) : -1;
+        fits = append_candidates(beam, window, primitive, list, stats);
+      }
     }
-    __syncwarp();
     return fits;
   }
 
-  // Narrows a candidate to the steps at which this lane's ray may be inside it.
-  __device__ Candidate intersect_own_ray(const Candidate& candidate, unsigned rays) const {
-    Candidate own = intersect_ray(ray, candidate, LocalTransform(bvh_.poses[candidate.primitive]));
-    if (!Lanes::is_member(rays) || !own.valid()) own.first = kMaxSteps, own.last = -1;
-    return own;
+  __device__ bool is_in_slice(int node) const {
+    return !bvh_.is_leaf(node) || (node & (slice_.count - 1)) == slice_.index;
   }
 
-  Ray ray;
-
- private:
   __device__ int intersected_child(const Beam& beam, int node) const {
     if (node < 0 || bvh_.is_leaf(node)) return -1;
     const int child = bvh_.child_node(node, lane_id() % kBvhWidth);
-    return child >= 0 && beam.intersects(bvh_.bounds(scene_, child)) ? child : -1;
+    return child >= 0 && is_in_slice(child) && beam.intersects(bvh_.bounds(scene_, child)) ? child : -1;
   }
 
-  __device__ bool append_candidates(const Beam& beam, const Window& window, int node, CandidateList& list,
-                                    ListStats& stats) const {
-    const int primitive = bvh_.is_leaf(node) ? bvh_.child_primitive(scene_, node, lane_id() % kBvhWidth) : -1;
+  __device__ bool append_candidates(const Beam& beam, const Window& window, int primitive,
+                                    CandidateList& list, ListStats& stats) const {
     Candidate candidate = {primitive, 0, -1};
     bool undersized = false;
     if (window.includes(primitive)) {
@@ -138,6 +186,7 @@ class Packet {
   const Bvh& bvh_;
   int scene_;
   int* stack_;
+  LeafSlice slice_;  // the packet meets no other primitives
 };
 
 }  // namespace rk::mvp::cuda

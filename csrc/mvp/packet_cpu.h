@@ -67,6 +67,22 @@ class Packet {
   }
 
   bool find_candidates(const Beam& beam, const Window& window, CandidateList& list, ListStats& stats) const {
+    const auto append = [&](int primitive) {
+      const LocalTransform transform(bvh_->poses[primitive]);
+      const Candidate candidate = beam.intersect(primitive, transform);
+      if (!candidate.valid()) return true;
+      if (stats.size == CandidateList::kCapacity) return false;
+      list.entries[stats.size++] = candidate;
+      if (beam.is_much_wider(candidate, transform, window.rays))
+        ++stats.undersized, stats.wasted_steps += candidate.num_steps();
+      return true;
+    };
+    if (window.has_few_primitives(bvh_->count)) {
+      for (int primitive = window.first_primitive; primitive < window.end_primitive; ++primitive) {
+        if (!append(primitive)) return false;
+      }
+      return true;
+    }
     int stack[kMaxBvhDepth * kBvhWidth] = {0};
     for (int depth = beam.intersects(bvh_->bounds(scene_, 0)); depth > 0;) {
       const int node = stack[--depth];
@@ -75,13 +91,7 @@ class Packet {
           const int child = bvh_->child_node(node, k);
           if (child >= 0 && beam.intersects(bvh_->bounds(scene_, child))) stack[depth++] = child;
         } else if (const int primitive = bvh_->child_primitive(scene_, node, k); window.includes(primitive)) {
-          const LocalTransform transform(bvh_->poses[primitive]);
-          const Candidate candidate = beam.intersect(primitive, transform);
-          if (!candidate.valid()) continue;
-          if (stats.size == CandidateList::kCapacity) return false;
-          list.entries[stats.size++] = candidate;
-          if (beam.is_much_wider(candidate, transform, window.rays))
-            ++stats.undersized, stats.wasted_steps += candidate.num_steps();
+          if (!append(primitive)) return false;
         }
       }
     }

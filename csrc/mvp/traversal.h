@@ -17,6 +17,14 @@
 
 namespace rk::mvp {
 
+struct CandidateList {
+  static constexpr int kCapacity = 128;
+  // A candidate that spans more steps than this is worth intersecting with each ray on its own.
+  static constexpr int kMinStepsToTighten = 12;
+
+  Candidate entries[kCapacity];
+};
+
 // The rays, steps and primitives that one candidate list covers.
 struct Window {
   unsigned rays;                       // a bit for each
@@ -26,14 +34,14 @@ struct Window {
   RK_HD bool includes(int primitive) const {
     return first_primitive <= primitive && primitive < end_primitive;
   }
-};
 
-struct CandidateList {
-  static constexpr int kCapacity = 128;
-  // A candidate that spans more steps than this is worth intersecting with each ray on its own.
-  static constexpr int kMinStepsToTighten = 12;
-
-  Candidate entries[kCapacity];
+  // Whether testing each of its primitives is quicker than the BVH, which knows nothing of their range. The
+  // range was cut until its candidates fit a list, so the BVH would reach about capacity × scene_count /
+  // range.
+  RK_HD bool has_few_primitives(int scene_count) const {
+    const int64_t range = end_primitive - first_primitive;
+    return range < scene_count && range * range <= int64_t(CandidateList::kCapacity) * scene_count;
+  }
 };
 
 // Statistics of a candidate list, from `find_candidates`.
@@ -66,6 +74,13 @@ class Traversal {
       }
     }
     return 0;
+  }
+
+  // Hands the rest of the traversal to a packet of some of the rays. `convert` maps a set of rays to its bits
+  // there.
+  template <class Convert>
+  RK_HD void convert_rays(Convert convert) {
+    rays_ = convert(rays_), waiting_ = convert(waiting_);
   }
 
  private:

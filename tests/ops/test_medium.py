@@ -66,10 +66,9 @@ def make_medium(tensors, width, height, model="pinhole"):
         return torch.cat([own[name].flatten(0, last_axis).float() for own, *_ in objects if name in own])
 
     layouts = [BoxLayout(grid, warp or (0, 0, 0), *rest) for _, grid, warp, *rest in OBJECTS]
+    counts = [len(own["positions"]) for own, *_ in objects]
     arrays = *map(joined, POSES), joined("template", 3), joined("warp", 3)
-    medium = Medium(
-        *arrays, layouts, [row[0] for row in OBJECTS], STEP, camera, 0.0, math.inf, grayscale=False
-    )
+    medium = Medium(*arrays, layouts, counts, STEP, camera, 0.0, math.inf, grayscale=False)
     if "means" not in tensors:
         return medium, None
     sh_rest = tensors["means"].new_empty(len(tensors["means"]), 0, 3)
@@ -105,6 +104,13 @@ def agrees(tensors, device, width=12, height=9, **options):
 
 def outputs_and_grads(tensors, width, height):
     return frames.outputs_and_grads(render, tensors, width, height)
+
+
+def assert_devices_agree(tensors, width, height):
+    """A few pixels may fall on the other side of a threshold, so errors are measured in the mean."""
+    got, want = (outputs_and_grads(to_device(tensors, device), width, height) for device in ("cuda", "cpu"))
+    for name in want:
+        assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean(), name
 
 
 @pytest.mark.slow
@@ -183,9 +189,18 @@ def test_long_lists_add_up_like_their_parts(device):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize(("width", "height"), [(12, 9), (1024, 528)])
+def test_the_devices_agree_on_a_crowd(width, height):
+    """The GPU shares out the rays that meet thousands of boxes among many warps. They lie in one corner."""
+    tensors, copies = random_scene(25), 1024
+    tensors |= {
+        name: value.repeat_interleave(copies, 0) for name, value in tensors.items() if name[-1].isdigit()
+    }
+    for index in range(len(OBJECTS)):
+        tensors[f"template{index}"][..., 3] /= copies
+    assert_devices_agree(tensors, width, height)
+
+
+@pytest.mark.cuda
 def test_the_devices_agree_on_a_large_image():
-    """A few pixels may fall on the other side of a threshold, so errors are measured in the mean."""
-    tensors = random_scene(3000, 1024, 528, sigma=0.01)
-    got, want = (outputs_and_grads(to_device(tensors, device), 1024, 528) for device in ("cuda", "cpu"))
-    for name in want:
-        assert (got[name].cpu() - want[name]).abs().mean() <= 3e-3 * want[name].abs().mean(), name
+    assert_devices_agree(random_scene(3000, 1024, 528, sigma=0.01), 1024, 528)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.nn.functional import pad
 
 from renderkit import ops
 from renderkit.ops.mvp import render_boxes
@@ -168,6 +169,65 @@ def test_a_long_row_of_boxes_matches_brute_force(device):
     rays = offsets + torch.tensor([0, 0, -1.0]), torch.eye(3)[2].repeat(12, 1), torch.tensor([[0, 2.0]] * 12)
     frame = agrees(tensors | dict(zip(RAYS, rays, strict=True)), device, step=0.0313, fade_scale=1.0)
     assert (frame.alpha == 1).any() and (frame.alpha < 1).any()
+
+
+def crowd(spacing):
+    """Thousands of boxes along a row of 8 rays, on a lattice that keeps every sample off their faces.
+
+    Rays that are far apart beside the boxes' size, which is 0.1, are traversed one at a time.
+    """
+    count, generator = 4000, torch.Generator().manual_seed(0)
+    ray, x, z = (torch.randint(high, (count,), generator=generator) for high in (8, 4, 12))
+    positions = torch.stack([spacing * ray + 0.02 * x - 0.035, torch.full((count,), 0.01), 0.2 + 0.05 * z], 1)
+    template = torch.rand(count, 2, 2, 2, 4, generator=generator)
+    template[..., 3] *= 0.02 * (ray % 3 + 0.1)[:, None, None, None] * (6 if spacing > 0.1 else 0.5)
+    rays = (
+        spacing * torch.arange(8.0)[:, None] * torch.eye(3)[0],
+        torch.eye(3)[[2] * 8],
+        torch.eye(2)[[1] * 8],
+    )
+    return {
+        "positions": positions,
+        "rotations": torch.eye(3).repeat(count, 1, 1),
+        "inverse_scales": 1 / torch.tensor([0.05, 0.05, 0.07]).repeat(count, 1),
+        "template": template,
+        **dict(zip(RAYS, rays, strict=True)),
+    }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spacing", [0.02, 3.0])
+def test_a_crowd_matches_brute_force(device, spacing):
+    """The GPU pauses these rays, and shares them out among many warps."""
+    frame = agrees(crowd(spacing), device, step=0.05, fade_scale=1.0)
+    assert (frame.alpha == 1).any() and (frame.alpha < 1).any()
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("spacing", [0.02, 3.0])
+@pytest.mark.parametrize(
+    ("copies", "rays"), [(1500, 12_000), (5000, 40_000), (7, 2**19 + 1), (20_000, 2**19 + 1)]
+)
+def test_many_crowded_rays_match_a_few(spacing, copies, rays, deterministic_mode):
+    """The more rays are crowded, the fewer warps each gets. The others here are empty.
+
+    Deterministic mode sums the copies' equal terms exactly, where float atomics would round them all one way.
+    """
+    leaves = make_leaves(to_device(crowd(spacing), "cuda"))
+    few = render(leaves, 0, 0, step=0.05, fade_scale=1.0)
+    padded = {name: pad(leaves[name].repeat(copies, 1), (0, 0, 0, rays - 8 * copies)) for name in RAYS}
+    many = render(leaves | padded, 0, 0, step=0.05, fade_scale=1.0)
+    many = [output[: 8 * copies].unflatten(0, (copies, 8)) for output in many]
+    assert all(torch.equal(got, want.expand_as(got)) for got, want in zip(many, few, strict=True))
+    assert_all_near(gradients([output.mean(0) for output in many], leaves), gradients(few, leaves))
+
+
+@pytest.mark.cuda
+def test_a_crowd_is_deterministic(deterministic_mode):
+    tensors = to_device(
+        random_boxes(6000, 24, 12, size=0.1, spread=0.1, density=0.01, grid=(2, 2, 2)), "cuda"
+    )
+    assert_thread_count_invariant(lambda: outputs_and_grads(tensors, 24, 12).values())
 
 
 def test_within_a_step_the_lower_index_comes_first(device):
