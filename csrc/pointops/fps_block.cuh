@@ -22,6 +22,9 @@ struct Candidate {
 
   __device__ static Candidate none() { return {Point::none(), 0}; }
   __device__ Key key() const { return far_key(uint_as_float(dist2), point.index); }
+  __device__ void add_sample(const Point& sample) {
+    dist2 = min(dist2, float_as_uint(squared_distance(point.position, sample.position)));
+  }
 };
 
 // The block-wide sampler, which lives in shared memory.
@@ -44,10 +47,7 @@ class BlockFps {
       for (int pick = 0; pick < count; ++pick) {
         const Point sample = ranked_[pick];
 #pragma unroll
-        for (Candidate& candidate : own) {
-          candidate.dist2 = min(candidate.dist2,
-                                float_as_uint(squared_distance(candidate.point.position, sample.position)));
-        }
+        for (Candidate& candidate : own) candidate.add_sample(sample);
       }
     }
   }

@@ -1,4 +1,5 @@
-// Farthest point sampling (FPS) on the GPU, with a block for each cloud.
+// Farthest point sampling (FPS) on the GPU, with a block for each cloud. A few large clouds go to
+// fps_grid_cuda.cu instead.
 //
 // Picks are sequential, so what counts is the latency from one to the next. A small cloud is one run of
 // BlockFps (fps_block.cuh). A large one is sampled in rounds. Each round collects every point whose key is at
@@ -6,8 +7,7 @@
 // only fall: no other point could have won meanwhile. Only then do the round's samples, often hundreds,
 // descend the k-d tree, all warps at once, into the nodes whose AABB is nearer to them than the node's
 // farthest point is.
-#include "pointops/fps_block.cuh"
-#include "pointops/kdtree.cuh"
+#include "pointops/fps_grid.cuh"
 
 namespace rk::pointops {
 
@@ -256,6 +256,15 @@ __global__ void __launch_bounds__(kFpsBlockSize)
   pad_samples(op, tree.cloud, picked);
 }
 
+// Whether the whole grid is quicker than a block for each cloud, which takes as long for a sample as for
+// about 32 points. The grid has a fixed cost, and then takes all the clouds' points about 16 times as fast.
+bool suits_whole_grid(const Fps& op) {
+  constexpr int kMinSize = 4096, kSampleCost = 32, kFixedCost = 1 << 15, kSpeedup = 16;
+  const Clouds& clouds = op.points.clouds;
+  return clouds.count <= GridFps::kMaxClouds && clouds.max_size > kMinSize &&
+         clouds.max_size + int64_t(kSampleCost) * op.samples.max_size > kFixedCost + clouds.total / kSpeedup;
+}
+
 }  // namespace
 
 template <>
@@ -267,11 +276,21 @@ size_t Kernels<Cuda>::farthest_point_sample(const Fps& op, void* workspace) cons
     return arena.used();
   }
   const KdForest forest(arena, clouds);
-  const State state(arena, clouds);
-  if (!workspace) return arena.used();
-  const Stream stream(device);
-  forest.build(stream, op.points.positions);
-  stream.launch_blocks(fps_large_kernel, clouds.count, kFpsBlockSize, op, forest, state);
+  const auto sample = [&](auto launch) {
+    if (!workspace) return;
+    const Stream stream(device);
+    forest.build(stream, op.points.positions);
+    launch(stream);
+  };
+  if (suits_whole_grid(op)) {
+    const GridFps grid_fps(arena, forest);
+    sample([&](const Stream& stream) { grid_fps.run(stream, op, forest); });
+  } else {
+    const State state(arena, clouds);
+    sample([&](const Stream& stream) {
+      stream.launch_blocks(fps_large_kernel, clouds.count, kFpsBlockSize, op, forest, state);
+    });
+  }
   return arena.used();
 }
 

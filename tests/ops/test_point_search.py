@@ -173,6 +173,30 @@ def test_a_large_cloud_is_sampled_to_its_end(device, kind):
         assert gaps[sampled[done]] == gaps.max()
 
 
+@pytest.mark.cuda
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("clouds", [4, 32, 70])
+def test_the_devices_sample_unequal_clouds_alike(kind, clouds):
+    """The GPU's blocks sample a few clouds together, and each take one of many."""
+    sizes, counts = [34_000, 0, 3000, 9000, *range(1, clouds - 3)], [5000, 0, 3100, 0, *[9] * (clouds - 4)]
+    points = torch.tensor(point_set(kind, sum(sizes)))
+    offsets = {"offsets": np.cumsum(sizes), "sample_offsets": np.cumsum(counts)}
+    got, want = (ops.farthest_points(points.to(device), sum(counts), **offsets) for device in ("cuda", "cpu"))
+    assert torch.equal(got.cpu(), want)
+
+
+@pytest.mark.cuda
+def test_a_cuda_graph_samples_a_new_large_cloud():
+    points, graph = torch.zeros(20_000, 3, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        sampled = ops.farthest_points(points, 3000)
+    for kind in ("uniform", "lattice"):
+        cloud = torch.tensor(point_set(kind, len(points)))
+        points.copy_(cloud)
+        graph.replay()
+        assert torch.equal(sampled.cpu(), ops.farthest_points(cloud, 3000))
+
+
 @pytest.mark.parametrize("shape", [(0, 3), (2, 0, 3), (0, 5, 3)])
 def test_nothing_to_search(device, shape):
     points = torch.ones(shape, device=device)
