@@ -37,7 +37,8 @@ __global__ void __launch_bounds__(kMarchBlockSize)
   SharedStorage& storage = block_storage[threadIdx.x / kWarpSize];
   const int index = own_ray(in.ray_source, patches, overloaded);
   if (!warp_ballot(index >= 0)) return;
-  Packet packet(saved.bvh, 0, generate_ray(in.ray_source, index), FixedLanes<1>(), storage);
+  Packet<FixedLanes<1>, Search::kBvhOrScan> packet(saved.bvh, 0, Traversal(saved.bvh, 0),
+                                                   generate_ray(in.ray_source, index), {}, storage);
   SplatBackward backward(in, packet.ray, saved, grad, index);
 
   const auto emit = [&](const SplatFragment& fragment, const SplatGradient& term) {
@@ -48,13 +49,11 @@ __global__ void __launch_bounds__(kMarchBlockSize)
     colors.add(3 * splat_id, term.color.x), colors.add(3 * splat_id + 1, term.color.y);
     colors.add(3 * splat_id + 2, term.color.z);
   };
-  Traversal traversal(saved.bvh, 0);
-  march<false>(medium, saved.bvh, traversal, packet, storage,
-               [&](bool inside, Float4 y, int primitive, int step) {
-                 if (!inside) return;
-                 const Sample sample = medium.payload(primitive).sample(primitive, y);
-                 if (sample.valid() && backward.add_sample(sample, step, emit)) packet.ray.end = 0;
-               });
+  march(medium, saved.bvh, packet, storage, [&](bool inside, Float4 y, int primitive, int step) {
+    if (!inside) return;
+    const Sample sample = medium.payload(primitive).sample(primitive, y);
+    if (sample.valid() && backward.add_sample(sample, step, emit)) packet.ray.end = 0;
+  });
   const Vec2<float> ray_grad_depths = backward.finish(emit);
   if (grad_depths && index >= 0) grad_depths[index] = ray_grad_depths;
 }

@@ -30,8 +30,8 @@ __device__ inline void sort_by_primitive(CandidateList& list, int size) {
 }
 
 // Narrows the long candidates to the steps at which some ray may be inside them.
-template <class Lanes>
-__device__ void tighten(const Packet<Lanes>& packet, unsigned rays, CandidateList& list, int size) {
+template <class Packet>
+__device__ void tighten(const Packet& packet, unsigned rays, CandidateList& list, int size) {
   for (int base = 0; base < size; base += kWarpSize) {
     const int slot = base + lane_id();
     const bool is_long = slot < size && list.entries[slot].last - list.entries[slot].first >=
@@ -75,16 +75,17 @@ struct SampleCursor {
 };
 
 // Marches a packet. Every lane calls visit(inside, y, primitive, step) together, where `inside` says whether
-// it has a sample there. Setting the ray's `end` to 0 terminates it. Returns whether the packet has
-// paused as overloaded, with the rest left in `traversal`.
-template <bool MayPause, class Medium, class Lanes, class Visit>
-__device__ bool march(const Medium& medium, const Bvh& bvh, Traversal& traversal, Packet<Lanes>& packet,
+// it has a sample there. Setting the ray's `end` to 0 terminates it. A packet that cannot scan pauses once it
+// is overloaded, and leaves the rest in the storage's traversal. Returns whether it has.
+template <class Medium, class Lanes, Search kSearch, class Visit>
+__device__ bool march(const Medium& medium, const Bvh& bvh, Packet<Lanes, kSearch>& packet,
                       SharedStorage& storage, Visit visit) {
   const Ray& ray = packet.ray;
   const Lanes lanes = packet.lanes;
   Window window;
   int candidates = 0;
-  while (const int size = traversal.next(packet, storage.list, window)) {
+  while (const int size = packet.next_window(window)) {
+    candidates += window.has_few_primitives(bvh.count) ? OverloadedPackets::kMaxCandidates : size;
     tighten(packet, window.rays, storage.list, size);
     sort_by_primitive(storage.list, size);
     for (int step = window.begin, until; step < window.end && packet.active_rays(step) & window.rays;
@@ -103,7 +104,7 @@ __device__ bool march(const Medium& medium, const Bvh& bvh, Traversal& traversal
         visit(inside, y, primitive, cursor.step);
       }
     }
-    if (MayPause && (candidates += size) > OverloadedPackets::kMaxCandidates) return true;
+    if (kSearch == Search::kBvh && candidates >= OverloadedPackets::kMaxCandidates) return true;
   }
   return false;
 }

@@ -55,22 +55,20 @@ __global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
   SharedStorage& storage = block_storage[threadIdx.x / kWarpSize];
   VoxelScatter& scatter = scatters[threadIdx.x / kWarpSize];
   PacketPart share = {warp_index() - overloaded.helpers(), 0, 1};
-  if (share.packet < 0) {
-    share = overloaded.helper_part(OverloadedPackets::kMaxParts);
-    if (share.packet < 0) return;
-  } else if (share.packet >= overloaded.packets() || overloaded.is_left_to_helpers(share.packet)) {
-    return;
-  }
+  if (share.packet < 0) share = overloaded.helper_part(OverloadedPackets::kMaxParts);
+  if (share.packet < 0 || share.packet >= overloaded.packets()) return;
+  const bool is_left_to_helpers = share.parts == 1 && overloaded.is_left_to_helpers(share.packet);
   const Lanes lanes = {};
   const int patch = lanes.patch(share.packet), index = patches.ray(patch, lanes.ray_in_patch(share.packet)),
             scene = patches.scene(patch, in.primitives);
-  Packet packet(saved.bvh, scene, generate_ray(in.ray_source, index), lanes, storage,
-                {share.part, share.parts});
+  Packet<Lanes, Search::kBvhSlice> packet(saved.bvh, scene, Traversal(saved.bvh, scene),
+                                          generate_ray(in.ray_source, index), lanes, storage,
+                                          {share.part, share.parts});
   const RayOutputGrad output_grad(packet.ray, saved, grad, index);
+  if (is_left_to_helpers) return;  // only now, so that no load waits for the flag
 
-  Traversal traversal(saved.bvh, scene);
   Window window;
-  while (const int size = traversal.next(packet, storage.list, window)) {
+  while (const int size = packet.next_window(window)) {
     for (int k = 0; k < size; ++k) {
       const Candidate own = packet.intersect_own_ray(storage.list.entries[k], window.rays);
       if (!__any_sync(kFullMask, own.valid())) continue;

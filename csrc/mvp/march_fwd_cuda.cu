@@ -28,10 +28,10 @@ __global__ void __launch_bounds__(kBlockSize)
 // Marches a packet into its rays' integrators, and returns whether it has paused. Each lane evaluates a
 // sample. Every lane of a ray then adds all the ray's samples, in order, so the sums are those that a single
 // lane would get.
-template <bool MayPause, class Medium, class Lanes>
+template <class Medium, class Lanes, Search kSearch>
 __device__ bool integrate(const Inputs& in, const Medium& medium, const SavedForBackward& saved,
-                          Traversal& traversal, Packet<Lanes>& packet, SharedStorage& storage,
-                          RayIntegrator& integrator, int index) {
+                          Packet<Lanes, kSearch>& packet, SharedStorage& storage, RayIntegrator& integrator,
+                          int index) {
   Ray& ray = packet.ray;
   const Lanes lanes = packet.lanes;
   typename Medium::Foreground foreground(in, ray, index);
@@ -50,7 +50,7 @@ __device__ bool integrate(const Inputs& in, const Medium& medium, const SavedFor
         ray.end = 0;
     });
   };
-  return march<MayPause>(medium, saved.bvh, traversal, packet, storage, accumulate);
+  return march(medium, saved.bvh, packet, storage, accumulate);
 }
 
 template <class Medium, class Lanes>
@@ -64,12 +64,12 @@ __global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
   const Lanes lanes = {};
   const int patch = lanes.patch(warp_index()), index = patches.ray(patch, lanes.ray_in_patch(warp_index())),
             scene = patches.scene(patch, in.primitives);
-  Packet packet(saved.bvh, scene, generate_ray(in.ray_source, index), lanes, storage);
-  Traversal traversal(saved.bvh, scene);
+  Packet<Lanes, Search::kBvh> packet(saved.bvh, scene, Traversal(saved.bvh, scene),
+                                     generate_ray(in.ray_source, index), lanes, storage);
   RayIntegrator integrator;
-  const bool paused = integrate<true>(in, medium, saved, traversal, packet, storage, integrator, index);
+  const bool paused = integrate(in, medium, saved, packet, storage, integrator, index);
   overloaded.mark(warp_index(), paused);
-  if (paused && lane_id() == 0) paused_traversals[warp_index()] = traversal;
+  if (paused && lane_id() == 0) paused_traversals[warp_index()] = storage.traversal;
   if (index >= 0 && lanes.sublane() == 0)
     paused ? integrator.pause(out, index) : integrator.write(packet.ray, out, saved, index);
 }
@@ -90,15 +90,16 @@ __global__ void __launch_bounds__(kMarchBlockSize, kMinBlocksPerSm<Medium>)
     const int patch = paused_lanes.patch(own.packet);
     const int ray_in_patch = lanes.ray_in_patch(own.packet % paused_lanes.size * own.parts + own.part);
     const int index = patches.ray(patch, ray_in_patch);
-    Packet packet(saved.bvh, patches.scene(patch, in.primitives), generate_ray(in.ray_source, index), lanes,
-                  storage);
     Traversal traversal = paused_traversals[own.packet];
     traversal.convert_rays([&](unsigned rays) {
       return warp_ballot(lanes.sublane() == 0 && rays >> (ray_in_patch * paused_lanes.size % kWarpSize) & 1);
     });
+    Packet<RayLanes<int>, Search::kBvhOrScan> packet(saved.bvh, patches.scene(patch, in.primitives),
+                                                     traversal, generate_ray(in.ray_source, index), lanes,
+                                                     storage);
     RayIntegrator integrator;
     if (index >= 0) integrator.resume(packet.ray, out, index);
-    integrate<false>(in, medium, saved, traversal, packet, storage, integrator, index);
+    integrate(in, medium, saved, packet, storage, integrator, index);
     __syncwarp();  // the sums have been read
     if (index >= 0 && lanes.sublane() == 0) integrator.write(packet.ray, out, saved, index);
   });
@@ -133,8 +134,8 @@ void Kernels<Cuda>::forward(const Inputs& in, OpMemory& memory, const Outputs& o
       stream.launch_blocks(march_fwd_kernel<Medium, Lanes>, blocks_for_warps(overloaded.packets()),
                            kMarchBlockSize, in, medium, saved, patches, overloaded, paused_traversals, out);
     });
-    stream.launch_blocks(resume_fwd_kernel<Medium>, blocks_for_warps(overloaded.helpers() / 2),
-                         kMarchBlockSize, in, medium, saved, patches, overloaded, paused_traversals, out);
+    stream.launch_blocks(resume_fwd_kernel<Medium>, blocks_for_warps(overloaded.helpers()), kMarchBlockSize,
+                         in, medium, saved, patches, overloaded, paused_traversals, out);
   });
 }
 

@@ -17,8 +17,9 @@ struct PacketPart {
 // Lives from the forward pass to the backward pass.
 class OverloadedPackets {
  public:
-  // A packet takes about a millisecond to list and march this many.
+  // A packet takes a millisecond or two to list and march this many.
   static constexpr int kMaxCandidates = 2048;
+  static constexpr int kMaxParts = 128;
 
   OverloadedPackets(Arena& arena, const RaySource& ray_source)
       : packets_(RayPatches(ray_source.dims).count() * lanes_per_ray(ray_source)),
@@ -28,7 +29,7 @@ class OverloadedPackets {
         flags_(arena.allocate<bool>(packets_)) {}
 
   RK_HD int packets() const { return packets_; }
-  // The warps that a kernel has for the overloaded packets. They come first in its grid.
+  // The warps that a kernel has for the overloaded packets. Backwards, they come first in its grid.
   RK_HD int helpers() const { return helpers_; }
 
   void clear(const Stream& stream) const { stream.clear(counters_, sizeof(Counters)); }
@@ -55,9 +56,9 @@ class OverloadedPackets {
     const int parts = parts_of_each(max_parts), slot = warp_index() / parts;
     return {parts > 1 && slot < counters_->listed ? list_[slot] : -1, warp_index() % parts, parts};
   }
-  __device__ bool is_left_to_helpers(int packet) const { return flags_[packet] && parts_of_each() > 1; }
-
-  static constexpr int kMaxParts = 128;
+  __device__ bool is_left_to_helpers(int packet) const {
+    return flags_[packet] & (counters_->listed <= helpers_ / 2);
+  }
 
  private:
   // About twice as many as a large GPU runs at once.
@@ -67,7 +68,7 @@ class OverloadedPackets {
     int listed, taken;
   };
 
-  __device__ int parts_of_each(int max_parts = kMaxParts) const {
+  __device__ int parts_of_each(int max_parts) const {
     return 1 << (31 - __clz(clamp(helpers_ / vmax(counters_->listed, 1), 1, max_parts)));
   }
 

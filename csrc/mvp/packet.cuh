@@ -35,6 +35,7 @@ struct RayLanes {
   template <class Body>
   __device__ void for_each_sublane(bool wanted, Body body) const {
     if constexpr (std::is_integral_v<Size>) {
+      if (size == 1) return body(0);
       unsigned sublanes = warp_ballot(wanted);
       for (int half = kWarpSize / 2; half >= size; half /= 2)
         sublanes = (sublanes | sublanes >> half) & ((1u << half) - 1);
@@ -63,21 +64,46 @@ void with_ray_lanes(const RaySource& ray_source, Body body) {
 
 // One of a power of two of interleaved sets of the BVH's leaves.
 struct LeafSlice {
-  int index = 0, count = 1;
+  int index, count;
 };
 
 // One warp's shared memory.
 struct SharedStorage {
   CandidateList list;
   int ints[kMaxBvhDepth * kWarpSize];  // the traversal stack; afterwards, free for the caller
+  // These two rest here between windows, which leaves their registers to the samples.
+  Traversal traversal;
+  LeafSlice slice;
 };
 
-template <class Lanes>
+// Where a packet looks for its candidates. The second and the third serve overloaded packets, and each would
+// slow a kernel that has no use for it.
+enum class Search {
+  kBvh,
+  kBvhOrScan,  // tests a window's primitives one by one, if they are few
+  kBvhSlice,   // meets only the primitives of a LeafSlice
+};
+
+template <class Lanes, Search kSearch>
 class Packet {
  public:
-  __device__ Packet(const Bvh& bvh, int scene, const Ray& ray, Lanes lanes, SharedStorage& storage,
-                    LeafSlice slice = {})
-      : ray(ray), lanes(lanes), bvh_(bvh), scene_(scene), stack_(storage.ints), slice_(slice) {}
+  // Starts or resumes a traversal of the scene.
+  __device__ Packet(const Bvh& bvh, int scene, const Traversal& traversal, const Ray& ray, Lanes lanes,
+                    SharedStorage& storage, LeafSlice slice = {0, 1})
+      : ray(ray), lanes(lanes), bvh_(bvh), scene_(scene), storage_(storage) {
+    __syncwarp();  // the last packet's have been read
+    if (lane_id() == 0) storage.traversal = traversal, storage.slice = slice;
+  }
+
+  // Fills the storage's list, as Traversal::next does.
+  __device__ int next_window(Window& window) {
+    __syncwarp();
+    Traversal traversal = storage_.traversal;
+    const int size = traversal.next(*this, storage_.list, window);
+    __syncwarp();
+    if (lane_id() == 0) storage_.traversal = traversal;
+    return size;
+  }
 
   __device__ unsigned active_rays(int step) const {
     return warp_ballot(lanes.sublane() == 0 && ray.end > max(ray.begin, step));
@@ -105,7 +131,7 @@ class Packet {
   __device__ bool find_candidates(const Beam& beam, const Window& window, CandidateList& list,
                                   ListStats& stats) const {
     __syncwarp();  // the last window has been read
-    const bool fits = slice_.count == 1 && window.has_few_primitives(bvh_.count)
+    const bool fits = kSearch == Search::kBvhOrScan && window.has_few_primitives(bvh_.count)
                           ? scan(beam, window, list, stats)
                           : traverse(beam, window, list, stats);
     __syncwarp();
@@ -132,17 +158,19 @@ class Packet {
 
   __device__ bool traverse(const Beam& beam, const Window& window, CandidateList& list,
                            ListStats& stats) const {
-    if (lane_id() == 0) stack_[0] = 0;
+    int* const stack = storage_.ints;
+    const LeafSlice slice = kSearch == Search::kBvhSlice ? storage_.slice : LeafSlice{0, 1};
+    if (lane_id() == 0) stack[0] = 0;
     bool fits = true;
-    for (int depth = is_in_slice(0); depth > 0 && fits;) {
+    for (int depth = is_in_slice(0, slice); depth > 0 && fits;) {
       __syncwarp();
-      const int slot = depth - 1 - lane_id() / kBvhWidth, node = slot >= 0 ? stack_[slot] : -1;
+      const int slot = depth - 1 - lane_id() / kBvhWidth, node = slot >= 0 ? stack[slot] : -1;
       depth = max(depth - kWarpSize / kBvhWidth, 0);
       __syncwarp();
-      const int child = intersected_child(beam, node);
+      const int child = intersected_child(beam, node, slice);
       const unsigned pushing = warp_ballot(child >= 0);
       // The deepest stay on top, so that the stack gains less than a warp's worth on each level.
-      if (child >= 0) stack_[depth + __popc(pushing & ~lanemask_lt()) - 1] = child;
+      if (child >= 0) stack[depth + __popc(pushing & ~lanemask_lt()) - 1] = child;
       depth += __popc(pushing);
       if (__any_sync(kFullMask, bvh_.is_leaf(node))) {
         const int primitive =
@@ -153,14 +181,15 @@ class Packet {
     return fits;
   }
 
-  __device__ bool is_in_slice(int node) const {
-    return !bvh_.is_leaf(node) || (node & (slice_.count - 1)) == slice_.index;
+  __device__ bool is_in_slice(int node, LeafSlice slice) const {
+    return !bvh_.is_leaf(node) || (node & (slice.count - 1)) == slice.index;
   }
 
-  __device__ int intersected_child(const Beam& beam, int node) const {
+  __device__ int intersected_child(const Beam& beam, int node, LeafSlice slice) const {
     if (node < 0 || bvh_.is_leaf(node)) return -1;
     const int child = bvh_.child_node(node, lane_id() % kBvhWidth);
-    return child >= 0 && is_in_slice(child) && beam.intersects(bvh_.bounds(scene_, child)) ? child : -1;
+    return child >= 0 && is_in_slice(child, slice) && beam.intersects(bvh_.bounds(scene_, child)) ? child
+                                                                                                  : -1;
   }
 
   __device__ bool append_candidates(const Beam& beam, const Window& window, int primitive,
@@ -185,8 +214,7 @@ class Packet {
 
   const Bvh& bvh_;
   int scene_;
-  int* stack_;
-  LeafSlice slice_;  // the packet meets no other primitives
+  SharedStorage& storage_;
 };
 
 }  // namespace rk::mvp::cuda

@@ -55,7 +55,15 @@ class Traversal {
  public:
   Traversal() = default;
   RK_HD Traversal(const Bvh& bvh, int scene)
-      : first_primitive_(scene * bvh.count), num_primitives_(bvh.count), max_primitives_(num_primitives_) {}
+      : first_primitive_(scene * bvh.count),
+        num_primitives_(bvh.count),
+        step_(0),
+        max_steps_(kMaxSteps),
+        skipped_(0),
+        max_primitives_(num_primitives_),
+        rays_(~0u),
+        waiting_(0),
+        split_step_(0) {}
 
   // Fills the list for the next window that has any candidates. Returns how many, or 0 at the end.
   template <class Packet>
@@ -133,10 +141,10 @@ class Traversal {
   }
 
   int first_primitive_, num_primitives_;
-  int step_ = 0, max_steps_ = kMaxSteps;  // the next window's steps
-  int skipped_ = 0, max_primitives_;      // and its primitives
-  unsigned rays_ = ~0u, waiting_ = 0;     // the rays in progress, and those still to go singly after a split
-  int split_step_ = 0;                    // where the waiting rays resume
+  int step_, max_steps_;          // the next window's steps
+  int skipped_, max_primitives_;  // and its primitives
+  unsigned rays_, waiting_;       // the rays in progress, and those still to go singly after a split
+  int split_step_;                // where the waiting rays resume
 };
 
 }  // namespace rk::mvp

@@ -26,7 +26,7 @@ static_assert(kBranchSize == kFpsBlockSize);
 // Where in Totals::counts the nominees are counted.
 constexpr int kNomineeCount = GridFps::kMaxClouds, kNumCounts = kNomineeCount + 1;
 
-__device__ bool blocks(const Candidate& x, const Candidate& p) {
+__device__ bool is_blocker(const Candidate& x, const Candidate& p) {
   return x.key() > p.key() && float_as_uint(squared_distance(x.point.position, p.point.position)) < x.dist2;
 }
 
@@ -134,7 +134,7 @@ class Tile {
     int slot = -1;  // a lane for each branch
     for (int branch = 0; branch < branches_; ++branch) {
       const Candidate own = storage_.farthest[branch][warp()];
-      const bool blocked = warp_ballot(blocks(storage_.farthest[branch][lane_id()], own));
+      const bool blocked = warp_ballot(is_blocker(storage_.farthest[branch][lane_id()], own));
       if (own.dist2 && !blocked && lane_id() == branch) slot = atomicAdd(&storage_.num_nominees, 1);
     }
     const int count = (__syncthreads(), threadIdx.x == 0 ? storage_.num_nominees : 0);
@@ -215,13 +215,13 @@ __device__ bool must_wait(const SampledTree& tree, int node, const Candidate& no
   constexpr uint32_t kMaxLead = 2 << 23;
   const int own = node * kWarpSize + lane_id();
   if constexpr (Level == 0) {
-    return warp_ballot(blocks(tree.candidate(own), nominee));
+    return warp_ballot(is_blocker(tree.candidate(own), nominee));
   } else {
     const Node child = tree.node(Level - 1, own);
     Key key;
     if constexpr (Level == 1) {
       const Candidate farthest = tree.farthest_of_leaf(own);
-      if (warp_ballot(blocks(farthest, nominee))) return true;
+      if (warp_ballot(is_blocker(farthest, nominee))) return true;
       key = farthest.key();
     } else {
       key = tree.key(Level - 1, own, tree.round);
