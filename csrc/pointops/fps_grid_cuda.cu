@@ -30,6 +30,9 @@ __device__ bool is_blocker(const Candidate& x, const Candidate& p) {
   return x.key() > p.key() && float_as_uint(squared_distance(x.point.position, p.point.position)) < x.dist2;
 }
 
+// Reads the members alone, as their padding is never written.
+__device__ Candidate load_candidate(const Candidate& from) { return {from.point, from.dist2}; }
+
 // Whether a sample can lower the distance of any of a node's points, the farthest of which is at `dist2`.
 __device__ bool may_update(const Point& sample, const Node& node, uint32_t dist2) {
   return float_as_uint(node.squared_distance_to_box(sample.position)) < dist2;
@@ -51,7 +54,7 @@ struct SampledTree : KdTree {
     return node < count(level) ? *key_address(level, node, of_round) : 0;
   }
   __device__ Candidate farthest_of_leaf(int leaf) const {
-    return leaf < count(0) ? fps.leaves[node_index(0, leaf)] : Candidate::none();
+    return leaf < count(0) ? load_candidate(fps.leaves[node_index(0, leaf)]) : Candidate::none();
   }
   __device__ Candidate candidate(int k) const {
     return {point(k), k < rows.size ? float_as_uint(fps.dist2[rows.begin + k]) : 0};
@@ -253,7 +256,7 @@ __device__ void accept_nominees(const KdForest& forest, const GridFps& fps, int 
   const uint32_t end = lane_id() < forest.clouds.count ? forest.clouds.rows(lane_id()).end() : kNoIndex;
   for (int first = blockIdx.x; first < count; first += gridDim.x * kFpsBlockSize) {
     const int k = first + transposed_thread_index() * gridDim.x;
-    const Candidate own = k < count ? fps.nominees[k] : Candidate::none();
+    const Candidate own = k < count ? load_candidate(fps.nominees[k]) : Candidate::none();
     if (threadIdx.x < GridFps::kMaxClouds) storage.num_accepted[threadIdx.x] = 0;
     __syncthreads();
     int own_cloud = -1, slot = 0;
