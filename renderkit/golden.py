@@ -1,7 +1,7 @@
 """Golden-image tests: comparing renders with stored images, and updating those."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -17,7 +17,6 @@ from renderkit.io.images.reader import read_image
 from renderkit.io.images.writer import write_image
 from renderkit.io.marks import has_mark
 from renderkit.io.writing import OutputPolicy, same_file
-from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.schema import TestSpec
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ DEFAULT_FAILURE_FOLDER = "renderkit-failures"
 
 _FAILURE_KIND = "test image"
 _FAILURE_IMAGES = ("expected", "actual", "difference")
-# The frames of a camera path are at most this many pixels a side. The still has the detail.
+# The frames of a scene that moves are at most this many pixels a side. The still has the detail.
 _MAX_FRAME_SIDE = 256
 
 
@@ -46,7 +45,7 @@ class GoldenTest:
     """One scene's golden images, its tolerance, and where its failure images go."""
 
     golden: Path
-    """The PNG of the still. Those of a camera path's frames lie beside it."""
+    """The PNG of the still. Those of its frames along the keyframes lie beside it."""
     failure: Path
     """The failure images are named after this PNG, as `NAME.actual.png` is after `NAME.png`."""
     tolerance: TestSpec
@@ -58,7 +57,7 @@ class GoldenTest:
     """Files that an update must not replace."""
 
     def run(self, still: ImageBuffer, frames: Iterable[tuple[float, ImageBuffer]] = ()) -> GoldenResult:
-        """Compares a still and its camera path's `(time, frame)`s. Earlier failure images are removed."""
+        """Compares a still and the `(time, frame)`s along its keyframes. Earlier failure images are removed."""
         if self.golden.suffix.lower() != ".png":
             raise InputError(f"{self.golden}: a golden image is a .png")
         if self.update and any(same_file(self.golden, file) or self.golden == file for file in self.inputs):
@@ -111,22 +110,17 @@ class GoldenTest:
                     path.unlink(missing_ok=True)
 
 
-def path_times(camera: CameraSpec | None) -> list[float]:
-    """The times at which a camera path is tested: each keyframe after the first, and halfway to it."""
-    times = [keyframe.time for keyframe in (camera and camera.keyframes) or ()]
-    return [time for start, end in itertools.pairwise(times) for time in ((start + end) / 2, end)]
+def path_times(keyframe_times: Sequence[float]) -> list[float]:
+    """The times at which a scene that moves is tested: each keyframe after the first, and halfway to it."""
+    return [time for start, end in itertools.pairwise(keyframe_times) for time in ((start + end) / 2, end)]
 
 
 def render_path_frames(scene: "Scene") -> Iterator[tuple[float, ImageBuffer]]:
-    """Renders the frames at `path_times`, each with its time; none for a static camera."""
-    from renderkit.scene.camera_paths import keyframe_path
-    from renderkit.scene.module import get_camera, get_device, render_image, resolve_size
+    """Renders the frames at `path_times`, each with its time; none if nothing moves."""
+    from renderkit.scene.module import get_keyframe_times, render_image
 
-    if (scene_camera := get_camera(scene)) and (times := path_times(scene_camera.spec)):
-        size = resolve_size(scene.size, None, min(_MAX_FRAME_SIDE / max(scene.size), 1))
-        camera_at = keyframe_path(scene_camera, size, get_device(scene))
-        for time in times:
-            yield time, render_image(scene, camera=camera_at(time))
+    for time in path_times(get_keyframe_times(scene)):
+        yield time, render_image(scene, scale=min(_MAX_FRAME_SIDE / max(scene.size), 1), at=time)
 
 
 def _failure_image_path(failure: Path, kind: str) -> Path:

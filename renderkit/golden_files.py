@@ -70,7 +70,7 @@ def find_orphans(suite: Suite, golden: Path, used: Iterable[Path]) -> list[Path]
 
 
 def frame_path(still: Path, time: float) -> Path:
-    """The path of a camera path's frame, such as `NAME@2.5s.png` for the still `NAME.png`."""
+    """The path of the frame at a time, such as `NAME@2.5s.png` for the still `NAME.png`."""
     return still.with_name(f"{still.stem}@{time:.10g}s.png")
 
 

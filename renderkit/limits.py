@@ -1,5 +1,8 @@
 """The sizes past which input is refused. docs/formats.md states them."""
 
+import math
+from numbers import Real
+
 from renderkit.errors import InputError
 
 MAX_SIDE = 65_535
@@ -42,6 +45,13 @@ def check_image_size(width: float, height: float, source: object) -> None:
             f"{source}: {width}x{height} is out of range; an image has 1 to {MAX_SIDE:,} pixels a side "
             f"and at most {MAX_PIXELS:,} in all"
         )
+
+
+def check_time(seconds: object, source: object = "at") -> float:
+    """Refuses a time that is negative or not a finite number."""
+    if not (isinstance(seconds, Real) and 0 <= float(seconds) < math.inf):
+        raise InputError(f"{source}: expected a number of seconds, 0 or more, got {seconds!r}")
+    return float(seconds)
 
 
 def check_count(count: int, source: object, limit: int = MAX_COUNT, noun: str = "primitives") -> None:

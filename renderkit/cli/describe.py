@@ -221,6 +221,7 @@ def _describe_scene(path: Path, assignments: list[str]) -> Description:
     objects: dict[str, dict[str, Any]] = {
         name: {"type": model.spec.type, "count": model.count, "bounds": model.aabb()}
         | ({"origin": origin} if any(origin := getattr(model.spec, "origin", None) or ()) else {})
+        | ({"animated": list(model.animation.knots)} if model.animation else {})
         for name, model in models.items()
     }
     parameters, table = summarize_arrays(
@@ -237,6 +238,9 @@ def _describe_scene(path: Path, assignments: list[str]) -> Description:
     if len(objects) == 1:
         summary["bounds"] = next(iter(objects.values()))["bounds"]
     lines = [f"{path}: {scene.size[0]}x{scene.size[1]}"]
+    if scene.duration:
+        summary["duration"] = scene.duration
+        lines[0] += f", {scene.duration:g} s"
     if is_g2d(path) and path.is_file():
         keys, details = _describe_g2d(path)
         summary, lines = summary | keys, [f"{lines[0]}, {details}"]
@@ -245,4 +249,6 @@ def _describe_scene(path: Path, assignments: list[str]) -> Description:
         lines.append(f"objects.{name}: {entry['count']:,} of {entry['type']} {corners}".rstrip())
         if "origin" in entry:
             lines[-1] += f", stored from the origin {tuple(entry['origin'])}"
+        if entry.get("animated"):
+            lines[-1] += f", with keyframes of {', '.join(entry['animated'])}"
     return summary, "\n".join([*lines, "", table])

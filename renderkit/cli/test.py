@@ -154,5 +154,5 @@ def _test_scene(
     else:
         console.info(f"{outcome.status}: {path}")
     result = SceneResult(title, str(path), outcome.status, outcome.message, time.perf_counter() - start)
-    frames = [frame_path(golden, seconds) for seconds in path_times(source.spec.camera)]
+    frames = [frame_path(golden, seconds) for seconds in path_times(source.spec.keyframe_times)]
     return result, [golden, *frames, *golden_test.inputs]

@@ -23,6 +23,18 @@ def rotvec_to_quat(rotvec: Tensor) -> Tensor:
     return torch.nn.functional.normalize(torch.nn.functional.pad(rotvec / 2, (1, 0), value=1.0), dim=0)
 
 
+def slerp(start: Tensor, end: Tensor, fraction: float) -> Tensor:
+    """Unit quaternions `(N, 4)` that lie this fraction along the shorter arc between two rotations each."""
+    start, end = (torch.nn.functional.normalize(quats, dim=1) for quats in (start, end))
+    end = end.where((start * end).sum(1, keepdim=True) >= 0, -end)
+    apart, along = ((start + sign * end).norm(dim=1, keepdim=True) for sign in (-1, 1))
+    angle_over_pi = 2 / torch.pi * torch.atan2(apart, along)
+    # sin(t θ) / sin(θ), in a form that is smooth where the two are equal.
+    first, second = (t * (t * angle_over_pi).sinc() / angle_over_pi.sinc() for t in (1 - fraction, fraction))
+    between: Tensor = first * start + second * end
+    return between
+
+
 def quat_to_rotmat(quats: Tensor) -> Tensor:
     """Rotation matrices `(N, 3, 3)` from quaternions `(N, 4)`, which need not be normalised."""
     unit = torch.nn.functional.normalize(quats, dim=1)

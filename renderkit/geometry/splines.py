@@ -1,28 +1,37 @@
-"""Interpolation through keyframes."""
+"""Interpolation through keyframes, of NumPy arrays or of tensors, whose gradients it keeps."""
 
-from collections.abc import Callable
+import bisect
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
-import numpy as np
-
-from renderkit.geometry.sim3 import Float64Array
+_Array = TypeVar("_Array")
 
 
-def monotone_cubic(times: Float64Array, values: Float64Array) -> Callable[[float], Float64Array]:
-    """A monotone cubic Hermite spline through `values` `(K, ...)` at the rising `times` `(K,)`.
+def find_segment(times: Sequence[float], time: float) -> tuple[int, float]:
+    """The index of the knot before `time`, and the fraction of the way to the next, clamped to 0 to 1."""
+    index = bisect.bisect_left(times, time, 1, len(times) - 1) - 1
+    return index, min(max((time - times[index]) / (times[index + 1] - times[index]), 0), 1)
+
+
+def monotone_cubic(times: Sequence[float], knots: Sequence[_Array], time: float) -> _Array:
+    """The value of a monotone cubic Hermite spline through `knots` at the rising `times`.
 
     It never overshoots, so a repeated value is held, and it is constant outside the times. The tangent at a
     knot is the harmonic mean of the secants on its two sides, or 0 if they differ in sign.
     """
-    spans = np.diff(times)
-    secants = (np.diff(values, axis=0).T / spans).T
-    before, after = np.concatenate([secants[:1], secants]), np.concatenate([secants, secants[-1:]])
-    tangents = np.divide(2 * before * after, before + after, np.zeros_like(before), where=before * after > 0)
+    index, t = find_segment(times, time)
+    if t in (0, 1):
+        return knots[index + round(t)]
+    values: Sequence[Any] = knots
+    before, secant, after = (
+        (values[first + 1] - values[first]) / (times[first + 1] - times[first])
+        for first in (max(index - 1, 0), index, min(index + 1, len(times) - 2))
+    )
+    bend = (1 - t) * (_tangent(before, secant) - secant) - t * (_tangent(secant, after) - secant)
+    value: _Array = values[index] + t * (times[index + 1] - times[index]) * (secant + (1 - t) * bend)
+    return value
 
-    def evaluate(time: float) -> Float64Array:
-        index = int(np.searchsorted(times[1:-1], time))
-        t = np.clip((time - times[index]) / spans[index], 0, 1)
-        bend = (1 - t) * (tangents[index] - secants[index]) - t * (tangents[index + 1] - secants[index])
-        value: Float64Array = values[index] + t * spans[index] * (secants[index] + (1 - t) * bend)
-        return value
 
-    return evaluate
+def _tangent(before: Any, after: Any) -> Any:
+    is_monotone = before * after > 0
+    return 2 * before * (after * is_monotone / ((before + after) * is_monotone + ~is_monotone))

@@ -1,5 +1,6 @@
 """The base class of every primitive type, and the settings that it is rendered with."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from renderkit.geometry.sim3 import Similarity
 from renderkit.geometry.transforms import DifferentiableSim3
 from renderkit.io.tensors import Arrays
 from renderkit.ops import Camera, Frame
+from renderkit.primitives.animation import Animation
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.primitives.parameter import ParamSpec
 
@@ -59,6 +61,7 @@ class Primitive(nn.Module, ABC):
 
     is_initial = False
     """Whether its values were initialised from a fit's data, and have not been trained yet."""
+    _animation: Animation | None = None
 
     def __init__(self, spec: ObjectSpec, arrays: Mapping[str, Tensor]) -> None:
         super().__init__()
@@ -77,6 +80,24 @@ class Primitive(nn.Module, ABC):
     @property
     def count(self) -> int:
         return len(next(iter(self.arrays().values())))
+
+    @property
+    def animation(self) -> Animation | None:
+        """The interpolator of the spec's keyframes, if it has any."""
+        if not (keyframes := self.spec.keyframes):
+            return None
+        if not (self._animation and self._animation.keyframes is keyframes):
+            self._animation = Animation(keyframes)
+        return self._animation
+
+    def at(self, time: float) -> Self:
+        """The object as it is at a time in seconds, with no keyframes. Gradients reach its parameters."""
+        if not (animation := self.animation):
+            return self
+        posed = copy.copy(self)
+        posed.spec = animation.spec_at(self.spec, time)
+        posed._parameters = animation.arrays_at(self.arrays(), time)  # type: ignore[assignment]
+        return posed
 
     def extra_repr(self) -> str:
         return f"count={self.count}"

@@ -1,11 +1,15 @@
 """The base class of the 2D types, which lie in the image plane."""
 
+import math
 from abc import abstractmethod
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from renderkit.geometry.sim3 import Float64Array
+from renderkit.geometry.tensor_math import matmul_exact
 from renderkit.ops import Frame
 from renderkit.primitives.base import Primitive, RenderSettings
 from renderkit.primitives.schema2d import Object2DSpec
@@ -42,8 +46,46 @@ class Primitive2D(Primitive):
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, size={self.spec.size}"
 
+    @property
+    def ends_at_canvas(self) -> bool:
+        """Whether it has values all over its canvas, and so needs cutting off at the edges once it has moved."""
+        return True
+
+    def transform_points(self, points: Tensor, *, inverse: bool = False) -> Tensor:
+        """Points `(..., 2)` in the canvas's pixels under the object's transform, or under its inverse."""
+        matrix = points.new_tensor(np.linalg.inv(self._matrix()) if inverse else self._matrix())
+        return matmul_exact(points, matrix[:2, :2].T) + matrix[:2, 2]
+
+    def _matrix(self) -> Float64Array:
+        transform, center, matrix = self.spec.transform, np.divide(self.canvas, 2), np.eye(3)
+        cos, sin = (function(math.radians(transform.rotate % 360)) for function in (math.cos, math.sin))
+        matrix[:2, :2] = transform.scale * np.array([[cos, -sin], [sin, cos]])
+        matrix[:2, 2] = center + transform.translate - matrix[:2, :2] @ center
+        return matrix
+
+    def _canvas_coverage(self, image: Tensor) -> Tensor:
+        """`(H, W, 1)`: how much of each pixel the transformed canvas covers, by a box filter along its axes."""
+        pixel_size = np.divide(self.canvas, image.shape[1::-1])
+        x, y = (
+            (torch.arange(count, dtype=image.dtype, device=image.device) + 0.5) * size
+            for count, size in zip(image.shape[1::-1], pixel_size.tolist(), strict=True)
+        )
+        centers = self.transform_points(torch.stack(torch.meshgrid(x, y, indexing="xy"), -1), inverse=True)
+        footprint = image.new_tensor(np.linalg.norm(np.linalg.inv(self._matrix())[:2, :2] * pixel_size, axis=1))
+        past_start, past_end = (
+            ((centers - edge) / footprint + 0.5).clamp(0, 1) for edge in (0, image.new_tensor(self.canvas))
+        )
+        coverage: Tensor = (past_start - past_end).prod(-1, keepdim=True)
+        return coverage
+
     def render(self, settings: RenderSettings) -> Frame:
-        image = self.render_image(settings)
+        frame = self._to_frame(image := self.render_image(settings), settings)
+        if self.spec.transform.is_identity or not self.ends_at_canvas:
+            return frame
+        coverage = self._canvas_coverage(image)
+        return Frame(frame.color * coverage, frame.alpha * coverage[..., 0], frame.depth)
+
+    def _to_frame(self, image: Tensor, settings: RenderSettings) -> Frame:
         depth = image.new_zeros(image.shape[:2])
         if image.shape[2] in (1, 3):
             return Frame(image, torch.ones_like(depth), depth)

@@ -1,9 +1,11 @@
 """The base class of the 3D types, and the batching of several objects into one render call."""
 
+import itertools
+import math
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar, Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -22,6 +24,11 @@ from renderkit.primitives.schema3d import Object3DSpec, Transform
 
 # The distance past which a square overflows float32.
 MAX_DISTANCE = 1e18
+
+# A motion is sampled at its keyframes and at about this many times between them; at fewer if the primitives
+# move apart, as each time then has bounds of its own.
+_MOTION_SAMPLES, _DEFORMATION_SAMPLES = 256, 24
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 
 # An advanced index into the axes `([B,] H, W)`. The empty tuple selects the whole image.
 PixelIndex = tuple[Tensor, ...]
@@ -73,6 +80,33 @@ class Primitive3D(Primitive):
         """Sets the object's transform. Batches and scene cameras that were built before are not updated."""
         self.spec = self.spec.model_copy(update={"transform": transform})
         self.to_world = self.compute_to_world(transform)
+
+    def at(self, time: float) -> Self:
+        if (posed := super().at(time)) is not self:
+            posed.to_world = posed.compute_to_world(posed.spec.transform)
+        return posed
+
+    def sample_motion(self) -> Iterator[tuple[Self, list[Similarity]]]:
+        """Samples all that the object sweeps: its shapes, each with object-to-world transforms to take."""
+        if not (animation := self.animation):
+            yield self, [self.to_world]
+            return
+        deforms = self.spec.ARRAYS[0] in animation.knots
+        count = math.ceil((_DEFORMATION_SAMPLES if deforms else _MOTION_SAMPLES) / len(animation.times))
+        fractions = (np.arange(count) * _GOLDEN_RATIO + 0.5) % 1  # even steps could all be whole turns
+        times = [*animation.times]
+        for start, end in itertools.pairwise(animation.times):
+            times += (start + fractions * (end - start)).tolist()
+        if deforms:
+            yield from ((posed, [posed.to_world]) for posed in map(self.at, times))
+            return
+        transforms = [self.compute_to_world(animation.spec_at(self.spec, time).transform) for time in times]
+        if animation.knots.keys().isdisjoint(self.spec.ARRAYS):
+            yield self, transforms
+            return
+        for index, posed in enumerate(map(self.at, animation.times)):  # each over the segments beside it
+            start, end = animation.times[max(index - 1, 0)], animation.times[: index + 2][-1]
+            yield posed, [one for time, one in zip(times, transforms, strict=True) if start <= time <= end]
 
     def transformed_arrays(self, transform: Sim3) -> Tensors:
         """The arrays under a transform. One that it does not change is the parameter itself."""

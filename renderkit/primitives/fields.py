@@ -1,11 +1,13 @@
 """Pydantic field types for scene files, and `ObjectSpec`, the base of every object's schema."""
 
+import itertools
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from decimal import Decimal
+from operator import attrgetter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -180,6 +182,43 @@ class Random(ConfigModel):
     """The random seed. The same seed gives the same primitives."""
 
 
+class Keyframe(ConfigModel):
+    """Values at one time. A key left out stays as in the keyframe before, or as in the block around them."""
+
+    time: NonNegative
+    """Seconds from the start."""
+
+
+_Keyframe = TypeVar("_Keyframe", bound=Keyframe)
+
+
+def _validate_keyframes(keyframes: list[_Keyframe]) -> list[_Keyframe]:
+    for before, after in itertools.pairwise(keyframes):
+        if after.time <= before.time:
+            raise ValueError(f"the times must rise, but {after.time:g} follows {before.time:g}")
+    if len(keyframes) < 2:
+        raise ValueError("a path needs two keyframes or more")
+    return keyframes
+
+
+Keyframes = Annotated[list[_Keyframe], AfterValidator(_validate_keyframes)]
+
+
+class ObjectKeyframe(Keyframe):
+    """An object at one time. Each type adds those of its own keys that can be animated."""
+
+    ALIASES: ClassVar[Mapping[str, str]] = {}
+    """For an array, another key that gives it."""
+
+    def changes(self) -> dict[str, Any]:
+        """The values that it gives, by dotted name, such as `colors` or `transform.rotate`."""
+        changes = {}
+        for key, value in self.model_dump(exclude={"time"}, exclude_unset=True, exclude_none=True).items():
+            is_block = isinstance(value, dict)
+            changes |= {f"{key}.{inner}": value[inner] for inner in value} if is_block else {key: value}
+        return changes
+
+
 class FileColor(NamedTuple):
     """What a file says of its colours. By default they are sRGB, and it asks for no transparency."""
 
@@ -205,6 +244,8 @@ class ObjectSpec(ConfigModel):
     """A model file with the arrays, relative to the scene. Keys given here override the file's."""
     random: Random | None = None
     """Generates random arrays. Keys given here override the generated ones."""
+    keyframes: Sequence[ObjectKeyframe] | None = None
+    """The object's [transform and values over time](#keyframes). A still image shows the first."""
 
     @classmethod
     def can_open(cls, path: Path) -> bool:
@@ -222,8 +263,34 @@ class ObjectSpec(ConfigModel):
 
     @property
     def has_values(self) -> bool:
-        """Whether the arrays have a source: a file, `random`, or the block itself."""
-        return self.file is not None or self.random is not None or self.ARRAYS[0] in self.model_fields_set
+        """Whether the arrays have a source: a file, `random`, the block itself or its first keyframe."""
+        given = {*self.model_fields_set, *self.first_keyframe_keys}
+        return self.file is not None or self.random is not None or self.ARRAYS[0] in given
+
+    @property
+    def first_keyframe_keys(self) -> set[str]:
+        """The dotted names of the values that the first keyframe gives, in place of the block's own."""
+        return set(self.keyframes[0].changes()) if self.keyframes else set()
+
+    def animated_values(self, key: str) -> list[Any]:
+        """The values that the keyframes give a key, which may be a dotted name."""
+        changes = (keyframe.changes() for keyframe in self.keyframes or ())
+        return [change[key] for change in changes if key in change]
+
+    def value_of(self, name: str) -> Any:
+        """The value at a dotted name."""
+        return attrgetter(name)(self)
+
+    def with_keyframe_arrays(self, change: Callable[[str, list[Any]], list[Any]]) -> Self:
+        """A copy in which each array of each keyframe is `change(key, rows)`."""
+        keyframes = [
+            keyframe.model_copy(
+                update={key: change(key, rows) for key, rows in keyframe.changes().items() if key in self.ARRAYS}
+                | dict.fromkeys(keyframe.ALIASES.values())
+            )
+            for keyframe in self.keyframes or ()
+        ]
+        return self.model_copy(update={"keyframes": keyframes}) if keyframes else self
 
     def inline_arrays(self) -> dict[str, list[Any] | None]:
         """The arrays given in the block itself. None drops an optional array."""
@@ -234,8 +301,11 @@ class ObjectSpec(ConfigModel):
         return self.model_copy(update={key: defaults[key] for key in defaults.keys() - self.model_fields_set})
 
     def settings(self) -> dict[str, Any]:
-        """Every key but the arrays and their source, as JSON values."""
-        return self.model_dump(mode="json", exclude={*self.SOURCE_KEYS, *self.ARRAYS})
+        """Every key but the arrays and their source, as JSON values. Keyframes have what they give."""
+        settings = self.model_dump(mode="json", exclude={*self.SOURCE_KEYS, *self.ARRAYS, "keyframes"})
+        if self.keyframes:
+            settings |= self.model_dump(mode="json", include={"keyframes"}, exclude_unset=True, exclude_none=True)
+        return settings
 
     @model_validator(mode="after")
     def _validate_rows(self) -> "ObjectSpec":

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter
 
 from renderkit.geometry.axes import Axis, axis_vector, nearest_axis
-from renderkit.primitives.fields import ConfigModel, ObjectSpec, Positive, Vec3
+from renderkit.primitives.fields import ConfigModel, ObjectKeyframe, ObjectSpec, Positive, Vec3
 
 
 def normalize_axis_name(value: Any) -> Any:
@@ -60,6 +60,12 @@ class Transform(ConfigModel):
     """The translation, as [x, y, z]."""
 
 
+class Object3DKeyframe(ObjectKeyframe):
+    """A 3D object at one time."""
+
+    transform: Transform | None = None
+
+
 class Object3DSpec(ObjectSpec):
     """A 3D object, which is seen through the camera. Its arrays stay in object coordinates."""
 
@@ -74,4 +80,5 @@ class Object3DSpec(ObjectSpec):
 
     def batch_settings(self) -> dict[str, Any]:
         """The settings that objects must share to be rendered in one call."""
-        return {key: value for key, value in self.settings().items() if key not in self.TRANSFORM_KEYS}
+        settings = self.model_copy(update={"keyframes": None}).settings()
+        return {key: value for key, value in settings.items() if key not in self.TRANSFORM_KEYS}

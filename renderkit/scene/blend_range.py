@@ -21,13 +21,19 @@ class BlendRange:
     """Bounds of the objects that need a blend range, from which each camera's range is computed."""
 
     corners: Float64Array
-    """`(N, 3)`: the corners of each object's bounding box, outliers included, in world space."""
+    """`(N, 3)`: the corners of each object's bounding box, outliers included, in world space over its motion."""
 
     @classmethod
     @torch.no_grad()
     def from_models(cls, models: Iterable[Primitive3D]) -> "BlendRange | None":
         """The bounds of the models that need a blend range, or None if there are none."""
-        boxes = [_aabb_corners(model) for model in models if model.NEEDS_BLEND_RANGE]
+        boxes = [
+            transform.apply(corners)
+            for model in models
+            if model.NEEDS_BLEND_RANGE
+            for posed, transforms in model.sample_motion()
+            for corners, transform in itertools.product([_aabb_corners(posed)], transforms)
+        ]
         return cls(np.concatenate(boxes)) if boxes else None
 
     def for_cameras(self, viewmats: Float64Array, near: float, preferred: float | None) -> float:
@@ -38,9 +44,9 @@ class BlendRange:
 
 
 def _aabb_corners(model: Primitive3D) -> Float64Array:
-    """The world-space corners `(8, 3)` of the AABB of a model's bounding spheres; none if it is empty."""
+    """The object-space corners `(8, 3)` of the AABB of a model's bounding spheres; none if it is empty."""
     centers, radii = model.bounding_spheres(slice(None))
     if not len(radii):
         return np.zeros((0, 3))
     low, high = (centers - radii[:, None]).amin(0).tolist(), (centers + radii[:, None]).amax(0).tolist()
-    return model.to_world.apply(list(itertools.product(*zip(low, high, strict=True))))
+    return np.array(list(itertools.product(*zip(low, high, strict=True))))

@@ -15,6 +15,7 @@ from renderkit.errors import InputError
 from renderkit.io.tensors import Arrays
 from renderkit.ops.native import choose_device
 from renderkit.primitives import model_class
+from renderkit.primitives.animation import match_keyframes, take_first_keyframe
 from renderkit.primitives.base import Primitive
 from renderkit.primitives.fields import ObjectSpec, check_rows
 from renderkit.primitives.parameter import ParamSpec
@@ -74,7 +75,8 @@ def read_objects(source: SceneSource, read: ObjectReader) -> tuple[dict[str, Obj
     source.require_values()
     specs, stored = {}, {}
     for name, spec in source.spec.objects.items():
-        specs[name], stored[name] = _read_object_file(source, name, spec, read)
+        merged, stored[name] = _read_object_file(source, name, spec, read)
+        specs[name] = take_first_keyframe(merged)
     return specs, stored
 
 
@@ -91,14 +93,16 @@ def assemble_scene(
     for name, spec in specs.items():
         if isinstance(spec, Object2DSpec) and spec.size is None:
             spec = spec.model_copy(update={"size": size})
-        given = source.arrays.get(name, {})
+        replaced = source.spec.objects[name].first_keyframe_keys
+        given = {key: array for key, array in source.arrays.get(name, {}).items() if key not in replaced}
         try:
             objects[name] = _build_object(name, spec, stored[name], given)
         except ValueError as error:
             if str(error).partition(":")[0] in given:
                 raise InputError(f"{source.document.root.location}: objects.{name}.{error}") from error
             raise source.error(("objects", name), str(error)) from error
-    return Scene(objects, size, source.spec.image.background, source.spec.camera)
+    image = source.spec.image
+    return Scene(objects, size, image.background, source.spec.camera, image.keyframes)
 
 
 def _read_object_file(
@@ -109,6 +113,7 @@ def _read_object_file(
         return spec, {}
     try:
         settings, arrays = read(source.path(spec.file), name, spec)
+        settings = settings | {"keyframes": None}  # like the camera, they belong to the file's scene
         return type(spec).model_validate({**settings, **spec.model_dump(exclude_unset=True)}), arrays
     except InputError as error:
         if source.document.root.location == str(source.path(spec.file)):  # a bare file opened as a scene
@@ -148,7 +153,9 @@ def _build_object(name: str, spec: ObjectSpec, stored: Arrays, given: Arrays) ->
         arrays = _drop_non_finite_rows(name, arrays)
     elif non_finite := [key for key, array in arrays.items() if not np.isfinite(array).all()]:
         raise ValueError(f"{non_finite[0]}: holds a NaN or infinite value")
-    return model.from_arrays(spec, {key: torch.from_numpy(array) for key, array in arrays.items()})
+    built = model.from_arrays(spec, {key: torch.from_numpy(array) for key, array in arrays.items()})
+    built.set_arrays(match_keyframes(built.spec, built.arrays()))
+    return built
 
 
 def _validate_array(key: str, values: Any, parameter: ParamSpec) -> NDArray[np.float32]:

@@ -1,8 +1,10 @@
 """A scene's camera, resolved for any image size."""
 
+import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +16,7 @@ from renderkit.primitives.base3d import Primitive3D
 from renderkit.scene.blend_range import BlendRange
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
 from renderkit.scene.camera_schema import CameraSpec
-from renderkit.scene.framing import SceneBounds, auto_frame
+from renderkit.scene.framing import SceneBounds, auto_frame, orbit_pivot
 
 
 class SceneCamera:
@@ -30,13 +32,25 @@ class SceneCamera:
         self._blend_range = None if spec.far else BlendRange.from_models(models)
         self._cached: tuple[object, RenderSettings] | None = None
 
-    def resolve(self, size: tuple[int, int], *, orbit: bool = False) -> CameraSpec:
-        """The spec for an image of this size, with every key filled in."""
-        spec = self.spec
+    def with_keys(self, keys: Mapping[str, Any]) -> "SceneCamera":
+        """A copy with these values in its spec, and the same bounds."""
+        changed = copy.copy(self)
+        changed.spec, changed._cached = self.spec.model_copy(update=keys), None
+        return changed
+
+    def resolve(self, size: tuple[int, int], *, orbit: bool = False, sphere: bool = False) -> CameraSpec:
+        """The spec for an image of this size, with every key filled in.
+
+        What is framed automatically fits all round an `orbit`, or from anywhere on a `sphere`.
+        """
+        spec, bounds = self.spec, self.bounds
         if spec.K:
             zoom = np.array([*np.divide(size, self.size), 1])
             spec = spec.model_copy(update={"K": (zoom[:, None] * spec.K).tolist()})
-        spec = auto_frame(spec, self.bounds, size, orbit=orbit)
+        if sphere:
+            pivot = orbit_pivot(auto_frame(spec, bounds, size, orbit=False), bounds)
+            bounds = SceneBounds(pivot[None], np.array([bounds.radius(pivot)]))
+        spec = auto_frame(spec, bounds, size, orbit=orbit)
         if self._blend_range:
             assert spec.near
             blend_range = self._blend_range.for_cameras(spec_viewmat(spec), spec.near, spec.blend_range)

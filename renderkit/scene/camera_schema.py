@@ -1,13 +1,12 @@
 """The `camera` block of a scene file. Nothing here imports torch."""
 
-import itertools
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
 from renderkit.limits import MAX_FOV as MAX_FOV
 from renderkit.limits import MIN_FOV as MIN_FOV
-from renderkit.primitives.fields import ConfigModel, NonNegative, Positive, Vec3, Vec4
+from renderkit.primitives.fields import ConfigModel, Keyframe, Keyframes, Positive, Vec3, Vec4
 from renderkit.primitives.schema3d import Direction
 
 _EXCLUSIVE = (
@@ -62,20 +61,8 @@ class LookAtSpec(ConfigModel):
         return {key: value for key in LookAtSpec.model_fields if (value := getattr(self, key)) is not None}
 
 
-class Keyframe(LookAtSpec):
+class CameraKeyframe(Keyframe, LookAtSpec):
     """The camera at one time. A key left out stays as in the keyframe before, or as in `camera`."""
-
-    time: NonNegative
-    """Seconds from the start."""
-
-
-def _check_keyframes(keyframes: list[Keyframe]) -> list[Keyframe]:
-    for before, after in itertools.pairwise(keyframes):
-        if after.time <= before.time:
-            raise ValueError(f"the times must rise, but {after.time:g} follows {before.time:g}")
-    if len(keyframes) < 2:
-        raise ValueError("a path needs two keyframes or more")
-    return keyframes
 
 
 class CameraSpec(LookAtSpec):
@@ -104,7 +91,7 @@ class CameraSpec(LookAtSpec):
     blend_range: Positive | None = None
     """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
     more. Default: twice the distance to their far side."""
-    keyframes: Annotated[list[Keyframe], AfterValidator(_check_keyframes)] | None = None
+    keyframes: Keyframes[CameraKeyframe] | None = None
     """A smooth camera path, for a video. A still image shows the first keyframe."""
 
     @model_validator(mode="after")

@@ -26,8 +26,8 @@ from renderkit.geometry.camera_math import (
     upright_axes,
     viewmat_scale,
 )
-from renderkit.geometry.directions import solid_angle_fraction
-from renderkit.geometry.sim3 import Float64Array
+from renderkit.geometry.directions import fibonacci_sphere, solid_angle_fraction
+from renderkit.geometry.sim3 import Float64Array, Similarity
 from renderkit.limits import DEFAULT_FOV
 from renderkit.primitives.base3d import MAX_DISTANCE, Primitive3D
 from renderkit.scene.camera_matrices import spec_intrinsics, spec_viewmat
@@ -59,6 +59,8 @@ _MAX_FISHEYE_ANGLE = 1.2
 _MIN_DISTANCE = 1.25
 _NEAR_FRACTION = 0.01
 _ORBIT_SAMPLES = 36
+# A moving object is framed by the spheres that reach furthest in this many directions.
+_HULL_DIRECTIONS = 256
 # In degrees. At the pole itself a camera would lose its azimuth.
 _MAX_ELEVATION = 90 - 1e-4
 
@@ -89,12 +91,12 @@ class SceneBounds:
 
     @classmethod
     def from_models(cls, models: Iterable[Primitive3D]) -> "SceneBounds":
-        """The bounds of these objects.
+        """The bounds of these objects, over all their motion.
 
         Outliers are removed from each by itself, so that a small one is not taken for a large one's floaters.
         """
         models = list(models)
-        parts = [part for part in map(_object_bounds, models) if len(part.radii)]
+        parts = [part for model in models for part in _swept_bounds(model) if len(part.radii)]
         # If nothing is visible, as when a fit starts from haze, fall back to the primitives' positions.
         return cls.union(parts or [*map(_position_bounds, models)])
 
@@ -107,6 +109,15 @@ class SceneBounds:
         radii = np.concatenate([part.radii for part in parts])
         is_a_point = not radii.any() and not np.ptp(centers, axis=0).any()
         return cls(centers, radii + is_a_point)
+
+    def transformed(self, transform: Similarity) -> "SceneBounds":
+        return SceneBounds(transform.apply(self.centers), transform.scale * self.radii)
+
+    def hull(self) -> "SceneBounds":
+        """A few of the spheres, which have nearly the convex hull of them all."""
+        extents = (self.centers @ direction + self.radii for direction in fibonacci_sphere(_HULL_DIRECTIONS).T)
+        rows = np.unique([extent.argmax() for extent in extents])
+        return SceneBounds(self.centers[rows], self.radii[rows])
 
     def inliers(self, rule: _OutlierRule) -> NDArray[np.bool_]:
         """A mask of the spheres that lie within the fence, and in no axis's tails."""
@@ -173,6 +184,17 @@ def _position_bounds(model: Primitive3D) -> SceneBounds:
     positions = model.arrays()[model.spec.ARRAYS[0]][_sampled_rows(model)].detach().double().cpu().numpy()
     positions = positions[np.abs(positions).max(1) < MAX_DISTANCE]
     return SceneBounds(model.to_world.apply(positions), np.zeros(len(positions)))
+
+
+def _swept_bounds(model: Primitive3D) -> list[SceneBounds]:
+    """The bounds of an object that is still, or those of the space that one sweeps; none if it is unseen."""
+    if not model.animation:
+        return [_object_bounds(model)]
+    parts: list[SceneBounds] = []
+    for posed, transforms in model.sample_motion():
+        if len((bounds := _object_bounds(posed)).radii):
+            parts += map(bounds.hull().transformed(posed.to_world.inverse()).transformed, transforms)
+    return [SceneBounds.union(parts).hull()] if parts else []
 
 
 def _object_bounds(model: Primitive3D) -> SceneBounds:

@@ -1,26 +1,31 @@
 """`Scene`, a torch module, and functions for the state that it keeps out of its public interface."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, overload
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array, Similarity
+from renderkit.geometry.splines import monotone_cubic
 from renderkit.io.images.buffer import ImageBuffer
-from renderkit.limits import check_image_size
+from renderkit.limits import check_image_size, check_time
 from renderkit.ops import Camera, Frame, GeometryFrame
 from renderkit.ops.checks import check_image_side
 from renderkit.primitives.base import Primitive, RenderSettings
 from renderkit.primitives.base3d import InstanceBatch, Primitive3D
 from renderkit.scene import compositing
 from renderkit.scene.camera import SceneCamera
+from renderkit.scene.camera_paths import keyframe_path
 from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.schema import ImageKeyframe, keyframe_times
 from renderkit.scene.srgb_transform import SrgbTransform
 
 
@@ -115,12 +120,13 @@ class Scene(nn.Module):
         size: tuple[int, int],
         background: list[float] | None,
         camera: CameraSpec | None = None,
+        image_keyframes: Sequence[ImageKeyframe] | None = None,
     ) -> None:
         super().__init__()
         self.objects = Objects(objects)
         self.size = size
         """(width, height) in pixels."""
-        self._background_color = background
+        self._background_color, self._image_keyframes = background, image_keyframes
         color = None if background is None else torch.tensor(background, dtype=torch.float32)
         self.register_buffer("_background", color, persistent=False)
         self.register_buffer("_device_anchor", torch.zeros(()), persistent=False)
@@ -141,6 +147,11 @@ class Scene(nn.Module):
         except ValueError as error:
             raise InputError(f"scene_to_capture: {error}") from None
 
+    @property
+    def duration(self) -> float:
+        """The time of the last keyframe in seconds, or 0 if nothing moves."""
+        return max(get_keyframe_times(self), default=0.0)
+
     def _rebuild(self, camera: CameraSpec | None) -> None:
         """Batches the 3D objects and frames the camera, from the objects' present transforms."""
         models_3d = [model for _, model in self.objects.items() if isinstance(model, Primitive3D)]
@@ -156,6 +167,7 @@ class Scene(nn.Module):
         size: tuple[int, int] | None = ...,
         scale: float | None = ...,
         camera: Camera | None = ...,
+        at: float | None = ...,
         geometry: Literal[False] = ...,
     ) -> Frame: ...
     @overload
@@ -165,6 +177,7 @@ class Scene(nn.Module):
         size: tuple[int, int] | None = ...,
         scale: float | None = ...,
         camera: Camera | None = ...,
+        at: float | None = ...,
         geometry: Literal[True],
     ) -> GeometryFrame: ...
     @overload
@@ -174,6 +187,7 @@ class Scene(nn.Module):
         size: tuple[int, int] | None = ...,
         scale: float | None = ...,
         camera: Camera | None = ...,
+        at: float | None = ...,
         geometry: bool,
     ) -> Frame | GeometryFrame: ...
     def render(
@@ -182,17 +196,22 @@ class Scene(nn.Module):
         size: tuple[int, int] | None = None,
         scale: float | None = None,
         camera: Camera | None = None,
+        at: float | None = None,
         geometry: bool = False,
     ) -> Frame | GeometryFrame:
         """Renders the scene at its own size, at `size` as (width, height), or at `scale` times its size.
 
         A `camera` replaces the scene's, and brings its own size. The scene's near and far still hold.
+        `at` is a time in seconds along the keyframes, of which the first ones are rendered by default.
         With `geometry`, the result also has `normal` and `surface_depth`.
         """
+        if at is not None and camera is None and self._camera and self._camera.spec.keyframes:
+            path = keyframe_path(self._camera, resolve_size(self.size, size, scale), get_device(self))
+            camera, size, scale = path(check_time(at)), None, None
         settings = (
             self._settings(size, scale) if camera is None else self._settings_for_camera(camera, size, scale)
         )
-        request = self._request(settings)
+        request = self._request(settings, at)
         return request.render_geometry() if geometry else request.render()
 
     def save(self, path: str | os.PathLike[str], *, frame: str = "scene", overwrite: bool = False) -> None:
@@ -215,15 +234,21 @@ class Scene(nn.Module):
 
         save(self, Path(path), frame=frame, overwrite=overwrite)
 
-    def _request(self, settings: RenderSettings) -> RenderRequest:
+    def _request(self, settings: RenderSettings, time: float | None = None) -> RenderRequest:
+        objects, batches = self.objects, self._batches
         background = None if self._background_color == [0] else self._background
+        if time is not None:
+            time = check_time(time)
+            if any(model.animation for _, model in objects.items()):
+                objects = Objects({name: model.at(time) for name, model in objects.items()})
+                batches = compositing.batch_objects(
+                    model for _, model in objects.items() if isinstance(model, Primitive3D)
+                )
+            if self._image_keyframes and self._background_color:
+                color = _background_at(self._background_color, self._image_keyframes, time)
+                background = self._device_anchor.new_tensor(color, dtype=torch.float32)
         return RenderRequest(
-            self.objects,
-            self._batches,
-            settings,
-            background,
-            self._device_anchor.device,
-            self._color_space.transforms,
+            objects, batches, settings, background, self._device_anchor.device, self._color_space.transforms
         )
 
     def _settings(self, size: tuple[int, int] | None, scale: float | None) -> RenderSettings:
@@ -264,6 +289,13 @@ class Scene(nn.Module):
     def get_submodule(self, target: str) -> nn.Module:
         # nn.Module looks by attribute, and would find a method for an object named `train`.
         return dict(self.named_modules()).get(target) or super().get_submodule(target)
+
+
+def _background_at(first: list[float], keyframes: Sequence[ImageKeyframe], time: float) -> Float64Array:
+    colors = [np.array(first)]
+    for keyframe in keyframes[1:]:
+        colors.append(np.array(keyframe.background or colors[-1]))
+    return monotone_cubic([keyframe.time for keyframe in keyframes], np.broadcast_arrays(*colors), time)
 
 
 def resolve_size(
@@ -309,6 +341,13 @@ def rebuild(scene: Scene, camera: CameraSpec | None, background: list[float] | N
     set_background(scene, background)
 
 
+def with_camera_keys(scene: Scene, keys: Mapping[str, Any]) -> Scene:
+    """A scene that shares this one's objects, and whose camera has these values."""
+    changed = copy.copy(scene)
+    changed._camera = scene._camera and scene._camera.with_keys(keys)
+    return changed
+
+
 def set_background(scene: Scene, background: list[float] | None) -> None:
     scene._background_color = background
     scene._background = None if background is None else scene._device_anchor.new_tensor(background)
@@ -326,6 +365,17 @@ def get_camera(scene: Scene) -> SceneCamera | None:
 def get_background(scene: Scene) -> list[float] | None:
     """The background colour, or None if it is transparent."""
     return scene._background_color
+
+
+def get_image_keyframes(scene: Scene) -> Sequence[ImageKeyframe] | None:
+    """The keyframes of the background, which a transparent one does not follow."""
+    return scene._image_keyframes if scene._background_color else None
+
+
+def get_keyframe_times(scene: Scene, *, camera: bool = True) -> list[float]:
+    """The times of the keyframes of the objects, the background and perhaps the camera, in order."""
+    blocks = [get_image_keyframes(scene), *(model.spec.keyframes for _, model in scene.objects.items())]
+    return keyframe_times([*blocks, scene._camera.spec.keyframes] if camera and scene._camera else blocks)
 
 
 def get_color_space(scene: Scene) -> SceneColorSpace:

@@ -8,10 +8,14 @@ from renderkit.scene.source import MODEL_FILE
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes short lists on one line."""
+    """Writes lists on one line, but for a list of keyframes, which have a line each."""
 
     def represent_list(self, data: Any) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+        node = self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+        for item in node.value:
+            if isinstance(item, yaml.MappingNode):
+                node.flow_style, item.flow_style = False, True
+        return node
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)

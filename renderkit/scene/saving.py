@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Similarity
@@ -75,24 +75,31 @@ def _to_file(scene: Scene, frame: str, path: Path, *, holds_splats: bool) -> Sim
     return capture_frame(scene, path, "frame='capture'")
 
 
+def _storable(scene: Scene) -> tuple[dict[str, Any], tensors.Arrays]:
+    """The header and the arrays of a model file, with only valid values."""
+    header, arrays = model_header(scene), {}
+    for name, model in scene.objects.items():
+        stored = storable_copy(name, model)
+        header["scene"]["objects"][name] = stored.spec.settings()  # its keyframes lose the rows that it loses
+        arrays |= {f"objects.{name}.{key}": array.detach().numpy() for key, array in stored.arrays().items()}
+    return header, arrays
+
+
 def _save_model(scene: Scene, path: Path, policy: OutputPolicy) -> None:
     policy.check(path)
-    arrays = {
-        f"objects.{name}.{key}": array.detach().numpy()
-        for name, model in scene.objects.items()
-        for key, array in storable_copy(name, model).arrays().items()
-    }
-    tensors.write_tensors(path, arrays, "model", {"mark": policy.mark, **model_header(scene)}, policy)
+    header, arrays = _storable(scene)
+    tensors.write_tensors(path, arrays, "model", {"mark": policy.mark, **header}, policy)
 
 
 def _save_yaml(scene: Scene, path: Path, policy: OutputPolicy) -> None:
     """Writes the YAML and its model. Neither replaces an old file until both are written."""
     policy.check(path)
-    model_path = path.with_suffix(tensors.SUFFIX)
-    text = dump_scene_yaml(model_header(scene)["scene"], model_path.name)
+    policy.check(model_path := path.with_suffix(tensors.SUFFIX))
+    header, arrays = _storable(scene)
+    text = dump_scene_yaml(header["scene"], model_path.name)
     with atomic_write(path, policy) as temporary:
         temporary.write_text(f"# {policy.mark}\n{text}", encoding="utf-8")
-        _save_model(scene, model_path, policy)
+        tensors.write_tensors(model_path, arrays, "model", {"mark": policy.mark, **header}, policy)
 
 
 def _exported(

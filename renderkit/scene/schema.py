@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
@@ -11,10 +12,13 @@ from renderkit.limits import MAX_SIDE, MAX_STEPS
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import (
     Bpp,
+    Color,
     ColorInput,
     ConfigModel,
     Count,
     Fraction,
+    Keyframe,
+    Keyframes,
     NonNegative,
     Number,
     ObjectSpec,
@@ -41,6 +45,12 @@ _Background = Annotated[
 ]
 
 
+class ImageKeyframe(Keyframe):
+    """The image at one time."""
+
+    background: Color | None = None
+
+
 class ImageSpec(ConfigModel):
     """The output image."""
 
@@ -48,6 +58,22 @@ class ImageSpec(ConfigModel):
     """`[width, height]` or `WxH`, in pixels. Default: the first object's `size`, or else 512x512."""
     background: _Background = [0.0]
     """A colour, or `transparent` for an image with an alpha channel. Default: black."""
+    keyframes: Keyframes[ImageKeyframe] | None = None
+    """The [`background` over time](#keyframes). A still image shows the first."""
+
+    @model_validator(mode="after")
+    def _take_first_keyframe(self) -> "ImageSpec":
+        """Moves the first keyframe's colour to `background`, which is RGB if any keyframe's is."""
+        if not self.keyframes:
+            return self
+        if self.background is None:
+            raise ValueError("a transparent background has no `keyframes`; set them to null")
+        first, *rest = self.keyframes
+        color = first.background or self.background
+        is_rgb = any(len(keyframe.background or ()) == 3 for keyframe in rest)
+        self.background = color * 3 if is_rgb and len(color) == 1 else color
+        self.keyframes = [ImageKeyframe(time=first.time), *rest]
+        return self
 
 
 class LossSpec(ConfigModel):
@@ -216,6 +242,17 @@ class SceneSpec(ConfigModel):
         return self.camera is not None or any(
             isinstance(spec, Object3DSpec) for spec in self.objects.values()
         )
+
+    @property
+    def keyframe_times(self) -> list[float]:
+        """The times of all its keyframes, in order; none if nothing moves."""
+        blocks = (self.image, self.camera, *self.objects.values())
+        return keyframe_times(block.keyframes for block in blocks if block)
+
+
+def keyframe_times(lists: Iterable[Sequence[Keyframe] | None]) -> list[float]:
+    """The times at which any of the lists has a keyframe, in order."""
+    return sorted({keyframe.time for keyframes in lists for keyframe in keyframes or ()})
 
 
 def object_spec_class(block: Any) -> type[ObjectSpec]:

@@ -15,7 +15,7 @@ from renderkit.primitives import infer_file_type
 from renderkit.primitives.fields import ObjectSpec
 from renderkit.scene.capture_transform import to_capture_header
 from renderkit.scene.color import color_header
-from renderkit.scene.module import Scene, get_background, get_camera, object_settings
+from renderkit.scene.module import Scene, get_background, get_camera, get_image_keyframes, object_settings
 from renderkit.scene.saved_yaml import dump_scene_yaml
 from renderkit.scene.schema import FORMAT_VERSION
 from renderkit.scene.source import MODEL_FILE, SCENE_FILE
@@ -23,7 +23,9 @@ from renderkit.scene.source import MODEL_FILE, SCENE_FILE
 
 def model_header(scene: Scene) -> dict[str, Any]:
     """The header of the scene's model file. Its `scene` is the scene file's content, without the arrays."""
-    image = {"size": list(scene.size), "background": get_background(scene) or "transparent"}
+    image: dict[str, Any] = {"size": list(scene.size), "background": get_background(scene) or "transparent"}
+    if keyframes := get_image_keyframes(scene):
+        image["keyframes"] = [keyframe.model_dump(exclude_none=True) for keyframe in keyframes]
     document = {"version": FORMAT_VERSION, "image": image}
     if scene_camera := get_camera(scene):
         document["camera"] = scene_camera.resolve(scene.size).model_dump(mode="json", exclude_none=True)

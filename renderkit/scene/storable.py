@@ -5,6 +5,7 @@ Each repair follows from what the ops do with such a value, so that the copy ren
 
 import warnings
 from collections.abc import Iterator
+from itertools import compress
 from typing import TypeVar
 
 import torch
@@ -33,15 +34,17 @@ def storable_copy(name: str, model: _Model) -> _Model:
     for reason, rows in _culled_rows(model, arrays):
         changes.append((f"left out {{:,}} primitive(s) with {reason}", rows & ~culled))
         culled |= rows
+    spec = model.spec
     if culled.any():
-        arrays = {key: array[~culled] for key, array in arrays.items()}
+        arrays, kept = {key: array[~culled] for key, array in arrays.items()}, (~culled).tolist()
+        spec = spec.with_keyframe_arrays(lambda _, rows: [*compress(rows, kept)] if len(rows) > 1 else rows)
     _remove_negatives(arrays)
     if "opacities" in arrays:
         changes.append(("clamped {:,} `opacities` above 1", arrays["opacities"] > 1))
         arrays["opacities"].clamp_(0, 1)
     if counted := [text.format(int(mask.sum())) for text, mask in changes if mask.any()]:
         warnings.warn(f"objects.{name}: {'; '.join(counted)}", stacklevel=2)
-    return type(model)(model.spec, arrays)
+    return type(model)(spec, arrays)
 
 
 def _may_be_non_finite(array: Tensor) -> bool:

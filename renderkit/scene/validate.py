@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io.document import Document, Keys
-from renderkit.primitives.schema3d import Object3DSpec
+from renderkit.primitives.schema3d import Object3DSpec, Transform
 from renderkit.scene.schema import SceneSpec, object_spec_class
 
 _MAX_SHOWN, _MAX_LINE_LENGTH = 20, 2000
@@ -109,11 +109,9 @@ class _Validator:
     def format_error(self, schema: type[BaseModel], keys: Keys, error: dict[str, Any]) -> str:
         full = (*keys, *error["loc"])
         if error["type"] == "extra_forbidden":
-            known = _valid_keys(schema, error["loc"][:-1])
             where, name = self.document.root.locate(full)[0], ".".join(map(str, full[:-1]))
-            return ": ".join(
-                filter(None, [where, name, f"unknown key {full[-1]!r}{suggestion(str(full[-1]), known)}"])
-            )
+            advice = _advise_on_key(schema, error["loc"])
+            return ": ".join(filter(None, [where, name, f"unknown key {full[-1]!r}{advice}"]))
         if error["type"] == "missing":
             message = f"missing key {full[-1]!r}" if isinstance(full[-1], str) else "has too few items"
             return with_location(self.document, full[:-1], message)
@@ -140,6 +138,19 @@ def error_message(error: dict[str, Any]) -> str:
             f"{expected}, got the text {error['input']!r}; a number has no quotes, and a point for decimals"
         )
     return f"{expected}, got {'nothing' if error['input'] is None else reprlib.repr(error['input'])}"
+
+
+def _advise_on_key(schema: type[BaseModel], keys: Keys) -> str:
+    """The end of the message about an unknown key."""
+    key, known = str(keys[-1]), _valid_keys(schema, keys[:-1])
+    if keys[-3:-2] == ("keyframes",):
+        if key in Transform.model_fields and "transform" in known:
+            return "; it goes under `transform`"
+        if key in _valid_keys(schema, keys[:-3]):
+            return f"; it cannot be animated, and a keyframe takes {', '.join(known)}"
+    if keys[-2:] == ("transform", "keyframes"):
+        return "; they go beside `transform`, and each has a `transform` of its own"
+    return suggestion(key, known)
 
 
 def _valid_keys(schema: type[BaseModel], keys: Keys) -> list[str]:

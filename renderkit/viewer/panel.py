@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 from collections.abc import Callable, Sequence
 
 import viser
@@ -30,7 +31,7 @@ if (is2d) controls.rotateTo = async () => {}; else delete controls.rotateTo">"""
 
 
 class Panel:
-    """One client's panel: status, error, help, choices of output and of a photo, and the camera as YAML."""
+    """One client's panel: status, error, help, choices of output, photo and time, and the camera as YAML."""
 
     def __init__(
         self, gui: viser.GuiApi, on_change: Callable[[], None], on_reset: Callable[[], None]
@@ -53,6 +54,10 @@ class Panel:
         )
         self._photo.on_update(lambda _: on_change())
         self._photo_name = gui.add_html("")
+        self._time = gui.add_slider(
+            "Time", 0.0, 1.0, 0.01, 0.0, marks=(), visible=False, hint="Seconds along the objects' keyframes"
+        )
+        self._time.on_update(lambda _: on_change())
         self._camera = gui.add_html("")
         self._copy = gui.add_html(_COPY_BUTTON, visible=False)
         self._controls = gui.add_html("")
@@ -68,6 +73,11 @@ class Panel:
         text = "" if index is None else photos[index].name + " (held out)" * photos[index].held_out
         self._photo_name.content = text and preformatted("photo", text)
         return index
+
+    def chosen_time(self, duration: float) -> float | None:
+        """Offers the times up to this one, and returns the chosen one. None if there is no motion."""
+        self._time.visible, self._time.max = bool(duration), duration or 1.0
+        return self._time.value if duration and 0 <= self._time.value < math.inf else None
 
     def clear_photo(self) -> None:
         self._photo.value = 0  # type: ignore[misc]

@@ -12,7 +12,7 @@ from renderkit.ops.native import on_device
 from renderkit.reconstruct.run_cameras import read_run_cameras
 from renderkit.scene.build import build_scene
 from renderkit.scene.export import gaussian_models
-from renderkit.scene.module import get_camera
+from renderkit.scene.module import get_camera, get_keyframe_times
 from renderkit.viewer.export import Exporter
 from renderkit.viewer.panel import RECOVERABLE_ERRORS, format_error
 from renderkit.viewer.session import SETTLE_SECONDS, ClientSession, ViewerState
@@ -108,5 +108,6 @@ class Viewer:
             transform = ViewerTransform.from_camera(scene_camera) if scene_camera else None
             if update.progress:  # a snapshot is not yet a run, with cameras and a model to convert
                 return ViewerState(scene, transform, update.progress)
-            photos, splats = read_run_cameras(update.source, scene), gaussian_models(scene)
+            photos = read_run_cameras(update.source, scene)
+            splats = {} if get_keyframe_times(scene, camera=False) else gaussian_models(scene)
             return ViewerState(scene, transform, photos=photos, splats=splats, exporter=self._exporter)

@@ -19,7 +19,7 @@ from renderkit.reconstruct.run_cameras import RunCamera
 from renderkit.scene.camera import make_camera
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.compositing import batch_objects
-from renderkit.scene.module import Scene, get_camera, primitive_count, render_request
+from renderkit.scene.module import Scene, get_camera, get_keyframe_times, primitive_count, render_request
 from renderkit.scene.outputs import DEPTH_OUTPUTS, depth_range, needs_geometry, output_images
 from renderkit.viewer.cleaning import CleaningTools, Models
 from renderkit.viewer.export import Exporter
@@ -99,7 +99,7 @@ class ClientSession:
         self._render_key: object = None
         """Identifies the camera, motion state and output that are being rendered. None if out of date."""
         self._view_key: object = None
-        """The camera's pose, the viewport and the splat filter at the last refresh, to detect motion."""
+        """The camera's pose, the viewport, the splat filter and the time at the last refresh, to detect motion."""
         self._moved_at = -math.inf
         self._scale = 0.0
         """The last image's resolution as a fraction of the full one; 0 if it is out of date."""
@@ -128,14 +128,15 @@ class ClientSession:
             self.panel.show_status(state.progress)
             self._render_key = None
             return
-        view_key = (*pose.position, *pose.look_at, *viewport, tools and tools.filter)
+        at = self.panel.chosen_time(max(get_keyframe_times(scene, camera=False), default=0))
+        view_key = (*pose.position, *pose.look_at, *viewport, tools and tools.filter, at)
         if self._view_key not in (None, view_key):
             self._moved_at = time.monotonic()
         self._view_key, moving = view_key, self.is_moving
         if moving and not self._transform:
             return  # the browser moves the billboard by itself
         full_size = _scale_size(viewport, 1) if self._transform else _billboard_size(scene, pose, viewport)
-        key = (view_key if self._transform else (full_size, viewport), moving, self.panel.output)
+        key = (view_key if self._transform else (full_size, viewport, at), moving, self.panel.output)
         if key != self._render_key:
             # Where the browser has an image from this camera already, previews would only make it flicker.
             skip_previews = self._is_update or (self._billboard is not None and not self._transform)
@@ -146,7 +147,7 @@ class ClientSession:
         width, height = size = _scale_size(full_size, scale)
         spec = self._transform.camera(pose) if self._transform else None
         render = partial(
-            _render, scene, spec, size, self.panel.output, self.device, tools.filtered if tools else None
+            _render, scene, spec, size, at, self.panel.output, self.device, tools.filtered if tools else None
         )
         try:
             if not (result := self._refine(render) if self._scale else render()):
@@ -247,6 +248,7 @@ def _render(
     scene: Scene,
     spec: CameraSpec | None,
     size: tuple[int, int],
+    at: float | None,
     output: str,
     device: torch.device,
     filtered: list[Gaussians3D] | None,
@@ -263,7 +265,7 @@ def _render(
             request = replace(render_request(scene, camera), batches=batch_objects(filtered))
             frame = request.render_geometry() if geometry else request.render()
         else:
-            frame = scene.render(camera=camera, size=None if camera else size, geometry=geometry)
+            frame = scene.render(camera=camera, size=None if camera else size, at=at, geometry=geometry)
         depths = depth_range([frame]) if output in DEPTH_OUTPUTS else None
         image = output_images(scene, frame, [output], depths)[output]
     return uint8_to_srgb(image.over_checkerboard().to_uint8(), image.profile), time.perf_counter() - start

@@ -107,6 +107,9 @@ class CloudPrimitive(Primitive3D):
     def scale_pixel_sizes(self, factor: float) -> None:
         if self.in_pixels:
             self.radii.mul_(factor)
+            self.spec = self.spec.with_keyframe_arrays(
+                lambda key, rows: [factor * radius for radius in rows] if key == "radii" else rows
+            )
 
     def transformed_arrays(self, transform: Sim3) -> Tensors:
         arrays = super().transformed_arrays(transform)
@@ -123,7 +126,7 @@ class CloudPrimitive(Primitive3D):
 
 def _defaults_to_lambert(spec: CloudSpec, colors: Tensor | None) -> bool:
     """Whether shading defaults to `lambert`. Unlit, a scan with no colours of its own is a silhouette."""
-    if "light" in spec.model_fields_set:
+    if "light" in spec.model_fields_set or any(keyframe.light for keyframe in spec.keyframes or ()):
         return True
     if colors is None:
         return spec.ramp_axis is not None

@@ -1,7 +1,11 @@
 """The YAML keys that spheres and points share. Nothing here imports torch."""
 
+import itertools
+import math
+import operator
 import re
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Final, Literal, Self, cast, get_args
 
@@ -16,19 +20,21 @@ from renderkit.primitives.fields import (
     ConfigModel,
     Count,
     Fraction,
+    Keyframes,
     Opacities,
     Positive,
     Vec3,
     Vec3List,
     ensure_list,
 )
-from renderkit.primitives.schema3d import Direction, Object3DSpec, normalize_axis_name
+from renderkit.primitives.schema3d import Direction, Object3DKeyframe, Object3DSpec, normalize_axis_name
 
 AUTO: Final = "auto"
 HEIGHT: Final = "height"
 
 Shading = Literal["lambert", "flat"]
 
+_BOTH_RADII = "`radius` and `radii` exclude each other; keep either for one value for all"
 _PIXEL_RADIUS = re.compile(r"(\d{1,9}(?:\.\d{1,20})?|\.\d{1,20}) ?px")
 _NUMBER: TypeAdapter[float] = TypeAdapter(Positive, config=ConfigDict(defer_build=True))
 _NUMBERS: TypeAdapter[list[float]] = TypeAdapter(list[Positive], config=ConfigDict(defer_build=True))
@@ -83,6 +89,38 @@ class Light(ConfigModel):
     """The ambient term: the fraction of its colour that a surface keeps where the light does not reach."""
 
 
+def _radius_rows(radii: list[float] | float | str) -> list[float]:
+    """The rows of radii that are numbers, or pixels such as `3px`."""
+    return radii if isinstance(radii, list) else [float(str(radii).removesuffix("px"))]
+
+
+class CloudKeyframe(Object3DKeyframe):
+    """A point cloud at one time."""
+
+    ALIASES: ClassVar[Mapping[str, str]] = {"radii": "radius"}
+
+    positions: Vec3List | None = None
+    radii: _Radii | None = None
+    radius: _Radius | None = None
+    colors: Colors | None = None
+    opacities: Opacities | None = None
+    light: Light | None = None
+
+    def changes(self) -> dict[str, Any]:
+        changes = super().changes()
+        if (radii := changes.pop("radius", changes.get("radii"))) is not None:
+            changes["radii"] = _radius_rows(radii)
+        return changes
+
+    @model_validator(mode="after")
+    def _validate_radius_keys(self) -> Self:
+        if self.radius is not None and self.radii is not None:
+            raise ValueError(_BOTH_RADII)
+        if AUTO in (self.radius, self.radii):
+            raise ValueError("a keyframe's radius is a number or pixels; `auto` goes in the object")
+        return self
+
+
 class CloudSpec(Object3DSpec):
     """A point cloud with radii, colours and opacities."""
 
@@ -118,6 +156,8 @@ class CloudSpec(Object3DSpec):
     """The shading model. Default: see the type."""
     light: Light = Light()
     """The light for `lambert` shading."""
+    keyframes: Keyframes[CloudKeyframe] | None = None
+    """They take `transform`, `positions`, `radii`, `radius`, `colors`, `opacities` and `light`."""
 
     @property
     def _given_radii(self) -> list[float] | str | None:
@@ -138,7 +178,7 @@ class CloudSpec(Object3DSpec):
         if isinstance(self.colors, str):
             arrays["colors"] = None
         if isinstance(radii, str):
-            arrays["radii"] = None if radii == AUTO else [float(radii.removesuffix("px"))]
+            arrays["radii"] = None if radii == AUTO else _radius_rows(radii)
         elif radii is not None:
             arrays["radii"] = radii
         return arrays
@@ -146,11 +186,26 @@ class CloudSpec(Object3DSpec):
     @model_validator(mode="after")
     def _validate_radius_keys(self) -> Self:
         if self.radius is not None and self.radii is not None:
-            raise ValueError("`radius` and `radii` exclude each other; keep either for one value for all")
+            raise ValueError(_BOTH_RADII)
         if isinstance(word := self._given_radii, str):
             if word == AUTO and self.radius_units == "pixels":
                 raise ValueError("a radius of `auto` is in world units, and needs `radius_units: world`")
             self.radius_units = "world" if word == AUTO else "pixels"
+        return self
+
+    @model_validator(mode="after")
+    def _validate_keyframes(self) -> Self:
+        for index, keyframe in enumerate(self.keyframes or ()):
+            if isinstance(keyframe.radius or keyframe.radii, str) and self.radius_units == "world":
+                if index or self._given_radii is not None:
+                    raise ValueError(f"keyframes.{index} has a radius in pixels, so the object needs one too")
+                self.radius_units = "pixels"
+        own = [] if "light.direction" in self.first_keyframe_keys else [self.light.direction]
+        for before, after in itertools.pairwise(filter(None, own + self.animated_values("light.direction"))):
+            if math.isclose(sum(map(operator.mul, before, after)), -math.hypot(*before) * math.hypot(*after)):
+                raise ValueError(
+                    f"the light turns from {before} to its opposite; add a keyframe for the side that it passes"
+                )
         return self
 
     @classmethod

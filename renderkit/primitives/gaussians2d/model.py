@@ -53,14 +53,21 @@ class Gaussians2D(Primitive2D):
             "colors": rng.uniform(0, 1, (count, 3)),
         }
 
+    @property
+    def ends_at_canvas(self) -> bool:
+        return self.spec.opaque
+
     def render_image(self, settings: RenderSettings) -> Tensor:
         zoom = settings.width / self.canvas[0], settings.height / self.canvas[1]
-        means: Tensor = self.means
+        means, angles, transform = self.means, self.angles, self.spec.transform
+        if not transform.is_identity:
+            means, angles = self.transform_points(means), angles + transform.rotate % 360
         if zoom != (1, 1):
             means = means * device_constant(np.array, zoom, means.device, means.dtype)
         if settings.sample_offset is not None:
             means = means - settings.sample_offset
-        cholesky, compensation = _project_covariances(means, self.scales, self.angles, zoom, settings)
+        zoom = zoom[0] * transform.scale, zoom[1] * transform.scale
+        cholesky, compensation = _project_covariances(means, self.scales, angles, zoom, settings)
         channels = self.colors if self.spec.opaque else torch.cat([self.colors, self.alphas[:, None]], 1)
         if compensation is not None:
             channels = channels * compensation[:, None]

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from renderkit.io import g2d
-from renderkit.primitives.fields import Colors, FileColor, Numbers, Positive, Size, Vec2List, ensure_list
-from renderkit.primitives.schema2d import Object2DSpec
+from renderkit.primitives.fields import Colors, FileColor, Keyframes, Numbers, Positive, Size, Vec2List, ensure_list
+from renderkit.primitives.schema2d import Object2DKeyframe, Object2DSpec
 
 if TYPE_CHECKING:
     from renderkit.io.tensors import Arrays
@@ -23,6 +23,16 @@ _Scales = Annotated[
     list[Annotated[_Axes, BeforeValidator(_broadcast_axes)]],
     BeforeValidator(ensure_list, json_schema_input_type=Positive | list[Positive | _Axes]),
 ]
+
+
+class Gaussians2DKeyframe(Object2DKeyframe):
+    """2D Gaussians at one time."""
+
+    means: Vec2List | None = None
+    scales: _Scales | None = None
+    angles: Numbers | None = None
+    colors: Colors | None = None
+    alphas: Numbers | None = None
 
 
 class Gaussians2DSpec(Object2DSpec):
@@ -55,6 +65,8 @@ class Gaussians2DSpec(Object2DSpec):
     1/255. Fits and .g2d files rely on it."""
     min_sigma: Annotated[float, Field(strict=True, ge=0.1, le=1000)] = 0.42
     """The minimum standard deviation that a fit gives, in the target's pixels."""
+    keyframes: Keyframes[Gaussians2DKeyframe] | None = None
+    """They take `transform`, `means`, `scales`, `angles`, `colors` and `alphas`."""
 
     def read_file(self, path: Path) -> tuple[dict[str, Any], "Arrays"]:
         from renderkit.primitives.gaussians2d.codec import decode
@@ -72,6 +84,6 @@ class Gaussians2DSpec(Object2DSpec):
 
     @model_validator(mode="after")
     def _validate_opaque(self) -> "Gaussians2DSpec":
-        if self.opaque and "alphas" in self.model_fields_set:
+        if self.opaque and ("alphas" in self.model_fields_set or self.animated_values("alphas")):
             raise ValueError("an opaque object has no `alphas`")
         return self

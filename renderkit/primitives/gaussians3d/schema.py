@@ -10,6 +10,7 @@ from renderkit.io.splats import SPLAT_SUFFIXES
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.fields import (
     Colors,
+    Keyframes,
     NonNegative,
     Opacities,
     Quats,
@@ -17,7 +18,7 @@ from renderkit.primitives.fields import (
     Vec3,
     Vec3List,
 )
-from renderkit.primitives.schema3d import Object3DSpec
+from renderkit.primitives.schema3d import Object3DKeyframe, Object3DSpec
 
 # The number of SH coefficients besides the DC term, for degrees 1, 2 and 3.
 SH_REST_COUNTS = (3, 8, 15)
@@ -35,6 +36,17 @@ def _validate_sh(rows: list[list[Vec3]]) -> list[list[Vec3]]:
 
 
 _Harmonics = Annotated[list[list[Vec3]], AfterValidator(_validate_sh)]
+
+
+class Gaussians3DKeyframe(Object3DKeyframe):
+    """3D Gaussians at one time."""
+
+    means: Vec3List | None = None
+    quats: Quats | None = None
+    scales: Scales | None = None
+    opacities: Opacities | None = None
+    colors: Colors | None = None
+    blur: NonNegative | None = None
 
 
 class Gaussians3DSpec(Object3DSpec):
@@ -70,6 +82,8 @@ class Gaussians3DSpec(Object3DSpec):
     blur: NonNegative = DEFAULT_BLUR
     """The screen-space low-pass filter (gsplat's `eps2d`): a variance in square pixels that is added to each
     Gaussian's. Default: 0.3, or what the file says."""
+    keyframes: Keyframes[Gaussians3DKeyframe] | None = None
+    """They take `transform`, `means`, `quats`, `scales`, `opacities`, `colors` and `blur`."""
 
     @classmethod
     def can_open(cls, path: Path) -> bool:

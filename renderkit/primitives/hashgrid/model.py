@@ -97,7 +97,7 @@ class HashGrid(Primitive2D):
 
     def _sample_axis(self, canvas_pixels: int, pixels: int) -> tuple[Tensor, int]:
         """Sample coordinates along one axis, and the samples per pixel. The canvas's longer side is 1."""
-        per_pixel = min(math.ceil(canvas_pixels / pixels), _MAX_SUPERSAMPLING)
+        per_pixel = min(math.ceil(canvas_pixels / pixels / self.spec.transform.scale), _MAX_SUPERSAMPLING)
         steps = torch.arange(pixels * per_pixel, dtype=torch.float32, device=self.table.device) + 0.5
         return steps * (canvas_pixels / max(self.canvas) / (pixels * per_pixel)), per_pixel
 
@@ -105,6 +105,10 @@ class HashGrid(Primitive2D):
         """Evaluates the field at `(H, W, 2)` coordinates, and averages each pixel's samples."""
         spec = self.spec
         assert spec.offsets and spec.growth
+        if not spec.transform.is_identity:  # past the canvas, a pixel that it partly covers takes its edge
+            side = max(self.canvas)
+            coords = (self.transform_points(coords * side, inverse=True) / side).clamp(min=0)
+            coords = coords.minimum(coords.new_tensor(self.canvas) / side)
         features = ops.hashgrid(coords, self.table, spec.offsets, spec.growth, spec.base_resolution)
         hidden = functional.linear(features, self.hidden_weights, self.hidden_biases).relu()
         values: Tensor = functional.linear(hidden, self.output_weights, self.output_biases)

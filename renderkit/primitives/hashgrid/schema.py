@@ -4,13 +4,21 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import AfterValidator, Field
 
-from renderkit.primitives.fields import Number, validate_rectangular
-from renderkit.primitives.schema2d import Object2DSpec
+from renderkit.primitives.fields import Keyframes, Number, validate_rectangular
+from renderkit.primitives.schema2d import Object2DKeyframe, Object2DSpec
 
 MAX_LEVELS = 64
 
 _Matrix = Annotated[list[list[Number]], AfterValidator(validate_rectangular)]
 _Row = Annotated[int, Field(strict=True, ge=0)]
+
+
+class HashGridKeyframe(Object2DKeyframe):
+    """A hash grid at one time."""
+
+    hidden_biases: list[Number] | None = None
+    output_weights: _Matrix | None = None
+    output_biases: list[Number] | None = None
 
 
 class HashGridSpec(Object2DSpec):
@@ -47,3 +55,5 @@ class HashGridSpec(Object2DSpec):
     grey or RGB, premultiplied, and then any alpha."""
     output_biases: list[Number] | None = None
     """A bias for each channel."""
+    keyframes: Keyframes[HashGridKeyframe] | None = None
+    """They take `transform`, `hidden_biases`, `output_weights` and `output_biases`."""

@@ -102,13 +102,15 @@ class VolumetricPrimitives(Primitive3D):
     def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, VolumetricPrimitivesSpec)
         scales, derived = arrays["scales"], {}
+        defaults = {"colors": torch.ones(len(scales), 1), "densities": torch.ones(len(scales))}
+        arrays = {key: ones for key, ones in defaults.items() if spec.animated_values(key)} | arrays
         if "template" not in arrays:
             if spec.file and not spec.template_names:
                 raise ValueError(f"{spec.file} holds no template; name one, as in `template: ball`")
-            defaults = {"colors": torch.ones(len(scales), 1), "densities": torch.ones(len(scales))}
             arrays = defaults | arrays | {"template": _build_templates(spec, scales)}
             if "fade_scale" not in spec.model_fields_set:
                 derived["fade_scale"] = 0.0
+        scales = torch.cat([scales, *map(torch.tensor, spec.animated_values("scales"))])  # one step serves all
         scales = scales if len(scales) else torch.ones(1, 3)
         longest = 2 * scales.max().item()
         if spec.step is None:

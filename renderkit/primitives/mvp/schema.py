@@ -12,6 +12,7 @@ from renderkit.limits import MAX_BOXES
 from renderkit.primitives.fields import (
     Colors,
     Fraction,
+    Keyframes,
     NonNegative,
     Number,
     Positive,
@@ -24,7 +25,7 @@ from renderkit.primitives.fields import (
     ensure_list,
     validate_rectangular,
 )
-from renderkit.primitives.schema3d import Object3DSpec
+from renderkit.primitives.schema3d import Object3DKeyframe, Object3DSpec
 
 TemplateName = Literal["ball", "box", "noise"]
 
@@ -78,6 +79,20 @@ _Factors = Annotated[
     list[NonNegative], BeforeValidator(ensure_list, json_schema_input_type=float | list[float])
 ]
 
+_FadeExponent = Annotated[float, Field(strict=True, ge=1, le=1000)]
+
+
+class VolumetricPrimitivesKeyframe(Object3DKeyframe):
+    """Boxes at one time."""
+
+    positions: Vec3List | None = None
+    quats: Quats | None = None
+    scales: Scales | None = None
+    colors: Colors | None = None
+    densities: _Factors | None = None
+    fade_scale: NonNegative | None = None
+    fade_exponent: _FadeExponent | None = None
+
 
 class VolumetricPrimitivesSpec(Object3DSpec):
     """Boxes that each hold a voxel grid of colour and density. An array of one row applies to all boxes."""
@@ -120,7 +135,7 @@ class VolumetricPrimitivesSpec(Object3DSpec):
     fade_scale: NonNegative = 8.0
     """How much a box's density fades towards its faces.
     Default: 8, but 0 for a named template and for a volume."""
-    fade_exponent: Annotated[float, Field(strict=True, ge=1, le=1000)] = 8.0
+    fade_exponent: _FadeExponent = 8.0
     """The fade's exponent. The higher it is, the nearer to the faces the fade is."""
     resolution: Annotated[int, Field(strict=True, ge=4, le=512)] | None = None
     """Voxels along each side of a named template. Default: 48, or fewer past 150 such boxes in a scene."""
@@ -133,6 +148,9 @@ class VolumetricPrimitivesSpec(Object3DSpec):
     window: Annotated[Vec2, AfterValidator(_validate_window)] | None = None
     """The values of a scalar volume that map to empty and to densest. Reverse it for a signed distance, as in
     `[0.01, -0.01]`. Default: from 0, or its minimum if that is lower, to its maximum."""
+    keyframes: Keyframes[VolumetricPrimitivesKeyframe] | None = None
+    """They take `transform`, `positions`, `quats`, `scales`, `colors`, `densities`, `fade_scale` and
+    `fade_exponent`."""
 
     @property
     def template_names(self) -> list[TemplateName] | None:

@@ -50,7 +50,8 @@ class Spheres(CloudPrimitive):
 
     @classmethod
     def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
-        if "gamma" not in spec.model_fields_set and (arrays["opacities"] < 1).any():
+        opacities = torch.cat([arrays["opacities"], *map(torch.tensor, spec.animated_values("opacities"))])
+        if not ("gamma" in spec.model_fields_set or spec.animated_values("gamma")) and (opacities < 1).any():
             warnings.warn(
                 "spheres are solid at the default `gamma`, and opacities under 1 only change which is in "
                 "front; to see through them, give a `gamma` such as 0.3",
