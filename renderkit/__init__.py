@@ -1,7 +1,7 @@
 """Fast, exact differentiable rendering on CUDA and the CPU.
 
-The public names are `load`, `Scene`, `poses`, `fit`, `evaluate`, `convert`, `mesh`, `ops`, `train`, `compat`
-and `testing`. They are imported on first use, so that the command line starts without torch.
+The public names are `load`, `Scene`, `render`, `poses`, `fit`, `evaluate`, `convert`, `mesh`, `ops`, `train`,
+`compat` and `testing`. They are imported on first use, so that the command line starts without torch.
 """
 
 from importlib import import_module
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from renderkit.conversion import convert
     from renderkit.meshing import mesh
     from renderkit.reconstruct.poses.api import poses
+    from renderkit.rendering.api import render
     from renderkit.scene.build import load
     from renderkit.scene.module import Scene
     from renderkit.train.api import fit
@@ -27,6 +28,7 @@ __all__ = [
     "mesh",
     "ops",
     "poses",
+    "render",
     "testing",
     "train",
 ]
@@ -40,6 +42,7 @@ _LAZY_MODULES = {
     "load": "renderkit.scene.build",
     "mesh": "renderkit.meshing",
     "poses": "renderkit.reconstruct.poses.api",
+    "render": "renderkit.rendering.api",
 }
 
 

@@ -57,7 +57,7 @@ class GoldenTest:
     """Files that an update must not replace."""
 
     def run(self, still: ImageBuffer, frames: Iterable[tuple[float, ImageBuffer]] = ()) -> GoldenResult:
-        """Compares a still and the `(time, frame)`s along its keyframes. Earlier failure images are removed."""
+        """Compares a still and any later `(time, frame)`s. Earlier failure images are removed."""
         if self.golden.suffix.lower() != ".png":
             raise InputError(f"{self.golden}: a golden image is a .png")
         if self.update and any(same_file(self.golden, file) or self.golden == file for file in self.inputs):

@@ -1,6 +1,5 @@
 """The work of `renderkit fit`: a run for each target, sharded among the ranks, and what is said of each."""
 
-import os
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +12,7 @@ from renderkit.cli.printing import format_psnr, print_error
 from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
 from renderkit.io.captures.formats import capture_root, is_capture
+from renderkit.io.files import distinct_names
 from renderkit.io.images.reader import ImagePrefetcher
 from renderkit.ranks import Ranks
 from renderkit.scene.source import Overrides
@@ -99,14 +99,8 @@ def _name_runs(targets: list[Path], output: Path | None) -> dict[Path, Path]:
     if output and len(targets) == 1:
         return {targets[0]: output}
     roots = {target: capture_root(target) if is_capture(target) else target for target in targets}
-    # Not resolved, as a symbolic link gives the run its own name.
-    absolute = {target: Path(os.path.normpath(root.absolute())) for target, root in roots.items()}
-    names = dict.fromkeys(targets, "")
-    for template in ("{0.stem}", "{0.name}", "{0.parent.name}-{0.name}"):
-        uses = Counter(names.values())
-        for target, name in names.items():
-            if not name or uses[name] > 1:
-                names[target] = template.format(absolute[target]).replace(".", "-")
+    by_root = distinct_names(roots.values())
+    names = {target: by_root[root] for target, root in roots.items()}
     for name, count in Counter(names.values()).items():
         if count > 1:
             raise InputError(

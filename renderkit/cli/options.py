@@ -54,7 +54,7 @@ def positive_parser(expected: str, maximum: float = math.inf) -> Callable[[str],
     return parse
 
 
-def _parse_path(text: str | Path) -> Path:
+def check_path(text: str | Path) -> str:
     """Refuses what `-o "$UNSET"`, `-o $UNSET --resume` and `-o=out.png` give in place of a path."""
     if not text:
         raise typer.BadParameter("expected a path, got nothing")
@@ -62,7 +62,11 @@ def _parse_path(text: str | Path) -> Path:
         raise typer.BadParameter(f"write a space before the path, not '='; a file named {text} is ./{text}")
     if re.fullmatch(r"--.*|-[A-Za-z]+", str(text)):
         raise typer.BadParameter(f"expected a path, got {text!r}; a file of that name is ./{text}")
-    return Path(text)
+    return str(text)
+
+
+def _parse_path(text: str | Path) -> Path:
+    return Path(check_path(text))
 
 
 def _validate_device(name: str) -> str:

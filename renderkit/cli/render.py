@@ -7,28 +7,29 @@ from typing import Annotated, NamedTuple
 
 import typer
 
-from renderkit.cli.console import Console, open_console
+from renderkit.cli.console import open_console
 from renderkit.cli.options import (
     DebugOption,
     DeviceOption,
     JsonOption,
     QuietOption,
     SetOption,
+    check_path,
     choice_parser,
     complete_list,
     path_argument,
-    path_option,
     positive_parser,
 )
-from renderkit.cli.render_plan import DEFAULT_FPS, FULL_TURN, OUTPUTS, RenderConfig, RenderPlan, plan_render
-from renderkit.cli.startup import load_torch
 from renderkit.errors import InputError
-from renderkit.ranks import Ranks
+from renderkit.limits import check_image_size, check_time
+from renderkit.rendering.config import DEFAULT_FPS, FULL_TURN, NAME_PLACEHOLDER, OUTPUTS, RenderConfig
 
 EXAMPLES = [
     "renderkit render scene.yaml -o scene.png --size 1280x800",
     "renderkit render scan.ply --orbit 6 --outputs color,depth",
     "renderkit render runs/scan --orbit 6 --elevation 30",
+    "renderkit render a.yaml b.yaml --at 1.5 -o stills/",
+    "renderkit render scene.yaml --cameras sphere:100 -o data/ --outputs color,depth,normal",
 ]
 
 _OUTPUT = "Output"
@@ -44,7 +45,6 @@ class Size(NamedTuple):
 
 
 def _parse_size(text: str) -> Size:
-    from renderkit.limits import check_image_size
     from renderkit.primitives.fields import parse_size
 
     try:
@@ -66,6 +66,13 @@ def _parse_elevation(text: str) -> float:
     raise typer.BadParameter(f"expected -90 to 90 degrees, got {text!r}")
 
 
+def _parse_time(text: str) -> float:
+    try:
+        return check_time(float(text.strip().removesuffix("s")))
+    except ValueError:
+        raise typer.BadParameter(f"expected a number of seconds, 0 or more, got {text!r}") from None
+
+
 def _check_swing(text: str) -> str:
     if text != FULL_TURN:
         positive_parser(f"more than 0 and at most 360 degrees, or {FULL_TURN}", maximum=360)(text)
@@ -73,22 +80,23 @@ def _check_swing(text: str) -> str:
 
 
 def render(
-    scene: Annotated[
-        Path,
+    scenes: Annotated[
+        list[Path],
         path_argument(
-            metavar="SCENE", help="A YAML file, run, model, .g2d image, splat file, cloud or volume."
+            metavar="SCENE...", help="YAML files, runs, models, .g2d images, splat files, clouds or volumes."
         ),
     ],
     output: Annotated[
-        Path | None,
-        path_option(
+        str | None,
+        _output_option(
             "--output",
             "-o",
             metavar="FILE",
-            rich_help_panel=_OUTPUT,
-            help="A .png, .jpg, .webp, .tif (16-bit) or .exr (float) image. For a camera path a .mp4, "
-            "a .gif, or numbered images such as frames/%04d.png.",
-            show_default="out.png, or out.mp4 with --orbit",
+            parser=check_path,
+            help="A .png, .jpg, .webp, .tif (16-bit) or .exr (float) image. For a sequence a .mp4, a .gif, "
+            "or numbered images such as frames/%04d.png, which get a transforms.json. Or a folder. "
+            f"{NAME_PLACEHOLDER} stands for the scene's name.",
+            show_default="out.png; out.mp4 with --orbit; out/ with --cameras or several scenes",
         ),
     ] = None,
     size: Annotated[
@@ -99,6 +107,23 @@ def render(
         float | None,
         _output_option(
             metavar="F", parser=positive_parser("a positive number"), help="Render it at F times its size."
+        ),
+    ] = None,
+    at: Annotated[
+        float | None,
+        _output_option(
+            metavar="SECONDS",
+            parser=_parse_time,
+            help="Render the scene as it is at this time along its keyframes.",
+        ),
+    ] = None,
+    cameras: Annotated[
+        str | None,
+        _output_option(
+            metavar="CAMERAS",
+            parser=check_path,
+            help="Render an image for each camera of a capture or of a run's cameras.json, or for N views "
+            "from all round or from above: sphere:N or hemisphere:N.",
         ),
     ] = None,
     elevation: Annotated[
@@ -148,39 +173,29 @@ def render(
     quiet: QuietOption = False,
     debug: DebugOption = False,
 ) -> None:
-    """Render a scene to an image or a video."""
+    """Render scenes to images, videos or data sets."""
     with open_console(as_json, quiet, debug) as console:
-        if size and scale:
-            raise InputError("--scale: not allowed with --size")
+        from renderkit.cli.render_batch import render_batch
+        from renderkit.io.images.formats import WRITABLE_SUFFIXES
+        from renderkit.io.video import VIDEO_SUFFIXES
+        from renderkit.scene.source import parse_overrides
+
+        if len(scenes) > 1 and not output and scenes[-1].suffix.lower() in WRITABLE_SUFFIXES + VIDEO_SUFFIXES:
+            raise InputError(f"{scenes[-1]}: is not a scene; to name the output, write -o before it")
+        degrees = swing if swing in (None, FULL_TURN) else float(swing)
         config = RenderConfig(
-            scene, assignments or [], output, outputs.split(","), overwrite, orbit, swing, elevation, fps
+            outputs.split(","),
+            size,
+            scale,
+            at,
+            cameras,
+            orbit,
+            degrees,
+            elevation,
+            fps,
+            overwrite,
+            prefix="--",
         )
-        _run(plan_render(config), size, scale, device, console)
-
-
-def _run(
-    plan: RenderPlan, size: Size | None, scale: float | None, device_name: str, console: Console
-) -> None:
-    load_torch(device_name)
-    import torch
-
-    from renderkit.cli.render_writers import write_still, write_video
-    from renderkit.scene.build import build_scene
-    from renderkit.scene.module import resolve_size
-
-    ranks = Ranks.from_env()
-    console.quiet |= not ranks.is_main
-    with ranks.process_group(device_name) as device, torch.no_grad():
-        scene = build_scene(plan.source, device)
-        width, height = image_size = resolve_size(scene.size, size, scale)
-        if plan.timeline:
-            stats = write_video(scene, image_size, device, plan, ranks, console.quiet)
-        elif ranks.is_main:
-            stats = write_still(scene, image_size, plan)
-    if not ranks.is_main:
-        return
-    names = {name: str(path) for name, path in plan.files.items()}
-    summary = {"output": next(iter(names.values())), "outputs": names, "size": image_size}
-    length = f"{plan.timeline.frames:,} frames of " if plan.timeline else ""
-    text = f"{', '.join(names.values())}: {length}{width}x{height} on {device}"
-    console.print_result({**summary, "device": str(device), **stats}, text)
+        code = render_batch(scenes, output, config, parse_overrides(assignments or []), device, console)
+    if code:
+        raise typer.Exit(code)

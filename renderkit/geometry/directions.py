@@ -15,6 +15,17 @@ def fibonacci_sphere(count: int) -> Float64Array:
     return np.stack([rings * np.cos(angles), heights, rings * np.sin(angles)])
 
 
+def spherical_spiral(count: int) -> Float64Array:
+    """Nearly uniform unit vectors `(count, 3)` along a spiral from +y to -y (Bauer, 2000).
+
+    Each lies beside the one before, so every Nth is spread over the sphere. On a Fibonacci sphere every 8th
+    lies on one arm, which a held-out split would leave unseen.
+    """
+    polar = np.arccos(1 - (2 * np.arange(count) + 1) / count)
+    azimuth = math.sqrt(count * math.pi) * polar
+    return np.stack([np.sin(polar) * np.sin(azimuth), np.cos(polar), np.sin(polar) * np.cos(azimuth)], 1)
+
+
 def solid_angle_fraction(vectors: Float64Array, cells: int) -> float:
     """The fraction of a Fibonacci sphere's `cells` that the vectors `(N, 3)` point into."""
     return len(np.unique((vectors @ fibonacci_sphere(cells)).argmax(1))) / cells

@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -32,6 +33,19 @@ def utf8_name(path: Path, mode: str = "rb") -> Iterator[str]:
         yield f"/dev/fd/{descriptor}"
     finally:
         os.close(descriptor)
+
+
+def distinct_names(paths: Iterable[Path]) -> dict[Path, str]:
+    """Names each path by its stem, adding the suffix and then the folder if names clash. Some still may."""
+    # Not resolved, as a symbolic link gives its own name.
+    absolute = {path: Path(os.path.normpath(path.absolute())) for path in paths}
+    names = dict.fromkeys(absolute, "")
+    for template in ("{0.stem}", "{0.name}", "{0.parent.name}-{0.name}"):
+        uses = Counter(names.values())
+        for path, name in names.items():
+            if not name or uses[name] > 1:
+                names[path] = template.format(absolute[path]).replace(".", "-")
+    return names
 
 
 def numbered_lines(file: TextIO, path: Path, first: int = 1) -> Iterator[tuple[int, str]]:

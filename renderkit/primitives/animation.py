@@ -50,7 +50,9 @@ class Animation:
         result = dict(arrays)
         for key in arrays.keys() & self.knots.keys():
             own = arrays[key]
-            knots = [own if knot is None else knot.expand_as(own) for knot in self._on_device(key, own.device)]
+            knots = [
+                own if knot is None else knot.expand_as(own) for knot in self._on_device(key, own.device)
+            ]
             if key == "quats":
                 index, fraction = find_segment(self.times, time)
                 result[key] = slerp(knots[index], knots[index + 1], fraction)
@@ -106,5 +108,7 @@ def _with_values(block: _Block, values: Mapping[str, Any]) -> _Block:
     update: dict[str, Any] = {}
     for name, value in values.items():
         key, _, inner = name.partition(".")
-        update[key] = update.get(key, getattr(block, key)).model_copy(update={inner: value}) if inner else value
+        update[key] = (
+            update.get(key, getattr(block, key)).model_copy(update={inner: value}) if inner else value
+        )
     return block.model_copy(update=update)

@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from renderkit.geometry.sim3 import Float64Array
-from renderkit.geometry.tensor_math import matmul_exact
+from renderkit.geometry.tensor_math import device_constant, matmul_exact
 from renderkit.ops import Frame
 from renderkit.primitives.base import Primitive, RenderSettings
 from renderkit.primitives.schema2d import Object2DSpec
@@ -32,6 +33,11 @@ class _StraightThroughClamp(torch.autograd.Function):
         return grad.masked_fill(torch.where(grad > 0, values < 0, values > 1), 0)
 
 
+def _constant(values: ArrayLike, like: Tensor) -> Tensor:
+    """The values as a flat tensor that is cached on the device, as a CUDA graph cannot upload one."""
+    return device_constant(np.array, tuple(np.ravel(values).tolist()), like.device, like.dtype)
+
+
 class Primitive2D(Primitive):
     """A 2D object, which is rendered with no camera and has a depth of zero."""
 
@@ -48,12 +54,12 @@ class Primitive2D(Primitive):
 
     @property
     def ends_at_canvas(self) -> bool:
-        """Whether it has values all over its canvas, and so needs cutting off at the edges once it has moved."""
+        """Whether it fills its canvas, and so is cut off at the edges once it has moved."""
         return True
 
     def transform_points(self, points: Tensor, *, inverse: bool = False) -> Tensor:
         """Points `(..., 2)` in the canvas's pixels under the object's transform, or under its inverse."""
-        matrix = points.new_tensor(np.linalg.inv(self._matrix()) if inverse else self._matrix())
+        matrix = _constant(np.linalg.inv(self._matrix()) if inverse else self._matrix(), points).view(3, 3)
         return matmul_exact(points, matrix[:2, :2].T) + matrix[:2, 2]
 
     def _matrix(self) -> Float64Array:
@@ -64,16 +70,17 @@ class Primitive2D(Primitive):
         return matrix
 
     def _canvas_coverage(self, image: Tensor) -> Tensor:
-        """`(H, W, 1)`: how much of each pixel the transformed canvas covers, by a box filter along its axes."""
+        """`(H, W, 1)`: the fraction of each pixel that the transformed canvas covers."""
         pixel_size = np.divide(self.canvas, image.shape[1::-1])
         x, y = (
             (torch.arange(count, dtype=image.dtype, device=image.device) + 0.5) * size
             for count, size in zip(image.shape[1::-1], pixel_size.tolist(), strict=True)
         )
         centers = self.transform_points(torch.stack(torch.meshgrid(x, y, indexing="xy"), -1), inverse=True)
-        footprint = image.new_tensor(np.linalg.norm(np.linalg.inv(self._matrix())[:2, :2] * pixel_size, axis=1))
+        to_canvas = np.linalg.inv(self._matrix())[:2, :2] * pixel_size
+        footprint = _constant(np.linalg.norm(to_canvas, axis=1), image)
         past_start, past_end = (
-            ((centers - edge) / footprint + 0.5).clamp(0, 1) for edge in (0, image.new_tensor(self.canvas))
+            ((centers - edge) / footprint + 0.5).clamp(0, 1) for edge in (0, _constant(self.canvas, image))
         )
         coverage: Tensor = (past_start - past_end).prod(-1, keepdim=True)
         return coverage

@@ -277,6 +277,12 @@ class ObjectSpec(ConfigModel):
         changes = (keyframe.changes() for keyframe in self.keyframes or ())
         return [change[key] for change in changes if key in change]
 
+    def key_animated_by_row(self) -> str | None:
+        """An array for which some keyframe gives each primitive a value of its own, if there is one."""
+        return next(
+            (key for key in self.ARRAYS if any(len(rows) > 1 for rows in self.animated_values(key))), None
+        )
+
     def value_of(self, name: str) -> Any:
         """The value at a dotted name."""
         return attrgetter(name)(self)
@@ -285,7 +291,9 @@ class ObjectSpec(ConfigModel):
         """A copy in which each array of each keyframe is `change(key, rows)`."""
         keyframes = [
             keyframe.model_copy(
-                update={key: change(key, rows) for key, rows in keyframe.changes().items() if key in self.ARRAYS}
+                update={
+                    key: change(key, rows) for key, rows in keyframe.changes().items() if key in self.ARRAYS
+                }
                 | dict.fromkeys(keyframe.ALIASES.values())
             )
             for keyframe in self.keyframes or ()
@@ -304,7 +312,9 @@ class ObjectSpec(ConfigModel):
         """Every key but the arrays and their source, as JSON values. Keyframes have what they give."""
         settings = self.model_dump(mode="json", exclude={*self.SOURCE_KEYS, *self.ARRAYS, "keyframes"})
         if self.keyframes:
-            settings |= self.model_dump(mode="json", include={"keyframes"}, exclude_unset=True, exclude_none=True)
+            settings |= self.model_dump(
+                mode="json", include={"keyframes"}, exclude_unset=True, exclude_none=True
+            )
         return settings
 
     @model_validator(mode="after")

@@ -3,20 +3,17 @@
 import math
 import warnings
 from pathlib import Path
-from typing import Annotated, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, Field, ValidationError
 
 from renderkit.errors import InputError
 from renderkit.geometry.camera_math import centered_intrinsics, look_along, transform_viewmat
 from renderkit.geometry.directions import fibonacci_sphere
 from renderkit.geometry.sim3 import Float64Array, Similarity
-from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_VIEWS
 from renderkit.primitives.base3d import Primitive3D
-from renderkit.primitives.fields import Size
 from renderkit.primitives.schema3d import Object3DSpec
-from renderkit.scene.camera_schema import CameraSpec
+from renderkit.scene.cameras_file import read_cameras_file
 from renderkit.scene.module import Scene, get_camera, get_to_capture
 from renderkit.scene.source import CAMERAS_FILE, MODEL_FILE, SceneSource, read_source
 
@@ -37,20 +34,6 @@ class RunCamera(NamedTuple):
     """The fit's unit of length, which is about the cameras' distance from the subject."""
 
 
-class _Record(BaseModel):
-    name: str
-    face: str = ""
-    held_out: bool
-    model: Literal["pinhole", "ortho", "fisheye"]
-    size: Size
-    K: list[list[float]]
-    viewmat: list[list[float]]
-
-
-class _Document(BaseModel):
-    cameras: Annotated[list[_Record], Field(max_length=MAX_VIEWS)]
-
-
 def read_run_cameras(source: SceneSource, scene: Scene) -> list[RunCamera]:
     """The cameras, if all the scene's objects come from one run's model. A damaged file gives a warning.
 
@@ -65,13 +48,9 @@ def read_run_cameras(source: SceneSource, scene: Scene) -> list[RunCamera]:
         if not (path.is_file() and (to_fitted := _to_fitted(scene, model_file))):
             return []
         return _read_cameras(path, to_capture.compose(to_fitted), 1 / to_fitted.scale)
-    except ValidationError as error:
-        first = error.errors()[0]
-        problem = ": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
     except (InputError, OSError) as error:
-        problem = str(error)
-    warnings.warn(f"{path}: cannot be read ({problem}), so its cameras are not used", stacklevel=2)
-    return []
+        warnings.warn(f"{path}: cannot be read ({error}), so its cameras are not used", stacklevel=2)
+        return []
 
 
 def surrounding_cameras(scene: Scene) -> list[RunCamera]:
@@ -96,17 +75,18 @@ def surrounding_cameras(scene: Scene) -> list[RunCamera]:
 
 
 def _read_cameras(path: Path, to_capture: Similarity, unit: float) -> list[RunCamera]:
-    if path.stat().st_size > MAX_TRANSFORMS_BYTES:
-        raise InputError(f"it has over {MAX_TRANSFORMS_BYTES >> 20} MiB")
-    cameras = []
-    for record in _Document.model_validate_json(path.read_bytes()).cameras:
-        CameraSpec(K=record.K, viewmat=record.viewmat)  # checks their shapes and values
-        name, viewmat = f"{record.name} {record.face}".strip(), np.array(record.viewmat)
-        viewmat = transform_viewmat(viewmat, to_capture)
-        cameras.append(
-            RunCamera(name, record.held_out, record.model, record.size, np.array(record.K), viewmat, unit)
+    return [
+        RunCamera(
+            one.name,
+            one.split == "test",
+            one.model,
+            one.size,
+            one.K,
+            transform_viewmat(one.viewmat, to_capture),
+            unit,
         )
-    return cameras
+        for one in read_cameras_file(path)
+    ]
 
 
 def _to_fitted(scene: Scene, model_file: Path) -> Similarity | None:

@@ -21,7 +21,7 @@ class BlendRange:
     """Bounds of the objects that need a blend range, from which each camera's range is computed."""
 
     corners: Float64Array
-    """`(N, 3)`: the corners of each object's bounding box, outliers included, in world space over its motion."""
+    """`(N, 3)`: the world-space corners of each object's bounding box as it moves, outliers included."""
 
     @classmethod
     @torch.no_grad()

@@ -6,8 +6,14 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
-from renderkit.geometry.camera_math import camera_position, look_along, orbit_viewmat, upright_axes, viewmat_scale
-from renderkit.geometry.directions import fibonacci_sphere
+from renderkit.geometry.camera_math import (
+    camera_position,
+    look_along,
+    orbit_viewmat,
+    upright_axes,
+    viewmat_scale,
+)
+from renderkit.geometry.directions import spherical_spiral
 from renderkit.geometry.splines import monotone_cubic
 from renderkit.ops import Camera
 from renderkit.scene.camera import SceneCamera, make_camera
@@ -56,7 +62,7 @@ def keyframe_path(scene_camera: SceneCamera, size: tuple[int, int], device: torc
 def sphere_cameras(
     scene_camera: SceneCamera, size: tuple[int, int], device: torch.device, count: int, *, hemisphere: bool
 ) -> list[Camera]:
-    """Cameras on a Fibonacci sphere about an orbit's pivot, or on its upper half, from the top down.
+    """Cameras on a spiral over a sphere about an orbit's pivot, or on its upper half, from the top down.
 
     They have the intrinsics and the distance of the scene's camera. One that is framed automatically stands
     back until the subject fits from every side.
@@ -64,7 +70,7 @@ def sphere_cameras(
     spec = scene_camera.resolve(size, sphere=True)
     pivot, start = orbit_pivot(spec, scene_camera.bounds), spec_viewmat(spec)
     distance = math.dist(camera_position(start), pivot)
-    directions = fibonacci_sphere(count * (1 + hemisphere)).T[:count] @ upright_axes(spec.up)
+    directions = spherical_spiral(count * (1 + hemisphere))[:count] @ upright_axes(spec.up)
     scale = np.diag([*[viewmat_scale(start)] * 3, 1])
     return [
         make_camera(spec, size, device, scale @ look_along(pivot + distance * direction, -direction, spec.up))

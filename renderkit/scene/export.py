@@ -39,8 +39,8 @@ def gaussian_models(scene: Scene) -> dict[str, Gaussians3D]:
 def _warn_of_keyframes(models: Mapping[str, Primitive3D]) -> None:
     if moving := [name for name, model in models.items() if model.animation]:
         warnings.warn(
-            f"a file of splats or points holds no motion, so {len(moving):,} object(s) are written as at their "
-            f"first keyframe: {join_truncated(moving)}",
+            f"a file of splats or points holds no motion, so {len(moving):,} object(s) are written as at "
+            f"their first keyframe: {join_truncated(moving)}",
             stacklevel=3,
         )
 

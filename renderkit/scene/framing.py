@@ -115,7 +115,9 @@ class SceneBounds:
 
     def hull(self) -> "SceneBounds":
         """A few of the spheres, which have nearly the convex hull of them all."""
-        extents = (self.centers @ direction + self.radii for direction in fibonacci_sphere(_HULL_DIRECTIONS).T)
+        extents = (
+            self.centers @ direction + self.radii for direction in fibonacci_sphere(_HULL_DIRECTIONS).T
+        )
         rows = np.unique([extent.argmax() for extent in extents])
         return SceneBounds(self.centers[rows], self.radii[rows])
 

@@ -21,8 +21,8 @@ _MIN_DEPTH_RATIO = 1.01
 _SAMPLES = 65_536
 # From the camera's axes to those of a normal map: x right, y up and z towards the viewer.
 _NORMAL_MAP_AXES = (1.0, -1.0, -1.0)
-# A normal map is black where the alpha is no more than this.
-_MIN_NORMAL_ALPHA = 0.5
+MIN_SURFACE_ALPHA = 0.5
+"""A normal map, and a data set's depth map, are black where the alpha is no more than this."""
 
 
 def needs_geometry(outputs: Collection[str]) -> bool:
@@ -59,7 +59,7 @@ def output_images(
         if name in DEPTH_OUTPUTS and depths is not None:
             values = _depth_to_gray(values, *depths)
         if name == "normal" and not raw:
-            is_covered = (frame.alpha > _MIN_NORMAL_ALPHA) & values.any(2)
+            is_covered = (frame.alpha > MIN_SURFACE_ALPHA) & values.any(2)
             values = (values * values.new_tensor(_NORMAL_MAP_AXES) + 1) / 2 * is_covered[..., None]
         return ImageBuffer(torch.atleast_3d(values).contiguous().cpu().numpy(), is_float=True)
 

@@ -99,7 +99,7 @@ class ClientSession:
         self._render_key: object = None
         """Identifies the camera, motion state and output that are being rendered. None if out of date."""
         self._view_key: object = None
-        """The camera's pose, the viewport, the splat filter and the time at the last refresh, to detect motion."""
+        """The camera's pose, viewport, splat filter and time at the last refresh, to detect motion."""
         self._moved_at = -math.inf
         self._scale = 0.0
         """The last image's resolution as a fraction of the full one; 0 if it is out of date."""

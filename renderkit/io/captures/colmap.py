@@ -14,7 +14,7 @@ from renderkit.io.captures import colmap_binary, colmap_text
 from renderkit.io.captures.data import Capture
 from renderkit.io.captures.discovery import candidate_roots, find_colmap_models, list_folder
 from renderkit.io.captures.finder import normalize_path, scaled_folders
-from renderkit.io.captures.frames import RawFrame, filter_finite_points, resolve_frames
+from renderkit.io.captures.frames import FrameListing, RawFrame, filter_finite_points, resolve_frames
 from renderkit.io.clouds import Cloud, read_cloud
 from renderkit.io.files import require_file
 
@@ -25,7 +25,20 @@ _MASK_OPTION = re.compile(rb"^((?:camera_)?mask_path) *= *\S", re.MULTILINE)
 
 
 def read(given: Path) -> Capture:
-    """Reads the model with the most images. Others have their own coordinates, so they only get a warning."""
+    """Reads the model with the most images."""
+    listing = list_frames(given)
+    roots = candidate_roots(model := listing.source.parent)
+    posed_images, missing, folder = resolve_frames(listing.source, listing.frames, listing.folders, roots)
+    if not any(posed_image.masked for posed_image in posed_images):
+        _warn_project_masks(model, roots[-1])
+    points, points_files = read_points(model)
+    # `given` may be the model itself, which lies within the capture.
+    top = max((_photo_folders(model)[folder], given), key=roots.index) if given in roots else given
+    return Capture(top, "colmap", posed_images, points, missing, (*listing.files, *points_files))
+
+
+def list_frames(given: Path) -> FrameListing:
+    """Lists the model with the most images. Others have their own coordinates, so they only get a warning."""
     models = find_colmap_models(given)
     images_files = [path for model in models for path in _model_files(model, "images")[:1]]
     images_by_file = {
@@ -51,17 +64,14 @@ def read(given: Path) -> Capture:
         if camera_id not in cameras:
             raise InputError(f"{images_file}: {name} has camera {camera_id}, which {cameras_file.name} lacks")
         frames.append(RawFrame(normalize_path(name), viewmat, cameras[camera_id]))
+    return FrameListing(images_file, frames, list(_photo_folders(model)), (cameras_file, images_file))
 
+
+def _photo_folders(model: Path) -> dict[Path, Path]:
+    """The folders that may hold a model's photos, each with the root that it lies in."""
     roots = candidate_roots(model)
     root_by_folder = {folder: root for root in roots for folder in scaled_folders(root, "images")}
-    root_by_folder |= {root: root for root in roots}
-    posed_images, missing, folder = resolve_frames(images_file, frames, list(root_by_folder), roots)
-    if not any(posed_image.masked for posed_image in posed_images):
-        _warn_project_masks(model, roots[-1])
-    points, points_files = read_points(model)
-    # `given` may be the model itself, which lies within the capture.
-    top = max((root_by_folder[folder], given), key=roots.index) if given in roots else given
-    return Capture(top, "colmap", posed_images, points, missing, (cameras_file, images_file, *points_files))
+    return root_by_folder | {root: root for root in roots}
 
 
 def read_points(model: Path) -> tuple[Cloud | None, tuple[Path, ...]]:

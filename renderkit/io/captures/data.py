@@ -49,6 +49,22 @@ class PosedImage:
 
 
 @dataclass(frozen=True, eq=False)
+class PosedCamera:
+    """A camera that the renderer can draw: one with no distortion."""
+
+    name: str
+    """Its photo's name in its capture, with a panorama's face after it; empty if it has none."""
+    model: str
+    """`pinhole`, `fisheye` or `ortho`."""
+    size: tuple[int, int]
+    K: NDArray[np.float64]
+    viewmat: NDArray[np.float64]
+    split: str | None = None
+    time: float | None = None
+    """In seconds."""
+
+
+@dataclass(frozen=True, eq=False)
 class Capture:
     """A multi-view dataset as read from disk: posed images, and optionally SfM points."""
 
@@ -63,6 +79,8 @@ class Capture:
     """How many listed photos were not found."""
     files: tuple[Path, ...]
     """The files of poses and points that were read."""
+    background: list[float] | None = None
+    """The colour that its images were rendered over, if it says."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -29,6 +29,7 @@ from renderkit.io.files import require_file
 
 if TYPE_CHECKING:
     from renderkit.io.captures.data import Capture
+    from renderkit.io.captures.frames import FrameListing
 
 _RUN_FILE = "scene.yaml"
 _MAX_LISTED_ENTRIES = 6
@@ -39,6 +40,9 @@ class Reader(Protocol):
 
     def read(self, path: Path) -> "Capture":
         """Reads a folder in which the row's `find` finds something, or a file with one of its suffixes."""
+
+    def list_frames(self, path: Path) -> "FrameListing":
+        """Reads only the poses and intrinsics of such a path."""
 
 
 class Format(NamedTuple):
@@ -90,11 +94,16 @@ def has_poses(folder: Path) -> bool:
 
 def read_capture(path: Path) -> "Capture":
     """Reads the cameras and SfM points, and locates the photos without decoding them."""
+    return find_reader(path).read(path)
+
+
+def find_reader(path: Path) -> Reader:
+    """The module that reads a capture, or an `InputError` that says why the path is not one."""
     if path.is_dir():
         for format in FORMATS:
             if found := format.find(path):
                 _warn_unused_pose_files(path, found)
-                return format.reader.read(path)
+                return format.reader
         raise not_a_capture_error(path)
     if not path.exists():
         raise InputError(f"{path}: no such file or folder")
@@ -102,7 +111,7 @@ def read_capture(path: Path) -> "Capture":
     reject_unsupported_capture(path)
     for format in FORMATS:
         if path.suffix.lower() in format.suffixes:
-            return format.reader.read(path)
+            return format.reader
     files = " or ".join(format.description for format in FORMATS if format.suffixes)
     raise InputError(f"{path}: is not a capture; name a capture's folder, or {files}")
 

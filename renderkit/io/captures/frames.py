@@ -33,7 +33,7 @@ class RawFrame:
     name: str
     """The photo's path as listed, normalised."""
     viewmat: NDArray[np.float64]
-    intrinsics: Intrinsics | Callable[[Path], Intrinsics]
+    intrinsics: Intrinsics | Callable[[Path | None], Intrinsics]
     """The intrinsics, or a function that computes them from the photo's path, in case no size is listed."""
     mask_path: str | None = None
     split: str | None = None
@@ -41,6 +41,22 @@ class RawFrame:
     priors: Mapping[str, str] = field(default_factory=dict)
     """The listed paths of its `depth` and `normal` maps."""
     depth_unit: float | None = None
+    alpha_path: str | None = None
+    """A listed map of its alpha, which is not read."""
+    time: float | None = None
+
+
+@dataclass(frozen=True)
+class FrameListing:
+    """The frames of a capture's pose files."""
+
+    source: Path
+    """What messages name."""
+    frames: Sequence[RawFrame]
+    folders: Sequence[Path]
+    """Where the photos may be."""
+    files: tuple[Path, ...]
+    """The pose files."""
 
 
 def resolve_frames(
@@ -72,16 +88,9 @@ def resolve_frames(
         *masks.values(),
         *dynamic_masks.values(),
         *(path for own in priors.values() for path in own.values()),
+        *(roots[0] / frame.alpha_path for frame in frames if frame.alpha_path),
     }
     _warn_unlisted_files(source, listed, photos, used, finder)
-
-    by_path: dict[str, RawFrame] = {}
-    for frame in frames:
-        path = _relative_path(frame.name, photos[frame.name])
-        if (other := by_path.setdefault(path, frame)) is not frame:
-            raise InputError(
-                f"{source}: {photos[other.name]} and {photos[frame.name]} are both {path}; rename one"
-            )
     posed_images = [
         PosedImage(
             name,
@@ -95,10 +104,45 @@ def resolve_frames(
             priors=priors[frame.name],
             depth_unit=frame.depth_unit,
         )
-        for name, frame in _assign_names(by_path)
+        for name, frame in _assign_names(_by_relative_path(source, frames, photos))
         if frame.name in cameras
     ]
     return posed_images, len(missing), folder
+
+
+def resolve_cameras(listing: FrameListing) -> tuple[list[PosedImage], dict[str, float | None]]:
+    """Every usable frame, whether or not its photo is there, and each one's time by its name.
+
+    A frame with no size and no photo takes the size of another's.
+    """
+    frames = _filter_posed(listing.source, listing.frames)
+    found = FileFinder().find_files(listing.folders, [frame.name for frame in frames])[1]
+    stand_in = next(iter(found.values()), None)
+    cameras = _valid_intrinsics(
+        listing.source, frames, {one.name: found.get(one.name, stand_in) for one in frames}
+    )
+    photos = {frame.name: found.get(frame.name, listing.folders[0] / frame.name) for frame in frames}
+    named = _assign_names(
+        _by_relative_path(listing.source, [one for one in frames if one.name in cameras], photos)
+    )
+    images = [
+        PosedImage(name, photos[frame.name], None, frame.viewmat, cameras[frame.name], frame.split)
+        for name, frame in named
+    ]
+    return images, {name: frame.time for name, frame in named}
+
+
+def _by_relative_path(
+    source: Path, frames: Sequence[RawFrame], photos: Mapping[str, Path]
+) -> dict[str, RawFrame]:
+    by_path: dict[str, RawFrame] = {}
+    for frame in frames:
+        path = _relative_path(frame.name, photos[frame.name])
+        if (other := by_path.setdefault(path, frame)) is not frame:
+            raise InputError(
+                f"{source}: {photos[other.name]} and {photos[frame.name]} are both {path}; rename one"
+            )
+    return by_path
 
 
 def filter_finite_points(cloud: Cloud, source: Path) -> Cloud | None:
@@ -134,7 +178,7 @@ def _filter_posed(source: Path, frames: Sequence[RawFrame]) -> list[RawFrame]:
 
 
 def _valid_intrinsics(
-    source: Path, frames: Sequence[RawFrame], photos: Mapping[str, Path]
+    source: Path, frames: Sequence[RawFrame], photos: Mapping[str, Path | None]
 ) -> dict[str, Intrinsics]:
     """The intrinsics of the frames by name, without the invalid ones, which get a warning."""
     cameras = {

@@ -38,7 +38,7 @@ class Intrinsics:
     """The principal point's x in pixels, whose centres are at +0.5."""
     cy: float
     model: str = "pinhole"
-    """`pinhole`, `fisheye`, or for a panorama `EQUIRECTANGULAR` or `EQUAL_AREA`."""
+    """`pinhole`, `fisheye`, `ortho`, or for a panorama `EQUIRECTANGULAR` or `EQUAL_AREA`."""
     radial: tuple[float, ...] = ()
     """The parameters of `radial_model`. A polynomial multiplies the radius by `1 + radial[0] r² + ...`."""
     rational: tuple[float, ...] = ()
@@ -105,6 +105,13 @@ class Intrinsics:
         inside: NDArray[np.bool_] = x * x + y * y < angle**2
         return inside
 
+    def undistorted(self) -> "Intrinsics":
+        """The intrinsics that `undistort` gives, without its map."""
+        if not (self.distorted and self.model == "pinhole"):
+            return Intrinsics(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
+        with np.errstate(all="ignore"):
+            return self._inscribed_pinhole(self._monotonic_radii())
+
     def undistort(self) -> tuple["Intrinsics", NDArray[np.float32] | None]:
         """The undistorted intrinsics, and an `(H, W, 2)` map from their pixels to x and y in the photo.
 
@@ -116,10 +123,7 @@ class Intrinsics:
             return self, None
         width, height = self.size
         with np.errstate(all="ignore"):
-            radii = self._monotonic_radii()
-            undistorted = Intrinsics(self.size, self.fx, self.fy, self.cx, self.cy, self.model)
-            if self.model == "pinhole":
-                undistorted = self._inscribed_pinhole(radii)
+            radii, undistorted = self._monotonic_radii(), self.undistorted()
             x = ((np.arange(width) + 0.5 - undistorted.cx) / undistorted.fx).astype(np.float32)
             y = ((np.arange(height) + 0.5 - undistorted.cy) / undistorted.fy).astype(np.float32)[:, None]
             u, v = self.distort_to_pixels(x, y)

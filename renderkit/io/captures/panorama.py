@@ -38,6 +38,12 @@ def cube_face_size(intrinsics: Intrinsics) -> int:
     return min(max(round(2 * intrinsics.fx), 1), intrinsics.size[0])
 
 
+def cube_face_intrinsics(intrinsics: Intrinsics) -> Intrinsics:
+    """The 90° pinhole of each face of a panorama."""
+    side = cube_face_size(intrinsics)
+    return Intrinsics((side, side), side / 2, side / 2, side / 2, side / 2)
+
+
 def cube_face_remap(intrinsics: Intrinsics, face: str) -> tuple[Intrinsics, NDArray[np.float32]]:
     """A face's pinhole, and an `(H, W, 2)` map from its pixels to x and y in the panorama, or NaN."""
     side = cube_face_size(intrinsics)
@@ -52,4 +58,4 @@ def cube_face_remap(intrinsics: Intrinsics, face: str) -> tuple[Intrinsics, NDAr
         dtype=np.float32,
     )
     remap[((remap < -0.5) | (remap > np.add(intrinsics.size, 0.5))).any(2)] = np.nan
-    return Intrinsics((side, side), side / 2, side / 2, side / 2, side / 2), remap
+    return cube_face_intrinsics(intrinsics), remap

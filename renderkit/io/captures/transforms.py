@@ -16,13 +16,13 @@ from renderkit.io.captures import colmap
 from renderkit.io.captures.data import Capture
 from renderkit.io.captures.discovery import SPLITS, find_transforms_files, list_folder, sparse_models
 from renderkit.io.captures.finder import FileFinder, normalize_path, scaled_folders, strip_image_suffix
-from renderkit.io.captures.frames import RawFrame, filter_finite_points, resolve_frames
-from renderkit.io.captures.transforms_intrinsics import parse_crop_radius, parse_intrinsics
+from renderkit.io.captures.frames import FrameListing, RawFrame, filter_finite_points, resolve_frames
+from renderkit.io.captures.transforms_intrinsics import ORTHOPHOTO, parse_crop_radius, parse_intrinsics
 from renderkit.io.captures.transforms_keys import warn_ignored_keys
 from renderkit.io.clouds import Cloud, read_cloud
 from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_TRANSFORMS_VALUES, check_json_values, check_views
 
-_OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
+OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
 _MAX_SCALE_MISMATCH = 0.02
 _POSE_KEYS = ("transform_matrix", "transform_matrix_start")
 # instant-ngp's names, and then nerfstudio's.
@@ -37,6 +37,31 @@ _DEPTH_UNIT_KEYS = ("integer_depth_scale", "depth_unit_scale_factor")
 
 def read(given: Path) -> Capture:
     """Reads one transforms.json, or the split files of a folder together."""
+    listing, documents = _list_documents(given)
+    first, source = listing.files[0], listing.source
+    folder = first.parent
+    posed_images, missing, _ = resolve_frames(source, listing.frames, listing.folders, [folder])
+    if any(image.intrinsics.model == "ortho" for image in posed_images):
+        raise InputError(
+            f"{source}: the camera model {ORTHOPHOTO} is not supported in a fit; render the photos for a "
+            "perspective or fisheye camera"
+        )
+    warn_ignored_keys(source, documents)
+    points, points_files = _read_points(first, documents[first])
+    if not points_files and (ply := list_folder(folder).get("points3d.ply")):
+        warnings.warn(  # 3DGS leaves random points under this name, which initialise worse than none
+            f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
+            stacklevel=2,
+        )
+    files, background = (*listing.files, *points_files), _parse_background(documents[first])
+    return Capture(folder, "transforms", posed_images, points, missing, files, background)
+
+
+def list_frames(given: Path) -> FrameListing:
+    return _list_documents(given)[0]
+
+
+def _list_documents(given: Path) -> tuple[FrameListing, dict[Path, dict[str, Any]]]:
     files: Mapping[Path, str | None] = find_transforms_files(given) if given.is_dir() else {given: None}
     if len(files) > 1 and not any(files.values()):
         raise InputError(f"{given}: has {', '.join(file.name for file in files)}; name the one to read")
@@ -46,17 +71,19 @@ def read(given: Path) -> Capture:
     source = first if len(files) == 1 else folder
     frames = [frame for path, split in files.items() for frame in _parse_frames(path, documents[path], split)]
     check_views(len(frames), source)
-    posed_images, missing, _ = resolve_frames(
-        source, frames, [folder, *scaled_folders(folder, "images")], [folder]
-    )
-    warn_ignored_keys(source, documents)
-    points, points_files = _read_points(first, documents[first])
-    if not points_files and (ply := list_folder(folder).get("points3d.ply")):
-        warnings.warn(  # 3DGS leaves random points under this name, which initialise worse than none
-            f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
-            stacklevel=2,
-        )
-    return Capture(folder, "transforms", posed_images, points, missing, (*files, *points_files))
+    return FrameListing(source, frames, [folder, *scaled_folders(folder, "images")], tuple(files)), documents
+
+
+def _parse_background(meta: dict[str, Any]) -> list[float] | None:
+    """The `background_color` of a file that renderkit wrote. Another program's may mean something else."""
+    color = meta.get("background_color")
+    if not (
+        str(meta.get("generator")).startswith("renderkit ") and isinstance(color, list) and len(color) == 3
+    ):
+        return None
+    if not all(type(value) in (int, float) and 0 <= value <= 1 for value in color):
+        return None
+    return [float(value) for value in (color[:1] if len(set(color)) == 1 else color)]
 
 
 def _load_json(path: Path) -> dict[str, Any]:
@@ -121,6 +148,8 @@ def _parse_frames(path: Path, meta: dict[str, Any], split: str | None) -> list[R
                 radius,
                 _parse_priors(frame),
                 _parse_depth_unit(frame, meta),
+                normalize_path(str(alpha)) if (alpha := frame.get("alpha_file_path")) else None,
+                time if type(time := frame.get("time")) in (int, float) and 0 <= time < 1e30 else None,
             )
         )
     return frames
@@ -172,7 +201,7 @@ def _parse_viewmat(value: Any, where: str) -> NDArray[np.float64]:
     c2w = _parse_affine(value, where)
     if not np.isfinite(c2w).all():
         return np.full((4, 4), np.nan)
-    u, scales, vt = np.linalg.svd(c2w[:, :3] * _OPENGL_TO_OPENCV)
+    u, scales, vt = np.linalg.svd(c2w[:, :3] * OPENGL_TO_OPENCV)
     if not scales[2] > scales[0] * (1 - _MAX_SCALE_MISMATCH):
         raise InputError(f"{where}: is not a rotation and a position; it stretches the axes unequally")
     viewmat = np.eye(4)

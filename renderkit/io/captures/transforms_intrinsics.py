@@ -18,6 +18,9 @@ from renderkit.io.captures.intrinsics import EQUAL_AREA, Intrinsics
 from renderkit.io.images.reader import read_image_size
 from renderkit.limits import check_image_size
 
+ORTHOPHOTO = "ORTHOPHOTO"
+"""nerfstudio's orthographic camera, whose focal lengths are in pixels to a unit of length."""
+
 _DISTORTION_KEYS = ("k1", "k2", "k3", "k4", "p1", "p2", "k5", "k6")
 """The distortion coefficients. The first six are in the order of nerfstudio's `distortion_params`."""
 _FISHEYE624 = "RAD_TAN_THIN_PRISM_FISHEYE"
@@ -30,6 +33,7 @@ _MODELS = {
         if {*params.split()} <= {"f", "fx", "fy", "cx", "cy", *_DISTORTION_KEYS}
     },
     "FISHEYE624": _FISHEYE624,
+    ORTHOPHOTO: ORTHOPHOTO,
 }
 # instant-ngp's lens modes. The rows of its `equirectangular` are evenly spaced in the sine of the latitude.
 _LENS_MODE_FLAGS = {
@@ -40,7 +44,9 @@ _LENS_MODE_FLAGS = {
 }
 
 
-def parse_intrinsics(frame: dict[str, Any], meta: dict[str, Any], where: str, photo: Path) -> Intrinsics:
+def parse_intrinsics(
+    frame: dict[str, Any], meta: dict[str, Any], where: str, photo: Path | None
+) -> Intrinsics:
     """A frame's intrinsics. The photo's header is read only if the file gives no size."""
     scopes = _scopes(frame, meta)
     keys = ChainMap(*scopes)
@@ -57,6 +63,8 @@ def parse_intrinsics(frame: dict[str, Any], meta: dict[str, Any], where: str, ph
     params = {
         key: _parse_number(keys, key, where) for key in ("cx", "cy", *_DISTORTION_KEYS, *names) if key in keys
     }
+    if model == ORTHOPHOTO:
+        return Intrinsics(size, fx, fy, params["cx"], params["cy"], "ortho")
     if (params.get("k5") or params.get("k6")) and model != _FISHEYE624:
         if is_fisheye(model):
             raise InputError(f"{where}: a fisheye has the terms k1 to k4, but k5 or k6 is set")
@@ -128,9 +136,11 @@ def _is_set(flag: str, value: Any) -> bool:
     return value is not None if flag == "ftheta_p0" else value in (True, "true")
 
 
-def _parse_size(keys: Mapping[str, Any], where: str, photo: Path) -> tuple[int, int]:
+def _parse_size(keys: Mapping[str, Any], where: str, photo: Path | None) -> tuple[int, int]:
     given = [_parse_number(keys, key, where) for key in "wh" if key in keys]
     if not given:
+        if photo is None:
+            raise InputError(f"{where}: has no w and h, and no photo to take its size from")
         return read_image_size(photo)
     if len(given) == 1:
         raise InputError(f"{where}: has only one of w and h; state both, or neither to take the photo's")

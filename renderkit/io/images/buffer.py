@@ -34,6 +34,8 @@ class ImageBuffer:
     """Whether colour in excess of alpha is emission to keep, rather than a fit's overshoot."""
     unconverted: "ImageBuffer | None" = None
     """What its file decodes to without colour management, if the reader converted its colours."""
+    is_16_bit: bool = False
+    """Whether a PNG gives it 16 bits, which only one channel may have."""
 
     @property
     def as_stored(self) -> "ImageBuffer":

@@ -36,7 +36,7 @@ def read(path: Path, format: Format) -> ImageBuffer:
 
 
 def write_png(path: Path, image: ImageBuffer, mark: str | None) -> None:
-    encode_png(path, image.to_uint8(), image.profile, mark)
+    encode_png(path, image.to_uint16() if image.is_16_bit else image.to_uint8(), image.profile, mark)
 
 
 def write_jpeg(path: Path, image: ImageBuffer, mark: str | None) -> None:
@@ -48,7 +48,7 @@ def write_webp(path: Path, image: ImageBuffer, mark: str | None) -> None:
 
 
 def encode_png(path: Path, pixels: UInts, profile: bytes | None, mark: str | None = None) -> None:
-    """Writes `(H, W, C)` uint8, with the mark as the name of the software."""
+    """Writes `(H, W, C)` uint8, or one channel of uint16, with the mark as the name of the software."""
     chunks = PngImagePlugin.PngInfo()  # imageio takes metadata only as Pillow's objects
     if mark:
         chunks.add_text("Software", mark)

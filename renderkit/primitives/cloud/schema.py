@@ -204,7 +204,7 @@ class CloudSpec(Object3DSpec):
         for before, after in itertools.pairwise(filter(None, own + self.animated_values("light.direction"))):
             if math.isclose(sum(map(operator.mul, before, after)), -math.hypot(*before) * math.hypot(*after)):
                 raise ValueError(
-                    f"the light turns from {before} to its opposite; add a keyframe for the side that it passes"
+                    f"the light turns from {before} to its opposite; add a keyframe on its way round"
                 )
         return self
 

@@ -7,7 +7,16 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 from pydantic import BeforeValidator, Field, model_validator
 
 from renderkit.io import g2d
-from renderkit.primitives.fields import Colors, FileColor, Keyframes, Numbers, Positive, Size, Vec2List, ensure_list
+from renderkit.primitives.fields import (
+    Colors,
+    FileColor,
+    Keyframes,
+    Numbers,
+    Positive,
+    Size,
+    Vec2List,
+    ensure_list,
+)
 from renderkit.primitives.schema2d import Object2DKeyframe, Object2DSpec
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from renderkit import ops
+from renderkit.geometry.tensor_math import device_constant
 from renderkit.io.tensors import Arrays
 from renderkit.primitives.base import RenderSettings, Tensors
 from renderkit.primitives.base2d import Primitive2D
@@ -108,7 +109,9 @@ class HashGrid(Primitive2D):
         if not spec.transform.is_identity:  # past the canvas, a pixel that it partly covers takes its edge
             side = max(self.canvas)
             coords = (self.transform_points(coords * side, inverse=True) / side).clamp(min=0)
-            coords = coords.minimum(coords.new_tensor(self.canvas) / side)
+            coords = coords.minimum(
+                device_constant(np.array, self.canvas, coords.device, coords.dtype) / side
+            )
         features = ops.hashgrid(coords, self.table, spec.offsets, spec.growth, spec.base_resolution)
         hidden = functional.linear(features, self.hidden_weights, self.hidden_biases).relu()
         values: Tensor = functional.linear(hidden, self.output_weights, self.output_biases)

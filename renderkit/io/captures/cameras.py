@@ -1,0 +1,41 @@
+"""A capture's cameras alone, with or without their photos, as the renderer can draw them."""
+
+import functools
+import warnings
+from pathlib import Path
+
+from renderkit.errors import InputError
+from renderkit.io.captures.data import PosedCamera, PosedImage
+from renderkit.io.captures.formats import find_reader
+from renderkit.io.captures.frames import resolve_cameras
+from renderkit.io.captures.intrinsics import Intrinsics
+from renderkit.io.captures.panorama import cube_face_intrinsics, split_panorama
+
+
+def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...]]:
+    """The cameras in name order, and the capture's pose files and photos.
+
+    They are the cameras that a fit trains with: a lens is undistorted, and a panorama gives six cube faces.
+    """
+    listing = find_reader(path).list_frames(path)
+    images, times = resolve_cameras(listing)
+    undistorted = functools.cache(Intrinsics.undistorted)
+
+    def to_camera(view: PosedImage) -> PosedCamera:
+        try:
+            lens = cube_face_intrinsics(view.intrinsics) if view.face else undistorted(view.intrinsics)
+        except InputError as error:
+            raise InputError(f"{listing.source}: {view.name}: {error}") from None
+        name = f"{view.name} {view.face}" if view.face else view.name
+        return PosedCamera(
+            name, lens.model, lens.size, lens.matrix(), view.viewmat, view.split, times[view.name]
+        )
+
+    cameras = [to_camera(view) for image in images for view in split_panorama(image)]
+    if distorted := sum(image.intrinsics.distorted for image in images):
+        warnings.warn(
+            f"{listing.source}: {distorted:,} camera(s) have lens distortion, and are rendered without it: "
+            "as a fit sees their photos once it has undistorted them",
+            stacklevel=2,
+        )
+    return cameras, (*listing.files, *(image.path for image in images))
