@@ -20,7 +20,6 @@ from renderkit.cli.options import (
     path_argument,
     positive_parser,
 )
-from renderkit.errors import InputError
 from renderkit.limits import check_image_size, check_time
 from renderkit.rendering.config import DEFAULT_FPS, FULL_TURN, NAME_PLACEHOLDER, OUTPUTS, RenderConfig
 
@@ -29,7 +28,7 @@ EXAMPLES = [
     "renderkit render scan.ply --orbit 6 --outputs color,depth",
     "renderkit render runs/scan --orbit 6 --elevation 30",
     "renderkit render a.yaml b.yaml --at 1.5 -o stills/",
-    "renderkit render scene.yaml --cameras sphere:100 -o data/ --outputs color,depth,normal",
+    "renderkit render scene.yaml --cameras sphere:100 -o data/",
 ]
 
 _OUTPUT = "Output"
@@ -79,11 +78,19 @@ def _check_swing(text: str) -> str:
     return text
 
 
+def _looks_like_output(path: Path) -> bool:
+    from renderkit.io.images.formats import WRITABLE_SUFFIXES
+    from renderkit.io.video import VIDEO_SUFFIXES
+
+    return path.suffix.lower() in WRITABLE_SUFFIXES + VIDEO_SUFFIXES or not (path.suffix or path.exists())
+
+
 def render(
+    ctx: typer.Context,
     scenes: Annotated[
         list[Path],
         path_argument(
-            metavar="SCENE...", help="YAML files, runs, models, .g2d images, splat files, clouds or volumes."
+            metavar="SCENE", help="YAML files, runs, models, .g2d images, splat files, clouds or volumes."
         ),
     ],
     output: Annotated[
@@ -174,14 +181,12 @@ def render(
     debug: DebugOption = False,
 ) -> None:
     """Render scenes to images, videos or data sets."""
+    if len(scenes) > 1 and not output and _looks_like_output(scenes[-1]):
+        ctx.fail(f"Got unexpected extra argument ({scenes[-1]})")
     with open_console(as_json, quiet, debug) as console:
         from renderkit.cli.render_batch import render_batch
-        from renderkit.io.images.formats import WRITABLE_SUFFIXES
-        from renderkit.io.video import VIDEO_SUFFIXES
         from renderkit.scene.source import parse_overrides
 
-        if len(scenes) > 1 and not output and scenes[-1].suffix.lower() in WRITABLE_SUFFIXES + VIDEO_SUFFIXES:
-            raise InputError(f"{scenes[-1]}: is not a scene; to name the output, write -o before it")
         degrees = swing if swing in (None, FULL_TURN) else float(swing)
         config = RenderConfig(
             outputs.split(","),

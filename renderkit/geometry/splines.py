@@ -23,11 +23,14 @@ def monotone_cubic(times: Sequence[float], knots: Sequence[_Array], time: float)
     if t in (0, 1):
         return knots[index + round(t)]
     values: Sequence[Any] = knots
-    before, secant, after = (
-        (values[first + 1] - values[first]) / (times[first + 1] - times[first])
-        for first in (max(index - 1, 0), index, min(index + 1, len(times) - 2))
-    )
-    bend = (1 - t) * (_tangent(before, secant) - secant) - t * (_tangent(secant, after) - secant)
+
+    def slope(first: int) -> Any:
+        return (values[first + 1] - values[first]) / (times[first + 1] - times[first])
+
+    secant = slope(index)
+    start = _tangent(slope(index - 1), secant) if index else secant
+    end = _tangent(secant, slope(index + 1)) if index + 2 < len(times) else secant
+    bend = (1 - t) * (start - secant) - t * (end - secant)
     value: _Array = values[index] + t * (times[index + 1] - times[index]) * (secant + (1 - t) * bend)
     return value
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from renderkit.geometry.camera_math import camera_coordinates, viewmat_scale
+from renderkit.geometry.camera_math import camera_coordinates
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io.captures.transforms_writer import FrameRecord, write_transforms
 from renderkit.io.images.buffer import ImageBuffer
@@ -19,7 +19,7 @@ from renderkit.io.video import numbered_path
 from renderkit.io.writing import RENDER_KIND
 from renderkit.ops import Frame, GeometryFrame
 from renderkit.rendering.plan import METRIC_DEPTH, RenderPlan
-from renderkit.rendering.views import View, pull_back
+from renderkit.rendering.views import View, camera_scale, pull_back
 from renderkit.scene.module import (
     Scene,
     get_background,
@@ -57,7 +57,7 @@ class DataSetWriter:
     def _length(self, view: View) -> float:
         """The length of a view's depth of 1, in the poses' unit."""
         assert view.camera
-        return self.to_capture.scale / viewmat_scale(view.camera.viewmat)
+        return self.to_capture.scale / camera_scale(view.camera)
 
     def _choose_unit(self, sampled_far: float) -> float:
         scene_camera = get_camera(self.scene)

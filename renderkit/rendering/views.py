@@ -1,5 +1,6 @@
 """The camera and the time of each frame of a sequence."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -63,9 +64,15 @@ def plan_views(scene: Scene, size: tuple[int, int], plan: RenderPlan) -> list[Vi
     ]
 
 
+def camera_scale(camera: PosedCamera) -> float:
+    """The view matrix's uniform scale, which is exactly 1 if it is rigid but for rounding."""
+    scale = viewmat_scale(camera.viewmat)
+    return 1.0 if math.isclose(scale, 1, rel_tol=1e-6) else scale
+
+
 def pull_back(camera: PosedCamera, transform: Similarity) -> PosedCamera:
     """The rigid camera that shows points as this one shows them after the transform."""
-    scale = viewmat_scale(camera.viewmat)
+    scale = camera_scale(camera)
     viewmat = transform_viewmat(np.diag([1 / scale] * 3 + [1]) @ camera.viewmat, transform)
     zoom = (
         scale * transform.scale if camera.model == "ortho" else 1

@@ -51,7 +51,7 @@ def test_a_2d_scene_has_alpha_and_no_depth(cli, scene_file):
 def test_an_orbit_goes_round_once(cli, scene_file, cwd):
     outcome = cli("render", scene_file(BLOBS), "--orbit", 2, "--fps", 2, "-o", "orbit/a.png")
     assert "100%  frame 4 of 4" in outcome.err
-    frames = [pixels(file) for file in sorted((cwd / "orbit").iterdir())]
+    frames = [pixels(file) for file in sorted((cwd / "orbit").glob("*.png"))]
     reds = [centroid(frame[..., 0])[0] for frame in frames]
     assert reds == pytest.approx([14.3, 24, 33.7, 24], abs=0.1)
     cli("render", "scene.yaml")

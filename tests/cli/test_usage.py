@@ -89,6 +89,8 @@ def test_help_to_a_full_disk_is_one_line_of_error(words):
         ("view a --port -1", "--port: expected 0 to 65535, got '-1'"),
         ("fit a -o --resume", "--output: expected a path, got '--resume'; a file of that name is ./--resume"),
         ("render", "Missing argument 'SCENE'."),
+        ("render a.yaml b.png", "(b.png); to name the output, write -o before it"),
+        ("render a --at -1", "--at: expected a number of seconds, 0 or more, got '-1'"),
         ("render a b", "(b); to name the output, write -o before it"),
         ("info a b", "(b)"),
         ("fit a -o -q", "--output: expected a path, got '-q'; a file of that name is ./-q"),

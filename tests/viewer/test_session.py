@@ -141,3 +141,17 @@ def test_colors_in_another_profile_are_sent_as_srgb(scene_file, pool):
     )
     pixels = browser.scene.add_image.call_args.args[1]
     np.testing.assert_allclose(pixels[0, 0], np.multiply([0.6, 0.3, 0.4], 255), atol=2)
+
+
+def test_the_time_slider_moves_the_objects(scene_file, pool):
+    keyframes = "colors: red, keyframes: [{time: 0}, {time: 3, colors: blue}]"
+    state = make_viewer(scene_file(SPHERE.replace("}}", f", {keyframes}}}}}"))).state
+    browser = mock_client(160, 80)
+    browser.gui.add_slider.side_effect = lambda *_, **__: MagicMock(value=0)
+    session = session_module.ClientSession(browser, torch.device("cpu"), pool, lambda: None)
+    for seconds, channel in ((0, 0), (3, 2)):
+        session.panel._time.value = seconds
+        browser.scene.set_background_image.reset_mock()
+        refresh_until(session, state, lambda: 160 in widths_sent(browser))
+        assert browser.scene.set_background_image.call_args.args[0][40, 80].nonzero()[0].tolist() == [channel]
+    assert (session.panel._time.visible, session.panel._time.max) == (True, 3)

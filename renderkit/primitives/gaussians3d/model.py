@@ -59,7 +59,7 @@ class Gaussians3D(Primitive3D):
         }
 
     def extra_repr(self) -> str:
-        n_coeffs = self.get_parameter("harmonics").shape[1] if hasattr(self, "harmonics") else 0
+        n_coeffs = self.arrays()["harmonics"].shape[1] if hasattr(self, "harmonics") else 0
         return f"{super().extra_repr()}, sh_degree={sh_degree_of(n_coeffs)}"
 
     def batch_key(self) -> object:

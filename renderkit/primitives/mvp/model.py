@@ -167,7 +167,7 @@ class VolumetricPrimitives(Primitive3D):
         side = min(max(int((_FRAMING_CELLS / max(len(positions), 1)) ** (1 / 3)), 1), _MAX_CELLS_PER_SIDE)
         densest = functional.adaptive_max_pool3d(density[:, None], side)[:, 0]
         if hasattr(self, "densities"):
-            densest *= self.get_parameter("densities")[rows, None, None, None]
+            densest *= self.arrays()["densities"][rows, None, None, None]
         occupied = densest * scales.norm(dim=1)[:, None, None, None] > _MIN_OPACITY
         if hasattr(self, "warp"):
             occupied |= occupied.flatten(1).any(1)[:, None, None, None]
