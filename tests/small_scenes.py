@@ -32,6 +32,11 @@ _POINTS |= {"normals": [0, 0, 1], "points_per_pixel": 4, **_LIGHT}
 _MVP = {"type": "mvp", "positions": _POSITIONS[:2], "quats": [1, 0, 0.5, 0], "scales": [[0.4, 0.5, 0.6]]}
 _MVP |= {"colors": [[1, 0.5, 0]], "densities": 2, "template": [[[[1, 0.5], [0.5, 2]]] * 2] * 2}
 _MVP |= {"warp": [[[[0, 0, 0], [1, 0, 0]]] * 2] * 2, "step": 0.1, "fade_scale": 8, "fade_exponent": 8}
+_GAUSSIANS2D |= {"transform": {"scale": 0.9, "rotate": 10, "translate": [0.5, 0]}}
+_GAUSSIANS2D |= {"keyframes": [{"time": 0, "angles": 20}, {"time": 0.1, "transform": {"rotate": 30}}]}
+_GAUSSIANS3D |= {"keyframes": [{"time": 0}, {"time": 0.1, "quats": [1, 1, 0, 0], "opacities": [1, 0.5, 0]}]}
+_SPHERES |= {"keyframes": [{"time": 0, "radius": 0.3}, {"time": 0.1, "light": {"direction": [0, 1, 0]}}]}
+_MVP |= {"keyframes": [{"time": 0}, {"time": 0.1, "transform": {"scale": 2}, "scales": 0.3, "fade_scale": 1}]}
 _SMOKE = {"type": "mvp", "random": {"count": 2, "seed": 1}, "template": "noise", "resolution": 4, "seed": 1}
 _VOLUME = {"type": "mvp", "file": "single.npy", "spacing": [1, 1, 2], "window": [0.1, 0.9], "shadow": 0.5}
 

@@ -8,7 +8,7 @@ import itertools
 import os
 import shutil
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -86,6 +86,18 @@ def same_file(first: Path, second: Path) -> bool:
         return first.samefile(second)
     except (OSError, ValueError):
         return False
+
+
+def shared_files(files: Iterable[Path], others: Iterable[Path]) -> list[Path]:
+    """Those of the files that are also among the others, by the rule of `same_file`."""
+
+    def identity(path: Path) -> tuple[int, int] | None:
+        with suppress(OSError, ValueError):
+            return (status := path.stat()).st_dev, status.st_ino
+        return None
+
+    known = {*map(identity, others)} - {None}
+    return [file for file in files if identity(file) in known]
 
 
 def check_folder(folder: Path, output: Path) -> None:

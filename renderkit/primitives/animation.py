@@ -37,28 +37,31 @@ class Animation:
 
     def spec_at(self, spec: _Spec, time: float) -> _Spec:
         """The spec with its settings as they are at this time, and no keyframes."""
-        values: dict[str, Any] = {"keyframes": None}
+        near, values = self._near(time), dict[str, Any](keyframes=None)
         for key, knots in self.knots.items():
             if key not in spec.ARRAYS:
                 own = np.array(spec.value_of(key))
-                knots = [own if knot is None else knot for knot in knots]
-                values[key] = monotone_cubic(self.times, knots, time).tolist()
+                knots = [own if knot is None else knot for knot in knots[near]]
+                values[key] = monotone_cubic(self.times[near], knots, time).tolist()
         return _with_values(spec, values)
 
     def arrays_at(self, arrays: Mapping[str, Tensor], time: float) -> dict[str, Tensor]:
         """The arrays as they are at this time, differentiable with respect to the object's own."""
-        result = dict(arrays)
+        near, result = self._near(time), dict(arrays)
         for key in arrays.keys() & self.knots.keys():
-            own = arrays[key]
-            knots = [
-                own if knot is None else knot.expand_as(own) for knot in self._on_device(key, own.device)
-            ]
+            own, stored = arrays[key], self._on_device(key, arrays[key].device)[near]
+            knots = [own if knot is None else knot.expand_as(own) for knot in stored]
             if key == "quats":
-                index, fraction = find_segment(self.times, time)
+                index, fraction = find_segment(self.times[near], time)
                 result[key] = slerp(knots[index], knots[index + 1], fraction)
             else:
-                result[key] = monotone_cubic(self.times, knots, time).contiguous()
+                result[key] = monotone_cubic(self.times[near], knots, time).contiguous()
         return result
+
+    def _near(self, time: float) -> slice:
+        """The keyframes that the value at this time depends on: up to two on each side."""
+        index = find_segment(self.times, time)[0]
+        return slice(max(index - 1, 0), index + 3)
 
     @torch.inference_mode(False)
     def _on_device(self, key: str, device: torch.device) -> list[Tensor | None]:

@@ -94,9 +94,9 @@ class Primitive3D(Primitive):
         deforms = self.spec.ARRAYS[0] in animation.knots
         count = math.ceil((_DEFORMATION_SAMPLES if deforms else _MOTION_SAMPLES) / len(animation.times))
         fractions = (np.arange(count) * _GOLDEN_RATIO + 0.5) % 1  # even steps could all be whole turns
-        times = [*animation.times]
+        times = [animation.times[0]]
         for start, end in itertools.pairwise(animation.times):
-            times += (start + fractions * (end - start)).tolist()
+            times += [*(start + fractions * (end - start)).tolist(), end]
         if deforms:
             yield from ((posed, [posed.to_world]) for posed in map(self.at, times))
             return
@@ -105,8 +105,7 @@ class Primitive3D(Primitive):
             yield self, transforms
             return
         for index, posed in enumerate(map(self.at, animation.times)):  # each over the segments beside it
-            start, end = animation.times[max(index - 1, 0)], animation.times[: index + 2][-1]
-            yield posed, [one for time, one in zip(times, transforms, strict=True) if start <= time <= end]
+            yield posed, transforms[max(index - 1, 0) * (count + 1) : (index + 1) * (count + 1) + 1]
 
     def transformed_arrays(self, transform: Sim3) -> Tensors:
         """The arrays under a transform. One that it does not change is the parameter itself."""

@@ -212,7 +212,7 @@ class ObjectKeyframe(Keyframe):
 
     def changes(self) -> dict[str, Any]:
         """The values that it gives, by dotted name, such as `colors` or `transform.rotate`."""
-        changes = {}
+        changes: dict[str, Any] = {}
         for key, value in self.model_dump(exclude={"time"}, exclude_unset=True, exclude_none=True).items():
             is_block = isinstance(value, dict)
             changes |= {f"{key}.{inner}": value[inner] for inner in value} if is_block else {key: value}

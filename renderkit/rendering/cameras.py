@@ -11,6 +11,7 @@ import numpy as np
 from renderkit.errors import InputError, suggestion
 from renderkit.io.captures.cameras import read_capture_cameras
 from renderkit.io.captures.data import PosedCamera
+from renderkit.io.captures.finder import strip_common_folders
 from renderkit.io.captures.formats import is_capture
 from renderkit.limits import MAX_VIEWS, check_image_size
 from renderkit.rendering.config import CamerasOption, RenderConfig
@@ -77,6 +78,9 @@ def _read_path(path: Path) -> ListedCameras:
                 raise InputError(f"{path}: is not the {CAMERAS_FILE} of a renderkit run ({error})") from None
             if not cameras:
                 raise InputError(f"{path}: lists no cameras")
+            if cameras[0].name.startswith("/"):  # renderkit 0.1.0 kept a capture's absolute paths
+                names = strip_common_folders([camera.name for camera in cameras])
+                cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
             return ListedCameras(cameras, True, (path,))
     cameras, files = read_capture_cameras(path)
     return ListedCameras(cameras, True, files)

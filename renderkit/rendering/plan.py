@@ -10,7 +10,7 @@ from renderkit.io import video
 from renderkit.io.captures.transforms_writer import TRANSFORMS_FILE
 from renderkit.io.files import distinct_names
 from renderkit.io.images.formats import WRITABLE_SUFFIXES, check_writable
-from renderkit.io.writing import RENDER_KIND, OutputPolicy
+from renderkit.io.writing import RENDER_KIND, OutputPolicy, shared_files
 from renderkit.rendering.cameras import ListedCameras, SphereCameras
 from renderkit.rendering.config import DEFAULT_FPS, NAME_PLACEHOLDER, OUTPUTS, RenderConfig
 from renderkit.scene.source import SceneSource
@@ -128,17 +128,18 @@ def plan_render(
     if is_data_set and files.keys() & {"depth", "surface_depth"} and output.suffix.lower() != ".exr":
         files[METRIC_DEPTH] = output.with_name(f"{output.stem}.{METRIC_DEPTH}.png")
     transforms = output.with_name(TRANSFORMS_FILE) if is_data_set else None
-    inputs = (*inputs, *(cameras.files if isinstance(cameras, ListedCameras) else ()))
-    hint = "give --overwrite to replace it" if config.prefix else "pass overwrite=True to replace it"
-    policy = OutputPolicy(RENDER_KIND, config.overwrite, inputs, hint)
-    if transforms:
-        policy.check(transforms)
+    paths = [transforms] if transforms else []
     for path in files.values():
         if timeline and not video.is_video(path):
-            for number in range(timeline.frames):
-                policy.check(video.numbered_path(path, number))
+            paths += (video.numbered_path(path, number) for number in range(timeline.frames))
         else:
-            policy.check(path)
+            paths.append(path)
+    if isinstance(cameras, ListedCameras):  # the policy would compare every output with every photo
+        inputs = [*inputs, *shared_files(cameras.files, paths)]
+    hint = "give --overwrite to replace it" if config.prefix else "pass overwrite=True to replace it"
+    policy = OutputPolicy(RENDER_KIND, config.overwrite, tuple(inputs), hint)
+    for path in paths:
+        policy.check(path)
     return RenderPlan(config, cameras, files, timeline, output, transforms, policy)
 
 

@@ -92,7 +92,7 @@ class CameraSpec(LookAtSpec):
     """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
     more. Default: twice the distance to their far side."""
     keyframes: Keyframes[CameraKeyframe] | None = None
-    """A smooth camera path, for a video. A still image shows the first keyframe."""
+    """A smooth [camera path](#keyframes), for a video. A still image shows the first keyframe."""
 
     @model_validator(mode="after")
     def _check_compatible_keys(self) -> "CameraSpec":

@@ -115,6 +115,8 @@ class SceneBounds:
 
     def hull(self) -> "SceneBounds":
         """A few of the spheres, which have nearly the convex hull of them all."""
+        if len(self.radii) <= _HULL_DIRECTIONS:
+            return self
         extents = (
             self.centers @ direction + self.radii for direction in fibonacci_sphere(_HULL_DIRECTIONS).T
         )

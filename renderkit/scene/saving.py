@@ -77,7 +77,7 @@ def _to_file(scene: Scene, frame: str, path: Path, *, holds_splats: bool) -> Sim
 
 def _storable(scene: Scene) -> tuple[dict[str, Any], tensors.Arrays]:
     """The header and the arrays of a model file, with only valid values."""
-    header, arrays = model_header(scene), {}
+    header, arrays = model_header(scene), tensors.Arrays()
     for name, model in scene.objects.items():
         stored = storable_copy(name, model)
         header["scene"]["objects"][name] = stored.spec.settings()  # its keyframes lose the rows that it loses

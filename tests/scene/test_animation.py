@@ -13,6 +13,7 @@ from renderkit.errors import InputError
 from renderkit.geometry.splines import monotone_cubic
 from renderkit.primitives import TYPES, spec_class
 from renderkit.scene.module import get_camera, resize
+from tests.captures import write_capture
 from tests.splat_scenes import centroid, covered_box
 
 CAMERA = {"position": [0, 0, 5], "look_at": [0, 0, 0], "near": 0.1, "far": 20}
@@ -376,3 +377,18 @@ def test_a_fit_sees_a_2d_transform(cwd, device):
     fitted = renderkit.fit("scene.yaml", steps=300, device=device).scene
     assert fitted.objects["a"].means[0].tolist() == pytest.approx([9, 11], abs=0.1)
     assert (fitted.render().color.cpu() - target).abs().max() < 0.05
+
+
+@pytest.mark.parametrize(
+    ("block", "options", "message"),
+    [
+        ({"means": POINTS, "keyframes": [{"time": 0}, {"time": 1, "means": MOVED}]}, {"count": 50}, "by row"),
+        (moving("gaussians3d"), {}, "cannot follow it into a capture's coordinates"),
+        ({"keyframes": [{"time": 0}, {"time": 1}]}, {}, "is for an object that has values"),
+    ],
+)
+def test_a_fit_refuses_what_would_spoil_the_keyframes(scene_file, block, options, message):
+    write_capture()
+    scene_file(json.dumps({"objects": {"a": {"type": "gaussians3d", **block}}, "fit": {"target": "capture"}}))
+    with pytest.raises(InputError, match=message):
+        renderkit.fit("scene.yaml", steps=200, **options)
