@@ -182,14 +182,14 @@ class Random(ConfigModel):
     """The random seed. The same seed gives the same primitives."""
 
 
-class Keyframe(ConfigModel):
+class BaseKeyframe(ConfigModel):
     """Values at one time. A key left out stays as in the keyframe before, or as in the block around them."""
 
     time: NonNegative
     """Seconds from the start."""
 
 
-_Keyframe = TypeVar("_Keyframe", bound=Keyframe)
+_Keyframe = TypeVar("_Keyframe", bound=BaseKeyframe)
 
 
 def _validate_keyframes(keyframes: list[_Keyframe]) -> list[_Keyframe]:
@@ -204,7 +204,7 @@ def _validate_keyframes(keyframes: list[_Keyframe]) -> list[_Keyframe]:
 Keyframes = Annotated[list[_Keyframe], AfterValidator(_validate_keyframes)]
 
 
-class ObjectKeyframe(Keyframe):
+class ObjectKeyframe(BaseKeyframe):
     """An object at one time. Each type adds those of its own keys that can be animated."""
 
     ALIASES: ClassVar[Mapping[str, str]] = {}

@@ -75,12 +75,12 @@ def _read_path(path: Path) -> ListedCameras:
             try:
                 cameras = sorted(read_cameras_file(path), key=lambda camera: camera.name)
             except InputError as error:
-                raise InputError(f"{path}: is not the {CAMERAS_FILE} of a renderkit run ({error})") from None
+                raise InputError(f"{path}: cannot be read as a run's {CAMERAS_FILE} ({error})") from None
             if not cameras:
                 raise InputError(f"{path}: lists no cameras")
-            if cameras[0].name.startswith("/"):  # renderkit 0.1.0 kept a capture's absolute paths
-                names = strip_common_folders([camera.name for camera in cameras])
-                cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
+            # A run of renderkit 0.1.0 may name its photos by all the folders of their machine.
+            names = strip_common_folders([camera.name for camera in cameras])
+            cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
             return ListedCameras(cameras, True, (path,))
     cameras, files = read_capture_cameras(path)
     return ListedCameras(cameras, True, files)

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from renderkit.limits import MAX_FOV as MAX_FOV
 from renderkit.limits import MIN_FOV as MIN_FOV
-from renderkit.primitives.fields import ConfigModel, Keyframe, Keyframes, Positive, Vec3, Vec4
+from renderkit.primitives.fields import BaseKeyframe, ConfigModel, Keyframes, Positive, Vec3, Vec4
 from renderkit.primitives.schema3d import Direction
 
 _EXCLUSIVE = (
@@ -61,7 +61,7 @@ class LookAtSpec(ConfigModel):
         return {key: value for key in LookAtSpec.model_fields if (value := getattr(self, key)) is not None}
 
 
-class CameraKeyframe(Keyframe, LookAtSpec):
+class Keyframe(BaseKeyframe, LookAtSpec):
     """The camera at one time. A key left out stays as in the keyframe before, or as in `camera`."""
 
 
@@ -91,7 +91,7 @@ class CameraSpec(LookAtSpec):
     blend_range: Positive | None = None
     """Scales the `gamma` of spheres if there is no `far`, and culls nothing: it rises for a camera that needs
     more. Default: twice the distance to their far side."""
-    keyframes: Keyframes[CameraKeyframe] | None = None
+    keyframes: Keyframes[Keyframe] | None = None
     """A smooth [camera path](#keyframes), for a video. A still image shows the first keyframe."""
 
     @model_validator(mode="after")

@@ -3,6 +3,7 @@
 The subject is the visible part of the objects, without outliers: floaters and sky.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -196,8 +197,10 @@ def _swept_bounds(model: Primitive3D) -> list[SceneBounds]:
         return [_object_bounds(model)]
     parts: list[SceneBounds] = []
     for posed, transforms in model.sample_motion():
-        if len((bounds := _object_bounds(posed)).radii):
-            parts += map(bounds.hull().transformed(posed.to_world.inverse()).transformed, transforms)
+        unplaced = copy.copy(posed)
+        unplaced.to_world = Similarity()
+        if len((bounds := _object_bounds(unplaced)).radii):
+            parts += map(bounds.hull().transformed, transforms)
     return [SceneBounds.union(parts).hull()] if parts else []
 
 

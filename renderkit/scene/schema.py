@@ -11,13 +11,13 @@ from renderkit.errors import suggestion
 from renderkit.limits import MAX_SIDE, MAX_STEPS
 from renderkit.primitives import TYPES, spec_class
 from renderkit.primitives.fields import (
+    BaseKeyframe,
     Bpp,
     Color,
     ColorInput,
     ConfigModel,
     Count,
     Fraction,
-    Keyframe,
     Keyframes,
     NonNegative,
     Number,
@@ -45,7 +45,7 @@ _Background = Annotated[
 ]
 
 
-class ImageKeyframe(Keyframe):
+class ImageKeyframe(BaseKeyframe):
     """The image at one time."""
 
     background: Color | None = None
@@ -250,7 +250,7 @@ class SceneSpec(ConfigModel):
         return keyframe_times(block.keyframes for block in blocks if block)
 
 
-def keyframe_times(lists: Iterable[Sequence[Keyframe] | None]) -> list[float]:
+def keyframe_times(lists: Iterable[Sequence[BaseKeyframe] | None]) -> list[float]:
     """The times at which any of the lists has a keyframe, in order."""
     return sorted({keyframe.time for keyframes in lists for keyframe in keyframes or ()})
 

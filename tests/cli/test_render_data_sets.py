@@ -176,7 +176,6 @@ def test_any_sequence_can_be_rendered_again_from_its_transforms(cli, scene_file,
     assert times == (expected if moves else [None] * 3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("suffix", "scale"), [("png", 1), ("png", 500), ("jpg", 0.01), ("exr", 3)])
 def test_a_fit_reads_the_maps_back_as_the_true_surface(cli, scene_file, suffix, scale):
     """The ball is a unit sphere about the origin, in a capture's coordinates of another scale."""
@@ -200,6 +199,26 @@ def test_a_fit_reads_the_maps_back_as_the_true_surface(cli, scene_file, suffix, 
         assert np.median((normals * points).sum(1)) > 0.999
     assert (transforms()["depth_unit_scale_factor"] == 0.001) == (scale == 1)
     assert cli("info", "out").err == ""
+
+
+def test_a_renders_depth_is_metric_even_where_its_views_disagree(cli, root):
+    """The expected depth of soft Gaussians moves with the view, which would pass for an estimator's."""
+    cli(
+        "render",
+        root / "configs/lily.yaml",
+        "--cameras",
+        "sphere:9",
+        "--scale",
+        0.1,
+        "--outputs",
+        "color,depth",
+    )
+    data = Dataset.from_capture("out", device="cpu")
+    stored = np.array(Image.open("out/0001.depth16.png")) / 1000
+    assert data.capture.depth_kind == "metric"
+    assert data.train[0].targets["depth"].numpy() * data.capture.to_capture.scale == pytest.approx(
+        stored, rel=1e-5
+    )
 
 
 def test_depth_is_whole_millimetres_and_what_overflows_is_counted(cli, scene_file):
@@ -307,7 +326,7 @@ def test_python_takes_a_batch_of_cameras(scene_file, device):
         ("--cameras gone", "gone: no such file or folder"),
         ("--cameras run", "has no cameras.json"),
         ("--cameras scene.yaml", "is not a capture"),
-        ("--cameras cameras.json", "is not the cameras.json of a renderkit run"),
+        ("--cameras cameras.json", "cannot be read as a run's cameras.json"),
         ("--cameras sizeless.json", "has no w and h, and no photo"),
         ("--cameras sphere --orbit 1", "--orbit: not allowed with --cameras"),
         ("--cameras sphere --elevation 1", "--elevation: not allowed with --cameras"),

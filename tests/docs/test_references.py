@@ -10,7 +10,7 @@ from docs import make_hyperparameters, make_scenes
 from renderkit import ops, train
 from renderkit.cli.app import app
 from renderkit.primitives import TYPES, spec_class
-from renderkit.primitives.fields import ConfigModel, Keyframe
+from renderkit.primitives.fields import BaseKeyframe, ConfigModel
 from renderkit.scene.schema import SceneSpec
 from tests.docs.pages import BLOCK, PAGES, ROOT, code_spans, each_page, read_page
 
@@ -32,7 +32,7 @@ def test_the_scene_page_has_the_whole_schema_as_it_stands():
     listed = {name.rpartition(":")[2] for line in make_scenes.TABLE.findall(page) for name in line.split()}
     blocks = {block for root in (SceneSpec, *map(spec_class, TYPES)) for block in config_models(root)}
     blocks -= {
-        b for b in blocks if Keyframe in b.__mro__[1:]
+        b for b in blocks if BaseKeyframe in b.__mro__[1:]
     }  # whose keys are those of the block around them
     assert {f"renderkit.{name}" for name in listed} == {f"{b.__module__}.{b.__name__}" for b in blocks}
     assert not re.search(r"\|  \|$", page, re.MULTILINE), "a key has no docstring"

@@ -81,6 +81,8 @@ class Capture:
     """The files of poses and points that were read."""
     background: list[float] | None = None
     """The colour that its images were rendered over, if it says."""
+    is_rendered: bool = False
+    """Whether its transforms.json is an unchanged render, so that its maps' meaning is known."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,8 @@ from renderkit.io.captures.frames import FrameListing, RawFrame, filter_finite_p
 from renderkit.io.captures.transforms_intrinsics import ORTHOPHOTO, parse_crop_radius, parse_intrinsics
 from renderkit.io.captures.transforms_keys import warn_ignored_keys
 from renderkit.io.clouds import Cloud, read_cloud
+from renderkit.io.marks import has_mark
+from renderkit.io.writing import RENDER_KIND
 from renderkit.limits import MAX_TRANSFORMS_BYTES, MAX_TRANSFORMS_VALUES, check_json_values, check_views
 
 OPENGL_TO_OPENCV = np.array([1.0, -1.0, -1.0])
@@ -53,8 +55,9 @@ def read(given: Path) -> Capture:
             f'{ply}: is not used; to start from it, add "ply_file_path": "{ply.name}" to {first.name}',
             stacklevel=2,
         )
+    is_rendered = len(documents) == 1 and has_mark(first, RENDER_KIND)
     files, background = (*listing.files, *points_files), _parse_background(documents[first])
-    return Capture(folder, "transforms", posed_images, points, missing, files, background)
+    return Capture(folder, "transforms", posed_images, points, missing, files, background, is_rendered)
 
 
 def list_frames(given: Path) -> FrameListing:
