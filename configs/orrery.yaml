@@ -3,7 +3,7 @@
 image:
   size: [480, 300]
   keyframes: [{time: 0, background: "#1b1642"}, {time: 3, background: "#040614"}, {time: 6, background: "#1b1642"}]
-camera: {position: [0, 3.1, 7.4], look_at: [0, -0.2, 0], fov: 27}
+camera: {position: [0, 3.1, 7.4], look_at: [0, -0.2, 0], fov: 29}
 objects:
   stars:
     type: points
