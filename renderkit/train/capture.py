@@ -51,6 +51,10 @@ class LoadedCapture:
     """Whether the views and the normalisation are those that an old run began with."""
     depth_kind: DepthKind | None = None
     """What the views' `depth` targets hold, if they have any. A metric one is in normalised units."""
+    background: list[float] | None = None
+    """The colour that its images were rendered over, if it says."""
+    is_rendered: bool = False
+    """Whether `renderkit render` wrote it, so that its maps' meaning is known."""
 
     def dataset(self) -> Dataset:
         kind = self.depth_kind or "metric"
@@ -67,7 +71,7 @@ class LoadedCapture:
 
     @property
     def default_background(self) -> list[float]:
-        return default_background((self.train, self.test))
+        return self.background or default_background((self.train, self.test))
 
     def fingerprint(self, background: list[float] | None) -> int:
         """The checksum by which a resumed run knows its capture."""
@@ -101,8 +105,9 @@ def load_capture(
         *(file for image in capture.images for file in (*image.files, *image.priors.values())),
     )
     return LoadedCapture(
-        path, train, test, capture.points, to_capture, holdout, side, files, device, bool(recovered)
-    )
+        path, train, test, capture.points, to_capture, holdout, side, files, device, bool(recovered),
+        background=capture.background, is_rendered=capture.is_rendered,
+    )  # fmt: skip
 
 
 def default_background(split: Split) -> list[float]:

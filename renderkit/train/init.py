@@ -167,6 +167,12 @@ def _move_to_capture(scene: Scene, data: Dataset) -> None:
     camera = get_camera(scene)
     if not camera or np.abs(change.matrix() - np.eye(4)).max() < _SAME_COORDINATES:
         return
+    for name, model in scene.objects.items():
+        if any(key.startswith("transform.") for key in (model.animation.knots if model.animation else ())):
+            raise InputError(
+                f"objects.{name}: has keyframes of its transform, which cannot follow it into a capture's "
+                "coordinates; set its `keyframes` to null"
+            )
     for _, model in scene.objects.items():
         assert isinstance(model, Primitive3D)
         own = model.spec.transform

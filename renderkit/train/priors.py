@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from renderkit.errors import InputError
 from renderkit.geometry.camera_rays import ray_lengths
+from renderkit.geometry.sim3 import Float64Array
 from renderkit.io.captures.photos import same_aspect
 from renderkit.io.captures.priors import read_depth_map, read_normal_map
 from renderkit.scene.schema import FitSpec
@@ -47,6 +48,11 @@ def _with_depths(capture: LoadedCapture, config: FitSpec) -> LoadedCapture:
     """Converts metric maps to camera z in the normalised unit, and any others to a median of 1."""
     if not any("depth" in view.targets for view in capture.train):
         return capture
+    if capture.is_rendered and config.depth_kind in (None, "metric"):
+        for loaded in (*capture.train, *capture.test):
+            if "depth" in loaded.targets:
+                loaded.targets["depth"].mul_((loaded.source.depth_unit or 1) / capture.to_capture.scale)
+        return replace(capture, depth_kind="metric")
     data = capture.dataset()
     kind, scale, is_euclidean, mismatch = find_depth_convention(data, config.depth_kind)
     if mismatch and not config.depth_kind:
@@ -65,13 +71,20 @@ def _with_normals(capture: LoadedCapture, config: FitSpec) -> LoadedCapture:
     """Rotates the normals from their files' axes to the camera's."""
     views = [view for view in (*capture.train, *capture.test) if "normal" in view.targets]
     if any("normal" in view.targets for view in capture.train):
-        to_camera, mismatch = find_normal_axes(capture.dataset())
+        to_camera, mismatch = (
+            (_rendered_axes, None) if capture.is_rendered else find_normal_axes(capture.dataset())
+        )
         if mismatch and config.normal_weight is None:
             return _without(capture, "normal", mismatch, "normal_weight")
         for view in views:
             normal = view.targets["normal"]
             normal.copy_(normal.double() @ torch.from_numpy(to_camera(view).T).to(normal.device))
     return capture
+
+
+def _rendered_axes(view: LoadedView) -> Float64Array:
+    """A render's EXR has normals in the camera's axes, and any other image in those of a normal map."""
+    return np.diag([1.0, 1, 1] if view.source.priors["normal"].suffix.lower() == ".exr" else [1.0, -1, -1])
 
 
 def _without(capture: LoadedCapture, kind: str, mismatch: str, option: str) -> LoadedCapture:

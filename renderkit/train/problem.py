@@ -71,6 +71,11 @@ def make_problem(
         for key, group in strategy.param_groups(model, data, config.count or model.count).items():
             if f"objects.{name}.{key}" in names:
                 groups[f"objects.{name}.{key}"] = replace(group, activation=model.PARAMETERS[key].activation)
+        if strategy.densifications and (animated := model.spec.key_animated_by_row()):
+            raise OptionError(
+                ("count",),
+                f"densification replaces rows, and {name!r} has keyframes of `{animated}` by row",
+            )
         if strategy.densifications and (
             frozen := [key for key in strategy.MODIFIES if f"objects.{name}.{key}" not in groups]
         ):

@@ -14,6 +14,7 @@ from renderkit.geometry.sim3 import Similarity
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.profiles import same_color_space, to_srgb
 from renderkit.io.images.reader import ImageReader, read_image
+from renderkit.primitives.schema2d import Object2DSpec
 from renderkit.scene.build import build_scene
 from renderkit.scene.color import convert_to_srgb
 from renderkit.scene.module import (
@@ -220,6 +221,9 @@ def _check_nothing_is_preset(source: SceneSource, *, on_image: bool) -> None:
     }:
         problem = f"is chosen by the fit, as the object has no `{spec.ARRAYS[0]}`, `file` or `random`"
         raise source.error(("objects", name, min(given)), problem)
+    if spec.keyframes or (isinstance(spec, Object2DSpec) and not spec.transform.is_identity):
+        key = "keyframes" if spec.keyframes else "transform"
+        raise source.error(("objects", name, key), "is for an object that has values; add it to the result")
     if on_image and (source.spec.image.model_fields_set or source.spec.camera):
         keys = ("image", min(given)) if (given := source.spec.image.model_fields_set) else ("camera",)
         raise source.error(keys, "comes from the target; set it when you render the result")

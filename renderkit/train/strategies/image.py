@@ -140,8 +140,8 @@ class Gaussians2DStrategy(ImageStrategy):
 
     def can_densify(self, scene: Scene, model: Any, data: Dataset) -> bool:
         target = data.require_target()
-        layout = model.canvas, model.spec.opaque, model.colors.shape[1]
-        expected = target.size, not target.has_alpha, target.color_channels
+        layout = model.canvas, model.spec.opaque, model.colors.shape[1], model.spec.transform.is_identity
+        expected = target.size, not target.has_alpha, target.color_channels, True
         return layout == expected and model.count > 0 and not get_color_space(scene).transforms
 
     def spawn(self, model: Any, state: TrainState, number: int) -> Tensor:
