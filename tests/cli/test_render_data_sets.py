@@ -73,6 +73,17 @@ def test_a_captures_cameras_show_its_photos_through_scene_to_capture(cli, true_s
     assert transforms()["frames"][3]["camera_name"] == "003.png"
 
 
+def test_cameras_have_the_size_of_photos_that_were_downscaled(cli, true_scene):
+    full = "PINHOLE", [4 * side for side in captures.SIZE], [4 * value for value in captures.PINHOLE]
+    captures.write_capture(intrinsics=full)
+    true_scene.save("true.yaml")
+    Path("capture/images/000.png").unlink()
+    assert cli("render", "true.yaml", "--cameras", "capture").code == 0
+    for index, viewmat in enumerate(captures.viewmats()):
+        photo = captures.render_view(captures.camera(viewmat)).clip(0, 1)
+        assert np.abs(pixels(f"out/{index:04d}.png") - photo).mean() < 2e-3
+
+
 @pytest.mark.slow
 def test_a_runs_cameras_are_those_of_its_capture(cli):
     lens = "SIMPLE_RADIAL", captures.SIZE, (70, 32, 24, 0.1)

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from renderkit.errors import InputError
@@ -10,12 +11,15 @@ from renderkit.io.captures.formats import find_reader
 from renderkit.io.captures.frames import resolve_cameras
 from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.captures.panorama import cube_face_intrinsics, split_panorama
+from renderkit.io.captures.photos import Size, same_aspect
+from renderkit.io.images.reader import read_image_size
 
 
 def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...]]:
     """The cameras in name order, and the capture's pose files and photos.
 
-    They are the cameras that a fit trains with: a lens is undistorted, and a panorama gives six cube faces.
+    They are the cameras that a fit trains with: each has its photo's size, a lens is undistorted, and a
+    panorama gives six cube faces.
     """
     listing = find_reader(path).list_frames(path)
     images, times = resolve_cameras(listing)
@@ -31,7 +35,7 @@ def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...
             name, lens.model, lens.size, lens.matrix(), view.viewmat, view.split, times[view.name]
         )
 
-    cameras = [to_camera(view) for image in images for view in split_panorama(image)]
+    cameras = [to_camera(view) for image in _at_photo_sizes(images) for view in split_panorama(image)]
     if distorted := sum(image.intrinsics.distorted for image in images):
         warnings.warn(
             f"{listing.source}: {distorted:,} camera(s) have lens distortion, and are rendered without it: "
@@ -39,3 +43,23 @@ def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...
             stacklevel=2,
         )
     return cameras, (*listing.files, *(image.path for image in images))
+
+
+def _at_photo_sizes(images: list[PosedImage]) -> list[PosedImage]:
+    """Resizes each camera to its photo, or if it has none, as the other cameras of its size are."""
+    sizes = [_photo_size(image) for image in images]
+    resized = {image.intrinsics.size: size for image, size in zip(images, sizes, strict=True) if size}
+    return [
+        replace(image, intrinsics=image.intrinsics.resize(target))
+        if (target := size or resized.get(image.intrinsics.size))
+        else image
+        for image, size in zip(images, sizes, strict=True)
+    ]
+
+
+def _photo_size(image: PosedImage) -> Size | None:
+    """The photo's size in its camera's orientation, or None if there is no photo of that shape."""
+    if not image.path.is_file():
+        return None
+    size = read_image_size(image.path)
+    return next((one for one in (size, size[::-1]) if same_aspect(one, image.intrinsics.size)), None)
