@@ -81,6 +81,25 @@ void apply(const Step& step, const Device& device) {
   if (batch.num_groups) run_on<Kernels>(device, batch);
 }
 
+void selective_step(const Device& device, Array<float> params, FloatInput grads, Array<float> exp_avg,
+                    Array<float> exp_avg_sq, Array<const uint8_t> visible, float lr, float beta1, float beta2,
+                    float epsilon) {
+  const size_t size = params.size(), rows = visible.size();
+  if (size == 0) return;
+  if (rows == 0 || size % rows || rows > INT32_MAX)
+    throw std::invalid_argument("visible: needs a flag a row");
+  const AdamState state = {.params = checked_data(params, size, device, "params"),
+                           .exp_avg = checked_data(exp_avg, size, device, "exp_avg"),
+                           .exp_avg_sq = checked_data(exp_avg_sq, size, device, "exp_avg_sq"),
+                           .grads = checked_data(grads, size, device, "grads"),
+                           .grad_scale = 1.f,
+                           .beta1 = beta1,
+                           .beta2 = beta2,
+                           .epsilon = epsilon};
+  run_on<Kernels>(device, SelectiveStep{state, checked_data(visible, rows, device, "visible"), int(rows),
+                                        size / rows, lr});
+}
+
 }  // namespace
 
 void bind(nb::module_ module) {
@@ -104,6 +123,9 @@ void bind(nb::module_ module) {
   nb::class_<Step>(module, "Step", "One Adam step, with its learning rates and bias correction fixed.")
       .def("apply", apply, "device"_a, ReleaseGil(),
            "Updates the parameters and moments in place, unless the skip flag is set.");
+  module.def("selective_step", selective_step, "device"_a, "params"_a, "grads"_a, "exp_avg"_a, "exp_avg_sq"_a,
+             "visible"_a, "lr"_a, "beta1"_a, "beta2"_a, "epsilon"_a, ReleaseGil(),
+             "Updates the rows that are `visible` and their moments in place, without bias correction.");
 }
 
 }  // namespace rk::adam

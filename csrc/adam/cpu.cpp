@@ -31,4 +31,24 @@ void Kernels<Cpu>::run(const GroupBatch& shared) const {
   });
 }
 
+// Each run of visible rows is one range of floats, so short rows fill vectors too.
+template <>
+void Kernels<Cpu>::run(const SelectiveStep& shared) const {
+  constexpr int kGrain = 1 << 12;
+  parallel_ranges(device.threads, shared.rows, kGrain, [&](int row, int end_row) {
+    const SelectiveStep step = shared;  // so that the compiler sees that no store changes it
+    for (; row < end_row; ++row) {
+      size_t at = row * step.row_size;
+      while (row < end_row && step.visible[row]) ++row;
+      const size_t end = row * step.row_size;
+      for (; at + kLanes <= end; at += kLanes) {
+        VFloat param = load(step.params + at), m1 = load(step.exp_avg + at), m2 = load(step.exp_avg_sq + at);
+        step.update_dense(load(step.grads + at), param, m1, m2);
+        store(step.params + at, param), store(step.exp_avg + at, m1), store(step.exp_avg_sq + at, m2);
+      }
+      for (; at < end; ++at) step.update_at(at);
+    }
+  });
+}
+
 }  // namespace rk::adam

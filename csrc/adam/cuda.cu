@@ -48,6 +48,12 @@ __global__ void __launch_bounds__(kBlockSize) adam_step_kernel(const __grid_cons
   store(batch.params, first, params), store(batch.exp_avg, first, m1), store(batch.exp_avg_sq, first, m2);
 }
 
+// A thread updates one float, as a row's size is no multiple of four.
+__global__ void __launch_bounds__(kBlockSize) selective_adam_kernel(const SelectiveStep step) {
+  const size_t at = thread_index();
+  if (at < step.rows * step.row_size && step.visible[at / step.row_size]) step.update_at(at);
+}
+
 }  // namespace
 
 template <>
@@ -55,6 +61,11 @@ void Kernels<Cuda>::run(const GroupBatch& batch) const {
   // One thread counts the step, even if the groups are empty.
   const size_t threads = vmax((batch.end() - batch.begin()) / kVectorSize, size_t(1));
   Stream(device).launch(adam_step_kernel, threads, batch);
+}
+
+template <>
+void Kernels<Cuda>::run(const SelectiveStep& step) const {
+  Stream(device).launch(selective_adam_kernel, step.rows * step.row_size, step);
 }
 
 }  // namespace rk::adam

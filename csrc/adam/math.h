@@ -125,11 +125,33 @@ struct Step {
   }
 };
 
+// A step of the visible rows of one array, without bias correction (Taming 3DGS, Mallick et al., 2024;
+// gsplat: SelectiveAdam). The arrays need no alignment, and `skip` and `steps_taken` are not used.
+struct SelectiveStep : AdamState {
+  const uint8_t* visible;
+  int rows;
+  size_t row_size;
+  float lr;
+
+  template <class T>
+  RK_HD void update_dense(T grad, T& param, T& m1, T& m2) const {
+    const ParamGroup group = {.max_value = INFINITY};
+    update(group, broadcast<T>(lr), broadcast<T>(-INFINITY), grad, param, m1, m2);
+  }
+
+  RK_HD void update_at(size_t at) const {
+    float param = params[at], m1 = exp_avg[at], m2 = exp_avg_sq[at];
+    update_dense(grads[at], param, m1, m2);
+    params[at] = param, exp_avg[at] = m1, exp_avg_sq[at] = m2;
+  }
+};
+
 template <class Backend>
 struct Kernels {
   Device device;
 
   void run(const GroupBatch& batch) const;
+  void run(const SelectiveStep& step) const;
 };
 
 }  // namespace rk::adam
