@@ -140,6 +140,14 @@ def write_ply(
     path: Path, elements: Mapping[str, Rows], comments: Iterable[str] = (), policy: OutputPolicy = OVERWRITE
 ) -> None:
     """Writes structured arrays as the elements of a binary little-endian PLY."""
+    with atomic_write(path, policy) as temporary, temporary.open("wb") as file:
+        file.writelines(encode_ply(elements, comments, policy.mark))
+
+
+def encode_ply(
+    elements: Mapping[str, Rows], comments: Iterable[str] = (), mark: str | None = None
+) -> list[bytes | memoryview]:
+    """The header of such a PLY, and then each element's bytes."""
     lines = ["ply", "format binary_little_endian 1.0", *(f"comment {text}" for text in comments)]
     packed = []
     for name, rows in elements.items():
@@ -147,11 +155,9 @@ def write_ply(
         lines.append(f"element {name} {len(rows)}")
         lines += [f"property {_TYPE_NAMES[code]} {column}" for column, code in codes.items()]
         packed.append(np.ascontiguousarray(rows, [(column, f"<{code}") for column, code in codes.items()]))
-    if policy.mark:  # last, as some splat viewers expect the vertex count on the third line
-        lines.append(f"comment {policy.mark}")
-    with atomic_write(path, policy) as temporary, temporary.open("wb") as file:
-        file.write("\n".join([*lines, "end_header\n"]).encode())
-        file.writelines(rows.data for rows in packed)
+    if mark:  # last, as some splat viewers expect the vertex count on the third line
+        lines.append(f"comment {mark}")
+    return ["\n".join([*lines, "end_header\n"]).encode(), *(rows.data for rows in packed)]
 
 
 def _parse_header_line(ply: Ply, line: str, where: str) -> None:

@@ -7,10 +7,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import renderkit
+from renderkit.geometry.relocation import relocated_opacity_and_scale
 from renderkit.ops.native import launch_context
 from renderkit.primitives.gaussians3d.schema import Gaussians3DSpec
 from renderkit.train import Dataset, MCMCStrategy, ParamGroup, Trainer, TrainView
-from renderkit.train.strategies.capture import relocated_opacity_and_scale, sample_relocation_sources
+from renderkit.train.strategies.capture import sample_relocation_sources
 from tests import captures
 from tests.agreement import assert_near
 

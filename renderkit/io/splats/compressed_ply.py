@@ -127,7 +127,11 @@ def _dequantize(words: Uint32Array, widths: tuple[int, ...], chunk_bounds: Float
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
-    """Writes the splats reordered, so that each chunk is spatially compact."""
+    write_ply(path, encode_elements(splats), format_comments(splats), policy)
+
+
+def encode_elements(splats: Splats) -> dict[str, Rows]:
+    """The PLY's elements, with the splats reordered so that each chunk is spatially compact."""
     order = _kd_tree_order(splats.means)
     chunk_bounds = np.empty((math.ceil(splats.count / _CHUNK_SIZE), 18), np.float32)
     words = np.empty((splats.count, len(_PACKED_COLUMNS)), np.uint32)
@@ -156,7 +160,7 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
     }
     if splats.degree:
         elements["sh"] = unstructured_to_structured(sh, names=sh_column_names(sh_rest_count(splats.degree)))
-    write_ply(path, elements, format_comments(splats), policy)
+    return elements
 
 
 def _kd_tree_order(means: Floats) -> NDArray[np.intp]:

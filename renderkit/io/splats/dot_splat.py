@@ -50,6 +50,11 @@ def read(path: Path, options: Options) -> Splats:
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
+    write_bytes(path, encode_rows(splats), policy)
+
+
+def encode_rows(splats: Splats) -> memoryview:
+    """The bytes of the file."""
     rows = np.empty(splats.count, _ROW)
 
     def encode(block: slice) -> None:
@@ -62,4 +67,4 @@ def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) ->
         stored["quat"] = round_to_uint8(128 * normalize_quats(part.quats) + 128)
 
     for_each_block(splats.count, encode)
-    write_bytes(path, rows.data, policy)
+    return rows.data

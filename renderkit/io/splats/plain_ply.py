@@ -36,6 +36,19 @@ def sh_column_names(per_channel: int) -> list[str]:
     return [f"f_rest_{index}" for index in range(3 * per_channel)]
 
 
+def column_names(sh_per_channel: int, *, normals: bool = True) -> list[str]:
+    """The columns of a splat, in the order of the original 3DGS trainer."""
+    return [
+        *_COLUMNS["means"],
+        *(_NORMALS if normals else ()),
+        *_COLUMNS["colors"],
+        *sh_column_names(sh_per_channel),
+        *_COLUMNS["opacities"],
+        *_COLUMNS["scales"],
+        *_COLUMNS["quats"],
+    ]
+
+
 def find_sh_columns(element: Element) -> list[str]:
     return [name for name in element.columns if name.startswith("f_rest_")]
 
@@ -153,13 +166,7 @@ def _fuse_3d_filter(splats: Splats, rows: Rows) -> None:
 
 
 def write(path: Path, splats: Splats, policy: OutputPolicy, options: Options) -> None:
-    names = [
-        *_COLUMNS["means"],
-        *_NORMALS,
-        *_COLUMNS["colors"],
-        *sh_column_names(sh_rest_count(splats.degree)),
-    ]
-    names += [*_COLUMNS["opacities"], *_COLUMNS["scales"], *_COLUMNS["quats"]]
+    names = column_names(sh_rest_count(splats.degree))
     table = np.empty((splats.count, len(names)), np.float32)
     for_each_block(splats.count, lambda block: np.concatenate(_encode(splats.select(block)), 1, table[block]))
     rows = table.view([(name, np.float32) for name in names])[:, 0]

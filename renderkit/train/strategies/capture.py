@@ -1,7 +1,5 @@
 """The strategies for a capture. Lengths are in distances from the cameras to the subject."""
 
-import functools
-import math
 from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -10,6 +8,7 @@ import torch
 from torch import Tensor
 
 from renderkit import ops
+from renderkit.geometry.relocation import relocated_opacity_and_scale, sample_rows
 from renderkit.limits import check_voxels
 from renderkit.ops.native import kernels, launch_context, to_dlpack
 from renderkit.primitives import model_class
@@ -31,8 +30,6 @@ from renderkit.train.strategies.base import (
     TrainState,
 )
 
-# More copies of a Gaussian than this take the size that this many would.
-_MAX_COPIES = 51
 # The spheres' `gamma`. Only at the second are silhouettes soft enough for alpha to have a gradient.
 _GAMMA, _GAMMA_WITH_ALPHA = 0.02, 0.3
 _MIN_MARCH_STEP = 0.005
@@ -298,37 +295,10 @@ def sample_relocation_sources(
     """Samples live rows, in proportion to their weights, to be copied until there are `count`.
 
     Returns the rows that stay as they are; the sampled rows, each as often as it has copies; and for each of
-    those, that number. The weights become integers, so that every rank samples the same.
+    those, that number.
     """
     alive = alive | ~alive.any()
-    weights = weights.nan_to_num(0, 0, 0)
-    pdf = ((weights / weights.max().clamp(min=1e-30) * 2**24).long() + 1) * alive
-    cdf, missing = pdf.cumsum(0), max(count - int(alive.sum()), 0)
-    uniforms = torch.rand(missing, generator=generator, device=weights.device, dtype=torch.float64)
-    samples = torch.searchsorted(cdf, (uniforms * cdf[-1]).long(), right=True)
-    hits = torch.zeros_like(pdf).index_add_(0, samples, torch.ones_like(samples))
+    _, hits = sample_rows(weights, alive, max(count - int(alive.sum()), 0), generator)
     n_copies = hits + (hits > 0)
     sources = torch.repeat_interleave(n_copies)
     return (alive & (hits == 0)).nonzero()[:, 0], sources, n_copies[sources]
-
-
-def relocated_opacity_and_scale(opacities: Tensor, n_copies: Tensor) -> tuple[Tensor, Tensor]:
-    """The opacity, and the factor on the scales, with which that many copies render what one Gaussian did.
-
-    The copies' alpha, 1 - (1 - o g)ⁿ for the falloff g, is to be the same at the centre, and to have the same
-    integral along a line through it. In the binomial series, gᵏ has 1 / √k of the integral of g.
-    """
-    n_copies, original = n_copies.clamp(max=_MAX_COPIES), opacities.double().clamp(min=1e-9)
-    each = 1 - (1 - original) ** (1 / n_copies.double())
-    powers = torch.arange(1, _MAX_COPIES + 1, device=n_copies.device)
-    integral = (_binomial_series(n_copies.device)[n_copies] * each[:, None] ** powers).sum(1)
-    return each.float(), (original / integral).float()
-
-
-@functools.cache
-def _binomial_series(device: torch.device) -> Tensor:
-    terms = [
-        [math.comb(n, k) * (-1) ** (k + 1) / math.sqrt(k) for k in range(1, _MAX_COPIES + 1)]
-        for n in range(_MAX_COPIES + 1)
-    ]
-    return torch.tensor(terms, dtype=torch.float64, device=device)
