@@ -13,11 +13,16 @@ from tests.captures import write_capture
 from tests.docs.pages import ROOT, read_page
 
 EXAMPLES = sorted((ROOT / "examples").glob("*.py"))
+PUBLIC_MODULE = re.compile(r"renderkit(\.train|\.compat\.gsplat(\.\w+)?)?")
+# With None there, an import of gsplat fails even where it is installed.
+WITHOUT_GSPLAT = (
+    "import runpy, sys; sys.modules['gsplat'] = None; runpy.run_path(sys.argv.pop(1), run_name='__main__')"
+)
 
 
 def psnrs(name, *arguments):
     """Runs an example, and returns each PSNR that it prints."""
-    command = [sys.executable, ROOT / f"examples/{name}.py", *map(str, arguments)]
+    command = [sys.executable, "-c", WITHOUT_GSPLAT, ROOT / f"examples/{name}.py", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0 and not done.stderr, done.stderr
     return [*map(float, re.findall(r"PSNR: (\S+) dB", done.stdout))]
@@ -26,10 +31,10 @@ def psnrs(name, *arguments):
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
 def test_each_is_short_listed_and_tested_and_uses_public_names(path):
     code = read_page(path)
-    assert len(code.splitlines()) < 60
+    assert len(code.splitlines()) < (200 if path.stem == "gsplat_trainer" else 60)  # which is a whole trainer
     assert f"(../examples/{path.name})" in read_page(ROOT / "docs/training.md")
     assert f"test_{path.stem}" in globals()
-    assert set(re.findall(r"^from (renderkit\S*)", code, re.MULTILINE)) <= {"renderkit", "renderkit.train"}
+    assert all(map(PUBLIC_MODULE.fullmatch, re.findall(r"^from (renderkit\S*)", code, re.MULTILINE)))
 
 
 @pytest.mark.slow
@@ -54,3 +59,12 @@ def test_custom_strategy(cwd):
 def test_predict_gaussians(target):
     first, last = psnrs("predict_gaussians", target, "--steps", 300)
     assert last > first + 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", ["--strategy default", "--strategy mcmc --cap-max 1500 --visible-adam"])
+def test_gsplat_trainer(cwd, device, options):
+    arguments = write_capture(), "out.ply", "--steps", 400, "--device", device, *options.split()
+    assert psnrs("gsplat_trainer", *arguments)[0] > 22
+    (model,) = renderkit.load("out.ply").objects.values()
+    assert len(model.means) == 1500 if "mcmc" in options else len(model.means) > 1500
