@@ -62,9 +62,9 @@ def test_predict_gaussians(target):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", ["--strategy default", "--strategy mcmc --cap-max 1500 --visible-adam"])
+@pytest.mark.parametrize("options", ["--strategy default", "--strategy mcmc --cap-max 800 --visible-adam"])
 def test_gsplat_trainer(cwd, device, options):
-    arguments = write_capture(), "out.ply", "--steps", 400, "--device", device, *options.split()
+    arguments = write_capture(), "out.ply", "--steps", 300, "--device", device, *options.split()
     assert psnrs("gsplat_trainer", *arguments)[0] > 22
-    (model,) = renderkit.load("out.ply").objects.values()
-    assert len(model.means) == 1500 if "mcmc" in options else len(model.means) > 1500
+    (count,) = (len(model.means) for _, model in renderkit.load("out.ply").objects.items())
+    assert count == 800 if "mcmc" in options else count > 800

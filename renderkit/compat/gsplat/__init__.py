@@ -6,6 +6,7 @@ from typing import Literal
 from renderkit.compat.gsplat import (
     distributed,
     exporter,
+    functional,
     namespace,
     optimizers,
     options,
@@ -15,6 +16,11 @@ from renderkit.compat.gsplat import (
     utils,
 )
 from renderkit.compat.gsplat.exporter import export_splats
+from renderkit.compat.gsplat.functional import (
+    fully_fused_projection,
+    quat_scale_to_covar_preci,
+    spherical_harmonics,
+)
 from renderkit.compat.gsplat.optimizers import SelectiveAdam
 from renderkit.compat.gsplat.rendering import rasterization
 from renderkit.compat.gsplat.strategy import DefaultStrategy, MCMCStrategy, Strategy, ops
@@ -28,8 +34,11 @@ __all__ = [
     "SelectiveAdam",
     "Strategy",
     "export_splats",
+    "fully_fused_projection",
     "install",
+    "quat_scale_to_covar_preci",
     "rasterization",
+    "spherical_harmonics",
 ]
 
 _ROOTS = {"1.5": __name__, "1.4": f"{__name__}.v1_4"}
@@ -48,6 +57,6 @@ def install(version: Literal["1.5", "1.4"] = "1.5") -> None:
     namespace.alias(import_module(_ROOTS[version]).__name__)
 
 
-_SOURCES = distributed, exporter, ops, optimizers, options, relocation, rendering, strategy, utils
+_SOURCES = distributed, exporter, functional, ops, optimizers, options, relocation, rendering, strategy, utils
 _PRESENT = {name: value for module in _SOURCES for name, value in vars(module).items()}
 namespace.populate(__name__, _PRESENT | {"__version__": __version__})
