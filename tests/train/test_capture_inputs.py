@@ -10,6 +10,7 @@ from PIL import Image
 
 import renderkit
 from renderkit.errors import InputError
+from renderkit.train import Dataset
 from tests import captures
 from tests.capture_files import DISPLAY_P3, look_at, write_colmap_text, write_exr, write_transforms
 from tests.captures import PINHOLE, SIZE, VIEWS, camera, photo_name, render_view, write_capture, write_photo
@@ -72,6 +73,20 @@ def test_panoramas_train_as_cube_faces_and_are_held_out_whole(device, write):
         rays = rays @ np.linalg.inv(one["K"]).T
         want = room(np.array(one["viewmat"]), rays / np.linalg.norm(rays, axis=2, keepdims=True))
         assert psnr(halves(f"run/views/{Path(one['name']).stem}.{one['face']}.compare.png")[0], want) > 45
+
+
+def test_sfm_points_are_in_the_cameras_coordinates(device):
+    data = Dataset.from_capture(write_capture(), device=device)
+    positions, colors = data.sfm_points()
+    means, *_, true_colors = (array.numpy()[::3] for array in captures.true_gaussians())
+    near, to_capture = np.abs(means).max(1) < 4, data.scene_to_capture
+    assert positions.device == colors.device == data.train[0].image.device
+    assert np.allclose(
+        positions.cpu().numpy() @ to_capture[:3, :3].T + to_capture[:3, 3], means[near], atol=1e-4
+    )
+    assert np.allclose(colors.cpu().numpy(), true_colors[near].clip(0, 1), atol=1 / 255)
+    with pytest.raises(InputError, match="has no SfM points"):
+        Dataset.from_capture(write_capture("bare", points=False), device=device).sfm_points()
 
 
 def test_a_panoramas_sky_does_not_set_the_scale():

@@ -106,7 +106,7 @@ def alias(root: str) -> None:
 class Placeholder:
     """The base of each name that renderkit lacks. Those are classes, to serve in annotations too."""
 
-    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:  # type: ignore[misc]
+    def __new__(cls, *args: Any, **kwargs: Any) -> NoReturn:
         name = next(base.__name__ for base in cls.__mro__ if Placeholder in base.__bases__)
         raise NotImplementedError(f"renderkit lacks gsplat's {name}; see its docs/porting-gsplat.md")
 

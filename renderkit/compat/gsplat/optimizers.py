@@ -29,7 +29,8 @@ class SelectiveAdam(torch.optim.Adam):
                     state["step"] = torch.tensor(0.0)  # never counted, but torch's Adam loads it
                     state["exp_avg"], state["exp_avg_sq"] = torch.zeros_like(param), torch.zeros_like(param)
                 moments = state["exp_avg"], state["exp_avg_sq"]
-                adam(param, param.grad, *moments, visible, group["lr"], *group["betas"], eps=group["eps"])
+                beta1, beta2 = group["betas"]
+                adam(param, param.grad, *moments, visible, group["lr"], beta1, beta2, group["eps"])
 
 
 @torch.no_grad()
