@@ -102,6 +102,23 @@ class adam:
             Updates the parameters and moments in place, unless the skip flag is set.
             """
 
+    @staticmethod
+    def selective_step(
+        device: Device,
+        params: Out[float32],
+        grads: In[float32],
+        exp_avg: Out[float32],
+        exp_avg_sq: Out[float32],
+        visible: In[uint8],
+        lr: float,
+        beta1: float,
+        beta2: float,
+        epsilon: float,
+    ) -> None:
+        """
+        Updates the rows that are `visible` and their moments in place, without bias correction.
+        """
+
 class codec:
     """Quantisation and entropy coding of 2D Gaussians, for .g2d files."""
 
