@@ -300,7 +300,7 @@ __device__ void count_settled(const SampledTree& tree, int count, int tile, int 
   if (settled && threadIdx.x == 0) atomicAdd(tree.counts() + tree.cloud, settled);
 }
 
-__global__ void __launch_bounds__(kFpsBlockSize)
+__global__ void __launch_bounds__(kFpsBlockSize, 1)
     sample_in_rounds(const Fps op, const __grid_constant__ KdForest forest,
                      const __grid_constant__ GridFps fps, const Tiling tiling) {
   __shared__ SharedStorage storage;
