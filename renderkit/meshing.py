@@ -18,6 +18,7 @@ from renderkit.extras import require_optional
 from renderkit.io.captures.formats import is_capture, needs_poses, not_a_capture_error
 from renderkit.io.meshes import TEXTURED_SUFFIXES, Mesh, mesh_files, write_mesh
 from renderkit.io.writing import OutputPolicy
+from renderkit.primitives.fields import warn_of_keyframes
 from renderkit.reconstruct.mesh.options import MeshOptions, Progress
 from renderkit.scene.source import (
     MODEL_FILE,
@@ -136,6 +137,7 @@ class Meshing:
             policy.check(file)
         for module in ("skimage", "scipy", "fast_simplification", "trimesh", *["xatlas"] * textured):
             require_optional(module, "a mesh", "mesh")
+        warn_of_keyframes(source.spec.objects, "a mesh")
         return cls(path, source, output, capture, options, policy, textured)
 
     def run(self, device_name: str, progress: Progress) -> dict[str, Any]:

@@ -78,9 +78,12 @@ def take_first_keyframe(spec: _Spec) -> _Spec:
     if not spec.keyframes:
         return spec
     first, *rest = spec.keyframes
-    replaced = dict.fromkeys(alias for key, alias in first.ALIASES.items() if key in first.changes())
+    values, counted = first.changes(), spec.ARRAYS[0]
+    if len(values.get(counted, ())) == 1:  # one row for all must not become the count
+        values[counted] *= max(map(len, [getattr(spec, counted) or (), *spec.animated_values(counted)]))
+    replaced = dict.fromkeys(alias for key, alias in first.ALIASES.items() if key in values)
     keyframes = [type(first)(time=first.time), *rest]
-    return _with_values(spec, {**first.changes(), **replaced, "keyframes": keyframes})
+    return _with_values(spec, {**values, **replaced, "keyframes": keyframes})
 
 
 def match_keyframes(spec: ObjectSpec, arrays: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, Ty
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
+from renderkit.errors import join_truncated
 from renderkit.limits import MAX_BPP, MAX_COUNT, MAX_SCENE_NUMBER, check_image_size
 
 if TYPE_CHECKING:
@@ -197,7 +198,7 @@ def _validate_keyframes(keyframes: list[_Keyframe]) -> list[_Keyframe]:
         if after.time <= before.time:
             raise ValueError(f"the times must rise, but {after.time:g} follows {before.time:g}")
     if len(keyframes) < 2:
-        raise ValueError("a path needs two keyframes or more")
+        raise ValueError("expected two keyframes or more; {time: 0} starts from the block's own values")
     return keyframes
 
 
@@ -340,3 +341,13 @@ def check_rows(rows: dict[str, int], count: int, source: str) -> None:
         hint = f"; one row of several numbers is written [[{row}]]" if row else ""
         broadcast = "" if count == 1 else ", or 1 for all"
         raise ValueError(f"expected {expected} to match {source}{broadcast}, but {found}{hint}")
+
+
+def warn_of_keyframes(specs: Mapping[str, ObjectSpec], output: str) -> None:
+    """Warns that an output, such as `a mesh`, leaves out the motion of those objects that have any."""
+    if moving := [name for name, spec in specs.items() if spec.keyframes]:
+        warnings.warn(
+            f"{output} holds no motion, so {len(moving):,} object(s) are written as at their first keyframe: "
+            f"{join_truncated(moving)}",
+            stacklevel=3,
+        )

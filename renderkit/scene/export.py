@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from renderkit.errors import InputError, join_truncated
+from renderkit.errors import InputError
 from renderkit.geometry.axes import Axis
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io.clouds import Cloud
 from renderkit.io.splats import Splats
 from renderkit.io.splats.data import MIN_SCALE
-from renderkit.primitives.base3d import Primitive3D, concat_arrays
+from renderkit.primitives.base3d import concat_arrays
 from renderkit.primitives.cloud.model import CloudPrimitive
+from renderkit.primitives.fields import warn_of_keyframes
 from renderkit.primitives.gaussians3d.export import as_splats
 from renderkit.primitives.gaussians3d.model import Gaussians3D
 from renderkit.primitives.gaussians3d.schema import FILE_UP, Gaussians3DSpec
@@ -36,15 +37,6 @@ def gaussian_models(scene: Scene) -> dict[str, Gaussians3D]:
     return models if len(models) == len(scene.objects) else {}
 
 
-def _warn_of_keyframes(models: Mapping[str, Primitive3D]) -> None:
-    if moving := [name for name, model in models.items() if model.animation]:
-        warnings.warn(
-            f"a file of splats or points holds no motion, so {len(moving):,} object(s) are written as at "
-            f"their first keyframe: {join_truncated(moving)}",
-            stacklevel=3,
-        )
-
-
 def capture_frame(scene: Scene, path: Path, option: str, then: Similarity | None = None) -> Similarity:
     """The transform to the scene's capture, followed by `then`. Messages name `path` and the `option`."""
     if not (to_capture := get_to_capture(scene)):
@@ -60,7 +52,7 @@ def capture_frame(scene: Scene, path: Path, option: str, then: Similarity | None
 @torch.no_grad()
 def merge_splats(models: Mapping[str, Gaussians3D], to_file: Similarity | None = None) -> Splats:
     """The objects as one set of splats, with transforms baked in: and then `to_file`, or else with -y up."""
-    _warn_of_keyframes(models)
+    warn_of_keyframes({name: model.spec for name, model in models.items()}, "a file of splats")
     arrays = [
         model.transformed_arrays(to_file.compose(model.to_world)) if to_file else model.baked_arrays(FILE_UP)
         for model in models.values()
@@ -89,7 +81,7 @@ def scene_splats(scene: Scene, to_file: Similarity) -> Splats | None:
 @torch.no_grad()
 def merge_clouds(models: Mapping[str, CloudPrimitive]) -> Cloud:
     """CPU objects as one cloud, with transforms baked in. Its up is z if theirs is, as in a survey, or y."""
-    _warn_of_keyframes(models)
+    warn_of_keyframes({name: model.spec for name, model in models.items()}, "a point cloud")
     up: Axis = "z" if all(model.spec.up == "z" for model in models.values()) else "y"
     positions, objects = [], []
     for model in models.values():

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,6 +28,7 @@ FILE_OBJECT = "model"
 
 _PATH_KEYS = re.compile(r"init|fit\.(target|mask)|objects\.[^.]*\.file")
 _OBJECTS_KEY = re.compile(rb'objects"?\s*:')
+_RADIUS_KEYS = ("radius", "radii")
 _FIT_HINT = "; `renderkit fit` makes a run of this {}"
 
 # Values by dotted name, each with its location for error messages.
@@ -135,7 +137,32 @@ def source_from_document(document: Document, folder: Path, overrides: Overrides 
                 resolved_node = Node(str(Path(expand_user(node.value)).absolute()), node.location)
                 typed_paths[resolved_node.value] = node.value
             document.root = document.root.replace_at(name.split("."), resolved_node)
-    return SceneSource(validate(document), document, folder, typed_paths)
+    spec = validate(document)
+    for name, node in overrides.items():
+        _warn_if_keyframed(document.root, name, node)
+    return SceneSource(spec, document, folder, typed_paths)
+
+
+def _warn_if_keyframed(root: Node, name: str, override: Node) -> None:
+    """Warns of an override that is lost, as its block's first keyframe gives the same key."""
+    keys = name.split(".")
+    depth = 2 if keys[0] == "objects" else 1
+    block, inner = keys[:depth], keys[depth : depth + 2]
+    if not inner or override.value is None:
+        return
+    if isinstance(override.value, dict) and len(inner) == 1:
+        given = [[*inner, key] for key in override.value]
+    elif inner[0] in _RADIUS_KEYS:
+        given = [[key] for key in _RADIUS_KEYS]
+    else:
+        given = [[key for key in inner if not key.isdecimal()]]
+    for own in given:
+        if len(root.locate(path := [*block, "keyframes", 0, *own])[1]) == len(path):
+            warnings.warn(
+                f"{override.location}: {name} is replaced by the first keyframe's; set "
+                f"{'.'.join(map(str, path))}, or {'.'.join(block)}.keyframes=null",
+                stacklevel=2,
+            )
 
 
 def _check_override(root: Node, name: str, where: str, overrides: Overrides) -> None:

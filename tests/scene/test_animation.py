@@ -320,6 +320,80 @@ def test_a_file_that_holds_no_motion_says_so(cwd, kind):
         load(moving(kind)).save("a.ply")
 
 
+@pytest.mark.slow
+def test_a_compressed_image_says_that_it_holds_no_motion(cli):
+    load(moving("gaussians2d")).save("a.yaml")
+    assert "a .g2d file holds no motion" in cli("convert", "a.yaml", "a.g2d", "--psnr", "20").err
+
+
+@pytest.mark.slow
+def test_a_mesh_says_that_it_holds_no_motion(cli):
+    for module in ("skimage", "scipy", "fast_simplification", "trimesh"):
+        pytest.importorskip(module)
+    load(moving("spheres")).save("a.yaml")
+    outcome = cli("mesh", "a.yaml", "-o", "a.ply", "--voxel-size", "0.1")
+    assert outcome.code == 0 and "a mesh holds no motion, so 1 object" in outcome.err
+
+
+@pytest.mark.parametrize("kind", ["spheres", "points"])
+def test_keyframes_in_map_coordinates_count_from_the_origin_too(cwd, kind):
+    first, last = (np.add(rows, [637_000, 846_000, 30]).tolist() for rows in (POINTS, MOVED))
+    block = {"type": kind, "radii": 0.3, "transform": {"translate": [-637_000, -846_000, -30]}}
+    scene = load(block | {"positions": first, "keyframes": [{"time": 0}, {"time": 1, "positions": last}]})
+    scene.save("a.yaml")
+    expected = load({"type": kind, "radii": 0.3, "positions": MOVED}).render()
+    assert_same(scene.render(at=1), expected)
+    assert_same(renderkit.load("a.yaml", device="cpu").render(at=1), expected)
+
+
+def test_max_count_keeps_the_same_rows_of_the_keyframes():
+    block = {
+        "type": "spheres",
+        "positions": [[-1, 0, 0], [-0.9, 0, 0], [1, 0, 0]],
+        "radii": 0.3,
+        "max_count": 2,
+    }
+    last = {"colors": ["red", "lime", "blue"]}
+    scene = load(block | {"keyframes": [{"time": 0}, {"time": 1, **last}]})
+    assert_same(scene.render(at=1), load(block | last).render())
+
+
+@pytest.mark.parametrize("own", [{}, {"means": POINTS}])
+def test_one_row_in_the_first_keyframe_places_all_the_primitives(own):
+    block = {"type": "gaussians3d", "colors": ["red", "blue"]}
+    scene = load(block | own | {"keyframes": [{"time": 0, "means": [0, 0, 0]}, {"time": 1, "means": MOVED}]})
+    assert_same(scene.render(), load(block | {"means": [[0, 0, 0]] * 2}).render())
+    assert_same(scene.render(at=1), load(block | {"means": MOVED}).render())
+
+
+@pytest.mark.parametrize(
+    ("assignment", "advice"),
+    [
+        ("image.background=white", "image.keyframes.0.background, or image.keyframes=null"),
+        ("camera.fov=20", "camera.keyframes.0.fov"),
+        ("objects.a.radii=2", "objects.a.keyframes.0.radius,"),
+        ("objects.a.transform.scale=2", "objects.a.keyframes.0.transform.scale"),
+        ("objects.a.transform={scale: 2}", "objects.a.keyframes.0.transform.scale"),
+        ("objects.a.transform.translate=[1, 0, 0]", None),
+        ("objects.a.colors=red", None),
+        ("objects.a.keyframes.0.radius=2", None),
+        ("image.keyframes=null", None),
+    ],
+)
+def test_an_override_that_the_first_keyframe_replaces_is_named(cli, scene_file, assignment, advice):
+    path = scene_file("""
+image: {size: 8x8, keyframes: [{time: 0, background: red}, {time: 1}]}
+camera: {keyframes: [{time: 0, fov: 30}, {time: 1}]}
+objects:
+  a:
+    type: spheres
+    positions: [0, 0, 0]
+    keyframes: [{time: 0, radius: 1, transform: {scale: 3}}, {time: 1, colors: blue}]
+""")
+    outcome = cli("render", path, "--set", assignment)
+    assert outcome.code == 0 and (f"; set {advice}" in outcome.err if advice else not outcome.err)
+
+
 @pytest.mark.parametrize(
     ("block", "message"),
     [

@@ -69,14 +69,20 @@ class CloudPrimitive(Primitive3D):
         origin = _choose_origin(positions) if positions.shape[1:] == (3,) else [0.0] * 3
         if any(origin):
             values = {**values, "positions": positions - np.array(origin)}
+            spec = spec.with_keyframe_arrays(
+                lambda key, rows: np.subtract(rows, origin).tolist() if key == "positions" else rows
+            )
         return spec.model_copy(update={"origin": origin}), values
 
     @classmethod
     def from_arrays(cls, spec: ObjectSpec, arrays: Tensors) -> Self:
         assert isinstance(spec, CloudSpec)
-        if spec.max_count and spec.max_count < len(arrays["positions"]):
+        if spec.max_count and spec.max_count < (count := len(arrays["positions"])):
             indices = ops.farthest_points(arrays["positions"], spec.max_count).sort().values
             arrays = {key: array[indices] for key, array in arrays.items()}
+            spec = spec.with_keyframe_arrays(
+                lambda _, rows: [rows[index] for index in indices.tolist()] if len(rows) == count else rows
+            )
         positions, neighbors = arrays["positions"], Neighbors(arrays["positions"])
         if "radii" not in arrays:
             if spec.radius_units == "pixels":

@@ -13,6 +13,7 @@ from renderkit.errors import InputError
 from renderkit.io.files import require_file
 from renderkit.io.g2d import SUFFIX, is_g2d, read_g2d
 from renderkit.io.writing import OutputPolicy, write_bytes
+from renderkit.primitives.fields import warn_of_keyframes
 from renderkit.reconstruct.options import ConvertOptions
 from renderkit.scene.source import Overrides, SceneSource, expand_user, is_scene, read_source
 from renderkit.train.run.folder import RENDER_FLOAT
@@ -68,6 +69,8 @@ class ImageConversion:
                 raise InputError(f"{node.location}: is for a scene, and {path} is an image")
         policy = OutputPolicy(overwrite=options.overwrite, inputs=() if source else (path,), hint=hint)
         policy.check(output)
+        if source:
+            warn_of_keyframes(source.spec.objects, f"a {SUFFIX} file")
         return cls(path, output, options, policy, source)
 
     def run(self, device: str, progress: Callable[[float, str], None] | None = None) -> dict[str, Any]:
