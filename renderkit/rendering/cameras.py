@@ -39,7 +39,9 @@ class ListedCameras:
     in_capture: bool
     """Whether they are in the coordinates of the scene's capture, if it has one."""
     files: tuple[Path, ...] = ()
-    """The files of their capture or run, which no output may replace."""
+    """The files that list them, which no output may replace."""
+    photos: tuple[Path, ...] = ()
+    """Their capture's photos. No numbered image may lie beside one, where it could pass for a missing one."""
 
     @property
     def count(self) -> int:
@@ -82,8 +84,8 @@ def _read_path(path: Path) -> ListedCameras:
             names = strip_common_folders([camera.name for camera in cameras])
             cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
             return ListedCameras(cameras, True, (path,))
-    cameras, files = read_capture_cameras(path)
-    return ListedCameras(cameras, True, files)
+    cameras, files, photos = read_capture_cameras(path)
+    return ListedCameras(cameras, True, files, photos)
 
 
 def _is_cameras_file(path: Path) -> bool:

@@ -5,15 +5,20 @@ Both are in the coordinates of the scene's capture if it has one, so they can st
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
+from renderkit.errors import InputError
 from renderkit.geometry.camera_math import camera_coordinates
 from renderkit.geometry.sim3 import Similarity
+from renderkit.io.captures.frames import RawFrame
+from renderkit.io.captures.transforms import list_frames
 from renderkit.io.captures.transforms_writer import FrameRecord, write_transforms
 from renderkit.io.images.buffer import ImageBuffer
+from renderkit.io.images.writer import check_image
 from renderkit.io.marks import has_mark
 from renderkit.io.video import numbered_path
 from renderkit.io.writing import RENDER_KIND
@@ -83,9 +88,39 @@ class DataSetWriter:
         levels[too_far] = 0
         return {METRIC_DEPTH: ImageBuffer(levels / np.float32(65_535), is_16_bit=True)}
 
-    def remove_earlier(self) -> None:
-        """Removes an earlier render's transforms.json, which would be wrong if this one were cut short."""
-        if self.path.is_file() and has_mark(self.path, RENDER_KIND):
+    def check_earlier(self) -> None:
+        """Refuses to list earlier colour images with other cameras, and warns of images that lose theirs."""
+        earlier = {one.name: one for one in list_frames(self.path).frames} if _is_render(self.path) else {}
+        records = self._records()
+        if earlier and records[0].image not in earlier:
+            warnings.warn(
+                f"{self.path}: is replaced, so {next(iter(earlier))} and the rest of its sequence lose their "
+                "cameras; a folder holds one data set",
+                stacklevel=2,
+            )
+        if "color" in self.plan.files:
+            return
+        for record in records:
+            image = self.path.with_name(record.image)
+            if record.image in earlier and image.exists() and not _is_same(earlier[record.image], record):
+                raise InputError(
+                    f"{image}: shows another view than these maps would; add color to "
+                    f"{self.plan.config.prefix}outputs, or give another folder"
+                )
+        if records[0].image not in earlier and _is_render(image := self.path.with_name(records[0].image)):
+            warnings.warn(
+                f"{image}: is left from a render whose cameras are not known, and is listed with these",
+                stacklevel=2,
+            )
+
+    def remove_earlier(self, first_images: Mapping[str, ImageBuffer]) -> None:
+        """Removes an earlier render's transforms.json, which would be wrong if this one were cut short.
+
+        It stays if the first images cannot be written, as then nothing else is replaced.
+        """
+        for name, path in self.plan.files.items():
+            check_image(numbered_path(path, 0), first_images[name])
+        if _is_render(self.path):
             self.path.resolve().unlink()
 
     def write(self, overflowed: int) -> None:
@@ -96,6 +131,9 @@ class DataSetWriter:
                 f"{_MAX_LEVEL * self.unit:g}, and are written as unknown; an EXR holds any depth",
                 stacklevel=2,
             )
+        write_transforms(self.path, self._records(), self._background(), self.plan.policy)
+
+    def _records(self) -> list[FrameRecord]:
         moves = bool(get_keyframe_times(self.scene, camera=False))
         outputs = {
             "depth": METRIC_DEPTH if self.unit else self.depth_output,
@@ -114,7 +152,7 @@ class DataSetWriter:
             names = {kind: numbered_path(path, number).name for kind, path in maps.items()}
             image = numbered_path(self.plan.output, number).name
             records.append(FrameRecord(camera, image, names, self.unit or self._length(view)))
-        write_transforms(self.path, records, self._background(), self.plan.policy)
+        return records
 
     def _background(self) -> list[float] | None:
         """The background as a fit will read it, if that is one sRGB colour in every image."""
@@ -127,3 +165,17 @@ class DataSetWriter:
         ):
             return None
         return [round(255 * min(max(value, 0), 1)) / 255 for value in color * (3 // len(color))]
+
+
+def _is_render(path: Path) -> bool:
+    return path.is_file() and has_mark(path, RENDER_KIND)
+
+
+def _is_same(frame: RawFrame, record: FrameRecord) -> bool:
+    """Whether a frame that was read has the record's camera and time."""
+    lens, camera = frame.intrinsics(None) if callable(frame.intrinsics) else frame.intrinsics, record.camera
+    return (
+        (lens.model, lens.size, frame.time) == (camera.model, camera.size, camera.time)
+        and np.allclose(lens.matrix(), camera.K)
+        and np.allclose(frame.viewmat, camera.viewmat, atol=1e-5 * np.abs(camera.viewmat).max())
+    )

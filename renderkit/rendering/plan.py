@@ -134,12 +134,17 @@ def plan_render(
             paths += (video.numbered_path(path, number) for number in range(timeline.frames))
         else:
             paths.append(path)
+    photos = cameras.photos if isinstance(cameras, ListedCameras) else ()
     if isinstance(cameras, ListedCameras):  # the policy would compare every output with every photo
-        inputs = [*inputs, *shared_files(cameras.files, paths)]
+        inputs = [*inputs, *cameras.files, *shared_files(photos, paths)]
     hint = "give --overwrite to replace it" if config.prefix else "pass overwrite=True to replace it"
     policy = OutputPolicy(RENDER_KIND, config.overwrite, tuple(inputs), hint)
     for path in paths:
         policy.check(path)
+    if transforms and shared_files({photo.parent for photo in photos}, [output.parent]):
+        raise InputError(
+            f"{output}: would lie among the capture's photos, and could pass for them; give another folder"
+        )
     return RenderPlan(config, cameras, files, timeline, output, transforms, policy)
 
 

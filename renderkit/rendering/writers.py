@@ -84,6 +84,8 @@ def _write_sequence(
     samples = (view.render(scene) for view in views[:: count // _DEPTH_RANGE_SAMPLES or 1])
     depths = depth_range(samples) if _needs_depth_range(plan) else None
     data_set = DataSetWriter(scene, views, plan, depths) if plan.transforms else None
+    if data_set:
+        data_set.check_earlier()
     all_empty = True
 
     def render(view: View) -> dict[str, ImageBuffer]:
@@ -104,7 +106,7 @@ def _write_sequence(
             done = min(first + ranks.world_size, count)
             frames = [*map(render, ranks.shard(views[first:done]))]
             if data_set and ranks.is_main and not first:
-                data_set.remove_earlier()
+                data_set.remove_earlier(frames[0])
             for images in chain(*ranks.gather(frames)) if gathered else frames:
                 add_frame(images)
             progress(done / count, f"frame {done:,} of {count:,}")

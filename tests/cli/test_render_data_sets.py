@@ -296,6 +296,62 @@ def test_the_cameras_own_capture_is_never_replaced(cli, scene_file, output):
     assert outcome.code == 2 and "would replace this input" in outcome.err
 
 
+@pytest.mark.parametrize("options", [[], ["--overwrite"]])
+def test_renders_are_not_put_where_they_would_pass_for_missing_photos(cli, scene_file, options):
+    captures.write_capture(write=write_transforms)
+    before = sorted(Path("capture").rglob("*"))
+    outcome = cli("render", scene_file(BALL), "--cameras", "capture", "-o", "capture/images", *options)
+    assert outcome.code == 2 and "would lie among the capture's photos" in outcome.err
+    assert sorted(Path("capture").rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    "other", [["--cameras", "hemisphere:3"], ["--scale", "2"], ["--at", "1"], ["--set", "camera.fov=30"]]
+)
+def test_maps_join_earlier_colours_only_if_they_show_the_same_views(cli, scene_file, cwd, other):
+    command = "render", scene_file(BALL), "--cameras", "sphere:3", "--set", MOVES
+    cli(*command)
+    before = {path: path.read_bytes() for path in (cwd / "out").iterdir()}
+    outcome = cli(*command, "--outputs", "depth", *other)
+    assert outcome.code == 2 and "out/0000.png: shows another view" in outcome.err
+    assert {path: path.read_bytes() for path in (cwd / "out").iterdir()} == before
+    outcome = cli(*command, "--outputs", "depth")
+    assert outcome.code == 0 and "warning" not in outcome.err
+    assert read_capture(Path("out")).images[0].priors == {"depth": Path("out/0000.depth16.png")}
+
+
+def test_a_second_sequence_in_a_folder_says_that_it_takes_the_transforms(cli, scene_file):
+    command = "render", scene_file(BALL), "--cameras", "sphere:2", "-o"
+    assert "warning" not in cli(*command, "a.png").err + cli(*command, "a.png").err
+    assert "a.0000.png and the rest of its sequence lose their cameras" in cli(*command, "b.png").err
+    assert "a.0000.png: is left from a render whose" in cli(*command, "a.png", "--outputs", "alpha").err
+
+
+def test_images_that_cannot_be_written_leave_the_earlier_data_set_whole(cli, scene_file):
+    command = "render", scene_file(BALL), "--cameras", "sphere:2", "-o", "out/%d.jpg"
+    cli(*command)
+    before = transforms()
+    assert "JPEG has no alpha" in cli(*command, "--set", "image.background=transparent").err
+    assert transforms() == before
+
+
+def test_a_renders_cameras_keep_their_numbers_without_leading_zeros(cli, scene_file):
+    cli("render", scene_file(BALL), "--cameras", "sphere:12", "-o", "first/%d.png")
+    cli("render", "scene.yaml", "--cameras", "first")
+    assert positions() == pytest.approx(positions("first"), abs=1e-5)
+
+
+@pytest.mark.parametrize(("time", "expected"), [("0.5", 0.5), (-1, 0), (None, None), ("noon", "error")])
+def test_a_cameras_time_is_read_or_refused(cli, scene_file, time, expected):
+    frame = {"file_path": "a", "time": time, "transform_matrix": np.eye(4).tolist()}
+    path = scene_file(json.dumps({"w": 8, "h": 8, "fl_x": 8, "frames": [frame]}), "path.json")
+    outcome = cli("render", scene_file(BALL), "--cameras", path, "--set", MOVES)
+    if expected == "error":
+        assert outcome.code == 2 and "a: time must be a number of seconds, found 'noon'" in outcome.err
+    else:
+        assert transforms()["frames"][0].get("time") == expected
+
+
 def test_a_shorter_sequence_lists_only_its_own_frames(cli, scene_file):
     cli("render", scene_file(BALL), "--cameras", "sphere:4", "--outputs", "color,depth")
     assert (

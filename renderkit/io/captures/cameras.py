@@ -13,16 +13,20 @@ from renderkit.io.captures.intrinsics import Intrinsics
 from renderkit.io.captures.panorama import cube_face_intrinsics, split_panorama
 from renderkit.io.captures.photos import Size, same_aspect
 from renderkit.io.images.reader import read_image_size
+from renderkit.io.marks import has_mark
+from renderkit.io.writing import RENDER_KIND
 
 
-def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...]]:
-    """The cameras in name order, and the capture's pose files and photos.
+def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...], tuple[Path, ...]]:
+    """The cameras in name order, the capture's pose files, and those of its photos that exist.
 
     They are the cameras that a fit trains with: each has its photo's size, a lens is undistorted, and a
-    panorama gives six cube faces.
+    panorama gives six cube faces. Those of a render are in the order of their numbers.
     """
     listing = find_reader(path).list_frames(path)
     images, times = resolve_cameras(listing)
+    if has_mark(listing.files[0], RENDER_KIND):
+        images.sort(key=lambda image: len(image.name))  # 10.png follows 9.png
     undistorted = functools.cache(Intrinsics.undistorted)
 
     def to_camera(view: PosedImage) -> PosedCamera:
@@ -42,7 +46,7 @@ def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...
             "as a fit sees their photos once it has undistorted them",
             stacklevel=2,
         )
-    return cameras, (*listing.files, *(image.path for image in images))
+    return cameras, listing.files, tuple(image.path for image in images if image.path.is_file())
 
 
 def _at_photo_sizes(images: list[PosedImage]) -> list[PosedImage]:

@@ -1,11 +1,14 @@
 """Resolving the frames that a pose file lists into posed images, for every capture format."""
 
+import math
 import posixpath
 import re
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +46,8 @@ class RawFrame:
     depth_unit: float | None = None
     alpha_path: str | None = None
     """A listed map of its alpha, which is not read."""
-    time: float | None = None
+    time: Any = None
+    """As listed, and unchecked, since a fit ignores it."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,17 @@ def resolve_cameras(listing: FrameListing) -> tuple[list[PosedImage], dict[str, 
         PosedImage(name, photos[frame.name], None, frame.viewmat, cameras[frame.name], frame.split)
         for name, frame in named
     ]
-    return images, {name: frame.time for name, frame in named}
+    return images, {name: _parse_time(frame.time, f"{listing.source}: {name}") for name, frame in named}
+
+
+def _parse_time(value: Any, where: str) -> float | None:
+    """A frame's time in seconds. Any before 0 is 0, as the first keyframes hold until then."""
+    if value is None:
+        return None
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(time := float(value)):
+            return max(time, 0.0)
+    raise InputError(f"{where}: time must be a number of seconds, found {value!r:.40}")
 
 
 def _by_relative_path(

@@ -152,7 +152,7 @@ def _parse_frames(path: Path, meta: dict[str, Any], split: str | None) -> list[R
                 _parse_priors(frame),
                 _parse_depth_unit(frame, meta),
                 normalize_path(str(alpha)) if (alpha := frame.get("alpha_file_path")) else None,
-                time if type(time := frame.get("time")) in (int, float) and 0 <= time < 1e30 else None,
+                frame.get("time"),
             )
         )
     return frames

@@ -10,16 +10,22 @@ from renderkit.io.images.profiles import embeddable_profile, make_embeddable, to
 from renderkit.io.writing import OVERWRITE, OutputPolicy, atomic_write
 
 
-def write_image(path: Path, image: ImageBuffer, policy: OutputPolicy = OVERWRITE) -> None:
-    """Writes an image in the format of the path's suffix: floats to EXR, 16 bits to TIFF, else 8 bits."""
+def check_image(path: Path, image: ImageBuffer) -> None:
+    """Raises `InputError` unless the format of the path's suffix can hold the image."""
     format = output_format(path)
-    assert format.write
     if image.has_alpha and not format.stores_alpha:
         raise InputError(
             f"{path}: {format.name} has no alpha; write a PNG, or add --set image.background=white"
         )
     if max(image.size) > format.max_side:
         raise InputError(f"{path}: this format holds at most {format.max_side:,} pixels a side")
+
+
+def write_image(path: Path, image: ImageBuffer, policy: OutputPolicy = OVERWRITE) -> None:
+    """Writes an image in the format of the path's suffix: floats to EXR, 16 bits to TIFF, else 8 bits."""
+    check_image(path, image)
+    format = output_format(path)
+    assert format.write
     if not format.stores_gray:
         image = image.expand_channels(rgb=True, alpha=False)
     image = make_embeddable(image, path) if format.stores_profile else to_srgb(image)
