@@ -189,16 +189,16 @@ def render(
 
         degrees = swing if swing in (None, FULL_TURN) else float(swing)
         config = RenderConfig(
-            outputs.split(","),
-            size,
-            scale,
-            at,
-            cameras,
-            orbit,
-            degrees,
-            elevation,
-            fps,
-            overwrite,
+            outputs=outputs.split(","),
+            size=size,
+            scale=scale,
+            at=at,
+            cameras=cameras,
+            orbit=orbit,
+            swing=degrees,
+            elevation=elevation,
+            fps=fps,
+            overwrite=overwrite,
             prefix="--",
         )
         code = render_batch(scenes, output, config, parse_overrides(assignments or []), device, console)

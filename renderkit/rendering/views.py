@@ -74,9 +74,8 @@ def pull_back(camera: PosedCamera, transform: Similarity) -> PosedCamera:
     """The rigid camera that shows points as this one shows them after the transform."""
     scale = camera_scale(camera)
     viewmat = transform_viewmat(np.diag([1 / scale] * 3 + [1]) @ camera.viewmat, transform)
-    zoom = (
-        scale * transform.scale if camera.model == "ortho" else 1
-    )  # its focal lengths are per unit of length
+    # An orthographic camera's focal lengths are per unit of length.
+    zoom = scale * transform.scale if camera.model == "ortho" else 1
     return replace(camera, viewmat=viewmat, K=camera.K * (zoom, zoom, 1))
 
 

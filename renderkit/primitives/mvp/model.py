@@ -110,9 +110,8 @@ class VolumetricPrimitives(Primitive3D):
             arrays = defaults | arrays | {"template": _build_templates(spec, scales)}
             if "fade_scale" not in spec.model_fields_set:
                 derived["fade_scale"] = 0.0
-        scales = torch.cat(
-            [scales, *map(torch.tensor, spec.animated_values("scales"))]
-        )  # one step serves all
+        # One step serves all the keyframes.
+        scales = torch.cat([scales, *map(torch.tensor, spec.animated_values("scales"))])
         scales = scales if len(scales) else torch.ones(1, 3)
         longest = 2 * scales.max().item()
         if spec.step is None:
