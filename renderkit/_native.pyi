@@ -7,7 +7,7 @@ array; `In` marks one that the call only reads, and `Out` one that it may write.
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, TypeVar
 
-from numpy import float32, int8, int16, int32, int64, uint8
+from numpy import bool_, float32, int8, int16, int32, int64, uint8
 from numpy.typing import NDArray
 
 _DType = TypeVar("_DType")

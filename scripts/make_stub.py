@@ -69,7 +69,7 @@ def stub_text() -> str:
                 members = re.sub(rf"(: |-> ){own}\b", rf"\1{name}.{own}", members)
             parts.append(f"class {name}:\n{textwrap.indent(members, '    ')}")
     body = "\n\n".join(parts)
-    dtypes = set(re.findall(r"\b(?:In|Out)\[([a-z]+)(\d*)\]", body))
+    dtypes = set(re.findall(r"\b(?:In|Out)\[([a-z_]+)(\d*)\]", body))
     in_ruff_order = sorted(dtypes, key=lambda dtype: (dtype[0], int(dtype[1] or 0)))  # int8 before int16
     header = _HEADER.format(dtypes=", ".join(map("".join, in_ruff_order)))
     command = [sys.executable, "-m", "ruff", "format", "--stdin-filename", str(STUB)]

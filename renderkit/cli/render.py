@@ -28,7 +28,7 @@ EXAMPLES = [
     "renderkit render scan.ply --orbit 6 --outputs color,depth",
     "renderkit render runs/scan --orbit 6 --elevation 30",
     "renderkit render a.yaml b.yaml --at 1.5 -o stills/",
-    "renderkit render scene.yaml --cameras sphere:100 -o data/",
+    "renderkit render scene.yaml --cameras sphere:200 -o data/",
 ]
 
 _OUTPUT = "Output"

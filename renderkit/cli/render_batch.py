@@ -109,6 +109,6 @@ def _render(
     else:
         summary = write_render(scene, plan, ranks, lambda done, status: None)
     files = ", ".join(map(str, filter(None, [*plan.files.values(), plan.transforms])))
-    length = f"{plan.timeline.frames:,} frames of " if plan.timeline else ""
+    length = f"{plan.timeline.frames:,} frame{'s' * (plan.timeline.frames != 1)} of " if plan.timeline else ""
     console.info("{}: {}{}x{} on {}".format(files, length, *summary["size"], device))
     return summary

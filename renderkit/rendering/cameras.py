@@ -20,6 +20,7 @@ from renderkit.scene.source import CAMERAS_FILE, SCENE_FILE
 
 _SHAPES = ("sphere", "hemisphere")
 _SPHERE = re.compile(r"(hemi)?sphere(?::(.*))?", re.IGNORECASE)
+# For each hemisphere. NeRF's synthetic scenes are trained on as many.
 _DEFAULT_VIEWS = 100
 
 
@@ -53,10 +54,10 @@ def read_cameras(config: RenderConfig) -> SphereCameras | ListedCameras | None:
     if (option := config.cameras) is None:
         return None
     if isinstance(option, str) and (match := _SPHERE.fullmatch(option.strip())):
-        count = str(_DEFAULT_VIEWS) if match[2] is None else match[2]
+        count = str(_DEFAULT_VIEWS * (1 if match[1] else 2)) if match[2] is None else match[2]
         if not (re.fullmatch("[0-9]{1,9}", count) and 1 <= int(count) <= MAX_VIEWS):
             raise config.error(
-                "cameras", f"expected 1 to {MAX_VIEWS:,} views, as in sphere:100, got {option!r}"
+                "cameras", f"expected 1 to {MAX_VIEWS:,} views, as in sphere:200, got {option!r}"
             )
         return SphereCameras(int(count), bool(match[1]))
     listed = _read_path(Path(option)) if isinstance(option, str | os.PathLike) else _from_tensors(option)

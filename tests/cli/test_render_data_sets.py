@@ -14,6 +14,8 @@ import renderkit
 from renderkit import ops
 from renderkit.io.captures import read_capture
 from renderkit.io.images.reader import read_image
+from renderkit.rendering.cameras import read_cameras
+from renderkit.rendering.config import RenderConfig
 from renderkit.scene.module import get_background
 from renderkit.train import Dataset
 from tests import captures
@@ -127,6 +129,11 @@ def test_cameras_need_no_photos_and_keep_their_own_sizes_and_models(cli, scene_f
     assert "differ in size" in cli("render", "scene.yaml", "--cameras", "out", "-o", "a.gif").err
     cli("render", "scene.yaml", "--cameras", "out", "-o", "half", "--scale", 0.5)
     assert [transforms("half")["frames"][0][key] for key in ("w", "h", "fl_y", "cy")] == [20, 12, 17, 7]
+
+
+@pytest.mark.parametrize(("shape", "count"), [("sphere", 200), ("hemisphere", 100)])
+def test_both_shapes_are_as_dense_by_default(shape, count):
+    assert read_cameras(RenderConfig(cameras=shape)).count == count
 
 
 def test_a_panorama_gives_six_faces(cli, scene_file):
