@@ -318,3 +318,44 @@ def test_mistakes_are_named_and_change_nothing():
         with pytest.raises(RuntimeError, match=remedy):
             DefaultStrategy(absgrad=absgrad).step_post_backward(params, optimizers, {}, 0, info)
     assert_close(snapshot(params, optimizers), before, rtol=0, atol=0)
+
+
+def test_an_edit_gives_the_optimizer_a_parameter_that_a_checkpoint_replaced():
+    params, optimizers, state, _ = start(6)
+    params["means"] = torch.nn.Parameter(torch.ones(6, 3))
+    ops.remove(params, optimizers, state, torch.arange(6) < 2)
+    optimizer = optimizers["means"]
+    assert not optimizer.state_dict()["state"]
+    optimizer.param_groups[0]["lr"], params["means"].grad = 0.25, torch.ones(4, 3)
+    optimizer.step()
+    assert_close(params["means"].detach(), torch.full((4, 3), 0.75))
+
+
+def test_an_edit_refuses_an_optimizer_of_several_other_parameters():
+    params, optimizers, state, _ = start(6)
+    optimizers["sh0"] = torch.optim.Adam([params["means"], params["quats"]])
+    with pytest.raises(AssertionError, match="none of its 2 parameters"):
+        ops.remove(params, optimizers, state, torch.arange(6) < 2)
+    assert all(len(param) == 6 for param in params.values())
+
+
+def test_the_scene_scale_may_be_a_tensor():
+    def count_after_refining(scene_scale):
+        params, optimizers, *_ = start(50)
+        strategy = DefaultStrategy(grow_grad2d=1e-4)
+        state = strategy.initialize_state(scene_scale)
+        strategy.step_post_backward(params, optimizers, state, 600, make_info(50, 0))
+        return len(params["means"])
+
+    assert count_after_refining(torch.tensor(2.0)) == count_after_refining(2.0) != 50
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_state_that_missed_an_edit_is_an_error(packed):
+    params, optimizers, *_ = start(50)
+    strategy = DefaultStrategy()
+    state = strategy.initialize_state()
+    strategy.step_post_backward(params, optimizers, state, 0, make_info(50, 0, packed=packed))
+    ops.remove(params, optimizers, {}, torch.arange(50) < 10)
+    with pytest.raises(ValueError, match="has 50 rows for 40 Gaussians"):
+        strategy.step_post_backward(params, optimizers, state, 1, make_info(40, 0, packed=packed))

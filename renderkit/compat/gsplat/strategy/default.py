@@ -103,6 +103,11 @@ class DefaultStrategy(Strategy):
         for key in self._statistics():
             if state.get(key) is None:
                 state[key] = grads.new_zeros(count)
+            elif len(state[key]) != count:
+                raise ValueError(
+                    f"state[{key!r}]: has {len(state[key])} rows for {count} Gaussians; "
+                    "give the state to whatever adds or removes some, or initialise it again"
+                )
         # The loss is a mean over the cameras, which their number undoes.
         to_ndc = (width / 2 * info["n_cameras"], height / 2 * info["n_cameras"])
         norms = torch.linalg.vector_norm(

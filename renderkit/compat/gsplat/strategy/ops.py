@@ -1,7 +1,7 @@
 """Edits of a set of Gaussians that keep its optimisers, and a strategy's state, in step with it.
 
 Each but the noise puts new `Parameter`s, without gradients, into `params` and into the optimisers.
-A tensor in `state` has a row for each Gaussian.
+A tensor in `state` is a scalar, or has a row for each Gaussian.
 """
 
 import functools
@@ -168,7 +168,9 @@ def _update_param_with_optimizer(
     """
     names = list(params.keys()) if names is None else names
     for name in names:
-        if params[name].requires_grad and name not in optimizers:
+        if name in optimizers:
+            _attach(name, params[name], optimizers[name])
+        elif params[name].requires_grad:
             raise AssertionError(f"optimizers: lacks {name!r}, which requires a gradient")
     for name in names:
         old = params[name]
@@ -189,8 +191,19 @@ def _update_param_with_optimizer(
             }
 
 
+def _attach(name: str, param: Tensor, optimizer: torch.optim.Optimizer) -> None:
+    """Gives an optimiser the parameter that has taken the place of its own, as on loading a checkpoint."""
+    held = [each for group in optimizer.param_groups for each in group["params"]]
+    if any(each is param for each in held):
+        return
+    if len(held) != 1:
+        raise AssertionError(f"optimizers[{name!r}]: params[{name!r}] is none of its {len(held)} parameters")
+    optimizer.param_groups[0]["params"] = [param]
+    optimizer.state.clear()
+
+
 def _update_state(state: State, edit: Callable[[Tensor], Tensor]) -> None:
-    state.update({key: edit(values) for key, values in state.items() if isinstance(values, Tensor)})
+    state.update({key: edit(rows) for key, rows in state.items() if isinstance(rows, Tensor) and rows.ndim})
 
 
 def _rows(params: Params, mask: Tensor) -> Tensor:
