@@ -301,3 +301,26 @@ def test_a_point_that_is_not_finite_shows_in_the_loss_and_is_no_neighbor(device,
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call(*pair())
+
+
+def test_float64_map_coordinates_keep_their_precision(device, deterministic_mode):
+    def results(offset):
+        p1, p2 = (cloud.double().to(device) + offset for cloud in pair())
+        p2[0, 0], p2[0, 1], p2[1, 3:] = 1e12, torch.nan, 0  # an outlier, a hole, and padding
+        arguments = p1.requires_grad_(), p2, *lengths(device)
+        knn, ball = knn_points(*arguments, K=4), ball_query(*arguments, K=4, radius=0.4)
+        loss, _ = chamfer_distance(*arguments, single_directional=True)
+        samples, sampled = sample_farthest_points(p1, K=5)
+        assert samples.dtype == torch.float64
+        return *knn[:2], *ball[:2], loss, *torch.autograd.grad(loss, p1), samples - offset, sampled
+
+    torch.testing.assert_close(results(5e6), results(0), rtol=0, atol=1e-6)
+
+
+def test_slips_name_their_argument():
+    p1, p2 = pair()
+    with pytest.raises(ValueError, match="y_normals: expected 3 coordinates"):
+        chamfer_distance(p1, p2, x_normals=p1, y_normals=p2[..., :1])
+    with pytest.raises(TypeError, match="got ndarray"):
+        knn_gather(p2.numpy(), knn_points(p1, p2).idx)
+    assert chamfer_distance(p1, p2, weights=[2, 2, 2, 2])[0] == chamfer_distance(p1, p2)[0]

@@ -242,3 +242,27 @@ def test_bad_arguments_are_named():
 def test_names_import_from_their_modules_and_from_the_package(module, names):
     imported = importlib.import_module(f"renderkit.compat.pytorch3d.{module}")
     assert all(getattr(imported, name) is getattr(p3d, name) for name in names.split())
+
+
+@pytest.mark.parametrize("bad", [torch.nan, torch.inf])
+def test_a_point_that_is_not_finite_spares_a_camera_with_its_own_matrix(device, bad):
+    def gradients(points):
+        points, T = points.to(device).requires_grad_(), torch.tensor([[0.0, 0, 3]], requires_grad=True)
+        K = p3d.PerspectiveCameras(2.0).get_projection_transform().get_matrix().mT
+        cameras, settings = (
+            p3d.PerspectiveCameras(K=K, T=T, device=device),
+            p3d.PointsRasterizationSettings(16, 0.3),
+        )
+        clouds = p3d.Pointclouds([points], features=[torch.ones_like(points)])
+        make_renderer(cameras, settings, p3d.AlphaCompositor())(clouds).square().sum().backward()
+        return points.grad.cpu(), T.grad
+
+    points = random(20, 3) - 0.5
+    got, got_T = gradients(torch.cat([points, torch.tensor([[bad, 0, 0]])]))
+    assert not got[-1].any()
+    torch.testing.assert_close((got[:-1], got_T), gradients(points), rtol=1e-4, atol=1e-4)
+
+
+def test_the_pulsar_renderer_imports_and_says_that_it_is_missing():
+    with pytest.raises(NotImplementedError, match="PulsarPointsRenderer"):
+        p3d.renderer.PulsarPointsRenderer(rasterizer=None, n_channels=4)

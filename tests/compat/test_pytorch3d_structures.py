@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -131,3 +132,17 @@ def test_it_follows_an_optimiser_from_step_to_step():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_counts_may_be_numpy_integers(clouds):
+    assert len(clouds.extend(np.int64(2))) == 6
+    assert clouds.subsample(np.int64(1)).num_points_per_cloud().tolist() == [1, 0, 1]
+
+
+def test_slips_lose_no_points_in_silence(clouds):
+    with pytest.raises(ValueError, match="max_points: expected 0 to"):
+        clouds.subsample(-1)
+    with pytest.raises(ValueError, match="more than the 3 clouds"):
+        clouds.split([1, 5])
+    with pytest.raises(ValueError, match=r"features: expected a torch\.Tensor"):
+        Pointclouds([PACKED], features=[PACKED.numpy()])

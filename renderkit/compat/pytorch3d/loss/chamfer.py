@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from renderkit.compat.pytorch3d.ops.knn import search_padded
-from renderkit.compat.pytorch3d.ops.utils import check_lengths, masked_gather, padding_mask
+from renderkit.compat.pytorch3d.ops.utils import centered_float32, check_lengths, masked_gather, padding_mask
 from renderkit.compat.pytorch3d.structures import Pointclouds
 from renderkit.ops.neighbors import check_clouds
 
@@ -50,11 +50,14 @@ def chamfer_distance(
     """
     _check_reductions(batch_reduction, point_reduction)
     first, second = _unpack(x, x_lengths, x_normals), _unpack(y, y_lengths, y_normals)
-    x, y = check_clouds(x=first.points, y=second.points)
-    first, second = _validate("x", x, first), _validate("y", y, second)
+    check_clouds(x=first.points, y=second.points)
+    first, second = _validate("x", first), _validate("y", second)
+    x, y = centered_float32(first.points, second.points, lengths=second.lengths)
+    first, second = first._replace(points=x), second._replace(points=y)
     if point_reduction == "max" and first.normals is not None and second.normals is not None:
         raise ValueError('point_reduction: "max" takes no normals')
     if weights is not None:
+        weights = torch.as_tensor(weights)
         if weights.shape != x.shape[:1]:
             raise ValueError(f"weights: expected shape ({len(x)},), got {tuple(weights.shape)}")
         if not (weights >= 0).all():
@@ -92,9 +95,10 @@ def _unpack(clouds: Any, lengths: Tensor | None, normals: Tensor | None) -> _Clo
     return _Clouds(clouds, lengths, normals)
 
 
-def _validate(name: str, points: Tensor, given: _Clouds) -> _Clouds:
-    """Validates the lengths and the normals of the `points`, and zeroes the normals' padding."""
-    lengths, normals = check_lengths(f"{name}_lengths", given.lengths, points), given.normals
+def _validate(name: str, clouds: _Clouds) -> _Clouds:
+    """Validates the lengths and the normals, and zeroes the normals' padding."""
+    points, lengths, normals = clouds
+    lengths = check_lengths(f"{name}_lengths", lengths, points)
     if normals is not None:
         if normals.ndim != 3 or normals.shape[:2] != points.shape[:2]:
             raise ValueError(
@@ -112,6 +116,8 @@ def _point_losses(source: _Clouds, target: _Clouds, norm: int, abs_cosine: bool)
     distances, index = search_padded(source.points, target.points, source.lengths, target.lengths, 1, norm)
     if source.normals is None or target.normals is None:
         return [distances.squeeze(2)]
+    if (dims := source.normals.shape[2]) != target.normals.shape[2]:
+        raise ValueError(f"y_normals: expected {dims} coordinates, as x has, got {target.normals.shape[2]}")
     nearest = masked_gather(target.normals, index.squeeze(2))
     cosines = torch.cosine_similarity(source.normals, nearest, 2, _COSINE_EPSILON)
     losses = 1 - (cosines.abs() if abs_cosine else cosines)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from renderkit.compat.pytorch3d.ops.knn import KNN
-from renderkit.compat.pytorch3d.ops.utils import check_lengths, masked_gather, pad_with_nan
+from renderkit.compat.pytorch3d.ops.utils import centered_float32, check_lengths, masked_gather, pad_with_nan
 from renderkit.ops import neighbors
 from renderkit.ops.packing import check_count
 
@@ -23,8 +23,9 @@ def ball_query(
     They are in the order of their indices, and need not be the nearest. An empty slot has the index -1, and
     zeros in `dists` and `knn`. `skip_points_outside_cube` changes no result, and is ignored.
     """
-    queries, points = neighbors.check_clouds(p1=p1, p2=p2)
+    neighbors.check_clouds(p1=p1, p2=p2)
     lengths1, lengths2 = check_lengths("lengths1", lengths1, p1), check_lengths("lengths2", lengths2, p2)
+    queries, points = centered_float32(p1, p2, lengths=lengths2)
     index = neighbors.ball_query(
         pad_with_nan(points, lengths2), pad_with_nan(queries, lengths1), check_count("K", K), radius
     )

@@ -5,7 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from renderkit.compat.pytorch3d.ops.utils import check_lengths, masked_gather, pad_with_nan, padding_mask
+from renderkit.compat.pytorch3d.ops.utils import (
+    centered_float32,
+    check_lengths,
+    masked_gather,
+    pad_with_nan,
+    padding_mask,
+)
 from renderkit.ops.neighbors import check_clouds, nearest_neighbors, neighbor_distances
 from renderkit.ops.packing import check_count, check_integer_tensor
 
@@ -40,8 +46,9 @@ def knn_points(
     `dists` and `idx` are zero for the rows past `lengths1` and the slots past `lengths2`. The results are
     always sorted, and `version` is ignored.
     """
-    queries, points = check_clouds(p1=p1, p2=p2)
+    check_clouds(p1=p1, p2=p2)
     lengths1, lengths2 = check_lengths("lengths1", lengths1, p1), check_lengths("lengths2", lengths2, p2)
+    queries, points = centered_float32(p1, p2, lengths=lengths2)
     dists, index = search_padded(queries, points, lengths1, lengths2, check_count("K", K), norm)
     idx = index.clamp(min=0).long()
     return KNN(dists, idx, knn_gather(p2, idx, lengths2) if return_nn else None)

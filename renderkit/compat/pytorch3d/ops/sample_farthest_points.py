@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from renderkit.compat.pytorch3d.ops.utils import (
+    centered_float32,
     check_lengths,
     check_per_cloud,
     masked_gather,
@@ -30,7 +31,7 @@ def sample_farthest_points(
         The samples `(N, max K, D)`, whose gradients reach `points`, and their int64 indices `(N, max K)`.
         Past a cloud's own `K` or its length they are zero and -1.
     """
-    (points,) = check_clouds(points=points)
+    check_clouds(points=points)
     lengths = limits = check_lengths("lengths", lengths, points)
     if isinstance(K, list | tuple) or (isinstance(K, Tensor) and K.ndim):
         counts = check_per_cloud("K", K, points)
@@ -40,7 +41,7 @@ def sample_farthest_points(
         width = check_count("K", K)
     idx = points.new_full((len(points), width), -1, dtype=torch.int64)
     if (count := min(width, points.shape[1])) and len(points):
-        clouds = pad_with_nan(points.detach(), lengths)
+        clouds = pad_with_nan(centered_float32(points.detach(), lengths=lengths)[0], lengths)
         idx[:, :count] = (
             _sample_from_random_start(clouds, lengths, count)
             if random_start_point

@@ -42,9 +42,26 @@ def pad_with_nan(clouds: Tensor, lengths: Tensor | None) -> Tensor:
     return clouds.detach().masked_fill(padding_mask(lengths, clouds.shape[1])[..., None], torch.nan)
 
 
+def centered_float32(*clouds: Tensor, lengths: Tensor | None) -> list[Tensor]:
+    """Validated clouds as contiguous float32, in which their distances are kept.
+
+    If one is float64, all are first moved to the median of the last, whose `lengths` these are. Map
+    coordinates would otherwise be rounded to half a metre.
+    """
+    if any(cloud.dtype == torch.float64 for cloud in clouds) and clouds[-1].shape[1]:
+        # NaN sorts last. torch.nanmedian is refused on CUDA in deterministic mode.
+        ordered = pad_with_nan(clouds[-1].detach().double(), lengths).sort(1).values
+        middle = (~ordered.isnan()).sum(1, keepdim=True) // 2
+        median = ordered.gather(1, middle).nan_to_num(0, 0, 0)
+        clouds = tuple(cloud - median for cloud in clouds)
+    return [cloud.float().contiguous() for cloud in clouds]
+
+
 def masked_gather(points: Tensor, idx: Tensor) -> Tensor:
     """Gathers rows of `(N, P, D)` by indices `(N, K)` or `(N, P', K)`, with zeros for -1. Keeps the dtype."""
     check_integer_tensor("idx", idx)
+    if not isinstance(points, Tensor):
+        raise TypeError(f"points: expected a torch.Tensor, got {type(points).__name__}")
     if points.ndim != 3 or idx.ndim not in (2, 3) or len(idx) != len(points):
         raise ValueError(
             "expected points of shape (N, P, D) and idx of (N, K) or (N, P', K), "

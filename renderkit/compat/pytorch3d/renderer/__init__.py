@@ -18,6 +18,7 @@ from renderkit.compat.pytorch3d.renderer.points import (
     PointsRasterizationSettings,
     PointsRasterizer,
     PointsRenderer,
+    PulsarPointsRenderer,
     rasterize_points,
 )
 
@@ -33,6 +34,7 @@ __all__ = [
     "PointsRasterizationSettings",
     "PointsRasterizer",
     "PointsRenderer",
+    "PulsarPointsRenderer",
     "alpha_composite",
     "camera_position_from_spherical_angles",
     "look_at_rotation",

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any, Self
 
 import torch
@@ -10,6 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from renderkit.compat.pytorch3d.batching import Device, batch_indices
 from renderkit.compat.pytorch3d.ops.utils import padding_mask
+from renderkit.ops.packing import check_count
 
 # A value for each point: a list of `(P_i, C)`, or a tensor `(N, max P_i, C)`.
 Rows = Tensor | Sequence[Tensor]
@@ -41,6 +43,8 @@ class Pointclouds:
         wanted: list[tuple[int, ...]]
         if isinstance(rows, Tensor):
             tensors, wanted = [rows], [(len(self), max(self._sizes, default=rows.shape[rows.ndim > 1]))]
+        elif not all(isinstance(cloud, Tensor) for cloud in rows):
+            raise ValueError(f"{name}: expected a torch.Tensor, or a list of them")
         elif len(rows) == len(self):
             # An empty cloud may come as torch.tensor([]).
             channels = channels or next((cloud.shape[-1] for cloud in rows if cloud.ndim == 2), 0)
@@ -153,17 +157,21 @@ class Pointclouds:
 
     def extend(self, N: int) -> "Pointclouds":
         """Repeats each cloud `N` times."""
-        if not isinstance(N, int) or N < 1:
+        if not isinstance(N, Integral) or N < 1:
             raise ValueError(f"N: expected a whole number of at least 1, got {N!r}")
         return self._select([index for index in range(len(self)) for _ in range(N)]).clone()
 
     def split(self, split_sizes: Sequence[int]) -> list["Pointclouds"]:
         """Splits the batch into batches of these numbers of clouds."""
+        if sum(check_count("split_sizes", size) for size in split_sizes) > len(self):
+            raise ValueError(f"split_sizes: {list(split_sizes)} is more than the {len(self)} clouds")
         return [self[a:b] for a, b in itertools.pairwise([0, *itertools.accumulate(split_sizes)])]
 
     def subsample(self, max_points: int | Sequence[int]) -> "Pointclouds":
         """Keeps a random `max_points` of each cloud that has more."""
-        limits = [max_points] * len(self) if isinstance(max_points, int) else max_points
+        given = torch.as_tensor(max_points)
+        each = given if given.ndim else given.expand(len(self))
+        limits = [check_count("max_points", limit) for limit in each.tolist()]
         if len(limits) != len(self):
             raise ValueError(f"max_points: expected {len(self)} numbers, got {len(limits)}")
         kept = [

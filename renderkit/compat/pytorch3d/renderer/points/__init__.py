@@ -7,7 +7,7 @@ from renderkit.compat.pytorch3d.renderer.points.rasterizer import (
     PointsRasterizationSettings,
     PointsRasterizer,
 )
-from renderkit.compat.pytorch3d.renderer.points.renderer import PointsRenderer
+from renderkit.compat.pytorch3d.renderer.points.renderer import PointsRenderer, PulsarPointsRenderer
 
 __all__ = [
     "AlphaCompositor",
@@ -16,5 +16,6 @@ __all__ = [
     "PointsRasterizationSettings",
     "PointsRasterizer",
     "PointsRenderer",
+    "PulsarPointsRenderer",
     "rasterize_points",
 ]

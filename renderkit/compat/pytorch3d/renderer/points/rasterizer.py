@@ -57,12 +57,15 @@ class PointsRasterizer(torch.nn.Module):
         cameras, points = self._cameras(kwargs), point_clouds.points_padded()
         to_view = cameras.get_world_to_view_transform(**kwargs)
         _check_camera_count(len(to_view), points)
+        # A point that is not finite would give the cameras a gradient of NaN.
+        is_finite = points.isfinite().all(2, keepdim=True)
+        points = points.where(is_finite, 0)
         z = to_view.transform_points(points, eps=kwargs.get("eps"))[..., 2:]
         # A point at z = 0, as padding can be, is culled. It is projected from one unit ahead, so that its
         # gradient is 0 rather than 0 / 0.
         forward = to_view.get_matrix()[:, None, :3, 2].detach().to(points.device)
         ndc = cameras.transform_points_ndc(points + (z == 0) * forward, **kwargs)
-        return point_clouds.update_padded(torch.cat([ndc[..., :2], z], 2))
+        return point_clouds.update_padded(torch.cat([ndc[..., :2], z], 2).where(is_finite, torch.nan))
 
     def forward(self, point_clouds: Any, **kwargs: Any) -> PointFragments:
         settings = kwargs.get("raster_settings", self.raster_settings)

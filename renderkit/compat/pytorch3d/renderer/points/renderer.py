@@ -57,3 +57,10 @@ class PointsRenderer(torch.nn.Module):
             idx.permute(0, 3, 1, 2), alphas.permute(0, 3, 1, 2), clouds.features_packed().T, **kwargs
         )
         return images.permute(0, 2, 3, 1)
+
+
+class PulsarPointsRenderer:
+    """A name that renderkit lacks. It imports, as programs copy the imports of PyTorch3D's tutorial."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("renderkit lacks PulsarPointsRenderer; see Pulsar in its docs/porting.md")
