@@ -43,7 +43,7 @@ class TensorChecker:
         `move` lets it be on any device, or be a list. `half` leaves float16 and bfloat16 as they are.
         """
         if not isinstance(tensor, Tensor):
-            tensor = _as_tensor(name, tensor, move)
+            tensor = as_tensor(name, tensor, move)
         if tensor.shape != tuple(map(self.sizes.get, axes, axes)):
             self._check_shape(name, tensor.shape, axes)
         if not self.tensors:
@@ -94,7 +94,8 @@ class TensorChecker:
         self.sizes = sizes
 
 
-def _as_tensor(name: str, value: Any, allowed: bool) -> Tensor:
+def as_tensor(name: str, value: Any, allowed: bool) -> Tensor:
+    """Converts a list or an array to float32, if that is `allowed`."""
     if allowed:
         with contextlib.suppress(TypeError, ValueError, RuntimeError):
             return torch.tensor(value, dtype=torch.float32)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from renderkit.ops.camera import Camera, check_camera
 from renderkit.ops.capacity import IntersectionCapacity, check_capacity
-from renderkit.ops.checks import Axes, TensorChecker, check_float, check_tile_limits
+from renderkit.ops.checks import Axes, TensorChecker, as_tensor, check_float, check_tile_limits
 from renderkit.ops.frame import Frame, GeometryFrame
 from renderkit.ops.gaussians3d_fused import project_and_rasterize
 from renderkit.ops.gaussians3d_pipeline import (
@@ -310,7 +310,8 @@ def _check_views(checker: TensorChecker, camera: Camera, background: Any) -> lis
     """The view matrices, intrinsics and backgrounds, each with all the images' axes: none, B, or B and V."""
 
     def check(name: str, value: Any, axes: Axes) -> Tensor:
-        has_views = getattr(value, "ndim", 0) == len(axes) + 2
+        value = value if isinstance(value, Tensor) else as_tensor(name, value, allowed=True)
+        has_views = value.ndim == len(axes) + 2
         return checker.check(name, value, ("V", *axes) if has_views else axes, move=True)
 
     arrays: list[Any] = [

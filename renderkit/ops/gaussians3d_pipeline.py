@@ -285,6 +285,8 @@ def rasterize_forward(
         overflowed = intersections > capacity
         for image in images:
             image.masked_fill_(overflowed, math.nan)
+        if backgrounds is not None:  # with no transmittance, the loss's NaN does not reach them
+            states[0].masked_fill_(overflowed, 0)
     return *images, intersections, states, segments, lists
 
 

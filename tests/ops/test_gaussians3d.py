@@ -412,6 +412,23 @@ def test_a_capacity_changes_nothing_until_it_overflows(device, deterministic_mod
     assert capacity.check_and_grow()
 
 
+@pytest.mark.parametrize("geometry", [False, True])
+def test_an_overflow_gives_the_background_no_gradient(device, geometry):
+    tensors = to_device(random_gaussians(200, 70, 40), device)
+    background = torch.ones(3, device=device, requires_grad=True)
+    render(
+        tensors, 70, 40, background=background, geometry=geometry, capacity=1
+    ).color.square().sum().backward()
+    assert background.grad.tolist() == [0, 0, 0]
+
+
+def test_the_background_of_each_view_may_be_a_list(device):
+    *arrays, viewmat, K = to_device(random_gaussians(20, 12, 8), device).values()
+    camera, background = ops.Camera(viewmat.expand(2, 3, 4, 4), K, 12, 8), torch.rand(2, 3, 3)
+    got, want = (ops.gaussians3d(*arrays, camera, None, each) for each in (background.tolist(), background))
+    assert torch.equal(got.color, want.color)
+
+
 @pytest.mark.cuda
 def test_a_captured_graph_reports_an_overflow():
     tensors = to_device(random_gaussians(2000, 320, 200, row=(4, 3)), "cuda")
