@@ -7,6 +7,7 @@ The constants are those of gsplat's recipe for 30,000 steps, with each interval 
 The PLY is in the coordinates that it was trained in: y is up, and the subject is at the origin.
 """
 
+import sys
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -190,4 +191,7 @@ def main(
 
 
 if __name__ == "__main__":
-    typer.run(main)
+    try:
+        typer.run(main)
+    except ValueError as error:  # how renderkit reports a wrong file
+        sys.exit(f"error: {error}")
