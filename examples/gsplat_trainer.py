@@ -174,8 +174,8 @@ def main(
 ) -> dict[str, float]:
     torch.manual_seed(seed)
     data = Dataset.from_capture(capture, priors=False, device=device)
-    scale = world_scale([*data.train, *data.test])
     points, colors = data.sfm_points()
+    scale = world_scale([*data.train, *data.test])
     is_mcmc = strategy == "mcmc"
     splats = create_splats(scale * points, colors, *((0.5, 0.1) if is_mcmc else (0.1, 1.0)))
     optimizers = create_optimizers(splats, visible_adam)

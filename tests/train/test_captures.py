@@ -93,7 +93,7 @@ def test_from_photos_to_a_splat_file_in_the_captures_coordinates(cli, device):
     assert cli("render", "run", "--device", device).code == 0
     assert Path("out.png").read_bytes() == Path("run/render.png").read_bytes()
     assert cli("render", "run", "--orbit", 1, "--fps", 4, "-o", "turn/%d.png", "--outputs", "alpha").code == 0
-    assert all(np.mean(Image.open(path)) > 220 for path in Path("turn").iterdir())
+    assert all(np.mean(Image.open(path)) > 220 for path in Path("turn").glob("*.png"))
 
 
 @pytest.mark.slow

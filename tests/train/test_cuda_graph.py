@@ -86,7 +86,7 @@ def test_cuda_captures_are_replayed_and_end_as_the_plain_steps_do(
 @pytest.mark.cuda
 def test_cuda_replays_that_overflow_are_taken_again(monkeypatch):
     plain, review, verdicts = fitted("gaussians3d"), capacity.IntersectionCapacity.check_and_grow, []
-    monkeypatch.setattr(capacity, "_MIN_CAPACITY", 1)
+    monkeypatch.setattr(capacity.IntersectionCapacity.__init__, "__defaults__", (1,))
     monkeypatch.setattr(capacity, "_HEADROOM", 1)
     monkeypatch.setattr(
         capacity.IntersectionCapacity,
