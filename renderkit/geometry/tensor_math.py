@@ -29,3 +29,9 @@ def matmul_exact(rows: Tensor, matrix: Tensor) -> Tensor:
 def dot(first: Tensor, second: Tensor) -> Tensor:
     """The dot product along the last axis, which is kept. Autocast and TF32 do not round it."""
     return (first * second).sum(-1, keepdim=True)
+
+
+def cofactor_matrix(matrices: Tensor) -> Tensor:
+    """The cofactors of `(..., 3, 3)` matrices: each one's inverse transpose, times its determinant."""
+    cofactors: Tensor = torch.linalg.cross(matrices.roll(-1, -2), matrices.roll(-2, -2))
+    return cofactors

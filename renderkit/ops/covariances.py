@@ -16,7 +16,7 @@ def covariances(quats: Tensor, scales: Tensor) -> Tensor:
 
 
 def precisions(quats: Tensor, scales: Tensor) -> Tensor:
-    """The same of the covariances' inverses."""
+    """The upper triangles `(..., 6)` of the covariances' inverses, for contiguous float32 arrays."""
     return _covariances((quats, scales), (True,))[0]
 
 

@@ -11,7 +11,7 @@ from renderkit.ops.camera import Camera, check_camera
 from renderkit.ops.capacity import IntersectionCapacity, check_capacity
 from renderkit.ops.checks import Axes, TensorChecker, as_tensor, check_float, check_tile_limits
 from renderkit.ops.frame import Frame, GeometryFrame
-from renderkit.ops.gaussians3d_fused import project_and_rasterize
+from renderkit.ops.gaussians3d_fused import project_and_rasterize, project_with_colors
 from renderkit.ops.gaussians3d_pipeline import (
     DEPTH_COLUMN,
     NO_CAPACITY,
@@ -21,13 +21,12 @@ from renderkit.ops.gaussians3d_pipeline import (
     ProjectOptions,
     bin_splats,
     project,
-    rasterize,
     rasterize_binned,
 )
 from renderkit.ops.planes import gaussian_planes, resolve_planes, surface_depth_limit
-from renderkit.ops.sh import MAX_FUSED_DEGREE, check_sh_degree, insert_view_axes, is_fused, sh_colors
+from renderkit.ops.sh import MAX_FUSED_DEGREE, check_sh_degree, insert_view_axes
 
-# Of the Gaussians that scenes hold.
+# The highest SH degree that a scene may store. The op itself takes one more.
 MAX_SH_DEGREE = MAX_FUSED_DEGREE
 DEFAULT_NEAR, DEFAULT_FAR, DEFAULT_BLUR = 0.01, 1e10, 0.3
 
@@ -136,11 +135,7 @@ def gaussians3d(
     if geometry:
         frame, intersections = _render_with_geometry(inputs, rgb, background, options, camera, size)
     else:
-        if sh is None or is_fused(degree, sh):
-            *images, intersections = project_and_rasterize(inputs, rgb, background, options, size)
-        else:
-            raster_inputs = *_project_with_colors(inputs, rgb, options), background
-            *images, intersections = rasterize(raster_inputs, (options.width, options.height, True, size))
+        *images, intersections = project_and_rasterize(inputs, rgb, background, options, size)
         frame = Frame(*images)
     if tracker:
         tracker.max_intersections.clamp_(min=intersections.to(tracker.max_intersections.device))
@@ -218,23 +213,11 @@ def check_not_sh(colors: Any, count: int) -> None:
         raise ValueError(f"colors: {tuple(shape)} is the shape of SH coefficients, which need sh_degree")
 
 
-def _project_with_colors(
-    inputs: ProjectInputs, colors: Tensor | None, options: ProjectOptions
-) -> tuple[Tensor, Tensor]:
-    """The splats, and their colours: the ones given, or else those of the SH."""
-    if inputs.sh is None or is_fused(options.sh_degree, inputs.sh):
-        splats, own_colors, *_ = project(inputs, options)
-        return splats, own_colors if colors is None else colors
-    splats = project(inputs._replace(sh=None), options._replace(sh_degree=NO_SH))[0]
-    visible = splats[..., OPACITY_COLUMN] > 0
-    return splats, sh_colors(options.sh_degree, inputs.means, inputs.sh, inputs.viewmats, visible)
-
-
 def _render_with_geometry(
     inputs: ProjectInputs, colors: Tensor | None, background: Tensor | None, options: ProjectOptions,
     camera: Camera, capacity: int,
 ) -> tuple[GeometryFrame, Tensor]:  # fmt: skip
-    (splats, colors), camera = _project_with_colors(inputs, colors, options), _checked_camera(camera, inputs)
+    (splats, colors), camera = project_with_colors(inputs, colors, options), _checked_camera(camera, inputs)
     is_finite = colors.isfinite().all(-1, keepdim=True)
     splats = splats.where(insert_view_axes(is_finite, 2, inputs.viewmats), 0)  # which culls the others
     planes = _planes(splats, inputs, camera)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from renderkit.ops.gaussians3d_pipeline import (
     NO_SH,
+    OPACITY_COLUMN,
     ProjectInputs,
     ProjectOptions,
     project,
@@ -28,22 +29,43 @@ from renderkit.ops.registry import (
     contiguous_grad_outputs,
     dispatch_route,
 )
+from renderkit.ops.sh import is_fused, sh_colors
 
 
 def project_and_rasterize(
     inputs: ProjectInputs, colors: Tensor | None, backgrounds: Any, options: ProjectOptions, capacity: int
 ) -> Tensors:
     """Returns the outputs of `rasterize`. `colors` is for Gaussians with no SH."""
-    tensors = *inputs, colors, backgrounds
-    route = dispatch_route(tensors)
-    if route == RECORDED:
-        outputs: Tensors = _apply((options, capacity), *tensors)
-        return outputs
-    if route == DIRECT:
-        return _forward(inputs, colors, backgrounds, options, capacity, for_backward=False)[:4]
-    splats, sh_colors, *_ = project(inputs, options)
-    raster_inputs = splats, sh_colors if colors is None else colors, backgrounds
-    return rasterize(raster_inputs, (options.width, options.height, colors is not None, capacity))
+    is_sh_separate = _is_sh_separate(inputs, options)
+    if not is_sh_separate:
+        tensors = *inputs, colors, backgrounds
+        route = dispatch_route(tensors)
+        if route == RECORDED:
+            outputs: Tensors = _apply((options, capacity), *tensors)
+            return outputs
+        if route == DIRECT:
+            return _forward(inputs, colors, backgrounds, options, capacity, for_backward=False)[:4]
+    raster_inputs = *project_with_colors(inputs, colors, options), backgrounds
+    raw_colors = colors is not None or is_sh_separate
+    return rasterize(raster_inputs, (options.width, options.height, raw_colors, capacity))
+
+
+def project_with_colors(
+    inputs: ProjectInputs, colors: Tensor | None, options: ProjectOptions
+) -> tuple[Tensor, Tensor]:
+    """The splats, and their colours: the ones given, or else those of the SH."""
+    if not _is_sh_separate(inputs, options):
+        splats, own_colors, *_ = project(inputs, options)
+        return splats, own_colors if colors is None else colors
+    assert inputs.sh is not None
+    splats = project(inputs._replace(sh=None), options._replace(sh_degree=NO_SH))[0]
+    visible = splats[..., OPACITY_COLUMN] > 0
+    return splats, sh_colors(options.sh_degree, inputs.means, inputs.sh, inputs.viewmats, visible)
+
+
+def _is_sh_separate(inputs: ProjectInputs, options: ProjectOptions) -> bool:
+    """Whether there are SH that projection cannot evaluate, which need an op of their own."""
+    return inputs.sh is not None and not is_fused(options.sh_degree, inputs.sh)
 
 
 def _forward(
@@ -51,8 +73,8 @@ def _forward(
     *, for_backward: bool,
 ) -> tuple[Any, ...]:  # fmt: skip
     """Returns the results of `rasterize_forward`, and then its tensor inputs."""
-    splats, sh_colors, *_, binning = project_forward(inputs, options, for_binning=True, skips_culled=True)
-    raster_inputs = splats, sh_colors if colors is None else colors, backgrounds
+    splats, own_colors, *_, binning = project_forward(inputs, options, for_binning=True, skips_culled=True)
+    raster_inputs = splats, own_colors if colors is None else colors, backgrounds
     results = rasterize_forward(
         *raster_inputs, options.width, options.height, colors is not None, capacity,
         binning=binning, for_backward=for_backward,

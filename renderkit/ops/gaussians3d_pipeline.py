@@ -69,17 +69,6 @@ class ProjectOptions(NamedTuple):
     with_extras: bool = False
 
 
-class RasterOptions(NamedTuple):
-    """The scalar arguments of `rasterize`, in the order of its schema."""
-
-    width: int
-    height: int
-    raw_colors: bool = False
-    """Whether to cull the splats whose colours are not finite."""
-    capacity: int = NO_CAPACITY
-    """The size of the tile lists. The images are NaN if their intersections do not fit."""
-
-
 def _unpack(arguments: Sequence[Any]) -> tuple[ProjectInputs, ProjectOptions]:
     count = len(ProjectInputs._fields)
     return ProjectInputs(*arguments[:count]), ProjectOptions(*arguments[count:])
@@ -201,11 +190,13 @@ def _allocate_count(splats: Tensor, capacity: int) -> Any:
     return None if capacity == NO_CAPACITY else splats.new_zeros((), dtype=torch.int64)
 
 
-def _allocate_rasterize(splats: Tensor, colors: Tensor, _backgrounds: Any, *arguments: Any) -> MaybeTensors:
-    options = RasterOptions(*arguments)
-    *images, states = allocate_frame(splats, colors, options.width, options.height)
+def _allocate_rasterize(
+    splats: Tensor, colors: Tensor, _backgrounds: Any, width: int, height: int, _raw_colors: bool,
+    capacity: int,
+) -> MaybeTensors:  # fmt: skip
+    *images, states = allocate_frame(splats, colors, width, height)
     segments, lists = (empty_dynamic(splats, dtype) for dtype in (torch.uint8, torch.int32))
-    return *images, _allocate_count(splats, options.capacity), states, segments, lists
+    return *images, _allocate_count(splats, capacity), states, segments, lists
 
 
 def native_rasterizer(
@@ -322,7 +313,8 @@ def _rasterize_op_forward(*arguments: Any) -> MaybeTensors:
     return *results, workspace(0, lists.device) if segments is None else segments, lists
 
 
-# `intersections` is output only with a capacity.
+# `raw_colors` culls the splats whose colours are not finite. `capacity` is the size of the tile lists: the
+# images are NaN if the intersections do not fit, and `intersections` is output only with one.
 rasterize = define_op(
     "gaussians3d_rasterize",
     inputs=("splats", "colors", "backgrounds?"),

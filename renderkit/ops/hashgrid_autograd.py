@@ -23,6 +23,7 @@ from renderkit.ops.registry import (
     MaybeTensors,
     Tensors,
     bare_apply,
+    contiguous_grad,
     define_op,
     dispatch_route,
 )
@@ -103,9 +104,7 @@ class _PartialDerivative(torch.autograd.Function):
         grads: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
         if grad_output is None:
             return tuple(grads)
-        # The double backward of abs() gives a zero tensor that has no memory.
-        grad_output = grad_output.clone() if grad_output._is_zerotensor() else grad_output
-        grad_output, saved = grad_output.contiguous(), ctx.saved_tensors
+        grad_output, saved = contiguous_grad(grad_output), ctx.saved_tensors
         place = _DIRECTION if ctx.argument == _X else ctx.argument
         for index in _wanted_inputs(ctx):
             tensors = list(saved)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from renderkit.geometry.camera_rays import depth_rays, world_to_camera
-from renderkit.geometry.tensor_math import dot
+from renderkit.geometry.tensor_math import cofactor_matrix, dot
 from renderkit.ops.camera import Camera
 
 PLANE_CHANNELS = 4
@@ -29,9 +29,7 @@ def gaussian_planes(means: Tensor, quats: Tensor, scales: Tensor, visible: Tenso
     Gaussian, and the direction to the camera for a round one. Those that are not `visible` may hold NaN.
     """
     means, quats, scales = (array.where(visible[..., None], 1) for array in (means, quats, scales))
-    rotation = camera.viewmat[..., None, :3, :3]
-    # The cofactors, which are the inverse transpose up to a factor.
-    cofactors = torch.linalg.cross(rotation.roll(-1, -2), rotation.roll(-2, -2))
+    cofactors = cofactor_matrix(camera.viewmat[..., None, :3, :3])
     cofactors = _rescale(cofactors.flatten(-2)).unflatten(-1, (3, 3))
     points, quats = world_to_camera(means, camera.viewmat), normalize(_rescale(quats))
     directions = _matvec(cofactors.mT, _rescale(_view_directions(points, camera)))

@@ -176,8 +176,12 @@ def contiguous_grad_outputs(name: str, grads: MaybeTensors) -> list[Any]:
     """Makes an eager op's output gradients contiguous for its kernels. Double backward is an error."""
     if torch.is_grad_enabled():
         raise RuntimeError(f"{name} has no second derivative, so it cannot take create_graph=True")
-    # The backward pass of sgn() gives a zero tensor that has no memory.
-    return [None if g is None else (g.clone() if g._is_zerotensor() else g).contiguous() for g in grads]
+    return [None if grad is None else contiguous_grad(grad) for grad in grads]
+
+
+def contiguous_grad(grad: Tensor) -> Tensor:
+    """A gradient that a kernel can read. The backward pass of sgn() gives a zero tensor with no memory."""
+    return (grad.clone() if grad._is_zerotensor() else grad).contiguous()
 
 
 def empty_dynamic(like: Tensor, dtype: torch.dtype) -> Tensor:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from renderkit.geometry.tensor_math import dot
+from renderkit.geometry.tensor_math import cofactor_matrix, dot
 from renderkit.ops.checks import MAX_COUNT
 from renderkit.ops.native import kernels, launch_context, maybe_to_dlpack, to_dlpack
 from renderkit.ops.registry import MaybeTensors, Tensors, define_op
@@ -71,7 +71,7 @@ def insert_view_axes(array: Tensor, unbatched_ndim: int, viewmats: Tensor) -> Te
 def _camera_centers(viewmats: Tensor) -> Tensor:
     """-R⁻¹ t, by cofactors: torch's inverse would synchronise."""
     rotation, translation = viewmats[..., :3, :3], viewmats[..., :3, 3:]
-    cofactors = torch.linalg.cross(rotation.roll(-1, -2), rotation.roll(-2, -2))
+    cofactors = cofactor_matrix(rotation)
     centers: Tensor = -(cofactors * translation).sum(-2) / dot(rotation[..., 0, :], cofactors[..., 0, :])
     return centers
 

@@ -20,7 +20,7 @@ from renderkit.scene.source import CAMERAS_FILE, SCENE_FILE
 
 _SHAPES = ("sphere", "hemisphere")
 _SPHERE = re.compile(r"(hemi)?sphere(?::(.*))?", re.IGNORECASE)
-# For each hemisphere. NeRF's synthetic scenes are trained on as many.
+# The default number of views for each hemisphere, as in the training sets of NeRF's synthetic scenes.
 _DEFAULT_VIEWS = 100
 
 

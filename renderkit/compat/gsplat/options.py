@@ -25,8 +25,8 @@ class RendererConfig:
 
 
 class RendererConfig_MixedBatch(RendererConfig):
-    """One such choice."""
+    """Selects gsplat's mixed-batch kernels. renderkit draws the same image for every choice."""
 
 
 class RendererConfig_ParallelBatch(RendererConfig):
-    """Another."""
+    """Selects gsplat's parallel-batch kernels. renderkit draws the same image for every choice."""

@@ -3,7 +3,7 @@
 import math
 from enum import Enum
 from numbers import Number
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from renderkit.compat.gsplat.autograd import (
     rasterize_splats,
     with_sparse_gradient,
 )
+from renderkit.compat.gsplat.options import RasterizeMode, RenderMode
 from renderkit.ops.checks import Axes, TensorChecker
 from renderkit.ops.gaussians3d import check_not_sh
 from renderkit.ops.gaussians3d_pipeline import (
@@ -31,8 +32,8 @@ from renderkit.ops.sh import check_sh_degree, is_fused, sh_colors
 
 __all__ = ["rasterization"]
 
-_RENDER_MODES = ("RGB", "D", "ED", "RGB+D", "RGB+ED")
-_RASTERIZE_MODES = ("classic", "antialiased")
+_RENDER_MODES = get_args(RenderMode)
+_RASTERIZE_MODES = get_args(RasterizeMode)
 
 # Keywords that select other algorithms. Trainers pass them at their defaults: None, False or the value here.
 _UNSUPPORTED = dict.fromkeys(
