@@ -5,16 +5,22 @@
 
 namespace rk {
 
+// The streaming multiprocessors of the current GPU.
+inline int multiprocessor_count() {
+  int device, count;
+  cuda_check(cudaGetDevice(&device));
+  cuda_check(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+  return count;
+}
+
 // The blocks of the kernel that the current GPU holds at once. More would leave part of it idle in their last
 // wave. It is asked once: on another model of GPU the number is only less apt.
 template <auto Kernel, int Threads>
 int resident_blocks() {
   static const int blocks = [] {
-    int device, multiprocessors, per_multiprocessor;
-    cuda_check(cudaGetDevice(&device));
-    cuda_check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+    int per_multiprocessor;
     cuda_check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, Kernel, Threads, 0));
-    return multiprocessors * vmax(per_multiprocessor, 1);
+    return multiprocessor_count() * vmax(per_multiprocessor, 1);
   }();
   return blocks;
 }

@@ -13,6 +13,7 @@
 // and most add a fifth or more to the samples, so there are a few dozen.
 #include <cooperative_groups.h>
 
+#include "core/occupancy.cuh"
 #include "pointops/fps_grid.cuh"
 
 namespace rk::pointops::cuda {
@@ -400,9 +401,7 @@ void GridFps::run(const Stream& stream, const Fps& op, const KdForest& forest) c
   // The counts and the totals lie together.
   stream.clear(num_samples,
                reinterpret_cast<char*>(totals[1].keys + num_keys) - reinterpret_cast<char*>(num_samples));
-  int device, multiprocessors;
-  cuda_check(cudaGetDevice(&device));
-  cuda_check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device));
+  const int multiprocessors = multiprocessor_count();
   const Tiling tiling = balanced_tiling(clouds, multiprocessors);
   const void* arguments[] = {&op, &forest, this, &tiling};
   cuda_check(cudaLaunchCooperativeKernel(sample_in_rounds, vmin(clouds.runs(level_bits(1)), multiprocessors),

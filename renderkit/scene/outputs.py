@@ -19,8 +19,8 @@ _PERCENTILES = (1, 99)
 # A lower bound on far / near, so that a flat wall does not show its rounding errors.
 _MIN_DEPTH_RATIO = 1.01
 _SAMPLES = 65_536
-# From the camera's axes to those of a normal map: x right, y up and z towards the viewer.
-_NORMAL_MAP_AXES = (1.0, -1.0, -1.0)
+NORMAL_MAP_AXES = (1.0, -1.0, -1.0)
+"""From the camera's axes to those of a normal map, and back: x right, y up and z towards the viewer."""
 MIN_SURFACE_ALPHA = 0.5
 """A normal map, and a data set's depth map, are black where the alpha is no more than this."""
 
@@ -60,7 +60,7 @@ def output_images(
             values = _depth_to_gray(values, *depths)
         if name == "normal" and not raw:
             is_covered = (frame.alpha > MIN_SURFACE_ALPHA) & values.any(2)
-            values = (values * values.new_tensor(_NORMAL_MAP_AXES) + 1) / 2 * is_covered[..., None]
+            values = (values * values.new_tensor(NORMAL_MAP_AXES) + 1) / 2 * is_covered[..., None]
         return ImageBuffer(torch.atleast_3d(values).contiguous().cpu().numpy(), is_float=True)
 
     return {name: to_image(name) for name in outputs}

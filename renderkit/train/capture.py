@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from renderkit.errors import InputError
@@ -65,6 +66,14 @@ class LoadedCapture:
         data = Dataset.from_stored(train, test, self.device)
         data.capture = self
         return data
+
+    def normalized_points(self) -> Float64Array:
+        """The SfM points `(N, 6)`: positions in normalised coordinates, and colours, grey if it has none."""
+        if self.points is None:
+            raise InputError(f"{self.path}: has no SfM points")
+        positions = self.to_capture.inverse().apply(self.points.positions)
+        colors = np.full_like(positions, 0.5) if self.points.colors is None else self.points.colors
+        return np.hstack([positions, colors])
 
     def default_camera(self) -> tuple[dict[str, Any], tuple[int, int]]:
         return default_camera(self.train, self.to_capture)

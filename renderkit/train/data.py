@@ -255,13 +255,10 @@ class Dataset:
 
     def sfm_points(self) -> tuple[Tensor, Tensor]:
         """The capture's points in the cameras' coordinates, and their colours: `(N, 3)` each."""
-        capture = self.require_capture()
-        if capture.points is None:
-            raise InputError(f"{capture.path}: has no SfM points")
-        positions = capture.to_capture.inverse().apply(capture.points.positions)
-        colors = np.full_like(positions, 0.5) if capture.points.colors is None else capture.points.colors
-        rows = torch.tensor(np.stack([positions, colors]), dtype=torch.float32, device=self.device)
-        return rows[0], rows[1]
+        rows = torch.tensor(
+            self.require_capture().normalized_points(), dtype=torch.float32, device=self.device
+        )
+        return rows[:, :3].contiguous(), rows[:, 3:].contiguous()
 
     def require_target(self) -> TargetImage:
         if not self.target:

@@ -86,18 +86,15 @@ def sample_init_points(
     capture, rows = data.capture, np.zeros((0, 6))
     if capture and capture.points is not None:
         with np.errstate(over="ignore", invalid="ignore"):  # a point that overflows is too far too
-            positions = capture.to_capture.inverse().apply(capture.points.positions)
-            is_near = np.linalg.norm(positions, axis=1) < _MAX_POINT_DISTANCE
-        colors = np.full_like(positions, 0.5) if capture.points.colors is None else capture.points.colors
-        rows = np.hstack([positions, colors])[is_near]
+            sfm = capture.normalized_points()
+            rows = sfm[np.linalg.norm(sfm[:, :3], axis=1) < _MAX_POINT_DISTANCE]
         reasons = {
-            f"lie over {_MAX_POINT_DISTANCE:,.0f} times as far away as the subject": len(positions)
-            - len(rows),
+            f"lie over {_MAX_POINT_DISTANCE:,.0f} times as far away as the subject": len(sfm) - len(rows),
             f"are more than --count {count or max_count} allows": len(rows) - max_count,
         }
         for reason, unused in reasons.items():
             if unused > 0:
-                problem = f"{unused:,} of its {len(positions):,} points {reason}"
+                problem = f"{unused:,} of its {len(sfm):,} points {reason}"
                 warnings.warn(
                     f"{capture.path}: {problem}, and are left out of the initialisation", stacklevel=2
                 )

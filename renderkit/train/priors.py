@@ -17,6 +17,7 @@ from renderkit.geometry.camera_rays import ray_lengths
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.io.captures.photos import same_aspect
 from renderkit.io.captures.priors import read_depth_map, read_normal_map
+from renderkit.scene.outputs import NORMAL_MAP_AXES
 from renderkit.scene.schema import FitSpec
 from renderkit.train.capture import LoadedCapture
 from renderkit.train.capture_views import DEVICE_FRACTION, LoadedView, find_undistortion
@@ -84,7 +85,7 @@ def _with_normals(capture: LoadedCapture, config: FitSpec) -> LoadedCapture:
 
 def _rendered_axes(view: LoadedView) -> Float64Array:
     """A render's EXR has normals in the camera's axes, and any other image in those of a normal map."""
-    return np.diag([1.0, 1, 1] if view.source.priors["normal"].suffix.lower() == ".exr" else [1.0, -1, -1])
+    return np.eye(3) if view.source.priors["normal"].suffix.lower() == ".exr" else np.diag(NORMAL_MAP_AXES)
 
 
 def _without(capture: LoadedCapture, kind: str, mismatch: str, option: str) -> LoadedCapture:

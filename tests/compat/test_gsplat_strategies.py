@@ -317,6 +317,10 @@ def test_mistakes_are_named_and_change_nothing():
     for absgrad, remedy in ((False, "call step_pre_backward"), (True, "absgrad=True")):
         with pytest.raises(RuntimeError, match=remedy):
             DefaultStrategy(absgrad=absgrad).step_post_backward(params, optimizers, {}, 0, info)
+    info["means2d"] = torch.zeros(1, 2, 3, 2)
+    info["means2d"].grad = torch.ones(1, 2, 3, 2)
+    with pytest.raises(ValueError, match=r"has the batch axes \(1,\)"):
+        DefaultStrategy().step_post_backward(params, optimizers, {}, 0, info)
     assert_close(snapshot(params, optimizers), before, rtol=0, atol=0)
 
 

@@ -123,7 +123,7 @@ class Intrinsics:
             return self, None
         width, height = self.size
         with np.errstate(all="ignore"):
-            radii, undistorted = self._monotonic_radii(), self.undistorted()
+            undistorted = self.undistorted()
             x = ((np.arange(width) + 0.5 - undistorted.cx) / undistorted.fx).astype(np.float32)
             y = ((np.arange(height) + 0.5 - undistorted.cy) / undistorted.fy).astype(np.float32)[:, None]
             u, v = self.distort_to_pixels(x, y)
@@ -131,7 +131,8 @@ class Intrinsics:
                 u, v = u.clip(0.5, width - 0.5), v.clip(0.5, height - 0.5)
             remap = np.stack([u, v], 2, dtype=np.float32)
             if self.model == "fisheye":
-                valid = (x * x + y * y <= radii[-1] ** 2) & (u >= 0) & (u <= width) & (v >= 0) & (v <= height)
+                valid = x * x + y * y <= self._monotonic_radii()[-1] ** 2
+                valid &= (u >= 0) & (u <= width) & (v >= 0) & (v <= height)
                 remap[~valid] = np.nan
         return undistorted, remap
 

@@ -99,6 +99,11 @@ class DefaultStrategy(Strategy):
     def _update_state(self, params: Params, state: State, info: dict[str, Any], packed: bool = False) -> None:
         """Adds to each Gaussian's sum of gradient norms and count of views, and raises its largest radius."""
         grads = self._gradient(info)
+        if grads.ndim > 3:
+            raise ValueError(
+                f"info[{self.key_for_gradient!r}]: has the batch axes {tuple(grads.shape[:-3])}, and a "
+                "strategy densifies one scene; give rasterization no batch axes"
+            )
         width, height, count = info["width"], info["height"], len(params["means"])
         for key in self._statistics():
             if state.get(key) is None:
