@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from statistics import fmean
 
 import pytest
 import torch
@@ -160,14 +161,23 @@ def summary_of(process):
 
 @pytest.mark.slow
 def test_two_ranks_match_one_that_saw_as_many_views(device):
+    """As a mean over seeds: one seed's difference varies by 0.3 dB, and on CUDA from run to run too."""
     write_capture()
-    one = renderkit.fit("capture", device=device, steps=80, count=1500).summary
-    flags = ["--device", device, "--steps", 40, "--count", 1500, "--timelapse-file", "run/fit.gif"]
-    two = summary_of(torchrun("fit", "capture", "-o", "run", *flags, "--json"))
-    assert (two["ranks"], two["steps"], two["count"]) == (2, 40, 1500)
-    assert two["psnr"] > one["psnr"] - 0.5
-    assert two["psnr"] > renderkit.fit("capture", device=device, steps=40, count=1500).summary["psnr"] + 1
-    assert Path("run/fit.gif").exists()
+    differences = []
+    for seed in range(3):
+        one, half = (
+            renderkit.fit("capture", device=device, steps=steps, count=1500, seed=seed).summary
+            for steps in (80, 40)
+        )
+        flags = ["--device", device, "--steps", 40, "--count", 1500, "--seed", seed, "--json"]
+        two = summary_of(
+            torchrun("fit", "capture", "-o", seed, *flags, "--timelapse-file", f"{seed}/fit.gif")
+        )
+        assert (two["ranks"], two["steps"], two["count"]) == (2, 40, 1500)
+        assert two["psnr"] > half["psnr"] + 1
+        assert Path(f"{seed}/fit.gif").exists()
+        differences.append(two["psnr"] - one["psnr"])
+    assert fmean(differences) > -0.3
 
 
 @pytest.mark.slow
