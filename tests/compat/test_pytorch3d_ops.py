@@ -122,7 +122,7 @@ def test_ball_query(device, dims, radius, k):
 
 
 @pytest.mark.parametrize("dims", [2, 3, 6])
-@pytest.mark.parametrize("k", [5, 40, [4, 8, 0, 2], torch.tensor([31, 2, 9, 1])])
+@pytest.mark.parametrize("k", [5, 40, [4, 8, 0, 2], np.array([3, 5, 1, 2]), torch.tensor([31, 2, 9, 1])])
 def test_sample_farthest_points(device, dims, k):
     points, counts = pair(dims)[1], torch.as_tensor(k).expand(4).tolist()
     index = torch.full((4, max(counts)), -1)

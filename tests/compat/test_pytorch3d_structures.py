@@ -80,6 +80,9 @@ def test_moving_the_points(clouds, device):
     assert torch.equal(clouds.offset(packed).points_packed(), 2 * packed)
     assert torch.equal(clouds.offset(factors).points_packed(), packed + factors)
     assert torch.equal(clouds.scale(factors).points_packed(), packed * factors[[0, 0, 2, 2, 2], None])
+    assert torch.equal(clouds.scale(factors.tolist()).points_packed(), clouds.scale(factors).points_packed())
+    with pytest.raises(ValueError, match="scale: expected one factor or 3, got 1"):
+        clouds.scale(factors[:1])
     moved = clouds.update_padded(clouds.points_padded() + 1, new_features_padded=clouds.normals_padded())
     assert torch.equal(moved.points_packed(), packed + 1) and torch.equal(moved.features_packed(), -packed)
     assert torch.equal(moved.detach().normals_packed(), -packed)
@@ -89,6 +92,8 @@ def test_moving_the_points(clouds, device):
 
 
 def test_boxes(clouds, device):
+    with pytest.raises(ValueError, match="an empty cloud has no bounding box"):
+        clouds.get_bounding_boxes()
     assert clouds[[0, 2]].get_bounding_boxes()[1].tolist() == [[6, 12], [7, 13], [8, 14]]
     box = torch.tensor([[3.0, 0, 0], [20, 20, 11]], device=device)
     assert clouds.inside_box(box).tolist() == [False, True, True, True, False]

@@ -33,7 +33,7 @@ def sample_farthest_points(
     """
     check_clouds(points=points)
     lengths = limits = check_lengths("lengths", lengths, points)
-    if isinstance(K, list | tuple) or (isinstance(K, Tensor) and K.ndim):
+    if isinstance(K, list | tuple) or getattr(K, "ndim", 0) > 0:
         counts = check_per_cloud("K", K, points)
         width = max((check_count("K", count) for count in counts.tolist()), default=0)
         limits = counts if lengths is None else counts.minimum(lengths)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +12,8 @@ from renderkit.ops.packing import check_integer_tensor
 
 def check_per_cloud(name: str, values: Any, clouds: Tensor) -> Tensor:
     """Validates a whole number for each cloud of `(N, P, D)`, and returns them on its device."""
-    tensor = check_integer_tensor(name, torch.tensor(values) if isinstance(values, list | tuple) else values)
+    is_listed = isinstance(values, list | tuple | np.ndarray)
+    tensor = check_integer_tensor(name, torch.tensor(values) if is_listed else values)
     if tensor.shape != clouds.shape[:1]:
         raise ValueError(
             f"{name}: expected shape ({len(clouds)},), one for each cloud, got {tuple(tensor.shape)}"

@@ -128,6 +128,8 @@ class Pointclouds:
 
     def get_bounding_boxes(self) -> Tensor:
         """Each cloud's least and greatest coordinates, as `(N, 3, 2)`."""
+        if not self._sizes or 0 in self._sizes:
+            raise ValueError("points: an empty cloud has no bounding box")
         return torch.stack([torch.stack([p.amin(0), p.amax(0)], 1) for p in self.points_list()])
 
     def inside_box(self, box: Tensor) -> Tensor:
@@ -194,13 +196,15 @@ class Pointclouds:
     def offset(self, offsets_packed: Tensor) -> "Pointclouds":
         return self.clone().offset_(offsets_packed)
 
-    def scale_(self, scale: float | Tensor) -> Self:
+    def scale_(self, scale: float | Sequence[float] | Tensor) -> Self:
         """Multiplies the points by one factor, or by one for each cloud."""
-        factors = scale if isinstance(scale, Tensor) and scale.ndim else [scale] * len(self)
+        factors: Any = scale if torch.as_tensor(scale).ndim else [scale] * len(self)
+        if len(factors) != len(self):
+            raise ValueError(f"scale: expected one factor or {len(self)}, got {len(factors)}")
         self._points = [cloud * factor for cloud, factor in zip(self.points_list(), factors, strict=True)]
         return self
 
-    def scale(self, scale: float | Tensor) -> "Pointclouds":
+    def scale(self, scale: float | Sequence[float] | Tensor) -> "Pointclouds":
         return self.clone().scale_(scale)
 
     def update_padded(
