@@ -13,10 +13,12 @@ from renderkit.io.captures.cameras import read_capture_cameras
 from renderkit.io.captures.data import PosedCamera
 from renderkit.io.captures.finder import strip_common_folders
 from renderkit.io.captures.formats import is_capture
+from renderkit.io.captures.own_files import CaptureFiles, list_capture_files
 from renderkit.limits import MAX_VIEWS, check_image_size
 from renderkit.rendering.config import CamerasOption, RenderConfig
 from renderkit.scene.cameras_file import read_cameras_file
 from renderkit.scene.source import CAMERAS_FILE, SCENE_FILE
+from renderkit.train.run.stored import StoredRun
 
 _SHAPES = ("sphere", "hemisphere")
 _SPHERE = re.compile(r"(hemi)?sphere(?::(.*))?", re.IGNORECASE)
@@ -40,7 +42,7 @@ class ListedCameras:
     in_capture: bool
     """Whether they are in the coordinates of the scene's capture, if it has one."""
     files: tuple[Path, ...] = ()
-    """The files that list them, which no output may replace."""
+    """The files that list them, and the rest of their capture's. No output may replace one."""
     photos: tuple[Path, ...] = ()
     """Their capture's photos. No numbered image may lie beside one, where it could pass for a missing one."""
 
@@ -84,9 +86,11 @@ def _read_path(path: Path) -> ListedCameras:
             # A run of renderkit 0.1.0 may name its photos by all the folders of their machine.
             names = strip_common_folders([camera.name for camera in cameras])
             cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
-            return ListedCameras(cameras, True, (path,))
-    cameras, files, photos = read_capture_cameras(path)
-    return ListedCameras(cameras, True, files, photos)
+            capture = StoredRun(path.parent).find_capture()
+            photos, others = list_capture_files(capture) if capture else CaptureFiles()
+            return ListedCameras(cameras, True, (path, *others), photos)
+    cameras, (photos, others) = read_capture_cameras(path), list_capture_files(path)
+    return ListedCameras(cameras, True, others, photos)
 
 
 def _is_cameras_file(path: Path) -> bool:

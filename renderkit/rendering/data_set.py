@@ -3,6 +3,7 @@
 Both are in the coordinates of the scene's capture if it has one, so they can stand in for that capture.
 """
 
+import json
 import math
 import warnings
 from collections.abc import Mapping, Sequence
@@ -58,6 +59,12 @@ class DataSetWriter:
         """The length of one level of a 16-bit depth map, in the poses' unit."""
         self.overflowed = 0
         """The pixels so far that were too distant for their depth map."""
+        is_render = _is_render(self.path)
+        self.earlier = {one.name: one for one in list_frames(self.path).frames} if is_render else {}
+        """The frames of an earlier render's transforms.json, by their colour images' names."""
+        self.background = self._background()
+        if "color" not in plan.files and numbered_path(plan.output, 0).name in self.earlier:
+            self.background = json.loads(self.path.read_bytes()).get("background_color")
 
     def _length(self, view: View) -> float:
         """The length of a view's depth of 1, in the poses' unit."""
@@ -90,8 +97,7 @@ class DataSetWriter:
 
     def check_earlier(self) -> None:
         """Refuses to list earlier colour images with other cameras, and warns of images that lose theirs."""
-        earlier = {one.name: one for one in list_frames(self.path).frames} if _is_render(self.path) else {}
-        records = self._records()
+        earlier, records = self.earlier, self._records()
         if earlier and records[0].image not in earlier:
             warnings.warn(
                 f"{self.path}: is replaced, so {next(iter(earlier))} and the rest of its sequence lose their "
@@ -116,11 +122,13 @@ class DataSetWriter:
     def remove_earlier(self, first_images: Mapping[str, ImageBuffer]) -> None:
         """Removes an earlier render's transforms.json, which would be wrong if this one were cut short.
 
-        It stays if the first images cannot be written, as then nothing else is replaced.
+        It stays if none of the files that it lists is replaced, or if the first images cannot be written.
         """
         for name, path in self.plan.files.items():
             check_image(numbered_path(path, 0), first_images[name])
-        if _is_render(self.path):
+        listed = {name for one in self.earlier.values() for name in (one.name, *one.maps.values())}
+        numbers = range(len(self.views))
+        if any(numbered_path(path, n).name in listed for path in self.plan.files.values() for n in numbers):
             self.path.resolve().unlink()
 
     def write(self, overflowed: int) -> None:
@@ -131,7 +139,7 @@ class DataSetWriter:
                 f"{_MAX_LEVEL * self.unit:g}, and are written as unknown; an EXR holds any depth",
                 stacklevel=2,
             )
-        write_transforms(self.path, self._records(), self._background(), self.plan.policy)
+        write_transforms(self.path, self._records(), self.background, self.plan.policy)
 
     def _records(self) -> list[FrameRecord]:
         moves = bool(get_keyframe_times(self.scene, camera=False))
@@ -151,8 +159,18 @@ class DataSetWriter:
             )
             names = {kind: numbered_path(path, number).name for kind, path in maps.items()}
             image = numbered_path(self.plan.output, number).name
-            records.append(FrameRecord(camera, image, names, self.unit or self._length(view)))
+            record = FrameRecord(camera, image, names, self.unit or self._length(view))
+            records.append(record if "color" in self.plan.files else self._with_earlier_maps(record))
         return records
+
+    def _with_earlier_maps(self, record: FrameRecord) -> FrameRecord:
+        """Adds the other kinds of map that the same view already has."""
+        frame = self.earlier.get(record.image)
+        if not (frame and _is_same(frame, record)):
+            return record
+        kept = {kind: name for kind, name in frame.maps.items() if self.path.with_name(name).is_file()}
+        unit = record.depth_unit if "depth" in record.maps else frame.depth_unit or record.depth_unit
+        return record._replace(maps=kept | dict(record.maps), depth_unit=unit)
 
     def _background(self) -> list[float] | None:
         """The background as a fit will read it, if that is one sRGB colour in every image."""

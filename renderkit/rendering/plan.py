@@ -1,12 +1,14 @@
 """The files and frames that a render will write, validated before torch is imported."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from renderkit.errors import InputError
 from renderkit.io import video
+from renderkit.io.captures.formats import is_capture
+from renderkit.io.captures.own_files import list_capture_files
 from renderkit.io.captures.transforms_writer import TRANSFORMS_FILE
 from renderkit.io.files import distinct_names
 from renderkit.io.images.formats import WRITABLE_SUFFIXES, check_writable
@@ -14,6 +16,7 @@ from renderkit.io.writing import RENDER_KIND, OutputPolicy, shared_files
 from renderkit.rendering.cameras import ListedCameras, SphereCameras
 from renderkit.rendering.config import DEFAULT_FPS, NAME_PLACEHOLDER, OUTPUTS, RenderConfig
 from renderkit.scene.source import SceneSource
+from renderkit.train.run.stored import StoredRun
 
 METRIC_DEPTH = "depth16"
 """The output that a data set of images other than EXRs gains with a depth: 16-bit PNGs in a stated unit."""
@@ -66,8 +69,14 @@ def outline(source: SceneSource) -> SceneOutline:
 
 
 def input_files(source: SceneSource, config: RenderConfig) -> list[Path]:
-    """The files that a scene names and a render must not replace. Its target may be an earlier render."""
-    return [*source.object_files(), *(() if config.overwrite else source.fit_files())]
+    """The files and captures that a scene names, or a run was trained on, which a render must not replace.
+
+    A target may itself be an earlier render, so only `overwrite` gives it up.
+    """
+    if config.overwrite:
+        return source.object_files()
+    capture = StoredRun(source.folder).find_capture()
+    return [*source.object_files(), *source.fit_files(), *([capture] if capture else [])]
 
 
 def scene_names(scenes: Sequence[Path]) -> dict[Path, str]:
@@ -134,9 +143,8 @@ def plan_render(
             paths += (video.numbered_path(path, number) for number in range(timeline.frames))
         else:
             paths.append(path)
-    photos = cameras.photos if isinstance(cameras, ListedCameras) else ()
-    if isinstance(cameras, ListedCameras):  # the policy would compare every output with every photo
-        inputs = [*inputs, *cameras.files, *shared_files(photos, paths)]
+    photos, others = (cameras.photos, cameras.files) if isinstance(cameras, ListedCameras) else ((), ())
+    inputs = _inputs_at_risk([*inputs, *others, *photos], filter(is_capture, inputs), paths)
     hint = "give --overwrite to replace it" if config.prefix else "pass overwrite=True to replace it"
     policy = OutputPolicy(RENDER_KIND, config.overwrite, tuple(inputs), hint)
     for path in paths:
@@ -146,6 +154,14 @@ def plan_render(
             f"{output}: would lie among the capture's photos, and could pass for them; give another folder"
         )
     return RenderPlan(config, cameras, files, timeline, output, transforms, policy)
+
+
+def _inputs_at_risk(files: list[Path], captures: Iterable[Path], outputs: list[Path]) -> list[Path]:
+    """Those of the files, and of the captures' files, that are outputs. The policy compares every pair."""
+    if not (existing := list(filter(Path.exists, outputs))):
+        return []
+    listed = (file for capture in captures for part in list_capture_files(capture) for file in part)
+    return shared_files([*files, *listed], existing)
 
 
 def _plan_timeline(

@@ -38,6 +38,10 @@ def read_cameras_file(path: Path) -> list[PosedCamera]:
             CameraSpec(K=record.K, viewmat=record.viewmat)  # checks their shapes and values
     except ValidationError as error:
         first = error.errors()[0]
+        if isinstance(first["input"], list) and not first["loc"]:
+            raise InputError(
+                "it is a plain list, as another trainer writes; name the capture instead"
+            ) from None
         raise InputError(": ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))) from None
     return [
         PosedCamera(

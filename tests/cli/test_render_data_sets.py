@@ -40,6 +40,10 @@ def transforms(folder="out"):
     return json.loads(Path(folder, "transforms.json").read_text())
 
 
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
 def positions(folder="out"):
     return np.array([frame["transform_matrix"] for frame in transforms(folder)["frames"]])[:, :3, 3]
 
@@ -303,6 +307,58 @@ def test_the_cameras_own_capture_is_never_replaced(cli, scene_file, output):
     assert outcome.code == 2 and "would replace this input" in outcome.err
 
 
+@pytest.mark.parametrize(
+    ("cameras", "output"),
+    [
+        ("capture", "capture"),
+        ("capture/sparse/0", "capture"),
+        ("capture/transforms_test.json", "capture/images/%03d.png"),
+        ("capture/transforms_test.json", "capture/images"),
+    ],
+)
+def test_nor_are_its_other_pose_files_and_splits(cli, scene_file, cameras, output):
+    captures.write_capture()
+    frames = transforms(captures.write_capture(write=write_transforms))
+    frames["frames"] = [frames["frames"][0] | {"file_path": "test/0.png"}]
+    scene_file(json.dumps(frames), "capture/transforms_test.json")
+    before = contents("capture")
+    outcome = cli("render", scene_file(BALL), "--cameras", cameras, "-o", output, "--overwrite")
+    assert outcome.code == 2 and ("would replace this input" in outcome.err or "lie among" in outcome.err)
+    assert contents("capture") == before
+
+
+def test_renders_inside_a_capture_are_not_part_of_it(cli, scene_file):
+    captures.write_capture()
+    for output in ("capture", "capture", "capture/renders", "capture/renders"):
+        assert cli("render", scene_file(BALL), "--cameras", "capture/sparse/0", "-o", output).code == 0
+
+
+def test_a_data_set_that_was_trained_on_is_no_earlier_render(cli, scene_file):
+    cli("render", scene_file(BALL), "--cameras", "sphere:9", "-o", "data", "--outputs", "color,normal")
+    assert cli("fit", "data", "-o", "run", "--steps", 5, "--count", 200).code == 0
+    scene_file(BALL + "fit: {target: data}", "names_it.yaml")
+    before = contents("data")
+    for command in (
+        "run --cameras run -o data",
+        "scene.yaml --cameras run/cameras.json -o data --overwrite",
+        "run --cameras sphere:9 -o data",
+        "run/splats.ply -o data/0003.png",
+        "run -o data/0003.png --outputs normal",
+        "names_it.yaml --cameras sphere:9 -o data",
+    ):
+        outcome = cli("render", *command.split())
+        assert outcome.code == 2 and "would replace this input" in outcome.err, command
+    with pytest.raises(ValueError, match="would replace this input"):
+        renderkit.render("run", "data", cameras="sphere:9")
+    assert contents("data") == before
+    assert (
+        cli("render", "run", "-o", "data/view.png").code
+        == 0
+        == cli("render", "run", "-o", "data/view.png").code
+    )
+    assert cli("render", "run", "--cameras", "sphere:9", "-o", "data", "--overwrite").code == 0
+
+
 @pytest.mark.parametrize("options", [[], ["--overwrite"]])
 def test_renders_are_not_put_where_they_would_pass_for_missing_photos(cli, scene_file, options):
     captures.write_capture(write=write_transforms)
@@ -325,6 +381,16 @@ def test_maps_join_earlier_colours_only_if_they_show_the_same_views(cli, scene_f
     outcome = cli(*command, "--outputs", "depth")
     assert outcome.code == 0 and "warning" not in outcome.err
     assert read_capture(Path("out")).images[0].priors == {"depth": Path("out/0000.depth16.png")}
+
+
+def test_maps_that_are_added_keep_the_earlier_maps_unit_and_background(cli, scene_file):
+    command = "render", scene_file(BALL), "--cameras", "sphere:3", "--set", "objects.ball.transform.scale=100"
+    cli(*command, "--outputs", "color,depth,normal", "-o", "whole")
+    cli(*command, "--outputs", "color,depth")
+    cli(*command, "--outputs", "normal", "--set", "image.background=red")
+    assert transforms() == transforms("whole") and transforms()["depth_unit_scale_factor"] > 1e-3
+    cli(*command)
+    assert read_capture(Path("out")).images[0].priors == {}  # new colours may show another scene
 
 
 def test_a_second_sequence_in_a_folder_says_that_it_takes_the_transforms(cli, scene_file):
@@ -379,6 +445,11 @@ def test_a_sequence_that_is_cut_short_leaves_no_transforms_of_other_cameras(scen
     with pytest.raises(KeyboardInterrupt):
         renderkit.render("scene.yaml", "out", cameras="hemisphere:3", progress=interrupt)
     assert not (cwd / "out/transforms.json").exists()
+    renderkit.render("scene.yaml", "out", cameras="sphere:3")
+    before = transforms()
+    with pytest.raises(KeyboardInterrupt):
+        renderkit.render("scene.yaml", "out", cameras="sphere:3", outputs="depth", progress=interrupt)
+    assert transforms() == before
 
 
 def test_python_takes_a_batch_of_cameras(scene_file, device):
@@ -400,7 +471,7 @@ def test_python_takes_a_batch_of_cameras(scene_file, device):
         ("--cameras gone", "gone: no such file or folder"),
         ("--cameras run", "has no cameras.json"),
         ("--cameras scene.yaml", "is not a capture"),
-        ("--cameras cameras.json", "cannot be read as a run's cameras.json"),
+        ("--cameras cameras.json", "as another trainer writes; name the capture"),
         ("--cameras sizeless.json", "has no w and h, and no photo"),
         ("--cameras sphere --orbit 1", "--orbit: not allowed with --cameras"),
         ("--cameras sphere --elevation 1", "--elevation: not allowed with --cameras"),

@@ -17,8 +17,8 @@ from renderkit.io.marks import has_mark
 from renderkit.io.writing import RENDER_KIND
 
 
-def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...], tuple[Path, ...]]:
-    """The cameras in name order, the capture's pose files, and those of its photos that exist.
+def read_capture_cameras(path: Path) -> list[PosedCamera]:
+    """The cameras in name order.
 
     They are the cameras that a fit trains with: each has its photo's size, a lens is undistorted, and a
     panorama gives six cube faces. Those of a render are in the order of their numbers.
@@ -46,7 +46,7 @@ def read_capture_cameras(path: Path) -> tuple[list[PosedCamera], tuple[Path, ...
             "as a fit sees their photos once it has undistorted them",
             stacklevel=2,
         )
-    return cameras, listing.files, tuple(image.path for image in images if image.path.is_file())
+    return cameras
 
 
 def _at_photo_sizes(images: list[PosedImage]) -> list[PosedImage]:

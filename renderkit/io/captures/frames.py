@@ -49,6 +49,12 @@ class RawFrame:
     time: Any = None
     """As listed, and unchecked, since a fit ignores it."""
 
+    @property
+    def maps(self) -> dict[str, str]:
+        """The listed paths of its `depth`, `normal`, `alpha` and `mask`, of those that it has."""
+        others = {"alpha": self.alpha_path, "mask": self.mask_path}
+        return {**self.priors, **{kind: path for kind, path in others.items() if path}}
+
 
 @dataclass(frozen=True)
 class FrameListing:
