@@ -4,7 +4,7 @@ python examples/gsplat_trainer.py scan/ splats.ply
 python examples/gsplat_trainer.py scan/ splats.ply --strategy mcmc --cap-max 100000
 
 The constants are those of gsplat's recipe for 30,000 steps, with each interval scaled to `--steps`.
-The PLY is in the coordinates that it was trained in: y is up, and the subject is at the origin.
+It needs SfM points. The PLY is in its training coordinates: y is up, and the subject is at the origin.
 """
 
 import sys
@@ -172,6 +172,8 @@ def main(
     seed: int = 42,
     device: str = "auto",
 ) -> dict[str, float]:
+    if steps < 1 or output.suffix.lower() != ".ply":
+        raise ValueError("expected at least one step, and a .ply file to write")
     torch.manual_seed(seed)
     data = Dataset.from_capture(capture, priors=False, device=device)
     points, colors = data.sfm_points()
