@@ -15,7 +15,8 @@ from renderkit.errors import InputError
 from renderkit.ranks import Ranks
 from renderkit.rendering.cameras import read_cameras
 from renderkit.rendering.config import NAME_PLACEHOLDER, RenderConfig
-from renderkit.rendering.plan import RenderPlan, input_files, outline, output_path, plan_render, scene_names
+from renderkit.rendering.inputs import scene_inputs
+from renderkit.rendering.plan import RenderPlan, outline, output_path, plan_render, scene_names
 from renderkit.scene.source import Overrides, SceneSource, read_source
 
 if TYPE_CHECKING:
@@ -76,7 +77,8 @@ def render_batch(
     for scene in files:
         with batch.working_on(scene):
             sources[scene] = read_source(scene, overrides)
-    inputs = [*files, *(file for source in sources.values() for file in input_files(source, config))]
+    inputs = list(filter(Path.is_file, files))
+    inputs += (file for source in sources.values() for file in scene_inputs(source, config))
     for scene, source in sources.items():
         with batch.working_on(scene):
             plans[scene] = plan_render(outline(source), files[scene], config, cameras, inputs)

@@ -12,7 +12,8 @@ from renderkit.ops.native import choose_device, on_device
 from renderkit.ranks import Ranks
 from renderkit.rendering.cameras import read_cameras
 from renderkit.rendering.config import CamerasOption, RenderConfig
-from renderkit.rendering.plan import SceneOutline, input_files, outline, output_path, plan_render, scene_names
+from renderkit.rendering.inputs import scene_inputs
+from renderkit.rendering.plan import SceneOutline, outline, output_path, plan_render, scene_names
 from renderkit.rendering.writers import write_render
 from renderkit.scene.build import build_scene
 from renderkit.scene.dict_source import source_from_dict
@@ -68,7 +69,7 @@ def render(
         source = (
             source_from_dict(scene, nodes) if isinstance(scene, Mapping) else read_source(paths[0], nodes)
         )
-        inputs = [*paths, *input_files(source, config)]
+        inputs = [*filter(Path.is_file, paths), *scene_inputs(source, config)]
         plan = plan_render(outline(source), file, config, read_cameras(config), inputs)
         scene = build_scene(source, choose_device(device))
     with on_device(get_device(scene)):

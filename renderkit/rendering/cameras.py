@@ -13,7 +13,6 @@ from renderkit.io.captures.cameras import read_capture_cameras
 from renderkit.io.captures.data import PosedCamera
 from renderkit.io.captures.finder import strip_common_folders
 from renderkit.io.captures.formats import is_capture
-from renderkit.io.captures.own_files import CaptureFiles, list_capture_files
 from renderkit.limits import MAX_VIEWS, check_image_size
 from renderkit.rendering.config import CamerasOption, RenderConfig
 from renderkit.scene.cameras_file import read_cameras_file
@@ -41,10 +40,8 @@ class ListedCameras:
     cameras: Sequence[PosedCamera]
     in_capture: bool
     """Whether they are in the coordinates of the scene's capture, if it has one."""
-    files: tuple[Path, ...] = ()
-    """The files that list them, and the rest of their capture's. No output may replace one."""
-    photos: tuple[Path, ...] = ()
-    """Their capture's photos. No numbered image may lie beside one, where it could pass for a missing one."""
+    inputs: tuple[Path, ...] = ()
+    """Their capture, or their cameras.json and its run."""
 
     @property
     def count(self) -> int:
@@ -86,11 +83,9 @@ def _read_path(path: Path) -> ListedCameras:
             # A run of renderkit 0.1.0 may name its photos by all the folders of their machine.
             names = strip_common_folders([camera.name for camera in cameras])
             cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
-            capture = StoredRun(path.parent).find_capture()
-            photos, others = list_capture_files(capture) if capture else CaptureFiles()
-            return ListedCameras(cameras, True, (path, *others), photos)
-    cameras, (photos, others) = read_capture_cameras(path), list_capture_files(path)
-    return ListedCameras(cameras, True, others, photos)
+            run = [path.parent] if StoredRun(path.parent).settings else []
+            return ListedCameras(cameras, True, (path, *run))
+    return ListedCameras(read_capture_cameras(path), True, (path,))
 
 
 def _is_cameras_file(path: Path) -> bool:

@@ -96,7 +96,7 @@ class DataSetWriter:
         return {METRIC_DEPTH: ImageBuffer(levels / np.float32(65_535), is_16_bit=True)}
 
     def check_earlier(self) -> None:
-        """Refuses to list earlier colour images with other cameras, and warns of images that lose theirs."""
+        """Refuses maps that do not match the earlier images, and warns of images that lose their cameras."""
         earlier, records = self.earlier, self._records()
         if earlier and records[0].image not in earlier:
             warnings.warn(
@@ -113,6 +113,12 @@ class DataSetWriter:
                     f"{image}: shows another view than these maps would; add color to "
                     f"{self.plan.config.prefix}outputs, or give another folder"
                 )
+        dropped = earlier.keys() - {record.image for record in records} if records[0].image in earlier else ()
+        if any(self.path.with_name(name).exists() for name in dropped):
+            raise InputError(
+                f"{self.path}: lists {len(earlier):,} images, and these maps are of only {len(records):,}; "
+                "render all its cameras, or give another folder"
+            )
         if records[0].image not in earlier and _is_render(image := self.path.with_name(records[0].image)):
             warnings.warn(
                 f"{image}: is left from a render whose cameras are not known, and is listed with these",

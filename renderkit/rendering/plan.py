@@ -1,22 +1,20 @@
 """The files and frames that a render will write, validated before torch is imported."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from renderkit.errors import InputError
 from renderkit.io import video
-from renderkit.io.captures.formats import is_capture
-from renderkit.io.captures.own_files import list_capture_files
 from renderkit.io.captures.transforms_writer import TRANSFORMS_FILE
 from renderkit.io.files import distinct_names
 from renderkit.io.images.formats import WRITABLE_SUFFIXES, check_writable
 from renderkit.io.writing import RENDER_KIND, OutputPolicy, shared_files
 from renderkit.rendering.cameras import ListedCameras, SphereCameras
 from renderkit.rendering.config import DEFAULT_FPS, NAME_PLACEHOLDER, OUTPUTS, RenderConfig
+from renderkit.rendering.inputs import input_captures
 from renderkit.scene.source import SceneSource
-from renderkit.train.run.stored import StoredRun
 
 METRIC_DEPTH = "depth16"
 """The output that a data set of images other than EXRs gains with a depth: 16-bit PNGs in a stated unit."""
@@ -66,17 +64,6 @@ class RenderPlan:
 def outline(source: SceneSource) -> SceneOutline:
     source.require_values()
     return SceneOutline(source.spec.is_3d, max(source.spec.keyframe_times, default=0))
-
-
-def input_files(source: SceneSource, config: RenderConfig) -> list[Path]:
-    """The files and captures that a scene names, or a run was trained on, which a render must not replace.
-
-    A target may itself be an earlier render, so only `overwrite` gives it up.
-    """
-    if config.overwrite:
-        return source.object_files()
-    capture = StoredRun(source.folder).find_capture()
-    return [*source.object_files(), *source.fit_files(), *([capture] if capture else [])]
 
 
 def scene_names(scenes: Sequence[Path]) -> dict[Path, str]:
@@ -143,25 +130,32 @@ def plan_render(
             paths += (video.numbered_path(path, number) for number in range(timeline.frames))
         else:
             paths.append(path)
-    photos, others = (cameras.photos, cameras.files) if isinstance(cameras, ListedCameras) else ((), ())
-    inputs = _inputs_at_risk([*inputs, *others, *photos], filter(is_capture, inputs), paths)
+    if isinstance(cameras, ListedCameras):
+        inputs = [*inputs, *cameras.inputs]
     hint = "give --overwrite to replace it" if config.prefix else "pass overwrite=True to replace it"
-    policy = OutputPolicy(RENDER_KIND, config.overwrite, tuple(inputs), hint)
+    policy = OutputPolicy(RENDER_KIND, config.overwrite, _guard_inputs(inputs, paths, transforms), hint)
     for path in paths:
         policy.check(path)
-    if transforms and shared_files({photo.parent for photo in photos}, [output.parent]):
-        raise InputError(
-            f"{output}: would lie among the capture's photos, and could pass for them; give another folder"
-        )
     return RenderPlan(config, cameras, files, timeline, output, transforms, policy)
 
 
-def _inputs_at_risk(files: list[Path], captures: Iterable[Path], outputs: list[Path]) -> list[Path]:
-    """Those of the files, and of the captures' files, that are outputs. The policy compares every pair."""
-    if not (existing := list(filter(Path.exists, outputs))):
-        return []
-    listed = (file for capture in captures for part in list_capture_files(capture) for file in part)
-    return shared_files([*files, *listed], existing)
+def _guard_inputs(inputs: Sequence[Path], paths: list[Path], transforms: Path | None) -> tuple[Path, ...]:
+    """Those of the inputs, and of their captures' files, that are among the paths to be written.
+
+    It refuses a data set among a capture's photos, where its images could pass for missing ones.
+    """
+    existing = list(filter(Path.exists, paths))
+    if not (existing or (transforms and transforms.parent.exists())):
+        return ()
+    captures = list(input_captures(inputs, paths[0]))
+    photos = [photo for capture in captures for photo in capture.photos]
+    others = [file for capture in captures for file in capture.others]
+    replaced = shared_files([*inputs, *photos, *others], existing)
+    if transforms and not replaced and shared_files({one.parent for one in photos}, [transforms.parent]):
+        raise InputError(
+            f"{paths[1]}: would lie among the capture's photos, and could pass for them; give another folder"
+        )
+    return tuple(replaced)
 
 
 def _plan_timeline(

@@ -351,12 +351,33 @@ def test_a_data_set_that_was_trained_on_is_no_earlier_render(cli, scene_file):
     with pytest.raises(ValueError, match="would replace this input"):
         renderkit.render("run", "data", cameras="sphere:9")
     assert contents("data") == before
-    assert (
-        cli("render", "run", "-o", "data/view.png").code
-        == 0
-        == cli("render", "run", "-o", "data/view.png").code
-    )
+    assert [cli("render", "run", "-o", "data/view.png").code for _ in range(2)] == [0, 0]
     assert cli("render", "run", "--cameras", "sphere:9", "-o", "data", "--overwrite").code == 0
+
+
+def test_a_runs_capture_is_known_wherever_it_lies(cli, scene_file):
+    cli("render", scene_file(BALL), "--cameras", "sphere:9", "-o", "project/data")
+    scene_file("{objects: {a: {type: points}}, fit: {target: data}}", "project/fit.yaml")
+    assert cli("fit", "project/fit.yaml", "-o", "run", "--steps", 2, "--count", 200).code == 0
+    Path("project/data").rename("moved")
+    cli("render", "scene.yaml", "--cameras", "sphere:9", "-o", "data", "--set", "objects.ball.colors=green")
+    before = contents("moved")
+    for options in ("run --cameras sphere:2 -o moved/a.png", "scene.yaml --cameras run -o moved --overwrite"):
+        assert "would replace this input" in cli("render", *options.split()).err
+    assert contents("moved") == before
+
+
+def test_a_capture_at_the_typed_path_is_the_runs_unless_another_has_its_photo(cli, scene_file, monkeypatch):
+    cli("render", scene_file(BALL), "--cameras", "sphere:9", "-o", "data")
+    cli("fit", "data", "-o", "run", "--steps", 2, "--count", 200)
+    cli("render", "scene.yaml", "--cameras", "sphere:3", "-o", "other/data")
+    monkeypatch.chdir("other")
+    command = "render", "../run", "--cameras", "../run", "-o"
+    assert (cli(*command, "../data").code, cli(*command, "data").code) == (2, 0)
+    summary = json.loads(Path("../run/summary.json").read_text())
+    assert summary.pop("photo")["path"] == "0004.png"
+    Path("../run/summary.json").write_text(json.dumps(summary))  # as in a run of 0.1.0
+    assert (cli(*command, "../data").code, cli(*command, "data").code) == (2, 2)
 
 
 @pytest.mark.parametrize("options", [[], ["--overwrite"]])
@@ -391,6 +412,16 @@ def test_maps_that_are_added_keep_the_earlier_maps_unit_and_background(cli, scen
     assert transforms() == transforms("whole") and transforms()["depth_unit_scale_factor"] > 1e-3
     cli(*command)
     assert read_capture(Path("out")).images[0].priors == {}  # new colours may show another scene
+
+
+def test_maps_of_only_some_views_are_refused(cli, scene_file):
+    command = "render", scene_file(BALL), "--set", MOVES, "--fps", 2, "-o", "out/%04d.png"
+    cli(*command)
+    before = contents("out")
+    first = transforms() | {"frames": transforms()["frames"][:2], "generator": ""}
+    outcome = cli(*command, "--cameras", scene_file(json.dumps(first), "few/a.json"), "--outputs", "alpha")
+    assert outcome.code == 2 and "lists 3 images, and these maps are of only 2" in outcome.err
+    assert contents("out") == before
 
 
 def test_a_second_sequence_in_a_folder_says_that_it_takes_the_transforms(cli, scene_file):

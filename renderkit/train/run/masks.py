@@ -20,7 +20,7 @@ def read_run_masks(
     """The undistorted masks of the cameras with these names. `capture` is the value of `option`, if given."""
     if stored.mask_count == 0 and not capture:
         return {}
-    if not (capture := capture or stored.find_capture()):
+    if not (capture := capture or next(iter(stored.find_captures()), None)):
         lost = "its masks are" if stored.mask_count else "any masks are"
         problem = f"its capture was not found, so {lost} not honoured"
         warnings.warn(f"{stored.path}: {problem}; name it with {option}", stacklevel=2)

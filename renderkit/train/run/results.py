@@ -1,9 +1,11 @@
 """Scores a stopped fit, and writes what a run holds besides its scene: images, splats and cameras."""
 
 import math
+import os
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from operator import itemgetter
@@ -16,6 +18,7 @@ import torch
 from renderkit.geometry.camera_math import transform_viewmat
 from renderkit.geometry.sim3 import Similarity
 from renderkit.io.captures.file_warnings import warn_about_files
+from renderkit.io.captures.formats import capture_root
 from renderkit.io.files import to_json
 from renderkit.io.images.buffer import ImageBuffer
 from renderkit.io.images.writer import write_image
@@ -30,6 +33,7 @@ from renderkit.train.capture_views import LoadedView
 from renderkit.train.config import DEFAULT_HOLDOUT
 from renderkit.train.evaluate import Comparison, Evaluator, image_scores, write_comparison
 from renderkit.train.run import folder as run
+from renderkit.train.run.manifest import file_checksum
 from renderkit.train.run.stored import StoredRun
 from renderkit.train.scene_params.per_view import DELTA_SHAPE, PoseExposureDelta, borrow_exposures
 
@@ -110,9 +114,20 @@ def export_capture_results(
         "held_out": len(capture.test),
         "masks": sum(view.source.masked for view in capture.train),
         "alpha": evaluator.data.has_alpha,
+        **_describe_photo(capture),
         **_describe_priors(capture),
         **({"tone_curve": asdict(tone_curve)} if tone_curve else {}),
     }
+
+
+def _describe_photo(capture: "LoadedCapture") -> dict[str, Any]:
+    """The summary's `photo`, by which the capture is known wherever it lies. No outer folder is named."""
+    photo = capture.train[len(capture.train) // 2].source.path
+    path = Path(os.path.relpath(photo, capture_root(capture.path)))
+    if ".." not in path.parts:
+        with suppress(OSError):  # it was removed during the fit
+            return {"photo": {"path": path.as_posix(), "crc32": file_checksum(photo)}}
+    return {}
 
 
 def _describe_priors(capture: "LoadedCapture") -> dict[str, Any]:

@@ -1,13 +1,14 @@
 """How a run was trained, for `--init`, `eval`, `convert` and `mesh`. Nothing here imports torch."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from renderkit.io.captures.formats import is_capture
+from renderkit.io.captures.formats import capture_root, is_capture
 from renderkit.io.g2d import is_g2d
 from renderkit.scene.source import (
     CAMERAS_FILE,
@@ -19,6 +20,7 @@ from renderkit.scene.source import (
     read_source,
 )
 from renderkit.train.run.folder import SCENE_FILES, SUMMARY
+from renderkit.train.run.manifest import is_unchanged
 
 _KEPT_OPTIONS = "holdout", "max_side", "refine", "geometry", "depth_kind", "depth_weight", "normal_weight"
 _DAMAGED = OSError, ValueError, LookupError, TypeError, RecursionError
@@ -81,13 +83,25 @@ class StoredRun:
             return bool(has_alpha or summary["priors"]["depth"])
         return False
 
-    def find_capture(self) -> Path | None:
-        """Its capture: in the run, or where the typed path leads, from here or from above the run."""
-        candidates = [self.capture]
+    def find_captures(self, folders: Iterable[Path] = ()) -> list[Path]:
+        """Its capture and any copy: in the run, where the typed path leads from here or from above the run.
+
+        One that has the summary's `photo` is known to be its own, and may also be among `folders`. If none
+        has, any of the others may be.
+        """
+        guesses = [self.capture] if self.capture else []
         with suppress(*_DAMAGED):
             typed = Path(expand_user(self.settings["target"]))
-            candidates += [typed, *(folder / typed for folder in self.path.resolve().parents)]
-        return next((path for path in candidates if path and is_capture(path)), None)
+            above = (*self.path.resolve().parents, *self.path.absolute().parents)
+            guesses += [typed, *(folder / typed for folder in above)]
+        known = [path for path in (*guesses, *folders) if self._has_photo(path) and is_capture(path)]
+        return list({path.resolve(): path for path in known or filter(is_capture, guesses)}.values())
+
+    def _has_photo(self, capture: Path) -> bool:
+        with suppress(*_DAMAGED):
+            photo = self._capture_summary["photo"]
+            return is_unchanged(capture_root(capture) / photo["path"], int(photo["crc32"]))
+        return False
 
     @cached_property
     def cameras(self) -> dict[tuple[str, str | None], dict[str, Any]]:
