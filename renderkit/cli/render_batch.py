@@ -15,7 +15,7 @@ from renderkit.errors import InputError
 from renderkit.ranks import Ranks
 from renderkit.rendering.cameras import read_cameras
 from renderkit.rendering.config import NAME_PLACEHOLDER, RenderConfig
-from renderkit.rendering.inputs import scene_inputs
+from renderkit.rendering.inputs import RenderInputs
 from renderkit.rendering.plan import RenderPlan, outline, output_path, plan_render, scene_names
 from renderkit.scene.source import Overrides, SceneSource, read_source
 
@@ -74,11 +74,12 @@ def render_batch(
         for scene, name in scene_names(scenes).items()
     }
     cameras, sources, plans = read_cameras(config), {}, {}
+    inputs = RenderInputs(cameras, files.values(), overwrite=config.overwrite)
+    inputs.paths += scenes
     for scene in files:
         with batch.working_on(scene):
             sources[scene] = read_source(scene, overrides)
-    inputs = list(filter(Path.is_file, files))
-    inputs += (file for source in sources.values() for file in scene_inputs(source, config))
+            inputs.add_source(sources[scene])
     for scene, source in sources.items():
         with batch.working_on(scene):
             plans[scene] = plan_render(outline(source), files[scene], config, cameras, inputs)

@@ -12,7 +12,7 @@ from renderkit.ops.native import choose_device, on_device
 from renderkit.ranks import Ranks
 from renderkit.rendering.cameras import read_cameras
 from renderkit.rendering.config import CamerasOption, RenderConfig
-from renderkit.rendering.inputs import scene_inputs
+from renderkit.rendering.inputs import RenderInputs
 from renderkit.rendering.plan import SceneOutline, outline, output_path, plan_render, scene_names
 from renderkit.rendering.writers import write_render
 from renderkit.scene.build import build_scene
@@ -59,18 +59,21 @@ def render(
     config = RenderConfig(names, size, scale, at, cameras, orbit, swing, elevation, fps, overwrite)
     paths = [Path(scene)] if isinstance(scene, str | os.PathLike) else []
     file = output_path(os.fspath(output), next(iter(scene_names(paths).values()), "scene"), config)
+    listed = read_cameras(config)
+    inputs = RenderInputs(listed, [file], overwrite=overwrite)
     if isinstance(scene, Scene):
         if overrides:
             raise InputError("overrides: are for a scene that is still to be loaded")
         known = SceneOutline(get_camera(scene) is not None, scene.duration)
-        plan = plan_render(known, file, config, read_cameras(config), ())
+        plan = plan_render(known, file, config, listed, inputs)
     else:
         nodes = overrides_from_values(overrides)
         source = (
             source_from_dict(scene, nodes) if isinstance(scene, Mapping) else read_source(paths[0], nodes)
         )
-        inputs = [*filter(Path.is_file, paths), *scene_inputs(source, config)]
-        plan = plan_render(outline(source), file, config, read_cameras(config), inputs)
+        inputs.paths += paths
+        inputs.add_source(source)
+        plan = plan_render(outline(source), file, config, listed, inputs)
         scene = build_scene(source, choose_device(device))
     with on_device(get_device(scene)):
         return write_render(scene, plan, Ranks(), progress or (lambda done, status: None))

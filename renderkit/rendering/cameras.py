@@ -17,7 +17,6 @@ from renderkit.limits import MAX_VIEWS, check_image_size
 from renderkit.rendering.config import CamerasOption, RenderConfig
 from renderkit.scene.cameras_file import read_cameras_file
 from renderkit.scene.source import CAMERAS_FILE, SCENE_FILE
-from renderkit.train.run.stored import StoredRun
 
 _SHAPES = ("sphere", "hemisphere")
 _SPHERE = re.compile(r"(hemi)?sphere(?::(.*))?", re.IGNORECASE)
@@ -40,8 +39,8 @@ class ListedCameras:
     cameras: Sequence[PosedCamera]
     in_capture: bool
     """Whether they are in the coordinates of the scene's capture, if it has one."""
-    inputs: tuple[Path, ...] = ()
-    """Their capture, or their cameras.json and its run."""
+    path: Path | None = None
+    """Their capture, or their cameras.json."""
 
     @property
     def count(self) -> int:
@@ -83,9 +82,8 @@ def _read_path(path: Path) -> ListedCameras:
             # A run of renderkit 0.1.0 may name its photos by all the folders of their machine.
             names = strip_common_folders([camera.name for camera in cameras])
             cameras = [replace(camera, name=name) for camera, name in zip(cameras, names, strict=True)]
-            run = [path.parent] if StoredRun(path.parent).settings else []
-            return ListedCameras(cameras, True, (path, *run))
-    return ListedCameras(read_capture_cameras(path), True, (path,))
+            return ListedCameras(cameras, True, path)
+    return ListedCameras(read_capture_cameras(path), True, path)
 
 
 def _is_cameras_file(path: Path) -> bool:

@@ -62,8 +62,10 @@ class DataSetWriter:
         is_render = _is_render(self.path)
         self.earlier = {one.name: one for one in list_frames(self.path).frames} if is_render else {}
         """The frames of an earlier render's transforms.json, by their colour images' names."""
+        self.is_same_sequence = numbered_path(plan.output, 0).name in self.earlier
+        """Whether those images have these ones' names."""
         self.background = self._background()
-        if "color" not in plan.files and numbered_path(plan.output, 0).name in self.earlier:
+        if self.is_same_sequence and "color" not in plan.files:
             self.background = json.loads(self.path.read_bytes()).get("background_color")
 
     def _length(self, view: View) -> float:
@@ -98,7 +100,7 @@ class DataSetWriter:
     def check_earlier(self) -> None:
         """Refuses maps that do not match the earlier images, and warns of images that lose their cameras."""
         earlier, records = self.earlier, self._records()
-        if earlier and records[0].image not in earlier:
+        if earlier and not self.is_same_sequence:
             warnings.warn(
                 f"{self.path}: is replaced, so {next(iter(earlier))} and the rest of its sequence lose their "
                 "cameras; a folder holds one data set",
@@ -113,13 +115,13 @@ class DataSetWriter:
                     f"{image}: shows another view than these maps would; add color to "
                     f"{self.plan.config.prefix}outputs, or give another folder"
                 )
-        dropped = earlier.keys() - {record.image for record in records} if records[0].image in earlier else ()
+        dropped = earlier.keys() - {record.image for record in records} if self.is_same_sequence else ()
         if any(self.path.with_name(name).exists() for name in dropped):
             raise InputError(
                 f"{self.path}: lists {len(earlier):,} images, and these maps are of only {len(records):,}; "
                 "render all its cameras, or give another folder"
             )
-        if records[0].image not in earlier and _is_render(image := self.path.with_name(records[0].image)):
+        if not self.is_same_sequence and _is_render(image := self.path.with_name(records[0].image)):
             warnings.warn(
                 f"{image}: is left from a render whose cameras are not known, and is listed with these",
                 stacklevel=2,

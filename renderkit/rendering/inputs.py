@@ -1,29 +1,43 @@
 """The files that a render reads, or that its scene was trained on, and so must not replace."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 
 from renderkit.io.captures.formats import is_capture
 from renderkit.io.captures.own_files import CaptureFiles, list_capture_files
-from renderkit.rendering.config import RenderConfig
+from renderkit.rendering.cameras import ListedCameras, SphereCameras
 from renderkit.scene.source import SceneSource
 from renderkit.train.run.stored import StoredRun
 
 
-def scene_inputs(source: SceneSource, config: RenderConfig) -> list[Path]:
-    """The files and captures that a scene names, and its run if it has one.
+class RenderInputs:
+    """The inputs of all a command's scenes. A run's capture is also sought above each of the `outputs`."""
 
-    What it is fitted to may itself be an earlier render, so only `overwrite` gives that up.
-    """
-    run = [source.folder] if StoredRun(source.folder).settings else []
-    return [*source.object_files(), *(() if config.overwrite else (*source.fit_files(), *run))]
+    def __init__(
+        self, cameras: SphereCameras | ListedCameras | None, outputs: Iterable[Path], *, overwrite: bool
+    ) -> None:
+        self._overwrite, self._outputs = overwrite, list(outputs)
+        self.paths: list[Path] = []
+        """Files and captures."""
+        self._folders: list[Path] = []
+        """Those that may be runs."""
+        if isinstance(cameras, ListedCameras) and cameras.path:
+            self.paths.append(cameras.path)
+            self._folders += [] if is_capture(cameras.path) else [cameras.path.parent]
 
+    def add_source(self, source: SceneSource) -> None:
+        """What a scene is fitted to may itself be an earlier render, so only `overwrite` gives that up."""
+        self.paths += source.object_files()
+        if not self._overwrite:
+            self.paths += source.fit_files()
+            self._folders.append(source.folder)
 
-def input_captures(inputs: Iterable[Path], output: Path) -> Iterator[CaptureFiles]:
-    """The files of the captures among the inputs, and of those that the runs among them were trained on."""
-    folders = *output.absolute().parents, *output.resolve().parents
-    for path in dict.fromkeys(inputs):
-        if is_capture(path):
-            yield list_capture_files(path)
-        elif path.is_dir():
-            yield from map(list_capture_files, StoredRun(path).find_captures(folders))
+    @cached_property
+    def captures(self) -> list[CaptureFiles]:
+        """The files of the captures among the paths, and of those that the runs were trained on."""
+        above = {one for path in self._outputs for one in (*path.absolute().parents, *path.resolve().parents)}
+        captures = list(filter(is_capture, self.paths))
+        for folder in dict.fromkeys(self._folders):
+            captures += StoredRun(folder).find_captures(above)
+        return [list_capture_files(path) for path in dict.fromkeys(captures)]

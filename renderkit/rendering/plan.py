@@ -13,7 +13,7 @@ from renderkit.io.images.formats import WRITABLE_SUFFIXES, check_writable
 from renderkit.io.writing import RENDER_KIND, OutputPolicy, shared_files
 from renderkit.rendering.cameras import ListedCameras, SphereCameras
 from renderkit.rendering.config import DEFAULT_FPS, NAME_PLACEHOLDER, OUTPUTS, RenderConfig
-from renderkit.rendering.inputs import input_captures
+from renderkit.rendering.inputs import RenderInputs
 from renderkit.scene.source import SceneSource
 
 METRIC_DEPTH = "depth16"
@@ -108,7 +108,7 @@ def plan_render(
     output: Path,
     config: RenderConfig,
     cameras: SphereCameras | ListedCameras | None,
-    inputs: Sequence[Path],
+    inputs: RenderInputs,
 ) -> RenderPlan:
     """Refuses options that do not suit the scene, and files that may not be written, such as `inputs`."""
     for option in ("elevation", "cameras"):
@@ -130,8 +130,6 @@ def plan_render(
             paths += (video.numbered_path(path, number) for number in range(timeline.frames))
         else:
             paths.append(path)
-    if isinstance(cameras, ListedCameras):
-        inputs = [*inputs, *cameras.inputs]
     hint = "give --overwrite to replace it" if config.prefix else "pass overwrite=True to replace it"
     policy = OutputPolicy(RENDER_KIND, config.overwrite, _guard_inputs(inputs, paths, transforms), hint)
     for path in paths:
@@ -139,7 +137,7 @@ def plan_render(
     return RenderPlan(config, cameras, files, timeline, output, transforms, policy)
 
 
-def _guard_inputs(inputs: Sequence[Path], paths: list[Path], transforms: Path | None) -> tuple[Path, ...]:
+def _guard_inputs(inputs: RenderInputs, paths: list[Path], transforms: Path | None) -> tuple[Path, ...]:
     """Those of the inputs, and of their captures' files, that are among the paths to be written.
 
     It refuses a data set among a capture's photos, where its images could pass for missing ones.
@@ -147,10 +145,9 @@ def _guard_inputs(inputs: Sequence[Path], paths: list[Path], transforms: Path | 
     existing = list(filter(Path.exists, paths))
     if not (existing or (transforms and transforms.parent.exists())):
         return ()
-    captures = list(input_captures(inputs, paths[0]))
-    photos = [photo for capture in captures for photo in capture.photos]
-    others = [file for capture in captures for file in capture.others]
-    replaced = shared_files([*inputs, *photos, *others], existing)
+    photos = [photo for capture in inputs.captures for photo in capture.photos]
+    others = [file for capture in inputs.captures for file in capture.others]
+    replaced = shared_files([*inputs.paths, *photos, *others], existing)
     if transforms and not replaced and shared_files({one.parent for one in photos}, [transforms.parent]):
         raise InputError(
             f"{paths[1]}: would lie among the capture's photos, and could pass for them; give another folder"

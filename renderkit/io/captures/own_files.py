@@ -15,8 +15,10 @@ from renderkit.io.writing import RENDER_KIND
 
 
 class CaptureFiles(NamedTuple):
-    photos: tuple[Path, ...] = ()
-    others: tuple[Path, ...] = ()
+    """The paths of one capture's files."""
+
+    photos: tuple[Path, ...]
+    others: tuple[Path, ...]
     """The pose files, and the masks and maps that they list."""
 
 

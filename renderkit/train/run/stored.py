@@ -94,7 +94,8 @@ class StoredRun:
             typed = Path(expand_user(self.settings["target"]))
             above = (*self.path.resolve().parents, *self.path.absolute().parents)
             guesses += [typed, *(folder / typed for folder in above)]
-        known = [path for path in (*guesses, *folders) if self._has_photo(path) and is_capture(path)]
+        candidates = dict.fromkeys((*guesses, *folders))
+        known = [path for path in candidates if self._has_photo(path) and is_capture(path)]
         return list({path.resolve(): path for path in known or filter(is_capture, guesses)}.values())
 
     def _has_photo(self, capture: Path) -> bool:
