@@ -17,7 +17,7 @@ from renderkit.rendering.plan import SceneOutline, outline, output_path, plan_re
 from renderkit.rendering.writers import write_render
 from renderkit.scene.build import build_scene
 from renderkit.scene.dict_source import source_from_dict
-from renderkit.scene.module import Scene, get_camera, get_device, resolve_size
+from renderkit.scene.module import Scene, get_camera, get_device, get_provenance, resolve_size
 from renderkit.scene.source import overrides_from_values, read_source
 
 
@@ -64,6 +64,7 @@ def render(
     if isinstance(scene, Scene):
         if overrides:
             raise InputError("overrides: are for a scene that is still to be loaded")
+        inputs.add_provenance(get_provenance(scene))
         known = SceneOutline(get_camera(scene) is not None, scene.duration)
         plan = plan_render(known, file, config, listed, inputs)
     else:

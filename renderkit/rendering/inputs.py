@@ -7,7 +7,7 @@ from pathlib import Path
 from renderkit.io.captures.formats import is_capture
 from renderkit.io.captures.own_files import CaptureFiles, list_capture_files
 from renderkit.rendering.cameras import ListedCameras, SphereCameras
-from renderkit.scene.source import SceneSource
+from renderkit.scene.source import Provenance, SceneSource
 from renderkit.train.run.stored import StoredRun
 
 
@@ -27,11 +27,14 @@ class RenderInputs:
             self._folders += [] if is_capture(cameras.path) else [cameras.path.parent]
 
     def add_source(self, source: SceneSource) -> None:
-        """What a scene is fitted to may itself be an earlier render, so only `overwrite` gives that up."""
         self.paths += source.object_files()
+        self.add_provenance(source.provenance())
+
+    def add_provenance(self, provenance: Provenance) -> None:
+        """What a scene is fitted to may itself be an earlier render, so only `overwrite` gives that up."""
         if not self._overwrite:
-            self.paths += source.fit_files()
-            self._folders.append(source.folder)
+            self.paths += provenance.fit_files
+            self._folders += [provenance.folder] if provenance.folder else []
 
     @cached_property
     def captures(self) -> list[CaptureFiles]:

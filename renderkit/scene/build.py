@@ -23,7 +23,7 @@ from renderkit.primitives.schema2d import Object2DSpec
 from renderkit.scene.capture_transform import read_to_capture
 from renderkit.scene.color import load_color_space
 from renderkit.scene.dict_source import source_from_dict
-from renderkit.scene.module import Scene, set_to_capture
+from renderkit.scene.module import Scene, set_provenance, set_to_capture
 from renderkit.scene.schema import DEFAULT_SIZE
 from renderkit.scene.serialization import read_object
 from renderkit.scene.source import SceneSource, overrides_from_values, read_source
@@ -67,6 +67,7 @@ def build_scene(
     scene = assemble_scene(source, specs, stored, default_size)
     load_color_space(scene, source)
     set_to_capture(scene, read_to_capture(source, specs))
+    set_provenance(scene, source.provenance())
     return scene.to(device)
 
 

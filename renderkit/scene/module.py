@@ -26,6 +26,7 @@ from renderkit.scene.camera import SceneCamera
 from renderkit.scene.camera_paths import keyframe_path
 from renderkit.scene.camera_schema import CameraSpec
 from renderkit.scene.schema import ImageKeyframe, keyframe_times
+from renderkit.scene.source import Provenance
 from renderkit.scene.srgb_transform import SrgbTransform
 
 
@@ -132,6 +133,7 @@ class Scene(nn.Module):
         self.register_buffer("_device_anchor", torch.zeros(()), persistent=False)
         self._color_space = SceneColorSpace()
         self._to_capture: Similarity | None = None
+        self._provenance = Provenance()
         self._rebuild(camera)
 
     @property
@@ -389,6 +391,14 @@ def get_to_capture(scene: Scene) -> Similarity | None:
 
 def set_to_capture(scene: Scene, similarity: Similarity | None) -> None:
     scene._to_capture = similarity
+
+
+def get_provenance(scene: Scene) -> Provenance:
+    return scene._provenance
+
+
+def set_provenance(scene: Scene, provenance: Provenance) -> None:
+    scene._provenance = provenance
 
 
 def object_settings(scene: Scene) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from renderkit.errors import InputError, suggestion
 from renderkit.io import tensors
@@ -33,6 +33,15 @@ _FIT_HINT = "; `renderkit fit` makes a run of this {}"
 
 # Values by dotted name, each with its location for error messages.
 Overrides = dict[str, Node]
+
+
+class Provenance(NamedTuple):
+    """Where a scene came from, as absolute paths, so that a render of it spares them. It is never saved."""
+
+    fit_files: tuple[Path, ...] = ()
+    """The images and captures that it is fitted to."""
+    folder: Path | None = None
+    """The folder that it was read from, which may be a run."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,9 @@ class SceneSource:
     def fit_files(self) -> tuple[Path, ...]:
         """The target and the mask, of those that the `fit` block names."""
         return tuple(self.path(file) for file in (self.spec.fit.target, self.spec.fit.mask) if file)
+
+    def provenance(self) -> Provenance:
+        return Provenance(tuple(path.absolute() for path in self.fit_files()), self.folder.absolute())
 
     def require_values(self) -> None:
         """Raises unless every object has arrays: inline, in a file or random."""

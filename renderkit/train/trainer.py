@@ -12,8 +12,9 @@ from renderkit.errors import InputError
 from renderkit.geometry.sim3 import Float64Array
 from renderkit.interrupts import deferred_interrupt
 from renderkit.ranks import Ranks
-from renderkit.scene.module import Scene
+from renderkit.scene.module import Scene, get_provenance, set_provenance
 from renderkit.scene.schema import FitSpec
+from renderkit.scene.source import Provenance
 from renderkit.train.callbacks import Callback, EarlyStopping, Progress, Record, as_callbacks
 from renderkit.train.config import validate_options
 from renderkit.train.data import Dataset
@@ -86,6 +87,9 @@ class Trainer:
             self.data = align(scene.to(data.device), data)
             self.problem = make_problem(scene, self.data, config, losses, strategy, self.ranks)
             self.backend = make_backend(self.problem)
+        if data.capture:
+            fit_files, folder = get_provenance(scene)
+            set_provenance(scene, Provenance((*fit_files, data.capture.path.absolute()), folder))
         self.config = self.problem.config
         self.steps_taken, self.seconds = 0, 0.0
         """`seconds` leaves out the callbacks' time."""

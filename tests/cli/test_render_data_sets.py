@@ -355,6 +355,20 @@ def test_a_data_set_that_was_trained_on_is_no_earlier_render(cli, scene_file):
     assert cli("render", "run", "--cameras", "sphere:9", "-o", "data", "--overwrite").code == 0
 
 
+def test_a_scene_in_memory_spares_what_it_was_trained_on(scene_file, monkeypatch):
+    renderkit.render(scene_file(BALL), "data", cameras="sphere:9")
+    fitted = renderkit.fit("data", steps=2, count=200).scene
+    renderkit.fit("data", "run", steps=2, count=200)
+    scenes = fitted, renderkit.load("run"), renderkit.load(scene_file(BALL + "fit: {target: data}"))
+    monkeypatch.chdir("data")
+    before = contents(".")
+    for scene in scenes:
+        with pytest.raises(ValueError, match="would replace this input"):
+            renderkit.render(scene, ".", cameras="sphere:9")
+    assert contents(".") == before
+    assert renderkit.render(fitted, ".", cameras="sphere:9", overwrite=True)["frames"] == 9
+
+
 def test_a_runs_capture_is_known_wherever_it_lies(cli, scene_file):
     cli("render", scene_file(BALL), "--cameras", "sphere:9", "-o", "project/data")
     scene_file("{objects: {a: {type: points}}, fit: {target: data}}", "project/fit.yaml")
